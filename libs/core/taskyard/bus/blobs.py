@@ -1,0 +1,78 @@
+"""Values too large or too secret for a message: chunks under `taskyard.blob.<owner>.<run>.`."""
+
+import asyncio
+import hashlib
+from functools import partial
+
+import msgspec
+
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import Bus, persist
+from taskyard.contract import BlobRef
+from taskyard.errors import TaskyardError
+from taskyard.messages import Payload
+
+INLINE_BYTES = 64 * 1024
+_CHUNK_BYTES = 512 * 1024
+
+MESH = "mesh"
+"""The owner of blobs that only the mesh's own services may read."""
+
+
+def of_caller(caller: str) -> str:
+    return f"caller-{caller}"
+
+
+def of_agent(agent: str) -> str:
+    return f"agent-{agent}"
+
+
+def prefix(owner: str, run: str) -> str:
+    return f"taskyard.blob.{owner}.{run}."
+
+
+async def write(bus: Bus, owner: str, run: str, value: bytes) -> BlobRef:
+    """Named by its content, so writing a value twice stores it once."""
+    digest = hashlib.sha256(value).hexdigest()
+    subject = prefix(owner, run) + digest[:32]
+    size = min(_CHUNK_BYTES, bus.room(None) // 2)
+    starts = range(0, len(value), size)
+    for index, start in enumerate(starts):
+        await persist(partial(jetstream.store, bus, f"{subject}.{index}", value[start : start + size]))
+    return BlobRef(subject, len(starts), len(value), digest)
+
+
+async def read(bus: Bus, ref: BlobRef) -> bytes:
+    value = bytearray()
+    for index in range(ref.chunks):
+        value += await _read_chunk(bus, f"{ref.subject}.{index}")
+        if len(value) > ref.size:
+            break
+    if hashlib.sha256(value).hexdigest() != ref.sha256 or len(value) != ref.size:
+        raise TaskyardError("not_found", f"The stored value {ref.subject} does not match its checksum.")
+    return bytes(value)
+
+
+async def _read_chunk(bus: Bus, subject: str) -> bytes:
+    # In a cluster, the replica that answers may not have the chunk yet.
+    for pause in (0.02, 0.05, 0.1, 0.2, 0.5, 1, 0):
+        if chunk := await persist(partial(jetstream.get_direct, bus, streams.BLOBS, subject)):
+            return chunk.body
+        await asyncio.sleep(pause)
+    raise TaskyardError("not_found", f"The stored value {subject} is gone. Its task may have expired.")
+
+
+async def erase(bus: Bus, owner: str, run: str) -> None:
+    """Erase a run's blobs. Purging is safe here, because this stream has no consumer."""
+    request = {"filter": prefix(owner, run) + ">"}
+    await persist(lambda: jetstream.call(bus, f"STREAM.PURGE.{streams.BLOBS}", request))
+
+
+async def pack(bus: Bus, owner: str, run: str, value: bytes) -> Payload:
+    if len(value) <= INLINE_BYTES:
+        return Payload(json=msgspec.Raw(value))
+    return Payload(ref=await write(bus, owner, run, value))
+
+
+async def unpack(bus: Bus, payload: Payload) -> bytes:
+    return await read(bus, payload.ref) if payload.ref else bytes(payload.json)

@@ -1,0 +1,163 @@
+"""A NATS connection with requests that survive cancellation and reconnection."""
+
+import asyncio
+import itertools
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from taskyard.errors import TaskyardError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Headers = dict[str, str]
+
+REQUEST_SECONDS = 3.0
+
+
+class UnavailableError(TaskyardError):
+    """No answer came. The request may have been carried out all the same."""
+
+    def __init__(self, message: str, *, no_responders: bool = False) -> None:
+        super().__init__("unavailable", message)
+        self.no_responders = no_responders
+
+
+class Bus:
+    """Pass `options()` to whatever connects, then `attach` the connection."""
+
+    nats: Client
+
+    def __init__(self, url: str, inbox_prefix: str) -> None:
+        self.servers = [server.strip() for server in url.split(",")]
+        self.address = re.sub(r"[^/,@]*@", "", url)
+        """The URL without its credentials, for messages."""
+        self.connected = asyncio.Event()
+        self.reconnects = 0
+        self.last_error: Exception | None = None
+        self.on_reconnect: set[Callable[[], None]] = set()
+        self._inbox_prefix = inbox_prefix
+        self._inbox = ""
+        self._numbers = itertools.count()
+        self._waiting: dict[str, asyncio.Future[Msg | None]] = {}
+
+    def options(self) -> dict[str, Any]:
+        return {
+            "servers": self.servers,
+            "inbox_prefix": self._inbox_prefix,
+            "max_reconnect_attempts": -1,
+            "reconnect_time_wait": 0.25,
+            # A server that is frozen or cut off closes no socket.
+            "ping_interval": 4,
+            "max_outstanding_pings": 2,
+            "error_cb": self._on_error,
+            "disconnected_cb": self._on_disconnect,
+            "reconnected_cb": self._on_reconnect,
+        }
+
+    async def attach(self, connection: Client) -> None:
+        self.nats = connection
+        self._inbox = connection.new_inbox()
+        await connection.subscribe(f"{self._inbox}.*", cb=self._on_reply)
+        self.last_error = None
+        self.connected.set()
+
+    def room(self, headers: Headers | None) -> int:
+        """The largest body that fits beside these headers. The server hangs up on a larger message."""
+        used = sum(len(key) + len(value.encode()) + 4 for key, value in headers.items()) + 12 if headers else 0
+        return self.nats.max_payload - used
+
+    async def publish(self, subject: str, body: bytes = b"", headers: Headers | None = None, reply: str = "") -> None:
+        """Send, once connected. Nothing is left in a buffer to go out after its sender has given up."""
+        while not self.nats.is_connected:
+            if self.nats.is_closed:
+                raise UnavailableError(f"The connection to NATS at {self.address} is closed.")
+            self.connected.clear()
+            await self.connected.wait()
+        if len(body) > (room := self.room(headers)):
+            raise TaskyardError("too_large", f"The message has {len(body):,} bytes, and NATS takes {room:,}.")
+        await self.nats.publish(subject, body, reply, headers or None)
+
+    async def request(
+        self, subject: str, body: bytes = b"", headers: Headers | None = None, timeout: float = REQUEST_SECONDS
+    ) -> Msg:
+        # nats-py's own request waits with `wait_for`, which on Python 3.11 can swallow a cancellation.
+        inbox, reply = self.expect()
+        try:
+            async with asyncio.timeout(timeout):
+                await self.publish(subject, body, headers, inbox)
+                return self.checked(await reply, subject)
+        except TimeoutError:
+            cause = f"No reply on {subject}" if self.nats.is_connected else f"No connection to NATS at {self.address}"
+            raise UnavailableError(f"{cause} within {timeout:g} s.") from None
+        finally:
+            self.forget(inbox)
+
+    def expect(self) -> tuple[str, "asyncio.Future[Msg | None]"]:
+        """A reply subject for one message, and its reply. That is None if the connection was lost first."""
+        inbox = f"{self._inbox}.{next(self._numbers)}"
+        reply = self._waiting[inbox] = asyncio.get_running_loop().create_future()
+        return inbox, reply
+
+    def forget(self, inbox: str) -> None:
+        self._waiting.pop(inbox, None)
+
+    def checked(self, reply: Msg | None, subject: str) -> Msg:
+        if reply is None:
+            raise UnavailableError(f"The connection to NATS at {self.address} was lost.")
+        if not reply.data and reply.headers and reply.headers.get("Status") == "503":
+            raise UnavailableError(f"Nothing is listening on {subject}.", no_responders=True)
+        return reply
+
+    async def _on_reply(self, message: Msg) -> None:
+        reply = self._waiting.pop(message.subject, None)
+        if reply is not None and not reply.done():
+            reply.set_result(message)
+
+    async def _on_error(self, error: Exception) -> None:
+        if repr(error) != repr(self.last_error) and not isinstance(error, nats.errors.UnexpectedEOF):
+            log.info("NATS at %s: %s", self.address, str(error) or type(error).__name__)
+        self.last_error = error
+
+    async def _on_disconnect(self) -> None:
+        self.connected.clear()
+        waiting, self._waiting = self._waiting, {}
+        for reply in waiting.values():
+            if not reply.done():
+                reply.set_result(None)
+
+    async def _on_reconnect(self) -> None:
+        log.info("Connected to NATS again.")
+        self.last_error = None
+        self.reconnects += 1
+        self.connected.set()
+        for callback in list(self.on_reconnect):
+            callback()
+
+
+async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a request until it is answered. It must be safe to carry out twice."""
+    pause = 0.02
+    while True:
+        try:
+            return await attempt()
+        except UnavailableError as error:
+            log.debug("%s Trying again.", error)
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, 1.0)
+
+
+def header(message: Msg, name: str) -> str | None:
+    """A header's value, whatever the letter case of its name."""
+    headers = message.headers
+    if not headers:
+        return None
+    if name in headers:
+        return headers[name]
+    wanted = name.lower()
+    return next((value for key, value in headers.items() if key.lower() == wanted), None)

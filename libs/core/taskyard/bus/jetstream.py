@@ -1,0 +1,128 @@
+"""The few JetStream calls that Taskyard makes. Each works across accounts, given its subject."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from taskyard.bus.connection import Bus, Headers, UnavailableError
+from taskyard.errors import TaskyardError
+
+EXPECTED_SEQUENCE = "Nats-Expected-Last-Subject-Sequence"
+
+_WRONG_SEQUENCE = (10071, 10164)
+_NO_MESSAGE = (10037, 10043, 10057)
+_NO_STREAM = 10059
+_FULL = (10002, 10023, 10028, 10047, 10077)
+
+
+class _ApiError(msgspec.Struct):
+    code: int = 0
+    err_code: int = 0
+    description: str = ""
+
+
+class _Ack(msgspec.Struct):
+    seq: int = 0
+    error: _ApiError | None = None
+
+
+_decode_ack = msgspec.json.Decoder(_Ack).decode
+
+
+class ConflictError(Exception):
+    """The subject's last sequence was not the expected one."""
+
+
+class FullError(UnavailableError):
+    """A queue or the disk is full, so the message was not stored."""
+
+
+class RefusedError(TaskyardError):
+    """The server refused a call, and would refuse it again."""
+
+    def __init__(self, error: _ApiError) -> None:
+        super().__init__("unavailable", f"NATS refused a JetStream call: {error.description}.")
+        self.number = error.err_code
+
+
+class Stored(NamedTuple):
+    subject: str
+    sequence: int
+    body: bytes
+    headers: bytes = b""
+
+
+class _Got(msgspec.Struct):
+    subject: str
+    seq: int
+    data: bytes = b""
+    hdrs: bytes = b""
+
+
+def _failure(error: _ApiError) -> Exception:
+    if error.err_code in _WRONG_SEQUENCE:
+        return ConflictError(error.description)
+    if error.err_code in _FULL:
+        return FullError(f"NATS has no room: {error.description}.")
+    if error.code in (429, 503) or error.err_code == _NO_STREAM:
+        return UnavailableError(f"JetStream is not ready: {error.description}.")
+    return RefusedError(error)
+
+
+async def store(
+    bus: Bus, subject: str, body: bytes, headers: Headers | None = None, *, after: int | None = None
+) -> int:
+    """Store a message and return its sequence. With `after`, only if that is still the subject's last sequence."""
+    if after is not None:
+        headers = {**(headers or {}), EXPECTED_SEQUENCE: str(after)}
+    ack = _decode_ack((await bus.request(subject, body, headers)).data)
+    if ack.error is not None:
+        raise _failure(ack.error)
+    return ack.seq
+
+
+async def call(bus: Bus, endpoint: str, request: dict[str, Any] | None = None) -> dict[str, Any]:
+    reply = await bus.request(f"$JS.API.{endpoint}", msgspec.json.encode(request) if request else b"")
+    answer: dict[str, Any] = msgspec.json.decode(reply.data)
+    if "error" in answer:
+        raise _failure(msgspec.convert(answer["error"], _ApiError))
+    return answer
+
+
+async def _get(bus: Bus, stream: str, request: dict[str, Any]) -> Stored | None:
+    try:
+        got = msgspec.convert((await call(bus, f"STREAM.MSG.GET.{stream}", request))["message"], _Got)
+    except RefusedError as error:
+        if error.number in _NO_MESSAGE:
+            return None
+        raise
+    return Stored(got.subject, got.seq, got.data, got.hdrs)
+
+
+async def get_next(bus: Bus, stream: str, subject: str, after: int) -> Stored | None:
+    """The first message on a subject after a sequence. The stream's leader answers, so it is never stale."""
+    return await _get(bus, stream, {"seq": after + 1, "next_by_subj": subject})
+
+
+async def get_last(bus: Bus, stream: str, subject: str) -> Stored | None:
+    return await _get(bus, stream, {"last_by_subj": subject})
+
+
+async def get_direct(bus: Bus, stream: str, subject: str) -> Stored | None:
+    """A subject's last message, by a call that can be exported for that subject alone. A replica may lag."""
+    reply = await bus.request(f"$JS.API.DIRECT.GET.{stream}.{subject}")
+    headers = reply.headers or {}
+    if headers.get("Status") == "404":
+        return None
+    if "Nats-Sequence" not in headers:
+        raise UnavailableError(f"JetStream could not read {subject}: {headers.get('Description', 'no reason given')}.")
+    return Stored(subject, int(headers["Nats-Sequence"]), reply.data)
+
+
+async def delete(bus: Bus, stream: str, sequence: int) -> None:
+    """Delete by sequence. Purging a stream that has a consumer makes NATS 2.9 skip other messages."""
+    try:
+        await call(bus, f"STREAM.MSG.DELETE.{stream}", {"seq": sequence, "no_erase": True})
+    except RefusedError as error:
+        if error.number not in _NO_MESSAGE:
+            raise

@@ -1,0 +1,123 @@
+"""The streams, buckets and consumers of a mesh. Nothing else creates them."""
+
+from typing import Any
+
+from taskyard import subjects
+from taskyard.bus import jetstream
+from taskyard.bus.connection import Bus, UnavailableError, persist
+from taskyard.contract import MAX_SECONDS
+from taskyard.errors import TaskyardError
+from taskyard.settings import Settings
+
+TASKS = "TASKYARD_TASKS"
+WAKE = "TASKYARD_WAKE"
+STEPS = "TASKYARD_STEPS"
+JOURNAL = "TASKYARD_JOURNAL"
+BLOBS = "TASKYARD_BLOBS"
+DEAD = "TASKYARD_DEAD"
+
+CATALOG = "taskyard_catalog"
+KEYS = "taskyard_keys"
+CLAIMS = "taskyard_claims"
+REJECTIONS = "taskyard_rejections"
+
+_SECOND = 10**9
+_DAY = 24 * 3600
+_NAME_IN_USE = 10058
+
+
+def bucket_stream(bucket: str) -> str:
+    return f"KV_{bucket}"
+
+
+def bucket_subject(bucket: str, key: str) -> str:
+    return f"$KV.{bucket}.{key}"
+
+
+def _stream(name: str, subject: str, **more: Any) -> dict[str, Any]:
+    return {
+        "name": name,
+        "subjects": [subject],
+        "storage": "file",
+        # A full stream must refuse a message, not drop one that it accepted.
+        "discard": "new",
+        # Message ids are shared by all publishers, so keep the window at its minimum.
+        "duplicate_window": _SECOND // 10,
+        **more,
+    }
+
+
+def _bucket(name: str, keep_seconds: int = 0, **more: Any) -> dict[str, Any]:
+    # Rollup stays off: with it, one writer could erase the others' keys.
+    return _stream(
+        bucket_stream(name),
+        bucket_subject(name, ">"),
+        max_msgs_per_subject=1,
+        allow_direct=True,
+        max_age=keep_seconds * _SECOND,
+        **more,
+    )
+
+
+def _configurations(settings: Settings) -> list[dict[str, Any]]:
+    per_caller = {"max_msgs_per_subject": settings.max_queued_tasks, "discard_new_per_subject": True}
+    return [
+        _stream(JOURNAL, "taskyard.journal.>", republish={"src": "taskyard.journal.>", "dest": "taskyard.events.>"}),
+        _stream(WAKE, subjects.wake("*"), retention="workqueue"),
+        _stream(STEPS, "taskyard.step.>", retention="workqueue"),
+        _stream(BLOBS, "taskyard.blob.>", max_msgs_per_subject=1, allow_direct=True),
+        _stream(DEAD, subjects.dead("*"), discard="old", max_msgs_per_subject=1000, max_age=30 * _DAY * _SECOND),
+        _bucket(KEYS),
+        _bucket(CLAIMS, MAX_SECONDS + _DAY),
+        _bucket(REJECTIONS, _DAY, discard="old", max_msgs=100_000),
+        _bucket(CATALOG, republish={"src": bucket_subject(CATALOG, ">"), "dest": f"{subjects.CATALOG_CHANGED}.>"}),
+        _stream(TASKS, subjects.submit("*"), retention="workqueue", **per_caller),
+    ]
+
+
+async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) -> None:
+    """Create what is missing. Only planners `update`, so that the limits come from their settings alone."""
+
+    async def create(configuration: dict[str, Any]) -> None:
+        name = configuration["name"]
+        try:
+            await jetstream.call(bus, f"STREAM.CREATE.{name}", configuration)
+        except UnavailableError as error:
+            if "not enabled" in error.message:
+                raise TaskyardError(
+                    "unavailable", f"NATS at {bus.address} has no JetStream. Start it with -js."
+                ) from None
+            raise
+        except jetstream.RefusedError as error:
+            if error.number != _NAME_IN_USE:
+                raise _unless_passing(error) from None
+            if update:
+                await jetstream.call(bus, f"STREAM.UPDATE.{name}", configuration)
+
+    for configuration in _configurations(settings):
+        configuration["num_replicas"] = settings.stream_replicas
+        await persist(lambda: create(configuration))  # noqa: B023
+
+
+async def create_consumer(bus: Bus, settings: Settings, stream: str, name: str, subject: str = "") -> None:
+    """Create a durable pull consumer, or bring it up to date."""
+    configuration = {
+        "durable_name": name,
+        "ack_policy": "explicit",
+        "ack_wait": int(settings.lease_seconds * _SECOND),
+        # Workers bound what they hold. A limit here would be shared by all replicas, and by parked tasks' timers.
+        "max_ack_pending": -1,
+        "max_waiting": 4096,
+        "filter_subject": subject,
+    }
+    request = {"stream_name": stream, "config": configuration}
+    try:
+        await jetstream.call(bus, f"CONSUMER.DURABLE.CREATE.{stream}.{name}", request)
+    except jetstream.RefusedError as error:
+        raise _unless_passing(error) from None
+
+
+def _unless_passing(error: jetstream.RefusedError) -> TaskyardError:
+    """A cluster refuses for a while when its nodes are still coming up."""
+    passing = any(cause in error.message for cause in ("no suitable peers", "offline", "insufficient resources"))
+    return UnavailableError(error.message) if passing else error

@@ -1,0 +1,293 @@
+"""The Client: publishes tasks and follows them, through restarts of anything in between."""
+
+import asyncio
+import builtins
+import contextlib
+import sys
+import time
+import uuid
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Self
+
+import msgspec
+import nats
+from nats.aio.msg import Msg
+
+from taskyard import subjects
+from taskyard.bus import blobs, jetstream
+from taskyard.bus.connection import Bus, Headers, UnavailableError
+from taskyard.contract import BlobRef, Result, TaskPage, rejected
+from taskyard.errors import Error, TaskyardError
+from taskyard.manifest import squash
+from taskyard.messages import encode
+from taskyard.settings import load_settings
+from taskyard.tasks import named_id
+
+_CHECK_SECONDS = 5.0
+"""How long to go without news before asking, in case a reply or an event was lost."""
+_CONTROL_SECONDS = 10.0
+
+
+class _Envelope(msgspec.Struct):
+    status: str | None = None
+    error: Error | None = None
+    ref: BlobRef | None = None
+
+
+class _Events(msgspec.Struct):
+    events: list[dict[str, Any]] = []
+
+
+class Client:
+    """Use it as `async with Client() as client`.
+
+    Args:
+        url: Defaults to `NATS_URL`. Separate several servers with commas.
+        caller: The name to speak under. Defaults to `TASKYARD_CALLER`, or else `local`.
+
+    A task that fails gives a Result that says so. A request that fails raises `TaskyardError`.
+    Operators pass `owner` to reach another caller's task.
+    """
+
+    def __init__(self, url: str | None = None, *, caller: str | None = None) -> None:
+        settings = load_settings()
+        self.caller = settings.caller if caller is None else caller
+        if not subjects.is_caller(self.caller):
+            message = f"{self.caller!r} cannot name a caller. Use up to 128 characters, with no space, dot, * or >."
+            raise TaskyardError("invalid_input", message)
+        self._bus = Bus(url or settings.nats_url, subjects.caller_inbox(self.caller))
+
+    async def __aenter__(self) -> Self:
+        connection = nats.NATS()
+        try:
+            # Only the first connection may give up, so that a wrong address is reported at once.
+            await connection.connect(**self._bus.options() | {"max_reconnect_attempts": 2, "name": self.caller})
+        except (OSError, nats.errors.Error) as error:
+            cause = self._bus.last_error or error
+            message = f"Cannot connect to NATS at {self._bus.address}: {cause}. Is `taskyard up` running?"
+            raise TaskyardError("unavailable", message) from None
+        connection.options["max_reconnect_attempts"] = -1
+        await self._bus.attach(connection)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError, RuntimeError):
+            await self._bus.nats.close()
+
+    async def ask(
+        self,
+        task: str | Mapping[str, Any],
+        *,
+        task_id: str | None = None,
+        correlation_id: str | None = None,
+        traceparent: str | None = None,
+        timeout: float | None = None,
+    ) -> Result:
+        """Run a task, and give its Result when it ends or first needs an approval.
+
+        The task has an id, so it is safe to send again, and is if the reply may have been lost.
+        After `timeout` seconds this raises, and the task goes on.
+        """
+        task_id, body = _identified(task, task_id)
+        headers = _headers(correlation_id, traceparent)
+        if error := self._too_large(body, headers):
+            return rejected(task_id, error)
+        async with self._deadline(timeout, task_id):
+            while True:
+                with contextlib.suppress(UnavailableError):
+                    if reply := await self._ask_once(task_id, body, headers):
+                        return msgspec.json.decode(await self._whole(reply), type=Result)
+                await asyncio.sleep(0.2)
+
+    async def submit(
+        self,
+        task: str | Mapping[str, Any],
+        *,
+        task_id: str | None = None,
+        correlation_id: str | None = None,
+        traceparent: str | None = None,
+    ) -> str:
+        """Store a task, and give its id. This works with every planner down."""
+        task_id, body = _identified(task, task_id)
+        headers = _headers(correlation_id, traceparent)
+        if error := self._too_large(body, headers):
+            raise TaskyardError(error.code, error.message)
+        give_up = time.monotonic() + _CONTROL_SECONDS
+        while True:
+            try:
+                await jetstream.store(self._bus, subjects.submit(self.caller), body, headers)
+            except jetstream.FullError as full:
+                raise TaskyardError("overloaded", f"{full} Wait for some tasks to end, and send it again.") from None
+            except UnavailableError:
+                if time.monotonic() > give_up:
+                    raise
+                await asyncio.sleep(0.2)
+            else:
+                return task_id
+
+    async def get(self, task_id: str, *, owner: str | None = None) -> Result:
+        """The Result so far."""
+        return msgspec.json.decode(await self._control("get", task_id=task_id, owner=owner), type=Result)
+
+    async def wait(self, task_id: str, *, owner: str | None = None, timeout: float | None = None) -> Result:
+        """The final Result, once there is one."""
+        async with self._deadline(timeout, task_id):
+            async for _ in self.events(task_id, owner=owner):
+                pass
+            return await self.get(task_id, owner=owner)
+
+    async def events(self, task_id: str, *, owner: str | None = None) -> AsyncIterator[dict[str, Any]]:
+        """A task's CloudEvents from `start` to `finish`, with no gap or repeat. A rejected task has none."""
+        live: asyncio.Queue[Msg] = asyncio.Queue()
+        subscription = await self._bus.nats.subscribe(subjects.events(owner or self.caller, task_id), cb=live.put)
+        # Another caller's events never reach us on a secure mesh, so asking is all there is.
+        patience = _CHECK_SECONDS if owner in (None, self.caller) else 0.5
+        try:
+            seen = 0
+            batch: builtins.list[dict[str, Any]] | None = None
+            while True:
+                if batch is None or (batch and batch[0]["seq"] > seen + 1):
+                    try:
+                        reply = await self._control("get", task_id=task_id, owner=owner, events=True, after=seen)
+                    except UnavailableError:
+                        batch = None
+                        continue
+                    if msgspec.json.decode(reply, type=_Envelope).status == "rejected":
+                        return
+                    batch = msgspec.json.decode(reply, type=_Events).events
+                for event in batch:
+                    if event["seq"] > seen:
+                        seen = event["seq"]
+                        yield event
+                        if event["type"] == "taskyard.finish":
+                            return
+                batch = None
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(patience):
+                        batch = msgspec.json.decode((await live.get()).data)
+        finally:
+            with contextlib.suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
+    async def cancel(self, task_id: str, *, owner: str | None = None) -> Result:
+        """Stop a task, its running tools and its sub-tasks. A task that has ended keeps its Result."""
+        return msgspec.json.decode(await self._control("cancel", task_id=task_id, owner=owner), type=Result)
+
+    async def approve(
+        self, task_id: str, step: str, *, approved: bool = True, reason: str | None = None, owner: str | None = None
+    ) -> Result:
+        """Allow or refuse a step that waits for an operator."""
+        reply = await self._control(
+            "approve", task_id=task_id, step=step, approved=approved, reason=reason, owner=owner
+        )
+        return msgspec.json.decode(reply, type=Result)
+
+    async def list(
+        self,
+        *,
+        status: str | None = None,
+        since: str | None = None,
+        cursor: str | None = None,
+        owner: str | None = None,
+    ) -> TaskPage:
+        """One page of tasks, newest first. Pass its `cursor` for the next."""
+        reply = await self._control("list", status=status, since=since, cursor=cursor, owner=owner)
+        return msgspec.json.decode(reply, type=TaskPage)
+
+    async def tools(self) -> builtins.list[dict[str, Any]]:
+        """The manifest of every tool in the catalog."""
+        tools: builtins.list[dict[str, Any]] = msgspec.json.decode(await self._control("tools"))["tools"]
+        return tools
+
+    async def _ask_once(self, task_id: str, body: bytes, headers: Headers) -> bytes | None:
+        """Send the ask and wait. None if it should be sent again."""
+        subject = subjects.ask(self.caller)
+        inbox, reply = self._bus.expect()
+        try:
+            await self._bus.publish(subject, body, headers, inbox)
+            while not (await asyncio.wait([reply], timeout=_CHECK_SECONDS))[0]:
+                # Asking again for a task that is running would only queue another copy.
+                try:
+                    running = (await self.get(task_id)).status == "running"
+                except UnavailableError:
+                    continue
+                except TaskyardError:
+                    running = False
+                if not running and not reply.done():
+                    return None
+            return self._bus.checked(reply.result(), subject).data
+        finally:
+            self._bus.forget(inbox)
+
+    async def _control(self, verb: str, **request: Any) -> bytes:
+        """Every verb is safe to repeat, so a planner that restarts costs only a pause."""
+        body = encode({name: value for name, value in request.items() if value is not None})
+        give_up = time.monotonic() + _CONTROL_SECONDS
+        while True:
+            try:
+                reply = await self._bus.request(subjects.control(self.caller, verb), body, timeout=_CHECK_SECONDS)
+            except UnavailableError as error:
+                if time.monotonic() > give_up:
+                    raise UnavailableError(f"No planner answered. {error} Is `taskyard up` running?") from None
+                await asyncio.sleep(0.2)
+            else:
+                return await self._whole(reply.data)
+
+    async def _whole(self, reply: bytes) -> bytes:
+        envelope = msgspec.json.decode(reply, type=_Envelope)
+        if envelope.ref is not None:
+            return await blobs.read(self._bus, envelope.ref)
+        if envelope.error is not None and envelope.status is None:
+            if envelope.error.code == "unavailable":
+                raise UnavailableError(envelope.error.message)
+            raise TaskyardError(envelope.error.code, envelope.error.message)
+        return reply
+
+    def _too_large(self, body: bytes, headers: Headers) -> Error | None:
+        if len(body) <= (room := self._bus.room(headers)):
+            return None
+        limits = f"NATS takes {room:,}, and a task's limit is 524,288 unless TASKYARD_MAX_TASK_BYTES raises it"
+        return Error("too_large", f"The task has {len(body):,} bytes. {limits}.")
+
+    @contextlib.asynccontextmanager
+    async def _deadline(self, seconds: float | None, task_id: str) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            message = f"No Result for task {task_id!r} within {seconds:g} s. It may still be running."
+            raise TaskyardError("timeout", message) from None
+
+
+def _identified(task: str | Mapping[str, Any], task_id: str | None) -> tuple[str, bytes]:
+    """The task's id, and a body that carries it."""
+    document: Any = task
+    if isinstance(task, str):
+        text = task.lstrip("\ufeff").strip()
+        try:
+            document = msgspec.json.decode(text) if text.startswith("{") else {"text": text}
+        except (msgspec.DecodeError, RecursionError, UnicodeError):
+            return task_id or uuid.uuid4().hex, text.encode(errors="replace")  # The planner says what is wrong.
+    document = dict(document)
+    given = [key for key, value in document.items() if squash(str(key)) == "taskid" and value is not None]
+    try:
+        if given and task_id is None:
+            return named_id(encode({"task_id": document[given[0]]})) or "", encode(document)
+        task_id = uuid.uuid4().hex if task_id is None else task_id
+        return task_id, encode({key: document[key] for key in document if key not in given} | {"task_id": task_id})
+    except (TypeError, UnicodeError, RecursionError) as error:
+        raise TaskyardError("invalid_task", f"The task cannot be written as JSON: {error}.") from None
+
+
+def _headers(correlation_id: str | None, traceparent: str | None) -> Headers:
+    headers: Headers = {}
+    if traceparent:
+        headers[subjects.TRACEPARENT] = traceparent
+    elif "opentelemetry.trace" in sys.modules:
+        # The program uses OpenTelemetry, so the task joins its current trace.
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(headers)
+    if correlation_id:
+        headers[subjects.CORRELATION_ID] = correlation_id
+    return headers

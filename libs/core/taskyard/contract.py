@@ -1,0 +1,142 @@
+"""What callers send and get back. Fields are only ever added."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from taskyard.errors import Error
+
+Status = Literal[
+    "running", "waiting", "completed", "partial", "failed", "rejected", "cancelled", "planned", "needs_input"
+]
+UNFINISHED: tuple[Status, ...] = ("running", "waiting")
+
+MAX_ID_CHARS = 128
+MAX_SECONDS = 7 * 24 * 3600
+"""The longest budget. Claims are kept for longer than this, so no step outlives its claim."""
+
+Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARS)]
+
+
+class Budget(Struct, kw_only=True, omit_defaults=True, frozen=True):
+    usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    seconds: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] | None = None
+    steps: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+    tokens: Annotated[int, Meta(ge=0, le=10**12)] | None = None
+
+
+class Step(Struct, kw_only=True, omit_defaults=True):
+    id: str = ""
+    capability: Id | None = None
+    input: dict[str, Any] = {}
+    needs: list[str] = []
+    task: "Task | None" = None
+    """A sub-task, in place of a capability."""
+    budget: Budget | None = None
+
+
+class Task(Struct, kw_only=True, omit_defaults=True):
+    task_id: Id | None = None
+    text: str | None = None
+    steps: list[Step] | None = None
+    retry_of: Id | None = None
+    """A finished task whose plan and successful steps this one takes over."""
+    force: bool = False
+    """With `retry_of`: also repeat a step that is not idempotent and may have run."""
+    parallel: bool = False
+    semantic: bool = False
+    dry_run: bool = False
+    planner: Literal["auto", "rules", "model"] = "auto"
+    scopes: list[Id] | None = None
+    budget: Budget | None = None
+    thread_id: Id | None = None
+
+
+class PlanStep(Struct, omit_defaults=True):
+    """A step as the journal and the Result show it: secrets masked, and `needs` including its references."""
+
+    id: str
+    capability: str | None
+    input: dict[str, Any]
+    needs: list[str]
+    task: dict[str, Any] | None = None
+    budget: Budget | None = None
+
+
+class StepResult(Struct):
+    success: bool
+    tool: str | None
+    output: Any
+    error: Error | None
+
+
+class Approval(Struct):
+    """What an operator is asked to allow. `task_id` is a sub-task's, if the step belongs to one."""
+
+    task_id: str
+    step: str
+    tool: str
+    agent: str
+    scope: str
+    risk: str
+    input: dict[str, Any]
+    expires_at: float
+
+
+class Spent(Struct, frozen=True):
+    usd: float = 0.0
+    seconds: float = 0.0
+    steps: int = 0
+    tokens: int = 0
+
+
+class BlobRef(Struct, frozen=True):
+    """A JSON value stored in chunks at `<subject>.0` to `<subject>.<chunks - 1>`."""
+
+    subject: str
+    chunks: int
+    size: int
+    sha256: str
+
+
+class Result(Struct, kw_only=True):
+    """Where a task stands. `msgspec.to_builtins(result)` gives its JSON form."""
+
+    task_id: str
+    status: Status
+    answer: str = ""
+    plan: list[PlanStep] = []
+    results: dict[str, StepResult] = {}
+    error: Error | None = None
+    warnings: list[str] = []
+    trace_id: str = ""
+    demo: bool = False
+    waiting_for: str | None = None
+    approvals: list[Approval] = []
+    spent: Spent = msgspec.field(default_factory=Spent)
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+class TaskSummary(Struct, kw_only=True):
+    """One row of `control.list`. Times are RFC 3339."""
+
+    task_id: str
+    caller: str
+    status: Status
+    text: str | None
+    started_at: str
+    finished_at: str | None
+    trace_id: str
+
+
+class TaskPage(Struct):
+    tasks: list[TaskSummary]
+    cursor: str | None
+
+
+def rejected(task_id: str, error: Error, trace_id: str = "") -> Result:
+    return Result(task_id=task_id, status="rejected", answer=error.message, error=error, trace_id=trace_id)

@@ -1,0 +1,71 @@
+"""Errors: the form that travels in a Result, and the exceptions that carry one."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+import msgspec
+
+Code = Literal[
+    "invalid_task",
+    "too_large",
+    "conflict",
+    "not_found",
+    "overloaded",
+    "no_tool",
+    "invalid_input",
+    "denied",
+    "blocked",
+    "over_budget",
+    "timeout",
+    "unavailable",
+    "rate_limited",
+    "no_data",
+    "tool_failed",
+    "outcome_unknown",
+    "skipped",
+]
+CODES: tuple[str, ...] = get_args(Code)
+
+
+class Error(msgspec.Struct, frozen=True):
+    code: str
+    """One of `CODES`. Text, so that an old client can read a code that is new to it."""
+    message: str
+
+
+class TaskyardError(Exception):
+    """A failure with one of the contract's codes, and a message that names the cause."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def error(self) -> Error:
+        return Error(self.code, self.message)
+
+
+class ToolError(TaskyardError):
+    """Raised by a tool to fail on purpose.
+
+    `timeout`, `unavailable` and `rate_limited` are retried if the tool is idempotent,
+    no sooner than `retry_after` seconds.
+    """
+
+    def __init__(self, code: Code, message: str, *, retry_after: float | None = None) -> None:
+        if code not in CODES:
+            raise ValueError(f"{code!r} is not an error code, so {message!r} was not sent. Use: {', '.join(CODES)}")
+        super().__init__(code, str(message))
+        self.retry_after = retry_after
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing if no known word is close."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""

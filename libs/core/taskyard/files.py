@@ -1,0 +1,119 @@
+"""Reads text, JSON and YAML as people and their editors save them."""
+
+import codecs
+import json
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from taskyard.errors import TaskyardError
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode_text(raw: bytes, name: str) -> str:
+    """The text of a file, with no byte order mark and with plain newlines."""
+    for encoding in _encodings(raw):
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            # Files that were joined end to end have a mark at the start of a line.
+            return re.sub(r"\r+\n|\r", "\n", text).replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
+    raise TaskyardError("invalid_task", f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+
+
+def _encodings(raw: bytes) -> tuple[str, ...]:
+    for mark, encoding in _BOMS:
+        if raw.startswith(mark):
+            return (encoding,)
+    head = raw[:4096]
+    if b"\0" in head:
+        return ("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be",)
+    return ("utf-8", "cp1252")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes(), str(path))
+    except OSError as error:
+        raise TaskyardError("invalid_task", f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_document(path: Path) -> Any:
+    return parse_document(read_text(path), str(path))
+
+
+def parse_document(text: str, name: str) -> Any:
+    """JSON or YAML as plain JSON values. A repeated key is an error, since one of its values would be lost."""
+    try:
+        return json.loads(text, object_pairs_hook=lambda pairs: _unique(pairs, name))
+    except RecursionError:
+        raise TaskyardError("invalid_task", f"{name} is nested too deeply.") from None
+    except ValueError as error:
+        if text.lstrip().startswith(("{", "[")) and name.lower().endswith(".json"):
+            raise TaskyardError("invalid_task", f"{name} is not valid JSON: {error}.") from None
+    return _parse_yaml(text, name)
+
+
+def _unique(pairs: list[tuple[str, Any]], name: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise TaskyardError("invalid_task", f"{name} has the key {key!r} twice in one object.")
+        found[key] = value
+    return found
+
+
+def _parse_yaml(text: str, name: str) -> Any:
+    import yaml
+
+    try:
+        documents = [document for document in yaml.load_all(text, _yaml_loader()) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise TaskyardError("invalid_task", f"{name}{line}: not valid YAML: {error.problem}.{hint}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise TaskyardError("invalid_task", f"{name} is not valid YAML: {error}.") from None
+    if len(documents) > 1:
+        raise TaskyardError("invalid_task", f"{name} holds {len(documents)} YAML documents. Keep one in each file.")
+    return documents[0] if documents else None
+
+
+@cache
+def _yaml_loader() -> Any:
+    """A loader with JSON's scalars. YAML 1.1 would read the ticker ON as true, and 007 or 12:30 as numbers."""
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            seen = set()
+            for key, _ in node.value:
+                if not isinstance(key, yaml.ScalarNode) or key.value in seen:
+                    problem = f"the key {key.value!r} is repeated" if key.id == "scalar" else "a key must be text"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+                if key.value != "<<":
+                    key.tag = "tag:yaml.org,2002:str"
+            return super().construct_mapping(node, deep)
+
+    for tag, pattern in {
+        "null": r"~|null|Null|NULL|",
+        "bool": r"true|True|TRUE|false|False|FALSE",
+        "int": r"-?(0|[1-9][0-9]*)",
+        "float": r"-?(0|[1-9][0-9]*)?(\.[0-9]+([eE][-+]?[0-9]+)?)|-?[1-9][0-9]*[eE][-+]?[0-9]+",
+        "merge": r"<<",
+    }.items():
+        Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{pattern})\\Z"), None)
+    return Loader

@@ -1,0 +1,111 @@
+"""Runs services in this process: connects each, starts it, and drains it on a signal."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable, Sequence
+
+import msgspec
+import nats.errors
+import uvloop
+from faststream.nats import NatsBroker
+from nats.aio.msg import Msg
+
+from taskyard import logs, subjects, tracing
+from taskyard.bus.connection import Bus
+from taskyard.errors import TaskyardError
+from taskyard.messages import Replica, RollCall, encode
+from taskyard.service import Node, Service
+from taskyard.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def serve(services: Sequence[Service], settings: Settings, on_ready: Callable[[str], None]) -> None:
+    """Serve until SIGTERM or SIGINT. `on_ready` gets each service's name once it is serving."""
+    logs.configure_logs(settings.log_level)
+    uvloop.run(_serve_all(services, settings, on_ready))
+
+
+async def _serve_all(services: Sequence[Service], settings: Settings, on_ready: Callable[[str], None]) -> None:
+    stop = asyncio.Event()
+    serving: set[str] = set()
+
+    async def run(service: Service) -> None:
+        async with running(service, settings) as node:
+            serving.add(service.name)
+            if len(serving) == len(services):
+                gc.freeze()  # What start-up built lives for good, so collections need not walk it.
+            on_ready(service.name)
+            while not stop.is_set():
+                if node.bus.nats.is_closed:
+                    raise TaskyardError("unavailable", f"NATS closed the connection: {node.bus.nats.last_error}")
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), 2)
+
+    runs = {service.name: asyncio.create_task(run(service)) for service in services}
+
+    def stop_all() -> None:
+        stop.set()
+        for name in runs.keys() - serving:
+            runs[name].cancel()  # It may be waiting for NATS, and has nothing to drain.
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop_all)
+    await asyncio.wait(runs.values(), return_when=asyncio.FIRST_EXCEPTION)
+    stop_all()
+    for outcome in await asyncio.gather(*runs.values(), return_exceptions=True):
+        if isinstance(outcome, Exception):
+            raise outcome
+
+
+@contextlib.asynccontextmanager
+async def running(service: Service, settings: Settings) -> AsyncIterator[Node]:
+    """One replica of a service, for the length of the block. It waits for NATS, however long that takes."""
+    replica = f"{socket.gethostname()}-{os.getpid()}"
+    logs.service.set(service.name)
+    async with contextlib.AsyncExitStack() as stack:
+        if tracing.collector_is_set():
+            from taskyard.otlp import Exporter
+
+            exporter = Exporter(service.name, replica)
+            tracing.exporter.set(exporter)
+            stack.push_async_callback(asyncio.to_thread, exporter.close)
+        bus = Bus(settings.nats_url, subjects.service_inbox(service.name))
+        broker = NatsBroker(**bus.options(), name=service.name, logger=None, apply_types=False, drain_timeout=2)
+        try:
+            await bus.attach(await broker.connect())
+        except nats.errors.Error as error:
+            raise TaskyardError("unavailable", f"Cannot connect to NATS at {bus.address}: {error}") from None
+        await broker.start()
+        stack.push_async_callback(_disconnect, broker, bus)
+        node = Node(service.name, replica, settings, broker, bus)
+        stack.push_async_callback(node.stop_chores)
+        await stack.enter_async_context(service.serve(node))
+        stack.push_async_callback(node.stop_listening)
+        await _answer_roll_calls(node)
+        log.info("Serving on %s.", bus.address)
+        yield node
+
+
+async def _answer_roll_calls(node: Node) -> None:
+    async def answer(message: Msg) -> None:
+        call = msgspec.json.decode(message.data, type=RollCall)
+        present = Replica(service=node.name, replica=node.replica, notes=node.notes)
+        await node.bus.publish(subjects.reply(node.name, call.inbox, call.key), encode(present))
+
+    await node.bus.nats.subscribe(subjects.ROLL_CALL, cb=answer)
+    with contextlib.suppress(nats.errors.Error):
+        await node.bus.nats.flush()  # Once this returns, the server knows of every subscription.
+
+
+async def _disconnect(broker: NatsBroker, bus: Bus) -> None:
+    with contextlib.suppress(TimeoutError, nats.errors.Error):
+        async with asyncio.timeout(3):
+            await broker.stop()
+    with contextlib.suppress(OSError, RuntimeError):
+        await bus.nats.close()

@@ -1,0 +1,29 @@
+"""A fact as it is stored and published: a CloudEvent. A journal message is a JSON array of them."""
+
+from datetime import datetime
+
+from msgspec import Raw, Struct
+
+JOURNAL_FORMAT = 1
+CONTENT_TYPE = "application/cloudevents-batch+json"
+
+
+class Event(Struct, kw_only=True):
+    specversion: str = "1.0"
+    id: str
+    """`<run>-<seq>`, unique for good, even if the task's id is used again after it expires."""
+    source: str
+    type: str
+    time: datetime
+    subject: str
+    """The task's id."""
+    caller: str
+    seq: int
+    """Counts a task's events from 1."""
+    format: int = JOURNAL_FORMAT
+    data: Raw
+    """The fact. A large or secret field is null there, and `refs` holds a reference under the field's name."""
+
+    @property
+    def run(self) -> str:
+        return self.id.partition("-")[0]

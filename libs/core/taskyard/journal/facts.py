@@ -1,0 +1,185 @@
+"""What can happen to a task. Each fact is the `data` of one event, and the journal is sound after any of them."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from taskyard.contract import Approval, Budget, PlanStep, Spent, Status
+from taskyard.errors import Error
+from taskyard.messages import Candidate, Route
+
+
+class Fact(Struct, kw_only=True, omit_defaults=True):
+    secrets: Any = None
+    """What the rest of the fact masks. It is stored apart, where only the mesh can read it."""
+
+
+class Parent(Struct, kw_only=True, omit_defaults=True):
+    """A sub-task's place in its family."""
+
+    task_id: str
+    step: str
+    depth: int
+
+
+class Start(Fact, kw_only=True):
+    run: str
+    """Tells apart two tasks that had the same id. It is also the id of the task's span."""
+    text: str | None = None
+    digest: str
+    """A hash of the body, salted with `run`. The body itself may hold secrets that only routing reveals."""
+    correlation_id: str
+    traceparent: str
+    parent_span: str | None = None
+    queued_at: float
+    driver: str
+    """The queued message that keeps the task alive."""
+    holder: str
+    """The delivery of that message which may drive the task."""
+    reply_to: str | None = None
+    budget: Budget
+    scopes: list[list[str]] = []
+    parent: Parent | None = None
+    thread_id: str | None = None
+    retry_of: str | None = None
+    dry_run: bool = False
+    demo: bool = False
+
+
+class Reused(Struct, omit_defaults=True):
+    tool: str | None
+    output: Any
+
+
+class Plan(Fact, kw_only=True):
+    steps: list[PlanStep]
+    parallel: bool = False
+    routes: dict[str, Route] = {}
+    reused: dict[str, Reused] = {}
+    """Steps that succeeded in the task that this one retries."""
+    question: str | None = None
+    warnings: list[str] = []
+
+
+class PlanSecrets(Struct, omit_defaults=True):
+    templates: dict[str, Any] = {}
+    outputs: dict[str, Any] = {}
+    known: list[str] = []
+
+
+class StepFact(Fact, kw_only=True):
+    step: str
+
+
+class Routed(StepFact, kw_only=True):
+    capability: str
+    tools: list[str]
+    reason: str
+    candidates: list[Candidate] = []
+
+
+class Deny(StepFact, kw_only=True):
+    tool: str
+    scope: str
+    error: Error
+    policy: str
+
+
+class Grant(StepFact, kw_only=True):
+    attempt: int
+    tool: str
+    agent: str
+    scope: str
+    policy: str
+    approved_by: str | None = None
+
+
+class Dispatch(StepFact, kw_only=True):
+    """A step goes to an agent, or a sub-task to the planners."""
+
+    attempt: int
+    tool: str | None = None
+    agent: str | None = None
+    input: dict[str, Any] | None = None
+    subtask: str | None = None
+
+
+class SubTask(StepFact, kw_only=True):
+    """A running tool started a sub-task."""
+
+    subtask: str
+
+
+class Observe(StepFact, kw_only=True):
+    attempt: int
+    tool: str | None = None
+    success: bool
+    output: Any = None
+    error: Error | None = None
+    size: int = 0
+    ran: bool = True
+    transient: bool = False
+    retry_after: float | None = None
+    spent: Spent | None = None
+    replica: str = ""
+
+
+class Revise(StepFact, kw_only=True):
+    action: str
+    """`retry` or `fallback`."""
+    tool: str
+    reason: str
+    not_before: float = 0.0
+
+
+class ApprovalRequired(StepFact, kw_only=True):
+    approvals: list[Approval]
+    """The step's own, or those that its sub-task waits for."""
+
+
+class ApprovalDecided(StepFact, kw_only=True):
+    approved: bool | None
+    """None for a step whose sub-task waits no more. The sub-task's journal has the decisions."""
+    by: str | None = None
+    """None if nobody decided in time."""
+    reason: str | None = None
+
+
+class Fail(StepFact, kw_only=True):
+    error: Error
+
+
+class Takeover(Fact, kw_only=True):
+    driver: str
+    holder: str
+
+
+class Park(Fact, kw_only=True):
+    until: float
+
+
+class Finish(Fact, kw_only=True):
+    status: Status
+    answer: str
+    error: Error | None = None
+    warnings: list[str] = []
+    spent: Spent
+
+
+EVENT_TYPES: dict[type[Fact], str] = {
+    Start: "taskyard.start",
+    Plan: "taskyard.plan",
+    Routed: "taskyard.route",
+    Deny: "taskyard.deny",
+    Grant: "taskyard.grant",
+    Dispatch: "taskyard.dispatch",
+    SubTask: "taskyard.subtask",
+    Observe: "taskyard.observe",
+    Revise: "taskyard.revise",
+    ApprovalRequired: "taskyard.approval_required",
+    ApprovalDecided: "taskyard.approval_decided",
+    Fail: "taskyard.error",
+    Takeover: "taskyard.takeover",
+    Park: "taskyard.park",
+    Finish: "taskyard.finish",
+}

@@ -1,0 +1,76 @@
+"""What an agent tells the mesh about its tools."""
+
+import re
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+Risk = Literal["low", "medium", "high"]
+CATALOG_FORMAT = 1
+
+Name = Annotated[str, Meta(pattern=r"\A[\w][\w.-]{0,127}\Z")]
+Scope = Annotated[str, Meta(pattern=r"\A[^\s*]{1,128}\Z")]
+
+
+class View(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How a tool's output reads in an answer. The planner fills it in, and escapes every value."""
+
+    text: list[str] = []
+    """Sentences with `{field}` or `{field:,.2f}`. One whose field is missing or null is left out."""
+    rows: str | None = None
+    """The output's list of objects, shown as a table if there are `columns`, and else as links."""
+    columns: dict[str, str] = {}
+    """A heading and the template of its cells."""
+    link: dict[str, str] = {}
+    """Templates for a link's `title`, `url` and `note`: one for each row, or for the output itself."""
+
+
+class ToolRef(Struct, kw_only=True, omit_defaults=True):
+    """The part of a manifest that a task needs. It is journaled, so a task does not depend on the catalog."""
+
+    name: Name
+    agent: str = ""
+    scope: Scope
+    risk: Risk = "medium"
+    idempotent: bool = False
+    cost_usd: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
+    timeout: Annotated[float, Meta(gt=0)] = 900.0
+    retries: Annotated[int, Meta(ge=0, le=100)] = 2
+    secret: list[str] = []
+    """Names of input and output fields, at any depth, that are kept out of events, logs and spans."""
+    view: View | None = None
+
+
+class Manifest(ToolRef, kw_only=True, omit_defaults=False):
+    capabilities: Annotated[list[Name], Meta(min_length=1)]
+    display_name: str = ""
+    description: str = ""
+    examples: list[str] = []
+    priority: int = 0
+    input_schema: dict[str, Any] = {}
+    output_schema: dict[str, Any] = {}
+    vocabulary: dict[str, dict[str, list[str]]] = {}
+    """For an input: each known value, and the names that people use for it."""
+    text: Literal["match", "never", "default"] = "match"
+    """Whether plain text routes here: when it matches, never, or also when nothing else does."""
+
+    def ref(self) -> ToolRef:
+        return ToolRef(**{name: getattr(self, name) for name in ToolRef.__struct_fields__})
+
+
+class CatalogEntry(Struct):
+    """All of one agent's tools, stored under its name, so that a tool it drops is dropped at once."""
+
+    format: int
+    tools: list[Manifest]
+
+
+def checked(fields: dict[str, Any]) -> Manifest:
+    """Build a manifest, with the checks that a reader of the catalog will apply."""
+    return msgspec.convert(fields, Manifest)
+
+
+def squash(name: str) -> str:
+    """The form in which names are compared: case and separators do not count."""
+    return re.sub(r"[\W_]+", "", name.casefold())

@@ -1,0 +1,232 @@
+"""What the services say to each other. Unknown fields are ignored, so that versions can be mixed in an upgrade."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from taskyard.contract import BlobRef, Step
+from taskyard.errors import Error
+from taskyard.manifest import Risk, ToolRef
+
+encode = msgspec.json.Encoder().encode
+
+
+class Message(Struct, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Failure(Message):
+    """The reply to any request that failed."""
+
+    error: Error
+
+
+class Payload(Message):
+    """A JSON value: its exact bytes, or a reference to them if they are large."""
+
+    json: Raw = msgspec.field(default_factory=lambda: Raw(b"null"))
+    ref: BlobRef | None = None
+
+
+# planner and router
+
+
+class RouteRequest(Message):
+    caller: str
+    task_id: str
+    text: str | None = None
+    capabilities: list[str] = []
+    semantic: bool = False
+
+
+class Candidate(Message):
+    capability: str
+    score: float
+
+
+class Choice(Message):
+    """Why a step got its capability."""
+
+    reason: str
+    candidates: list[Candidate] = []
+
+
+class Route(Message):
+    """A capability's tools, best first, or the reason why it has none."""
+
+    tools: list[ToolRef] = []
+    error: Error | None = None
+    choice: Choice | None = None
+
+
+class RouteReply(Message):
+    routes: dict[str, Route] = {}
+    """By capability, spelt as in the request or in `steps`."""
+    steps: list[Step] = []
+    """The plan for a text. The caller's words in an input are escaped, so they are never read as references."""
+    choices: dict[str, Choice] = {}
+    """By step id."""
+    question: str | None = None
+    """What to ask the caller, if a step lacks an input."""
+    warnings: list[str] = []
+    error: Error | None = None
+    """`unavailable` makes the task wait. Any other code fails it."""
+
+
+# planner and scoper
+
+
+class StepToScope(Message):
+    step: str
+    attempt: int
+    capability: str
+    tools: list[ToolRef]
+    """In the order in which to try them."""
+    input: Payload
+    approved: bool = False
+    """Whether an operator has allowed the first of `tools` to run with this input."""
+
+
+class ScopeRequest(Message):
+    caller: str
+    task_id: str
+    run: str
+    deadline: float
+    scopes: list[list[str]] = []
+    """What the task and each of its ancestors asked for. A scope must be in every list."""
+    steps: list[StepToScope]
+
+
+class Verdict(Message):
+    """`denials` are for the first tools, one each. The tool after them has a token, or needs an approval."""
+
+    denials: list[Error] = []
+    token: str | None = None
+    needs_approval: Risk | None = None
+    policy: str = ""
+    """The digest of the policy that was applied."""
+
+
+class ScopeReply(Message):
+    verdicts: list[Verdict] = []
+    error: Error | None = None
+
+
+class RoleRequest(Message):
+    caller: str
+
+
+class Role(Message):
+    operator: bool = False
+    error: Error | None = None
+
+
+# planner and agents
+
+
+class Order(Message):
+    """One attempt at a step."""
+
+    caller: str
+    task_id: str
+    run: str
+    """Tells apart two tasks that had the same id, one after the other expired."""
+    step: str
+    attempt: int
+    tool: str
+    input: Payload
+    token: str
+    seconds: float | None = None
+    """The step's own time budget."""
+    secrets: list[str] = []
+    """Secret text that references copied into the input, to be kept out of logs and spans."""
+
+
+class Outcome(Message, tag="outcome"):
+    output: Payload | None = None
+    error: Error | None = None
+    ran: bool = True
+    """False only if it is certain that no tool code ran."""
+    transient: bool = False
+    """Whether another try could end differently."""
+    retry_after: Annotated[float, Meta(ge=0)] | None = None
+    usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    """What the step cost, if not the tool's `cost_usd`."""
+    tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
+    replica: Annotated[str, Meta(max_length=256)] = ""
+
+
+class SubTaskRequest(Message, tag="subtask"):
+    """A running tool asks for a sub-task, and asks again until it has the Result."""
+
+    key: Annotated[str, Meta(max_length=128)]
+    task: Raw
+
+
+class SubTaskReply(Message):
+    result: Payload | None = None
+    """Absent while the sub-task runs."""
+    error: Error | None = None
+
+
+class CancelRun(Message):
+    run: str
+
+
+class DeadLetter(Message):
+    """A message that was given up on, kept for inspection."""
+
+    format: int
+    service: str
+    caller: str
+    task_id: str
+    step: str | None = None
+    tool: str | None = None
+    reason: str
+    body: Raw
+
+
+# planner and auditor
+
+
+class ListRequest(Message):
+    owner: str | None = None
+    """Everyone's tasks, if absent."""
+    status: str | None = None
+    since: str | None = None
+    cursor: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=500)] = 100
+
+
+class ExpiredTask(Message):
+    caller: str
+    task_id: str
+    run: str
+
+
+class ExpiredRequest(Message):
+    before: float
+    """Name tasks that finished before this time."""
+    deleted: list[ExpiredTask] = []
+    """Those named last time, which are gone from the journal now."""
+
+
+class ExpiredReply(Message):
+    tasks: list[ExpiredTask] = []
+    error: Error | None = None
+
+
+# every service
+
+
+class RollCall(Message):
+    inbox: str
+    key: str
+
+
+class Replica(Message):
+    service: str
+    replica: str
+    notes: dict[str, Any] = {}
+    """What `doctor` should know. A `warning` is shown as one."""

@@ -1,0 +1,118 @@
+"""`${step.field}`: finding references in an input, and filling them in."""
+
+import re
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from taskyard.errors import TaskyardError, did_you_mean
+
+_TOKEN = re.compile(r"\$\$\{|\$\{([^{}]*)(\})?")
+_INDEX = re.compile(r"\[(-?[0-9]+)\]")
+_LITERAL_HINT = "Write $${ for a literal ${."
+
+
+def escape(value: Any) -> Any:
+    """The template that stands for exactly this value."""
+    return map_strings(value, lambda text: text.replace("${", "$${"))
+
+
+def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_strings(item, change) for item in value]
+    return value
+
+
+def referred_steps(template: Any, place: str) -> Iterator[tuple[str, str]]:
+    """The step that each reference names, and the place where it stands."""
+    if isinstance(template, str):
+        for match in _TOKEN.finditer(template):
+            if match[1] is not None:
+                if not match[2] or not all(path := _path(match[1])):
+                    message = f"{place}: {match[0][:60]!r} is not of the form ${{step.field}}. {_LITERAL_HINT}"
+                    raise TaskyardError("invalid_task", message)
+                yield path[0], place
+    elif isinstance(template, dict):
+        for key, item in template.items():
+            yield from referred_steps(item, f"{place}.{key}")
+    elif isinstance(template, list):
+        for index, item in enumerate(template):
+            yield from referred_steps(item, f"{place}[{index}]")
+
+
+def _path(reference: str) -> list[str]:
+    return [part.strip() for part in _INDEX.sub(r".\1", reference).split(".")]
+
+
+class Filler:
+    """Fills references from outputs, and stops once they add up to more than `limit` bytes."""
+
+    def __init__(self, outputs: Mapping[str, Any], limit: int, mask: str | None = None) -> None:
+        self._outputs = outputs
+        self._limit = limit
+        self._mask = mask
+        self._size = 0
+
+    def fill(self, template: Any) -> Any:
+        return map_strings(template, lambda text: self._fill(text, None))
+
+    def fill_outer(self, template: Any, inner: Container[str]) -> Any:
+        """Fill a sub-task's template, and leave it a template: references to its own steps stay."""
+        return map_strings(template, lambda text: self._fill(text, inner))
+
+    def _fill(self, text: str, inner: Container[str] | None) -> Any:
+        if "${" not in text:
+            return text
+        # Literal text is gathered before it is escaped: a `$` and a `{` from two sources must not become a reference.
+        done: list[str] = []
+        literal: list[str] = []
+        end = 0
+        for match in _TOKEN.finditer(text):
+            literal.append(text[end : match.start()])
+            end = match.end()
+            if match[1] is None:
+                literal.append("${")
+            elif inner is not None and _path(match[1])[0] in inner:
+                done += [escape("".join(literal)), match[0]]
+                literal = []
+            else:
+                value, encoded = self._read(match[1])
+                if match[0] == text:
+                    return value if inner is None else escape(value)
+                literal.append(value if isinstance(value, str) else encoded.decode())
+        rest = "".join([*literal, text[end:]])
+        return rest if inner is None else "".join([*done, escape(rest)])
+
+    def _read(self, reference: str) -> tuple[Any, bytes]:
+        step, *fields = _path(reference)
+        value = self._outputs[step]
+        for field in fields:
+            if self._mask is not None and value == self._mask:
+                break
+            value = _field(value, field, reference)
+        encoded = msgspec.json.encode(value)
+        self._size += len(encoded)
+        if self._size > self._limit:
+            message = f"With its references filled in, the input is over {self._limit:,} bytes"
+            raise TaskyardError("too_large", f"{message} (TASKYARD_MAX_VALUE_BYTES).")
+        return value, encoded
+
+
+def _field(value: Any, field: str, reference: str) -> Any:
+    if isinstance(value, dict):
+        if field in value:
+            return value[field]
+        known = list(value)[:20]
+        cause = f"there is no field {field!r}, only: {', '.join(known) or 'none'}.{did_you_mean(field, known)}"
+    elif isinstance(value, list):
+        if re.fullmatch(r"-?[0-9]{1,9}", field) and -len(value) <= int(field) < len(value):
+            return value[int(field)]
+        cause = f"there is no item {field!r} in a list of {len(value)}."
+    else:
+        cause = f"{field!r} is looked up in a value that is neither an object nor a list."
+    raise TaskyardError("invalid_input", f"Cannot fill in ${{{reference}}}: {cause}")

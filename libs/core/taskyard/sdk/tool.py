@@ -1,0 +1,180 @@
+"""A function as a tool: its schemas, the check of its input, and the call."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import threading
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import pydantic
+import pydantic_core
+from pydantic.fields import FieldInfo
+
+from taskyard.errors import ToolError, did_you_mean
+from taskyard.manifest import Manifest, checked
+from taskyard.sdk.context import Context
+
+Function = Callable[..., Any]
+
+
+class Tool:
+    def __init__(self, function: Function, fields: dict[str, Any]) -> None:
+        """`fields` are the manifest's. Schemas that they leave out come from the function's signature."""
+        self._function = function
+        hints = typing.get_type_hints(function, include_extras=True)
+        parameters = inspect.signature(function).parameters.values()
+        self._context_name = next((p.name for p in parameters if hints.get(p.name) is Context), None)
+        self._model = _input_model(fields["name"], [p for p in parameters if p.name != self._context_name], hints)
+        self._declared = {
+            name: _validator(fields[name]) for name in ("input_schema", "output_schema") if name in fields
+        }
+        self._defaults = _defaults(fields.get("input_schema", {}))
+        fields = {"input_schema": self._model.model_json_schema(), "output_schema": _output_schema(hints), **fields}
+        marked = {*_secret_fields(fields["input_schema"]), *_secret_fields(fields["output_schema"])}
+        self.manifest: Manifest = checked(fields | {"secret": sorted({*fields.get("secret", ()), *marked})})
+
+    def arguments(self, input: Any) -> dict[str, Any]:
+        """The function's arguments. Messages name fields and never quote values, which may be secret."""
+        given = self._defaults | input if isinstance(input, dict) else input
+        problems = self._breaches("input_schema", given)
+        if not problems:
+            try:
+                model = self._model.model_validate(given)
+            except pydantic.ValidationError as error:
+                problems = [self._problem(found) for found in error.errors()]
+            else:
+                named = {field.alias or key: getattr(model, key) for key, field in self._model.model_fields.items()}
+                return named | (model.model_extra or {})
+        raise ToolError("invalid_input", f"{self.manifest.name} cannot take this input. {' '.join(problems[:10])}")
+
+    async def call(self, arguments: dict[str, Any], context: Context) -> bytes:
+        """Run the function, and give its output as JSON."""
+        if self._context_name:
+            arguments = arguments | {self._context_name: context}
+        if inspect.iscoroutinefunction(self._function):
+            output = await self._function(**arguments)
+        else:
+            output = await _in_thread(lambda: self._function(**arguments))
+            if inspect.isawaitable(output):
+                output = await output
+        try:
+            encoded = pydantic_core.to_json(output, inf_nan_mode="null")
+        except (pydantic_core.PydanticSerializationError, ValueError) as error:
+            raise ToolError(
+                "tool_failed", f"{self.manifest.name} returned something that is not JSON: {error}"
+            ) from None
+        if "output_schema" in self._declared and (
+            problems := self._breaches("output_schema", pydantic_core.from_json(encoded))
+        ):
+            raise ToolError("tool_failed", f"{self.manifest.name} broke its output_schema. {' '.join(problems[:10])}")
+        return encoded
+
+    def _breaches(self, schema: str, value: Any) -> list[str]:
+        if schema not in self._declared:
+            return []
+        return [
+            f"{'.'.join(map(str, error.absolute_path)) or 'The object'}: "
+            + (
+                f"{error.message}."
+                if error.validator in ("required", "additionalProperties")
+                else f"must satisfy {error.validator} {error.validator_value!r}."
+            )
+            for error in self._declared[schema].iter_errors(value)
+        ]
+
+    def _problem(self, error: pydantic_core.ErrorDetails) -> str:
+        place = ".".join(map(str, error["loc"])) or "The input"
+        if error["type"] == "extra_forbidden":
+            known = list(self.manifest.input_schema.get("properties", ()))
+            return f"{place}: unknown field.{did_you_mean(place, known) or ' It takes: ' + ', '.join(known) + '.'}"
+        return f"{place}: {error['msg']}."
+
+
+def _input_model(name: str, parameters: list[inspect.Parameter], hints: dict[str, Any]) -> type[pydantic.BaseModel]:
+    fields: dict[str, Any] = {}
+    open_ended = False
+    for index, parameter in enumerate(parameters):
+        if parameter.kind is parameter.VAR_KEYWORD:
+            open_ended = True
+            continue
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+            raise TypeError(f"The tool {name} must take {parameter.name!r} by name, since its input is a JSON object.")
+        kind, default = hints.get(parameter.name, Any), parameter.default
+        if isinstance(default, FieldInfo):
+            kind, default = typing.Annotated[kind, default], parameter.empty
+        # An alias lets an input be called `schema`, `json` or `copy`, which BaseModel uses itself.
+        aliased = typing.Annotated[kind, pydantic.Field(alias=parameter.name)]  # type: ignore[valid-type]
+        fields[f"field_{index}"] = aliased if default is parameter.empty else (aliased, default)
+    config = pydantic.ConfigDict(
+        extra="allow" if open_ended else "forbid", coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+    return pydantic.create_model(name, __config__=config, **fields)
+
+
+def _output_schema(hints: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return pydantic.TypeAdapter(hints.get("return", Any)).json_schema(mode="serialization")
+    except pydantic.PydanticUserError:
+        return {}
+
+
+def _validator(schema: dict[str, Any]) -> Any:
+    import jsonschema
+    import referencing
+
+    kind = jsonschema.validators.validator_for(schema)
+    try:
+        kind.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"not a JSON Schema at {error.json_path}: {error.message}") from None
+    # An empty registry keeps a `$ref` from being fetched over the network.
+    return kind(schema, registry=referencing.Registry())
+
+
+def _defaults(schema: dict[str, Any]) -> dict[str, Any]:
+    properties = schema.get("properties", {}).items()
+    return {name: field["default"] for name, field in properties if isinstance(field, dict) and "default" in field}
+
+
+def _secret_fields(schema: Any) -> set[str]:
+    """Fields that a schema marks `writeOnly`, as pydantic does for a SecretStr."""
+    if isinstance(schema, list):
+        return set().union(*map(_secret_fields, schema))
+    if not isinstance(schema, dict):
+        return set()
+    properties = schema.get("properties")
+    marked = {
+        name
+        for name, field in (properties.items() if isinstance(properties, dict) else ())
+        if isinstance(field, dict)
+        and any(isinstance(form, dict) and form.get("writeOnly") for form in (field, *field.get("anyOf", ())))
+    }
+    return marked | _secret_fields(list(schema.values()))
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    """A thread of its own, not a pool's: one that never returns must not block later steps or the exit."""
+    loop = asyncio.get_running_loop()
+    done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+    def settle(outcome: tuple[Any, BaseException | None]) -> None:
+        if not done.done():
+            done.set_result(outcome)
+
+    def run() -> None:
+        outcome: tuple[Any, BaseException | None]
+        try:
+            outcome = (call(), None)
+        except BaseException as error:
+            outcome = (None, error)
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(settle, outcome)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    output, error = await done
+    if error is not None:
+        raise error
+    return output

@@ -1,0 +1,58 @@
+"""Keeps secret values out of what is recorded."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from taskyard.references import map_strings
+
+MASK = "[secret]"
+_SHORTEST = 4
+"""Shorter text is masked in its own field, but not hunted elsewhere: it would match ordinary words."""
+_KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)\Z")
+
+
+def secrets_in(value: Any, fields: Collection[str], inside: bool = False) -> Iterator[str]:
+    """The text of every value under one of these field names."""
+    if not fields:
+        return
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from secrets_in(item, fields, inside or _is_secret(key, fields))
+    elif isinstance(value, list):
+        for item in value:
+            yield from secrets_in(item, fields, inside)
+    elif inside and type(value) in (str, int) and len(str(value)) >= _SHORTEST:
+        yield str(value)
+
+
+def conceal(value: Any, fields: Collection[str], known: Collection[str]) -> Any:
+    """Mask the named fields, and any known secret that was copied elsewhere."""
+    if fields:
+        value = _mask_fields(value, fields)
+    return map_strings(value, lambda text: scrub(text, known)) if known else value
+
+
+def scrub(text: str, known: Collection[str]) -> str:
+    for secret in sorted(known, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
+
+
+def provider_keys() -> set[str]:
+    """Values of variables that are named like keys. A library's error may quote one, in a URL for example."""
+    return {value for name, value in os.environ.items() if _KEY_VARIABLE.search(name) and len(value) >= 8}
+
+
+def _is_secret(key: str, fields: Collection[str]) -> bool:
+    # A key in the wrong case fails validation, but its value is no less secret.
+    return any(key.casefold() == field.casefold() for field in fields)
+
+
+def _mask_fields(value: Any, fields: Collection[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: MASK if _is_secret(key, fields) else _mask_fields(item, fields) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mask_fields(item, fields) for item in value]
+    return value

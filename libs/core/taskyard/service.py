@@ -1,0 +1,124 @@
+"""What a service is, and what its host gives it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+from nats.aio.msg import Msg
+
+from taskyard import subjects, tracing
+from taskyard.bus.connection import Bus, header
+from taskyard.bus.consumer import drain_subscription
+from taskyard.errors import Error, TaskyardError
+from taskyard.messages import Failure, encode
+from taskyard.settings import Settings
+
+if TYPE_CHECKING:
+    from faststream.nats import NatsBroker
+
+log = logging.getLogger(__name__)
+R = TypeVar("R", bound=msgspec.Struct)
+
+
+@dataclass(frozen=True)
+class Service:
+    """An entry in the `taskyard.services` group is one of these, an `Agent`, or a function that returns either."""
+
+    name: str
+    serve: Callable[["Node"], AbstractAsyncContextManager[None]]
+    """Entered to start serving, and left to drain."""
+
+
+class Node:
+    """One replica of one service, with its own connection."""
+
+    def __init__(self, name: str, replica: str, settings: Settings, broker: "NatsBroker", bus: Bus) -> None:
+        self.name = name
+        self.replica = replica
+        self.settings = settings
+        self.bus = bus
+        self.notes: dict[str, Any] = {}
+        """Reported in a roll call."""
+        self._broker = broker
+        self._subscribers: list[Any] = []
+        self._requests: set[asyncio.Task[None]] = set()
+        self._chores: set[asyncio.Task[None]] = set()
+
+    async def listen(self, subject: str, handle: Callable[[Msg], Coroutine[Any, Any, None]]) -> None:
+        """Share a subject's messages among this service's replicas, and handle them concurrently."""
+
+        async def receive(message: Msg) -> None:
+            self._track(self._requests, handle(message))
+
+        subscriber = self._broker.subscriber(subject, queue=self.name, no_reply=True, decoder=_raw_message)
+        subscriber(receive)
+        await subscriber.start()
+        self._subscribers.append(subscriber)
+
+    async def respond(self, subject: str, request_type: type[R], answer: Callable[[R], Awaitable[Any]]) -> None:
+        """Answer another service's requests. Each gets a reply, and a span if it belongs to a task."""
+        decode = msgspec.json.Decoder(request_type).decode
+        attributes = tracing.messaging_attributes("process", subject) | {"taskyard.replica": self.replica}
+
+        async def handle(message: Msg) -> None:
+            correlation_id = header(message, subjects.CORRELATION_ID) or ""
+            headers = {subjects.CORRELATION_ID: correlation_id} if correlation_id else None
+            parent = tracing.parse_trace(header(message, subjects.TRACEPARENT))
+            with tracing.span(f"process {subject}", attributes, kind="consumer", parent=parent) as span:
+                try:
+                    request = decode(message.data)
+                    caller, task_id = getattr(request, "caller", ""), getattr(request, "task_id", "")
+                    span.attributes |= tracing.task_attributes(caller, task_id, correlation_id)
+                    await self.bus.publish(message.reply, encode(await answer(request)), headers)
+                except Exception as error:
+                    span.error = self.explain(error)
+                    await self.bus.publish(message.reply, encode(Failure(error=span.error)), headers)
+
+        await self.listen(subject, handle)
+
+    def explain(self, error: Exception) -> Error:
+        """The error to reply with. One that was not foreseen is logged."""
+        if isinstance(error, TaskyardError):
+            return error.error
+        if isinstance(error, msgspec.DecodeError):
+            return Error("invalid_task", f"The request cannot be read: {error}.")
+        log.error("A request failed.", exc_info=error)
+        return Error("tool_failed", f"The {self.name} failed with {type(error).__name__}. Its log has the details.")
+
+    def spawn(self, chore: Coroutine[Any, Any, None]) -> None:
+        """Run something in the background until it ends or the service stops."""
+        self._track(self._chores, chore)
+
+    async def stop_listening(self) -> None:
+        """Take no more requests, and answer those that have arrived."""
+        subscribers, self._subscribers = self._subscribers, []
+        for subscriber in subscribers:
+            # FastStream's own stop drops what is already on its way.
+            await drain_subscription(self.bus, subscriber.subscription)
+            subscriber.subscription = None
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=5)
+
+    async def stop_chores(self) -> None:
+        if left := self._requests | self._chores:
+            for task in left:
+                task.cancel()
+            await asyncio.wait(left, timeout=2)
+
+    def _track(self, group: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:
+        def done(task: asyncio.Task[None]) -> None:
+            group.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                log.error("Background work failed.", exc_info=error)
+
+        task = asyncio.create_task(work)
+        group.add(task)
+        task.add_done_callback(done)
+
+
+async def _raw_message(message: Any) -> Any:
+    return message.raw_message

@@ -1,0 +1,93 @@
+"""Settings, from `TASKYARD_*` variables and `.env`."""
+
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+
+from taskyard.errors import TaskyardError
+from taskyard.files import read_text
+
+KIB = 1024
+MIB = 1024 * KIB
+_UNPREFIXED = {"nats_url": "NATS_URL", "nats_creds": "NATS_CREDS", "demo": "DEMO_MODE"}
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "taskyard"
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
+
+    nats_url: str = "nats://127.0.0.1:4222"
+    nats_creds: Path | None = None
+    demo: bool = False
+    caller: str = "local"
+    data: Path = Path(".taskyard")
+    cache: Path = Field(default_factory=_cache_folder)
+    nats_server: str | None = None
+    embeddings: str | None = None
+    """A folder that holds the embedding model, or `off` to match words."""
+    policy: Path | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    trace_content: bool = False
+
+    lease_seconds: PositiveFloat = 10
+    claim_seconds: PositiveFloat = 15
+    drain_seconds: PositiveFloat = 25
+    retry_wait_seconds: float = Field(30, ge=0)
+    approval_seconds: PositiveFloat = 24 * 3600
+    retention_seconds: PositiveFloat = 7 * 24 * 3600
+    stream_replicas: int = Field(1, ge=1, le=5)
+
+    max_task_bytes: PositiveInt = 512 * KIB
+    max_text_chars: PositiveInt = 16_000
+    max_steps: PositiveInt = 1_000
+    max_json_depth: int = Field(64, ge=8, le=200)
+    max_subtask_depth: int = Field(8, ge=0)
+    max_value_bytes: PositiveInt = 16 * MIB
+    max_outputs_bytes: PositiveInt = 128 * MIB
+    max_queued_tasks: PositiveInt = 20_000
+    max_held_tasks: PositiveInt = 30_000
+    max_sent_steps: PositiveInt = 64
+
+
+def variable(field: str) -> str:
+    """The name of the variable that sets a field."""
+    return _UNPREFIXED.get(field) or f"TASKYARD_{field.upper()}"
+
+
+def read_dotenv(path: Path = Path(".env")) -> dict[str, str]:
+    if not path.is_file():
+        return {}
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for line in parse_stream(io.StringIO(read_text(path))):
+        if line.error or (line.key and line.value is None):
+            # The parser counts blank lines as the start of the next entry.
+            text = line.original.string
+            number = line.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            raise TaskyardError("invalid_input", f"{path}, line {number}: expected NAME=value.")
+        if line.key and line.value is not None:
+            ours = line.key.upper().startswith(("TASKYARD_", "NATS_", "OTEL_", "DEMO_MODE"))
+            values[line.key.upper() if ours else line.key] = line.value
+    return values
+
+
+def load_settings(environment: Mapping[str, str] | None = None) -> Settings:
+    """Read the settings. A variable beats `.env`, and an empty one counts as not set."""
+    if environment is None:
+        environment = {**read_dotenv(), **os.environ}
+    values = {field: text for field in Settings.model_fields if (text := environment.get(variable(field), "").strip())}
+    if "log_level" in values:
+        values["log_level"] = values["log_level"].lower()
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        problems = (f"{variable(str(e['loc'][0]))} is {e['input']!r}: {e['msg']}." for e in error.errors())
+        raise TaskyardError("invalid_input", " ".join(problems)) from None

@@ -1,0 +1,87 @@
+"""Every subject and header, in one place."""
+
+import re
+from urllib.parse import quote, unquote
+
+CORRELATION_ID = "Correlation-Id"
+TRACEPARENT = "traceparent"
+REPLY_TO = "Reply-To"
+"""A stored message's own reply subject is its acknowledgement address, so the real one travels here."""
+ASK_ID = "Taskyard-Ask"
+"""Marks a queued task as an ask, and holds the id that it gets if its body has none."""
+
+ROUTE = "taskyard.route"
+SCOPE = "taskyard.scope.steps"
+ROLE = "taskyard.scope.role"
+AUDIT_LIST = "taskyard.audit.list"
+AUDIT_QUERY = "taskyard.audit.query"
+AUDIT_EXPIRED = "taskyard.audit.expired"
+NUDGE = "taskyard.nudge"
+ROLL_CALL = "taskyard.rollcall"
+CATALOG_CHANGED = "taskyard.catalog"
+
+_CALLER = re.compile(r"[^\s.*>]{1,128}")
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+"""An agent's name, which also names its consumer and its account."""
+
+
+def is_caller(name: str) -> bool:
+    return _CALLER.fullmatch(name) is not None and name.isprintable()
+
+
+def encode_id(task_id: str) -> str:
+    return quote(task_id, safe="").replace(".", "%2E").replace("~", "%7E")
+
+
+def decode_id(token: str) -> str:
+    return unquote(token)
+
+
+def ask(caller: str) -> str:
+    return f"taskyard.ask.{caller}"
+
+
+def submit(caller: str) -> str:
+    return f"taskyard.submit.{caller}"
+
+
+def control(caller: str, verb: str) -> str:
+    return f"taskyard.control.{caller}.{verb}"
+
+
+def events(caller: str, task_id: str) -> str:
+    return f"taskyard.events.{caller}.{encode_id(task_id)}"
+
+
+def journal(caller: str, task_id: str) -> str:
+    return f"taskyard.journal.{caller}.{encode_id(task_id)}"
+
+
+def wake(caller: str) -> str:
+    return f"taskyard.wake.{caller}"
+
+
+def step(agent: str, run: str, key: str) -> str:
+    """One subject an attempt, so that any planner can find a queued step without its sequence."""
+    return f"taskyard.step.{agent}.{run}.{key}"
+
+
+def reply(service: str, inbox: str, key: str) -> str:
+    return f"taskyard.reply.{service}.{inbox}.{key}"
+
+
+def cancel(agent: str) -> str:
+    return f"taskyard.cancel.{agent}"
+
+
+def dead(service: str) -> str:
+    return f"taskyard.dead.{service}"
+
+
+def caller_inbox(caller: str) -> str:
+    return f"_INBOX.{caller}"
+
+
+def service_inbox(service: str) -> str:
+    """Apart from `_INBOX`, so that no caller's name can give it a service's replies."""
+    return f"_TASKYARD.{service}"

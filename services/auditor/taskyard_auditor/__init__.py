@@ -1,0 +1,1 @@
+"""Keeps every event of the journal, and answers queries on them."""

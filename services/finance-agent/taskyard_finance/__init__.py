@@ -1,0 +1,1 @@
+"""Quotes, ratings, fundamentals, history, company news and exchange rates."""

@@ -1,0 +1,1 @@
+"""Drives a task: plan, route, observe, revise, answer."""

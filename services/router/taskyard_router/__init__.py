@@ -1,0 +1,1 @@
+"""Turns text or a capability into ranked tools with their inputs."""

@@ -1,0 +1,1 @@
+"""Applies the policy and signs one token a step."""

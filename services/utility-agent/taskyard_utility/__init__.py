@@ -1,0 +1,1 @@
+"""Calculator, weather, time and echo."""

@@ -1,0 +1,1 @@
+"""Web and news search, Wikipedia and GitHub search."""
