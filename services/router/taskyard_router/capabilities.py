@@ -1,0 +1,70 @@
+"""Capabilities by name: each one's tools in rank order, and the names near an unknown one."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from taskyard.errors import Error
+from taskyard.manifest import Manifest, squash
+from taskyard.messages import Route
+
+MAX_SUGGESTED = 20
+"""How many of one task's unknown capabilities are compared with the catalog."""
+
+
+@dataclass(frozen=True)
+class Capability:
+    name: str
+    tools: tuple[Manifest, ...]
+    """Highest priority first."""
+
+
+def group(tools: Iterable[Manifest]) -> list[Capability]:
+    """Ties go by agent and name, so that every replica gives the same order."""
+    names: dict[str, str] = {}
+    members: dict[str, list[Manifest]] = {}
+    for tool in sorted(tools, key=lambda tool: (-tool.priority, tool.agent, tool.name)):
+        for key, name in {squash(name): name for name in tool.capabilities}.items():
+            names.setdefault(key, name)
+            members.setdefault(key, []).append(tool)
+    return [Capability(names[key], tuple(members[key])) for key in sorted(names)]
+
+
+def route_to(tools: Iterable[Manifest]) -> Route:
+    return Route(tools=[tool.ref() for tool in tools])
+
+
+class Directory:
+    """One version of the catalog, arranged for look-up by name."""
+
+    def __init__(self, tools: Sequence[Manifest]) -> None:
+        self.tools = tools
+        self.capabilities = group(tools)
+        self._routes = {squash(capability.name): route_to(capability.tools) for capability in self.capabilities}
+
+    def find(self, name: str) -> Route | None:
+        return self._routes.get(squash(name))
+
+    def by_spelling(self, name: str) -> list[tuple[float, Capability]]:
+        """Every capability, nearest first, with a score from 0 to 1."""
+        matcher = difflib.SequenceMatcher(b=squash(name)[:64])
+        words = set(re.findall(r"[^\W_]+", name.casefold()))
+        scored = []
+        for capability in self.capabilities:
+            matcher.set_seq1(squash(capability.name))
+            theirs = set(re.findall(r"[^\W_]+", capability.name.casefold()))
+            shared = len(words & theirs) / max(len(words | theirs), 1)
+            scored.append((max(matcher.ratio(), shared), capability))
+        return sorted(scored, key=lambda pair: -pair[0])
+
+
+def no_tool(name: str, nearest: Sequence[str], *, semantic: bool) -> Route:
+    message = f"No tool offers the capability {name!r}."
+    if semantic:
+        message += " No low-risk tool is near enough to stand in for it."
+    if nearest:
+        message += f" The nearest are: {', '.join(nearest)}."
+    message += " Use one that `taskyard list-tools` shows, or serve an agent that offers it"
+    message += "." if semantic else ", or set `semantic` to take the nearest low-risk tool."
+    return Route(error=Error("no_tool", message))
