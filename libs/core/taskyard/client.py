@@ -58,10 +58,10 @@ class Client:
         self._bus = Bus(url or settings.nats_url, subjects.caller_inbox(self.caller))
 
     async def __aenter__(self) -> Self:
-        connection = nats.NATS()
+        # Only the first connection may give up, so that a wrong address is reported at once.
+        options: dict[str, Any] = self._bus.options() | {"max_reconnect_attempts": 2, "name": self.caller}
         try:
-            # Only the first connection may give up, so that a wrong address is reported at once.
-            await connection.connect(**self._bus.options() | {"max_reconnect_attempts": 2, "name": self.caller})
+            connection = await nats.connect(**options)
         except (OSError, nats.errors.Error) as error:
             cause = self._bus.last_error or error
             message = f"Cannot connect to NATS at {self._bus.address}: {cause}. Is `taskyard up` running?"

@@ -88,7 +88,7 @@ class StepToScope(Message):
     """Whether an operator has allowed the first of `tools` to run with this input."""
 
 
-class ScopeRequest(Message):
+class ScopeRequest(Message, kw_only=True):
     caller: str
     task_id: str
     run: str
@@ -174,7 +174,7 @@ class CancelRun(Message):
     run: str
 
 
-class DeadLetter(Message):
+class DeadLetter(Message, kw_only=True):
     """A message that was given up on, kept for inspection."""
 
     format: int
@@ -182,7 +182,6 @@ class DeadLetter(Message):
     caller: str
     task_id: str
     step: str | None = None
-    tool: str | None = None
     reason: str
     body: Raw
 

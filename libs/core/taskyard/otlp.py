@@ -13,6 +13,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 
 from taskyard.errors import Error
 from taskyard.tracing import Attributes, Kind, Span, Trace
@@ -53,7 +54,8 @@ class Exporter:
 
     def samples(self, trace_id: str) -> bool:
         """Whether `OTEL_TRACES_SAMPLER` keeps a new trace."""
-        return self._provider.sampler.should_sample(Context(), int(trace_id, 16), "task").decision.is_sampled()
+        decision = self._provider.sampler.should_sample(Context(), int(trace_id, 16), "task").decision
+        return decision is Decision.RECORD_AND_SAMPLE
 
     @contextmanager
     def span(self, name: str, kind: Kind, parent: Trace, details: Span) -> Iterator[Trace]:

@@ -42,6 +42,7 @@ class Settings(BaseModel):
     retry_wait_seconds: float = Field(30, ge=0)
     approval_seconds: PositiveFloat = 24 * 3600
     retention_seconds: PositiveFloat = 7 * 24 * 3600
+    max_crashes: int = Field(4, ge=3)
     stream_replicas: int = Field(1, ge=1, le=5)
 
     max_task_bytes: PositiveInt = 512 * KIB

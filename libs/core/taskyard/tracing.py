@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Kind = Literal["internal", "client", "server", "producer", "consumer"]
 Attributes = Mapping[str, str | int | float | bool]
 
+_CONTENT_BYTES = 16 * 1024
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 
 exporter: ContextVar["Exporter | None"] = ContextVar("exporter", default=None)
@@ -106,3 +107,8 @@ def messaging_attributes(operation: Literal["send", "receive", "process"], desti
 def genai_attributes(operation: str, names: Mapping[str, str]) -> dict[str, Any]:
     """GenAI's conventions are still unstable, so their prefix is written only here."""
     return {"gen_ai.operation.name": operation, **{f"gen_ai.{name}": value for name, value in names.items()}}
+
+
+def excerpt(content: bytes) -> str:
+    """Content for an attribute, cut to a size that collectors accept."""
+    return content[:_CONTENT_BYTES].decode(errors="ignore") + ("… (cut)" if len(content) > _CONTENT_BYTES else "")

@@ -203,6 +203,6 @@ async def drain_subscription(bus: Bus, subscription: Subscription) -> None:
     with contextlib.suppress(TimeoutError, nats.errors.Error):
         if bus.nats.is_connected:
             async with asyncio.timeout(2):
-                await subscription.drain()
+                await subscription.drain()  # type: ignore[no-untyped-call]
         else:
             await subscription.unsubscribe()

@@ -1,0 +1,249 @@
+"""One attempt at a step, from its token to its outcome."""
+
+import asyncio
+import collections
+import contextlib
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from taskyard import logs, tokens, tracing
+from taskyard.bus import blobs, dead_letters
+from taskyard.bus.connection import UnavailableError
+from taskyard.bus.consumer import Consumer
+from taskyard.contract import Result
+from taskyard.errors import Error, TaskyardError, ToolError
+from taskyard.messages import Order, Outcome, SubTaskReply, SubTaskRequest, encode
+from taskyard.sdk.claims import Claim
+from taskyard.sdk.context import Context
+from taskyard.sdk.tool import Tool
+from taskyard.secrets import conceal, provider_keys, scrub, secrets_in
+from taskyard.service import Node
+
+log = logging.getLogger(__name__)
+
+_TRANSIENT = ("timeout", "unavailable", "rate_limited")
+_MESSAGE_CHARS = 2000
+_FREE_DELIVERIES = 2
+"""A step that comes more often than this is suspected of crashing its workers."""
+
+
+@dataclass
+class Workplace:
+    """What the attempts in one replica share."""
+
+    node: Node
+    tools: Mapping[str, Tool]
+    state: Any
+    keys: tokens.PublicKeys
+    consumer: Consumer
+    quarantine: asyncio.Lock
+
+
+class Attempt:
+    def __init__(self, workplace: Workplace, order: Order, reply_to: str) -> None:
+        self.order = order
+        self.reply_to = reply_to
+        self._place = workplace
+        self._node = workplace.node
+        self._key = hashlib.sha256(encode([order.caller, order.task_id, order.run, order.step])).hexdigest()[:32]
+        self._secrets = set(order.secrets)
+        self._cancelled = threading.Event()
+        self._subtasks: collections.Counter[bytes] = collections.Counter()
+        self._waits = 0
+        self._timer: asyncio.Timeout | None = None
+
+    async def admit(self, span: tracing.Span) -> Outcome | None:
+        """Check the token, and only then the input. Gives the refusal, if there is one."""
+        order = self.order
+        try:
+            if order.tool not in self._place.tools:
+                raise TaskyardError("unavailable", f"This replica of {self._node.name} has no tool {order.tool!r}.")
+            self._tool = self._place.tools[order.tool]
+            manifest = self._tool.manifest
+            binding = tokens.Binding(
+                order.caller,
+                order.task_id,
+                order.run,
+                order.step,
+                order.attempt,
+                self._node.name,
+                order.tool,
+                manifest.scope,
+                tokens.input_digest(order.input),
+            )
+            key = await self._place.keys.get(tokens.signer_of(order.token))
+            self._expires = tokens.verify(order.token, binding, key)
+            self._input = msgspec.json.decode(await blobs.unpack(self._node.bus, order.input))
+            self._secrets.update(secrets_in(self._input, manifest.secret))
+            logs.hidden.set(frozenset(self._secrets))
+            self._record(span, "arguments", self._input)
+            self._arguments = self._tool.arguments(self._input)
+        except TaskyardError as error:
+            return self._failure(error.code, error.message, ran=False, transient=error.code in _TRANSIENT)
+        except Exception as error:  # A validator of the tool's own.
+            return self._failure("invalid_input", f"{type(error).__name__}: {error}", ran=False)
+        return None
+
+    async def run(self, deliveries: int, span: tracing.Span) -> bytes:
+        """The encoded outcome."""
+        if not self._tool.manifest.idempotent:
+            return await self._run_once(span)
+        if deliveries > _FREE_DELIVERIES:
+            return await self._run_in_quarantine(span)
+        return await self._call(span)
+
+    def _claim(self, suffix: str) -> Claim:
+        return Claim(self._node.bus, self._node.name, self._key + suffix, self._node.settings.claim_seconds)
+
+    async def _run_once(self, span: tracing.Span) -> bytes:
+        claim = self._claim("")
+        if await claim.take():
+            renewal = asyncio.create_task(claim.renew(self._interrupt))
+            try:
+                outcome = await self._call(span)
+            finally:
+                renewal.cancel()
+            if await claim.store(outcome):
+                return outcome
+        reason = (
+            f"The worker that ran {self.order.tool} stopped before it reported. The tool is not idempotent, "
+            "so it was not run again. Check whether it took effect."
+        )
+        lapsed = encode(self._failure("outcome_unknown", reason))
+        with self._slot_lent():
+            outcome = await claim.wait(lapsed)
+        if outcome is lapsed:
+            await self._keep_for_inspection(reason)
+        return outcome
+
+    async def _run_in_quarantine(self, span: tracing.Span) -> bytes:
+        """Start suspects one at a time, so that a step is not blamed for a neighbour that crashes the worker."""
+        settings = self._node.settings
+        count = self._claim(f"-{self.order.attempt}")
+        with contextlib.ExitStack() as alone:
+            with self._slot_lent():
+                await self._place.quarantine.acquire()
+            alone.callback(self._place.quarantine.release)
+            if _FREE_DELIVERIES + await count.count_try(1) > settings.max_crashes:
+                reason = (
+                    f"{self._node.name} stopped {settings.max_crashes} times while it ran {self.order.tool}, "
+                    "so the step was given up (TASKYARD_MAX_CRASHES). `taskyard dead-letters` shows it."
+                )
+                await self._keep_for_inspection(reason)
+                return encode(self._failure("tool_failed", reason))
+            # A step that survives a lease is let out, or long steps would hold up one another.
+            alone.callback(asyncio.get_running_loop().call_later(settings.lease_seconds, alone.close).cancel)
+            try:
+                return await self._call(span)
+            except asyncio.CancelledError:
+                await count.count_try(-1)  # An orderly stop is no crash.
+                raise
+
+    async def _call(self, span: tracing.Span) -> bytes:
+        order, manifest = self.order, self._tool.manifest
+        context = Context(
+            state=self._place.state,
+            caller=order.caller,
+            task_id=order.task_id,
+            step=order.step,
+            attempt=order.attempt,
+            idempotency_key=self._key,
+            cancelled=self._cancelled,
+            _run=self._run_subtask,
+        )
+        seconds = min(manifest.timeout, order.seconds or manifest.timeout, self._expires - time.time())
+        timer = self._timer = asyncio.timeout(seconds)
+        try:
+            async with timer:
+                output = await self._tool.call(self._arguments, context)
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if timer.expired() or (task and task.cancelling()):
+                self._cancelled.set()
+            if task and task.cancelling():
+                raise asyncio.CancelledError from None
+            if timer.expired():
+                effect = "" if manifest.idempotent else " It may have taken effect."
+                message = f"{order.tool} did not finish within {seconds:.3g} s.{effect}"
+                return encode(self._failure("timeout", message, transient=True))
+            return encode(self._explain(error))
+        finally:
+            self._timer = None
+        if len(output) > (limit := self._node.settings.max_value_bytes):
+            message = f"{order.tool} returned {len(output):,} bytes, and the limit is {limit:,}"
+            return encode(self._failure("too_large", f"{message} (TASKYARD_MAX_VALUE_BYTES)."))
+        if self._node.settings.trace_content:
+            self._record(span, "result", msgspec.json.decode(output))
+        payload = await blobs.pack(self._node.bus, blobs.of_agent(self._node.name), order.run, output)
+        return encode(Outcome(output=payload, replica=self._node.replica))
+
+    def _explain(self, error: BaseException) -> Outcome:
+        if isinstance(error, ToolError):
+            wait = None if error.retry_after is None else max(0.0, float(error.retry_after))
+            return self._failure(error.code, error.message, transient=error.code in _TRANSIENT, retry_after=wait)
+        if isinstance(error, TaskyardError):
+            return self._failure(error.code, error.message)
+        log.error("%s failed.", self.order.tool, exc_info=error)
+        cause = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+        return self._failure("tool_failed", f"{self.order.tool} raised {cause}", transient=True)
+
+    def _failure(self, code: str, message: str, **details: Any) -> Outcome:
+        message = scrub(message, self._secrets | provider_keys()).encode(errors="replace").decode()
+        if len(message) > _MESSAGE_CHARS:
+            message = f"{message[:_MESSAGE_CHARS]}… ({len(message) - _MESSAGE_CHARS:,} more characters)"
+        return Outcome(error=Error(code, message), replica=self._node.replica, **details)
+
+    def _interrupt(self) -> None:
+        if self._timer is not None and not self._timer.expired():
+            self._timer.reschedule(0)
+
+    def _record(self, span: tracing.Span, name: str, value: Any) -> None:
+        if self._node.settings.trace_content:
+            secret = self._tool.manifest.secret
+            shown = encode(conceal(value, secret, {*self._secrets, *secrets_in(value, secret)}))
+            span.attributes |= tracing.genai_attributes("execute_tool", {f"tool.call.{name}": tracing.excerpt(shown)})
+
+    async def _keep_for_inspection(self, reason: str) -> None:
+        order = self.order
+        shown = order.input.ref or conceal(self._input, self._tool.manifest.secret, self._secrets)
+        body = {"tool": order.tool, "input": shown}
+        await dead_letters.keep(self._node.bus, self._node.name, reason, order.caller, order.task_id, order.step, body)
+
+    async def _run_subtask(self, task: str | Mapping[str, Any]) -> Result:
+        body = encode({"text": task} if isinstance(task, str) else dict(task))
+        # The key depends only on what is asked, so that another attempt finds the same sub-task.
+        self._subtasks[body] += 1
+        key = f"{hashlib.sha256(body).hexdigest()[:32]}-{self._subtasks[body]}"
+        request = encode(SubTaskRequest(key=key, task=msgspec.Raw(body)))
+        with self._slot_lent():
+            while True:
+                try:
+                    answer = await self._node.bus.request(self.reply_to, request, timeout=5)
+                except UnavailableError:
+                    await asyncio.sleep(0.25)
+                    continue
+                reply = msgspec.json.decode(answer.data, type=SubTaskReply)
+                if reply.error is not None:
+                    raise TaskyardError(reply.error.code, reply.error.message)
+                if reply.result is not None:
+                    return msgspec.json.decode(await blobs.unpack(self._node.bus, reply.result), type=Result)
+
+    @contextlib.contextmanager
+    def _slot_lent(self) -> Iterator[None]:
+        """A step that only waits must not keep others from running, least of all its own sub-task's."""
+        self._waits += 1
+        if self._waits == 1:
+            self._place.consumer.add_slots(1)
+        try:
+            yield
+        finally:
+            self._waits -= 1
+            if self._waits == 0:
+                self._place.consumer.add_slots(-1)

@@ -1,0 +1,139 @@
+"""Runs an Agent on the mesh: registers its tools, takes its steps, and answers each."""
+
+import asyncio
+import contextlib
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import msgspec
+from nats.aio.msg import Msg
+
+from taskyard import subjects, tokens, tracing
+from taskyard.bus import catalog, dead_letters, streams
+from taskyard.bus.consumer import Consumer, Delivery
+from taskyard.errors import Error
+from taskyard.messages import CancelRun, Order, Outcome, encode
+from taskyard.sdk.agent import Agent
+from taskyard.sdk.attempt import Attempt, Workplace
+from taskyard.service import Node, Service
+
+_decode_order = msgspec.json.Decoder(Order).decode
+_RECENT_OUTCOMES = 256
+_RECENT_CANCELS = 10_000
+
+
+def as_service(agent: Agent) -> Service:
+    return Service(agent.name, partial(_serve, agent))
+
+
+@contextlib.asynccontextmanager
+async def _serve(agent: Agent, node: Node) -> AsyncIterator[None]:
+    async with agent._open() as state:
+        worker = _Worker(agent, node, state)
+        await node.bus.nats.subscribe(subjects.cancel(agent.name), cb=worker.cancel)
+        await catalog.register(node.bus, agent.name, [tool.manifest for tool in agent._tools.values()])
+        worker.consumer.start()
+        try:
+            yield
+        finally:
+            await worker.consumer.stop_pulling()
+            await worker.consumer.drain(node.settings.drain_seconds)
+
+
+class _Worker:
+    def __init__(self, agent: Agent, node: Node, state: Any) -> None:
+        self._node = node
+        self.consumer = Consumer(
+            node.bus, streams.STEPS, agent.name, self._take, slots=agent.concurrency, lease=node.settings.lease_seconds
+        )
+        self._place = Workplace(node, agent._tools, state, tokens.PublicKeys(node.bus), self.consumer, asyncio.Lock())
+        self._handlers: dict[str, set[asyncio.Task[Any]]] = {}
+        self._cancelled: OrderedDict[str, None] = OrderedDict()
+        # A step is sent again if its reply was lost with a planner. Remembering spares even an idempotent tool.
+        self._recent: OrderedDict[tuple[str, str, int], bytes] = OrderedDict()
+
+    async def cancel(self, message: Msg) -> None:
+        run = msgspec.json.decode(message.data, type=CancelRun).run
+        if run not in self._cancelled:
+            _remember(self._cancelled, run, None, _RECENT_CANCELS)
+            for handler in self._handlers.get(run, ()):
+                handler.cancel()
+
+    async def _take(self, delivery: Delivery) -> None:
+        bus, name = self._node.bus, self._node.name
+        reply_to = delivery.header(subjects.REPLY_TO) or ""
+        try:
+            order = _decode_order(delivery.body)
+        except msgspec.DecodeError as error:
+            reason = f"{name} cannot read the step: {error}."
+            await dead_letters.keep(bus, name, reason, "", "")
+            return await self._answer(delivery, reply_to, encode(Outcome(error=Error("denied", reason), ran=False)))
+        if order.run in self._cancelled:
+            return await delivery.ack()
+        handler = asyncio.current_task()
+        assert handler is not None
+        handlers = self._handlers.setdefault(order.run, set())
+        handlers.add(handler)
+        try:
+            outcome = await self._attempt(Attempt(self._place, order, reply_to), delivery)
+        except asyncio.CancelledError:
+            # Otherwise this replica is stopping, and another should have the step at once.
+            return await (delivery.ack() if order.run in self._cancelled else delivery.nak())
+        finally:
+            handlers.discard(handler)
+            if not handlers:
+                del self._handlers[order.run]
+        return await self._answer(delivery, reply_to, outcome)
+
+    async def _answer(self, delivery: Delivery, reply_to: str, outcome: bytes) -> None:
+        if reply_to:
+            headers = {subjects.CORRELATION_ID: delivery.header(subjects.CORRELATION_ID) or ""}
+            await self._node.bus.publish(reply_to, outcome, headers)
+        await delivery.ack()
+
+    async def _attempt(self, attempt: Attempt, delivery: Delivery) -> bytes:
+        order = attempt.order
+        parent = tracing.parse_trace(delivery.header(subjects.TRACEPARENT))
+        exporter = tracing.exporter.get()
+        attributes: dict[str, Any] = {}
+        if exporter is not None and parent is not None and parent.sampled:
+            attributes = self._attributes(order, delivery)
+            queued = attributes | tracing.messaging_attributes("receive", "taskyard.step.{agent}")
+            exporter.record(
+                "receive taskyard.step",
+                queued,
+                kind="consumer",
+                parent=parent,
+                start=delivery.stored_at,
+                end=time.time(),
+            )
+            names = {"tool.name": order.tool, "tool.call.id": order.step, "agent.name": self._node.name}
+            attributes |= tracing.genai_attributes("execute_tool", names)
+        with tracing.span(f"execute_tool {order.tool}", attributes, parent=parent) as span:
+            if refusal := await attempt.admit(span):
+                span.error = refusal.error
+                return encode(refusal)
+            key = (order.run, order.step, order.attempt)
+            outcome = self._recent.get(key) or await attempt.run(delivery.count, span)
+            _remember(self._recent, key, outcome, _RECENT_OUTCOMES)
+            if attributes:
+                span.error = msgspec.json.decode(outcome, type=Outcome).error
+            return outcome
+
+    def _attributes(self, order: Order, delivery: Delivery) -> dict[str, Any]:
+        correlation_id = delivery.header(subjects.CORRELATION_ID) or order.task_id
+        return tracing.task_attributes(order.caller, order.task_id, correlation_id) | {
+            "taskyard.step": order.step,
+            "taskyard.tool": order.tool,
+            "taskyard.attempt": order.attempt,
+            "taskyard.replica": self._node.replica,
+        }
+
+
+def _remember(recent: OrderedDict[Any, Any], key: Any, value: Any, most: int) -> None:
+    recent[key] = value
+    if len(recent) > most:
+        recent.popitem(last=False)
