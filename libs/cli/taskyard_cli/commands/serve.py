@@ -1,0 +1,56 @@
+"""`taskyard serve`: runs services in this process."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from taskyard import Agent, TaskyardError, host
+from taskyard.errors import did_you_mean
+from taskyard.service import Service
+from taskyard.settings import load_settings
+from taskyard_cli import plugins
+from taskyard_cli.arguments import Parser
+from taskyard_cli.exits import SUCCESS
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("serve", json=False, caller=False)
+    parser.add_argument(
+        "targets", nargs="+", metavar="NAME|FILE|FOLDER", help="a service's name, a Python file, or YAML manifests"
+    )
+    parser.add_demo()
+    options = parser.parse_intermixed_args(argv)
+    if options.demo:
+        os.environ["DEMO_MODE"] = "1"
+    settings = load_settings()
+    services = [_as_service(found) for target in options.targets for found in _resolve(target)]
+    name, count = Counter(service.name for service in services).most_common(1)[0]
+    if count > 1:
+        raise TaskyardError("invalid_input", f"{name} is given {count} times. Start one process for each replica.")
+    host.serve(services, settings, lambda name: print(f"serving {name}", flush=True))
+    return SUCCESS
+
+
+def _resolve(target: str) -> list[Service | Agent]:
+    entries = plugins.services()
+    if target in entries:
+        found = entries[target].load()
+        if callable(found):
+            found = found()
+        if not isinstance(found, Service | Agent):
+            raise TaskyardError("invalid_input", f"{entries[target].value} gives neither a Service nor an Agent.")
+        return [found]
+    if not os.path.exists(target):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        hint = did_you_mean(target, entries) or f" The services are: {', '.join(entries)}."
+        raise TaskyardError("invalid_input", f"{target[:200]!r} is not a service, a file or a folder.{hint}")
+    from taskyard.sdk.loading import load_agents
+
+    return list(load_agents(Path(target)))
+
+
+def _as_service(found: Service | Agent) -> Service:
+    if isinstance(found, Service):
+        return found
+    from taskyard.sdk.worker import as_service
+
+    return as_service(found)

@@ -1,0 +1,98 @@
+"""Finds the command that was asked for, and imports that one alone."""
+
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module
+
+from taskyard_cli import plugins
+from taskyard_cli.exits import FAILURE, INTERRUPTED, SUCCESS, USAGE, exit_code_of_error
+from taskyard_cli.text import plain
+
+COMMANDS = {
+    "run": "Run one task, and print its answer.",
+    "up": "Run NATS and every service on this machine.",
+    "serve": "Run services or your own agents in this process.",
+    "list-tools": "List the tools in the catalog.",
+    "validate": "Check tasks, agents, manifests and policies without running them.",
+    "status": "Show a task's Result so far, or the services and recent tasks.",
+    "tail": "Follow events as they are stored.",
+    "cancel": "Stop a task.",
+    "doctor": "Check this machine and the mesh.",
+    "bench": "Measure throughput, latency and memory.",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    try:
+        code = _dispatch(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader, `head` for example, has had enough. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILURE
+    return code
+
+
+def _dispatch(argv: list[str]) -> int:
+    if not argv:
+        print(_help(), file=sys.stderr)
+        return USAGE
+    name, *rest = argv
+    if name in ("-h", "--help", "help"):
+        if name == "help" and rest:
+            return _dispatch([rest[0], "--help"])
+        print(_help())
+        return SUCCESS
+    if name in ("-V", "--version"):
+        print(f"taskyard {plugins.version()}")
+        return SUCCESS
+    return _call(name, rest)
+
+
+def _call(name: str, argv: list[str]) -> int:
+    from taskyard.errors import TaskyardError
+    from taskyard.settings import read_dotenv
+
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="replace")  # An answer may hold any character, and the terminal may not.
+    try:
+        command = _load(name)
+        # Agents and libraries read os.environ, so `.env` has to be there too.
+        os.environ.update({key: value for key, value in read_dotenv().items() if not os.environ.get(key)})
+        return command(argv)
+    except TaskyardError as error:
+        if "--json" in argv:
+            from taskyard_cli.output import print_json
+
+            print_json({"error": error.error})
+        print(f"taskyard: {plain(error.message)}", file=sys.stderr)
+        return exit_code_of_error(error.code)
+
+
+def _load(name: str) -> Callable[[list[str]], int]:
+    from taskyard.errors import TaskyardError, did_you_mean
+
+    command: Callable[[list[str]], int]
+    if name in COMMANDS:
+        command = import_module(f"taskyard_cli.commands.{name.replace('-', '_')}").main
+    elif name in (added := plugins.commands()):
+        command = added[name].load()
+    else:
+        hint = did_you_mean(name, [*COMMANDS, *added]) or " `taskyard --help` lists them."
+        raise TaskyardError("invalid_input", f"There is no command {name[:100]!r}.{hint}")
+    return command
+
+
+def _help() -> str:
+    summaries = {name: plugins.summary(entry) for name, entry in plugins.commands().items() if name not in COMMANDS}
+    rows = "\n".join(f"  {name:<12}{summary}" for name, summary in (COMMANDS | summaries).items())
+    return (
+        "usage: taskyard [--version] COMMAND ...\n\n"
+        "Publish a task to a NATS subject and get an answer.\n\n"
+        f"commands:\n{rows}\n\n"
+        "`taskyard COMMAND --help` gives a command's options. To start:\n"
+        '  taskyard run --demo "What is the stock price of AAPL?"'
+    )

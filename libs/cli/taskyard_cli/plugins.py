@@ -1,0 +1,37 @@
+"""What installed packages add: services and commands, found without importing them."""
+
+from importlib import metadata
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def services() -> dict[str, metadata.EntryPoint]:
+    return _group("taskyard.services")
+
+
+def commands() -> dict[str, metadata.EntryPoint]:
+    return _group("taskyard.commands")
+
+
+def version() -> str:
+    return metadata.version("taskyard")
+
+
+def summary(entry: metadata.EntryPoint) -> str:
+    """The first line of the docstring of an entry's module, read from its source."""
+    import ast
+
+    package, *inner = entry.module.split(".")
+    spec = find_spec(package)
+    for name in inner:
+        spec = spec and PathFinder.find_spec(name, list(spec.submodule_search_locations or ()))
+    try:
+        docstring = ast.get_docstring(ast.parse(Path(spec.origin).read_bytes())) if spec and spec.origin else None
+    except (OSError, SyntaxError, ValueError):
+        docstring = None
+    return (docstring or f"From {entry.module}.").partition("\n")[0]
+
+
+def _group(name: str) -> dict[str, metadata.EntryPoint]:
+    return {entry.name: entry for entry in sorted(metadata.entry_points(group=name), key=lambda entry: entry.name)}
