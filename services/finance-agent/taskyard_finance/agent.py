@@ -1,0 +1,87 @@
+"""The tools of finance-agent."""
+
+import functools
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints
+
+from taskyard import Agent, Context
+from taskyard.providers import demo_mode
+from taskyard_finance import examples, views
+from taskyard_finance.outputs import Conversion, Fundamentals, History, News, Period, Quote, Ratings
+from taskyard_finance.symbols import companies
+
+Symbol = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
+    Field(description="A ticker such as AAPL, or a company's name", json_schema_extra={"format": "ticker"}),
+]
+_CURRENCY: dict[str, Any] = {"format": "currency"}
+Base = Annotated[str, Field(description="The currency to convert from, such as USD", json_schema_extra=_CURRENCY)]
+Target = Annotated[str, Field(description="The currency to convert to, such as EUR", json_schema_extra=_CURRENCY)]
+Amount = Annotated[float, Field(description="How much of the base currency", ge=-1e18, le=1e18)]
+_DATE: dict[str, Any] = {"format": "date"}
+Start = Annotated[str | None, Field(description="The first day, in place of a period", json_schema_extra=_DATE)]
+End = Annotated[str | None, Field(description="The last day. Left out, it is today", json_schema_extra=_DATE)]
+
+
+def build() -> Agent:
+    demo = demo_mode()
+
+    async def lifespan() -> AsyncIterator[dict[str, Any]]:
+        if demo:
+            from taskyard_finance.samples import Samples
+
+            yield dict.fromkeys(["yahoo", "frankfurter"], Samples())
+            return
+        from taskyard_finance.frankfurter import Frankfurter
+        from taskyard_finance.yahoo import Yahoo
+        from taskyard_finance.yahoo_api import YahooApi
+
+        with YahooApi() as api, Frankfurter() as frankfurter:
+            yield {"yahoo": Yahoo(api), "frankfurter": frankfurter}
+
+    agent = Agent("finance-agent", concurrency=16, lifespan=lifespan)
+    tool = functools.partial(agent.tool, scope="finance:read", risk="low", idempotent=True, timeout=60)
+    company_tool = functools.partial(tool, vocabulary={"symbol": companies()})
+
+    @company_tool(capability="stock-quote", examples=examples.QUOTE, view=views.QUOTE)
+    async def yahoo_quote(ctx: Context, symbol: Symbol) -> Quote:
+        """The current share price of a stock, fund or market index, and its change today."""
+        quote: Quote = await ctx.state["yahoo"].quote(symbol)
+        return quote
+
+    @company_tool(capability="analyst-ratings", examples=examples.RATINGS, view=views.RATINGS)
+    async def yahoo_ratings(ctx: Context, symbol: Symbol) -> Ratings:
+        """Analysts' buy, hold and sell recommendations for a stock, with their consensus and price targets."""
+        ratings: Ratings = await ctx.state["yahoo"].ratings(symbol)
+        return ratings
+
+    @company_tool(capability="fundamentals", examples=examples.FUNDAMENTALS, view=views.FUNDAMENTALS)
+    async def yahoo_fundamentals(ctx: Context, symbol: Symbol) -> Fundamentals:
+        """A company's key financial figures: market cap, P/E ratio, earnings, revenue, margin, debt and dividend."""
+        fundamentals: Fundamentals = await ctx.state["yahoo"].fundamentals(symbol)
+        return fundamentals
+
+    @company_tool(capability="price-history", examples=examples.HISTORY, view=views.HISTORY)
+    async def yahoo_history(
+        ctx: Context, symbol: Symbol, period: Period = "6mo", start: Start = None, end: End = None
+    ) -> History:
+        """Past closing prices of a stock or index, and how it performed over a period."""
+        history: History = await ctx.state["yahoo"].history(symbol, period, start, end)
+        return history
+
+    @company_tool(capability="company-news", examples=examples.NEWS, view=views.NEWS)
+    async def yahoo_news(ctx: Context, symbol: Symbol) -> News:
+        """The latest news stories and headlines about a listed company or its stock."""
+        news: News = await ctx.state["yahoo"].news(symbol)
+        return news
+
+    @tool(capability="exchange-rate", examples=examples.EXCHANGE_RATE, view=views.CONVERSION)
+    async def frankfurter_rate(ctx: Context, base: Base, quote: Target, amount: Amount = 1) -> Conversion:
+        """The exchange rate between two currencies, and an amount of money converted at it."""
+        conversion: Conversion = await ctx.state["frankfurter"].convert(base, quote, amount)
+        return conversion
+
+    return agent

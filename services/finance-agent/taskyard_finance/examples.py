@@ -1,0 +1,101 @@
+"""Requests that each capability answers. The router learns from these, so they are varied and general."""
+
+QUOTE = [
+    "ORCL stock price",
+    "quote for KO",
+    "what is Boeing trading at",
+    "how much is one share of Costco",
+    "nflx price",
+    "How is Intel stock doing today?",
+    "current share price of Unilever",
+    "is Pfizer up or down today",
+    "where is the S&P 500 right now",
+    "what did Walmart close at",
+    "$uber",
+    "check the ticker CSCO",
+    "Could you get me the latest market price for Toyota shares?",
+    "what are my Starbucks shares worth",
+    "how's the nasdaq doing",
+    "price of the SPY etf",
+]
+
+RATINGS = [
+    "analyst ratings for ORCL",
+    "what do analysts think of Boeing",
+    "is Costco a buy, hold or sell",
+    "nflx price target",
+    "Wall Street consensus on Intel",
+    "should i buy Pfizer stock",
+    "how many analysts recommend selling KO",
+    "broker recommendations for Unilever shares",
+    "have analysts upgraded or downgraded Walmart lately",
+    "Give me an overview of the analyst opinions on Starbucks.",
+    "are the experts bullish or bearish on UBER",
+    "recommendation trend for CSCO",
+    "average target price for Toyota",
+]
+
+FUNDAMENTALS = [
+    "ORCL fundamentals",
+    "what is Boeing's market cap",
+    "p/e ratio of Costco",
+    "KO dividend yield",
+    "how much revenue does Intel make",
+    "earnings per share for nflx",
+    "is Uber profitable",
+    "key financials for Pfizer",
+    "Show me the valuation metrics and profit margin of Walmart.",
+    "how much debt does Starbucks carry",
+    "52 week high and low for CSCO",
+    "does Unilever pay a dividend",
+    "beta of Toyota stock",
+    "is Adobe overvalued on its earnings",
+]
+
+HISTORY = [
+    "ORCL price history",
+    "how has Boeing stock performed over the last year",
+    "chart of Costco shares for six months",
+    "nflx past 5 days",
+    "historical closing prices for KO",
+    "Intel year to date return",
+    "plot the S&P 500 over five years",
+    "How much has Pfizer gained or lost since January?",
+    "Walmart stock trend this month",
+    "what was the share price of Starbucks three months ago",
+    "graph UBER since it listed",
+    "CSCO performance last quarter",
+    "daily closes for Toyota last week",
+]
+
+NEWS = [
+    "ORCL news",
+    "latest news about Boeing",
+    "any headlines on Costco stock",
+    "what's new with nflx",
+    "recent stories about Intel",
+    "why is Pfizer stock moving today",
+    "What is the financial press saying about Walmart?",
+    "company announcements from Unilever",
+    "show me the most recent news for KO",
+    "has anything happened at Starbucks this week",
+    "earnings news for CSCO",
+    "investor updates on Uber",
+    "market news on Toyota shares",
+]
+
+EXCHANGE_RATE = [
+    "USD to JPY",
+    "convert 250 euros to dollars",
+    "how much is 80 pounds in yen",
+    "exchange rate between the Swiss franc and the euro",
+    "eur/gbp",
+    "what's the dollar worth in rupees",
+    "1500 cad in aud",
+    "How many Mexican pesos will I get for 300 US dollars?",
+    "current forex rate for sterling against the dollar",
+    "change 40000 won into euros",
+    "currency conversion from SEK to NOK",
+    "how strong is the euro against the yuan today",
+    "$75 in pounds",
+]

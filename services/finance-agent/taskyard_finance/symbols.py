@@ -1,0 +1,62 @@
+"""From what a person typed to the tickers it may stand for."""
+
+import functools
+import re
+import unicodedata
+from importlib.resources import files
+
+_TICKER = re.compile(r"\^?[A-Z0-9][A-Z0-9&]{0,20}([-./ ][A-Z0-9]{1,6}){0,3}(=[XF])?")
+# London, Tokyo, TSX Venture and Frankfurt. Any other single letter after a dot is a share class.
+_ONE_LETTER_EXCHANGES = frozenset("LTVF")
+_FILLER = frozenset(
+    re.split(" ", "the and inc incorporated corp corporation co company plc ltd limited ag sa se nv stock shares")
+)
+
+
+@functools.cache
+def companies() -> dict[str, list[str]]:
+    """Well-known tickers, and the names that people use for them."""
+    lines = files(__package__).joinpath("companies.txt").read_text(encoding="utf-8").splitlines()
+    entries = (line.split(" ", 1) for line in lines if line and not line.startswith("#"))
+    return {ticker: names.split(", ") for ticker, names in entries}
+
+
+def candidates(text: str) -> list[str]:
+    """The tickers to try, in order, without asking a provider."""
+    ticker = as_ticker(text)
+    named = _by_name().get("".join(words(text)))
+    if ticker in companies() and (is_deliberate(text) or not named):
+        return [ticker]
+    # HP is one company's ticker and another's name. Short capitals are taken at their word first.
+    literal_first = is_deliberate(text) and len(text.lstrip("$")) <= 4
+    found = [ticker, named] if literal_first or not named else [named]
+    if ticker and ticker.endswith(".V"):
+        found.append(ticker.removesuffix(".V") + "-V")  # V is a class of voting shares too.
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def as_ticker(text: str) -> str | None:
+    """Yahoo's spelling, with a hyphen before a share class and a dot before an exchange: BT.A.L is BT-A.L."""
+    ticker = text.removeprefix("$").upper()
+    if not _TICKER.fullmatch(ticker) or re.search(r" (?![A-Z]\b)", ticker):
+        return None
+    stem, dot, suffix = ticker.rpartition(".")
+    if dot and (len(suffix) > 1 or suffix in _ONE_LETTER_EXCHANGES):
+        return f"{re.sub('[./ ]', '-', stem)}.{suffix}"
+    return re.sub("[./ ]", "-", ticker)
+
+
+def is_deliberate(text: str) -> bool:
+    """Whether this was written as a ticker. If that is unknown, a company with a similar name is not the answer."""
+    return as_ticker(text) is not None and (text == text.upper() or text[0] in "$^")
+
+
+def words(name: str) -> list[str]:
+    """The words that tell one company from another."""
+    plain = re.sub(r"[\u0300-\u036f.'\u2019]", "", unicodedata.normalize("NFKD", name.casefold()))
+    return [word for word in re.findall(r"[^\W_]+", plain) if word not in _FILLER]
+
+
+@functools.cache
+def _by_name() -> dict[str, str]:
+    return {"".join(words(name)): ticker for ticker, names in companies().items() for name in names}

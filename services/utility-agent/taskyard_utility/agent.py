@@ -1,0 +1,96 @@
+"""The tools of utility-agent."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from taskyard import Agent, Context
+from taskyard.providers import demo_mode
+from taskyard_utility import examples
+from taskyard_utility.calculator import calculate
+from taskyard_utility.clock import Format, tell_time
+from taskyard_utility.outputs import Calculation, Echo, Time, Weather
+
+Expression = Annotated[
+    str, Field(description="Arithmetic, such as (2 + 3) * sqrt(16)", json_schema_extra={"format": "expression"})
+]
+Place = Annotated[
+    str,
+    Field(
+        description="A town or city, with its state or country if needed",
+        min_length=1,
+        max_length=200,
+        json_schema_extra={"format": "place"},
+    ),
+]
+Day = Annotated[
+    str | None,
+    Field(description="YYYY-MM-DD, today or tomorrow. Left out, it is now", json_schema_extra={"format": "date"}),
+]
+Zone = Annotated[
+    str | None,
+    Field(
+        description="A time zone such as Asia/Tokyo, or a large city. Left out, it is UTC",
+        max_length=100,
+        json_schema_extra={"format": "timezone"},
+    ),
+]
+
+_WEATHER_VIEW = {
+    "text": [
+        "Weather in {location}.",
+        "At {as_of} local time it is {temperature_c:g} °C, {condition}.",
+        "Forecast for {date}: {low_c:g} to {high_c:g} °C, {outlook}.",
+        "Humidity is {humidity:g}%.",
+        "Wind is {wind_kmh:g} km/h.",
+        "Source: {source}.",
+    ]
+}
+
+
+def build() -> Agent:
+    demo = demo_mode()
+
+    async def lifespan() -> AsyncIterator[Any]:
+        if demo:
+            from taskyard_utility.samples import SampleWeather
+
+            yield SampleWeather()
+        else:
+            from taskyard_utility.open_meteo import open_meteo
+
+            with open_meteo() as provider:
+                yield provider
+
+    # Load tests hold many echo steps open at once.
+    agent = Agent("utility-agent", concurrency=128, lifespan=lifespan)
+    tool = functools.partial(agent.tool, risk="low", idempotent=True)
+
+    @tool(scope="calc:eval", examples=examples.CALCULATOR, view={"text": ["{expression} = {result}"]}, timeout=10)
+    async def calculator(expression: Expression) -> Calculation:
+        """Work out arithmetic: sums, products, division, percentages, powers, square roots and rounding."""
+        return {"expression": expression, "result": calculate(expression)}
+
+    @tool(capability="weather", scope="weather:read", examples=examples.WEATHER, view=_WEATHER_VIEW, timeout=45)
+    async def open_meteo_weather(ctx: Context, location: Place, date: Day = None) -> Weather:
+        """The weather in a place now, or the forecast for a day: temperature, rain, snow, wind and humidity."""
+        weather: Weather = await ctx.state.weather(location, date)
+        return weather
+
+    @tool(scope="time:read", examples=examples.TIME, view={"text": ["The time in {zone} is {time}."]}, timeout=10)
+    def time(zone: Zone = None, format: Format = "iso") -> Time:
+        """The current time and date, in UTC or in a city or time zone."""
+        return tell_time(datetime.now(UTC), zone, format)
+
+    @tool(scope="echo:run", text="never", view={"text": ["{value}"]}, timeout=3660)
+    async def echo(value: Any, delay_ms: Annotated[float, Field(ge=0, le=3_600_000)] = 0) -> Echo:
+        """Give back the value, after an optional delay. For health checks and load tests."""
+        if delay_ms:
+            await asyncio.sleep(delay_ms / 1000)
+        return {"value": value}
+
+    return agent

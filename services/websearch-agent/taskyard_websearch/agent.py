@@ -1,0 +1,91 @@
+"""The tools of websearch-agent."""
+
+import contextlib
+import functools
+import os
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints
+
+from taskyard import Agent, Context
+from taskyard.providers import demo_mode
+from taskyard_websearch import examples
+from taskyard_websearch.outputs import Article, Pages, Repositories
+
+Query = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1),
+    Field(description="What to look for", json_schema_extra={"format": "query"}),
+]
+
+_PAGES_VIEW = {
+    "text": ["Results for “{query}”.", "Source: {source}."],
+    "rows": "items",
+    "link": {"title": "{title}", "url": "{url}", "note": "{snippet}"},
+}
+_ARTICLE_VIEW = {"text": ["{summary}"], "link": {"title": "{title}", "url": "{url}", "note": "from {source}"}}
+_REPOSITORIES_VIEW = {
+    "text": ["Repositories that match “{query}”: {total_count:,}.", "Source: {source}."],
+    "rows": "items",
+    "link": {"title": "{full_name} ({stargazers_count:,} stars)", "url": "{html_url}", "note": "{description}"},
+}
+
+
+def build() -> Agent:
+    demo = demo_mode()
+    engines = {"duckduckgo": 0}
+    if not demo and os.environ.get("TASKYARD_SEARXNG_URL", "").strip():
+        engines["searxng"] = 10
+
+    async def lifespan() -> AsyncIterator[dict[str, Any]]:
+        if demo:
+            from taskyard_websearch.samples import Samples
+
+            yield dict.fromkeys([*engines, "wikipedia", "github"], Samples())
+            return
+        from taskyard_websearch.duckduckgo import DuckDuckGo
+        from taskyard_websearch.github import GitHub
+        from taskyard_websearch.searxng import SearXNG
+        from taskyard_websearch.wikipedia import Wikipedia
+
+        providers = {"duckduckgo": DuckDuckGo(), "searxng": SearXNG(), "wikipedia": Wikipedia(), "github": GitHub()}
+        with contextlib.ExitStack() as stack:
+            yield {name: stack.enter_context(provider) for name, provider in providers.items()}
+
+    agent = Agent("websearch-agent", concurrency=16, lifespan=lifespan)
+    tool = functools.partial(agent.tool, risk="low", idempotent=True, timeout=45)
+
+    def offer_engine(engine: str, priority: int) -> None:
+        # A throttled engine stays so for minutes, so the next one is a better bet than a retry.
+        retries = 1 if priority == min(engines.values()) else 0
+        search = functools.partial(tool, scope="web:read", priority=priority, retries=retries, view=_PAGES_VIEW)
+
+        @search(name=f"{engine}-search", capability="web-search", examples=examples.WEB, text="default")
+        async def web(ctx: Context, query: Query) -> Pages:
+            """Search the web for pages on any subject: general questions, how-to guides, advice, products, places."""
+            pages: Pages = await ctx.state[engine].search(query, news=False)
+            return pages
+
+        @search(name=f"{engine}-news", capability="news-search", examples=examples.NEWS)
+        async def news(ctx: Context, query: Query) -> Pages:
+            """Search recent news and headlines on world events, politics, sport, science or any other topic."""
+            pages: Pages = await ctx.state[engine].search(query, news=True)
+            return pages
+
+    for engine, priority in engines.items():
+        offer_engine(engine, priority)
+
+    @tool(capability="wikipedia", scope="wiki:read", examples=examples.WIKIPEDIA, view=_ARTICLE_VIEW)
+    async def wikipedia_summary(ctx: Context, query: Query) -> Article:
+        """Summarize the Wikipedia encyclopedia article on a person, place, event or idea."""
+        article: Article = await ctx.state["wikipedia"].article(query)
+        return article
+
+    @tool(scope="github:read", examples=examples.GITHUB, view=_REPOSITORIES_VIEW)
+    async def github_search(ctx: Context, query: Query) -> Repositories:
+        """Search GitHub for open-source code repositories, the most starred first."""
+        repositories: Repositories = await ctx.state["github"].repositories(query)
+        return repositories
+
+    return agent
