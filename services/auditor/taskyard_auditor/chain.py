@@ -1,0 +1,112 @@
+"""The hash chain and its seals.
+
+The chain runs through every event and every block's seal, so one signature vouches for all that came before it.
+"""
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from taskyard.errors import TaskyardError
+
+FORMAT = "taskyard-audit-1"
+ORIGIN = "0" * 64
+"""Where the chain stands before its first event."""
+
+Kind = Literal["block", "head"]
+
+_NUMBER = r"(0|[1-9][0-9]{0,17})"
+_SEAL = re.compile(
+    rf"{FORMAT}\.(block|head)\.{_NUMBER}\.{_NUMBER}\.{_NUMBER}\.([0-9a-f]{{64}})\.([0-9a-f]{{16}})\.[\w-]{{85}}[AQgw]",
+    re.ASCII,
+)
+
+
+class BrokenError(TaskyardError):
+    """The audit is not as it was sealed. The message names the place."""
+
+    def __init__(self, message: str, position: int | None = None) -> None:
+        super().__init__("conflict", message)
+        self.position = position
+
+
+class Seal(NamedTuple):
+    """A signed statement of where the chain stood at the end of a block.
+
+    A head is signed apart from its block, and only the newest is kept. So whoever cuts blocks off the end
+    finds nothing in the rest that would pass for a head.
+    """
+
+    block: int
+    position: int
+    """That of the block's last event."""
+    sealed_at: int
+    hash: str
+    key: str
+    text: str
+    """All of the above and the signature, as it is stored."""
+
+    def is_signed_by(self, key: Ed25519PublicKey) -> bool:
+        statement, _, signature = self.text.rpartition(".")
+        try:
+            key.verify(base64.urlsafe_b64decode(signature + "=="), statement.encode())
+        except InvalidSignature:
+            return False
+        return True
+
+
+class Block(NamedTuple):
+    hashes: list[str]
+    """One an event."""
+    seal: Seal
+    head: Seal
+
+
+def link(previous: str, text: str) -> str:
+    return hashlib.sha256((previous + text).encode()).hexdigest()
+
+
+def fingerprint(key: Ed25519PublicKey) -> str:
+    return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
+
+
+def first_head(key: Ed25519PrivateKey, now: int) -> Seal:
+    return _sign(key, "head", 0, 0, now, ORIGIN)
+
+
+def seal_block(key: Ed25519PrivateKey, head: Seal, bodies: Sequence[str], now: int) -> Block:
+    hashes = []
+    tip = head.hash
+    for body in bodies:
+        tip = link(tip, body)
+        hashes.append(tip)
+    number, position = head.block + 1, head.position + len(bodies)
+    seal = _sign(key, "block", number, position, now, tip)
+    return Block(hashes, seal, _sign(key, "head", number, position, now, link(tip, seal.text)))
+
+
+def read_seal(text: object, kind: Kind, place: str) -> Seal:
+    """Checks the form, and not the signature."""
+    match = _SEAL.fullmatch(text) if isinstance(text, str) else None
+    if match is None or match[1] != kind:
+        raise BrokenError(f"{place} is not a {kind} seal in the format {FORMAT}.")
+    return Seal(int(match[2]), int(match[3]), int(match[4]), match[5], match[6], match[0])
+
+
+def check_signature(seal: Seal, key: Ed25519PublicKey, place: str) -> None:
+    if seal.key != fingerprint(key):
+        raise BrokenError(f"{place} is signed by the key {seal.key}, and not by {fingerprint(key)}.")
+    if not seal.is_signed_by(key):
+        raise BrokenError(f"{place} was changed: its signature is wrong.")
+
+
+def _sign(key: Ed25519PrivateKey, kind: Kind, block: int, position: int, now: int, tip: str) -> Seal:
+    name = fingerprint(key.public_key())
+    statement = f"{FORMAT}.{kind}.{block}.{position}.{now}.{tip}.{name}"
+    signature = base64.urlsafe_b64encode(key.sign(statement.encode())).decode().rstrip("=")
+    return Seal(block, position, now, tip, name, f"{statement}.{signature}")

@@ -1,0 +1,182 @@
+"""`taskyard audit export` and `taskyard audit verify`."""
+
+import argparse
+import io
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.journal.facts import EVENT_TYPES
+from taskyard.messages import encode
+from taskyard.settings import load_settings
+from taskyard_auditor import database, sources, times
+from taskyard_auditor.chain import BrokenError, Seal
+from taskyard_auditor.folder import Folder, parse_public_key
+from taskyard_auditor.query import Query
+from taskyard_auditor.records import UNREADABLE
+from taskyard_auditor.spreadsheet import write_csv
+from taskyard_auditor.verify import verify_database, verify_lines
+
+_TYPES = [name.removeprefix("taskyard.") for name in (*EVENT_TYPES.values(), UNREADABLE)]
+_EXAMPLE = """Who let a tool run, with what input, under which policy:
+  taskyard audit export --tool refund --type grant,dispatch"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise TaskyardError("invalid_input", f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The hashes are of UTF-8 bytes, whatever the terminal's own encoding.
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    status = 0
+    try:
+        arguments = _parser().parse_args(argv)
+        if arguments.action == "export":
+            _export(arguments)
+        else:
+            verified, report = _verify(arguments)
+            status = 0 if verified else 2
+            print(report)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has what it wanted. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (TaskyardError, OSError) as error:
+        print(f"taskyard audit: {error}", file=sys.stderr)
+        return 1 if isinstance(error, TaskyardError) and error.code == "invalid_input" else 2
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="taskyard audit", description="Read or verify the record of every event.")
+    actions = parser.add_subparsers(dest="action", required=True, metavar="export|verify")
+    export = actions.add_parser(
+        "export", help="print events, one a line", epilog=_EXAMPLE, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    verify = actions.add_parser("verify", help="check that nothing was changed, removed or reordered")
+    for action in (export, verify):
+        action.add_argument(
+            "--data", type=Path, metavar="DIR", help="read the database there, and not through the mesh at NATS_URL"
+        )
+        action.add_argument("--json", action="store_true", help="print JSON")
+    export.add_argument("--format", choices=("jsonl", "csv"), default="jsonl", help="JSON Lines by default")
+    export.add_argument("--caller", type=_text, metavar="NAME", help="only this caller's tasks")
+    export.add_argument("--task", type=_text, metavar="ID", help="only this task")
+    export.add_argument("--tool", type=_text, metavar="NAME", help="only events that name this tool")
+    export.add_argument("--type", type=_text, action="append", default=[], help="only these, such as grant,dispatch")
+    export.add_argument("--since", metavar="TIME", help="at or after a date, an RFC 3339 time, or an age such as 2h")
+    export.add_argument("--until", metavar="TIME", help="before this time")
+    verify.add_argument("file", nargs="?", metavar="FILE", help="an export to verify, or - for standard input")
+    verify.add_argument("--key", type=Path, metavar="FILE", help="the auditor's public key, keys/audit.pub")
+    return parser
+
+
+def _text(argument: str) -> str:
+    """Bytes that are not UTF-8 can match nothing, and must not break the query."""
+    return argument.encode(errors="replace").decode()
+
+
+def _source(data: Path | None) -> Folder | str:
+    """A folder, or the URL of a mesh."""
+    if data is not None:
+        return Folder(data)
+    settings = load_settings()
+    return settings.nats_url if "nats_url" in settings.model_fields_set else Folder(settings.data)
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    if arguments.json and arguments.format == "csv":
+        raise TaskyardError("invalid_input", "--json and --format csv ask for different things. Give one.")
+    query = _query(arguments)
+    source = _source(arguments.data)
+    with sources.from_database(source) if isinstance(source, Folder) else sources.from_mesh(source) as fetch:
+        lines = sources.lines_of(fetch(query), fetch, query)
+        if arguments.format == "csv":
+            write_csv(lines, sys.stdout)
+            return
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+    if query.filtered:
+        sys.stdout.flush()
+        print("This export is filtered, so it cannot be verified. One with no filter can.", file=sys.stderr)
+
+
+def _query(arguments: argparse.Namespace) -> Query:
+    def fixed(name: str, text: str | None) -> str | None:
+        """An age would move between pages."""
+        return None if text is None else times.rfc3339(times.parse_time(name, text))
+
+    types = [name.strip() for names in arguments.type for name in names.split(",")]
+    for name in types:
+        # Not an error, since the audit also keeps the types of later releases.
+        if (short := name.removeprefix("taskyard.")) not in _TYPES:
+            print(f"{name!r} is not a type that this release knows.{did_you_mean(short, _TYPES)}", file=sys.stderr)
+    return Query(
+        caller=arguments.caller,
+        task_id=arguments.task,
+        tool=arguments.tool,
+        types=types,
+        since=fixed("--since", arguments.since),
+        until=fixed("--until", arguments.until),
+    )
+
+
+def _verify(arguments: argparse.Namespace) -> tuple[bool, str]:
+    """Whether the audit is sound, and what to print."""
+    report: dict[str, Any]
+    try:
+        head, key_source = _verify_source(arguments)
+    except (TaskyardError, OSError) as error:
+        failure = error.error if isinstance(error, TaskyardError) else TaskyardError("not_found", str(error)).error
+        if failure.code == "invalid_input":
+            raise
+        position = error.position if isinstance(error, BrokenError) else None
+        report = {"verified": False, "position": position, "error": failure}
+        text = f"Not verified. {failure.message}"
+    else:
+        if head is None:
+            report = {"verified": True, "events": 0, "blocks": 0}
+            text = "Verified: the audit has no events yet."
+        else:
+            sealed_at = times.rfc3339(head.sealed_at)
+            report = {"verified": True, "events": head.position, "blocks": head.block, "sealed_at": sealed_at}
+            report |= {"hash": head.hash, "key": head.key}
+            text = f"Verified {head.position:,} events in {head.block:,} blocks, the last sealed at {sealed_at}."
+            text += f"\nHash {head.hash}\nKey  {head.key}, from {key_source}"
+    return report["verified"], encode(report).decode() if arguments.json else text
+
+
+def _verify_source(arguments: argparse.Namespace) -> tuple[Seal | None, object]:
+    """The head, if there are events, and where the key came from."""
+    if arguments.file is not None:
+        path = arguments.key or Folder(arguments.data or load_settings().data).public_key
+        if arguments.key is None and not path.is_file():
+            raise TaskyardError("invalid_input", "Give the auditor's public key, keys/audit.pub, with --key.")
+        return verify_lines(sources.lines_in(arguments.file), _read_key(path)), path
+    source = _source(arguments.data)
+    if isinstance(source, Folder):
+        path = arguments.key or source.public_key
+        with database.reading(source.database) as engine:
+            head = verify_database(engine, source, _read_key(path))
+        return head if head.block else None, path
+    pinned = arguments.key and _read_key(arguments.key)
+    query = Query(check=True)
+    with sources.from_mesh(source) as fetch:
+        first = fetch(query)
+        if not first.lines and first.cursor is None:
+            return None, None
+        key = pinned or parse_public_key((first.public_key or "").encode(), "The auditor's key")
+        head = verify_lines(sources.lines_of(first, fetch, query), key)
+    return head, arguments.key or "the auditor itself. Give --key to hold it to a key that you know."
+
+
+def _read_key(path: Path) -> Ed25519PublicKey:
+    return parse_public_key(path.read_bytes(), path)

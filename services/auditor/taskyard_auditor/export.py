@@ -1,0 +1,103 @@
+"""Reads an export a page at a time. Rows are only ever added, so the pages need no common transaction."""
+
+import re
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from sqlalchemy import Engine
+
+from taskyard.errors import TaskyardError
+from taskyard.messages import encode
+from taskyard_auditor import heads, times
+from taskyard_auditor.chain import BrokenError
+from taskyard_auditor.folder import Folder
+from taskyard_auditor.lines import Line, filtered_line, sealed_line
+from taskyard_auditor.query import PAGE_BYTES, Page, Query
+from taskyard_auditor.records import storable
+from taskyard_auditor.schema import events
+from taskyard_auditor.verify import SEALED_EVENTS, check_columns, check_counts
+
+_SCAN_ROWS = 100_000
+"""Filters have no index, which would slow every write. So a page looks at only this many rows, and is never late."""
+_PIECE_CHARS = PAGE_BYTES // 6
+"""JSON may spend six bytes on a character."""
+_CURSOR = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})\.([0-9]{1,18})(?:\.([\w.-]{1,400}))?", re.ASCII)
+
+
+class _Cursor(NamedTuple):
+    after: int
+    end: int
+    """Where the audit ended when the export began."""
+    sent: int = 0
+    """Characters of the next line that earlier pages held."""
+    head: str | None = None
+    """Until the first line has been sent."""
+
+    def __str__(self) -> str:
+        return f"{self.after}.{self.end}.{self.sent}" + (f".{self.head}" if self.head else "")
+
+
+def read_page(engine: Engine, folder: Folder, query: Query) -> Page:
+    conditions = _conditions(query)
+    cursor = _parse_cursor(query.cursor) if query.cursor else _first_cursor(engine, folder)
+    stop = min(cursor.after + _SCAN_ROWS, cursor.end)
+    rows = SEALED_EVENTS.where(events.c.position > cursor.after, events.c.position <= stop, *conditions)
+    filtered = query.filtered
+    lines: list[str] = []
+    size = 0
+    with engine.connect() as connection, connection.execute(rows) as result:
+        for row in result:
+            if query.check:
+                check_columns(row)
+            if not isinstance(row.body, str):
+                raise BrokenError(f"Event {row.position} was changed: its body is not text.", row.position)
+            if filtered:
+                line = filtered_line(row.position, row.body)
+            else:
+                line = sealed_line(Line(row.position, row.body, row.hash, row.seal, cursor.head))
+            line = line[cursor.sent :]
+            size += len(encode(line)) + 1
+            if size > PAGE_BYTES and lines:
+                return Page(lines=lines, cursor=str(cursor))
+            if size > PAGE_BYTES and len(line) > _PIECE_CHARS:
+                cursor = cursor._replace(after=row.position - 1, sent=cursor.sent + _PIECE_CHARS)
+                return Page(lines=[line[:_PIECE_CHARS]], cursor=str(cursor), continued=True)
+            lines.append(line)
+            cursor = _Cursor(row.position, cursor.end)
+    return Page(lines=lines, cursor=str(cursor._replace(after=stop)) if stop < cursor.end else None)
+
+
+def check_whole(engine: Engine, folder: Folder, key: Ed25519PublicKey) -> None:
+    """What `Query.check` asks of the database as a whole."""
+    kept = folder.read_head()
+    with engine.connect() as connection:
+        check_counts(connection, heads.check_end(connection, folder, kept, key))
+
+
+def _first_cursor(engine: Engine, folder: Folder) -> _Cursor:
+    kept = folder.read_head()
+    with engine.connect() as connection:
+        known = [head for head in (kept, heads.stored_head(connection)) if head]
+        # With the newer head, the export of a database that has lost its tail does not verify either.
+        head = max(known, key=lambda head: head.position, default=None)
+        return _Cursor(0, heads.last_position(connection), 0, head.text if head else None)
+
+
+def _parse_cursor(text: str) -> _Cursor:
+    if not (match := _CURSOR.fullmatch(text)):
+        raise TaskyardError("invalid_input", "cursor is not one that `audit` gave. Leave it out to start again.")
+    return _Cursor(int(match[1]), int(match[2]), int(match[3]), match[4])
+
+
+def _conditions(query: Query) -> list[sa.ColumnElement[bool]]:
+    exact = ((events.c.caller, query.caller), (events.c.task_id, query.task_id), (events.c.tool, query.tool))
+    conditions = [column == storable(value) for column, value in exact if value is not None]
+    if query.types:
+        names = [storable(prefix + name) for name in query.types for prefix in ("", "taskyard.")]
+        conditions.append(events.c.type.in_(names))
+    if query.since is not None:
+        conditions.append(events.c.time >= times.parse_time("since", query.since))
+    if query.until is not None:
+        conditions.append(events.c.time < times.parse_time("until", query.until))
+    return conditions

@@ -1,0 +1,41 @@
+"""One auditor to a SQLite file."""
+
+import asyncio
+import contextlib
+import fcntl
+import logging
+import time
+from collections.abc import AsyncIterator
+from typing import TextIO
+
+from taskyard.errors import TaskyardError
+from taskyard_auditor.folder import Folder
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.asynccontextmanager
+async def sole_writer(folder: Folder, replica: str, patience: float) -> AsyncIterator[None]:
+    """Waits for an auditor that is on its way out. The system frees the lock of one that was killed."""
+    folder.path.mkdir(parents=True, exist_ok=True)
+    with folder.lock.open("a+") as file:
+        give_up = time.monotonic() + patience
+        if not _take(file):
+            log.info("Another auditor has %s. Waiting up to %g s for it to stop.", folder.database, patience)
+        while not _take(file):
+            if time.monotonic() > give_up:
+                file.seek(0)
+                holder = f"Another auditor ({file.read().strip()}) is using {folder.database}"
+                raise TaskyardError("conflict", f"{holder}, and a SQLite audit has one writer. Stop that one first.")
+            await asyncio.sleep(0.05)
+        file.truncate(0)
+        print(replica, file=file, flush=True)
+        yield
+
+
+def _take(file: TextIO) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

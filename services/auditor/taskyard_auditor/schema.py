@@ -1,0 +1,59 @@
+"""The tables as they stand at `REVISION`. A change here needs a migration, and a test holds the two equal."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
+
+REVISIONS = ("1",)
+"""Oldest first. Listed here so that Alembic, which is slow to import, is not needed to tell that there is no work."""
+REVISION = REVISIONS[-1]
+
+# Only a key declared INTEGER is SQLite's own row id, which has 64 bits and needs no index.
+_POSITION = BigInteger().with_variant(Integer, "sqlite")
+
+metadata = MetaData()
+
+events = Table(
+    "events",
+    metadata,
+    Column("position", _POSITION, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False),
+    Column("time", BigInteger, nullable=False),
+    Column("caller", Text, nullable=False),
+    Column("task_id", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("tool", Text),
+    Column("hash", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("events_by_id", "id", unique=True),
+)
+
+blocks = Table(
+    "blocks",
+    metadata,
+    Column("position", _POSITION, primary_key=True, autoincrement=False),
+    Column("seal", Text, nullable=False),
+)
+
+head = Table(
+    "head",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("seal", Text, nullable=False),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("caller", Text, nullable=False),
+    Column("task_id", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("text", Text),
+    Column("trace_id", Text, nullable=False),
+    Column("started_at", BigInteger),
+    Column("finished_at", BigInteger),
+    Column("sealed", Boolean, nullable=False),
+    Column("progress", Text, nullable=False),
+    Index("tasks_by_start", "started_at", "run"),
+    Index("tasks_by_caller", "caller", "started_at", "run"),
+    Index("tasks_by_status", "status", "started_at", "run"),
+)

@@ -1,0 +1,72 @@
+"""The auditor: seals the journal into a signed hash chain, and answers queries on it."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any, TypeVar
+
+from taskyard import subjects
+from taskyard.bus import streams
+from taskyard.contract import TaskPage
+from taskyard.errors import TaskyardError
+from taskyard.messages import ExpiredReply, ExpiredRequest, ListRequest
+from taskyard.service import Node, Service
+from taskyard_auditor import database, export, tasks
+from taskyard_auditor.folder import Folder, public_pem
+from taskyard_auditor.intake import Intake
+from taskyard_auditor.lock import sole_writer
+from taskyard_auditor.query import Page, Query
+from taskyard_auditor.store import Store
+
+T = TypeVar("T")
+
+
+@contextlib.asynccontextmanager
+async def serve(node: Node) -> AsyncIterator[None]:
+    folder = Folder(node.settings.data)
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            await stack.enter_async_context(sole_writer(folder, node.replica, node.settings.lease_seconds))
+            store = await asyncio.to_thread(Store, folder)
+        except OSError as error:
+            message = f"The auditor cannot use {error.filename or folder.path}: {error.strerror}. Set TASKYARD_DATA."
+            raise TaskyardError("unavailable", message) from None
+        stack.push_async_callback(asyncio.to_thread, store.close)
+        node.notes["events"] = store.head.position
+        await streams.create_streams(node.bus, node.settings)
+        intake = Intake(node, store)
+        await intake.start()
+        stack.push_async_callback(intake.stop)
+        await _answer_requests(node, store, intake)
+        yield
+
+
+async def _answer_requests(node: Node, store: Store, intake: Intake) -> None:
+    async def read(work: Callable[..., T], *arguments: Any) -> T:
+        with database.explained(store.folder.database):
+            return await asyncio.to_thread(work, store.engine, *arguments)
+
+    async def list_tasks(request: ListRequest) -> TaskPage:
+        if not request.cursor:
+            await intake.catch_up()
+        return await read(tasks.list_tasks, request)
+
+    async def expired(request: ExpiredRequest) -> ExpiredReply:
+        return await read(tasks.expired, request)
+
+    async def query(request: Query) -> Page:
+        if request.cursor:
+            return await read(export.read_page, store.folder, request)
+        await intake.catch_up()
+        if request.check:
+            await read(export.check_whole, store.folder, store.public_key)
+        page = await read(export.read_page, store.folder, request)
+        page.public_key = public_pem(store.public_key)
+        return page
+
+    await node.respond(subjects.AUDIT_LIST, ListRequest, list_tasks)
+    await node.respond(subjects.AUDIT_EXPIRED, ExpiredRequest, expired)
+    await node.respond(subjects.AUDIT_QUERY, Query, query)
+
+
+service = Service("auditor", serve)

@@ -1,0 +1,97 @@
+"""Folds a task's events into its row in `tasks`. The result is the same in whatever order they come."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from taskyard.journal import facts
+from taskyard.tracing import parse_trace
+from taskyard_auditor.records import UNREADABLE_ERRORS, Record, storable
+
+_TEXT_CHARS = 200
+
+_START = facts.EVENT_TYPES[facts.Start]
+_FINISH = facts.EVENT_TYPES[facts.Finish]
+_REQUIRED = facts.EVENT_TYPES[facts.ApprovalRequired]
+_DECIDED = facts.EVENT_TYPES[facts.ApprovalDecided]
+
+
+class Progress(Struct, omit_defaults=True):
+    """What the fold must remember between batches."""
+
+    through: int = 0
+    """Every event up to this `seq` is sealed."""
+    ahead: set[int] = set()
+    """Sealed, but beyond a gap."""
+    finish: int | None = None
+    approvals: dict[str, tuple[int, bool]] = {}
+    """By step: the `seq` of the last word on its approval, and whether that left it undecided."""
+
+
+class _Data(Struct):
+    text: str | None = None
+    traceparent: str | None = None
+    status: str = "failed"
+    step: str = ""
+
+
+class Summary(Struct):
+    run: str
+    caller: str
+    task_id: str
+    status: str = "running"
+    text: str | None = None
+    trace_id: str = ""
+    started_at: int | None = None
+    finished_at: int | None = None
+    sealed: bool = False
+    """Whether every event from `start` to `finish` is in the audit."""
+    progress: Progress = msgspec.field(default_factory=Progress)
+
+    def add(self, record: Record) -> None:
+        progress = self.progress
+        progress.ahead.add(record.seq)
+        while progress.through + 1 in progress.ahead:
+            progress.through += 1
+            progress.ahead.remove(progress.through)
+        if record.type == _START:
+            data = _read(record)
+            trace = parse_trace(data.traceparent)
+            self.text = data.text and _shorten(storable(data.text))
+            self.trace_id = trace.trace_id if trace else ""
+            self.started_at = record.time
+        elif record.type == _FINISH:
+            self.status, self.finished_at, progress.finish = storable(_read(record).status), record.time, record.seq
+            progress.approvals = {}
+        elif record.type in (_REQUIRED, _DECIDED) and progress.finish is None:
+            step = _read(record).step
+            word = (record.seq, record.type == _REQUIRED)
+            progress.approvals[step] = max(word, progress.approvals.get(step, word))
+            self.status = "waiting" if any(undecided for _, undecided in progress.approvals.values()) else "running"
+        self.sealed = progress.finish is not None and progress.through >= progress.finish
+
+    def to_row(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self) | {"progress": msgspec.json.encode(self.progress).decode()}
+
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> "Summary":
+        fields: dict[str, Any] = row | {"progress": msgspec.json.decode(row["progress"], type=Progress)}
+        return cls(**fields)
+
+
+def run_of(record: Record) -> str | None:
+    """None for a record that is not one of a task's numbered events."""
+    run, _, seq = record.id.partition("-")
+    return run if 0 < record.seq < 2**63 and seq == str(record.seq) else None
+
+
+def _read(record: Record) -> _Data:
+    try:
+        return msgspec.json.decode(record.data, type=_Data)
+    except UNREADABLE_ERRORS:
+        return _Data()
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= _TEXT_CHARS else text[: _TEXT_CHARS - 1] + "…"

@@ -1,0 +1,114 @@
+"""The table `tasks`: kept up to date with each block, and read for `list` and for expiry."""
+
+import re
+from collections.abc import Sequence
+from typing import get_args
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, Engine
+
+from taskyard.contract import Status, TaskPage, TaskSummary
+from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.messages import ExpiredReply, ExpiredRequest, ExpiredTask, ListRequest, encode
+from taskyard_auditor import times
+from taskyard_auditor.database import in_lists
+from taskyard_auditor.query import PAGE_BYTES
+from taskyard_auditor.records import Record
+from taskyard_auditor.schema import tasks
+from taskyard_auditor.summary import Summary, run_of
+
+_EXPIRED_TASKS = 256
+_STATUSES = get_args(Status)
+_CURSOR = re.compile(r"(-?[0-9]{1,18})\.([^\0]*)")
+
+_known = sa.select(tasks).where(tasks.c.run.in_(sa.bindparam("runs", expanding=True)))
+_insert = tasks.insert()
+_update = tasks.update().where(tasks.c.run == sa.bindparam("known_run"))
+
+
+def fold(connection: Connection, records: Sequence[Record]) -> None:
+    """Take in records that have not been stored before."""
+    by_run: dict[str, list[Record]] = {}
+    for record in records:
+        if (run := run_of(record)) is not None:
+            by_run.setdefault(run, []).append(record)
+    known = {
+        row["run"]: dict(row)
+        for runs in in_lists(list(by_run))
+        for row in connection.execute(_known, {"runs": runs}).mappings()
+    }
+    added, changed = [], []
+    for run, own in by_run.items():
+        summary = Summary.from_row(known[run]) if run in known else Summary(run, own[0].caller, own[0].task_id)
+        for record in own:
+            summary.add(record)
+        row = summary.to_row()
+        if run in known:
+            row["known_run"] = row.pop("run")
+            changed.append(row)
+        else:
+            added.append(row)
+    if added:
+        connection.execute(_insert, added)
+    if changed:
+        connection.execute(_update, changed)
+
+
+def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
+    newest_first = sa.select(tasks).where(*_conditions(request)).order_by(tasks.c.started_at.desc(), tasks.c.run.desc())
+    with engine.connect() as connection:
+        rows = connection.execute(newest_first.limit(request.limit + 1)).all()
+    page: list[TaskSummary] = []
+    size = 0
+    for row in rows[: request.limit]:
+        task = TaskSummary(
+            task_id=row.task_id,
+            caller=row.caller,
+            status=row.status,
+            text=row.text,
+            started_at=times.rfc3339(row.started_at),
+            finished_at=None if row.finished_at is None else times.rfc3339(row.finished_at),
+            trace_id=row.trace_id,
+        )
+        size += len(encode(task)) + 1
+        if page and size > PAGE_BYTES:
+            break
+        page.append(task)
+    if len(page) == len(rows):
+        return TaskPage(page, None)
+    last = rows[len(page) - 1]
+    return TaskPage(page, f"{last.started_at}.{last.run}")
+
+
+def expired(engine: Engine, request: ExpiredRequest) -> ExpiredReply:
+    """Forget the tasks that the planner has deleted, and name the next. Their events stay."""
+    before = int(min(max(request.before * 1e6, times.EARLIEST), times.LATEST))
+    oldest = (
+        sa.select(tasks.c.caller, tasks.c.task_id, tasks.c.run)
+        # A task starts before it finishes. Saying so lets the index end the search.
+        .where(tasks.c.started_at < before, tasks.c.finished_at < before, tasks.c.sealed)
+        .order_by(tasks.c.started_at)
+        .limit(_EXPIRED_TASKS)
+    )
+    with engine.begin() as connection:
+        for runs in in_lists([task.run for task in request.deleted]):
+            connection.execute(tasks.delete().where(tasks.c.run.in_(runs), tasks.c.sealed))
+        return ExpiredReply(tasks=[ExpiredTask(**row._asdict()) for row in connection.execute(oldest)])
+
+
+def _conditions(request: ListRequest) -> list[sa.ColumnElement[bool]]:
+    conditions: list[sa.ColumnElement[bool]] = [tasks.c.started_at.is_not(None)]
+    if request.owner is not None:
+        conditions.append(tasks.c.caller == request.owner)
+    if request.status is not None:
+        if request.status not in _STATUSES:
+            problem = f"status is {request.status[:100]!r}. Use one of: {', '.join(_STATUSES)}."
+            raise TaskyardError("invalid_input", problem + did_you_mean(request.status, _STATUSES))
+        conditions.append(tasks.c.status == request.status)
+    if request.since is not None:
+        conditions.append(tasks.c.started_at >= times.parse_time("since", request.since))
+    if request.cursor:
+        if not (cursor := _CURSOR.fullmatch(request.cursor)):
+            raise TaskyardError("invalid_input", "cursor is not one that `list` gave. Leave it out to start again.")
+        conditions.append(sa.tuple_(tasks.c.started_at, tasks.c.run) < (int(cursor[1]), cursor[2]))
+    return conditions
