@@ -1,0 +1,99 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from taskyard.contract import TaskSummary
+from taskyard.errors import TaskyardError
+from taskyard.messages import ExpiredRequest, ListRequest, encode
+from taskyard_auditor import tasks
+from taskyard_auditor.records import read_message
+from taskyard_auditor.summary import Summary
+from tests.unit.auditor.journal import NOON, TRACE_ID, Run, message
+
+
+def listed(store, **request):
+    return [task.task_id for task in tasks.list_tasks(store.engine, ListRequest(**request)).tasks]
+
+
+def expired(store, minute=60, deleted=()):
+    request = ExpiredRequest(before=NOON.timestamp() + minute * 60, deleted=list(deleted))
+    return tasks.expired(store.engine, request).tasks
+
+
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.booleans()), max_size=6), st.booleans(), st.data())
+def test_a_summary_is_the_same_in_any_order_of_arrival(approvals, finishes, data):
+    run = Run("a")
+    events = run.start()
+    for step, required in approvals:
+        events += run.require(step) if required else run.decide(step)
+    events += run.finish("partial") if finishes else []
+    summary = Summary(run.run, "alice", "a")
+    for record in data.draw(st.permutations(read_message(message(events)))):
+        assert not summary.sealed
+        summary.add(record)
+        summary = Summary.from_row(summary.to_row())
+    unfinished = "waiting" if any(dict(approvals).values()) else "running"
+    assert (summary.status, summary.sealed) == ("partial" if finishes else unfinished, finishes)
+
+
+def test_list_is_newest_first_and_filters(filled):
+    run = Run("d", minute=3)
+    filled.seal([message(run.start() + run.require("pay"))])
+    assert listed(filled) == ["d", "c", "b", "a"]
+    assert listed(filled, owner="alice", status="completed") == ["c", "a"]
+    assert listed(filled, since="2026-03-01T12:01:30Z") == ["d", "c"]
+    assert listed(filled, status="waiting") == ["d"]
+    filled.seal([message(run.decide("pay"))])
+    assert listed(filled, status="running") == ["d"]
+    assert tasks.list_tasks(filled.engine, ListRequest(owner="bob")).tasks == [
+        TaskSummary(
+            task_id="b",
+            caller="bob",
+            status="completed",
+            text="Refund $20",
+            started_at="2026-03-01T12:01:00.001000Z",
+            finished_at="2026-03-01T12:01:00.007000Z",
+            trace_id=TRACE_ID,
+        )
+    ]
+
+
+def test_pages_fit_and_skip_nothing_while_tasks_arrive(store):
+    names = ["\x01" * 120 + str(number) for number in range(600)]
+    store.seal([message(Run(name).start("\x02" * 2000)) for name in names])
+    seen, cursor = [], None
+    while cursor or not seen:
+        page = tasks.list_tasks(store.engine, ListRequest(limit=500, cursor=cursor))
+        assert len(encode(page)) < 512 * 1024
+        seen += [task.task_id for task in page.tasks]
+        cursor = page.cursor
+        store.seal([message(Run("new", minute=len(seen)).start())])
+    assert sorted(seen) == sorted(names)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "advice"),
+    [("status", "complete", "Did you mean 'completed'"), ("since", "soon", "2h"), ("cursor", "x", "start again")],
+)
+def test_a_bad_filter_says_what_to_give(store, field, value, advice):
+    with pytest.raises(TaskyardError, match=advice):
+        listed(store, **{field: value})
+
+
+def test_a_task_expires_only_when_it_is_old_finished_and_wholly_sealed(store):
+    events = Run("gap").whole()
+    store.seal([message(Run("running").start()), message(Run("young", minute=90).whole())])
+    store.seal([message(events[:3]), message(events[4:])])
+    assert expired(store) == []
+    store.seal([message(events[3:4])])
+    assert [task.task_id for task in expired(store)] == ["gap"]
+
+
+def test_a_deleted_task_leaves_the_list_and_its_id_can_be_used_again(filled, audit):
+    [first] = expired(filled, minute=0.5)
+    filled.seal([message(Run("a", minute=30).whole())])
+    assert expired(filled, minute=0.5, deleted=[first]) == []
+    filled.seal([message(Run("a").whole())])
+    assert listed(filled) == ["a", "c", "b"]
+    assert len(audit("export", "--task", "a").out.splitlines()) == 14
+    assert audit("verify").code == 0
