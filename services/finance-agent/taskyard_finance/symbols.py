@@ -8,9 +8,7 @@ from importlib.resources import files
 _TICKER = re.compile(r"\^?[A-Z0-9][A-Z0-9&]{0,20}([-./ ][A-Z0-9]{1,6}){0,3}(=[XF])?")
 # London, Tokyo, TSX Venture and Frankfurt. Any other single letter after a dot is a share class.
 _ONE_LETTER_EXCHANGES = frozenset("LTVF")
-_FILLER = frozenset(
-    re.split(" ", "the and inc incorporated corp corporation co company plc ltd limited ag sa se nv stock shares")
-)
+_FILLER = re.compile("the|and|inc|incorporated|corp|corporation|co|company|plc|ltd|limited|ag|sa|se|nv|stock|shares")
 
 
 @functools.cache
@@ -25,7 +23,7 @@ def candidates(text: str) -> list[str]:
     """The tickers to try, in order, without asking a provider."""
     ticker = as_ticker(text)
     named = _by_name().get("".join(words(text)))
-    if ticker in companies() and (is_deliberate(text) or not named):
+    if ticker and is_known(ticker) and (is_deliberate(text) or not named):
         return [ticker]
     # HP is one company's ticker and another's name. Short capitals are taken at their word first.
     literal_first = is_deliberate(text) and len(text.lstrip("$")) <= 4
@@ -46,15 +44,20 @@ def as_ticker(text: str) -> str | None:
     return re.sub("[./ ]", "-", ticker)
 
 
+def is_known(ticker: str) -> bool:
+    return ticker in companies()
+
+
 def is_deliberate(text: str) -> bool:
     """Whether this was written as a ticker. If that is unknown, a company with a similar name is not the answer."""
-    return as_ticker(text) is not None and (text == text.upper() or text[0] in "$^")
+    capitals = text == text.upper() and not (text.isalpha() and len(text) > 5)
+    return as_ticker(text) is not None and (capitals or text[0] in "$^")
 
 
 def words(name: str) -> list[str]:
     """The words that tell one company from another."""
     plain = re.sub(r"[\u0300-\u036f.'\u2019]", "", unicodedata.normalize("NFKD", name.casefold()))
-    return [word for word in re.findall(r"[^\W_]+", plain) if word not in _FILLER]
+    return [word for word in re.findall(r"[^\W_]+", plain) if not _FILLER.fullmatch(word)]
 
 
 @functools.cache

@@ -24,10 +24,10 @@ _CITIES = {
 
 
 class SampleWeather:
-    async def weather(self, location: str, date: str | None) -> Weather:
+    async def weather(self, location: str, when: str | None) -> Weather:
         town = _town(location)
         now = datetime.now(UTC)
-        day = find_day(date, now.date())
+        day = find_day(when, now.date())
         if not timedelta(0) <= day - now.date() < timedelta(_DAYS):
             raise ToolError("no_data", f"The sample data has no weather for {day}. It has {_DAYS} days from today.")
         temperature, condition, humidity, wind = _CITIES[town]

@@ -1,0 +1,36 @@
+"""Exchange rates from Frankfurter, which serves the European Central Bank's daily reference rates."""
+
+from msgspec import Struct
+
+from taskyard import ToolError
+from taskyard.providers import Provider
+from taskyard_finance.money import asked_unit, conversion
+from taskyard_finance.outputs import Conversion
+
+
+class _Rates(Struct):
+    base: str
+    date: str
+    rates: dict[str, float]
+    """What `amount` of the base buys."""
+    amount: float = 1
+
+
+class Frankfurter(Provider):
+    def __init__(self) -> None:
+        super().__init__("Frankfurter", "FRANKFURTER", "https://api.frankfurter.dev")
+
+    async def convert(self, base: str, quote: str, amount: float) -> Conversion:
+        sold, bought = asked_unit(base), asked_unit(quote)
+        have, want = str(sold.currency), str(bought.currency)
+        if have == want:
+            # Frankfurter refuses such a pair.
+            return conversion(sold, bought, amount, 1, None, {"source": "arithmetic"})
+        # The amount is not sent, because Frankfurter would round the product.
+        reply = await self.get("/v1/latest", {"base": have, "symbols": want})
+        if reply.status != 404:
+            found = reply.json(_Rates)
+            worth = {**found.rates, found.base: found.amount}
+            if worth.get(have) and worth.get(want):
+                return conversion(sold, bought, amount, worth[want] / worth[have], found.date, {"source": self.name})
+        raise ToolError("no_data", f"{self.name} has no rate from {have} to {want}. It has about 30 major currencies.")

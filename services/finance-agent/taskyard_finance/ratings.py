@@ -1,0 +1,44 @@
+"""What analysts' counts come to."""
+
+from taskyard.providers import Sourced
+from taskyard_finance.money import Unit
+from taskyard_finance.outputs import Month, Ratings
+
+_VERDICTS = ("strong buy", "buy", "hold", "sell", "strong sell")
+
+
+def month(months_ago: int, counts: tuple[int, int, int, int, int]) -> Month:
+    period = {0: "this month", 1: "last month"}.get(months_ago, f"{months_ago} months ago")
+    strong_buy, buy, hold, sell, strong_sell = counts
+    return Month(period=period, strong_buy=strong_buy, buy=buy, hold=hold, sell=sell, strong_sell=strong_sell)
+
+
+def summarize(
+    symbol: str,
+    trend: list[Month],
+    unit: Unit,
+    targets: tuple[float | None, float | None, float | None],
+    origin: Sourced,
+) -> Ratings:
+    """`trend` is newest first, and `targets` are the low, mean and high, in `unit`."""
+    now = trend[0]
+    counts = (now["strong_buy"], now["buy"], now["hold"], now["sell"], now["strong_sell"])
+    mean = sum(rank * count for rank, count in enumerate(counts)) / sum(counts)
+    # A target in an unknown unit may be a hundred times too large.
+    low, middle, high = (unit.known(target) if unit.currency else None for target in targets)
+    return {
+        "symbol": symbol,
+        "analysts": sum(counts),
+        "consensus": _VERDICTS[int(mean + 0.5)],
+        "strong_buy": now["strong_buy"],
+        "buy": now["buy"],
+        "hold": now["hold"],
+        "sell": now["sell"],
+        "strong_sell": now["strong_sell"],
+        "target_mean": middle,
+        "target_low": low,
+        "target_high": high,
+        "currency": unit.currency,
+        "trend": trend,
+        **origin,
+    }

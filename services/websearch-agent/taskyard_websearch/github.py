@@ -1,0 +1,88 @@
+"""GitHub's repository search."""
+
+import math
+import os
+import time
+
+from msgspec import Struct
+
+from taskyard import ToolError
+from taskyard.providers import Provider, Reply
+from taskyard_websearch.outputs import MAX_ITEMS, Repositories, Repository
+
+_MAX_QUERY = 1_000
+_RULES = "It takes up to 256 characters and five of AND, OR and NOT, and only users and repositories that it can see."
+
+
+class _Repository(Struct):
+    name: str
+    full_name: str
+    html_url: str
+    stargazers_count: int
+    description: str | None = None
+    language: str | None = None
+
+
+class _Found(Struct):
+    total_count: int
+    items: list[_Repository]
+    incomplete_results: bool = False
+
+
+class GitHub(Provider):
+    def __init__(self) -> None:
+        headers = {"Accept": "application/vnd.github+json"}
+        if token := os.environ.get("TASKYARD_GITHUB_TOKEN", "").strip():
+            headers["Authorization"] = f"Bearer {token}"
+        super().__init__("GitHub", "GITHUB", "https://api.github.com", headers=headers)
+
+    async def repositories(self, query: str) -> Repositories:
+        if len(query) > _MAX_QUERY:
+            raise ToolError("invalid_input", f"The query is too long for GitHub. {_RULES}")
+        params: dict[str, str | int] = {"q": query, "sort": "stars", "order": "desc", "per_page": MAX_ITEMS}
+        reply = await self.get("/search/repositories", params)
+        if (wait := _limit_wait(reply)) is not None:
+            message = (
+                f"GitHub has rate limited us. Try again in {math.ceil(wait)} s. TASKYARD_GITHUB_TOKEN allows more."
+            )
+            raise ToolError("rate_limited", message, retry_after=wait)
+        if reply.status == 401:
+            raise ToolError("tool_failed", "GitHub refused the token (HTTP 401). Check TASKYARD_GITHUB_TOKEN.")
+        if reply.status == 422:
+            raise ToolError("invalid_input", f"GitHub refused the query. {_RULES}")
+        found = reply.json(_Found)
+        if not found.items and found.incomplete_results:
+            raise ToolError("unavailable", "GitHub's search ran out of time. Try again later.")
+        if not found.items:
+            raise ToolError("no_data", f"GitHub has no repository that matches {query!r}. Try fewer words.")
+        return {
+            "query": query,
+            "total_count": found.total_count,
+            "incomplete_results": found.incomplete_results,
+            "items": [_repository(item) for item in found.items[:MAX_ITEMS]],
+            "source": self.name,
+        }
+
+
+def _repository(item: _Repository) -> Repository:
+    return {
+        "name": item.name,
+        "full_name": item.full_name,
+        "description": item.description,
+        "stargazers_count": item.stargazers_count,
+        "html_url": item.html_url,
+        "language": item.language,
+    }
+
+
+def _limit_wait(reply: Reply) -> float | None:
+    """Seconds to wait, if the reply is a rate limit. GitHub sends those as 403 too."""
+    if reply.status not in (403, 429):
+        return None
+    if reply.retry_after is not None:
+        return reply.retry_after
+    spent, reset = reply.headers.get("x-ratelimit-remaining") == "0", reply.headers.get("x-ratelimit-reset", "")
+    if spent and reset.isdecimal():
+        return max(int(reset) - time.time(), 1.0)
+    says_so = any(words in reply.body.lower() for words in (b"rate limit", b"abuse"))
+    return 60.0 if spent or says_so or reply.status == 429 else None

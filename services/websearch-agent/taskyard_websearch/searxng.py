@@ -1,0 +1,43 @@
+"""Web and news search on the operator's own SearXNG."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from taskyard import ToolError
+from taskyard.providers import Provider
+from taskyard_websearch.outputs import Pages
+from taskyard_websearch.text import literal_query, web_pages
+
+
+class _Result(Struct):
+    url: str | None = None
+    title: str | None = None
+    content: str | None = None
+
+
+class _Results(Struct):
+    results: list[_Result]
+    unresponsive_engines: list[Any] = field(default_factory=list)
+
+
+class SearXNG(Provider):
+    def __init__(self) -> None:
+        # It has no address of its own, and is offered only when TASKYARD_SEARXNG_URL gives one.
+        super().__init__("SearXNG", "SEARXNG", "http://searxng.invalid")
+
+    async def search(self, query: str, *, news: bool) -> Pages:
+        params = {"q": literal_query(query), "format": "json"} | ({"categories": "news"} if news else {})
+        reply = await self.get("/search", params)
+        if reply.status == 403:
+            raise ToolError(
+                "tool_failed", "SearXNG refused (HTTP 403). Add json to search.formats in its settings.yml."
+            )
+        if reply.status == 404:
+            raise ToolError("tool_failed", "SearXNG has no /search (HTTP 404). Check TASKYARD_SEARXNG_URL.")
+        found = reply.json(_Results)
+        if items := web_pages((hit.title or "", hit.url or "", hit.content or "") for hit in found.results):
+            return {"query": query, "items": items, "source": self.name}
+        if failed := len(found.unresponsive_engines):
+            raise ToolError("unavailable", f"SearXNG could not search: {failed} of its engines did not answer.")
+        raise ToolError("no_data", f"SearXNG found nothing for {query!r}. Try fewer or other words.")

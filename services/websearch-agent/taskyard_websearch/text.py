@@ -1,0 +1,31 @@
+"""Text on its way to and from a search engine."""
+
+import html
+import re
+from collections.abc import Iterable
+
+from taskyard import ToolError
+from taskyard_websearch.outputs import MAX_ITEMS, Page
+
+_MAX_QUERY = 500
+
+
+def literal_query(query: str) -> str:
+    """Without the marks that engines take as commands: `!g cats` would redirect to another site."""
+    literal = re.sub(r"(?<!\S)[!\\:]+(?=\w)|(?<!\S)!+(?!\S)", "", query).strip()
+    if not literal or len(literal) > _MAX_QUERY:
+        raise ToolError("invalid_input", f"A search takes a query of 1 to {_MAX_QUERY} characters.")
+    return literal
+
+
+def strip_tags(markup: str) -> str:
+    return " ".join(html.unescape(re.sub(r"<[^<>]*>", "", markup)).split())
+
+
+def web_pages(found: Iterable[tuple[str, str, str]]) -> list[Page]:
+    """The first distinct web pages among (title, url, snippet)."""
+    pages: dict[str, Page] = {}
+    for title, url, snippet in found:
+        if url.startswith(("http://", "https://")):
+            pages.setdefault(url, {"title": title or url, "url": url, "snippet": snippet})
+    return list(pages.values())[:MAX_ITEMS]
