@@ -61,7 +61,7 @@ def _call(name: str, argv: list[str]) -> int:
     try:
         command = _load(name)
         # Agents and libraries read os.environ, so `.env` has to be there too.
-        os.environ.update({key: value for key, value in read_dotenv().items() if not os.environ.get(key)})
+        os.environ.update({key: value for key, value in read_dotenv().items() if key not in os.environ})
         return command(argv)
     except TaskyardError as error:
         if "--json" in argv:
@@ -75,9 +75,8 @@ def _call(name: str, argv: list[str]) -> int:
 def _load(name: str) -> Callable[[list[str]], int]:
     from taskyard.errors import TaskyardError, did_you_mean
 
-    command: Callable[[list[str]], int]
     if name in COMMANDS:
-        command = import_module(f"taskyard_cli.commands.{name.replace('-', '_')}").main
+        command: Callable[[list[str]], int] = import_module(f"taskyard_cli.commands.{name.replace('-', '_')}").main
     elif name in (added := plugins.commands()):
         command = added[name].load()
     else:

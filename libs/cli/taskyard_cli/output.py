@@ -1,5 +1,6 @@
 """Output that reads the same on a terminal and in a pipe."""
 
+import contextlib
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -30,5 +31,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def say(message: str) -> None:
     """Progress and warnings go to standard error, so that a pipe gets the answer alone."""
-    sys.stderr.write(plain(message) + "\n")
-    sys.stderr.flush()
+    with contextlib.suppress(OSError):  # A mesh goes on when nobody reads its log.
+        sys.stderr.write(plain(message) + "\n")
+        sys.stderr.flush()

@@ -1,7 +1,5 @@
 """Unpacks the nats-server package of Debian or Ubuntu. It needs no root, and leaves apt's own state alone."""
 
-import os
-import pwd
 import shutil
 import subprocess
 from pathlib import Path
@@ -19,7 +17,8 @@ def unpack(work: Path, suite: str | None = None) -> Path:
     """The program from this system's sources, or from another suite on its mirror. apt checks the signatures."""
     (work / "lists" / "partial").mkdir(parents=True)
     (work / "cache").mkdir()
-    options = {"Dir::Cache": work / "cache", "APT::Sandbox::User": _user()}
+    # Run by root, apt would switch to a user of its own, who cannot write here. For others, this has no effect.
+    options: dict[str, object] = {"Dir::Cache": work / "cache", "APT::Sandbox::User": "root"}
     if suite or not _downloaded(work, options):
         # The system's lists are missing or stale, or are another suite's, so fetch some of our own.
         options |= {"Dir::State::Lists": work / "lists", "Acquire::Languages": "none"}
@@ -60,11 +59,6 @@ def _mirror(work: Path) -> str:
     raise TaskyardError("unavailable", "apt's sources name no Debian mirror.")
 
 
-def _user() -> object:
-    # As root, apt would switch to a user of its own, who cannot write to our folder.
-    return pwd.getpwuid(0).pw_name if os.geteuid() == 0 else ""
-
-
 def _apt(work: Path, options: dict[str, object], *arguments: str) -> str:
     settings = [f"-o{name}={value}" for name, value in options.items()]
     return _run(work, "apt-get", "-qq", *settings, *arguments)
@@ -75,6 +69,8 @@ def _run(work: Path, *command: str) -> str:
         done = subprocess.run(
             command, cwd=work, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_SECONDS
         )
+    except OSError as error:
+        raise TaskyardError("unavailable", f"Cannot run {command[0]}: {error.strerror}.") from None
     except subprocess.TimeoutExpired:
         raise TaskyardError("timeout", f"{command[0]} did not finish within {_SECONDS} s.") from None
     if done.returncode:

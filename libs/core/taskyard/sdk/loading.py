@@ -8,7 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from functools import cache, reduce
+from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -66,16 +66,16 @@ def load_agents(path: Path) -> list[Agent]:
         return [_agent_of(path, _manifests_in(path))]
     if path.suffix.lower() == ".py":
         return _agents_in(path)
-    if path.suffix.lower() in (*MANIFEST_SUFFIXES, ".json"):
-        return [_agent_of(path.parent, [path])]
-    _refuse(f"{path} is neither a Python file nor a YAML manifest.")
+    if path.suffix.lower() not in (*MANIFEST_SUFFIXES, ".json"):
+        _refuse(f"{path} is neither a Python file nor a YAML manifest.")
+    return [_agent_of(path.parent, [path])]
 
 
 def is_manifest(document: Any) -> bool:
     """Whether a document was meant as a manifest. It may not be a valid one."""
     first = document[0] if isinstance(document, list) and document else document
-    telling = {"name", "handler", "requiredscope", "capabilitytags"}
-    return isinstance(first, dict) and any(squash(str(key)) in telling for key in first)
+    keys = set(map(squash, first)) if isinstance(first, dict) else set()
+    return bool(keys & {"handler", "requiredscope", "capabilitytags", "inputschema", "displayname"})
 
 
 def _refuse(message: str) -> NoReturn:
@@ -155,7 +155,9 @@ def _handler(reference: str, path: Path) -> Callable[..., Any]:
         else:
             _make_importable(Path.cwd())
             module = importlib.import_module(module_name)
-    function = reduce(lambda holder, name: getattr(holder, name, None), attribute.split("."), module)
+    function: object = module
+    for name in attribute.split("."):
+        function = getattr(function, name, None)
     if not callable(function):
         _refuse(f"{path}: handler: {module_name} has no function {attribute!r}.{did_you_mean(attribute, vars(module))}")
     return function

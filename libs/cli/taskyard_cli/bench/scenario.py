@@ -1,0 +1,24 @@
+"""What every scenario is given, and gives back."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from taskyard import Client
+
+
+@dataclass(frozen=True)
+class Bench:
+    client: Client
+    tasks: int
+    in_flight: int
+
+
+class Figure(msgspec.Struct):
+    name: str
+    value: float
+    unit: str
+
+
+Scenario = Callable[[Bench], Awaitable[list[Figure]]]

@@ -1,0 +1,119 @@
+"""What `doctor` looks at. Nothing here downloads or changes anything."""
+
+import difflib
+import os
+import platform
+import shutil
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import msgspec
+
+from taskyard import Client, TaskyardError, embedding_model
+from taskyard.policy import load_policy
+from taskyard.settings import Settings, variable
+from taskyard_cli import plugins
+from taskyard_cli.mesh_status import ServiceStatus, mesh_status
+from taskyard_cli.runner.mesh import names_a_mesh
+from taskyard_cli.runner.nats_server import find_nats_server
+from taskyard_cli.text import counted
+
+Level = Literal["ok", "warning", "problem"]
+Finding = tuple[Level, str]
+
+_NEEDED = ("planner", "router", "scoper")
+"""No task ends without these."""
+
+
+class Check(msgspec.Struct):
+    name: str
+    level: Level
+    message: str
+
+
+def check_python() -> Check:
+    return Check("python", "ok", f"Python {platform.python_version()}, taskyard {plugins.version()}")
+
+
+def check_machine(settings: Settings) -> Iterator[Check]:
+    checks: dict[str, Callable[[Settings], Finding]] = {
+        "settings": _settings,
+        "nats-server": _nats_server,
+        "data": _data_folder,
+        "policy": _policy,
+        "embeddings": _embeddings,
+    }
+    for name, check in checks.items():
+        try:
+            yield Check(name, *check(settings))
+        except TaskyardError as error:
+            yield Check(name, "problem", error.message)
+
+
+async def check_mesh(settings: Settings, caller: str | None) -> list[Check]:
+    client = Client(caller=caller)
+    connected = False
+    try:
+        async with client:
+            connected = True
+            if not client._bus.nats._server_info.get("jetstream"):
+                return [Check("mesh", "problem", f"NATS at {client._bus.address} has no JetStream. Start it with -js.")]
+            mesh = await mesh_status(client)
+    except TaskyardError as error:
+        if connected or names_a_mesh(settings):
+            return [Check("mesh", "problem", error.message)]
+        return [Check("mesh", "ok", "None is up, and NATS_URL is not set, so `taskyard run` starts its own.")]
+    services = {name: ServiceStatus(name) for name in (*_NEEDED, "auditor")} | {s.name: s for s in mesh.services}
+    found = Check("mesh", "ok", f"{client._bus.address}, in {'demo' if mesh.demo else 'live'} mode")
+    return [found, *(Check(name, *_service(service)) for name, service in services.items())]
+
+
+def _service(service: ServiceStatus) -> Finding:
+    if not service.replicas:
+        waiting = f", and has {counted(service.backlog, 'message')} waiting" if service.backlog else ""
+        level: Level = "problem" if service.backlog or service.name in _NEEDED else "warning"
+        return level, f"It has no replica{waiting}. Start one with `taskyard serve`."
+    replicas = counted(len(service.replicas), "replica")
+    warnings = dict.fromkeys(str(each.notes["warning"]) for each in service.replicas if each.notes.get("warning"))
+    return ("warning", f"{replicas}. {' '.join(warnings)}") if warnings else ("ok", replicas)
+
+
+def _settings(settings: Settings) -> Finding:
+    known = [variable(field) for field in Settings.model_fields]
+    # Agents have settings of their own, so only a near miss is reported.
+    short = [name.removeprefix("TASKYARD_") for name in known]
+    for name in sorted(os.environ):
+        ours = name.startswith("TASKYARD_") and name not in known
+        if ours and (close := difflib.get_close_matches(name.removeprefix("TASKYARD_"), short, 1, 0.85)):
+            return "warning", f"{name} is not a setting. Did you mean {known[short.index(close[0])]}?"
+    given = sorted(map(variable, settings.model_fields_set))
+    return "ok", ", ".join(given) or "The defaults"
+
+
+def _nats_server(settings: Settings) -> Finding:
+    if server := find_nats_server(settings):
+        return "ok", f"{server.version} at {server.path}"
+    return "warning", "None of version 2.9 or later is here. `taskyard up` and `taskyard run` fetch one."
+
+
+def _data_folder(settings: Settings) -> Finding:
+    folder = settings.data.expanduser().absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110 (never raises)
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        return "problem", f"{nearest} is not a folder that you can write to. Set TASKYARD_DATA, or give `up` --data."
+    free = shutil.disk_usage(nearest).free / 2**30
+    return "ok" if free >= 1 else "warning", f"{folder}, with {free:,.1f} GiB free"
+
+
+def _policy(settings: Settings) -> Finding:
+    if settings.policy is None:
+        return "ok", "None is set, so on a mesh started here every caller has every scope."
+    return "ok", f"{settings.policy}, with {counted(len(load_policy(settings.policy).callers), 'caller')}"
+
+
+def _embeddings(settings: Settings) -> Finding:
+    if folder := embedding_model.find_model(settings):
+        return "ok", str(folder)
+    if embedding_model.is_off(settings):
+        return "warning", "The model is off (TASKYARD_EMBEDDINGS), so a router here matches words."
+    return "warning", "The model is not downloaded. A router here matches words until it can fetch it."

@@ -1,0 +1,83 @@
+"""`taskyard run`: runs one task, and prints its answer."""
+
+import argparse
+import asyncio
+import sys
+import uuid
+
+from taskyard import Client, Result, TaskyardError
+from taskyard.contract import rejected
+from taskyard.settings import Settings, load_settings
+from taskyard.tasks import named_id, parse_task
+from taskyard_cli.arguments import Parser
+from taskyard_cli.display.result import print_result
+from taskyard_cli.exits import exit_code_of_status
+from taskyard_cli.follow import follow
+from taskyard_cli.mesh_status import mesh_status
+from taskyard_cli.runner.mesh import names_a_mesh, reachable_mesh
+from taskyard_cli.signals import interrupt_on_stop
+from taskyard_cli.task_source import Source, body_of, read_task, with_fields
+
+
+def main(argv: list[str]) -> int:
+    options = _parser().parse_intermixed_args(argv)
+    settings = load_settings()
+    if options.demo:
+        settings = settings.model_copy(update={"demo": True})
+    interrupt_on_stop()
+    task_id = options.task_id or uuid.uuid4().hex
+    try:
+        task, task_id = _task(options, task_id)
+        if not names_a_mesh(settings):
+            parse_task(body_of(task), settings)  # Its planner would say the same, after seconds of start-up.
+    except TaskyardError as error:
+        result = rejected(task_id, error.error)
+    else:
+        with reachable_mesh(settings) as url:
+            result = asyncio.run(_run(url, task, task_id, options, settings))
+    print_result(result, as_json=options.json)
+    return exit_code_of_status(result.status)
+
+
+def _parser() -> Parser:
+    parser = Parser("run")
+    parser.epilog = "It runs on the mesh at NATS_URL, or on a temporary one if that is not set."
+    parser.add_argument(
+        "task", nargs="+", metavar="TEXT|FILE|-", help="plain words, JSON, a task file, or - for standard input"
+    )
+    parser.add_demo()
+    parser.add_argument("--parallel", action="store_true", help="start each step once those that it needs are done")
+    parser.add_argument("--semantic", action="store_true", help="use the nearest tool for an unknown capability")
+    parser.add_argument("--dry-run", action="store_true", help="plan and route, and call no tool")
+    parser.add_argument("--task-id", metavar="ID", help="the same id again gives the same Result, and runs nothing")
+    return parser
+
+
+def _task(options: argparse.Namespace, fresh_id: str) -> tuple[Source, str]:
+    """The task with the options applied, and its id."""
+    task = read_task(" ".join(options.task))
+    task = with_fields(task, {flag: True for flag in ("parallel", "semantic", "dry_run") if getattr(options, flag)})
+    if options.task_id is not None:
+        return with_fields(task, {"task_id": options.task_id}), options.task_id
+    if own_id := named_id(body_of(task)):
+        return task, own_id
+    if isinstance(task, dict) and task.get("task_id") is not None:
+        return task, fresh_id  # An id that is not valid is rejected, not replaced.
+    return with_fields(task, {"task_id": fresh_id}), fresh_id
+
+
+async def _run(url: str, task: Source, task_id: str, options: argparse.Namespace, settings: Settings) -> Result:
+    async with Client(url, caller=options.caller) as client:
+        if options.demo and names_a_mesh(settings) and not (await mesh_status(client)).demo:
+            raise TaskyardError(
+                "invalid_input",
+                "--demo cannot apply: the mesh at NATS_URL is live. Unset NATS_URL, or use `taskyard up --demo`.",
+            )
+        if options.json or not sys.stdout.isatty():
+            return await follow(client, task, task_id, None)
+        from taskyard_cli.display.tree import PlanTree
+
+        with PlanTree(task_id) as tree:
+            result = await follow(client, task, task_id, tree)
+            tree.on_result(result)
+            return result

@@ -1,0 +1,80 @@
+"""`taskyard status`: one task, or the whole mesh."""
+
+import argparse
+import asyncio
+from datetime import datetime
+
+from taskyard import Client, TaskyardError
+from taskyard.contract import TaskSummary
+from taskyard_cli.arguments import Parser
+from taskyard_cli.display.result import describe_status, print_answer, print_steps
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.mesh_status import MeshStatus, mesh_status
+from taskyard_cli.output import print_json, print_table, say
+from taskyard_cli.text import one_line
+
+_RECENT = 10
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("status")
+    parser.add_argument("task_id", nargs="?", metavar="ID", help="a task's id")
+    parser.add_owner()
+    asyncio.run(_show(parser.parse_args(argv)))
+    return SUCCESS
+
+
+async def _show(options: argparse.Namespace) -> None:
+    async with Client(caller=options.caller) as client:
+        await (_show_mesh if options.task_id is None else _show_task)(client, options)
+
+
+async def _show_task(client: Client, options: argparse.Namespace) -> None:
+    result = await client.get(options.task_id, owner=options.owner)
+    if options.json:
+        print_json(result)
+        return
+    print(f"Task {one_line(result.task_id)}: {describe_status(result)}")
+    if result.trace_id:
+        print(f"Trace {one_line(result.trace_id)}")
+    if result.plan:
+        print()
+        print_steps(result)
+    print(flush=True)
+    print_answer(result)
+
+
+async def _show_mesh(client: Client, options: argparse.Namespace) -> None:
+    mesh = await mesh_status(client)
+    tasks = await _recent_tasks(client, mesh, options.owner)
+    if options.json:
+        print_json({"services": mesh.services, "demo": mesh.demo, "tasks": tasks})
+        return
+    if mesh.demo:
+        print("Demo mode: answers come from sample data.\n")
+    services = ((s.name, len(s.replicas), "-" if s.backlog is None else s.backlog) for s in mesh.services)
+    print_table(("SERVICE", "REPLICAS", "BACKLOG"), services)
+    if tasks:
+        print()
+        print_table(("TASK", "CALLER", "STATUS", "STARTED", "TEXT"), map(_task_row, tasks))
+    elif tasks is not None:
+        print("\nNo tasks yet.")
+
+
+async def _recent_tasks(client: Client, mesh: MeshStatus, owner: str | None) -> list[TaskSummary] | None:
+    """None if the auditor, which keeps the list, cannot say. The services matter most at just such a time."""
+    if not any(service.name == "auditor" and service.replicas for service in mesh.services):
+        say("warning: No auditor is up, so recent tasks cannot be listed.")
+        return None
+    try:
+        return (await client.list(owner=owner)).tasks[:_RECENT]
+    except TaskyardError as error:
+        if error.code != "unavailable":
+            raise
+        say(f"warning: Recent tasks cannot be listed. {error}")
+        return None
+
+
+def _task_row(task: TaskSummary) -> tuple[str, ...]:
+    started = datetime.fromisoformat(task.started_at).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    return task.task_id, task.caller, task.status, started, one_line(task.text or "-", 50)

@@ -1,0 +1,63 @@
+"""`taskyard up`: runs NATS and one process a replica, until it is stopped."""
+
+import argparse
+import contextlib
+import time
+from pathlib import Path
+
+from taskyard.errors import did_you_mean
+from taskyard.policy import load_policy
+from taskyard.settings import load_settings
+from taskyard_cli import plugins
+from taskyard_cli.arguments import Parser, whole_number
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.output import say
+from taskyard_cli.runner.mesh import Layout, local_mesh
+from taskyard_cli.signals import interrupt_on_stop
+
+_MOST_REPLICAS = 64
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("up", json=False, caller=False)
+    parser.add_demo()
+    parser.add_argument(
+        "--port", type=whole_number(0, 65535), default=4222, metavar="N", help="default: 4222. 0 picks a free one"
+    )
+    parser.add_argument("--data", type=Path, metavar="DIR", help="where streams, keys and the audit are kept")
+    parser.add_argument("--policy", type=Path, metavar="FILE", help="without one, every caller has every scope")
+    parser.add_argument(
+        "--scale", type=_scale, action="append", default=[], metavar="NAME=N", help="replicas of a service. Repeatable"
+    )
+    options = parser.parse_args(argv)
+    given = {name: value for name in ("demo", "data", "policy") if (value := getattr(options, name))}
+    settings = load_settings().model_copy(update=given)
+    if settings.policy:
+        load_policy(settings.policy)
+    replicas = dict.fromkeys(plugins.services(), 1) | dict(options.scale)
+    layout = Layout(
+        processes=[[name] for name, count in replicas.items() for _ in range(count)],
+        data=settings.data.expanduser(),
+        port=options.port,
+        drain_seconds=settings.drain_seconds + 10,
+    )
+    interrupt_on_stop()
+    with contextlib.suppress(KeyboardInterrupt), local_mesh(layout, settings, say) as url:
+        print(f"ready {url}", flush=True)
+        say(f"To use this mesh from another shell: export NATS_URL={url}")
+        try:
+            while True:
+                time.sleep(1)  # Not signal.pause: a signal that another thread takes would not end it.
+        finally:
+            say("Stopping. Ctrl-C again stops at once.")
+    return SUCCESS
+
+
+def _scale(text: str) -> tuple[str, int]:
+    name, equals, count = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N, such as finance-agent=3")
+    if name not in (known := plugins.services()):
+        hint = did_you_mean(name, known) or f" The services are: {', '.join(known)}."
+        raise argparse.ArgumentTypeError(f"there is no service {name!r}.{hint}")
+    return name, whole_number(0, _MOST_REPLICAS)(count)

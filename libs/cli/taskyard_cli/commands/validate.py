@@ -1,0 +1,90 @@
+"""`taskyard validate`: checks files with no mesh."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+from taskyard.errors import Error, TaskyardError
+from taskyard.files import read_document
+from taskyard.manifest import squash
+from taskyard.policy import load_policy
+from taskyard.sdk.loading import is_manifest, load_agents
+from taskyard.settings import Settings, load_settings
+from taskyard.tasks import parse_task
+from taskyard_cli.arguments import Parser
+from taskyard_cli.exits import SUCCESS, USAGE
+from taskyard_cli.output import print_json
+from taskyard_cli.task_source import DOCUMENTS, Source, body_of, read_task, read_task_file
+from taskyard_cli.text import counted, plain
+
+
+class Verdict(msgspec.Struct):
+    path: str
+    valid: bool
+    summary: str | None = None
+    error: Error | None = None
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("validate", caller=False)
+    parser.epilog = "An agent's Python code is imported, so its top level runs."
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="a task, a Python agent, a policy, a manifest or a folder of them, or -",
+    )
+    options = parser.parse_intermixed_args(argv)
+    settings = load_settings()
+    with contextlib.redirect_stdout(sys.stderr):  # An agent may print as it is imported.
+        verdicts = [_verdict(name, settings) for name in options.paths]
+    valid = all(verdict.valid for verdict in verdicts)
+    if options.json:
+        print_json({"valid": valid, "files": verdicts})
+    else:
+        for verdict in verdicts:
+            print(plain(_line(verdict)))
+    return SUCCESS if valid else USAGE
+
+
+def _line(verdict: Verdict) -> str:
+    if verdict.error is None:
+        return f"ok       {verdict.path}: {verdict.summary}"
+    place = "" if verdict.path in verdict.error.message else f"{verdict.path}: "
+    return f"invalid  {place}{verdict.error.message}"
+
+
+def _verdict(name: str, settings: Settings) -> Verdict:
+    try:
+        return Verdict(name, True, summary=_check(name, settings))
+    except TaskyardError as error:
+        return Verdict(name, False, error=error.error)
+
+
+def _check(name: str, settings: Settings) -> str:
+    if name == "-":
+        return _check_task(read_task(name), settings)
+    if not os.path.exists(name):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        raise TaskyardError("invalid_input", f"There is no file or folder {name[:300]}.")
+    path = Path(name)
+    if path.is_dir() or path.suffix.lower() == ".py":
+        return _check_agents(path)
+    task = read_task_file(path)
+    if isinstance(task, dict) and path.suffix.lower() in DOCUMENTS:
+        if {"callers", "operators"} & set(map(squash, task)):
+            return f"a policy with {counted(len(load_policy(path).callers), 'caller')}"
+        if is_manifest(read_document(path)):
+            return _check_agents(path)
+    return _check_task(task, settings)
+
+
+def _check_task(source: Source, settings: Settings) -> str:
+    task = parse_task(body_of(source), settings)
+    return f"a task with {counted(len(task.steps), 'step')}" if task.steps else "a task in plain words"
+
+
+def _check_agents(path: Path) -> str:
+    return "; ".join(f"the agent {agent.name}, with {', '.join(agent._tools)}" for agent in load_agents(path))

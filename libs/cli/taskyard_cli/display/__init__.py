@@ -1,0 +1,1 @@
+"""How Results, plans and events look. Only a terminal loads rich."""

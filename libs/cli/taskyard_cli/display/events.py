@@ -1,0 +1,43 @@
+"""An event in a few words."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from taskyard_cli.text import one_line
+
+
+def event_line(event: dict[str, Any], *, with_task: bool) -> str:
+    kind, data = event["type"].removeprefix("taskyard."), event.get("data") or {}
+    task = f"{one_line(event['subject'])}  " if with_task else ""
+    step = f"{data['step']}: " if "step" in data else ""
+    time = datetime.fromisoformat(event["time"]).astimezone().strftime("%H:%M:%S.%f")[:-3]
+    return f"{time}  {task}{kind:<9} {one_line(step + _detail(kind, data))}".rstrip()
+
+
+def describe_input(input: dict[str, Any] | None) -> str:
+    pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in (input or {}).items())
+    return one_line(" ".join(pairs), 80)
+
+
+def _detail(kind: str, data: dict[str, Any]) -> str:
+    """Any field may be absent: defaults are left out, and a large value is a reference."""
+    error = f"{data['error']['code']}: {data['error']['message']}" if data.get("error") else ""
+    match kind:
+        case "start":
+            return data.get("text") or ""
+        case "plan":
+            return ", ".join(step["id"] for step in data.get("steps") or ())
+        case "route":
+            return f"{data.get('capability')} -> {', '.join(data.get('tools') or ())}"
+        case "grant":
+            return f"{data.get('scope')} for {data.get('tool')}"
+        case "dispatch":
+            return f"{data['tool']} {describe_input(data.get('input'))}" if data.get("tool") else "a sub-task"
+        case "observe":
+            return error or "done"
+        case "revise":
+            return f"{data.get('action')} with {data.get('tool')}. {data.get('reason')}"
+        case "finish":
+            return f"{data.get('status')} {error}"
+    return error

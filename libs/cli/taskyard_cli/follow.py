@@ -1,0 +1,77 @@
+"""Sends one task and stays with it until there is a Result, or the user gives up."""
+
+import asyncio
+import contextlib
+from typing import Any, Protocol
+
+from taskyard import Client, Result, TaskyardError
+from taskyard_cli.output import say
+from taskyard_cli.signals import stop_requests
+from taskyard_cli.task_source import Source
+
+_POLL_SECONDS = 2.0
+_CANCEL_SECONDS = 5.0
+
+
+class Watcher(Protocol):
+    def on_event(self, event: dict[str, Any]) -> None: ...
+
+
+async def follow(client: Client, task: Source, task_id: str, watcher: Watcher | None) -> Result:
+    """Ctrl-C cancels the task, and gives its Result. A second one does not wait for that."""
+    with stop_requests() as requests:
+        asking = asyncio.create_task(client.ask(task))
+        checking = asyncio.create_task(_check_on(client, task_id))
+        stopping = asyncio.create_task(requests.get())
+        work: list[asyncio.Task[Any]] = [asking, checking, stopping]
+        if watcher:
+            work.append(asyncio.create_task(_pass_events(client, task_id, watcher)))
+        try:
+            await asyncio.wait([asking, checking, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if asking.done():
+                return asking.result()
+            if checking.done():
+                checking.result()
+            work += (cancelling := asyncio.create_task(_cancel(client, task_id)), asyncio.create_task(requests.get()))
+            await asyncio.wait(work[-2:], timeout=_CANCEL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if cancelling.done():
+                return cancelling.result()
+            advice = f"To be sure, run: taskyard cancel {task_id}"
+            raise TaskyardError("unavailable", f"The mesh did not confirm that the task is cancelled. {advice}")
+        finally:
+            for unfinished in work:
+                unfinished.cancel()
+            await asyncio.gather(*work, return_exceptions=True)
+
+
+async def _cancel(client: Client, task_id: str) -> Result:
+    result = await client.cancel(task_id)
+    return result if result.finished else await client.wait(task_id)
+
+
+async def _check_on(client: Client, task_id: str) -> None:
+    """Say what a task is queued for. It raises only if no planner has ever answered: later, one may be restarting."""
+    answered = False
+    said = None
+    while True:
+        await asyncio.sleep(_POLL_SECONDS)
+        try:
+            waiting_for = (await client.get(task_id)).waiting_for
+        except TaskyardError as error:
+            if error.code == "unavailable" and not answered:
+                raise
+            waiting_for = "planner" if error.code == "unavailable" else None
+        answered = True
+        if waiting_for and waiting_for != said:
+            say(f"Waiting for {waiting_for}... Ctrl-C cancels.")
+            said = waiting_for
+
+
+async def _pass_events(client: Client, task_id: str, watcher: Watcher) -> None:
+    while True:
+        # The task may not have been stored yet.
+        with contextlib.suppress(TaskyardError):
+            async for event in client.events(task_id):
+                watcher.on_event(event)
+            return
+        await asyncio.sleep(0.1)

@@ -1,0 +1,28 @@
+"""What the control verb `status` says about a mesh."""
+
+from typing import Any
+
+import msgspec
+
+from taskyard import Client
+
+
+class ReplicaStatus(msgspec.Struct):
+    replica: str
+    notes: dict[str, Any] = {}
+
+
+class ServiceStatus(msgspec.Struct):
+    name: str
+    replicas: list[ReplicaStatus] = []
+    backlog: int | None = None
+    """None for a service that has no queue."""
+
+
+class MeshStatus(msgspec.Struct):
+    services: list[ServiceStatus]
+    demo: bool = False
+
+
+async def mesh_status(client: Client) -> MeshStatus:
+    return msgspec.json.decode(await client._control("status"), type=MeshStatus)

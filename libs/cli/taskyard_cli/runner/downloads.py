@@ -1,0 +1,50 @@
+"""What a local mesh needs beyond Python packages. Run as a module, it fetches them ahead of time."""
+
+import argparse
+import sys
+from functools import partial
+
+from taskyard import embedding_model
+from taskyard.errors import TaskyardError
+from taskyard.settings import Settings, load_settings
+from taskyard_cli.exits import FAILURE, SUCCESS
+from taskyard_cli.output import say
+from taskyard_cli.runner.nats_server import get_nats_server, install
+
+
+def fetch_model_or_warn(settings: Settings) -> None:
+    """The router would fetch it too, but out of sight, and it can do without."""
+    if embedding_model.is_off(settings) or embedding_model.find_model(settings):
+        return
+    say(f"Downloading the embedding model, once ({embedding_model.MODEL}, 24 MB)...")
+    try:
+        embedding_model.fetch_model(settings)
+    except TaskyardError as error:
+        say(f"warning: The router will match words. {error}")
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        description="Fetch the embedding model and nats-server, and print the latter's path."
+    )
+    parser.add_argument("--suite", help="take nats-server from this Debian suite, such as bookworm or forky")
+    suite = parser.parse_args(argv).suite
+    try:
+        settings = load_settings()
+        fetch_model_or_warn(settings)
+        if suite:
+            from taskyard_cli.runner import debian
+
+            target = settings.cache.expanduser().absolute() / f"nats-server-{suite}"
+            server = install(partial(debian.unpack, suite=suite), target)
+        else:
+            server = get_nats_server(settings, say)
+    except TaskyardError as error:
+        say(error.message)
+        return FAILURE
+    print(server.path)
+    return SUCCESS
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

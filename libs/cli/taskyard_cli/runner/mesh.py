@@ -1,0 +1,140 @@
+"""A mesh on this machine: nats-server, and `taskyard serve` processes."""
+
+import collections
+import contextlib
+import fcntl
+import os
+import re
+import signal
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from taskyard import tracing
+from taskyard.errors import TaskyardError
+from taskyard.settings import Settings
+from taskyard_cli import plugins
+from taskyard_cli.output import say
+from taskyard_cli.runner.child import Child, stop_all, wait_until_ready
+from taskyard_cli.runner.downloads import fetch_model_or_warn
+from taskyard_cli.runner.group import ProcessGroup, taskyard_command
+from taskyard_cli.runner.nats_server import HOST, READY_LINE, free_port, get_nats_server
+
+_TROUBLE = re.compile(r"\[(WRN|ERR|FTL)\]|^[\d:]+ (ERROR|CRITICAL) ")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    processes: Sequence[Sequence[str]]
+    """The services that each process serves."""
+    data: Path
+    port: int = 0
+    drain_seconds: float = 0
+    """How long services get to finish their work at the end. With none, they are killed."""
+    temporary: bool = False
+    """Whether `data` is to be removed even if this process is killed."""
+
+
+@contextlib.contextmanager
+def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -> Iterator[str]:
+    """Yield the mesh's URL once every service is serving. `log` gets the services' lines, and the server's warnings."""
+
+    def log_trouble(line: str) -> None:
+        if _TROUBLE.search(line):
+            log(f"nats-server: {line}")
+
+    with _holding(layout.data):
+        port = free_port(layout.port)
+        url = f"nats://{HOST}:{port}"
+        command = get_nats_server(settings, say).command(port, layout.data / "nats")
+        environment = _environment(settings, url, layout.data)
+        if any("router" in names for names in layout.processes):
+            fetch_model_or_warn(settings)
+        server = Child("nats-server", command, [READY_LINE], log=log_trouble, say=say)
+        services = [
+            Child(
+                " + ".join(names), taskyard_command("serve", *names), [f"serving {n}" for n in names], log=log, say=say
+            )
+            for names in layout.processes
+        ]
+        group = ProcessGroup(layout.data if layout.temporary else None)
+        try:
+            for stage in ([server], services):
+                for child in stage:
+                    child.start(group, environment)
+                wait_until_ready(stage, say)
+            yield url
+        finally:
+            try:
+                if layout.drain_seconds:
+                    stop_all(services, signal.SIGTERM, layout.drain_seconds)
+                    stop_all([server], signal.SIGTERM, 10)
+            finally:  # A second Ctrl-C comes straight here.
+                stop_all([*services, server], signal.SIGKILL, 5)
+                group.kill()
+
+
+@contextlib.contextmanager
+def reachable_mesh(settings: Settings, *, processes: int | None = 2) -> Iterator[str]:
+    """The URL of the mesh at NATS_URL, or of a temporary one if that is not set.
+
+    A temporary mesh shares its services among `processes`, since each process pays for the same imports.
+    None gives each service its own.
+    """
+    if names_a_mesh(settings):
+        yield settings.nats_url
+        return
+    names = list(plugins.services())
+    count = min(processes or len(names), len(names))
+    lines: collections.deque[str] = collections.deque(maxlen=60)
+    with tempfile.TemporaryDirectory(prefix="taskyard-", ignore_cleanup_errors=True) as data:
+        layout = Layout(
+            processes=[names[first::count] for first in range(count)],
+            data=Path(data),
+            # Nothing else outlives this mesh, but spans do, and are sent as a service stops.
+            drain_seconds=5 if tracing.collector_is_set() else 0,
+            temporary=True,
+        )
+        with local_mesh(layout, settings, say if settings.log_level == "debug" else lines.append) as url:
+            try:
+                yield url
+            finally:
+                if any(map(_TROUBLE.search, logged := list(lines))):
+                    say("\n  ".join(["The temporary mesh logged an error:", *logged]))
+
+
+def names_a_mesh(settings: Settings) -> bool:
+    return "nats_url" in settings.model_fields_set
+
+
+def _environment(settings: Settings, url: str, data: Path) -> dict[str, str]:
+    # An empty variable also hides what `.env` says.
+    return os.environ | {
+        "NATS_URL": url,
+        "NATS_CREDS": "",
+        "DEMO_MODE": str(int(settings.demo)),
+        "TASKYARD_DATA": str(data.absolute()),
+        "TASKYARD_POLICY": str(settings.policy.absolute()) if settings.policy else "",
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+@contextlib.contextmanager
+def _holding(data: Path) -> Iterator[None]:
+    """Two servers on one store would corrupt it. The lock goes with this process, however it ends."""
+    try:
+        data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (data / "up.lock").open("a+")
+    except OSError as error:
+        raise TaskyardError("invalid_input", f"Cannot use {data} as the data folder: {error.strerror}.") from None
+    with lock:
+        lock.seek(0)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = f"another `taskyard up` (process {lock.read(20).strip()})"
+            raise TaskyardError("conflict", f"{data} is in use by {holder}. Stop it, or give another --data.") from None
+        lock.truncate(0)
+        print(os.getpid(), file=lock, flush=True)
+        yield

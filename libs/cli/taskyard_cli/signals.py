@@ -1,0 +1,32 @@
+"""The signals that ask a command to stop."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Iterator
+
+
+def interrupt_on_stop() -> None:
+    """Raise KeyboardInterrupt for each of them, so that `finally` blocks run."""
+    for number in _stop_signals():
+        signal.signal(number, signal.default_int_handler)
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[asyncio.Queue[int]]:
+    """Within a running loop, queue them in place of raising."""
+    loop = asyncio.get_running_loop()
+    requests: asyncio.Queue[int] = asyncio.Queue()
+    for number in _stop_signals():
+        loop.add_signal_handler(number, requests.put_nowait, number)
+    try:
+        yield requests
+    finally:
+        for number in _stop_signals():
+            loop.remove_signal_handler(number)
+        interrupt_on_stop()
+
+
+def _stop_signals() -> list[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]

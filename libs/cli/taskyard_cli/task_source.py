@@ -1,0 +1,86 @@
+"""Reads a task from an argument, a file or standard input."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from taskyard.errors import TaskyardError
+from taskyard.files import decode_text, parse_document
+from taskyard.manifest import squash
+
+DOCUMENTS = (".json", ".yaml", ".yml")
+_MOST_BYTES = 64 * 1024 * 1024
+"""As much as any NATS message can hold. It keeps an endless file from being read for ever."""
+# With no suffix to go by, YAML is told from prose by its first line and by one of a task's keys.
+_YAML_TASK = re.compile(r"\A(?:[ \t]*(?:#.*|---)?\n)*(?=\w+:)(?:.*\n)*?(?:steps|text):\s", re.IGNORECASE)
+_LIST_OF_STEPS = re.compile(r"\s*\[\s*\{")
+
+Source = str | dict[str, Any]
+"""A JSON object, or what the wire takes as it is: plain words, or broken JSON for the planner to explain."""
+
+
+def read_task(argument: str) -> Source:
+    if argument == "-":
+        return _from_text(_read(sys.stdin.buffer, "Standard input"), "Standard input")
+    # These never raise, though the argument may be too long for a file's name.
+    if os.path.exists(argument) and not os.path.isdir(argument):  # noqa: PTH110, PTH112
+        return read_task_file(Path(argument))
+    if len(argument.split()) == 1 and argument.lower().endswith(DOCUMENTS) and "://" not in argument:
+        raise TaskyardError("invalid_task", f"There is no file {argument[:300]}.")
+    return _from_text(decode_text(os.fsencode(argument), "The task"), "The task", maybe_yaml=False)
+
+
+def read_task_file(path: Path) -> Source:
+    try:
+        with path.open("rb") as file:
+            text = _read(file, str(path))
+    except OSError as error:
+        raise TaskyardError("invalid_task", f"Cannot read {path}: {error.strerror}.") from None
+    if path.suffix.lower() in DOCUMENTS:
+        return _from_document(parse_document(text, str(path)), str(path))
+    return _from_text(text, str(path))
+
+
+def with_fields(task: Source, fields: dict[str, Any]) -> Source:
+    """The task with these fields in place of its own, however those are spelt."""
+    if isinstance(task, str):
+        return task if task.lstrip().startswith("{") else {"text": task, **fields}
+    replaced = set(map(squash, fields))
+    return {key: value for key, value in task.items() if squash(key) not in replaced} | fields
+
+
+def body_of(task: Source) -> bytes:
+    try:
+        return task.encode() if isinstance(task, str) else msgspec.json.encode(task)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TaskyardError("invalid_task", f"The task cannot be written as JSON: {error}.") from None
+
+
+def _read(file: IO[bytes], name: str) -> str:
+    if len(raw := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
+        raise TaskyardError("too_large", f"{name} has over {_MOST_BYTES:,} bytes, which is too many for a task.")
+    return decode_text(raw, name)
+
+
+def _from_text(text: str, name: str, *, maybe_yaml: bool = True) -> Source:
+    if text.lstrip().startswith("{") or _LIST_OF_STEPS.match(text):
+        try:
+            msgspec.json.decode(text)
+        except (msgspec.DecodeError, RecursionError):
+            return text
+    elif not (maybe_yaml and _YAML_TASK.match(text[:4096])):
+        return text
+    return _from_document(parse_document(text, name), name)
+
+
+def _from_document(document: Any, name: str) -> Source:
+    if isinstance(document, list):
+        return {"steps": document}
+    if isinstance(document, dict | str):
+        return document
+    found = "is empty" if document is None else "holds a single value"
+    raise TaskyardError("invalid_task", f"{name} {found}. A task has `text` or `steps`.")
