@@ -5,12 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from taskyard.errors import Error
 from taskyard.manifest import Manifest, squash
 from taskyard.messages import Route
-
-MAX_SUGGESTED = 20
-"""How many of one task's unknown capabilities are compared with the catalog."""
 
 
 @dataclass(frozen=True)
@@ -57,14 +53,3 @@ class Directory:
             shared = len(words & theirs) / max(len(words | theirs), 1)
             scored.append((max(matcher.ratio(), shared), capability))
         return sorted(scored, key=lambda pair: -pair[0])
-
-
-def no_tool(name: str, nearest: Sequence[str], *, semantic: bool) -> Route:
-    message = f"No tool offers the capability {name!r}."
-    if semantic:
-        message += " No low-risk tool is near enough to stand in for it."
-    if nearest:
-        message += f" The nearest are: {', '.join(nearest)}."
-    message += " Use one that `taskyard list-tools` shows, or serve an agent that offers it"
-    message += "." if semantic else ", or set `semantic` to take the nearest low-risk tool."
-    return Route(error=Error("no_tool", message))

@@ -1,45 +1,96 @@
 """The router as a service."""
 
+import asyncio
+import contextlib
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from datetime import datetime
 
 from taskyard import subjects
 from taskyard.bus import streams
 from taskyard.bus.catalog import Catalog
-from taskyard.errors import Error
+from taskyard.errors import TaskyardError
 from taskyard.messages import RouteReply, RouteRequest
 from taskyard.service import Node, Service
-from taskyard_router.capabilities import MAX_SUGGESTED, Directory, no_tool
+from taskyard_router.capabilities import Directory
+from taskyard_router.learner import Learner
+from taskyard_router.planning import plan
+from taskyard_router.unknown import route_unknown
+
+_MODEL_WAIT_SECONDS = 3
+"""How long a request waits for the model. After that, the task is told to wait instead."""
 
 
-@asynccontextmanager
-async def serve(node: Node) -> AsyncIterator[None]:
-    await streams.create_streams(node.bus, node.settings)
-    catalog = Catalog(node.bus)
-    await catalog.start()
-    directory = Directory([])
+class Router:
+    def __init__(self, catalog: Catalog, learner: Learner) -> None:
+        self._catalog = catalog
+        self._learner = learner
+        self._directory = Directory([])
 
-    async def answer(request: RouteRequest) -> RouteReply:
-        nonlocal directory
-        tools = await catalog.tools()
+    async def answer(self, request: RouteRequest) -> RouteReply:
+        try:
+            if request.text is not None:
+                return await self._plan(request.text)
+            return await self._route(request.capabilities, semantic=request.semantic)
+        except TaskyardError as error:
+            return RouteReply(error=error.error)
+
+    async def keep_warm(self) -> None:
+        """Learn each version of the catalog before a text needs it."""
+        await self._learner.loaded.wait()
+        while True:
+            self._catalog.changed.clear()
+            with contextlib.suppress(TaskyardError):  # The next request reads the catalog again.
+                await self._learner.use(await self._catalog.tools(), lambda _: None)
+            await self._catalog.changed.wait()
+
+    async def _plan(self, text: str) -> RouteReply:
+        await self._wait_for_model()
+        tools = (await self._current()).tools
+        today = datetime.now().astimezone().date()
+        reply = await self._learner.use(tools, lambda index: plan(index, text, today))
+        if self._learner.warning:
+            reply.warnings.append("The router has no embedding model, so it matched words. `taskyard doctor` says why.")
+        return reply
+
+    async def _route(self, names: list[str], *, semantic: bool) -> RouteReply:
+        directory = await self._current()
+        routes = {name: route for name in names if (route := directory.find(name))}
+        unknown = [name for name in dict.fromkeys(names) if name not in routes]
+        if not unknown:
+            return RouteReply(routes=routes)
+        if semantic:
+            await self._wait_for_model()
+            more, warnings = await self._learner.use(directory.tools, lambda i: route_unknown(directory, unknown, i))
+        else:
+            more, warnings = await self._learner.run(lambda: route_unknown(directory, unknown, None))
+        return RouteReply(routes=routes | more, warnings=warnings)
+
+    async def _current(self) -> Directory:
+        tools = await self._catalog.tools()
         if not tools:
-            return RouteReply(error=Error("unavailable", "No agent has put a tool in the catalog yet."))
-        if tools is not directory.tools:
-            directory = Directory(tools)
-        if request.text is not None:
-            return RouteReply(error=Error("no_tool", "This router routes capabilities only. Send the task as steps."))
-        routes = {}
-        unknown = 0
-        for name in dict.fromkeys(request.capabilities):
-            if (route := directory.find(name)) is None:
-                unknown += 1
-                nearest = directory.by_spelling(name)[:3] if unknown <= MAX_SUGGESTED else []
-                route = no_tool(name, [capability.name for _, capability in nearest], semantic=request.semantic)
-            routes[name] = route
-        return RouteReply(routes=routes)
+            raise TaskyardError("unavailable", "The catalog is empty. Serve an agent, and the task goes on.")
+        if tools is not self._directory.tools:
+            self._directory = Directory(tools)
+        return self._directory
 
-    await node.respond(subjects.ROUTE, RouteRequest, answer)
-    yield
+    async def _wait_for_model(self) -> None:
+        try:
+            await asyncio.wait_for(self._learner.loaded.wait(), _MODEL_WAIT_SECONDS)
+        except TimeoutError:
+            raise TaskyardError("unavailable", "The router is still fetching its embedding model.") from None
+
+
+@contextlib.asynccontextmanager
+async def serve(node: Node) -> AsyncIterator[None]:
+    with contextlib.closing(Learner(node.settings, node.notes)) as learner:
+        node.spawn(learner.load())
+        await streams.create_streams(node.bus, node.settings)
+        catalog = Catalog(node.bus)
+        await catalog.start()
+        router = Router(catalog, learner)
+        node.spawn(router.keep_warm())
+        await node.respond(subjects.ROUTE, RouteRequest, router.answer)
+        yield
 
 
 service = Service("router", serve)

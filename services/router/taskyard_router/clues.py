@@ -1,0 +1,103 @@
+"""Everything that can be read from one piece of text, worked out once and only if it is needed."""
+
+from datetime import date
+from functools import cached_property
+from itertools import pairwise
+
+from taskyard_router.encoders import Encoder, Vector
+from taskyard_router.index import MAX_PHRASE_CHARS, Profile, tidy, without_places
+from taskyard_router.reading.arithmetic import read_expression
+from taskyard_router.reading.currencies import find_currencies
+from taskyard_router.reading.days import find_days, find_periods
+from taskyard_router.reading.numbers import signed_numbers
+from taskyard_router.reading.words import NEGATIONS, QUOTED, Found, Sentence, covered, stem
+from taskyard_router.vocabulary import Mention, Strength, Vocabulary, strongest
+
+
+class Clues:
+    def __init__(self, text: str, encoder: Encoder, today: date) -> None:
+        self.text = text
+        self.sentence = Sentence(text)
+        self._encoder = encoder
+        self.today = today
+        self._mentions: dict[Vocabulary, list[Mention]] = {}
+        self._subjects: dict[Vocabulary, list[Mention]] = {}
+        self._vectors: dict[str, Vector] = {}
+
+    @cached_property
+    def stems(self) -> set[str]:
+        return {stem(word.lower) for word in self.sentence.words}
+
+    @cached_property
+    def named(self) -> set[str]:
+        """The stems of the words that name something."""
+        return {stem(w.lower) for w in self.sentence.words if w.names_something and not any(map(str.isdigit, w.text))}
+
+    @cached_property
+    def other_days(self) -> list[Found]:
+        """Those that are not today."""
+        return [each for each in self.days if each.value != self.today]
+
+    @cached_property
+    def expression(self) -> str | None:
+        return read_expression(self.text)
+
+    @cached_property
+    def currencies(self) -> list[Found]:
+        return find_currencies(self.sentence)
+
+    @cached_property
+    def days(self) -> list[Found]:
+        return find_days(self.sentence, self.today)
+
+    @cached_property
+    def numbers(self) -> list[Found]:
+        return signed_numbers(self.sentence)
+
+    @cached_property
+    def sums(self) -> list[Found]:
+        """The numbers that are not years or parts of a date."""
+        dated = covered([*self.days, *find_periods(self.sentence, self.today)])
+        return [number for number in self.numbers if number.start not in dated]
+
+    @cached_property
+    def listings(self) -> list[Found]:
+        """Tickers that are marked as such: "$meta", "(NYSE: LDI)"."""
+        found = self.sentence.search(
+            r"(?<![\w$])\$([A-Za-z]{1,6}(?:[.-][A-Za-z]{1,2})?)\b|\([A-Z]{3,6}: ?([A-Z.]{1,7})\)"
+        )
+        return [Found(each.value.upper(), each.start, each.end) for each in found]
+
+    @cached_property
+    def is_hedged(self) -> bool:
+        """Whether it holds a negation or a condition, outside quotation marks."""
+        quoted = covered(self.sentence.search(QUOTED))
+        return any(word.lower in NEGATIONS and i not in quoted for i, word in enumerate(self.sentence.words))
+
+    def mentions(self, vocabulary: Vocabulary) -> list[Mention]:
+        if vocabulary not in self._mentions:
+            self._mentions[vocabulary] = vocabulary.find(self.sentence)
+        return self._mentions[vocabulary]
+
+    def subjects(self, *vocabularies: Vocabulary) -> list[Mention]:
+        """The values that the text is surely about."""
+        for vocabulary in vocabularies:
+            if vocabulary not in self._subjects:
+                found = strongest(self.sentence, self.mentions(vocabulary))
+                self._subjects[vocabulary] = found if any(m.strength >= Strength.PLAIN for m in found) else []
+        return [found for vocabulary in vocabularies for found in self._subjects[vocabulary]]
+
+    def vector(self, profile: Profile) -> Vector:
+        """Without its subjects, a text is near the examples that ask the same, whatever they ask it of."""
+        subjects = self.subjects(*profile.vocabularies)
+        # One span for a whole list, so that its "and" goes too.
+        joins = [Found(None, a.end, b.start) for a, b in pairwise(subjects) if self.sentence.is_listed(a, b)]
+        if subjects:
+            phrase = tidy(self.sentence.without([*subjects, *joins]))
+        elif len(self.text) <= MAX_PHRASE_CHARS:
+            phrase = tidy(without_places(self.sentence, profile.slots, profile.cues))
+        else:
+            phrase = tidy(self.text)
+        if phrase not in self._vectors:
+            self._vectors[phrase] = self._encoder.encode(phrase)
+        return self._vectors[phrase]

@@ -1,0 +1,70 @@
+"""A tool's inputs while they are being filled, and which value belongs to which."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from taskyard_router.clues import Clues
+from taskyard_router.index import Profile
+from taskyard_router.reading.words import (
+    Found,
+    Sentence,
+    name_words,
+    stem,
+    word_set,
+)
+from taskyard_router.slots import SOURCES, TARGETS, Slot
+
+MONEY = word_set("amount price cost total sum fee usd budget")
+_LABEL_LINKS = word_set(": = # is of number no . id")
+
+
+@dataclass
+class Form:
+    """A tool's inputs as they are being filled."""
+
+    profile: Profile
+    clues: Clues
+    harmless: bool
+    taken: set[int] = field(default_factory=set)
+    """The words that have filled an input."""
+    lengths: set[int] = field(default_factory=set)
+    """Those of them that gave a length of time, and so are not the ends of a range."""
+
+    @property
+    def sentence(self) -> Sentence:
+        return self.clues.sentence
+
+    def peers(self, slot: Slot) -> list[Slot]:
+        """The other inputs that could take the same kind of value."""
+        return [other for other in self.profile.slots if other.kind == slot.kind and other is not slot]
+
+    def free(self, found: Sequence[Found]) -> list[Found]:
+        return [each for each in found if each.start not in self.taken]
+
+    def assign(self, slot: Slot, found: Sequence[Found]) -> list[Found]:
+        """Where inputs of one kind compete, a value goes to the one whose label it has, and never by position."""
+        peers = self.peers(slot)
+        if not peers:
+            return list(found)
+        if labelled := [each for each in found if self.is_labelled(slot, each)]:
+            return labelled
+        if not slot.required or any(p.required and not any(self.is_labelled(p, f) for f in found) for p in peers):
+            return []
+        return [each for each in found if not any(self.is_labelled(peer, each) for peer in peers)]
+
+    def is_labelled(self, slot: Slot, found: Found) -> bool:
+        shared = {word for peer in self.peers(slot) for word in name_words(peer.name)}
+        labels = {stem(word) for word in name_words(slot.name) if word not in shared and word != "a"}
+        labels |= {"from"} if labels & SOURCES else {"to", "until", "into"} if labels & TARGETS else set()
+        start = found.start - 1
+        while (
+            self.sentence.at(start) in _LABEL_LINKS
+            and start > found.start - 3
+            and self.sentence.at(start) not in labels
+        ):
+            start -= 1
+        if slot.kind == "number":
+            is_money = any(found.start in (c.end, c.start - found.end + found.start) for c in self.clues.currencies)
+            if stem(self.sentence.at(found.end)) in labels or (is_money and not labels.isdisjoint(MONEY)):
+                return True
+        return stem(self.sentence.at(start)) in labels

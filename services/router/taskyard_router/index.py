@@ -1,0 +1,165 @@
+"""What the router has learnt from one version of the catalog."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from taskyard.manifest import Manifest
+from taskyard_router.capabilities import Capability, group
+from taskyard_router.encoders import Encoder, Vector, unit
+from taskyard_router.reading.names import LOCATIVES, find_names
+from taskyard_router.reading.words import (
+    AUXILIARIES,
+    COURTESIES,
+    PREPOSITIONS,
+    QUESTION_WORDS,
+    Sentence,
+    name_words,
+    stem,
+)
+from taskyard_router.slots import Slot, read_slots
+from taskyard_router.vocabulary import Vocabulary, strongest
+
+MAX_PHRASE_CHARS = 400
+_MAX_EXAMPLES = 100
+
+
+def is_harmless(tool: Manifest) -> bool:
+    """Whether running it by mistake costs nothing."""
+    return tool.risk == "low" and tool.idempotent
+
+
+def opening(sentence: Sentence) -> str:
+    """A question's first word, and nothing for an order, even a polite one such as "Can you refund it?"."""
+    first = next(
+        (i for i, word in enumerate(sentence.words) if word.text[0].isalpha() and word.lower not in COURTESIES), 0
+    )
+    word = sentence.at(first)
+    polite = word in ("can", "could", "would", "will") and sentence.at(first + 1) == "you"
+    return word if word in QUESTION_WORDS or (word in AUXILIARIES and not polite) else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """A capability that text can reach."""
+
+    name: str
+    tools: tuple[Manifest, ...]
+    slots: tuple[Slot, ...]
+    """The inputs of the first tool."""
+    vocabularies: tuple[Vocabulary, ...]
+    title: frozenset[str]
+    """The stems of the words in its name."""
+    cues: frozenset[str]
+    """The stems of the words that ask for it, as against those that give it an input."""
+    words: frozenset[str]
+    """The stems of all that its examples and descriptions name."""
+    openings: frozenset[str]
+    """How its examples begin."""
+    vectors: Vector
+    """A row for each example and description, less its subjects and places."""
+    centre: Vector
+
+    @property
+    def is_default(self) -> bool:
+        return any(tool.text == "default" for tool in self.tools)
+
+
+class Index:
+    def __init__(
+        self, tools: Sequence[Manifest], encoder: Encoder, encode_phrase: Callable[[str], Vector] | None = None
+    ) -> None:
+        """`encode_phrase` stands in for the encoder on the catalog's own phrases, so that they can be cached."""
+        self.encoder = encoder
+        self._encode_phrase = encode_phrase or encoder.encode
+        self._vocabularies: dict[bytes, Vocabulary] = {}
+        self.profiles = [self._learn(capability) for capability in group(t for t in tools if t.text != "never")]
+        for profile in self.profiles:
+            for vocabulary in profile.vocabularies:
+                vocabulary.cues |= profile.cues
+        defaults = (profile for profile in self.profiles if profile.is_default)
+        self.default = max(defaults, key=lambda profile: profile.tools[0].priority, default=None)
+
+    def _learn(self, capability: Capability) -> Profile:
+        first = capability.tools[0]
+        entries = {name: values for tool in reversed(capability.tools) for name, values in tool.vocabulary.items()}
+        slots = read_slots(first.input_schema, {name: self._vocabulary(values) for name, values in entries.items()})
+        vocabularies = tuple(dict.fromkeys(slot.vocabulary for slot in slots if slot.vocabulary))
+        written = dict.fromkeys(text[:MAX_PHRASE_CHARS] for tool in capability.tools for text in tool.examples)
+        examples = [Sentence(text) for text in list(written)[:_MAX_EXAMPLES] if text.strip()]
+        bare = [
+            example.without(found for each in vocabularies for found in strongest(example, each.find(example)))
+            for example in examples
+        ]
+        title = " ".join(name_words(capability.name))
+        summaries = [title, *(_first_sentence(tool.description) for tool in capability.tools if tool.description)]
+        cues = _cues(summaries, bare, slots)
+        phrases = [*(without_places(Sentence(example), slots, cues) for example in bare), *summaries]
+        return Profile(
+            name=capability.name,
+            tools=capability.tools,
+            slots=tuple(slots),
+            vocabularies=vocabularies,
+            title=frozenset(_stems([title])),
+            cues=cues,
+            words=frozenset(_stems(phrases)),
+            openings=frozenset(map(opening, examples)),
+            vectors=(vectors := np.stack([self._encode_phrase(text) for text in dict.fromkeys(map(tidy, phrases))])),
+            centre=unit(vectors.sum(axis=0)),
+        )
+
+    def _vocabulary(self, entries: dict[str, list[str]]) -> Vocabulary:
+        """Tools that list the same values share one, so that a text is searched for them once."""
+        key = msgspec.json.encode(entries)
+        if key not in self._vocabularies:
+            self._vocabularies[key] = Vocabulary(entries, self.encoder.is_word)
+        return self._vocabularies[key]
+
+
+def tidy(phrase: str) -> str:
+    """The form in which a phrase is encoded. Case, closing marks and the value of a number say nothing of its aim."""
+    return re.sub(r"(?<![\w.,-])[\w-]*\d(?:[\w,.-]*\w)?", "12", phrase[:MAX_PHRASE_CHARS].casefold()).strip(
+        " \t\n?.!,;"
+    )
+
+
+def _first_sentence(description: str) -> str:
+    return re.split(r"(?<=[a-z)])\.\s|\n\n", description.strip(), maxsplit=1)[0][:MAX_PHRASE_CHARS]
+
+
+def _cues(summaries: Sequence[str], examples: Sequence[str], slots: Sequence[Slot]) -> frozenset[str]:
+    """An example does not mark its values, so a word is left out if it stands where a value would."""
+    title = _stems(summaries[:1])
+    # Where any word may be part of a value, one sighting is not enough, unless it opens the request.
+    enough = 2 if any(slot.kind in ("query", "text") and not slot.vocabulary for slot in slots) else 1
+    marks_values = any(slot.vocabulary for slot in slots)
+    counts = Counter(_stems(summaries[1:]))
+    values = set()
+    for example in map(Sentence, examples):
+        link = next((i for i, word in enumerate(example.words) if word.lower in PREPOSITIONS or word.text in ':"'), 0)
+        for index, word in enumerate(example.words):
+            if not word.names_something or any(map(str.isdigit, word.text)):
+                continue
+            is_terse = index == 0 and stem(example.at(1)) in title and len(example.words) == 2  # "oslo weather"
+            is_placed = example.before(index) in LOCATIVES - {"of"} or is_terse
+            if (index and word.text.istitle()) or (is_placed and not marks_values):
+                values.add(stem(word.lower))
+            else:
+                counts[stem(word.lower)] += 2 if index < link <= 2 else 1
+    described = _stems(summaries[1:]) if enough == 1 else set()
+    return frozenset(title | described | {word for word, count in counts.items() if count >= enough} - values)
+
+
+def _stems(phrases: Sequence[str]) -> set[str]:
+    return {stem(word.lower) for phrase in phrases for word in Sentence(phrase).words if word.names_something}
+
+
+def without_places(sentence: Sentence, slots: Sequence[Slot], cues: Container[str]) -> str:
+    if not any(slot.kind in ("place", "timezone") for slot in slots):
+        return sentence.text
+    names = find_names(sentence, cues, ())
+    return sentence.without(name for name in names if sentence.before(name.start) in ("in", "for", "at", "near"))

@@ -1,0 +1,99 @@
+"""Fills a tool's inputs from a text. What cannot be read for certain is left open, to be asked."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+from taskyard_router import fillers, topics
+from taskyard_router.clues import Clues
+from taskyard_router.form import Form
+from taskyard_router.index import Profile
+from taskyard_router.reading.words import Found, covered, distinct, name_words
+from taskyard_router.slots import Kind, Slot
+
+MAX_STEPS = 24
+
+# The surest come first: the words that fill one input are not offered to the next.
+_FILLERS: dict[Kind, Callable[[Form, Slot], Sequence[Found]]] = {
+    "expression": fillers.expression,
+    "email": fillers.email,
+    "url": fillers.url,
+    "choice": fillers.choice,
+    "date": fillers.day,
+    "currency": fillers.currency,
+    "ticker": fillers.subject,
+    "identifier": fillers.identifier,
+    "number": fillers.number,
+    "timezone": fillers.zone,
+    "place": fillers.place,
+    "text": topics.text,
+    "query": topics.query,
+    "other": lambda form, slot: [],
+}
+_WANTED: dict[Kind, str] = {
+    "ticker": "Give a company's name or its ticker.",
+    "place": "Name a place.",
+    "currency": "Give a code such as USD or MXN.",
+    "date": "Give a day, such as tomorrow or 2030-01-31.",
+    "expression": "Write the whole of it in numbers and signs, such as (2 + 3) * 4.",
+}
+
+
+@dataclass(frozen=True)
+class Filled:
+    inputs: list[dict[str, Any]]
+    """One for each step: a text that lists several values for an input gets a step for each."""
+    open: list[Slot]
+    """Those that are needed and missing, or given and unclear."""
+    given: int
+    """How many inputs the text gave."""
+    unused: list[Found]
+    """Numbers and days that no input took."""
+
+
+def fill(profile: Profile, clues: Clues, *, harmless: bool) -> Filled:
+    """For a tool that is not `harmless`, nothing is read loosely, and a list of values is a question."""
+    form = Form(profile, clues, harmless)
+    order = list(_FILLERS)
+    values: dict[str, list[Any]] = {}
+    open_slots = []
+    given = 0
+    for slot in sorted(profile.slots, key=lambda slot: order.index("ticker" if slot.vocabulary else slot.kind)):
+        found = (fillers.subject if slot.vocabulary else _FILLERS[slot.kind])(form, slot)
+        given += any(each.end > each.start for each in found)
+        form.taken |= covered(found)
+        options = distinct(found)
+        too_many = len(options) > 1 and (not harmless or slot.kind == "number" or _count(values, options) > MAX_STEPS)
+        if too_many or not all(_fits(slot, value) for value in options) or (slot.required and not options):
+            open_slots.append(slot)
+        elif options:
+            values[slot.name] = options
+    names = [slot.name for slot in profile.slots if slot.name in values]
+    rows = product(*(values[name] for name in names))
+    numbers = [each for each in clues.numbers if clues.sentence.at(each.start) != "one"]
+    dated = covered(clues.other_days)
+    unused = form.free([*clues.other_days, *(each for each in numbers if each.start not in dated)])
+    if any(slot.kind == "query" for slot in profile.slots):
+        unused = []
+    return Filled([dict(zip(names, row, strict=True)) for row in rows], open_slots, given, unused)
+
+
+def _count(values: dict[str, list[Any]], options: list[Any]) -> int:
+    return prod(map(len, (*values.values(), options)))
+
+
+def _fits(slot: Slot, value: Any) -> bool:
+    if isinstance(value, str) and isinstance(limit := slot.schema.get("maxLength"), int):
+        return len(value) <= limit
+    return value is not None and not (slot.schema.get("type") == "integer" and isinstance(value, float))
+
+
+def question(profile: Profile, slot: Slot) -> str:
+    asked = f"Which {' '.join(name_words(slot.name)) or 'input'} should {profile.name} use?"
+    if slot.choices:
+        return f"{asked} Choose from: {', '.join(map(str, slot.choices[:20]))}."
+    if slot.kind in ("query", "text") and isinstance(limit := slot.schema.get("maxLength"), int):
+        return f"{asked} Give up to {limit:,} characters."
+    return f"{asked} {_WANTED.get(slot.kind, '')}".strip()
