@@ -247,3 +247,9 @@ class Mesh:
             process.signal(signal.SIGTERM)
         give_up = time.monotonic() + 5
         eventually_sync(lambda: not any(process.alive for process in services) or time.monotonic() > give_up)
+
+
+def ready_url(up: Process) -> str:
+    """The address that `taskyard up` prints, once it does."""
+    up.wait_for_log("ready nats://")
+    return next(line.split()[1] for line in up.log().splitlines() if line.startswith("ready "))

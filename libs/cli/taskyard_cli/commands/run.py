@@ -7,6 +7,7 @@ import uuid
 
 from taskyard import Client, Result, TaskyardError
 from taskyard.contract import rejected
+from taskyard.manifest import squash
 from taskyard.settings import Settings, load_settings
 from taskyard.tasks import named_id, parse_task
 from taskyard_cli.arguments import Parser
@@ -24,6 +25,7 @@ def main(argv: list[str]) -> int:
     settings = load_settings()
     if options.demo:
         settings = settings.model_copy(update={"demo": True})
+    Client(caller=options.caller)  # A wrong name is refused before any mesh starts.
     interrupt_on_stop()
     task_id = options.task_id or uuid.uuid4().hex
     try:
@@ -61,7 +63,7 @@ def _task(options: argparse.Namespace, fresh_id: str) -> tuple[Source, str]:
         return with_fields(task, {"task_id": options.task_id}), options.task_id
     if own_id := named_id(body_of(task)):
         return task, own_id
-    if isinstance(task, dict) and task.get("task_id") is not None:
+    if isinstance(task, dict) and any(squash(key) == "taskid" and task[key] is not None for key in task):
         return task, fresh_id  # An id that is not valid is rejected, not replaced.
     return with_fields(task, {"task_id": fresh_id}), fresh_id
 

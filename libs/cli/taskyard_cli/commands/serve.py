@@ -34,7 +34,10 @@ def main(argv: list[str]) -> int:
 def _resolve(target: str) -> list[Service | Agent]:
     entries = plugins.services()
     if target in entries:
-        found = entries[target].load()
+        try:
+            found = entries[target].load()
+        except ImportError as error:
+            raise TaskyardError("unavailable", f"Cannot load {target} from {entries[target].value}: {error}.") from None
         if callable(found):
             found = found()
         if not isinstance(found, Service | Agent):

@@ -16,6 +16,8 @@ from taskyard.settings import Settings
 OLDEST = (2, 9)
 HOST = "127.0.0.1"
 READY_LINE = "Server is ready"
+DEBIAN_PROGRAM = "/usr/sbin/nats-server"
+"""Where the package installs it, which is not on a user's PATH."""
 _ADVICE = "Install nats-server 2.9 or later, and put it on PATH or name it in TASKYARD_NATS_SERVER."
 
 
@@ -36,8 +38,7 @@ def find_nats_server(settings: Settings) -> NatsServer | None:
             return checked(Path(shutil.which(named) or named).absolute())
         except TaskyardError as error:
             raise TaskyardError("invalid_input", f"TASKYARD_NATS_SERVER: {error}") from None
-    # Debian installs it in /usr/sbin, which is not on a user's PATH.
-    for found in (shutil.which("nats-server"), shutil.which("/usr/sbin/nats-server"), _cached(settings)):
+    for found in (shutil.which("nats-server"), shutil.which(DEBIAN_PROGRAM), _cached(settings)):
         if found and (server := _if_usable(Path(found))):
             return server
     return None

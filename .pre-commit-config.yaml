@@ -1,0 +1,27 @@
+# After `make install`: .venv/bin/pre-commit install
+# The hooks use .venv, so their versions are those of requirements.txt and CI.
+repos:
+  - repo: local
+    hooks:
+      - id: ruff-check
+        name: ruff check
+        entry: .venv/bin/ruff check --fix --force-exclude
+        language: system
+        types: [python]
+      - id: ruff-format
+        name: ruff format
+        entry: .venv/bin/ruff format --force-exclude
+        language: system
+        types: [python]
+      - id: mypy
+        name: mypy
+        entry: .venv/bin/mypy
+        language: system
+        types: [python]
+        pass_filenames: false
+      - id: import-rules
+        name: import rules
+        entry: .venv/bin/lint-imports
+        language: system
+        types: [python]
+        pass_filenames: false

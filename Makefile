@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.DEFAULT_GOAL := help
+.PHONY: help install downloads demo test test-install coverage lint format pin
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | while IFS=: read -r name text; do printf '  %-14s%s\n' "$$name" "$$text"; done
+
+install: $(INSTALLED) ## Build .venv, with every extra and the development tools
+
+$(INSTALLED): pyproject.toml requirements.txt
+	@$(BIN)/python -m pip --version >/dev/null 2>&1 || sh tools/create-venv "$(PYTHON)" $(VENV)
+	@echo "Installing into $(VENV). The first time takes a minute or two."
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements.txt --editable '.[all]'
+	@touch $@
+
+downloads: install ## Fetch nats-server and the embedding model, unless they are here
+	@$(BIN)/python -m taskyard_cli.runner.downloads >/dev/null
+
+demo: downloads ## Answer a question and run a task file, on sample data
+	NATS_URL= $(BIN)/taskyard run --demo "Summarize analyst recommendations and share the latest news for NVDA"
+	@echo
+	NATS_URL= $(BIN)/taskyard run --demo examples/demo-task.json
+
+test: downloads ## Run the tests, which reach loopback only. ARGS go to pytest
+	$(BIN)/pytest $(ARGS)
+
+test-install: downloads ## Install from a wheel and from a git URL, and run a task with each
+	$(BIN)/pytest -m install tests/integration/test_install.py
+
+coverage: downloads ## Run the tests, and report the lines that no process reached
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest $(ARGS)
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage html --quiet
+	$(BIN)/coverage report
+
+lint: install ## Check style, types and the import rules
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Sort imports, and format the code
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+pin: ## Write requirements.txt from pyproject.toml. It needs uv; ARGS=--upgrade takes newer versions
+	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--custom-compile-command "make pin" --no-annotate --quiet --output-file requirements.txt $(ARGS)

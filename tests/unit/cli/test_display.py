@@ -1,0 +1,79 @@
+import io
+import json
+
+from rich.console import Console
+
+from taskyard import Result
+from taskyard.contract import PlanStep, StepResult
+from taskyard_cli.display.events import event_line
+from taskyard_cli.display.markdown import print_markdown
+from taskyard_cli.display.result import print_result
+from taskyard_cli.display.tree import PlanTree
+
+HOSTILE = "\x1b]0;title\x07\x9b2J\r\u202e[bold red]x[/nope] &#x202e; &#27;"
+
+
+def obeyed(text):
+    return set(text) & set("\x1b\x07\x9b\r\u202e")
+
+
+def event(kind, **data):
+    return {"type": f"taskyard.{kind}", "subject": "t", "time": "2026-01-01T00:00:00Z", "data": data}
+
+
+def shown(*events, result=None):
+    console = Console(file=io.StringIO(), width=120, height=12)
+    with PlanTree("t", console) as tree:
+        for each in events:
+            tree.on_event(each)
+        if result:
+            tree.on_result(result)
+    return console.file.getvalue()
+
+
+def plan(*names):
+    return event("plan", steps=[{"id": name, "capability": "echo", "input": {"value": 1}} for name in names])
+
+
+def test_the_tree_shows_where_each_step_stands():
+    text = shown(
+        plan("a", "b", "c"),
+        event("dispatch", step="a", tool="loud-echo"),
+        event("observe", step="a", success=True),
+        event("observe", step="b", success=False, error={"code": "no_data", "message": "Nothing."}),
+    )
+    assert text.strip().splitlines() == [
+        "running  task t",
+        "├── ✓ a: echo  value=1  via loud-echo",
+        "├── ✗ b: echo  value=1  no_data: Nothing.",
+        "└── · c: echo  value=1",
+    ]
+
+
+def test_a_result_that_beats_its_events_fills_the_tree():
+    done = {"a": StepResult(True, "echo", {}, None)}
+    result = Result(task_id="t", status="completed", plan=[PlanStep("a", "echo", {}, [])], results=done)
+    assert "✓ a: echo" in shown(result=result)
+
+
+def test_a_plan_too_long_for_the_screen_keeps_its_failures():
+    text = shown(plan(*map(str, range(500))), event("error", step="400", error={"code": "denied", "message": ""}))
+    assert "✗ 400" in text
+    assert "and 492 more steps" in text
+
+
+def test_a_tool_cannot_write_escapes_or_markup_to_the_terminal(capsys):
+    failure = event("observe", step="a", error={"code": "no_data", "message": HOSTILE})
+    result = Result(task_id="t", status="completed", answer=HOSTILE, warnings=[HOSTILE])
+    print_markdown(HOSTILE)
+    print_result(result, as_json=False)
+    for text in (*capsys.readouterr(), shown(plan("a"), failure), event_line(failure, with_task=True)):
+        assert not obeyed(text)
+        assert "[bold red]x[/nope]" in text
+
+
+def test_json_is_safe_on_a_terminal_and_loses_nothing(capsys):
+    print_result(Result(task_id="t", status="completed", answer=HOSTILE), as_json=True)
+    text = capsys.readouterr().out
+    assert not obeyed(text)
+    assert json.loads(text)["answer"] == HOSTILE

@@ -1,0 +1,47 @@
+import io
+import sys
+
+import pytest
+
+from taskyard import TaskyardError
+from taskyard_cli.task_source import read_task, with_fields
+
+STEPS = [{"capability": "stock-quote", "input": {"symbol": "ON"}}]
+YAML = "# A task\nsteps:\n  - capability: stock-quote\n    input: {symbol: ON}\n"
+JSON = '{"steps": [{"capability": "stock-quote", "input": {"symbol": "ON"}}]}'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(("name", "text"), [("t.json", JSON), ("t.YML", YAML), ("t", JSON), ("t.txt", YAML)])
+def test_a_task_file_is_read_however_it_was_saved(tmp_path, name, text, encoding):
+    (tmp_path / name).write_text(text, encoding=encoding, newline="\r\n")
+    assert read_task(str(tmp_path / name)) == {"steps": STEPS}
+
+
+@pytest.mark.parametrize(
+    ("text", "task"),
+    [
+        (YAML, {"steps": STEPS}),
+        (JSON[10:-1], {"steps": STEPS}),
+        ("Question: what is 6 * 7?", "Question: what is 6 * 7?"),
+        ("Bake a cake in these\nsteps: mix, bake", "Bake a cake in these\nsteps: mix, bake"),
+    ],
+)
+def test_standard_input_holds_a_document_or_words(monkeypatch, text, task):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    assert read_task("-") == task
+
+
+def test_a_missing_file_is_not_searched_for_on_the_web():
+    with pytest.raises(TaskyardError, match=r"no file tasks/missing\.yaml"):
+        read_task("tasks/missing.yaml")
+
+
+@pytest.mark.parametrize("text", ["What is package.json", "x" * 10_000, "https://example.com/a.json", ".", "{oops"])
+def test_anything_else_is_passed_on_as_it_is(text):
+    assert read_task(text) == text
+
+
+def test_an_option_replaces_the_field_however_it_is_spelt():
+    assert with_fields({"Dry-Run": False, "text": "hi"}, {"dry_run": True}) == {"text": "hi", "dry_run": True}
+    assert with_fields("hi", {"dry_run": True}) == {"text": "hi", "dry_run": True}
