@@ -84,9 +84,12 @@ async def test_a_deleted_consumer_comes_back_and_nothing_is_stored_twice(bare_me
     async with in_process(bare_mesh):
         await append(bus, "a")
         await eventually(lambda: stored(bare_mesh) == 7)
-        await jetstream.call(bus, f"CONSUMER.DELETE.{streams.JOURNAL}.auditor")
+        first = await jetstream.call(bus, f"CONSUMER.INFO.{streams.JOURNAL}.auditor")
+        with contextlib.suppress(jetstream.RefusedError):  # NATS may delete it, and yet fail to remove its folder.
+            await jetstream.call(bus, f"CONSUMER.DELETE.{streams.JOURNAL}.auditor")
         await append(bus, "b")
         await eventually(lambda: stored(bare_mesh) >= 14)
+        assert (await jetstream.call(bus, f"CONSUMER.INFO.{streams.JOURNAL}.auditor"))["created"] != first["created"]
     assert stored(bare_mesh) == 14
 
 
@@ -167,3 +170,25 @@ async def test_a_second_auditor_refuses_to_start_unless_the_first_is_leaving(bar
         assert "Traceback" not in second.log()
         await asyncio.to_thread(replacement.wait_for_log, "Waiting up to")
     replacement.wait_ready()
+
+
+async def test_the_command_exports_and_verifies_through_the_mesh(bare_mesh, bus):
+    async def forward(request) -> None:
+        await request.respond((await bus.request(subjects.AUDIT_QUERY, request.data)).data)
+
+    async def audit(*arguments):
+        return await asyncio.to_thread(bare_mesh.command, "audit", *arguments, env={"TASKYARD_DATA": "elsewhere"})
+
+    await bus.nats.subscribe(subjects.control("local", "audit"), cb=forward)
+    async with in_process(bare_mesh):
+        await append(bus, "large", encode(Run("large").start("é" * 400_000)))
+        await append(bus, "a")
+        remote, direct = await audit("export"), await audit("export", "--data", bare_mesh.data)
+        assert remote.stdout == direct.stdout
+        assert len(remote.stdout.splitlines()) == 9
+        assert "Verified 9 events" in (await audit("verify", "--key", bare_mesh.data / "keys" / "audit.pub")).stdout
+        with contextlib.closing(sqlite3.connect(bare_mesh.data / "audit.db")) as connection, connection:
+            connection.execute("UPDATE events SET caller = 'eve' WHERE position = 5")
+        verified = await audit("verify")
+    assert verified.returncode == 2
+    assert "Event 5" in verified.stdout

@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -75,6 +76,19 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except sa.exc.DBAPIError as error:
         raise TaskyardError("unavailable", f"The audit database {path} cannot be used: {error.orig}.") from None
+
+
+def insert_rows(connection: Connection, table: sa.Table, rows: Sequence[tuple[str | int | None, ...]]) -> None:
+    """Rows in the table's own column order. SQLAlchemy's work on each would cost as much as the insert itself."""
+    if connection.dialect.positional:
+        connection.exec_driver_sql(_insert_statement(table, connection.dialect), list(rows))
+    else:
+        connection.execute(table.insert(), [dict(zip(table.c.keys(), row, strict=True)) for row in rows])
+
+
+@lru_cache(maxsize=8)
+def _insert_statement(table: sa.Table, dialect: sa.Dialect) -> str:
+    return str(table.insert().compile(dialect=dialect))
 
 
 def in_lists(values: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -48,23 +48,24 @@ def read_page(engine: Engine, folder: Folder, query: Query) -> Page:
     size = 0
     with engine.connect() as connection, connection.execute(rows) as result:
         for row in result:
+            position, body, stated_hash, seal = row[:4]
             if query.check:
                 check_columns(row)
-            if not isinstance(row.body, str):
-                raise BrokenError(f"Event {row.position} was changed: its body is not text.", row.position)
+            if not isinstance(body, str):
+                raise BrokenError(f"Event {position} was changed: its body is not text.", position)
             if filtered:
-                line = filtered_line(row.position, row.body)
+                line = filtered_line(position, body)
             else:
-                line = sealed_line(Line(row.position, row.body, row.hash, row.seal, cursor.head))
+                line = sealed_line(Line(position, body, stated_hash, seal, cursor.head))
             line = line[cursor.sent :]
             size += len(encode(line)) + 1
             if size > PAGE_BYTES and lines:
                 return Page(lines=lines, cursor=str(cursor))
             if size > PAGE_BYTES and len(line) > _PIECE_CHARS:
-                cursor = cursor._replace(after=row.position - 1, sent=cursor.sent + _PIECE_CHARS)
+                cursor = cursor._replace(after=position - 1, sent=cursor.sent + _PIECE_CHARS)
                 return Page(lines=[line[:_PIECE_CHARS]], cursor=str(cursor), continued=True)
             lines.append(line)
-            cursor = _Cursor(row.position, cursor.end)
+            cursor = _Cursor(position, cursor.end)
     return Page(lines=lines, cursor=str(cursor._replace(after=stop)) if stop < cursor.end else None)
 
 

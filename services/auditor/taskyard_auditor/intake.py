@@ -79,11 +79,17 @@ class Intake:
         await streams.create_consumer(self._node.bus, self._node.settings, streams.JOURNAL, CONSUMER)
 
     async def _delete_consumer(self) -> None:
-        try:
-            await jetstream.call(self._node.bus, f"CONSUMER.DELETE.{streams.JOURNAL}.{CONSUMER}")
-        except jetstream.RefusedError as error:
-            if error.number != _NO_CONSUMER:
-                raise
+        # The server may report a failure to remove the files of a consumer that it did delete. Asking again tells.
+        for last_try in (False, True):
+            try:
+                await jetstream.call(self._node.bus, f"CONSUMER.DELETE.{streams.JOURNAL}.{CONSUMER}")
+            except jetstream.RefusedError as error:
+                if error.number == _NO_CONSUMER:
+                    return
+                if last_try:
+                    raise
+            else:
+                return
 
     async def _handle(self, delivery: Delivery) -> None:
         caller, _, task = delivery.message.subject.removeprefix("taskyard.journal.").partition(".")

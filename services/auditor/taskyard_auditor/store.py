@@ -17,7 +17,6 @@ log = logging.getLogger(__name__)
 _lock_head = schema.head.update().values(id=schema.head.c.id)
 _move_head = schema.head.update()
 _stored_ids = sa.select(schema.events.c.id).where(schema.events.c.id.in_(sa.bindparam("ids", expanding=True)))
-_insert_event = schema.events.insert()
 _insert_block = schema.blocks.insert()
 
 
@@ -80,22 +79,14 @@ class Store:
         return heads.check_end(connection, self.folder, self.head, self.public_key)
 
     def _append(self, connection: Connection, head: Seal, records: list[Record]) -> Seal:
-        block = chain.seal_block(self._key, head, [record.body for record in records], times.now())
+        bodies = [record.body for record in records]
+        block = chain.seal_block(self._key, head, bodies, times.now())
+        positions = range(head.position + 1, block.head.position + 1)
         rows = [
-            {
-                "position": position,
-                "id": record.id,
-                "time": record.time,
-                "caller": record.caller,
-                "task_id": record.task_id,
-                "type": record.type,
-                "tool": record.tool,
-                "hash": digest,
-                "body": record.body,
-            }
-            for position, (record, digest) in enumerate(zip(records, block.hashes, strict=True), head.position + 1)
+            (position, record.id, record.time, record.caller, record.task_id, record.type, record.tool, digest, body)
+            for position, record, digest, body in zip(positions, records, block.hashes, bodies, strict=True)
         ]
-        connection.execute(_insert_event, rows)
+        database.insert_rows(connection, schema.events, rows)
         connection.execute(_insert_block, {"position": block.seal.position, "seal": block.seal.text})
         connection.execute(_move_head, {"seal": block.head.text})
         tasks.fold(connection, records)
