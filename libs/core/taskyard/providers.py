@@ -165,7 +165,7 @@ class Provider:
             reply = self._exchange(send, method, url)
             if reply.status not in (301, 302, 303, 307, 308) or "location" not in reply.headers:
                 return reply
-            target = urljoin(url, reply.headers["location"])
+            target = urljoin(self._address(url), reply.headers["location"])
             # Headers may hold a key, which must not follow a redirect to someone else.
             if not self._replacement and _site(target) != _site(url):
                 raise ToolError("tool_failed", f"{self.name} redirected the request to another site.")

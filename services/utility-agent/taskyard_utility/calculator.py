@@ -31,11 +31,11 @@ def calculate(expression: str) -> Number:
         raise _refusal("The expression divides by zero.") from None
     except OverflowError:
         raise _refusal("The result is too large to be a finite number.") from None
-    if isinstance(result, int) or (result.is_integer() and abs(result) <= 2**53):
-        return result + 0
-    # The last of a float's digits are noise: 0.1 + 0.2 is 0.3.
-    tidy = float(f"{result:.15g}")
-    return tidy if math.isfinite(tidy) else result
+    if isinstance(result, int) or result.is_integer():
+        return result + 0  # Never -0.0.
+    # A short decimal that is off in its last bits is noise from binary arithmetic: 0.1 + 0.2 is 0.3.
+    short = float(f"{result:.12g}")
+    return short if short == float(f"{result:.15g}") else result
 
 
 class _Parser:

@@ -1,0 +1,52 @@
+"""The built-in agents on a real mesh."""
+
+import json
+
+from tests.mesh import ROOT, Mesh
+from tests.replay import Replay
+
+
+async def test_in_live_mode_the_answer_holds_the_recorded_values(shared, tmp_path):
+    recordings = shared / "providers" / "recordings"
+    steps = {
+        "stock-quote": {"symbol": "Ocado"},
+        "calculator": {"expression": "${stock-quote.price} * 25"},
+        "exchange-rate": {"base": "USD", "quote": "EUR"},
+        "web-search": {"query": "irc bot"},
+        "wikipedia": {"query": "Moscow"},
+        "weather": {"location": "Paris"},
+    }
+    with Replay() as replay, Mesh(tmp_path, {**replay.env, "DEMO_MODE": None}) as mesh:
+        replay.on("/v7/finance/quote", recordings / "yahoo/quote-OCDO.L.json", symbols="OCDO.L")
+        replay.on("/v7/finance/quote", recordings / "yahoo/quote-AAPL.json", symbols="AAPL")
+        replay.on("/v1/latest", recordings / "frankfurter/latest-USD.json")
+        replay.on("/search", "Hand-made: JSON is turned off", status=403)
+        replay.on("/html/", recordings / "duckduckgo/html-results.html")
+        replay.on("/w/api.php", {"query": {"search": [{"title": "Moscow"}]}})  # Hand-made.
+        replay.on("/api/rest_v1/page/summary/Moscow", recordings / "wikipedia/summary-Moscow.json")
+        replay.on("/v1/search", recordings / "open-meteo/geocode-Paris.json")
+        replay.on("/v1/forecast", recordings / "open-meteo/forecast-New-York.json")
+        # yfinance keeps its cookie in the user's cache.
+        own_cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+        agents = mesh.serve("finance-agent", "websearch-agent", "utility-agent", env=own_cache, wait=False)
+        mesh.serve("planner", "router", "scoper")
+        agents.wait_ready()
+        async with mesh.client() as client:
+            plan = [{"id": name, "capability": name, "input": given} for name, given in steps.items()]
+            result = await client.ask({"parallel": True, "steps": plan})
+            spoken = await client.ask("What is the stock price of AAPL?")
+
+    assert (result.status, result.demo) == ("completed", False)
+    for recorded in ("3.088 GBP", "= 77.2", "0.8531", "(https://sopel.chat/)", "Moscow is the capital", "-1.4 °C"):
+        assert recorded in result.answer
+    assert replay.asked("/search")
+    assert result.results["web-search"].tool == "duckduckgo-search"
+    assert "244.60 USD" in spoken.answer
+    assert "sample" not in (result.answer + spoken.answer).lower()
+
+
+async def test_the_demo_task_is_answered_from_samples(mesh):
+    async with mesh.client() as client:
+        result = await client.ask(json.loads((ROOT / "examples" / "demo-task.json").read_text()))
+    assert (result.status, result.demo) == ("completed", True)
+    assert result.results["fahrenheit"].output["result"] == 57.2

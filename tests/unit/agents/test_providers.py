@@ -1,0 +1,126 @@
+import contextlib
+import socket
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+
+import pytest
+
+from taskyard import ToolError, tracing
+from taskyard.providers import Provider, Reply
+
+
+@pytest.fixture
+def provider(replay, monkeypatch):
+    monkeypatch.setenv("TASKYARD_ACME_URL", replay.url + "/behind/")
+    with Provider("Acme", "ACME", "https://acme.invalid", max_bytes=1000) as acme:
+        yield acme
+
+
+async def failure(provider, path):
+    with pytest.raises(ToolError) as raised:
+        (await provider.get(path)).json(dict[str, int])
+    return raised.value
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "code"),
+    [
+        (404, "", "no_data"),
+        (429, "", "rate_limited"),
+        (503, "", "unavailable"),
+        (200, "<html>", "unavailable"),
+        (403, "", "tool_failed"),
+        (200, {"n": "one"}, "tool_failed"),
+        pytest.param(200, "1" * 1001, "tool_failed", id="too-large"),
+    ],
+)
+async def test_outcomes_are_kept_apart(provider, replay, status, body, code):
+    replay.on("/behind/data", body, status=status)
+    error = await failure(provider, "/data")
+    assert (error.code, error.message.startswith("Acme")) == (code, True)
+
+
+async def test_redirects_stay_at_the_replaced_address_and_end(provider, replay):
+    replay.on("/behind/old", status=301, headers={"Location": "https://other.invalid/new?n=1"})
+    replay.on("/behind/new", {"n": 1}, n="1")
+    assert (await provider.get("/old")).json(dict[str, int]) == {"n": 1}
+    replay.on("/behind/loop", status=302, headers={"Location": "/behind/loop"})
+    assert "redirected the request 8 times" in (await failure(provider, "/loop")).message
+
+
+async def test_headers_do_not_follow_a_redirect_to_another_site(replay):
+    replay.on("/old", status=302, headers={"Location": replay.url.replace("127.0.0.1", "localhost") + "/new"})
+    with Provider("Acme", "ACME", replay.url, headers={"Authorization": "made-up"}) as acme:
+        assert "another site" in (await failure(acme, "/old")).message
+    assert not replay.asked("/new")
+
+
+async def test_silence_is_unavailable(replay):
+    replay.stall("/slow")
+    with Provider("Acme", "ACME", replay.url, timeout=0.05) as acme:
+        error = await failure(acme, "/slow")
+    assert (error.code, "did not answer" in error.message) == ("unavailable", True)
+
+
+@pytest.mark.usefixtures("fresh_yfinance")
+@pytest.mark.parametrize(
+    ("key", "tool", "field"),
+    [
+        ("YAHOO", "stock-quote", "symbol"),
+        ("DUCKDUCKGO", "duckduckgo-search", "query"),
+        ("GITHUB", "github-search", "query"),
+    ],
+)
+async def test_a_refused_connection_is_unavailable_with_each_client(tools, monkeypatch, key, tool, field):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv(f"TASKYARD_{key}_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        error = await tools.error(tool, **{field: "AAPL"})
+    assert (error.code, "cannot be reached" in error.message) == ("unavailable", True)
+
+
+def test_a_replacement_that_is_no_address_is_refused(monkeypatch):
+    monkeypatch.setenv("TASKYARD_ACME_URL", "localhost:8080")
+    with pytest.raises(ToolError, match="TASKYARD_ACME_URL"):
+        Provider("Acme", "ACME", "https://acme.invalid")
+
+
+def test_retry_after_is_seconds_or_a_date():
+    def wait(header):
+        return Reply("Acme", "", 429, {"retry-after": header}, b"").retry_after
+
+    assert [wait(header) for header in ("12", "-1", "nan", "soon", "")] == [12, 0, None, None, None]
+    assert 3000 < wait(format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)) <= 3600
+
+
+class Recorder:
+    """Stands in for the exporter."""
+
+    def __init__(self):
+        self.spans = []
+
+    @contextlib.contextmanager
+    def span(self, name, kind, parent, details):
+        self.spans.append((name, kind, parent, details))
+        yield parent.at("c" * 16)
+
+
+@pytest.mark.usefixtures("fresh_yfinance")
+@pytest.mark.parametrize(
+    ("tool", "field", "path", "name"),
+    [
+        ("company-news", "symbol", "/v1/finance/search", "GET Yahoo Finance"),
+        ("duckduckgo-search", "query", "/html/", "POST DuckDuckGo"),
+        ("wikipedia", "query", "/w/api.php", "GET Wikipedia"),
+    ],
+)
+async def test_each_request_is_a_client_span_under_the_step(tools, replay, tool, field, path, name):
+    replay.on(path, status=503)
+    recorder, step = Recorder(), tracing.Trace("a" * 32, "b" * 16)
+    tracing.exporter.set(recorder)
+    tracing.current.set(step)
+    await tools.error(tool, **{field: "HUSH"})
+    assert [span[:3] for span in recorder.spans] == [(name, "client", step)] * len(replay.requests)
+    last = recorder.spans[-1][3]
+    assert (last.attributes["http.response.status_code"], last.error.code) == (503, "503")
+    assert "HUSH" not in repr([span[3].attributes for span in recorder.spans])
