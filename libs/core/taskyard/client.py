@@ -6,6 +6,7 @@ import contextlib
 import sys
 import time
 import uuid
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ from taskyard.tasks import named_id
 _CHECK_SECONDS = 5.0
 """How long to go without news before asking, in case a reply or an event was lost."""
 _CONTROL_SECONDS = 10.0
+_QUEUED_SECONDS = 120.0
 
 
 class _Envelope(msgspec.Struct):
@@ -56,6 +58,7 @@ class Client:
             message = f"{self.caller!r} cannot name a caller. Use up to 128 characters, with no space, dot, * or >."
             raise TaskyardError("invalid_input", message)
         self._bus = Bus(url or settings.nats_url, subjects.caller_inbox(self.caller))
+        self._submitted: OrderedDict[str, float] = OrderedDict()
 
     async def __aenter__(self) -> Self:
         # Only the first connection may give up, so that a wrong address is reported at once.
@@ -123,6 +126,7 @@ class Client:
                     raise
                 await asyncio.sleep(0.2)
             else:
+                self._remember(task_id)
                 return task_id
 
     async def get(self, task_id: str, *, owner: str | None = None) -> Result:
@@ -149,7 +153,11 @@ class Client:
                 if batch is None or (batch and batch[0]["seq"] > seen + 1):
                     try:
                         reply = await self._control("get", task_id=task_id, owner=owner, events=True, after=seen)
-                    except UnavailableError:
+                    except TaskyardError as error:
+                        # A task that a dead planner had pulled is not found until another one has it.
+                        queued = error.code == "not_found" and self._submitted.get(task_id, 0) > time.monotonic()
+                        if not queued and error.code != "unavailable":
+                            raise
                         batch = None
                         continue
                     if msgspec.json.decode(reply, type=_Envelope).status == "rejected":
@@ -198,6 +206,12 @@ class Client:
         """The manifest of every tool in the catalog."""
         tools: builtins.list[dict[str, Any]] = msgspec.json.decode(await self._control("tools"))["tools"]
         return tools
+
+    def _remember(self, task_id: str) -> None:
+        now = time.monotonic()
+        self._submitted[task_id] = now + _QUEUED_SECONDS
+        while next(iter(self._submitted.values())) < now:
+            self._submitted.popitem(last=False)
 
     async def _ask_once(self, task_id: str, body: bytes, headers: Headers) -> bytes | None:
         """Send the ask and wait. None if it should be sent again."""

@@ -1,10 +1,12 @@
 """Log lines that name their service and their trace."""
 
 import logging
+import os
+import re
 from contextvars import ContextVar
 
 from taskyard import tracing
-from taskyard.secrets import provider_keys, scrub
+from taskyard.secrets import scrub
 
 service: ContextVar[str] = ContextVar("service", default="taskyard")
 hidden: ContextVar[frozenset[str]] = ContextVar("hidden", default=frozenset())
@@ -12,6 +14,12 @@ hidden: ContextVar[frozenset[str]] = ContextVar("hidden", default=frozenset())
 
 # These log whole URLs, which hold what users typed.
 _CHATTY = ("httpx", "httpx2", "httpcore", "primp", "ddgs", "alembic", "huggingface_hub")
+_KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)\Z")
+
+
+def provider_keys() -> set[str]:
+    """Values of variables that are named like keys. A library's error may quote one, in a URL for example."""
+    return {value for name, value in os.environ.items() if _KEY_VARIABLE.search(name) and len(value) >= 8}
 
 
 class _Formatter(logging.Formatter):

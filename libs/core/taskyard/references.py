@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from taskyard.contract import Step
 from taskyard.errors import TaskyardError, did_you_mean
 
 _TOKEN = re.compile(r"\$\$\{|\$\{([^{}]*)(\})?")
@@ -26,6 +27,21 @@ def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(value, list):
         return [map_strings(item, change) for item in value]
     return value
+
+
+def needs_of(step: Step) -> list[str]:
+    """The steps that this one needs or refers to. In a sub-task, some may be an ancestor's."""
+    return list(dict.fromkeys([*step.needs, *(name for name, _ in references_in(step, ""))]))
+
+
+def references_in(step: Step, place: str) -> Iterator[tuple[str, str]]:
+    """A sub-task's references to its own steps are its own affair, and are left out."""
+    yield from referred_steps(step.input, f"{place}.input")
+    if step.task is not None:
+        yield from referred_steps(step.task.text, f"{place}.task.text")
+        own = {inner.id for inner in step.task.steps or ()}
+        for index, inner in enumerate(step.task.steps or ()):
+            yield from (found for found in references_in(inner, f"{place}.task.steps[{index}]") if found[0] not in own)
 
 
 def referred_steps(template: Any, place: str) -> Iterator[tuple[str, str]]:

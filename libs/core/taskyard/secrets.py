@@ -1,7 +1,5 @@
 """Keeps secret values out of what is recorded."""
 
-import os
-import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -10,7 +8,6 @@ from taskyard.references import map_strings
 MASK = "[secret]"
 _SHORTEST = 4
 """Shorter text is masked in its own field, but not hunted elsewhere: it would match ordinary words."""
-_KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)\Z")
 
 
 def secrets_in(value: Any, fields: Collection[str], inside: bool = False) -> Iterator[str]:
@@ -38,11 +35,6 @@ def scrub(text: str, known: Collection[str]) -> str:
     for secret in sorted(known, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
-
-
-def provider_keys() -> set[str]:
-    """Values of variables that are named like keys. A library's error may quote one, in a URL for example."""
-    return {value for name, value in os.environ.items() if _KEY_VARIABLE.search(name) and len(value) >= 8}
 
 
 def _is_secret(key: str, fields: Collection[str]) -> bool:

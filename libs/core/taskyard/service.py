@@ -85,7 +85,7 @@ class Node:
         if isinstance(error, TaskyardError):
             return error.error
         if isinstance(error, msgspec.DecodeError):
-            return Error("invalid_task", f"The request cannot be read: {error}.")
+            return Error("invalid_input", f"The request cannot be read: {error}.")
         log.error("A request failed.", exc_info=error)
         return Error("tool_failed", f"The {self.name} failed with {type(error).__name__}. Its log has the details.")
 

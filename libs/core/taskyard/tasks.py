@@ -2,7 +2,7 @@
 
 import graphlib
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any, NoReturn
 
 import msgspec
@@ -10,7 +10,7 @@ import msgspec
 from taskyard.contract import MAX_ID_CHARS, Budget, Step, Task
 from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.manifest import squash
-from taskyard.references import referred_steps
+from taskyard.references import needs_of, references_in
 from taskyard.settings import Settings, variable
 
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
@@ -20,7 +20,7 @@ _YES_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 
 def parse_task(body: bytes, limits: Settings, depth: int = 0) -> Task:
     """Read a task from the wire. `depth` is the number of tasks above it."""
-    _within(len(body), "The task", "bytes", limits, "max_task_bytes")
+    check_size(body, limits)
     try:
         text = body.decode("utf-8-sig").strip()
     except UnicodeDecodeError as error:
@@ -36,6 +36,10 @@ def parse_task(body: bytes, limits: Settings, depth: int = 0) -> Task:
     return task
 
 
+def check_size(body: bytes, limits: Settings) -> None:
+    _within(len(body), "The task", "bytes", limits, "max_task_bytes")
+
+
 def named_id(body: bytes) -> str | None:
     """The id in a body that may be wrong in other ways, so that its rejection can carry it."""
     try:
@@ -44,11 +48,6 @@ def named_id(body: bytes) -> str | None:
         return None
     named = next((value for key, value in document.items() if squash(key) == "taskid"), None)
     return str(named) if type(named) in (str, int) and 0 < len(str(named)) <= MAX_ID_CHARS else None
-
-
-def needs_of(step: Step) -> list[str]:
-    """The steps that this one needs or refers to. In a sub-task, some may be an ancestor's."""
-    return list(dict.fromkeys([*step.needs, *(name for name, _ in _references(step, ""))]))
 
 
 def _refuse(message: str) -> NoReturn:
@@ -183,23 +182,13 @@ def _check_step(
             _refuse(f"{place}.input: a step that holds a task takes no input. Put references in the task itself.")
         _check_task(step.task, f"{place}.task.", visible, limits, depth + 1)
     _check_known(((name, f"{place}.needs") for name in step.needs), siblings, "")
-    _check_known(_references(step, place), visible, " Write $${ for a literal ${.")
+    _check_known(references_in(step, place), visible, " Write $${ for a literal ${.")
 
 
 def _check_known(names: Iterable[tuple[str, str]], known: Collection[str], advice: str) -> None:
     for name, place in names:
         if name not in known:
             _refuse(f"{place}: there is no step {name[:128]!r} to refer to.{did_you_mean(name, known) or advice}")
-
-
-def _references(step: Step, place: str) -> Iterator[tuple[str, str]]:
-    """A sub-task's references to its own steps are its own affair, and are left out."""
-    yield from referred_steps(step.input, f"{place}.input")
-    if step.task is not None:
-        yield from referred_steps(step.task.text, f"{place}.task.text")
-        own = {inner.id for inner in step.task.steps or ()}
-        for index, inner in enumerate(step.task.steps or ()):
-            yield from (found for found in _references(inner, f"{place}.task.steps[{index}]") if found[0] not in own)
 
 
 def _check_order(steps: list[Step], order: dict[str, int], parallel: bool, place: str) -> None:

@@ -1,5 +1,6 @@
 """Spans and trace context. With no collector set, OpenTelemetry is never imported and a span costs almost nothing."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -112,3 +113,8 @@ def genai_attributes(operation: str, names: Mapping[str, str]) -> dict[str, Any]
 def excerpt(content: bytes) -> str:
     """Content for an attribute, cut to a size that collectors accept."""
     return content[:_CONTENT_BYTES].decode(errors="ignore") + ("… (cut)" if len(content) > _CONTENT_BYTES else "")
+
+
+def message_list(role: str, text: str) -> str:
+    """A prompt or an answer in the form of `gen_ai.input.messages`."""
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": excerpt(text.encode())}]}])

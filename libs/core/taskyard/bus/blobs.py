@@ -17,6 +17,7 @@ _CHUNK_BYTES = 512 * 1024
 
 MESH = "mesh"
 """The owner of blobs that only the mesh's own services may read."""
+SCOPER = "scoper"
 
 
 def of_caller(caller: str) -> str:

@@ -1,9 +1,11 @@
 """A NATS connection with requests that survive cancellation and reconnection."""
 
 import asyncio
+import functools
 import itertools
 import logging
 import re
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -147,9 +149,16 @@ async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
         try:
             return await attempt()
         except UnavailableError as error:
-            log.debug("%s Trying again.", error)
+            if pause == 1.0:
+                _report(error.message, int(time.monotonic() // 30))
         await asyncio.sleep(pause)
         pause = min(pause * 2, 1.0)
+
+
+@functools.lru_cache(maxsize=64)
+def _report(cause: str, _period: int) -> None:
+    """Once a period, however many tasks are waiting for the same thing."""
+    log.warning("%s Still trying.", cause)
 
 
 def header(message: Msg, name: str) -> str | None:

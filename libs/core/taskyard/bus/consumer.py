@@ -17,6 +17,7 @@ from taskyard.errors import TaskyardError
 log = logging.getLogger(__name__)
 
 _LARGEST_PULL = 128
+_PROBE_SECONDS = 0.05
 _HELD_BYTES = 256 * 1024 * 1024
 
 
@@ -113,33 +114,35 @@ class Consumer:
         await asyncio.wait(left, timeout=2)
 
     async def _pull_forever(self) -> None:
+        answered = False
         while True:
             while len(self._held) >= self._slots or self._held_bytes > _HELD_BYTES:
                 self._changed.clear()
                 await self._changed.wait()
             try:
-                if not await self._pull():
+                # A pull from a missing consumer may get no reply at all, so the first one is kept short.
+                answered = await self._pull(self._lease / 4 if answered else _PROBE_SECONDS)
+                if not answered:
                     await self._close_inbox()
                     if self._create is not None:
                         await self._create()
-                    await asyncio.sleep(0.1)
+                    await asyncio.sleep(_PROBE_SECONDS)
             except (TaskyardError, nats.errors.Error) as error:
                 log.warning("Cannot pull from %s: %s", self.stream, error)
                 await asyncio.sleep(1)
 
-    async def _pull(self) -> bool:
+    async def _pull(self, expires: float) -> bool:
         """Ask for as many messages as there are free slots. False if the server did not see the request through."""
         await self.bus.connected.wait()
         if self._inbox is None:
             self._inbox = await self.bus.nats.subscribe(self.bus.nats.new_inbox(), cb=self._receive)
-        expires = self._lease / 4
         self._wanted = min(self._slots - len(self._held), _LARGEST_PULL)
         self._failed = False
         self._fresh_until = time.monotonic() + self._lease * 0.75
         request = b'{"batch": %d, "expires": %d}' % (max(self._wanted, 1), expires * 1e9)
         await self.bus.publish(self._subject, request, reply=self._inbox.subject)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(expires * 1.5):
+            async with asyncio.timeout(expires * 1.5 + 0.1):
                 while self._wanted > 0:
                     self._changed.clear()
                     await self._changed.wait()

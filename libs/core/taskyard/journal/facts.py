@@ -57,6 +57,9 @@ class Plan(Fact, kw_only=True):
     routes: dict[str, Route] = {}
     reused: dict[str, Reused] = {}
     """Steps that succeeded in the task that this one retries."""
+    retried: dict[str, str] = {}
+    """For a step that holds a task: the sub-task that failed there, which its new one retries."""
+    force: bool = False
     question: str | None = None
     warnings: list[str] = []
 

@@ -23,7 +23,7 @@ from taskyard.messages import Order, Outcome, SubTaskReply, SubTaskRequest, enco
 from taskyard.sdk.claims import Claim
 from taskyard.sdk.context import Context
 from taskyard.sdk.tool import Tool
-from taskyard.secrets import conceal, provider_keys, scrub, secrets_in
+from taskyard.secrets import conceal, scrub, secrets_in
 from taskyard.service import Node
 
 log = logging.getLogger(__name__)
@@ -195,7 +195,7 @@ class Attempt:
         return self._failure("tool_failed", f"{self.order.tool} raised {cause}", transient=True)
 
     def _failure(self, code: str, message: str, **details: Any) -> Outcome:
-        message = scrub(message, self._secrets | provider_keys()).encode(errors="replace").decode()
+        message = scrub(message, self._secrets | logs.provider_keys()).encode(errors="replace").decode()
         if len(message) > _MESSAGE_CHARS:
             message = f"{message[:_MESSAGE_CHARS]}… ({len(message) - _MESSAGE_CHARS:,} more characters)"
         return Outcome(error=Error(code, message), replica=self._node.replica, **details)

@@ -1,0 +1,46 @@
+"""The Result that a state stands for."""
+
+from typing import Any
+
+from taskyard.contract import Result, StepResult
+from taskyard.journal.state import Phase, State
+
+
+def result_of(state: State, *, secrets: bool = False) -> Result:
+    """With `secrets`, outputs are as the tools gave them. That is for the task's own caller alone."""
+    outputs = state.outputs if secrets else state.shown_outputs
+    result = Result(
+        task_id=state.task_id,
+        status="waiting" if state.asking else "running",
+        plan=state.plan.steps if state.plan else [],
+        results={
+            step.id: StepResult(step.success, step.ran_on, outputs.get(step.id), step.error)
+            for step in state.steps.values()
+            if step.phase is Phase.DONE
+        },
+        trace_id=state.start.traceparent.split("-")[1],
+        demo=state.start.demo or any(map(is_sample, state.shown_outputs.values())),
+        spent=state.spent,
+    )
+    if finish := state.finish:
+        result.status, result.answer, result.error = finish.status, finish.answer, finish.error
+        result.warnings, result.spent = finish.warnings, finish.spent
+    else:
+        result.approvals = [approval for step in state.asking.values() for approval in step.approvals]
+        result.waiting_for = _waiting_for(state)
+        result.warnings = state.plan.warnings if state.plan else []
+    return result
+
+
+def is_sample(output: Any) -> bool:
+    return isinstance(output, dict) and output.get("sample") is True
+
+
+def _waiting_for(state: State) -> str | None:
+    if state.plan is None:
+        return "router"
+    for step in state.steps.values():
+        # A step that is ready after a failure is waiting out its pause, for the same agent.
+        if step.phase is Phase.SENT or (step.phase is Phase.READY and step.tries):
+            return step.tool.agent if step.tool else "planner"
+    return "scoper" if state.phases[Phase.READY] else None

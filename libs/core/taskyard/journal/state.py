@@ -1,0 +1,280 @@
+"""A task's state, as a fold over its facts. Pure: recovery, `get` and replay all run this."""
+
+import enum
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from taskyard.contract import Approval, PlanStep, Spent
+from taskyard.errors import Error
+from taskyard.journal import facts
+from taskyard.manifest import ToolRef
+from taskyard.messages import Route
+
+
+class Entry(NamedTuple):
+    at: float
+    fact: facts.Fact
+
+
+class Phase(enum.Enum):
+    BLOCKED = enum.auto()
+    READY = enum.auto()
+    ASKING = enum.auto()
+    """It waits for an operator, or its sub-task does."""
+    SENT = enum.auto()
+    FAILING = enum.auto()
+    """An attempt has failed, and what comes next is not yet decided."""
+    DONE = enum.auto()
+
+
+@dataclass(slots=True)
+class StepState:
+    index: int
+    shown: PlanStep
+    template: Any
+    """The input, or the sub-task, with its references and its secrets."""
+    route: Route
+    phase: Phase = Phase.BLOCKED
+    blockers: int = 0
+    followers: list[str] = field(default_factory=list)
+    routed: bool = False
+    turn: int = 0
+    """Counts the facts about this step, so that the answer to an outdated question is known as one."""
+    tool_at: int = 0
+    tries: int = 0
+    waited: float = 0.0
+    not_before: float = 0.0
+    attempts: list[tuple[float, ToolRef | None]] = field(default_factory=list)
+    approvals: list[Approval] = field(default_factory=list)
+    decision: facts.ApprovalDecided | None = None
+    """For the tool whose turn it is."""
+    last_decision: facts.ApprovalDecided | None = None
+    subtask: str | None = None
+    spawned: list[str] = field(default_factory=list)
+    observed: facts.Observe | None = None
+    setbacks: list[tuple[str, Error]] = field(default_factory=list)
+    """Each tool that was given up, and why."""
+    success: bool = False
+    error: Error | None = None
+    ran_on: str | None = None
+    abandoned: bool = False
+    """The task finished while this step was out."""
+
+    @property
+    def id(self) -> str:
+        return self.shown.id
+
+    @property
+    def tool(self) -> ToolRef | None:
+        return self.route.tools[self.tool_at] if self.tool_at < len(self.route.tools) else None
+
+    @property
+    def attempt(self) -> int:
+        return len(self.attempts)
+
+    @property
+    def approved_by(self) -> str | None:
+        return self.decision.by if self.decision and self.decision.approved else None
+
+    @property
+    def secret_fields(self) -> set[str]:
+        return {name for tool in self.route.tools for name in tool.secret}
+
+    @property
+    def unsure(self) -> bool:
+        """Whether a tool that is not idempotent may have taken effect without saying so."""
+        tool = self.attempts[-1][1] if self.attempts else None
+        if tool is None or tool.idempotent or self.success:
+            return False
+        error = self.observed.error if self.observed else None
+        return self.abandoned or (error is not None and error.code in ("outcome_unknown", "timeout", "too_large"))
+
+
+@dataclass(slots=True)
+class State:
+    caller: str
+    task_id: str
+    start: facts.Start
+    started_at: float
+    deadline: float
+    driver: str | None
+    """None while the task is parked."""
+    holder: str | None
+    known_secrets: set[str]
+    plan: facts.Plan | None = None
+    steps: dict[str, StepState] = field(default_factory=dict)
+    phases: Counter[Phase] = field(default_factory=Counter)
+    asking: dict[str, StepState] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    shown_outputs: dict[str, Any] = field(default_factory=dict)
+    """The same, with secrets masked."""
+    outputs_size: int = 0
+    spent: Spent = field(default_factory=Spent)
+    paused_at: float | None = None
+    """Set while nothing can happen until a person decides. The deadline moves by that time."""
+    finish: facts.Finish | None = None
+
+    @property
+    def depth(self) -> int:
+        return self.start.parent.depth if self.start.parent else 0
+
+    def seconds_spent(self, now: float) -> float:
+        left = self.deadline - (self.paused_at or now)
+        return round(max(0.0, (self.start.budget.seconds or 0.0) - left), 3)
+
+    def apply(self, at: float, fact: facts.Fact) -> list[StepState]:
+        """Fold in one fact, and give the steps that it made ready."""
+        ready: list[StepState] = []
+        if isinstance(fact, facts.StepFact):
+            step = self.steps[fact.step]
+            step.turn += 1
+            self._apply_to_step(at, fact, step)
+            if step.phase is Phase.DONE and isinstance(fact, facts.Observe | facts.Fail):
+                ready = self._unblock(step)
+        elif isinstance(fact, facts.Plan):
+            ready = self._lay_out(fact)
+        elif isinstance(fact, facts.Takeover):
+            self.driver, self.holder = fact.driver, fact.holder
+        elif isinstance(fact, facts.Park):
+            self.driver = self.holder = None
+        elif isinstance(fact, facts.Finish):
+            self._close(fact)
+        self._keep_clock(at)
+        return ready
+
+    def _apply_to_step(self, at: float, fact: facts.StepFact, step: StepState) -> None:
+        match fact:
+            case facts.Routed():
+                step.routed = True
+            case facts.Deny():
+                self._give_up_tool(step, fact.error)
+                step.observed = None
+                self._move(step, Phase.READY if step.tool else Phase.FAILING)
+            case facts.Dispatch():
+                if not step.attempts:
+                    self._spend(Spent(steps=1))
+                step.attempts.append((at, step.tool))
+                step.tries += 1
+                step.subtask, step.ran_on = fact.subtask, fact.tool
+                self._move(step, Phase.SENT)
+            case facts.SubTask():
+                step.spawned.append(fact.subtask)
+            case facts.Observe():
+                self._observe(fact, step)
+            case facts.Revise():
+                if fact.action == "fallback" and step.observed and step.observed.error:
+                    self._give_up_tool(step, step.observed.error)
+                step.not_before = fact.not_before
+                step.waited += max(0.0, fact.not_before - at)
+                self._move(step, Phase.READY)
+            case facts.ApprovalRequired():
+                step.approvals, step.decision = fact.approvals, None
+                self._move(step, Phase.ASKING)
+            case facts.ApprovalDecided():
+                step.decision, step.last_decision, step.observed = fact, fact, None
+                self._move(step, Phase.SENT if step.subtask else Phase.READY if fact.approved else Phase.FAILING)
+            case facts.Fail():
+                step.error = fact.error
+                self._move(step, Phase.DONE)
+
+    def _observe(self, fact: facts.Observe, step: StepState) -> None:
+        step.observed, step.success = fact, fact.success
+        if fact.spent:
+            self._spend(fact.spent)
+        if fact.success or fact.output is not None:
+            self.shown_outputs[step.id] = fact.output
+            self.outputs[step.id] = fact.secrets["output"] if fact.secrets else fact.output
+            self.known_secrets.update(fact.secrets["known"] if fact.secrets else ())
+            self.outputs_size += fact.size
+        self._move(step, Phase.DONE if fact.success else Phase.FAILING)
+
+    def _give_up_tool(self, step: StepState, error: Error) -> None:
+        step.setbacks.append((step.route.tools[step.tool_at].name, error))
+        step.tool_at += 1
+        step.tries, step.waited, step.decision = 0, 0.0, None
+
+    def _spend(self, more: Spent) -> None:
+        so_far = self.spent
+        self.spent = Spent(round(so_far.usd + more.usd, 9), 0.0, so_far.steps + more.steps, so_far.tokens + more.tokens)
+
+    def _lay_out(self, plan: facts.Plan) -> list[StepState]:
+        self.plan = plan
+        secrets = msgspec.convert(plan.secrets or {}, facts.PlanSecrets)
+        self.known_secrets.update(secrets.known)
+        for index, shown in enumerate(plan.steps):
+            template = secrets.templates.get(shown.id, shown.input if shown.task is None else shown.task)
+            self.steps[shown.id] = StepState(index, shown, template, plan.routes.get(shown.capability or "") or Route())
+        self.phases[Phase.BLOCKED] = len(plan.steps)
+        for name, reused in plan.reused.items():
+            step = self.steps[name]
+            step.success, step.ran_on = True, reused.tool
+            self.shown_outputs[name] = reused.output
+            self.outputs[name] = secrets.outputs.get(name, reused.output)
+            self._move(step, Phase.DONE)
+        left = [step for step in self.steps.values() if step.phase is Phase.BLOCKED]
+        for position, step in enumerate(left):
+            before = [left[position - 1].id] if position and not plan.parallel else []
+            for name in dict.fromkeys([*step.shown.needs, *before]):
+                if name not in plan.reused:
+                    self.steps[name].followers.append(step.id)
+                    step.blockers += 1
+        return [self._move(step, Phase.READY) for step in left if not step.blockers]
+
+    def _unblock(self, done: StepState) -> list[StepState]:
+        followers = [self.steps[name] for name in done.followers]
+        for step in followers:
+            step.blockers -= 1
+        return [self._move(step, Phase.READY) for step in followers if not step.blockers]
+
+    def _close(self, finish: facts.Finish) -> None:
+        self.finish = finish
+        if finish.status in ("planned", "needs_input"):
+            return
+        cause = finish.error.message if finish.error else "The task was cancelled."
+        for step in self.steps.values():
+            if step.phase is Phase.DONE:
+                continue
+            step.abandoned = step.phase is Phase.SENT or (step.phase is Phase.ASKING and step.subtask is not None)
+            if step.unsure:
+                step.error = Error("outcome_unknown", f"{cause} {step.ran_on} was stopped, and may have taken effect.")
+            elif step.phase is not Phase.BLOCKED and finish.error:
+                step.error = finish.error
+            else:
+                step.error = Error("skipped", f"{cause} This step {'was stopped' if step.attempts else 'never ran'}.")
+            self._move(step, Phase.DONE)
+
+    def _move(self, step: StepState, phase: Phase) -> StepState:
+        self.phases[step.phase] -= 1
+        self.phases[phase] += 1
+        step.phase = phase
+        if phase is Phase.ASKING:
+            self.asking[step.id] = step
+        else:
+            self.asking.pop(step.id, None)
+        return step
+
+    def _keep_clock(self, at: float) -> None:
+        busy = self.phases[Phase.READY] or self.phases[Phase.SENT] or self.phases[Phase.FAILING]
+        if self.asking and not busy:
+            self.paused_at = self.paused_at or at
+        elif self.paused_at is not None:
+            self.deadline += max(0.0, at - self.paused_at)
+            self.paused_at = None
+
+
+def begin(caller: str, task_id: str, at: float, start: facts.Start) -> State:
+    deadline = at + (start.budget.seconds or 0.0)
+    return State(caller, task_id, start, at, deadline, start.driver, start.holder, set(start.secrets or ()))
+
+
+def fold(caller: str, task_id: str, entries: Iterable[Entry]) -> State:
+    (at, start), *rest = entries
+    assert isinstance(start, facts.Start)
+    state = begin(caller, task_id, at, start)
+    for entry in rest:
+        state.apply(*entry)
+    return state

@@ -1,0 +1,150 @@
+"""Reads and appends one task's journal."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from taskyard import subjects
+from taskyard.bus import blobs, jetstream, streams
+from taskyard.bus.connection import Bus, persist
+from taskyard.contract import BlobRef
+from taskyard.errors import TaskyardError
+from taskyard.journal import facts
+from taskyard.journal.event import CONTENT_TYPE, JOURNAL_FORMAT, Event
+from taskyard.journal.state import Entry, State, fold
+from taskyard.messages import encode
+
+_APPEND_BYTES = 256 * 1024
+_FACTS = {name: kind for kind, name in facts.EVENT_TYPES.items()}
+_decode_events = msgspec.json.Decoder(list[Event]).decode
+
+
+class Journal:
+    """A cursor in a task's journal. Every append expects it, which is what fences out a stale writer."""
+
+    def __init__(self, bus: Bus, caller: str, task_id: str) -> None:
+        self.caller = caller
+        self.task_id = task_id
+        self.subject = subjects.journal(caller, task_id)
+        self.entries: list[Entry] = []
+        """All that is known to be stored."""
+        self.used_blobs = False
+        self._bus = bus
+        self._sequence = 0
+
+    def state(self, unstored: Sequence[Entry] = ()) -> State | None:
+        entries = [*self.entries, *unstored]
+        return fold(self.caller, self.task_id, entries) if entries else None
+
+    async def read(self) -> list[Event]:
+        """Catch up, and give the events that are new."""
+        found: list[Event] = []
+        while message := await self._next():
+            events = _decode_events(message.body)
+            if events[0].seq != len(self.entries) + 1:
+                if self.entries or not await self._is_expiring():
+                    raise TaskyardError("not_found", f"The journal of task {self.task_id!r} has a gap.")
+                await self.erase(events[0].run)
+                continue
+            self.entries += [await restore(self._bus, event) for event in events]
+            self._sequence = message.sequence
+            found += events
+        return found
+
+    async def append(self, start: facts.Start, entries: Sequence[Entry]) -> None:
+        """Raises ConflictError if someone else has written. `entries` then holds the part that was stored."""
+        encoded = [await self._encode(start, entry, len(self.entries) + n) for n, entry in enumerate(entries, 1)]
+        headers = {
+            "Content-Type": CONTENT_TYPE,
+            subjects.TRACEPARENT: start.traceparent,
+            subjects.CORRELATION_ID: start.correlation_id,
+        }
+        first = size = 0
+        for index, event in enumerate(encoded):
+            size += len(event) + 1
+            if index + 1 == len(encoded) or size + len(encoded[index + 1]) >= _APPEND_BYTES:
+                self._sequence = await self._store(b"[%b]" % b",".join(encoded[first : index + 1]), headers)
+                self.entries += entries[first : index + 1]
+                first, size = index + 1, 0
+
+    async def last_event(self) -> Event | None:
+        last = await persist(lambda: jetstream.get_last(self._bus, streams.JOURNAL, self.subject))
+        return _decode_events(last.body)[-1] if last else None
+
+    async def erase(self, run: str) -> None:
+        """Delete a finished run, oldest message first, so that a reader can tell what is left from a whole task."""
+        while (message := await self._next()) and _decode_events(message.body)[0].run == run:
+            await persist(lambda: jetstream.delete(self._bus, streams.JOURNAL, message.sequence))
+
+    async def _is_expiring(self) -> bool:
+        last = await self.last_event()
+        return last is None or last.type == facts.EVENT_TYPES[facts.Finish]
+
+    async def _next(self) -> jetstream.Stored | None:
+        return await persist(lambda: jetstream.get_next(self._bus, streams.JOURNAL, self.subject, self._sequence))
+
+    async def _store(self, body: bytes, headers: dict[str, str]) -> int:
+        while True:
+            try:
+                return await persist(
+                    lambda: jetstream.store(self._bus, self.subject, body, headers, after=self._sequence)
+                )
+            except jetstream.ConflictError:
+                if following := await self._next():
+                    if following.body == body:
+                        return following.sequence  # It had landed, and only its acknowledgement was lost.
+                    raise
+                last = await self.last_event()
+                if (last.seq if last else 0) != len(self.entries):
+                    raise
+            await asyncio.sleep(0.02)  # A cluster refuses while an earlier try is still being replicated.
+
+    async def _encode(self, start: facts.Start, entry: Entry, number: int) -> bytes:
+        data = encode(entry.fact)
+        if entry.fact.secrets is not None or len(data) > blobs.INLINE_BYTES:
+            data = await self._with_references(start.run, data)
+        event = Event(
+            id=f"{start.run}-{number}",
+            source="taskyard/planner",
+            type=facts.EVENT_TYPES[type(entry.fact)],
+            time=datetime.fromtimestamp(entry.at, UTC),
+            subject=self.task_id,
+            caller=self.caller,
+            seq=number,
+            data=msgspec.Raw(data),
+        )
+        return encode(event)
+
+    async def _with_references(self, run: str, data: bytes) -> bytes:
+        self.used_blobs = True
+        fields: dict[str, Any] = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+        refs = {}
+        if secrets := fields.pop("secrets", None):
+            # The salt keeps a short secret from being guessed from the checksum in the reference.
+            salted = encode({"salt": os.urandom(16), "value": secrets})
+            refs["secrets"] = await blobs.write(self._bus, blobs.MESH, run, salted)
+        size = sum(map(len, fields.values()))
+        for name in sorted(fields, key=lambda name: len(fields[name]), reverse=True):
+            if size <= blobs.INLINE_BYTES:
+                break
+            refs[name] = await blobs.write(self._bus, blobs.of_caller(self.caller), run, bytes(fields[name]))
+            size -= len(fields[name])
+            fields[name] = None
+        return encode(fields | {"refs": refs})
+
+
+async def restore(bus: Bus, event: Event, *, secrets: bool = True) -> Entry:
+    """The fact in an event, with what it refers to. An event of a type that is new to us changes nothing."""
+    if event.format > JOURNAL_FORMAT:
+        message = f"Task {event.subject!r} is in journal format {event.format}, and this release reads up to"
+        raise TaskyardError("unavailable", f"{message} {JOURNAL_FORMAT}. Upgrade Taskyard.")
+    fields = msgspec.json.decode(event.data)
+    for name, ref in fields.pop("refs", {}).items():
+        if secrets or name != "secrets":
+            value = msgspec.json.decode(await blobs.read(bus, msgspec.convert(ref, BlobRef)))
+            fields[name] = value["value"] if name == "secrets" else value
+    return Entry(event.time.timestamp(), msgspec.convert(fields, _FACTS.get(event.type, facts.Fact)))

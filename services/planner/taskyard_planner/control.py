@@ -1,0 +1,236 @@
+"""The control verbs. Every request gets a reply."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from nats.aio.msg import Msg
+
+from taskyard import subjects
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import UnavailableError, header
+from taskyard.contract import Id, Result
+from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.journal.event import Event
+from taskyard.journal.result import result_of
+from taskyard.journal.state import Phase, State
+from taskyard.journal.store import Journal
+from taskyard.messages import Failure, ListRequest, Role, RoleRequest, encode
+from taskyard.tasks import named_id
+from taskyard_planner import mesh_status, replies, wakes
+from taskyard_planner.desk import Desk
+from taskyard_planner.follow import wait_until
+
+R = TypeVar("R", bound=msgspec.Struct)
+
+_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
+"""Between looks for a task that may just have been submitted."""
+_QUEUE_SEARCH = 256
+_REPLY_SECONDS = 30
+
+
+class _AboutTask(msgspec.Struct, kw_only=True):
+    task_id: Id
+    owner: str | None = None
+
+
+class _Get(_AboutTask, kw_only=True):
+    events: bool = False
+    after: int = 0
+
+
+class _Approve(_AboutTask, kw_only=True):
+    step: str
+    approved: bool
+    reason: Annotated[str, msgspec.Meta(max_length=2000)] | None = None
+
+
+class _Request:
+    def __init__(self, caller: str, body: bytes) -> None:
+        self.caller = caller
+        self.body = body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
+        self.task_id: str | None = None
+        self.run = replies.NO_TASK
+
+    def read(self, kind: type[R]) -> R:
+        try:
+            fields = msgspec.json.decode(self.body, type=dict[str, Any])
+            if unknown := next((key for key in fields if key not in kind.__struct_fields__), None):
+                hint = did_you_mean(unknown, kind.__struct_fields__)
+                raise TaskyardError("invalid_input", f"The request has the unknown field {unknown[:100]!r}.{hint}")
+            if type(fields.get("task_id")) is int:
+                fields["task_id"] = str(fields["task_id"])
+            request = msgspec.convert({key: value for key, value in fields.items() if value is not None}, kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise TaskyardError("invalid_input", f"The request cannot be read: {error}.") from None
+        self.task_id = getattr(request, "task_id", None)
+        return request
+
+
+class Control:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._bus = desk.bus
+        self._verbs: dict[str, Callable[[_Request], Awaitable[Any]]] = {
+            "get": self._get,
+            "list": self._list,
+            "cancel": self._cancel,
+            "approve": self._approve,
+            "tools": self._tools,
+            "status": self._status,
+            "audit": self._audit,
+            "dead-letters": self._dead_letters,
+        }
+
+    async def handle(self, message: Msg) -> None:
+        caller, _, verb = message.subject.removeprefix("taskyard.control.").partition(".")
+        request = _Request(caller, message.data)
+        try:
+            if verb not in self._verbs or not subjects.is_caller(caller):
+                known = f"Send to taskyard.control.<caller>.<verb>, with one of: {', '.join(self._verbs)}."
+                raise TaskyardError("not_found", f"There is no control subject {message.subject[:300]!r}. {known}")
+            try:
+                async with asyncio.timeout(_REPLY_SECONDS):
+                    answer = await self._verbs[verb](request)
+            except TimeoutError:
+                raise UnavailableError(f"JetStream did not see {verb} through in {_REPLY_SECONDS} s.") from None
+        except Exception as error:
+            answer = Failure(error=self._desk.node.explain(error))
+        correlation_id = (header(message, subjects.CORRELATION_ID) or request.task_id or "")[:1024]
+        await replies.reply(self._bus, caller, message.reply, correlation_id, answer, request.run)
+
+    async def _get(self, request: _Request) -> Any:
+        get = request.read(_Get)
+        journal = await self._open(request, get)
+        found, events = await self._find(journal)
+        result = found if isinstance(found, Result) else self._result(request, found)
+        if not get.events:
+            return result
+        return msgspec.structs.asdict(result) | {"events": [event for event in events if event.seq > get.after]}
+
+    async def _cancel(self, request: _Request) -> Result:
+        journal = await self._open(request, request.read(_AboutTask))
+        found, _ = await self._find(journal)
+        if isinstance(found, Result) and found.finished:
+            return found
+        if isinstance(found, Result) or found.finish is None:
+            await wakes.send(self._bus, journal.caller, wakes.Cancel(task_id=journal.task_id, by=request.caller))
+            found = await wait_until(self._desk, journal, lambda _: False)
+        return self._result(request, found)
+
+    async def _approve(self, request: _Request) -> Result:
+        asked = request.read(_Approve)
+        await self._require_operator(request.caller, "decide an approval")
+        journal = await self._open(request, asked)
+        state, _ = await self._find(journal)
+        if isinstance(state, Result) or asked.step not in state.steps:
+            waiting = "none" if isinstance(state, Result) else ", ".join(state.asking) or "none"
+            raise TaskyardError("not_found", f"The task has no step {asked.step[:140]!r}. Waiting steps: {waiting}.")
+        step = state.steps[asked.step]
+        if step.phase is Phase.ASKING and step.subtask:
+            inner = ", ".join(f"{approval.task_id} {approval.step}" for approval in step.approvals)
+            raise TaskyardError("conflict", f"That step waits for its sub-task. Decide there: {inner}.")
+        if step.phase is Phase.ASKING:
+            turn = step.turn
+            decision = wakes.Decision(
+                task_id=state.task_id,
+                step=step.id,
+                turn=turn,
+                approved=asked.approved,
+                by=request.caller,
+                reason=asked.reason,
+            )
+            await wakes.send(self._bus, state.caller, decision)
+            state = await wait_until(self._desk, journal, lambda state: state.steps[asked.step].turn > turn)
+        decided = state.steps[asked.step].last_decision
+        if decided is None or decided.approved is None:
+            raise TaskyardError("conflict", f"The step {asked.step!r} is not waiting for an approval.")
+        if decided.approved != asked.approved:
+            how = f"{'approved' if decided.approved else 'refused'} by {decided.by or 'the timeout'}"
+            raise TaskyardError("conflict", f"The step {asked.step!r} was already {how}, and the first decision holds.")
+        return self._result(request, state)
+
+    async def _list(self, request: _Request) -> msgspec.Raw:
+        asked = request.read(ListRequest)
+        owner = await self._owner(request.caller, asked.owner, everyone=True)
+        asked.owner = None if owner == "*" else owner
+        return await self._ask_auditor(subjects.AUDIT_LIST, encode(asked))
+
+    async def _audit(self, request: _Request) -> msgspec.Raw:
+        await self._require_operator(request.caller, "read the audit")
+        return await self._ask_auditor(subjects.AUDIT_QUERY, request.body)
+
+    async def _tools(self, _: _Request) -> Any:
+        return {"tools": [msgspec.structs.replace(tool, vocabulary={}) for tool in await self._desk.catalog.tools()]}
+
+    async def _status(self, _: _Request) -> Any:
+        return await mesh_status.roll_call(self._desk)
+
+    async def _dead_letters(self, request: _Request) -> Any:
+        await self._require_operator(request.caller, "read dead letters")
+        letters, sequence = [], 0
+        while letter := await jetstream.get_next(self._bus, streams.DEAD, subjects.dead("*"), sequence):
+            sequence = letter.sequence
+            with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+                service = letter.subject.rpartition(".")[2]
+                letters.append(msgspec.json.decode(letter.body, type=dict[str, Any]) | {"service": service})
+        return {"dead_letters": letters}
+
+    def _result(self, request: _Request, state: State) -> Result:
+        request.run = state.start.run
+        return result_of(state, secrets=request.caller == state.caller)
+
+    async def _open(self, request: _Request, about: _AboutTask) -> Journal:
+        return Journal(self._bus, await self._owner(request.caller, about.owner), about.task_id)
+
+    async def _find(self, journal: Journal) -> tuple[State | Result, list[Event]]:
+        """A task's state and events, or the Result of one that has no journal."""
+        unstarted: Result | None = None
+        for pause in (*_PAUSES, None, None):
+            events = await journal.read()
+            if (state := journal.state()) is not None:
+                return state, events
+            if pause is not None:
+                await self._desk.nudge(journal.subject)
+                await asyncio.sleep(pause)
+            elif unstarted is None:
+                unstarted = await self._find_unstarted(journal.caller, journal.task_id)
+        if unstarted is None:
+            message = f"{journal.caller} has no task {journal.task_id!r}. Finished tasks expire after a time."
+            raise TaskyardError("not_found", message)
+        return unstarted, []
+
+    async def _find_unstarted(self, caller: str, task_id: str) -> Result | None:
+        sequence = 0
+        for _ in range(_QUEUE_SEARCH):
+            queued = await jetstream.get_next(self._bus, streams.TASKS, subjects.submit(caller), sequence)
+            if queued is None:
+                break
+            if named_id(queued.body) == task_id:
+                return Result(task_id=task_id, status="running", waiting_for="planner")
+            sequence = queued.sequence
+        return await replies.find_rejection(self._bus, caller, task_id)
+
+    async def _owner(self, caller: str, owner: str | None, *, everyone: bool = False) -> str:
+        if owner is None or owner == caller:
+            return caller
+        if not (subjects.is_caller(owner) or (everyone and owner == "*")):
+            raise TaskyardError("invalid_input", f"owner: {owner[:140]!r} cannot name a caller.")
+        await self._require_operator(caller, "reach another caller's tasks")
+        return owner
+
+    async def _require_operator(self, caller: str, action: str) -> None:
+        reply = await self._ask("scoper", subjects.ROLE, encode(RoleRequest(caller=caller)))
+        if not msgspec.json.decode(reply, type=Role).operator:
+            raise TaskyardError("denied", f"Only an operator may {action}, and the policy does not list {caller}.")
+
+    async def _ask_auditor(self, subject: str, body: bytes) -> msgspec.Raw:
+        return msgspec.Raw(await self._ask("auditor", subject, body))
+
+    async def _ask(self, service: str, subject: str, body: bytes) -> bytes:
+        try:
+            return (await self._bus.request(subject, body, timeout=4)).data
+        except UnavailableError as error:
+            raise UnavailableError(f"No {service} answered. {error}") from None

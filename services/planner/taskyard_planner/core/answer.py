@@ -1,0 +1,80 @@
+"""How a task ends: its status, its warnings, and the answer for a person."""
+
+import msgspec
+
+from taskyard.contract import Status
+from taskyard.errors import Error
+from taskyard.journal import facts
+from taskyard.journal.result import is_sample
+from taskyard.journal.state import Phase, State, StepState
+from taskyard_planner.core.views import escape, render
+
+_MOST_STEPS = 40
+_SAMPLE_NOTE = "_This is sample data from demo mode, not live data._"
+
+
+def conclude(state: State, now: float, error: Error | None = None) -> facts.Finish:
+    """The end of a task whose steps are all done, or which `error` cuts short."""
+    steps = list(state.steps.values())
+    succeeded = sum(step.success for step in steps)
+    status: Status = "failed" if not succeeded else "completed" if succeeded == len(steps) else "partial"
+    lead = escape(error.message) if error else ""
+    if status != "completed" and error is None:
+        failures = [step.error for step in steps if step.error]
+        error = min(failures, key=lambda failure: failure.code == "skipped", default=None)
+    return _finish(state, now, status, _answer(state, lead), error)
+
+
+def cancelled(state: State, now: float, by: str) -> facts.Finish:
+    return _finish(state, now, "cancelled", _answer(state, f"The task was cancelled by {escape(by)}."))
+
+
+def question(state: State, now: float, text: str) -> facts.Finish:
+    return _finish(state, now, "needs_input", escape(text))
+
+
+def dry_run(state: State, now: float) -> facts.Finish:
+    lines, warnings = [], []
+    for step in state.steps.values():
+        if step.route.error:
+            warnings.append(f"Step {step.id} would fail: {step.route.error.message}")
+        how = f"{step.tool.name} on {step.tool.agent}" if step.tool else "no tool" if step.route.error else "a sub-task"
+        lines.append(f"{step.index + 1}. **{escape(step.id)}**: {escape(how)}")
+    finish = _finish(state, now, "planned", "This is the plan. Nothing was run.\n\n" + "\n".join(lines))
+    finish.warnings += warnings
+    return finish
+
+
+def _finish(state: State, now: float, status: Status, answer: str, error: Error | None = None) -> facts.Finish:
+    warnings = [*(state.plan.warnings if state.plan else ())]
+    for step in state.steps.values():
+        if step.success:
+            warnings += (f"Step {step.id} used {step.ran_on}, not {tool}: {why.message}" for tool, why in step.setbacks)
+            if step.subtask:
+                warnings += state.shown_outputs[step.id]["warnings"]
+    spent = msgspec.structs.replace(state.spent, seconds=state.seconds_spent(now))
+    return facts.Finish(status=status, answer=answer, error=error, warnings=list(dict.fromkeys(warnings)), spent=spent)
+
+
+def _answer(state: State, lead: str) -> str:
+    done = [step for step in state.steps.values() if step.phase is Phase.DONE]
+    # When some must be left out, failures are the ones to keep.
+    kept = sorted(done, key=lambda step: step.error is None or step.error.code == "skipped")[:_MOST_STEPS]
+    parts = [lead, *(_part(state, step) for step in sorted(kept, key=lambda step: step.index))]
+    if len(done) > len(kept):
+        parts.append(f"The other {len(done) - len(kept):,} steps are in `results`.")
+    if any(map(is_sample, state.shown_outputs.values())):
+        parts.append(_SAMPLE_NOTE)
+    return "\n\n".join(filter(None, parts))
+
+
+def _part(state: State, step: StepState) -> str:
+    name = f"**{escape(step.id)}**"
+    if step.error:
+        return f"{name} {'was skipped' if step.error.code == 'skipped' else 'failed'}: {escape(step.error.message)}"
+    output = state.shown_outputs[step.id]
+    if step.shown.task is not None:
+        return str(output["answer"])
+    view = next((tool.view for tool in step.route.tools if tool.name == step.ran_on), None)
+    # A tool's own view says what it is about. A bare value needs its step's name.
+    return render(view, output) if view or len(state.steps) == 1 else f"{name}\n\n{render(None, output)}"

@@ -1,0 +1,278 @@
+"""The planner's rules. Each fact is folded into the state as it is decided, so live state and replay agree."""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+import msgspec
+
+from taskyard.contract import Approval, Spent
+from taskyard.errors import Error, TaskyardError
+from taskyard.journal import facts
+from taskyard.journal.state import Entry, Phase, State, StepState
+from taskyard.messages import Choice
+from taskyard.secrets import conceal, scrub, secrets_in
+from taskyard_planner.core import answer, inputs, signals
+from taskyard_planner.core.plan import make_plan
+from taskyard_planner.core.review import review
+
+_BY_NAME = Choice(reason="The step names this capability.")
+
+
+class Decision(NamedTuple):
+    entries: list[Entry]
+    commands: list[signals.Command]
+
+
+def react(state: State, happening: signals.Happening, now: float, limits: signals.Limits) -> Decision:
+    """What follows from a happening. One that is late, repeated or out of date changes nothing."""
+    turn = _Turn(state, now, limits)
+    if state.finish is None:
+        turn.take(happening)
+        turn.settle()
+    return turn.decision
+
+
+def resume(state: State, now: float, limits: signals.Limits) -> Decision:
+    """All that a state still needs, for a planner that has just read it."""
+    turn = _Turn(state, now, limits)
+    if state.finish is None:
+        turn.due.extend(state.steps.values())
+        turn.settle()
+    if state.plan is None and state.finish is None:
+        turn.decision.commands.append(signals.MakePlan())
+    return turn.decision
+
+
+def next_alarm(state: State) -> float | None:
+    """When a Tick would next change something."""
+    expiries = [step.approvals[0].expires_at for step in state.asking.values() if step.subtask is None]
+    return min(expiries if state.paused_at else [*expiries, state.deadline], default=None)
+
+
+def can_park(state: State) -> bool:
+    """A task that waits for a sub-task stays held, since it must watch that one's journal."""
+    idle = state.finish is None and state.paused_at is not None
+    return idle and all(step.subtask is None for step in state.asking.values())
+
+
+class _Turn:
+    def __init__(self, state: State, now: float, limits: signals.Limits) -> None:
+        self.state = state
+        self.now = now
+        self.limits = limits
+        self.decision = Decision([], [])
+        self.due: deque[StepState] = deque()
+
+    def emit(self, fact: facts.Fact) -> None:
+        self.decision.entries.append(Entry(self.now, fact))
+        self.due.extend(self.state.apply(self.now, fact))
+        if isinstance(fact, facts.Finish):
+            self.decision.commands.clear()
+
+    def take(self, happening: signals.Happening) -> None:
+        state = self.state
+        match happening:
+            case signals.TookOver():
+                self.emit(facts.Takeover(driver=happening.driver, holder=happening.holder))
+            case signals.Cancelled():
+                self.emit(answer.cancelled(state, self.now, happening.by))
+            case signals.Broke():
+                self.emit(answer.conclude(state, self.now, happening.error))
+            case signals.Planned():
+                if state.plan is None:
+                    self._planned(happening)
+            case signals.Tick():
+                for step in list(state.asking.values()):
+                    self._expire(step)
+            case _:
+                if step_state := state.steps.get(happening.step):
+                    self._about_step(happening, step_state)
+
+    def settle(self) -> None:
+        state = self.state
+        if state.finish is None and state.plan and (state.plan.question or state.start.dry_run):
+            question = state.plan.question
+            self.emit(answer.question(state, self.now, question) if question else answer.dry_run(state, self.now))
+        while self.due and state.finish is None:
+            self._advance(self.due.popleft())
+        if state.finish is not None:
+            return
+        if state.plan and state.phases[Phase.DONE] == len(state.steps):
+            self.emit(answer.conclude(state, self.now))
+        elif state.paused_at is None and self.now >= state.deadline:
+            message = f"The task did not finish within its budget of {state.start.budget.seconds:g} s (budget.seconds)."
+            self.emit(answer.conclude(state, self.now, Error("timeout", message)))
+
+    def _planned(self, planned: signals.Planned) -> None:
+        self.emit(make_plan(planned, self.state.known_secrets))
+        for step in self.state.steps.values():
+            if step.phase is not Phase.DONE:
+                self._show_route(step, planned.routing.choices.get(step.id))
+
+    def _show_route(self, step: StepState, choice: Choice | None = None) -> None:
+        if step.shown.capability and not step.routed:
+            choice = choice or step.route.choice or _BY_NAME
+            self.emit(
+                facts.Routed(
+                    step=step.id,
+                    capability=step.shown.capability,
+                    tools=[tool.name for tool in step.route.tools],
+                    reason=choice.reason,
+                    candidates=choice.candidates,
+                )
+            )
+
+    def _about_step(self, happening: signals.Happening, step: StepState) -> None:
+        sent = step.phase is Phase.SENT
+        match happening:
+            case signals.Ruled() if step.phase is Phase.READY and step.turn == happening.turn:
+                self._ruled(step, happening)
+            case signals.Replied() if sent and step.attempt == happening.attempt:
+                self._replied(step, happening)
+            case signals.SubTaskAsked() if sent and step.attempt == happening.attempt:
+                if happening.subtask not in step.spawned:
+                    self.emit(facts.SubTask(step=step.id, subtask=happening.subtask))
+            case signals.SubTaskSeen() if step.subtask and step.phase in (Phase.SENT, Phase.ASKING):
+                self._subtask_seen(step, happening)
+            case signals.Decided() if step.phase is Phase.ASKING and step.turn == happening.turn and not step.subtask:
+                if not self._expire(step):
+                    approved, by, reason = happening.approved, happening.by, happening.reason
+                    self.emit(facts.ApprovalDecided(step=step.id, approved=approved, by=by, reason=reason))
+                    self.due.append(step)
+
+    def _expire(self, step: StepState) -> bool:
+        expired = step.subtask is None and self.now >= step.approvals[0].expires_at
+        if expired:
+            self.emit(facts.ApprovalDecided(step=step.id, approved=False))
+            self.due.append(step)
+        return expired
+
+    def _advance(self, step: StepState) -> None:
+        if step.phase is Phase.FAILING:
+            self.emit(review(self.state, step, self.now, self.limits))
+        try:
+            if step.phase is Phase.READY:
+                self._start(step)
+            elif step.phase is Phase.SENT or (step.phase is Phase.ASKING and step.subtask):
+                self._send(step, None)
+        except TaskyardError as error:
+            self.emit(facts.Fail(step=step.id, error=error.error))
+
+    def _start(self, step: StepState) -> None:
+        if failed := next((name for name in step.shown.needs if not self.state.steps[name].success), None):
+            raise TaskyardError("skipped", f"It needs the step {failed!r}, which did not succeed.")
+        self._show_route(step)
+        if step.route.error:
+            raise TaskyardError(step.route.error.code, step.route.error.message)
+        if step.shown.capability is None:
+            subtask = inputs.subtask_id(self.state.start.run, step.id)
+            body = inputs.subtask_body(self.state, step, self.limits.max_value_bytes)
+            self.emit(facts.Dispatch(step=step.id, attempt=1, subtask=subtask))
+            self.decision.commands.append(signals.RunSubTask(step.id, subtask, body))
+            return
+        self.decision.commands.append(
+            signals.Authorize(
+                step.id,
+                step.turn,
+                step.attempt + 1,
+                step.shown.capability,
+                step.route.tools[step.tool_at :],
+                inputs.real_input(self.state, step, self.limits.max_value_bytes),
+                step.approved_by is not None,
+                step.not_before,
+            )
+        )
+
+    def _send(self, step: StepState, token: str | None) -> None:
+        limit = self.limits.max_value_bytes
+        if step.subtask:
+            body = inputs.subtask_body(self.state, step, limit)
+            self.decision.commands.append(signals.RunSubTask(step.id, step.subtask, body))
+        elif step.tool:
+            real = inputs.real_input(self.state, step, limit)
+            self.decision.commands.append(signals.Send(step.id, step.attempt, step.tool, real, token))
+
+    def _ruled(self, step: StepState, ruled: signals.Ruled) -> None:
+        verdict = ruled.verdict
+        for denied, error in zip(step.route.tools[step.tool_at :], verdict.denials, strict=False):
+            self.emit(
+                facts.Deny(step=step.id, tool=denied.name, scope=denied.scope, error=error, policy=verdict.policy)
+            )
+        tool = step.tool
+        if tool is None:
+            self.due.append(step)
+            return
+        shown = inputs.shown_input(self.state, step, self.limits.max_value_bytes)
+        if verdict.token is None:
+            risk, expires_at = verdict.needs_approval or tool.risk, self.now + self.limits.approval_seconds
+            approval = Approval(self.state.task_id, step.id, tool.name, tool.agent, tool.scope, risk, shown, expires_at)
+            self.emit(facts.ApprovalRequired(step=step.id, approvals=[approval]))
+            return
+        which: dict[str, Any] = {"step": step.id, "attempt": step.attempt + 1, "tool": tool.name, "agent": tool.agent}
+        self.emit(facts.Grant(**which, scope=tool.scope, policy=verdict.policy, approved_by=step.approved_by))
+        self.emit(facts.Dispatch(**which, input=shown))
+        self._send(step, verdict.token)
+
+    def _replied(self, step: StepState, replied: signals.Replied) -> None:
+        outcome, tool = replied.outcome, step.tool
+        assert tool is not None
+        error = outcome.error or self._no_room(replied.size)
+        usd = outcome.usd if outcome.usd is not None else tool.cost_usd if outcome.ran else 0.0
+        observed = facts.Observe(
+            step=step.id,
+            attempt=step.attempt,
+            tool=tool.name,
+            success=error is None,
+            error=error and Error(error.code, scrub(error.message, self.state.known_secrets)),
+            ran=outcome.ran,
+            transient=outcome.transient,
+            retry_after=outcome.retry_after,
+            spent=Spent(usd=usd, tokens=outcome.tokens) if usd or outcome.tokens else None,
+            replica=outcome.replica,
+        )
+        if error is None:
+            known = set(secrets_in(replied.output, tool.secret))
+            observed.output = conceal(replied.output, tool.secret, known | self.state.known_secrets)
+            observed.size = replied.size
+            if observed.output is not replied.output and observed.output != replied.output:
+                observed.secrets = {"output": replied.output, "known": sorted(known)}
+        self._observe(step, observed)
+
+    def _subtask_seen(self, step: StepState, seen: signals.SubTaskSeen) -> None:
+        result = seen.result
+        if result.approvals and (step.phase is Phase.SENT or result.approvals != step.approvals):
+            self.emit(facts.ApprovalRequired(step=step.id, approvals=result.approvals))
+        elif not result.approvals and step.phase is Phase.ASKING:
+            self.emit(facts.ApprovalDecided(step=step.id, approved=None))
+        if not result.finished:
+            return
+        error = no_room = self._no_room(seen.size)
+        if result.status != "completed":
+            cause = result.error or Error(
+                "invalid_input" if result.status == "needs_input" else "skipped", result.answer
+            )
+            error = Error(cause.code, f"The sub-task {result.task_id} ended {result.status}: {cause.message}")
+        output = None if no_room else msgspec.to_builtins(result)
+        self._observe(
+            step,
+            facts.Observe(
+                step=step.id,
+                attempt=1,
+                success=not error,
+                output=output,
+                error=error,
+                size=seen.size,
+                spent=result.spent,
+            ),
+        )
+
+    def _observe(self, step: StepState, observed: facts.Observe) -> None:
+        self.emit(observed)
+        if not observed.success:
+            self.due.append(step)
+
+    def _no_room(self, size: int) -> Error | None:
+        if self.state.outputs_size + size <= (limit := self.limits.max_outputs_bytes):
+            return None
+        message = f"With this step's {size:,} bytes, the task's outputs would pass {limit:,} bytes"
+        return Error("too_large", f"{message} (TASKYARD_MAX_OUTPUTS_BYTES).")

@@ -1,0 +1,49 @@
+"""A step's input, or its sub-task, with the references filled in."""
+
+import hashlib
+from collections.abc import Set
+from typing import Any
+
+from taskyard.errors import TaskyardError
+from taskyard.journal.state import State, StepState
+from taskyard.messages import encode
+from taskyard.references import Filler
+from taskyard.secrets import MASK, conceal
+
+
+def real_input(state: State, step: StepState, limit: int) -> bytes:
+    encoded = encode(Filler(state.outputs, limit).fill(step.template))
+    if len(encoded) > limit:
+        message = f"The input has {len(encoded):,} bytes, and the limit is {limit:,} (TASKYARD_MAX_VALUE_BYTES)."
+        raise TaskyardError("too_large", message)
+    return encoded
+
+
+def shown_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
+    # Masks can be longer than what they hide, and the real input is known to fit.
+    filled = Filler(state.shown_outputs, limit * len(MASK), MASK).fill(step.shown.input)
+    shown: dict[str, Any] = conceal(filled, step.secret_fields, state.known_secrets)
+    return shown
+
+
+def subtask_id(run: str, step: str, key: str = "") -> str:
+    return "sub-" + hashlib.sha256(encode([run, step, key])).hexdigest()[:28]
+
+
+def subtask_body(state: State, step: StepState, limit: int) -> bytes:
+    return encode(_fill_task(step.template, frozenset(), Filler(state.outputs, limit), top=True))
+
+
+def _fill_task(task: dict[str, Any], inner: Set[str], filler: Filler, *, top: bool = False) -> dict[str, Any]:
+    if "text" in task:
+        # The text of the task that is about to start is no template any more. A deeper task's still is.
+        text = filler.fill(task["text"]) if top else filler.fill_outer(task["text"], inner)
+        return task | {"text": text if isinstance(text, str) else encode(text).decode()}
+    inner = inner | {step["id"] for step in task["steps"]}
+    steps = [
+        step | {"task": _fill_task(step["task"], inner, filler)}
+        if "task" in step
+        else step | {"input": filler.fill_outer(step.get("input", {}), inner)}
+        for step in task["steps"]
+    ]
+    return task | {"steps": steps}

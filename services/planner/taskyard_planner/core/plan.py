@@ -1,0 +1,73 @@
+"""Makes the plan that the journal keeps, with its secrets set apart."""
+
+from typing import Any
+
+import msgspec
+
+from taskyard.contract import PlanStep, Step
+from taskyard.errors import Error
+from taskyard.journal import facts
+from taskyard.messages import Route
+from taskyard.references import needs_of
+from taskyard.secrets import MASK, conceal, secrets_in
+from taskyard_planner.core.signals import Planned
+
+
+def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
+    inherited = planned.inherited
+    routes = {name: _route(planned, name) for step in planned.steps if (name := step.capability)}
+    fields = {name: {field for tool in route.tools for field in tool.secret} for name, route in routes.items()}
+    known = set(inherited.known_secrets) | {
+        secret.replace("$${", "${")
+        for step in planned.steps
+        for secret in secrets_in(step.input, fields.get(step.capability or "", ()))
+        if "${" not in secret.replace("$${", "")
+    }
+    hidden = known | inherited_secrets
+    shown_steps, templates = [], {}
+    for step in planned.steps:
+        shown = PlanStep(step.id, step.capability, {}, needs_of(step), budget=step.budget)
+        if step.task is not None:
+            template = msgspec.to_builtins(step.task)
+            shown.task = conceal(_outline(step), (), hidden)
+        elif step.capability and routes[step.capability].tools:
+            template = step.input
+            shown.input = conceal(template, fields[step.capability], hidden)
+        else:
+            # With no tool to say which fields are secret, any may be.
+            template = step.input
+            shown.input = dict.fromkeys(template, MASK)
+        if template != (shown.input if shown.task is None else shown.task):
+            templates[step.id] = template
+        shown_steps.append(shown)
+    outputs = {name: output for name, output in inherited.outputs.items() if output != inherited.reused[name].output}
+    return facts.Plan(
+        steps=shown_steps,
+        parallel=planned.parallel,
+        routes=routes,
+        reused=inherited.reused,
+        retried=inherited.subtasks,
+        force=inherited.force,
+        question=planned.routing.question,
+        warnings=planned.routing.warnings,
+        secrets=msgspec.to_builtins(facts.PlanSecrets(templates, outputs, sorted(known))) or None,
+    )
+
+
+def _route(planned: Planned, capability: str) -> Route:
+    route = planned.routing.routes.get(capability) or Route()
+    if route.tools or route.error:
+        return route
+    return Route(error=Error("no_tool", f"No tool offers {capability!r}. `taskyard list-tools` shows what is offered."))
+
+
+def _outline(step: Step) -> dict[str, Any]:
+    """A sub-task without its inputs, which its own journal shows once they are routed."""
+    assert step.task is not None
+    outline: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(step.task, steps=None))
+    if step.task.steps:
+        outline["steps"] = [
+            {"id": inner.id, **({"task": _outline(inner)} if inner.task else {"capability": inner.capability})}
+            for inner in step.task.steps
+        ]
+    return outline

@@ -1,0 +1,78 @@
+"""What all the tasks in one planner share."""
+
+import contextlib
+import time
+import uuid
+from collections.abc import Callable, Iterator
+
+from nats.aio.msg import Msg
+
+from taskyard import subjects
+from taskyard.bus.catalog import Catalog
+from taskyard.service import Node
+from taskyard_planner.core.signals import Limits
+from taskyard_planner.turns import Admission, StepCaps
+
+
+def now() -> float:
+    """The time, as exactly as an event stores it."""
+    return round(time.time(), 6)
+
+
+class Desk:
+    def __init__(self, node: Node) -> None:
+        settings = node.settings
+        self.node = node
+        self.bus = node.bus
+        self.settings = settings
+        self.limits = Limits(
+            settings.max_value_bytes, settings.max_outputs_bytes, settings.retry_wait_seconds, settings.approval_seconds
+        )
+        self.catalog = Catalog(node.bus)
+        self.admission = Admission()
+        self.caps = StepCaps(settings.max_sent_steps)
+        self.inbox = uuid.uuid4().hex[:16]
+        self._listeners: dict[str, Callable[[Msg], None]] = {}
+        self._watchers: dict[str, set[Callable[[], None]]] = {}
+
+    async def start(self) -> None:
+        await self.catalog.start()
+        await self.bus.nats.subscribe(subjects.reply("*", self.inbox, "*"), cb=self.on_reply)
+        await self.bus.nats.subscribe(subjects.NUDGE, cb=self._on_nudge)
+
+    @contextlib.contextmanager
+    def listening(self, subject: str, listener: Callable[[Msg], None]) -> Iterator[None]:
+        """Take the replies on one subject. It names the service, so no agent can answer for another."""
+        self._listeners[subject] = listener
+        try:
+            yield
+        finally:
+            if self._listeners.get(subject) is listener:
+                del self._listeners[subject]
+
+    async def on_reply(self, message: Msg) -> None:
+        if listener := self._listeners.get(message.subject):
+            listener(message)
+
+    @contextlib.contextmanager
+    def watching(self, journal: str, watcher: Callable[[], None]) -> Iterator[None]:
+        """Be told when any planner nudges this task."""
+        watchers = self._watchers.setdefault(journal, set())
+        watchers.add(watcher)
+        try:
+            yield
+        finally:
+            watchers.discard(watcher)
+            if not watchers:
+                del self._watchers[journal]
+
+    def holds(self, journal: str) -> bool:
+        return journal in self._watchers
+
+    async def nudge(self, journal: str) -> None:
+        """Tell whichever planner has this task to read its journal, or to start it ahead of its turn."""
+        await self.bus.publish(subjects.NUDGE, journal.encode())
+
+    async def _on_nudge(self, message: Msg) -> None:
+        for watcher in list(self._watchers.get(message.data.decode(), ())):
+            watcher()

@@ -1,0 +1,296 @@
+"""What a planner does with each message that it pulls: start a task, take one over, or only wait for it."""
+
+import asyncio
+import contextlib
+import logging
+import uuid
+from collections.abc import AsyncIterator
+
+from nats.aio.msg import Msg
+
+from taskyard import subjects, tracing
+from taskyard.bus import blobs, jetstream
+from taskyard.bus.connection import UnavailableError, header
+from taskyard.bus.consumer import Delivery
+from taskyard.contract import Task, rejected
+from taskyard.errors import Error, TaskyardError
+from taskyard.journal import facts
+from taskyard.journal.result import result_of
+from taskyard.journal.state import State, begin
+from taskyard.journal.store import Journal
+from taskyard.tasks import check_size, named_id
+from taskyard_planner import replies, spans, steps, subtasks, wakes
+from taskyard_planner.arrival import Arrival, digest
+from taskyard_planner.core import decide, retry, signals
+from taskyard_planner.desk import Desk, now
+from taskyard_planner.drive import Drive, SupersededError
+from taskyard_planner.follow import wait_until
+from taskyard_planner.turns import Ticket
+
+log = logging.getLogger(__name__)
+
+
+class Intake:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._bus = desk.bus
+
+    async def ask(self, message: Msg) -> None:
+        """Queue an ask like any other task, with its inbox in a header."""
+        caller = message.subject.removeprefix(subjects.ask(""))
+        ask_id = uuid.uuid4().hex
+        headers = {name: value for name in (subjects.CORRELATION_ID, "traceparent") if (value := header(message, name))}
+        headers |= {
+            subjects.ASK_ID: ask_id,
+            subjects.REPLY_TO: message.reply or header(message, subjects.REPLY_TO) or "",
+        }
+        try:
+            if not subjects.is_caller(caller):
+                raise TaskyardError("invalid_task", f"{caller[:140]!r} cannot name a caller: it must be one token.")
+            check_size(message.data, self._desk.settings)
+            while True:
+                try:
+                    await jetstream.store(self._bus, subjects.submit(caller), message.data, headers)
+                    return
+                except jetstream.FullError as full:
+                    raise TaskyardError("overloaded", self._overloaded(full)) from None
+                except UnavailableError:
+                    await asyncio.sleep(0.2)
+        except TaskyardError as error:
+            result = rejected(named_id(message.data) or ask_id, error.error, ask_id)
+            correlation_id = headers.get(subjects.CORRELATION_ID, result.task_id)[:1024]
+            await replies.reply(self._bus, caller, headers[subjects.REPLY_TO], correlation_id, result)
+
+    async def task(self, delivery: Delivery) -> None:
+        async with _handing_back(delivery):
+            await self._arrive(Arrival(delivery, delivery.message.subject.rpartition(".")[2]))
+
+    async def wake(self, delivery: Delivery) -> None:
+        caller = delivery.message.subject.rpartition(".")[2]
+        wake = wakes.decode(delivery.body)
+        async with _handing_back(delivery):
+            match wake:
+                case wakes.NewSubTask():
+                    await self._arrive(Arrival(delivery, caller, wake))
+                case wakes.Timer() if wake.at > now():
+                    await delivery.nak(wake.at - now() + 0.01)
+                case wakes.Timer():
+                    await self._interject(delivery, caller, wake.task_id, signals.Tick())
+                case wakes.Cancel():
+                    await self._interject(delivery, caller, wake.task_id, signals.Cancelled(wake.by))
+                case wakes.Decision():
+                    decided = signals.Decided(wake.step, wake.turn, wake.approved, wake.by, wake.reason)
+                    await self._interject(delivery, caller, wake.task_id, decided)
+
+    async def _arrive(self, arrival: Arrival) -> None:
+        desk = self._desk
+        try:
+            task = arrival.parse(desk.settings)
+        except TaskyardError as error:
+            return await self._reject(arrival, arrival.task_id(None), error.error)
+        journal = Journal(self._bus, arrival.caller, arrival.task_id(task))
+        # Most tasks are new, so the first append finds out. Reading first would cost every task a round trip.
+        doubtful = arrival.delivery.count > 1 or task.retry_of or desk.holds(journal.subject)
+        ticket = desk.admission.join(arrival.caller)
+        try:
+            if arrival.subtask:
+                ticket.call()
+            with desk.watching(journal.subject, ticket.call):
+                await ticket.wait()
+            if doubtful:
+                await journal.read()
+            if not journal.entries and await self._start(arrival, task, journal, ticket):
+                return None
+            return await self._meet(arrival, task, journal, ticket)
+        finally:
+            ticket.give_back()
+
+    async def _start(self, arrival: Arrival, task: Task, journal: Journal, ticket: Ticket) -> bool:
+        """False if another message turns out to have started the task."""
+        try:
+            to_run, inherited, retried = await self._inherit(arrival, task)
+        except TaskyardError as error:
+            await self._reject(arrival, journal.task_id, error.error)
+            return True
+        start = arrival.start(task, self._new_holder(), self._desk.settings.demo, retried)
+        state = begin(arrival.caller, journal.task_id, now(), start)
+        try:
+            await self._drive(arrival.delivery, journal, state, start.holder, [], ticket, to_run, inherited)
+        except SupersededError:
+            first = journal.entries[0].fact if journal.entries else None
+            if not isinstance(first, facts.Start) or first.run == start.run:
+                raise
+            # The router and the scoper were asked under this copy's span, so it must exist.
+            spans.record_task(self._desk, state, now(), "duplicate")
+            if journal.used_blobs:
+                await blobs.erase(self._bus, "*", start.run)
+            return False
+        return True
+
+    async def _meet(self, arrival: Arrival, task: Task, journal: Journal, ticket: Ticket) -> None:
+        """The task has a journal. Take it over if this message drives it, and else only pass on its Result."""
+        state = journal.state()
+        assert state is not None
+        if state.driver == arrival.delivery.id:
+            to_run, inherited, happenings = task, None, []
+            if state.plan is None and state.finish is None:
+                try:
+                    to_run, inherited, _ = await self._inherit(arrival, task)
+                except TaskyardError as error:
+                    happenings = [signals.Broke(error.error)]
+            return await self._take_over(arrival.delivery, journal, state, happenings, ticket, to_run, inherited)
+        ticket.give_back()
+        if digest(task, state.start.run) != state.start.digest:
+            message = f"The id {state.task_id!r} belongs to a task with another body. Use a new id."
+            return await self._reject(arrival, state.task_id, Error("conflict", message))
+        if arrival.reply_to:
+            if state.finish is None:
+                state = await wait_until(self._desk, journal, lambda state: arrival.is_ask and state.asking)
+            await self._send_result(state, arrival.reply_to, arrival.correlation_id(state.task_id))
+        return await arrival.delivery.ack()
+
+    async def _interject(self, delivery: Delivery, caller: str, task_id: str, happening: signals.Happening) -> None:
+        """Append what follows from a wake. Then drive the task if nobody does, or tell its holder."""
+        journal = Journal(self._bus, caller, task_id)
+        while True:
+            await journal.read()
+            state = journal.state()
+            if state is None:
+                # The task may be queued still, or with a planner that died before it wrote.
+                await self._desk.nudge(journal.subject)
+                patient = now() - delivery.stored_at < self._desk.settings.lease_seconds * 3
+                return await (delivery.nak(0.1) if patient else delivery.ack())
+            if state.driver == delivery.id:
+                return await self._take_over(delivery, journal, state, [happening])
+            parked = state.driver is None
+            entries = decide.react(state, happening, now(), self._desk.limits).entries
+            with contextlib.suppress(jetstream.ConflictError, SupersededError):
+                if entries and parked:
+                    return await self._take_over(delivery, journal, journal.state() or state, [happening])
+                if entries:
+                    await journal.append(state.start, entries)
+                    spans.record(self._desk, state, entries)
+                await self._desk.nudge(journal.subject)
+                if state.finish:
+                    await self._stop_the_rest(state)  # Its holder does this too, but may be dead.
+                return await delivery.ack()
+            if (after := journal.state()) and after.driver == delivery.id:
+                raise SupersededError
+
+    async def _take_over(
+        self,
+        delivery: Delivery,
+        journal: Journal,
+        state: State,
+        happenings: list[signals.Happening] | list[signals.Broke],
+        ticket: Ticket | None = None,
+        task: Task | None = None,
+        inherited: signals.Inheritance | None = None,
+    ) -> None:
+        holder, before = self._new_holder(), state.holder
+        # The takeover is stored before anything is done, so the planner before this one is fenced out.
+        while entries := decide.react(state, signals.TookOver(delivery.id, holder), now(), self._desk.limits).entries:
+            try:
+                await journal.append(state.start, entries)
+            except jetstream.ConflictError:
+                await journal.read()
+                state = journal.state() or state
+                if state.holder != before:
+                    raise SupersededError from None
+            else:
+                spans.record(self._desk, state, entries)
+                await self._desk.nudge(journal.subject)
+                break
+        if ticket:
+            ticket.give_back()
+        await self._drive(delivery, journal, state, holder, list(happenings), ticket, task, inherited)
+
+    async def _drive(
+        self,
+        delivery: Delivery,
+        journal: Journal,
+        state: State,
+        holder: str,
+        happenings: list[signals.Happening],
+        ticket: Ticket | None,
+        task: Task | None,
+        inherited: signals.Inheritance | None,
+    ) -> None:
+        must_hear = delivery.header(subjects.ASK_ID) is not None
+
+        async def on_stored(state: State) -> None:
+            nonlocal must_hear
+            if ticket:
+                ticket.give_back()
+            if must_hear and state.asking and state.finish is None:
+                must_hear = False
+                await self._send_result(state, state.start.reply_to, state.start.correlation_id)
+
+        drive = Drive(self._desk, journal, state, holder, task=task, inherited=inherited, on_stored=on_stored)
+        if (parent := state.start.parent) and await subtasks.has_finished(self._bus, state.caller, parent.task_id):
+            happenings.append(signals.Cancelled("its parent"))
+        for happening in happenings:
+            drive.post(happening)
+        if journal.entries:
+            await on_stored(state)
+        state = await drive.run()
+        if finish := state.finish:
+            if finish.error:
+                log.info("Task %r of %s ended %s: %s", state.task_id, state.caller, finish.status, finish.error.code)
+            await self._stop_the_rest(state)
+            await self._send_result(state, state.start.reply_to, state.start.correlation_id)
+            if journal.used_blobs:
+                await steps.erase_copies(self._bus, state)
+        await delivery.ack()
+
+    async def _stop_the_rest(self, state: State) -> None:
+        await steps.recall(self._bus, state)
+        await subtasks.cancel_all(self._bus, state)
+
+    async def _inherit(self, arrival: Arrival, task: Task) -> tuple[Task, signals.Inheritance, facts.Start | None]:
+        if task.retry_of is None:
+            return task, signals.Inheritance(), None
+        journal = Journal(self._bus, arrival.caller, task.retry_of)
+        await journal.read()
+        if (old := journal.state()) is not None:
+            return *retry.inherit(task, old), old.start
+        if arrival.subtask:
+            return task, signals.Inheritance(), None  # It was cancelled before it started.
+        raise TaskyardError("not_found", f"There is no task {task.retry_of!r} to retry. It may have expired.")
+
+    async def _reject(self, arrival: Arrival, task_id: str, error: Error) -> None:
+        trace = arrival.trace()
+        result = rejected(task_id, error, trace.trace_id)
+        result.demo = self._desk.settings.demo
+        correlation_id = arrival.correlation_id(task_id)
+        attributes = tracing.task_attributes(arrival.caller, task_id, correlation_id)
+        spans.record_rejection(attributes, trace, arrival.parent_trace(), arrival.delivery.stored_at, error)
+        if not arrival.is_ask and error.code != "conflict" and subjects.is_caller(arrival.caller):
+            await replies.keep_rejection(self._bus, arrival.caller, result)
+        await replies.reply(self._bus, arrival.caller, arrival.reply_to, correlation_id, result)
+        await arrival.delivery.ack()
+
+    async def _send_result(self, state: State, inbox: str | None, correlation_id: str) -> None:
+        if inbox:
+            result = result_of(state, secrets=True)
+            await replies.reply(self._bus, state.caller, inbox, correlation_id, result, state.start.run)
+
+    def _new_holder(self) -> str:
+        return f"{self._desk.node.replica}/{uuid.uuid4().hex[:8]}"
+
+    def _overloaded(self, full: jetstream.FullError) -> str:
+        if "per subject" not in full.message:
+            return f"{full} An operator must free some space."
+        limit = f"{self._desk.settings.max_queued_tasks:,} unfinished tasks (TASKYARD_MAX_QUEUED_TASKS)"
+        return f"This caller already has {limit}. Wait for some to end, and send it again."
+
+
+@contextlib.asynccontextmanager
+async def _handing_back(delivery: Delivery) -> AsyncIterator[None]:
+    try:
+        yield
+    except SupersededError:
+        log.info("Another planner has taken over message %d.", delivery.sequence)
+    except asyncio.CancelledError:
+        await delivery.nak()  # This planner is stopping, and the next need not wait out the lease.
+        raise

@@ -1,0 +1,50 @@
+"""Which replicas are up, and how much work waits for each service."""
+
+import asyncio
+import contextlib
+import uuid
+from typing import Any
+
+import msgspec
+from nats.aio.msg import Msg
+
+from taskyard import subjects
+from taskyard.bus import jetstream, streams
+from taskyard.errors import TaskyardError
+from taskyard.messages import Replica, RollCall, encode
+from taskyard_planner.desk import Desk
+
+_ANSWER_SECONDS = 0.4
+_MESH = {"planner": streams.TASKS, "router": None, "scoper": None, "auditor": streams.JOURNAL}
+
+
+async def roll_call(desk: Desk) -> dict[str, Any]:
+    queues = _MESH | {tool.agent: streams.STEPS for tool in await desk.catalog.tools() if tool.agent not in _MESH}
+    replicas: dict[str, list[dict[str, Any]]] = {name: [] for name in queues}
+
+    def present(message: Msg) -> None:
+        with contextlib.suppress(msgspec.DecodeError):
+            replica = msgspec.json.decode(message.data, type=Replica)
+            replicas[message.subject.split(".")[2]].append({"replica": replica.replica, "notes": replica.notes})
+
+    call = RollCall(inbox=desk.inbox, key=uuid.uuid4().hex)
+    with contextlib.ExitStack() as stack:
+        for name in queues:
+            stack.enter_context(desk.listening(subjects.reply(name, call.inbox, call.key), present))
+        await desk.bus.publish(subjects.ROLL_CALL, encode(call))
+        await asyncio.sleep(_ANSWER_SECONDS)
+    services = [
+        {"name": name, "replicas": replicas[name], "backlog": await _backlog(desk, stream, name)}
+        for name, stream in queues.items()
+    ]
+    return {"services": services, "demo": desk.settings.demo}
+
+
+async def _backlog(desk: Desk, stream: str | None, consumer: str) -> int | None:
+    if stream is None:
+        return None
+    try:
+        info = await jetstream.call(desk.bus, f"CONSUMER.INFO.{stream}.{consumer}")
+    except TaskyardError:
+        return None
+    return int(info["num_pending"] + info["num_ack_pending"])

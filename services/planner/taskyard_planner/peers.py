@@ -1,0 +1,92 @@
+"""Questions to the router and the scoper. While either is down, a task waits."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+
+from taskyard import subjects
+from taskyard.bus import blobs
+from taskyard.bus.connection import REQUEST_SECONDS, Bus, UnavailableError, persist
+from taskyard.contract import Task
+from taskyard.errors import TaskyardError
+from taskyard.journal.state import State
+from taskyard.messages import RouteReply, RouteRequest, ScopeReply, ScopeRequest, StepToScope, Verdict, encode
+from taskyard_planner.core.signals import Authorize, Inheritance, Planned
+
+R = TypeVar("R", RouteReply, ScopeReply)
+
+_REQUEST_BYTES = 256 * 1024
+_NAMES_AT_ONCE = 100
+
+
+async def make_plan(bus: Bus, state: State, task: Task, inherited: Inheritance) -> Planned:
+    request = RouteRequest(caller=state.caller, task_id=state.task_id, text=task.text, semantic=task.semantic)
+    if task.steps is None:
+        routing = await _ask(bus, state, subjects.ROUTE, request, RouteReply)
+        return Planned(routing.steps, True, routing)
+    routing = RouteReply()
+    names = list(dict.fromkeys(step.capability for step in task.steps if step.capability))
+    for first in range(0, len(names), _NAMES_AT_ONCE):
+        request.capabilities = names[first : first + _NAMES_AT_ONCE]
+        part = await _ask(bus, state, subjects.ROUTE, request, RouteReply)
+        routing.routes |= part.routes
+        routing.warnings += part.warnings
+    return Planned(task.steps, task.parallel, routing, inherited)
+
+
+async def authorize(bus: Bus, state: State, wave: Sequence[Authorize]) -> list[Verdict]:
+    """A verdict for each step, in as few requests as will hold them."""
+    batches: list[list[StepToScope]] = [[]]
+    size = 0
+    for command in wave:
+        step = StepToScope(
+            step=command.step,
+            attempt=command.attempt,
+            capability=command.capability,
+            tools=[msgspec.structs.replace(tool, view=None) for tool in command.tools],
+            input=await blobs.pack(bus, blobs.SCOPER, state.start.run, command.input),
+            approved=command.approved,
+        )
+        # The token that comes back is about as large as the rest of the question.
+        needed = min(len(command.input), blobs.INLINE_BYTES) + 1024 * len(command.tools)
+        if size and size + needed > _REQUEST_BYTES:
+            batches.append([])
+            size = 0
+        batches[-1].append(step)
+        size += needed
+    verdicts: list[Verdict] = []
+    for steps in batches:
+        request = ScopeRequest(
+            caller=state.caller,
+            task_id=state.task_id,
+            run=state.start.run,
+            deadline=state.deadline,
+            scopes=state.start.scopes,
+            steps=steps,
+        )
+        verdicts += (await _ask(bus, state, subjects.SCOPE, request, ScopeReply)).verdicts
+    return verdicts
+
+
+async def _ask(bus: Bus, state: State, subject: str, request: RouteRequest | ScopeRequest, kind: type[R]) -> R:
+    body = encode(request)
+    headers = {subjects.TRACEPARENT: state.start.traceparent, subjects.CORRELATION_ID: state.start.correlation_id}
+    timeout = REQUEST_SECONDS
+
+    async def attempt() -> R:
+        nonlocal timeout
+        try:
+            message = await bus.request(subject, body, headers, timeout)
+        except UnavailableError as error:
+            if not error.no_responders:
+                timeout = min(timeout * 1.5, 30)  # A busy service must not be buried in repeats.
+            raise
+        reply = msgspec.json.decode(message.data, type=kind)
+        if reply.error and reply.error.code == "unavailable":
+            raise UnavailableError(reply.error.message)
+        if reply.error:
+            raise TaskyardError(reply.error.code, reply.error.message)
+        return reply
+
+    return await persist(attempt)

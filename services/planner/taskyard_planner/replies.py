@@ -1,0 +1,57 @@
+"""Answers to callers, and the record of a rejection for a caller who left no inbox."""
+
+import logging
+import re
+from typing import Any
+
+import msgspec
+
+from taskyard import subjects
+from taskyard.bus import blobs, jetstream, streams
+from taskyard.bus.connection import Bus, persist
+from taskyard.contract import Result
+from taskyard.messages import encode
+
+log = logging.getLogger(__name__)
+
+_INBOX = re.compile(r"(?!\$|taskyard\.|_TASKYARD\.)[^\s.*>]+(\.[^\s.*>]+)*")
+_SMALL_FIELDS = ("task_id", "status", "error", "trace_id")
+NO_TASK = "0"
+
+
+class _Rejection(msgspec.Struct):
+    format: int
+    result: Result
+
+
+async def reply(
+    bus: Bus, caller: str, inbox: str | None, correlation_id: str | None, answer: Any, run: str = NO_TASK
+) -> None:
+    """Send an answer, by reference if it is too large. The blob goes with `run`, and expires with it."""
+    if not inbox:
+        return
+    if len(inbox) > 512 or not _INBOX.fullmatch(inbox):
+        log.warning("%s asked for a reply on %r, which is not an inbox.", caller, inbox[:100])
+        return
+    headers = {subjects.CORRELATION_ID: correlation_id} if correlation_id else None
+    body = encode(answer)
+    if len(body) > bus.room(headers):
+        fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        ref = await blobs.write(bus, blobs.of_caller(caller), run, body)
+        body = encode({name: fields[name] for name in _SMALL_FIELDS if name in fields} | {"ref": ref})
+    await bus.publish(inbox, body, headers)
+
+
+def _rejection_subject(caller: str, task_id: str) -> str:
+    return streams.bucket_subject(streams.REJECTIONS, f"{caller}.{subjects.encode_id(task_id)}")
+
+
+async def keep_rejection(bus: Bus, caller: str, result: Result) -> None:
+    subject = _rejection_subject(caller, result.task_id)
+    await persist(lambda: jetstream.store(bus, subject, encode(_Rejection(1, result))))
+
+
+async def find_rejection(bus: Bus, caller: str, task_id: str) -> Result | None:
+    stream, subject = streams.bucket_stream(streams.REJECTIONS), _rejection_subject(caller, task_id)
+    stored = await persist(lambda: jetstream.get_last(bus, stream, subject))
+    return msgspec.json.decode(stored.body, type=_Rejection).result if stored else None

@@ -1,0 +1,57 @@
+"""The planner: its queues, its subjects and its chores."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from functools import partial
+
+from taskyard.bus import streams
+from taskyard.bus.connection import persist
+from taskyard.bus.consumer import Consumer
+from taskyard.service import Node, Service
+from taskyard_planner import chores
+from taskyard_planner.control import Control
+from taskyard_planner.desk import Desk
+from taskyard_planner.intake import Intake
+
+_FINISH_SECONDS = 2.0
+"""How long a planner that is stopping lets quick tasks end. It hands over the rest."""
+_WAKE_SLOTS = 1_000_000
+"""In effect unbounded: a cancel or a sub-task must get through to a planner that is full."""
+
+
+@contextlib.asynccontextmanager
+async def _serve(node: Node) -> AsyncIterator[None]:
+    bus, settings = node.bus, node.settings
+    desk = Desk(node)
+    intake = Intake(desk)
+
+    async def create_queue(stream: str) -> None:
+        await streams.create_streams(bus, settings)
+        await persist(partial(streams.create_consumer, bus, settings, stream, node.name))
+
+    await streams.create_streams(bus, settings, update=True)
+    await desk.start()
+    consumers = []
+    for stream, handle, slots in (
+        (streams.TASKS, intake.task, settings.max_held_tasks),
+        (streams.WAKE, intake.wake, _WAKE_SLOTS),
+    ):
+        await persist(partial(streams.create_consumer, bus, settings, stream, node.name))
+        create = partial(create_queue, stream)
+        consumers.append(
+            Consumer(bus, stream, node.name, handle, slots=slots, lease=settings.lease_seconds, create=create)
+        )
+        consumers[-1].start()
+    node.spawn(chores.keep_step_queues(desk))
+    node.spawn(chores.expire_tasks(desk))
+    await node.listen("taskyard.ask.>", intake.ask)
+    await node.listen("taskyard.control.>", Control(desk).handle)
+    try:
+        yield
+    finally:
+        await asyncio.gather(*(consumer.stop_pulling() for consumer in consumers))
+        await asyncio.gather(*(consumer.drain(min(_FINISH_SECONDS, settings.drain_seconds)) for consumer in consumers))
+
+
+service = Service("planner", _serve)

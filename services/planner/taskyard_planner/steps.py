@@ -1,0 +1,208 @@
+"""A step on its way to an agent and back."""
+
+import asyncio
+import contextlib
+import re
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+from nats.aio.msg import Msg
+
+from taskyard import subjects
+from taskyard.bus import blobs, jetstream, streams
+from taskyard.bus.connection import Bus, UnavailableError, persist
+from taskyard.bus.consumer import drain_subscription
+from taskyard.errors import CODES, Error, TaskyardError
+from taskyard.journal.state import State
+from taskyard.messages import CancelRun, Order, Outcome, SubTaskRequest, encode
+from taskyard.tasks import nested_deeper
+from taskyard_planner import peers, spans, subtasks
+from taskyard_planner.core.signals import Authorize, Replied, Send
+
+if TYPE_CHECKING:
+    from taskyard_planner.drive import Drive
+
+_decode = msgspec.json.Decoder(Outcome | SubTaskRequest).decode
+_REPLY_TO = re.compile(rb"\r\n%b: *(\S+)" % subjects.REPLY_TO.encode())
+_OUTPUT_DEPTH = 200
+_MESSAGE_CHARS = 4000
+_SECRET_CHARS = 16 * 1024
+
+
+class Errand:
+    """Sees one attempt through. A reply can be lost, so it checks now and then that the step is still queued."""
+
+    def __init__(self, drive: "Drive", send: Send) -> None:
+        self._drive = drive
+        self._desk = drive.desk
+        self._bus = drive.desk.bus
+        self._send = send
+        self._run = drive.state.start.run
+        key = f"{drive.state.steps[send.step].index}-{send.attempt}"
+        self._subject = subjects.step(send.tool.agent, self._run, key)
+        self._reply_to = subjects.reply(send.tool.agent, self._desk.inbox, f"{self._run}-{key}")
+        self._outcome: Outcome | None = None
+        self._answered = asyncio.Event()
+
+    async def run(self) -> None:
+        async with contextlib.AsyncExitStack() as held:
+            held.enter_context(self._desk.listening(self._reply_to, self._on_message))
+            if self._send.token is not None or not await self._adopt(held):
+                # Sub-tasks have places of their own, since their parents' tools may be holding all of these.
+                place = (self._drive.state.caller, self._send.tool.agent, self._drive.state.depth)
+                await held.enter_async_context(self._desk.caps.place(place))
+                await self._queue()
+            while not await self._answered_within(self._desk.settings.lease_seconds / 2):
+                if await self._find() is None and not await self._answered_within(0.1):
+                    await self._queue()
+        assert self._outcome is not None
+        self._drive.post(await self._read(self._outcome))
+
+    async def _answered_within(self, seconds: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._answered.wait()
+        return self._outcome is not None
+
+    async def _find(self) -> jetstream.Stored | None:
+        return await persist(lambda: jetstream.get_last(self._bus, streams.STEPS, self._subject))
+
+    async def _adopt(self, held: contextlib.AsyncExitStack) -> bool:
+        """If an earlier planner's copy is still queued or running, wait for its reply and send no other."""
+        queued = await self._find()
+        if queued is None or not (found := _REPLY_TO.search(queued.headers)):
+            return False
+        if (subject := found[1].decode()).split(".")[3] != self._desk.inbox:
+            held.enter_context(self._desk.listening(subject, self._on_message))
+            subscription = await self._bus.nats.subscribe(subject, cb=self._desk.on_reply)
+            held.push_async_callback(drain_subscription, self._bus, subscription)
+        return True
+
+    async def _queue(self) -> None:
+        state, send = self._drive.state, self._send
+        step = state.steps[send.step]
+        token = send.token or await self._sign_again()
+        if token is None:
+            return
+        order = Order(
+            caller=state.caller,
+            task_id=state.task_id,
+            run=self._run,
+            step=send.step,
+            attempt=send.attempt,
+            tool=send.tool.name,
+            input=await blobs.pack(self._bus, blobs.of_agent(send.tool.agent), self._run, send.input),
+            token=token,
+            seconds=step.shown.budget.seconds if step.shown.budget else None,
+            secrets=_secrets_within(send.input, state),
+        )
+        headers = {
+            subjects.REPLY_TO: self._reply_to,
+            subjects.CORRELATION_ID: state.start.correlation_id,
+            subjects.TRACEPARENT: spans.step_trace(state, step, send.attempt).header,
+        }
+        while self._outcome is None:
+            await self._drive.confirm()
+            try:
+                await jetstream.store(self._bus, self._subject, encode(order), headers)
+                return
+            except UnavailableError:
+                await asyncio.sleep(0.25)
+                if await self._find() is not None:
+                    return
+
+    async def _sign_again(self) -> str | None:
+        """Tokens are not journaled, so a successor asks for a new one, for the attempt that is on record."""
+        state, send = self._drive.state, self._send
+        step = state.steps[send.step]
+        approved = step.approved_by is not None
+        ask = Authorize(send.step, 0, send.attempt, step.shown.capability or "", [send.tool], send.input, approved)
+        (verdict,) = await peers.authorize(self._bus, state, [ask])
+        if verdict.token is None:
+            code = "denied" if send.tool.idempotent else "outcome_unknown"
+            cause = verdict.denials[0].message if verdict.denials else "It now needs an approval."
+            self._settle(Outcome(error=Error(code, f"The policy changed while the step was out. {cause}")))
+        return verdict.token
+
+    def _on_message(self, message: Msg) -> None:
+        try:
+            answer = _decode(message.data)
+        except (msgspec.DecodeError, RecursionError) as error:
+            answer = Outcome(
+                error=Error("tool_failed", f"{self._send.tool.agent} sent a reply that is not valid: {error}")
+            )
+        if isinstance(answer, SubTaskRequest):
+            subtasks.serve_tool(self._drive, self._send, answer, message.reply)
+        else:
+            self._settle(answer)
+
+    def _settle(self, outcome: Outcome) -> None:
+        if self._outcome is None:
+            self._outcome = outcome
+            self._answered.set()
+
+    async def _read(self, outcome: Outcome) -> Replied:
+        send = self._send
+        if error := outcome.error:
+            code = error.code if error.code in CODES else "tool_failed"
+            outcome.error = Error(code, error.message[:_MESSAGE_CHARS])
+            return Replied(send.step, send.attempt, outcome)
+        try:
+            raw = await self._output(outcome)
+            output = msgspec.json.decode(raw)
+            if raw.count(b"[") + raw.count(b"{") > _OUTPUT_DEPTH and nested_deeper(output, _OUTPUT_DEPTH):
+                raise RecursionError
+        except RecursionError:
+            outcome.error = Error("too_large", f"The output is nested more than {_OUTPUT_DEPTH} deep.")
+        except (msgspec.DecodeError, UnicodeError) as problem:
+            outcome.error = Error("tool_failed", f"The output of {send.tool.name} is not JSON: {problem}")
+        except TaskyardError as problem:
+            outcome.error = problem.error
+        else:
+            return Replied(send.step, send.attempt, outcome, output, len(raw))
+        return Replied(send.step, send.attempt, outcome)
+
+    async def _output(self, outcome: Outcome) -> bytes:
+        if outcome.output is None:
+            return b"null"
+        if ref := outcome.output.ref:
+            # The planner can read every blob, so it must not fetch someone else's for an agent.
+            own = re.escape(blobs.prefix(blobs.of_agent(self._send.tool.agent), self._run)) + "[0-9a-f]{32}"
+            if not re.fullmatch(own, ref.subject):
+                raise TaskyardError("denied", f"{self._send.tool.agent} pointed at a blob that is not its own.")
+        size = ref.size if ref else len(outcome.output.json)
+        if size > (limit := self._desk.limits.max_value_bytes):
+            message = f"The output has {size:,} bytes, and the limit is {limit:,} (TASKYARD_MAX_VALUE_BYTES)."
+            raise TaskyardError("too_large", message)
+        return await blobs.unpack(self._bus, outcome.output)
+
+
+def _secrets_within(input: bytes, state: State) -> list[str]:
+    found, room = [], _SECRET_CHARS
+    for secret in sorted(state.known_secrets, key=len):
+        if len(secret) <= room and encode(secret)[1:-1] in input:
+            found.append(secret)
+            room -= len(secret)
+    return found
+
+
+async def recall(bus: Bus, state: State) -> None:
+    """Stop the steps that were out when a task ended: the running ones, and those still queued."""
+    run = state.start.run
+    agents = {step.tool.agent for step in state.steps.values() if step.abandoned and step.tool}
+    for agent in agents:
+        await bus.publish(subjects.cancel(agent), encode(CancelRun(run=run)))
+    for agent in agents:
+        find = partial(jetstream.get_next, bus, streams.STEPS, subjects.step(agent, run, "*"))
+        sequence = 0
+        while queued := await persist(partial(find, sequence)):
+            sequence = queued.sequence
+            await persist(partial(jetstream.delete, bus, streams.STEPS, sequence))
+
+
+async def erase_copies(bus: Bus, state: State) -> None:
+    """Free the blobs that carried values to and from other services. The journal has its own."""
+    agents = {tool.agent for step in state.steps.values() for _, tool in step.attempts if tool}
+    for owner in (blobs.SCOPER, *map(blobs.of_agent, agents)):
+        await blobs.erase(bus, owner, state.start.run)

@@ -1,0 +1,151 @@
+"""A task is one trace across every service."""
+
+import json
+import socket
+
+import pytest
+
+from tests.collector import Collector, orphans
+from tests.mesh import Mesh, eventually
+from tests.probing import PROBE, QUICK, all_events, new_id, open_gate, plan, step, until_step
+
+CALLER_SPAN = "b7ad6b7169203331"
+
+
+@pytest.fixture(scope="module")
+def collector():
+    with Collector() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def traced(collector, tmp_path_factory):
+    """Live mode, with providers that refuse every connection. Some services export by gRPC, and some by HTTP."""
+    env = QUICK | collector.env["http/protobuf"] | {"DEMO_MODE": "0"}
+    with Mesh(tmp_path_factory.mktemp("traced"), env) as mesh:
+        started = [
+            mesh.serve("planner", wait=False),
+            mesh.serve("router", "scoper", "auditor", env=collector.env["grpc"], wait=False),
+            mesh.serve("utility-agent", wait=False),
+            mesh.serve(PROBE, env={"TASKYARD_TRACE_CONTENT": "1"}, wait=False),
+        ]
+        for process in started:
+            process.wait_ready()
+        yield mesh
+
+
+async def whole_trace(collector, trace_id, services):
+    def whole():
+        spans = collector.trace(trace_id)
+        ended = any(span.name == "invoke_workflow taskyard" and span.parent in ("", CALLER_SPAN) for span in spans)
+        return ended and {span.service for span in spans} >= services and not orphans(spans, CALLER_SPAN) and spans
+
+    return await eventually(whole)
+
+
+async def test_every_service_joins_the_caller_s_trace(traced, collector):
+    trace_id = new_id()
+    task = plan(step("first", "echo", value="private words"), {"id": "second", "task": "what is 6 * 7"})
+    async with traced.client("ann") as client:
+        result = await client.ask(task, correlation_id="order-17", traceparent=f"00-{trace_id}-{CALLER_SPAN}-01")
+
+    assert (result.status, result.trace_id) == ("completed", trace_id)
+    await eventually(lambda: any(span.name == "execute_tool calculator" for span in collector.trace(trace_id)))
+    spans = await whole_trace(collector, trace_id, {"planner", "router", "scoper", "auditor", "utility-agent"})
+    assert {span.name for span in spans} == {
+        "invoke_workflow taskyard",
+        "receive taskyard.submit",
+        "process taskyard.route",
+        "process taskyard.scope.steps",
+        "invoke_agent utility-agent",
+        "invoke_agent planner",
+        "receive taskyard.step",
+        "execute_tool echo",
+        "execute_tool calculator",
+        "process taskyard.journal",
+    }
+    assert [span.name for span in spans if span.parent == CALLER_SPAN] == ["invoke_workflow taskyard"]
+    assert {(s.attributes["taskyard.caller"], s.attributes["taskyard.correlation_id"]) for s in spans} == {
+        ("ann", "order-17")
+    }
+    assert {s.attributes["taskyard.task.id"] for s in spans} == {
+        result.task_id,
+        result.results["second"].output["task_id"],
+    }
+    (tool,) = (span.attributes for span in spans if span.name == "execute_tool echo")
+    assert (tool["gen_ai.tool.name"], tool["taskyard.step"], tool["taskyard.attempt"]) == ("echo", "first", 1)
+    assert tool["taskyard.replica"].endswith(str(traced.services["utility-agent"].pid))
+    assert not any(words in repr(spans) for words in ("private words", "6 * 7"))
+    assert not any(span.error for span in spans)
+
+
+async def test_a_failed_step_is_red_and_its_provider_request_is_a_child(traced, collector):
+    async with traced.client() as client:
+        result = await client.ask(plan(step("sky", "weather", location="Oslo"), step("typo", "ecko"), parallel=True))
+
+    def tool_spans():
+        return [span for span in collector.trace(result.trace_id) if span.name.startswith("execute_tool")]
+
+    await eventually(lambda: len(tool_spans()) == 3)
+    spans = await whole_trace(collector, result.trace_id, {"planner", "utility-agent"})
+    for tool in tool_spans():
+        assert (tool.attributes["error.type"], tool.error) == ("unavailable", result.results["sky"].error.message)
+        assert [child.attributes["server.address"] for child in spans if child.parent == tool.id] == ["127.0.0.1"]
+    assert [span.attributes["error.type"] for span in spans if span.name == "step"] == ["no_tool"]
+
+
+async def test_content_is_recorded_on_request_but_secrets_reach_no_record(traced, collector):
+    password = "hunter2-" + new_id()
+    task = plan(
+        step("in", "login", user="visible-user", password=password),
+        step("use", "read", value="Bearer ${in.token}"),
+        {"id": "sub", "task": plan(step("deep", "read", value="${in.token}"))},
+        step("oops", "login", user="clumsy", password=password),
+        step("typo", "logn", password=password),
+    )
+    async with traced.client() as client:
+        result = await client.ask(task)
+        events = await all_events(client, result.task_id)
+        events += await all_events(client, result.results["sub"].output["task_id"])
+    await eventually(lambda: sum(s.name.startswith("execute_tool") for s in collector.trace(result.trace_id)) == 4)
+    spans = await whole_trace(collector, result.trace_id, {"planner", "probe", "auditor"})
+
+    assert result.results["use"].output["value"] == f"Bearer token-for-{password[::-1]}"
+    assert "visible-user" in repr(spans)
+    assert f"trace_id={result.trace_id}" in traced.services[str(PROBE)].log()
+    logs = [process.log() for process in traced.services.values()]
+    for record in (repr(spans), json.dumps(events), result.answer, traced.command("audit", "export").stdout, *logs):
+        assert password not in record
+        assert password[::-1] not in record
+
+
+async def test_a_trace_stays_whole_when_its_planner_is_killed(traced, collector):
+    task_id = new_id()
+    async with traced.client() as client:
+        await client.submit(plan(step("a", "read", gate=task_id)), task_id=task_id)
+        await until_step(traced, task_id, "a")
+        traced.services["planner"].kill()
+        traced.serve("planner")
+        open_gate(traced, task_id)
+        result = await client.wait(task_id)
+
+    spans = await whole_trace(collector, result.trace_id, {"planner", "router", "scoper", "auditor", "probe"})
+    assert [span.name for span in spans if span.name.startswith("invoke")] == [
+        "invoke_agent probe",
+        "invoke_workflow taskyard",
+    ]
+
+
+async def test_a_collector_that_never_answers_holds_up_no_task_and_no_exit(bare_mesh):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        env = QUICK | {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}",
+            "OTEL_EXPORTER_OTLP_TIMEOUT": "3600",
+            "OTEL_BSP_SCHEDULE_DELAY": "1",
+        }
+        services = bare_mesh.serve("planner", "router", "scoper", "utility-agent", env=env)
+        async with bare_mesh.client() as client:
+            results = [await client.ask(plan(step("a", "echo", value=n))) for n in range(20)]
+
+        assert {result.status for result in results} == {"completed"}
+        assert services.terminate() == 0

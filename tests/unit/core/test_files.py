@@ -1,0 +1,63 @@
+"""Files and settings, as people save them."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from taskyard import TaskyardError
+from taskyard.files import decode_text, parse_document
+from taskyard.settings import load_settings, read_dotenv
+
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+
+
+@given(st.lists(st.text("ab é€{", max_size=8)), st.sampled_from(ENCODINGS), st.sampled_from(["\n", "\r\n", "\r"]))
+def test_any_encoding_and_line_ending_reads_like_a_clean_file(lines, encoding, newline):
+    lines = ["text: start", *lines]
+
+    assert decode_text(newline.join(lines).encode(encoding), "f") == "\n".join(lines)
+
+
+def test_a_binary_file_is_refused():
+    with pytest.raises(TaskyardError, match="Save it as UTF-8"):
+        decode_text(b"PK\x03\x04\0\0\0\0\x81\x8d\x00", "tasks.xlsx")
+
+
+def test_yaml_keeps_as_text_what_only_looks_like_something_else():
+    document = parse_document("a: [ON, no, 007, 12:30, 2026-01-02, 1_000]\n1: [true, -2, 1.5, 1e3, ~]", "f.yaml")
+
+    assert document == {"a": ["ON", "no", "007", "12:30", "2026-01-02", "1_000"], "1": [True, -2, 1.5, 1000.0, None]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "says"),
+    [
+        ("f.yaml", "a: 1\na: 2", "line 2: not valid YAML: the key 'a' is repeated"),
+        ("f.json", '{"a": 1, "a": 2}', "the key 'a' twice"),
+        ("f.json", '{"a": 1\n"b": 2}', "line 2 column 1"),
+        ("f.yaml", "a: 1\n---\nb: 2", "2 YAML documents"),
+    ],
+)
+def test_a_file_that_could_be_misread_is_refused(name, text, says):
+    with pytest.raises(TaskyardError, match=says):
+        parse_document(text, name)
+
+
+def test_dotenv_from_windows_gives_the_same_settings(tmp_path):
+    path = tmp_path / ".env"
+    path.write_bytes(
+        '# note\r\n\r\ndemo_mode = True\r\nexport TASKYARD_MAX_STEPS="5"\r\nNATS_URL=\r\n'.encode("utf-16")
+    )
+
+    settings = load_settings(read_dotenv(path))
+
+    assert (settings.demo, settings.max_steps, settings.nats_url) == (True, 5, "nats://127.0.0.1:4222")
+
+
+def test_a_bad_line_or_value_is_named(tmp_path):
+    (tmp_path / ".env").write_text("A=1\n\nDEMO_MODE: 1\n")
+
+    with pytest.raises(TaskyardError, match="line 3: expected NAME=value"):
+        read_dotenv(tmp_path / ".env")
+    with pytest.raises(TaskyardError, match="TASKYARD_MAX_STEPS is 'many'"):
+        load_settings({"TASKYARD_MAX_STEPS": "many"})

@@ -1,0 +1,69 @@
+"""`${step.field}`."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from taskyard import TaskyardError
+from taskyard.references import Filler, escape, referred_steps
+
+TRICKY = st.text("${}a.", max_size=10)
+VALUES = st.recursive(
+    st.none() | st.integers() | TRICKY,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab", max_size=2), inner, max_size=3),
+)
+OUTPUTS = {"a": {"items": [{"url": "u0"}, {"url": "u1"}], "n": 1.5, "ok": True, "none": None}}
+
+
+def fill(template, outputs=OUTPUTS, limit=1000):
+    return Filler(outputs, limit).fill(template)
+
+
+@pytest.mark.parametrize(
+    ("template", "filled"),
+    [
+        ("${a.n}", 1.5),
+        ("${ a.n }", 1.5),
+        ("${a}", OUTPUTS["a"]),
+        ("${a.items.1.url}", "u1"),
+        ("${a.items[0].url}", "u0"),
+        ("${a.items[-1]}", {"url": "u1"}),
+        ("${a.ok} ${a.none} ${a.items.0}", 'true null {"url":"u0"}'),
+        ("$5 or $${a.n}", "$5 or ${a.n}"),
+    ],
+)
+def test_a_reference_reads_an_output(template, filled):
+    assert fill(template) == filled
+
+
+@pytest.mark.parametrize("template", ["${a.missing}", "${a.items.2}", "${a.items.url}", "${a.n.deeper}"])
+def test_a_path_that_leads_nowhere_is_invalid_input(template):
+    with pytest.raises(TaskyardError, match="Cannot fill in") as raised:
+        fill(template)
+    assert raised.value.code == "invalid_input"
+
+
+def test_filling_stops_at_the_limit():
+    with pytest.raises(TaskyardError) as raised:
+        fill("${a}" * 10**5, {"a": "x" * 10**6}, limit=10**7)
+    assert raised.value.code == "too_large"
+
+
+@given(VALUES)
+def test_an_escaped_value_refers_to_nothing_and_fills_to_itself(value):
+    assert list(referred_steps(escape(value), "")) == []
+    assert fill(escape(value)) == value
+
+
+@given(VALUES)
+def test_an_output_is_never_expanded(value):
+    assert fill(["${a}"], {"a": value}, 10**6) == [value]
+
+
+@given(st.lists(st.sampled_from(["${outer}", "${inner}", "$${", "{", "}", "x", "$ "]), max_size=6), TRICKY, TRICKY)
+def test_filling_a_sub_task_in_two_stages_equals_filling_it_at_once(pieces, outer, inner):
+    template = "".join(pieces)
+
+    half = Filler({"outer": outer}, 1000).fill_outer(template, {"inner"})
+
+    assert fill(half, {"inner": inner}) == fill(template, {"outer": outer, "inner": inner})
