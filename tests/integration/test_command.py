@@ -12,7 +12,7 @@ import uuid
 import pytest
 
 from taskyard_cli.runner.group import taskyard_command
-from tests.mesh import ROOT, SERVICES, Mesh
+from tests.mesh import ROOT, SERVICES, Mesh, eventually_sync
 
 ECHO = json.dumps({"steps": [{"id": "say", "capability": "echo", "input": {"value": "hello"}}]})
 SLOW = json.dumps({"steps": [{"id": "say", "capability": "echo", "input": {"value": 1, "delay_ms": 50_000}}]})
@@ -66,9 +66,13 @@ def test_a_finished_task_can_be_looked_up_and_tailed_but_not_cancelled(mesh, tas
     assert (events[0]["type"], events[-1]["type"]) == ("taskyard.start", "taskyard.finish")
     late = mesh.command("cancel", task_id, *me)
     assert (late.returncode, late.stdout) == (2, f"Task {task_id} had already ended: completed.\n")
-    overview = json.loads(mesh.command("status", "--json", "--owner", "looker").stdout)
+
+    def listed():
+        overview = json.loads(mesh.command("status", "--json", "--owner", "looker").stdout)
+        return task_id in [task["task_id"] for task in overview["tasks"]] and overview
+
+    overview = eventually_sync(listed)
     assert {service["name"] for service in overview["services"] if service["replicas"]} >= set(SERVICES)
-    assert task_id in [task["task_id"] for task in overview["tasks"]]
 
 
 def test_ctrl_c_and_cancel_each_stop_a_running_task(mesh, task_id):

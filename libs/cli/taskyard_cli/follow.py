@@ -52,7 +52,7 @@ async def _cancel(client: Client, task_id: str) -> Result:
 async def _check_on(client: Client, task_id: str) -> None:
     """Say what a task is queued for. It raises only if no planner has ever answered: later, one may be restarting."""
     answered = False
-    said = None
+    before = said = None
     while True:
         await asyncio.sleep(_POLL_SECONDS)
         try:
@@ -62,9 +62,10 @@ async def _check_on(client: Client, task_id: str) -> None:
                 raise
             waiting_for = "planner" if error.code == "unavailable" else None
         answered = True
-        if waiting_for and waiting_for != said:
+        if waiting_for and waiting_for == before and waiting_for != said:  # An ordinary step is not worth a line.
             say(f"Waiting for {waiting_for}... Ctrl-C cancels.")
             said = waiting_for
+        before = waiting_for
 
 
 async def _pass_events(client: Client, task_id: str, watcher: Watcher) -> None:

@@ -17,7 +17,9 @@ _MOST_BYTES = 64 * 1024 * 1024
 """As much as any NATS message can hold. It keeps an endless file from being read for ever."""
 # With no suffix to go by, YAML is told from prose by its first line and by one of a task's keys.
 _YAML_TASK = re.compile(r"\A(?:[ \t]*(?:#.*|---)?\n)*(?=\w+:)(?:.*\n)*?(?:steps|text):\s", re.IGNORECASE)
-_LIST_OF_STEPS = re.compile(r"\s*\[\s*\{")
+_LIST_OF_STEPS = re.compile(r'\s*\[\s*\{\s*"')
+_FENCED = re.compile(r"```(?:json|ya?ml)?[ \t]*\n(.*)\n```", re.DOTALL | re.IGNORECASE)
+"""A task that was copied from a chat or a README along with its Markdown fence."""
 
 Source = str | dict[str, Any]
 """A JSON object, or what the wire takes as it is: plain words, or broken JSON for the planner to explain."""
@@ -63,14 +65,17 @@ def body_of(task: Source) -> bytes:
 def _read(file: IO[bytes], name: str) -> str:
     if len(raw := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
         raise TaskyardError("too_large", f"{name} has over {_MOST_BYTES:,} bytes, which is too many for a task.")
-    return decode_text(raw, name)
+    text = decode_text(raw, name)
+    return fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text
 
 
 def _from_text(text: str, name: str, *, maybe_yaml: bool = True) -> Source:
     if text.lstrip().startswith("{") or _LIST_OF_STEPS.match(text):
         try:
             msgspec.json.decode(text)
-        except (msgspec.DecodeError, RecursionError):
+        except (msgspec.DecodeError, RecursionError) as error:
+            if _LIST_OF_STEPS.match(text):
+                raise TaskyardError("invalid_task", f"{name} was read as a list of steps. {error}.") from None
             return text
     elif not (maybe_yaml and _YAML_TASK.match(text[:4096])):
         return text

@@ -22,6 +22,7 @@ def test_a_task_file_is_read_however_it_was_saved(tmp_path, name, text, encoding
     ("text", "task"),
     [
         (YAML, {"steps": STEPS}),
+        (f"```json\n{JSON}\n```\n", {"steps": STEPS}),
         (JSON[10:-1], {"steps": STEPS}),
         ("Question: what is 6 * 7?", "Question: what is 6 * 7?"),
         ("Bake a cake in these\nsteps: mix, bake", "Bake a cake in these\nsteps: mix, bake"),
@@ -45,3 +46,8 @@ def test_anything_else_is_passed_on_as_it_is(text):
 def test_an_option_replaces_the_field_however_it_is_spelt():
     assert with_fields({"Dry-Run": False, "text": "hi"}, {"dry_run": True}) == {"text": "hi", "dry_run": True}
     assert with_fields("hi", {"dry_run": True}) == {"text": "hi", "dry_run": True}
+
+
+def test_a_broken_list_of_steps_is_not_searched_for_on_the_web():
+    with pytest.raises(TaskyardError, match="read as a list of steps"):
+        read_task(JSON[10:-2])
