@@ -7,25 +7,31 @@ from taskyard.manifest import Manifest
 from taskyard.messages import Candidate, Choice
 from taskyard_router.clues import Clues
 from taskyard_router.encoders import Vector
-from taskyard_router.index import Index, Profile, is_harmless, opening
-from taskyard_router.reading.words import COMMON, JOINERS, distinct
+from taskyard_router.index import Index, Profile, is_harmless
+from taskyard_router.reading.words import COMMON, COURTESIES, JOINERS, distinct, word_set
 
-NEAR = 0.40
-"""Below this score, a text is not taken to ask for a capability."""
-SURE = 0.55
-"""A tool that could do harm needs this score, and a lead of `LEAD` over every other capability."""
-LEAD = 0.05
+_SURE = 0.55
+_LEAD = 0.05
+"""A tool that could do harm needs that score, and this lead over every other capability."""
+_FAIRLY_SURE = 0.48
+_CLEAR_LEAD = 0.12
+"""Or else these, if it is not high risk and its examples share a word with the text."""
 
+# What the words and inputs of a text add to its nearness.
 _SUBJECT = 0.15
 _CODE = 0.1
 _EXPRESSION = 0.6
-_NUMBER = 0.05
+_NUMBERS = 0.05
 _CURRENCIES = 0.25
 _ABSENT = -0.05
+_NO_SUBJECT = -0.2
 _NAMED = 0.08
 _SHARED = 0.1
 _OTHER_QUESTION = -0.1
+
 _SHOWN = 5
+_REVERSALS = word_set("cancel undo stop reverse revert avoid deny reject refuse")
+_NARRATORS = word_set("i i've we he she they you")
 _TELLING = ("who", "where", "when", "why")
 """Questions whose first word says what kind of answer they want."""
 
@@ -49,7 +55,7 @@ def choose(index: Index, clues: Clues) -> Decision:
     scored = sorted(((*_score(profile, clues), profile) for profile in index.profiles), key=lambda row: -row[0])
     candidates = [Candidate(capability=each.name, score=round(score, 3)) for score, _, each in scored[:_SHOWN]]
     doubt = "Nothing in the catalog is near enough"
-    if scored and scored[0][0] >= _needed(scored[0][2], clues, scored[0][1]):
+    if scored and scored[0][0] >= _needed(index, scored[0][2], clues, scored[0][1]):
         score, signs, profile = scored[0]
         objection = _objection(profile, clues, score, scored[1][0] if len(scored) > 1 else 0.0)
         if tools := tuple(t for t in profile.tools if not objection or is_harmless(t) or t.text == "default"):
@@ -62,11 +68,12 @@ def choose(index: Index, clues: Clues) -> Decision:
     return Decision(index.default, tools, False, Choice(reason=f"{doubt}, so the default.", candidates=candidates))
 
 
-def _needed(profile: Profile, clues: Clues, signs: list[str]) -> float:
+def _needed(index: Index, profile: Profile, clues: Clues, signs: list[str]) -> float:
     """The model reads only English. Gibberish or another script can land near anything, and so needs more."""
-    if signs or not COMMON.isdisjoint(clues.stems - JOINERS) or not profile.words.isdisjoint(clues.named):
-        return NEAR
-    return SURE if clues.named else math.inf
+    is_english = not COMMON.isdisjoint(clues.stems - JOINERS) or not profile.words.isdisjoint(clues.named)
+    if signs or is_english:
+        return index.encoder.near
+    return _SURE if clues.named or clues.numbers else math.inf
 
 
 def _score(profile: Profile, clues: Clues) -> tuple[float, list[str]]:
@@ -76,7 +83,7 @@ def _score(profile: Profile, clues: Clues) -> tuple[float, list[str]]:
     score += _SHARED * len(profile.words & clues.named) / max(len(clues.named), 1)
     if not profile.title.isdisjoint(clues.named):
         score += _NAMED
-    if (asked := opening(clues.sentence)) in _TELLING and asked not in profile.openings:
+    if clues.opening in _TELLING and clues.opening not in profile.openings:
         score += _OTHER_QUESTION
     return score, signs
 
@@ -88,12 +95,13 @@ def _inputs(profile: Profile, clues: Clues) -> tuple[float, list[str]]:
         score += _SUBJECT
         signs.append("it names a value in its vocabulary")
     elif any(slot.required and slot.vocabulary for slot in profile.slots):
-        score += _ABSENT
+        score += _NO_SUBJECT if clues.named <= profile.title else _ABSENT
     if "ticker" in needed and clues.listings:
         score += _SUBJECT + _CODE
         signs.append("it marks a ticker")
     if "expression" in needed:
-        score += _EXPRESSION if clues.expression else _NUMBER * min(len(clues.sums), 2) or _ABSENT
+        # One number among other words is more often a name or a date than a sum.
+        score += _EXPRESSION if clues.expression else _NUMBERS if len(clues.sums) > 1 else _ABSENT
         signs += ["it is arithmetic"] if clues.expression else []
     if needed.count("currency") > 1:
         is_pair = len(distinct(clues.currencies)) > 1
@@ -106,10 +114,14 @@ def _inputs(profile: Profile, clues: Clues) -> tuple[float, list[str]]:
 
 def _objection(profile: Profile, clues: Clues, score: float, runner_up: float) -> str | None:
     """Why the text is too doubtful for a tool that could do harm. Embeddings hardly see a "not"."""
-    if score < SURE or score - runner_up < LEAD:
+    is_high = any(tool.risk == "high" for tool in profile.tools)
+    is_clear = score >= _FAIRLY_SURE and score - runner_up >= _CLEAR_LEAD and not profile.words.isdisjoint(clues.named)
+    if not (score >= _SURE and score - runner_up >= _LEAD) and (is_high or not is_clear):
         return "the match is not sure"
-    if clues.is_hedged:
+    if clues.is_hedged or not (_REVERSALS - profile.words).isdisjoint(clues.named):
         return "the text holds a negation or a condition"
-    if opening(clues.sentence) and profile.openings <= {""}:
+    if clues.opening and profile.openings <= {""}:
         return "the text is a question, which none of its examples is"
+    if is_high and clues.sentence.at(0) in _NARRATORS and COURTESIES.isdisjoint(clues.stems):
+        return "the text reports something, and does not ask for it"
     return None

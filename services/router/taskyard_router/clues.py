@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from taskyard_router.encoders import Encoder, Vector
-from taskyard_router.index import MAX_PHRASE_CHARS, Profile, tidy, without_places
+from taskyard_router.index import MAX_PHRASE_CHARS, Profile, opening, tidy, without_places
 from taskyard_router.reading.arithmetic import read_expression
 from taskyard_router.reading.currencies import find_currencies
 from taskyard_router.reading.days import find_days, find_periods
@@ -32,6 +32,10 @@ class Clues:
     def named(self) -> set[str]:
         """The stems of the words that name something."""
         return {stem(w.lower) for w in self.sentence.words if w.names_something and not any(map(str.isdigit, w.text))}
+
+    @cached_property
+    def opening(self) -> str:
+        return opening(self.sentence)
 
     @cached_property
     def other_days(self) -> list[Found]:

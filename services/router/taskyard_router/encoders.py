@@ -15,6 +15,9 @@ Vector = NDArray[np.float32]
 
 
 class Encoder(Protocol):
+    near: float
+    """Below this score, a text is not taken to ask for a capability."""
+
     def encode(self, text: str) -> Vector: ...
 
     def is_word(self, word: str) -> bool:
@@ -23,6 +26,7 @@ class Encoder(Protocol):
 
 
 class MiniLM:
+    near = 0.4
     SIZE = 384
     _MAX_TOKENS = 96
 
@@ -61,7 +65,8 @@ class MiniLM:
 class WordEncoder:
     """Hashed words, each also by its first letters, so that "recommend" meets "recommendations"."""
 
-    _SIZE = 4096
+    near = 0.25
+    _SIZE = 2048
 
     def encode(self, text: str) -> Vector:
         vector = np.zeros(self._SIZE, dtype=np.float32)

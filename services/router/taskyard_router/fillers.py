@@ -6,7 +6,7 @@ from taskyard.manifest import squash
 from taskyard_router.form import MONEY, Form
 from taskyard_router.reading.currencies import SIGNS
 from taskyard_router.reading.days import find_lengths, find_periods, length_in_days
-from taskyard_router.reading.names import find_names, find_places
+from taskyard_router.reading.names import find_names, find_places, find_runs
 from taskyard_router.reading.words import (
     ARTICLES,
     AUXILIARIES,
@@ -144,6 +144,9 @@ def subject(form: Form, slot: Slot) -> list[Found]:
     names = [known.get((name.start, name.end), name) for name in find_names(sentence, cues, taken, beside=sure)]
     if sure:
         return form.assign(slot, with_listed(sentence, sure, names))
+    if slot.kind == "ticker" and form.profile.title.isdisjoint(clues.named):
+        # "price of gold" is not that of a company called Gold, unless the text says "stock".
+        names = [name for name in names if name in mentions or not name.value.islower()]
     if not names:
         # "target" may be the subject of "target stock price", but "cost" is not that of "what does a share cost".
         doubtful = [each for each in mentions if stem(sentence.at(each.start)) not in form.profile.cues]
@@ -188,8 +191,16 @@ def number(form: Form, slot: Slot) -> list[Found]:
         stray = (i for i, word in enumerate(sentence.words) if i not in form.taken and _alters_a_number(word.lower))
         if not covered(found).issuperset(stray):
             return [Found(None, 0, 0)]
-        return found
+        return [Found(None, 0, 0)] if is_amount and _is_foreign(form) else found
     return form.assign(slot, found)
+
+
+def _is_foreign(form: Form) -> bool:
+    """A tool whose examples are in dollars, and which takes no currency, must not be given euros as dollars."""
+    known = form.profile.currencies
+    if not known or any(slot.kind == "currency" for slot in form.profile.slots):
+        return False
+    return any(each.value not in known for each in form.clues.currencies)
 
 
 def _alters_a_number(word: str) -> bool:
@@ -204,5 +215,5 @@ def zone(form: Form, slot: Slot) -> list[Found]:
 def place(form: Form, slot: Slot) -> list[Found]:
     taken = form.taken | covered(form.clues.days)
     if form.peers(slot):
-        return form.assign(slot, find_names(form.sentence, form.profile.cues, taken))
+        return form.assign(slot, find_runs(form.sentence, form.profile.cues, taken))
     return find_places(form.sentence, form.profile.cues, taken)

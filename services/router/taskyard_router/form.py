@@ -27,6 +27,8 @@ class Form:
     harmless: bool
     taken: set[int] = field(default_factory=set)
     """The words that have filled an input."""
+    done: set[str] = field(default_factory=set)
+    """The inputs that the text has given."""
     lengths: set[int] = field(default_factory=set)
     """Those of them that gave a length of time, and so are not the ends of a range."""
 
@@ -55,16 +57,14 @@ class Form:
     def is_labelled(self, slot: Slot, found: Found) -> bool:
         shared = {word for peer in self.peers(slot) for word in name_words(peer.name)}
         labels = {stem(word) for word in name_words(slot.name) if word not in shared and word != "a"}
-        labels |= {"from"} if labels & SOURCES else {"to", "until", "into"} if labels & TARGETS else set()
-        start = found.start - 1
-        while (
-            self.sentence.at(start) in _LABEL_LINKS
-            and start > found.start - 3
-            and self.sentence.at(start) not in labels
-        ):
-            start -= 1
+        if labels & SOURCES:
+            labels.add("from")
+        elif labels & TARGETS:
+            labels |= {"to", "until", "into"}
+        before = (self.sentence.at(found.start - distance) for distance in (1, 2, 3))
+        label = next((word for word in before if word in labels or word not in _LABEL_LINKS), "")
         if slot.kind == "number":
-            is_money = any(found.start in (c.end, c.start - found.end + found.start) for c in self.clues.currencies)
+            is_money = any(each.end == found.start or each.start == found.end for each in self.clues.currencies)
             if stem(self.sentence.at(found.end)) in labels or (is_money and not labels.isdisjoint(MONEY)):
                 return True
-        return stem(self.sentence.at(start)) in labels
+        return stem(label) in labels

@@ -11,6 +11,7 @@ import numpy as np
 from taskyard.manifest import Manifest
 from taskyard_router.capabilities import Capability, group
 from taskyard_router.encoders import Encoder, Vector, unit
+from taskyard_router.reading.currencies import find_currencies
 from taskyard_router.reading.names import LOCATIVES, find_names
 from taskyard_router.reading.words import (
     AUXILIARIES,
@@ -60,6 +61,8 @@ class Profile:
     """The stems of all that its examples and descriptions name."""
     openings: frozenset[str]
     """How its examples begin."""
+    currencies: frozenset[str | None]
+    """Those that its examples name."""
     vectors: Vector
     """A row for each example and description, less its subjects and places."""
     centre: Vector
@@ -99,6 +102,7 @@ class Index:
         summaries = [title, *(_first_sentence(tool.description) for tool in capability.tools if tool.description)]
         cues = _cues(summaries, bare, slots)
         phrases = [*(without_places(Sentence(example), slots, cues) for example in bare), *summaries]
+        vectors = np.stack([self._encode_phrase(text) for text in dict.fromkeys(map(tidy, phrases))])
         return Profile(
             name=capability.name,
             tools=capability.tools,
@@ -108,7 +112,8 @@ class Index:
             cues=cues,
             words=frozenset(_stems(phrases)),
             openings=frozenset(map(opening, examples)),
-            vectors=(vectors := np.stack([self._encode_phrase(text) for text in dict.fromkeys(map(tidy, phrases))])),
+            currencies=frozenset(found.value for example in examples for found in find_currencies(example)),
+            vectors=vectors,
             centre=unit(vectors.sum(axis=0)),
         )
 
@@ -122,9 +127,13 @@ class Index:
 
 def tidy(phrase: str) -> str:
     """The form in which a phrase is encoded. Case, closing marks and the value of a number say nothing of its aim."""
-    return re.sub(r"(?<![\w.,-])[\w-]*\d(?:[\w,.-]*\w)?", "12", phrase[:MAX_PHRASE_CHARS].casefold()).strip(
-        " \t\n?.!,;"
-    )
+    plain = re.sub(r"\w(?:[\w,.-]*\w)?", _without_value, phrase[:MAX_PHRASE_CHARS].casefold())
+    return plain.strip(" \t\n?.!,;")
+
+
+def _without_value(word: re.Match[str]) -> str:
+    """Numbers and codes such as A-17 are all alike. A name such as "ps5" is not one of them."""
+    return "12" if re.search(r"^\d|-\d|\d\d", word[0]) else word[0]
 
 
 def _first_sentence(description: str) -> str:

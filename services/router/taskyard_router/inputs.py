@@ -56,13 +56,12 @@ class Filled:
 def fill(profile: Profile, clues: Clues, *, harmless: bool) -> Filled:
     """For a tool that is not `harmless`, nothing is read loosely, and a list of values is a question."""
     form = Form(profile, clues, harmless)
-    order = list(_FILLERS)
     values: dict[str, list[Any]] = {}
     open_slots = []
-    given = 0
-    for slot in sorted(profile.slots, key=lambda slot: order.index("ticker" if slot.vocabulary else slot.kind)):
+    for slot in sorted(profile.slots, key=_turn):
         found = (fillers.subject if slot.vocabulary else _FILLERS[slot.kind])(form, slot)
-        given += any(each.end > each.start for each in found)
+        if covered(found):
+            form.done.add(slot.name)
         form.taken |= covered(found)
         options = distinct(found)
         too_many = len(options) > 1 and (not harmless or slot.kind == "number" or _count(values, options) > MAX_STEPS)
@@ -74,10 +73,15 @@ def fill(profile: Profile, clues: Clues, *, harmless: bool) -> Filled:
     rows = product(*(values[name] for name in names))
     numbers = [each for each in clues.numbers if clues.sentence.at(each.start) != "one"]
     dated = covered(clues.other_days)
-    unused = form.free([*clues.other_days, *(each for each in numbers if each.start not in dated)])
+    unused = [*clues.other_days, *(each for each in numbers if each.start not in dated)]
+    unused = [each for each in unused if form.taken.isdisjoint(covered([each]))]
     if any(slot.kind == "query" for slot in profile.slots):
         unused = []
-    return Filled([dict(zip(names, row, strict=True)) for row in rows], open_slots, given, unused)
+    return Filled([dict(zip(names, row, strict=True)) for row in rows], open_slots, len(form.done), unused)
+
+
+def _turn(slot: Slot) -> tuple[int, bool]:
+    return list(_FILLERS).index("ticker" if slot.vocabulary else slot.kind), not topics.is_prose(slot)
 
 
 def _count(values: dict[str, list[Any]], options: list[Any]) -> int:

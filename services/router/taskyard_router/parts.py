@@ -7,7 +7,7 @@ from functools import cache
 
 from taskyard_router.choosing import Decision, choose
 from taskyard_router.clues import Clues
-from taskyard_router.index import Index, is_harmless, opening
+from taskyard_router.index import Index, is_harmless
 from taskyard_router.inputs import Filled, fill
 from taskyard_router.reading.names import LOCATIVES, joins_a_country
 from taskyard_router.reading.words import (
@@ -143,7 +143,7 @@ def _stands(piece: Part, alone: Part) -> bool:
         return bool(values) and _opens_a_request(sentence)
     if not piece.decision.matched or piece.decision.choice.candidates[0].score < _ALONE:
         # With no good match, only a question that leans on no other is a request of its own.
-        asks = bool(opening(sentence)) or piece.decision.matched or not profile.title.isdisjoint(own)
+        asks = bool(alone.clues.opening) or piece.decision.matched or not profile.title.isdisjoint(own)
         return asks and _opens_a_request(sentence) and _BACK_REFERENCES.isdisjoint(alone.clues.stems)
     is_whole = not piece.filled.open and piece.filled.given > 0
     is_named = not profile.title.isdisjoint(own) and (is_whole or len(own) < 3)

@@ -8,12 +8,18 @@ from taskyard_router.reading.words import (
     Found,
     covered,
     distinct,
+    name_words,
     stem,
     word_set,
 )
 from taskyard_router.slots import Slot
 
+_PROSE = word_set("text message body content title phrase sentence note comment")
 _TOPIC_LINKS = word_set("about on for of regarding related to with :")
+
+
+def is_prose(slot: Slot) -> bool:
+    return not _PROSE.isdisjoint(name_words(slot.name))
 
 
 def text(form: Form, slot: Slot) -> list[Found]:
@@ -23,10 +29,11 @@ def text(form: Form, slot: Slot) -> list[Found]:
     names = find_runs(sentence, form.profile.cues, form.taken | covered(quoted))
     if labelled := [each for each in (*quoted, *names) if form.is_labelled(slot, each) and form.peers(slot)]:
         return labelled
-    if not slot.required or any(peer.required for peer in form.peers(slot)):
-        return form.assign(slot, quoted) if slot.required else []
-    if quoted:
+    rivals = [peer for peer in form.peers(slot) if peer.required and peer.name not in form.done]
+    if quoted and (is_prose(slot) or (slot.required and not rivals)):
         return quoted
+    if not slot.required or rivals:
+        return []
     start, end = _topic(form)
     if start == 0 or not form.taken.isdisjoint(range(start, end)):
         return names if len(distinct(names)) == 1 else []
@@ -57,7 +64,8 @@ def _topic(form: Form) -> tuple[int, int]:
     def asks(index: int) -> bool:
         word = words[index]
         is_common = word.lower in COMMON and (word.text.islower() or index == 0 or word.lower[0] == "i")
-        return index in form.taken or is_common or _is_cue(form, index) or word.text in ",:?.!"
+        is_ranking = word.text == "top" or (word.text.isdigit() and sentence.at(index - 1) == "top")
+        return index in form.taken or is_ranking or is_common or _is_cue(form, index) or word.text in ",:?.!"
 
     start = next((index for index in range(len(words)) if not asks(index)), len(words))
     # What follows "about" or a colon is the topic, even if it opens with a word that could ask.

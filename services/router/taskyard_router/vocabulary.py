@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 from taskyard.manifest import squash
-from taskyard_router.reading.words import COMMON, JOINERS, Found, Sentence, stem, word_set
+from taskyard_router.reading.words import AUXILIARIES, COMMON, JOINERS, Found, Sentence, stem, word_set
 
 F = TypeVar("F", bound=Found)
 
@@ -125,7 +125,8 @@ def _is_a_modifier(sentence: Sentence, found: Found, cues: Container[str]) -> bo
     if found.end == len(sentence.words) or last.end - last.start > len(last.text):
         return False
     after = sentence.words[found.end]
-    is_verb = after.lower.endswith(("ed", "ing"))
+    asked_of = sentence.at(found.start - 1) in AUXILIARIES and last.text[0].isupper() and after.text.islower()
+    is_verb = after.lower.endswith(("ed", "ing")) or asked_of
     return after.names_something and not is_verb and stem(after.lower) not in cues
 
 

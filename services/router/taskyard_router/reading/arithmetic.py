@@ -8,11 +8,12 @@ from taskyard_router.reading.numbers import find_numbers
 from taskyard_router.reading.words import AUXILIARIES, COURTESIES, Sentence, word_set
 
 _MAX_CHARS = 2000
-_FILLER = (AUXILIARIES | COURTESIES) | word_set(
-    "what what's whats how much the a an i me you we tell give show find get calculate calc compute evaluate solve work "
-    "out answer result value total equal equals make makes be to of for when if with and need figure math maths "
-    "formula expression following provide do come comes it is : , . ? = !"
+_ASKING = word_set(
+    "what what's whats how much the a an i me you we tell give show find get calculate calc compute evaluate solve "
+    "work out answer result value total equal equals make makes be to of for when if with and figure math maths "
+    "formula expression following provide come comes it : , . ? = !"
 )
+_FILLER = _ASKING | AUXILIARIES | COURTESIES
 
 _NUMBER = r"(?<![\w.])\d+(?:\.\d+)?(?![\w.])"
 _ATOM = rf"(?:{_NUMBER}|\w*\((?:[^()]|\([^()]*\))*\))"

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import resources
 from itertools import pairwise
 
-from taskyard_router.reading.words import ARTICLES, Found, Sentence, stem, word_set
+from taskyard_router.reading.words import ARTICLES, COURTESIES, Found, Sentence, stem, word_set
 
 LOCATIVES = word_set("in at for near of on about around regarding")
 _MAX_WORDS = 6
@@ -20,11 +20,12 @@ def find_names(
     for run in find_runs(sentence, cues, taken):
         before, after = sentence.at(run.start - 1), sentence.at(run.end)
         first, last = sentence.words[run.start], sentence.words[run.end - 1]
-        beside_cue = stem(after) in cues or (stem(before) in cues and not after.isalpha())
+        trails = stem(before) in cues and not after.isalpha() and sentence.at(run.start - 2) not in ARTICLES
+        beside_cue = stem(after) in cues or trails
         if (
             (
                 sentence.before(run.start) in LOCATIVES
-                or (first.text[0].isupper() and run.start > 0)
+                or (first.text[0].isupper() and run.start > 0 and before not in COURTESIES)
                 or last.end - last.start > len(last.text)  # It has an 's.
                 or (beside_cue and before not in ARTICLES - {"the"})
                 or (names and sentence.is_listed(names[-1], run))

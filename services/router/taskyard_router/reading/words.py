@@ -24,18 +24,15 @@ JOINERS = word_set("and or vs versus , & ;")
 NEGATIONS = word_set("not no never don't dont doesn't didn't won't shouldn't can't cannot without unless if")
 COURTESIES = word_set("please pls kindly thanks thank hi hello hey ok okay just also then help let know want need like")
 TIME_WORDS = word_set(
-    "now today tonight tomorrow yesterday currently current right latest recent recently next last past "
+    "now today todays tonight tomorrow yesterday currently current right latest recent recently next last past "
     "morning afternoon evening night day days week weeks weekend month months year years"
 )
-COMMON = (QUESTION_WORDS | AUXILIARIES | REQUEST_VERBS | ARTICLES | PRONOUNS | PREPOSITIONS | JOINERS | NEGATIONS) | (
-    COURTESIES
-    | TIME_WORDS
-    | word_set(
-        "be been being doing going gonna looking much many more most very so but than up down out outside all both "
-        "each good bad nice well really still general specific info information details detail "
-        "todays celsius fahrenheit degrees"
-    )
+_OTHERS = word_set(
+    "be been being doing going gonna looking much many more most very so but than up down out outside all both each "
+    "good bad nice well really still general specific info information details detail celsius fahrenheit degrees"
 )
+_GRAMMAR = QUESTION_WORDS | AUXILIARIES | ARTICLES | PRONOUNS | PREPOSITIONS | JOINERS | NEGATIONS
+COMMON = _GRAMMAR | REQUEST_VERBS | COURTESIES | TIME_WORDS | _OTHERS
 """Words that name nothing."""
 
 QUOTED = re.compile(r'"([^"]+)"|\u201c([^\u201c\u201d]+)\u201d|(?<!\w)\'([^\']+)\'(?!\w)')

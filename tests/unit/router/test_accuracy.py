@@ -1,0 +1,39 @@
+"""Routing accuracy on public questions. `pytest -s` shows the figures."""
+
+import json
+from collections import Counter
+
+ROUTES = {"web-search": "websearch", "news-search": "websearch", "wikipedia": "websearch", "github-search": "github"}
+
+
+def is_right(reply, labels):
+    """All of finance-agent is one route, and `company-news` may stand for it, for a search, or for both."""
+    routes = {
+        "finance" if route.tools[0].agent == "finance-agent" else ROUTES.get(name, name)
+        for name, route in reply.routes.items()
+        if name != "company-news"
+    }
+    extras = [{"finance"}, {"websearch"}, {"finance", "websearch"}] if "company-news" in reply.routes else [set()]
+    return any(routes | extra == set(labels) for extra in extras)
+
+
+def score(name, route, rows):
+    outcomes = [(row["route"], is_right(route(row["text"]), row["route"])) for row in rows]
+    asked = Counter(labels[0] if len(labels) == 1 else "two routes" for labels, _ in outcomes)
+    right = Counter(labels[0] if len(labels) == 1 else "two routes" for labels, ok in outcomes if ok)
+    print(f"\n{name}: {right.total()}/{len(rows)}", *(f"{key} {right[key]}/{asked[key]}" for key in sorted(asked)))
+    return right.total() / len(rows)
+
+
+def read_rows(shared):
+    return [json.loads(line) for line in (shared / "routing" / "public-dev.jsonl").read_text("utf-8").splitlines()]
+
+
+def test_accuracy_by_meaning(shared, by_meaning):
+    rows = read_rows(shared)
+    assert score("by meaning, tuning half", by_meaning, rows[::2]) >= 0.93
+    assert score("by meaning, held-out half", by_meaning, rows[1::2]) >= 0.93
+
+
+def test_accuracy_by_words(shared, by_words):
+    assert score("by words, held-out half", by_words, read_rows(shared)[1::2]) >= 0.82

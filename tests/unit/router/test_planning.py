@@ -1,0 +1,160 @@
+"""Text, as the built-in agents' manifests route it."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from taskyard import references
+from taskyard.messages import encode
+
+
+def steps(reply):
+    return [(step.capability, *step.input.values()) for step in reply.steps]
+
+
+PLAIN = {
+    "What is the stock price of AAPL?": [("stock-quote", "AAPL")],
+    "Summarize analyst recommendations and share the latest news for NVDA": [
+        ("analyst-ratings", "NVDA"),
+        ("company-news", "NVDA"),
+    ],
+    "weather in London": [("weather", "London")],
+    "15% of 80": [("calculator", "15 / 100 * 80")],
+    "convert 100 USD to EUR": [("exchange-rate", "USD", "EUR", 100)],
+    "search github for pydantic": [("github-search", "pydantic")],
+    "Wikipedia Python (programming language)": [("wikipedia", "Python (programming language)")],
+}
+HARDER = {
+    "price and latest news for Nvidia and AMD": [
+        ("stock-quote", "NVDA"),
+        ("stock-quote", "AMD"),
+        ("company-news", "NVDA"),
+        ("company-news", "AMD"),
+    ],
+    "Johnson and Johnson stock price": [("stock-quote", "JNJ")],
+    "amzn?": [("stock-quote", "AMZN")],
+    "$meta": [("stock-quote", "META")],
+    "BF.B": [("stock-quote", "BF-B")],
+    "how is disney doing": [("stock-quote", "DIS")],
+    "stock price of nvidea": [("stock-quote", "NVDA")],
+    "price of AAPL and ZZZZ": [("stock-quote", "AAPL"), ("stock-quote", "ZZZZ")],
+    "Tesla P/E ratio": [("fundamentals", "TSLA")],
+    "AAPL price history for the past 3 months": [("price-history", "AAPL", "3mo")],
+    "Tesla stock chart since 2020": [("price-history", "TSLA", "2020-01-01")],
+    "AAPL price and latest news about the election": [("stock-quote", "AAPL"), ("news-search", "election")],
+    "AAPL price and who wrote Dune": [("stock-quote", "AAPL"), ("web-search", "who wrote Dune")],
+    "how many yen is 50 dollars": [("exchange-rate", "USD", "JPY", 50)],
+    "5 dollars in yen and euros": [("exchange-rate", "USD", "JPY", 5), ("exchange-rate", "USD", "EUR", 5)],
+    "weather in Trinidad and Tobago": [("weather", "Trinidad and Tobago")],
+    "weather in Paris, Rome and Oslo": [("weather", "Paris"), ("weather", "Rome"), ("weather", "Oslo")],
+    "What's the weather in Paris, Texas tomorrow?": [("weather", "Paris, Texas", "tomorrow")],
+    "will it rain in Salt Lake City on Friday": [("weather", "Salt Lake City", "2026-03-13")],
+    "weather and time in Tokyo": [("weather", "Tokyo"), ("time", "Tokyo")],
+    "what time is it in UTC+2": [("time", "UTC+2")],
+    "what is 2 + 2 and the weather in Paris": [("calculator", "2 + 2"), ("weather", "Paris")],
+    "find python repos for web scraping": [("github-search", "python web scraping")],
+    "news about world cup": [("news-search", "world cup")],
+}
+
+
+@pytest.mark.parametrize(("text", "expected"), (PLAIN | HARDER).items())
+def test_a_request_becomes_its_steps(by_meaning, text, expected):
+    reply = by_meaning(text)
+    assert (steps(reply), reply.question, reply.warnings) == (expected, None, [])
+
+
+@pytest.mark.parametrize(("text", "expected"), PLAIN.items())
+def test_plain_requests_need_no_model(by_words, text, expected):
+    assert steps(by_words(text)) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "MSFT Excel tips",
+        "restaurant recommendation",
+        "apple pie recipe",
+        "who founded amazon",
+        "who wrote fire and rain",
+        "what is IT",
+        "echo hello",
+        "asdf qwer zxcv",
+        "東京の天気は",
+        "???",
+    ],
+)
+def test_what_is_doubtful_is_searched_for_whole(by_meaning, text):
+    assert steps(by_meaning(text)) == [("web-search", text)]
+
+
+@pytest.mark.parametrize(
+    ("text", "capability", "missing"),
+    [
+        ("stock price", "stock-quote", "symbol"),
+        ("will it rain tomorrow", "weather", "location"),
+        ("weather in Lima next year", "weather", "date"),
+        ("100 dollars in pesos", "exchange-rate", "quote"),
+        ("convert 5m usd to eur", "exchange-rate", "amount"),
+        ("what is 5 plus 3, then multiply by 2", "calculator", "expression"),
+    ],
+)
+def test_an_unclear_input_is_asked_for_and_not_guessed(by_meaning, text, capability, missing):
+    reply = by_meaning(text)
+    [step] = reply.steps
+    assert (step.capability, missing in step.input) == (capability, False)
+    assert missing in reply.question
+
+
+def test_a_step_refers_to_the_output_that_it_needs(by_meaning):
+    reply = by_meaning("what are 25 shares of Apple worth in euros")
+    assert {step.id: step.input for step in reply.steps} == {
+        "stock-quote": {"symbol": "AAPL"},
+        "calculator": {"expression": "${stock-quote.price} * 25"},
+        "exchange-rate": {"base": "${stock-quote.currency}", "quote": "EUR", "amount": "${calculator.result}"},
+    }
+
+
+def test_a_day_that_the_tool_cannot_take_is_reported(by_meaning):
+    [warning] = by_meaning("100 USD to EUR yesterday").warnings
+    assert "yesterday" in warning
+
+
+def test_a_choice_gives_its_reason_and_its_candidates(by_meaning):
+    choice = by_meaning("What is the stock price of AAPL?").choices["stock-quote"]
+    scores = [candidate.score for candidate in choice.candidates]
+    assert "vocabulary" in choice.reason
+    assert choice.candidates[0].capability == "stock-quote"
+    assert scores == sorted(scores, reverse=True)
+
+
+def test_with_no_default_a_doubtful_text_has_no_tool(router, built_in):
+    reply = router(tools=[tool for tool in built_in if tool.text != "default"])("apple pie recipe")
+    assert (reply.error.code, reply.steps) == ("no_tool", [])
+    assert router(tools=[tool for tool in built_in if tool.text == "never"])("echo hello").error.code == "no_tool"
+
+
+PIECES = (
+    "and , ? . ( ) \" ' $ € % + * / - : ${a.b} $${ 5 1,000 .5 2020 twenty hundred price news weather time in for of to "
+    "AAPL apple $meta Paris euros pesos tomorrow March 31 week last ago github shares the what since é 天 \x00 ² ٣"
+)
+
+
+@settings(max_examples=300)
+@given(st.text(max_size=60) | st.lists(st.sampled_from(PIECES.split(" ")), max_size=12).map(" ".join))
+def test_any_text_gives_a_sound_plan(by_words, text):
+    reply = by_words(text)
+    assert encode(reply)
+    assert reply.steps
+    earlier = set()
+    for step in reply.steps:
+        assert step.id not in earlier
+        assert step.capability != "echo"
+        assert reply.routes[step.capability].tools
+        assert reply.choices[step.id].reason
+        assert {name for name, _ in references.referred_steps(step.input, "input")} <= earlier
+        earlier.add(step.id)
+
+
+@pytest.mark.parametrize("unit", ["x", "AAPL and ", "weather in Paris, ", "1+", "(", "5 usd ", "語"])
+def test_the_longest_text_gives_a_small_plan(by_meaning, unit):
+    assert 1 <= len(by_meaning((unit * 16_000)[:16_000]).steps) <= 24
