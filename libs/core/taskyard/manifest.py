@@ -17,7 +17,7 @@ class View(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     """How a tool's output reads in an answer. The planner fills it in, and escapes every value."""
 
     text: list[str] = []
-    """Sentences with `{field}` or `{field:,.2f}`. One whose field is missing or null is left out."""
+    """Sentences with `{field}`, `{field:,.2f}`, `:price` or `:large`. One with a missing field is left out."""
     rows: str | None = None
     """The output's list of objects, shown as a table if there are `columns`, and else as links."""
     columns: dict[str, str] = {}

@@ -125,9 +125,13 @@ class Role(Message):
 # planner and agents
 
 
+ORDER_FORMAT = 1
+
+
 class Order(Message):
     """One attempt at a step."""
 
+    format: int
     caller: str
     task_id: str
     run: str

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, field_validator
 
 from taskyard.errors import TaskyardError
 from taskyard.files import read_text
 
 KIB = 1024
 MIB = 1024 * KIB
-_UNPREFIXED = {"nats_url": "NATS_URL", "nats_creds": "NATS_CREDS", "demo": "DEMO_MODE"}
+_UNPREFIXED = {"nats_url": "NATS_URL", "demo": "DEMO_MODE"}
 
 
 def _cache_folder() -> Path:
@@ -24,7 +24,6 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
 
     nats_url: str = "nats://127.0.0.1:4222"
-    nats_creds: Path | None = None
     demo: bool = False
     caller: str = "local"
     data: Path = Path(".taskyard")
@@ -55,6 +54,11 @@ class Settings(BaseModel):
     max_queued_tasks: PositiveInt = 20_000
     max_held_tasks: PositiveInt = 30_000
     max_sent_steps: PositiveInt = 64
+
+    @field_validator("data", "cache", "policy")
+    @classmethod
+    def _expand_home(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser()  # No shell has seen a value from `.env`.
 
 
 def variable(field: str) -> str:

@@ -24,6 +24,10 @@ async def make_plan(bus: Bus, state: State, task: Task, inherited: Inheritance) 
     request = RouteRequest(caller=state.caller, task_id=state.task_id, text=task.text, semantic=task.semantic)
     if task.steps is None:
         routing = await _ask(bus, state, subjects.ROUTE, request, RouteReply)
+        if task.planner == "model":
+            routing.warnings.append(
+                "The task asked for a model's plan, but this mesh has no model. Rules made the plan."
+            )
         return Planned(routing.steps, True, routing)
     routing = RouteReply()
     names = list(dict.fromkeys(step.capability for step in task.steps if step.capability))

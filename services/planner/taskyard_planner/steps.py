@@ -15,7 +15,7 @@ from taskyard.bus.connection import Bus, UnavailableError, persist
 from taskyard.bus.consumer import drain_subscription
 from taskyard.errors import CODES, Error, TaskyardError
 from taskyard.journal.state import State
-from taskyard.messages import CancelRun, Order, Outcome, SubTaskRequest, encode
+from taskyard.messages import ORDER_FORMAT, CancelRun, Order, Outcome, SubTaskRequest, encode
 from taskyard.tasks import nested_deeper
 from taskyard_planner import peers, spans, subtasks
 from taskyard_planner.core.signals import Authorize, Replied, Send
@@ -86,6 +86,7 @@ class Errand:
         if token is None:
             return
         order = Order(
+            format=ORDER_FORMAT,
             caller=state.caller,
             task_id=state.task_id,
             run=self._run,

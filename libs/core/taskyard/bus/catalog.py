@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 
 from taskyard import subjects
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, UnavailableError, persist
 from taskyard.manifest import CATALOG_FORMAT, CatalogEntry, Manifest
 from taskyard.messages import encode
 
@@ -22,7 +22,15 @@ _TRUST_SECONDS = 5.0
 
 async def register(bus: Bus, agent: str, tools: list[Manifest]) -> None:
     subject = streams.bucket_subject(streams.CATALOG, agent)
-    await persist(lambda: jetstream.store(bus, subject, encode(CatalogEntry(CATALOG_FORMAT, tools))))
+
+    async def store() -> None:
+        try:
+            await jetstream.store(bus, subject, encode(CatalogEntry(CATALOG_FORMAT, tools)))
+        except UnavailableError as error:
+            hint = " No planner has started on this NATS yet." if error.no_responders else ""
+            raise UnavailableError(f"Cannot add {agent} to the catalog.{hint or ' ' + error.message}") from None
+
+    await persist(store)
 
 
 class Catalog:
