@@ -8,7 +8,7 @@ from taskyard.messages import Candidate, Choice
 from taskyard_router.clues import Clues
 from taskyard_router.encoders import Vector
 from taskyard_router.index import Index, Profile, is_harmless
-from taskyard_router.reading.words import COMMON, COURTESIES, JOINERS, distinct, word_set
+from taskyard_router.reading.words import COMMON, COURTESIES, JOINERS, distinct, stem, word_set
 
 _SURE = 0.55
 _LEAD = 0.05
@@ -26,6 +26,7 @@ _CURRENCIES = 0.25
 _ABSENT = -0.05
 _NO_SUBJECT = -0.2
 _NAMED = 0.08
+_SEARCHED = 0.4
 _SHARED = 0.1
 _OTHER_QUESTION = -0.1
 
@@ -83,9 +84,21 @@ def _score(profile: Profile, clues: Clues) -> tuple[float, list[str]]:
     score += _SHARED * len(profile.words & clues.named) / max(len(clues.named), 1)
     if not profile.title.isdisjoint(clues.named):
         score += _NAMED
+    if _is_searched(profile, clues):
+        score += _SEARCHED
+        signs.append("it says to search there")
     if clues.opening in _TELLING and clues.opening not in profile.openings:
         score += _OTHER_QUESTION
     return score, signs
+
+
+def _is_searched(profile: Profile, clues: Clues) -> bool:
+    """In "search X for Y", the topic can be anything, and so must not outweigh the name."""
+    if not any(slot.kind == "query" for slot in profile.slots):
+        return False
+    sentence = clues.sentence
+    opening = range(min(len(sentence.words), 8))
+    return any(stem(sentence.at(i)) in profile.title and sentence.before(i) == "search" for i in opening)
 
 
 def _inputs(profile: Profile, clues: Clues) -> tuple[float, list[str]]:

@@ -96,12 +96,9 @@ class Clues:
         subjects = self.subjects(*profile.vocabularies)
         # One span for a whole list, so that its "and" goes too.
         joins = [Found(None, a.end, b.start) for a, b in pairwise(subjects) if self.sentence.is_listed(a, b)]
-        if subjects:
-            phrase = tidy(self.sentence.without([*subjects, *joins]))
-        elif len(self.text) <= MAX_PHRASE_CHARS:
-            phrase = tidy(without_places(self.sentence, profile.slots, profile.cues))
-        else:
-            phrase = tidy(self.text)
-        if phrase not in self._vectors:
-            self._vectors[phrase] = self._encoder.encode(phrase)
-        return self._vectors[phrase]
+        text = self.sentence.without([*subjects, *joins]) if subjects else self.text
+        if not subjects and len(text) <= MAX_PHRASE_CHARS:
+            text = without_places(self.sentence, profile.slots, profile.cues)
+        if text not in self._vectors:
+            self._vectors[text] = self._encoder.encode(tidy(text))
+        return self._vectors[text]

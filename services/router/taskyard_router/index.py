@@ -171,4 +171,5 @@ def without_places(sentence: Sentence, slots: Sequence[Slot], cues: Container[st
     if not any(slot.kind in ("place", "timezone") for slot in slots):
         return sentence.text
     names = find_names(sentence, cues, ())
-    return sentence.without(name for name in names if sentence.before(name.start) in ("in", "for", "at", "near"))
+    places = [name for name in names if sentence.before(name.start) in ("in", "for", "at", "near")]
+    return sentence.without(places) if places else sentence.text

@@ -44,7 +44,7 @@ def query(form: Form, slot: Slot) -> list[Found]:
     """A question is its own best query, so the default tool gets it whole unless it opens as "search for" does."""
     sentence = form.sentence
     start, end = _topic(form)
-    names_the_tool = any(stem(word.lower) in form.profile.title for word in sentence.words[:start])
+    names_the_tool = any(stem(word.lower) in {*form.profile.title, "search"} for word in sentence.words[:start])
     if form.profile.is_default and not names_the_tool:
         return [Found(sentence.text.strip(), 0, len(sentence.words))]
     if start >= end:

@@ -53,6 +53,7 @@ HARDER = {
     "what time is it in UTC+2": [("time", "UTC+2")],
     "what is 2 + 2 and the weather in Paris": [("calculator", "2 + 2"), ("weather", "Paris")],
     "find python repos for web scraping": [("github-search", "python web scraping")],
+    "Search Wikipedia for Rust (programming language)": [("wikipedia", "Rust (programming language)")],
     "news about world cup": [("news-search", "world cup")],
 }
 
