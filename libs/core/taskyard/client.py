@@ -239,7 +239,7 @@ class Client:
         give_up = time.monotonic() + _CONTROL_SECONDS
         while True:
             try:
-                reply = await self._bus.request(subjects.control(self.caller, verb), body, timeout=_CHECK_SECONDS)
+                reply = await self._bus.request_any(subjects.control(self.caller, verb), body)
             except UnavailableError as error:
                 if time.monotonic() > give_up:
                     raise UnavailableError(f"No planner answered. {error} Is `taskyard up` running?") from None

@@ -16,6 +16,8 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_FENCED = re.compile(r"\s*```\w*[ \t]*\n(.*)\n\s*```\s*", re.DOTALL)
+_YAML_SPACING = re.compile(r"^[ \xa0-]*([\w*-]+:[ \xa0]+)?", re.MULTILINE)
 
 
 def decode_text(raw: bytes, name: str) -> str:
@@ -54,12 +56,14 @@ def read_document(path: Path) -> Any:
 
 def parse_document(text: str, name: str) -> Any:
     """JSON or YAML as plain JSON values. A repeated key is an error, since one of its values would be lost."""
+    if fenced := _FENCED.fullmatch(text):
+        text = f"\n{fenced[1]}"  # Pasted from a page or a chat. The empty line keeps the numbering.
     try:
         return json.loads(text, object_pairs_hook=lambda pairs: _unique(pairs, name))
     except RecursionError:
         raise TaskyardError("invalid_task", f"{name} is nested too deeply.") from None
     except ValueError as error:
-        if text.lstrip().startswith(("{", "[")) and name.lower().endswith(".json"):
+        if text.lstrip().startswith(("{", "[", "//", "/*")) and name.lower().endswith(".json"):
             raise TaskyardError("invalid_task", f"{name} is not valid JSON: {error}.") from None
     return _parse_yaml(text, name)
 
@@ -76,6 +80,8 @@ def _unique(pairs: list[tuple[str, Any]], name: str) -> dict[str, Any]:
 def _parse_yaml(text: str, name: str) -> Any:
     import yaml
 
+    # Text pasted from a page has no-break spaces where YAML needs plain ones.
+    text = _YAML_SPACING.sub(lambda found: found[0].replace("\xa0", " "), text)
     try:
         documents = [document for document in yaml.load_all(text, _yaml_loader()) if document is not None]
     except yaml.MarkedYAMLError as error:

@@ -28,7 +28,7 @@ R = TypeVar("R", bound=msgspec.Struct)
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 """Between looks for a task that may just have been submitted."""
 _QUEUE_SEARCH = 256
-_REPLY_SECONDS = 30
+_REPLY_SECONDS = 20
 
 
 class _AboutTask(msgspec.Struct, kw_only=True):
@@ -95,7 +95,7 @@ class Control:
                 async with asyncio.timeout(_REPLY_SECONDS):
                     answer = await self._verbs[verb](request)
             except TimeoutError:
-                raise UnavailableError(f"JetStream did not see {verb} through in {_REPLY_SECONDS} s.") from None
+                raise UnavailableError(f"The mesh did not see {verb} through in {_REPLY_SECONDS} s.") from None
         except Exception as error:
             answer = Failure(error=self._desk.node.explain(error))
         correlation_id = (header(message, subjects.CORRELATION_ID) or request.task_id or "")[:1024]
@@ -231,6 +231,6 @@ class Control:
 
     async def _ask(self, service: str, subject: str, body: bytes) -> bytes:
         try:
-            return (await self._bus.request(subject, body, timeout=4)).data
+            return (await self._bus.request_any(subject, body)).data
         except UnavailableError as error:
             raise UnavailableError(f"No {service} answered. {error}") from None

@@ -11,7 +11,7 @@ from taskyard import subjects
 from taskyard.bus.catalog import Catalog
 from taskyard.service import Node
 from taskyard_planner.core.signals import Limits
-from taskyard_planner.turns import Admission, StepCaps
+from taskyard_planner.turns import Admission, Caps
 
 
 def now() -> float:
@@ -30,7 +30,7 @@ class Desk:
         )
         self.catalog = Catalog(node.bus)
         self.admission = Admission()
-        self.caps = StepCaps(settings.max_sent_steps)
+        self.caps = Caps(settings.max_sent_steps)
         self.inbox = uuid.uuid4().hex[:16]
         self._listeners: dict[str, Callable[[Msg], None]] = {}
         self._watchers: dict[str, set[Callable[[], None]]] = {}

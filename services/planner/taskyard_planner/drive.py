@@ -169,12 +169,12 @@ class Drive:
 
     async def _make_plan(self) -> None:
         assert self._task is not None, "only a task's own message can drive it before it has a plan"
-        self.post(await peers.make_plan(self.desk.bus, self.state, self._task, self._inherited))
+        self.post(await peers.make_plan(self.desk, self.state, self._task, self._inherited))
 
     async def _authorize(self, wave: list[signals.Authorize]) -> None:
         if (pause := wave[0].not_before - now()) > 0:
             await asyncio.sleep(pause)
-        for command, verdict in zip(wave, await peers.authorize(self.desk.bus, self.state, wave), strict=True):
+        for command, verdict in zip(wave, await peers.authorize(self.desk, self.state, wave), strict=True):
             self.post(signals.Ruled(command.step, command.turn, verdict))
 
     async def _work(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T | None:

@@ -7,12 +7,13 @@ import msgspec
 
 from taskyard import subjects
 from taskyard.bus import blobs
-from taskyard.bus.connection import REQUEST_SECONDS, Bus, UnavailableError, persist
+from taskyard.bus.connection import UnavailableError, persist
 from taskyard.contract import Task
 from taskyard.errors import TaskyardError
 from taskyard.journal.state import State
 from taskyard.messages import RouteReply, RouteRequest, ScopeReply, ScopeRequest, StepToScope, Verdict, encode
 from taskyard_planner.core.signals import Authorize, Inheritance, Planned
+from taskyard_planner.desk import Desk
 
 R = TypeVar("R", RouteReply, ScopeReply)
 
@@ -20,10 +21,10 @@ _REQUEST_BYTES = 256 * 1024
 _NAMES_AT_ONCE = 100
 
 
-async def make_plan(bus: Bus, state: State, task: Task, inherited: Inheritance) -> Planned:
+async def make_plan(desk: Desk, state: State, task: Task, inherited: Inheritance) -> Planned:
     request = RouteRequest(caller=state.caller, task_id=state.task_id, text=task.text, semantic=task.semantic)
     if task.steps is None:
-        routing = await _ask(bus, state, subjects.ROUTE, request, RouteReply)
+        routing = await _ask(desk, state, subjects.ROUTE, request, RouteReply)
         if task.planner == "model":
             routing.warnings.append(
                 "The task asked for a model's plan, but this mesh has no model. Rules made the plan."
@@ -33,13 +34,13 @@ async def make_plan(bus: Bus, state: State, task: Task, inherited: Inheritance) 
     names = list(dict.fromkeys(step.capability for step in task.steps if step.capability))
     for first in range(0, len(names), _NAMES_AT_ONCE):
         request.capabilities = names[first : first + _NAMES_AT_ONCE]
-        part = await _ask(bus, state, subjects.ROUTE, request, RouteReply)
+        part = await _ask(desk, state, subjects.ROUTE, request, RouteReply)
         routing.routes |= part.routes
         routing.warnings += part.warnings
     return Planned(task.steps, task.parallel, routing, inherited)
 
 
-async def authorize(bus: Bus, state: State, wave: Sequence[Authorize]) -> list[Verdict]:
+async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Verdict]:
     """A verdict for each step, in as few requests as will hold them."""
     batches: list[list[StepToScope]] = [[]]
     size = 0
@@ -49,7 +50,7 @@ async def authorize(bus: Bus, state: State, wave: Sequence[Authorize]) -> list[V
             attempt=command.attempt,
             capability=command.capability,
             tools=[msgspec.structs.replace(tool, view=None) for tool in command.tools],
-            input=await blobs.pack(bus, blobs.SCOPER, state.start.run, command.input),
+            input=await blobs.pack(desk.bus, blobs.SCOPER, state.start.run, command.input),
             approved=command.approved,
         )
         # The token that comes back is about as large as the rest of the question.
@@ -69,28 +70,21 @@ async def authorize(bus: Bus, state: State, wave: Sequence[Authorize]) -> list[V
             scopes=state.start.scopes,
             steps=steps,
         )
-        verdicts += (await _ask(bus, state, subjects.SCOPE, request, ScopeReply)).verdicts
+        verdicts += (await _ask(desk, state, subjects.SCOPE, request, ScopeReply)).verdicts
     return verdicts
 
 
-async def _ask(bus: Bus, state: State, subject: str, request: RouteRequest | ScopeRequest, kind: type[R]) -> R:
+async def _ask(desk: Desk, state: State, subject: str, request: RouteRequest | ScopeRequest, kind: type[R]) -> R:
     body = encode(request)
     headers = {subjects.TRACEPARENT: state.start.traceparent, subjects.CORRELATION_ID: state.start.correlation_id}
-    timeout = REQUEST_SECONDS
 
     async def attempt() -> R:
-        nonlocal timeout
-        try:
-            message = await bus.request(subject, body, headers, timeout)
-        except UnavailableError as error:
-            if not error.no_responders:
-                timeout = min(timeout * 1.5, 30)  # A busy service must not be buried in repeats.
-            raise
-        reply = msgspec.json.decode(message.data, type=kind)
+        reply = msgspec.json.decode((await desk.bus.request_any(subject, body, headers)).data, type=kind)
         if reply.error and reply.error.code == "unavailable":
             raise UnavailableError(reply.error.message)
         if reply.error:
             raise TaskyardError(reply.error.code, reply.error.message)
         return reply
 
-    return await persist(attempt)
+    async with desk.caps.place((state.caller, subject)):
+        return await persist(attempt)

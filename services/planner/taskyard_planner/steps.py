@@ -119,7 +119,7 @@ class Errand:
         step = state.steps[send.step]
         approved = step.approved_by is not None
         ask = Authorize(send.step, 0, send.attempt, step.shown.capability or "", [send.tool], send.input, approved)
-        (verdict,) = await peers.authorize(self._bus, state, [ask])
+        (verdict,) = await peers.authorize(self._desk, state, [ask])
         if verdict.token is None:
             code = "denied" if send.tool.idempotent else "outcome_unknown"
             cause = verdict.denials[0].message if verdict.denials else "It now needs an approval."

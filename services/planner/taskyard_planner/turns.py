@@ -53,8 +53,8 @@ class Admission:
                 self._lines[caller] = line
 
 
-class StepCaps:
-    """Bounds the steps that are out under one key, so that other callers' steps are never far back in a queue."""
+class Caps:
+    """Bounds what is out under one key, so that other callers' steps and requests are never far back in a queue."""
 
     def __init__(self, cap: int) -> None:
         self._cap = cap

@@ -29,6 +29,12 @@ def test_yaml_keeps_as_text_what_only_looks_like_something_else():
     assert document == {"a": ["ON", "no", "007", "12:30", "2026-01-02", "1_000"], "1": [True, -2, 1.5, 1000.0, None]}
 
 
+def test_a_file_pasted_from_a_page_reads_like_a_typed_one():
+    pasted = "```yaml\na:\n\xa0\xa0-\xa0b:\xa0one\xa0two\n```\n"
+
+    assert parse_document(pasted, "f.yaml") == {"a": [{"b": "one\xa0two"}]}
+
+
 @pytest.mark.parametrize(
     ("name", "text", "says"),
     [

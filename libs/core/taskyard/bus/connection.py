@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Headers = dict[str, str]
 
-REQUEST_SECONDS = 3.0
+_REQUEST_SECONDS = 3.0
+_ANY_SECONDS = 30.0
 
 
 class UnavailableError(TaskyardError):
@@ -86,7 +87,7 @@ class Bus:
         await self.nats.publish(subject, body, reply, headers or None)
 
     async def request(
-        self, subject: str, body: bytes = b"", headers: Headers | None = None, timeout: float = REQUEST_SECONDS
+        self, subject: str, body: bytes = b"", headers: Headers | None = None, timeout: float = _REQUEST_SECONDS
     ) -> Msg:
         # nats-py's own request waits with `wait_for`, which on Python 3.11 can swallow a cancellation.
         inbox, reply = self.expect()
@@ -95,10 +96,32 @@ class Bus:
                 await self.publish(subject, body, headers, inbox)
                 return self.checked(await reply, subject)
         except TimeoutError:
-            cause = f"No reply on {subject}" if self.nats.is_connected else f"No connection to NATS at {self.address}"
-            raise UnavailableError(f"{cause} within {timeout:g} s.") from None
+            raise self._silence(subject, timeout) from None
         finally:
             self.forget(inbox)
+
+    async def request_any(self, subject: str, body: bytes, headers: Headers | None = None) -> Msg:
+        """Ask a service's replicas something that is safe to repeat, again and again until one of them answers.
+
+        A frozen replica stays in its queue group and swallows its share. A slow one's answer still counts.
+        """
+        inbox, reply = self.expect()
+        try:
+            async with asyncio.timeout(_ANY_SECONDS):
+                pause = 1.0
+                while not reply.done():
+                    await self.publish(subject, body, headers, inbox)
+                    await asyncio.wait([reply], timeout=pause)
+                    pause *= 1.2
+                return self.checked(reply.result(), subject)
+        except TimeoutError:
+            raise self._silence(subject, _ANY_SECONDS) from None
+        finally:
+            self.forget(inbox)
+
+    def _silence(self, subject: str, seconds: float) -> UnavailableError:
+        cause = f"No reply on {subject}" if self.nats.is_connected else f"No connection to NATS at {self.address}"
+        return UnavailableError(f"{cause} within {seconds:g} s.")
 
     def expect(self) -> tuple[str, "asyncio.Future[Msg | None]"]:
         """A reply subject for one message, and its reply. That is None if the connection was lost first."""
