@@ -149,3 +149,10 @@ def test_with_nothing_at_nats_url_doctor_still_checks_the_machine(tmp_path):
     assert "Did you mean TASKYARD_POLICY?" in checks["settings"]["message"]
     assert (doctor.returncode, run.returncode) == (2, 2)
     assert run.stderr.startswith("taskyard: Cannot connect to NATS")
+
+
+def test_soak_samples_each_service_as_the_tasks_go_by(mesh):
+    scenarios = json.loads(mesh.command("bench", "soak", "--json", "--tasks", "20").stdout)["scenarios"]
+    sampled = [figure["name"] for figure in scenarios["soak"] if figure["name"].startswith("planner")]
+    assert sampled == [*(f"planner after {count}" for count in range(0, 21, 2)), "planner, growth in second half"]
+    assert list(scenarios) == ["soak"]

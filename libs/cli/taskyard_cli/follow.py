@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 from typing import Any, Protocol
 
 from taskyard import Client, Result, TaskyardError
@@ -15,6 +16,18 @@ _CANCEL_SECONDS = 5.0
 
 class Watcher(Protocol):
     def on_event(self, event: dict[str, Any]) -> None: ...
+
+
+async def follow_on_screen(client: Client, task: Source, task_id: str, *, as_json: bool) -> Result:
+    """With the plan as a live tree, if a person is watching."""
+    if as_json or not sys.stdout.isatty():
+        return await follow(client, task, task_id, None)
+    from taskyard_cli.display.tree import PlanTree
+
+    with PlanTree(task_id) as tree:
+        result = await follow(client, task, task_id, tree)
+        tree.on_result(result)
+        return result
 
 
 async def follow(client: Client, task: Source, task_id: str, watcher: Watcher | None) -> Result:

@@ -10,7 +10,7 @@ from taskyard_cli.exits import FAILURE, INTERRUPTED, SUCCESS, USAGE, exit_code_o
 from taskyard_cli.text import plain
 
 COMMANDS = {
-    "run": "Run one task, and print its answer.",
+    "run": "Run one task and print its answer, or run a batch of them.",
     "up": "Run NATS and every service on this machine.",
     "serve": "Run services or your own agents in this process.",
     "list-tools": "List the tools in the catalog.",
@@ -18,6 +18,15 @@ COMMANDS = {
     "status": "Show a task's Result so far, or the services and recent tasks.",
     "tail": "Follow events as they are stored.",
     "cancel": "Stop a task.",
+    "approve": "Allow or refuse a step that waits for an operator.",
+    "retry": "Run a finished task again, reusing its successful steps.",
+    "replay": "Rebuild a task's Result from the journal, and call nothing.",
+    "dead-letters": "Show the messages that were given up on.",
+    "init": "Write the keys, NATS configuration and credentials of a secure mesh.",
+    "caller": "Add, remove or list the callers of a secure mesh.",
+    "agent": "Add, remove or list the agents of a secure mesh.",
+    "policy": "Explain what the policy would do with a caller and a tool.",
+    "keys": "Replace the key that signs tokens.",
     "doctor": "Check this machine and the mesh.",
     "bench": "Measure throughput, latency and memory.",
 }
@@ -87,7 +96,7 @@ def _load(name: str) -> Callable[[list[str]], int]:
 
 def _help() -> str:
     summaries = {name: plugins.summary(entry) for name, entry in plugins.commands().items() if name not in COMMANDS}
-    rows = "\n".join(f"  {name:<12}{summary}" for name, summary in (COMMANDS | summaries).items())
+    rows = "\n".join(f"  {name:<14}{summary}" for name, summary in (COMMANDS | summaries).items())
     return (
         "usage: taskyard [--version] COMMAND ...\n\n"
         "Publish a task to a NATS subject and get an answer.\n\n"

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from taskyard import Client
+from taskyard import Client, TaskyardError
 
 
 class ReplicaStatus(msgspec.Struct):
@@ -26,3 +26,11 @@ class MeshStatus(msgspec.Struct):
 
 async def mesh_status(client: Client) -> MeshStatus:
     return msgspec.json.decode(await client._control("status"), type=MeshStatus)
+
+
+def require_demo(mesh: MeshStatus) -> None:
+    if not mesh.demo:
+        raise TaskyardError(
+            "invalid_input",
+            "--demo cannot apply: the mesh at NATS_URL is live. Unset NATS_URL, or use `taskyard up --demo`.",
+        )

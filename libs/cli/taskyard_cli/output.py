@@ -10,15 +10,28 @@ import msgspec
 
 from taskyard_cli.text import one_line, plain
 
-# JSON escapes the first 32 control characters, and leaves these as they are.
-_UNESCAPED = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# JSON escapes the first 32 control characters, and leaves these as they are. Some readers end a line at U+2028.
+_UNESCAPED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def json_text(value: Any) -> str:
+    return _UNESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(value).decode())
+
+
+def json_line(value: Any) -> bytes:
+    """One line of UTF-8, whatever the locale."""
+    return json_text(value).encode() + b"\n"
 
 
 def print_json(value: Any) -> None:
-    """One line of UTF-8, whatever the locale."""
-    text = _UNESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(value).decode())
+    write_out(json_line(value))
+
+
+def write_out(data: bytes) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode() + b"\n")
+    rest = memoryview(data)
+    while rest:  # Unbuffered, as under PYTHONUNBUFFERED, one write may take only a part.
+        rest = rest[sys.stdout.buffer.write(rest) or 0 :]
     sys.stdout.buffer.flush()
 
 

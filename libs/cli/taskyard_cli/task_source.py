@@ -9,7 +9,7 @@ from typing import IO, Any
 import msgspec
 
 from taskyard.errors import TaskyardError
-from taskyard.files import decode_text, parse_document
+from taskyard.files import decode_text, parse_document, unfenced
 from taskyard.manifest import squash
 
 DOCUMENTS = (".json", ".yaml", ".yml")
@@ -18,8 +18,6 @@ _MOST_BYTES = 64 * 1024 * 1024
 # With no suffix to go by, YAML is told from prose by its first line and by one of a task's keys.
 _YAML_TASK = re.compile(r"\A(?:[ \t]*(?:#.*|---)?\n)*(?=\w+:)(?:.*\n)*?(?:steps|text):\s", re.IGNORECASE)
 _LIST_OF_STEPS = re.compile(r'\s*\[\s*\{\s*"')
-_FENCED = re.compile(r"```(?:json|ya?ml)?[ \t]*\n(.*)\n```", re.DOTALL | re.IGNORECASE)
-"""A task that was copied from a chat or a README along with its Markdown fence."""
 
 Source = str | dict[str, Any]
 """A JSON object, or what the wire takes as it is: plain words, or broken JSON for the planner to explain."""
@@ -47,6 +45,10 @@ def read_task_file(path: Path) -> Source:
     return _from_text(text, str(path))
 
 
+def task_in_line(line: str) -> Source:
+    return _from_text(line, "It", maybe_yaml=False)
+
+
 def with_fields(task: Source, fields: dict[str, Any]) -> Source:
     """The task with these fields in place of its own, however those are spelt."""
     if isinstance(task, str):
@@ -55,9 +57,11 @@ def with_fields(task: Source, fields: dict[str, Any]) -> Source:
     return {key: value for key, value in task.items() if squash(key) not in replaced} | fields
 
 
-def body_of(task: Source) -> bytes:
+def body_of(task: Source, *, sort_keys: bool = False) -> bytes:
     try:
-        return task.encode() if isinstance(task, str) else msgspec.json.encode(task)
+        if isinstance(task, str):
+            return task.encode()
+        return msgspec.json.encode(task, order="sorted" if sort_keys else None)
     except (TypeError, ValueError, RecursionError) as error:
         raise TaskyardError("invalid_task", f"The task cannot be written as JSON: {error}.") from None
 
@@ -65,8 +69,7 @@ def body_of(task: Source) -> bytes:
 def _read(file: IO[bytes], name: str) -> str:
     if len(raw := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
         raise TaskyardError("too_large", f"{name} has over {_MOST_BYTES:,} bytes, which is too many for a task.")
-    text = decode_text(raw, name)
-    return fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text
+    return unfenced(decode_text(raw, name))
 
 
 def _from_text(text: str, name: str, *, maybe_yaml: bool = True) -> Source:

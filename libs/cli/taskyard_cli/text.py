@@ -13,7 +13,7 @@ def plain(text: str) -> str:
 
 def one_line(text: str, width: int = 200) -> str:
     line = plain(" ".join(text[: width * 4].split()))
-    return line if len(line) <= width else line[: width - 1] + "…"
+    return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,10 +2,12 @@
 
 import codecs
 import json
+import os
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from taskyard.errors import TaskyardError
 
@@ -16,7 +18,14 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_FENCED = re.compile(r"\s*```\w*[ \t]*\n(.*)\n\s*```\s*", re.DOTALL)
+FENCE_LINE = re.compile(r"```\w*")
+_FENCED = re.compile(rf"\s*{FENCE_LINE.pattern}[ \t]*\n(.*)\n[ \t]*```\s*", re.DOTALL)
+_NOT_PLAIN_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF-", b"{\\rtf")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_LONGEST_LINE = 64 * 1024 * 1024
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+_JSON_COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)\*/|(/\*(?s:.*))")
+_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 _YAML_SPACING = re.compile(r"^[ \xa0-]*([\w*-]+:[ \xa0]+)?", re.MULTILINE)
 
 
@@ -30,10 +39,41 @@ def decode_text(raw: bytes, name: str) -> str:
         if "\0" not in text:
             # Files that were joined end to end have a mark at the start of a line.
             return re.sub(r"\r+\n|\r", "\n", text).replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
-    raise TaskyardError("invalid_task", f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    raise _not_text(name)
+
+
+def read_lines(file: IO[bytes], name: str) -> Iterator[str]:
+    """The lines of a file of any size, from its start. Only CR and LF end one, and a bad byte reads as U+FFFD."""
+    file.flush()
+    head = os.pread(file.fileno(), 4096, 0)
+    encoding = next(iter(_encodings(head)), None)
+    if encoding is None or "\0" in head.decode(encoding, errors="ignore"):
+        raise _not_text(name)
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    # A reader of its own, since closing a wrapper closes what is beneath it.
+    with open(file.fileno(), encoding=encoding, errors=errors, closefd=False) as text:
+        text.seek(0)
+        while line := text.readline(_LONGEST_LINE):
+            if len(line) == _LONGEST_LINE:
+                raise TaskyardError("too_large", f"{name} has a line of over {_LONGEST_LINE:,} characters.")
+            # Line by line, so that one added by another editor does not change how the rest are read.
+            if _UNDECODED.search(line):
+                line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
+            yield line.lstrip("\ufeff").rstrip("\n\x1a")
+
+
+def unfenced(text: str) -> str:
+    """Without the Markdown fence that came along from a page or a chat. An empty line keeps the numbering."""
+    return f"\n{fenced[1]}" if (fenced := _FENCED.fullmatch(text)) else text
+
+
+def _not_text(name: str) -> TaskyardError:
+    return TaskyardError("invalid_task", f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
 
 
 def _encodings(raw: bytes) -> tuple[str, ...]:
+    if raw.startswith(_NOT_PLAIN_TEXT):
+        return ()
     for mark, encoding in _BOMS:
         if raw.startswith(mark):
             return (encoding,)
@@ -56,14 +96,17 @@ def read_document(path: Path) -> Any:
 
 def parse_document(text: str, name: str) -> Any:
     """JSON or YAML as plain JSON values. A repeated key is an error, since one of its values would be lost."""
-    if fenced := _FENCED.fullmatch(text):
-        text = f"\n{fenced[1]}"  # Pasted from a page or a chat. The empty line keeps the numbering.
+    text = unfenced(text)
+    if is_json := name.lower().endswith(".json") and text.lstrip().startswith(("{", "[", "//", "/*")):
+        # Editors allow comments and a comma after the last item. Spaces in their place keep the numbering.
+        for pattern in (_JSON_COMMENT, _LAST_COMMA):
+            text = pattern.sub(lambda found: found[0] if found.lastindex else re.sub(".", " ", found[0]), text)
     try:
         return json.loads(text, object_pairs_hook=lambda pairs: _unique(pairs, name))
     except RecursionError:
         raise TaskyardError("invalid_task", f"{name} is nested too deeply.") from None
     except ValueError as error:
-        if text.lstrip().startswith(("{", "[", "//", "/*")) and name.lower().endswith(".json"):
+        if is_json:
             raise TaskyardError("invalid_task", f"{name} is not valid JSON: {error}.") from None
     return _parse_yaml(text, name)
 

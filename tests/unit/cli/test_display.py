@@ -66,14 +66,14 @@ def test_a_tool_cannot_write_escapes_or_markup_to_the_terminal(capsys):
     failure = event("observe", step="a", error={"code": "no_data", "message": HOSTILE})
     result = Result(task_id="t", status="completed", answer=HOSTILE, warnings=[HOSTILE])
     print_markdown(HOSTILE)
-    print_result(result, as_json=False)
+    print_result(result, as_json=False, owner="me")
     for text in (*capsys.readouterr(), shown(plan("a"), failure), event_line(failure, with_task=True)):
         assert not obeyed(text)
         assert "[bold red]x[/nope]" in text
 
 
 def test_json_is_safe_on_a_terminal_and_loses_nothing(capsys):
-    print_result(Result(task_id="t", status="completed", answer=HOSTILE), as_json=True)
+    print_result(Result(task_id="t", status="completed", answer=HOSTILE), as_json=True, owner="me")
     text = capsys.readouterr().out
     assert not obeyed(text)
     assert json.loads(text)["answer"] == HOSTILE

@@ -67,3 +67,9 @@ def test_a_bad_line_or_value_is_named(tmp_path):
         read_dotenv(tmp_path / ".env")
     with pytest.raises(TaskyardError, match="TASKYARD_MAX_STEPS is 'many'"):
         load_settings({"TASKYARD_MAX_STEPS": "many"})
+
+
+def test_a_json_file_may_have_comments_and_trailing_commas():
+    text = '// A "note\n{"a": ["http://x/*,]", /* two\nlines */ 1,], // why\n}'
+
+    assert parse_document(text, "f.json") == {"a": ["http://x/*,]", 1]}

@@ -11,11 +11,13 @@ from taskyard_cli.bench.scenario import Bench, Figure
 
 _TASK_SECONDS = 60
 _WARM_UP = 20
+_TASKS = 2000
 
 
 async def latency(bench: Bench) -> list[Figure]:
-    await _run_many(bench.client, min(_WARM_UP, bench.tasks), 1)
-    seconds = sorted(await _run_many(bench.client, math.ceil(bench.tasks / 4), 1))
+    tasks = bench.tasks or _TASKS
+    await run_many(bench.client, min(_WARM_UP, tasks), 1)
+    seconds = sorted(await run_many(bench.client, math.ceil(tasks / 4), 1))
     return [
         Figure("median, one at a time", statistics.median(seconds) * 1000, "ms"),
         Figure("p99, one at a time", seconds[math.ceil(len(seconds) * 0.99) - 1] * 1000, "ms"),
@@ -23,10 +25,11 @@ async def latency(bench: Bench) -> list[Figure]:
 
 
 async def throughput(bench: Bench) -> list[Figure]:
-    await _run_many(bench.client, min(bench.in_flight, bench.tasks), bench.in_flight)
+    tasks = bench.tasks or _TASKS
+    await run_many(bench.client, min(bench.in_flight, tasks), bench.in_flight)
     started = time.perf_counter()
-    await _run_many(bench.client, bench.tasks, bench.in_flight)
-    return [Figure(f"{bench.in_flight} in flight", bench.tasks / (time.perf_counter() - started), "tasks/s")]
+    await run_many(bench.client, tasks, bench.in_flight)
+    return [Figure(f"{bench.in_flight} in flight", tasks / (time.perf_counter() - started), "tasks/s")]
 
 
 async def run_chain(client: Client) -> float:
@@ -44,7 +47,7 @@ async def run_chain(client: Client) -> float:
     return seconds
 
 
-async def _run_many(client: Client, count: int, in_flight: int) -> list[float]:
+async def run_many(client: Client, count: int, in_flight: int) -> list[float]:
     turns = iter(range(count))
 
     async def take_turns() -> list[float]:

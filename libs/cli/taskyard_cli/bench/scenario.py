@@ -11,7 +11,8 @@ from taskyard import Client
 @dataclass(frozen=True)
 class Bench:
     client: Client
-    tasks: int
+    tasks: int | None
+    """None leaves it to the scenario."""
     in_flight: int
 
 

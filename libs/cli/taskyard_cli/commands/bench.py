@@ -9,7 +9,7 @@ import uvloop
 from taskyard import Client
 from taskyard.settings import load_settings
 from taskyard_cli.arguments import Parser, whole_number
-from taskyard_cli.bench import chain, memory
+from taskyard_cli.bench import chain, memory, steps
 from taskyard_cli.bench.scenario import Bench, Figure, Scenario
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.mesh_status import mesh_status
@@ -19,20 +19,28 @@ from taskyard_cli.signals import interrupt_on_stop
 from taskyard_cli.text import plain
 
 # Memory comes first, while the services are idle.
-SCENARIOS: dict[str, Scenario] = {"memory": memory.memory, "latency": chain.latency, "throughput": chain.throughput}
+SCENARIOS: dict[str, Scenario] = {
+    "memory": memory.memory,
+    "latency": chain.latency,
+    "throughput": chain.throughput,
+    "steps": steps.steps,
+    "soak": memory.soak,
+}
+_DEFAULT = ("memory", "latency", "throughput")
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("bench")
     parser.epilog = "It uses the mesh at NATS_URL, or a temporary one with a process for each service."
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"of {', '.join(SCENARIOS)} (default: all)")
+    parser.add_argument(
+        "scenarios", nargs="*", metavar="SCENARIO", help=f"of {', '.join(SCENARIOS)} (default: the first three)"
+    )
     parser.add_demo()
     parser.add_argument(
         "--tasks",
         type=whole_number(1, 10**7),
-        default=2000,
         metavar="N",
-        help="for throughput; latency takes a quarter (default: 2000)",
+        help="for throughput (default: 2000), of which latency takes a quarter, and for soak (default: 100000)",
     )
     parser.add_argument("--in-flight", type=whole_number(1, 10**4), default=64, metavar="N", help="default: 64")
     options = parser.parse_intermixed_args(argv)
@@ -57,7 +65,7 @@ async def _measure(url: str, options: argparse.Namespace) -> tuple[str, dict[str
         bench = Bench(client, options.tasks, options.in_flight)
         figures = {}
         for name, scenario in SCENARIOS.items():
-            if name in (options.scenarios or SCENARIOS):
+            if name in (options.scenarios or _DEFAULT):
                 say(f"Measuring {name}...")
                 figures[name] = await scenario(bench)
         server = client._bus.nats._server_info.get("version")

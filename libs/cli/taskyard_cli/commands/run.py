@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import sys
 import uuid
 
 from taskyard import Client, Result, TaskyardError
@@ -13,20 +12,28 @@ from taskyard.tasks import named_id, parse_task
 from taskyard_cli.arguments import Parser
 from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import exit_code_of_status
-from taskyard_cli.follow import follow
-from taskyard_cli.mesh_status import mesh_status
+from taskyard_cli.follow import follow_on_screen
+from taskyard_cli.mesh_status import mesh_status, require_demo
+from taskyard_cli.output import say
 from taskyard_cli.runner.mesh import names_a_mesh, reachable_mesh
 from taskyard_cli.signals import interrupt_on_stop
 from taskyard_cli.task_source import Source, body_of, read_task, with_fields
 
 
 def main(argv: list[str]) -> int:
-    options = _parser().parse_intermixed_args(argv)
+    parser = _parser()
+    options = parser.parse_intermixed_args(argv)
     settings = load_settings()
     if options.demo:
         settings = settings.model_copy(update={"demo": True})
-    Client(caller=options.caller)  # A wrong name is refused before any mesh starts.
+    caller = Client(caller=options.caller).caller  # A wrong name is refused before any mesh starts.
     interrupt_on_stop()
+    if options.batch is not None:
+        if len(options.task) != 1 or options.task_id is not None:
+            parser.error("--batch takes a NAME and then one FILE, or -, and no --task-id")
+        from taskyard_cli.batch.run import run_batch
+
+        return run_batch(options.batch, options.task[0], _flags(options), options, settings)
     task_id = options.task_id or uuid.uuid4().hex
     try:
         task, task_id = _task(options, task_id)
@@ -37,7 +44,11 @@ def main(argv: list[str]) -> int:
     else:
         with reachable_mesh(settings) as url:
             result = asyncio.run(_run(url, task, task_id, options, settings))
-    print_result(result, as_json=options.json)
+    print_result(result, as_json=options.json, owner=caller)
+    if result.status == "waiting" and not names_a_mesh(settings):
+        say(
+            "This task ended with its temporary mesh. To decide it, start `taskyard up`, set NATS_URL and run it again."
+        )
     return exit_code_of_status(result.status)
 
 
@@ -52,13 +63,18 @@ def _parser() -> Parser:
     parser.add_argument("--semantic", action="store_true", help="use the nearest tool for an unknown capability")
     parser.add_argument("--dry-run", action="store_true", help="plan and route, and call no tool")
     parser.add_argument("--task-id", metavar="ID", help="the same id again gives the same Result, and runs nothing")
+    parser.add_argument("--batch", metavar="NAME", help="run each line of FILE as a task. The same NAME again resumes")
     return parser
+
+
+def _flags(options: argparse.Namespace) -> dict[str, bool]:
+    return {flag: True for flag in ("parallel", "semantic", "dry_run") if getattr(options, flag)}
 
 
 def _task(options: argparse.Namespace, fresh_id: str) -> tuple[Source, str]:
     """The task with the options applied, and its id."""
     task = read_task(" ".join(options.task))
-    task = with_fields(task, {flag: True for flag in ("parallel", "semantic", "dry_run") if getattr(options, flag)})
+    task = with_fields(task, _flags(options))
     if options.task_id is not None:
         return with_fields(task, {"task_id": options.task_id}), options.task_id
     if own_id := named_id(body_of(task)):
@@ -70,16 +86,6 @@ def _task(options: argparse.Namespace, fresh_id: str) -> tuple[Source, str]:
 
 async def _run(url: str, task: Source, task_id: str, options: argparse.Namespace, settings: Settings) -> Result:
     async with Client(url, caller=options.caller) as client:
-        if options.demo and names_a_mesh(settings) and not (await mesh_status(client)).demo:
-            raise TaskyardError(
-                "invalid_input",
-                "--demo cannot apply: the mesh at NATS_URL is live. Unset NATS_URL, or use `taskyard up --demo`.",
-            )
-        if options.json or not sys.stdout.isatty():
-            return await follow(client, task, task_id, None)
-        from taskyard_cli.display.tree import PlanTree
-
-        with PlanTree(task_id) as tree:
-            result = await follow(client, task, task_id, tree)
-            tree.on_result(result)
-            return result
+        if options.demo and names_a_mesh(settings):
+            require_demo(await mesh_status(client))
+        return await follow_on_screen(client, task, task_id, as_json=options.json)

@@ -7,7 +7,7 @@ from datetime import datetime
 from taskyard import Client, TaskyardError
 from taskyard.contract import TaskSummary
 from taskyard_cli.arguments import Parser
-from taskyard_cli.display.result import describe_status, print_answer, print_steps
+from taskyard_cli.display.result import print_task
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.mesh_status import MeshStatus, mesh_status
 from taskyard_cli.output import print_json, print_table, say
@@ -31,17 +31,7 @@ async def _show(options: argparse.Namespace) -> None:
 
 async def _show_task(client: Client, options: argparse.Namespace) -> None:
     result = await client.get(options.task_id, owner=options.owner)
-    if options.json:
-        print_json(result)
-        return
-    print(f"Task {one_line(result.task_id)}: {describe_status(result)}")
-    if result.trace_id:
-        print(f"Trace {one_line(result.trace_id)}")
-    if result.plan:
-        print()
-        print_steps(result)
-    print(flush=True)
-    print_answer(result)
+    print_task(result, as_json=options.json, owner=options.owner or client.caller)
 
 
 async def _show_mesh(client: Client, options: argparse.Namespace) -> None:

@@ -1,24 +1,41 @@
 """Prints a Result: rendered on a terminal, plain in a pipe, or as JSON."""
 
+import json
+import shlex
 import sys
 
 from taskyard import Result
-from taskyard_cli.output import print_json, print_table, say
+from taskyard_cli.output import json_text, print_json, print_table, say
 from taskyard_cli.text import one_line, plain
 
 
-def print_result(result: Result, *, as_json: bool) -> None:
+def print_result(result: Result, *, as_json: bool, owner: str) -> None:
     if as_json:
         print_json(result)
     elif result.status == "rejected":
         say(f"rejected: {result.error.message if result.error else result.answer}")
     else:
-        print_answer(result)
+        print_answer(result, owner)
         if result.status not in ("completed", "planned"):
             say(f"Task {one_line(result.task_id)}: {describe_status(result)}.")
 
 
-def print_answer(result: Result) -> None:
+def print_task(result: Result, *, as_json: bool, owner: str) -> None:
+    """A task that was looked up: its status and steps, and then its answer."""
+    if as_json:
+        print_json(result)
+        return
+    print(f"Task {one_line(result.task_id)}: {describe_status(result)}")
+    if result.trace_id:
+        print(f"Trace {one_line(result.trace_id)}")
+    if result.plan:
+        print()
+        print_steps(result)
+    print(flush=True)
+    print_answer(result, owner)
+
+
+def print_answer(result: Result, owner: str) -> None:
     """The answer, and then on standard error whatever it does not mention."""
     if result.answer and sys.stdout.isatty():
         from taskyard_cli.display.markdown import print_markdown
@@ -26,12 +43,29 @@ def print_answer(result: Result) -> None:
         print_markdown(result.answer)
     elif result.answer:
         print(plain(result.answer), flush=True)
-    for approval in result.approvals:
-        say(f"Step {approval.step} waits for an operator to allow {approval.tool} ({approval.risk} risk).")
+    say_approvals(result, owner)
     if result.error and not result.answer:
         say(f"{result.error.code}: {result.error.message}")
     for warning in result.warnings:
         say(f"warning: {warning}")
+
+
+def say_approvals(result: Result, owner: str) -> None:
+    """The whole input, with nothing invisible in it: a person allows what is shown here."""
+    for approval in result.approvals:
+        ids = [approval.task_id, approval.step]
+        if any(word.startswith("-") for word in (owner, *ids)):
+            arguments = [f"--owner={owner}", "--", *ids]
+        else:
+            arguments = [*ids, "--owner", owner]
+        shown = "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in json_text(approval.input))
+        say(
+            f"Step {approval.step} waits for an operator to allow {approval.tool} ({approval.risk} risk).\n"
+            f"  Tool:    {approval.tool} of {approval.agent}, with the scope {approval.scope}\n"
+            f"  Input:   {shown}\n"
+            f"  Allow:   taskyard approve {shlex.join(arguments)}\n"
+            f"  Refuse:  taskyard approve --refuse {shlex.join(arguments)}"
+        )
 
 
 def print_steps(result: Result) -> None:

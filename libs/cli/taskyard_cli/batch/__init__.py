@@ -1,0 +1,1 @@
+"""`taskyard run --batch`: a file of tasks, one a line."""

@@ -1,0 +1,102 @@
+"""Runs jobs a few at a time, and hands on their Results in the order of the input."""
+
+import asyncio
+import random
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from taskyard import Client, Result, TaskyardError
+from taskyard.contract import rejected
+from taskyard.errors import Error
+from taskyard_cli.batch.jobs import Job
+from taskyard_cli.output import json_line, say
+
+IN_FLIGHT = 32
+# Behind a slow line, later Results wait in memory. These bound them.
+_AHEAD = 1000
+_AHEAD_BYTES = 64 * 1024 * 1024
+_LONGEST_PAUSE = 5.0
+
+
+class Outcome(NamedTuple):
+    status: str
+    line: bytes
+
+
+class Pipeline:
+    def __init__(self, client: Client, deliver: Callable[[Outcome], None]) -> None:
+        self._client = client
+        self._deliver = deliver
+        self._window: deque[asyncio.Task[Outcome]] = deque()
+        self._changed = asyncio.Event()
+        self._running = 0
+        self._held_bytes = 0
+        self._closed = False
+        self._said_overloaded = False
+
+    def close(self) -> None:
+        """Send no more. `run` returns once what was sent has its Results."""
+        self._closed = True
+
+    async def run(self, jobs: Iterable[Job]) -> None:
+        try:
+            for job in jobs:
+                await self._until(self._has_room)
+                if self._closed:
+                    break
+                self._running += 1
+                self._window.append(asyncio.create_task(self._outcome(job)))
+            await self._until(lambda: not self._window)
+        finally:
+            for task in self._window:
+                task.cancel()  # Only the waiting stops. The task itself goes on.
+            await asyncio.gather(*self._window, return_exceptions=True)
+
+    def _has_room(self) -> bool:
+        return self._running < IN_FLIGHT and len(self._window) < _AHEAD and self._held_bytes < _AHEAD_BYTES
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while True:
+            self._changed.clear()
+            while self._window and self._window[0].done():
+                outcome = self._window.popleft().result()
+                self._held_bytes -= len(outcome.line)
+                self._deliver(outcome)
+            if condition():
+                return
+            await self._changed.wait()
+
+    async def _outcome(self, job: Job) -> Outcome:
+        try:
+            result = await self._result(job)
+            if result.status == "rejected" and result.error:
+                error = Error(result.error.code, f"Line {job.line}: {result.error.message}")
+                result = msgspec.structs.replace(result, task_id=job.task_id, error=error, answer=error.message)
+            line = json_line(result)
+            self._held_bytes += len(line)
+            return Outcome(result.status, line)
+        finally:
+            self._running -= 1
+            self._changed.set()
+
+    async def _result(self, job: Job) -> Result:
+        if isinstance(job.task, Error):
+            return rejected(job.task_id, job.task)
+        pause = 0.1
+        while True:
+            try:
+                result = await self._client.ask(job.task)
+            except TaskyardError as error:
+                if error.code not in ("invalid_task", "too_large", "overloaded"):
+                    raise  # The task may have run, so `rejected` would be untrue.
+                result = rejected(job.task_id, error.error)
+            if not (result.status == "rejected" and result.error and result.error.code == "overloaded"):
+                return result
+            if not self._said_overloaded:
+                self._said_overloaded = True
+                say(f"Waiting for room. {result.error.message}")
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, _LONGEST_PAUSE)

@@ -1,0 +1,115 @@
+"""Runs a batch on a mesh that outlasts the command, so that running it again resumes it."""
+
+import argparse
+import asyncio
+import contextlib
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from taskyard import Client, TaskyardError, subjects
+from taskyard.files import read_lines
+from taskyard.settings import Settings
+from taskyard_cli import plugins
+from taskyard_cli.batch.jobs import Job, jobs_of
+from taskyard_cli.batch.pipeline import Pipeline
+from taskyard_cli.batch.report import Report
+from taskyard_cli.batch.rows import Row, rows_of
+from taskyard_cli.exits import FAILURE, INTERRUPTED, SUCCESS
+from taskyard_cli.mesh_status import mesh_status, require_demo
+from taskyard_cli.output import say
+from taskyard_cli.runner.mesh import Layout, local_mesh, names_a_mesh
+from taskyard_cli.signals import stop_requests
+from taskyard_cli.text import one_line
+
+_GRACE_SECONDS = 10
+
+
+def run_batch(name: str, path: str, flags: dict[str, Any], options: argparse.Namespace, settings: Settings) -> int:
+    if not (name.strip() and name.isprintable() and len(name) <= 64 and len(subjects.encode_id(name)) <= 255):
+        raise TaskyardError("invalid_input", f"{name[:100]!r} cannot name a batch. Use a short name, up to 64 letters.")
+    label = "Standard input" if path == "-" else path
+    with _copy_of(path) as file:
+        # A first pass counts, and refuses a file of the wrong kind before any of it runs.
+        total = sum(1 for _ in rows_of(read_lines(file, label), label, _say_skipped))
+        if not total:
+            raise TaskyardError("invalid_task", f"{label} holds no task. Write one on each line.")
+        report = Report(name, total)
+        jobs = jobs_of(rows_of(read_lines(file, label), label), name, flags)
+        with contextlib.suppress(KeyboardInterrupt), _lasting_mesh(name, settings) as url:
+            asyncio.run(_run(url, jobs, report, options, settings))
+    say(report.summary())
+    if report.statuses.total() < total:
+        say("Stopped, and nothing was cancelled. To resume, run the same command again.")
+        return INTERRUPTED
+    return FAILURE if report.failed else SUCCESS
+
+
+def _say_skipped(row: Row) -> None:
+    say(f"Line {row.number} is skipped as a comment or a heading: {one_line(row.text, 60)}")
+
+
+@contextlib.contextmanager
+def _copy_of(path: str) -> Iterator[IO[bytes]]:
+    """A pipe can be read only once, and a file may be edited while its batch runs."""
+    with tempfile.TemporaryFile() as copy:
+        try:
+            with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+                shutil.copyfileobj(file, copy)
+        except OSError as error:
+            raise TaskyardError("invalid_task", f"Cannot read {path[:300]}: {error.strerror}.") from None
+        yield copy
+
+
+@contextlib.contextmanager
+def _lasting_mesh(name: str, settings: Settings) -> Iterator[str]:
+    if names_a_mesh(settings):
+        yield settings.nats_url
+        return
+    # A folder for each batch lets it run beside `up` and other batches. Sample data never answers a live run.
+    data = settings.data / ("demo-batches" if settings.demo else "batches") / subjects.encode_id(name)
+    names = list(plugins.services())
+    layout = Layout(processes=[names[::2], names[1::2]], data=data, drain_seconds=settings.drain_seconds + 10)
+
+    def log(line: str) -> None:
+        if settings.log_level == "debug" or " ERROR " in line:
+            say(line)
+
+    with contextlib.ExitStack() as stack:
+        try:
+            url = stack.enter_context(local_mesh(layout, settings, log))
+        except TaskyardError as error:
+            if error.code != "conflict":
+                raise
+            message = f"{data} is in use: this batch is already running, or `taskyard up` has its folder."
+            raise TaskyardError("conflict", message) from None
+        say(f"This batch is kept in {data}.")
+        yield url
+
+
+async def _run(url: str, jobs: Iterable[Job], report: Report, options: argparse.Namespace, settings: Settings) -> None:
+    async with Client(url, caller=options.caller) as client:
+        mesh = await mesh_status(client)  # With no planner, this says so.
+        if options.demo:
+            require_demo(mesh)
+        pipeline = Pipeline(client, report.add)
+        with stop_requests() as requests, report:
+            running = asyncio.create_task(pipeline.run(jobs))
+            work: list[asyncio.Task[Any]] = [running, asyncio.create_task(requests.get())]
+            try:
+                await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED)
+                if not running.done() and not names_a_mesh(settings):
+                    # This mesh ends with the command, and a task's deadline passes while it is down.
+                    pipeline.close()
+                    say(f"Giving the tasks under way {_GRACE_SECONDS} s to end. Ctrl-C again does not wait.")
+                    work[1] = asyncio.create_task(requests.get())
+                    await asyncio.wait(work, timeout=_GRACE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                if running.done():
+                    running.result()
+            finally:
+                for task in work:
+                    task.cancel()
+                await asyncio.gather(*work, return_exceptions=True)

@@ -1,0 +1,101 @@
+"""Batch files, as people save them, and the order of what comes out."""
+
+import asyncio
+import json
+
+import pytest
+
+from taskyard import Result, TaskyardError
+from taskyard.errors import Error
+from taskyard.files import read_lines
+from taskyard_cli.batch import pipeline
+from taskyard_cli.batch.jobs import Job, jobs_of
+from taskyard_cli.batch.rows import rows_of
+
+TEXTS = ["Weather in Zürich, today", 'Say "hi"; wave']
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    def read(content, name="b.txt", **flags):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        with (tmp_path / name).open("rb") as file:
+            return list(jobs_of(rows_of(read_lines(file, name), name), "n", flags))
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("b.txt", '# Monday\r\nWeather in Zürich, today \r\n\r\nSay "hi"; wave'),
+        ("b.txt", '```\r"Weather in Zürich, today"\r"Say \\"hi\\"; wave"\r```\r'),
+        ("b.csv", 'Monday\r\n\r\nTask\r\n"Weather in Zürich, today"\r\n""\r\n"Say ""hi""; wave"\r\n'),
+        ("b.csv", 'sep=;\nWeather in Zürich, today\n"Say ""hi""; wave"\n'),
+        ("b.csv", '"Weather in Zürich, today",,\n,,\n"Say ""hi""; wave",,\n'),
+        ("b.jsonl", "\n".join(json.dumps({"text": text}) for text in TEXTS)),
+    ],
+)
+def test_every_way_to_save_it_gives_the_same_tasks_and_ids(jobs, name, text, encoding):
+    expected = [job.task for job in jobs("\n".join(TEXTS))]
+
+    assert [task["text"] for task in expected] == TEXTS
+    assert [job.task for job in jobs(text.encode(encoding), name)] == expected
+
+
+def test_only_a_real_line_break_outside_a_cell_ends_a_task(jobs):
+    found = jobs('a\u2028b\x0cc\n"two\nlines"\nlast', "b.csv")
+
+    assert [(job.line, job.task["text"]) for job in found] == [(1, "a\u2028b\x0cc"), (2, "two\nlines"), (4, "last")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "says"),
+    [
+        ("b.json", json.dumps([{"text": "a"}], indent=2), "spread over several lines"),
+        ("b", json.dumps({"text": "a"}, indent=2), "spread over several lines"),
+        ("b.csv", "id;task\n1;a, b\n", "line 1 has 2 columns"),
+        ("b.yaml", "- a\n- b", "is YAML"),
+        ("b.xlsx", b"PK\x03\x04abcd", "is not text"),
+    ],
+)
+def test_a_file_of_another_kind_is_refused_whole(jobs, name, content, says):
+    with pytest.raises(TaskyardError, match=says):
+        jobs(content, name)
+
+
+@pytest.mark.parametrize(
+    "bad", [b'"text": "a",', b"}", b'["a", "b"]', b'"open', b"\x81", b'{"task_id": 1, "text": "another"}']
+)
+def test_a_bad_line_costs_only_itself(jobs, bad):
+    found = jobs(b'{"task_id": 1, "text": "a"}\n' + bad + b"\nlast")
+
+    assert [isinstance(job.task, Error) for job in found] == [False, True, False]
+
+
+def test_ids_follow_content_and_a_dry_run_has_its_own(jobs):
+    before = [job.task_id for job in jobs("a\nb\na")]
+
+    assert len(set(before)) == 3
+    assert [job.task_id for job in jobs("new\na\nedited\na")][1::2] == before[::2]
+    assert not {job.task_id for job in jobs("a\nb\na", dry_run=True)} & set(before)
+
+
+async def test_a_slow_first_task_bounds_how_far_the_rest_run_ahead(monkeypatch):
+    monkeypatch.setattr(pipeline, "_AHEAD", 50)
+    asked, delivered, full = [], [], asyncio.Event()
+
+    class Client:
+        async def ask(self, task):
+            asked.append(task)
+            assert len(asked) - len(delivered) <= 50
+            if len(asked) == 50:
+                full.set()
+            if task == "0":
+                await full.wait()
+            return Result(task_id=task, status="completed")
+
+    await pipeline.Pipeline(Client(), delivered.append).run(Job(n, str(n), str(n)) for n in range(200))
+
+    assert [json.loads(outcome.line)["task_id"] for outcome in delivered] == list(map(str, range(200)))
