@@ -1,5 +1,6 @@
 """`${step.field}`: finding references in an input, and filling them in."""
 
+import itertools
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
@@ -9,9 +10,13 @@ import msgspec
 from taskyard.contract import Step
 from taskyard.errors import TaskyardError, did_you_mean
 
-_TOKEN = re.compile(r"\$\$\{|\$\{([^{}]*)(\})?")
+_DOLLAR = "${$}"
+"""A literal `$`. Just before a reference, a bare one would escape it."""
+_LITERALS = {"$${": "${", _DOLLAR: "$"}
+_TOKEN = re.compile(r"\$\$\{|\$\{\$\}|\$\{([^{}]*)(\})?")
 _INDEX = re.compile(r"\[(-?[0-9]+)\]")
 _LITERAL_HINT = "Write $${ for a literal ${."
+_NAME_CHARS = 128
 
 
 def escape(value: Any) -> Any:
@@ -55,10 +60,15 @@ def referred_steps(template: Any, place: str) -> Iterator[tuple[str, str]]:
                 yield path[0], place
     elif isinstance(template, dict):
         for key, item in template.items():
-            yield from referred_steps(item, f"{place}.{key}")
+            yield from referred_steps(item, f"{place}.{key[:_NAME_CHARS]}")
     elif isinstance(template, list):
         for index, item in enumerate(template):
             yield from referred_steps(item, f"{place}[{index}]")
+
+
+def _escape_before_reference(text: str) -> str:
+    head = text.rstrip("$")
+    return head.replace("${", "$${") + _DOLLAR * (len(text) - len(head))
 
 
 def _path(reference: str) -> list[str]:
@@ -66,7 +76,10 @@ def _path(reference: str) -> list[str]:
 
 
 class Filler:
-    """Fills references from outputs, and stops once they add up to more than `limit` bytes."""
+    """Fills references from outputs, and stops once they add up to more than `limit` bytes.
+
+    With a `mask`, the outputs are ones whose secrets are masked, and a path that has been lost that way reads as it.
+    """
 
     def __init__(self, outputs: Mapping[str, Any], limit: int, mask: str | None = None) -> None:
         self._outputs = outputs
@@ -92,9 +105,9 @@ class Filler:
             literal.append(text[end : match.start()])
             end = match.end()
             if match[1] is None:
-                literal.append("${")
+                literal.append(_LITERALS[match[0]])
             elif inner is not None and _path(match[1])[0] in inner:
-                done += [escape("".join(literal)), match[0]]
+                done += [_escape_before_reference("".join(literal)), match[0]]
                 literal = []
             else:
                 value, encoded = self._read(match[1])
@@ -107,10 +120,13 @@ class Filler:
     def _read(self, reference: str) -> tuple[Any, bytes]:
         step, *fields = _path(reference)
         value = self._outputs[step]
-        for field in fields:
-            if self._mask is not None and value == self._mask:
-                break
-            value = _field(value, field, reference)
+        try:
+            for field in fields:
+                value = _field(value, field, reference)
+        except TaskyardError:
+            if self._mask is None:
+                raise
+            value = self._mask
         encoded = msgspec.json.encode(value)
         self._size += len(encoded)
         if self._size > self._limit:
@@ -120,15 +136,17 @@ class Filler:
 
 
 def _field(value: Any, field: str, reference: str) -> Any:
+    name = field[:_NAME_CHARS]
     if isinstance(value, dict):
         if field in value:
             return value[field]
-        known = list(value)[:20]
-        cause = f"there is no field {field!r}, only: {', '.join(known) or 'none'}.{did_you_mean(field, known)}"
+        # A long name is left out and not cut, since half a secret could no longer be masked.
+        known = [key for key in itertools.islice(value, 20) if len(key) <= _NAME_CHARS]
+        cause = f"there is no field {name!r}, only: {', '.join(known) or 'none'}.{did_you_mean(field, known)}"
     elif isinstance(value, list):
         if re.fullmatch(r"-?[0-9]{1,9}", field) and -len(value) <= int(field) < len(value):
             return value[int(field)]
-        cause = f"there is no item {field!r} in a list of {len(value)}."
+        cause = f"there is no item {name!r} in a list of {len(value)}."
     else:
-        cause = f"{field!r} is looked up in a value that is neither an object nor a list."
-    raise TaskyardError("invalid_input", f"Cannot fill in ${{{reference}}}: {cause}")
+        cause = f"{name!r} is looked up in a value that is neither an object nor a list."
+    raise TaskyardError("invalid_input", f"Cannot fill in ${{{reference[: 4 * _NAME_CHARS]}}}: {cause}")

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from taskyard.references import map_strings
-
 MASK = "[secret]"
 _SHORTEST = 4
 """Shorter text is masked in its own field, but not hunted elsewhere: it would match ordinary words."""
@@ -28,13 +26,26 @@ def conceal(value: Any, fields: Collection[str], known: Collection[str]) -> Any:
     """Mask the named fields, and any known secret that was copied elsewhere."""
     if fields:
         value = _mask_fields(value, fields)
-    return map_strings(value, lambda text: scrub(text, known)) if known else value
+    return _mask_copies(value, known) if known else value
 
 
 def scrub(text: str, known: Collection[str]) -> str:
-    for secret in sorted(known, key=len, reverse=True):
-        text = text.replace(secret, MASK)
+    found = [secret for secret in known if secret in text]
+    for secret in sorted(found, key=lambda secret: (-len(secret), secret)):
+        # A password of "secret" must not show itself by masking the masks.
+        parts = text.split(MASK) if secret in MASK else [text]
+        text = MASK.join(part.replace(secret, MASK) for part in parts)
     return text
+
+
+def _mask_copies(value: Any, known: Collection[str]) -> Any:
+    if isinstance(value, str):
+        return scrub(value, known)
+    if isinstance(value, dict):
+        return {scrub(key, known): _mask_copies(item, known) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mask_copies(item, known) for item in value]
+    return MASK if type(value) is int and str(value) in known else value
 
 
 def _is_secret(key: str, fields: Collection[str]) -> bool:

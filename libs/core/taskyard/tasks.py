@@ -200,7 +200,8 @@ def _check_order(steps: list[Step], order: dict[str, int], parallel: bool, place
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
-        _refuse(f"{place}steps[{order[cycle[0]]}] is in a cycle, where each step needs the next: {' -> '.join(cycle)}.")
+        shown = " -> ".join(cycle if len(cycle) <= 20 else [*cycle[:10], "...", *cycle[-2:]])
+        _refuse(f"{place}steps[{order[cycle[0]]}] is in a cycle, where each step needs the next: {shown}.")
     if not parallel:
         step, name = later
         _refuse(

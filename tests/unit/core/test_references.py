@@ -67,3 +67,13 @@ def test_filling_a_sub_task_in_two_stages_equals_filling_it_at_once(pieces, oute
     half = Filler({"outer": outer}, 1000).fill_outer(template, {"inner"})
 
     assert fill(half, {"inner": inner}) == fill(template, {"outer": outer, "inner": inner})
+
+
+def test_a_dollar_sign_can_stand_before_a_reference():
+    assert fill("${$}${a.n}") == "$1.5"
+
+
+def test_a_parents_dollar_sign_does_not_escape_its_sub_tasks_reference():
+    handed_down = Filler({"currency": "US$"}, 1000).fill_outer("${currency}${a.n}", {"a"})
+
+    assert fill(handed_down) == "US$1.5"

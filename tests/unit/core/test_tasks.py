@@ -123,3 +123,12 @@ def test_any_id_is_one_subject_token(task_id):
     assert decode_id(token) == task_id
     assert token.replace("%", "").replace("_", "").replace("-", "0").zfill(1).isalnum()
     assert token.isascii()
+
+
+def test_a_long_cycle_gets_a_short_message():
+    steps = [{"id": f"s{n}", "capability": "echo", "needs": [f"s{(n + 1) % 1000}"]} for n in range(1000)]
+
+    with pytest.raises(TaskyardError, match="is in a cycle") as refusal:
+        parse({"steps": steps})
+
+    assert len(refusal.value.message) < 300

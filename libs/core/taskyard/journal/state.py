@@ -90,7 +90,7 @@ class StepState:
         tool = self.attempts[-1][1] if self.attempts else None
         if tool is None or tool.idempotent or self.success:
             return False
-        error = self.observed.error if self.observed else None
+        error = self.observed.error if self.observed and self.observed.ran else None
         return self.abandoned or (error is not None and error.code in ("outcome_unknown", "timeout", "too_large"))
 
 
@@ -121,6 +121,9 @@ class State:
     @property
     def depth(self) -> int:
         return self.start.parent.depth if self.start.parent else 0
+
+    def overdue(self, now: float) -> bool:
+        return (self.paused_at or now) >= self.deadline
 
     def seconds_spent(self, now: float) -> float:
         left = self.deadline - (self.paused_at or now)

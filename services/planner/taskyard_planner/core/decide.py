@@ -99,7 +99,7 @@ class _Turn:
             return
         if state.plan and state.phases[Phase.DONE] == len(state.steps):
             self.emit(answer.conclude(state, self.now))
-        elif state.paused_at is None and self.now >= state.deadline:
+        elif state.overdue(self.now):
             message = f"The task did not finish within its budget of {state.start.budget.seconds:g} s (budget.seconds)."
             self.emit(answer.conclude(state, self.now, Error("timeout", message)))
 
@@ -126,7 +126,9 @@ class _Turn:
         sent = step.phase is Phase.SENT
         match happening:
             case signals.Ruled() if step.phase is Phase.READY and step.turn == happening.turn:
-                self._ruled(step, happening)
+                # A dispatch that is never sent would still read as one that may have taken effect.
+                if not self.state.overdue(self.now):
+                    self._ruled(step, happening)
             case signals.Replied() if sent and step.attempt == happening.attempt:
                 self._replied(step, happening)
             case signals.SubTaskAsked() if sent and step.attempt == happening.attempt:
@@ -156,7 +158,7 @@ class _Turn:
             elif step.phase is Phase.SENT or (step.phase is Phase.ASKING and step.subtask):
                 self._send(step, None)
         except TaskyardError as error:
-            self.emit(facts.Fail(step=step.id, error=error.error))
+            self.emit(facts.Fail(step=step.id, error=Error(error.code, scrub(error.message, self.state.known_secrets))))
 
     def _start(self, step: StepState) -> None:
         if failed := next((name for name in step.shown.needs if not self.state.steps[name].success), None):
@@ -218,12 +220,14 @@ class _Turn:
         assert tool is not None
         error = outcome.error or self._no_room(replied.size)
         usd = outcome.usd if outcome.usd is not None else tool.cost_usd if outcome.ran else 0.0
+        known = inputs.secrets_sent(self.state, step) | set(secrets_in(replied.output, tool.secret))
+        hidden = self.state.known_secrets if known <= self.state.known_secrets else known | self.state.known_secrets
         observed = facts.Observe(
             step=step.id,
             attempt=step.attempt,
             tool=tool.name,
             success=error is None,
-            error=error and Error(error.code, scrub(error.message, self.state.known_secrets)),
+            error=error and Error(error.code, scrub(error.message, hidden)),
             ran=outcome.ran,
             transient=outcome.transient,
             retry_after=outcome.retry_after,
@@ -231,8 +235,7 @@ class _Turn:
             replica=outcome.replica,
         )
         if error is None:
-            known = set(secrets_in(replied.output, tool.secret))
-            observed.output = conceal(replied.output, tool.secret, known | self.state.known_secrets)
+            observed.output = conceal(replied.output, tool.secret, hidden)
             observed.size = replied.size
             if observed.output is not replied.output and observed.output != replied.output:
                 observed.secrets = {"output": replied.output, "known": sorted(known)}

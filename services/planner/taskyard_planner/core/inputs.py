@@ -1,6 +1,7 @@
 """A step's input, or its sub-task, with the references filled in."""
 
 import hashlib
+import sys
 from collections.abc import Set
 from typing import Any
 
@@ -8,7 +9,7 @@ from taskyard.errors import TaskyardError
 from taskyard.journal.state import State, StepState
 from taskyard.messages import encode
 from taskyard.references import Filler
-from taskyard.secrets import MASK, conceal
+from taskyard.secrets import MASK, conceal, secrets_in
 
 
 def real_input(state: State, step: StepState, limit: int) -> bytes:
@@ -21,9 +22,16 @@ def real_input(state: State, step: StepState, limit: int) -> bytes:
 
 def shown_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
     # Masks can be longer than what they hide, and the real input is known to fit.
-    filled = Filler(state.shown_outputs, limit * len(MASK), MASK).fill(step.shown.input)
+    # The plan's shown input would not do as the template: a mask may have broken its references.
+    filled = Filler(state.shown_outputs, limit * len(encode(MASK)), MASK).fill(step.template)
     shown: dict[str, Any] = conceal(filled, step.secret_fields, state.known_secrets)
     return shown
+
+
+def secrets_sent(state: State, step: StepState) -> set[str]:
+    """What the step's secret fields held. The plan cannot know those that references make up."""
+    fields = step.secret_fields
+    return set(secrets_in(Filler(state.outputs, sys.maxsize).fill(step.template), fields)) if fields else set()
 
 
 def subtask_id(run: str, step: str, key: str = "") -> str:

@@ -8,7 +8,7 @@ from taskyard.contract import PlanStep, Step
 from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.messages import Route
-from taskyard.references import needs_of
+from taskyard.references import Filler, escape, needs_of, referred_steps
 from taskyard.secrets import MASK, conceal, secrets_in
 from taskyard_planner.core.signals import Planned
 
@@ -18,12 +18,13 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
     routes = {name: _route(planned, name) for step in planned.steps if (name := step.capability)}
     fields = {name: {field for tool in route.tools for field in tool.secret} for name, route in routes.items()}
     known = set(inherited.known_secrets) | {
-        secret.replace("$${", "${")
+        Filler({}, 0).fill(secret)
         for step in planned.steps
         for secret in secrets_in(step.input, fields.get(step.capability or "", ()))
-        if "${" not in secret.replace("$${", "")
+        if not any(referred_steps(secret, step.id))
     }
     hidden = known | inherited_secrets
+    hidden |= {escape(secret) for secret in hidden}
     shown_steps, templates = [], {}
     for step in planned.steps:
         shown = PlanStep(step.id, step.capability, {}, needs_of(step), budget=step.budget)

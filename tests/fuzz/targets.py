@@ -1,0 +1,62 @@
+"""What is fuzzed. A target takes any bytes, and raises only when it has found a fault."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from taskyard import TaskyardError
+from taskyard.references import Filler, escape, referred_steps
+from taskyard.settings import Settings
+from taskyard.tasks import named_id, parse_task
+from taskyard_utility.calculator import calculate
+
+_LIMITS = Settings()
+_OUTER = {"a": {"items": [{"url": "u"}, 2.5, None], "sign": "$", "brace": "{b}", "trap": "${b.n}"}}
+_INNER = {"b": {"n": 7, "trap": "$${a}"}}
+_MESSAGE_CHARS = 10_000
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except TaskyardError as error:
+        msgspec.json.encode(error.error)
+        if not 0 < len(error.message) <= _MESSAGE_CHARS:
+            raise AssertionError(f"The message has {len(error.message):,} characters.") from None
+
+
+def tasks(data: bytes) -> None:
+    msgspec.json.encode(named_id(data))
+    with _refusals():
+        task = parse_task(data, _LIMITS)
+        # A sub-task and a retry are both sent on in this form.
+        try:
+            assert parse_task(msgspec.json.encode(task), _LIMITS) == task
+        except TaskyardError as error:
+            if error.code != "too_large":
+                raise AssertionError(f"Its own encoding was refused: {error}") from None
+
+
+def references(data: bytes) -> None:
+    text = data.decode(errors="replace")
+    assert Filler({}, 0).fill(escape(text)) == text
+    with _refusals():
+        if all(name in ("a", "b") for name, _ in list(referred_steps(text, "input"))):
+            at_once = Filler(_OUTER | _INNER, 10_000).fill(text)
+            msgspec.json.encode(at_once)
+            # A parent fills in its part, and its sub-task the rest.
+            handed_down = Filler(_OUTER, 10_000).fill_outer(text, _INNER)
+            assert Filler(_INNER, 10_000).fill(handed_down) == at_once
+
+
+def calculator(data: bytes) -> None:
+    with _refusals():
+        result = calculate(data.decode(errors="surrogateescape"))
+        assert type(result) is int or (type(result) is float and math.isfinite(result))
+        assert msgspec.json.decode(msgspec.json.encode(result)) == result
+
+
+TARGETS: dict[str, Callable[[bytes], None]] = {"tasks": tasks, "references": references, "calculator": calculator}

@@ -1,0 +1,87 @@
+"""What must hold of any run. It is read from the journal and the scenario, and never from the core's own state."""
+
+from collections import Counter
+
+from taskyard.journal import facts
+from taskyard_planner.core import signals
+from tests.unit.planner.planner import LIMITS, public
+from tests.unit.planner.scenarios import SECRET
+
+
+def check_command(command, journal):
+    """Nothing leaves for an agent or a sub-task before its record is stored."""
+    mine = [fact for _, fact in journal if getattr(fact, "step", None) == command.step]
+    dispatches = [fact for fact in mine if isinstance(fact, facts.Dispatch)]
+    if isinstance(command, signals.RunSubTask):
+        assert [fact.subtask for fact in dispatches] == [command.subtask], "a sub-task has no dispatch"
+        return
+    which = (command.attempt, command.tool.name)
+    assert [(fact.attempt, fact.tool) for fact in dispatches[-1:]] == [which], "a send has no dispatch"
+    assert command.token in (None, f"{command.step}/{command.attempt}/{command.tool.name}"), "a token is another's"
+
+
+def check_journal(journal, scenario):
+    story = [fact for _, fact in journal]
+    assert [fact for fact in story if isinstance(fact, facts.Finish)] == story[-1:], "there is not one finish, last"
+    for fact in story:
+        assert SECRET not in public(fact), f"a secret is in {fact}"
+    _check_order(story, scenario)
+    _check_permission(journal, scenario)
+
+
+def _check_order(story, scenario):
+    order = [step["id"] for step in scenario.task["steps"]]
+    ended = {}
+    for fact in story:
+        if isinstance(fact, facts.Plan):
+            ended = dict.fromkeys(fact.reused, True)
+        if not isinstance(fact, facts.StepFact):
+            continue
+        assert fact.step not in ended, "a step went on after its end"
+        needs_met = all(ended.get(name) for name in scenario.needs[fact.step])
+        if isinstance(fact, facts.Dispatch):
+            assert needs_met, "a step ran before its needs"
+            before = [] if scenario.task["parallel"] else order[: order.index(fact.step)]
+            assert all(name in ended for name in before), "a step ran out of order"
+        elif isinstance(fact, facts.Fail):
+            if fact.error.code == "skipped" and fact.step in scenario.tools:
+                assert not needs_met, "a step was skipped for no reason"
+            ended[fact.step] = False
+        elif isinstance(fact, facts.Observe) and fact.success:
+            ended[fact.step] = True
+    finish, succeeded = story[-1], sum(ended.values())
+    if finish.status != "cancelled":
+        assert finish.status == ("completed" if succeeded == len(order) else "partial" if succeeded else "failed")
+        assert (finish.error is None) == (finish.status == "completed")
+        assert len(ended) == len(order) or finish.error.code == "timeout", "a step was forgotten"
+
+
+def _check_permission(journal, scenario):
+    tools = {tool.name: tool for offered in scenario.tools.values() for tool in offered}
+    asked, approved, granted, closed, out, tries = {}, set(), set(), set(), {}, Counter()
+    for at, fact in journal:
+        match fact:
+            case facts.ApprovalRequired():
+                asked[fact.step] = (fact.approvals[0].tool, at)
+            case facts.ApprovalDecided(approved=True):
+                name, since = asked.pop(fact.step)
+                assert at <= since + LIMITS.approval_seconds, "an approval came after it expired"
+                approved.add(name)
+            case facts.ApprovalDecided(approved=False):
+                closed.add(fact.step)
+            case facts.Grant():
+                granted.add((fact.step, fact.attempt, fact.tool))
+            case facts.Dispatch(subtask=None):
+                assert (fact.step, fact.attempt, fact.tool) in granted, "a dispatch has no grant"
+                assert tools[fact.tool].risk != "high" or fact.tool in approved, "a risky step has no approval"
+                assert fact.step not in closed, "a step that must not be tried again was"
+                assert fact.step not in out, "two attempts were out at once"
+                out[fact.step] = fact.attempt
+                tries[fact.tool] += 1
+                assert tries[fact.tool] <= 1 + tools[fact.tool].retries, "a tool was retried too often"
+            case facts.Observe(tool=str()):
+                assert out.pop(fact.step) == fact.attempt
+                if (fact.ran and not tools[fact.tool].idempotent) or (
+                    fact.error and fact.error.code == "invalid_input"
+                ):
+                    closed.add(fact.step)

@@ -1,0 +1,81 @@
+"""Random tasks, the tools that they route to, and how hostile the world is."""
+
+from dataclasses import dataclass
+
+from hypothesis import strategies as st
+
+from taskyard.manifest import ToolRef
+from tests.unit.planner.planner import tool
+
+SECRET = "hush"
+"""Every secret holds this, and nothing else does."""
+
+
+@dataclass
+class Scenario:
+    task: dict
+    tools: dict[str, list[ToolRef]]
+    needs: dict[str, list[str]]
+    """What each step needs or refers to, known apart from the code under test."""
+    inputs: dict[str, dict]
+    """What each step's tool must be given."""
+    seconds: float
+    failures: float
+    crashes: float
+    cancels: float
+    force: bool
+    seed: int
+
+
+def output_of(step, given):
+    """A careless tool's: it has a secret of its own, and copies both that and its input elsewhere."""
+    token = f"{SECRET}-out-{step}"
+    return {"value": f"${{{step}}}", "token": token, "copy": {token: given}}
+
+
+@st.composite
+def scenarios(draw):
+    steps, tools, needs, inputs = [], {}, {}, {}
+    for number in range(draw(st.integers(1, 5))):
+        name = f"s{number}"
+        earlier = st.lists(st.sampled_from(list(needs)), max_size=2, unique=True) if needs else st.just([])
+        needed, referred = draw(earlier), draw(earlier)
+        template = {"password": f"{SECRET}-in-{name}"}
+        inputs[name] = dict(template)
+        for other in referred:
+            if other in tools:
+                template[other] = [f"${{{other}.value}}", f"Bearer ${{{other}.token}}"]
+                inputs[name][other] = [f"${{{other}}}", f"Bearer {SECRET}-out-{other}"]
+            else:
+                template[other], inputs[name][other] = f"${{{other}.status}}", "completed"
+        needs[name] = [*needed, *referred]
+        if draw(st.integers(0, 5)) == 5:
+            steps.append({"id": name, "needs": needed, "task": {"steps": [{"capability": "any", "input": template}]}})
+            continue
+        steps.append({"id": name, "needs": needed, "capability": name, "input": template})
+        tools[name] = [draw(_tools(f"{name}-{rank}")) for rank in range(draw(st.sampled_from([2, 1, 2, 3, 1, 0])))]
+    parallel = draw(st.booleans())
+    return Scenario(
+        task={"steps": draw(st.permutations(steps)) if parallel else steps, "parallel": parallel},
+        tools=tools,
+        needs=needs,
+        inputs=inputs,
+        seconds=draw(st.sampled_from([3600.0, 3600.0, 2.0, 0.5])),
+        failures=draw(st.sampled_from([0.5, 0.2, 0.8, 0.0])),
+        crashes=draw(st.sampled_from([0.0, 0.1, 0.5])),
+        cancels=draw(st.sampled_from([0.0, 0.0, 0.02])),
+        force=draw(st.booleans()),
+        seed=draw(st.integers(0, 2**32)),
+    )
+
+
+def _tools(name):
+    return st.builds(
+        tool,
+        st.just(name),
+        agent=st.sampled_from(["east", "west"]),
+        risk=st.sampled_from(["high", "low"]),
+        idempotent=st.booleans(),
+        retries=st.integers(0, 2),
+        secret=st.just(["password", "token"]),
+    )

@@ -1,0 +1,63 @@
+"""A plan's cost grows with its steps and no faster. Lines of Python are counted, since time depends on the machine."""
+
+import sys
+from collections import deque
+
+import pytest
+
+from taskyard.journal.result import result_of
+from taskyard.journal.state import fold
+from taskyard.messages import Outcome, Verdict
+from taskyard_planner.core import decide, signals
+from tests.unit.planner.planner import EPOCH, LIMITS, first_entry, parse, planned, tool
+
+SHAPES = {
+    "ordered": lambda n, count: [],
+    "chain": lambda n, count: [n - 1] if n else [],
+    "fan-out": lambda n, count: [0] if n else [],
+    "fan-in": lambda n, count: range(n) if n == count - 1 else [],
+}
+
+
+def run(shape, count):
+    steps = [
+        {"id": f"s{n}", "capability": "do", "input": {"value": [f"${{s{k}}}" for k in SHAPES[shape](n, count)]}}
+        for n in range(count)
+    ]
+    journal = [first_entry()]
+    state = fold("me", "task", journal)
+    inbox = deque([planned(parse({"steps": steps, "parallel": shape != "ordered"}), {"do": [tool()]})])
+    while inbox:
+        entries, commands = decide.react(state, inbox.popleft(), EPOCH, LIMITS)
+        journal += entries
+        decide.can_park(state)
+        decide.next_alarm(state)
+        inbox += (
+            signals.Ruled(command.step, command.turn, Verdict(token="token"))
+            if isinstance(command, signals.Authorize)
+            else signals.Replied(command.step, command.attempt, Outcome(), 1)
+            for command in commands
+        )
+    assert result_of(fold("me", "task", journal)).status == "completed"
+
+
+def lines_run(shape, count):
+    lines = 0
+
+    def trace(frame, event, argument):
+        nonlocal lines
+        lines += 1
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        run(shape, count)
+    finally:
+        sys.settrace(before)
+    return lines
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_ten_times_the_steps_is_ten_times_the_work(shape):
+    assert lines_run(shape, 1000) <= 11 * lines_run(shape, 100)
