@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import unicodedata
 from pathlib import Path
 from typing import IO, Any
 
@@ -81,7 +82,7 @@ def _from_text(text: str, name: str, *, maybe_yaml: bool = True) -> Source:
                 raise TaskyardError("invalid_task", f"{name} was read as a list of steps. {error}.") from None
             return text
     elif not (maybe_yaml and _YAML_TASK.match(text[:4096])):
-        return text
+        return unicodedata.normalize("NFC", text)  # Text from macOS may have its accents as separate characters.
     return _from_document(parse_document(text, name), name)
 
 

@@ -24,6 +24,7 @@ def test_a_task_file_is_read_however_it_was_saved(tmp_path, name, text, encoding
         (YAML, {"steps": STEPS}),
         (f"```json\n{JSON}\n```\n", {"steps": STEPS}),
         (JSON[10:-1], {"steps": STEPS}),
+        ("Weather in Zu\u0308rich", "Weather in Z\xfcrich"),
         ("Question: what is 6 * 7?", "Question: what is 6 * 7?"),
         ("Bake a cake in these\nsteps: mix, bake", "Bake a cake in these\nsteps: mix, bake"),
     ],

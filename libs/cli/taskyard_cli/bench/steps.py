@@ -16,8 +16,7 @@ async def steps(bench: Bench) -> list[Figure]:
     figures = []
     for shape in ("chain", "fan-out"):
         await _run(bench.client, shape, _SMALL)
-        # In turn, so that a busy moment does not fall on one size alone.
-        rounds = [[await _run(bench.client, shape, size) for size in (_SMALL, _LARGE)] for _ in range(_ROUNDS)]
+        rounds = [await _round(bench.client, shape) for _ in range(_ROUNDS)]
         small, large = map(statistics.median, zip(*rounds, strict=True))
         figures += [
             Figure(f"{shape} of {_SMALL:,}", small * 1000, "ms"),
@@ -25,6 +24,12 @@ async def steps(bench: Bench) -> list[Figure]:
             Figure(f"{shape}, {_LARGE:,} against {_SMALL:,}", large / small, "times"),
         ]
     return figures
+
+
+async def _round(client: Client, shape: str) -> tuple[float, float]:
+    """As many steps in small tasks as in the large one, so that a busy machine slows both alike."""
+    small = [await _run(client, shape, _SMALL) for _ in range(_LARGE // _SMALL)]
+    return statistics.mean(small), await _run(client, shape, _LARGE)
 
 
 async def _run(client: Client, shape: str, size: int) -> float:
