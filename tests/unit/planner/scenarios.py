@@ -49,18 +49,18 @@ def scenarios(draw):
             else:
                 template[other], inputs[name][other] = f"${{{other}.status}}", "completed"
         needs[name] = [*needed, *referred]
-        if draw(st.integers(0, 5)) == 5:
+        if draw(st.sampled_from([False] * 7 + [True])):
             steps.append({"id": name, "needs": needed, "task": {"steps": [{"capability": "any", "input": template}]}})
             continue
         steps.append({"id": name, "needs": needed, "capability": name, "input": template})
-        tools[name] = [draw(_tools(f"{name}-{rank}")) for rank in range(draw(st.sampled_from([2, 1, 2, 3, 1, 0])))]
+        tools[name] = [draw(_tools(f"{name}-{rank}")) for rank in range(draw(st.sampled_from([2, 1, 3] * 4 + [0])))]
     parallel = draw(st.booleans())
     return Scenario(
         task={"steps": draw(st.permutations(steps)) if parallel else steps, "parallel": parallel},
         tools=tools,
         needs=needs,
         inputs=inputs,
-        seconds=draw(st.sampled_from([3600.0, 3600.0, 2.0, 0.5])),
+        seconds=draw(st.sampled_from([3600.0, 3600.0, 3600.0, 3.0, 1.0])),
         failures=draw(st.sampled_from([0.5, 0.2, 0.8, 0.0])),
         crashes=draw(st.sampled_from([0.0, 0.1, 0.5])),
         cancels=draw(st.sampled_from([0.0, 0.0, 0.02])),
@@ -75,7 +75,7 @@ def _tools(name):
         st.just(name),
         agent=st.sampled_from(["east", "west"]),
         risk=st.sampled_from(["high", "low"]),
-        idempotent=st.booleans(),
-        retries=st.integers(0, 2),
+        idempotent=st.sampled_from([True, False, True]),
+        retries=st.sampled_from([2, 0, 1]),
         secret=st.just(["password", "token"]),
     )

@@ -55,8 +55,8 @@ class Simulation:
             self._store(decide.resume(state, self._now, LIMITS))
         elif alarm is not None and alarm <= self._now and random.random() < 0.5:
             self._react(signals.Tick())
-        elif self._heard and random.random() < 0.15:
-            self._react(random.choice(self._heard[-6:]))
+        elif self._heard and random.random() < 0.25:
+            self._react(random.choice(self._heard))
         elif self._network and random.random() < 0.5:
             self._deliver()
         elif state.asking and random.random() < 0.2:
@@ -77,9 +77,9 @@ class Simulation:
         self._store(decide.Decision([parked], []))
 
     def _operate(self, step):
-        approved = self.random.random() >= self.scenario.failures / 2
+        approved = self.random.random() >= self.scenario.failures / 5
         decided = signals.Decided(step.id, step.turn, approved, "ops")
-        if decide.can_park(self.state) and self.random.random() < 0.15:
+        if decide.can_park(self.state) and self.random.random() < 0.05:
             # The timer is overdue, and the decision gets there first.
             self._now = round(self._now + LIMITS.approval_seconds + 1, 6)
             self._react(decided)

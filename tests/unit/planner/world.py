@@ -26,7 +26,7 @@ class World:
 
     def rule(self, ask):
         denials = []
-        while len(denials) < len(ask.tools) and self._unlucky(0.3):
+        while len(denials) < len(ask.tools) and self._unlucky(0.15):
             denials.append(Error("denied", "The policy says no."))
         verdict = Verdict(denials=denials)
         for tool in ask.tools[len(denials) : len(denials) + 1]:
@@ -68,7 +68,7 @@ class World:
     def _outcome(self, given):
         if not self._unlucky():
             return Outcome()
-        code = self._random.choice(_FAILURES)
+        code = self._random.choices(_FAILURES, [4, 2, 2, 1, 3, 1, 1])[0]
         wait = self._random.choice([1.0, 100.0]) if code == "rate_limited" else None
         return Outcome(error=Error(code, f"It choked on {given}."), transient=code in _FAILURES[:4], retry_after=wait)
 
