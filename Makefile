@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install downloads demo test test-install coverage lint format pin
+.PHONY: help install downloads demo test test-install chaos fuzz coverage lint format pin
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | while IFS=: read -r name text; do printf '  %-14s%s\n' "$$name" "$$text"; done
@@ -30,6 +30,13 @@ test: downloads ## Run the tests, which reach loopback only. ARGS go to pytest
 
 test-install: downloads ## Install from a wheel and from a git URL, and run a task with each
 	$(BIN)/pytest -m install tests/integration/test_install.py
+
+chaos: downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TASKS, FAULTS, NODES=3, BREAK=fencing|claims
+	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(TASKS),--tasks $(TASKS)) \
+		$(if $(FAULTS),--faults $(FAULTS)) $(if $(NODES),--nodes $(NODES)) $(if $(BREAK),--break $(BREAK))
+
+fuzz: install ## Fuzz the parsers. ARGS go to the fuzzer
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 coverage: downloads ## Run the tests, and report the lines that no process reached
 	$(BIN)/coverage erase

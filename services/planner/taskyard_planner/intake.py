@@ -5,12 +5,12 @@ import contextlib
 import logging
 import uuid
 from collections.abc import AsyncIterator
+from functools import partial
 
-from nats.aio.msg import Msg
+import msgspec
 
 from taskyard import subjects, tracing
-from taskyard.bus import blobs, jetstream
-from taskyard.bus.connection import UnavailableError, header
+from taskyard.bus import blobs, dead_letters, jetstream
 from taskyard.bus.consumer import Delivery
 from taskyard.contract import Task, rejected
 from taskyard.errors import Error, TaskyardError
@@ -18,13 +18,13 @@ from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State, begin
 from taskyard.journal.store import Journal
-from taskyard.tasks import check_size, named_id
 from taskyard_planner import replies, spans, steps, subtasks, wakes
 from taskyard_planner.arrival import Arrival, digest
 from taskyard_planner.core import decide, retry, signals
 from taskyard_planner.desk import Desk, now
 from taskyard_planner.drive import Drive, SupersededError
 from taskyard_planner.follow import wait_until
+from taskyard_planner.probation import Probation
 from taskyard_planner.turns import Ticket
 
 log = logging.getLogger(__name__)
@@ -34,44 +34,24 @@ class Intake:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._bus = desk.bus
-
-    async def ask(self, message: Msg) -> None:
-        """Queue an ask like any other task, with its inbox in a header."""
-        caller = message.subject.removeprefix(subjects.ask(""))
-        ask_id = uuid.uuid4().hex
-        headers = {name: value for name in (subjects.CORRELATION_ID, "traceparent") if (value := header(message, name))}
-        headers |= {
-            subjects.ASK_ID: ask_id,
-            subjects.REPLY_TO: message.reply or header(message, subjects.REPLY_TO) or "",
-        }
-        try:
-            if not subjects.is_caller(caller):
-                raise TaskyardError("invalid_task", f"{caller[:140]!r} cannot name a caller: it must be one token.")
-            check_size(message.data, self._desk.settings)
-            while True:
-                try:
-                    await jetstream.store(self._bus, subjects.submit(caller), message.data, headers)
-                    return
-                except jetstream.FullError as full:
-                    raise TaskyardError("overloaded", self._overloaded(full)) from None
-                except UnavailableError:
-                    await asyncio.sleep(0.2)
-        except TaskyardError as error:
-            result = rejected(named_id(message.data) or ask_id, error.error, ask_id)
-            correlation_id = headers.get(subjects.CORRELATION_ID, result.task_id)[:1024]
-            await replies.reply(self._bus, caller, headers[subjects.REPLY_TO], correlation_id, result)
+        self._probation = Probation(desk)
 
     async def task(self, delivery: Delivery) -> None:
         async with _handing_back(delivery):
-            await self._arrive(Arrival(delivery, delivery.message.subject.rpartition(".")[2]))
+            await self._receive(Arrival(delivery, delivery.message.subject.rpartition(".")[2]))
 
     async def wake(self, delivery: Delivery) -> None:
         caller = delivery.message.subject.rpartition(".")[2]
-        wake = wakes.decode(delivery.body)
+        try:
+            wake = wakes.decode(delivery.body)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            await dead_letters.keep(self._bus, "planner", f"The planner cannot read a wake: {error}.", caller, "")
+            await delivery.ack()
+            return
         async with _handing_back(delivery):
             match wake:
                 case wakes.NewSubTask():
-                    await self._arrive(Arrival(delivery, caller, wake))
+                    await self._receive(Arrival(delivery, caller, wake))
                 case wakes.Timer() if wake.at > now():
                     await delivery.nak(wake.at - now() + 0.01)
                 case wakes.Timer():
@@ -81,6 +61,24 @@ class Intake:
                 case wakes.Decision():
                     decided = signals.Decided(wake.step, wake.turn, wake.approved, wake.by, wake.reason)
                     await self._interject(delivery, caller, wake.task_id, decided)
+
+    async def _receive(self, arrival: Arrival) -> None:
+        await self._probation.run(arrival.delivery, partial(self._arrive, arrival), partial(self._give_up, arrival))
+
+    async def _give_up(self, arrival: Arrival, error: Error) -> None:
+        """End a task that crashes planners, without parsing it or deciding anything more for it."""
+        journal = Journal(self._bus, arrival.caller, arrival.task_id(None))
+        await dead_letters.keep(self._bus, "planner", error.message, arrival.caller, journal.task_id)
+        while True:
+            await journal.read()
+            if (state := journal.state()) is None or state.driver != arrival.delivery.id:
+                return await self._reject(arrival, journal.task_id, error)
+            entries = decide.react(state, signals.Broke(error), now(), self._desk.limits).entries
+            with contextlib.suppress(jetstream.ConflictError):
+                await journal.append(state.start, entries)
+                spans.record(self._desk, state, entries)
+                await self._close(state, journal)
+                return await arrival.delivery.ack()
 
     async def _arrive(self, arrival: Arrival) -> None:
         desk = self._desk
@@ -114,8 +112,15 @@ class Intake:
             return True
         start = arrival.start(task, self._new_holder(), self._desk.settings.demo, retried)
         state = begin(arrival.caller, journal.task_id, now(), start)
+        # A submitted task has been acknowledged, so it waits for room. An ask has been promised nothing yet.
+        journal.refusable = arrival.is_ask
         try:
             await self._drive(arrival.delivery, journal, state, start.holder, [], ticket, to_run, inherited)
+        except jetstream.NoRoomError as error:
+            if await journal.read():
+                return False
+            await blobs.erase(self._bus, "*", start.run)
+            await self._reject(arrival, journal.task_id, error.error)
         except SupersededError:
             first = journal.entries[0].fact if journal.entries else None
             if not isinstance(first, facts.Start) or first.run == start.run:
@@ -233,7 +238,10 @@ class Intake:
             drive.post(happening)
         if journal.entries:
             await on_stored(state)
-        state = await drive.run()
+        await self._close(await drive.run(), journal)
+        await delivery.ack()
+
+    async def _close(self, state: State, journal: Journal) -> None:
         if finish := state.finish:
             if finish.error:
                 log.info("Task %r of %s ended %s: %s", state.task_id, state.caller, finish.status, finish.error.code)
@@ -241,7 +249,6 @@ class Intake:
             await self._send_result(state, state.start.reply_to, state.start.correlation_id)
             if journal.used_blobs:
                 await steps.erase_copies(self._bus, state)
-        await delivery.ack()
 
     async def _stop_the_rest(self, state: State) -> None:
         await steps.recall(self._bus, state)
@@ -277,12 +284,6 @@ class Intake:
 
     def _new_holder(self) -> str:
         return f"{self._desk.node.replica}/{uuid.uuid4().hex[:8]}"
-
-    def _overloaded(self, full: jetstream.FullError) -> str:
-        if "per subject" not in full.message:
-            return f"{full} An operator must free some space."
-        limit = f"{self._desk.settings.max_queued_tasks:,} unfinished tasks (TASKYARD_MAX_QUEUED_TASKS)"
-        return f"This caller already has {limit}. Wait for some to end, and send it again."
 
 
 @contextlib.asynccontextmanager

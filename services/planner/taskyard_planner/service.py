@@ -9,7 +9,7 @@ from taskyard.bus import streams
 from taskyard.bus.connection import persist
 from taskyard.bus.consumer import Consumer
 from taskyard.service import Node, Service
-from taskyard_planner import chores
+from taskyard_planner import asks, chores
 from taskyard_planner.control import Control
 from taskyard_planner.desk import Desk
 from taskyard_planner.intake import Intake
@@ -45,7 +45,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         consumers[-1].start()
     node.spawn(chores.keep_step_queues(desk))
     node.spawn(chores.expire_tasks(desk))
-    await node.listen("taskyard.ask.>", intake.ask)
+    await node.listen("taskyard.ask.>", partial(asks.queue, desk))
     await node.listen("taskyard.control.>", Control(desk).handle)
     try:
         yield

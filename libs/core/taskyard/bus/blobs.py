@@ -32,14 +32,14 @@ def prefix(owner: str, run: str) -> str:
     return f"taskyard.blob.{owner}.{run}."
 
 
-async def write(bus: Bus, owner: str, run: str, value: bytes) -> BlobRef:
+async def write(bus: Bus, owner: str, run: str, value: bytes, *, patient: bool = True) -> BlobRef:
     """Named by its content, so writing a value twice stores it once."""
     digest = hashlib.sha256(value).hexdigest()
     subject = prefix(owner, run) + digest[:32]
     size = min(_CHUNK_BYTES, bus.room(None) // 2)
     starts = range(0, len(value), size)
     for index, start in enumerate(starts):
-        await persist(partial(jetstream.store, bus, f"{subject}.{index}", value[start : start + size]))
+        await jetstream.insist(bus, f"{subject}.{index}", value[start : start + size], patient=patient)
     return BlobRef(subject, len(starts), len(value), digest)
 
 

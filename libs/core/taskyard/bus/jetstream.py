@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from taskyard.bus.connection import Bus, Headers, UnavailableError
+from taskyard.bus.connection import Bus, Headers, UnavailableError, persist
 from taskyard.errors import TaskyardError
 
 EXPECTED_SEQUENCE = "Nats-Expected-Last-Subject-Sequence"
@@ -35,6 +35,13 @@ class ConflictError(Exception):
 
 class FullError(UnavailableError):
     """A queue or the disk is full, so the message was not stored."""
+
+
+class NoRoomError(TaskyardError):
+    """The disk is full, and the writer chose not to wait."""
+
+    def __init__(self, full: FullError) -> None:
+        super().__init__("overloaded", f"{full} An operator must free some space.")
 
 
 class RefusedError(TaskyardError):
@@ -79,6 +86,28 @@ async def store(
     if ack.error is not None:
         raise _failure(ack.error)
     return ack.seq
+
+
+async def insist(
+    bus: Bus,
+    subject: str,
+    body: bytes,
+    headers: Headers | None = None,
+    *,
+    after: int | None = None,
+    patient: bool = True,
+) -> int:
+    """Store a message, through any outage. Only a `patient` writer also waits for room."""
+
+    async def attempt() -> int:
+        try:
+            return await store(bus, subject, body, headers, after=after)
+        except FullError as full:
+            if patient:
+                raise
+            raise NoRoomError(full) from None
+
+    return await persist(attempt)
 
 
 async def call(bus: Bus, endpoint: str, request: dict[str, Any] | None = None) -> dict[str, Any]:

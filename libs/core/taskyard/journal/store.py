@@ -33,6 +33,8 @@ class Journal:
         self.entries: list[Entry] = []
         """All that is known to be stored."""
         self.used_blobs = False
+        self.refusable = False
+        """If set, a full disk fails the first append with NoRoomError. Later ones always wait for room."""
         self._bus = bus
         self._sequence = 0
 
@@ -80,6 +82,10 @@ class Journal:
         while (message := await self._next()) and _decode_events(message.body)[0].run == run:
             await persist(lambda: jetstream.delete(self._bus, streams.JOURNAL, message.sequence))
 
+    @property
+    def _patient(self) -> bool:
+        return bool(self.entries) or not self.refusable
+
     async def _is_expiring(self) -> bool:
         last = await self.last_event()
         return last is None or last.type == facts.EVENT_TYPES[facts.Finish]
@@ -90,13 +96,15 @@ class Journal:
     async def _store(self, body: bytes, headers: dict[str, str]) -> int:
         while True:
             try:
-                return await persist(
-                    lambda: jetstream.store(self._bus, self.subject, body, headers, after=self._sequence)
+                return await jetstream.insist(
+                    self._bus, self.subject, body, headers, after=self._sequence, patient=self._patient
                 )
-            except jetstream.ConflictError:
+            except (jetstream.ConflictError, jetstream.NoRoomError) as error:
                 if following := await self._next():
                     if following.body == body:
                         return following.sequence  # It had landed, and only its acknowledgement was lost.
+                    raise jetstream.ConflictError from None
+                if isinstance(error, jetstream.NoRoomError):
                     raise
                 last = await self.last_event()
                 if (last.seq if last else 0) != len(self.entries):
@@ -126,12 +134,13 @@ class Journal:
         if secrets := fields.pop("secrets", None):
             # The salt keeps a short secret from being guessed from the checksum in the reference.
             salted = encode({"salt": os.urandom(16), "value": secrets})
-            refs["secrets"] = await blobs.write(self._bus, blobs.MESH, run, salted)
+            refs["secrets"] = await blobs.write(self._bus, blobs.MESH, run, salted, patient=self._patient)
         size = sum(map(len, fields.values()))
         for name in sorted(fields, key=lambda name: len(fields[name]), reverse=True):
             if size <= blobs.INLINE_BYTES:
                 break
-            refs[name] = await blobs.write(self._bus, blobs.of_caller(self.caller), run, bytes(fields[name]))
+            owner = blobs.of_caller(self.caller)
+            refs[name] = await blobs.write(self._bus, owner, run, bytes(fields[name]), patient=self._patient)
             size -= len(fields[name])
             fields[name] = None
         return encode(fields | {"refs": refs})

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from taskyard import logs, tokens, tracing
 from taskyard.bus import blobs, dead_letters
@@ -78,7 +79,7 @@ class Attempt:
                 manifest.scope,
                 tokens.input_digest(order.input),
             )
-            key = await self._place.keys.get(tokens.signer_of(order.token))
+            key = await self._public_key(tokens.signer_of(order.token))
             self._expires = tokens.verify(order.token, binding, key)
             self._input = msgspec.json.decode(await blobs.unpack(self._node.bus, order.input))
             self._secrets.update(secrets_in(self._input, manifest.secret))
@@ -98,6 +99,14 @@ class Attempt:
         if deliveries > _FREE_DELIVERIES:
             return await self._run_in_quarantine(span)
         return await self._call(span)
+
+    async def _public_key(self, kid: str) -> Ed25519PublicKey:
+        # In a cluster, the replica that answers may not have a new key yet.
+        for pause in (0.05, 0.2, 0.5, 1) if self._node.settings.stream_replicas > 1 else ():
+            with contextlib.suppress(TaskyardError):
+                return await self._place.keys.get(kid)
+            await asyncio.sleep(pause)
+        return await self._place.keys.get(kid)
 
     def _claim(self, suffix: str) -> Claim:
         return Claim(self._node.bus, self._node.name, self._key + suffix, self._node.settings.claim_seconds)

@@ -74,12 +74,17 @@ class Claim:
                 seen = None
             await asyncio.sleep(min(0.25, self._seconds / 10))
 
-    async def count_try(self, change: int) -> int:
-        """Keep a count that outlives this process, for a step that may be what keeps crashing it."""
+    async def tries(self) -> int:
+        """A count that outlives this process, for a message that may be what keeps crashing it."""
         _, record = await persist(self._read)
-        tries = (record.tries if record else 0) + change
+        return record.tries if record else 0
+
+    async def set_tries(self, tries: int, *, patient: bool = True) -> None:
         body = encode(_Record(CLAIM_FORMAT, self._me, tries=tries))
-        await persist(lambda: jetstream.store(self._bus, self._subject, body))
+        await jetstream.insist(self._bus, self._subject, body, patient=patient)
+
+    async def count_try(self, change: int) -> int:
+        await self.set_tries(tries := await self.tries() + change)
         return tries
 
     async def _read(self) -> tuple[int, _Record | None]:

@@ -1,0 +1,135 @@
+"""The faults of a chaos run. Each does its harm, and then puts back what it took."""
+
+import asyncio
+import contextlib
+import random
+import time
+from typing import NamedTuple
+
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import persist
+from tests.chaos.fleet import CLAIM, LEASE, REPLICAS
+
+CONSUMERS = {"tasks": streams.TASKS, "wake": streams.WAKE, "steps": streams.STEPS, "journal": streams.JOURNAL}
+_NAMES = {"tasks": "planner", "wake": "planner", "steps": "till", "journal": "auditor"}
+_LEADERS = CONSUMERS | {"claims": streams.bucket_stream(streams.CLAIMS)}
+_WEIGHTS = {
+    "kill planner": 4,
+    "kill agent": 3,
+    "kill nats": 3,
+    "freeze planner": 3,
+    "freeze agent": 2,
+    **{f"kill {name}": 1 for name in ("router", "scoper", "auditor")},
+    **{f"freeze {name}": 1 for name in ("router", "scoper")},
+    **{f"roll {name}": 1 for name in REPLICAS},
+    **{f"down {name}": 1 for name in ("planner", "router", "scoper", "auditor")},
+    **{f"delete {name}": 1 for name in CONSUMERS},
+}
+
+
+class Fault(NamedTuple):
+    kind: str
+    target: str
+    dice: float
+    """Picks the replica, the moment and the length."""
+
+
+def draw_faults(seed, count, only=None):
+    """Dealt from shuffled decks, so that a long run has every kind. `only` gives the kinds in their order."""
+    rng = random.Random(f"faults {seed}")
+    deck = [name for name, weight in _WEIGHTS.items() for _ in range(weight)]
+    names = []
+    while len(names) < count:
+        names += only or rng.sample(deck, len(deck))
+    return [Fault(*name.split(), rng.random()) for name in names[:count]]
+
+
+class Striker:
+    def __init__(self, fleet, bus):
+        self.struck_agents = []
+        """The process id for each time that an agent was killed or frozen."""
+        self.bad_exits = []
+        self._fleet = fleet
+        self._bus = bus
+
+    async def strike(self, fault):
+        if fault.target == "nats" or fault.kind == "behead":
+            await self._kill_nats(fault)
+        else:
+            await getattr(self, f"_{fault.kind}")(fault)
+
+    async def _kill(self, fault):
+        n = await self._victim(fault)
+        self._fleet.replicas[fault.target][n].kill()
+        await self._fleet.start(fault.target, n)
+
+    async def _freeze(self, fault):
+        process = self._fleet.replicas[fault.target][await self._victim(fault)]
+        process.freeze()
+        # Half of an agent's freezes outlast its claims too.
+        await asyncio.sleep(
+            LEASE * (1.25 + fault.dice) + (CLAIM if fault.target == "agent" and fault.dice > 0.5 else 0)
+        )
+        process.thaw()
+
+    async def _roll(self, fault):
+        for n, process in enumerate(self._fleet.replicas[fault.target]):
+            if code := await asyncio.to_thread(process.terminate):
+                self.bad_exits.append(f"{fault.target} exited with {code} on SIGTERM")
+            await self._fleet.start(fault.target, n)
+
+    async def _down(self, fault):
+        replicas = self._fleet.replicas[fault.target]
+        for process in replicas:
+            process.kill()
+        await asyncio.sleep(LEASE * (0.5 + fault.dice))
+        await asyncio.gather(*(self._fleet.start(fault.target, n) for n in range(len(replicas))))
+
+    async def _delete(self, fault):
+        endpoint = f"CONSUMER.DELETE.{CONSUMERS[fault.target]}.{_NAMES[fault.target]}"
+        with contextlib.suppress(jetstream.RefusedError):  # It is not back yet, or a first try's answer was lost.
+            await persist(lambda: jetstream.call(self._bus, endpoint))
+
+    async def _kill_nats(self, fault):
+        """In a cluster, the leader of a stream, which stays away until another has been elected."""
+        nodes = self._fleet.nodes
+        stream = _LEADERS.get(fault.target) or list(_LEADERS.values())[int(fault.dice * len(_LEADERS))]
+        n = 0 if len(nodes) == 1 else await self._leader(stream)
+        nodes[n].kill()
+        if len(nodes) == 1:
+            await asyncio.sleep(fault.dice * LEASE)
+            return await self._fleet.start_node(n)
+        await self._leader(stream)
+        await self._fleet.start_node(n)
+        for name in _LEADERS.values():  # Losing a second node before this one is back would leave no majority.
+            await self._leader(name, whole=True)
+        return None
+
+    async def _leader(self, stream, *, whole=False):
+        async with asyncio.timeout(90):
+            while True:
+                info = (await persist(lambda: jetstream.call(self._bus, f"STREAM.INFO.{stream}"))).get("cluster", {})
+                if info.get("leader") and (not whole or all(peer["current"] for peer in info["replicas"])):
+                    return int(info["leader"].removeprefix("n"))
+                await asyncio.sleep(0.1)
+
+    async def _victim(self, fault):
+        """An agent is caught, if it can be, at the worst moment: after an effect, and before its result."""
+        replicas = self._fleet.replicas[fault.target]
+        n = int(fault.dice * 1000) % len(replicas)
+        if fault.target == "agent":
+            give_up = time.monotonic() + 5 * LEASE
+            while not self._caught(replicas[n]) and time.monotonic() < give_up:
+                n = (n + 1) % len(replicas)
+                await asyncio.sleep(0.01)
+            self.struck_agents.append(replicas[n].pid)
+        return n
+
+    def _caught(self, process):
+        """If so, it is left frozen."""
+        process.freeze()
+        own = [line["what"] for line in self._fleet.ledger()[-500:] if line["pid"] == process.pid]
+        if own[-1:] == ["effect"]:
+            return True
+        process.thaw()
+        return False

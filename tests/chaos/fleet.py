@@ -1,0 +1,76 @@
+"""The processes of a chaos run: replicas of each service, on one NATS server or on a cluster of three."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+from taskyard_cli.runner.nats_server import HOST, READY_LINE, free_port
+from tests.mesh import Mesh, nats_server
+
+HERE = Path(__file__).parent
+LEASE = 2.0
+CLAIM = 5.0
+CONCURRENCY = 32
+REPLICAS = {"planner": 2, "router": 2, "scoper": 2, "agent": 2, "auditor": 1}
+
+
+class Fleet(Mesh):
+    def __init__(self, folder, *, nodes=1, broken=None):
+        self.ports = _free_ports(2 * nodes)
+        settings = {
+            "TASKYARD_LEASE_SECONDS": str(LEASE),
+            "TASKYARD_CLAIM_SECONDS": str(CLAIM),
+            "TASKYARD_STREAM_REPLICAS": str(nodes),
+            "TASKYARD_EMBEDDINGS": "off",
+            "TILL_CONCURRENCY": str(CONCURRENCY),
+        }
+        super().__init__(folder, settings, url=",".join(f"nats://{HOST}:{port}" for port in self.ports[:nodes]))
+        self.nodes = [None] * nodes
+        self.replicas = {name: [None] * count for name, count in REPLICAS.items()}
+        self._broken = broken
+        self._ledger = []
+        self._ledger_read = 0
+
+    async def start_all(self):
+        """All at once, so that streams are created while the nodes come up."""
+        services = [self.start(name, n) for name, count in REPLICAS.items() for n in range(count)]
+        await asyncio.gather(*map(self.start_node, range(len(self.nodes))), *services)
+
+    async def start_node(self, n):
+        command = nats_server().command(self.ports[n], self.folder / f"nats-{n}")
+        if len(self.nodes) > 1:
+            routes = [f"nats://{HOST}:{port}" for port in self.ports[len(self.nodes) :]]
+            command += ["--name", f"n{n}", "--cluster_name", "yard", "--cluster", routes[n]]
+            command += ["--routes", ",".join(routes)]
+        self.nodes[n] = self._start(f"nats-{n}", command, None, lambda log: READY_LINE in log)
+        await asyncio.to_thread(self.nodes[n].wait_ready)
+
+    async def start(self, name, n):
+        target = str(HERE / "agent.py") if name == "agent" else name
+        if self._broken:
+            command = [sys.executable, "-P", str(HERE / "broken.py"), self._broken, "serve", target]
+            process = self._start(name, command, None, lambda log: "serving " in log)
+        else:
+            process = self.serve(target, wait=False)
+        self.replicas[name][n] = process
+        await asyncio.to_thread(process.wait_ready)
+
+    def ledger(self):
+        with (self.data / "ledger.jsonl").open("a+b") as file:
+            file.seek(self._ledger_read)
+            whole, end, _ = file.read().rpartition(b"\n")
+        self._ledger_read += len(whole + end)
+        self._ledger += map(json.loads, whole.splitlines())
+        return self._ledger
+
+    def dead(self):
+        """The services that have ended by themselves, once every fault is over."""
+        return [name for name, replicas in self.replicas.items() for process in replicas if not process.alive]
+
+
+def _free_ports(count):
+    ports = set()
+    while len(ports) < count:
+        ports.add(free_port())
+    return list(ports)

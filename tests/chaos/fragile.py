@@ -1,0 +1,28 @@
+"""`fragile.py serve planner` runs a planner that dies on reading a marked task, as it might of memory or in C code."""
+
+import os
+import sys
+
+from taskyard.journal.store import Journal
+from taskyard_cli.main import main
+from taskyard_planner import arrival, peers
+
+parse, make_plan = arrival.parse_task, peers.make_plan
+
+
+def fatal_parse(body, *rest):
+    if b"die-parsing" in body:
+        os._exit(1)
+    return parse(body, *rest)
+
+
+async def fatal_plan(desk, state, *rest):
+    if state.task_id == "die-planning":
+        while not await Journal(desk.bus, state.caller, state.task_id).read():
+            pass
+        os._exit(1)
+    return await make_plan(desk, state, *rest)
+
+
+arrival.parse_task, peers.make_plan = fatal_parse, fatal_plan
+sys.exit(main())

@@ -1,0 +1,144 @@
+"""One chaos run: load and faults together, and then the evidence."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import partial
+
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import persist
+from tests.chaos.check import Evidence, Violation, check, unknown_marks
+from tests.chaos.faults import Striker
+from tests.chaos.fleet import CONCURRENCY, Fleet
+from tests.chaos.workload import Load
+
+_FAULTS_AT_ONCE = 3
+_CALLERS = 3
+
+
+@dataclass
+class Report:
+    figures: dict
+    violations: list[Violation]
+
+    @property
+    def rules(self):
+        return {violation.rule for violation in self.violations}
+
+    def __str__(self):
+        lines = [f"{name:<24}{value}" for name, value in self.figures.items()]
+        for rule in sorted(self.rules):
+            details = [violation.detail for violation in self.violations if violation.rule == rule]
+            lines += [f"BROKEN: {rule} ({len(details):,})", *(f"  {detail[:300]}" for detail in details[:5])]
+        return "\n".join(lines)
+
+
+async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=lambda _: None):
+    """A task counts as lost once the faults are over and none has ended for `patience` seconds."""
+    with Fleet(folder, nodes=nodes, broken=broken) as fleet:
+        await fleet.start_all()
+        async with contextlib.AsyncExitStack() as stack:
+            clients = [await stack.enter_async_context(fleet.client(f"caller-{n}")) for n in range(_CALLERS + 1)]
+            bus = clients.pop()._bus
+            await _until_routable(clients[0])
+            load, striker, began = Load(clients, jobs), Striker(fleet, bus), time.monotonic()
+            under_load = await _strike_all(faults, striker, load, len(jobs), patience, say)
+            all_ended = await load.finish(patience)
+            seconds = time.monotonic() - began
+            if not all_ended:
+                patience = 0  # The run has failed, and its queues will not empty.
+            mishaps = [*striker.bad_exits, *await _settle(bus, patience), *(f"{name} died" for name in fleet.dead())]
+            journal = await _read_journal(bus)
+        export = await asyncio.to_thread(fleet.command, "audit", "export", "--data", fleet.data)
+        verify = await asyncio.to_thread(fleet.command, "audit", "verify", "--data", fleet.data)
+        audit = [json.loads(line) for line in export.stdout.split("\n")[:-1]]
+        effects = [line for line in fleet.ledger() if line["what"] == "effect"]
+    evidence = Evidence(
+        load.answers, effects, journal, audit, verify.returncode == 0, striker.struck_agents, CONCURRENCY, mishaps
+    )
+    figures = {
+        "tasks": f"{len(jobs):,} in {seconds:.0f} s",
+        "results": _tally(answers[0]["status"][:20] if answers else "none" for answers in load.answers.values()),
+        "faults": f"{len(faults)}, {under_load} with tasks in flight: {_tally(fault.kind for fault in faults)}",
+        "takeovers": f"{sum(event['type'] == 'taskyard.takeover' for event in journal):,}",
+        "effects in the ledger": f"{len(effects):,}",
+        "outcome_unknown": f"{len(unknown_marks(evidence))}, from {len(striker.struck_agents)} agents killed or frozen",
+        "events in the audit": f"{len(audit):,}",
+    }
+    return Report(figures, check(evidence))
+
+
+async def _until_routable(client):
+    async with asyncio.timeout(60):
+        while True:
+            if (await client.ask({"steps": [{"capability": "look", "input": {"seconds": 0}}]})).status == "completed":
+                return
+
+
+async def _strike_all(faults, striker, load, jobs, patience, say):
+    """Each fault comes just after its share of the tasks. Faults overlap, unless they have one target."""
+    places, targets, under_load = asyncio.Semaphore(_FAULTS_AT_ONCE), defaultdict(asyncio.Lock), 0
+
+    async def strike(fault, lock):
+        try:
+            await striker.strike(fault)
+        finally:
+            lock.release()
+            places.release()
+
+    async with asyncio.TaskGroup() as group:
+        for n, fault in enumerate(faults, 1):
+            await places.acquire()
+            await (lock := targets["nats" if fault.kind == "behead" else fault.target]).acquire()
+            while load.held_back and not load.stalled(patience):  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+            load.release(jobs * n // len(faults))
+            await asyncio.sleep(0.01 + fault.dice * 0.3)
+            under_load += load.in_flight > 0
+            say(f"{n:>4} {fault.kind} {fault.target}, with {load.in_flight} tasks in flight and {load.ended:,} done")
+            group.create_task(strike(fault, lock))
+    return under_load
+
+
+async def _settle(bus, patience):
+    """Wait for the queues to empty and the audit to catch up, and name what does not."""
+    give_up = time.monotonic() + patience
+    while True:
+        left = []
+        for stream, consumer in _CONSUMERS:
+            try:
+                info = await persist(partial(jetstream.call, bus, f"CONSUMER.INFO.{stream}.{consumer}"))
+            except jetstream.RefusedError:
+                left.append(f"{stream} has no consumer")
+            else:
+                if count := info["num_pending"] + info["num_ack_pending"]:
+                    left.append(f"{stream} still has {count} messages for {consumer}")
+        if not left or time.monotonic() > give_up:
+            return left
+        await asyncio.sleep(0.2)
+
+
+_CONSUMERS = (
+    (streams.TASKS, "planner"),
+    (streams.WAKE, "planner"),
+    (streams.STEPS, "till"),
+    (streams.JOURNAL, "auditor"),
+)
+
+
+async def _read_journal(bus):
+    last = (await persist(partial(jetstream.call, bus, f"STREAM.INFO.{streams.JOURNAL}")))["state"]["last_seq"]
+    messages = {}
+    for first in range(0, last, 100):
+        reads = [
+            partial(jetstream.get_next, bus, streams.JOURNAL, ">", n) for n in range(first, min(first + 100, last))
+        ]
+        messages |= {found.sequence: found.body for found in await asyncio.gather(*map(persist, reads)) if found}
+    return [event for _, body in sorted(messages.items()) for event in json.loads(body)]
+
+
+def _tally(names):
+    return ", ".join(f"{count:,} {name}" for name, count in Counter(names).most_common())

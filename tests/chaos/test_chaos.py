@@ -1,0 +1,42 @@
+"""The short form of `make chaos`, and the proof that it can fail."""
+
+import pytest
+
+from tests.chaos.faults import draw_faults
+from tests.chaos.run import run
+from tests.chaos.workload import draw_jobs
+
+pytestmark = pytest.mark.timeout(400)
+
+ONE_OF_EACH = [
+    "kill planner",
+    "freeze agent",
+    "delete tasks",
+    "down scoper",
+    "kill nats",
+    "freeze planner",
+    "kill auditor",
+    "kill agent",
+    "delete steps",
+    "roll router",
+]
+
+
+async def test_mixed_faults_lose_nothing_and_repeat_nothing(tmp_path):
+    report = await run(tmp_path, draw_jobs(1, 400), draw_faults(1, len(ONE_OF_EACH), ONE_OF_EACH))
+
+    assert not report.violations, str(report)
+
+
+async def test_without_fencing_a_journal_forks(tmp_path):
+    faults = draw_faults(1, 1, ["freeze planner"])
+
+    report = await run(tmp_path, draw_jobs(1, 60), faults, broken="fencing", patience=6)
+
+    assert {"forked journal", "not one finish"} <= report.rules, str(report)
+
+
+async def test_without_claims_an_effect_happens_twice(tmp_path):
+    report = await run(tmp_path, draw_jobs(1, 120), draw_faults(1, 2, ["kill agent"]), broken="claims")
+
+    assert report.rules == {"effect twice"}, str(report)
