@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import os
 import signal
 import socket
@@ -11,10 +12,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import nats
+from nats.aio.client import Client as NATS  # noqa: N814
+
 from taskyard import Client
 from taskyard.settings import load_settings
+from taskyard_cli.identity.registry import Registry
+from taskyard_cli.runner.configuration import configuration
 from taskyard_cli.runner.group import ProcessGroup, taskyard_command
 from taskyard_cli.runner.nats_server import HOST, READY_LINE, NatsServer, find_nats_server, free_port
+from taskyard_cli.runner.reloading import RELOADED
 
 ROOT = Path(__file__).parent.parent
 SERVICES = ("planner", "router", "scoper", "auditor", "finance-agent", "websearch-agent", "utility-agent")
@@ -127,11 +134,23 @@ class Mesh:
     """
 
     def __init__(
-        self, folder: Path, env: Mapping[str, str | None] | None = None, *, url: str | None = None, nats: bool = True
+        self,
+        folder: Path,
+        env: Mapping[str, str | None] | None = None,
+        *,
+        url: str | None = None,
+        nats: bool = True,
+        secure: bool = False,
     ) -> None:
         self.folder = folder
         self.data = folder / "data"
         self.data.mkdir(parents=True, exist_ok=True)
+        self.registry = Registry(self.data) if secure else None
+        self.reload_nats: Callable[[], None] = self._reload_own_nats
+        if self.registry:
+            self.registry.prepare(name for name in SERVICES if name.endswith("-agent"))
+            (self.data / "nats.conf").write_text(configuration(self.data, secure=True, fsync=False))
+            env = {"NATS_CREDS": str(self.registry.folder), **(env or {})}
         self.port = free_port()
         self.url = url or f"nats://{HOST}:{self.port}"
         self.nats: Process | None = None
@@ -180,6 +199,8 @@ class Mesh:
         """On the same port and store each time. It does nothing if the server is running."""
         if self.nats is None or not self.nats.alive:
             command = nats_server().command(self.port, self.folder / "nats")
+            if self.registry:
+                command = nats_server().configured(self.data / "nats.conf", self.port)
             self.nats = self._start("nats-server", command, None, lambda log: READY_LINE in log)
             self.nats.wait_ready()
         return self.nats
@@ -209,7 +230,30 @@ class Mesh:
         return processes
 
     def client(self, caller: str = "tester") -> Client:
-        return Client(self.url, caller=caller)
+        return Client(self.url, caller=caller, credentials=self.admit("caller", caller))
+
+    async def connect(self, name: str = "tester", kind: str = "caller", **options: Any) -> NATS:
+        """A plain NATS connection as a caller, an agent, or with `kind=""` one of the mesh's own services."""
+        if path := self.admit(kind, name):
+            options = {key: value for key, value in json.loads(path.read_text()).items() if key != "format"} | options
+        return await nats.connect(self.url, **options)
+
+    def admit(self, kind: str, name: str) -> Path | None:
+        """On a secure mesh, the credentials of a caller or an agent, which are issued if need be."""
+        if self.registry is None:
+            return None
+        path = self.registry.path(f"{kind}-{name}".lstrip("-"))
+        if not path.exists():
+            (self.registry.add_caller if kind == "caller" else self.registry.add_agent)(name)
+            self.reload_nats()
+            self.reload_nats()
+        return path
+
+    def _reload_own_nats(self) -> None:
+        if self.nats and self.nats.alive:
+            before = self.nats.log().count(RELOADED)
+            self.nats.signal(signal.SIGHUP)
+            self.nats.wait_for_log(lambda log: log.count(RELOADED) > before)
 
     def command(
         self, *arguments: str | Path, input: str | None = None, env: Mapping[str, str | None] | None = None

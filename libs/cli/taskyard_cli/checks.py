@@ -13,6 +13,7 @@ from taskyard import Client, TaskyardError, embedding_model
 from taskyard.policy import load_policy
 from taskyard.settings import Settings, variable
 from taskyard_cli import plugins
+from taskyard_cli.identity.borders import faults_in_accounts, outsiders_in
 from taskyard_cli.mesh_status import ServiceStatus, mesh_status
 from taskyard_cli.runner.mesh import names_a_mesh
 from taskyard_cli.runner.nats_server import find_nats_server
@@ -51,10 +52,29 @@ def check_machine(settings: Settings) -> Iterator[Check]:
 
 
 async def check_mesh(settings: Settings, caller: str | None) -> list[Check]:
-    client = Client(caller=caller)
+    return [*await _check_accounts(settings), *await _check_services(settings, caller)]
+
+
+async def _check_accounts(settings: Settings) -> list[Check]:
+    if settings.nats_creds is None:
+        return []
+    if not settings.nats_creds.is_dir():
+        return [
+            Check("accounts", "ok", "Not checked. For that, set NATS_CREDS to the folder of everyone's credentials.")
+        ]
+    try:
+        found = await faults_in_accounts(settings, outsiders_in(settings.nats_creds))
+    except TaskyardError as error:
+        return [Check("accounts", "problem", error.message)]
+    advice = "`taskyard init` prints what NATS must provide."
+    wrong = [Check(name, "problem", " ".join([*faults, advice])) for name, faults in found.items() if faults]
+    return wrong or [Check("accounts", "ok", f"{counted(len(found), 'account')}, each with its own subjects alone")]
+
+
+async def _check_services(settings: Settings, caller: str | None) -> list[Check]:
     connected = False
     try:
-        async with client:
+        async with Client(caller=caller) as client:
             connected = True
             if not client._bus.nats._server_info.get("jetstream"):
                 return [Check("mesh", "problem", f"NATS at {client._bus.address} has no JetStream. Start it with -js.")]

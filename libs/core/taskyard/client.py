@@ -3,12 +3,15 @@
 import asyncio
 import builtins
 import contextlib
+import os
 import sys
 import time
 import uuid
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 import msgspec
 import nats
@@ -17,6 +20,7 @@ from nats.aio.msg import Msg
 from taskyard import subjects
 from taskyard.bus import blobs, jetstream
 from taskyard.bus.connection import Bus, Headers, UnavailableError
+from taskyard.bus.login import caller_identity, load_login
 from taskyard.contract import BlobRef, Result, TaskPage, rejected
 from taskyard.errors import Error, TaskyardError
 from taskyard.manifest import squash
@@ -45,32 +49,46 @@ class Client:
 
     Args:
         url: Defaults to `NATS_URL`. Separate several servers with commas.
-        caller: The name to speak under. Defaults to `TASKYARD_CALLER`, or else `local`.
+        caller: The name to speak under. Defaults to `TASKYARD_CALLER`, the credentials' user, or else `local`.
+        credentials: A file of them, for a secure mesh. Defaults to `NATS_CREDS`.
 
     A task that fails gives a Result that says so. A request that fails raises `TaskyardError`.
     Operators pass `owner` to reach another caller's task.
     """
 
-    def __init__(self, url: str | None = None, *, caller: str | None = None) -> None:
+    def __init__(
+        self, url: str | None = None, *, caller: str | None = None, credentials: str | os.PathLike[str] | None = None
+    ) -> None:
         settings = load_settings()
-        self.caller = settings.caller if caller is None else caller
+        if credentials is not None:
+            settings = settings.model_copy(update={"nats_creds": Path(credentials)})
+        url = url or settings.nats_url
+        if caller is None and "caller" in settings.model_fields_set:
+            caller = settings.caller
+        self._login = load_login(settings, caller_identity(caller or settings.caller))
+        user = self._login.credentials.user if self._login.credentials else urlsplit(url.partition(",")[0]).username
+        self.caller = caller if caller is not None else user if user and subjects.is_caller(user) else settings.caller
         if not subjects.is_caller(self.caller):
             message = f"{self.caller!r} cannot name a caller. Use up to 128 characters, with no space, dot, * or >."
             raise TaskyardError("invalid_input", message)
-        self._bus = Bus(url or settings.nats_url, subjects.caller_inbox(self.caller))
+        self._bus = Bus(url, subjects.caller_inbox(self.caller))
         self._submitted: OrderedDict[str, float] = OrderedDict()
 
     async def __aenter__(self) -> Self:
         # Only the first connection may give up, so that a wrong address is reported at once.
         options: dict[str, Any] = self._bus.options() | {"max_reconnect_attempts": 2, "name": self.caller}
+        options |= self._login.options()
         try:
             connection = await nats.connect(**options)
         except (OSError, nats.errors.Error) as error:
-            cause = self._bus.last_error or error
-            message = f"Cannot connect to NATS at {self._bus.address}: {cause}. Is `taskyard up` running?"
-            raise TaskyardError("unavailable", message) from None
+            raise self._bus.cannot_connect(error) from None
         connection.options["max_reconnect_attempts"] = -1
         await self._bus.attach(connection)
+        with contextlib.suppress(nats.errors.Error):
+            await connection.flush()
+        if "permissions violation" in str(self._bus.last_error).lower():
+            await connection.close()
+            raise TaskyardError("denied", f"NATS does not let these credentials speak as {self.caller!r}.")
         return self
 
     async def __aexit__(self, *_: object) -> None:

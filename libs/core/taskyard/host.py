@@ -12,11 +12,14 @@ from collections.abc import AsyncIterator, Callable, Sequence
 import msgspec
 import nats.errors
 import uvloop
+from faststream.exceptions import SetupError
 from faststream.nats import NatsBroker
+from faststream.nats.security import NatsCredentials, NatsSecurity, NatsUserPassword
 from nats.aio.msg import Msg
 
 from taskyard import logs, subjects, tracing
 from taskyard.bus.connection import Bus
+from taskyard.bus.login import Login, load_login, service_identity
 from taskyard.errors import TaskyardError
 from taskyard.messages import Replica, RollCall, encode
 from taskyard.service import Node, Service
@@ -75,12 +78,18 @@ async def running(service: Service, settings: Settings) -> AsyncIterator[Node]:
             exporter = Exporter(service.name, replica)
             tracing.exporter.set(exporter)
             stack.push_async_callback(asyncio.to_thread, exporter.close)
-        bus = Bus(settings.nats_url, subjects.service_inbox(service.name))
-        broker = NatsBroker(**bus.options(), name=service.name, logger=None, apply_types=False, drain_timeout=2)
+        bus = Bus(settings.nats_url, subjects.service_inbox(service.name), secure=settings.is_secure)
+        security = _security(load_login(settings, service_identity(service.name)))
+        try:
+            broker = NatsBroker(
+                **bus.options(), security=security, name=service.name, logger=None, apply_types=False, drain_timeout=2
+            )
+        except SetupError:
+            raise TaskyardError("invalid_input", "Give credentials in NATS_URL or in NATS_CREDS, not both.") from None
         try:
             await bus.attach(await broker.connect())
         except nats.errors.Error as error:
-            raise TaskyardError("unavailable", f"Cannot connect to NATS at {bus.address}: {error}") from None
+            raise bus.cannot_connect(error) from None
         await broker.start()
         stack.push_async_callback(_disconnect, broker, bus)
         node = Node(service.name, replica, settings, broker, bus)
@@ -90,6 +99,14 @@ async def running(service: Service, settings: Settings) -> AsyncIterator[Node]:
         await _answer_roll_calls(node)
         log.info("Serving on %s.", bus.address)
         yield node
+
+
+def _security(login: Login) -> NatsSecurity:
+    if login.credentials:
+        return NatsUserPassword(login.credentials.user, login.credentials.password, ssl_context=login.tls)
+    if login.creds_file:
+        return NatsCredentials.from_raw(login.creds_file, ssl_context=login.tls)
+    return NatsSecurity(ssl_context=login.tls)
 
 
 async def _answer_roll_calls(node: Node) -> None:

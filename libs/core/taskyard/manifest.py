@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from taskyard.errors import TaskyardError, did_you_mean
+
 Risk = Literal["low", "medium", "high"]
 CATALOG_FORMAT = 1
 
@@ -31,10 +33,12 @@ class ToolRef(Struct, kw_only=True, omit_defaults=True):
 
     name: Name
     agent: str = ""
+    capabilities: list[Name] = []
     scope: Scope
     risk: Risk = "medium"
     idempotent: bool = False
     cost_usd: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
+    cost_tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
     timeout: Annotated[float, Meta(gt=0)] = 900.0
     retries: Annotated[int, Meta(ge=0, le=100)] = 2
     secret: list[str] = []
@@ -69,6 +73,15 @@ class CatalogEntry(Struct):
 def checked(fields: dict[str, Any]) -> Manifest:
     """Build a manifest, with the checks that a reader of the catalog will apply."""
     return msgspec.convert(fields, Manifest)
+
+
+def tools_named(name: str, catalog: list[Manifest]) -> list[ToolRef]:
+    """The tools that have this name or this capability, in the order in which a step tries them."""
+    found = [tool for tool in catalog if squash(name) in map(squash, (tool.name, *tool.capabilities))]
+    if not found:
+        hint = did_you_mean(name, (known for tool in catalog for known in (tool.name, *tool.capabilities)))
+        raise TaskyardError("no_tool", f"The catalog has no tool or capability {name[:140]!r}.{hint}")
+    return [tool.ref() for tool in sorted(found, key=lambda tool: -tool.priority)]
 
 
 def squash(name: str) -> str:

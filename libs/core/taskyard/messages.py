@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from taskyard.contract import BlobRef, Step
+from taskyard.contract import BlobRef, Budget, Step
 from taskyard.errors import Error
 from taskyard.manifest import Risk, ToolRef
 
@@ -77,11 +77,11 @@ class RouteReply(Message):
 # planner and scoper
 
 
-class StepToScope(Message):
+class StepToScope(Message, kw_only=True):
     step: str
     attempt: int
-    capability: str
-    tools: list[ToolRef]
+    capability: str = ""
+    tools: list[ToolRef] = []
     """In the order in which to try them."""
     input: Payload
     approved: bool = False
@@ -93,6 +93,8 @@ class ScopeRequest(Message, kw_only=True):
     task_id: str
     run: str
     deadline: float
+    seconds: float = 0.0
+    """The budget that gave the deadline. If the caller's ceiling is lower, tokens expire that much sooner."""
     scopes: list[list[str]] = []
     """What the task and each of its ancestors asked for. A scope must be in every list."""
     steps: list[StepToScope]
@@ -106,6 +108,8 @@ class Verdict(Message):
     needs_approval: Risk | None = None
     policy: str = ""
     """The digest of the policy that was applied."""
+    ceiling: Budget | None = None
+    """The most that the policy lets one of this caller's tasks spend."""
 
 
 class ScopeReply(Message):
@@ -120,6 +124,12 @@ class RoleRequest(Message):
 class Role(Message):
     operator: bool = False
     error: Error | None = None
+
+
+class ExplainRequest(Message):
+    caller: str
+    tools: list[ToolRef]
+    input: dict[str, Any] | None = None
 
 
 # planner and agents

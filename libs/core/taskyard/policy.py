@@ -1,19 +1,34 @@
-"""The policy file, and what it says about a step. No I/O beyond reading the file."""
+"""The policy file."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+import msgspec
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    ValidationError,
+    model_validator,
+)
 
 from taskyard import subjects
-from taskyard.errors import Error, TaskyardError, did_you_mean
+from taskyard.contract import Budget
+from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.files import read_document
-from taskyard.manifest import ToolRef, squash
+from taskyard.manifest import Risk, squash
 
 EVERYONE = "*"
+LOCAL_CALLER = "local"
+_BLOCKLIST = ("rm -rf", "rm -fr", "rm -r -f", "rm -f -r", "reset --hard", "drop table")
 
 
 def _scope_pattern(pattern: str) -> str:
@@ -33,6 +48,7 @@ def _as_list(value: Any) -> Any:
 
 
 _Scopes = Annotated[list[Annotated[str, AfterValidator(_scope_pattern)]], BeforeValidator(_as_list)]
+_Risk = Annotated[Risk, BeforeValidator(lambda risk: risk.lower() if isinstance(risk, str) else risk)]
 _Caller = Annotated[str, AfterValidator(_caller_name)]
 
 
@@ -58,19 +74,64 @@ class _Section(BaseModel):
         return spelt
 
 
+class Ceiling(_Section):
+    usd: NonNegativeFloat | None = None
+    seconds: PositiveFloat | None = None
+    steps: NonNegativeInt | None = None
+    tokens: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _fits_a_budget(self) -> Self:
+        self.as_budget  # noqa: B018 (a ValidationError of msgspec's is a ValueError)
+        return self
+
+    @cached_property
+    def as_budget(self) -> Budget:
+        return msgspec.convert(self.model_dump(), Budget)
+
+
 class CallerRule(_Section):
     scopes: _Scopes = []
+    budget: Ceiling | None = None
+
+
+class Limit(_Section):
+    min: float | None = None
+    max: float | None = None
+    one_of: list[JsonValue] | None = None
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.min is None and self.max is None and self.one_of is None:
+            raise ValueError("give min, max or one_of")
+        return self
+
+
+class ToolRule(_Section):
+    agents: Annotated[list[str], BeforeValidator(_as_list)] | None = None
+    risk: _Risk | None = None
+    limits: dict[str, Limit] = {}
 
 
 class Policy(_Section):
     version: Literal[1] = 1
     callers: dict[_Caller, CallerRule] = {}
     operators: Annotated[list[_Caller], BeforeValidator(_as_list)] = []
+    tools: dict[str, ToolRule] = {}
+    """By a tool's name, or by a capability."""
+    approval_risk: _Risk = "high"
+    """The lowest risk that waits for an operator."""
+    blocklist: Annotated[list[Annotated[str, Field(pattern=r"\S")]], BeforeValidator(_as_list)] = list(_BLOCKLIST)
+
+    @cached_property
+    def document(self) -> str:
+        """All that it says, defaults too."""
+        return self.model_dump_json(exclude_none=True, indent=2)
 
     @cached_property
     def digest(self) -> str:
         """Names this policy in the audit."""
-        return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
+        return hashlib.sha256(self.document.encode()).hexdigest()[:16]
 
     def is_operator(self, caller: str) -> bool:
         return caller in self.operators or EVERYONE in self.operators
@@ -78,26 +139,10 @@ class Policy(_Section):
     def rule_for(self, caller: str) -> CallerRule:
         return self.callers.get(caller) or self.callers.get(EVERYONE) or CallerRule()
 
-    def denial(self, caller: str, narrowed: Sequence[Sequence[str]], tool: ToolRef) -> Error | None:
-        """Why this tool may not run for this caller, if it may not."""
-        needs = f"{tool.name} needs the scope {tool.scope}"
-        if not covers(self.rule_for(caller).scopes, tool.scope):
-            return Error("denied", f"{needs}, which the policy does not give {caller}. An operator can add it.")
-        if not all(covers(scopes, tool.scope) for scopes in narrowed):
-            return Error("denied", f"{needs}, which is not in the scopes of this task, or of a task above it.")
-        return None
 
-
-OPEN = Policy(callers={EVERYONE: CallerRule(scopes=[EVERYONE])}, operators=[EVERYONE])
-"""What a local mesh with no policy file applies."""
-
-
-def covers(patterns: Iterable[str], scope: str) -> bool:
-    scope = scope.casefold()
-    return any(
-        scope.startswith(pattern[:-1]) if pattern.endswith("*") else scope == pattern
-        for pattern in map(str.casefold, patterns)
-    )
+def default_policy(*, secure: bool) -> Policy:
+    """For a mesh with no policy file. Operators see every task, so on a secure mesh only `local` is one."""
+    return Policy(callers={EVERYONE: CallerRule(scopes=[EVERYONE])}, operators=[LOCAL_CALLER if secure else EVERYONE])
 
 
 def load_policy(path: Path) -> Policy:

@@ -13,7 +13,6 @@ from taskyard.files import read_text
 
 KIB = 1024
 MIB = 1024 * KIB
-_UNPREFIXED = {"nats_url": "NATS_URL", "demo": "DEMO_MODE"}
 
 
 def _cache_folder() -> Path:
@@ -24,6 +23,11 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
 
     nats_url: str = "nats://127.0.0.1:4222"
+    nats_creds: Path | None = None
+    nats_ca: Path | None = None
+    nats_cert: Path | None = None
+    nats_key: Path | None = None
+    secure: bool | None = None
     demo: bool = False
     caller: str = "local"
     data: Path = Path(".taskyard")
@@ -55,7 +59,12 @@ class Settings(BaseModel):
     max_held_tasks: PositiveInt = 30_000
     max_sent_steps: PositiveInt = 64
 
-    @field_validator("data", "cache", "policy")
+    @property
+    def is_secure(self) -> bool:
+        """Whether callers' names are vouched for by NATS. A service that has credentials takes it that they are."""
+        return self.nats_creds is not None if self.secure is None else self.secure
+
+    @field_validator("nats_creds", "nats_ca", "nats_cert", "nats_key", "data", "cache", "policy")
     @classmethod
     def _expand_home(cls, path: Path | None) -> Path | None:
         return path and path.expanduser()  # No shell has seen a value from `.env`.
@@ -63,7 +72,9 @@ class Settings(BaseModel):
 
 def variable(field: str) -> str:
     """The name of the variable that sets a field."""
-    return _UNPREFIXED.get(field) or f"TASKYARD_{field.upper()}"
+    if field in ("nats_url", "nats_creds", "nats_ca", "nats_cert", "nats_key"):
+        return field.upper()
+    return "DEMO_MODE" if field == "demo" else f"TASKYARD_{field.upper()}"
 
 
 def read_dotenv(path: Path = Path(".env")) -> dict[str, str]:

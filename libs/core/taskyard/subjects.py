@@ -13,12 +13,15 @@ ASK_ID = "Taskyard-Ask"
 ROUTE = "taskyard.route"
 SCOPE = "taskyard.scope.steps"
 ROLE = "taskyard.scope.role"
+EXPLAIN = "taskyard.scope.explain"
 AUDIT_LIST = "taskyard.audit.list"
 AUDIT_QUERY = "taskyard.audit.query"
 AUDIT_EXPIRED = "taskyard.audit.expired"
 NUDGE = "taskyard.nudge"
 ROLL_CALL = "taskyard.rollcall"
 CATALOG_CHANGED = "taskyard.catalog"
+
+MESH_SERVICES = ("planner", "router", "scoper", "auditor")
 
 _CALLER = re.compile(r"[^\s.*>]{1,128}")
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")

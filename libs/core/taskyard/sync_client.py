@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -25,8 +26,10 @@ def _blocking(
 class SyncClient:
     """`Client`'s methods, blocking. Use it as `with SyncClient() as client`."""
 
-    def __init__(self, url: str | None = None, *, caller: str | None = None) -> None:
-        self._client = Client(url, caller=caller)
+    def __init__(
+        self, url: str | None = None, *, caller: str | None = None, credentials: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._client = Client(url, caller=caller, credentials=credentials)
         self.caller = self._client.caller
 
     def __enter__(self) -> Self:

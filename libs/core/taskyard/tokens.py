@@ -87,6 +87,7 @@ def verify(token: str, binding: Binding, key: Ed25519PublicKey) -> float:
 
 
 async def publish_key(bus: Bus, key: Ed25519PublicKey) -> None:
+    """The bucket forgets a key that is not published again, so a replaced one lapses by itself."""
     body = encode(PublishedKey(KEY_FORMAT, key.public_bytes_raw()))
     await persist(lambda: jetstream.store(bus, streams.bucket_subject(streams.KEYS, key_id(key)), body))
 

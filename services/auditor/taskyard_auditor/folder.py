@@ -1,6 +1,5 @@
 """What the auditor keeps beside its database: its keys, and the newest head."""
 
-import os
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -8,6 +7,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from taskyard.errors import TaskyardError
+from taskyard.keys import AUDIT_KEY, create_key, read_key, sync_folder, write_whole
 from taskyard_auditor.chain import Seal, read_seal
 
 
@@ -19,7 +19,7 @@ class Folder:
         self.database = path / "audit.db"
         self.head = path / "audit.head"
         self.lock = path / "audit.lock"
-        self.private_key = path / "keys" / "audit.key"
+        self.private_key = path / AUDIT_KEY
         self.public_key = path / "keys" / "audit.pub"
 
     def signing_key(self, *, create: bool) -> Ed25519PrivateKey:
@@ -27,21 +27,11 @@ class Folder:
             if not create:
                 message = f"The audit has sealed events, but its key {self.private_key} is gone. Restore that file."
                 raise TaskyardError("not_found", message)
-            self.private_key.parent.mkdir(mode=0o700, exist_ok=True)
             self.public_key.unlink(missing_ok=True)
-            pem = Ed25519PrivateKey.generate().private_bytes(
-                serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-            )
-            _replace(self.private_key, pem, 0o600)
-            _sync_folder(self.private_key.parent)
-        try:
-            key = serialization.load_pem_private_key(self.private_key.read_bytes(), None)
-        except (ValueError, TypeError, UnsupportedAlgorithm):
-            key = None
-        if not isinstance(key, Ed25519PrivateKey):
-            raise TaskyardError("invalid_input", f"{self.private_key} is not an Ed25519 private key in PEM.")
+            create_key(self.private_key)
+        key = read_key(self.private_key)
         if not self.public_key.exists():
-            _replace(self.public_key, public_pem(key.public_key()).encode(), 0o644)
+            write_whole(self.public_key, public_pem(key.public_key()).encode(), mode=0o644)
         return key
 
     def read_head(self) -> Seal | None:
@@ -53,9 +43,9 @@ class Folder:
 
     def write_head(self, head: Seal) -> None:
         """A power cut may bring back the head before this one, which is safe. Only the first must last."""
-        _replace(self.head, f"{head.text}\n".encode(), 0o600)
+        write_whole(self.head, f"{head.text}\n".encode())
         if head.block == 0:
-            _sync_folder(self.path)
+            sync_folder(self.path)
 
 
 def public_pem(key: Ed25519PublicKey) -> str:
@@ -70,21 +60,3 @@ def parse_public_key(pem: bytes, source: object) -> Ed25519PublicKey:
     if not isinstance(key, Ed25519PublicKey):
         raise TaskyardError("conflict", f"{source} is not an Ed25519 public key in PEM, as keys/audit.pub is.")
     return key
-
-
-def _replace(path: Path, content: bytes, mode: int) -> None:
-    """Whoever reads the file, even after a crash, finds the old content or the new."""
-    draft = path.with_name(f"{path.name}.new")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-
-
-def _sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -17,7 +17,8 @@ from taskyard.journal.event import Event
 from taskyard.journal.result import result_of
 from taskyard.journal.state import Phase, State
 from taskyard.journal.store import Journal
-from taskyard.messages import Failure, ListRequest, Role, RoleRequest, encode
+from taskyard.manifest import tools_named
+from taskyard.messages import ExplainRequest, Failure, ListRequest, Role, RoleRequest, encode
 from taskyard.tasks import named_id
 from taskyard_planner import mesh_status, replies, wakes
 from taskyard_planner.desk import Desk
@@ -45,6 +46,12 @@ class _Approve(_AboutTask, kw_only=True):
     step: str
     approved: bool
     reason: Annotated[str, msgspec.Meta(max_length=2000)] | None = None
+
+
+class _Explain(msgspec.Struct, kw_only=True):
+    tool: Id
+    owner: str | None = None
+    input: dict[str, Any] | None = None
 
 
 class _Request:
@@ -79,6 +86,7 @@ class Control:
             "cancel": self._cancel,
             "approve": self._approve,
             "tools": self._tools,
+            "explain": self._explain,
             "status": self._status,
             "audit": self._audit,
             "dead-letters": self._dead_letters,
@@ -165,6 +173,13 @@ class Control:
     async def _tools(self, _: _Request) -> Any:
         return {"tools": [msgspec.structs.replace(tool, vocabulary={}) for tool in await self._desk.catalog.tools()]}
 
+    async def _explain(self, request: _Request) -> msgspec.Raw:
+        asked = request.read(_Explain)
+        caller = await self._owner(request.caller, asked.owner)
+        tools = tools_named(asked.tool, await self._desk.catalog.tools())
+        question = ExplainRequest(caller=caller, tools=tools, input=asked.input)
+        return msgspec.Raw(await self._ask("scoper", subjects.EXPLAIN, encode(question)))
+
     async def _status(self, _: _Request) -> Any:
         return await mesh_status.roll_call(self._desk)
 
@@ -218,7 +233,7 @@ class Control:
             return caller
         if not (subjects.is_caller(owner) or (everyone and owner == "*")):
             raise TaskyardError("invalid_input", f"owner: {owner[:140]!r} cannot name a caller.")
-        await self._require_operator(caller, "reach another caller's tasks")
+        await self._require_operator(caller, "ask about another caller")
         return owner
 
     async def _require_operator(self, caller: str, action: str) -> None:

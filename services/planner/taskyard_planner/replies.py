@@ -30,8 +30,10 @@ async def reply(
     """Send an answer, by reference if it is too large. The blob goes with `run`, and expires with it."""
     if not inbox:
         return
-    if len(inbox) > 512 or not _INBOX.fullmatch(inbox):
-        log.warning("%s asked for a reply on %r, which is not an inbox.", caller, inbox[:100])
+    # NATS does not check a reply address, so a caller could otherwise have us write into anyone's inbox.
+    own = not bus.secure or inbox.startswith(f"{subjects.caller_inbox(caller)}.")
+    if not own or len(inbox) > 512 or not _INBOX.fullmatch(inbox):
+        log.warning("%s asked for a reply on %r, which is not an inbox of its own.", caller, inbox[:100])
         return
     headers = {subjects.CORRELATION_ID: correlation_id} if correlation_id else None
     body = encode(answer)

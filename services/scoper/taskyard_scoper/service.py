@@ -3,35 +3,49 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from taskyard import subjects, tokens
-from taskyard.bus import streams
-from taskyard.errors import Error
-from taskyard.messages import Role, RoleRequest, ScopeReply, ScopeRequest, StepToScope, Verdict
-from taskyard.policy import OPEN, load_policy
+import msgspec
+
+from taskyard import ruling, subjects, tokens
+from taskyard.bus import blobs, streams
+from taskyard.messages import ExplainRequest, Role, RoleRequest, ScopeReply, ScopeRequest, StepToScope, Verdict
+from taskyard.policy import Policy
 from taskyard.service import Node, Service
-from taskyard_scoper.key import load_key
+from taskyard_scoper.live_policy import LivePolicy
+from taskyard_scoper.signer import Signer
 
 
 class Scoper:
     def __init__(self, node: Node) -> None:
-        self.policy = load_policy(node.settings.policy) if node.settings.policy else OPEN
-        self.key = load_key(node.settings.data)
-        self._kid = tokens.key_id(self.key.public_key())
+        self.policy = LivePolicy(node)
+        self.signer = Signer(node)
+        self._bus = node.bus
 
     async def scope(self, request: ScopeRequest) -> ScopeReply:
-        return ScopeReply(verdicts=[self._verdict(request, step) for step in request.steps])
+        await self.signer.make_known()
+        return ScopeReply(verdicts=[await self._verdict(self.policy.current, request, step) for step in request.steps])
 
     async def role(self, request: RoleRequest) -> Role:
-        return Role(operator=self.policy.is_operator(request.caller))
+        return Role(operator=self.policy.current.is_operator(request.caller))
 
-    def _verdict(self, request: ScopeRequest, step: StepToScope) -> Verdict:
-        denials: list[Error] = []
+    async def explain(self, request: ExplainRequest) -> dict[str, list[ruling.Explanation]]:
+        policy = self.policy.current
+        return {"tools": [ruling.explain(policy, request.caller, tool, request.input) for tool in request.tools]}
+
+    async def _verdict(self, policy: Policy, request: ScopeRequest, step: StepToScope) -> Verdict:
+        ceiling = policy.rule_for(request.caller).budget
+        verdict = Verdict(policy=policy.digest, ceiling=ceiling.as_budget if ceiling else None)
+        given = None
+        if any(ruling.reads_input(policy, tool) for tool in step.tools):
+            given = msgspec.json.decode(await blobs.unpack(self._bus, step.input))
         for tool in step.tools:
-            if denial := self.policy.denial(request.caller, request.scopes, tool):
-                denials.append(denial)
+            found = ruling.rule(policy, request.caller, request.scopes, tool, given)
+            if found.denial:
+                verdict.denials.append(found.denial)
                 continue
-            if tool.risk == "high" and not (step.approved and not denials):
-                return Verdict(denials=denials, needs_approval=tool.risk, policy=self.policy.digest)
+            # An approval is for the first tool alone.
+            if found.needs_approval and (verdict.denials or not step.approved):
+                verdict.needs_approval = found.risk
+                break
             binding = tokens.Binding(
                 request.caller,
                 request.task_id,
@@ -43,18 +57,22 @@ class Scoper:
                 tool.scope,
                 tokens.input_digest(step.input),
             )
-            token = tokens.sign(binding, request.deadline, self.key, self._kid)
-            return Verdict(denials=denials, token=token, policy=self.policy.digest)
-        return Verdict(denials=denials, policy=self.policy.digest)
+            too_long = max(0.0, request.seconds - ceiling.seconds) if ceiling and ceiling.seconds else 0.0
+            verdict.token = self.signer.sign(binding, request.deadline - too_long)
+            break
+        return verdict
 
 
 @contextlib.asynccontextmanager
 async def _serve(node: Node) -> AsyncIterator[None]:
     scoper = Scoper(node)
     await streams.create_streams(node.bus, node.settings)
-    await tokens.publish_key(node.bus, scoper.key.public_key())
+    await scoper.signer.make_known()
+    node.spawn(scoper.signer.follow())
+    node.spawn(scoper.policy.follow())
     await node.respond(subjects.SCOPE, ScopeRequest, scoper.scope)
     await node.respond(subjects.ROLE, RoleRequest, scoper.role)
+    await node.respond(subjects.EXPLAIN, ExplainRequest, scoper.explain)
     yield
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import shlex
 import time
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from taskyard.settings import load_settings
 from taskyard_cli import plugins
 from taskyard_cli.arguments import Parser, whole_number
 from taskyard_cli.exits import SUCCESS
+from taskyard_cli.identity.certificates import TlsFiles
 from taskyard_cli.output import say
-from taskyard_cli.runner.mesh import Layout, local_mesh
+from taskyard_cli.runner.mesh import Layout, local_mesh, login_variables
+from taskyard_cli.runner.nats_server import HOST
 from taskyard_cli.signals import interrupt_on_stop
 
 _MOST_REPLICAS = 64
@@ -29,7 +32,12 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--scale", type=_scale, action="append", default=[], metavar="NAME=N", help="replicas of a service. Repeatable"
     )
+    parser.add_argument("--secure", action="store_true", help="give each caller and agent an account of its own")
+    parser.add_argument("--public", action="store_true", help="with --secure: listen on every interface")
+    parser.add_argument("--fsync", action="store_true", help="sync to disk before acknowledging (nats-server 2.10+)")
     options = parser.parse_args(argv)
+    if options.public and not options.secure:
+        parser.error("--public needs --secure: anyone who can reach an open mesh can do anything on it")
     given = {name: value for name in ("demo", "data", "policy") if (value := getattr(options, name))}
     settings = load_settings().model_copy(update=given)
     if settings.policy:
@@ -40,11 +48,19 @@ def main(argv: list[str]) -> int:
         data=settings.data.expanduser(),
         port=options.port,
         drain_seconds=settings.drain_seconds + 10,
+        secure=options.secure,
+        fsync=options.fsync,
+        host="0.0.0.0" if options.public else HOST,
     )
+    if options.public and not TlsFiles(layout.data).exist():
+        parser.error("--public needs TLS, or passwords would cross the network. Run `taskyard init --tls HOST` first")
     interrupt_on_stop()
     with contextlib.suppress(KeyboardInterrupt), local_mesh(layout, settings, say) as url:
         print(f"ready {url}", flush=True)
-        say(f"To use this mesh from another shell: export NATS_URL={url}")
+        variables = (
+            f"{name}={shlex.quote(text)}" for name, text in ({"NATS_URL": url} | login_variables(layout)).items()
+        )
+        say(f"To use this mesh from another shell: export {' '.join(variables)}")
         try:
             while True:
                 time.sleep(1)  # Not signal.pause: a signal that another thread takes would not end it.

@@ -60,6 +60,13 @@ class Child:
         if self._process:
             self._process.send_signal(number)
 
+    def send(self, number: signal.Signals) -> bool:
+        """Signal it, if it is running and has been ready."""
+        if self._ready_at is None or self._process is None or self._process.poll() is not None:
+            return False
+        self._process.send_signal(number)
+        return True
+
     def join(self, seconds: float) -> None:
         if self._supervisor:
             self._supervisor.join(max(seconds, 0))

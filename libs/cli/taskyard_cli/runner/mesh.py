@@ -14,12 +14,17 @@ from pathlib import Path
 from taskyard import tracing
 from taskyard.errors import TaskyardError
 from taskyard.settings import Settings
+from taskyard.subjects import MESH_SERVICES
 from taskyard_cli import plugins
+from taskyard_cli.identity.certificates import TlsFiles
+from taskyard_cli.identity.registry import Registry
 from taskyard_cli.output import say
 from taskyard_cli.runner.child import Child, stop_all, wait_until_ready
+from taskyard_cli.runner.configuration import configuration
 from taskyard_cli.runner.downloads import fetch_model_or_warn
 from taskyard_cli.runner.group import ProcessGroup, taskyard_command
 from taskyard_cli.runner.nats_server import HOST, READY_LINE, free_port, get_nats_server
+from taskyard_cli.runner.reloading import Reloader, forget_loaded
 
 _TROUBLE = re.compile(r"\[(WRN|ERR|FTL)\]|^[\d:]+ (ERROR|CRITICAL) ")
 
@@ -34,21 +39,30 @@ class Layout:
     """How long services get to finish their work at the end. With none, they are killed."""
     temporary: bool = False
     """Whether `data` is to be removed even if this process is killed."""
+    secure: bool = False
+    fsync: bool = False
+    host: str = HOST
 
 
 @contextlib.contextmanager
 def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -> Iterator[str]:
     """Yield the mesh's URL once every service is serving. `log` gets the services' lines, and the server's warnings."""
 
+    registry = Registry(layout.data)
+    reloader = Reloader(registry.accounts_file)
+
     def log_trouble(line: str) -> None:
-        if _TROUBLE.search(line):
+        reloader.on_log(line)
+        # The passwords are long, random, and in a file that only its owner can read.
+        if _TROUBLE.search(line) and "Plaintext passwords" not in line:
             log(f"nats-server: {line}")
 
-    with _holding(layout.data):
+    with _holding(layout.data), contextlib.ExitStack() as watching:
         port = free_port(layout.port)
-        url = f"nats://{HOST}:{port}"
-        command = get_nats_server(settings, say).command(port, layout.data / "nats")
-        environment = _environment(settings, url, layout.data)
+        tls = layout.secure and TlsFiles(layout.data).exist()
+        url = f"{'tls' if tls else 'nats'}://{HOST}:{port}"
+        command = _server_command(layout, settings, port)
+        environment = _environment(settings, url, layout)
         if any("router" in names for names in layout.processes):
             fetch_model_or_warn(settings)
         server = Child("nats-server", command, [READY_LINE], log=log_trouble, say=say)
@@ -58,6 +72,10 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
             )
             for names in layout.processes
         ]
+        forget_loaded(registry.accounts_file)
+        if layout.secure:
+            registry.prepare(name for name in plugins.services() if name not in MESH_SERVICES)
+            watching.enter_context(reloader.watching(server))
         group = ProcessGroup(layout.data if layout.temporary else None)
         try:
             for stage in ([server], services):
@@ -108,13 +126,31 @@ def names_a_mesh(settings: Settings) -> bool:
     return "nats_url" in settings.model_fields_set
 
 
-def _environment(settings: Settings, url: str, data: Path) -> dict[str, str]:
+def login_variables(layout: Layout) -> dict[str, str]:
+    """What a process needs, besides the URL, to connect to this mesh."""
+    authority = TlsFiles(layout.data.absolute()).authority
+    found = {"NATS_CREDS": Registry(layout.data).folder, **({"NATS_CA": authority} if authority.exists() else {})}
+    return {name: str(path) for name, path in found.items() if layout.secure}
+
+
+def _server_command(layout: Layout, settings: Settings, port: int) -> list[str]:
+    server = get_nats_server(settings, say)
+    if layout.fsync and not server.can_fsync:
+        found = f"{server.path} is {server.version}. Name a newer one in TASKYARD_NATS_SERVER."
+        raise TaskyardError("invalid_input", f"--fsync needs nats-server 2.10 or later, and {found}")
+    path = layout.data.absolute() / "up.conf"
+    path.write_text(configuration(layout.data, secure=layout.secure, fsync=layout.fsync), "utf-8")
+    return server.configured(path, port, layout.host)
+
+
+def _environment(settings: Settings, url: str, layout: Layout) -> dict[str, str]:
     # An empty variable also hides what `.env` says.
     return os.environ | {
+        **dict.fromkeys(("NATS_CREDS", "NATS_CA", "NATS_CERT", "NATS_KEY", "TASKYARD_SECURE"), ""),
+        **login_variables(layout),
         "NATS_URL": url,
-        "NATS_CREDS": "",
         "DEMO_MODE": str(int(settings.demo)),
-        "TASKYARD_DATA": str(data.absolute()),
+        "TASKYARD_DATA": str(layout.data.absolute()),
         "TASKYARD_POLICY": str(settings.policy.absolute()) if settings.policy else "",
         "PYTHONUNBUFFERED": "1",
     }

@@ -29,6 +29,13 @@ class NatsServer:
     def command(self, port: int, store: Path) -> list[str]:
         return [str(self.path), "--addr", HOST, "--port", str(port), "--jetstream", "--store_dir", str(store)]
 
+    def configured(self, configuration: Path, port: int, host: str = HOST) -> list[str]:
+        return [str(self.path), "--addr", host, "--port", str(port), "--config", str(configuration)]
+
+    @property
+    def can_fsync(self) -> bool:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:2])) >= (2, 10)
+
 
 def find_nats_server(settings: Settings) -> NatsServer | None:
     """By setting, then on PATH, then in the cache. Only a wrong setting is an error. Nothing is fetched."""

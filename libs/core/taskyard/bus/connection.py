@@ -36,7 +36,9 @@ class Bus:
 
     nats: Client
 
-    def __init__(self, url: str, inbox_prefix: str) -> None:
+    def __init__(self, url: str, inbox_prefix: str, *, secure: bool = False) -> None:
+        self.secure = secure
+        """Whether NATS vouches for the names in subjects, so that each caller has inboxes of its own."""
         self.servers = [server.strip() for server in url.split(",")]
         self.address = re.sub(r"[^/,@]*@", "", url)
         """The URL without its credentials, for messages."""
@@ -69,6 +71,14 @@ class Bus:
         await connection.subscribe(f"{self._inbox}.*", cb=self._on_reply)
         self.last_error = None
         self.connected.set()
+
+    def cannot_connect(self, error: Exception) -> TaskyardError:
+        cause = str(self.last_error or error) or type(error).__name__
+        if "authorization" in cause.lower():
+            advice = "Set NATS_CREDS to credentials from `taskyard caller add` or `taskyard agent add`."
+            return TaskyardError("denied", f"NATS at {self.address} wants other credentials. {advice}")
+        advice = "Set NATS_CA to its authority's certificate." if "SSL" in cause else "Is `taskyard up` running?"
+        return TaskyardError("unavailable", f"Cannot connect to NATS at {self.address}: {cause}. {advice}")
 
     def room(self, headers: Headers | None) -> int:
         """The largest body that fits beside these headers. The server hangs up on a larger message."""

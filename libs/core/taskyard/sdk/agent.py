@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_MESH_SERVICES = ("planner", "router", "scoper", "auditor", "gateway")
+_RESERVED = (*subjects.MESH_SERVICES, "gateway")
 
 
 class Agent:
@@ -30,10 +30,10 @@ class Agent:
     """
 
     def __init__(self, name: str, *, concurrency: int = 8, lifespan: Callable[[], Any] | None = None) -> None:
-        if not subjects.NAME.fullmatch(name) or name in _MESH_SERVICES:
+        if not subjects.NAME.fullmatch(name) or name in _RESERVED:
             raise ValueError(
                 f"{name!r} cannot name an agent. Use up to 64 letters, digits, - and _, "
-                f"and none of: {', '.join(_MESH_SERVICES)}."
+                f"and none of: {', '.join(_RESERVED)}."
             )
         if concurrency < 1:
             raise ValueError(f"The concurrency of {name} is {concurrency}, and must be at least 1.")
@@ -54,6 +54,7 @@ class Agent:
         idempotent: bool = False,
         priority: int = 0,
         cost_usd: float = 0.0,
+        cost_tokens: int = 0,
         timeout: float = 900.0,
         retries: int = 2,
         secret: Sequence[str] = (),
@@ -72,7 +73,8 @@ class Agent:
             risk: A `high` step waits for an operator.
             idempotent: Whether running it twice is harmless. Only then is it retried.
             priority: Among a capability's tools, the highest is tried first.
-            cost_usd: Charged to the task's budget for each run.
+            cost_usd: Reserved from the task's budget before each run, and charged unless `ctx.charge` says less.
+            cost_tokens: The same, for a model's tokens.
             timeout: Seconds for one attempt.
             retries: Further attempts after a passing fault.
             secret: Input and output fields to keep out of events, logs and spans.
@@ -93,6 +95,7 @@ class Agent:
                 "idempotent": idempotent,
                 "priority": priority,
                 "cost_usd": cost_usd,
+                "cost_tokens": cost_tokens,
                 "timeout": timeout,
                 "retries": retries,
                 "secret": [secret] if isinstance(secret, str) else list(secret),

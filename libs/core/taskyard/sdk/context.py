@@ -23,8 +23,16 @@ class Context:
     """The same for every attempt at this step, and for no other step."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set when the step is cancelled or out of time. A plain function cannot be interrupted, so it can check this."""
+    _charged: tuple[float, int] | None = field(default=None, repr=False)
     _run: Callable[[str | Mapping[str, Any]], Awaitable[Result]] = field(repr=False)
 
     async def run(self, task: str | Mapping[str, Any]) -> Result:
         """Run a sub-task for the same caller, within this task's scopes and budget, and give its Result."""
         return await self._run(task)
+
+    def charge(self, *, usd: float = 0.0, tokens: int = 0) -> None:
+        """Say what this attempt has cost, in place of the tool's `cost_usd` and `cost_tokens`. Calls add up."""
+        if not (0 <= usd <= 1e6 and 0 <= tokens <= 1e9):
+            raise ValueError(f"Cannot charge {usd} USD and {tokens} tokens.")
+        so_far = self._charged or (0.0, 0)
+        self._charged = (so_far[0] + usd, so_far[1] + int(tokens))

@@ -9,6 +9,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 import pydantic
 import pydantic_core
 from pydantic.fields import FieldInfo
@@ -31,6 +32,7 @@ class Tool:
         self._declared = {
             name: _validator(fields[name]) for name in ("input_schema", "output_schema") if name in fields
         }
+        _check_fit(fields.get("input_schema"), self._model)
         self._defaults = _defaults(fields.get("input_schema", {}))
         fields = {"input_schema": self._model.model_json_schema(), "output_schema": _output_schema(hints), **fields}
         marked = {*_secret_fields(fields["input_schema"]), *_secret_fields(fields["output_schema"])}
@@ -61,8 +63,8 @@ class Tool:
             if inspect.isawaitable(output):
                 output = await output
         try:
-            encoded = pydantic_core.to_json(output, inf_nan_mode="null")
-        except (pydantic_core.PydanticSerializationError, ValueError) as error:
+            encoded = pydantic_core.to_json(output, inf_nan_mode="null", fallback=msgspec.to_builtins)
+        except (pydantic_core.PydanticSerializationError, ValueError, TypeError) as error:
             raise ToolError(
                 "tool_failed", f"{self.manifest.name} returned something that is not JSON: {error}"
             ) from None
@@ -112,6 +114,19 @@ def _input_model(name: str, parameters: list[inspect.Parameter], hints: dict[str
         extra="allow" if open_ended else "forbid", coerce_numbers_to_str=True, allow_inf_nan=False
     )
     return pydantic.create_model(name, __config__=config, **fields)
+
+
+def _check_fit(schema: dict[str, Any] | None, model: type[pydantic.BaseModel]) -> None:
+    """A declared schema that the function cannot take would fail every call."""
+    if schema is None or "properties" not in schema:
+        return
+    takes = {field.alias: field for field in model.model_fields.values()}
+    if model.model_config["extra"] == "forbid" and (
+        unknown := [name for name in schema["properties"] if name not in takes]
+    ):
+        raise ValueError(f"input_schema has {unknown[0]!r}, and the handler takes no argument of that name.")
+    if unmet := [name for name, field in takes.items() if field.is_required() and name not in schema["properties"]]:
+        raise ValueError(f"the handler needs {unmet[0]!r}, and input_schema has no such property.")
 
 
 def _output_schema(hints: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,60 @@
+"""`taskyard init`: writes the keys, the NATS configuration and the credentials of a secure mesh."""
+
+import json
+from pathlib import Path
+
+from taskyard.keys import write_whole
+from taskyard.settings import load_settings
+from taskyard.subjects import MESH_SERVICES
+from taskyard_cli import plugins
+from taskyard_cli.arguments import Parser
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.identity.accounts import MESH_ACCOUNT, accounts, agent_grants, caller_grants
+from taskyard_cli.identity.certificates import TlsFiles
+from taskyard_cli.identity.registry import Registry
+from taskyard_cli.output import print_json
+from taskyard_cli.runner.configuration import configuration
+from taskyard_cli.runner.reloading import wait_until_loaded
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("init", caller=False)
+    parser.epilog = "It keeps what is there already. With --json, it prints every account, with no passwords."
+    parser.add_argument("--data", type=Path, metavar="DIR", help="default: TASKYARD_DATA, or .taskyard")
+    parser.add_argument("--tls", nargs="*", metavar="HOST", help="make a new certificate, for these and loopback")
+    options = parser.parse_args(argv)
+    registry = Registry(options.data or load_settings().data)
+    registry.prepare(name for name in plugins.services() if name not in MESH_SERVICES)
+    if options.tls is not None:
+        TlsFiles(registry.data).create(options.tls)
+    server_file = registry.data / "nats.conf"
+    text = "# Format 1. sync_interval needs nats-server 2.10 or later.\n"
+    text += configuration(registry.data, secure=True, fsync=True)
+    write_whole(server_file, text.encode(), replace=options.tls is not None)
+    wait_until_loaded(registry.accounts_file)
+    needed = accounts(registry.names("caller"), registry.names("agent"))
+    if options.json:
+        print_json({"data": str(registry.data), "nats_config": str(server_file), "accounts": needed})
+    else:
+        print(_report(registry, server_file, list(needed)))
+    return SUCCESS
+
+
+def _report(registry: Registry, server_file: Path, names: list[str]) -> str:
+    lines = [
+        f"Keys, credentials and a NATS configuration are in {registry.data}.",
+        f"Start it with `taskyard up --secure`, or run your own server with `nats-server -c {server_file}`.",
+        "",
+        f"An existing NATS must provide these accounts: {', '.join(names)}.",
+        f"{MESH_ACCOUNT} has JetStream, and the users {', '.join(MESH_SERVICES)}.",
+    ]
+    for account, grants in (("caller-NAME", caller_grants("NAME")), ("agent-NAME", agent_grants("NAME"))):
+        lines += ["", f"Each {account}, and nobody else:"]
+        for how, found in (
+            (f"exports a stream to {MESH_ACCOUNT}", grants.sends),
+            ("imports a stream", grants.hears),
+            ("imports a service", grants.calls),
+            ("imports a service, response type stream", grants.pulls),
+        ):
+            lines += (f"  {how:<41}{json.dumps(subject)}" for subject in found)
+    return "\n".join([*lines, "", "`taskyard doctor` checks a server against this, with NATS_URL and NATS_CREDS set."])

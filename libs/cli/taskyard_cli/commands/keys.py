@@ -1,0 +1,29 @@
+"""`taskyard keys rotate`: replaces the key that signs tokens."""
+
+from pathlib import Path
+
+from taskyard import TaskyardError, keys, tokens
+from taskyard.settings import load_settings
+from taskyard_cli.arguments import Parser
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.output import print_json
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("keys", caller=False)
+    parser.add_argument("action", choices=("rotate",))
+    parser.add_argument("--data", type=Path, metavar="DIR", help="default: TASKYARD_DATA, or .taskyard")
+    options = parser.parse_args(argv)
+    path = (options.data or load_settings().data).expanduser() / keys.TOKEN_KEY
+    if not path.exists():
+        raise TaskyardError("not_found", f"There is no key at {path}. Give the scoper's data folder with --data.")
+    try:
+        keys.create_key(path, replace=True)
+    except OSError as error:
+        raise TaskyardError("invalid_input", f"Cannot write {path}: {error.strerror}.") from None
+    key_id = tokens.key_id(keys.read_key(path).public_key())
+    if options.json:
+        print_json({"key_id": key_id})
+    else:
+        print(f"The token key is now {key_id}. Scopers take it up within a second, and the old one lapses by itself.")
+    return SUCCESS

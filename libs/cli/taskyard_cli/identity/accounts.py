@@ -1,0 +1,135 @@
+"""The NATS accounts of a secure mesh, as plain data.
+
+Each caller and each agent has an account of its own. Permissions within one account are not enough: the server sends
+its own answers to any reply subject, unchecked, so whoever may use JetStream at all could write to any stream.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from taskyard import subjects
+from taskyard.bus import blobs, streams
+from taskyard.bus.login import Credentials, caller_identity, service_identity
+from taskyard.subjects import MESH_SERVICES
+
+MESH_ACCOUNT = "TASKYARD"
+_API = "$JS.API"
+
+
+class Grants(NamedTuple):
+    """All that crosses the border of an outsider's account."""
+
+    sends: list[str]
+    """Streams that it exports to the mesh."""
+    hears: list[str]
+    """Streams that it imports."""
+    calls: list[str]
+    """Services that it imports. Their answers can only go back to its own account."""
+    pulls: list[str]
+    """The same, with many answers to one request."""
+
+
+def caller_grants(caller: str) -> Grants:
+    return Grants(
+        sends=[subjects.ask(caller), subjects.control(caller, ">")],
+        hears=[f"{subjects.caller_inbox(caller)}.>", f"taskyard.events.{caller}.>", f"taskyard.text.{caller}.>"],
+        calls=[subjects.submit(caller), _read(streams.BLOBS, _blobs(blobs.of_caller(caller)))],
+        pulls=[],
+    )
+
+
+def agent_grants(agent: str) -> Grants:
+    own_blobs = _blobs(blobs.of_agent(agent))
+    claims = streams.bucket_subject(streams.CLAIMS, f"{agent}.*")
+    return Grants(
+        sends=[subjects.reply(agent, "*", "*")],
+        hears=[f"{subjects.service_inbox(agent)}.>", subjects.cancel(agent), subjects.ROLL_CALL],
+        calls=[
+            f"$JS.ACK.{streams.STEPS}.{agent}.>",
+            streams.bucket_subject(streams.CATALOG, agent),
+            subjects.dead(agent),
+            claims,
+            own_blobs,
+            _read(streams.bucket_stream(streams.CLAIMS), claims),
+            _read(streams.bucket_stream(streams.KEYS), streams.bucket_subject(streams.KEYS, "*")),
+            _read(streams.BLOBS, own_blobs),
+        ],
+        pulls=[f"{_API}.CONSUMER.MSG.NEXT.{streams.STEPS}.{agent}"],
+    )
+
+
+def service_permissions(service: str) -> dict[str, Any]:
+    """The mesh's own services share its account, so these catch mistakes, and do not hold against a takeover."""
+    if service == "planner":
+        return {"publish": {"deny": [streams.bucket_subject(streams.KEYS, ">")]}}
+    journal = f"{streams.JOURNAL}.auditor"
+    publish, subscribe = {
+        "router": (
+            [f"{_API}.STREAM.MSG.GET.{streams.bucket_stream(streams.CATALOG)}"],
+            [subjects.ROUTE, f"{subjects.CATALOG_CHANGED}.>"],
+        ),
+        "scoper": (
+            [streams.bucket_subject(streams.KEYS, "*"), _read(streams.BLOBS, _blobs(blobs.SCOPER))],
+            ["taskyard.scope.*"],
+        ),
+        "auditor": (
+            [
+                f"{_API}.STREAM.INFO.{streams.JOURNAL}",
+                *(f"{_API}.CONSUMER.{call}.{journal}" for call in ("DURABLE.CREATE", "INFO", "DELETE", "MSG.NEXT")),
+                f"$JS.ACK.{journal}.>",
+            ],
+            ["taskyard.audit.*"],
+        ),
+    }[service]
+    answers = [f"{subjects.service_inbox('planner')}.>", subjects.reply(service, "*", "*")]
+    return {
+        "publish": {"allow": [*publish, *answers, f"{_API}.STREAM.CREATE.*"]},
+        "subscribe": {"allow": [*subscribe, subjects.ROLL_CALL, f"{subjects.service_inbox(service)}.>"]},
+    }
+
+
+def accounts(
+    callers: Iterable[str], agents: Iterable[str], issued: Mapping[str, Credentials] | None = None
+) -> dict[str, Any]:
+    """The `accounts` block of a server's configuration. Without `issued`, its users have no passwords."""
+
+    def user(identity: str, permissions: dict[str, Any]) -> dict[str, Any]:
+        login = {"user": issued[identity].user, "password": issued[identity].password} if issued else {"user": identity}
+        return login | {"permissions": permissions}
+
+    mesh: dict[str, Any] = {
+        "jetstream": "enabled",
+        "users": [user(service, service_permissions(service)) for service in MESH_SERVICES],
+        "exports": [],
+        "imports": [],
+    }
+    found = {MESH_ACCOUNT: mesh}
+    outsiders = {caller_identity(name): caller_grants(name) for name in callers}
+    outsiders |= {service_identity(name): agent_grants(name) for name in agents}
+    exports: dict[str, dict[str, Any]] = {}
+    for account, grants in outsiders.items():
+        # The border is what protects others. Permissions only turn a mistake's silence into an error.
+        permissions = {
+            "publish": {"allow": [*grants.sends, *grants.calls, *grants.pulls]},
+            "subscribe": {"allow": grants.hears},
+        }
+        imported = [*(("stream", s) for s in grants.hears), *(("service", s) for s in [*grants.calls, *grants.pulls])]
+        found[account] = {
+            "users": [user(account, permissions)],
+            "exports": [{"stream": subject, "accounts": [MESH_ACCOUNT]} for subject in grants.sends],
+            "imports": [{kind: {"account": MESH_ACCOUNT, "subject": subject}} for kind, subject in imported],
+        }
+        mesh["imports"] += [{"stream": {"account": account, "subject": subject}} for subject in grants.sends]
+        for kind, subject in imported:
+            many = {"response_type": "stream", "response_threshold": "20s"} if subject in grants.pulls else {}
+            exports.setdefault(subject, {kind: subject, "accounts": [], **many})["accounts"].append(account)
+    mesh["exports"] = list(exports.values())
+    return found
+
+
+def _blobs(owner: str) -> str:
+    return f"taskyard.blob.{owner}.>"
+
+
+def _read(stream: str, subject: str) -> str:
+    return f"{_API}.DIRECT.GET.{stream}.{subject}"

@@ -1,0 +1,104 @@
+"""The credentials under a data folder. They say who may connect, and `accounts.conf` follows from them."""
+
+import contextlib
+import fcntl
+import json
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from taskyard import keys, subjects
+from taskyard.bus.login import Credentials, caller_identity, parse_credentials, service_identity
+from taskyard.errors import TaskyardError
+from taskyard.files import read_text
+from taskyard.policy import LOCAL_CALLER
+from taskyard.subjects import MESH_SERVICES
+from taskyard_cli.identity.accounts import accounts
+
+
+class Registry:
+    def __init__(self, data: Path) -> None:
+        self.data = data.expanduser().absolute()
+        self.folder = self.data / "credentials"
+        self.accounts_file = self.data / "accounts.conf"
+
+    def path(self, identity: str) -> Path:
+        return self.folder / f"{identity}.json"
+
+    def names(self, kind: str) -> list[str]:
+        """Of the callers, or of the agents."""
+        return sorted(path.stem.removeprefix(f"{kind}-") for path in self.folder.glob(f"{kind}-*.json"))
+
+    def prepare(self, agents: Iterable[str] = ()) -> None:
+        """Make whatever a secure mesh lacks, and keep whatever it has."""
+        with self._changing():
+            for key in (keys.TOKEN_KEY, keys.AUDIT_KEY):
+                # A new key for an audit that has lost its own would hide the loss.
+                if key == keys.TOKEN_KEY or not (self.data / "audit.head").exists():
+                    keys.create_key(self.data / key)
+            for agent in agents:
+                self._issue_service(agent)
+
+    def add_caller(self, name: str) -> Credentials:
+        _check(name, "a caller")
+        with self._changing():
+            return self._issue_caller(name)
+
+    def add_agent(self, name: str) -> Credentials:
+        _check(name, "an agent")
+        if name in MESH_SERVICES:
+            raise TaskyardError("invalid_input", f"{name} is one of the mesh's own services, and no agent's name.")
+        with self._changing():
+            return self._issue_service(name)
+
+    def remove(self, kind: str, name: str) -> None:
+        if name not in self.names(kind):
+            raise TaskyardError("not_found", f"{self.folder} has no {kind} {name!r}.")
+        with self._changing():
+            self.path(f"{kind}-{name}").unlink()
+
+    def _issue_caller(self, name: str) -> Credentials:
+        return self._issue(caller_identity(name), name, subjects.caller_inbox(name))
+
+    def _issue_service(self, name: str) -> Credentials:
+        # No caller's name holds a dot, so this user is never a caller's too.
+        return self._issue(service_identity(name), f"service.{name}", subjects.service_inbox(name))
+
+    def _issue(self, identity: str, user: str, inbox_prefix: str) -> Credentials:
+        if not (path := self.path(identity)).exists():
+            fresh = Credentials(user=user, password=secrets.token_hex(24), inbox_prefix=inbox_prefix)
+            keys.write_whole(path, msgspec.json.encode(fresh) + b"\n")
+        issued = parse_credentials(read_text(path), path)
+        if issued.user != user:  # A file system that ignores case.
+            raise TaskyardError("conflict", f"{path} belongs to {issued.user!r}. Choose another name.")
+        return issued
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        try:
+            self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with (self.data / "credentials.lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not self.folder.exists():
+                    self._issue_caller(LOCAL_CALLER)
+                for service in MESH_SERVICES:
+                    self._issue_service(service)
+                yield
+                self._write_accounts()
+        except OSError as error:
+            raise TaskyardError("invalid_input", f"Cannot write under {self.data}: {error.strerror}.") from None
+
+    def _write_accounts(self) -> None:
+        issued = {path.stem: parse_credentials(read_text(path), path) for path in self.folder.glob("*.json")}
+        block = json.dumps(accounts(self.names("caller"), self.names("agent"), issued), indent=2)
+        text = f"# Format 1. Written from {self.folder.name}/ by taskyard, so edits here are lost.\naccounts: {block}\n"
+        if not self.accounts_file.exists() or self.accounts_file.read_text() != text:
+            keys.write_whole(self.accounts_file, text.encode())
+
+
+def _check(name: str, what: str) -> None:
+    if not subjects.NAME.fullmatch(name):
+        message = f"{name[:100]!r} cannot name {what} on a secure mesh. Use up to 64 letters, digits, - and _."
+        raise TaskyardError("invalid_input", message)

@@ -1,0 +1,92 @@
+"""How a process proves who it is to NATS, and how it knows the server."""
+
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from taskyard.errors import TaskyardError
+from taskyard.files import read_text
+from taskyard.settings import Settings
+from taskyard.subjects import MESH_SERVICES
+
+CREDENTIALS_FORMAT = 1
+
+
+class Credentials(msgspec.Struct, kw_only=True):
+    """What `init`, `caller add` and `agent add` issue."""
+
+    format: int = CREDENTIALS_FORMAT
+    user: str
+    password: str
+    inbox_prefix: str = ""
+
+
+@dataclass(frozen=True)
+class Login:
+    credentials: Credentials | None = None
+    creds_file: str | None = None
+    """The text of a NATS `.creds` file."""
+    tls: ssl.SSLContext | None = None
+
+    def options(self) -> dict[str, Any]:
+        """For nats-py."""
+        from nats.aio.client import RawCredentials
+
+        options: dict[str, Any] = {"tls": self.tls}
+        if self.credentials:
+            options |= {"user": self.credentials.user, "password": self.credentials.password}
+        if self.creds_file:
+            options["user_credentials"] = RawCredentials(self.creds_file)
+        return options
+
+
+def caller_identity(caller: str) -> str:
+    """Names a caller's account, and its file in a folder of credentials."""
+    return f"caller-{caller}"
+
+
+def service_identity(service: str) -> str:
+    return service if service in MESH_SERVICES else f"agent-{service}"
+
+
+def load_login(settings: Settings, identity: str) -> Login:
+    """`NATS_CREDS` names a file, or a folder that holds `<identity>.json` or `<identity>.creds`."""
+    tls = _tls(settings)
+    path = settings.nats_creds
+    if path is None:
+        return Login(tls=tls)
+    if path.is_dir():
+        found = [file for file in path.iterdir() if file.name in (f"{identity}.json", f"{identity}.creds")]
+        if not found:
+            kind, _, name = identity.partition("-")
+            command = f"{kind} add {name}" if name else "init"
+            message = f"NATS_CREDS: {path} has no {identity}.json or {identity}.creds. `taskyard {command}` issues one."
+            raise TaskyardError("denied", message)
+        path = found[0]
+    text = read_text(path)
+    if "BEGIN NATS USER JWT" in text and "BEGIN USER NKEY SEED" in text:
+        return Login(creds_file=text.rstrip() + "\n", tls=tls)
+    return Login(credentials=parse_credentials(text, path), tls=tls)
+
+
+def parse_credentials(text: str, path: Path) -> Credentials:
+    try:
+        return msgspec.json.decode(text, type=Credentials)
+    except msgspec.DecodeError:
+        message = f"{path} is neither a NATS .creds file, nor JSON with `user` and `password`."
+        raise TaskyardError("invalid_input", message) from None
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    if settings.nats_ca is None and settings.nats_cert is None:
+        return None
+    try:
+        context = ssl.create_default_context(cafile=settings.nats_ca)
+        if settings.nats_cert:
+            context.load_cert_chain(settings.nats_cert, settings.nats_key)
+    except OSError as error:
+        raise TaskyardError("invalid_input", f"Cannot use NATS_CA, NATS_CERT or NATS_KEY: {error}") from None
+    return context

@@ -1,0 +1,57 @@
+"""The key that signs tokens. It follows its file, so it can be replaced while the scoper runs."""
+
+import asyncio
+import logging
+import time
+
+from taskyard import keys, tokens
+from taskyard.errors import TaskyardError
+from taskyard.service import Node
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.5
+_PUBLISH_SECONDS = 60.0
+"""Well inside the time for which the bucket keeps a key."""
+
+
+class Signer:
+    def __init__(self, node: Node) -> None:
+        self._bus = node.bus
+        self._path = node.settings.data / keys.TOKEN_KEY
+        try:
+            keys.create_key(self._path)
+            self._pem = self._path.read_bytes()
+            self._key = keys.read_key(self._path)
+        except OSError as error:
+            raise TaskyardError("invalid_input", f"Cannot use the token key {self._path}: {error.strerror}.") from None
+        self._id = tokens.key_id(self._key.public_key())
+        self._published: tuple[float, int] | None = None
+
+    def sign(self, binding: tokens.Binding, expires: float) -> str:
+        return tokens.sign(binding, expires, self._key, self._id)
+
+    async def make_known(self) -> None:
+        """Publish the key, unless that was done lately on this connection. Agents need it before its tokens."""
+        now = time.time(), self._bus.reconnects
+        if self._published is None or now[0] - self._published[0] > _PUBLISH_SECONDS or now[1] != self._published[1]:
+            await tokens.publish_key(self._bus, self._key.public_key())
+            self._published = now
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            await self.make_known()
+            try:
+                if (pem := self._path.read_bytes()) == self._pem:
+                    continue
+                self._pem = pem
+                key = keys.read_key(self._path)
+            except OSError:
+                continue  # A mounted secret is briefly absent while it is swapped.
+            except TaskyardError as error:
+                log.error("%s The key %s stays in use.", error, self._id)
+                continue
+            await tokens.publish_key(self._bus, key.public_key())
+            self._key, self._id = key, tokens.key_id(key.public_key())
+            log.info("Tokens are now signed with the key %s.", self._id)
