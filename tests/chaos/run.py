@@ -45,6 +45,7 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
             bus = clients.pop()._bus
             await _until_routable(clients[0])
             load, striker, began = Load(clients, jobs), Striker(fleet, bus), time.monotonic()
+            stack.callback(load.stop)
             under_load = await _strike_all(faults, striker, load, len(jobs), patience, say)
             all_ended = await load.finish(patience)
             seconds = time.monotonic() - began

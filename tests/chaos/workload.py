@@ -97,9 +97,13 @@ class Load:
         for sending in self._sending:
             if sending.done():
                 sending.result()
-            sending.cancel()
+        self.stop()
         await asyncio.wait(self._sending)
         return all_ended
+
+    def stop(self):
+        for sending in self._sending:
+            sending.cancel()
 
     async def _send(self, client, job):
         answers = self.answers[job.task_id]

@@ -1,8 +1,9 @@
-"""JetStream's store is full."""
+"""JetStream's store is full, or has lost a consumer's files."""
 
 import asyncio
 import contextlib
 import json
+import shutil
 
 import nats
 import pytest
@@ -88,3 +89,15 @@ async def test_when_a_start_cannot_be_stored_an_ask_is_refused_and_a_submitted_t
         await asyncio.to_thread(mesh.serve, *CORE[1:])
         assert (await all_events(client, submitted))[-1]["data"]["status"] == "completed"
         assert {line["task"] for line in ledger(mesh)} == {done.task_id, submitted}
+
+
+async def test_a_planner_starts_though_the_server_has_removed_its_consumer_s_files(bare_mesh):
+    bare_mesh.serve("planner").terminate()
+    (files,) = (bare_mesh.folder / "nats").glob("jetstream/*/streams/TASKYARD_TASKS/obs/planner")
+    shutil.rmtree(files)
+    async with bare_mesh.client() as client:
+        task_id = await client.submit(plan(step("w", "write")))
+
+        bare_mesh.serve("planner", "router", "scoper", PROBE, env=ENV)
+
+        assert (await client.wait(task_id)).status == "completed"

@@ -64,9 +64,12 @@ async def _read_chunk(bus: Bus, subject: str) -> bytes:
 
 
 async def erase(bus: Bus, owner: str, run: str) -> None:
-    """Erase a run's blobs. Purging is safe here, because this stream has no consumer."""
-    request = {"filter": prefix(owner, run) + ">"}
-    await persist(lambda: jetstream.call(bus, f"STREAM.PURGE.{streams.BLOBS}", request))
+    """Erase a run's blobs one by one. NATS 2.9 goes on counting what a filtered purge removes against its limit."""
+    find = partial(jetstream.get_next, bus, streams.BLOBS, prefix(owner, run) + ">")
+    sequence = 0
+    while chunk := await persist(partial(find, sequence)):
+        sequence = chunk.sequence
+        await persist(partial(jetstream.delete, bus, streams.BLOBS, sequence))
 
 
 async def pack(bus: Bus, owner: str, run: str, value: bytes) -> Payload:

@@ -193,12 +193,14 @@ class Consumer:
         interval = self._lease / 4
         while True:
             await asyncio.sleep(interval)
-            due = time.monotonic() - interval
-            for count, delivery in enumerate([held for held in self._held.values() if held.received < due]):
-                if self._held.get(delivery.id) is delivery:
-                    await self.bus.publish(delivery.message.reply, b"+WPI")
-                if count % 1000 == 999:
-                    await asyncio.sleep(0)
+            await self._heartbeat(time.monotonic() - interval)
+
+    async def _heartbeat(self, due: float) -> None:
+        for count, delivery in enumerate([held for held in self._held.values() if held.received < due]):
+            if self._held.get(delivery.id) is delivery:
+                await self.bus.publish(delivery.message.reply, b"+WPI")
+            if count % 1000 == 999:
+                await asyncio.sleep(0)
 
 
 async def drain_subscription(bus: Bus, subscription: Subscription) -> None:

@@ -1,5 +1,6 @@
 """The streams, buckets and consumers of a mesh. Nothing else creates them."""
 
+import contextlib
 from typing import Any
 
 from taskyard import subjects
@@ -114,6 +115,12 @@ async def create_consumer(bus: Bus, settings: Settings, stream: str, name: str, 
     try:
         await jetstream.call(bus, f"CONSUMER.DURABLE.CREATE.{stream}.{name}", request)
     except jetstream.RefusedError as error:
+        if "no such file" in error.message:
+            # If a consumer is made again while it is being deleted, the server can remove the new one's files.
+            # It then refuses every update. Its messages are in the stream, so starting afresh loses none.
+            with contextlib.suppress(jetstream.RefusedError):
+                await jetstream.call(bus, f"CONSUMER.DELETE.{stream}.{name}")
+            raise UnavailableError(error.message) from None
         raise _unless_passing(error) from None
 
 
