@@ -234,7 +234,7 @@ class Client:
     async def _ask_once(self, task_id: str, body: bytes, headers: Headers) -> bytes | None:
         """Send the ask and wait. None if it should be sent again."""
         subject = subjects.ask(self.caller)
-        inbox, reply = self._bus.expect()
+        inbox, reply = self._bus.expect(subject)
         try:
             await self._bus.publish(subject, body, headers, inbox)
             while not (await asyncio.wait([reply], timeout=_CHECK_SECONDS))[0]:

@@ -22,7 +22,7 @@ from taskyard.bus.connection import Bus
 from taskyard.bus.login import Login, load_login, service_identity
 from taskyard.errors import TaskyardError
 from taskyard.messages import Replica, RollCall, encode
-from taskyard.service import Node, Service
+from taskyard.service import Node, Service, current_node
 from taskyard.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -93,6 +93,7 @@ async def running(service: Service, settings: Settings) -> AsyncIterator[Node]:
         await broker.start()
         stack.push_async_callback(_disconnect, broker, bus)
         node = Node(service.name, replica, settings, broker, bus)
+        current_node.set(node)
         stack.push_async_callback(node.stop_chores)
         await stack.enter_async_context(service.serve(node))
         stack.push_async_callback(node.stop_listening)

@@ -166,7 +166,7 @@ class Outcome(Message, tag="outcome"):
     """Whether another try could end differently."""
     retry_after: Annotated[float, Meta(ge=0)] | None = None
     usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
-    """What the step cost, if not the tool's `cost_usd`."""
+    """With `tokens`, what the step cost, if not what the tool's manifest says."""
     tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
     replica: Annotated[str, Meta(max_length=256)] = ""
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 R = TypeVar("R", bound=msgspec.Struct)
+
+current_node: ContextVar["Node | None"] = ContextVar("node", default=None)
+"""The replica that this code runs in, for what a tool's helpers share with other replicas."""
 
 
 @dataclass(frozen=True)

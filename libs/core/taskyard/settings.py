@@ -36,6 +36,8 @@ class Settings(BaseModel):
     embeddings: str | None = None
     """A folder that holds the embedding model, or `off` to match words."""
     policy: Path | None = None
+    audit_database: str | None = Field(None, repr=False)
+    """A PostgreSQL URL. Without one, the audit is SQLite under `data`."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     trace_content: bool = False
 
@@ -43,6 +45,7 @@ class Settings(BaseModel):
     claim_seconds: PositiveFloat = 15
     drain_seconds: PositiveFloat = 25
     retry_wait_seconds: float = Field(30, ge=0)
+    cool_seconds: float = Field(5, ge=0)
     approval_seconds: PositiveFloat = 24 * 3600
     retention_seconds: PositiveFloat = 7 * 24 * 3600
     max_crashes: int = Field(4, ge=3)

@@ -2,6 +2,7 @@
 
 import graphlib
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Any, NoReturn
 
@@ -142,6 +143,7 @@ def _check_task(task: Task, place: str, outer: frozenset[str], limits: Settings,
     if depth and (task.task_id or task.retry_of):
         _refuse(f"{name}: a sub-task gets its id from its parent, so it takes no task_id or retry_of.")
     if task.text is not None:
+        task.text = unicodedata.normalize("NFC", task.text)  # macOS writes ü as two characters.
         if not any(character.isprintable() and not character.isspace() for character in task.text):
             _refuse(f"{name} has empty text. Say what you want, or send JSON steps.")
         _within(len(task.text), f"{name}'s text", "characters", limits, "max_text_chars")

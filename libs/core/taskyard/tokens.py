@@ -21,6 +21,10 @@ _TRUST_SECONDS = 30.0
 """How long a public key is used without asking whether it has been withdrawn."""
 
 
+class UnknownKeyError(TaskyardError):
+    """The key may have been replaced while the step was queued, so a new token could succeed."""
+
+
 class Binding(NamedTuple):
     """All that a token is good for."""
 
@@ -107,7 +111,7 @@ class PublicKeys:
                 lambda: jetstream.get_direct(self._bus, streams.bucket_stream(streams.KEYS), subject)
             )
             if stored is None or not stored.body:
-                raise TaskyardError("denied", "The step's token is signed by a key that the mesh does not know.")
+                raise UnknownKeyError("denied", "The step's token is signed by a key that the mesh does not know.")
             key = Ed25519PublicKey.from_public_bytes(msgspec.json.decode(stored.body, type=PublishedKey).public_key)
             self._known[kid] = key, time.monotonic() + _TRUST_SECONDS
         return key

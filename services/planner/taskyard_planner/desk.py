@@ -10,7 +10,9 @@ from nats.aio.msg import Msg
 from taskyard import subjects
 from taskyard.bus.catalog import Catalog
 from taskyard.service import Node
+from taskyard_planner.cooling import Cooling
 from taskyard_planner.core.signals import Limits
+from taskyard_planner.spending import Spending
 from taskyard_planner.turns import Admission, Caps
 
 
@@ -31,6 +33,8 @@ class Desk:
         self.catalog = Catalog(node.bus)
         self.admission = Admission()
         self.caps = Caps(settings.max_sent_steps)
+        self.cooling = Cooling(node.bus, settings.cool_seconds)
+        self.spending = Spending(node.bus)
         self.inbox = uuid.uuid4().hex[:16]
         self._listeners: dict[str, Callable[[Msg], None]] = {}
         self._watchers: dict[str, set[Callable[[], None]]] = {}

@@ -67,6 +67,7 @@ async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list
             task_id=state.task_id,
             run=state.start.run,
             deadline=state.deadline,
+            seconds=(state.budget.seconds or 0.0) + state.seconds_before,
             scopes=state.start.scopes,
             steps=steps,
         )

@@ -21,6 +21,7 @@ Headers = dict[str, str]
 
 _REQUEST_SECONDS = 3.0
 _ANY_SECONDS = 30.0
+_REFUSED = re.compile(r'permissions violation for publish to "(.*)"')
 
 
 class UnavailableError(TaskyardError):
@@ -49,7 +50,7 @@ class Bus:
         self._inbox_prefix = inbox_prefix
         self._inbox = ""
         self._numbers = itertools.count()
-        self._waiting: dict[str, asyncio.Future[Msg | None]] = {}
+        self._waiting: dict[str, tuple[str, asyncio.Future[Msg | None]]] = {}
 
     def options(self) -> dict[str, Any]:
         return {
@@ -100,7 +101,7 @@ class Bus:
         self, subject: str, body: bytes = b"", headers: Headers | None = None, timeout: float = _REQUEST_SECONDS
     ) -> Msg:
         # nats-py's own request waits with `wait_for`, which on Python 3.11 can swallow a cancellation.
-        inbox, reply = self.expect()
+        inbox, reply = self.expect(subject)
         try:
             async with asyncio.timeout(timeout):
                 await self.publish(subject, body, headers, inbox)
@@ -115,7 +116,7 @@ class Bus:
 
         A frozen replica stays in its queue group and swallows its share. A slow one's answer still counts.
         """
-        inbox, reply = self.expect()
+        inbox, reply = self.expect(subject)
         try:
             async with asyncio.timeout(_ANY_SECONDS):
                 pause = 1.0
@@ -133,10 +134,11 @@ class Bus:
         cause = f"No reply on {subject}" if self.nats.is_connected else f"No connection to NATS at {self.address}"
         return UnavailableError(f"{cause} within {seconds:g} s.")
 
-    def expect(self) -> tuple[str, "asyncio.Future[Msg | None]"]:
+    def expect(self, subject: str) -> tuple[str, "asyncio.Future[Msg | None]"]:
         """A reply subject for one message, and its reply. That is None if the connection was lost first."""
         inbox = f"{self._inbox}.{next(self._numbers)}"
-        reply = self._waiting[inbox] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[Msg | None] = asyncio.get_running_loop().create_future()
+        self._waiting[inbox] = subject, reply
         return inbox, reply
 
     def forget(self, inbox: str) -> None:
@@ -150,7 +152,7 @@ class Bus:
         return reply
 
     async def _on_reply(self, message: Msg) -> None:
-        reply = self._waiting.pop(message.subject, None)
+        _, reply = self._waiting.pop(message.subject, ("", None))
         if reply is not None and not reply.done():
             reply.set_result(message)
 
@@ -158,11 +160,16 @@ class Bus:
         if repr(error) != repr(self.last_error) and not isinstance(error, nats.errors.UnexpectedEOF):
             log.info("NATS at %s: %s", self.address, str(error) or type(error).__name__)
         self.last_error = error
+        if refused := _REFUSED.search(str(error)):
+            for subject, reply in self._waiting.values():
+                if subject.lower() == refused[1] and not reply.done():
+                    message = f"NATS does not let these credentials send to {subject}."
+                    reply.set_exception(UnavailableError(message, no_responders=True))
 
     async def _on_disconnect(self) -> None:
         self.connected.clear()
         waiting, self._waiting = self._waiting, {}
-        for reply in waiting.values():
+        for _, reply in waiting.values():
             if not reply.done():
                 reply.set_result(None)
 

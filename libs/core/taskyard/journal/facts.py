@@ -14,12 +14,23 @@ class Fact(Struct, kw_only=True, omit_defaults=True):
     """What the rest of the fact masks. It is stored apart, where only the mesh can read it."""
 
 
+class Account(Struct, frozen=True):
+    """A budget that steps spend from. The key is a task's run, or `<run>.<index>` for a step's own."""
+
+    key: str
+    budget: Budget
+
+
 class Parent(Struct, kw_only=True, omit_defaults=True):
     """A sub-task's place in its family."""
 
     task_id: str
     step: str
     depth: int
+    accounts: list[Account] = []
+    """Its ancestors' budgets, topmost first."""
+    elapsed: float = 0.0
+    """The seconds that the topmost task had spent when this one was asked for."""
 
 
 class Start(Fact, kw_only=True):
@@ -70,6 +81,13 @@ class PlanSecrets(Struct, omit_defaults=True):
     known: list[str] = []
 
 
+class Capped(Fact, kw_only=True):
+    """The caller's ceiling in the policy lowered the task's budget to this."""
+
+    budget: Budget
+    policy: str
+
+
 class StepFact(Fact, kw_only=True):
     step: str
 
@@ -108,9 +126,10 @@ class Dispatch(StepFact, kw_only=True):
 
 
 class SubTask(StepFact, kw_only=True):
-    """A running tool started a sub-task."""
+    """A running tool started a sub-task, or with `spent`, that one has ended."""
 
     subtask: str
+    spent: Spent | None = None
 
 
 class Observe(StepFact, kw_only=True):
@@ -129,9 +148,10 @@ class Observe(StepFact, kw_only=True):
 
 class Revise(StepFact, kw_only=True):
     action: str
-    """`retry` or `fallback`."""
+    """`retry`, `fallback`, or `wait` for a tool that is cooling off."""
     tool: str
     reason: str
+    code: str = "unavailable"
     not_before: float = 0.0
 
 
@@ -172,6 +192,7 @@ class Finish(Fact, kw_only=True):
 EVENT_TYPES: dict[type[Fact], str] = {
     Start: "taskyard.start",
     Plan: "taskyard.plan",
+    Capped: "taskyard.budget",
     Routed: "taskyard.route",
     Deny: "taskyard.deny",
     Grant: "taskyard.grant",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from taskyard.contract import Approval, PlanStep, Spent
+from taskyard.contract import Approval, Budget, PlanStep, Spent
 from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.manifest import ToolRef
@@ -54,7 +54,8 @@ class StepState:
     """For the tool whose turn it is."""
     last_decision: facts.ApprovalDecided | None = None
     subtask: str | None = None
-    spawned: list[str] = field(default_factory=list)
+    spawned: dict[str, bool] = field(default_factory=dict)
+    """The sub-tasks that its tool started, and whether each is known to have ended."""
     observed: facts.Observe | None = None
     setbacks: list[tuple[str, Error]] = field(default_factory=list)
     """Each tool that was given up, and why."""
@@ -100,6 +101,7 @@ class State:
     task_id: str
     start: facts.Start
     started_at: float
+    budget: Budget
     deadline: float
     driver: str | None
     """None while the task is parked."""
@@ -122,12 +124,17 @@ class State:
     def depth(self) -> int:
         return self.start.parent.depth if self.start.parent else 0
 
+    @property
+    def seconds_before(self) -> float:
+        """What the tasks above this one had spent when it began."""
+        return self.start.parent.elapsed if self.start.parent else 0.0
+
     def overdue(self, now: float) -> bool:
         return (self.paused_at or now) >= self.deadline
 
     def seconds_spent(self, now: float) -> float:
         left = self.deadline - (self.paused_at or now)
-        return round(max(0.0, (self.start.budget.seconds or 0.0) - left), 3)
+        return round(max(0.0, (self.budget.seconds or 0.0) - left), 3)
 
     def apply(self, at: float, fact: facts.Fact) -> list[StepState]:
         """Fold in one fact, and give the steps that it made ready."""
@@ -140,6 +147,9 @@ class State:
                 ready = self._unblock(step)
         elif isinstance(fact, facts.Plan):
             ready = self._lay_out(fact)
+        elif isinstance(fact, facts.Capped):
+            self.deadline -= (self.budget.seconds or 0.0) - (fact.budget.seconds or 0.0)
+            self.budget = fact.budget
         elif isinstance(fact, facts.Takeover):
             self.driver, self.holder = fact.driver, fact.holder
         elif isinstance(fact, facts.Park):
@@ -158,19 +168,20 @@ class State:
                 step.observed = None
                 self._move(step, Phase.READY if step.tool else Phase.FAILING)
             case facts.Dispatch():
-                if not step.attempts:
+                if fact.tool and not step.attempts:
                     self._spend(Spent(steps=1))
                 step.attempts.append((at, step.tool))
                 step.tries += 1
                 step.subtask, step.ran_on = fact.subtask, fact.tool
                 self._move(step, Phase.SENT)
             case facts.SubTask():
-                step.spawned.append(fact.subtask)
+                step.spawned[fact.subtask] = fact.spent is not None
+                self._spend(fact.spent or Spent())
             case facts.Observe():
                 self._observe(fact, step)
             case facts.Revise():
-                if fact.action == "fallback" and step.observed and step.observed.error:
-                    self._give_up_tool(step, step.observed.error)
+                if fact.action == "fallback":
+                    self._give_up_tool(step, Error(fact.code, fact.reason))
                 step.not_before = fact.not_before
                 step.waited += max(0.0, fact.not_before - at)
                 self._move(step, Phase.READY)
@@ -271,7 +282,9 @@ class State:
 
 def begin(caller: str, task_id: str, at: float, start: facts.Start) -> State:
     deadline = at + (start.budget.seconds or 0.0)
-    return State(caller, task_id, start, at, deadline, start.driver, start.holder, set(start.secrets or ()))
+    return State(
+        caller, task_id, start, at, start.budget, deadline, start.driver, start.holder, set(start.secrets or ())
+    )
 
 
 def fold(caller: str, task_id: str, entries: Iterable[Entry]) -> State:

@@ -1,8 +1,6 @@
 """How a task ends: its status, its warnings, and the answer for a person."""
 
-import msgspec
-
-from taskyard.contract import Status
+from taskyard.contract import Spent, Status
 from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.journal.result import is_sample
@@ -52,7 +50,14 @@ def _finish(state: State, now: float, status: Status, answer: str, error: Error 
             warnings += (f"Step {step.id} used {step.ran_on}, not {tool}: {why.message}" for tool, why in step.setbacks)
             if step.subtask:
                 warnings += state.shown_outputs[step.id]["warnings"]
-    spent = msgspec.structs.replace(state.spent, seconds=state.seconds_spent(now))
+    # A step that is still out may have run, so it is charged what it reserved.
+    out = [step.tool for step in state.steps.values() if step.phase is Phase.SENT and step.tool]
+    spent = Spent(
+        usd=round(state.spent.usd + sum(tool.cost_usd for tool in out), 9),
+        seconds=state.seconds_spent(now),
+        steps=state.spent.steps,
+        tokens=state.spent.tokens + sum(tool.cost_tokens for tool in out),
+    )
     return facts.Finish(status=status, answer=answer, error=error, warnings=list(dict.fromkeys(warnings)), spent=spent)
 
 

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from taskyard.contract import Approval, Spent
+from taskyard.contract import Approval
 from taskyard.errors import Error, TaskyardError
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, Phase, State, StepState
-from taskyard.messages import Choice
+from taskyard.messages import Choice, Verdict
 from taskyard.secrets import conceal, scrub, secrets_in
 from taskyard_planner.core import answer, inputs, signals
+from taskyard_planner.core.ledger import lowest
 from taskyard_planner.core.plan import make_plan
-from taskyard_planner.core.review import review
+from taskyard_planner.core.review import cost_of, hold_back, review
 
 _BY_NAME = Choice(reason="The step names this capability.")
 
@@ -100,7 +101,8 @@ class _Turn:
         if state.plan and state.phases[Phase.DONE] == len(state.steps):
             self.emit(answer.conclude(state, self.now))
         elif state.overdue(self.now):
-            message = f"The task did not finish within its budget of {state.start.budget.seconds:g} s (budget.seconds)."
+            source = "budget.seconds" if state.budget.seconds == state.start.budget.seconds else "the policy's ceiling"
+            message = f"The task did not finish within its budget of {state.budget.seconds:g} s ({source})."
             self.emit(answer.conclude(state, self.now, Error("timeout", message)))
 
     def _planned(self, planned: signals.Planned) -> None:
@@ -126,6 +128,7 @@ class _Turn:
         sent = step.phase is Phase.SENT
         match happening:
             case signals.Ruled() if step.phase is Phase.READY and step.turn == happening.turn:
+                self._cap(happening.verdict)
                 # A dispatch that is never sent would still read as one that may have taken effect.
                 if not self.state.overdue(self.now):
                     self._ruled(step, happening)
@@ -134,6 +137,8 @@ class _Turn:
             case signals.SubTaskAsked() if sent and step.attempt == happening.attempt:
                 if happening.subtask not in step.spawned:
                     self.emit(facts.SubTask(step=step.id, subtask=happening.subtask))
+            case signals.SubTaskEnded() if step.spawned.get(happening.subtask) is False:
+                self.emit(facts.SubTask(step=step.id, subtask=happening.subtask, spent=happening.spent))
             case signals.SubTaskSeen() if step.subtask and step.phase in (Phase.SENT, Phase.ASKING):
                 self._subtask_seen(step, happening)
             case signals.Decided() if step.phase is Phase.ASKING and step.turn == happening.turn and not step.subtask:
@@ -194,14 +199,27 @@ class _Turn:
             real = inputs.real_input(self.state, step, limit)
             self.decision.commands.append(signals.Send(step.id, step.attempt, step.tool, real, token))
 
+    def _cap(self, verdict: Verdict) -> None:
+        if (ceiling := verdict.ceiling) is None:
+            return
+        if ceiling.seconds is not None:
+            left = max(round(ceiling.seconds - self.state.seconds_before, 3), 0.001)
+            ceiling = msgspec.structs.replace(ceiling, seconds=left)
+        if (budget := lowest(self.state.budget, ceiling)) != self.state.budget:
+            self.emit(facts.Capped(budget=budget, policy=verdict.policy))
+
     def _ruled(self, step: StepState, ruled: signals.Ruled) -> None:
         verdict = ruled.verdict
-        for denied, error in zip(step.route.tools[step.tool_at :], verdict.denials, strict=False):
+        hold = ruled.hold
+        denials = [*verdict.denials, hold.error] if hold and hold.until is None else verdict.denials
+        for denied, error in zip(step.route.tools[step.tool_at :], denials, strict=False):
             self.emit(
                 facts.Deny(step=step.id, tool=denied.name, scope=denied.scope, error=error, policy=verdict.policy)
             )
         tool = step.tool
-        if tool is None:
+        if hold and hold.until is not None:
+            self.emit(hold_back(self.state, step, hold.error, hold.until, self.now, self.limits))
+        if tool is None or hold:
             self.due.append(step)
             return
         shown = inputs.shown_input(self.state, step, self.limits.max_value_bytes)
@@ -219,7 +237,7 @@ class _Turn:
         outcome, tool = replied.outcome, step.tool
         assert tool is not None
         error = outcome.error or self._no_room(replied.size)
-        usd = outcome.usd if outcome.usd is not None else tool.cost_usd if outcome.ran else 0.0
+        cost = cost_of(tool, outcome)
         known = inputs.secrets_sent(self.state, step) | set(secrets_in(replied.output, tool.secret))
         hidden = self.state.known_secrets if known <= self.state.known_secrets else known | self.state.known_secrets
         observed = facts.Observe(
@@ -231,7 +249,7 @@ class _Turn:
             ran=outcome.ran,
             transient=outcome.transient,
             retry_after=outcome.retry_after,
-            spent=Spent(usd=usd, tokens=outcome.tokens) if usd or outcome.tokens else None,
+            spent=cost if cost.usd or cost.tokens else None,
             replica=outcome.replica,
         )
         if error is None:

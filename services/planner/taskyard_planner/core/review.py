@@ -2,9 +2,12 @@
 
 import zlib
 
+from taskyard.contract import Spent
 from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.journal.state import State, StepState
+from taskyard.manifest import ToolRef
+from taskyard.messages import Outcome
 from taskyard_planner.core.signals import Limits
 
 _FIRST_PAUSE = 0.2
@@ -17,27 +20,68 @@ def review(state: State, step: StepState, now: float, limits: Limits) -> facts.R
     seen, tool = step.observed, step.tool
     if seen is None or seen.error is None:
         return facts.Fail(step=step.id, error=_refusal(step))
-    if tool is None or seen.error.code in _INPUT_FAULTS or (seen.ran and not tool.idempotent):
-        return facts.Fail(step=step.id, error=_with_setbacks(step, seen.error))
-    fallback = step.route.tools[step.tool_at + 1 : step.tool_at + 2]
-    error = seen.error
-    if seen.transient and step.tries <= tool.retries:
+    error, fallback = seen.error, _fallback(step)
+    if tool is None or error.code in _INPUT_FAULTS:
+        return _fail(step, error)
+    if seen.ran and not tool.idempotent:
+        passed_over = f" {tool.name} is not idempotent, so {fallback.name} was not tried." if fallback else ""
+        return _fail(step, Error(error.code, error.message + passed_over))
+    patience = max(0.0, limits.retry_wait_seconds - step.waited)
+    pause = _pause(state, step)
+    # A limit on the rate is waited out, not counted. So is a refusal that ran nothing, such as of a replaced key.
+    waits = (error.code == "rate_limited" and not fallback and pause < patience) or (not seen.ran and step.tries < 3)
+    if seen.transient and (waits or step.tries <= tool.retries):
         asked = seen.retry_after or 0.0
-        patience = max(0.0, limits.retry_wait_seconds - step.waited)
-        at = now + asked + _pause(state, step)
+        at = now + asked + pause
         if asked <= (min(patience, _PATIENCE_WITH_FALLBACK) if fallback else patience) and at < state.deadline:
-            return facts.Revise(step=step.id, action="retry", tool=tool.name, reason=error.message, not_before=at)
+            return _revise(step, "retry", tool, error, at)
         if asked:
             error = Error(error.code, f"{error.message} It can be tried again in {asked:.0f} s.")
-    if fallback:
-        return facts.Revise(step=step.id, action="fallback", tool=fallback[0].name, reason=error.message)
+    return _revise(step, "fallback", fallback, error) if fallback else _fail(step, error)
+
+
+def hold_back(
+    state: State, step: StepState, error: Error, until: float, now: float, limits: Limits
+) -> facts.Revise | facts.Fail:
+    """For a step whose tool is cooling off."""
+    assert step.tool is not None
+    if step.observed and step.observed.error and step.tries:
+        error = Error(step.observed.error.code, f"{step.observed.error.message} {error.message}")
+    if fallback := _fallback(step):
+        return _revise(step, "fallback", fallback, error)
+    if until - now <= limits.retry_wait_seconds - step.waited and until < state.deadline:
+        return _revise(step, "wait", step.tool, error, max(until, now) + _FIRST_PAUSE * _jitter(state, step))
+    return _fail(step, Error(error.code, f"{error.message} It is tried again in {max(until - now, 1):.0f} s."))
+
+
+def cost_of(tool: ToolRef, outcome: Outcome) -> Spent:
+    if outcome.usd is not None:
+        return Spent(usd=outcome.usd, tokens=outcome.tokens)
+    return Spent(usd=tool.cost_usd, tokens=tool.cost_tokens) if outcome.ran else Spent()
+
+
+def _fallback(step: StepState) -> ToolRef | None:
+    return next(iter(step.route.tools[step.tool_at + 1 : step.tool_at + 2]), None)
+
+
+def _revise(step: StepState, action: str, tool: ToolRef, error: Error, at: float = 0.0) -> facts.Revise:
+    return facts.Revise(
+        step=step.id, action=action, tool=tool.name, reason=error.message, code=error.code, not_before=at
+    )
+
+
+def _fail(step: StepState, error: Error) -> facts.Fail:
     return facts.Fail(step=step.id, error=_with_setbacks(step, error))
 
 
 def _pause(state: State, step: StepState) -> float:
-    """Doubles with each try. The jitter comes from a hash, so that the core stays a function of its arguments."""
-    jitter = zlib.crc32(f"{state.start.run}/{step.index}/{step.attempt}".encode()) / 2**32
-    return min(_FIRST_PAUSE * 2.0 ** (step.tries - 1), _LONGEST_PAUSE) * (0.5 + jitter / 2)
+    """Doubles with each try."""
+    return min(_FIRST_PAUSE * 2.0 ** min(step.tries - 1, 16), _LONGEST_PAUSE) * (0.5 + _jitter(state, step) / 2)
+
+
+def _jitter(state: State, step: StepState) -> float:
+    """From 0 to 1. It comes from a hash, so that the core stays a function of its arguments."""
+    return zlib.crc32(f"{state.start.run}/{step.index}/{step.attempt}".encode()) / 2**32
 
 
 def _refusal(step: StepState) -> Error:

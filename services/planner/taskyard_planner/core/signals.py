@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from taskyard.contract import Result, Step
+from taskyard.contract import Result, Spent, Step
 from taskyard.errors import Error
 from taskyard.journal.facts import Reused
 from taskyard.manifest import ToolRef
@@ -38,10 +38,19 @@ class Planned:
 
 
 @dataclass(frozen=True, slots=True)
+class Hold:
+    """Why a tool that the policy allows cannot run: it is cooling off `until` a time, or else it is over budget."""
+
+    error: Error
+    until: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Ruled:
     step: str
     turn: int
     verdict: Verdict
+    hold: Hold | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +74,15 @@ class SubTaskAsked:
     step: str
     attempt: int
     subtask: str
+
+
+@dataclass(frozen=True, slots=True)
+class SubTaskEnded:
+    """Of one that a tool started."""
+
+    step: str
+    subtask: str
+    spent: Spent
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +118,19 @@ class Tick:
     """Time has passed."""
 
 
-Happening = Planned | Ruled | Replied | SubTaskSeen | SubTaskAsked | Decided | Cancelled | Broke | TookOver | Tick
+Happening = (
+    Planned
+    | Ruled
+    | Replied
+    | SubTaskSeen
+    | SubTaskAsked
+    | SubTaskEnded
+    | Decided
+    | Cancelled
+    | Broke
+    | TookOver
+    | Tick
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,82 @@
+"""What a task and all its sub-tasks have reserved, against the budgets that each step spends from."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from taskyard.contract import Budget, Spent
+from taskyard.errors import Error
+from taskyard.journal.facts import Account
+from taskyard.journal.state import State, StepState
+
+LEDGER_FORMAT = 1
+_NANO = 10**9
+
+Amount = tuple[int, int, int]
+"""Billionths of a dollar, steps and tokens. Whole numbers, so that three tenths make 0.3."""
+_NOTHING: Amount = (0, 0, 0)
+
+
+class Ledger(msgspec.Struct):
+    format: int = LEDGER_FORMAT
+    totals: dict[str, Amount] = {}
+    """By account."""
+    entries: dict[str, Amount] = {}
+    """By attempt, so that reserving or settling twice counts once."""
+
+    def reserve(self, accounts: Sequence[Account], attempt: str, wanted: Spent) -> Error | None:
+        """Take from every account, or from none."""
+        self.settle(accounts, attempt, Spent())
+        for account in accounts:
+            used = self.totals.get(account.key, _NOTHING)
+            limits = _limits(account.budget)
+            for name, limit, before, more in zip(
+                ("usd", "steps", "tokens"), limits, used, _amount(wanted), strict=True
+            ):
+                if limit is not None and before + more > limit:
+                    return _over(account, name, limit, before, more)
+        self.settle(accounts, attempt, wanted)
+        return None
+
+    def settle(self, accounts: Sequence[Account], attempt: str, spent: Spent) -> None:
+        """Put what an attempt really cost in place of what it reserved."""
+        old, new = self.entries.pop(attempt, _NOTHING), _amount(spent)
+        if new != _NOTHING:
+            self.entries[attempt] = new
+        for account in accounts if old != new else ():
+            total = self.totals.get(account.key, _NOTHING)
+            usd, steps, tokens = (so_far - out + into for so_far, out, into in zip(total, old, new, strict=True))
+            self.totals[account.key] = usd, steps, tokens
+
+
+def accounts_of(state: State, step: StepState, ceiling: Budget | None = None) -> list[Account]:
+    """All that a step spends from, starting with the topmost task's budget, which the caller's ceiling bounds."""
+    run = state.start.run
+    above = state.start.parent.accounts if state.start.parent else []
+    top, *rest = [*above, Account(run, state.budget)]
+    own = [Account(f"{run}.{step.index}", step.shown.budget)] if step.shown.budget else []
+    return [Account(top.key, lowest(top.budget, ceiling)), *rest, *own]
+
+
+def lowest(budget: Budget, ceiling: Budget | None) -> Budget:
+    caps = msgspec.to_builtins(ceiling) if ceiling else {}
+    lower = {name: cap for name, cap in caps.items() if getattr(budget, name) is None or cap < getattr(budget, name)}
+    return msgspec.structs.replace(budget, **lower)
+
+
+def _amount(spent: Spent) -> Amount:
+    return round(spent.usd * _NANO), spent.steps, spent.tokens
+
+
+def _limits(budget: Budget) -> tuple[int | None, ...]:
+    return None if budget.usd is None else round(budget.usd * _NANO), budget.steps, budget.tokens
+
+
+def _over(account: Account, name: str, *figures: int) -> Error:
+    limit, used, more = (f"{figure / (_NANO if name == 'usd' else 1):,.12g}" for figure in figures)
+    whose, way = ("a step", "") if "." in account.key else ("a task", ", or the caller's ceiling in the policy")
+    return Error(
+        "over_budget",
+        f"The budget of {whose} allows {limit} {name.replace('usd', 'USD')}. {used} is spent or reserved, "
+        f"and this step needs {more} more. Raise budget.{name}{way}.",
+    )

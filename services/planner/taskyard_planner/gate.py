@@ -1,0 +1,30 @@
+"""All that stands between a ready step and its dispatch: the policy, then cooling-off, then the budget."""
+
+from collections.abc import Sequence
+
+from taskyard.journal.state import State
+from taskyard_planner import peers
+from taskyard_planner.core.signals import Authorize, Hold, Ruled
+from taskyard_planner.desk import Desk
+from taskyard_planner.spending import Charge, needs_ledger, reservation
+
+
+async def rule(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Ruled]:
+    verdicts = await peers.authorize(desk, state, wave)
+    holds: dict[str, Hold] = {}
+    charges: dict[str, Charge] = {}
+    for command, verdict in zip(wave, verdicts, strict=True):
+        if verdict.token is None:
+            continue
+        tool = command.tools[len(verdict.denials)]
+        if hold := await desk.cooling.hold(tool):
+            holds[command.step] = hold
+        elif needs_ledger(state, charge := reservation(state, command.step, command.attempt, tool, verdict.ceiling)):
+            charges[command.step] = charge
+    if charges:
+        refusals = await desk.spending.reserve(list(charges.values()))
+        holds |= {step: Hold(error) for step, error in zip(charges, refusals, strict=True) if error}
+    return [
+        Ruled(command.step, command.turn, verdict, holds.get(command.step))
+        for command, verdict in zip(wave, verdicts, strict=True)
+    ]
