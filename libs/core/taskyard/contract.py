@@ -100,6 +100,10 @@ class BlobRef(Struct, frozen=True):
     sha256: str
 
 
+class Artifact(Struct, kw_only=True, omit_defaults=True):
+    kind: str
+
+
 class Result(Struct, kw_only=True):
     """Where a task stands. `msgspec.to_builtins(result)` gives its JSON form."""
 

@@ -1,8 +1,8 @@
 """Errors: the form that travels in a Result, and the exceptions that carry one."""
 
 import difflib
-from collections.abc import Iterable
-from typing import Literal, get_args
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -54,14 +54,18 @@ class ToolError(TaskyardError):
     """Raised by a tool to fail on purpose.
 
     `timeout`, `unavailable` and `rate_limited` are retried if the tool is idempotent,
-    no sooner than `retry_after` seconds.
+    no sooner than `retry_after` seconds. With `no_data`, `instead` holds changes to the input that may find
+    something, such as a wider query. The planner may revise the step with them, and then says so.
     """
 
-    def __init__(self, code: Code, message: str, *, retry_after: float | None = None) -> None:
+    def __init__(
+        self, code: Code, message: str, *, retry_after: float | None = None, instead: Mapping[str, Any] | None = None
+    ) -> None:
         if code not in CODES:
             raise ValueError(f"{code!r} is not an error code, so {message!r} was not sent. Use: {', '.join(CODES)}")
         super().__init__(code, str(message))
         self.retry_after = retry_after
+        self.instead = dict(instead) if instead else None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -165,6 +165,8 @@ class Outcome(Message, tag="outcome"):
     transient: bool = False
     """Whether another try could end differently."""
     retry_after: Annotated[float, Meta(ge=0)] | None = None
+    instead: dict[str, Any] | None = None
+    """Changes to the input that the tool suggests, after `no_data`."""
     usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     """With `tokens`, what the step cost, if not what the tool's manifest says."""
     tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0

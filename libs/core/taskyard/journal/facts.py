@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from taskyard.contract import Approval, Budget, PlanStep, Spent, Status
+from taskyard.contract import Approval, Artifact, Budget, PlanStep, Spent, Status
 from taskyard.errors import Error
 from taskyard.messages import Candidate, Route
 
@@ -186,6 +186,7 @@ class Finish(Fact, kw_only=True):
     answer: str
     error: Error | None = None
     warnings: list[str] = []
+    artifacts: list[Artifact] = []
     spent: Spent
 
 
