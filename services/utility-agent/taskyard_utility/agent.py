@@ -10,7 +10,7 @@ from pydantic import Field
 
 from taskyard import Agent, Context
 from taskyard.providers import demo_mode
-from taskyard_utility import examples
+from taskyard_utility import examples, views
 from taskyard_utility.calculator import calculate
 from taskyard_utility.clock import Format, tell_time
 from taskyard_utility.outputs import Calculation, Echo, Time, Weather
@@ -40,17 +40,6 @@ Zone = Annotated[
     ),
 ]
 
-_WEATHER_VIEW = {
-    "text": [
-        "Weather in {location}.",
-        "At {as_of} local time it is {temperature_c:g} °C, {condition}.",
-        "Forecast for {date}: {low_c:g} to {high_c:g} °C, {outlook}.",
-        "Humidity is {humidity:g}%.",
-        "Wind is {wind_kmh:g} km/h.",
-        "Source: {source}.",
-    ]
-}
-
 
 def build() -> Agent:
     demo = demo_mode()
@@ -70,23 +59,23 @@ def build() -> Agent:
     agent = Agent("utility-agent", concurrency=128, lifespan=lifespan)
     tool = functools.partial(agent.tool, risk="low", idempotent=True)
 
-    @tool(scope="calc:eval", examples=examples.CALCULATOR, view={"text": ["{expression} = {result}"]}, timeout=10)
+    @tool(scope="calc:eval", examples=examples.CALCULATOR, view=views.CALCULATION, timeout=10)
     async def calculator(expression: Expression) -> Calculation:
         """Work out arithmetic: sums, products, division, percentages, powers, square roots and rounding."""
         return {"expression": expression, "result": calculate(expression)}
 
-    @tool(capability="weather", scope="weather:read", examples=examples.WEATHER, view=_WEATHER_VIEW, timeout=45)
+    @tool(capability="weather", scope="weather:read", examples=examples.WEATHER, view=views.WEATHER, timeout=45)
     async def open_meteo_weather(ctx: Context, location: Place, date: Day = None) -> Weather:
         """The weather in a place now, or the forecast for a day: temperature, rain, snow, wind and humidity."""
         weather: Weather = await ctx.state.weather(location, date)
         return weather
 
-    @tool(scope="time:read", examples=examples.TIME, view={"text": ["The time in {zone} is {time}."]}, timeout=10)
+    @tool(scope="time:read", examples=examples.TIME, view=views.TIME, timeout=10)
     def time(zone: Zone = None, format: Format = "iso") -> Time:
         """The current time and date, in UTC or in a city or time zone."""
         return tell_time(datetime.now(UTC), zone, format)
 
-    @tool(scope="echo:run", text="never", view={"text": ["{value}"]}, timeout=3660)
+    @tool(scope="echo:run", text="never", view=views.ECHO, timeout=3660)
     async def echo(value: Any, delay_ms: Annotated[float, Field(ge=0, le=3_600_000)] = 0) -> Echo:
         """Give back the value, after an optional delay. For health checks and load tests."""
         if delay_ms:

@@ -10,7 +10,7 @@ from pydantic import Field, StringConstraints
 
 from taskyard import Agent, Context
 from taskyard.providers import demo_mode
-from taskyard_websearch import examples
+from taskyard_websearch import examples, views
 from taskyard_websearch.outputs import Article, Pages, Repositories
 
 Query = Annotated[
@@ -18,18 +18,6 @@ Query = Annotated[
     StringConstraints(strip_whitespace=True, min_length=1),
     Field(description="What to look for", json_schema_extra={"format": "query"}),
 ]
-
-_PAGES_VIEW = {
-    "text": ["Results for “{query}”.", "Source: {source}."],
-    "rows": "items",
-    "link": {"title": "{title}", "url": "{url}", "note": "{snippet}"},
-}
-_ARTICLE_VIEW = {"text": ["{summary}"], "link": {"title": "{title}", "url": "{url}", "note": "from {source}"}}
-_REPOSITORIES_VIEW = {
-    "text": ["Repositories that match “{query}”: {total_count:,}.", "Source: {source}."],
-    "rows": "items",
-    "link": {"title": "{full_name} ({stargazers_count:,} stars)", "url": "{html_url}", "note": "{description}"},
-}
 
 
 def build() -> Agent:
@@ -59,7 +47,7 @@ def build() -> Agent:
     def offer_engine(engine: str, priority: int) -> None:
         # A throttled engine stays so for minutes, so the next one is a better bet than a retry.
         retries = 1 if priority == min(engines.values()) else 0
-        search = functools.partial(tool, scope="web:read", priority=priority, retries=retries, view=_PAGES_VIEW)
+        search = functools.partial(tool, scope="web:read", priority=priority, retries=retries, view=views.PAGES)
 
         @search(name=f"{engine}-search", capability="web-search", examples=examples.WEB, text="default")
         async def web(ctx: Context, query: Query) -> Pages:
@@ -76,13 +64,13 @@ def build() -> Agent:
     for engine, priority in engines.items():
         offer_engine(engine, priority)
 
-    @tool(capability="wikipedia", scope="wiki:read", examples=examples.WIKIPEDIA, view=_ARTICLE_VIEW)
+    @tool(capability="wikipedia", scope="wiki:read", examples=examples.WIKIPEDIA, view=views.ARTICLE)
     async def wikipedia_summary(ctx: Context, query: Query) -> Article:
         """Summarize the Wikipedia encyclopedia article on a person, place, event or idea."""
         article: Article = await ctx.state["wikipedia"].article(query)
         return article
 
-    @tool(scope="github:read", examples=examples.GITHUB, view=_REPOSITORIES_VIEW)
+    @tool(scope="github:read", examples=examples.GITHUB, view=views.REPOSITORIES)
     async def github_search(ctx: Context, query: Query) -> Repositories:
         """Search GitHub for open-source code repositories, the most starred first."""
         repositories: Repositories = await ctx.state["github"].repositories(query)

@@ -1,0 +1,15 @@
+"""How each output reads in an answer. A sentence whose value is missing is left out."""
+
+WEATHER = {
+    "text": [
+        "Weather in {location}.",
+        "At {as_of} local time it is {temperature_c:g} °C, {condition}.",
+        "Forecast for {date}: {low_c:g} to {high_c:g} °C, {outlook}.",
+        "Humidity is {humidity:g}%.",
+        "Wind is {wind_kmh:g} km/h.",
+        "Source: {source}.",
+    ]
+}
+CALCULATION = {"text": ["{expression} = {result}"]}
+TIME = {"text": ["The time in {zone} is {time}."]}
+ECHO = {"text": ["{value}"]}
