@@ -1,6 +1,8 @@
 """Seals a million events, then times `taskyard audit verify`. Run it as `python -m tests.benchmarks.audit`."""
 
 import argparse
+import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,7 +12,9 @@ from pathlib import Path
 import psutil
 
 from taskyard_auditor.folder import Folder
+from taskyard_auditor.postgres import SETTING, Server
 from taskyard_auditor.store import Store
+from tests.postgres import running_postgres
 from tests.unit.auditor.journal import Run, message
 
 EVENTS_A_TASK = 15
@@ -32,7 +36,8 @@ def seal(folder: Folder, events: int, tasks_a_block: int) -> None:
         cpu, wall = cpu + time.process_time(), wall + time.perf_counter()
     store.close()
     count = store.head.position
-    cost = f"{cpu / count * 1e6:.0f} µs of CPU and {folder.database.stat().st_size / count:.0f} bytes an event"
+    cost = f"{cpu / count * 1e6:.0f} µs of CPU"
+    cost += " an event" if folder.server else f" and {folder.database.stat().st_size / count:.0f} bytes an event"
     print(f"seal: {count:,} events in {store.head.block:,} blocks, {wall:.1f} s, {cost}", flush=True)
 
 
@@ -53,9 +58,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--tasks-a-block", type=int, default=15, help=f"of {EVENTS_A_TASK} events each")
+    parser.add_argument("--postgres", action="store_true", help="on a PostgreSQL of its own, and not on SQLite")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Folder(Path(name))
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        url = os.environ[SETTING] = stack.enter_context(running_postgres()).new_database() if arguments.postgres else ""
+        folder = Folder(Path(name), Server(url, 10) if url else None)
         report, export = folder.path / "report", folder.path / "audit.jsonl"
         seal(folder, arguments.events, arguments.tasks_a_block)
         measure("verify the database", "verify", "--data", folder.path, output=report)

@@ -105,7 +105,8 @@ async def test_a_new_database_gets_all_that_the_journal_still_holds(bare_mesh, b
 
 async def test_nothing_is_acknowledged_until_it_can_be_sealed(bare_mesh, bus):
     async with in_process(bare_mesh) as node:
-        obstacle = bare_mesh.data / "audit.head.new"
+        obstacle = bare_mesh.data / "audit.head"
+        obstacle.unlink()
         obstacle.mkdir()
         await append(bus, "a")
         assert "cannot seal" in await eventually(lambda: node.notes.get("warning"))
@@ -167,6 +168,7 @@ async def test_a_second_auditor_refuses_to_start_unless_the_first_is_leaving(bar
         replacement = bare_mesh.serve("auditor", env={"TASKYARD_LEASE_SECONDS": "60"}, wait=False)
         assert await asyncio.to_thread(second.wait) == 2
         assert "a SQLite audit has one writer" in second.log()
+        assert "PostgreSQL" in second.log()
         assert "Traceback" not in second.log()
         await asyncio.to_thread(replacement.wait_for_log, "Waiting up to")
     replacement.wait_ready()

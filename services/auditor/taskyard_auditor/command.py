@@ -87,10 +87,10 @@ def _text(argument: str) -> str:
 
 def _source(data: Path | None) -> Folder | str:
     """A folder, or the URL of a mesh."""
-    if data is not None:
-        return Folder(data)
     settings = load_settings()
-    return settings.nats_url if "nats_url" in settings.model_fields_set else Folder(settings.data)
+    if data is None and "nats_url" in settings.model_fields_set:
+        return settings.nats_url
+    return Folder.of(settings, data)
 
 
 def _export(arguments: argparse.Namespace) -> None:
@@ -164,7 +164,7 @@ def _verify_source(arguments: argparse.Namespace) -> tuple[Seal | None, object]:
     source = _source(arguments.data)
     if isinstance(source, Folder):
         path = arguments.key or source.public_key
-        with database.reading(source.database) as engine:
+        with database.reading(source) as engine:
             head = verify_database(engine, source, _read_key(path))
         return head if head.block else None, path
     pinned = arguments.key and _read_key(arguments.key)

@@ -1,4 +1,4 @@
-"""Opens the database and keeps its layout current. All that is particular to SQLite is here."""
+"""Opens the database and keeps its layout current. What is particular to PostgreSQL is in `postgres`."""
 
 import os
 import sqlite3
@@ -12,7 +12,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, Engine
 
 from taskyard.errors import TaskyardError
-from taskyard_auditor import schema
+from taskyard_auditor import postgres, schema
+from taskyard_auditor.folder import Folder
 
 T = TypeVar("T")
 
@@ -26,35 +27,54 @@ _version = sa.Table(
 )
 
 
-def open_for_writing(path: Path) -> Engine:
+class DownError(TaskyardError):
+    """The database cannot be used now, and may be later."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("unavailable", message)
+
+
+def open_for_writing(folder: Folder) -> Engine:
+    if folder.server:
+        return folder.server.engine()
+    path = folder.database
     path.touch(mode=0o600)  # It holds what callers typed. SQLite gives its other files the same mode.
     # Readers never block the writer in WAL mode, and FULL puts a commit on the disk before it returns.
-    engine = _engine(path, "mode=rw", "journal_mode=WAL", "synchronous=FULL", "journal_size_limit=16777216")
-    with explained(path), engine.begin() as connection:
-        revision = _revision(connection, path)
-        if revision is None:
-            schema.metadata.create_all(connection, checkfirst=False)
-            _version.create(connection)
-            connection.execute(_version.insert().values(version_num=schema.REVISION))
-        elif revision != schema.REVISION:
-            upgrade(connection)
-    return engine
+    return _sqlite(path, "mode=rw", "journal_mode=WAL", "synchronous=FULL", "journal_size_limit=16777216")
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[Engine]:
+def writing(engine: Engine, folder: Folder) -> Iterator[Connection]:
+    """A transaction that no other replica writes beside."""
+    with explained(folder), engine.connect() as connection:
+        if folder.server:
+            folder.server.lock(connection)
+        yield connection
+        connection.commit()
+
+
+def migrate(connection: Connection, folder: Folder) -> None:
+    if folder.server:
+        folder.server.check_encoding(connection)
+    revision = _revision(connection, folder)
+    if revision is None:
+        schema.metadata.create_all(connection, checkfirst=False)
+        _version.create(connection)
+        connection.execute(_version.insert().values(version_num=schema.REVISION))
+    elif revision != schema.REVISION:
+        upgrade(connection)
+
+
+@contextmanager
+def reading(folder: Folder) -> Iterator[Engine]:
     """Changes nothing, and works beside a running auditor."""
-    if not path.is_file():
-        raise TaskyardError("not_found", f"There is no audit database at {path}. Name its folder with --data.")
-    # SQLite wants to make files beside a WAL database even to read it, which a copy on read-only media forbids.
-    frozen = not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists()
-    engine = _engine(path, "immutable=1" if frozen else "mode=ro")
+    engine = folder.server.engine() if folder.server else _sqlite_for_reading(folder.database)
     try:
-        with explained(path):
+        with explained(folder):
             with engine.connect() as connection:
-                if _revision(connection, path) != schema.REVISION:
-                    message = f"{path} is empty, or from an earlier release. Start the auditor on it once."
-                    raise TaskyardError("conflict", message)
+                if _revision(connection, folder) != schema.REVISION:
+                    problem = f"{folder.database_name} is empty, or from an earlier release."
+                    raise TaskyardError("conflict", f"{problem} Start the auditor on it once.")
             yield engine
     finally:
         engine.dispose()
@@ -70,20 +90,26 @@ def upgrade(connection: Connection) -> None:
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def explained(folder: Folder) -> Iterator[None]:
     """SQLAlchemy's own message would quote the statement and its values."""
     try:
         yield
     except sa.exc.DBAPIError as error:
-        raise TaskyardError("unavailable", f"The audit database {path} cannot be used: {error.orig}.") from None
+        reason = str(error.orig).partition("\n")[0].rstrip(".")  # PostgreSQL's further lines may quote a row.
+        message = f"The audit database {folder.database_name} cannot be used: {reason}."
+        if folder.server and postgres.may_pass(error):
+            raise DownError(message) from None
+        raise TaskyardError("unavailable", message) from None
+    except sa.exc.TimeoutError:
+        raise DownError(f"Every connection to the audit database {folder.database_name} is busy.") from None
 
 
 def insert_rows(connection: Connection, table: sa.Table, rows: Sequence[tuple[str | int | None, ...]]) -> None:
     """Rows in the table's own column order. SQLAlchemy's work on each would cost as much as the insert itself."""
-    if connection.dialect.positional:
-        connection.exec_driver_sql(_insert_statement(table, connection.dialect), list(rows))
+    if connection.dialect.name == "postgresql":
+        postgres.copy_rows(connection, table, rows)
     else:
-        connection.execute(table.insert(), [dict(zip(table.c.keys(), row, strict=True)) for row in rows])
+        connection.exec_driver_sql(_insert_statement(table, connection.dialect), list(rows))
 
 
 @lru_cache(maxsize=8)
@@ -96,17 +122,26 @@ def in_lists(values: Sequence[T]) -> Iterator[Sequence[T]]:
     return (values[start : start + _IN_LIST] for start in range(0, len(values), _IN_LIST))
 
 
-def _revision(connection: Connection, path: Path) -> str | None:
+def _revision(connection: Connection, folder: Folder) -> str | None:
     if not sa.inspect(connection).has_table(_version.name):
         return None
     revision: str | None = connection.scalar(sa.select(_version.c.version_num))
     if revision not in schema.REVISIONS:
-        found = f"{path} has the layout {revision!r}, and this release knows up to {schema.REVISION!r}"
+        found = f"{folder.database_name} has the layout {revision!r}, and this release knows up to {schema.REVISION!r}"
         raise TaskyardError("conflict", f"{found}. Use the release that wrote it, or a later one.")
     return revision
 
 
-def _engine(path: Path, options: str, *pragmas: str) -> Engine:
+def _sqlite_for_reading(path: Path) -> Engine:
+    if not path.is_file():
+        way_out = f"Name its folder with --data, or its server in {postgres.SETTING}."
+        raise TaskyardError("not_found", f"There is no audit database at {path}. {way_out}")
+    # SQLite wants to make files beside a WAL database even to read it, which a copy on read-only media forbids.
+    frozen = not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists()
+    return _sqlite(path, "immutable=1" if frozen else "mode=ro")
+
+
+def _sqlite(path: Path, options: str, *pragmas: str) -> Engine:
     def connect() -> sqlite3.Connection:
         uri = f"{path.resolve().as_uri()}?{options}"
         connection = sqlite3.connect(uri, uri=True, timeout=10, isolation_level=None, check_same_thread=False)

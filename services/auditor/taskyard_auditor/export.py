@@ -15,8 +15,8 @@ from taskyard_auditor.folder import Folder
 from taskyard_auditor.lines import Line, filtered_line, sealed_line
 from taskyard_auditor.query import PAGE_BYTES, Page, Query
 from taskyard_auditor.records import storable
-from taskyard_auditor.schema import events
-from taskyard_auditor.verify import SEALED_EVENTS, check_columns, check_counts
+from taskyard_auditor.schema import blocks, events
+from taskyard_auditor.verify import check_columns, check_counts, sealed_events
 
 _SCAN_ROWS = 100_000
 """Filters have no index, which would slow every write. So a page looks at only this many rows, and is never late."""
@@ -42,7 +42,8 @@ def read_page(engine: Engine, folder: Folder, query: Query) -> Page:
     conditions = _conditions(query)
     cursor = _parse_cursor(query.cursor) if query.cursor else _first_cursor(engine, folder)
     stop = min(cursor.after + _SCAN_ROWS, cursor.end)
-    rows = SEALED_EVENTS.where(events.c.position > cursor.after, events.c.position <= stop, *conditions)
+    rows = sealed_events(blocks.c.position > cursor.after, blocks.c.position <= stop)
+    rows = rows.where(events.c.position > cursor.after, events.c.position <= stop, *conditions)
     filtered = query.filtered
     lines: list[str] = []
     size = 0

@@ -8,31 +8,47 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from taskyard.errors import TaskyardError
 from taskyard.keys import AUDIT_KEY, create_key, read_key, sync_folder, write_whole
+from taskyard.settings import Settings
 from taskyard_auditor.chain import Seal, read_seal
+from taskyard_auditor.postgres import Server
 
 
 class Folder:
-    """The audit's files under `--data`."""
+    """The audit's files under `--data`. With a `server`, the database is there, and not in `database`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, server: Server | None = None) -> None:
         self.path = path
+        self.server = server
         self.database = path / "audit.db"
         self.head = path / "audit.head"
         self.lock = path / "audit.lock"
         self.private_key = path / AUDIT_KEY
         self.public_key = path / "keys" / "audit.pub"
 
+    @classmethod
+    def of(cls, settings: Settings, path: Path | None = None) -> "Folder":
+        url = settings.audit_database
+        return cls(path or settings.data, Server(url, settings.lease_seconds) if url else None)
+
+    @property
+    def database_name(self) -> str:
+        return str(self.server or self.database)
+
     def signing_key(self, *, create: bool) -> Ed25519PrivateKey:
         if not self.private_key.exists():
+            if not create and self.server:
+                message = f"{self.server} holds a signed audit, but there is no key at {self.private_key}."
+                raise TaskyardError("not_found", f"{message} Replicas share one key: copy it from the first.")
             if not create:
                 message = f"The audit has sealed events, but its key {self.private_key} is gone. Restore that file."
                 raise TaskyardError("not_found", message)
-            self.public_key.unlink(missing_ok=True)
             create_key(self.private_key)
-        key = read_key(self.private_key)
-        if not self.public_key.exists():
-            write_whole(self.public_key, public_pem(key.public_key()).encode(), mode=0o644)
-        return key
+        return read_key(self.private_key)
+
+    def write_public_key(self, key: Ed25519PublicKey) -> None:
+        pem = public_pem(key).encode()
+        if not self.public_key.exists() or self.public_key.read_bytes().split() != pem.split():
+            write_whole(self.public_key, pem, mode=0o644)
 
     def read_head(self) -> Seal | None:
         try:
@@ -43,8 +59,9 @@ class Folder:
 
     def write_head(self, head: Seal) -> None:
         """A power cut may bring back the head before this one, which is safe. Only the first must last."""
+        first = not self.head.exists()
         write_whole(self.head, f"{head.text}\n".encode())
-        if head.block == 0:
+        if first:
             sync_folder(self.path)
 
 

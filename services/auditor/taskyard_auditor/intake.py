@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import random
 import time
 from collections import deque
 
@@ -23,6 +24,8 @@ _GATHER_SECONDS = 0.05
 """A block costs two syncs and two signatures, however few events it has."""
 _SLOTS = 512
 _BATCH_BYTES = 4 * 1024 * 1024
+_FOLLOW_SECONDS = 1.0
+"""How often an idle replica takes over the head that the others have come to."""
 _CATCH_UP_SECONDS = 1.5
 _DRAIN_SECONDS = 5.0
 _NO_CONSUMER = 10014
@@ -33,7 +36,10 @@ class Intake:
     def __init__(self, node: Node, store: Store) -> None:
         self._node = node
         self._store = store
-        self._waiting: deque[tuple[JournalMessage, asyncio.Event]] = deque()
+        self._waiting: deque[tuple[JournalMessage, asyncio.Future[bool]]] = deque()
+        self._shared = store.folder.server is not None
+        self._failing_since: float | None = None
+        self._standing_aside = False
         self._arrived = asyncio.Event()
         self._stopping = False
         lease = node.settings.lease_seconds
@@ -42,10 +48,7 @@ class Intake:
         )
 
     async def start(self) -> None:
-        if self._store.head.block == 0:
-            # A new database must get the whole journal, also what was acknowledged for an earlier one.
-            await persist(self._delete_consumer)
-        await persist(self._create)
+        await self._prepare_consumer()
         self._sealer = asyncio.create_task(self._seal_until_stopped())
         self._consumer.start()
 
@@ -78,26 +81,36 @@ class Intake:
     async def _create(self) -> None:
         await streams.create_consumer(self._node.bus, self._node.settings, streams.JOURNAL, CONSUMER)
 
-    async def _delete_consumer(self) -> None:
-        # The server may report a failure to remove the files of a consumer that it did delete. Asking again tells.
-        for last_try in (False, True):
+    async def _prepare_consumer(self) -> None:
+        # The server may fail over the files of a consumer that is being deleted, also by another replica.
+        for tries_left in reversed(range(5)):
             try:
-                await jetstream.call(self._node.bus, f"CONSUMER.DELETE.{streams.JOURNAL}.{CONSUMER}")
-            except jetstream.RefusedError as error:
-                if error.number == _NO_CONSUMER:
-                    return
-                if last_try:
-                    raise
-            else:
+                if self._store.head.block == 0:
+                    # A new database must get the whole journal, also what was acknowledged for an earlier one.
+                    await persist(self._delete_consumer)
+                await persist(self._create)
                 return
+            except jetstream.RefusedError:
+                if not tries_left:
+                    raise
+                await asyncio.sleep(random.uniform(0, 0.2))
+
+    async def _delete_consumer(self) -> None:
+        try:
+            await jetstream.call(self._node.bus, f"CONSUMER.DELETE.{streams.JOURNAL}.{CONSUMER}")
+        except jetstream.RefusedError as error:
+            if error.number != _NO_CONSUMER:
+                raise
 
     async def _handle(self, delivery: Delivery) -> None:
         caller, _, task = delivery.message.subject.removeprefix("taskyard.journal.").partition(".")
         message = JournalMessage(delivery.id, caller, subjects.decode_id(task), delivery.stored_at, delivery.body)
-        sealed = asyncio.Event()
+        sealed: asyncio.Future[bool] = asyncio.Future()
         self._waiting.append((message, sealed))
         self._arrived.set()
-        await sealed.wait()
+        if not await asyncio.shield(sealed):
+            await delivery.nak()
+            return
         await delivery.ack()
         if exporter := tracing.exporter.get():
             parent = tracing.parse_trace(delivery.header(subjects.TRACEPARENT))
@@ -114,23 +127,43 @@ class Intake:
         while not self._stopping:
             if not self._waiting:
                 self._arrived.clear()
-                await self._arrived.wait()
-                continue
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._arrived.wait(), _FOLLOW_SECONDS if self._shared else None)
+                if self._arrived.is_set():
+                    continue
             if len(self._waiting) < _SLOTS // 2:
                 await asyncio.sleep(_GATHER_SECONDS)
             batch = self._next_batch()
             try:
                 await asyncio.to_thread(self._store.seal, batch)
             except Exception as error:
-                # The messages stay in hand. With a full disk, handing them back would only bring them round again.
                 self._warn(error)
+                self._stand_aside_if_stuck()
                 await asyncio.sleep(0.5)
                 continue
-            if self._node.notes.pop("warning", None):
-                log.info("Sealing again.")
+            self._recover()
             self._node.notes["events"] = self._store.head.position
             for _ in batch:
-                self._waiting.popleft()[1].set()
+                self._waiting.popleft()[1].set_result(True)
+
+    def _stand_aside_if_stuck(self) -> None:
+        """Another replica may still reach the database. A lone auditor would only get the same messages again."""
+        self._failing_since = self._failing_since or time.monotonic()
+        if not self._shared or time.monotonic() - self._failing_since < self._node.settings.lease_seconds:
+            return
+        if not self._standing_aside:
+            self._standing_aside = True
+            self._consumer.add_slots(-_SLOTS)
+        while self._waiting:
+            self._waiting.popleft()[1].set_result(False)
+
+    def _recover(self) -> None:
+        self._failing_since = None
+        if self._standing_aside:
+            self._standing_aside = False
+            self._consumer.add_slots(_SLOTS)
+        if self._node.notes.pop("warning", None):
+            log.info("Sealing again.")
 
     def _next_batch(self) -> list[JournalMessage]:
         batch = []

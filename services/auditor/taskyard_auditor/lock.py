@@ -10,6 +10,7 @@ from typing import TextIO
 
 from taskyard.errors import TaskyardError
 from taskyard_auditor.folder import Folder
+from taskyard_auditor.postgres import SETTING
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,8 @@ async def sole_writer(folder: Folder, replica: str, patience: float) -> AsyncIte
             if time.monotonic() > give_up:
                 file.seek(0)
                 holder = f"Another auditor ({file.read().strip()}) is using {folder.database}"
-                raise TaskyardError("conflict", f"{holder}, and a SQLite audit has one writer. Stop that one first.")
+                way_out = f"Stop that one first. For several replicas, set {SETTING} to a PostgreSQL URL."
+                raise TaskyardError("conflict", f"{holder}, and a SQLite audit has one writer. {way_out}")
             await asyncio.sleep(0.05)
         file.truncate(0)
         print(replica, file=file, flush=True)

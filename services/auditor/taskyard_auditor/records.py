@@ -11,6 +11,7 @@ from taskyard_auditor import times
 
 UNREADABLE = "taskyard.audit.unreadable"
 UNREADABLE_ERRORS = (ValueError, msgspec.DecodeError, RecursionError)
+NUL_STAND_IN = "\ufffd"
 _UNREADABLE_FORMAT = 1
 
 
@@ -90,9 +91,13 @@ def read_event(body: str) -> Record:
     return Record(storable(event.id), time, caller, task_id, storable(event.type), tool, body, event.seq, event.data)
 
 
+def exact_subject(record: Record) -> str:
+    return _decode_envelope(record.body).subject
+
+
 def storable(text: str) -> str:
     """Not every database can hold a NUL in text. The body keeps it, as an escape."""
-    return text.replace("\0", "\ufffd")
+    return text.replace("\0", NUL_STAND_IN)
 
 
 def _tool(data: Raw) -> str | None:

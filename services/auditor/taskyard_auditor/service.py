@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
@@ -18,16 +19,18 @@ from taskyard_auditor.lock import sole_writer
 from taskyard_auditor.query import Page, Query
 from taskyard_auditor.store import Store
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
 @contextlib.asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[None]:
-    folder = Folder(node.settings.data)
+    folder = Folder.of(node.settings)
     async with contextlib.AsyncExitStack() as stack:
         try:
-            await stack.enter_async_context(sole_writer(folder, node.replica, node.settings.lease_seconds))
-            store = await asyncio.to_thread(Store, folder)
+            if not folder.server:
+                await stack.enter_async_context(sole_writer(folder, node.replica, node.settings.lease_seconds))
+            store = await _open(folder)
         except OSError as error:
             message = f"The auditor cannot use {error.filename or folder.path}: {error.strerror}. Set TASKYARD_DATA."
             raise TaskyardError("unavailable", message) from None
@@ -41,9 +44,22 @@ async def serve(node: Node) -> AsyncIterator[None]:
         yield
 
 
+async def _open(folder: Folder) -> Store:
+    """Waits for a database that is down, however long that takes."""
+    said = None
+    while True:
+        try:
+            return await asyncio.to_thread(Store, folder)
+        except database.DownError as error:
+            if error.message != said:
+                said = error.message
+                log.warning("%s Waiting for it.", said)
+        await asyncio.sleep(0.5)
+
+
 async def _answer_requests(node: Node, store: Store, intake: Intake) -> None:
     async def read(work: Callable[..., T], *arguments: Any) -> T:
-        with database.explained(store.folder.database):
+        with database.explained(store.folder):
             return await asyncio.to_thread(work, store.engine, *arguments)
 
     async def list_tasks(request: ListRequest) -> TaskPage:
@@ -52,7 +68,7 @@ async def _answer_requests(node: Node, store: Store, intake: Intake) -> None:
         return await read(tasks.list_tasks, request)
 
     async def expired(request: ExpiredRequest) -> ExpiredReply:
-        return await read(tasks.expired, request)
+        return await read(tasks.expired, store.folder, request)
 
     async def query(request: Query) -> Page:
         if request.cursor:

@@ -20,7 +20,7 @@ Fetch = Callable[[Query], Page]
 
 @contextmanager
 def from_database(folder: Folder) -> Iterator[Fetch]:
-    with database.reading(folder.database) as engine:
+    with database.reading(folder) as engine:
         yield lambda query: export.read_page(engine, folder, query)
 
 

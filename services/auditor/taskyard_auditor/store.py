@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from taskyard.errors import TaskyardError
 from taskyard_auditor import chain, database, heads, schema, tasks, times
 from taskyard_auditor.chain import BrokenError, Seal
 from taskyard_auditor.folder import Folder
@@ -24,16 +25,23 @@ class Store:
     def __init__(self, folder: Folder) -> None:
         """Raises `BrokenError` rather than seal on top of a database that has lost its tail."""
         self.folder = folder
-        self.engine = database.open_for_writing(folder.database)
+        self.engine = database.open_for_writing(folder)
         try:
-            with database.explained(folder.database), self.engine.begin() as connection:
+            with database.writing(self.engine, folder) as connection:
+                database.migrate(connection, folder)
+            with database.writing(self.engine, folder) as connection:
                 self.head = self._resume(connection)
+            folder.write_public_key(self.public_key)
             folder.write_head(self.head)
         except BrokenError as error:
             self.close()
-            way_out = f"Restore them, or move {folder.database.name}* and {folder.head.name} away to start a new chain."
-            refusal = f"The auditor will not add to the audit's files in {folder.path}."
-            raise BrokenError(f"{error} {refusal} {way_out}", error.position) from None
+            if folder.server:
+                refusal = f"The auditor will not add to {folder.server}. Restore it, or name an empty database"
+                refusal += f" and move every replica's {folder.head.name} away"
+            else:
+                refusal = f"The auditor will not add to the audit's files in {folder.path}. Restore them,"
+                refusal += f" or move {folder.database.name}* and {folder.head.name} away"
+            raise BrokenError(f"{error} {refusal} to start a new chain.", error.position) from None
         except BaseException:
             self.close()
             raise
@@ -42,25 +50,37 @@ class Store:
         self.engine.dispose()
 
     def seal(self, messages: Sequence[JournalMessage]) -> None:
-        """Store what is new as one block. It is on the disk when this returns, and it is safe to repeat."""
+        """Store what is new as one block. It is on the disk when this returns, and it is safe to repeat.
+
+        With nothing new, it still takes over the head that other replicas have come to.
+        """
         records: dict[str, Record] = {}
         for message in messages:
             for record in read_message(message):
                 records.setdefault(record.id, record)
-        with database.explained(self.folder.database), self.engine.begin() as connection:
-            head = self._lock(connection)
+        with database.writing(self.engine, self.folder) as connection:
+            if records:
+                connection.execute(_lock_head)
+            head = self._current_head(connection)
             for ids in database.in_lists(list(records)):
                 for stored in connection.scalars(_stored_ids, {"ids": ids}):
                     del records[stored]
             if records:
                 head = self._append(connection, head, list(records.values()))
-        if head != self.head:
+        self._keep(head)
+
+    def _keep(self, head: Seal) -> None:
+        # Replicas may share the folder. One that puts an older head over another's mends it on its next call.
+        kept = self.folder.read_head() if self.folder.server else self.head
+        if kept is None or kept.position < head.position:
             self.folder.write_head(head)
-            self.head = head
+        self.head = head
 
     def _resume(self, connection: Connection) -> Seal:
         kept = self.folder.read_head()
         stored = heads.stored_head(connection)
+        if self.folder.server and stored:
+            return self._join(connection, stored, kept)
         unused = not heads.last_position(connection) and not any(head and head.block for head in (kept, stored))
         self._key = self.folder.signing_key(create=unused)
         self.public_key = self._key.public_key()
@@ -71,12 +91,25 @@ class Store:
         connection.execute(schema.head.insert().values(id=1, seal=head.text))
         return head
 
-    def _lock(self, connection: Connection) -> Seal:
-        connection.execute(_lock_head)
-        if heads.stored_head(connection) == self.head:
-            return self.head
-        # Not as this process last saw it. It may have gone on, as after a commit whose head could not be written.
-        return heads.check_end(connection, self.folder, self.head, self.public_key)
+    def _join(self, connection: Connection, stored: Seal, kept: Seal | None) -> Seal:
+        """Other replicas may be running, so even a chain with no events is theirs."""
+        self._key = self.folder.signing_key(create=False)
+        self.public_key = self._key.public_key()
+        if (own := chain.fingerprint(self.public_key)) != stored.key:
+            problem = f"{self.folder.server} is signed by the key {stored.key}, but {self.folder.private_key} is {own}."
+            raise TaskyardError("conflict", f"{problem} Replicas share one key: copy it from the first.")
+        if kept is None and stored.block:
+            log.warning("There is no %s, so this replica starts from the database's own head.", self.folder.head)
+        return heads.check_end(connection, self.folder, kept or stored, self.public_key)
+
+    def _current_head(self, connection: Connection) -> Seal:
+        known = self.head
+        if self.folder.server and (kept := self.folder.read_head()) and kept.position > known.position:
+            known = kept
+        if heads.stored_head(connection) == known == self.head:
+            return known
+        # It may have gone on, by another replica, or by a commit whose head could not be written.
+        return heads.check_end(connection, self.folder, known, self.public_key)
 
     def _append(self, connection: Connection, head: Seal, records: list[Record]) -> Seal:
         bodies = [record.body for record in records]

@@ -7,9 +7,11 @@ from msgspec import Struct
 
 from taskyard.journal import facts
 from taskyard.tracing import parse_trace
-from taskyard_auditor.records import UNREADABLE_ERRORS, Record, storable
+from taskyard_auditor.records import NUL_STAND_IN, UNREADABLE_ERRORS, Record, exact_subject, storable
 
 _TEXT_CHARS = 200
+_INDEXED_CHARS = 256
+"""PostgreSQL refuses a row whose entry in an index is over 2,704 bytes."""
 
 _START = facts.EVENT_TYPES[facts.Start]
 _FINISH = facts.EVENT_TYPES[facts.Finish]
@@ -27,6 +29,8 @@ class Progress(Struct, omit_defaults=True):
     finish: int | None = None
     approvals: dict[str, tuple[int, bool]] = {}
     """By step: the `seq` of the last word on its approval, and whether that left it undecided."""
+    task_id: str | None = None
+    """The exact id, if its column cannot hold it."""
 
 
 class _Data(Struct):
@@ -49,6 +53,13 @@ class Summary(Struct):
     """Whether every event from `start` to `finish` is in the audit."""
     progress: Progress = msgspec.field(default_factory=Progress)
 
+    @classmethod
+    def begin(cls, run: str, record: Record) -> "Summary":
+        summary = cls(run, record.caller[:_INDEXED_CHARS], record.task_id)
+        if NUL_STAND_IN in record.task_id:
+            summary.progress.task_id = exact_subject(record)
+        return summary
+
     def add(self, record: Record) -> None:
         progress = self.progress
         progress.ahead.add(record.seq)
@@ -62,7 +73,8 @@ class Summary(Struct):
             self.trace_id = trace.trace_id if trace else ""
             self.started_at = record.time
         elif record.type == _FINISH:
-            self.status, self.finished_at, progress.finish = storable(_read(record).status), record.time, record.seq
+            self.status = storable(_read(record).status)[:_INDEXED_CHARS]
+            self.finished_at, progress.finish = record.time, record.seq
             progress.approvals = {}
         elif record.type in (_REQUIRED, _DECIDED) and progress.finish is None:
             step = _read(record).step
@@ -78,6 +90,13 @@ class Summary(Struct):
     def from_row(cls, row: dict[str, Any]) -> "Summary":
         fields: dict[str, Any] = row | {"progress": msgspec.json.decode(row["progress"], type=Progress)}
         return cls(**fields)
+
+
+def exact_id(task_id: str, progress: str) -> str:
+    """From those two columns, the id that the caller gave and the planner knows."""
+    if NUL_STAND_IN not in task_id:
+        return task_id
+    return msgspec.json.decode(progress, type=Progress).task_id or task_id
 
 
 def run_of(record: Record) -> str | None:

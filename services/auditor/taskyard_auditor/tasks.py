@@ -11,11 +11,12 @@ from taskyard.contract import Status, TaskPage, TaskSummary
 from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.messages import ExpiredReply, ExpiredRequest, ExpiredTask, ListRequest, encode
 from taskyard_auditor import times
-from taskyard_auditor.database import in_lists
+from taskyard_auditor.database import in_lists, writing
+from taskyard_auditor.folder import Folder
 from taskyard_auditor.query import PAGE_BYTES
-from taskyard_auditor.records import Record
+from taskyard_auditor.records import Record, storable
 from taskyard_auditor.schema import tasks
-from taskyard_auditor.summary import Summary, run_of
+from taskyard_auditor.summary import Summary, exact_id, run_of
 
 _EXPIRED_TASKS = 256
 _STATUSES = get_args(Status)
@@ -39,7 +40,7 @@ def fold(connection: Connection, records: Sequence[Record]) -> None:
     }
     added, changed = [], []
     for run, own in by_run.items():
-        summary = Summary.from_row(known[run]) if run in known else Summary(run, own[0].caller, own[0].task_id)
+        summary = Summary.from_row(known[run]) if run in known else Summary.begin(run, own[0])
         for record in own:
             summary.add(record)
         row = summary.to_row()
@@ -62,7 +63,7 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
     size = 0
     for row in rows[: request.limit]:
         task = TaskSummary(
-            task_id=row.task_id,
+            task_id=exact_id(row.task_id, row.progress),
             caller=row.caller,
             status=row.status,
             text=row.text,
@@ -80,26 +81,31 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
     return TaskPage(page, f"{last.started_at}.{last.run}")
 
 
-def expired(engine: Engine, request: ExpiredRequest) -> ExpiredReply:
+def expired(engine: Engine, folder: Folder, request: ExpiredRequest) -> ExpiredReply:
     """Forget the tasks that the planner has deleted, and name the next. Their events stay."""
     before = int(min(max(request.before * 1e6, times.EARLIEST), times.LATEST))
     oldest = (
-        sa.select(tasks.c.caller, tasks.c.task_id, tasks.c.run)
+        sa.select(tasks.c.caller, tasks.c.task_id, tasks.c.run, tasks.c.progress)
         # A task starts before it finishes. Saying so lets the index end the search.
         .where(tasks.c.started_at < before, tasks.c.finished_at < before, tasks.c.sealed)
         .order_by(tasks.c.started_at)
         .limit(_EXPIRED_TASKS)
     )
-    with engine.begin() as connection:
-        for runs in in_lists([task.run for task in request.deleted]):
-            connection.execute(tasks.delete().where(tasks.c.run.in_(runs), tasks.c.sealed))
-        return ExpiredReply(tasks=[ExpiredTask(**row._asdict()) for row in connection.execute(oldest)])
+    if request.deleted:
+        with writing(engine, folder) as connection:
+            for runs in in_lists([storable(task.run) for task in request.deleted]):
+                connection.execute(tasks.delete().where(tasks.c.run.in_(runs), tasks.c.sealed))
+    with engine.connect() as connection:
+        rows = connection.execute(oldest).all()
+    return ExpiredReply(
+        tasks=[ExpiredTask(caller=row.caller, task_id=exact_id(row.task_id, row.progress), run=row.run) for row in rows]
+    )
 
 
 def _conditions(request: ListRequest) -> list[sa.ColumnElement[bool]]:
     conditions: list[sa.ColumnElement[bool]] = [tasks.c.started_at.is_not(None)]
     if request.owner is not None:
-        conditions.append(tasks.c.caller == request.owner)
+        conditions.append(tasks.c.caller == storable(request.owner))
     if request.status is not None:
         if request.status not in _STATUSES:
             problem = f"status is {request.status[:100]!r}. Use one of: {', '.join(_STATUSES)}."

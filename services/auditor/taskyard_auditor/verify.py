@@ -1,7 +1,7 @@
 """Verifies a database or an export. Each gives the head that it ends at, or raises `BrokenError`."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any
 
 import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -18,12 +18,16 @@ from taskyard_auditor.verifier import Verifier
 _DERIVED = ("id", "time", "caller", "task_id", "type", "tool")
 _ON_FIRST_LINE = "The head on the first line"
 
-SEALED_EVENTS = (
-    sa.select(events.c.position, events.c.body, events.c.hash, blocks.c.seal, *(events.c[name] for name in _DERIVED))
-    .outerjoin_from(events, blocks, blocks.c.position == events.c.position)
-    .order_by(events.c.position)
-    .execution_options(stream_results=True)
-)
+
+def sealed_events(*seals: sa.ColumnElement[bool]) -> "sa.Select[*tuple[Any, ...]]":
+    """Conditions on `blocks` spare PostgreSQL a walk through that table from its start."""
+    columns = [events.c.position, events.c.body, events.c.hash, blocks.c.seal, *(events.c[name] for name in _DERIVED)]
+    return (
+        sa.select(*columns)
+        .outerjoin_from(events, blocks, sa.and_(blocks.c.position == events.c.position, *seals))
+        .order_by(events.c.position)
+        .execution_options(stream_results=True)
+    )
 
 
 def verify_database(engine: Engine, folder: Folder, key: Ed25519PublicKey) -> Seal:
@@ -34,7 +38,7 @@ def verify_database(engine: Engine, folder: Folder, key: Ed25519PublicKey) -> Se
         if stored := heads.stored_head(connection):
             check_signature(stored, key, heads.IN_DATABASE)  # The wrong key should not look like a forged block.
         try:
-            with connection.execute(SEALED_EVENTS) as rows:
+            with connection.execute(sealed_events()) as rows:
                 for row in rows:
                     position, body, stated_hash, seal = row[:4]
                     verifier.add(position, str(body), stated_hash, seal)
@@ -74,9 +78,9 @@ def verify_lines(lines: Iterable[str], key: Ed25519PublicKey) -> Seal:
     return head
 
 
-def check_columns(row: sa.Row[Any]) -> None:
+def check_columns(row: "sa.Row[*tuple[Any, ...]]") -> None:
     """The chain covers an event's body. The columns that filters use must say what the body says."""
-    position, body, _, _, *columns = cast(tuple[Any, ...], row)
+    position, body, _, _, *columns = row
     try:
         record = read_event(str(body))
     except UNREADABLE_ERRORS:

@@ -55,6 +55,7 @@ def audit(capsys: pytest.CaptureFixture[str], monkeypatch: pytest.MonkeyPatch, t
     """`taskyard audit`, with no mesh and with `folder` as the data folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("NATS_URL", raising=False)
+    monkeypatch.delenv("TASKYARD_AUDIT_DATABASE", raising=False)
     monkeypatch.setenv("TASKYARD_DATA", str(folder.path))
 
     def run(*arguments: object) -> Output:

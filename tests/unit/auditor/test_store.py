@@ -76,7 +76,8 @@ def test_a_crash_between_commit_and_head_is_no_fault(filled, folder, audit):
 
 def test_a_head_that_could_not_be_written_is_written_when_the_batch_is_repeated(filled, folder, audit):
     batch = [message(Run("d").whole())]
-    obstacle = folder.path / "audit.head.new"
+    obstacle = folder.head
+    obstacle.unlink()
     obstacle.mkdir()
     with pytest.raises(IsADirectoryError):
         filled.seal(batch)
@@ -142,12 +143,12 @@ def test_the_created_schema_equals_the_migrated_one(store, sql, tmp_path):
     assert tuple(script.revision for script in scripts)[::-1] == schema.REVISIONS
 
 
-def test_starting_does_not_import_alembic(folder):
+def test_starting_imports_neither_alembic_nor_the_postgres_driver(folder):
     program = """
 import pathlib, sys
 from taskyard_auditor.service import Folder, Store
 for _ in range(2):
     Store(Folder(pathlib.Path(sys.argv[1]))).close()
-sys.exit("alembic" in sys.modules)
+sys.exit("alembic" in sys.modules or "psycopg" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program, folder.path]).returncode == 0

@@ -17,7 +17,7 @@ def listed(store, **request):
 
 def expired(store, minute=60, deleted=()):
     request = ExpiredRequest(before=NOON.timestamp() + minute * 60, deleted=list(deleted))
-    return tasks.expired(store.engine, request).tasks
+    return tasks.expired(store.engine, store.folder, request).tasks
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.booleans()), max_size=6), st.booleans(), st.data())
