@@ -17,6 +17,23 @@ QUOTE = [
     "what are my Starbucks shares worth",
     "how's the nasdaq doing",
     "price of the SPY etf",
+    "get the price of ORCL",
+    "Boeing stock",
+    "is Nike doing well",
+    "value of Pfizer stock",
+    "today's opening price for KO",
+    "how did the markets close",
+    "which stocks are rising or falling the most",
+    "check on my stock portfolio",
+    "I need real-time market data for a few stocks",
+    "give me an update on the stock exchange",
+    "40 shares of Nike",
+    "KO price in euros",
+    "what are the stock rates today",
+    "did my shares go up",
+    "Nike's stock value at the moment",
+    "what is the most traded stock on the exchange",
+    "current prices of gold, oil and crypto on the markets",
 ]
 
 RATINGS = [
@@ -33,6 +50,14 @@ RATINGS = [
     "are the experts bullish or bearish on UBER",
     "recommendation trend for CSCO",
     "average target price for Toyota",
+    "which stocks are worth investing in right now",
+    "Can you analyze this stock and tell me whether it is a good investment?",
+    "outlook and forecast for Nike shares",
+    "suggest some funds or ETFs to invest in",
+    "I want advice on which shares to add to my investment portfolio",
+    "technical analysis and trading signals for KO",
+    "how do investors rate this company against its peers",
+    "investor sentiment on tech stocks",
 ]
 
 FUNDAMENTALS = [
@@ -50,6 +75,27 @@ FUNDAMENTALS = [
     "does Unilever pay a dividend",
     "beta of Toyota stock",
     "is Adobe overvalued on its earnings",
+    "KO eps",
+    "what guidance did Intel give for next quarter",
+    "did Nike beat or miss its earnings estimates",
+    "risk factors in the latest 10-K filing of Boeing",
+    "calculate the revenue growth rate of Oracle over three fiscal years",
+    "free cash flow and capital expenditure of Costco in FY2023",
+    "how much did Cisco pay for its last acquisition, and on what terms",
+    "adjusted EBITDA and gross margin by segment in Q3",
+    "how many shares did Pfizer buy back last year",
+    "screen for cheap stocks by their financial ratios",
+    "compare two companies on a quantitative analysis of their stocks",
+    "what did the company report about its customers and liabilities at the end of the fiscal year",
+    "how does Intel's actual operating margin compare with management's guidance, in basis points",
+    "what was Nike's inventory turnover in fiscal 2022",
+    "summarize the terms of the convertible notes and preferred stock that it issued",
+    "break down Starbucks' same-store sales by region for the last four quarters",
+    "executive compensation and board nominees in the proxy statement",
+    "what is the status of the merger between Cisco and its rival",
+    "how has average revenue per user changed from 2018 to 2023",
+    "effective tax rate, lease obligations and debt maturities in the annual report",
+    "Please pull the financial statements and key metrics of a listed company.",
 ]
 
 HISTORY = [
@@ -66,6 +112,14 @@ HISTORY = [
     "graph UBER since it listed",
     "CSCO performance last quarter",
     "daily closes for Toyota last week",
+    "how did Nike do this week",
+    "how did KO do last month",
+    "ORCL stock in 2019",
+    "which funds had the best returns over the past decade",
+    "past volatility and drawdowns of a stock",
+    "I need historical market data to backtest a trading strategy",
+    "how have stocks in the energy sector trended lately",
+    "Nike between 2015 and 2018",
 ]
 
 NEWS = [
@@ -82,6 +136,11 @@ NEWS = [
     "earnings news for CSCO",
     "investor updates on Uber",
     "market news on Toyota shares",
+    "why is Nike dropping",
+    "what is moving the financial markets",
+    "how will this affect the stock market",
+    "what is going on with my stocks",
+    "latest developments on Wall Street",
 ]
 
 EXCHANGE_RATE = [
@@ -98,4 +157,10 @@ EXCHANGE_RATE = [
     "currency conversion from SEK to NOK",
     "how strong is the euro against the yuan today",
     "$75 in pounds",
+    "is the pound rising or falling",
+    "what is the currency rate in Canada",
+    "today's foreign exchange rates",
+    "how much is our money worth in Japan",
+    "what is the dollar at today",
+    "which currency is the strongest right now",
 ]

@@ -1,35 +1,35 @@
 """Steps that need another's output: "what are 25 shares of Apple worth in euros"."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from taskyard_router.index import Index, Profile, is_harmless
 from taskyard_router.parts import Part
+from taskyard_router.reading.operations import Operation
 from taskyard_router.reading.words import Found, covered, stem, word_set
 from taskyard_router.slots import is_source, read_fields
 
 _PRICES = ("price", "amount", "cost", "total")
+_ANSWERS = ("result", "converted", *_PRICES)
 _UNITS = word_set("share unit")
 
 
-@dataclass(frozen=True)
-class Chain:
-    """What a text asks to be done with a price that its tool gives."""
-
-    price: str
-    """The field of the output that holds it. The field `currency` says what it is in."""
-    count: Found | None
-    currency: Found | None
-
-
-def find_chain(part: Part) -> Chain | None:
-    profile, sentence = part.decision.profile, part.clues.sentence
-    if profile is None or any(slot.kind == "currency" for slot in profile.slots):
-        return None
+def answer_field(profile: Profile) -> str | None:
+    """The number in a tool's output that "it" stands for: by its name, or because there is no other."""
     fields = read_fields(profile.tools[0].output_schema)
-    price = next((name for name in _PRICES if fields.get(name, {}).get("type") in ("number", "integer")), None)
-    if price is None or "currency" not in fields:
-        return None
+    numbers = [name for name, field in fields.items() if field.get("type") in ("number", "integer")]
+    return next((name for name in _ANSWERS if name in numbers), numbers[0] if len(numbers) == 1 else None)
+
+
+def is_priced(profile: Profile) -> bool:
+    """Whether its answer is money, in the currency that its field `currency` names."""
+    return answer_field(profile) in _PRICES and "currency" in read_fields(profile.tools[0].output_schema)
+
+
+def find_operations(part: Part, profile: Profile) -> tuple[list[Operation], list[Found]]:
+    """What a count of shares and a currency ask to be done with a price, and the numbers that this uses."""
+    if not is_priced(profile) or any(slot.kind == "currency" for slot in profile.slots):
+        return [], []
+    sentence = part.clues.sentence
     subjects = covered(part.clues.subjects(*profile.vocabularies))
     counts = [
         number
@@ -37,22 +37,26 @@ def find_chain(part: Part) -> Chain | None:
         if number in part.clues.numbers
         and (
             stem(sentence.at(number.end)) in _UNITS
-            or (number.end in subjects and stem(sentence.at(max(subjects) + 1)) in _UNITS)
-            or (sentence.at(number.start - 1) in ("times", "*", "x") and number.end >= len(sentence.words) - 1)
+            or (number.end in subjects and stem(sentence.at(max(subjects) + 1)) in _UNITS | {"in", "worth"})
+            or sentence.at(number.start - 1) in ("times", "*", "x")
         )
     ]
     # With several numbers or subjects, it is not certain which count is whose.
-    count = counts[0] if len(counts) == len(part.filled.unused) == len(part.filled.inputs) == 1 else None
+    counts = counts if len(counts) == len(part.filled.unused) == len(part.filled.inputs) == 1 else []
+    operations = [Operation(f"{{}} * {count.value}") for count in counts]
     wanted = [each for each in part.clues.currencies if sentence.at(each.start - 1) in ("in", "into", "to")]
-    return Chain(price, count, wanted[0] if len(wanted) == 1 and wanted[0].value else None)
+    if len(wanted) == 1 and wanted[0].value:
+        operations.append(Operation(currency=wanted[0].value))
+    return operations, counts
 
 
-def multiplication(index: Index, amount: str, count: float) -> tuple[Profile, dict[str, Any]] | None:
+def calculation(index: Index, template: str, amount: str) -> tuple[Profile, dict[str, Any]] | None:
     """A tool that takes only an expression and gives a `result`, and its input."""
     for profile in _harmless(index):
         needed = [slot for slot in profile.slots if slot.required]
-        if [slot.kind for slot in needed] == ["expression"] and "result" in read_fields(profile.tools[0].output_schema):
-            return profile, {needed[0].name: f"{amount} * {count}"}
+        if [slot.kind for slot in needed] == ["expression"] and answer_field(profile) == "result":
+            # A reference is pasted in as text, and -3 ** 2 is not (-3) ** 2.
+            return profile, {needed[0].name: template.format(f"({amount})")}
     return None
 
 

@@ -5,17 +5,11 @@ from dataclasses import dataclass
 
 from taskyard.manifest import Manifest
 from taskyard.messages import Candidate, Choice
+from taskyard_router.caution import SURE, objection
 from taskyard_router.clues import Clues
 from taskyard_router.encoders import Vector
-from taskyard_router.index import Index, Profile, is_harmless
-from taskyard_router.reading.words import COMMON, COURTESIES, JOINERS, distinct, stem, word_set
-
-_SURE = 0.55
-_LEAD = 0.05
-"""A tool that could do harm needs that score, and this lead over every other capability."""
-_FAIRLY_SURE = 0.48
-_CLEAR_LEAD = 0.12
-"""Or else these, if it is not high risk and its examples share a word with the text."""
+from taskyard_router.index import MAX_PHRASE_CHARS, Index, Profile, is_harmless
+from taskyard_router.reading.words import COMMON, JOINERS, Sentence, distinct, stem
 
 # What the words and inputs of a text add to its nearness.
 _SUBJECT = 0.15
@@ -29,10 +23,13 @@ _NAMED = 0.08
 _SEARCHED = 0.4
 _SHARED = 0.1
 _OTHER_QUESTION = -0.1
+_UNEXPLAINED = -0.22
+_FRAMED = 0.56
+"""The least score of a text that asks about a bare topic as the tool's examples do. A topic can be near anything."""
+_NEAREST = 0.8
+"""The default tool's examples have no centre, so this share of the nearest one is its score."""
 
 _SHOWN = 5
-_REVERSALS = word_set("cancel undo stop reverse revert avoid deny reject refuse")
-_NARRATORS = word_set("i i've we he she they you")
 _TELLING = ("who", "where", "when", "why")
 """Questions whose first word says what kind of answer they want."""
 
@@ -43,30 +40,38 @@ class Decision:
     """None if nothing matches and there is no default."""
     tools: tuple[Manifest, ...]
     matched: bool
-    """False if the default was taken for want of a match."""
+    """False for the default, which takes any text."""
     choice: Choice
 
 
 def similarity(profile: Profile, vector: Vector) -> float:
     """Half the nearest phrase and half their centre, so that neither one odd example nor sheer number decides."""
-    return (float((profile.vectors @ vector).max()) + float(profile.centre @ vector)) / 2
+    nearest = float((profile.vectors @ vector).max())
+    return nearest * _NEAREST if profile.is_default else (nearest + float(profile.centre @ vector)) / 2
 
 
 def choose(index: Index, clues: Clues) -> Decision:
-    scored = sorted(((*_score(profile, clues), profile) for profile in index.profiles), key=lambda row: -row[0])
+    scored = sorted(((*_score(index, profile, clues), profile) for profile in index.profiles), key=lambda row: -row[0])
     candidates = [Candidate(capability=each.name, score=round(score, 3)) for score, _, each in scored[:_SHOWN]]
-    doubt = "Nothing in the catalog is near enough"
+    why = "Nothing in the catalog is near enough"
     if scored and scored[0][0] >= _needed(index, scored[0][2], clues, scored[0][1]):
         score, signs, profile = scored[0]
-        objection = _objection(profile, clues, score, scored[1][0] if len(scored) > 1 else 0.0)
-        if tools := tuple(t for t in profile.tools if not objection or is_harmless(t) or t.text == "default"):
+        doubt = objection(profile, clues, score, scored[1][0] if len(scored) > 1 else 0.0)
+        if tools := tuple(t for t in profile.tools if not doubt or is_harmless(t) or t.text == "default"):
             reason = ", and ".join([f"The text is nearest to the examples of {profile.name}", *signs])
-            return Decision(profile, tools, True, Choice(reason=f"{reason}.", candidates=candidates))
-        doubt = f"{profile.name} is nearest, but it is not both low risk and idempotent, and {objection}"
+            if clues.frame in profile.frames and index.default and _takes_the_same(profile, index.default):
+                # The wording does not show that the tool knows this topic.
+                tools += tuple(tool for tool in index.default.tools if tool.text == "default")
+            return Decision(profile, tools, not profile.is_default, Choice(reason=f"{reason}.", candidates=candidates))
+        why = f"{profile.name} is nearest, but it is not both low risk and idempotent, and {doubt}"
     if index.default is None:
-        return Decision(None, (), False, Choice(reason=f"{doubt}.", candidates=candidates))
+        return Decision(None, (), False, Choice(reason=f"{why}.", candidates=candidates))
     tools = tuple(tool for tool in index.default.tools if tool.text == "default" or is_harmless(tool))
-    return Decision(index.default, tools, False, Choice(reason=f"{doubt}, so the default.", candidates=candidates))
+    return Decision(index.default, tools, False, Choice(reason=f"{why}, so the default.", candidates=candidates))
+
+
+def _takes_the_same(profile: Profile, other: Profile) -> bool:
+    return [slot.name for slot in profile.slots] == [slot.name for slot in other.slots]
 
 
 def _needed(index: Index, profile: Profile, clues: Clues, signs: list[str]) -> float:
@@ -74,12 +79,12 @@ def _needed(index: Index, profile: Profile, clues: Clues, signs: list[str]) -> f
     is_english = not COMMON.isdisjoint(clues.stems - JOINERS) or not profile.words.isdisjoint(clues.named)
     if signs or is_english:
         return index.encoder.near
-    return _SURE if clues.named or clues.numbers else math.inf
+    return SURE if clues.named or clues.numbers else math.inf
 
 
-def _score(profile: Profile, clues: Clues) -> tuple[float, list[str]]:
+def _score(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[str]]:
     """Nearness in meaning, moved by the words and the inputs that the text holds. The phrases say which inputs."""
-    score, signs = _inputs(profile, clues)
+    score, signs = _inputs(index, profile, clues)
     score += similarity(profile, clues.vector(profile))
     score += _SHARED * len(profile.words & clues.named) / max(len(clues.named), 1)
     if not profile.title.isdisjoint(clues.named):
@@ -89,6 +94,11 @@ def _score(profile: Profile, clues: Clues) -> tuple[float, list[str]]:
         signs.append("it says to search there")
     if clues.opening in _TELLING and clues.opening not in profile.openings:
         score += _OTHER_QUESTION
+    if clues.frame in index.frames and not clues.subjects(*index.vocabularies):
+        if clues.frame in profile.frames:
+            return max(score, _FRAMED), ["it asks about a topic as they do"]
+        if profile.is_default:
+            return min(score, _FRAMED - 0.01), signs
     return score, signs
 
 
@@ -101,7 +111,7 @@ def _is_searched(profile: Profile, clues: Clues) -> bool:
     return any(stem(sentence.at(i)) in profile.title and sentence.before(i) == "search" for i in opening)
 
 
-def _inputs(profile: Profile, clues: Clues) -> tuple[float, list[str]]:
+def _inputs(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[str]]:
     score, signs = 0.0, []
     needed = [slot.kind for slot in profile.slots if slot.required]
     if clues.subjects(*profile.vocabularies):
@@ -109,32 +119,23 @@ def _inputs(profile: Profile, clues: Clues) -> tuple[float, list[str]]:
         signs.append("it names a value in its vocabulary")
     elif any(slot.required and slot.vocabulary for slot in profile.slots):
         score += _NO_SUBJECT if clues.named <= profile.title else _ABSENT
+    if not needed:
+        # With no input to look for, a word that the tool never uses is the only sign of another meaning.
+        words = Sentence(clues.bare(profile)[:MAX_PHRASE_CHARS]).words
+        score += _UNEXPLAINED * any(w.names_something and stem(w.lower) not in profile.words for w in words)
     if "ticker" in needed and clues.listings:
         score += _SUBJECT + _CODE
         signs.append("it marks a ticker")
+    if "query" in needed and not profile.is_default and profile.cues.isdisjoint(clues.named):
+        score += _ABSENT  # Only its topic is near, and the default takes any topic.
     if "expression" in needed:
         # One number among other words is more often a name or a date than a sum.
         score += _EXPRESSION if clues.expression else _NUMBERS if len(clues.sums) > 1 else _ABSENT
         signs += ["it is arithmetic"] if clues.expression else []
     if needed.count("currency") > 1:
         is_pair = len(distinct(clues.currencies)) > 1
-        score += _CURRENCIES if is_pair else _ABSENT
+        score += _CURRENCIES if is_pair else -_CURRENCIES if clues.subjects(*index.vocabularies) else _ABSENT
         signs += ["it names two currencies"] if is_pair else []
     if clues.other_days and not any(slot.kind in ("date", "query") for slot in profile.slots):
-        score += _ABSENT
+        score += 2 * _ABSENT
     return score, signs
-
-
-def _objection(profile: Profile, clues: Clues, score: float, runner_up: float) -> str | None:
-    """Why the text is too doubtful for a tool that could do harm. Embeddings hardly see a "not"."""
-    is_high = any(tool.risk == "high" for tool in profile.tools)
-    is_clear = score >= _FAIRLY_SURE and score - runner_up >= _CLEAR_LEAD and not profile.words.isdisjoint(clues.named)
-    if not (score >= _SURE and score - runner_up >= _LEAD) and (is_high or not is_clear):
-        return "the match is not sure"
-    if clues.is_hedged or not (_REVERSALS - profile.words).isdisjoint(clues.named):
-        return "the text holds a negation or a condition"
-    if clues.opening and profile.openings <= {""}:
-        return "the text is a question, which none of its examples is"
-    if is_high and clues.sentence.at(0) in _NARRATORS and COURTESIES.isdisjoint(clues.stems):
-        return "the text reports something, and does not ask for it"
-    return None

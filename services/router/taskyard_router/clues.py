@@ -5,13 +5,14 @@ from functools import cached_property
 from itertools import pairwise
 
 from taskyard_router.encoders import Encoder, Vector
-from taskyard_router.index import MAX_PHRASE_CHARS, Profile, opening, tidy, without_places
+from taskyard_router.index import MAX_PHRASE_CHARS, Profile, frame, is_code, opening, tidy, without_values
 from taskyard_router.reading.arithmetic import read_expression
 from taskyard_router.reading.currencies import find_currencies
-from taskyard_router.reading.days import find_days, find_periods
+from taskyard_router.reading.days import find_days
 from taskyard_router.reading.numbers import signed_numbers
+from taskyard_router.reading.periods import find_periods
 from taskyard_router.reading.words import NEGATIONS, QUOTED, Found, Sentence, covered, stem
-from taskyard_router.vocabulary import Mention, Strength, Vocabulary, strongest
+from taskyard_router.vocabulary import Mention, Vocabulary
 
 
 class Clues:
@@ -22,6 +23,7 @@ class Clues:
         self.today = today
         self._mentions: dict[Vocabulary, list[Mention]] = {}
         self._subjects: dict[Vocabulary, list[Mention]] = {}
+        self._bare: dict[Profile, str] = {}
         self._vectors: dict[str, Vector] = {}
 
     @cached_property
@@ -36,6 +38,10 @@ class Clues:
     @cached_property
     def opening(self) -> str:
         return opening(self.sentence)
+
+    @cached_property
+    def frame(self) -> str:
+        return frame(self.sentence)
 
     @cached_property
     def other_days(self) -> list[Found]:
@@ -87,18 +93,27 @@ class Clues:
         """The values that the text is surely about."""
         for vocabulary in vocabularies:
             if vocabulary not in self._subjects:
-                found = strongest(self.sentence, self.mentions(vocabulary))
-                self._subjects[vocabulary] = found if any(m.strength >= Strength.PLAIN for m in found) else []
+                self._subjects[vocabulary] = vocabulary.subjects(self.sentence, self.mentions(vocabulary))
         return [found for vocabulary in vocabularies for found in self._subjects[vocabulary]]
 
-    def vector(self, profile: Profile) -> Vector:
+    def names(self, profile: Profile) -> list[Mention]:
+        """For the default tool, the values of other tools that are given by name, and so may be meant in any sense."""
+        return [each for each in self.subjects(*profile.borrowed) if not is_code(self.sentence, each)]
+
+    def bare(self, profile: Profile) -> str:
         """Without its subjects, a text is near the examples that ask the same, whatever they ask it of."""
-        subjects = self.subjects(*profile.vocabularies)
-        # One span for a whole list, so that its "and" goes too.
-        joins = [Found(None, a.end, b.start) for a, b in pairwise(subjects) if self.sentence.is_listed(a, b)]
-        text = self.sentence.without([*subjects, *joins]) if subjects else self.text
-        if not subjects and len(text) <= MAX_PHRASE_CHARS:
-            text = without_places(self.sentence, profile.slots, profile.cues)
+        if profile not in self._bare:
+            subjects = self.subjects(*profile.vocabularies) or self.names(profile)
+            # One span for a whole list, so that its "and" goes too.
+            joins = [Found(None, a.end, b.start) for a, b in pairwise(subjects) if self.sentence.is_listed(a, b)]
+            text = self.sentence.without([*subjects, *joins]) if subjects else self.text
+            if not subjects and len(text) <= MAX_PHRASE_CHARS:
+                text = without_values(self.sentence, profile.slots, profile.cues)
+            self._bare[profile] = text
+        return self._bare[profile]
+
+    def vector(self, profile: Profile) -> Vector:
+        text = self.bare(profile)
         if text not in self._vectors:
             self._vectors[text] = self._encoder.encode(tidy(text))
         return self._vectors[text]

@@ -1,12 +1,12 @@
 """One reader for each kind of input. It gives every value that the text offers, and None for one that is unclear."""
 
-from datetime import date
+from datetime import date, timedelta
 
 from taskyard.manifest import squash
 from taskyard_router.form import MONEY, Form
 from taskyard_router.reading.currencies import SIGNS
-from taskyard_router.reading.days import find_lengths, find_periods, length_in_days
 from taskyard_router.reading.names import find_names, find_places, find_runs
+from taskyard_router.reading.periods import find_lengths, find_periods, find_recent, length_in_days
 from taskyard_router.reading.words import (
     ARTICLES,
     AUXILIARIES,
@@ -19,7 +19,7 @@ from taskyard_router.reading.words import (
     stem,
 )
 from taskyard_router.slots import Slot, is_source
-from taskyard_router.vocabulary import Strength, strongest, with_listed
+from taskyard_router.vocabulary import Mention, Strength, strongest, with_listed
 
 _GRAMMAR = ARTICLES | AUXILIARIES | JOINERS | PREPOSITIONS | PRONOUNS
 _PERIODS = {"yeartodate": "ytd", "thisyear": "ytd", "alltime": "max"}
@@ -44,11 +44,23 @@ def day(form: Form, slot: Slot) -> list[Found]:
     if not slot.required and all(sentence.at(each.start) in ("today", "tonight") for each in days):
         form.taken |= covered(days)
         return []  # The tool knows better than the router which day it is at the place in question.
+    days = _with_days_between(form, days)
     # For the same reason, a tool whose description says that it takes "tomorrow" is given the word.
     known = name_words(str(slot.schema.get("description", "")))
     written = (sentence.cut(each.start, each.end).casefold() for each in days)
     pairs = zip(days, written, strict=True)
     return form.assign(slot, [Found(w if w in known else _iso(d.value), d.start, d.end) for d, w in pairs])
+
+
+def _with_days_between(form: Form, days: list[Found]) -> list[Found]:
+    """As in "from Friday to Sunday"."""
+    if len(days) != 2 or not all(each.value for each in days):
+        return days
+    first, last = days
+    if form.sentence.cut(first.end, last.start).casefold() not in ("to", "through", "until", "till", "-"):
+        return days
+    inner = range(1, min((last.value - first.value).days, 100))
+    return [first, *(Found(first.value + timedelta(n), first.end, last.start) for n in inner), last]
 
 
 def _end_of_range(form: Form, slot: Slot) -> list[Found]:
@@ -58,12 +70,15 @@ def _end_of_range(form: Form, slot: Slot) -> list[Found]:
     periods = [each for each in find_periods(sentence, form.clues.today) if each.start not in covered(days)]
     vague = [each for each in form.clues.days if not each.value and covered(periods).isdisjoint(covered([each]))]
     spans = [*periods, *(Found((each.value, each.value), each.start, each.end) for each in days), *vague]
+    recent = [each for each in find_recent(sentence, form.clues.today) if not _is_part_of_a_day(each, days)]
+    spans = [*recent, *(each for each in spans if each.end - 1 not in covered(recent))]
     spans = sorted((each for each in spans if each.end - 1 not in form.lengths), key=lambda each: each.start)
     if not spans or (not slot.required and all(sentence.at(each.start) == "today" for each in spans)):
         return []
     first, last = spans[0], spans[-1]
     is_first = is_source(slot, form.profile.slots)
-    if any(each.value is None for each in spans) or len({each.start for each in spans}) > 2:
+    # With a period as well, as in "3 months of 2024", it is not clear which days are meant.
+    if form.lengths or any(each.value is None for each in spans) or len({each.start for each in spans}) > 2:
         return [Found(None, first.start, last.end)] if is_first else []
     if first.start == last.start:
         before = sentence.at(first.start - 1)
@@ -71,6 +86,11 @@ def _end_of_range(form: Form, slot: Slot) -> list[Found]:
         if (is_open and not is_first) or (before in ("until", "to", "before") and is_first):
             return []
     return [Found(_iso(first.value[0] if is_first else last.value[1]), first.start, last.end)]
+
+
+def _is_part_of_a_day(span: Found, days: list[Found]) -> bool:
+    """As in "Friday last week"."""
+    return any(each.start < span.start < each.end and each.end - each.start > 2 for each in days)
 
 
 def _iso(day: date | None) -> str | None:
@@ -83,10 +103,10 @@ def choice(form: Form, slot: Slot) -> list[Found]:
     lengths = {days: option for option in slot.choices if (days := length_in_days(str(option)))}
     found = []
     for length in find_lengths(sentence) if lengths else ():
-        # The shortest period that covers what was asked for.
-        enough = [days for days in lengths if days >= length.value * 0.95]
-        found.append(Found(lengths[min(enough)] if enough else None, length.start, length.end))
-    form.lengths |= covered(found)
+        # A longer period would give a wrong number, so the length is left to a range of dates, or asked for.
+        same = next((option for days, option in lengths.items() if abs(days - length.value) <= days * 0.02), None)
+        if same or slot.required or sum(other.kind == "date" for other in form.profile.slots) != 2:
+            found.append(Found(same, length.start, length.end))
     used = covered(found) | form.taken
     for start in range(len(sentence.words)):
         for end in range(min(start + 3, len(sentence.words)), start, -1):
@@ -99,6 +119,7 @@ def choice(form: Form, slot: Slot) -> list[Found]:
     # The value "on" or "a" is more likely to be grammar, unless the tool needs one and there is no other.
     meant = [each for each in found if sentence.cut(each.start, each.end) not in _GRAMMAR]
     found = meant or (found if slot.required else [])
+    form.lengths |= covered(found)
     if not found and slot.required and len(slot.choices) == 1:
         return [Found(slot.choices[0], 0, 0)]
     return form.assign(slot, found)
@@ -134,6 +155,8 @@ def subject(form: Form, slot: Slot) -> list[Found]:
     sentence, clues = form.sentence, form.clues
     mentions = clues.mentions(slot.vocabulary) if slot.vocabulary else []
     sure: list[Found] = list(clues.subjects(slot.vocabulary)) if slot.vocabulary else []
+    if not form.harmless:
+        sure = [each for each in sure if not isinstance(each, Mention) or each.strength > Strength.MISSPELT]
     if slot.kind == "ticker":
         sure += [each for each in clues.listings if covered([each]).isdisjoint(covered(sure))]
     taken = form.taken | covered([*sure, *clues.days, *clues.currencies])
@@ -151,10 +174,19 @@ def subject(form: Form, slot: Slot) -> list[Found]:
         # "target" may be the subject of "target stock price", but "cost" is not that of "what does a share cost".
         doubtful = [each for each in mentions if stem(sentence.at(each.start)) not in form.profile.cues]
         doubtful = [each for each in doubtful if sentence.words[each.start].text != str(each.value).lower()]
-        return form.assign(slot, strongest(sentence, doubtful)) if form.harmless else []
+        return form.assign(slot, strongest(sentence, doubtful) or _capitals(form, slot)) if form.harmless else []
     marked = [name for name in names if name.start and sentence.words[name.start].text[0].isupper()] or names
     listed = with_listed(sentence, marked[:1], names)
-    return form.assign(slot, listed) if set(marked) <= set(listed) else [Found(None, 0, 0)]
+    # Two unknown words may be one name, as "Smith and Wesson" is.
+    is_pair = len(listed) == 2 and not any(name in mentions or name.value.isupper() for name in listed)
+    return form.assign(slot, listed) if set(marked) <= set(listed) and not is_pair else [Found(None, 0, 0)]
+
+
+def _capitals(form: Form, slot: Slot) -> list[Found]:
+    """A ticker that is also a word, and that the vocabulary lacks: "ON stock"."""
+    if slot.kind != "ticker" or form.sentence.text.isupper():
+        return []
+    return form.sentence.search(r"\b[A-Z]{2,5}(?= (?:stock|shares?)\b(?! (?:market|exchange)))")
 
 
 def identifier(form: Form, slot: Slot) -> list[Found]:

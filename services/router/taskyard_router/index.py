@@ -18,6 +18,9 @@ from taskyard_router.reading.words import (
     COURTESIES,
     PREPOSITIONS,
     QUESTION_WORDS,
+    QUOTED,
+    REQUEST_VERBS,
+    Found,
     Sentence,
     name_words,
     stem,
@@ -26,7 +29,8 @@ from taskyard_router.slots import Slot, read_slots
 from taskyard_router.vocabulary import Vocabulary, strongest
 
 MAX_PHRASE_CHARS = 400
-_MAX_EXAMPLES = 100
+_MAX_EXAMPLES = 150
+_MAX_TOPIC_WORDS = 4
 
 
 def is_harmless(tool: Manifest) -> bool:
@@ -44,6 +48,22 @@ def opening(sentence: Sentence) -> str:
     return word if word in QUESTION_WORDS or (word in AUXILIARIES and not polite) else ""
 
 
+def frame(sentence: Sentence) -> str:
+    """The words that ask about a bare topic, such as "who was" or "tell me about". Nothing if there is more to it."""
+    words = [word for word in sentence.words if word.text not in "?.!" and word.lower != "please"]
+    start = next((i for i, word in enumerate(words) if word.names_something), 0)
+    topic = words[start:]
+    is_bare = all((w.names_something or w.text in "()+#") and w.end - w.start == len(w.text) for w in topic)
+    if start and is_bare and len(topic) <= _MAX_TOPIC_WORDS and words[0].lower in QUESTION_WORDS | REQUEST_VERBS:
+        return " ".join(word.lower for word in words[:start])
+    return ""
+
+
+def is_code(sentence: Sentence, found: Found) -> bool:
+    written = sentence.cut(found.start, found.end)
+    return written.isupper() or written.startswith("$")
+
+
 @dataclass(frozen=True, eq=False)
 class Profile:
     """A capability that text can reach."""
@@ -53,12 +73,20 @@ class Profile:
     slots: tuple[Slot, ...]
     """The inputs of the first tool."""
     vocabularies: tuple[Vocabulary, ...]
+    borrowed: tuple[Vocabulary, ...]
+    """For the default tool, all the vocabularies. Its examples show when a name in them asks for no other tool."""
     title: frozenset[str]
     """The stems of the words in its name."""
     cues: frozenset[str]
     """The stems of the words that ask for it, as against those that give it an input."""
     words: frozenset[str]
     """The stems of all that its examples and descriptions name."""
+    wording: frozenset[str]
+    """The stems of all their words, with the common ones."""
+    actions: frozenset[str]
+    """The stems of the words that its name, descriptions and examples lead with."""
+    frames: frozenset[str]
+    """How its examples ask about a bare topic, if it takes a query."""
     openings: frozenset[str]
     """How its examples begin."""
     currencies: frozenset[str | None]
@@ -80,10 +108,16 @@ class Index:
         self.encoder = encoder
         self._encode_phrase = encode_phrase or encoder.encode
         self._vocabularies: dict[bytes, Vocabulary] = {}
-        self.profiles = [self._learn(capability) for capability in group(t for t in tools if t.text != "never")]
-        for profile in self.profiles:
+        tools = [tool for tool in tools if tool.text != "never"]
+        self.vocabularies = tuple(dict.fromkeys(self._vocabulary(v) for t in tools for v in t.vocabulary.values()))
+        # The default comes last, since it reads its examples with the cues of the others.
+        capabilities = sorted(group(tools), key=lambda each: any(tool.text == "default" for tool in each.tools))
+        self.profiles = []
+        for capability in capabilities:
+            self.profiles.append(profile := self._learn(capability))
             for vocabulary in profile.vocabularies:
                 vocabulary.cues |= profile.cues
+        self.frames = {frame for profile in self.profiles for frame in profile.frames}
         defaults = (profile for profile in self.profiles if profile.is_default)
         self.default = max(defaults, key=lambda profile: profile.tools[0].priority, default=None)
 
@@ -94,23 +128,27 @@ class Index:
         vocabularies = tuple(dict.fromkeys(slot.vocabulary for slot in slots if slot.vocabulary))
         written = dict.fromkeys(text[:MAX_PHRASE_CHARS] for tool in capability.tools for text in tool.examples)
         examples = [Sentence(text) for text in list(written)[:_MAX_EXAMPLES] if text.strip()]
-        bare = [
-            example.without(found for each in vocabularies for found in strongest(example, each.find(example)))
-            for example in examples
-        ]
+        borrowed = self.vocabularies if any(tool.text == "default" for tool in capability.tools) else ()
+        bare = [_without_subjects(example, vocabularies, borrowed) for example in examples]
         title = " ".join(name_words(capability.name))
         summaries = [title, *(_first_sentence(tool.description) for tool in capability.tools if tool.description)]
         cues = _cues(summaries, bare, slots)
-        phrases = [*(without_places(Sentence(example), slots, cues) for example in bare), *summaries]
+        phrases = [*(without_values(Sentence(example), slots, cues) for example in bare), *summaries]
         vectors = np.stack([self._encode_phrase(text) for text in dict.fromkeys(map(tidy, phrases))])
+        takes_topics = not borrowed and [slot.kind for slot in slots if slot.required] == ["query"]
+        topical = [example for example in examples if takes_topics and cues.isdisjoint(_stems([example.text]))]
         return Profile(
             name=capability.name,
             tools=capability.tools,
             slots=tuple(slots),
             vocabularies=vocabularies,
+            borrowed=borrowed,
             title=frozenset(_stems([title])),
             cues=cues,
             words=frozenset(_stems(phrases)),
+            wording=frozenset(stem(word.lower) for phrase in phrases for word in Sentence(phrase).words),
+            actions=_actions(title, phrases, slots),
+            frames=frozenset(map(frame, topical)) - {""},
             openings=frozenset(map(opening, examples)),
             currencies=frozenset(found.value for example in examples for found in find_currencies(example)),
             vectors=vectors,
@@ -163,11 +201,30 @@ def _cues(summaries: Sequence[str], examples: Sequence[str], slots: Sequence[Slo
     return frozenset(title | described | {word for word, count in counts.items() if count >= enough} - values)
 
 
+def _actions(title: str, phrases: Sequence[str], slots: Sequence[Slot]) -> frozenset[str]:
+    """An input's name is no action: "order" in `refund(order_id)`."""
+    leads = {stem(word) for word in title.split()[:1]}
+    for sentence in map(Sentence, phrases):
+        if not opening(sentence):
+            leads.update([stem(word.lower) for word in sentence.words if word.names_something][:1])
+    return frozenset(leads - {stem(word) for slot in slots for word in name_words(slot.name)} or leads)
+
+
+def _without_subjects(example: Sentence, own: Sequence[Vocabulary], borrowed: Sequence[Vocabulary]) -> str:
+    found = [found for each in own for found in strongest(example, each.find(example))]
+    return example.without(
+        [*found, *(found for each in borrowed for found in each.subjects(example, each.find(example)))]
+    )
+
+
 def _stems(phrases: Sequence[str]) -> set[str]:
     return {stem(word.lower) for phrase in phrases for word in Sentence(phrase).words if word.names_something}
 
 
-def without_places(sentence: Sentence, slots: Sequence[Slot], cues: Container[str]) -> str:
+def without_values(sentence: Sentence, slots: Sequence[Slot], cues: Container[str]) -> str:
+    """Less the places and the quotations that the tool would take as inputs."""
+    if any(slot.kind == "text" for slot in slots) and (quoted := sentence.search(QUOTED)):
+        return sentence.without(quoted)
     if not any(slot.kind in ("place", "timezone") for slot in slots):
         return sentence.text
     names = find_names(sentence, cues, ())

@@ -6,12 +6,13 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from taskyard_router import fillers, topics
+from taskyard_router import caution, fillers, topics
 from taskyard_router.clues import Clues
 from taskyard_router.form import Form
 from taskyard_router.index import Profile
+from taskyard_router.reading.units import SCALES
 from taskyard_router.reading.words import Found, covered, distinct, name_words
-from taskyard_router.slots import Kind, Slot
+from taskyard_router.slots import Kind, Slot, read_fields
 
 MAX_STEPS = 24
 
@@ -50,7 +51,7 @@ class Filled:
     given: int
     """How many inputs the text gave."""
     unused: list[Found]
-    """Numbers and days that no input took."""
+    """Numbers, days and scales that no input took. For a tool that could do harm, any words that are left over."""
 
 
 def fill(profile: Profile, clues: Clues, *, harmless: bool) -> Filled:
@@ -74,10 +75,21 @@ def fill(profile: Profile, clues: Clues, *, harmless: bool) -> Filled:
     numbers = [each for each in clues.numbers if clues.sentence.at(each.start) != "one"]
     dated = covered(clues.other_days)
     unused = [*clues.other_days, *(each for each in numbers if each.start not in dated)]
-    unused = [each for each in unused if form.taken.isdisjoint(covered([each]))]
+    unused = [each for each in (*unused, *_other_scales(form)) if form.taken.isdisjoint(covered([each]))]
+    if not harmless:
+        unused += [each for each in caution.left_over(form) if each.start not in covered(unused)]
+        unused.sort(key=lambda each: each.start)
     if any(slot.kind == "query" for slot in profile.slots):
         unused = []
     return Filled([dict(zip(names, row, strict=True)) for row in rows], open_slots, len(form.done), unused)
+
+
+def _other_scales(form: Form) -> list[Found]:
+    """Fahrenheit, where the output has a `temperature_c` and no `temperature_f`."""
+    named = [Found(word.lower, i, i + 1) for i, word in enumerate(form.sentence.words) if word.lower in SCALES]
+    fields = read_fields(form.profile.tools[0].output_schema) if named else {}
+    given = {suffix for name in fields for suffix in name_words(name)[-1:]}
+    return [each for each in named if given.isdisjoint((each.value, "c" if each.value == "metric" else each.value[0]))]
 
 
 def _turn(slot: Slot) -> tuple[int, bool]:

@@ -71,8 +71,7 @@ def split(index: Index, text: str, today: date) -> list[Part]:
 
 def _pieces(index: Index, clues: Clues) -> list[tuple[int, int]]:
     sentence = clues.sentence
-    vocabularies = {vocabulary for profile in index.profiles for vocabulary in profile.vocabularies}
-    whole = covered([*(m for each in vocabularies for m in clues.mentions(each)), *clues.numbers, *clues.days])
+    whole = covered([*(m for each in index.vocabularies for m in clues.mentions(each)), *clues.numbers, *clues.days])
     spans: list[tuple[int, int]] = []
     is_open = quoted = False
     depth = 0
@@ -102,7 +101,7 @@ def _with_subject(index: Index, parts: list[Part], position: int, read: Callable
         if subject := _subject(index, parts[other].clues):
             joined = read(f"{part.clues.text.rstrip('?!')} {subject}")
             profile = joined.decision.profile
-            if profile is None or not joined.decision.matched or not all(map(is_harmless, joined.decision.tools)):
+            if profile is None or profile.is_default or not all(map(is_harmless, joined.decision.tools)):
                 return part
             if _is_listed_value(index, parts[other].clues):
                 return joined if joined.clues.subjects(*profile.vocabularies) else part
@@ -141,9 +140,9 @@ def _stands(piece: Part, alone: Part) -> bool:
         return True
     if not own:
         return bool(values) and _opens_a_request(sentence)
-    if not piece.decision.matched or piece.decision.choice.candidates[0].score < _ALONE:
+    if profile.is_default or piece.decision.choice.candidates[0].score < _ALONE:
         # With no good match, only a question that leans on no other is a request of its own.
-        asks = bool(alone.clues.opening) or piece.decision.matched or not profile.title.isdisjoint(own)
+        asks = bool(alone.clues.opening) or not profile.is_default or not profile.title.isdisjoint(own)
         return asks and _opens_a_request(sentence) and _BACK_REFERENCES.isdisjoint(alone.clues.stems)
     is_whole = not piece.filled.open and piece.filled.given > 0
     is_named = not profile.title.isdisjoint(own) and (is_whole or len(own) < 3)

@@ -13,20 +13,36 @@ from taskyard.manifest import Manifest
 from taskyard.messages import Choice, RouteReply
 from taskyard_router import chaining
 from taskyard_router.capabilities import route_to
-from taskyard_router.index import Index, Profile
+from taskyard_router.index import Index, Profile, is_harmless
 from taskyard_router.inputs import question
 from taskyard_router.parts import Part, split
-from taskyard_router.reading.words import Found
+from taskyard_router.reading.operations import Operation, peel
 
 
 def plan(index: Index, text: str, today: date) -> RouteReply:
-    parts = split(index, text, today)
+    parts, operations = _read(index, text, today)
     draft = _Draft(index)
     for part in parts:
         if part.decision.profile is None:
             return RouteReply(error=_no_tool(part))
-        draft.add_part(part, part.decision.profile)
+        draft.add_part(part, part.decision.profile, operations if part is parts[-1] else [])
     return draft.reply()
+
+
+def _read(index: Index, text: str, today: date) -> tuple[list[Part], list[Operation]]:
+    """Arithmetic at the end works on the last part's answer, if that is a number. If not, it stays in the text."""
+    request, operations = peel(text)
+    if operations:
+        parts = split(index, request, today)
+        last = parts[-1]
+        profile = last.decision.profile
+        # In "refund $20 times 2", the arithmetic is on the input.
+        is_safe = all(map(is_harmless, last.decision.tools)) and not last.filled.open
+        # In "2 + 3 times 4", it is not on the sum.
+        is_apart = not last.clues.expression or re.match(r"\s*(?:[,.;?]|and\b|then\b)", text.removeprefix(request))
+        if profile and is_safe and is_apart and chaining.answer_field(profile):
+            return parts, operations
+    return split(index, text, today), []
 
 
 def _no_tool(part: Part) -> Error:
@@ -49,29 +65,37 @@ class _Draft:
         self._questions: list[str] = []
         self._warnings: list[str] = []
 
-    def add_part(self, part: Part, profile: Profile) -> None:
+    def add_part(self, part: Part, profile: Profile, operations: list[Operation]) -> None:
         self._questions += [question(profile, slot) for slot in part.filled.open]
-        chain = None if part.filled.open else chaining.find_chain(part)
-        used: list[Found] = []
+        own, used = ([], []) if part.filled.open else chaining.find_operations(part, profile)
         for values in part.filled.inputs:
             step = self._add(profile, references.escape(values), part.decision.tools, part.decision.choice)
-            used += self._follow(step, chain) if chain else []
-        unused = [number for number in part.filled.unused if number not in used]
+            self._follow(step, profile, [*own, *operations])
+        unused = [each for each in part.filled.unused if each not in used]
         if unused and not part.filled.open:
             listed = ", ".join(dict.fromkeys(part.clues.sentence.cut(each.start, each.end) for each in unused[:5]))
-            self._warnings.append(f"{profile.name} has no input for this part of the text: {listed}.")
+            note = f"{profile.name} has no input for this part of the text: {listed}."
+            if all(map(is_harmless, part.decision.tools)):
+                self._warnings.append(note)
+            else:
+                self._questions.append(f"{note} Should it run without that? If so, ask again and leave it out.")
 
-    def _follow(self, step: str, chain: chaining.Chain) -> list[Found]:
-        """Add the steps that work on this one's price, and give the values that they use."""
-        amount, used = f"${{{step}.{chain.price}}}", []
-        if chain.count and (found := chaining.multiplication(self._index, amount, chain.count.value)):
-            total = self._add(*found, found[0].tools, Choice(reason=f"The text gives a count for the price of {step}."))
-            amount = f"${{{total}.result}}"
-            used.append(chain.count)
-        source = f"${{{step}.currency}}"
-        if chain.currency and (found := chaining.conversion(self._index, amount, source, chain.currency.value)):
-            self._add(*found, found[0].tools, Choice(reason=f"The text names a currency for the price of {step}."))
-        return used
+    def _follow(self, step: str, profile: Profile, operations: list[Operation]) -> None:
+        """Add a step for each operation on this one's answer."""
+        field = chaining.answer_field(profile) if operations else None
+        currency = f"${{{step}.currency}}" if field and chaining.is_priced(profile) else None
+        for operation in operations:
+            amount, found = f"${{{step}.{field}}}", None
+            if field and operation.template:
+                found = chaining.calculation(self._index, operation.template, amount)
+            elif field and currency:
+                found = chaining.conversion(self._index, amount, currency, operation.currency)
+                currency = operation.currency
+            if found is None:
+                self._warnings.append(f"No tool can do all that the text asks with the answer of {step}.")
+                return
+            step = self._add(*found, found[0].tools, Choice(reason=f"The text asks for this on the answer of {step}."))
+            field = chaining.answer_field(found[0])
 
     def _add(self, profile: Profile, input: dict[str, Any], tools: Sequence[Manifest], choice: Choice) -> str:
         # Steps share their capability's route, so it holds only the tools that all of them may use.

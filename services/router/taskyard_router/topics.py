@@ -3,7 +3,9 @@
 from taskyard_router.form import Form
 from taskyard_router.reading.names import find_runs
 from taskyard_router.reading.words import (
+    AUXILIARIES,
     COMMON,
+    PREPOSITIONS,
     QUOTED,
     Found,
     covered,
@@ -35,9 +37,23 @@ def text(form: Form, slot: Slot) -> list[Found]:
     if not slot.required or rivals:
         return []
     start, end = _topic(form)
+    if is_prose(slot) and start:
+        start = _start_of_prose(form, start)
     if start == 0 or not form.taken.isdisjoint(range(start, end)):
         return names if len(distinct(names)) == 1 else []
     return [Found(sentence.cut(start, end), start, end)] if start < end else []
+
+
+def _start_of_prose(form: Form, topic: int) -> int:
+    """Every word of prose counts, so it starts right after a colon, or after the request and its preposition."""
+    sentence = form.sentence
+    for index, word in enumerate(sentence.words[: topic + 2]):
+        if word.text == ":":
+            return index + 1
+    named = (i for i in range(topic) if sentence.words[i].names_something or i in form.taken)
+    start = max(named, default=topic - 1) + 1
+    link = next((i for i in range(start, topic) if sentence.at(i) not in AUXILIARIES | {"there"}), start)
+    return link + 1 if sentence.at(link) in PREPOSITIONS else start
 
 
 def query(form: Form, slot: Slot) -> list[Found]:
@@ -49,6 +65,9 @@ def query(form: Form, slot: Slot) -> list[Found]:
         return [Found(sentence.text.strip(), 0, len(sentence.words))]
     if start >= end:
         return [Found(sentence.text.strip(), 0, 0)] if slot.required else []
+    # "..., can you help?" is no part of the topic.
+    pleas = (i for i in range(start + 1, end) if sentence.at(i) in ",.?" and sentence.at(i + 2) == "you")
+    end = next(pleas, end)
     for index in range(start + 1, end - 2):
         if not form.profile.is_default and _is_cue(form, index) and sentence.at(index + 1) in _TOPIC_LINKS - {"of"}:
             # "python repos for scraping" asks for python and scraping.

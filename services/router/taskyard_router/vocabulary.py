@@ -7,12 +7,22 @@ from itertools import pairwise
 from typing import TypeVar
 
 from taskyard.manifest import squash
-from taskyard_router.reading.words import AUXILIARIES, COMMON, JOINERS, Found, Sentence, stem, word_set
+from taskyard_router.reading.words import (
+    ARTICLES,
+    AUXILIARIES,
+    COMMON,
+    JOINERS,
+    Found,
+    Sentence,
+    covered,
+    stem,
+    word_set,
+)
 
 F = TypeVar("F", bound=Found)
 
 _MAX_WORDS = 6
-_MIN_MISSPELT = 6
+_MIN_MISSPELT = 5
 _SUFFIXES = word_set("inc corp corporation co company ltd plc group holdings")
 
 
@@ -52,6 +62,20 @@ class Vocabulary:
             index = mention.end if mention else index + 1
         return mentions
 
+    def subjects(self, sentence: Sentence, mentions: Sequence[Mention]) -> list[Mention]:
+        """The mentions that the text is surely about. A weak one needs the words around it to agree."""
+        found = strongest(sentence, mentions)
+        if any(each.strength >= Strength.PLAIN for each in found):
+            return found
+        named = {i for i, word in enumerate(sentence.words) if word.names_something} - covered(found)
+        if not named or any(stem(sentence.at(index)) not in self.cues for index in named):
+            return []
+        if all(each.strength == Strength.MISSPELT for each in found):
+            return found
+        # "target stock" is a company's, and "low stock" is not.
+        held = [each for each in found if stem(sentence.at(each.end)) in ("stock", "share")]
+        return [each for each in held if sentence.words[each.start].text != str(each.value).lower()]
+
     def _read(self, sentence: Sentence, start: int) -> Mention | None:
         word = sentence.words[start]
         if not word.text[0].isalnum():
@@ -70,7 +94,9 @@ class Vocabulary:
                 return self._in_context(sentence, Found(code, start, start + 1), strength)
         if name:
             marked = (start > 0 and word.text[0].isupper()) or name.end > start + 1
-            is_cue = not marked and stem(word.lower) in self.cues
+            # A name that is also a cue needs its place too: "price of Target", but not "Price Target".
+            is_placed = marked and sentence.at(start - 1) in COMMON and sentence.at(start - 1) not in ARTICLES
+            is_cue = name.end == start + 1 and not is_placed and stem(word.lower) in self.cues
             return self._in_context(sentence, name, None if is_cue else Strength.MARKED if marked else Strength.PLAIN)
         if _MIN_MISSPELT <= len(word.text) <= 32 and word.names_something and not self._is_word(word.lower):
             near = {self._near[form] for form in _shortenings(squash(word.text)) if form in self._near}

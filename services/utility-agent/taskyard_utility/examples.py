@@ -16,6 +16,19 @@ CALCULATOR = [
     "evaluate 5**4 - 30",
     "Can you do this sum for me: 64 plus 29 minus 8?",
     "what is 27 squared",
+    "convert 12 miles to kilometers",
+    "how many ounces are in a kilogram",
+    "how many inches make a yard",
+    "change 8 gallons into liters",
+    "I need a hand with some arithmetic",
+    "solve this equation for x",
+    "split a bill of 96 between 4 people",
+    "if I have 30 marbles and give away 12, how many are left",
+    "what percentage of 60 is 9",
+    "average of 3, 8 and 19",
+    "area of a circle with radius 5",
+    "logarithm of 1000",
+    "sine of 30 degrees",
 ]
 
 WEATHER = [
@@ -36,6 +49,17 @@ WEATHER = [
     "any storms expected near Tampa, FL",
     "what's the forecast",
     "high and low for tomorrow in Calgary",
+    "will it be cloudy in Ohio next month",
+    "is it going to be foggy in Lima at 7 am",
+    "will it be chilly or warm in Quebec in two weeks",
+    "should I wear a jacket or a sweater this evening",
+    "will I want sunglasses and sunscreen today",
+    "what are the chances of a blizzard or hail",
+    "is it a nice day for a picnic",
+    "how many degrees is it outside",
+    "forecast for Yosemite National Park at noon",
+    "are the roads going to be icy in the morning",
+    "will it be freezing on March 2",
 ]
 
 TIME = [
@@ -51,4 +75,5 @@ TIME = [
     "how late is it in Auckland",
     "what does the clock say in Cairo",
     "the time now in ISO format",
+    "do you have the exact time",
 ]

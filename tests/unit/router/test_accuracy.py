@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 
+from taskyard.manifest import squash
+
 ROUTES = {"web-search": "websearch", "news-search": "websearch", "wikipedia": "websearch", "github-search": "github"}
 
 
@@ -22,7 +24,7 @@ def score(name, route, rows):
     asked = Counter(labels[0] if len(labels) == 1 else "two routes" for labels, _ in outcomes)
     right = Counter(labels[0] if len(labels) == 1 else "two routes" for labels, ok in outcomes if ok)
     print(f"\n{name}: {right.total()}/{len(rows)}", *(f"{key} {right[key]}/{asked[key]}" for key in sorted(asked)))
-    return right.total() / len(rows)
+    return asked, right
 
 
 def read_rows(shared):
@@ -31,9 +33,19 @@ def read_rows(shared):
 
 def test_accuracy_by_meaning(shared, by_meaning):
     rows = read_rows(shared)
-    assert score("by meaning, tuning half", by_meaning, rows[::2]) >= 0.93
-    assert score("by meaning, held-out half", by_meaning, rows[1::2]) >= 0.93
+    tuning = score("by meaning, tuning half", by_meaning, rows[::2])
+    held_out = score("by meaning, held-out half", by_meaning, rows[1::2])
+    asked, right = tuning[0] + held_out[0], tuning[1] + held_out[1]
+    assert right.total() / asked.total() >= 0.95
+    assert held_out[1].total() / held_out[0].total() >= 0.94
+    assert [route for route in asked if right[route] / asked[route] < 0.85] == []
 
 
 def test_accuracy_by_words(shared, by_words):
-    assert score("by words, held-out half", by_words, read_rows(shared)[1::2]) >= 0.82
+    asked, right = score("by words, held-out half", by_words, read_rows(shared)[1::2])
+    assert right.total() / asked.total() >= 0.82
+
+
+def test_no_example_is_a_copy_of_a_row(shared, built_in):
+    rows = {squash(row["text"]) for row in read_rows(shared)}
+    assert [example for tool in built_in for example in tool.examples if squash(example) in rows] == []

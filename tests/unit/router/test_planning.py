@@ -55,6 +55,39 @@ HARDER = {
     "find python repos for web scraping": [("github-search", "python web scraping")],
     "Search Wikipedia for Rust (programming language)": [("wikipedia", "Rust (programming language)")],
     "news about world cup": [("news-search", "world cup")],
+    "What is Python?": [("wikipedia", "Python")],
+    "What is Kubernetes?": [("wikipedia", "Kubernetes")],
+    "Who was Alan Turing?": [("wikipedia", "Alan Turing")],
+    "Tell me about London": [("wikipedia", "London")],
+    "What is a message broker?": [("wikipedia", "message broker")],
+    "How did AAPL do last week?": [("price-history", "AAPL", "2026-03-02", "2026-03-08")],
+    "How did AAPL do this week?": [("price-history", "AAPL", "2026-03-09", "2026-03-11")],
+    "AAPL price over the past week": [("price-history", "AAPL", "2026-03-04", "2026-03-11")],
+    "AAPL over the last 2 weeks": [("price-history", "AAPL", "2026-02-25", "2026-03-11")],
+    "AAPL over the last 18 months": [("price-history", "AAPL", "2024-09-11", "2026-03-11")],
+    "AAPL performance last quarter": [("price-history", "AAPL", "2025-10-01", "2025-12-31")],
+    "AAPL price since June 5": [("price-history", "AAPL", "2025-06-05")],
+    "AAPL between 2020 and 2022": [("price-history", "AAPL", "2020-01-01", "2022-12-31")],
+    "weather in London in Celsius": [("weather", "London")],
+    "weather in Oslo from Friday to Sunday": [("weather", "Oslo", f"2026-03-{day}") for day in (13, 14, 15)],
+    "is Netflix stock down": [("stock-quote", "NFLX")],
+    "Target stock price": [("stock-quote", "TGT")],
+    "AAPL Price Target": [("analyst-ratings", "AAPL")],
+    "GOOG": [("stock-quote", "GOOG")],
+    "Chase stock price": [("stock-quote", "JPM")],
+    "teslla price": [("stock-quote", "TSLA")],
+    "Get the price of AAPL and multiply it by 10": [
+        ("stock-quote", "AAPL"),
+        ("calculator", "(${stock-quote.price}) * 10"),
+    ],
+    "15% of the price of AAPL": [("stock-quote", "AAPL"), ("calculator", "(${stock-quote.price}) * 15 / 100")],
+    "2 minus 5, then square it": [("calculator", "2 - 5"), ("calculator", "(${calculator.result}) ** 2")],
+    "2 plus 3 times 4": [("calculator", "2 + 3 * 4")],
+    "AAPL price in yen, then add five": [
+        ("stock-quote", "AAPL"),
+        ("exchange-rate", "${stock-quote.currency}", "JPY", "${stock-quote.price}"),
+        ("calculator", "(${exchange-rate.converted}) + 5"),
+    ],
 }
 
 
@@ -78,6 +111,10 @@ def test_plain_requests_need_no_model(by_words, text, expected):
         "who founded amazon",
         "who wrote fire and rain",
         "what is IT",
+        "is Netflix down",
+        "what time does Walmart close",
+        "Amazon return policy",
+        "history of time zones",
         "echo hello",
         "asdf qwer zxcv",
         "東京の天気は",
@@ -96,7 +133,9 @@ def test_what_is_doubtful_is_searched_for_whole(by_meaning, text):
         ("weather in Lima next year", "weather", "date"),
         ("100 dollars in pesos", "exchange-rate", "quote"),
         ("convert 5m usd to eur", "exchange-rate", "amount"),
-        ("what is 5 plus 3, then multiply by 2", "calculator", "expression"),
+        ("what is 5 plus 3 plus a few more", "calculator", "expression"),
+        ("AAPL in the first 3 months of 2024", "price-history", "start"),
+        ("Crate and Barrel stock price", "stock-quote", "symbol"),
     ],
 )
 def test_an_unclear_input_is_asked_for_and_not_guessed(by_meaning, text, capability, missing):
@@ -110,7 +149,7 @@ def test_a_step_refers_to_the_output_that_it_needs(by_meaning):
     reply = by_meaning("what are 25 shares of Apple worth in euros")
     assert {step.id: step.input for step in reply.steps} == {
         "stock-quote": {"symbol": "AAPL"},
-        "calculator": {"expression": "${stock-quote.price} * 25"},
+        "calculator": {"expression": "(${stock-quote.price}) * 25"},
         "exchange-rate": {"base": "${stock-quote.currency}", "quote": "EUR", "amount": "${calculator.result}"},
     }
 
@@ -118,6 +157,18 @@ def test_a_step_refers_to_the_output_that_it_needs(by_meaning):
 def test_a_day_that_the_tool_cannot_take_is_reported(by_meaning):
     [warning] = by_meaning("100 USD to EUR yesterday").warnings
     assert "yesterday" in warning
+
+
+def test_a_scale_that_the_tool_does_not_give_is_reported(by_meaning):
+    reply = by_meaning("temperature in New York in Fahrenheit")
+    assert steps(reply) == [("weather", "New York")]
+    assert "Fahrenheit" in reply.warnings[0]
+
+
+def test_a_bare_topic_falls_back_to_the_default(by_meaning):
+    tools = by_meaning("What is Kubernetes?").routes["wikipedia"].tools
+    assert [tool.capabilities for tool in tools] == [["wikipedia"], ["web-search"]]
+    assert len(by_meaning("wikipedia Kubernetes").routes["wikipedia"].tools) == 1
 
 
 def test_a_choice_gives_its_reason_and_its_candidates(by_meaning):
@@ -136,6 +187,7 @@ def test_with_no_default_a_doubtful_text_has_no_tool(router, built_in):
 
 PIECES = (
     "and , ? . ( ) \" ' $ € % + * / - : ${a.b} $${ 5 1,000 .5 2020 twenty hundred price news weather time in for of to "
+    "times multiply it by this months 999 km c f "
     "AAPL apple $meta Paris euros pesos tomorrow March 31 week last ago github shares the what since é 天 \x00 ² ٣"
 )
 

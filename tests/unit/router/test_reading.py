@@ -33,6 +33,15 @@ def values(found):
         ("the square root of 81 plus 1", 10),
         ("max(1,234)", 234),
         ("10 % 3", 1),
+        ("20 is what percent of 80", 25),
+        ("increase 80 by fifteen percent", 92),
+        ("average of 4, 8 and 12", 8),
+        ("two thirds of 90", 60),
+        ("a quarter of half a million", 125_000),
+        ("convert 5 miles to km", 8.04672),
+        ("how many ounces are in a pound?", 16),
+        ("-40 degrees Fahrenheit in Celsius", -40),
+        ("100 c to f", 212),
     ],
 )
 def test_arithmetic_is_read_whole(text, result):
@@ -54,6 +63,8 @@ def test_arithmetic_is_read_whole(text, result):
         "2026-10-12",
         "5 km + 300 m",
         "42",
+        "5 miles in kg",
+        "2 gallons in litres",
     ],
 )
 def test_arithmetic_that_is_only_partly_understood_is_not_read(text):
@@ -91,6 +102,9 @@ def test_numbers(text, numbers):
         ("the day after tomorrow", ["2026-03-13"]),
         ("in three days", ["2026-03-14"]),
         ("on Monday", ["2026-03-16"]),
+        ("what was it on Monday", ["2026-03-09"]),
+        ("I was hoping for Monday", ["2026-03-16"]),
+        ("three months ago", ["2025-12-11"]),
         ("last Friday", ["2026-03-06"]),
         ("this weekend", ["2026-03-14", "2026-03-15"]),
         ("April 9, 2037", ["2037-04-09"]),

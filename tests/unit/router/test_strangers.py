@@ -46,6 +46,48 @@ def greet(name: str):
     """Greet someone."""
 
 
+@agent.tool(scope="words:read", risk="low", idempotent=True, examples=["Count the words in 'to be or not to be'"])
+def count_words(text: str):
+    """Count the words in a text."""
+
+
+@pytest.fixture(scope="module", params=["medium", "high"])
+def billing(router, request):
+    other = Agent("billing")
+
+    @other.tool(scope="billing:write", risk=request.param, examples=["Refund $20 on order A-17"])
+    def refund(order_id: str, amount: float):
+        """Refund part of an order."""
+
+    return router(other)
+
+
+@pytest.mark.parametrize("lead", ["Charge", "Bill", "Pay", "Discount", "I spent", "It cost", ""])
+def test_a_deed_needs_its_own_action_word(billing, lead):
+    assert "refund" not in billing(f"{lead} $20 on order A-17").routes
+
+
+@pytest.mark.parametrize(
+    ("form", "left"),
+    [
+        ("{} next week", "next week"),
+        ("{} after it ships", "ships"),
+        ("{}, once Bob agrees", "Bob"),
+        ("show {}", "show"),
+    ],
+)
+def test_words_left_over_from_a_deed_give_a_question(billing, form, left):
+    reply = billing(form.format("refund $20 on order A-17"))
+    assert left in reply.question
+    assert reply.warnings == []
+
+
+@pytest.mark.parametrize("text", ["Issue a refund of $20 for order A-17", "please refund 20 dollars on order A-17 now"])
+def test_a_deed_may_be_asked_for_in_other_words(billing, text):
+    reply = billing(text)
+    assert ([step.input for step in reply.steps], reply.question) == ([{"order_id": "A-17", "amount": 20}], None)
+
+
 @pytest.fixture(scope="module")
 def route(router):
     """In a catalog of over 200 tools."""
@@ -74,6 +116,9 @@ def route(router):
         ),
         ("find a flight to San Diego from Boston", "flight-search", {"origin": "Boston", "destination": "San Diego"}),
         ("translate 'not today' into Italian", "translate", {"text": "not today", "language": "Italian"}),
+        ('How many words are in "hello big world"?', "count-words", {"text": "hello big world"}),
+        ("count words in the quick brown fox", "count-words", {"text": "the quick brown fox"}),
+        ("count the words in this sentence: it is what it is", "count-words", {"text": "it is what it is"}),
         ("say hello to Bob", "greet", {"name": "Bob"}),
         ("renew certificate C-19", "renew-certificate", {"id": "C-19"}),
         ("What is the stock price of AAPL?", "stock-quote", {"symbol": "AAPL"}),

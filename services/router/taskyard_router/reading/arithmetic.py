@@ -4,8 +4,9 @@ import ast
 import re
 import warnings
 
-from taskyard_router.reading.numbers import find_numbers
-from taskyard_router.reading.words import AUXILIARIES, COURTESIES, Sentence, word_set
+from taskyard_router.reading.numbers import with_digits
+from taskyard_router.reading.units import read_conversion
+from taskyard_router.reading.words import AUXILIARIES, COURTESIES, word_set
 
 _MAX_CHARS = 2000
 _ASKING = word_set(
@@ -38,14 +39,18 @@ _OPERATORS = [
 _PHRASES = [
     (rf"(?:the )?(?:(?:square root|sqrt)(?: of)? |\u221a ?){_SIGNED}", r"sqrt(\1)"),
     (rf"(?:the )?cube root of {_TERM}", r"(\1 ** (1 / 3))"),
+    (rf"^(?:what is |what's )?(?:the )?root of {_SIGNED}", r"sqrt(\1)"),
     (rf"(?:the )?absolute value of {_SIGNED}", r"abs(\1)"),
     (rf"(?:the )?square of {_TERM}", r"((\1) ** 2)"),
     (rf"({_NUMBER})% (?:of|tip on) {_TERM}", r"(\1 / 100 * \2)"),
     (rf"({_NUMBER})% off(?: of)? {_TERM}", r"(\2 * (1 - \1 / 100))"),
     (rf"(?:the )?factorial of ({_ATOM})|({_ATOM}) factorial", r"factorial(\1\2)"),
     (rf"\bhalf of {_TERM}", r"(\1 / 2)"),
-    (rf"\ba third of {_TERM}", r"(\1 / 3)"),
-    (rf"\ba quarter of {_TERM}", r"(\1 / 4)"),
+    *(
+        (rf"\b(?:a|({_NUMBER})) {part}s? of {_TERM}", rf"(\1 * \2 / {size})")
+        for part, size in (("third", 3), ("quarter", 4), ("fifth", 5), ("tenth", 10))
+    ),
+    (r"\( \* ", "("),  # "a third" has no count.
 ]
 _MORE = rf"((?:(?:, and|,| and| \+) {_ATOM})+)"
 # These say nothing of precedence, so each must be the whole of the expression.
@@ -56,6 +61,12 @@ _WHOLES = [
     (rf"(?:divide|dividing) {_SIGNED} by {_SIGNED}", r"\1 / \2"),
     (rf"many \* does {_SIGNED} go into {_SIGNED}", r"\2 / \1"),
     (rf"remainder (?:when|of) {_SIGNED} (?:is )?/ {_SIGNED}", r"\1 % \2"),
+    (rf"(?:percent|percentage|%) of {_SIGNED} is {_SIGNED}", r"\2 / \1 * 100"),
+    (rf"{_SIGNED} (?:is what|as a) ?(?:percent|percentage|%) ?of {_SIGNED}", r"\1 / \2 * 100"),
+    (rf"percent(?:age)? (?:change|increase) from {_SIGNED} to {_SIGNED}", r"(\2 - \1) / \1 * 100"),
+    (rf"(?:increase {_SIGNED} by|{_SIGNED} increased by) ({_NUMBER}) ?(?:%|percent)", r"\1\2 * (1 + \3 / 100)"),
+    (rf"(?:decrease|reduce) {_SIGNED} by ({_NUMBER}) ?(?:%|percent)", r"\1 * (1 - \2 / 100)"),
+    (rf"(?:double|twice) {_SIGNED}", r"\1 * 2"),
     (rf"difference between {_SIGNED} and {_SIGNED}", r"abs(\1 - \2)"),
 ]
 _NODES = (ast.Expression, ast.BinOp, ast.UnaryOp, ast.Call, ast.Name, ast.Constant, ast.operator, ast.unaryop, ast.Load)
@@ -65,11 +76,16 @@ def read_expression(text: str) -> str | None:
     if len(text) > _MAX_CHARS or re.search(r"[\d)] ?!|\d{4}-\d\d-\d\d", text):
         return None  # A factorial must not be taken for an exclamation, nor a date for a subtraction.
     text = " ".join(_with_digits(text.replace("\u2019", "'").casefold()).split())
+    if conversion := read_conversion(_without_filler(text)):
+        return conversion
     for pattern, replacement in (*_OPERATORS, *_PHRASES):
         text = " ".join(re.sub(pattern, replacement, text).split())
     text = _without_filler(text)
     if match := re.fullmatch(rf"(?:add|add up|adding|sum|sum of) {_SIGNED}{_MORE}", text):
         text = " + ".join([match[1], *re.findall(_ATOM, match[2])])
+    if match := re.fullmatch(rf"(?:average|mean) of {_SIGNED}{_MORE}", text):
+        terms = [match[1], *re.findall(_ATOM, match[2])]
+        text = f"({' + '.join(terms)}) / {len(terms)}"
     for pattern, replacement in _WHOLES:
         if match := re.fullmatch(pattern, text):
             text = match.expand(replacement)
@@ -82,12 +98,7 @@ def _with_digits(text: str) -> str:
     # Inside a call, a comma parts arguments: max(1,234) is not max(1234).
     if re.search(r"[a-z]\(", text):
         return text
-    text = re.sub(r"(?<=\d)-(?=[\d.])", " - ", text)
-    sentence = Sentence(text)
-    for number in reversed(find_numbers(sentence)):
-        start, end = sentence.words[number.start].start, sentence.words[number.end - 1].end
-        text = f"{text[:start]}{number.value:f}{text[end:]}"
-    return text
+    return with_digits(re.sub(r"(?<=\d)-(?=[\d.])", " - ", text))
 
 
 def _without_filler(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Days and lengths of time."""
+"""Days, as dates."""
 
 import re
 from calendar import monthrange
@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 
 from taskyard_router.reading.numbers import find_numbers
-from taskyard_router.reading.words import Found, Sentence, covered
+from taskyard_router.reading.words import Found, Sentence
 
 _WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 _MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:n]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 9)} | {"sept": 9}
+MONTHS = {name[:n]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 9)} | {"sept": 9}
 _OFFSETS = {"today": 0, "tonight": 0, "tomorrow": 1, "tmrw": 1, "yesterday": -1}
-_LENGTHS = {"day": 1, "week": 7, "month": 30, "quarter": 91, "year": 365, "decade": 3650}
-_SHORT_LENGTHS = {"d": 1, "w": 7, "wk": 7, "m": 30, "mo": 30, "y": 365, "yr": 365}
+LENGTHS = {"day": 1, "week": 7, "month": 30, "quarter": 91, "year": 365, "decade": 3650}
 _MAX_DAYS = 7
 
-_MONTH = f"({'|'.join(_MONTHS)})"
+_MONTH = f"({'|'.join(MONTHS)})"
 _DAY = r"(?:the )?(\d{1,2})(?:st|nd|rd|th)?"
 _YEAR = r"(?: (?:, )?(\d{4}))?"
 _VAGUE = re.compile(
@@ -30,10 +29,13 @@ _VAGUE = re.compile(
 def find_days(sentence: Sentence, today: date) -> list[Found]:
     """Each day that is named, as a date. A time that cannot be pinned to days has the value None."""
     counts = {number.start: number for number in find_numbers(sentence)}
+    # "I was wondering" says nothing of when.
+    words = (word.lower for i, word in enumerate(sentence.words) if not sentence.at(i + 1).endswith("ing"))
+    is_past = any(word in ("was", "were", "did", "since") for word in words)
     found, index = [], 0
     while index < len(sentence.words):
         ahead = " ".join(_spelt(sentence, counts, i) for i in range(index, min(index + 8, len(sentence.words))))
-        length, days = _read(ahead, today)
+        length, days = _read(ahead, today, is_past)
         found += [Found(day, index, index + length) for day in days]
         index += length or 1
     return found
@@ -44,7 +46,7 @@ def _spelt(sentence: Sentence, counts: dict[int, Found], index: int) -> str:
     return f"{number.value:f}" if number and number.end == index + 1 else sentence.at(index)
 
 
-def _read(ahead: str, today: date) -> tuple[int, Sequence[date | None]]:
+def _read(ahead: str, today: date, is_past: bool) -> tuple[int, Sequence[date | None]]:
     """How many of these words name a time, and its days."""
 
     def starts(pattern: str) -> re.Match[str] | None:
@@ -53,20 +55,30 @@ def _read(ahead: str, today: date) -> tuple[int, Sequence[date | None]]:
     def after(*offsets: int) -> list[date | None]:
         return [today + timedelta(offset) for offset in offsets]
 
+    def on(month: int, day: str, year: str | None) -> list[date | None]:
+        """With no year, the nearest such day."""
+        try:
+            if year:
+                return [date(int(year), month, int(day))]
+            days = [date(today.year + n, month, int(day)) for n in (-1, 0, 1)]
+        except ValueError:
+            return [None]
+        return [min(days, key=lambda each: (is_past and each > today, abs(each - today)))]
+
     monday = -today.weekday()
     if match := starts(r"(\d{4})-(\d\d)-(\d\d)"):
-        days = [_date(today, int(match[2]), match[3], match[1])]
+        days = on(int(match[2]), match[3], match[1])
     elif match := starts(rf"{_MONTH} (?:\. )?{_DAY}{_YEAR}"):
-        days = [_date(today, _MONTHS[match[1]], match[2], match[3])]
+        days = on(MONTHS[match[1]], match[2], match[3])
     elif match := starts(rf"{_DAY} (?:of )?{_MONTH}{_YEAR}"):
-        days = [_date(today, _MONTHS[match[2]], match[1], match[3])]
+        days = on(MONTHS[match[2]], match[1], match[3])
     elif match := starts("day after tomorrow|day before yesterday"):
         days = after(2 if "after" in match[0] else -2)
     elif match := starts("|".join(_OFFSETS)):
         days = after(_OFFSETS[match[0]])
-    elif match := starts(r"(in )?(\d{1,4}|a) (day|week)s?(?(1)| (from now|ago))"):
-        count = (1 if match[2] == "a" else int(match[2])) * _LENGTHS[match[3]]
-        days = after(-count if match[4] == "ago" else count)
+    elif match := starts(r"(in )?(\d{1,3}|a) (day|week|month|year)s?(?(1)| (from now|ago))"):
+        count = 1 if match[2] == "a" else int(match[2])
+        days = [moved(today, -count if match[4] == "ago" else count, match[3])]
     elif match := starts(rf"(?:next|coming) ([1-{_MAX_DAYS}]) days|([1-{_MAX_DAYS}])[ -]day"):
         days = after(*range(int(match[1] or match[2])))
     elif match := starts(rf"(?:(this|next|last) )?({'|'.join(_WEEKDAYS)})(?: (this|next|last) week)?"):
@@ -75,7 +87,8 @@ def _read(ahead: str, today: date) -> tuple[int, Sequence[date | None]]:
             days = after(monday + weekday + {"this": 0, "next": 7, "last": -7}[match[3]])
         else:
             coming = (monday + weekday) % 7
-            days = after(coming - 7 if match[1] == "last" else coming or 7 * (match[1] == "next"))
+            is_behind = match[1] == "last" or (is_past and match[1] != "next" and coming > 0)
+            days = after(coming - 7 if is_behind else coming or 7 * (match[1] == "next"))
     elif match := starts(r"(this|the|next|last) (week(?:end)?)(?! ago)"):
         first = monday + {"next": 7, "last": -7}.get(match[1], 0)
         offsets = range(first + 5 * (match[2] == "weekend"), first + 7)
@@ -87,53 +100,9 @@ def _read(ahead: str, today: date) -> tuple[int, Sequence[date | None]]:
     return len(match[0].split()), days
 
 
-def _date(today: date, month: int, day: str, year: str | None) -> date | None:
-    """With no year, the nearest such day."""
-    try:
-        if year:
-            return date(int(year), month, int(day))
-        return min((date(today.year + n, month, int(day)) for n in (-1, 0, 1)), key=lambda each: abs(each - today))
-    except ValueError:
-        return None
-
-
-def find_periods(sentence: Sentence, today: date) -> list[Found]:
-    """Each past year or month that is named, as its first and last day."""
-    found: list[Found] = []
-    for index, word in enumerate(sentence.words):
-        has_year = bool(re.fullmatch(r"(19|20)[0-9]{2}", sentence.at(index + 1)))
-        led = sentence.at(index - 1) in ("in", "since", "from", "to", "until", "during", "for", "between", "and")
-        if word.lower in _MONTHS and (led or has_year):
-            month = _MONTHS[word.lower]
-            year = int(sentence.at(index + 1)) if has_year else today.year - (month > today.month)
-            days = date(year, month, 1), date(year, month, monthrange(year, month)[1])
-            found.append(Found(days, index, index + 1 + has_year))
-        elif re.fullmatch(r"(19|20)[0-9]{2}", word.text) and not (found and found[-1].end > index):
-            found.append(Found((date(int(word.text), 1, 1), date(int(word.text), 12, 31)), index, index + 1))
-    return found
-
-
-def find_lengths(sentence: Sentence) -> list[Found]:
-    """Each length of time, such as "six months" or "the past year", in days."""
-    numbers = find_numbers(sentence)
-    counts = {number.end: number for number in numbers}
-    counted = covered(numbers)
-    found = []
-    for index, word in enumerate(sentence.words):
-        unit = _LENGTHS.get(word.lower.removesuffix("s"))
-        if sentence.at(index + 1) in ("ago", "to"):
-            continue
-        if unit and (count := counts.get(index)):
-            found.append(Found(float(count.value) * unit, count.start, index + 1))
-        elif unit and sentence.at(index - 1) in ("a", "the", "past", "last", "this"):
-            found.append(Found(unit, index, index + 1))
-        elif index not in counted and (days := length_in_days(word.lower)):
-            found.append(Found(days, index, index + 1))
-    return found
-
-
-def length_in_days(code: str) -> int | None:
-    """The length that a code such as `6mo`, `5d` or `3-year` stands for."""
-    match = re.fullmatch(r"([0-9]{1,4})[ _-]?([a-z]+?)s?", code)
-    unit = match and (_SHORT_LENGTHS | _LENGTHS).get(match[2])
-    return int(match[1]) * unit if match and unit else None
+def moved(day: date, count: int, unit: str) -> date:
+    """So many days, weeks, months or years on, by the calendar."""
+    if LENGTHS[unit] < 30:
+        return day + timedelta(count * LENGTHS[unit])
+    year, month = divmod(day.year * 12 + day.month - 1 + count * round(LENGTHS[unit] / 30.4), 12)
+    return date(year, month + 1, min(day.day, monthrange(year, month + 1)[1]))

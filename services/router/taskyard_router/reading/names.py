@@ -6,6 +6,7 @@ from functools import cache
 from importlib import resources
 from itertools import pairwise
 
+from taskyard_router.reading.units import SCALES
 from taskyard_router.reading.words import ARTICLES, COURTESIES, Found, Sentence, stem, word_set
 
 LOCATIVES = word_set("in at for near of on about around regarding")
@@ -52,7 +53,7 @@ def find_runs(sentence: Sentence, cues: Container[str], taken: Container[int]) -
     whole = _joined_names(sentence)
 
     def belongs(index: int) -> bool:
-        if index >= len(words) or index in taken:
+        if index >= len(words) or index in taken or sentence.at(index) in SCALES:
             return False
         word = words[index]
         # After a preposition, a capital makes a name even of a common word or a cue: "in Nice".

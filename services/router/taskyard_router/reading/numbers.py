@@ -36,6 +36,15 @@ def signed_numbers(sentence: Sentence) -> list[Found]:
     return found
 
 
+def with_digits(text: str) -> str:
+    """The text with each of its numbers in plain digits."""
+    sentence = Sentence(text)
+    for number in reversed(find_numbers(sentence)):
+        start, end = sentence.words[number.start].start, sentence.words[number.end - 1].end
+        text = f"{text[:start]}{number.value:f}{text[end:]}"
+    return text
+
+
 def _read(sentence: Sentence, start: int) -> Found | None:
     total, largest = Decimal(0), 10**15
     index, end = start, start
@@ -62,6 +71,8 @@ def _group(sentence: Sentence, start: int) -> Found | None:
     if match := _DIGITS.fullmatch(word):
         value = Decimal(match[1].replace(",", "") + (match[2] or "")) * (1000 if match[3] else 1)
         group: Found | None = Found(value, start, start + 1)
+    elif (word, after) == ("half", "a") and sentence.at(start + 2) in _SCALES:
+        group = Found(Decimal("0.5"), start, start + 2)
     elif word == "a" and (after == "hundred" or after in _SCALES):
         group = Found(Decimal(1), start, start + 1)
     else:
