@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from taskyard.manifest import View
-from taskyard_planner.core.views import MAX_CHARS, escape, render
+from taskyard_planner.core.templates import MAX_CHARS
+from taskyard_planner.core.views import escape, render
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"\\`*_~[]()<>!#|&;:-+=.1a \n", "http://a.b", "&amp;", "<b>", "---", "1. ", "```"]
@@ -71,6 +72,16 @@ def test_a_sentence_with_a_missing_value_is_left_out():
         ("price", 3.088, "3.088"),
         ("price", 65432, "65,432.00"),
         ("price", 0.00001234, "0.00001234"),
+        ("price", 252.2258, "252.23"),
+        ("price", 12.345, "12.345"),
+        ("money", 55.555, "55.56"),
+        ("money", -1234.5, "-1,234.50"),
+        ("money", 0.0065, "0.0065"),
+        ("money", 1e40, "1e+40"),
+        ("rate", 152.345, "152.345"),
+        ("time", "2025-10-29T16:00:01-04:00", "2025-10-29 20:00 UTC"),
+        ("time", "2025-10-29T16:00", "2025-10-29 16:00"),
+        ("time", "at noon", "at noon"),
         ("large", 2_554_603_520, "2.55 billion"),
         ("large", 1234, "1,234"),
         ("+.2f", 0.2602, "+0.26"),
@@ -92,7 +103,7 @@ def test_a_template_reaches_nothing_but_fields(template):
 def test_a_table_keeps_its_columns():
     view = View(text=["Two rows."], rows="rows", columns={"A|B": "{a}", "N": "{n}"})
     table = render(view, {"rows": [{"a": "x|y\nz", "n": 1}, {"n": 2}]})
-    assert table == "Two rows.\n\n| A\\|B | N |\n| --- | --- |\n| x\\|y z | 1 |\n|  | 2 |"
+    assert table == "Two rows.\n\n| A\\|B | N |\n| --- | ---: |\n| x\\|y z | 1 |\n|  | 2 |"
 
 
 @pytest.mark.parametrize(

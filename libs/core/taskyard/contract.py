@@ -101,7 +101,24 @@ class BlobRef(Struct, frozen=True):
 
 
 class Artifact(Struct, kw_only=True, omit_defaults=True):
+    """An answer's data for a program. A field that has its default is left out."""
+
     kind: str
+    """`table`, `chart` or `export`."""
+    title: str
+    steps: list[str]
+    """The steps whose outputs it holds."""
+    source: str = ""
+    sample: bool = False
+    columns: list[str] = []
+    rows: list[list[Any]] = []
+    """A JSON value for each column. A chart's rows are its points: a label and a number."""
+    omitted: int = 0
+    """How many rows were left out to keep it within bounds."""
+    filename: str = ""
+    media_type: str = ""
+    content: str = ""
+    """An export's text."""
 
 
 class Result(Struct, kw_only=True):
@@ -119,6 +136,7 @@ class Result(Struct, kw_only=True):
     waiting_for: str | None = None
     approvals: list[Approval] = []
     spent: Spent = msgspec.field(default_factory=Spent)
+    artifacts: list[Artifact] = []
 
     @property
     def finished(self) -> bool:

@@ -15,17 +15,32 @@ Name = Annotated[str, Meta(pattern=r"\A[\w][\w.-]{0,127}\Z")]
 Scope = Annotated[str, Meta(pattern=r"\A[^\s*]{1,128}\Z")]
 
 
+class Chart(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A line through the output's list `rows`, whose objects have a label in `x` and a number in `y`."""
+
+    rows: str
+    x: str
+    y: str
+    unit: str = ""
+    """A template for what the numbers count, such as `{currency}`."""
+
+
 class View(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """How a tool's output reads in an answer. The planner fills it in, and escapes every value."""
 
     text: list[str] = []
-    """Sentences with `{field}`, `{field:,.2f}`, `:price` or `:large`. One with a missing field is left out."""
+    """Sentences with `{field}`, or with a format: `{field:,.2f}`, `:money`. One with a missing field is left out."""
     rows: str | None = None
     """The output's list of objects, shown as a table if there are `columns`, and else as links."""
     columns: dict[str, str] = {}
     """A heading and the template of its cells."""
     link: dict[str, str] = {}
     """Templates for a link's `title`, `url` and `note`: one for each row, or for the output itself."""
+    chart: Chart | None = None
+    title: str = ""
+    """A template that names the chart, the artifacts and their files."""
+    compare: dict[str, str] = {}
+    """A heading and the template of its cell. Steps whose views have the same headings share one table."""
 
 
 class ToolRef(Struct, kw_only=True, omit_defaults=True):

@@ -1,13 +1,15 @@
-"""How each output reads in an answer. A sentence whose value is missing is left out."""
+"""How each output reads in an answer. A sentence whose value is missing is left out. The planner adds the source."""
 
 PAGES = {
-    "text": ["Results for “{query}”.", "Source: {source}."],
+    "title": "{query}",
+    "text": ["Results for “{query}”."],
     "rows": "items",
     "link": {"title": "{title}", "url": "{url}", "note": "{snippet}"},
 }
-ARTICLE = {"text": ["{summary}"], "link": {"title": "{title}", "url": "{url}", "note": "from {source}"}}
+ARTICLE = {"title": "{title}", "text": ["{summary}"], "link": {"title": "{title}", "url": "{url}"}}
 REPOSITORIES = {
-    "text": ["Repositories that match “{query}”: {total_count:,}.", "Source: {source}."],
+    "title": "{query} repositories",
+    "text": ["Repositories that match “{query}”: {total_count:,}."],
     "rows": "items",
     "link": {"title": "{full_name} ({stargazers_count:,} stars)", "url": "{html_url}", "note": "{description}"},
 }

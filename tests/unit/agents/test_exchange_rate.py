@@ -7,7 +7,7 @@ async def test_an_amount_is_converted_at_the_days_rate(tools, replay, recordings
     replay.on(LATEST, recordings / "frankfurter/latest-USD.json", base="USD", symbols="EUR")
     output = await tools.call("exchange-rate", base="usd", quote="eur", amount=250)
     assert (output["rate"], output["converted"], output["as_of"]) == (0.8531, 213.275, "2025-12-17")
-    assert tools.render("exchange-rate", output).startswith("250.00 USD is 213.275 EUR, at a rate of 0.8531.")
+    assert tools.render("exchange-rate", output).startswith("250.00 USD is 213.28 EUR, at a rate of 0.8531.")
 
 
 async def test_rates_that_are_already_multiplied_are_not_multiplied_again(tools, replay, recordings):

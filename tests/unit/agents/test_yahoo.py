@@ -158,7 +158,7 @@ async def test_history_is_not_adjusted_for_dividends(tools, replay, yahoo):
     replay.on(CHART + "AAPL", yahoo / "chart-AAPL-6mo.json", range="6mo", interval="1d")
     history = await tools.call("price-history", symbol="AAPL")
     assert (history["first_close"], history["last_close"], history["end"]) == (212.5, 269.7, "2025-10-29")
-    assert "| 2025-10-29 | 269.70 |" in tools.render("price-history", history)
+    assert "269.70 on 2025-10-29" in tools.render("price-history", history)
 
 
 async def test_an_empty_bar_is_never_the_price(tools, replay, yahoo):

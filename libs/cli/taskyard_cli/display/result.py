@@ -6,7 +6,7 @@ import sys
 
 from taskyard import Result
 from taskyard_cli.output import json_text, print_json, print_table, say
-from taskyard_cli.text import one_line, plain
+from taskyard_cli.text import one_line
 
 
 def print_result(result: Result, *, as_json: bool, owner: str) -> None:
@@ -42,12 +42,24 @@ def print_answer(result: Result, owner: str) -> None:
 
         print_markdown(result.answer)
     elif result.answer:
-        print(plain(result.answer), flush=True)
+        _print_piped(result)
     say_approvals(result, owner)
     if result.error and not result.answer:
         say(f"{result.error.code}: {result.error.message}")
     for warning in result.warnings:
         say(f"warning: {warning}")
+
+
+def _print_piped(result: Result) -> None:
+    from taskyard_cli.display.plain_text import split_csv, to_text
+
+    if [artifact.kind for artifact in result.artifacts] == ["export"] and (parts := split_csv(result.answer)):
+        # Standard output is the file and nothing else, so that it can be redirected.
+        csv, caption = parts
+        say(caption)
+        print(csv, flush=True)
+    else:
+        print(to_text(result.answer), flush=True)
 
 
 def say_approvals(result: Result, owner: str) -> None:

@@ -25,6 +25,8 @@ def result_of(state: State, *, secrets: bool = False) -> Result:
     if finish := state.finish:
         result.status, result.answer, result.error = finish.status, finish.answer, finish.error
         result.warnings, result.spent = finish.warnings, finish.spent
+        result.artifacts = finish.artifacts
+        result.demo = result.demo or any(artifact.sample for artifact in finish.artifacts)
     else:
         result.approvals = [approval for step in state.asking.values() for approval in step.approvals]
         result.waiting_for = _waiting_for(state)

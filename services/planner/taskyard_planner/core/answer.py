@@ -4,8 +4,10 @@ from taskyard.contract import Spent, Status
 from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.journal.result import is_sample
-from taskyard.journal.state import Phase, State, StepState
-from taskyard_planner.core.views import escape, render
+from taskyard.journal.state import Phase, State
+from taskyard_planner.core import artifacts, exporting
+from taskyard_planner.core.sections import Section, comparison, sections
+from taskyard_planner.core.views import escape, render, render_comparison
 
 _MOST_STEPS = 40
 _SAMPLE_NOTE = "_This is sample data from demo mode, not live data._"
@@ -20,11 +22,11 @@ def conclude(state: State, now: float, error: Error | None = None) -> facts.Fini
     if status != "completed" and error is None:
         failures = [step.error for step in steps if step.error]
         error = min(failures, key=lambda failure: failure.code == "skipped", default=None)
-    return _finish(state, now, status, _answer(state, lead), error)
+    return _answered(state, now, status, lead, error)
 
 
 def cancelled(state: State, now: float, by: str) -> facts.Finish:
-    return _finish(state, now, "cancelled", _answer(state, f"The task was cancelled by {escape(by)}."))
+    return _answered(state, now, "cancelled", f"The task was cancelled by {escape(by)}.")
 
 
 def question(state: State, now: float, text: str) -> facts.Finish:
@@ -40,6 +42,27 @@ def dry_run(state: State, now: float) -> facts.Finish:
         lines.append(f"{step.index + 1}. **{escape(step.id)}**: {escape(how)}")
     finish = _finish(state, now, "planned", "This is the plan. Nothing was run.\n\n" + "\n".join(lines))
     finish.warnings += warnings
+    return finish
+
+
+def export(state: State, now: float, earlier: State) -> facts.Finish:
+    """The end of a task that asks for an earlier one's data as CSV."""
+    files, warnings = exporting.files_of(earlier)
+    if not files:
+        error = Error("no_data", "The earlier task has no data to export. Ask for the data first, and then export it.")
+        return _finish(state, now, "failed", escape(error.message), error)
+    note = [_SAMPLE_NOTE] if any(file.sample for file in files) else []
+    finish = _finish(state, now, "completed", "\n\n".join([*map(exporting.fenced, files), *note]))
+    finish.artifacts = files
+    finish.warnings += warnings
+    return finish
+
+
+def _answered(state: State, now: float, status: Status, lead: str, error: Error | None = None) -> facts.Finish:
+    done = sections(state)
+    finish = _finish(state, now, status, _answer(state, done, lead), error)
+    finish.artifacts, warnings = artifacts.collect(done)
+    finish.warnings = list(dict.fromkeys([*finish.warnings, *warnings]))
     return finish
 
 
@@ -61,25 +84,27 @@ def _finish(state: State, now: float, status: Status, answer: str, error: Error 
     return facts.Finish(status=status, answer=answer, error=error, warnings=list(dict.fromkeys(warnings)), spent=spent)
 
 
-def _answer(state: State, lead: str) -> str:
-    done = [step for step in state.steps.values() if step.phase is Phase.DONE]
+def _answer(state: State, done: list[Section], lead: str) -> str:
     # When some must be left out, failures are the ones to keep.
-    kept = sorted(done, key=lambda step: step.error is None or step.error.code == "skipped")[:_MOST_STEPS]
-    parts = [lead, *(_part(state, step) for step in sorted(kept, key=lambda step: step.index))]
-    if len(done) > len(kept):
-        parts.append(f"The other {len(done) - len(kept):,} steps are in `results`.")
+    ranked = sorted(done, key=lambda section: (error := section[0].step.error) is None or error.code == "skipped")
+    kept = sorted(ranked[:_MOST_STEPS], key=lambda section: section[0].step.index)
+    parts = [lead, *(_part(state, section) for section in kept)]
+    if left_out := sum(map(len, ranked[_MOST_STEPS:])):
+        parts.append(f"The other {left_out:,} steps are in `results`.")
     if any(map(is_sample, state.shown_outputs.values())):
         parts.append(_SAMPLE_NOTE)
     return "\n\n".join(filter(None, parts))
 
 
-def _part(state: State, step: StepState) -> str:
+def _part(state: State, section: Section) -> str:
+    if len(section) > 1:
+        return render_comparison(comparison(section))
+    step, view, output = shown = section[0]
     name = f"**{escape(step.id)}**"
     if step.error:
         return f"{name} {'was skipped' if step.error.code == 'skipped' else 'failed'}: {escape(step.error.message)}"
-    output = state.shown_outputs[step.id]
     if step.shown.task is not None:
         return str(output["answer"])
-    view = next((tool.view for tool in step.route.tools if tool.name == step.ran_on), None)
+    text = render(view, output, shown.asked_at)
     # A tool's own view says what it is about. A bare value needs its step's name.
-    return render(view, output) if view or len(state.steps) == 1 else f"{name}\n\n{render(None, output)}"
+    return text if view or len(state.steps) == 1 else f"{name}\n\n{text}"

@@ -1,17 +1,17 @@
 """A tool's output as Markdown. Outputs and templates both come from strangers, so both stay text."""
 
-import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
 from taskyard.manifest import View
+from taskyard_planner.core import charts, provenance
+from taskyard_planner.core.tables import Cell, Table, rows_of, table_of
+from taskyard_planner.core.templates import MAX_CHARS, fill, is_number, plain, shorten
 
-MAX_CHARS = 4_000
 _MAX_DEPTH = 4
-_MAX_COLUMNS = 12
+_WIDE = 9
 _CUT = "Cut short here. The whole output is in `results`."
 
 # Controls, lone surrogates, and the marks that hide or reorder text. Joiners stay: scripts and emoji need them.
@@ -27,11 +27,8 @@ _MARKUP = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _BLOCK_START = re.compile(r"\A(?:(?=[#>=]|[-+](?:[ -]|\Z))|\d{1,9}(?=[.)](?: |\Z)))")
-_FIELD = re.compile(r"\{\{|\}\}|\{([^{}:]*)(?::([^{}]*))?\}")
-_NUMBER_FORMAT = re.compile(r"[+ ]?\d{0,2},?(\.\d{1,2})?[defg%]?")
 _WEB_ADDRESS = re.compile(r"https?://[^\s/\\?#]\S*", re.IGNORECASE)
 _PAIRED_BRACKETS = re.compile(r"[^()]*(\([^()]*\)[^()]*)*")
-_SCALES = ((10**12, "trillion"), (10**9, "billion"), (10**6, "million"))
 
 
 def escape(text: str) -> str:
@@ -41,9 +38,34 @@ def escape(text: str) -> str:
     return _BLOCK_START.sub(lambda found: found[0] + "\\", line)
 
 
-def render(view: View | None, output: Any) -> str:
+def render(view: View | None, output: Any, asked_at: float | None = None) -> str:
     """The output as its view says, or as an outline if there is no view or nothing in the view fits."""
-    return (_bounded(_viewed(view, output)) if view else "") or _bounded(_outline(output))
+    chart = charts.mermaid(view.chart, fill(view.title, output), output) if view and view.chart else ""
+    text = _bounded(_viewed(view, output)) if view else ""
+    viewed = bool(text or chart)
+    if not viewed:
+        text = _bounded(_outline(output))
+    # An outline shows every field, and a view may name some itself.
+    said = {field for field in ("source", "as_of") if _names(view, output, field)} if viewed else {"source", "as_of"}
+    unsaid = [
+        sentence
+        for field, sentence in provenance.sentences(output, asked_at).items()
+        if field not in said or text.endswith(_CUT)
+    ]
+    return "\n\n".join(filter(None, (text, chart, escape(" ".join(unsaid)) if unsaid else "")))
+
+
+def render_comparison(table: Table) -> str:
+    """A few things with many figures read better with a column each."""
+    if len(table.columns) > _WIDE and len(table.rows) < _WIDE // 2:
+        head, *body = zip([Cell(name, name) for name in table.columns], *table.rows, strict=True)
+        table = Table([cell.text for cell in head], [list(row) for row in body])
+    return _bounded(_table(table))
+
+
+def _names(view: View | None, output: Any, field: str) -> bool:
+    templates = view.text[:100] if view else []
+    return any((f"{{{field}}}" in each or f"{{{field}:" in each) and fill(each, output) for each in templates)
 
 
 def _bounded(lines: Iterator[str]) -> str:
@@ -59,38 +81,36 @@ def _bounded(lines: Iterator[str]) -> str:
 
 
 def _viewed(view: View, output: Any) -> Iterator[str]:
-    rows = output.get(view.rows) if view.rows and isinstance(output, dict) else None
-    if sentences := [sentence for template in view.text[:100] if (sentence := _fill(template, output))]:
+    if sentences := [sentence for template in view.text[:100] if (sentence := fill(template, output))]:
         yield escape(" ".join(sentences)[:MAX_CHARS])
         yield ""
     if view.rows is None:
         if link := _link(view.link, output):
             yield link
-    elif isinstance(rows, list) and view.columns:
-        yield from _table(dict(list(view.columns.items())[:_MAX_COLUMNS]), rows[:MAX_CHARS])
-    elif isinstance(rows, list):
-        for row in rows[:MAX_CHARS]:
+    elif view.columns:
+        yield from _table(table_of(view, rows_of(view, output)[: MAX_CHARS // 4]))
+    else:
+        for row in rows_of(view, output)[:MAX_CHARS]:
             link = _link(view.link, row)
             yield from [f"- {link}"] if link else _outline([row])
 
 
-def _table(columns: dict[str, str], rows: list[Any]) -> Iterator[str]:
+def _table(table: Table) -> Iterator[str]:
     def line(cells: list[str]) -> str:
-        return f"| {' | '.join(escape(_shorten(cell, 120)) for cell in cells)} |"
+        return f"| {' | '.join(escape(shorten(cell, 120)) for cell in cells)} |"
 
-    head = [line(list(columns)), "|" + " --- |" * len(columns)]
-    for row in rows:
-        cells = [_fill(template, row) for template in columns.values()]
-        if any(cells):
-            yield from head
-            yield line(cells)
-            head = []
+    if not table.rows or not table.columns:
+        return
+    numeric = (all(is_number(cell.value) or not cell.text for cell in cells) for cells in zip(*table.rows, strict=True))
+    yield line(table.columns) + "\n|" + "".join(" ---: |" if right else " --- |" for right in numeric)
+    for row in table.rows:
+        yield line([cell.text for cell in row])
 
 
 def _link(templates: dict[str, str], row: Any) -> str:
-    title, url, note = (_fill(templates.get(part, ""), row) for part in ("title", "url", "note"))
-    label, target = escape(_shorten(title or url, 200)), _target(url)
-    parts = (f"[{label}]({target})" if target else label, escape(_shorten(note, 300)))
+    title, url, note = (fill(templates.get(part, ""), row) for part in ("title", "url", "note"))
+    label, target = escape(shorten(title or url, 200)), _target(url)
+    parts = (f"[{label}]({target})" if target else label, escape(shorten(note, 300)))
     return ": ".join(part for part in parts if part)
 
 
@@ -102,56 +122,13 @@ def _target(url: str) -> str:
     return target if len(target) <= 2_000 else ""
 
 
-def _fill(template: str, fields: Any) -> str:
-    """The template with its values, not yet escaped. Nothing if one of them is missing or null."""
-    template = template[:MAX_CHARS]
-    text, done = "", 0
-    for found in _FIELD.finditer(template):
-        name, form = found.groups()
-        if name is None:
-            value = found[0][0]
-        elif isinstance(fields, dict) and fields.get(name) is not None:
-            value = _formatted(fields[name], form or "")
-        else:
-            return ""
-        text, done = text + template[done : found.start()] + value, found.end()
-        if len(text) > MAX_CHARS:
-            return text
-    return text + template[done:]
-
-
-def _formatted(value: Any, form: str) -> str:
-    """Besides Python's number formats: `price` keeps the decimals that matter, and `large` gives "2.55 billion"."""
-    if not form or isinstance(value, bool) or not isinstance(value, int | float):
-        return _plain(value)
-    try:
-        if form == "large":
-            scale, word = next(((s, w) for s, w in _SCALES if abs(value) >= s), (1, ""))
-            return f"{value / scale:,.2f} {word}" if word else f"{value:,.0f}"
-        if form == "price":
-            whole, _, decimals = f"{Decimal(f'{value:.4f}' if abs(value) >= 1 else f'{value:.5g}'):,f}".partition(".")
-            return f"{whole}.{decimals.rstrip('0').ljust(2, '0')}"
-        return format(value, form) if _NUMBER_FORMAT.fullmatch(form) else _plain(value)
-    except (ValueError, ArithmeticError):
-        return _plain(value)
-
-
-def _plain(value: Any) -> str:
-    if isinstance(value, str):
-        return value[:MAX_CHARS]
-    try:
-        return json.dumps(value, ensure_ascii=False, default=str)[:MAX_CHARS]
-    except (ValueError, TypeError, RecursionError):
-        return "(too large to show)"
-
-
 def _outline(value: Any, depth: int = 0) -> Iterator[str]:
     if not _branches(value):
         yield _leaf(value)
         return
     bullet = "  " * depth + "-"
     for key, item in value.items() if isinstance(value, dict) else enumerate(value, 1):
-        label = escape(_shorten(str(key), 200))
+        label = escape(shorten(str(key), 200))
         if _branches(item) and depth < _MAX_DEPTH:
             yield f"{bullet} {label}:"
             yield from _outline(item, depth + 1)
@@ -164,10 +141,6 @@ def _branches(value: Any) -> bool:
 
 
 def _leaf(value: Any) -> str:
-    text = _plain(value)
+    text = plain(value)
     target = _target(text)
     return f"<{target}>" if target else escape(text) or "(empty)"
-
-
-def _shorten(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1].rstrip() + "…"
