@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.mesh import ROOT, SERVICES, Mesh
+from taskyard_cli.runner.reloading import RELOADED
+from tests.mesh import ROOT, SERVICES, Mesh, eventually_sync
 
 NATS_IMAGE = "nats:2.15"
 
@@ -20,8 +21,10 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session")
 def mesh(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Mesh]:
-    """Every service as its own process, in demo mode. Tests share it, so none may stop a part of it."""
-    with _nats_in_docker() as url, Mesh(tmp_path_factory.mktemp("mesh"), url=url) as running:
+    """A secure mesh in demo mode, with a process a service. Tests share it, so none may stop a part of it."""
+    # Tests fail tools on purpose, and one test's faults must not delay another's steps.
+    env = {"TASKYARD_COOL_SECONDS": "0", "TASKYARD_RETRY_WAIT_SECONDS": "2"}
+    with Mesh(tmp_path_factory.mktemp("mesh"), env, nats=False, secure=True) as running, _nats_for(running):
         running.serve_each(*SERVICES)
         yield running
 
@@ -43,17 +46,33 @@ def shared() -> Path:
 
 
 @contextlib.contextmanager
-def _nats_in_docker() -> Iterator[str | None]:
-    """Its URL, or None if a program was named or no Docker engine answers."""
+def _nats_for(mesh: Mesh) -> Iterator[None]:
+    """In Docker if an engine answers and no program was named, and else as a local process."""
     if os.environ.get("TASKYARD_NATS_SERVER") or not _docker_answers():
-        yield None
+        mesh.start_nats()
+        yield
         return
     from testcontainers.core.container import DockerContainer
     from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
-    container = DockerContainer(NATS_IMAGE, command="--jetstream").with_exposed_ports(4222)
-    with container.waiting_for(LogMessageWaitStrategy("Server is ready")):
-        yield f"nats://{container.get_container_host_ip()}:{container.get_exposed_port(4222)}"
+    (mesh.data / "docker.conf").write_text("jetstream: enabled\ninclude accounts.conf\n")
+    container = DockerContainer(NATS_IMAGE, command="--config /mesh/docker.conf").with_volume_mapping(
+        mesh.data, "/mesh"
+    )
+    with container.with_exposed_ports(4222).waiting_for(LogMessageWaitStrategy("Server is ready")):
+
+        def reloads() -> int:
+            return b"".join(container.get_logs()).count(RELOADED.encode())
+
+        def reload() -> None:
+            before = reloads()
+            container.get_wrapped_container().kill("SIGHUP")
+            eventually_sync(lambda: reloads() > before)
+
+        mesh.reload_nats = reload
+        mesh.url = f"nats://{container.get_container_host_ip()}:{container.get_exposed_port(4222)}"
+        mesh.env["NATS_URL"] = mesh.url
+        yield
 
 
 def _docker_answers() -> bool:

@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from nats.aio.client import Client as NATS  # noqa: N814
 
 from taskyard import Client
 from taskyard.settings import load_settings
+from taskyard.subjects import NAME
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.runner.configuration import configuration
 from taskyard_cli.runner.group import ProcessGroup, taskyard_command
@@ -260,7 +261,7 @@ class Mesh:
     ) -> subprocess.CompletedProcess[str]:
         """Run `taskyard` to its end, in the mesh's folder."""
         return subprocess.run(
-            taskyard_command(*map(str, arguments)),
+            self._command(arguments),
             input=input or "",
             env=self._environment(env),
             cwd=self.folder,
@@ -271,7 +272,13 @@ class Mesh:
 
     def start_command(self, *arguments: str | Path, env: Mapping[str, str | None] | None = None) -> Process:
         """Start `taskyard`, and leave it running."""
-        return self._start(str(arguments[0]), taskyard_command(*map(str, arguments)), env, lambda _: True)
+        return self._start(str(arguments[0]), self._command(arguments), env, lambda _: True)
+
+    def _command(self, arguments: Sequence[str | Path]) -> list[str]:
+        words = list(map(str, arguments))
+        if "--caller" in words and NAME.fullmatch(caller := words[words.index("--caller") + 1]):
+            self.admit("caller", caller)
+        return taskyard_command(*words)
 
     def _start(
         self, name: str, command: list[str], env: Mapping[str, str | None] | None, ready: Callable[[str], bool]

@@ -1,6 +1,7 @@
 """An agent for tests. Its tools write what they do to a file, outside NATS, and can be held at a gate."""
 
 import asyncio
+import contextlib
 import json
 import os
 import sys
@@ -142,3 +143,34 @@ async def login(user: str, password: SecretStr):
     if user == "clumsy":
         raise RuntimeError(f"cannot use {password.get_secret_value()}")
     return {"user": user, "token": f"token-for-{password.get_secret_value()[::-1]}"}
+
+
+@agent.tool(**WRITES, cost_usd=0.1, cost_tokens=100)
+async def buy(ctx: Context, amount: Any = 0, usd: float | None = None, tokens: int = 0, gate: str = ""):
+    if usd is not None:
+        ctx.charge(usd=usd, tokens=tokens)
+    return await work(ctx, amount, gate, 0)
+
+
+def provider(ctx):
+    """Fails with the code that is in the file `outage`, while there is one."""
+    note(ctx, "began")
+    with contextlib.suppress(FileNotFoundError):
+        code = (FOLDER / "outage").read_text()
+        raise ToolError(code, f"the provider says {code}")
+    return {"from": "provider"}
+
+
+@agent.tool(**SAFE, capability="fetch", priority=1, retries=0)
+async def fetch_main(ctx: Context):
+    return provider(ctx)
+
+
+@agent.tool(**SAFE, capability="fetch")
+async def fetch_spare():
+    return {"from": "spare"}
+
+
+@agent.tool(**SAFE)
+async def fetch_only(ctx: Context):
+    return provider(ctx)

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from tests.mesh import eventually
-from tests.probing import kinds, new_id, open_gate, plan, step, steps_that, until_step
+from tests.probing import QUICK, kinds, new_id, open_gate, plan, step, steps_that, until_step
 
 ECHO = plan(step("a", "echo", value=1))
 
@@ -91,7 +91,7 @@ async def test_an_id_runs_once_however_often_it_is_sent(plain, probe):
     assert steps_that(probe, task_id, "began") == ["w"]
 
 
-async def test_an_id_with_another_body_is_a_conflict_but_only_for_the_same_caller(plain):
+async def test_an_id_with_another_body_is_a_conflict_but_only_for_the_same_caller(plain, client):
     task_id = new_id()
     first = await request(plain, "ask.me", ECHO | {"task_id": task_id})
     other = plan(step("a", "echo", value=2), task_id=task_id)
@@ -100,7 +100,7 @@ async def test_an_id_with_another_body_is_a_conflict_but_only_for_the_same_calle
 
     assert (conflict["status"], conflict["error"]["code"]) == ("rejected", "conflict")
     assert await request(plain, "control.me.get", {"task_id": task_id}) == first
-    assert (await request(plain, "ask.you", other))["results"]["a"]["output"] == {"value": 2}
+    assert (await client.ask(other)).results["a"].output == {"value": 2}
 
 
 async def test_a_rejected_task_can_be_fetched_and_uses_up_no_id(plain):
@@ -147,7 +147,6 @@ async def test_bad_input_is_rejected_with_its_place_and_cause(plain, task, code,
         ("control.me.get", {"task_id": "x", "owner": ">"}, "invalid_input"),
         ("control.me.list", {"status": "sleepy"}, "invalid_input"),
         ("control.me.dance", {}, "not_found"),
-        ("control.me", {}, "not_found"),
     ],
 )
 async def test_a_failed_control_request_gets_an_error_and_no_status(plain, subject, sent, code):
@@ -157,28 +156,29 @@ async def test_a_failed_control_request_gets_an_error_and_no_status(plain, subje
     assert reply["error"]["code"] == code
 
 
-async def test_a_caller_name_with_a_dot_is_answered(plain):
-    assert (await request(plain, "ask.first.last", b"2 + 2"))["status"] == "rejected"
+async def test_an_open_mesh_takes_any_name_answers_any_subject_and_writes_no_reply_into_itself(bare_mesh):
+    services = bare_mesh.serve("planner", "router", "scoper", "utility-agent", env=QUICK)
+    async with await bare_mesh.connect() as plain:
+        assert (await request(plain, "ask.zoë@example", ECHO))["status"] == "completed"
+        assert (await request(plain, "ask.first.last", ECHO))["status"] == "rejected"
+        assert (await request(plain, "control.me"))["error"]["code"] == "not_found"
+
+        await plain.jetstream().publish("taskyard.submit.me", body(ECHO), headers={"Reply-To": "taskyard.journal.me.x"})
+
+        await eventually(lambda: "which is not an inbox" in services.log())
+        assert (await request(plain, "control.me.get", {"task_id": "x"}))["error"]["code"] == "not_found"
 
 
-async def test_a_reply_address_inside_the_mesh_is_not_written_to(plain, probe):
-    task_id, victim = new_id(), new_id()
-    headers = {"Reply-To": f"taskyard.journal.me.{victim}"}
-
-    await plain.jetstream().publish("taskyard.submit.me", body(ECHO | {"task_id": task_id}), headers=headers)
-
-    await eventually(lambda: "which is not an inbox" in probe.services["planner"].log())
-    assert (await request(plain, "control.me.get", {"task_id": victim}))["error"]["code"] == "not_found"
-
-
-async def test_list_shows_a_caller_its_own_tasks(plain):
+async def test_list_shows_a_caller_its_own_tasks(mesh):
     caller = new_id()
+    plain = await mesh.connect(caller)
     done = await request(plain, f"ask.{caller}", ECHO)
     failed = await request(plain, f"ask.{caller}", plan(step("a", "no-such-thing")))
 
     everything = await request(plain, f"control.{caller}.list")
     only_failed = await request(plain, f"control.{caller}.list", {"status": "failed"})
 
+    await plain.close()
     assert [task["task_id"] for task in everything["tasks"]] == [failed["task_id"], done["task_id"]]
     assert [task["task_id"] for task in only_failed["tasks"]] == [failed["task_id"]]
     assert everything["cursor"] is None

@@ -166,7 +166,7 @@ async def test_a_timeout_of_the_client_leaves_the_task_running(client, probe):
 
 async def test_the_sync_client_does_what_the_async_one_does(probe):
     def use():
-        with SyncClient(probe.url, caller="blocking") as client:
+        with SyncClient(probe.url, credentials=probe.admit("caller", "blocking")) as client:
             task_id = client.submit("what is 6 * 7")
             return kinds(client.events(task_id)), client.wait(task_id), client.ask({"text": "what is 6 * 7"})
 

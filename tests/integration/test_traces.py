@@ -21,7 +21,7 @@ def collector():
 @pytest.fixture(scope="module")
 def traced(collector, tmp_path_factory):
     """Live mode, with providers that refuse every connection. Some services export by gRPC, and some by HTTP."""
-    env = QUICK | collector.env["http/protobuf"] | {"DEMO_MODE": "0"}
+    env = QUICK | collector.env["http/protobuf"] | {"DEMO_MODE": "0", "TASKYARD_COOL_SECONDS": "0"}
     with Mesh(tmp_path_factory.mktemp("traced"), env) as mesh:
         started = [
             mesh.serve("planner", wait=False),

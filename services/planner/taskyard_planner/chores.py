@@ -13,6 +13,7 @@ from taskyard.errors import TaskyardError
 from taskyard.journal import facts
 from taskyard.journal.store import Journal
 from taskyard.messages import ExpiredReply, ExpiredRequest, ExpiredTask, encode
+from taskyard_planner import replies
 from taskyard_planner.desk import Desk, now
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ async def expire_tasks(desk: Desk) -> None:
         if not deleted:
             await asyncio.sleep(min(retention / 4, 60))
         try:
+            await blobs.erase(desk.bus, "*", replies.hour(2))
             request = ExpiredRequest(before=now() - retention, deleted=deleted)
             reply = await desk.bus.request(subjects.AUDIT_EXPIRED, encode(request), timeout=10)
             deleted = []

@@ -59,7 +59,7 @@ class _Request:
         self.caller = caller
         self.body = body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
         self.task_id: str | None = None
-        self.run = replies.NO_TASK
+        self.run: str | None = None
 
     def read(self, kind: type[R]) -> R:
         try:

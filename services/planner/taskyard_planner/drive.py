@@ -17,7 +17,7 @@ from taskyard.errors import TaskyardError
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.store import Journal
-from taskyard_planner import peers, spans, subtasks, wakes
+from taskyard_planner import gate, peers, spans, subtasks, wakes
 from taskyard_planner.core import decide, signals
 from taskyard_planner.desk import Desk, now
 from taskyard_planner.steps import Errand
@@ -174,8 +174,8 @@ class Drive:
     async def _authorize(self, wave: list[signals.Authorize]) -> None:
         if (pause := wave[0].not_before - now()) > 0:
             await asyncio.sleep(pause)
-        for command, verdict in zip(wave, await peers.authorize(self.desk, self.state, wave), strict=True):
-            self.post(signals.Ruled(command.step, command.turn, verdict))
+        for ruled in await gate.rule(self.desk, self.state, wave):
+            self.post(ruled)
 
     async def _work(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T | None:
         try:

@@ -29,6 +29,8 @@ from taskyard_planner.turns import Ticket
 
 log = logging.getLogger(__name__)
 
+_RETRIES_BACK = 100
+
 
 class Intake:
     def __init__(self, desk: Desk) -> None:
@@ -127,8 +129,7 @@ class Intake:
                 raise
             # The router and the scoper were asked under this copy's span, so it must exist.
             spans.record_task(self._desk, state, now(), "duplicate")
-            if journal.used_blobs:
-                await blobs.erase(self._bus, "*", start.run)
+            await blobs.erase(self._bus, "*", start.run)
             return False
         return True
 
@@ -257,10 +258,16 @@ class Intake:
     async def _inherit(self, arrival: Arrival, task: Task) -> tuple[Task, signals.Inheritance, facts.Start | None]:
         if task.retry_of is None:
             return task, signals.Inheritance(), None
-        journal = Journal(self._bus, arrival.caller, task.retry_of)
-        await journal.read()
-        if (old := journal.state()) is not None:
-            return *retry.inherit(task, old), old.start
+        earlier = task.retry_of
+        for _ in range(_RETRIES_BACK):
+            journal = Journal(self._bus, arrival.caller, earlier)
+            await journal.read()
+            if (old := journal.state()) is None:
+                break
+            # A retry that ended before it had a plan holds nothing, but the task before it does.
+            if old.plan or old.finish is None or old.start.retry_of is None:
+                return *retry.inherit(task, old), old.start
+            earlier = old.start.retry_of
         if arrival.subtask:
             return task, signals.Inheritance(), None  # It was cancelled before it started.
         raise TaskyardError("not_found", f"There is no task {task.retry_of!r} to retry. It may have expired.")

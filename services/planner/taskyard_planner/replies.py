@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 from typing import Any
 
 import msgspec
@@ -16,7 +17,6 @@ log = logging.getLogger(__name__)
 
 _INBOX = re.compile(r"(?!\$|taskyard\.|_TASKYARD\.)[^\s.*>]+(\.[^\s.*>]+)*")
 _SMALL_FIELDS = ("task_id", "status", "error", "trace_id")
-NO_TASK = "0"
 
 
 class _Rejection(msgspec.Struct):
@@ -24,8 +24,13 @@ class _Rejection(msgspec.Struct):
     result: Result
 
 
+def hour(ago: int = 0) -> str:
+    """Stands in for a run, for a large answer that is about no task. Such blobs are erased after an hour or two."""
+    return f"hour{int(time.time() // 3600) - ago}"
+
+
 async def reply(
-    bus: Bus, caller: str, inbox: str | None, correlation_id: str | None, answer: Any, run: str = NO_TASK
+    bus: Bus, caller: str, inbox: str | None, correlation_id: str | None, answer: Any, run: str | None = None
 ) -> None:
     """Send an answer, by reference if it is too large. The blob goes with `run`, and expires with it."""
     if not inbox:
@@ -39,7 +44,7 @@ async def reply(
     body = encode(answer)
     if len(body) > bus.room(headers):
         fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-        ref = await blobs.write(bus, blobs.of_caller(caller), run, body)
+        ref = await blobs.write(bus, blobs.of_caller(caller), run or hour(), body)
         body = encode({name: fields[name] for name in _SMALL_FIELDS if name in fields} | {"ref": ref})
     await bus.publish(inbox, body, headers)
 

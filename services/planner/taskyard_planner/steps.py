@@ -57,6 +57,9 @@ class Errand:
                 if await self._find() is None and not await self._answered_within(0.1):
                     await self._queue()
         assert self._outcome is not None
+        send = self._send
+        await self._desk.cooling.observe(send.tool, self._outcome)
+        await self._desk.spending.settle(self._drive.state, send.step, send.attempt, send.tool, self._outcome)
         self._drive.post(await self._read(self._outcome))
 
     async def _answered_within(self, seconds: float) -> bool:

@@ -19,7 +19,8 @@ from taskyard.messages import SubTaskReply, SubTaskRequest, encode
 from taskyard.tasks import parse_task
 from taskyard_planner import replies, spans, wakes
 from taskyard_planner.core.inputs import subtask_id
-from taskyard_planner.core.signals import RunSubTask, Send, SubTaskAsked, SubTaskSeen
+from taskyard_planner.core.ledger import accounts_of
+from taskyard_planner.core.signals import RunSubTask, Send, SubTaskAsked, SubTaskEnded, SubTaskSeen
 from taskyard_planner.desk import now
 from taskyard_planner.follow import following
 
@@ -52,6 +53,7 @@ def serve_tool(drive: "Drive", send: Send, request: SubTaskRequest, inbox: str) 
         if subtask not in drive.state.steps[send.step].spawned:
             return SubTaskReply(error=Error("skipped", "The step has ended, so it can start no sub-task."))
         result = await _run(drive, send.step, subtask, bytes(request.task), lambda _: None)
+        drive.post(SubTaskEnded(send.step, subtask, result.spent))
         owner = blobs.of_agent(send.tool.agent)
         return SubTaskReply(result=await blobs.pack(drive.desk.bus, owner, drive.state.start.run, encode(result)))
 
@@ -96,7 +98,13 @@ def _new_subtask(state: State, step_id: str, subtask: str, body: bytes) -> wakes
     return wakes.NewSubTask(
         task_id=subtask,
         body=msgspec.Raw(body),
-        parent=facts.Parent(task_id=state.task_id, step=step_id, depth=state.depth + 1),
+        parent=facts.Parent(
+            task_id=state.task_id,
+            step=step_id,
+            depth=state.depth + 1,
+            accounts=accounts_of(state, step),
+            elapsed=state.seconds_before + state.seconds_spent(now()),
+        ),
         scopes=state.start.scopes,
         budget=Budget(seconds=max(round(seconds, 3), 0.001)),
         traceparent=spans.step_trace(state, step, step.attempt).header,
@@ -110,7 +118,8 @@ def _new_subtask(state: State, step_id: str, subtask: str, body: bytes) -> wakes
 async def cancel_all(bus: Bus, state: State) -> None:
     """Cancel what a finished task leaves running. A tool may have returned without waiting for its sub-task."""
     for step in state.steps.values():
-        for subtask in [*step.spawned, *([step.subtask] if step.abandoned and step.subtask else ())]:
+        running = [subtask for subtask, ended in step.spawned.items() if not ended]
+        for subtask in [*running, *([step.subtask] if step.abandoned and step.subtask else ())]:
             if not await has_finished(bus, state.caller, subtask):
                 await wakes.send(bus, state.caller, wakes.Cancel(task_id=subtask, by="its parent"))
 

@@ -40,7 +40,7 @@ def caller_grants(caller: str) -> Grants:
 
 def agent_grants(agent: str) -> Grants:
     own_blobs = _blobs(blobs.of_agent(agent))
-    claims = streams.bucket_subject(streams.CLAIMS, f"{agent}.*")
+    own_keys = {bucket: streams.bucket_subject(bucket, f"{agent}.*") for bucket in (streams.CLAIMS, streams.PACES)}
     return Grants(
         sends=[subjects.reply(agent, "*", "*")],
         hears=[f"{subjects.service_inbox(agent)}.>", subjects.cancel(agent), subjects.ROLL_CALL],
@@ -48,9 +48,9 @@ def agent_grants(agent: str) -> Grants:
             f"$JS.ACK.{streams.STEPS}.{agent}.>",
             streams.bucket_subject(streams.CATALOG, agent),
             subjects.dead(agent),
-            claims,
+            *own_keys.values(),
             own_blobs,
-            _read(streams.bucket_stream(streams.CLAIMS), claims),
+            *(_read(streams.bucket_stream(bucket), keys) for bucket, keys in own_keys.items()),
             _read(streams.bucket_stream(streams.KEYS), streams.bucket_subject(streams.KEYS, "*")),
             _read(streams.BLOBS, own_blobs),
         ],

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 _LARGEST_PULL = 128
 _PROBE_SECONDS = 0.05
+_LONGEST_PULL = 5.0
+"""Across accounts, the way back for a request's answers stays open only for so long."""
 _HELD_BYTES = 256 * 1024 * 1024
 
 
@@ -121,7 +123,7 @@ class Consumer:
                 await self._changed.wait()
             try:
                 # A pull from a missing consumer may get no reply at all, so the first one is kept short.
-                answered = await self._pull(self._lease / 4 if answered else _PROBE_SECONDS)
+                answered = await self._pull(min(self._lease / 4, _LONGEST_PULL) if answered else _PROBE_SECONDS)
                 if not answered:
                     await self._close_inbox()
                     if self._create is not None:

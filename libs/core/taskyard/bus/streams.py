@@ -20,10 +20,14 @@ DEAD = "TASKYARD_DEAD"
 CATALOG = "taskyard_catalog"
 KEYS = "taskyard_keys"
 CLAIMS = "taskyard_claims"
+HEALTH = "taskyard_health"
+PACES = "taskyard_paces"
 REJECTIONS = "taskyard_rejections"
 
 _SECOND = 10**9
 _DAY = 24 * 3600
+_KEY_SECONDS = 600
+"""Scopers publish the key in use every minute, so this is how long a replaced one lasts."""
 _NAME_IN_USE = 10058
 
 
@@ -68,7 +72,9 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
         _stream(STEPS, "taskyard.step.>", retention="workqueue"),
         _stream(BLOBS, "taskyard.blob.>", max_msgs_per_subject=1, allow_direct=True),
         _stream(DEAD, subjects.dead("*"), discard="old", max_msgs_per_subject=1000, max_age=30 * _DAY * _SECOND),
-        _bucket(KEYS),
+        _bucket(KEYS, _KEY_SECONDS),
+        _bucket(HEALTH, _DAY),
+        _bucket(PACES, _DAY),
         _bucket(CLAIMS, MAX_SECONDS + _DAY),
         _bucket(REJECTIONS, _DAY, discard="old", max_msgs=100_000),
         _bucket(CATALOG, republish={"src": bucket_subject(CATALOG, ">"), "dest": f"{subjects.CATALOG_CHANGED}.>"}),

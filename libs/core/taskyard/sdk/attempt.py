@@ -7,11 +7,12 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import pydantic_core
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from taskyard import logs, tokens, tracing
@@ -57,6 +58,8 @@ class Attempt:
         self._secrets = set(order.secrets)
         self._cancelled = threading.Event()
         self._subtasks: collections.Counter[bytes] = collections.Counter()
+        self._shown_input: Any = None
+        self._context: Context | None = None
         self._waits = 0
         self._timer: asyncio.Timeout | None = None
 
@@ -81,21 +84,34 @@ class Attempt:
             )
             key = await self._public_key(tokens.signer_of(order.token))
             self._expires = tokens.verify(order.token, binding, key)
-            self._input = msgspec.json.decode(await blobs.unpack(self._node.bus, order.input))
-            self._secrets.update(secrets_in(self._input, manifest.secret))
+            given = msgspec.json.decode(await blobs.unpack(self._node.bus, order.input))
+            self._secrets.update(secrets_in(given, manifest.secret))
             logs.hidden.set(frozenset(self._secrets))
-            self._record(span, "arguments", self._input)
-            self._arguments = self._tool.arguments(self._input)
+            self._shown_input = order.input.ref or conceal(given, manifest.secret, self._secrets)
+            self._record(span, "arguments", given)
+            self._arguments = self._tool.arguments(given)
         except TaskyardError as error:
-            return self._failure(error.code, error.message, ran=False, transient=error.code in _TRANSIENT)
+            transient = error.code in _TRANSIENT or isinstance(error, tokens.UnknownKeyError)
+            return self._failure(error.code, error.message, ran=False, transient=transient)
         except Exception as error:  # A validator of the tool's own.
             return self._failure("invalid_input", f"{type(error).__name__}: {error}", ran=False)
         return None
 
+    async def refuse(self, refusal: Outcome) -> bytes:
+        """The planner goes on to another try if nothing ran. Only the claim knows that no other delivery did run."""
+        tool = self._place.tools.get(self.order.tool)
+        if tool is not None and tool.manifest.idempotent:
+            return encode(refusal)
+
+        async def refused() -> bytes:
+            return encode(refusal)
+
+        return await self._run_once(refused)
+
     async def run(self, deliveries: int, span: tracing.Span) -> bytes:
         """The encoded outcome."""
         if not self._tool.manifest.idempotent:
-            return await self._run_once(span)
+            return await self._run_once(lambda: self._call(span))
         if deliveries > _FREE_DELIVERIES:
             return await self._run_in_quarantine(span)
         return await self._call(span)
@@ -109,14 +125,15 @@ class Attempt:
         return await self._place.keys.get(kid)
 
     def _claim(self, suffix: str) -> Claim:
-        return Claim(self._node.bus, self._node.name, self._key + suffix, self._node.settings.claim_seconds)
+        key = f"{self._key}-{self.order.attempt}{suffix}"
+        return Claim(self._node.bus, self._node.name, key, self._node.settings.claim_seconds)
 
-    async def _run_once(self, span: tracing.Span) -> bytes:
+    async def _run_once(self, work: Callable[[], Awaitable[bytes]]) -> bytes:
         claim = self._claim("")
         if await claim.take():
             renewal = asyncio.create_task(claim.renew(self._interrupt))
             try:
-                outcome = await self._call(span)
+                outcome = await work()
             finally:
                 renewal.cancel()
             if await claim.store(outcome):
@@ -135,7 +152,7 @@ class Attempt:
     async def _run_in_quarantine(self, span: tracing.Span) -> bytes:
         """Start suspects one at a time, so that a step is not blamed for a neighbour that crashes the worker."""
         settings = self._node.settings
-        count = self._claim(f"-{self.order.attempt}")
+        count = self._claim("-tries")
         with contextlib.ExitStack() as alone:
             with self._slot_lent():
                 await self._place.quarantine.acquire()
@@ -157,7 +174,7 @@ class Attempt:
 
     async def _call(self, span: tracing.Span) -> bytes:
         order, manifest = self.order, self._tool.manifest
-        context = Context(
+        context = self._context = Context(
             state=self._place.state,
             caller=order.caller,
             task_id=order.task_id,
@@ -181,7 +198,8 @@ class Attempt:
             if timer.expired():
                 effect = "" if manifest.idempotent else " It may have taken effect."
                 message = f"{order.tool} did not finish within {seconds:.3g} s.{effect}"
-                return encode(self._failure("timeout", message, transient=True))
+                # If the caller's budget set the time, another try would have no more.
+                return encode(self._failure("timeout", message, transient=seconds == manifest.timeout))
             return encode(self._explain(error))
         finally:
             self._timer = None
@@ -191,12 +209,15 @@ class Attempt:
         if self._node.settings.trace_content:
             self._record(span, "result", msgspec.json.decode(output))
         payload = await blobs.pack(self._node.bus, blobs.of_agent(self._node.name), order.run, output)
-        return encode(Outcome(output=payload, replica=self._node.replica))
+        return encode(self._outcome(output=payload))
 
     def _explain(self, error: BaseException) -> Outcome:
         if isinstance(error, ToolError):
             wait = None if error.retry_after is None else max(0.0, float(error.retry_after))
-            return self._failure(error.code, error.message, transient=error.code in _TRANSIENT, retry_after=wait)
+            instead = pydantic_core.to_jsonable_python(error.instead, fallback=str)
+            instead = instead if len(encode(instead)) <= _MESSAGE_CHARS else None
+            transient = error.code in _TRANSIENT
+            return self._failure(error.code, error.message, transient=transient, retry_after=wait, instead=instead)
         if isinstance(error, TaskyardError):
             return self._failure(error.code, error.message)
         log.error("%s failed.", self.order.tool, exc_info=error)
@@ -207,7 +228,11 @@ class Attempt:
         message = scrub(message, self._secrets | logs.provider_keys()).encode(errors="replace").decode()
         if len(message) > _MESSAGE_CHARS:
             message = f"{message[:_MESSAGE_CHARS]}… ({len(message) - _MESSAGE_CHARS:,} more characters)"
-        return Outcome(error=Error(code, message), replica=self._node.replica, **details)
+        return self._outcome(error=Error(code, message), **details)
+
+    def _outcome(self, **fields: Any) -> Outcome:
+        usd, spent_tokens = (self._context and self._context._charged) or (None, 0)
+        return Outcome(replica=self._node.replica, usd=usd, tokens=spent_tokens, **fields)
 
     def _interrupt(self) -> None:
         if self._timer is not None and not self._timer.expired():
@@ -221,8 +246,7 @@ class Attempt:
 
     async def _keep_for_inspection(self, reason: str) -> None:
         order = self.order
-        shown = order.input.ref or conceal(self._input, self._tool.manifest.secret, self._secrets)
-        body = {"tool": order.tool, "input": shown}
+        body = {"tool": order.tool, "input": self._shown_input}
         await dead_letters.keep(self._node.bus, self._node.name, reason, order.caller, order.task_id, order.step, body)
 
     async def _run_subtask(self, task: str | Mapping[str, Any]) -> Result:

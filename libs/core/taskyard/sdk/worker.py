@@ -115,7 +115,7 @@ class _Worker:
         with tracing.span(f"execute_tool {order.tool}", attributes, parent=parent) as span:
             if refusal := await attempt.admit(span):
                 span.error = refusal.error
-                return encode(refusal)
+                return await attempt.refuse(refusal)
             key = (order.run, order.step, order.attempt)
             outcome = self._recent.get(key) or await attempt.run(delivery.count, span)
             _remember(self._recent, key, outcome, _RECENT_OUTCOMES)

@@ -1,0 +1,134 @@
+"""Reading a policy, and what it rules."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from taskyard import TaskyardError
+from taskyard.manifest import ToolRef
+from taskyard.policy import Policy, default_policy, load_policy
+from taskyard.ruling import covers, rule
+
+OPEN = default_policy(secure=False)
+SHELL = ToolRef(name="shell", agent="box", capabilities=["run", "exec"], scope="shell:run")
+PATTERNS = st.lists(st.sampled_from(["*", "a:*", "b:*", "a:x", "a:y", "b:x"]), max_size=3)
+
+
+def denial(input, tool=SHELL, **policy):
+    found = rule(Policy.model_validate({"callers": {"*": {"scopes": "*"}}} | policy), "ann", [], tool, input).denial
+    return found and found.code
+
+
+@given(PATTERNS, st.lists(PATTERNS, max_size=4), st.sampled_from(["a:x", "a:y", "b:x", "ab:x"]))
+def test_a_scope_is_given_only_if_the_policy_and_every_task_above_give_it(granted, narrowed, scope):
+    policy = Policy.model_validate({"callers": {"ann": {"scopes": granted}}})
+
+    found = rule(policy, "ann", narrowed, ToolRef(name="t", scope=scope), None)
+
+    def gives(patterns):
+        return bool({"*", scope, scope.split(":")[0] + ":*"} & set(patterns))
+
+    assert (found.denial is None) == all(map(gives, [granted, *narrowed]))
+
+
+def test_a_caller_who_is_listed_with_nothing_does_not_get_everyone_s_scopes():
+    policy = Policy.model_validate({"callers": {"ann": None, "*": {"scopes": ["*"]}}})
+
+    assert [covers(policy.rule_for(name).scopes, "a:b") for name in ("ann", "bob")] == [False, True]
+
+
+def test_with_no_file_only_an_open_mesh_makes_everyone_an_operator():
+    secure = default_policy(secure=True)
+
+    assert [OPEN.is_operator("ann"), secure.is_operator("ann"), secure.is_operator("local")] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("declared", "raised", "threshold", "risk", "waits"),
+    [
+        ("medium", None, "high", "medium", False),
+        ("medium", None, "Medium", "medium", True),
+        ("low", "high", "high", "high", True),
+        ("high", "low", "high", "high", True),
+    ],
+)
+def test_a_policy_raises_a_risk_but_never_lowers_one(declared, raised, threshold, risk, waits):
+    policy = Policy.model_validate({"tools": {"T": {"risk": raised}}, "approval_risk": threshold})
+
+    assert rule(policy, "ann", [], ToolRef(name="t", scope="a:b", risk=declared), None)[1:] == (risk, waits)
+
+
+@pytest.mark.parametrize("name", ["shell", "run", "EXEC"])
+def test_a_rule_holds_under_any_of_a_tool_s_names(name):
+    assert [denial({}, tools={name: {"agents": agent}}) for agent in ("box", "other")] == [None, "denied"]
+
+
+@pytest.mark.parametrize(
+    ("order", "allowed"),
+    [
+        *(({"amount": amount}, True) for amount in (100, 0, "99.5", [1, 2])),
+        *(({"amount": amount}, False) for amount in (101, -1, "1_000", "nan", "many", True, None, {}, 10**400)),
+        ({"amount": 1, "Amount": 500}, False),
+        ([{"amount": 1}, {"amount": 500}], False),
+        ({}, False),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_no_spelling_gets_an_argument_past_its_limit(order, allowed):
+    limits = {"shell": {"limits": {"order.amount": {"min": 0, "max": 100}}}}
+
+    assert denial({"order": order}, tools=limits) == (None if allowed else "denied")
+
+
+@pytest.mark.parametrize(
+    ("command", "blocked"),
+    [
+        *(
+            (text, True)
+            for text in ("rm -rf /", "/bin/RM\t -rfv x", ["rm", "-fr", "x"], "a;DROP\nTABLE t", "\uff52m -rf")
+        ),
+        *((text, True) for text in ({"deep": [{"er": "git reset --hard"}]},)),
+        *((text, False) for text in ("confirm -rf", "the backdrop table", "rm notes.txt")),
+    ],
+)
+def test_the_blocklist_matches_phrases_however_they_are_spaced(command, blocked):
+    assert denial({"command": command}) == ("blocked" if blocked else None)
+
+
+@pytest.mark.parametrize(
+    ("tool", "blocked"),
+    [
+        ({"scope": "web:read", "risk": "low", "idempotent": True}, False),
+        ({"scope": "echo:run", "risk": "low", "idempotent": True}, False),
+        ({"scope": "notes:read"}, False),
+        ({"scope": "db:write", "risk": "low", "idempotent": True}, True),
+        ({"scope": "db:exec", "idempotent": True}, True),
+    ],
+)
+def test_the_blocklist_spares_only_tools_that_read(tool, blocked):
+    assert denial({"q": "rm -rf"}, ToolRef(name="t", **tool)) == ("blocked" if blocked else None)
+
+
+def test_a_policy_s_blocklist_replaces_the_default():
+    assert [denial({"q": text}, blocklist=["shut down"]) for text in ("rm -rf", "Shut down")] == [None, "blocked"]
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("", "is empty"),
+        ("callers: {ann: {scope: [a]}}", "callers.ann: unknown key 'scope'. Did you mean 'scopes'?"),
+        ("callers: {ann: {scopes: ['*:read']}}", "is not a scope"),
+        ("callers: {ann: {budget: {usd: -1}}}", "callers.ann.budget.usd"),
+        ("callers: {ann: {budget: {seconds: 1e9}}}", "callers.ann.budget"),
+        ("tools: {refund: {limits: {amount: {}}}}", "give min, max or one_of"),
+        ("operators: [first.last]", "cannot name a caller"),
+        ("version: 2", "version"),
+    ],
+)
+def test_a_broken_policy_is_refused_with_its_place(tmp_path, text, says):
+    (tmp_path / "policy.yaml").write_text(text)
+
+    with pytest.raises(TaskyardError) as raised:
+        load_policy(tmp_path / "policy.yaml")
+    assert says in raised.value.message
