@@ -34,6 +34,7 @@ QUOTE = [
     "Nike's stock value at the moment",
     "what is the most traded stock on the exchange",
     "current prices of gold, oil and crypto on the markets",
+    "KO closing price",
 ]
 
 RATINGS = [

@@ -30,6 +30,7 @@ _NEAREST = 0.8
 """The default tool's examples have no centre, so this share of the nearest one is its score."""
 
 _SHOWN = 5
+_SHORTLIST = 24
 _TELLING = ("who", "where", "when", "why")
 """Questions whose first word says what kind of answer they want."""
 
@@ -51,7 +52,8 @@ def similarity(profile: Profile, vector: Vector) -> float:
 
 
 def choose(index: Index, clues: Clues) -> Decision:
-    scored = sorted(((*_score(index, profile, clues), profile) for profile in index.profiles), key=lambda row: -row[0])
+    scored = [(*_score(index, profile, clues), profile) for profile in _shortlist(index, clues)]
+    scored.sort(key=lambda row: -row[0])
     candidates = [Candidate(capability=each.name, score=round(score, 3)) for score, _, each in scored[:_SHOWN]]
     why = "Nothing in the catalog is near enough"
     if scored and scored[0][0] >= _needed(index, scored[0][2], clues, scored[0][1]):
@@ -68,6 +70,18 @@ def choose(index: Index, clues: Clues) -> Decision:
         return Decision(None, (), False, Choice(reason=f"{why}.", candidates=candidates))
     tools = tuple(tool for tool in index.default.tools if tool.text == "default" or is_harmless(tool))
     return Decision(index.default, tools, False, Choice(reason=f"{why}, so the default.", candidates=candidates))
+
+
+def _shortlist(index: Index, clues: Clues) -> list[Profile]:
+    """In a large catalog, the nearest capabilities and those that a word or an input could lift above them."""
+    if len(index.profiles) <= _SHORTLIST:
+        return index.profiles
+    nearest = set((index.centres @ clues.encoded(clues.text)).argsort()[-_SHORTLIST:].tolist())
+    return [
+        profile
+        for position, profile in enumerate(index.profiles)
+        if position in nearest or profile in index.lifted or not profile.words.isdisjoint(clues.named)
+    ]
 
 
 def _takes_the_same(profile: Profile, other: Profile) -> bool:

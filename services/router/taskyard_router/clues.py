@@ -113,7 +113,9 @@ class Clues:
         return self._bare[profile]
 
     def vector(self, profile: Profile) -> Vector:
-        text = self.bare(profile)
+        return self.encoded(self.bare(profile))
+
+    def encoded(self, text: str) -> Vector:
         if text not in self._vectors:
             self._vectors[text] = self._encoder.encode(tidy(text))
         return self._vectors[text]

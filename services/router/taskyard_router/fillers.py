@@ -80,6 +80,8 @@ def _end_of_range(form: Form, slot: Slot) -> list[Found]:
     # With a period as well, as in "3 months of 2024", it is not clear which days are meant.
     if form.lengths or any(each.value is None for each in spans) or len({each.start for each in spans}) > 2:
         return [Found(None, first.start, last.end)] if is_first else []
+    if first.value[0] > last.value[1] or sentence.at(last.start - 1) == "of" != sentence.at(first.start - 1):
+        return [Found(None, first.start, last.end)] if is_first else []  # "the last week of 2024"
     if first.start == last.start:
         before = sentence.at(first.start - 1)
         is_open = before in ("since", "from", "after") or (slot.required and first.value[0] == last.value[1])

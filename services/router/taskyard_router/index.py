@@ -118,6 +118,9 @@ class Index:
             for vocabulary in profile.vocabularies:
                 vocabulary.cues |= profile.cues
         self.frames = {frame for profile in self.profiles for frame in profile.frames}
+        self.centres = np.array([profile.centre for profile in self.profiles])
+        self.lifted = {each for each in self.profiles if each.is_default or any(map(_can_lift, each.slots))}
+        """Those that can match a text which is far from their examples."""
         defaults = (profile for profile in self.profiles if profile.is_default)
         self.default = max(defaults, key=lambda profile: profile.tools[0].priority, default=None)
 
@@ -161,6 +164,10 @@ class Index:
         if key not in self._vocabularies:
             self._vocabularies[key] = Vocabulary(entries, self.encoder.is_word)
         return self._vocabularies[key]
+
+
+def _can_lift(slot: Slot) -> bool:
+    return bool(slot.vocabulary) or slot.kind in ("query", "expression", "currency", "ticker", "place", "timezone")
 
 
 def tidy(phrase: str) -> str:

@@ -73,6 +73,8 @@ HARDER = {
     "is Netflix stock down": [("stock-quote", "NFLX")],
     "Target stock price": [("stock-quote", "TGT")],
     "AAPL Price Target": [("analyst-ratings", "AAPL")],
+    "nasdaq and dow today": [("stock-quote", "^IXIC"), ("stock-quote", "^DJI")],
+    "EURUSD": [("exchange-rate", "EUR", "USD")],
     "GOOG": [("stock-quote", "GOOG")],
     "Chase stock price": [("stock-quote", "JPM")],
     "teslla price": [("stock-quote", "TSLA")],
@@ -135,6 +137,7 @@ def test_what_is_doubtful_is_searched_for_whole(by_meaning, text):
         ("convert 5m usd to eur", "exchange-rate", "amount"),
         ("what is 5 plus 3 plus a few more", "calculator", "expression"),
         ("AAPL in the first 3 months of 2024", "price-history", "start"),
+        ("AAPL in the last 2 weeks of 2024", "price-history", "start"),
         ("Crate and Barrel stock price", "stock-quote", "symbol"),
     ],
 )

@@ -32,6 +32,8 @@ def find_currencies(sentence: Sentence) -> list[Found]:
     """Each currency as its ISO code. One that several countries share, such as a peso, has the value None."""
     found: list[Found] = []
     for index in range(len(sentence.words)):
+        if {(pair := sentence.at(index).upper())[:3], pair[3:]} <= _CODES:  # "EURUSD"
+            found += [Found(code, index, index + 1) for code in (pair[:3], pair[3:])]
         if not (currency := _read(sentence, index)):
             continue
         if found and found[-1].end == currency.start and found[-1].value == currency.value:
