@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,9 +19,11 @@ class Request:
     method: str
     path: str
     """As it was sent, still percent-encoded."""
-    fields: dict[str, str]
-    """From the query and the form."""
+    fields: dict[str, Any]
+    """From the query, and the form or JSON body."""
     headers: dict[str, str]
+    arrived: float
+    """By the wall clock."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,10 @@ class Replay:
             def do_GET(self) -> None:
                 target = urlsplit(self.path)
                 form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-                fields = dict(parse_qsl(target.query) + parse_qsl(form))
-                request = Request(self.command, target.path, fields, {k.lower(): v for k, v in self.headers.items()})
+                headers = {name.lower(): value for name, value in self.headers.items()}
+                is_json = headers.get("content-type") == "application/json" and form.startswith("{")
+                fields = dict(parse_qsl(target.query)) | (json.loads(form) if is_json else dict(parse_qsl(form)))
+                request = Request(self.command, target.path, fields, headers, time.time())
                 replay.requests.append(request)
                 route = replay._route(request)
                 if route.body is None:

@@ -1,5 +1,6 @@
 """The tools of finance-agent."""
 
+import contextlib
 import functools
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, StringConstraints
 
 from taskyard import Agent, Context
-from taskyard.providers import demo_mode
+from taskyard.providers import api_key, demo_mode
 from taskyard_finance import examples, views
 from taskyard_finance.outputs import Conversion, Fundamentals, History, News, Period, Quote, Ratings
 from taskyard_finance.symbols import companies
@@ -28,6 +29,7 @@ End = Annotated[str | None, Field(description="The last day. Left out, it is tod
 
 def build() -> Agent:
     demo = demo_mode()
+    finnhub_key = api_key("TASKYARD_FINNHUB_API_KEY", "FINNHUB_API_KEY")
 
     async def lifespan() -> AsyncIterator[dict[str, Any]]:
         if demo:
@@ -35,34 +37,55 @@ def build() -> Agent:
 
             yield dict.fromkeys(["yahoo", "frankfurter"], Samples())
             return
+        from taskyard_finance.finnhub import Finnhub
         from taskyard_finance.frankfurter import Frankfurter
         from taskyard_finance.yahoo import Yahoo
         from taskyard_finance.yahoo_api import YahooApi
 
-        with YahooApi() as api, Frankfurter() as frankfurter:
-            yield {"yahoo": Yahoo(api), "frankfurter": frankfurter}
+        with YahooApi() as api, Frankfurter() as frankfurter, contextlib.ExitStack() as stack:
+            finnhub = stack.enter_context(Finnhub(finnhub_key)) if finnhub_key else None
+            yield {"yahoo": Yahoo(api), "frankfurter": frankfurter, "finnhub": finnhub}
 
     agent = Agent("finance-agent", concurrency=16, lifespan=lifespan)
     tool = functools.partial(agent.tool, scope="finance:read", risk="low", idempotent=True, timeout=60)
     company_tool = functools.partial(tool, vocabulary={"symbol": companies()})
 
-    @company_tool(capability="stock-quote", examples=examples.QUOTE, view=views.QUOTE)
-    async def yahoo_quote(ctx: Context, symbol: Symbol) -> Quote:
-        """The current share price of a stock, fund or market index, and its change today."""
-        quote: Quote = await ctx.state["yahoo"].quote(symbol)
-        return quote
+    def offer_market(market: str, priority: int, retries: int) -> None:
+        offer = functools.partial(company_tool, priority=priority, retries=retries)
 
-    @company_tool(capability="analyst-ratings", examples=examples.RATINGS, view=views.RATINGS)
-    async def yahoo_ratings(ctx: Context, symbol: Symbol) -> Ratings:
-        """Analysts' buy, hold and sell recommendations for a stock, with their consensus and price targets."""
-        ratings: Ratings = await ctx.state["yahoo"].ratings(symbol)
-        return ratings
+        @offer(name=f"{market}-quote", capability="stock-quote", examples=examples.QUOTE, view=views.QUOTE)
+        async def quote(ctx: Context, symbol: Symbol) -> Quote:
+            """The current share price of a stock, fund or market index, and its change today."""
+            output: Quote = await ctx.state[market].quote(symbol)
+            return output
 
-    @company_tool(capability="fundamentals", examples=examples.FUNDAMENTALS, view=views.FUNDAMENTALS)
-    async def yahoo_fundamentals(ctx: Context, symbol: Symbol) -> Fundamentals:
-        """A company's key financial figures: market cap, P/E ratio, earnings, revenue, margin, debt and dividend."""
-        fundamentals: Fundamentals = await ctx.state["yahoo"].fundamentals(symbol)
-        return fundamentals
+        @offer(name=f"{market}-ratings", capability="analyst-ratings", examples=examples.RATINGS, view=views.RATINGS)
+        async def ratings(ctx: Context, symbol: Symbol) -> Ratings:
+            """Analysts' buy, hold and sell recommendations for a stock, with their consensus and price targets."""
+            output: Ratings = await ctx.state[market].ratings(symbol)
+            return output
+
+        @offer(
+            name=f"{market}-fundamentals",
+            capability="fundamentals",
+            examples=examples.FUNDAMENTALS,
+            view=views.FUNDAMENTALS,
+        )
+        async def fundamentals(ctx: Context, symbol: Symbol) -> Fundamentals:
+            """A company's key financial figures: market cap, P/E ratio, earnings, revenue, margin, debt, dividend."""
+            output: Fundamentals = await ctx.state[market].fundamentals(symbol)
+            return output
+
+        @offer(name=f"{market}-news", capability="company-news", examples=examples.NEWS, view=views.NEWS)
+        async def news(ctx: Context, symbol: Symbol) -> News:
+            """The latest news stories and headlines about a listed company or its stock."""
+            output: News = await ctx.state[market].news(symbol)
+            return output
+
+    # A throttled Yahoo stays so for minutes, so Finnhub is a better bet than a retry.
+    offer_market("yahoo", priority=0, retries=0 if finnhub_key else 2)
+    if finnhub_key:
+        offer_market("finnhub", priority=-10, retries=2)
 
     @company_tool(capability="price-history", examples=examples.HISTORY, view=views.HISTORY)
     async def yahoo_history(
@@ -71,12 +94,6 @@ def build() -> Agent:
         """Past closing prices of a stock or index, and how it performed over a period."""
         history: History = await ctx.state["yahoo"].history(symbol, period, start, end)
         return history
-
-    @company_tool(capability="company-news", examples=examples.NEWS, view=views.NEWS)
-    async def yahoo_news(ctx: Context, symbol: Symbol) -> News:
-        """The latest news stories and headlines about a listed company or its stock."""
-        news: News = await ctx.state["yahoo"].news(symbol)
-        return news
 
     @tool(capability="exchange-rate", examples=examples.EXCHANGE_RATE, view=views.CONVERSION)
     async def frankfurter_rate(ctx: Context, base: Base, quote: Target, amount: Amount = 1) -> Conversion:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from taskyard import ToolError
-from taskyard.providers import Provider
+from taskyard.providers import Provider, Sourced
 from taskyard_finance.money import asked_unit, conversion
 from taskyard_finance.outputs import Conversion
 
@@ -16,6 +16,11 @@ class _Rates(Struct):
     amount: float = 1
 
 
+class _Rate(Sourced):
+    rate: float
+    date: str
+
+
 class Frankfurter(Provider):
     def __init__(self) -> None:
         super().__init__("Frankfurter", "FRANKFURTER", "https://api.frankfurter.dev")
@@ -26,11 +31,18 @@ class Frankfurter(Provider):
         if have == want:
             # Frankfurter refuses such a pair.
             return conversion(sold, bought, amount, 1, None, {"source": "arithmetic"})
+        found = await self.cached((have, want), lambda: self._rate(have, want), seconds=300)
+        output = conversion(sold, bought, amount, found["rate"], found["date"], {"source": self.name})
+        if "cached_seconds" in found:
+            output["cached_seconds"] = found["cached_seconds"]
+        return output
+
+    async def _rate(self, have: str, want: str) -> _Rate:
         # The amount is not sent, because Frankfurter would round the product.
         reply = await self.get("/v1/latest", {"base": have, "symbols": want})
         if reply.status != 404:
             found = reply.json(_Rates)
             worth = {**found.rates, found.base: found.amount}
             if worth.get(have) and worth.get(want):
-                return conversion(sold, bought, amount, worth[want] / worth[have], found.date, {"source": self.name})
+                return {"rate": worth[want] / worth[have], "date": found.date, "source": self.name}
         raise ToolError("no_data", f"{self.name} has no rate from {have} to {want}. It has about 30 major currencies.")

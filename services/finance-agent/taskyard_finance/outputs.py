@@ -7,6 +7,8 @@ from typing_extensions import TypedDict
 from taskyard.providers import Sourced
 
 Period = Literal["5d", "1mo", "3mo", "6mo", "ytd", "1y", "2y", "5y", "10y", "max"]
+QUOTE_SECONDS = 15
+"""How long a quote is cached."""
 
 
 class Quote(Sourced):

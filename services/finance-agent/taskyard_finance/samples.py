@@ -7,9 +7,10 @@ from typing import NamedTuple
 from taskyard import ToolError
 from taskyard.providers import SAMPLE
 from taskyard_finance import history, ratings
+from taskyard_finance.lookup import unknown_symbol
 from taskyard_finance.money import Unit, asked_unit, change_percent, conversion
 from taskyard_finance.outputs import Bar, Conversion, Fundamentals, History, News, Period, Quote, Ratings
-from taskyard_finance.symbols import candidates
+from taskyard_finance.symbols import candidates, companies, is_known
 
 
 class _Company(NamedTuple):
@@ -124,7 +125,10 @@ def _find(text: str) -> tuple[str, _Company]:
     for symbol in candidates(text):
         if symbol in _COMPANIES:
             return symbol, _COMPANIES[symbol]
-    raise ToolError("no_data", f"The sample data has nothing for {text!r}. It has: {', '.join(_COMPANIES)}.")
+    message = f"The sample data has nothing for {text!r}. It has: {', '.join(_COMPANIES)}."
+    if any(map(is_known, candidates(text))):
+        raise ToolError("no_data", message)
+    raise unknown_symbol(message, text, {symbol: companies()[symbol] for symbol in _COMPANIES})
 
 
 def _last_weekday() -> date:

@@ -8,6 +8,16 @@ from importlib.resources import files
 _TICKER = re.compile(r"\^?[A-Z0-9][A-Z0-9&]{0,20}([-./ ][A-Z0-9]{1,6}){0,3}(=[XF])?")
 # London, Tokyo, TSX Venture and Frankfurt. Any other single letter after a dot is a share class.
 _ONE_LETTER_EXCHANGES = frozenset("LTVF")
+# Units, warrants and rights, which no exchange's suffix is spelt like.
+_LONGER_CLASSES = frozenset({"UN", "WT", "RT"})
+# Yahoo's suffix for an exchange that is written first, as in LON:OCDO.
+_EXCHANGES = dict.fromkeys(("NYSE", "NASDAQ", "AMEX", "NYSEARCA"), "") | dict(
+    re.findall(
+        r"(\w+) (\.\w+)",
+        "LON .L, LSE .L, TSX .TO, TSXV .V, ASX .AX, JSE .JO, TLV .TA, TASE .TA, ETR .DE, XETRA .DE, FRA .F, EPA .PA, "
+        "AMS .AS, BIT .MI, BME .MC, SWX .SW, STO .ST, CPH .CO, TYO .T, HKG .HK, NSE .NS, BOM .BO, KRX .KS",
+    )
+)
 _FILLER = re.compile("the|and|inc|incorporated|corp|corporation|co|company|plc|ltd|limited|ag|sa|se|nv|stock|shares")
 
 
@@ -35,11 +45,14 @@ def candidates(text: str) -> list[str]:
 
 def as_ticker(text: str) -> str | None:
     """Yahoo's spelling, with a hyphen before a share class and a dot before an exchange: BT.A.L is BT-A.L."""
-    ticker = text.removeprefix("$").upper()
+    ticker = text.removeprefix("$").upper().removesuffix(".US")
+    exchange, colon, local = ticker.partition(":")
+    if colon and exchange in _EXCHANGES:
+        ticker = re.sub("[./ ]", "-", local.strip(" .")) + _EXCHANGES[exchange]
     if not _TICKER.fullmatch(ticker) or re.search(r" (?![A-Z]\b)", ticker):
         return None
     stem, dot, suffix = ticker.rpartition(".")
-    if dot and (len(suffix) > 1 or suffix in _ONE_LETTER_EXCHANGES):
+    if dot and suffix not in _LONGER_CLASSES and (len(suffix) > 1 or suffix in _ONE_LETTER_EXCHANGES):
         return f"{re.sub('[./ ]', '-', stem)}.{suffix}"
     return re.sub("[./ ]", "-", ticker)
 

@@ -1,17 +1,20 @@
 """The finance capabilities on Yahoo Finance: which symbol is meant, and which endpoint to ask."""
 
 import contextlib
+import functools
 from collections.abc import Awaitable, Callable
 from datetime import date, timedelta
 from typing import TypeVar
 
 from taskyard import ToolError
+from taskyard.providers import Sourced
 from taskyard_finance import history, yahoo_outputs
-from taskyard_finance.outputs import Fundamentals, History, News, Period, Quote, Ratings
-from taskyard_finance.symbols import candidates, is_deliberate, is_known, words
+from taskyard_finance.lookup import Listings, unknown_symbol
+from taskyard_finance.outputs import QUOTE_SECONDS, Fundamentals, History, News, Period, Quote, Ratings
+from taskyard_finance.symbols import candidates, companies, is_deliberate, is_known, words
 from taskyard_finance.yahoo_api import YahooApi
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Sourced)
 _FUNDAMENTALS = ("financialData", "quoteType", "defaultKeyStatistics", "assetProfile", "summaryDetail")
 _LISTED = ("EQUITY", "ETF", "INDEX", "MUTUALFUND", "CRYPTOCURRENCY")
 
@@ -21,7 +24,7 @@ class Yahoo:
         self._api = api
 
     async def quote(self, text: str) -> Quote:
-        return await self._find(text, self._quote, "quote", "It may be misspelt or delisted.")
+        return await self._find(text, self._quote, "quote", "It may be misspelt or delisted.", seconds=QUOTE_SECONDS)
 
     async def ratings(self, text: str) -> Ratings:
         async def read(symbol: str) -> Ratings | None:
@@ -47,7 +50,9 @@ class Yahoo:
             chart = await self._api.chart(symbol, asked)
             return yahoo_outputs.price_history(symbol, chart, days) if chart else None
 
-        return await self._find(text, read, "closing prices", "Check the symbol, or ask for more days.")
+        return await self._find(
+            text, read, "closing prices", "Check the symbol, or ask for more days.", variant=(period, days)
+        )
 
     async def news(self, text: str) -> News:
         async def read(symbol: str) -> News | None:
@@ -75,25 +80,62 @@ class Yahoo:
         chart = await self._api.chart(symbol, {"range": "5d"})
         return yahoo_outputs.quote_from_chart(symbol, chart) if chart else None
 
-    async def _find(self, text: str, read: Callable[[str], Awaitable[T | None]], what: str, advice: str) -> T:
+    async def _find(
+        self,
+        text: str,
+        read: Callable[[str], Awaitable[T | None]],
+        what: str,
+        advice: str,
+        *,
+        variant: object = None,
+        seconds: float = 60,
+    ) -> T:
+        async def recall(symbol: str) -> T | None:
+            return await self._api.cached((what, symbol, variant), functools.partial(read, symbol), seconds)
+
         tried = candidates(text)
         for symbol in tried:
-            if output := await read(symbol):
+            if output := await recall(symbol):
                 return output
-        if not is_deliberate(text) and not any(map(is_known, tried)):
-            found = await self._search(text)
-            if found and found not in tried and (output := await read(found)):
-                return output
-        raise ToolError("no_data", f"{self._api.name} has no {what} for {text!r}. {advice}")
+        nothing = ToolError("no_data", f"{self._api.name} has no {what} for {text!r}. {advice}")
+        if any(map(is_known, tried)) or not words(text):
+            raise nothing
+        if is_deliberate(text):
+            listings: Listings = {}
+            with contextlib.suppress(ToolError):  # The search is only for advice.
+                listings = await self._search(text)
+        else:
+            listings = await self._search(text)
+            if named := _named(text, listings):
+                if named not in tried and (output := await recall(named)):
+                    return output
+                raise nothing
+        # A real symbol may have no ratings or news, and is then no misspelling.
+        if what != "quote" and (set(tried) & set(listings) or await self._may_be_listed(tried)):
+            raise nothing
+        others = {symbol: names for symbol, names in listings.items() if symbol not in tried}
+        raise unknown_symbol(nothing.message, text, companies(), others)
 
-    async def _search(self, name: str) -> str | None:
-        """Yahoo's search guesses freely, so a listing counts only if its name has every word that was asked."""
-        wanted = set(words(name))
-        for row in (await self._api.search(name, quotes=8, news=0)).quotes if wanted else ():
-            has = words(" ".join(str(row.get(key) or "") for key in ("longname", "shortname", "symbol")))
-            if row.get("symbol") and row.get("quoteType") in _LISTED and wanted <= set(has):
-                return str(row["symbol"])
-        return None
+    async def _may_be_listed(self, symbols: list[str]) -> bool:
+        try:
+            return any([await self._quote(symbol) for symbol in symbols])
+        except ToolError:
+            return True
+
+    async def _search(self, text: str) -> Listings:
+        return {
+            str(row["symbol"]): [str(row[key]) for key in ("longname", "shortname") if row.get(key)] or ["no name"]
+            for row in (await self._api.search(text, quotes=8, news=0)).quotes
+            if row.get("symbol") and row.get("quoteType") in _LISTED
+        }
+
+
+def _named(name: str, listings: Listings) -> str | None:
+    """Yahoo's search guesses freely, so a listing counts only if its name has every word that was asked."""
+    wanted = set(words(name))
+    return next(
+        (symbol for symbol, names in listings.items() if wanted <= set(words(" ".join([*names, symbol])))), None
+    )
 
 
 def _seconds(day: date) -> int:

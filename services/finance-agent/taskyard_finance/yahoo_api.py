@@ -1,18 +1,13 @@
 """Yahoo Finance's four endpoints, as the raw JSON that they send. Each gives nothing if Yahoo has nothing."""
 
-import math
-import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from msgspec import Struct, field
 
 from taskyard import ToolError
 from taskyard.providers import Provider, Reply
-
-if TYPE_CHECKING:
-    from taskyard_finance.yahoo_session import YahooSession
 
 Fields = dict[str, Any]
 _HOST = "https://query2.finance.yahoo.com"
@@ -33,8 +28,11 @@ class Search(Struct):
 class YahooApi(Provider):
     def __init__(self) -> None:
         super().__init__("Yahoo Finance", "YAHOO", _HOST, timeout=8)
-        self._opening = threading.Lock()
-        self._session: YahooSession | None = None
+
+    def prepare(self) -> None:
+        from taskyard_finance.yahoo_session import YahooSession
+
+        self._session = YahooSession(self)
 
     async def listing(self, symbol: str) -> Fields | None:
         rows = await self._results("quoteResponse", "/v7/finance/quote", {"symbols": symbol, "formatted": "false"})
@@ -72,18 +70,4 @@ class YahooApi(Provider):
         return envelope.result or []
 
     async def _fetch(self, path: str, params: Mapping[str, str | int]) -> Reply:
-        return await self.run(lambda: self._open().fetch(_HOST + path, params))
-
-    def _open(self) -> "YahooSession":
-        with self._opening:
-            if self._session is None:
-                from taskyard_finance.yahoo_session import YahooSession
-
-                self._session = YahooSession(self)
-            return self._session
-
-
-def number(value: Any) -> float | None:
-    """A number however Yahoo wrote it: bare, as `{raw, fmt}`, or missing as `{}`, null or "Infinity"."""
-    raw = value.get("raw") if isinstance(value, dict) else value
-    return raw if isinstance(raw, int | float) and not isinstance(raw, bool) and math.isfinite(raw) else None
+        return await self.run(lambda: self._session.fetch(_HOST + path, params))

@@ -1,17 +1,16 @@
 """From Yahoo's fields to outputs. Units differ from field to field, and are settled here and nowhere else."""
 
-from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
-from typing import Any
+from datetime import date, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 from taskyard.providers import Sourced
 from taskyard_finance import history, ratings
+from taskyard_finance.fields import EPOCH, instant, number
 from taskyard_finance.money import Unit, change_percent, tidy
 from taskyard_finance.outputs import Bar, Fundamentals, History, News, Quote, Ratings, Story
-from taskyard_finance.yahoo_api import Fields, number
+from taskyard_finance.yahoo_api import Fields
 
 _ORIGIN: Sourced = {"source": "Yahoo Finance"}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def quote(symbol: str, fields: Fields) -> Quote | None:
@@ -28,7 +27,7 @@ def quote(symbol: str, fields: Fields) -> Quote | None:
         "currency": unit.currency,
         "previous_close": previous,
         "change_percent": change_percent(previous, price),
-        "as_of": _instant(fields.get("regularMarketTime")),
+        "as_of": instant(fields.get("regularMarketTime")),
         "delayed_minutes": int(number(fields.get("exchangeDataDelayedBy")) or 0) or None,
         **_ORIGIN,
     }
@@ -102,7 +101,7 @@ def company_news(symbol: str, rows: list[Fields]) -> News | None:
             title=row["title"],
             url=row["link"],
             publisher=row.get("publisher"),
-            published=_instant(row.get("providerPublishTime")),
+            published=instant(row.get("providerPublishTime")),
         )
         for row in rows
         if symbol in (row.get("relatedTickers") or ()) and row.get("title") and row.get("link")
@@ -132,12 +131,7 @@ def _zone(meta: Fields) -> tzinfo:
 
 
 def _local_day(seconds: float, zone: tzinfo) -> date:
-    return (_EPOCH + timedelta(seconds=seconds)).astimezone(zone).date()
-
-
-def _instant(value: Any) -> str | None:
-    seconds = number(value)
-    return f"{_EPOCH + timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%SZ}" if seconds else None
+    return (EPOCH + timedelta(seconds=seconds)).astimezone(zone).date()
 
 
 def _name(symbol: str, fields: Fields) -> str:

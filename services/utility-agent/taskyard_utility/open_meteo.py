@@ -16,6 +16,7 @@ from taskyard_utility.places import Town, choose, fold, readings
 
 T = TypeVar("T", "_Towns", "_Forecast")
 _MAX_DAYS = 16
+_FREE_PLAN = "600/min, 5000/h, 10000/day"
 _LIMITS = {b"minutely": 60, b"hourly": 3_600, b"daily": 86_400}
 _CONDITIONS = {
     0: "clear",
@@ -84,6 +85,9 @@ class OpenMeteo:
 
     async def weather(self, location: str, when: str | None) -> Weather:
         find_day(when, datetime.now(UTC).date())  # A date that cannot be read costs no request.
+        return await self._forecasts.cached((location, when), lambda: self._weather(location, when))
+
+    async def _weather(self, location: str, when: str | None) -> Weather:
         town = await self._town(location)
         params: dict[str, str | float] = {
             "latitude": town.latitude,
@@ -136,8 +140,10 @@ class OpenMeteo:
 @contextlib.contextmanager
 def open_meteo() -> Iterator[OpenMeteo]:
     with (
-        Provider("Open-Meteo", "OPEN_METEO", "https://api.open-meteo.com") as forecasts,
-        Provider("Open-Meteo geocoding", "GEOCODING", "https://geocoding-api.open-meteo.com") as geocoder,
+        Provider("Open-Meteo", "OPEN_METEO", "https://api.open-meteo.com", limit=_FREE_PLAN) as forecasts,
+        Provider(
+            "Open-Meteo geocoding", "GEOCODING", "https://geocoding-api.open-meteo.com", limit=_FREE_PLAN
+        ) as geocoder,
     ):
         yield OpenMeteo(forecasts, geocoder)
 

@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints
 
 from taskyard import Agent, Context
-from taskyard.providers import demo_mode
+from taskyard.providers import Provider, api_key, demo_mode
 from taskyard_websearch import examples, views
 from taskyard_websearch.outputs import Article, Pages, Repositories
 
@@ -22,9 +22,12 @@ Query = Annotated[
 
 def build() -> Agent:
     demo = demo_mode()
-    engines = {"duckduckgo": 0}
-    if not demo and os.environ.get("TASKYARD_SEARXNG_URL", "").strip():
-        engines["searxng"] = 10
+    tavily_key = api_key("TASKYARD_TAVILY_API_KEY", "TAVILY_API_KEY")
+    brave_key = api_key("TASKYARD_BRAVE_API_KEY", "BRAVE_API_KEY", "BRAVE_SEARCH_API_KEY")
+    has_searxng = not demo and os.environ.get("TASKYARD_SEARXNG_URL", "").strip()
+    # One's own instance is free, so it comes before those that charge.
+    offers = (("duckduckgo", 0, True), ("brave", 4, brave_key), ("tavily", 7, tavily_key), ("searxng", 10, has_searxng))
+    engines = {engine: priority for engine, priority, offered in offers if offered}
 
     async def lifespan() -> AsyncIterator[dict[str, Any]]:
         if demo:
@@ -32,12 +35,18 @@ def build() -> Agent:
 
             yield dict.fromkeys([*engines, "wikipedia", "github"], Samples())
             return
+        from taskyard_websearch.brave import Brave
         from taskyard_websearch.duckduckgo import DuckDuckGo
         from taskyard_websearch.github import GitHub
         from taskyard_websearch.searxng import SearXNG
+        from taskyard_websearch.tavily import Tavily
         from taskyard_websearch.wikipedia import Wikipedia
 
         providers = {"duckduckgo": DuckDuckGo(), "searxng": SearXNG(), "wikipedia": Wikipedia(), "github": GitHub()}
+        if tavily_key:
+            providers["tavily"] = Tavily(tavily_key)
+        if brave_key:
+            providers["brave"] = Brave(brave_key)
         with contextlib.ExitStack() as stack:
             yield {name: stack.enter_context(provider) for name, provider in providers.items()}
 
@@ -52,14 +61,14 @@ def build() -> Agent:
         @search(name=f"{engine}-search", capability="web-search", examples=examples.WEB, text="default")
         async def web(ctx: Context, query: Query) -> Pages:
             """Search the web for pages on any subject: general questions, how-to guides, advice, products, places."""
-            pages: Pages = await ctx.state[engine].search(query, news=False)
-            return pages
+            output: Pages = await _recall(ctx.state[engine], ("web", query), lambda it: it.search(query, news=False))
+            return output
 
         @search(name=f"{engine}-news", capability="news-search", examples=examples.NEWS)
         async def news(ctx: Context, query: Query) -> Pages:
             """Search recent news and headlines on world events, politics, sport, science or any other topic."""
-            pages: Pages = await ctx.state[engine].search(query, news=True)
-            return pages
+            output: Pages = await _recall(ctx.state[engine], ("news", query), lambda it: it.search(query, news=True))
+            return output
 
     for engine, priority in engines.items():
         offer_engine(engine, priority)
@@ -67,13 +76,18 @@ def build() -> Agent:
     @tool(capability="wikipedia", scope="wiki:read", examples=examples.WIKIPEDIA, view=views.ARTICLE)
     async def wikipedia_summary(ctx: Context, query: Query) -> Article:
         """Summarize the Wikipedia encyclopedia article on a person, place, event or idea."""
-        article: Article = await ctx.state["wikipedia"].article(query)
-        return article
+        output: Article = await _recall(ctx.state["wikipedia"], query, lambda it: it.article(query))
+        return output
 
     @tool(scope="github:read", examples=examples.GITHUB, view=views.REPOSITORIES)
     async def github_search(ctx: Context, query: Query) -> Repositories:
         """Search GitHub for open-source code repositories, the most starred first."""
-        repositories: Repositories = await ctx.state["github"].repositories(query)
-        return repositories
+        output: Repositories = await _recall(ctx.state["github"], query, lambda it: it.repositories(query))
+        return output
 
     return agent
+
+
+async def _recall(source: Any, key: object, ask: Callable[[Any], Awaitable[Any]]) -> Any:
+    """Through the provider's cache. Samples have none."""
+    return await (source.cached(key, lambda: ask(source)) if isinstance(source, Provider) else ask(source))

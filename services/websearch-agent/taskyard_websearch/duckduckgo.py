@@ -3,6 +3,7 @@
 ddgs builds the form and reads the page. Its own `search` is not used, because it reads throttling as no results.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -11,20 +12,24 @@ from taskyard import ToolError
 from taskyard.providers import Provider
 from taskyard_websearch.outputs import Pages
 from taskyard_websearch.text import literal_query, web_pages
+from taskyard_websearch.widening import found_nothing
 
 
 class DuckDuckGo(Provider):
     def __init__(self) -> None:
         super().__init__("DuckDuckGo", "DUCKDUCKGO", "https://html.duckduckgo.com")
 
+    def prepare(self) -> None:
+        from ddgs.engines.duckduckgo import Duckduckgo
+
+        self._engine = Duckduckgo
+
     async def search(self, query: str, *, news: bool) -> Pages:
         items = await self.run(lambda: web_pages(self._results(query, news)))
         return {"query": query, "items": items, "source": self.name}
 
     def _results(self, query: str, news: bool) -> list[tuple[str, str, str]]:
-        from ddgs.engines.duckduckgo import Duckduckgo
-
-        engine = Duckduckgo(timeout=round(self.timeout))
+        engine = self._engine(timeout=math.ceil(self.timeout))
         # The page has no news section, so news is the past week's pages.
         form = engine.build_payload(literal_query(query), "us-en", "moderate", "w" if news else None)
         reply = self.request(
@@ -38,7 +43,7 @@ class DuckDuckGo(Provider):
         results = engine.post_extract_results(engine.extract_results(page)) if "result__a" in page else []
         found = [(result.title, url, result.body) for result in results if (url := _target(result.href))]
         if not found and "no-results" in page:
-            raise ToolError("no_data", f"DuckDuckGo found nothing for {query!r}. Try fewer or other words.")
+            raise found_nothing(f"DuckDuckGo found nothing for {query!r}.", query)
         if not found:
             raise ToolError("unavailable", "Search unavailable: DuckDuckGo sent a page with no results to read.")
         return found

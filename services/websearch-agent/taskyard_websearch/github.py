@@ -1,14 +1,14 @@
 """GitHub's repository search."""
 
 import math
-import os
 import time
 
 from msgspec import Struct
 
 from taskyard import ToolError
-from taskyard.providers import Provider, Reply
+from taskyard.providers import Provider, Reply, api_key
 from taskyard_websearch.outputs import MAX_ITEMS, Repositories, Repository
+from taskyard_websearch.widening import found_nothing
 
 _MAX_QUERY = 1_000
 _RULES = "It takes up to 256 characters and five of AND, OR and NOT, and only users and repositories that it can see."
@@ -32,9 +32,11 @@ class _Found(Struct):
 class GitHub(Provider):
     def __init__(self) -> None:
         headers = {"Accept": "application/vnd.github+json"}
-        if token := os.environ.get("TASKYARD_GITHUB_TOKEN", "").strip():
+        if token := api_key("TASKYARD_GITHUB_TOKEN"):
             headers["Authorization"] = f"Bearer {token}"
-        super().__init__("GitHub", "GITHUB", "https://api.github.com", headers=headers)
+        super().__init__(
+            "GitHub", "GITHUB", "https://api.github.com", headers=headers, limit="30/min" if token else "10/min"
+        )
 
     async def repositories(self, query: str) -> Repositories:
         if len(query) > _MAX_QUERY:
@@ -54,7 +56,7 @@ class GitHub(Provider):
         if not found.items and found.incomplete_results:
             raise ToolError("unavailable", "GitHub's search ran out of time. Try again later.")
         if not found.items:
-            raise ToolError("no_data", f"GitHub has no repository that matches {query!r}. Try fewer words.")
+            raise found_nothing(f"GitHub has no repository that matches {query!r}.", query)
         return {
             "query": query,
             "total_count": found.total_count,

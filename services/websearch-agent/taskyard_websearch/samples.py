@@ -1,12 +1,13 @@
 """Demo mode's web. The pages and star counts are made up, and every output says so."""
 
+import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from urllib.parse import quote
 
-from taskyard import ToolError
 from taskyard.providers import SAMPLE
 from taskyard_websearch.outputs import Article, Page, Pages, Repositories, Repository
+from taskyard_websearch.widening import FILLER, OPERATOR, VAGUE, found_nothing
 
 _ARTICLES = {
     "Python (programming language)": "Python is a general-purpose programming language, first released in 1991. "
@@ -44,9 +45,12 @@ _TOPICS = {
     "electric vehicles": "Electric vehicles run on batteries, and charge at home or at public stations.",
     "climate change": "Climate change is the long-term shift in temperatures, driven mainly by burning fossil fuels.",
 }
-_REQUEST_WORD = re.compile(
-    "an?|the|of|on|in|for|about|me|s|who|what|is|was|does|says?|tell|look|up|search|find|give|show|please"
-    "|wiki(pedia)?|article|page|summary|summari[sz]e"
+_REQUEST_WORD = re.compile(rf"{FILLER.pattern}|wiki(pedia)?|article|page|summary|summari[sz]e")
+# These have other meanings, which the word before them selects: Monty Python, a ball python.
+_HOMONYMS = ("python", "nats")
+_NEUTRAL_WORD = re.compile(
+    rf"{_REQUEST_WORD.pattern}|{VAGUE.pattern}|learn(ing)?|us(e|ing)|install(ing)?|run(ning)?|explain|compare|vs|versus"
+    "|modern|advanced|async|popular|beginner|web|google|github|online"
 )
 
 
@@ -84,16 +88,33 @@ class Samples:
         return {"query": query, "total_count": len(items), "incomplete_results": False, "items": items, **SAMPLE}
 
 
-def _match(query: str, names: Iterable[str], what: str, *, exactly: bool = False) -> str:
-    """The first name whose words are all in the query, though a part in brackets may be left out.
-
-    With `exactly`, the query names nothing else: Monty Python is not the language.
-    """
+def _match(query: str, names: Collection[str], what: str, *, exactly: bool = False) -> str:
+    """The first name that the query is about. With `exactly`, the query names nothing else."""
     asked = {word for word in _words(query) if not _REQUEST_WORD.fullmatch(word)}
-    for name in names:
-        if set(_words(name.partition(" (")[0])) <= asked and (not exactly or asked <= set(_words(name))):
+    # As on a real engine, an operator or a quoted phrase rules out what does not satisfy it.
+    phrases = [set(_words(phrase)) for phrase in re.findall('["“](.*?)["”]', query)]
+    for name in () if OPERATOR.search(query) else names:
+        own = set(_words(name))
+        if _mentions(query, name) and all(phrase <= own for phrase in phrases) and (not exactly or asked <= own):
             return name
-    raise ToolError("no_data", f"The sample data has no {what} for {query[:100]!r}. It has: {', '.join(names)}.")
+    message = f"The sample data has no {what} for {query[:100]!r}. It has: {', '.join(names)}."
+    # Only Wikipedia suggests a spelling.
+    titles = {_subject(name).casefold(): name for name in names} if exactly else {}
+    close = difflib.get_close_matches(query[:100].casefold(), titles, n=1, cutoff=0.85)
+    raise found_nothing(message, query, titles[close[0]] if close else None)
+
+
+def _mentions(query: str, name: str) -> bool:
+    asked, subject = _words(query), _words(_subject(name))
+    if not set(subject) <= set(asked):
+        return False
+    place = asked.index(subject[0])
+    return subject[0] not in _HOMONYMS or place == 0 or bool(_NEUTRAL_WORD.fullmatch(asked[place - 1]))
+
+
+def _subject(name: str) -> str:
+    """Without a part in brackets, which a query may leave out."""
+    return name.partition(" (")[0]
 
 
 def _words(text: str) -> list[str]:

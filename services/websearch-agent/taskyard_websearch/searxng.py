@@ -8,6 +8,7 @@ from taskyard import ToolError
 from taskyard.providers import Provider
 from taskyard_websearch.outputs import Pages
 from taskyard_websearch.text import literal_query, web_pages
+from taskyard_websearch.widening import found_nothing
 
 
 class _Result(Struct):
@@ -40,4 +41,4 @@ class SearXNG(Provider):
             return {"query": query, "items": items, "source": self.name}
         if failed := len(found.unresponsive_engines):
             raise ToolError("unavailable", f"SearXNG could not search: {failed} of its engines did not answer.")
-        raise ToolError("no_data", f"SearXNG found nothing for {query!r}. Try fewer or other words.")
+        raise found_nothing(f"SearXNG found nothing for {query!r}.", query)

@@ -8,6 +8,7 @@ from taskyard import ToolError
 from taskyard_websearch.outputs import MAX_ITEMS, Page
 
 _MAX_QUERY = 500
+_MAX_SNIPPET = 500
 
 
 def literal_query(query: str) -> str:
@@ -22,10 +23,12 @@ def strip_tags(markup: str) -> str:
     return " ".join(html.unescape(re.sub(r"<[^<>]*>", "", markup)).split())
 
 
-def web_pages(found: Iterable[tuple[str, str, str]]) -> list[Page]:
+def web_pages(found: Iterable[tuple[str, str, str]], most: int = MAX_ITEMS) -> list[Page]:
     """The first distinct web pages among (title, url, snippet)."""
     pages: dict[str, Page] = {}
     for title, url, snippet in found:
         if url.startswith(("http://", "https://")):
+            if len(snippet) > _MAX_SNIPPET:
+                snippet = snippet[:_MAX_SNIPPET].rstrip() + "…"
             pages.setdefault(url, {"title": title or url, "url": url, "snippet": snippet})
-    return list(pages.values())[:MAX_ITEMS]
+    return list(pages.values())[:most]

@@ -1,5 +1,7 @@
 """The summary of the English Wikipedia's best article for a query."""
 
+import contextlib
+import os
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -9,10 +11,12 @@ from taskyard import ToolError
 from taskyard.providers import Provider, Reply
 from taskyard_websearch.outputs import Article
 from taskyard_websearch.text import strip_tags
+from taskyard_websearch.widening import found_nothing
 
 T = TypeVar("T")
 _HOST = "https://en.wikipedia.org"
 _MAX_QUERY = 300
+_MAX_CHOICES = 8
 
 
 class _Hit(Struct):
@@ -23,6 +27,7 @@ class _Hit(Struct):
 class _Page(Struct):
     title: str = ""
     pageprops: dict[str, Any] = field(default_factory=dict)
+    links: list[_Hit] = field(default_factory=list)
 
 
 class _Query(Struct):
@@ -45,7 +50,8 @@ class _Summary(Struct):
 
 class Wikipedia(Provider):
     def __init__(self) -> None:
-        super().__init__("Wikipedia", "WIKIPEDIA", _HOST)
+        identified = os.environ.get("TASKYARD_CONTACT", "").strip()
+        super().__init__("Wikipedia", "WIKIPEDIA", _HOST, limit="200/min" if identified else "10/min")
 
     async def article(self, query: str) -> Article:
         if len(query) > _MAX_QUERY:
@@ -53,14 +59,14 @@ class Wikipedia(Provider):
         found = await self._query({"list": "search", "srsearch": query, "srlimit": 6})
         if not found.search:
             suggestion = found.searchinfo.get("suggestion")
-            advice = f"Did you mean {suggestion!r}?" if suggestion else "Try other words."
-            raise ToolError("no_data", f"Wikipedia has no article for {query!r}. {advice}")
+            advice = f" Did you mean {suggestion!r}?" if suggestion else ""
+            raise found_nothing(f"Wikipedia has no article for {query!r}.{advice}", query, suggestion)
         hit = next((hit for hit in found.search if hit.title == query), found.search[0])
 
         reply = await self.get(f"/api/rest_v1/page/summary/{quote(hit.title.replace(' ', '_'), safe='')}")
         summary = None if reply.status == 404 else self._read(reply, _Summary)
         if summary.type == "disambiguation" if summary else await self._is_ambiguous(hit.title):
-            others = "; ".join(other.title for other in found.search if other is not hit)
+            others = "; ".join([o.title for o in found.search if o is not hit] or await self._meanings(hit.title))
             choices = f"Ask for one of these: {others}. More are" if others else "Its meanings are"
             raise ToolError("no_data", f"{hit.title!r} is ambiguous. {choices} listed at {_address(hit.title)}")
         if summary and summary.extract:
@@ -73,6 +79,14 @@ class Wikipedia(Provider):
     async def _is_ambiguous(self, title: str) -> bool:
         found = await self._query({"prop": "pageprops", "ppprop": "disambiguation", "titles": title})
         return any(page.title == title and "disambiguation" in page.pageprops for page in found.pages.values())
+
+    async def _meanings(self, title: str) -> list[str]:
+        """The articles that a disambiguation page links to, those that bear its title first."""
+        links: list[str] = []
+        with contextlib.suppress(ToolError):  # The title is ambiguous whether or not this works.
+            found = await self._query({"prop": "links", "plnamespace": 0, "pllimit": 100, "titles": title})
+            links = [link.title for page in found.pages.values() for link in page.links]
+        return sorted(links, key=lambda link: title.casefold() not in link.casefold())[:_MAX_CHOICES]
 
     async def _query(self, params: dict[str, str | int]) -> _Query:
         reply = await self.get("/w/api.php", {"action": "query", "format": "json", **params})

@@ -9,9 +9,11 @@ import taskyard_finance.agent
 import taskyard_utility.agent
 import taskyard_websearch.agent
 from taskyard import ToolError
-from taskyard.testing import call_tool
+from taskyard.testing import open_agent
 from taskyard_planner.core.views import render
 from tests.replay import Replay
+
+SETTINGS = ("DEMO_MODE", "_GITHUB_TOKEN", "_CONTACT", "_API_KEY", "_RATE_LIMIT", "_PROVIDER_CACHE_SECONDS")
 
 
 class Tools:
@@ -21,8 +23,17 @@ class Tools:
         return [tool.manifest for agent in self._agents() for tool in agent._tools.values()]
 
     async def call(self, name, **input):
-        agent = next(agent for agent in self._agents() if agent.name == self._manifest(name).agent)
-        return await call_tool(agent, name, input)
+        async with self.open(name) as call:
+            return await call(name, input)
+
+    def open(self, name):
+        """One lifespan of the tool's agent, and so one cache and one pace, for many calls."""
+        return open_agent(next(agent for agent in self._agents() if agent.name == self._manifest(name).agent))
+
+    def offering(self, capability):
+        """The capability's tools, in the order that they are tried."""
+        found = [manifest for manifest in self.manifests() if manifest.capabilities == [capability]]
+        return sorted(found, key=lambda manifest: -manifest.priority)
 
     async def error(self, name, **input):
         with pytest.raises(ToolError) as raised:
@@ -36,7 +47,7 @@ class Tools:
         return next(manifest for manifest in self.manifests() if name in (manifest.name, *manifest.capabilities))
 
     def _agents(self):
-        key = (os.environ.get("DEMO_MODE"), os.environ.get("TASKYARD_SEARXNG_URL"))
+        key = dict(os.environ)
         if getattr(self, "_key", None) != key:
             modules = (taskyard_finance.agent, taskyard_websearch.agent, taskyard_utility.agent)
             self._key, self._built = key, [module.build() for module in modules]
@@ -46,7 +57,7 @@ class Tools:
 @pytest.fixture(autouse=True)
 def replay(monkeypatch):
     for name in list(os.environ):
-        if name.lower().endswith("_proxy") or name in ("DEMO_MODE", "TASKYARD_GITHUB_TOKEN", "TASKYARD_CONTACT"):
+        if name.lower().endswith("_proxy") or name.endswith(SETTINGS):
             monkeypatch.delenv(name)
     with Replay() as server:
         for name, url in server.env.items():

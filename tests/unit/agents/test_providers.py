@@ -1,5 +1,6 @@
 import contextlib
 import socket
+import threading
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
@@ -7,6 +8,8 @@ import pytest
 
 from taskyard import ToolError, tracing
 from taskyard.providers import Provider, Reply
+from taskyard_finance.yahoo_api import YahooApi
+from taskyard_websearch.duckduckgo import DuckDuckGo
 
 
 @pytest.fixture
@@ -77,6 +80,30 @@ async def test_a_refused_connection_is_unavailable_with_each_client(tools, monke
         monkeypatch.setenv(f"TASKYARD_{key}_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
         error = await tools.error(tool, **{field: "AAPL"})
     assert (error.code, "cannot be reached" in error.message) == ("unavailable", True)
+
+
+@pytest.mark.usefixtures("fresh_yfinance")
+@pytest.mark.parametrize(
+    ("kind", "path", "ask"),
+    [
+        (YahooApi, "/v7/finance/quote", lambda yahoo: yahoo.listing("KO")),
+        (DuckDuckGo, "/html/", lambda engine: engine.search("python", news=False)),
+    ],
+)
+async def test_silence_is_unavailable_with_the_other_clients(replay, kind, path, ask):
+    replay.stall(path)
+    with kind() as provider:
+        provider.timeout = 0.3
+        with pytest.raises(ToolError, match="did not answer") as raised:
+            await ask(provider)
+    assert raised.value.code == "unavailable"
+
+
+async def test_a_library_that_ignores_its_timeout_is_left_behind(replay):
+    release = threading.Event()
+    with Provider("Acme", "ACME", replay.url, timeout=0.05) as acme, pytest.raises(ToolError, match="did not answer"):
+        await acme.run(release.wait)
+    release.set()
 
 
 def test_a_replacement_that_is_no_address_is_refused(monkeypatch):

@@ -100,6 +100,11 @@ async def test_a_disambiguation_page_is_not_the_answer(tools, replay, recordings
     error = await tools.error("wikipedia", query="bush")
     assert error.message == "'Bush' is ambiguous. Its meanings are listed at https://en.wikipedia.org/wiki/Bush"
 
+    links = [{"title": title} for title in ("Shrub", "Bush (band)", "George W. Bush")]
+    replay.on(WIKI, {"query": {"pages": {"62343": {"title": "Bush", "links": links}}}}, prop="links", titles="Bush")
+    error = await tools.error("wikipedia", query="bush")
+    assert ("one of these: Bush (band); George W. Bush; Shrub." in error.message, error.instead) == (True, None)
+
     replay.on(WIKI, hand_made_hits("Bush", "Shrub", "Bush (band)"), list="search")
     replay.on(SUMMARY + "Bush", {"title": "Bush", "type": "disambiguation", "extract": "Bush may refer to:"})
     error = await tools.error("wikipedia", query="bush")

@@ -38,6 +38,16 @@ async def test_pence_become_pounds(tools, replay, yahoo):
     assert replay.asked(QUOTE)[0].fields["crumb"] == "made-up-crumb"
 
 
+@pytest.mark.parametrize(("unit", "currency"), [("ZAc", "ZAR"), ("ILA", "ILS"), ("GBX", "GBP")])
+async def test_other_minor_units_are_converted_where_pence_are(tools, replay, yahoo, unit, currency):
+    for path, file in ((SUMMARY, "summary-OCDO.L.json"), (CHART, "chart-OCDO.L.json")):
+        replay.on(path + "OCDO.L", (yahoo / file).read_text().replace('"GBp"', f'"{unit}"'))  # Edited.
+    figures = await tools.call("fundamentals", symbol="OCDO.L")
+    assert (figures["currency"], figures["market_cap"], figures["low_52_weeks"]) == (currency, 2_544_151_552, 2.7)
+    assert (await tools.call("analyst-ratings", symbol="OCDO.L"))["target_high"] == 9.2
+    assert (await tools.call("price-history", symbol="OCDO.L"))["last_close"] == 12.595
+
+
 @pytest.mark.parametrize(
     ("unit", "currency", "price"),
     [("ZAc", "ZAR", 12.5), ("ILA", "ILS", 12.5), ("USX", "USD", 12.5), ("KWF", "KWD", 1.25), ("GBP", "GBP", 1250)],
@@ -69,6 +79,12 @@ async def test_pence_are_converted_only_where_yahoo_uses_them(tools, replay, yah
         ("HEI.A", "HEI-A"),
         ("BT.A.L", "BT-A.L"),
         ("RCI.B.TO", "RCI-B.TO"),
+        ("REI.UN.TO", "REI-UN.TO"),
+        ("NOVO B.CO", "NOVO-B.CO"),
+        ("LON:OCDO", "OCDO.L"),
+        ("nyse: brk.b", "BRK-B"),
+        ("TSX:RCI.B", "RCI-B.TO"),
+        ("AAPL.US", "AAPL"),
         ("$meta", "META"),
         ("NVIDIA", "NVDA"),
         ("Ford", "F"),
@@ -107,8 +123,8 @@ async def test_a_listing_known_only_to_the_summary_is_quoted(tools, replay, yaho
 )
 async def test_a_reply_with_no_price_for_the_symbol_is_no_data(tools, replay, yahoo, symbol, file):
     replay.on(QUOTE, yahoo / file)
-    assert (await tools.error("stock-quote", symbol=symbol)).code == "no_data"
-    assert not replay.asked(SEARCH)
+    error = await tools.error("stock-quote", symbol=symbol)
+    assert (error.code, error.instead) == ("no_data", None)
 
 
 async def test_a_price_of_zero_is_no_quote(tools, replay):

@@ -1,104 +1,32 @@
-"""Requests to outside data providers, for any agent.
-
-A request ends in one of four ways: data, `no_data`, `rate_limited`, or a failure, which is `unavailable` if it may
-pass and `tool_failed` if a retry cannot mend it.
-"""
+"""One outside service, and the way that every request to it takes."""
 
 import asyncio
 import contextvars
+import functools
+import json
 import logging
-import math
-import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
-from importlib.metadata import version
-from typing import TYPE_CHECKING, NotRequired, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote, urlencode, urljoin, urlsplit, urlunsplit
-
-import msgspec
-from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
 
 from taskyard import tracing
 from taskyard.errors import Error, ToolError
+from taskyard.providers.cache import Cache, Flights
+from taskyard.providers.environment import longest_cached, replaced_address, user_agent
+from taskyard.providers.pace import Pace
+from taskyard.providers.reply import Reply
+from taskyard.providers.sourced import Sourced
 
 if TYPE_CHECKING:
     import httpx
 
-__all__ = ["SAMPLE", "Provider", "Reply", "Sourced", "demo_mode"]
-
 T = TypeVar("T")
+Output = TypeVar("Output", bound=Sourced | None)
 _Send = Callable[[str, str], tuple[int, Mapping[str, str], bytes]]
 _MAX_REDIRECTS = 8
-
-
-class Sourced(TypedDict):
-    """What every output made from outside data holds."""
-
-    source: str
-    sample: NotRequired[bool]
-
-
-SAMPLE: Sourced = {"source": "sample data", "sample": True}
-"""Marks an output as a sample. The planner marks the Result and the answer from it."""
-
-
-def demo_mode() -> bool:
-    """Whether `DEMO_MODE` asks for samples in place of providers."""
-    return os.environ.get("DEMO_MODE", "").strip().lower() in ("1", "true", "t", "yes", "y", "on")
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    """A provider's answer, whatever its status."""
-
-    provider: str
-    url: str
-    """Where redirects led, on the provider's own host."""
-    status: int
-    headers: Mapping[str, str]
-    """With names in lower case."""
-    body: bytes
-
-    @property
-    def retry_after(self) -> float | None:
-        """Seconds to wait, from a `Retry-After` that holds either seconds or a date."""
-        header = self.headers.get("retry-after", "")
-        try:
-            seconds = float(header)
-        except ValueError:
-            try:
-                seconds = parsedate_to_datetime(header).timestamp() - time.time()
-            except (ValueError, OverflowError):
-                return None
-        return max(seconds, 0.0) if math.isfinite(seconds) else None
-
-    def check(self) -> None:
-        """Raise the ToolError that the status stands for, unless it is a success."""
-        said, wait = f"(HTTP {self.status})", self.retry_after
-        if self.status == 404:
-            raise ToolError("no_data", f"{self.provider} has nothing for this request {said}.")
-        if self.status == 429:
-            when = "later" if wait is None else f"in {math.ceil(wait)} s"
-            message = f"{self.provider} has rate limited us {said}. Try again {when}."
-            raise ToolError("rate_limited", message, retry_after=wait)
-        if self.status >= 500 or self.status == 408:
-            raise ToolError("unavailable", f"{self.provider} failed {said}. Try again later.", retry_after=wait)
-        if not 200 <= self.status < 300:
-            raise ToolError("tool_failed", f"{self.provider} refused the request {said}.")
-
-    def json(self, shape: type[T]) -> T:
-        """Check the status, then read the body as `shape`, which is any type that msgspec can decode."""
-        self.check()
-        try:
-            return msgspec.json.decode(self.body, type=shape)
-        except msgspec.ValidationError as error:
-            raise ToolError("tool_failed", f"{self.provider} sent a reply of an unknown shape: {error}.") from None
-        except (ValueError, RecursionError):
-            raise ToolError("unavailable", f"{self.provider} sent a reply that is not JSON. Try again later.") from None
 
 
 class Provider:
@@ -108,7 +36,8 @@ class Provider:
         name: As people know it, for messages and spans.
         key: `TASKYARD_<key>_URL` replaces the scheme and host of every request, redirects included.
         url: Its own scheme and host.
-        headers: Sent with every `get`.
+        headers: Sent with every `get` and `post`. A key belongs here.
+        limit: Its rate limits, such as `30/s, 60/min`, for all replicas together. `TASKYARD_<key>_RATE_LIMIT` wins.
         timeout: Seconds for one request.
         max_bytes: The largest reply that is read.
     """
@@ -120,6 +49,7 @@ class Provider:
         url: str,
         *,
         headers: Mapping[str, str] | None = None,
+        limit: str = "off",
         timeout: float = 10.0,
         max_bytes: int = 5_000_000,
     ) -> None:
@@ -128,11 +58,12 @@ class Provider:
         self.max_bytes = max_bytes
         self._url = url
         self._headers = dict(headers or {})
-        variable = f"TASKYARD_{key}_URL"
-        self._replacement = os.environ.get(variable, "").strip().rstrip("/")
-        parts = urlsplit(self._replacement)
-        if self._replacement and not (parts.scheme in ("http", "https") and parts.hostname):
-            raise ToolError("invalid_input", f"{variable} must be an address such as http://localhost:8080.")
+        self._replacement = replaced_address(key)
+        self._pace = Pace(name, key, limit)
+        self._cache = Cache()
+        self._longest_cached = longest_cached()
+        self._flights: Flights[Reply] = Flights()
+        self._prepared = False
         # Threads, because some providers' own libraries block. A pool each, so a slow one holds up no other.
         self._threads = ThreadPoolExecutor(16, thread_name_prefix=key.lower())
         self._lock = threading.Lock()
@@ -149,11 +80,40 @@ class Provider:
     async def get(self, path: str, params: Mapping[str, str | int | float] | None = None) -> Reply:
         """Ask for `path`, which the caller has percent-encoded."""
         query = "?" + urlencode(params, quote_via=quote, safe=",", errors="replace") if params else ""
-        return await self.run(lambda: self.request(self._send, "GET", self._url + path + query))
+        return await self._merged("GET", path + query, None)
+
+    async def post(self, path: str, body: Mapping[str, Any]) -> Reply:
+        """Ask with a JSON body. It is for reading: identical requests in flight are sent once."""
+        return await self._merged("POST", path, json.dumps(body).encode())
+
+    async def cached(self, key: object, make: Callable[[], Awaitable[Output]], seconds: float = 60) -> Output:
+        """What `make` gives, made once for all who ask with this key at once or within `seconds`.
+
+        An output from the cache gains `cached_seconds`. An error or None is never kept. All callers share the cache.
+        """
+        output: Output = await self._cache.recall(key, make, min(seconds, self._longest_cached))
+        return output
 
     async def run(self, blocking: Callable[[], T]) -> T:
-        """Call a library that blocks, in a thread that stays in the step's trace."""
-        return await asyncio.get_running_loop().run_in_executor(self._threads, contextvars.copy_context().run, blocking)
+        """Take one turn of the rate limit, and call a library that blocks, in a thread in the step's trace."""
+        # Loading a client takes long enough to bunch up requests whose turns were evenly spaced.
+        if not self._prepared:
+            await self._in_thread(self._prepare_once)
+        await self._pace.wait()
+        try:
+            # A client's own timeout is for one read or exchange, and a call can make many.
+            async with asyncio.timeout(2 * self.timeout):
+                return await self._in_thread(blocking)
+        except TimeoutError:
+            raise ToolError("unavailable", f"{self.name} did not answer in time. Try again later.") from None
+
+    def prepare(self) -> None:
+        """Load the HTTP client, in a thread, before the first request. Override it to load another."""
+        import httpx
+
+        for library in ("httpx", "httpcore"):
+            logging.getLogger(library).setLevel(logging.WARNING)  # They log whole URLs, and headers.
+        self._client = httpx.Client(headers={"User-Agent": user_agent(), **self._headers}, timeout=self.timeout)
 
     def request(self, send: _Send, method: str, url: str) -> Reply:
         """Make a request with another HTTP client, from inside `run`.
@@ -183,6 +143,21 @@ class Provider:
                 raise TimeoutError
         return bytes(body)
 
+    async def _merged(self, method: str, target: str, body: bytes | None) -> Reply:
+        def request() -> Reply:
+            return self.request(functools.partial(self._send, body), method, self._url + target)
+
+        return await self._flights.join((target, body), lambda: self.run(request))
+
+    async def _in_thread(self, blocking: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, contextvars.copy_context().run, blocking)
+
+    def _prepare_once(self) -> None:
+        with self._lock:
+            if not self._prepared:
+                self.prepare()
+                self._prepared = True
+
     def _exchange(self, send: _Send, method: str, url: str) -> Reply:
         address = self._address(url)
         parts = urlsplit(address)
@@ -211,16 +186,13 @@ class Provider:
         parts = urlsplit(url)
         return self._replacement + urlunsplit(("", "", "/" + parts.path.lstrip("/"), parts.query, ""))
 
-    def _send(self, method: str, url: str) -> tuple[int, Mapping[str, str], bytes]:
+    def _send(self, body: bytes | None, method: str, url: str) -> tuple[int, Mapping[str, str], bytes]:
         import httpx
 
-        with self._lock:
-            if self._client is None:
-                logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs whole URLs.
-                headers = {"User-Agent": _user_agent(), **self._headers}
-                self._client = httpx.Client(headers=headers, timeout=self.timeout)
+        assert self._client, "A provider that overrides `prepare` makes its requests with `run`."
+        content, headers = (body, {"Content-Type": "application/json"}) if method == "POST" else (None, None)
         try:
-            with self._client.stream(method, url) as response:
+            with self._client.stream(method, url, content=content, headers=headers) as response:
                 return response.status_code, response.headers, self.read(response.iter_bytes())
         except httpx.TimeoutException:
             raise TimeoutError from None
@@ -231,8 +203,3 @@ class Provider:
 def _site(url: str) -> tuple[str, list[str]]:
     parts = urlsplit(url)
     return parts.scheme, (parts.hostname or "").split(".")[-2:]
-
-
-def _user_agent() -> str:
-    contact = os.environ.get("TASKYARD_CONTACT", "").strip() or "self-hosted"
-    return f"Taskyard/{version('taskyard')} ({quote(contact, safe=' @:/+;,=?&%')})"

@@ -1,0 +1,86 @@
+"""Taking turns at a provider, with the agent's other replicas."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+
+import msgspec
+
+from taskyard import subjects
+from taskyard.bus import jetstream, streams
+from taskyard.errors import TaskyardError, ToolError
+from taskyard.providers.environment import setting
+from taskyard.providers.limits import FORMAT, Bookings, parse_limits
+from taskyard.service import Node, current_node
+
+log = logging.getLogger(__name__)
+
+_LONGEST_WAIT = 10.0
+_SHARING_SECONDS = 5.0
+
+
+class Pace:
+    """A request books its time by compare-and-set, and sleeps until then, so a replica that dies holds nobody up."""
+
+    def __init__(self, name: str, key: str, limit: str) -> None:
+        self._name = name
+        self._key = subjects.encode_id(key.lower())
+        self._variable = f"TASKYARD_{key}_RATE_LIMIT"
+        self._stated = setting(self._variable) or limit
+        self._limits = parse_limits(self._stated, self._variable)
+        self._node = current_node.get()
+        self._bookings = Bookings()
+        self._lock = asyncio.Lock()
+        self._alone = False
+
+    async def wait(self) -> None:
+        """Return when one request may be sent, or raise `rate_limited` if that is too far off."""
+        if not self._limits:
+            return
+        async with self._lock:
+            at = await self._book_with_others(self._node) if self._node else None
+            if at is None:
+                at, self._bookings = self._book(self._bookings)
+        await asyncio.sleep(max(at - time.time(), 0))
+
+    def _book(self, bookings: Bookings) -> tuple[float, Bookings]:
+        now = time.time()
+        at = bookings.next_free(self._limits, now)
+        if at - now > _LONGEST_WAIT:
+            raise ToolError(
+                "rate_limited",
+                f"{self._name}'s rate limit of {self._stated} is used up. "
+                f"Try again in {math.ceil(at - now)} s, or set {self._variable} if your plan allows more.",
+                retry_after=at - now,
+            )
+        return at, bookings.with_one(self._limits, at, now)
+
+    async def _book_with_others(self, node: Node) -> float | None:
+        """Nothing if the bucket cannot be used. The replica then carries on from the bookings that it last saw."""
+        subject = streams.bucket_subject(streams.PACES, f"{node.name}.{self._key}")
+        try:
+            async with asyncio.timeout(_SHARING_SECONDS):
+                while True:
+                    stored = await jetstream.get_direct(node.bus, streams.bucket_stream(streams.PACES), subject)
+                    at, bookings = self._book(_read(stored.body) if stored else Bookings())
+                    with contextlib.suppress(jetstream.ConflictError):
+                        revision = stored.sequence if stored else 0
+                        await jetstream.store(node.bus, subject, msgspec.json.encode(bookings), after=revision)
+                        self._bookings, self._alone = bookings, False
+                        return at
+        except ToolError:
+            raise
+        except (TaskyardError, TimeoutError, msgspec.DecodeError) as error:
+            if not self._alone:
+                log.warning("This replica paces %s alone for now. %s", self._name, str(error) or "NATS was too slow.")
+            self._alone = True
+            return None
+
+
+def _read(body: bytes) -> Bookings:
+    bookings = msgspec.json.decode(body, type=Bookings)
+    if bookings.format != FORMAT:
+        raise TaskyardError("conflict", f"Other replicas write format {bookings.format}, and it reads {FORMAT}.")
+    return bookings

@@ -1,0 +1,71 @@
+"""Providers that stand in for each other, and replicas that share one's limit, on a secure mesh."""
+
+import asyncio
+import time
+
+import pytest
+
+from tests.mesh import Mesh
+from tests.replay import Replay
+
+BRAVE = "/res/v1/web/search"
+KEY = "made-up-key"
+
+
+@pytest.fixture(scope="module")
+def replay():
+    with Replay() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def live(replay, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("live")
+    env = {**replay.env, "DEMO_MODE": None, "TASKYARD_SEARXNG_URL": None, "TASKYARD_EMBEDDINGS": "off"}
+    with Mesh(folder, env | {"XDG_CACHE_HOME": str(folder / "cache")}, secure=True) as mesh:
+        mesh.serve("planner", "router", "scoper")
+        yield mesh
+
+
+def step(capability, **input):
+    return {"steps": [{"id": "it", "capability": capability, "input": input}]}
+
+
+async def test_a_throttled_yahoo_gives_way_to_finnhub_or_says_so(live, replay, shared):
+    replay.on("/v7/finance/quote", "Too Many Requests", status=429, headers={"Retry-After": "120"})  # Hand-made.
+    replay.on("/api/v1/quote", shared / "providers/recordings/finnhub/quote-AAPL.json", symbol="AAPL")
+    async with live.client() as client:
+        keyless = live.serve("finance-agent")
+        alone = await client.ask(step("stock-quote", symbol="AAPL"))
+        keyless.terminate()
+        agent = live.serve("finance-agent", env={"TASKYARD_FINNHUB_API_KEY": KEY, "TASKYARD_LOG_LEVEL": "debug"})
+        helped = await client.ask(step("stock-quote", symbol="AAPL"))
+
+    assert (alone.status, alone.results["it"].error.code, alone.results["it"].output) == (
+        "failed",
+        "rate_limited",
+        None,
+    )
+    assert "rate limited" in alone.answer
+    assert (helped.status, helped.results["it"].tool) == ("completed", "finnhub-quote")
+    assert ("308.82" in helped.answer, "Finnhub" in helped.answer) == (True, True)
+    assert KEY not in agent.log() + repr(helped)
+
+
+async def test_two_replicas_space_their_searches_a_second_apart(live, replay, shared):
+    replay.on(BRAVE, shared / "providers/recordings/brave/search-python.json")
+    # A key each shows which replica asked.
+    replicas = [live.serve("websearch-agent", env={"BRAVE_API_KEY": f"{KEY}-{n}"}, wait=False) for n in range(2)]
+    for replica in replicas:
+        replica.wait_ready()
+    async with live.client() as client:
+        started = time.time()
+        while len({request.headers["x-subscription-token"] for request in replay.asked(BRAVE)}) < 2:
+            sent = len(replay.asked(BRAVE))
+            asks = (client.ask(step("web-search", query=f"python {sent + n}")) for n in range(3))
+            outputs = [result.results["it"].output for result in await asyncio.gather(*asks)]
+            assert [(output["source"], len(output["items"])) for output in outputs] == [("Brave Search", 20)] * 3
+            # Load can delay a request, and so shorten the next gap. It cannot make one early.
+            arrivals = sorted(request.arrived for request in replay.asked(BRAVE))
+            assert all(arrived - started >= n for n, arrived in enumerate(arrivals))
+    assert not any("paces Brave Search alone" in replica.log() for replica in replicas)
