@@ -50,10 +50,19 @@ class _Summary(Struct):
 
 class Wikipedia(Provider):
     def __init__(self) -> None:
-        identified = os.environ.get("TASKYARD_CONTACT", "").strip()
-        super().__init__("Wikipedia", "WIKIPEDIA", _HOST, limit="200/min" if identified else "10/min")
+        self._identified = bool(os.environ.get("TASKYARD_CONTACT", "").strip())
+        super().__init__("Wikipedia", "WIKIPEDIA", _HOST, limit="200/min" if self._identified else "10/min")
 
     async def article(self, query: str) -> Article:
+        try:
+            return await self._article(query)
+        except ToolError as error:
+            if error.code != "rate_limited" or self._identified:
+                raise
+            message = f"{error.message} With your URL or email in TASKYARD_CONTACT, Wikipedia allows 200 a minute."
+            raise ToolError("rate_limited", message, retry_after=error.retry_after) from None
+
+    async def _article(self, query: str) -> Article:
         if len(query) > _MAX_QUERY:
             raise ToolError("invalid_input", f"Wikipedia takes a query of up to {_MAX_QUERY} characters.")
         found = await self._query({"list": "search", "srsearch": query, "srlimit": 6})

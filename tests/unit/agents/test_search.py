@@ -116,6 +116,9 @@ async def test_wikipedias_failures_are_not_empty_searches(tools, replay, recordi
     assert (await tools.error("wikipedia", query="gobbilygook")).code == "no_data"
     replay.on(WIKI, recordings / "wikipedia/error-with-200.json")
     assert (await tools.error("wikipedia", query="python")).code == "tool_failed"
+    replay.on(WIKI, status=429, headers={"Retry-After": "9"})
+    limited = await tools.error("wikipedia", query="python")
+    assert (limited.code, limited.retry_after, "TASKYARD_CONTACT" in limited.message) == ("rate_limited", 9, True)
     replay.on(WIKI, "Please set a user agent", status=403)
     assert "TASKYARD_CONTACT" in (await tools.error("wikipedia", query="python")).message
 
