@@ -174,3 +174,12 @@ async def fetch_spare():
 @agent.tool(**SAFE)
 async def fetch_only(ctx: Context):
     return provider(ctx)
+
+
+@agent.tool(**SAFE, criteria=["items"])
+async def search(ctx: Context, query: str, limit: int = 1):
+    """Finds something only for one word, and otherwise suggests dropping the last."""
+    note(ctx, "began")
+    if " " in query:
+        raise ToolError("no_data", f"Nothing for {query}.", instead={"query": query.rpartition(" ")[0]})
+    return {"items": [query] * limit}

@@ -26,6 +26,26 @@ class Budget(Struct, kw_only=True, omit_defaults=True, frozen=True):
     tokens: Annotated[int, Meta(ge=0, le=10**12)] | None = None
 
 
+class Criterion(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a field of an output must be for its step to succeed. With no bound, it must be there and not empty."""
+
+    field: Annotated[str, Meta(pattern=r"\A\S{1,128}\Z")]
+    min: float | None = None
+    """Of a number, or of the length of anything else."""
+    max: float | None = None
+    one_of: list[Any] | None = None
+    contains: Id | None = None
+
+
+Criteria = Annotated[list[Criterion], Meta(max_length=20)]
+
+
+def spell_out(criteria: Any) -> Any:
+    """Criteria as people give them, where a field's name stands for `{"field": name}`, ready to be checked."""
+    listed = criteria if isinstance(criteria, list | tuple) else [criteria]
+    return [{"field": criterion} if isinstance(criterion, str) else criterion for criterion in listed]
+
+
 class Step(Struct, kw_only=True, omit_defaults=True):
     id: str = ""
     capability: Id | None = None
@@ -34,6 +54,8 @@ class Step(Struct, kw_only=True, omit_defaults=True):
     task: "Task | None" = None
     """A sub-task, in place of a capability."""
     budget: Budget | None = None
+    criteria: Criteria | None = None
+    """In place of the tool's own."""
 
 
 class Task(Struct, kw_only=True, omit_defaults=True):
@@ -62,6 +84,7 @@ class PlanStep(Struct, omit_defaults=True):
     needs: list[str]
     task: dict[str, Any] | None = None
     budget: Budget | None = None
+    criteria: list[Criterion] = []
 
 
 class StepResult(Struct):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from taskyard.contract import Criteria, spell_out
 from taskyard.errors import TaskyardError, did_you_mean
 
 Risk = Literal["low", "medium", "high"]
@@ -58,6 +59,7 @@ class ToolRef(Struct, kw_only=True, omit_defaults=True):
     retries: Annotated[int, Meta(ge=0, le=100)] = 2
     secret: list[str] = []
     """Names of input and output fields, at any depth, that are kept out of events, logs and spans."""
+    criteria: Criteria = []
     view: View | None = None
 
 
@@ -87,7 +89,7 @@ class CatalogEntry(Struct):
 
 def checked(fields: dict[str, Any]) -> Manifest:
     """Build a manifest, with the checks that a reader of the catalog will apply."""
-    return msgspec.convert(fields, Manifest)
+    return msgspec.convert(fields | {"criteria": spell_out(fields.get("criteria", []))}, Manifest)
 
 
 def tools_named(name: str, catalog: list[Manifest]) -> list[ToolRef]:

@@ -32,12 +32,21 @@ class Payload(Message):
 # planner and router
 
 
+class Turn(Message):
+    """The last task on a thread. Inputs are as its plan had them, less any secrets."""
+
+    text: str | None = None
+    steps: list[Step] = []
+    question: str | None = None
+
+
 class RouteRequest(Message):
     caller: str
     task_id: str
     text: str | None = None
     capabilities: list[str] = []
     semantic: bool = False
+    earlier: Turn | None = None
 
 
 class Candidate(Message):
@@ -69,6 +78,8 @@ class RouteReply(Message):
     """By step id."""
     question: str | None = None
     """What to ask the caller, if a step lacks an input."""
+    export: bool = False
+    """The text asks for the thread's last answer as a file, and has no steps."""
     warnings: list[str] = []
     error: Error | None = None
     """`unavailable` makes the task wait. Any other code fails it."""

@@ -75,6 +75,16 @@ def _path(reference: str) -> list[str]:
     return [part.strip() for part in _INDEX.sub(r".\1", reference).split(".")]
 
 
+def lookup(value: Any, path: str) -> Any:
+    """What a path such as `items.0.url` leads to, or None."""
+    try:
+        for field in _path(path):
+            value = _field(value, field, path)
+    except TaskyardError:
+        return None
+    return value
+
+
 class Filler:
     """Fills references from outputs, and stops once they add up to more than `limit` bytes.
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from taskyard.contract import MAX_ID_CHARS, Budget, Step, Task
+from taskyard.contract import MAX_ID_CHARS, Budget, Step, Task, spell_out
 from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.manifest import squash
 from taskyard.references import needs_of, references_in
@@ -113,6 +113,8 @@ def _tidy(document: Any, kind: type[Task | Step | Budget], place: str) -> Any:
             value = _YES_NO.get(value.strip().lower(), value)
         elif name in ("planner", "capability") and isinstance(value, str):
             value = value.strip().lower() if name == "planner" else value.strip()
+        elif name == "criteria":
+            value = spell_out(value)
         elif name == "budget":
             value = _tidy(value, Budget, f"{place}budget.")
         elif name == "task":

@@ -1,23 +1,18 @@
 """An export as CSV in which no cell can run as a formula."""
 
 import csv
-import re
 from collections.abc import Iterable
 from typing import Any, TextIO
 
 import msgspec
 from msgspec import Raw
 
+from taskyard.spreadsheet import safe_cell
 from taskyard_auditor.chain import BrokenError
 from taskyard_auditor.records import UNREADABLE_ERRORS, read_event
 
 _FROM_DATA = ("step", "attempt", "scope", "policy", "approved_by", "input")
 COLUMNS = ("position", "id", "time", "caller", "task_id", "type", "tool", *_FROM_DATA, "data")
-
-_CELL_CHARS = 32_000
-"""Excel holds 32,767, and spills the rest into a new row, where it could start a formula."""
-# Where a semicolon or a tab is the separator, a cell also starts after one, whatever the quotes say.
-_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]{0,99}[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=\s)")
 
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
@@ -27,16 +22,9 @@ def write_csv(lines: Iterable[str], out: TextIO) -> None:
     writer.writerow(COLUMNS)
     for number, line in enumerate(lines, 1):
         try:
-            writer.writerow(map(safe_cell, _cells(line)))
+            writer.writerow(safe_cell(cell, "JSON Lines") for cell in _cells(line))
         except UNREADABLE_ERRORS:
             raise BrokenError(f"Row {number} is not an event. Run `taskyard audit verify`.") from None
-
-
-def safe_cell(text: str) -> str:
-    cell = _FORMULA.sub(r"\1'", text.replace("\0", "\ufffd"))
-    if len(cell) > _CELL_CHARS:
-        return f"{cell[:_CELL_CHARS]} [cut short: JSON Lines has all {len(text):,} characters]"
-    return cell
 
 
 def _cells(line: str) -> list[str]:

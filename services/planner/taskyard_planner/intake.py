@@ -18,7 +18,7 @@ from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State, begin
 from taskyard.journal.store import Journal
-from taskyard_planner import replies, spans, steps, subtasks, wakes
+from taskyard_planner import replies, spans, steps, subtasks, threads, wakes
 from taskyard_planner.arrival import Arrival, digest
 from taskyard_planner.core import decide, retry, signals
 from taskyard_planner.desk import Desk, now
@@ -247,6 +247,7 @@ class Intake:
             if finish.error:
                 log.info("Task %r of %s ended %s: %s", state.task_id, state.caller, finish.status, finish.error.code)
             await self._stop_the_rest(state)
+            await threads.remember(self._bus, state)
             await self._send_result(state, state.start.reply_to, state.start.correlation_id)
             if journal.used_blobs:
                 await steps.erase_copies(self._bus, state)

@@ -12,7 +12,8 @@ from taskyard.contract import Task
 from taskyard.errors import TaskyardError
 from taskyard.journal.state import State
 from taskyard.messages import RouteReply, RouteRequest, ScopeReply, ScopeRequest, StepToScope, Verdict, encode
-from taskyard_planner.core.signals import Authorize, Inheritance, Planned
+from taskyard_planner import threads
+from taskyard_planner.core.signals import Authorize, Exporting, Inheritance, Planned
 from taskyard_planner.desk import Desk
 
 R = TypeVar("R", RouteReply, ScopeReply)
@@ -21,10 +22,16 @@ _REQUEST_BYTES = 256 * 1024
 _NAMES_AT_ONCE = 100
 
 
-async def make_plan(desk: Desk, state: State, task: Task, inherited: Inheritance) -> Planned:
+async def make_plan(desk: Desk, state: State, task: Task, inherited: Inheritance) -> Planned | Exporting:
     request = RouteRequest(caller=state.caller, task_id=state.task_id, text=task.text, semantic=task.semantic)
     if task.steps is None:
+        thread = await threads.recall(desk.bus, state)
+        request.earlier = thread.last
         routing = await _ask(desk, state, subjects.ROUTE, request, RouteReply)
+        if routing.export:
+            if earlier := await threads.answered(desk.bus, state.caller, thread):
+                return Exporting(earlier)
+            routing.question = "What should be exported? Ask for the data first, and then export it on the same thread."
         if task.planner == "model":
             routing.warnings.append(
                 "The task asked for a model's plan, but this mesh has no model. Rules made the plan."
@@ -49,7 +56,7 @@ async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list
             step=command.step,
             attempt=command.attempt,
             capability=command.capability,
-            tools=[msgspec.structs.replace(tool, view=None) for tool in command.tools],
+            tools=[msgspec.structs.replace(tool, view=None, criteria=[]) for tool in command.tools],
             input=await blobs.pack(desk.bus, blobs.SCOPER, state.start.run, command.input),
             approved=command.approved,
         )

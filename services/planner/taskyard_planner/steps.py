@@ -151,6 +151,8 @@ class Errand:
         if error := outcome.error:
             code = error.code if error.code in CODES else "tool_failed"
             outcome.error = Error(code, error.message[:_MESSAGE_CHARS])
+            if len(encode(outcome.instead)) > _MESSAGE_CHARS or nested_deeper(outcome.instead, 8):
+                outcome.instead = None
             return Replied(send.step, send.attempt, outcome)
         try:
             raw = await self._output(outcome)

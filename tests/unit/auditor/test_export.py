@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from taskyard.journal import facts
 from taskyard.messages import encode
+from taskyard.spreadsheet import safe_cell
 from taskyard_auditor import export, sources
 from taskyard_auditor.query import Query
-from taskyard_auditor.spreadsheet import safe_cell
 from taskyard_auditor.verify import verify_lines
 from tests.unit.auditor.journal import Run, message
 

@@ -7,6 +7,8 @@ from taskyard_planner.core import signals
 from tests.unit.planner.planner import LIMITS, public
 from tests.unit.planner.scenarios import SECRET
 
+_LONGEST_PAUSE = 10
+
 
 def check_command(command, journal):
     """Nothing leaves for an agent or a sub-task before its record is stored."""
@@ -59,6 +61,7 @@ def _check_order(story, scenario):
 def _check_permission(journal, scenario):
     tools = {tool.name: tool for offered in scenario.tools.values() for tool in offered}
     asked, approved, granted, closed, out, tries = {}, set(), set(), set(), {}, Counter()
+    seen, waited = {}, Counter()
     for at, fact in journal:
         match fact:
             case facts.ApprovalRequired():
@@ -78,9 +81,17 @@ def _check_permission(journal, scenario):
                 assert fact.step not in out, "two attempts were out at once"
                 out[fact.step] = fact.attempt
                 tries[fact.tool] += 1
-                assert tries[fact.tool] <= 1 + tools[fact.tool].retries, "a tool was retried too often"
+                if tries[fact.tool] > 1 + tools[fact.tool].retries:
+                    last = seen[fact.step]
+                    refused = not last.ran and tries[fact.tool] <= 3
+                    limited = last.error.code == "rate_limited" and fact.tool == scenario.tools[fact.step][-1].name
+                    assert refused or limited, "a tool was retried too often"
+            case facts.Revise(action="retry" | "wait"):
+                waited[fact.tool] += fact.not_before - at
+                assert waited[fact.tool] <= LIMITS.retry_wait_seconds + _LONGEST_PAUSE, "a step waited too long"
             case facts.Observe(tool=str()):
                 assert out.pop(fact.step) == fact.attempt
+                seen[fact.step] = fact
                 if (fact.ran and not tools[fact.tool].idempotent) or (
                     fact.error and fact.error.code == "invalid_input"
                 ):

@@ -93,7 +93,7 @@ class Simulation:
             case signals.Authorize() if command.not_before > self._now:
                 return
             case signals.Authorize():
-                answer = self.world.rule(command)
+                answer = self.world.rule(command, self._now)
             case signals.Send():
                 answer = self.world.work(command)
             case signals.RunSubTask():

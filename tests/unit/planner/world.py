@@ -24,7 +24,7 @@ class World:
         self._refused = {}
         self._children = {}
 
-    def rule(self, ask):
+    def rule(self, ask, now):
         denials = []
         while len(denials) < len(ask.tools) and self._unlucky(0.15):
             denials.append(Error("denied", "The policy says no."))
@@ -34,13 +34,17 @@ class World:
                 verdict.needs_approval = "high"
             else:
                 verdict.token = f"{ask.step}/{ask.attempt}/{tool.name}"
-        return signals.Ruled(ask.step, ask.turn, verdict)
+        hold = None
+        if verdict.token and self._unlucky(0.15):
+            cooling = signals.Hold(Error("unavailable", "It is cooling off."), now + self._random.choice([0.5, 100.0]))
+            hold = self._random.choice([cooling, signals.Hold(Error("over_budget", "It is too dear."))])
+        return signals.Ruled(ask.step, ask.turn, verdict, hold)
 
     def work(self, send):
-        """One delivery of an attempt. As in the SDK, a claim is for a step at an agent, whatever the attempt."""
+        """One delivery of an attempt. As in the SDK, a claim is for one attempt."""
         given = msgspec.json.decode(send.input)
         assert given == self._scenario.inputs[send.step], "a tool got the wrong input"
-        claim = (send.tool.agent, send.step)
+        claim = (send.step, send.attempt)
         if self._refused.setdefault((send.step, send.attempt), self._unlucky(0.3)):
             outcome = Outcome(error=Error("unavailable", "No key."), ran=False, transient=True)
         elif send.tool.idempotent:

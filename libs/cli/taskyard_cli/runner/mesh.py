@@ -80,7 +80,9 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
         try:
             for stage in ([server], services):
                 for child in stage:
-                    child.start(group, environment)
+                    # That URL holds a password, which no tool has any use for.
+                    hidden = {} if "auditor" in child.name.split() else {"TASKYARD_AUDIT_DATABASE": ""}
+                    child.start(group, environment | hidden)
                 wait_until_ready(stage, say)
             yield url
         finally:

@@ -22,6 +22,7 @@ KEYS = "taskyard_keys"
 CLAIMS = "taskyard_claims"
 HEALTH = "taskyard_health"
 PACES = "taskyard_paces"
+THREADS = "taskyard_threads"
 REJECTIONS = "taskyard_rejections"
 
 _SECOND = 10**9
@@ -74,6 +75,7 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
         _stream(DEAD, subjects.dead("*"), discard="old", max_msgs_per_subject=1000, max_age=30 * _DAY * _SECOND),
         _bucket(KEYS, _KEY_SECONDS),
         _bucket(HEALTH, _DAY),
+        _bucket(THREADS, 7 * _DAY),
         _bucket(PACES, _DAY),
         _bucket(CLAIMS, MAX_SECONDS + _DAY),
         _bucket(REJECTIONS, _DAY, discard="old", max_msgs=100_000),

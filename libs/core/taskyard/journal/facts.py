@@ -142,16 +142,24 @@ class Observe(StepFact, kw_only=True):
     ran: bool = True
     transient: bool = False
     retry_after: float | None = None
+    instead: dict[str, Any] | None = None
     spent: Spent | None = None
     replica: str = ""
 
 
+class Review(StepFact, kw_only=True):
+    attempt: int
+    accepted: bool
+    unmet: list[str] = []
+
+
 class Revise(StepFact, kw_only=True):
     action: str
-    """`retry`, `fallback`, or `wait` for a tool that is cooling off."""
+    """`retry`, `fallback`, `amend` with `changes` to the input, or `wait` for a tool that is cooling off."""
     tool: str
     reason: str
     code: str = "unavailable"
+    changes: dict[str, Any] = {}
     not_before: float = 0.0
 
 
@@ -200,6 +208,7 @@ EVENT_TYPES: dict[type[Fact], str] = {
     Dispatch: "taskyard.dispatch",
     SubTask: "taskyard.subtask",
     Observe: "taskyard.observe",
+    Review: "taskyard.review",
     Revise: "taskyard.revise",
     ApprovalRequired: "taskyard.approval_required",
     ApprovalDecided: "taskyard.approval_decided",

@@ -59,6 +59,7 @@ class StepState:
     observed: facts.Observe | None = None
     setbacks: list[tuple[str, Error]] = field(default_factory=list)
     """Each tool that was given up, and why."""
+    amendments: list[facts.Revise] = field(default_factory=list)
     success: bool = False
     error: Error | None = None
     ran_on: str | None = None
@@ -78,6 +79,11 @@ class StepState:
         return len(self.attempts)
 
     @property
+    def changes(self) -> dict[str, Any]:
+        """The input's fields that revisions have replaced."""
+        return {name: value for amendment in self.amendments for name, value in amendment.changes.items()}
+
+    @property
     def approved_by(self) -> str | None:
         return self.decision.by if self.decision and self.decision.approved else None
 
@@ -91,6 +97,8 @@ class StepState:
         tool = self.attempts[-1][1] if self.attempts else None
         if tool is None or tool.idempotent or self.success:
             return False
+        if self.observed and self.observed.size:
+            return True  # It gave an output, which did not meet its criteria.
         error = self.observed.error if self.observed and self.observed.ran else None
         return self.abandoned or (error is not None and error.code in ("outcome_unknown", "timeout", "too_large"))
 
@@ -182,6 +190,9 @@ class State:
             case facts.Revise():
                 if fact.action == "fallback":
                     self._give_up_tool(step, Error(fact.code, fact.reason))
+                elif fact.action == "amend":
+                    step.amendments.append(fact)
+                    step.tries, step.decision = 0, None  # An approval was for the input before.
                 step.not_before = fact.not_before
                 step.waited += max(0.0, fact.not_before - at)
                 self._move(step, Phase.READY)

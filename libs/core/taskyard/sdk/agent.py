@@ -58,6 +58,7 @@ class Agent:
         timeout: float = 900.0,
         retries: int = 2,
         secret: Sequence[str] = (),
+        criteria: Sequence[str | Mapping[str, Any]] = (),
         view: Mapping[str, Any] | None = None,
         vocabulary: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
         text: Literal["match", "never", "default"] = "match",
@@ -78,6 +79,7 @@ class Agent:
             timeout: Seconds for one attempt.
             retries: Further attempts after a passing fault.
             secret: Input and output fields to keep out of events, logs and spans.
+            criteria: What an output must hold for its step to succeed, unless the step gives its own.
             view: How the output reads in an answer.
             vocabulary: For an input, each known value and the names that people use for it.
             text: Whether plain text routes here when it matches, `never`, or also by `default`.
@@ -99,6 +101,7 @@ class Agent:
                 "timeout": timeout,
                 "retries": retries,
                 "secret": [secret] if isinstance(secret, str) else list(secret),
+                "criteria": criteria,
                 "view": view,
                 "vocabulary": vocabulary or {},
                 "text": text,

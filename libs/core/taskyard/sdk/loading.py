@@ -45,6 +45,8 @@ class _Declaration(BaseModel):
     risk: Annotated[Risk, _AnyCase] | None = None
     idempotent: bool | None = None
     cost_usd: float | None = None
+    cost_tokens: int | None = None
+    criteria: Any = None
     timeout: float | None = None
     retries: int | None = None
     secret: _OneOrMore | None = None

@@ -1,10 +1,13 @@
 """How a task ends: its status, its warnings, and the answer for a person."""
 
+from collections.abc import Iterator
+
 from taskyard.contract import Spent, Status
 from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.journal.result import is_sample
-from taskyard.journal.state import Phase, State
+from taskyard.journal.state import Phase, State, StepState
+from taskyard.messages import encode
 from taskyard_planner.core import artifacts, exporting
 from taskyard_planner.core.sections import Section, comparison, sections
 from taskyard_planner.core.views import escape, render, render_comparison
@@ -69,10 +72,9 @@ def _answered(state: State, now: float, status: Status, lead: str, error: Error 
 def _finish(state: State, now: float, status: Status, answer: str, error: Error | None = None) -> facts.Finish:
     warnings = [*(state.plan.warnings if state.plan else ())]
     for step in state.steps.values():
-        if step.success:
-            warnings += (f"Step {step.id} used {step.ran_on}, not {tool}: {why.message}" for tool, why in step.setbacks)
-            if step.subtask:
-                warnings += state.shown_outputs[step.id]["warnings"]
+        warnings += _revisions(step)
+        if step.success and step.subtask:
+            warnings += state.shown_outputs[step.id]["warnings"]
     # A step that is still out may have run, so it is charged what it reserved.
     out = [step.tool for step in state.steps.values() if step.phase is Phase.SENT and step.tool]
     spent = Spent(
@@ -88,12 +90,24 @@ def _answer(state: State, done: list[Section], lead: str) -> str:
     # When some must be left out, failures are the ones to keep.
     ranked = sorted(done, key=lambda section: (error := section[0].step.error) is None or error.code == "skipped")
     kept = sorted(ranked[:_MOST_STEPS], key=lambda section: section[0].step.index)
-    parts = [lead, *(_part(state, section) for section in kept)]
+    parts = [lead]
+    for section in kept:
+        # Before the data, so that nobody takes it for the answer to exactly what was asked.
+        parts += [*(escape(note) for shown in section for note in _revisions(shown.step)), _part(state, section)]
     if left_out := sum(map(len, ranked[_MOST_STEPS:])):
         parts.append(f"The other {left_out:,} steps are in `results`.")
     if any(map(is_sample, state.shown_outputs.values())):
         parts.append(_SAMPLE_NOTE)
     return "\n\n".join(filter(None, parts))
+
+
+def _revisions(step: StepState) -> Iterator[str]:
+    for amendment in step.amendments:
+        changes = " and ".join(f"{name} {encode(value).decode()}" for name, value in amendment.changes.items())
+        yield f"Step {step.id} was revised to use {changes}, after: {amendment.reason}"
+    # A step that failed names these in its error.
+    for tool, why in step.setbacks if step.success else ():
+        yield f"Step {step.id} used {step.ran_on}, not {tool}: {why.message}"
 
 
 def _part(state: State, section: Section) -> str:

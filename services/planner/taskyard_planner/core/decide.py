@@ -10,11 +10,11 @@ from taskyard.errors import Error, TaskyardError
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, Phase, State, StepState
 from taskyard.messages import Choice, Verdict
-from taskyard.secrets import conceal, scrub, secrets_in
-from taskyard_planner.core import answer, inputs, signals
+from taskyard.secrets import scrub
+from taskyard_planner.core import answer, inputs, observing, signals
 from taskyard_planner.core.ledger import lowest
 from taskyard_planner.core.plan import make_plan
-from taskyard_planner.core.review import cost_of, hold_back, review
+from taskyard_planner.core.review import hold_back, review
 
 _BY_NAME = Choice(reason="The step names this capability.")
 
@@ -82,6 +82,8 @@ class _Turn:
             case signals.Planned():
                 if state.plan is None:
                     self._planned(happening)
+            case signals.Exporting():
+                self.emit(answer.export(state, self.now, happening.earlier))
             case signals.Tick():
                 for step in list(state.asking.values()):
                     self._expire(step)
@@ -133,7 +135,7 @@ class _Turn:
                 if not self.state.overdue(self.now):
                     self._ruled(step, happening)
             case signals.Replied() if sent and step.attempt == happening.attempt:
-                self._replied(step, happening)
+                self._observe(step, observing.of_reply(self.state, step, happening, self.limits))
             case signals.SubTaskAsked() if sent and step.attempt == happening.attempt:
                 if happening.subtask not in step.spawned:
                     self.emit(facts.SubTask(step=step.id, subtask=happening.subtask))
@@ -233,67 +235,17 @@ class _Turn:
         self.emit(facts.Dispatch(**which, input=shown))
         self._send(step, verdict.token)
 
-    def _replied(self, step: StepState, replied: signals.Replied) -> None:
-        outcome, tool = replied.outcome, step.tool
-        assert tool is not None
-        error = outcome.error or self._no_room(replied.size)
-        cost = cost_of(tool, outcome)
-        known = inputs.secrets_sent(self.state, step) | set(secrets_in(replied.output, tool.secret))
-        hidden = self.state.known_secrets if known <= self.state.known_secrets else known | self.state.known_secrets
-        observed = facts.Observe(
-            step=step.id,
-            attempt=step.attempt,
-            tool=tool.name,
-            success=error is None,
-            error=error and Error(error.code, scrub(error.message, hidden)),
-            ran=outcome.ran,
-            transient=outcome.transient,
-            retry_after=outcome.retry_after,
-            spent=cost if cost.usd or cost.tokens else None,
-            replica=outcome.replica,
-        )
-        if error is None:
-            observed.output = conceal(replied.output, tool.secret, hidden)
-            observed.size = replied.size
-            if observed.output is not replied.output and observed.output != replied.output:
-                observed.secrets = {"output": replied.output, "known": sorted(known)}
-        self._observe(step, observed)
-
     def _subtask_seen(self, step: StepState, seen: signals.SubTaskSeen) -> None:
         result = seen.result
         if result.approvals and (step.phase is Phase.SENT or result.approvals != step.approvals):
             self.emit(facts.ApprovalRequired(step=step.id, approvals=result.approvals))
         elif not result.approvals and step.phase is Phase.ASKING:
             self.emit(facts.ApprovalDecided(step=step.id, approved=None))
-        if not result.finished:
-            return
-        error = no_room = self._no_room(seen.size)
-        if result.status != "completed":
-            cause = result.error or Error(
-                "invalid_input" if result.status == "needs_input" else "skipped", result.answer
-            )
-            error = Error(cause.code, f"The sub-task {result.task_id} ended {result.status}: {cause.message}")
-        output = None if no_room else msgspec.to_builtins(result)
-        self._observe(
-            step,
-            facts.Observe(
-                step=step.id,
-                attempt=1,
-                success=not error,
-                output=output,
-                error=error,
-                size=seen.size,
-                spent=result.spent,
-            ),
-        )
+        if result.finished:
+            self._observe(step, observing.of_subtask(self.state, step, seen, self.limits))
 
-    def _observe(self, step: StepState, observed: facts.Observe) -> None:
-        self.emit(observed)
-        if not observed.success:
+    def _observe(self, step: StepState, found: list[facts.StepFact]) -> None:
+        for fact in found:
+            self.emit(fact)
+        if step.phase is Phase.FAILING:
             self.due.append(step)
-
-    def _no_room(self, size: int) -> Error | None:
-        if self.state.outputs_size + size <= (limit := self.limits.max_outputs_bytes):
-            return None
-        message = f"With this step's {size:,} bytes, the task's outputs would pass {limit:,} bytes"
-        return Error("too_large", f"{message} (TASKYARD_MAX_OUTPUTS_BYTES).")

@@ -13,7 +13,7 @@ from taskyard.secrets import MASK, conceal, secrets_in
 
 
 def real_input(state: State, step: StepState, limit: int) -> bytes:
-    encoded = encode(Filler(state.outputs, limit).fill(step.template))
+    encoded = encode(Filler(state.outputs, limit).fill(step.template) | step.changes)
     if len(encoded) > limit:
         message = f"The input has {len(encoded):,} bytes, and the limit is {limit:,} (TASKYARD_MAX_VALUE_BYTES)."
         raise TaskyardError("too_large", message)
@@ -23,7 +23,7 @@ def real_input(state: State, step: StepState, limit: int) -> bytes:
 def shown_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
     # Masks can be longer than what they hide, and the real input is known to fit.
     # The plan's shown input would not do as the template: a mask may have broken its references.
-    filled = Filler(state.shown_outputs, limit * len(encode(MASK)), MASK).fill(step.template)
+    filled = Filler(state.shown_outputs, limit * len(encode(MASK)), MASK).fill(step.template) | step.changes
     shown: dict[str, Any] = conceal(filled, step.secret_fields, state.known_secrets)
     return shown
 

@@ -10,6 +10,7 @@ from taskyard.journal import facts
 from taskyard.messages import Route
 from taskyard.references import Filler, escape, needs_of, referred_steps
 from taskyard.secrets import MASK, conceal, secrets_in
+from taskyard_planner.core.criteria import shared_by
 from taskyard_planner.core.signals import Planned
 
 
@@ -28,10 +29,12 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
     shown_steps, templates = [], {}
     for step in planned.steps:
         shown = PlanStep(step.id, step.capability, {}, needs_of(step), budget=step.budget)
+        tools = routes[step.capability].tools if step.capability else []
+        shown.criteria = shared_by(tools) if step.criteria is None else step.criteria
         if step.task is not None:
             template = msgspec.to_builtins(step.task)
             shown.task = conceal(_outline(step), (), hidden)
-        elif step.capability and routes[step.capability].tools:
+        elif step.capability and tools:
             template = step.input
             shown.input = conceal(template, fields[step.capability], hidden)
         else:

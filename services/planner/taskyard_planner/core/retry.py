@@ -29,6 +29,7 @@ def inherit(task: Task, old: State) -> tuple[Task, Inheritance]:
         for step in old.steps.values()
     ]
     for step, before in zip(steps, old.steps.values(), strict=True):
+        step.criteria = before.shown.criteria if before.route.tools else before.shown.criteria or None
         if step.capability:
             step.input = before.template
         else:

@@ -1,6 +1,9 @@
-"""After a failed attempt: try again, fall back to the next tool, or fail the step."""
+"""After a failed attempt: try again, amend the input, fall back to the next tool, or fail the step."""
 
 import zlib
+from typing import Any
+
+import msgspec
 
 from taskyard.contract import Spent
 from taskyard.errors import Error
@@ -13,6 +16,7 @@ from taskyard_planner.core.signals import Limits
 _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 10.0
 _PATIENCE_WITH_FALLBACK = 2.0
+_MOST_AMENDMENTS = 2
 _INPUT_FAULTS = ("invalid_input", "too_large")
 
 
@@ -26,6 +30,8 @@ def review(state: State, step: StepState, now: float, limits: Limits) -> facts.R
     if seen.ran and not tool.idempotent:
         passed_over = f" {tool.name} is not idempotent, so {fallback.name} was not tried." if fallback else ""
         return _fail(step, Error(error.code, error.message + passed_over))
+    if changes := _amendment(step, seen):
+        return msgspec.structs.replace(_revise(step, "amend", tool, error), changes=changes)
     patience = max(0.0, limits.retry_wait_seconds - step.waited)
     pause = _pause(state, step)
     # A limit on the rate is waited out, not counted. So is a refusal that ran nothing, such as of a replaced key.
@@ -58,6 +64,13 @@ def cost_of(tool: ToolRef, outcome: Outcome) -> Spent:
     if outcome.usd is not None:
         return Spent(usd=outcome.usd, tokens=outcome.tokens)
     return Spent(usd=tool.cost_usd, tokens=tool.cost_tokens) if outcome.ran else Spent()
+
+
+def _amendment(step: StepState, seen: facts.Observe) -> dict[str, Any] | None:
+    """What the tool suggests after finding nothing. The policy rules on the new input as on any other."""
+    fresh = all(seen.instead != earlier.changes for earlier in step.amendments)
+    found_nothing = seen.error is not None and seen.error.code == "no_data"
+    return seen.instead if found_nothing and fresh and len(step.amendments) < _MOST_AMENDMENTS else None
 
 
 def _fallback(step: StepState) -> ToolRef | None:
@@ -98,4 +111,6 @@ def _refusal(step: StepState) -> Error:
 
 def _with_setbacks(step: StepState, error: Error) -> Error:
     earlier = "".join(f" Before that, {tool}: {setback.message}" for tool, setback in step.setbacks)
-    return Error(error.code, error.message + earlier)
+    # That a fallback could not serve the input says less than why the first choice did not.
+    telling = [setback.code for _, setback in step.setbacks if setback.code not in ("denied", "blocked", "tool_failed")]
+    return Error(telling[0] if telling and error.code == "tool_failed" else error.code, error.message + earlier)

@@ -6,6 +6,7 @@ from typing import Any
 from taskyard.contract import Result, Spent, Step
 from taskyard.errors import Error
 from taskyard.journal.facts import Reused
+from taskyard.journal.state import State
 from taskyard.manifest import ToolRef
 from taskyard.messages import Outcome, RouteReply, Verdict
 
@@ -35,6 +36,13 @@ class Planned:
     parallel: bool
     routing: RouteReply
     inherited: Inheritance = field(default_factory=Inheritance)
+
+
+@dataclass(frozen=True, slots=True)
+class Exporting:
+    """In place of a plan: the task asks for the data of an earlier one on its thread."""
+
+    earlier: State
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +128,7 @@ class Tick:
 
 Happening = (
     Planned
+    | Exporting
     | Ruled
     | Replied
     | SubTaskSeen

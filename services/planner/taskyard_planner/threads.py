@@ -1,0 +1,82 @@
+"""What a thread remembers: its last plan, for a follow-up, and its last answer, for an export."""
+
+from functools import partial
+
+import msgspec
+
+from taskyard import subjects
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import Bus, persist
+from taskyard.contract import Step
+from taskyard.journal.state import State
+from taskyard.journal.store import Journal
+from taskyard.messages import Turn, encode
+from taskyard.references import escape
+from taskyard.secrets import MASK
+
+_TURN_BYTES = 128 * 1024
+
+
+class Thread(msgspec.Struct, kw_only=True):
+    format: int = 1
+    started_at: float = 0.0
+    last: Turn | None = None
+    answered: tuple[str, str] | None = None
+    """The id and the run of the last task that got data."""
+
+
+async def recall(bus: Bus, state: State) -> Thread:
+    return (await _read(bus, subject))[0] if (subject := _subject(state)) else Thread()
+
+
+async def answered(bus: Bus, caller: str, thread: Thread) -> State | None:
+    if thread.answered is None:
+        return None
+    journal = Journal(bus, caller, thread.answered[0])
+    await journal.read()
+    state = journal.state()
+    return state if state and state.start.run == thread.answered[1] else None
+
+
+async def remember(bus: Bus, state: State) -> None:
+    """Called before the reply goes out, so that a follow-up finds it."""
+    if state.plan is None or not (subject := _subject(state)):
+        return
+    steps = [
+        Step(id=step.id, capability=step.shown.capability, needs=step.shown.needs, input=_unmasked(step.shown.input))
+        for step in state.steps.values()
+        if step.shown.capability
+    ]
+    for step in steps:
+        step.input |= escape(state.steps[step.id].changes)
+    turn = Turn(text=state.start.text, steps=steps, question=state.plan.question)
+    while True:
+        thread, revision = await _read(bus, subject)
+        if thread.started_at >= state.started_at:
+            return
+        thread.started_at, thread.last = state.started_at, turn if len(encode(turn)) <= _TURN_BYTES else None
+        if any(step.success for step in state.steps.values()):
+            thread.answered = state.task_id, state.start.run
+        try:
+            await jetstream.insist(bus, subject, encode(thread), after=revision, patient=False)
+        except jetstream.ConflictError:
+            continue
+        except jetstream.NoRoomError:
+            pass  # The Result matters more, and the next follow-up asks a question.
+        return
+
+
+def _subject(state: State) -> str | None:
+    """Under the caller's name. A sub-task has no thread, or a tool could read its caller's conversations."""
+    if state.start.thread_id is None or state.start.parent:
+        return None
+    return streams.bucket_subject(streams.THREADS, f"{state.caller}.{subjects.encode_id(state.start.thread_id)}")
+
+
+async def _read(bus: Bus, subject: str) -> tuple[Thread, int]:
+    stored = await persist(partial(jetstream.get_last, bus, streams.bucket_stream(streams.THREADS), subject))
+    return (msgspec.json.decode(stored.body, type=Thread), stored.sequence) if stored else (Thread(), 0)
+
+
+def _unmasked(shown: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in shown.items() if MASK.encode() not in encode(value)}
