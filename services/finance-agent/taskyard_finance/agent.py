@@ -53,13 +53,25 @@ def build() -> Agent:
     def offer_market(market: str, priority: int, retries: int) -> None:
         offer = functools.partial(company_tool, priority=priority, retries=retries)
 
-        @offer(name=f"{market}-quote", capability="stock-quote", examples=examples.QUOTE, view=views.QUOTE)
+        @offer(
+            name=f"{market}-quote",
+            capability="stock-quote",
+            examples=examples.QUOTE,
+            view=views.QUOTE,
+            criteria=["price"],
+        )
         async def quote(ctx: Context, symbol: Symbol) -> Quote:
             """The current share price of a stock, fund or market index, and its change today."""
             output: Quote = await ctx.state[market].quote(symbol)
             return output
 
-        @offer(name=f"{market}-ratings", capability="analyst-ratings", examples=examples.RATINGS, view=views.RATINGS)
+        @offer(
+            name=f"{market}-ratings",
+            capability="analyst-ratings",
+            examples=examples.RATINGS,
+            view=views.RATINGS,
+            criteria=["consensus"],
+        )
         async def ratings(ctx: Context, symbol: Symbol) -> Ratings:
             """Analysts' buy, hold and sell recommendations for a stock, with their consensus and price targets."""
             output: Ratings = await ctx.state[market].ratings(symbol)
@@ -70,13 +82,20 @@ def build() -> Agent:
             capability="fundamentals",
             examples=examples.FUNDAMENTALS,
             view=views.FUNDAMENTALS,
+            criteria=["symbol"],
         )
         async def fundamentals(ctx: Context, symbol: Symbol) -> Fundamentals:
             """A company's key financial figures: market cap, P/E ratio, earnings, revenue, margin, debt, dividend."""
             output: Fundamentals = await ctx.state[market].fundamentals(symbol)
             return output
 
-        @offer(name=f"{market}-news", capability="company-news", examples=examples.NEWS, view=views.NEWS)
+        @offer(
+            name=f"{market}-news",
+            capability="company-news",
+            examples=examples.NEWS,
+            view=views.NEWS,
+            criteria=["items"],
+        )
         async def news(ctx: Context, symbol: Symbol) -> News:
             """The latest news stories and headlines about a listed company or its stock."""
             output: News = await ctx.state[market].news(symbol)
@@ -87,7 +106,7 @@ def build() -> Agent:
     if finnhub_key:
         offer_market("finnhub", priority=-10, retries=2)
 
-    @company_tool(capability="price-history", examples=examples.HISTORY, view=views.HISTORY)
+    @company_tool(capability="price-history", examples=examples.HISTORY, view=views.HISTORY, criteria=["bars"])
     async def yahoo_history(
         ctx: Context, symbol: Symbol, period: Period = "6mo", start: Start = None, end: End = None
     ) -> History:
@@ -95,7 +114,7 @@ def build() -> Agent:
         history: History = await ctx.state["yahoo"].history(symbol, period, start, end)
         return history
 
-    @tool(capability="exchange-rate", examples=examples.EXCHANGE_RATE, view=views.CONVERSION)
+    @tool(capability="exchange-rate", examples=examples.EXCHANGE_RATE, view=views.CONVERSION, criteria=["rate"])
     async def frankfurter_rate(ctx: Context, base: Base, quote: Target, amount: Amount = 1) -> Conversion:
         """The exchange rate between two currencies, and an amount of money converted at it."""
         conversion: Conversion = await ctx.state["frankfurter"].convert(base, quote, amount)

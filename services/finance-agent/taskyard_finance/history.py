@@ -10,7 +10,6 @@ from taskyard_finance.outputs import Bar, History, Period
 _DAYS = {"5d": 7, "1mo": 31, "3mo": 92, "6mo": 183, "1y": 365, "2y": 730, "5y": 1826, "10y": 3652}
 _FROM_TODAY = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _EARLIEST, _LATEST = date(1900, 1, 1), date(2200, 1, 1)
-_HIGHLIGHTS = 7
 
 
 def span(period: Period, start: str | None, end: str | None) -> tuple[date, date]:
@@ -29,7 +28,6 @@ def span(period: Period, start: str | None, end: str | None) -> tuple[date, date
 
 def summarize(symbol: str, currency: str | None, bars: list[Bar], origin: Sourced) -> History:
     closes = [bar["close"] for bar in bars]
-    spaced = sorted({round(n * (len(bars) - 1) / (_HIGHLIGHTS - 1)) for n in range(_HIGHLIGHTS)})
     return {
         "symbol": symbol,
         "currency": currency,
@@ -41,7 +39,6 @@ def summarize(symbol: str, currency: str | None, bars: list[Bar], origin: Source
         "low": min(closes),
         "high": max(closes),
         "bars": bars,
-        "highlights": [bars[index] for index in spaced],
         **origin,
     }
 

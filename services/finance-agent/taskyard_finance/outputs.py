@@ -73,8 +73,6 @@ class Bar(TypedDict):
 
 
 class History(Sourced):
-    """`bars` has every close, and `highlights` a few that are evenly spaced, for a table."""
-
     symbol: str
     currency: str | None
     start: str
@@ -85,7 +83,6 @@ class History(Sourced):
     low: float
     high: float
     bars: list[Bar]
-    highlights: list[Bar]
 
 
 class Story(TypedDict):

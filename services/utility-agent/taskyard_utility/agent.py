@@ -59,18 +59,25 @@ def build() -> Agent:
     agent = Agent("utility-agent", concurrency=128, lifespan=lifespan)
     tool = functools.partial(agent.tool, risk="low", idempotent=True)
 
-    @tool(scope="calc:eval", examples=examples.CALCULATOR, view=views.CALCULATION, timeout=10)
+    @tool(scope="calc:eval", examples=examples.CALCULATOR, view=views.CALCULATION, criteria=["result"], timeout=10)
     async def calculator(expression: Expression) -> Calculation:
         """Work out arithmetic: sums, products, division, percentages, powers, square roots and rounding."""
         return {"expression": expression, "result": calculate(expression)}
 
-    @tool(capability="weather", scope="weather:read", examples=examples.WEATHER, view=views.WEATHER, timeout=45)
+    @tool(
+        capability="weather",
+        scope="weather:read",
+        examples=examples.WEATHER,
+        view=views.WEATHER,
+        criteria=["temperature_c"],
+        timeout=45,
+    )
     async def open_meteo_weather(ctx: Context, location: Place, date: Day = None) -> Weather:
         """The weather in a place now, or the forecast for a day: temperature, rain, snow, wind and humidity."""
         weather: Weather = await ctx.state.weather(location, date)
         return weather
 
-    @tool(scope="time:read", examples=examples.TIME, view=views.TIME, timeout=10)
+    @tool(scope="time:read", examples=examples.TIME, view=views.TIME, criteria=["time"], timeout=10)
     def time(zone: Zone = None, format: Format = "iso") -> Time:
         """The current time and date, in UTC or in a city or time zone."""
         return tell_time(datetime.now(UTC), zone, format)

@@ -56,7 +56,9 @@ def build() -> Agent:
     def offer_engine(engine: str, priority: int) -> None:
         # A throttled engine stays so for minutes, so the next one is a better bet than a retry.
         retries = 1 if priority == min(engines.values()) else 0
-        search = functools.partial(tool, scope="web:read", priority=priority, retries=retries, view=views.PAGES)
+        search = functools.partial(
+            tool, scope="web:read", priority=priority, retries=retries, view=views.PAGES, criteria=["items"]
+        )
 
         @search(name=f"{engine}-search", capability="web-search", examples=examples.WEB, text="default")
         async def web(ctx: Context, query: Query) -> Pages:
@@ -73,13 +75,15 @@ def build() -> Agent:
     for engine, priority in engines.items():
         offer_engine(engine, priority)
 
-    @tool(capability="wikipedia", scope="wiki:read", examples=examples.WIKIPEDIA, view=views.ARTICLE)
+    @tool(
+        capability="wikipedia", scope="wiki:read", examples=examples.WIKIPEDIA, view=views.ARTICLE, criteria=["summary"]
+    )
     async def wikipedia_summary(ctx: Context, query: Query) -> Article:
         """Summarize the Wikipedia encyclopedia article on a person, place, event or idea."""
         output: Article = await _recall(ctx.state["wikipedia"], query, lambda it: it.article(query))
         return output
 
-    @tool(scope="github:read", examples=examples.GITHUB, view=views.REPOSITORIES)
+    @tool(scope="github:read", examples=examples.GITHUB, view=views.REPOSITORIES, criteria=["items"])
     async def github_search(ctx: Context, query: Query) -> Repositories:
         """Search GitHub for open-source code repositories, the most starred first."""
         output: Repositories = await _recall(ctx.state["github"], query, lambda it: it.repositories(query))
