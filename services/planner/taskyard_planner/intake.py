@@ -20,16 +20,15 @@ from taskyard.journal.state import State, begin
 from taskyard.journal.store import Journal
 from taskyard_planner import replies, spans, steps, subtasks, threads, wakes
 from taskyard_planner.arrival import Arrival, digest
-from taskyard_planner.core import decide, retry, signals
+from taskyard_planner.core import decide, signals
 from taskyard_planner.desk import Desk, now
 from taskyard_planner.drive import Drive, SupersededError
 from taskyard_planner.follow import wait_until
 from taskyard_planner.probation import Probation
+from taskyard_planner.retries import inherit
 from taskyard_planner.turns import Ticket
 
 log = logging.getLogger(__name__)
-
-_RETRIES_BACK = 100
 
 
 class Intake:
@@ -108,7 +107,7 @@ class Intake:
     async def _start(self, arrival: Arrival, task: Task, journal: Journal, ticket: Ticket) -> bool:
         """False if another message turns out to have started the task."""
         try:
-            to_run, inherited, retried = await self._inherit(arrival, task)
+            to_run, inherited, retried = await inherit(self._bus, arrival, task)
         except TaskyardError as error:
             await self._reject(arrival, journal.task_id, error.error)
             return True
@@ -141,7 +140,7 @@ class Intake:
             to_run, inherited, happenings = task, None, []
             if state.plan is None and state.finish is None:
                 try:
-                    to_run, inherited, _ = await self._inherit(arrival, task)
+                    to_run, inherited, _ = await inherit(self._bus, arrival, task)
                 except TaskyardError as error:
                     happenings = [signals.Broke(error.error)]
             return await self._take_over(arrival.delivery, journal, state, happenings, ticket, to_run, inherited)
@@ -255,23 +254,6 @@ class Intake:
     async def _stop_the_rest(self, state: State) -> None:
         await steps.recall(self._bus, state)
         await subtasks.cancel_all(self._bus, state)
-
-    async def _inherit(self, arrival: Arrival, task: Task) -> tuple[Task, signals.Inheritance, facts.Start | None]:
-        if task.retry_of is None:
-            return task, signals.Inheritance(), None
-        earlier = task.retry_of
-        for _ in range(_RETRIES_BACK):
-            journal = Journal(self._bus, arrival.caller, earlier)
-            await journal.read()
-            if (old := journal.state()) is None:
-                break
-            # A retry that ended before it had a plan holds nothing, but the task before it does.
-            if old.plan or old.finish is None or old.start.retry_of is None:
-                return *retry.inherit(task, old), old.start
-            earlier = old.start.retry_of
-        if arrival.subtask:
-            return task, signals.Inheritance(), None  # It was cancelled before it started.
-        raise TaskyardError("not_found", f"There is no task {task.retry_of!r} to retry. It may have expired.")
 
     async def _reject(self, arrival: Arrival, task_id: str, error: Error) -> None:
         trace = arrival.trace()
