@@ -28,6 +28,7 @@ COMMANDS = {
     "policy": "Explain what the policy would do with a caller and a tool.",
     "keys": "Replace the key that signs tokens.",
     "doctor": "Check this machine and the mesh.",
+    "eval": "Score routing, inputs and completion on a file of labelled tasks.",
     "bench": "Measure throughput, latency and memory.",
 }
 

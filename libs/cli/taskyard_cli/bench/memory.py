@@ -39,9 +39,17 @@ async def soak(bench: Bench) -> list[Figure]:
     return figures
 
 
-async def _services(client: Client) -> dict[str, list[int]]:
+async def service_megabytes(client: Client, name: str) -> float:
+    if not (pids := (await _services(client, name)).get(name)):
+        raise TaskyardError("unavailable", f"{name} did not answer, so nothing is reported.")
+    return _megabytes(name, pids)
+
+
+async def _services(client: Client, only: str | None = None) -> dict[str, list[int]]:
     found = {}
     for service in (await mesh_status(client)).services:
+        if only not in (None, service.name):
+            continue
         if pids := [pid for each in service.replicas if (pid := replica_pid(each.replica)) and resident_bytes(pid)]:
             found[service.name] = pids
         else:

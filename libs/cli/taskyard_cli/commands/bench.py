@@ -9,23 +9,28 @@ import uvloop
 from taskyard import Client
 from taskyard.settings import load_settings
 from taskyard_cli.arguments import Parser, whole_number
-from taskyard_cli.bench import chain, memory, steps
+from taskyard_cli.bench import audit, chain, memory, parked, planning, steps
 from taskyard_cli.bench.scenario import Bench, Figure, Scenario
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.mesh_status import mesh_status
 from taskyard_cli.output import print_json, print_table, say
-from taskyard_cli.runner.mesh import reachable_mesh
+from taskyard_cli.runner.mesh import names_a_mesh, reachable_mesh
 from taskyard_cli.signals import interrupt_on_stop
 from taskyard_cli.text import plain
 
-# Memory comes first, while the services are idle.
+# Memory comes first, while the services are idle, and `parked` last, since its tasks stay.
 SCENARIOS: dict[str, Scenario] = {
     "memory": memory.memory,
     "latency": chain.latency,
     "throughput": chain.throughput,
     "steps": steps.steps,
     "soak": memory.soak,
+    "audit": audit.audit,
+    "planning": planning.planning,
+    "parked": parked.parked,
 }
+_OWN_MESH = ("audit", "planning", "parked")
+"""These use the mesh's inner subjects, or add tools to its catalog."""
 _DEFAULT = ("memory", "latency", "throughput")
 
 
@@ -40,13 +45,16 @@ def main(argv: list[str]) -> int:
         "--tasks",
         type=whole_number(1, 10**7),
         metavar="N",
-        help="for throughput (default: 2000), of which latency takes a quarter, and for soak (default: 100000)",
+        help="for throughput (default: 2000), of which latency takes a quarter, soak (100000), audit and parked "
+        "(10000), and planning (500)",
     )
     parser.add_argument("--in-flight", type=whole_number(1, 10**4), default=64, metavar="N", help="default: 64")
     options = parser.parse_intermixed_args(argv)
     if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
         parser.error(f"there is no scenario {unknown[0]!r}. They are: {', '.join(SCENARIOS)}")
     settings = load_settings().model_copy(update={"demo": True} if options.demo else {})
+    if names_a_mesh(settings) and (inner := [name for name in options.scenarios if name in _OWN_MESH]):
+        parser.error(f"{inner[0]} needs a temporary mesh of its own. Unset NATS_URL")
     interrupt_on_stop()
     with reachable_mesh(settings, processes=None) as url:
         machine, figures = uvloop.run(_measure(url, options))

@@ -1,0 +1,1 @@
+"""`taskyard eval`: labelled tasks, run through a mesh and scored."""

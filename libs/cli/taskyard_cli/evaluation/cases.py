@@ -1,0 +1,122 @@
+"""Reads a file of labelled tasks."""
+
+import json
+import re
+import sys
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from taskyard.contract import Id, Status
+from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.files import decode_text, read_text, unfenced
+from taskyard.manifest import squash
+
+Text = Annotated[str, Meta(pattern=r"\S")]
+
+# What may stand between rows: space, comments, and the brackets and commas of one JSON list.
+_BETWEEN = re.compile(r"(?:[\s\u200b\ufeff,\[\]]+|(?:#|//).*|/\*(?s:.*?)\*/)*+")
+_EXAMPLE = '{"text": "weather in Oslo", "route": ["weather"]}'
+
+
+class ExpectedStep(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    capability: Id
+    input: dict[str, Any] = {}
+    output: dict[str, Any] = {}
+    """For an input that has many right spellings, such as an expression."""
+
+
+class Case(Struct, kw_only=True):
+    line: int = 0
+    text: Text
+    route: list[Id] | None = None
+    steps: list[ExpectedStep] | None = None
+    status: Status = "completed"
+    revised: bool | None = None
+    earlier: list[Text] = []
+
+    @property
+    def labels(self) -> list[str]:
+        named = self.route if self.route is not None else [step.capability for step in self.steps or []]
+        return sorted({label.strip().casefold() for label in named})
+
+
+_FIELDS = [field for field in Case.__struct_fields__ if field != "line"]
+
+
+def read_cases(path: str) -> list[Case]:
+    name = "Standard input" if path == "-" else path
+    return cases_in(decode_text(sys.stdin.buffer.read(), name) if path == "-" else read_text(Path(path)), name)
+
+
+def cases_in(text: str, name: str) -> list[Case]:
+    cases = []
+    for line, row in _rows(unfenced(text), name):
+        try:
+            cases.append(_case(row, line))
+        except ValueError as error:
+            raise _bad(name, line, str(error)) from None
+    if not cases:
+        raise TaskyardError("invalid_input", f"{name} holds no task. Write one on each line: {_EXAMPLE}")
+    return cases
+
+
+def _rows(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object, with the line that it starts on, so a formatted file reads as well as one object a line."""
+    decoder = json.JSONDecoder(object_pairs_hook=_unique)
+    start, end, line = 0, 0, 1
+    while (gap := _BETWEEN.match(text, end)) and gap.end() < len(text):
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        if text[start] != "{":
+            raise _bad(name, line, f"a row must be a JSON object, such as {_EXAMPLE}")
+        try:
+            row, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise _bad(name, line, f"not valid JSON: {error}") from None
+        yield line, row
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("an object has one key twice")
+    return found
+
+
+def _case(row: dict[str, Any], line: int) -> Case:
+    fields = _folded(row)
+    for key in fields.keys() - {*_FIELDS, "line"}:
+        # Other fields are the author's notes, but a slip in one of ours would drop a check without a word.
+        if near := [field for field in _FIELDS if _is_slip(key, field)]:
+            raise ValueError(f"there is no field {key!r}.{did_you_mean(key, near)}")
+    for key in ("route", "earlier", "steps"):
+        if isinstance(fields.get(key), str | dict):
+            fields[key] = [fields[key]]
+    if isinstance(steps := fields.get("steps"), list):
+        fields["steps"] = [_folded(step) if isinstance(step, dict) else step for step in steps]
+    if isinstance(status := fields.get("status"), str):
+        fields["status"] = status.strip().lower()
+    try:
+        case = msgspec.convert(fields | {"line": line}, Case, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error).replace("`str` matching regex '\\\\S'", "text that is not blank")) from None
+    if case.route is None and case.steps is None:
+        raise ValueError(f"it has no `route` and no `steps`, so it cannot be scored. A row reads {_EXAMPLE}")
+    case.text = unicodedata.normalize("NFC", case.text).strip()
+    return case
+
+
+def _folded(row: dict[str, Any]) -> dict[str, Any]:
+    return _unique([(squash(key), value) for key, value in row.items() if value is not None])
+
+
+def _is_slip(key: str, field: str) -> bool:
+    return sorted(key) == sorted(field) or key.rstrip("s") == field.rstrip("s")
+
+
+def _bad(name: str, line: int, problem: str) -> TaskyardError:
+    return TaskyardError("invalid_input", f"{name}, line {line}: {problem[:400]}")

@@ -1,0 +1,136 @@
+"""Turns what came back into figures."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from taskyard_cli.evaluation.cases import ExpectedStep
+from taskyard_cli.evaluation.inputs import inputs_agree
+from taskyard_cli.evaluation.routes import Routes
+from taskyard_cli.evaluation.running import Trial
+
+SEVERAL, NONE, WRONG_MIX = "(several)", "(none)", "(wrong mix)"
+
+
+class Share(Struct):
+    count: int
+    total: int
+    rate: float
+
+
+class Miss(Struct, kw_only=True):
+    line: int
+    text: str
+    wrong: list[str]
+    """Of `route`, `input`, `status` and `revision`."""
+    expected_route: list[str]
+    expected_steps: list[ExpectedStep] | None
+    expected_status: str | None
+    plan: list[dict[str, Any]]
+    status: str
+    revised: bool
+    message: str | None
+
+
+class Report(Struct, kw_only=True):
+    """A figure that was not measured is None."""
+
+    mode: str
+    dry_run: bool
+    tasks: int
+    statuses: dict[str, int]
+    completion: Share | None
+    expected_status: Share | None
+    routing_accuracy: Share | None
+    by_route: dict[str, Share | None]
+    confusion: dict[str, dict[str, int]]
+    input_accuracy: Share | None
+    revision_rate: Share | None
+    expected_revision: Share | None
+    latency_ms: dict[str, float]
+    misses: list[Miss]
+    min_accuracy: float | None
+    passed: bool
+
+
+def score(trials: Sequence[Trial], routes: Routes, *, demo: bool, dry_run: bool, least: float | None) -> Report:
+    checks = [_checks(trial, routes, dry_run) for trial in trials]
+    labels = {label for trial in trials for label in trial.case.labels}
+    confusion: dict[str, Counter[str]] = {}
+    for trial, check in zip(trials, checks, strict=True):
+        asked = _group(trial.case.labels, SEVERAL)
+        taken = {routes.named(name, trial.case.labels, labels) for name in _capabilities(trial)}
+        confusion.setdefault(asked, Counter())[asked if check["route"] else _group(taken, WRONG_MIX)] += 1
+    order = sorted(confusion, key=lambda name: (name.startswith("("), name))
+    ran = [] if dry_run else trials
+
+    def share_of(name: str) -> Share | None:
+        return _share(check[name] for check in checks if name in check)
+
+    routing = share_of("route")
+    seconds = sorted(trial.seconds for trial in trials)
+    latency = {"median": statistics.median(seconds), "p95": seconds[math.ceil(len(seconds) * 0.95) - 1]}
+    return Report(
+        mode="demo" if demo else "live",
+        dry_run=dry_run,
+        tasks=len(trials),
+        statuses=dict(Counter[str](trial.result.status for trial in trials).most_common()),
+        completion=_share(trial.result.status == "completed" for trial in ran if trial.case.status == "completed"),
+        expected_status=share_of("status"),
+        routing_accuracy=routing,
+        by_route={name: _share(got == name for got in confusion[name].elements()) for name in order},
+        confusion={name: dict(confusion[name].most_common()) for name in order},
+        input_accuracy=share_of("input"),
+        revision_rate=_share(trial.revised for trial in ran),
+        expected_revision=share_of("revision"),
+        latency_ms={name: round(value * 1000, 1) for name, value in (latency | {"max": seconds[-1]}).items()},
+        misses=[_miss(trial, check) for trial, check in zip(trials, checks, strict=True) if not all(check.values())],
+        min_accuracy=least,
+        passed=least is None or (routing is not None and routing.rate >= least),
+    )
+
+
+def _capabilities(trial: Trial) -> list[str]:
+    return [step.capability for step in trial.result.plan if step.capability]
+
+
+def _checks(trial: Trial, routes: Routes, dry_run: bool) -> dict[str, bool]:
+    case = trial.case
+    checks = {"route": routes.agree(case.labels, _capabilities(trial))}
+    if not dry_run:
+        if case.steps is not None:
+            checks["input"] = inputs_agree(case.steps, trial.result, routes)
+        checks["status"] = trial.result.status == case.status
+        if case.revised is not None:
+            checks["revision"] = trial.revised == case.revised
+    return checks
+
+
+def _group(names: Iterable[str], many: str) -> str:
+    first, *others = list(names) or [NONE]
+    return many if others else first
+
+
+def _share(outcomes: Iterable[bool]) -> Share | None:
+    counts = Counter(outcomes)
+    return Share(counts[True], counts.total(), counts[True] / counts.total()) if counts else None
+
+
+def _miss(trial: Trial, checks: dict[str, bool]) -> Miss:
+    case, result = trial.case, trial.result
+    return Miss(
+        line=case.line,
+        text=case.text,
+        wrong=[name for name, right in checks.items() if not right],
+        expected_route=case.labels,
+        expected_steps=case.steps,
+        expected_status=case.status if "status" in checks else None,
+        plan=[{"capability": step.capability, "input": step.input} for step in result.plan],
+        status=result.status,
+        revised=trial.revised,
+        message=result.error.message if result.error else result.answer if result.status == "needs_input" else None,
+    )
