@@ -312,6 +312,24 @@ async def test_a_cancel_deletes_queued_steps_even_after_a_takeover(yard, mesh, c
     assert ledger(mesh, task_id) == []
 
 
+async def test_a_late_copy_of_a_step_does_not_wait_for_its_sub_task_for_ever(yard, mesh, client, plain):
+    inner, last = new_id(), new_id()
+    task = plan(step("d", "delegate", task=plan(step(inner, "read", gate=inner))), step("last", "read", gate=last))
+    task_id = await client.submit(task)
+    await until_step(mesh, None, inner)
+    run = (await anext(client.events(task_id)))["data"]["run"]
+    copy = await plain.jetstream().get_last_msg("TASKYARD_STEPS", f"taskyard.step.probe.{run}.0-1")
+    open_gate(mesh, inner)
+    await until_step(mesh, task_id, "last")
+    yard["probe"].kill()
+    await plain.jetstream().publish(copy.subject, copy.data, headers=copy.headers)
+    open_gate(mesh, last)
+    await yard.start("probe")
+
+    assert (await client.wait(task_id)).status == "completed"
+    await eventually(lambda: no_steps_queued(plain))
+
+
 async def test_a_rolling_restart_under_load_fails_no_task(yard, mesh, client):
     results, restarting = [], True
 
