@@ -40,7 +40,7 @@ async def answered(bus: Bus, caller: str, thread: Thread) -> State | None:
 
 async def remember(bus: Bus, state: State) -> None:
     """Called before the reply goes out, so that a follow-up finds it."""
-    if state.plan is None or not (subject := _subject(state)):
+    if not (subject := _subject(state)):
         return
     steps = [
         Step(id=step.id, capability=step.shown.capability, needs=step.shown.needs, input=_unmasked(step.shown.input))
@@ -49,12 +49,15 @@ async def remember(bus: Bus, state: State) -> None:
     ]
     for step in steps:
         step.input |= escape(state.steps[step.id].changes)
-    turn = Turn(text=state.start.text, steps=steps, question=state.plan.question)
+    turn = Turn(text=state.start.text, steps=steps, question=state.plan.question if state.plan else None)
     while True:
         thread, revision = await _read(bus, subject)
         if thread.started_at >= state.started_at:
             return
-        thread.started_at, thread.last = state.started_at, turn if len(encode(turn)) <= _TURN_BYTES else None
+        thread.started_at = state.started_at
+        # A task with no plan, such as an export, keeps the last one. It closes a question, so a later "yes" is safe.
+        if turn.steps or turn.question or (thread.last and thread.last.question):
+            thread.last = turn if len(encode(turn)) <= _TURN_BYTES else None
         if any(step.success for step in state.steps.values()):
             thread.answered = state.task_id, state.start.run
         try:

@@ -1,15 +1,17 @@
 """Which capability a piece of text asks for."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from taskyard.manifest import Manifest
 from taskyard.messages import Candidate, Choice
 from taskyard_router.caution import SURE, objection
 from taskyard_router.clues import Clues
 from taskyard_router.encoders import Vector
-from taskyard_router.index import MAX_PHRASE_CHARS, Index, Profile, is_harmless
-from taskyard_router.reading.words import COMMON, JOINERS, Sentence, distinct, stem
+from taskyard_router.index import MAX_PHRASE_CHARS, Index, Profile, is_code, is_harmless
+from taskyard_router.reading.words import COMMON, JOINERS, Found, Sentence, covered, distinct, stem
 
 # What the words and inputs of a text add to its nearness.
 _SUBJECT = 0.15
@@ -29,6 +31,7 @@ _FRAMED = 0.56
 _NEAREST = 0.8
 """The default tool's examples have no centre, so this share of the nearest one is its score."""
 
+_MAX_WORDS = 80
 _SHOWN = 5
 _SHORTLIST = 24
 _TELLING = ("who", "where", "when", "why")
@@ -61,7 +64,7 @@ def choose(index: Index, clues: Clues) -> Decision:
         doubt = objection(profile, clues, score, scored[1][0] if len(scored) > 1 else 0.0)
         if tools := tuple(t for t in profile.tools if not doubt or is_harmless(t) or t.text == "default"):
             reason = ", and ".join([f"The text is nearest to the examples of {profile.name}", *signs])
-            if clues.frame in profile.frames and index.default and _takes_the_same(profile, index.default):
+            if clues.frame in profile.frames and index.default and takes_the_same(profile, index.default):
                 # The wording does not show that the tool knows this topic.
                 tools += tuple(tool for tool in index.default.tools if tool.text == "default")
             return Decision(profile, tools, not profile.is_default, Choice(reason=f"{reason}.", candidates=candidates))
@@ -84,7 +87,7 @@ def _shortlist(index: Index, clues: Clues) -> list[Profile]:
     ]
 
 
-def _takes_the_same(profile: Profile, other: Profile) -> bool:
+def takes_the_same(profile: Profile, other: Profile) -> bool:
     return [slot.name for slot in profile.slots] == [slot.name for slot in other.slots]
 
 
@@ -108,12 +111,32 @@ def _score(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[st
         signs.append("it says to search there")
     if clues.opening in _TELLING and clues.opening not in profile.openings:
         score += _OTHER_QUESTION
-    if clues.frame in index.frames and not clues.subjects(*index.vocabularies):
+    subjects = clues.subjects(*index.vocabularies)
+    if clues.frame in index.frames and (not subjects or _is_only_a_name(clues, subjects)):
         if clues.frame in profile.frames:
             return max(score, _FRAMED), ["it asks about a topic as they do"]
-        if profile.is_default:
+        if profile.is_default or subjects:
             return min(score, _FRAMED - 0.01), signs
     return score, signs
+
+
+def _is_only_a_name(clues: Clues, subjects: Sequence[Found]) -> bool:
+    """As in "What is Tesla?", which asks about the thing itself. A code asks for the tool that lists it."""
+    named = {i for i, word in enumerate(clues.sentence.words) if word.names_something}
+    return named <= covered(subjects) and not any(is_code(clues.sentence, each) for each in subjects)
+
+
+def _only_qualifies(index: Index, profile: Profile, clues: Clues) -> bool:
+    """Whether a word of the tool's name is part of another thing's, as in "stock photos"."""
+    known = profile.words.union(*(each.cues for each in profile.vocabularies))
+    return any(
+        word.lower in profile.title
+        and after.names_something
+        and after.text.islower()
+        and index.encoder.is_word(after.lower)
+        and stem(after.lower) not in known
+        for word, after in pairwise(clues.sentence.words[:_MAX_WORDS])
+    )
 
 
 def _is_searched(profile: Profile, clues: Clues) -> bool:
@@ -133,6 +156,7 @@ def _inputs(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[s
         signs.append("it names a value in its vocabulary")
     elif any(slot.required and slot.vocabulary for slot in profile.slots):
         score += _NO_SUBJECT if clues.named <= profile.title else _ABSENT
+        score += _UNEXPLAINED * _only_qualifies(index, profile, clues)
     if not needed:
         # With no input to look for, a word that the tool never uses is the only sign of another meaning.
         words = Sentence(clues.bare(profile)[:MAX_PHRASE_CHARS]).words

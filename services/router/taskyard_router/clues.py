@@ -98,7 +98,9 @@ class Clues:
 
     def names(self, profile: Profile) -> list[Mention]:
         """For the default tool, the values of other tools that are given by name, and so may be meant in any sense."""
-        return [each for each in self.subjects(*profile.borrowed) if not is_code(self.sentence, each)]
+        named = [each for each in self.subjects(*profile.borrowed) if not is_code(self.sentence, each)]
+        # "The Dow" has only the one sense.
+        return [each for each in named if "the" not in (self.sentence.at(each.start - 1), self.sentence.at(each.start))]
 
     def bare(self, profile: Profile) -> str:
         """Without its subjects, a text is near the examples that ask the same, whatever they ask it of."""

@@ -26,7 +26,7 @@ from taskyard_router.reading.words import (
     stem,
 )
 from taskyard_router.slots import Slot, read_slots
-from taskyard_router.vocabulary import Vocabulary, strongest
+from taskyard_router.vocabulary import Vocabulary, shortenings, strongest
 
 MAX_PHRASE_CHARS = 400
 _MAX_EXAMPLES = 150
@@ -118,6 +118,11 @@ class Index:
             for vocabulary in profile.vocabularies:
                 vocabulary.cues |= profile.cues
         self.frames = {frame for profile in self.profiles for frame in profile.frames}
+        self.slips: dict[str, set[str]] = {}
+        """The cues of harmless tools, by their near spellings. A short word is near too many others."""
+        for cue in {cue for each in self.profiles if _forgives(each) for cue in each.cues if len(cue) > 6}:
+            for form in shortenings(cue):
+                self.slips.setdefault(form, set()).add(cue)
         self.centres = np.array([profile.centre for profile in self.profiles])
         self.lifted = {each for each in self.profiles if each.is_default or any(map(_can_lift, each.slots))}
         """Those that can match a text which is far from their examples."""
@@ -164,6 +169,10 @@ class Index:
         if key not in self._vocabularies:
             self._vocabularies[key] = Vocabulary(entries, self.encoder.is_word)
         return self._vocabularies[key]
+
+
+def _forgives(profile: Profile) -> bool:
+    return all(map(is_harmless, profile.tools)) and all(slot.kind != "query" for slot in profile.slots)
 
 
 def _can_lift(slot: Slot) -> bool:

@@ -10,8 +10,9 @@ from taskyard_router import caution, fillers, topics
 from taskyard_router.clues import Clues
 from taskyard_router.form import Form
 from taskyard_router.index import Profile
+from taskyard_router.reading.days import LENGTHS
 from taskyard_router.reading.units import SCALES
-from taskyard_router.reading.words import Found, covered, distinct, name_words
+from taskyard_router.reading.words import Found, covered, distinct, name_words, stem
 from taskyard_router.slots import Kind, Slot, read_fields
 
 MAX_STEPS = 24
@@ -52,6 +53,8 @@ class Filled:
     """How many inputs the text gave."""
     unused: list[Found]
     """Numbers, days and scales that no input took. For a tool that could do harm, any words that are left over."""
+    taken: frozenset[int] = frozenset()
+    """The words that gave an input."""
 
 
 def fill(profile: Profile, clues: Clues, *, harmless: bool) -> Filled:
@@ -76,12 +79,22 @@ def fill(profile: Profile, clues: Clues, *, harmless: bool) -> Filled:
     dated = covered(clues.other_days)
     unused = [*clues.other_days, *(each for each in numbers if each.start not in dated)]
     unused = [each for each in (*unused, *_other_scales(form)) if form.taken.isdisjoint(covered([each]))]
-    if not harmless:
+    if harmless:
+        unused = [each for each in unused if not _is_a_term(form, each)]
+    else:
         unused += [each for each in caution.left_over(form) if each.start not in covered(unused)]
         unused.sort(key=lambda each: each.start)
     if any(slot.kind == "query" for slot in profile.slots):
         unused = []
-    return Filled([dict(zip(names, row, strict=True)) for row in rows], open_slots, len(form.done), unused)
+    inputs = [dict(zip(names, row, strict=True)) for row in rows]
+    return Filled(inputs, open_slots, len(form.done), unused, frozenset(form.taken))
+
+
+def _is_a_term(form: Form, found: Found) -> bool:
+    """A length that the tool's own examples use, though it takes none, is part of a name: "52 week high"."""
+    number, unit = form.sentence.at(found.start), stem(form.sentence.at(found.end))
+    is_timeless = all(slot.kind != "date" for slot in form.profile.slots)
+    return is_timeless and number.isdigit() and unit in LENGTHS and {number, unit} <= form.profile.wording
 
 
 def _other_scales(form: Form) -> list[Found]:

@@ -131,7 +131,7 @@ def _stands(piece: Part, alone: Part) -> bool:
     """`piece` has been given a subject, and `alone` is the same words without."""
     sentence, profile = alone.clues.sentence, piece.decision.profile
     if profile is None:
-        return _opens_a_request(sentence)
+        return opens_a_request(sentence)
     if alone.clues.expression:
         return True
     values = covered([*alone.clues.subjects(*profile.vocabularies), *alone.clues.currencies])
@@ -139,17 +139,17 @@ def _stands(piece: Part, alone: Part) -> bool:
     if len(distinct(alone.clues.currencies)) > 1 and not alone.filled.open:
         return True
     if not own:
-        return bool(values) and _opens_a_request(sentence)
+        return bool(values) and opens_a_request(sentence)
     if profile.is_default or piece.decision.choice.candidates[0].score < _ALONE:
         # With no good match, only a question that leans on no other is a request of its own.
         asks = bool(alone.clues.opening) or not profile.is_default or not profile.title.isdisjoint(own)
-        return asks and _opens_a_request(sentence) and _BACK_REFERENCES.isdisjoint(alone.clues.stems)
+        return asks and opens_a_request(sentence) and _BACK_REFERENCES.isdisjoint(alone.clues.stems)
     is_whole = not piece.filled.open and piece.filled.given > 0
     is_named = not profile.title.isdisjoint(own) and (is_whole or len(own) < 3)
-    return _opens_a_request(sentence) or is_named or (is_whole and not profile.cues.isdisjoint(own))
+    return opens_a_request(sentence) or is_named or (is_whole and not profile.cues.isdisjoint(own))
 
 
-def _opens_a_request(sentence: Sentence) -> bool:
+def opens_a_request(sentence: Sentence) -> bool:
     words = [word.lower for word in sentence.words if word.lower not in COURTESIES and word.lower != "i"]
     return len(words) > 2 and words[0] in QUESTION_WORDS | AUXILIARIES | REQUEST_VERBS
 

@@ -9,7 +9,7 @@ from taskyard import subjects
 from taskyard.bus import streams
 from taskyard.bus.catalog import Catalog
 from taskyard.errors import TaskyardError
-from taskyard.messages import RouteReply, RouteRequest
+from taskyard.messages import RouteReply, RouteRequest, Turn
 from taskyard.service import Node, Service
 from taskyard_router.capabilities import Directory
 from taskyard_router.learner import Learner
@@ -29,7 +29,7 @@ class Router:
     async def answer(self, request: RouteRequest) -> RouteReply:
         try:
             if request.text is not None:
-                return await self._plan(request.text)
+                return await self._plan(request.text, request.earlier)
             return await self._route(request.capabilities, semantic=request.semantic)
         except TaskyardError as error:
             return RouteReply(error=error.error)
@@ -43,11 +43,11 @@ class Router:
                 await self._learner.use(await self._catalog.tools(), lambda _: None)
             await self._catalog.changed.wait()
 
-    async def _plan(self, text: str) -> RouteReply:
+    async def _plan(self, text: str, earlier: Turn | None) -> RouteReply:
         await self._wait_for_model()
         tools = (await self._current()).tools
         today = datetime.now().astimezone().date()
-        reply = await self._learner.use(tools, lambda index: plan(index, text, today))
+        reply = await self._learner.use(tools, lambda index: plan(index, text, today, earlier))
         if self._learner.warning:
             reply.warnings.append("The router has no embedding model, so it matched words. `taskyard doctor` says why.")
         return reply

@@ -50,7 +50,7 @@ class Vocabulary:
         for value, names in entries.items():
             for key in {_key(name) for name in names}:
                 self._names.setdefault(key, []).append(value)
-        self._near = {form: key for key in self._names if len(key) >= _MIN_MISSPELT for form in _shortenings(key)}
+        self._near = {form: key for key in self._names if len(key) >= _MIN_MISSPELT for form in shortenings(key)}
 
     def find(self, sentence: Sentence) -> list[Mention]:
         """The longest mentions, from left to right. A name that several values share has the value None."""
@@ -99,7 +99,7 @@ class Vocabulary:
             is_cue = name.end == start + 1 and not is_placed and stem(word.lower) in self.cues
             return self._in_context(sentence, name, None if is_cue else Strength.MARKED if marked else Strength.PLAIN)
         if _MIN_MISSPELT <= len(word.text) <= 32 and word.names_something and not self._is_word(word.lower):
-            near = {self._near[form] for form in _shortenings(squash(word.text)) if form in self._near}
+            near = {self._near[form] for form in shortenings(squash(word.text)) if form in self._near}
             if len(near) == 1 and stem(word.lower) not in self.cues:
                 return Mention(self._value(near.pop()), start, start + 1, Strength.MISSPELT)
         return None
@@ -166,6 +166,6 @@ def _key(name: str) -> str:
     return squash(name.replace("\u2019", "'").replace("'s", "").replace("&", "and"))
 
 
-def _shortenings(key: str) -> set[str]:
+def shortenings(key: str) -> set[str]:
     """Two words are one slip apart if these overlap. The first letter must be right."""
     return {key} | {key[:index] + key[index + 1 :] for index in range(1, len(key))}

@@ -26,6 +26,7 @@ WEB = [
     "what does serendipity mean",
     "customer service number for my airline",
     "is Spotify down",
+    "is PayPal down today",
     "is Reddit not working right now",
     "what time does Costco close",
     "when does Starbucks open on Sunday",

@@ -93,6 +93,25 @@ HARDER = {
 }
 
 
+@pytest.mark.parametrize(
+    ("text", "capability"),
+    [
+        ("is Zoom down today", "web-search"),
+        ("is the Dow down today", "stock-quote"),
+        ("is AAPL down today", "stock-quote"),
+        ("What is Tesla?", "wikipedia"),
+        ("low stock alert settings", "web-search"),
+        ("stock photo sites", "web-search"),
+        ("wether in madrid", "weather"),
+        ("forcast for leeds", "weather"),
+        ("AAPL 52 week high", "fundamentals"),
+    ],
+)
+def test_a_near_miss_does_not_mislead(by_meaning, text, capability):
+    reply = by_meaning(text)
+    assert (list(reply.routes), reply.question, reply.warnings) == ([capability], None, [])
+
+
 @pytest.mark.parametrize(("text", "expected"), (PLAIN | HARDER).items())
 def test_a_request_becomes_its_steps(by_meaning, text, expected):
     reply = by_meaning(text)

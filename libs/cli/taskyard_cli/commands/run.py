@@ -29,8 +29,8 @@ def main(argv: list[str]) -> int:
     caller = Client(caller=options.caller).caller  # A wrong name is refused before any mesh starts.
     interrupt_on_stop()
     if options.batch is not None:
-        if len(options.task) != 1 or options.task_id is not None:
-            parser.error("--batch takes a NAME and then one FILE, or -, and no --task-id")
+        if len(options.task) != 1 or options.task_id is not None or options.thread is not None:
+            parser.error("--batch takes a NAME and then one FILE, or -, and no --task-id or --thread")
         from taskyard_cli.batch.run import run_batch
 
         return run_batch(options.batch, options.task[0], _flags(options), options, settings)
@@ -49,6 +49,8 @@ def main(argv: list[str]) -> int:
         say(
             "This task ended with its temporary mesh. To decide it, start `taskyard up`, set NATS_URL and run it again."
         )
+    if options.thread is not None and not names_a_mesh(settings):
+        say("This thread ended with its temporary mesh. To keep one, start `taskyard up` and set NATS_URL.")
     return exit_code_of_status(result.status)
 
 
@@ -63,6 +65,7 @@ def _parser() -> Parser:
     parser.add_argument("--semantic", action="store_true", help="use the nearest tool for an unknown capability")
     parser.add_argument("--dry-run", action="store_true", help="plan and route, and call no tool")
     parser.add_argument("--task-id", metavar="ID", help="the same id again gives the same Result, and runs nothing")
+    parser.add_argument("--thread", metavar="ID", help="reply to, follow up or export the last task with this ID")
     parser.add_argument("--batch", metavar="NAME", help="run each line of FILE as a task. The same NAME again resumes")
     return parser
 
@@ -75,6 +78,8 @@ def _task(options: argparse.Namespace, fresh_id: str) -> tuple[Source, str]:
     """The task with the options applied, and its id."""
     task = read_task(" ".join(options.task))
     task = with_fields(task, _flags(options))
+    if options.thread is not None:
+        task = with_fields(task, {"thread_id": options.thread})
     if options.task_id is not None:
         return with_fields(task, {"task_id": options.task_id}), options.task_id
     if own_id := named_id(body_of(task)):

@@ -117,6 +117,17 @@ def _with_regions(sentence: Sentence, listed: list[Found]) -> list[Found]:
     return places
 
 
+def is_known_place(name: str) -> bool:
+    """A country, or a city that has a time zone named after it."""
+    return _is_country(name) or name.casefold() in _cities()
+
+
+@cache
+def _cities() -> set[str]:
+    zones = resources.files("tzdata").joinpath("zones").read_text(encoding="utf-8").split()
+    return {zone.rpartition("/")[2].replace("_", " ").casefold() for zone in zones if "/" in zone}
+
+
 def _is_region(name: str) -> bool:
     return _is_country(name) or (name.isupper() and len(name) <= 3)
 

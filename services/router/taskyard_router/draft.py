@@ -1,0 +1,102 @@
+"""A plan while it is being put together."""
+
+import re
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from taskyard import references
+from taskyard.contract import Step
+from taskyard.manifest import Manifest
+from taskyard.messages import Choice, RouteReply
+from taskyard_router import chaining
+from taskyard_router.capabilities import route_to
+from taskyard_router.index import Index, Profile, is_harmless
+from taskyard_router.inputs import question
+from taskyard_router.parts import Part
+from taskyard_router.reading.operations import Operation
+
+CONFIRM = "Reply yes to run it, or no."
+
+
+def doubts_in(asked: str) -> list[str]:
+    """A thread keeps only the question, so what is still to be confirmed is read back from it."""
+    return [line for line in asked.split("\n") if line.endswith(CONFIRM)]
+
+
+class Draft:
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._steps: list[Step] = []
+        self._choices: dict[str, Choice] = {}
+        self._tools: dict[str, Sequence[Manifest]] = {}
+        self.questions: list[str] = []
+        self.doubts: list[str] = []
+        """Questions that a yes settles."""
+        self.warnings: list[str] = []
+
+    def add_part(self, part: Part, profile: Profile, operations: list[Operation]) -> None:
+        self.questions += [question(profile, slot) for slot in part.filled.open]
+        own, used = chaining.find_operations(part, profile)
+        for values in part.filled.inputs:
+            step = self.add(profile, references.escape(values), part.decision.tools, part.decision.choice)
+            self.follow(step, profile, [*own, *operations])
+        unused = [each for each in part.filled.unused if each not in used]
+        if unused:
+            listed = ", ".join(dict.fromkeys(part.clues.sentence.cut(each.start, each.end) for each in unused[:5]))
+            note = f"{profile.name} has no input for this part of the text: {listed}."
+            if not all(map(is_harmless, part.decision.tools)):
+                self.doubts.append(f"{' '.join(note.split())} It would run without that. {CONFIRM}")
+            elif not part.filled.open:
+                self.warnings.append(note)
+
+    def follow(self, step: str, profile: Profile, operations: list[Operation], priced_by: str = "") -> None:
+        """Add a step for each operation on this one's answer, whose currency is its own or that of `priced_by`."""
+        field = chaining.answer_field(profile) if operations else None
+        currency = (
+            f"${{{priced_by or step}.currency}}" if field and (priced_by or chaining.is_priced(profile)) else None
+        )
+        for operation in operations:
+            amount, found = f"${{{step}.{field}}}", None
+            if field and operation.template:
+                found = chaining.calculation(self._index, operation.template, amount)
+            elif field and currency:
+                found = chaining.conversion(self._index, amount, currency, operation.currency)
+                currency = operation.currency
+            if found is None:
+                self.warnings.append(f"No tool can do all that the text asks with the answer of {step}.")
+                return
+            step = self.add(*found, found[0].tools, Choice(reason=f"The text asks for this on the answer of {step}."))
+            field = chaining.answer_field(found[0])
+
+    def add(
+        self,
+        profile: Profile,
+        input: dict[str, Any],
+        tools: Sequence[Manifest],
+        choice: Choice,
+        needs: Sequence[str] = (),
+    ) -> str:
+        # Steps share their capability's route, so it holds only the tools that all of them may use.
+        allowed = self._tools.get(profile.name, tools)
+        self._tools[profile.name] = [tool for tool in allowed if tool in tools] or allowed
+        for step in self._steps:
+            if step.capability == profile.name and step.input == input:
+                return step.id
+        name = re.sub(r"[^\w-]", "-", profile.name)[:100]
+        ids = (name if number == 1 else f"{name}-{number}" for number in count(1))
+        step = Step(id=next(each for each in ids if each not in self._choices), capability=profile.name, input=input)
+        step.needs = list(needs)
+        self._steps.append(step)
+        self._choices[step.id] = choice
+        return step.id
+
+    def reply(self) -> RouteReply:
+        asked = " ".join(dict.fromkeys(self.questions))
+        return RouteReply(
+            routes={name: route_to(tools) for name, tools in self._tools.items()},
+            steps=self._steps,
+            choices=self._choices,
+            question="\n".join(filter(None, [asked, *dict.fromkeys(self.doubts)])) or None,
+            warnings=self.warnings,
+        )

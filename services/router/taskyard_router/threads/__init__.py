@@ -1,0 +1,1 @@
+"""Texts that lean on the last task of their thread."""
