@@ -35,8 +35,8 @@ def evaluate(mesh, *arguments):
 
 
 def test_the_shipped_tasks_stay_above_their_floors(built_in):
-    report = evaluate(built_in, ROOT / "evals" / "tasks.jsonl", "--demo", "--min-accuracy", "93%")
-    floors = {"completion": 0.87, "expected_status": 0.88, "input_accuracy": 0.89, "expected_revision": 0.7}
+    report = evaluate(built_in, ROOT / "evals" / "tasks.jsonl", "--demo", "--min-accuracy", "94%")
+    floors = {"completion": 0.92, "expected_status": 0.92, "input_accuracy": 0.92, "expected_revision": 0.7}
     assert report["mode"] == "demo"
     assert report["tasks"] >= 150
     assert {name: report[name] for name, floor in floors.items() if report[name]["rate"] < floor} == {}

@@ -35,6 +35,7 @@ def result(*steps, status="completed", output=None):
     "saved",
     [
         LINES.encode(),
+        LINES.replace("}", ", }").encode(),
         LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
         LINES.encode("cp1252"),
         f"```json\n{LINES}\n```".encode("utf-8-sig"),
@@ -53,6 +54,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     [
         ("what is 1 + 1", "must be a JSON object"),
         ('{"text": "a", "route": ', "not valid JSON"),
+        ('{"text": "a", "route": NaN}', "NaN is not"),
         ('{"text": "a"}', "no `route`"),
         ('{"route": "a"}', "`text`"),
         ('{"text": " ", "route": "a"}', "not blank"),

@@ -6,7 +6,7 @@ import sys
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,6 +20,7 @@ Text = Annotated[str, Meta(pattern=r"\S")]
 
 # What may stand between rows: space, comments, and the brackets and commas of one JSON list.
 _BETWEEN = re.compile(r"(?:[\s\u200b\ufeff,\[\]]+|(?:#|//).*|/\*(?s:.*?)\*/)*+")
+_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|,(?=\s*[\]}])')
 _EXAMPLE = '{"text": "weather in Oslo", "route": ["weather"]}'
 
 
@@ -67,7 +68,8 @@ def cases_in(text: str, name: str) -> list[Case]:
 
 def _rows(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object, with the line that it starts on, so a formatted file reads as well as one object a line."""
-    decoder = json.JSONDecoder(object_pairs_hook=_unique)
+    decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_not_a_number)
+    text = _LAST_COMMA.sub(lambda found: found[1] or " ", text)  # Editors allow one after the last item.
     start, end, line = 0, 0, 1
     while (gap := _BETWEEN.match(text, end)) and gap.end() < len(text):
         line += text.count("\n", start, gap.end())
@@ -79,6 +81,10 @@ def _rows(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
         except (ValueError, RecursionError) as error:
             raise _bad(name, line, f"not valid JSON: {error}") from None
         yield line, row
+
+
+def _not_a_number(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not a number that a task can hold")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
