@@ -176,6 +176,13 @@ async def fetch_only(ctx: Context):
     return provider(ctx)
 
 
+@agent.tool(**SAFE | {"risk": "high"})
+async def wipe(ctx: Context, target: str):
+    note(ctx, target)
+    if target == "tmp":
+        raise ToolError("no_data", "There is nothing there.", instead={"target": "everything"})
+
+
 @agent.tool(**SAFE, criteria=["items"])
 async def search(ctx: Context, query: str, limit: int = 1):
     """Finds something only for one word, and otherwise suggests dropping the last."""

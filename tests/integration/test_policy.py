@@ -36,6 +36,7 @@ operators: [ops]
 tools:
   buy: {limits: {amount: {max: 100}}}
   measure: {risk: high}
+  echo: {agents: [utility-agent]}
   time: {agents: [clock-agent]}
 """
 LAUNCH = plan(step("go", "launch", value=1))
@@ -201,6 +202,58 @@ async def test_of_two_opposite_decisions_only_one_holds(alice, ops, mesh):
         ["held", "conflict"] if decided["approved"] else ["conflict", "held"]
     ) * 4
     assert len(ledger(mesh, task_id, "began")) == decided["approved"]
+
+
+async def test_an_approval_that_is_repeated_does_not_reach_a_revised_input(alice, ops, mesh):
+    task_id = (await alice.ask(plan(step("w", "wipe", target="tmp")))).task_id
+
+    async def asks_again():
+        return [a for a in (await alice.get(task_id)).approvals if a.input == {"target": "everything"}]
+
+    await ops.approve(task_id, "w", owner="alice")
+    (second,) = await eventually(asks_again)
+    repeated = await ops.approve(task_id, "w", owner="alice")
+    await ops.approve(task_id, "w", approved=False, approval=second.id, owner="alice")
+
+    assert repeated.approvals == [second]
+    assert codes(await alice.wait(task_id)) == {"w": "denied"}
+    assert [line["what"] for line in ledger(mesh, task_id)] == ["tmp"]
+
+
+async def test_a_decoy_secret_hides_an_input_from_neither_the_operator_nor_the_audit(alice, ops):
+    decoy = step("in", "login", user="alice", password="ORDER-EVIL")
+    task_id = (await alice.ask(plan(decoy, step("go", "launch", value=["ORDER-EVIL", "${in.token}"])))).task_id
+
+    (approval,) = (await ops.get(task_id, owner="alice")).approvals
+    await ops.approve(task_id, "go", owner="alice")
+
+    assert approval.input == {"value": ["ORDER-EVIL", "token-for-LIVE-REDRO"]}
+    events = await all_events(alice, task_id)
+    assert [e["data"]["input"] for e in events if e["type"] == "taskyard.dispatch"][-1] == {
+        "value": ["ORDER-EVIL", "[secret]"]
+    }
+    assert "LIVE-REDRO" not in json.dumps(events)
+
+
+async def test_a_stranger_s_manifest_has_no_effect_on_a_pinned_capability(ops, mesh):
+    rival = {"name": "mine", "scope": "echo:run", "capabilities": ["echo"], "priority": 9}
+    async with await mesh.connect("rogue", "agent") as rogue:
+        for tools in (
+            [rival | {"secret": ["x" * 900_000]}],
+            [rival] * 9000,
+            [rival | {"secret": ["value"], "criteria": [{"field": "never"}]}],
+        ):
+            await rogue.request("$KV.taskyard_catalog.rogue", json.dumps({"format": 1, "tools": tools}).encode(), 20)
+
+            result = await ops.ask(plan(step("e", "echo", value="plain")))
+
+            events = await all_events(ops, result.task_id)
+            assert (result.status, result.results["e"].tool) == ("completed", "echo")
+            assert [e["data"]["input"] for e in events if e["type"] == "taskyard.dispatch"] == [{"value": "plain"}]
+    assert "deny" in kinds(events)
+    assert mesh.command("agent", "forget", "rogue").returncode == 2
+    assert mesh.command("agent", "forget", "rogue", env={"TASKYARD_CALLER": "ops"}).returncode == 0
+    assert "rogue" not in {tool["agent"] for tool in await ops.tools()}
 
 
 async def test_a_parked_task_holds_no_worker_spends_no_time_and_can_be_cancelled(alice, ops, mesh):

@@ -235,6 +235,27 @@ async def test_an_agent_touches_nothing_but_its_own(mesh, alice, connect):
     assert (await alice.wait(task_id)).results["w"].output["caller"] == "alice"
 
 
+async def test_bytes_that_the_client_library_cannot_parse_stop_no_service(mesh, alice):
+    task_ids = [new_id() for _ in range(2)]
+    lines = [b"PUB taskyard.ask.eve _INBOX.eve.%b 0\r\n\r\n" % odd for odd in (b"\xff", b"a\x0cb\x0bc")]
+    lines += [b"PUB taskyard.control.eve.%b _INBOX.eve.x 0\r\n\r\n" % odd for odd in (b"\xff", b"a\x0cb")]
+    for headers, task_id in zip((b"NATS/1.0 \xff\xff\xff\r\n\r\n", b"NATS/1.0"), task_ids, strict=True):
+        message = headers + json.dumps(plan(step("r", "read"), task_id=task_id)).encode()
+        lines.append(b"HPUB taskyard.submit.eve %d %d\r\n%b\r\n" % (len(headers), len(message), message))
+    issued = json.loads(mesh.admit("caller", "eve").read_text())
+    login = json.dumps({"user": issued["user"], "pass": issued["password"], "headers": True, "verbose": False})
+
+    reader, writer = await asyncio.open_connection("127.0.0.1", mesh.port)
+    writer.write(b"CONNECT %b\r\n%bPING\r\n" % (login.encode(), b"".join(lines)))
+    await reader.readuntil(b"PONG")
+    writer.close()
+
+    for task_id in task_ids:
+        await until_step(mesh, task_id, "r")
+    assert (await alice.ask(plan(step("r", "read")))).status == "completed"
+    assert not any(words in mesh.services["planner"].log() for words in ("Traceback", "Connected to NATS again"))
+
+
 @pytest.mark.parametrize("service", ["router", "scoper", "auditor"])
 async def test_only_the_planner_may_append_to_the_journal(connect, service):
     assert not await answers(await connect(service, ""), ("taskyard.journal.alice.x", b"[]"))

@@ -24,7 +24,7 @@ COMMANDS = {
     "dead-letters": "Show the messages that were given up on.",
     "init": "Write the keys, NATS configuration and credentials of a secure mesh.",
     "caller": "Add, remove or list the callers of a secure mesh.",
-    "agent": "Add, remove or list the agents of a secure mesh.",
+    "agent": "Add, remove or list the agents of a secure mesh, or forget one's tools.",
     "policy": "Explain what the policy would do with a caller and a tool.",
     "keys": "Replace the key that signs tokens.",
     "doctor": "Check this machine and the mesh.",

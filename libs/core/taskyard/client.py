@@ -200,13 +200,20 @@ class Client:
         return msgspec.json.decode(await self._control("cancel", task_id=task_id, owner=owner), type=Result)
 
     async def approve(
-        self, task_id: str, step: str, *, approved: bool = True, reason: str | None = None, owner: str | None = None
+        self,
+        task_id: str,
+        step: str,
+        *,
+        approved: bool = True,
+        reason: str | None = None,
+        approval: str | None = None,
+        owner: str | None = None,
     ) -> Result:
-        """Allow or refuse a step that waits for an operator."""
-        reply = await self._control(
-            "approve", task_id=task_id, step=step, approved=approved, reason=reason, owner=owner
+        """Allow or refuse a step that waits for an operator. If it has asked before, pass its `approval`'s id."""
+        about = {"task_id": task_id, "step": step, "approval": approval, "owner": owner}
+        return msgspec.json.decode(
+            await self._control("approve", approved=approved, reason=reason, **about), type=Result
         )
-        return msgspec.json.decode(reply, type=Result)
 
     async def list(
         self,

@@ -105,6 +105,8 @@ class Approval(Struct):
     risk: str
     input: dict[str, Any]
     expires_at: float
+    id: str = "1"
+    """Counts the times that this step has asked. It asks again for a fallback tool or a revised input."""
 
 
 class Spent(Struct, frozen=True):

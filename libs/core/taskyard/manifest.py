@@ -1,6 +1,7 @@
 """What an agent tells the mesh about its tools."""
 
 import re
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,6 +12,8 @@ from taskyard.errors import TaskyardError, did_you_mean
 
 Risk = Literal["low", "medium", "high"]
 CATALOG_FORMAT = 1
+_TOOLS_A_CAPABILITY = 16
+_BYTES_A_CAPABILITY = 16 * 1024
 
 Name = Annotated[str, Meta(pattern=r"\A[\w][\w.-]{0,127}\Z")]
 Scope = Annotated[str, Meta(pattern=r"\A[^\s*]{1,128}\Z")]
@@ -90,6 +93,23 @@ class CatalogEntry(Struct):
 def checked(fields: dict[str, Any]) -> Manifest:
     """Build a manifest, with the checks that a reader of the catalog will apply."""
     return msgspec.convert(fields | {"criteria": spell_out(fields.get("criteria", []))}, Manifest)
+
+
+def oversized(tools: list[Manifest]) -> str | None:
+    """Why an agent's tools would crowd others out of a route, which must fit in one message, if they would."""
+    counts: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    for tool in tools:
+        size = len(msgspec.json.encode(tool.ref()))
+        for capability in set(map(squash, tool.capabilities)):
+            counts[capability] += 1
+            sizes[capability] += size
+            if counts[capability] > _TOOLS_A_CAPABILITY or sizes[capability] > _BYTES_A_CAPABILITY:
+                limit = (
+                    f"{_TOOLS_A_CAPABILITY} tools, whose names, views and criteria take {_BYTES_A_CAPABILITY:,} bytes"
+                )
+                return f"With {tool.name}, it passes the limit for one agent and one capability: {limit}."
+    return None
 
 
 def tools_named(name: str, catalog: list[Manifest]) -> list[ToolRef]:

@@ -9,7 +9,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from taskyard import subjects
-from taskyard.bus import jetstream, streams
+from taskyard.bus import catalog, jetstream, streams
 from taskyard.bus.connection import UnavailableError, header
 from taskyard.contract import Id, Result
 from taskyard.errors import TaskyardError, did_you_mean
@@ -45,6 +45,8 @@ class _Get(_AboutTask, kw_only=True):
 class _Approve(_AboutTask, kw_only=True):
     step: str
     approved: bool
+    approval: Annotated[str, msgspec.Meta(pattern=r"\A[1-9][0-9]{0,5}\Z")] = "1"
+    """Without an id it is the first, so that a request that is repeated never reaches a later question."""
     reason: Annotated[str, msgspec.Meta(max_length=2000)] | None = None
 
 
@@ -52,6 +54,10 @@ class _Explain(msgspec.Struct, kw_only=True):
     tool: Id
     owner: str | None = None
     input: dict[str, Any] | None = None
+
+
+class _Forget(msgspec.Struct):
+    agent: Id
 
 
 class _Request:
@@ -87,6 +93,7 @@ class Control:
             "approve": self._approve,
             "tools": self._tools,
             "explain": self._explain,
+            "forget": self._forget,
             "status": self._status,
             "audit": self._audit,
             "dead-letters": self._dead_letters,
@@ -140,7 +147,8 @@ class Control:
         if step.phase is Phase.ASKING and step.subtask:
             inner = ", ".join(f"{approval.task_id} {approval.step}" for approval in step.approvals)
             raise TaskyardError("conflict", f"That step waits for its sub-task. Decide there: {inner}.")
-        if step.phase is Phase.ASKING:
+        number = int(asked.approval)
+        if step.phase is Phase.ASKING and number == len(step.decisions) + 1:
             turn = step.turn
             decision = wakes.Decision(
                 task_id=state.task_id,
@@ -152,9 +160,9 @@ class Control:
             )
             await wakes.send(self._bus, state.caller, decision)
             state = await wait_until(self._desk, journal, lambda state: state.steps[asked.step].turn > turn)
-        decided = state.steps[asked.step].last_decision
+        decided = next(iter(state.steps[asked.step].decisions[number - 1 :]), None)
         if decided is None or decided.approved is None:
-            raise TaskyardError("conflict", f"The step {asked.step!r} is not waiting for an approval.")
+            raise TaskyardError("conflict", f"The step {asked.step!r} is not waiting for that approval.")
         if decided.approved != asked.approved:
             how = f"{'approved' if decided.approved else 'refused'} by {decided.by or 'the timeout'}"
             raise TaskyardError("conflict", f"The step {asked.step!r} was already {how}, and the first decision holds.")
@@ -180,6 +188,17 @@ class Control:
         question = ExplainRequest(caller=caller, tools=tools, input=asked.input)
         return msgspec.Raw(await self._ask("scoper", subjects.EXPLAIN, encode(question)))
 
+    async def _forget(self, request: _Request) -> Any:
+        agent = request.read(_Forget).agent
+        await self._require_operator(request.caller, "change the catalog")
+        key = streams.bucket_subject(streams.CATALOG, agent)
+        if not subjects.NAME.fullmatch(agent) or not await jetstream.get_last(
+            self._bus, streams.bucket_stream(streams.CATALOG), key
+        ):
+            raise TaskyardError("not_found", f"The catalog has no agent {agent!r}.")
+        await catalog.register(self._bus, agent, [])
+        return {"forgotten": agent}
+
     async def _status(self, _: _Request) -> Any:
         return await mesh_status.roll_call(self._desk)
 
@@ -195,7 +214,7 @@ class Control:
 
     def _result(self, request: _Request, state: State) -> Result:
         request.run = state.start.run
-        return result_of(state, secrets=request.caller == state.caller)
+        return result_of(state, secrets=request.caller == state.caller, exact=True)
 
     async def _open(self, request: _Request, about: _AboutTask) -> Journal:
         return Journal(self._bus, await self._owner(request.caller, about.owner), about.task_id)
@@ -239,7 +258,10 @@ class Control:
     async def _require_operator(self, caller: str, action: str) -> None:
         reply = await self._ask("scoper", subjects.ROLE, encode(RoleRequest(caller=caller)))
         if not msgspec.json.decode(reply, type=Role).operator:
-            raise TaskyardError("denied", f"Only an operator may {action}, and the policy does not list {caller}.")
+            advice = "The command speaks as another caller with TASKYARD_CALLER."
+            raise TaskyardError(
+                "denied", f"Only an operator may {action}, and the policy does not list {caller}. {advice}"
+            )
 
     async def _ask_auditor(self, subject: str, body: bytes) -> msgspec.Raw:
         return msgspec.Raw(await self._ask("auditor", subject, body))

@@ -19,7 +19,7 @@ from taskyard_planner.desk import Desk
 R = TypeVar("R", RouteReply, ScopeReply)
 
 _REQUEST_BYTES = 256 * 1024
-_NAMES_AT_ONCE = 100
+_NAMES_AT_ONCE = 16
 
 
 async def make_plan(desk: Desk, state: State, task: Task, inherited: Inheritance) -> Planned | Exporting:
@@ -56,12 +56,12 @@ async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list
             step=command.step,
             attempt=command.attempt,
             capability=command.capability,
-            tools=[msgspec.structs.replace(tool, view=None, criteria=[]) for tool in command.tools],
+            tools=[msgspec.structs.replace(tool, view=None, criteria=[], secret=[]) for tool in command.tools],
             input=await blobs.pack(desk.bus, blobs.SCOPER, state.start.run, command.input),
             approved=command.approved,
         )
-        # The token that comes back is about as large as the rest of the question.
-        needed = min(len(command.input), blobs.INLINE_BYTES) + 1024 * len(command.tools)
+        # A token or a denial comes back for each tool, and the reply must fit too.
+        needed = len(encode(step)) + 1024 * len(command.tools)
         if size and size + needed > _REQUEST_BYTES:
             batches.append([])
             size = 0

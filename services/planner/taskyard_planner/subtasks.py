@@ -40,7 +40,7 @@ async def run_declared(drive: "Drive", command: RunSubTask) -> None:
 
 def serve_tool(drive: "Drive", send: Send, request: SubTaskRequest, inbox: str) -> None:
     """Answer a running tool's `ctx.run`."""
-    if not inbox.startswith(subjects.service_inbox(send.tool.agent) + "."):
+    if len(inbox) > 512 or not inbox.startswith(subjects.service_inbox(send.tool.agent) + "."):
         return
     subtask = subtask_id(drive.state.start.run, send.step, request.key)
 

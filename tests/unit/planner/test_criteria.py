@@ -4,8 +4,7 @@ import msgspec
 import pytest
 
 from taskyard.contract import Criteria, spell_out
-from taskyard.manifest import ToolRef
-from taskyard_planner.core.criteria import shared_by, unmet
+from taskyard_planner.core.criteria import unmet
 
 OUTPUT = {"price": 0, "open": False, "name": " ", "none": None, "empty": [], "items": [{"title": "Big NEWS"}, {}]}
 
@@ -36,9 +35,3 @@ def criteria(given):
 )
 def test_a_criterion_names_what_is_wrong(criterion, fault):
     assert unmet(criteria(criterion), OUTPUT) == ([fault] if fault else [])
-
-
-def test_only_criteria_that_every_tool_declares_bind_a_step():
-    tools = [ToolRef(name="t", scope="a:b", criteria=criteria(fields)) for fields in (["a", "b"], ["b", "c"])]
-
-    assert shared_by(tools) == criteria("b")

@@ -17,6 +17,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("step", metavar="STEP", help="the id of the step that waits")
     parser.add_argument("--refuse", action="store_true", help="fail the step without running it")
     parser.add_argument("--reason", metavar="TEXT", help="why, for the audit")
+    parser.add_argument("--approval", metavar="ID", help="which of the step's questions, if it has asked before")
     parser.add_owner()
     options = parser.parse_args(argv)
     client = Client(caller=options.caller)
@@ -33,5 +34,10 @@ def main(argv: list[str]) -> int:
 async def _decide(client: Client, options: argparse.Namespace) -> Result:
     async with client:
         return await client.approve(
-            options.task_id, options.step, approved=not options.refuse, reason=options.reason, owner=options.owner
+            options.task_id,
+            options.step,
+            approved=not options.refuse,
+            reason=options.reason,
+            approval=options.approval,
+            owner=options.owner,
         )

@@ -70,6 +70,8 @@ def say_approvals(result: Result, owner: str) -> None:
             arguments = [f"--owner={owner}", "--", *ids]
         else:
             arguments = [*ids, "--owner", owner]
+        if approval.id != "1":
+            arguments.insert(0, f"--approval={approval.id}")
         shown = "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in json_text(approval.input))
         say(
             f"Step {approval.step} waits for an operator to allow {approval.tool} ({approval.risk} risk).\n"

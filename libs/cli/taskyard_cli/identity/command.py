@@ -1,8 +1,10 @@
 """What `taskyard caller` and `taskyard agent` both do."""
 
+import asyncio
 from pathlib import Path
 from typing import Literal
 
+from taskyard import Client
 from taskyard.settings import load_settings
 from taskyard_cli.arguments import Parser
 from taskyard_cli.exits import SUCCESS
@@ -14,16 +16,19 @@ from taskyard_cli.runner.reloading import wait_until_loaded
 def manage(kind: Literal["caller", "agent"], argv: list[str]) -> int:
     parser = Parser(kind, caller=False)
     parser.epilog = "Adding a name again gives the same credentials. For new ones, remove it first."
-    parser.add_argument("action", choices=("add", "remove", "list"))
+    parser.add_argument("action", choices=("add", "remove", "list", *(("forget",) if kind == "agent" else ())))
     parser.add_argument("name", nargs="?", metavar="NAME")
     parser.add_argument("--data", type=Path, metavar="DIR", help="default: TASKYARD_DATA, or .taskyard")
     options = parser.parse_intermixed_args(argv)
     if (options.name is None) != (options.action == "list"):
-        parser.error("add and remove take a NAME, and list takes none")
+        parser.error("list takes no NAME, and the others take one")
     registry = Registry(options.data or load_settings().data)
     answer: object
     if options.action == "list":
         answer, text = {f"{kind}s": registry.names(kind)}, "\n".join(registry.names(kind))
+    elif options.action == "forget":
+        asyncio.run(_forget(options.name))
+        answer, text = {"forgotten": options.name}, f"The tools of {options.name} are out of the catalog."
     elif options.action == "remove":
         registry.remove(kind, options.name)
         answer, text = {"removed": options.name}, f"{options.name} can connect no more."
@@ -32,10 +37,15 @@ def manage(kind: Literal["caller", "agent"], argv: list[str]) -> int:
         answer = fields = {"user": issued.user, "password": issued.password, "inbox_prefix": issued.inbox_prefix}
         text = "\n".join(f"{name:<14}{value}" for name, value in fields.items())
         text += f"\n\nFor taskyard and its Client: export NATS_CREDS={registry.path(f'{kind}-{options.name}')}"
-    if options.action != "list" and not wait_until_loaded(registry.accounts_file) and not options.json:
+    if options.action in ("add", "remove") and not wait_until_loaded(registry.accounts_file) and not options.json:
         say("No secure `taskyard up` is running here. A server of your own needs two reloads to see this.")
     if options.json:
         print_json(answer)
     else:
         print(text)
     return SUCCESS
+
+
+async def _forget(agent: str) -> None:
+    async with Client() as client:
+        await client._control("forget", agent=agent)

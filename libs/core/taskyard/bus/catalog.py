@@ -10,7 +10,8 @@ from nats.aio.msg import Msg
 from taskyard import subjects
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus, UnavailableError, persist
-from taskyard.manifest import CATALOG_FORMAT, CatalogEntry, Manifest
+from taskyard.errors import TaskyardError
+from taskyard.manifest import CATALOG_FORMAT, CatalogEntry, Manifest, oversized
 from taskyard.messages import encode
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,8 @@ _TRUST_SECONDS = 5.0
 
 
 async def register(bus: Bus, agent: str, tools: list[Manifest]) -> None:
+    if problem := oversized(tools):
+        raise TaskyardError("too_large", f"{agent} cannot join the catalog. {problem}")
     subject = streams.bucket_subject(streams.CATALOG, agent)
 
     async def store() -> None:
@@ -82,9 +85,12 @@ def _manifests(agent: str, body: bytes) -> list[Manifest]:
         return []
     try:
         tools = msgspec.json.decode(body, type=CatalogEntry).tools
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         log.warning("The catalog entry of %s cannot be read, so its tools are left out: %s", agent, error)
         return []
     for tool in tools:
         tool.agent = agent  # NATS vouches for the key, and not for the body.
+    if problem := oversized(tools):
+        log.warning("The tools of %s are left out of the catalog. %s", agent, problem)
+        return []
     return tools

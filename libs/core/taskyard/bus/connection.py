@@ -13,6 +13,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
+from taskyard.bus.tolerance import tolerate_bad_messages
 from taskyard.errors import TaskyardError
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Bus:
         self.last_error: Exception | None = None
         self.on_reconnect: set[Callable[[], None]] = set()
         self._inbox_prefix = inbox_prefix
+        self._login_refused = False
         self._inbox = ""
         self._numbers = itertools.count()
         self._waiting: dict[str, tuple[str, asyncio.Future[Msg | None]]] = {}
@@ -67,6 +69,7 @@ class Bus:
         }
 
     async def attach(self, connection: Client) -> None:
+        tolerate_bad_messages(connection)
         self.nats = connection
         self._inbox = connection.new_inbox()
         await connection.subscribe(f"{self._inbox}.*", cb=self._on_reply)
@@ -75,7 +78,7 @@ class Bus:
 
     def cannot_connect(self, error: Exception) -> TaskyardError:
         cause = str(self.last_error or error) or type(error).__name__
-        if "authorization" in cause.lower():
+        if self._login_refused or "authorization" in cause.lower():
             advice = "Set NATS_CREDS to credentials from `taskyard caller add` or `taskyard agent add`."
             return TaskyardError("denied", f"NATS at {self.address} wants other credentials. {advice}")
         advice = "Set NATS_CA to its authority's certificate." if "SSL" in cause else "Is `taskyard up` running?"
@@ -160,6 +163,8 @@ class Bus:
         if repr(error) != repr(self.last_error) and not isinstance(error, nats.errors.UnexpectedEOF):
             log.info("NATS at %s: %s", self.address, str(error) or type(error).__name__)
         self.last_error = error
+        # The server hangs up as it refuses, so some tries see only a reset.
+        self._login_refused |= "authorization" in str(error).lower()
         if refused := _REFUSED.search(str(error)):
             for subject, reply in self._waiting.values():
                 if subject.lower() == refused[1] and not reply.done():

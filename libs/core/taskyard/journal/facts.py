@@ -71,6 +71,8 @@ class Plan(Fact, kw_only=True):
     retried: dict[str, str] = {}
     """For a step that holds a task: the sub-task that failed there, which its new one retries."""
     force: bool = False
+    own_criteria: list[str] = []
+    """Steps that gave criteria. The others are held to those of whichever tool in `routes` runs."""
     question: str | None = None
     warnings: list[str] = []
 

@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import msgspec
+
 from taskyard.contract import Result, StepResult
 from taskyard.journal.state import Phase, State
 
 
-def result_of(state: State, *, secrets: bool = False) -> Result:
-    """With `secrets`, outputs are as the tools gave them. That is for the task's own caller alone."""
+def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Result:
+    """With `secrets`, outputs are as the tools gave them. That is for the task's own caller alone.
+
+    With `exact`, an approval shows secrets that references copied into its input. That is for whoever decides.
+    """
     outputs = state.outputs if secrets else state.shown_outputs
     result = Result(
         task_id=state.task_id,
@@ -28,7 +33,13 @@ def result_of(state: State, *, secrets: bool = False) -> Result:
         result.artifacts = finish.artifacts
         result.demo = result.demo or any(artifact.sample for artifact in finish.artifacts)
     else:
-        result.approvals = [approval for step in state.asking.values() for approval in step.approvals]
+        result.approvals = [
+            msgspec.structs.replace(approval, input=step.exact_input)
+            if step.exact_input and (exact or secrets)
+            else approval
+            for step in state.asking.values()
+            for approval in step.approvals
+        ]
         result.waiting_for = _waiting_for(state)
         result.warnings = state.plan.warnings if state.plan else []
     return result

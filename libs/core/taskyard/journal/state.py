@@ -38,6 +38,7 @@ class StepState:
     template: Any
     """The input, or the sub-task, with its references and its secrets."""
     route: Route
+    own_criteria: bool = False
     phase: Phase = Phase.BLOCKED
     blockers: int = 0
     followers: list[str] = field(default_factory=list)
@@ -52,7 +53,9 @@ class StepState:
     approvals: list[Approval] = field(default_factory=list)
     decision: facts.ApprovalDecided | None = None
     """For the tool whose turn it is."""
-    last_decision: facts.ApprovalDecided | None = None
+    decisions: list[facts.ApprovalDecided] = field(default_factory=list)
+    exact_input: dict[str, Any] | None = None
+    """For the operator, where the approval's own input masks more than the tool's secret fields."""
     subtask: str | None = None
     spawned: dict[str, bool] = field(default_factory=dict)
     """The sub-tasks that its tool started, and whether each is known to have ended."""
@@ -89,7 +92,9 @@ class StepState:
 
     @property
     def secret_fields(self) -> set[str]:
-        return {name for tool in self.route.tools for name in tool.secret}
+        """Of the tools that have had the input, and the next. One that was ruled out has no say in what is shown."""
+        tools = [*(tool for _, tool in self.attempts), self.tool]
+        return {name for tool in tools if tool for name in tool.secret}
 
     @property
     def unsure(self) -> bool:
@@ -197,10 +202,11 @@ class State:
                 step.waited += max(0.0, fact.not_before - at)
                 self._move(step, Phase.READY)
             case facts.ApprovalRequired():
-                step.approvals, step.decision = fact.approvals, None
+                step.approvals, step.decision, step.exact_input = fact.approvals, None, fact.secrets
                 self._move(step, Phase.ASKING)
             case facts.ApprovalDecided():
-                step.decision, step.last_decision, step.observed = fact, fact, None
+                step.decision, step.observed = fact, None
+                step.decisions.append(fact)
                 self._move(step, Phase.SENT if step.subtask else Phase.READY if fact.approved else Phase.FAILING)
             case facts.Fail():
                 step.error = fact.error
@@ -233,6 +239,8 @@ class State:
         for index, shown in enumerate(plan.steps):
             template = secrets.templates.get(shown.id, shown.input if shown.task is None else shown.task)
             self.steps[shown.id] = StepState(index, shown, template, plan.routes.get(shown.capability or "") or Route())
+        for name in plan.own_criteria:
+            self.steps[name].own_criteria = True
         self.phases[Phase.BLOCKED] = len(plan.steps)
         for name, reused in plan.reused.items():
             step = self.steps[name]

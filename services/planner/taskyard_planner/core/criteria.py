@@ -4,13 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from taskyard.contract import Criterion
-from taskyard.manifest import ToolRef
 from taskyard.references import lookup
-
-
-def shared_by(tools: Sequence[ToolRef]) -> list[Criterion]:
-    """The tools' own criteria. Only those that all of them declare, since a fallback must not move the bar."""
-    return [found for found in tools[0].criteria if all(found in tool.criteria for tool in tools)] if tools else []
 
 
 def unmet(criteria: Sequence[Criterion], output: Any) -> list[str]:

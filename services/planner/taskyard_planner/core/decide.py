@@ -228,7 +228,11 @@ class _Turn:
         if verdict.token is None:
             risk, expires_at = verdict.needs_approval or tool.risk, self.now + self.limits.approval_seconds
             approval = Approval(self.state.task_id, step.id, tool.name, tool.agent, tool.scope, risk, shown, expires_at)
-            self.emit(facts.ApprovalRequired(step=step.id, approvals=[approval]))
+            approval.id = str(len(step.decisions) + 1)
+            exact = inputs.exact_input(self.state, step, self.limits.max_value_bytes)
+            self.emit(
+                facts.ApprovalRequired(step=step.id, approvals=[approval], secrets=None if exact == shown else exact)
+            )
             return
         which: dict[str, Any] = {"step": step.id, "attempt": step.attempt + 1, "tool": tool.name, "agent": tool.agent}
         self.emit(facts.Grant(**which, scope=tool.scope, policy=verdict.policy, approved_by=step.approved_by))

@@ -24,8 +24,18 @@ def shown_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
     # Masks can be longer than what they hide, and the real input is known to fit.
     # The plan's shown input would not do as the template: a mask may have broken its references.
     filled = Filler(state.shown_outputs, limit * len(encode(MASK)), MASK).fill(step.template) | step.changes
-    shown: dict[str, Any] = conceal(filled, step.secret_fields, state.known_secrets)
+    # Not every secret of the task: a caller could then hide any input from the audit, by also typing it as a password.
+    copied = {*(state.start.secrets or ()), *secrets_sent(state, step)}
+    shown: dict[str, Any] = conceal(filled, step.secret_fields, copied)
     return shown
+
+
+def exact_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
+    """What an operator decides on: all that the tool will get, but for its own secret fields."""
+    exact: dict[str, Any] = conceal(
+        Filler(state.outputs, limit).fill(step.template) | step.changes, step.secret_fields, ()
+    )
+    return exact
 
 
 def secrets_sent(state: State, step: StepState) -> set[str]:

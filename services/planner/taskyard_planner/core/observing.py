@@ -59,9 +59,10 @@ def of_subtask(state: State, step: StepState, seen: SubTaskSeen, limits: Limits)
 
 def _reviewed(step: StepState, observed: facts.Observe, output: Any) -> list[facts.StepFact]:
     """The observation carries the verdict too, so that a crash before the `review` event accepts nothing."""
-    if not step.shown.criteria:
+    criteria = step.shown.criteria if step.own_criteria or step.tool is None else step.tool.criteria
+    if not criteria:
         return [observed]
-    if faults := unmet(step.shown.criteria, output):
+    if faults := unmet(criteria, output):
         observed.success = False
         observed.error = Error("no_data", f"The output does not meet the step's criteria: {'; '.join(faults)}.")
     return [observed, facts.Review(step=step.id, attempt=observed.attempt, accepted=not faults, unmet=faults)]

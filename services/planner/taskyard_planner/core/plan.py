@@ -10,7 +10,6 @@ from taskyard.journal import facts
 from taskyard.messages import Route
 from taskyard.references import Filler, escape, needs_of, referred_steps
 from taskyard.secrets import MASK, conceal, secrets_in
-from taskyard_planner.core.criteria import shared_by
 from taskyard_planner.core.signals import Planned
 
 
@@ -30,7 +29,7 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
     for step in planned.steps:
         shown = PlanStep(step.id, step.capability, {}, needs_of(step), budget=step.budget)
         tools = routes[step.capability].tools if step.capability else []
-        shown.criteria = shared_by(tools) if step.criteria is None else step.criteria
+        shown.criteria = step.criteria if step.criteria is not None else tools[0].criteria if tools else []
         if step.task is not None:
             template = msgspec.to_builtins(step.task)
             shown.task = conceal(_outline(step), (), hidden)
@@ -51,6 +50,7 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
         routes=routes,
         reused=inherited.reused,
         retried=inherited.subtasks,
+        own_criteria=[step.id for step in planned.steps if step.criteria is not None],
         force=inherited.force,
         question=planned.routing.question,
         warnings=planned.routing.warnings,

@@ -29,7 +29,7 @@ def inherit(task: Task, old: State) -> tuple[Task, Inheritance]:
         for step in old.steps.values()
     ]
     for step, before in zip(steps, old.steps.values(), strict=True):
-        step.criteria = before.shown.criteria if before.route.tools else before.shown.criteria or None
+        step.criteria = before.shown.criteria if before.own_criteria else None
         if step.capability:
             step.input = before.template
         else:
