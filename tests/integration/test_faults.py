@@ -238,6 +238,26 @@ async def test_a_live_worker_keeps_its_claim_through_an_outage_of_nats(yard, mes
     assert steps_that(mesh, task_id, "began") == ["one", "two", "three"]
 
 
+async def test_a_crash_of_nats_leaves_nothing_in_a_queue_that_nobody_will_get(yard, mesh, client, plain):
+    held = await client.submit(plan(step("r", "read", gate=(held := new_id()))), task_id=held)
+    await until_step(mesh, held, "r")
+    for _ in range(3):
+        asking = asyncio.gather(*(client.ask(plan(step("a", "read"), step("b", "write"))) for _ in range(100)))
+        enough = len(ledger(mesh)) + 200
+        await eventually(lambda: len(ledger(mesh)) > enough)  # noqa: B023
+        mesh.kill_nats()
+        mesh.start_nats()
+        assert {result.status for result in await asking} == {"completed"}
+    open_gate(mesh, held)
+
+    async def empty():
+        names = ("TASKYARD_TASKS", "TASKYARD_STEPS")
+        return not any([(await plain.jetstream().stream_info(name)).state.messages for name in names])
+
+    assert (await client.wait(held)).status == "completed"
+    await eventually(empty)
+
+
 async def test_idle_services_outlive_a_restart_of_nats(yard, mesh, client):
     mesh.kill_nats()
     mesh.start_nats()

@@ -197,6 +197,16 @@ class SubTaskReply(Message):
     error: Error | None = None
 
 
+class StillOut(Message):
+    """Asked when no planner answers a tool. Its planner may be down, or this may be a late copy of a finished step."""
+
+    caller: str
+    task_id: str
+    run: str
+    step: str
+    attempt: int
+
+
 class CancelRun(Message):
     run: str
 

@@ -73,6 +73,11 @@ def reply(service: str, inbox: str, key: str) -> str:
     return f"taskyard.reply.{service}.{inbox}.{key}"
 
 
+def still_out(agent: str) -> str:
+    """Any planner answers here. It has a reply's form, which is all that an agent's account may send."""
+    return reply(agent, "any", "step")
+
+
 def cancel(agent: str) -> str:
     return f"taskyard.cancel.{agent}"
 

@@ -5,11 +5,12 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
+from taskyard import subjects
 from taskyard.bus import streams
 from taskyard.bus.connection import persist
 from taskyard.bus.consumer import Consumer
 from taskyard.service import Node, Service
-from taskyard_planner import asks, chores
+from taskyard_planner import asks, chores, strays, subtasks
 from taskyard_planner.control import Control
 from taskyard_planner.desk import Desk
 from taskyard_planner.intake import Intake
@@ -44,8 +45,10 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         )
         consumers[-1].start()
     node.spawn(chores.keep_step_queues(desk))
+    node.spawn(strays.sweep(desk))
     node.spawn(chores.expire_tasks(desk))
     await node.listen("taskyard.ask.>", partial(asks.queue, desk))
+    await node.listen(subjects.still_out("*"), partial(subtasks.say_if_still_out, bus))
     await node.listen("taskyard.control.>", Control(desk).handle)
     try:
         yield

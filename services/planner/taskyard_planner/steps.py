@@ -196,9 +196,7 @@ def _secrets_within(input: bytes, state: State) -> list[str]:
 async def recall(bus: Bus, state: State) -> None:
     """Stop the steps that were out when a task ended: the running ones, and those still queued."""
     run = state.start.run
-    # A second delivery of a step that has ended would ask in vain for its sub-task, until its timeout.
-    out = [step for step in state.steps.values() if step.abandoned or step.spawned]
-    agents = {tool.agent for step in out for _, tool in step.attempts if tool}
+    agents = {step.tool.agent for step in state.steps.values() if step.abandoned and step.tool}
     for agent in agents:
         await bus.publish(subjects.cancel(agent), encode(CancelRun(run=run)))
     for agent in agents:

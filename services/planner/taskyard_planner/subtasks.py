@@ -1,21 +1,23 @@
 """Sub-tasks, declared in a plan or started by a tool. Each is a task of its own, which the parent follows."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
+from nats.aio.msg import Msg
 
 from taskyard import subjects
 from taskyard.bus import blobs
 from taskyard.bus.connection import Bus
-from taskyard.contract import Budget, Result, rejected
+from taskyard.contract import MAX_ID_CHARS, Budget, Result, rejected
 from taskyard.errors import Error, TaskyardError
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
-from taskyard.journal.state import State
+from taskyard.journal.state import Phase, State
 from taskyard.journal.store import Journal
-from taskyard.messages import SubTaskReply, SubTaskRequest, encode
+from taskyard.messages import StillOut, SubTaskReply, SubTaskRequest, encode
 from taskyard.tasks import parse_task
 from taskyard_planner import replies, spans, wakes
 from taskyard_planner.core.inputs import subtask_id
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 2.0
 """A tool's request is answered within this time, so that it can tell a slow sub-task from a lost planner."""
+_ENDED = SubTaskReply(error=Error("skipped", "The step has ended, so it can start no sub-task."))
 
 
 async def run_declared(drive: "Drive", command: RunSubTask) -> None:
@@ -40,7 +43,7 @@ async def run_declared(drive: "Drive", command: RunSubTask) -> None:
 
 def serve_tool(drive: "Drive", send: Send, request: SubTaskRequest, inbox: str) -> None:
     """Answer a running tool's `ctx.run`."""
-    if len(inbox) > 512 or not inbox.startswith(subjects.service_inbox(send.tool.agent) + "."):
+    if not _is_inbox_of(send.tool.agent, inbox):
         return
     subtask = subtask_id(drive.state.start.run, send.step, request.key)
 
@@ -51,7 +54,7 @@ def serve_tool(drive: "Drive", send: Send, request: SubTaskRequest, inbox: str) 
             return SubTaskReply(error=Error("over_budget", message))
         await drive.store(SubTaskAsked(send.step, send.attempt, subtask))
         if subtask not in drive.state.steps[send.step].spawned:
-            return SubTaskReply(error=Error("skipped", "The step has ended, so it can start no sub-task."))
+            return _ENDED
         result = await _run(drive, send.step, subtask, bytes(request.task), lambda _: None)
         drive.post(SubTaskEnded(send.step, subtask, result.spent))
         owner = blobs.of_agent(send.tool.agent)
@@ -64,6 +67,28 @@ def serve_tool(drive: "Drive", send: Send, request: SubTaskRequest, inbox: str) 
         await drive.desk.bus.publish(inbox, encode(reply or SubTaskReply()))
 
     drive.desk.node.spawn(answer())
+
+
+async def say_if_still_out(bus: Bus, message: Msg) -> None:
+    agent = message.subject.split(".")[2]
+    with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+        asked = msgspec.json.decode(message.data, type=StillOut)
+        if not (
+            _is_inbox_of(agent, message.reply)
+            and subjects.is_caller(asked.caller)
+            and 0 < len(asked.task_id) <= MAX_ID_CHARS
+        ):
+            return
+        journal = Journal(bus, asked.caller, asked.task_id)
+        await journal.read()
+        state = journal.state()
+        step = state.steps.get(asked.step) if state and state.start.run == asked.run else None
+        out = step is not None and step.phase is Phase.SENT and step.attempt == asked.attempt
+        await bus.publish(message.reply, encode(SubTaskReply() if out else _ENDED))
+
+
+def _is_inbox_of(agent: str, inbox: str) -> bool:
+    return len(inbox) <= 512 and inbox.startswith(subjects.service_inbox(agent) + ".")
 
 
 async def _run(drive: "Drive", step_id: str, subtask: str, body: bytes, on_wait: Callable[[Result], None]) -> Result:

@@ -15,13 +15,13 @@ import msgspec
 import pydantic_core
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from taskyard import logs, tokens, tracing
+from taskyard import logs, subjects, tokens, tracing
 from taskyard.bus import blobs, dead_letters
 from taskyard.bus.connection import UnavailableError
 from taskyard.bus.consumer import Consumer
 from taskyard.contract import Result
 from taskyard.errors import Error, TaskyardError, ToolError
-from taskyard.messages import Order, Outcome, SubTaskReply, SubTaskRequest, encode
+from taskyard.messages import Order, Outcome, StillOut, SubTaskReply, SubTaskRequest, encode
 from taskyard.sdk.claims import Claim
 from taskyard.sdk.context import Context
 from taskyard.sdk.tool import Tool
@@ -258,15 +258,23 @@ class Attempt:
         with self._slot_lent():
             while True:
                 try:
-                    answer = await self._node.bus.request(self.reply_to, request, timeout=5)
+                    answer = await self._node.bus.request(self.reply_to, request, timeout=3)
                 except UnavailableError:
-                    await asyncio.sleep(0.25)
+                    await self._check_still_out()
                     continue
                 reply = msgspec.json.decode(answer.data, type=SubTaskReply)
                 if reply.error is not None:
                     raise TaskyardError(reply.error.code, reply.error.message)
                 if reply.result is not None:
                     return msgspec.json.decode(await blobs.unpack(self._node.bus, reply.result), type=Result)
+
+    async def _check_still_out(self) -> None:
+        await asyncio.sleep(0.5)
+        question = encode(msgspec.convert(self.order, StillOut, from_attributes=True))
+        with contextlib.suppress(UnavailableError):
+            answer = await self._node.bus.request(subjects.still_out(self._node.name), question)
+            if error := msgspec.json.decode(answer.data, type=SubTaskReply).error:
+                raise TaskyardError(error.code, error.message)
 
     @contextlib.contextmanager
     def _slot_lent(self) -> Iterator[None]:
