@@ -1,5 +1,6 @@
 """Conversations on a real mesh."""
 
+import asyncio
 import json
 import uuid
 
@@ -96,6 +97,9 @@ async def test_a_deed_is_filled_in_turn_and_repeated_only_on_a_yes(mesh, say, tm
     asked = await say("and voucher V-2?")
     assert (asked.status, asked.results) == ("needs_input", {})
     assert [set(each) for each in ran(await say("yes"))] == [{"recharge-voucher", "V-2", 35}]
+    await say("and voucher V-4?")
+    replies = await asyncio.gather(*(say("yes") for _ in range(4)))
+    assert ["recharge-voucher" in each.results for each in replies].count(True) == 1
     for interruption in ("no", "export that"):
         await say("recharge voucher V-3 with $5 next week")
         await say(interruption)

@@ -36,6 +36,8 @@ QUOTE = [
     "what is the most traded stock on the exchange",
     "current prices of gold, oil and crypto on the markets",
     "KO closing price",
+    "what is ORCL",
+    "what is the Nasdaq",
 ]
 
 RATINGS = [

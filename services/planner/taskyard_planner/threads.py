@@ -23,10 +23,28 @@ class Thread(msgspec.Struct, kw_only=True):
     last: Turn | None = None
     answered: tuple[str, str] | None = None
     """The id and the run of the last task that got data."""
+    replying: str | None = None
+    """The run of the one task that may answer the last question."""
 
 
 async def recall(bus: Bus, state: State) -> Thread:
-    return (await _read(bus, subject))[0] if (subject := _subject(state)) else Thread()
+    """An open question goes to one task only, or a yes that is sent twice would act twice."""
+    if not (subject := _subject(state)):
+        return Thread()
+    while True:
+        thread, revision = await _read(bus, subject)
+        if not (thread.last and thread.last.question) or thread.replying == state.start.run:
+            return thread
+        if thread.replying:
+            return Thread(answered=thread.answered)
+        thread.replying = state.start.run
+        try:
+            await jetstream.insist(bus, subject, encode(thread), after=revision, patient=False)
+        except jetstream.ConflictError:
+            continue
+        except jetstream.NoRoomError:
+            return Thread(answered=thread.answered)
+        return thread
 
 
 async def answered(bus: Bus, caller: str, thread: Thread) -> State | None:
@@ -54,7 +72,7 @@ async def remember(bus: Bus, state: State) -> None:
         thread, revision = await _read(bus, subject)
         if thread.started_at >= state.started_at:
             return
-        thread.started_at = state.started_at
+        thread.started_at, thread.replying = state.started_at, None
         # A task with no plan, such as an export, keeps the last one. It closes a question, so a later "yes" is safe.
         if turn.steps or turn.question or (thread.last and thread.last.question):
             thread.last = turn if len(encode(turn)) <= _TURN_BYTES else None

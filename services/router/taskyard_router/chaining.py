@@ -5,11 +5,12 @@ from typing import Any
 from taskyard_router.index import Index, Profile, is_harmless
 from taskyard_router.parts import Part
 from taskyard_router.reading.operations import Operation
-from taskyard_router.reading.words import Found, covered, stem, word_set
+from taskyard_router.reading.words import Found, covered, distinct, stem, word_set
 from taskyard_router.slots import is_source, read_fields
 
 _PRICES = ("price", "amount", "cost", "total")
 _ANSWERS = ("result", "converted", *_PRICES)
+_MAX_CURRENCIES = 3
 _UNITS = word_set("share unit")
 
 
@@ -26,7 +27,7 @@ def is_priced(profile: Profile) -> bool:
 
 
 def find_operations(part: Part, profile: Profile) -> tuple[list[Operation], list[Found]]:
-    """What a count of shares and a currency ask to be done with a price, and the numbers that this uses."""
+    """What a count of shares and a currency ask to be done with a price, and the words that this uses."""
     if not is_priced(profile) or any(slot.kind == "currency" for slot in profile.slots):
         return [], []
     sentence = part.clues.sentence
@@ -44,10 +45,8 @@ def find_operations(part: Part, profile: Profile) -> tuple[list[Operation], list
     # With several numbers or subjects, it is not certain which count is whose.
     counts = counts if len(counts) == len(part.filled.unused) == len(part.filled.inputs) == 1 else []
     operations = [Operation(f"{{}} * {count.value}") for count in counts]
-    wanted = [each for each in part.clues.currencies if sentence.at(each.start - 1) in ("in", "into", "to")]
-    if len(wanted) == 1 and wanted[0].value:
-        operations.append(Operation(currency=wanted[0].value))
-    return operations, counts
+    wanted = [each for each in part.clues.wanted_currencies if each.value][:_MAX_CURRENCIES]
+    return [*operations, *(Operation(currency=code) for code in distinct(wanted))], [*counts, *wanted]
 
 
 def calculation(index: Index, template: str, amount: str) -> tuple[Profile, dict[str, Any]] | None:

@@ -26,6 +26,7 @@ _SEARCHED = 0.4
 _SHARED = 0.1
 _OTHER_QUESTION = -0.1
 _UNEXPLAINED = -0.22
+_LESSON = -0.4
 _FRAMED = 0.56
 """The least score of a text that asks about a bare topic as the tool's examples do. A topic can be near anything."""
 _NEAREST = 0.8
@@ -111,6 +112,8 @@ def _score(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[st
         signs.append("it says to search there")
     if clues.opening in _TELLING and clues.opening not in profile.openings:
         score += _OTHER_QUESTION
+    if clues.wants_a_lesson and not (signs or profile.teaches or any(slot.kind == "query" for slot in profile.slots)):
+        score += _LESSON
     subjects = clues.subjects(*index.vocabularies)
     if clues.frame in index.frames and (not subjects or _is_only_a_name(clues, subjects)):
         if clues.frame in profile.frames:
@@ -172,6 +175,8 @@ def _inputs(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[s
         signs += ["it is arithmetic"] if clues.expression else []
     if needed.count("currency") > 1:
         is_pair = len(distinct(clues.currencies)) > 1
+        # In "Apple price in euros and yen", neither is the one to convert from.
+        is_pair &= clues.currencies != clues.wanted_currencies or not clues.subjects(*index.vocabularies)
         score += _CURRENCIES if is_pair else -_CURRENCIES if clues.subjects(*index.vocabularies) else _ABSENT
         signs += ["it names two currencies"] if is_pair else []
     if clues.other_days and not any(slot.kind in ("date", "query") for slot in profile.slots):

@@ -5,7 +5,16 @@ from functools import cached_property
 from itertools import pairwise
 
 from taskyard_router.encoders import Encoder, Vector
-from taskyard_router.index import MAX_PHRASE_CHARS, Profile, frame, is_code, opening, tidy, without_values
+from taskyard_router.index import (
+    MAX_PHRASE_CHARS,
+    Profile,
+    frame,
+    is_code,
+    opening,
+    tidy,
+    wants_a_lesson,
+    without_values,
+)
 from taskyard_router.reading.arithmetic import read_expression
 from taskyard_router.reading.currencies import find_currencies
 from taskyard_router.reading.days import find_days
@@ -55,6 +64,20 @@ class Clues:
     @cached_property
     def currencies(self) -> list[Found]:
         return find_currencies(self.sentence)
+
+    @cached_property
+    def wanted_currencies(self) -> list[Found]:
+        """Those that the answer should be in: "in euros and yen"."""
+        wanted: list[Found] = []
+        for each in self.currencies:
+            is_listed = bool(wanted) and self.sentence.is_listed(wanted[-1], each)
+            if is_listed or self.sentence.at(each.start - 1) in ("in", "into", "to"):
+                wanted.append(each)
+        return wanted
+
+    @cached_property
+    def wants_a_lesson(self) -> bool:
+        return wants_a_lesson(self.text)
 
     @cached_property
     def days(self) -> list[Found]:

@@ -15,6 +15,7 @@ from taskyard_router.index import Index, Profile, is_harmless
 from taskyard_router.inputs import question
 from taskyard_router.parts import Part
 from taskyard_router.reading.operations import Operation
+from taskyard_router.reading.words import Found
 
 CONFIRM = "Reply yes to run it, or no."
 
@@ -22,6 +23,13 @@ CONFIRM = "Reply yes to run it, or no."
 def doubts_in(asked: str) -> list[str]:
     """A thread keeps only the question, so what is still to be confirmed is read back from it."""
     return [line for line in asked.split("\n") if line.endswith(CONFIRM)]
+
+
+def _other_currencies(part: Part, profile: Profile) -> list[Found]:
+    """Those that the answer should be in, and that no input took."""
+    if any(slot.kind in ("currency", "query") for slot in profile.slots):
+        return []
+    return [each for each in part.clues.wanted_currencies if each.start not in part.filled.taken]
 
 
 class Draft:
@@ -41,7 +49,7 @@ class Draft:
         for values in part.filled.inputs:
             step = self.add(profile, references.escape(values), part.decision.tools, part.decision.choice)
             self.follow(step, profile, [*own, *operations])
-        unused = [each for each in part.filled.unused if each not in used]
+        unused = [each for each in (*part.filled.unused, *_other_currencies(part, profile)) if each not in used]
         if unused:
             listed = ", ".join(dict.fromkeys(part.clues.sentence.cut(each.start, each.end) for each in unused[:5]))
             note = f"{profile.name} has no input for this part of the text: {listed}."

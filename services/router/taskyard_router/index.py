@@ -59,6 +59,13 @@ def frame(sentence: Sentence) -> str:
     return ""
 
 
+def wants_a_lesson(text: str) -> bool:
+    """Whether it asks how a thing is done or how it works, not for the thing itself. "This" is a case at hand."""
+    return bool(
+        re.search(r"^how to\b(?!.*\b(?:this|these)\b)|^how do(?:es)? .* work$|\b(?:explained|tutorial)$", tidy(text))
+    )
+
+
 def is_code(sentence: Sentence, found: Found) -> bool:
     written = sentence.cut(found.start, found.end)
     return written.isupper() or written.startswith("$")
@@ -89,6 +96,8 @@ class Profile:
     """How its examples ask about a bare topic, if it takes a query."""
     openings: frozenset[str]
     """How its examples begin."""
+    teaches: bool
+    """Whether any of its examples wants a lesson."""
     currencies: frozenset[str | None]
     """Those that its examples name."""
     vectors: Vector
@@ -158,6 +167,7 @@ class Index:
             actions=_actions(title, phrases, slots),
             frames=frozenset(map(frame, topical)) - {""},
             openings=frozenset(map(opening, examples)),
+            teaches=any(map(wants_a_lesson, written)),
             currencies=frozenset(found.value for example in examples for found in find_currencies(example)),
             vectors=vectors,
             centre=unit(vectors.sum(axis=0)),

@@ -67,7 +67,10 @@ def fill(profile: Profile, clues: Clues, *, harmless: bool) -> Filled:
         if covered(found):
             form.done.add(slot.name)
         form.taken |= covered(found)
-        options = distinct(found)
+        # If the text says only what it does not want, the tool's default may be just that, so it is asked for.
+        is_free = slot.kind in ("text", "query") and not slot.vocabulary
+        wanted = [each for each in found if is_free or not clues.sentence.rules_out(each)]
+        options = distinct(wanted) or [None] * bool(found)
         too_many = len(options) > 1 and (not harmless or slot.kind == "number" or _count(values, options) > MAX_STEPS)
         if too_many or not all(_fits(slot, value) for value in options) or (slot.required and not options):
             open_slots.append(slot)

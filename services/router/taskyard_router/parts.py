@@ -1,7 +1,7 @@
 """Splits a request into the parts that each ask for a tool, and carries the subject from one to another."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
 
@@ -21,6 +21,7 @@ from taskyard_router.reading.words import (
     stem,
     word_set,
 )
+from taskyard_router.threads.values import is_timed
 
 _MAX_PIECES = 12
 _MAX_SPLIT_CHARS = 1000
@@ -56,6 +57,10 @@ def split(index: Index, text: str, today: date) -> list[Part]:
     spans = _pieces(index, whole.clues)
     if not 1 < len(spans) <= _MAX_PIECES or len(text) > _MAX_SPLIT_CHARS or whole.clues.expression:
         return [whole]
+    first = read(text[slice(*spans[0])])
+    echoes = [_echo(index, first, text[start:end]) for start, end in spans[1:]]
+    if all(echoes):
+        return [first, *filter(None, echoes)]
     groups: list[tuple[int, int]] = []
     last: Part | None = None
     for (start, end), piece in zip(spans, read_all(spans), strict=True):
@@ -67,6 +72,33 @@ def split(index: Index, text: str, today: date) -> list[Part]:
         last = piece if stands else last
     parts = read_all(groups) if len(groups) > 1 else [whole]
     return [whole] if _loses_a_doubt(parts, whole) else parts
+
+
+def _echo(index: Index, first: Part, text: str) -> Part | None:
+    """In "weather in Paris tomorrow and Rome on Monday", each piece's values go together, and not with the other's."""
+    profile = first.decision.profile
+    if profile is None or not all(map(is_harmless, first.decision.tools)) or not _is_a_set(first):
+        return None
+    if any(slot.kind in ("query", "text") and not slot.vocabulary for slot in profile.slots):
+        return None
+    # Names are told by where they stand.
+    is_placed = Sentence(text).at(0) in LOCATIVES
+    clues = Clues(text if is_placed else f"for {text}", index.encoder, first.clues.today)
+    filled = fill(profile, clues, harmless=True)
+    named = {i for i, word in enumerate(clues.sentence.words) if word.names_something}
+    if not named <= filled.taken or filled.unused or len(first.filled.inputs) > 1:
+        return None
+    timed = {slot.name for slot in profile.slots if is_timed(slot)}
+    is_redated = bool(clues.days) or not timed.isdisjoint(filled.inputs[0])
+    kept = {name: value for name, value in first.filled.inputs[0].items() if not (is_redated and name in timed)}
+    part = Part(clues, first.decision, replace(filled, inputs=[kept | row for row in filled.inputs]))
+    return part if _is_a_set(part) else None
+
+
+def _is_a_set(part: Part) -> bool:
+    """Whether it gives all that is needed, and more than one value. "Today" is one, though it fills no input."""
+    is_today = bool(part.clues.days) and not part.clues.other_days
+    return not part.filled.open and part.filled.given + is_today > 1
 
 
 def _pieces(index: Index, clues: Clues) -> list[tuple[int, int]]:
@@ -118,7 +150,7 @@ def _subject(index: Index, clues: Clues) -> str:
     """What a part is about, as words that can be added to another: "for Nvidia and AMD", "in Tokyo"."""
     sentence = clues.sentence
     for profile in index.profiles:
-        if found := clues.subjects(*profile.vocabularies):
+        if found := [each for each in clues.subjects(*profile.vocabularies) if not sentence.rules_out(each)]:
             return "for " + " and ".join(sentence.cut(each.start, each.end) for each in found)
     timed = covered(clues.days)
     named = [i for i, word in enumerate(sentence.words) if word.names_something and i not in timed]

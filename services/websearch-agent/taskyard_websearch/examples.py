@@ -94,6 +94,8 @@ WIKIPEDIA = [
     "who was Ada Lovelace",
     "what does wikipedia say about black holes",
     "wiki Kilimanjaro",
+    "wiki page on glaciers",
+    "wikipedia article about the Silk Road",
     "encyclopedia entry for jazz",
     "Give me a short biography of Nelson Mandela.",
     "tell me about the French Revolution",

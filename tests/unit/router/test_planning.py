@@ -84,6 +84,30 @@ HARDER = {
     ],
     "15% of the price of AAPL": [("stock-quote", "AAPL"), ("calculator", "(${stock-quote.price}) * 15 / 100")],
     "2 minus 5, then square it": [("calculator", "2 - 5"), ("calculator", "(${calculator.result}) ** 2")],
+    "weather in Paris tomorrow and Rome on Monday": [
+        ("weather", "Paris", "tomorrow"),
+        ("weather", "Rome", "2026-03-16"),
+    ],
+    "weather in Oslo on Friday and in Lima today": [("weather", "Oslo", "2026-03-13"), ("weather", "Lima")],
+    "AAPL over 3 months and MSFT over 5 years": [("price-history", "AAPL", "3mo"), ("price-history", "MSFT", "5y")],
+    "price of AAPL not MSFT": [("stock-quote", "AAPL")],
+    "price and news for AMD not Intel": [("stock-quote", "AMD"), ("company-news", "AMD")],
+    "Apple price in euros and yen": [
+        ("stock-quote", "AAPL"),
+        ("exchange-rate", "${stock-quote.currency}", "EUR", "${stock-quote.price}"),
+        ("exchange-rate", "EUR", "JPY", "${exchange-rate.converted}"),
+    ],
+    "a dozen shares of Apple": [("stock-quote", "AAPL"), ("calculator", "(${stock-quote.price}) * 12")],
+    "two and a half million yen in euros": [("exchange-rate", "JPY", "EUR", 2_500_000)],
+    "10 divided by 2/5": [("calculator", "10 / (2/5)")],
+    "8 to the power of 1/3": [("calculator", "8 ** (1/3)")],
+    "2/3 squared": [("calculator", "(2/3) ** 2")],
+    "3/4 of 60": [("calculator", "3/4 * 60")],
+    "Take 12 away from 90": [("calculator", "90 - 12")],
+    "take away 7 from 20": [("calculator", "20 - 7")],
+    "Wikipedia page for Mars": [("wikipedia", "Mars")],
+    "what is AAPL": [("stock-quote", "AAPL")],
+    "what is the Dow": [("stock-quote", "^DJI")],
     "2 plus 3 times 4": [("calculator", "2 + 3 * 4")],
     "AAPL price in yen, then add five": [
         ("stock-quote", "AAPL"),
@@ -136,6 +160,9 @@ def test_plain_requests_need_no_model(by_words, text, expected):
         "what time does Walmart close",
         "Amazon return policy",
         "history of time zones",
+        "time zones in Java explained",
+        "how to write a calculator in Rust",
+        "how does a calculator work",
         "echo hello",
         "asdf qwer zxcv",
         "東京の天気は",
@@ -150,6 +177,7 @@ def test_what_is_doubtful_is_searched_for_whole(by_meaning, text):
     ("text", "capability", "missing"),
     [
         ("stock price", "stock-quote", "symbol"),
+        ("weather in Lima, but not on Friday", "weather", "date"),
         ("will it rain tomorrow", "weather", "location"),
         ("weather in Lima next year", "weather", "date"),
         ("100 dollars in pesos", "exchange-rate", "quote"),
@@ -179,6 +207,12 @@ def test_a_step_refers_to_the_output_that_it_needs(by_meaning):
 def test_a_day_that_the_tool_cannot_take_is_reported(by_meaning):
     [warning] = by_meaning("100 USD to EUR yesterday").warnings
     assert "yesterday" in warning
+
+
+@pytest.mark.parametrize("text", ["Apple market cap in euros", "Apple stock price in pesos"])
+def test_a_currency_that_the_answer_is_not_in_is_reported(by_meaning, text):
+    [warning] = by_meaning(text).warnings
+    assert text.split()[-1] in warning
 
 
 def test_a_scale_that_the_tool_does_not_give_is_reported(by_meaning):

@@ -21,7 +21,15 @@ _ATOM = rf"(?:{_NUMBER}|\w*\((?:[^()]|\([^()]*\))*\))"
 _TERM = rf"({_ATOM}(?: ?\*\* ?-? ?{_ATOM})*)"
 _SIGNED = rf"(-?{_ATOM})"
 
+_FRACTION = r"(?<![\w./])\d+/\d+(?![\w/]|\.\d)"
+
 _OPERATORS = [
+    # Among words, a fraction is one number: "10 divided by 2/5" is not 10 / 2 / 5.
+    (rf"(\b(?:by|over|of|to|power|root|sqrt) |\u00f7 ?)({_FRACTION})", r"\1(\2)"),
+    (rf"({_FRACTION})(?= (?:squared|cubed|raised|to the)\b)", r"(\1)"),
+    (rf"(?<![/^*%] )(?<![%^*])({_FRACTION}) of (?=[\d(])", r"\1 * "),
+    (r"\btake away (?=\S+ from\b)", "take "),
+    (r"\baway from\b", "from"),
     (r"\u00d7|\u00b7|\b(?:times|multiplied (?:by|with))\b|(?<=[\d)]) ?x ?(?=[\d(])", " * "),
     (r"\u00f7|\b(?:divided by|over)\b", " / "),
     (r"\^|\b(?:raised )?to the power(?: of)?\b|\braised to\b", " ** "),

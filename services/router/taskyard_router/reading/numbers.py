@@ -71,12 +71,16 @@ def _group(sentence: Sentence, start: int) -> Found | None:
     if match := _DIGITS.fullmatch(word):
         value = Decimal(match[1].replace(",", "") + (match[2] or "")) * (1000 if match[3] else 1)
         group: Found | None = Found(value, start, start + 1)
-    elif (word, after) == ("half", "a") and sentence.at(start + 2) in _SCALES:
+    elif (word, after) == ("half", "a") and sentence.at(start + 2) in (*_SCALES, "dozen"):
         group = Found(Decimal("0.5"), start, start + 2)
-    elif word == "a" and (after == "hundred" or after in _SCALES):
+    elif word == "a" and (after in ("hundred", "dozen") or after in _SCALES):
         group = Found(Decimal(1), start, start + 1)
     else:
         group = _below_hundred(sentence, start)
+    if group and [sentence.at(group.end + i) for i in range(3)] == ["and", "a", "half"]:
+        group = Found(group.value + Decimal("0.5"), start, group.end + 3)
+    if group and sentence.at(group.end) == "dozen":
+        return Found(group.value * 12, start, group.end + 1)
     if group and sentence.at(group.end) == "hundred":
         rest = _below_hundred(sentence, group.end + 1 + (sentence.at(group.end + 1) == "and"))
         return Found(group.value * 100 + (rest.value if rest else 0), start, rest.end if rest else group.end + 1)

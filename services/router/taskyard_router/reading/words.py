@@ -35,6 +35,9 @@ _GRAMMAR = QUESTION_WORDS | AUXILIARIES | ARTICLES | PRONOUNS | PREPOSITIONS | J
 COMMON = _GRAMMAR | REQUEST_VERBS | COURTESIES | TIME_WORDS | _OTHERS
 """Words that name nothing."""
 
+_EXCLUDING = word_set("not except excluding instead")
+_LINKS = word_set("a an the in for on of")
+
 QUOTED = re.compile(r'"([^"]+)"|\u201c([^\u201c\u201d]+)\u201d|(?<!\w)\'([^\']+)\'(?!\w)')
 _WORD = re.compile(r"\w+(?:(?:['.&-]|(?<=\d),(?=\d{3}(?!\d)))\w+)*|\S")
 
@@ -98,6 +101,13 @@ class Sentence:
             Found(match[match.lastindex or 0], bisect_left(starts, match.start()), bisect_left(starts, match.end()))
             for match in re.finditer(pattern, self.text)
         ]
+
+    def rules_out(self, found: Found) -> bool:
+        """As in "not a suite", "except for Rome" and "instead of Friday"."""
+        index = found.start - 1
+        while self.at(index) in _LINKS:
+            index -= 1
+        return self.at(index) in _EXCLUDING or (self.at(index - 1), self.at(index)) == ("rather", "than")
 
     def is_listed(self, first: Found, second: Found) -> bool:
         """Whether only "and", "or" or a comma stands between two values."""
