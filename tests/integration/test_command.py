@@ -108,6 +108,7 @@ def test_bench_reports_speed_and_memory(mesh):
 
 
 def test_the_example_client_follows_a_task(mesh):
+    mesh.admit("caller", "me")
     command = [sys.executable, ROOT / "examples" / "client.py", "What is 6 * 7?"]
     printed = subprocess.check_output(command, env=mesh.env, cwd=mesh.folder, text=True, timeout=60)
     events, _, answer = printed.partition("taskyard.finish\n")

@@ -125,7 +125,8 @@ def test_an_existing_nats_with_creds_files_serves_a_mesh_and_doctor_names_what_i
     (creds := machine.folder / "creds").mkdir()
     serve_nats(machine, write_operator_mode(accounts, creds, machine.folder / "store"))
     login = {"NATS_CREDS": str(creds)}
-    machine.serve("planner", "router", "scoper", "auditor", "utility-agent", env=login)
+    machine.serve("planner", env=login)  # First, as docs/security.md says for this mode.
+    machine.serve("router", "scoper", "auditor", "utility-agent", env=login)
 
     ran = machine.command("run", ECHO, env={"NATS_CREDS": str(creds / "caller-local.creds")})
     found = problems(machine.command("doctor", "--json", env=login))

@@ -52,7 +52,7 @@ def test_up_serves_plain_clients_restarts_what_dies_and_stops_cleanly(machine):
     up = machine.start_command("up", "--demo", "--port", "0", "--scale", "utility-agent=2")
     url = ready_url(up)
     assert sorted(child.cmdline()[-1] for child in children(up, "serve")) == sorted([*SERVICES, "utility-agent"])
-    (server,) = children(up, "--jetstream")
+    (server,) = children(up, "--config")
     assert {found.laddr.ip for found in server.net_connections() if found.status == "LISTEN"} == {"127.0.0.1"}
 
     example = [sys.executable, ROOT / "examples" / "nats_client.py", "What is the stock price of AAPL?"]
