@@ -391,8 +391,10 @@ async def test_a_tool_cools_off_for_every_planner_and_a_probe_brings_it_back(ali
 async def test_a_batch_survives_a_burst_of_rate_limits(alice, mesh):
     outage, name = mesh.data / "outage", new_id()
     outage.write_text("rate_limited")
-    asking = asyncio.gather(*(alice.ask(plan(step(name, "fetch-only"))) for _ in range(500)))
-    await eventually(lambda: steps_that(mesh, None, "began").count(name) > 3)
+    task = plan(step(name, "fetch-only"))
+    first = asyncio.create_task(alice.ask(task))
+    await eventually(lambda: steps_that(mesh, None, "began").count(name) >= 3)
+    asking = asyncio.gather(first, *(alice.ask(task) for _ in range(499)))
     await asyncio.sleep(3)  # The burst outlasts each step's own retries.
     during = steps_that(mesh, None, "began").count(name)
     outage.unlink()
