@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 def serve(services: Sequence[Service], settings: Settings, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or SIGINT. `on_ready` gets each service's name once it is serving."""
     logs.configure_logs(settings.log_level)
+    # Each message makes many short-lived objects, and at the default threshold the collector walks them all.
+    gc.set_threshold(20_000)
     uvloop.run(_serve_all(services, settings, on_ready))
 
 

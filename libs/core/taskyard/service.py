@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from taskyard import subjects, tracing
 from taskyard.bus.connection import Bus, header
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 R = TypeVar("R", bound=msgspec.Struct)
+
+_HOT = (subjects.ask(">"), subjects.ROUTE, subjects.SCOPE)
+"""Every task sends to these, so they skip FastStream's work for each message."""
 
 current_node: ContextVar["Node | None"] = ContextVar("node", default=None)
 """The replica that this code runs in, for what a tool's helpers share with other replicas."""
@@ -48,7 +52,7 @@ class Node:
         self.notes: dict[str, Any] = {}
         """Reported in a roll call."""
         self._broker = broker
-        self._subscribers: list[Any] = []
+        self._subscriptions: list[Subscription] = []
         self._requests: set[asyncio.Task[None]] = set()
         self._chores: set[asyncio.Task[None]] = set()
 
@@ -58,10 +62,16 @@ class Node:
         async def receive(message: Msg) -> None:
             self._track(self._requests, handle(message))
 
+        if subject in _HOT:
+            self._subscriptions.append(await self.bus.nats.subscribe(subject, self.name, receive))
+            return
         subscriber = self._broker.subscriber(subject, queue=self.name, no_reply=True, decoder=_raw_message)
         subscriber(receive)
         await subscriber.start()
-        self._subscribers.append(subscriber)
+        # FastStream's own stop drops what is already on its way, so the subscription is ours to drain.
+        subscription, subscriber.subscription = subscriber.subscription, None
+        assert isinstance(subscription, Subscription)
+        self._subscriptions.append(subscription)
 
     async def respond(self, subject: str, request_type: type[R], answer: Callable[[R], Awaitable[Any]]) -> None:
         """Answer another service's requests. Each gets a reply, and a span if it belongs to a task."""
@@ -99,11 +109,8 @@ class Node:
 
     async def stop_listening(self) -> None:
         """Take no more requests, and answer those that have arrived."""
-        subscribers, self._subscribers = self._subscribers, []
-        for subscriber in subscribers:
-            # FastStream's own stop drops what is already on its way.
-            await drain_subscription(self.bus, subscriber.subscription)
-            subscriber.subscription = None
+        while self._subscriptions:
+            await drain_subscription(self.bus, self._subscriptions.pop(0))
         if self._requests:
             await asyncio.wait(self._requests, timeout=5)
 
