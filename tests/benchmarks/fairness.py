@@ -17,7 +17,7 @@ SECONDS = 20
 LOADS = {
     "quick steps at the same agent": json.dumps(plan(step("a", "echo", value=1))),
     "plain words": "What is the stock price of AAPL?",
-    "steps that never end, at another agent": json.dumps(plan(step("a", "wikipedia", query="London"))),
+    "steps for an agent with no replica": json.dumps(plan(step("a", "wikipedia", query="London"))),
 }
 
 
