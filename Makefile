@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+PROGRAMS := .programs
 
 .DEFAULT_GOAL := help
-.PHONY: help install downloads demo test test-install chaos fuzz coverage lint format pin
+.PHONY: help install downloads programs demo test test-install test-deploy chaos fuzz coverage lint format pin
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | while IFS=: read -r name text; do printf '  %-14s%s\n' "$$name" "$$text"; done
@@ -20,6 +21,12 @@ $(INSTALLED): pyproject.toml requirements.txt
 downloads: install ## Fetch nats-server and the embedding model, unless they are here
 	@$(BIN)/python -m taskyard_cli.runner.downloads >/dev/null
 
+programs: $(PROGRAMS)/.installed ## Fetch the programs that some tests need, from conda-forge. It needs micromamba
+
+$(PROGRAMS)/.installed: tools/programs.txt
+	micromamba create --quiet --yes --prefix "$(abspath $(PROGRAMS))" --channel conda-forge --file $<
+	@touch $@
+
 demo: downloads ## Answer a question and run a task file, on sample data
 	NATS_URL= $(BIN)/taskyard run --demo "Summarize analyst recommendations and share the latest news for NVDA"
 	@echo
@@ -29,7 +36,10 @@ test: downloads ## Run the tests, which reach loopback only. ARGS go to pytest
 	$(BIN)/pytest $(ARGS)
 
 test-install: downloads ## Install from a wheel and from a git URL, and run a task with each
-	$(BIN)/pytest -m install tests/integration/test_install.py
+	$(BIN)/pytest -m install $(ARGS)
+
+test-deploy: downloads programs ## Check the Compose file, the chart, the alerts and the dashboard
+	PATH="$(abspath $(PROGRAMS))/bin:$$PATH" $(BIN)/pytest -m deploy tests/deploy $(ARGS)
 
 chaos: downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TASKS, FAULTS, NODES=3, BREAK=fencing|claims
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(TASKS),--tasks $(TASKS)) \

@@ -12,6 +12,7 @@ import nats.errors
 import pytest
 
 from taskyard import Client, TaskyardError
+from taskyard.bus.connection import settle
 from taskyard_cli.identity import registry
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, ledger, new_id, open_gate, plan, step, until_step
@@ -72,7 +73,7 @@ async def overhear(connection, *subjects):
 
     for subject in subjects:
         await connection.subscribe(subject, cb=keep)
-    await connection.flush()
+    await settle(connection)
     return heard
 
 
@@ -138,7 +139,7 @@ async def test_a_caller_hears_nothing_of_another_s(alice, connect):
     heard = await overhear(eve, ">", "taskyard.events.alice.>", "taskyard.events.>", "_INBOX.>", "_INBOX.alice.>")
 
     result = await alice.ask(plan(step("a", "make-text", size=100_000)))
-    await eve.flush()
+    await settle(eve)
 
     assert heard == []
     (ref,) = (
@@ -193,7 +194,7 @@ async def test_reply_subjects_that_point_at_others_reach_nobody(mesh, alice, con
     async with mesh.client("eve") as client:
         assert {(await client.wait(task_id)).status for task_id in task_ids} == {"completed"}
     await eventually(lambda: mesh.services["planner"].log().count("not an inbox of its own") >= 3 * len(targets))
-    await mesh_side.flush()
+    await settle(mesh_side)
 
     assert [message.subject for message in heard] == []
     assert await alice.get(kept.task_id) == kept

@@ -19,7 +19,7 @@ from nats.aio.msg import Msg
 
 from taskyard import subjects
 from taskyard.bus import blobs, jetstream
-from taskyard.bus.connection import Bus, Headers, UnavailableError
+from taskyard.bus.connection import Bus, Headers, UnavailableError, settle
 from taskyard.bus.login import caller_identity, load_login
 from taskyard.contract import BlobRef, Result, TaskPage, rejected
 from taskyard.errors import Error, TaskyardError
@@ -85,7 +85,7 @@ class Client:
         connection.options["max_reconnect_attempts"] = -1
         await self._bus.attach(connection)
         with contextlib.suppress(nats.errors.Error):
-            await connection.flush()
+            await settle(connection)
         if "permissions violation" in str(self._bus.last_error).lower():
             await connection.close()
             raise TaskyardError("denied", f"NATS does not let these credentials speak as {self.caller!r}.")

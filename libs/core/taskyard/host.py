@@ -18,7 +18,7 @@ from faststream.nats.security import NatsCredentials, NatsSecurity, NatsUserPass
 from nats.aio.msg import Msg
 
 from taskyard import logs, subjects, tracing
-from taskyard.bus.connection import Bus
+from taskyard.bus.connection import Bus, settle
 from taskyard.bus.login import Login, load_login, service_identity
 from taskyard.errors import TaskyardError
 from taskyard.messages import Replica, RollCall, encode
@@ -120,7 +120,7 @@ async def _answer_roll_calls(node: Node) -> None:
 
     await node.bus.nats.subscribe(subjects.ROLL_CALL, cb=answer)
     with contextlib.suppress(nats.errors.Error):
-        await node.bus.nats.flush()  # Once this returns, the server knows of every subscription.
+        await settle(node.bus.nats)
 
 
 async def _disconnect(broker: NatsBroker, bus: Bus) -> None:

@@ -39,7 +39,11 @@ class Settings(BaseModel):
     audit_database: str | None = Field(None, repr=False)
     """A PostgreSQL URL. Without one, the audit is SQLite under `data`."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
     trace_content: bool = False
+    monitor_address: str | None = None
+    """Where a process serves its health checks and metrics, as `host:port`."""
+    jaeger_url: str | None = None
 
     lease_seconds: PositiveFloat = 10
     claim_seconds: PositiveFloat = 15

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from taskyard import Client, TaskyardError, subjects
+from taskyard.bus.connection import settle
 from taskyard_cli.arguments import Parser
 from taskyard_cli.display.events import event_line
 from taskyard_cli.exits import SUCCESS
@@ -53,7 +54,7 @@ async def _events(client: Client, task_id: str, owner: str | None) -> AsyncItera
 async def _all_events(client: Client) -> AsyncIterator[dict[str, Any]]:
     connection = client._bus.nats
     subscription = await connection.subscribe(f"{subjects.events(client.caller, '')}*")
-    await connection.flush()
+    await settle(connection)
     say(f"Following the tasks of {client.caller}. Ctrl-C stops.")
     async for message in subscription.messages:
         for event in msgspec.json.decode(message.data):

@@ -11,6 +11,7 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
 from taskyard import subjects
+from taskyard.bus.connection import settle
 from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.bus.login import load_login
 from taskyard.errors import TaskyardError
@@ -73,14 +74,14 @@ async def _check(inside: Connection, outside: Connection, kind: str, name: str) 
     subscriptions.append(await inside.subscribe(acknowledgements, cb=note_acknowledgement))
     for subject in (*map(concrete, coming), pulled):
         await outside.subscribe(subject, cb=note)
-    await asyncio.gather(inside.flush(), outside.flush())
+    await asyncio.gather(settle(inside), settle(outside))
     await asyncio.sleep(_SETTLE_SECONDS)  # In a cluster, interest takes a moment to spread.
     for subject in going:
         reply = pulled if subject in own.pulls else acknowledgements if subject in own.calls else ""
         await outside.publish(concrete(subject), body, reply, _NEVER_STORED)
     for subject in coming:
         await inside.publish(concrete(subject), body)
-    await asyncio.gather(inside.flush(), outside.flush())
+    await asyncio.gather(settle(inside), settle(outside))
     await asyncio.sleep(_SETTLE_SECONDS)
     for subscription in subscriptions:
         await subscription.unsubscribe()

@@ -187,6 +187,15 @@ class Bus:
             callback()
 
 
+async def settle(connection: Client) -> None:
+    """Wait until the server has acted on all that was sent, and its refusals have arrived.
+
+    nats-py's `flush` writes its ping ahead of what is still buffered, so only a second one is sure to come last.
+    """
+    await connection.flush()
+    await connection.flush()
+
+
 async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat a request until it is answered. It must be safe to carry out twice."""
     pause = 0.02
