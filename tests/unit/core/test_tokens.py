@@ -50,7 +50,7 @@ def test_a_token_signed_by_another_key_is_refused():
     assert "Signature" in refusal(signed(key=Ed25519PrivateKey.generate()))
 
 
-@pytest.mark.parametrize(("algorithm", "key"), [("none", None), ("HS256", KID * 2)])
+@pytest.mark.parametrize(("algorithm", "key"), [("none", None), ("HS256", KID * 2)], ids=["none", "HS256"])
 def test_a_token_that_is_not_signed_with_ed25519_is_refused(algorithm, key):
     assert "not valid" in refusal(jwt.encode(BINDING.claims() | {"exp": 2**40}, key, algorithm, headers={"kid": KID}))
 
