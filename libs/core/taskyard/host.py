@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 import nats.errors
@@ -25,12 +26,15 @@ from taskyard.messages import Replica, RollCall, encode
 from taskyard.service import Node, Service, current_node
 from taskyard.settings import Settings
 
+if TYPE_CHECKING:
+    from taskyard.metrics import Metrics
+
 log = logging.getLogger(__name__)
 
 
 def serve(services: Sequence[Service], settings: Settings, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or SIGINT. `on_ready` gets each service's name once it is serving."""
-    logs.configure_logs(settings.log_level)
+    logs.configure_logs(settings.log_level, settings.log_format)
     # Each message makes many short-lived objects, and at the default threshold the collector walks them all.
     gc.set_threshold(20_000)
     uvloop.run(_serve_all(services, settings, on_ready))
@@ -39,9 +43,18 @@ def serve(services: Sequence[Service], settings: Settings, on_ready: Callable[[s
 async def _serve_all(services: Sequence[Service], settings: Settings, on_ready: Callable[[str], None]) -> None:
     stop = asyncio.Event()
     serving: set[str] = set()
+    monitor = None
+    if settings.monitor_address:
+        from taskyard.monitor import Monitor
+
+        monitor = Monitor([service.name for service in services], settings.lease_seconds, stop)
+        logs.service.set(" + ".join(monitor.nodes))
+        monitor.listen(settings.monitor_address)
 
     async def run(service: Service) -> None:
-        async with running(service, settings) as node:
+        async with running(service, settings, monitor.metrics if monitor else None) as node:
+            if monitor:
+                monitor.nodes[service.name] = node
             serving.add(service.name)
             if len(serving) == len(services):
                 gc.freeze()  # What start-up built lives for good, so collections need not walk it.
@@ -69,7 +82,7 @@ async def _serve_all(services: Sequence[Service], settings: Settings, on_ready: 
 
 
 @contextlib.asynccontextmanager
-async def running(service: Service, settings: Settings) -> AsyncIterator[Node]:
+async def running(service: Service, settings: Settings, metrics: "Metrics | None" = None) -> AsyncIterator[Node]:
     """One replica of a service, for the length of the block. It waits for NATS, however long that takes."""
     replica = f"{socket.gethostname()}-{os.getpid()}"
     logs.service.set(service.name)
@@ -95,6 +108,7 @@ async def running(service: Service, settings: Settings) -> AsyncIterator[Node]:
         await broker.start()
         stack.push_async_callback(_disconnect, broker, bus)
         node = Node(service.name, replica, settings, broker, bus)
+        node.metrics = metrics
         current_node.set(node)
         stack.push_async_callback(node.stop_chores)
         await stack.enter_async_context(service.serve(node))
@@ -115,7 +129,9 @@ def _security(login: Login) -> NatsSecurity:
 async def _answer_roll_calls(node: Node) -> None:
     async def answer(message: Msg) -> None:
         call = msgspec.json.decode(message.data, type=RollCall)
-        present = Replica(service=node.name, replica=node.replica, notes=node.notes)
+        present = Replica(
+            service=node.name, replica=node.replica, notes=node.notes, handled=node.handled, errors=node.errors
+        )
         await node.bus.publish(subjects.reply(node.name, call.inbox, call.key), encode(present))
 
     await node.bus.nats.subscribe(subjects.ROLL_CALL, cb=answer)

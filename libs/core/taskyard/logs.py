@@ -1,9 +1,12 @@
 """Log lines that name their service and their trace."""
 
+import json
 import logging
 import os
 import re
 from contextvars import ContextVar
+from datetime import UTC, datetime
+from pathlib import Path
 
 from taskyard import tracing
 from taskyard.secrets import scrub
@@ -12,9 +15,13 @@ service: ContextVar[str] = ContextVar("service", default="taskyard")
 hidden: ContextVar[frozenset[str]] = ContextVar("hidden", default=frozenset())
 """The secrets of the step that is running."""
 
+MONITOR_LINE = "Health checks and metrics are at http://"
+"""`taskyard up` looks for this in its children's logs."""
+
 # These log whole URLs, which hold what users typed.
 _CHATTY = ("httpx", "httpx2", "httpcore", "primp", "ddgs", "alembic", "huggingface_hub")
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)\Z")
+_CONTAINER_MARKS = (Path("/.dockerenv"), Path("/run/.containerenv"))
 
 
 def provider_keys() -> set[str]:
@@ -34,9 +41,42 @@ class _Formatter(logging.Formatter):
         return scrub(super().format(record), self._keys | hidden.get())
 
 
-def configure_logs(level: str) -> None:
+class _JsonFormatter(_Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        # Scrubbed before it is encoded, since an escape would hide a secret from the search.
+        secrets = self._keys | hidden.get()
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "service": service.get(),
+            "message": scrub(record.getMessage(), secrets),
+        }
+        if trace := tracing.current.get():
+            line["trace_id"] = trace.trace_id
+        if record.exc_info:
+            line["exception"] = scrub(self.formatException(record.exc_info), secrets)
+        return json.dumps(line)
+
+
+def is_json(format: str) -> bool:
+    if format != "auto":
+        return format == "json"
+    return not os.isatty(2) and _is_container_log()
+
+
+def _is_container_log() -> bool:
+    """Someone who works inside a container, and sends the log to a file, still wants to read it."""
+    contained = "KUBERNETES_SERVICE_HOST" in os.environ or any(mark.exists() for mark in _CONTAINER_MARKS)
+    try:
+        return contained and os.path.samestat(os.fstat(2), Path("/proc/1/fd/2").stat())
+    except OSError:
+        return False
+
+
+def configure_logs(level: str, format: str = "text") -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(_JsonFormatter() if is_json(format) else _Formatter())
+    logging.captureWarnings(True)
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     for name in _CHATTY:
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -266,3 +266,7 @@ class Replica(Message):
     replica: str
     notes: dict[str, Any] = {}
     """What `doctor` should know. A `warning` is shown as one."""
+    handled: int = 0
+    """Since the process started: a planner's tasks, an agent's steps, an auditor's events, or others' requests."""
+    errors: int = 0
+    """Those of them that failed. For an auditor, the tries at sealing that failed."""

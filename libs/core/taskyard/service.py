@@ -22,6 +22,8 @@ from taskyard.settings import Settings
 if TYPE_CHECKING:
     from faststream.nats import NatsBroker
 
+    from taskyard.metrics import Metrics
+
 log = logging.getLogger(__name__)
 R = TypeVar("R", bound=msgspec.Struct)
 
@@ -51,10 +53,19 @@ class Node:
         self.bus = bus
         self.notes: dict[str, Any] = {}
         """Reported in a roll call."""
+        self.handled = 0
+        self.errors = 0
+        self.metrics: Metrics | None = None
+        """Set if the process can be scraped."""
         self._broker = broker
         self._subscriptions: list[Subscription] = []
         self._requests: set[asyncio.Task[None]] = set()
         self._chores: set[asyncio.Task[None]] = set()
+
+    def count(self, *, failed: bool) -> None:
+        """Note one more piece of work, for the roll call."""
+        self.handled += 1
+        self.errors += failed
 
     async def listen(self, subject: str, handle: Callable[[Msg], Coroutine[Any, Any, None]]) -> None:
         """Share a subject's messages among this service's replicas, and handle them concurrently."""
@@ -73,7 +84,9 @@ class Node:
         assert isinstance(subscription, Subscription)
         self._subscriptions.append(subscription)
 
-    async def respond(self, subject: str, request_type: type[R], answer: Callable[[R], Awaitable[Any]]) -> None:
+    async def respond(
+        self, subject: str, request_type: type[R], answer: Callable[[R], Awaitable[Any]], *, counted: bool = True
+    ) -> None:
         """Answer another service's requests. Each gets a reply, and a span if it belongs to a task."""
         decode = msgspec.json.Decoder(request_type).decode
         attributes = tracing.messaging_attributes("process", subject) | {"taskyard.replica": self.replica}
@@ -87,10 +100,14 @@ class Node:
                     request = decode(message.data)
                     caller, task_id = getattr(request, "caller", ""), getattr(request, "task_id", "")
                     span.attributes |= tracing.task_attributes(caller, task_id, correlation_id)
-                    await self.bus.publish(message.reply, encode(await answer(request)), headers)
+                    reply = await answer(request)
+                    await self.bus.publish(message.reply, encode(reply), headers)
                 except Exception as error:
                     span.error = self.explain(error)
-                    await self.bus.publish(message.reply, encode(Failure(error=span.error)), headers)
+                    reply = Failure(error=span.error)
+                    await self.bus.publish(message.reply, encode(reply), headers)
+            if counted:
+                self.count(failed=getattr(reply, "error", None) is not None)
 
         await self.listen(subject, handle)
 

@@ -7,13 +7,15 @@ import random
 import time
 from collections import deque
 
+import msgspec
+
 from taskyard import subjects, tracing
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import persist
 from taskyard.bus.consumer import Consumer, Delivery
 from taskyard.errors import TaskyardError
 from taskyard.service import Node
-from taskyard_auditor.records import JournalMessage
+from taskyard_auditor.records import UNREADABLE_ERRORS, JournalMessage
 from taskyard_auditor.store import Store
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,7 @@ _CATCH_UP_SECONDS = 1.5
 _DRAIN_SECONDS = 5.0
 _NO_CONSUMER = 10014
 _SPAN = tracing.messaging_attributes("process", "taskyard.journal")
+_split_events = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class Intake:
@@ -137,13 +140,15 @@ class Intake:
             try:
                 await asyncio.to_thread(self._store.seal, batch)
             except Exception as error:
+                self._node.errors += 1
                 self._warn(error)
                 self._stand_aside_if_stuck()
                 await asyncio.sleep(0.5)
                 continue
             self._recover()
             self._node.notes["events"] = self._store.head.position
-            for _ in batch:
+            for message in batch:
+                self._node.handled += _count_events(message)
                 self._waiting.popleft()[1].set_result(True)
 
     def _stand_aside_if_stuck(self) -> None:
@@ -181,3 +186,10 @@ class Intake:
         if self._node.notes.get("warning") != warning:
             self._node.notes["warning"] = warning
             log.error("%s", warning, exc_info=None if foreseen else error)
+
+
+def _count_events(message: JournalMessage) -> int:
+    try:
+        return len(_split_events(message.body))
+    except UNREADABLE_ERRORS:
+        return 1

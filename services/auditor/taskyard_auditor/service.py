@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from taskyard import subjects
@@ -13,6 +14,7 @@ from taskyard.errors import TaskyardError
 from taskyard.messages import ExpiredReply, ExpiredRequest, ListRequest
 from taskyard.service import Node, Service
 from taskyard_auditor import database, export, tasks
+from taskyard_auditor.approvals import Approvals
 from taskyard_auditor.folder import Folder, public_pem
 from taskyard_auditor.intake import Intake
 from taskyard_auditor.lock import sole_writer
@@ -80,9 +82,11 @@ async def _answer_requests(node: Node, store: Store, intake: Intake) -> None:
         page.public_key = public_pem(store.public_key)
         return page
 
-    await node.respond(subjects.AUDIT_LIST, ListRequest, list_tasks)
-    await node.respond(subjects.AUDIT_EXPIRED, ExpiredRequest, expired)
-    await node.respond(subjects.AUDIT_QUERY, Query, query)
+    await node.respond(subjects.AUDIT_LIST, ListRequest, list_tasks, counted=False)
+    await node.respond(subjects.AUDIT_EXPIRED, ExpiredRequest, expired, counted=False)
+    await node.respond(subjects.AUDIT_QUERY, Query, query, counted=False)
+    if node.metrics:
+        node.metrics.readers.append(partial(read, Approvals().read))
 
 
 service = Service("auditor", serve)

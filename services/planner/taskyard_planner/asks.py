@@ -11,7 +11,7 @@ from taskyard.bus.connection import UnavailableError, header
 from taskyard.contract import rejected
 from taskyard.errors import TaskyardError
 from taskyard.tasks import check_size, named_id
-from taskyard_planner import replies
+from taskyard_planner import measures, replies
 from taskyard_planner.desk import Desk
 
 
@@ -36,6 +36,7 @@ async def queue(desk: Desk, message: Msg) -> None:
             except UnavailableError:
                 await asyncio.sleep(0.2)
     except TaskyardError as error:
+        measures.record_rejection(desk.node)
         result = rejected(named_id(message.data) or ask_id, error.error, ask_id)
         correlation_id = headers.get(subjects.CORRELATION_ID, result.task_id)[:1024]
         await replies.reply(desk.bus, caller, headers[subjects.REPLY_TO], correlation_id, result)

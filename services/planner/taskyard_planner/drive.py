@@ -17,7 +17,7 @@ from taskyard.errors import TaskyardError
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.store import Journal
-from taskyard_planner import gate, peers, spans, subtasks, wakes
+from taskyard_planner import gate, measures, peers, spans, subtasks, wakes
 from taskyard_planner.core import decide, signals
 from taskyard_planner.desk import Desk, now
 from taskyard_planner.steps import Errand
@@ -203,6 +203,7 @@ class Drive:
                 await self._journal.append(self.state.start, self._unstored)
             finally:
                 spans.record(self.desk, self.state, self._journal.entries[known:])
+                measures.record(self.desk.node, self.state, self._journal.entries[known:])
             self._unstored = []
             self._set_confirmed(began)
             await self._on_stored(self.state)

@@ -18,7 +18,7 @@ from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State, begin
 from taskyard.journal.store import Journal
-from taskyard_planner import replies, spans, steps, subtasks, threads, wakes
+from taskyard_planner import measures, replies, spans, steps, subtasks, threads, wakes
 from taskyard_planner.arrival import Arrival, digest
 from taskyard_planner.core import decide, signals
 from taskyard_planner.desk import Desk, now
@@ -78,6 +78,7 @@ class Intake:
             with contextlib.suppress(jetstream.ConflictError):
                 await journal.append(state.start, entries)
                 spans.record(self._desk, state, entries)
+                measures.record(self._desk.node, state, entries)
                 await self._close(state, journal)
                 return await arrival.delivery.ack()
 
@@ -175,6 +176,7 @@ class Intake:
                 if entries:
                     await journal.append(state.start, entries)
                     spans.record(self._desk, state, entries)
+                    measures.record(self._desk.node, state, entries)
                 await self._desk.nudge(journal.subject)
                 if state.finish:
                     await self._stop_the_rest(state)  # Its holder does this too, but may be dead.
@@ -204,6 +206,7 @@ class Intake:
                     raise SupersededError from None
             else:
                 spans.record(self._desk, state, entries)
+                measures.record(self._desk.node, state, entries)
                 await self._desk.nudge(journal.subject)
                 break
         if ticket:
@@ -264,6 +267,7 @@ class Intake:
         spans.record_rejection(attributes, trace, arrival.parent_trace(), arrival.delivery.stored_at, error)
         if not arrival.is_ask and error.code != "conflict" and subjects.is_caller(arrival.caller):
             await replies.keep_rejection(self._bus, arrival.caller, result)
+        measures.record_rejection(self._desk.node)
         await replies.reply(self._bus, arrival.caller, arrival.reply_to, correlation_id, result)
         await arrival.delivery.ack()
 

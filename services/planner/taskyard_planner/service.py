@@ -10,7 +10,7 @@ from taskyard.bus import streams
 from taskyard.bus.connection import persist
 from taskyard.bus.consumer import Consumer
 from taskyard.service import Node, Service
-from taskyard_planner import asks, chores, strays, subtasks
+from taskyard_planner import asks, chores, measures, strays, subtasks
 from taskyard_planner.control import Control
 from taskyard_planner.desk import Desk
 from taskyard_planner.intake import Intake
@@ -33,6 +33,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
 
     await streams.create_streams(bus, settings, update=True)
     await desk.start()
+    measures.start(desk)
     consumers = []
     for stream, handle, slots in (
         (streams.TASKS, intake.task, settings.max_held_tasks),

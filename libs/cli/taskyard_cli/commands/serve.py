@@ -1,16 +1,17 @@
 """`taskyard serve`: runs services in this process."""
 
+import logging
 import os
 from collections import Counter
 from pathlib import Path
 
-from taskyard import Agent, TaskyardError, host
+from taskyard import Agent, TaskyardError, host, logs
 from taskyard.errors import did_you_mean
 from taskyard.service import Service
-from taskyard.settings import load_settings
+from taskyard.settings import Settings, load_settings
 from taskyard_cli import plugins
 from taskyard_cli.arguments import Parser
-from taskyard_cli.exits import SUCCESS
+from taskyard_cli.exits import SUCCESS, exit_code_of_error
 
 
 def main(argv: list[str]) -> int:
@@ -23,12 +24,23 @@ def main(argv: list[str]) -> int:
     if options.demo:
         os.environ["DEMO_MODE"] = "1"
     settings = load_settings()
-    services = [_as_service(found) for target in options.targets for found in _resolve(target)]
+    logs.configure_logs(settings.log_level, settings.log_format)
+    try:
+        _serve(options.targets, settings)
+    except TaskyardError as error:
+        if not logs.is_json(settings.log_format):
+            raise
+        logging.getLogger(__name__).error("%s", error)
+        return exit_code_of_error(error.code)
+    return SUCCESS
+
+
+def _serve(targets: list[str], settings: Settings) -> None:
+    services = [_as_service(found) for target in targets for found in _resolve(target)]
     name, count = Counter(service.name for service in services).most_common(1)[0]
     if count > 1:
         raise TaskyardError("invalid_input", f"{name} is given {count} times. Start one process for each replica.")
     host.serve(services, settings, lambda name: print(f"serving {name}", flush=True))
-    return SUCCESS
 
 
 def _resolve(target: str) -> list[Service | Agent]:

@@ -6,6 +6,7 @@ import shlex
 import time
 from pathlib import Path
 
+from taskyard import logs
 from taskyard.errors import did_you_mean
 from taskyard.policy import load_policy
 from taskyard.settings import load_settings
@@ -51,6 +52,8 @@ def main(argv: list[str]) -> int:
         secure=options.secure,
         fsync=options.fsync,
         host="0.0.0.0" if options.public else HOST,
+        monitor_address=settings.monitor_address,
+        json_logs=logs.is_json(settings.log_format),
     )
     if options.public and not TlsFiles(layout.data).exist():
         parser.error("--public needs TLS, or passwords would cross the network. Run `taskyard init --tls HOST` first")

@@ -20,7 +20,10 @@ _QUIET_SECONDS = 10
 
 
 class Child:
-    """It is ready once each of `ready_lines` has ended a line of its output. `log` gets every other line."""
+    """It is ready once each of `ready_lines` has ended a line of its output. `log` gets every other line.
+
+    `follow` gets those lines too, and None each time that its process has ended.
+    """
 
     def __init__(
         self,
@@ -30,12 +33,14 @@ class Child:
         *,
         log: Callable[[str], None],
         say: Callable[[str], None],
+        follow: Callable[[str | None], None] = lambda _: None,
     ) -> None:
         self.name = name
         self._command = command
         self._ready_lines = ready_lines
         self._log = log
         self._say = say
+        self._follow = follow
         self._recent: collections.deque[str] = collections.deque(maxlen=15)
         self._ready_at: float | None = None
         self._failure: str | None = None
@@ -101,6 +106,7 @@ class Child:
         reader.start()
         code = process.wait()
         reader.join(1)
+        self._follow(None)
         return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
 
     def _read(self, output: IO[bytes]) -> None:
@@ -114,6 +120,7 @@ class Child:
                         self._ready_at = time.monotonic()
                 else:
                     self._recent.append(line)
+                    self._follow(line)
                     self._log(line)
 
 

@@ -9,6 +9,7 @@ import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from taskyard import tracing
@@ -25,6 +26,7 @@ from taskyard_cli.runner.downloads import fetch_model_or_warn
 from taskyard_cli.runner.group import ProcessGroup, taskyard_command
 from taskyard_cli.runner.nats_server import HOST, READY_LINE, free_port, get_nats_server
 from taskyard_cli.runner.reloading import Reloader, forget_loaded
+from taskyard_cli.runner.targets import Targets
 
 _TROUBLE = re.compile(r"\[(WRN|ERR|FTL)\]|^[\d:]+ (ERROR|CRITICAL) ")
 
@@ -42,6 +44,8 @@ class Layout:
     secure: bool = False
     fsync: bool = False
     host: str = HOST
+    monitor_address: str | None = None
+    json_logs: bool = False
 
 
 @contextlib.contextmanager
@@ -66,11 +70,17 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
         if any("router" in names for names in layout.processes):
             fetch_model_or_warn(settings)
         server = Child("nats-server", command, [READY_LINE], log=log_trouble, say=say)
+        follow = Targets(layout.data).follow if layout.monitor_address else lambda *_: None
         services = [
             Child(
-                " + ".join(names), taskyard_command("serve", *names), [f"serving {n}" for n in names], log=log, say=say
+                " + ".join(names),
+                taskyard_command("serve", *names),
+                [f"serving {name}" for name in names],
+                log=log,
+                say=say,
+                follow=partial(follow, number),
             )
-            for names in layout.processes
+            for number, names in enumerate(layout.processes)
         ]
         forget_loaded(registry.accounts_file)
         if layout.secure:
@@ -154,6 +164,8 @@ def _environment(settings: Settings, url: str, layout: Layout) -> dict[str, str]
         "DEMO_MODE": str(int(settings.demo)),
         "TASKYARD_DATA": str(layout.data.absolute()),
         "TASKYARD_POLICY": str(settings.policy.absolute()) if settings.policy else "",
+        "TASKYARD_MONITOR_ADDRESS": layout.monitor_address or "",
+        "TASKYARD_LOG_FORMAT": "json" if layout.json_logs else "text",
         "PYTHONUNBUFFERED": "1",
     }
 

@@ -21,6 +21,7 @@ from taskyard.sdk.attempt import Attempt, Workplace
 from taskyard.service import Node, Service
 
 _decode_order = msgspec.json.Decoder(Order).decode
+_decode_outcome = msgspec.json.Decoder(Outcome).decode
 _RECENT_OUTCOMES = 256
 _RECENT_CANCELS = 10_000
 
@@ -46,6 +47,7 @@ async def _serve(agent: Agent, node: Node) -> AsyncIterator[None]:
 class _Worker:
     def __init__(self, agent: Agent, node: Node, state: Any) -> None:
         self._node = node
+        self._queue_wait = node.metrics.queue_wait.labels(agent.name) if node.metrics else None
         self.consumer = Consumer(
             node.bus, streams.STEPS, agent.name, self._take, slots=agent.concurrency, lease=node.settings.lease_seconds
         )
@@ -65,10 +67,13 @@ class _Worker:
     async def _take(self, delivery: Delivery) -> None:
         bus, name = self._node.bus, self._node.name
         reply_to = delivery.header(subjects.REPLY_TO) or ""
+        if self._queue_wait and delivery.count == 1:
+            self._queue_wait.observe(max(0.0, time.time() - delivery.stored_at))
         try:
             order = _decode_order(delivery.body)
         except msgspec.DecodeError as error:
             reason = f"{name} cannot read the step: {error}."
+            self._node.count(failed=True)
             await dead_letters.keep(bus, name, reason, "", "")
             return await self._answer(delivery, reply_to, encode(Outcome(error=Error("denied", reason), ran=False)))
         if order.run in self._cancelled:
@@ -115,12 +120,15 @@ class _Worker:
         with tracing.span(f"execute_tool {order.tool}", attributes, parent=parent) as span:
             if refusal := await attempt.admit(span):
                 span.error = refusal.error
+                self._node.count(failed=True)
                 return await attempt.refuse(refusal)
             key = (order.run, order.step, order.attempt)
-            outcome = self._recent.get(key) or await attempt.run(delivery.count, span)
+            known = self._recent.get(key)
+            outcome = known or await attempt.run(delivery.count, span)
             _remember(self._recent, key, outcome, _RECENT_OUTCOMES)
-            if attributes:
-                span.error = msgspec.json.decode(outcome, type=Outcome).error
+            span.error = _decode_outcome(outcome).error
+            if not known:
+                self._node.count(failed=span.error is not None)
             return outcome
 
     def _attributes(self, order: Order, delivery: Delivery) -> dict[str, Any]:
