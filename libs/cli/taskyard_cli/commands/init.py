@@ -21,10 +21,15 @@ def main(argv: list[str]) -> int:
     parser = Parser("init", caller=False)
     parser.epilog = "It keeps what is there already. With --json, it prints every account, with no passwords."
     parser.add_argument("--data", type=Path, metavar="DIR", help="default: TASKYARD_DATA, or .taskyard")
-    parser.add_argument("--tls", nargs="*", metavar="HOST", help="make a new certificate, for these and loopback")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--tls", nargs="*", metavar="HOST", help="make a new certificate, for these and loopback")
+    kind.add_argument("--split", nargs="*", metavar="AGENT", help="give each service, and these, a folder to mount")
     options = parser.parse_args(argv)
     registry = Registry(options.data or load_settings().data)
-    registry.prepare(name for name in plugins.services() if name not in MESH_SERVICES)
+    agents = [name for name in plugins.services() if name not in MESH_SERVICES]
+    if options.split is not None:
+        return _split(registry, [*agents, *options.split], as_json=options.json)
+    registry.prepare(agents)
     if options.tls is not None:
         TlsFiles(registry.data).create(options.tls)
     server_file = registry.data / "nats.conf"
@@ -37,6 +42,18 @@ def main(argv: list[str]) -> int:
         print_json({"data": str(registry.data), "nats_config": str(server_file), "accounts": needed})
     else:
         print(_report(registry, server_file, list(needed)))
+    return SUCCESS
+
+
+def _split(registry: Registry, agents: list[str], *, as_json: bool) -> int:
+    registry.split(agents)
+    wait_until_loaded(registry.accounts_file)
+    if as_json:
+        needed = accounts(registry.names("caller"), registry.names("agent"))
+        print_json({"data": str(registry.data), "accounts": needed})
+    else:
+        names = sorted(folder.name for folder in registry.own.iterdir())
+        print(f"Each of these has its folder in {registry.own}: {', '.join(names)}.")
     return SUCCESS
 
 

@@ -36,7 +36,10 @@ def manage(kind: Literal["caller", "agent"], argv: list[str]) -> int:
         issued = (registry.add_caller if kind == "caller" else registry.add_agent)(options.name)
         answer = fields = {"user": issued.user, "password": issued.password, "inbox_prefix": issued.inbox_prefix}
         text = "\n".join(f"{name:<14}{value}" for name, value in fields.items())
-        text += f"\n\nFor taskyard and its Client: export NATS_CREDS={registry.path(f'{kind}-{options.name}')}"
+        if registry.is_split:  # The file is in a volume, out of its user's reach.
+            text += "\n\nFor taskyard and its Client: save the output of --json, and name that file in NATS_CREDS."
+        else:
+            text += f"\n\nFor taskyard and its Client: export NATS_CREDS={registry.path(f'{kind}-{options.name}')}"
     if options.action in ("add", "remove") and not wait_until_loaded(registry.accounts_file) and not options.json:
         say("No secure `taskyard up` is running here. A server of your own needs two reloads to see this.")
     if options.json:

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import os
 import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,7 +23,16 @@ class Registry:
     def __init__(self, data: Path) -> None:
         self.data = data.expanduser().absolute()
         self.folder = self.data / "credentials"
-        self.accounts_file = self.data / "accounts.conf"
+        self.own = self.data / "own"
+        """Once split, this has a folder for each identity and for NATS, with all that it may see."""
+
+    @property
+    def is_split(self) -> bool:
+        return os.path.isdir(self.own)  # noqa: PTH112 (it never raises)
+
+    @property
+    def accounts_file(self) -> Path:
+        return (self.own / "nats" if self.is_split else self.data) / "accounts.conf"
 
     def path(self, identity: str) -> Path:
         return self.folder / f"{identity}.json"
@@ -33,6 +43,8 @@ class Registry:
 
     def prepare(self, agents: Iterable[str] = ()) -> None:
         """Make whatever a secure mesh lacks, and keep whatever it has."""
+        if self.is_split:
+            raise TaskyardError("conflict", f"{self.data} was split, so only `taskyard init --split` can prepare it.")
         with self._changing():
             for key in (keys.TOKEN_KEY, keys.AUDIT_KEY):
                 # A new key for an audit that has lost its own would hide the loss.
@@ -40,6 +52,16 @@ class Registry:
                     keys.create_key(self.data / key)
             for agent in agents:
                 self._issue_service(agent)
+
+    def split(self, agents: Iterable[str]) -> None:
+        """Give each identity a data folder of its own, where the scoper and the auditor will make their keys."""
+        if any((self.data / key).exists() for key in (keys.TOKEN_KEY, keys.AUDIT_KEY)):
+            message = f"{self.data} holds the keys of a mesh that is not split. Give another folder with --data."
+            raise TaskyardError("conflict", message)
+        with self._changing():
+            self.own.mkdir(mode=0o700, exist_ok=True)
+        for agent in agents:
+            self.add_agent(agent)
 
     def add_caller(self, name: str) -> Credentials:
         _check(name, "a caller")
@@ -58,6 +80,10 @@ class Registry:
             raise TaskyardError("not_found", f"{self.folder} has no {kind} {name!r}.")
         with self._changing():
             self.path(f"{kind}-{name}").unlink()
+            self._own_copy(f"{kind}-{name}").unlink(missing_ok=True)
+
+    def _own_copy(self, identity: str) -> Path:
+        return self.own / identity / "credentials.json"
 
     def _issue_caller(self, name: str) -> Credentials:
         return self._issue(caller_identity(name), name, subjects.caller_inbox(name))
@@ -87,6 +113,9 @@ class Registry:
                     self._issue_service(service)
                 yield
                 self._write_accounts()
+                if self.is_split:
+                    for path in self.folder.glob("*.json"):
+                        keys.write_whole(self._own_copy(path.stem), path.read_bytes())
         except OSError as error:
             raise TaskyardError("invalid_input", f"Cannot write under {self.data}: {error.strerror}.") from None
 

@@ -1,0 +1,282 @@
+# A secure mesh on one machine: docker compose up --build. See docs/compose.md.
+name: taskyard
+
+x-restricted: &restricted
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  read_only: true
+  tmpfs: [/tmp]
+  logging: {driver: local}
+
+x-taskyard: &taskyard
+  <<: *restricted
+  image: taskyard:local
+  pull_policy: never # `init` builds it.
+  init: true
+
+x-login: &login
+  NATS_URL: nats://nats:4222
+  NATS_CREDS: /data/credentials.json
+
+# A name with no value is passed on from the shell or from .env, if it is set there.
+x-settings: &settings
+  <<: *login
+  DEMO_MODE: ${DEMO_MODE:-1}
+  OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
+  TASKYARD_JAEGER_URL: http://127.0.0.1:${JAEGER_PORT:-16686}
+  TASKYARD_MONITOR_ADDRESS: 0.0.0.0:9464
+  OTEL_TRACES_SAMPLER:
+  OTEL_TRACES_SAMPLER_ARG:
+  TASKYARD_APPROVAL_SECONDS:
+  TASKYARD_CLAIM_SECONDS:
+  TASKYARD_CONTACT:
+  TASKYARD_COOL_SECONDS:
+  TASKYARD_DRAIN_SECONDS:
+  TASKYARD_LEASE_SECONDS:
+  TASKYARD_LOG_FORMAT: ${TASKYARD_LOG_FORMAT:-json}
+  TASKYARD_LOG_LEVEL:
+  TASKYARD_MAX_CRASHES:
+  TASKYARD_MAX_HELD_TASKS:
+  TASKYARD_MAX_JSON_DEPTH:
+  TASKYARD_MAX_OUTPUTS_BYTES:
+  TASKYARD_MAX_QUEUED_TASKS:
+  TASKYARD_MAX_SENT_STEPS:
+  TASKYARD_MAX_STEPS:
+  TASKYARD_MAX_SUBTASK_DEPTH:
+  TASKYARD_MAX_TASK_BYTES:
+  TASKYARD_MAX_TEXT_CHARS:
+  TASKYARD_MAX_VALUE_BYTES:
+  TASKYARD_PROVIDER_CACHE_SECONDS:
+  TASKYARD_RETENTION_SECONDS:
+  TASKYARD_RETRY_WAIT_SECONDS:
+  TASKYARD_TRACE_CONTENT:
+
+x-service: &service
+  <<: *taskyard
+  environment: *settings
+  depends_on:
+    nats: &healthy {condition: service_healthy}
+  networks:
+    default: {aliases: [replicas]} # Prometheus finds every replica of every service under this name.
+  healthcheck:
+    test:
+      - CMD
+      - python
+      - -Ic
+      - import http.client as h; c = h.HTTPConnection("127.0.0.1:9464"); c.request("GET", "/readyz"); exit(c.getresponse().status != 200)
+    interval: 15s
+    timeout: 10s
+    start_period: 2m
+    start_interval: 2s
+  restart: unless-stopped
+  stop_grace_period: 40s # Longer than TASKYARD_DRAIN_SECONDS.
+
+# `init` makes a folder in this volume for each party, and a container mounts that folder alone.
+x-own: &own {type: volume, source: state, target: /data, read_only: true}
+
+x-caller: &caller
+  <<: *taskyard
+  profiles: [commands]
+  environment: *login
+  depends_on:
+    planner: *healthy
+    router: *healthy
+    scoper: *healthy
+    auditor: {condition: service_started} # A second one on SQLite never gets further.
+    finance-agent: *healthy
+    websearch-agent: *healthy
+    utility-agent: *healthy
+
+services:
+  init:
+    <<: *taskyard
+    build: {context: ., dockerfile: deploy/Dockerfile}
+    command: [init, --split]
+    network_mode: none
+    volumes: ["state:/data"]
+
+  nats:
+    <<: *restricted
+    image: nats:2.15.1-alpine
+    user: "10001:10001"
+    init: true
+    entrypoint: [sh, /compose/nats.sh]
+    command: [--config, /compose/nats.conf]
+    depends_on:
+      init: {condition: service_completed_successfully}
+    ports: ["127.0.0.1:${NATS_PORT:-4222}:4222"]
+    volumes:
+      - {<<: *own, read_only: false, volume: {subpath: own/nats, nocopy: true}}
+      - ./deploy/compose/nats.sh:/compose/nats.sh:ro
+      - ./deploy/compose/nats.conf:/compose/nats.conf:ro
+    healthcheck:
+      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:8222/healthz"]
+      interval: 15s
+      start_period: 5m
+      start_interval: 1s
+    restart: unless-stopped
+
+  planner:
+    <<: *service
+    command: [serve, planner]
+    volumes: [{<<: *own, volume: {subpath: own/planner, nocopy: true}}]
+
+  router:
+    <<: *service
+    command: [serve, router]
+    volumes: [{<<: *own, volume: {subpath: own/router, nocopy: true}}]
+
+  scoper:
+    <<: *service
+    command: [serve, scoper]
+    environment:
+      <<: *settings
+      TASKYARD_POLICY: /policy/policy.yaml
+    volumes:
+      - {<<: *own, read_only: false, volume: {subpath: own/scoper, nocopy: true}}
+      - ./deploy/compose/policy:/policy:ro # The folder, since an editor replaces the file that it saves.
+
+  auditor:
+    <<: *service
+    command: [serve, auditor]
+    environment:
+      <<: *settings
+      TASKYARD_AUDIT_DATABASE:
+    depends_on: &nats-and-postgres
+      nats: *healthy
+      postgres: {condition: service_healthy, required: false}
+    volumes:
+      - {<<: *own, read_only: false, volume: {subpath: own/auditor, nocopy: true}}
+      - postgres-socket:/run/postgresql
+
+  finance-agent:
+    <<: *service
+    command: [serve, finance-agent]
+    environment:
+      <<: *settings
+      TASKYARD_FINNHUB_API_KEY: ${TASKYARD_FINNHUB_API_KEY:-${FINNHUB_API_KEY:-}}
+      TASKYARD_FINNHUB_RATE_LIMIT:
+    volumes: [{<<: *own, volume: {subpath: own/agent-finance-agent, nocopy: true}}]
+
+  websearch-agent:
+    <<: *service
+    command: [serve, websearch-agent]
+    environment:
+      <<: *settings
+      TASKYARD_BRAVE_API_KEY: ${TASKYARD_BRAVE_API_KEY:-${BRAVE_API_KEY:-${BRAVE_SEARCH_API_KEY:-}}}
+      TASKYARD_BRAVE_RATE_LIMIT:
+      TASKYARD_GITHUB_TOKEN:
+      TASKYARD_SEARXNG_URL:
+      TASKYARD_TAVILY_API_KEY: ${TASKYARD_TAVILY_API_KEY:-${TAVILY_API_KEY:-}}
+      TASKYARD_TAVILY_RATE_LIMIT:
+    volumes: [{<<: *own, volume: {subpath: own/agent-websearch-agent, nocopy: true}}]
+
+  # It has no secret, so an agent of your own can extend it, as examples/compose/override.yaml does.
+  utility-agent:
+    <<: *service
+    command: [serve, utility-agent]
+    volumes: [{<<: *own, volume: {subpath: own/agent-utility-agent, nocopy: true}}]
+
+  # For `docker compose run --rm NAME`. `up` does not start these.
+
+  demo:
+    <<: *caller
+    entrypoint: [taskyard, run]
+    command: ["What is the stock price of AAPL?"]
+    volumes: [&local {<<: *own, volume: {subpath: own/caller-local, nocopy: true}}]
+
+  eval:
+    <<: *caller
+    entrypoint: [taskyard, eval]
+    command: [evals/tasks.jsonl]
+    working_dir: /project
+    volumes: [*local, "./evals:/project/evals:ro"]
+
+  admin:
+    <<: *taskyard
+    profiles: [commands]
+    entrypoint: [sh, /compose/admin.sh]
+    command: [status]
+    environment:
+      <<: *login
+      NATS_CREDS: /data/credentials
+      TASKYARD_AUDIT_DATABASE:
+      TASKYARD_POLICY: /policy/policy.yaml
+    depends_on: *nats-and-postgres
+    volumes:
+      - state:/data
+      - postgres-socket:/run/postgresql
+      - ./deploy/compose/admin.sh:/compose/admin.sh:ro
+      - ./deploy/compose/policy:/policy:ro
+
+  jaeger:
+    <<: *restricted
+    image: jaegertracing/jaeger:2.21.0
+    environment:
+      JAEGER_LISTEN_HOST: 0.0.0.0
+    ports: ["127.0.0.1:${JAEGER_PORT:-16686}:16686"]
+    mem_limit: 1g # It keeps traces in memory.
+    restart: unless-stopped
+
+  prometheus:
+    <<: *restricted
+    image: prom/prometheus:v3.13.3
+    command: [--config.file=/compose/prometheus.yaml, --storage.tsdb.path=/prometheus]
+    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
+    volumes:
+      - prometheus:/prometheus
+      - ./deploy/compose/prometheus.yaml:/compose/prometheus.yaml:ro
+      - ./deploy/helm/taskyard/files/alerts.yaml:/compose/alerts.yaml:ro
+    restart: unless-stopped
+
+  # It has no network, and so needs no password: only the containers that mount its socket can reach it.
+  postgres:
+    profiles: [postgres]
+    image: postgres:17.11-alpine
+    environment:
+      POSTGRES_HOST_AUTH_METHOD: trust
+    network_mode: none
+    volumes: ["postgres:/var/lib/postgresql/data", "postgres-socket:/var/run/postgresql"]
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=postgres] # While it sets itself up, only the socket answers.
+      interval: 15s
+      start_period: 2m
+      start_interval: 1s
+    logging: {driver: local}
+    restart: unless-stopped
+
+  searxng:
+    profiles: [searxng]
+    image: searxng/searxng:2026.11.21-c6ee3e9fd
+    environment:
+      FORCE_OWNERSHIP: "false"
+    volumes: ["./deploy/compose/searxng.yaml:/etc/searxng/settings.yml:ro"]
+    logging: {driver: local}
+    restart: unless-stopped
+
+  grafana:
+    <<: *restricted
+    profiles: [grafana]
+    image: grafana/grafana:12.4.15
+    environment:
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /dashboards/taskyard.json
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
+    volumes:
+      - grafana:/var/lib/grafana
+      - ./deploy/compose/grafana/datasource.yaml:/etc/grafana/provisioning/datasources/taskyard.yaml:ro
+      - ./deploy/compose/grafana/dashboards.yaml:/etc/grafana/provisioning/dashboards/taskyard.yaml:ro
+      - ./deploy/helm/taskyard/files/dashboard.json:/dashboards/taskyard.json:ro
+    restart: unless-stopped
+
+volumes:
+  state:
+  prometheus:
+  postgres:
+  postgres-socket:
+  grafana:

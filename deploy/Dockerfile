@@ -1,0 +1,40 @@
+# One image for every service. From the repository's root: docker build -f deploy/Dockerfile .
+FROM python:3.11.16-slim-trixie AS base
+
+FROM base AS build
+WORKDIR /build
+ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PIP_CONSTRAINT=/build/requirements.txt
+COPY requirements.txt ./
+RUN pip install --quiet hatchling
+COPY pyproject.toml README.md ./
+COPY libs libs
+COPY services services
+# requirements.txt also lists the development tools, so it only constrains the versions.
+RUN --mount=type=cache,target=/root/.cache/pip \
+    python -m hatchling build --target wheel \
+    && python -m venv --without-pip /opt/taskyard \
+    && pip --python /opt/taskyard/bin/python install --quiet "$(echo dist/*.whl)[all]" \
+    && rm -rf /opt/taskyard/lib/*/site-packages/pandas/tests /opt/taskyard/lib/*/site-packages/numpy/*/tests
+# This fails unless the model's files have their known checksums.
+ARG HF_ENDPOINT
+RUN TASKYARD_CACHE=/build/cache /opt/taskyard/bin/python -c \
+    "from taskyard import embedding_model, settings; embedding_model.fetch_model(settings.load_settings())" \
+    && mv /build/cache/models/* /opt/taskyard/model
+
+FROM base
+# A new volume that is mounted on /data takes this folder's owner.
+RUN groupadd --gid 10001 taskyard \
+    && useradd --uid 10001 --gid 10001 --no-log-init --no-create-home --home-dir /tmp taskyard \
+    && install --directory --owner 10001 --group 10001 /data
+COPY --from=build /opt/taskyard /opt/taskyard
+# Only /data and /tmp are written to, so the root file system can be read-only.
+ENV PATH=/opt/taskyard/bin:$PATH \
+    HOME=/tmp \
+    PYTHONDONTWRITEBYTECODE=1 \
+    PYTHONUNBUFFERED=1 \
+    TASKYARD_DATA=/data \
+    TASKYARD_EMBEDDINGS=/opt/taskyard/model \
+    TASKYARD_LOG_FORMAT=json
+USER 10001:10001
+WORKDIR /data
+ENTRYPOINT ["taskyard"]

@@ -1,0 +1,258 @@
+"""compose.yaml: what it says, its services as local processes, and the real stack where there is an engine."""
+
+import hmac
+import json
+import os
+import shutil
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import httpx
+import nats
+import pytest
+import yaml
+
+from taskyard.subjects import MESH_SERVICES
+from taskyard_cli import plugins
+from tests.collector import Collector
+from tests.conftest import _docker_answers
+from tests.deploy import dockerfile
+from tests.deploy.containers import OVERRIDE, Stack, resolve, served
+from tests.mesh import ROOT, eventually_sync
+from tests.postgres import running_postgres
+
+pytestmark = [pytest.mark.deploy, pytest.mark.timeout(400)]
+
+QUESTION = "What is the stock price of AAPL?"
+SECRETS = {"SIGNING_KEY": "a-signing-key", "TASKYARD_FINNHUB_API_KEY": "for-finance", "BRAVE_API_KEY": "for-search"}
+WRITTEN = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
+PROFILES = {profile for service in WRITTEN.values() for profile in service.get("profiles", ())}
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return resolve("-f", OVERRIDE, "--profile", "*", **SECRETS)
+
+
+@pytest.fixture(scope="module")
+def collector():
+    with Collector() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory, collector):
+    """What `up` starts with the override. Tests may add to it."""
+    services = resolve("-f", OVERRIDE, "--profile", "commands", **SECRETS, TASKYARD_LEASE_SECONDS="5")
+    port = httpx.URL(collector.env["http/protobuf"]["OTEL_EXPORTER_OTLP_ENDPOINT"]).port
+    with Stack(tmp_path_factory.mktemp("stack"), services, collector=port) as running:
+        running.up(*served(services))
+        yield running
+
+
+def replicas(stack):
+    status = json.loads(stack.run("admin", "status", "--json").stdout)
+    return {service["name"]: len(service["replicas"]) for service in status["services"]}
+
+
+def test_up_starts_the_mesh_and_what_watches_it():
+    services = resolve()
+    assert services.keys() - served(services) == {"init", "nats", "jaeger", "prometheus"}
+    assert all(services[name]["command"] == ["serve", name] for name in served(services))
+    assert {*MESH_SERVICES, "finance-agent", "websearch-agent", "utility-agent"} <= services.keys()
+    assert plugins.services().keys() <= WRITTEN.keys()
+    assert services["planner"]["environment"]["DEMO_MODE"] == "1"
+    live = resolve(DEMO_MODE="0")
+    assert {live[name]["environment"]["DEMO_MODE"] for name in served(live)} == {"0"}
+
+
+def test_demo_waits_for_every_service_that_up_starts(everything):
+    assert everything["demo"]["depends_on"].keys() == set(served(resolve()))
+
+
+@pytest.mark.parametrize("profile", sorted(PROFILES | {"postgres", "searxng", "grafana"}))
+def test_a_profile_adds_its_services(profile):
+    added = resolve("--profile", profile).keys() - resolve().keys()
+    assert added
+    assert added == {name for name, service in WRITTEN.items() if profile in service.get("profiles", ())}
+
+
+def test_ports_are_on_loopback_images_are_pinned_and_mounted_files_exist(everything):
+    for name, service in everything.items():
+        assert {port["host_ip"] for port in service.get("ports", ())} <= {"127.0.0.1"}, name
+        assert service["image"] == everything["init"]["image"] or "." in service["image"].partition(":")[2], name
+        for mount in service.get("volumes", ()):
+            assert mount["type"] == "volume" or (mount["read_only"] and Path(mount["source"]).exists()), mount
+
+
+def test_taskyard_runs_unprivileged_on_a_read_only_root(everything):
+    assert dockerfile.IMAGE["USER"] == everything["nats"]["user"] == "10001:10001"
+    for name, service in everything.items():
+        if service["image"] == everything["init"]["image"]:
+            assert (service["read_only"], service["cap_drop"], service.get("user")) == (True, ["ALL"], None), name
+
+
+def test_a_secret_setting_goes_to_its_own_service_alone(everything):
+    holders = {
+        variable: [name for name, service in everything.items() if value in service.get("environment", {}).values()]
+        for variable, value in SECRETS.items()
+    }
+    assert list(holders.values()) == [["signing-agent"], ["finance-agent"], ["websearch-agent"]]
+
+
+def test_prometheus_can_find_every_replica(everything):
+    (job,) = yaml.safe_load((ROOT / "deploy" / "compose" / "prometheus.yaml").read_text())["scrape_configs"]
+    (discovery,) = job["dns_sd_configs"]
+    for name in served(everything):
+        assert everything[name]["networks"]["default"]["aliases"] == discovery["names"]
+        assert everything[name]["environment"]["TASKYARD_MONITOR_ADDRESS"] == f"0.0.0.0:{discovery['port']}"
+
+
+def test_demo_answers_and_leaves_a_trace(stack, collector):
+    assert "AAPL" in stack.run("demo", QUESTION).stdout
+    result = json.loads(stack.run("demo", "--json", "-", input=(ROOT / "examples/demo-task.json").read_text()).stdout)
+    assert (result["status"], result["demo"]) == ("completed", True)
+    eventually_sync(lambda: {"planner", "finance-agent"} <= {s.service for s in collector.trace(result["trace_id"])})
+
+
+def test_eval_scores_the_labelled_tasks(stack):
+    assert "accuracy" in stack.run("eval").stdout.lower()
+    stack.run("eval", "evals/tasks.jsonl", "--dry-run", "--min-accuracy", "0.8")
+
+
+def test_the_override_adds_an_agent_with_its_secret(stack):
+    task = {"steps": [{"id": "sign", "capability": "sign-message", "input": {"message": "paid"}}]}
+    result = json.loads(stack.run("demo", "--json", json.dumps(task)).stdout)
+    signature = hmac.new(SECRETS["SIGNING_KEY"].encode(), b"paid", "sha256").hexdigest()
+    assert result["results"]["sign"]["output"] == {"signature": signature}
+
+
+def test_each_service_sees_only_its_own_credentials_and_keys(stack):
+    issued = [json.loads(path.read_text()) for path in (stack.volume("state") / "credentials").iterdir()]
+    own_keys = {"scoper": {"/data/keys/token.key"}, "auditor": {"/data/keys/audit.key"}}
+    for name in ("nats", *served(stack.services)):
+        seen = {inside: path.read_bytes() for inside, path in stack.containers[name][0].files().items()}
+        assert {inside for inside, text in seen.items() if b"PRIVATE KEY" in text} == own_keys.get(name, set())
+        known = [login["user"] for login in issued if any(login["password"].encode() in text for text in seen.values())]
+        assert known == ([login["user"] for login in issued] if name == "nats" else [f"service.{name}"])
+
+
+def test_a_read_only_folder_is_not_written_to(stack):
+    stack.run("demo", QUESTION)
+    for service in stack.services.values():
+        for mount in service.get("volumes", ()):
+            if mount["type"] == "volume" and mount.get("read_only"):
+                folder = stack.volume(mount["source"]) / mount["volume"]["subpath"]
+                assert [path.name for path in folder.iterdir()] == ["credentials.json"]
+
+
+def test_a_second_start_keeps_keys_and_credentials(stack):
+    def secrets():
+        found = stack.volume("state").rglob("*")
+        return {path: path.read_bytes() for path in found if path.suffix == ".key" or "credentials." in path.name}
+
+    before = secrets()
+    stack.run("init")
+    assert secrets() == before
+
+
+def test_every_service_but_the_auditor_scales(stack):
+    names = [name for name in served(stack.services) if name != "auditor"]
+    for name in names:
+        assert not stack.services[name].keys() & {"container_name", "hostname"}
+        assert all("-" in port.get("published", "-") for port in stack.services[name].get("ports", ()))
+    stack.up(*names, *["finance-agent"] * 3)
+    assert replicas(stack) == dict.fromkeys(names, 2) | {"finance-agent": 5, "auditor": 1}
+    for name in names:
+        assert stack.containers[name][0].process.terminate() == 0
+    assert "AAPL" in stack.run("demo", QUESTION).stdout
+
+
+def test_a_second_auditor_on_sqlite_refuses_and_says_why(stack):
+    second = stack.start("auditor").process
+    assert second.wait(120) != 0
+    assert "a SQLite audit has one writer" in second.log()
+    assert "TASKYARD_AUDIT_DATABASE to a PostgreSQL URL" in second.log()
+    assert stack.containers["auditor"][0].healthy()
+
+
+async def test_a_new_caller_publishes_from_the_host_until_it_is_removed(stack, tmp_path):
+    (published,) = stack.services["nats"]["ports"]
+    url = f"nats://{published['host_ip']}:{stack.ports[published['target']]}"
+    (tmp_path / "alice.json").write_text(issued := stack.run("admin", "caller", "add", "alice", "--json").stdout)
+    async with await nats.connect(url, **json.loads(issued)) as connection:
+        reply = await connection.request("taskyard.ask.alice", QUESTION.encode(), timeout=60)
+    assert json.loads(reply.data)["status"] == "completed"
+
+    def run():
+        environment = {"NATS_URL": url, "NATS_CREDS": "alice.json"}
+        command = [sys.executable, "-m", "taskyard_cli", "run", "What is 6 * 7?"]
+        return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=90)
+
+    assert "42" in run().stdout
+    stack.run("admin", "caller", "remove", "alice")
+    assert "wants other credentials" in run().stderr
+    assert not list(stack.volume("state").rglob("*alice*/*"))
+
+
+def test_admin_checks_the_mesh_rotates_the_key_and_verifies_the_audit(stack):
+    key_id = json.loads(stack.run("admin", "keys", "rotate", "--json").stdout)["key_id"]
+    stack.containers["scoper"][-1].process.wait_for_log(key_id)
+    stack.run("demo", QUESTION)
+    for source in ((), ("--data", "/data/own/auditor")):
+        report = json.loads(stack.run("admin", "audit", "verify", "--json", *source).stdout)
+        assert (report["verified"], report["events"] > 0) == (True, True)
+    assert json.loads(stack.run("admin", "doctor", "--json").stdout)["ok"]
+
+
+def test_a_backup_restores_to_a_new_stack_with_two_auditors_on_postgresql(stack, tmp_path):
+    """The server is the tests' own, so the profile's image and socket are not used."""
+    task_id = json.loads(stack.run("demo", "--json", QUESTION).stdout)["task_id"]
+    backup = stack.run("admin", "backup", "-", input=b"").stdout
+    with running_postgres() as postgres:
+        variables = {"TASKYARD_AUDIT_DATABASE": postgres.new_database()}
+        with Stack(tmp_path, resolve("--profile", "commands", "--profile", "postgres", **variables)) as new:
+            new.up("nats")
+            new.run("admin", "restore", "-", input=backup)
+            new.up(*MESH_SERVICES, "auditor")
+            assert replicas(new)["auditor"] == 2
+            assert json.loads(new.run("admin", "status", task_id, "--json").stdout)["status"] == "completed"
+            assert json.loads(new.run("admin", "audit", "verify", "--json").stdout)["events"] > 0
+
+
+@pytest.mark.timeout(1800)
+def test_the_real_stack(monkeypatch, tmp_path):
+    if not (shutil.which("docker") and _docker_answers()):
+        pytest.skip("No Docker engine answers.")
+    from testcontainers.compose import DockerCompose
+
+    free_ports = dict.fromkeys(("NATS_PORT", "JAEGER_PORT", "PROMETHEUS_PORT"), "0")
+    project = {"COMPOSE_PROJECT_NAME": f"taskyard-{uuid.uuid4().hex[:8]}", "COMPOSE_PROFILES": "", "DEMO_MODE": "1"}
+    for name, value in (SECRETS | free_ports | project).items():
+        monkeypatch.setenv(name, value)
+    with DockerCompose(ROOT, ["compose.yaml", str(OVERRIDE)], build=True, env_file=os.devnull) as real:
+
+        def compose(*arguments):
+            command = [*real.docker_compose_command(), *arguments]
+            return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+        def get(service, port, path):
+            return httpx.get(f"http://127.0.0.1:{real.get_service_port(service, port)}{path}", trust_env=False)
+
+        def scraped():
+            targets = get("prometheus", 9090, "/api/v1/targets").json()["data"]["activeTargets"]
+            return sum(target["health"] == "up" for target in targets)
+
+        result = json.loads(compose("run", "--rm", "-T", "demo", "--json", QUESTION))
+        assert result["status"] == "completed"
+        eventually_sync(lambda: get("jaeger", 16686, f"/api/v3/traces/{result['trace_id']}").is_success, 60)
+        assert "accuracy" in compose("run", "--rm", "-T", "eval").lower()
+        login = json.loads(compose("run", "--rm", "-T", "admin", "caller", "add", "alice", "--json"))
+        (tmp_path / "alice.json").write_text(json.dumps(login))
+        host = {"NATS_URL": f"nats://127.0.0.1:{real.get_service_port('nats', 4222)}", "NATS_CREDS": "alice.json"}
+        subprocess.run([sys.executable, "-m", "taskyard_cli", "run", QUESTION], env=host, cwd=tmp_path, check=True)
+        compose("up", "--wait", "--scale", "finance-agent=5")
+        expected = len(served(resolve("-f", OVERRIDE, **SECRETS))) + 4
+        eventually_sync(lambda: scraped() == expected, 120)
