@@ -1,0 +1,81 @@
+# The grants of taskyard_cli/identity/accounts.py. tests/deploy/test_chart.py holds the two equal.
+services:
+  planner:
+    publish:
+      deny:
+      - $KV.taskyard_keys.>
+  router:
+    publish:
+      allow:
+      - $JS.API.STREAM.MSG.GET.KV_taskyard_catalog
+      - _TASKYARD.planner.>
+      - taskyard.reply.router.*.*
+      - $JS.API.STREAM.CREATE.*
+    subscribe:
+      allow:
+      - taskyard.route
+      - taskyard.catalog.>
+      - taskyard.rollcall
+      - _TASKYARD.router.>
+  scoper:
+    publish:
+      allow:
+      - $KV.taskyard_keys.*
+      - $JS.API.DIRECT.GET.TASKYARD_BLOBS.taskyard.blob.scoper.>
+      - _TASKYARD.planner.>
+      - taskyard.reply.scoper.*.*
+      - $JS.API.STREAM.CREATE.*
+    subscribe:
+      allow:
+      - taskyard.scope.*
+      - taskyard.rollcall
+      - _TASKYARD.scoper.>
+  auditor:
+    publish:
+      allow:
+      - $JS.API.STREAM.INFO.TASKYARD_JOURNAL
+      - $JS.API.CONSUMER.DURABLE.CREATE.TASKYARD_JOURNAL.auditor
+      - $JS.API.CONSUMER.INFO.TASKYARD_JOURNAL.auditor
+      - $JS.API.CONSUMER.DELETE.TASKYARD_JOURNAL.auditor
+      - $JS.API.CONSUMER.MSG.NEXT.TASKYARD_JOURNAL.auditor
+      - $JS.ACK.TASKYARD_JOURNAL.auditor.>
+      - _TASKYARD.planner.>
+      - taskyard.reply.auditor.*.*
+      - $JS.API.STREAM.CREATE.*
+    subscribe:
+      allow:
+      - taskyard.audit.*
+      - taskyard.rollcall
+      - _TASKYARD.auditor.>
+caller:
+  sends:
+  - taskyard.ask.<name>
+  - taskyard.control.<name>.>
+  hears:
+  - _INBOX.<name>.>
+  - taskyard.events.<name>.>
+  - taskyard.text.<name>.>
+  calls:
+  - taskyard.submit.<name>
+  - $JS.API.DIRECT.GET.TASKYARD_BLOBS.taskyard.blob.caller-<name>.>
+  pulls: []
+agent:
+  sends:
+  - taskyard.reply.<name>.*.*
+  hears:
+  - _TASKYARD.<name>.>
+  - taskyard.cancel.<name>
+  - taskyard.rollcall
+  calls:
+  - $JS.ACK.TASKYARD_STEPS.<name>.>
+  - $KV.taskyard_catalog.<name>
+  - taskyard.dead.<name>
+  - $KV.taskyard_claims.<name>.*
+  - $KV.taskyard_paces.<name>.*
+  - taskyard.blob.agent-<name>.>
+  - $JS.API.DIRECT.GET.KV_taskyard_claims.$KV.taskyard_claims.<name>.*
+  - $JS.API.DIRECT.GET.KV_taskyard_paces.$KV.taskyard_paces.<name>.*
+  - $JS.API.DIRECT.GET.KV_taskyard_keys.$KV.taskyard_keys.*
+  - $JS.API.DIRECT.GET.TASKYARD_BLOBS.taskyard.blob.agent-<name>.>
+  pulls:
+  - $JS.API.CONSUMER.MSG.NEXT.TASKYARD_STEPS.<name>
