@@ -9,11 +9,12 @@ from typing import Literal
 
 import msgspec
 
-from taskyard import Client, TaskyardError, embedding_model
+from taskyard import Client, TaskyardError, embedding_model, keys
 from taskyard.policy import load_policy
 from taskyard.settings import Settings, variable
 from taskyard_cli import plugins
 from taskyard_cli.identity.borders import faults_in_accounts, outsiders_in
+from taskyard_cli.identity.registry import Registry
 from taskyard_cli.mesh_status import ServiceStatus, mesh_status
 from taskyard_cli.runner.mesh import names_a_mesh
 from taskyard_cli.runner.nats_server import find_nats_server
@@ -24,6 +25,15 @@ Finding = tuple[Level, str]
 
 _NEEDED = ("planner", "router", "scoper")
 """No task ends without these."""
+_PROVIDERS = {
+    "yahoo-quote": (("finnhub-quote",), "Nothing stands in for Yahoo: finance-agent has no TASKYARD_FINNHUB_API_KEY."),
+    "duckduckgo-search": (
+        ("tavily-search", "brave-search", "searxng-search"),
+        "Search has only DuckDuckGo: websearch-agent has no TASKYARD_TAVILY_API_KEY, TASKYARD_BRAVE_API_KEY "
+        "or TASKYARD_SEARXNG_URL.",
+    ),
+}
+"""For a tool that needs no key, those that a key would add. The catalog tells, wherever the agents run."""
 
 
 class Check(msgspec.Struct):
@@ -41,6 +51,7 @@ def check_machine(settings: Settings) -> Iterator[Check]:
         "settings": _settings,
         "nats-server": _nats_server,
         "data": _data_folder,
+        "keys": _keys,
         "policy": _policy,
         "embeddings": _embeddings,
     }
@@ -79,13 +90,18 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
             if not client._bus.nats._server_info.get("jetstream"):
                 return [Check("mesh", "problem", f"NATS at {client._bus.address} has no JetStream. Start it with -js.")]
             mesh = await mesh_status(client)
+            tools = {tool["name"] for tool in await client.tools()}
     except TaskyardError as error:
         if connected or names_a_mesh(settings):
             return [Check("mesh", "problem", error.message)]
         return [Check("mesh", "ok", "None is up, and NATS_URL is not set, so `taskyard run` starts its own.")]
     services = {name: ServiceStatus(name) for name in (*_NEEDED, "auditor")} | {s.name: s for s in mesh.services}
     found = Check("mesh", "ok", f"{client._bus.address}, in {'demo' if mesh.demo else 'live'} mode")
-    return [found, *(Check(name, *_service(service)) for name, service in services.items())]
+    checks = [found, *(Check(name, *_service(service)) for name, service in services.items())]
+    lacking = [advice for tool, (keyed, advice) in _PROVIDERS.items() if tool in tools and tools.isdisjoint(keyed)]
+    if lacking and not mesh.demo:
+        checks.append(Check("providers", "warning", " ".join(lacking)))
+    return checks
 
 
 def _service(service: ServiceStatus) -> Finding:
@@ -120,9 +136,30 @@ def _data_folder(settings: Settings) -> Finding:
     folder = settings.data.expanduser().absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110 (never raises)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        return "problem", f"{nearest} is not a folder that you can write to. Set TASKYARD_DATA, or give `up` --data."
+        level: Level = "warning" if names_a_mesh(settings) else "problem"  # A caller writes nothing there.
+        return level, f"{nearest} is not a folder that you can write to. Set TASKYARD_DATA, or give `up` --data."
     free = shutil.disk_usage(nearest).free / 2**30
     return "ok" if free >= 1 else "warning", f"{folder}, with {free:,.1f} GiB free"
+
+
+def _keys(settings: Settings) -> Finding:
+    found, problems = [], []
+    registry = Registry(settings.data)
+    for service, key in (("scoper", keys.TOKEN_KEY), ("auditor", keys.AUDIT_KEY)):
+        folder = registry.own / service if registry.is_split else settings.data
+        path = folder / key
+        try:
+            keys.read_key(path)
+            found.append(str(path))
+        except (FileNotFoundError, NotADirectoryError):
+            # A scoper makes itself a new key, and so does an auditor that has signed nothing.
+            if key == keys.AUDIT_KEY and os.path.exists(folder / "audit.head"):  # noqa: PTH110 (never raises)
+                problems.append(f"{path} is missing, and the audit cannot go on without it. Take it from a backup.")
+        except OSError as error:
+            problems.append(f"{path} cannot be read: {error.strerror}.")
+        except TaskyardError as error:
+            problems.append(error.message)
+    return ("problem", " ".join(problems)) if problems else ("ok", ", ".join(found) or "None is kept here.")
 
 
 def _policy(settings: Settings) -> Finding:

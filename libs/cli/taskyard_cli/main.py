@@ -27,6 +27,8 @@ COMMANDS = {
     "agent": "Add, remove or list the agents of a secure mesh, or forget one's tools.",
     "policy": "Explain what the policy would do with a caller and a tool.",
     "keys": "Replace the key that signs tokens.",
+    "backup": "Copy a running mesh's streams, buckets and audit to a file.",
+    "restore": "Fill an empty mesh from a backup.",
     "doctor": "Check this machine and the mesh.",
     "eval": "Score routing, inputs and completion on a file of labelled tasks.",
     "bench": "Measure throughput, latency and memory.",

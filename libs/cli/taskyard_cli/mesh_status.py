@@ -10,6 +10,8 @@ from taskyard import Client, TaskyardError
 class ReplicaStatus(msgspec.Struct):
     replica: str
     notes: dict[str, Any] = {}
+    handled: int = 0
+    errors: int = 0
 
 
 class ServiceStatus(msgspec.Struct):

@@ -157,6 +157,8 @@ class Result(Struct, kw_only=True):
     error: Error | None = None
     warnings: list[str] = []
     trace_id: str = ""
+    trace_url: str | None = None
+    """The trace in Jaeger, if the planner knows its address."""
     demo: bool = False
     waiting_for: str | None = None
     approvals: list[Approval] = []

@@ -123,7 +123,8 @@ class Control:
         result = found if isinstance(found, Result) else self._result(request, found)
         if not get.events:
             return result
-        return msgspec.structs.asdict(result) | {"events": [event for event in events if event.seq > get.after]}
+        later = [event for event in events if event.seq > get.after]
+        return msgspec.structs.asdict(replies.linked(result)) | {"events": later}
 
     async def _cancel(self, request: _Request) -> Result:
         journal = await self._open(request, request.read(_AboutTask))

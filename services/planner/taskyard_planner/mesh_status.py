@@ -15,6 +15,7 @@ from taskyard.messages import Replica, RollCall, encode
 from taskyard_planner.desk import Desk
 
 _ANSWER_SECONDS = 0.4
+_SHOWN = ("replica", "notes", "handled", "errors")
 _MESH = {"planner": streams.TASKS, "router": None, "scoper": None, "auditor": streams.JOURNAL}
 
 
@@ -24,8 +25,8 @@ async def roll_call(desk: Desk) -> dict[str, Any]:
 
     def present(message: Msg) -> None:
         with contextlib.suppress(msgspec.DecodeError):
-            replica = msgspec.json.decode(message.data, type=Replica)
-            replicas[message.subject.split(".")[2]].append({"replica": replica.replica, "notes": replica.notes})
+            replica = msgspec.structs.asdict(msgspec.json.decode(message.data, type=Replica))
+            replicas[message.subject.split(".")[2]].append({name: replica[name] for name in _SHOWN})
 
     call = RollCall(inbox=desk.inbox, key=uuid.uuid4().hex)
     with contextlib.ExitStack() as stack:

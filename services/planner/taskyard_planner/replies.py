@@ -12,11 +12,12 @@ from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import Bus, persist
 from taskyard.contract import Result
 from taskyard.messages import encode
+from taskyard.service import current_node
 
 log = logging.getLogger(__name__)
 
 _INBOX = re.compile(r"(?!\$|taskyard\.|_TASKYARD\.)[^\s.*>]+(\.[^\s.*>]+)*")
-_SMALL_FIELDS = ("task_id", "status", "error", "trace_id")
+_SMALL_FIELDS = ("task_id", "status", "error", "trace_id", "trace_url")
 
 
 class _Rejection(msgspec.Struct):
@@ -27,6 +28,14 @@ class _Rejection(msgspec.Struct):
 def hour(ago: int = 0) -> str:
     """Stands in for a run, for a large answer that is about no task. Such blobs are erased after an hour or two."""
     return f"hour{int(time.time() // 3600) - ago}"
+
+
+def linked(result: Result) -> Result:
+    """The link is added on the way out, and never stored, so it follows Jaeger to a new address."""
+    node = current_node.get()
+    if node is None or not node.settings.jaeger_url or not result.trace_id:
+        return result
+    return msgspec.structs.replace(result, trace_url=f"{node.settings.jaeger_url.rstrip('/')}/trace/{result.trace_id}")
 
 
 async def reply(
@@ -41,7 +50,7 @@ async def reply(
         log.warning("%s asked for a reply on %r, which is not an inbox of its own.", caller, inbox[:100])
         return
     headers = {subjects.CORRELATION_ID: correlation_id} if correlation_id else None
-    body = encode(answer)
+    body = encode(linked(answer) if isinstance(answer, Result) else answer)
     if len(body) > bus.room(headers):
         fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
         ref = await blobs.write(bus, blobs.of_caller(caller), run or hour(), body)

@@ -9,7 +9,7 @@ import uvloop
 from taskyard import Client
 from taskyard.settings import load_settings
 from taskyard_cli.arguments import Parser, whole_number
-from taskyard_cli.bench import audit, chain, memory, parked, planning, steps
+from taskyard_cli.bench import audit, chain, memory, parked, planning, scaling, steps
 from taskyard_cli.bench.scenario import Bench, Figure, Scenario
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.mesh_status import mesh_status
@@ -27,9 +27,10 @@ SCENARIOS: dict[str, Scenario] = {
     "soak": memory.soak,
     "audit": audit.audit,
     "planning": planning.planning,
+    "scaling": scaling.scaling,
     "parked": parked.parked,
 }
-_OWN_MESH = ("audit", "planning", "parked")
+_OWN_MESH = ("audit", "planning", "scaling", "parked")
 """These use the mesh's inner subjects, or add tools to its catalog."""
 _DEFAULT = ("memory", "latency", "throughput")
 
@@ -46,7 +47,7 @@ def main(argv: list[str]) -> int:
         type=whole_number(1, 10**7),
         metavar="N",
         help="for throughput (default: 2000), of which latency takes a quarter, soak (100000), audit and parked "
-        "(10000), and planning (500)",
+        "(10000), planning (500), and scaling (80 a replica)",
     )
     parser.add_argument("--in-flight", type=whole_number(1, 10**4), default=64, metavar="N", help="default: 64")
     options = parser.parse_intermixed_args(argv)

@@ -2,15 +2,18 @@
 
 import argparse
 import asyncio
+import contextlib
 from datetime import datetime
 
 from taskyard import Client, TaskyardError
 from taskyard.contract import TaskSummary
 from taskyard_cli.arguments import Parser
 from taskyard_cli.display.result import print_task
+from taskyard_cli.display.watch import watch
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.mesh_status import MeshStatus, mesh_status
 from taskyard_cli.output import print_json, print_table, say
+from taskyard_cli.signals import interrupt_on_stop
 from taskyard_cli.text import one_line
 
 _RECENT = 10
@@ -20,8 +23,22 @@ def main(argv: list[str]) -> int:
     parser = Parser("status")
     parser.add_argument("task_id", nargs="?", metavar="ID", help="a task's id")
     parser.add_owner()
-    asyncio.run(_show(parser.parse_args(argv)))
+    parser.add_argument("--watch", action="store_true", help="show the services every 2 s, until Ctrl-C")
+    options = parser.parse_args(argv)
+    if not options.watch:
+        asyncio.run(_show(options))
+        return SUCCESS
+    if options.task_id is not None or options.owner is not None:
+        parser.error("--watch shows the services, and takes no ID or --owner. `taskyard tail ID` follows a task")
+    interrupt_on_stop()
+    with contextlib.suppress(KeyboardInterrupt):  # That is how watching is meant to end.
+        asyncio.run(_watch(options))
     return SUCCESS
+
+
+async def _watch(options: argparse.Namespace) -> None:
+    async with Client(caller=options.caller) as client:
+        await watch(client, as_json=options.json)
 
 
 async def _show(options: argparse.Namespace) -> None:

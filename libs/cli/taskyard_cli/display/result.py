@@ -18,6 +18,8 @@ def print_result(result: Result, *, as_json: bool, owner: str) -> None:
         print_answer(result, owner)
         if result.status not in ("completed", "planned"):
             say(f"Task {one_line(result.task_id)}: {describe_status(result)}.")
+        if result.trace_url:
+            say(f"Trace {one_line(result.trace_url, 2000)}")
 
 
 def print_task(result: Result, *, as_json: bool, owner: str) -> None:
@@ -27,7 +29,7 @@ def print_task(result: Result, *, as_json: bool, owner: str) -> None:
         return
     print(f"Task {one_line(result.task_id)}: {describe_status(result)}")
     if result.trace_id:
-        print(f"Trace {one_line(result.trace_id)}")
+        print(f"Trace {one_line(result.trace_url or result.trace_id, 2000)}")
     if result.plan:
         print()
         print_steps(result)

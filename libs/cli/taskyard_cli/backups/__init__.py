@@ -1,0 +1,1 @@
+"""Backups of a running mesh, and how one is restored."""

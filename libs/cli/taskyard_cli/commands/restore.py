@@ -1,0 +1,26 @@
+"""`taskyard restore`: fills an empty mesh from a backup."""
+
+import uvloop
+
+from taskyard.settings import load_settings
+from taskyard_cli.arguments import Parser
+from taskyard_cli.backups.archive import reading
+from taskyard_cli.backups.restoring import restore
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.output import print_json, say
+from taskyard_cli.signals import interrupt_on_stop
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("restore", caller=False)
+    parser.epilog = "NATS must be up and hold no tasks, and no planner or auditor may be running."
+    parser.add_argument("file", metavar="FILE", help="a file from `taskyard backup`, or - for standard input")
+    options = parser.parse_args(argv)
+    interrupt_on_stop()
+    with reading(options.file) as (archive, contents):
+        uvloop.run(restore(archive, contents, load_settings()))
+    if options.json:
+        print_json(contents)
+    else:
+        say(f"Restored {contents}, as of {contents.taken_at}. Start the services.")
+    return SUCCESS
