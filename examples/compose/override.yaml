@@ -6,11 +6,11 @@ services:
 
   signing-agent:
     extends: {file: compose.yaml, service: utility-agent} # For the image, the settings and the health check.
-    command: [serve, /agent/agent.py]
+    command: [serve, /agent/signing.py]
     environment:
       SIGNING_KEY: ${SIGNING_KEY:?Set it in .env}
     volumes:
-      - ./examples/compose/agent.py:/agent/agent.py:ro
+      - ./examples/compose/signing.py:/agent/signing.py:ro
       - type: volume
         source: state
         target: /data

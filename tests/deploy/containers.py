@@ -124,11 +124,11 @@ class Stack:
 
         def address(found: re.Match[str]) -> str:
             port = int(found[2])
-            return found[0] if port == 16686 else f"{HOST}:{own_port if port == 9464 else self.ports[port]}"
+            return f"{HOST}:{own_port if port == 9464 else self.ports[port]}"
 
         def moved(text: str) -> str:
             text = re.sub(rf"(?<![\w./])/({'|'.join(tops)})\b", lambda found: f"{root}{found[0]}", text)
-            return re.sub(r"\b(nats|jaeger|0\.0\.0\.0|127\.0\.0\.1):(\d+)", address, text)
+            return re.sub(r"\b(nats|jaeger|0\.0\.0\.0|127\.0\.0\.1):(\d{4})\b", address, text)
 
         (root / "tmp").mkdir(parents=True)
         for mount in service["volumes"]:

@@ -14,8 +14,10 @@ import nats
 import pytest
 import yaml
 
+from taskyard import TaskyardError
 from taskyard.subjects import MESH_SERVICES
 from taskyard_cli import plugins
+from taskyard_cli.identity.registry import Registry
 from tests.collector import Collector
 from tests.conftest import _docker_answers
 from tests.deploy import dockerfile
@@ -110,11 +112,23 @@ def test_prometheus_can_find_every_replica(everything):
         assert everything[name]["environment"]["TASKYARD_MONITOR_ADDRESS"] == f"0.0.0.0:{discovery['port']}"
 
 
+def test_a_data_folder_is_split_from_the_start_or_never(tmp_path):
+    whole, split = Registry(tmp_path / "whole"), Registry(tmp_path / "split")
+    whole.prepare()
+    split.split([])
+    with pytest.raises(TaskyardError, match="holds the keys of a mesh that is not split"):
+        whole.split([])
+    with pytest.raises(TaskyardError, match="was split"):
+        split.prepare()
+    with pytest.raises(TaskyardError, match="cannot name an agent"):
+        split.split(["../scoper"])
+
+
 def test_demo_answers_and_leaves_a_trace(stack, collector):
     assert "AAPL" in stack.run("demo", QUESTION).stdout
     result = json.loads(stack.run("demo", "--json", "-", input=(ROOT / "examples/demo-task.json").read_text()).stdout)
     assert (result["status"], result["demo"]) == ("completed", True)
-    eventually_sync(lambda: {"planner", "finance-agent"} <= {s.service for s in collector.trace(result["trace_id"])})
+    eventually_sync(lambda: {"planner", "utility-agent"} <= {s.service for s in collector.trace(result["trace_id"])})
 
 
 def test_eval_scores_the_labelled_tasks(stack):
