@@ -102,8 +102,8 @@ class Consumer:
 
     async def stop_pulling(self) -> None:
         self.bus.on_reconnect.discard(self._fail_pull)
-        self._loops[0].cancel()
-        await asyncio.wait(self._loops[:1])
+        while self._loops[0].cancel():  # nats-py can swallow a cancellation.
+            await asyncio.wait(self._loops[:1], timeout=0.1)
         await self._close_inbox()
 
     async def drain(self, seconds: float) -> None:
