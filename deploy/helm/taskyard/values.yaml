@@ -61,9 +61,9 @@ audit:
 
 # The key is the agent's own name.
 agents:
-  finance-agent: {enabled: true}
-  websearch-agent: {enabled: true}
-  utility-agent: {enabled: true}
+  finance-agent: {enabled: true, autoscaling: {backlog: 16}}
+  websearch-agent: {enabled: true, autoscaling: {backlog: 16}}
+  utility-agent: {enabled: true, autoscaling: {backlog: 32}}
 
 # What an agent's entry leaves out.
 agentDefaults:
