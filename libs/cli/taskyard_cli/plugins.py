@@ -1,13 +1,26 @@
 """What installed packages add: services and commands, found without importing them."""
 
+import os
 from importlib import metadata
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
+OPTIONAL = {
+    "model-agent": "TASKYARD_MODEL",
+    "knowledge-agent": "TASKYARD_KNOWLEDGE",
+    "bridge-agent": "TASKYARD_MCP_CONFIG",
+}
+"""The variable that turns each on."""
+
 
 def services() -> dict[str, metadata.EntryPoint]:
     return _group("taskyard.services")
+
+
+def wanted_services() -> list[str]:
+    """Those that a local mesh runs unless it is told otherwise."""
+    return [name for name in services() if name not in OPTIONAL or os.environ.get(OPTIONAL[name], "").strip()]
 
 
 def commands() -> dict[str, metadata.EntryPoint]:

@@ -195,6 +195,31 @@ class Client:
             with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
+    @contextlib.asynccontextmanager
+    async def text(self, task_id: str) -> AsyncIterator[AsyncIterator[str]]:
+        """The pieces of a model's answer, as it is written. They are not stored, so enter this before you submit.
+
+        The iterator ends when the task does. The Result's `answer` starts with the same words.
+        """
+        pieces: asyncio.Queue[Msg | None] = asyncio.Queue()
+        subscription = await self._bus.nats.subscribe(subjects.text(self.caller, task_id), cb=pieces.put)
+
+        async def read() -> AsyncIterator[str]:
+            end = asyncio.create_task(self.wait(task_id))
+            end.add_done_callback(lambda _: pieces.put_nowait(None))
+            try:
+                while piece := await pieces.get():
+                    yield piece.data.decode()
+                end.result()
+            finally:
+                end.cancel()
+
+        try:
+            yield read()
+        finally:
+            with contextlib.suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
     async def cancel(self, task_id: str, *, owner: str | None = None) -> Result:
         """Stop a task, its running tools and its sub-tasks. A task that has ended keeps its Result."""
         return msgspec.json.decode(await self._control("cancel", task_id=task_id, owner=owner), type=Result)

@@ -11,6 +11,8 @@ from taskyard.contract import Criteria, spell_out
 from taskyard.errors import TaskyardError, did_you_mean
 
 Risk = Literal["low", "medium", "high"]
+Text = Literal["match", "never", "default", "model"]
+"""Whether plain text reaches a tool: when it matches, never, also when nothing else does, or only by a model's plan."""
 CATALOG_FORMAT = 1
 _TOOLS_A_CAPABILITY = 16
 _BYTES_A_CAPABILITY = 16 * 1024
@@ -64,6 +66,20 @@ class ToolRef(Struct, kw_only=True, omit_defaults=True):
     """Names of input and output fields, at any depth, that are kept out of events, logs and spans."""
     criteria: Criteria = []
     view: View | None = None
+    requires: Annotated[list[Name], Meta(max_length=8)] = []
+    """Capabilities that must have succeeded earlier in the same task."""
+
+
+class Skill(Struct, kw_only=True, omit_defaults=True):
+    """Instructions for a model. A skill travels in the catalog as a tool, whose scope says who gets it."""
+
+    id: str
+    body: str = ""
+    tags: list[str] = []
+    tools: list[str] = []
+    artifact: Literal["table", "chart", "export"] | None = None
+    deferred: bool = False
+    advertise: bool = False
 
 
 class Manifest(ToolRef, kw_only=True, omit_defaults=False):
@@ -76,8 +92,8 @@ class Manifest(ToolRef, kw_only=True, omit_defaults=False):
     output_schema: dict[str, Any] = {}
     vocabulary: dict[str, dict[str, list[str]]] = {}
     """For an input: each known value, and the names that people use for it."""
-    text: Literal["match", "never", "default"] = "match"
-    """Whether plain text routes here: when it matches, never, or also when nothing else does."""
+    text: Text = "match"
+    skill: Skill | None = None
 
     def ref(self) -> ToolRef:
         return ToolRef(**{name: getattr(self, name) for name in ToolRef.__struct_fields__})

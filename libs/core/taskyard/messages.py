@@ -47,6 +47,8 @@ class RouteRequest(Message):
     capabilities: list[str] = []
     semantic: bool = False
     earlier: Turn | None = None
+    rank: bool = False
+    """Asks for `ranked`, and no plan."""
 
 
 class Candidate(Message):
@@ -80,6 +82,10 @@ class RouteReply(Message):
     """What to ask the caller, if a step lacks an input."""
     export: bool = False
     """The text asks for the thread's last answer as a file, and has no steps."""
+    sure: bool = False
+    """Whether the plan for a text is clear enough to need no model."""
+    ranked: list[str] = []
+    """Capabilities, nearest to the text first."""
     warnings: list[str] = []
     error: Error | None = None
     """`unavailable` makes the task wait. Any other code fails it."""
@@ -141,6 +147,8 @@ class ExplainRequest(Message):
     caller: str
     tools: list[ToolRef]
     input: dict[str, Any] | None = None
+    scopes: list[list[str]] = []
+    task_id: str = ""
 
 
 # planner and agents
@@ -182,6 +190,13 @@ class Outcome(Message, tag="outcome"):
     """With `tokens`, what the step cost, if not what the tool's manifest says."""
     tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
     replica: Annotated[str, Meta(max_length=256)] = ""
+
+
+class Words(Message, tag="words"):
+    """A piece of an answer that is being written, and how many characters came before it."""
+
+    text: str
+    offset: int = 0
 
 
 class SubTaskRequest(Message, tag="subtask"):

@@ -45,8 +45,10 @@ def reads_input(policy: Policy, tool: ToolRef) -> bool:
     return _writes(tool) or any(found.limits for _, found in _rules_for(policy, tool))
 
 
-def explain(policy: Policy, caller: str, tool: ToolRef, input: dict[str, Any] | None) -> Explanation:
-    ruling, caller_rule = rule(policy, caller, (), tool, input), policy.rule_for(caller)
+def explain(
+    policy: Policy, caller: str, tool: ToolRef, input: dict[str, Any] | None, narrowed: Sequence[Sequence[str]] = ()
+) -> Explanation:
+    ruling, caller_rule = rule(policy, caller, narrowed, tool, input), policy.rule_for(caller)
     ceiling = caller_rule.budget.as_budget if caller_rule.budget else None
     if ruling.denial:
         outcome: Any = ruling.denial.code

@@ -36,6 +36,7 @@ class Settings(BaseModel):
     embeddings: str | None = None
     """A folder that holds the embedding model, or `off` to match words."""
     policy: Path | None = None
+    context_tools: tuple[str, ...] = ()
     audit_database: str | None = Field(None, repr=False)
     """A PostgreSQL URL. Without one, the audit is SQLite under `data`."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -50,6 +51,7 @@ class Settings(BaseModel):
     drain_seconds: PositiveFloat = 25
     retry_wait_seconds: float = Field(30, ge=0)
     cool_seconds: float = Field(5, ge=0)
+    model_wait_seconds: PositiveFloat = 120
     approval_seconds: PositiveFloat = 24 * 3600
     retention_seconds: PositiveFloat = 7 * 24 * 3600
     max_crashes: int = Field(4, ge=3)
@@ -65,11 +67,17 @@ class Settings(BaseModel):
     max_queued_tasks: PositiveInt = 20_000
     max_held_tasks: PositiveInt = 30_000
     max_sent_steps: PositiveInt = 64
+    max_model_rounds: PositiveInt = 8
 
     @property
     def is_secure(self) -> bool:
         """Whether callers' names are vouched for by NATS. A service that has credentials takes it that they are."""
         return self.nats_creds is not None if self.secure is None else self.secure
+
+    @field_validator("context_tools", mode="before")
+    @classmethod
+    def _split(cls, names: object) -> object:
+        return tuple(dict.fromkeys(names.replace(",", " ").split())) if isinstance(names, str) else names
 
     @field_validator("nats_creds", "nats_ca", "nats_cert", "nats_key", "data", "cache", "policy")
     @classmethod

@@ -7,6 +7,7 @@ CORRELATION_ID = "Correlation-Id"
 TRACEPARENT = "traceparent"
 REPLY_TO = "Reply-To"
 """A stored message's own reply subject is its acknowledgement address, so the real one travels here."""
+OFFSET = "Taskyard-Offset"
 ASK_ID = "Taskyard-Ask"
 """Marks a queued task as an ask, and holds the id that it gets if its body has none."""
 
@@ -56,6 +57,10 @@ def events(caller: str, task_id: str) -> str:
     return f"taskyard.events.{caller}.{encode_id(task_id)}"
 
 
+def text(caller: str, task_id: str) -> str:
+    return f"taskyard.text.{caller}.{encode_id(task_id)}"
+
+
 def journal(caller: str, task_id: str) -> str:
     return f"taskyard.journal.{caller}.{encode_id(task_id)}"
 
@@ -76,6 +81,11 @@ def reply(service: str, inbox: str, key: str) -> str:
 def still_out(agent: str) -> str:
     """Any planner answers here. It has a reply's form, which is all that an agent's account may send."""
     return reply(agent, "any", "step")
+
+
+def tool_names(agent: str) -> str:
+    """Any planner answers here too, with the names in the catalog, which an agent's account cannot read."""
+    return reply(agent, "any", "tools")
 
 
 def cancel(agent: str) -> str:

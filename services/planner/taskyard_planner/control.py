@@ -180,7 +180,8 @@ class Control:
         return await self._ask_auditor(subjects.AUDIT_QUERY, request.body)
 
     async def _tools(self, _: _Request) -> Any:
-        return {"tools": [msgspec.structs.replace(tool, vocabulary={}) for tool in await self._desk.catalog.tools()]}
+        replace, tools = msgspec.structs.replace, await self._desk.catalog.tools()
+        return {"tools": [replace(t, vocabulary={}, skill=t.skill and replace(t.skill, body="")) for t in tools]}
 
     async def _explain(self, request: _Request) -> msgspec.Raw:
         asked = request.read(_Explain)

@@ -24,6 +24,7 @@ _FAULTS_TO_COOL = 3
 _PROVIDER_FAULTS = ("timeout", "unavailable", "rate_limited")
 _LONGEST_SECONDS = 300.0
 _TRUST_SECONDS = 0.25
+_MEMORY_SECONDS = 24 * 3600
 
 
 class _Health(msgspec.Struct, frozen=True):
@@ -33,6 +34,9 @@ class _Health(msgspec.Struct, frozen=True):
     faults: int = 0
     code: str = ""
     until: float = 0.0
+    cool_offs: int = 0
+    """With `cooled_at` and `code`, these outlast a recovery, so that later plans know."""
+    cooled_at: float = 0.0
 
 
 class _Copy(NamedTuple):
@@ -63,19 +67,29 @@ class Cooling:
         )
         return Hold(Error("rate_limited" if before.code == "rate_limited" else "unavailable", cause), before.until)
 
+    async def pattern(self, tool: ToolRef) -> str | None:
+        """How the tool has failed lately, for a model that plans."""
+        health, _ = await self._change(tool, lambda health: health)
+        if (ago := time.time() - health.cooled_at) >= _MEMORY_SECONDS:
+            return None
+        when = "It is cooling off now" if health.faults >= _FAULTS_TO_COOL else f"It cooled off {ago / 60:.0f} min ago"
+        return f"{when} ({health.code.replace('_', ' ')}). Recent cool-offs: {health.cool_offs}."
+
     async def observe(self, tool: ToolRef, outcome: Outcome) -> None:
         code = outcome.error.code if outcome.error else None
 
         def count(health: _Health) -> _Health:
             if code in (None, "no_data"):
-                return _Health()
+                return msgspec.structs.replace(health, faults=0, until=0.0)
             if health.faults + 1 < _FAULTS_TO_COOL:
-                return _Health(faults=health.faults + 1, code=code)
+                return msgspec.structs.replace(health, faults=health.faults + 1, code=code)
             until = time.time() + min(max(self._seconds, outcome.retry_after or 0), _LONGEST_SECONDS)
             # Steps that were already out fail in a burst. One write serves them all.
             if health.faults >= _FAULTS_TO_COOL and until < health.until + self._seconds / 5:
                 return health
-            return _Health(faults=_FAULTS_TO_COOL, code=code, until=until)
+            earlier = health.cool_offs if time.time() - health.cooled_at < _MEMORY_SECONDS else 0
+            times = max(earlier + (health.faults < _FAULTS_TO_COOL), 1)
+            return _Health(faults=_FAULTS_TO_COOL, code=code, until=until, cool_offs=times, cooled_at=time.time())
 
         # A timeout that the caller's own budget caused is not transient, and says nothing of the provider.
         if outcome.ran and (code in (None, "no_data") or (code in _PROVIDER_FAULTS and outcome.transient)):

@@ -17,8 +17,8 @@ from taskyard.errors import TaskyardError
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.store import Journal
-from taskyard_planner import gate, measures, peers, spans, subtasks, wakes
-from taskyard_planner.core import decide, signals
+from taskyard_planner import gate, measures, planning, spans, subtasks, wakes
+from taskyard_planner.core import decide, signals, steering
 from taskyard_planner.desk import Desk, now
 from taskyard_planner.steps import Errand
 
@@ -155,7 +155,7 @@ class Drive:
         asked = False
         for command in commands:
             if isinstance(command, signals.MakePlan):
-                self.start("plan", self._make_plan)
+                self.start(command, partial(self._make_plan, command.number))
                 asked = True
             elif not isinstance(command, signals.Authorize):
                 self._after_store.append(command)
@@ -167,9 +167,15 @@ class Drive:
             self.start(tuple(wave), partial(self._authorize, list(wave.values())))
         return asked or bool(wave)
 
-    async def _make_plan(self) -> None:
-        assert self._task is not None, "only a task's own message can drive it before it has a plan"
-        self.post(await peers.make_plan(self.desk, self.state, self._task, self._inherited))
+    async def _make_plan(self, number: int) -> None:
+        if number != len(self.state.plans):
+            return
+        if number:
+            move = steering.next_move(self.state, self.desk.settings.max_model_rounds)
+            self.post(await planning.steer(self.desk, self.state, move))
+        else:
+            assert self._task is not None, "only a task's own message can drive it before it has a plan"
+            self.post(await planning.first_plan(self.desk, self.state, self._task, self._inherited))
 
     async def _authorize(self, wave: list[signals.Authorize]) -> None:
         if (pause := wave[0].not_before - now()) > 0:

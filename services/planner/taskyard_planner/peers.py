@@ -8,43 +8,74 @@ import msgspec
 from taskyard import subjects
 from taskyard.bus import blobs
 from taskyard.bus.connection import UnavailableError, persist
-from taskyard.contract import Task
-from taskyard.errors import TaskyardError
+from taskyard.contract import Step
+from taskyard.errors import Error, TaskyardError
 from taskyard.journal.state import State
-from taskyard.messages import RouteReply, RouteRequest, ScopeReply, ScopeRequest, StepToScope, Verdict, encode
-from taskyard_planner import threads
-from taskyard_planner.core.signals import Authorize, Exporting, Inheritance, Planned
+from taskyard.manifest import Manifest, ToolRef
+from taskyard.messages import (
+    ExplainRequest,
+    Message,
+    RouteReply,
+    RouteRequest,
+    ScopeReply,
+    ScopeRequest,
+    StepToScope,
+    Turn,
+    Verdict,
+    encode,
+)
+from taskyard.ruling import Explanation
+from taskyard_planner.core.signals import Authorize
 from taskyard_planner.desk import Desk
-
-R = TypeVar("R", RouteReply, ScopeReply)
 
 _REQUEST_BYTES = 256 * 1024
 _NAMES_AT_ONCE = 16
+_TOOLS_AT_ONCE = 250
 
 
-async def make_plan(desk: Desk, state: State, task: Task, inherited: Inheritance) -> Planned | Exporting:
-    request = RouteRequest(caller=state.caller, task_id=state.task_id, text=task.text, semantic=task.semantic)
-    if task.steps is None:
-        thread = await threads.recall(desk.bus, state)
-        request.earlier = thread.last
-        routing = await _ask(desk, state, subjects.ROUTE, request, RouteReply)
-        if routing.export:
-            if earlier := await threads.answered(desk.bus, state.caller, thread):
-                return Exporting(earlier)
-            routing.question = "What should be exported? Ask for the data first, and then export it on the same thread."
-        if task.planner == "model":
-            routing.warnings.append(
-                "The task asked for a model's plan, but this mesh has no model. Rules made the plan."
-            )
-        return Planned(routing.steps, True, routing)
+class _Explained(msgspec.Struct):
+    tools: list[Explanation] = []
+    error: Error | None = None
+
+
+R = TypeVar("R", RouteReply, ScopeReply, _Explained)
+
+
+async def route_text(desk: Desk, state: State, text: str | None, earlier: Turn | None) -> RouteReply:
+    """A text that the rules cannot plan gives a reply with an error, since a model may do better."""
+    request = RouteRequest(caller=state.caller, task_id=state.task_id, text=text, earlier=earlier)
+    try:
+        return await _ask(desk, state, subjects.ROUTE, request, RouteReply)
+    except TaskyardError as error:
+        return RouteReply(error=error.error)
+
+
+async def route_steps(desk: Desk, state: State, steps: Sequence[Step], *, semantic: bool = False) -> RouteReply:
+    request = RouteRequest(caller=state.caller, task_id=state.task_id, semantic=semantic)
     routing = RouteReply()
-    names = list(dict.fromkeys(step.capability for step in task.steps if step.capability))
+    names = list(dict.fromkeys(step.capability for step in steps if step.capability))
     for first in range(0, len(names), _NAMES_AT_ONCE):
         request.capabilities = names[first : first + _NAMES_AT_ONCE]
         part = await _ask(desk, state, subjects.ROUTE, request, RouteReply)
         routing.routes |= part.routes
         routing.warnings += part.warnings
-    return Planned(task.steps, task.parallel, routing, inherited)
+    return routing
+
+
+async def rank(desk: Desk, state: State, text: str) -> list[str]:
+    request = RouteRequest(caller=state.caller, task_id=state.task_id, text=text, rank=True)
+    return (await _ask(desk, state, subjects.ROUTE, request, RouteReply)).ranked
+
+
+async def allowed(desk: Desk, state: State, tools: Sequence[Manifest]) -> list[tuple[Manifest, bool]]:
+    """Those that the policy lets this task use, and whether each would wait for an operator."""
+    found: list[Explanation] = []
+    for first in range(0, len(tools), _TOOLS_AT_ONCE):
+        part = [_bare(tool.ref()) for tool in tools[first : first + _TOOLS_AT_ONCE]]
+        request = ExplainRequest(caller=state.caller, task_id=state.task_id, tools=part, scopes=state.start.scopes)
+        found += (await _ask(desk, state, subjects.EXPLAIN, request, _Explained)).tools
+    outcomes = zip(tools, (explanation.outcome for explanation in found), strict=True)
+    return [(tool, outcome == "waits") for tool, outcome in outcomes if outcome in ("runs", "waits")]
 
 
 async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Verdict]:
@@ -56,7 +87,7 @@ async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list
             step=command.step,
             attempt=command.attempt,
             capability=command.capability,
-            tools=[msgspec.structs.replace(tool, view=None, criteria=[], secret=[]) for tool in command.tools],
+            tools=[_bare(tool) for tool in command.tools],
             input=await blobs.pack(desk.bus, blobs.SCOPER, state.start.run, command.input),
             approved=command.approved,
         )
@@ -82,7 +113,12 @@ async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list
     return verdicts
 
 
-async def _ask(desk: Desk, state: State, subject: str, request: RouteRequest | ScopeRequest, kind: type[R]) -> R:
+def _bare(tool: ToolRef) -> ToolRef:
+    """Less what the policy does not read."""
+    return msgspec.structs.replace(tool, view=None, criteria=[], secret=[])
+
+
+async def _ask(desk: Desk, state: State, subject: str, request: Message, kind: type[R]) -> R:
     body = encode(request)
     headers = {subjects.TRACEPARENT: state.start.traceparent, subjects.CORRELATION_ID: state.start.correlation_id}
 

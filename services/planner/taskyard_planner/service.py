@@ -5,10 +5,13 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
+from nats.aio.msg import Msg
+
 from taskyard import subjects
 from taskyard.bus import streams
 from taskyard.bus.connection import persist
 from taskyard.bus.consumer import Consumer
+from taskyard.messages import encode
 from taskyard.service import Node, Service
 from taskyard_planner import asks, chores, measures, strays, subtasks
 from taskyard_planner.control import Control
@@ -50,12 +53,19 @@ async def _serve(node: Node) -> AsyncIterator[None]:
     node.spawn(chores.expire_tasks(desk))
     await node.listen("taskyard.ask.>", partial(asks.queue, desk))
     await node.listen(subjects.still_out("*"), partial(subtasks.say_if_still_out, bus))
+    await node.listen(subjects.tool_names("*"), partial(_name_tools, desk))
     await node.listen("taskyard.control.>", Control(desk).handle)
     try:
         yield
     finally:
         await asyncio.gather(*(consumer.stop_pulling() for consumer in consumers))
         await asyncio.gather(*(consumer.drain(min(_FINISH_SECONDS, settings.drain_seconds)) for consumer in consumers))
+
+
+async def _name_tools(desk: Desk, message: Msg) -> None:
+    if subtasks.is_inbox_of(message.subject.split(".")[2], message.reply):
+        names = {name for tool in await desk.catalog.tools() for name in (tool.name, *tool.capabilities)}
+        await desk.bus.publish(message.reply, encode(sorted(names)))
 
 
 service = Service("planner", _serve)

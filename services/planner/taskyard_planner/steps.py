@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import time
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from taskyard.bus.connection import Bus, UnavailableError, persist
 from taskyard.bus.consumer import drain_subscription
 from taskyard.errors import CODES, Error, TaskyardError
 from taskyard.journal.state import State
-from taskyard.messages import ORDER_FORMAT, CancelRun, Order, Outcome, SubTaskRequest, encode
+from taskyard.messages import ORDER_FORMAT, CancelRun, Order, Outcome, SubTaskRequest, Words, encode
 from taskyard.tasks import nested_deeper
 from taskyard_planner import peers, spans, subtasks
 from taskyard_planner.core.signals import Authorize, Replied, Send
@@ -23,7 +24,7 @@ from taskyard_planner.core.signals import Authorize, Replied, Send
 if TYPE_CHECKING:
     from taskyard_planner.drive import Drive
 
-_decode = msgspec.json.Decoder(Outcome | SubTaskRequest).decode
+_decode = msgspec.json.Decoder(Outcome | SubTaskRequest | Words).decode
 _REPLY_TO = re.compile(rb"\r\n%b: *(\S+)" % subjects.REPLY_TO.encode())
 _OUTPUT_DEPTH = 200
 _MESSAGE_CHARS = 4000
@@ -39,7 +40,8 @@ class Errand:
         self._bus = drive.desk.bus
         self._send = send
         self._run = drive.state.start.run
-        key = f"{drive.state.steps[send.step].index}-{send.attempt}"
+        self._step = drive.state.steps[send.step]
+        key = f"{self._step.index}-{send.attempt}"
         self._subject = subjects.step(send.tool.agent, self._run, key)
         self._reply_to = subjects.reply(send.tool.agent, self._desk.inbox, f"{self._run}-{key}")
         self._outcome: Outcome | None = None
@@ -54,13 +56,25 @@ class Errand:
                 await held.enter_async_context(self._desk.caps.place(place))
                 await self._queue()
             while not await self._answered_within(self._desk.settings.lease_seconds / 2):
-                if await self._find() is None and not await self._answered_within(0.1):
+                if (
+                    self._step.role
+                    and time.time() > self._step.attempts[-1][0] + self._desk.settings.model_wait_seconds
+                ):
+                    await self._do_without()
+                elif await self._find() is None and not await self._answered_within(0.1):
                     await self._queue()
         assert self._outcome is not None
         send = self._send
         await self._desk.cooling.observe(send.tool, self._outcome)
         await self._desk.spending.settle(self._drive.state, send.step, send.attempt, send.tool, self._outcome)
         self._drive.post(await self._read(self._outcome))
+
+    async def _do_without(self) -> None:
+        """The catalog outlives an agent, and a task need not wait for a model that is gone."""
+        waited = f"{self._desk.settings.model_wait_seconds:g} s (TASKYARD_MODEL_WAIT_SECONDS)"
+        self._settle(Outcome(error=Error("timeout", f"{self._send.tool.agent} did not answer in {waited}."), ran=False))
+        if queued := await self._find():
+            await persist(partial(jetstream.delete, self._bus, streams.STEPS, queued.sequence))
 
     async def _answered_within(self, seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
@@ -138,8 +152,13 @@ class Errand:
             )
         if isinstance(answer, SubTaskRequest):
             subtasks.serve_tool(self._drive, self._send, answer, message.reply)
-        else:
+        elif not isinstance(answer, Words):
             self._settle(answer)
+        elif self._step.role == "answer":
+            subject = subjects.text(self._drive.state.caller, self._drive.state.task_id)
+            self._desk.node.spawn(
+                self._bus.publish(subject, answer.text.encode(), {subjects.OFFSET: str(answer.offset)})
+            )
 
     def _settle(self, outcome: Outcome) -> None:
         if self._outcome is None:

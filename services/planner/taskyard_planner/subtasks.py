@@ -43,7 +43,7 @@ async def run_declared(drive: "Drive", command: RunSubTask) -> None:
 
 def serve_tool(drive: "Drive", send: Send, request: SubTaskRequest, inbox: str) -> None:
     """Answer a running tool's `ctx.run`."""
-    if not _is_inbox_of(send.tool.agent, inbox):
+    if not is_inbox_of(send.tool.agent, inbox):
         return
     subtask = subtask_id(drive.state.start.run, send.step, request.key)
 
@@ -74,7 +74,7 @@ async def say_if_still_out(bus: Bus, message: Msg) -> None:
     with contextlib.suppress(msgspec.DecodeError, UnicodeError):
         asked = msgspec.json.decode(message.data, type=StillOut)
         if not (
-            _is_inbox_of(agent, message.reply)
+            is_inbox_of(agent, message.reply)
             and subjects.is_caller(asked.caller)
             and 0 < len(asked.task_id) <= MAX_ID_CHARS
         ):
@@ -87,7 +87,7 @@ async def say_if_still_out(bus: Bus, message: Msg) -> None:
         await bus.publish(message.reply, encode(SubTaskReply() if out else _ENDED))
 
 
-def _is_inbox_of(agent: str, inbox: str) -> bool:
+def is_inbox_of(agent: str, inbox: str) -> bool:
     return len(inbox) <= 512 and inbox.startswith(subjects.service_inbox(agent) + ".")
 
 

@@ -1,10 +1,11 @@
-"""What a thread remembers: its last plan, for a follow-up, and its last answer, for an export."""
+"""What a thread remembers: its last plan for a follow-up, its last data for an export, and its talk for a model."""
 
 from functools import partial
 
 import msgspec
 
 from taskyard import subjects
+from taskyard.brief import Exchange
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus, persist
 from taskyard.contract import Step
@@ -12,9 +13,11 @@ from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard.messages import Turn, encode
 from taskyard.references import escape
-from taskyard.secrets import MASK
+from taskyard.secrets import MASK, scrub
 
 _TURN_BYTES = 128 * 1024
+_EXCHANGES = 8
+_EXCHANGE_CHARS = 1500
 
 
 class Thread(msgspec.Struct, kw_only=True):
@@ -25,6 +28,7 @@ class Thread(msgspec.Struct, kw_only=True):
     """The id and the run of the last task that got data."""
     replying: str | None = None
     """The run of the one task that may answer the last question."""
+    history: list[Exchange] = []
 
 
 async def recall(bus: Bus, state: State) -> Thread:
@@ -47,6 +51,10 @@ async def recall(bus: Bus, state: State) -> Thread:
         return thread
 
 
+async def history(bus: Bus, state: State) -> list[Exchange]:
+    return (await _read(bus, subject))[0].history if (subject := _subject(state)) else []
+
+
 async def answered(bus: Bus, caller: str, thread: Thread) -> State | None:
     if thread.answered is None:
         return None
@@ -62,7 +70,7 @@ async def remember(bus: Bus, state: State) -> None:
         return
     steps = [
         Step(id=step.id, capability=step.shown.capability, needs=step.shown.needs, input=_unmasked(step.shown.input))
-        for step in state.steps.values()
+        for step in state.work
         if step.shown.capability
     ]
     for step in steps:
@@ -76,7 +84,14 @@ async def remember(bus: Bus, state: State) -> None:
         # A task with no plan, such as an export, keeps the last one. It closes a question, so a later "yes" is safe.
         if turn.steps or turn.question or (thread.last and thread.last.question):
             thread.last = turn if len(encode(turn)) <= _TURN_BYTES else None
-        if any(step.success for step in state.steps.values()):
+        elif state.is_steered:
+            thread.last = None  # The talk has moved on, and only a model can follow it.
+        if state.start.text and state.finish:
+            said = (
+                scrub(text, state.known_secrets)[:_EXCHANGE_CHARS] for text in (state.start.text, state.finish.answer)
+            )
+            thread.history = [*thread.history, Exchange(*said)][-_EXCHANGES:]
+        if any(step.success for step in state.work):
             thread.answered = state.task_id, state.start.run
         try:
             await jetstream.insist(bus, subject, encode(thread), after=revision, patient=False)

@@ -117,7 +117,12 @@ class Index:
         self.encoder = encoder
         self._encode_phrase = encode_phrase or encoder.encode
         self._vocabularies: dict[bytes, Vocabulary] = {}
-        tools = [tool for tool in tools if tool.text != "never"]
+        self.for_models = {
+            each.name: self._encode_phrase(tidy(" ".join([*name_words(each.name), each.tools[0].description])))
+            for each in group(tool for tool in tools if tool.text == "model")
+        }
+        """The capabilities that only a model may choose."""
+        tools = [tool for tool in tools if tool.text in ("match", "default")]
         self.vocabularies = tuple(dict.fromkeys(self._vocabulary(v) for t in tools for v in t.vocabulary.values()))
         # The default comes last, since it reads its examples with the cues of the others.
         capabilities = sorted(group(tools), key=lambda each: any(tool.text == "default" for tool in each.tools))

@@ -10,6 +10,7 @@ from taskyard_router.draft import Draft
 from taskyard_router.index import Index, is_harmless
 from taskyard_router.parts import Part, split
 from taskyard_router.reading.operations import Operation, peel
+from taskyard_router.shortlist import is_sure
 from taskyard_router.spelling import respelt
 from taskyard_router.threads.following import follow
 from taskyard_router.threads.wording import asks_for_export
@@ -17,10 +18,12 @@ from taskyard_router.threads.wording import asks_for_export
 
 def plan(index: Index, text: str, today: date, earlier: Turn | None = None) -> RouteReply:
     if asks_for_export(text):
-        return RouteReply(export=True)
+        return RouteReply(export=True, sure=True)
     if earlier:
         followed = follow(index, text, today, earlier)
         if isinstance(followed, RouteReply):
+            # A question that the rules asked is theirs to see through, so that a "no" is never planned afresh.
+            followed.sure = bool(earlier.question) or not (followed.question or followed.warnings)
             return followed
         text = followed
     parts, operations = _read(index, text, today)
@@ -34,7 +37,9 @@ def plan(index: Index, text: str, today: date, earlier: Turn | None = None) -> R
         if part.decision.profile is None:
             return RouteReply(error=_no_tool(part))
         draft.add_part(part, part.decision.profile, operations if part is parts[-1] else [])
-    return draft.reply()
+    reply = draft.reply()
+    reply.sure = not (reply.question or reply.warnings) and is_sure(parts)
+    return reply
 
 
 def _read(index: Index, text: str, today: date) -> tuple[list[Part], list[Operation]]:

@@ -14,6 +14,7 @@ from taskyard.service import Node, Service
 from taskyard_router.capabilities import Directory
 from taskyard_router.learner import Learner
 from taskyard_router.planning import plan
+from taskyard_router.shortlist import rank
 from taskyard_router.unknown import route_unknown
 
 _MODEL_WAIT_SECONDS = 3
@@ -29,7 +30,7 @@ class Router:
     async def answer(self, request: RouteRequest) -> RouteReply:
         try:
             if request.text is not None:
-                return await self._plan(request.text, request.earlier)
+                return await self._plan(request.text, request.earlier, ranking=request.rank)
             return await self._route(request.capabilities, semantic=request.semantic)
         except TaskyardError as error:
             return RouteReply(error=error.error)
@@ -43,10 +44,12 @@ class Router:
                 await self._learner.use(await self._catalog.tools(), lambda _: None)
             await self._catalog.changed.wait()
 
-    async def _plan(self, text: str, earlier: Turn | None) -> RouteReply:
+    async def _plan(self, text: str, earlier: Turn | None, *, ranking: bool) -> RouteReply:
         await self._wait_for_model()
         tools = (await self._current()).tools
         today = datetime.now().astimezone().date()
+        if ranking:
+            return RouteReply(ranked=await self._learner.use(tools, lambda index: rank(index, text, today)))
         reply = await self._learner.use(tools, lambda index: plan(index, text, today, earlier))
         if self._learner.warning:
             reply.warnings.append("The router has no embedding model, so it matched words. `taskyard doctor` says why.")

@@ -29,7 +29,8 @@ class Scoper:
 
     async def explain(self, request: ExplainRequest) -> dict[str, list[ruling.Explanation]]:
         policy = self.policy.current
-        return {"tools": [ruling.explain(policy, request.caller, tool, request.input) for tool in request.tools]}
+        caller, given, scopes = request.caller, request.input, request.scopes
+        return {"tools": [ruling.explain(policy, caller, tool, given, scopes) for tool in request.tools]}
 
     async def _verdict(self, policy: Policy, request: ScopeRequest, step: StepToScope) -> Verdict:
         ceiling = policy.rule_for(request.caller).budget

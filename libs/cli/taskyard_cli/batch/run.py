@@ -71,7 +71,7 @@ def _lasting_mesh(name: str, settings: Settings) -> Iterator[str]:
         return
     # A folder for each batch lets it run beside `up` and other batches. Sample data never answers a live run.
     data = settings.data / ("demo-batches" if settings.demo else "batches") / subjects.encode_id(name)
-    names = list(plugins.services())
+    names = plugins.wanted_services()
     layout = Layout(processes=[names[::2], names[1::2]], data=data, drain_seconds=settings.drain_seconds + 10)
 
     def log(line: str) -> None:

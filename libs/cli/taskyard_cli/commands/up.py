@@ -43,7 +43,7 @@ def main(argv: list[str]) -> int:
     settings = load_settings().model_copy(update=given)
     if settings.policy:
         load_policy(settings.policy)
-    replicas = dict.fromkeys(plugins.services(), 1) | dict(options.scale)
+    replicas = dict.fromkeys(plugins.wanted_services(), 1) | dict(options.scale)
     layout = Layout(
         processes=[[name] for name, count in replicas.items() for _ in range(count)],
         data=settings.data.expanduser(),

@@ -115,7 +115,7 @@ def reachable_mesh(settings: Settings, *, processes: int | None = 2) -> Iterator
     if names_a_mesh(settings):
         yield settings.nats_url
         return
-    names = list(plugins.services())
+    names = plugins.wanted_services()
     count = min(processes or len(names), len(names))
     lines: collections.deque[str] = collections.deque(maxlen=60)
     with tempfile.TemporaryDirectory(prefix="taskyard-", ignore_cleanup_errors=True) as data:

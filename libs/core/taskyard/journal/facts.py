@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from taskyard.brief import Role
 from taskyard.contract import Approval, Artifact, Budget, PlanStep, Spent, Status
 from taskyard.errors import Error
 from taskyard.messages import Candidate, Route
@@ -63,6 +64,8 @@ class Reused(Struct, omit_defaults=True):
 
 
 class Plan(Fact, kw_only=True):
+    """Steps to add. Only a task that a model plans has more than one of these."""
+
     steps: list[PlanStep]
     parallel: bool = False
     routes: dict[str, Route] = {}
@@ -75,6 +78,12 @@ class Plan(Fact, kw_only=True):
     """Steps that gave criteria. The others are held to those of whichever tool in `routes` runs."""
     question: str | None = None
     warnings: list[str] = []
+    role: Role | None = None
+    by_model: bool = False
+    rejected: str | None = None
+    """Why the model's last plan was sent back."""
+    artifacts: dict[str, str] = {}
+    """The kind of artifact that each skill in use promises."""
 
 
 class PlanSecrets(Struct, omit_defaults=True):

@@ -14,13 +14,14 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
     With `exact`, an approval shows secrets that references copied into its input. That is for whoever decides.
     """
     outputs = state.outputs if secrets else state.shown_outputs
+    work = state.work
     result = Result(
         task_id=state.task_id,
         status="waiting" if state.asking else "running",
-        plan=state.plan.steps if state.plan else [],
+        plan=[step.shown for step in work],
         results={
             step.id: StepResult(step.success, step.ran_on, outputs.get(step.id), step.error)
-            for step in state.steps.values()
+            for step in work
             if step.phase is Phase.DONE
         },
         trace_id=state.start.traceparent.split("-")[1],
@@ -41,7 +42,7 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
             for approval in step.approvals
         ]
         result.waiting_for = _waiting_for(state)
-        result.warnings = state.plan.warnings if state.plan else []
+        result.warnings = state.warnings
     return result
 
 

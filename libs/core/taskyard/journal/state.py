@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from taskyard.brief import Role
 from taskyard.contract import Approval, Budget, PlanStep, Spent
 from taskyard.errors import Error
 from taskyard.journal import facts
@@ -38,6 +39,7 @@ class StepState:
     template: Any
     """The input, or the sub-task, with its references and its secrets."""
     route: Route
+    role: Role | None = None
     own_criteria: bool = False
     phase: Phase = Phase.BLOCKED
     blockers: int = 0
@@ -120,7 +122,7 @@ class State:
     """None while the task is parked."""
     holder: str | None
     known_secrets: set[str]
-    plan: facts.Plan | None = None
+    plans: list[facts.Plan] = field(default_factory=list)
     steps: dict[str, StepState] = field(default_factory=dict)
     phases: Counter[Phase] = field(default_factory=Counter)
     asking: dict[str, StepState] = field(default_factory=dict)
@@ -132,6 +134,25 @@ class State:
     paused_at: float | None = None
     """Set while nothing can happen until a person decides. The deadline moves by that time."""
     finish: facts.Finish | None = None
+
+    @property
+    def plan(self) -> facts.Plan | None:
+        """The latest."""
+        return self.plans[-1] if self.plans else None
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether a model says what comes after the steps so far."""
+        return self.plan is not None and (self.plan.role is not None or self.plan.by_model)
+
+    @property
+    def work(self) -> list[StepState]:
+        """The steps that the Result shows."""
+        return [step for step in self.steps.values() if step.role is None]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning for plan in self.plans for warning in plan.warnings]
 
     @property
     def depth(self) -> int:
@@ -233,12 +254,13 @@ class State:
         self.spent = Spent(round(so_far.usd + more.usd, 9), 0.0, so_far.steps + more.steps, so_far.tokens + more.tokens)
 
     def _lay_out(self, plan: facts.Plan) -> list[StepState]:
-        self.plan = plan
+        self.plans.append(plan)
         secrets = msgspec.convert(plan.secrets or {}, facts.PlanSecrets)
         self.known_secrets.update(secrets.known)
-        for index, shown in enumerate(plan.steps):
+        for index, shown in enumerate(plan.steps, len(self.steps)):
             template = secrets.templates.get(shown.id, shown.input if shown.task is None else shown.task)
-            self.steps[shown.id] = StepState(index, shown, template, plan.routes.get(shown.capability or "") or Route())
+            route = plan.routes.get(shown.capability or "") or Route()
+            self.steps[shown.id] = StepState(index, shown, template, route, plan.role)
         for name in plan.own_criteria:
             self.steps[name].own_criteria = True
         self.phases[Phase.BLOCKED] = len(plan.steps)
@@ -252,7 +274,7 @@ class State:
         for position, step in enumerate(left):
             before = [left[position - 1].id] if position and not plan.parallel else []
             for name in dict.fromkeys([*step.shown.needs, *before]):
-                if name not in plan.reused:
+                if self.steps[name].phase is not Phase.DONE:
                     self.steps[name].followers.append(step.id)
                     step.blockers += 1
         return [self._move(step, Phase.READY) for step in left if not step.blockers]

@@ -4,12 +4,12 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from taskyard import subjects
-from taskyard.manifest import Risk
+from taskyard.manifest import Risk, Text
 
 if TYPE_CHECKING:
     from taskyard.sdk.tool import Tool
@@ -61,7 +61,8 @@ class Agent:
         criteria: Sequence[str | Mapping[str, Any]] = (),
         view: Mapping[str, Any] | None = None,
         vocabulary: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
-        text: Literal["match", "never", "default"] = "match",
+        text: Text = "match",
+        requires: Sequence[str] = (),
     ) -> Callable[[F], F]:
         """Declare a function as a tool. Its signature is the input schema. The function is left as it is.
 
@@ -82,7 +83,8 @@ class Agent:
             criteria: What an output must hold for its step to succeed, unless the step gives its own.
             view: How the output reads in an answer.
             vocabulary: For an input, each known value and the names that people use for it.
-            text: Whether plain text routes here when it matches, `never`, or also by `default`.
+            text: Whether plain text routes here when it matches, `never`, also by `default`, or only by a `model`.
+            requires: Capabilities that must have succeeded earlier in the same task.
         """
 
         def declare(function: F) -> F:
@@ -105,6 +107,7 @@ class Agent:
                 "view": view,
                 "vocabulary": vocabulary or {},
                 "text": text,
+                "requires": [requires] if isinstance(requires, str) else list(requires),
             }
             self._add(function, fields)
             return function

@@ -21,7 +21,7 @@ from taskyard.bus.connection import UnavailableError
 from taskyard.bus.consumer import Consumer
 from taskyard.contract import Result
 from taskyard.errors import Error, TaskyardError, ToolError
-from taskyard.messages import Order, Outcome, StillOut, SubTaskReply, SubTaskRequest, encode
+from taskyard.messages import Order, Outcome, StillOut, SubTaskReply, SubTaskRequest, Words, encode
 from taskyard.sdk.claims import Claim
 from taskyard.sdk.context import Context
 from taskyard.sdk.tool import Tool
@@ -61,6 +61,7 @@ class Attempt:
         self._shown_input: Any = None
         self._context: Context | None = None
         self._waits = 0
+        self._written = 0
         self._timer: asyncio.Timeout | None = None
 
     async def admit(self, span: tracing.Span) -> Outcome | None:
@@ -183,6 +184,7 @@ class Attempt:
             idempotency_key=self._key,
             cancelled=self._cancelled,
             _run=self._run_subtask,
+            _write=self._write,
         )
         seconds = min(manifest.timeout, order.seconds or manifest.timeout, self._expires - time.time())
         timer = self._timer = asyncio.timeout(seconds)
@@ -248,6 +250,10 @@ class Attempt:
         order = self.order
         body = {"tool": order.tool, "input": self._shown_input}
         await dead_letters.keep(self._node.bus, self._node.name, reason, order.caller, order.task_id, order.step, body)
+
+    async def _write(self, text: str) -> None:
+        offset, self._written = self._written, self._written + len(text)
+        await self._node.bus.publish(self.reply_to, encode(Words(text=text, offset=offset)))
 
     async def _run_subtask(self, task: str | Mapping[str, Any]) -> Result:
         body = encode({"text": task} if isinstance(task, str) else dict(task))

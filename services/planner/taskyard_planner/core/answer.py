@@ -8,8 +8,11 @@ from taskyard.journal import facts
 from taskyard.journal.result import is_sample
 from taskyard.journal.state import Phase, State, StepState
 from taskyard.messages import encode
+from taskyard.secrets import scrub
 from taskyard_planner.core import artifacts, exporting
 from taskyard_planner.core.sections import Section, comparison, sections
+from taskyard_planner.core.signals import Concluded
+from taskyard_planner.core.steering import setbacks
 from taskyard_planner.core.views import escape, render, render_comparison
 
 _MOST_STEPS = 40
@@ -18,14 +21,41 @@ _SAMPLE_NOTE = "_This is sample data from demo mode, not live data._"
 
 def conclude(state: State, now: float, error: Error | None = None) -> facts.Finish:
     """The end of a task whose steps are all done, or which `error` cuts short."""
-    steps = list(state.steps.values())
+    steps = state.work
     succeeded = sum(step.success for step in steps)
     status: Status = "failed" if not succeeded else "completed" if succeeded == len(steps) else "partial"
+    if status == "completed" and error and state.is_steered:
+        status = "partial"  # The model had more to do.
     lead = escape(error.message) if error else ""
     if status != "completed" and error is None:
         failures = [step.error for step in steps if step.error]
         error = min(failures, key=lambda failure: failure.code == "skipped", default=None)
     return _answered(state, now, status, lead, error)
+
+
+def of_model(state: State, now: float, concluded: Concluded) -> facts.Finish:
+    """The model's words, followed by the data as code shows it."""
+    if concluded.question:
+        return question(state, now, scrub(concluded.question, state.known_secrets))
+    finish = conclude(state, now, concluded.error)
+    if not state.work and not concluded.error:
+        finish.status = "completed"
+        finish.warnings.append("No tool ran, so the answer is the model's own.")
+    if concluded.text:
+        # The words stand in for an output that has no view.
+        shown = [each for each in sections(state) if each[0].view or each[0].step.error]
+        finish.answer = _answer(state, shown, scrub(concluded.text, state.known_secrets))
+    promised = state.plans[-1].artifacts
+    if "export" in promised.values() and not any(each.kind == "export" for each in finish.artifacts):
+        files, warnings = exporting.files_of(state)
+        finish.artifacts += files
+        finish.warnings += warnings
+    finish.warnings += [
+        f"The skill {name} promises an artifact of the kind {kind}, and no step gave the data for one."
+        for name, kind in promised.items()
+        if not any(each.kind == kind for each in finish.artifacts)
+    ]
+    return finish
 
 
 def cancelled(state: State, now: float, by: str) -> facts.Finish:
@@ -38,11 +68,11 @@ def question(state: State, now: float, text: str) -> facts.Finish:
 
 def dry_run(state: State, now: float) -> facts.Finish:
     lines, warnings = [], []
-    for step in state.steps.values():
+    for number, step in enumerate(state.work, 1):
         if step.route.error:
             warnings.append(f"Step {step.id} would fail: {step.route.error.message}")
         how = f"{step.tool.name} on {step.tool.agent}" if step.tool else "no tool" if step.route.error else "a sub-task"
-        lines.append(f"{step.index + 1}. **{escape(step.id)}**: {escape(how)}")
+        lines.append(f"{number}. **{escape(step.id)}**: {escape(how)}")
     finish = _finish(state, now, "planned", "This is the plan. Nothing was run.\n\n" + "\n".join(lines))
     finish.warnings += warnings
     return finish
@@ -70,8 +100,8 @@ def _answered(state: State, now: float, status: Status, lead: str, error: Error 
 
 
 def _finish(state: State, now: float, status: Status, answer: str, error: Error | None = None) -> facts.Finish:
-    warnings = [*(state.plan.warnings if state.plan else ())]
-    for step in state.steps.values():
+    warnings = [*state.warnings, *setbacks(state)]
+    for step in state.work:
         warnings += _revisions(step)
         if step.success and step.subtask:
             warnings += state.shown_outputs[step.id]["warnings"]

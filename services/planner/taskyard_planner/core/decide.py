@@ -80,8 +80,11 @@ class _Turn:
             case signals.Broke():
                 self.emit(answer.conclude(state, self.now, happening.error))
             case signals.Planned():
-                if state.plan is None:
+                if happening.number == len(state.plans):
                     self._planned(happening)
+            case signals.Concluded():
+                if happening.number == len(state.plans):
+                    self.emit(answer.of_model(state, self.now, happening))
             case signals.Exporting():
                 self.emit(answer.export(state, self.now, happening.earlier))
             case signals.Tick():
@@ -93,19 +96,22 @@ class _Turn:
 
     def settle(self) -> None:
         state = self.state
-        if state.finish is None and state.plan and (state.plan.question or state.start.dry_run):
+        if state.finish is None and state.plan and not state.plan.role and (state.plan.question or state.start.dry_run):
             question = state.plan.question
             self.emit(answer.question(state, self.now, question) if question else answer.dry_run(state, self.now))
         while self.due and state.finish is None:
             self._advance(self.due.popleft())
         if state.finish is not None:
             return
-        if state.plan and state.phases[Phase.DONE] == len(state.steps):
+        is_idle = state.plan is not None and state.phases[Phase.DONE] == len(state.steps)
+        if is_idle and not state.is_steered:
             self.emit(answer.conclude(state, self.now))
         elif state.overdue(self.now):
             source = "budget.seconds" if state.budget.seconds == state.start.budget.seconds else "the policy's ceiling"
             message = f"The task did not finish within its budget of {state.budget.seconds:g} s ({source})."
             self.emit(answer.conclude(state, self.now, Error("timeout", message)))
+        elif is_idle:
+            self.decision.commands.append(signals.MakePlan(len(state.plans)))
 
     def _planned(self, planned: signals.Planned) -> None:
         self.emit(make_plan(planned, self.state.known_secrets))
@@ -173,6 +179,9 @@ class _Turn:
         self._show_route(step)
         if step.route.error:
             raise TaskyardError(step.route.error.code, step.route.error.message)
+        if step.tool and (missing := inputs.not_yet_run(self.state, step.tool)):
+            advice = "Add a step for it, and list that in this step's `needs`."
+            raise TaskyardError("invalid_input", f"{step.tool.name} requires {missing} to have run first. {advice}")
         if step.shown.capability is None:
             subtask = inputs.subtask_id(self.state.start.run, step.id)
             body = inputs.subtask_body(self.state, step, self.limits.max_value_bytes)

@@ -17,7 +17,7 @@ _MAX_FIELDS = 100
 
 def files_of(earlier: State) -> tuple[list[Artifact], list[str]]:
     """The exports, and warnings about what they leave out."""
-    if not earlier.steps and earlier.finish:  # It was an export itself.
+    if not earlier.work and earlier.finish:  # It was an export itself.
         return [each for each in earlier.finish.artifacts if each.kind == "export"], earlier.finish.warnings
     files, warnings = artifacts.within_total(artifacts.exports(_data(earlier)))
     return files, [*artifacts.cuts(files), *warnings]

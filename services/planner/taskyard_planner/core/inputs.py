@@ -7,6 +7,7 @@ from typing import Any
 
 from taskyard.errors import TaskyardError
 from taskyard.journal.state import State, StepState
+from taskyard.manifest import ToolRef, squash
 from taskyard.messages import encode
 from taskyard.references import Filler
 from taskyard.secrets import MASK, conceal, secrets_in
@@ -42,6 +43,16 @@ def secrets_sent(state: State, step: StepState) -> set[str]:
     """What the step's secret fields held. The plan cannot know those that references make up."""
     fields = step.secret_fields
     return set(secrets_in(Filler(state.outputs, sys.maxsize).fill(step.template), fields)) if fields else set()
+
+
+def not_yet_run(state: State, tool: ToolRef) -> str | None:
+    """A capability that the tool requires, and that has not succeeded in this task."""
+    for name in tool.requires:
+        if not any(
+            step.success and squash(step.shown.capability or "") == squash(name) for step in state.steps.values()
+        ):
+            return name
+    return None
 
 
 def subtask_id(run: str, step: str, key: str = "") -> str:

@@ -54,6 +54,10 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
         force=inherited.force,
         question=planned.routing.question,
         warnings=planned.routing.warnings,
+        role=planned.role,
+        by_model=planned.by_model,
+        rejected=planned.rejected,
+        artifacts=planned.artifacts,
         secrets=msgspec.to_builtins(facts.PlanSecrets(templates, outputs, sorted(known))) or None,
     )
 

@@ -14,11 +14,11 @@ def inherit(task: Task, old: State) -> tuple[Task, Inheritance]:
     name = repr(old.task_id)
     if old.finish is None:
         raise TaskyardError("conflict", f"Task {name} has not ended. Wait for it, or cancel it, before you retry it.")
-    if old.plan is None or old.plan.question:
+    if old.plan is None or old.plan.question or not old.work:
         if task.text is None and task.steps is None:
             raise TaskyardError("invalid_task", f"Task {name} ended without a whole plan. Send it again as a new task.")
         return task, Inheritance()
-    if not task.force and (unsure := [step.id for step in old.steps.values() if step.unsure]):
+    if not task.force and (unsure := [step.id for step in old.work if step.unsure]):
         raise TaskyardError(
             "outcome_unknown",
             f"In task {name}, {', '.join(unsure[:10])} may have taken effect, and is not safe to repeat. "
@@ -26,18 +26,18 @@ def inherit(task: Task, old: State) -> tuple[Task, Inheritance]:
         )
     steps = [
         Step(id=step.id, capability=step.shown.capability, needs=step.shown.needs, budget=step.shown.budget)
-        for step in old.steps.values()
+        for step in old.work
     ]
-    for step, before in zip(steps, old.steps.values(), strict=True):
+    for step, before in zip(steps, old.work, strict=True):
         step.criteria = before.shown.criteria if before.own_criteria else None
         if step.capability:
             step.input = before.template
         else:
             step.task = msgspec.convert(before.template, Task)
-    succeeded = [step for step in old.steps.values() if step.success]
+    succeeded = [step for step in old.work if step.success]
     failed_subtasks = {
         step.id: step.subtask
-        for step in old.steps.values()
+        for step in old.work
         if step.subtask and not step.success and old.shown_outputs.get(step.id, {}).get("status") != "rejected"
     }
     inheritance = Inheritance(
@@ -47,5 +47,5 @@ def inherit(task: Task, old: State) -> tuple[Task, Inheritance]:
         subtasks=old.plan.retried | failed_subtasks,
         force=task.force,
     )
-    semantic = any(route.choice for route in old.plan.routes.values()) and old.start.text is None
+    semantic = old.start.text is None and any(route.choice for route in old.plan.routes.values())
     return Task(steps=steps, parallel=old.plan.parallel, semantic=task.semantic or semantic), inheritance

@@ -55,7 +55,8 @@ def hold_back(
         error = Error(step.observed.error.code, f"{step.observed.error.message} {error.message}")
     if fallback := _fallback(step):
         return _revise(step, "fallback", fallback, error)
-    if until - now <= limits.retry_wait_seconds - step.waited and until < state.deadline:
+    # Rules are quicker than waiting for a model to come back.
+    if not step.role and until - now <= limits.retry_wait_seconds - step.waited and until < state.deadline:
         return _revise(step, "wait", step.tool, error, max(until, now) + _FIRST_PAUSE * _jitter(state, step))
     return _fail(step, Error(error.code, f"{error.message} It is tried again in {max(until - now, 1):.0f} s."))
 

@@ -26,7 +26,7 @@ Section = list[Shown]
 def sections(state: State) -> list[Section]:
     """The steps that are done, in order. A comparison stands where its first step does."""
     found: dict[str | tuple[str, ...], Section] = {}
-    for step in state.steps.values():
+    for step in state.work:
         if step.phase is Phase.DONE:
             view = next((tool.view for tool in step.route.tools if tool.name == step.ran_on), None)
             shown = Shown(step, view if step.success else None, state.shown_outputs.get(step.id))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from taskyard.brief import Role
 from taskyard.contract import Result, Spent, Step
 from taskyard.errors import Error
 from taskyard.journal.facts import Reused
@@ -36,6 +37,22 @@ class Planned:
     parallel: bool
     routing: RouteReply
     inherited: Inheritance = field(default_factory=Inheritance)
+    number: int = 0
+    """How many plans the task had when this one was asked for."""
+    role: Role | None = None
+    by_model: bool = False
+    rejected: str | None = None
+    artifacts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Concluded:
+    """In place of more steps, for a task that a model steers."""
+
+    number: int
+    text: str = ""
+    error: Error | None = None
+    question: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +145,7 @@ class Tick:
 
 Happening = (
     Planned
+    | Concluded
     | Exporting
     | Ruled
     | Replied
@@ -144,7 +162,8 @@ Happening = (
 
 @dataclass(frozen=True, slots=True)
 class MakePlan:
-    pass
+    number: int = 0
+    """How many plans the task has. After the first, a model is steering."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""Offers the tools of MCP servers and A2A agents."""

@@ -1,0 +1,1 @@
+"""Memory, and an operator's documents and tables."""

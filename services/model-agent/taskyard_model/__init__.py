@@ -1,0 +1,1 @@
+"""Calls a language model to plan, review and write."""

@@ -1,0 +1,185 @@
+"""Gets a task its steps: as it lists them, by the router's rules, or round by round from a model."""
+
+import asyncio
+from collections.abc import Sequence
+
+import msgspec
+
+from taskyard.brief import MODEL_AGENT, Brief, Offer, Role
+from taskyard.contract import Step, Task
+from taskyard.errors import Error, TaskyardError
+from taskyard.journal.state import State
+from taskyard.manifest import Manifest, squash
+from taskyard.messages import Choice, Route, RouteReply
+from taskyard.references import escape
+from taskyard.secrets import scrub
+from taskyard_planner import peers, threads
+from taskyard_planner.core import briefing, steering
+from taskyard_planner.core.signals import Concluded, Exporting, Inheritance, Planned
+from taskyard_planner.core.vetting import vet
+from taskyard_planner.desk import Desk
+
+_SHORTLIST = 20
+_MOST_SKILLS = 100
+_BY_MODEL = Choice(reason="The model chose it.")
+_FOR_MODEL = Choice(reason="The task is planned by a model.")
+
+Next = Planned | Exporting | Concluded
+
+
+async def first_plan(desk: Desk, state: State, task: Task, inherited: Inheritance) -> Next:
+    if task.steps is not None:
+        routing = await peers.route_steps(desk, state, task.steps, semantic=task.semantic)
+        return Planned(task.steps, task.parallel, routing, inherited)
+    routing = await _route_text(desk, state, task.text)
+    if task.planner == "model" or (task.planner == "auto" and not routing.sure):
+        catalog = await desk.catalog.tools()
+        model = _model_tool(catalog, "plan")
+        if model and await peers.allowed(desk, state, [model]):
+            return await _Round(desk, state, catalog).begin()
+        if task.planner == "model":
+            cause = f"it lacks the scope {model.scope}" if model else "this mesh has no model"
+            routing.warnings.append(f"The task asked for a model's plan, but {cause}, so rules made the plan.")
+    return await _by_rules(desk, state, routing, 0)
+
+
+async def steer(desk: Desk, state: State, move: steering.Move) -> Next:
+    return await _Round(desk, state, await desk.catalog.tools()).make(move)
+
+
+async def _route_text(desk: Desk, state: State, text: str | None) -> RouteReply:
+    return await peers.route_text(desk, state, text, (await threads.recall(desk.bus, state)).last)
+
+
+async def _by_rules(desk: Desk, state: State, routing: RouteReply, number: int) -> Next:
+    if routing.error:
+        raise TaskyardError(routing.error.code, " ".join([*routing.warnings, routing.error.message]))
+    if routing.export:
+        if earlier := await threads.answered(desk.bus, state.caller, await threads.recall(desk.bus, state)):
+            return Exporting(earlier)
+        routing.question = "What should be exported? Ask for the data first, and then export it on the same thread."
+    return Planned(routing.steps, True, routing, number=number)
+
+
+def _model_tool(catalog: Sequence[Manifest], role: Role) -> Manifest | None:
+    return next((tool for tool in catalog if tool.agent == MODEL_AGENT and tool.name == f"model-{role}"), None)
+
+
+class _Round:
+    """One addition to the plan of a task that a model steers."""
+
+    def __init__(self, desk: Desk, state: State, catalog: list[Manifest]) -> None:
+        self._desk = desk
+        self._state = state
+        self._catalog = catalog
+        self._number = len(state.plans)
+        self._rounds = desk.settings.max_model_rounds
+        self._request = scrub(state.start.text or "", state.known_secrets)
+        self._warnings: list[str] = []
+
+    async def begin(self) -> Next:
+        """Context providers come first. Each gets the request as its one required input, if it has one."""
+        steps: list[Step] = []
+        routes = {}
+        for name in () if self._state.start.dry_run else self._desk.settings.context_tools:
+            tools = briefing.shelf(self._catalog, (), ()).tools.get(squash(name), [])
+            if not tools:
+                self._warnings.append(f"No tool offers the context provider {name!r} (TASKYARD_CONTEXT_TOOLS).")
+            elif await peers.allowed(self._desk, self._state, tools):
+                fields = dict.fromkeys(tools[0].input_schema.get("required", [])[:1], escape(self._request))
+                steps.append(Step(id=f"context:{len(steps) + 1}", capability=name, input=fields))
+                routes[name] = Route(tools=[tool.ref() for tool in tools], choice=_FOR_MODEL)
+        if not steps:
+            return await self.make(steering.Ask("plan"))
+        return Planned(steps, True, RouteReply(routes=routes, warnings=self._warnings), role="context")
+
+    async def make(self, move: steering.Move) -> Next:
+        match move:
+            case steering.Ask():
+                return await self._ask(move)
+            case steering.Vet():
+                return await self._adopt(move)
+            case steering.UseRules():
+                routing = await _route_text(self._desk, self._state, self._state.start.text)
+                routing.warnings.insert(0, move.warning)
+                return await _by_rules(self._desk, self._state, routing, self._number)
+        return Concluded(self._number, move.text, move.error, move.question)
+
+    async def _adopt(self, move: steering.Vet) -> Next:
+        state = self._state
+        before = {name for proposal in steering.proposals(state)[:-1] for name in proposal.skills}
+        shelf = await self._shelf(before)
+        if unknown := next((name for name in move.proposal.skills if name not in shelf.skills), None):
+            return await self.make(steering.send_back(state, self._rounds, f"There is no skill {unknown[:80]!r}."))
+        if not shelf.loaded.issuperset(move.proposal.skills):
+            loaded = (
+                "The skills that you named are loaded, and none of your steps has run. Plan with their instructions."
+            )
+            return await self.make(steering.plan_again(state, self._rounds, loaded))
+        try:
+            steps = vet(move.proposal, state, shelf)
+        except TaskyardError as error:
+            return await self.make(steering.send_back(state, self._rounds, error.message))
+        if len(state.work) + len(steps) > (most := self._desk.settings.max_steps):
+            limit = Error("over_budget", f"The model's plan passes {most:,} steps (TASKYARD_MAX_STEPS).")
+            return await self.make(steering.give_up(state, limit))
+        if not steps and not state.start.dry_run:
+            return await self.make(steering.Ask("review" if state.work else "answer"))
+        routing = await peers.route_steps(self._desk, state, steps)
+        routing.choices = dict.fromkeys((step.id for step in steps), _BY_MODEL)
+        return Planned(steps, True, routing, number=self._number, by_model=True)
+
+    async def _ask(self, ask: steering.Ask) -> Next:
+        state = self._state
+        if (tool := _model_tool(self._catalog, ask.role)) is None:
+            return await self.make(steering.give_up(state, Error("no_tool", f"{MODEL_AGENT} has left the catalog.")))
+        followed = briefing.followed_skills(state)
+        shelf = await self._shelf(followed)
+        if ask.role == "escalate":
+            given = {"request": self._request, "reason": ask.feedback, "criteria": steering.criteria_of(state)}
+        else:
+            brief = Brief(
+                request=self._request,
+                history=await threads.history(self._desk.bus, state),
+                context=briefing.observations(state, "context"),
+                skills=[each for each in shelf.skill_offers() if ask.role == "plan" or each.id in followed],
+                tools=await self._offers(shelf) if ask.role == "plan" else [],
+                observations=briefing.observations(state, None),
+                criteria=steering.criteria_of(state),
+                feedback=ask.feedback,
+            )
+            given = {"brief": msgspec.to_builtins(brief)}
+        count = 1 + sum(step.role == ask.role for step in state.steps.values())
+        return Planned(
+            [Step(id=f"{ask.role}:{count}", capability=tool.name, input=escape(given))],
+            True,
+            RouteReply(routes={tool.name: Route(tools=[tool.ref()], choice=_FOR_MODEL)}, warnings=self._warnings),
+            number=self._number,
+            role=ask.role,
+            rejected=ask.feedback if ask.rejected else None,
+            artifacts=shelf.artifacts(followed) if ask.role == "answer" else {},
+        )
+
+    async def _shelf(self, followed: set[str]) -> briefing.Shelf:
+        skills = await peers.allowed(self._desk, self._state, briefing.skills_in(self._catalog)[:_MOST_SKILLS])
+        return briefing.shelf(self._catalog, [tool for tool, _ in skills], followed)
+
+    async def _offers(self, shelf: briefing.Shelf) -> list[Offer]:
+        """What the router finds nearest, what loaded skills name, and what those require, if the policy allows it."""
+        ranked = map(squash, await peers.rank(self._desk, self._state, self._request))
+        keys = [key for key in dict.fromkeys([*shelf.owned, *ranked]) if key in shelf.tools and key not in shelf.hidden]
+        allowed = await self._first_allowed(shelf, keys)
+        chosen = dict(list(allowed.items())[: len(shelf.owned) + _SHORTLIST])
+        required = {squash(name) for tool, _ in chosen.values() for name in tool.requires} & shelf.tools.keys()
+        chosen |= await self._first_allowed(shelf, sorted(required - chosen.keys() - shelf.hidden))
+        troubles = await asyncio.gather(*(self._desk.cooling.pattern(tool) for tool, _ in chosen.values()))
+        return [
+            briefing.offer(key, tool, needs_approval=waits, trouble=trouble)
+            for (key, (tool, waits)), trouble in zip(chosen.items(), troubles, strict=True)
+        ]
+
+    async def _first_allowed(self, shelf: briefing.Shelf, keys: list[str]) -> dict[str, tuple[Manifest, bool]]:
+        found = await peers.allowed(self._desk, self._state, [tool for key in keys for tool in shelf.tools[key]])
+        waits = {id(tool): needs_approval for tool, needs_approval in found}
+        first = {key: next((tool for tool in shelf.tools[key] if id(tool) in waits), None) for key in keys}
+        return {key: (tool, waits[id(tool)]) for key, tool in first.items() if tool}
