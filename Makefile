@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 PROGRAMS := .programs
 
 .DEFAULT_GOAL := help
-.PHONY: help install downloads programs demo test test-install test-deploy chaos fuzz coverage lint format pin
+.PHONY: help install downloads programs demo test test-install test-deploy test-model test-outside chaos fuzz coverage lint format pin
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | while IFS=: read -r name text; do printf '  %-14s%s\n' "$$name" "$$text"; done
@@ -33,13 +33,21 @@ demo: downloads ## Answer a question and run a task file, on sample data
 	NATS_URL= $(BIN)/taskyard run --demo examples/demo-task.json
 
 test: downloads ## Run the tests, which reach loopback only. ARGS go to pytest
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-install: downloads ## Install from a wheel and from a git URL, and run a task with each
 	$(BIN)/pytest -m install $(ARGS)
 
 test-deploy: downloads programs ## Check the Compose file, the chart, the alerts and the dashboard
 	PATH="$(abspath $(PROGRAMS))/bin:$$PATH" $(BIN)/pytest -m deploy tests/deploy $(ARGS)
+
+test-model: downloads ## Check the model protocol against a real llama-server. It needs micromamba
+	sh tests/model/prepare
+	$(BIN)/pytest -m model tests/model $(ARGS)
+
+test-outside: downloads ## Test with other projects' MCP servers, frameworks and clients, which it downloads
+	for prepare in tests/outside/*/prepare; do sh $$prepare || exit; done
+	$(BIN)/pytest -m outside tests/outside $(ARGS)
 
 chaos: downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TASKS, FAULTS, NODES=3, BREAK=fencing|claims
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(TASKS),--tasks $(TASKS)) \

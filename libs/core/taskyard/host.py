@@ -140,7 +140,8 @@ async def _answer_roll_calls(node: Node) -> None:
 
 
 async def _disconnect(broker: NatsBroker, bus: Bus) -> None:
-    with contextlib.suppress(TimeoutError, nats.errors.Error):
+    # nats-py raises AttributeError if the server goes while the connection drains.
+    with contextlib.suppress(TimeoutError, AttributeError, nats.errors.Error):
         async with asyncio.timeout(3):
             await broker.stop()
     with contextlib.suppress(OSError, RuntimeError):

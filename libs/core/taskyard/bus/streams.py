@@ -24,6 +24,8 @@ HEALTH = "taskyard_health"
 PACES = "taskyard_paces"
 THREADS = "taskyard_threads"
 REJECTIONS = "taskyard_rejections"
+TEMPLATES = "taskyard_templates"
+MEMORY = "taskyard_memory"
 
 _SECOND = 10**9
 _DAY = 24 * 3600
@@ -78,6 +80,8 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
         _bucket(HEALTH, _DAY),
         _bucket(THREADS, 7 * _DAY),
         _bucket(PACES, _DAY),
+        _bucket(TEMPLATES),
+        _bucket(MEMORY),
         _bucket(CLAIMS, MAX_SECONDS + _DAY),
         _bucket(REJECTIONS, _DAY, discard="old", max_msgs=100_000),
         _bucket(CATALOG, republish={"src": bucket_subject(CATALOG, ">"), "dest": f"{subjects.CATALOG_CHANGED}.>"}),
