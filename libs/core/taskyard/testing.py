@@ -1,4 +1,4 @@
-"""Call an agent's tools with no NATS."""
+"""Call an agent's tools with no NATS, and stand in for a language model."""
 
 import contextlib
 import uuid
@@ -10,10 +10,11 @@ import msgspec
 from taskyard.contract import Result
 from taskyard.errors import ToolError, did_you_mean
 from taskyard.manifest import squash
+from taskyard.scripted_model import ScriptedModel, ToolCall
 from taskyard.sdk.agent import Agent
 from taskyard.sdk.context import Context
 
-__all__ = ["call_tool", "open_agent"]
+__all__ = ["ScriptedModel", "ToolCall", "call_tool", "open_agent"]
 
 _SubTasks = Callable[[str | Mapping[str, Any]], Awaitable[Result]]
 
