@@ -7,11 +7,13 @@ from pathlib import Path
 
 import msgspec
 
+from taskyard import skills
 from taskyard.errors import Error, TaskyardError
-from taskyard.files import read_document
+from taskyard.files import read_document, read_text
 from taskyard.manifest import squash
 from taskyard.policy import load_policy
-from taskyard.sdk.loading import is_manifest, load_agents
+from taskyard.sdk.agent import Agent
+from taskyard.sdk.loading import MANIFEST_SUFFIXES, is_manifest, load_agents
 from taskyard.settings import Settings, load_settings
 from taskyard.tasks import parse_task
 from taskyard_cli.arguments import Parser
@@ -35,7 +37,7 @@ def main(argv: list[str]) -> int:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="a task, a Python agent, a policy, a manifest or a folder of them, or -",
+        help="a task, a Python agent, a policy, a manifest, a skill, a folder of manifests or of skills, or -",
     )
     options = parser.parse_intermixed_args(argv)
     settings = load_settings()
@@ -70,6 +72,8 @@ def _check(name: str, settings: Settings) -> str:
     if not os.path.exists(name):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         raise TaskyardError("invalid_input", f"There is no file or folder {name[:300]}.")
     path = Path(name)
+    if _holds_skills(path):
+        return _check_skills(path)
     if path.is_dir() or path.suffix.lower() == ".py":
         return _check_agents(path)
     task = read_task_file(path)
@@ -84,6 +88,20 @@ def _check(name: str, settings: Settings) -> str:
 def _check_task(source: Source, settings: Settings) -> str:
     task = parse_task(body_of(source), settings)
     return f"a task with {counted(len(task.steps), 'step')}" if task.steps else "a task in plain words"
+
+
+def _holds_skills(path: Path) -> bool:
+    """A folder of manifests may have notes in Markdown, and a task in plain words may be a Markdown file."""
+    if not path.is_dir():
+        return path.suffix.lower() == ".md" and read_text(path).lstrip().startswith("---")
+    suffixes = {each.suffix.lower() for each in path.glob("*")}
+    return any(path.glob("SKILL.md")) or (suffixes.isdisjoint(MANIFEST_SUFFIXES) and bool(skills.files_in(path)))
+
+
+def _check_skills(path: Path) -> str:
+    found = skills.offer_folder(Agent("skills"), path) if path.is_dir() else [skills.read(path)]
+    summary = f"{counted(len(found), 'skill')}: {', '.join(each.skill.id for each in found)}"
+    return summary + (". Their tools' names are checked at start" if any(each.lines for each in found) else "")
 
 
 def _check_agents(path: Path) -> str:
