@@ -7,9 +7,9 @@ from itertools import pairwise
 
 from taskyard.manifest import Manifest
 from taskyard.messages import Candidate, Choice
+from taskyard.minilm import Vector
 from taskyard_router.caution import SURE, objection
 from taskyard_router.clues import Clues
-from taskyard_router.encoders import Vector
 from taskyard_router.index import MAX_PHRASE_CHARS, Index, Profile, is_code, is_harmless
 from taskyard_router.reading.words import COMMON, JOINERS, Found, Sentence, covered, distinct, stem
 

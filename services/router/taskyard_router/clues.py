@@ -4,7 +4,8 @@ from datetime import date
 from functools import cached_property
 from itertools import pairwise
 
-from taskyard_router.encoders import Encoder, Vector
+from taskyard.minilm import Vector
+from taskyard_router.encoders import Encoder
 from taskyard_router.index import (
     MAX_PHRASE_CHARS,
     Profile,

@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 
 from taskyard.manifest import Manifest
+from taskyard.minilm import Vector, unit
 from taskyard_router.capabilities import Capability, group
-from taskyard_router.encoders import Encoder, Vector, unit
+from taskyard_router.encoders import Encoder
 from taskyard_router.reading.currencies import find_currencies
 from taskyard_router.reading.names import LOCATIVES, find_names
 from taskyard_router.reading.words import (

@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 from taskyard.embedding_model import fetch_model, find_model
 from taskyard.errors import TaskyardError
 from taskyard.manifest import Manifest
+from taskyard.minilm import MiniLM
 from taskyard.settings import Settings
-from taskyard_router.encoders import Encoder, MiniLM, WordEncoder
+from taskyard_router.encoders import Encoder, WordEncoder
 from taskyard_router.index import Index
 from taskyard_router.vector_store import VectorStore
 

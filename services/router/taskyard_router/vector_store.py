@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from taskyard_router.encoders import MiniLM, Vector
+from taskyard.minilm import MiniLM, Vector
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,10 @@ from taskyard import Agent
 from taskyard.embedding_model import find_model
 from taskyard.manifest import Manifest
 from taskyard.messages import RouteReply
+from taskyard.minilm import MiniLM
 from taskyard.settings import load_settings
 from taskyard_finance.agent import build as finance
-from taskyard_router.encoders import MiniLM, WordEncoder
+from taskyard_router.encoders import WordEncoder
 from taskyard_router.index import Index
 from taskyard_router.planning import plan
 from taskyard_utility.agent import build as utility
