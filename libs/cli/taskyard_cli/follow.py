@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sys
+from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
 from taskyard import Client, Result, TaskyardError
@@ -16,6 +17,8 @@ _CANCEL_SECONDS = 5.0
 
 class Watcher(Protocol):
     def on_event(self, event: dict[str, Any]) -> None: ...
+
+    def on_text(self, piece: str) -> None: ...
 
 
 async def follow_on_screen(client: Client, task: Source, task_id: str, *, as_json: bool) -> Result:
@@ -82,10 +85,18 @@ async def _check_on(client: Client, task_id: str) -> None:
 
 
 async def _pass_events(client: Client, task_id: str, watcher: Watcher) -> None:
-    while True:
-        # The task may not have been stored yet.
+    async def pass_text(pieces: AsyncIterator[str]) -> None:
         with contextlib.suppress(TaskyardError):
-            async for event in client.events(task_id):
-                watcher.on_event(event)
-            return
-        await asyncio.sleep(0.1)
+            async for piece in pieces:
+                watcher.on_text(piece)
+
+    async with client.text(task_id) as pieces, asyncio.TaskGroup() as group:
+        while True:
+            # The task may not have been stored yet.
+            with contextlib.suppress(TaskyardError):
+                async for event in client.events(task_id):
+                    watcher.on_event(event)
+                    if (event.get("data") or {}).get("role") == "answer":
+                        group.create_task(pass_text(pieces))
+                return
+            await asyncio.sleep(0.1)

@@ -20,7 +20,6 @@ from taskyard_planner.core.vetting import vet
 from taskyard_planner.desk import Desk
 
 _SHORTLIST = 20
-_MOST_SKILLS = 100
 _BY_MODEL = Choice(reason="The model chose it.")
 _FOR_MODEL = Choice(reason="The task is planned by a model.")
 
@@ -30,14 +29,16 @@ Next = Planned | Exporting | Concluded
 async def first_plan(desk: Desk, state: State, task: Task, inherited: Inheritance) -> Next:
     if task.steps is not None:
         routing = await peers.route_steps(desk, state, task.steps, semantic=task.semantic)
-        return Planned(task.steps, task.parallel, routing, inherited)
-    routing = await _route_text(desk, state, task.text)
-    if task.planner == "model" or (task.planner == "auto" and not routing.sure):
-        catalog = await desk.catalog.tools()
-        model = _model_tool(catalog, "plan")
-        if model and await peers.allowed(desk, state, [model]):
-            return await _Round(desk, state, catalog).begin()
+        # A retry takes up the model's work too, or a task that was cut short would pass for a whole one.
+        steered = inherited.by_model and task.planner != "rules" and await _may_plan(desk, state)
+        return Planned(task.steps, task.parallel, routing, inherited, by_model=steered)
+    thread = await threads.recall(desk.bus, state)
+    routing = await peers.route_text(desk, state, task.text, thread.last)
+    if task.planner == "model" or (task.planner == "auto" and (thread.model_asked or not routing.sure)):
+        if await _may_plan(desk, state):
+            return await _Round(desk, state, await desk.catalog.tools()).begin()
         if task.planner == "model":
+            model = _model_tool(await desk.catalog.tools(), "plan")
             cause = f"it lacks the scope {model.scope}" if model else "this mesh has no model"
             routing.warnings.append(f"The task asked for a model's plan, but {cause}, so rules made the plan.")
     return await _by_rules(desk, state, routing, 0)
@@ -47,8 +48,9 @@ async def steer(desk: Desk, state: State, move: steering.Move) -> Next:
     return await _Round(desk, state, await desk.catalog.tools()).make(move)
 
 
-async def _route_text(desk: Desk, state: State, text: str | None) -> RouteReply:
-    return await peers.route_text(desk, state, text, (await threads.recall(desk.bus, state)).last)
+async def _may_plan(desk: Desk, state: State) -> bool:
+    model = _model_tool(await desk.catalog.tools(), "plan")
+    return model is not None and bool(await peers.allowed(desk, state, [model]))
 
 
 async def _by_rules(desk: Desk, state: State, routing: RouteReply, number: int) -> Next:
@@ -82,7 +84,7 @@ class _Round:
         steps: list[Step] = []
         routes = {}
         for name in () if self._state.start.dry_run else self._desk.settings.context_tools:
-            tools = briefing.shelf(self._catalog, (), ()).tools.get(squash(name), [])
+            tools = briefing.by_capability(self._catalog).get(squash(name), [])
             if not tools:
                 self._warnings.append(f"No tool offers the context provider {name!r} (TASKYARD_CONTEXT_TOOLS).")
             elif await peers.allowed(self._desk, self._state, tools):
@@ -100,7 +102,8 @@ class _Round:
             case steering.Vet():
                 return await self._adopt(move)
             case steering.UseRules():
-                routing = await _route_text(self._desk, self._state, self._state.start.text)
+                earlier = (await threads.recall(self._desk.bus, self._state)).last
+                routing = await peers.route_text(self._desk, self._state, self._state.start.text, earlier)
                 routing.warnings.insert(0, move.warning)
                 return await _by_rules(self._desk, self._state, routing, self._number)
         return Concluded(self._number, move.text, move.error, move.question)
@@ -116,8 +119,12 @@ class _Round:
                 "The skills that you named are loaded, and none of your steps has run. Plan with their instructions."
             )
             return await self.make(steering.plan_again(state, self._rounds, loaded))
+        # The model saw the first tool that the policy allows. A step with none goes on, to be denied on the record.
+        keys = sorted({squash(step.capability) for step in move.proposal.steps} & shelf.tools.keys())
+        tools = {key: shelf.tools[key][0] for key in keys}
+        tools |= {key: tool for key, (tool, _) in (await self._first_allowed(shelf, keys)).items()}
         try:
-            steps = vet(move.proposal, state, shelf)
+            steps = vet(move.proposal, state, tools)
         except TaskyardError as error:
             return await self.make(steering.send_back(state, self._rounds, error.message))
         if len(state.work) + len(steps) > (most := self._desk.settings.max_steps):
@@ -125,9 +132,12 @@ class _Round:
             return await self.make(steering.give_up(state, limit))
         if not steps and not state.start.dry_run:
             return await self.make(steering.Ask("review" if state.work else "answer"))
-        routing = await peers.route_steps(self._desk, state, steps)
-        routing.choices = dict.fromkeys((step.id for step in steps), _BY_MODEL)
-        return Planned(steps, True, routing, number=self._number, by_model=True)
+        routes = {
+            name: Route(tools=[tool.ref() for tool in shelf.tools[squash(name)]], choice=_BY_MODEL)
+            for step in steps
+            if (name := step.capability)
+        }
+        return Planned(steps, True, RouteReply(routes=routes), number=self._number, by_model=True)
 
     async def _ask(self, ask: steering.Ask) -> Next:
         state = self._state
@@ -161,17 +171,17 @@ class _Round:
         )
 
     async def _shelf(self, followed: set[str]) -> briefing.Shelf:
-        skills = await peers.allowed(self._desk, self._state, briefing.skills_in(self._catalog)[:_MOST_SKILLS])
+        skills = await peers.allowed(self._desk, self._state, briefing.skills_in(self._catalog))
         return briefing.shelf(self._catalog, [tool for tool, _ in skills], followed)
 
     async def _offers(self, shelf: briefing.Shelf) -> list[Offer]:
         """What the router finds nearest, what loaded skills name, and what those require, if the policy allows it."""
         ranked = map(squash, await peers.rank(self._desk, self._state, self._request))
-        keys = [key for key in dict.fromkeys([*shelf.owned, *ranked]) if key in shelf.tools and key not in shelf.hidden]
+        keys = [key for key in dict.fromkeys([*shelf.owned, *ranked]) if key in shelf.tools]
         allowed = await self._first_allowed(shelf, keys)
         chosen = dict(list(allowed.items())[: len(shelf.owned) + _SHORTLIST])
         required = {squash(name) for tool, _ in chosen.values() for name in tool.requires} & shelf.tools.keys()
-        chosen |= await self._first_allowed(shelf, sorted(required - chosen.keys() - shelf.hidden))
+        chosen |= await self._first_allowed(shelf, sorted(required - chosen.keys()))
         troubles = await asyncio.gather(*(self._desk.cooling.pattern(tool) for tool, _ in chosen.values()))
         return [
             briefing.offer(key, tool, needs_approval=waits, trouble=trouble)

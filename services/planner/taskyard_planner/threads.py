@@ -29,6 +29,8 @@ class Thread(msgspec.Struct, kw_only=True):
     replying: str | None = None
     """The run of the one task that may answer the last question."""
     history: list[Exchange] = []
+    model_asked: bool = False
+    """Whether the last answer was a model's question, whose reply no rule can read."""
 
 
 async def recall(bus: Bus, state: State) -> Thread:
@@ -81,11 +83,12 @@ async def remember(bus: Bus, state: State) -> None:
         if thread.started_at >= state.started_at:
             return
         thread.started_at, thread.replying = state.started_at, None
+        thread.model_asked = state.is_steered and state.finish is not None and state.finish.status == "needs_input"
+        if state.is_steered:
+            thread.last = None  # A model's inputs may be copied from outputs, so rules must not use its steps again.
         # A task with no plan, such as an export, keeps the last one. It closes a question, so a later "yes" is safe.
-        if turn.steps or turn.question or (thread.last and thread.last.question):
+        elif turn.steps or turn.question or (thread.last and thread.last.question):
             thread.last = turn if len(encode(turn)) <= _TURN_BYTES else None
-        elif state.is_steered:
-            thread.last = None  # The talk has moved on, and only a model can follow it.
         if state.start.text and state.finish:
             said = (
                 scrub(text, state.known_secrets)[:_EXCHANGE_CHARS] for text in (state.start.text, state.finish.answer)

@@ -77,3 +77,20 @@ def test_json_is_safe_on_a_terminal_and_loses_nothing(capsys):
     text = capsys.readouterr().out
     assert not obeyed(text)
     assert json.loads(text)["answer"] == HOSTILE
+
+
+def test_a_model_s_words_show_while_they_come_and_then_give_way_to_the_result():
+    console = Console(file=io.StringIO(), width=120, height=20)
+    tree = PlanTree("t", console)
+    tree.on_event(event("plan", role="answer", steps=[{"id": "answer:1", "input": {"brief": {"request": "x"}}}]))
+    for piece in ("It is ", f"42. {HOSTILE}"):
+        tree.on_text(piece)
+    console.print(tree.render())
+    tree.on_result(Result(task_id="t", status="completed"))
+    console.print(tree.render())
+
+    lines = console.file.getvalue().split("\n")
+    assert lines[1] == "└── · the model answers"
+    assert lines[3].startswith("It is 42.")
+    assert lines[4:] == ["completed  task t", ""]
+    assert not obeyed(lines[3])

@@ -4,7 +4,16 @@ import json
 from datetime import datetime
 from typing import Any
 
+from taskyard.brief import MODEL_AGENT
 from taskyard_cli.text import one_line
+
+ROLES = {
+    "context": "gathering context",
+    "plan": "the model plans",
+    "review": "the model reviews",
+    "escalate": "an operator reviews",
+    "answer": "the model answers",
+}
 
 
 def event_line(event: dict[str, Any], *, with_task: bool) -> str:
@@ -27,11 +36,14 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
         case "start":
             return data.get("text") or ""
         case "plan":
-            return ", ".join(step["id"] for step in data.get("steps") or ())
+            steps = ", ".join(step["id"] for step in data.get("steps") or ())
+            return f"{steps}. The last plan was sent back: {data['rejected']}" if data.get("rejected") else steps
         case "route":
             return f"{data.get('capability')} -> {', '.join(data.get('tools') or ())}"
         case "grant":
             return f"{data.get('scope')} for {data.get('tool')}"
+        case "dispatch" if "brief" in (data.get("input") or {}) and data.get("agent") == MODEL_AGENT:
+            return str(data.get("tool"))
         case "dispatch":
             return f"{data['tool']} {describe_input(data.get('input'))}" if data.get("tool") else "a sub-task"
         case "observe":

@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 from rich.tree import Tree
 
 from taskyard import Result
-from taskyard_cli.display.events import describe_input
-from taskyard_cli.text import counted, one_line
+from taskyard_cli.display.events import ROLES, describe_input
+from taskyard_cli.text import counted, one_line, plain
 
+_LINES_OF_TEXT = 6
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 # In the order in which steps are kept when the screen cannot hold them all.
 _LOOKS = {
@@ -44,6 +45,9 @@ class PlanTree:
         self._task_id = task_id
         self._status = "planning"
         self._rows: dict[str, _Row] = {}
+        self._helpers: set[str] = set()
+        """The steps that serve the planner, which the Result does not show."""
+        self._text = ""
         self._console = console or Console()
         self._live = Live(console=self._console, get_renderable=self.render, transient=True, refresh_per_second=12)
 
@@ -61,7 +65,11 @@ class PlanTree:
         if kind == "plan":
             self._status = "running"
             for step in data.get("steps") or ():
-                self._add(step["id"], step.get("capability"), step.get("input"))
+                if role := data.get("role"):
+                    self._helpers.add(step["id"])
+                    self._rows[step["id"]] = _Row(ROLES.get(role, role), "")
+                else:
+                    self._add(step["id"], step.get("capability"), step.get("input"))
         if (row := self._rows.get(data.get("step", ""))) is None:
             return
         error = data.get("error") or {}
@@ -74,9 +82,13 @@ class PlanTree:
         elif kind == "approval_required":
             row.state, row.note = "waiting", "needs an operator's approval"
 
+    def on_text(self, piece: str) -> None:
+        self._text = (self._text + piece)[-_LINES_OF_TEXT * (self._console.width - 10) :]
+
     def on_result(self, result: Result) -> None:
         """The Result can arrive before the events do, and has the last word."""
-        self._status = result.status
+        self._status, self._text = result.status, ""
+        self._rows = {step: row for step, row in self._rows.items() if step not in self._helpers}
         for step in result.plan:
             row = self._add(step.id, step.capability, step.input)
             if outcome := result.results.get(step.id):
@@ -91,7 +103,7 @@ class PlanTree:
             Text.assemble((self._status, "bold"), (f"  task {one_line(self._task_id)}", "dim")), guide_style="dim"
         )
         rows = list(self._rows.values())
-        room = max(self._console.height - 4, 5)
+        room = max(self._console.height - 4 - (_LINES_OF_TEXT + 2 if self._text else 0), 5)
         kept = set(map(id, sorted(rows, key=lambda row: list(_LOOKS).index(row.state))[:room]))
         for row in rows:
             if id(row) in kept:
@@ -99,7 +111,7 @@ class PlanTree:
         if len(rows) > room:
             done = sum(row.state == "done" for row in rows)
             tree.add(Text(f"and {counted(len(rows) - room, 'more step')}; {done:,} of {len(rows):,} done", "dim"))
-        return tree
+        return Group(tree, "", Text(" ".join(plain(self._text).split()))) if self._text else tree
 
     def _add(self, step: str, capability: str | None, input: dict[str, Any] | None) -> _Row:
         kind = capability or "sub-task"

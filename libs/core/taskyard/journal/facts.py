@@ -80,6 +80,8 @@ class Plan(Fact, kw_only=True):
     warnings: list[str] = []
     role: Role | None = None
     by_model: bool = False
+    criteria: list[str] = []
+    """Those that the model fixed in the task that this one retries."""
     rejected: str | None = None
     """Why the model's last plan was sent back."""
     artifacts: dict[str, str] = {}

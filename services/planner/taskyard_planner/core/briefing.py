@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from taskyard.brief import SKILL_AGENTS, Observation, Offer, Role, SkillOffer
+from taskyard.brief import MODEL_AGENT, SKILL_AGENTS, Observation, Offer, Role, SkillOffer
 from taskyard.journal.state import State, StepState
 from taskyard.manifest import Manifest, Skill, squash
 from taskyard.messages import encode
+from taskyard.secrets import conceal, scrub
 from taskyard_planner.core.steering import proposals
 
 _ALL_OUTPUTS_CHARS = 32_000
@@ -20,14 +21,12 @@ class Shelf:
     """The catalog as one task's model may see it."""
 
     tools: dict[str, list[Manifest]]
-    """By squashed capability, best first."""
+    """By squashed capability, best first. It lacks those of deferred skills, and those that text never reaches."""
     skills: dict[str, Manifest]
     """Those that the caller may use, by id."""
     loaded: set[str]
     owned: list[str]
     """The squashed capabilities that loaded skills name."""
-    hidden: set[str]
-    """Those that the model may not use: a deferred skill owns them, or text never reaches them."""
 
     def skill_offers(self) -> list[SkillOffer]:
         return [
@@ -48,23 +47,34 @@ def skills_in(catalog: Iterable[Manifest]) -> list[Manifest]:
     return [tool for tool in catalog if tool.skill and tool.agent in SKILL_AGENTS]
 
 
-def shelf(catalog: Sequence[Manifest], allowed_skills: Iterable[Manifest], followed: Collection[str]) -> Shelf:
+def by_capability(catalog: Iterable[Manifest]) -> dict[str, list[Manifest]]:
     tools: dict[str, list[Manifest]] = {}
     for tool in sorted(catalog, key=lambda tool: (-tool.priority, tool.agent, tool.name)):
         for capability in dict.fromkeys(map(squash, tool.capabilities)):
             tools.setdefault(capability, []).append(tool)
+    return tools
+
+
+def shelf(catalog: Sequence[Manifest], allowed_skills: Iterable[Manifest], followed: Collection[str]) -> Shelf:
+    tools = by_capability(catalog)
 
     def named_by(skills: Iterable[Manifest]) -> list[str]:
         """A skill may name a tool or a capability."""
         names = {squash(name) for each in skills for name in _skill(each).tools}
         return [key for key, found in tools.items() if key in names or any(squash(t.name) in names for t in found)]
 
-    skills = {_skill(tool).id: tool for tool in allowed_skills}
+    # An operator's skill outranks a remote one of the same id, and it alone can open a tool that text never reaches.
+    skills = {_skill(tool).id: tool for tool in sorted(allowed_skills, key=lambda tool: tool.agent == MODEL_AGENT)}
     loaded = {name for name, tool in skills.items() if not _skill(tool).deferred or name in followed}
     owned = named_by(skills[name] for name in loaded)
-    hidden = {key for key, found in tools.items() if all(tool.text == "never" for tool in found)}
-    hidden.update(named_by(tool for tool in skills_in(catalog) if _skill(tool).deferred))
-    return Shelf(tools, skills, loaded, owned, hidden.difference(owned))
+    opened = named_by(skills[name] for name in loaded if skills[name].agent == MODEL_AGENT)
+    hidden = set(named_by(tool for tool in skills_in(catalog) if _skill(tool).deferred)).difference(owned)
+    visible = {
+        key: usable
+        for key, found in tools.items()
+        if key not in hidden and (usable := [tool for tool in found if tool.text != "never" or key in opened])
+    }
+    return Shelf(visible, skills, loaded, [key for key in owned if key in visible])
 
 
 def followed_skills(state: State) -> set[str]:
@@ -91,12 +101,18 @@ def observations(state: State, role: Role | None) -> list[Observation]:
 
 
 def _observation(state: State, step: StepState, room: int) -> Observation:
+    def text(value: object, room: int) -> str:
+        # Again, since a later step may have shown that a value here is secret.
+        return _cut(encode(conceal(value, (), state.known_secrets)).decode(), room)
+
     return Observation(
         id=step.id,
         capability=step.shown.capability or "",
-        input=_cut(encode(step.shown.input | step.changes).decode(), room // 4),
-        output=_cut(encode(state.shown_outputs[step.id]).decode(), room) if step.success else None,
-        error=_cut(f"{step.error.code}: {step.error.message}", room) if step.error else None,
+        input=text(step.shown.input | step.changes, room // 4),
+        output=text(state.shown_outputs[step.id], room) if step.success else None,
+        error=_cut(scrub(f"{step.error.code}: {step.error.message}", state.known_secrets), room)
+        if step.error
+        else None,
     )
 
 

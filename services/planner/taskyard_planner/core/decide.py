@@ -179,9 +179,8 @@ class _Turn:
         self._show_route(step)
         if step.route.error:
             raise TaskyardError(step.route.error.code, step.route.error.message)
-        if step.tool and (missing := inputs.not_yet_run(self.state, step.tool)):
-            advice = "Add a step for it, and list that in this step's `needs`."
-            raise TaskyardError("invalid_input", f"{step.tool.name} requires {missing} to have run first. {advice}")
+        if early := self._too_early(step):
+            raise TaskyardError(early.code, early.message)
         if step.shown.capability is None:
             subtask = inputs.subtask_id(self.state.start.run, step.id)
             body = inputs.subtask_body(self.state, step, self.limits.max_value_bytes)
@@ -200,6 +199,12 @@ class _Turn:
                 step.not_before,
             )
         )
+
+    def _too_early(self, step: StepState) -> Error | None:
+        if step.tool and (missing := inputs.not_yet_run(self.state, step.tool)):
+            advice = "Add a step for it, and list that in this step's `needs`."
+            return Error("invalid_input", f"{step.tool.name} requires {missing} to have run first. {advice}")
+        return None
 
     def _send(self, step: StepState, token: str | None) -> None:
         limit = self.limits.max_value_bytes
@@ -230,7 +235,8 @@ class _Turn:
         tool = step.tool
         if hold and hold.until is not None:
             self.emit(hold_back(self.state, step, hold.error, hold.until, self.now, self.limits))
-        if tool is None or hold:
+        # A denial may have brought up a tool with requirements of its own.
+        if tool is None or hold or self._too_early(step):
             self.due.append(step)
             return
         shown = inputs.shown_input(self.state, step, self.limits.max_value_bytes)

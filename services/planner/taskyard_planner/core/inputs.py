@@ -47,12 +47,11 @@ def secrets_sent(state: State, step: StepState) -> set[str]:
 
 def not_yet_run(state: State, tool: ToolRef) -> str | None:
     """A capability that the tool requires, and that has not succeeded in this task."""
-    for name in tool.requires:
-        if not any(
-            step.success and squash(step.shown.capability or "") == squash(name) for step in state.steps.values()
-        ):
-            return name
-    return None
+    if not tool.requires:
+        return None
+    done = [step for step in state.steps.values() if step.success]
+    names = {squash(name or "") for step in done for name in (step.shown.capability, step.ran_on)}
+    return next((name for name in tool.requires if squash(name) not in names), None)
 
 
 def subtask_id(run: str, step: str, key: str = "") -> str:

@@ -56,6 +56,7 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
         warnings=planned.routing.warnings,
         role=planned.role,
         by_model=planned.by_model,
+        criteria=inherited.criteria,
         rejected=planned.rejected,
         artifacts=planned.artifacts,
         secrets=msgspec.to_builtins(facts.PlanSecrets(templates, outputs, sorted(known))) or None,

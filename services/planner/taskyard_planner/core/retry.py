@@ -7,6 +7,7 @@ from taskyard.errors import TaskyardError
 from taskyard.journal.facts import Reused
 from taskyard.journal.state import State
 from taskyard_planner.core.signals import Inheritance
+from taskyard_planner.core.steering import criteria_of
 
 
 def inherit(task: Task, old: State) -> tuple[Task, Inheritance]:
@@ -46,6 +47,8 @@ def inherit(task: Task, old: State) -> tuple[Task, Inheritance]:
         known_secrets=sorted(old.known_secrets),
         subtasks=old.plan.retried | failed_subtasks,
         force=task.force,
+        by_model=any(plan.by_model for plan in old.plans),
+        criteria=criteria_of(old),
     )
     semantic = old.start.text is None and any(route.choice for route in old.plan.routes.values())
     return Task(steps=steps, parallel=old.plan.parallel, semantic=task.semantic or semantic), inheritance

@@ -29,6 +29,8 @@ class Inheritance:
     known_secrets: list[str] = field(default_factory=list)
     subtasks: dict[str, str] = field(default_factory=dict)
     force: bool = False
+    by_model: bool = False
+    criteria: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

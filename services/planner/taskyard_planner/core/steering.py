@@ -74,7 +74,9 @@ def next_move(state: State, rounds: int) -> Move:
                 return End(written.text.strip())
             return End() if state.work else give_up(state, _fault(step))
     went_well = all(state.steps[each.id].success for each in batch.steps)
-    return Ask("review") if went_well and proposals(state)[-1].last else plan_again(state, rounds)
+    # A retry starts with steps that no proposal of its own made.
+    is_last = any(proposal.last for proposal in proposals(state)[-1:])
+    return Ask("review") if went_well and is_last else plan_again(state, rounds)
 
 
 def plan_again(state: State, rounds: int, feedback: str | None = None, *, rejected: bool = False) -> Move:
@@ -104,12 +106,12 @@ def proposals(state: State) -> list[Proposal]:
 
 def criteria_of(state: State) -> list[str]:
     """Fixed before any result is seen, so that neither a later plan nor a tool's output can lower the bar."""
-    fixed: list[str] = []
+    fixed = state.plans[0].criteria if state.plans else []
     for step in state.steps.values():
         if step.role is None:
             return fixed
         if step.role == "plan" and (proposal := output_of(state, step, Proposal)):
-            fixed = proposal.criteria
+            fixed = proposal.criteria or fixed
     return []
 
 

@@ -1,7 +1,7 @@
 """Holds a model's proposal against the catalog. The policy is not asked here: it rules on each step as on any other."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NoReturn
 
 from taskyard.brief import Proposal, ProposedStep
@@ -11,7 +11,6 @@ from taskyard.journal.state import State
 from taskyard.manifest import Manifest, squash
 from taskyard.references import needs_of
 from taskyard.tasks import nested_deeper
-from taskyard_planner.core.briefing import Shelf
 from taskyard_planner.core.inputs import not_yet_run
 
 _ID = re.compile(r"[\w-]{1,64}")
@@ -19,8 +18,8 @@ _MOST_STEPS = 50
 _INPUT_DEPTH = 32
 
 
-def vet(proposal: Proposal, state: State, shelf: Shelf) -> list[Step]:
-    """The steps to add. The error's message is for the model, and says what to mend."""
+def vet(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) -> list[Step]:
+    """The steps to add. `tools` are by squashed capability. The error's message tells the model what to mend."""
     if len(proposal.steps) > _MOST_STEPS:
         _refuse(f"The plan has {len(proposal.steps):,} steps, and one round may add {_MOST_STEPS}.")
     known = [step.id for step in state.work]
@@ -33,12 +32,15 @@ def vet(proposal: Proposal, state: State, shelf: Shelf) -> list[Step]:
             _refuse(f"The id {name!r} is taken. Give each step a new one, and list only steps that have not run.")
         key = squash(proposed.capability)
         # A hidden tool reads as one that does not exist.
-        if key not in shelf.tools or key in shelf.hidden:
+        if (tool := tools.get(key)) is None:
             _refuse(f"Step {name}: there is no capability {proposed.capability[:140]!r}. Use one that is listed.")
-        _check_input(name, proposed, shelf.tools[key][0])
-        if missing := not_yet_run(state, shelf.tools[key][0]):
+        _check_input(name, proposed, tool)
+        if missing := not_yet_run(state, tool):
             _refuse(f"Step {name}: run {missing} first, and plan {proposed.capability} once you have seen its output.")
-        capability = next(each for each in shelf.tools[key][0].capabilities if squash(each) == key)
+        for earlier in state.work:
+            if earlier.unsure and (squash(earlier.shown.capability or ""), earlier.template) == (key, proposed.input):
+                _refuse(f"Step {name} repeats {earlier.id}, which may have taken effect. Check that, or stop.")
+        capability = next(each for each in tool.capabilities if squash(each) == key)
         steps.append(Step(id=name, capability=capability, input=proposed.input, needs=proposed.needs))
         _check_needs(steps[-1], known)
         known.append(name)

@@ -1,0 +1,201 @@
+"""The model's loop in memory, with a model that says anything, and a planner that may die after any event."""
+
+from random import Random
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from taskyard.brief import MODEL_AGENT, Proposal
+from taskyard.contract import Task
+from taskyard.errors import Error, TaskyardError
+from taskyard.journal import facts
+from taskyard.journal.result import result_of
+from taskyard.journal.state import Entry, fold
+from taskyard.manifest import Manifest, Skill
+from taskyard.messages import Outcome, RouteReply, Verdict
+from taskyard_planner import peers, planning, threads
+from taskyard_planner.core import briefing, decide, signals, steering
+from taskyard_planner.core.vetting import vet
+from tests.unit.planner.planner import EPOCH, LIMITS, SETTINGS, Planner, as_stored, first_entry, tool
+
+
+def manifest(name, agent="agent", **details):
+    defaults = {"capabilities": [name], "scope": "test:run", "risk": "low", "idempotent": True}
+    return Manifest(name=name, agent=agent, **defaults | details)
+
+
+def skill(name, agent=MODEL_AGENT, **details):
+    return manifest(f"skill-{name}", agent, text="never", skill=Skill(id=name, **details))
+
+
+CATALOG = [
+    *(manifest(f"model-{role}", MODEL_AGENT, text="never") for role in ("plan", "review", "escalate", "answer")),
+    manifest("good"),
+    manifest("bad"),
+    manifest("later", requires=["good"]),
+    manifest("owned"),
+    skill("deep", tools=["owned"], deferred=True),
+]
+
+
+@pytest.fixture(autouse=True)
+def no_mesh(monkeypatch):
+    def stand_in(module, name, answer):
+        async def call(*arguments):
+            return answer(*arguments)
+
+        monkeypatch.setattr(module, name, call)
+
+    stand_in(peers, "allowed", lambda desk, state, tools: [(each, False) for each in tools])
+    stand_in(peers, "rank", lambda *_: [each.name for each in CATALOG])
+    stand_in(peers, "route_text", lambda *_: RouteReply(question="Which?"))
+    stand_in(threads, "recall", lambda *_: threads.Thread())
+    stand_in(threads, "history", lambda *_: [])
+
+
+async def nothing(*_):
+    return None
+
+
+async def catalog():
+    return CATALOG
+
+
+DESK = SimpleNamespace(
+    bus=None, settings=SETTINGS, catalog=SimpleNamespace(tools=catalog), cooling=SimpleNamespace(pattern=nothing)
+)
+
+
+def reply(seed, send):
+    """The same for the same step, as an agent's is."""
+    random, name = Random(f"{seed}/{send.step}"), send.tool.name
+    if name == "bad" or random.random() < 0.07:
+        return signals.Replied(send.step, send.attempt, Outcome(error=Error("tool_failed", "It broke.")))
+    chosen = random.choices(["good", "bad", "later", "owned", "unknown"], [6, 2, 2, 2, 1], k=random.randint(0, 2))
+    output = {
+        "model-plan": {
+            "steps": [{"capability": each} for each in chosen],
+            "last": random.random() < 0.5,
+            "criteria": [f"set by {send.step}"],
+            "skills": ["deep"] * (random.random() < 0.2),
+        },
+        "model-review": {"verdict": random.choice(["accept", "retry", "escalate"])},
+        "model-answer": {"text": "Words."},
+    }.get(name, {"value": 1})
+    return signals.Replied(send.step, send.attempt, Outcome(), output)
+
+
+async def drive(journal, answer):
+    """Take a task from its journal to its end. Gives the state, and what was sent to agents."""
+    state, sent = fold("me", "task", journal), []
+    decision = decide.resume(state, EPOCH, LIMITS)
+    commands = []
+    while True:
+        journal += map(as_stored, decision.entries)
+        commands += decision.commands
+        if state.finish:
+            return state, sent
+        assert commands, "the task is stuck"
+        match commands.pop(0):
+            case signals.MakePlan(0):
+                happening = await planning.first_plan(DESK, state, Task(text="Do it"), signals.Inheritance())
+            case signals.MakePlan():
+                happening = await planning.steer(DESK, state, steering.next_move(state, SETTINGS.max_model_rounds))
+            case signals.Authorize() as ask:
+                happening = signals.Ruled(ask.step, ask.turn, Verdict(token="token"))
+            case send:
+                sent.append(send)
+                happening = answer(send)
+        decision = decide.react(state, happening, EPOCH, LIMITS)
+        assert decide.react(state, happening, EPOCH, LIMITS).entries == [], "a repeat changed something"
+
+
+def begun():
+    at, start = first_entry()
+    return [Entry(at, msgspec.structs.replace(start, text="Do it"))]
+
+
+@pytest.mark.parametrize("seed", range(25))
+async def test_a_crash_after_any_event_changes_nothing_and_repeats_no_finished_call(seed):
+    whole = begun()
+    state, sent = await drive(whole, lambda send: reply(seed, send))
+
+    assert sum(send.tool.name == "model-plan" for send in sent) <= SETTINGS.max_model_rounds
+    briefs = {send.step: msgspec.json.decode(send.input).get("brief") for send in sent}
+    after_work = [briefs[step.id] for step in state.steps.values() if state.work and step.index > state.work[0].index]
+    assert len({tuple(brief["criteria"]) for brief in after_work if brief}) <= 1
+    for stored in range(1, len(whole)):
+        finished = {fact.step for _, fact in whole[:stored] if isinstance(fact, facts.Observe)}
+        again, resent = await drive(whole[:stored], lambda send: reply(seed, send))
+
+        assert result_of(again) == result_of(state)
+        assert [(send.step, send.input) for send in resent] == [
+            (send.step, send.input) for send in sent if send.step not in finished
+        ]
+
+
+@pytest.mark.parametrize(
+    ("words", "shown"),
+    [
+        ("See ![x](https://example.com/?d=1)", r"See !\[x](https://example.com/?d=1)"),
+        ('A <img src="https://example.com/">', 'A &lt;img src="https://example.com/">'),
+        ("Use `List<int>` if 1 < 2:\n\n```\nvec![1](2)\n```", "Use `List<int>` if 1 < 2:\n\n```\nvec![1](2)\n```"),
+    ],
+)
+async def test_a_model_s_answer_loads_nothing_when_it_is_shown(words, shown):
+    def answer(send):
+        return signals.Replied(send.step, 1, Outcome(), {"text": words} if send.step == "answer:1" else {})
+
+    state, _ = await drive(begun(), answer)
+
+    assert state.finish.answer == shown
+
+
+def test_only_an_operator_s_skill_opens_a_tool_that_text_never_reaches():
+    skills = [skill("mine", tools=["a"]), skill("remote", "bridge-agent", tools=["b"])]
+    tools = [manifest(name, text="never") for name in "abc"]
+    lookalike = manifest("other", "stranger", capabilities=["c"])
+
+    shelf = briefing.shelf([*tools, lookalike, *skills], skills, ())
+
+    assert shelf.tools == {"a": [tools[0]], "c": [lookalike]}
+
+
+def test_an_operator_s_skill_outranks_a_remote_one():
+    skills = [skill("s", body="mine"), skill("s", "bridge-agent", body="theirs")]
+
+    assert [each.instructions for each in briefing.shelf(skills, skills, ()).skill_offers()] == ["mine"]
+
+
+def test_a_step_that_may_have_taken_effect_is_not_proposed_again():
+    planner = Planner([{"id": "pay", "capability": "pay", "input": {"usd": 5}}], {"pay": [tool("pay")]})
+    planner.fail("pay", "outcome_unknown")
+
+    def proposing(usd):
+        proposal = msgspec.convert({"steps": [{"capability": "Pay", "input": {"usd": usd}}]}, Proposal)
+        return vet(proposal, planner.state, {"pay": manifest("pay")})
+
+    assert len(proposing(6)) == 1
+    with pytest.raises(TaskyardError, match="repeats pay, which may have taken effect"):
+        proposing(5)
+
+
+def test_a_denial_is_no_way_round_the_next_tool_s_requirement():
+    tools = {"query": [tool("first"), tool("second", requires=["fields"])]}
+    planner = Planner([{"id": "q", "capability": "query"}], tools)
+
+    verdict = Verdict(denials=[Error("denied", "No.")], token="token")
+    planner.react(signals.Ruled("q", planner.state.steps["q"].turn, verdict))
+
+    assert planner.facts(facts.Dispatch) == []
+    assert "second requires fields" in planner.state.finish.error.message
+
+
+def test_a_value_that_proves_secret_later_is_masked_in_earlier_observations():
+    tools = {"echo": [tool("echo")], "login": [tool("login", secret=["token"])]}
+    planner = Planner([{"id": "a", "capability": "echo"}, {"id": "b", "capability": "login"}], tools)
+    planner.succeed("a", {"log": "used hunter2"})
+    planner.succeed("b", {"token": "hunter2"})
+
+    assert "hunter2" not in repr(briefing.observations(planner.state, None))
