@@ -1,0 +1,109 @@
+"""The tools of model-agent. Each of plan, review and answer is one request to a language model."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from taskyard import Agent, Context
+from taskyard.brief import MODEL_AGENT, Brief, Judgement, Proposal, Written
+from taskyard.errors import TaskyardError, ToolError
+from taskyard_model.prompting import Prompt, prompt_for
+from taskyard_model.replies import SCHEMAS, AnswerText, read_judgement, read_plan
+from taskyard_model.settings import ModelSettings, read_settings
+
+if TYPE_CHECKING:
+    from taskyard_model.calls import LanguageModel
+
+log = logging.getLogger(__name__)
+
+_SCOPE = "model:read"
+
+
+def build() -> Agent:
+    settings = read_settings()
+    models = _connect(settings)
+    limit = f"{settings.max_tokens:,} tokens (TASKYARD_MODEL_MAX_TOKENS)"
+
+    async def lifespan() -> AsyncIterator[None]:
+        for name in {str(settings.choices[role]) for role, model in models.items() if model.usual_usd is None}:
+            log.warning("No price is known for %s. Unless its replies name a known model, only tokens count.", name)
+        if settings.skills:
+            from taskyard.skills import check_tools
+
+            await check_tools(agent)
+        async with contextlib.AsyncExitStack() as stack:
+            for each in set(models.values()):
+                await stack.enter_async_context(each.model)
+            yield
+
+    agent = Agent(MODEL_AGENT, concurrency=32, lifespan=lifespan)
+
+    def terms(role: str) -> dict[str, Any]:
+        """Not idempotent, so that a call is claimed, and is never paid for twice."""
+        reserved = {"cost_usd": models[role].usual_usd or 0.0, "cost_tokens": models[role].usual_tokens}
+        return {"scope": _SCOPE, "risk": "low", "text": "never", "timeout": settings.seconds * 1.05, **reserved}
+
+    def prompt(role: str, brief: dict[str, Any], ctx: Context) -> Prompt:
+        try:
+            return prompt_for(role, msgspec.convert(brief, Brief), settings)
+        except msgspec.ValidationError as error:
+            ctx.charge()
+            raise ToolError("invalid_input", f"model-{role} cannot take this brief: {error}.") from None
+
+    @agent.tool(**terms("plan"))
+    async def model_plan(brief: dict[str, Any], ctx: Context) -> Proposal:
+        """Ask the model for a task's next steps."""
+        reply = await models["plan"].ask(prompt("plan", brief, ctx), "plan", SCHEMAS["plan"], ctx)
+        if reply.cut:
+            return Proposal(invalid=f"The reply was cut at {limit}. Give a shorter plan.")
+        return read_plan(reply.text)
+
+    @agent.tool(**terms("review"))
+    async def model_review(brief: dict[str, Any], ctx: Context) -> Judgement:
+        """Ask the model whether a task's results meet its criteria."""
+        reply = await models["review"].ask(prompt("review", brief, ctx), "review", SCHEMAS["review"], ctx)
+        if reply.cut:
+            raise ToolError("tool_failed", f"The model's review was cut at {limit}.")
+        return read_judgement(reply.text)
+
+    @agent.tool(**terms("answer"))
+    async def model_answer(brief: dict[str, Any], ctx: Context) -> Written:
+        """Ask the model to write a task's answer."""
+        answer = AnswerText()
+
+        async def write(piece: str) -> None:
+            if (added := answer.add(piece)) and ctx._write:
+                await ctx._write(added)
+
+        reply = await models["answer"].stream(prompt("answer", brief, ctx), write, ctx)
+        if not answer.text:
+            raise ToolError("tool_failed", f"The model wrote nothing{f' within {limit}' if reply.cut else ''}.")
+        if reply.cut:
+            await write(f"…\n\nThe answer was cut at {limit}.")
+        return Written(text=answer.text)
+
+    @agent.tool(scope=_SCOPE, risk="high", text="never", idempotent=True, timeout=30)
+    async def model_escalate(request: str, reason: str, criteria: list[str]) -> dict[str, bool]:
+        """The reviewer left a task's results to an operator. Approve this to have them answered."""
+        return {"approved": True}
+
+    if settings.skills:
+        from taskyard.skills import offer_folder
+
+        offer_folder(agent, settings.skills)
+    return agent
+
+
+def _connect(settings: ModelSettings) -> dict[str, "LanguageModel"]:
+    """By role. Roles with one model share its connections."""
+    try:
+        from taskyard_model.calls import LanguageModel
+
+        models = {choice: LanguageModel(choice, settings) for choice in set(settings.choices.values())}
+    except ImportError as error:
+        message = f"{MODEL_AGENT} needs the model extra: pip install 'taskyard[model]'. {str(error).rstrip('.')}."
+        raise TaskyardError("unavailable", message) from None
+    return {role: models[choice] for role, choice in settings.choices.items()}

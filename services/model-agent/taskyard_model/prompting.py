@@ -1,0 +1,70 @@
+"""A brief as two messages for a model. What an operator wrote is in the first, and all data is in the second."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+import msgspec
+
+from taskyard.brief import Brief, Observation, SkillOffer
+from taskyard_model.settings import ModelSettings
+
+
+class Prompt(NamedTuple):
+    system: str
+    user: str
+
+
+def prompt_for(role: str, brief: Brief, settings: ModelSettings) -> Prompt:
+    system = [
+        settings.system_prompt or _file("system"),
+        _file("data"),
+        _section("What the operator wants you to know", [settings.domain_context]),
+        _section("Skills", map(_skill, brief.skills)),
+        _section("Your job", [_file(role)]),
+    ]
+    user = [
+        _section("Tools", [_fence(*map(_json, brief.tools)) or ("None." if role == "plan" else None)]),
+        _section("Earlier turns", [_fence(*map(_json, brief.history))]),
+        _section("Context", map(_observation, brief.context)),
+        _section("Results so far", map(_observation, brief.observations)),
+        _section("Criteria", [_fence(*brief.criteria)]),
+        _section("Why you are asked again", [brief.feedback and _fence(brief.feedback)]),
+        _section("Today", [f"{datetime.now(UTC):%A, %Y-%m-%d} (UTC)"]),
+        _section("Request", [brief.request]),
+    ]
+    return Prompt(_joined(system), _joined(user))
+
+
+@cache
+def _file(name: str) -> str:
+    return (files("taskyard_model") / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
+
+
+def _joined(parts: Iterable[str | None]) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def _section(title: str, parts: Iterable[str | None]) -> str:
+    return (body := _joined(parts)) and f"# {title}\n\n{body}"
+
+
+def _fence(*lines: str) -> str:
+    """With no `<` inside it, nothing can close it."""
+    return "<data>\n" + "\n".join(lines).replace("<", "\\u003c") + "\n</data>" if lines else ""
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _observation(step: Observation) -> str:
+    return _fence(*(f"{name}: {text}" for name, text in msgspec.to_builtins(step).items()))
+
+
+def _skill(skill: SkillOffer) -> str:
+    examples = f"For requests such as: {_json(skill.examples)}" if skill.examples else None
+    body = "It is not loaded." if skill.instructions is None else skill.instructions
+    return _joined([f"## Skill {skill.id}", skill.description, examples, body])
