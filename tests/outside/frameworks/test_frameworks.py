@@ -1,0 +1,96 @@
+"""The agents of examples/frameworks, on a real mesh with a scripted model."""
+
+import select
+import socket
+
+import pytest
+
+from taskyard.testing import ScriptedModel, ToolCall
+from tests.mesh import ROOT, Mesh
+from tests.probing import all_events, kinds, plan, step
+
+pytestmark = [pytest.mark.outside, pytest.mark.timeout(300)]
+
+PYTHON = ROOT / ".outside" / "frameworks" / "bin" / "python"
+EXAMPLES = sorted((ROOT / "examples" / "frameworks").glob("*.py"))
+QUOTE = ToolCall("stock_quote", {"symbol": "AAPL"})
+each_framework = pytest.mark.parametrize("capability", ["ask-langgraph", "ask-microsoft", "ask-pydantic-ai"])
+
+
+def analyst(body):
+    """Asks for a quote, and then repeats what the tool said."""
+    last = body["messages"][-1]
+    return last["content"] if last["role"] == "tool" and "for ever" not in str(body["messages"]) else QUOTE
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel(otherwise=analyst) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def frameworks(tmp_path_factory, model):
+    assert PYTHON.exists(), "Run `make test-outside`, which installs the frameworks."
+    folder = tmp_path_factory.mktemp("frameworks")
+    with Mesh(folder, {"TASKYARD_EMBEDDINGS": "off"}) as mesh, socket.create_server(("127.0.0.1", 0)) as proxy:
+        env = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        env |= {"NO_PROXY": "127.0.0.1", "OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "key", "OPENAI_MODEL": "any"}
+        command = [PYTHON, "-m", "taskyard_cli", "serve", *EXAMPLES]
+        examples = mesh._start("examples", command, env, lambda log: log.count("serving ") >= len(EXAMPLES))
+        mesh.serve("planner", "router", "scoper", "finance-agent")
+        examples.wait_ready()
+        yield mesh
+        assert not select.select([proxy], [], [], 0)[0], "A framework tried to reach another host."
+
+
+@pytest.fixture
+async def client(frameworks, model):
+    model.requests.clear()
+    async with frameworks.client() as connected:
+        yield connected
+
+
+async def sub_tasks(client, result):
+    events = await all_events(client, result.task_id)
+    ids = dict.fromkeys(event["data"]["subtask"] for event in events if event["data"].get("subtask"))
+    return [await client.get(task_id) for task_id in ids]
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_an_example_is_under_30_lines(path):
+    assert len(path.read_text().splitlines()) < 30
+
+
+@each_framework
+async def test_a_tool_call_is_a_journaled_sub_task_in_the_same_trace_and_tokens_are_charged(client, model, capability):
+    result = await client.ask(plan(step("ask", capability, question="How is Apple doing?")))
+
+    assert result.status == "completed", result.answer
+    (child,) = await sub_tasks(client, result)
+    (quote,) = child.results.values()
+    assert (quote.output["symbol"], child.trace_id) == ("AAPL", result.trace_id)
+    assert {"grant", "dispatch", "observe", "finish"} <= set(kinds(await all_events(client, child.task_id)))
+    assert result.results["ask"].output == {"answer": child.answer}
+    (offered,) = model.requests[0]["tools"]
+    assert (offered["function"]["name"], *offered["function"]["parameters"]["properties"]) == ("stock_quote", "symbol")
+    assert (len(model.requests), result.spent.tokens) == (2, 240)
+
+
+@each_framework
+async def test_a_tool_outside_the_caller_s_scopes_is_denied_and_the_model_is_told(client, capability):
+    result = await client.ask(plan(step("ask", capability, question="How is Apple doing?"), scopes=["analyst:ask"]))
+
+    (child,) = await sub_tasks(client, result)
+    happened = kinds(await all_events(client, child.task_id))
+    assert (child.error.code, "deny" in happened, "dispatch" in happened) == ("denied", True, False)
+    assert "finance:read" in result.results["ask"].output["answer"]
+
+
+@each_framework
+async def test_a_model_that_repeats_a_call_is_stopped(client, model, capability):
+    result = await client.ask(plan(step("ask", capability, question="Quote for ever"), budget={"steps": 3}))
+
+    outcomes = [child.error and child.error.code for child in await sub_tasks(client, result)]
+    assert (outcomes[:2], set(outcomes[2:]), len(model.requests)) == ([None, None], {"over_budget"}, 10)
+    assert "limit" in result.answer
