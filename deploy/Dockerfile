@@ -26,6 +26,8 @@ FROM base
 RUN groupadd --gid 10001 taskyard \
     && useradd --uid 10001 --gid 10001 --no-log-init --no-create-home --home-dir /tmp taskyard \
     && install --directory --owner 10001 --group 10001 /data
+# The base image has no bytecode, and a read-only container would compile what it imports at each start and health check.
+RUN python -m compileall -q -x '/(site-packages|tests?|idlelib|lib2to3)/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')"
 COPY --from=build /opt/taskyard /opt/taskyard
 # Only /data and /tmp are written to, so the root file system can be read-only.
 ENV PATH=/opt/taskyard/bin:$PATH \

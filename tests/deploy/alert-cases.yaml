@@ -100,6 +100,8 @@ tests:
       - {series: 'taskyard_tasks_total{status="completed"}', values: 0+30x40}
       - {series: 'taskyard_tasks_total{status="failed"}', values: 0+1x19 20+10x20}
       - {series: 'taskyard_steps_total{agent="web", outcome="ok"}', values: 0+30x40}
+      - {series: 'taskyard_tasks_total{status="rejected"}', values: 0+900x40}
+      - {series: 'taskyard_tasks_total{status="planned"}', values: 0+900x40}
       - {series: 'taskyard_steps_total{agent="web", outcome="error"}', values: 0+1x19 20+30x20}
       - {series: 'taskyard_denials_total{reason="denied"}', values: 0+1x19 20+30x20}
     alert_rule_test:

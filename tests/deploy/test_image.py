@@ -15,6 +15,14 @@ from tests.mesh import ROOT, Mesh
 
 
 @pytest.mark.install
+def test_the_image_holds_the_standard_library_as_bytecode(tmp_path):
+    (script,) = (arguments for _, arguments in dockerfile.stages()[-1] if "compileall" in arguments)
+    environment = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "PYTHONPYCACHEPREFIX": str(tmp_path)}
+    subprocess.run(["sh", "-c", script], env=environment, check=True)
+    assert list(tmp_path.glob("**/http/client.*.pyc"))
+
+
+@pytest.mark.install
 @pytest.mark.timeout(900)
 def test_the_install_steps_give_a_pinned_copy_that_answers_offline(tmp_path):
     def moved(text):

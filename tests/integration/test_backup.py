@@ -152,7 +152,9 @@ async def test_every_task_goes_on_from_where_it_stood_and_so_does_the_audit(back
         assert (again.returncode, "holds data" in again.stderr) == (2, True)
         caller = {"NATS_CREDS": str(mesh.registry.path("caller-local"))}
         assert "the planner's credentials" in taskyard(mesh, "backup", "other.zip", env=caller).stderr
-        assert "--no-audit" in taskyard(mesh, "backup", "other.zip", env={"TASKYARD_DATA": "elsewhere"}).stderr
+        assert "--no-audit" in taskyard(mesh, "backup", "other.zip", "--data", "elsewhere").stderr
+        assert "names no file" in taskyard(mesh, "backup", "other.zip/").stderr
+        assert "No such file" in taskyard(mesh, "backup", "~no-such-user/other.zip").stderr
         assert "replaces nothing" in taskyard(mesh, "backup", backup.file).stderr
         assert list(mesh.folder.glob("*other.zip*")) == []
 
@@ -194,6 +196,8 @@ async def test_a_restore_that_is_refused_or_fails_leaves_the_mesh_ready_for_anot
         backup.file, tmp_path / "fails.zip", journal, lambda text: text + b'{"id":"J:0:0","subject":"no","body":""}\n'
     )
     for name, cause in {
+        "": "names no file",
+        "~no-such-user/mesh.zip": "No such file",
         "short.zip": "cut short",
         "flipped.zip": "does not match its checksum",
         "newer.zip": "backup format 2",
@@ -212,5 +216,5 @@ async def test_a_restore_that_is_refused_or_fails_leaves_the_mesh_ready_for_anot
     assert "The auditor is running" in taskyard(bare_mesh, "restore", backup.file).stderr
     auditor.terminate()
     await plain.close()
-    assert taskyard(bare_mesh, "restore", backup.file).returncode == 0
-    assert json.loads(taskyard(bare_mesh, "audit", "verify", "--data", bare_mesh.data, "--json").stdout)["events"] > 0
+    assert taskyard(bare_mesh, "restore", backup.file, "--data", "restored").returncode == 0
+    assert json.loads(taskyard(bare_mesh, "audit", "verify", "--data", "restored", "--json").stdout)["events"] > 0

@@ -5,7 +5,10 @@ import subprocess
 
 import pytest
 
+from taskyard.settings import load_settings
+from taskyard_cli import checks
 from taskyard_cli.display.watch import Rates
+from taskyard_cli.identity.registry import Registry
 from taskyard_cli.mesh_status import MeshStatus, ReplicaStatus, ServiceStatus
 from taskyard_cli.runner.group import ProcessGroup
 from taskyard_cli.runner.nats_server import HOST, READY_LINE
@@ -25,11 +28,11 @@ def mesh(tmp_path_factory):
         yield running
 
 
-def doctor(mesh, level="problem", **env):
-    ran = mesh.command("doctor", "--json", env=env)
-    checks = json.loads(ran.stdout)["checks"]
-    assert ran.returncode == (2 if any(check["level"] == "problem" for check in checks) else 0)
-    return {check["name"]: check["message"] for check in checks if check["level"] == level}
+def doctor(mesh, level="problem", *options, **env):
+    ran = mesh.command("doctor", "--json", *options, env=env)
+    found = json.loads(ran.stdout)["checks"]
+    assert ran.returncode == (2 if any(check["level"] == "problem" for check in found) else 0)
+    return {check["name"]: check["message"] for check in found if check["level"] == level}
 
 
 async def test_a_step_waits_for_an_agent_with_no_replica_and_doctor_says_so(mesh):
@@ -56,12 +59,24 @@ def test_doctor_names_wrong_credentials_and_missing_keys(mesh, tmp_path):
     (tmp_path / "keys" / "token.key").write_text("not a key")
     (tmp_path / "audit.head").write_bytes((mesh.data / "audit.head").read_bytes())
 
-    found = doctor(mesh, NATS_CREDS=str(wrong), TASKYARD_DATA=str(tmp_path))
+    found = doctor(mesh, "problem", "--data", str(tmp_path), NATS_CREDS=str(wrong))
 
     assert "wants other credentials" in found["mesh"]
     assert "audit.key is missing" in found["keys"]
     assert "token.key is not an Ed25519 private key" in found["keys"]
     assert "TASKYARD_TAVILY_API_KEY" in doctor(mesh, "warning")["providers"]
+
+
+def test_doctor_warns_of_a_lost_token_key_and_not_of_a_server_that_it_does_not_need(tmp_path, monkeypatch):
+    Registry(tmp_path).prepare()
+    (tmp_path / "keys" / "token.key").unlink()
+    monkeypatch.setattr(checks, "find_nats_server", lambda _: None)
+
+    settings = load_settings({"TASKYARD_DATA": str(tmp_path), "NATS_URL": f"nats://{HOST}:1"})
+    found = {check.name: check for check in checks.check_machine(settings)}
+
+    assert (found["keys"].level, found["nats-server"].level) == ("warning", "ok")
+    assert "token.key is missing" in found["keys"].message
 
 
 def test_doctor_and_backup_name_a_nats_with_no_jetstream(tmp_path):

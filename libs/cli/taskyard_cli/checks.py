@@ -129,6 +129,8 @@ def _settings(settings: Settings) -> Finding:
 def _nats_server(settings: Settings) -> Finding:
     if server := find_nats_server(settings):
         return "ok", f"{server.version} at {server.path}"
+    if names_a_mesh(settings):
+        return "ok", "None is here, and none is needed for the mesh at NATS_URL."
     return "warning", "None of version 2.9 or later is here. `taskyard up` and `taskyard run` fetch one."
 
 
@@ -143,7 +145,7 @@ def _data_folder(settings: Settings) -> Finding:
 
 
 def _keys(settings: Settings) -> Finding:
-    found, problems = [], []
+    found, problems, warnings = [], [], []
     registry = Registry(settings.data)
     for service, key in (("scoper", keys.TOKEN_KEY), ("auditor", keys.AUDIT_KEY)):
         folder = registry.own / service if registry.is_split else settings.data
@@ -155,11 +157,15 @@ def _keys(settings: Settings) -> Finding:
             # A scoper makes itself a new key, and so does an auditor that has signed nothing.
             if key == keys.AUDIT_KEY and os.path.exists(folder / "audit.head"):  # noqa: PTH110 (never raises)
                 problems.append(f"{path} is missing, and the audit cannot go on without it. Take it from a backup.")
+            elif key == keys.TOKEN_KEY and os.path.exists(registry.accounts_file):  # noqa: PTH110
+                warnings.append(f"{path} is missing. Restart a scoper, which makes a new one.")
         except OSError as error:
             problems.append(f"{path} cannot be read: {error.strerror}.")
         except TaskyardError as error:
             problems.append(error.message)
-    return ("problem", " ".join(problems)) if problems else ("ok", ", ".join(found) or "None is kept here.")
+    if problems or warnings:
+        return "problem" if problems else "warning", " ".join(problems + warnings)
+    return "ok", ", ".join(found) or "None is kept here."
 
 
 def _policy(settings: Settings) -> Finding:

@@ -29,7 +29,7 @@ def save(archive: ZipFile, settings: Settings) -> str:
     """One snapshot, beside a running auditor. Says what was saved."""
     folder = Folder.of(settings)
     if not folder.server and not folder.database.exists():
-        way_out = f"Set TASKYARD_DATA to the auditor's folder or {postgres.SETTING} to its server, or give --no-audit."
+        way_out = f"Name the auditor's folder with --data or its server in {postgres.SETTING}, or give --no-audit."
         raise TaskyardError("not_found", f"There is no audit at {folder.database}. {way_out}")
     key = folder.signing_key(create=False).public_key()
     kept = folder.read_head()

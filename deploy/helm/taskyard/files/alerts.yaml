@@ -71,8 +71,11 @@ groups:
         annotations:
           summary: "Over a tenth of the work for {{ $labels.component }} is queued for more than 10 s."
 
+      # Else one caller's invalid tasks or dry runs would hide everyone's failures.
       - alert: TaskyardTasksFailing
-        expr: sum(rate(taskyard_tasks_total{status="failed"}[5m])) / sum(rate(taskyard_tasks_total[5m])) > 0.2
+        expr: |
+          sum(rate(taskyard_tasks_total{status="failed"}[5m]))
+          / sum(rate(taskyard_tasks_total{status!~"rejected|planned"}[5m])) > 0.2
         for: 10m
         labels:
           severity: warning

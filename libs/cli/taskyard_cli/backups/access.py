@@ -33,7 +33,7 @@ class _Stored(msgspec.Struct):
 @contextlib.asynccontextmanager
 async def as_planner(settings: Settings) -> AsyncIterator[Bus]:
     bus = Bus(settings.nats_url, subjects.service_inbox("planner"))
-    options = bus.options() | {"max_reconnect_attempts": 2} | load_login(settings, "planner").options()
+    options: dict[str, Any] = bus.options() | {"max_reconnect_attempts": 2} | load_login(settings, "planner").options()
     try:
         connection = await nats.connect(**options)
     except (OSError, nats.errors.Error) as error:

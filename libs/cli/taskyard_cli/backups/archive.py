@@ -78,6 +78,13 @@ def messages(archive: ZipFile, stream: str) -> Iterator[Message]:
         yield from map(msgspec.json.Decoder(Message).decode, lines)
 
 
+def _path(name: str) -> Path:
+    path = os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown user)
+    if not name or name.endswith("/") or os.path.isdir(path):  # noqa: PTH112 (it never raises)
+        raise TaskyardError("invalid_input", f"A backup is one file, such as mesh.zip, and {name!r} names no file.")
+    return Path(path)
+
+
 @contextlib.contextmanager
 def writing(name: str) -> Iterator[ZipFile]:
     """The file appears whole or not at all, and only its owner can read it. `-` is standard output."""
@@ -85,7 +92,7 @@ def writing(name: str) -> Iterator[ZipFile]:
         with ZipFile(sys.stdout.buffer, "w", ZIP_DEFLATED, compresslevel=1) as archive:
             yield archive
         return
-    path = Path(name).expanduser()
+    path = _path(name)
     if os.path.lexists(path):
         raise TaskyardError("conflict", f"{path} exists, and a backup replaces nothing. Give another name.")
     try:
@@ -116,7 +123,7 @@ def reading(name: str) -> Iterator[tuple[ZipFile, Contents]]:
                 file: IO[bytes] = stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(sys.stdin.buffer, file)
             else:
-                file = stack.enter_context(Path(name).expanduser().open("rb"))
+                file = stack.enter_context(_path(name).open("rb"))
         except OSError as error:
             refuse(f"cannot be read: {error.strerror}.")
         try:

@@ -1,6 +1,7 @@
 """`taskyard backup`: copies a running mesh to one file."""
 
 import sys
+from pathlib import Path
 
 import uvloop
 
@@ -15,15 +16,17 @@ from taskyard_cli.signals import interrupt_on_stop
 
 def main(argv: list[str]) -> int:
     parser = Parser("backup", caller=False)
-    parser.epilog = "It reads NATS_URL as the planner, and the audit under TASKYARD_DATA or at TASKYARD_AUDIT_DATABASE."
+    parser.epilog = "It reads NATS_URL as the planner, and the audit under --data or at TASKYARD_AUDIT_DATABASE."
     parser.add_argument("file", metavar="FILE", help="a new file, or - for standard output")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="the auditor's folder (default: TASKYARD_DATA)")
     parser.add_argument("--no-audit", action="store_true", help="leave out the audit and its key")
     options = parser.parse_args(argv)
     if options.file == "-" and (options.json or sys.stdout.isatty()):
         parser.error("with -, standard output is the backup. Redirect it, use no terminal, and leave out --json")
+    settings = load_settings().model_copy(update={"data": options.data} if options.data else {})
     interrupt_on_stop()
     with writing(options.file) as archive:
-        contents = uvloop.run(save(archive, load_settings(), audit=not options.no_audit))
+        contents = uvloop.run(save(archive, settings, audit=not options.no_audit))
     if options.json:
         print_json(contents)
     else:

@@ -1,6 +1,7 @@
 """`taskyard doctor`: checks this machine and the mesh."""
 
 import asyncio
+from pathlib import Path
 
 from taskyard import TaskyardError
 from taskyard.settings import load_settings
@@ -12,10 +13,12 @@ from taskyard_cli.text import one_line
 
 
 def main(argv: list[str]) -> int:
-    options = Parser("doctor").parse_args(argv)
+    parser = Parser("doctor")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="the folder with the keys (default: TASKYARD_DATA)")
+    options = parser.parse_args(argv)
     checks = [check_python()]
     try:
-        settings = load_settings()
+        settings = load_settings().model_copy(update={"data": options.data} if options.data else {})
     except TaskyardError as error:
         checks.append(Check("settings", "problem", error.message))
     else:

@@ -1,5 +1,7 @@
 """`taskyard restore`: fills an empty mesh from a backup."""
 
+from pathlib import Path
+
 import uvloop
 
 from taskyard.settings import load_settings
@@ -15,10 +17,12 @@ def main(argv: list[str]) -> int:
     parser = Parser("restore", caller=False)
     parser.epilog = "NATS must be up and hold no tasks, and no planner or auditor may be running."
     parser.add_argument("file", metavar="FILE", help="a file from `taskyard backup`, or - for standard input")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="the auditor's folder (default: TASKYARD_DATA)")
     options = parser.parse_args(argv)
+    settings = load_settings().model_copy(update={"data": options.data} if options.data else {})
     interrupt_on_stop()
     with reading(options.file) as (archive, contents):
-        uvloop.run(restore(archive, contents, load_settings()))
+        uvloop.run(restore(archive, contents, settings))
     if options.json:
         print_json(contents)
     else:
