@@ -44,7 +44,7 @@ class Settings(BaseModel):
     trace_content: bool = False
     monitor_address: str | None = None
     """Where a process serves its health checks and metrics, as `host:port`."""
-    jaeger_url: str | None = None
+    jaeger_url: str | None = Field(None, pattern=r"^https?://")
 
     lease_seconds: PositiveFloat = 10
     claim_seconds: PositiveFloat = 15
@@ -115,8 +115,7 @@ def load_settings(environment: Mapping[str, str] | None = None) -> Settings:
     if environment is None:
         environment = {**read_dotenv(), **os.environ}
     values = {field: text for field in Settings.model_fields if (text := environment.get(variable(field), "").strip())}
-    if "log_level" in values:
-        values["log_level"] = values["log_level"].lower()
+    values |= {field: values[field].lower() for field in ("log_level", "log_format") if field in values}
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
