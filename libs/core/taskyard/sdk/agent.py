@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -41,6 +41,8 @@ class Agent:
         self.concurrency = concurrency
         self._lifespan = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
         self._tools: dict[str, Tool] = {}
+        self._register: Callable[[], Awaitable[None]] | None = None
+        """Set while it serves."""
 
     def tool(
         self,
@@ -123,6 +125,15 @@ class Agent:
             self._tools[fields["name"]] = Tool(function, fields | {"agent": self.name})
         except msgspec.ValidationError as error:
             raise ValueError(f"The tool {fields['name']!r} of {self.name} is not valid: {error}") from None
+
+    async def _replace(self, tools: "Iterable[Tool]") -> None:
+        """Offer these tools and no others, from the lifespan or while serving. A running step keeps its tool."""
+        before = [tool.manifest for tool in self._tools.values()]
+        named = {tool.manifest.name: tool for tool in tools}
+        self._tools.clear()
+        self._tools.update(named)
+        if self._register and before != [tool.manifest for tool in named.values()]:
+            await self._register()
 
     def _open(self) -> AbstractAsyncContextManager[Any]:
         return self._lifespan() if self._lifespan else nullcontext()

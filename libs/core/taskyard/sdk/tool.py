@@ -6,7 +6,7 @@ import contextvars
 import inspect
 import threading
 import typing
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -19,6 +19,7 @@ from taskyard.manifest import Manifest, checked
 from taskyard.sdk.context import Context
 
 Function = Callable[..., Any]
+_SCHEMAS = ("input_schema", "output_schema")
 
 
 class Tool:
@@ -29,9 +30,7 @@ class Tool:
         parameters = inspect.signature(function).parameters.values()
         self._context_name = next((p.name for p in parameters if hints.get(p.name) is Context), None)
         self._model = _input_model(fields["name"], [p for p in parameters if p.name != self._context_name], hints)
-        self._declared = {
-            name: _validator(fields[name]) for name in ("input_schema", "output_schema") if name in fields
-        }
+        self._declared = {name: _validator(fields[name]) for name in _SCHEMAS if name in fields}
         _check_fit(fields.get("input_schema"), self._model)
         self._defaults = _defaults(fields.get("input_schema", {}))
         fields = {"input_schema": self._model.model_json_schema(), "output_schema": _output_schema(hints), **fields}
@@ -50,7 +49,7 @@ class Tool:
             else:
                 named = {field.alias or key: getattr(model, key) for key, field in self._model.model_fields.items()}
                 return named | (model.model_extra or {})
-        raise ToolError("invalid_input", f"{self.manifest.name} cannot take this input. {' '.join(problems[:10])}")
+        raise self._refusal(problems)
 
     async def call(self, arguments: dict[str, Any], context: Context) -> bytes:
         """Run the function, and give its output as JSON."""
@@ -74,6 +73,9 @@ class Tool:
             raise ToolError("tool_failed", f"{self.manifest.name} broke its output_schema. {' '.join(problems[:10])}")
         return encoded
 
+    def _refusal(self, problems: list[str]) -> ToolError:
+        return ToolError("invalid_input", f"{self.manifest.name} cannot take this input. {' '.join(problems[:10])}")
+
     def _breaches(self, schema: str, value: Any) -> list[str]:
         if schema not in self._declared:
             return []
@@ -93,6 +95,25 @@ class Tool:
             known = list(self.manifest.input_schema.get("properties", ()))
             return f"{place}: unknown field.{did_you_mean(place, known) or ' It takes: ' + ', '.join(known) + '.'}"
         return f"{place}: {error['msg']}."
+
+
+class RelayTool(Tool):
+    """A tool that another program runs. It has a JSON Schema and no signature, and its input goes on as it came."""
+
+    def __init__(self, relay: Callable[[dict[str, Any]], Awaitable[Any]], fields: dict[str, Any]) -> None:
+        async def function(input: dict[str, Any]) -> Any:
+            return await relay(input)
+
+        super().__init__(function, {key: value for key, value in fields.items() if key not in _SCHEMAS})
+        schemas = {name: fields.get(name, {}) for name in _SCHEMAS}
+        self._declared = {"input_schema": _validator(schemas["input_schema"])}
+        secret = sorted({*self.manifest.secret, *_secret_fields(list(schemas.values()))})
+        self.manifest = msgspec.structs.replace(self.manifest, secret=secret, **schemas)
+
+    def arguments(self, input: Any) -> dict[str, Any]:
+        if problems := self._breaches("input_schema", input):
+            raise self._refusal(problems)
+        return {"input": input}
 
 
 def _input_model(name: str, parameters: list[inspect.Parameter], hints: dict[str, Any]) -> type[pydantic.BaseModel]:

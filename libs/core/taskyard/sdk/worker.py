@@ -35,11 +35,19 @@ async def _serve(agent: Agent, node: Node) -> AsyncIterator[None]:
     async with agent._open() as state:
         worker = _Worker(agent, node, state)
         await node.bus.nats.subscribe(subjects.cancel(agent.name), cb=worker.cancel)
-        await catalog.register(node.bus, agent.name, [tool.manifest for tool in agent._tools.values()])
+        in_turn = asyncio.Lock()
+
+        async def register() -> None:
+            async with in_turn:  # Or an older list could be stored last.
+                await catalog.register(node.bus, agent.name, [tool.manifest for tool in agent._tools.values()])
+
+        agent._register = register
+        await register()
         worker.consumer.start()
         try:
             yield
         finally:
+            agent._register = None
             await worker.consumer.stop_pulling()
             await worker.consumer.drain(node.settings.drain_seconds)
 

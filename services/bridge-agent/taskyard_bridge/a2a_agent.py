@@ -1,0 +1,175 @@
+"""A remote A2A agent, on protocol 1.0 or 0.3. Each of its skills is a tool."""
+
+import asyncio
+import base64
+import contextlib
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+import httpx2
+from a2a import types
+from a2a.client import Client, ClientConfig, ClientFactory
+from a2a.client.card_resolver import parse_agent_card
+from a2a.helpers import get_data_parts, get_text_parts, new_data_part, new_text_part
+from a2a.types import TaskState
+
+from taskyard.errors import Code, ToolError
+from taskyard_bridge.auth import RefusedError
+from taskyard_bridge.outputs import as_output, attachment
+from taskyard_bridge.remote import LostError, Remote, RemoteTool, cause_of, lost
+
+_CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+_CANCEL_SECONDS = 5
+_MISSED_POLLS = 5
+_INPUT = {
+    "type": "object",
+    "properties": {
+        "text": {"type": "string", "description": "The request, in plain words."},
+        "data": {"type": "object"},
+        "task_id": {"type": "string", "description": "Only to answer a question that the agent asked."},
+    },
+    "required": ["text"],
+    "additionalProperties": False,
+}
+_FAILURES: dict[int, tuple[Code, str]] = {
+    TaskState.TASK_STATE_FAILED: ("tool_failed", "failed"),
+    TaskState.TASK_STATE_CANCELED: ("tool_failed", "cancelled the work"),
+    TaskState.TASK_STATE_REJECTED: ("denied", "rejected the request"),
+    TaskState.TASK_STATE_AUTH_REQUIRED: ("denied", "needs an authorization that the bridge cannot give"),
+    TaskState.TASK_STATE_INPUT_REQUIRED: ("invalid_input", "needs more input"),
+}
+
+
+class A2aAgent(Remote):
+    _http: httpx2.AsyncClient
+    _client: Client
+
+    @contextlib.asynccontextmanager
+    async def _connect(self) -> AsyncIterator[None]:
+        async with self._credentials.client() as self._http:
+            yield
+
+    async def _list(self) -> None:
+        url = httpx2.URL(self.entry.url)
+        base = url.path.rstrip("/")
+        for path in [url.path] if base.endswith(".json") else [base + card for card in _CARDS]:
+            response = await self._http.get(url.copy_with(path=path))
+            if response.status_code != 404:
+                break
+        card = parse_agent_card(response.raise_for_status().json())
+        for interface in card.supported_interfaces:
+            # A card must not send our credentials, or callers' text, to a host that the operator did not name.
+            if interface.protocol_binding != "GRPC":
+                interface.url = str(url.copy_with(raw_path=httpx2.URL(interface.url).raw_path))
+        # Polled, so that the task's id is known at once, for a cancel, and a dropped connection loses nothing.
+        config = ClientConfig(
+            streaming=False, polling=True, httpx_client=self._http, supported_protocol_bindings=["JSONRPC", "HTTP+JSON"]
+        )
+        self._client = ClientFactory(config).create(card)
+        self.tools = [
+            RemoteTool(
+                skill.id,
+                skill.description or skill.name,
+                _INPUT,
+                {"properties": {"text": {"type": "string"}}},
+                list(skill.examples),
+            )
+            for skill in card.skills
+        ]
+
+    async def _call(self, tool: str, input: dict[str, Any]) -> Any:
+        message = types.Message(
+            role=types.Role.ROLE_USER,
+            message_id=uuid.uuid4().hex,
+            task_id=input.get("task_id"),
+            parts=[new_text_part(input["text"]), *([new_data_part(input["data"])] if "data" in input else [])],
+            metadata={"skillId": tool},
+        )
+        asked = None
+        if message.task_id:
+            waiting = await self._client.get_task(types.GetTaskRequest(id=message.task_id))
+            message.context_id, asked = waiting.context_id, waiting.status
+        sending = asyncio.create_task(self._send(message))
+        try:
+            reply = await asyncio.shield(sending)
+            if reply.HasField("message"):
+                return _output(reply.message.parts)
+            task = await self._follow(reply.task, asked)
+        except asyncio.CancelledError:
+            await self._cancel(sending)
+            raise
+        said = task.status.message.parts
+        if task.status.state == TaskState.TASK_STATE_COMPLETED:
+            last = [each.parts for each in task.history if each.role == types.Role.ROLE_AGENT][-1:]
+            parts = [part for artifact in task.artifacts for part in artifact.parts]
+            return _output(parts or said or (last[0] if last else []))
+        code, what = _FAILURES[task.status.state]
+        how = f' (send the answer with "task_id": "{task.id}")' if code == "invalid_input" else ""
+        raise ToolError(
+            code, f"{self.entry.name} {what}{how}: {' '.join(get_text_parts(said)) or 'it gave no reason.'}"
+        )
+
+    async def _send(self, message: types.Message) -> types.StreamResponse:
+        try:
+            (reply,) = [each async for each in self._client.send_message(types.SendMessageRequest(message=message))]
+        except Exception as error:
+            if cause_of(error, httpx2.RequestError):
+                raise lost(error) from error
+            raise
+        return reply
+
+    async def _follow(self, task: types.Task, asked: types.TaskStatus | None) -> types.Task:
+        """`asked` is the question that was just answered, which stands until the agent has read the answer."""
+        pause, missed = 0.01, 0
+        while task.status.state not in (TaskState.TASK_STATE_COMPLETED, *_FAILURES) or _still(task.status, asked):
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, 1.0)
+            try:
+                task, missed = await self._client.get_task(types.GetTaskRequest(id=task.id)), 0
+            except Exception as error:
+                if (missed := missed + 1) == _MISSED_POLLS:
+                    # The agent has the task, so a refusal now does not mean that nothing ran.
+                    raise LostError from (Exception(str(error)) if cause_of(error, RefusedError) else error)
+                pause = max(pause, 0.25)
+        return task
+
+    async def _cancel(self, sending: asyncio.Task[types.StreamResponse]) -> None:
+        try:
+            async with asyncio.timeout(_CANCEL_SECONDS):
+                if (reply := await sending).HasField("task"):
+                    await self._client.cancel_task(types.CancelTaskRequest(id=reply.task.id))
+        except Exception as error:
+            self.warn(f"A task could not be cancelled: {self._explain(error)}.")
+
+
+def _still(status: types.TaskStatus, asked: types.TaskStatus | None) -> bool:
+    # The question itself may have moved to the history.
+    if asked is None or (status.state, status.timestamp) != (asked.state, asked.timestamp):
+        return False
+    return status.state == TaskState.TASK_STATE_INPUT_REQUIRED and status.message.message_id in (
+        "",
+        asked.message.message_id,
+    )
+
+
+def _output(parts: Sequence[types.Part]) -> dict[str, Any]:
+    texts, data = get_text_parts(parts), _whole_numbers(get_data_parts(parts))
+    files = [
+        attachment(
+            name=part.filename, url=part.url, media_type=part.media_type, base64=base64.b64encode(part.raw).decode()
+        )
+        for part in parts
+        if part.url or part.raw
+    ]
+    words = {"text": "\n".join(texts)} if texts else {}
+    return words | as_output(data[0] if len(data) == 1 else data or None, texts, files)
+
+
+def _whole_numbers(value: Any) -> Any:
+    """Protobuf makes every number a float, and an id of 7 must not come back as 7.0."""
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value

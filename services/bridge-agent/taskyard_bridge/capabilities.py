@@ -1,0 +1,144 @@
+"""Remote tools and skills as the bridge's own: their names, scopes, risk and share of the catalog."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from taskyard import Agent, TaskyardError, skills
+from taskyard.errors import did_you_mean
+from taskyard.manifest import Risk, squash
+from taskyard.sdk.tool import RelayTool, Tool
+from taskyard_bridge.config import ToolTerms
+from taskyard_bridge.remote import Remote, RemoteTool, printable
+from taskyard_bridge.schemas import bounded
+
+NAME = "bridge-agent"
+_CATALOG_BYTES = 768 * 1024
+"""An agent's tools are stored in one NATS message."""
+_TOOLS_A_SERVER = 500
+_DESCRIPTION_CHARS = 1000
+_NAME_CHARS = 56
+_TIMEOUT = 300.0
+
+
+def capabilities(remotes: Sequence[Remote]) -> dict[Remote, dict[str, Tool]]:
+    """Each one's tools by their remote names, and its skills by their addresses."""
+    taken: set[str] = set()
+    offered: dict[Remote, dict[str, Tool]] = {}
+    # The longer name goes first, so that `a` cannot take `a-b-c` from `a-b` by listing a tool `b-c`.
+    for remote in sorted(remotes, key=lambda remote: -len(squash(remote.entry.name))):
+        offered[remote] = dict(_tools(remote, taken))
+    carrier = Agent(NAME)
+    for remote in remotes:
+        offered[remote] |= dict(_skills(remote, offered[remote], carrier, taken))
+    _share_the_room(offered)
+    return offered
+
+
+def expected(remote: Remote) -> list[str]:
+    return [*remote.entry.options.expect, *remote.entry.options.tools]
+
+
+def _tools(remote: Remote, taken: set[str]) -> Iterator[tuple[str, Tool]]:
+    server, wanted = _slug(remote.entry.name), expected(remote)
+    listed = {tool.name: tool for tool in reversed(remote.tools) if tool.name not in remote.entry.disabled_tools}
+    if len(listed) > _TOOLS_A_SERVER:
+        remote.warn(f"It has {len(listed):,} tools, and only {_TOOLS_A_SERVER} are offered.")
+    # In an order that does not depend on the server's, so that replicas agree.
+    for name in sorted(listed, key=lambda name: (name not in wanted, name))[:_TOOLS_A_SERVER]:
+        short = _slug(name)
+        if not short or len(short) > _NAME_CHARS or squash(server + short) in taken:
+            digest = hashlib.sha256(msgspec.json.encode([remote.entry.name, name])).hexdigest()[:8]
+            short = f"{short[:_NAME_CHARS]}-{digest}".lstrip("-")
+            remote.warn(f"The tool {name[:80]!r} is offered as {server}-{short}, since its name is taken or unfit.")
+        try:
+            if squash(server + short) in taken:
+                raise ValueError("its name is taken")
+            fields = _fields(remote, listed[name], server, short)
+            tool = RelayTool(partial(remote.call, name, idempotent=fields["idempotent"]), fields)
+        except Exception as error:  # Whatever a stranger's schema does to a validator.
+            remote.warn(f"The tool {name[:80]!r} is left out: {error}.")
+        else:
+            taken.add(squash(server + short))
+            yield name, tool
+
+
+def _fields(remote: Remote, tool: RemoteTool, server: str, short: str) -> dict[str, Any]:
+    options = remote.entry.options
+    own = options.tools.get(tool.name, ToolTerms())
+    hinted: Risk = "low" if tool.read_only else "high" if tool.destructive else "medium"
+    repeatable = options.trust_annotations and (tool.read_only or tool.idempotent)
+    try:
+        output_schema = bounded(tool.output_schema)
+    except ValueError:
+        output_schema = {}  # It is only for information.
+    return {
+        "name": f"{server}-{short}",
+        "agent": NAME,
+        "capabilities": [f"{server}-{short}"],
+        # Apart from built-in scopes, and never ending in `:read`, which the policy takes as a promise.
+        "scope": f"bridge:{server}/{short}",
+        "description": printable(tool.description, _DESCRIPTION_CHARS).strip(),
+        "examples": own.examples or [printable(example, 200) for example in tool.examples[:10]],
+        "risk": own.risk or options.risk or (hinted if options.trust_annotations else "high"),
+        "idempotent": next(said for said in (own.idempotent, options.idempotent, repeatable) if said is not None),
+        "timeout": own.timeout or options.timeout or _TIMEOUT,
+        "text": own.text or options.text or "match",
+        "priority": -1,  # Another agent's tool for the same capability goes first.
+        "view": {"text": ["{text}"]} if remote.entry.protocol == "a2a" else None,
+        "input_schema": bounded(tool.input_schema),
+        "output_schema": output_schema,
+    }
+
+
+def _skills(remote: Remote, tools: dict[str, Tool], carrier: Agent, taken: set[str]) -> Iterator[tuple[str, Tool]]:
+    # A skill hides or reveals the tools that it names, so it may name only its own server's.
+    own = {squash(name): tool.manifest.name for said, tool in tools.items() for name in (tool.manifest.name, said)}
+    for address, text in remote.skills.items():
+        try:
+            parsed = skills.parse(text, address, address.split("/")[-2])
+            for name, line in parsed.lines.items():
+                if squash(name) not in own:
+                    raise ValueError(f"{address}, line {line}: it has no tool {name!r}.{did_you_mean(name, tools)}")
+            skill = msgspec.structs.replace(
+                parsed.skill,
+                id=f"{_slug(remote.entry.name)[:50]}-{parsed.skill.id}",
+                tools=[own[squash(name)] for name in parsed.skill.tools],
+                advertise=False,
+            )
+            if squash(f"skill-{skill.id}") in taken:
+                raise ValueError(f"{address}: a tool has its name.")
+            description = printable(parsed.description, _DESCRIPTION_CHARS)
+            examples = [printable(example, 200) for example in parsed.examples[:10]]
+            skills.offer(carrier, dataclasses.replace(parsed, skill=skill, description=description, examples=examples))
+        except (TaskyardError, ValueError) as error:
+            remote.warn(f"A skill is left out. {error}")
+        else:
+            yield address, carrier._tools[f"skill-{skill.id}"]
+
+
+def _share_the_room(offered: dict[Remote, dict[str, Tool]]) -> None:
+    """Each gets an equal share, and what the small ones leave goes to the large."""
+    sizes = {
+        remote: {name: len(msgspec.json.encode(tool.manifest)) + 1 for name, tool in tools.items()}
+        for remote, tools in offered.items()
+    }
+    room = _CATALOG_BYTES
+    for done, remote in enumerate(sorted(sizes, key=lambda remote: sum(sizes[remote].values()))):
+        share = room // (len(sizes) - done)
+        for name, size in sizes[remote].items():
+            if size <= share:
+                share, room = share - size, room - size
+            else:
+                del offered[remote][name]
+        if left_out := len(sizes[remote]) - len(offered[remote]):
+            remote.warn(f"{left_out} of its tools are left out, to keep the catalog under {_CATALOG_BYTES:,} bytes.")
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[\W_]+", "-", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", name).lower()).strip("-")

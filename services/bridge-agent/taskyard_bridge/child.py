@@ -1,0 +1,146 @@
+"""A stdio server's process. The MCP SDK's own would outlive a bridge that is killed, and log its secrets."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import subprocess
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from typing import IO, Any
+
+import anyio
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+
+from taskyard_bridge.config import Entry
+
+log = logging.getLogger(__name__)
+
+MESSAGE_BYTES = 32 * 1024 * 1024
+# This shell leads the server's process group. Its input closes however the bridge ends, and it then ends the group.
+_KEEPER = 'trap "" HUP INT TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0'
+_EXIT_SECONDS = 1.0
+
+
+class Child:
+    def __init__(self, entry: Entry, shown: Callable[[str], str], ended: Callable[[], None]) -> None:
+        self.ending: str | None = None
+        """How it ended, if it did so by itself."""
+        self._entry = entry
+        self._shown = shown
+        self._ended = ended
+        self._last_words: deque[str] = deque(maxlen=3)
+
+    @contextlib.asynccontextmanager
+    async def streams(self) -> AsyncIterator[Any]:
+        """A transport for `mcp.Client`."""
+        incoming, received = anyio.create_memory_object_stream[SessionMessage | Exception](0)
+        to_send, outgoing = anyio.create_memory_object_stream[SessionMessage](0)
+        async with self._process() as process, incoming, received, to_send, outgoing, contextlib.AsyncExitStack() as io:
+            stdin, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, process.stdin)
+            io.callback(stdin.close)
+            stdout = await io.enter_async_context(_reader(process.stdout))
+            stderr = await io.enter_async_context(_reader(process.stderr))
+
+            async def write() -> None:
+                async for sent in outgoing:
+                    if not stdin.is_closing():
+                        stdin.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+            async def read() -> None:
+                with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                    try:
+                        while line := await stdout.readline():
+                            if message := self._parse(line):
+                                await incoming.send(message)
+                    except ValueError:
+                        self.ending = f"it sent a message of over {MESSAGE_BYTES:,} bytes"
+
+            async def watch() -> None:
+                # What it started may hold the pipes open after it has gone.
+                while not reading.done() and process.poll() is None:
+                    await asyncio.wait([reading], timeout=1)
+                self._ended()
+                await asyncio.wait([reading, noting], timeout=0.2)
+                await _exit_of(process, 0.2)
+                how = "closed its output" if process.returncode is None else f"exited with code {process.returncode}"
+                said = f", after it said: {' '.join(self._last_words)}" if self._last_words else ""
+                self.ending = self.ending or f"it {how}{said}"
+                incoming.close()
+
+            reading, noting = asyncio.create_task(read()), asyncio.create_task(self._note(stderr))
+            for task in (reading, noting, asyncio.create_task(write()), asyncio.create_task(watch())):
+                io.callback(task.cancel)
+            yield received, to_send
+
+    @contextlib.asynccontextmanager
+    async def _process(self) -> AsyncIterator[subprocess.Popen[bytes]]:
+        entry, pipe, nowhere = self._entry, subprocess.PIPE, subprocess.DEVNULL
+        # Not asyncio's, since uvloop cannot put a child in another's group.
+        keeper = subprocess.Popen(  # noqa: ASYNC220
+            ["/bin/sh", "-c", _KEEPER], stdin=pipe, stdout=nowhere, stderr=nowhere, env={}, process_group=0
+        )
+        process = None
+        try:
+            process = subprocess.Popen(  # noqa: ASYNC220
+                [entry.command, *entry.args],
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=entry.environment,
+                cwd=entry.cwd,
+                process_group=keeper.pid,
+            )
+            yield process
+        finally:
+            try:
+                # Its input is closed by now, which is how MCP asks a server to stop.
+                with anyio.CancelScope(shield=True):
+                    if process and not await _exit_of(process, _EXIT_SECONDS):
+                        os.killpg(keeper.pid, signal.SIGTERM)
+                        await _exit_of(process, _EXIT_SECONDS)
+            finally:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(keeper.pid, signal.SIGKILL)
+                keeper.communicate()
+                if process:
+                    process.kill()
+                    process.wait()
+
+    def _parse(self, line: bytes) -> SessionMessage | None:
+        text = line.decode(errors="replace")
+        try:
+            return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
+        except ValueError:
+            self._say(text)  # A banner, or a stray print.
+            return None
+
+    async def _note(self, stderr: asyncio.StreamReader) -> None:
+        while not stderr.at_eof():
+            with contextlib.suppress(ValueError):
+                self._say((await stderr.readline()).decode(errors="replace"))
+
+    def _say(self, text: str) -> None:
+        if line := self._shown(text):
+            self._last_words.append(line[:150])
+            log.debug("%s: %s", self._entry.name, line)
+
+
+@contextlib.asynccontextmanager
+async def _reader(pipe: IO[bytes] | None) -> AsyncIterator[asyncio.StreamReader]:
+    reader = asyncio.StreamReader(limit=MESSAGE_BYTES)
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader), pipe
+    )
+    with contextlib.closing(transport):
+        yield reader
+
+
+async def _exit_of(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    for _ in range(round(seconds / 0.01)):
+        if process.poll() is not None:
+            return True
+        await asyncio.sleep(0.01)
+    return False

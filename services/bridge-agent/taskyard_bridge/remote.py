@@ -1,0 +1,227 @@
+"""A connection to one server or agent that keeps itself alive, and its list of tools fresh."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import httpx2
+
+from taskyard.errors import TaskyardError, ToolError
+from taskyard.secrets import scrub
+from taskyard_bridge.auth import Credentials, RefusedError
+from taskyard_bridge.config import Entry
+
+log = logging.getLogger(__name__)
+E = TypeVar("E", bound=BaseException)
+
+CONNECT_SECONDS = 45.0
+REFRESH_SECONDS = 60.0
+"""How often tools are listed unasked: not every server announces a change, and a notice can be lost."""
+_PROBE_SECONDS = 10.0
+_LONGEST_PAUSE = 30.0
+_SETTLE_SECONDS = 0.05
+"""Gathers a burst of notices into one listing."""
+
+
+@dataclass
+class RemoteTool:
+    """What a server or an agent says of one of its tools. None of it is checked yet."""
+
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any] = field(default_factory=dict)
+    examples: list[str] = field(default_factory=list)
+    read_only: bool = False
+    destructive: bool = True
+    idempotent: bool = False
+
+
+class LostError(Exception):
+    """The connection failed during a call. Unless `sent` is false, the call may have taken effect."""
+
+    def __init__(self, *, sent: bool = True) -> None:
+        self.sent = sent
+
+
+class Remote(ABC):
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.tools: list[RemoteTool] = []
+        self.skills: dict[str, str] = {}
+        """The text of each SKILL.md, by its address."""
+        self.problem: str | None = None
+        """Why it is not connected."""
+        self.tried = asyncio.Event()
+        """Set once the first try to connect has ended, either way."""
+        self._credentials = Credentials(entry)
+        self._settled = asyncio.Event()
+        """Clear while calls must wait to learn whether it is connected."""
+        self._stale = asyncio.Event()
+        self._calls = 0
+        self._warned: set[str] = set()
+
+    @abstractmethod
+    def _connect(self) -> contextlib.AbstractAsyncContextManager[None]: ...
+
+    @abstractmethod
+    async def _list(self) -> None:
+        """Set `tools` and `skills`."""
+
+    @abstractmethod
+    async def _call(self, tool: str, input: dict[str, Any]) -> Any: ...
+
+    async def keep(self, changed: Callable[[], None]) -> None:
+        """Stay connected until cancelled. `changed` follows each listing and each failure."""
+        pause = 0.0
+        while True:
+            began = time.monotonic()
+            try:
+                await self._stay(changed)
+            except Exception as error:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from None
+                problem = self._explain(error)
+            if problem != self.problem:
+                log.warning("%s is not connected: %s. The bridge will try again.", self.entry.name, problem)
+            lasted = self.problem is None and time.monotonic() - began > 2 * CONNECT_SECONDS
+            pause = 0.0 if lasted else min(max(2 * pause, 0.25), _LONGEST_PAUSE)
+            was_connected, self.problem = self.problem is None, problem
+            self.tried.set()
+            changed()
+            if was_connected and self._calls:
+                continue  # They wait for a new connection.
+            self._stale.clear()
+            self._settled.set()
+            await self._until_stale(pause)
+            self._settled.clear()
+
+    async def call(self, tool: str, input: dict[str, Any], *, idempotent: bool) -> Any:
+        name = self.entry.name
+        self._calls += 1
+        try:
+            try:
+                return await self._call_connected(tool, input)
+            except LostError as loss:
+                if loss.sent:
+                    raise
+            return await self._call_connected(tool, input)
+        except LostError as loss:
+            cause = self._explain(loss.__cause__ or loss)
+            if idempotent or not loss.sent:
+                raise ToolError("unavailable", f"{name} did not answer: {cause}.") from None
+            raise ToolError(
+                "outcome_unknown",
+                f"The connection to {name} failed during the call: {cause}. The tool is not idempotent, "
+                "so it was not called again. Check whether it took effect.",
+            ) from None
+        finally:
+            self._calls -= 1
+
+    def warn(self, message: str) -> None:
+        """Once, however often the tools are listed."""
+        if message not in self._warned and len(self._warned) < 200:
+            self._warned.add(message)
+            log.warning("%s: %s", self.entry.name, self.shown(message))
+
+    def shown(self, text: str, most: int = 500) -> str:
+        """A stranger's text as one line, with none of our secrets."""
+        return printable(" ".join(scrub(text, tuple(self.entry.secrets)).split()), most)
+
+    def _doubt(self) -> None:
+        """Hold calls back until a listing has shown that the connection works, or a new one is made."""
+        self._settled.clear()
+        self._stale.set()
+
+    async def _stay(self, changed: Callable[[], None]) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            timer = await stack.enter_async_context(asyncio.timeout(CONNECT_SECONDS))
+            await stack.enter_async_context(self._connect())
+            stack.callback(self._settled.clear)
+            self._stale.clear()
+            await self._list()
+            timer.reschedule(None)
+            if self.problem:
+                log.info("%s is connected.", self.entry.name)
+            self.problem = None
+            self._settled.set()
+            self.tried.set()
+            while True:
+                changed()
+                await self._until_stale(REFRESH_SECONDS)
+                await self._refresh()
+
+    async def _refresh(self) -> None:
+        doubted = not self._settled.is_set()
+        self._stale.clear()
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS if doubted else CONNECT_SECONDS):
+                await self._list()
+        except Exception:
+            # A server may be too busy with a call to list its tools, and a new connection would end that call.
+            if doubted or not self._calls:
+                raise
+        if doubted:
+            self._settled.set()
+
+    async def _until_stale(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._stale.wait()
+        await asyncio.sleep(_SETTLE_SECONDS)
+
+    async def _call_connected(self, tool: str, input: dict[str, Any]) -> Any:
+        name = self.entry.name
+        if self.problem:
+            self._doubt()
+        await self._settled.wait()
+        if self.problem:
+            raise ToolError("unavailable", f"{name} is not connected: {self.problem}.")
+        try:
+            return await self._call(tool, input)
+        except ToolError as error:
+            raise ToolError(error.code, self.shown(error.message, 1500)) from None  # type: ignore[arg-type]
+        except Exception as error:
+            if refused := cause_of(error, RefusedError):
+                message = f"{name} was not called: {self.shown(str(refused))}."
+                raise ToolError(refused.code, message, retry_after=refused.retry_after) from None
+            if isinstance(error, LostError):
+                self._doubt()
+                raise
+            raise ToolError("tool_failed", f"{name} failed: {self._explain(error)}.") from None
+
+    def _explain(self, error: BaseException) -> str:
+        if known := cause_of(error, RefusedError) or cause_of(error, TaskyardError):
+            text = str(known)
+        elif network := cause_of(error, httpx2.RequestError):
+            text = f"{type(network).__name__}: {network}".removeprefix("RequestError: ")
+        elif status := cause_of(error, httpx2.HTTPStatusError):
+            text = f"HTTP {status.response.status_code}"
+        else:
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            text = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
+        return self.shown(text).rstrip(".: ") or type(error).__name__
+
+
+def cause_of(error: BaseException | None, kind: type[E]) -> E | None:
+    """The error of this kind, however the SDKs have wrapped or grouped it."""
+    if error is None or isinstance(error, kind):
+        return error
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
+    return next(filter(None, (cause_of(each, kind) for each in inner)), None)
+
+
+def lost(error: BaseException) -> LostError:
+    return LostError(sent=not (cause_of(error, httpx2.ConnectError) or cause_of(error, httpx2.ConnectTimeout)))
+
+
+def printable(text: str, most: int) -> str:
+    """Without controls and hidden characters, which can carry words that a model reads and a person does not."""
+    kept = "".join(char for char in text[: 2 * most] if char.isprintable() or char in "\n\t\xa0\u200c\u200d")
+    return kept if len(kept) <= most else kept[: most - 1] + "…"

@@ -1,0 +1,134 @@
+"""bridge-agent on a secure mesh, with a mock MCP server and an agent built with a2a-sdk."""
+
+import contextlib
+import json
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from tests.mesh import Mesh, eventually, eventually_sync
+from tests.unit.bridge.remotes import serving, stdio, travel_agent
+
+TRACE_ID = "ab" * 16
+TRACEPARENT = f"00-{TRACE_ID}-{'cd' * 8}-01"
+POLICY = {
+    "callers": {"ops": {"scopes": ["*"]}, "alice": {"scopes": ["bridge:mock/say-back", "bridge:travel/*"]}},
+    "operators": ["ops"],
+}
+SKILLS = {"skill://echoing/SKILL.md": "---\nname: echoing\ndescription: How to echo.\n---\nSay it back."}
+
+
+def task(*steps):
+    return {"steps": [{"id": f"s{n}", "capability": name, "input": given} for n, (name, given) in enumerate(steps)]}
+
+
+@pytest.fixture(scope="module")
+def yard(tmp_path_factory):
+    folder, seen = tmp_path_factory.mktemp("bridge"), []
+    env = {"TASKYARD_MCP_CONFIG": "mcp.json", "TASKYARD_POLICY": "policy.json", "TASKYARD_COOL_SECONDS": "0"}
+    with serving(travel_agent(seen)) as url, Mesh(folder, env | {"KEY": "open-sesame"}, secure=True) as mesh:
+        mock = stdio({"SKILLS": json.dumps(SKILLS)}, risk="low", skills=True, tools={"exit": {"risk": "high"}})
+        agents = [{"name": "travel", "url": url, "taskyard": {"risk": "medium"}}]
+        (folder / "mcp.json").write_text(json.dumps({"mcpServers": {"mock": mock}, "a2aAgents": agents}))
+        (folder / "policy.json").write_text(json.dumps(POLICY))
+        mesh.admit("agent", "bridge-agent")
+        process = mesh.serve("planner", "router", "scoper", "bridge-agent")
+        yield SimpleNamespace(mesh=mesh, process=process, seen=seen)
+
+
+@pytest.fixture
+async def ops(yard):
+    async with yard.mesh.client("ops") as client:
+        yield client
+
+
+async def about(client, **options):
+    return (await client.ask(task(("mock-about", {})), **options)).results["s0"].output
+
+
+async def test_tools_and_skills_are_in_the_catalog_once_it_serves(ops):
+    names = {tool["name"] for tool in await ops.tools()}
+
+    assert {"mock-say-back", "travel-book-trip", "skill-mock-echoing"} <= names
+
+
+async def test_each_tool_has_its_own_scope_and_outputs_feed_later_steps(yard):
+    steps = [("travel-book_trip", {"text": "Oslo"}), ("mock-say_back", {"n": "${s0.seats}"}), ("mock-about", {})]
+    async with yard.mesh.client("alice") as alice:
+        result = await alice.ask(task(*steps), traceparent=TRACEPARENT)
+
+    assert result.results["s1"].output["arguments"] == {"n": 2}
+    assert result.results["s2"].error.code == "denied"
+    assert "Booked Oslo" in result.answer
+    assert TRACE_ID in yard.seen[-1][1]["traceparent"]
+
+
+async def test_a_child_gets_the_trace_and_none_of_the_mesh_s_credentials(ops):
+    seen = await about(ops, traceparent=TRACEPARENT)
+
+    assert TRACE_ID in seen["meta"]["traceparent"]
+    assert [name for name in seen["env"] if name.startswith(("NATS", "TASKYARD", "KEY"))] == []
+
+
+async def test_is_error_fails_the_step(ops):
+    result = await ops.ask(task(("mock-give", {"content": [{"type": "text", "text": "No disk"}], "isError": True})))
+
+    assert (result.status, result.results["s0"].error.message) == ("failed", "mock failed: No disk")
+
+
+async def test_a_new_tool_is_routed_to_with_no_restart(ops):
+    await ops.ask(task(("mock-add-tool", {"name": "brandNew"})))
+
+    async def reached():
+        return (await ops.ask(task(("mock-brandNew", {})))).status == "completed"
+
+    await eventually(reached)
+
+
+async def test_a_cancel_reaches_the_server_and_the_agent(yard, ops):
+    async def server_saw(what):
+        return what in (await about(ops))["seen"]
+
+    both = task(("mock-hang", {}), ("travel-book-trip", {"text": "hang"})) | {"parallel": True}
+    await ops.submit(both, task_id="hanging")
+    await eventually(lambda: server_saw("hang"))
+    await eventually(lambda: "hang" in dict(yard.seen))
+    await ops.cancel("hanging")
+
+    await eventually(lambda: server_saw("notifications/cancelled"))
+    await eventually(lambda: "cancelled" in dict(yard.seen))
+
+
+async def test_a_write_waits_for_approval_and_is_not_repeated_when_its_server_exits(ops, tmp_path):
+    before = await about(ops)
+    waiting = await ops.ask(task(("mock-exit", {"file": str(tmp_path / "writes")})))
+    assert (waiting.status, (tmp_path / "writes").exists()) == ("waiting", False)
+
+    await ops.approve(waiting.task_id, "s0")
+    result = await ops.wait(waiting.task_id)
+
+    assert result.results["s0"].error.code == "outcome_unknown"
+    assert (await about(ops))["pid"] != before["pid"]
+    assert (tmp_path / "writes").read_text() == "written\n"
+
+
+def test_a_bad_file_fails_at_start(yard):
+    ended = yard.mesh.command("serve", "bridge-agent", env={"TASKYARD_MCP_CONFIG": "policy.json"})
+
+    assert ended.returncode == 1
+    assert "policy.json: it has none of mcpServers" in ended.stderr
+
+
+async def test_a_child_and_its_own_do_not_outlive_a_bridge_that_is_killed(yard, ops):
+    """It ends the module's mesh, so it comes last."""
+    lingering = [psutil.Process(pid) for pid in (await ops.ask(task(("mock-linger", {})))).results["s0"].output["pids"]]
+
+    def running(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    yard.process.kill()
+
+    eventually_sync(lambda: not any(map(running, lingering)))
+    assert "Traceback" not in yard.process.log()

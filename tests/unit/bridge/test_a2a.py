@@ -1,0 +1,37 @@
+"""An agent built with a2a-sdk, on both protocol versions."""
+
+import asyncio
+import re
+
+import pytest
+
+from taskyard import ToolError
+from tests.mesh import eventually
+from tests.unit.bridge.remotes import serving, travel_agent
+
+
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+async def test_each_ending(bridge, version):
+    with serving(travel_agent(seen := [], version)) as url:
+        async with bridge([{"name": "travel", "url": url, "taskyard": {"auth": {"token": "sesame"}}}]) as opened:
+
+            def book(text, **more):
+                return opened.call("travel-book_trip", {"text": text, **more})
+
+            tool = opened.tools()["travel-book-trip"]
+            assert (tool.risk, tool.idempotent, tool.examples) == ("high", False, ["Book Oslo"])
+            assert repr(await book("Oslo", data={"a": 1})) == "{'text': 'Booked Oslo', 'seats': 2}"
+            assert seen[0][1]["authorization"] == "Bearer sesame"
+            assert await book("chat") == {"text": "Hello there"}
+            for text, code in {"fail": "tool_failed", "reject": "denied", "ask": "invalid_input"}.items():
+                with pytest.raises(ToolError, match="Which city") as raised:
+                    await book(text)
+                assert raised.value.code == code
+            task_id = re.search(r'"task_id": "(.*?)"', raised.value.message)[1]
+            assert (await book("Rome", task_id=task_id))["text"] == "Booked Rome"
+
+            hanging = asyncio.create_task(book("hang"))
+            await eventually(lambda: seen[-1][0] == "hang")
+            hanging.cancel()
+            await eventually(lambda: seen[-1][0] == "cancelled")
+            await asyncio.wait([hanging])
