@@ -1,0 +1,40 @@
+import os
+import re
+
+import pytest
+
+from taskyard.sdk.context import Context
+from taskyard.testing import ScriptedModel
+from taskyard_model.agent import build
+
+OUTSIDE = re.compile(
+    r"(TASKYARD|OPENAI|AZURE|ANTHROPIC|GOOGLE|GEMINI|GROQ|OPENROUTER|OLLAMA)_|.*_PROXY\Z", re.IGNORECASE
+)
+
+
+@pytest.fixture
+def configure(monkeypatch, tmp_path):
+    """Builds model-agent from these variables, and from none of the developer's own."""
+    monkeypatch.chdir(tmp_path)
+    for name in filter(OUTSIDE.match, list(os.environ)):
+        monkeypatch.delenv(name)
+
+    def configured(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+        return build()
+
+    return configured
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as running:
+        yield running
+
+
+@pytest.fixture
+def charges(monkeypatch):
+    made = []
+    monkeypatch.setattr(Context, "charge", lambda _, usd=0.0, tokens=0: made.append((usd, tokens)))
+    return made
