@@ -14,6 +14,7 @@ COMMANDS = {
     "up": "Run NATS and every service on this machine.",
     "serve": "Run services or your own agents in this process.",
     "list-tools": "List the tools in the catalog.",
+    "template": "Register, save, list, run or remove a named plan with parameters.",
     "validate": "Check tasks, agents, manifests and policies without running them.",
     "status": "Show a task's Result so far, or the services and recent tasks.",
     "tail": "Follow events as they are stored.",
@@ -30,6 +31,7 @@ COMMANDS = {
     "backup": "Copy a running mesh's streams, buckets and audit to a file.",
     "restore": "Fill an empty mesh from a backup.",
     "doctor": "Check this machine and the mesh.",
+    "features": "List what this install supports.",
     "eval": "Score routing, inputs and completion on a file of labelled tasks.",
     "bench": "Measure throughput, latency and memory.",
 }

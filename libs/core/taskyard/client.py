@@ -4,11 +4,9 @@ import asyncio
 import builtins
 import contextlib
 import os
-import sys
 import time
-import uuid
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -23,10 +21,9 @@ from taskyard.bus.connection import Bus, Headers, UnavailableError, settle
 from taskyard.bus.login import caller_identity, load_login
 from taskyard.contract import BlobRef, Result, TaskPage, rejected
 from taskyard.errors import Error, TaskyardError
-from taskyard.manifest import squash
 from taskyard.messages import encode
+from taskyard.sending import headers_of, identified
 from taskyard.settings import load_settings
-from taskyard.tasks import named_id
 
 _CHECK_SECONDS = 5.0
 """How long to go without news before asking, in case a reply or an event was lost."""
@@ -109,8 +106,8 @@ class Client:
         The task has an id, so it is safe to send again, and is if the reply may have been lost.
         After `timeout` seconds this raises, and the task goes on.
         """
-        task_id, body = _identified(task, task_id)
-        headers = _headers(correlation_id, traceparent)
+        task_id, body = identified(task, task_id)
+        headers = headers_of(correlation_id, traceparent)
         if error := self._too_large(body, headers):
             return rejected(task_id, error)
         async with self._deadline(timeout, task_id):
@@ -129,8 +126,8 @@ class Client:
         traceparent: str | None = None,
     ) -> str:
         """Store a task, and give its id. This works with every planner down."""
-        task_id, body = _identified(task, task_id)
-        headers = _headers(correlation_id, traceparent)
+        task_id, body = identified(task, task_id)
+        headers = headers_of(correlation_id, traceparent)
         if error := self._too_large(body, headers):
             raise TaskyardError(error.code, error.message)
         give_up = time.monotonic() + _CONTROL_SECONDS
@@ -257,6 +254,48 @@ class Client:
         tools: builtins.list[dict[str, Any]] = msgspec.json.decode(await self._control("tools"))["tools"]
         return tools
 
+    async def register_template(self, template: Mapping[str, Any], *, shared: bool = False) -> dict[str, Any]:
+        """Check and keep a named plan, in place of any of that name. An operator can make it `shared` with everyone."""
+        return await self._object("template-register", **{**template, **({"shared": True} if shared else {})})
+
+    async def save_template(
+        self,
+        name: str,
+        task_id: str,
+        parameters: Mapping[str, str | Sequence[str]] | None = None,
+        *,
+        description: str | None = None,
+        shared: bool = False,
+    ) -> dict[str, Any]:
+        """Keep a completed task's steps. `parameters` names the inputs that each replaces, as `step.input`."""
+        about = {"parameters": parameters and dict(parameters), "description": description, "shared": shared}
+        return await self._object("template-save", name=name, task_id=task_id, **about)
+
+    async def templates(self, name: str | None = None) -> builtins.list[dict[str, Any]]:
+        """This caller's templates and the shared ones. With a `name`, only the one that it would run."""
+        return builtins.list((await self._object("template-list", name=name))["templates"])
+
+    async def fill_template(self, name: str, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The task that a template gives, for `ask` or `submit`. Add a `budget` or other fields as to any task."""
+        return dict((await self._object("template-fill", name=name, parameters=dict(parameters or {})))["task"])
+
+    async def run_template(
+        self,
+        name: str,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        task_id: str | None = None,
+        timeout: float | None = None,
+    ) -> Result:
+        """`ask` for the task that a template gives."""
+        return await self.ask(await self.fill_template(name, parameters), task_id=task_id, timeout=timeout)
+
+    async def remove_template(self, name: str, *, shared: bool = False) -> None:
+        await self._control("template-remove", name=name, shared=shared)
+
+    async def _object(self, verb: str, /, **request: Any) -> dict[str, Any]:
+        return msgspec.json.decode(await self._control(verb, **request), type=dict[str, Any])
+
     def _remember(self, task_id: str) -> None:
         now = time.monotonic()
         self._submitted[task_id] = now + _QUEUED_SECONDS
@@ -283,9 +322,12 @@ class Client:
         finally:
             self._bus.forget(inbox)
 
-    async def _control(self, verb: str, **request: Any) -> bytes:
+    async def _control(self, verb: str, /, **request: Any) -> bytes:
         """Every verb is safe to repeat, so a planner that restarts costs only a pause."""
-        body = encode({name: value for name, value in request.items() if value is not None})
+        try:
+            body = encode({name: value for name, value in request.items() if value is not None})
+        except (TypeError, UnicodeError, RecursionError) as error:
+            raise TaskyardError("invalid_input", f"The request cannot be written as JSON: {error}.") from None
         give_up = time.monotonic() + _CONTROL_SECONDS
         while True:
             try:
@@ -321,37 +363,3 @@ class Client:
         except TimeoutError:
             message = f"No Result for task {task_id!r} within {seconds:g} s. It may still be running."
             raise TaskyardError("timeout", message) from None
-
-
-def _identified(task: str | Mapping[str, Any], task_id: str | None) -> tuple[str, bytes]:
-    """The task's id, and a body that carries it."""
-    document: Any = task
-    if isinstance(task, str):
-        text = task.lstrip("\ufeff").strip()
-        try:
-            document = msgspec.json.decode(text) if text.startswith("{") else {"text": text}
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
-            return task_id or uuid.uuid4().hex, text.encode(errors="replace")  # The planner says what is wrong.
-    document = dict(document)
-    given = [key for key, value in document.items() if squash(str(key)) == "taskid" and value is not None]
-    try:
-        if given and task_id is None:
-            return named_id(encode({"task_id": document[given[0]]})) or "", encode(document)
-        task_id = uuid.uuid4().hex if task_id is None else task_id
-        return task_id, encode({key: document[key] for key in document if key not in given} | {"task_id": task_id})
-    except (TypeError, UnicodeError, RecursionError) as error:
-        raise TaskyardError("invalid_task", f"The task cannot be written as JSON: {error}.") from None
-
-
-def _headers(correlation_id: str | None, traceparent: str | None) -> Headers:
-    headers: Headers = {}
-    if traceparent:
-        headers[subjects.TRACEPARENT] = traceparent
-    elif "opentelemetry.trace" in sys.modules:
-        # The program uses OpenTelemetry, so the task joins its current trace.
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-        TraceContextTextMapPropagator().inject(headers)
-    if correlation_id:
-        headers[subjects.CORRELATION_ID] = correlation_id
-    return headers

@@ -58,6 +58,12 @@ class SyncClient:
     approve = _blocking(Client.approve)
     list = _blocking(Client.list)
     tools = _blocking(Client.tools)
+    register_template = _blocking(Client.register_template)
+    save_template = _blocking(Client.save_template)
+    templates = _blocking(Client.templates)
+    fill_template = _blocking(Client.fill_template)
+    run_template = _blocking(Client.run_template)
+    remove_template = _blocking(Client.remove_template)
 
     def events(self, task_id: str, *, owner: str | None = None) -> Iterator[dict[str, Any]]:
         """A task's CloudEvents from `start` to `finish`."""

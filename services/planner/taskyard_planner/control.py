@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import uuid
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar
 
@@ -23,6 +24,8 @@ from taskyard.tasks import named_id
 from taskyard_planner import mesh_status, replies, wakes
 from taskyard_planner.desk import Desk
 from taskyard_planner.follow import wait_until
+from taskyard_planner.templates import checking, saving, store
+from taskyard_planner.templates.template import Template, proper_name, task_of
 
 R = TypeVar("R", bound=msgspec.Struct)
 
@@ -60,16 +63,49 @@ class _Forget(msgspec.Struct):
     agent: Id
 
 
+class _ListTemplates(msgspec.Struct):
+    name: str | None = None
+
+
+class _RemoveTemplate(msgspec.Struct):
+    name: str
+    shared: bool = False
+
+
+class _SaveTemplate(msgspec.Struct):
+    name: str
+    task_id: Id
+    parameters: dict[str, str | list[str]] = {}
+    description: str = ""
+    shared: bool = False
+
+
+class _FillTemplate(msgspec.Struct):
+    name: str
+    parameters: dict[str, Any] = {}
+
+
+class _RunTemplate(_FillTemplate):
+    task_id: Id | None = None
+
+
 class _Request:
-    def __init__(self, caller: str, body: bytes) -> None:
+    def __init__(self, caller: str, message: Msg) -> None:
         self.caller = caller
-        self.body = body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
+        self.message = message
+        self.body = message.data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
         self.task_id: str | None = None
         self.run: str | None = None
 
-    def read(self, kind: type[R]) -> R:
+    def fields(self) -> dict[str, Any]:
         try:
-            fields = msgspec.json.decode(self.body, type=dict[str, Any])
+            return msgspec.json.decode(self.body, type=dict[str, Any])
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise TaskyardError("invalid_input", f"The request cannot be read: {error}.") from None
+
+    def read(self, kind: type[R]) -> R:
+        fields = self.fields()
+        try:
             if unknown := next((key for key in fields if key not in kind.__struct_fields__), None):
                 hint = did_you_mean(unknown, kind.__struct_fields__)
                 raise TaskyardError("invalid_input", f"The request has the unknown field {unknown[:100]!r}.{hint}")
@@ -97,11 +133,17 @@ class Control:
             "status": self._status,
             "audit": self._audit,
             "dead-letters": self._dead_letters,
+            "template-register": self._register_template,
+            "template-save": self._save_template,
+            "template-list": self._list_templates,
+            "template-fill": self._fill_template,
+            "template-run": self._run_template,
+            "template-remove": self._remove_template,
         }
 
     async def handle(self, message: Msg) -> None:
         caller, _, verb = message.subject.removeprefix("taskyard.control.").partition(".")
-        request = _Request(caller, message.data)
+        request = _Request(caller, message)
         try:
             if verb not in self._verbs or not subjects.is_caller(caller):
                 known = f"Send to taskyard.control.<caller>.<verb>, with one of: {', '.join(self._verbs)}."
@@ -213,6 +255,57 @@ class Control:
                 service = letter.subject.rpartition(".")[2]
                 letters.append(msgspec.json.decode(letter.body, type=dict[str, Any]) | {"service": service})
         return {"dead_letters": letters}
+
+    async def _register_template(self, request: _Request) -> Template:
+        return await self._keep_template(request.caller, request.fields())
+
+    async def _save_template(self, request: _Request) -> Template:
+        asked = request.read(_SaveTemplate)
+        state, _ = await self._find(Journal(self._bus, request.caller, asked.task_id))
+        if isinstance(state, Result):
+            raise TaskyardError("conflict", f"The task is {state.status}. Only a completed task can be saved.")
+        chosen = {name: [each] if isinstance(each, str) else each for name, each in asked.parameters.items()}
+        document = saving.document_of(state, chosen, await self._desk.catalog.tools())
+        await saving.check_subtasks(self._bus, state)
+        about = {"name": asked.name, "description": asked.description, "shared": asked.shared}
+        return await self._keep_template(request.caller, document | about)
+
+    async def _keep_template(self, caller: str, document: dict[str, Any]) -> Template:
+        template = checking.read_template(document, await self._desk.catalog.tools(), self._desk.settings)
+        if template.shared:
+            await self._require_operator(caller, "share a template")
+        await store.put(self._bus, caller, template)
+        return template
+
+    async def _list_templates(self, request: _Request) -> Any:
+        if (name := request.read(_ListTemplates).name) is not None:
+            return {"templates": [await store.find(self._bus, request.caller, name)]}
+        return {"templates": await store.visible(self._bus, request.caller)}
+
+    async def _fill_template(self, request: _Request) -> Any:
+        return {"task": await self._task_of(request.caller, request.read(_FillTemplate))}
+
+    async def _run_template(self, request: _Request) -> Result:
+        asked = request.read(_RunTemplate)
+        request.task_id = asked.task_id or uuid.uuid4().hex
+        body = encode(await self._task_of(request.caller, asked) | {"task_id": request.task_id})
+        passed = (subjects.CORRELATION_ID, subjects.TRACEPARENT, subjects.REPLY_TO)
+        headers = {name: value for name in passed if (value := header(request.message, name))}
+        try:
+            await jetstream.store(self._bus, subjects.submit(request.caller), body, headers)
+        except jetstream.FullError as full:
+            raise TaskyardError("overloaded", f"{full} Wait for some tasks to end, and send it again.") from None
+        return Result(task_id=request.task_id, status="running", waiting_for="planner")
+
+    async def _task_of(self, caller: str, asked: _FillTemplate) -> dict[str, Any]:
+        return task_of(await store.find(self._bus, caller, asked.name), asked.parameters, self._desk.settings)
+
+    async def _remove_template(self, request: _Request) -> Any:
+        asked = request.read(_RemoveTemplate)
+        if asked.shared:
+            await self._require_operator(request.caller, "remove a shared template")
+        await store.remove(self._bus, None if asked.shared else request.caller, name := proper_name(asked.name))
+        return {"removed": name}
 
     def _result(self, request: _Request, state: State) -> Result:
         request.run = state.start.run

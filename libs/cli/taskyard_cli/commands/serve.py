@@ -9,7 +9,7 @@ from taskyard import Agent, TaskyardError, host, logs
 from taskyard.errors import did_you_mean
 from taskyard.service import Service
 from taskyard.settings import Settings, load_settings
-from taskyard_cli import plugins
+from taskyard_cli import features, plugins
 from taskyard_cli.arguments import Parser
 from taskyard_cli.exits import SUCCESS, exit_code_of_error
 
@@ -46,6 +46,10 @@ def _serve(targets: list[str], settings: Settings) -> None:
 def _resolve(target: str) -> list[Service | Agent]:
     entries = plugins.services()
     if target in entries:
+        extra = next((each.extra for each in features.FEATURES.values() if each.service == target), None)
+        if extra and not features.is_installed(extra):
+            message = f"{target} needs the extra `{extra}`. Install it with: {features.how_to_install(extra)}"
+            raise TaskyardError("unavailable", message)
         try:
             found = entries[target].load()
         except ImportError as error:

@@ -10,11 +10,12 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from taskyard import tracing
 from taskyard.errors import TaskyardError
-from taskyard.settings import Settings
+from taskyard.settings import Settings, load_settings
 from taskyard.subjects import MESH_SERVICES
 from taskyard_cli import plugins
 from taskyard_cli.identity.certificates import TlsFiles
@@ -25,8 +26,10 @@ from taskyard_cli.runner.configuration import configuration
 from taskyard_cli.runner.downloads import fetch_model_or_warn
 from taskyard_cli.runner.group import ProcessGroup, taskyard_command
 from taskyard_cli.runner.nats_server import HOST, READY_LINE, free_port, get_nats_server
+from taskyard_cli.runner.optional import forget_absent
 from taskyard_cli.runner.reloading import Reloader, forget_loaded
 from taskyard_cli.runner.targets import Targets
+from taskyard_cli.runner.withheld import withheld
 
 _TROUBLE = re.compile(r"\[(WRN|ERR|FTL)\]|^[\d:]+ (ERROR|CRITICAL) ")
 
@@ -34,7 +37,7 @@ _TROUBLE = re.compile(r"\[(WRN|ERR|FTL)\]|^[\d:]+ (ERROR|CRITICAL) ")
 @dataclass(frozen=True, kw_only=True)
 class Layout:
     processes: Sequence[Sequence[str]]
-    """The services that each process serves."""
+    """The services that each process serves. An optional agent is given a process of its own."""
     data: Path
     port: int = 0
     drain_seconds: float = 0
@@ -71,6 +74,7 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
             fetch_model_or_warn(settings)
         server = Child("nats-server", command, [READY_LINE], log=log_trouble, say=say)
         follow = Targets(layout.data).follow if layout.monitor_address else lambda *_: None
+        processes = _with_optional_apart(layout.processes)
         services = [
             Child(
                 " + ".join(names),
@@ -80,7 +84,7 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
                 say=say,
                 follow=partial(follow, number),
             )
-            for number, names in enumerate(layout.processes)
+            for number, names in enumerate(processes)
         ]
         forget_loaded(registry.accounts_file)
         if layout.secure:
@@ -88,12 +92,12 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
             watching.enter_context(reloader.watching(server))
         group = ProcessGroup(layout.data if layout.temporary else None)
         try:
-            for stage in ([server], services):
-                for child in stage:
-                    # That URL holds a password, which no tool has any use for.
-                    hidden = {} if "auditor" in child.name.split() else {"TASKYARD_AUDIT_DATABASE": ""}
-                    child.start(group, environment | hidden)
-                wait_until_ready(stage, say)
+            server.start(group, environment | withheld((), environment))
+            wait_until_ready([server], say)
+            forget_absent(layout.data, chain(*processes), load_settings(environment), say)
+            for child, names in zip(services, processes, strict=True):
+                child.start(group, environment | withheld(names, environment))
+            wait_until_ready(services, say)
             yield url
         finally:
             try:
@@ -143,6 +147,12 @@ def login_variables(layout: Layout) -> dict[str, str]:
     authority = TlsFiles(layout.data.absolute()).authority
     found = {"NATS_CREDS": Registry(layout.data).folder, **({"NATS_CA": authority} if authority.exists() else {})}
     return {name: str(path) for name, path in found.items() if layout.secure}
+
+
+def _with_optional_apart(processes: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Its libraries and its keys then stay out of the others, and an error at its start is its own."""
+    shared = ([name for name in names if name not in plugins.OPTIONAL] for names in processes)
+    return [*filter(None, shared), *([name] for name in chain(*processes) if name in plugins.OPTIONAL)]
 
 
 def _server_command(layout: Layout, settings: Settings, port: int) -> list[str]:

@@ -1,0 +1,80 @@
+"""What Taskyard supports, and what each feature needs. A test holds docs/features.md to this table."""
+
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from taskyard_cli.plugins import OPTIONAL
+
+EXTRAS = {
+    "model": ("pydantic_ai", "genai_prices"),
+    "bridge": ("mcp", "a2a"),
+    "postgres": ("psycopg",),
+}
+"""The modules by which each is known to be installed. They are looked for, and never imported."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    about: str
+    extra: str | None = None
+    setting: str | None = None
+    service: str | None = None
+    """The one that cannot start without the extra."""
+    supported: bool = True
+
+    def lacks(self) -> list[str]:
+        """What this install must still do to use it."""
+        install = [how_to_install(self.extra)] if self.extra and not is_installed(self.extra) else []
+        return install + ([f"set {self.setting}"] if self.setting and not os.getenv(self.setting, "").strip() else [])
+
+
+def is_installed(extra: str) -> bool:
+    return all(find_spec(module) for module in EXTRAS[extra])
+
+
+def how_to_install(extra: str) -> str:
+    return f"pip install 'taskyard[{extra}]'"
+
+
+def _by(service: str, extra: str | None, about: str) -> Feature:
+    return Feature(about, extra, OPTIONAL[service], service)
+
+
+def _unsupported(about: str) -> Feature:
+    return Feature(about, supported=False)
+
+
+FEATURES = {
+    "tasks": Feature("Plain words or JSON steps over NATS, with retries, sub-tasks and cancels"),
+    "threads": Feature("Follow-ups to an earlier task"),
+    "batches": Feature("One task a line, resumed when run again"),
+    "templates": Feature("Named plans with typed parameters, written or saved from a task"),
+    "agents": Feature("Your own tools, in Python or YAML manifests"),
+    "policy": Feature("Scopes, budgets and approvals"),
+    "secure-mesh": Feature("A NATS account for each caller and agent, and TLS"),
+    "audit": Feature("A signed hash chain of every event, in SQLite"),
+    "backups": Feature("Copying and restoring a running mesh"),
+    "audit-postgres": Feature("The audit in PostgreSQL", "postgres", "TASKYARD_AUDIT_DATABASE"),
+    "traces": Feature("One OpenTelemetry trace a task, over OTLP", setting="OTEL_EXPORTER_OTLP_ENDPOINT"),
+    "metrics": Feature("Health checks and Prometheus metrics", setting="TASKYARD_MONITOR_ADDRESS"),
+    "model": _by("model-agent", "model", "A language model plans, reviews and streams the answer"),
+    "skills": _by("model-agent", "model", "Markdown instructions for the model"),
+    "memory": _by("knowledge-agent", None, "Notes that are private to a caller"),
+    "documents": _by("knowledge-agent", None, "Search of an operator's documents"),
+    "tables": _by("knowledge-agent", None, "Read-only queries of an operator's CSV and SQLite tables"),
+    "mcp-tools": _by("bridge-agent", "bridge", "The tools of MCP servers, over stdio or streamable HTTP"),
+    "a2a-agents": _by("bridge-agent", "bridge", "The skills of remote A2A agents, as tools"),
+    "orka-brokered": _unsupported("Orka's brokered mode, in which Orka runs the tools"),
+    "foundry-brokered": _unsupported("Foundry's brokered mode, in which the client runs the tools"),
+    "a2a-push-notifications": _unsupported("Webhooks for an A2A task. Follow its events, or poll it"),
+    "a2a-grpc": _unsupported("A2A over gRPC"),
+    "mcp-sampling": _unsupported("An MCP server calling the mesh's model"),
+    "mcp-elicitation": _unsupported("An MCP server asking the caller a question"),
+    "schedules": _unsupported("Tasks at set times. Have cron run `taskyard template run`"),
+    "loops": _unsupported("Loops and conditions in a plan. A tool can start sub-tasks"),
+    "sandbox": _unsupported("Isolating a tool's code. Run its agent in a container"),
+    "media": _unsupported("Images, audio or files as a task's input"),
+    "other-brokers": _unsupported("Kafka, RabbitMQ or Redis in place of NATS"),
+    "windows": _unsupported("Running the command or a service on Windows"),
+}

@@ -1,0 +1,1 @@
+"""Named plans with typed parameters."""

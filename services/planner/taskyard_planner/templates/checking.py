@@ -1,0 +1,150 @@
+"""Turns a document into a checked Template, or says where and why it cannot be one."""
+
+import re
+import uuid
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import UNSET
+
+from taskyard.errors import did_you_mean
+from taskyard.manifest import Manifest, squash
+from taskyard.messages import encode
+from taskyard.references import referred_steps
+from taskyard.settings import Settings
+from taskyard.tasks import nested_deeper, parse_task
+from taskyard_planner.templates.template import (
+    PARAMS,
+    TYPES,
+    Parameter,
+    Template,
+    every_step,
+    filled,
+    proper_name,
+    refuse,
+    typed,
+)
+
+_PARAMETER = re.compile(r"[^\W\d][\w-]{0,63}")
+_MOST_PARAMETERS = 64
+_FOR_THE_RUN = "It belongs to each run, and not to the template."
+_ADVICE = {
+    "text": "A template holds steps. Run the text as a task, and save that task as a template.",
+    **dict.fromkeys(("taskid", "scopes", "budget", "threadid", "dryrun"), _FOR_THE_RUN),
+}
+
+
+def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits: Settings) -> Template:
+    if nested_deeper(document, limits.max_json_depth):
+        refuse(f"The template is nested more than {limits.max_json_depth} deep (TASKYARD_MAX_JSON_DEPTH).")
+    fields = _tidy(document, Template.__struct_fields__, "")
+    if isinstance(declared := fields.get("parameters"), dict):
+        if len(declared) > _MOST_PARAMETERS:
+            refuse(f"The template has {len(declared):,} parameters, and the limit is {_MOST_PARAMETERS}.")
+        fields["parameters"] = {name: _parameter(name, each, limits) for name, each in declared.items()}
+    parallel = fields.pop("parallel", False)
+    template: Template = _convert(fields, Template, "")
+    template.name = proper_name(template.name)
+    if not template.steps:
+        refuse("steps is empty. Give at least one step.")
+    # A step that stands for the parameters lets a task's own reader tidy the plan. The order is checked after it.
+    stand_in = {"id": PARAMS, "capability": PARAMS}
+    taken = f"No step of a template may have the id {PARAMS!r}, which stands for its parameters."
+    if any(isinstance(step, dict) and step.get("id") == PARAMS for step in template.steps):
+        refuse(taken)
+    steps = parse_task(encode({"steps": [*template.steps, stand_in], "parallel": True}), limits).steps or []
+    template.steps = msgspec.to_builtins(steps[:-1])
+    if any(step["id"] == PARAMS for step in every_step(template.steps)):
+        refuse(taken)
+    marks = {name: uuid.uuid4().hex for name in template.parameters}
+    sample = filled(template, marks, limits)
+    template.parallel = parse_task(encode(sample | {"parallel": parallel}), limits).parallel
+    text = encode(sample).decode()
+    if unused := next((name for name, mark in marks.items() if mark not in text), None):
+        refuse(f"parameters.{unused}: no step uses it. Write ${{{PARAMS}.{unused}}} in an input, or take it out.")
+    for step in every_step(sample["steps"]):
+        if "capability" in step:
+            _check_step(step, template, marks, catalog)
+    return template
+
+
+def tools_for(capability: str, catalog: Sequence[Manifest]) -> list[Manifest]:
+    found = (tool for tool in catalog if squash(capability) in map(squash, tool.capabilities))
+    return sorted(found, key=lambda tool: -tool.priority)
+
+
+def fixed_secrets(value: Any, fields: Collection[str], inside: bool = False) -> Iterator[str]:
+    """What stands in secret fields, however short, unless it comes from a reference."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from fixed_secrets(item, fields, inside or key.casefold() in map(str.casefold, fields))
+    elif isinstance(value, list):
+        for item in value:
+            yield from fixed_secrets(item, fields, inside)
+    elif inside and value is not None and not any(referred_steps(value, "")):
+        yield str(value)
+
+
+def _check_step(step: dict[str, Any], template: Template, marks: dict[str, str], catalog: Sequence[Manifest]) -> None:
+    name, capability = f"Step {step['id']}", step["capability"]
+    tools = tools_for(capability, catalog)
+    if not tools:
+        hint = did_you_mean(capability, (known for tool in catalog for known in tool.capabilities))
+        refuse(f"{name}: no tool offers {capability!r}.{hint or ' `taskyard list-tools` shows what is offered.'}")
+    if all(faults := [_misfit(step["input"], tool.input_schema) for tool in tools]):
+        refuse(f"{name}: {capability} {faults[0]}")
+    for secret in fixed_secrets(step["input"], {field for tool in tools for field in tool.secret}):
+        used = [template.parameters[each] for each, mark in marks.items() if mark in secret]
+        if not used or any(each.default not in (UNSET, None) for each in used):
+            refuse(f"{name} has a secret input, which no template may hold. Make it a parameter with no default.")
+
+
+def _misfit(input: dict[str, Any], schema: dict[str, Any]) -> str | None:
+    """Only the fields' names. The agent checks the values, once they are filled in."""
+    fields, required = schema.get("properties"), schema.get("required")
+    if not isinstance(fields, dict):
+        return None
+    for field in input if schema.get("additionalProperties") is False else ():
+        if field not in fields:
+            return f"has no input {field[:100]!r}.{did_you_mean(field, fields) or ' It takes: ' + ', '.join(fields)}"
+    missing = [field for field in (required if isinstance(required, list) else ()) if str(field) not in input]
+    return f"needs the input {missing[0]!r}." if missing else None
+
+
+def _parameter(name: str, document: Any, limits: Settings) -> dict[str, Any]:
+    place = f"parameters.{name[:100]}"
+    if not _PARAMETER.fullmatch(name):
+        refuse(f"{place}: a parameter's name is a letter or _, and then up to 63 letters, digits, - and _.")
+    if not isinstance(document, dict):
+        document = {"type": document}
+    fields = _tidy(document, Parameter.__struct_fields__, f"{place}.")
+    kind = str(fields.get("type", TYPES.get(type(fields.get("default")), "string"))).strip().lower()
+    if kind not in TYPES.values():
+        refuse(f"{place}.type: {kind[:100]!r} is not a type. Use one of: {', '.join(TYPES.values())}.")
+    fields["type"] = kind
+    parameter = _convert(fields, Parameter, f"{place}.")
+    if "default" in fields:
+        fields["default"] = typed(fields["default"], parameter, f"{place}.default", limits)
+    return fields
+
+
+def _tidy(document: dict[str, Any], known: Sequence[str], place: str) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in document.items():
+        if (name := squash(key)) not in known:
+            hint = _ADVICE.get(name) or did_you_mean(key, known).strip() or f"The fields are: {', '.join(known)}."
+            refuse(f"{place}{key[:100]}: unknown field. {hint}")
+        if name in fields:
+            refuse(f"{place}{name} is given twice.")
+        if value is not None or name == "default":
+            fields[name] = value
+    return fields
+
+
+def _convert(fields: dict[str, Any], kind: type[Template | Parameter], place: str) -> Any:
+    try:
+        return msgspec.convert(fields, kind)
+    except msgspec.ValidationError as error:
+        cause, _, field = str(error).partition(" - at `$.")
+        refuse(f"{place}{field.rstrip('`') or 'The template'}: {cause.replace('`', '')}.")

@@ -1,0 +1,152 @@
+"""Writes a task that completed as a template's document."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from taskyard.bus.connection import Bus
+from taskyard.contract import Step
+from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.journal.state import State, StepState
+from taskyard.journal.store import Journal
+from taskyard.manifest import Manifest, squash
+from taskyard.references import Filler, escape, referred_steps
+from taskyard.secrets import conceal
+from taskyard_planner.templates.checking import fixed_secrets, tools_for
+from taskyard_planner.templates.template import PARAMS, TYPES, every_step, refuse
+
+Place = tuple[dict[str, Any], str]
+"""A step, and a field of its input."""
+
+
+def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequence[Manifest]) -> dict[str, Any]:
+    """`chosen` gives each parameter's places, as `step.input`, or as `input` for every step that has it."""
+    if state.finish is None or state.finish.status != "completed":
+        status = state.finish.status if state.finish else "not finished"
+        raise TaskyardError("conflict", f"Task {state.task_id!r} is {status}. Only a completed task can be saved.")
+    steps = _steps(state)
+    if not steps:
+        raise TaskyardError("conflict", f"Task {state.task_id!r} ran no tool, so it has no plan to save.")
+    known = state.known_secrets | {escape(secret) for secret in state.known_secrets}
+    secret = {
+        (step["id"], field): step
+        for step in steps
+        for field, value in step.get("input", {}).items()
+        if any(True for _ in fixed_secrets({field: value}, _secret_fields(state.steps[step["id"]])))
+        or conceal(value, (), known) != value
+    }
+    parameters: dict[str, Any] = {}
+
+    def take(name: str, places: list[Place]) -> None:
+        hidden = [secret.pop((step["id"], field), None) for step, field in places]
+        parameters[name] = _parameter(name, places, catalog, secret=any(hidden))
+        for step, field in places:
+            step["input"][field] = f"${{{PARAMS}.{name}}}"
+
+    for name, named in chosen.items():
+        take(name, [place for each in named or [name] for place in _places(steps, each)])
+    for (_, field), step in list(secret.items()):
+        name = re.sub(r"\W|^(?=\d)", "_", field)[:50]
+        take(f"{name}_{len(parameters) + 1}" if name in parameters else name, [(step, field)])
+    for step in steps:
+        if conceal(rest := [step.get("task"), step.get("criteria")], (), known) != rest:
+            refuse(f"Step {step['id']} holds a secret outside its own input. Write this template by hand.")
+    return {"parameters": parameters, "steps": steps, "parallel": state.plans[-1].parallel}
+
+
+async def check_subtasks(bus: Bus, state: State) -> None:
+    """A sub-task's text is saved for the rules to plan, which is right only if they planned it this time."""
+    for step in state.work:
+        if step.subtask:
+            journal = Journal(bus, state.caller, step.subtask)
+            await journal.read()
+            if (inner := journal.state()) is None:
+                raise TaskyardError("not_found", f"The sub-task of step {step.id} has expired. Run the task again.")
+            if inner.is_steered:
+                advice = f"Save that sub-task, {step.subtask}, as a template of its own."
+                raise TaskyardError("conflict", f"A model planned the sub-task of step {step.id}. {advice}")
+            await check_subtasks(bus, inner)
+
+
+def _steps(state: State) -> list[dict[str, Any]]:
+    """A model plans a round once the last has ended, and a tool's `requires` relies on that. So each needs the last."""
+    # A context provider stays only if it is what met a `requires`.
+    required = {squash(name) for step in state.work if (tool := step.tool) for name in tool.requires}
+    required -= {squash(step.shown.capability or "") for step in state.work if step.success}
+    steps: list[Step] = []
+    before: list[str] = []
+    for plan in state.plans:
+        ran = [
+            step
+            for step in (state.steps[shown.id] for shown in plan.steps)
+            if step.success and (step.role is None or squash(step.shown.capability or "") in required)
+        ]
+        steps += (_step(step, before) for step in ran)
+        before = [step.id for step in ran] or before
+    documents: list[dict[str, Any]] = msgspec.to_builtins(steps)
+    for step in every_step(documents):
+        if "text" in step.get("task", {}):
+            step["task"]["planner"] = "rules"
+    return documents
+
+
+def _step(step: StepState, before: list[str]) -> Step:
+    shown = step.shown
+    saved = Step(id=step.id, needs=list(dict.fromkeys([*shown.needs, *before])), budget=shown.budget)
+    saved.criteria = shown.criteria if step.own_criteria else None
+    if shown.capability is None:
+        saved.task = step.template
+        return saved
+    # With `semantic`, what was asked for may be no capability at all.
+    offered = step.tool.capabilities if step.tool else []
+    exact = not offered or squash(shown.capability) in map(squash, offered)
+    saved.capability = shown.capability if exact else offered[0]
+    # A revision of what a reference gave holds only for that one output.
+    changes = {name: value for name, value in step.changes.items() if not _refers(step.template.get(name))}
+    saved.input = step.template | escape(changes)
+    return saved
+
+
+def _places(steps: list[dict[str, Any]], named: str) -> list[Place]:
+    inputs = {f"{step['id']}.{field}": (step, field) for step in steps for field in step.get("input", ())}
+    found = [inputs[named]] if named in inputs else [place for place in inputs.values() if place[1] == named]
+    found = [(step, field) for step, field in found if not _refers(step["input"][field])] or found
+    if not found:
+        hint = did_you_mean(named, inputs) or f" Its inputs are: {', '.join(list(inputs)[:40]) or 'none'}."
+        refuse(f"The task has no input {named[:140]!r}.{hint}")
+    return found
+
+
+def _parameter(name: str, places: list[Place], catalog: Sequence[Manifest], *, secret: bool) -> dict[str, Any]:
+    step, field = places[0]
+    where = ", ".join(f"{step['id']}.{field}" for step, field in places)
+    if any(_refers(step["input"][field]) for step, field in places):
+        why = "holds a secret beside" if secret else "holds"
+        refuse(f"{where} cannot be the parameter {name[:100]}: it {why} a reference, or is another parameter already.")
+    if any(other["input"][key] != step["input"][field] for other, key in places):
+        refuse(f"{where} had different values, so they cannot all be {name[:100]}. Name each as NAME=STEP.INPUT.")
+    value = Filler({}, 0).fill(step["input"][field])
+    schema = _schema(step["capability"], field, catalog)
+    kind = TYPES.get(type(value), "string")
+    if kind == "integer" and schema.get("type") != "integer":
+        kind = "number"
+    parameter = {"type": kind, "description": str(schema.get("description", ""))[:2000]}
+    return parameter if secret else parameter | {"default": value}
+
+
+def _schema(capability: str, field: str, catalog: Sequence[Manifest]) -> dict[str, Any]:
+    for tool in tools_for(capability, catalog):
+        fields = tool.input_schema.get("properties")
+        if isinstance(fields, dict) and isinstance(schema := fields.get(field), dict):
+            return schema
+    return {}
+
+
+def _secret_fields(step: StepState) -> set[str]:
+    return {name for tool in step.route.tools for name in tool.secret}
+
+
+def _refers(value: Any) -> bool:
+    return any(referred_steps(value, ""))

@@ -1,0 +1,306 @@
+"""Templates, on a secure mesh with a policy and a scripted model."""
+
+import json
+
+import pytest
+
+from taskyard import SyncClient, TaskyardError
+from taskyard.bus import streams
+from taskyard.testing import ScriptedModel
+from tests.mesh import Mesh
+from tests.probing import PROBE, all_events, codes, ledger, new_id, plan, step
+
+POLICY = '{callers: {"*": {scopes: ["*"]}, guest: {scopes: ["probe:read"]}}, operators: [ops]}'
+TYPED = {"string": "a", "integer": 2, "number": 2.5, "boolean": False, "array": [1, "b"], "object": {"c": None}}
+EVERY_TYPE = {
+    "parameters": {kind: {"type": kind} for kind in TYPED},
+    "steps": [step("all", "read", value={kind: f"${{params.{kind}}}" for kind in TYPED})],
+}
+
+PETS = """
+from typing import Any
+from taskyard import Agent, ToolError
+
+agent = Agent("pets")
+TERMS = {"scope": "pets:read", "risk": "low", "idempotent": True, "text": "model"}
+
+@agent.tool(**TERMS)
+async def find_pets(query: str, limit: int):
+    if query != query.lower():
+        raise ToolError("no_data", "Nothing.", instead={"query": query.lower()})
+    return {"items": [query] * limit}
+
+@agent.tool(**TERMS, requires=["find-pets"])
+async def note_pets(value: Any):
+    return {"value": value}
+"""
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture(scope="module")
+def yard(tmp_path_factory, model):
+    folder = tmp_path_factory.mktemp("templates")
+    (folder / "policy.yaml").write_text(POLICY)
+    (folder / "pets.py").write_text(PETS)
+    env = {"TASKYARD_POLICY": str(folder / "policy.yaml"), "TASKYARD_EMBEDDINGS": "off", **model.env}
+    with Mesh(folder, env, nats=False, secure=True) as mesh:
+        for agent in ("probe", "pets", "model-agent"):
+            mesh.admit("agent", agent)
+        for caller in ("alice", "ops", "guest", "hoarder"):
+            mesh.admit("caller", caller)
+        mesh.start_nats()
+        mesh.serve("planner", "router", "scoper", "model-agent", PROBE, folder / "pets.py")
+        yield mesh
+
+
+@pytest.fixture
+async def alice(yard):
+    async with yard.client("alice") as client:
+        yield client
+
+
+def reading(name, **parameter):
+    return {"name": name, "parameters": {"x": parameter}, "steps": [step("a", "read", value="${params.x}")]}
+
+
+def value(result, name="a"):
+    assert result.status == "completed", result.error
+    return result.results[name].output["value"]
+
+
+async def refusal(call):
+    with pytest.raises(TaskyardError) as caught:
+        await call
+    return f"{caught.value.code}: {caught.value.message}"
+
+
+async def stored(yard):
+    """All that the bucket holds."""
+    connection = await yard.connect("planner", kind="")
+    stream, manager = streams.bucket_stream(streams.TEMPLATES), connection.jsm()
+    state = (await manager.stream_info(stream, subjects_filter=">")).state
+    bodies = [(await manager.get_last_msg(stream, subject)).data for subject in state.subjects]
+    await connection.close()
+    return b"\n".join(bodies).decode()
+
+
+async def test_values_keep_their_types_and_are_checked(alice):
+    await alice.register_template(EVERY_TYPE | {"name": "Typed"})
+
+    assert json.dumps(value(await alice.run_template("typed", TYPED), "all")) == json.dumps(TYPED)
+    for given, cause in [
+        (TYPED | {"integer": True}, "integer must be of type integer, and it is of type boolean"),
+        (TYPED | {"integer": 1.5}, "integer must be of type integer, and it is of type number"),
+        (TYPED | {"number": "2"}, "number must be of type number, and it is of type string"),
+        (TYPED | {"number": float("nan")}, "and it is null"),
+        (TYPED | {"strng": "a"}, "no parameter 'strng'. Did you mean 'string'?"),
+        (TYPED | {"object": object()}, "cannot be written as JSON"),
+        (TYPED | {"string": "x" * 600_000}, "TASKYARD_MAX_TASK_BYTES"),
+        ({"string": "a"}, "needs a value for: integer (integer), number (number)"),
+    ]:
+        assert cause in await refusal(alice.run_template("typed", given))
+
+
+@pytest.mark.parametrize("text", ["${a.caller}", "{a.caller}", "$${a}", "${params.x}", "${", "ends with $", "${$}"])
+async def test_a_value_is_never_read_as_a_reference(alice, text):
+    inner = plan(step("c", "read", value=["${params.x}", "${a.caller}"]))
+    steps = [
+        step("a", "read", value={"deep": ["${params.x}"]}),
+        step("b", "read", value="${$}${params.x}${a.caller} $${params.x}"),
+        {"id": "sub", "task": inner},
+    ]
+    await alice.register_template({"name": "data", "parameters": {"x": "string"}, "steps": steps})
+
+    result = await alice.run_template("data", {"x": text})
+
+    assert value(result) == {"deep": [text]}
+    assert value(result, "b") == f"${text}alice ${{params.x}}"
+    assert result.results["sub"].output["results"]["c"]["output"]["value"] == [text, "alice"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"name": "a.b"}, "cannot name a template"),
+        ({"steps": []}, "steps is empty"),
+        ({"steps": [step("a", "read", value="${params.y}")]}, "there is no field 'y'"),
+        ({"steps": [step("a", "read", value=1)]}, "parameters.x: no step uses it"),
+        ({"steps": [step("a", "raed", value="${params.x}")]}, "Did you mean 'read'?"),
+        ({"steps": [step("a", "${params.x}", value="${params.x}")]}, "no tool offers"),
+        ({"steps": [step("a", "read", valeu="${params.x}")]}, "Did you mean 'value'?"),
+        ({"steps": [step("a", "search", limit="${params.x}")]}, "needs the input 'query'"),
+        ({"steps": [step("a", "read", value="${params.x}${b.value}"), step("b", "read")]}, "which comes later"),
+        ({"steps": [step("a", "read", value="${c.value}")]}, "steps[0].input.value: there is no step 'c'"),
+        ({"steps": [step("params", "read")]}, "may have the id 'params'"),
+        ({"steps": [step("a", "login", user="${params.x}", password="123")]}, "has a secret input"),
+        ({"steps": [step("a", "login", user="me", password="${params.x}")]}, "a parameter with no default"),
+        ({"parameters": {"x": {"type": "text"}}}, "'text' is not a type"),
+        ({"parameters": {"x": {"type": "integer", "default": "1"}}}, "parameters.x.default must be of type integer"),
+        ({"parameters": {"x": {"defualt": 1}}}, "Did you mean 'default'?"),
+        ({"budget": {"usd": 1000}}, "It belongs to each run"),
+        ({"text": "hello"}, "save that task"),
+        ({"steps": [step("a", "read", value=["${params.x}", "x" * 140_000])]}, "the limit is 131,072"),
+    ],
+)
+async def test_a_template_is_checked_when_it_is_registered(alice, changes, cause):
+    assert cause in await refusal(alice.register_template(reading("wrong", default="text") | changes))
+    assert "wrong" not in [template["name"] for template in await alice.templates()]
+
+
+async def test_a_template_is_its_caller_s_until_an_operator_shares_it(yard, alice):
+    deed = {"name": "deed", "steps": [step("a", "write", value="shared")]}
+    await alice.register_template(reading("mine", default=1))
+    async with yard.client("ops") as ops, yard.client("guest") as guest:
+        assert await guest.templates() == []
+        for call in (guest.run_template("mine"), guest.remove_template("mine"), guest.templates("mine")):
+            assert (await refusal(call)).startswith("not_found")
+        done = await alice.run_template("mine")
+        assert (await refusal(guest.save_template("theirs", done.task_id))).startswith("not_found")
+        assert (await refusal(alice.register_template(deed, shared=True))).startswith("denied")
+        assert (await refusal(alice.save_template("deed", done.task_id, shared=True))).startswith("denied")
+
+        await ops.register_template(deed, shared=True)
+
+        assert [(each["name"], each["shared"]) for each in await guest.templates()] == [("deed", True)]
+        assert codes(await guest.run_template("deed")) == {"a": "denied"}
+        assert (await alice.run_template("deed")).results["a"].output == {"value": "shared", "caller": "alice"}
+        await alice.register_template(reading("deed", default="own"))
+        assert value(await alice.run_template("deed")) == "own"
+        assert (await refusal(alice.remove_template("deed", shared=True))).startswith("denied")
+        await alice.remove_template("deed")
+        assert value(await alice.run_template("deed")) == "shared"
+        await ops.remove_template("deed", shared=True)
+        assert await guest.templates() == []
+
+
+async def test_a_run_is_an_ordinary_task_and_its_id_runs_once(yard, alice):
+    await alice.register_template(reading("once", type="integer"))
+    task_id, connection = new_id(), await yard.connect("alice")
+    request = json.dumps({"name": "once", "parameters": {"x": 1}, "task_id": task_id}).encode()
+    reply = await connection.request(
+        "taskyard.control.alice.template-run", request, 20, headers={"Correlation-Id": "c"}
+    )
+    await connection.close()
+
+    assert {"task_id": task_id, "status": "running"}.items() <= json.loads(reply.data).items()
+    assert value(await alice.wait(task_id)) == 1
+    assert (await all_events(alice, task_id))[0]["data"]["correlation_id"] == "c"
+    assert value(await alice.run_template("once", {"x": 1}, task_id=task_id)) == 1
+    assert (await alice.run_template("once", {"x": 2}, task_id=task_id)).error.code == "conflict"
+    assert len(ledger(yard, task_id, "began")) == 1
+
+
+def test_a_caller_has_a_limited_number_and_can_still_replace_them(yard):
+    with SyncClient(yard.url, caller="hoarder", credentials=yard.admit("caller", "hoarder")) as client:
+        for number in range(100):
+            client.register_template(reading(f"t{number}", default=number))
+        with pytest.raises(TaskyardError, match="100 templates of hoarder"):
+            client.register_template(reading("more", default=0))
+        client.register_template(reading("t7", default="new"))
+        client.remove_template("t8")
+        client.register_template(reading("more", default=0))
+
+        assert len(client.templates()) == 100
+        assert value(client.run_template("t7")) == "new"
+
+
+async def test_a_task_that_a_model_planned_runs_again_with_no_model(yard, model, alice):
+    model.add(
+        {"steps": [step("find", "find-pets", query="CATS", limit=2)], "last": False},
+        {
+            "steps": [step("note", "note-pets", value="$${kept}"), step("use", "note-pets", value="${find.items}")],
+            "last": True,
+        },
+        {"verdict": "accept", "reason": "Done."},
+        "Cats.",
+    )
+    first = await alice.ask({"text": "Find some pets, and note it", "planner": "model"})
+    assert (first.status, len(model.requests)) == ("completed", 4)
+
+    saved = await alice.save_template("pets", first.task_id, {"what": "find.query", "limit": "limit"})
+
+    assert [(each["id"], each.get("needs")) for each in saved["steps"]] == [
+        ("find", None),
+        ("note", ["find"]),
+        ("use", ["find"]),
+    ]
+    assert {name: (each["type"], each["default"]) for name, each in saved["parameters"].items()} == {
+        "what": ("string", "cats"),
+        "limit": ("integer", 2),
+    }
+    again = await alice.run_template("pets", {"what": "owls"})
+    assert (value(again, "use"), value(again, "note"), again.spent.tokens) == (["owls", "owls"], "${kept}", 0)
+    assert len(model.requests) == 4
+
+
+async def test_a_saved_task_keeps_no_secret(yard, alice):
+    steps = [
+        step("in", "login", user="me", password="hunter2-${$}"),
+        step("copy", "read", value="it is hunter2-${$}"),
+        step("a", "read", value="${in.user}"),
+    ]
+    first = await alice.ask(plan(*steps))
+
+    saved = await alice.save_template("login", first.task_id)
+
+    assert {name: "default" in each for name, each in saved["parameters"].items()} == {
+        "password": False,
+        "value": False,
+    }
+    again = await alice.run_template("login", {"password": "swordfish", "value": "plain"})
+    assert value(again) == "me"
+    assert "swordfish" not in json.dumps(await all_events(alice, again.task_id))
+    nested = await alice.ask(plan({"id": "sub", "task": plan(steps[0])}))
+    assert "has a secret input" in await refusal(alice.save_template("nested", nested.task_id))
+    kept = await stored(yard)
+    assert '"format":1' in kept
+    assert '"login"' in kept
+    assert "hunter2" not in kept
+
+
+async def test_saving_says_what_it_cannot_do(alice):
+    failed = await alice.ask(plan(step("a", "needs-file", name="absent")))
+    done = await alice.ask(
+        plan(step("a", "read", value=1), step("b", "read", value=2), step("c", "read", value="${a}"))
+    )
+
+    assert "is failed. Only a completed task" in await refusal(alice.save_template("no", failed.task_id))
+    for places, cause in [
+        ("a.valeu", "Did you mean 'a.value'?"),
+        (["a.value", "b.value"], "had different values"),
+        ("c.value", "holds a reference"),
+    ]:
+        assert cause in await refusal(alice.save_template("no", done.task_id, {"x": places}))
+
+
+def test_the_command_reads_values_by_their_types(yard):
+    def taskyard(*words):
+        return yard.command("template", *words, "--caller", "ops")
+
+    (yard.folder / "kinds.json").write_text("\ufeff" + json.dumps({key.title(): it for key, it in EVERY_TYPE.items()}))
+    assert "boolean    boolean  required" in taskyard("register", "kinds.json").stdout
+    words = ["string=007=x", "integer=-2", "number=1e3", "boolean=No", "array=[1]", 'object={"a": "${b}"}']
+
+    result = json.loads(taskyard("run", "kinds", *words, "--json").stdout)
+
+    given = {
+        "string": "007=x",
+        "integer": -2,
+        "number": 1000.0,
+        "boolean": False,
+        "array": [1],
+        "object": {"a": "${b}"},
+    }
+    assert json.dumps(result["results"]["all"]["output"]["value"]) == json.dumps(given)
+    wrong = taskyard("run", "kinds", "number=1,000")
+    assert (wrong.returncode, wrong.stderr) == (
+        1,
+        "taskyard: The parameter number must be of type number, such as 1234.5.\n",
+    )
+    saved = json.loads(taskyard("save", "again", result["task_id"], "it=all.value", "--json").stdout)
+    assert saved["parameters"]["it"]["default"] == given

@@ -1,0 +1,92 @@
+"""`taskyard features`, and the table behind it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from taskyard_cli import features, plugins
+from taskyard_cli.features import EXTRAS, FEATURES
+from taskyard_cli.main import main
+from taskyard_cli.runner.withheld import withheld
+from tests.mesh import ROOT
+
+
+@pytest.fixture(autouse=True)
+def clean(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", {})
+
+
+def test_the_docs_have_the_same_table():
+    def status(feature):
+        needs = [f"the extra `{feature.extra}`"] * bool(feature.extra) + [f"`{feature.setting}`"] * bool(
+            feature.setting
+        )
+        return "Unsupported" if not feature.supported else f"Needs {' and '.join(needs)}" if needs else "Supported"
+
+    rows = re.findall(r"^\| `(.*?)` \| (.*?) \| (.*?) \|$", (ROOT / "docs" / "features.md").read_text(), re.MULTILINE)
+
+    assert rows == [(name, status(feature), feature.about) for name, feature in FEATURES.items()]
+
+
+def test_the_table_names_real_extras_and_every_optional_agent():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+
+    assert {feature.extra for feature in FEATURES.values()} - {None} == EXTRAS.keys() <= extras.keys()
+    assert all(map(features.is_installed, EXTRAS))
+    assert {feature.service for feature in FEATURES.values()} - {None} == plugins.OPTIONAL.keys()
+
+
+@pytest.mark.parametrize(
+    ("names", "code", "said"),
+    [
+        ([], 0, ""),
+        (["Templates", "secure_mesh"], 0, ""),
+        (["tasks", "model"], 2, "model is off. To use it: set TASKYARD_MODEL."),
+        (["a2a-push-notifications"], 2, "is not supported"),
+        (["tempaltes"], 1, "Did you mean 'templates'?"),
+    ],
+)
+def test_asking_for_what_cannot_be_used_fails(capsys, names, code, said):
+    assert main(["features", *names]) == code
+    error = capsys.readouterr().err
+    assert said in error if said else not error
+
+
+def test_a_missing_extra_is_named(capsys, monkeypatch):
+    os.environ["TASKYARD_MODEL"] = "openai:any"
+    assert main(["features", "model"]) == 0
+    capsys.readouterr()
+    monkeypatch.setattr(features, "find_spec", lambda _: None)
+    monkeypatch.setattr("taskyard.logs.configure_logs", lambda *_: None)
+    os.environ["TASKYARD_LOG_FORMAT"] = "text"
+
+    assert main(["features", "model", "--json"]) == 2
+    assert json.loads(capsys.readouterr().out)["features"][0]["needs"] == ["pip install 'taskyard[model]'"]
+    for service, extra in (("model-agent", "model"), ("bridge-agent", "bridge")):
+        assert main(["serve", service]) == 2
+        assert f"pip install 'taskyard[{extra}]'" in capsys.readouterr().err
+
+
+def test_it_imports_no_heavy_library():
+    code = "import sys; from taskyard_cli.main import main; main(['features']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1].split()
+
+    assert {"numpy", "onnxruntime", "sqlalchemy", *sum(EXTRAS.values(), ())}.isdisjoint(loaded)
+
+
+def test_keys_go_only_to_the_services_that_may_need_them():
+    keys = ["OPENAI_API_KEY", "TASKYARD_MODEL_API_KEY", "TASKYARD_FINNHUB_API_KEY", "TASKYARD_GITHUB_TOKEN", "OTHER"]
+
+    def kept(*services):
+        return [key for key in keys if key not in withheld(services, keys)]
+
+    assert kept("planner") == ["OTHER"]
+    assert kept("model-agent") == [*keys[:2], "OTHER"]
+    assert kept("finance-agent", "websearch-agent") == keys[2:]
+    assert kept("bridge-agent") == kept("planner", "a-stranger-s-agent") == keys
