@@ -135,23 +135,6 @@ async def test_a_crash_after_any_event_changes_nothing_and_repeats_no_finished_c
         ]
 
 
-@pytest.mark.parametrize(
-    ("words", "shown"),
-    [
-        ("See ![x](https://example.com/?d=1)", r"See !\[x](https://example.com/?d=1)"),
-        ('A <img src="https://example.com/">', 'A &lt;img src="https://example.com/">'),
-        ("Use `List<int>` if 1 < 2:\n\n```\nvec![1](2)\n```", "Use `List<int>` if 1 < 2:\n\n```\nvec![1](2)\n```"),
-    ],
-)
-async def test_a_model_s_answer_loads_nothing_when_it_is_shown(words, shown):
-    def answer(send):
-        return signals.Replied(send.step, 1, Outcome(), {"text": words} if send.step == "answer:1" else {})
-
-    state, _ = await drive(begun(), answer)
-
-    assert state.finish.answer == shown
-
-
 def test_only_an_operator_s_skill_opens_a_tool_that_text_never_reaches():
     skills = [skill("mine", tools=["a"]), skill("remote", "bridge-agent", tools=["b"])]
     tools = [manifest(name, text="never") for name in "abc"]

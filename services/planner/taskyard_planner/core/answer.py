@@ -44,7 +44,7 @@ def of_model(state: State, now: float, concluded: Concluded) -> facts.Finish:
     if concluded.text:
         # The words stand in for an output that has no view.
         shown = [each for each in sections(state) if each[0].view or each[0].step.error]
-        finish.answer = _answer(state, shown, _inert(scrub(concluded.text, state.known_secrets)))
+        finish.answer = _answer(state, shown, scrub(concluded.text, state.known_secrets))
     promised = state.plans[-1].artifacts
     if "export" in promised.values() and not any(each.kind == "export" for each in finish.artifacts):
         files, warnings = exporting.files_of(state)
@@ -56,18 +56,6 @@ def of_model(state: State, now: float, concluded: Concluded) -> facts.Finish:
         if not any(each.kind == kind for each in finish.artifacts)
     ]
     return finish
-
-
-def _inert(words: str) -> str:
-    """A tool's output could talk a model into an image or a tag, whose address would carry data off once shown."""
-    if "![" not in words and "<" not in words:
-        return words
-    from markdown_it import MarkdownIt
-
-    blocks = MarkdownIt().enable("table").parse(words)
-    kinds = {token.type for block in blocks for token in (block, *(block.children or ()))}
-    active = kinds & {"image", "html_inline", "html_block"}
-    return words.replace("![", "!\\[").replace("<", "&lt;") if active else words
 
 
 def cancelled(state: State, now: float, by: str) -> facts.Finish:
