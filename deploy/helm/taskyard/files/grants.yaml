@@ -79,3 +79,8 @@ agent:
   - $JS.API.DIRECT.GET.TASKYARD_BLOBS.taskyard.blob.agent-<name>.>
   pulls:
   - $JS.API.CONSUMER.MSG.NEXT.TASKYARD_STEPS.<name>
+# Further calls of one account.
+extra:
+  agent-knowledge-agent:
+  - $KV.taskyard_memory.*
+  - $JS.API.DIRECT.GET.KV_taskyard_memory.$KV.taskyard_memory.*

@@ -50,6 +50,7 @@ render, since pods carry checksums of it. With an existing Secret it is empty.
 {{- range $kind, $names := dict "caller" (sortAlpha (deepCopy $root.Values.callers)) "agent" (index . 1) }}{{ range $name := $names -}}
   {{- $account := print $kind "-" $name -}}
   {{- $own := get $grants $kind | toRawJson | replace "<name>" $name | fromJson -}}
+  {{- $_ := set $own "calls" (concat $own.calls (get $grants.extra $account | default list)) -}}
   {{- $sent := list }}{{ $taken := list -}}
   {{- range $own.sends -}}
     {{- $sent = append $sent (dict "stream" . "accounts" (list "TASKYARD")) -}}

@@ -41,6 +41,8 @@ def caller_grants(caller: str) -> Grants:
 def agent_grants(agent: str) -> Grants:
     own_blobs = _blobs(blobs.of_agent(agent))
     own_keys = {bucket: streams.bucket_subject(bucket, f"{agent}.*") for bucket in (streams.CLAIMS, streams.PACES)}
+    if agent == "knowledge-agent":
+        own_keys[streams.MEMORY] = streams.bucket_subject(streams.MEMORY, "*")
     return Grants(
         sends=[subjects.reply(agent, "*", "*")],
         hears=[f"{subjects.service_inbox(agent)}.>", subjects.cancel(agent), subjects.ROLL_CALL],

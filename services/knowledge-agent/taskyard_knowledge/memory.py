@@ -1,0 +1,85 @@
+"""Each caller's notes, as one value in a bucket. Every write is a compare-and-set, and replaces the old value."""
+
+import asyncio
+import hashlib
+import random
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import msgspec
+
+from taskyard import ToolError, subjects
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import Bus
+
+FORMAT = 1
+MAX_NOTES = 200
+MAX_NOTE_CHARS = 1_000
+"""With `MAX_NOTES`, this keeps a caller's notes within one message."""
+
+
+class Note(msgspec.Struct, frozen=True):
+    id: str
+    text: str
+    at: str
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+class _Notes(_Version):
+    notes: list[Note]
+
+
+class Memory:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def notes(self, caller: str) -> list[Note]:
+        """The newest first."""
+        return (await self._read(caller))[1]
+
+    async def add(self, caller: str, text: str) -> Note:
+        """The same words make the same note, so a step that runs twice stores one."""
+        name = hashlib.sha256(f"{caller} {text.casefold()}".encode()).hexdigest()[:10]
+        note = Note(f"m-{name}", text, datetime.now(UTC).isoformat(timespec="seconds"))
+
+        def with_note(notes: list[Note]) -> list[Note]:
+            others = [each for each in notes if each.id != note.id]
+            if len(others) >= MAX_NOTES:
+                raise ToolError("too_large", f"A caller may keep {MAX_NOTES} notes. Erase some with forget.")
+            return [note, *others]
+
+        await self._change(caller, with_note)
+        return note
+
+    async def erase(self, caller: str, id: str | None) -> int:
+        """One note, or with no id all of them. Gives how many there were."""
+        before = await self._change(caller, lambda notes: [each for each in notes if id not in (None, each.id)])
+        return sum(id in (None, each.id) for each in before)
+
+    async def _change(self, caller: str, change: Callable[[list[Note]], list[Note]]) -> list[Note]:
+        """The notes before. It writes even what is unchanged, since only that shows that the read was not stale."""
+        while True:
+            revision, notes = await self._read(caller)
+            body = msgspec.json.encode(_Notes(FORMAT, change(notes)))
+            try:
+                await jetstream.store(self._bus, _subject(caller), body, after=revision)
+                return notes
+            except jetstream.ConflictError:
+                await asyncio.sleep(random.uniform(0, 0.05))
+
+    async def _read(self, caller: str) -> tuple[int, list[Note]]:
+        stored = await jetstream.get_direct(self._bus, streams.bucket_stream(streams.MEMORY), _subject(caller))
+        if stored is None:
+            return 0, []
+        if not stored.body:  # An operator deleted the key.
+            return stored.sequence, []
+        if (found := msgspec.json.decode(stored.body, type=_Version).format) != FORMAT:
+            raise ToolError("conflict", f"These notes have format {found}, and this knowledge-agent reads {FORMAT}.")
+        return stored.sequence, msgspec.json.decode(stored.body, type=_Notes).notes
+
+
+def _subject(caller: str) -> str:
+    return streams.bucket_subject(streams.MEMORY, subjects.encode_id(caller))

@@ -1,0 +1,205 @@
+"""Filters, groups, aggregates and sorts a table, in exact decimals. What could mislead is an error."""
+
+import decimal
+import functools
+import operator
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
+
+import pydantic
+
+from taskyard import ToolError
+from taskyard.errors import did_you_mean
+from taskyard.manifest import squash
+from taskyard_knowledge.fields import Field, Table, Value, as_json, number
+
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_PERIOD = re.compile(r"\d{4}(-(0[1-9]|1[0-2])(-[0-3]\d(T\d\d:\d\d(:\d\d)?)?)?)?")
+_EXACT_DIGITS = 2_200
+"""Enough for the sum of any numbers that a cell can hold."""
+_AVERAGE = decimal.Context(prec=15)
+
+
+class _Part(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
+    pass
+
+
+class Filter(_Part):
+    field: str
+    op: Literal["=", "!=", "<", "<=", ">", ">=", "in", "contains"] = "="
+    value: str | list[str] | None = pydantic.Field(description="A list for `in`. Null is an empty cell.")
+
+
+class Aggregate(_Part):
+    op: Literal["count", "distinct", "sum", "avg", "min", "max"]
+    field: str | None = pydantic.Field(default=None, description="Without one, `count` counts rows.")
+
+
+class Sort(_Part):
+    field: str = pydantic.Field(description="A field, or an aggregate such as sum_amount or count.")
+    descending: bool = False
+
+
+class Answer(NamedTuple):
+    rows: list[dict[str, Any]]
+    total: int
+    """How many there were before the limit."""
+    matched: int
+    notices: list[str]
+
+
+class Query:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._read = functools.cache(table.read_field)
+        self._notices = list(table.notices)
+
+    def run(
+        self,
+        select: Sequence[str],
+        where: Sequence[Filter],
+        group_by: Sequence[str],
+        aggregate: Sequence[Aggregate],
+        sort: Sequence[Sort],
+        limit: int,
+    ) -> Answer:
+        positions: Sequence[int] = range(len(self._table.rows))
+        for each in where:
+            field = self._field(each.field)
+            holds = functools.cache(self._test(field, each))
+            positions = [position for position in positions if holds(field.values[position])]
+        matched = len(positions)
+        if group_by or aggregate:
+            if select:
+                raise _invalid("`select` cannot go with `group_by` or `aggregate`, which give the fields themselves.")
+            shown = self._grouped(positions, group_by, aggregate or [Aggregate(op="count")])
+            by_name = {field.name: field for field in shown}
+            keys = [by_name[_named(each.field, list(by_name), "The result")] for each in sort]
+            positions = range(len(shown[0].values))
+        else:
+            shown = [self._field(name) for name in select or self._table.headings]
+            keys = [self._field(each.field) for each in sort]
+        for field, order in reversed(list(zip(keys, sort, strict=True))):
+            positions = _sorted(positions, field, descending=order.descending)
+        self._notices += (f"{field.name} is in {field.unit}." for field in shown if field.unit)
+        rows = [{field.name: as_json(field.values[position]) for field in shown} for position in positions[:limit]]
+        return Answer(rows, len(positions), matched, list(dict.fromkeys(self._notices)))
+
+    def _field(self, name: str) -> Field:
+        return self._read(_named(name, self._table.headings, self._table.name))
+
+    def _test(self, field: Field, condition: Filter) -> Callable[[Value], bool]:
+        op, given = condition.op, condition.value
+        if isinstance(given, list) != (op == "in") or (given is None and op not in ("=", "!=")):
+            raise _invalid(f"The filter on {field.name} needs {'a list' if op == 'in' else 'one value'} for {op!r}.")
+        if op == "contains":
+            if field.kind == "number":
+                raise _invalid(f"{field.name} holds numbers, and 'contains' is for text.")
+            return lambda value: value is not None and str(given).casefold() in str(value).casefold()
+        if op in _ORDERS:
+            _need(field, op, "number", "date")
+            bound = _wanted(field, str(given))
+            if bound is None:
+                raise _invalid(f"The filter on {field.name} needs a value for {op!r}.")
+            return lambda value: value is not None and _ORDERS[op](_compared(field, value, bound), bound)
+        wanted = {_wanted(field, each) for each in (given if isinstance(given, list) else [given or ""])}
+        if field.kind == "date":
+            return lambda value: any(_compared(field, value, each) == each for each in wanted) != (op == "!=")
+        if field.kind == "text":
+            known = {str(value) for value in field.values if value}
+            for absent in sorted(wanted - {None} - set(map(str.casefold, known)))[:3]:
+                hint = did_you_mean(absent, known) if len(known) < 1_000 else ""
+                self._notices.append(f"No row has {absent[:80]!r} in {field.name}.{hint}")
+        return lambda value: (_key(value) in wanted) != (op == "!=")
+
+    def _grouped(self, positions: Sequence[int], names: Sequence[str], aggregates: Sequence[Aggregate]) -> list[Field]:
+        fields = [self._field(name) for name in dict.fromkeys(names)]
+        groups: dict[tuple[Value, ...], list[int]] = {} if fields else {(): []}
+        for position in positions:
+            groups.setdefault(tuple(_key(field.values[position]) for field in fields), []).append(position)
+        result = [field._replace(values=[field.values[group[0]] for group in groups.values()]) for field in fields]
+        for each in aggregates:
+            made = self._aggregate(each, list(groups.values()))
+            if any(made.name == field.name for field in fields):
+                made = made._replace(name=f"{made.name}_2")
+            result.append(made)
+        return result
+
+    def _aggregate(self, aggregate: Aggregate, groups: list[list[int]]) -> Field:
+        op = aggregate.op
+        if aggregate.field is None:
+            if op != "count":
+                raise _invalid(f"{op!r} needs a field. The fields are: {', '.join(self._table.headings)}.")
+            return Field(op, "number", [Decimal(len(group)) for group in groups])
+        field = self._field(aggregate.field)
+        name = f"{op}_{field.name}"
+        filled: list[list[Any]] = [[field.values[i] for i in group if field.values[i] is not None] for group in groups]
+        if empty := sum(map(len, groups)) - sum(map(len, filled)):
+            self._notices.append(f"Rows with no {field.name}, which are left out of its figures: {empty:,}.")
+        if op in ("count", "distinct"):
+            return Field(name, "number", [Decimal(len(v if op == "count" else set(map(_key, v)))) for v in filled])
+        if op in ("min", "max"):
+            _need(field, op, "number", "date")
+            return field._replace(name=name, values=[(min if op == "min" else max)(v, default=None) for v in filled])
+        _need(field, op, "number")
+        with decimal.localcontext(prec=_EXACT_DIGITS):
+            sums = [sum(values, Decimal(0)) if values else None for values in filled]
+        if op == "avg":
+            sums = [total and _AVERAGE.divide(total, len(values)) for total, values in zip(sums, filled, strict=True)]
+        return field._replace(name=name, values=sums)
+
+
+def _named(name: str, names: list[str], owner: str) -> str:
+    for form in (str, str.casefold, squash):
+        if len(found := [each for each in names if form(each) == form(name)]) == 1:
+            return found[0]
+    hint = did_you_mean(name, names)
+    raise _invalid(f"{owner} has no field {name[:80]!r}.{hint} Its fields are: {', '.join(names)}.")
+
+
+def _need(field: Field, op: str, *kinds: str) -> None:
+    if field.kind not in kinds:
+        sample = next((value for value in field.values if value), "")
+        cause = field.doubt or (f"it has values such as {str(sample)[:40]!r}" if sample else "it is empty")
+        raise _invalid(f"{op!r} needs a {' or a '.join(kinds)}, and {field.name} is {field.kind}, since {cause}.")
+
+
+def _wanted(field: Field, given: str) -> Any:
+    """A filter's value, in the form of the field's own."""
+    if not (given := given.strip()):
+        return None
+    if field.kind == "number":
+        if (value := number(given, ".")) is None:
+            raise _invalid(f"{field.name} holds numbers, and {given[:80]!r} is not one. Write it as 1234.5.")
+        return value
+    if field.kind == "date":
+        if not _PERIOD.fullmatch(moment := given.replace(" ", "T")):
+            raise _invalid(f"{field.name} holds dates. Write {given[:80]!r} as 2030, 2030-01 or 2030-01-31.")
+        return moment
+    return given.casefold()
+
+
+def _compared(field: Field, value: Value, wanted: Any) -> Any:
+    """A date counts only as far as the filter spells it out, so "<= 2030-01" takes in all of January."""
+    if field.kind != "date" or not isinstance(value, str) or wanted is None:
+        return value
+    return (value + "0000-00-00T00:00:00"[len(value) :])[: len(wanted)]
+
+
+def _sorted(positions: Sequence[int], field: Field, *, descending: bool) -> list[int]:
+    """Empty cells come last either way."""
+    if field.doubt:
+        raise _invalid(f"{field.name} cannot be sorted, since {field.doubt}.")
+    filled = [position for position in positions if field.values[position] is not None]
+    filled.sort(key=lambda position: _key(field.values[position]), reverse=descending)
+    return filled + [position for position in positions if field.values[position] is None]
+
+
+def _key(value: Value) -> Any:
+    return value.casefold() if isinstance(value, str) else value
+
+
+def _invalid(message: str) -> ToolError:
+    return ToolError("invalid_input", message)

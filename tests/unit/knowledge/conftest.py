@@ -1,0 +1,30 @@
+"""The agent over a folder of the test's own, with no NATS."""
+
+import os
+
+import pytest
+
+from taskyard.embedding_model import find_model
+from taskyard.settings import load_settings
+from taskyard_knowledge.agent import build
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "knowledge").mkdir()
+    return tmp_path / "knowledge"
+
+
+@pytest.fixture
+def by_keywords(folder, monkeypatch):
+    monkeypatch.setenv("TASKYARD_KNOWLEDGE", str(folder))
+    monkeypatch.setenv("TASKYARD_EMBEDDINGS", "off")
+    return build()
+
+
+@pytest.fixture
+def by_meaning(folder, monkeypatch):
+    if find_model(load_settings(os.environ)) is None:
+        pytest.skip("The embedding model is not downloaded. `make test` fetches it.")
+    monkeypatch.setenv("TASKYARD_KNOWLEDGE", str(folder))
+    return build()
