@@ -30,6 +30,7 @@ x-settings: &settings
   TASKYARD_APPROVAL_SECONDS:
   TASKYARD_CLAIM_SECONDS:
   TASKYARD_CONTACT:
+  TASKYARD_CONTEXT_TOOLS:
   TASKYARD_COOL_SECONDS:
   TASKYARD_DRAIN_SECONDS:
   TASKYARD_LEASE_SECONDS:
@@ -38,6 +39,7 @@ x-settings: &settings
   TASKYARD_MAX_CRASHES:
   TASKYARD_MAX_HELD_TASKS:
   TASKYARD_MAX_JSON_DEPTH:
+  TASKYARD_MAX_MODEL_ROUNDS:
   TASKYARD_MAX_OUTPUTS_BYTES:
   TASKYARD_MAX_QUEUED_TASKS:
   TASKYARD_MAX_SENT_STEPS:
@@ -46,6 +48,7 @@ x-settings: &settings
   TASKYARD_MAX_TASK_BYTES:
   TASKYARD_MAX_TEXT_CHARS:
   TASKYARD_MAX_VALUE_BYTES:
+  TASKYARD_MODEL_WAIT_SECONDS:
   TASKYARD_PROVIDER_CACHE_SECONDS:
   TASKYARD_RETENTION_SECONDS:
   TASKYARD_RETRY_WAIT_SECONDS:
@@ -74,6 +77,9 @@ x-service: &service
 # `init` makes a folder in this volume for each party, and a container mounts that folder alone.
 x-own: &own {type: volume, source: state, target: /data, read_only: true}
 
+# A file or folder that .env names on the host. If it names none, /dev/null is mounted, and the service is not told of it.
+x-named: &named {type: bind, read_only: true, bind: {create_host_path: false}}
+
 x-caller: &caller
   <<: *taskyard
   profiles: [commands]
@@ -86,6 +92,9 @@ x-caller: &caller
     finance-agent: *healthy
     websearch-agent: *healthy
     utility-agent: *healthy
+    model-agent: &if-it-is-on {condition: service_healthy, required: false}
+    knowledge-agent: *if-it-is-on
+    bridge-agent: *if-it-is-on
 
 services:
   init:
@@ -144,7 +153,7 @@ services:
       TASKYARD_AUDIT_DATABASE:
     depends_on: &nats-and-postgres
       nats: *healthy
-      postgres: {condition: service_healthy, required: false}
+      postgres: *if-it-is-on
     volumes:
       - {<<: *own, read_only: false, volume: {subpath: own/auditor, nocopy: true}}
       - postgres-socket:/run/postgresql
@@ -176,6 +185,64 @@ services:
     <<: *service
     command: [serve, utility-agent]
     volumes: [{<<: *own, volume: {subpath: own/agent-utility-agent, nocopy: true}}]
+
+  model-agent:
+    <<: *service
+    profiles: [model]
+    command: [serve, model-agent]
+    environment:
+      <<: *settings
+      TASKYARD_DOMAIN_CONTEXT:
+      TASKYARD_MODEL:
+      TASKYARD_MODEL_ANSWER:
+      TASKYARD_MODEL_API_KEY:
+      TASKYARD_MODEL_API_VERSION:
+      TASKYARD_MODEL_BASE_URL:
+      TASKYARD_MODEL_MAX_TOKENS:
+      TASKYARD_MODEL_PLAN:
+      TASKYARD_MODEL_REVIEW:
+      TASKYARD_SKILLS: ${TASKYARD_SKILLS:+/skills}
+      TASKYARD_SYSTEM_PROMPT: ${TASKYARD_SYSTEM_PROMPT:+/prompt/system.md}
+      ANTHROPIC_API_KEY:
+      AZURE_OPENAI_API_KEY:
+      AZURE_OPENAI_ENDPOINT:
+      GEMINI_API_KEY:
+      GOOGLE_API_KEY:
+      GOOGLE_CLOUD_LOCATION:
+      GOOGLE_CLOUD_PROJECT:
+      GROQ_API_KEY:
+      OLLAMA_BASE_URL:
+      OPENAI_API_KEY:
+      OPENAI_API_VERSION:
+      OPENROUTER_API_KEY:
+    extra_hosts: &the-host ["host.docker.internal:host-gateway"]
+    volumes:
+      - {<<: *own, volume: {subpath: own/agent-model-agent, nocopy: true}}
+      - {<<: *named, source: "${TASKYARD_SKILLS:-/dev/null}", target: /skills}
+      - {<<: *named, source: "${TASKYARD_SYSTEM_PROMPT:-/dev/null}", target: /prompt/system.md}
+
+  knowledge-agent:
+    <<: *service
+    profiles: [knowledge]
+    command: [serve, knowledge-agent]
+    environment:
+      <<: *settings
+      TASKYARD_KNOWLEDGE: ${TASKYARD_KNOWLEDGE:+/knowledge}
+    volumes:
+      - {<<: *own, volume: {subpath: own/agent-knowledge-agent, nocopy: true}}
+      - {<<: *named, source: "${TASKYARD_KNOWLEDGE:-/dev/null}", target: /knowledge}
+
+  bridge-agent:
+    <<: *service
+    profiles: [bridge]
+    command: [serve, bridge-agent]
+    environment:
+      <<: *settings
+      TASKYARD_MCP_CONFIG: ${TASKYARD_MCP_CONFIG:+/bridge/mcp.json}
+    extra_hosts: *the-host
+    volumes:
+      - {<<: *own, volume: {subpath: own/agent-bridge-agent, nocopy: true}}
+      - {<<: *named, source: "${TASKYARD_MCP_CONFIG:-/dev/null}", target: /bridge/mcp.json}
 
   # For `docker compose run --rm NAME`. `up` does not start these.
 

@@ -29,6 +29,8 @@ pytestmark = [pytest.mark.deploy, pytest.mark.timeout(400)]
 
 QUESTION = "What is the stock price of AAPL?"
 SECRETS = {"SIGNING_KEY": "a-signing-key", "TASKYARD_FINNHUB_API_KEY": "for-finance", "BRAVE_API_KEY": "for-search"}
+SECRETS |= {"TASKYARD_MODEL_API_KEY": "for-the-model", "ANTHROPIC_API_KEY": "for-another-model"}
+OPTIONAL = ("--profile", "model", "--profile", "knowledge", "--profile", "bridge")
 WRITTEN = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
 PROFILES = {profile for service in WRITTEN.values() for profile in service.get("profiles", ())}
 
@@ -71,10 +73,12 @@ def test_up_starts_the_mesh_and_what_watches_it():
 
 
 def test_demo_waits_for_every_service_that_up_starts(everything):
-    assert everything["demo"]["depends_on"].keys() == set(served(resolve()))
+    awaited = everything["demo"]["depends_on"]
+    assert awaited.keys() == set(served(resolve(*OPTIONAL)))
+    assert {name for name, how in awaited.items() if how["required"]} == set(served(resolve()))
 
 
-@pytest.mark.parametrize("profile", sorted(PROFILES | {"postgres", "searxng", "grafana"}))
+@pytest.mark.parametrize("profile", sorted(PROFILES | {"postgres", "searxng", "grafana", *OPTIONAL[1::2]}))
 def test_a_profile_adds_its_services(profile):
     added = resolve("--profile", profile).keys() - resolve().keys()
     assert added
@@ -101,7 +105,28 @@ def test_a_secret_setting_goes_to_its_own_service_alone(everything):
         variable: [name for name, service in everything.items() if value in service.get("environment", {}).values()]
         for variable, value in SECRETS.items()
     }
-    assert list(holders.values()) == [["signing-agent"], ["finance-agent"], ["websearch-agent"]]
+    assert list(holders.values()) == [["signing-agent"], ["finance-agent"], ["websearch-agent"], *[["model-agent"]] * 2]
+
+
+@pytest.mark.parametrize(
+    ("variable", "owner"),
+    [
+        ("TASKYARD_SKILLS", "model-agent"),
+        ("TASKYARD_SYSTEM_PROMPT", "model-agent"),
+        ("TASKYARD_KNOWLEDGE", "knowledge-agent"),
+        ("TASKYARD_MCP_CONFIG", "bridge-agent"),
+    ],
+)
+def test_a_path_on_the_host_is_mounted_read_only_for_its_agent_alone(everything, variable, owner):
+    services = resolve("--profile", "*", **{variable: "my files: 1"})
+    mounts = [
+        (name, mount["target"], mount["read_only"])
+        for name, service in services.items()
+        for mount in service.get("volumes", ())
+        if mount["source"] == str(ROOT / "my files: 1")
+    ]
+    assert mounts == [(owner, services[owner]["environment"][variable], True)]
+    assert everything[owner]["environment"][variable] == ""
 
 
 def test_prometheus_can_find_every_replica(everything):

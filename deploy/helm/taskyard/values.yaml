@@ -64,6 +64,25 @@ agents:
   finance-agent: {enabled: true, autoscaling: {backlog: 16}}
   websearch-agent: {enabled: true, autoscaling: {backlog: 16}}
   utility-agent: {enabled: true, autoscaling: {backlog: 32}}
+  # These three take their settings from `env`, `secrets` and `volumes`. They are slow to start, so each keeps a replica.
+  model-agent:
+    enabled: false
+    autoscaling: {minReplicas: 1, backlog: 32}
+    resources:
+      requests: {memory: 256Mi}
+      limits: {memory: 768Mi}
+  knowledge-agent:
+    enabled: false
+    autoscaling: {minReplicas: 1}
+    resources:
+      requests: {memory: 256Mi}
+      limits: {memory: 1Gi}
+  bridge-agent:
+    enabled: false
+    autoscaling: {minReplicas: 1}
+    resources: # Its stdio servers count too.
+      requests: {memory: 256Mi}
+      limits: {memory: 1Gi}
 
 # What an agent's entry leaves out.
 agentDefaults:
