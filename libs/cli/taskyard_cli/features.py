@@ -59,7 +59,7 @@ FEATURES = {
     "traces": Feature("One OpenTelemetry trace a task, over OTLP", setting="OTEL_EXPORTER_OTLP_ENDPOINT"),
     "metrics": Feature("Health checks and Prometheus metrics", setting="TASKYARD_MONITOR_ADDRESS"),
     "model": _by("model-agent", "model", "A language model plans, reviews and streams the answer"),
-    "skills": _by("model-agent", "model", "Markdown instructions for the model"),
+    "skills": _by("model-agent", "model", "Markdown instructions for the model, from the folder in TASKYARD_SKILLS"),
     "memory": _by("knowledge-agent", None, "Notes that are private to a caller"),
     "documents": _by("knowledge-agent", None, "Search of an operator's documents"),
     "tables": _by("knowledge-agent", None, "Read-only queries of an operator's CSV and SQLite tables"),

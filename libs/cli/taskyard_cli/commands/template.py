@@ -133,8 +133,11 @@ def _document(source: str) -> dict[str, Any]:
         document = parse_document(decode_text(sys.stdin.buffer.read(), "Standard input"), "Standard input")
     else:
         document = read_document(Path(source))
-    if isinstance(document, list):
-        document = {"steps": document}
+    match document:
+        case {"templates": [only]}:  # What `list NAME --json` prints.
+            document = only
+        case list():
+            document = {"steps": document}
     if not isinstance(document, dict):
         raise TaskyardError(
             "invalid_input", f"{source} is not a template, which has `steps` and may have `parameters`."
