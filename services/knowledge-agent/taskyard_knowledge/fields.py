@@ -1,8 +1,10 @@
 """A table, and what each of its fields holds. A field is a number only if every cell is one beyond doubt."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -12,6 +14,7 @@ Value = Decimal | str | None
 
 DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _OTHER_DATE = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}\b|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}")
+_DAY_FORMS = ("%d %m %Y", "%m %d %Y", "%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "null", "none", "nan"))
 _UNIT = re.compile(r"\s?[$€£¥₹%]\s?")
 _NUMBER = {
@@ -40,7 +43,7 @@ class Table:
     headings: list[str]
     rows: list[list[str]]
     mark: Mark | None = "."
-    """The decimal mark, if the kind of file tells it and no cell does."""
+    """The decimal mark, if the kind of file tells it."""
     notices: list[str] = field(default_factory=list)
 
     def read_field(self, name: str) -> Field:
@@ -51,6 +54,8 @@ class Table:
         if given and len(dates) == len(given) and len({found[1] for found in dates if found[1]}) < 2:
             known = {cell: cell.replace(" ", "T") for cell in given}
             return Field(name, "date", [known.get(cell) for cell in cells])
+        if len(days := _days(given)) == 1:
+            return Field(name, "date", [days[0].get(cell) for cell in cells])
         readings = {mark: {cell: number(cell, mark) for cell in given} for mark in (".", ",")}
         whole = {mark: reading for mark, reading in readings.items() if given and None not in reading.values()}
         units = {unit.strip() for cell in given for unit in _UNIT.findall(cell)} if whole else set()
@@ -66,7 +71,7 @@ class Table:
             return Field(name, "number", [reading.get(cell) for cell in cells], "".join(units))
         elif given and 2 * sum(bool(DATE.match(cell) or _OTHER_DATE.match(cell)) for cell in given) >= len(given):
             cell = next((cell for cell in given if not DATE.fullmatch(cell)), given[0])
-            doubt = f"its dates, such as {cell[:40]!r}, are not all written as 2030-01-31 in one time zone"
+            doubt = f"its dates, such as {cell[:40]!r}, are ambiguous or mixed. Write them as 2030-01-31"
         elif given and not all(map(str.isdigit, given)):
             unread = min(([cell for cell in given if each[cell] is None] for each in readings.values()), key=len)
             if 2 * len(unread) <= len(given):
@@ -76,12 +81,22 @@ class Table:
     @cached_property
     def _file_mark(self) -> Mark | None:
         """What "1.234" means can be told from a cell such as "2,50", in any field."""
-        shown = set()
+        shown: set[Mark] = {self.mark} if self.mark else set()
         for cell in {cell for row in self.rows[:5_000] for cell in row if "," in cell or "." in cell}:
             point, comma = number(cell, "."), number(cell, ",")
             if (point is None) != (comma is None):
-                shown.add(point is None)
-        return self.mark if not shown else None if len(shown) > 1 else "," if shown.pop() else "."
+                shown.add("," if point is None else ".")
+        return shown.pop() if len(shown) == 1 else None
+
+
+def _days(cells: list[str]) -> list[dict[str, str]]:
+    """Each way to read all the cells as days. 01/02/2030 alone has two."""
+    found: list[dict[str, str]] = []
+    for form in _DAY_FORMS if cells else ():
+        with contextlib.suppress(ValueError):
+            days = {cell: datetime.strptime(re.sub(r"[-/., ]+", " ", cell), form).date().isoformat() for cell in cells}  # noqa: DTZ007
+            found += [days] if days not in found else []
+    return found
 
 
 def number(cell: str, mark: str) -> Decimal | None:

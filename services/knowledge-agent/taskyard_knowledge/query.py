@@ -48,6 +48,8 @@ class Answer(NamedTuple):
     """How many there were before the limit."""
     matched: int
     notices: list[str]
+    keys: int
+    """How many of a row's first fields name its group."""
 
 
 class Query:
@@ -71,6 +73,7 @@ class Query:
             holds = functools.cache(self._test(field, each))
             positions = [position for position in positions if holds(field.values[position])]
         matched = len(positions)
+        group_by = list(dict.fromkeys(self._field(name).name for name in group_by))
         if group_by or aggregate:
             if select:
                 raise _invalid("`select` cannot go with `group_by` or `aggregate`, which give the fields themselves.")
@@ -85,7 +88,7 @@ class Query:
             positions = _sorted(positions, field, descending=order.descending)
         self._notices += (f"{field.name} is in {field.unit}." for field in shown if field.unit)
         rows = [{field.name: as_json(field.values[position]) for field in shown} for position in positions[:limit]]
-        return Answer(rows, len(positions), matched, list(dict.fromkeys(self._notices)))
+        return Answer(rows, len(positions), matched, list(dict.fromkeys(self._notices)), len(group_by))
 
     def _field(self, name: str) -> Field:
         return self._read(_named(name, self._table.headings, self._table.name))
@@ -115,7 +118,7 @@ class Query:
         return lambda value: (_key(value) in wanted) != (op == "!=")
 
     def _grouped(self, positions: Sequence[int], names: Sequence[str], aggregates: Sequence[Aggregate]) -> list[Field]:
-        fields = [self._field(name) for name in dict.fromkeys(names)]
+        fields = [self._field(name) for name in names]
         groups: dict[tuple[Value, ...], list[int]] = {} if fields else {(): []}
         for position in positions:
             groups.setdefault(tuple(_key(field.values[position]) for field in fields), []).append(position)

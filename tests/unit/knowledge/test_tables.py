@@ -77,6 +77,7 @@ async def test_one_field_with_decimal_commas(query):
     ("content", "input", "cause"),
     [
         ("k;amount\na;1.234\n", {"aggregate": SUM}, "may be 1.234 or 1234"),
+        ('k,amount\n"1,2",1.234\n', {"aggregate": SUM}, "may be 1.234 or 1234"),
         ("k,amount\na,$5\nb,€5\n", {"aggregate": SUM}, "mixes"),
         ("k,amount\na,5\nb,6\nc,about 7\n", {"aggregate": SUM}, "'about 7' is not a number"),
         ("k,amount\na,5\nb,10\nc,tbd\n", {"sort": [{"field": "amount"}]}, "cannot be sorted"),
@@ -108,6 +109,13 @@ async def test_short_rows_and_repeated_headings(query):
         {"k": "b", "amount": 3, "Amount 2": None, "column 4": None},
     ]
     assert "line 3" in output["notice"]
+
+
+@pytest.mark.parametrize("days", ["14/01/2025 03/02/2025", "1/14/2025 2/3/2025", "14-Jan-2025 3-Feb-2025"])
+async def test_days_that_can_be_read_in_one_way_are_dates(query, days):
+    output = await query("\n".join(["day", *days.split()]))
+
+    assert output["rows"] == [{"day": "2025-01-14"}, {"day": "2025-02-03"}]
 
 
 async def test_a_firm_called_total_is_data(query):
