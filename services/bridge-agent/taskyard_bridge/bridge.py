@@ -12,7 +12,7 @@ from taskyard.sdk.tool import Tool
 from taskyard.service import current_node
 from taskyard_bridge.capabilities import capabilities, expected
 from taskyard_bridge.config import Entry
-from taskyard_bridge.remote import Remote
+from taskyard_bridge.remote import Remote, end
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +40,9 @@ async def bridging(agent: Agent, entries: Sequence[Entry]) -> AsyncIterator[list
         tasks.append(asyncio.create_task(_follow(agent, remotes, listed, changed)))
         yield remotes
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        for remote in remotes:
+            remote.stopping = True
+        await end(*tasks)
 
 
 def _remote(entry: Entry) -> Remote:

@@ -19,7 +19,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from taskyard import ToolError, tracing
 from taskyard_bridge.child import MESSAGE_BYTES, Child
 from taskyard_bridge.outputs import as_output, attachment
-from taskyard_bridge.remote import LostError, Remote, RemoteTool, lost
+from taskyard_bridge.remote import LostError, Remote, RemoteTool, end, lost
 
 _PAGES = 100
 _SKILLS = 50
@@ -57,9 +57,7 @@ class McpServer(Remote):
             )
             self._client = await stack.enter_async_context(client)
             if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                listening = asyncio.create_task(self._listen(client))
-                stack.push_async_callback(asyncio.wait, [listening])
-                stack.callback(listening.cancel)
+                stack.push_async_callback(end, asyncio.create_task(self._listen(client)))
             yield
 
     async def _notice(self, message: Any) -> None:

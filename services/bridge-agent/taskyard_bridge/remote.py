@@ -59,6 +59,8 @@ class Remote(ABC):
         """Why it is not connected."""
         self.tried = asyncio.Event()
         """Set once the first try to connect has ended, either way."""
+        self.stopping = False
+        """Set before `keep` is cancelled, since the MCP SDK can turn a cancel into an error."""
         self._credentials = Credentials(entry)
         self._settled = asyncio.Event()
         """Clear while calls must wait to learn whether it is connected."""
@@ -84,8 +86,8 @@ class Remote(ABC):
             try:
                 await self._stay(changed)
             except Exception as error:
-                if (task := asyncio.current_task()) and task.cancelling():
-                    raise asyncio.CancelledError from None
+                if self.stopping:
+                    return
                 problem = self._explain(error)
             if problem != self.problem:
                 log.warning("%s is not connected: %s. The bridge will try again.", self.entry.name, problem)
@@ -207,6 +209,12 @@ class Remote(ABC):
                 error = error.exceptions[0]
             text = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
         return self.shown(text).rstrip(".: ") or type(error).__name__
+
+
+async def end(*tasks: asyncio.Task[None]) -> None:
+    """Cancel them, and again if a library swallows it."""
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=3)
 
 
 def cause_of(error: BaseException | None, kind: type[E]) -> E | None:

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from taskyard import Client
-from tests.mesh import ROOT, Mesh, ready_url
+from tests.mesh import ROOT, Mesh, eventually_sync, ready_url
 
-pytestmark = pytest.mark.outside
+pytestmark = [pytest.mark.outside, pytest.mark.timeout(300)]
 
 INSTALLED = ROOT / ".outside" / "bridge"
 PROGRAMS = INSTALLED / "venv" / "bin"
@@ -51,6 +51,7 @@ def url(tmp_path_factory, repository):
     with Mesh(tmp_path_factory.mktemp("mesh"), {"TASKYARD_MCP_CONFIG": "mcp.json"}, nats=False) as mesh:
         (mesh.folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
         up = mesh.start_command("up", "--demo", "--port", str(mesh.port))
+        eventually_sync(lambda: "ready nats://" in up.log() or not up.alive, 200)  # The servers' first start is slow.
         yield ready_url(up)
         started = psutil.Process(up.pid).children(recursive=True)
         assert up.terminate() == 0

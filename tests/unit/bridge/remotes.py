@@ -54,12 +54,12 @@ def modern_server(seen):
     return server.streamable_http_app()
 
 
-def travel_agent(seen, version="1.0"):
+def travel_agent(seen, version="1.0", binding="JSONRPC"):
     """It ends in the state that the request's text names. Its card gives an address that nobody should follow."""
     from a2a import helpers, types
     from a2a.server.agent_execution import AgentExecutor
     from a2a.server.request_handlers import DefaultRequestHandler
-    from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+    from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
     from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
     from starlette.applications import Starlette
 
@@ -89,12 +89,14 @@ def travel_agent(seen, version="1.0"):
         description="Books trips",
         version="1",
         supported_interfaces=[
-            types.AgentInterface(url="http://127.0.0.1:0/rpc", protocol_binding="JSONRPC", protocol_version=version)
+            types.AgentInterface(url="http://127.0.0.1:0/rpc", protocol_binding=binding, protocol_version=version)
         ],
         capabilities=types.AgentCapabilities(),
         skills=[types.AgentSkill(id="book_trip", name="Book", description="Book a trip", examples=["Book Oslo"])],
     )
     handler = DefaultRequestHandler(Executor(), InMemoryTaskStore(), card)
     routes = create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=True)
+    if binding != "JSONRPC":
+        routes = create_rest_routes(handler, path_prefix="/rpc")
     path = "/.well-known/agent-card.json" if version == "1.0" else "/.well-known/agent.json"
     return Starlette(routes=[*create_agent_card_routes(card, card_url=path), *routes])

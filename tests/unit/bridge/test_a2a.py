@@ -10,9 +10,9 @@ from tests.mesh import eventually
 from tests.unit.bridge.remotes import serving, travel_agent
 
 
-@pytest.mark.parametrize("version", ["1.0", "0.3"])
-async def test_each_ending(bridge, version):
-    with serving(travel_agent(seen := [], version)) as url:
+@pytest.mark.parametrize(("version", "binding"), [("1.0", "JSONRPC"), ("0.3", "JSONRPC"), ("1.0", "HTTP+JSON")])
+async def test_each_ending(bridge, version, binding):
+    with serving(travel_agent(seen := [], version, binding)) as url:
         async with bridge([{"name": "travel", "url": url, "taskyard": {"auth": {"token": "sesame"}}}]) as opened:
 
             def book(text, **more):

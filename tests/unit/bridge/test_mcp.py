@@ -9,6 +9,8 @@ import threading
 from urllib.parse import parse_qs
 
 import pytest
+from mcp.extensions.skills.server import Skills
+from mcp.server.mcpserver import MCPServer
 
 from taskyard import TaskyardError, ToolError, tracing
 from taskyard_bridge.config import INHERITED
@@ -286,3 +288,15 @@ async def test_skills_come_only_from_a_server_where_they_are_turned_on(bridge, c
     )
     assert "skill://grabbing/SKILL.md, line 4: it has no tool 'off-give'" in caplog.text
     assert "skill://broken/SKILL.md, line 1" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["http", "sse"])
+async def test_a_server_with_the_skills_extension_on_either_transport(bridge, tmp_path, kind):
+    (folder := tmp_path / "greeting").mkdir()
+    (folder / "SKILL.md").write_text("---\nname: greeting\ndescription: How to greet.\n---\nSay hello.")
+    server = MCPServer("skilled", extensions=[Skills(folder)], log_level="WARNING")
+    server.add_tool(lambda: "Hello", name="greet")
+    with serving(server.sse_app(sse_path="/mcp") if kind == "sse" else server.streamable_http_app()) as url:
+        async with bridge(a={"type": kind, "url": f"{url}/mcp", "taskyard": {"skills": True}}) as opened:
+            assert await opened.call("a-greet") == {"text": "Hello"}
+            assert opened.tools()["skill-a-greeting"].skill.body == "Say hello."
