@@ -20,7 +20,8 @@ def services() -> dict[str, metadata.EntryPoint]:
 
 def wanted_services() -> list[str]:
     """Those that a local mesh runs unless it is told otherwise."""
-    return [name for name in services() if name not in OPTIONAL or os.environ.get(OPTIONAL[name], "").strip()]
+    names = (name for name in services() if name != "gateway")
+    return [name for name in names if name not in OPTIONAL or os.environ.get(OPTIONAL[name], "").strip()]
 
 
 def commands() -> dict[str, metadata.EntryPoint]:

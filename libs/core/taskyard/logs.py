@@ -61,10 +61,10 @@ class _JsonFormatter(_Formatter):
 def is_json(format: str) -> bool:
     if format != "auto":
         return format == "json"
-    return not os.isatty(2) and _is_container_log()
+    return not os.isatty(2) and is_container_log()
 
 
-def _is_container_log() -> bool:
+def is_container_log() -> bool:
     """Someone who works inside a container, and sends the log to a file, still wants to read it."""
     contained = "KUBERNETES_SERVICE_HOST" in os.environ or any(mark.exists() for mark in _CONTAINER_MARKS)
     try:

@@ -34,6 +34,16 @@ def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
     return value
 
 
+def nested_deeper(value: Any, limit: int) -> bool:
+    level = [value]
+    for _ in range(limit + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return False
+        level = [item for found in containers for item in (found.values() if isinstance(found, dict) else found)]
+    return True
+
+
 def needs_of(step: Step) -> list[str]:
     """The steps that this one needs or refers to. In a sub-task, some may be an ancestor's."""
     return list(dict.fromkeys([*step.needs, *(name for name, _ in references_in(step, ""))]))

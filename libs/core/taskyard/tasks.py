@@ -11,7 +11,7 @@ import msgspec
 from taskyard.contract import MAX_ID_CHARS, Budget, Step, Task, spell_out
 from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.manifest import squash
-from taskyard.references import needs_of, references_in
+from taskyard.references import needs_of, nested_deeper, references_in
 from taskyard.settings import Settings, variable
 
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
@@ -78,16 +78,6 @@ def _parse_json(text: str, limits: Settings) -> Any:
     if nested_deeper(document, limits.max_json_depth):
         _refuse(too_deep)
     return document
-
-
-def nested_deeper(value: Any, limit: int) -> bool:
-    level = [value]
-    for _ in range(limit + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
-        if not containers:
-            return False
-        level = [item for found in containers for item in (found.values() if isinstance(found, dict) else found)]
-    return True
 
 
 def _tidy(document: Any, kind: type[Task | Step | Budget], place: str) -> Any:

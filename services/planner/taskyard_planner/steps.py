@@ -17,7 +17,7 @@ from taskyard.bus.consumer import drain_subscription
 from taskyard.errors import CODES, Error, TaskyardError
 from taskyard.journal.state import State
 from taskyard.messages import ORDER_FORMAT, CancelRun, Order, Outcome, SubTaskRequest, Words, encode
-from taskyard.tasks import nested_deeper
+from taskyard.references import nested_deeper
 from taskyard_planner import peers, spans, subtasks
 from taskyard_planner.core.signals import Authorize, Replied, Send
 

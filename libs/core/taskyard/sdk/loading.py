@@ -12,13 +12,13 @@ from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, Literal, NoReturn
+from typing import Annotated, Any, NoReturn
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.files import read_document
-from taskyard.manifest import Risk, squash
+from taskyard.manifest import Risk, Text, squash
 from taskyard.sdk.agent import Agent
 
 MANIFEST_SUFFIXES = (".yaml", ".yml")
@@ -52,7 +52,8 @@ class _Declaration(BaseModel):
     secret: _OneOrMore | None = None
     view: dict[str, Any] | None = None
     vocabulary: dict[str, dict[str, _OneOrMore]] | None = None
-    text: Annotated[Literal["match", "never", "default"], _AnyCase] | None = None
+    text: Annotated[Text, _AnyCase] | None = None
+    requires: _OneOrMore | None = None
 
 
 # `scope` and `capability` are what `Agent.tool` calls these two.

@@ -9,8 +9,7 @@ from taskyard.contract import Step
 from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.journal.state import State
 from taskyard.manifest import Manifest, squash
-from taskyard.references import needs_of
-from taskyard.tasks import nested_deeper
+from taskyard.references import needs_of, nested_deeper
 from taskyard_planner.core.inputs import not_yet_run
 
 _ID = re.compile(r"[\w-]{1,64}")

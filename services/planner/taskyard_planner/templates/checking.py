@@ -11,9 +11,9 @@ from msgspec import UNSET
 from taskyard.errors import did_you_mean
 from taskyard.manifest import Manifest, squash
 from taskyard.messages import encode
-from taskyard.references import referred_steps
+from taskyard.references import nested_deeper, referred_steps
 from taskyard.settings import Settings
-from taskyard.tasks import nested_deeper, parse_task
+from taskyard.tasks import parse_task
 from taskyard_planner.templates.template import (
     PARAMS,
     TYPES,

@@ -8,9 +8,9 @@ from msgspec import UNSET, Meta, Struct
 from taskyard import subjects
 from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.messages import encode
-from taskyard.references import Filler
+from taskyard.references import Filler, nested_deeper
 from taskyard.settings import Settings
-from taskyard.tasks import nested_deeper, parse_task
+from taskyard.tasks import parse_task
 
 PARAMS = "params"
 """What a reference to a parameter starts with, where others have a step's id."""
