@@ -218,3 +218,11 @@ async def test_a_span_holds_content_when_asked_to(configure, model, monkeypatch)
     assert "What is 6 * 7?" in json.loads(attributes["gen_ai.input.messages"])[0]["parts"][0]["content"]
     assert json.loads(attributes["gen_ai.output.messages"])[0]["parts"][0]["content"] == "It is 42."
     assert "gen_ai.usage.cost" not in attributes
+
+
+async def test_it_offers_a_folder_of_skills(configure, model, tmp_path):
+    (tmp_path / "style.md").write_text("---\nid: style\ndescription: How we write.\n---\nBe brief.\n")
+
+    skill = await call_tool(configure(**model.env, TASKYARD_SKILLS=tmp_path), "skill-style")
+
+    assert "Be brief." in json.dumps(skill)
