@@ -106,7 +106,7 @@ async def test_documents_and_tables_reach_the_answer(mesh):
     async with mesh.client() as client:
         assert "incidents.md, line 5: An expired" in (await client.ask("search our docs for IS4443")).answer
         assert "requires table-fields" in (await client.ask(task(("table-query", totals)))).results["s0"].error.message
-        assert "| North | sum_amount | 889.9 |" in (await client.ask(both)).answer
+        assert "| North | 889.9 |" in (await client.ask(both)).answer
 
 
 async def test_as_context_finding_nothing_is_no_failure(mesh):

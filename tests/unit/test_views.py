@@ -155,3 +155,7 @@ def test_no_view_or_output_adds_markup_of_its_own(output, text, rows, columns, t
     for token in inline_tokens(markdown):
         assert token.type in ("text", "link_open", "link_close")
         assert token.attrs.get("href", "http").lower().startswith("http")
+
+
+def test_a_lone_field_of_several_lines_keeps_them_in_a_fence_that_it_cannot_close():
+    assert render(None, {"text": "a\r\n```\n  <b>\x1b\n"}) == "````\na\n```\n  <b>\n````"

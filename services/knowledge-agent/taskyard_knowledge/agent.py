@@ -158,7 +158,6 @@ def _table_query(tables: Tables) -> Any:
             total=answer.total,
             notice=" ".join([*cut, *answer.notices]) or None,
             rows=answer.rows,
-            cells=views.cells(answer.rows, answer.keys),
         )
 
     return table_query

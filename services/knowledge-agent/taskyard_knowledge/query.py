@@ -48,8 +48,6 @@ class Answer(NamedTuple):
     """How many there were before the limit."""
     matched: int
     notices: list[str]
-    keys: int
-    """How many of a row's first fields name its group."""
 
 
 class Query:
@@ -88,7 +86,7 @@ class Query:
             positions = _sorted(positions, field, descending=order.descending)
         self._notices += (f"{field.name} is in {field.unit}." for field in shown if field.unit)
         rows = [{field.name: as_json(field.values[position]) for field in shown} for position in positions[:limit]]
-        return Answer(rows, len(positions), matched, list(dict.fromkeys(self._notices)), len(group_by))
+        return Answer(rows, len(positions), matched, list(dict.fromkeys(self._notices)))
 
     def _field(self, name: str) -> Field:
         return self._read(_named(name, self._table.headings, self._table.name))

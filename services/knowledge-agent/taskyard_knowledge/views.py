@@ -1,7 +1,5 @@
 """How the outputs read in an answer."""
 
-from typing import Any
-
 REMEMBERED = {"text": ["Remembered, as {id}: {text}"]}
 FORGOTTEN = {"text": ["Notes erased: {erased}."]}
 NOTES = {
@@ -24,16 +22,6 @@ FIELDS = {
 ROWS = {
     "title": "{table}",
     "text": ["Rows of {table} that match: {matched:,}.", "{notice}"],
-    "rows": "cells",
-    "columns": {"Row": "{row}", "Field": "{field}", "Value": "{value}"},
+    "rows": "rows",
+    "columns": {"*": ""},
 }
-
-
-def cells(rows: list[dict[str, Any]], keys: int) -> list[dict[str, Any]]:
-    """A view's headings are fixed, so each value gets a line, named by its group or by its row's number."""
-    found = []
-    for number, row in enumerate(rows, 1):
-        items = list(row.items())
-        label = ", ".join("(empty)" if value is None else str(value) for _, value in items[:keys]) or number
-        found += [{"row": label, "field": name, "value": value} for name, value in items[keys:]]
-    return found

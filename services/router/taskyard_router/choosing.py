@@ -10,7 +10,7 @@ from taskyard.messages import Candidate, Choice
 from taskyard.minilm import Vector
 from taskyard_router.caution import SURE, objection
 from taskyard_router.clues import Clues
-from taskyard_router.index import MAX_PHRASE_CHARS, Index, Profile, is_code, is_harmless
+from taskyard_router.index import MAX_PHRASE_CHARS, Index, Profile, first_word, is_code, is_harmless
 from taskyard_router.reading.words import COMMON, JOINERS, Found, Sentence, covered, distinct, stem
 
 # What the words and inputs of a text add to its nearness.
@@ -23,6 +23,7 @@ _ABSENT = -0.05
 _NO_SUBJECT = -0.2
 _NAMED = 0.08
 _SEARCHED = 0.4
+_DICTATED = 0.6
 _SHARED = 0.1
 _OTHER_QUESTION = -0.1
 _UNEXPLAINED = -0.22
@@ -110,6 +111,11 @@ def _score(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[st
     if _is_searched(profile, clues):
         score += _SEARCHED
         signs.append("it says to search there")
+    if profile.dictates and first_word(clues.sentence) in profile.title:
+        score += _DICTATED  # What follows can be about anything.
+        signs.append("it opens with the tool's name")
+    elif profile.dictates and (clues.opening or clues.is_hedged):
+        score -= _DICTATED
     if clues.opening in _TELLING and clues.opening not in profile.openings:
         score += _OTHER_QUESTION
     if clues.wants_a_lesson and not (signs or profile.teaches or any(slot.kind == "query" for slot in profile.slots)):

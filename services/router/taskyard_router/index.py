@@ -49,6 +49,13 @@ def opening(sentence: Sentence) -> str:
     return word if word in QUESTION_WORDS or (word in AUXILIARIES and not polite) else ""
 
 
+def first_word(sentence: Sentence) -> str:
+    """Its stem, after any "please" or "could you"."""
+    words = [word.lower for word in sentence.words if word.text[0].isalpha() and word.lower not in COURTESIES]
+    is_polite = words[:1] in (["can"], ["could"], ["would"], ["will"]) and words[1:2] == ["you"]
+    return next(map(stem, words[2 * is_polite :]), "")
+
+
 def frame(sentence: Sentence) -> str:
     """The words that ask about a bare topic, such as "who was" or "tell me about". Nothing if there is more to it."""
     words = [word for word in sentence.words if word.text not in "?.!" and word.lower != "please"]
@@ -97,6 +104,8 @@ class Profile:
     """How its examples ask about a bare topic, if it takes a query."""
     openings: frozenset[str]
     """How its examples begin."""
+    dictates: bool
+    """Whether it takes any text, and most of its examples are its name followed by that text."""
     teaches: bool
     """Whether any of its examples wants a lesson."""
     currencies: frozenset[str | None]
@@ -139,7 +148,9 @@ class Index:
             for form in shortenings(cue):
                 self.slips.setdefault(form, set()).add(cue)
         self.centres = np.array([profile.centre for profile in self.profiles])
-        self.lifted = {each for each in self.profiles if each.is_default or any(map(_can_lift, each.slots))}
+        self.lifted = {
+            each for each in self.profiles if each.is_default or each.dictates or any(map(_can_lift, each.slots))
+        }
         """Those that can match a text which is far from their examples."""
         defaults = (profile for profile in self.profiles if profile.is_default)
         self.default = max(defaults, key=lambda profile: profile.tools[0].priority, default=None)
@@ -173,6 +184,8 @@ class Index:
             actions=_actions(title, phrases, slots),
             frames=frozenset(map(frame, topical)) - {""},
             openings=frozenset(map(opening, examples)),
+            dictates=[slot.kind for slot in slots if slot.required] == ["text"]
+            and 2 * sum(first_word(example) == stem(title) for example in examples) > len(examples),
             teaches=any(map(wants_a_lesson, written)),
             currencies=frozenset(found.value for example in examples for found in find_currencies(example)),
             vectors=vectors,

@@ -34,6 +34,8 @@ def steps():
         ("Remember that I don't like flying", ("remember", "that I don't like flying")),
         ("remember that I live in Paris and work in Rome", ("remember", "that I live in Paris and work in Rome")),
         ('remember "I hold 25 shares of Apple"', ("remember", "I hold 25 shares of Apple")),
+        ("Remember that I hold 25 shares of Apple", ("remember", "that I hold 25 shares of Apple")),
+        ("please remember that it rains in Oslo", ("remember", "that it rains in Oslo")),
         ("what did I tell you about euros?", ("recall", "euros")),
         ("what did I tell you about Apple?", ("recall", "Apple")),
         ("do you remember that I prefer euros?", ("recall", "prefer euros")),
@@ -47,7 +49,15 @@ def test_words_reach_their_tool(steps, text, step):
     assert steps(text) == [step]
 
 
-@pytest.mark.parametrize("text", ["forget that I prefer euros", "don't remember that I prefer euros", "forget m-12ab"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "do you remember that it is Friday?",
+        "forget that I prefer euros",
+        "don't remember that I prefer euros",
+        "forget m-12ab",
+    ],
+)
 def test_words_that_ask_to_erase_change_nothing(steps, text):
     assert {step[0] for step in steps(text)}.isdisjoint({"forget", "remember"})
 

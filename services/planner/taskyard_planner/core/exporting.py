@@ -1,6 +1,5 @@
 """All of an earlier task's data as CSV, whether or not its answer had a table."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ from taskyard.contract import Artifact
 from taskyard.journal.state import State
 from taskyard_planner.core import artifacts
 from taskyard_planner.core.sections import Shown, sections
-from taskyard_planner.core.views import escape
+from taskyard_planner.core.views import escape, fence
 
 _MAX_FIELDS = 100
 
@@ -24,12 +23,11 @@ def files_of(earlier: State) -> tuple[list[Artifact], list[str]]:
 
 
 def fenced(file: Artifact) -> str:
-    """The CSV under its name, in a fence longer than any run of backticks in it."""
-    fence = "`" * max(3, max(map(len, re.findall("`+", file.content)), default=0) + 1)
+    """The CSV under its name."""
     content = file.content.replace("\r\n", "\n")
     source = f" (source: {file.source})" if file.source else ""
     cut = f", without {file.omitted:,} of its rows" if file.omitted else ""
-    return f"{escape(f'{file.filename}{source}{cut}:')}\n\n{fence}csv\n{content}{fence}"
+    return f"{escape(f'{file.filename}{source}{cut}:')}\n\n{fence(content, 'csv')}"
 
 
 def _data(earlier: State) -> Iterator[Artifact]:

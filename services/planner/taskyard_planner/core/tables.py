@@ -29,6 +29,10 @@ def rows_of(view: View, output: Any) -> list[Any]:
 
 def table_of(view: View, rows: list[Any]) -> Table:
     """The rows under the view's columns. One that fills no column is left out."""
+    if view.columns.keys() == {"*"}:
+        records = [row for row in rows if isinstance(row, dict)]
+        names = list(dict.fromkeys(name for row in records for name in row))[:MAX_COLUMNS]
+        return Table(names, [[cell("{value}", {"value": row.get(name)}) for name in names] for row in records])
     columns = dict(list(view.columns.items())[:MAX_COLUMNS])
     filled = ([cell(template, row) for template in columns.values()] for row in rows)
     return Table(list(columns), [cells for cells in filled if any(each.text for each in cells)])

@@ -38,13 +38,19 @@ def escape(text: str) -> str:
     return _BLOCK_START.sub(lambda found: found[0] + "\\", line)
 
 
+def fence(lines: str, language: str = "") -> str:
+    """A block of code, in a fence longer than any run of backticks in it."""
+    ticks = "`" * max(3, max(map(len, re.findall("`+", lines)), default=0) + 1)
+    return f"{ticks}{language}\n{lines}{ticks}"
+
+
 def render(view: View | None, output: Any, asked_at: float | None = None) -> str:
     """The output as its view says, or as an outline if there is no view or nothing in the view fits."""
     chart = charts.mermaid(view.chart, fill(view.title, output), output) if view and view.chart else ""
     text = _bounded(_viewed(view, output)) if view else ""
     viewed = bool(text or chart)
     if not viewed:
-        text = _bounded(_outline(output))
+        text = _listing(output) or _bounded(_outline(output))
     # An outline shows every field, and a view may name some itself.
     said = {field for field in ("source", "as_of") if _names(view, output, field)} if viewed else {"source", "as_of"}
     unsaid = [
@@ -120,6 +126,15 @@ def _target(url: str) -> str:
         return ""
     target = quote(url, safe="%/:?#@!$&'*+,;=" + ("()" if _PAIRED_BRACKETS.fullmatch(url) else ""))
     return target if len(target) <= 2_000 else ""
+
+
+def _listing(output: Any) -> str:
+    """An output whose one field holds lines, such as a file or a diff, keeps them."""
+    text = next(iter(output.values())) if isinstance(output, dict) and len(output) == 1 else None
+    if not isinstance(text, str) or "\n" not in text.strip():
+        return ""
+    lines = "\n".join(_INVISIBLE.sub("", text[:MAX_CHARS]).rstrip().splitlines())
+    return fence(lines + "\n") + (f"\n\n{_CUT}" if len(text) > MAX_CHARS else "")
 
 
 def _outline(value: Any, depth: int = 0) -> Iterator[str]:
