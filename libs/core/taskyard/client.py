@@ -254,6 +254,10 @@ class Client:
         tools: builtins.list[dict[str, Any]] = msgspec.json.decode(await self._control("tools"))["tools"]
         return tools
 
+    async def capabilities(self) -> builtins.list[dict[str, Any]]:
+        """Those that the policy lets this caller use, each with its `name`, `needs_approval` and `tools`."""
+        return builtins.list((await self._object("capabilities"))["capabilities"])
+
     async def register_template(self, template: Mapping[str, Any], *, shared: bool = False) -> dict[str, Any]:
         """Check and keep a named plan, in place of any of that name. An operator can make it `shared` with everyone."""
         return await self._object("template-register", **{**template, **({"shared": True} if shared else {})})

@@ -21,7 +21,7 @@ from taskyard.journal.store import Journal
 from taskyard.manifest import tools_named
 from taskyard.messages import ExplainRequest, Failure, ListRequest, Role, RoleRequest, encode
 from taskyard.tasks import named_id
-from taskyard_planner import mesh_status, replies, wakes
+from taskyard_planner import capabilities, mesh_status, replies, wakes
 from taskyard_planner.desk import Desk
 from taskyard_planner.follow import wait_until
 from taskyard_planner.templates import checking, saving, store
@@ -128,6 +128,7 @@ class Control:
             "cancel": self._cancel,
             "approve": self._approve,
             "tools": self._tools,
+            "capabilities": self._capabilities,
             "explain": self._explain,
             "forget": self._forget,
             "status": self._status,
@@ -224,6 +225,10 @@ class Control:
     async def _tools(self, _: _Request) -> Any:
         replace, tools = msgspec.structs.replace, await self._desk.catalog.tools()
         return {"tools": [replace(t, vocabulary={}, skill=t.skill and replace(t.skill, body="")) for t in tools]}
+
+    async def _capabilities(self, request: _Request) -> Any:
+        tools = await self._desk.catalog.tools()
+        return {"capabilities": await capabilities.of_caller(request.caller, tools, self._ask)}
 
     async def _explain(self, request: _Request) -> msgspec.Raw:
         asked = request.read(_Explain)
