@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from taskyard_cli.runner.reloading import RELOADED
+from tests.gateway import RunningGateway
 from tests.mesh import ROOT, SERVICES, Mesh, eventually_sync
 
 NATS_IMAGE = "nats:2.15"
@@ -27,6 +28,12 @@ def mesh(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Mesh]:
     with Mesh(tmp_path_factory.mktemp("mesh"), env, nats=False, secure=True) as running, _nats_for(running):
         running.serve_each(*SERVICES)
         yield running
+
+
+@pytest.fixture(scope="session")
+def gateway(mesh: Mesh) -> RunningGateway:
+    """A gateway on the shared mesh, with API keys for `alice`, `bob` and the operator `local`."""
+    return RunningGateway(mesh)
 
 
 @pytest.fixture

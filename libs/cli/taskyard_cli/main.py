@@ -26,6 +26,7 @@ COMMANDS = {
     "init": "Write the keys, NATS configuration and credentials of a secure mesh.",
     "caller": "Add, remove or list the callers of a secure mesh.",
     "agent": "Add, remove or list the agents of a secure mesh, or forget one's tools.",
+    "api-key": "Add, list or revoke the keys with which callers log in to the gateway.",
     "policy": "Explain what the policy would do with a caller and a tool.",
     "keys": "Replace the key that signs tokens.",
     "backup": "Copy a running mesh's streams, buckets and audit to a file.",

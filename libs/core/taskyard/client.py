@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -18,15 +18,15 @@ from nats.aio.msg import Msg
 from taskyard import subjects
 from taskyard.bus import blobs, jetstream
 from taskyard.bus.connection import Bus, Headers, UnavailableError, settle
+from taskyard.bus.feed import Feed
 from taskyard.bus.login import caller_identity, load_login
-from taskyard.contract import BlobRef, Result, TaskPage, rejected
+from taskyard.contract import MAX_ID_CHARS, BlobRef, Result, TaskPage, rejected
 from taskyard.errors import Error, TaskyardError
+from taskyard.following import CHECK_SECONDS, Item, Stored, joined
 from taskyard.messages import encode
 from taskyard.sending import headers_of, identified
 from taskyard.settings import load_settings
 
-_CHECK_SECONDS = 5.0
-"""How long to go without news before asking, in case a reply or an event was lost."""
 _CONTROL_SECONDS = 10.0
 _QUEUED_SECONDS = 120.0
 
@@ -35,10 +35,6 @@ class _Envelope(msgspec.Struct):
     status: str | None = None
     error: Error | None = None
     ref: BlobRef | None = None
-
-
-class _Events(msgspec.Struct):
-    events: list[dict[str, Any]] = []
 
 
 class Client:
@@ -52,6 +48,11 @@ class Client:
     A task that fails gives a Result that says so. A request that fails raises `TaskyardError`.
     Operators pass `owner` to reach another caller's task.
     """
+
+    _patience = CHECK_SECONDS
+    _others_patience = 0.5
+    """Another caller's events never reach us on a secure mesh, so asking is all there is."""
+    _stopped: TaskyardError | None = None
 
     def __init__(
         self, url: str | None = None, *, caller: str | None = None, credentials: str | os.PathLike[str] | None = None
@@ -91,6 +92,10 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         with contextlib.suppress(OSError, RuntimeError):
             await self._bus.nats.close()
+
+    @property
+    def is_open(self) -> bool:
+        return hasattr(self._bus, "nats") and not self._bus.nats.is_closed
 
     async def ask(
         self,
@@ -157,40 +162,50 @@ class Client:
 
     async def events(self, task_id: str, *, owner: str | None = None) -> AsyncIterator[dict[str, Any]]:
         """A task's CloudEvents from `start` to `finish`, with no gap or repeat. A rejected task has none."""
-        live: asyncio.Queue[Msg] = asyncio.Queue()
-        subscription = await self._bus.nats.subscribe(subjects.events(owner or self.caller, task_id), cb=live.put)
-        # Another caller's events never reach us on a secure mesh, so asking is all there is.
-        patience = _CHECK_SECONDS if owner in (None, self.caller) else 0.5
-        try:
-            seen = 0
-            batch: builtins.list[dict[str, Any]] | None = None
-            while True:
-                if batch is None or (batch and batch[0]["seq"] > seen + 1):
-                    try:
-                        reply = await self._control("get", task_id=task_id, owner=owner, events=True, after=seen)
-                    except TaskyardError as error:
-                        # A task that a dead planner had pulled is not found until another one has it.
-                        queued = error.code == "not_found" and self._submitted.get(task_id, 0) > time.monotonic()
-                        if not queued and error.code != "unavailable":
-                            raise
-                        batch = None
-                        continue
-                    if msgspec.json.decode(reply, type=_Envelope).status == "rejected":
-                        return
-                    batch = msgspec.json.decode(reply, type=_Events).events
-                for event in batch:
-                    if event["seq"] > seen:
-                        seen = event["seq"]
-                        yield event
-                        if event["type"] == "taskyard.finish":
-                            return
-                batch = None
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(patience):
-                        batch = msgspec.json.decode((await live.get()).data)
-        finally:
-            with contextlib.suppress(nats.errors.Error):
-                await subscription.unsubscribe()
+        async with contextlib.aclosing(self.follow(task_id, owner=owner, text=False)) as items:
+            async for item in items:
+                if isinstance(item, dict):
+                    yield item
+
+    async def follow(
+        self,
+        task_id: str,
+        *,
+        after: int = 0,
+        owner: str | None = None,
+        submit: Callable[[], Awaitable[object]] | None = None,
+        text: bool = True,
+    ) -> AsyncGenerator[Item]:
+        """The events above `after`, the pieces of a model's answer, and None as a tick. It listens before `submit`."""
+        if not subjects.is_caller(owner or self.caller) or not 0 < len(task_id) <= MAX_ID_CHARS:
+            await self.get(task_id, owner=owner)  # It raises, and no such name gets into a subject.
+
+        async def ask(seen: int) -> Stored | None:
+            if self._stopped:
+                raise self._stopped
+            try:
+                reply = await self._control("get", task_id=task_id, owner=owner, events=True, after=seen)
+            except TaskyardError as error:
+                # A task that a dead planner had pulled is not found until another one has it.
+                queued = error.code == "not_found" and self._submitted.get(task_id, 0) > time.monotonic()
+                if not queued and error.code != "unavailable":
+                    raise
+                return None
+            return msgspec.json.decode(reply, type=Stored)
+
+        patience = self._patience if owner in (None, self.caller) else self._others_patience
+        async with (feed := Feed()).listening(self._bus, owner or self.caller, task_id, text=text):
+            if submit:
+                await submit()
+            async with contextlib.aclosing(joined(feed, ask, after, patience)) as items:
+                async for item in items:
+                    yield item
+
+    def stop_following(self, error: TaskyardError) -> None:
+        """Make all that follows a task raise this, now and later."""
+        self._stopped = error
+        for wake in list(self._bus.on_reconnect):
+            wake()
 
     @contextlib.asynccontextmanager
     async def text(self, task_id: str) -> AsyncIterator[AsyncIterator[str]]:
@@ -244,9 +259,10 @@ class Client:
         since: str | None = None,
         cursor: str | None = None,
         owner: str | None = None,
+        limit: int | None = None,
     ) -> TaskPage:
         """One page of tasks, newest first. Pass its `cursor` for the next."""
-        reply = await self._control("list", status=status, since=since, cursor=cursor, owner=owner)
+        reply = await self._control("list", status=status, since=since, cursor=cursor, owner=owner, limit=limit)
         return msgspec.json.decode(reply, type=TaskPage)
 
     async def tools(self) -> builtins.list[dict[str, Any]]:
@@ -257,6 +273,21 @@ class Client:
     async def capabilities(self) -> builtins.list[dict[str, Any]]:
         """Those that the policy lets this caller use, each with its `name`, `needs_approval` and `tools`."""
         return builtins.list((await self._object("capabilities"))["capabilities"])
+
+    async def status(self) -> dict[str, Any]:
+        """Each service's replicas and backlog."""
+        return await self._object("status")
+
+    async def is_operator(self) -> bool:
+        return bool((await self._object("role"))["operator"])
+
+    async def history(self, task_id: str, *, owner: str | None = None) -> dict[str, Any]:
+        """The JSON form of the Result so far, with its `events`."""
+        return await self._object("get", task_id=task_id, owner=owner, events=True)
+
+    async def read(self, ref: BlobRef) -> bytes:
+        """The JSON of a large value of this caller's."""
+        return await blobs.read(self._bus, ref)
 
     async def register_template(self, template: Mapping[str, Any], *, shared: bool = False) -> dict[str, Any]:
         """Check and keep a named plan, in place of any of that name. An operator can make it `shared` with everyone."""
@@ -312,7 +343,7 @@ class Client:
         inbox, reply = self._bus.expect(subject)
         try:
             await self._bus.publish(subject, body, headers, inbox)
-            while not (await asyncio.wait([reply], timeout=_CHECK_SECONDS))[0]:
+            while not (await asyncio.wait([reply], timeout=CHECK_SECONDS))[0]:
                 # Asking again for a task that is running would only queue another copy.
                 try:
                     running = (await self.get(task_id)).status == "running"
@@ -346,7 +377,7 @@ class Client:
     async def _whole(self, reply: bytes) -> bytes:
         envelope = msgspec.json.decode(reply, type=_Envelope)
         if envelope.ref is not None:
-            return await blobs.read(self._bus, envelope.ref)
+            return await self.read(envelope.ref)
         if envelope.error is not None and envelope.status is None:
             if envelope.error.code == "unavailable":
                 raise UnavailableError(envelope.error.message)

@@ -10,7 +10,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from taskyard import subjects
-from taskyard.bus import catalog, jetstream, streams
+from taskyard.bus import blobs, catalog, jetstream, streams
 from taskyard.bus.connection import UnavailableError, header
 from taskyard.contract import Id, Result
 from taskyard.errors import TaskyardError, did_you_mean
@@ -61,6 +61,10 @@ class _Explain(msgspec.Struct, kw_only=True):
 
 class _Forget(msgspec.Struct):
     agent: Id
+
+
+class _Chunk(msgspec.Struct):
+    subject: Annotated[str, msgspec.Meta(pattern=r"\A[^\s*>]{1,512}\Z")]
 
 
 class _ListTemplates(msgspec.Struct):
@@ -132,6 +136,8 @@ class Control:
             "explain": self._explain,
             "forget": self._forget,
             "status": self._status,
+            "role": self._role,
+            "chunk": self._chunk,
             "audit": self._audit,
             "dead-letters": self._dead_letters,
             "template-register": self._register_template,
@@ -250,6 +256,16 @@ class Control:
 
     async def _status(self, _: _Request) -> Any:
         return await mesh_status.roll_call(self._desk)
+
+    async def _role(self, request: _Request) -> Any:
+        reply = await self._ask("scoper", subjects.ROLE, encode(RoleRequest(caller=request.caller)))
+        return {"operator": msgspec.json.decode(reply, type=Role).operator}
+
+    async def _chunk(self, request: _Request) -> Any:
+        subject = request.read(_Chunk).subject
+        if not subject.startswith(f"taskyard.blob.{blobs.of_caller(request.caller)}."):
+            raise TaskyardError("not_found", f"{request.caller} has no stored value {subject}.")
+        return {"chunk": await blobs._read_chunk(self._bus, subject)}
 
     async def _dead_letters(self, request: _Request) -> Any:
         await self._require_operator(request.caller, "read dead letters")

@@ -3,13 +3,14 @@
 import json
 from pathlib import Path
 
+from taskyard.bus.login import GATEWAY
 from taskyard.keys import write_whole
 from taskyard.settings import load_settings
 from taskyard.subjects import MESH_SERVICES
 from taskyard_cli import plugins
 from taskyard_cli.arguments import Parser
 from taskyard_cli.exits import SUCCESS
-from taskyard_cli.identity.accounts import MESH_ACCOUNT, accounts, agent_grants, caller_grants
+from taskyard_cli.identity.accounts import MESH_ACCOUNT, accounts, agent_grants, caller_grants, gateway_grants
 from taskyard_cli.identity.certificates import TlsFiles
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.output import print_json
@@ -26,7 +27,7 @@ def main(argv: list[str]) -> int:
     kind.add_argument("--split", nargs="*", metavar="AGENT", help="give each service, and these, a folder to mount")
     options = parser.parse_args(argv)
     registry = Registry(options.data or load_settings().data)
-    agents = [name for name in plugins.services() if name not in MESH_SERVICES]
+    agents = [name for name in plugins.services() if name not in (*MESH_SERVICES, GATEWAY)]
     if options.split is not None:
         return _split(registry, [*agents, *options.split], as_json=options.json)
     registry.prepare(agents)
@@ -65,8 +66,12 @@ def _report(registry: Registry, server_file: Path, names: list[str]) -> str:
         f"An existing NATS must provide these accounts: {', '.join(names)}.",
         f"{MESH_ACCOUNT} has JetStream, and the users {', '.join(MESH_SERVICES)}.",
     ]
-    for account, grants in (("caller-NAME", caller_grants("NAME")), ("agent-NAME", agent_grants("NAME"))):
-        lines += ["", f"Each {account}, and nobody else:"]
+    for heading, grants in (
+        ("Each caller-NAME, and no other caller or agent:", caller_grants("NAME")),
+        ("Each agent-NAME, and nobody else:", agent_grants("NAME")),
+        (f"{GATEWAY}, if you run one, which speaks as any caller:", gateway_grants()),
+    ):
+        lines += ["", heading]
         for how, found in (
             (f"exports a stream to {MESH_ACCOUNT}", grants.sends),
             ("imports a stream", grants.hears),

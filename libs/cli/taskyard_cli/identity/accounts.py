@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from taskyard import subjects
 from taskyard.bus import blobs, streams
-from taskyard.bus.login import Credentials, caller_identity, service_identity
+from taskyard.bus.login import GATEWAY, Credentials, caller_identity, service_identity
 from taskyard.subjects import MESH_SERVICES
 
 MESH_ACCOUNT = "TASKYARD"
@@ -34,6 +34,17 @@ def caller_grants(caller: str) -> Grants:
         sends=[subjects.ask(caller), subjects.control(caller, ">")],
         hears=[f"{subjects.caller_inbox(caller)}.>", f"taskyard.events.{caller}.>", f"taskyard.text.{caller}.>"],
         calls=[subjects.submit(caller), _read(streams.BLOBS, _blobs(blobs.of_caller(caller)))],
+        pulls=[],
+    )
+
+
+def gateway_grants() -> Grants:
+    """Any caller's, and a service's roll call. Large values come through a planner, since agents' share their stream."""
+    anyone = caller_grants("*")
+    return Grants(
+        sends=[*anyone.sends, subjects.reply(GATEWAY, "*", "*")],
+        hears=[*anyone.hears, f"{subjects.service_inbox(GATEWAY)}.>", subjects.ROLL_CALL],
+        calls=[subjects.submit("*")],
         pulls=[],
     )
 
@@ -107,7 +118,8 @@ def accounts(
     }
     found = {MESH_ACCOUNT: mesh}
     outsiders = {caller_identity(name): caller_grants(name) for name in callers}
-    outsiders |= {service_identity(name): agent_grants(name) for name in agents}
+    outsiders |= {service_identity(name): agent_grants(name) for name in agents if name != GATEWAY}
+    outsiders[GATEWAY] = gateway_grants()
     exports: dict[str, dict[str, Any]] = {}
     for account, grants in outsiders.items():
         # The border is what protects others. Permissions only turn a mistake's silence into an error.

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from taskyard import keys, subjects
-from taskyard.bus.login import Credentials, caller_identity, parse_credentials, service_identity
+from taskyard.bus.login import GATEWAY, Credentials, caller_identity, parse_credentials, service_identity
 from taskyard.errors import TaskyardError
 from taskyard.files import read_text
 from taskyard.policy import LOCAL_CALLER
@@ -70,7 +70,7 @@ class Registry:
 
     def add_agent(self, name: str) -> Credentials:
         _check(name, "an agent")
-        if name in MESH_SERVICES:
+        if name in (*MESH_SERVICES, GATEWAY):
             raise TaskyardError("invalid_input", f"{name} is one of the mesh's own services, and no agent's name.")
         with self._changing():
             return self._issue_service(name)
@@ -109,8 +109,10 @@ class Registry:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not self.folder.exists():
                     self._issue_caller(LOCAL_CALLER)
-                for service in MESH_SERVICES:
+                for service in (*MESH_SERVICES, GATEWAY):
                     self._issue_service(service)
+                for stale in (self.path(f"agent-{GATEWAY}"), self._own_copy(f"agent-{GATEWAY}")):
+                    stale.unlink(missing_ok=True)  # That name is no agent's.
                 yield
                 self._write_accounts()
                 if self.is_split:

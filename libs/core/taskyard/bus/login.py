@@ -13,6 +13,8 @@ from taskyard.settings import Settings
 from taskyard.subjects import MESH_SERVICES
 
 CREDENTIALS_FORMAT = 1
+GATEWAY = "gateway"
+"""Neither an agent nor in the mesh's account: it has one of its own, which may speak as any caller."""
 
 
 class Credentials(msgspec.Struct, kw_only=True):
@@ -49,23 +51,27 @@ def caller_identity(caller: str) -> str:
 
 
 def service_identity(service: str) -> str:
-    return service if service in MESH_SERVICES else f"agent-{service}"
+    return service if service in (*MESH_SERVICES, GATEWAY) else f"agent-{service}"
 
 
-def load_login(settings: Settings, identity: str) -> Login:
+def credentials_file(settings: Settings, identity: str) -> Path | None:
     """`NATS_CREDS` names a file, or a folder that holds `<identity>.json` or `<identity>.creds`."""
-    tls = _tls(settings)
     path = settings.nats_creds
-    if path is None:
-        return Login(tls=tls)
-    if path.is_dir():
+    if path is not None and path.is_dir():
         found = [file for file in path.iterdir() if file.name in (f"{identity}.json", f"{identity}.creds")]
         if not found:
             kind, _, name = identity.partition("-")
             command = f"{kind} add {name}" if name else "init"
             message = f"NATS_CREDS: {path} has no {identity}.json or {identity}.creds. `taskyard {command}` issues one."
             raise TaskyardError("denied", message)
-        path = found[0]
+        return found[0]
+    return path
+
+
+def load_login(settings: Settings, identity: str) -> Login:
+    tls = _tls(settings)
+    if (path := credentials_file(settings, identity)) is None:
+        return Login(tls=tls)
     text = read_text(path)
     if "BEGIN NATS USER JWT" in text and "BEGIN USER NKEY SEED" in text:
         return Login(creds_file=text.rstrip() + "\n", tls=tls)

@@ -1,0 +1,42 @@
+"""`taskyard api-key`: the keys with which callers log in to the gateway."""
+
+from pathlib import Path
+
+from taskyard.api_keys import read_keys
+from taskyard.settings import load_settings
+from taskyard_cli.arguments import Parser
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.identity.api_keys import add_key, key_file, revoke_key
+from taskyard_cli.output import print_json, print_table, say
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("api-key", caller=False)
+    parser.epilog = "The file is TASKYARD_API_KEYS, or api-keys.json under --data. A running gateway sees each change."
+    parser.add_argument("action", choices=("add", "list", "revoke"))
+    parser.add_argument("name", nargs="?", metavar="CALLER|ID", help="the caller to add a key for, or the id to revoke")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="default: TASKYARD_DATA, or .taskyard")
+    options = parser.parse_intermixed_args(argv)
+    if (options.name is None) != (options.action == "list"):
+        parser.error("add takes a CALLER, revoke takes an ID, and list takes neither")
+    path = key_file(options.data or load_settings().data)
+    if options.action == "add":
+        key, entry = add_key(path, options.name)
+        if options.json:
+            print_json({"id": entry.id, "caller": entry.caller, "key": key})
+        else:
+            print(key)
+            say(f"That is key {entry.id}, for {entry.caller}. {path} holds only its hash, so it is not shown again.")
+    elif options.action == "revoke":
+        revoke_key(path, options.name)
+        if options.json:
+            print_json({"revoked": options.name})
+        else:
+            print(f"Key {options.name} is revoked.")
+    else:
+        keys = read_keys(path) if path.exists() else []
+        if options.json:
+            print_json({"keys": [{"id": k.id, "caller": k.caller, "created_at": k.created_at} for k in keys]})
+        else:
+            print_table(("ID", "CALLER", "CREATED"), ((k.id, k.caller, k.created_at) for k in keys))
+    return SUCCESS

@@ -1,0 +1,26 @@
+"""The FastAPI application: every adapter, behind one door."""
+
+from importlib import import_module, metadata
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp
+
+from taskyard_gateway.door import Door
+from taskyard_gateway.gateway import Gateway
+from taskyard_gateway.login import Login
+from taskyard_gateway.problems import answer_with_problems
+from taskyard_gateway.telemetry import Watcher
+
+_ADAPTERS = ("rest", "a2a", "agui", "mcp", "foundry", "orka", "console")
+
+
+async def build(gateway: Gateway, login: Login) -> ASGIApp:
+    # FastAPI's own documentation pages load scripts from outside.
+    app = FastAPI(title="Taskyard", version=metadata.version("taskyard"), docs_url=None, redoc_url=None)
+    answer_with_problems(app)
+    for name in _ADAPTERS:
+        try:
+            await import_module(f"taskyard_gateway.{name}").install(app, gateway)
+        except Exception as error:  # SKIP
+            __import__("logging").getLogger(__name__).warning("Skipping the adapter %s: %r", name, error)
+    return Watcher(Door(app, gateway.settings, login))

@@ -1,0 +1,61 @@
+"""Who is calling: an API key, an OIDC token, or with no login set up, TASKYARD_CALLER."""
+
+import logging
+import os
+
+from starlette.datastructures import Headers
+
+from taskyard import api_keys, subjects
+from taskyard.errors import TaskyardError
+from taskyard_gateway.oidc import Issuer, StrangerError
+from taskyard_gateway.settings import GatewaySettings
+
+log = logging.getLogger(__name__)
+
+
+class Login:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self._path = settings.api_keys.expanduser() if settings.api_keys else settings.data / api_keys.FILE_NAME
+        self._anyone = settings.caller
+        self._stamp: object = None
+        self._callers: dict[str, str] = {}
+        self.issuer = Issuer(settings) if settings.oidc_issuer else None
+        self._needed = bool(settings.api_keys or self.issuer)
+        if os.path.lexists(self._path):
+            api_keys.read_keys(self._path)  # A file that is wrong stops the start.
+        if not self.is_needed() and not subjects.is_caller(self._anyone):
+            raise TaskyardError("invalid_input", f"TASKYARD_CALLER is {self._anyone!r}, which cannot name a caller.")
+
+    def is_needed(self) -> bool:
+        """Once it is, it stays so: losing the file of keys must not open the gateway."""
+        self._needed = self._needed or os.path.lexists(self._path)
+        return self._needed
+
+    async def caller(self, headers: Headers, address: str) -> str:
+        if not self.is_needed():
+            return self._anyone
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        key = headers.get("x-api-key", "").strip()
+        token = key or (bearer.strip() if scheme.lower() == "bearer" else "")
+        if not token:
+            raise StrangerError("Log in: send `Authorization: Bearer KEY`, or `X-API-Key: KEY`.")
+        if caller := self._keys().get(api_keys.digest(token)):
+            return caller
+        if self.issuer is None or key or token.startswith(api_keys.PREFIX):
+            raise StrangerError("That API key is unknown or revoked. `taskyard api-key add CALLER` issues one.")
+        return await self.issuer.caller(token, address)
+
+    def _keys(self) -> dict[str, str]:
+        try:
+            found = self._path.stat()
+            stamp: object = found.st_ino, found.st_ctime_ns, found.st_size
+        except OSError:
+            stamp = None
+        if stamp != self._stamp:
+            # A file that cannot be read admits nobody, since the change may have been a revocation.
+            self._stamp, self._callers = stamp, {}
+            try:
+                self._callers = {key.sha256.lower(): key.caller for key in api_keys.read_keys(self._path)}
+            except TaskyardError as error:
+                log.error("No API key works until this is mended. %s", error)
+        return self._callers
