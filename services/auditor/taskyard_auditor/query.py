@@ -21,6 +21,8 @@ class Query(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
     check: bool = False
     """Also check what the lines do not show: the columns that filters use, and the end of the database."""
     cursor: str | None = None
+    verify: bool = False
+    """Alone: asks for the auditor's own verdict on its chain, in place of a page."""
 
     @property
     def filtered(self) -> bool:

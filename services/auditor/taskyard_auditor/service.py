@@ -15,6 +15,7 @@ from taskyard.messages import ExpiredReply, ExpiredRequest, ListRequest
 from taskyard.service import Node, Service
 from taskyard_auditor import database, export, tasks
 from taskyard_auditor.approvals import Approvals
+from taskyard_auditor.checkup import Checkup, Verdict
 from taskyard_auditor.folder import Folder, public_pem
 from taskyard_auditor.intake import Intake
 from taskyard_auditor.lock import sole_writer
@@ -42,7 +43,9 @@ async def serve(node: Node) -> AsyncIterator[None]:
         intake = Intake(node, store)
         await intake.start()
         stack.push_async_callback(intake.stop)
-        await _answer_requests(node, store, intake)
+        checkup = Checkup(store)
+        stack.push_async_callback(checkup.stop)
+        await _answer_requests(node, store, intake, checkup)
         yield
 
 
@@ -59,7 +62,7 @@ async def _open(folder: Folder) -> Store:
         await asyncio.sleep(0.5)
 
 
-async def _answer_requests(node: Node, store: Store, intake: Intake) -> None:
+async def _answer_requests(node: Node, store: Store, intake: Intake, checkup: Checkup) -> None:
     async def read(work: Callable[..., T], *arguments: Any) -> T:
         with database.explained(store.folder):
             return await asyncio.to_thread(work, store.engine, *arguments)
@@ -72,7 +75,11 @@ async def _answer_requests(node: Node, store: Store, intake: Intake) -> None:
     async def expired(request: ExpiredRequest) -> ExpiredReply:
         return await read(tasks.expired, store.folder, request)
 
-    async def query(request: Query) -> Page:
+    async def query(request: Query) -> Page | Verdict:
+        if request.verify:
+            if request != Query(verify=True):
+                raise TaskyardError("invalid_input", "verify covers the whole chain, so it takes no other field.")
+            return await checkup.verdict()
         if request.cursor:
             return await read(export.read_page, store.folder, request)
         await intake.catch_up()

@@ -1,6 +1,6 @@
 """Verifies a database or an export. Each gives the head that it ends at, or raises `BrokenError`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sqlalchemy as sa
@@ -30,7 +30,9 @@ def sealed_events(*seals: sa.ColumnElement[bool]) -> "sa.Select[*tuple[Any, ...]
     )
 
 
-def verify_database(engine: Engine, folder: Folder, key: Ed25519PublicKey) -> Seal:
+def verify_database(
+    engine: Engine, folder: Folder, key: Ed25519PublicKey, reached: Callable[[int], None] = lambda _: None
+) -> Seal:
     """Reads one snapshot, so the auditor can go on writing."""
     kept = folder.read_head()
     verifier = Verifier(key)
@@ -43,6 +45,7 @@ def verify_database(engine: Engine, folder: Folder, key: Ed25519PublicKey) -> Se
                     position, body, stated_hash, seal = row[:4]
                     verifier.add(position, str(body), stated_hash, seal)
                     check_columns(row)
+                    reached(position)
         except sa.exc.DBAPIError as error:
             problem = f"The database cannot be read after event {verifier.position}: {str(error.orig)[:100]}."
             raise BrokenError(problem, verifier.position + 1) from None
