@@ -4,11 +4,13 @@ import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+from taskyard.errors import TaskyardError
 from taskyard_cli.plugins import OPTIONAL
 
 EXTRAS = {
     "model": ("pydantic_ai", "genai_prices"),
     "bridge": ("mcp", "a2a"),
+    "gateway": ("fastapi", "uvicorn", "a2a", "ag_ui", "mcp"),
     "postgres": ("psycopg",),
 }
 """The modules by which each is known to be installed. They are looked for, and never imported."""
@@ -37,8 +39,19 @@ def how_to_install(extra: str) -> str:
     return f"pip install 'taskyard[{extra}]'"
 
 
+def check_installed(service: str) -> None:
+    extra = next((each.extra for each in FEATURES.values() if each.service == service), None)
+    if extra and not is_installed(extra):
+        message = f"{service} needs the extra `{extra}`. Install it with: {how_to_install(extra)}"
+        raise TaskyardError("unavailable", message)
+
+
 def _by(service: str, extra: str | None, about: str) -> Feature:
     return Feature(about, extra, OPTIONAL[service], service)
+
+
+def _served(about: str, setting: str | None = None) -> Feature:
+    return Feature(about, "gateway", setting, "gateway")
 
 
 def _unsupported(about: str) -> Feature:
@@ -65,6 +78,15 @@ FEATURES = {
     "tables": _by("knowledge-agent", None, "Read-only queries of an operator's CSV and SQLite tables"),
     "mcp-tools": _by("bridge-agent", "bridge", "The tools of MCP servers, over stdio or streamable HTTP"),
     "a2a-agents": _by("bridge-agent", "bridge", "The skills of remote A2A agents, as tools"),
+    "gateway": _served("HTTP for those who do not speak NATS, with API keys"),
+    "oidc": _served("Logging in to the gateway with an OpenID Connect token", "TASKYARD_OIDC_ISSUER"),
+    "rest": _served("Tasks and templates over REST, with OpenAPI and resumable streams"),
+    "a2a": _served("The mesh as an A2A agent, in versions 1.0 and 0.3"),
+    "ag-ui": _served("The mesh as an AG-UI agent, with approvals as interrupts"),
+    "mcp": _served("The mesh as an MCP server, over streamable HTTP or stdio"),
+    "foundry": _served("Foundry's hosted-agent routes, for the openai client too"),
+    "orka": _served("Orka's harness protocol, in observed mode", "TASKYARD_ORKA"),
+    "console": _served("Tasks, approvals and the catalog in a browser"),
     "orka-brokered": _unsupported("Orka's brokered mode, in which Orka runs the tools"),
     "foundry-brokered": _unsupported("Foundry's brokered mode, in which the client runs the tools"),
     "a2a-push-notifications": _unsupported("Webhooks for an A2A task. Follow its events, or poll it"),

@@ -149,9 +149,10 @@ class Client:
                 self._remember(task_id)
                 return task_id
 
-    async def get(self, task_id: str, *, owner: str | None = None) -> Result:
-        """The Result so far."""
-        return msgspec.json.decode(await self._control("get", task_id=task_id, owner=owner), type=Result)
+    async def get(self, task_id: str, *, owner: str | None = None, sent: str | None = None) -> Result:
+        """The Result so far. With `sent`, it is a `conflict` if the id belongs to another task than that one."""
+        task = sent and msgspec.Raw(identified(sent, task_id)[1])
+        return msgspec.json.decode(await self._control("get", task_id=task_id, owner=owner, sent=task), type=Result)
 
     async def wait(self, task_id: str, *, owner: str | None = None, timeout: float | None = None) -> Result:
         """The final Result, once there is one."""

@@ -9,7 +9,7 @@ from taskyard_gateway.door import Door
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.login import Login
 from taskyard_gateway.problems import answer_with_problems
-from taskyard_gateway.telemetry import Watcher
+from taskyard_gateway.telemetry import Telemetry
 
 _ADAPTERS = ("rest", "a2a", "agui", "mcp", "foundry", "orka", "console")
 
@@ -23,4 +23,4 @@ async def build(gateway: Gateway, login: Login) -> ASGIApp:
             await import_module(f"taskyard_gateway.{name}").install(app, gateway)
         except Exception as error:  # SKIP
             __import__("logging").getLogger(__name__).warning("Skipping the adapter %s: %r", name, error)
-    return Watcher(Door(app, gateway.settings, login))
+    return Telemetry(Door(app, gateway.settings, login))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import msgspec
 
@@ -43,11 +43,12 @@ class _Lent(Client):
 
 
 class Gateway:
-    def __init__(self, settings: GatewaySettings) -> None:
+    def __init__(self, settings: GatewaySettings, is_connected: Callable[[], bool] = lambda: True) -> None:
         self.settings = settings
         self.exit_stack = contextlib.AsyncExitStack()
         """For adapters' lifespans. It is closed after the last request."""
         self.draining = asyncio.Event()
+        self._is_connected = is_connected
         self._credentials = credentials_file(settings, GATEWAY)
         self._clients: dict[str, _Lent] = {}
 
@@ -76,6 +77,9 @@ class Gateway:
         finally:
             lent.borrowers -= 1
             lent.returned_at = time.monotonic()
+
+    def is_ready(self) -> bool:
+        return self._is_connected() and not self.draining.is_set()
 
     def drain(self) -> None:
         """End every stream, so that its client resumes on another replica."""

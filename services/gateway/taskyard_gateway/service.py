@@ -41,7 +41,8 @@ async def serve(node: Node) -> AsyncIterator[None]:
         host, port = listener.getsockname()[:2]
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        gateway = Gateway(settings.model_copy(update={"public_url": settings.public_url or url}))
+        settings = settings.model_copy(update={"public_url": settings.public_url or url})
+        gateway = Gateway(settings, lambda: node.bus.nats.is_connected)
         stack.push_async_callback(gateway.close)
         if login.issuer:
             stack.push_async_callback(login.issuer.close)

@@ -16,7 +16,7 @@ _REQUESTS = Counter("taskyard_http_requests", "Requests that the gateway answere
 _OPEN = Gauge("taskyard_http_open_requests", "Requests that the gateway is answering, streams included.")
 
 
-class Watcher:
+class Telemetry:
     """Sets `request.state.traceparent`, for the Client."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -58,7 +58,5 @@ class Watcher:
                 about = {"http.request.method": method, "http.route": route, "http.response.status_code": int(status)}
                 about |= {"taskyard.caller": state["caller"]} if "caller" in state else {}
                 error = Error(str(status), "Failed.") if status >= 500 else None
-                name = f"{method} {route}".strip()
-                out.record(
-                    name, about, kind="server", parent=parent, start=start, end=time.time(), own=own, error=error
-                )
+                name, end = f"{method} {route}".strip(), time.time()
+                out.record(name, about, kind="server", parent=parent, start=start, end=end, own=own, error=error)

@@ -20,8 +20,9 @@ from taskyard.journal.state import Phase, State
 from taskyard.journal.store import Journal
 from taskyard.manifest import tools_named
 from taskyard.messages import ExplainRequest, Failure, ListRequest, Role, RoleRequest, encode
-from taskyard.tasks import named_id
+from taskyard.tasks import named_id, parse_task
 from taskyard_planner import capabilities, mesh_status, replies, wakes
+from taskyard_planner.arrival import digest
 from taskyard_planner.desk import Desk
 from taskyard_planner.follow import wait_until
 from taskyard_planner.templates import checking, saving, store
@@ -43,6 +44,8 @@ class _AboutTask(msgspec.Struct, kw_only=True):
 class _Get(_AboutTask, kw_only=True):
     events: bool = False
     after: int = 0
+    sent: dict[str, Any] | None = None
+    """The task as it was submitted. A submit has no reply that could tell of a conflict."""
 
 
 class _Approve(_AboutTask, kw_only=True):
@@ -169,6 +172,9 @@ class Control:
         get = request.read(_Get)
         journal = await self._open(request, get)
         found, events = await self._find(journal)
+        sent = parse_task(encode(get.sent), self._desk.settings) if get.sent is not None else None
+        if sent and isinstance(found, State) and digest(sent, found.start.run) != found.start.digest:
+            raise TaskyardError("conflict", f"The id {get.task_id!r} belongs to another task. Use a new id.")
         result = found if isinstance(found, Result) else self._result(request, found)
         if not get.events:
             return result
@@ -258,8 +264,7 @@ class Control:
         return await mesh_status.roll_call(self._desk)
 
     async def _role(self, request: _Request) -> Any:
-        reply = await self._ask("scoper", subjects.ROLE, encode(RoleRequest(caller=request.caller)))
-        return {"operator": msgspec.json.decode(reply, type=Role).operator}
+        return {"operator": await self._is_operator(request.caller)}
 
     async def _chunk(self, request: _Request) -> Any:
         subject = request.read(_Chunk).subject
@@ -371,9 +376,12 @@ class Control:
         await self._require_operator(caller, "ask about another caller")
         return owner
 
-    async def _require_operator(self, caller: str, action: str) -> None:
+    async def _is_operator(self, caller: str) -> bool:
         reply = await self._ask("scoper", subjects.ROLE, encode(RoleRequest(caller=caller)))
-        if not msgspec.json.decode(reply, type=Role).operator:
+        return msgspec.json.decode(reply, type=Role).operator
+
+    async def _require_operator(self, caller: str, action: str) -> None:
+        if not await self._is_operator(caller):
             advice = "The command speaks as another caller with TASKYARD_CALLER."
             raise TaskyardError(
                 "denied", f"Only an operator may {action}, and the policy does not list {caller}. {advice}"

@@ -40,16 +40,15 @@ def _serve(targets: list[str], settings: Settings) -> None:
     name, count = Counter(service.name for service in services).most_common(1)[0]
     if count > 1:
         raise TaskyardError("invalid_input", f"{name} is given {count} times. Start one process for each replica.")
-    host.serve(services, settings, lambda name: print(f"serving {name}", flush=True))
+    # A collector expects every line of a container's JSON log to be JSON.
+    quiet = logs.is_container_log() and logs.is_json(settings.log_format)
+    host.serve(services, settings, lambda name: None if quiet else print(f"serving {name}", flush=True))
 
 
 def _resolve(target: str) -> list[Service | Agent]:
     entries = plugins.services()
     if target in entries:
-        extra = next((each.extra for each in features.FEATURES.values() if each.service == target), None)
-        if extra and not features.is_installed(extra):
-            message = f"{target} needs the extra `{extra}`. Install it with: {features.how_to_install(extra)}"
-            raise TaskyardError("unavailable", message)
+        features.check_installed(target)
         try:
             found = entries[target].load()
         except ImportError as error:

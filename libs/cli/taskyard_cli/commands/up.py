@@ -3,14 +3,16 @@
 import argparse
 import contextlib
 import shlex
+import socket
 import time
 from pathlib import Path
 
 from taskyard import logs
-from taskyard.errors import did_you_mean
+from taskyard.bus.login import GATEWAY
+from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.policy import load_policy
 from taskyard.settings import load_settings
-from taskyard_cli import plugins
+from taskyard_cli import features, plugins
 from taskyard_cli.arguments import Parser, whole_number
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.identity.certificates import TlsFiles
@@ -28,6 +30,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--port", type=whole_number(0, 65535), default=4222, metavar="N", help="default: 4222. 0 picks a free one"
     )
+    parser.add_argument(
+        "--http-port", type=whole_number(0, 65535), metavar="N", help="also run the gateway. 0 picks a free port"
+    )
     parser.add_argument("--data", type=Path, metavar="DIR", help="where streams, keys and the audit are kept")
     parser.add_argument("--policy", type=Path, metavar="FILE", help="without one, every caller has every scope")
     parser.add_argument(
@@ -43,7 +48,9 @@ def main(argv: list[str]) -> int:
     settings = load_settings().model_copy(update=given)
     if settings.policy:
         load_policy(settings.policy)
-    replicas = dict.fromkeys(plugins.wanted_services(), 1) | dict(options.scale)
+    replicas = dict.fromkeys(plugins.wanted_services(), 1) | {GATEWAY: int(options.http_port is not None)}
+    replicas |= dict(options.scale)
+    http_ports = _http_ports(options.http_port, replicas[GATEWAY], options.port)
     layout = Layout(
         processes=[[name] for name, count in replicas.items() for _ in range(count)],
         data=settings.data.expanduser(),
@@ -54,12 +61,14 @@ def main(argv: list[str]) -> int:
         host="0.0.0.0" if options.public else HOST,
         monitor_address=settings.monitor_address,
         json_logs=logs.is_json(settings.log_format),
+        http_addresses=[f"{HOST}:{port}" for port in http_ports],
     )
     if options.public and not TlsFiles(layout.data).exist():
         parser.error("--public needs TLS, or passwords would cross the network. Run `taskyard init --tls HOST` first")
     interrupt_on_stop()
     with contextlib.suppress(KeyboardInterrupt), local_mesh(layout, settings, say) as url:
-        print(f"ready {url}", flush=True)
+        gateways = "".join(f"\ngateway http://{address}" for address in layout.http_addresses)
+        print(f"ready {url}{gateways}\n", end="", flush=True)
         variables = (
             f"{name}={shlex.quote(text)}" for name, text in ({"NATS_URL": url} | login_variables(layout)).items()
         )
@@ -70,6 +79,25 @@ def main(argv: list[str]) -> int:
         finally:
             say("Stopping. Ctrl-C again stops at once.")
     return SUCCESS
+
+
+def _http_ports(first: int | None, count: int, nats_port: int) -> list[int]:
+    """Chosen here, so that a replica that is started again keeps its port."""
+    if not count:
+        return []
+    features.check_installed(GATEWAY)
+    ports = [first + number if first else 0 for number in range(count)]
+    if first is None or max(ports) > 65535 or (first and nats_port in ports):
+        message = "The gateway needs --http-port N. Its replicas take N, N+1 and so on, apart from NATS's port."
+        raise TaskyardError("invalid_input", message)
+    with contextlib.ExitStack() as held:
+        for number, port in enumerate(ports):
+            try:
+                ports[number] = held.enter_context(socket.create_server((HOST, port))).getsockname()[1]
+            except OSError:
+                message = f"The gateway cannot listen on port {port}. Give another --http-port, or 0 for a free one."
+                raise TaskyardError("conflict", message) from None
+    return ports
 
 
 def _scale(text: str) -> tuple[str, int]:

@@ -39,7 +39,7 @@ def caller_grants(caller: str) -> Grants:
 
 
 def gateway_grants() -> Grants:
-    """Any caller's, and a service's roll call. Large values come through a planner, since agents' share their stream."""
+    """Any caller's, and the roll call. Large values come through a planner: a wildcard would take in agents' too."""
     anyone = caller_grants("*")
     return Grants(
         sends=[*anyone.sends, subjects.reply(GATEWAY, "*", "*")],

@@ -14,6 +14,7 @@ from itertools import chain
 from pathlib import Path
 
 from taskyard import tracing
+from taskyard.bus.login import GATEWAY
 from taskyard.errors import TaskyardError
 from taskyard.settings import Settings, load_settings
 from taskyard.subjects import MESH_SERVICES
@@ -49,6 +50,8 @@ class Layout:
     host: str = HOST
     monitor_address: str | None = None
     json_logs: bool = False
+    http_addresses: Sequence[str] = ()
+    """One for each process that serves the gateway."""
 
 
 @contextlib.contextmanager
@@ -95,8 +98,10 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
             server.start(group, environment | withheld((), environment))
             wait_until_ready([server], say)
             forget_absent(layout.data, chain(*processes), load_settings(environment), say)
+            addresses = iter(layout.http_addresses)
             for child, names in zip(services, processes, strict=True):
-                child.start(group, environment | withheld(names, environment))
+                own = {"TASKYARD_HTTP_ADDRESS": next(addresses)} if GATEWAY in names else {}
+                child.start(group, environment | withheld(names, environment) | own)
             wait_until_ready(services, say)
             yield url
         finally:

@@ -1,0 +1,62 @@
+"""The routes about templates, the catalog and the mesh."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import generate_latest
+
+from taskyard.errors import TaskyardError
+from taskyard.messages import encode
+from taskyard_gateway.gateway import Gateway
+from taskyard_gateway.rest.bodies import answer, json_of
+from taskyard_gateway.rest.jobs import STARTED
+from taskyard_gateway.rest.openapi import Me, Services, Template, TemplateRun, Templates, Tools, content, described
+from taskyard_gateway.rest.starting import IdempotencyKey, Wait, start
+
+
+def install(app: FastAPI, gateway: Gateway) -> None:
+    @app.get("/template", **described({200: ("The caller's, and the shared ones", content(Templates))}))
+    async def list_templates(request: Request) -> Response:
+        async with gateway.client(request.state.caller) as client:
+            return answer({"templates": await client.templates()})
+
+    @app.post("/template", **described({201: ("The template as stored", content(Template))}, content(Template)))
+    async def register_template(request: Request) -> Response:
+        """Check and keep a named plan, in place of any of that name."""
+        template = await json_of(request, dict[str, Any])
+        async with gateway.client(request.state.caller) as client:
+            return answer(await client.register_template(template), 201)
+
+    @app.post("/template/{id}/run", **described(STARTED, content(TemplateRun), required=False))
+    async def run_template(request: Request, id: str, wait: Wait = 0, idempotency_key: IdempotencyKey = "") -> Response:
+        """Start the task that the template of this name gives."""
+        run = await json_of(request, TemplateRun)
+        async with gateway.client(request.state.caller) as client:
+            task = await client.fill_template(id, run.parameters) | {"task_id": run.task_id, "dry_run": run.dry_run}
+        return await start(gateway, request, encode(task).decode(), wait, idempotency_key)
+
+    @app.get("/tool", **described({200: ("Every manifest in the catalog", content(Tools))}))
+    async def list_tools(request: Request) -> Response:
+        async with gateway.client(request.state.caller) as client:
+            return answer({"tools": await client.tools()})
+
+    @app.get("/status", **described({200: ("Each service's replicas and backlog", content(Services))}))
+    async def mesh_status(request: Request) -> Response:
+        async with gateway.client(request.state.caller) as client:
+            return answer(await client.status())
+
+    @app.get("/me", **described({200: ("Who is calling", content(Me))}))
+    async def who_is_calling(request: Request) -> Response:
+        async with gateway.client(request.state.caller) as client:
+            return answer(Me(client.caller, await client.is_operator(), request.state.login_needed))
+
+    @app.get("/metrics", response_class=Response, **described({200: ("For Prometheus", {"text/plain": {}})}))
+    async def metrics() -> Response:
+        return Response(generate_latest(), media_type="text/plain; version=0.0.4")
+
+    @app.head("/health", include_in_schema=False)
+    @app.get("/health", **described({200: ("This replica can take requests", {})}) | {"openapi_extra": None})
+    async def health() -> Response:
+        if not gateway.is_ready():
+            raise TaskyardError("unavailable", "This gateway is stopping, or has no connection to NATS.")
+        return answer({"status": "ok"})
