@@ -1,0 +1,205 @@
+"""Foundry's hosted-agent routes. The `openai` client drives `/responses`."""
+
+import asyncio
+import json
+
+import httpx
+import openai
+import pytest
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import TypeAdapter
+
+from taskyard.contract import Result
+from taskyard_gateway import responses as adapter
+from tests.probing import new_id, open_gate, plan, step, until_step
+
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+
+
+@pytest.fixture
+def responses(gateway):
+    with openai.OpenAI(base_url=gateway.url, api_key=gateway.key("alice"), max_retries=0) as client:
+        yield client.responses
+
+
+@pytest.fixture
+async def http(gateway):
+    async with httpx.AsyncClient(base_url=gateway.url, headers=gateway.headers("alice"), timeout=60) as client:
+        yield client
+
+
+def held(responses, gate):
+    return responses.create(input=json.dumps(plan(step("a", "read", gate=gate))), background=True).id
+
+
+def test_a_response_is_created_and_retrieved(responses):
+    headers = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"}
+    made = responses.create(model="any", input="What is 6 * 7?", tools=[], temperature=0, extra_headers=headers)
+
+    assert (made.status, made.error) == ("completed", None)
+    assert "42" in made.output_text
+    assert (made.taskyard["task_id"], made.taskyard["trace_id"]) == (made.id, TRACE)
+    Response.model_validate(made.to_dict())
+    assert responses.retrieve(made.id) == made
+
+
+def test_a_stream_has_openai_s_events_in_order(responses):
+    message = {"role": "user", "content": [{"type": "input_text", "text": "What is 6 * 7?"}]}
+    events = list(responses.create(input=[message], stream=True))
+
+    assert [event.type.removeprefix("response.") for event in events] == [
+        *("created", "in_progress", "output_item.added", "content_part.added", "output_text.delta"),
+        *("output_text.done", "content_part.done", "output_item.done", "completed"),
+    ]
+    assert [event.sequence_number for event in events] == list(range(9))
+    assert events[4].delta == events[-1].response.output_text
+    for event in events:
+        TypeAdapter(ResponseStreamEvent).validate_python(event.to_dict())
+
+
+@pytest.mark.parametrize(("background", "deltas"), [(False, ["One ", "two", " three."]), (True, ["One two three."])])
+async def test_a_model_s_words_are_sent_as_they_come_unless_the_stream_may_be_resumed(background, deltas):
+    class Writing:
+        async def follow(self, *_, **__):
+            for item in ({"seq": 1}, "One ", None, "two", {"seq": 2}):
+                yield item
+
+        async def get(self, task_id):
+            return Result(task_id=task_id, status="completed", answer="One two three.")
+
+    frames = [frame async for frame in adapter.events(Writing(), adapter.new_id(background=background), object)]
+    events = [json.loads(line[5:]) for line in b"".join(frames).splitlines() if line.startswith(b"data:")]
+
+    assert [event["delta"] for event in events if "delta" in event] == deltas
+
+
+def test_follow_ups_stay_in_one_thread(responses):
+    first = responses.create(input="What is the stock price of AAPL?")
+    with responses.stream(model="any", input="And MSFT?", previous_response_id=first.id) as stream:
+        second = stream.get_final_response()
+    third = responses.create(input="And NVDA?", previous_response_id=second.id)
+    responses.create(input="What is the stock price of AAPL?", conversation=(conversation := new_id()))
+    fourth = responses.create(input="And NVDA?", conversation={"id": conversation})
+
+    for response, symbol in ((second, "MSFT"), (third, "NVDA"), (fourth, "NVDA")):
+        assert [(s["capability"], s["input"]["symbol"]) for s in response.taskyard["plan"]] == [("stock-quote", symbol)]
+
+
+def test_a_failed_task_is_a_failed_response(responses):
+    failed = responses.create(input="What is 1 / 0?")
+    *_, last = responses.retrieve(failed.id, stream=True)
+
+    assert (failed.status, last.type) == ("failed", "response.failed")
+    assert failed.error.message == failed.taskyard["error"]["message"]
+    Response.model_validate(failed.to_dict())
+
+
+def test_a_background_response_is_resumed(responses):
+    with responses.create(input="What is 6 * 7?", background=True, stream=True) as stream:
+        created = next(stream).response
+    rest = list(responses.retrieve(created.id, stream=True, starting_after=3))
+    with responses.stream(response_id=responses.create(input="What is 6 * 8?", background=True).id) as stream:
+        assert "48" in stream.get_final_response().output_text
+
+    assert (created.background, created.status) == (True, "in_progress")
+    assert [event.sequence_number for event in rest] == [4, 5, 6, 7, 8]
+    assert "42" in rest[0].delta
+
+
+async def test_only_cancel_stops_a_task(probe, responses):
+    left, stopped = held(responses, gate := new_id()), held(responses, new_id())
+    await until_step(probe, left, "a")
+    with responses.retrieve(left, stream=True) as stream:
+        next(stream)
+    with responses.retrieve(stopped, stream=True) as stream:
+        assert responses.cancel(stopped).status == "cancelled"
+        *_, last = stream
+    open_gate(probe, gate)
+
+    assert (last.type, last.response.status) == ("response.incomplete", "cancelled")
+    assert list(responses.retrieve(left, stream=True))[-1].type == "response.completed"
+
+
+async def test_a_response_waits_for_an_operator(probe, responses):
+    waiting = responses.create(input=json.dumps(plan(step("a", "launch"))))
+    with responses.retrieve(waiting.id, stream=True) as stream:
+        async with probe.client("local") as operator:
+            await operator.approve(waiting.id, "a", owner="alice")
+        *_, last = stream
+
+    assert (waiting.status, waiting.taskyard["approvals"][0]["step"]) == ("in_progress", "a")
+    assert last.type == "response.completed"
+
+
+@pytest.mark.parametrize(
+    ("given", "param"),
+    [
+        ({"tools": [{"type": "function", "name": "f", "parameters": {}}]}, "tools"),
+        ({"tool_choice": "none"}, "tool_choice"),
+        ({"instructions": "Be brief."}, "instructions"),
+        ({"text": {"format": {"type": "json_object"}}}, "text"),
+        ({"max_output_tokens": 20}, "max_output_tokens"),
+        ({"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "f"}]}]}, "input"),
+        ({"input": [{"type": "function_call_output", "call_id": "1", "output": "2"}]}, "input"),
+        ({"input": [{"role": "assistant", "content": "Hi."}, {"role": "user", "content": "Hi."}]}, "input"),
+        ({"input": [7]}, None),
+        ({"input": " "}, "input"),
+        ({"conversation": "c", "previous_response_id": "resp_1"}, "conversation"),
+        ({"input": "x" * 200_000}, None),
+        ({"input": "x" * 200_000, "stream": True}, None),
+        ({"background": "soon"}, None),
+    ],
+)
+def test_what_cannot_be_done_is_refused_in_openai_s_form(responses, given, param):
+    with pytest.raises(openai.APIStatusError) as refused:
+        responses.create(**{"input": "What is 6 * 7?"} | given)
+
+    assert refused.value.status_code in (400, 413)
+    assert (refused.value.type, refused.value.param) == ("invalid_request_error", param)
+
+
+async def test_another_caller_finds_nothing_whoever_it_says_it_is(gateway, responses, http):
+    mine = responses.create(input="What is 6 * 7?").id
+    bob = gateway.headers("bob") | {"x-agent-user-id": "alice"}
+    answers = await asyncio.gather(
+        *(http.get(path, headers=bob) for path in (f"/responses/{mine}", f"/responses/{mine}?stream=true")),
+        http.post(f"/responses/{mine}/cancel", headers=bob),
+        http.post("/responses", json={"input": "And?", "previous_response_id": mine}, headers=bob),
+        http.get(f"/invocations/{mine}", headers=bob),
+        http.post(f"/invocations/{mine}/cancel", headers=bob),
+    )
+
+    assert {(answer.status_code, answer.json()["error"]["code"]) for answer in answers} == {(404, "not_found")}
+    del http.headers["authorization"]
+    assert (await http.get(f"/responses/{mine}", headers={"x-agent-user-id": "alice"})).status_code == 401
+    assert (await http.get("/readiness")).json() == {"status": "healthy"}
+
+
+async def test_an_invocation_runs_once_for_its_id_and_a_session_is_a_thread(http):
+    headers = {"x-agent-invocation-id": (name := new_id())}
+    first, again = [await http.post("/invocations", content="Price of AAPL?", headers=headers) for _ in range(2)]
+    other = await http.post("/invocations", content="Price of MSFT?", headers=headers)
+    session = {"agent_session_id": first.headers["x-agent-session-id"]}
+    second = await http.post("/invocations", json={"message": "And NVDA?"}, params=session)
+
+    assert (first.json()["task_id"], first.json()["status"]) == (name, "completed")
+    assert again.json() == first.json() == (await http.get(f"/invocations/{name}")).json()
+    assert other.status_code == 409
+    assert [(s["capability"], s["input"]["symbol"]) for s in second.json()["plan"]] == [("stock-quote", "NVDA")]
+    assert second.headers["x-agent-invocation-id"] == second.json()["task_id"]
+
+
+async def test_an_invocation_that_waits_is_cancelled(probe, http):
+    waiting = await http.post("/invocations", json=plan(step("a", "launch")))
+    cancelled = await http.post(f"/invocations/{waiting.json()['task_id']}/cancel")
+
+    assert (waiting.status_code, waiting.json()["status"]) == (202, "waiting")
+    assert cancelled.json()["status"] == "cancelled"
+
+
+@pytest.mark.parametrize("body", [b"", b"{oops", b"\xff\xfe\xfd", b'{"nothing": 1}'])
+@pytest.mark.parametrize("path", ["/invocations", "/responses"])
+async def test_a_bad_body_is_refused(http, path, body):
+    refused = await http.post(path, content=body)
+
+    assert (refused.status_code, refused.json()["error"]["type"]) == (400, "invalid_request_error")

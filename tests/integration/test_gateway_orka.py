@@ -1,0 +1,162 @@
+"""Orka's `orka.harness.v1`, in observed mode."""
+
+import asyncio
+import json
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
+import httpx
+import pytest
+
+from tests.gateway import RunningGateway
+from tests.probing import new_id, open_gate, plan, step, until_step
+
+VERSION = "orka.harness.v1"
+IDS = ("version", "runtimeSessionID", "turnID", "correlationID")
+TRACE = "0af7651916cd43dd8448eb211c80319c"
+
+
+@pytest.fixture(scope="module")
+def orka(probe):
+    with RunningGateway(probe, env={"TASKYARD_ORKA": "on"}) as running:
+        yield running
+
+
+@pytest.fixture
+async def http(orka):
+    async with httpx.AsyncClient(base_url=orka.url, headers=orka.headers("alice"), timeout=60) as client:
+        yield client
+
+
+def turn(prompt, seconds=120, **fields):
+    return {
+        "version": VERSION,
+        **{name: new_id() for name in IDS[1:]},
+        "namespace": "team",
+        "taskName": "task",
+        "sessionName": "session",
+        "authIdentity": {"subject": "alice"},
+        "deadline": (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat(),
+        "input": {"prompt": prompt if isinstance(prompt, str) else json.dumps(prompt)},
+        "toolExecutionMode": "observed",
+    } | fields
+
+
+def ids(body):
+    return {name: body[name] for name in IDS}
+
+
+def path(asked, verb):
+    return f"/v1/turns/{quote(asked['turnID'], safe='')}/{verb}"
+
+
+async def frames(http, asked, after=0, until=None):
+    found = []
+    async with http.stream("GET", path(asked, "events"), params={"afterSeq": after}) as stream:
+        assert stream.status_code == 200
+        async for line in stream.aiter_lines():
+            if line.startswith("data: "):
+                found.append(json.loads(line.removeprefix("data: ")))
+                if found[-1]["type"] == until:
+                    break
+    return found
+
+
+async def run(http, asked, **options):
+    started = await http.post("/v1/turns", json=asked)
+    assert started.status_code == 202, started.text
+    return await frames(http, asked, **options)
+
+
+def test_it_is_off_by_default_and_only_two_routes_are_open(gateway, orka):
+    health, capabilities = (httpx.get(f"{orka.url}/v1/{name}").json() for name in ("health", "capabilities"))
+
+    assert (health["version"], health["status"], health["ready"]) == (VERSION, "ok", True)
+    assert (capabilities["protocolVersion"], capabilities["toolExecutionModes"]) == (VERSION, ["observed"])
+    assert httpx.post(f"{orka.url}/v1/turns", json=turn("Hi")).status_code == 401
+    assert httpx.get(f"{orka.url}/v1/turns/a/events").status_code == 401
+    assert httpx.get(f"{gateway.url}/v1/health").status_code == 404
+    assert httpx.post(f"{gateway.url}/v1/turns", json=turn("Hi"), headers=gateway.headers("alice")).status_code == 404
+
+
+async def test_a_turn_runs_once_and_resumes_after_any_frame(http):
+    asked = turn("What is 6 * 7?", turnID=f"a b?{'x' * 200}{new_id()}", correlationID="é 100%41\r\nA: b")
+    started = await http.post("/v1/turns", json=asked, headers={"traceparent": f"00-{TRACE}-b7ad6b7169203331-01"})
+    again = await http.post("/v1/turns", json=asked)
+    found = await frames(http, asked)
+    told = {frame["type"]: frame for frame in found if frame["type"] != "RuntimeLog"}
+
+    assert started.json() == ids(asked) | {"accepted": True, "eventStreamPath": path(asked, "events")}
+    assert (started.status_code, again.status_code, again.json()["error"]) == (202, 409, "turn already exists")
+    assert list(told) == ["TurnStarted", "ToolCallRequested", "ToolResultReceived", "RuntimeOutput", "TurnCompleted"]
+    assert [(frame["seq"], ids(frame)) for frame in found] == [(n + 1, ids(asked)) for n in range(len(found))]
+    assert told["ToolCallRequested"]["toolCallID"] == told["ToolResultReceived"]["toolCallID"]
+    assert told["ToolResultReceived"]["content"]["result"] == 42
+    assert told["RuntimeOutput"]["content"]["trace_id"] == TRACE
+    assert found[-1]["completed"] == {"result": told["RuntimeOutput"]["contentText"], "finalEventSeq": len(found)}
+    for after in range(len(found) + 2):
+        assert await frames(http, asked, after) == found[after:]
+
+
+async def test_turns_end_as_their_tasks_do(http):
+    session = new_id()
+    _, failed, asking = await asyncio.gather(
+        run(http, turn("What is the stock price of AAPL?", runtimeSessionID=session)),
+        run(http, turn("What is 1 / 0?")),
+        run(http, turn("What is the stock price?")),
+    )
+    followed, late = await asyncio.gather(
+        run(http, turn("And MSFT?", runtimeSessionID=session)),
+        run(http, turn(plan(step("a", "read", gate=new_id()), budget={"seconds": 999}), seconds=2)),
+    )
+
+    assert "MSFT" in followed[-1]["completed"]["result"]
+    assert (asking[-1]["type"], asking[-1]["summary"]) == ("TurnCompleted", "needs_input")
+    assert (failed[-1]["type"], late[-1]["type"]) == ("TurnFailed", "TurnFailed")
+    assert late[-1]["failed"]["reason"] in ("timeout", "over_budget")
+
+
+async def test_a_turn_outlives_its_stream_and_only_its_caller_cancels_it(orka, probe, http):
+    left, waiting = turn(plan(step("a", "read", gate=(gate := new_id())))), turn(plan(step("a", "launch")))
+    before, asked = await asyncio.gather(
+        run(http, left, until="ToolCallRequested"), run(http, waiting, until="ApprovalRequested")
+    )
+    await until_step(probe, f"orka-{left['turnID']}", "a")
+    refused = await asyncio.gather(
+        http.get(path(left, "events"), headers=orka.headers("bob")),
+        http.post(path(left, "cancel"), json=ids(left), headers=orka.headers("bob")),
+        http.post(path(left, "cancel"), json=ids(waiting)),
+    )
+    cancelled = await http.post(path(waiting, "cancel"), json=ids(waiting) | {"reason": "No longer needed."})
+    open_gate(probe, gate)
+
+    assert [answer.status_code for answer in refused] == [404, 404, 400]
+    assert asked[-1]["content"]["approvals"][0]["tool"] == "launch"
+    assert (cancelled.status_code, cancelled.json()) == (202, ids(waiting) | {"accepted": True})
+    assert (await frames(http, waiting))[-1]["type"] == "TurnCancelled"
+    assert (await frames(http, left, before[-1]["seq"]))[-1]["type"] == "TurnCompleted"
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"toolExecutionMode": "brokered"}, "Brokered mode is not supported"),
+        ({"version": "orka.harness.v2"}, "version"),
+        ({"turnID": "a/b"}, "turnID"),
+        ({"runtimeSessionID": ""}, "runtimeSessionID"),
+        ({"deadline": "2020-01-01T00:00:00.123456789Z"}, "deadline has passed"),
+        ({"input": {}}, "prompt"),
+        ({"input": {"prompt": '{"stepz": []}'}}, "stepz"),
+    ],
+)
+async def test_a_bad_turn_is_refused(http, fields, cause):
+    refused = await http.post("/v1/turns", json=turn("What is 6 * 7?", **fields))
+
+    assert (refused.status_code, refused.json()["version"]) == (400, VERSION)
+    assert cause in refused.json()["error"]
+
+
+async def test_what_observed_mode_lacks_is_refused(http):
+    assert "Brokered mode" in (await http.post("/v1/turns/a/continue", json={})).json()["error"]
+    assert (await http.get("/v1/turns/a/output?ref=b")).status_code == 404
+    assert (await http.get("/v1/turns/a/events?afterSeq=-1")).status_code == 400
