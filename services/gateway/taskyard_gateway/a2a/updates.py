@@ -1,0 +1,97 @@
+"""Follows a task until it ends or needs its client. Each update is what a new snapshot adds to the last."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from a2a.types import Artifact, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
+from starlette.requests import Request
+
+from taskyard_gateway.a2a import views
+from taskyard_gateway.a2a.turns import Turns
+from taskyard_gateway.following import follow
+
+Update = Task | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
+
+_BUSY = (TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
+_STOPS = ("taskyard.approval_required", "taskyard.finish")
+_NEWS = ("taskyard.start", "taskyard.observe", "taskyard.error", *_STOPS)
+
+
+def is_settled(update: Update) -> bool:
+    return not isinstance(update, TaskArtifactUpdateEvent) and update.status.state not in _BUSY
+
+
+async def updates(turns: Turns, *, sent: bool = False) -> AsyncGenerator[Update]:
+    """A stream that a message has `sent` for always ends with a status update, however quick the task."""
+    task = views.task_view(turns)
+    shown = task
+    if sent and is_settled(task):
+        working = TaskStatus(state=TaskState.TASK_STATE_WORKING)
+        shown = Task(id=task.id, context_id=task.context_id, history=task.history, status=working)
+    yield shown
+    for update in _between(shown, task):
+        yield update
+    writing = False
+    async with aclosing(_news(turns, _NEWS)) as news:
+        async for piece in news:
+            if piece is not None:
+                yield _artifact_update(task, views.answer(piece), append=writing, whole=False)
+                writing = True
+                continue
+            shown, task = task, views.task_view(turns)
+            for update in _between(shown, task):
+                yield update
+
+
+async def settle(turns: Turns, request: Request) -> None:
+    """Wait for the task, or for the client to leave."""
+
+    async def to_the_end() -> None:
+        async for _ in _news(turns, _STOPS):
+            pass
+
+    async def until_gone() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    waits = [asyncio.create_task(to_the_end()), asyncio.create_task(until_gone())]
+    try:
+        for done in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[0]:
+            done.result()
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+async def _news(turns: Turns, types: tuple[str, ...]) -> AsyncGenerator[str | None]:
+    """A piece of the answer, or None once `turns` has been read again after an event of these types."""
+    if turns.withdrawn or turns.last.result.status != "running":
+        return
+    items = follow(turns.client, turns.last.result.task_id, after=len(turns.last.events), owner=turns.owner)
+    async with aclosing(items):
+        async for item in items:
+            if isinstance(item, str):
+                yield item
+            elif item and item["type"] in types and item["seq"] > len(turns.last.events):
+                await turns.refresh()
+                yield None
+                if turns.last.result.status != "running":
+                    return
+    await turns.refresh()  # It was rejected, which has no event.
+    yield None
+
+
+def _between(old: Task, new: Task) -> list[Update]:
+    known = {artifact.artifact_id for artifact in old.artifacts}
+    added: list[Update] = [_artifact_update(new, each) for each in new.artifacts if each.artifact_id not in known]
+    if new.status.state != old.status.state:
+        about = {"task_id": new.id, "context_id": new.context_id}
+        added.append(TaskStatusUpdateEvent(**about, status=new.status, metadata=new.metadata))
+    return added
+
+
+def _artifact_update(task: Task, artifact: Artifact, *, append: bool = False, whole: bool = True) -> Update:
+    return TaskArtifactUpdateEvent(
+        task_id=task.id, context_id=task.context_id, artifact=artifact, append=append, last_chunk=whole
+    )
