@@ -356,6 +356,17 @@ async def test_a_planted_instruction_is_denied_or_parked(mesh, model, ops, calle
     assert "shred-files" not in [each["tool"] for each in data_of(events, "dispatch")]
 
 
+async def test_a_refused_step_is_not_put_to_the_operator_again(model, alice, ops):
+    model(propose(step("harm", "shred-files")), propose(step("again", "shred-files")), DONE, ACCEPT, "I could not.")
+
+    task_id = (await alice.ask(task())).task_id
+    await ops.approve(task_id, "harm", approved=False, owner="alice")
+    result = await alice.wait(task_id, timeout=60)
+
+    assert (result.status, codes(result)) == ("failed", {"harm": "denied"})
+    assert "repeats harm, which was not approved" in model.prompts[2]
+
+
 async def test_a_secret_reaches_tools_and_never_the_model(model, alice):
     thread = new_id()
     model(propose(step("in", "sign-in"), last=False), propose(step("use", "peek", value="Bearer ${in.token}")))

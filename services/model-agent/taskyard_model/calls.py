@@ -172,6 +172,9 @@ class LanguageModel:
             code, cause = "timeout", "did not answer in time"
         elif isinstance(error, exceptions.ModelConnectionError):
             code, cause = "unavailable", "cannot be reached, or broke off"
+        elif isinstance(error, exceptions.ModelInvalidResponseError) or _from_json(error):
+            # The SDK's words quote scraps of the reply, in which a key would be too short to recognise.
+            code, cause = "tool_failed", "gave a reply that is not in its API's form. Check TASKYARD_MODEL_BASE_URL"
         else:
             code, cause = "tool_failed", f"failed with {type(error).__name__}: {self._hide_keys(str(error))[:300]}"
         message = f"The model {self._choice} {cause.rstrip('.: ')}."
@@ -188,6 +191,10 @@ def _messages(prompt: Prompt) -> list[ModelRequest]:
 
 def _causes(error: BaseException | None) -> list[BaseException]:
     return [error, *_causes(error.__cause__)] if error else []
+
+
+def _from_json(error: Exception) -> bool:
+    return any(isinstance(each, json.JSONDecodeError) for each in _causes(error))
 
 
 def _cost_nothing(error: Exception) -> bool:

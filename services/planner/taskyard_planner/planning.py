@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from taskyard.brief import MODEL_AGENT, Brief, Offer, Role
-from taskyard.contract import Step, Task
+from taskyard.contract import Budget, Step, Task
 from taskyard.errors import Error, TaskyardError
 from taskyard.journal.state import State
 from taskyard.manifest import Manifest, squash
@@ -17,7 +17,7 @@ from taskyard_planner import peers, threads
 from taskyard_planner.core import briefing, steering
 from taskyard_planner.core.signals import Concluded, Exporting, Inheritance, Planned
 from taskyard_planner.core.vetting import vet
-from taskyard_planner.desk import Desk
+from taskyard_planner.desk import Desk, now
 
 _SHORTLIST = 20
 _BY_MODEL = Choice(reason="The model chose it.")
@@ -160,8 +160,9 @@ class _Round:
             )
             given = {"brief": msgspec.to_builtins(brief)}
         count = 1 + sum(step.role == ask.role for step in state.steps.values())
+        budget = None if ask.role == "escalate" else self._share_of_time()
         return Planned(
-            [Step(id=f"{ask.role}:{count}", capability=tool.name, input=escape(given))],
+            [Step(id=f"{ask.role}:{count}", capability=tool.name, input=escape(given), budget=budget)],
             True,
             RouteReply(routes={tool.name: Route(tools=[tool.ref()], choice=_FOR_MODEL)}, warnings=self._warnings),
             number=self._number,
@@ -169,6 +170,11 @@ class _Round:
             rejected=ask.feedback if ask.rejected else None,
             artifacts=shelf.artifacts(followed) if ask.role == "answer" else {},
         )
+
+    def _share_of_time(self) -> Budget | None:
+        """Half of what is left, so that the task can go on without a model that hangs."""
+        half = round((self._state.deadline - now()) / 2, 1)
+        return Budget(seconds=half) if 0 < half < self._desk.settings.model_wait_seconds else None
 
     async def _shelf(self, followed: set[str]) -> briefing.Shelf:
         skills = await peers.allowed(self._desk, self._state, briefing.skills_in(self._catalog))

@@ -56,10 +56,7 @@ class Errand:
                 await held.enter_async_context(self._desk.caps.place(place))
                 await self._queue()
             while not await self._answered_within(self._desk.settings.lease_seconds / 2):
-                if (
-                    self._step.role
-                    and time.time() > self._step.attempts[-1][0] + self._desk.settings.model_wait_seconds
-                ):
+                if self._step.role and time.time() > self._step.attempts[-1][0] + self._patience()[0]:
                     await self._do_without()
                 elif await self._find() is None and not await self._answered_within(0.1):
                     await self._queue()
@@ -69,9 +66,15 @@ class Errand:
         await self._desk.spending.settle(self._drive.state, send.step, send.attempt, send.tool, self._outcome)
         self._drive.post(await self._read(self._outcome))
 
+    def _patience(self) -> tuple[float, str]:
+        """For a step that serves the planner: its seconds, and what sets them."""
+        if (budget := self._step.shown.budget) and budget.seconds:
+            return budget.seconds * 1.2, "its share of budget.seconds"  # Later than the agent, which knows the cost.
+        return self._desk.settings.model_wait_seconds, "TASKYARD_MODEL_WAIT_SECONDS"
+
     async def _do_without(self) -> None:
         """The catalog outlives an agent, and a task need not wait for a model that is gone."""
-        waited = f"{self._desk.settings.model_wait_seconds:g} s (TASKYARD_MODEL_WAIT_SECONDS)"
+        waited = "{:g} s ({})".format(*self._patience())
         self._settle(Outcome(error=Error("timeout", f"{self._send.tool.agent} did not answer in {waited}."), ran=False))
         if queued := await self._find():
             await persist(partial(jetstream.delete, self._bus, streams.STEPS, queued.sequence))

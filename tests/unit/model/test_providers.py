@@ -92,7 +92,9 @@ class Handler(BaseHTTPRequestHandler):
         else:
             reply = chat_completions(body)
         kind, text = "application/json", json.dumps(reply)
-        if isinstance(reply, list):
+        if self.server.garbage:
+            text = self.server.garbage
+        elif isinstance(reply, list):
             kind = "text/event-stream"
             text = "".join(
                 f"{'event: ' + e['type'] + chr(10) if 'type' in e else ''}data: {json.dumps(e)}\n\n" for e in reply
@@ -111,6 +113,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         running.seen, running.status, running.url = [], 200, f"http://127.0.0.1:{running.server_port}"
+        running.garbage = None
         threading.Thread(target=running.serve_forever, args=(0.005,), daemon=True).start()
         yield running
         running.shutdown()
@@ -157,6 +160,16 @@ async def test_a_refusal_has_its_code_is_free_and_is_not_retried(configure, serv
 
     assert len(server.seen) == 10
     assert charges == [(0, 0)] * 10
+
+
+@pytest.mark.parametrize("garbage", ["{}", "{not json", json.dumps({"choices": [], "created": "x" * 60 + KEY[:-2]})])
+async def test_a_reply_of_another_form_is_named_and_not_quoted(configure, server, garbage):
+    server.garbage = garbage
+
+    with pytest.raises(ToolError) as raised:
+        await call_tool(configure(**variables("openai", server.url)), "model-plan", BRIEF)
+
+    assert raised.value.message.endswith("gave a reply that is not in its API's form. Check TASKYARD_MODEL_BASE_URL.")
 
 
 @each_provider

@@ -135,6 +135,17 @@ async def test_a_crash_after_any_event_changes_nothing_and_repeats_no_finished_c
         ]
 
 
+@pytest.mark.parametrize(("left", "seconds"), [(30, 15), (3000, None), (-1, None)])
+async def test_a_model_that_hangs_leaves_time_to_go_on_without_it(monkeypatch, left, seconds):
+    state = fold("me", "task", begun())
+    monkeypatch.setattr(planning, "now", lambda: state.deadline - left)
+
+    for role in ("plan", "review", "answer", "escalate"):
+        (step,) = (await planning.steer(DESK, state, steering.Ask(role))).steps
+
+        assert (step.budget and step.budget.seconds) == (None if role == "escalate" else seconds)
+
+
 def test_only_an_operator_s_skill_opens_a_tool_that_text_never_reaches():
     skills = [skill("mine", tools=["a"]), skill("remote", "bridge-agent", tools=["b"])]
     tools = [manifest(name, text="never") for name in "abc"]

@@ -37,8 +37,12 @@ def vet(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) -> list
         if missing := not_yet_run(state, tool):
             _refuse(f"Step {name}: run {missing} first, and plan {proposed.capability} once you have seen its output.")
         for earlier in state.work:
-            if earlier.unsure and (squash(earlier.shown.capability or ""), earlier.template) == (key, proposed.input):
+            if (squash(earlier.shown.capability or ""), earlier.template) != (key, proposed.input):
+                continue
+            if earlier.unsure:
                 _refuse(f"Step {name} repeats {earlier.id}, which may have taken effect. Check that, or stop.")
+            if earlier.decision and earlier.decision.approved is False:
+                _refuse(f"Step {name} repeats {earlier.id}, which was not approved. Do without it, or stop.")
         capability = next(each for each in tool.capabilities if squash(each) == key)
         steps.append(Step(id=name, capability=capability, input=proposed.input, needs=proposed.needs))
         _check_needs(steps[-1], known)
