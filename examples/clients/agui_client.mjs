@@ -1,0 +1,38 @@
+// Chat over AG-UI. Each argument is one turn of the thread:
+//   npm install @ag-ui/client
+//   node agui_client.mjs http://127.0.0.1:8080 "Analyst ratings for AAPL" "And MSFT?"
+import { randomUUID } from "node:crypto";
+import { createInterface } from "node:readline";
+import { HttpAgent } from "@ag-ui/client";
+
+const [url, ...turns] = process.argv.slice(2);
+const headers = process.env.API_KEY ? { Authorization: `Bearer ${process.env.API_KEY}` } : {};
+const agent = new HttpAgent({ url: `${url}/agui`, headers });
+const terminal = createInterface({ input: process.stdin });
+const lines = terminal[Symbol.asyncIterator]();
+
+agent.subscribe({
+  onToolCallEndEvent: ({ toolCallName, toolCallArgs }) => console.log(`> ${toolCallName}`, toolCallArgs),
+  onTextMessageContentEvent: ({ event }) => void process.stdout.write(event.delta),
+  onTextMessageEndEvent: () => console.log(),
+  onRunErrorEvent: ({ event }) => {
+    console.error(`${event.code}: ${event.message}`);
+    process.exitCode = 1;
+  },
+});
+
+for (const content of turns) {
+  agent.addMessage({ id: randomUUID(), role: "user", content });
+  await agent.runAgent();
+  while (agent.pendingInterrupts.length && !process.exitCode) {
+    const resume = [];
+    for (const { id, message } of agent.pendingInterrupts) {
+      console.log(`${message} [yes/no]`);
+      const approved = (await lines.next()).value?.trim().toLowerCase() === "yes";
+      resume.push({ interruptId: id, status: "resolved", payload: { approved } });
+    }
+    await agent.runAgent({ resume });
+  }
+  if (process.exitCode) break;
+}
+terminal.close();

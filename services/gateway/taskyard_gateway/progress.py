@@ -1,0 +1,86 @@
+"""A task's own steps as they run, until it ends or nothing more can happen without a person."""
+
+import contextlib
+from collections import Counter
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from typing import Any, NamedTuple
+
+from taskyard import Client
+from taskyard.contract import Approval, Result
+from taskyard_gateway.following import follow
+
+
+class StepEvent(NamedTuple):
+    type: str
+    """`dispatch`, `observe` or `error`."""
+    step: str
+    capability: str | None
+    """None for a step that holds a sub-task."""
+    data: dict[str, Any]
+
+    @property
+    def is_last(self) -> bool:
+        return self.type == "error" or bool(self.data.get("success"))
+
+
+async def progress(
+    client: Client, task_id: str, submit: Callable[[], Awaitable[object]] | None, decided: Collection[Approval] = ()
+) -> AsyncGenerator[StepEvent | str | Result | None]:
+    """Steps' events, pieces of the answer, None while all is quiet, and last the Result.
+
+    A parent shows its sub-task's approvals for a moment after they are `decided`, so those are no reason to stop.
+    """
+    steps = _Steps()
+    async with contextlib.aclosing(follow(client, task_id, submit=submit)) as news:
+        async for item in news:
+            if not isinstance(item, dict):
+                yield item
+                continue
+            if event := steps.take(item["type"].removeprefix("taskyard."), item["data"]):
+                yield event
+            if steps.asking and not steps.running:
+                result = await client.get(task_id)
+                if steps.rest_at(result) and not any(approval in decided for approval in result.approvals):
+                    break
+        else:
+            result = await client.get(task_id)
+    yield result
+
+
+class _Steps:
+    def __init__(self) -> None:
+        self.asking: set[str] = set()
+        self.running: set[str] = set()
+        self._asked: Counter[str] = Counter()
+        self._unfinished: dict[str, str] = {}
+        self._serve_planner = False
+
+    def take(self, kind: str, data: dict[str, Any]) -> StepEvent | None:
+        step = data.get("step", "")
+        if kind == "plan":
+            # A plan is added only when all earlier steps are done.
+            self._serve_planner = bool(data.get("role"))
+        elif kind == "route":
+            self._unfinished[step] = data["capability"]
+        elif kind == "approval_required":
+            self.asking.add(step)
+            self.running.discard(step)
+            self._asked[step] += 1
+        elif kind == "approval_decided":
+            self.asking.discard(step)
+        elif kind in ("dispatch", "observe", "error"):
+            (self.running.add if kind == "dispatch" else self.running.discard)(step)
+            event = StepEvent(kind, step, self._unfinished.get(step), data)
+            if event.is_last:
+                self._unfinished.pop(step, None)
+            return None if self._serve_planner else event
+        return None
+
+    def rest_at(self, result: Result) -> bool:
+        """Whether the task only waits for a person, and the events so far have told all that led there."""
+        own = (approval for approval in result.approvals if approval.task_id == result.task_id)
+        return (
+            (result.status, result.waiting_for) == ("waiting", None)
+            and self._unfinished.keys().isdisjoint(result.results)
+            and all(self._asked[approval.step] >= int(approval.id) for approval in own)
+        )

@@ -1,0 +1,84 @@
+"""The gateway, through @ag-ui/client."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from taskyard.testing import ScriptedModel
+from tests.gateway import RunningGateway
+from tests.mesh import ROOT, Mesh
+from tests.probing import PROBE, plan, step
+
+pytestmark = [pytest.mark.outside, pytest.mark.timeout(300)]
+
+EXAMPLE = ROOT / "examples/clients/agui_client.mjs"
+DRIVE = ROOT / "tests/outside/agui/drive.mjs"
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory, model):
+    folder = tmp_path_factory.mktemp("agui")
+    (folder / "node_modules").symlink_to(ROOT / ".outside/agui/node_modules")
+    with Mesh(folder, model.env) as mesh:
+        mesh.serve("planner", "router", "scoper", "finance-agent", "utility-agent", "model-agent", PROBE)
+        gateway = RunningGateway(mesh)
+
+        def node(script, *arguments, typed=""):
+            words = [each if type(each) is str else json.dumps(each) for each in arguments]
+            command = ["node", shutil.copy(script, folder), gateway.url, *words]
+            env = os.environ | {"API_KEY": gateway.key("local")}
+            done = subprocess.run(command, input=typed, env=env, capture_output=True, text=True, timeout=90)
+            assert (done.returncode, done.stderr) == (0, "")
+            return done.stdout
+
+        yield node
+
+
+def test_the_example_follows_up_and_approves(node):
+    turns = [{"text": text, "planner": "rules"} for text in ("Analyst ratings for AAPL", "And MSFT?")]
+    printed = node(EXAMPLE, *turns, plan(step("a", "launch", value="lift-off")), typed="yes\n")
+
+    assert "> analyst-ratings { symbol: 'MSFT' }" in printed
+    assert "lift-off" in printed.partition("[yes/no]")[2]
+
+
+def test_a_tool_that_fails_mid_stream_gives_one_closing_event(node):
+    task = plan(step("a", "read", seconds=0.1), step("b", "flaky", code="tool_failed"), parallel=True)
+    (run,) = json.loads(node(DRIVE, task))["runs"]
+
+    assert [kind for kind in run["types"] if kind.startswith("RUN_")] == ["RUN_STARTED", "RUN_ERROR"]
+
+
+def test_three_gated_steps_are_decided_out_of_order_after_a_reload(node):
+    task = plan(*(step(name, "launch", value=name) for name in "abc"), parallel=True)
+    seen = json.loads(node(DRIVE, task, {"c": {"approved": True}}, {"b": {"approved": False}}, {"a": True}))
+
+    waiting = [sorted(each["metadata"]["step"] for each in run["interrupts"]) for run in seen["runs"][:4]]
+    assert waiting == [["a", "b", "c"], ["a", "b", "c"], ["a", "b"], ["a"]]
+    assert seen["runs"][0]["interrupts"] == seen["runs"][1]["interrupts"]
+    calls = {call["id"]: call["function"] for each in seen["messages"] for call in each.get("toolCalls", ())}
+    results = [
+        (json.loads(calls[each["toolCallId"]]["arguments"])["value"], json.loads(each["content"]).get("value"))
+        for each in seen["messages"]
+        if each["role"] == "tool"
+    ]
+    assert (len(calls), sorted(results)) == (3, [("a", "a"), ("b", None), ("c", "c")])
+
+
+def test_a_model_s_answer_arrives_in_pieces_as_one_message(node, model):
+    steps = [{"id": "sum", "capability": "calculator", "input": {"expression": "6*7"}}]
+    model.add({"steps": steps, "last": True}, {"verdict": "accept"}, "It is 42, as ever.")
+    seen = json.loads(node(DRIVE, {"text": "What is 6 * 7?", "planner": "model"}))
+
+    assert seen["runs"][0]["types"].count("TEXT_MESSAGE_CONTENT") > 2
+    assert [each["role"] for each in seen["messages"]] == ["user", "assistant", "tool", "assistant"]
+    assert seen["messages"][-1]["content"].startswith("It is 42, as ever.")
