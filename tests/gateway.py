@@ -1,11 +1,19 @@
 """A real gateway process beside a mesh, on a free port."""
 
+import asyncio
+import contextlib
+import os
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
+from unittest import mock
 
+import httpx
+
+from taskyard.settings import load_settings
 from taskyard_cli.identity.api_keys import add_key
+from taskyard_cli.runner.nats_server import free_port
 from tests.mesh import Mesh
 
 CALLERS = ("alice", "bob", "local")
@@ -46,3 +54,28 @@ class RunningGateway:
     def __exit__(self, *_: object) -> None:
         if self.process.alive:
             self.process.terminate()
+
+
+@contextlib.asynccontextmanager
+async def gateway_here(mesh: Mesh, **variables: str) -> AsyncIterator[httpx.AsyncClient]:
+    """A gateway in this process, which starts at once, and a client for it. Variables lack their `TASKYARD_`."""
+    from taskyard.host import running
+    from taskyard_gateway.service import service
+
+    address = f"127.0.0.1:{free_port()}"
+    own = {f"TASKYARD_{name}": value for name, value in {"HTTP_ADDRESS": address, **variables}.items()}
+    settings = load_settings(mesh.env | {"TASKYARD_DATA": str(mesh.folder / uuid.uuid4().hex)} | own)
+    async with contextlib.AsyncExitStack() as stack:
+        with mock.patch.dict(os.environ, own):
+            await stack.enter_async_context(running(service, settings))
+        yield await stack.enter_async_context(httpx.AsyncClient(base_url=f"http://{address}", timeout=60))
+
+
+async def open_stream(url: str, path: str, key: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """A bare connection that has read a stream's first event. A thousand of these cost little."""
+    host, port = url.removeprefix("http://").split(":")
+    reader, writer = await asyncio.open_connection(host, int(port))
+    writer.write(f"GET {path} HTTP/1.1\r\nHost: {host}\r\nX-API-Key: {key}\r\n\r\n".encode())
+    assert b" 200 " in await reader.readline()
+    await reader.readuntil(b"id: 1\n")
+    return reader, writer

@@ -249,9 +249,8 @@ class Client:
     ) -> Result:
         """Allow or refuse a step that waits for an operator. If it has asked before, pass its `approval`'s id."""
         about = {"task_id": task_id, "step": step, "approval": approval, "owner": owner}
-        return msgspec.json.decode(
-            await self._control("approve", approved=approved, reason=reason, **about), type=Result
-        )
+        reply = await self._control("approve", approved=approved, reason=reason, **about)
+        return msgspec.json.decode(reply, type=Result)
 
     async def list(
         self,
@@ -268,8 +267,7 @@ class Client:
 
     async def tools(self) -> builtins.list[dict[str, Any]]:
         """The manifest of every tool in the catalog."""
-        tools: builtins.list[dict[str, Any]] = msgspec.json.decode(await self._control("tools"))["tools"]
-        return tools
+        return builtins.list((await self._object("tools"))["tools"])
 
     async def capabilities(self) -> builtins.list[dict[str, Any]]:
         """Those that the policy lets this caller use, each with its `name`, `needs_approval` and `tools`."""

@@ -1,5 +1,6 @@
 """Joins what is published about a task with what the planner has stored, so that there is no gap or repeat."""
 
+import asyncio
 import random
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -34,6 +35,8 @@ async def joined(
             feed.missed = False
             if (stored := await ask(seen)) is None:
                 yield None
+                due = 0
+                await asyncio.sleep(0.2)
                 continue
             batch, over = stored.events, stored.status not in UNFINISHED
             pause = min(max(pause * 2, CHECK_SECONDS), patience)

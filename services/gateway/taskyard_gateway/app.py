@@ -15,8 +15,13 @@ _ADAPTERS = ("rest", "a2a", "agui", "mcp", "foundry", "orka", "console")
 
 
 async def build(gateway: Gateway, login: Login) -> ASGIApp:
-    # FastAPI's own documentation pages load scripts from outside.
-    app = FastAPI(title="Taskyard", version=metadata.version("taskyard"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="Taskyard",
+        version=metadata.version("taskyard"),
+        docs_url=None,  # These two pages load scripts from outside.
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # We have our own.
+    )
     answer_with_problems(app)
     for name in _ADAPTERS:
         try:

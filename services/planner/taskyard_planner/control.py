@@ -268,9 +268,10 @@ class Control:
 
     async def _chunk(self, request: _Request) -> Any:
         subject = request.read(_Chunk).subject
-        if not subject.startswith(f"taskyard.blob.{blobs.of_caller(request.caller)}."):
+        own = subject.startswith(f"taskyard.blob.{blobs.of_caller(request.caller)}.") and all(subject.split("."))
+        if not (chunk := own and await jetstream.get_last(self._bus, streams.BLOBS, subject)):
             raise TaskyardError("not_found", f"{request.caller} has no stored value {subject}.")
-        return {"chunk": await blobs._read_chunk(self._bus, subject)}
+        return {"chunk": chunk.body}
 
     async def _dead_letters(self, request: _Request) -> Any:
         await self._require_operator(request.caller, "read dead letters")

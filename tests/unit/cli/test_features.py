@@ -39,7 +39,7 @@ def test_the_table_names_real_extras_and_every_optional_agent():
 
     assert {feature.extra for feature in FEATURES.values()} - {None} == EXTRAS.keys() <= extras.keys()
     assert all(map(features.is_installed, EXTRAS))
-    assert {feature.service for feature in FEATURES.values()} - {None} == plugins.OPTIONAL.keys()
+    assert {feature.service for feature in FEATURES.values()} - {None} == {*plugins.OPTIONAL, "gateway"}
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from taskyard_gateway.rest.openapi import Decision, Retry, content, described
 from taskyard_gateway.rest.starting import IdempotencyKey, Wait, check_accepted, start
 from taskyard_gateway.rest.stream import EventStream
 
-TaskId = Annotated[str, Path(description=f"Up to {MAX_ID_CHARS} characters."), AfterValidator(lambda id: unquote(id))]
+TaskId = Annotated[str, Path(description=f"Up to {MAX_ID_CHARS} characters."), AfterValidator(lambda raw: unquote(raw))]
 Owner = Annotated[str, Query(description="For an operator: the caller whose task it is.")]
 Seq = Annotated[int, Header(ge=0, le=10**12, description="The `seq` of the last event that was read.")]
 
@@ -80,9 +80,11 @@ def install(app: FastAPI, gateway: Gateway) -> None:
 
         @contextlib.asynccontextmanager
         async def items() -> AsyncIterator[AsyncIterator[Item]]:
-            async with about_task(request, id, owner) as client:
-                async with contextlib.aclosing(follow(client, id, after=last_event_id, owner=owner or None)) as found:
-                    yield found
+            async with (
+                about_task(request, id, owner) as client,
+                contextlib.aclosing(follow(client, id, after=last_event_id, owner=owner or None)) as found,
+            ):
+                yield found
 
         return EventStream(items())
 

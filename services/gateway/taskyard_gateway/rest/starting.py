@@ -19,7 +19,9 @@ Wait = Annotated[float, Query(ge=0, le=300, description="Seconds to wait for the
 IdempotencyKey = Annotated[
     str, Header(max_length=MAX_ID_CHARS, description="Becomes the task's id, so that sending it again runs nothing.")
 ]
-_LOOK_SECONDS = 3
+_LOOK_SECONDS = 2
+_CONFLICT_SECONDS = 8
+"""A busy planner gets longer when only it can say that the id is taken."""
 
 
 async def start(gateway: Gateway, request: Request, task: str, wait: float, key: str) -> Response:
@@ -64,7 +66,7 @@ async def _asked(gateway: Gateway, client: Client, task: str, wait: float, about
 
 async def _so_far(client: Client, task: str, task_id: str, *, may_exist: bool) -> Result:
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_LOOK_SECONDS):
+        async with asyncio.timeout(_CONFLICT_SECONDS if may_exist else _LOOK_SECONDS):
             try:
                 return await client.get(task_id, sent=task if may_exist else None)
             except TaskyardError as error:
