@@ -95,14 +95,16 @@ x-caller: &caller
     model-agent: &if-it-is-on {condition: service_healthy, required: false}
     knowledge-agent: *if-it-is-on
     bridge-agent: *if-it-is-on
+    gateway: {condition: service_started}
 
 services:
   init:
     <<: *taskyard
     build: {context: ., dockerfile: deploy/Dockerfile}
+    entrypoint: [sh, /compose/init.sh]
     command: [init, --split]
     network_mode: none
-    volumes: ["state:/data"]
+    volumes: ["state:/data", "./deploy/compose/init.sh:/compose/init.sh:ro"]
 
   nats:
     <<: *restricted
@@ -157,6 +159,36 @@ services:
     volumes:
       - {<<: *own, read_only: false, volume: {subpath: own/auditor, nocopy: true}}
       - postgres-socket:/run/postgresql
+
+  gateway:
+    <<: *service
+    command: [serve, gateway]
+    environment:
+      <<: *settings
+      TASKYARD_HTTP_ADDRESS: 0.0.0.0:8080
+      TASKYARD_PUBLIC_URL: ${TASKYARD_PUBLIC_URL:-http://127.0.0.1:${GATEWAY_PORT:-8080}}
+      TASKYARD_ALLOWED_HOSTS:
+      TASKYARD_HTTP_RATE:
+      TASKYARD_MAX_BODY_BYTES:
+      TASKYARD_OIDC_AUDIENCE:
+      TASKYARD_OIDC_CLAIM:
+      TASKYARD_OIDC_CLIENT_ID:
+      TASKYARD_OIDC_CLIENT_SECRET:
+      TASKYARD_OIDC_ISSUER:
+      TASKYARD_ORKA:
+    ports: ["127.0.0.1::8080"] # A free port for each replica. `proxy` has the fixed one.
+    volumes: [{<<: *own, volume: {subpath: own/gateway, nocopy: true}}]
+
+  proxy:
+    <<: *restricted
+    image: nginx:1.30.6-alpine
+    user: "10001:10001"
+    entrypoint: [nginx, -e, stderr, -c, /compose/proxy.conf]
+    depends_on:
+      gateway: *healthy
+    ports: ["127.0.0.1:${GATEWAY_PORT:-8080}:8080"]
+    volumes: ["./deploy/compose/proxy.conf:/compose/proxy.conf:ro"]
+    restart: unless-stopped
 
   finance-agent:
     <<: *service

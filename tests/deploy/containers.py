@@ -119,12 +119,12 @@ class Stack:
     def _create(self, name: str, arguments: Sequence[str] = ()) -> Container:
         service = self.services[name]
         root = self.folder / f"{name}-{next(self._numbers)}"
-        own_port = free_port()
+        own_ports = {9464: free_port(), 8080: free_port()}
         tops = {"tmp", "data", *(mount["target"].split("/")[1] for mount in service["volumes"])}
 
         def address(found: re.Match[str]) -> str:
             port = int(found[2])
-            return f"{HOST}:{own_port if port == 9464 else self.ports[port]}"
+            return f"{HOST}:{own_ports.get(port) or self.ports[port]}"
 
         def moved(text: str) -> str:
             text = re.sub(rf"(?<![\w./])/({'|'.join(tops)})\b", lambda found: f"{root}{found[0]}", text)

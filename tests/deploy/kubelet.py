@@ -18,10 +18,12 @@ _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 def mounted(objects, pod):
     """The files that a pod gets from Secrets and ConfigMaps, by path."""
 
-    def files(kind, name, items):
+    def files(kind, name, items, optional):
         data = objects.named(kind, name)["data"]
         data = {key: base64.b64decode(text).decode() if kind == "Secret" else text for key, text in data.items()}
-        return {item["path"]: data[item["key"]] for item in items} if items else data
+        if not items:
+            return data
+        return {item["path"]: data[item["key"]] for item in items if item["key"] in data or not optional}
 
     found = {}
     volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
@@ -30,7 +32,8 @@ def mounted(objects, pod):
         for source in volume.get("projected", {}).get("sources", [volume]):
             for field, kind in (("secret", "Secret"), ("configMap", "ConfigMap")):
                 if named := source.get(field):
-                    content |= files(kind, named.get("secretName") or named["name"], named.get("items"))
+                    name = named.get("secretName") or named["name"]
+                    content |= files(kind, name, named.get("items"), named.get("optional"))
         if "subPath" in mount:
             found[mount["mountPath"]] = content[mount["subPath"]]
         else:
@@ -136,6 +139,14 @@ class Kubelet:
 
         eventually_sync(ready, 90)
 
+    def url(self, service):
+        """Where a Service leads."""
+        spec = self.objects.of("Service")[service]["spec"]
+        pods = self.objects.pods().items()
+        ((name, pod),) = ((n, pod) for n, pod in pods if spec["selector"].items() <= pod["metadata"]["labels"].items())
+        ports = {port["name"]: port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]}
+        return f"http://{self.address(name, ports[spec['ports'][0]['targetPort']])}"
+
     def admin(self, *arguments):
         """Like `kubectl exec` in the admin pod."""
         return self.mesh.command(*arguments, env=self.environment("admin", self.objects.pods()["admin"]))
@@ -165,6 +176,9 @@ class Kubelet:
             text = text.replace(f"{scheme}://{nats['metadata']['name']}.{domain}:4222", every_node)
         for node in self.nodes():
             text = text.replace(f"{node}.{nats['spec']['serviceName']}.{domain}:6222", self.address(node, 6222))
+        for service, found in self.objects.of("Service").items():
+            if text == f"http://{found['metadata']['name']}.{domain}:{found['spec']['ports'][0]['port']}":
+                return self.url(service)
         assert ".svc" not in text, f"Nothing in the chart answers at the address in {text}"
         text = re.sub(r"0\.0\.0\.0:(\d+)", lambda found: self.address(name, found[1]), text)
         if not nats_server().can_fsync:  # The chart's image is newer, and 2.9 refuses the setting.

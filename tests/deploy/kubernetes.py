@@ -94,7 +94,7 @@ class Kubernetes:
     def install(self, namespace, values):
         """Install or upgrade, and give what the server then holds."""
         self.helm("upgrade", "--install", "-n", namespace, "taskyard", values=values)
-        kinds = "secrets,configmaps,deployments,statefulsets,persistentvolumeclaims,scaledobjects"
+        kinds = "secrets,configmaps,services,deployments,statefulsets,persistentvolumeclaims,scaledobjects"
         return Objects(json.loads(self.run("kubectl", "get", kinds, "-n", namespace, "-o", "json").stdout)["items"])
 
     def apply(self, objects, *options, check=True):

@@ -5,6 +5,7 @@ import copy
 import json
 import tomllib
 
+import httpx
 import nats
 import pytest
 import yaml
@@ -31,6 +32,11 @@ EVERYTHING = {
     "audit": {"databaseSecret": "postgres"},
     "nats": {"tlsSecret": "nats-tls", "storageClass": "fast", "nodeSelector": {"disk": "ssd"}},
     "admin": {"enabled": True},
+    "gateway": {
+        "apiKeysSecret": "keys",
+        "oidc": {"issuer": "https://login.example/realm", "audience": "taskyard", "clientSecret": "oidc"},
+        "ingress": {"host": "tasks.example", "className": "edge", "tlsSecret": "site", "annotations": {"a": "b"}},
+    },
     "imagePullSecrets": [{"name": "registry"}],
     "monitoring": {"podMonitor": True, "prometheusRule": True, "dashboard": True, "labels": {"release": "kube"}},
     "agents": {
@@ -94,6 +100,11 @@ def succeeded(done):
     return done.stdout
 
 
+def ask(kubelet, key):
+    asked = {"json": {"input": "What is 6 * 7?"}, "headers": {"Authorization": f"Bearer {key}"} if key else {}}
+    return httpx.post(f"{kubelet.url('gateway')}/responses", **asked, timeout=60, trust_env=False)
+
+
 def secret(name, namespace, content):
     return {
         "apiVersion": "v1",
@@ -136,6 +147,11 @@ def test_it_lints_and_a_strict_server_admits_every_object_and_pod(cluster, shape
         ({"nats": {"replicas": 2}}, "/nats/replicas"),
         ({"nats": {"url": "nats://user:password@nats"}}, "/nats/url"),
         ({"callers": ["a.b"]}, "/callers/0"),
+        ({"callers": None}, "callers"),
+        ({"gateway": {"oidc": {"issuer": "https://login.example"}}}, "gateway.oidc.audience"),
+        ({"gateway": {"oidc": {"issuer": "http://login.example"}}}, "/gateway/oidc/issuer"),
+        ({"gateway": {"ingress": {"host": "https://tasks.example"}}}, "/gateway/ingress/host"),
+        ({"gateway": {"enabled": False}, "agents": {"Gateway": {}}}, "would have one name"),
         ({"agents": {"a>": {}}}, "a>"),
         ({"agents": {"scoper": {}}}, "scoper"),
         ({"agents": {"mine": {"imgae": "x"}}}, "imgae"),
@@ -195,6 +211,7 @@ def test_each_pod_sees_only_its_own_credentials_and_keys(offline):
         "router": {"router.json"},
         "scoper": {"scoper.json", "token.key"},
         "auditor": {"auditor.json", "audit.key"},
+        "gateway": {"gateway.json", "api-keys.json"},
         **{name: {f"agent-{name}.json"} for name in SERVICES if name.endswith("-agent")},
     }
     assert not any(pod["spec"]["automountServiceAccountToken"] for pod in objects.pods().values())
@@ -207,7 +224,7 @@ def test_the_defaults_are_durable_and_cover_the_drain(offline):
     assert objects.of("StatefulSet")["nats"]["spec"]["replicas"] == 3
     assert 'sync_interval: "always"' in objects.of("ConfigMap")["nats"]["data"]["nats.conf"]
     assert {variables(pods[name])["TASKYARD_STREAM_REPLICAS"] for name in SERVICES} == {"3"}
-    assert set(objects.of("PodDisruptionBudget")) == {*SERVICES, "nats"}
+    assert set(objects.of("PodDisruptionBudget")) == {*SERVICES, "gateway", "nats"}
     assert pods["planner"]["spec"]["terminationGracePeriodSeconds"] == Settings().drain_seconds + 15
     assert pods["finance-agent"]["spec"]["terminationGracePeriodSeconds"] == 115
     assert objects.of("Deployment")["auditor"]["spec"]["strategy"] == {"type": "Recreate"}
@@ -221,7 +238,7 @@ def test_values_reach_their_objects(offline):
         ("finance-agent", "utility-agent", "text-agent"), 0
     )
     assert {name: o["spec"]["minReplicas"] for name, o in objects.of("HorizontalPodAutoscaler").items()} == (
-        dict.fromkeys(("planner", "router", "scoper"), 2)
+        dict.fromkeys(("planner", "router", "scoper", "gateway"), 2)
     )
     fixed = {name: o["spec"]["replicas"] for name, o in deployments.items() if "replicas" in o["spec"]}
     assert fixed == {"auditor": 2, "admin": 1, "Billing_2": 0}
@@ -231,6 +248,19 @@ def test_values_reach_their_objects(offline):
     assert {name for name in pods if "TASKYARD_AUDIT_DATABASE" in variables(pods[name])} == {"auditor", "admin"}
     assert objects.of("PrometheusRule")["alerts"]["spec"] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())
     assert objects.of("ConfigMap")["dashboard"]["data"]["taskyard.json"] == (CHART / "files/dashboard.json").read_text()
+
+
+def test_the_gateway_s_address_and_logins_follow_its_values(offline):
+    default, objects = offline.render({}), offline.render(EVERYTHING)
+    given = variables(objects.pods()["gateway"])
+    (rule,) = objects.of("Ingress")["gateway"]["spec"]["rules"]
+
+    assert (rule["host"], given["TASKYARD_PUBLIC_URL"]) == ("tasks.example", "https://tasks.example")
+    assert rule["http"]["paths"][0]["backend"]["service"]["name"] == "taskyard-gateway"
+    assert (given["TASKYARD_OIDC_AUDIENCE"], given["TASKYARD_OIDC_CLIENT_SECRET"]) == ("taskyard", None)
+    assert "gateway" not in objects.of("Secret")
+    assert not default.of("Ingress")
+    assert not [o for o in offline.render({"gateway": {"enabled": False}}) if "gateway" in o["metadata"]["name"]]
 
 
 def rules(objects, service, way):
@@ -263,6 +293,10 @@ def test_network_policies(offline):
         assert rules(existing, service, "egress") == {("kube-system", 53), ("bus", 4222), ("192.0.2.7/32", 4333)}
         assert rules(own, service, "ingress") == {("any namespaceSelector", 9464)}
     assert rules(own, "auditor", "egress") == needed | {("anywhere", 5432)}
+    assert rules(own, "gateway", "egress") == needed | {("anywhere", 443)}
+    assert rules(existing, "gateway", "egress") == rules(existing, "planner", "egress")
+    assert rules(existing, "gateway", "ingress") == {("any namespaceSelector", 9464), ("any podSelector", 8080)}
+    assert rules(own, "gateway", "ingress") - rules(existing, "gateway", "ingress") == {("any namespaceSelector", 8080)}
     assert rules(own, "finance-agent", "egress") == needed | {("anywhere", "any")}
     assert rules(own, "Billing_2", "egress") == needed | {("anywhere", 443)}
     assert rules(own, "nats", "egress") == {("kube-system", 53), ("nats", 6222)}
@@ -285,7 +319,8 @@ def test_keys_and_volumes_outlive_an_upgrade_an_uninstall_and_a_blind_render(clu
 
     for later in (same, newer, again):
         assert files(later) == files(first)
-        assert files(later, "taskyard-auditor") == files(first, "taskyard-auditor")
+        for name in ("taskyard-auditor", "taskyard-gateway"):
+            assert files(later, name) == files(first, name)
         (before, after) = (objects.of("PersistentVolumeClaim")["auditor"]["metadata"] for objects in (first, later))
         assert (after["uid"], after.get("deletionTimestamp")) == (before["uid"], None)
     policy = again.of("StatefulSet")["nats"]["spec"]["persistentVolumeClaimRetentionPolicy"]
@@ -332,6 +367,11 @@ async def test_the_files_of_init_serve_as_an_existing_secret_with_tls(cluster, t
         kubelet.apply(cluster.install(namespace, values))
 
         assert "42" in succeeded(kubelet.admin("run", "What is 6 * 7?"))
+        key = succeeded(mesh.command("api-key", "add", "alice")).strip()
+        assert [ask(kubelet, given).status_code for given in (None, key)] == [401, 401]
+        cluster.apply([secret("mine", namespace, mine | {"api-keys.json": (mesh.data / "api-keys.json").read_text()})])
+        assert kubelet.apply(cluster.install(namespace, values)) == []
+        assert "42" in ask(kubelet, key).json()["taskyard"]["answer"]
 
 
 async def test_the_installed_release_runs_scales_and_upgrades(cluster, tmp_path):
@@ -352,6 +392,9 @@ async def test_the_installed_release_runs_scales_and_upgrades(cluster, tmp_path)
             await nats.connect(f"nats://{kubelet.address(kubelet.nodes()[0], 4222)}", allow_reconnect=False)
         assert set(triggers(first)) == {name for name in SERVICES if name.endswith("-agent")}
         await eventually(lambda: all(kubelet.backlog(trigger) == 0 for trigger in triggers(first).values()), 60)
+
+        assert ask(kubelet, None).status_code == 401
+        assert "42" in ask(kubelet, files(first, "taskyard-gateway")["local.key"]).json()["taskyard"]["answer"]
 
         kubelet.stop("utility-agent")
         trigger = triggers(first)["utility-agent"]
@@ -377,6 +420,7 @@ async def test_the_installed_release_runs_scales_and_upgrades(cluster, tmp_path)
             )
             assert result.status == "completed"
             assert (await local.get("queued-0")).status == "completed"
+        assert ask(kubelet, files(second, "taskyard-gateway")["alice.key"]).json()["status"] == "completed"
         eventually_sync(lambda: "queued-11" in kubelet.admin("audit", "export").stdout, 60)
 
         succeeded(kubelet.admin("backup", "mesh.zip"))

@@ -3,6 +3,7 @@
 import hmac
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import yaml
 
 from taskyard import TaskyardError
 from taskyard.subjects import MESH_SERVICES
+from taskyard.testing import ScriptedModel
 from taskyard_cli import plugins
 from taskyard_cli.identity.registry import Registry
 from tests.collector import Collector
@@ -30,7 +32,14 @@ pytestmark = [pytest.mark.deploy, pytest.mark.timeout(400)]
 QUESTION = "What is the stock price of AAPL?"
 SECRETS = {"SIGNING_KEY": "a-signing-key", "TASKYARD_FINNHUB_API_KEY": "for-finance", "BRAVE_API_KEY": "for-search"}
 SECRETS |= {"TASKYARD_MODEL_API_KEY": "for-the-model", "ANTHROPIC_API_KEY": "for-another-model"}
+SECRETS |= {"TASKYARD_OIDC_CLIENT_SECRET": "for-the-gateway"}
 OPTIONAL = ("--profile", "model", "--profile", "knowledge", "--profile", "bridge")
+MCP_SERVER = """
+from mcp.server import MCPServer
+server = MCPServer("shout")
+server.tool("loudly")(lambda text: text.upper())
+server.run()
+"""
 WRITTEN = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
 PROFILES = {profile for service in WRITTEN.values() for profile in service.get("profiles", ())}
 
@@ -63,9 +72,9 @@ def replicas(stack):
 
 def test_up_starts_the_mesh_and_what_watches_it():
     services = resolve()
-    assert services.keys() - served(services) == {"init", "nats", "jaeger", "prometheus"}
+    assert services.keys() - served(services) == {"init", "nats", "proxy", "jaeger", "prometheus"}
     assert all(services[name]["command"] == ["serve", name] for name in served(services))
-    assert {*MESH_SERVICES, "finance-agent", "websearch-agent", "utility-agent"} <= services.keys()
+    assert {*MESH_SERVICES, "gateway", "finance-agent", "websearch-agent", "utility-agent"} <= services.keys()
     assert plugins.services().keys() <= WRITTEN.keys()
     assert services["planner"]["environment"]["DEMO_MODE"] == "1"
     live = resolve(DEMO_MODE="0")
@@ -105,7 +114,8 @@ def test_a_secret_setting_goes_to_its_own_service_alone(everything):
         variable: [name for name, service in everything.items() if value in service.get("environment", {}).values()]
         for variable, value in SECRETS.items()
     }
-    assert list(holders.values()) == [["signing-agent"], ["finance-agent"], ["websearch-agent"], *[["model-agent"]] * 2]
+    owners = ("signing-agent", "finance-agent", "websearch-agent", "model-agent", "model-agent", "gateway")
+    assert list(holders.values()) == [[owner] for owner in owners]
 
 
 @pytest.mark.parametrize(
@@ -127,6 +137,16 @@ def test_a_path_on_the_host_is_mounted_read_only_for_its_agent_alone(everything,
     ]
     assert mounts == [(owner, services[owner]["environment"][variable], True)]
     assert everything[owner]["environment"][variable] == ""
+
+
+def test_the_proxy_leads_from_the_public_address_to_the_gateways():
+    services = resolve(GATEWAY_PORT="8123")
+    (published,), settings = services["proxy"]["ports"], services["gateway"]["environment"]
+    configuration = (ROOT / "deploy" / "compose" / "proxy.conf").read_text()
+
+    assert settings["TASKYARD_PUBLIC_URL"] == f"http://{published['host_ip']}:{published['published']}"
+    assert f"listen 0.0.0.0:{published['target']};" in configuration
+    assert f" {settings['TASKYARD_HTTP_ADDRESS'].replace('0.0.0.0', 'gateway')};" in configuration
 
 
 def test_prometheus_can_find_every_replica(everything):
@@ -156,6 +176,28 @@ def test_demo_answers_and_leaves_a_trace(stack, collector):
     eventually_sync(lambda: {"planner", "utility-agent"} <= {s.service for s in collector.trace(result["trace_id"])})
 
 
+def through(replica, key, path="/responses", **body):
+    url = f"http://{replica.environment['TASKYARD_HTTP_ADDRESS']}{path}"
+    options = {"headers": {"Authorization": f"Bearer {key}"} if key else {}, "timeout": 60, "trust_env": False}
+    return httpx.post(url, json=body, **options) if body else httpx.get(url, **options)
+
+
+def first_key(stack):
+    return (stack.volume("state") / "local.api-key").read_text().strip()
+
+
+def test_the_gateway_takes_the_first_key_and_those_that_admin_issues(stack):
+    gateway = stack.containers["gateway"][-1]
+    alice = json.loads(stack.run("admin", "api-key", "add", "alice", "--json").stdout)
+
+    assert through(gateway, None, input=QUESTION).status_code == 401
+    for key in (first_key(stack), alice["key"]):
+        assert through(gateway, key, input=QUESTION).json()["status"] == "completed"
+        assert not any(key.encode() in path.read_bytes() for path in gateway.files().values())
+    stack.run("admin", "api-key", "revoke", alice["id"])
+    assert through(gateway, alice["key"], input=QUESTION).status_code == 401
+
+
 def test_eval_scores_the_labelled_tasks(stack):
     assert "accuracy" in stack.run("eval").stdout.lower()
     stack.run("eval", "evals/tasks.jsonl", "--dry-run", "--min-accuracy", "0.8")
@@ -180,17 +222,18 @@ def test_each_service_sees_only_its_own_credentials_and_keys(stack):
 
 def test_a_read_only_folder_is_not_written_to(stack):
     stack.run("demo", QUESTION)
-    for service in stack.services.values():
+    for name, service in stack.services.items():
+        given = {"credentials.json", *(("api-keys.json", "api-keys.json.lock") if name == "gateway" else ())}
         for mount in service.get("volumes", ()):
             if mount["type"] == "volume" and mount.get("read_only"):
                 folder = stack.volume(mount["source"]) / mount["volume"]["subpath"]
-                assert [path.name for path in folder.iterdir()] == ["credentials.json"]
+                assert {path.name for path in folder.iterdir()} == given
 
 
 def test_a_second_start_keeps_keys_and_credentials(stack):
     def secrets():
         found = stack.volume("state").rglob("*")
-        return {path: path.read_bytes() for path in found if path.suffix == ".key" or "credentials." in path.name}
+        return {path: path.read_bytes() for path in found if re.search(r"\.key$|credentials\.|api-key", path.name)}
 
     before = secrets()
     stack.run("init")
@@ -203,9 +246,13 @@ def test_every_service_but_the_auditor_scales(stack):
         assert not stack.services[name].keys() & {"container_name", "hostname"}
         assert all("-" in port.get("published", "-") for port in stack.services[name].get("ports", ()))
     stack.up(*names, *["finance-agent"] * 3)
-    assert replicas(stack) == dict.fromkeys(names, 2) | {"finance-agent": 5, "auditor": 1}
+    # A planner does not call the gateways' roll, so each of them serves a request instead.
+    expected = {name: 2 for name in names if name != "gateway"} | {"finance-agent": 5, "auditor": 1}
+    assert replicas(stack).items() >= expected.items()
+    made = through(stack.containers["gateway"][0], first_key(stack), input=QUESTION).json()
     for name in names:
         assert stack.containers[name][0].process.terminate() == 0
+    assert through(stack.containers["gateway"][1], first_key(stack), f"/responses/{made['id']}").json() == made
     assert "AAPL" in stack.run("demo", QUESTION).stdout
 
 
@@ -246,6 +293,32 @@ def test_admin_checks_the_mesh_rotates_the_key_and_verifies_the_audit(stack):
     assert json.loads(stack.run("admin", "doctor", "--json").stdout)["ok"]
 
 
+def test_the_optional_agents_serve_what_dotenv_names(tmp_path):
+    files = {
+        "skills/terse.md": "---\nid: terse\ndescription: Answer briefly.\n---\nUse few words.\n",
+        "knowledge/leave.md": "Form IS4443 asks for leave.\n",
+        "system.md": "You work for the harbour.\n",
+        "mcp.json": json.dumps({"mcpServers": {"shout": {"command": "python", "args": ["-c", MCP_SERVER]}}}),
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    named = {"SKILLS": "skills", "KNOWLEDGE": "knowledge", "SYSTEM_PROMPT": "system.md", "MCP_CONFIG": "mcp.json"}
+    variables = {f"TASKYARD_{name}": str(tmp_path / path) for name, path in named.items()}
+    with ScriptedModel({"steps": [], "last": True}, otherwise="It asks for leave.") as model:
+        services = resolve(
+            "--profile", "commands", *OPTIONAL, **variables, **model.env, TASKYARD_CONTEXT_TOOLS="doc-search"
+        )
+        with Stack(tmp_path / "stack", services) as new:
+            new.up("planner", "router", "scoper", *plugins.OPTIONAL)
+            tools = new.run("admin", "list-tools", "--json").stdout
+            new.run("demo", json.dumps({"text": "What is IS4443?", "planner": "model"}))
+
+    assert "shout-loudly" in tools
+    for name in ("skills/terse.md", "knowledge/leave.md", "system.md"):
+        assert files[name].splitlines()[-1] in str(model.requests[0])
+
+
 def test_a_backup_restores_to_a_new_stack_with_two_auditors_on_postgresql(stack, tmp_path):
     """The server is the tests' own, so the profile's image and socket are not used."""
     task_id = json.loads(stack.run("demo", "--json", QUESTION).stdout)["task_id"]
@@ -267,7 +340,7 @@ def test_the_real_stack(monkeypatch, tmp_path):
         pytest.skip("No Docker engine answers.")
     from testcontainers.compose import DockerCompose
 
-    free_ports = dict.fromkeys(("NATS_PORT", "JAEGER_PORT", "PROMETHEUS_PORT"), "0")
+    free_ports = dict.fromkeys(("GATEWAY_PORT", "NATS_PORT", "JAEGER_PORT", "PROMETHEUS_PORT"), "0")
     project = {"COMPOSE_PROJECT_NAME": f"taskyard-{uuid.uuid4().hex[:8]}", "COMPOSE_PROFILES": "", "DEMO_MODE": "1"}
     for name, value in (SECRETS | free_ports | project).items():
         monkeypatch.setenv(name, value)
@@ -292,6 +365,10 @@ def test_the_real_stack(monkeypatch, tmp_path):
         (tmp_path / "alice.json").write_text(json.dumps(login))
         host = {"NATS_URL": f"nats://127.0.0.1:{real.get_service_port('nats', 4222)}", "NATS_CREDS": "alice.json"}
         subprocess.run([sys.executable, "-m", "taskyard_cli", "run", QUESTION], env=host, cwd=tmp_path, check=True)
-        compose("up", "--wait", "--scale", "finance-agent=5")
-        expected = len(served(resolve("-f", OVERRIDE, **SECRETS))) + 4
+        compose("up", "--wait", "--scale", "finance-agent=5", "--scale", "gateway=2")
+        key = compose("run", "--rm", "-T", "--no-deps", "--entrypoint", "cat", "admin", "local.api-key").strip()
+        url = f"http://127.0.0.1:{real.get_service_port('proxy', 8080)}/invocations"
+        answer = httpx.post(url, content=QUESTION, headers={"X-API-Key": key}, timeout=60, trust_env=False)
+        assert answer.json()["status"] == "completed"
+        expected = len(served(resolve("-f", OVERRIDE, **SECRETS))) + 5
         eventually_sync(lambda: scraped() == expected, 120)

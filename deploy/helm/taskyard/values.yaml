@@ -12,7 +12,7 @@ demo: false
 env:
   TASKYARD_DRAIN_SECONDS: 25
 
-# Each gets an account. With no policy, `local` is the only operator.
+# Each gets an account and an API key. With no policy, `local` is the only operator.
 callers: [local]
 
 # The policy, as a mapping, or as text from --set-file. Scopers take up a change without a restart.
@@ -51,6 +51,29 @@ auditor:
   resources:
     requests: {cpu: 100m, memory: 96Mi}
     limits: {memory: 512Mi}
+
+gateway:
+  enabled: true
+  replicas: 2
+  resources:
+    requests: {cpu: 250m, memory: 192Mi}
+    limits: {memory: 768Mi}
+  # Its address for clients. The default is the Ingress's, or else the Service's.
+  publicUrl: ""
+  # A Secret with the api-keys.json of `taskyard api-key`, in place of the keys that the chart issues.
+  apiKeysSecret: ""
+  oidc:
+    issuer: ""
+    audience: ""
+    claim: sub
+    # A Secret with client-id and client-secret, to introspect opaque tokens.
+    clientSecret: ""
+  # There is an Ingress once it has a host.
+  ingress:
+    host: ""
+    className: ""
+    tlsSecret: ""
+    annotations: {}
 
 audit:
   # A Secret whose key `url` is a PostgreSQL URL. Without one, the audit is SQLite, and there is one auditor.
@@ -91,7 +114,7 @@ agentDefaults:
     requests: {cpu: 100m, memory: 96Mi}
     limits: {memory: 512Mi}
 
-# KEDA for agents, and CPU for the planner, the router and the scoper. A service's own `autoscaling` beats this.
+# KEDA for agents, and CPU for the planner, router, scoper and gateway. A service's own `autoscaling` beats this.
 autoscaling:
   enabled: false
   minReplicas: 0 # Of an agent. The others never go below their `replicas`
@@ -132,6 +155,10 @@ networkPolicy:
   from:
     callers:
       - podSelector: {}
+    gateway:
+      - podSelector: {}
+    ingress: # To the gateway, if it has an Ingress
+      - namespaceSelector: {}
     keda:
       - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: keda}}
     prometheus:

@@ -79,6 +79,20 @@ agent:
   - $JS.API.DIRECT.GET.TASKYARD_BLOBS.taskyard.blob.agent-<name>.>
   pulls:
   - $JS.API.CONSUMER.MSG.NEXT.TASKYARD_STEPS.<name>
+gateway:
+  sends:
+  - taskyard.ask.*
+  - taskyard.control.*.>
+  - taskyard.reply.gateway.*.*
+  hears:
+  - _INBOX.*.>
+  - taskyard.events.*.>
+  - taskyard.text.*.>
+  - _TASKYARD.gateway.>
+  - taskyard.rollcall
+  calls:
+  - taskyard.submit.*
+  pulls: []
 # Further calls of one account.
 extra:
   agent-knowledge-agent:

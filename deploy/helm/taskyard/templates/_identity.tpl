@@ -19,7 +19,7 @@ render, since pods carry checksums of it. With an existing Secret it is empty.
   -}}
   {{- $agents := include "taskyard.agents" . | fromJson | keys | sortAlpha -}}
   {{- $logins := dict -}}
-  {{- range list "planner" "router" "scoper" "auditor" -}}
+  {{- range list "planner" "router" "scoper" "auditor" "gateway" -}}
     {{- $_ := set $logins . (dict "user" (print "service." .) "inbox_prefix" (print "_TASKYARD." .)) -}}
   {{- end -}}
   {{- range $agents -}}
@@ -47,8 +47,8 @@ render, since pods carry checksums of it. With an existing Secret it is empty.
 {{- range list "planner" "router" "scoper" "auditor" -}}
   {{- $users = append $users (set (pick (get $logins .) "user" "password") "permissions" (get $grants.services .)) -}}
 {{- end -}}
-{{- range $kind, $names := dict "caller" (sortAlpha (deepCopy $root.Values.callers)) "agent" (index . 1) }}{{ range $name := $names -}}
-  {{- $account := print $kind "-" $name -}}
+{{- range $kind, $names := dict "caller" (sortAlpha (deepCopy $root.Values.callers)) "agent" (index . 1) "gateway" (list "gateway") }}{{ range $name := $names -}}
+  {{- $account := ternary $kind (print $kind "-" $name) (eq $kind "gateway") -}}
   {{- $own := get $grants $kind | toRawJson | replace "<name>" $name | fromJson -}}
   {{- $_ := set $own "calls" (concat $own.calls (get $grants.extra $account | default list)) -}}
   {{- $sent := list }}{{ $taken := list -}}

@@ -47,6 +47,21 @@ labels: {{- include "taskyard.labels" . | nindent 2 }}
 {{ .Values.secrets.existing | default (include "taskyard.name" (list . "credentials")) }}
 {{- end }}
 
+{{- define "taskyard.apiKeys" -}}
+{{ .Values.gateway.apiKeysSecret | default .Values.secrets.existing | default (include "taskyard.name" (list . "gateway")) }}
+{{- end }}
+
+{{- define "taskyard.gatewayUrl" -}}
+{{- $ingress := .Values.gateway.ingress -}}
+{{- if .Values.gateway.publicUrl -}}
+{{ .Values.gateway.publicUrl }}
+{{- else if $ingress.host -}}
+{{ ternary "http" "https" (empty $ingress.tlsSecret) }}://{{ $ingress.host }}
+{{- else -}}
+http://{{ include "taskyard.name" (list . "gateway") }}.{{ .Release.Namespace }}.svc:8080
+{{- end -}}
+{{- end }}
+
 {{- define "taskyard.auditClaim" -}}
 {{- if or .Values.audit.existingClaim (not .Values.audit.databaseSecret) -}}
 {{ .Values.audit.existingClaim | default (include "taskyard.name" (list . "auditor")) }}

@@ -12,7 +12,7 @@
 {{- define "taskyard.services" -}}
 {{- $found := dict -}}
 {{- if not .Values.admin.stopServices -}}
-  {{- range $name := list "planner" "router" "scoper" "auditor" -}}
+  {{- range $name := compact (list "planner" "router" "scoper" "auditor" (ternary "gateway" "" .Values.gateway.enabled)) -}}
     {{- $_ := set $found $name (merge (dict "kind" "mesh" "identities" (list $name)) (deepCopy (get $.Values $name))) -}}
   {{- end -}}
   {{- range $name, $agent := include "taskyard.agents" . | fromJson -}}
@@ -27,7 +27,7 @@
   {{- $_ := set $admin "command" (list "sh" "-c" "trap exit TERM; sleep infinity & wait") -}}
   {{- $_ := set $found "admin" (mergeOverwrite (deepCopy .Values.admin) $admin) -}}
 {{- end -}}
-{{- $objects := dict "nats" "nats" "admin" "admin" -}}
+{{- $objects := dict "nats" "nats" "admin" "admin" "gateway" "gateway" -}}
 {{- range $name, $service := $found -}}
   {{- $object := lower $name | replace "_" "-" -}}
   {{- if ne (get $objects $object | default $name) $name -}}
@@ -64,6 +64,22 @@
 {{- if and $values.policy (eq $name "scoper") }}{{ $_ := set $env "TASKYARD_POLICY" "/etc/taskyard/files/policy.yaml" }}{{ end -}}
 {{- if and $values.audit.databaseSecret (has $name (list "auditor" "admin")) -}}
   {{- $_ := set $env "TASKYARD_AUDIT_DATABASE" (dict "valueFrom" (dict "secretKeyRef" (dict "name" $values.audit.databaseSecret "key" "url"))) -}}
+{{- end -}}
+{{- if eq $name "gateway" -}}
+  {{- $_ := set $env "TASKYARD_HTTP_ADDRESS" "0.0.0.0:8080" -}}
+  {{- $_ := set $env "TASKYARD_PUBLIC_URL" (include "taskyard.gatewayUrl" $root) -}}
+  {{- /* With this set, a gateway that has no keys admits nobody. */ -}}
+  {{- $_ := set $env "TASKYARD_API_KEYS" "/etc/taskyard/api-keys/api-keys.json" -}}
+  {{- with $service.oidc.issuer -}}
+    {{- $_ := set $env "TASKYARD_OIDC_ISSUER" . -}}
+    {{- $_ := set $env "TASKYARD_OIDC_AUDIENCE" (required "gateway.oidc.issuer needs gateway.oidc.audience." $service.oidc.audience) -}}
+    {{- $_ := set $env "TASKYARD_OIDC_CLAIM" $service.oidc.claim -}}
+  {{- end -}}
+  {{- with $secret := $service.oidc.clientSecret -}}
+    {{- range $variable, $key := dict "TASKYARD_OIDC_CLIENT_ID" "client-id" "TASKYARD_OIDC_CLIENT_SECRET" "client-secret" -}}
+      {{- $_ := set $env $variable (dict "valueFrom" (dict "secretKeyRef" (dict "name" $secret "key" $key))) -}}
+    {{- end -}}
+  {{- end -}}
 {{- end -}}
 {{- if eq $name "admin" -}}
   {{- $_ := set $env "NATS_CREDS" "/etc/taskyard/credentials" -}}

@@ -76,6 +76,12 @@ spec:
           {{- if $probes }}
           ports:
             - {name: monitor, containerPort: 9464}
+            {{- if eq $name "gateway" }}
+            - {name: http, containerPort: 8080}
+          lifecycle:
+            {{- /* Requests still come for a moment after a pod has left its Service. */}}
+            preStop: {exec: {command: [sleep, "5"]}}
+            {{- end }}
           startupProbe:
             httpGet: {path: /livez, port: monitor}
             periodSeconds: 2
@@ -105,6 +111,9 @@ spec:
             {{- /* The auditor writes audit.pub beside its key, and a folder that the runtime made would be root's. */}}
             - {name: keys, mountPath: /data/keys}
             - {name: key, mountPath: /data/keys/audit.key, subPath: audit.key, readOnly: true}
+            {{- end }}
+            {{- if eq $name "gateway" }}
+            - {name: api-keys, mountPath: /etc/taskyard/api-keys, readOnly: true}
             {{- end }}
             {{- if $files }}
             - {name: files, mountPath: /etc/taskyard/files, readOnly: true}
@@ -144,6 +153,14 @@ spec:
             secretName: {{ $.Values.secrets.existing | default (include "taskyard.name" (list $ "auditor")) | quote }}
             defaultMode: 288
             items: [{key: audit.key, path: audit.key}]
+        {{- end }}
+        {{- if eq $name "gateway" }}
+        - name: api-keys
+          secret:
+            secretName: {{ include "taskyard.apiKeys" $ | quote }}
+            defaultMode: 288
+            optional: {{ empty $service.apiKeysSecret }}
+            items: [{key: api-keys.json, path: api-keys.json}]
         {{- end }}
         {{- if $files }}
         - {name: files, configMap: {name: {{ $object }}}}

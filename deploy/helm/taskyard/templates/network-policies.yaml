@@ -39,6 +39,14 @@
 {{- /* An agent's providers could be anywhere, until its entry says where. */}}
 {{- $egress := concat $needed (dig "egress" (ternary (list dict) list (eq $service.kind "agent")) $service) }}
 {{- if and $.Values.audit.databaseSecret (has $name (list "auditor" "admin")) }}{{ $egress = concat $egress $to.database }}{{ end }}
+{{- $ingress := list }}
+{{- with $from.prometheus }}{{ $ingress = append $ingress (dict "from" . "ports" (list (dict "port" 9464))) }}{{ end }}
+{{- if eq $name "gateway" }}
+  {{- with concat $from.gateway (ternary list $from.ingress (empty $service.ingress.host)) }}
+    {{- $ingress = append $ingress (dict "from" . "ports" (list (dict "port" 8080))) }}
+  {{- end }}
+  {{- with and (not $service.egress) $service.oidc.issuer }}{{ $egress = append $egress (include "taskyard.reach" (list . 443) | fromJson) }}{{ end }}
+{{- end }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -47,10 +55,8 @@ spec:
   podSelector:
     matchLabels: {{- include "taskyard.selector" (list $ $name) | nindent 6 }}
   policyTypes: [Ingress, Egress]
-  {{- with $from.prometheus }}
-  ingress:
-    - from: {{ toJson . }}
-      ports: [{port: 9464}]
+  {{- with $ingress }}
+  ingress: {{- toYaml . | nindent 4 }}
   {{- end }}
   egress: {{- uniq $egress | toYaml | nindent 4 }}
 {{- end }}
