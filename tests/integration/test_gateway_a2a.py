@@ -228,7 +228,7 @@ async def test_a_question_can_be_cancelled(peer, replica):
 
 
 @both
-async def test_an_approval_outlives_its_gateway_and_takes_only_a_clear_reply(mesh, peer, replica):
+async def test_an_approval_is_shown_by_another_gateway_and_takes_only_a_clear_reply(mesh, peer, replica):
     last = [event async for event in peer("local").stream(plan(step("go", "launch", value="rocket")))][-1].status_update
     operator, ids = peer("local", replica), {"task_id": last.task_id}
     (seen,) = [event.task async for event in operator.subscribe(last.task_id)]
@@ -346,7 +346,7 @@ async def test_a_task_is_cancelled_by_its_caller_and_unknown_to_others(mesh, pee
 
     tries = bob.get(task.id), bob.cancel(task.id), bob.send("yes", task_id=task.id), anext(bob.subscribe(task.id))
     assert {type(each) for each in await asyncio.gather(*tries, return_exceptions=True)} == {errors.TaskNotFoundError}
-    assert (state(task), state(await peer(at=replica).cancel(task.id))) == ("working", "canceled")
+    assert state(await peer(at=replica).cancel(task.id)) == "canceled"
     await until_step(mesh, task.id, "a", "stopped")
     with pytest.raises(errors.TaskNotCancelableError):
         await peer().cancel((await peer().send("2 + 2")).id)

@@ -37,5 +37,5 @@ def test_it_sends_streams_gets_cancels_and_resubscribes(gateway, probe, version,
     assert (saw["stream"][0], saw["stream"][-1], "artifactUpdate" in saw["stream"]) == ("task", "statusUpdate", True)
     assert "42" in saw["answer"]
     assert saw["question"] == saw["approval"] == ["INPUT_REQUIRED", "COMPLETED"]
-    assert saw["cancel"] == ["WORKING", "CANCELED", "CANCELED"]
+    assert saw["cancel"] in [[first, "CANCELED", "CANCELED"] for first in ("SUBMITTED", "WORKING")]
     assert "TaskNotFound" in saw["missing"]

@@ -24,16 +24,15 @@ def is_settled(update: Update) -> bool:
 
 async def updates(turns: Turns, *, sent: bool = False) -> AsyncGenerator[Update]:
     """A stream that a message has `sent` for always ends with a status update, however quick the task."""
-    task = views.task_view(turns)
-    shown = task
-    if sent and is_settled(task):
-        working = TaskStatus(state=TaskState.TASK_STATE_WORKING)
-        shown = Task(id=task.id, context_id=task.context_id, history=task.history, status=working)
-    yield shown
-    for update in _between(shown, task):
-        yield update
-    writing = False
     async with aclosing(_news(turns, _NEWS)) as news:
+        await anext(news, None)
+        shown = task = views.task_view(turns)
+        if sent and is_settled(task):
+            working = TaskStatus(state=TaskState.TASK_STATE_WORKING)
+            shown = Task(id=task.id, context_id=task.context_id, history=task.history, status=working)
+        for update in [shown, *_between(shown, task)]:
+            yield update
+        writing = False
         async for piece in news:
             if piece is not None:
                 yield _artifact_update(task, views.answer(piece), append=writing, whole=False)
@@ -65,12 +64,16 @@ async def settle(turns: Turns, request: Request) -> None:
 
 
 async def _news(turns: Turns, types: tuple[str, ...]) -> AsyncGenerator[str | None]:
-    """A piece of the answer, or None once `turns` has been read again after an event of these types."""
+    """Pieces of the answer. None once it listens, and whenever an event of these types made it read `turns` again."""
     if turns.withdrawn or turns.last.result.status != "running":
         return
     items = follow(turns.client, turns.last.result.task_id, after=len(turns.last.events), owner=turns.owner)
+    listening = False
     async with aclosing(items):
         async for item in items:
+            if not listening:
+                listening = True
+                yield None
             if isinstance(item, str):
                 yield item
             elif item and item["type"] in types and item["seq"] > len(turns.last.events):

@@ -38,7 +38,7 @@ def task_view(turns: Turns) -> Task:
     if turns.withdrawn:
         task.status.state = TaskState.TASK_STATE_CANCELED
         return task
-    result, events = turns.last.result, turns.last.events
+    result, events = turns.last.result, _changes(turns.last)
     status = TaskStatus(state=_STATES[result.status] if events or result.finished else TaskState.TASK_STATE_SUBMITTED)
     if events:
         status.timestamp.FromDatetime(datetime.fromisoformat(events[-1]["time"]))
@@ -56,6 +56,11 @@ def answer(text: str) -> Artifact:
 
 def message(turns: Turns, message_id: str, parts: list[Part], role: Role = Role.ROLE_AGENT) -> Message:
     return Message(message_id=message_id, task_id=turns.id, context_id=turns.context_id, role=role, parts=parts)
+
+
+def _changes(turn: Turn) -> list[dict[str, Any]]:
+    """A status keeps its time and its message's id when the task only moves between planners."""
+    return [event for event in turn.events if event["type"] not in ("taskyard.park", "taskyard.takeover")]
 
 
 def _report(turns: Turns, turn: Turn) -> Message:
@@ -76,7 +81,7 @@ def _report(turns: Turns, turn: Turn) -> Message:
         summaries = {"completed": "Completed.", "planned": "This was a dry run, and no tool was called."}
         lines = [summaries.get(result.status) or result.answer or result.status]
     lines += [f"Warning: {warning}" for warning in result.warnings]
-    return message(turns, f"{result.task_id}-{len(turn.events)}", [Part(text="\n\n".join(lines)), *data])
+    return message(turns, f"{result.task_id}-{len(_changes(turn))}", [Part(text="\n\n".join(lines)), *data])
 
 
 def _artifacts(result: contract.Result) -> list[Artifact]:
