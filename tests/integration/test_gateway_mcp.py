@@ -76,7 +76,9 @@ async def test_ask_reports_progress_and_follows_up(connect):
         second = await client.call_tool("ask", {"text": "And MSFT?", "thread_id": thread})
 
     stored = f"Task {first.structured_content['task_id']} is stored."
-    assert notes == [(1, stored), (2, "analyst-ratings is running."), (3, "analyst-ratings is done.")]
+    news = [message for _, message in notes if "still running" not in message]
+    assert news == [stored, "analyst-ratings is running.", "analyst-ratings is done."]
+    assert [progress for progress, _ in notes] == list(range(1, len(notes) + 1))
     assert (first.is_error, first.content[0].text) == (False, first.structured_content["answer"])
     (followed,) = second.structured_content["plan"]
     assert (followed["capability"], followed["input"]) == ("analyst-ratings", {"symbol": "MSFT"})
