@@ -54,8 +54,11 @@ def install(app: FastAPI, gateway: Gateway) -> None:
     async def metrics() -> Response:
         return Response(generate_latest(), media_type="text/plain; version=0.0.4")
 
+    with_no_login = described({200: ("This replica can take requests", {})})
+    del with_no_login["openapi_extra"]
+
     @app.head("/health", include_in_schema=False)
-    @app.get("/health", **described({200: ("This replica can take requests", {})}) | {"openapi_extra": None})
+    @app.get("/health", **with_no_login)
     async def health() -> Response:
         if not gateway.is_ready():
             raise TaskyardError("unavailable", "This gateway is stopping, or has no connection to NATS.")

@@ -78,12 +78,12 @@ def described(
 ) -> dict[str, Any]:
     """A route's arguments, from what each status means and holds."""
     problems = content(Problem, MEDIA_TYPE)
-    every: dict[int | str, Any] = {**answers, "4XX": ("Refused", problems), "5XX": ("Try again", problems)}
+    every = [*answers.items(), ("4XX", ("Refused", problems)), ("5XX", ("Try again", problems))]
     extra: dict[str, Any] = {"security": [{"bearer": []}, {"apiKey": []}]}
     if body:
         extra["requestBody"] = {"required": required, "content": body}
     return {
-        "responses": {status: {"description": about, "content": held} for status, (about, held) in every.items()},
+        "responses": {status: {"description": about, "content": held} for status, (about, held) in every},
         "status_code": min(answers),
         "openapi_extra": extra,
         "tags": ["REST"],
