@@ -1,0 +1,66 @@
+// Requests to the gateway. The key lasts as long as the tab.
+
+const KEY = "taskyard.key";
+
+/** Tells the page of `signed-out`, and of `online` and `offline`. */
+export const connection = new EventTarget();
+export const hasKey = () => KEY in sessionStorage;
+export const setKey = (key) => (key ? sessionStorage.setItem(KEY, key) : sessionStorage.removeItem(KEY));
+export const job = (id, verb) => `job/${encodeURIComponent(id)}${verb ? `/${verb}` : ""}`;
+export const newId = () =>
+  Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+
+export class Problem extends Error {
+  constructor(message, status = 0, code = "") {
+    super(message);
+    Object.assign(this, { status, code, passing: !status || status === 429 || status >= 500 });
+  }
+}
+
+/** An integer too large for JavaScript keeps its digits, since an approval must show what will run. */
+export const parse = (text) =>
+  JSON.parse(text, (_, value, context) =>
+    typeof value === "number" && Math.abs(value) >= 2 ** 53 && context ? JSON.rawJSON(context.source) : value,
+  );
+
+export async function send(path, { query = {}, method, body, headers, signal } = {}) {
+  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  headers = { ...headers };
+  if (body) headers["Content-Type"] = "application/json";
+  if (hasKey()) headers.Authorization = `Bearer ${sessionStorage.getItem(KEY)}`;
+  method ??= body ? "POST" : "GET";
+  let response;
+  try {
+    response = await fetch(`${path}?${search}`, { method, headers, signal, body: JSON.stringify(body) });
+  } catch {
+    signal?.throwIfAborted();
+    connection.dispatchEvent(new Event("offline"));
+    throw new Problem("The gateway cannot be reached.");
+  }
+  connection.dispatchEvent(new Event("online"));
+  if (response.ok) return response;
+  if (response.status === 401) connection.dispatchEvent(new Event("signed-out"));
+  const problem = await response.json().catch(() => ({}));
+  throw new Problem(problem.detail ?? `The gateway answered ${response.status}.`, response.status, problem.code);
+}
+
+export async function request(path, options = {}) {
+  const signal = AbortSignal.any([options.signal, AbortSignal.timeout(30e3)].filter(Boolean));
+  try {
+    return parse(await (await send(path, { ...options, signal })).text());
+  } catch (error) {
+    throw error instanceof Problem ? error : new Problem("The gateway gave no whole answer.");
+  }
+}
+
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Runs `work` now, and every few seconds while the tab is shown. `report` gets each run's error, or null. */
+export async function poll(signal, seconds, work, report) {
+  while (!signal.aborted) {
+    const error = await work().then(() => null, (thrown) => thrown);
+    if (!signal.aborted) report(error);
+    do await pause(seconds * 1e3);
+    while (document.hidden && !signal.aborted);
+  }
+}

@@ -1,0 +1,97 @@
+// The plan as a graph, whose steps and edges light up as it runs.
+import { fill, h, svg } from "./dom.js";
+import { count, duration, words } from "./format.js";
+import { icon } from "./icons.js";
+import { layOut, spread } from "./layout.js";
+import { toneOf } from "./parts.js";
+import { runTime } from "./progress.js";
+
+const MOST_STEPS = 100;
+const [STEP_HEIGHT, END_WIDTH, END_HEIGHT, PADDING] = [52, 72, 28, 20];
+
+export const titleOf = (step) => (step.role ? `Model: ${step.role}` : (step.capability ?? "Sub-task"));
+
+function subtitleOf(step) {
+  const values = step.role ? [] : Object.values(step.input ?? {}).filter((value) => typeof value !== "object");
+  return values.join(" · ").slice(0, 80) || step.tool || step.id;
+}
+
+/** `choose` gets the id of a step that was picked. */
+export function graph(choose) {
+  const node = h("div.graph", { role: "group", "aria-label": "Plan" });
+  let [progress, shape, drawn] = [];
+
+  function update(latest = progress) {
+    progress = latest;
+    if (!progress?.steps.size || !node.offsetWidth) return;
+    if (shape !== (shape = `${progress.steps.size} ${node.offsetWidth}`)) drawn = draw();
+    light(drawn, progress);
+  }
+
+  function draw() {
+    const { layers, edges } = layOut([...progress.steps.values()].slice(0, MOST_STEPS));
+    const room = node.offsetWidth - 2 * PADDING - 2;
+    const down = room < 520;
+    const inner = layers.length - 2;
+    const width = down ? 150 : Math.max(160, Math.min(216, (room - 2 * END_WIDTH - 36 * (inner + 1)) / inner));
+    const gap = down ? 30 : Math.max(28, Math.min(96, (room - 2 * END_WIDTH - width * inner) / (inner + 1)));
+    const sizeOf = (each) => (each.end ? [END_WIDTH, END_HEIGHT] : each.step ? [width, STEP_HEIGHT] : down ? [8, STEP_HEIGHT] : [width, 8]);
+    const turned = (along, across) => (down ? [across, along] : [along, across]);
+    const breadth = spread(layers, (each) => turned(...sizeOf(each))[1], 10);
+    let length = -gap;
+    for (const layer of layers) {
+      const [from, to] = [length + gap, length + gap + turned(...sizeOf(layer[0]))[0]];
+      for (const each of layer) Object.assign(each, { from, to });
+      length = to;
+    }
+    for (const path of edges) {
+      const curves = path.slice(1).map((next, index) => {
+        const [a, b, middle] = [path[index].across, next.across, next.from - gap / 2];
+        return `C${turned(middle, a)} ${turned(middle, b)} ${turned(next.from, b)}${next.lane ? `L${turned(next.to, b)}` : ""}`;
+      });
+      const [from, to] = [path[0].step, path.at(-1).step];
+      const order = from && to && !to.needs.includes(from.id);
+      const [cx, cy] = turned(path.at(-1).from - 1, path.at(-1).across);
+      const line = svg("path", { d: `M${turned(path[0].to, path[0].across)}${curves.join("")}` });
+      path.element = svg("g.edge", { "data-from": from?.id, "data-to": to?.id, "data-order": order }, line, svg("circle", { cx, cy, r: 3 }));
+    }
+    const nodes = layers.flat().filter((each) => !each.lane);
+    for (const each of nodes) {
+      const [wide, tall] = sizeOf(each);
+      const [left, top] = turned(each.from, each.across - (down ? wide : tall) / 2);
+      const style = { left: `${left}px`, top: `${top}px`, width: `${wide}px`, height: `${tall}px` };
+      each.element = each.step
+        ? h("button.step", { type: "button", style, "data-step": each.step.id, onclick: () => choose(each.step.id) })
+        : h("span.end", { style }, words(each.end));
+    }
+    const [wide, tall] = turned(length, breadth);
+    const lines = svg("svg", { width: wide, height: tall, "aria-hidden": "true" }, edges.map((path) => path.element));
+    const more = progress.steps.size - MOST_STEPS;
+    fill(
+      node,
+      h("div.canvas", { style: { width: `${wide}px`, height: `${tall}px` } }, lines, nodes.map((each) => each.element)),
+      more > 0 && h("p.quiet", `The graph leaves out ${count(more, "step")}. The timeline has all of them.`),
+    );
+    return { nodes, edges };
+  }
+
+  new ResizeObserver(() => requestAnimationFrame(() => update())).observe(node);
+  return { node, update };
+}
+
+function light({ nodes, edges }, progress) {
+  for (const { step, end, element } of nodes) {
+    const status = step ? step.status : end === "task" ? "completed" : progress.finish?.status;
+    if (element.dataset.status === status) continue;
+    Object.assign(element.dataset, { status, tone: toneOf(status) });
+    if (!step) continue;
+    const time = status === "completed" && runTime(step) !== null ? duration(runTime(step)) : words(status);
+    const after = step.after.size ? `, after ${[...step.after].join(", ")}` : "";
+    element.ariaLabel = element.title = `${step.id}: ${titleOf(step)}, ${status}${after}`;
+    fill(element, icon(toneOf(status)), h("b", titleOf(step)), h("small", h("span", subtitleOf(step)), h("span", time)));
+  }
+  for (const path of edges) {
+    const [from, to] = [path[0], path.at(-1)].map((each) => each.element.dataset.tone);
+    path.element.dataset.flow = from !== "good" || ["idle", "off"].includes(to) ? "" : to === "busy" ? "live" : "done";
+  }
+}

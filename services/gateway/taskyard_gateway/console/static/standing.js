@@ -1,0 +1,20 @@
+// What a task's page and a turn of a thread both show: trouble, approvals and the answer.
+import { answer } from "./answer.js";
+import { approvalCard } from "./approval.js";
+import { h, keyed, slot } from "./dom.js";
+import { failure, notice } from "./parts.js";
+
+export function standing(me) {
+  const [trouble, approvals, body] = [h("div"), h("div.stack"), h("div.answer")];
+  const [showTrouble, showApprovals, showAnswer] = [slot(trouble), keyed(approvals), slot(body)];
+  function update({ progress, result, draft, tree, error, reconnecting, owner }) {
+    showTrouble([error?.message, reconnecting], () => [
+      error && failure(error),
+      reconnecting && notice("busy", "Reconnecting. The task goes on, and this page will catch up."),
+    ]);
+    const about = { caller: owner ?? me.caller, text: progress.start?.text };
+    showApprovals(result?.approvals ?? [], (approval) => approvalCard(approval, about, me));
+    showAnswer(!!tree || draft, () => (tree ? answer(result, tree) : draft && h("p.draft", draft)));
+  }
+  return { trouble, approvals, answer: body, update };
+}

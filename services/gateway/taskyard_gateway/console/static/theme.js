@@ -1,0 +1,3 @@
+// Not a module, so that it runs before the first paint.
+document.documentElement.dataset.theme =
+  localStorage.getItem("taskyard.theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");

@@ -1,0 +1,66 @@
+// Follows one task to its end, through dropped streams and gateways that restart.
+import { job, parse, pause, Problem, request, send } from "./api.js";
+import { Progress } from "./progress.js";
+
+const SILENT_MS = 60e3;
+export const ended = (result) => !!result && !["running", "waiting"].includes(result.status);
+
+/** Calls `show` with `{progress, result, draft, tree, reconnecting, error}` whenever one of them changes. */
+export async function watch(id, owner, signal, show) {
+  const task = { id, owner, progress: new Progress(), draft: "" };
+  const { progress } = task;
+
+  function take(item) {
+    if (!item.seq) task.draft += item.text ?? "";
+    else if (item.seq > progress.events.length) progress.add(item);
+  }
+
+  async function refresh() {
+    const { events = [], ...result } = await request(job(id), { query: { owner, events: true }, signal });
+    events.forEach(take);
+    if (ended(result)) task.tree = await request("console-api/answer", { query: { task_id: id, owner }, signal });
+    show(Object.assign(task, { result, reconnecting: false }));
+  }
+
+  for (let wait = 250; !signal.aborted; wait = Math.min(wait * 2, 4000)) {
+    try {
+      await refresh();
+      if (ended(task.result)) return;
+      task.draft = "";
+      for await (const events of stream(id, owner, progress.events.length, signal)) {
+        events.forEach(take);
+        wait = 250;
+        // The Result has an approval's exact input, which its event may mask.
+        if (progress.finish || events.some(({ type }) => type?.startsWith("taskyard.approval"))) await refresh();
+        else show(task);
+        if (ended(task.result)) return;
+      }
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error instanceof Problem && !error.passing) return show(Object.assign(task, { error, reconnecting: false }));
+    }
+    show(Object.assign(task, { reconnecting: true }));
+    await pause(wait);
+  }
+}
+
+/** Batches of events and of pieces of a model's answer. EventSource cannot send a key, so this reads the stream itself. */
+async function* stream(id, owner, seen, signal) {
+  const headers = seen ? { "Last-Event-ID": seen } : {};
+  const response = await send(job(id, "stream"), { query: { owner }, headers, signal });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const drop = () => reader.cancel().catch(() => {});
+  let rest = "";
+  try {
+    for (;;) {
+      const timer = setTimeout(drop, SILENT_MS);
+      const { value, done } = await reader.read().finally(() => clearTimeout(timer));
+      if (done) return;
+      const lines = (rest + value).split("\n");
+      rest = lines.pop();
+      yield lines.filter((line) => line.startsWith("data:")).map((line) => parse(line.slice(5)));
+    }
+  } finally {
+    drop();
+  }
+}

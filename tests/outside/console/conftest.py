@@ -1,0 +1,61 @@
+"""One mesh and one browser. Every page fails its test on a script error, a CSP violation or an outside request."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.gateway import RunningGateway
+from tests.mesh import SERVICES, Mesh
+
+QUIET = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+POLICY = 'callers: {"*": {scopes: ["*"]}}\noperators: [local]\n'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("There is no chromium on PATH. Run tests/outside/console/prepare.")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def gateway(browser, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("console")
+    (folder / "policy.yaml").write_text(POLICY)
+    env = {"TASKYARD_POLICY": str(folder / "policy.yaml"), "TASKYARD_JAEGER_URL": "http://jaeger.invalid"}
+    with Mesh(folder, env | {"TASKYARD_HTTP_RATE": "10000"}) as mesh:
+        mesh.serve(*SERVICES, Path(__file__).with_name("desk.py"))
+        yield RunningGateway(mesh)
+
+
+@pytest.fixture
+def visit(browser, gateway):
+    """Opens a page, signed in unless `caller` is None."""
+    contexts, faults = [], []
+
+    def open_page(caller, place="", at=gateway, **options):
+        context = browser.new_context(**{"viewport": {"width": 1360, "height": 900}, "locale": "en-US"} | options)
+        contexts.append(context)
+        page = context.new_page()
+        page.expose_function("violated", faults.append)
+        page.add_init_script("addEventListener('securitypolicyviolation', (e) => violated(e.violatedDirective))")
+        page.on("pageerror", faults.append)
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        ours = (f"{at.url}/", f"blob:{at.url}/")
+        context.on("request", lambda request: request.url.startswith(ours) or faults.append(request.url))
+        key = caller and at.key(caller)
+        page.goto(f"{at.url}/#/{place}")
+        if key:
+            page.get_by_label("API key").fill(key)
+            page.keyboard.press("Enter")
+            expect(page.get_by_role("navigation")).to_be_visible()
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert faults == []

@@ -1,0 +1,29 @@
+"""Tools that a test can hold back and approve."""
+
+import asyncio
+from pathlib import Path
+
+from taskyard import Agent
+
+agent = Agent("desk-agent")
+harmless = {"scope": "desk:read", "risk": "low", "idempotent": True, "text": "never"}
+
+
+@agent.tool(**harmless)
+async def hold(until: str) -> dict[str, bool]:
+    """Wait for a file."""
+    while not await asyncio.to_thread(Path(until).exists):  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+    return {"released": True}
+
+
+@agent.tool(**harmless, view={"text": ["{text}"], "link": {"title": "{text}", "url": "{url}"}})
+async def echo(text: str, url: str = "") -> dict[str, str]:
+    """Say <img src=x onerror=alert(1)> again."""
+    return {"text": text, "url": url}
+
+
+@agent.tool(scope="billing:write", risk="high", text="never")
+async def refund(order: int, amount: float, note: str = "") -> dict[str, float]:
+    """Give a customer's money back."""
+    return {"refunded": amount}

@@ -1,0 +1,285 @@
+"""The console in Chromium, on a real gateway and mesh."""
+
+import itertools
+import json
+import re
+import uuid
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.gateway import RunningGateway
+
+pytestmark = pytest.mark.outside
+
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script> ![a](http://outside.invalid/a.png) [b](javascript:c)"
+
+
+def step(name, capability, needs=(), **input):
+    return {"id": name, "capability": capability, "input": input, "needs": list(needs)}
+
+
+def run(gateway, caller, *steps, wait=60, **task):
+    task = {"task_id": uuid.uuid4().hex, **({"steps": steps, "parallel": True} if steps else {}), **task}
+    reply = httpx.post(f"{gateway.url}/job?wait={wait}", json=task, headers=gateway.headers(caller), timeout=90)
+    assert reply.is_success, reply.text
+    return task["task_id"]
+
+
+def result(gateway, caller, task_id):
+    return httpx.get(f"{gateway.url}/job/{task_id}", headers=gateway.headers(caller), timeout=30).json()
+
+
+def ask(page, task):
+    page.get_by_role("textbox", name="Task").fill(task if isinstance(task, str) else json.dumps(task))
+    page.keyboard.press("Enter")
+
+
+def node(page, name):
+    return page.locator(f'.step[data-step="{name}"]')
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def tab_to(page, target):
+    expect(target).to_be_visible()
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if target.evaluate("node => node === document.activeElement"):
+            return
+    pytest.fail(f"Tab never reached {target}.")
+
+
+def test_files_are_open_under_a_strict_policy_and_data_is_not(gateway):
+    page = httpx.get(gateway.url)
+    policy = page.headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy
+    assert "trusted-types 'none'" in policy
+    assert "unsafe" not in policy
+    assert httpx.get(gateway.url, headers={"If-None-Match": page.headers["ETag"]}).status_code == 304
+    assert httpx.get(f"{gateway.url}/console/..%2Fmarkdown.py").status_code == 404
+    answer = f"{gateway.url}/console-api/answer?owner=alice&task_id={run(gateway, 'alice', text='What is 6 * 7?')}"
+    audit = f"{gateway.url}/console-api/audit"
+    assert [httpx.get(url).status_code for url in (answer, audit)] == [401, 401]
+    assert httpx.get(audit, headers=gateway.headers("bob")).status_code == 403
+    assert httpx.get(answer, headers=gateway.headers("bob")).status_code in (403, 404)
+
+
+def test_sign_in_refuses_a_wrong_key_and_sign_out_forgets_the_right_one(visit, gateway):
+    page = visit(None)
+    page.get_by_label("API key").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_be_visible()
+    page.get_by_label("API key").fill(f" {gateway.key('alice')} ")
+    page.keyboard.press("Enter")
+    expect(page.locator(".who")).to_contain_text("alice")
+    button(page, "Sign out").click()
+    expect(page.get_by_label("API key")).to_be_visible()
+
+
+def test_steps_light_up_in_a_graph_with_the_plans_edges(visit, tmp_path):
+    page = visit("alice")
+    steps = [
+        step("a", "echo", text="one"),
+        step("b", "hold", ["a"], until=str(tmp_path / "go")),
+        step("c", "echo", ["a"], text="two"),
+        step("d", "echo", ["a", "b", "c"], text="three"),
+    ]
+    ask(page, {"steps": steps, "parallel": True})
+    for name, status in {"a": "completed", "b": "running", "c": "completed", "d": "pending"}.items():
+        expect(node(page, name)).to_have_attribute("data-status", status)
+    edges = page.locator(".edge[data-from][data-to]").evaluate_all("es => es.map(e => e.dataset.from + e.dataset.to)")
+    assert sorted(edges) == ["ab", "ac", "ad", "bd", "cd"]
+    boxes = {name: node(page, name).bounding_box() for name in "abcd"}
+    assert all(boxes[a]["x"] + boxes[a]["width"] < boxes[b]["x"] for a, b in edges)
+    assert abs(boxes["b"]["y"] - boxes["c"]["y"]) > boxes["b"]["height"]
+    (tmp_path / "go").touch()
+    expect(node(page, "d")).to_have_attribute("data-status", "completed")
+    expect(page.locator(".prose")).to_contain_text("three")
+    node(page, "c").click()
+    expect(page.locator(".detail")).to_contain_text('"text": "two"')
+
+
+def test_an_answer_has_tables_and_charts_and_takes_a_follow_up(visit):
+    page = visit("alice")
+    ask(page, "Quotes for Apple and Microsoft")
+    expect(page.locator(".prose tbody tr")).to_contain_text(["AAPL", "MSFT"])
+    with page.expect_download() as saving:
+        page.get_by_role("button", name=".csv").click()
+    assert "MSFT" in saving.value.path().read_text()
+    ask(page, "How has Microsoft stock performed year to date?")
+    expect(page.locator(".chart .line")).to_be_visible()
+    last = page.locator(".chart output").text_content()
+    page.locator(".chart svg").press("Home")
+    expect(page.locator(".chart output")).not_to_have_text(last)
+    ask(page, "and for Apple?")
+    expect(page.locator(".turn").nth(2).locator(".chart")).to_contain_text("AAPL")
+    page.reload()
+    expect(page.locator(".chart")).to_have_count(2)
+
+
+def test_tasks_are_filtered_and_only_an_operator_sees_everyones(visit, gateway):
+    run(gateway, "carol", text="What is 2 + 2?")
+    run(gateway, "carol", text="Stock price of ZZQXW")
+    run(gateway, "dave", text="What is 3 + 3?")
+    page = visit("carol", "tasks")
+    rows = page.locator("tbody tr")
+    expect(rows).to_contain_text(["ZZQXW", "2 + 2"])
+    expect(rows).to_have_count(2)
+    page.get_by_label("Status").select_option("failed")
+    expect(rows).to_have_text([re.compile("ZZQXW")])
+    page.get_by_label("Search").fill("nothing like it")
+    expect(page.get_by_text("No tasks match")).to_be_visible()
+    page = visit("local", "tasks?search=dave")
+    page.get_by_role("link", name="3 + 3").click()
+    expect(page.locator(".prose")).to_contain_text("6")
+
+
+def test_a_task_shows_its_timeline_revisions_and_trace(visit, gateway):
+    task_id = run(gateway, "alice", step("quote", "stock-quote", symbol="MSTF"))
+    page = visit("alice", f"task?id={task_id}")
+    expect(page.locator(".figures")).to_have_text(re.compile(r"Queue time.+sRun time.+sCost\$0.00Tokens0Revisions1"))
+    trace = result(gateway, "alice", task_id)["trace_url"]
+    expect(page.get_by_role("link", name="Open in Jaeger")).to_have_attribute("href", trace)
+    node(page, "quote").click()
+    for text in ("finance:read", "Queued", "Ran", "Revision: amend", '"symbol": "MSFT"', '"price"'):
+        expect(page.locator(".timeline .detail")).to_contain_text(text)
+    expect(page.locator('summary [data-kind="failed"]')).to_have_count(1)
+    page.get_by_text("Events", exact=True).click()
+    expect(page.locator(".events summary").last).to_contain_text("finish")
+
+
+def test_a_task_is_cancelled_and_retried(visit, gateway, tmp_path):
+    task_id = run(
+        gateway, "alice", step("a", "echo", text="x"), step("b", "hold", ["a"], until=str(tmp_path / "go")), wait=0
+    )
+    page = visit("alice", f"task?id={task_id}")
+    expect(node(page, "b")).to_have_attribute("data-status", "running")
+    button(page, "Cancel").click()
+    expect(page.locator(".heading .badge")).to_have_text("Cancelled")
+    (tmp_path / "go").touch()
+    button(page, "Retry").click()
+    expect(page.locator(".heading .badge")).to_have_text("Completed")
+    expect(node(page, "a")).to_have_attribute("data-status", "reused")
+    expect(page.get_by_role("link", name=task_id)).to_be_visible()
+
+
+def test_the_inbox_shows_exactly_what_will_run_and_works_by_keyboard(visit, gateway):
+    refund = step("pay", "refund", order=2**63 - 1, amount=40, note="a\u202eb")
+    allowed = run(gateway, "alice", {"id": "inner", "task": {"steps": [refund]}}, wait=0)
+    own = visit("alice", "approvals")
+    expect(own.get_by_text("An operator must decide.")).to_be_visible()
+    expect(button(own, "Approve")).to_have_count(0)
+    page = visit("local")
+    tab_to(page, page.get_by_role("link", name="Approvals"))
+    page.keyboard.press("Enter")
+    expect(page.locator(".approval")).to_have_count(1)
+    for text in ("alice wants to run refund", "billing:write", "High risk", "9223372036854775807", r"a\u202eb"):
+        expect(page.locator(".approval")).to_contain_text(text)
+    tab_to(page, button(page, "Approve"))
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    own.goto(f"{gateway.url}/#/task?id={allowed}")
+    expect(own.locator(".heading .badge")).to_have_text("Completed")
+
+    refused = run(gateway, "alice", step("pay", "refund", order=1, amount=900), wait=0)
+    own.goto(f"{gateway.url}/#/task?id={refused}")
+    expect(node(own, "pay")).to_have_attribute("data-status", "waiting")
+    page.get_by_label("Reason").fill("Too much")
+    button(page, "Refuse").click()
+    expect(node(own, "pay")).to_have_attribute("data-status", "failed")
+    expect(own.locator(".prose")).to_contain_text("Too much")
+
+
+def test_the_catalog_the_agents_and_the_audit(visit, gateway):
+    run(gateway, "alice", text="What is 6 * 7?")
+    page = visit("local", "catalog")
+    expect(page.get_by_role("heading", name="finance-agent")).to_be_visible()
+    page.keyboard.press("/")
+    page.keyboard.type("billing")
+    expect(page.locator(".entry")).to_have_text([re.compile("refund.*billing:writeHigh risk")])
+    page.get_by_role("link", name="Mesh").click()
+    expect(page.get_by_role("row", name="desk-agent").locator("td")).to_contain_text(["desk-agent", "1 up", "0"])
+    expect(page.locator(".audit")).to_contain_text(re.compile(r"The audit verifiesThe signed chain of [1-9]\d* events"))
+    broken = {"verified": False, "checked_at": "2026-01-01T00:00:00Z", "problem": "Event 9 changed.", "checking": None}
+    page.route("**/console-api/audit*", lambda route: route.fulfill(json=broken))
+    expect(page.locator(".audit")).to_contain_text("The audit does not verifyEvent 9 changed.")
+    expect(visit("bob", "mesh").locator(".audit")).to_contain_text("Only an operator")
+
+
+def test_hostile_text_stays_text(visit, gateway):
+    steps = (
+        step("<b>x", "echo", text=HOSTILE, url="javascript:alert(3)"),
+        step("y", "echo", text="ok", url="https://a.invalid/"),
+    )
+    page = visit("eve", f"task?id={run(gateway, 'eve', *steps)}")
+    expect(page.locator(".prose")).to_contain_text(HOSTILE)
+    node(page, "<b>x").click()
+    expect(page.locator(".timeline .detail")).to_contain_text(HOSTILE)
+    assert page.locator(".prose a").evaluate_all("links => links.map(a => a.href)") == ["https://a.invalid/"]
+    expect(page.locator("main img, main script")).to_have_count(0)
+    run(gateway, "eve", text=HOSTILE)
+    for name, text in (("Tasks", HOSTILE), ("Catalog", "<img src=x")):
+        page.get_by_role("link", name=name).click()
+        expect(page.locator("main")).to_contain_text(text)
+        expect(page.locator("main img, main script")).to_have_count(0)
+
+
+def test_empty_and_error_states(visit, gateway):
+    page = visit("newcomer", "tasks")
+    expect(page.get_by_text("No tasks yet")).to_be_visible()
+    page.get_by_role("link", name="Run the first").click()
+    for task, problem in (("{oops", "must be JSON"), ('{"stepz": []}', "stepz")):
+        ask(page, task)
+        expect(page.get_by_role("alert")).to_contain_text(problem)
+    page.goto(f"{gateway.url}/#/task?id=missing")
+    expect(page.get_by_role("alert")).to_contain_text("no task 'missing'")
+    page.route("**/job?*", lambda route: route.fulfill(status=503, json={"detail": "No auditor answered."}))
+    page.get_by_role("link", name="Tasks").click()
+    expect(page.get_by_role("alert")).to_have_text("No auditor answered.")
+    expect(page.get_by_text("No tasks yet")).to_have_count(0)
+    page.unroute("**/job?*")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_with_no_login_it_opens_and_catches_up_after_its_gateway_is_killed(visit, gateway, tmp_path):
+    first = RunningGateway(gateway.mesh, ())
+    page = visit(None, at=first)
+    ask(page, {"steps": [step("a", "hold", until=str(tmp_path / "go")), step("b", "echo", text="caught up")]})
+    expect(node(page, "a")).to_have_attribute("data-status", "running")
+    first.process.kill()
+    expect(page.locator(".turn")).to_contain_text("Reconnecting")
+    expect(page.locator(".banner")).to_contain_text("Reconnecting")
+    (tmp_path / "go").touch()
+    with RunningGateway(gateway.mesh, (), {"TASKYARD_HTTP_ADDRESS": first.url.removeprefix("http://")}):
+        expect(page.locator(".prose")).to_contain_text("caught up")
+        expect(page.get_by_text("Reconnecting")).to_have_count(0)
+
+
+def test_themes_follow_the_system_until_one_is_chosen(visit):
+    def brightness(page):
+        return int(re.findall(r"\d+", page.locator("body").evaluate("b => getComputedStyle(b).backgroundColor"))[0])
+
+    assert brightness(visit(None, color_scheme="light")) > 200
+    page = visit("alice", color_scheme="dark")
+    assert brightness(page) < 50
+    button(page, "Switch theme").press("Enter")
+    page.reload()
+    assert brightness(page) > 200
+
+
+def test_every_page_fits_a_narrow_screen(visit, gateway):
+    task_id = run(gateway, "local", text="Value 12 shares of Microsoft in yen")
+    page = visit("local", viewport={"width": 360, "height": 740})
+    pages = {"tasks": "tbody tr", "catalog": ".entry", "mesh": ".service", "approvals": ".empty"}
+    for place, part in (pages | {f"ask?task={task_id}": ".prose", f"task?id={task_id}": ".step"}).items():
+        page.goto(f"{gateway.url}/#/{place}")
+        expect(page.locator(part).first).to_be_visible()
+        assert page.locator("html").evaluate("root => root.scrollWidth") == 360, place
+    expect(page.locator(".timeline")).to_be_visible()
+    tops = page.locator(".step").evaluate_all("steps => steps.map(step => step.offsetTop)")
+    assert len(set(tops)) > 1
+    assert all(above <= below for above, below in itertools.pairwise(tops))
