@@ -66,6 +66,7 @@ class SyncClient:
     save_template = _blocking(Client.save_template)
     templates = _blocking(Client.templates)
     fill_template = _blocking(Client.fill_template)
+    capabilities = _blocking(Client.capabilities)
     run_template = _blocking(Client.run_template)
     remove_template = _blocking(Client.remove_template)
 

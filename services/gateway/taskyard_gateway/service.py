@@ -46,7 +46,8 @@ async def serve(node: Node) -> AsyncIterator[None]:
         stack.push_async_callback(gateway.close)
         if login.issuer:
             stack.push_async_callback(login.issuer.close)
-        await stack.enter_async_context(gateway.exit_stack)
+        # Only closed, since an adapter's task group would wrap an error that it was shown.
+        stack.push_async_callback(gateway.exit_stack.aclose)
         config = uvicorn.Config(
             await build(gateway, login),
             lifespan="off",

@@ -21,7 +21,7 @@ from taskyard.journal.store import Journal
 from taskyard.manifest import tools_named
 from taskyard.messages import ExplainRequest, Failure, ListRequest, Role, RoleRequest, encode
 from taskyard.tasks import named_id, parse_task
-from taskyard_planner import capabilities, mesh_status, replies, wakes
+from taskyard_planner import capabilities, mesh_status, replies, threads, wakes
 from taskyard_planner.arrival import digest
 from taskyard_planner.desk import Desk
 from taskyard_planner.follow import wait_until
@@ -175,6 +175,9 @@ class Control:
         sent = parse_task(encode(get.sent), self._desk.settings) if get.sent is not None else None
         if sent and isinstance(found, State) and digest(sent, found.start.run) != found.start.digest:
             raise TaskyardError("conflict", f"The id {get.task_id!r} belongs to another task. Use a new id.")
+        if isinstance(found, State) and found.finish:
+            # Its planner does this too, but a caller who follows events may be quicker with a follow-up.
+            await threads.remember(self._bus, found)
         result = found if isinstance(found, Result) else self._result(request, found)
         if not get.events:
             return result
@@ -343,16 +346,18 @@ class Control:
 
     async def _find(self, journal: Journal) -> tuple[State | Result, list[Event]]:
         """A task's state and events, or the Result of one that has no journal."""
-        unstarted: Result | None = None
-        for pause in (*_PAUSES, None, None):
+        for pause in _PAUSES:
             events = await journal.read()
             if (state := journal.state()) is not None:
                 return state, events
-            if pause is not None:
-                await self._desk.nudge(journal.subject)
-                await asyncio.sleep(pause)
-            elif unstarted is None:
-                unstarted = await self._find_unstarted(journal.caller, journal.task_id)
+            if pause > _PAUSES[0] and await replies.find_rejection(self._bus, journal.caller, journal.task_id):
+                break
+            await self._desk.nudge(journal.subject)
+            await asyncio.sleep(pause)
+        unstarted = await self._find_unstarted(journal.caller, journal.task_id)
+        events = await journal.read()  # It may have started, and even left the queue, meanwhile.
+        if (state := journal.state()) is not None:
+            return state, events
         if unstarted is None:
             message = f"{journal.caller} has no task {journal.task_id!r}. Finished tasks expire after a time."
             raise TaskyardError("not_found", message)

@@ -13,6 +13,7 @@ from tests.mesh import ROOT, Mesh, eventually
 
 pytestmark = pytest.mark.outside
 BIN = ROOT / ".outside" / "rest" / "bin"
+TASK = {"task_id": "known", "steps": [{"id": "a", "capability": "echo", "input": {"value": 1}}]}
 
 
 @pytest.fixture(scope="module")
@@ -26,10 +27,21 @@ def mesh(tmp_path_factory):
 def test_the_gateway_keeps_to_its_openapi_document(mesh, tmp_path):
     with RunningGateway(mesh) as gateway:
         command = [BIN / "schemathesis", "run", f"{gateway.url}/openapi.json", "--include-tag=REST", "--seed=1"]
-        command += [f"--header=X-API-Key: {gateway.key('local')}", "--max-examples=8", "--workers=12", "--no-color"]
+        key = gateway.key("local")
+        command += [f"--header=X-API-Key: {key}", f"--header=Authorization: Bearer {key}"]
+        command += ["--max-examples=20", "--workers=12", "--no-color"]
         # A task can fit the schema and still be wrong, as with a cycle. And its reader is lenient on purpose.
         command += ["--exclude-checks=positive_data_acceptance,negative_data_rejection", "--request-timeout=60"]
         command += ["--phases=coverage,fuzzing", "--suppress-health-check=all", "--generation-database=none"]
+        httpx.post(f"{gateway.url}/job?wait=60", json=TASK, headers=gateway.headers("local"), timeout=90)
+        httpx.post(
+            f"{gateway.url}/template",
+            json={"name": "known", "steps": TASK["steps"]},
+            headers=gateway.headers("local"),
+            timeout=90,
+        )
+        # A task that is not there takes a second to miss, and tests little. The integration tests cover that.
+        (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.id" = "known"\n')
         ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
         assert ran.returncode == 0, ran.stdout + ran.stderr

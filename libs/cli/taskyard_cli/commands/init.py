@@ -10,7 +10,14 @@ from taskyard.subjects import MESH_SERVICES
 from taskyard_cli import plugins
 from taskyard_cli.arguments import Parser
 from taskyard_cli.exits import SUCCESS
-from taskyard_cli.identity.accounts import MESH_ACCOUNT, accounts, agent_grants, caller_grants, gateway_grants
+from taskyard_cli.identity.accounts import (
+    MESH_ACCOUNT,
+    accounts,
+    agent_grants,
+    caller_grants,
+    gateway_grants,
+    without_overlaps,
+)
 from taskyard_cli.identity.certificates import TlsFiles
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.output import print_json
@@ -38,7 +45,7 @@ def main(argv: list[str]) -> int:
     text += configuration(registry.data, secure=True, fsync=True)
     write_whole(server_file, text.encode(), replace=options.tls is not None)
     wait_until_loaded(registry.accounts_file)
-    needed = accounts(registry.names("caller"), registry.names("agent"))
+    needed = without_overlaps(accounts(registry.names("caller"), registry.names("agent")))
     if options.json:
         print_json({"data": str(registry.data), "nats_config": str(server_file), "accounts": needed})
     else:

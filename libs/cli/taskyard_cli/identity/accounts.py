@@ -5,6 +5,7 @@ its own answers to any reply subject, unchecked, so whoever may use JetStream at
 """
 
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from taskyard import subjects
@@ -138,6 +139,17 @@ def accounts(
             many = {"response_type": "stream", "response_threshold": "20s"} if subject in grants.pulls else {}
             exports.setdefault(subject, {kind: subject, "accounts": [], **many})["accounts"].append(account)
     mesh["exports"] = list(exports.values())
+    return found
+
+
+def without_overlaps(found: dict[str, Any]) -> dict[str, Any]:
+    """In operator mode no export may contain another, so the gateway's wildcards stand in for each caller's own."""
+    gateway = gateway_grants()
+    exports = {export.get("stream") or export["service"]: export for export in found[MESH_ACCOUNT]["exports"]}
+    for wide in (*gateway.hears, *gateway.calls):
+        for narrow in [subject for subject in exports if subject != wide and fnmatchcase(subject, wide)]:
+            exports[wide]["accounts"] += exports.pop(narrow)["accounts"]
+    found[MESH_ACCOUNT]["exports"] = list(exports.values())
     return found
 
 
