@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from tests.gateway import RunningGateway
-from tests.probing import new_id, open_gate, plan, step, until_step
+from tests.probing import all_events, new_id, open_gate, plan, step, until_step
 
 VERSION = "orka.harness.v1"
 IDS = ("version", "runtimeSessionID", "turnID", "correlationID")
@@ -28,7 +28,7 @@ async def http(orka):
         yield client
 
 
-def turn(prompt, seconds=120, **fields):
+def turn(prompt, **fields):
     return {
         "version": VERSION,
         **{name: new_id() for name in IDS[1:]},
@@ -36,7 +36,7 @@ def turn(prompt, seconds=120, **fields):
         "taskName": "task",
         "sessionName": "session",
         "authIdentity": {"subject": "alice"},
-        "deadline": (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat(),
+        "deadline": (datetime.now(UTC) + timedelta(seconds=120)).isoformat(),
         "input": {"prompt": prompt if isinstance(prompt, str) else json.dumps(prompt)},
         "toolExecutionMode": "observed",
     } | fields
@@ -79,7 +79,7 @@ def test_it_is_off_by_default_and_only_two_routes_are_open(gateway, orka):
     assert httpx.post(f"{gateway.url}/v1/turns", json=turn("Hi"), headers=gateway.headers("alice")).status_code == 404
 
 
-async def test_a_turn_runs_once_and_resumes_after_any_frame(http):
+async def test_a_turn_runs_once_and_resumes_after_any_frame(probe, http):
     asked = turn("What is 6 * 7?", turnID=f"a b?{'x' * 200}{new_id()}", correlationID="é 100%41\r\nA: b")
     started = await http.post("/v1/turns", json=asked, headers={"traceparent": f"00-{TRACE}-b7ad6b7169203331-01"})
     again = await http.post("/v1/turns", json=asked)
@@ -94,6 +94,9 @@ async def test_a_turn_runs_once_and_resumes_after_any_frame(http):
     assert told["ToolResultReceived"]["content"]["result"] == 42
     assert told["RuntimeOutput"]["content"]["trace_id"] == TRACE
     assert found[-1]["completed"] == {"result": told["RuntimeOutput"]["contentText"], "finalEventSeq": len(found)}
+    async with probe.client("alice") as client:
+        start, *_ = await all_events(client, told["TurnStarted"]["content"]["task_id"])
+    assert 0 < start["data"]["budget"]["seconds"] < 120
     for after in range(len(found) + 2):
         assert await frames(http, asked, after) == found[after:]
 
@@ -107,13 +110,13 @@ async def test_turns_end_as_their_tasks_do(http):
     )
     followed, late = await asyncio.gather(
         run(http, turn("And MSFT?", runtimeSessionID=session)),
-        run(http, turn(plan(step("a", "read", gate=new_id()), budget={"seconds": 999}), seconds=2)),
+        run(http, turn(plan(step("a", "read", gate=new_id()), budget={"seconds": 0.3}))),
     )
 
     assert "MSFT" in followed[-1]["completed"]["result"]
     assert (asking[-1]["type"], asking[-1]["summary"]) == ("TurnCompleted", "needs_input")
     assert (failed[-1]["type"], late[-1]["type"]) == ("TurnFailed", "TurnFailed")
-    assert late[-1]["failed"]["reason"] in ("timeout", "over_budget")
+    assert late[-1]["failed"]["reason"] == "timeout"
 
 
 async def test_a_turn_outlives_its_stream_and_only_its_caller_cancels_it(orka, probe, http):
