@@ -108,6 +108,16 @@ async def test_a_deed_is_filled_in_turn_and_repeated_only_on_a_yes(mesh, say, tm
 
 def test_the_command_takes_a_thread(mesh):
     thread = uuid.uuid4().hex
-    assert mesh.command("run", "--thread", thread, "what do analysts say?").returncode == 2
+    assert "Which symbol" in mesh.command("run", "--thread", thread, "what do analysts say?").stdout
     result = json.loads(mesh.command("run", "--thread", thread, "--json", "apple").stdout)
     assert (result["status"], list(result["results"])) == ("completed", ["analyst-ratings"])
+
+
+async def test_a_question_that_is_sent_again_is_still_open(mesh):
+    thread = uuid.uuid4().hex
+    async with mesh.client() as client:
+        for _ in range(2):
+            asked = await client.ask({"text": "what do analysts say?", "thread_id": thread}, task_id=thread)
+            assert asked.status == "needs_input", asked.answer
+
+        assert ran(await client.ask({"text": "apple", "thread_id": thread})) == [("analyst-ratings", "AAPL")]

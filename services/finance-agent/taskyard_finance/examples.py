@@ -43,6 +43,7 @@ QUOTE = [
 RATINGS = [
     "analyst ratings for ORCL",
     "what do analysts think of Boeing",
+    "What do the brokers say about Pfizer?",
     "is Costco a buy, hold or sell",
     "nflx price target",
     "Wall Street consensus on Intel",

@@ -27,7 +27,7 @@ class Thread(msgspec.Struct, kw_only=True):
     answered: tuple[str, str] | None = None
     """The id and the run of the last task that got data."""
     replying: str | None = None
-    """The run of the one task that may answer the last question."""
+    """The id of the one task that may answer the last question."""
     history: list[Exchange] = []
     model_asked: bool = False
     """Whether the last answer was a model's question, whose reply no rule can read."""
@@ -39,11 +39,16 @@ async def recall(bus: Bus, state: State) -> Thread:
         return Thread()
     while True:
         thread, revision = await _read(bus, subject)
-        if not (thread.last and thread.last.question) or thread.replying == state.start.run:
+        if not (thread.last and thread.last.question) or thread.replying == state.task_id:
             return thread
         if thread.replying:
             return Thread(answered=thread.answered)
-        thread.replying = state.start.run
+        # A copy of a task is planned before it finds the first one's journal, and must not use up the question.
+        journal = Journal(bus, state.caller, state.task_id)
+        await journal.read()
+        if (stored := journal.state()) and stored.start.run != state.start.run:
+            return Thread()
+        thread.replying = state.task_id
         try:
             await jetstream.insist(bus, subject, encode(thread), after=revision, patient=False)
         except jetstream.ConflictError:
