@@ -6,11 +6,17 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from taskyard.testing import ScriptedModel
 from tests.gateway import RunningGateway
 from tests.mesh import SERVICES, Mesh
 
-QUIET = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-POLICY = 'callers: {"*": {scopes: ["*"]}}\noperators: [local]\n'
+QUIET = ["--disable-gpu", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+POLICY = """
+callers:
+  thinker: {scopes: ["*"]}
+  "*": {scopes: ["finance:*", "calc:*", "web:*", "desk:*", "billing:*"]}
+operators: [local]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -23,12 +29,18 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def gateway(browser, tmp_path_factory):
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture(scope="module")
+def gateway(browser, model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     (folder / "policy.yaml").write_text(POLICY)
     env = {"TASKYARD_POLICY": str(folder / "policy.yaml"), "TASKYARD_JAEGER_URL": "http://jaeger.invalid"}
-    with Mesh(folder, env | {"TASKYARD_HTTP_RATE": "10000"}) as mesh:
-        mesh.serve(*SERVICES, Path(__file__).with_name("desk.py"))
+    with Mesh(folder, env | model.env | {"TASKYARD_HTTP_RATE": "10000"}) as mesh:
+        mesh.serve(*SERVICES, "model-agent", Path(__file__).with_name("desk.py"))
         yield RunningGateway(mesh)
 
 
@@ -38,7 +50,8 @@ def visit(browser, gateway):
     contexts, faults = [], []
 
     def open_page(caller, place="", at=gateway, **options):
-        context = browser.new_context(**{"viewport": {"width": 1360, "height": 900}, "locale": "en-US"} | options)
+        usual = {"viewport": {"width": 1360, "height": 900}, "locale": "en-US", "reduced_motion": "reduce"}
+        context = browser.new_context(**usual | options)
         contexts.append(context)
         page = context.new_page()
         page.expose_function("violated", faults.append)

@@ -121,6 +121,18 @@ def test_an_answer_has_tables_and_charts_and_takes_a_follow_up(visit):
     expect(page.locator(".chart")).to_have_count(2)
 
 
+def test_a_models_rounds_follow_each_other_and_its_words_load_nothing(visit, model):
+    plan = {"steps": [step("a", "calculator", expression="6 * 7")], "last": True}
+    model.add(plan, {"verdict": "accept", "reason": "Fine."}, f"It is **42**. {HOSTILE}")
+    page = visit("thinker")
+    ask(page, {"text": "What is 6 * 7?", "planner": "model"})
+    expect(page.locator(".prose")).to_contain_text("It is 42.")
+    expect(page.locator(".step b").first).to_have_text("Model: plan")
+    expect(page.locator('.edge[data-from="plan:1"][data-to="a"]')).to_have_count(1)
+    expect(node(page, "answer:1")).to_have_attribute("data-status", "completed")
+    expect(page.locator('main img, main script, main a[href^="javascript"]')).to_have_count(0)
+
+
 def test_tasks_are_filtered_and_only_an_operator_sees_everyones(visit, gateway):
     run(gateway, "carol", text="What is 2 + 2?")
     run(gateway, "carol", text="Stock price of ZZQXW")

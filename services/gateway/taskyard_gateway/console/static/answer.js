@@ -13,14 +13,21 @@ export function answer({ artifacts = [], warnings = [] }, tree) {
     const children = node.children.map(draw);
     if (node.tag === "a") return outsideLink(node.href, "a", children);
     if (node.tag === "table") return h("div.table", { tabindex: 0 }, aligned(h("table", children)));
-    if (node.tag === "pre") return (node.language === "mermaid" && chartOf(children[0], artifacts)) || h("pre.data", { tabindex: 0 }, children);
+    if (node.tag === "pre")
+      return (
+        (node.language === "mermaid" && chartOf(children[0], artifacts)) || h("pre.data", { tabindex: 0 }, children)
+      );
     if (/^h\d$/.test(node.tag)) return h("h3", children);
     return h(TAGS.has(node.tag) ? node.tag : "span", { start: node.start }, children);
   }
   const files = artifacts.filter(({ kind }) => kind === "export");
   return [
     h("div.prose", tree.map(draw)),
-    warnings.length > 0 && notice("warn", warnings.map((text) => h("p", text))),
+    warnings.length > 0 &&
+      notice(
+        "warn",
+        warnings.map((text) => h("p", text)),
+      ),
     files.length > 0 && h("div.actions", files.map(download)),
   ];
 }
@@ -29,7 +36,10 @@ function aligned(table) {
   const rows = [...table.rows];
   for (const { cellIndex } of rows[0].cells) {
     const cells = rows.map((row) => row.cells[cellIndex]);
-    const texts = cells.slice(1).map((cell) => cell.textContent).filter(Boolean);
+    const texts = cells
+      .slice(1)
+      .map((cell) => cell.textContent)
+      .filter(Boolean);
     if (!texts.every((text) => NUMBER.test(text))) continue;
     for (const cell of cells) {
       cell.classList.add("number");

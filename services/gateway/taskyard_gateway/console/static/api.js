@@ -58,7 +58,10 @@ export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 /** Runs `work` now, and every few seconds while the tab is shown. `report` gets each run's error, or null. */
 export async function poll(signal, seconds, work, report) {
   while (!signal.aborted) {
-    const error = await work().then(() => null, (thrown) => thrown);
+    const error = await work().then(
+      () => null,
+      (thrown) => thrown,
+    );
     if (!signal.aborted) report(error);
     do await pause(seconds * 1e3);
     while (document.hidden && !signal.aborted);

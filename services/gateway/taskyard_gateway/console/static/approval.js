@@ -28,7 +28,12 @@ export function approvalCard(approval, { caller, text }, me, decided = () => {})
     h("div", h("h3", "With this input"), data(input)),
     problems,
     me.operator
-      ? h("footer", reason, action("button.button", "Refuse", problems, decide(false)), action("button.button.primary", "Approve", problems, decide(true)))
+      ? h(
+          "footer",
+          reason,
+          action("button.button", "Refuse", problems, decide(false)),
+          action("button.button.primary", "Approve", problems, decide(true)),
+        )
       : h("p.quiet", "An operator must decide."),
   );
 }

@@ -10,17 +10,26 @@ export function chartOf(code, artifacts) {
   const field = (pattern) => code.match(pattern)?.[1];
   const title = field(/^\s*xychart-beta\s+title "(.*)"$/m);
   const labels = field(/^\s*x-axis \["(.*)"\]$/m)?.split('", "');
-  const values = field(/^\s*line \[(.*)\]$/m)?.split(",").map(Number);
+  const values = field(/^\s*line \[(.*)\]$/m)
+    ?.split(",")
+    .map(Number);
   if (!title || !(values?.length > 1) || labels?.length !== values.length) return null;
   if (!values.every((value) => Math.abs(value) < 1e30)) return null;
   // The Markdown has at most 30 points, and the artifact has all of them.
   const whole = artifacts.filter(
     ({ kind, title: name, rows }) =>
-      kind === "chart" && squashed(name) === squashed(title) && rows?.[0][1] === values[0] &&
-      rows.at(-1)[1] === values.at(-1) && rows.every((row) => typeof row[1] === "number"),
+      kind === "chart" &&
+      squashed(name) === squashed(title) &&
+      rows?.[0][1] === values[0] &&
+      rows.at(-1)[1] === values.at(-1) &&
+      rows.every((row) => typeof row[1] === "number"),
   );
   const points = whole.length === 1 ? whole[0].rows : values.map((value, index) => [labels[index], value]);
-  return chart(title, field(/^\s*y-axis "(.*)"/m) ?? "", points.map(([label, value]) => [String(label), value]));
+  return chart(
+    title,
+    field(/^\s*y-axis "(.*)"/m) ?? "",
+    points.map(([label, value]) => [String(label), value]),
+  );
 }
 
 /** Round numbers that enclose the values. */
@@ -67,7 +76,9 @@ function chart(title, unit, points) {
         svg("line.grid", { x1: left, x2: right, y1: y(tick), y2: y(tick) }),
         svg("text", { x: left - 10, y: y(tick) + 4, "text-anchor": "end" }, figure(tick)),
       ]),
-      labelled.map((index) => svg("text", { x: x(index), y: HEIGHT - 5, "text-anchor": anchor(index) }, points[index][0].slice(0, 20))),
+      labelled.map((index) =>
+        svg("text", { x: x(index), y: HEIGHT - 5, "text-anchor": anchor(index) }, points[index][0].slice(0, 20)),
+      ),
       svg("path.area", { d: `${line}V${HEIGHT - BOTTOM}H${left}z` }),
       svg("path.line", { d: line }),
       rule,
@@ -76,7 +87,9 @@ function chart(title, unit, points) {
     point(at);
   }
 
-  plot.addEventListener("pointermove", ({ clientX }) => point(((clientX - plot.getBoundingClientRect().left - left) / (right - left)) * last));
+  plot.addEventListener("pointermove", ({ clientX }) =>
+    point(((clientX - plot.getBoundingClientRect().left - left) / (right - left)) * last),
+  );
   plot.addEventListener("pointerleave", () => point(last));
   plot.addEventListener("keydown", (event) => {
     const to = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: last }[event.key];

@@ -1,6 +1,6 @@
 // Builds nodes. Text only ever becomes a text node or an attribute's value.
 
-const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+const present = (children) => children.flat(Infinity).filter(Boolean);
 
 function build(node, classes, rest) {
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
@@ -13,7 +13,7 @@ function build(node, classes, rest) {
   return fill(node, rest);
 }
 
-/** `h("a.button", {href}, "Open")`. Children that are empty or false are left out. */
+/** `h("a.button", {href}, "Open")`. Children that are falsy are left out. */
 export function h(name, ...rest) {
   const [tag, ...classes] = name.split(".");
   return build(document.createElement(tag), classes, rest);

@@ -35,7 +35,8 @@ export function graph(choose) {
     const inner = layers.length - 2;
     const width = down ? 150 : Math.max(160, Math.min(216, (room - 2 * END_WIDTH - 36 * (inner + 1)) / inner));
     const gap = down ? 30 : Math.max(28, Math.min(96, (room - 2 * END_WIDTH - width * inner) / (inner + 1)));
-    const sizeOf = (each) => (each.end ? [END_WIDTH, END_HEIGHT] : each.step ? [width, STEP_HEIGHT] : down ? [8, STEP_HEIGHT] : [width, 8]);
+    const sizeOf = (each) =>
+      each.end ? [END_WIDTH, END_HEIGHT] : each.step ? [width, STEP_HEIGHT] : down ? [8, STEP_HEIGHT] : [width, 8];
     const turned = (along, across) => (down ? [across, along] : [along, across]);
     const breadth = spread(layers, (each) => turned(...sizeOf(each))[1], 10);
     let length = -gap;
@@ -53,7 +54,12 @@ export function graph(choose) {
       const order = from && to && !to.needs.includes(from.id);
       const [cx, cy] = turned(path.at(-1).from - 1, path.at(-1).across);
       const line = svg("path", { d: `M${turned(path[0].to, path[0].across)}${curves.join("")}` });
-      path.element = svg("g.edge", { "data-from": from?.id, "data-to": to?.id, "data-order": order }, line, svg("circle", { cx, cy, r: 3 }));
+      path.element = svg(
+        "g.edge",
+        { "data-from": from?.id, "data-to": to?.id, "data-order": order },
+        line,
+        svg("circle", { cx, cy, r: 3 }),
+      );
     }
     const nodes = layers.flat().filter((each) => !each.lane);
     for (const each of nodes) {
@@ -65,11 +71,20 @@ export function graph(choose) {
         : h("span.end", { style }, words(each.end));
     }
     const [wide, tall] = turned(length, breadth);
-    const lines = svg("svg", { width: wide, height: tall, "aria-hidden": "true" }, edges.map((path) => path.element));
+    const lines = svg(
+      "svg",
+      { width: wide, height: tall, "aria-hidden": "true" },
+      edges.map((path) => path.element),
+    );
     const more = progress.steps.size - MOST_STEPS;
     fill(
       node,
-      h("div.canvas", { style: { width: `${wide}px`, height: `${tall}px` } }, lines, nodes.map((each) => each.element)),
+      h(
+        "div.canvas",
+        { style: { width: `${wide}px`, height: `${tall}px` } },
+        lines,
+        nodes.map((each) => each.element),
+      ),
       more > 0 && h("p.quiet", `The graph leaves out ${count(more, "step")}. The timeline has all of them.`),
     );
     return { nodes, edges };
@@ -88,7 +103,12 @@ function light({ nodes, edges }, progress) {
     const time = status === "completed" && runTime(step) !== null ? duration(runTime(step)) : words(status);
     const after = step.after.size ? `, after ${[...step.after].join(", ")}` : "";
     element.ariaLabel = element.title = `${step.id}: ${titleOf(step)}, ${status}${after}`;
-    fill(element, icon(toneOf(status)), h("b", titleOf(step)), h("small", h("span", subtitleOf(step)), h("span", time)));
+    fill(
+      element,
+      icon(toneOf(status)),
+      h("b", titleOf(step)),
+      h("small", h("span", subtitleOf(step)), h("span", time)),
+    );
   }
   for (const path of edges) {
     const [from, to] = [path[0], path.at(-1)].map((each) => each.element.dataset.tone);

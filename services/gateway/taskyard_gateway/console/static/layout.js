@@ -25,7 +25,8 @@ export function layOut(steps) {
     }
     edges.push(path);
   }
-  for (const each of nodes.values()) for (const from of parents(each).length ? parents(each) : [first]) join(from, each);
+  for (const each of nodes.values())
+    for (const from of parents(each).length ? parents(each) : [first]) join(from, each);
   for (const each of nodes.values()) if (!each.behind.length) join(each, last);
 
   // Each node moves towards the mean place of its neighbours, which undoes most crossings.
@@ -44,14 +45,26 @@ export function layOut(steps) {
 /** Sets each node's `across`, near that of the nodes before it, and gives the breadth of the whole. */
 export function spread(layers, breadthOf, gap) {
   for (const layer of layers) {
-    let [edge, drift] = [-Infinity, 0];
+    // Nodes that would overlap join a block, which settles where they wish to be. Lanes give way to steps.
+    const blocks = [];
+    let offset = 0;
     for (const node of layer) {
-      const wish = node.end ? 0 : node.before.reduce((sum, other) => sum + other.across, 0) / node.before.length;
-      node.across = Math.max(wish, edge + breadthOf(node) / 2);
-      edge = node.across + breadthOf(node) / 2 + gap;
-      drift += (node.across - wish) / layer.length;
+      const steps = node.before.filter((other) => !other.lane);
+      const guides = node.end || !steps.length ? node.before : steps;
+      const wish = guides.reduce((sum, other) => sum + other.across, 0) / (guides.length || 1);
+      node.across = offset + breadthOf(node) / 2;
+      offset += breadthOf(node) + gap;
+      const weight = node.lane ? 1 : 1000;
+      let block = { nodes: [node], weight, shift: wish - node.across };
+      while (blocks.at(-1)?.shift > block.shift) {
+        const other = blocks.pop();
+        const both = other.weight + block.weight;
+        const shift = (other.shift * other.weight + block.shift * block.weight) / both;
+        block = { nodes: [...other.nodes, ...block.nodes], weight: both, shift };
+      }
+      blocks.push(block);
     }
-    for (const node of layer) node.across -= drift;
+    for (const { nodes, shift } of blocks) for (const node of nodes) node.across += shift;
   }
   const nodes = layers.flat();
   const low = Math.min(...nodes.map((node) => node.across - breadthOf(node) / 2));

@@ -23,7 +23,8 @@ async function identify() {
       return await request("me");
     } catch (error) {
       if (error.passing) {
-        if (problem !== (problem = error.message)) fill(document.body, h("main.gate", brand(), notice("busy", `${problem} Trying again.`)));
+        if (problem !== (problem = error.message))
+          fill(document.body, h("main.gate", brand(), notice("busy", `${problem} Trying again.`)));
         await pause(2000);
       } else {
         problem = null;
@@ -48,7 +49,8 @@ function signOut() {
 
 const me = await identify();
 const [main, banner, waiting] = [h("main", { tabindex: -1 }), h("div.banner"), h("span.count")];
-const tool = (name, label, onclick) => h("button.tool", { type: "button", "aria-label": label, title: label, onclick }, icon(name));
+const tool = (name, label, onclick) =>
+  h("button.tool", { type: "button", "aria-label": label, title: label, onclick }, icon(name));
 const links = Object.keys(MENU).map((name) =>
   h("a", { href: address(name), "data-page": name }, icon(name), words(name), name === "approvals" && waiting),
 );
@@ -78,7 +80,12 @@ connection.addEventListener("signed-out", () => location.reload());
 
 const showWaiting = (page) => fill(waiting, page.tasks.length > 0 && `${page.tasks.length}${page.cursor ? "+" : ""}`);
 const forever = new AbortController().signal;
-poll(forever, 5, async () => showWaiting(await waitingTasks(me)), (error) => error && fill(waiting));
+poll(
+  forever,
+  5,
+  async () => showWaiting(await waitingTasks(me)),
+  (error) => error && fill(waiting),
+);
 
 let visit;
 function route() {

@@ -22,7 +22,8 @@ export const status = (name) => badge(toneOf(name), words(name));
 export const chip = (text) => h("code.chip", text);
 export const risk = (level) => h("span.risk", { "data-risk": level }, `${words(level)} risk`);
 export const data = (value) => h("pre.data", { tabindex: 0 }, exact(value));
-export const when = (time) => h("time", { datetime: new Date(time).toISOString(), title: moment(time) }, relative(time));
+export const when = (time) =>
+  h("time", { datetime: new Date(time).toISOString(), title: moment(time) }, relative(time));
 export const heading = (title, lead, ...actions) =>
   h("header.heading", h("div", h("h1", title), lead && h("p", lead)), h("div.actions", actions));
 export const section = (title, ...body) => h("section.section", h("h2", title), body);
@@ -34,10 +35,26 @@ export const failure = (error) => notice("bad", error.message);
 
 /** A list of `{name: value}`, less those that are empty. */
 export const facts = (kind, named) =>
-  h(`dl.${kind}`, Object.entries(named).map(([name, value]) => value && h("div", h("dt", name), h("dd", value))));
+  h(
+    `dl.${kind}`,
+    Object.entries(named).map(([name, value]) => value && h("div", h("dt", name), h("dd", value))),
+  );
 
 export const table = (columns, body) =>
-  h("div.card.scroll", h("table.rows", h("thead", h("tr", columns.map((name) => h("th", name)))), body));
+  h(
+    "div.card.scroll",
+    h(
+      "table.rows",
+      h(
+        "thead",
+        h(
+          "tr",
+          columns.map((name) => h("th", name)),
+        ),
+      ),
+      body,
+    ),
+  );
 
 export function outsideLink(url, kind, ...body) {
   if (!/^https?:\/\//i.test(url)) return h("span", body);

@@ -11,7 +11,8 @@ export class Progress {
     this.events.push(event);
     const { data } = event;
     const [type, time] = [event.type.replace("taskyard.", ""), Date.parse(event.time)];
-    if (type === "start") this.start = { ...data, time, caller: event.caller, queued: Math.min(data.queued_at * 1e3, time) };
+    if (type === "start")
+      this.start = { ...data, time, caller: event.caller, queued: Math.min(data.queued_at * 1e3, time) };
     else if (type === "plan") this.#plan(data, time);
     else if (type === "finish") this.#finish(data, time);
     else if (this.steps.has(data.step)) advance(this.steps.get(data.step), type, data, time);
@@ -73,7 +74,11 @@ function advance(step, type, data, time) {
       close(step, time);
       step.status = "running";
       if (data.approved == null) open(step, "run", time);
-      else note(data.approved ? "Approved" : "Refused", [data.by ?? "Nobody decided in time", data.reason].filter(Boolean).join(": "));
+      else
+        note(
+          data.approved ? "Approved" : "Refused",
+          [data.by ?? "Nobody decided in time", data.reason].filter(Boolean).join(": "),
+        );
       break;
     case "dispatch":
       open(step, "run", time);
@@ -95,7 +100,10 @@ function advance(step, type, data, time) {
       break;
     case "revise":
       step.status = "running";
-      note(`Revision: ${data.action}`, `${data.tool}: ${data.reason} ${data.changes ? JSON.stringify(data.changes) : ""}`);
+      note(
+        `Revision: ${data.action}`,
+        `${data.tool}: ${data.reason} ${data.changes ? JSON.stringify(data.changes) : ""}`,
+      );
       break;
     case "error":
       close(step, time);

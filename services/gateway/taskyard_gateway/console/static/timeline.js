@@ -12,7 +12,11 @@ const KINDS = { queue: "Queued", approval: "Awaiting approval", run: "Running", 
 function queued(step, progress) {
   const before = [...step.after].map((id) => progress.steps.get(id)?.spans.at(-1)?.to ?? 0);
   const ready = Math.max(step.planned, ...before);
-  const gaps = step.spans.map((span, index) => ({ kind: "queue", from: step.spans[index - 1]?.to ?? ready, to: span.from }));
+  const gaps = step.spans.map((span, index) => ({
+    kind: "queue",
+    from: step.spans[index - 1]?.to ?? ready,
+    to: span.from,
+  }));
   return gaps.filter(({ from, to }) => to > from);
 }
 
@@ -49,7 +53,10 @@ export const versionOf = (step) => step && [step.id, step.status, step.spans, st
 
 export function timeline() {
   const [axis, own, list] = [h("div.axis"), h("div"), h("div")];
-  const legend = h("div.legend", Object.entries(KINDS).map(([kind, name]) => h("span", h("i", { "data-kind": kind }), name)));
+  const legend = h(
+    "div.legend",
+    Object.entries(KINDS).map(([kind, name]) => h("span", h("i", { "data-kind": kind }), name)),
+  );
   const [show, rows] = [keyed(list), new Map()];
   let task;
 
@@ -68,20 +75,30 @@ export function timeline() {
     const whole = Math.max(1, end - start.queued);
     const share = (ms) => `${(100 * ms) / whole}%`;
     const bar = ({ kind, from, to = end }) =>
-      h("i", { "data-kind": kind, title: `${KINDS[kind]}: ${duration(to - from)}`, style: { left: share(from - start.queued), width: share(to - from) } });
+      h("i", {
+        "data-kind": kind,
+        title: `${KINDS[kind]}: ${duration(to - from)}`,
+        style: { left: share(from - start.queued), width: share(to - from) },
+      });
     const lane = (status, name, spans, time) => [
       h("span.name", { "data-tone": toneOf(status), title: words(status) }, icon(toneOf(status)), name),
       h("span.track", spans.map(bar)),
       h("span.time", time),
     ];
-    fill(axis, [0, 1, 2, 3, 4].map((quarter) => h("span", quarter ? duration((whole * quarter) / 4) : "0")));
-    const spans = [{ kind: "queue", from: start.queued, to: start.time }, { kind: "run", from: start.time }];
+    fill(
+      axis,
+      [0, 1, 2, 3, 4].map((quarter) => h("span", quarter ? duration((whole * quarter) / 4) : "0")),
+    );
+    const spans = [
+      { kind: "queue", from: start.queued, to: start.time },
+      { kind: "run", from: start.time },
+    ];
     fill(own, h("div.lane", lane(task.result.status, h("b", "Task"), spans, duration(whole))));
     show([...steps.values()], row, (step) => step.id);
     for (const step of steps.values()) {
       const { summary, refresh } = rows.get(step.id);
       const time = runTime(step) === null ? words(step.status) : duration(runTime(step));
-      const name = [h("b", titleOf(step)), h("small", step.id)];
+      const name = [h("b", titleOf(step)), step.id !== titleOf(step) && h("small", step.id)];
       fill(summary, lane(step.status, name, [...queued(step, task.progress), ...step.spans], time), icon("open"));
       refresh();
     }

@@ -7,7 +7,8 @@ import { empty, failure, heading, loading, notice } from "../parts.js";
 
 const MOST_TASKS = 10;
 
-export const waitingTasks = (me, signal) => request("job", { query: { status: "waiting", owner: me.operator && "*" }, signal });
+export const waitingTasks = (me, signal) =>
+  request("job", { query: { status: "waiting", owner: me.operator && "*" }, signal });
 
 export function approvals({ me, signal, showWaiting }) {
   const [cards, problems, rest, done] = [h("div.stack"), h("div"), h("div", loading()), h("div", { tabindex: -1 })];
@@ -18,7 +19,11 @@ export function approvals({ me, signal, showWaiting }) {
     const result = await request(job(id), { query: { owner: caller }, signal }).catch((error) => {
       if (error.status !== 404) throw error;
     });
-    return (result?.approvals ?? []).map((approval) => ({ approval, caller, text: approval.task_id === id ? text : null }));
+    return (result?.approvals ?? []).map((approval) => ({
+      approval,
+      caller,
+      text: approval.task_id === id ? text : null,
+    }));
   }
 
   async function load() {
@@ -34,8 +39,12 @@ export function approvals({ me, signal, showWaiting }) {
     loaded = true;
     const left = page.tasks.length - MOST_TASKS;
     showRest([waiting.length > 0, left, !!page.cursor], () => {
-      if (left > 0) return h("p.quiet", `${page.cursor ? "Over " : ""}${count(left, "more task")} will show as these are decided.`);
-      return !waiting.length && empty("approvals", "Nothing is waiting", "A step that needs a person's approval shows here before it runs.");
+      if (left > 0)
+        return h("p.quiet", `${page.cursor ? "Over " : ""}${count(left, "more task")} will show as these are decided.`);
+      return (
+        !waiting.length &&
+        empty("approvals", "Nothing is waiting", "A step that needs a person's approval shows here before it runs.")
+      );
     });
   }
 

@@ -14,9 +14,16 @@ const MOST_SUGGESTIONS = 4;
 export function ask({ me, query, signal }) {
   let thread = query.get("thread") ?? newId();
   const ids = query.getAll("task");
-  const turns = h("div.turns", ids.map((id) => turn(id, null, me, signal)));
+  const turns = h(
+    "div.turns",
+    ids.map((id) => turn(id, null, me, signal)),
+  );
   const [problems, suggestions] = [h("div"), h("div.suggestions")];
-  const box = h("textarea", { "aria-label": "Task", rows: 1, autofocus: true, onkeydown: sendOnEnter }, query.get("text"));
+  const box = h(
+    "textarea",
+    { "aria-label": "Task", rows: 1, autofocus: true, onkeydown: sendOnEnter },
+    query.get("text"),
+  );
   const button = action("button.button.primary.send", icon("send"), problems, submit);
   button.ariaLabel = "Run";
   const page = h(
@@ -43,7 +50,11 @@ export function ask({ me, query, signal }) {
     const result = await request("job", { body, signal });
     [box.value, unsent, thread] = ["", {}, body.thread_id ?? thread];
     ids.push(result.task_id);
-    history.replaceState(null, "", `#/ask?${new URLSearchParams([["thread", thread], ...ids.map((id) => ["task", id])])}`);
+    history.replaceState(
+      null,
+      "",
+      `#/ask?${new URLSearchParams([["thread", thread], ...ids.map((id) => ["task", id])])}`,
+    );
     turns.append(turn(result.task_id, body.text, me, signal));
     arrange();
     turns.lastChild.scrollIntoView();
@@ -88,14 +99,25 @@ function taskOf(text, defaults) {
 
 /** Harmless tools that have examples, from each agent in turn. */
 function samples(tools) {
-  const safe = tools.filter((tool) => tool.risk === "low" && tool.idempotent && tool.text === "match" && tool.examples.length);
+  const safe = tools.filter(
+    (tool) => tool.risk === "low" && tool.idempotent && tool.text === "match" && tool.examples.length,
+  );
   const distinct = [...Map.groupBy(safe, (tool) => tool.capabilities[0]).values()].map(([tool]) => tool);
   const ranked = [...Map.groupBy(distinct, (tool) => tool.agent).values()].flatMap((own) => [...own.entries()]);
-  return ranked.sort(([a], [b]) => a - b).slice(0, MOST_SUGGESTIONS).map(([, tool]) => tool);
+  return ranked
+    .sort(([a], [b]) => a - b)
+    .slice(0, MOST_SUGGESTIONS)
+    .map(([, tool]) => tool);
 }
 
 function turn(id, text, me, signal) {
-  const [title, state, cost, problems, detail] = [h("h2", text), h("span", { role: "status" }), h("span.quiet"), h("div"), h("div")];
+  const [title, state, cost, problems, detail] = [
+    h("h2", text),
+    h("span", { role: "status" }),
+    h("span.quiet"),
+    h("div"),
+    h("div"),
+  ];
   const [showState, showDetail] = [slot(state), slot(detail)];
   const cancel = action("button.button.small", "Cancel", problems, () => request(job(id), { method: "DELETE" }));
   const parts = standing(me);
@@ -111,7 +133,10 @@ function turn(id, text, me, signal) {
     if (!text) fill(title, progress.start?.text ?? `Task ${id}`);
     showState(result?.status, (name) => name && status(name));
     if (ended(result)) {
-      fill(cost, [count(result.plan.length, "step"), duration(result.spent.seconds * 1e3), money(result.spent.usd)].join(" · "));
+      fill(
+        cost,
+        [count(result.plan.length, "step"), duration(result.spent.seconds * 1e3), money(result.spent.usd)].join(" · "),
+      );
     } else fill(cost, result?.waiting_for && !progress.steps.size && `Waiting for the ${result.waiting_for}`);
     cancel.hidden = !result || ended(result);
     card.hidden = !progress.steps.size;

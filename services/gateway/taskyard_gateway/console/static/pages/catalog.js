@@ -14,14 +14,19 @@ export function catalog({ signal }) {
   function draw() {
     if (!tools) return;
     const wanted = search.value.trim().toLowerCase();
-    const about = (tool) => [tool.name, tool.agent, tool.scope, tool.description, ...tool.capabilities].join("\n").toLowerCase();
-    showList(tools.filter((tool) => about(tool).includes(wanted)), (shown) => {
-      if (!tools.length) return empty("catalog", "The catalog is empty", "An agent's tools show here once it has started.");
-      if (!shown.length) return empty("catalog", "No tools match", "Try another word.");
-      return [...Map.groupBy(shown, (tool) => tool.agent)].map(([agent, own]) =>
-        section([agent, h("small", count(own.length, "tool"))], h("div.card", own.map(entry))),
-      );
-    });
+    const about = (tool) =>
+      [tool.name, tool.agent, tool.scope, tool.description, ...tool.capabilities].join("\n").toLowerCase();
+    showList(
+      tools.filter((tool) => about(tool).includes(wanted)),
+      (shown) => {
+        if (!tools.length)
+          return empty("catalog", "The catalog is empty", "An agent's tools show here once it has started.");
+        if (!shown.length) return empty("catalog", "No tools match", "Try another word.");
+        return [...Map.groupBy(shown, (tool) => tool.agent)].map(([agent, own]) =>
+          section([agent, h("small", count(own.length, "tool"))], h("div.card", own.map(entry))),
+        );
+      },
+    );
   }
 
   async function load() {
@@ -33,13 +38,24 @@ export function catalog({ signal }) {
     showProblem(error?.message, () => error && failure(error));
     if (!tools) fill(list);
   });
-  return h("div.page", heading("Catalog", "What the mesh can do, and the scope that each tool needs."), h("div.filters", search), problems, list);
+  return h(
+    "div.page",
+    heading("Catalog", "What the mesh can do, and the scope that each tool needs."),
+    h("div.filters", search),
+    problems,
+    list,
+  );
 }
 
 function entry(tool) {
   const { properties = {}, required = [] } = tool.input_schema;
   const inputs = Object.entries(properties).map(([name, schema]) =>
-    h("li", chip(name), " ", [schema.type, required.includes(name) && "required", schema.description].filter(Boolean).join(" · ")),
+    h(
+      "li",
+      chip(name),
+      " ",
+      [schema.type, required.includes(name) && "required", schema.description].filter(Boolean).join(" · "),
+    ),
   );
   const examples = tool.examples.slice(0, 3).map((text) => h("li", h("a", { href: address("ask", { text }) }, text)));
   return h(
@@ -54,7 +70,11 @@ function entry(tool) {
         Timeout: duration(tool.timeout * 1e3),
         "Safe to repeat": tool.idempotent ? "Yes" : "No",
       }),
-      h("div.pair", inputs.length > 0 && h("div", h("h3", "Inputs"), h("ul", inputs)), examples.length > 0 && h("div", h("h3", "Try"), h("ul", examples))),
+      h(
+        "div.pair",
+        inputs.length > 0 && h("div", h("h3", "Inputs"), h("ul", inputs)),
+        examples.length > 0 && h("div", h("h3", "Try"), h("ul", examples)),
+      ),
     ),
   );
 }

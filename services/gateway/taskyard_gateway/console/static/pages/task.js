@@ -12,7 +12,13 @@ import { ended, watch } from "../watch.js";
 export function task({ me, query, signal }) {
   const id = query.get("id") ?? "";
   const owner = query.get("owner") === me.caller ? null : query.get("owner");
-  const [title, actions, problems, figures, log] = [h("div", loading()), h("div.actions"), h("div"), h("div"), h("div.card.events")];
+  const [title, actions, problems, figures, log] = [
+    h("div", loading()),
+    h("div.actions"),
+    h("div"),
+    h("div"),
+    h("div.card.events"),
+  ];
   const [showTitle, showActions, showFigures, showLog] = [slot(title), slot(actions), slot(figures), keyed(log)];
   const [parts, lanes] = [standing(me), timeline()];
   const plan = graph(lanes.open);
@@ -29,7 +35,10 @@ export function task({ me, query, signal }) {
 
   async function retry(force) {
     try {
-      const result = await request(job(id, "retry"), { body: { force }, headers: { "Idempotency-Key": `${retryId}${force ? "-forced" : ""}` } });
+      const result = await request(job(id, "retry"), {
+        body: { force },
+        headers: { "Idempotency-Key": `${retryId}${force ? "-forced" : ""}` },
+      });
       location.hash = address("task", { id: result.task_id });
     } catch (error) {
       if (error.code !== "outcome_unknown") throw error;
@@ -44,7 +53,8 @@ export function task({ me, query, signal }) {
     return [
       result.trace_url && outsideLink(result.trace_url, "a.button", "Open in Jaeger", icon("outside")),
       thread && ended(result) && h("a.button", { href: address("ask", { thread, task: id }) }, "Follow up"),
-      !ended(result) && action("button.button", "Cancel", problems, () => request(job(id), { method: "DELETE", query: { owner } })),
+      !ended(result) &&
+        action("button.button", "Cancel", problems, () => request(job(id), { method: "DELETE", query: { owner } })),
       // A retry runs as whoever asks for it, so it is its own caller's to make.
       unfinished && !owner && action("button.button.primary", "Retry", problems, () => retry(false)),
     ];
@@ -52,7 +62,9 @@ export function task({ me, query, signal }) {
 
   function summary({ result, progress: { start, finish, steps } }) {
     const scopes = new Set([...steps.values()].flatMap((step) => [...step.scopes]));
-    const revisions = [...steps.values()].flatMap((step) => step.notes).filter(({ kind }) => kind.startsWith("Revision"));
+    const revisions = [...steps.values()]
+      .flatMap((step) => step.notes)
+      .filter(({ kind }) => kind.startsWith("Revision"));
     const spent = finish && result.spent;
     return h(
       "div.card",
@@ -92,18 +104,38 @@ export function task({ me, query, signal }) {
     showFigures([events.length, result.status], () => summary(task));
     plan.update(progress);
     lanes.update(task);
-    showLog(events, (event) => eventRow(event, start), (event) => event.seq);
+    showLog(
+      events,
+      (event) => eventRow(event, start),
+      (event) => event.seq,
+    );
   }
 
   watch(id, owner, signal, show);
-  const clock = setInterval(() => latest?.result && latest.progress.start && !ended(latest.result) && lanes.update(latest), 500);
+  const clock = setInterval(
+    () => latest?.result && latest.progress.start && !ended(latest.result) && lanes.update(latest),
+    500,
+  );
   signal.addEventListener("abort", () => clearInterval(clock));
-  return h("div.page", h("header.heading", title, actions), problems, parts.trouble, parts.approvals, figures, Object.values(sections));
+  return h(
+    "div.page",
+    h("header.heading", title, actions),
+    problems,
+    parts.trouble,
+    parts.approvals,
+    figures,
+    Object.values(sections),
+  );
 }
 
 function eventRow(event, start) {
   const name = h("b", event.type.replace("taskyard.", ""));
-  const summary = h("summary", h("span.quiet", `+${duration(Date.parse(event.time) - start.time)}`), name, event.data.step);
+  const summary = h(
+    "summary",
+    h("span.quiet", `+${duration(Date.parse(event.time) - start.time)}`),
+    name,
+    event.data.step,
+  );
   const row = h("details", { ontoggle: () => row.children.length === 1 && row.append(data(event.data)) }, summary);
   return row;
 }
