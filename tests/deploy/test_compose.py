@@ -246,8 +246,7 @@ def test_every_service_but_the_auditor_scales(stack):
         assert not stack.services[name].keys() & {"container_name", "hostname"}
         assert all("-" in port.get("published", "-") for port in stack.services[name].get("ports", ()))
     stack.up(*names, *["finance-agent"] * 3)
-    # A planner does not call the gateways' roll, so each of them serves a request instead.
-    expected = {name: 2 for name in names if name != "gateway"} | {"finance-agent": 5, "auditor": 1}
+    expected = dict.fromkeys(names, 2) | {"finance-agent": 5, "auditor": 1}
     assert replicas(stack).items() >= expected.items()
     made = through(stack.containers["gateway"][0], first_key(stack), input=QUESTION).json()
     for name in names:

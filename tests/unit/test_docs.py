@@ -12,7 +12,7 @@ from taskyard.settings import Settings, variable
 from taskyard.tasks import parse_task
 from tests.mesh import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def page(name):

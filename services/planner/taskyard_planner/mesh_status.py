@@ -16,7 +16,7 @@ from taskyard_planner.desk import Desk
 
 _ANSWER_SECONDS = 0.4
 _SHOWN = ("replica", "notes", "handled", "errors")
-_MESH = {"planner": streams.TASKS, "router": None, "scoper": None, "auditor": streams.JOURNAL}
+_MESH = {"planner": streams.TASKS, "router": None, "scoper": None, "auditor": streams.JOURNAL, "gateway": None}
 
 
 async def roll_call(desk: Desk) -> dict[str, Any]:
@@ -37,6 +37,7 @@ async def roll_call(desk: Desk) -> dict[str, Any]:
     services = [
         {"name": name, "replicas": replicas[name], "backlog": await _backlog(desk, stream, name)}
         for name, stream in queues.items()
+        if replicas[name] or name != "gateway"  # A mesh is whole without one.
     ]
     return {"services": services, "demo": desk.settings.demo}
 
