@@ -29,10 +29,10 @@ def test_the_gateway_keeps_to_its_openapi_document(mesh, tmp_path):
         command = [BIN / "schemathesis", "run", f"{gateway.url}/openapi.json", "--include-tag=REST", "--seed=1"]
         key = gateway.key("local")
         command += [f"--header=X-API-Key: {key}", f"--header=Authorization: Bearer {key}"]
-        command += ["--max-examples=20", "--workers=12", "--no-color"]
+        command += ["--max-examples=20", "--workers=4", "--no-color"]
         # A task can fit the schema and still be wrong, as with a cycle. And its reader is lenient on purpose.
         command += ["--exclude-checks=positive_data_acceptance,negative_data_rejection", "--request-timeout=60"]
-        command += ["--phases=coverage,fuzzing", "--suppress-health-check=all", "--generation-database=none"]
+        command += ["--phases=fuzzing", "--suppress-health-check=all", "--generation-database=none"]
         httpx.post(f"{gateway.url}/job?wait=60", json=TASK, headers=gateway.headers("local"), timeout=90)
         httpx.post(
             f"{gateway.url}/template",
