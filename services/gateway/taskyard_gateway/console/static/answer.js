@@ -41,9 +41,10 @@ function aligned(table) {
       .map((cell) => cell.textContent)
       .filter(Boolean);
     if (!texts.every((text) => NUMBER.test(text))) continue;
+    const changes = texts.every((text) => /^[+-]/.test(text)) && /%/.test(cells[0].textContent + texts[0]);
     for (const cell of cells) {
       cell.classList.add("number");
-      cell.dataset.sign = cell.textContent.match(/^[+-](?=.*%$)/) ?? "";
+      if (changes) cell.dataset.sign = cell.textContent.charAt(0);
     }
   }
   return table;
