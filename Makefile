@@ -3,12 +3,16 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 PROGRAMS := .programs
+PARALLEL := --numprocesses 3 --dist loadfile
+FAULT_TESTS := tests/chaos $(patsubst %,tests/integration/test_%.py,audit_replicas backup cluster disk faults limits)
+EXTRA_TESTS := $(addprefix tests/unit/,bridge gateway model) $(wildcard tests/integration/test_gateway*.py) \
+	$(patsubst %,tests/integration/test_%.py,bridge coding model optional_agents)
 
 .DEFAULT_GOAL := help
-.PHONY: help install downloads programs demo test test-install test-deploy test-model test-outside chaos fuzz coverage lint format pin
+.PHONY: help install downloads programs demo test test-extras test-faults test-install test-deploy test-model test-outside chaos fuzz coverage lint format pin
 
 help: ## List these targets
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | while IFS=: read -r name text; do printf '  %-14s%s\n' "$$name" "$$text"; done
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | while IFS=: read -r name text; do printf '  %-15s%s\n' "$$name" "$$text"; done
 
 install: $(INSTALLED) ## Build .venv, with every extra and the development tools
 
@@ -32,8 +36,15 @@ demo: downloads ## Answer a question and run a task file, on sample data
 	@echo
 	NATS_URL= $(BIN)/taskyard run --demo examples/demo-task.json
 
-test: downloads ## Run the tests, which reach loopback only. ARGS go to pytest
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+test: downloads ## Test the base install, on loopback only. ARGS go to pytest, here and below
+	$(BIN)/pytest $(PARALLEL) $(addprefix --ignore ,$(FAULT_TESTS) $(EXTRA_TESTS) tests/deploy tests/outside) $(ARGS)
+
+test-extras: downloads ## Test the gateway, model-agent and bridge-agent
+	$(BIN)/pytest $(PARALLEL) $(EXTRA_TESTS) $(ARGS)
+
+# These set short leases, which a busy neighbour would run out.
+test-faults: downloads ## Test kills, freezes, outages, limits and backups, one at a time
+	$(BIN)/pytest $(FAULT_TESTS) $(ARGS)
 
 test-install: downloads ## Install from a wheel and from a git URL, and run a task with each
 	$(BIN)/pytest -m install $(ARGS)

@@ -5,9 +5,9 @@ import sys
 
 from taskyard.journal.store import Journal
 from taskyard_cli.main import main
-from taskyard_planner import arrival, peers
+from taskyard_planner import arrival, planning
 
-parse, make_plan = arrival.parse_task, peers.make_plan
+parse, first_plan = arrival.parse_task, planning.first_plan
 
 
 def fatal_parse(body, *rest):
@@ -21,8 +21,8 @@ async def fatal_plan(desk, state, *rest):
         while not await Journal(desk.bus, state.caller, state.task_id).read():
             pass
         os._exit(1)
-    return await make_plan(desk, state, *rest)
+    return await first_plan(desk, state, *rest)
 
 
-arrival.parse_task, peers.make_plan = fatal_parse, fatal_plan
+arrival.parse_task, planning.first_plan = fatal_parse, fatal_plan
 sys.exit(main())

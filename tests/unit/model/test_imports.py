@@ -13,7 +13,8 @@ def loaded():
     return [name for name in heavy if name in sys.modules]
 
 entries = {entry.name: entry for entry in metadata.entry_points(group="taskyard.services")}
-others = {entry.module.partition(".")[0] for entry in entries.values()} - {"taskyard_model", "taskyard_bridge"}
+others = {entry.module.partition(".")[0] for entry in entries.values()}
+others -= {"taskyard_model", "taskyard_bridge", "taskyard_gateway"}
 for package in ["taskyard", "taskyard_cli", *others]:
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, package + "."):
         if not module.name.endswith("__main__") and ".migrations" not in module.name:
@@ -21,6 +22,10 @@ for package in ["taskyard", "taskyard_cli", *others]:
 before = loaded()
 entries["model-agent"].load()()
 print(json.dumps([len(others), before, loaded()]))
+"""
+GATEWAY = """
+import sys, taskyard_gateway.app
+assert not {"pydantic_ai", "genai_prices", "openai"} & sys.modules.keys()
 """
 
 
@@ -32,3 +37,7 @@ def test_no_other_service_loads_them_and_model_agent_loads_one_sdk(tmp_path):
     services, elsewhere, in_model_agent = json.loads(done.stdout)
     assert services >= 8
     assert (elsewhere, in_model_agent) == ([], ["pydantic_ai", "genai_prices", "groq"])
+
+
+def test_the_gateway_loads_no_library_for_models(tmp_path):
+    assert subprocess.run([sys.executable, "-c", GATEWAY], cwd=tmp_path).returncode == 0
