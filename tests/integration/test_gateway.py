@@ -5,10 +5,11 @@ import json
 
 import httpx
 import pytest
+from fastapi import FastAPI
 
 from taskyard import TaskyardError, subjects
-from taskyard.contract import BlobRef
 from taskyard_cli.main import main
+from taskyard_gateway import foundry, orka
 from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.settings import GatewaySettings
@@ -35,7 +36,7 @@ def mesh(tmp_path_factory, collector):
 
 @pytest.fixture(scope="module")
 def gateway(mesh, collector):
-    running = RunningGateway(mesh, env=collector.env["http/protobuf"])
+    running = RunningGateway(mesh, env=collector.env["http/protobuf"] | {"TASKYARD_ORKA": "1"})
     mesh.services["planner"].wait_ready()
     return running
 
@@ -60,6 +61,31 @@ def refusal(response):
 
 def events_in(text):
     return [json.loads(frame.partition("data: ")[2]) for frame in text.split("\n\n") if frame.startswith("id: ")]
+
+
+def edges(gate=None):
+    """A request for each way in, as curl sends it: the path, the body and the headers. Each runs the step `read`."""
+    given = {"gate": gate} if gate else {}
+    text = json.dumps(plan(step("read", "read", **given)))
+    new = {"message": {"messageId": new_id(), "role": "ROLE_USER", "parts": [{"text": text}]}}
+    old = {"message": {"messageId": new_id(), "role": "user", "parts": [{"kind": "text", "text": text}]}}
+    call = {"jsonrpc": "2.0", "id": 1}
+    mcp = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+    turn = dict.fromkeys(("runtimeSessionID", "turnID", "correlationID"), new_id()) | {"version": "orka.harness.v1"}
+    requests = [
+        ("/job?wait=50", json.loads(text), {}),
+        ("/", call | {"method": "SendMessage", "params": new}, {"A2A-Version": "1.0"}),
+        ("/", call | {"method": "message/stream", "params": old}, {}),
+        ("/a2a/tasks/send", {"message": {"parts": [{"text": text}]}}, {}),
+        ("/agui", {"threadId": new_id(), "runId": "r", "messages": [{"id": "m", "role": "user", "content": text}]}, {}),
+        ("/mcp", call | {"method": "tools/call", "params": {"name": "read", "arguments": given}}, mcp),
+        ("/invocations", json.loads(text), {}),
+        ("/responses", {"input": text}, {}),
+        ("/responses", {"input": text, "stream": True}, {}),
+        ("/v1/turns", turn | {"deadline": "2099-01-01T00:00:00Z", "input": {"prompt": text}}, {}),
+    ]
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    return [(path, json.dumps(body), form | headers) for path, body, headers in requests]
 
 
 async def started(http, *steps):
@@ -95,6 +121,8 @@ async def test_a_task_is_words_or_json(alice, body, media_type):
         ("POST", "/job?wait=nan", b"a", (400, "invalid_input")),
         ("POST", "/job?wait=50", b'{"retry_of": "nothing"}', (404, "not_found")),
         ("POST", "/job/a/approve", b'{"step": "a"}', (400, "invalid_input")),
+        ("POST", "/job/a/approve", b'{"task_id": "b", "step": "a", "approved": true}', (400, "invalid_input")),
+        ("GET", "/console-api/answer?task_id=a&owner=bob", b"", (404, "not_found")),
         ("GET", "/job/a/stream?owner=a%20b", b"", (400, "invalid_input")),
         ("GET", f"/job/{'a' * 5000}/stream", b"", (400, "invalid_input")),
         ("PUT", "/job", b"", (405, "invalid_input")),
@@ -132,6 +160,17 @@ async def test_an_idempotency_key_runs_a_task_once(mesh, alice, bob):
     assert (await bob.post("/job?wait=50", json=other, headers=headers)).status_code == 200
 
 
+async def test_an_id_of_dots_has_an_address_that_a_browser_keeps(alice):
+    response = await alice.post("/job?wait=50", json=plan(step("a", "read"), task_id=".."))
+
+    assert response.headers["location"] == "/job/%FF%2E%2E"
+    assert (await alice.get("/job/%FF..")).json() == (await alice.get("/job/%2E%2E")).json() == response.json()
+
+
+async def test_a_form_with_parts_is_not_run_as_text(alice):
+    assert refusal(await alice.post("/job", files={"text": b"What is 6 * 7?"})) == (400, "invalid_input")
+
+
 async def test_a_wait_that_runs_out_leaves_a_task_to_cancel_and_retry(mesh, alice):
     response = await alice.post("/job?wait=0.05", json=plan(step("a", "read", gate=(gate := new_id()))))
     job = response.headers["location"]
@@ -160,13 +199,17 @@ async def test_only_an_operator_approves_or_sees_another_s_task(alice, bob, oper
     )
     assert set(map(refusal, await asyncio.gather(*tries))) == {(404, "not_found")}
     assert refusal(await alice.post(f"{job}/approve", json=decision)) == (403, "denied")
+    as_on_nats = decision | {"task_id": waiting.json()["task_id"], "owner": "alice"}
+    assert refusal(await bob.post(f"{job}/approve", json=as_on_nats)) == (404, "not_found")
     assert refusal(await bob.get("/job?owner=*")) == (403, "denied")
     assert await eventually(inbox) == ["alice"]
     async with operator.stream("GET", f"{job}/stream?owner=alice") as stream:
         assert (await operator.post(f"{job}/approve?owner=alice", json=decision)).status_code == 200
         events = events_in((await stream.aread()).decode())
     assert events[-1]["data"]["status"] == "completed"
+    assert (await operator.post(f"{job}/approve", json=as_on_nats)).status_code == 200
     assert (await alice.get(f"{job}?events=true")).json()["events"] == events
+    assert events_in((await alice.get(f"{job}/stream", headers={"Last-Event-ID": ""})).text) == events
     assert (await alice.get(f"{job}/stream", headers={"Last-Event-ID": str(len(events))})).status_code == 204
 
 
@@ -196,14 +239,14 @@ async def test_a_result_larger_than_a_message_comes_whole(alice):
 async def test_the_gateway_s_account_speaks_as_callers_and_no_more(mesh, gateway, alice):
     job = (await alice.post("/job?wait=50", json=plan(step("a", "make-text", size=100_000)))).headers["location"]
     events = (await alice.get(f"{job}?events=true")).json()["events"]
-    ref = BlobRef(**next(event["data"]["refs"]["output"] for event in events if "refs" in event["data"]))
+    ref = next(event["data"]["refs"]["output"] for event in events if "refs" in event["data"])
     refused = []
 
     async def note(error):
         refused.append(error)
 
     connection = await mesh.connect("gateway", "", error_cb=note)
-    for subject in (f"$JS.API.DIRECT.GET.TASKYARD_BLOBS.{ref.subject}.0", subjects.journal("alice", "a")):
+    for subject in (f"$JS.API.DIRECT.GET.TASKYARD_BLOBS.{ref['subject']}.0", subjects.journal("alice", "a")):
         await connection.publish(subject)
     await connection.subscribe("taskyard.step.>")
     await eventually(lambda: len(refused) == 3)
@@ -211,24 +254,46 @@ async def test_the_gateway_s_account_speaks_as_callers_and_no_more(mesh, gateway
     assert not mesh.registry.path("agent-gateway").exists()
     pool = Gateway(GatewaySettings(nats_url=mesh.url, nats_creds=mesh.registry.folder))
     async with pool.client("alice") as own, pool.client("bob") as other:
-        assert len(await own.read(ref)) == ref.size
+        assert len(await own.read(ref)) == ref["size"]
         with pytest.raises(TaskyardError, match="bob has no stored value"):
             await other.read(ref)
     await pool.close()
 
 
-async def test_one_trace_runs_from_the_gateway_to_the_tool(alice, collector):
-    trace_id, outside = new_id(), "1" * 16
-    task = plan(step("a", "read"))
+async def test_one_trace_runs_from_each_edge_to_the_tool(alice, collector):
+    outside = "1" * 16
 
-    given = await alice.post("/job?wait=50", json=task, headers={"traceparent": f"00-{trace_id}-{outside}-01"})
-    fresh = await alice.post("/job?wait=50", json=task)
+    async def given(path, body, headers):
+        headers["traceparent"] = f"00-{(trace_id := new_id())}-{outside}-01"
+        assert (await alice.post(path, content=body, headers=headers)).is_success, path
+        return trace_id, path.partition("?")[0]
 
-    assert given.json()["trace_id"] == trace_id
-    for each in (trace_id, fresh.json()["trace_id"]):
+    traces = await asyncio.gather(*(given(*edge) for edge in edges()))
+    fresh = await alice.post("/job?wait=50", json=plan(step("a", "read")))
+
+    for each, path in [*traces, (fresh.json()["trace_id"], "/job")]:
         await eventually(lambda each=each: {"gateway", "probe"} <= {span.service for span in collector.trace(each)})
         await eventually(lambda each=each: not orphans(collector.trace(each), outside))
-        assert [span.name for span in collector.trace(each) if span.parent in ("", outside)] == ["POST /job"]
+        assert [span.name for span in collector.trace(each) if span.parent in ("", outside)] == [f"POST {path}"]
+
+
+async def test_on_each_edge_a_client_that_leaves_holds_nothing_and_cancels_nothing(mesh, gateway):
+    requests = edges(gate := new_id())
+    async with httpx.AsyncClient(base_url=gateway.url, headers=gateway.headers("leaver"), timeout=60) as http:
+
+        async def all_are(status):
+            return len((await http.get("/job", params={"status": status})).json()["tasks"]) == len(requests)
+
+        async def only_this_request_is_open():
+            return "taskyard_http_open_requests 1.0" in (await http.get("/metrics")).text
+
+        sent = [asyncio.create_task(http.post(path, content=body, headers=more)) for path, body, more in requests]
+        await eventually(lambda: all_are("running"))
+        for each in sent:
+            each.cancel()
+        await eventually(only_this_request_is_open)
+        open_gate(mesh, gate)
+        await eventually(lambda: all_are("completed"))
 
 
 async def test_a_stream_resumes_on_another_gateway_after_a_kill(mesh, gateway, alice):
@@ -354,6 +419,38 @@ async def test_each_caller_has_a_rate_of_its_own(mesh, gateway):
 
     assert (first.status_code, refusal(second), other.status_code) == (200, (429, "rate_limited"), 200)
     assert int(second.headers["retry-after"]) > 1
+
+
+async def test_one_caller_s_open_bodies_are_limited_and_a_get_s_is_not_read(mesh, gateway):
+    async def status(caller):
+        return (await here.post("/nothing", content=b"a" * 100, headers=gateway.headers(caller))).status_code
+
+    async def is_given(wanted):
+        return await status("alice") == wanted
+
+    async def unfinished(request):
+        reader, writer = await asyncio.open_connection(here.base_url.host, here.base_url.port)
+        head = f"{request} HTTP/1.1\r\nHost: a\r\nX-API-Key: {gateway.key('alice')}\r\nContent-Length: 100\r\n\r\n"
+        writer.write(head.encode() + b"a" * 99)
+        return reader, writer
+
+    async with gateway_here(mesh, API_KEYS=str(gateway.key_file), MAX_BODY_BYTES="100") as here:
+        connections = [await unfinished(request) for request in ("GET /health", *["POST /job"] * 64)]
+
+        assert b" 200 " in await connections[0][0].readline()
+        await eventually(lambda: is_given(429))
+        assert await status("bob") == 404
+        for _, writer in connections:
+            writer.transport.abort()
+        await eventually(lambda: is_given(404))
+
+
+@pytest.mark.parametrize(("adapter", "path"), [(foundry, "/readiness"), (orka, "/v1/health")])
+async def test_a_gateway_with_no_nats_is_not_ready(adapter, path):
+    await adapter.install(app := FastAPI(), Gateway(GatewaySettings(orka=True), lambda: False))
+
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://gateway") as http:
+        assert (await http.get(path)).status_code == 503
 
 
 def test_up_starts_a_gateway_on_each_of_its_ports(tmp_path):

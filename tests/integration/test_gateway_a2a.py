@@ -428,7 +428,16 @@ async def test_early_clients_send_answer_get_and_resubscribe(gateway, http):
 
 
 @pytest.mark.parametrize(
-    "body", ["", "[]", "{}", '{"message": {"parts": [{"type": "file", "file": {}}]}}', "[" * 9999], ids=len
+    "body",
+    [
+        "",
+        "[]",
+        "{}",
+        '{"message": {"parts": [{"type": "file", "file": {}}]}}',
+        "[" * 9999,
+        json.dumps({"message": {"parts": [{"data": {"n": 10**400}}]}}),
+    ],
+    ids=len,
 )
 async def test_an_early_request_that_cannot_be_read_is_a_400(http, body):
     assert (await http.post("/a2a/tasks/send", content=body)).status_code == 400

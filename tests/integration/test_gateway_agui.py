@@ -204,7 +204,8 @@ def test_a_sub_task_s_approval_is_an_interrupt(operator):
     ("body", "status", "cause"),
     [
         ({"threadId": None}, 400, "threadId"),
-        ({"runId": "\ud800"}, 400, "runId"),
+        ({"runId": "a\nb"}, 400, "runId"),
+        ({"runId": "\ud800"}, 400, "cannot be read"),
         ({"messages": [{"id": "1", "role": "user", "content": "{oops"}]}, 400, "JSON"),
         ({"messages": []}, 404, "no user's message"),
         ({"resume": [{"interruptId": "made-up", "status": "resolved"}]}, 404, "interrupt"),

@@ -60,7 +60,7 @@ def test_a_stream_has_openai_s_events_in_order(responses):
 @pytest.mark.parametrize(("background", "deltas"), [(False, ["One ", "two", " three."]), (True, ["One two three."])])
 async def test_a_model_s_words_are_sent_as_they_come_unless_the_stream_may_be_resumed(background, deltas):
     class Writing:
-        async def follow(self, *_, **__):
+        async def _follow(self, *_, **__):
             for item in ({"seq": 1}, "One ", None, "two", {"seq": 2}):
                 yield item
 

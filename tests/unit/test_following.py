@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from taskyard import following, subjects
+from taskyard import Client, following, subjects
 from taskyard.bus.feed import Feed
 from taskyard.following import Stored, joined
 
@@ -51,3 +51,15 @@ async def test_an_idle_stream_ticks_often_and_asks_rarely(monkeypatch):
     assert {item async for item in joined(feed, ask, 0, 60)} == {None}
     assert 60 < len(asked) < 85
     assert max(waits) == 15
+
+
+def test_a_task_that_is_sent_again_and_again_keeps_no_later_id_in_memory(monkeypatch):
+    client = Client(caller="me")
+
+    for second in range(1000):
+        with monkeypatch.context() as clock:
+            clock.setattr("time.monotonic", lambda second=second: second)
+            client._remember("again")
+            client._remember(str(second))
+
+    assert len(client._submitted) < 200

@@ -93,10 +93,6 @@ class Client:
         with contextlib.suppress(OSError, RuntimeError):
             await self._bus.nats.close()
 
-    @property
-    def is_open(self) -> bool:
-        return hasattr(self._bus, "nats") and not self._bus.nats.is_closed
-
     async def ask(
         self,
         task: str | Mapping[str, Any],
@@ -149,10 +145,9 @@ class Client:
                 self._remember(task_id)
                 return task_id
 
-    async def get(self, task_id: str, *, owner: str | None = None, sent: str | None = None) -> Result:
-        """The Result so far. With `sent`, it is a `conflict` if the id belongs to another task than that one."""
-        task = sent and msgspec.Raw(identified(sent, task_id)[1])
-        return msgspec.json.decode(await self._control("get", task_id=task_id, owner=owner, sent=task), type=Result)
+    async def get(self, task_id: str, *, owner: str | None = None) -> Result:
+        """The Result so far."""
+        return msgspec.json.decode(await self._control("get", task_id=task_id, owner=owner), type=Result)
 
     async def wait(self, task_id: str, *, owner: str | None = None, timeout: float | None = None) -> Result:
         """The final Result, once there is one."""
@@ -163,12 +158,12 @@ class Client:
 
     async def events(self, task_id: str, *, owner: str | None = None) -> AsyncIterator[dict[str, Any]]:
         """A task's CloudEvents from `start` to `finish`, with no gap or repeat. A rejected task has none."""
-        async with contextlib.aclosing(self.follow(task_id, owner=owner, text=False)) as items:
+        async with contextlib.aclosing(self._follow(task_id, owner=owner, text=False)) as items:
             async for item in items:
                 if isinstance(item, dict):
                     yield item
 
-    async def follow(
+    async def _follow(
         self,
         task_id: str,
         *,
@@ -201,12 +196,6 @@ class Client:
             async with contextlib.aclosing(joined(feed, ask, after, patience)) as items:
                 async for item in items:
                     yield item
-
-    def stop_following(self, error: TaskyardError) -> None:
-        """Make all that follows a task raise this, now and later."""
-        self._stopped = error
-        for wake in list(self._bus.on_reconnect):
-            wake()
 
     @contextlib.asynccontextmanager
     async def text(self, task_id: str) -> AsyncIterator[AsyncIterator[str]]:
@@ -284,9 +273,9 @@ class Client:
         """The JSON form of the Result so far, with its `events`."""
         return await self._object("get", task_id=task_id, owner=owner, events=True)
 
-    async def read(self, ref: BlobRef) -> bytes:
-        """The JSON of a large value of this caller's."""
-        return await blobs.read(self._bus, ref)
+    async def read(self, ref: BlobRef | Mapping[str, Any]) -> bytes:
+        """The JSON of a large value of this caller's, such as one in an event's `refs`."""
+        return await self._read(ref if isinstance(ref, BlobRef) else msgspec.convert(ref, BlobRef))
 
     async def register_template(self, template: Mapping[str, Any], *, shared: bool = False) -> dict[str, Any]:
         """Check and keep a named plan, in place of any of that name. An operator can make it `shared` with everyone."""
@@ -327,12 +316,16 @@ class Client:
     async def remove_template(self, name: str, *, shared: bool = False) -> None:
         await self._control("template-remove", name=name, shared=shared)
 
+    async def _read(self, ref: BlobRef) -> bytes:
+        return await blobs.read(self._bus, ref)
+
     async def _object(self, verb: str, /, **request: Any) -> dict[str, Any]:
         return msgspec.json.decode(await self._control(verb, **request), type=dict[str, Any])
 
     def _remember(self, task_id: str) -> None:
         now = time.monotonic()
         self._submitted[task_id] = now + _QUEUED_SECONDS
+        self._submitted.move_to_end(task_id)
         while next(iter(self._submitted.values())) < now:
             self._submitted.popitem(last=False)
 
@@ -376,7 +369,7 @@ class Client:
     async def _whole(self, reply: bytes) -> bytes:
         envelope = msgspec.json.decode(reply, type=_Envelope)
         if envelope.ref is not None:
-            return await self.read(envelope.ref)
+            return await self._read(envelope.ref)
         if envelope.error is not None and envelope.status is None:
             if envelope.error.code == "unavailable":
                 raise UnavailableError(envelope.error.message)

@@ -42,7 +42,7 @@ def rule(policy: Policy, caller: str, narrowed: Sequence[Sequence[str]], tool: T
 
 
 def reads_input(policy: Policy, tool: ToolRef) -> bool:
-    return _writes(tool) or any(found.limits for _, found in _rules_for(policy, tool))
+    return writes(tool) or any(found.limits for _, found in _rules_for(policy, tool))
 
 
 def explain(
@@ -64,7 +64,7 @@ def explain(
         if found.agents is not None:
             reasons.append(f"{name} is pinned to {', '.join(found.agents)}.")
         reasons += (f"{field} must be {_wording(limit)}." for field, limit in found.limits.items())
-    if _writes(tool) and policy.blocklist:
+    if writes(tool) and policy.blocklist:
         reasons.append(f"It may write, so its input must hold none of: {', '.join(policy.blocklist)}.")
     outcome = "waits" if ruling.needs_approval else "runs"
     return Explanation(tool.name, tool.agent, outcome, reasons, ceiling, policy.digest)
@@ -104,11 +104,11 @@ def _denials(
                 yield Error(
                     "denied", f"The policy lets {tool.name} run only with {field} given, and {_wording(limit)}."
                 )
-    if input is not None and _writes(tool) and (phrase := _blocked(input, tuple(policy.blocklist))):
+    if input is not None and writes(tool) and (phrase := _blocked(input, tuple(policy.blocklist))):
         yield Error("blocked", f"The input holds {phrase!r}, which the policy's blocklist keeps from tools that write.")
 
 
-def _writes(tool: ToolRef) -> bool:
+def writes(tool: ToolRef) -> bool:
     """A tool is taken to write unless its manifest shows that it only reads."""
     action = tool.scope.rpartition(":")[2].casefold()
     if tool.risk == "high" or action == "write":

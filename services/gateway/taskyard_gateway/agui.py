@@ -11,10 +11,12 @@ from ag_ui import core
 from ag_ui.encoder import EventEncoder
 from fastapi import FastAPI, Request
 from fastapi.responses import StreamingResponse
+from pydantic import ValidationError
 
 from taskyard import Client, TaskyardError
 from taskyard.contract import UNFINISHED, Approval, Result
 from taskyard.messages import encode
+from taskyard_gateway.bodies import KEEP_ALIVE, STREAM_HEADERS, json_of, task_in
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.progress import StepEvent, progress
 
@@ -43,13 +45,17 @@ class _Turn(msgspec.Struct):
 
 async def install(app: FastAPI, gateway: Gateway) -> None:
     @app.post("/agui", include_in_schema=False)
-    async def agui(run: core.RunAgentInput, request: Request) -> StreamingResponse:
+    async def agui(request: Request) -> StreamingResponse:
+        try:  # FastAPI would read it only under a JSON Content-Type.
+            run = core.RunAgentInput.model_validate(await json_of(request, dict[str, Any]))
+        except ValidationError as error:
+            causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()[:5])
+            raise TaskyardError("invalid_input", " ".join(causes)) from None
         if not (run.thread_id + run.run_id).isprintable():
             raise TaskyardError("invalid_input", "threadId and runId may hold only printable characters.")
         async with gateway.client(request.state.caller) as client:
             turn = await _resume(client, run) if run.resume else _new_turn(run) or await _unfinished(client, run)
-        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return StreamingResponse(frames(run, turn, request), media_type="text/event-stream", headers=headers)
+        return StreamingResponse(frames(run, turn, request), media_type="text/event-stream", headers=STREAM_HEADERS)
 
     async def frames(run: core.RunAgentInput, turn: _Turn, request: Request) -> AsyncIterator[str]:
         frame, telling = EventEncoder().encode, _Telling(run, turn.task_id)
@@ -66,7 +72,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
                 contextlib.aclosing(progress(client, turn.task_id, begin, turn.decided)) as news,
             ):
                 async for item in news:
-                    if text := ": keep-alive\n\n" if item is None else "".join(map(frame, telling.of(item))):
+                    if text := KEEP_ALIVE.decode() if item is None else "".join(map(frame, telling.of(item))):
                         yield text
         except TaskyardError as error:
             yield frame(core.RunErrorEvent(message=error.message, code=error.code))
@@ -91,14 +97,7 @@ def _new_turn(run: core.RunAgentInput) -> _Turn | None:
             "invalid_input", f"A message may hold only text, and this one has a part of type {other.type}."
         )
     text = "\n".join(part.text for part in parts if isinstance(part, core.TextPart))
-    task: dict[str, Any] = {"text": text}
-    if text.lstrip("\ufeff").lstrip().startswith("{"):
-        try:
-            task = msgspec.json.decode(text.lstrip("\ufeff"))
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            cause = f"The message starts with '{{', so it was read as a task in JSON, and is not one: {error}."
-            raise TaskyardError("invalid_task", cause) from None
-    return _Turn(_prefix(run) + _digest(message.id, text), task | {"thread_id": run.thread_id})
+    return _Turn(_prefix(run) + _digest(message.id, text), task_in(text) | {"thread_id": run.thread_id})
 
 
 async def _unfinished(client: Client, run: core.RunAgentInput) -> _Turn:

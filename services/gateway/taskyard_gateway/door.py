@@ -6,6 +6,7 @@ from collections import Counter
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -20,6 +21,8 @@ _PROBES = ("/health", "/readiness", "/v1/health")
 _OPEN = ("/", "/console", "/openapi.json", "/v1/capabilities", *_PROBES)
 _OPEN_FOLDERS = ("/console/", "/.well-known/")
 _MOST_OPEN = 2_000
+_MOST_BODIES = 64
+"""Of the largest size, or their bytes in smaller ones."""
 _BODY_SECONDS = 30
 
 
@@ -34,6 +37,7 @@ class Door:
         self._public = urlsplit(settings.public_url).netloc.lower()
         self._rates = Rates(settings.http_rate)
         self._open: Counter[str] = Counter()
+        self._held: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -46,21 +50,24 @@ class Door:
         if name and (refusal := self._over_limit(name)):
             return await refusal(scope, receive, send)
         self._open[name] += 1
+        body = bytearray()
         try:
-            body = await self._read(headers, receive)
-            if isinstance(body, Response):
-                return await body(scope, receive, send)
-            unread = [body]
+            # Only a POST has a body that anything reads, and every POST has passed the login.
+            if scope["method"] == "POST" and (refusal := await self._read(name, headers, receive, body)):
+                return await refusal(scope, receive, send)
+            unread: list[Message] = [{"type": "http.request", "body": bytes(body), "more_body": False}]
 
             async def replay() -> Message:
                 return unread.pop() if unread else await receive()
 
-            if body["type"] == "http.request":
-                await self._app(scope, replay, send)
+            await self._app(scope, replay, send)
+        except ClientDisconnect:
+            pass
         finally:
             self._open[name] -= 1
+            self._held[name] -= len(body)
             if not self._open[name]:
-                del self._open[name]
+                del self._open[name], self._held[name]
 
     async def _admit(self, scope: Scope, headers: Headers) -> str:
         """The name that the request counts against. A probe has none."""
@@ -92,16 +99,22 @@ class Door:
             return problem(TaskyardError("rate_limited", message), headers={"Retry-After": str(math.ceil(wait))})
         return None
 
-    async def _read(self, headers: Headers, receive: Receive) -> Message | Response:
-        """The whole body as one message, so that no adapter can be made to read more."""
-        limit, body = self._settings.max_body_bytes, bytearray()
+    async def _read(self, name: str, headers: Headers, receive: Receive, body: bytearray) -> Response | None:
+        """Reads the whole `body`, so that no adapter can be made to read more, or gives a refusal."""
+        limit, more = self._settings.max_body_bytes, True
         try:
             async with asyncio.timeout(_BODY_SECONDS):
                 while max(int(headers.get("content-length", 0)), len(body)) <= limit:
-                    message = await receive()
-                    body += message.get("body", b"")
-                    if not message.get("more_body") and len(body) <= limit:
-                        return {"type": message["type"], "body": bytes(body), "more_body": False}
+                    if not more:
+                        return None
+                    if (message := await receive())["type"] != "http.request":
+                        raise ClientDisconnect
+                    piece, more = message.get("body", b""), message.get("more_body", False)
+                    if self._held[name] + len(piece) > limit * _MOST_BODIES and len(body) + len(piece) <= limit:
+                        most = f"One caller's open requests may have {limit * _MOST_BODIES:,} bytes of bodies in all."
+                        return problem(TaskyardError("rate_limited", most))
+                    body += piece
+                    self._held[name] += len(piece)
         except TimeoutError:
             late = TaskyardError("timeout", f"The body did not arrive within {_BODY_SECONDS} s.")
             return problem(late, 408, {"Connection": "close"})

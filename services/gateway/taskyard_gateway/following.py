@@ -20,4 +20,4 @@ def follow(
     Pieces stop for good at a gap or a restart, and the Result has the last word. The first item comes as soon as the
     task is found. It raises `not_found`, or `DrainingError` when the gateway stops. Close it with `aclosing`.
     """
-    return client.follow(task_id, after=after, owner=owner, submit=submit)
+    return client._follow(task_id, after=after, owner=owner, submit=submit)

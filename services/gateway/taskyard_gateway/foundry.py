@@ -1,6 +1,5 @@
 """The routes of a Foundry hosted agent: `/readiness`, `/invocations` and `/responses`."""
 
-import asyncio
 import contextlib
 import re
 import uuid
@@ -14,9 +13,11 @@ from taskyard import Client, TaskyardError
 from taskyard.bus.connection import UnavailableError
 from taskyard.contract import Result
 from taskyard_gateway import responses
+from taskyard_gateway.bodies import answer, task_in, text_of
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.hosting import accepted, reply, router, streamed, task_in
+from taskyard_gateway.hosting import router, streamed
 from taskyard_gateway.problems import status_of
+from taskyard_gateway.waiting import accepted, while_connected
 
 _ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _INVOCATION, _SESSION = "x-agent-invocation-id", "x-agent-session-id"
@@ -32,7 +33,8 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
 
     @routes.get("/readiness")
     async def readiness() -> Response:
-        return reply({"status": "healthy"})
+        gateway.check_ready()
+        return answer({"status": "healthy"})
 
     _add_invocations(routes, gateway)
     _add_responses(routes, gateway)
@@ -48,36 +50,29 @@ def _refusal(error: TaskyardError) -> Response:
         "code": error.code,
     }
     # The `openai` client would send the request again, and that would be a second task.
-    return reply({"error": body}, status, {"x-should-retry": "false"} if isinstance(error, _StoppingError) else None)
+    return answer({"error": body}, status, {"x-should-retry": "false"} if isinstance(error, _StoppingError) else None)
 
 
 async def _ask(gateway: Gateway, client: Client, request: Request, task: dict[str, Any], task_id: str) -> Result:
-    asking = asyncio.ensure_future(client.ask(task, task_id=task_id, traceparent=request.state.traceparent))
-    stopping = asyncio.ensure_future(gateway.draining.wait())
-    try:
-        await asyncio.wait([asking, stopping], return_when=asyncio.FIRST_COMPLETED)
-        if asking.done():
-            return accepted(asking.result())
-    finally:
-        asking.cancel()
-        stopping.cancel()
+    asking = client.ask(task, task_id=task_id, traceparent=request.state.traceparent)
+    if result := await while_connected(request.receive, asking, gateway.draining):
+        return accepted(result)
     await client.submit(task, task_id=task_id, traceparent=request.state.traceparent)  # The ask may not have left.
-    raise _StoppingError(task_id)
+    if gateway.draining.is_set():
+        raise _StoppingError(task_id)
+    return Result(task_id=task_id, status="running")
 
 
 def _add_invocations(routes: APIRouter, gateway: Gateway) -> None:
     def told(result: Result, headers: dict[str, str] | None = None) -> Response:
-        return reply(accepted(result), 200 if result.finished else 202, headers)
+        return answer(accepted(result), 200 if result.finished else 202, headers)
 
     @routes.post("/invocations")
     async def invoke(request: Request) -> Response:
         task_id = _checked(_INVOCATION, request.headers.get(_INVOCATION) or str(uuid.uuid4()))
         # The same invocation must give the same task, so a new session is named after it.
         session = _checked("agent_session_id", request.query_params.get("agent_session_id") or task_id)
-        try:
-            task = task_in((await request.body()).decode())
-        except UnicodeError:
-            raise TaskyardError("invalid_task", "The body is not UTF-8.") from None
+        task = task_in(await text_of(request))
         for name in ("message", "input"):
             if "text" not in task and isinstance(task.get(name), str):
                 task["text"] = task.pop(name)
@@ -115,20 +110,20 @@ def _add_responses(routes: APIRouter, gateway: Gateway) -> None:
 
     @routes.post("/responses")
     async def create(request: Request) -> Response:
-        asked = responses.Asked.read(await request.body())
+        asked = await responses.Asked.read(request)
         response_id = responses.new_id(background=bool(asked.background))
         async with gateway.client(request.state.caller) as client:
             task = await asked.task(client, response_id)
             if asked.stream:
                 return await streamed(events(request, response_id, task))
             if not asked.background:
-                return reply(responses.response_of(await _ask(gateway, client, request, task, response_id)))
+                return answer(responses.response_of(await _ask(gateway, client, request, task, response_id)))
             await client.submit(task, task_id=response_id, traceparent=request.state.traceparent)
             try:
                 result = await client.get(response_id)
             except UnavailableError:
                 result = Result(task_id=response_id, status="running", waiting_for="planner")
-        return reply(responses.response_of(result))
+        return answer(responses.response_of(result))
 
     @routes.get("/responses/{response_id}")
     async def retrieve(
@@ -140,12 +135,12 @@ def _add_responses(routes: APIRouter, gateway: Gateway) -> None:
         if stream:
             return await streamed(events(request, response_id, after=starting_after))
         async with gateway.client(request.state.caller) as client:
-            return reply(responses.response_of(await client.get(response_id)))
+            return answer(responses.response_of(await client.get(response_id)))
 
     @routes.post("/responses/{response_id}/cancel")
     async def cancel(response_id: str, request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
-            return reply(responses.response_of(await client.cancel(responses.known(response_id))))
+            return answer(responses.response_of(await client.cancel(responses.known(response_id))))
 
     @routes.delete("/responses/{response_id}")
     @routes.get("/responses/{response_id}/input_items")

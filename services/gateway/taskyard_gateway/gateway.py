@@ -31,7 +31,17 @@ class _Lent(Client):
     returned_at = 0.0
     opening: "asyncio.Task[Client]"
 
-    async def read(self, ref: BlobRef) -> bytes:
+    @property
+    def is_open(self) -> bool:
+        return hasattr(self._bus, "nats") and not self._bus.nats.is_closed
+
+    def stop_following(self) -> None:
+        """Make all that follows a task raise, now and later."""
+        self._stopped = DrainingError()
+        for wake in list(self._bus.on_reconnect):
+            wake()
+
+    async def _read(self, ref: BlobRef) -> bytes:
         # No NATS wildcard means "any caller's values, and no agent's", so a planner hands them over.
         value = bytearray()
         for index in range(ref.chunks):
@@ -63,7 +73,7 @@ class Gateway:
             lent = self._clients[caller] = _Lent(self.settings.nats_url, caller=caller, credentials=self._credentials)
             lent.opening = asyncio.create_task(lent.__aenter__())
             if self.draining.is_set():
-                lent.stop_following(DrainingError())
+                lent.stop_following()
         lent.borrowers += 1
         try:
             if spare:
@@ -78,14 +88,28 @@ class Gateway:
             lent.borrowers -= 1
             lent.returned_at = time.monotonic()
 
-    def is_ready(self) -> bool:
-        return self._is_connected() and not self.draining.is_set()
+    @contextlib.asynccontextmanager
+    async def about_task(self, caller: str, task_id: str, owner: str) -> AsyncIterator[Client]:
+        """Lends the caller's Client. To one who is no operator, another's task is not there."""
+        async with self.client(caller) as client:
+            try:
+                yield client
+            except TaskyardError as error:
+                if error.code == "denied" and owner not in ("", caller):
+                    raise TaskyardError("not_found", f"{caller} has no task {task_id!r}.") from None
+                if error.code == "denied":
+                    await client.get(task_id)
+                raise
+
+    def check_ready(self) -> None:
+        if self.draining.is_set() or not self._is_connected():
+            raise TaskyardError("unavailable", "This gateway is stopping, or has no connection to NATS.")
 
     def drain(self) -> None:
         """End every stream, so that its client resumes on another replica."""
         self.draining.set()
         for lent in self._clients.values():
-            lent.stop_following(DrainingError())
+            lent.stop_following()
 
     async def close_idle(self) -> None:
         while True:

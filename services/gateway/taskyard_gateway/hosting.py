@@ -1,22 +1,18 @@
-"""What the routes for hosting platforms share: a prompt as a task, bodies, error forms, and streams."""
+"""What the routes for hosting platforms share: error forms, a task's start, and streams."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
 from taskyard import Client, TaskyardError
-from taskyard.contract import Result
+from taskyard_gateway.bodies import STREAM_HEADERS
 from taskyard_gateway.following import follow
 
-T = TypeVar("T")
-
-KEEP_ALIVE = b": keep-alive\n\n"
 _START_SECONDS = 20
 
 
@@ -36,29 +32,6 @@ def router(refusal: Callable[[TaskyardError], Response]) -> APIRouter:
             return handled
 
     return APIRouter(route_class=Route, include_in_schema=False)
-
-
-def reply(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(msgspec.json.encode(body), status, headers, "application/json")
-
-
-def decoded(body: bytes, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=kind)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise TaskyardError("invalid_input", f"The JSON cannot be read: {error}.") from None
-
-
-def task_in(prompt: str) -> dict[str, Any]:
-    """As on NATS, text that starts with `{` is a task in JSON."""
-    text = prompt.lstrip("\ufeff").strip()
-    return decoded(text.encode(), dict[str, Any]) if text.startswith("{") else {"text": text}
-
-
-def accepted(result: Result) -> Result:
-    if result.status == "rejected" and result.error:
-        raise TaskyardError(result.error.code, result.error.message)
-    return result
 
 
 async def start_of(client: Client, task_id: str) -> dict[str, Any]:
@@ -83,5 +56,4 @@ async def streamed(frames: AsyncGenerator[bytes]) -> Response:
             async for frame in frames:
                 yield frame
 
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(whole(), media_type="text/event-stream", headers=headers)
+    return StreamingResponse(whole(), media_type="text/event-stream", headers=STREAM_HEADERS)

@@ -14,14 +14,14 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from taskyard import Client, TaskyardError
 from taskyard.contract import MAX_ID_CHARS, Result
 from taskyard.manifest import Manifest
 from taskyard.messages import encode
-from taskyard.policy import Policy
 from taskyard.references import escape
-from taskyard.ruling import reads_input
+from taskyard.ruling import writes
 from taskyard.tracing import parse_trace
 from taskyard_gateway.progress import StepEvent, progress
 
@@ -60,12 +60,20 @@ def _own_tool(name: str, arguments: type[BaseModel], *, reads: bool) -> types.To
 _OWN = {"ask": _own_tool("ask", _Ask, reads=False), "get-task": _own_tool("get-task", _GetTask, reads=True)}
 
 
+class _Route(Route):
+    """A mount would redirect. Like FastAPI's own routes, this one names itself for spans and metrics."""
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["route"] = self
+        await super().handle(scope, receive, send)
+
+
 async def install(app: "FastAPI", gateway: "Gateway") -> None:
     # The gateway's middleware has checked the caller, Host and Origin, so the SDK's own checks stay off.
     server = build_server(lambda context: gateway.client(context.request.state.caller))
     manager = StreamableHTTPSessionManager(server, stateless=True)
     await gateway.exit_stack.enter_async_context(manager.run())
-    app.router.routes.append(Route("/mcp", StreamableHTTPASGIApp(manager), methods=["POST"]))  # A mount would redirect.
+    app.router.routes.append(_Route("/mcp", StreamableHTTPASGIApp(manager), methods=["POST"]))
 
 
 def build_server(lend: Callable[[Any], contextlib.AbstractAsyncContextManager[Client]]) -> Server[Any]:
@@ -106,8 +114,7 @@ def _tool_of(capability: dict[str, Any]) -> types.Tool | None:
     first, name = tools[0], capability["name"]
     if first.requires:
         return None  # It runs only after others in the same task, so only `ask` can reach it.
-    # With no rules, a policy reads the input of just those tools that may write.
-    reads = not any(reads_input(Policy(), tool) for tool in tools)
+    reads = not any(map(writes, tools))
     schema: dict[str, Any] = first.input_schema | {"type": "object"}
     if fields := schema.get("properties"):
         # The older revisions take only objects here, and one `true` would fail the whole list.

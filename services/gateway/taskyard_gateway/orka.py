@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 from collections.abc import AsyncGenerator, Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -10,14 +9,15 @@ from urllib.parse import quote, unquote
 
 import msgspec
 from fastapi import FastAPI, Request, Response
-from pydantic import TypeAdapter, ValidationError
 
 from taskyard import Client, TaskyardError
 from taskyard.contract import MAX_SECONDS, Id, Result
+from taskyard_gateway.bodies import KEEP_ALIVE, answer, json_of, task_in
 from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.hosting import KEEP_ALIVE, accepted, decoded, reply, router, start_of, streamed, task_in
+from taskyard_gateway.hosting import router, start_of, streamed
 from taskyard_gateway.problems import status_of
+from taskyard_gateway.waiting import accepted
 
 _VERSION = "orka.harness.v1"
 _OBSERVED_ONLY = "Brokered mode is not supported: Taskyard runs its own tools. Use toolExecutionMode observed."
@@ -65,12 +65,13 @@ class _Start(_Turn, kw_only=True):
 
 
 async def install(app: FastAPI, gateway: Gateway) -> None:
-    if not _is_on():
+    if not gateway.settings.orka:
         return
     routes = router(lambda error: _reply({"error": error.message, "code": error.code}, status_of(error)))
 
     @routes.get("/v1/health")
     async def health() -> Response:
+        gateway.check_ready()
         return _reply({"status": "ok", "ready": True, "checkedAt": datetime.now(UTC)})
 
     @routes.get("/v1/capabilities")
@@ -79,7 +80,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
 
     @routes.post("/v1/turns")
     async def start(request: Request) -> Response:
-        turn = decoded(await request.body(), _Start)
+        turn = await json_of(request, _Start)
         task, task_id = turn.task(), _task_id(turn.turn)
         async with gateway.client(request.state.caller) as client:
             if await _exists(client, task_id):
@@ -103,7 +104,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
 
     @routes.post("/v1/turns/{turn_id}/cancel")
     async def cancel(turn_id: str, request: Request) -> Response:
-        turn = decoded(await request.body(), _Turn)
+        turn = await json_of(request, _Turn)
         async with gateway.client(request.state.caller) as client:
             if turn.ids != await _ids(client, turn_id):
                 raise TaskyardError("invalid_input", "The ids in the body are not those of this turn.")
@@ -121,15 +122,8 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
     app.include_router(routes)
 
 
-def _is_on() -> bool:
-    try:
-        return TypeAdapter(bool).validate_python(value := os.environ.get("TASKYARD_ORKA", "").strip() or "0")
-    except ValidationError:
-        raise TaskyardError("invalid_input", f"TASKYARD_ORKA is {value[:100]!r}. Give 1 or 0.") from None
-
-
 def _reply(body: dict[str, Any], status: int = 200) -> Response:
-    return reply({"version": _VERSION, **body}, status)
+    return answer({"version": _VERSION, **body}, status)
 
 
 def _task_id(turn_id: str) -> str:

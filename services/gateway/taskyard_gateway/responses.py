@@ -9,11 +9,14 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any
 
 import msgspec
+from fastapi import Request
 
 from taskyard import Client, TaskyardError
 from taskyard.contract import Result
+from taskyard_gateway.bodies import KEEP_ALIVE, json_of, task_in
 from taskyard_gateway.following import follow
-from taskyard_gateway.hosting import KEEP_ALIVE, accepted, decoded, start_of, task_in
+from taskyard_gateway.hosting import start_of
+from taskyard_gateway.waiting import accepted
 
 _ID = re.compile(r"resp_([bf])([0-9a-f]{8})[0-9a-f]{24}")
 """It holds what the journal does not: whether the response is in the background, and when it was asked for."""
@@ -61,14 +64,14 @@ class Asked(msgspec.Struct):
     conversation: str | _Conversation | None = None
 
     @classmethod
-    def read(cls, body: bytes) -> "Asked":
-        fields = decoded(body, dict[str, Any])
+    async def read(cls, request: Request) -> "Asked":
+        fields = await json_of(request, dict[str, Any])
         if isinstance(text := fields.get("text"), dict) and text.get("format") in (None, {"type": "text"}):
             del fields["text"]
         for name, reason in _REFUSED.items():
             if fields.get(name) not in (None, "", [], "auto"):
                 raise UnsupportedError(name, f"`{name}` is not supported. {reason}")
-        return decoded(body, cls)
+        return await json_of(request, cls)
 
     async def task(self, client: Client, response_id: str) -> dict[str, Any]:
         items = [_Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input

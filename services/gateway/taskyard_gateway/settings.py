@@ -28,6 +28,7 @@ class GatewaySettings(Settings):
     oidc_claim: str = "sub"
     oidc_client_id: str | None = None
     oidc_client_secret: str | None = Field(None, repr=False)
+    orka: bool = False
 
     @field_validator("public_url")
     @classmethod

@@ -65,7 +65,7 @@ def test_files_are_open_under_a_strict_policy_and_data_is_not(gateway):
     audit = f"{gateway.url}/console-api/audit"
     assert [httpx.get(url).status_code for url in (answer, audit)] == [401, 401]
     assert httpx.get(audit, headers=gateway.headers("bob")).status_code == 403
-    assert httpx.get(answer, headers=gateway.headers("bob")).status_code in (403, 404)
+    assert httpx.get(answer, headers=gateway.headers("bob")).status_code == 404
 
 
 def test_sign_in_refuses_a_wrong_key_and_sign_out_forgets_the_right_one(visit, gateway):
@@ -197,7 +197,9 @@ def test_the_inbox_shows_exactly_what_will_run_and_works_by_keyboard(visit, gate
     own.goto(f"{gateway.url}/#/task?id={allowed}")
     expect(own.locator(".heading .badge")).to_have_text("Completed")
 
-    refused = run(gateway, "alice", step("pay", "refund", order=1, amount=900), wait=0)
+    refused = run(
+        gateway, "alice", step("pay", "refund", order=1, amount=900), wait=0, task_id=".."
+    )  # No path can hold it.
     own.goto(f"{gateway.url}/#/task?id={refused}")
     expect(node(own, "pay")).to_have_attribute("data-status", "waiting")
     page.get_by_label("Reason").fill("Too much")
@@ -215,6 +217,7 @@ def test_the_catalog_the_agents_and_the_audit(visit, gateway):
     expect(page.locator(".entry")).to_have_text([re.compile("refund.*billing:writeHigh risk")])
     page.get_by_role("link", name="Mesh").click()
     expect(page.get_by_role("row", name="desk-agent").locator("td")).to_contain_text(["desk-agent", "1 up", "0"])
+    expect(page.get_by_role("table").last).to_contain_text("gateway")
     expect(page.locator(".audit")).to_contain_text(re.compile(r"The audit verifiesThe signed chain of [1-9]\d* events"))
     broken = {"verified": False, "checked_at": "2026-01-01T00:00:00Z", "problem": "Event 9 changed.", "checking": None}
     page.route("**/console-api/audit*", lambda route: route.fulfill(json=broken))

@@ -18,6 +18,7 @@ from taskyard.references import nested_deeper
 from taskyard_gateway.a2a.handler import Handler
 from taskyard_gateway.a2a.updates import Update, is_settled
 from taskyard_gateway.a2a.views import DATA_DEPTH
+from taskyard_gateway.bodies import json_of
 
 
 class _Part(msgspec.Struct):
@@ -43,11 +44,11 @@ def routes(handler: Handler) -> APIRouter:
 
     @router.post("/send")
     async def send(request: Request) -> Response:
+        body = await json_of(request, dict[str, Any])
         try:
-            body = msgspec.json.decode((await request.body()).removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
             sent = msgspec.convert(body.get("params", body), _Send)
             message = _message(sent)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except (msgspec.ValidationError, OverflowError, RecursionError) as error:
             raise TaskyardError("invalid_input", f"The request cannot be read: {error}.") from None
         task = _shown(await handler.send(request, message, may_start=not sent.message.task_id))
         return JSONResponse({"jsonrpc": "2.0", "id": body.get("id"), "result": task} if "params" in body else task)

@@ -10,6 +10,7 @@ from a2a.utils.errors import ContentTypeNotSupportedError
 
 from taskyard.errors import TaskyardError
 from taskyard.manifest import squash
+from taskyard_gateway.bodies import task_in
 
 _DECISION = re.compile(r"(?P<word>approve|approved|yes|deny|denied|reject|no)(?:\s+(?P<name>.+)|[.!])?", re.IGNORECASE)
 
@@ -72,12 +73,7 @@ def _read(message: Message) -> tuple[str, dict[str, Any]]:
     text = "\n".join(get_text_parts(message.parts)).lstrip("\ufeff").strip()
     if text.startswith("{") and not data:
         # As everywhere in Taskyard. It is also the way to send a whole number that a data part would round.
-        try:
-            return "", msgspec.json.decode(text, type=dict[str, Any])
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise TaskyardError(
-                "invalid_input", f"The text starts with '{{', so it was read as JSON: {error}."
-            ) from None
+        return "", task_in(text)
     return text, _whole_numbers(data[0]) if data else {}
 
 

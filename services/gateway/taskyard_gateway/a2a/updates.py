@@ -1,6 +1,5 @@
 """Follows a task until it ends or needs its client. Each update is what a new snapshot adds to the last."""
 
-import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -10,6 +9,7 @@ from starlette.requests import Request
 from taskyard_gateway.a2a import views
 from taskyard_gateway.a2a.turns import Turns
 from taskyard_gateway.following import follow
+from taskyard_gateway.waiting import while_connected
 
 Update = Task | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
@@ -50,17 +50,7 @@ async def settle(turns: Turns, request: Request) -> None:
         async for _ in _news(turns, _STOPS):
             pass
 
-    async def until_gone() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-
-    waits = [asyncio.create_task(to_the_end()), asyncio.create_task(until_gone())]
-    try:
-        for done in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[0]:
-            done.result()
-    finally:
-        for wait in waits:
-            wait.cancel()
+    await while_connected(request.receive, to_the_end())
 
 
 async def _news(turns: Turns, types: tuple[str, ...]) -> AsyncGenerator[str | None]:

@@ -3,11 +3,11 @@
 import asyncio
 import hashlib
 from pathlib import Path
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 
 from taskyard import TaskyardError
+from taskyard_gateway.bodies import answer
 from taskyard_gateway.console.markdown import tree_of
 from taskyard_gateway.gateway import Gateway
 
@@ -44,15 +44,15 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
 
     # Everything under /console/ is open, and these need a login.
     @app.get("/console-api/answer", include_in_schema=False)
-    async def answer(request: Request, task_id: str, owner: str | None = None) -> Any:
-        async with gateway.client(request.state.caller) as client:
-            result = await client.get(task_id, owner=owner)
-        return await asyncio.to_thread(tree_of, result.answer)
+    async def answer_tree(request: Request, task_id: str, owner: str = "") -> Response:
+        async with gateway.about_task(request.state.caller, task_id, owner) as client:
+            result = await client.get(task_id, owner=owner or None)
+        return answer(await asyncio.to_thread(tree_of, result.answer))
 
     @app.get("/console-api/audit", include_in_schema=False)
-    async def audit(request: Request) -> Any:
+    async def audit(request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
-            return await client._object("audit", verify=True)
+            return answer(await client._object("audit", verify=True))
 
 
 def _file(request: Request, content: bytes, suffix: str) -> Response:

@@ -8,21 +8,25 @@ from urllib.parse import unquote
 from fastapi import FastAPI, Header, Path, Query, Request, Response
 from pydantic import AfterValidator
 
-from taskyard import Client
 from taskyard.contract import MAX_ID_CHARS, Result, Status, Task, TaskPage
 from taskyard.errors import TaskyardError
 from taskyard.following import Item
 from taskyard.messages import encode
+from taskyard_gateway.bodies import answer, json_of, text_of
 from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.rest.bodies import answer, json_of, text_of
 from taskyard_gateway.rest.openapi import Decision, Retry, content, described
-from taskyard_gateway.rest.starting import IdempotencyKey, Wait, check_accepted, start
+from taskyard_gateway.rest.starting import DOTS, IdempotencyKey, Wait, start
 from taskyard_gateway.rest.stream import EventStream
+from taskyard_gateway.waiting import accepted
 
-TaskId = Annotated[str, Path(description=f"Up to {MAX_ID_CHARS} characters."), AfterValidator(lambda raw: unquote(raw))]
+TaskId = Annotated[
+    str,
+    Path(description=f"Up to {MAX_ID_CHARS} characters."),
+    AfterValidator(lambda raw: unquote(raw.removeprefix(DOTS))),
+]
 Owner = Annotated[str, Query(description="For an operator: the caller whose task it is.")]
-Seq = Annotated[int, Header(ge=0, le=10**12, description="The `seq` of the last event that was read.")]
+Seq = Annotated[str, Header(pattern="^[0-9]{0,12}$", description="The `seq` of the last event that was read.")]
 
 STARTED = {200: ("It ended within `wait`", content(Result)), 202: ("The Result so far", content(Result))}
 _RESULT = {200: ("The Result so far", content(Result))}
@@ -33,19 +37,6 @@ _EVENTS: dict[int, tuple[str, dict[str, Any]]] = {
 
 
 def install(app: FastAPI, gateway: Gateway) -> None:
-    @contextlib.asynccontextmanager
-    async def about_task(request: Request, task_id: str, owner: str) -> AsyncIterator[Client]:
-        """Lends the caller's Client. To one who is no operator, another's task is not there."""
-        async with gateway.client(request.state.caller) as client:
-            try:
-                yield client
-            except TaskyardError as error:
-                if error.code == "denied" and owner not in ("", client.caller):
-                    raise TaskyardError("not_found", f"{client.caller} has no task {task_id!r}.") from None
-                if error.code == "denied":
-                    await client.get(task_id)
-                raise
-
     @app.post("/job", **described(STARTED, content(Task) | {"text/plain": {"schema": {"type": "string"}}}))
     async def start_task(request: Request, wait: Wait = 0, idempotency_key: IdempotencyKey = "") -> Response:
         """Start a task, given in plain words or as JSON."""
@@ -71,18 +62,18 @@ def install(app: FastAPI, gateway: Gateway) -> None:
     @app.get("/job/{id}", **described(_RESULT))
     async def get_task(request: Request, id: TaskId, owner: Owner = "", events: bool = False) -> Response:
         """The Result so far, and with `events=true`, its `events` too."""
-        async with about_task(request, id, owner) as client:
+        async with gateway.about_task(request.state.caller, id, owner) as client:
             return answer(await (client.history if events else client.get)(id, owner=owner or None))
 
     @app.get("/job/{id}/stream", response_class=Response, **described(_EVENTS))
-    async def follow_task(request: Request, id: TaskId, owner: Owner = "", last_event_id: Seq = 0) -> Response:
+    async def follow_task(request: Request, id: TaskId, owner: Owner = "", last_event_id: Seq = "") -> Response:
         """Every event from `start` to `finish`. If the stream ends sooner, resume it on any replica."""
 
         @contextlib.asynccontextmanager
         async def items() -> AsyncIterator[AsyncIterator[Item]]:
             async with (
-                about_task(request, id, owner) as client,
-                contextlib.aclosing(follow(client, id, after=last_event_id, owner=owner or None)) as found,
+                gateway.about_task(request.state.caller, id, owner) as client,
+                contextlib.aclosing(follow(client, id, after=int(last_event_id or 0), owner=owner or None)) as found,
             ):
                 yield found
 
@@ -91,14 +82,17 @@ def install(app: FastAPI, gateway: Gateway) -> None:
     @app.delete("/job/{id}", **described(_RESULT))
     async def cancel_task(request: Request, id: TaskId, owner: Owner = "") -> Response:
         """Stop a task. One that has ended keeps its Result."""
-        async with about_task(request, id, owner) as client:
+        async with gateway.about_task(request.state.caller, id, owner) as client:
             return answer(await client.cancel(id, owner=owner or None))
 
     @app.post("/job/{id}/approve", **described(_RESULT, content(Decision)))
     async def approve_step(request: Request, id: TaskId, owner: Owner = "") -> Response:
         """For an operator: allow or refuse a step that waits."""
         said = await json_of(request, Decision)
-        async with about_task(request, id, owner) as client:
+        owner = owner or said.owner or ""
+        if said.task_id not in (None, id) or said.owner not in (None, owner):
+            raise TaskyardError("invalid_input", "The body names another task than the address does.")
+        async with gateway.about_task(request.state.caller, id, owner) as client:
             result = await client.approve(
                 id, said.step, approved=said.approved, reason=said.reason, approval=said.approval, owner=owner or None
             )
@@ -110,8 +104,8 @@ def install(app: FastAPI, gateway: Gateway) -> None:
     ) -> Response:
         """Start a new task that reuses a finished one's successful steps. Only its own caller can."""
         force = (await json_of(request, Retry)).force
-        async with about_task(request, id, owner) as client:
-            check_accepted(await client.get(id, owner=owner or None))
+        async with gateway.about_task(request.state.caller, id, owner) as client:
+            accepted(await client.get(id, owner=owner or None))
         if owner not in ("", request.state.caller):
             raise TaskyardError("invalid_input", f"Only {owner} can retry that task, since it runs with their scopes.")
         return await start(gateway, request, encode({"retry_of": id, "force": force}).decode(), wait, idempotency_key)

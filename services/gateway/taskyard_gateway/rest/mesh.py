@@ -5,10 +5,9 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from prometheus_client import generate_latest
 
-from taskyard.errors import TaskyardError
 from taskyard.messages import encode
+from taskyard_gateway.bodies import answer, json_of
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.rest.bodies import answer, json_of
 from taskyard_gateway.rest.jobs import STARTED
 from taskyard_gateway.rest.openapi import Me, Services, Template, TemplateRun, Templates, Tools, content, described
 from taskyard_gateway.rest.starting import IdempotencyKey, Wait, start
@@ -60,6 +59,5 @@ def install(app: FastAPI, gateway: Gateway) -> None:
     @app.head("/health", include_in_schema=False)
     @app.get("/health", **with_no_login)
     async def health() -> Response:
-        if not gateway.is_ready():
-            raise TaskyardError("unavailable", "This gateway is stopping, or has no connection to NATS.")
+        gateway.check_ready()
         return answer({"status": "ok"})

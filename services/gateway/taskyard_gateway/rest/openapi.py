@@ -19,6 +19,8 @@ class Decision(Struct, kw_only=True, forbid_unknown_fields=True):
     approved: bool
     approval: str | None = None
     reason: Annotated[str, Meta(max_length=2000)] | None = None
+    task_id: Id | None = None
+    owner: str | None = None
 
 
 class Retry(Struct, forbid_unknown_fields=True):

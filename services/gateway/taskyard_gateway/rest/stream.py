@@ -1,17 +1,19 @@
 """A task's events as Server-Sent Events."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
 from fastapi import Response
+from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from taskyard.errors import TaskyardError
 from taskyard.following import Item
 from taskyard.messages import encode
+from taskyard_gateway.bodies import KEEP_ALIVE, STREAM_HEADERS
+from taskyard_gateway.waiting import while_connected
 
-_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
+_HEADERS = Headers({"Content-Type": "text/event-stream", **STREAM_HEADERS}).raw
 
 
 class EventStream(Response):
@@ -22,19 +24,7 @@ class EventStream(Response):
         self._items = items
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def listen() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-
-        writing, listening = asyncio.create_task(self._write(send)), asyncio.create_task(listen())
-        try:
-            await asyncio.wait([writing, listening], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            listening.cancel()
-            writing.cancel()
-            await asyncio.wait([writing])
-        if not writing.cancelled():
-            writing.result()
+        await while_connected(receive, self._write(send))
 
     async def _write(self, send: Send) -> None:
         started = False
@@ -55,7 +45,7 @@ class EventStream(Response):
 
 def _frame(item: Item) -> bytes:
     if item is None:
-        return b": \n\n"
+        return KEEP_ALIVE
     if isinstance(item, str):
         return b"event: text\ndata: %b\n\n" % encode({"text": item})
     return b"id: %d\ndata: %b\n\n" % (item["seq"], encode(item))

@@ -6,7 +6,9 @@ const KEY = "taskyard.key";
 export const connection = new EventTarget();
 export const hasKey = () => KEY in sessionStorage;
 export const setKey = (key) => (key ? sessionStorage.setItem(KEY, key) : sessionStorage.removeItem(KEY));
-export const job = (id, verb) => `job/${encodeURIComponent(id)}${verb ? `/${verb}` : ""}`;
+// A browser would take the ids "." and ".." out of a path.
+const segment = (id) => ([".", ".."].includes(id) ? "%FF" : "") + encodeURIComponent(id);
+export const job = (id, verb) => `job/${segment(id)}${verb ? `/${verb}` : ""}`;
 export const newId = () =>
   Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 

@@ -5,7 +5,7 @@ import { count, moment } from "../format.js";
 import { icon } from "../icons.js";
 import { badge, failure, heading, loading, section, table } from "../parts.js";
 
-const CORE = ["planner", "router", "scoper", "auditor"];
+const CORE = ["planner", "router", "scoper", "auditor", "gateway"];
 
 export function mesh({ me, signal }) {
   const [audit, services] = [h("div", loading()), h("div.stack", loading())];
