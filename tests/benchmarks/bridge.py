@@ -7,6 +7,7 @@ import logging
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import mcp
@@ -14,7 +15,8 @@ import mcp
 from tests.mesh import Mesh
 from tests.unit.bridge.remotes import MOCK, stdio
 
-WARM_UP = 50
+WARM_UP = 20
+CHAIN = 11
 
 
 async def timed(call, calls: int) -> tuple[float, float]:
@@ -34,12 +36,15 @@ async def measure(mesh: Mesh, calls: int) -> None:
     async with mesh.client() as client:
         for name in ("idempotent", "claimed"):
 
-            async def ask(name=name):
-                result = await client.ask({"steps": [{"capability": f"{name}-say_back", "input": {"n": 1}}]})
+            async def ask(length, name=name):
+                result = await client.ask({"steps": [{"capability": f"{name}-say_back", "input": {"n": 1}}] * length})
                 assert result.status == "completed", result.answer
 
-            median, tail = await timed(ask, calls)
-            print(f"{name}: median {median:.2f} ms, p99 {tail:.2f} ms, of which the mesh adds {median - direct:.2f} ms")
+            one, tail = await timed(partial(ask, 1), calls)
+            chain, _ = await timed(partial(ask, CHAIN), calls // CHAIN + 2)
+            step = (chain - one) / (CHAIN - 1)
+            print(f"{name}: as one more step of a task, the mesh adds {step - direct:.2f} ms (target: under 10)")
+            print(f"{name}: as a task of its own, it adds {one - direct:.2f} ms, and p99 is {tail:.2f} ms")
 
 
 def main() -> None:

@@ -21,6 +21,8 @@ from taskyard_planner.core.review import cost_of
 
 T = TypeVar("T")
 
+_REMEMBERED = 256
+
 
 class Charge(NamedTuple):
     accounts: list[Account]
@@ -45,6 +47,7 @@ class Spending:
         self._bus = bus
         # Only so that this planner's tasks do not race each other. Compare-and-set is what makes it right.
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._written: dict[str, jetstream.Stored] = {}
 
     async def reserve(self, charges: Sequence[Charge]) -> list[Error | None]:
         """For steps of one task, in order."""
@@ -60,15 +63,20 @@ class Spending:
         # Among the topmost task's blobs, so that it lasts as long as that task does.
         subject = blobs.prefix(blobs.MESH, charge.accounts[0].key) + "ledger"
         async with self._locks.setdefault(subject, asyncio.Lock()):
+            # What we last wrote is nearly always current, and the write says so if it is not.
+            stored = self._written.pop(subject, None)
             while True:
-                stored = await persist(partial(jetstream.get_last, self._bus, streams.BLOBS, subject))
                 ledger = msgspec.json.decode(stored.body, type=Ledger) if stored else Ledger()
-                outcome = change(ledger)
+                outcome, body = change(ledger), encode(ledger)
                 try:
-                    await jetstream.store(self._bus, subject, encode(ledger), after=stored.sequence if stored else 0)
+                    sequence = await jetstream.store(self._bus, subject, body, after=stored.sequence if stored else 0)
                 except jetstream.ConflictError:
-                    continue
+                    pass
                 except UnavailableError:
                     await asyncio.sleep(0.2)
                 else:
+                    self._written[subject] = jetstream.Stored(subject, sequence, body)
+                    if len(self._written) > _REMEMBERED:
+                        del self._written[next(iter(self._written))]
                     return outcome
+                stored = await persist(partial(jetstream.get_last, self._bus, streams.BLOBS, subject))
