@@ -43,6 +43,7 @@ EVERYTHING = {
         "text-agent": OWN_AGENT,
         "laptop": {"external": True},
         "websearch-agent": {"enabled": False},
+        "knowledge-agent": {"enabled": True},
         "Billing_2": {
             "image": "billing:1",
             "args": ["serve", "/app/billing.py"],
@@ -178,7 +179,7 @@ def test_the_chart_has_the_project_s_version():
 def test_accounts_and_credentials_are_those_that_init_would_write(offline, tmp_path):
     issued = files(offline.render(EVERYTHING))
     registry = Registry(tmp_path)
-    agents = ["Billing_2", "finance-agent", "laptop", "text-agent", "utility-agent"]
+    agents = ["Billing_2", "finance-agent", "knowledge-agent", "laptop", "text-agent", "utility-agent"]
     registry.prepare(agents)
     for caller in EVERYTHING["callers"]:
         registry.add_caller(caller)
@@ -236,7 +237,7 @@ def test_values_reach_their_objects(offline):
 
     assert {name: o["spec"]["minReplicaCount"] for name, o in objects.of("ScaledObject").items()} == dict.fromkeys(
         ("finance-agent", "utility-agent", "text-agent"), 0
-    )
+    ) | {"knowledge-agent": 1}
     assert {name: o["spec"]["minReplicas"] for name, o in objects.of("HorizontalPodAutoscaler").items()} == (
         dict.fromkeys(("planner", "router", "scoper", "gateway"), 2)
     )

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import uuid
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from nats.aio.msg import Msg
@@ -13,7 +12,7 @@ from taskyard import subjects
 from taskyard.bus import blobs, catalog, jetstream, streams
 from taskyard.bus.connection import UnavailableError, header
 from taskyard.contract import Id, Result
-from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.errors import TaskyardError
 from taskyard.journal.event import Event
 from taskyard.journal.result import result_of
 from taskyard.journal.state import Phase, State
@@ -23,12 +22,10 @@ from taskyard.messages import ExplainRequest, Failure, ListRequest, Role, RoleRe
 from taskyard.tasks import named_id, parse_task
 from taskyard_planner import capabilities, mesh_status, replies, threads, wakes
 from taskyard_planner.arrival import digest
+from taskyard_planner.control_request import Request
 from taskyard_planner.desk import Desk
 from taskyard_planner.follow import wait_until
-from taskyard_planner.templates import checking, saving, store
-from taskyard_planner.templates.template import Template, proper_name, task_of
-
-R = TypeVar("R", bound=msgspec.Struct)
+from taskyard_planner.templates.verbs import TemplateVerbs
 
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 """Between looks for a task that may just have been submitted."""
@@ -70,66 +67,11 @@ class _Chunk(msgspec.Struct):
     subject: Annotated[str, msgspec.Meta(pattern=r"\A[^\s*>]{1,512}\Z")]
 
 
-class _ListTemplates(msgspec.Struct):
-    name: str | None = None
-
-
-class _RemoveTemplate(msgspec.Struct):
-    name: str
-    shared: bool = False
-
-
-class _SaveTemplate(msgspec.Struct):
-    name: str
-    task_id: Id
-    parameters: dict[str, str | list[str]] = {}
-    description: str = ""
-    shared: bool = False
-
-
-class _FillTemplate(msgspec.Struct):
-    name: str
-    parameters: dict[str, Any] = {}
-
-
-class _RunTemplate(_FillTemplate):
-    task_id: Id | None = None
-
-
-class _Request:
-    def __init__(self, caller: str, message: Msg) -> None:
-        self.caller = caller
-        self.message = message
-        self.body = message.data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
-        self.task_id: str | None = None
-        self.run: str | None = None
-
-    def fields(self) -> dict[str, Any]:
-        try:
-            return msgspec.json.decode(self.body, type=dict[str, Any])
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise TaskyardError("invalid_input", f"The request cannot be read: {error}.") from None
-
-    def read(self, kind: type[R]) -> R:
-        fields = self.fields()
-        try:
-            if unknown := next((key for key in fields if key not in kind.__struct_fields__), None):
-                hint = did_you_mean(unknown, kind.__struct_fields__)
-                raise TaskyardError("invalid_input", f"The request has the unknown field {unknown[:100]!r}.{hint}")
-            if type(fields.get("task_id")) is int:
-                fields["task_id"] = str(fields["task_id"])
-            request = msgspec.convert({key: value for key, value in fields.items() if value is not None}, kind)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise TaskyardError("invalid_input", f"The request cannot be read: {error}.") from None
-        self.task_id = getattr(request, "task_id", None)
-        return request
-
-
 class Control:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._bus = desk.bus
-        self._verbs: dict[str, Callable[[_Request], Awaitable[Any]]] = {
+        self._verbs: dict[str, Callable[[Request], Awaitable[Any]]] = {
             "get": self._get,
             "list": self._list,
             "cancel": self._cancel,
@@ -143,17 +85,12 @@ class Control:
             "chunk": self._chunk,
             "audit": self._audit,
             "dead-letters": self._dead_letters,
-            "template-register": self._register_template,
-            "template-save": self._save_template,
-            "template-list": self._list_templates,
-            "template-fill": self._fill_template,
-            "template-run": self._run_template,
-            "template-remove": self._remove_template,
+            **TemplateVerbs(desk, self._find, self._require_operator).by_name,
         }
 
     async def handle(self, message: Msg) -> None:
         caller, _, verb = message.subject.removeprefix("taskyard.control.").partition(".")
-        request = _Request(caller, message)
+        request = Request(caller, message)
         try:
             if verb not in self._verbs or not subjects.is_caller(caller):
                 known = f"Send to taskyard.control.<caller>.<verb>, with one of: {', '.join(self._verbs)}."
@@ -168,7 +105,7 @@ class Control:
         correlation_id = (header(message, subjects.CORRELATION_ID) or request.task_id or "")[:1024]
         await replies.reply(self._bus, caller, message.reply, correlation_id, answer, request.run)
 
-    async def _get(self, request: _Request) -> Any:
+    async def _get(self, request: Request) -> Any:
         get = request.read(_Get)
         journal = await self._open(request, get)
         found, events = await self._find(journal)
@@ -184,7 +121,7 @@ class Control:
         later = [event for event in events if event.seq > get.after]
         return msgspec.structs.asdict(replies.linked(result)) | {"events": later}
 
-    async def _cancel(self, request: _Request) -> Result:
+    async def _cancel(self, request: Request) -> Result:
         journal = await self._open(request, request.read(_AboutTask))
         found, _ = await self._find(journal)
         if isinstance(found, Result) and found.finished:
@@ -194,7 +131,7 @@ class Control:
             found = await wait_until(self._desk, journal, lambda _: False)
         return self._result(request, found)
 
-    async def _approve(self, request: _Request) -> Result:
+    async def _approve(self, request: Request) -> Result:
         asked = request.read(_Approve)
         await self._require_operator(request.caller, "decide an approval")
         journal = await self._open(request, asked)
@@ -227,32 +164,32 @@ class Control:
             raise TaskyardError("conflict", f"The step {asked.step!r} was already {how}, and the first decision holds.")
         return self._result(request, state)
 
-    async def _list(self, request: _Request) -> msgspec.Raw:
+    async def _list(self, request: Request) -> msgspec.Raw:
         asked = request.read(ListRequest)
         owner = await self._owner(request.caller, asked.owner, everyone=True)
         asked.owner = None if owner == "*" else owner
         return await self._ask_auditor(subjects.AUDIT_LIST, encode(asked))
 
-    async def _audit(self, request: _Request) -> msgspec.Raw:
+    async def _audit(self, request: Request) -> msgspec.Raw:
         await self._require_operator(request.caller, "read the audit")
         return await self._ask_auditor(subjects.AUDIT_QUERY, request.body)
 
-    async def _tools(self, _: _Request) -> Any:
+    async def _tools(self, _: Request) -> Any:
         replace, tools = msgspec.structs.replace, await self._desk.catalog.tools()
         return {"tools": [replace(t, vocabulary={}, skill=t.skill and replace(t.skill, body="")) for t in tools]}
 
-    async def _capabilities(self, request: _Request) -> Any:
+    async def _capabilities(self, request: Request) -> Any:
         tools = await self._desk.catalog.tools()
         return {"capabilities": await capabilities.of_caller(request.caller, tools, self._ask)}
 
-    async def _explain(self, request: _Request) -> msgspec.Raw:
+    async def _explain(self, request: Request) -> msgspec.Raw:
         asked = request.read(_Explain)
         caller = await self._owner(request.caller, asked.owner)
         tools = tools_named(asked.tool, await self._desk.catalog.tools())
         question = ExplainRequest(caller=caller, tools=tools, input=asked.input)
         return msgspec.Raw(await self._ask("scoper", subjects.EXPLAIN, encode(question)))
 
-    async def _forget(self, request: _Request) -> Any:
+    async def _forget(self, request: Request) -> Any:
         agent = request.read(_Forget).agent
         await self._require_operator(request.caller, "change the catalog")
         key = streams.bucket_subject(streams.CATALOG, agent)
@@ -263,20 +200,20 @@ class Control:
         await catalog.register(self._bus, agent, [])
         return {"forgotten": agent}
 
-    async def _status(self, _: _Request) -> Any:
+    async def _status(self, _: Request) -> Any:
         return await mesh_status.roll_call(self._desk)
 
-    async def _role(self, request: _Request) -> Any:
+    async def _role(self, request: Request) -> Any:
         return {"operator": await self._is_operator(request.caller)}
 
-    async def _chunk(self, request: _Request) -> Any:
+    async def _chunk(self, request: Request) -> Any:
         subject = request.read(_Chunk).subject
         own = subject.startswith(f"taskyard.blob.{blobs.of_caller(request.caller)}.") and all(subject.split("."))
         if not (chunk := own and await jetstream.get_last(self._bus, streams.BLOBS, subject)):
             raise TaskyardError("not_found", f"{request.caller} has no stored value {subject}.")
         return {"chunk": chunk.body}
 
-    async def _dead_letters(self, request: _Request) -> Any:
+    async def _dead_letters(self, request: Request) -> Any:
         await self._require_operator(request.caller, "read dead letters")
         letters, sequence = [], 0
         while letter := await jetstream.get_next(self._bus, streams.DEAD, subjects.dead("*"), sequence):
@@ -286,62 +223,11 @@ class Control:
                 letters.append(msgspec.json.decode(letter.body, type=dict[str, Any]) | {"service": service})
         return {"dead_letters": letters}
 
-    async def _register_template(self, request: _Request) -> Template:
-        return await self._keep_template(request.caller, request.fields())
-
-    async def _save_template(self, request: _Request) -> Template:
-        asked = request.read(_SaveTemplate)
-        state, _ = await self._find(Journal(self._bus, request.caller, asked.task_id))
-        if isinstance(state, Result):
-            raise TaskyardError("conflict", f"The task is {state.status}. Only a completed task can be saved.")
-        chosen = {name: [each] if isinstance(each, str) else each for name, each in asked.parameters.items()}
-        document = saving.document_of(state, chosen, await self._desk.catalog.tools())
-        await saving.check_subtasks(self._bus, state)
-        about = {"name": asked.name, "description": asked.description, "shared": asked.shared}
-        return await self._keep_template(request.caller, document | about)
-
-    async def _keep_template(self, caller: str, document: dict[str, Any]) -> Template:
-        template = checking.read_template(document, await self._desk.catalog.tools(), self._desk.settings)
-        if template.shared:
-            await self._require_operator(caller, "share a template")
-        await store.put(self._bus, caller, template)
-        return template
-
-    async def _list_templates(self, request: _Request) -> Any:
-        if (name := request.read(_ListTemplates).name) is not None:
-            return {"templates": [await store.find(self._bus, request.caller, name)]}
-        return {"templates": await store.visible(self._bus, request.caller)}
-
-    async def _fill_template(self, request: _Request) -> Any:
-        return {"task": await self._task_of(request.caller, request.read(_FillTemplate))}
-
-    async def _run_template(self, request: _Request) -> Result:
-        asked = request.read(_RunTemplate)
-        request.task_id = asked.task_id or uuid.uuid4().hex
-        body = encode(await self._task_of(request.caller, asked) | {"task_id": request.task_id})
-        passed = (subjects.CORRELATION_ID, subjects.TRACEPARENT, subjects.REPLY_TO)
-        headers = {name: value for name in passed if (value := header(request.message, name))}
-        try:
-            await jetstream.store(self._bus, subjects.submit(request.caller), body, headers)
-        except jetstream.FullError as full:
-            raise TaskyardError("overloaded", f"{full} Wait for some tasks to end, and send it again.") from None
-        return Result(task_id=request.task_id, status="running", waiting_for="planner")
-
-    async def _task_of(self, caller: str, asked: _FillTemplate) -> dict[str, Any]:
-        return task_of(await store.find(self._bus, caller, asked.name), asked.parameters, self._desk.settings)
-
-    async def _remove_template(self, request: _Request) -> Any:
-        asked = request.read(_RemoveTemplate)
-        if asked.shared:
-            await self._require_operator(request.caller, "remove a shared template")
-        await store.remove(self._bus, None if asked.shared else request.caller, name := proper_name(asked.name))
-        return {"removed": name}
-
-    def _result(self, request: _Request, state: State) -> Result:
+    def _result(self, request: Request, state: State) -> Result:
         request.run = state.start.run
         return result_of(state, secrets=request.caller == state.caller, exact=True)
 
-    async def _open(self, request: _Request, about: _AboutTask) -> Journal:
+    async def _open(self, request: Request, about: _AboutTask) -> Journal:
         return Journal(self._bus, await self._owner(request.caller, about.owner), about.task_id)
 
     async def _find(self, journal: Journal) -> tuple[State | Result, list[Event]]:
