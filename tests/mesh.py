@@ -22,7 +22,7 @@ from taskyard_cli.identity.registry import Registry
 from taskyard_cli.runner.configuration import configuration
 from taskyard_cli.runner.group import ProcessGroup, taskyard_command
 from taskyard_cli.runner.nats_server import HOST, READY_LINE, NatsServer, find_nats_server, free_port
-from taskyard_cli.runner.reloading import RELOADED
+from taskyard_cli.runner.reloading import RELOADED, load_accounts
 
 ROOT = Path(__file__).parent.parent
 SERVICES = ("planner", "router", "scoper", "auditor", "finance-agent", "websearch-agent", "utility-agent")
@@ -246,15 +246,18 @@ class Mesh:
         path = self.registry.path(f"{kind}-{name}".lstrip("-"))
         if not path.exists():
             (self.registry.add_caller if kind == "caller" else self.registry.add_agent)(name)
-            self.reload_nats()
-            self.reload_nats()
+            load_accounts(lambda: self.reload_nats() or True, self.url, self.data)
         return path
 
     def _reload_own_nats(self) -> None:
         if self.nats and self.nats.alive:
             before = self.nats.log().count(RELOADED)
             self.nats.signal(signal.SIGHUP)
-            self.nats.wait_for_log(lambda log: log.count(RELOADED) > before)
+            self.nats.wait_for_log(lambda log: log.count(RELOADED) > before or "panic: " in log)
+            if "panic: " in self.nats.log():
+                # NATS 2.15.1 can crash if a client subscribes during a reload. `up` starts it again too.
+                self.nats.wait()
+                self.start_nats()
 
     def command(
         self, *arguments: str | Path, input: str | None = None, env: Mapping[str, str | None] | None = None

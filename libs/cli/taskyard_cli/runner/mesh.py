@@ -92,7 +92,7 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
         forget_loaded(registry.accounts_file)
         if layout.secure:
             registry.prepare(name for name in plugins.services() if name not in MESH_SERVICES)
-            watching.enter_context(reloader.watching(server))
+            watching.enter_context(reloader.watching(server, url))
         group = ProcessGroup(layout.data if layout.temporary else None)
         try:
             server.start(group, environment | withheld((), environment))

@@ -1,19 +1,33 @@
 """Makes a running server read `accounts.conf` again when it changes, and lets a command wait for that."""
 
+import asyncio
 import contextlib
 import fcntl
 import hashlib
 import signal
+import ssl
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import nats
+import nats.errors
+
+from taskyard.bus import streams
+from taskyard.bus.login import parse_credentials
 from taskyard.errors import TaskyardError
+from taskyard.files import read_text
+from taskyard_cli.identity.certificates import TlsFiles
+from taskyard_cli.identity.registry import Registry
 from taskyard_cli.runner.child import Child
 
 RELOADED = "Reloaded server configuration"
 _WAIT_SECONDS = 20
+_MORE_RELOADS = 3
 
 
 class Reloader:
@@ -27,16 +41,16 @@ class Reloader:
             self._reloaded.set()
 
     @contextlib.contextmanager
-    def watching(self, server: Child) -> Iterator[None]:
+    def watching(self, server: Child, url: str) -> Iterator[None]:
         """Enter it before the server starts, so that no change falls in between."""
         stop = threading.Event()
 
         def watch() -> None:
             while not stop.wait(0.1):
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError, TaskyardError):
                     digest = _digest(self._file)
-                    # A new account's imports take effect only at the second reload.
-                    if digest != self._loaded.read_text() and self._reload(server) and self._reload(server):
+                    reload = partial(self._reload, server)
+                    if digest != self._loaded.read_text() and load_accounts(reload, url, self._file.parent):
                         self._loaded.write_text(digest)
 
         self._loaded.write_text(_digest(self._file))
@@ -50,6 +64,47 @@ class Reloader:
     def _reload(self, server: Child) -> bool:
         self._reloaded.clear()
         return server.send(signal.SIGHUP) and self._reloaded.wait(5)
+
+
+def load_accounts(reload: Callable[[], bool], url: str, data: Path) -> bool:
+    """A new account's imports take effect only at the second reload.
+
+    Under load, a few reloads in a hundred leave NATS 2.9's JetStream out of reach. The next one mends it.
+    """
+    if not (reload() and reload()):
+        return False
+    with ThreadPoolExecutor(1) as thread:  # The caller's own thread may be running a loop.
+        for _ in range(_MORE_RELOADS):
+            if not (thread.submit(lambda: asyncio.run(_is_cut_off(url, data))).result() and reload()):
+                break
+    return True
+
+
+async def _is_cut_off(url: str, data: Path) -> bool:
+    """Whether JetStream is silent in the mesh's account, or answers there and not in an agent's."""
+    registry = Registry(data)
+    answers, planner = partial(_answers, url, data), registry.path("planner")
+    if not await answers(planner, "$JS.API.INFO"):
+        return True
+    agent = next(registry.folder.glob("agent-*.json"), None)
+    read = f"$JS.API.DIRECT.GET.{streams.bucket_stream(streams.KEYS)}.{streams.bucket_subject(streams.KEYS, 'none')}"
+    return agent is not None and await answers(planner, read) and not await answers(agent, read)
+
+
+async def _answers(url: str, data: Path, credentials: Path, subject: str) -> bool:
+    async def ignore(_: Exception) -> None:
+        pass
+
+    login, authority = parse_credentials(read_text(credentials), credentials), TlsFiles(data).authority
+    options: dict[str, Any] = {"user": login.user, "password": login.password, "inbox_prefix": login.inbox_prefix}
+    options |= {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0, "error_cb": ignore}
+    if url.startswith("tls:"):
+        options["tls"] = ssl.create_default_context(cafile=authority if authority.exists() else None)
+    try:
+        async with await nats.connect(url, **options) as connection:
+            return b'"error"' not in (await connection.request(subject, timeout=1)).data
+    except (OSError, nats.errors.Error):
+        return False
 
 
 def wait_until_loaded(accounts_file: Path) -> bool:
