@@ -18,7 +18,7 @@ install: $(INSTALLED) ## Build .venv, with every extra and the development tools
 
 $(INSTALLED): pyproject.toml requirements.txt
 	@$(BIN)/python -m pip --version >/dev/null 2>&1 || sh tools/create-venv "$(PYTHON)" $(VENV)
-	@echo "Installing into $(VENV). The first time takes a minute or two."
+	@echo "Installing into $(VENV). The first time takes a few minutes."
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements.txt --editable '.[all]'
 	@touch $@
 
