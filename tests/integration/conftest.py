@@ -25,3 +25,15 @@ async def plain(probe):
     connection = await probe.connect("me")
     yield connection
     await connection.close()
+
+
+@pytest.fixture
+async def alice(mesh):
+    async with mesh.client("alice") as client:
+        yield client
+
+
+@pytest.fixture
+async def ops(mesh):
+    async with mesh.client("ops") as client:
+        yield client

@@ -104,18 +104,6 @@ def model(mesh, script):
     assert not script.replies, "the model was asked less than the test expected"
 
 
-@pytest.fixture
-async def alice(mesh):
-    async with mesh.client("alice") as client:
-        yield client
-
-
-@pytest.fixture
-async def ops(mesh):
-    async with mesh.client("ops") as client:
-        yield client
-
-
 def task(text="Look into it", **options):
     return {"text": text, "planner": "model", **options}
 

@@ -55,18 +55,6 @@ def mesh(tmp_path_factory):
         yield running
 
 
-@pytest.fixture
-async def alice(mesh):
-    async with mesh.client("alice") as client:
-        yield client
-
-
-@pytest.fixture
-async def ops(mesh):
-    async with mesh.client("ops") as client:
-        yield client
-
-
 async def as_caller(mesh, name, task):
     async with mesh.client(name) as client:
         return await client.ask(task)

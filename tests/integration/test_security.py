@@ -47,12 +47,6 @@ def mesh(request, tmp_path_factory):
 
 
 @pytest.fixture
-async def alice(mesh):
-    async with mesh.client("alice") as client:
-        yield client
-
-
-@pytest.fixture
 async def connect(mesh):
     async def ignore(_):
         pass
