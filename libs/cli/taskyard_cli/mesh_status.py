@@ -27,7 +27,7 @@ class MeshStatus(msgspec.Struct):
 
 
 async def mesh_status(client: Client) -> MeshStatus:
-    return msgspec.json.decode(await client._control("status"), type=MeshStatus)
+    return msgspec.convert(await client.status(), MeshStatus)
 
 
 def require_demo(mesh: MeshStatus) -> None:

@@ -3,41 +3,25 @@
 import asyncio
 import builtins
 import contextlib
-import os
 import time
-from collections import OrderedDict
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, Self
-from urllib.parse import urlsplit
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 import nats
 from nats.aio.msg import Msg
 
 from taskyard import subjects
-from taskyard.bus import blobs, jetstream
-from taskyard.bus.connection import Bus, Headers, UnavailableError, settle
-from taskyard.bus.feed import Feed
-from taskyard.bus.login import caller_identity, load_login
-from taskyard.contract import MAX_ID_CHARS, BlobRef, Result, TaskPage, rejected
+from taskyard.bus import jetstream
+from taskyard.bus.connection import Headers, UnavailableError
+from taskyard.contract import BlobRef, Result, TaskPage, rejected
 from taskyard.errors import Error, TaskyardError
-from taskyard.following import CHECK_SECONDS, Item, Stored, joined
-from taskyard.messages import encode
+from taskyard.following import CHECK_SECONDS
+from taskyard.link import RETRY_SECONDS, Link
 from taskyard.sending import headers_of, identified
-from taskyard.settings import load_settings
-
-_CONTROL_SECONDS = 10.0
-_QUEUED_SECONDS = 120.0
 
 
-class _Envelope(msgspec.Struct):
-    status: str | None = None
-    error: Error | None = None
-    ref: BlobRef | None = None
-
-
-class Client:
+class Client(Link):
     """Use it as `async with Client() as client`.
 
     Args:
@@ -48,50 +32,6 @@ class Client:
     A task that fails gives a Result that says so. A request that fails raises `TaskyardError`.
     Operators pass `owner` to reach another caller's task.
     """
-
-    _patience = CHECK_SECONDS
-    _others_patience = 0.5
-    """Another caller's events never reach us on a secure mesh, so asking is all there is."""
-    _stopped: TaskyardError | None = None
-
-    def __init__(
-        self, url: str | None = None, *, caller: str | None = None, credentials: str | os.PathLike[str] | None = None
-    ) -> None:
-        settings = load_settings()
-        if credentials is not None:
-            settings = settings.model_copy(update={"nats_creds": Path(credentials)})
-        url = url or settings.nats_url
-        if caller is None and "caller" in settings.model_fields_set:
-            caller = settings.caller
-        self._login = load_login(settings, caller_identity(caller or settings.caller))
-        user = self._login.credentials.user if self._login.credentials else urlsplit(url.partition(",")[0]).username
-        self.caller = caller if caller is not None else user if user and subjects.is_caller(user) else settings.caller
-        if not subjects.is_caller(self.caller):
-            message = f"{self.caller!r} cannot name a caller. Use up to 128 characters, with no space, dot, * or >."
-            raise TaskyardError("invalid_input", message)
-        self._bus = Bus(url, subjects.caller_inbox(self.caller))
-        self._submitted: OrderedDict[str, float] = OrderedDict()
-
-    async def __aenter__(self) -> Self:
-        # Only the first connection may give up, so that a wrong address is reported at once.
-        options: dict[str, Any] = self._bus.options() | {"max_reconnect_attempts": 2, "name": self.caller}
-        options |= self._login.options()
-        try:
-            connection = await nats.connect(**options)
-        except (OSError, nats.errors.Error) as error:
-            raise self._bus.cannot_connect(error) from None
-        connection.options["max_reconnect_attempts"] = -1
-        await self._bus.attach(connection)
-        with contextlib.suppress(nats.errors.Error):
-            await settle(connection)
-        if "permissions violation" in str(self._bus.last_error).lower():
-            await connection.close()
-            raise TaskyardError("denied", f"NATS does not let these credentials speak as {self.caller!r}.")
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        with contextlib.suppress(OSError, RuntimeError):
-            await self._bus.nats.close()
 
     async def ask(
         self,
@@ -131,7 +71,7 @@ class Client:
         headers = headers_of(correlation_id, traceparent)
         if error := self._too_large(body, headers):
             raise TaskyardError(error.code, error.message)
-        give_up = time.monotonic() + _CONTROL_SECONDS
+        give_up = time.monotonic() + RETRY_SECONDS
         while True:
             try:
                 await jetstream.store(self._bus, subjects.submit(self.caller), body, headers)
@@ -147,7 +87,7 @@ class Client:
 
     async def get(self, task_id: str, *, owner: str | None = None) -> Result:
         """The Result so far."""
-        return msgspec.json.decode(await self._control("get", task_id=task_id, owner=owner), type=Result)
+        return await self._reply(Result, "get", task_id=task_id, owner=owner)
 
     async def wait(self, task_id: str, *, owner: str | None = None, timeout: float | None = None) -> Result:
         """The final Result, once there is one."""
@@ -161,40 +101,6 @@ class Client:
         async with contextlib.aclosing(self._follow(task_id, owner=owner, text=False)) as items:
             async for item in items:
                 if isinstance(item, dict):
-                    yield item
-
-    async def _follow(
-        self,
-        task_id: str,
-        *,
-        after: int = 0,
-        owner: str | None = None,
-        submit: Callable[[], Awaitable[object]] | None = None,
-        text: bool = True,
-    ) -> AsyncGenerator[Item]:
-        """The events above `after`, the pieces of a model's answer, and None as a tick. It listens before `submit`."""
-        if not subjects.is_caller(owner or self.caller) or not 0 < len(task_id) <= MAX_ID_CHARS:
-            await self.get(task_id, owner=owner)  # It raises, and no such name gets into a subject.
-
-        async def ask(seen: int) -> Stored | None:
-            if self._stopped:
-                raise self._stopped
-            try:
-                reply = await self._control("get", task_id=task_id, owner=owner, events=True, after=seen)
-            except TaskyardError as error:
-                # A task that a dead planner had pulled is not found until another one has it.
-                queued = error.code == "not_found" and self._submitted.get(task_id, 0) > time.monotonic()
-                if not queued and error.code != "unavailable":
-                    raise
-                return None
-            return msgspec.json.decode(reply, type=Stored)
-
-        patience = self._patience if owner in (None, self.caller) else self._others_patience
-        async with (feed := Feed()).listening(self._bus, owner or self.caller, task_id, text=text):
-            if submit:
-                await submit()
-            async with contextlib.aclosing(joined(feed, ask, after, patience)) as items:
-                async for item in items:
                     yield item
 
     @contextlib.asynccontextmanager
@@ -224,7 +130,7 @@ class Client:
 
     async def cancel(self, task_id: str, *, owner: str | None = None) -> Result:
         """Stop a task, its running tools and its sub-tasks. A task that has ended keeps its Result."""
-        return msgspec.json.decode(await self._control("cancel", task_id=task_id, owner=owner), type=Result)
+        return await self._reply(Result, "cancel", task_id=task_id, owner=owner)
 
     async def approve(
         self,
@@ -238,8 +144,7 @@ class Client:
     ) -> Result:
         """Allow or refuse a step that waits for an operator. If it has asked before, pass its `approval`'s id."""
         about = {"task_id": task_id, "step": step, "approval": approval, "owner": owner}
-        reply = await self._control("approve", approved=approved, reason=reason, **about)
-        return msgspec.json.decode(reply, type=Result)
+        return await self._reply(Result, "approve", approved=approved, reason=reason, **about)
 
     async def list(
         self,
@@ -251,8 +156,7 @@ class Client:
         limit: int | None = None,
     ) -> TaskPage:
         """One page of tasks, newest first. Pass its `cursor` for the next."""
-        reply = await self._control("list", status=status, since=since, cursor=cursor, owner=owner, limit=limit)
-        return msgspec.json.decode(reply, type=TaskPage)
+        return await self._reply(TaskPage, "list", status=status, since=since, cursor=cursor, owner=owner, limit=limit)
 
     async def tools(self) -> builtins.list[dict[str, Any]]:
         """The manifest of every tool in the catalog."""
@@ -316,19 +220,6 @@ class Client:
     async def remove_template(self, name: str, *, shared: bool = False) -> None:
         await self._control("template-remove", name=name, shared=shared)
 
-    async def _read(self, ref: BlobRef) -> bytes:
-        return await blobs.read(self._bus, ref)
-
-    async def _object(self, verb: str, /, **request: Any) -> dict[str, Any]:
-        return msgspec.json.decode(await self._control(verb, **request), type=dict[str, Any])
-
-    def _remember(self, task_id: str) -> None:
-        now = time.monotonic()
-        self._submitted[task_id] = now + _QUEUED_SECONDS
-        self._submitted.move_to_end(task_id)
-        while next(iter(self._submitted.values())) < now:
-            self._submitted.popitem(last=False)
-
     async def _ask_once(self, task_id: str, body: bytes, headers: Headers) -> bytes | None:
         """Send the ask and wait. None if it should be sent again."""
         subject = subjects.ask(self.caller)
@@ -348,33 +239,6 @@ class Client:
             return self._bus.checked(reply.result(), subject).data
         finally:
             self._bus.forget(inbox)
-
-    async def _control(self, verb: str, /, **request: Any) -> bytes:
-        """Every verb is safe to repeat, so a planner that restarts costs only a pause."""
-        try:
-            body = encode({name: value for name, value in request.items() if value is not None})
-        except (TypeError, UnicodeError, RecursionError) as error:
-            raise TaskyardError("invalid_input", f"The request cannot be written as JSON: {error}.") from None
-        give_up = time.monotonic() + _CONTROL_SECONDS
-        while True:
-            try:
-                reply = await self._bus.request_any(subjects.control(self.caller, verb), body)
-            except UnavailableError as error:
-                if time.monotonic() > give_up:
-                    raise UnavailableError(f"No planner answered. {error} Is `taskyard up` running?") from None
-                await asyncio.sleep(0.2)
-            else:
-                return await self._whole(reply.data)
-
-    async def _whole(self, reply: bytes) -> bytes:
-        envelope = msgspec.json.decode(reply, type=_Envelope)
-        if envelope.ref is not None:
-            return await self._read(envelope.ref)
-        if envelope.error is not None and envelope.status is None:
-            if envelope.error.code == "unavailable":
-                raise UnavailableError(envelope.error.message)
-            raise TaskyardError(envelope.error.code, envelope.error.message)
-        return reply
 
     def _too_large(self, body: bytes, headers: Headers) -> Error | None:
         if len(body) <= (room := self._bus.room(headers)):

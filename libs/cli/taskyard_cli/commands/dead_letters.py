@@ -3,8 +3,6 @@
 import asyncio
 from typing import Any
 
-import msgspec
-
 from taskyard import Client
 from taskyard_cli.arguments import Parser
 from taskyard_cli.exits import SUCCESS
@@ -26,7 +24,7 @@ def main(argv: list[str]) -> int:
 
 async def _fetch(caller: str | None) -> dict[str, Any]:
     async with Client(caller=caller) as client:
-        return msgspec.json.decode(await client._control("dead-letters"), type=dict[str, Any])
+        return await client._object("dead-letters")
 
 
 def _describe(letter: dict[str, Any]) -> str:

@@ -59,7 +59,7 @@ async def _explain(
 ) -> list[ruling.Explanation]:
     async with client:
         if draft is None:
-            reply = await client._control("explain", owner=caller, tool=name, input=given)
-            return msgspec.json.decode(reply, type=dict[str, list[ruling.Explanation]])["tools"]
+            reply = await client._object("explain", owner=caller, tool=name, input=given)
+            return msgspec.convert(reply["tools"], list[ruling.Explanation])
         catalog = msgspec.convert(await client.tools(), list[Manifest])
     return [ruling.explain(draft, caller, tool, given) for tool in tools_named(name, catalog)]

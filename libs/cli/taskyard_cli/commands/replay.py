@@ -67,8 +67,7 @@ async def _from_stream(client: Client, owner: str, task_id: str) -> State | None
 
 
 async def _from_planner(client: Client, owner: str, task_id: str) -> State | None:
-    reply = await client._control("get", task_id=task_id, owner=owner, events=True)
-    events = msgspec.json.decode(reply, type=_Reply).events
+    events = (await client._reply(_Reply, "get", task_id=task_id, owner=owner, events=True)).events
     if any("secrets" in msgspec.json.decode(event.data).get("refs", {}) for event in events):
         say("warning: Events hold no secret values, so those are masked. `taskyard status` shows a secret output.")
     entries = [await restore(client._bus, event, secrets=False) for event in events]

@@ -7,8 +7,6 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
-
 from taskyard import Client, Result, TaskyardError
 from taskyard_cli.evaluation.cases import Case
 
@@ -74,5 +72,5 @@ async def _settled(client: Client, result: Result) -> None:
 
 
 async def _was_revised(client: Client, task_id: str) -> bool:
-    reply = msgspec.json.decode(await client._control("get", task_id=task_id, events=True))
+    reply = await client.history(task_id)
     return any(event["type"] == "taskyard.revise" for event in reply.get("events", []))

@@ -61,7 +61,7 @@ async def _so_far(client: Client, task: str, task_id: str, *, may_exist: bool) -
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_CONFLICT_SECONDS if may_exist else _LOOK_SECONDS):
             try:
-                return msgspec.json.decode(await client._control("get", task_id=task_id, sent=sent), type=Result)
+                return await client._reply(Result, "get", task_id=task_id, sent=sent)
             except TaskyardError as error:
                 if error.code not in ("not_found", "unavailable"):
                     raise
