@@ -9,7 +9,7 @@ EXTRA_TESTS := $(addprefix tests/unit/,bridge gateway model) $(wildcard tests/in
 	$(patsubst %,tests/integration/test_%.py,bridge coding model optional_agents)
 
 .DEFAULT_GOAL := help
-.PHONY: help install downloads programs demo test test-extras test-faults test-install test-deploy test-model test-outside chaos fuzz coverage lint format pin
+.PHONY: help install downloads programs demo test test-extras test-faults test-install test-deploy test-model test-outside chaos fuzz coverage lint format asyncapi pin
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | while IFS=: read -r name text; do printf '  %-15s%s\n' "$$name" "$$text"; done
@@ -83,6 +83,9 @@ lint: install ## Check style, types and the import rules
 format: install ## Sort imports, and format the code
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+asyncapi: install ## Write docs/asyncapi.yaml from the contract's structs and subjects
+	$(BIN)/python tools/asyncapi.py
 
 pin: ## Write requirements.txt from pyproject.toml. It needs uv; ARGS=--upgrade takes newer versions
 	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

@@ -1,0 +1,288 @@
+"""Writes docs/asyncapi.yaml from the structs and subjects that the mesh uses: `make asyncapi`."""
+
+import ast
+import importlib.metadata
+import inspect
+import itertools
+import json
+import re
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+from msgspec import Struct, defstruct
+
+from taskyard import subjects
+from taskyard.contract import BlobRef, Result, Status, Task, TaskPage
+from taskyard.errors import CODES, Error
+from taskyard.journal.event import CONTENT_TYPE, Event
+from taskyard.journal.facts import EVENT_TYPES
+from taskyard.manifest import Manifest
+from taskyard.messages import Failure, ListRequest
+from taskyard_auditor.checkup import Verdict
+from taskyard_auditor.query import Page, Query
+from taskyard_planner import control
+from taskyard_planner.templates import verbs
+from taskyard_planner.templates.template import Template
+
+DOCS = Path(__file__).parent.parent / "docs"
+TARGET = DOCS / "asyncapi.yaml"
+Json = dict[str, Any]
+
+
+class LargeReply(Struct, kw_only=True):
+    """In place of a reply that is too large for one message."""
+
+    ref: BlobRef
+    task_id: str | None = None
+    status: Status | None = None
+    error: Error | None = None
+    trace_id: str = ""
+    trace_url: str | None = None
+
+
+class Acknowledgement(Struct):
+    """JetStream's. The task is stored unless it has `error` or `duplicate`."""
+
+    stream: str
+    seq: int = 0
+    duplicate: bool = False
+    error: Json | None = None
+
+
+class LargeData(Struct):
+    """The data of an event that has a large or secret field. A large one is null, and `refs` has its name."""
+
+    refs: dict[str, BlobRef]
+
+
+# The planner gives these as plain objects. The tests hold them to real replies.
+_Nothing = defstruct("Nothing", [])
+_Capability = defstruct("Capability", [("name", str), ("needs_approval", bool), ("tools", list[Manifest])])
+
+VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
+    "get": ("The Result so far, with its events if asked.", control._Get, Result),
+    "list": ("A page of tasks, newest first.", ListRequest, TaskPage),
+    "cancel": ("Stop a task. One that has ended keeps its Result.", control._AboutTask, Result),
+    "approve": ("For operators: allow or refuse a step that waits.", control._Approve, Result),
+    "tools": ("Every manifest in the catalog.", _Nothing, defstruct("Tools", [("tools", list[Manifest])])),
+    "capabilities": (
+        "What the policy lets this caller use.",
+        _Nothing,
+        defstruct("Capabilities", [("capabilities", list[_Capability])]),
+    ),
+    "audit": ("For operators: a page of the audit, or the auditor's verdict on it.", Query, Page, Verdict),
+    "template-register": ("Check and keep a template.", Template, Template),
+    "template-save": ("Keep a completed task's steps as a template.", verbs._SaveTemplate, Template),
+    "template-list": (
+        "The caller's templates, and the shared ones.",
+        verbs._ListTemplates,
+        defstruct("Templates", [("templates", list[Template])]),
+    ),
+    "template-fill": ("The task that a template gives.", verbs._FillTemplate, defstruct("Filled", [("task", Task)])),
+    "template-run": ("Submit the task that a template gives.", verbs._RunTemplate, Result),
+    "template-remove": ("Remove a template.", verbs._RemoveTemplate, defstruct("Removed", [("removed", str)])),
+}
+"""For each public verb: what it does, its request, and its replies."""
+
+_HEADERS = {
+    subjects.CORRELATION_ID: "Up to 1,024 characters. It is echoed, and defaults to the task's id.",
+    subjects.TRACEPARENT: "The W3C trace context, which the task continues.",
+    subjects.REPLY_TO: "The inbox for the final Result of a submit, or of template-run.",
+    subjects.OFFSET: "How many characters came before this piece. It returns to 0 if the model starts again.",
+}
+_PARAMETERS = {
+    "caller": {"description": "Who is speaking: one subject token of up to 128 characters."},
+    "task_id": {"description": "The task's id, with each byte outside `A-Za-z0-9_-` percent-encoded."},
+}
+
+
+def document() -> Json:
+    asked = (subjects.CORRELATION_ID, subjects.TRACEPARENT)
+    submitted = (*asked, subjects.REPLY_TO)
+    requests = {request for _, request, *_ in VERBS.values()}
+    replies = [Failure, LargeReply, *(reply for _, _, *replies in VERBS.values() for reply in replies)]
+    schemas = _schemas([Task, Acknowledgement, Event, LargeData, *requests, *replies, *EVENT_TYPES])
+    _describe_requests(schemas, requests - {Template})
+    _describe_replies(schemas)
+    _describe_events(schemas)
+    inbox = {_name(reply): _message(_schema(reply), subjects.CORRELATION_ID) for reply in replies}
+    inbox["Acknowledgement"] = _message(_schema(Acknowledgement))
+    channels: Json = {"inbox": {"address": None, "description": "An inbox of the caller's.", "messages": inbox}}
+    operations: Json = {}
+
+    def add(name: str, action: str, address: str, summary: str, messages: Json, *replies: type[Struct]) -> None:
+        parameters = {key: _ref("components/parameters", key) for key in re.findall(r"{(\w+)}", address)}
+        channels[name] = {"address": address, "parameters": parameters, "messages": messages}
+        operations[name] = {"action": action, "summary": summary, **_on(name, *messages)}
+        if replies:
+            operations[name]["reply"] = _on("inbox", *map(_name, replies))
+
+    def task(*headers: str) -> Json:
+        words = {"type": "string", "description": "Plain words. A body that starts with `{` is read as JSON."}
+        return {"Task": _message(_schema(Task), *headers), "Words": _message(words, *headers, media="text/plain")}
+
+    caller, task_id = "{caller}", "{task_id}"
+    summary = "Store and run a task. The reply comes when it ends or first needs an approval, and may come twice."
+    add("ask", "receive", subjects.ask(caller), summary, task(*asked), Result, LargeReply)
+    summary = "Store a task, even with every planner down. Send no Nats-Msg-Id."
+    add("submit", "receive", subjects.submit(caller), summary, task(*submitted), Acknowledgement)
+    summary = f"The final Result of a submitted task, to the inbox in its {subjects.REPLY_TO} header."
+    operations["result"] = {"action": "send", "summary": summary, **_on("inbox", "Result", "LargeReply")}
+    batch = {"Events": _message({"type": "array", "items": _schema(Event)}, *asked, media=CONTENT_TYPE)}
+    events, text = (subjects.decode_id(subject(caller, task_id)) for subject in (subjects.events, subjects.text))
+    add("events", "send", events, "A task's CloudEvents, once stored.", batch)
+    piece = {"Piece": _message({"type": "string"}, subjects.OFFSET, media="text/plain")}
+    add("text", "send", text, "A model's answer as it is written.", piece)
+    for verb, (summary, request, *given) in VERBS.items():
+        body = _message(_schema(request), *(submitted if verb == "template-run" else [subjects.CORRELATION_ID]))
+        add(verb, "receive", subjects.control(caller, verb), summary, {"Request": body}, *given, Failure, LargeReply)
+
+    headers = {name: {"type": "string", "description": about} for name, about in _HEADERS.items()}
+    return {
+        "asyncapi": "3.0.0",
+        "info": {
+            "title": "Taskyard",
+            "version": importlib.metadata.version("taskyard"),
+            "description": "The contract as the mesh sees it: a caller sends what the mesh receives. Later releases "
+            "only add to it, so ignore fields and event types that you do not know. contract.md gives the meanings.",
+        },
+        "defaultContentType": "application/json",
+        "servers": {"local": {"host": "127.0.0.1:4222", "pathname": "", "protocol": "nats"}},
+        "channels": channels,
+        "operations": operations,
+        "components": {"parameters": _PARAMETERS, "schemas": _reachable(channels, schemas | headers)},
+    }
+
+
+def render() -> str:
+    unshared = json.loads(json.dumps(document()))  # YAML would give an anchor to each object that is used twice.
+    text = yaml.safe_dump(unshared, sort_keys=False, width=120, allow_unicode=True)
+    return f"# Generated by `make asyncapi`. Do not edit.\n{text}"
+
+
+def _name(struct: type) -> str:
+    return struct.__name__.lstrip("_")
+
+
+def _ref(section: str, name: str) -> Json:
+    return {"$ref": f"#/{section}/{name}"}
+
+
+def _schema(struct: type | str) -> Json:
+    return _ref("components/schemas", struct if isinstance(struct, str) else _name(struct))
+
+
+def _on(channel: str, *messages: str) -> Json:
+    listed = [_ref(f"channels/{channel}/messages", name) for name in messages]
+    return {"channel": _ref("channels", channel), "messages": listed}
+
+
+def _message(payload: Json, *headers: str, media: str | None = None) -> Json:
+    message: Json = {"contentType": media} if media else {}
+    if headers:
+        message["headers"] = {"type": "object", "properties": {name: _schema(name) for name in headers}}
+    if subjects.CORRELATION_ID in headers:
+        message["correlationId"] = {"location": f"$message.header#/{subjects.CORRELATION_ID}"}
+    return message | {"payload": payload}
+
+
+def _schemas(structs: list[type]) -> Json:
+    _, found = msgspec.json.schema_components(structs, ref_template="#/components/schemas/{name}")
+
+    def portable(node: Json) -> Json:
+        """JSON Schema's patterns are JavaScript's, which has other anchors, and whose `\\w` is ASCII alone."""
+        if isinstance(pattern := node.pop("pattern", None), str) and r"\w" not in pattern:
+            node["pattern"] = pattern.replace(r"\A", "^").replace(r"\Z", "$")
+        return node
+
+    schemas = json.loads(json.dumps(found).replace("schemas/_", "schemas/"), object_hook=portable)
+    schemas = {name.lstrip("_"): schema | {"title": name.lstrip("_")} for name, schema in schemas.items()}
+    for struct in _nested(msgspec.inspect.multi_type_info(structs), set()):
+        for field, about in _field_docs(struct).items():
+            schemas[_name(struct)]["properties"][field]["description"] = about
+    schemas["Error"]["properties"]["code"] = {"type": "string", "examples": list(CODES)}
+    return schemas
+
+
+def _nested(info: Any, seen: set[type]) -> set[type]:
+    """Every struct that these types hold, at any depth."""
+    if isinstance(info, msgspec.inspect.StructType):
+        if info.cls in seen:
+            return seen
+        seen.add(info.cls)
+    for part in msgspec.structs.astuple(info) if isinstance(info, Struct) else info if type(info) is tuple else ():
+        _nested(part, seen)
+    return seen
+
+
+def _field_docs(struct: type) -> dict[str, str]:
+    """The string under each field, which Python does not keep."""
+    try:
+        body = ast.parse(textwrap.dedent(inspect.getsource(struct))).body[0].body
+    except (OSError, TypeError):
+        return {}  # defstruct made it.
+    return {
+        field.target.id: ast.literal_eval(under.value)
+        for field, under in itertools.pairwise(body)
+        if isinstance(field, ast.AnnAssign) and isinstance(under, ast.Expr)
+    }
+
+
+def _describe_requests(schemas: Json, requests: set[type[Struct]]) -> None:
+    """What the planner's readers add to the structs: no unknown fields, the choices, and the short forms."""
+    for name in ("Task", "Step", *map(_name, requests)):
+        schemas[name]["additionalProperties"] = False
+    del schemas["Get"]["properties"]["sent"]  # The gateway's own.
+    del schemas["Query"]["description"]
+    schemas["ListRequest"]["properties"]["owner"]["description"] = "For operators: a caller, or `*` for everyone."
+    for name, choices in (("Task", ("text", "steps", "retry_of")), ("Step", ("capability", "task"))):
+        given = {"not": {"type": "null"}}
+        schemas[name]["oneOf"] = [{"required": [field], "properties": {field: given}} for field in choices]
+    criteria = schemas["Step"]["properties"]["criteria"]["anyOf"][0]
+    criteria["items"] = {"anyOf": [criteria["items"], {"type": "string"}]}
+    template, parameter = schemas["Template"]["properties"], schemas["Parameter"]
+    template["steps"]["items"] = _schema("Step")
+    template["parameters"]["additionalProperties"] = {"anyOf": [_schema("Parameter"), parameter["properties"]["type"]]}
+    parameter["required"] = []
+
+
+def _describe_replies(schemas: Json) -> None:
+    """They share the inbox, so each must fit one schema alone."""
+    for struct in (Result, Page, Verdict):
+        schemas[_name(struct)]["required"] = list(struct.__struct_fields__)
+    events = {"type": "array", "items": _schema(Event), "description": "From `get` alone, if it asked for them."}
+    schemas["Result"]["properties"]["events"] = events
+    schemas["Result"]["description"] = "Where a task stands."
+    schemas["Failure"]["not"] = {"anyOf": [{"required": ["status"]}, {"required": ["ref"]}]}
+
+
+def _describe_events(schemas: Json) -> None:
+    """An event's data shows only the fields that the table in contract.md promises. The others are the planner's."""
+    table = (DOCS / "contract.md").read_text().partition("| `type`, after `taskyard.` |")[2].partition("\n\n")[0]
+    rows = re.findall(r"^\| (.*?) \| (.*) \|$", table, re.MULTILINE)
+    schemas["Event"]["description"] = "A CloudEvent 1.0."
+    schemas["Event"]["required"] = list(Event.__struct_fields__)
+    schemas["Event"]["properties"]["type"]["examples"] = list(EVENT_TYPES.values())
+    schemas["Event"]["allOf"] = []
+    for fact, kind in EVENT_TYPES.items():
+        (promised,) = [about for kinds, about in rows if f"`{kind.removeprefix('taskyard.')}`" in kinds]
+        data = schemas[_name(fact)]
+        data["properties"] = {name: each for name, each in data["properties"].items() if f"`{name}`" in promised}
+        data["required"] = [name for name in data["required"] if name in data["properties"]]
+        either = {"anyOf": [_schema(fact), _schema(LargeData)]}
+        case = {"if": {"properties": {"type": {"const": kind}}}, "then": {"properties": {"data": either}}}
+        schemas["Event"]["allOf"].append(case)
+
+
+def _reachable(start: Json, schemas: Json) -> Json:
+    found: Json = {}
+    while missing := set(re.findall(r"#/components/schemas/([\w-]+)", json.dumps([start, found]))) - found.keys():
+        found |= {name: schemas[name] for name in missing}
+    return dict(sorted(found.items()))
+
+
+if __name__ == "__main__":
+    TARGET.write_text(render(), encoding="utf-8")
