@@ -1,0 +1,108 @@
+"""Run the same work on Taskyard and its peers, one at a time. docs/benchmark.md gives the method."""
+
+import argparse
+import dataclasses
+import json
+import os
+import platform
+import signal
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+
+from tests.benchmarks.peers import install, report
+from tests.benchmarks.peers.chart import chart
+from tests.benchmarks.peers.stage import DISK, BenchError
+from tests.benchmarks.peers.systems import OURS, SYSTEMS
+from tests.benchmarks.peers.turn import take_turn
+from tests.benchmarks.peers.work import KILL, WORKLOADS
+
+FORMAT = 1
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    def among(known: list[str]):
+        def names(given: str) -> list[str]:
+            chosen = given.lower().replace(",", " ").split() or [given]
+            if unknown := [name for name in chosen if name not in known]:
+                raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(known)}")
+            return [name for name in known if name in chosen]
+
+        return names
+
+    def positive(kind: type):
+        def number(given: str) -> float:
+            if not 0 < kind(given) <= 1000:
+                raise argparse.ArgumentTypeError(f"{given} is not above 0 and at most 1,000")
+            return kind(given)
+
+        return number
+
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.peers", description=__doc__)
+    add = parser.add_argument
+    add("--peers", type=among([*SYSTEMS]), default=[*SYSTEMS], help=f"of {', '.join(SYSTEMS)}. Taskyard always runs")
+    add("--workloads", type=among([*WORKLOADS, KILL]), help=f"of {', '.join(WORKLOADS)}, {KILL}")
+    add("--repeats", type=positive(int), help="default: 3")
+    add("--scale", type=positive(float), help="multiplies the length of every phase")
+    add("--quick", action="store_true", help="one repeat, a fifth as long, and no kill")
+    add("--out", type=Path, default=install.HOME / "results", help="the folder for bench.json and bench.svg")
+    options = parser.parse_args(argv)
+    options.systems = [name for name in SYSTEMS if name in (*OURS, *options.peers)]
+    options.workloads = options.workloads or ([*WORKLOADS] if options.quick else [*WORKLOADS, KILL])
+    options.repeats = options.repeats or (1 if options.quick else 3)
+    options.scale = options.scale or (0.2 if options.quick else 1)
+    return options
+
+
+def machine() -> dict:
+    models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
+    mounts = [each for each in psutil.disk_partitions(all=True) if Path(DISK).resolve().is_relative_to(each.mountpoint)]
+    return {
+        "cpu": models[0].partition(": ")[2] if models else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "memory_mb": psutil.virtual_memory().total // 10**6,
+        "system": platform.platform(),
+        "file_system": max(mounts, key=lambda each: len(each.mountpoint)).fstype,
+        "load_at_start": os.getloadavg()[0],
+    }
+
+
+def bench(options: argparse.Namespace) -> None:
+    if sys.platform != "linux":
+        raise BenchError("The benchmark needs Linux, to count memory.")
+    options.out.mkdir(parents=True, exist_ok=True)
+    record = {"format": FORMAT, "started": datetime.now(UTC).isoformat(timespec="seconds"), "machine": machine()}
+    if record["machine"]["file_system"] == "tmpfs":
+        raise BenchError(f"{DISK} is in memory, where a sync costs nothing. Set TMPDIR to a folder on a disk.")
+    server = install.nats_server()
+    versions = {"python": platform.python_version(), "nats-server": server.version, **install.own_versions()}
+    for need in dict.fromkeys(need for name in options.systems for need in SYSTEMS[name].needs):
+        versions |= install.install(need)
+    workloads = {name: dataclasses.asdict(work) for name, work in WORKLOADS.items() if name in options.workloads}
+    record |= {"versions": versions, "scale": options.scale, "workloads": workloads}
+    runs = []
+    for repeat in range(1, options.repeats + 1):
+        for name in options.systems:
+            print(f"Repeat {repeat} of {options.repeats}: {name}...", end=" ", file=sys.stderr, flush=True)
+            began = time.monotonic()
+            runs.append({"repeat": repeat} | take_turn(name, options.workloads, options.scale, server.path))
+            print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
+            # After every turn, so that a failure does not lose those before it.
+            summary = report.summarize(runs)
+            record |= {"summary": summary, "targets": report.targets(summary), "runs": runs}
+            (options.out / "bench.json").write_text(json.dumps(record, indent=1) + "\n")
+            (options.out / "bench.svg").write_text(chart(summary))
+    print(f"\n{report.text(summary)}\n\nWrote bench.json and bench.svg in {options.out}.")
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        bench(parse(sys.argv[1:]))
+    except (BenchError, OSError) as error:
+        sys.exit(f"\n{error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,72 @@
+"""Fetches what the chosen systems need, once, and says which versions those are."""
+
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from taskyard.errors import TaskyardError
+from taskyard_cli.runner.nats_server import NatsServer, checked
+from tests.benchmarks.peers.stage import ROOT, BenchError
+
+HOME = ROOT / ".outside/bench"
+PYTHON = HOME / "venv/bin/python"
+PROGRAMS = {"postgresql": "18.6", "temporalio-cli": "1.7.0"}
+_PINS = Path(__file__).with_name("requirements.txt")
+
+
+def nats_server() -> NatsServer:
+    """The one in TASKYARD_NATS_SERVER, or else Debian's newest."""
+    if not (path := os.environ.get("TASKYARD_NATS_SERVER")):
+        path = _run(sys.executable, "-m", "taskyard_cli.runner.downloads", "--suite", "forky").strip()
+    try:
+        server = checked(Path(shutil.which(path) or path).expanduser().absolute())
+    except TaskyardError as error:
+        raise BenchError(error.message) from None
+    if not server.can_fsync:
+        raise BenchError(f"{path} is {server.version}, and --fsync needs 2.10. Unset TASKYARD_NATS_SERVER.")
+    return server
+
+
+def own_versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in ("taskyard", "nats-py")}
+
+
+def install(need: str) -> dict[str, str]:
+    """A program from conda-forge, or a Python package. Gives its version."""
+    name = need.partition("[")[0]
+    pins = _PINS.read_text()
+    version = PROGRAMS.get(name) or dict(line.split("==") for line in pins.splitlines()[1:])[name]
+    mark, wanted = (HOME / name / "installed", version) if name in PROGRAMS else (HOME / f"venv/{name}.installed", pins)
+    if not mark.exists() or mark.read_text() != wanted:
+        print(f"Installing {name} {version} under {HOME.relative_to(ROOT)}, once...", file=sys.stderr)
+        (_program if name in PROGRAMS else _package)(need)
+        mark.write_text(wanted)
+    return {name: version}
+
+
+def _program(name: str) -> None:
+    if not shutil.which("micromamba"):
+        raise BenchError(f"{name} comes from conda-forge, which needs micromamba on PATH. Or choose other PEERS.")
+    shutil.rmtree(HOME / name, ignore_errors=True)
+    channel = ("--override-channels", "--channel", "conda-forge")
+    _run("micromamba", "create", "--quiet", "--yes", "--prefix", HOME / name, *channel, f"{name}={PROGRAMS[name]}")
+
+
+def _package(requirement: str) -> None:
+    if not PYTHON.exists():
+        _run(sys.executable, "-m", "venv", "--without-pip", HOME / "venv")
+    if shutil.which("uv"):
+        pip = ("uv", "pip", "install", "--python", PYTHON, "--compile-bytecode")
+    else:
+        pip = (sys.executable, "-m", "pip", "--python", PYTHON, "install", "--disable-pip-version-check")
+    _run(*pip, "--quiet", "--constraint", _PINS, requirement)
+
+
+def _run(*command: object) -> str:
+    done = subprocess.run([*map(str, command)], stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise BenchError(f"This failed: {' '.join(map(str, command))}")
+    return done.stdout
