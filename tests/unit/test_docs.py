@@ -47,14 +47,28 @@ def test_the_agent_in_the_manual_passes_its_own_test():
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr == ""
 
 
-def test_the_agent_in_the_readme_is_the_example():
-    (shown,) = blocks(PAGES[0].read_text(), "python")
+def test_the_first_agent_in_the_manual_is_the_example():
+    assert (ROOT / "examples" / "agent.py").read_text().endswith(blocks(page("agents.md"), "python")[0])
 
-    assert (ROOT / "examples" / "agent.py").read_text().endswith(shown)
+
+def anchors(path):
+    prose = re.sub(r"```.*?```", "", path.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", path.read_text())
+    def leads(target, anchor):
+        found = path.parent / target if target else path
+        return found.exists() and (not anchor or anchor in anchors(found))
 
-    assert [target for target in targets if not (path.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text())
+
+    assert [link for link in links if not leads(*link)] == []
+
+
+def test_the_readme_lists_every_page():
+    table = PAGES[0].read_text().partition("## Docs")[2]
+
+    assert [path.name for path in PAGES[1:] if f"({path.relative_to(ROOT)})" not in table] == []
