@@ -206,7 +206,7 @@ async def test_stdio_offers_what_the_policy_allows(shop, mode):
 
 
 def test_the_command_names_a_missing_extra():
-    code = "import sys; sys.modules['mcp'] = None; from taskyard_gateway.mcp_command import main; sys.exit(main([]))"
+    code = "import sys; sys.modules['mcp'] = None; from taskyard_cli.main import main; sys.exit(main(['mcp']))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
 
     assert (done.returncode, done.stdout, "taskyard[gateway]" in done.stderr) == (2, "", True)

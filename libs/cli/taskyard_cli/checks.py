@@ -135,7 +135,7 @@ def _nats_server(settings: Settings) -> Finding:
 
 
 def _data_folder(settings: Settings) -> Finding:
-    folder = settings.data.expanduser().absolute()
+    folder = settings.data.absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110 (never raises)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         level: Level = "warning" if names_a_mesh(settings) else "problem"  # A caller writes nothing there.

@@ -58,6 +58,11 @@ def with_fields(task: Source, fields: dict[str, Any]) -> Source:
     return {key: value for key, value in task.items() if squash(key) not in replaced} | fields
 
 
+def has_id(task: Source) -> bool:
+    """Whether it gives a `task_id`, valid or not."""
+    return isinstance(task, dict) and any(squash(key) == "taskid" and task[key] is not None for key in task)
+
+
 def body_of(task: Source, *, sort_keys: bool = False) -> bytes:
     try:
         if isinstance(task, str):

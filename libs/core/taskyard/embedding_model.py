@@ -68,7 +68,7 @@ def fetch_model(settings: Settings) -> Path:
 
 
 def _download_folder(settings: Settings) -> Path:
-    return settings.cache.expanduser() / "models" / MODEL.replace("/", "--")
+    return settings.cache / "models" / MODEL.replace("/", "--")
 
 
 def _download(name: str, target: Path) -> None:

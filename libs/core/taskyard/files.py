@@ -25,7 +25,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _LONGEST_LINE = 64 * 1024 * 1024
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _JSON_COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)\*/|(/\*(?s:.*))")
-_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
+LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 _YAML_SPACING = re.compile(r"^[ \xa0-]*([\w*-]+:[ \xa0]+)?", re.MULTILINE)
 
 
@@ -99,7 +99,7 @@ def parse_document(text: str, name: str) -> Any:
     text = unfenced(text)
     if is_json := name.lower().endswith(".json") and text.lstrip().startswith(("{", "[", "//", "/*")):
         # Editors allow comments and a comma after the last item. Spaces in their place keep the numbering.
-        for pattern in (_JSON_COMMENT, _LAST_COMMA):
+        for pattern in (_JSON_COMMENT, LAST_COMMA):
             text = pattern.sub(lambda found: found[0] if found.lastindex else re.sub(".", " ", found[0]), text)
     try:
         return json.loads(text, object_pairs_hook=lambda pairs: _unique(pairs, name))

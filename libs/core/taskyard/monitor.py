@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import errno
 import logging
-import re
 import socket
 import socketserver
 import threading
@@ -20,13 +19,13 @@ from taskyard.errors import TaskyardError
 from taskyard.logs import MONITOR_LINE
 from taskyard.metrics import Gauges, Metrics, Readings
 from taskyard.service import Node
+from taskyard.settings import host_and_port
 
 log = logging.getLogger(__name__)
 log.setLevel(logging.INFO)  # The port may be known from this log alone.
 
 _STUCK_LEASES = 3
 _READ_SECONDS = 2.0
-_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})", re.ASCII)
 
 Answer = tuple[int, bytes]
 
@@ -45,11 +44,7 @@ class Monitor:
 
     def listen(self, address: str) -> None:
         """Answer for as long as the process lives."""
-        found = _ADDRESS.fullmatch(address)
-        if not found or int(found[3]) > 65535:
-            problem = f"TASKYARD_MONITOR_ADDRESS is {address[:100]!r}."
-            raise TaskyardError("invalid_input", f"{problem} Give host:port, such as 127.0.0.1:9464.")
-        host, port = found[1] or found[2], int(found[3])
+        host, port = host_and_port(address, "TASKYARD_MONITOR_ADDRESS", 9464)
         handler = partial(_Handler, {"/livez": self._livez, "/readyz": self._readyz, "/metrics": self._scrape})
         try:
             server = _bind(host, port, handler)

@@ -2,21 +2,24 @@
 
 import io
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, field_validator
 
 from taskyard.errors import TaskyardError
 from taskyard.files import read_text
 
+S = TypeVar("S", bound="Settings")
+
 KIB = 1024
 MIB = 1024 * KIB
 
 
 def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "taskyard"
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "taskyard"
 
 
 class Settings(BaseModel):
@@ -114,10 +117,29 @@ def load_settings(environment: Mapping[str, str] | None = None) -> Settings:
     """Read the settings. A variable beats `.env`, and an empty one counts as not set."""
     if environment is None:
         environment = {**read_dotenv(), **os.environ}
-    values = {field: text for field in Settings.model_fields if (text := environment.get(variable(field), "").strip())}
+    return read_settings(Settings, environment)
+
+
+def read_settings(kind: type[S], environment: Mapping[str, str], known: Settings | None = None) -> S:
+    """A service with settings of its own passes the common ones as `known`, and only the rest are read."""
+    fields = [field for field in kind.model_fields if known is None or field not in Settings.model_fields]
+    values = {field: text for field in fields if (text := environment.get(variable(field), "").strip())}
     values |= {field: values[field].lower() for field in ("log_level", "log_format") if field in values}
     try:
-        return Settings.model_validate(values)
+        return kind.model_validate((known.model_dump(exclude_unset=True) if known else {}) | values)
     except ValidationError as error:
-        problems = (f"{variable(str(e['loc'][0]))} is {e['input']!r}: {e['msg']}." for e in error.errors())
+        problems = (
+            f"{variable(str(e['loc'][0]))} is {e['input']!r}: "
+            f"{'Give a URL such as https://example.org' if e['type'] == 'string_pattern_mismatch' else e['msg']}."
+            for e in error.errors()
+        )
         raise TaskyardError("invalid_input", " ".join(problems)) from None
+
+
+def host_and_port(address: str, name: str, usual_port: int) -> tuple[str, int]:
+    """From `host:port` or `[IPv6]:port`, which the variable `name` holds."""
+    found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})", address, re.ASCII)
+    if not found or int(found[3]) > 65535:
+        advice = f"Give host:port, such as 127.0.0.1:{usual_port}."
+        raise TaskyardError("invalid_input", f"{name} is {address[:100]!r}. {advice}")
+    return found[1] or found[2], int(found[3])

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import contextlib
-import sys
 from typing import NoReturn
 
 from taskyard import Client, TaskyardError
@@ -17,13 +16,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: list[str]) -> int:
     about = "Serve MCP over standard input and output, for the mesh at NATS_URL. TASKYARD_CALLER names the caller."
     _Parser(prog="taskyard mcp", description=about).parse_args(argv)
-    try:
-        asyncio.run(_serve())
-    except TaskyardError as error:
-        print(f"taskyard mcp: {error}", file=sys.stderr)
-        return 1 if error.code == "invalid_input" else 2
-    except KeyboardInterrupt:
-        return 130
+    asyncio.run(_serve())
     return 0
 
 
@@ -33,7 +26,7 @@ async def _serve() -> None:
 
         from taskyard_gateway.mcp import build_server
     except ModuleNotFoundError as error:
-        message = f"It needs the gateway extra, and {error.name} is missing. Install taskyard[gateway]."
+        message = f"`taskyard mcp` needs the gateway extra, and {error.name} is missing. Install taskyard[gateway]."
         raise TaskyardError("unavailable", message) from None
     async with Client() as client, stdio_server() as (reading, writing):
         server = build_server(lambda _: contextlib.nullcontext(client))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import ipaddress
 import logging
-import re
+import os
 import resource
 import socket
 from collections.abc import AsyncIterator, Iterator
@@ -13,15 +13,15 @@ import uvicorn
 
 from taskyard.errors import TaskyardError
 from taskyard.service import Node, Service
+from taskyard.settings import host_and_port, read_settings
 from taskyard_gateway.app import build
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.login import Login
-from taskyard_gateway.settings import gateway_settings
+from taskyard_gateway.settings import GatewaySettings
 
 log = logging.getLogger(__name__)
 log.setLevel(logging.INFO)  # The port may be known from this log alone.
 
-_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})", re.ASCII)
 _STALL_SECONDS = 120
 _GRACE_SECONDS = 10
 
@@ -34,7 +34,7 @@ class _Server(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[None]:
-    settings = gateway_settings(node.settings)
+    settings = read_settings(GatewaySettings, os.environ, node.settings)
     login = Login(settings)
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings.http_address, anywhere=login.is_needed()))
@@ -74,13 +74,10 @@ async def serve(node: Node) -> AsyncIterator[None]:
 
 
 def _listen(address: str, *, anywhere: bool) -> socket.socket:
-    found = _ADDRESS.fullmatch(address)
-    if not found or int(found[3]) > 65535:
-        problem = f"TASKYARD_HTTP_ADDRESS is {address[:100]!r}."
-        raise TaskyardError("invalid_input", f"{problem} Give host:port, such as 127.0.0.1:8080.")
+    host, port = host_and_port(address, "TASKYARD_HTTP_ADDRESS", 8080)
     try:
-        wanted = socket.AF_INET6 if found[1] else socket.AF_INET
-        family, *_, place = socket.getaddrinfo(found[1] or found[2], int(found[3]), wanted, socket.SOCK_STREAM)[0]
+        wanted = socket.AF_INET6 if ":" in host else socket.AF_INET
+        family, *_, place = socket.getaddrinfo(host, port, wanted, socket.SOCK_STREAM)[0]
         if not anywhere and not ipaddress.ip_address(place[0]).is_loopback:
             advice = "Run `taskyard api-key add CALLER`, or set TASKYARD_OIDC_ISSUER."
             message = f"With no login set up, the gateway listens only on loopback, and {address} is not. {advice}"

@@ -1,13 +1,11 @@
 """The gateway's own settings, beside those of every service."""
 
-import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
-from taskyard.errors import TaskyardError
-from taskyard.settings import MIB, Settings, variable
+from taskyard.settings import MIB, Settings
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 _URL = r"^https?://[^\s/?#@]+(/[^\s?#]*)?$"
@@ -47,17 +45,3 @@ def host_name(address: str) -> str:
         return urlsplit(address if "://" in address else f"//{address}").hostname or ""
     except ValueError:
         return ""
-
-
-def gateway_settings(common: Settings) -> GatewaySettings:
-    own = GatewaySettings.model_fields.keys() - Settings.model_fields.keys()
-    values = {field: text for field in own if (text := os.environ.get(variable(field), "").strip())}
-    try:
-        return GatewaySettings.model_validate(common.model_dump(exclude_unset=True) | values)
-    except ValidationError as error:
-        problems = (
-            f"{variable(str(e['loc'][0]))} is {e['input']!r}: "
-            f"{'Give a URL such as https://example.org' if e['type'] == 'string_pattern_mismatch' else e['msg']}."
-            for e in error.errors()
-        )
-        raise TaskyardError("invalid_input", " ".join(problems)) from None

@@ -22,7 +22,7 @@ class VectorStore:
 
     def __init__(self, model: MiniLM, cache: Path) -> None:
         self._model = model
-        self._path = cache.expanduser() / "router" / f"vectors-{_FORMAT}-{model.digest[:16]}.bin"
+        self._path = cache / "router" / f"vectors-{_FORMAT}-{model.digest[:16]}.bin"
         self._vectors = self._load()
         self._changed = False
 

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from taskyard.errors import Error, TaskyardError
-from taskyard.manifest import squash
 from taskyard.tasks import named_id
 from taskyard_cli.batch.rows import Row
-from taskyard_cli.task_source import Source, body_of, task_in_line, with_fields
+from taskyard_cli.task_source import Source, body_of, has_id, task_in_line, with_fields
 
 _PIECE_OF_JSON = re.compile(r'"[^"]*"\s*:\s*(?:["\[{]|(?:true|false|null|[-\d.]+),?$)|[\[\]{}, ]+$')
 _LIST_OF_TEXTS = re.compile(r'\[\s*".*"\s*\]')
@@ -40,7 +39,7 @@ def jobs_of(rows: Iterable[Row], name: str, flags: dict[str, Any]) -> Iterator[J
         digest = hashlib.sha256(content + b"dry" * ("dry_run" in flags)).digest()[:10]
         seen[digest] += 1
         task_id = f"{name}-{digest.hex()}-{seen[digest]}"
-        if isinstance(task, dict) and any(squash(key) == "taskid" and task[key] is not None for key in task):
+        if isinstance(task, dict) and has_id(task):
             task = with_fields(task, flags)
             if own_id := named_id(content):  # One that is not valid is left for the planner to reject.
                 task_id = own_id

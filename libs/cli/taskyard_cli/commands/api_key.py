@@ -1,10 +1,7 @@
 """`taskyard api-key`: the keys with which callers log in to the gateway."""
 
-from pathlib import Path
-
 from taskyard.api_keys import read_keys
-from taskyard.settings import load_settings
-from taskyard_cli.arguments import Parser
+from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.identity.api_keys import add_key, key_file, revoke_key
 from taskyard_cli.output import print_json, print_table, say
@@ -15,11 +12,11 @@ def main(argv: list[str]) -> int:
     parser.epilog = "The file is TASKYARD_API_KEYS, or api-keys.json under --data. A running gateway sees each change."
     parser.add_argument("action", choices=("add", "list", "revoke"))
     parser.add_argument("name", nargs="?", metavar="CALLER|ID", help="the caller to add a key for, or the id to revoke")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="default: TASKYARD_DATA, or .taskyard")
+    parser.add_data()
     options = parser.parse_intermixed_args(argv)
     if (options.name is None) != (options.action == "list"):
         parser.error("add takes a CALLER, revoke takes an ID, and list takes neither")
-    path = key_file(options.data or load_settings().data)
+    path = key_file(settings_of(options).data)
     if options.action == "add":
         key, entry = add_key(path, options.name)
         if options.json:

@@ -1,12 +1,10 @@
 """`taskyard backup`: copies a running mesh to one file."""
 
 import sys
-from pathlib import Path
 
 import uvloop
 
-from taskyard.settings import load_settings
-from taskyard_cli.arguments import Parser
+from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.backups.archive import writing
 from taskyard_cli.backups.saving import save
 from taskyard_cli.exits import SUCCESS
@@ -18,12 +16,12 @@ def main(argv: list[str]) -> int:
     parser = Parser("backup", caller=False)
     parser.epilog = "It reads NATS_URL as the planner, and the audit under --data or at TASKYARD_AUDIT_DATABASE."
     parser.add_argument("file", metavar="FILE", help="a new file, or - for standard output")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="the auditor's folder (default: TASKYARD_DATA)")
+    parser.add_data("the auditor's folder")
     parser.add_argument("--no-audit", action="store_true", help="leave out the audit and its key")
     options = parser.parse_args(argv)
     if options.file == "-" and (options.json or sys.stdout.isatty()):
         parser.error("with -, standard output is the backup. Redirect it, use no terminal, and leave out --json")
-    settings = load_settings().model_copy(update={"data": options.data} if options.data else {})
+    settings = settings_of(options)
     interrupt_on_stop()
     with writing(options.file) as archive:
         contents = uvloop.run(save(archive, settings, audit=not options.no_audit))

@@ -7,8 +7,7 @@ import platform
 import uvloop
 
 from taskyard import Client
-from taskyard.settings import load_settings
-from taskyard_cli.arguments import Parser, whole_number
+from taskyard_cli.arguments import Parser, settings_of, whole_number
 from taskyard_cli.bench import audit, chain, memory, parked, planning, scaling, steps
 from taskyard_cli.bench.scenario import Bench, Figure, Scenario
 from taskyard_cli.exits import SUCCESS
@@ -53,7 +52,7 @@ def main(argv: list[str]) -> int:
     options = parser.parse_intermixed_args(argv)
     if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
         parser.error(f"there is no scenario {unknown[0]!r}. They are: {', '.join(SCENARIOS)}")
-    settings = load_settings().model_copy(update={"demo": True} if options.demo else {})
+    settings = settings_of(options)
     if names_a_mesh(settings) and (inner := [name for name in options.scenarios if name in _OWN_MESH]):
         parser.error(f"{inner[0]} needs a temporary mesh of its own. Unset NATS_URL")
     interrupt_on_stop()

@@ -1,11 +1,9 @@
 """`taskyard doctor`: checks this machine and the mesh."""
 
 import asyncio
-from pathlib import Path
 
 from taskyard import TaskyardError
-from taskyard.settings import load_settings
-from taskyard_cli.arguments import Parser
+from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.checks import Check, check_machine, check_mesh, check_python
 from taskyard_cli.exits import FAILURE, SUCCESS
 from taskyard_cli.output import print_json
@@ -14,11 +12,11 @@ from taskyard_cli.text import one_line
 
 def main(argv: list[str]) -> int:
     parser = Parser("doctor")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="the folder with the keys (default: TASKYARD_DATA)")
+    parser.add_data("the folder with the keys")
     options = parser.parse_args(argv)
     checks = [check_python()]
     try:
-        settings = load_settings().model_copy(update={"data": options.data} if options.data else {})
+        settings = settings_of(options)
     except TaskyardError as error:
         checks.append(Check("settings", "problem", error.message))
     else:

@@ -6,8 +6,7 @@ import re
 from decimal import Decimal
 
 from taskyard import Client
-from taskyard.settings import load_settings
-from taskyard_cli.arguments import Parser
+from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.evaluation.cases import Case, read_cases
 from taskyard_cli.evaluation.routes import Routes
 from taskyard_cli.evaluation.running import run_cases
@@ -30,7 +29,7 @@ def main(argv: list[str]) -> int:
         "--min-accuracy", type=accuracy, metavar="X", help="exit 2 if routing accuracy is under X: 0.95, 95 or 95%%"
     )
     options = parser.parse_intermixed_args(argv)
-    settings = load_settings().model_copy(update={"demo": True} if options.demo else {})
+    settings = settings_of(options)
     cases = read_cases(options.file)
     interrupt_on_stop()
     with reachable_mesh(settings) as url:

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from taskyard.bus.login import GATEWAY
 from taskyard.keys import write_whole
-from taskyard.settings import load_settings
 from taskyard.subjects import MESH_SERVICES
 from taskyard_cli import plugins
-from taskyard_cli.arguments import Parser
+from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.identity.accounts import (
     MESH_ACCOUNT,
@@ -28,12 +27,12 @@ from taskyard_cli.runner.reloading import wait_until_loaded
 def main(argv: list[str]) -> int:
     parser = Parser("init", caller=False)
     parser.epilog = "It keeps what is there already. With --json, it prints every account, with no passwords."
-    parser.add_argument("--data", type=Path, metavar="DIR", help="default: TASKYARD_DATA, or .taskyard")
+    parser.add_data()
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--tls", nargs="*", metavar="HOST", help="make a new certificate, for these and loopback")
     kind.add_argument("--split", nargs="*", metavar="AGENT", help="give each service, and these, a folder to mount")
     options = parser.parse_args(argv)
-    registry = Registry(options.data or load_settings().data)
+    registry = Registry(settings_of(options).data)
     agents = [name for name in plugins.services() if name not in (*MESH_SERVICES, GATEWAY)]
     if options.split is not None:
         return _split(registry, [*agents, *options.split], as_json=options.json)

@@ -1,10 +1,7 @@
 """`taskyard keys rotate`: replaces the key that signs tokens."""
 
-from pathlib import Path
-
 from taskyard import TaskyardError, keys, tokens
-from taskyard.settings import load_settings
-from taskyard_cli.arguments import Parser
+from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.output import print_json
 
@@ -12,9 +9,9 @@ from taskyard_cli.output import print_json
 def main(argv: list[str]) -> int:
     parser = Parser("keys", caller=False)
     parser.add_argument("action", choices=("rotate",))
-    parser.add_argument("--data", type=Path, metavar="DIR", help="default: TASKYARD_DATA, or .taskyard")
+    parser.add_data()
     options = parser.parse_args(argv)
-    path = (options.data or load_settings().data).expanduser() / keys.TOKEN_KEY
+    path = settings_of(options).data / keys.TOKEN_KEY
     if not path.exists():
         raise TaskyardError("not_found", f"There is no key at {path}. Give the scoper's data folder with --data.")
     try:

@@ -4,8 +4,7 @@ import asyncio
 from typing import Any
 
 from taskyard import Client
-from taskyard.settings import load_settings
-from taskyard_cli.arguments import Parser
+from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.output import print_json, print_table
 from taskyard_cli.runner.mesh import reachable_mesh
@@ -17,7 +16,7 @@ def main(argv: list[str]) -> int:
     parser.epilog = "Like `run`, it asks the mesh at NATS_URL, or a temporary one if that is not set."
     parser.add_demo()
     options = parser.parse_args(argv)
-    settings = load_settings().model_copy(update={"demo": True} if options.demo else {})
+    settings = settings_of(options)
     interrupt_on_stop()
     with reachable_mesh(settings) as url:
         tools = asyncio.run(_tools(url, options.caller))

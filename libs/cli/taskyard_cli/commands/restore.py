@@ -1,11 +1,8 @@
 """`taskyard restore`: fills an empty mesh from a backup."""
 
-from pathlib import Path
-
 import uvloop
 
-from taskyard.settings import load_settings
-from taskyard_cli.arguments import Parser
+from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.backups.archive import reading
 from taskyard_cli.backups.restoring import restore
 from taskyard_cli.exits import SUCCESS
@@ -17,9 +14,9 @@ def main(argv: list[str]) -> int:
     parser = Parser("restore", caller=False)
     parser.epilog = "NATS must be up and hold no tasks, and no planner or auditor may be running."
     parser.add_argument("file", metavar="FILE", help="a file from `taskyard backup`, or - for standard input")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="the auditor's folder (default: TASKYARD_DATA)")
+    parser.add_data("the auditor's folder")
     options = parser.parse_args(argv)
-    settings = load_settings().model_copy(update={"data": options.data} if options.data else {})
+    settings = settings_of(options)
     interrupt_on_stop()
     with reading(options.file) as (archive, contents):
         uvloop.run(restore(archive, contents, settings))

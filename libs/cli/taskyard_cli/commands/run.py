@@ -6,10 +6,9 @@ import uuid
 
 from taskyard import Client, Result, TaskyardError
 from taskyard.contract import rejected
-from taskyard.manifest import squash
-from taskyard.settings import Settings, load_settings
+from taskyard.settings import Settings
 from taskyard.tasks import named_id, parse_task
-from taskyard_cli.arguments import Parser
+from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import exit_code_of_status
 from taskyard_cli.follow import follow_on_screen
@@ -17,15 +16,13 @@ from taskyard_cli.mesh_status import mesh_status, require_demo
 from taskyard_cli.output import say
 from taskyard_cli.runner.mesh import names_a_mesh, reachable_mesh
 from taskyard_cli.signals import interrupt_on_stop
-from taskyard_cli.task_source import Source, body_of, read_task, with_fields
+from taskyard_cli.task_source import Source, body_of, has_id, read_task, with_fields
 
 
 def main(argv: list[str]) -> int:
     parser = _parser()
     options = parser.parse_intermixed_args(argv)
-    settings = load_settings()
-    if options.demo:
-        settings = settings.model_copy(update={"demo": True})
+    settings = settings_of(options)
     caller = Client(caller=options.caller).caller  # A wrong name is refused before any mesh starts.
     interrupt_on_stop()
     if options.batch is not None:
@@ -84,7 +81,7 @@ def _task(options: argparse.Namespace, fresh_id: str) -> tuple[Source, str]:
         return with_fields(task, {"task_id": options.task_id}), options.task_id
     if own_id := named_id(body_of(task)):
         return task, own_id
-    if isinstance(task, dict) and any(squash(key) == "taskid" and task[key] is not None for key in task):
+    if has_id(task):
         return task, fresh_id  # An id that is not valid is rejected, not replaced.
     return with_fields(task, {"task_id": fresh_id}), fresh_id
 

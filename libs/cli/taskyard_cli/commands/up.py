@@ -11,9 +11,8 @@ from taskyard import logs
 from taskyard.bus.login import GATEWAY
 from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.policy import load_policy
-from taskyard.settings import load_settings
 from taskyard_cli import features, plugins
-from taskyard_cli.arguments import Parser, whole_number
+from taskyard_cli.arguments import Parser, settings_of, whole_number
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.identity.certificates import TlsFiles
 from taskyard_cli.output import say
@@ -33,7 +32,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--http-port", type=whole_number(0, 65535), metavar="N", help="also run the gateway. 0 picks a free port"
     )
-    parser.add_argument("--data", type=Path, metavar="DIR", help="where streams, keys and the audit are kept")
+    parser.add_data("where streams, keys and the audit are kept")
     parser.add_argument("--policy", type=Path, metavar="FILE", help="without one, every caller has every scope")
     parser.add_argument(
         "--scale", type=_scale, action="append", default=[], metavar="NAME=N", help="replicas of a service. Repeatable"
@@ -44,8 +43,7 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     if options.public and not options.secure:
         parser.error("--public needs --secure: anyone who can reach an open mesh can do anything on it")
-    given = {name: value for name in ("demo", "data", "policy") if (value := getattr(options, name))}
-    settings = load_settings().model_copy(update=given)
+    settings = settings_of(options)
     if settings.policy:
         load_policy(settings.policy)
     replicas = dict.fromkeys(plugins.wanted_services(), 1) | {GATEWAY: int(options.http_port is not None)}
@@ -53,7 +51,7 @@ def main(argv: list[str]) -> int:
     http_ports = _http_ports(options.http_port, replicas[GATEWAY], options.port)
     layout = Layout(
         processes=[[name] for name, count in replicas.items() for _ in range(count)],
-        data=settings.data.expanduser(),
+        data=settings.data,
         port=options.port,
         drain_seconds=settings.drain_seconds + 10,
         secure=options.secure,

@@ -13,14 +13,13 @@ from msgspec import Meta, Struct
 
 from taskyard.contract import Id, Status
 from taskyard.errors import TaskyardError, did_you_mean
-from taskyard.files import decode_text, read_text, unfenced
+from taskyard.files import LAST_COMMA, decode_text, read_text, unfenced
 from taskyard.manifest import squash
 
 Text = Annotated[str, Meta(pattern=r"\S")]
 
 # What may stand between rows: space, comments, and the brackets and commas of one JSON list.
 _BETWEEN = re.compile(r"(?:[\s\u200b\ufeff,\[\]]+|(?:#|//).*|/\*(?s:.*?)\*/)*+")
-_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|,(?=\s*[\]}])')
 _EXAMPLE = '{"text": "weather in Oslo", "route": ["weather"]}'
 
 
@@ -69,7 +68,7 @@ def cases_in(text: str, name: str) -> list[Case]:
 def _rows(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object, with the line that it starts on, so a formatted file reads as well as one object a line."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_not_a_number)
-    text = _LAST_COMMA.sub(lambda found: found[1] or " ", text)  # Editors allow one after the last item.
+    text = LAST_COMMA.sub(lambda found: found[1] or " ", text)  # Editors allow one after the last item.
     start, end, line = 0, 0, 1
     while (gap := _BETWEEN.match(text, end)) and gap.end() < len(text):
         line += text.count("\n", start, gap.end())

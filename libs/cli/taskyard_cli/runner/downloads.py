@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
         if suite:
             from taskyard_cli.runner import debian
 
-            target = settings.cache.expanduser().absolute() / f"nats-server-{suite}"
+            target = settings.cache.absolute() / f"nats-server-{suite}"
             server = install(partial(debian.unpack, suite=suite), target)
         else:
             server = get_nats_server(settings, say)

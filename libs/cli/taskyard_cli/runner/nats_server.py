@@ -113,7 +113,7 @@ def free_port(wanted: int = 0) -> int:
 
 
 def _cached(settings: Settings) -> Path:
-    return settings.cache.expanduser().absolute() / "nats-server"
+    return settings.cache.absolute() / "nats-server"
 
 
 def _if_usable(path: Path) -> NatsServer | None:

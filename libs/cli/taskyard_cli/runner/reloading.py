@@ -5,22 +5,22 @@ import contextlib
 import fcntl
 import hashlib
 import signal
-import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import nats
 import nats.errors
 
+from taskyard import subjects
 from taskyard.bus import streams
-from taskyard.bus.login import parse_credentials
+from taskyard.bus.connection import Bus
+from taskyard.bus.login import load_login, service_identity
 from taskyard.errors import TaskyardError
-from taskyard.files import read_text
+from taskyard.settings import Settings, load_settings
 from taskyard_cli.identity.certificates import TlsFiles
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.runner.child import Child
@@ -82,26 +82,22 @@ def load_accounts(reload: Callable[[], bool], url: str, data: Path) -> bool:
 
 async def _is_cut_off(url: str, data: Path) -> bool:
     """Whether JetStream is silent in the mesh's account, or answers there and not in an agent's."""
-    registry = Registry(data)
-    answers, planner = partial(_answers, url, data), registry.path("planner")
-    if not await answers(planner, "$JS.API.INFO"):
+    registry, authority = Registry(data), TlsFiles(data).authority
+    variables = {"NATS_URL": url, "NATS_CREDS": str(registry.folder), "NATS_CA": str(authority) * authority.exists()}
+    answers = partial(_answers, load_settings(variables))
+    if not await answers("planner", "$JS.API.INFO"):
         return True
-    agent = next(registry.folder.glob("agent-*.json"), None)
+    agent = next(iter(registry.names("agent")), None)
     read = f"$JS.API.DIRECT.GET.{streams.bucket_stream(streams.KEYS)}.{streams.bucket_subject(streams.KEYS, 'none')}"
-    return agent is not None and await answers(planner, read) and not await answers(agent, read)
+    return agent is not None and await answers("planner", read) and not await answers(agent, read)
 
 
-async def _answers(url: str, data: Path, credentials: Path, subject: str) -> bool:
-    async def ignore(_: Exception) -> None:
-        pass
-
-    login, authority = parse_credentials(read_text(credentials), credentials), TlsFiles(data).authority
-    options: dict[str, Any] = {"user": login.user, "password": login.password, "inbox_prefix": login.inbox_prefix}
-    options |= {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0, "error_cb": ignore}
-    if url.startswith("tls:"):
-        options["tls"] = ssl.create_default_context(cafile=authority if authority.exists() else None)
+async def _answers(settings: Settings, service: str, subject: str) -> bool:
+    options = Bus(settings.nats_url, subjects.service_inbox(service)).options()
+    options |= load_login(settings, service_identity(service)).options()
+    options |= {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0}
     try:
-        async with await nats.connect(url, **options) as connection:
+        async with await nats.connect(**options) as connection:
             return b'"error"' not in (await connection.request(subject, timeout=1)).data
     except (OSError, nats.errors.Error):
         return False
