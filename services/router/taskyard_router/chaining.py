@@ -28,7 +28,7 @@ def is_priced(profile: Profile) -> bool:
 
 def find_operations(part: Part, profile: Profile) -> tuple[list[Operation], list[Found]]:
     """What a count of shares and a currency ask to be done with a price, and the words that this uses."""
-    if not is_priced(profile) or any(slot.kind == "currency" for slot in profile.slots):
+    if not is_priced(profile) or profile.takes("currency"):
         return [], []
     sentence = part.clues.sentence
     subjects = covered(part.clues.subjects(*profile.vocabularies))

@@ -10,7 +10,8 @@ from taskyard.messages import Candidate, Choice
 from taskyard.minilm import Vector
 from taskyard_router.caution import SURE, objection
 from taskyard_router.clues import Clues
-from taskyard_router.index import MAX_PHRASE_CHARS, Index, Profile, first_word, is_code, is_harmless
+from taskyard_router.index import Index, Profile, is_harmless
+from taskyard_router.reading.phrasing import MAX_PHRASE_CHARS, first_word, is_code
 from taskyard_router.reading.words import COMMON, JOINERS, Found, Sentence, covered, distinct, stem
 
 # What the words and inputs of a text add to its nearness.
@@ -48,6 +49,10 @@ class Decision:
     matched: bool
     """False for the default, which takes any text."""
     choice: Choice
+
+    @property
+    def is_harmless(self) -> bool:
+        return all(map(is_harmless, self.tools))
 
 
 def similarity(profile: Profile, vector: Vector) -> float:
@@ -118,7 +123,7 @@ def _score(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[st
         score -= _DICTATED
     if clues.opening in _TELLING and clues.opening not in profile.openings:
         score += _OTHER_QUESTION
-    if clues.wants_a_lesson and not (signs or profile.teaches or any(slot.kind == "query" for slot in profile.slots)):
+    if clues.wants_a_lesson and not (signs or profile.teaches or profile.takes("query")):
         score += _LESSON
     subjects = clues.subjects(*index.vocabularies)
     if clues.frame in index.frames and (not subjects or _is_only_a_name(clues, subjects)):
@@ -150,7 +155,7 @@ def _only_qualifies(index: Index, profile: Profile, clues: Clues) -> bool:
 
 def _is_searched(profile: Profile, clues: Clues) -> bool:
     """In "search X for Y", the topic can be anything, and so must not outweigh the name."""
-    if not any(slot.kind == "query" for slot in profile.slots):
+    if not profile.takes("query"):
         return False
     sentence = clues.sentence
     opening = range(min(len(sentence.words), 8))
@@ -185,6 +190,6 @@ def _inputs(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[s
         is_pair &= clues.currencies != clues.wanted_currencies or not clues.subjects(*index.vocabularies)
         score += _CURRENCIES if is_pair else -_CURRENCIES if clues.subjects(*index.vocabularies) else _ABSENT
         signs += ["it names two currencies"] if is_pair else []
-    if clues.other_days and not any(slot.kind in ("date", "query") for slot in profile.slots):
+    if clues.other_days and not profile.takes("date", "query"):
         score += 2 * _ABSENT
     return score, signs

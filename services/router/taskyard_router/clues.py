@@ -6,21 +6,13 @@ from itertools import pairwise
 
 from taskyard.minilm import Vector
 from taskyard_router.encoders import Encoder
-from taskyard_router.index import (
-    MAX_PHRASE_CHARS,
-    Profile,
-    frame,
-    is_code,
-    opening,
-    tidy,
-    wants_a_lesson,
-    without_values,
-)
+from taskyard_router.index import Profile, without_values
 from taskyard_router.reading.arithmetic import read_expression
 from taskyard_router.reading.currencies import find_currencies
 from taskyard_router.reading.days import find_days
 from taskyard_router.reading.numbers import signed_numbers
 from taskyard_router.reading.periods import find_periods
+from taskyard_router.reading.phrasing import MAX_PHRASE_CHARS, frame, is_code, opening, tidy, wants_a_lesson
 from taskyard_router.reading.words import NEGATIONS, QUOTED, Found, Sentence, covered, stem
 from taskyard_router.vocabulary import Mention, Vocabulary
 

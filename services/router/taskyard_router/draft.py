@@ -11,7 +11,7 @@ from taskyard.manifest import Manifest
 from taskyard.messages import Choice, RouteReply
 from taskyard_router import chaining
 from taskyard_router.capabilities import route_to
-from taskyard_router.index import Index, Profile, is_harmless
+from taskyard_router.index import Index, Profile
 from taskyard_router.inputs import question
 from taskyard_router.parts import Part
 from taskyard_router.reading.operations import Operation
@@ -27,7 +27,7 @@ def doubts_in(asked: str) -> list[str]:
 
 def _other_currencies(part: Part, profile: Profile) -> list[Found]:
     """Those that the answer should be in, and that no input took."""
-    if any(slot.kind in ("currency", "query") for slot in profile.slots):
+    if profile.takes("currency", "query"):
         return []
     return [each for each in part.clues.wanted_currencies if each.start not in part.filled.taken]
 
@@ -53,7 +53,7 @@ class Draft:
         if unused:
             listed = ", ".join(dict.fromkeys(part.clues.sentence.cut(each.start, each.end) for each in unused[:5]))
             note = f"{profile.name} has no input for this part of the text: {listed}."
-            if not all(map(is_harmless, part.decision.tools)):
+            if not part.decision.is_harmless:
                 self.doubts.append(f"{' '.join(note.split())} It would run without that. {CONFIRM}")
             elif not part.filled.open:
                 self.warnings.append(note)

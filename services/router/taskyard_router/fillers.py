@@ -232,7 +232,7 @@ def number(form: Form, slot: Slot) -> list[Found]:
 def _is_foreign(form: Form) -> bool:
     """A tool whose examples are in dollars, and which takes no currency, must not be given euros as dollars."""
     known = form.profile.currencies
-    if not known or any(slot.kind == "currency" for slot in form.profile.slots):
+    if not known or form.profile.takes("currency"):
         return False
     return any(each.value not in known for each in form.clues.currencies)
 

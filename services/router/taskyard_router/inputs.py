@@ -87,7 +87,7 @@ def fill(profile: Profile, clues: Clues, *, harmless: bool) -> Filled:
     else:
         unused += [each for each in caution.left_over(form) if each.start not in covered(unused)]
         unused.sort(key=lambda each: each.start)
-    if any(slot.kind == "query" for slot in profile.slots):
+    if profile.takes("query"):
         unused = []
     inputs = [dict(zip(names, row, strict=True)) for row in rows]
     return Filled(inputs, open_slots, len(form.done), unused, frozenset(form.taken))
@@ -96,7 +96,7 @@ def fill(profile: Profile, clues: Clues, *, harmless: bool) -> Filled:
 def _is_a_term(form: Form, found: Found) -> bool:
     """A length that the tool's own examples use, though it takes none, is part of a name: "52 week high"."""
     number, unit = form.sentence.at(found.start), stem(form.sentence.at(found.end))
-    is_timeless = all(slot.kind != "date" for slot in form.profile.slots)
+    is_timeless = not form.profile.takes("date")
     return is_timeless and number.isdigit() and unit in LENGTHS and {number, unit} <= form.profile.wording
 
 

@@ -7,7 +7,7 @@ from functools import cache
 
 from taskyard_router.choosing import Decision, choose
 from taskyard_router.clues import Clues
-from taskyard_router.index import Index, is_harmless
+from taskyard_router.index import Index
 from taskyard_router.inputs import Filled, fill
 from taskyard_router.reading.names import LOCATIVES, joins_a_country
 from taskyard_router.reading.words import (
@@ -47,7 +47,7 @@ def split(index: Index, text: str, today: date) -> list[Part]:
         decision = choose(index, clues)
         if decision.profile is None:
             return Part(clues, decision, Filled([], [], 0, []))
-        return Part(clues, decision, fill(decision.profile, clues, harmless=all(map(is_harmless, decision.tools))))
+        return Part(clues, decision, fill(decision.profile, clues, harmless=decision.is_harmless))
 
     def read_all(spans: list[tuple[int, int]]) -> list[Part]:
         alone = [read(text[start:end]) for start, end in spans]
@@ -77,7 +77,7 @@ def split(index: Index, text: str, today: date) -> list[Part]:
 def _echo(index: Index, first: Part, text: str) -> Part | None:
     """In "weather in Paris tomorrow and Rome on Monday", each piece's values go together, and not with the other's."""
     profile = first.decision.profile
-    if profile is None or not all(map(is_harmless, first.decision.tools)) or not _is_a_set(first):
+    if profile is None or not first.decision.is_harmless or not _is_a_set(first):
         return None
     if any(slot.kind in ("query", "text") and not slot.vocabulary for slot in profile.slots):
         return None
@@ -133,7 +133,7 @@ def _with_subject(index: Index, parts: list[Part], position: int, read: Callable
         if subject := _subject(index, parts[other].clues):
             joined = read(f"{part.clues.text.rstrip('?!')} {subject}")
             profile = joined.decision.profile
-            if profile is None or profile.is_default or not all(map(is_harmless, joined.decision.tools)):
+            if profile is None or profile.is_default or not joined.decision.is_harmless:
                 return part
             if _is_listed_value(index, parts[other].clues):
                 return joined if joined.clues.subjects(*profile.vocabularies) else part
@@ -196,5 +196,5 @@ def _continues(last: Part, piece: Part) -> bool:
 
 def _loses_a_doubt(parts: list[Part], whole: Part) -> bool:
     """In "if it rains, refund A-17", the second part must not run without the first."""
-    acts = any(not all(map(is_harmless, part.decision.tools)) for part in parts)
+    acts = any(not part.decision.is_harmless for part in parts)
     return acts and whole.clues.is_hedged

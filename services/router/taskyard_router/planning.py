@@ -7,7 +7,7 @@ from taskyard.errors import Error
 from taskyard.messages import RouteReply, Turn
 from taskyard_router import chaining
 from taskyard_router.draft import Draft
-from taskyard_router.index import Index, is_harmless
+from taskyard_router.index import Index
 from taskyard_router.parts import Part, split
 from taskyard_router.reading.operations import Operation, peel
 from taskyard_router.shortlist import is_sure
@@ -30,7 +30,7 @@ def plan(index: Index, text: str, today: date, earlier: Turn | None = None) -> R
     if any(map(_is_a_search, parts)) and (mended := respelt(index, text)) != text:
         again = _read(index, mended, today)
         # A search keeps the caller's spelling, and a guess never leads to a deed.
-        if all(not _is_a_search(part) and all(map(is_harmless, part.decision.tools)) for part in again[0]):
+        if all(not _is_a_search(part) and part.decision.is_harmless for part in again[0]):
             parts, operations = again
     draft = Draft(index)
     for part in parts:
@@ -50,7 +50,7 @@ def _read(index: Index, text: str, today: date) -> tuple[list[Part], list[Operat
         last = parts[-1]
         profile = last.decision.profile
         # In "refund $20 times 2", the arithmetic is on the input.
-        is_safe = all(map(is_harmless, last.decision.tools))
+        is_safe = last.decision.is_harmless
         # A missing name can be asked for, and the chain kept. A missing number may be in the arithmetic.
         is_safe &= not any(slot.kind in ("expression", "number") for slot in last.filled.open)
         # In "2 + 3 times 4", it is not on the sum.
@@ -62,7 +62,7 @@ def _read(index: Index, text: str, today: date) -> tuple[list[Part], list[Operat
 
 def _is_a_search(part: Part) -> bool:
     profile = part.decision.profile
-    return profile is None or any(slot.kind == "query" for slot in profile.slots)
+    return profile is None or profile.takes("query")
 
 
 def _no_tool(part: Part) -> Error:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from taskyard_router.clues import Clues
-from taskyard_router.index import Index, is_harmless
+from taskyard_router.index import Index
 from taskyard_router.parts import Part, split
 from taskyard_router.reading.names import find_names
 from taskyard_router.reading.words import COMMON, PREPOSITIONS, Found, covered, word_set
@@ -45,7 +45,7 @@ def _parts(index: Index, clues: Clues) -> list[Part]:
 
 def _is_whole(part: Part) -> bool:
     profile = part.decision.profile
-    return bool(profile and not part.filled.open and all(slot.kind != "query" for slot in profile.slots))
+    return bool(profile and not part.filled.open and not profile.takes("query"))
 
 
 def _link(slot: Slot) -> str:
@@ -66,11 +66,11 @@ def _subjects(steps: Sequence[Earlier]) -> dict[str, list[str]]:
 
 def _takes(part: Part, link: str, values: Sequence[str], clues: Clues) -> bool:
     profile = part.decision.profile
-    if profile is None or not part.decision.matched or not all(map(is_harmless, part.decision.tools)):
+    if profile is None or not part.decision.matched or not part.decision.is_harmless:
         return False
     given = [row.get(slot.name) for row in part.filled.inputs for slot in profile.slots if _link(slot) == link]
     names = find_names(clues.sentence, profile.cues, covered([*clues.days, *clues.currencies]))
     # "And last week?" asks for a tool that takes days.
-    is_dated = not clues.named and any(slot.kind == "date" for slot in profile.slots) and not part.filled.unused
+    is_dated = not clues.named and profile.takes("date") and not part.filled.unused
     is_asked = is_dated or not profile.words.isdisjoint(clues.named)
     return is_asked and not names and all(value in given for value in values)
