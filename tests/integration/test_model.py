@@ -7,7 +7,7 @@ from collections import deque
 
 import pytest
 
-from taskyard import Agent, TaskyardError, host, skills, subjects
+from taskyard import Agent, TaskyardError, host, skill_files, skills, subjects
 from taskyard.sdk.worker import as_service
 from taskyard.settings import load_settings
 from taskyard.testing import ScriptedModel
@@ -417,7 +417,9 @@ async def test_a_misspelt_tool_in_a_skill_stops_its_agent(mesh, monkeypatch):
         yield
 
     agent = Agent("stranger", lifespan=lifespan)
-    skills.offer(agent, skills.parse("---\ndescription: d\ntools:\n- peek\n- open-valut\n---\n", "gold.md", "gold"))
+    skills.offer(
+        agent, skill_files.parse("---\ndescription: d\ntools:\n- peek\n- open-valut\n---\n", "gold.md", "gold")
+    )
 
     with pytest.raises(TaskyardError, match=r"^gold\.md, line 5: .* Did you mean 'open-vault'"):
         async with host.running(as_service(agent), load_settings(mesh.env)):

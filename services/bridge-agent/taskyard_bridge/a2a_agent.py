@@ -14,7 +14,8 @@ from a2a.client.card_resolver import parse_agent_card
 from a2a.helpers import get_data_parts, get_text_parts, new_data_part, new_text_part
 from a2a.types import TaskState
 
-from taskyard.errors import Code, ToolError
+from taskyard import ToolError
+from taskyard.errors import Code
 from taskyard_bridge.auth import RefusedError
 from taskyard_bridge.outputs import as_output, attachment
 from taskyard_bridge.remote import LostError, Remote, RemoteTool, cause_of, lost

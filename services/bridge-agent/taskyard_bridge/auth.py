@@ -11,8 +11,8 @@ from urllib.parse import quote_plus
 
 import httpx2
 
-from taskyard import subjects, tracing
-from taskyard.errors import Code, TaskyardError
+from taskyard import TaskyardError, tracing
+from taskyard.errors import Code
 from taskyard.files import read_text
 from taskyard_bridge.config import Auth, Entry
 
@@ -46,7 +46,7 @@ class Credentials(httpx2.Auth):
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         auth, token = self._entry.options.auth, ""
         if trace := tracing.current.get():
-            request.headers[subjects.TRACEPARENT] = trace.header
+            request.headers["traceparent"] = trace.header
         if auth:
             token = await self._bearer(auth)
             request.headers["Authorization"] = f"Bearer {token}"

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from taskyard import Agent, TaskyardError, skills
+from taskyard import Agent, TaskyardError, skill_files, skills
 from taskyard.errors import did_you_mean
 from taskyard.manifest import Risk, squash
 from taskyard.sdk.tool import RelayTool, Tool
@@ -101,7 +101,7 @@ def _skills(remote: Remote, tools: dict[str, Tool], carrier: Agent, taken: set[s
     own = {squash(name): tool.manifest.name for said, tool in tools.items() for name in (tool.manifest.name, said)}
     for address, text in remote.skills.items():
         try:
-            parsed = skills.parse(text, address, address.split("/")[-2])
+            parsed = skill_files.parse(text, address, address.split("/")[-2])
             for name, line in parsed.lines.items():
                 if squash(name) not in own:
                     raise ValueError(f"{address}, line {line}: it has no tool {name!r}.{did_you_mean(name, tools)}")

@@ -13,7 +13,8 @@ from dotenv import dotenv_values
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from taskyard.errors import TaskyardError, did_you_mean
+from taskyard import TaskyardError
+from taskyard.errors import did_you_mean
 from taskyard.files import parse_document, read_text
 from taskyard.manifest import Risk, Text, squash
 from taskyard.references import map_strings

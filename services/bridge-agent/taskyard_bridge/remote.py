@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import httpx2
 
-from taskyard.errors import TaskyardError, ToolError
+from taskyard import TaskyardError, ToolError
 from taskyard.secrets import scrub
 from taskyard_bridge.auth import Credentials, RefusedError
 from taskyard_bridge.config import Entry

@@ -63,15 +63,7 @@ def _plain(ticker: str) -> str:
 
 
 def _edits(one: str, other: str) -> int:
-    """How many letters must be added, dropped, changed or swapped. It is exact only up to two."""
-    if abs(len(one) - len(other)) > 2:
-        return 3
-    rows = [list(range(len(other) + 1))]
-    for i, letter in enumerate(one, 1):
-        row = [i]
-        for j, theirs in enumerate(other, 1):
-            best = min(rows[-1][j] + 1, row[-1] + 1, rows[-1][j - 1] + (letter != theirs))
-            swapped = i > 1 and j > 1 and letter == other[j - 2] and one[i - 2] == theirs
-            row.append(min(best, rows[-2][j - 2] + 1) if swapped else best)
-        rows.append(row)
-    return rows[-1][-1]
+    """How many letters must be added, dropped, changed or swapped."""
+    from rapidfuzz.distance import OSA  # Only an unknown symbol needs it.
+
+    return OSA.distance(one, other)

@@ -14,8 +14,6 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from taskyard import Agent, Context, TaskyardError, ToolError
-from taskyard.service import current_node
-from taskyard.settings import load_settings
 from taskyard_knowledge import examples, views
 from taskyard_knowledge.documents import Documents
 from taskyard_knowledge.folder import report
@@ -37,18 +35,18 @@ _UNPRINTABLE = re.compile("[\\s\x00-\x1f\ud800-\udfff]+")
 @dataclass(frozen=True)
 class _State:
     meaning: Meaning
-    memory: Memory | None
+    memory: Memory
 
 
 def build() -> Agent:
-    meaning, folder = Meaning(load_settings()), _folder()
+    meaning, folder = Meaning(), _folder()
     documents = Documents(folder, meaning) if folder else None
 
     async def lifespan() -> AsyncIterator[_State]:
-        node, stopping = current_node.get(), threading.Event()
+        stopping = threading.Event()
         reading = asyncio.create_task(asyncio.to_thread(_read_ahead, documents, meaning, stopping))
         try:
-            yield _State(meaning, Memory(node.bus) if node else None)
+            yield _State(meaning, Memory())
         finally:
             stopping.set()
             await reading
@@ -78,13 +76,13 @@ async def remember(note: Annotated[str, Field(max_length=MAX_NOTE_CHARS)], ctx: 
         raise ToolError(
             "invalid_input", "Nothing was stored or erased. To erase a note, send a forget step with its id."
         )
-    stored = await _memory(ctx).add(ctx.caller, text)
+    stored = await ctx.state.memory.add(ctx.caller, text)
     return {"id": stored.id, "text": stored.text}
 
 
 async def recall(query: str, ctx: Context, limit: Limit = 5) -> Output:
     """What I told you. It finds what this caller asked to have remembered, the best match first."""
-    notes = await _memory(ctx).notes(ctx.caller)
+    notes = await ctx.state.memory.notes(ctx.caller)
     texts, meaning = [note.text for note in notes], ctx.state.meaning
     found = await asyncio.to_thread(lambda: Index(texts, meaning).search(query, limit))
     return _output(notes=[notes[i] for i in found.positions], count=len(found.positions), notice=found.notice)
@@ -92,7 +90,7 @@ async def recall(query: str, ctx: Context, limit: Limit = 5) -> Output:
 
 async def memory_list(ctx: Context) -> Output:
     """List all my notes and memories. They are what this caller asked to have remembered, the newest first."""
-    notes = await _memory(ctx).notes(ctx.caller)
+    notes = await ctx.state.memory.notes(ctx.caller)
     return {"notes": notes, "count": len(notes)}
 
 
@@ -100,7 +98,7 @@ async def forget(ctx: Context, id: str | None = None, everything: bool = False) 
     """Erase one of this caller's notes by its id, or all of them."""
     if (id is None) != everything:
         raise ToolError("invalid_input", "Give either the `id` of a note, or `everything: true`.")
-    return {"erased": await _memory(ctx).erase(ctx.caller, id and id.strip().lower())}
+    return {"erased": await ctx.state.memory.erase(ctx.caller, id and id.strip().lower())}
 
 
 def _doc_search(documents: Documents) -> Any:
@@ -169,13 +167,6 @@ def _folder() -> Path | None:
     if not (folder := Path(named).expanduser().absolute()).is_dir():
         raise TaskyardError("invalid_input", f"TASKYARD_KNOWLEDGE is {named!r}, which is not a folder.")
     return folder
-
-
-def _memory(ctx: Context) -> Memory:
-    memory: Memory | None = ctx.state.memory
-    if memory is None:
-        raise ToolError("unavailable", "Notes are kept in NATS, and this agent is not on a mesh.")
-    return memory
 
 
 def _read_ahead(documents: Documents | None, meaning: Meaning, stopping: threading.Event) -> None:

@@ -11,6 +11,7 @@ DOCUMENTS = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc", ".org
 SHEETS = (".csv", ".tsv")
 DATABASES = (".sqlite", ".sqlite3", ".db")
 _MAX_ENTRIES = 10_000
+_MOST_REPORTED = 10
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
@@ -63,10 +64,10 @@ def scan(folder: Path) -> tuple[list[File], dict[str, str]]:
     return sorted(files), skipped
 
 
-def report(skipped: dict[str, str], most: int = 10) -> str | None:
+def report(skipped: dict[str, str]) -> str | None:
     """The skipped files, as a few sentences for an answer."""
-    told = [f"{name}: {why.removeprefix(name).lstrip(',: ')}" for name, why in sorted(skipped.items())[:most]]
-    more = [f"And {len(skipped) - most:,} more."] if len(skipped) > most else []
+    told = [f"{name}: {why.removeprefix(name).lstrip(',: ')}" for name, why in sorted(skipped.items())[:_MOST_REPORTED]]
+    more = [f"And {len(skipped) - _MOST_REPORTED:,} more."] if len(skipped) > _MOST_REPORTED else []
     return " ".join(["Skipped", *told, *more]) if skipped else None
 
 

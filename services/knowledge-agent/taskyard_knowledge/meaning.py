@@ -11,7 +11,7 @@ import numpy as np
 
 from taskyard.embedding_model import find_model, is_off
 from taskyard.minilm import MiniLM, Vector
-from taskyard.settings import Settings
+from taskyard.settings import load_settings
 
 log = logging.getLogger(__name__)
 
@@ -19,9 +19,9 @@ _MOST_VECTORS = 40_000
 
 
 class Meaning:
-    def __init__(self, settings: Settings) -> None:
-        find_model(settings)  # A wrong TASKYARD_EMBEDDINGS fails at start.
-        self._settings = settings
+    def __init__(self) -> None:
+        self._settings = load_settings()
+        find_model(self._settings)  # A wrong TASKYARD_EMBEDDINGS fails at start.
         self._model: MiniLM | None = None
         self._is_broken = False
         self._lock = threading.Lock()

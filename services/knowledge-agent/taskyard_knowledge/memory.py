@@ -11,6 +11,7 @@ import msgspec
 from taskyard import ToolError, subjects
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus
+from taskyard.service import current_node
 
 FORMAT = 1
 MAX_NOTES = 200
@@ -33,8 +34,14 @@ class _Notes(_Version):
 
 
 class Memory:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+    def __init__(self) -> None:
+        self._node = current_node.get()
+
+    @property
+    def _bus(self) -> Bus:
+        if self._node is None:
+            raise ToolError("unavailable", "Notes are kept in NATS, and this agent is not on a mesh.")
+        return self._node.bus
 
     async def notes(self, caller: str) -> list[Note]:
         """The newest first."""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
-from taskyard.minilm import Vector
 from taskyard_knowledge.meaning import Meaning
 from taskyard_knowledge.terms import read_query, shape, terms_of
 
@@ -67,7 +67,7 @@ class Index:
         ranked = np.argsort(-scores, kind="stable")
         return Found(ranked[fits[ranked]][:limit].tolist(), " ".join(notices[:5]) or None)
 
-    def _share_of(self, terms: set[str]) -> Vector:
+    def _share_of(self, terms: set[str]) -> NDArray[np.float32]:
         scores, total = np.zeros(len(self.texts), dtype=np.float32), 0.0
         for term in sorted(terms):
             held = np.zeros_like(scores)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from taskyard import Agent, Context
+from taskyard import Agent, Context, TaskyardError, ToolError
 from taskyard.brief import MODEL_AGENT, Brief, Judgement, Proposal, Written
-from taskyard.errors import TaskyardError, ToolError
 from taskyard_model.prompting import Prompt, prompt_for
 from taskyard_model.replies import SCHEMAS, AnswerText, read_judgement, read_plan
 from taskyard_model.settings import ModelSettings, read_settings

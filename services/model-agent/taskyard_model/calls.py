@@ -24,8 +24,8 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RequestUsage
 
-from taskyard import Context, logs, tracing
-from taskyard.errors import Code, ToolError
+from taskyard import Context, ToolError, logs, tracing
+from taskyard.errors import Code
 from taskyard.secrets import scrub
 from taskyard_model.prompting import Prompt
 from taskyard_model.providers import connect

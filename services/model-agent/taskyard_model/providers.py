@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic_ai.models import Model
 
-from taskyard.errors import ToolError
+from taskyard import ToolError
 from taskyard_model.settings import Choice, bad_setting, setting
 
 _NO_KEY = "none"

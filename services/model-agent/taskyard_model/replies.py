@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from taskyard import ToolError
 from taskyard.brief import Judgement, Proposal
-from taskyard.errors import ToolError
 
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from taskyard.errors import TaskyardError, did_you_mean
+from taskyard import TaskyardError
+from taskyard.errors import did_you_mean
 from taskyard.files import read_text
 from taskyard.settings import load_settings
 

@@ -7,18 +7,12 @@ from msgspec import Struct, field
 from taskyard import ToolError
 from taskyard.providers import Provider
 from taskyard_websearch.outputs import Pages
-from taskyard_websearch.text import literal_query, web_pages
+from taskyard_websearch.text import Hit, literal_query, web_pages
 from taskyard_websearch.widening import found_nothing
 
 
-class _Result(Struct):
-    url: str | None = None
-    title: str | None = None
-    content: str | None = None
-
-
 class _Results(Struct):
-    results: list[_Result]
+    results: list[Hit]
     unresponsive_engines: list[Any] = field(default_factory=list)
 
 
@@ -37,7 +31,7 @@ class SearXNG(Provider):
         if reply.status == 404:
             raise ToolError("tool_failed", "SearXNG has no /search (HTTP 404). Check TASKYARD_SEARXNG_URL.")
         found = reply.json(_Results)
-        if items := web_pages((hit.title or "", hit.url or "", hit.content or "") for hit in found.results):
+        if items := web_pages(map(Hit.texts, found.results)):
             return {"query": query, "items": items, "source": self.name}
         if failed := len(found.unresponsive_engines):
             raise ToolError("unavailable", f"SearXNG could not search: {failed} of its engines did not answer.")

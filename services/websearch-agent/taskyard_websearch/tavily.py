@@ -5,20 +5,14 @@ from msgspec import Struct
 from taskyard import ToolError
 from taskyard.providers import Provider
 from taskyard_websearch.outputs import MAX_ITEMS, Pages
-from taskyard_websearch.text import web_pages
+from taskyard_websearch.text import Hit, web_pages
 from taskyard_websearch.widening import found_nothing
 
 _MAX_QUERY = 400
 
 
-class _Result(Struct):
-    url: str | None = None
-    title: str | None = None
-    content: str | None = None
-
-
 class _Results(Struct):
-    results: list[_Result]
+    results: list[Hit]
 
 
 class Tavily(Provider):
@@ -41,6 +35,6 @@ class Tavily(Provider):
         if reply.status == 404:
             raise ToolError("tool_failed", "Tavily has no /search (HTTP 404). Check TASKYARD_TAVILY_URL.")
         found = reply.json(_Results).results
-        if items := web_pages((hit.title or "", hit.url or "", hit.content or "") for hit in found):
+        if items := web_pages(map(Hit.texts, found)):
             return {"query": query, "items": items, "source": self.name}
         raise found_nothing(f"Tavily found nothing for {query!r}.", query)

@@ -4,11 +4,24 @@ import html
 import re
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from taskyard import ToolError
 from taskyard_websearch.outputs import MAX_ITEMS, Page
 
 _MAX_QUERY = 500
 _MAX_SNIPPET = 500
+
+
+class Hit(Struct):
+    """A result as SearXNG and Tavily both give it."""
+
+    url: str | None = None
+    title: str | None = None
+    content: str | None = None
+
+    def texts(self) -> tuple[str, str, str]:
+        return self.title or "", self.url or "", self.content or ""
 
 
 def literal_query(query: str) -> str:

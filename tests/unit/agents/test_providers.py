@@ -15,7 +15,8 @@ from taskyard_websearch.duckduckgo import DuckDuckGo
 @pytest.fixture
 def provider(replay, monkeypatch):
     monkeypatch.setenv("TASKYARD_ACME_URL", replay.url + "/behind/")
-    with Provider("Acme", "ACME", "https://acme.invalid", max_bytes=1000) as acme:
+    with Provider("Acme", "ACME", "https://acme.invalid") as acme:
+        acme.max_bytes = 1000
         yield acme
 
 

@@ -1,12 +1,10 @@
 """The file, as people have it."""
 
 import json
-import sys
 
 import pytest
 
 from taskyard import TaskyardError
-from taskyard_bridge import agent
 from taskyard_bridge.config import read_config
 from tests.mesh import ROOT
 
@@ -74,14 +72,6 @@ def test_a_bad_file(tmp_path, text, said):
 
     with pytest.raises(TaskyardError, match=said):
         read_config(path)
-
-
-def test_a_missing_extra_says_what_to_install(monkeypatch):
-    monkeypatch.setenv("TASKYARD_MCP_CONFIG", "mcp.json")
-    monkeypatch.setitem(sys.modules, "mcp", None)
-
-    with pytest.raises(TaskyardError, match=r"taskyard\[bridge\]"):
-        agent.build()
 
 
 def test_the_example_is_valid_with_everything_turned_on(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskyard import Agent, TaskyardError, skills
+from taskyard import Agent, TaskyardError, skill_files, skills
 from taskyard.manifest import Skill
 from taskyard.testing import call_tool
 from taskyard_cli.commands import validate
@@ -48,7 +48,7 @@ def write(folder, files):
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, raw):
     (tmp_path / "a.md").write_bytes(raw)
 
-    parsed = skills.read(tmp_path / "a.md")
+    parsed = skill_files.read(tmp_path / "a.md")
 
     assert (parsed.skill, parsed.examples) == (SKILL, ["Compare AAPL, MSFT"])
     assert parsed.lines == {"stock-quote": 7, "stock-history": 8}
@@ -71,7 +71,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, raw):
 )
 def test_a_mistake_is_named_with_its_line(old, new, message):
     with pytest.raises(TaskyardError, match=message):
-        skills.parse(TEXT.replace(old, new, 1), "a.md", "a")
+        skill_files.parse(TEXT.replace(old, new, 1), "a.md", "a")
 
 
 async def test_a_folder_gives_its_files_and_its_skill_folders(tmp_path):
@@ -87,7 +87,7 @@ async def test_a_folder_gives_its_files_and_its_skill_folders(tmp_path):
     assert (offered.scope, offered.risk, offered.text, offered.skill) == ("skill:a", "low", "never", SKILL)
     assert await call_tool(agent, "skill-a") == {"body": BODY}
     with pytest.raises(TaskyardError, match="line 7: unknown key 'tols'"):
-        skills.parse(f"{foreign}tols: [a]\n---\n", "skill://pdf/SKILL.md", "pdf")
+        skill_files.parse(f"{foreign}tols: [a]\n---\n", "skill://pdf/SKILL.md", "pdf")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from taskyard import skills
+from taskyard import skill_files, skills
 from taskyard.errors import Error, TaskyardError
 from taskyard.files import read_document, read_text
 from taskyard.manifest import squash
@@ -95,11 +95,11 @@ def _holds_skills(path: Path) -> bool:
     if not path.is_dir():
         return path.suffix.lower() == ".md" and read_text(path).lstrip().startswith("---")
     suffixes = {each.suffix.lower() for each in path.glob("*")}
-    return any(path.glob("SKILL.md")) or (suffixes.isdisjoint(MANIFEST_SUFFIXES) and bool(skills.files_in(path)))
+    return any(path.glob("SKILL.md")) or (suffixes.isdisjoint(MANIFEST_SUFFIXES) and bool(skill_files.files_in(path)))
 
 
 def _check_skills(path: Path) -> str:
-    found = skills.offer_folder(Agent("skills"), path) if path.is_dir() else [skills.read(path)]
+    found = skills.offer_folder(Agent("skills"), path) if path.is_dir() else [skill_files.read(path)]
     summary = f"{counted(len(found), 'skill')}: {', '.join(each.skill.id for each in found)}"
     return summary + (". Their tools' names are checked at start" if any(each.lines for each in found) else "")
 

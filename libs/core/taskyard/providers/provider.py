@@ -39,8 +39,10 @@ class Provider:
         headers: Sent with every `get` and `post`. A key belongs here.
         limit: Its rate limits, such as `30/s, 60/min`, for all replicas together. `TASKYARD_<key>_RATE_LIMIT` wins.
         timeout: Seconds for one request.
-        max_bytes: The largest reply that is read.
     """
+
+    max_bytes = 5_000_000
+    """The largest reply that is read."""
 
     def __init__(
         self,
@@ -51,11 +53,9 @@ class Provider:
         headers: Mapping[str, str] | None = None,
         limit: str = "off",
         timeout: float = 10.0,
-        max_bytes: int = 5_000_000,
     ) -> None:
         self.name = name
         self.timeout = timeout
-        self.max_bytes = max_bytes
         self._url = url
         self._headers = dict(headers or {})
         self._replacement = replaced_address(key)
