@@ -9,7 +9,7 @@ EXTRA_TESTS := $(addprefix tests/unit/,bridge gateway model) $(wildcard tests/in
 	$(patsubst %,tests/integration/test_%.py,bridge coding model optional_agents)
 
 .DEFAULT_GOAL := help
-.PHONY: help install downloads programs demo test test-extras test-faults test-install test-deploy test-model test-outside chaos fuzz coverage lint format asyncapi pin
+.PHONY: help install downloads programs demo test test-extras test-faults test-install test-deploy test-model test-outside chaos bench fuzz coverage lint format asyncapi pin
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | while IFS=: read -r name text; do printf '  %-15s%s\n' "$$name" "$$text"; done
@@ -63,6 +63,9 @@ test-outside: downloads ## Test with other projects' MCP servers, frameworks and
 chaos: downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TASKS, FAULTS, NODES=3, BREAK=fencing|claims
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(TASKS),--tasks $(TASKS)) \
 		$(if $(FAULTS),--faults $(FAULTS)) $(if $(NODES),--nodes $(NODES)) $(if $(BREAK),--break $(BREAK))
+
+bench: install ## Measure Taskyard beside Temporal, DBOS and LangGraph. Takes PEERS, QUICK=1, ARGS
+	$(BIN)/python -m tests.benchmarks.peers $(if $(PEERS),--peers "$(PEERS)") $(if $(filter-out 0,$(QUICK)),--quick) $(ARGS)
 
 fuzz: install ## Fuzz the parsers. ARGS go to the fuzzer
 	$(BIN)/python -m tests.fuzz $(ARGS)

@@ -81,7 +81,7 @@ def _temporal(stage: Stage) -> list:
         *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=FULL"),
         *(f"--dynamic-config-value={name}={value}" for name, value in _TEMPORAL_SETTINGS.items()),
     )
-    stage.wait_for("Temporal's server", lambda: f"{HOST}:{port}" in stage.logged())
+    stage.wait_for("Temporal's server", lambda: "Temporal Server:" in stage.logged())
     return _module(PYTHON, "on_temporal", f"{HOST}:{port}")
 
 
