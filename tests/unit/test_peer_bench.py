@@ -59,7 +59,7 @@ async def test_a_closed_loop_measures_a_system_that_is_slower_than_its_window(mo
 
 async def test_an_open_loop_counts_the_time_that_a_task_was_held_back(monkeypatch):
     system = Bunches(monkeypatch)
-    latencies = await load.Load(system).open_loop("chain", 0.3)
+    latencies = await load.Load(system).open_loop("one", 0.3)
     # The first task stalls the clock past the time at which the others were due.
     assert len(latencies) == 3
     assert latencies[0] == 2
@@ -84,7 +84,7 @@ def test_percentiles_are_by_nearest_rank():
 
 @pytest.mark.parametrize(
     ("tasks_a_second", "paced", "marked"),
-    [(100, [20] * 30, False), (100, [20] * 29 + [900], False), (100, range(20, 920, 30), True), (9, [20] * 30, True)],
+    [(100, [20] * 30, False), (100, [20] * 29 + [900], False), (100, range(20, 920, 30), True), (2, [20] * 30, True)],
 )
 def test_a_system_that_falls_behind_is_marked(tasks_a_second, paced, marked):
     assert ("dbos *" in report.text(report.summarize([run_of("dbos", tasks_a_second, paced=paced)]))) == marked

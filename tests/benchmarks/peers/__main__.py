@@ -47,13 +47,13 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--workloads", type=among([*WORKLOADS, KILL]), help=f"of {', '.join(WORKLOADS)}, {KILL}")
     add("--repeats", type=positive(int), help="default: 3")
     add("--scale", type=positive(float), help="multiplies the length of every phase")
-    add("--quick", action="store_true", help="one repeat, a fifth as long, and no kill")
+    add("--quick", action="store_true", help="one repeat, a tenth as long, and no kill")
     add("--out", type=Path, default=install.HOME / "results", help="the folder for bench.json and bench.svg")
     options = parser.parse_args(argv)
     options.systems = [name for name in SYSTEMS if name in (*OURS, *options.peers)]
     options.workloads = options.workloads or ([*WORKLOADS] if options.quick else [*WORKLOADS, KILL])
     options.repeats = options.repeats or (1 if options.quick else 3)
-    options.scale = options.scale or (0.2 if options.quick else 1)
+    options.scale = options.scale or (0.1 if options.quick else 1)
     return options
 
 

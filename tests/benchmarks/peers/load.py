@@ -25,7 +25,7 @@ def tasks_a_second(spans: list[tuple[float, float]], start: float, end: float) -
 class Load:
     def __init__(self, system) -> None:
         self._system = system
-        self._running: dict[str, asyncio.Task] = {}
+        self._lanes: asyncio.Future | None = None
 
     async def warm_up(self) -> dict:
         """Pools fill, and what is imported late is imported."""
@@ -58,39 +58,39 @@ class Load:
 
     async def open_loop(self, workload: str, seconds: float) -> list[float]:
         """Each task is timed from when it was due, so a generator that is held up hides nothing."""
-        work, start, tasks = WORKLOADS[workload], monotonic(), {}
+        work, start, tasks = WORKLOADS[workload], monotonic(), []
         for number in range(math.ceil(seconds * work.rate)):
             due = start + number / work.rate
             await asyncio.sleep(due - monotonic())
             # A timer may also fire a little early.
-            tasks[min(due, monotonic())] = asyncio.create_task(self._task(work))
-        return [(await task)[1] - due for due, task in tasks.items()]
+            tasks.append((min(due, monotonic()), asyncio.create_task(self._task(work))))
+        return [(await task)[1] - due for due, task in tasks]
 
     async def fill(self) -> list[str]:
         """Run `wait` for a round, and give the tasks that are then in flight. No more are started."""
-        work, done, full = WORKLOADS["wait"], 0, asyncio.Event()
+        work, done, full, running = WORKLOADS["wait"], 0, asyncio.Event(), set()
 
         async def lane(number: int) -> None:
             nonlocal done
             # Spread out, so that the kill finds tasks at every step.
             await asyncio.sleep(number / work.in_flight * work.length * work.delay_ms / 1000)
             while not full.is_set():
-                task_id = uuid.uuid4().hex
-                self._running[task_id] = asyncio.create_task(self._task(work, task_id))
-                try:
-                    await self._running[task_id]
-                finally:
-                    if (done := done + 1) == work.in_flight:
-                        full.set()
-                del self._running[task_id]
+                running.add(task_id := uuid.uuid4().hex)
+                await self._task(work, task_id)
+                running.remove(task_id)
+                if (done := done + 1) == work.in_flight:
+                    full.set()
 
         self._lanes = asyncio.gather(*(lane(number) for number in range(work.in_flight)))
+        self._lanes.add_done_callback(lambda _: full.set())
         await full.wait()
-        return list(self._running)
+        if self._lanes.done():
+            self._lanes.result()  # A task has failed.
+        return list(running)
 
     async def recover(self, task_ids: list[str]) -> float:
         """When the last of them had its result. The monotonic clock is the same in every process."""
-        if hasattr(self, "_lanes"):
+        if self._lanes:
             await self._lanes
         else:
             await asyncio.gather(*(self._task(WORKLOADS["wait"], task_id, "resume") for task_id in task_ids))

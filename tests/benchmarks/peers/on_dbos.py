@@ -10,7 +10,7 @@ from dbos import DBOS, SetWorkflowID
 from tests.benchmarks.peers import load
 from tests.benchmarks.peers.work import POSTGRES_FACTS, Work
 
-POOL = 20
+POOL = 64
 
 
 @DBOS.step()

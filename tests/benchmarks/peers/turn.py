@@ -13,7 +13,7 @@ from tests.benchmarks.peers.systems import SYSTEMS
 from tests.benchmarks.peers.work import KILL, WORKLOADS
 
 _PATIENCE_SECONDS = 180
-_SAMPLE_SECONDS = 0.5
+_SAMPLE_SECONDS = 1
 
 
 class Generator:
@@ -45,6 +45,7 @@ def take_turn(name: str, workloads: list[str], scale: float, nats_server: Path) 
         command = system.start(stage)
         generator = Generator(stage, command)
         run = {"system": name, "facts": generator.order("warm_up")}
+        stage.settle()
         run["workloads"] = {each: _measure(stage, generator, each, scale) for each in workloads if each != KILL}
         if KILL in workloads and system.driver:
             run[KILL] = _kill(stage, generator, command, system.driver)
@@ -53,7 +54,6 @@ def take_turn(name: str, workloads: list[str], scale: float, nats_server: Path) 
 
 def _measure(stage: Stage, generator: Generator, workload: str, scale: float) -> dict:
     seconds, sizes = WORKLOADS[workload].seconds * scale, []
-    stage.settle()
     alone = generator.order("one_at_a_time", workload, seconds=seconds / 3)
     paced = generator.order("open_loop", workload, seconds=seconds)
     stage.settle()

@@ -23,10 +23,10 @@ class Work:
 
 
 WORKLOADS = {
-    "one": Work("One step", width=1, length=1, delay_ms=0, in_flight=64, rate=20, seconds=2),
-    "chain": Work("A chain of three", width=1, length=3, delay_ms=0, in_flight=64, rate=10, seconds=5),
-    "fan-out": Work("A fan-out of 50", width=50, length=1, delay_ms=0, in_flight=4, rate=1, seconds=2.5),
-    "wait": Work("Three steps that wait 100 ms", width=1, length=3, delay_ms=100, in_flight=64, rate=10, seconds=2),
+    "one": Work("One step", width=1, length=1, delay_ms=0, in_flight=64, rate=10, seconds=2),
+    "chain": Work("A chain of three", width=1, length=3, delay_ms=0, in_flight=64, rate=6, seconds=5),
+    "fan-out": Work("A fan-out of 50", width=50, length=1, delay_ms=0, in_flight=4, rate=0.5, seconds=2.5),
+    "wait": Work("Three steps that wait 100 ms", width=1, length=3, delay_ms=100, in_flight=64, rate=6, seconds=2),
 }
 KILL = "kill"
 """Chosen like a workload. It runs `wait`."""
