@@ -5,6 +5,7 @@ from rich.console import Console
 
 from taskyard import Result
 from taskyard.contract import PlanStep, StepResult
+from taskyard.journal.facts import EVENT_TYPES
 from taskyard_cli.display.events import event_line
 from taskyard_cli.display.markdown import print_markdown
 from taskyard_cli.display.result import print_result
@@ -70,6 +71,37 @@ def test_a_tool_cannot_write_escapes_or_markup_to_the_terminal(capsys):
     for text in (*capsys.readouterr(), shown(plan("a"), failure), event_line(failure, with_task=True)):
         assert not obeyed(text)
         assert "[bold red]x[/nope]" in text
+
+
+def test_tail_says_something_of_every_type_of_event():
+    error = {"code": "denied", "message": "No."}
+    lines = [
+        (event("start", retry_of="t0"), "a retry of t0"),
+        (event("plan", steps=[], question="Which city?"), "asks: Which city?"),
+        (event("budget", budget={"usd": 1.0}), "lowered it to usd=1.0"),
+        (event("route", step="a", capability="pay", tools=["x", "y"]), "a: pay -> x, y"),
+        (event("deny", step="a", error=error), "a: denied: No."),
+        (event("grant", step="a", scope="pay:write", tool="x"), "a: pay:write for x"),
+        (event("dispatch", step="a", tool="x", input={"n": 1}), "a: x n=1"),
+        (event("subtask", step="a", subtask="s"), "a: s started"),
+        (event("subtask", step="a", subtask="s", spent={"steps": 1}), "a: s ended"),
+        (event("observe", step="a", success=True), "a: done"),
+        (event("review", step="a", accepted=True), "a: meets its criteria"),
+        (event("review", step="a", accepted=False, unmet=["no price", "no date"]), "a: unmet: no price; no date"),
+        (event("revise", step="a", action="fallback", tool="y", reason="Down."), "a: fallback with y. Down."),
+        (event("approval_required", step="a", approvals=[{"tool": "x", "input": {"n": 1}}]), "a: x n=1"),
+        (event("approval_decided", step="a", approved=True, by="op"), "a: approved by op."),
+        (event("approval_decided", step="a", approved=False, by="op", reason="Too much"), "refused by op. Too much"),
+        (event("approval_decided", step="a", approved=False), "a: nobody decided in time"),
+        (event("approval_decided", step="a", approved=None), "a: its sub-task waits no more"),
+        (event("error", step="a", error=error), "a: denied: No."),
+        (event("takeover"), "a planner took the task up"),
+        (event("park", until=1.0), "while it waits"),
+        (event("finish", status="completed"), "completed"),
+    ]
+    assert {each["type"] for each, _ in lines} == set(EVENT_TYPES.values())
+    for each, ending in lines:
+        assert event_line(each, with_task=False).endswith(ending)
 
 
 def test_json_is_safe_on_a_terminal_and_loses_nothing(capsys):

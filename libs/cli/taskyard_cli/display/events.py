@@ -34,10 +34,14 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
     error = f"{data['error']['code']}: {data['error']['message']}" if data.get("error") else ""
     match kind:
         case "start":
-            return data.get("text") or ""
+            return data.get("text") or (f"a retry of {data['retry_of']}" if data.get("retry_of") else "given as steps")
+        case "plan" if data.get("question"):
+            return f"asks: {data['question']}"
         case "plan":
-            steps = ", ".join(step["id"] for step in data.get("steps") or ())
+            steps = ", ".join(step["id"] for step in data.get("steps") or ()) or "no steps listed"
             return f"{steps}. The last plan was sent back: {data['rejected']}" if data.get("rejected") else steps
+        case "budget":
+            return f"the policy lowered it to {describe_input(data.get('budget'))}"
         case "route":
             return f"{data.get('capability')} -> {', '.join(data.get('tools') or ())}"
         case "grant":
@@ -48,8 +52,28 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
             return f"{data['tool']} {describe_input(data.get('input'))}" if data.get("tool") else "a sub-task"
         case "observe":
             return error or "done"
+        case "subtask":
+            return f"{data.get('subtask')} {'ended' if data.get('spent') else 'started'}"
+        case "review":
+            return "meets its criteria" if data.get("accepted") else f"unmet: {'; '.join(data.get('unmet') or ())}"
         case "revise":
             return f"{data.get('action')} with {data.get('tool')}. {data.get('reason')}"
+        case "approval_required":
+            return ", ".join(f"{each['tool']} {describe_input(each['input'])}" for each in data.get("approvals") or ())
+        case "approval_decided":
+            return _decision(data)
+        case "takeover":
+            return "a planner took the task up"
+        case "park":
+            return "no planner holds the task while it waits"
         case "finish":
             return f"{data.get('status')} {error}"
     return error
+
+
+def _decision(data: dict[str, Any]) -> str:
+    if data.get("approved") is None:
+        return "its sub-task waits no more"
+    if data.get("by") is None:
+        return "nobody decided in time"
+    return f"{'approved' if data['approved'] else 'refused'} by {data['by']}. {data.get('reason') or ''}"
