@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
         print(f"taskyard audit: {error}", file=sys.stderr)
         return 1 if isinstance(error, TaskyardError) and error.code == "invalid_input" else 2
     except KeyboardInterrupt:
-        return 130
+        return 2
     return status
 
 

@@ -127,3 +127,11 @@ def test_a_closed_pipe_ends_the_export_quietly(store, folder):
         assert json.loads(process.stdout.readline())["seq"] == 1
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_ctrl_c_exits_with_2_as_in_every_command(filled, audit, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("taskyard_auditor.sources.lines_of", interrupt)
+    assert audit("export").code == 2

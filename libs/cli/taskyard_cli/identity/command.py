@@ -1,12 +1,10 @@
 """What `taskyard caller` and `taskyard agent` both do."""
 
 import asyncio
-from pathlib import Path
 from typing import Literal
 
 from taskyard import Client
-from taskyard.settings import load_settings
-from taskyard_cli.arguments import Parser
+from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.output import print_json, say
@@ -18,11 +16,11 @@ def manage(kind: Literal["caller", "agent"], argv: list[str]) -> int:
     parser.epilog = "Adding a name again gives the same credentials. For new ones, remove it first."
     parser.add_argument("action", choices=("add", "remove", "list", *(("forget",) if kind == "agent" else ())))
     parser.add_argument("name", nargs="?", metavar="NAME")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="default: TASKYARD_DATA, or .taskyard")
+    parser.add_data()
     options = parser.parse_intermixed_args(argv)
     if (options.name is None) != (options.action == "list"):
         parser.error("list takes no NAME, and the others take one")
-    registry = Registry(options.data or load_settings().data)
+    registry = Registry(settings_of(options).data)
     answer: object
     if options.action == "list":
         answer, text = {f"{kind}s": registry.names(kind)}, "\n".join(registry.names(kind))
