@@ -1,6 +1,6 @@
 """Stream a task over A2A, and answer what it asks: python a2a_client.py URL "Price of AAPL"
 
-Set TASKYARD_API_KEY if the gateway needs a login.
+Set API_KEY if the gateway needs a login.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from a2a.types import Message, Part, Role, SendMessageRequest, TaskState
 
 
 async def main(url: str, text: str) -> int:
-    headers = {"Authorization": f"Bearer {key}"} if (key := os.environ.get("TASKYARD_API_KEY")) else {}
+    headers = {"Authorization": f"Bearer {key}"} if (key := os.environ.get("API_KEY")) else {}
     async with httpx.AsyncClient(headers=headers, timeout=60) as http:
         client = await ClientFactory(ClientConfig(httpx_client=http)).create_from_url(url)
         task_id = None
@@ -31,7 +31,8 @@ async def main(url: str, text: str) -> int:
                     print(*get_text_parts(event.artifact_update.artifact.parts))
             if status.state != TaskState.TASK_STATE_INPUT_REQUIRED:
                 return 0 if status.state == TaskState.TASK_STATE_COMPLETED else 2
-            text = await asyncio.to_thread(input)
+            if not (text := (await asyncio.to_thread(sys.stdin.readline)).strip()):
+                return 2  # No reply, so the question stays open.
 
 
 if __name__ == "__main__":

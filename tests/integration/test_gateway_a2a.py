@@ -445,7 +445,7 @@ async def test_an_early_request_that_cannot_be_read_is_a_400(http, body):
 
 def test_the_example_answers_a_question(gateway):
     command = [sys.executable, ROOT / "examples/clients/a2a_client.py", gateway.url, "what's the weather"]
-    env = os.environ | {"TASKYARD_API_KEY": gateway.key("alice")}
+    env = os.environ | {"API_KEY": gateway.key("alice")}
 
     ran = subprocess.run(command, input="Paris\n", env=env, capture_output=True, text=True, timeout=90)
 

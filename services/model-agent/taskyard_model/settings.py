@@ -83,7 +83,7 @@ def _provider_and_name(variable: str) -> tuple[str, str]:
     provider, _, name = (part.strip() for part in text.partition(":"))
     if not name:
         now = f"is {text[:100]!r}" if text else "is not set"
-        raise bad_setting(f"{variable} {now}. Give provider:name, such as openai:gpt-5-mini or ollama:qwen3.")
+        raise bad_setting(f"{variable} {now}. Give provider:name, such as openai:gpt-5.4-mini or ollama:qwen3.")
     provider = _ALIASES.get(provider.lower(), provider.lower())
     if provider not in _PROVIDERS:
         raise bad_setting(
