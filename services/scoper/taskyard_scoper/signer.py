@@ -4,6 +4,9 @@ import asyncio
 import logging
 import time
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from nacl.signing import SigningKey
+
 from taskyard import keys, tokens
 from taskyard.errors import TaskyardError
 from taskyard.service import Node
@@ -22,20 +25,24 @@ class Signer:
         try:
             keys.create_key(self._path)
             self._pem = self._path.read_bytes()
-            self._key = keys.read_key(self._path)
+            key = keys.read_key(self._path)
         except OSError as error:
             raise TaskyardError("invalid_input", f"Cannot use the token key {self._path}: {error.strerror}.") from None
-        self._id = tokens.key_id(self._key.public_key())
+        self._use(key)
         self._published: tuple[float, int] | None = None
 
+    def _use(self, key: Ed25519PrivateKey) -> None:
+        self._signing_key, self._public_key = SigningKey(key.private_bytes_raw()), key.public_key()
+        self._id = tokens.key_id(self._public_key)
+
     def sign(self, binding: tokens.Binding, expires: float) -> str:
-        return tokens.sign(binding, expires, self._key, self._id)
+        return tokens.sign(binding, expires, self._signing_key, self._id)
 
     async def make_known(self) -> None:
         """Publish the key, unless that was done lately on this connection. Agents need it before its tokens."""
         now = time.time(), self._bus.reconnects
         if self._published is None or now[0] - self._published[0] > _PUBLISH_SECONDS or now[1] != self._published[1]:
-            await tokens.publish_key(self._bus, self._key.public_key())
+            await tokens.publish_key(self._bus, self._public_key)
             self._published = now
 
     async def follow(self) -> None:
@@ -53,5 +60,5 @@ class Signer:
                 log.error("%s The key %s stays in use.", error, self._id)
                 continue
             await tokens.publish_key(self._bus, key.public_key())
-            self._key, self._id = key, tokens.key_id(key.public_key())
+            self._use(key)
             log.info("Tokens are now signed with the key %s.", self._id)

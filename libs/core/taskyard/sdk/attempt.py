@@ -1,7 +1,6 @@
 """One attempt at a step, from its token to its outcome."""
 
 import asyncio
-import collections
 import contextlib
 import hashlib
 import logging
@@ -13,7 +12,7 @@ from typing import Any
 
 import msgspec
 import pydantic_core
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from nacl.signing import VerifyKey
 
 from taskyard import logs, subjects, tokens, tracing
 from taskyard.bus import blobs, dead_letters
@@ -57,7 +56,7 @@ class Attempt:
         self._key = hashlib.sha256(encode([order.caller, order.task_id, order.run, order.step])).hexdigest()[:32]
         self._secrets = set(order.secrets)
         self._cancelled = threading.Event()
-        self._subtasks: collections.Counter[bytes] = collections.Counter()
+        self._subtasks: dict[bytes, int] = {}
         self._shown_input: Any = None
         self._context: Context | None = None
         self._waits = 0
@@ -117,7 +116,7 @@ class Attempt:
             return await self._run_in_quarantine(span)
         return await self._call(span)
 
-    async def _public_key(self, kid: str) -> Ed25519PublicKey:
+    async def _public_key(self, kid: str) -> VerifyKey:
         # In a cluster, the replica that answers may not have a new key yet.
         for pause in (0.05, 0.2, 0.5, 1) if self._node.settings.stream_replicas > 1 else ():
             with contextlib.suppress(TaskyardError):
@@ -258,7 +257,7 @@ class Attempt:
     async def _run_subtask(self, task: str | Mapping[str, Any]) -> Result:
         body = encode({"text": task} if isinstance(task, str) else dict(task))
         # The key depends only on what is asked, so that another attempt finds the same sub-task.
-        self._subtasks[body] += 1
+        self._subtasks[body] = self._subtasks.get(body, 0) + 1
         key = f"{hashlib.sha256(body).hexdigest()[:32]}-{self._subtasks[body]}"
         request = encode(SubTaskRequest(key=key, task=msgspec.Raw(body)))
         with self._slot_lent():
