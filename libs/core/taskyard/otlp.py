@@ -1,53 +1,53 @@
-"""Sends one service's spans to a collector. Imported only when one is set."""
+"""Sends one service's spans to a collector. Imported only when one is set.
 
+Our own spans go to the SDK's queue already finished. Its live spans, with their locks and checks, cost a task more than
+its tokens do.
+"""
+
+import importlib
 import logging
 import os
+import random
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+from opentelemetry import context as otel_context
 from opentelemetry import trace as otel
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
-from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.sdk.trace.sampling import Decision, ParentBased
 
 from taskyard.errors import Error
+from taskyard.otlp_encoding import SCOPE, encode_spans
 from taskyard.tracing import Attributes, Kind, Span, Trace
 
 _GRPC_PORT = 4317
 _FLUSH_SECONDS = 1.5
-
-
-class _Ids(RandomIdGenerator, threading.local):
-    """Lets a span take ids that were handed out before it was made."""
-
-    chosen: Trace | None = None
-
-    def generate_trace_id(self) -> int:
-        return int(self.chosen.trace_id, 16) if self.chosen else super().generate_trace_id()
-
-    def generate_span_id(self) -> int:
-        return int(self.chosen.span_id, 16) if self.chosen else super().generate_span_id()
+_KINDS = {kind.name.lower(): kind for kind in otel.SpanKind}
+_SAMPLED = otel.TraceFlags(otel.TraceFlags.SAMPLED)
+_UNSET = otel.Status()
+_ids = random.Random()  # Our own, since a tool may seed the shared one.
 
 
 class Exporter:
     def __init__(self, service: str, replica: str) -> None:
-        self._ids = _Ids()
-        resource = Resource.create({"service.name": service, "service.instance.id": replica})
-        self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
+        self._resource = Resource.create({"service.name": service, "service.instance.id": replica})
+        self._provider = TracerProvider(resource=self._resource, shutdown_on_exit=False)
         # A full queue drops spans, so a dead collector never holds up a task.
-        self._provider.add_span_processor(
-            BatchSpanProcessor(
-                _span_exporter(),
-                max_queue_size=int(os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") or 8192),
-                schedule_delay_millis=float(os.environ.get("OTEL_BSP_SCHEDULE_DELAY") or 1000),
-            )
+        self._queue = BatchSpanProcessor(
+            _span_exporter(),
+            max_queue_size=int(os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") or 8192),
+            schedule_delay_millis=float(os.environ.get("OTEL_BSP_SCHEDULE_DELAY") or 1000),
         )
-        self._tracer = self._provider.get_tracer("taskyard")
+        self._provider.add_span_processor(self._queue)
+        self._follows_parent = isinstance(self._provider.sampler, ParentBased)
+        self._limits = SpanLimits()
         if isinstance(otel.get_tracer_provider(), otel.ProxyTracerProvider):
             # So that spans made by a tool's own libraries join the task's trace.
             otel.set_tracer_provider(self._provider)
@@ -59,13 +59,14 @@ class Exporter:
 
     @contextmanager
     def span(self, name: str, kind: Kind, parent: Trace, details: Span) -> Iterator[Trace]:
-        span = self._tracer.start_span(name, _context(parent), otel.SpanKind[kind.upper()])
+        own, start = parent.at(_new_id()), time.time()
+        reset = otel_context.attach(otel.set_span_in_context(otel.NonRecordingSpan(_context(own))))
         try:
-            with otel.use_span(span, record_exception=False, set_status_on_exception=False):
-                yield parent.at(f"{span.get_span_context().span_id:016x}")
+            yield own
         finally:
-            span.set_attributes(details.attributes)
-            _end(span, details.error, None)
+            otel_context.detach(reset)
+            attributes, error = details.attributes, details.error
+            self.record(name, attributes, kind=kind, parent=parent, start=start, end=time.time(), own=own, error=error)
 
     def record(
         self,
@@ -80,14 +81,27 @@ class Exporter:
         error: Error | None = None,
     ) -> None:
         """A span that is already over. With `own` ids, its children may have come from any process."""
-        self._ids.chosen = own
-        try:
-            span = self._tracer.start_span(
-                name, _context(parent), otel.SpanKind[kind.upper()], attributes, start_time=int(start * 1e9)
-            )
-        finally:
-            self._ids.chosen = None
-        _end(span, error, int(max(start, end) * 1e9))
+        if own is None:
+            assert parent is not None
+            own = parent.at(_new_id())
+        if not (self._follows_parent or self.samples(own.trace_id)):
+            return
+        attributes = {**attributes, "error.type": error.code} if error else attributes
+        most, longest = self._limits.max_span_attributes, self._limits.max_span_attribute_length
+        bounded = longest is not None or (most is not None and len(attributes) > most)
+        span = ReadableSpan(
+            name,
+            _context(own),
+            _context(parent, remote=True) if parent else None,
+            self._resource,
+            BoundedAttributes(most, attributes, max_value_len=longest) if bounded else attributes,
+            kind=_KINDS[kind],
+            status=otel.Status(otel.StatusCode.ERROR, error.message) if error else _UNSET,
+            start_time=int(start * 1e9),
+            end_time=int(max(start, end) * 1e9),
+            instrumentation_scope=SCOPE,
+        )
+        self._queue.on_end(span)
 
     def close(self) -> None:
         """Send what is left, but do not let a dead collector hold up the exit."""
@@ -98,19 +112,12 @@ class Exporter:
             logging.getLogger(__name__).warning("The trace collector did not answer, so the last spans are lost.")
 
 
-def _context(parent: Trace | None) -> Context:
-    if parent is None:
-        return Context()
-    flags = otel.TraceFlags(int(parent.sampled))
-    remote = otel.SpanContext(int(parent.trace_id, 16), int(parent.span_id, 16), is_remote=True, trace_flags=flags)
-    return otel.set_span_in_context(otel.NonRecordingSpan(remote), Context())
+def _new_id() -> str:
+    return f"{_ids.getrandbits(64) or 1:016x}"
 
 
-def _end(span: otel.Span, error: Error | None, at: int | None) -> None:
-    if error is not None:
-        span.set_attribute("error.type", error.code)
-        span.set_status(otel.StatusCode.ERROR, error.message)
-    span.end(at)
+def _context(trace: Trace, *, remote: bool = False) -> otel.SpanContext:
+    return otel.SpanContext(int(trace.trace_id, 16), int(trace.span_id, 16), remote, _SAMPLED)
 
 
 def _span_exporter() -> SpanExporter:
@@ -120,10 +127,11 @@ def _span_exporter() -> SpanExporter:
     endpoint = setting("ENDPOINT")
     # People often set only the address, so its form decides when no protocol is named.
     looks_like_grpc = "://" not in endpoint or urlsplit(endpoint).port == _GRPC_PORT
-    if setting("PROTOCOL") == "grpc" or (not setting("PROTOCOL") and looks_like_grpc):
-        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
-
-        return GrpcExporter()
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-    return OTLPSpanExporter()
+    is_grpc = setting("PROTOCOL") == "grpc" or (not setting("PROTOCOL") and looks_like_grpc)
+    module = importlib.import_module(
+        f"opentelemetry.exporter.otlp.proto.{'grpc' if is_grpc else 'http'}.trace_exporter"
+    )
+    # The exporters take no encoder. One that no longer looks this name up is only slower.
+    vars(module)["encode_spans"] = encode_spans
+    exporter: SpanExporter = module.OTLPSpanExporter()
+    return exporter

@@ -1,0 +1,86 @@
+"""Our spans reach a collector as the SDK would have sent them, and obey its settings."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from opentelemetry import trace as otel
+from opentelemetry.exporter.otlp.proto.common import trace_encoder
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from taskyard import otlp, otlp_encoding
+from taskyard.errors import Error
+from taskyard.tracing import Span, Trace
+
+PARENT = Trace("ab" * 16, "cd" * 8)
+_VALUES = st.one_of(
+    st.text(max_size=5),
+    st.booleans(),
+    st.integers(0, 2),
+    st.sampled_from([1.0, 0.5, "x" * 300, ["a", "b"], "\ud800", 2**70]),
+)
+_RECORDS = st.fixed_dictionaries(
+    {
+        "attributes": st.dictionaries(st.sampled_from("abc"), _VALUES),
+        "kind": st.sampled_from(["internal", "client", "server", "producer", "consumer"]),
+        "parent": st.sampled_from([None, PARENT]),
+        "error": st.sampled_from([None, None, Error("denied", "No.")]),
+    }
+)
+
+
+def sent(work, **environment):
+    with pytest.MonkeyPatch.context() as patch:
+        collector = InMemorySpanExporter()
+        patch.setattr(otlp, "_span_exporter", lambda: collector)
+        patch.setattr(otlp.otel, "set_tracer_provider", lambda _: None)  # It would outlive the test.
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        exporter = otlp.Exporter("service", "replica")
+        work(exporter)
+        exporter._provider.shutdown()
+        return collector.get_finished_spans()
+
+
+def flat(request):
+    groups = [(each.resource, scope) for each in request.resource_spans for scope in each.scope_spans]
+    return sorted(str((resource, group.scope, span)) for resource, group in groups for span in group.spans)
+
+
+def one_span(exporter):
+    exporter.record("a", {"first": "long text", "last": "long text"}, kind="client", parent=PARENT, start=1, end=2)
+
+
+@given(st.lists(_RECORDS, max_size=4))
+def test_they_are_encoded_as_the_sdk_encodes_them(records):
+    def work(exporter):
+        for record in records:
+            exporter.record("ours", **record, start=1.5, end=2.5, own=PARENT.at("ef" * 8))
+        exporter._provider.get_tracer("a library").start_span("theirs").end()
+
+    spans = sent(work)
+
+    assert len(spans) == len(records) + 1
+    assert flat(otlp_encoding.encode_spans(spans)) == flat(trace_encoder.encode_spans(spans))
+
+
+def test_a_library_s_span_hangs_below_the_current_one():
+    def work(exporter):
+        with exporter.span("tool", "internal", PARENT, Span({})):
+            exporter._provider.get_tracer("a library").start_span("theirs").end()
+        assert otel.get_current_span() is otel.INVALID_SPAN
+
+    theirs, tool = sent(work)
+
+    assert (theirs.context.trace_id, theirs.parent.span_id) == (tool.context.trace_id, tool.context.span_id)
+    assert f"{tool.parent.span_id:016x}" == PARENT.span_id
+
+
+def test_a_sampler_that_does_not_follow_the_parent_has_the_last_word():
+    assert sent(one_span, OTEL_TRACES_SAMPLER="parentbased_always_off")
+    assert not sent(one_span, OTEL_TRACES_SAMPLER="always_off")
+
+
+def test_the_sdk_s_limits_on_attributes_hold():
+    [span] = sent(one_span, OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT="4", OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT="1")
+
+    assert (list(span.attributes.values()), span.dropped_attributes) == (["long"], 1)
