@@ -226,16 +226,20 @@ class Client(Link):
         inbox, reply = self._bus.expect(subject)
         try:
             await self._bus.publish(subject, body, headers, inbox)
-            while not (await asyncio.wait([reply], timeout=CHECK_SECONDS))[0]:
-                # Asking again for a task that is running would only queue another copy.
-                try:
-                    running = (await self.get(task_id)).status == "running"
-                except UnavailableError:
-                    continue
-                except TaskyardError:
-                    running = False
+            pause = CHECK_SECONDS
+            while not (await asyncio.wait([reply], timeout=pause))[0]:
+                # Slow replies may mean a busy mesh, which a check for every ask would swamp.
+                async with self._checks:
+                    try:
+                        # Asking again for a task that is running would only queue another copy.
+                        running = reply.done() or (await self.get(task_id)).status == "running"
+                    except UnavailableError:
+                        continue
+                    except TaskyardError:
+                        running = False
                 if not running and not reply.done():
                     return None
+                pause = min(pause * 2, 4 * CHECK_SECONDS)
             return self._bus.checked(reply.result(), subject).data
         finally:
             self._bus.forget(inbox)

@@ -29,6 +29,7 @@ T = TypeVar("T")
 RETRY_SECONDS = 10.0
 """How long a request is sent again while nothing answers it."""
 _QUEUED_SECONDS = 120.0
+_CHECKS_AT_ONCE = 16
 
 
 class _Envelope(msgspec.Struct):
@@ -62,6 +63,7 @@ class Link:
             raise TaskyardError("invalid_input", message)
         self._bus = Bus(url, subjects.caller_inbox(self.caller))
         self._submitted: OrderedDict[str, float] = OrderedDict()
+        self._checks = asyncio.Semaphore(_CHECKS_AT_ONCE)
 
     async def __aenter__(self) -> Self:
         # Only the first connection may give up, so that a wrong address is reported at once.

@@ -250,13 +250,16 @@ class Control:
         return unstarted, []
 
     async def _find_unstarted(self, caller: str, task_id: str) -> Result | None:
+        waiting = Result(task_id=task_id, status="running", waiting_for="planner")
+        if self._desk.holds(subjects.journal(caller, task_id)):
+            return waiting
         sequence = 0
         for _ in range(_QUEUE_SEARCH):
             queued = await jetstream.get_next(self._bus, streams.TASKS, subjects.submit(caller), sequence)
             if queued is None:
                 break
             if named_id(queued.body) == task_id:
-                return Result(task_id=task_id, status="running", waiting_for="planner")
+                return waiting
             sequence = queued.sequence
         return await replies.find_rejection(self._bus, caller, task_id)
 
