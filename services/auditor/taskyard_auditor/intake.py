@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 CONSUMER = "auditor"
 
-_GATHER_SECONDS = 0.05
+_GATHER_SECONDS = 0.25
 """A block costs two syncs and two signatures, however few events it has."""
 _SLOTS = 512
 _BATCH_BYTES = 4 * 1024 * 1024
@@ -44,6 +44,7 @@ class Intake:
         self._failing_since: float | None = None
         self._standing_aside = False
         self._arrived = asyncio.Event()
+        self._hurry = asyncio.Event()
         self._stopping = False
         lease = node.settings.lease_seconds
         self._consumer = Consumer(
@@ -62,6 +63,7 @@ class Intake:
         await self._consumer.stop_pulling()
         await self._consumer.drain(min(_DRAIN_SECONDS, self._node.settings.drain_seconds))
         self._stopping = True
+        self._hurry.set()
         self._arrived.set()
         await self._sealer
 
@@ -79,7 +81,8 @@ class Intake:
                     if info["ack_floor"]["stream_seq"] >= last or (idle and was_idle):
                         return
                     was_idle = idle
-                    await asyncio.sleep(_GATHER_SECONDS / 2)
+                    self._hurry.set()
+                    await asyncio.sleep(0.025)
 
     async def _create(self) -> None:
         await streams.create_consumer(self._node.bus, self._node.settings, streams.JOURNAL, CONSUMER)
@@ -111,7 +114,9 @@ class Intake:
         sealed: asyncio.Future[bool] = asyncio.Future()
         self._waiting.append((message, sealed))
         self._arrived.set()
-        if not await asyncio.shield(sealed):
+        if len(self._waiting) >= _SLOTS // 2:
+            self._hurry.set()
+        if not await sealed:
             await delivery.nak()
             return
         await delivery.ack()
@@ -135,7 +140,9 @@ class Intake:
                 if self._arrived.is_set():
                     continue
             if len(self._waiting) < _SLOTS // 2:
-                await asyncio.sleep(_GATHER_SECONDS)
+                self._hurry.clear()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._hurry.wait(), _GATHER_SECONDS)
             batch = self._next_batch()
             try:
                 await asyncio.to_thread(self._store.seal, batch)
@@ -149,7 +156,11 @@ class Intake:
             self._node.notes["events"] = self._store.head.position
             for message in batch:
                 self._node.handled += _count_events(message)
-                self._waiting.popleft()[1].set_result(True)
+                self._let_go(sealed=True)
+
+    def _let_go(self, *, sealed: bool) -> None:
+        if not (handler_waits := self._waiting.popleft()[1]).cancelled():
+            handler_waits.set_result(sealed)
 
     def _stand_aside_if_stuck(self) -> None:
         """Another replica may still reach the database. A lone auditor would only get the same messages again."""
@@ -160,7 +171,7 @@ class Intake:
             self._standing_aside = True
             self._consumer.add_slots(-_SLOTS)
         while self._waiting:
-            self._waiting.popleft()[1].set_result(False)
+            self._let_go(sealed=False)
 
     def _recover(self) -> None:
         self._failing_since = None
