@@ -258,6 +258,43 @@ async def test_a_crash_of_nats_leaves_nothing_in_a_queue_that_nobody_will_get(ya
     await eventually(empty)
 
 
+async def test_steps_that_were_queued_when_nats_died_are_sent_again(yard, mesh, client, plain):
+    yard["probe"].terminate()
+    task_id = await client.submit(plan(step("a", "read"), step("b", "write"), parallel=True))
+
+    async def both_queued():
+        return await queued_steps(plain) == 2
+
+    await eventually(both_queued)
+    mesh.kill_nats()
+    mesh.start_nats()
+    await yard.start("probe")
+
+    assert (await client.wait(task_id)).status == "completed"
+    assert sorted(steps_that(mesh, task_id, "began")) == ["a", "b"]
+
+
+async def test_a_known_capability_needs_no_router_until_the_catalog_changes(yard, mesh, client):
+    assert (await client.ask(plan(step("r", "read")))).status == "completed"
+    yard["router"].kill()
+    assert (await client.ask(plan(step("r", "read")))).status == "completed"
+
+    await yard.add("utility-agent")
+    await eventually(lambda: offers(client, "echo"))
+    task_id = await client.submit(plan(step("r", "read")))
+
+    async def waiting_for_the_router():
+        return (await client.get(task_id)).waiting_for == "router"
+
+    await eventually(waiting_for_the_router)
+    await yard.start("router")
+    assert (await client.wait(task_id)).status == "completed"
+
+
+async def offers(client, name):
+    return any(tool["name"] == name for tool in await client.tools())
+
+
 async def test_idle_services_outlive_a_restart_of_nats(yard, mesh, client):
     mesh.kill_nats()
     mesh.start_nats()

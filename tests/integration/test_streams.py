@@ -8,6 +8,8 @@ import pytest
 from taskyard import TaskyardError
 from taskyard.bus import jetstream, streams
 from taskyard.settings import Settings
+from tests.mesh import Mesh
+from tests.probing import plan, step
 
 
 async def test_services_that_start_together_create_each_stream_once(bare_mesh):
@@ -21,6 +23,41 @@ async def test_services_that_start_together_create_each_stream_once(bare_mesh):
             assert await jetstream.store(buses[0], "taskyard.submit.me", b"hello") == 1
             for name in names:
                 await jetstream.call(buses[0], f"STREAM.DELETE.{name}")
+
+
+async def storage_of(bus, stream):
+    return (await jetstream.call(bus, f"STREAM.INFO.{stream}"))["config"]["storage"]
+
+
+async def test_only_the_step_queue_is_in_memory(bare_mesh):
+    async with bare_mesh.client() as client:
+        await streams.create_streams(client._bus, Settings())
+        names = (await jetstream.call(client._bus, "STREAM.NAMES"))["streams"]
+
+        assert [name for name in names if await storage_of(client._bus, name) == "memory"] == [streams.STEPS]
+
+
+async def test_a_step_queue_that_is_on_disk_stays_there_with_its_steps(bare_mesh):
+    async with bare_mesh.client() as client:
+        on_disk = {"name": streams.STEPS, "subjects": ["taskyard.step.>"], "retention": "workqueue", "storage": "file"}
+        await jetstream.call(client._bus, f"STREAM.CREATE.{streams.STEPS}", on_disk)
+        await jetstream.store(client._bus, "taskyard.step.a.b.c", b"step")
+
+        await streams.create_streams(client._bus, Settings(), update=True)
+
+        assert await storage_of(client._bus, streams.STEPS) == "file"
+        assert (await jetstream.get_last(client._bus, streams.STEPS, "taskyard.step.a.b.c")).body == b"step"
+
+
+async def test_a_server_that_allows_no_memory_store_keeps_steps_on_disk(tmp_path):
+    mesh = Mesh(tmp_path, secure=True)
+    configuration = mesh.data / "nats.conf"
+    configuration.write_text(configuration.read_text().replace('{"store_dir"', '{"max_memory_store": 0, "store_dir"'))
+    with mesh:
+        mesh.serve("planner", "router", "scoper", "utility-agent", env={"TASKYARD_EMBEDDINGS": "off"})
+        async with mesh.client() as client, await mesh.connect("planner", kind="") as inside:
+            assert (await client.ask(plan(step("a", "echo", value=1)))).status == "completed"
+            assert (await inside.jetstream().stream_info(streams.STEPS)).config.storage == "file"
 
 
 async def test_someone_else_s_stream_on_the_same_subjects_is_an_error(bare_mesh):

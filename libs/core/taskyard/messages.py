@@ -86,6 +86,8 @@ class RouteReply(Message):
     """Whether the plan for a text is clear enough to need no model."""
     ranked: list[str] = []
     """Capabilities, nearest to the text first."""
+    revision: int | None = None
+    """Set if the routes are by exact name, and so hold for as long as the catalog has this revision."""
     warnings: list[str] = []
     error: Error | None = None
     """`unavailable` makes the task wait. Any other code fails it."""

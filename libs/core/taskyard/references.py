@@ -62,7 +62,7 @@ def references_in(step: Step, place: str) -> Iterator[tuple[str, str]]:
 def referred_steps(template: Any, place: str) -> Iterator[tuple[str, str]]:
     """The step that each reference names, and the place where it stands."""
     if isinstance(template, str):
-        for match in _TOKEN.finditer(template):
+        for match in _TOKEN.finditer(template) if "${" in template else ():
             if match[1] is not None:
                 if not match[2] or not all(path := _path(match[1])):
                     message = f"{place}: {match[0][:60]!r} is not of the form ${{step.field}}. {_LITERAL_HINT}"
@@ -82,7 +82,8 @@ def _escape_before_reference(text: str) -> str:
 
 
 def _path(reference: str) -> list[str]:
-    return [part.strip() for part in _INDEX.sub(r".\1", reference).split(".")]
+    dotted = _INDEX.sub(r".\1", reference) if "[" in reference else reference
+    return list(map(str.strip, dotted.split(".")))
 
 
 def lookup(value: Any, path: str) -> Any:

@@ -15,6 +15,7 @@ from nats.aio.subscription import Subscription
 from taskyard import subjects, tracing
 from taskyard.bus.connection import Bus, header
 from taskyard.bus.consumer import drain_subscription
+from taskyard.bus.wire import at_once
 from taskyard.errors import Error, TaskyardError
 from taskyard.messages import Failure, encode
 from taskyard.settings import Settings
@@ -70,11 +71,14 @@ class Node:
     async def listen(self, subject: str, handle: Callable[[Msg], Coroutine[Any, Any, None]]) -> None:
         """Share a subject's messages among this service's replicas, and handle them concurrently."""
 
-        async def receive(message: Msg) -> None:
+        def start(message: Msg) -> None:
             self._track(self._requests, handle(message))
 
+        async def receive(message: Msg) -> None:
+            start(message)
+
         if subject in _HOT:
-            self._subscriptions.append(await self.bus.nats.subscribe(subject, self.name, receive))
+            self._subscriptions.append(await self.bus.nats.subscribe(subject, self.name, at_once(start)))
             return
         subscriber = self._broker.subscriber(subject, queue=self.name, no_reply=True, decoder=_raw_message)
         subscriber(receive)

@@ -1,7 +1,7 @@
 """Queues an ask like any other task, with its inbox in a header."""
 
 import asyncio
-import uuid
+import os
 
 from nats.aio.msg import Msg
 
@@ -17,7 +17,7 @@ from taskyard_planner.desk import Desk
 
 async def queue(desk: Desk, message: Msg) -> None:
     caller = message.subject.removeprefix(subjects.ask(""))
-    ask_id = uuid.uuid4().hex
+    ask_id = os.urandom(16).hex()
     headers = {name: value for name in (subjects.CORRELATION_ID, "traceparent") if (value := header(message, name))}
     headers |= {
         subjects.ASK_ID: ask_id,

@@ -20,14 +20,15 @@ log = logging.getLogger(__name__)
 
 
 async def keep_step_queues(desk: Desk) -> None:
-    """Give every agent in the catalog its consumer, and make it again if it is deleted."""
+    """Give every agent in the catalog its consumer, and make it or the queue again if it is gone."""
     current: set[str] = set()
+    desk.bus.on_reconnect.add(desk.catalog.changed.set)
     while True:
         desk.catalog.changed.clear()
         pause = desk.settings.lease_seconds / 2
         try:
             agents = {tool.agent for tool in await desk.catalog.tools()}
-            current &= set((await jetstream.call(desk.bus, f"CONSUMER.NAMES.{streams.STEPS}"))["consumers"] or ())
+            current &= await _step_consumers(desk)
             for agent in agents - current:
                 await streams.create_consumer(desk.bus, desk.settings, streams.STEPS, agent, f"taskyard.step.{agent}.>")
                 current.add(agent)
@@ -37,6 +38,14 @@ async def keep_step_queues(desk: Desk) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(pause):
                 await desk.catalog.changed.wait()
+
+
+async def _step_consumers(desk: Desk) -> set[str]:
+    try:
+        return set((await jetstream.call(desk.bus, f"CONSUMER.NAMES.{streams.STEPS}"))["consumers"] or ())
+    except jetstream.NoStreamError:
+        await streams.create_streams(desk.bus, desk.settings)
+        return set()
 
 
 async def expire_tasks(desk: Desk) -> None:

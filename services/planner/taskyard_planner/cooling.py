@@ -54,6 +54,8 @@ class Cooling:
 
     async def hold(self, tool: ToolRef) -> Hold | None:
         """Why a step must not use this tool now. When a pause is over, the first to ask is let through as the probe."""
+        if self._is_well(tool):
+            return None
 
         def take_probe(health: _Health) -> _Health:
             due = health.faults >= _FAULTS_TO_COOL and time.time() >= health.until
@@ -77,6 +79,8 @@ class Cooling:
 
     async def observe(self, tool: ToolRef, outcome: Outcome) -> None:
         code = outcome.error.code if outcome.error else None
+        if code is None and self._is_well(tool):
+            return
 
         def count(health: _Health) -> _Health:
             if code in (None, "no_data"):
@@ -96,6 +100,10 @@ class Cooling:
             before, after = await self._change(tool, count)
             if (before.faults < _FAULTS_TO_COOL) != (after.faults < _FAULTS_TO_COOL):
                 log.warning("%s of %s %s.", tool.name, tool.agent, "cools off" if after.faults else "is back")
+
+    def _is_well(self, tool: ToolRef) -> bool:
+        copy = self._copies.get(f"{tool.agent}.{tool.name}")
+        return copy is not None and not copy.health.faults and time.monotonic() < copy.trusted_until
 
     async def _change(self, tool: ToolRef, change: Callable[[_Health], _Health]) -> tuple[_Health, _Health]:
         """The health before and after. If it cannot be read, the tool counts as well: no step waits on this."""

@@ -9,6 +9,8 @@ from nats.aio.msg import Msg
 
 from taskyard import subjects
 from taskyard.bus.catalog import Catalog
+from taskyard.bus.wire import at_once
+from taskyard.messages import Route
 from taskyard.service import Node
 from taskyard_planner.cooling import Cooling
 from taskyard_planner.core.signals import Limits
@@ -18,7 +20,7 @@ from taskyard_planner.turns import Admission, Caps
 
 def now() -> float:
     """The time, as exactly as an event stores it."""
-    return round(time.time(), 6)
+    return time.time_ns() // 1000 / 1e6
 
 
 class Desk:
@@ -31,6 +33,8 @@ class Desk:
             settings.max_value_bytes, settings.max_outputs_bytes, settings.retry_wait_seconds, settings.approval_seconds
         )
         self.catalog = Catalog(node.bus)
+        self.routes: dict[tuple[int, str], Route] = {}
+        """What the router has said, by the catalog's revision and a capability."""
         self.admission = Admission()
         self.caps = Caps(settings.max_sent_steps)
         self.cooling = Cooling(node.bus, settings.cool_seconds)
@@ -41,20 +45,18 @@ class Desk:
 
     async def start(self) -> None:
         await self.catalog.start()
-        await self.bus.nats.subscribe(subjects.reply("*", self.inbox, "*"), cb=self.on_reply)
+        await self.bus.nats.subscribe(subjects.reply("*", self.inbox, "*"), cb=at_once(self.on_reply))
         await self.bus.nats.subscribe(subjects.NUDGE, cb=self._on_nudge)
 
-    @contextlib.contextmanager
-    def listening(self, subject: str, listener: Callable[[Msg], None]) -> Iterator[None]:
+    def listen(self, subject: str, listener: Callable[[Msg], None]) -> None:
         """Take the replies on one subject. It names the service, so no agent can answer for another."""
         self._listeners[subject] = listener
-        try:
-            yield
-        finally:
-            if self._listeners.get(subject) is listener:
-                del self._listeners[subject]
 
-    async def on_reply(self, message: Msg) -> None:
+    def stop_listening(self, subject: str, listener: Callable[[Msg], None]) -> None:
+        if self._listeners.get(subject) == listener:
+            del self._listeners[subject]
+
+    def on_reply(self, message: Msg) -> None:
         if listener := self._listeners.get(message.subject):
             listener(message)
 

@@ -18,6 +18,7 @@ from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.store import Journal
 from taskyard_planner import gate, measures, planning, spans, subtasks, wakes
+from taskyard_planner.bell import Bell
 from taskyard_planner.core import decide, signals, steering
 from taskyard_planner.desk import Desk, now
 from taskyard_planner.steps import Errand
@@ -60,14 +61,14 @@ class Drive:
         self._after_store: list[signals.Send | signals.RunSubTask] = []
         self._store_by: float | None = None
         self._running: dict[Hashable, asyncio.Task[Any]] = {}
-        self._wake = asyncio.Event()
+        self._wake = Bell()
         self._nudged = False
         self._confirmed_at = time.monotonic()
         self._confirmed = asyncio.Event()
 
     def post(self, happening: signals.Happening) -> None:
         self._inbox.append(happening)
-        self._wake.set()
+        self._wake.ring()
 
     async def confirm(self) -> None:
         """Return once we are known to have held the task a moment ago. After a freeze, we may not."""
@@ -246,7 +247,7 @@ class Drive:
 
     def _nudge(self) -> None:
         self._nudged = True
-        self._wake.set()
+        self._wake.ring()
 
     async def _read_again(self) -> None:
         self._nudge()
@@ -255,18 +256,13 @@ class Drive:
     async def _sleep(self) -> None:
         if self._inbox or self._nudged:
             return
-        self._wake.clear()
-        loop = asyncio.get_running_loop()
         if self._store_by is not None:
-            timer = loop.call_later(self._store_by - time.monotonic() + 0.001, self._wake.set)
+            await self._wake.wait(self._store_by - time.monotonic() + 0.001)
         elif (alarm := decide.next_alarm(self.state)) is not None:
-            timer = loop.call_later(alarm - now() + 0.001, self.post, signals.Tick())
-        else:
-            timer = loop.call_later(self.desk.settings.lease_seconds, self._nudge)
-        try:
-            await self._wake.wait()
-        finally:
-            timer.cancel()
+            if not await self._wake.wait(alarm - now() + 0.001):
+                self.post(signals.Tick())
+        elif not await self._wake.wait(self.desk.settings.lease_seconds):
+            self._nudged = True
 
     async def _hand_over(self) -> None:
         """Store the replies that have come, so that the next planner need not ask for them again."""

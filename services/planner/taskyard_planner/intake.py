@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-import uuid
+import os
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -16,7 +16,7 @@ from taskyard.contract import Task, rejected
 from taskyard.errors import Error, TaskyardError
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
-from taskyard.journal.state import State, begin
+from taskyard.journal.state import Entry, State, begin
 from taskyard.journal.store import Journal
 from taskyard_planner import measures, replies, spans, steps, subtasks, threads, wakes
 from taskyard_planner.arrival import Arrival, digest
@@ -76,9 +76,7 @@ class Intake:
                 return await self._reject(arrival, journal.task_id, error)
             entries = decide.react(state, signals.Broke(error), now(), self._desk.limits).entries
             with contextlib.suppress(jetstream.ConflictError):
-                await journal.append(state.start, entries)
-                spans.record(self._desk, state, entries)
-                measures.record(self._desk.node, state, entries)
+                await self._append(journal, state, entries)
                 await self._close(state, journal)
                 return await arrival.delivery.ack()
 
@@ -174,9 +172,7 @@ class Intake:
                 if entries and parked:
                     return await self._take_over(delivery, journal, journal.state() or state, [happening])
                 if entries:
-                    await journal.append(state.start, entries)
-                    spans.record(self._desk, state, entries)
-                    measures.record(self._desk.node, state, entries)
+                    await self._append(journal, state, entries)
                 await self._desk.nudge(journal.subject)
                 if state.finish:
                     await self._stop_the_rest(state)  # Its holder does this too, but may be dead.
@@ -198,15 +194,13 @@ class Intake:
         # The takeover is stored before anything is done, so the planner before this one is fenced out.
         while entries := decide.react(state, signals.TookOver(delivery.id, holder), now(), self._desk.limits).entries:
             try:
-                await journal.append(state.start, entries)
+                await self._append(journal, state, entries)
             except jetstream.ConflictError:
                 await journal.read()
                 state = journal.state() or state
                 if state.holder != before:
                     raise SupersededError from None
             else:
-                spans.record(self._desk, state, entries)
-                measures.record(self._desk.node, state, entries)
                 await self._desk.nudge(journal.subject)
                 break
         if ticket:
@@ -244,6 +238,11 @@ class Intake:
         await self._close(await drive.run(), journal)
         await delivery.ack()
 
+    async def _append(self, journal: Journal, state: State, entries: list[Entry]) -> None:
+        await journal.append(state.start, entries)
+        spans.record(self._desk, state, entries)
+        measures.record(self._desk.node, state, entries)
+
     async def _close(self, state: State, journal: Journal) -> None:
         if finish := state.finish:
             if finish.error:
@@ -277,7 +276,7 @@ class Intake:
             await replies.reply(self._bus, state.caller, inbox, correlation_id, result, state.start.run)
 
     def _new_holder(self) -> str:
-        return f"{self._desk.node.replica}/{uuid.uuid4().hex[:8]}"
+        return f"{self._desk.node.replica}/{os.urandom(4).hex()}"
 
 
 @contextlib.asynccontextmanager

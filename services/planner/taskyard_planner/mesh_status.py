@@ -31,7 +31,8 @@ async def roll_call(desk: Desk) -> dict[str, Any]:
     call = RollCall(inbox=desk.inbox, key=uuid.uuid4().hex)
     with contextlib.ExitStack() as stack:
         for name in queues:
-            stack.enter_context(desk.listening(subjects.reply(name, call.inbox, call.key), present))
+            desk.listen(subject := subjects.reply(name, call.inbox, call.key), present)
+            stack.callback(desk.stop_listening, subject, present)
         await desk.bus.publish(subjects.ROLL_CALL, encode(call))
         await asyncio.sleep(_ANSWER_SECONDS)
     services = [

@@ -31,6 +31,7 @@ from taskyard_planner.desk import Desk
 _REQUEST_BYTES = 256 * 1024
 _NAMES_AT_ONCE = 16
 _TOOLS_AT_ONCE = 250
+_KEPT_ROUTES = 1000
 
 
 class _Explained(msgspec.Struct):
@@ -51,14 +52,25 @@ async def route_text(desk: Desk, state: State, text: str | None, earlier: Turn |
 
 
 async def route_steps(desk: Desk, state: State, steps: Sequence[Step], *, semantic: bool = False) -> RouteReply:
-    request = RouteRequest(caller=state.caller, task_id=state.task_id, semantic=semantic)
-    routing = RouteReply()
-    names = list(dict.fromkeys(step.capability for step in steps if step.capability))
+    """The router is asked only about names that it has not routed since the catalog last changed."""
+    await persist(desk.catalog.tools)
+    revision = desk.catalog.revision
+    routing, names = RouteReply(), []
+    for name in dict.fromkeys(step.capability for step in steps if step.capability):
+        if route := desk.routes.get((revision, name)):
+            routing.routes[name] = route
+        else:
+            names.append(name)
     for first in range(0, len(names), _NAMES_AT_ONCE):
-        request.capabilities = names[first : first + _NAMES_AT_ONCE]
+        some = names[first : first + _NAMES_AT_ONCE]
+        request = RouteRequest(caller=state.caller, task_id=state.task_id, capabilities=some, semantic=semantic)
         part = await _ask(desk, state, subjects.ROUTE, request, RouteReply)
         routing.routes |= part.routes
         routing.warnings += part.warnings
+        if part.revision is not None:
+            if len(desk.routes) > _KEPT_ROUTES:
+                desk.routes.clear()
+            desk.routes |= {(part.revision, name): route for name, route in part.routes.items()}
     return routing
 
 
@@ -130,5 +142,8 @@ async def _ask(desk: Desk, state: State, subject: str, request: Message, kind: t
             raise TaskyardError(reply.error.code, reply.error.message)
         return reply
 
-    async with desk.caps.place((state.caller, subject)):
+    await desk.caps.take(place := (state.caller, subject))
+    try:
         return await persist(attempt)
+    finally:
+        desk.caps.give_back(place)

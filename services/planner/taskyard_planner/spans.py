@@ -15,9 +15,8 @@ _TASK_SPAN = "invoke_workflow taskyard"
 
 
 def task_trace(state: State) -> Trace:
-    trace = tracing.parse_trace(state.start.traceparent)
-    assert trace is not None
-    return trace
+    _, trace_id, span_id, flags = state.start.traceparent.split("-")  # A planner wrote it.
+    return Trace(trace_id, span_id, flags == "01")
 
 
 def step_trace(state: State, step: StepState, attempt: int) -> Trace:

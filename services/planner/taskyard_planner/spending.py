@@ -54,9 +54,10 @@ class Spending:
         return await self._change(charges[0], lambda ledger: [ledger.reserve(*charge) for charge in charges])
 
     async def settle(self, state: State, step_id: str, attempt: int, tool: ToolRef, outcome: Outcome) -> None:
-        reserved = reservation(state, step_id, attempt, tool)
-        spent = msgspec.structs.replace(cost_of(tool, outcome), steps=reserved.amount.steps)
-        if spent != reserved.amount:
+        cost = cost_of(tool, outcome)
+        if (cost.usd, cost.tokens) != (tool.cost_usd, tool.cost_tokens):
+            reserved = reservation(state, step_id, attempt, tool)
+            spent = msgspec.structs.replace(cost, steps=reserved.amount.steps)
             await self._change(reserved, lambda ledger: ledger.settle(reserved.accounts, reserved.attempt, spent))
 
     async def _change(self, charge: Charge, change: Callable[[Ledger], T]) -> T:

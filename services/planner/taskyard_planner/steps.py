@@ -14,11 +14,13 @@ from taskyard import subjects
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import Bus, UnavailableError, persist
 from taskyard.bus.consumer import drain_subscription
+from taskyard.bus.wire import at_once
 from taskyard.errors import CODES, Error, TaskyardError
 from taskyard.journal.state import State
 from taskyard.messages import ORDER_FORMAT, CancelRun, Order, Outcome, SubTaskRequest, Words, encode
 from taskyard.references import nested_deeper
 from taskyard_planner import peers, spans, subtasks
+from taskyard_planner.bell import Bell
 from taskyard_planner.core.signals import Authorize, Replied, Send
 
 if TYPE_CHECKING:
@@ -45,26 +47,33 @@ class Errand:
         self._subject = subjects.step(send.tool.agent, self._run, key)
         self._reply_to = subjects.reply(send.tool.agent, self._desk.inbox, f"{self._run}-{key}")
         self._outcome: Outcome | None = None
-        self._answered = asyncio.Event()
+        self._answered = Bell()
 
     async def run(self) -> None:
-        async with contextlib.AsyncExitStack() as held:
-            held.enter_context(self._desk.listening(self._reply_to, self._on_message))
-            if self._send.token is not None or not await self._adopt(held):
+        desk, state, send = self._desk, self._drive.state, self._send
+        desk.listen(self._reply_to, self._on_message)
+        try:
+            if send.token is not None or not await self._adopt():
                 # Sub-tasks have places of their own, since their parents' tools may be holding all of these.
-                place = (self._drive.state.caller, self._send.tool.agent, self._drive.state.depth)
-                await held.enter_async_context(self._desk.caps.place(place))
-                await self._queue()
-            while not await self._answered_within(self._desk.settings.lease_seconds / 2):
-                if self._step.role and time.time() > self._step.attempts[-1][0] + self._patience()[0]:
-                    await self._do_without()
-                elif await self._find() is None and not await self._answered_within(0.1):
+                await desk.caps.take(place := (state.caller, send.tool.agent, state.depth))
+                try:
                     await self._queue()
+                    await self._see_through()
+                finally:
+                    desk.caps.give_back(place)
+        finally:
+            desk.stop_listening(self._reply_to, self._on_message)
         assert self._outcome is not None
-        send = self._send
-        await self._desk.cooling.observe(send.tool, self._outcome)
-        await self._desk.spending.settle(self._drive.state, send.step, send.attempt, send.tool, self._outcome)
+        await desk.cooling.observe(send.tool, self._outcome)
+        await desk.spending.settle(self._drive.state, send.step, send.attempt, send.tool, self._outcome)
         self._drive.post(await self._read(self._outcome))
+
+    async def _see_through(self) -> None:
+        while not await self._answered_within(self._desk.settings.lease_seconds / 2):
+            if self._step.role and time.time() > self._step.attempts[-1][0] + self._patience()[0]:
+                await self._do_without()
+            elif await self._find() is None and not await self._answered_within(0.1):
+                await self._queue()
 
     def _patience(self) -> tuple[float, str]:
         """For a step that serves the planner: its seconds, and what sets them."""
@@ -80,23 +89,25 @@ class Errand:
             await persist(partial(jetstream.delete, self._bus, streams.STEPS, queued.sequence))
 
     async def _answered_within(self, seconds: float) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._answered.wait()
+        if self._outcome is None:
+            await self._answered.wait(seconds)
         return self._outcome is not None
 
     async def _find(self) -> jetstream.Stored | None:
         return await persist(lambda: jetstream.get_last(self._bus, streams.STEPS, self._subject))
 
-    async def _adopt(self, held: contextlib.AsyncExitStack) -> bool:
+    async def _adopt(self) -> bool:
         """If an earlier planner's copy is still queued or running, wait for its reply and send no other."""
         queued = await self._find()
         if queued is None or not (found := _REPLY_TO.search(queued.headers)):
             return False
-        if (subject := found[1].decode()).split(".")[3] != self._desk.inbox:
-            held.enter_context(self._desk.listening(subject, self._on_message))
-            subscription = await self._bus.nats.subscribe(subject, cb=self._desk.on_reply)
-            held.push_async_callback(drain_subscription, self._bus, subscription)
+        async with contextlib.AsyncExitStack() as held:
+            if (subject := found[1].decode()).split(".")[3] != self._desk.inbox:
+                self._desk.listen(subject, self._on_message)
+                held.callback(self._desk.stop_listening, subject, self._on_message)
+                subscription = await self._bus.nats.subscribe(subject, cb=at_once(self._desk.on_reply))
+                held.push_async_callback(drain_subscription, self._bus, subscription)
+            await self._see_through()
         return True
 
     async def _queue(self) -> None:
@@ -166,7 +177,7 @@ class Errand:
     def _settle(self, outcome: Outcome) -> None:
         if self._outcome is None:
             self._outcome = outcome
-            self._answered.set()
+            self._answered.ring()
 
     async def _read(self, outcome: Outcome) -> Replied:
         send = self._send

@@ -1,9 +1,8 @@
 """Fairness between callers: they start tasks in turn, and none can fill an agent's queue."""
 
 import asyncio
-import contextlib
-from collections import Counter, OrderedDict, deque
-from collections.abc import AsyncIterator, Hashable
+from collections import OrderedDict, deque
+from collections.abc import Hashable
 
 _STARTING_AT_ONCE = 64
 
@@ -58,18 +57,30 @@ class Caps:
 
     def __init__(self, cap: int) -> None:
         self._cap = cap
-        self._gates: dict[Hashable, asyncio.Semaphore] = {}
-        self._users: Counter[Hashable] = Counter()
+        self._out: dict[Hashable, int] = {}
+        self._lines: dict[Hashable, deque[asyncio.Future[None]]] = {}
 
-    @contextlib.asynccontextmanager
-    async def place(self, key: Hashable) -> AsyncIterator[None]:
-        if key not in self._gates:
-            self._gates[key] = asyncio.Semaphore(self._cap)
-        self._users[key] += 1
+    async def take(self, key: Hashable) -> None:
+        """Wait for a place, which must then be given back."""
+        if (out := self._out.get(key, 0)) < self._cap:
+            self._out[key] = out + 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self._lines.setdefault(key, deque()).append(turn)
         try:
-            async with self._gates[key]:
-                yield
-        finally:
-            self._users[key] -= 1
-            if not self._users[key]:
-                del self._users[key], self._gates[key]
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.give_back(key)
+            raise
+
+    def give_back(self, key: Hashable) -> None:
+        line = self._lines.get(key)
+        while line:
+            if not (turn := line.popleft()).done():
+                return turn.set_result(None)
+        self._out[key] -= 1
+        if not self._out[key]:
+            del self._out[key]
+            self._lines.pop(key, None)
+        return None

@@ -60,7 +60,7 @@ class Router:
         routes = {name: route for name in names if (route := directory.find(name))}
         unknown = [name for name in dict.fromkeys(names) if name not in routes]
         if not unknown:
-            return RouteReply(routes=routes)
+            return RouteReply(routes=routes, revision=self._catalog.revision)
         if semantic:
             await self._wait_for_model()
             more, warnings = await self._learner.use(directory.tools, lambda i: route_unknown(directory, unknown, i))

@@ -13,7 +13,7 @@ from msgspec.json import decode, encode
 
 from tests.benchmarks.peers import load
 
-ROLES = ("planner", "router", "scoper", "auditor", "agent")
+ROLES = ("planner", "scoper", "auditor", "agent")
 CONSUMERS = {
     "planner": ("TASKYARD_TASKS", ""),
     "auditor": ("TASKYARD_JOURNAL", ""),
@@ -81,7 +81,6 @@ class Planner:
             fence = {"Nats-Expected-Last-Subject-Sequence": str(sequence)}
             sequence = await self.store(f"taskyard.journal.bench.{task_id}", padded(size), fence)
 
-        await self.bus.request("taskyard.route", padded(200), timeout=60)
         for wave in range(length):
             await self.bus.request("taskyard.scope.steps", padded(330 + 200 * width, width), timeout=60)
             await append(1400 + 400 * width * length + 600 * width if wave == 0 else 200 + 1050 * width)
@@ -109,9 +108,6 @@ class Caller:
 async def main(role, url):
     bus = await nats.connect(url)
 
-    async def route(message):
-        await bus.publish(message.reply, padded(250))
-
     async def scope(message):
         await bus.publish(message.reply, padded(65 + 570 * decode(message.data)[0]))
 
@@ -129,8 +125,6 @@ async def main(role, url):
             return await load.serve(Caller(bus))
         case "planner":
             await Planner(bus).start()
-        case "router":
-            await bus.subscribe("taskyard.route", cb=route)
         case "scoper":
             await bus.subscribe("taskyard.scope.steps", cb=scope)
         case "auditor":

@@ -42,10 +42,11 @@ class Catalog:
     def __init__(self, bus: Bus) -> None:
         self.changed = asyncio.Event()
         """Set when the bucket has changed. For its one waiter to clear."""
+        self.revision = 0
+        """Two copies with the same revision hold the same tools."""
         self._bus = bus
         self._agents: dict[str, list[Manifest]] = {}
         self._tools: list[Manifest] = []
-        self._sequence = 0
         self._trusted_until = 0.0
         self._notices = 0
         self._lock = asyncio.Lock()
@@ -69,8 +70,8 @@ class Catalog:
     async def _read(self) -> None:
         notices = self._notices
         every_key = streams.bucket_subject(streams.CATALOG, "*")
-        while entry := await jetstream.get_next(self._bus, _STREAM, every_key, self._sequence):
-            self._sequence = entry.sequence
+        while entry := await jetstream.get_next(self._bus, _STREAM, every_key, self.revision):
+            self.revision = entry.sequence
             agent = entry.subject.rpartition(".")[2]
             self._agents[agent] = _manifests(agent, entry.body)
             tools = [tool for name in sorted(self._agents) for tool in self._agents[name]]

@@ -13,7 +13,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from taskyard.bus.tolerance import tolerate_bad_messages
+from taskyard.bus import wire
 from taskyard.errors import TaskyardError
 
 log = logging.getLogger(__name__)
@@ -69,10 +69,10 @@ class Bus:
         }
 
     async def attach(self, connection: Client) -> None:
-        tolerate_bad_messages(connection)
+        wire.take_over_reading(connection)
         self.nats = connection
         self._inbox = connection.new_inbox()
-        await connection.subscribe(f"{self._inbox}.*", cb=self._on_reply)
+        await connection.subscribe(f"{self._inbox}.*", cb=wire.at_once(self._on_reply))
         self.last_error = None
         self.connected.set()
 
@@ -86,52 +86,67 @@ class Bus:
 
     def room(self, headers: Headers | None) -> int:
         """The largest body that fits beside these headers. The server hangs up on a larger message."""
-        used = sum(len(key) + len(value.encode()) + 4 for key, value in headers.items()) + 12 if headers else 0
-        return self.nats.max_payload - used
+        return self.nats.max_payload - len(wire.write_headers(headers))
 
     async def publish(self, subject: str, body: bytes = b"", headers: Headers | None = None, reply: str = "") -> None:
         """Send, once connected. Nothing is left in a buffer to go out after its sender has given up."""
-        while not self.nats.is_connected:
-            if self.nats.is_closed:
-                raise UnavailableError(f"The connection to NATS at {self.address} is closed.")
-            self.connected.clear()
-            await self.connected.wait()
-        if len(body) > (room := self.room(headers)):
+        if not self.nats.is_connected:
+            await self._reconnected()
+        head = wire.write_headers(headers)
+        if len(body) > (room := self.nats.max_payload - len(head)):
             raise TaskyardError("too_large", f"The message has {len(body):,} bytes, and NATS takes {room:,}.")
-        await self.nats.publish(subject, body, reply, headers or None)
+        await wire.send(self.nats, subject, reply, head, body)
 
     async def request(
         self, subject: str, body: bytes = b"", headers: Headers | None = None, timeout: float = _REQUEST_SECONDS
     ) -> Msg:
         # nats-py's own request waits with `wait_for`, which on Python 3.11 can swallow a cancellation.
-        inbox, reply = self.expect(subject)
-        try:
-            async with asyncio.timeout(timeout):
-                await self.publish(subject, body, headers, inbox)
-                return self.checked(await reply, subject)
-        except TimeoutError:
-            raise self._silence(subject, timeout) from None
-        finally:
-            self.forget(inbox)
+        if reply := await self._ask(self._new_inbox(), subject, body, headers, timeout):
+            return reply
+        raise self._silence(subject, timeout)
 
     async def request_any(self, subject: str, body: bytes, headers: Headers | None = None) -> Msg:
         """Ask a service's replicas something that is safe to repeat, again and again until one of them answers.
 
         A frozen replica stays in its queue group and swallows its share. A slow one's answer still counts.
         """
-        inbox, reply = self.expect(subject)
+        inbox, pause, left = self._new_inbox(), 1.0, _ANY_SECONDS
+        while left > 0:
+            if reply := await self._ask(inbox, subject, body, headers, min(pause, left)):
+                return reply
+            pause, left = pause * 1.2, left - pause
+        raise self._silence(subject, _ANY_SECONDS)
+
+    async def _ask(self, inbox: str, subject: str, body: bytes, headers: Headers | None, seconds: float) -> Msg | None:
+        """None if no reply came in time. It sets a bare timer, since `asyncio.timeout` shows in a profile."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
         try:
-            async with asyncio.timeout(_ANY_SECONDS):
-                pause = 1.0
-                while not reply.done():
-                    await self.publish(subject, body, headers, inbox)
-                    await asyncio.wait([reply], timeout=pause)
-                    pause *= 1.2
-                return self.checked(reply.result(), subject)
+            if not self.nats.is_connected:
+                async with asyncio.timeout_at(deadline):
+                    await self._reconnected()
+            reply: asyncio.Future[Msg | None] = loop.create_future()
+            self._waiting[inbox] = subject, reply
+            await self.publish(subject, body, headers, inbox)
+            timer = loop.call_at(deadline, _give_up, reply)
+            try:
+                return self.checked(await reply, subject)
+            finally:
+                timer.cancel()
         except TimeoutError:
-            raise self._silence(subject, _ANY_SECONDS) from None
+            return None
         finally:
-            self.forget(inbox)
+            self._waiting.pop(inbox, None)
+
+    async def _reconnected(self) -> None:
+        while not self.nats.is_connected:
+            if self.nats.is_closed:
+                raise UnavailableError(f"The connection to NATS at {self.address} is closed.")
+            self.connected.clear()
+            await self.connected.wait()
+
+    def _new_inbox(self) -> str:
+        return f"{self._inbox}.{next(self._numbers)}"
 
     def _silence(self, subject: str, seconds: float) -> UnavailableError:
         cause = f"No reply on {subject}" if self.nats.is_connected else f"No connection to NATS at {self.address}"
@@ -139,7 +154,7 @@ class Bus:
 
     def expect(self, subject: str) -> tuple[str, "asyncio.Future[Msg | None]"]:
         """A reply subject for one message, and its reply. That is None if the connection was lost first."""
-        inbox = f"{self._inbox}.{next(self._numbers)}"
+        inbox = self._new_inbox()
         reply: asyncio.Future[Msg | None] = asyncio.get_running_loop().create_future()
         self._waiting[inbox] = subject, reply
         return inbox, reply
@@ -154,7 +169,7 @@ class Bus:
             raise UnavailableError(f"Nothing is listening on {subject}.", no_responders=True)
         return reply
 
-    async def _on_reply(self, message: Msg) -> None:
+    def _on_reply(self, message: Msg) -> None:
         _, reply = self._waiting.pop(message.subject, ("", None))
         if reply is not None and not reply.done():
             reply.set_result(message)
@@ -185,6 +200,11 @@ class Bus:
         self.connected.set()
         for callback in list(self.on_reconnect):
             callback()
+
+
+def _give_up(reply: "asyncio.Future[Msg | None]") -> None:
+    if not reply.done():
+        reply.set_exception(TimeoutError())
 
 
 async def settle(connection: Client) -> None:

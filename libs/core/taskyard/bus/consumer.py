@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from taskyard.bus.connection import Bus, header
+from taskyard.bus.wire import at_once
 from taskyard.errors import TaskyardError
 
 log = logging.getLogger(__name__)
@@ -82,6 +83,7 @@ class Consumer:
         self._inbox: Subscription | None = None
         self._wanted = 0
         self._failed = False
+        self._full = False
         self._fresh_until = 0.0
         self._loops: list[asyncio.Task[None]] = []
 
@@ -98,7 +100,8 @@ class Consumer:
         if self._held.get(delivery.id) is delivery:
             del self._held[delivery.id]
             self._held_bytes -= len(delivery.body)
-            self._changed.set()
+            if self._full:
+                self._changed.set()
 
     async def stop_pulling(self) -> None:
         self.bus.on_reconnect.discard(self._fail_pull)
@@ -119,8 +122,10 @@ class Consumer:
         answered = False
         while True:
             while len(self._held) >= self._slots or self._held_bytes > _HELD_BYTES:
+                self._full = True
                 self._changed.clear()
                 await self._changed.wait()
+            self._full = False
             try:
                 # A pull from a missing consumer may get no reply at all, so the first one is kept short.
                 answered = await self._pull(min(self._lease / 4, _LONGEST_PULL) if answered else _PROBE_SECONDS)
@@ -137,7 +142,7 @@ class Consumer:
         """Ask for as many messages as there are free slots. False if the server did not see the request through."""
         await self.bus.connected.wait()
         if self._inbox is None:
-            self._inbox = await self.bus.nats.subscribe(self.bus.nats.new_inbox(), cb=self._receive)
+            self._inbox = await self.bus.nats.subscribe(self.bus.nats.new_inbox(), cb=at_once(self._receive))
         self._wanted = min(self._slots - len(self._held), _LARGEST_PULL)
         self._failed = False
         self._fresh_until = time.monotonic() + self._lease * 0.75
@@ -161,7 +166,7 @@ class Consumer:
         self._wanted, self._failed = 0, True
         self._changed.set()
 
-    async def _receive(self, message: Msg) -> None:
+    def _receive(self, message: Msg) -> None:
         if not message.reply:
             if header(message, "Status") != "408":
                 self._failed = True

@@ -37,6 +37,10 @@ class FullError(UnavailableError):
     """A queue or the disk is full, so the message was not stored."""
 
 
+class NoStreamError(UnavailableError):
+    """The stream has not been created yet, or was in memory when its server stopped."""
+
+
 class NoRoomError(TaskyardError):
     """The disk is full, and the writer chose not to wait."""
 
@@ -72,7 +76,8 @@ def _failure(error: _ApiError) -> Exception:
     if error.err_code in _FULL:
         return FullError(f"NATS has no room: {error.description}.")
     if error.code in (429, 503) or error.err_code == _NO_STREAM:
-        return UnavailableError(f"JetStream is not ready: {error.description}.")
+        kind = NoStreamError if error.err_code == _NO_STREAM else UnavailableError
+        return kind(f"JetStream is not ready: {error.description}.")
     return RefusedError(error)
 
 

@@ -70,10 +70,12 @@ def _bucket(name: str, keep_seconds: int = 0, **more: Any) -> dict[str, Any]:
 
 def _configurations(settings: Settings) -> list[dict[str, Any]]:
     per_caller = {"max_msgs_per_subject": settings.max_queued_tasks, "discard_new_per_subject": True}
+    # The journal can send a lost step again, so one server need not write it. A cluster keeps it on disk.
+    steps_storage = "memory" if settings.stream_replicas == 1 else "file"
     return [
         _stream(JOURNAL, "taskyard.journal.>", republish={"src": "taskyard.journal.>", "dest": "taskyard.events.>"}),
         _stream(WAKE, subjects.wake("*"), retention="workqueue"),
-        _stream(STEPS, "taskyard.step.>", retention="workqueue"),
+        _stream(STEPS, "taskyard.step.>", retention="workqueue", storage=steps_storage),
         _stream(BLOBS, "taskyard.blob.>", max_msgs_per_subject=1, allow_direct=True),
         _stream(DEAD, subjects.dead("*"), discard="old", max_msgs_per_subject=1000, max_age=30 * _DAY * _SECOND),
         _bucket(KEYS, _KEY_SECONDS),
@@ -99,6 +101,10 @@ async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) 
         name = configuration["name"]
         try:
             await jetstream.call(bus, f"STREAM.CREATE.{name}", configuration)
+        except jetstream.FullError:
+            if configuration["storage"] == "file":
+                raise
+            await create(configuration | {"storage": "file"})  # This server or account allows no memory store.
         except UnavailableError as error:
             if "not enabled" in error.message:
                 raise TaskyardError(
@@ -112,7 +118,8 @@ async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) 
             if error.number != _NAME_IN_USE:
                 raise _unless_passing(error) from None
             if update:
-                await jetstream.call(bus, f"STREAM.UPDATE.{name}", configuration)
+                storage = (await jetstream.call(bus, f"STREAM.INFO.{name}"))["config"]["storage"]  # It cannot change.
+                await jetstream.call(bus, f"STREAM.UPDATE.{name}", configuration | {"storage": storage})
 
     for configuration in _configurations(settings):
         configuration["num_replicas"] = settings.stream_replicas

@@ -21,7 +21,7 @@ class Entry(NamedTuple):
     fact: facts.Fact
 
 
-class Phase(enum.Enum):
+class Phase(enum.IntEnum):
     BLOCKED = enum.auto()
     READY = enum.auto()
     ASKING = enum.auto()
@@ -70,14 +70,13 @@ class StepState:
     ran_on: str | None = None
     abandoned: bool = False
     """The task finished while this step was out."""
+    id: str = field(init=False)
+    tool: ToolRef | None = field(init=False)
+    """The one at `tool_at`, unless all have been given up."""
 
-    @property
-    def id(self) -> str:
-        return self.shown.id
-
-    @property
-    def tool(self) -> ToolRef | None:
-        return self.route.tools[self.tool_at] if self.tool_at < len(self.route.tools) else None
+    def __post_init__(self) -> None:
+        self.id = self.shown.id
+        self.tool = next(iter(self.route.tools), None)
 
     @property
     def attempt(self) -> int:
@@ -95,8 +94,10 @@ class StepState:
     @property
     def secret_fields(self) -> set[str]:
         """Of the tools that have had the input, and the next. One that was ruled out has no say in what is shown."""
-        tools = [*(tool for _, tool in self.attempts), self.tool]
-        return {name for tool in tools if tool for name in tool.secret}
+        fields = set(self.tool.secret if self.tool else ())
+        for _, tool in self.attempts:
+            fields.update(tool.secret if tool else ())
+        return fields
 
     @property
     def unsure(self) -> bool:
@@ -247,6 +248,7 @@ class State:
     def _give_up_tool(self, step: StepState, error: Error) -> None:
         step.setbacks.append((step.route.tools[step.tool_at].name, error))
         step.tool_at += 1
+        step.tool = next(iter(step.route.tools[step.tool_at :]), None)
         step.tries, step.waited, step.decision = 0, 0.0, None
 
     def _spend(self, more: Spent) -> None:

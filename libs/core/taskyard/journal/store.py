@@ -59,7 +59,12 @@ class Journal:
 
     async def append(self, start: facts.Start, entries: Sequence[Entry]) -> None:
         """Raises ConflictError if someone else has written. `entries` then holds the part that was stored."""
-        encoded = [await self._encode(start, entry, len(self.entries) + n) for n, entry in enumerate(entries, 1)]
+        encoded = []
+        for number, entry in enumerate(entries, len(self.entries) + 1):
+            data = encode(entry.fact)
+            if entry.fact.secrets is not None or len(data) > blobs.INLINE_BYTES:
+                data = await self._with_references(start.run, data)
+            encoded.append(self._event(start.run, number, entry, data))
         headers = {
             "Content-Type": CONTENT_TYPE,
             subjects.TRACEPARENT: start.traceparent,
@@ -111,12 +116,9 @@ class Journal:
                     raise
             await asyncio.sleep(0.02)  # A cluster refuses while an earlier try is still being replicated.
 
-    async def _encode(self, start: facts.Start, entry: Entry, number: int) -> bytes:
-        data = encode(entry.fact)
-        if entry.fact.secrets is not None or len(data) > blobs.INLINE_BYTES:
-            data = await self._with_references(start.run, data)
+    def _event(self, run: str, number: int, entry: Entry, data: bytes) -> bytes:
         event = Event(
-            id=f"{start.run}-{number}",
+            id=f"{run}-{number}",
             source="taskyard/planner",
             type=facts.EVENT_TYPES[type(entry.fact)],
             time=datetime.fromtimestamp(entry.at, UTC),

@@ -26,11 +26,13 @@ class Tool:
     def __init__(self, function: Function, fields: dict[str, Any]) -> None:
         """`fields` are the manifest's. Schemas that they leave out come from the function's signature."""
         self._function = function
+        self._is_async = inspect.iscoroutinefunction(function)
         hints = typing.get_type_hints(function, include_extras=True)
         parameters = inspect.signature(function).parameters.values()
         self._context_name = next((p.name for p in parameters if hints.get(p.name) is Context), None)
         self._model = _input_model(fields["name"], [p for p in parameters if p.name != self._context_name], hints)
         self._declared = {name: _validator(fields[name]) for name in _SCHEMAS if name in fields}
+        self._names = {key: field.alias or key for key, field in self._model.model_fields.items()}
         _check_fit(fields.get("input_schema"), self._model)
         self._defaults = _defaults(fields.get("input_schema", {}))
         fields = {"input_schema": self._model.model_json_schema(), "output_schema": _output_schema(hints), **fields}
@@ -47,7 +49,7 @@ class Tool:
             except pydantic.ValidationError as error:
                 problems = [self._problem(found) for found in error.errors()]
             else:
-                named = {field.alias or key: getattr(model, key) for key, field in self._model.model_fields.items()}
+                named = {name: getattr(model, key) for key, name in self._names.items()}
                 return named | (model.model_extra or {})
         raise self._refusal(problems)
 
@@ -55,7 +57,7 @@ class Tool:
         """Run the function, and give its output as JSON."""
         if self._context_name:
             arguments = arguments | {self._context_name: context}
-        if inspect.iscoroutinefunction(self._function):
+        if self._is_async:
             output = await self._function(**arguments)
         else:
             output = await _in_thread(lambda: self._function(**arguments))

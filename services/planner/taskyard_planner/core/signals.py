@@ -1,7 +1,8 @@
 """What the shell tells the core, and what the core asks of the shell."""
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from taskyard.brief import Role
 from taskyard.contract import Result, Spent, Step
@@ -12,29 +13,26 @@ from taskyard.manifest import ToolRef
 from taskyard.messages import Outcome, RouteReply, Verdict
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(Struct, frozen=True):
     max_value_bytes: int
     max_outputs_bytes: int
     retry_wait_seconds: float
     approval_seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class Inheritance:
+class Inheritance(Struct, frozen=True):
     """What a retry takes from the task that it retries."""
 
-    reused: dict[str, Reused] = field(default_factory=dict)
-    outputs: dict[str, Any] = field(default_factory=dict)
-    known_secrets: list[str] = field(default_factory=list)
-    subtasks: dict[str, str] = field(default_factory=dict)
+    reused: dict[str, Reused] = {}
+    outputs: dict[str, Any] = {}
+    known_secrets: list[str] = []
+    subtasks: dict[str, str] = {}
     force: bool = False
     by_model: bool = False
-    criteria: list[str] = field(default_factory=list)
+    criteria: list[str] = []
 
 
-@dataclass(frozen=True, slots=True)
-class Planned:
+class Planned(Struct, frozen=True):
     steps: list[Step]
     parallel: bool
     routing: RouteReply
@@ -44,11 +42,10 @@ class Planned:
     role: Role | None = None
     by_model: bool = False
     rejected: str | None = None
-    artifacts: dict[str, str] = field(default_factory=dict)
+    artifacts: dict[str, str] = {}
 
 
-@dataclass(frozen=True, slots=True)
-class Concluded:
+class Concluded(Struct, frozen=True):
     """In place of more steps, for a task that a model steers."""
 
     number: int
@@ -57,31 +54,27 @@ class Concluded:
     question: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Exporting:
+class Exporting(Struct, frozen=True):
     """In place of a plan: the task asks for the data of an earlier one on its thread."""
 
     earlier: State
 
 
-@dataclass(frozen=True, slots=True)
-class Hold:
+class Hold(Struct, frozen=True):
     """Why a tool that the policy allows cannot run: it is cooling off `until` a time, or else it is over budget."""
 
     error: Error
     until: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Ruled:
+class Ruled(Struct, frozen=True):
     step: str
     turn: int
     verdict: Verdict
     hold: Hold | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Replied:
+class Replied(Struct, frozen=True):
     step: str
     attempt: int
     outcome: Outcome
@@ -89,22 +82,19 @@ class Replied:
     size: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class SubTaskSeen:
+class SubTaskSeen(Struct, frozen=True):
     step: str
     result: Result
     size: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class SubTaskAsked:
+class SubTaskAsked(Struct, frozen=True):
     step: str
     attempt: int
     subtask: str
 
 
-@dataclass(frozen=True, slots=True)
-class SubTaskEnded:
+class SubTaskEnded(Struct, frozen=True):
     """Of one that a tool started."""
 
     step: str
@@ -112,8 +102,7 @@ class SubTaskEnded:
     spent: Spent
 
 
-@dataclass(frozen=True, slots=True)
-class Decided:
+class Decided(Struct, frozen=True):
     step: str
     turn: int
     """The step's turn when the operator saw it, so that a decision never reaches a later question."""
@@ -122,26 +111,22 @@ class Decided:
     reason: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Cancelled:
+class Cancelled(Struct, frozen=True):
     by: str
 
 
-@dataclass(frozen=True, slots=True)
-class Broke:
+class Broke(Struct, frozen=True):
     """The task cannot go on, for a reason that belongs to no step."""
 
     error: Error
 
 
-@dataclass(frozen=True, slots=True)
-class TookOver:
+class TookOver(Struct, frozen=True):
     driver: str
     holder: str
 
 
-@dataclass(frozen=True, slots=True)
-class Tick:
+class Tick(Struct, frozen=True):
     """Time has passed."""
 
 
@@ -162,14 +147,12 @@ Happening = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class MakePlan:
+class MakePlan(Struct, frozen=True):
     number: int = 0
     """How many plans the task has. After the first, a model is steering."""
 
 
-@dataclass(frozen=True, slots=True)
-class Authorize:
+class Authorize(Struct, frozen=True):
     step: str
     turn: int
     attempt: int
@@ -180,8 +163,7 @@ class Authorize:
     not_before: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
+class Send(Struct, frozen=True):
     """Carried out only once its dispatch is stored. With no token, it may have been sent before."""
 
     step: str
@@ -191,8 +173,7 @@ class Send:
     token: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class RunSubTask:
+class RunSubTask(Struct, frozen=True):
     """Carried out only once its dispatch is stored. It may have been started before."""
 
     step: str

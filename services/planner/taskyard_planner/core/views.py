@@ -91,7 +91,7 @@ def _viewed(view: View, output: Any) -> Iterator[str]:
         yield escape(" ".join(sentences)[:MAX_CHARS])
         yield ""
     if view.rows is None:
-        if link := _link(view.link, output):
+        if view.link and (link := _link(view.link, output)):
             yield link
     elif view.columns:
         yield from _table(table_of(view, rows_of(view, output)[: MAX_CHARS // 4]))
