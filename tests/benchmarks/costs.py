@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import json
+import multiprocessing
 import statistics
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -85,11 +85,10 @@ class Sink(BaseHTTPRequestHandler):
 
 async def tracing():
     with ThreadingHTTPServer((HOST, 0), Sink) as sink:
-        threading.Thread(target=sink.serve_forever, daemon=True).start()
+        multiprocessing.get_context("fork").Process(target=sink.serve_forever, daemon=True).start()
         collector = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{HOST}:{sink.server_port}"}
         with secure_mesh() as plain, secure_mesh(collector) as traced:
             await compare(untraced=plain, traced=traced)
-        sink.shutdown()
 
 
 async def stored():
@@ -125,8 +124,8 @@ async def held():
                 return (await inside.jetstream().stream_info(stream)).state.messages
 
             async def all_started():
-                state = (await inside.jetstream().stream_info(streams.JOURNAL)).state
-                return state.num_subjects == HELD
+                info = await inside.request(f"$JS.API.STREAM.INFO.{streams.JOURNAL}", timeout=30)
+                return json.loads(info.data)["state"].get("num_subjects") == HELD
 
             async def all_ended():
                 sizes.append(planner.memory_info().rss / 1e6)

@@ -1,6 +1,7 @@
 """Promises 1 and 2, one fault at a time. `make chaos` mixes them."""
 
 import asyncio
+import contextlib
 import json
 
 import nats
@@ -272,6 +273,39 @@ async def test_steps_that_were_queued_when_nats_died_are_sent_again(yard, mesh, 
 
     assert (await client.wait(task_id)).status == "completed"
     assert sorted(steps_that(mesh, task_id, "began")) == ["a", "b"]
+
+
+async def sent_again(plain):
+    with contextlib.suppress(nats.errors.Error):
+        return (await plain.jetstream().consumer_info("TASKYARD_STEPS", "probe")).num_ack_pending
+
+
+async def test_a_running_step_that_is_sent_again_waits_for_its_first_copy(mesh, client, plain):
+    task_id = await client.submit(plan(step("r", "read", gate=(task_id := new_id()))), task_id=task_id)
+    await until_step(mesh, task_id, "r")
+
+    mesh.kill_nats()
+    mesh.start_nats()
+    await eventually(lambda: sent_again(plain))
+    open_gate(mesh, task_id)
+
+    assert (await client.wait(task_id)).status == "completed"
+    assert steps_that(mesh, task_id, "began") == ["r"]
+
+
+async def test_a_tool_gets_its_sub_task_s_result_after_nats_and_its_planner_have_died(yard, mesh, client, plain):
+    inner = new_id()
+    task_id = await client.submit(plan(step("d", "delegate", task=plan(step(inner, "read", gate=inner)))))
+    await until_step(mesh, None, inner)
+
+    yard["planner"].kill()
+    mesh.kill_nats()
+    mesh.start_nats()
+    await yard.start("planner")
+    await eventually(lambda: sent_again(plain))
+    open_gate(mesh, inner)
+
+    assert (await client.wait(task_id, timeout=20)).status == "completed"
 
 
 async def test_a_known_capability_needs_no_router_until_the_catalog_changes(yard, mesh, client):

@@ -60,11 +60,14 @@ class Exporter:
     @contextmanager
     def span(self, name: str, kind: Kind, parent: Trace, details: Span) -> Iterator[Trace]:
         own, start = parent.at(_new_id()), time.time()
-        reset = otel_context.attach(otel.set_span_in_context(otel.NonRecordingSpan(_context(own))))
+        # So that a library's spans hang below it. The mesh's own request handlers call none.
+        current = None if kind == "consumer" else otel.set_span_in_context(otel.NonRecordingSpan(_context(own)))
+        reset = otel_context.attach(current) if current else None
         try:
             yield own
         finally:
-            otel_context.detach(reset)
+            if reset:
+                otel_context.detach(reset)
             attributes, error = details.attributes, details.error
             self.record(name, attributes, kind=kind, parent=parent, start=start, end=time.time(), own=own, error=error)
 

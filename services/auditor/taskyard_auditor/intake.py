@@ -45,6 +45,8 @@ class Intake:
         self._standing_aside = False
         self._arrived = asyncio.Event()
         self._hurry = asyncio.Event()
+        self._traced: set[tracing.Trace] = set()
+        """The tasks that have their span for the latest block."""
         self._stopping = False
         lease = node.settings.lease_seconds
         self._consumer = Consumer(
@@ -122,7 +124,8 @@ class Intake:
         await delivery.ack()
         if exporter := tracing.exporter.get():
             parent = tracing.parse_trace(delivery.header(subjects.TRACEPARENT))
-            if parent and parent.sampled:
+            if parent and parent.sampled and parent not in self._traced:
+                self._traced.add(parent)
                 correlation_id = delivery.header(subjects.CORRELATION_ID) or message.task_id
                 attributes = _SPAN | tracing.task_attributes(caller, message.task_id, correlation_id)
                 attributes |= {"taskyard.replica": self._node.replica, "messaging.message.id": delivery.id}
@@ -153,6 +156,7 @@ class Intake:
                 await asyncio.sleep(0.5)
                 continue
             self._recover()
+            self._traced.clear()
             self._node.notes["events"] = self._store.head.position
             for message in batch:
                 self._node.handled += _count_events(message)

@@ -45,7 +45,7 @@ class Desk:
 
     async def start(self) -> None:
         await self.catalog.start()
-        await self.bus.nats.subscribe(subjects.reply("*", self.inbox, "*"), cb=at_once(self.on_reply))
+        await self.bus.nats.subscribe(subjects.reply("*", self.inbox, "*"), cb=at_once(self._on_reply))
         await self.bus.nats.subscribe(subjects.NUDGE, cb=self._on_nudge)
 
     def listen(self, subject: str, listener: Callable[[Msg], None]) -> None:
@@ -56,7 +56,7 @@ class Desk:
         if self._listeners.get(subject) == listener:
             del self._listeners[subject]
 
-    def on_reply(self, message: Msg) -> None:
+    def _on_reply(self, message: Msg) -> None:
         if listener := self._listeners.get(message.subject):
             listener(message)
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from taskyard import subjects
+from taskyard import subjects, tracing
 from taskyard.bus import blobs
 from taskyard.bus.connection import UnavailableError, persist
 from taskyard.contract import Step
@@ -25,6 +25,7 @@ from taskyard.messages import (
     encode,
 )
 from taskyard.ruling import Explanation
+from taskyard_planner import spans
 from taskyard_planner.core.signals import Authorize
 from taskyard_planner.desk import Desk
 
@@ -52,12 +53,13 @@ async def route_text(desk: Desk, state: State, text: str | None, earlier: Turn |
 
 
 async def route_steps(desk: Desk, state: State, steps: Sequence[Step], *, semantic: bool = False) -> RouteReply:
-    """The router is asked only about names that it has not routed since the catalog last changed."""
+    """A name is routed once for each revision of the catalog. A traced task always asks, so that its trace is whole."""
     await persist(desk.catalog.tools)
     revision = desk.catalog.revision
+    known = {} if tracing.exporter.get() and spans.task_trace(state).sampled else desk.routes
     routing, names = RouteReply(), []
     for name in dict.fromkeys(step.capability for step in steps if step.capability):
-        if route := desk.routes.get((revision, name)):
+        if route := known.get((revision, name)):
             routing.routes[name] = route
         else:
             names.append(name)

@@ -1,7 +1,6 @@
 """A step on its way to an agent and back."""
 
 import asyncio
-import contextlib
 import re
 import time
 from functools import partial
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from taskyard_planner.drive import Drive
 
 _decode = msgspec.json.Decoder(Outcome | SubTaskRequest | Words).decode
-_REPLY_TO = re.compile(rb"\r\n%b: *(\S+)" % subjects.REPLY_TO.encode())
 _OUTPUT_DEPTH = 200
 _MESSAGE_CHARS = 4000
 _SECRET_CHARS = 16 * 1024
@@ -53,12 +51,13 @@ class Errand:
         desk, state, send = self._desk, self._drive.state, self._send
         desk.listen(self._reply_to, self._on_message)
         try:
-            if send.token is not None or not await self._adopt():
+            if send.token is None and await self._find():
+                await self._see_through(queued=True)  # An earlier planner's copy is still queued or running.
+            else:
                 # Sub-tasks have places of their own, since their parents' tools may be holding all of these.
                 await desk.caps.take(place := (state.caller, send.tool.agent, state.depth))
                 try:
-                    await self._queue()
-                    await self._see_through()
+                    await self._see_through(queued=False)
                 finally:
                     desk.caps.give_back(place)
         finally:
@@ -68,12 +67,27 @@ class Errand:
         await desk.spending.settle(self._drive.state, send.step, send.attempt, send.tool, self._outcome)
         self._drive.post(await self._read(self._outcome))
 
-    async def _see_through(self) -> None:
-        while not await self._answered_within(self._desk.settings.lease_seconds / 2):
-            if self._step.role and time.time() > self._step.attempts[-1][0] + self._patience()[0]:
-                await self._do_without()
-            elif await self._find() is None and not await self._answered_within(0.1):
+    async def _see_through(self, *, queued: bool) -> None:
+        earlier = None
+        if self._send.token is None:
+            # A tool that an earlier planner started still speaks to that one, even if NATS has lost the step.
+            subject = subjects.reply(self._send.tool.agent, "*", self._reply_to.rpartition(".")[2])
+            earlier = await self._bus.nats.subscribe(subject, cb=at_once(self._overhear))
+        try:
+            if not queued:
                 await self._queue()
+            while not await self._answered_within(self._desk.settings.lease_seconds / 2):
+                if self._step.role and time.time() > self._step.attempts[-1][0] + self._patience()[0]:
+                    await self._do_without()
+                elif await self._find() is None and not await self._answered_within(0.1):
+                    await self._queue()
+        finally:
+            if earlier is not None:
+                await drain_subscription(self._bus, earlier)
+
+    def _overhear(self, message: Msg) -> None:
+        if message.subject != self._reply_to:
+            self._on_message(message)
 
     def _patience(self) -> tuple[float, str]:
         """For a step that serves the planner: its seconds, and what sets them."""
@@ -95,20 +109,6 @@ class Errand:
 
     async def _find(self) -> jetstream.Stored | None:
         return await persist(lambda: jetstream.get_last(self._bus, streams.STEPS, self._subject))
-
-    async def _adopt(self) -> bool:
-        """If an earlier planner's copy is still queued or running, wait for its reply and send no other."""
-        queued = await self._find()
-        if queued is None or not (found := _REPLY_TO.search(queued.headers)):
-            return False
-        async with contextlib.AsyncExitStack() as held:
-            if (subject := found[1].decode()).split(".")[3] != self._desk.inbox:
-                self._desk.listen(subject, self._on_message)
-                held.callback(self._desk.stop_listening, subject, self._on_message)
-                subscription = await self._bus.nats.subscribe(subject, cb=at_once(self._desk.on_reply))
-                held.push_async_callback(drain_subscription, self._bus, subscription)
-            await self._see_through()
-        return True
 
     async def _queue(self) -> None:
         state, send = self._drive.state, self._send

@@ -65,6 +65,18 @@ def test_headers_are_read(block, headers):
     assert wire.read_headers(block) == headers
 
 
+async def test_a_line_that_cannot_be_read_is_forgotten_with_its_connection():
+    found = []
+    reader = reading(wire.at_once(found.append))._ps
+    with pytest.raises(nats.errors.ProtocolError):
+        await reader.parse(b"nonsense\r\n")
+
+    reader.reset()
+    await reader.parse(b"PONG\r\n" + frame(b"a", b"", b"", b"hello"))
+
+    assert [message.data for message in found] == [b"hello"]
+
+
 @given(st.text())
 def test_a_value_cannot_add_a_header(value):
     assert list(wire.read_headers(wire.write_headers({"A": f"{value}\r\nB: 1\nC: 2"}))) == ["A"]

@@ -60,14 +60,12 @@ class Stored(NamedTuple):
     subject: str
     sequence: int
     body: bytes
-    headers: bytes = b""
 
 
 class _Got(msgspec.Struct):
     subject: str
     seq: int
     data: bytes = b""
-    hdrs: bytes = b""
 
 
 def _failure(error: _ApiError) -> Exception:
@@ -130,7 +128,7 @@ async def _get(bus: Bus, stream: str, request: dict[str, Any]) -> Stored | None:
         if error.number in _NO_MESSAGE:
             return None
         raise
-    return Stored(got.subject, got.seq, got.data, got.hdrs)
+    return Stored(got.subject, got.seq, got.data)
 
 
 async def get_next(bus: Bus, stream: str, subject: str, after: int) -> Stored | None:

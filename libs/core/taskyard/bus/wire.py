@@ -74,10 +74,15 @@ async def send(connection: Client, subject: str, reply: str, head: bytes, body: 
 
 class _Reader(Parser):
     def __init__(self, connection: Client) -> None:
-        super().__init__(connection)
         self._connection = connection
         self._control = connection._ps
-        self.buf, self._control.buf = self._control.buf[:], bytearray()
+        unread = self._control.buf[:]
+        super().__init__(connection)
+        self.buf = unread
+
+    def reset(self) -> None:
+        super().reset()
+        self._control.reset()
 
     async def parse(self, data: bytes = b"") -> None:
         self.buf += data

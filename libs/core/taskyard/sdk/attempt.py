@@ -143,7 +143,7 @@ class Attempt:
             "so it was not run again. Check whether it took effect."
         )
         lapsed = encode(self._failure("outcome_unknown", reason))
-        with self._slot_lent():
+        with self.slot_lent():
             outcome = await claim.wait(lapsed)
         if outcome is lapsed:
             await self._keep_for_inspection(reason)
@@ -154,7 +154,7 @@ class Attempt:
         settings = self._node.settings
         count = self._claim("-tries")
         with contextlib.ExitStack() as alone:
-            with self._slot_lent():
+            with self.slot_lent():
                 await self._place.quarantine.acquire()
             alone.callback(self._place.quarantine.release)
             if _FREE_DELIVERIES + await count.count_try(1) > settings.max_crashes:
@@ -260,7 +260,7 @@ class Attempt:
         self._subtasks[body] = self._subtasks.get(body, 0) + 1
         key = f"{hashlib.sha256(body).hexdigest()[:32]}-{self._subtasks[body]}"
         request = encode(SubTaskRequest(key=key, task=msgspec.Raw(body)))
-        with self._slot_lent():
+        with self.slot_lent():
             while True:
                 try:
                     answer = await self._node.bus.request(self.reply_to, request, timeout=3)
@@ -282,7 +282,7 @@ class Attempt:
                 raise TaskyardError(error.code, error.message)
 
     @contextlib.contextmanager
-    def _slot_lent(self) -> Iterator[None]:
+    def slot_lent(self) -> Iterator[None]:
         """A step that only waits must not keep others from running, least of all its own sub-task's."""
         self._waits += 1
         if self._waits == 1:

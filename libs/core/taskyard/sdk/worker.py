@@ -61,6 +61,7 @@ class _Worker:
         )
         self._place = Workplace(node, agent._tools, state, tokens.PublicKeys(node.bus), self.consumer, asyncio.Lock())
         self._handlers: dict[str, set[asyncio.Task[Any]]] = {}
+        self._running: dict[tuple[str, str, int], asyncio.Future[None]] = {}
         self._cancelled: OrderedDict[str, None] = OrderedDict()
         # A step is sent again if its reply was lost with a planner. Remembering spares even an idempotent tool.
         self._recent: OrderedDict[tuple[str, str, int], bytes] = OrderedDict()
@@ -131,8 +132,15 @@ class _Worker:
                 self._node.count(failed=True)
                 return await attempt.refuse(refusal)
             key = (order.run, order.step, order.attempt)
+            while first := self._running.get(key):  # A step is sent again if NATS restarts while it runs.
+                with attempt.slot_lent():
+                    await asyncio.wait([first])
             known = self._recent.get(key)
-            outcome = known or await attempt.run(delivery.count, span)
+            self._running[key] = asyncio.get_running_loop().create_future()
+            try:
+                outcome = known or await attempt.run(delivery.count, span)
+            finally:
+                self._running.pop(key).set_result(None)
             _remember(self._recent, key, outcome, _RECENT_OUTCOMES)
             span.error = _decode_outcome(outcome).error
             if not known:
