@@ -26,6 +26,8 @@ from taskyard_cli.identity.registry import Registry
 from taskyard_cli.runner.child import Child
 
 RELOADED = "Reloaded server configuration"
+_LOOK_SECONDS = 0.3
+"""Ten looks a second would be a quarter of what an idle mesh spends."""
 _WAIT_SECONDS = 20
 _MORE_RELOADS = 3
 
@@ -46,7 +48,7 @@ class Reloader:
         stop = threading.Event()
 
         def watch() -> None:
-            while not stop.wait(0.1):
+            while not stop.wait(_LOOK_SECONDS):
                 with contextlib.suppress(OSError, TaskyardError):
                     digest = _digest(self._file)
                     reload = partial(self._reload, server)
