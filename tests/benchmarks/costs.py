@@ -23,7 +23,7 @@ from tests.chaos.fleet import Fleet
 from tests.mesh import SERVICES, Mesh, eventually, ready_url
 from tests.probing import plan, step
 
-ROUNDS, TASKS, IN_FLIGHT = 7, 1000, 64
+ROUNDS, TASKS, IN_FLIGHT = 20, 500, 64
 HELD = 10_000
 STORED_EVENTS, EVENTS_A_TASK = 1_000_000, 15
 
@@ -48,14 +48,14 @@ def cpu_seconds(mesh):
 
 
 async def compare(**meshes):
-    """The meshes take turns, so that the machine's moods fall on both. The first is the base."""
+    """The meshes take turns at going first, so that the machine's moods fall on both. The first named is the base."""
     rounds = {name: [] for name in meshes}
     async with contextlib.AsyncExitStack() as stack:
         clients = {name: await stack.enter_async_context(mesh.client()) for name, mesh in meshes.items()}
         for client in clients.values():
             await run_many(client, 200, IN_FLIGHT)
-        for name, mesh in [*meshes.items()] * ROUNDS:
-            alone = statistics.median(await run_many(clients[name], 50, 1))
+        for name, mesh in [*meshes.items(), *reversed(meshes.items())] * (ROUNDS // 2):
+            alone = statistics.median(await run_many(clients[name], 25, 1))
             await asyncio.sleep(1.5)  # Spans and the audit are a second behind.
             before, began = cpu_seconds(mesh), time.monotonic()
             await run_many(clients[name], TASKS, IN_FLIGHT)
@@ -66,8 +66,9 @@ async def compare(**meshes):
     for name, found in rounds.items():
         medians = {what: statistics.median(each.get(what, 0) for each in found) for what in found[0]}
         print(f"  {name}:", ", ".join(f"{what} {value:.2f}" for what, value in medians.items() if value >= 0.05))
-    losses = sorted(1 - base["CPU ms"] / other["CPU ms"] for base, other in zip(*rounds.values(), strict=True))
-    print(f"  Throughput lost, by CPU a task: {statistics.median(losses):.0%} ({losses[0]:.0%} to {losses[-1]:.0%})")
+    losses = [1 - base["CPU ms"] / other["CPU ms"] for base, other in zip(*rounds.values(), strict=True)]
+    low, middle, high = statistics.quantiles(losses)
+    print(f"  Throughput lost, by CPU a task: {middle:.1%}. Half of the rounds lie from {low:.0%} to {high:.0%}.")
 
 
 class Sink(BaseHTTPRequestHandler):
