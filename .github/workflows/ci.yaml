@@ -11,12 +11,12 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
         python: ["3.11", "3.13"]
-    # Debian, because .ci/run takes its two nats-server builds from Debian's suites.
+    # Debian, because .ci/run installs what the tests need with apt.
     container:
       image: python:${{ matrix.python }}-bookworm
       options: --init
