@@ -1678,6 +1678,11 @@ components:
             type: string
           maxItems: 8
           default: []
+        expressions:
+          type: array
+          items:
+            type: string
+          default: []
         display_name:
           type: string
           default: ''
@@ -2660,6 +2665,12 @@ components:
           maxItems: 8
           default: []
           description: Capabilities that must have succeeded earlier in the same task.
+        expressions:
+          type: array
+          items:
+            type: string
+          default: []
+          description: Inputs whose schema has the format `expression`. A reference in one of them is one number.
       required:
       - name
       - scope

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -68,6 +69,8 @@ class ToolRef(Struct, kw_only=True, omit_defaults=True):
     view: View | None = None
     requires: Annotated[list[Name], Meta(max_length=8)] = []
     """Capabilities that must have succeeded earlier in the same task."""
+    expressions: list[str] = []
+    """Inputs whose schema has the format `expression`. A reference in one of them is one number."""
 
 
 class Skill(Struct, kw_only=True, omit_defaults=True):
@@ -95,6 +98,12 @@ class Manifest(ToolRef, kw_only=True, omit_defaults=False):
     text: Text = "match"
     skill: Skill | None = None
 
+    def __post_init__(self) -> None:
+        # Taken from the schema as the manifest is read, so that an agent in any language only has to set the format.
+        fields = self.input_schema.get("properties")
+        named = fields.items() if isinstance(fields, dict) else ()
+        self.expressions = [name for name, field in named if _is_expression(field, self.input_schema)]
+
     def ref(self) -> ToolRef:
         return ToolRef(**{name: getattr(self, name) for name in ToolRef.__struct_fields__})
 
@@ -109,6 +118,40 @@ class CatalogEntry(Struct):
 def checked(fields: dict[str, Any]) -> Manifest:
     """Build a manifest, with the checks that a reader of the catalog will apply."""
     return msgspec.convert(fields | {"criteria": spell_out(fields.get("criteria", []))}, Manifest)
+
+
+def _is_expression(field: Any, root: dict[str, Any]) -> bool:
+    """Whether a field has the format `expression`: itself, in one of its forms, or in its items."""
+    waiting, followed = [field], set()
+    while waiting:
+        schema = waiting.pop()
+        if isinstance(schema, list):
+            waiting += schema
+        elif isinstance(schema, dict):
+            if schema.get("format") == "expression":
+                return True
+            waiting += (schema[key] for key in ("anyOf", "oneOf", "allOf", "items") if key in schema)
+            if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
+                followed.add(reference)
+                waiting.append(_pointed_to(reference, root))
+    return False
+
+
+def _pointed_to(reference: str, schema: Any) -> Any:
+    for key in reference.split("/")[1:]:
+        schema = schema.get(key) if isinstance(schema, dict) else None
+    return schema
+
+
+def expression_inputs(capabilities: Iterable[str], catalog: Iterable[Manifest]) -> dict[str, list[str]]:
+    """For each of these capabilities that has any, the inputs that are expressions."""
+    offered: dict[str, set[str]] = {}
+    for tool in catalog:
+        for capability in tool.capabilities:
+            offered.setdefault(squash(capability), set()).update(tool.expressions)
+    # With `semantic`, a name that nothing offers may be routed to any tool.
+    of_any_tool = {name for names in offered.values() for name in names}
+    return {name: sorted(inputs) for name in capabilities if (inputs := offered.get(squash(name), of_any_tool))}
 
 
 def oversized(tools: list[Manifest]) -> str | None:

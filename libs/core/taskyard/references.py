@@ -1,5 +1,6 @@
 """`${step.field}`: finding references in an input, and filling them in."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -17,6 +18,9 @@ _TOKEN = re.compile(r"\$\$\{|\$\{\$\}|\$\{([^{}]*)(\})?")
 _INDEX = re.compile(r"\[(-?[0-9]+)\]")
 _LITERAL_HINT = "Write $${ for a literal ${."
 _NAME_CHARS = 128
+_NUMBER = re.compile(r"\s*[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?\s*")
+_JOINS_A_NUMBER = re.compile(r"[\w.$}]")
+"""Beside a reference, such a character would run into its digits. `}` and `$` are the ends of another reference."""
 
 
 def escape(value: Any) -> Any:
@@ -115,7 +119,19 @@ class Filler:
         """Fill a sub-task's template, and leave it a template: references to its own steps stay."""
         return map_strings(template, lambda text: self._fill(text, inner))
 
-    def _fill(self, text: str, inner: Container[str] | None) -> Any:
+    def fill_input(
+        self, template: Mapping[str, Any], expressions: Container[str], inner: Container[str] | None = None
+    ) -> dict[str, Any]:
+        """Fill a tool's input. In the fields named by `expressions`, each reference is pasted as one number.
+
+        With `inner`, the result is still a template, as that of `fill_outer` is.
+        """
+        return {
+            name: map_strings(value, functools.partial(self._fill, inner=inner, is_expression=name in expressions))
+            for name, value in template.items()
+        }
+
+    def _fill(self, text: str, inner: Container[str] | None, is_expression: bool = False) -> Any:
         if "${" not in text:
             return text
         # Literal text is gathered before it is escaped: a `$` and a `{` from two sources must not become a reference.
@@ -132,11 +148,26 @@ class Filler:
                 literal = []
             else:
                 value, encoded = self._read(match[1])
+                pasted = value if isinstance(value, str) else encoded.decode()
                 if match[0] == text:
+                    value = pasted if is_expression and type(value) in (int, float) else value
                     return value if inner is None else escape(value)
-                literal.append(value if isinstance(value, str) else encoded.decode())
+                literal.append(self._operand(pasted, match) if is_expression else pasted)
         rest = "".join([*literal, text[end:]])
         return rest if inner is None else "".join([*done, escape(rest)])
+
+    def _operand(self, pasted: str, match: re.Match[str]) -> str:
+        """The value as one number, in brackets where it could be read as anything else: -3 ** 2 is not (-3) ** 2."""
+        if not _NUMBER.fullmatch(pasted):
+            if self._mask is not None:
+                return pasted
+            # The value may be a secret, so the message leaves it out.
+            cause = "in an expression it must be one number, such as -1234.5, and its value is no number."
+            raise TaskyardError("invalid_input", f"Cannot fill in ${{{match[1][: 4 * _NAME_CHARS]}}}: {cause}")
+        start, end = match.span()
+        beside = match.string[max(start - 1, 0) : start] + match.string[end : end + 1]
+        is_plain = pasted.strip()[0] not in "+-" and not _JOINS_A_NUMBER.search(beside)
+        return pasted if is_plain or beside == "()" else f"({pasted})"
 
     def _read(self, reference: str) -> tuple[Any, bytes]:
         step, *fields = _path(reference)

@@ -9,12 +9,13 @@ from taskyard.brief import MODEL_AGENT, Brief, Offer, Role
 from taskyard.contract import Budget, Step, Task
 from taskyard.errors import Error, TaskyardError
 from taskyard.journal.state import State
-from taskyard.manifest import Manifest, squash
+from taskyard.manifest import Manifest, expression_inputs, squash
 from taskyard.messages import Choice, Route, RouteReply
 from taskyard.references import escape
 from taskyard.secrets import scrub
 from taskyard_planner import peers, threads
 from taskyard_planner.core import briefing, steering
+from taskyard_planner.core.plan import subtask_capabilities
 from taskyard_planner.core.signals import Concluded, Exporting, Inheritance, Planned
 from taskyard_planner.core.vetting import vet
 from taskyard_planner.desk import Desk, now
@@ -31,7 +32,9 @@ async def first_plan(desk: Desk, state: State, task: Task, inherited: Inheritanc
         routing = await peers.route_steps(desk, state, task.steps, semantic=task.semantic)
         # A retry takes up the model's work too, or a task that was cut short would pass for a whole one.
         steered = inherited.by_model and task.planner != "rules" and await _may_plan(desk, state)
-        return Planned(task.steps, task.parallel, routing, inherited, by_model=steered)
+        inner = set(subtask_capabilities(task.steps))
+        expressions = expression_inputs(sorted(inner), await desk.catalog.tools()) if inner else {}
+        return Planned(task.steps, task.parallel, routing, inherited, by_model=steered, expressions=expressions)
     thread = await threads.recall(desk.bus, state)
     routing = await peers.route_text(desk, state, task.text, thread.last)
     if task.planner == "model" or (task.planner == "auto" and (thread.model_asked or not routing.sure)):

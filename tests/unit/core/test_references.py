@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskyard import TaskyardError
+from taskyard.manifest import checked
 from taskyard.references import Filler, escape, referred_steps
+from taskyard_utility.calculator import calculate
 
 TRICKY = st.text("${}a.", max_size=10)
 VALUES = st.recursive(
@@ -77,3 +79,71 @@ def test_a_parents_dollar_sign_does_not_escape_its_sub_tasks_reference():
     handed_down = Filler({"currency": "US$"}, 1000).fill_outer("${currency}${a.n}", {"a"})
 
     assert fill(handed_down) == "US$1.5"
+
+
+def expression(template, **outputs):
+    return Filler(outputs, 1000).fill_input({"sum": template}, {"sum"})["sum"]
+
+
+@pytest.mark.parametrize(
+    ("template", "value", "filled"),
+    [
+        ("${a} ** 2", -3, "(-3) ** 2"),
+        ("${a} ** 2", "-3", "(-3) ** 2"),
+        ("${a} * 25", 187.5, "187.5 * 25"),
+        ("sqrt(${a})", -3, "sqrt(-3)"),
+        ("1${a}", 5, "1(5)"),
+        ("${a}${a}", 5, "(5)(5)"),
+        ("${a}", -3, "-3"),
+        ("${a}", "1+1", "1+1"),
+    ],
+)
+def test_in_an_expression_a_reference_is_one_number(template, value, filled):
+    assert expression(template, a=value) == filled
+
+
+@pytest.mark.parametrize("value", ["1+1", "1,234", "1 234", "", "nan", "0x10", "5%", True, None, [1], {"n": 1}])
+def test_in_an_expression_any_other_value_is_refused_and_not_shown(value):
+    with pytest.raises(TaskyardError) as raised:
+        expression("max(${a}, 500)", a=value)
+
+    assert raised.value.code == "invalid_input"
+    assert raised.value.message == (
+        "Cannot fill in ${a}: in an expression it must be one number, such as -1234.5, and its value is no number."
+    )
+
+
+NUMBERS = st.integers(-(10**9), 10**9) | st.floats(-1e20, 1e20)
+
+
+@given(NUMBERS, NUMBERS, st.booleans())
+def test_an_expression_has_the_value_of_its_operands_in_one_stage_or_two(a, b, as_text):
+    template = {"sum": "${a} ** 2 - ${b} ** 2 * -${a}", "note": "${a}!"}
+    outputs = {"a": str(a) if as_text else a, "b": b}
+
+    filled = Filler(outputs, 1000).fill_input(template, {"sum"})
+    half = Filler(outputs, 1000).fill_input(template, {"sum"}, {"b"})
+
+    assert calculate(filled["sum"]) == pytest.approx(a**2 - b**2 * -a)
+    assert filled["note"] == fill("${a}!", outputs)
+    assert Filler(outputs, 1000).fill_input(half, {"sum"}) == filled
+
+
+@pytest.mark.parametrize(
+    ("field", "marked"),
+    [
+        ({"type": "string", "format": "expression"}, True),
+        ({"anyOf": [{"$ref": "#/$defs/Sum"}, {"type": "null"}]}, True),
+        ({"type": "array", "items": {"format": "expression"}}, True),
+        ({"$ref": "#/$defs/Loop"}, False),
+        ({"type": "string"}, False),
+        (True, False),
+    ],
+)
+def test_the_schema_says_which_inputs_are_expressions(field, marked):
+    defined = {"Sum": {"format": "expression"}, "Loop": {"items": {"$ref": "#/$defs/Loop"}}}
+    schema = {"properties": {"sum": field}, "$defs": defined}
+
+    tool = checked({"name": "any", "capabilities": ["any"], "scope": "a:b", "input_schema": schema})
+
+    assert tool.ref().expressions == (["sum"] if marked else [])

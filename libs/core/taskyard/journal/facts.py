@@ -86,6 +86,8 @@ class Plan(Fact, kw_only=True):
     """Why the model's last plan was sent back."""
     artifacts: dict[str, str] = {}
     """The kind of artifact that each skill in use promises."""
+    expressions: dict[str, list[str]] = {}
+    """For the capabilities that sub-tasks use, which `routes` lacks: the inputs that are expressions."""
 
 
 class PlanSecrets(Struct, omit_defaults=True):

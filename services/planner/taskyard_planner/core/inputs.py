@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 from taskyard.errors import TaskyardError
@@ -13,8 +13,13 @@ from taskyard.references import Filler
 from taskyard.secrets import MASK, conceal, secrets_in
 
 
+def _filled(step: StepState, filler: Filler) -> dict[str, Any]:
+    """One input serves every tool of the route, so a field is an expression if any of them says so."""
+    return filler.fill_input(step.template, {name for tool in step.route.tools for name in tool.expressions})
+
+
 def real_input(state: State, step: StepState, limit: int) -> bytes:
-    encoded = encode(Filler(state.outputs, limit).fill(step.template) | step.changes)
+    encoded = encode(_filled(step, Filler(state.outputs, limit)) | step.changes)
     if len(encoded) > limit:
         message = f"The input has {len(encoded):,} bytes, and the limit is {limit:,} (TASKYARD_MAX_VALUE_BYTES)."
         raise TaskyardError("too_large", message)
@@ -24,7 +29,7 @@ def real_input(state: State, step: StepState, limit: int) -> bytes:
 def shown_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
     # Masks can be longer than what they hide, and the real input is known to fit.
     # The plan's shown input would not do as the template: a mask may have broken its references.
-    filled = Filler(state.shown_outputs, limit * len(encode(MASK)), MASK).fill(step.template) | step.changes
+    filled = _filled(step, Filler(state.shown_outputs, limit * len(encode(MASK)), MASK)) | step.changes
     # Not every secret of the task: a caller could then hide any input from the audit, by also typing it as a password.
     copied = {*(state.start.secrets or ()), *secrets_sent(state, step)}
     shown: dict[str, Any] = conceal(filled, step.secret_fields, copied)
@@ -33,16 +38,14 @@ def shown_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
 
 def exact_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
     """What an operator decides on: all that the tool will get, but for its own secret fields."""
-    exact: dict[str, Any] = conceal(
-        Filler(state.outputs, limit).fill(step.template) | step.changes, step.secret_fields, ()
-    )
+    exact: dict[str, Any] = conceal(_filled(step, Filler(state.outputs, limit)) | step.changes, step.secret_fields, ())
     return exact
 
 
 def secrets_sent(state: State, step: StepState) -> set[str]:
     """What the step's secret fields held. The plan cannot know those that references make up."""
     fields = step.secret_fields
-    return set(secrets_in(Filler(state.outputs, sys.maxsize).fill(step.template), fields)) if fields else set()
+    return set(secrets_in(_filled(step, Filler(state.outputs, sys.maxsize)), fields)) if fields else set()
 
 
 def not_yet_run(state: State, tool: ToolRef) -> str | None:
@@ -59,19 +62,22 @@ def subtask_id(run: str, step: str, key: str = "") -> str:
 
 
 def subtask_body(state: State, step: StepState, limit: int) -> bytes:
-    return encode(_fill_task(step.template, frozenset(), Filler(state.outputs, limit), top=True))
+    filler = Filler(state.outputs, limit)
+    return encode(_fill_task(step.template, frozenset(), filler, state.plans[0].expressions, top=True))
 
 
-def _fill_task(task: dict[str, Any], inner: Set[str], filler: Filler, *, top: bool = False) -> dict[str, Any]:
+def _fill_task(
+    task: dict[str, Any], inner: Set[str], filler: Filler, expressions: Mapping[str, list[str]], *, top: bool = False
+) -> dict[str, Any]:
     if "text" in task:
         # The text of the task that is about to start is no template any more. A deeper task's still is.
         text = filler.fill(task["text"]) if top else filler.fill_outer(task["text"], inner)
         return task | {"text": text if isinstance(text, str) else encode(text).decode()}
     inner = inner | {step["id"] for step in task["steps"]}
     steps = [
-        step | {"task": _fill_task(step["task"], inner, filler)}
+        step | {"task": _fill_task(step["task"], inner, filler, expressions)}
         if "task" in step
-        else step | {"input": filler.fill_outer(step.get("input", {}), inner)}
+        else step | {"input": filler.fill_input(step.get("input", {}), expressions.get(step["capability"], ()), inner)}
         for step in task["steps"]
     ]
     return task | {"steps": steps}

@@ -1,5 +1,6 @@
 """Makes the plan that the journal keeps, with its secrets set apart."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -59,8 +60,17 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
         criteria=inherited.criteria,
         rejected=planned.rejected,
         artifacts=planned.artifacts,
+        expressions=planned.expressions,
         secrets=msgspec.to_builtins(facts.PlanSecrets(templates, outputs, sorted(known))) or None,
     )
+
+
+def subtask_capabilities(steps: Iterable[Step]) -> Iterator[str]:
+    """The capabilities that the steps' sub-tasks use, at any depth."""
+    for step in steps:
+        inner = (step.task.steps or []) if step.task else []
+        yield from (each.capability for each in inner if each.capability)
+        yield from subtask_capabilities(inner)
 
 
 def _route(planned: Planned, capability: str) -> Route:

@@ -43,6 +43,7 @@ class Planned(Struct, frozen=True):
     by_model: bool = False
     rejected: str | None = None
     artifacts: dict[str, str] = {}
+    expressions: dict[str, list[str]] = {}
 
 
 class Concluded(Struct, frozen=True):

@@ -58,7 +58,7 @@ def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits:
     if any(step["id"] == PARAMS for step in every_step(template.steps)):
         refuse(taken)
     marks = {name: uuid.uuid4().hex for name in template.parameters}
-    sample = filled(template, marks, limits)
+    sample = filled(template, marks, {}, limits)
     template.parallel = parse_task(encode(sample | {"parallel": parallel}), limits).parallel
     text = encode(sample).decode()
     if unused := next((name for name, mark in marks.items() if mark not in text), None):

@@ -1,12 +1,13 @@
 """A template, and the task that it gives for some values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, NoReturn
 
 from msgspec import UNSET, Meta, Struct
 
 from taskyard import subjects
 from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.manifest import Manifest, expression_inputs
 from taskyard.messages import encode
 from taskyard.references import Filler, nested_deeper
 from taskyard.settings import Settings
@@ -49,7 +50,9 @@ def proper_name(name: str) -> str:
     return name.lower()
 
 
-def task_of(template: Template, given: Mapping[str, Any], limits: Settings) -> dict[str, Any]:
+def task_of(
+    template: Template, given: Mapping[str, Any], catalog: Sequence[Manifest], limits: Settings
+) -> dict[str, Any]:
     """An ordinary task. It has no scopes and no budget, since those are for whoever runs it to give."""
     declared = template.parameters
     if (unknown := next((name for name in given if name not in declared), None)) is not None:
@@ -62,7 +65,8 @@ def task_of(template: Template, given: Mapping[str, Any], limits: Settings) -> d
         name: typed(given.get(name, each.default), each, f"The parameter {name}", limits)
         for name, each in declared.items()
     }
-    task = filled(template, values, limits)
+    capabilities = {step["capability"] for step in every_step(template.steps) if "capability" in step}
+    task = filled(template, values, expression_inputs(capabilities, catalog), limits)
     parse_task(encode(task), limits)
     return task
 
@@ -81,14 +85,17 @@ def typed(value: Any, parameter: Parameter, what: str, limits: Settings) -> Any:
     return value
 
 
-def filled(template: Template, values: Mapping[str, Any], limits: Settings) -> dict[str, Any]:
+def filled(
+    template: Template, values: Mapping[str, Any], expressions: Mapping[str, list[str]], limits: Settings
+) -> dict[str, Any]:
     """Values are escaped as they go in, and only in inputs and texts, so they never choose a tool or read a step."""
     filler = Filler({PARAMS: values}, limits.max_value_bytes)
     ids = {step["id"] for step in every_step(template.steps)}
 
     def fill(step: dict[str, Any]) -> dict[str, Any]:
         if (task := step.get("task")) is None:
-            return step | {"input": filler.fill_outer(step.get("input", {}), ids)}
+            fields = expressions.get(step["capability"], ())
+            return step | {"input": filler.fill_input(step.get("input", {}), fields, ids)}
         if "steps" in task:
             return step | {"task": task | {"steps": list(map(fill, task["steps"]))}}
         # With a space after it, a value that is the whole text is pasted as text too.

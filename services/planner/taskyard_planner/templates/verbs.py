@@ -109,7 +109,8 @@ class TemplateVerbs:
         return Result(task_id=request.task_id, status="running", waiting_for="planner")
 
     async def _task_of(self, caller: str, asked: _FillTemplate) -> dict[str, Any]:
-        return task_of(await store.find(self._bus, caller, asked.name), asked.parameters, self._desk.settings)
+        template = await store.find(self._bus, caller, asked.name)
+        return task_of(template, asked.parameters, await self._desk.catalog.tools(), self._desk.settings)
 
     async def _remove_template(self, request: Request) -> Any:
         asked = request.read(_RemoveTemplate)
