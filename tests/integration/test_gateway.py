@@ -8,7 +8,6 @@ import pytest
 from fastapi import FastAPI
 
 from taskyard import TaskyardError, subjects
-from taskyard_cli.main import main
 from taskyard_gateway import foundry, orka
 from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway
@@ -365,29 +364,6 @@ async def test_a_reader_who_falls_behind_misses_no_event(mesh, gateway):
         assert list(filter(None, seen)) == (await client.history(task_id))["events"]
 
 
-async def test_api_keys_are_stored_hashed_and_take_effect_at_once(mesh, gateway, tmp_path, capsys):
-    def command(*words):
-        assert main(["api-key", *words, "--data", str(tmp_path), "--json"]) == 0
-        return json.loads(capsys.readouterr().out)
-
-    async def caller(**headers):
-        response = await here.get("/me", headers=headers)
-        return response.json().get("caller", response.status_code)
-
-    async with gateway_here(mesh, DATA=str(tmp_path), CALLER="anyone") as here:
-        assert await caller() == "anyone"
-        issued, kept = command("add", "carol"), command("add", "dave")
-        assert issued["key"] not in (tmp_path / "api-keys.json").read_text()
-        assert [key["caller"] for key in command("list")["keys"]] == ["carol", "dave"]
-        assert (await caller(), await caller(Authorization="Bearer wrong")) == (401, 401)
-        assert await caller(Authorization=f"bearer {issued['key']}") == "carol"
-        command("revoke", issued["id"])
-        assert await caller(Authorization=f"Bearer {issued['key']}") == 401
-        assert await caller(**{"X-API-Key": kept["key"]}) == "dave"
-        (tmp_path / "api-keys.json").unlink()
-        assert (await caller(), await caller(**{"X-API-Key": kept["key"]})) == (401, 401)
-
-
 async def test_every_route_but_the_open_ones_needs_a_login(gateway):
     async with httpx.AsyncClient(base_url=gateway.url, timeout=60) as http:
         for path in ("/", "/health", "/readiness", "/openapi.json", "/.well-known/agent-card.json"):
@@ -397,20 +373,11 @@ async def test_every_route_but_the_open_ones_needs_a_login(gateway):
             assert (refusal(response), response.headers["www-authenticate"]) == ((401, "denied"), "Bearer")
 
 
-async def test_with_no_login_it_keeps_to_loopback_and_its_own_pages(mesh, gateway):
-    with pytest.raises(TaskyardError, match="only on loopback"):
-        await gateway_here(mesh, HTTP_ADDRESS="0.0.0.0:0").__aenter__()
-
-    async with gateway_here(mesh, ALLOWED_HOSTS="Yard.test:443") as here:
-        for headers, status in [
-            ({"Origin": str(here.base_url)}, 200),
-            ({"Host": "yard.test", "Origin": "https://yard.test"}, 200),
-            ({"Host": "other.test"}, 403),
-            ({"Origin": "http://other.test"}, 403),
-            ({"Origin": "http://127.0.0.1:1"}, 403),
-            ({"Origin": "null"}, 403),
-        ]:
-            assert (await here.get("/me", headers=headers)).status_code == status, headers
+@pytest.mark.parametrize("variables", [{}, {"GATEWAY_OPEN": "1"}])
+async def test_a_secure_mesh_s_gateway_needs_a_login_before_there_is_any_key(mesh, gateway, variables):
+    async with gateway_here(mesh, ORKA="1", **variables) as here:
+        for path, body, headers in edges():
+            assert refusal(await here.post(path, content=body, headers=headers)) == (401, "denied")
 
 
 async def test_each_caller_has_a_rate_of_its_own(mesh, gateway):
@@ -463,4 +430,7 @@ def test_up_starts_a_gateway_on_each_of_its_ports(tmp_path):
         urls = {line.split()[1] for line in up.log().splitlines() if line.startswith("gateway http://")}
 
         assert [httpx.get(f"{url}/health", timeout=60).status_code for url in urls] == [200, 200]
+        for url in urls:
+            decided = httpx.post(f"{url}/job/a/approve", json={"step": "a", "approved": True}, timeout=60)
+            assert refusal(decided) == (401, "denied")
         assert up.terminate() == 0

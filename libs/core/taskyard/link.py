@@ -45,6 +45,8 @@ class Link:
     _others_patience = 0.5
     """Another caller's events never reach us on a secure mesh, so asking is all there is."""
     _stopped: TaskyardError | None = None
+    _headers: dict[str, str] | None = None
+    """Sent with every control request."""
 
     def __init__(
         self, url: str | None = None, *, caller: str | None = None, credentials: str | os.PathLike[str] | None = None
@@ -101,7 +103,7 @@ class Link:
         give_up = time.monotonic() + RETRY_SECONDS
         while True:
             try:
-                reply = await self._bus.request_any(subjects.control(self.caller, verb), body)
+                reply = await self._bus.request_any(subjects.control(self.caller, verb), body, self._headers)
             except UnavailableError as error:
                 if time.monotonic() > give_up:
                     raise UnavailableError(f"No planner answered. {error} Is `taskyard up` running?") from None

@@ -138,6 +138,7 @@ class ScopeReply(Message):
 
 class RoleRequest(Message):
     caller: str
+    logged_in: bool = False
 
 
 class Role(Message):

@@ -5,6 +5,8 @@ from urllib.parse import quote, unquote
 
 CORRELATION_ID = "Correlation-Id"
 TRACEPARENT = "traceparent"
+LOGGED_IN = "Taskyard-Logged-In"
+"""On a control request: the caller logged in at the gateway, so it need not be the mesh's owner."""
 REPLY_TO = "Reply-To"
 """A stored message's own reply subject is its acknowledgement address, so the real one travels here."""
 OFFSET = "Taskyard-Offset"

@@ -12,10 +12,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from taskyard.errors import TaskyardError
 from taskyard_gateway.login import Login
-from taskyard_gateway.oidc import StrangerError
+from taskyard_gateway.oidc import StrangerError, WrongKeyError
 from taskyard_gateway.problems import problem
 from taskyard_gateway.rates import Rates
 from taskyard_gateway.settings import LOOPBACK_HOSTS, GatewaySettings, host_name
+from taskyard_gateway.wrong_keys import WrongKeys
 
 _PROBES = ("/health", "/readiness", "/v1/health")
 _OPEN = ("/", "/console", "/openapi.json", "/v1/capabilities", *_PROBES)
@@ -36,6 +37,7 @@ class Door:
         self._hosts = {*LOOPBACK_HOSTS, host_name(settings.public_url), *settings.allowed_hosts} - {""}
         self._public = urlsplit(settings.public_url).netloc.lower()
         self._rates = Rates(settings.http_rate)
+        self._wrong_keys = WrongKeys()
         self._open: Counter[str] = Counter()
         self._held: Counter[str] = Counter()
 
@@ -44,7 +46,7 @@ class Door:
         try:
             name = await self._admit(scope, headers)
         except StrangerError as error:
-            return await problem(error, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+            return await self._refuse_login(error, _address(scope))(scope, receive, send)
         except TaskyardError as error:
             return await problem(error)(scope, receive, send)
         if name and (refusal := self._over_limit(name)):
@@ -81,11 +83,19 @@ class Door:
             raise TaskyardError("denied", f"The Host {host[:100]!r} is not in TASKYARD_ALLOWED_HOSTS.")
         if (origin := headers.get("origin")) is not None and not self._is_ours(origin.lower(), host):
             raise TaskyardError("denied", f"A page from {origin[:100]!r} may not call this gateway.")
-        address = scope["client"][0] if scope.get("client") else ""
+        address = _address(scope)
         if reads and (path in _OPEN or path.startswith(_OPEN_FOLDERS)):
             return "" if path in _PROBES else f"address {address}"  # No caller's name holds a space.
         caller = scope["state"]["caller"] = await self._login.caller(headers, address)
         return caller
+
+    def _refuse_login(self, error: StrangerError, address: str) -> Response:
+        """The limit comes after the check, so wrong keys cannot lock out a good one, even from the same address."""
+        challenge = {"WWW-Authenticate": "Bearer"}
+        if isinstance(error, WrongKeyError) and (wait := self._wrong_keys.count(address)):
+            limited = TaskyardError("rate_limited", f"Too many wrong keys have been sent. {error.message}")
+            return problem(limited, headers=challenge | {"Retry-After": str(math.ceil(wait))})
+        return problem(error, 401, challenge)
 
     def _is_ours(self, origin: str, host: str) -> bool:
         place = origin.partition("://")[2]
@@ -119,3 +129,8 @@ class Door:
             late = TaskyardError("timeout", f"The body did not arrive within {_BODY_SECONDS} s.")
             return problem(late, 408, {"Connection": "close"})
         return problem(TaskyardError("too_large", f"A body may have {limit:,} bytes (TASKYARD_MAX_BODY_BYTES)."))
+
+
+def _address(scope: Scope) -> str:
+    """Cut short, since a proxy on this machine may give any text as its client's address."""
+    return str(scope["client"][0])[:64] if scope.get("client") else ""

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 
 import msgspec
 
-from taskyard import Client
+from taskyard import Client, subjects
 from taskyard.bus.login import GATEWAY, credentials_file
 from taskyard.contract import BlobRef
 from taskyard.errors import TaskyardError
@@ -53,12 +53,18 @@ class _Lent(Client):
 
 
 class Gateway:
-    def __init__(self, settings: GatewaySettings, is_connected: Callable[[], bool] = lambda: True) -> None:
+    def __init__(
+        self,
+        settings: GatewaySettings,
+        is_connected: Callable[[], bool] = lambda: True,
+        has_login: Callable[[], bool] = lambda: True,
+    ) -> None:
         self.settings = settings
         self.exit_stack = contextlib.AsyncExitStack()
         """For adapters' lifespans. It is closed after the last request."""
         self.draining = asyncio.Event()
         self._is_connected = is_connected
+        self._has_login = has_login
         self._credentials = credentials_file(settings, GATEWAY)
         self._clients: dict[str, _Lent] = {}
 
@@ -74,6 +80,7 @@ class Gateway:
             lent.opening = asyncio.create_task(lent.__aenter__())
             if self.draining.is_set():
                 lent.stop_following()
+        lent._headers = {subjects.LOGGED_IN: "1"} if self._has_login() else None
         lent.borrowers += 1
         try:
             if spare:

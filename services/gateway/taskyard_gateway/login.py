@@ -1,4 +1,4 @@
-"""Who is calling: an API key, an OIDC token, or with no login set up, TASKYARD_CALLER."""
+"""Who is calling: the mesh's token, an API key, an OIDC token, or on an open mesh with no keys, TASKYARD_CALLER."""
 
 import logging
 import os
@@ -7,7 +7,8 @@ from starlette.datastructures import Headers
 
 from taskyard import api_keys, subjects
 from taskyard.errors import TaskyardError
-from taskyard_gateway.oidc import Issuer, StrangerError
+from taskyard.policy import LOCAL_CALLER
+from taskyard_gateway.oidc import Issuer, StrangerError, WrongKeyError
 from taskyard_gateway.settings import GatewaySettings
 
 log = logging.getLogger(__name__)
@@ -20,16 +21,24 @@ class Login:
         self._stamp: object = None
         self._callers: dict[str, str] = {}
         self.issuer = Issuer(settings) if settings.oidc_issuer else None
-        self._needed = bool(settings.api_keys or self.issuer)
+        self._is_open = bool(settings.gateway_open)
+        self._token = settings.gateway_token and api_keys.digest(settings.gateway_token)
+        self._has_callers = bool(settings.api_keys or self.issuer)
         if os.path.lexists(self._path):
             api_keys.read_keys(self._path)  # A file that is wrong stops the start.
         if not self.is_needed() and not subjects.is_caller(self._anyone):
             raise TaskyardError("invalid_input", f"TASKYARD_CALLER is {self._anyone!r}, which cannot name a caller.")
 
     def is_needed(self) -> bool:
-        """Once it is, it stays so: losing the file of keys must not open the gateway."""
-        self._needed = self._needed or os.path.lexists(self._path)
-        return self._needed
+        return not self._is_open or self.has_callers()
+
+    def has_callers(self) -> bool:
+        """Whether there are keys or an issuer. It stays so: losing the file of keys must not open the gateway."""
+        self._has_callers = self._has_callers or os.path.lexists(self._path)
+        return self._has_callers
+
+    def admits_anyone(self) -> bool:
+        return bool(self._token) or self.has_callers()
 
     async def caller(self, headers: Headers, address: str) -> str:
         if not self.is_needed():
@@ -39,10 +48,13 @@ class Login:
         token = key or (bearer.strip() if scheme.lower() == "bearer" else "")
         if not token:
             raise StrangerError("Log in: send `Authorization: Bearer KEY`, or `X-API-Key: KEY`.")
-        if caller := self._keys().get(api_keys.digest(token)):
+        # Hashes are compared, so the time that it takes says nothing about the secret.
+        if (digest := api_keys.digest(token)) == self._token:
+            return LOCAL_CALLER
+        if caller := self._keys().get(digest):
             return caller
         if self.issuer is None or key or token.startswith(api_keys.PREFIX):
-            raise StrangerError("That API key is unknown or revoked. `taskyard api-key add CALLER` issues one.")
+            raise WrongKeyError("That API key is unknown or revoked. `taskyard api-key add CALLER` issues one.")
         return await self.issuer.caller(token, address)
 
     def _keys(self) -> dict[str, str]:

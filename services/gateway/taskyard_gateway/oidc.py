@@ -37,6 +37,10 @@ class StrangerError(TaskyardError):
         super().__init__("denied", message)
 
 
+class WrongKeyError(StrangerError):
+    """The request has a key or a token that nobody issued, which may be a guess."""
+
+
 def caller_named(value: str) -> str:
     """What a subject cannot hold is percent-encoded, and so is `%`, so that no two values give one caller."""
     return _UNSAFE.sub(lambda found: "".join(f"%{b:02X}" for b in found[0].encode(errors="surrogatepass")), value)
@@ -83,7 +87,7 @@ class Issuer:
 
     async def _verify(self, token: str, header: dict[str, Any]) -> dict[str, Any]:
         if header.get("alg") not in _ALGORITHMS:
-            raise StrangerError(f"The token must be signed with one of: {', '.join(_ALGORITHMS)}.")
+            raise WrongKeyError(f"The token must be signed with one of: {', '.join(_ALGORITHMS)}.")
         # A key that we lack may be one that the issuer has just begun to use.
         for age in (_KEYS_SECONDS, 0):
             await self._fetch(age)
@@ -103,12 +107,12 @@ class Issuer:
                         continue
                     except (jwt.InvalidTokenError, OverflowError) as error:
                         raise StrangerError(f"The token is refused: {error}.") from None
-        raise StrangerError("The token is not signed by any key that the issuer publishes.")
+        raise WrongKeyError("The token is not signed by any key that the issuer publishes.")
 
     async def _introspect(self, token: str, address: str) -> dict[str, Any]:
         client, secret = self._settings.oidc_client_id, self._settings.oidc_client_secret
         if not client or not secret:
-            raise StrangerError("The token is no API key or JWT. An opaque one needs TASKYARD_OIDC_CLIENT_ID.")
+            raise WrongKeyError("The token is no API key or JWT. An opaque one needs TASKYARD_OIDC_CLIENT_ID.")
         if self._introspections.take(address):
             raise TaskyardError("rate_limited", "Too many new tokens have come from this address.")
         await self._fetch(_KEYS_SECONDS)

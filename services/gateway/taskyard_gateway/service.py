@@ -10,6 +10,7 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
+from nats.aio.client import Client as NATS  # noqa: N814
 
 from taskyard.errors import TaskyardError
 from taskyard.service import Node, Service
@@ -35,14 +36,14 @@ class _Server(uvicorn.Server):
 @contextlib.asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[None]:
     settings = read_settings(GatewaySettings, os.environ, node.settings)
-    login = Login(settings)
+    login = Login(_as_private_as_nats(settings, node.bus.nats))
     async with contextlib.AsyncExitStack() as stack:
-        listener = stack.enter_context(_listen(settings.http_address, anywhere=login.is_needed()))
+        listener = stack.enter_context(_listen(settings.http_address, anywhere=login.has_callers()))
         host, port = listener.getsockname()[:2]
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         settings = settings.model_copy(update={"public_url": settings.public_url or url})
-        gateway = Gateway(settings, lambda: node.bus.nats.is_connected)
+        gateway = Gateway(settings, lambda: node.bus.nats.is_connected, login.is_needed)
         stack.push_async_callback(gateway.close)
         if login.issuer:
             stack.push_async_callback(login.issuer.close)
@@ -65,12 +66,25 @@ async def serve(node: Node) -> AsyncIterator[None]:
         log.info("The gateway is at %s", url)
         if not login.is_needed():
             log.warning("No login is set up, so whoever reaches %s speaks as %s.", url, settings.caller)
+        elif not login.admits_anyone():
+            log.warning("Nobody can log in to %s yet. `taskyard api-key add CALLER` issues a key.", url)
         try:
             yield
         finally:
             gateway.drain()
             server.should_exit = True
             await serving
+
+
+def _as_private_as_nats(settings: GatewaySettings, connection: NATS) -> GatewaySettings:
+    """Fills in the defaults, so that the gateway is no way round the login that NATS asks for."""
+    url = connection.connected_url
+    user, password = (url.username, url.password) if url else (None, None)
+    token = settings.gateway_token or connection.options.get("token") or (None if password else user)
+    is_open = settings.gateway_open
+    if is_open is None:
+        is_open = not (token or user or settings.nats_creds or settings.nats_cert)
+    return settings.model_copy(update={"gateway_token": token, "gateway_open": is_open and not settings.is_secure})
 
 
 def _listen(address: str, *, anywhere: bool) -> socket.socket:
@@ -80,7 +94,7 @@ def _listen(address: str, *, anywhere: bool) -> socket.socket:
         family, *_, place = socket.getaddrinfo(host, port, wanted, socket.SOCK_STREAM)[0]
         if not anywhere and not ipaddress.ip_address(place[0]).is_loopback:
             advice = "Run `taskyard api-key add CALLER`, or set TASKYARD_OIDC_ISSUER."
-            message = f"With no login set up, the gateway listens only on loopback, and {address} is not. {advice}"
+            message = f"With no API key or issuer, the gateway listens only on loopback, and {address} is not. {advice}"
             raise TaskyardError("invalid_input", message)
         listener = socket.create_server(place, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:

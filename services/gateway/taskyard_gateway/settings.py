@@ -20,6 +20,10 @@ class GatewaySettings(Settings):
     http_rate: PositiveFloat = 200
     """Requests a second, for each caller on each replica."""
     max_body_bytes: PositiveInt = MIB
+    gateway_open: bool | None = None
+    """Whether it needs no login until there are keys. By default it needs none only if NATS needs none."""
+    gateway_token: str | None = Field(None, repr=False)
+    """Logs in as `local`. By default it is the token of a private mesh."""
     api_keys: Path | None = None
     oidc_issuer: str | None = Field(None, pattern=_URL)
     oidc_audience: str | None = None

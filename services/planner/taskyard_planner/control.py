@@ -133,7 +133,7 @@ class Control:
 
     async def _approve(self, request: Request) -> Result:
         asked = request.read(_Approve)
-        await self._require_operator(request.caller, "decide an approval")
+        await self._require_operator(request, "decide an approval")
         journal = await self._open(request, asked)
         state, _ = await self._find(journal)
         if isinstance(state, Result) or asked.step not in state.steps:
@@ -166,12 +166,12 @@ class Control:
 
     async def _list(self, request: Request) -> msgspec.Raw:
         asked = request.read(ListRequest)
-        owner = await self._owner(request.caller, asked.owner, everyone=True)
+        owner = await self._owner(request, asked.owner, everyone=True)
         asked.owner = None if owner == "*" else owner
         return await self._ask_auditor(subjects.AUDIT_LIST, encode(asked))
 
     async def _audit(self, request: Request) -> msgspec.Raw:
-        await self._require_operator(request.caller, "read the audit")
+        await self._require_operator(request, "read the audit")
         return await self._ask_auditor(subjects.AUDIT_QUERY, request.body)
 
     async def _tools(self, _: Request) -> Any:
@@ -184,14 +184,14 @@ class Control:
 
     async def _explain(self, request: Request) -> msgspec.Raw:
         asked = request.read(_Explain)
-        caller = await self._owner(request.caller, asked.owner)
+        caller = await self._owner(request, asked.owner)
         tools = tools_named(asked.tool, await self._desk.catalog.tools())
         question = ExplainRequest(caller=caller, tools=tools, input=asked.input)
         return msgspec.Raw(await self._ask("scoper", subjects.EXPLAIN, encode(question)))
 
     async def _forget(self, request: Request) -> Any:
         agent = request.read(_Forget).agent
-        await self._require_operator(request.caller, "change the catalog")
+        await self._require_operator(request, "change the catalog")
         key = streams.bucket_subject(streams.CATALOG, agent)
         if not subjects.NAME.fullmatch(agent) or not await jetstream.get_last(
             self._bus, streams.bucket_stream(streams.CATALOG), key
@@ -204,7 +204,7 @@ class Control:
         return await mesh_status.roll_call(self._desk)
 
     async def _role(self, request: Request) -> Any:
-        return {"operator": await self._is_operator(request.caller)}
+        return {"operator": await self._is_operator(request)}
 
     async def _chunk(self, request: Request) -> Any:
         subject = request.read(_Chunk).subject
@@ -214,7 +214,7 @@ class Control:
         return {"chunk": chunk.body}
 
     async def _dead_letters(self, request: Request) -> Any:
-        await self._require_operator(request.caller, "read dead letters")
+        await self._require_operator(request, "read dead letters")
         letters, sequence = [], 0
         while letter := await jetstream.get_next(self._bus, streams.DEAD, subjects.dead("*"), sequence):
             sequence = letter.sequence
@@ -228,7 +228,7 @@ class Control:
         return result_of(state, secrets=request.caller == state.caller, exact=True)
 
     async def _open(self, request: Request, about: _AboutTask) -> Journal:
-        return Journal(self._bus, await self._owner(request.caller, about.owner), about.task_id)
+        return Journal(self._bus, await self._owner(request, about.owner), about.task_id)
 
     async def _find(self, journal: Journal) -> tuple[State | Result, list[Event]]:
         """A task's state and events, or the Result of one that has no journal."""
@@ -263,23 +263,24 @@ class Control:
             sequence = queued.sequence
         return await replies.find_rejection(self._bus, caller, task_id)
 
-    async def _owner(self, caller: str, owner: str | None, *, everyone: bool = False) -> str:
-        if owner is None or owner == caller:
-            return caller
+    async def _owner(self, request: Request, owner: str | None, *, everyone: bool = False) -> str:
+        if owner is None or owner == request.caller:
+            return request.caller
         if not (subjects.is_caller(owner) or (everyone and owner == "*")):
             raise TaskyardError("invalid_input", f"owner: {owner[:140]!r} cannot name a caller.")
-        await self._require_operator(caller, "ask about another caller")
+        await self._require_operator(request, "ask about another caller")
         return owner
 
-    async def _is_operator(self, caller: str) -> bool:
-        reply = await self._ask("scoper", subjects.ROLE, encode(RoleRequest(caller=caller)))
+    async def _is_operator(self, request: Request) -> bool:
+        asked = RoleRequest(caller=request.caller, logged_in=bool(header(request.message, subjects.LOGGED_IN)))
+        reply = await self._ask("scoper", subjects.ROLE, encode(asked))
         return msgspec.json.decode(reply, type=Role).operator
 
-    async def _require_operator(self, caller: str, action: str) -> None:
-        if not await self._is_operator(caller):
+    async def _require_operator(self, request: Request, action: str) -> None:
+        if not await self._is_operator(request):
             advice = "The command speaks as another caller with TASKYARD_CALLER."
             raise TaskyardError(
-                "denied", f"Only an operator may {action}, and the policy does not list {caller}. {advice}"
+                "denied", f"Only an operator may {action}, and the policy does not list {request.caller}. {advice}"
             )
 
     async def _ask_auditor(self, subject: str, body: bytes) -> msgspec.Raw:

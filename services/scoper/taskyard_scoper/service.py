@@ -8,7 +8,7 @@ import msgspec
 from taskyard import ruling, subjects, tokens
 from taskyard.bus import blobs, streams
 from taskyard.messages import ExplainRequest, Role, RoleRequest, ScopeReply, ScopeRequest, StepToScope, Verdict
-from taskyard.policy import Policy
+from taskyard.policy import Policy, default_policy
 from taskyard.service import Node, Service
 from taskyard_scoper.live_policy import LivePolicy
 from taskyard_scoper.signer import Signer
@@ -19,13 +19,18 @@ class Scoper:
         self.policy = LivePolicy(node)
         self.signer = Signer(node)
         self._bus = node.bus
+        self._has_no_policy = node.settings.policy is None
 
     async def scope(self, request: ScopeRequest) -> ScopeReply:
         await self.signer.make_known()
         return ScopeReply(verdicts=[await self._verdict(self.policy.current, request, step) for step in request.steps])
 
     async def role(self, request: RoleRequest) -> Role:
-        return Role(operator=self.policy.current.is_operator(request.caller))
+        policy = self.policy.current
+        if request.logged_in and self._has_no_policy:
+            # The gateway vouches for this caller's name, as NATS does on a secure mesh, so the same default holds.
+            policy = default_policy(secure=True)
+        return Role(operator=policy.is_operator(request.caller))
 
     async def explain(self, request: ExplainRequest) -> dict[str, list[ruling.Explanation]]:
         policy = self.policy.current

@@ -52,7 +52,7 @@ class TemplateVerbs:
         self,
         desk: Desk,
         find: Callable[[Journal], Awaitable[tuple[State | Result, list[Event]]]],
-        require_operator: Callable[[str, str], Awaitable[None]],
+        require_operator: Callable[[Request, str], Awaitable[None]],
     ) -> None:
         self._desk = desk
         self._bus = desk.bus
@@ -68,7 +68,7 @@ class TemplateVerbs:
         }
 
     async def _register_template(self, request: Request) -> Template:
-        return await self._keep_template(request.caller, request.fields())
+        return await self._keep_template(request, request.fields())
 
     async def _save_template(self, request: Request) -> Template:
         asked = request.read(_SaveTemplate)
@@ -79,13 +79,13 @@ class TemplateVerbs:
         document = saving.document_of(state, chosen, await self._desk.catalog.tools())
         await saving.check_subtasks(self._bus, state)
         about = {"name": asked.name, "description": asked.description, "shared": asked.shared}
-        return await self._keep_template(request.caller, document | about)
+        return await self._keep_template(request, document | about)
 
-    async def _keep_template(self, caller: str, document: dict[str, Any]) -> Template:
+    async def _keep_template(self, request: Request, document: dict[str, Any]) -> Template:
         template = checking.read_template(document, await self._desk.catalog.tools(), self._desk.settings)
         if template.shared:
-            await self._require_operator(caller, "share a template")
-        await store.put(self._bus, caller, template)
+            await self._require_operator(request, "share a template")
+        await store.put(self._bus, request.caller, template)
         return template
 
     async def _list_templates(self, request: Request) -> Any:
@@ -115,6 +115,6 @@ class TemplateVerbs:
     async def _remove_template(self, request: Request) -> Any:
         asked = request.read(_RemoveTemplate)
         if asked.shared:
-            await self._require_operator(request.caller, "remove a shared template")
+            await self._require_operator(request, "remove a shared template")
         await store.remove(self._bus, None if asked.shared else request.caller, name := proper_name(asked.name))
         return {"removed": name}

@@ -6,6 +6,16 @@ const KEY = "taskyard.key";
 export const connection = new EventTarget();
 export const hasKey = () => KEY in sessionStorage;
 export const setKey = (key) => (key ? sessionStorage.setItem(KEY, key) : sessionStorage.removeItem(KEY));
+
+/** Takes the token out of a link that ends in `#token=…`, and so out of the address bar. Says whether there was one. */
+export function takeToken() {
+  if (!location.hash.startsWith("#token=")) return false;
+  const token = location.hash.slice("#token=".length);
+  history.replaceState(null, "", location.pathname + location.search);
+  if (/^[!-~]+$/.test(token)) setKey(token);
+  return true;
+}
+
 // A browser would take the ids "." and ".." out of a path.
 const segment = (id) => ([".", ".."].includes(id) ? "%FF" : "") + encodeURIComponent(id);
 export const job = (id, verb) => `job/${segment(id)}${verb ? `/${verb}` : ""}`;
@@ -41,9 +51,11 @@ export async function send(path, { query = {}, method, body, headers, signal } =
   }
   connection.dispatchEvent(new Event("online"));
   if (response.ok) return response;
-  if (response.status === 401) connection.dispatchEvent(new Event("signed-out"));
+  // Past the limit on wrong keys, a refused key is a 429. Sending it again would not help either.
+  const status = response.headers.has("WWW-Authenticate") ? 401 : response.status;
+  if (status === 401) connection.dispatchEvent(new Event("signed-out"));
   const problem = await response.json().catch(() => ({}));
-  throw new Problem(problem.detail ?? `The gateway answered ${response.status}.`, response.status, problem.code);
+  throw new Problem(problem.detail ?? `The gateway answered ${response.status}.`, status, problem.code);
 }
 
 export async function request(path, options = {}) {

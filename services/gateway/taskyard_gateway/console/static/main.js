@@ -1,5 +1,5 @@
 // Signs in, draws the frame, and shows the page that the address names.
-import { connection, hasKey, pause, poll, request, setKey } from "./api.js";
+import { connection, hasKey, pause, poll, request, setKey, takeToken } from "./api.js";
 import { fill, h, slot } from "./dom.js";
 import { icon } from "./icons.js";
 import { approvals, waitingTasks } from "./pages/approvals.js";
@@ -47,6 +47,13 @@ function signOut() {
   location.reload();
 }
 
+takeToken();
+// Pasting the link into a tab that already shows the console loads nothing by itself.
+addEventListener("hashchange", (event) => {
+  if (!takeToken()) return;
+  event.stopImmediatePropagation();
+  location.reload();
+});
 const me = await identify();
 const [main, banner, waiting] = [h("main", { tabindex: -1 }), h("div.banner"), h("span.count")];
 const tool = (name, label, onclick) =>

@@ -19,7 +19,7 @@ export function signIn(brand, refused) {
       key,
       refused && failure(refused),
       h("button.button.primary", "Sign in"),
-      h("p.quiet", "It is kept in this tab until you close it."),
+      h("p.quiet", "Or open the link that taskyard up printed. The login is kept in this tab until you close it."),
     );
     fill(document.body, h("main.gate", brand, form));
     key.focus();
