@@ -9,7 +9,7 @@ EXTRA_TESTS := $(addprefix tests/unit/,bridge gateway model) $(wildcard tests/in
 	$(patsubst %,tests/integration/test_%.py,bridge coding model optional_agents)
 
 .DEFAULT_GOAL := help
-.PHONY: help install downloads programs demo test test-extras test-faults test-install test-deploy test-model test-outside chaos bench fuzz coverage lint format asyncapi pin
+.PHONY: help install downloads programs demo test test-extras test-faults test-upgrade test-install test-deploy test-model test-outside chaos bench fuzz coverage lint format asyncapi pin
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | while IFS=: read -r name text; do printf '  %-15s%s\n' "$$name" "$$text"; done
@@ -37,7 +37,7 @@ demo: downloads ## Answer a question and run a task file, on sample data
 	NATS_URL= $(BIN)/taskyard run --demo examples/demo-task.json
 
 test: downloads ## Test the base install, on loopback only. ARGS go to pytest, here and below
-	$(BIN)/pytest $(PARALLEL) $(addprefix --ignore ,$(FAULT_TESTS) $(EXTRA_TESTS) tests/deploy tests/outside) $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(addprefix --ignore ,$(FAULT_TESTS) $(EXTRA_TESTS) tests/deploy tests/outside tests/upgrade) $(ARGS)
 
 test-extras: downloads ## Test the gateway, model-agent and bridge-agent
 	$(BIN)/pytest $(PARALLEL) $(EXTRA_TESTS) $(ARGS)
@@ -45,6 +45,10 @@ test-extras: downloads ## Test the gateway, model-agent and bridge-agent
 # These set short leases, which a busy neighbour would run out.
 test-faults: downloads ## Test kills, freezes, outages, limits and backups, one at a time
 	$(BIN)/pytest $(FAULT_TESTS) $(ARGS)
+
+test-upgrade: downloads ## Open what each earlier release stored. It installs those from git history
+	$(BIN)/python -m tests.upgrade.releases
+	$(BIN)/pytest -m upgrade tests/upgrade $(ARGS)
 
 test-install: downloads ## Install from a wheel and from a git URL, and run a task with each
 	$(BIN)/pytest -m install $(ARGS)

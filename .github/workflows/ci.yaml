@@ -22,6 +22,8 @@ jobs:
       options: --init
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The upgrade test installs earlier releases from history.
       - uses: actions/setup-node@v4
         with:
           node-version: 22

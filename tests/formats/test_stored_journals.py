@@ -11,6 +11,7 @@ from taskyard.journal.event import JOURNAL_FORMAT, Event
 from taskyard.journal.result import result_of
 from taskyard.journal.state import fold
 from taskyard.journal.store import restore
+from tests.formats.growth import holds
 
 
 def stored(version):
@@ -22,15 +23,6 @@ async def replayed(events):
     events = msgspec.json.decode(json.dumps(events), type=list[Event])
     entries = [await restore(None, event, secrets=False) for event in events]
     return json.loads(msgspec.json.encode(result_of(fold(events[0].caller, events[0].subject, entries))))
-
-
-def holds(found, wanted):
-    """Later releases may add fields, and nothing else."""
-    if isinstance(wanted, dict):
-        return all(name in found and holds(found[name], value) for name, value in wanted.items())
-    if isinstance(wanted, list):
-        return len(found) == len(wanted) and all(map(holds, found, wanted))
-    return found == wanted
 
 
 @pytest.mark.parametrize("version", range(1, JOURNAL_FORMAT + 1))
