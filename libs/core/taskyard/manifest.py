@@ -180,6 +180,14 @@ def tools_named(name: str, catalog: list[Manifest]) -> list[ToolRef]:
     return [tool.ref() for tool in sorted(found, key=lambda tool: -tool.priority)]
 
 
+def writes(tool: ToolRef) -> bool:
+    """A tool is taken to write unless its manifest shows that it only reads."""
+    action = tool.scope.rpartition(":")[2].casefold()
+    if tool.risk == "high" or action == "write":
+        return True
+    return action != "read" and not (tool.idempotent and tool.risk == "low")
+
+
 def squash(name: str) -> str:
     """The form in which names are compared: case and separators do not count."""
     return re.sub(r"[\W_]+", "", name.casefold())

@@ -11,7 +11,7 @@ import msgspec
 
 from taskyard.contract import Budget
 from taskyard.errors import Error
-from taskyard.manifest import Risk, ToolRef, squash
+from taskyard.manifest import Risk, ToolRef, squash, writes
 from taskyard.policy import EVERYONE, Limit, Policy, ToolRule
 
 _RISKS: tuple[Risk, ...] = get_args(Risk)
@@ -106,14 +106,6 @@ def _denials(
                 )
     if input is not None and writes(tool) and (phrase := _blocked(input, tuple(policy.blocklist))):
         yield Error("blocked", f"The input holds {phrase!r}, which the policy's blocklist keeps from tools that write.")
-
-
-def writes(tool: ToolRef) -> bool:
-    """A tool is taken to write unless its manifest shows that it only reads."""
-    action = tool.scope.rpartition(":")[2].casefold()
-    if tool.risk == "high" or action == "write":
-        return True
-    return action != "read" and not (tool.idempotent and tool.risk == "low")
 
 
 def _values(value: Any, path: list[str]) -> Iterator[Any]:

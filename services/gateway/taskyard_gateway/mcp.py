@@ -18,10 +18,9 @@ from starlette.types import Receive, Scope, Send
 
 from taskyard import Client, TaskyardError
 from taskyard.contract import MAX_ID_CHARS, Result
-from taskyard.manifest import Manifest
+from taskyard.manifest import Manifest, writes
 from taskyard.messages import encode
 from taskyard.references import escape
-from taskyard.ruling import writes
 from taskyard.tracing import parse_trace
 from taskyard_gateway.progress import StepEvent, progress
 

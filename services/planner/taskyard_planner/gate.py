@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from taskyard.journal.state import State
 from taskyard_planner import peers
+from taskyard_planner.core.ledger import Charge, may_be_overspent, reservation
 from taskyard_planner.core.signals import Authorize, Hold, Ruled
 from taskyard_planner.desk import Desk
-from taskyard_planner.spending import Charge, needs_ledger, reservation
 
 
 async def rule(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Ruled]:
@@ -17,12 +17,13 @@ async def rule(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Rule
         if verdict.token is None:
             continue
         tool = command.tools[len(verdict.denials)]
-        if hold := await desk.cooling.hold(tool):
+        if hold := await desk.cooling.hold(state.caller, tool):
             holds[command.step] = hold
-        elif needs_ledger(state, charge := reservation(state, command.step, command.attempt, tool, verdict.ceiling)):
-            charges[command.step] = charge
-    if charges:
-        refusals = await desk.spending.reserve(list(charges.values()))
+        else:
+            charges[command.step] = reservation(state, command.step, command.attempt, tool, verdict.ceiling)
+    is_free = all(charge.is_free for charge in charges.values())
+    if charges and (not is_free or may_be_overspent(state)):
+        refusals = await (desk.spending.check if is_free else desk.spending.reserve)(list(charges.values()))
         holds |= {step: Hold(error) for step, error in zip(charges, refusals, strict=True) if error}
     return [
         Ruled(command.step, command.turn, verdict, holds.get(command.step))

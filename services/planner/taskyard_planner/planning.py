@@ -191,7 +191,8 @@ class _Round:
         chosen = dict(list(allowed.items())[: len(shelf.owned) + _SHORTLIST])
         required = {squash(name) for tool, _ in chosen.values() for name in tool.requires} & shelf.tools.keys()
         chosen |= await self._first_allowed(shelf, sorted(required - chosen.keys()))
-        troubles = await asyncio.gather(*(self._desk.cooling.pattern(tool) for tool, _ in chosen.values()))
+        caller = self._state.caller
+        troubles = await asyncio.gather(*(self._desk.cooling.pattern(caller, tool) for tool, _ in chosen.values()))
         return [
             briefing.offer(key, tool, needs_approval=waits, trouble=trouble)
             for (key, (tool, waits)), trouble in zip(chosen.items(), troubles, strict=True)

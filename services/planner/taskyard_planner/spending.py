@@ -4,42 +4,22 @@ import asyncio
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import Bus, UnavailableError, persist
-from taskyard.contract import Budget, Spent
 from taskyard.errors import Error
-from taskyard.journal.facts import Account
 from taskyard.journal.state import State
 from taskyard.manifest import ToolRef
 from taskyard.messages import Outcome, encode
-from taskyard_planner.core.ledger import Ledger, accounts_of
+from taskyard_planner.core.ledger import Charge, Ledger, reservation
 from taskyard_planner.core.review import cost_of
 
 T = TypeVar("T")
 
 _REMEMBERED = 256
-
-
-class Charge(NamedTuple):
-    accounts: list[Account]
-    attempt: str
-    amount: Spent
-
-
-def reservation(state: State, step_id: str, attempt: int, tool: ToolRef, ceiling: Budget | None = None) -> Charge:
-    step = state.steps[step_id]
-    amount = Spent(usd=tool.cost_usd, steps=int(attempt == 1), tokens=tool.cost_tokens)
-    return Charge(accounts_of(state, step, ceiling), f"{state.start.run}.{step.index}.{attempt}", amount)
-
-
-def needs_ledger(state: State, charge: Charge) -> bool:
-    """Most steps are free, and no budget counts them. Those cost no round trip."""
-    counted = any(account.budget.steps is not None or account.budget.tokens is not None for account in charge.accounts)
-    return bool(counted or charge.amount.usd or charge.amount.tokens or state.spent.usd)
 
 
 class Spending:
@@ -53,6 +33,11 @@ class Spending:
         """For steps of one task, in order."""
         return await self._change(charges[0], lambda ledger: [ledger.reserve(*charge) for charge in charges])
 
+    async def check(self, charges: Sequence[Charge]) -> list[Error | None]:
+        """The same for steps that need no reservation, with no write."""
+        ledger = _decode(await self._read(_subject(charges[0])))
+        return [ledger.reserve(*charge) for charge in charges]
+
     async def settle(self, state: State, step_id: str, attempt: int, tool: ToolRef, outcome: Outcome) -> None:
         cost = cost_of(tool, outcome)
         if (cost.usd, cost.tokens) != (tool.cost_usd, tool.cost_tokens):
@@ -61,13 +46,12 @@ class Spending:
             await self._change(reserved, lambda ledger: ledger.settle(reserved.accounts, reserved.attempt, spent))
 
     async def _change(self, charge: Charge, change: Callable[[Ledger], T]) -> T:
-        # Among the topmost task's blobs, so that it lasts as long as that task does.
-        subject = blobs.prefix(blobs.MESH, charge.accounts[0].key) + "ledger"
+        subject = _subject(charge)
         async with self._locks.setdefault(subject, asyncio.Lock()):
             # What we last wrote is nearly always current, and the write says so if it is not.
             stored = self._written.pop(subject, None)
             while True:
-                ledger = msgspec.json.decode(stored.body, type=Ledger) if stored else Ledger()
+                ledger = _decode(stored)
                 outcome, body = change(ledger), encode(ledger)
                 try:
                     sequence = await jetstream.store(self._bus, subject, body, after=stored.sequence if stored else 0)
@@ -80,4 +64,16 @@ class Spending:
                     if len(self._written) > _REMEMBERED:
                         del self._written[next(iter(self._written))]
                     return outcome
-                stored = await persist(partial(jetstream.get_last, self._bus, streams.BLOBS, subject))
+                stored = await self._read(subject)
+
+    async def _read(self, subject: str) -> jetstream.Stored | None:
+        return await persist(partial(jetstream.get_last, self._bus, streams.BLOBS, subject))
+
+
+def _subject(charge: Charge) -> str:
+    """Among the topmost task's blobs, so that the ledger lasts as long as that task does."""
+    return blobs.prefix(blobs.MESH, charge.accounts[0].key) + "ledger"
+
+
+def _decode(stored: jetstream.Stored | None) -> Ledger:
+    return msgspec.json.decode(stored.body, type=Ledger) if stored else Ledger()

@@ -63,7 +63,7 @@ class Errand:
         finally:
             desk.stop_listening(self._reply_to, self._on_message)
         assert self._outcome is not None
-        await desk.cooling.observe(send.tool, self._outcome)
+        await desk.cooling.observe(state.caller, send.tool, self._outcome)
         await desk.spending.settle(self._drive.state, send.step, send.attempt, send.tool, self._outcome)
         self._drive.post(await self._read(self._outcome))
 

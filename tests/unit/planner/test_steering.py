@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from taskyard.brief import MODEL_AGENT, Proposal
+from taskyard.brief import MODEL_AGENT
 from taskyard.contract import Task
-from taskyard.errors import Error, TaskyardError
+from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import Entry, fold
@@ -16,7 +16,6 @@ from taskyard.manifest import Manifest, Skill
 from taskyard.messages import Outcome, RouteReply, Verdict
 from taskyard_planner import peers, planning, threads
 from taskyard_planner.core import briefing, decide, signals, steering
-from taskyard_planner.core.vetting import vet
 from tests.unit.planner.planner import EPOCH, LIMITS, SETTINGS, Planner, as_stored, first_entry, tool
 
 
@@ -160,19 +159,6 @@ def test_an_operator_s_skill_outranks_a_remote_one():
     skills = [skill("s", body="mine"), skill("s", "bridge-agent", body="theirs")]
 
     assert [each.instructions for each in briefing.shelf(skills, skills, ()).skill_offers()] == ["mine"]
-
-
-def test_a_step_that_may_have_taken_effect_is_not_proposed_again():
-    planner = Planner([{"id": "pay", "capability": "pay", "input": {"usd": 5}}], {"pay": [tool("pay")]})
-    planner.fail("pay", "outcome_unknown")
-
-    def proposing(usd):
-        proposal = msgspec.convert({"steps": [{"capability": "Pay", "input": {"usd": usd}}]}, Proposal)
-        return vet(proposal, planner.state, {"pay": manifest("pay")})
-
-    assert len(proposing(6)) == 1
-    with pytest.raises(TaskyardError, match="repeats pay, which may have taken effect"):
-        proposing(5)
 
 
 def test_a_denial_is_no_way_round_the_next_tool_s_requirement():

@@ -79,7 +79,7 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
         _stream(BLOBS, "taskyard.blob.>", max_msgs_per_subject=1, allow_direct=True),
         _stream(DEAD, subjects.dead("*"), discard="old", max_msgs_per_subject=1000, max_age=30 * _DAY * _SECOND),
         _bucket(KEYS, _KEY_SECONDS),
-        _bucket(HEALTH, _DAY),
+        _bucket(HEALTH, _DAY, discard="old", max_msgs=100_000),
         _bucket(THREADS, 7 * _DAY),
         _bucket(PACES, _DAY),
         _bucket(TEMPLATES),

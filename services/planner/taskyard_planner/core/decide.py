@@ -11,7 +11,7 @@ from taskyard.journal import facts
 from taskyard.journal.state import Entry, Phase, State, StepState
 from taskyard.messages import Choice, Verdict
 from taskyard.secrets import scrub
-from taskyard_planner.core import answer, inputs, observing, signals
+from taskyard_planner.core import answer, inputs, observing, repeats, signals
 from taskyard_planner.core.ledger import lowest
 from taskyard_planner.core.plan import make_plan
 from taskyard_planner.core.review import hold_back, review
@@ -179,8 +179,8 @@ class _Turn:
         self._show_route(step)
         if step.route.error:
             raise TaskyardError(step.route.error.code, step.route.error.message)
-        if early := self._too_early(step):
-            raise TaskyardError(early.code, early.message)
+        if obstacle := self._obstacle(step):
+            raise TaskyardError(obstacle.code, obstacle.message)
         if step.shown.capability is None:
             subtask = inputs.subtask_id(self.state.start.run, step.id)
             body = inputs.subtask_body(self.state, step, self.limits.max_value_bytes)
@@ -200,11 +200,11 @@ class _Turn:
             )
         )
 
-    def _too_early(self, step: StepState) -> Error | None:
+    def _obstacle(self, step: StepState) -> Error | None:
         if step.tool and (missing := inputs.not_yet_run(self.state, step.tool)):
             advice = "Add a step for it, and list that in this step's `needs`."
             return Error("invalid_input", f"{step.tool.name} requires {missing} to have run first. {advice}")
-        return None
+        return repeats.late_repeat(self.state, step)
 
     def _send(self, step: StepState, token: str | None) -> None:
         limit = self.limits.max_value_bytes
@@ -236,7 +236,7 @@ class _Turn:
         if hold and hold.until is not None:
             self.emit(hold_back(self.state, step, hold.error, hold.until, self.now, self.limits))
         # A denial may have brought up a tool with requirements of its own.
-        if tool is None or hold or self._too_early(step):
+        if tool is None or hold or self._obstacle(step):
             self.due.append(step)
             return
         shown = inputs.shown_input(self.state, step, self.limits.max_value_bytes)

@@ -1,6 +1,7 @@
 """What a task and all its sub-tasks have reserved, against the budgets that each step spends from."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -8,6 +9,7 @@ from taskyard.contract import Budget, Spent
 from taskyard.errors import Error
 from taskyard.journal.facts import Account
 from taskyard.journal.state import State, StepState
+from taskyard.manifest import ToolRef
 
 LEDGER_FORMAT = 1
 _NANO = 10**9
@@ -15,6 +17,22 @@ _NANO = 10**9
 Amount = tuple[int, int, int]
 """Billionths of a dollar, steps and tokens. Whole numbers, so that three tenths make 0.3."""
 _NOTHING: Amount = (0, 0, 0)
+
+
+class Charge(NamedTuple):
+    """What one attempt asks to reserve, and from which budgets."""
+
+    accounts: list[Account]
+    attempt: str
+    amount: Spent
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it takes nothing that a budget counts. Most steps are free, and need no write to the ledger."""
+        counted = any(
+            account.budget.steps is not None or account.budget.tokens is not None for account in self.accounts
+        )
+        return not (counted or self.amount.usd or self.amount.tokens)
 
 
 class Ledger(msgspec.Struct):
@@ -47,6 +65,22 @@ class Ledger(msgspec.Struct):
             total = self.totals.get(account.key, _NOTHING)
             usd, steps, tokens = (so_far - out + into for so_far, out, into in zip(total, old, new, strict=True))
             self.totals[account.key] = usd, steps, tokens
+
+
+def reservation(state: State, step_id: str, attempt: int, tool: ToolRef, ceiling: Budget | None = None) -> Charge:
+    step = state.steps[step_id]
+    amount = Spent(usd=tool.cost_usd, steps=int(attempt == 1), tokens=tool.cost_tokens)
+    return Charge(accounts_of(state, step, ceiling), f"{state.start.run}.{step.index}.{attempt}", amount)
+
+
+def may_be_overspent(state: State) -> bool:
+    """Whether even a free step must be held against the ledger.
+
+    A tool can charge what it never declared, and a task's journal does not show what the rest of its family has spent.
+    """
+    if state.spent.usd or state.start.parent:
+        return True
+    return any(step.subtask or step.spawned for step in state.steps.values())
 
 
 def accounts_of(state: State, step: StepState, ceiling: Budget | None = None) -> list[Account]:

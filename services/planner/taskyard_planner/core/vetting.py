@@ -10,6 +10,7 @@ from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.journal.state import State
 from taskyard.manifest import Manifest, squash
 from taskyard.references import needs_of, nested_deeper
+from taskyard_planner.core import repeats
 from taskyard_planner.core.inputs import not_yet_run
 
 _ID = re.compile(r"[\w-]{1,64}")
@@ -22,7 +23,7 @@ def vet(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) -> list
     if len(proposal.steps) > _MOST_STEPS:
         _refuse(f"The plan has {len(proposal.steps):,} steps, and one round may add {_MOST_STEPS}.")
     known = [step.id for step in state.work]
-    steps = []
+    steps: list[Step] = []
     for proposed in proposal.steps:
         name = proposed.id.strip() or f"step{len(known) + 1}"
         if not _ID.fullmatch(name):
@@ -36,13 +37,12 @@ def vet(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) -> list
         _check_input(name, proposed, tool)
         if missing := not_yet_run(state, tool):
             _refuse(f"Step {name}: run {missing} first, and plan {proposed.capability} once you have seen its output.")
-        for earlier in state.work:
-            if (squash(earlier.shown.capability or ""), earlier.template) != (key, proposed.input):
-                continue
-            if earlier.unsure:
-                _refuse(f"Step {name} repeats {earlier.id}, which may have taken effect. Check that, or stop.")
-            if earlier.decision and earlier.decision.approved is False:
-                _refuse(f"Step {name} repeats {earlier.id}, which was not approved. Do without it, or stop.")
+        if objection := repeats.objection(state, key, proposed.input, tool.input_schema):
+            _refuse(f"Step {name} {objection}")
+        for twin in () if tool.idempotent else steps:
+            same_tool = squash(twin.capability or "") in map(squash, tool.capabilities)
+            if same_tool and repeats.same_input(state, twin.input, proposed.input, tool.input_schema):
+                _refuse(f"Step {name} repeats {twin.id}, and {proposed.capability} is not safe to run twice.")
         capability = next(each for each in tool.capabilities if squash(each) == key)
         steps.append(Step(id=name, capability=capability, input=proposed.input, needs=proposed.needs))
         _check_needs(steps[-1], known)

@@ -1,0 +1,47 @@
+"""The rules for cooling off, and what a planner keeps in memory for them."""
+
+from random import Random
+
+import pytest
+
+from taskyard.bus import jetstream
+from taskyard.errors import Error
+from taskyard.messages import Outcome
+from taskyard_planner import cooling
+from taskyard_planner.core import circuit_breaker
+from tests.unit.planner.planner import EPOCH, tool
+
+FAULTS = [Outcome(error=Error(code, ""), transient=True, retry_after=1000) for code in ("timeout", "rate_limited")]
+ANSWERS = [Outcome(), Outcome(error=Error("no_data", ""))]
+NEITHER = [
+    Outcome(error=Error("timeout", "")),
+    Outcome(error=Error("tool_failed", ""), transient=True),
+    Outcome(error=Error("unavailable", ""), transient=True, ran=False),
+]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_tool_is_held_exactly_after_three_faults_with_no_answer_between(seed):
+    random, health, in_a_row = Random(seed), circuit_breaker.Health(), 0
+    for now in (EPOCH + second for second in range(200)):
+        outcome = random.choice(FAULTS * 3 + ANSWERS + NEITHER)
+        in_a_row = 0 if outcome in ANSWERS else in_a_row + (outcome in FAULTS)
+
+        health = circuit_breaker.after_outcome(health, outcome, now, 5)
+
+        hold = circuit_breaker.hold(health, "tool")
+        assert (hold is not None) == (in_a_row >= 3)
+        assert hold is None or now < hold.until <= now + 300
+
+
+async def test_ever_more_callers_take_no_more_memory(monkeypatch):
+    async def nothing_stored(*_):
+        return None
+
+    monkeypatch.setattr(jetstream, "get_last", nothing_stored)
+    kept = cooling.Cooling(None, 5)
+
+    for number in range(10_000):
+        assert await kept.hold(f"caller-{number}", tool()) is None
+
+    assert len(kept._copies) + len(kept._locks) <= 4096
