@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -307,3 +308,9 @@ def ready_url(up: Process) -> str:
     """The address that `taskyard up` prints, once it does."""
     up.wait_for_log("ready nats://")
     return next(line.split()[1] for line in up.log().splitlines() if line.startswith("ready "))
+
+
+def exported_url(up: Process) -> str:
+    """The address that `taskyard up` tells its user to export. A private mesh's holds its token."""
+    ready_url(up)
+    return re.findall(r"export NATS_URL=(\S+)", up.log())[0]

@@ -11,7 +11,6 @@ import re
 import shutil
 import subprocess
 import sysconfig
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -141,7 +140,7 @@ class Stack:
             elif (source := Path(mount["source"])).is_dir():
                 shutil.copytree(source, target)
             else:
-                target.write_text(moved(_for_this_server(source.read_text())))
+                target.write_text(moved(source.read_text()))
         ours = service["image"] == self.services["init"]["image"]
         given = {key: value for key, value in service.get("environment", {}).items() if value is not None}
         environment = {key: moved(value) for key, value in ((dockerfile.ENVIRONMENT if ours else {}) | given).items()}
@@ -153,10 +152,3 @@ class Stack:
         folder = Path(moved(service.get("working_dir", dockerfile.IMAGE["WORKDIR"])))
         health_check = [moved(word) for word in service.get("healthcheck", {}).get("test", [])[1:]]
         return Container(root, list(map(moved, words)), environment, folder, health_check)
-
-
-def _for_this_server(text: str) -> str:
-    if "sync_interval" in text and not nats_server().can_fsync:
-        warnings.warn("This nats-server is older than 2.10, so nats.conf runs without sync_interval.", stacklevel=1)
-        return re.sub(r"sync_interval.*", "", text)
-    return text

@@ -181,6 +181,4 @@ class Kubelet:
                 return self.url(service)
         assert ".svc" not in text, f"Nothing in the chart answers at the address in {text}"
         text = re.sub(r"0\.0\.0\.0:(\d+)", lambda found: self.address(name, found[1]), text)
-        if not nats_server().can_fsync:  # The chart's image is newer, and 2.9 refuses the setting.
-            text = text.replace(', sync_interval: "always"', "")
         return re.sub(r'(^|")(?=/(data|etc)\b)', lambda found: f"{found[1]}{self.root(name)}", text)

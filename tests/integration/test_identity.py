@@ -96,16 +96,6 @@ def test_an_open_mesh_cannot_be_made_public(machine):
     ]
 
 
-async def test_fsync_syncs_every_write_or_says_that_the_server_cannot(machine):
-    if not nats_server().can_fsync:
-        assert "2.10 or later" in machine.command("up", "--fsync", "--port", "0").stderr
-        return
-    up(machine, "--fsync")
-
-    assert machine.command("run", ECHO).returncode == 0
-    assert '"sync_interval": "always"' in (machine.data / "up.conf").read_text()
-
-
 def test_an_existing_nats_with_creds_files_serves_a_mesh_and_doctor_names_what_it_lacks(machine):
     for name in ("lacking", "nosy", "insider"):
         machine.command("caller", "add", name)

@@ -131,7 +131,7 @@ def _nats_server(settings: Settings) -> Finding:
         return "ok", f"{server.version} at {server.path}"
     if names_a_mesh(settings):
         return "ok", "None is here, and none is needed for the mesh at NATS_URL."
-    return "warning", "None of version 2.9 or later is here. `taskyard up` and `taskyard run` fetch one."
+    return "warning", "None of version 2.14 or later is here. `taskyard up` and `taskyard run` fetch one."
 
 
 def _data_folder(settings: Settings) -> Finding:

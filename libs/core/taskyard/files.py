@@ -2,10 +2,11 @@
 
 import codecs
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -95,20 +96,29 @@ def read_document(path: Path) -> Any:
 
 
 def parse_document(text: str, name: str) -> Any:
-    """JSON or YAML as plain JSON values. A repeated key is an error, since one of its values would be lost."""
+    """JSON or YAML as plain JSON values. A repeated key, NaN or infinity is an error, since a value would be lost."""
     text = unfenced(text)
     if is_json := name.lower().endswith(".json") and text.lstrip().startswith(("{", "[", "//", "/*")):
         # Editors allow comments and a comma after the last item. Spaces in their place keep the numbering.
         for pattern in (_JSON_COMMENT, LAST_COMMA):
             text = pattern.sub(lambda found: found[0] if found.lastindex else re.sub(".", " ", found[0]), text)
     try:
-        return json.loads(text, object_pairs_hook=lambda pairs: _unique(pairs, name))
+        number = partial(_finite, name=name)
+        return json.loads(
+            text, object_pairs_hook=partial(_unique, name=name), parse_float=number, parse_constant=number
+        )
     except RecursionError:
         raise TaskyardError("invalid_task", f"{name} is nested too deeply.") from None
     except ValueError as error:
         if is_json:
             raise TaskyardError("invalid_task", f"{name} is not valid JSON: {error}.") from None
     return _parse_yaml(text, name)
+
+
+def _finite(text: str, name: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise TaskyardError("invalid_task", f"{name} holds {text[:40]}, which is not a finite number.")
+    return number
 
 
 def _unique(pairs: list[tuple[str, Any]], name: str) -> dict[str, Any]:
@@ -157,11 +167,19 @@ def _yaml_loader() -> Any:
                     key.tag = "tag:yaml.org,2002:str"
             return super().construct_mapping(node, deep)
 
+        def construct_finite(self, node: yaml.ScalarNode) -> float:
+            if not math.isfinite(number := self.construct_yaml_float(node)):
+                problem = f"{node.value[:40]} is not a finite number"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+            return number
+
+    Loader.add_constructor("tag:yaml.org,2002:float", Loader.construct_finite)
     for tag, pattern in {
         "null": r"~|null|Null|NULL|",
         "bool": r"true|True|TRUE|false|False|FALSE",
         "int": r"-?(0|[1-9][0-9]*)",
-        "float": r"-?(0|[1-9][0-9]*)?(\.[0-9]+([eE][-+]?[0-9]+)?)|-?[1-9][0-9]*[eE][-+]?[0-9]+",
+        "float": r"-?(0|[1-9][0-9]*)?(\.[0-9]+([eE][-+]?[0-9]+)?)|-?[1-9][0-9]*[eE][-+]?[0-9]+"
+        r"|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
         "merge": r"<<",
     }.items():
         Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{pattern})\\Z"), None)

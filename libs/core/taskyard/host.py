@@ -15,12 +15,12 @@ import nats.errors
 import uvloop
 from faststream.exceptions import SetupError
 from faststream.nats import NatsBroker
-from faststream.nats.security import NatsCredentials, NatsSecurity, NatsUserPassword
+from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.msg import Msg
 
 from taskyard import logs, subjects, tracing
 from taskyard.bus.connection import Bus, settle
-from taskyard.bus.login import Login, load_login, service_identity
+from taskyard.bus.login import Login, is_agent, load_login, service_identity
 from taskyard.errors import TaskyardError
 from taskyard.messages import Replica, RollCall, encode
 from taskyard.service import Node, Service, current_node
@@ -33,7 +33,10 @@ log = logging.getLogger(__name__)
 
 
 def serve(services: Sequence[Service], settings: Settings, on_ready: Callable[[str], None]) -> None:
-    """Serve until SIGTERM or SIGINT. `on_ready` gets each service's name once it is serving."""
+    """Serve until SIGTERM or SIGINT, and then drain. A SIGINT during the drain ends the process at once.
+
+    `on_ready` gets each service's name once it is serving.
+    """
     logs.configure_logs(settings.log_level, settings.log_format)
     # Each message makes many short-lived objects, and at the default threshold the collector walks them all.
     gc.set_threshold(20_000)
@@ -64,11 +67,15 @@ async def _serve_all(services: Sequence[Service], settings: Settings, on_ready: 
                     raise TaskyardError("unavailable", f"NATS closed the connection: {node.bus.nats.last_error}")
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), 2)
+            # An agent's last steps need the planner and the scoper, and their outcomes are yet to be recorded.
+            if not is_agent(service.name) and (agents := [runs[name] for name in runs if is_agent(name)]):
+                await asyncio.wait(agents)
 
     runs = {service.name: asyncio.create_task(run(service)) for service in services}
 
     def stop_all() -> None:
         stop.set()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         for name in runs.keys() - serving:
             runs[name].cancel()  # It may be waiting for NATS, and has nothing to drain.
 
@@ -123,6 +130,8 @@ def _security(login: Login) -> NatsSecurity:
         return NatsUserPassword(login.credentials.user, login.credentials.password, ssl_context=login.tls)
     if login.creds_file:
         return NatsCredentials.from_raw(login.creds_file, ssl_context=login.tls)
+    if login.token:
+        return NatsToken(login.token, ssl_context=login.tls)
     return NatsSecurity(ssl_context=login.tls)
 
 

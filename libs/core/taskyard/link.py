@@ -22,7 +22,7 @@ from taskyard.contract import MAX_ID_CHARS, BlobRef
 from taskyard.errors import Error, TaskyardError
 from taskyard.following import CHECK_SECONDS, Item, Stored, joined
 from taskyard.messages import encode
-from taskyard.settings import load_settings
+from taskyard.settings import load_client_settings
 
 T = TypeVar("T")
 
@@ -38,6 +38,12 @@ class _Envelope(msgspec.Struct):
     ref: BlobRef | None = None
 
 
+def _user_in(url: str) -> str | None:
+    """The user that a URL logs in as. A name with no password is a token, which must not become a caller's name."""
+    parts = urlsplit(url.partition(",")[0])
+    return None if parts.password is None else parts.username
+
+
 class Link:
     """What the Client's methods stand on. The command and the gateway use it for verbs that have no method."""
 
@@ -51,14 +57,14 @@ class Link:
     def __init__(
         self, url: str | None = None, *, caller: str | None = None, credentials: str | os.PathLike[str] | None = None
     ) -> None:
-        settings = load_settings()
+        settings = load_client_settings(url)
         if credentials is not None:
             settings = settings.model_copy(update={"nats_creds": Path(credentials)})
-        url = url or settings.nats_url
+        url = settings.nats_url
         if caller is None and "caller" in settings.model_fields_set:
             caller = settings.caller
         self._login = load_login(settings, caller_identity(caller or settings.caller))
-        user = self._login.credentials.user if self._login.credentials else urlsplit(url.partition(",")[0]).username
+        user = self._login.credentials.user if self._login.credentials else _user_in(url)
         self.caller = caller if caller is not None else user if user and subjects.is_caller(user) else settings.caller
         if not subjects.is_caller(self.caller):
             message = f"{self.caller!r} cannot name a caller. Use up to 128 characters, with no space, dot, * or >."

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -16,6 +16,10 @@ S = TypeVar("S", bound="Settings")
 
 KIB = 1024
 MIB = 1024 * KIB
+NO_DOTENV = "TASKYARD_NO_DOTENV"
+"""Set for a local mesh's processes, which would otherwise read in `.env` what was kept from them."""
+_DOTENV_NAME = re.compile(r"\s*(?:export\s+)?'?(\w+)")
+_CLIENT_FIELDS = ("nats_url", "nats_creds", "nats_ca", "nats_cert", "nats_key", "caller")
 
 
 def _cache_folder() -> Path:
@@ -25,7 +29,8 @@ def _cache_folder() -> Path:
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
 
-    nats_url: str = "nats://127.0.0.1:4222"
+    nats_url: str = Field("nats://127.0.0.1:4222", repr=False)
+    """It may hold a token or a password."""
     nats_creds: Path | None = None
     nats_ca: Path | None = None
     nats_cert: Path | None = None
@@ -95,13 +100,16 @@ def variable(field: str) -> str:
     return "DEMO_MODE" if field == "demo" else f"TASKYARD_{field.upper()}"
 
 
-def read_dotenv(path: Path = Path(".env")) -> dict[str, str]:
-    if not path.is_file():
+def read_dotenv(path: Path = Path(".env"), only: Collection[str] | None = None) -> dict[str, str]:
+    """The file's variables. With `only`, a line that is not about one of those names may hold anything."""
+    if os.environ.get(NO_DOTENV) or not path.is_file():
         return {}
     from dotenv.parser import parse_stream
 
     values = {}
     for line in parse_stream(io.StringIO(read_text(path))):
+        if only is not None and not ((name := _DOTENV_NAME.match(line.original.string)) and name[1].upper() in only):
+            continue
         if line.error or (line.key and line.value is None):
             # The parser counts blank lines as the start of the next entry.
             text = line.original.string
@@ -118,6 +126,20 @@ def load_settings(environment: Mapping[str, str] | None = None) -> Settings:
     if environment is None:
         environment = {**read_dotenv(), **os.environ}
     return read_settings(Settings, environment)
+
+
+def load_client_settings(url: str | None) -> Settings:
+    """Read only what a Client needs. The rest of the environment and of `.env` belongs to the program it runs in."""
+    names = set(map(variable, _CLIENT_FIELDS))
+    given = {name: os.environ[name] for name in names if name in os.environ} | ({"NATS_URL": url} if url else {})
+    path = Path(".env")
+    try:
+        if path.is_file():
+            read_text(path)
+    except TaskyardError:
+        if "NATS_URL" in given:  # A file that is not ours to read is no error, if the mesh is known without it.
+            return read_settings(Settings, given)
+    return read_settings(Settings, read_dotenv(path, names - given.keys()) | given)
 
 
 def read_settings(kind: type[S], environment: Mapping[str, str], known: Settings | None = None) -> S:

@@ -1,14 +1,15 @@
 """Fetches what the chosen systems need, once, and says which versions those are."""
 
 import importlib.metadata
-import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from taskyard.errors import TaskyardError
-from taskyard_cli.runner.nats_server import NatsServer, checked
+from taskyard.settings import load_settings
+from taskyard_cli.runner.nats_server import NatsServer, get_nats_server
 from tests.benchmarks.peers.stage import ROOT, BenchError
 
 HOME = ROOT / ".outside/bench"
@@ -18,16 +19,11 @@ _PINS = Path(__file__).with_name("requirements.txt")
 
 
 def nats_server() -> NatsServer:
-    """The one in TASKYARD_NATS_SERVER, or else Debian's newest."""
-    if not (path := os.environ.get("TASKYARD_NATS_SERVER")):
-        path = _run(sys.executable, "-m", "taskyard_cli.runner.downloads", "--suite", "forky").strip()
+    """The one that `taskyard up` would run."""
     try:
-        server = checked(Path(shutil.which(path) or path).expanduser().absolute())
+        return get_nats_server(load_settings(), partial(print, file=sys.stderr))
     except TaskyardError as error:
         raise BenchError(error.message) from None
-    if not server.can_fsync:
-        raise BenchError(f"{path} is {server.version}, and --fsync needs 2.10. Unset TASKYARD_NATS_SERVER.")
-    return server
 
 
 def own_versions() -> dict[str, str]:

@@ -44,7 +44,7 @@ def _taskyard(stage: Stage, *, fsync: bool) -> list:
     stage.environment["NATS_URL"] = url = f"nats://{HOST}:{port}"
     stage.run(*taskyard_command("caller", "add", "bench", "--data", str(data)))
     # With --demo, no agent can reach a provider.
-    options = ["--secure", "--demo", "--port", str(port), "--data", str(data), *["--fsync"] * fsync]
+    options = ["--secure", "--demo", "--port", str(port), "--data", str(data), "--fsync" if fsync else "--no-fsync"]
     stage.start(*taskyard_command("up", *options))
     stage.wait_for("the mesh", lambda: f"ready {url}" in stage.logged())
     stage.environment["NATS_CREDS"] = str(data / "credentials/caller-bench.json")

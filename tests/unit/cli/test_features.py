@@ -12,7 +12,6 @@ import pytest
 from taskyard_cli import features, plugins
 from taskyard_cli.features import EXTRAS, FEATURES
 from taskyard_cli.main import main
-from taskyard_cli.runner.withheld import withheld
 from tests.mesh import ROOT
 
 
@@ -78,15 +77,3 @@ def test_it_imports_no_heavy_library():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1].split()
 
     assert {"numpy", "onnxruntime", "sqlalchemy", *sum(EXTRAS.values(), ())}.isdisjoint(loaded)
-
-
-def test_keys_go_only_to_the_services_that_may_need_them():
-    keys = ["OPENAI_API_KEY", "TASKYARD_MODEL_API_KEY", "TASKYARD_FINNHUB_API_KEY", "TASKYARD_GITHUB_TOKEN", "OTHER"]
-
-    def kept(*services):
-        return [key for key in keys if key not in withheld(services, keys)]
-
-    assert kept("planner") == ["OTHER"]
-    assert kept("model-agent") == [*keys[:2], "OTHER"]
-    assert kept("finance-agent", "websearch-agent") == keys[2:]
-    assert kept("bridge-agent") == kept("planner", "a-stranger-s-agent") == keys

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from taskyard import Client, TaskyardError, subjects
+from taskyard.bus.login import is_agent
 from taskyard.files import read_lines
 from taskyard.settings import Settings
 from taskyard_cli import plugins
@@ -21,6 +22,7 @@ from taskyard_cli.batch.rows import Row, rows_of
 from taskyard_cli.exits import FAILURE, INTERRUPTED, SUCCESS
 from taskyard_cli.mesh_status import mesh_status, require_demo
 from taskyard_cli.output import say
+from taskyard_cli.runner.data_folder import make_private
 from taskyard_cli.runner.mesh import Layout, local_mesh, names_a_mesh
 from taskyard_cli.signals import stop_requests
 from taskyard_cli.text import one_line
@@ -72,7 +74,11 @@ def _lasting_mesh(name: str, settings: Settings) -> Iterator[str]:
     # A folder for each batch lets it run beside `up` and other batches. Sample data never answers a live run.
     data = settings.data / ("demo-batches" if settings.demo else "batches") / subjects.encode_id(name)
     names = plugins.wanted_services()
-    layout = Layout(processes=[names[::2], names[1::2]], data=data, drain_seconds=settings.drain_seconds + 10)
+    # Agents have a process of their own, so that the planner outlasts their drain.
+    processes = [[name for name in names if is_agent(name) == agents] for agents in (False, True)]
+    layout = Layout(processes=processes, data=data, drain_seconds=settings.drain_seconds + 10)
+    make_private(settings.data)
+    make_private(data.parent)
 
     def log(line: str) -> None:
         if settings.log_level == "debug" or " ERROR " in line:

@@ -50,7 +50,7 @@ class _Replicas:
 
     async def grow_to(self, count: int) -> None:
         command = taskyard_command("serve", waiting_agent.__file__)
-        environment = os.environ | {"NATS_URL": self._client._bus.address, "NATS_CREDS": ""}
+        environment = os.environ | {"NATS_URL": ",".join(self._client._bus.servers), "NATS_CREDS": ""}
         while len(self._running) < count:
             self._running.append(self._group.start(command, environment, subprocess.DEVNULL))
         give_up = time.monotonic() + _START_SECONDS

@@ -21,6 +21,7 @@ from taskyard_cli.identity.certificates import TlsFiles
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.output import print_json
 from taskyard_cli.runner.configuration import configuration
+from taskyard_cli.runner.data_folder import make_private
 from taskyard_cli.runner.reloading import wait_until_loaded
 
 
@@ -36,11 +37,12 @@ def main(argv: list[str]) -> int:
     agents = [name for name in plugins.services() if name not in (*MESH_SERVICES, GATEWAY)]
     if options.split is not None:
         return _split(registry, [*agents, *options.split], as_json=options.json)
+    make_private(registry.data)
     registry.prepare(agents)
     if options.tls is not None:
         TlsFiles(registry.data).create(options.tls)
     server_file = registry.data / "nats.conf"
-    text = "# Format 1. sync_interval needs nats-server 2.10 or later.\n"
+    text = "# Format 1.\n"
     text += configuration(registry.data, secure=True, fsync=True)
     write_whole(server_file, text.encode(), replace=options.tls is not None)
     wait_until_loaded(registry.accounts_file)

@@ -6,6 +6,7 @@ import shlex
 import socket
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from taskyard import logs
 from taskyard.bus.login import GATEWAY
@@ -37,12 +38,19 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--scale", type=_scale, action="append", default=[], metavar="NAME=N", help="replicas of a service. Repeatable"
     )
-    parser.add_argument("--secure", action="store_true", help="give each caller and agent an account of its own")
+    access = parser.add_mutually_exclusive_group()
+    access.add_argument("--open", action="store_true", help="need no token: any user of this machine can do anything")
+    access.add_argument("--secure", action="store_true", help="give each caller and agent an account of its own")
     parser.add_argument("--public", action="store_true", help="with --secure: listen on every interface")
-    parser.add_argument("--fsync", action="store_true", help="sync to disk before acknowledging (nats-server 2.10+)")
+    parser.add_argument(
+        "--fsync",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="sync to disk before acknowledging, so that a power cut loses nothing (default: on)",
+    )
     options = parser.parse_args(argv)
     if options.public and not options.secure:
-        parser.error("--public needs --secure: anyone who can reach an open mesh can do anything on it")
+        parser.error("--public needs --secure: only a secure mesh tells its callers apart, and has TLS")
     settings = settings_of(options)
     if settings.policy:
         load_policy(settings.policy)
@@ -55,6 +63,7 @@ def main(argv: list[str]) -> int:
         port=options.port,
         drain_seconds=settings.drain_seconds + 10,
         secure=options.secure,
+        open=options.open or (settings.demo and not options.secure),
         fsync=options.fsync,
         host="0.0.0.0" if options.public else HOST,
         monitor_address=settings.monitor_address,
@@ -65,18 +74,27 @@ def main(argv: list[str]) -> int:
         parser.error("--public needs TLS, or passwords would cross the network. Run `taskyard init --tls HOST` first")
     interrupt_on_stop()
     with contextlib.suppress(KeyboardInterrupt), local_mesh(layout, settings, say) as url:
-        gateways = "".join(f"\ngateway http://{address}" for address in layout.http_addresses)
-        print(f"ready {url}{gateways}\n", end="", flush=True)
-        variables = (
-            f"{name}={shlex.quote(text)}" for name, text in ({"NATS_URL": url} | login_variables(layout)).items()
-        )
-        say(f"To use this mesh from another shell: export {' '.join(variables)}")
         try:
+            _announce(url, layout, demo=settings.demo)
             while True:
                 time.sleep(1)  # Not signal.pause: a signal that another thread takes would not end it.
         finally:
             say("Stopping. Ctrl-C again stops at once.")
     return SUCCESS
+
+
+def _announce(url: str, layout: Layout, *, demo: bool) -> None:
+    """Say how to reach the mesh. The token goes to standard error alone, since scripts keep standard output."""
+    token = urlsplit(url).username
+    if layout.open:
+        mesh = "A mesh in demo mode" if demo else "This mesh"
+        say(f"{mesh} is open: it needs no token, so any user of this machine can use it and read what it has stored.")
+    variables = (f"{name}={shlex.quote(text)}" for name, text in ({"NATS_URL": url} | login_variables(layout)).items())
+    say(f"To use this mesh from another shell: export {' '.join(variables)}")
+    for address in layout.http_addresses[:1]:
+        say(f"The console is at http://{address}/{f'#token={token}' if token else ''}")
+    gateways = "".join(f"\ngateway http://{address}" for address in layout.http_addresses)
+    print(f"ready {url.replace(f'{token}@', '')}{gateways}\n", end="", flush=True)
 
 
 def _http_ports(first: int | None, count: int, nats_port: int) -> list[int]:

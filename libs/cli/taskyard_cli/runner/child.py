@@ -17,12 +17,17 @@ _STEADY_SECONDS = 5.0
 """A process that served for this long was not in a crash loop, so its pauses start again from the shortest."""
 _START_SECONDS = 300
 _QUIET_SECONDS = 10
+_QUIET_STOP_SECONDS = 2
+
+Environment = Callable[[], Mapping[str, str]]
+"""Called at each start, since a file that names variables may have changed."""
 
 
 class Child:
     """It is ready once each of `ready_lines` has ended a line of its output. `log` gets every other line.
 
     `follow` gets those lines too, and None each time that its process has ended.
+    With `private_files`, other users cannot read the files that it creates.
     """
 
     def __init__(
@@ -34,6 +39,7 @@ class Child:
         log: Callable[[str], None],
         say: Callable[[str], None],
         follow: Callable[[str | None], None] = lambda _: None,
+        private_files: bool = False,
     ) -> None:
         self.name = name
         self._command = command
@@ -41,6 +47,7 @@ class Child:
         self._log = log
         self._say = say
         self._follow = follow
+        self._umask = 0o077 if private_files else -1
         self._recent: collections.deque[str] = collections.deque(maxlen=15)
         self._ready_at: float | None = None
         self._failure: str | None = None
@@ -49,7 +56,7 @@ class Child:
         self._starting = threading.Lock()
         self._supervisor: threading.Thread | None = None
 
-    def start(self, group: ProcessGroup, environment: Mapping[str, str]) -> None:
+    def start(self, group: ProcessGroup, environment: Environment) -> None:
         self._supervisor = threading.Thread(target=self._supervise, args=(group, environment), daemon=True)
         self._supervisor.start()
 
@@ -72,11 +79,15 @@ class Child:
         self._process.send_signal(number)
         return True
 
+    @property
+    def has_ended(self) -> bool:
+        return self._supervisor is None or not self._supervisor.is_alive()
+
     def join(self, seconds: float) -> None:
         if self._supervisor:
             self._supervisor.join(max(seconds, 0))
 
-    def _supervise(self, group: ProcessGroup, environment: Mapping[str, str]) -> None:
+    def _supervise(self, group: ProcessGroup, environment: Environment) -> None:
         pause = _FIRST_PAUSE
         while True:
             started_at = time.monotonic()
@@ -92,13 +103,13 @@ class Child:
             self._stopping.wait(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    def _run_once(self, group: ProcessGroup, environment: Mapping[str, str]) -> str:
+    def _run_once(self, group: ProcessGroup, environment: Environment) -> str:
         """Run it to its end, and say how it ended."""
         with self._starting:
             if self._stopping.is_set():
                 return "was stopped"
             try:
-                self._process = process = group.start(self._command, environment, subprocess.PIPE)
+                self._process = process = group.start(self._command, environment(), subprocess.PIPE, umask=self._umask)
             except OSError as error:
                 return f"cannot be run ({error.strerror})"
         # A process that it started may hold the pipe open, so the end of its output is no sign of its death.
@@ -143,3 +154,12 @@ def stop_all(children: Sequence[Child], number: signal.Signals, seconds: float) 
         child.stop(number)
     for child in children:
         child.join(give_up - time.monotonic())
+
+
+def drain_all(agents: Sequence[Child], say: Callable[[str], None]) -> None:
+    """Stop agents, and wait with no limit. Only an agent knows how long its running steps may take."""
+    stop_all(agents, signal.SIGTERM, _QUIET_STOP_SECONDS)
+    if busy := ", ".join(dict.fromkeys(child.name for child in agents if not child.has_ended)):
+        say(f"Waiting for the running steps of {busy}. Ctrl-C stops at once, and leaves their outcome unknown.")
+    while not all(child.has_ended for child in agents):
+        time.sleep(0.05)

@@ -1,11 +1,19 @@
-"""Unpacks the nats-server package of Debian or Ubuntu. It needs no root, and leaves apt's own state alone."""
+"""Unpacks one pinned nats-server package of Debian. It needs no root, and leaves apt's own state alone."""
 
 import shutil
 import subprocess
 from pathlib import Path
 
 from taskyard.errors import TaskyardError
+from taskyard_cli.runner.release import pinned_checksum, verify
 
+SUITE = "forky"
+VERSION = "2.15.1-1"
+CHECKSUMS = {
+    "linux-amd64": "31ef4ceaa84e8248d449e508472e3770c17c3695cb5cb0ee96e03912724ea884",
+    "linux-arm64": "68923b614b6b5594bbd63ffdce7258c2155ec448fb4cb7efd099bf9273eca128",
+}
+"""The SHA-256 of each system's package."""
 _SECONDS = 300
 
 
@@ -13,40 +21,30 @@ def has_apt() -> bool:
     return all(map(shutil.which, ("apt-get", "dpkg-deb")))
 
 
-def unpack(work: Path, suite: str | None = None) -> Path:
-    """The program from this system's sources, or from another suite on its mirror. apt checks the signatures."""
+def unpack(work: Path) -> Path:
+    """The program, from the Debian mirror that this system uses."""
+    pinned = pinned_checksum(CHECKSUMS)
     (work / "lists" / "partial").mkdir(parents=True)
     (work / "cache").mkdir()
-    # Run by root, apt would switch to a user of its own, who cannot write here. For others, this has no effect.
-    options: dict[str, object] = {"Dir::Cache": work / "cache", "APT::Sandbox::User": "root"}
-    if suite or not _downloaded(work, options):
-        # The system's lists are missing or stale, or are another suite's, so fetch some of our own.
-        options |= {"Dir::State::Lists": work / "lists", "Acquire::Languages": "none"}
-        if suite:
-            (work / "sources.list").write_text(f"deb {_mirror(work)} {suite} main\n")
-            options |= {"Dir::Etc::SourceList": work / "sources.list", "Dir::Etc::SourceParts": work / "cache"}
-        try:
-            _apt(work, options, "update")
-        except TaskyardError:
-            # One broken source fails the update, though the others' lists have arrived.
-            if not _downloaded(work, options):
-                raise
-        else:
-            _apt(work, options, "download", "nats-server")
+    (work / "sources.list").write_text(f"deb {_mirror(work)} {SUITE} main\n")
+    options: dict[str, object] = {
+        "Dir::Cache": work / "cache",
+        "Dir::State::Lists": work / "lists",
+        "Dir::Etc::SourceList": work / "sources.list",
+        "Dir::Etc::SourceParts": work / "cache",
+        "Acquire::Languages": "none",
+        # Run by root, apt would switch to a user of its own, who cannot write here. For others, this has no effect.
+        "APT::Sandbox::User": "root",
+    }
+    _apt(work, options, "update")
+    _apt(work, options, "download", f"nats-server={VERSION}")
     for package in work.glob("nats-server_*.deb"):
+        verify(package.read_bytes(), package.name, pinned)
         _run(work, "dpkg-deb", "--extract", package.name, "package")
     for program in work.glob("package/usr/*bin/nats-server"):
         if not program.is_symlink():
             return program
     raise TaskyardError("unavailable", "The package holds no nats-server program.")
-
-
-def _downloaded(work: Path, options: dict[str, object]) -> bool:
-    try:
-        _apt(work, options, "download", "nats-server")
-    except TaskyardError:
-        return False
-    return True
 
 
 def _mirror(work: Path) -> str:

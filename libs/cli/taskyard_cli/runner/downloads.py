@@ -2,14 +2,13 @@
 
 import argparse
 import sys
-from functools import partial
 
 from taskyard import embedding_model
 from taskyard.errors import TaskyardError
 from taskyard.settings import Settings, load_settings
 from taskyard_cli.exits import FAILURE, SUCCESS
 from taskyard_cli.output import say
-from taskyard_cli.runner.nats_server import get_nats_server, install
+from taskyard_cli.runner.nats_server import get_nats_server
 
 
 def fetch_model_or_warn(settings: Settings) -> None:
@@ -27,18 +26,11 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         description="Fetch the embedding model and nats-server, and print the latter's path."
     )
-    parser.add_argument("--suite", help="take nats-server from this Debian suite, such as bookworm or forky")
-    suite = parser.parse_args(argv).suite
+    parser.parse_args(argv)
     try:
         settings = load_settings()
         fetch_model_or_warn(settings)
-        if suite:
-            from taskyard_cli.runner import debian
-
-            target = settings.cache.absolute() / f"nats-server-{suite}"
-            server = install(partial(debian.unpack, suite=suite), target)
-        else:
-            server = get_nats_server(settings, say)
+        server = get_nats_server(settings, say)
     except TaskyardError as error:
         say(error.message)
         return FAILURE

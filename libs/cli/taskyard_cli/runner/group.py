@@ -27,7 +27,12 @@ class ProcessGroup:
         )
 
     def start(
-        self, command: Sequence[str], environment: Mapping[str, str], output: IO[bytes] | int, cwd: Path | None = None
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        output: IO[bytes] | int,
+        cwd: Path | None = None,
+        umask: int = -1,
     ) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             command,
@@ -36,6 +41,7 @@ class ProcessGroup:
             stderr=subprocess.STDOUT,
             env=environment,
             cwd=cwd,
+            umask=umask,
             process_group=self._keeper.pid,
         )
 

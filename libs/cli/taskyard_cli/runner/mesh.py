@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import fcntl
 import os
 import re
 import signal
@@ -14,23 +13,25 @@ from itertools import chain
 from pathlib import Path
 
 from taskyard import tracing
-from taskyard.bus.login import GATEWAY
-from taskyard.errors import TaskyardError
+from taskyard.bus import local
+from taskyard.bus.login import GATEWAY, is_agent
+from taskyard.keys import write_whole
 from taskyard.settings import Settings, load_settings
 from taskyard.subjects import MESH_SERVICES
 from taskyard_cli import plugins
 from taskyard_cli.identity.certificates import TlsFiles
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.output import say
-from taskyard_cli.runner.child import Child, stop_all, wait_until_ready
+from taskyard_cli.runner.child import Child, drain_all, stop_all, wait_until_ready
 from taskyard_cli.runner.configuration import configuration
+from taskyard_cli.runner.data_folder import holding, mesh_token, store_limit, streams_in_account
 from taskyard_cli.runner.downloads import fetch_model_or_warn
+from taskyard_cli.runner.environment import BUILT_IN, server_environment, service_environment
 from taskyard_cli.runner.group import ProcessGroup, taskyard_command
 from taskyard_cli.runner.nats_server import HOST, READY_LINE, free_port, get_nats_server
 from taskyard_cli.runner.optional import forget_absent
 from taskyard_cli.runner.reloading import Reloader, forget_loaded
 from taskyard_cli.runner.targets import Targets
-from taskyard_cli.runner.withheld import withheld
 
 _TROUBLE = re.compile(r"\[(WRN|ERR|FTL)\]|^[\d:]+ (ERROR|CRITICAL) ")
 
@@ -38,26 +39,34 @@ _TROUBLE = re.compile(r"\[(WRN|ERR|FTL)\]|^[\d:]+ (ERROR|CRITICAL) ")
 @dataclass(frozen=True, kw_only=True)
 class Layout:
     processes: Sequence[Sequence[str]]
-    """The services that each process serves. An optional agent is given a process of its own."""
+    """The services that each process serves. An optional or added agent is given a process of its own."""
     data: Path
     port: int = 0
     drain_seconds: float = 0
-    """How long services get to finish their work at the end. With none, they are killed."""
+    """How long services get to finish their work, once the agents have ended. With none, all are killed."""
     temporary: bool = False
-    """Whether `data` is to be removed even if this process is killed."""
+    """Whether `data` is to be removed even if this process is killed. Nothing then waits for a running step."""
     secure: bool = False
-    fsync: bool = False
+    open: bool = False
+    """Whether it needs no login. A mesh that is neither secure nor open is private: it needs its token."""
+    fsync: bool = True
     host: str = HOST
     monitor_address: str | None = None
     json_logs: bool = False
     http_addresses: Sequence[str] = ()
     """One for each process that serves the gateway."""
 
+    @property
+    def private(self) -> bool:
+        return not (self.secure or self.open)
+
 
 @contextlib.contextmanager
 def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -> Iterator[str]:
-    """Yield the mesh's URL once every service is serving. `log` gets the services' lines, and the server's warnings."""
+    """Yield the mesh's URL once every service is serving. A private mesh's URL holds its token.
 
+    `log` gets the services' lines, and the server's warnings.
+    """
     registry = Registry(layout.data)
     reloader = Reloader(registry.accounts_file)
 
@@ -67,18 +76,18 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
         if _TROUBLE.search(line) and "Plaintext passwords" not in line:
             log(f"nats-server: {line}")
 
-    with _holding(layout.data), contextlib.ExitStack() as watching:
+    with holding(layout.data), contextlib.ExitStack() as stack:
         port = free_port(layout.port)
+        token = mesh_token(layout.data) if layout.private else None
         tls = layout.secure and TlsFiles(layout.data).exist()
-        url = f"{'tls' if tls else 'nats'}://{HOST}:{port}"
-        command = _server_command(layout, settings, port)
-        environment = _environment(settings, url, layout)
+        url = f"{'tls' if tls else 'nats'}://{f'{token}@' if token else ''}{HOST}:{port}"
+        command = _server_command(layout, settings, port, token)
+        environment = _environment(settings, url, layout, token)
         if any("router" in names for names in layout.processes):
             fetch_model_or_warn(settings)
-        server = Child("nats-server", command, [READY_LINE], log=log_trouble, say=say)
+        server = Child("nats-server", command, [READY_LINE], log=log_trouble, say=say, private_files=True)
         follow = Targets(layout.data).follow if layout.monitor_address else lambda *_: None
-        processes = _with_optional_apart(layout.processes)
-        services = [
+        services = {
             Child(
                 " + ".join(names),
                 taskyard_command("serve", *names),
@@ -86,32 +95,52 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
                 log=log,
                 say=say,
                 follow=partial(follow, number),
-            )
-            for number, names in enumerate(processes)
-        ]
+                private_files=any(name in MESH_SERVICES for name in names),
+            ): names
+            for number, names in enumerate(_with_optional_apart(layout.processes))
+        }
         forget_loaded(registry.accounts_file)
         if layout.secure:
             registry.prepare(name for name in plugins.services() if name not in MESH_SERVICES)
-            watching.enter_context(reloader.watching(server, url))
+            stack.enter_context(reloader.watching(server, url))
+        stack.enter_context(streams_in_account(layout.data, private=layout.private))
+        if not layout.temporary:
+            # Before the server listens, so that a client which is waiting for it has the token at its first try.
+            try:
+                stack.enter_context(local.recorded(port, layout.data, token))
+            except OSError as error:
+                say(f"warning: Other commands will not find this mesh's token or data folder by themselves: {error}")
         group = ProcessGroup(layout.data if layout.temporary else None)
         try:
-            server.start(group, environment | withheld((), environment))
+            server.start(group, partial(server_environment, environment))
             wait_until_ready([server], say)
-            forget_absent(layout.data, chain(*processes), load_settings(environment), say)
+            forget_absent(layout.data, chain(*services.values()), load_settings(environment), say)
             addresses = iter(layout.http_addresses)
-            for child, names in zip(services, processes, strict=True):
+            for child, names in services.items():
                 own = {"TASKYARD_HTTP_ADDRESS": next(addresses)} if GATEWAY in names else {}
-                child.start(group, environment | withheld(names, environment) | own)
-            wait_until_ready(services, say)
+                child.start(group, partial(service_environment, names, environment | own))
+            wait_until_ready(list(services), say)
             yield url
         finally:
             try:
                 if layout.drain_seconds:
-                    stop_all(services, signal.SIGTERM, layout.drain_seconds)
+                    if not layout.temporary:
+                        _drain_agents(services)
+                    stop_all(list(services), signal.SIGTERM, layout.drain_seconds)
                     stop_all([server], signal.SIGTERM, 10)
             finally:  # A second Ctrl-C comes straight here.
                 stop_all([*services, server], signal.SIGKILL, 5)
                 group.kill()
+
+
+def _drain_agents(services: dict[Child, list[str]]) -> None:
+    """Stop the agents while the rest still serves, so that their last steps are recorded.
+
+    Added agents go first, since their steps may call built-in tools.
+    """
+    agents = [child for child, names in services.items() if all(map(is_agent, names))]
+    drain_all([child for child in agents if not BUILT_IN.issuperset(services[child])], say)
+    drain_all(agents, say)
 
 
 @contextlib.contextmanager
@@ -134,6 +163,7 @@ def reachable_mesh(settings: Settings, *, processes: int | None = 2) -> Iterator
             # Nothing else outlives this mesh, but spans do, and are sent as a service stops.
             drain_seconds=5 if tracing.collector_is_set() else 0,
             temporary=True,
+            fsync=False,
         )
         with local_mesh(layout, settings, say if settings.log_level == "debug" else lines.append) as url:
             try:
@@ -155,23 +185,26 @@ def login_variables(layout: Layout) -> dict[str, str]:
 
 
 def _with_optional_apart(processes: Sequence[Sequence[str]]) -> list[list[str]]:
-    """Its libraries and its keys then stay out of the others, and an error at its start is its own."""
-    shared = ([name for name in names if name not in plugins.OPTIONAL] for names in processes)
-    return [*filter(None, shared), *([name] for name in chain(*processes) if name in plugins.OPTIONAL)]
+    """Give each optional or added agent a process of its own.
+
+    Its libraries and its keys then stay out of the others, and an error at its start is its own.
+    """
+    apart = [name for name in chain(*processes) if name in plugins.OPTIONAL or name not in BUILT_IN]
+    shared = ([name for name in names if name not in apart] for names in processes)
+    return [*filter(None, shared), *([name] for name in apart)]
 
 
-def _server_command(layout: Layout, settings: Settings, port: int) -> list[str]:
+def _server_command(layout: Layout, settings: Settings, port: int, token: str | None) -> list[str]:
     server = get_nats_server(settings, say)
-    if layout.fsync and not server.can_fsync:
-        found = f"{server.path} is {server.version}. Name a newer one in TASKYARD_NATS_SERVER."
-        raise TaskyardError("invalid_input", f"--fsync needs nats-server 2.10 or later, and {found}")
     path = layout.data.absolute() / "up.conf"
-    path.write_text(configuration(layout.data, secure=layout.secure, fsync=layout.fsync), "utf-8")
+    limit = store_limit(layout.data)
+    text = configuration(layout.data, secure=layout.secure, fsync=layout.fsync, token=token, limit=limit)
+    write_whole(path, text.encode())
     return server.configured(path, port, layout.host)
 
 
-def _environment(settings: Settings, url: str, layout: Layout) -> dict[str, str]:
-    # An empty variable also hides what `.env` says.
+def _environment(settings: Settings, url: str, layout: Layout, token: str | None) -> dict[str, str]:
+    """Every variable that a process of the mesh might get. An empty one counts as not set."""
     return os.environ | {
         **dict.fromkeys(("NATS_CREDS", "NATS_CA", "NATS_CERT", "NATS_KEY", "TASKYARD_SECURE"), ""),
         **login_variables(layout),
@@ -181,25 +214,7 @@ def _environment(settings: Settings, url: str, layout: Layout) -> dict[str, str]
         "TASKYARD_POLICY": str(settings.policy.absolute()) if settings.policy else "",
         "TASKYARD_MONITOR_ADDRESS": layout.monitor_address or "",
         "TASKYARD_LOG_FORMAT": "json" if layout.json_logs else "text",
+        "TASKYARD_GATEWAY_TOKEN": token or "",
+        "TASKYARD_GATEWAY_OPEN": "1" if layout.open else "",
         "PYTHONUNBUFFERED": "1",
     }
-
-
-@contextlib.contextmanager
-def _holding(data: Path) -> Iterator[None]:
-    """Two servers on one store would corrupt it. The lock goes with this process, however it ends."""
-    try:
-        data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (data / "up.lock").open("a+")
-    except OSError as error:
-        raise TaskyardError("invalid_input", f"Cannot use {data} as the data folder: {error.strerror}.") from None
-    with lock:
-        lock.seek(0)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            holder = f"another `taskyard up` (process {lock.read(20).strip()})"
-            raise TaskyardError("conflict", f"{data} is in use by {holder}. Stop it, or give another --data.") from None
-        lock.truncate(0)
-        print(os.getpid(), file=lock, flush=True)
-        yield

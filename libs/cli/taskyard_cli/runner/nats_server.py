@@ -10,15 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from taskyard.bus import local
 from taskyard.errors import TaskyardError
 from taskyard.settings import Settings
 
-OLDEST = (2, 9)
-HOST = "127.0.0.1"
+OLDEST = (2, 14)
+HOST = local.HOST
 READY_LINE = "Server is ready"
 DEBIAN_PROGRAM = "/usr/sbin/nats-server"
 """Where the package installs it, which is not on a user's PATH."""
-_ADVICE = "Install nats-server 2.9 or later, and put it on PATH or name it in TASKYARD_NATS_SERVER."
+_ADVICE = "Install nats-server 2.14 or later, and put it on PATH or name it in TASKYARD_NATS_SERVER."
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,6 @@ class NatsServer:
 
     def configured(self, configuration: Path, port: int, host: str = HOST) -> list[str]:
         return [str(self.path), "--addr", host, "--port", str(port), "--config", str(configuration)]
-
-    @property
-    def can_fsync(self) -> bool:
-        return tuple(map(int, re.findall(r"\d+", self.version)[:2])) >= (2, 10)
 
 
 def find_nats_server(settings: Settings) -> NatsServer | None:
@@ -52,14 +49,14 @@ def find_nats_server(settings: Settings) -> NatsServer | None:
 
 
 def get_nats_server(settings: Settings, say: Callable[[str], None]) -> NatsServer:
-    """The one that is here, or else the system's package, or else the official release."""
+    """The one that is here, or else the pinned one: the official release, or failing that Debian's package."""
     if server := find_nats_server(settings):
         return server
     from taskyard_cli.runner import debian, release
 
     sources = {"the official release": release.unpack}
     if debian.has_apt():
-        sources = {"this system's package": debian.unpack, **sources}
+        sources = sources | {"Debian's package": debian.unpack}
     problems = []
     for source, unpack in sources.items():
         say(f"Fetching nats-server, once, from {source}...")
@@ -95,7 +92,7 @@ def checked(path: Path) -> NatsServer:
     if found is None:
         raise TaskyardError("unavailable", f"{path} is not a nats-server: --version does not say so.")
     if (int(found[2]), int(found[3])) < OLDEST:
-        raise TaskyardError("unavailable", f"{path} is version {found[1]}, and Taskyard needs 2.9 or later.")
+        raise TaskyardError("unavailable", f"{path} is version {found[1]}, and Taskyard needs 2.14 or later.")
     return NatsServer(path, found[1])
 
 

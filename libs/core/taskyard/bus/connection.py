@@ -13,7 +13,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from taskyard.bus import wire
+from taskyard.bus import local, wire
 from taskyard.errors import TaskyardError
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Bus:
     def __init__(self, url: str, inbox_prefix: str, *, secure: bool = False) -> None:
         self.secure = secure
         """Whether NATS vouches for the names in subjects, so that each caller has inboxes of its own."""
-        self.servers = [server.strip() for server in url.split(",")]
+        self.servers = [server.strip() for server in local.direct_url(url).split(",")]
         self.address = re.sub(r"[^/,@]*@", "", url)
         """The URL without its credentials, for messages."""
         self.connected = asyncio.Event()
@@ -79,7 +79,10 @@ class Bus:
     def cannot_connect(self, error: Exception) -> TaskyardError:
         cause = str(self.last_error or error) or type(error).__name__
         if self._login_refused or "authorization" in cause.lower():
-            advice = "Set NATS_CREDS to credentials from `taskyard caller add` or `taskyard agent add`."
+            advice = (
+                "For a private mesh, use the address with a token that `taskyard up` printed. For a secure one, "
+                "set NATS_CREDS to credentials from `taskyard caller add` or `taskyard agent add`."
+            )
             return TaskyardError("denied", f"NATS at {self.address} wants other credentials. {advice}")
         advice = "Set NATS_CA to its authority's certificate." if "SSL" in cause else "Is `taskyard up` running?"
         return TaskyardError("unavailable", f"Cannot connect to NATS at {self.address}: {cause}. {advice}")

@@ -1,12 +1,14 @@
 """How a process proves who it is to NATS, and how it knows the server."""
 
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from taskyard.bus import local
 from taskyard.errors import TaskyardError
 from taskyard.files import read_text
 from taskyard.settings import Settings
@@ -32,6 +34,8 @@ class Login:
     creds_file: str | None = None
     """The text of a NATS `.creds` file."""
     tls: ssl.SSLContext | None = None
+    token: Callable[[], str] | None = None
+    """Gives a local mesh's token. It is asked at each connection, since the mesh may start or stop in between."""
 
     def options(self) -> dict[str, Any]:
         """For nats-py."""
@@ -42,6 +46,8 @@ class Login:
             options |= {"user": self.credentials.user, "password": self.credentials.password}
         if self.creds_file:
             options["user_credentials"] = RawCredentials(self.creds_file)
+        if self.token:
+            options["token"] = self.token
         return options
 
 
@@ -50,8 +56,12 @@ def caller_identity(caller: str) -> str:
     return f"caller-{caller}"
 
 
+def is_agent(service: str) -> bool:
+    return service not in (*MESH_SERVICES, GATEWAY)
+
+
 def service_identity(service: str) -> str:
-    return service if service in (*MESH_SERVICES, GATEWAY) else f"agent-{service}"
+    return f"agent-{service}" if is_agent(service) else service
 
 
 def credentials_file(settings: Settings, identity: str) -> Path | None:
@@ -71,7 +81,8 @@ def credentials_file(settings: Settings, identity: str) -> Path | None:
 def load_login(settings: Settings, identity: str) -> Login:
     tls = _tls(settings)
     if (path := credentials_file(settings, identity)) is None:
-        return Login(tls=tls)
+        url = local.direct_url(settings.nats_url)
+        return Login(tls=tls, token=(lambda: local.local_token(url) or "") if local.may_need_token(url) else None)
     text = read_text(path)
     if "BEGIN NATS USER JWT" in text and "BEGIN USER NKEY SEED" in text:
         return Login(creds_file=text.rstrip() + "\n", tls=tls)

@@ -1,0 +1,73 @@
+"""The variables that each process of a local mesh gets. A built-in one gets only those that it reads."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from taskyard.errors import TaskyardError
+from taskyard.files import read_text
+from taskyard.settings import NO_DOTENV, Settings, variable
+
+_SYSTEM = r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|TZDIR|LANG|LANGUAGE|LC_\w+|(DY)?LD_\w+"
+_SERVER = rf"{_SYSTEM}|GO(MAXPROCS|MEMLIMIT|GC|DEBUG)"
+_PYTHON = r"PYTHON\w+|XDG_\w+_HOME|MALLOC_\w+|\w+_NUM_THREADS|COVERAGE_PROCESS_(START|CONFIG)"
+# Any service may send spans, and so may need a proxy.
+_NETWORK = r"OTEL_\w+|(?i:(http|https|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE"
+_EMBEDDINGS = r"HF_(HOME|ENDPOINT|HUB_\w+)"
+
+
+def _providers(names: str) -> str:
+    return rf"TASKYARD_(({names})_\w+|CONTACT|PROVIDER_CACHE_SECONDS)"
+
+
+_OWN: dict[str, list[str]] = {
+    "planner": [],
+    "scoper": [],
+    "router": [_EMBEDDINGS],
+    "auditor": [r"TASKYARD_AUDIT_\w+|PG[A-Z_]+|KRB5\w+"],
+    "gateway": [r"TASKYARD_((GATEWAY|HTTP|OIDC)_\w+|PUBLIC_URL|ALLOWED_HOSTS|MAX_BODY_BYTES|API_KEYS|ORKA)"],
+    "finance-agent": [_providers("YAHOO|FINNHUB|FRANKFURTER"), "FINNHUB_API_KEY"],
+    "websearch-agent": [
+        _providers("SEARXNG|TAVILY|BRAVE|DUCKDUCKGO|WIKIPEDIA|GITHUB"),
+        "(TAVILY|BRAVE|BRAVE_SEARCH)_API_KEY|DDGS_PROXY",
+    ],
+    "utility-agent": [_providers("OPEN_METEO|GEOCODING")],
+    "knowledge-agent": [r"TASKYARD_KNOWLEDGE\w*", _EMBEDDINGS],
+    "model-agent": [
+        r"TASKYARD_(MODEL\w*|SYSTEM_PROMPT|DOMAIN_CONTEXT|SKILLS)",
+        r"(OPENAI|AZURE|ANTHROPIC|GOOGLE|GEMINI|GROQ|OPENROUTER|OLLAMA)_\w+",
+        # Azure's and Google's libraries find a workload's identity through these.
+        r"(IDENTITY|MSI|IMDS|CLOUDSDK|GCE_METADATA)_\w+",
+    ],
+    "bridge-agent": [r"TASKYARD_MCP_\w+"],
+}
+BUILT_IN = frozenset(_OWN)
+_MESH_SECRETS = ("TASKYARD_AUDIT_DATABASE", "TASKYARD_OIDC_CLIENT_SECRET", "TASKYARD_GATEWAY_TOKEN")
+"""No tool has any use for these, so not even an added agent gets them."""
+_PLACEHOLDER = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)")
+
+
+def server_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if re.fullmatch(_SERVER, name)}
+
+
+def service_environment(services: Collection[str], variables: Mapping[str, str]) -> dict[str, str]:
+    """What a process that serves these gets of `variables`, which must already hold what `.env` says."""
+    patterns = [_SYSTEM, _PYTHON, _NETWORK, *(pattern for name in services for pattern in _OWN.get(name, ()))]
+    # Nothing says what an agent from another package reads.
+    named = set(map(variable, Settings.model_fields)) if BUILT_IN.issuperset(services) else set(variables)
+    named -= set(_MESH_SECRETS)
+    if "bridge-agent" in services:
+        named |= _named_in(variables.get("TASKYARD_MCP_CONFIG", ""))
+    read = re.compile("|".join(patterns)).fullmatch
+    return {name: value for name, value in variables.items() if name in named or read(name)} | {NO_DOTENV: "1"}
+
+
+def _named_in(bridge_file: str) -> set[str]:
+    try:
+        text = read_text(Path(os.path.expanduser(bridge_file.strip())))  # noqa: PTH111 (Path's raises for an unknown user)
+    except TaskyardError:
+        return set()  # The bridge says what is wrong with its file.
+    found = _PLACEHOLDER.findall(text)
+    return {re.sub(r"\W", "_", name).upper() if kind == "input" else name for kind, name in found}
