@@ -15,7 +15,7 @@ POLICY = """
 callers:
   thinker: {scopes: ["*"]}
   "*": {scopes: ["finance:*", "calc:*", "web:*", "desk:*", "billing:*"]}
-operators: [local]
+operators: [local, olga]
 """
 
 

@@ -208,6 +208,97 @@ def test_the_inbox_shows_exactly_what_will_run_and_works_by_keyboard(visit, gate
     expect(own.locator(".prose")).to_contain_text("Too much")
 
 
+def waiting_refunds(gateway, caller, count):
+    return [run(gateway, caller, step("pay", "refund", order=number, amount=5)) for number in range(count)]
+
+
+def clear_inbox(gateway, caller, task_ids):
+    for task_id in task_ids:
+        httpx.delete(f"{gateway.url}/job/{task_id}", headers=gateway.headers(caller), timeout=30).raise_for_status()
+
+
+@pytest.mark.parametrize("place", ["approvals", "task", "ask"])
+def test_a_double_click_is_one_decision_and_a_decided_card_keeps_its_place(visit, gateway, place):
+    task_id = run(gateway, "local", *(step(f"pay{n}", "refund", order=n, amount=5) for n in range(5)))
+    where = {"approvals": "approvals", "task": f"task?id={task_id}", "ask": f"ask?task={task_id}"}[place]
+    page = visit("local", where)
+    cards, decisions = page.locator(".approval"), []
+    page.on("request", lambda request: "/approve" in request.url and decisions.append(request.post_data_json))
+    expect(cards).to_have_count(5)
+
+    # The last gap is as long as it takes for the page to show all that the first click changed.
+    for number, gap in enumerate((150, 300, 450, None)):
+        approve = button(cards.nth(number), "Approve")
+        approve.scroll_into_view_if_needed()
+        box, before = approve.bounding_box(), cards.nth(number + 1).bounding_box()
+        point = (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        page.mouse.click(*point)
+        if gap:
+            page.wait_for_timeout(gap)
+            page.mouse.click(*point)
+        expect(cards.nth(number)).to_contain_text("Approved refund")
+        page.mouse.click(*point)
+        assert len(decisions) == number + 1
+        assert cards.nth(number + 1).bounding_box() == pytest.approx(before, abs=1)
+
+    expect(cards).to_have_count(5)
+    assert len(result(gateway, "local", task_id)["approvals"]) == 1
+    clear_inbox(gateway, "local", [task_id])
+    expect(cards.last).to_contain_text("waits no more, and did not run")
+
+
+def test_a_refusal_that_comes_after_an_approval_says_for_good_that_the_step_ran(visit, gateway):
+    def approve(task_id):
+        url, decision = f"{gateway.url}/job/{task_id}/approve?owner=frank", {"step": "pay", "approved": True}
+        httpx.post(url, json=decision, headers=gateway.headers("olga"), timeout=30).raise_for_status()
+
+    refused, contested, unseen = waiting_refunds(gateway, "frank", 3)
+    page = visit("local", "approvals")
+    first, second, third = (page.locator(".approval", has_text=each) for each in (refused, contested, unseen))
+    button(first, "Refuse").click()
+    expect(first).to_contain_text("Refused refund")
+    # The other operator's decision arrives between the click and its request.
+    page.route("**/approve?*", lambda route: (approve(contested), route.continue_()), times=1)
+    button(second, "Refuse").click()
+    message = "Your refusal came too late. Step pay (refund) was already approved by olga, and it ran."
+    expect(second.get_by_role("alert")).to_have_text(message)
+
+    approve(unseen)
+    expect(third).to_contain_text("Step pay (refund) was already approved by olga, and it ran.")
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    expect(second.get_by_role("alert")).to_have_text(message)
+    expect(page.locator('.notice[data-tone="good"]')).to_have_count(1)
+    expect(first.locator('.notice[data-tone="good"]')).to_be_visible()
+    assert [result(gateway, "frank", each)["status"] for each in (refused, contested)] == ["failed", "completed"]
+
+
+def test_the_link_logs_in_and_its_token_leaves_the_address(visit, gateway):
+    token = uuid.uuid4().hex
+    with RunningGateway(gateway.mesh, (), {"TASKYARD_GATEWAY_TOKEN": token}) as private:
+        pasted, opened = visit(None, at=private), visit(None, at=private)
+        expect(pasted.get_by_label("API key")).to_be_visible()
+        opened.goto("about:blank")
+        for page in (pasted, opened):
+            page.goto(f"{private.url}/#token={token}")
+            expect(page.locator(".who")).to_have_text("localOperator")
+            assert page.url == f"{private.url}/"
+            page.reload()
+            expect(page.locator(".who")).to_have_text("localOperator")
+
+
+def test_a_wrong_key_past_the_limit_is_asked_for_again(visit, gateway):
+    page = visit(None)
+    limited = {"status": 429, "headers": {"WWW-Authenticate": "Bearer"}, "json": {"detail": "Too many wrong keys."}}
+    expect(page.get_by_label("API key")).to_be_visible()
+    page.route("**/me?*", lambda route: route.fulfill(**limited), times=1)
+    page.get_by_label("API key").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_have_text("Too many wrong keys.")
+    page.get_by_label("API key").fill(gateway.key("alice"))
+    page.keyboard.press("Enter")
+    expect(page.locator(".who")).to_contain_text("alice")
+
+
 def test_the_catalog_the_agents_and_the_audit(visit, gateway):
     run(gateway, "alice", text="What is 6 * 7?")
     page = visit("local", "catalog")

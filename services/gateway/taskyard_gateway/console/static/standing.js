@@ -1,19 +1,20 @@
 // What a task's page and a turn of a thread both show: trouble, approvals and the answer.
 import { answer } from "./answer.js";
-import { approvalCard } from "./approval.js";
-import { h, keyed, slot } from "./dom.js";
+import { approvalCards } from "./approval.js";
+import { h, slot } from "./dom.js";
 import { failure, notice } from "./parts.js";
 
 export function standing(me) {
   const [trouble, approvals, body] = [h("div"), h("div.stack"), h("div.answer")];
-  const [showTrouble, showApprovals, showAnswer] = [slot(trouble), keyed(approvals), slot(body)];
+  const [showTrouble, showApprovals, showAnswer] = [slot(trouble), approvalCards(approvals, me), slot(body)];
   function update({ progress, result, draft, tree, error, reconnecting, owner }) {
     showTrouble([error?.message, reconnecting], () => [
       error && failure(error),
       reconnecting && notice("busy", "Reconnecting. The task goes on, and this page will catch up."),
     ]);
-    const about = { caller: owner ?? me.caller, text: progress.start?.text };
-    showApprovals(result?.approvals ?? [], (approval) => approvalCard(approval, about, me));
+    const caller = owner ?? me.caller;
+    const textOf = (approval) => approval.task_id === result.task_id && progress.start?.text;
+    showApprovals((result?.approvals ?? []).map((approval) => ({ approval, caller, text: textOf(approval) })));
     showAnswer(!!tree || draft, () => (tree ? answer(result, tree) : draft && h("p.draft", draft)));
   }
   return { trouble, approvals, answer: body, update };

@@ -1,9 +1,9 @@
 // The inbox: every step that waits for a person, oldest first.
 import { job, poll, request } from "../api.js";
-import { approvalCard } from "../approval.js";
-import { fill, h, keyed, slot } from "../dom.js";
+import { approvalCards } from "../approval.js";
+import { fill, h, slot } from "../dom.js";
 import { count } from "../format.js";
-import { empty, failure, heading, loading, notice } from "../parts.js";
+import { empty, failure, heading, loading } from "../parts.js";
 
 const MOST_TASKS = 10;
 
@@ -11,8 +11,8 @@ export const waitingTasks = (me, signal) =>
   request("job", { query: { status: "waiting", owner: me.operator && "*" }, signal });
 
 export function approvals({ me, signal, showWaiting }) {
-  const [cards, problems, rest, done] = [h("div.stack"), h("div"), h("div", loading()), h("div", { tabindex: -1 })];
-  const [showCards, showProblem, showRest] = [keyed(cards), slot(problems), slot(rest)];
+  const [cards, problems, rest] = [h("div.stack"), h("div"), h("div", loading())];
+  const [showCards, showProblem, showRest] = [approvalCards(cards, me, decided), slot(problems), slot(rest)];
   let [round, loaded] = [0, false];
 
   async function waitingIn({ task_id: id, caller, text }) {
@@ -34,7 +34,7 @@ export function approvals({ me, signal, showWaiting }) {
     // A parent repeats the approvals of its sub-task, which is younger, so its own copy comes last.
     const nameOf = ({ caller, approval }) => JSON.stringify([caller, approval.task_id, approval.step]);
     const waiting = [...Map.groupBy(all, nameOf).values()].map((copies) => copies.at(-1));
-    showCards(waiting, (each) => approvalCard(each.approval, each, me, decided));
+    showCards(waiting);
     showWaiting(page);
     loaded = true;
     const left = page.tasks.length - MOST_TASKS;
@@ -48,8 +48,7 @@ export function approvals({ me, signal, showWaiting }) {
     });
   }
 
-  function decided(text) {
-    fill(done, notice("good", text)).focus();
+  function decided() {
     load().catch(report);
   }
 
@@ -60,5 +59,5 @@ export function approvals({ me, signal, showWaiting }) {
 
   poll(signal, 3, load, report);
   const lead = me.operator ? "Nothing here runs until you allow it." : "Your steps that wait for an operator.";
-  return h("div.page", heading("Approvals", lead), problems, done, cards, rest);
+  return h("div.page", heading("Approvals", lead), problems, cards, rest);
 }
