@@ -9,14 +9,17 @@ from taskyard_cli.output import print_json, print_table, say
 
 def main(argv: list[str]) -> int:
     parser = Parser("api-key", caller=False)
-    parser.epilog = "The file is TASKYARD_API_KEYS, or api-keys.json under --data. A running gateway sees each change."
+    parser.epilog = (
+        "The file is TASKYARD_API_KEYS, or api-keys.json under --data. Without either, it is that of the mesh that "
+        "runs at NATS_URL. A running gateway sees each change."
+    )
     parser.add_argument("action", choices=("add", "list", "revoke"))
     parser.add_argument("name", nargs="?", metavar="CALLER|ID", help="the caller to add a key for, or the id to revoke")
     parser.add_data()
     options = parser.parse_intermixed_args(argv)
     if (options.name is None) != (options.action == "list"):
         parser.error("add takes a CALLER, revoke takes an ID, and list takes neither")
-    path = key_file(settings_of(options).data)
+    path = key_file(settings_of(options), options.data)
     if options.action == "add":
         key, entry = add_key(path, options.name)
         if options.json:

@@ -12,18 +12,38 @@ import msgspec
 
 from taskyard import subjects
 from taskyard.api_keys import FILE_NAME, PREFIX, ApiKey, KeyFile, digest, read_keys
+from taskyard.bus.local import local_data, running_folders
 from taskyard.bus.login import GATEWAY
 from taskyard.errors import TaskyardError
 from taskyard.keys import write_whole
+from taskyard.settings import Settings
 from taskyard_cli.identity.registry import Registry
 
 
-def key_file(data: Path) -> Path:
-    """Where a gateway on this data folder looks."""
+def key_file(settings: Settings, data: Path | None) -> Path:
+    """Where the gateway looks. `data` is the folder that the user named, if any."""
     if named := os.environ.get("TASKYARD_API_KEYS", "").strip():
         return Path(named).expanduser()
-    registry = Registry(data)
+    registry = Registry(data or _mesh_folder(settings))
     return (registry.own / GATEWAY if registry.is_split else registry.data) / FILE_NAME
+
+
+def _mesh_folder(settings: Settings) -> Path:
+    """It refuses to guess, since a key in a folder that no gateway reads would leave an open gateway open."""
+    usual, running = settings.data.resolve(), [folder.resolve() for folder in running_folders()]
+    is_named = "data" in settings.model_fields_set
+    if at_url := local_data(settings.nats_url):
+        is_in_doubt = is_named or (usual in running and "nats_url" not in settings.model_fields_set)
+        if at_url.resolve() == usual or not is_in_doubt:
+            return at_url
+        cause = f"the running mesh keeps its data in {at_url}, and not in {usual}"
+    elif is_named or usual in running or (usual.is_dir() and not running):
+        return settings.data
+    elif running:
+        cause = f"no mesh of yours is at NATS_URL, and those that are running use {', '.join(map(str, running))}"
+    else:
+        cause = f"no mesh of yours is running, and there is no {usual}"
+    raise TaskyardError("invalid_input", f"Name the mesh's data folder with --data DIR: {cause}.")
 
 
 def add_key(path: Path, caller: str) -> tuple[str, ApiKey]:

@@ -46,6 +46,13 @@ def local_data(url: str) -> Path | None:
     return Path(record.data) if record else None
 
 
+def running_folders() -> list[Path]:
+    """The data folder of each mesh that this user is running."""
+    with contextlib.suppress(OSError):
+        return sorted(Path(record.data) for record in map(_read, _folder().glob("*.json")) if record)
+    return []
+
+
 def direct_url(url: str) -> str:
     """`url`, with 127.0.0.1 in place of `localhost` if this user runs a mesh on that port."""
     if (found := _LOCAL_URL.fullmatch(url.strip())) and found["host"] != HOST and _running(url):
