@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from taskyard.contract import Result
 from taskyard_gateway import responses as adapter
-from tests.probing import new_id, open_gate, plan, step, until_step
+from tests.probing import ledger, new_id, open_gate, plan, step, until_step
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 
@@ -41,6 +41,27 @@ def test_a_response_is_created_and_retrieved(responses):
     assert (made.taskyard["task_id"], made.taskyard["trace_id"]) == (made.id, TRACE)
     Response.model_validate(made.to_dict())
     assert responses.retrieve(made.id) == made
+
+
+def test_a_request_that_the_client_repeats_by_itself_writes_once(mesh, gateway):
+    class LosesFirstAnswer(httpx.HTTPTransport):
+        def handle_request(self, request):
+            tries.append(response := super().handle_request(request))
+            if len(tries) == 1:
+                response.close()
+                raise httpx.ReadTimeout("The answer was lost.")
+            return response
+
+    tries, name = [], new_id()
+    lossy = httpx.Client(transport=LosesFirstAnswer(), timeout=60)
+    with (
+        openai.OpenAI(base_url=gateway.url, api_key=gateway.key("alice"), http_client=lossy) as client,
+        pytest.raises(openai.ConflictError, match="may have started a task"),
+    ):
+        client.responses.create(input=json.dumps(plan(step(name, "write"))))
+
+    assert [each.status_code for each in tries] == [200, 409]
+    assert [line["step"] for line in ledger(mesh, what="began")].count(name) == 1
 
 
 def test_a_stream_has_openai_s_events_in_order(responses):

@@ -1,5 +1,6 @@
 """Who may call the gateway, and who is an operator, on a mesh with no accounts and no policy."""
 
+import asyncio
 import json
 import logging
 import secrets
@@ -7,19 +8,19 @@ import secrets
 import pytest
 
 from taskyard import TaskyardError
-from taskyard_cli.identity.api_keys import add_key
+from taskyard_cli.identity.api_keys import add_key, revoke_key
 from taskyard_cli.main import main
 from tests.gateway import gateway_here
 from tests.integration.test_gateway import edges, refusal
-from tests.mesh import Mesh
-from tests.probing import PROBE, plan, step
+from tests.mesh import Mesh, eventually
+from tests.probing import PROBE, ledger, new_id, open_gate, plan, step
 
 TOKEN = secrets.token_hex(24)
 
 
 @pytest.fixture(scope="module")
 def mesh(tmp_path_factory):
-    with Mesh(tmp_path_factory.mktemp("login"), {"TASKYARD_EMBEDDINGS": "off"}) as running:
+    with Mesh(tmp_path_factory.mktemp("login"), {"TASKYARD_EMBEDDINGS": "off", "PROBE_CONCURRENCY": "16"}) as running:
         running.serve("planner", "router", "scoper", "auditor", PROBE)
         yield running
 
@@ -119,3 +120,32 @@ async def test_with_no_login_it_keeps_to_loopback_and_its_own_pages(mesh):
             ({"Origin": "null"}, 403),
         ]:
             assert (await here.get("/me", headers=headers)).status_code == status, headers
+
+
+async def test_a_request_that_is_open_when_its_key_is_revoked_gets_nothing_more(mesh, tmp_path):
+    key, entry = add_key(tmp_path / "api-keys.json", "alice")
+    kept = bearer(add_key(tmp_path / "api-keys.json", "alice")[0])
+    gate, task_id, before = new_id(), new_id(), len(ledger(mesh, what="began"))
+    requests = [edge for edge in edges(gate) if edge[0] != "/v1/turns"]
+    async with gateway_here(mesh, DATA=str(tmp_path)) as here:
+
+        async def only_this_request_is_open():
+            return "taskyard_http_open_requests 1.0" in (await here.get("/metrics", headers=kept)).text
+
+        await here.post("/job", json=plan(step("a", "read", gate=gate), task_id=task_id), headers=kept)
+        sent = [here.post(path, content=body, headers=more | bearer(key)) for path, body, more in requests]
+        stream = await here.send(here.build_request("GET", f"/job/{task_id}/stream", headers=bearer(key)), stream=True)
+        answering = asyncio.gather(*sent)
+        await eventually(lambda: len(ledger(mesh, what="began")) == before + len(requests) + 1)
+        revoke_key(tmp_path / "api-keys.json", entry.id)
+        open_gate(mesh, gate)
+        answers = await answering
+        await stream.aread()
+
+        assert refusal(answers[0]) == (403, "denied")
+        assert [
+            each.url.path for each in answers if "completed" in each.text.lower() or "RUN_FINISHED" in each.text
+        ] == []
+        assert "taskyard.observe" not in stream.text
+        assert "taskyard.observe" in (await here.get(f"/job/{task_id}/stream", headers=kept)).text
+        await eventually(only_this_request_is_open)

@@ -15,6 +15,7 @@ from taskyard_gateway.login import Login
 from taskyard_gateway.oidc import StrangerError, WrongKeyError
 from taskyard_gateway.problems import problem
 from taskyard_gateway.rates import Rates
+from taskyard_gateway.revoking import until_revoked
 from taskyard_gateway.settings import LOOPBACK_HOSTS, GatewaySettings, host_name
 from taskyard_gateway.wrong_keys import WrongKeys
 
@@ -51,6 +52,8 @@ class Door:
             return await problem(error)(scope, receive, send)
         if name and (refusal := self._over_limit(name)):
             return await refusal(scope, receive, send)
+        if "caller" in scope["state"] and (is_revoked := self._login.revocation(headers)):
+            send = until_revoked(send, is_revoked)
         self._open[name] += 1
         body = bytearray()
         try:

@@ -7,11 +7,14 @@ from collections.abc import AsyncGenerator
 from functools import partial
 from typing import Any
 
+import msgspec
 from fastapi import APIRouter, FastAPI, Request, Response
 
 from taskyard import Client, TaskyardError
 from taskyard.bus.connection import UnavailableError
 from taskyard.contract import Result
+from taskyard.manifest import Manifest
+from taskyard.ruling import writes
 from taskyard_gateway import responses
 from taskyard_gateway.bodies import answer, task_in, text_of
 from taskyard_gateway.gateway import Gateway
@@ -26,6 +29,15 @@ _INVOCATION, _SESSION = "x-agent-invocation-id", "x-agent-session-id"
 class _StoppingError(TaskyardError):
     def __init__(self, task_id: str) -> None:
         super().__init__("unavailable", f"This gateway is stopping. The task goes on, so retrieve {task_id}.")
+
+
+class _RepeatedError(TaskyardError):
+    def __init__(self) -> None:
+        message = (
+            "The client sent this request again by itself. The first may have started a task, and you may use tools "
+            "that are not safe to repeat, so this one was not run. Look in GET /job before you send it anew."
+        )
+        super().__init__("conflict", message)
 
 
 async def install(app: FastAPI, gateway: Gateway) -> None:
@@ -50,7 +62,8 @@ def _refusal(error: TaskyardError) -> Response:
         "code": error.code,
     }
     # The `openai` client would send the request again, and that would be a second task.
-    return answer({"error": body}, status, {"x-should-retry": "false"} if isinstance(error, _StoppingError) else None)
+    is_final = isinstance(error, _StoppingError | _RepeatedError)
+    return answer({"error": body}, status, {"x-should-retry": "false"} if is_final else None)
 
 
 async def _ask(gateway: Gateway, client: Client, request: Request, task: dict[str, Any], task_id: str) -> Result:
@@ -97,6 +110,16 @@ def _checked(name: str, value: str) -> str:
     return value
 
 
+async def _refuse_unsafe_retry(client: Client, request: Request) -> None:
+    """OpenAI's clients repeat a request that times out. They count the tries, but send no id by which to find it."""
+    if request.headers.get("x-stainless-retry-count", "0") != "0":
+        tools = (
+            tool for each in await client.capabilities() for tool in msgspec.convert(each["tools"], list[Manifest])
+        )
+        if any(writes(tool) or not tool.idempotent for tool in tools):
+            raise _RepeatedError
+
+
 def _add_responses(routes: APIRouter, gateway: Gateway) -> None:
     async def events(
         request: Request, response_id: str, task: dict[str, Any] | None = None, after: int = -1
@@ -113,6 +136,7 @@ def _add_responses(routes: APIRouter, gateway: Gateway) -> None:
         asked = await responses.Asked.read(request)
         response_id = responses.new_id(background=bool(asked.background))
         async with gateway.client(request.state.caller) as client:
+            await _refuse_unsafe_retry(client, request)
             task = await asked.task(client, response_id)
             if asked.stream:
                 return await streamed(events(request, response_id, task))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 
 from starlette.datastructures import Headers
 
@@ -43,19 +44,21 @@ class Login:
     async def caller(self, headers: Headers, address: str) -> str:
         if not self.is_needed():
             return self._anyone
-        scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        key = headers.get("x-api-key", "").strip()
-        token = key or (bearer.strip() if scheme.lower() == "bearer" else "")
-        if not token:
+        if not (token := _token_in(headers)):
             raise StrangerError("Log in: send `Authorization: Bearer KEY`, or `X-API-Key: KEY`.")
         # Hashes are compared, so the time that it takes says nothing about the secret.
         if (digest := api_keys.digest(token)) == self._token:
             return LOCAL_CALLER
         if caller := self._keys().get(digest):
             return caller
-        if self.issuer is None or key or token.startswith(api_keys.PREFIX):
+        if self.issuer is None or headers.get("x-api-key", "").strip() or token.startswith(api_keys.PREFIX):
             raise WrongKeyError("That API key is unknown or revoked. `taskyard api-key add CALLER` issues one.")
         return await self.issuer.caller(token, address)
+
+    def revocation(self, headers: Headers) -> Callable[[], bool] | None:
+        """For a request that has just logged in with an API key: a function that says whether that key has gone."""
+        digest = api_keys.digest(_token_in(headers))
+        return (lambda: digest not in self._keys()) if digest in self._callers else None
 
     def _keys(self) -> dict[str, str]:
         try:
@@ -71,3 +74,8 @@ class Login:
             except TaskyardError as error:
                 log.error("No API key works until this is mended. %s", error)
         return self._callers
+
+
+def _token_in(headers: Headers) -> str:
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    return headers.get("x-api-key", "").strip() or (bearer.strip() if scheme.lower() == "bearer" else "")

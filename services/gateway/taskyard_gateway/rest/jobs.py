@@ -87,11 +87,12 @@ def install(app: FastAPI, gateway: Gateway) -> None:
 
     @app.post("/job/{id}/approve", **described(_RESULT, content(Decision)))
     async def approve_step(request: Request, id: TaskId, owner: Owner = "") -> Response:
-        """For an operator: allow or refuse a step that waits."""
+        """For an operator: allow or refuse a step that waits. `id` is that approval's own `task_id`."""
         said = await json_of(request, Decision)
         owner = owner or said.owner or ""
         if said.task_id not in (None, id) or said.owner not in (None, owner):
-            raise TaskyardError("invalid_input", "The body names another task than the address does.")
+            advice = "Send a decision to /job/{task_id}/approve, with the approval's own task_id."
+            raise TaskyardError("invalid_input", f"The body names another task than the address does. {advice}")
         async with gateway.about_task(request.state.caller, id, owner) as client:
             result = await client.approve(
                 id, said.step, approved=said.approved, reason=said.reason, approval=said.approval, owner=owner or None

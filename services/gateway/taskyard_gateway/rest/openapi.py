@@ -104,7 +104,11 @@ def install(app: FastAPI) -> None:
             text = msgspec.json.encode(schemas).replace(rb'"\\A', b'"^').replace(rb'\\Z"', b'$"')
             components["schemas"] = components.get("schemas", {}) | msgspec.json.decode(text)
             components["securitySchemes"] = {
-                "bearer": {"type": "http", "scheme": "bearer", "description": "An API key or an OIDC token."},
+                "bearer": {
+                    "type": "http",
+                    "scheme": "bearer",
+                    "description": "An API key, an OIDC token, or the mesh's token.",
+                },
                 "apiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
             }
         return whole
