@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
+from itertools import accumulate, pairwise
 
 from taskyard_router.choosing import Decision, choose
 from taskyard_router.clues import Clues
@@ -14,6 +15,7 @@ from taskyard_router.reading.words import (
     AUXILIARIES,
     COURTESIES,
     QUESTION_WORDS,
+    QUOTED,
     REQUEST_VERBS,
     Sentence,
     covered,
@@ -23,8 +25,8 @@ from taskyard_router.reading.words import (
 )
 from taskyard_router.threads.values import is_timed
 
-_MAX_PIECES = 12
-_MAX_SPLIT_CHARS = 1000
+MAX_PIECES = 12
+MAX_SPLIT_CHARS = 1000
 _BREAKS = word_set("and then also plus , ; ? ! . &")
 _BACK_REFERENCES = word_set("it its they them their he she that")
 _ALONE = 0.5
@@ -36,6 +38,16 @@ class Part:
     clues: Clues
     decision: Decision
     filled: Filled
+    stage: int = 0
+    """It runs once the parts of the stage before have succeeded. Each "then" starts a stage."""
+
+
+def read_part(index: Index, text: str, today: date) -> Part:
+    clues = Clues(text, index.encoder, today)
+    decision = choose(index, clues)
+    if decision.profile is None:
+        return Part(clues, decision, Filled([], [], 0, []))
+    return Part(clues, decision, fill(decision.profile, clues, harmless=decision.is_harmless))
 
 
 def split(index: Index, text: str, today: date) -> list[Part]:
@@ -43,11 +55,7 @@ def split(index: Index, text: str, today: date) -> list[Part]:
 
     @cache
     def read(text: str) -> Part:
-        clues = Clues(text, index.encoder, today)
-        decision = choose(index, clues)
-        if decision.profile is None:
-            return Part(clues, decision, Filled([], [], 0, []))
-        return Part(clues, decision, fill(decision.profile, clues, harmless=decision.is_harmless))
+        return read_part(index, text, today)
 
     def read_all(spans: list[tuple[int, int]]) -> list[Part]:
         alone = [read(text[start:end]) for start, end in spans]
@@ -55,12 +63,12 @@ def split(index: Index, text: str, today: date) -> list[Part]:
 
     whole = read(text)
     spans = _pieces(index, whole.clues)
-    if not 1 < len(spans) <= _MAX_PIECES or len(text) > _MAX_SPLIT_CHARS or whole.clues.expression:
+    if not 1 < len(spans) <= MAX_PIECES or len(text) > MAX_SPLIT_CHARS or whole.clues.expression:
         return [whole]
     first = read(text[slice(*spans[0])])
     echoes = [_echo(index, first, text[start:end]) for start, end in spans[1:]]
     if all(echoes):
-        return [first, *filter(None, echoes)]
+        return _in_stages([first, *filter(None, echoes)], spans, spans, text)
     groups: list[tuple[int, int]] = []
     last: Part | None = None
     for (start, end), piece in zip(spans, read_all(spans), strict=True):
@@ -70,8 +78,17 @@ def split(index: Index, text: str, today: date) -> list[Part]:
         else:
             groups[-1:] = [(groups[-1][0] if groups else start, end)]
         last = piece if stands else last
-    parts = read_all(groups) if len(groups) > 1 else [whole]
+    parts = _in_stages(read_all(groups), groups, spans, text) if len(groups) > 1 else [whole]
     return [whole] if _loses_a_doubt(parts, whole) else parts
+
+
+def _in_stages(
+    parts: list[Part], groups: list[tuple[int, int]], pieces: list[tuple[int, int]], text: str
+) -> list[Part]:
+    """A "then" orders the parts round it, even where the piece that it opens has stayed with its neighbour."""
+    opened = [start for (_, end), (start, _) in pairwise(pieces) if "then" in text[end:start].lower()]
+    steps_up = (any(before < start <= after for start in opened) for (before, _), (after, _) in pairwise(groups))
+    return [replace(part, stage=stage) for part, stage in zip(parts, accumulate(steps_up, initial=0), strict=True)]
 
 
 def _echo(index: Index, first: Part, text: str) -> Part | None:
@@ -104,6 +121,7 @@ def _is_a_set(part: Part) -> bool:
 def _pieces(index: Index, clues: Clues) -> list[tuple[int, int]]:
     sentence = clues.sentence
     whole = covered([*(m for each in index.vocabularies for m in clues.mentions(each)), *clues.numbers, *clues.days])
+    whole |= covered(sentence.search(QUOTED))
     spans: list[tuple[int, int]] = []
     is_open = quoted = False
     depth = 0
@@ -157,6 +175,10 @@ def _subject(index: Index, clues: Clues) -> str:
     links = [i for i in range(named[-1] if named else 0) if sentence.at(i) in LOCATIVES]
     start = next((link for link in links if sentence.at(link) != "of"), links[0] if links else None)
     return "" if start is None else sentence.cut(start, named[-1] + 1)
+
+
+def stands_alone(part: Part) -> bool:
+    return _stands(part, part)
 
 
 def _stands(piece: Part, alone: Part) -> bool:

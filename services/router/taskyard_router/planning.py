@@ -1,6 +1,7 @@
 """Turns a text into a plan. It has no clock and no I/O."""
 
 import re
+from dataclasses import replace
 from datetime import date
 
 from taskyard.errors import Error
@@ -8,6 +9,7 @@ from taskyard.messages import RouteReply, Turn
 from taskyard_router import chaining
 from taskyard_router.draft import Draft
 from taskyard_router.index import Index
+from taskyard_router.ordering import has_unread_order, put_in_order
 from taskyard_router.parts import Part, split
 from taskyard_router.reading.operations import Operation, peel
 from taskyard_router.shortlist import is_sure
@@ -26,20 +28,35 @@ def plan(index: Index, text: str, today: date, earlier: Turn | None = None) -> R
             followed.sure = bool(earlier.question) or not (followed.question or followed.warnings)
             return followed
         text = followed
-    parts, operations = _read(index, text, today)
+    parts, operations, is_order_certain = _read_in_order(index, text, today)
     if any(map(_is_a_search, parts)) and (mended := respelt(index, text)) != text:
-        again = _read(index, mended, today)
+        again = _read_in_order(index, mended, today)
         # A search keeps the caller's spelling, and a guess never leads to a deed.
         if all(not _is_a_search(part) and part.decision.is_harmless for part in again[0]):
-            parts, operations = again
+            parts, operations, is_order_certain = again
+    must_confirm = not is_order_certain and not all(part.decision.is_harmless for part in parts)
+    if must_confirm:
+        parts = [replace(part, stage=position) for position, part in enumerate(parts)]
     draft = Draft(index)
     for part in parts:
         if part.decision.profile is None:
             return RouteReply(error=_no_tool(part))
         draft.add_part(part, part.decision.profile, operations if part is parts[-1] else [])
+    if must_confirm:
+        draft.doubt_the_order()
     reply = draft.reply()
     reply.sure = not (reply.question or reply.warnings) and is_sure(parts)
     return reply
+
+
+def _read_in_order(index: Index, text: str, today: date) -> tuple[list[Part], list[Operation], bool]:
+    """The parts in the order in which they run, the operations on the last, and whether that order is certain."""
+    if ordered := put_in_order(index, text, today):
+        parts, operations = _read(index, ordered.text, today)
+        if parts[-1].stage + 1 + len(operations) >= len(ordered.stages):
+            return parts, operations, ordered.is_certain and not has_unread_order(parts)
+    parts, operations = _read(index, text, today)
+    return parts, operations, len(parts) == 1 or not (ordered or has_unread_order(parts))
 
 
 def _read(index: Index, text: str, today: date) -> tuple[list[Part], list[Operation]]:

@@ -8,7 +8,7 @@ from taskyard.messages import RouteReply, Turn
 from taskyard_router import chaining
 from taskyard_router.choosing import choose
 from taskyard_router.clues import Clues
-from taskyard_router.draft import CONFIRM, doubts_in
+from taskyard_router.draft import CONFIRM, described, doubts_in
 from taskyard_router.index import Index
 from taskyard_router.parts import opens_a_request
 from taskyard_router.reading.words import PREPOSITIONS, covered
@@ -102,8 +102,7 @@ def _vary(index: Index, steps: Sequence[Earlier], clues: Clues, *, loosely: bool
     harmful = {each.profile.name for each in steps if not can_repeat(each.profile) and not each.profile.is_default}
     for step in reply.steps:
         if step.capability in harmful:
-            values = ", ".join(f"{name} {' '.join(str(value).split())[:200]}" for name, value in step.input.items())
-            draft.doubts.append(f"That would run {step.capability} again, with {values}. {CONFIRM}")
+            draft.doubts.append(f"That would run {step.capability} again, with {described(step.input)}. {CONFIRM}")
     return draft.reply()
 
 
