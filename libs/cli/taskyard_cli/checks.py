@@ -13,7 +13,7 @@ from taskyard import Client, TaskyardError, embedding_model, keys
 from taskyard.policy import load_policy
 from taskyard.settings import Settings, variable
 from taskyard_cli import plugins
-from taskyard_cli.identity.borders import faults_in_accounts, outsiders_in
+from taskyard_cli.identity.borders import faults_in_accounts, identities_in
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.mesh_status import ServiceStatus, mesh_status
 from taskyard_cli.runner.mesh import names_a_mesh
@@ -74,10 +74,10 @@ async def _check_accounts(settings: Settings) -> list[Check]:
             Check("accounts", "ok", "Not checked. For that, set NATS_CREDS to the folder of everyone's credentials.")
         ]
     try:
-        found = await faults_in_accounts(settings, outsiders_in(settings.nats_creds))
+        found = await faults_in_accounts(settings, identities_in(settings.nats_creds))
     except TaskyardError as error:
         return [Check("accounts", "problem", error.message)]
-    advice = "`taskyard init` prints what NATS must provide."
+    advice = "`taskyard init` writes accounts.conf afresh, and prints what another NATS must provide."
     wrong = [Check(name, "problem", " ".join([*faults, advice])) for name, faults in found.items() if faults]
     return wrong or [Check("accounts", "ok", f"{counted(len(found), 'account')}, each with its own subjects alone")]
 

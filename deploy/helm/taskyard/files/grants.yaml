@@ -39,6 +39,7 @@ services:
       - $JS.API.CONSUMER.DELETE.TASKYARD_JOURNAL.auditor
       - $JS.API.CONSUMER.MSG.NEXT.TASKYARD_JOURNAL.auditor
       - $JS.ACK.TASKYARD_JOURNAL.auditor.>
+      - $JS.ACK.*.*.TASKYARD_JOURNAL.auditor.*.*.*.*.>
       - _TASKYARD.planner.>
       - taskyard.reply.auditor.*.*
       - $JS.API.STREAM.CREATE.*
@@ -68,6 +69,7 @@ agent:
   - taskyard.rollcall
   calls:
   - $JS.ACK.TASKYARD_STEPS.<name>.>
+  - $JS.ACK.*.*.TASKYARD_STEPS.<name>.*.*.*.*.>
   - $KV.taskyard_catalog.<name>
   - taskyard.dead.<name>
   - $KV.taskyard_claims.<name>.*

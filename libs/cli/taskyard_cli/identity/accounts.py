@@ -30,6 +30,15 @@ class Grants(NamedTuple):
     """The same, with many answers to one request."""
 
 
+def acknowledgements(stream: str, consumer: str) -> list[str]:
+    """The subjects that acknowledge a consumer's messages: the first form, and that of `js_ack_fc_v2`.
+
+    The second spells out its length. With `>` straight after the consumer, it would also match the first form's nine
+    tokens for any other consumer, and an acknowledgement can ask for that consumer's next message.
+    """
+    return [f"$JS.ACK.{stream}.{consumer}.>", f"$JS.ACK.*.*.{stream}.{consumer}.*.*.*.*.>"]
+
+
 def caller_grants(caller: str) -> Grants:
     return Grants(
         sends=[subjects.ask(caller), subjects.control(caller, ">")],
@@ -59,7 +68,7 @@ def agent_grants(agent: str) -> Grants:
         sends=[subjects.reply(agent, "*", "*")],
         hears=[f"{subjects.service_inbox(agent)}.>", subjects.cancel(agent), subjects.ROLL_CALL],
         calls=[
-            f"$JS.ACK.{streams.STEPS}.{agent}.>",
+            *acknowledgements(streams.STEPS, agent),
             streams.bucket_subject(streams.CATALOG, agent),
             subjects.dead(agent),
             *own_keys.values(),
@@ -90,7 +99,7 @@ def service_permissions(service: str) -> dict[str, Any]:
             [
                 f"{_API}.STREAM.INFO.{streams.JOURNAL}",
                 *(f"{_API}.CONSUMER.{call}.{journal}" for call in ("DURABLE.CREATE", "INFO", "DELETE", "MSG.NEXT")),
-                f"$JS.ACK.{journal}.>",
+                *acknowledgements(streams.JOURNAL, "auditor"),
             ],
             ["taskyard.audit.*"],
         ),

@@ -11,36 +11,55 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
 from taskyard import subjects
+from taskyard.bus import streams
 from taskyard.bus.connection import settle
 from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.bus.login import load_login
 from taskyard.errors import TaskyardError
 from taskyard.messages import encode
 from taskyard.settings import Settings
-from taskyard_cli.identity.accounts import Grants, agent_grants, caller_grants
+from taskyard_cli.identity.accounts import Grants, acknowledgements, agent_grants, caller_grants
 
 _SETTLE_SECONDS = 0.3
 _NEVER_STORED = {EXPECTED_SEQUENCE: str(2**60)}
 """With this, a stream refuses the message, so the check leaves nothing behind."""
 
 
-def outsiders_in(folder: Path) -> list[str]:
-    return sorted({path.stem for path in folder.iterdir() if path.name.startswith(("caller-", "agent-"))})
+def identities_in(folder: Path) -> list[str]:
+    """The callers, the agents and the auditor whose credentials are in a folder."""
+    return sorted({path.stem for path in folder.iterdir() if path.name.startswith(("caller-", "agent-", "auditor."))})
 
 
 async def faults_in_accounts(settings: Settings, identities: list[str]) -> dict[str, list[str]]:
-    """For each of these callers and agents, what is wrong with its account."""
+    """For each of these identities, what is wrong with its account."""
     limit = asyncio.Semaphore(16)
 
     async def check(identity: str) -> list[str]:
         try:
             async with limit, _connection(settings, identity) as outside:
+                if identity == "auditor":
+                    return await _check_auditor(inside, outside)
                 return await _check(inside, outside, *identity.split("-", 1))
         except TaskyardError as error:
             return [error.message]
 
     async with _connection(settings, "planner") as inside:
         return dict(zip(identities, await asyncio.gather(*map(check, identities)), strict=True))
+
+
+async def _check_auditor(inside: Connection, auditor: Connection) -> list[str]:
+    """It shares the mesh's account, so only its permissions can refuse its acknowledgements."""
+    mark = uuid.uuid4().hex
+    needed = acknowledgements(streams.JOURNAL, "auditor")
+    subscriptions = {subject: await inside.subscribe(_concrete(subject, mark)) for subject in needed}
+    await settle(inside)
+    await asyncio.sleep(_SETTLE_SECONDS)
+    for subject in needed:
+        await auditor.publish(_concrete(subject, mark))
+    await settle(auditor)
+    await asyncio.sleep(_SETTLE_SECONDS)
+    await settle(inside)
+    return [f"It lacks {subject}." for subject, heard in subscriptions.items() if not heard.pending_msgs]
 
 
 async def _check(inside: Connection, outside: Connection, kind: str, name: str) -> list[str]:
@@ -50,7 +69,7 @@ async def _check(inside: Connection, outside: Connection, kind: str, name: str) 
     grants_of = caller_grants if kind == "caller" else agent_grants
     own, others = grants_of(name), grants_of(f"not-{mark[:8]}")
     own_inbox = (subjects.caller_inbox if kind == "caller" else subjects.service_inbox)(name)
-    acknowledgements, pulled = f"{own_inbox}.{mark}.ack", f"{own_inbox}.{mark}.pull"
+    answered, pulled = f"{own_inbox}.{mark}.ack", f"{own_inbox}.{mark}.pull"
     arrived: list[str] = []
 
     async def note(message: Msg) -> None:
@@ -60,24 +79,27 @@ async def _check(inside: Connection, outside: Connection, kind: str, name: str) 
             for _ in range(2):
                 await message.respond(body)
 
-    async def note_acknowledgement(message: Msg) -> None:
+    async def note_answer(message: Msg) -> None:
         arrived.append(message.subject)
 
     def concrete(subject: str) -> str:
-        return subject.replace("*", mark).replace(">", mark)
+        return _concrete(subject, mark)
 
     def outward(grants: Grants) -> list[str]:
         return [*grants.sends, *grants.calls, *grants.pulls]
 
     going, coming = ({*outward(own), *outward(others)}, {*own.hears, *others.hears})
+    if kind == "agent":
+        # Another consumer's acknowledgement, which a grant of the second form lets through if it is too short.
+        going.add(f"$JS.ACK.{streams.STEPS}.not-{mark[:8]}.{streams.STEPS}.{name}.*.*.*")
     subscriptions = [await inside.subscribe(concrete(subject), cb=note) for subject in going]
-    subscriptions.append(await inside.subscribe(acknowledgements, cb=note_acknowledgement))
+    subscriptions.append(await inside.subscribe(answered, cb=note_answer))
     for subject in (*map(concrete, coming), pulled):
         await outside.subscribe(subject, cb=note)
     await asyncio.gather(settle(inside), settle(outside))
     await asyncio.sleep(_SETTLE_SECONDS)  # In a cluster, interest takes a moment to spread.
     for subject in going:
-        reply = pulled if subject in own.pulls else acknowledgements if subject in own.calls else ""
+        reply = pulled if subject in own.pulls else answered if subject in own.calls else ""
         await outside.publish(concrete(subject), body, reply, _NEVER_STORED)
     for subject in coming:
         await inside.publish(concrete(subject), body)
@@ -86,7 +108,7 @@ async def _check(inside: Connection, outside: Connection, kind: str, name: str) 
     for subscription in subscriptions:
         await subscription.unsubscribe()
 
-    if acknowledgements in arrived:
+    if answered in arrived:
         return ["It shares the mesh's account, where it could write to any stream. Give it an account of its own."]
     needed = {*outward(own), *own.hears}
     faults = [f"It lacks {subject}." for subject in sorted(needed) if concrete(subject) not in arrived]
@@ -98,6 +120,10 @@ async def _check(inside: Connection, outside: Connection, kind: str, name: str) 
     if own.pulls and not faults and arrived.count(pulled) < 2:
         faults.append(f"{own.pulls[0]} must be exported with the response type stream.")
     return faults
+
+
+def _concrete(subject: str, mark: str) -> str:
+    return subject.replace("*", mark).replace(">", mark)
 
 
 @contextlib.asynccontextmanager
