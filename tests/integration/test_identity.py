@@ -7,8 +7,12 @@ import ssl
 import nats
 import pytest
 
+from taskyard import TaskyardError
+from taskyard_cli.identity.api_keys import add_key, key_file
+from taskyard_cli.identity.registry import Registry
+from taskyard_cli.identity.withdrawing import withdraw
 from taskyard_cli.runner.nats_server import READY_LINE
-from tests.mesh import ROOT, Mesh, nats_server
+from tests.mesh import ROOT, Mesh, eventually, nats_server
 from tests.operator_mode import write_operator_mode
 from tests.probing import QUICK, plan, step
 
@@ -115,8 +119,7 @@ def test_an_existing_nats_with_creds_files_serves_a_mesh_and_doctor_names_what_i
     (creds := machine.folder / "creds").mkdir()
     serve_nats(machine, write_operator_mode(accounts, creds, machine.folder / "store"))
     login = {"NATS_CREDS": str(creds)}
-    machine.serve("planner", env=login)  # First, as docs/security.md says for this mode.
-    machine.serve("router", "scoper", "auditor", "utility-agent", env=login)
+    machine.serve("planner", "router", "scoper", "auditor", "utility-agent", env=login)
 
     ran = machine.command("run", ECHO, env={"NATS_CREDS": str(creds / "caller-local.creds")})
     found = problems(machine.command("doctor", "--json", env=login))
@@ -127,3 +130,86 @@ def test_an_existing_nats_with_creds_files_serves_a_mesh_and_doctor_names_what_i
     assert "others' subjects" in found["caller-nosy"]
     assert "shares the mesh's account" in found["caller-insider"]
     assert "response type stream" in found["agent-finance-agent"]
+
+
+async def test_a_password_is_rotated_and_a_removed_name_goes_to_nobody_even_after_a_restore(tmp_path):
+    async def status(login):
+        async with await nats.connect(mesh.url, **login, allow_reconnect=False) as alice:
+            reply = await alice.request("taskyard.control.alice.get", b'{"task_id": "kept"}', 20)
+            return json.loads(reply.data)["status"]
+
+    with Mesh(tmp_path / "first", QUICK, nats=False) as mesh:
+        up(mesh, "--secure")
+        mesh.env["NATS_CREDS"] = str(mesh.data / "credentials")
+        old = json.loads(mesh.command("caller", "add", "alice", "--json").stdout)
+        assert mesh.command("run", ECHO, "--caller", "alice").returncode == 0
+
+        new = json.loads(mesh.command("caller", "rotate", "alice", "--json").stdout)
+        assert await status(new) == "completed"
+        with pytest.raises(nats.errors.Error, match="Authorization"):
+            await status(old)
+
+        mesh.command("api-key", "add", "alice")
+        assert mesh.command("caller", "remove", "alice").returncode == 0
+        assert json.loads(mesh.command("api-key", "list", "--json").stdout) == {"keys": []}
+        for command in ("caller", "api-key"):
+            refused = mesh.command(command, "add", "alice")
+            assert (refused.stdout, "alice was removed" in refused.stderr) == ("", True)
+        assert mesh.command("backup", tmp_path / "mesh.zip").returncode == 0
+
+    with Mesh(tmp_path / "second", QUICK) as mesh:
+        Registry(mesh.data).add_caller("alice")
+        assert "is removed too" in mesh.command("restore", tmp_path / "mesh.zip").stderr
+        assert "alice was removed" in mesh.command("caller", "add", "alice").stderr
+
+
+def test_a_removed_agent_s_name_and_one_that_had_only_api_keys_are_not_issued_again(tmp_path):
+    registry = Registry(tmp_path)
+    first = registry.add_agent("billing")
+    assert registry.rotate("agent", "billing") == registry.add_agent("billing") != first
+    add_key(key_file(tmp_path), "team/bob")
+
+    assert [withdraw(registry, *who) for who in (("agent", "billing"), ("caller", "team/bob"), ("caller", "x"))] == [
+        True,
+        True,
+        False,
+    ]
+    assert registry.removed.identities() == ["agent-billing", "caller-team/bob"]
+    with pytest.raises(TaskyardError, match="billing was removed"):
+        registry.add_agent("billing")
+    with pytest.raises(TaskyardError, match="has no agent"):
+        registry.rotate("agent", "billing")
+    (tmp_path / "removed" / "agent-billing.json").unlink()
+    assert registry.add_agent("billing").password != first.password
+
+
+async def test_the_second_form_of_acknowledgement_is_granted_and_doctor_tries_it(tmp_path):
+    mesh = Mesh(tmp_path, QUICK, secure=True)
+    with (mesh.data / "nats.conf").open("a") as configuration:
+        configuration.write("\nfeature_flags { js_ack_fc_v2: true }\n")
+    granted = mesh.registry.accounts_file.read_text()
+    # The auditor's and finance-agent's accounts lack the grant, and websearch-agent's is cut short.
+    wrong = re.sub(r"\$JS\.ACK\.\*\.\*(\.\w+\.(auditor|finance-agent))", r"$JS.OTHER\1", granted)
+    mesh.registry.accounts_file.write_text(wrong.replace("websearch-agent.*.*.*.*.>", "websearch-agent.>"))
+
+    with mesh:
+        found = problems(mesh.command("doctor", "--json"))
+        assert "lacks $JS.ACK.*.*.TASKYARD_JOURNAL.auditor." in found["auditor"]
+        assert "lacks $JS.ACK.*.*.TASKYARD_STEPS.finance-agent." in found["agent-finance-agent"]
+        assert "others' subjects, such as $JS.ACK.TASKYARD_STEPS.not-" in found["agent-websearch-agent"]
+        assert "agent-utility-agent" not in found
+
+        mesh.kill_nats()
+        mesh.registry.prepare()
+        mesh.start_nats()
+        mesh.serve("planner", "router", "scoper", "auditor", "utility-agent")
+        assert mesh.command("run", ECHO).returncode == 0
+        async with await mesh.connect("planner", "") as inside:
+
+            async def acknowledged(stream, consumer):
+                info = await inside.jetstream().consumer_info(stream, consumer)
+                return info.ack_floor.stream_seq == info.delivered.stream_seq > 0
+
+            await eventually(lambda: acknowledged("TASKYARD_STEPS", "utility-agent"))
+            await eventually(lambda: acknowledged("TASKYARD_JOURNAL", "auditor"))
+        assert problems(mesh.command("doctor", "--json")) == {}

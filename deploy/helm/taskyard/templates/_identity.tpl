@@ -34,6 +34,22 @@ render, since pods carry checksums of it. With an existing Secret it is empty.
     {{- $_ := set $login "password" ((get $kept $file | default "{}" | mustFromJson).password | default (randAlphaNum 48)) -}}
     {{- $_ := set $files $file (toJson $login) -}}
   {{- end -}}
+  {{- /* Whoever got a removed name would get all that is stored under it. An agent that is only disabled keeps its name. */ -}}
+  {{- range $file, $content := $kept -}}
+    {{- $identity := regexReplaceAll "\\.(json|removed)$" $file "" -}}
+    {{- if hasSuffix ".removed" $file -}}
+      {{- if hasKey $logins $identity -}}
+        {{- fail (printf "%s was removed, and whoever had that name would get its data. Choose another name. If it is the same party as before, first take %s out of the Secret %s." $identity $file $live.metadata.name) -}}
+      {{- end -}}
+      {{- $_ := set $files $file $content -}}
+    {{- else if and (regexMatch "^(caller|agent)-.+\\.json$" $file) (not (hasKey $logins $identity)) -}}
+      {{- if and (hasPrefix "agent-" $file) (hasKey $.Values.agents (trimPrefix "agent-" $identity)) -}}
+        {{- $_ := set $files $file $content -}}
+      {{- else -}}
+        {{- $_ := set $files (print $identity ".removed") (toJson (dict "format" 1)) -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
   {{- $_ := set $files "accounts.conf" (include "taskyard.accounts" (list . $agents $logins)) -}}
   {{- $_ := set . "issued" $files -}}
 {{- end -}}

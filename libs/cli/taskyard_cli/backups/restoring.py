@@ -24,7 +24,7 @@ from taskyard.journal.store import Journal
 from taskyard.messages import encode
 from taskyard.settings import Settings
 from taskyard.tasks import named_id
-from taskyard_cli.backups import access
+from taskyard_cli.backups import access, removed_names
 from taskyard_cli.backups.archive import Contents, Message, messages, parts
 from taskyard_cli.backups.saving import events_in
 from taskyard_cli.output import say
@@ -51,6 +51,7 @@ async def restore(archive: ZipFile, contents: Contents, settings: Settings) -> N
                 await _require_empty(bus)
                 try:
                     await _Restore(bus, archive, contents).run(settings)
+                    removed_names.restore(archive, settings)
                     held.close()
                 except BaseException:
                     await _undo(bus)

@@ -22,7 +22,7 @@ from taskyard.journal import facts
 from taskyard.journal.event import Event
 from taskyard.settings import Settings
 from taskyard_cli import plugins
-from taskyard_cli.backups import access
+from taskyard_cli.backups import access, removed_names
 from taskyard_cli.backups.archive import CONTENTS, Consumer, Contents, Message, member, parts
 
 _FIRST = (streams.TASKS, streams.WAKE, streams.JOURNAL)
@@ -49,6 +49,7 @@ async def save(archive: ZipFile, settings: Settings, *, audit: bool) -> Contents
             ]
             if stream not in _LEFT_OUT:
                 await _copy(bus, stream, archive, contents)
+    removed_names.save(archive, settings)
     archive.writestr(CONTENTS, msgspec.json.format(msgspec.json.encode(contents)))
     return contents
 

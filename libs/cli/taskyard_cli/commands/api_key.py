@@ -4,6 +4,7 @@ from taskyard.api_keys import read_keys
 from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.identity.api_keys import add_key, key_file, revoke_key
+from taskyard_cli.identity.removed import RemovedNames
 from taskyard_cli.output import print_json, print_table, say
 
 
@@ -21,6 +22,8 @@ def main(argv: list[str]) -> int:
         parser.error("add takes a CALLER, revoke takes an ID, and list takes neither")
     path = key_file(settings_of(options), options.data)
     if options.action == "add":
+        for data in (path.parent, settings_of(options).data):  # In a split folder, the keys are not at the top.
+            RemovedNames(data).refuse("caller", options.name)
         key, entry = add_key(path, options.name)
         if options.json:
             print_json({"id": entry.id, "caller": entry.caller, "key": key})

@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
     registry = Registry(settings_of(options).data)
     agents = [name for name in plugins.services() if name not in (*MESH_SERVICES, GATEWAY)]
     if options.split is not None:
-        return _split(registry, [*agents, *options.split], as_json=options.json)
+        return _split(registry, options.split, agents, as_json=options.json)
     make_private(registry.data)
     registry.prepare(agents)
     if options.tls is not None:
@@ -54,8 +54,8 @@ def main(argv: list[str]) -> int:
     return SUCCESS
 
 
-def _split(registry: Registry, agents: list[str], *, as_json: bool) -> int:
-    registry.split(agents)
+def _split(registry: Registry, agents: list[str], installed: list[str], *, as_json: bool) -> int:
+    registry.split(agents, installed)
     wait_until_loaded(registry.accounts_file)
     if as_json:
         needed = accounts(registry.names("caller"), registry.names("agent"))

@@ -3,18 +3,22 @@
 import asyncio
 from typing import Literal
 
-from taskyard import Client
+from taskyard import Client, TaskyardError
 from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.identity.registry import Registry
+from taskyard_cli.identity.withdrawing import withdraw
 from taskyard_cli.output import print_json, say
 from taskyard_cli.runner.reloading import wait_until_loaded
 
 
 def manage(kind: Literal["caller", "agent"], argv: list[str]) -> int:
     parser = Parser(kind, caller=False)
-    parser.epilog = "Adding a name again gives the same credentials. For new ones, remove it first."
-    parser.add_argument("action", choices=("add", "remove", "list", *(("forget",) if kind == "agent" else ())))
+    parser.epilog = (
+        "Adding a name again gives the same credentials, and rotate gives new ones. A removed name is not issued again."
+    )
+    actions = ("add", "rotate", "remove", "list", *(("forget",) if kind == "agent" else ()))
+    parser.add_argument("action", choices=actions)
     parser.add_argument("name", nargs="?", metavar="NAME")
     parser.add_data()
     options = parser.parse_intermixed_args(argv)
@@ -28,17 +32,21 @@ def manage(kind: Literal["caller", "agent"], argv: list[str]) -> int:
         asyncio.run(_forget(options.name))
         answer, text = {"forgotten": options.name}, f"The tools of {options.name} are out of the catalog."
     elif options.action == "remove":
-        registry.remove(kind, options.name)
-        answer, text = {"removed": options.name}, f"{options.name} can connect no more."
+        if not withdraw(registry, kind, options.name):
+            raise TaskyardError("not_found", f"{registry.folder} has no {kind} {options.name!r}.")
+        answer = {"removed": options.name}
+        text = f"{options.name} can connect no more, and that name will not be issued again."
     else:
-        issued = (registry.add_caller if kind == "caller" else registry.add_agent)(options.name)
+        add = registry.add_caller if kind == "caller" else registry.add_agent
+        issued = registry.rotate(kind, options.name) if options.action == "rotate" else add(options.name)
         answer = fields = {"user": issued.user, "password": issued.password, "inbox_prefix": issued.inbox_prefix}
         text = "\n".join(f"{name:<14}{value}" for name, value in fields.items())
         if registry.is_split:  # The file is in a volume, out of its user's reach.
             text += "\n\nFor taskyard and its Client: save the output of --json, and name that file in NATS_CREDS."
         else:
             text += f"\n\nFor taskyard and its Client: export NATS_CREDS={registry.path(f'{kind}-{options.name}')}"
-    if options.action in ("add", "remove") and not wait_until_loaded(registry.accounts_file) and not options.json:
+    changed = options.action in ("add", "rotate", "remove") and registry.accounts_file.exists()
+    if changed and not wait_until_loaded(registry.accounts_file) and not options.json:
         say("No secure `taskyard up` is running here. A server of your own needs two reloads to see this.")
     if options.json:
         print_json(answer)

@@ -17,6 +17,7 @@ from taskyard.files import read_text
 from taskyard.policy import LOCAL_CALLER
 from taskyard.subjects import MESH_SERVICES
 from taskyard_cli.identity.accounts import accounts
+from taskyard_cli.identity.removed import RemovedNames
 
 
 class Registry:
@@ -25,6 +26,7 @@ class Registry:
         self.folder = self.data / "credentials"
         self.own = self.data / "own"
         """Once split, this has a folder for each identity and for NATS, with all that it may see."""
+        self.removed = RemovedNames(self.data)
 
     @property
     def is_split(self) -> bool:
@@ -53,19 +55,25 @@ class Registry:
             for agent in agents:
                 self._issue_service(agent)
 
-    def split(self, agents: Iterable[str]) -> None:
-        """Give each identity a data folder of its own, where the scoper and the auditor will make their keys."""
+    def split(self, agents: Iterable[str], installed: Iterable[str] = ()) -> None:
+        """Give each identity a data folder of its own, where the scoper and the auditor will make their keys.
+
+        An `installed` agent is the same program as before, so it gets credentials even if it was removed.
+        """
         if any((self.data / key).exists() for key in (keys.TOKEN_KEY, keys.AUDIT_KEY)):
             message = f"{self.data} holds the keys of a mesh that is not split. Give another folder with --data."
             raise TaskyardError("conflict", message)
         with self._changing():
             self.own.mkdir(mode=0o700, exist_ok=True)
+            for agent in installed:
+                self._issue_service(agent)
         for agent in agents:
             self.add_agent(agent)
 
     def add_caller(self, name: str) -> Credentials:
         _check(name, "a caller")
         with self._changing():
+            self.removed.refuse("caller", name)
             return self._issue_caller(name)
 
     def add_agent(self, name: str) -> Credentials:
@@ -73,14 +81,29 @@ class Registry:
         if name in (*MESH_SERVICES, GATEWAY):
             raise TaskyardError("invalid_input", f"{name} is one of the mesh's own services, and no agent's name.")
         with self._changing():
+            self.removed.refuse("agent", name)
             return self._issue_service(name)
 
+    def rotate(self, kind: str, name: str) -> Credentials:
+        """Give a caller or an agent a new password. It keeps its name, and so all that is stored under it."""
+        path = self._existing(kind, name)
+        with self._changing():
+            fresh = msgspec.structs.replace(parse_credentials(read_text(path), path), password=_new_password())
+            keys.write_whole(path, msgspec.json.encode(fresh) + b"\n")
+            return fresh
+
     def remove(self, kind: str, name: str) -> None:
+        """Withdraw a caller's or an agent's credentials, and keep its name from being issued again."""
+        path = self._existing(kind, name)
+        with self._changing():
+            self.removed.add(path.stem)
+            path.unlink(missing_ok=True)
+            self._own_copy(path.stem).unlink(missing_ok=True)
+
+    def _existing(self, kind: str, name: str) -> Path:
         if name not in self.names(kind):
             raise TaskyardError("not_found", f"{self.folder} has no {kind} {name!r}.")
-        with self._changing():
-            self.path(f"{kind}-{name}").unlink()
-            self._own_copy(f"{kind}-{name}").unlink(missing_ok=True)
+        return self.path(f"{kind}-{name}")
 
     def _own_copy(self, identity: str) -> Path:
         return self.own / identity / "credentials.json"
@@ -94,7 +117,7 @@ class Registry:
 
     def _issue(self, identity: str, user: str, inbox_prefix: str) -> Credentials:
         if not (path := self.path(identity)).exists():
-            fresh = Credentials(user=user, password=secrets.token_hex(24), inbox_prefix=inbox_prefix)
+            fresh = Credentials(user=user, password=_new_password(), inbox_prefix=inbox_prefix)
             keys.write_whole(path, msgspec.json.encode(fresh) + b"\n")
         issued = parse_credentials(read_text(path), path)
         if issued.user != user:  # A file system that ignores case.
@@ -127,6 +150,10 @@ class Registry:
         text = f"# Format 1. Written from {self.folder.name}/ by taskyard, so edits here are lost.\naccounts: {block}\n"
         if not self.accounts_file.exists() or self.accounts_file.read_text() != text:
             keys.write_whole(self.accounts_file, text.encode())
+
+
+def _new_password() -> str:
+    return secrets.token_hex(24)
 
 
 def _check(name: str, what: str) -> None:
