@@ -72,7 +72,12 @@ x-service: &service
     start_period: 2m
     start_interval: 2s
   restart: unless-stopped
-  stop_grace_period: 40s # Longer than TASKYARD_DRAIN_SECONDS.
+  stop_grace_period: ${TASKYARD_DRAIN_SECONDS:-25}s15s # The drain, and 15 s more.
+
+x-agent: &agent
+  <<: *service
+  # An agent also waits for a running step that is not idempotent, up to its tool's timeout.
+  stop_grace_period: ${LONGEST_TOOL_SECONDS:-900}s${TASKYARD_DRAIN_SECONDS:-25}s15s
 
 # `init` makes a folder in this volume for each party, and a container mounts that folder alone.
 x-own: &own {type: volume, source: state, target: /data, read_only: true}
@@ -113,6 +118,8 @@ services:
     init: true
     entrypoint: [sh, /compose/nats.sh]
     command: [--config, /compose/nats.conf]
+    environment:
+      NATS_STORE_BYTES:
     depends_on:
       init: {condition: service_completed_successfully}
     ports: ["127.0.0.1:${NATS_PORT:-4222}:4222"]
@@ -191,7 +198,7 @@ services:
     restart: unless-stopped
 
   finance-agent:
-    <<: *service
+    <<: *agent
     command: [serve, finance-agent]
     environment:
       <<: *settings
@@ -200,7 +207,7 @@ services:
     volumes: [{<<: *own, volume: {subpath: own/agent-finance-agent, nocopy: true}}]
 
   websearch-agent:
-    <<: *service
+    <<: *agent
     command: [serve, websearch-agent]
     environment:
       <<: *settings
@@ -214,12 +221,12 @@ services:
 
   # It has no secret, so an agent of your own can extend it, as examples/compose/override.yaml does.
   utility-agent:
-    <<: *service
+    <<: *agent
     command: [serve, utility-agent]
     volumes: [{<<: *own, volume: {subpath: own/agent-utility-agent, nocopy: true}}]
 
   model-agent:
-    <<: *service
+    <<: *agent
     profiles: [model]
     command: [serve, model-agent]
     environment:
@@ -254,7 +261,7 @@ services:
       - {<<: *named, source: "${TASKYARD_SYSTEM_PROMPT:-/dev/null}", target: /prompt/system.md}
 
   knowledge-agent:
-    <<: *service
+    <<: *agent
     profiles: [knowledge]
     command: [serve, knowledge-agent]
     environment:
@@ -265,7 +272,7 @@ services:
       - {<<: *named, source: "${TASKYARD_KNOWLEDGE:-/dev/null}", target: /knowledge}
 
   bridge-agent:
-    <<: *service
+    <<: *agent
     profiles: [bridge]
     command: [serve, bridge-agent]
     environment:

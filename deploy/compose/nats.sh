@@ -16,6 +16,11 @@ reload() {
   return 1
 }
 
+# What the store holds and three quarters of the free space, so that the audit has room too.
+held_kib=$(du -sk . | cut -f 1)
+free_kib=$(df -Pk . | awk 'NR == 2 { print $4 }')
+export NATS_STORE_BYTES="${NATS_STORE_BYTES:-$(((held_kib + free_kib * 3 / 4) * 1024))}"
+
 digest >accounts.loaded
 exec 9>>up.lock
 flock 9

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from taskyard import Client
+from taskyard.manifest import ToolRef
 from taskyard.settings import Settings
 from taskyard_cli.identity.accounts import accounts
 from taskyard_cli.identity.certificates import TlsFiles
@@ -219,7 +220,11 @@ def test_each_pod_sees_only_its_own_credentials_and_keys(offline):
 
 
 def test_the_defaults_are_durable_and_cover_the_drain(offline):
-    objects = offline.render({"agents": {"finance-agent": {"env": {"TASKYARD_DRAIN_SECONDS": "100"}}}})
+    agents = {
+        "finance-agent": {"env": {"TASKYARD_DRAIN_SECONDS": "100"}},
+        "utility-agent": {"longestToolSeconds": 3600},
+    }
+    objects = offline.render({"agents": agents})
     pods = objects.pods()
 
     assert objects.of("StatefulSet")["nats"]["spec"]["replicas"] == 3
@@ -227,8 +232,19 @@ def test_the_defaults_are_durable_and_cover_the_drain(offline):
     assert {variables(pods[name])["TASKYARD_STREAM_REPLICAS"] for name in SERVICES} == {"3"}
     assert set(objects.of("PodDisruptionBudget")) == {*SERVICES, "gateway", "nats"}
     assert pods["planner"]["spec"]["terminationGracePeriodSeconds"] == Settings().drain_seconds + 15
-    assert pods["finance-agent"]["spec"]["terminationGracePeriodSeconds"] == 115
+    assert {
+        name: pods[f"{name}-agent"]["spec"]["terminationGracePeriodSeconds"] for name in ("finance", "utility")
+    } == {"finance": ToolRef(name="any", scope="any").timeout + 100 + 15, "utility": 3600 + 25 + 15}
     assert objects.of("Deployment")["auditor"]["spec"]["strategy"] == {"type": "Recreate"}
+
+
+@pytest.mark.parametrize(
+    ("values", "limit"), [({}, 8 * 2**30), ({"size": "500M"}, 4 * 10**8), ({"storeLimit": "2Ti"}, 2 * 2**40)]
+)
+def test_the_store_s_limit_is_below_its_volume(offline, values, limit):
+    configuration = offline.render({"nats": values}).of("ConfigMap")["nats"]["data"]["nats.conf"]
+
+    assert f"max_file_store: {limit}}}" in configuration
 
 
 def test_values_reach_their_objects(offline):
@@ -346,6 +362,24 @@ def test_a_saved_audit_key_is_adopted_and_a_removed_password_is_made_again(clust
         "accounts.conf",
     }
     assert {name for name, pod in first.pods().items() if second.pods()[name] != pod} == {"router", "nats"}
+
+
+def test_a_removed_name_is_not_issued_again_and_a_disabled_agent_keeps_its_own(cluster):
+    namespace = cluster.namespace()
+    both = {"callers": ["local", "alice"], "agents": {"billing": {}}}
+    first = cluster.install(namespace, both)
+    cluster.install(namespace, both | {"agents": {"billing": {"enabled": False}}})
+    assert files(cluster.install(namespace, both)) == files(first)
+    for _ in range(2):
+        cluster.install(namespace, {"callers": ["local"]})
+
+    for field, identity in (("callers", "caller-alice"), ("agents", "agent-billing")):
+        refused = cluster.helm("upgrade", "-n", namespace, "taskyard", values={field: both[field]}, check=False)
+        assert f"{identity} was removed" in refused.stderr
+    removal = '{"data": {"caller-alice.removed": null}}'
+    cluster.run("kubectl", "patch", "-n", namespace, "secret", "taskyard-credentials", "-p", removal)
+    again = files(cluster.install(namespace, {"callers": both["callers"]}))
+    assert again["caller-alice.json"] != files(first)["caller-alice.json"]
 
 
 async def test_the_files_of_init_serve_as_an_existing_secret_with_tls(cluster, tmp_path):

@@ -1,6 +1,7 @@
 """compose.yaml: what it says, its services as local processes, and the real stack where there is an engine."""
 
 import hmac
+import io
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import uuid
 from pathlib import Path
+from zipfile import ZipFile
 
 import httpx
 import nats
@@ -149,6 +151,23 @@ def test_the_proxy_leads_from_the_public_address_to_the_gateways():
     assert f" {settings['TASKYARD_HTTP_ADDRESS'].replace('0.0.0.0', 'gateway')};" in configuration
 
 
+@pytest.mark.parametrize(
+    ("variables", "service", "agent"),
+    [({}, "40s", "15m40s"), ({"TASKYARD_DRAIN_SECONDS": "100", "LONGEST_TOOL_SECONDS": "3600"}, "1m55s", "1h1m55s")],
+)
+def test_the_time_to_stop_covers_the_drain_and_an_agent_s_longest_tool(variables, service, agent):
+    services = resolve("-f", OVERRIDE, "--profile", "*", **variables)
+
+    for name in served(services):
+        assert services[name]["stop_grace_period"] == (agent if name.endswith("-agent") else service), name
+
+
+def test_nothing_in_dotenv_opens_the_gateway():
+    given = resolve(TASKYARD_GATEWAY_OPEN="1", TASKYARD_GATEWAY_TOKEN="token")["gateway"]["environment"]
+
+    assert not given.keys() & {"TASKYARD_GATEWAY_OPEN", "TASKYARD_GATEWAY_TOKEN"}
+
+
 def test_prometheus_can_find_every_replica(everything):
     (job,) = yaml.safe_load((ROOT / "deploy" / "compose" / "prometheus.yaml").read_text())["scrape_configs"]
     (discovery,) = job["dns_sd_configs"]
@@ -174,6 +193,13 @@ def test_demo_answers_and_leaves_a_trace(stack, collector):
     result = json.loads(stack.run("demo", "--json", "-", input=(ROOT / "examples/demo-task.json").read_text()).stdout)
     assert (result["status"], result["demo"]) == ("completed", True)
     eventually_sync(lambda: {"planner", "utility-agent"} <= {s.service for s in collector.trace(result["trace_id"])})
+
+
+def test_nats_syncs_and_has_a_limit_below_its_disk(stack):
+    limits = httpx.get(f"http://127.0.0.1:{stack.ports[8222]}/jsz", trust_env=False).json()["config"]
+
+    assert limits["sync_always"]
+    assert 0.5 < limits["max_storage"] / shutil.disk_usage(stack.folder).free < 1
 
 
 def through(replica, key, path="/responses", **body):
@@ -280,6 +306,8 @@ async def test_a_new_caller_publishes_from_the_host_until_it_is_removed(stack, t
     stack.run("admin", "caller", "remove", "alice")
     assert "wants other credentials" in run().stderr
     assert not list(stack.volume("state").rglob("*alice*/*"))
+    with ZipFile(io.BytesIO(stack.run("admin", "backup", "-", input=b"").stdout)) as backup:
+        assert json.loads(backup.read("removed.json"))["identities"] == ["caller-alice"]
 
 
 def test_admin_checks_the_mesh_rotates_the_key_and_verifies_the_audit(stack):

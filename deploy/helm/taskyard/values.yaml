@@ -110,6 +110,8 @@ agents:
 # What an agent's entry leaves out.
 agentDefaults:
   replicas: 1
+  # Its longest `timeout` of a tool that is not idempotent. A pod that is stopping gets that long to end such a step.
+  longestToolSeconds: 900
   resources:
     requests: {cpu: 100m, memory: 96Mi}
     limits: {memory: 512Mi}
@@ -133,8 +135,10 @@ nats:
   tlsSecret: ""
   # Nodes. Each stream has as many copies, up to three, also on an existing NATS.
   replicas: 3
-  image: nats:2.15.1-alpine
+  image: nats:2.15.1-alpine # 2.14 or later
   size: 10Gi
+  # The most that a node stores. The default is 80% of `size`. Set it after you grow the volumes.
+  storeLimit: ""
   storageClass: ""
   resources:
     requests: {cpu: 250m, memory: 256Mi}

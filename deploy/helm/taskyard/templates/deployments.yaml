@@ -39,7 +39,7 @@ spec:
     spec:
       {{- include "taskyard.pod" (append $self $service) | nindent 6 }}
       serviceAccountName: {{ $service.serviceAccountName | default $object | quote }}
-      terminationGracePeriodSeconds: {{ $env.TASKYARD_DRAIN_SECONDS | default 25 | ceil | add 15 }}
+      terminationGracePeriodSeconds: {{ $env.TASKYARD_DRAIN_SECONDS | default 25 | ceil | add 15 ($service.longestToolSeconds | default 0) }}
       {{- if $oneNode }}
       {{- /* The volume attaches to one node. The first pod with this label may go anywhere, and the other follows it. */}}
       affinity:

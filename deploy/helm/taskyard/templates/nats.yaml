@@ -1,8 +1,17 @@
+{{/* The bytes in a size such as 10Gi. */}}
+{{- define "taskyard.bytes" -}}
+{{- $units := dict "M" 1000000 "G" 1000000000 "T" 1000000000000 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- mul (regexFind "^[0-9]+" .) (get $units (regexFind "[A-Za-z]+$" .)) -}}
+{{- end }}
+
 {{- define "taskyard.natsConfiguration" -}}
+{{- /* Below the volume's size, so that NATS refuses a write before the disk does, and its own logs have room. */ -}}
+{{- $limit := div (mul (include "taskyard.bytes" .Values.nats.size) 4) 5 -}}
+{{- with .Values.nats.storeLimit }}{{ $limit = include "taskyard.bytes" . }}{{ end -}}
 server_name: $SERVER_NAME
 listen: "0.0.0.0:4222"
 http: "0.0.0.0:8222"
-jetstream: {store_dir: "/data/nats", sync_interval: "always"}
+jetstream: {store_dir: "/data/nats", sync_interval: "always", max_file_store: {{ $limit }}}
 {{- if .Values.nats.tlsSecret }}
 tls: {cert_file: "/etc/nats/tls.crt", key_file: "/etc/nats/tls.key"}
 {{- end }}
