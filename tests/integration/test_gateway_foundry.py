@@ -43,7 +43,7 @@ def test_a_response_is_created_and_retrieved(responses):
     assert responses.retrieve(made.id) == made
 
 
-def test_a_request_that_the_client_repeats_by_itself_writes_once(mesh, gateway):
+def test_a_request_that_the_client_repeats_by_itself_writes_once(probe, gateway):
     class LosesFirstAnswer(httpx.HTTPTransport):
         def handle_request(self, request):
             tries.append(response := super().handle_request(request))
@@ -61,7 +61,7 @@ def test_a_request_that_the_client_repeats_by_itself_writes_once(mesh, gateway):
         client.responses.create(input=json.dumps(plan(step(name, "write"))))
 
     assert [each.status_code for each in tries] == [200, 409]
-    assert [line["step"] for line in ledger(mesh, what="began")].count(name) == 1
+    assert [line["step"] for line in ledger(probe, what="began")].count(name) == 1
 
 
 def test_a_stream_has_openai_s_events_in_order(responses):

@@ -8,6 +8,7 @@ import secrets
 import pytest
 
 from taskyard import TaskyardError
+from taskyard.bus.local import recorded
 from taskyard_cli.identity.api_keys import add_key, revoke_key
 from taskyard_cli.main import main
 from tests.gateway import gateway_here
@@ -42,6 +43,15 @@ async def test_the_mesh_s_token_logs_in_as_local_in_every_protocol(mesh):
 
 async def test_an_open_mesh_s_gateway_can_be_closed(mesh):
     async with gateway_here(mesh, GATEWAY_OPEN="0") as here:
+        assert refusal(await here.get("/me")) == (401, "denied")
+
+
+async def test_a_gateway_closes_when_its_mesh_becomes_private_and_stays_closed(mesh):
+    async with gateway_here(mesh) as here:
+        assert (await here.get("/me")).status_code == 200
+        with recorded(mesh.port, mesh.data, TOKEN):
+            assert refusal(await here.get("/me")) == (401, "denied")
+            assert (await here.get("/me", headers=bearer(TOKEN))).json()["caller"] == "local"
         assert refusal(await here.get("/me")) == (401, "denied")
 
 

@@ -9,6 +9,7 @@ from starlette.datastructures import Headers
 from taskyard import api_keys, subjects
 from taskyard.errors import TaskyardError
 from taskyard.policy import LOCAL_CALLER
+from taskyard_gateway.mesh_access import MeshAccess
 from taskyard_gateway.oidc import Issuer, StrangerError, WrongKeyError
 from taskyard_gateway.settings import GatewaySettings
 
@@ -22,8 +23,7 @@ class Login:
         self._stamp: object = None
         self._callers: dict[str, str] = {}
         self.issuer = Issuer(settings) if settings.oidc_issuer else None
-        self._is_open = bool(settings.gateway_open)
-        self._token = settings.gateway_token and api_keys.digest(settings.gateway_token)
+        self._mesh = MeshAccess(settings)
         self._has_callers = bool(settings.api_keys or self.issuer)
         if os.path.lexists(self._path):
             api_keys.read_keys(self._path)  # A file that is wrong stops the start.
@@ -31,7 +31,7 @@ class Login:
             raise TaskyardError("invalid_input", f"TASKYARD_CALLER is {self._anyone!r}, which cannot name a caller.")
 
     def is_needed(self) -> bool:
-        return not self._is_open or self.has_callers()
+        return self.has_callers() or not self._mesh.is_open()
 
     def has_callers(self) -> bool:
         """Whether there are keys or an issuer. It stays so: losing the file of keys must not open the gateway."""
@@ -39,7 +39,7 @@ class Login:
         return self._has_callers
 
     def admits_anyone(self) -> bool:
-        return bool(self._token) or self.has_callers()
+        return bool(self._mesh.token()) or self.has_callers()
 
     async def caller(self, headers: Headers, address: str) -> str:
         if not self.is_needed():
@@ -47,10 +47,10 @@ class Login:
         if not (token := _token_in(headers)):
             raise StrangerError("Log in: send `Authorization: Bearer KEY`, or `X-API-Key: KEY`.")
         # Hashes are compared, so the time that it takes says nothing about the secret.
-        if (digest := api_keys.digest(token)) == self._token:
-            return LOCAL_CALLER
-        if caller := self._keys().get(digest):
+        if caller := self._keys().get(digest := api_keys.digest(token)):
             return caller
+        if (own := self._mesh.token()) and api_keys.digest(own) == digest:
+            return LOCAL_CALLER
         if self.issuer is None or headers.get("x-api-key", "").strip() or token.startswith(api_keys.PREFIX):
             raise WrongKeyError("That API key is unknown or revoked. `taskyard api-key add CALLER` issues one.")
         return await self.issuer.caller(token, address)

@@ -10,7 +10,6 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
-from nats.aio.client import Client as NATS  # noqa: N814
 
 from taskyard.errors import TaskyardError
 from taskyard.service import Node, Service
@@ -36,7 +35,7 @@ class _Server(uvicorn.Server):
 @contextlib.asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[None]:
     settings = read_settings(GatewaySettings, os.environ, node.settings)
-    login = Login(_as_private_as_nats(settings, node.bus.nats))
+    login = Login(settings)
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings.http_address, anywhere=login.has_callers()))
         host, port = listener.getsockname()[:2]
@@ -74,17 +73,6 @@ async def serve(node: Node) -> AsyncIterator[None]:
             gateway.drain()
             server.should_exit = True
             await serving
-
-
-def _as_private_as_nats(settings: GatewaySettings, connection: NATS) -> GatewaySettings:
-    """Fills in the defaults, so that the gateway is no way round the login that NATS asks for."""
-    url = connection.connected_url
-    user, password = (url.username, url.password) if url else (None, None)
-    token = settings.gateway_token or connection.options.get("token") or (None if password else user)
-    is_open = settings.gateway_open
-    if is_open is None:
-        is_open = not (token or user or settings.nats_creds or settings.nats_cert)
-    return settings.model_copy(update={"gateway_token": token, "gateway_open": is_open and not settings.is_secure})
 
 
 def _listen(address: str, *, anywhere: bool) -> socket.socket:

@@ -1,0 +1,30 @@
+"""How private the mesh is, so that the gateway is no way round the login that NATS asks for."""
+
+import re
+
+from taskyard.bus import local
+from taskyard_gateway.settings import GatewaySettings
+
+_URL_LOGIN = re.compile(r"(?:^|[/,\s])([^/,\s@]+)@")
+
+
+class MeshAccess:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self._url = settings.nats_url
+        in_url = found[1] if (found := _URL_LOGIN.search(self._url)) else None
+        self._token = settings.gateway_token or (in_url if in_url and ":" not in in_url else None)
+        has_login = bool(self._token or in_url or settings.nats_creds or settings.nats_cert)
+        self._finds_token = not has_login and not settings.gateway_open
+        self._is_open = not settings.is_secure and (
+            not has_login if settings.gateway_open is None else settings.gateway_open
+        )
+
+    def token(self) -> str | None:
+        """A local mesh's is looked up each time, since the mesh may start again with another while this runs."""
+        return local.local_token(local.direct_url(self._url)) if self._finds_token else self._token
+
+    def is_open(self) -> bool:
+        """Once it is not, it stays so: a private mesh that stops must not open its gateway."""
+        if self._is_open and self._finds_token and self.token():
+            self._is_open = False
+        return self._is_open
