@@ -64,9 +64,10 @@ test-outside: downloads ## Test with other projects' MCP servers, frameworks and
 	for prepare in tests/outside/*/prepare; do sh $$prepare || exit; done
 	$(BIN)/pytest -m outside tests/outside $(ARGS)
 
-chaos: downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TASKS, FAULTS, NODES=3, BREAK=fencing|claims
+chaos: downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TASKS, FAULTS, NODES=3, ONLY='kill agent', BREAK=fencing|claims
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(TASKS),--tasks $(TASKS)) \
-		$(if $(FAULTS),--faults $(FAULTS)) $(if $(NODES),--nodes $(NODES)) $(if $(BREAK),--break $(BREAK))
+		$(if $(FAULTS),--faults $(FAULTS)) $(if $(NODES),--nodes $(NODES)) \
+		$(if $(ONLY),--only '$(ONLY)') $(if $(BREAK),--break $(BREAK))
 
 bench: install ## Measure Taskyard beside Temporal, DBOS and LangGraph. Takes PEERS, QUICK=1, ARGS
 	$(BIN)/python -m tests.benchmarks.peers $(if $(PEERS),--peers "$(PEERS)") $(if $(filter-out 0,$(QUICK)),--quick) $(ARGS)

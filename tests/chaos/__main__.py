@@ -11,7 +11,8 @@ from pathlib import Path
 import uvloop
 
 from tests.chaos.broken import BREAKS
-from tests.chaos.faults import draw_faults
+from tests.chaos.disk import why_no_disk
+from tests.chaos.faults import KINDS, draw_faults
 from tests.chaos.run import run
 from tests.chaos.workload import draw_jobs
 from tests.mesh import nats_server
@@ -24,11 +25,19 @@ def main():
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--nodes", type=int, choices=(1, 3), default=1, help="with 3, a kill of NATS hits a leader")
     parser.add_argument("--break", dest="broken", choices=BREAKS, help="cut out a safeguard, so that the run fails")
+    parser.add_argument(
+        "--only", action="append", choices=KINDS, metavar="FAULT", help="such as 'kill agent'. Repeatable"
+    )
     asked = parser.parse_args()
     folder, say = Path(tempfile.mkdtemp(prefix="taskyard-chaos-")), partial(print, flush=True)
     title = f"seed {asked.seed}, {asked.nodes} x nats-server {nats_server().version}"
     say(f"Chaos with {title}. The logs are in {folder}.")
-    jobs, faults = draw_jobs(asked.seed, asked.tasks), draw_faults(asked.seed, asked.faults)
+    if no_disk := why_no_disk():
+        if "fill disk" in (asked.only or ()):
+            parser.error(no_disk)
+        say(f"No disk will fill in this run. {no_disk}")
+    jobs = draw_jobs(asked.seed, asked.tasks)
+    faults = draw_faults(asked.seed, asked.faults, asked.only, without=["fill disk"] if no_disk else [])
     report = uvloop.run(run(folder, jobs, faults, nodes=asked.nodes, broken=asked.broken, say=say))
     say(f"\n{report}\n")
     if report.violations:

@@ -1,8 +1,19 @@
 """The checker: holds the ledger, the Results, the journal and the audit against one another. Pure."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise, takewhile
 from typing import NamedTuple
+
+_PAYING = ("pay", "pay-and-raise")
+_MEANT_TO_FAIL = "Meant to fail."
+
+
+class Retry(NamedTuple):
+    origin: str
+    """The task that was sent first. Its id begins the marks of all its retries."""
+    of: str
+    forced: bool
 
 
 @dataclass
@@ -18,6 +29,8 @@ class Evidence:
     struck_agents: list[int] = field(default_factory=list)
     concurrency: int = 1
     mishaps: list[str] = field(default_factory=list)
+    retries: dict[str, Retry] = field(default_factory=dict)
+    """Those of the tasks that are retries, the earliest first."""
 
 
 class Violation(NamedTuple):
@@ -32,6 +45,8 @@ def check(evidence):
     return [
         *_answers(evidence, histories),
         *_histories(histories),
+        *_retries(evidence),
+        *_repeats(evidence),
         *_effects(evidence),
         *_steps(evidence),
         *_audit(evidence),
@@ -39,7 +54,7 @@ def check(evidence):
     ]
 
 
-def steps_of(evidence):
+def steps_of(evidence, task_ids=None):
     """Each step of each Result and of its sub-tasks: (that Result, the step's name, its mark, how it ended)."""
 
     def walk(result, path):
@@ -48,15 +63,22 @@ def steps_of(evidence):
             if child := _child(step):
                 yield from walk(child, f"{path}/{name}")
 
-    for task_id, answers in evidence.answers.items():
-        if answers:
-            yield from walk(answers[0], task_id)
+    for task_id in evidence.answers if task_ids is None else task_ids:
+        if answers := evidence.answers[task_id]:
+            yield from walk(answers[0], evidence.retries[task_id].origin if task_id in evidence.retries else task_id)
 
 
 def unknown_marks(evidence):
-    return [
-        mark for _, _, mark, step in steps_of(evidence) if (step["tool"], _code(step)) == ("pay", "outcome_unknown")
-    ]
+    return {
+        mark for _, _, mark, step in steps_of(evidence) if step["tool"] in _PAYING and _code(step) == "outcome_unknown"
+    }
+
+
+def _in_doubt(step):
+    """Whether it failed in a way that may leave an effect behind."""
+    if step["success"]:
+        return False
+    return _code(step) == "outcome_unknown" or (step["tool"] in ("pay-and-raise", "flow") and _code(step) != "skipped")
 
 
 def _child(step):
@@ -74,6 +96,9 @@ def _answers(evidence, histories):
             yield Violation("lost", f"{task_id} got no Result")
         elif any(answer != answers[0] for answer in answers):
             yield Violation("two results", f"{task_id} got different Results")
+        elif answers[0]["status"] == "rejected" and task_id in evidence.retries:
+            if task_id in histories:
+                yield Violation("two results", f"{task_id} was answered rejected, and ran")
         elif answers[0]["status"] not in finishes:
             yield Violation("lost", f"{task_id} was answered {answers[0]['status']}, and its journal has {finishes}")
         elif answers[0]["status"] != "completed" and all(step["success"] for step in answers[0]["results"].values()):
@@ -88,47 +113,113 @@ def _histories(histories):
             yield Violation("not one finish", f"{task_id} has {count}, and ends with {events[-1]['type']}")
 
 
+def _retries(evidence):
+    """Of the retries of one task, one runs. All are refused only if an effect is in doubt and none has force."""
+    groups = defaultdict(list)
+    for task_id, retry in evidence.retries.items():
+        groups[retry] += evidence.answers[task_id][:1]
+    for retry, results in groups.items():
+        refusals = [_code(result) for result in results if result["status"] == "rejected"]
+        if (ran := len(results) - len(refusals)) > 1:
+            yield Violation("retried twice", f"{retry.of} has {ran} retries that ran")
+        doubt = not retry.forced and any(_in_doubt(step) for *_, step in steps_of(evidence, [retry.of]))
+        if wrong := set(refusals) - {"conflict" if ran else "outcome_unknown" if doubt else None}:
+            yield Violation("retry refused", f"{retry} was refused with {wrong}")
+
+
+def _repeats(evidence):
+    """No effect happens twice unless a person asked, and then it has the same idempotency key."""
+    parents = {
+        event["subject"]: event["data"]["parent"]["task_id"]
+        for event in evidence.journal
+        if _is(event, "start") and event["data"].get("parent")
+    }
+
+    def sent_as(task_id):
+        return sent_as(parents[task_id]) if task_id in parents else task_id
+
+    order = {task_id: n for n, task_id in enumerate(evidence.retries)}
+    by_mark, by_key = defaultdict(list), defaultdict(set)
+    for effect in evidence.effects:
+        by_mark[effect["mark"]].append(effect)
+        by_key[effect["key"]].add(effect["mark"])
+    for mark, effects in by_mark.items():
+        # Not in the ledger's order: a frozen agent may wake, and pay, after the retry has.
+        tasks = sorted((sent_as(effect["task"]) for effect in effects), key=lambda task_id: order.get(task_id, -1))
+        if not all(_was_asked_for(evidence, mark, earlier, later) for earlier, later in pairwise(tasks)):
+            yield Violation("effect twice", f"{mark} took effect in {', '.join(tasks)}")
+        elif len({effect["key"] for effect in effects}) > 1:
+            yield Violation("idempotency key", f"{mark} was repeated by force under another key")
+    for key, marks in by_key.items():
+        if len(marks) > 1:
+            yield Violation("idempotency key", f"{key} was given to {', '.join(sorted(marks))}")
+
+
+def _was_asked_for(evidence, mark, earlier, later):
+    """Force asks for one more try at what is in doubt, and for none at what succeeded."""
+    if later == earlier or later not in evidence.retries or not evidence.retries[later].forced:
+        return False
+    # A flow that fails shows none of its payments, so there only the ledger knows which were meant to be in doubt.
+    struck = any(effect["pid"] in evidence.struck_agents for effect in evidence.effects if effect["mark"] == mark)
+    raised = any(effect["mark"] == mark and effect["raises"] for effect in evidence.effects)
+    succeeded = any(found == mark and step["success"] for _, _, found, step in steps_of(evidence, [earlier]))
+    return (struck or raised) and not succeeded
+
+
 def _effects(evidence):
-    for mark, count in Counter(effect["mark"] for effect in evidence.effects).items():
-        if count > 1:
-            yield Violation("effect twice", f"{mark} took effect {count} times")
     grants = {
         (event["subject"], event["data"]["step"], event["data"]["attempt"])
         for event in evidence.audit
-        if _is(event, "grant") and event["data"]["tool"] == "pay"
+        if _is(event, "grant") and event["data"]["tool"] in _PAYING
     }
-    told = {mark for _, _, mark, step in steps_of(evidence) if _code(step) in (None, "outcome_unknown")}
+    told = {mark for _, _, mark, step in steps_of(evidence) if step["success"] or _in_doubt(step)}
+    failed_flows = {mark for _, _, mark, step in steps_of(evidence) if step["tool"] == "flow" and _in_doubt(step)}
     for effect in evidence.effects:
         if (effect["task"], effect["step"], effect["attempt"]) not in grants:
             yield Violation("no grant", f"{effect['mark']} took effect with no grant in the audit")
-        if effect["mark"] not in told:
+        if effect["mark"] not in told and effect["mark"].rpartition("/")[0] not in failed_flows:
             yield Violation("untold effect", f"{effect['mark']} took effect, and no Result says that it may have")
 
 
 def _steps(evidence):
-    effects = {(effect["mark"], effect["receipt"]) for effect in evidence.effects}
+    receipts = {(effect["mark"], effect["receipt"]) for effect in evidence.effects}
+    pids = defaultdict(set)
+    for effect in evidence.effects:
+        pids[effect["mark"]].add(effect["pid"])
+    parallel = {event["subject"] for event in evidence.journal if _is(event, "plan") and event["data"].get("parallel")}
     for result, name, mark, step in steps_of(evidence):
+        after_failure = result.get("task_id") not in parallel and _follows_a_failure(result, name)
+        if step["tool"] in _PAYING and after_failure and _code(step) != "skipped":
+            yield Violation("went on", f"{mark} ran after a step before it had failed")
         if step["success"]:
-            if step["tool"] == "pay" and (mark, step["output"]["receipt"]) not in effects:
+            if step["tool"] in _PAYING and (mark, step["output"]["receipt"]) not in receipts:
                 yield Violation("not in the ledger", f"{mark} succeeded with a receipt that the ledger lacks")
-        elif not _is_explained(result, name, step):
+        elif not _is_explained(result, name, step, paid=mark in pids, after_failure=after_failure):
             yield Violation("failure", f"{mark} failed: {step['error']}")
-    pids = {effect["mark"]: effect["pid"] for effect in evidence.effects}
     unknown = unknown_marks(evidence)
-    for mark in unknown:
-        if mark in pids and pids[mark] not in evidence.struck_agents:
+    for mark in sorted(unknown):
+        if mark in pids and pids[mark].isdisjoint(evidence.struck_agents):
             yield Violation("unexplained", f"{mark} is outcome_unknown, though its agent was never struck")
     if len(unknown) > (most := len(evidence.struck_agents) * evidence.concurrency):
         yield Violation("unexplained", f"{len(unknown)} steps are outcome_unknown, and struck agents held {most}")
 
 
-def _is_explained(result, name, step):
+def _follows_a_failure(result, name):
+    earlier = takewhile(lambda planned: planned["id"] != name, result["plan"])
+    return not all(result["results"][planned["id"]]["success"] for planned in earlier)
+
+
+def _is_explained(result, name, step, *, paid, after_failure):
     if child := _child(step):
+        if child["status"] == "rejected":  # The retry of a sub-task that has an effect in doubt.
+            return _code(child) == "outcome_unknown"
         return not all(inner["success"] for inner in child["results"].values())
     if _code(step) == "skipped":
         needs = next(planned["needs"] for planned in result["plan"] if planned["id"] == name)
-        return not all(result["results"][need]["success"] for need in needs)
-    return _code(step) == "outcome_unknown" and step["tool"] == "pay"
+        return after_failure or not all(result["results"][need]["success"] for need in needs)
+    if step["tool"] in _PAYING:
+        return _code(step) == "outcome_unknown" or (step["tool"] == "pay-and-raise" and paid)
+    return _MEANT_TO_FAIL in step["error"]["message"]
 
 
 def _audit(evidence):

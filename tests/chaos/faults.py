@@ -19,12 +19,15 @@ _WEIGHTS = {
     "kill nats": 3,
     "freeze planner": 3,
     "freeze agent": 2,
+    "deploy agent": 2,
+    "fill disk": 1,
     **{f"kill {name}": 1 for name in ("router", "scoper", "auditor")},
     **{f"freeze {name}": 1 for name in ("router", "scoper")},
     **{f"roll {name}": 1 for name in REPLICAS},
     **{f"down {name}": 1 for name in ("planner", "router", "scoper", "auditor")},
     **{f"delete {name}": 1 for name in CONSUMERS},
 }
+KINDS = list(_WEIGHTS)
 
 
 class Fault(NamedTuple):
@@ -33,11 +36,18 @@ class Fault(NamedTuple):
     dice: float
     """Picks the replica, the moment and the length."""
 
+    @property
+    def holds(self):
+        """What no other fault may touch meanwhile. A scoper or an auditor cannot start on a full disk."""
+        if self.kind == "fill":
+            return ["nats", "scoper", "auditor"]
+        return ["nats" if self.kind == "behead" else self.target]
 
-def draw_faults(seed, count, only=None):
+
+def draw_faults(seed, count, only=None, *, without=()):
     """Dealt from shuffled decks, so that a long run has every kind. `only` gives the kinds in their order."""
     rng = random.Random(f"faults {seed}")
-    deck = [name for name, weight in _WEIGHTS.items() for _ in range(weight)]
+    deck = [name for name, weight in _WEIGHTS.items() if name not in without for _ in range(weight)]
     names = []
     while len(names) < count:
         names += only or rng.sample(deck, len(deck))
@@ -49,6 +59,7 @@ class Striker:
         self.struck_agents = []
         """The process id for each time that an agent was killed or frozen."""
         self.bad_exits = []
+        self.flows_interrupted = 0
         self._fleet = fleet
         self._bus = bus
 
@@ -74,9 +85,41 @@ class Striker:
 
     async def _roll(self, fault):
         for n, process in enumerate(self._fleet.replicas[fault.target]):
-            if code := await asyncio.to_thread(process.terminate):
-                self.bad_exits.append(f"{fault.target} exited with {code} on SIGTERM")
+            await self._terminate(fault.target, process)
             await self._fleet.start(fault.target, n)
+
+    async def _deploy(self, _):
+        """Stop every agent while a flow is between two sub-tasks, and start the next version."""
+        replicas = self._fleet.replicas["agent"]
+        give_up = time.monotonic() + 5 * LEASE
+        while not self._paused_flows(replicas) and time.monotonic() < give_up:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        await asyncio.gather(*(self._terminate("agent", process) for process in replicas))
+        self.flows_interrupted += len(self._paused_flows(replicas))
+        self._fleet.version += 1
+        await asyncio.gather(*(self._fleet.start("agent", n) for n in range(len(replicas))))
+
+    def _paused_flows(self, replicas):
+        pids = {process.pid for process in replicas}
+        last = {line["mark"]: line["what"] for line in self._fleet.ledger()[-2000:] if line["pid"] in pids}
+        return [mark for mark, what in last.items() if what == "paused"]
+
+    async def _terminate(self, name, process):
+        if code := await asyncio.to_thread(process.terminate, 120):
+            self.bad_exits.append(f"{name} exited with {code} on SIGTERM")
+
+    async def _fill(self, fault):
+        """nats-server stores nothing after a failed write until it is started again, which `taskyard up` does too."""
+        until = time.monotonic() + LEASE * (1 + 2 * fault.dice)
+        with self._fleet.disk.full() as top_up:
+            while time.monotonic() < until:
+                await asyncio.sleep(0.05)
+                top_up()
+        await asyncio.to_thread(self._fleet.nodes[0].terminate)
+        await self._fleet.start_node(0)
+        if len(self._fleet.nodes) > 1:
+            for name in _LEADERS.values():
+                await self._leader(name, whole=True)
 
     async def _down(self, fault):
         replicas = self._fleet.replicas[fault.target]
@@ -128,7 +171,7 @@ class Striker:
     def _caught(self, process):
         """If so, it is left frozen."""
         process.freeze()
-        own = [line["what"] for line in self._fleet.ledger()[-500:] if line["pid"] == process.pid]
+        own = [line["what"] for line in self._fleet.ledger()[-500:] if line["pid"] == process.pid and "receipt" in line]
         if own[-1:] == ["effect"]:
             return True
         process.thaw()

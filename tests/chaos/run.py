@@ -11,12 +11,14 @@ from functools import partial
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import persist
 from tests.chaos.check import Evidence, Violation, check, unknown_marks
+from tests.chaos.disk import Disk
 from tests.chaos.faults import Striker
 from tests.chaos.fleet import CONCURRENCY, Fleet
 from tests.chaos.workload import Load
 
 _FAULTS_AT_ONCE = 3
 _CALLERS = 3
+_DISK_MEGABYTES = 4096
 
 
 @dataclass
@@ -38,13 +40,17 @@ class Report:
 
 async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=lambda _: None):
     """A task counts as lost once the faults are over and none has ended for `patience` seconds."""
-    with Fleet(folder, nodes=nodes, broken=broken) as fleet:
+    fills = any(fault.kind == "fill" for fault in faults)
+    with (
+        Disk.new(folder / "disk.img", _DISK_MEGABYTES) if fills else contextlib.nullcontext() as disk,
+        Fleet(folder, nodes=nodes, broken=broken, disk=disk) as fleet,
+    ):
         await fleet.start_all()
         async with contextlib.AsyncExitStack() as stack:
             clients = [await stack.enter_async_context(fleet.client(f"caller-{n}")) for n in range(_CALLERS + 1)]
             bus = clients.pop()._bus
             await _until_routable(clients[0])
-            load, striker, began = Load(clients, jobs), Striker(fleet, bus), time.monotonic()
+            load, striker, began = Load(clients, jobs, disk_fills=fills), Striker(fleet, bus), time.monotonic()
             stack.callback(load.stop)
             under_load = await _strike_all(faults, striker, load, len(jobs), patience, say)
             all_ended = await load.finish(patience)
@@ -58,14 +64,26 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
         audit = [json.loads(line) for line in export.stdout.split("\n")[:-1]]
         effects = [line for line in fleet.ledger() if line["what"] == "effect"]
     evidence = Evidence(
-        load.answers, effects, journal, audit, verify.returncode == 0, striker.struck_agents, CONCURRENCY, mishaps
+        load.answers,
+        effects,
+        journal,
+        audit,
+        verify.returncode == 0,
+        striker.struck_agents,
+        CONCURRENCY,
+        mishaps,
+        load.retries,
     )
     figures = {
         "tasks": f"{len(jobs):,} in {seconds:.0f} s",
-        "results": _tally(answers[0]["status"][:20] if answers else "none" for answers in load.answers.values()),
+        "results": _tally(_ending(load.answers[job.task_id]) for job in jobs),
+        "retries": _tally(_ending(load.answers[task_id]) for task_id in load.retries),
         "faults": f"{len(faults)}, {under_load} with tasks in flight: {_tally(fault.kind for fault in faults)}",
         "takeovers": f"{sum(event['type'] == 'taskyard.takeover' for event in journal):,}",
         "effects in the ledger": f"{len(effects):,}",
+        "effects repeated": len(effects) - len({effect["mark"] for effect in effects}),
+        "flows deployed again": striker.flows_interrupted,
+        "overloaded": load.overloaded,
         "outcome_unknown": f"{len(unknown_marks(evidence))}, from {len(striker.struck_agents)} agents killed or frozen",
         "events in the audit": f"{len(audit):,}",
     }
@@ -83,24 +101,26 @@ async def _strike_all(faults, striker, load, jobs, patience, say):
     """Each fault comes just after its share of the tasks. Faults overlap, unless they have one target."""
     places, targets, under_load = asyncio.Semaphore(_FAULTS_AT_ONCE), defaultdict(asyncio.Lock), 0
 
-    async def strike(fault, lock):
+    async def strike(fault):
         try:
             await striker.strike(fault)
         finally:
-            lock.release()
+            for target in fault.holds:
+                targets[target].release()
             places.release()
 
     async with asyncio.TaskGroup() as group:
         for n, fault in enumerate(faults, 1):
             await places.acquire()
-            await (lock := targets["nats" if fault.kind == "behead" else fault.target]).acquire()
+            for target in fault.holds:
+                await targets[target].acquire()
             while load.held_back and not load.stalled(patience):  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
             load.release(jobs * n // len(faults))
             await asyncio.sleep(0.01 + fault.dice * 0.3)
             under_load += load.in_flight > 0
             say(f"{n:>4} {fault.kind} {fault.target}, with {load.in_flight} tasks in flight and {load.ended:,} done")
-            group.create_task(strike(fault, lock))
+            group.create_task(strike(fault))
     return under_load
 
 
@@ -139,6 +159,14 @@ async def _read_journal(bus):
         ]
         messages |= {found.sequence: found.body for found in await asyncio.gather(*map(persist, reads)) if found}
     return [event for _, body in sorted(messages.items()) for event in json.loads(body)]
+
+
+def _ending(answers):
+    if not answers:
+        return "none"
+    return (
+        f"refused as {answers[0]['error']['code']}" if answers[0]["status"] == "rejected" else answers[0]["status"][:20]
+    )
 
 
 def _tally(names):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.chaos.disk import why_no_disk
 from tests.chaos.faults import draw_faults
 from tests.chaos.run import run
 from tests.chaos.workload import draw_jobs
@@ -10,6 +11,7 @@ pytestmark = pytest.mark.timeout(400)
 
 ONE_OF_EACH = [
     "kill planner",
+    "deploy agent",
     "freeze agent",
     "delete tasks",
     "down scoper",
@@ -26,6 +28,18 @@ async def test_mixed_faults_lose_nothing_and_repeat_nothing(tmp_path):
     report = await run(tmp_path, draw_jobs(1, 400), draw_faults(1, len(ONE_OF_EACH), ONE_OF_EACH))
 
     assert not report.violations, str(report)
+    assert report.figures["flows deployed again"], str(report)
+    assert report.figures["effects repeated"], str(report)
+
+
+async def test_a_disk_that_fills_loses_nothing_and_repeats_nothing(tmp_path):
+    if reason := why_no_disk():
+        pytest.skip(reason)
+
+    report = await run(tmp_path, draw_jobs(1, 300), draw_faults(1, 2, ["fill disk"]))
+
+    assert not report.violations, str(report)
+    assert report.figures["overloaded"], str(report)
 
 
 async def test_without_fencing_a_journal_forks(tmp_path):

@@ -9,6 +9,7 @@ import msgspec
 
 from taskyard import Client, TaskyardError
 from taskyard.bus.connection import persist
+from tests.chaos.check import Retry
 from tests.probing import plan, step
 
 IN_FLIGHT = 200
@@ -21,18 +22,36 @@ class Job(NamedTuple):
     by_ask: bool
     repeated: bool
     """Sent again once it has ended, as by a caller who lost the reply."""
+    retries: str
+    """If it fails, its caller will `never` retry, or sends each retry `once`, `twice` in turn, or two `together`."""
+    forces: bool
+    """Whether its caller goes on to `force`, if a plain retry does not complete it."""
 
 
 def draw_jobs(seed, count):
     rng = random.Random(f"tasks {seed}")
-    shapes = rng.choices([_single, _chain, _fan, _nested, _delegated, _large], [30, 40, 20, 5, 3, 2], k=count)
+    weights = {_single: 24, _chain: 32, _fan: 16, _nested: 5, _delegated: 3, _large: 2}
+    weights |= {_raising: 4, _nested_raising: 2, _stumbling: 4, _flow: 8}
     return [
-        Job(f"t{n}", shape(rng, f"t{n}"), rng.random() < 0.5, n % _REPEAT_EVERY == 0) for n, shape in enumerate(shapes)
+        Job(
+            task_id=f"t{n}",
+            task=shape(rng, f"t{n}"),
+            by_ask=rng.random() < 0.5,
+            repeated=n % _REPEAT_EVERY == 0,
+            retries=rng.choice(["never", "once", "twice", "together"]),
+            forces=rng.random() < 0.5,
+        )
+        for n, shape in enumerate(rng.choices(list(weights), list(weights.values()), k=count))
     ]
 
 
 def _pay(rng, mark, name, **more):
     return step(name, "pay", mark=f"{mark}/{name}", seconds=rng.choice([0, 0, 0.02, 0.05, 0.4]), **more)
+
+
+def _pay_and_raise(rng, mark, name):
+    how = rng.choice(["timeout", "unavailable", "rate_limited", "no_data", "bytes"])
+    return step(name, "pay-and-raise", mark=f"{mark}/{name}", seconds=rng.choice([0, 0.05]), how=how)
 
 
 def _single(rng, mark):
@@ -57,6 +76,26 @@ def _delegated(rng, mark):
     return plan(step("sub", "delegate", task=_single(rng, f"{mark}/sub")), _pay(rng, mark, "z"))
 
 
+def _raising(rng, mark):
+    """`z` names no need, so only the plan's order keeps it from running after the failure."""
+    return plan(_pay(rng, mark, "a"), _pay_and_raise(rng, mark, "r"), _pay(rng, mark, "z"))
+
+
+def _nested_raising(rng, mark):
+    return plan({"id": "sub", "task": _raising(rng, f"{mark}/sub")}, _pay(rng, mark, "z"))
+
+
+def _stumbling(rng, mark):
+    return plan(_pay(rng, mark, "a"), step("s", "stumble", mark=f"{mark}/s"), _pay(rng, mark, "z", needs=["s"]))
+
+
+def _flow(rng, mark):
+    inner = f"{mark}/flow"
+    steps = [_pay(rng, inner, "a"), rng.choice([_pay, _pay, _pay, _pay_and_raise])(rng, inner, "b")]
+    flow = step("flow", "flow", mark=inner, steps=steps, seconds=rng.choice([0.5, 1]), stumbles=rng.random() < 0.3)
+    return plan(flow, _pay(rng, mark, "z", needs=["flow"]))
+
+
 def _large(rng, mark):
     size = rng.choice([70_000, 200_000, 1_200_000])
     return plan(step("g", "grow", size=size), step("w", "weigh", text="${g.text}", size=size), _pay(rng, mark, "z"))
@@ -65,13 +104,17 @@ def _large(rng, mark):
 class Load:
     """Sends jobs as they are released, so that the faults are spread over all of them."""
 
-    def __init__(self, clients: list[Client], jobs: list[Job]):
+    def __init__(self, clients: list[Client], jobs: list[Job], *, disk_fills=False):
         self.answers = {job.task_id: [] for job in jobs}
         """Every Result that a caller was given for each task."""
+        self.retries = {}
+        """Each retry that was sent, by its own id, the earliest first."""
+        self.overloaded = 0
         self.in_flight = 0
         self.ended = 0
         self._clients = clients
         self._jobs = jobs
+        self._disk_fills = disk_fills
         self._places = asyncio.Semaphore(IN_FLIGHT)
         self._sending = []
         self._news_at = time.monotonic()
@@ -106,21 +149,64 @@ class Load:
             sending.cancel()
 
     async def _send(self, client, job):
-        answers = self.answers[job.task_id]
         async with self._places:
             self.in_flight += 1
             try:
-                if job.by_ask:
-                    result = await client.ask(job.task, task_id=job.task_id)
-                else:
-                    await persist(lambda: client.submit(job.task, task_id=job.task_id))
-                    result = await persist(lambda: client.wait(job.task_id))
-                answers.append(msgspec.to_builtins(result))
-                if job.repeated:
-                    answers.append(msgspec.to_builtins(await client.ask(job.task, task_id=job.task_id)))
-            except TaskyardError as error:
-                answers.append({"task_id": job.task_id, "status": f"raised {error.code}: {error}", "results": {}})
+                await self._answer(client, job, job.task_id, job.task)
+                latest = job.task_id
+                for force in () if job.retries == "never" else (False, True) if job.forces else (False,):
+                    if self._status(latest) != "completed":
+                        latest = await self._retry(client, job, latest, force)
             finally:
                 self.in_flight -= 1
                 self.ended += 1
                 self._news_at = time.monotonic()
+
+    async def _retry(self, client, job, failed, force):
+        """The id of the retry that ran, or `failed` if none did."""
+        ids = [f"{failed}-{'force' if force else 'retry'}{n}" for n in range(1 if job.retries == "once" else 2)]
+
+        async def send(task_id):
+            self.retries[task_id] = Retry(job.task_id, failed, force)
+            await self._answer(client, job, task_id, {"retry_of": failed, "force": force})
+
+        if job.retries == "together":
+            await asyncio.gather(*map(send, ids))
+        else:
+            for task_id in ids:
+                await send(task_id)
+        return next((task_id for task_id in ids if self._status(task_id) != "rejected"), failed)
+
+    def _status(self, task_id):
+        return self.answers[task_id][0]["status"]
+
+    async def _answer(self, client, job, task_id, task):
+        answers = self.answers.setdefault(task_id, [])
+
+        async def ask():
+            return await client.ask(task, task_id=task_id)
+
+        async def submit():
+            await persist(lambda: client.submit(task, task_id=task_id))
+            return await persist(lambda: client.wait(task_id))
+
+        try:
+            answers.append(await self._once_there_is_room(ask if job.by_ask else submit))
+            if job.repeated and self._status(task_id) != "rejected":
+                answers.append(await self._once_there_is_room(ask))
+        except TaskyardError as error:
+            answers.append({"task_id": task_id, "status": f"raised {error.code}: {error}", "results": {}})
+
+    async def _once_there_is_room(self, send):
+        """A caller sends a task again after `overloaded`. Only a full disk is a reason to be told that."""
+        while True:
+            try:
+                result = await send()
+            except TaskyardError as error:
+                if not (self._disk_fills and error.code == "overloaded"):
+                    raise
+            else:
+                if not (self._disk_fills and result.status == "rejected" and result.error.code == "overloaded"):
+                    return msgspec.to_builtins(result)
+            self.overloaded += 1
+            await asyncio.sleep(0.5)
