@@ -116,11 +116,15 @@ async def _strike_all(faults, striker, load, jobs, patience, say):
                 await targets[target].acquire()
             while load.held_back and not load.stalled(patience):  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
-            load.release(jobs * n // len(faults))
+            share = jobs * n // len(faults)
+            # Half of a full disk's share is kept back, to arrive while it is full.
+            load.release(share - jobs // len(faults) // 2 if fault.kind == "fill" else share)
             await asyncio.sleep(0.01 + fault.dice * 0.3)
             under_load += load.in_flight > 0
             say(f"{n:>4} {fault.kind} {fault.target}, with {load.in_flight} tasks in flight and {load.ended:,} done")
             group.create_task(strike(fault))
+            await asyncio.sleep(0)  # The fault begins.
+            load.release(share)
     return under_load
 
 

@@ -51,6 +51,11 @@ def in_both(evidence, added):
     evidence.audit.append(added)
 
 
+def in_parallel(evidence):
+    for events in (evidence.journal, evidence.audit):
+        events[0].update(type="taskyard.plan", data={"parallel": True})
+
+
 def test_a_sound_run_passes(sound):
     assert check(sound) == []
 
@@ -71,7 +76,7 @@ def test_a_sound_run_passes(sound):
         ("untold effect", lambda e: e.effects.append(e.effects[0] | {"mark": "t/c", "key": "k-c"})),
         ("failure", lambda e: steps(e).update(c=failed("timeout", "look"))),
         ("failure", lambda e: steps(e).update(c=failed("outcome_unknown", "look"))),
-        ("failure", lambda e: e.answers["t"][0]["plan"].insert(0, {"id": "c", "needs": []})),
+        ("failure", lambda e: (in_parallel(e), e.answers["t"][0]["plan"][2].update(needs=["a"]))),
         ("unexplained", lambda e: e.effects[1].update(pid=8)),
         ("unexplained", lambda e: setattr(e, "concurrency", 0)),
         ("went on", lambda e: e.answers["t"][0]["plan"].insert(0, {"id": "b", "needs": []})),
