@@ -8,7 +8,7 @@ import nats
 import pytest
 
 from taskyard import TaskyardError
-from taskyard_cli.identity.api_keys import add_key, key_file
+from taskyard_cli.identity.api_keys import add_key
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.identity.withdrawing import withdraw
 from taskyard_cli.runner.nats_server import READY_LINE
@@ -167,7 +167,7 @@ def test_a_removed_agent_s_name_and_one_that_had_only_api_keys_are_not_issued_ag
     registry = Registry(tmp_path)
     first = registry.add_agent("billing")
     assert registry.rotate("agent", "billing") == registry.add_agent("billing") != first
-    add_key(key_file(tmp_path), "team/bob")
+    add_key(tmp_path / "api-keys.json", "team/bob")
 
     assert [withdraw(registry, *who) for who in (("agent", "billing"), ("caller", "team/bob"), ("caller", "x"))] == [
         True,
