@@ -14,6 +14,7 @@ import httpx2
 from taskyard import TaskyardError, tracing
 from taskyard.errors import Code
 from taskyard.files import read_text
+from taskyard.providers.origins import may_follow
 from taskyard_bridge.config import Auth, Entry
 
 _CONNECT_SECONDS = 10
@@ -44,6 +45,9 @@ class Credentials(httpx2.Auth):
         return httpx2.AsyncClient(headers=self._entry.headers, auth=self, timeout=timeout)
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        # Every request carries the entry's headers and token, whether a redirect or the server's reply named it.
+        if not may_follow(str(httpx2.URL(self._entry.url)), str(request.url)):
+            raise RefusedError("denied", "it named another host, port or scheme, which must not get its credentials")
         auth, token = self._entry.options.auth, ""
         if trace := tracing.current.get():
             request.headers["traceparent"] = trace.header

@@ -38,8 +38,9 @@ class Frankfurter(Provider):
         return output
 
     async def _rate(self, have: str, want: str) -> _Rate:
-        # The amount is not sent, because Frankfurter would round the product.
-        reply = await self.get("/v1/latest", {"base": have, "symbols": want})
+        # Frankfurter rounds whatever it works out: a product with an amount, and a rate for any base but the euro.
+        symbols = ",".join(code for code in (have, want) if code != "EUR")
+        reply = await self.get("/v1/latest", {"base": "EUR", "symbols": symbols})
         if reply.status != 404:
             found = reply.json(_Rates)
             worth = {**found.rates, found.base: found.amount}

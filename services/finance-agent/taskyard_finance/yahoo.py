@@ -42,9 +42,11 @@ class Yahoo:
     async def history(self, text: str, period: Period, start: str | None, end: str | None) -> History:
         days = history.span(period, start, end) if start or end else None
         asked: dict[str, str | int] = {"range": period}
-        if days:
+        # For the range `max`, Yahoo sends monthly or quarterly bars. Asked by dates, it sends daily ones.
+        if days or period == "max":
+            first, last = days or history.span(period, None, None)
             # A day more at each end covers every exchange's time zone. The bars are cut to size afterwards.
-            asked = {"period1": _seconds(days[0] - timedelta(1)), "period2": _seconds(days[1] + timedelta(2))}
+            asked = {"period1": _seconds(first - timedelta(1)), "period2": _seconds(last + timedelta(2))}
 
         async def read(symbol: str) -> History | None:
             chart = await self._api.chart(symbol, asked)

@@ -26,6 +26,9 @@ class Search(Struct):
 
 
 class YahooApi(Provider):
+    # Its cookie and its consent form come from other hosts. It has no key.
+    redirect_domains = ("yahoo.com",)
+
     def __init__(self) -> None:
         super().__init__("Yahoo Finance", "YAHOO", _HOST, timeout=8)
 
@@ -50,7 +53,12 @@ class YahooApi(Provider):
         charts = await self._results("chart", path, {**days, "interval": "1d"})
         # Yahoo answers USDINR=X under its short name, INR=X.
         names = (symbol, symbol.removeprefix("USD") if symbol.endswith("=X") else symbol)
-        return next((chart for chart in charts if chart.get("meta", {}).get("symbol") in names), None)
+        chart = next((chart for chart in charts if chart.get("meta", {}).get("symbol") in names), None)
+        # Yahoo may send longer bars than were asked for, and a month's close must not pass for its first day's.
+        if chart and chart.get("timestamp") and (length := chart["meta"].get("dataGranularity", "1d")) != "1d":
+            cause = f"{self.name} sent bars of {str(length)[:10]}, where daily ones were asked for."
+            raise ToolError("tool_failed", f"{cause} Ask for a shorter span.")
+        return chart
 
     async def search(self, text: str, *, quotes: int, news: int) -> Search:
         reply = await self._fetch("/v1/finance/search", {"q": text, "quotesCount": quotes, "newsCount": news})

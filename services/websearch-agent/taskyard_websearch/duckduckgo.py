@@ -16,6 +16,8 @@ from taskyard_websearch.widening import found_nothing
 
 
 class DuckDuckGo(Provider):
+    redirect_domains = ("duckduckgo.com",)
+
     def __init__(self) -> None:
         super().__init__("DuckDuckGo", "DUCKDUCKGO", "https://html.duckduckgo.com")
 

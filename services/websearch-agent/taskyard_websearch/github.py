@@ -1,6 +1,7 @@
 """GitHub's repository search."""
 
 import math
+import re
 import time
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from taskyard_websearch.outputs import MAX_ITEMS, Repositories, Repository
 from taskyard_websearch.widening import found_nothing
 
 _MAX_QUERY = 1_000
+_NOT_PUBLIC = re.compile(r"""(?i)\b(?:is|visibility):\S*(?:private|internal)|-(?:is|visibility):["']?public""")
 _RULES = "It takes up to 256 characters and five of AND, OR and NOT, and only users and repositories that it can see."
 
 
@@ -21,6 +23,7 @@ class _Repository(Struct):
     stargazers_count: int
     description: str | None = None
     language: str | None = None
+    private: bool = False
 
 
 class _Found(Struct):
@@ -34,6 +37,7 @@ class GitHub(Provider):
         headers = {"Accept": "application/vnd.github+json"}
         if token := api_key("TASKYARD_GITHUB_TOKEN"):
             headers["Authorization"] = f"Bearer {token}"
+        self._has_token = bool(token)
         super().__init__(
             "GitHub", "GITHUB", "https://api.github.com", headers=headers, limit="30/min" if token else "10/min"
         )
@@ -41,7 +45,11 @@ class GitHub(Provider):
     async def repositories(self, query: str) -> Repositories:
         if len(query) > _MAX_QUERY:
             raise ToolError("invalid_input", f"The query is too long for GitHub. {_RULES}")
-        params: dict[str, str | int] = {"q": query, "sort": "stars", "order": "desc", "per_page": MAX_ITEMS}
+        # The token is the operator's, and must not show a caller the private repositories that it can see.
+        if self._has_token and _NOT_PUBLIC.search(query):
+            raise ToolError("invalid_input", "Only public repositories are searched. Leave out the visibility.")
+        asked = f"is:public {query}" if self._has_token else query
+        params: dict[str, str | int] = {"q": asked, "sort": "stars", "order": "desc", "per_page": MAX_ITEMS}
         reply = await self.get("/search/repositories", params)
         if (wait := _limit_wait(reply)) is not None:
             message = (
@@ -53,6 +61,7 @@ class GitHub(Provider):
         if reply.status == 422:
             raise ToolError("invalid_input", f"GitHub refused the query. {_RULES}")
         found = reply.json(_Found)
+        found.items = [item for item in found.items if not item.private]
         if not found.items and found.incomplete_results:
             raise ToolError("unavailable", "GitHub's search ran out of time. Try again later.")
         if not found.items:

@@ -4,10 +4,22 @@ LATEST = "/v1/latest"
 
 
 async def test_an_amount_is_converted_at_the_days_rate(tools, replay, recordings):
-    replay.on(LATEST, recordings / "frankfurter/latest-USD.json", base="USD", symbols="EUR")
-    output = await tools.call("exchange-rate", base="usd", quote="eur", amount=250)
-    assert (output["rate"], output["converted"], output["as_of"]) == (0.8531, 213.275, "2025-12-17")
-    assert tools.render("exchange-rate", output).startswith("250.00 USD is 213.28 EUR, at a rate of 0.8531.")
+    replay.on(LATEST, recordings / "frankfurter/2025-06-13-EUR.json", base="EUR", symbols="USD")
+    output = await tools.call("exchange-rate", base="eur", quote="usd", amount=250)
+    assert (output["rate"], output["converted"], output["as_of"]) == (1.1512, 287.8, "2025-06-13")
+    assert tools.render("exchange-rate", output).startswith("250.00 EUR is 287.80 USD, at a rate of 1.1512.")
+    assert (await tools.call("exchange-rate", base="USD", quote="EUR", amount=287.8))["converted"] == 250
+
+
+async def test_a_small_rate_keeps_its_digits_because_it_is_worked_out_from_the_euros(tools, replay):
+    day = {"amount": 1, "date": "2026-01-02"}
+    replay.on(LATEST, day | {"base": "KRW", "rates": {"GBP": 0.00051}}, base="KRW")
+    replay.on(LATEST, day | {"base": "EUR", "rates": {"GBP": 0.874174, "KRW": 1700}}, base="EUR", symbols="KRW,GBP")
+
+    output = await tools.call("exchange-rate", base="KRW", quote="GBP", amount=10_000_000)
+
+    assert (output["rate"], output["converted"]) == (0.00051422, 5142.2)
+    assert "5,142.20 GBP, at a rate of 0.000514" in tools.render("exchange-rate", output)
 
 
 async def test_rates_that_are_already_multiplied_are_not_multiplied_again(tools, replay, recordings):
@@ -18,7 +30,7 @@ async def test_rates_that_are_already_multiplied_are_not_multiplied_again(tools,
 
 @pytest.mark.parametrize(("base", "converted"), [("GBp", 4), ("GBX", 4), ("gbp", 400)])
 async def test_pence_are_not_read_as_pounds(tools, replay, base, converted):
-    replay.on(LATEST, {"amount": 1, "base": "GBP", "date": "2026-01-02", "rates": {"USD": 1.25}}, base="GBP")
+    replay.on(LATEST, {"base": "EUR", "date": "2026-01-02", "rates": {"GBP": 0.8, "USD": 1}}, symbols="GBP,USD")
     assert (await tools.call("exchange-rate", base=base, quote="USD", amount=320))["converted"] == converted
 
 

@@ -10,6 +10,7 @@ from taskyard import ToolError, tracing
 from taskyard.providers import Provider, Reply
 from taskyard_finance.yahoo_api import YahooApi
 from taskyard_websearch.duckduckgo import DuckDuckGo
+from tests.replay import Replay
 
 
 @pytest.fixture
@@ -52,11 +53,58 @@ async def test_redirects_stay_at_the_replaced_address_and_end(provider, replay):
     assert "redirected the request 8 times" in (await failure(provider, "/loop")).message
 
 
-async def test_headers_do_not_follow_a_redirect_to_another_site(replay):
-    replay.on("/old", status=302, headers={"Location": replay.url.replace("127.0.0.1", "localhost") + "/new"})
-    with Provider("Acme", "ACME", replay.url, headers={"Authorization": "made-up"}) as acme:
-        assert "another site" in (await failure(acme, "/old")).message
-    assert not replay.asked("/new")
+@pytest.mark.parametrize("status", [302, 307])
+@pytest.mark.parametrize("moved", ["host", "port"])
+async def test_a_key_does_not_follow_a_redirect_to_another_server(replay, status, moved):
+    with Replay() as other, Provider("Acme", "ACME", replay.url, headers={"X-Key": "made-up"}) as acme:
+        elsewhere = other.url if moved == "port" else replay.url.replace("127.0.0.1", "localhost")
+        replay.on("/old", status=status, headers={"Location": f"{elsewhere}/new?key=made-up"})
+        for asking in (acme.get("/old", {"key": "made-up"}), acme.post("/old", {"key": "made-up"})):
+            with pytest.raises(ToolError, match="another host, port or scheme") as raised:
+                await asking
+            assert "made-up" not in raised.value.message
+    assert (replay.asked("/new"), other.requests) == ([], [])
+
+
+async def test_a_key_follows_a_redirect_on_its_own_server(replay):
+    replay.on("/old", status=307, headers={"Location": "/new"})
+    replay.on("/new", {"n": 1}, key="made-up")
+    with Provider("Acme", "ACME", replay.url, headers={"X-Key": "made-up"}) as acme:
+        assert (await acme.post("/old", {"key": "made-up"})).status == 200
+    assert replay.asked("/new")[0].headers["x-key"] == "made-up"
+
+
+@pytest.mark.parametrize(
+    ("url", "location", "followed"),
+    [
+        ("https://api.acme.co.test", "https://API.acme.co.test:443/new", True),
+        ("http://api.acme.co.test", "https://api.acme.co.test/new", True),
+        ("https://api.acme.co.test", "https://www.listed.test/new", True),
+        ("https://api.acme.co.test", "https://other.co.test/new", False),
+        ("https://api.acme.co.test", "//files.acme.co.test/new", False),
+        ("https://api.acme.co.test", "http://api.acme.co.test/new", False),
+        ("https://api.acme.co.test", "https://api.acme.co.test:8443/new", False),
+        ("http://api.acme.co.test:8080", "https://api.acme.co.test/new", False),
+        ("https://api.acme.co.test", "https://api.acme.co.test@other.test/new", False),
+        ("https://api.acme.co.test", "https://other.test\\@api.acme.co.test/new", False),
+        ("https://api.acme.co.test", "https://unlisted.test/new", False),
+        ("https://api.acme.co.test", "http://www.listed.test/new", False),
+        ("https://api.acme.co.test", "https://api.acme.co.test:port/new", False),
+        ("https://api.acme.co.test", "https://[/new", False),
+    ],
+)
+def test_which_redirects_are_followed(url, location, followed):
+    sent = []
+
+    def send(method, address):
+        """Stands in for the network, so nothing is reached."""
+        sent.append(address)
+        return (200, {}, b"") if address.endswith("/new") else (307, {"Location": location}, b"")
+
+    with Provider("Acme", "ACME", url) as acme, contextlib.nullcontext() if followed else pytest.raises(ToolError):
+        acme.redirect_domains = ("listed.test",)
+        acme.request(send, "POST", f"{url}/old")
+    assert len(sent) == 1 + followed
 
 
 async def test_silence_is_unavailable(replay):

@@ -125,12 +125,23 @@ async def test_wikipedias_failures_are_not_empty_searches(tools, replay, recordi
 
 async def test_github_gives_repositories_and_sends_its_token_as_a_header(tools, replay, recordings, monkeypatch):
     monkeypatch.setenv("TASKYARD_GITHUB_TOKEN", "made-up-token")
-    replay.on(GITHUB, recordings / "github/search-tetris.json", q="tetris language:assembly", sort="stars")
+    replay.on(GITHUB, recordings / "github/search-tetris.json", q="is:public tetris language:assembly", sort="stars")
     output = await tools.call("github-search", query="tetris language:assembly")
     recorded = json.loads((recordings / "github/search-tetris.json").read_bytes())
     assert output["total_count"] == recorded["total_count"]
     assert output["items"] == [{key: item[key] for key in output["items"][0]} for item in recorded["items"]]
     assert replay.requests[0].headers["authorization"] == "Bearer made-up-token"
+
+
+async def test_githubs_token_shows_no_caller_a_private_repository(tools, replay, monkeypatch):
+    monkeypatch.setenv("TASKYARD_GITHUB_TOKEN", "made-up-token")
+    about = {"full_name": "acme/x", "html_url": "https://github.invalid/acme/x", "stargazers_count": 1}
+    items = [about | {"name": "payroll", "private": True}, about | {"name": "site", "private": False}]
+    replay.on(GITHUB, {"total_count": 2, "items": items}, q="is:public org:acme")
+
+    assert [item["name"] for item in (await tools.call("github-search", query="org:acme"))["items"]] == ["site"]
+    assert (await tools.error("github-search", query="org:acme is:private")).code == "invalid_input"
+    assert len(replay.requests) == 1
 
 
 async def test_githubs_403_is_a_rate_limit_with_its_wait(tools, replay, recordings):

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from taskyard_finance.symbols import candidates, companies, words
@@ -175,6 +177,31 @@ async def test_history_is_not_adjusted_for_dividends(tools, replay, yahoo):
     history = await tools.call("price-history", symbol="AAPL")
     assert (history["first_close"], history["last_close"], history["end"]) == (212.5, 269.7, "2025-10-29")
     assert "269.70 on 2025-10-29" in tools.render("price-history", history)
+
+
+def hand_made_chart(length, closes):
+    """Its bars are a day apart, and start in 1962."""
+    moments = [-251_900_000 + 86_400 * day for day in range(len(closes))]
+    meta = {"symbol": "KO", "currency": "USD", "dataGranularity": length}
+    return {"chart": {"result": [{"meta": meta, "timestamp": moments, "indicators": {"quote": [{"close": closes}]}}]}}
+
+
+async def test_the_whole_history_is_asked_for_by_dates(tools, replay):
+    replay.on(CHART + "KO", hand_made_chart("1d", [1, 2, 3]))
+    replay.on(CHART + "KO", hand_made_chart("3mo", [9]), range="max")
+
+    history = await tools.call("price-history", symbol="KO", period="max")
+
+    assert [bar["close"] for bar in history["bars"]] == [1, 2, 3]
+    asked = replay.asked(CHART + "KO")[0].fields
+    assert int(asked["period1"]) < -251_900_000 < time.time() < int(asked["period2"])
+
+
+@pytest.mark.parametrize("period", ["max", "10y"])
+async def test_longer_bars_never_pass_for_daily_closes(tools, replay, period):
+    replay.on(CHART + "KO", hand_made_chart("1mo", [1, 2]))
+    error = await tools.error("price-history", symbol="KO", period=period)
+    assert (error.code, "bars of 1mo" in error.message) == ("tool_failed", True)
 
 
 async def test_an_empty_bar_is_never_the_price(tools, replay, yahoo):

@@ -1,6 +1,7 @@
 """One outside service, and the way that every request to it takes."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import json
@@ -16,6 +17,7 @@ from taskyard import tracing
 from taskyard.errors import Error, ToolError
 from taskyard.providers.cache import Cache, Flights
 from taskyard.providers.environment import longest_cached, replaced_address, user_agent
+from taskyard.providers.origins import may_follow
 from taskyard.providers.pace import Pace
 from taskyard.providers.reply import Reply
 from taskyard.providers.sourced import Sourced
@@ -43,6 +45,8 @@ class Provider:
 
     max_bytes = 5_000_000
     """The largest reply that is read."""
+    redirect_domains: tuple[str, ...] = ()
+    """Domains whose hosts a redirect may lead to, over HTTPS. They get the request's headers and body, key and all."""
 
     def __init__(
         self,
@@ -125,11 +129,7 @@ class Provider:
             reply = self._exchange(send, method, url)
             if reply.status not in (301, 302, 303, 307, 308) or "location" not in reply.headers:
                 return reply
-            target = urljoin(self._address(url), reply.headers["location"])
-            # Headers may hold a key, which must not follow a redirect to someone else.
-            if not self._replacement and _site(target) != _site(url):
-                raise ToolError("tool_failed", f"{self.name} redirected the request to another site.")
-            method, url = method if reply.status >= 307 else "GET", target
+            method, url = method if reply.status >= 307 else "GET", self._redirected(url, reply.headers["location"])
         raise ToolError("tool_failed", f"{self.name} redirected the request {_MAX_REDIRECTS} times.")
 
     def read(self, chunks: Iterable[bytes]) -> bytes:
@@ -142,6 +142,17 @@ class Provider:
             if time.monotonic() > deadline:
                 raise TimeoutError
         return bytes(body)
+
+    def _redirected(self, url: str, location: str) -> str:
+        """Where to ask next. The headers, the query or the body may hold a key, which is for this server alone."""
+        with contextlib.suppress(ValueError):
+            target = urljoin(self._address(url), location)
+            # With a replaced address, every request goes there, whatever host the redirect names.
+            if self._replacement or may_follow(url, target, self.redirect_domains):
+                return target
+        # The address is left out, since it may repeat the key.
+        message = f"{self.name} redirected the request to another host, port or scheme, so it was not followed."
+        raise ToolError("tool_failed", message)
 
     async def _merged(self, method: str, target: str, body: bytes | None) -> Reply:
         def request() -> Reply:
@@ -198,8 +209,3 @@ class Provider:
             raise TimeoutError from None
         except httpx.HTTPError:
             raise ConnectionError from None
-
-
-def _site(url: str) -> tuple[str, list[str]]:
-    parts = urlsplit(url)
-    return parts.scheme, (parts.hostname or "").split(".")[-2:]
