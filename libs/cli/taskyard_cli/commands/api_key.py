@@ -3,7 +3,7 @@
 from taskyard.api_keys import read_keys
 from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS
-from taskyard_cli.identity.api_keys import add_key, key_file, revoke_key
+from taskyard_cli.identity.api_keys import add_key, key_file, mesh_folder, revoke_key
 from taskyard_cli.identity.removed import RemovedNames
 from taskyard_cli.output import print_json, print_table, say
 
@@ -20,9 +20,10 @@ def main(argv: list[str]) -> int:
     options = parser.parse_intermixed_args(argv)
     if (options.name is None) != (options.action == "list"):
         parser.error("add takes a CALLER, revoke takes an ID, and list takes neither")
-    path = key_file(settings_of(options), options.data)
+    folder = options.data or mesh_folder(settings_of(options))
+    path = key_file(folder)
     if options.action == "add":
-        for data in (path.parent, settings_of(options).data):  # In a split folder, the keys are not at the top.
+        for data in (path.parent, folder):  # In a split folder, the keys are not at the top.
             RemovedNames(data).refuse("caller", options.name)
         key, entry = add_key(path, options.name)
         if options.json:

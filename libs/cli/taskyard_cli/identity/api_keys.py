@@ -20,16 +20,22 @@ from taskyard.settings import Settings
 from taskyard_cli.identity.registry import Registry
 
 
-def key_file(settings: Settings, data: Path | None) -> Path:
-    """Where the gateway looks. `data` is the folder that the user named, if any."""
-    if named := os.environ.get("TASKYARD_API_KEYS", "").strip():
+def key_file(data: Path) -> Path:
+    """Where a gateway on this data folder looks."""
+    if named := _named_file():
         return Path(named).expanduser()
-    registry = Registry(data or _mesh_folder(settings))
+    registry = Registry(data)
     return (registry.own / GATEWAY if registry.is_split else registry.data) / FILE_NAME
 
 
-def _mesh_folder(settings: Settings) -> Path:
-    """It refuses to guess, since a key in a folder that no gateway reads would leave an open gateway open."""
+def _named_file() -> str:
+    return os.environ.get("TASKYARD_API_KEYS", "").strip()
+
+
+def mesh_folder(settings: Settings) -> Path:
+    """The data folder to use without --data. It refuses to guess: a misplaced key leaves an open gateway open."""
+    if _named_file():
+        return settings.data
     usual, running = settings.data.resolve(), [folder.resolve() for folder in running_folders()]
     is_named = "data" in settings.model_fields_set
     if at_url := local_data(settings.nats_url):
