@@ -2437,6 +2437,13 @@ components:
         parallel:
           type: boolean
           default: false
+        on_failure:
+          anyOf:
+          - enum:
+            - continue
+          - type: 'null'
+          default: null
+          description: For steps that run in order. By default, only those that change nothing go on after a failure.
         semantic:
           type: boolean
           default: false
@@ -2579,6 +2586,12 @@ components:
         parallel:
           type: boolean
           default: false
+        on_failure:
+          anyOf:
+          - enum:
+            - continue
+          - type: 'null'
+          default: null
         shared:
           type: boolean
           default: false

@@ -167,6 +167,7 @@ async def test_a_retry_reuses_the_steps_that_succeeded_at_every_depth(client, pr
         step("lacks", "needs-file", name=name),
         step("uses", "echo", value=["${paid.value}", "${lacks.found}"]),
         {"id": "sub", "task": inner},
+        on_failure="continue",
     )
     failed = await client.ask(task)
     open_gate(probe, name)

@@ -12,6 +12,8 @@ Status = Literal[
 ]
 UNFINISHED: tuple[Status, ...] = ("running", "waiting")
 
+OnFailure = Literal["continue"]
+
 MAX_ID_CHARS = 128
 MAX_SECONDS = 7 * 24 * 3600
 """The longest budget. Claims are kept for longer than this, so no step outlives its claim."""
@@ -67,6 +69,8 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     force: bool = False
     """With `retry_of`: also repeat a step that is not idempotent and may have run."""
     parallel: bool = False
+    on_failure: OnFailure | None = None
+    """For steps that run in order. By default, only those that change nothing go on after a failure."""
     semantic: bool = False
     dry_run: bool = False
     planner: Literal["auto", "rules", "model"] = "auto"

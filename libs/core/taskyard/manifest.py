@@ -72,6 +72,11 @@ class ToolRef(Struct, kw_only=True, omit_defaults=True):
     expressions: list[str] = []
     """Inputs whose schema has the format `expression`. A reference in one of them is one number."""
 
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the tool is taken to change nothing, since it is low risk and idempotent."""
+        return self.idempotent and self.risk == "low"
+
 
 class Skill(Struct, kw_only=True, omit_defaults=True):
     """Instructions for a model. A skill travels in the catalog as a tool, whose scope says who gets it."""

@@ -31,7 +31,8 @@ def parse_task(body: bytes, limits: Settings, depth: int = 0) -> Task:
         task = msgspec.convert(_tidy_task(document, ""), Task, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at `$.")
-        _refuse(f"{place.rstrip('`') or 'The task'}: {cause.replace('`', '')}.")
+        hint = ' The one value is "continue".' if place.endswith("on_failure`") else ""
+        _refuse(f"{place.rstrip('`') or 'The task'}: {cause.replace('`', '')}.{hint}")
     _within(_count_steps(task), "The task", "steps", limits, "max_steps")
     _check_task(task, "", frozenset(), limits, depth)
     return task
@@ -101,8 +102,8 @@ def _tidy(document: Any, kind: type[Task | Step | Budget], place: str) -> Any:
             value = [str(item) if type(item) is int else item for item in (value if type(value) is list else [value])]
         elif name in ("parallel", "semantic", "dry_run", "force") and isinstance(value, str):
             value = _YES_NO.get(value.strip().lower(), value)
-        elif name in ("planner", "capability") and isinstance(value, str):
-            value = value.strip().lower() if name == "planner" else value.strip()
+        elif name in ("planner", "on_failure", "capability") and isinstance(value, str):
+            value = value.strip() if name == "capability" else value.strip().lower()
         elif name == "criteria":
             value = spell_out(value)
         elif name == "budget":

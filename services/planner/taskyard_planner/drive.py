@@ -209,9 +209,11 @@ class Drive:
             try:
                 await self._journal.append(self.state.start, self._unstored)
             finally:
-                spans.record(self.desk, self.state, self._journal.entries[known:])
-                measures.record(self.desk.node, self.state, self._journal.entries[known:])
-            self._unstored = []
+                # A long append goes in parts, and those that landed before a stop must not be appended again.
+                stored = self._journal.entries[known:]
+                self._unstored = self._unstored[len(stored) :]
+                spans.record(self.desk, self.state, stored)
+                measures.record(self.desk.node, self.state, stored)
             self._set_confirmed(began)
             await self._on_stored(self.state)
         self._behind_unstored = []

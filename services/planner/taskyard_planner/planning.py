@@ -34,7 +34,15 @@ async def first_plan(desk: Desk, state: State, task: Task, inherited: Inheritanc
         steered = inherited.by_model and task.planner != "rules" and await _may_plan(desk, state)
         inner = set(subtask_capabilities(task.steps))
         expressions = expression_inputs(sorted(inner), await desk.catalog.tools()) if inner else {}
-        return Planned(task.steps, task.parallel, routing, inherited, by_model=steered, expressions=expressions)
+        return Planned(
+            task.steps,
+            task.parallel,
+            routing,
+            inherited,
+            by_model=steered,
+            expressions=expressions,
+            on_failure=task.on_failure,
+        )
     thread = await threads.recall(desk.bus, state)
     routing = await peers.route_text(desk, state, task.text, thread.last)
     if task.planner == "model" or (task.planner == "auto" and (thread.model_asked or not routing.sure)):

@@ -30,7 +30,9 @@ def parse(document):
 
 def planned(task, tools, inherited=None):
     routing = RouteReply(routes={name: Route(tools=offered) for name, offered in tools.items()})
-    return signals.Planned(task.steps, task.parallel, routing, inherited or signals.Inheritance())
+    return signals.Planned(
+        task.steps, task.parallel, routing, inherited or signals.Inheritance(), on_failure=task.on_failure
+    )
 
 
 def as_stored(entry):

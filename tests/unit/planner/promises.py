@@ -41,13 +41,18 @@ def _check_order(story, scenario):
             continue
         assert fact.step not in ended, "a step went on after its end"
         needs_met = all(ended.get(name) for name in scenario.needs[fact.step])
+        halted = not (scenario.task["parallel"] or scenario.task["on_failure"] or all(ended.values()))
+        tools = scenario.tools.get(fact.step)
+        must_stop = halted and (tools is None or any(tool.risk != "low" or not tool.idempotent for tool in tools))
+        if isinstance(fact, facts.Dispatch | facts.ApprovalRequired):
+            assert not must_stop, "a plan in order went on to write after a failure"
         if isinstance(fact, facts.Dispatch):
             assert needs_met, "a step ran before its needs"
             before = [] if scenario.task["parallel"] else order[: order.index(fact.step)]
             assert all(name in ended for name in before), "a step ran out of order"
         elif isinstance(fact, facts.Fail):
             if fact.error.code == "skipped" and fact.step in scenario.tools:
-                assert not needs_met, "a step was skipped for no reason"
+                assert must_stop or not needs_met, "a step was skipped for no reason"
             ended[fact.step] = False
         elif isinstance(fact, facts.Observe) and fact.success:
             ended[fact.step] = True

@@ -56,7 +56,11 @@ def scenarios(draw):
         tools[name] = [draw(_tools(f"{name}-{rank}")) for rank in range(draw(st.sampled_from([2, 1, 3] * 4 + [0])))]
     parallel = draw(st.booleans())
     return Scenario(
-        task={"steps": draw(st.permutations(steps)) if parallel else steps, "parallel": parallel},
+        task={
+            "steps": draw(st.permutations(steps)) if parallel else steps,
+            "parallel": parallel,
+            "on_failure": draw(st.sampled_from([None, "continue"])),
+        },
         tools=tools,
         needs=needs,
         inputs=inputs,

@@ -53,7 +53,7 @@ def test_a_retry_repeats_nothing_that_succeeded_or_may_have(scenario):
     in_doubt = {
         name
         for name, code in first.world.effects.items()
-        if name not in succeeded and (code in (None, "timeout", "outcome_unknown") or name not in heard)
+        if name not in succeeded and (code != "invalid_input" or name not in heard)
     }
     try:
         task, inherited = inherit(Task(retry_of="task", force=scenario.force), first.state)

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from taskyard.brief import Role
-from taskyard.contract import Approval, Artifact, Budget, PlanStep, Spent, Status
+from taskyard.contract import Approval, Artifact, Budget, OnFailure, PlanStep, Spent, Status
 from taskyard.errors import Error
 from taskyard.messages import Candidate, Route
 
@@ -68,6 +68,7 @@ class Plan(Fact, kw_only=True):
 
     steps: list[PlanStep]
     parallel: bool = False
+    on_failure: OnFailure | None = None
     routes: dict[str, Route] = {}
     reused: dict[str, Reused] = {}
     """Steps that succeeded in the task that this one retries."""

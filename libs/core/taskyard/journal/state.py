@@ -100,15 +100,23 @@ class StepState:
         return fields
 
     @property
+    def is_read_only(self) -> bool:
+        """Whether the step changes nothing, whichever of its tools runs. Nobody can tell that of a sub-task."""
+        return self.shown.task is None and all(tool.is_read_only for tool in self.route.tools)
+
+    @property
     def unsure(self) -> bool:
-        """Whether a tool that is not idempotent may have taken effect without saying so."""
+        """Whether a tool that is not idempotent may have taken effect, though the step did not succeed."""
         tool = self.attempts[-1][1] if self.attempts else None
-        if tool is None or tool.idempotent or self.success:
-            return False
-        if self.observed and self.observed.size:
-            return True  # It gave an output, which did not meet its criteria.
-        error = self.observed.error if self.observed and self.observed.ran else None
-        return self.abandoned or (error is not None and error.code in ("outcome_unknown", "timeout", "too_large"))
+        return tool is not None and not tool.idempotent and not self.success and self.entered
+
+    @property
+    def entered(self) -> bool:
+        """Whether the last attempt may have run the tool's function. One that refused its input did nothing."""
+        if self.abandoned or self.phase is Phase.SENT:
+            return True
+        seen = self.observed
+        return seen is not None and seen.ran and not (seen.error and seen.error.code == "invalid_input")
 
 
 @dataclass(slots=True)
@@ -134,6 +142,8 @@ class State:
     spent: Spent = field(default_factory=Spent)
     paused_at: float | None = None
     """Set while nothing can happen until a person decides. The deadline moves by that time."""
+    first_failure: str | None = None
+    """The id of the first step that failed for good."""
     finish: facts.Finish | None = None
 
     @property
@@ -232,6 +242,7 @@ class State:
                 self._move(step, Phase.SENT if step.subtask else Phase.READY if fact.approved else Phase.FAILING)
             case facts.Fail():
                 step.error = fact.error
+                self.first_failure = self.first_failure or step.id
                 self._move(step, Phase.DONE)
 
     def _observe(self, fact: facts.Observe, step: StepState) -> None:

@@ -179,6 +179,8 @@ class _Turn:
         self._show_route(step)
         if step.route.error:
             raise TaskyardError(step.route.error.code, step.route.error.message)
+        if not step.is_read_only and (halted := self._halted()):
+            raise TaskyardError(halted.code, halted.message)
         if obstacle := self._obstacle(step):
             raise TaskyardError(obstacle.code, obstacle.message)
         if step.shown.capability is None:
@@ -199,6 +201,14 @@ class _Turn:
                 step.not_before,
             )
         )
+
+    def _halted(self) -> Error | None:
+        """Why no step may start that could change something, in a plan that runs in order and has had a failure."""
+        plan, failed = self.state.plan, self.state.first_failure
+        if plan is None or failed is None or plan.parallel or plan.on_failure == "continue":
+            return None
+        advice = 'To go on after a failure, set "on_failure": "continue".'
+        return Error("skipped", f"The step {failed!r} failed before it, and this one may change something. {advice}")
 
     def _obstacle(self, step: StepState) -> Error | None:
         if step.tool and (missing := inputs.not_yet_run(self.state, step.tool)):
@@ -238,6 +248,10 @@ class _Turn:
         # A denial may have brought up a tool with requirements of its own.
         if tool is None or hold or self._obstacle(step):
             self.due.append(step)
+            return
+        # The policy may hold a tool to be riskier than its manifest says.
+        if verdict.token is None and (halted := self._halted()):
+            self.emit(facts.Fail(step=step.id, error=halted))
             return
         shown = inputs.shown_input(self.state, step, self.limits.max_value_bytes)
         if verdict.token is None:

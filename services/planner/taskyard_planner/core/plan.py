@@ -48,6 +48,7 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
     return facts.Plan(
         steps=shown_steps,
         parallel=planned.parallel,
+        on_failure=planned.on_failure,
         routes=routes,
         reused=inherited.reused,
         retried=inherited.subtasks,

@@ -51,4 +51,7 @@ def inherit(task: Task, old: State) -> tuple[Task, Inheritance]:
         criteria=criteria_of(old),
     )
     semantic = old.start.text is None and any(route.choice for route in old.plan.routes.values())
-    return Task(steps=steps, parallel=old.plan.parallel, semantic=task.semantic or semantic), inheritance
+    on_failure = task.on_failure or old.plan.on_failure
+    return Task(
+        steps=steps, parallel=old.plan.parallel, on_failure=on_failure, semantic=task.semantic or semantic
+    ), inheritance

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from taskyard.brief import Role
-from taskyard.contract import Result, Spent, Step
+from taskyard.contract import OnFailure, Result, Spent, Step
 from taskyard.errors import Error
 from taskyard.journal.facts import Reused
 from taskyard.journal.state import State
@@ -44,6 +44,7 @@ class Planned(Struct, frozen=True):
     rejected: str | None = None
     artifacts: dict[str, str] = {}
     expressions: dict[str, list[str]] = {}
+    on_failure: OnFailure | None = None
 
 
 class Concluded(Struct, frozen=True):

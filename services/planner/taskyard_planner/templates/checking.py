@@ -43,7 +43,7 @@ def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits:
         if len(declared) > _MOST_PARAMETERS:
             refuse(f"The template has {len(declared):,} parameters, and the limit is {_MOST_PARAMETERS}.")
         fields["parameters"] = {name: _parameter(name, each, limits) for name, each in declared.items()}
-    parallel = fields.pop("parallel", False)
+    order = {name: fields.pop(name, None) for name in ("parallel", "on_failure")}
     template: Template = _convert(fields, Template, "")
     template.name = proper_name(template.name)
     if not template.steps:
@@ -59,7 +59,8 @@ def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits:
         refuse(taken)
     marks = {name: uuid.uuid4().hex for name in template.parameters}
     sample = filled(template, marks, {}, limits)
-    template.parallel = parse_task(encode(sample | {"parallel": parallel}), limits).parallel
+    task = parse_task(encode(sample | order), limits)
+    template.parallel, template.on_failure = task.parallel, task.on_failure
     text = encode(sample).decode()
     if unused := next((name for name, mark in marks.items() if mark not in text), None):
         refuse(f"parameters.{unused}: no step uses it. Write ${{{PARAMS}.{unused}}} in an input, or take it out.")
@@ -131,9 +132,12 @@ def _parameter(name: str, document: Any, limits: Settings) -> dict[str, Any]:
 
 def _tidy(document: dict[str, Any], known: Sequence[str], place: str) -> dict[str, Any]:
     fields: dict[str, Any] = {}
+    names = {squash(name): name for name in known}
     for key, value in document.items():
-        if (name := squash(key)) not in known:
-            hint = _ADVICE.get(name) or did_you_mean(key, known).strip() or f"The fields are: {', '.join(known)}."
+        if (name := names.get(squash(key))) is None:
+            hint = (
+                _ADVICE.get(squash(key)) or did_you_mean(key, known).strip() or f"The fields are: {', '.join(known)}."
+            )
             refuse(f"{place}{key[:100]}: unknown field. {hint}")
         if name in fields:
             refuse(f"{place}{name} is given twice.")

@@ -53,7 +53,8 @@ def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequ
     for step in steps:
         if conceal(rest := [step.get("task"), step.get("criteria")], (), known) != rest:
             refuse(f"Step {step['id']} holds a secret outside its own input. Write this template by hand.")
-    return {"parameters": parameters, "steps": steps, "parallel": state.plans[-1].parallel}
+    plan = state.plans[-1]
+    return {"parameters": parameters, "steps": steps, "parallel": plan.parallel, "on_failure": plan.on_failure}
 
 
 async def check_subtasks(bus: Bus, state: State) -> None:

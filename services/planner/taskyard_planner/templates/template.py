@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NoReturn
 from msgspec import UNSET, Meta, Struct
 
 from taskyard import subjects
+from taskyard.contract import OnFailure
 from taskyard.errors import TaskyardError, did_you_mean
 from taskyard.manifest import Manifest, expression_inputs
 from taskyard.messages import encode
@@ -41,6 +42,7 @@ class Template(Struct, kw_only=True):
     parameters: dict[str, Parameter] = {}
     steps: list[Any]
     parallel: bool = False
+    on_failure: OnFailure | None = None
     shared: bool = False
 
 
@@ -101,7 +103,8 @@ def filled(
         # With a space after it, a value that is the whole text is pasted as text too.
         return step | {"task": task | {"text": filler.fill_outer(task["text"] + " ", ids)[:-1]}}
 
-    return {"steps": list(map(fill, template.steps)), "parallel": template.parallel}
+    task = {"steps": list(map(fill, template.steps)), "parallel": template.parallel}
+    return task | {"on_failure": template.on_failure} if template.on_failure else task
 
 
 def every_step(steps: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
