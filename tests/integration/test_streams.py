@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from taskyard import TaskyardError
 from taskyard.bus import jetstream, streams
 from taskyard.settings import Settings
 from tests.mesh import Mesh
-from tests.probing import plan, step
+from tests.probing import PROBE, plan, step
 
 
 async def test_services_that_start_together_create_each_stream_once(bare_mesh):
@@ -66,3 +67,48 @@ async def test_someone_else_s_stream_on_the_same_subjects_is_an_error(bare_mesh)
 
         with pytest.raises(TaskyardError, match="overlap"):
             await streams.create_streams(client._bus, Settings())
+
+
+@contextlib.asynccontextmanager
+async def posing_as(mesh, version):
+    """The address of the mesh's server, behind a relay that gives it the version which `version()` returns."""
+    links = []
+
+    async def copy(reader, writer):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            while data := await reader.read(65536):
+                writer.write(
+                    re.sub(rb'(?<="version":")[^"]+', version().encode(), data) if data[:4] == b"INFO" else data
+                )
+
+    async def relay(reader, writer):
+        links.append(writer)
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", mesh.port)
+        await asyncio.gather(copy(reader, to_server), copy(from_server, writer))
+
+    async with await asyncio.start_server(relay, "127.0.0.1", 0) as server:
+        yield f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}", links
+
+
+@pytest.mark.parametrize(
+    ("target", "version"), [("planner", "2.9.10"), (PROBE, "2.12.7-RC.1")], ids=["planner", "agent"]
+)
+async def test_a_service_on_an_old_server_says_so_and_stops(bare_mesh, target, version):
+    async with posing_as(bare_mesh, lambda: version) as (url, _), bare_mesh.client() as client:
+        ended = await asyncio.to_thread(bare_mesh.command, "serve", target, env={"NATS_URL": url})
+
+        assert ended.returncode == 2
+        assert f"is version {version}, and Taskyard needs 2.14 or later" in ended.stderr
+        assert not (await jetstream.call(client._bus, "STREAM.NAMES"))["streams"]
+
+
+async def test_a_service_that_reconnects_to_an_old_server_stops(bare_mesh):
+    version = "2.14.0"
+    async with posing_as(bare_mesh, lambda: version) as (url, links):
+        planner = await asyncio.to_thread(bare_mesh.serve, "planner", env={"NATS_URL": url})
+
+        version = "2.10.29"
+        links[-1].close()
+
+        assert await asyncio.to_thread(planner.wait) == 2
+        assert "is version 2.10.29" in planner.log()

@@ -65,6 +65,7 @@ async def _serve_all(services: Sequence[Service], settings: Settings, on_ready: 
             while not stop.is_set():
                 if node.bus.nats.is_closed:
                     raise TaskyardError("unavailable", f"NATS closed the connection: {node.bus.nats.last_error}")
+                node.bus.require_supported_server()  # A reconnection may have reached another server.
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), 2)
             # An agent's last steps need the planner and the scoper, and their outcomes are yet to be recorded.
@@ -114,6 +115,7 @@ async def running(service: Service, settings: Settings, metrics: "Metrics | None
             raise bus.cannot_connect(error) from None
         await broker.start()
         stack.push_async_callback(_disconnect, broker, bus)
+        bus.require_supported_server()
         node = Node(service.name, replica, settings, broker, bus)
         node.metrics = metrics
         current_node.set(node)

@@ -41,6 +41,7 @@ async def restore(archive: ZipFile, contents: Contents, settings: Settings) -> N
     if unknown := contents.parts.keys() - known.keys():
         raise TaskyardError("not_found", f"The backup has the part {min(unknown)!r}, which nothing here can restore.")
     async with access.as_planner(settings) as bus:
+        bus.require_supported_server()
         await _require_empty(bus)
     try:
         with contextlib.ExitStack() as held:

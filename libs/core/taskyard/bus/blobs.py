@@ -64,12 +64,8 @@ async def _read_chunk(bus: Bus, subject: str) -> bytes:
 
 
 async def erase(bus: Bus, owner: str, run: str) -> None:
-    """Erase a run's blobs one by one. NATS 2.9 goes on counting what a filtered purge removes against its limit."""
-    find = partial(jetstream.get_next, bus, streams.BLOBS, prefix(owner, run) + ">")
-    sequence = 0
-    while chunk := await persist(partial(find, sequence)):
-        sequence = chunk.sequence
-        await persist(partial(jetstream.delete, bus, streams.BLOBS, sequence))
+    """Erase a run's blobs. The owner may be `*`."""
+    await persist(partial(jetstream.call, bus, f"STREAM.PURGE.{streams.BLOBS}", {"filter": prefix(owner, run) + ">"}))
 
 
 async def pack(bus: Bus, owner: str, run: str, value: bytes) -> Payload:

@@ -13,12 +13,14 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from taskyard.bus import local, wire
+from taskyard.bus import local, stalls, wire
 from taskyard.errors import TaskyardError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 Headers = dict[str, str]
+
+OLDEST_SERVER = (2, 14)
 
 _REQUEST_SECONDS = 3.0
 _ANY_SECONDS = 30.0
@@ -70,11 +72,20 @@ class Bus:
 
     async def attach(self, connection: Client) -> None:
         wire.take_over_reading(connection)
+        stalls.guard(connection)
         self.nats = connection
         self._inbox = connection.new_inbox()
         await connection.subscribe(f"{self._inbox}.*", cb=wire.at_once(self._on_reply))
         self.last_error = None
         self.connected.set()
+
+    def require_supported_server(self) -> None:
+        """Raise if the server that this connection last reached is older than `OLDEST_SERVER`."""
+        version = self.nats._server_info["version"]
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_SERVER:
+            needed = "Taskyard needs {}.{} or later".format(*OLDEST_SERVER)
+            message = f"NATS at {self.address} is version {version}, and {needed}. Upgrade nats-server."
+            raise TaskyardError("unavailable", message)
 
     def cannot_connect(self, error: Exception) -> TaskyardError:
         cause = str(self.last_error or error) or type(error).__name__

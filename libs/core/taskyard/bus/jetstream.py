@@ -152,7 +152,7 @@ async def get_direct(bus: Bus, stream: str, subject: str) -> Stored | None:
 
 
 async def delete(bus: Bus, stream: str, sequence: int) -> None:
-    """Delete by sequence. Purging a stream that has a consumer makes NATS 2.9 skip other messages."""
+    """Delete a message, if it is still there."""
     try:
         await call(bus, f"STREAM.MSG.DELETE.{stream}", {"seq": sequence, "no_erase": True})
     except RefusedError as error:

@@ -32,7 +32,6 @@ _DAY = 24 * 3600
 _KEY_SECONDS = 600
 """Scopers publish the key in use every minute, so this is how long a replaced one lasts."""
 _NAME_IN_USE = 10058
-_SUBJECTS_OVERLAP = 10065
 
 
 def bucket_stream(bucket: str) -> str:
@@ -94,10 +93,7 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
 async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) -> None:
     """Create what is missing. Only planners `update`, so that the limits come from their settings alone."""
 
-    overlaps = 0
-
     async def create(configuration: dict[str, Any]) -> None:
-        nonlocal overlaps
         name = configuration["name"]
         try:
             await jetstream.call(bus, f"STREAM.CREATE.{name}", configuration)
@@ -112,9 +108,6 @@ async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) 
                 ) from None
             raise
         except jetstream.RefusedError as error:
-            if error.number == _SUBJECTS_OVERLAP and (overlaps := overlaps + 1) <= 8:
-                # NATS 2.9 says so to the slower of two services that create the same stream together.
-                raise UnavailableError(error.message) from None
             if error.number != _NAME_IN_USE:
                 raise _unless_passing(error) from None
             if update:
