@@ -105,7 +105,7 @@ class Consumer:
 
     async def stop_pulling(self) -> None:
         self.bus.on_reconnect.discard(self._fail_pull)
-        while self._loops[0].cancel():  # nats-py can swallow a cancellation.
+        while self._loops[0].cancel():  # nats-py waits with `wait_for`, which can swallow a cancellation.
             await asyncio.wait(self._loops[:1], timeout=0.1)
         await self._close_inbox()
 
