@@ -11,7 +11,8 @@ from pydantic import TypeAdapter
 
 from taskyard.contract import Result
 from taskyard_gateway import responses as adapter
-from tests.probing import ledger, new_id, open_gate, plan, step, until_step
+from tests.gateway import RunningGateway
+from tests.probing import PROBE, ledger, new_id, open_gate, plan, step, until_step
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 
@@ -62,6 +63,17 @@ def test_a_request_that_the_client_repeats_by_itself_writes_once(probe, gateway)
 
     assert [each.status_code for each in tries] == [200, 409]
     assert [line["step"] for line in ledger(probe, what="began")].count(name) == 1
+
+
+def test_a_repeat_runs_for_a_caller_whose_tools_only_read(bare_mesh):
+    (policy := bare_mesh.folder / "policy.yaml").write_text('callers: {alice: {scopes: ["calc:*"]}}')
+    env = {"TASKYARD_POLICY": str(policy), "TASKYARD_EMBEDDINGS": "off"}
+    bare_mesh.serve("planner", "router", "scoper", "utility-agent", PROBE, env=env)
+    with RunningGateway(bare_mesh) as gateway:
+        headers = gateway.headers("alice") | {"x-stainless-retry-count": "1"}
+        response = httpx.post(f"{gateway.url}/responses", json={"input": "What is 6 * 7?"}, headers=headers, timeout=60)
+
+    assert response.json()["status"] == "completed"
 
 
 def test_a_stream_has_openai_s_events_in_order(responses):
