@@ -247,7 +247,7 @@ class Mesh:
         path = self.registry.path(f"{kind}-{name}".lstrip("-"))
         if not path.exists():
             (self.registry.add_caller if kind == "caller" else self.registry.add_agent)(name)
-            load_accounts(lambda: self.reload_nats() or True, self.url, self.data)
+            load_accounts(lambda: self.reload_nats() or True)
         return path
 
     def _reload_own_nats(self) -> None:

@@ -30,7 +30,7 @@ STORED_EVENTS, EVENTS_A_TASK = 1_000_000, 15
 
 @contextlib.contextmanager
 def secure_mesh(env=None):
-    """As `taskyard up --secure --fsync` runs it."""
+    """As `taskyard up --secure` runs it."""
     with tempfile.TemporaryDirectory() as folder:
         mesh = Mesh(Path(folder), env, secure=True)
         (mesh.data / "nats.conf").write_text(configuration(mesh.data, secure=True, fsync=True))

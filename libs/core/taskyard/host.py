@@ -71,6 +71,7 @@ async def _serve_all(services: Sequence[Service], settings: Settings, on_ready: 
             # An agent's last steps need the planner and the scoper, and their outcomes are yet to be recorded.
             if not is_agent(service.name) and (agents := [runs[name] for name in runs if is_agent(name)]):
                 await asyncio.wait(agents)
+            log.info("Stopping.")
 
     runs = {service.name: asyncio.create_task(run(service)) for service in services}
 

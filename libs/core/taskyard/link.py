@@ -21,7 +21,7 @@ from taskyard.bus.login import caller_identity, load_login
 from taskyard.contract import MAX_ID_CHARS, BlobRef
 from taskyard.errors import Error, TaskyardError
 from taskyard.following import CHECK_SECONDS, Item, Stored, joined
-from taskyard.messages import encode
+from taskyard.sending import encode_exactly
 from taskyard.settings import load_client_settings
 
 T = TypeVar("T")
@@ -103,8 +103,8 @@ class Link:
     async def _control(self, verb: str, /, **request: Any) -> bytes:
         """Every verb is safe to repeat, so a planner that restarts costs only a pause."""
         try:
-            body = encode({name: value for name, value in request.items() if value is not None})
-        except (TypeError, UnicodeError, RecursionError) as error:
+            body = encode_exactly({name: value for name, value in request.items() if value is not None})
+        except (TypeError, ValueError, RecursionError) as error:
             raise TaskyardError("invalid_input", f"The request cannot be written as JSON: {error}.") from None
         give_up = time.monotonic() + RETRY_SECONDS
         while True:

@@ -1,5 +1,6 @@
 """The body and the headers with which the Client sends a task."""
 
+import json
 import sys
 import uuid
 from collections.abc import Mapping
@@ -28,11 +29,23 @@ def identified(task: str | Mapping[str, Any], task_id: str | None) -> tuple[str,
     given = [key for key, value in document.items() if squash(str(key)) == "taskid" and value is not None]
     try:
         if given and task_id is None:
-            return named_id(encode({"task_id": document[given[0]]})) or "", encode(document)
+            return named_id(encode({"task_id": document[given[0]]})) or "", encode_exactly(document)
         task_id = uuid.uuid4().hex if task_id is None else task_id
-        return task_id, encode({key: document[key] for key in document if key not in given} | {"task_id": task_id})
-    except (TypeError, UnicodeError, RecursionError) as error:
+        return task_id, encode_exactly(
+            {key: document[key] for key in document if key not in given} | {"task_id": task_id}
+        )
+    except (TypeError, ValueError, RecursionError) as error:
         raise TaskyardError("invalid_task", f"The task cannot be written as JSON: {error}.") from None
+
+
+def encode_exactly(document: Mapping[str, Any]) -> bytes:
+    """JSON, or ValueError for NaN or infinity. msgspec writes those as null, which means a field's default."""
+    if b"null" in (body := encode(document)):
+        try:
+            json.dumps(msgspec.to_builtins(document, str_keys=True), allow_nan=False)
+        except ValueError:
+            raise ValueError("it holds NaN or infinity, which is not a finite number") from None
+    return body
 
 
 def headers_of(correlation_id: str | None, traceparent: str | None) -> Headers:

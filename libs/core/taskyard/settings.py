@@ -22,6 +22,10 @@ _DOTENV_NAME = re.compile(r"\s*(?:export\s+)?'?(\w+)")
 _CLIENT_FIELDS = ("nats_url", "nats_creds", "nats_ca", "nats_cert", "nats_key", "caller")
 
 
+class _UnreadableError(TaskyardError):
+    """`.env` cannot be opened, or is not text."""
+
+
 def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "taskyard"
 
@@ -106,8 +110,12 @@ def read_dotenv(path: Path = Path(".env"), only: Collection[str] | None = None) 
         return {}
     from dotenv.parser import parse_stream
 
+    try:
+        content = read_text(path)
+    except TaskyardError as error:
+        raise _UnreadableError(error.code, error.message) from None
     values = {}
-    for line in parse_stream(io.StringIO(read_text(path))):
+    for line in parse_stream(io.StringIO(content)):
         if only is not None and not ((name := _DOTENV_NAME.match(line.original.string)) and name[1].upper() in only):
             continue
         if line.error or (line.key and line.value is None):
@@ -132,14 +140,12 @@ def load_client_settings(url: str | None) -> Settings:
     """Read only what a Client needs. The rest of the environment and of `.env` belongs to the program it runs in."""
     names = set(map(variable, _CLIENT_FIELDS))
     given = {name: os.environ[name] for name in names if name in os.environ} | ({"NATS_URL": url} if url else {})
-    path = Path(".env")
     try:
-        if path.is_file():
-            read_text(path)
-    except TaskyardError:
-        if "NATS_URL" in given:  # A file that is not ours to read is no error, if the mesh is known without it.
-            return read_settings(Settings, given)
-    return read_settings(Settings, read_dotenv(path, names - given.keys()) | given)
+        given |= read_dotenv(only=names - given.keys())
+    except _UnreadableError:
+        if "NATS_URL" not in given:  # If the mesh is known without it, the file may be none of ours.
+            raise
+    return read_settings(Settings, given)
 
 
 def read_settings(kind: type[S], environment: Mapping[str, str], known: Settings | None = None) -> S:

@@ -4,7 +4,9 @@ import sys
 import pytest
 
 from taskyard import TaskyardError
-from taskyard_cli.task_source import read_task, with_fields
+from taskyard.settings import Settings
+from taskyard.tasks import parse_task
+from taskyard_cli.task_source import body_of, read_task, with_fields
 
 STEPS = [{"capability": "stock-quote", "input": {"symbol": "ON"}}]
 YAML = "# A task\nsteps:\n  - capability: stock-quote\n    input: {symbol: ON}\n"
@@ -52,3 +54,35 @@ def test_an_option_replaces_the_field_however_it_is_spelt():
 def test_a_broken_list_of_steps_is_not_searched_for_on_the_web():
     with pytest.raises(TaskyardError, match="read as a list of steps"):
         read_task(JSON[10:-2])
+
+
+@pytest.mark.parametrize(
+    "number", ["NaN", "Infinity", "-Infinity", "1e999", "-1.5E+400", ".nan", "-.inf", "!!float nan"]
+)
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        *((name, '{"text": "hi", "budget": {"usd": N}}') for name in ("t.json", "t.yaml", "t.txt")),
+        *((name, "text: hi\nbudget:\n  usd: N\n") for name in ("t.yaml", "t")),
+        ("t.json", '// Note\n{"text": "hi", "budget": {"usd": N,}}'),
+    ],
+)
+def test_a_number_that_is_not_finite_is_refused_in_every_form(tmp_path, name, form, number):
+    def parsed(number):
+        (tmp_path / name).write_text(form.replace(": N", f": {number}"))
+        return parse_task(body_of(read_task(str(tmp_path / name))), Settings())
+
+    assert parsed("1.5").budget.usd == 1.5
+    with pytest.raises(TaskyardError) as refusal:
+        parsed(number)
+    assert refusal.value.code == "invalid_task"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("t.json", '[{"capability": "echo", "input": {"value": [NaN]}}]'), ("t.yml", "- input: {value: [.inf]}")],
+)
+def test_an_input_that_is_not_finite_does_not_become_null(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(TaskyardError, match="not a finite number"):
+        read_task(str(tmp_path / name))

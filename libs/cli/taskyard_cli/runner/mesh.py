@@ -43,9 +43,9 @@ class Layout:
     data: Path
     port: int = 0
     drain_seconds: float = 0
-    """How long services get to finish their work, once the agents have ended. With none, all are killed."""
+    """How long services get to finish, once the agents' own processes have ended. With none, they are killed."""
     temporary: bool = False
-    """Whether `data` is to be removed even if this process is killed. Nothing then waits for a running step."""
+    """Whether `data` is to be removed even if this process is killed."""
     secure: bool = False
     open: bool = False
     """Whether it needs no login. A mesh that is neither secure nor open is private: it needs its token."""
@@ -102,7 +102,7 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
         forget_loaded(registry.accounts_file)
         if layout.secure:
             registry.prepare(name for name in plugins.services() if name not in MESH_SERVICES)
-            stack.enter_context(reloader.watching(server, url))
+            stack.enter_context(reloader.watching(server))
         stack.enter_context(streams_in_account(layout.data, private=layout.private))
         if not layout.temporary:
             # Before the server listens, so that a client which is waiting for it has the token at its first try.
@@ -123,9 +123,8 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
             yield url
         finally:
             try:
+                _drain_agents(services)
                 if layout.drain_seconds:
-                    if not layout.temporary:
-                        _drain_agents(services)
                     stop_all(list(services), signal.SIGTERM, layout.drain_seconds)
                     stop_all([server], signal.SIGTERM, 10)
             finally:  # A second Ctrl-C comes straight here.

@@ -1,6 +1,5 @@
 """Makes a running server read `accounts.conf` again when it changes, and lets a command wait for that."""
 
-import asyncio
 import contextlib
 import fcntl
 import hashlib
@@ -8,28 +7,16 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import nats
-import nats.errors
-
-from taskyard import subjects
-from taskyard.bus import streams
-from taskyard.bus.connection import Bus
-from taskyard.bus.login import load_login, service_identity
 from taskyard.errors import TaskyardError
-from taskyard.settings import Settings, load_settings
-from taskyard_cli.identity.certificates import TlsFiles
-from taskyard_cli.identity.registry import Registry
 from taskyard_cli.runner.child import Child
 
 RELOADED = "Reloaded server configuration"
 _LOOK_SECONDS = 0.3
 """Ten looks a second would be a quarter of what an idle mesh spends."""
 _WAIT_SECONDS = 20
-_MORE_RELOADS = 3
 
 
 class Reloader:
@@ -43,7 +30,7 @@ class Reloader:
             self._reloaded.set()
 
     @contextlib.contextmanager
-    def watching(self, server: Child, url: str) -> Iterator[None]:
+    def watching(self, server: Child) -> Iterator[None]:
         """Enter it before the server starts, so that no change falls in between."""
         stop = threading.Event()
 
@@ -52,7 +39,7 @@ class Reloader:
                 with contextlib.suppress(OSError, TaskyardError):
                     digest = _digest(self._file)
                     reload = partial(self._reload, server)
-                    if digest != self._loaded.read_text() and load_accounts(reload, url, self._file.parent):
+                    if digest != self._loaded.read_text() and load_accounts(reload):
                         self._loaded.write_text(digest)
 
         self._loaded.write_text(_digest(self._file))
@@ -68,41 +55,9 @@ class Reloader:
         return server.send(signal.SIGHUP) and self._reloaded.wait(5)
 
 
-def load_accounts(reload: Callable[[], bool], url: str, data: Path) -> bool:
-    """A new account's imports take effect only at the second reload.
-
-    Under load, a few reloads in a hundred leave NATS 2.9's JetStream out of reach. The next one mends it.
-    """
-    if not (reload() and reload()):
-        return False
-    with ThreadPoolExecutor(1) as thread:  # The caller's own thread may be running a loop.
-        for _ in range(_MORE_RELOADS):
-            if not (thread.submit(lambda: asyncio.run(_is_cut_off(url, data))).result() and reload()):
-                break
-    return True
-
-
-async def _is_cut_off(url: str, data: Path) -> bool:
-    """Whether JetStream is silent in the mesh's account, or answers there and not in an agent's."""
-    registry, authority = Registry(data), TlsFiles(data).authority
-    variables = {"NATS_URL": url, "NATS_CREDS": str(registry.folder), "NATS_CA": str(authority) * authority.exists()}
-    answers = partial(_answers, load_settings(variables))
-    if not await answers("planner", "$JS.API.INFO"):
-        return True
-    agent = next(iter(registry.names("agent")), None)
-    read = f"$JS.API.DIRECT.GET.{streams.bucket_stream(streams.KEYS)}.{streams.bucket_subject(streams.KEYS, 'none')}"
-    return agent is not None and await answers("planner", read) and not await answers(agent, read)
-
-
-async def _answers(settings: Settings, service: str, subject: str) -> bool:
-    options = Bus(settings.nats_url, subjects.service_inbox(service)).options()
-    options |= load_login(settings, service_identity(service)).options()
-    options |= {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0}
-    try:
-        async with await nats.connect(**options) as connection:
-            return b'"error"' not in (await connection.request(subject, timeout=1)).data
-    except (OSError, nats.errors.Error):
-        return False
+def load_accounts(reload: Callable[[], bool]) -> bool:
+    """Reload twice, since a new account's imports take effect only at the second reload."""
+    return reload() and reload()
 
 
 def wait_until_loaded(accounts_file: Path) -> bool:
