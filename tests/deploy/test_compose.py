@@ -156,7 +156,7 @@ def test_the_proxy_leads_from_the_public_address_to_the_gateways():
     [({}, "40s", "15m40s"), ({"TASKYARD_DRAIN_SECONDS": "100", "LONGEST_TOOL_SECONDS": "3600"}, "1m55s", "1h1m55s")],
 )
 def test_the_time_to_stop_covers_the_drain_and_an_agent_s_longest_tool(variables, service, agent):
-    services = resolve("-f", OVERRIDE, "--profile", "*", **variables)
+    services = resolve("-f", OVERRIDE, "--profile", "*", **SECRETS, **variables)
 
     for name in served(services):
         assert services[name]["stop_grace_period"] == (agent if name.endswith("-agent") else service), name

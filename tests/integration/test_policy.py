@@ -238,10 +238,10 @@ async def test_a_stranger_s_manifest_has_no_effect_on_a_pinned_capability(ops, m
             events = await all_events(ops, result.task_id)
             assert (result.status, result.results["e"].tool) == ("completed", "echo")
             assert [e["data"]["input"] for e in events if e["type"] == "taskyard.dispatch"] == [{"value": "plain"}]
-    assert "deny" in kinds(events)
+    assert [(tool["agent"], tool["pinned"]) for tool in (await ops.status())["kept_out"]] == [("rogue", True)]
     assert mesh.command("agent", "forget", "rogue").returncode == 2
     assert mesh.command("agent", "forget", "rogue", env={"TASKYARD_CALLER": "ops"}).returncode == 0
-    assert "rogue" not in {tool["agent"] for tool in await ops.tools()}
+    assert (await ops.status())["kept_out"] == []
 
 
 async def test_a_parked_task_holds_no_worker_spends_no_time_and_can_be_cancelled(alice, ops, mesh):

@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from taskyard import Client, TaskyardError, embedding_model, keys
+from taskyard.ownership import KeptOut
 from taskyard.policy import load_policy
 from taskyard.settings import Settings, variable
 from taskyard_cli import plugins
@@ -98,10 +99,23 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
     services = {name: ServiceStatus(name) for name in (*_NEEDED, "auditor")} | {s.name: s for s in mesh.services}
     found = Check("mesh", "ok", f"{client._bus.address}, in {'demo' if mesh.demo else 'live'} mode")
     checks = [found, *(Check(name, *_service(service)) for name, service in services.items())]
+    checks += _kept_out(mesh.kept_out)
     lacking = [advice for tool, (keyed, advice) in _PROVIDERS.items() if tool in tools and tools.isdisjoint(keyed)]
     if lacking and not mesh.demo:
         checks.append(Check("providers", "warning", " ".join(lacking)))
     return checks
+
+
+def _kept_out(tools: list[KeptOut]) -> Iterator[Check]:
+    """A check for each agent. Where the policy chose other agents, the operator may well mean it."""
+    for agent in dict.fromkeys(tool.agent for tool in tools):
+        first, *rest = (tool for tool in tools if tool.agent == agent)
+        more = f" Also kept out: {', '.join(tool.tool for tool in rest)}." if rest else ""
+        if first.pinned:
+            yield Check(f"{agent} tools", "warning", f"{first}{more}")
+        else:
+            advice = f"If {first.served_by[0]} is gone for good, run `taskyard agent forget {first.served_by[0]}`."
+            yield Check(f"{agent} tools", "problem", f"{first} {advice}{more}")
 
 
 def _service(service: ServiceStatus) -> Finding:

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from taskyard import Client, TaskyardError
+from taskyard.ownership import KeptOut
 
 
 class ReplicaStatus(msgspec.Struct):
@@ -24,6 +25,7 @@ class ServiceStatus(msgspec.Struct):
 class MeshStatus(msgspec.Struct):
     services: list[ServiceStatus]
     demo: bool = False
+    kept_out: list[KeptOut] = []
 
 
 async def mesh_status(client: Client) -> MeshStatus:

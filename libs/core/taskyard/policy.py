@@ -133,6 +133,15 @@ class Policy(_Section):
         """Names this policy in the audit."""
         return hashlib.sha256(self.document.encode()).hexdigest()[:16]
 
+    @cached_property
+    def pins(self) -> dict[str, list[str]]:
+        """For each squashed name that is pinned, the agents that all of its rules list."""
+        found: dict[str, list[str]] = {}
+        for name, rule in self.tools.items():
+            if rule.agents is not None:
+                found[squash(name)] = [agent for agent in found.get(squash(name), rule.agents) if agent in rule.agents]
+        return found
+
     def is_operator(self, caller: str) -> bool:
         return caller in self.operators or EVERYONE in self.operators
 

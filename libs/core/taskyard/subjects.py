@@ -90,6 +90,11 @@ def tool_names(agent: str) -> str:
     return reply(agent, "any", "tools")
 
 
+def kept_out(agent: str) -> str:
+    """And here, with the agent's own tools that are kept out of the catalog."""
+    return reply(agent, "any", "kept-out")
+
+
 def cancel(agent: str) -> str:
     return f"taskyard.cancel.{agent}"
 

@@ -27,7 +27,7 @@ async def keep_step_queues(desk: Desk) -> None:
         desk.catalog.changed.clear()
         pause = desk.settings.lease_seconds / 2
         try:
-            agents = {tool.agent for tool in await desk.catalog.tools()}
+            agents = set(await desk.catalog.agents())
             current &= await _step_consumers(desk)
             for agent in agents - current:
                 await streams.create_consumer(desk.bus, desk.settings, streams.STEPS, agent, f"taskyard.step.{agent}.>")

@@ -197,7 +197,7 @@ class Control:
             self._bus, streams.bucket_stream(streams.CATALOG), key
         ):
             raise TaskyardError("not_found", f"The catalog has no agent {agent!r}.")
-        await catalog.register(self._bus, agent, [])
+        await catalog.forget(self._bus, agent)
         return {"forgotten": agent}
 
     async def _status(self, _: Request) -> Any:

@@ -86,7 +86,7 @@ async def _task_backlog(bus: Bus) -> "Readings":
 async def _step_backlog(desk: Desk, metrics: "Metrics") -> "Readings":
     """From the agents' consumers, which planners keep whether or not a replica runs."""
     backlog: Counter[str] = Counter()
-    agents = sorted({tool.agent for tool in await desk.catalog.tools()})
+    agents = await desk.catalog.agents()
     for first in range(0, len(agents), _CALLS_AT_ONCE):
         some = agents[first : first + _CALLS_AT_ONCE]
         found = await asyncio.gather(*(_consumer(desk.bus, streams.STEPS, agent) for agent in some))

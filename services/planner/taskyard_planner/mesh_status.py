@@ -20,7 +20,7 @@ _MESH = {"planner": streams.TASKS, "router": None, "scoper": None, "auditor": st
 
 
 async def roll_call(desk: Desk) -> dict[str, Any]:
-    queues = _MESH | {tool.agent: streams.STEPS for tool in await desk.catalog.tools() if tool.agent not in _MESH}
+    queues = _MESH | {agent: streams.STEPS for agent in await desk.catalog.agents() if agent not in _MESH}
     replicas: dict[str, list[dict[str, Any]]] = {name: [] for name in queues}
 
     def present(message: Msg) -> None:
@@ -40,7 +40,8 @@ async def roll_call(desk: Desk) -> dict[str, Any]:
         for name, stream in queues.items()
         if replicas[name] or name != "gateway"  # A mesh is whole without one.
     ]
-    return {"services": services, "demo": desk.settings.demo}
+    kept_out = [tool for name in queues for tool in desk.catalog.kept_out_of(name)]
+    return {"services": services, "demo": desk.settings.demo, "kept_out": kept_out}
 
 
 async def _backlog(desk: Desk, stream: str | None, consumer: str) -> int | None:

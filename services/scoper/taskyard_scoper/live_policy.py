@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from taskyard.errors import TaskyardError
@@ -18,6 +19,7 @@ class LivePolicy:
     current: Policy
 
     def __init__(self, node: Node) -> None:
+        self.on_change: set[Callable[[], None]] = set()
         self._node = node
         self._path = node.settings.policy
         self._read = _content(self._path)
@@ -47,6 +49,8 @@ class LivePolicy:
         except OSError as error:
             log.warning("Cannot keep a copy of the policy in %s: %s.", copy.parent, error.strerror)
         self.current = policy
+        for listener in self.on_change:
+            listener()
         self._node.notes.pop("warning", None)
         self._node.notes["policy"] = policy.digest
         source = self._path or f"the default: every scope for everyone, and the operators {policy.operators}"

@@ -11,6 +11,7 @@ from taskyard.messages import ExplainRequest, Role, RoleRequest, ScopeReply, Sco
 from taskyard.policy import Policy, default_policy
 from taskyard.service import Node, Service
 from taskyard_scoper.live_policy import LivePolicy
+from taskyard_scoper.pins import PinPublisher
 from taskyard_scoper.signer import Signer
 
 
@@ -74,6 +75,9 @@ async def _serve(node: Node) -> AsyncIterator[None]:
     scoper = Scoper(node)
     await streams.create_streams(node.bus, node.settings)
     await scoper.signer.make_known()
+    pins = PinPublisher(node, scoper.policy)
+    await pins.publish()
+    node.spawn(pins.follow())
     node.spawn(scoper.signer.follow())
     node.spawn(scoper.policy.follow())
     await node.respond(subjects.SCOPE, ScopeRequest, scoper.scope)

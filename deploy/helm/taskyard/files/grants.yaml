@@ -21,6 +21,7 @@ services:
     publish:
       allow:
       - $KV.taskyard_keys.*
+      - $KV.taskyard_catalog.policy.pins
       - $JS.API.DIRECT.GET.TASKYARD_BLOBS.taskyard.blob.scoper.>
       - _TASKYARD.planner.>
       - taskyard.reply.scoper.*.*

@@ -15,7 +15,7 @@ from zipfile import ZipFile
 import msgspec
 
 from taskyard import TaskyardError, subjects
-from taskyard.bus import jetstream, streams
+from taskyard.bus import catalog, jetstream, streams
 from taskyard.bus.connection import Bus
 from taskyard.journal import facts
 from taskyard.journal.event import Event
@@ -111,9 +111,12 @@ class _Restore:
         if stream != _CATALOG:
             await self._store_all(messages(self._archive, stream))
             return
+        await catalog.clear_ownership(self._bus)
         for message in {each.subject: each for each in messages(self._archive, stream)}.values():
             # An agent that has already started knows its tools better than the backup does.
-            if not await jetstream.get_last(self._bus, stream, message.subject):
+            if catalog.is_ownership(message.subject) or not await jetstream.get_last(
+                self._bus, stream, message.subject
+            ):
                 await self._store(message)
 
     def _read_journal(self) -> Iterator[Message]:

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from taskyard import subjects
-from taskyard.bus import blobs, streams
+from taskyard.bus import blobs, catalog, streams
 from taskyard.bus.login import GATEWAY, Credentials, caller_identity, service_identity
 from taskyard.subjects import MESH_SERVICES
 
@@ -92,7 +92,7 @@ def service_permissions(service: str) -> dict[str, Any]:
             [subjects.ROUTE, f"{subjects.CATALOG_CHANGED}.>"],
         ),
         "scoper": (
-            [streams.bucket_subject(streams.KEYS, "*"), _read(streams.BLOBS, _blobs(blobs.SCOPER))],
+            [streams.bucket_subject(streams.KEYS, "*"), catalog.PINS, _read(streams.BLOBS, _blobs(blobs.SCOPER))],
             ["taskyard.scope.*"],
         ),
         "auditor": (

@@ -40,6 +40,7 @@ async def _serve(agent: Agent, node: Node) -> AsyncIterator[None]:
         async def register() -> None:
             async with in_turn:  # Or an older list could be stored last.
                 await catalog.register(node.bus, agent.name, [tool.manifest for tool in agent._tools.values()])
+            node.spawn(catalog.warn_if_kept_out(node.bus, agent.name))
 
         agent._register = register
         await register()
