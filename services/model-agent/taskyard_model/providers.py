@@ -57,7 +57,7 @@ def _openrouter(choice: Choice) -> Model:
 
 
 def _azure(choice: Choice) -> Model:
-    from openai import AsyncAzureOpenAI
+    from openai import AsyncAzureOpenAI, DefaultAsyncHttpxClient
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.azure import AzureProvider
 
@@ -76,6 +76,8 @@ def _azure(choice: Choice) -> Model:
         api_key=key,
         azure_ad_token_provider=None if key else _entra_token(),
         max_retries=0,
+        # The SDK's own client would take the key and the prompt to wherever a redirect leads.
+        http_client=DefaultAsyncHttpxClient(follow_redirects=False),
     )
     return OpenAIChatModel(choice.name, provider=AzureProvider(openai_client=client))
 
@@ -96,14 +98,17 @@ def _entra_token() -> Callable[[], Awaitable[str]]:
 
 
 def _anthropic(choice: Choice) -> Model:
-    from anthropic import AsyncAnthropic
+    from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
     federated = setting("ANTHROPIC_FEDERATION_RULE_ID") and not choice.key
     key = None if federated else _key(choice, "ANTHROPIC_API_KEY")
     client = AsyncAnthropic(
-        api_key=key, base_url=choice.base_url and choice.base_url.removesuffix("/v1"), max_retries=0
+        api_key=key,
+        base_url=choice.base_url and choice.base_url.removesuffix("/v1"),
+        max_retries=0,
+        http_client=DefaultAsyncHttpxClient(follow_redirects=False),
     )
     return AnthropicModel(choice.name, provider=AnthropicProvider(anthropic_client=client))
 

@@ -11,6 +11,7 @@ import pytest
 
 from taskyard.errors import TaskyardError, ToolError
 from taskyard.testing import call_tool
+from tests.replay import Replay
 
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 
@@ -160,6 +161,18 @@ async def test_a_refusal_has_its_code_is_free_and_is_not_retried(configure, serv
 
     assert len(server.seen) == 10
     assert charges == [(0, 0)] * 10
+
+
+@each_provider
+async def test_a_key_and_a_prompt_do_not_follow_a_redirect_to_another_server(configure, provider):
+    with Replay() as own, Replay() as other:
+        path = PROVIDERS[provider][2].partition("?")[0]
+        own.on(path, status=307, headers={"Location": other.url + path})
+
+        with pytest.raises(ToolError, match="307"):
+            await call_tool(configure(**variables(provider, own.url)), "model-plan", BRIEF)
+
+    assert (len(own.asked(path)), other.requests) == (1, [])
 
 
 @pytest.mark.parametrize("garbage", ["{}", "{not json", json.dumps({"choices": [], "created": "x" * 60 + KEY[:-2]})])
