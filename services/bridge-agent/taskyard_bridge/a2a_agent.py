@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import contextlib
+import hashlib
 import uuid
+from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
@@ -17,12 +19,14 @@ from a2a.types import TaskState
 from taskyard import ToolError
 from taskyard.errors import Code
 from taskyard_bridge.auth import RefusedError
+from taskyard_bridge.config import Entry
 from taskyard_bridge.outputs import as_output, attachment
-from taskyard_bridge.remote import LostError, Remote, RemoteTool, cause_of, lost
+from taskyard_bridge.remote import LostError, Remote, RemoteTool, cause_of, current_caller, lost
 
 _CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _CANCEL_SECONDS = 5
 _MISSED_POLLS = 5
+_QUESTIONS_KEPT = 10_000
 _INPUT = {
     "type": "object",
     "properties": {
@@ -45,6 +49,11 @@ _FAILURES: dict[int, tuple[Code, str]] = {
 class A2aAgent(Remote):
     _http: httpx2.AsyncClient
     _client: Client
+
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(entry)
+        self._questions: deque[tuple[str, str]] = deque(maxlen=_QUESTIONS_KEPT)
+        """The tasks that asked for input, each with its caller's mark."""
 
     @contextlib.asynccontextmanager
     async def _connect(self) -> AsyncIterator[None]:
@@ -80,9 +89,11 @@ class A2aAgent(Remote):
         ]
 
     async def _call(self, tool: str, input: dict[str, Any]) -> Any:
+        # The agent sees one client, so each message's id says which of our callers it is from.
+        mark = hashlib.sha256(current_caller.get().encode()).hexdigest()[:16]
         message = types.Message(
             role=types.Role.ROLE_USER,
-            message_id=uuid.uuid4().hex,
+            message_id=f"{mark}-{uuid.uuid4().hex}",
             task_id=input.get("task_id"),
             parts=[new_text_part(input["text"]), *([new_data_part(input["data"])] if "data" in input else [])],
             metadata={"skillId": tool},
@@ -90,6 +101,8 @@ class A2aAgent(Remote):
         asked = None
         if message.task_id:
             waiting = await self._client.get_task(types.GetTaskRequest(id=message.task_id))
+            if (waiting.id, mark) not in self._questions and not _is_started_by(waiting, mark):
+                raise ToolError("denied", f"{self.entry.name} has no task of yours with that id. Start a new one.")
             message.context_id, asked = waiting.context_id, waiting.status
         sending = asyncio.create_task(self._send(message))
         try:
@@ -106,6 +119,8 @@ class A2aAgent(Remote):
             parts = [part for artifact in task.artifacts for part in artifact.parts]
             return _output(parts or said or (last[0] if last else []))
         code, what = _FAILURES[task.status.state]
+        if code == "invalid_input":
+            self._questions.append((task.id, mark))
         how = f' (send the answer with "task_id": "{task.id}")' if code == "invalid_input" else ""
         raise ToolError(
             code, f"{self.entry.name} {what}{how}: {' '.join(get_text_parts(said)) or 'it gave no reason.'}"
@@ -142,6 +157,12 @@ class A2aAgent(Remote):
                     await self._client.cancel_task(types.CancelTaskRequest(id=reply.task.id))
         except Exception as error:
             self.warn(f"A task could not be cancelled: {self._explain(error)}.")
+
+
+def _is_started_by(task: types.Task, mark: str) -> bool:
+    """This is how another replica, or this one after a restart, knows whose task it is. A history is optional."""
+    first = next((each for each in task.history if each.role == types.Role.ROLE_USER), None)
+    return first is not None and first.message_id.startswith(f"{mark}-")
 
 
 def _still(status: types.TaskStatus, asked: types.TaskStatus | None) -> bool:

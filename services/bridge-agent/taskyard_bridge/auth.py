@@ -15,7 +15,7 @@ from taskyard import TaskyardError, tracing
 from taskyard.errors import Code
 from taskyard.files import read_text
 from taskyard.providers.origins import may_follow
-from taskyard_bridge.config import Auth, Entry
+from taskyard_bridge.config import CREDENTIAL_CHARS, Auth, Entry
 
 _CONNECT_SECONDS = 10
 _TOKEN = re.compile(r"[!-~]+")
@@ -122,7 +122,11 @@ class Credentials(httpx2.Auth):
             raise RefusedError("denied", f"{source} is not a token: it must be one word of ASCII")
         if token not in self._entry.secrets:
             self._entry.secrets.add(token)
+            if len(token) >= CREDENTIAL_CHARS:
+                self._entry.credentials.add(token)
             self._issued.append(token)
             if len(self._issued) > _TOKENS_HIDDEN:
-                self._entry.secrets.discard(self._issued.popleft())
+                oldest = self._issued.popleft()
+                self._entry.secrets.discard(oldest)
+                self._entry.credentials.discard(oldest)
         return token

@@ -12,9 +12,10 @@ import msgspec
 from taskyard import Agent, TaskyardError, skill_files, skills
 from taskyard.errors import did_you_mean
 from taskyard.manifest import Risk, squash
+from taskyard.sdk.context import Context
 from taskyard.sdk.tool import RelayTool, Tool
 from taskyard_bridge.config import ToolTerms
-from taskyard_bridge.remote import Remote, RemoteTool, printable
+from taskyard_bridge.remote import Remote, RemoteTool, current_caller, printable
 from taskyard_bridge.schemas import bounded
 
 NAME = "bridge-agent"
@@ -24,6 +25,14 @@ _TOOLS_A_SERVER = 500
 _DESCRIPTION_CHARS = 1000
 _NAME_CHARS = 56
 _TIMEOUT = 300.0
+
+
+class _Relay(RelayTool):
+    """It tells the remote whose step it runs."""
+
+    async def call(self, arguments: dict[str, Any], context: Context) -> bytes:
+        current_caller.set(context.caller)
+        return await super().call(arguments, context)
 
 
 def capabilities(remotes: Sequence[Remote]) -> dict[Remote, dict[str, Tool]]:
@@ -60,7 +69,7 @@ def _tools(remote: Remote, taken: set[str]) -> Iterator[tuple[str, Tool]]:
             if squash(server + short) in taken:
                 raise ValueError("its name is taken")
             fields = _fields(remote, listed[name], server, short)
-            tool = RelayTool(partial(remote.call, name, idempotent=fields["idempotent"]), fields)
+            tool = _Relay(partial(remote.call, name, idempotent=fields["idempotent"]), fields)
         except Exception as error:  # Whatever a stranger's schema does to a validator.
             remote.warn(f"The tool {name[:80]!r} is left out: {error}.")
         else:

@@ -25,6 +25,9 @@ INHERITED = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(env|input):)?([\w.-]+|/)(?::-([^}]*))?\}")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _SECRET_CHARS = 6
+CREDENTIAL_CHARS = 12
+"""A shorter one, such as the password `postgres`, may be an ordinary word of an output."""
+_NAMES_A_CREDENTIAL = re.compile(r"(?i)(?:key|token|secret|password|[_-]pass|[_-]pat|authorization|cookie)$")
 
 
 class _Ours(BaseModel):
@@ -101,6 +104,7 @@ class Entry(BaseModel):
     disabled_tools: list[str] = []
     options: Options = Field(Options(), alias="taskyard")
     _secrets: set[str] = pydantic.PrivateAttr(default_factory=set)
+    _credentials: set[str] = pydantic.PrivateAttr(default_factory=set)
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:
@@ -121,6 +125,11 @@ class Entry(BaseModel):
     def secrets(self) -> set[str]:
         """Text to keep out of logs and errors. Tokens join it as they are issued."""
         return self._secrets
+
+    @property
+    def credentials(self) -> set[str]:
+        """The secrets to keep out of outputs too. The others may be plain settings, such as a path or a time zone."""
+        return self._credentials
 
     @property
     def environment(self) -> dict[str, str]:
@@ -219,6 +228,12 @@ def _entry(protocol: str, name: str, given: dict[str, Any], folder: Path) -> Ent
     secrets.update([url.query, unquote(url.password or ""), *(value for _, value in parse_qsl(url.query))])
     secrets.update(_URL_PASSWORD.findall(" ".join([entry.url, *entry.args, *secrets])))
     entry.secrets.update(secret for secret in secrets if len(secret) >= _SECRET_CHARS)
+    named = [*entry.env.items(), *parse_qsl(url.query)]
+    named += ((name, value.rpartition(" ")[2]) for name, value in entry.headers.items())
+    credentials = {value for name, value in named if isinstance(value, str) and _NAMES_A_CREDENTIAL.search(name)}
+    credentials.update(_URL_PASSWORD.findall(" ".join([entry.url, *entry.args, *secrets])))
+    credentials.update((auth.token.strip(), auth.client_secret) if auth else ())
+    entry.credentials.update(each for each in credentials if len(each) >= CREDENTIAL_CHARS)
     return entry
 
 

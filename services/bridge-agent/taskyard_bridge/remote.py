@@ -6,13 +6,14 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import httpx2
 
 from taskyard import TaskyardError, ToolError
-from taskyard.secrets import scrub
+from taskyard.secrets import conceal, scrub
 from taskyard_bridge.auth import Credentials, RefusedError
 from taskyard_bridge.config import Entry
 
@@ -47,6 +48,10 @@ class LostError(Exception):
 
     def __init__(self, *, sent: bool = True) -> None:
         self.sent = sent
+
+
+current_caller: ContextVar[str] = ContextVar("current_caller")
+"""Whose step is being relayed."""
 
 
 class Remote(ABC):
@@ -185,7 +190,8 @@ class Remote(ABC):
         if self.problem:
             raise ToolError("unavailable", f"{name} is not connected: {self.problem}.")
         try:
-            return await self._call(tool, input)
+            # A server may repeat its key, in a dump of its environment or of a request.
+            return conceal(await self._call(tool, input), (), tuple(self.entry.credentials))
         except ToolError as error:
             raise ToolError(error.code, self.shown(error.message, 1500)) from None  # type: ignore[arg-type]
         except Exception as error:

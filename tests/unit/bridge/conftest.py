@@ -13,11 +13,11 @@ from taskyard_bridge.agent import build
 @pytest.fixture
 def bridge(tmp_path, monkeypatch):
     @contextlib.asynccontextmanager
-    async def opened(agents=(), **servers):
+    async def opened(agents=(), caller="test", **servers):
         (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers, "a2aAgents": agents}))
         monkeypatch.setenv("TASKYARD_MCP_CONFIG", str(tmp_path / "mcp.json"))
         agent = build()
-        async with open_agent(agent) as call:
+        async with open_agent(agent, caller=caller) as call:
             yield SimpleNamespace(call=call, tools=lambda: {name: tool.manifest for name, tool in agent._tools.items()})
 
     return opened

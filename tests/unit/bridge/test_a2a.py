@@ -35,3 +35,21 @@ async def test_each_ending(bridge, version, binding):
             hanging.cancel()
             await eventually(lambda: seen[-1][0] == "cancelled")
             await asyncio.wait([hanging])
+
+
+async def test_only_the_caller_who_was_asked_may_answer_and_on_any_replica(bridge):
+    with serving(travel_agent(seen := [])) as url:
+
+        async def book(caller, **input):
+            async with bridge([{"name": "travel", "url": url}], caller=caller) as opened:
+                return await opened.call("travel-book_trip", input)
+
+        with pytest.raises(ToolError) as asked:
+            await book("alice", text="ask")
+        task_id = re.search(r'"task_id": "(.*?)"', asked.value.message)[1]
+        with pytest.raises(ToolError) as refused:
+            await book("bob", text="Lima", task_id=task_id)
+
+        assert refused.value.code == "denied"
+        assert (await book("alice", text="Rome", task_id=task_id))["text"] == "Booked Rome"
+    assert [text for text, _ in seen] == ["ask", "Rome"]

@@ -6,6 +6,7 @@ from taskyard import TaskyardError
 from taskyard_bridge.auth import Credentials, RefusedError
 from taskyard_bridge.config import Entry
 from tests.replay import Replay
+from tests.unit.bridge.remotes import stdio
 
 KEYS = {"headers": {"X-Key": "made-up-key"}, "taskyard": {"auth": {"token": "made-up-token"}}}
 
@@ -38,3 +39,12 @@ async def test_an_entrys_client_asks_no_other_server():
                 await http.get(other.url)
 
     assert (own.requests[0].headers["x-key"], other.requests) == ("made-up-key", [])
+
+
+async def test_a_key_that_a_server_repeats_is_masked_in_its_output_and_a_setting_is_not(bridge):
+    given = {"CRM_API_KEY": "made-up-key-1234", "DATABASE": "db://app:made-up-password@db", "TZ": "America/New_York"}
+
+    async with bridge(a=stdio(given)) as opened:
+        env = (await opened.call("a-about"))["env"]
+
+    assert [env[name] for name in given] == ["[secret]", "db://app:[secret]@db", "America/New_York"]
