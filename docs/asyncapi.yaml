@@ -1123,6 +1123,12 @@ components:
           - type: string
           - type: 'null'
           default: null
+        reserved:
+          anyOf:
+          - $ref: '#/components/schemas/Spent'
+          - type: 'null'
+          default: null
+          description: 'For a call to a model: the most that it may cost.'
       required:
       - step
       - attempt
@@ -1647,6 +1653,11 @@ components:
           minimum: 0
           maximum: 1000000000000
           default: 0
+        meter:
+          anyOf:
+          - $ref: '#/components/schemas/Meter'
+          - type: 'null'
+          default: null
         timeout:
           type: number
           exclusiveMinimum: 0
@@ -1729,6 +1740,31 @@ components:
       - name
       - capabilities
       - scope
+    Meter:
+      title: Meter
+      description: The terms of a tool whose input goes into a prompt.
+      type: object
+      properties:
+        rates:
+          type: array
+          items:
+            $ref: '#/components/schemas/Rate'
+          maxItems: 16
+          minItems: 1
+          description: In the order of `above`.
+        fixed_tokens:
+          type: integer
+          minimum: 0
+          maximum: 1000000000
+          description: What the tool adds to its input to make the prompt.
+        max_reply:
+          type: integer
+          minimum: 0
+          maximum: 1000000000
+      required:
+      - rates
+      - fixed_tokens
+      - max_reply
     Nothing:
       title: Nothing
       type: object
@@ -1971,6 +2007,27 @@ components:
           description: 'Alone: asks for the auditor''s own verdict on its chain, in place of a page.'
       required: []
       additionalProperties: false
+    Rate:
+      title: Rate
+      description: USD for a million tokens, when the prompt has more than `above` of them.
+      type: object
+      properties:
+        input:
+          type: number
+          minimum: 0
+          maximum: 1000000.0
+        output:
+          type: number
+          minimum: 0
+          maximum: 1000000.0
+        above:
+          type: integer
+          minimum: 0
+          maximum: 1000000000
+          default: 0
+      required:
+      - input
+      - output
     RemoveTemplate:
       title: RemoveTemplate
       type: object
@@ -2645,6 +2702,12 @@ components:
           minimum: 0
           maximum: 1000000000000
           default: 0
+        meter:
+          anyOf:
+          - $ref: '#/components/schemas/Meter'
+          - type: 'null'
+          default: null
+          description: For a call to a model, whose cost follows from its input. It takes the place of the two costs above.
         timeout:
           type: number
           exclusiveMinimum: 0

@@ -32,6 +32,11 @@ async def paid_peek():
     return {}
 
 
+@office.tool(**READS, cost_tokens=10_000)
+async def wordy_peek():
+    return {}
+
+
 @office.tool(**READS, secret=["token"])
 async def sign_in():
     return {"token": TOKEN}

@@ -310,8 +310,8 @@ async def test_the_reply_to_a_model_s_question_goes_to_the_model(model, alice):
     [
         ({}, "peek", 5, "TASKYARD_MAX_MODEL_ROUNDS"),
         ({"steps": 4}, "peek", 2, "budget.steps"),
-        ({"tokens": 2300}, "peek", 3, "budget.tokens"),
-        ({"usd": 0.2005}, "paid-peek", 2, "budget.usd"),
+        ({"tokens": 20_500}, "wordy-peek", 2, "budget.tokens"),
+        ({"usd": 0.2002}, "paid-peek", 2, "budget.usd"),
     ],
 )
 async def test_a_model_that_repeats_a_call_meets_a_limit(model, alice, budget, capability, calls, limit):

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from taskyard.contract import Criteria, spell_out
 from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.metering import Meter
 
 Risk = Literal["low", "medium", "high"]
 Text = Literal["match", "never", "default", "model"]
@@ -61,6 +62,8 @@ class ToolRef(Struct, kw_only=True, omit_defaults=True):
     idempotent: bool = False
     cost_usd: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     cost_tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
+    meter: Meter | None = None
+    """For a call to a model, whose cost follows from its input. It takes the place of the two costs above."""
     timeout: Annotated[float, Meta(gt=0)] = 900.0
     retries: Annotated[int, Meta(ge=0, le=100)] = 2
     secret: list[str] = []

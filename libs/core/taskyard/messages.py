@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from taskyard.contract import BlobRef, Budget, Step
+from taskyard.contract import BlobRef, Budget, Spent, Step
 from taskyard.errors import Error
 from taskyard.manifest import Risk, ToolRef
 
@@ -175,6 +175,8 @@ class Order(Message):
     token: str
     seconds: float | None = None
     """The step's own time budget."""
+    reserved: Spent | None = None
+    """For a call to a model: the most that it may cost."""
     secrets: list[str] = []
     """Secret text that references copied into the input, to be kept out of logs and spans."""
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -24,11 +24,17 @@ _SCOPE = "model:read"
 def build() -> Agent:
     settings = read_settings()
     models = _connect(settings)
-    limit = f"{settings.max_tokens:,} tokens (TASKYARD_MODEL_MAX_TOKENS)"
 
     async def lifespan() -> AsyncIterator[None]:
-        for name in {str(settings.choices[role]) for role, model in models.items() if model.usual_usd is None}:
-            log.warning("No price is known for %s. Unless its replies name a known model, only tokens count.", name)
+        guessed = {
+            settings.choices[role]: each.prices.rates[0] for role, each in models.items() if each.prices.is_guess
+        }
+        for choice, rate in guessed.items():
+            log.warning(
+                "No price is known for %s, so it is charged its provider's highest: %g USD for a million tokens in, "
+                "and %g out. Give its own with TASKYARD_MODEL_PRICES=%s=IN/OUT.",
+                *(choice, rate.input, rate.output, choice.name),
+            )
         if settings.skills:
             from taskyard.skills import check_tools
 
@@ -40,10 +46,16 @@ def build() -> Agent:
 
     agent = Agent(MODEL_AGENT, concurrency=32, lifespan=lifespan)
 
-    def terms(role: str) -> dict[str, Any]:
-        """Not idempotent, so that a call is claimed, and is never paid for twice."""
-        reserved = {"cost_usd": models[role].usual_usd or 0.0, "cost_tokens": models[role].usual_tokens}
-        return {"scope": _SCOPE, "risk": "low", "text": "never", "timeout": settings.seconds * 1.05, **reserved}
+    def model_tool(role: str) -> Callable[[Callable[..., Any]], None]:
+        """Declare the tool for a role. It is not idempotent, so that a call is claimed, and is never paid for twice."""
+        meter = models[role].meter(prompt_for(role, Brief(request=""), settings), SCHEMAS.get(role))
+        name = f"model-{role}"
+
+        def declare(function: Callable[..., Any]) -> None:
+            agent.tool(name=name, scope=_SCOPE, risk="low", text="never", timeout=settings.seconds * 1.05)(function)
+            agent._tools[name].manifest.meter = meter
+
+        return declare
 
     def prompt(role: str, brief: dict[str, Any], ctx: Context) -> Prompt:
         try:
@@ -52,23 +64,25 @@ def build() -> Agent:
             ctx.charge()
             raise ToolError("invalid_input", f"model-{role} cannot take this brief: {error}.") from None
 
-    @agent.tool(**terms("plan"))
+    @model_tool("plan")
     async def model_plan(brief: dict[str, Any], ctx: Context) -> Proposal:
         """Ask the model for a task's next steps."""
         reply = await models["plan"].ask(prompt("plan", brief, ctx), "plan", SCHEMAS["plan"], ctx)
+        if reply.cut and reply.by_budget:
+            raise ToolError("over_budget", f"The model's plan was cut at {reply.limit}.")
         if reply.cut:
-            return Proposal(invalid=f"The reply was cut at {limit}. Give a shorter plan.")
+            return Proposal(invalid=f"The reply was cut at {reply.limit}. Give a shorter plan.")
         return read_plan(reply.text)
 
-    @agent.tool(**terms("review"))
+    @model_tool("review")
     async def model_review(brief: dict[str, Any], ctx: Context) -> Judgement:
         """Ask the model whether a task's results meet its criteria."""
         reply = await models["review"].ask(prompt("review", brief, ctx), "review", SCHEMAS["review"], ctx)
         if reply.cut:
-            raise ToolError("tool_failed", f"The model's review was cut at {limit}.")
+            raise ToolError(reply.failure, f"The model's review was cut at {reply.limit}.")
         return read_judgement(reply.text)
 
-    @agent.tool(**terms("answer"))
+    @model_tool("answer")
     async def model_answer(brief: dict[str, Any], ctx: Context) -> Written:
         """Ask the model to write a task's answer."""
         answer = AnswerText()
@@ -79,9 +93,9 @@ def build() -> Agent:
 
         reply = await models["answer"].stream(prompt("answer", brief, ctx), write, ctx)
         if not answer.text:
-            raise ToolError("tool_failed", f"The model wrote nothing{f' within {limit}' if reply.cut else ''}.")
+            raise ToolError(reply.failure, f"The model wrote nothing{f' within {reply.limit}' if reply.cut else ''}.")
         if reply.cut:
-            await write(f"…\n\nThe answer was cut at {limit}.")
+            await write(f"…\n\nThe answer was cut at {reply.limit}.")
         return Written(text=answer.text)
 
     @agent.tool(scope=_SCOPE, risk="high", text="never", idempotent=True, timeout=30)

@@ -26,27 +26,46 @@ from pydantic_ai.usage import RequestUsage
 
 from taskyard import Context, ToolError, logs, tracing
 from taskyard.errors import Code
+from taskyard.metering import Meter, estimate_tokens
 from taskyard.secrets import scrub
+from taskyard_model.prices import Prices
 from taskyard_model.prompting import Prompt
 from taskyard_model.providers import connect
 from taskyard_model.settings import Choice, ModelSettings, bad_setting
 
 log = logging.getLogger(__name__)
 
-_USUAL = RequestUsage(input_tokens=1_500, output_tokens=500)
-"""What a call reserves. The most that it could cost would keep a small budget from making any."""
 _BY_TOOL_CALL = ("anthropic", "groq", "openrouter")
 """Their structured output is always strict, or is only for some of their models."""
 _SPAN_NAMES = {"azure": "azure.ai.openai", "google": "gcp.gemini", "google-cloud": "gcp.vertex_ai"}
 _CHARS_A_TOKEN = 4
+_FRAMING_TOKENS = 50
+"""What a provider puts round the messages."""
+_TOOL_TOKENS = 550
+"""What it adds to explain how to call a tool."""
+_HEADING_TOKENS = 100
+"""For the headings and fences that a brief's JSON turns into."""
 
 
 @dataclass
 class Reply:
+    max_tokens: int
+    by_budget: bool
+    """Whether the budget set `max_tokens`, and not the setting."""
     text: str = ""
     cut: bool = False
-    """Whether it ran into the limit on tokens."""
+    """Whether it ran into `max_tokens`."""
     response: ModelResponse | None = None
+
+    @property
+    def limit(self) -> str:
+        source = "all that the budget had left" if self.by_budget else "TASKYARD_MODEL_MAX_TOKENS"
+        return f"{self.max_tokens:,} tokens ({source})"
+
+    @property
+    def failure(self) -> Code:
+        """The code for a reply that cannot be used."""
+        return "over_budget" if self.cut and self.by_budget else "tool_failed"
 
 
 class LanguageModel:
@@ -60,8 +79,12 @@ class LanguageModel:
             )
         except (exceptions.UserError, ValueError) as error:
             raise bad_setting(self._hide_keys(f"Cannot use {choice}: {error}")) from None
-        self.usual_usd = self._price(ModelResponse([], usage=_USUAL, model_name=choice.name))
-        self.usual_tokens = _USUAL.total_tokens
+        self.prices = Prices(choice, self.model)
+
+    def meter(self, empty: Prompt, schema: dict[str, Any] | None) -> Meter:
+        """The terms of a tool that makes this prompt of an empty brief."""
+        fixed = self._count(empty, schema) + _HEADING_TOKENS
+        return Meter(rates=self.prices.rates, fixed_tokens=fixed, max_reply=self._settings.max_tokens)
 
     async def ask(self, prompt: Prompt, name: str, schema: dict[str, Any], ctx: Context) -> Reply:
         """The reply's text should be JSON of this schema."""
@@ -73,21 +96,21 @@ class LanguageModel:
                 name=name, description=f"Give your {name}.", parameters_json_schema=schema, strict=False, kind="output"
             )
             parameters = ModelRequestParameters(output_mode="tool", output_tools=[tool], allow_text_output=False)
-        async with self._call(prompt, ctx) as reply:
+        async with self._call(prompt, schema, ctx) as reply:
             with contextlib.suppress(exceptions.ModelEmptyResponseError):
                 reply.response = await direct.model_request(
                     self.model,
                     _messages(prompt),
-                    model_settings={"max_tokens": self._settings.max_tokens},
+                    model_settings={"max_tokens": reply.max_tokens},
                     model_request_parameters=parameters,
                 )
         return reply
 
     async def stream(self, prompt: Prompt, write: Callable[[str], Awaitable[None]], ctx: Context) -> Reply:
         async with (
-            self._call(prompt, ctx) as reply,
+            self._call(prompt, None, ctx) as reply,
             direct.model_request_stream(
-                self.model, _messages(prompt), model_settings={"max_tokens": self._settings.max_tokens}
+                self.model, _messages(prompt), model_settings={"max_tokens": reply.max_tokens}
             ) as events,
         ):
             async for event in events:
@@ -98,13 +121,35 @@ class LanguageModel:
             reply.response = events.get()
         return reply
 
+    def _count(self, prompt: Prompt, schema: dict[str, Any] | None) -> int:
+        """The tokens of a request, with the schema of its reply."""
+        text = "".join(prompt) + (json.dumps(schema) if schema else "")
+        added = _FRAMING_TOKENS + (_TOOL_TOKENS if schema and not self._native else 0)
+        return estimate_tokens(text.encode(errors="replace")) + added
+
+    def _longest_reply(self, prompt: Prompt, schema: dict[str, Any] | None, ctx: Context) -> int:
+        """What is left of the step's reservation once this prompt is paid for. Raises if that is too little."""
+        if (reserved := ctx._reserved) is None:
+            return self._settings.max_tokens
+        meter = Meter(rates=self.prices.rates, fixed_tokens=0, max_reply=self._settings.max_tokens)
+        tokens = self._count(prompt, schema)
+        if (longest := meter.longest_reply(tokens, reserved.usd, reserved.tokens)) < meter.least_reply:
+            ctx.charge()
+            raise ToolError(
+                "over_budget",
+                f"A prompt of about {tokens:,} tokens leaves {self._choice} no room for a reply, "
+                f"within the {reserved.usd:g} USD and {reserved.tokens:,} tokens that the budget gave this call.",
+            )
+        return longest
+
     @contextlib.asynccontextmanager
-    async def _call(self, prompt: Prompt, ctx: Context) -> AsyncIterator[Reply]:
-        choice, reply = self._choice, Reply()
+    async def _call(self, prompt: Prompt, schema: dict[str, Any] | None, ctx: Context) -> AsyncIterator[Reply]:
+        longest = self._longest_reply(prompt, schema, ctx)
+        choice, reply = self._choice, Reply(longest, by_budget=longest < self._settings.max_tokens)
         facts: dict[str, Any] = {
             "provider.name": _SPAN_NAMES.get(choice.provider, choice.provider),
             "request.model": choice.name,
-            "request.max_tokens": self._settings.max_tokens,
+            "request.max_tokens": longest,
         }
         if self._settings.trace_content:
             facts["system_instructions"] = json.dumps(
@@ -130,9 +175,9 @@ class LanguageModel:
         usage = response.usage
         if not usage.total_tokens:  # A server that counts nothing must not be free of the budget.
             sent, received = (len(text) // _CHARS_A_TOKEN for text in ("".join(prompt), reply.text))
-            usage = RequestUsage(input_tokens=sent, output_tokens=received)
-        usd = self._price(replace(response, usage=usage))
-        ctx.charge(usd=usd or 0.0, tokens=usage.total_tokens)
+            usage = RequestUsage(input_tokens=sent, output_tokens=min(received, reply.max_tokens))
+        usd = self.prices.of(replace(response, usage=usage))
+        ctx.charge(usd=usd, tokens=usage.total_tokens)
         facts = {
             "response.model": response.model_name,
             "response.id": response.provider_response_id,
@@ -142,18 +187,6 @@ class LanguageModel:
             "output.messages": tracing.message_list("assistant", reply.text) if self._settings.trace_content else None,
         }
         return {name: value for name, value in facts.items() if value is not None}
-
-    def _price(self, response: ModelResponse) -> float | None:
-        if response.usage.cost is not None:
-            return float(response.usage.cost)
-        # On Azure, only the response names the model. Elsewhere it may name a version that the table lacks.
-        for name in filter(None, (response.model_name, self._choice.name)):
-            named = replace(
-                response, model_name=name, provider_name=self.model.system, provider_url=self.model.base_url
-            )
-            with contextlib.suppress(LookupError, ValueError):
-                return float(named.cost().total_price)
-        return None
 
     def _explain(self, error: Exception) -> ToolError:
         status = error.status_code if isinstance(error, exceptions.ModelHTTPError) else 0

@@ -1,18 +1,21 @@
 """model-agent's own settings. No other service reads them."""
 
 import os
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from taskyard import TaskyardError
 from taskyard.errors import did_you_mean
 from taskyard.files import read_text
+from taskyard.metering import Rate
 from taskyard.settings import load_settings
 
 ROLES = ("plan", "review", "answer")
 _PROVIDERS = ("openai", "azure", "anthropic", "google", "google-cloud", "groq", "openrouter", "ollama")
 _ALIASES = {"gemini": "google", "google-gla": "google", "google-vertex": "google-cloud", "openai-chat": "openai"}
+_PRICE = re.compile(r"(\S+?)\s*=\s*([0-9]{1,5}(?:\.[0-9]+)?)\s*/\s*([0-9]{1,5}(?:\.[0-9]+)?)")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Choice:
     name: str
     base_url: str | None = field(default=None, repr=False)
     key: str | None = field(default=None, repr=False)
+    rate: Rate | None = None
+    """Its price, if the operator gave one."""
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"
@@ -48,7 +53,7 @@ def read_settings() -> ModelSettings:
         raise bad_setting(f"TASKYARD_MODEL_MAX_TOKENS is {max_tokens[:40]!r}. Give a whole number, such as 4096.")
     skills = setting("TASKYARD_SKILLS")
     return ModelSettings(
-        choices={role: _choice(role) for role in ROLES},
+        choices=_priced({role: _choice(role) for role in ROLES}),
         max_tokens=int(max_tokens),
         seconds=shared.model_wait_seconds * 0.9,
         system_prompt=_system_prompt(),
@@ -76,6 +81,23 @@ def _choice(role: str) -> Choice:
     if key and not (key.isascii() and key.isprintable()):
         raise bad_setting("TASKYARD_MODEL_API_KEY holds a line break or a character that is not ASCII.")
     return Choice(provider, name, _base_url(), key)
+
+
+def _priced(choices: dict[str, Choice]) -> dict[str, Choice]:
+    """The choices with their prices from TASKYARD_MODEL_PRICES, which names a model with or without its provider."""
+    names = {name for choice in choices.values() for name in (choice.name, str(choice))}
+    rates = {}
+    for entry in filter(None, map(str.strip, (setting("TASKYARD_MODEL_PRICES") or "").split(","))):
+        if not (found := _PRICE.fullmatch(entry)):
+            raise bad_setting(
+                f"TASKYARD_MODEL_PRICES has {entry[:100]!r}. Give NAME=IN/OUT, in USD for a million tokens, "
+                "such as my-model=0.25/2."
+            )
+        if found[1] not in names:
+            hint = did_you_mean(found[1], names)
+            raise bad_setting(f"TASKYARD_MODEL_PRICES names {found[1][:100]!r}, which is not a model in use.{hint}")
+        rates[found[1]] = Rate(float(found[2]), float(found[3]))
+    return {role: replace(each, rate=rates.get(str(each), rates.get(each.name))) for role, each in choices.items()}
 
 
 def _provider_and_name(variable: str) -> tuple[str, str]:

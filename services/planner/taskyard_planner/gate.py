@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from taskyard.contract import Spent
+from taskyard.errors import Error
 from taskyard.journal.state import State
 from taskyard_planner import peers
-from taskyard_planner.core.ledger import Charge, may_be_overspent, reservation
+from taskyard_planner.core.ledger import Charge, may_be_overspent, metered, reservation
 from taskyard_planner.core.signals import Authorize, Hold, Ruled
 from taskyard_planner.desk import Desk
 
@@ -12,6 +14,7 @@ from taskyard_planner.desk import Desk
 async def rule(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Ruled]:
     verdicts = await peers.authorize(desk, state, wave)
     holds: dict[str, Hold] = {}
+    reserved: dict[str, Spent] = {}
     charges: dict[str, Charge] = {}
     for command, verdict in zip(wave, verdicts, strict=True):
         if verdict.token is None:
@@ -20,12 +23,17 @@ async def rule(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Rule
         if hold := await desk.cooling.hold(state.caller, tool):
             holds[command.step] = hold
         else:
-            charges[command.step] = reservation(state, command.step, command.attempt, tool, verdict.ceiling)
+            charge = reservation(state, command.step, command.attempt, tool, verdict.ceiling)
+            charges[command.step] = metered(charge, tool.meter, command.input) if tool.meter else charge
     is_free = all(charge.is_free for charge in charges.values())
     if charges and (not is_free or may_be_overspent(state)):
-        refusals = await (desk.spending.check if is_free else desk.spending.reserve)(list(charges.values()))
-        holds |= {step: Hold(error) for step, error in zip(charges, refusals, strict=True) if error}
+        grants = await (desk.spending.check if is_free else desk.spending.reserve)(list(charges.values()))
+        for (step, charge), granted in zip(charges.items(), grants, strict=True):
+            if isinstance(granted, Error):
+                holds[step] = Hold(granted)
+            elif charge.meter:
+                reserved[step] = granted
     return [
-        Ruled(command.step, command.turn, verdict, holds.get(command.step))
+        Ruled(command.step, command.turn, verdict, holds.get(command.step), reserved.get(command.step))
         for command, verdict in zip(wave, verdicts, strict=True)
     ]

@@ -10,6 +10,7 @@ import msgspec
 
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import Bus, UnavailableError, persist
+from taskyard.contract import Spent
 from taskyard.errors import Error
 from taskyard.journal.state import State
 from taskyard.manifest import ToolRef
@@ -29,14 +30,14 @@ class Spending:
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._written: dict[str, jetstream.Stored] = {}
 
-    async def reserve(self, charges: Sequence[Charge]) -> list[Error | None]:
-        """For steps of one task, in order."""
-        return await self._change(charges[0], lambda ledger: [ledger.reserve(*charge) for charge in charges])
+    async def reserve(self, charges: Sequence[Charge]) -> list[Spent | Error]:
+        """For steps of one task, in order: what each has reserved, or why it could not."""
+        return await self._change(charges[0], lambda ledger: [ledger.grant(charge) for charge in charges])
 
-    async def check(self, charges: Sequence[Charge]) -> list[Error | None]:
+    async def check(self, charges: Sequence[Charge]) -> list[Spent | Error]:
         """The same for steps that need no reservation, with no write."""
         ledger = _decode(await self._read(_subject(charges[0])))
-        return [ledger.reserve(*charge) for charge in charges]
+        return [ledger.grant(charge) for charge in charges]
 
     async def settle(self, state: State, step_id: str, attempt: int, tool: ToolRef, outcome: Outcome) -> None:
         cost = cost_of(tool, outcome)

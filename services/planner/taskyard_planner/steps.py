@@ -14,6 +14,7 @@ from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import Bus, UnavailableError, persist
 from taskyard.bus.consumer import drain_subscription
 from taskyard.bus.wire import at_once
+from taskyard.contract import Spent
 from taskyard.errors import CODES, Error, TaskyardError
 from taskyard.journal.state import State
 from taskyard.messages import ORDER_FORMAT, CancelRun, Order, Outcome, SubTaskRequest, Words, encode
@@ -127,6 +128,7 @@ class Errand:
             input=await blobs.pack(self._bus, blobs.of_agent(send.tool.agent), self._run, send.input),
             token=token,
             seconds=step.shown.budget.seconds if step.shown.budget else None,
+            reserved=Spent(usd=send.tool.cost_usd, tokens=send.tool.cost_tokens) if send.tool.meter else None,
             secrets=_secrets_within(send.input, state),
         )
         headers = {

@@ -91,11 +91,11 @@ async def test_each_role_has_its_model_and_its_price(configure, model, charges):
     assert [request["model"] for request in model.requests] == ["gpt-4o", "scripted", "gpt-4o-mini"]
     assert [usd for usd, _ in charges] == pytest.approx([GPT_4O_USD, 0, (100 * 0.15 + 20 * 0.6) / 1e6])
     plan, review, answer, escalate = (tool.manifest for tool in agent._tools.values())
-    assert (plan.cost_usd, review.cost_usd, plan.cost_tokens) == (0.00875, 0, 2000)
+    assert (plan.meter.rates[0].output, review.meter.rates[0].output, plan.meter.max_reply) == (10, 0, 4096)
     assert {(t.idempotent, t.risk, t.text, t.timeout < 120) for t in (plan, review, answer)} == {
         (False, "low", "never", True)
     }
-    assert (escalate.risk, escalate.cost_tokens) == ("high", 0)
+    assert (escalate.risk, escalate.meter) == ("high", None)
 
 
 async def test_a_model_that_hangs_times_out_and_keeps_its_reservation(configure, model, charges):
@@ -217,7 +217,7 @@ async def test_a_span_holds_content_when_asked_to(configure, model, monkeypatch)
     assert "You work for Taskyard" in json.loads(attributes["gen_ai.system_instructions"])[0]["content"]
     assert "What is 6 * 7?" in json.loads(attributes["gen_ai.input.messages"])[0]["parts"][0]["content"]
     assert json.loads(attributes["gen_ai.output.messages"])[0]["parts"][0]["content"] == "It is 42."
-    assert "gen_ai.usage.cost" not in attributes
+    assert attributes["gen_ai.usage.cost"] == 0
 
 
 async def test_it_offers_a_folder_of_skills(configure, model, tmp_path):

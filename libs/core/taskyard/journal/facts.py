@@ -139,6 +139,8 @@ class Dispatch(StepFact, kw_only=True):
     agent: str | None = None
     input: dict[str, Any] | None = None
     subtask: str | None = None
+    reserved: Spent | None = None
+    """For a call to a model: the most that it may cost."""
 
 
 class SubTask(StepFact, kw_only=True):

@@ -215,6 +215,8 @@ class State:
             case facts.Dispatch():
                 if fact.tool and not step.attempts:
                     self._spend(Spent(steps=1))
+                if (reserved := fact.reserved) and step.tool:  # It stands for the tool's cost in this attempt.
+                    step.tool = msgspec.structs.replace(step.tool, cost_usd=reserved.usd, cost_tokens=reserved.tokens)
                 step.attempts.append((at, step.tool))
                 step.tries += 1
                 step.subtask, step.ran_on = fact.subtask, fact.tool

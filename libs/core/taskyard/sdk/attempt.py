@@ -184,6 +184,7 @@ class Attempt:
             cancelled=self._cancelled,
             _run=self._run_subtask,
             _write=self._write,
+            _reserved=order.reserved,
         )
         seconds = min(manifest.timeout, order.seconds or manifest.timeout, self._expires - time.time())
         timer = self._timer = asyncio.timeout(seconds)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from taskyard.contract import Result
+from taskyard.contract import Result, Spent
 
 
 @dataclass(kw_only=True, slots=True)
@@ -27,6 +27,8 @@ class Context:
     _run: Callable[[str | Mapping[str, Any]], Awaitable[Result]] = field(repr=False)
     _write: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
     """Sends a piece of a model's answer to the task's subscribers."""
+    _reserved: Spent | None = field(default=None, repr=False)
+    """The most that a call to a model may cost."""
 
     async def run(self, task: str | Mapping[str, Any]) -> Result:
         """Run a sub-task for the same caller, within this task's scopes and budget, and give its Result."""

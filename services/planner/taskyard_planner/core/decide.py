@@ -265,7 +265,7 @@ class _Turn:
             return
         which: dict[str, Any] = {"step": step.id, "attempt": step.attempt + 1, "tool": tool.name, "agent": tool.agent}
         self.emit(facts.Grant(**which, scope=tool.scope, policy=verdict.policy, approved_by=step.approved_by))
-        self.emit(facts.Dispatch(**which, input=shown))
+        self.emit(facts.Dispatch(**which, reserved=ruled.reserved, input=shown))
         self._send(step, verdict.token)
 
     def _subtask_seen(self, step: StepState, seen: signals.SubTaskSeen) -> None:

@@ -10,6 +10,7 @@ from taskyard.errors import Error
 from taskyard.journal.facts import Account
 from taskyard.journal.state import State, StepState
 from taskyard.manifest import ToolRef
+from taskyard.metering import Meter, estimate_tokens
 
 LEDGER_FORMAT = 1
 _NANO = 10**9
@@ -25,6 +26,8 @@ class Charge(NamedTuple):
     accounts: list[Account]
     attempt: str
     amount: Spent
+    meter: Meter | None = None
+    """For a call to a model. `amount` then has only the tokens of its prompt, and the ledger adds the reply."""
 
     @property
     def is_free(self) -> bool:
@@ -41,6 +44,19 @@ class Ledger(msgspec.Struct):
     """By account."""
     entries: dict[str, Amount] = {}
     """By attempt, so that reserving or settling twice counts once."""
+
+    def grant(self, charge: Charge) -> Spent | Error:
+        """Reserve a charge, and give what was reserved. A model gets the longest reply that all budgets allow."""
+        accounts, attempt, wanted, meter = charge
+        if meter:
+            self.settle(accounts, attempt, Spent())
+            prompt = wanted.tokens
+            longest = min(meter.longest_reply(prompt, *self._left(account)) for account in accounts)
+            reply = max(longest, meter.least_reply)
+            wanted = Spent(
+                usd=round(meter.rate(prompt).usd(prompt, reply), 9), steps=wanted.steps, tokens=prompt + reply
+            )
+        return self.reserve(accounts, attempt, wanted) or wanted
 
     def reserve(self, accounts: Sequence[Account], attempt: str, wanted: Spent) -> Error | None:
         """Take from every account, or from none."""
@@ -66,11 +82,26 @@ class Ledger(msgspec.Struct):
             usd, steps, tokens = (so_far - out + into for so_far, out, into in zip(total, old, new, strict=True))
             self.totals[account.key] = usd, steps, tokens
 
+    def _left(self, account: Account) -> tuple[float | None, int | None]:
+        """The USD and the tokens that an account can still spend."""
+        most_usd, _, most_tokens = _limits(account.budget)
+        usd, _, tokens = self.totals.get(account.key, _NOTHING)
+        return None if most_usd is None else (
+            most_usd - usd
+        ) / _NANO, None if most_tokens is None else most_tokens - tokens
+
 
 def reservation(state: State, step_id: str, attempt: int, tool: ToolRef, ceiling: Budget | None = None) -> Charge:
     step = state.steps[step_id]
     amount = Spent(usd=tool.cost_usd, steps=int(attempt == 1), tokens=tool.cost_tokens)
     return Charge(accounts_of(state, step, ceiling), f"{state.start.run}.{step.index}.{attempt}", amount)
+
+
+def metered(charge: Charge, meter: Meter, input: bytes) -> Charge:
+    """The charge for a call to a model with this input."""
+    # In the prompt, each `<` of the data is escaped.
+    prompt = meter.fixed_tokens + estimate_tokens(input.replace(b"<", b"\\u003c"))
+    return charge._replace(amount=Spent(steps=charge.amount.steps, tokens=prompt), meter=meter)
 
 
 def may_be_overspent(state: State) -> bool:

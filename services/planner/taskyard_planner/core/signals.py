@@ -74,6 +74,8 @@ class Ruled(Struct, frozen=True):
     turn: int
     verdict: Verdict
     hold: Hold | None = None
+    reserved: Spent | None = None
+    """What the ledger set aside, if the tool has a meter."""
 
 
 class Replied(Struct, frozen=True):
