@@ -44,6 +44,7 @@ class Installation(Mesh):
         unused = [word for name in _UNUSED for word in ("--scale", f"{name}=0")]
         up = self.start_command("up", "--port", "0", *unused, *(["--secure"] if self.secure else []), *options)
         self.url = self.env["NATS_URL"] = ready_url(up)
+        self.up_process = up
         return up
 
     def up_in_full(self):

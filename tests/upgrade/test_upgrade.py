@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from tests.formats.growth import holds
-from tests.mesh import eventually_sync
+from tests.mesh import eventually_sync, exported_url
 from tests.upgrade.history import FINISHED, LINES, NOTE, PASSWORD, TOKEN, write_history
 from tests.upgrade.installation import CALLER, Installation
 from tests.upgrade.releases import RELEASES
@@ -166,6 +166,18 @@ def test_the_api_key_opens_the_gateway_which_lists_the_old_tasks(history, upgrad
         listed = http.get("/job", headers={"X-API-Key": history.api_key}).json()["tasks"]
 
     assert set(history.results) <= {task["task_id"] for task in listed}
+
+
+def test_the_release_s_own_agent_and_command_work_with_today_s_mesh(history, upgraded):
+    if history.secure:
+        upgraded.do("agent", "add", "text-agent")
+    with Installation(upgraded.folder / "old", upgraded.data, secure=history.secure, release=history.release) as old:
+        old.env["NATS_URL"] = exported_url(upgraded.up_process)
+        old.start_command("serve", history.release.source / "examples" / "agent.py").wait_for_log("serving text-agent")
+
+        counted = old.run({"steps": [{"id": "count", "capability": "count-words", "input": {"text": "one two"}}]})
+
+    assert outputs(counted) == {"count": {"words": 2}}
 
 
 def test_the_audit_goes_on_from_where_it_was_and_verifies_with_the_old_key(history, upgraded):
