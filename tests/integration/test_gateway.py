@@ -15,7 +15,7 @@ from taskyard_gateway.settings import GatewaySettings
 from tests.collector import Collector, orphans
 from tests.gateway import RunningGateway, gateway_here, open_stream
 from tests.mesh import Mesh, eventually
-from tests.probing import PROBE, kinds, ledger, new_id, open_gate, plan, step, until_step
+from tests.probing import PROBE, kinds, ledger, new_id, open_gate, plan, step, steps_that, until_step
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def as_caller(name):
     return http
 
 
-alice, bob, operator = as_caller("alice"), as_caller("bob"), as_caller("local")
+alice, bob, carol, operator = map(as_caller, ("alice", "bob", "carol", "local"))
 
 
 def refusal(response):
@@ -62,10 +62,13 @@ def events_in(text):
     return [json.loads(frame.partition("data: ")[2]) for frame in text.split("\n\n") if frame.startswith("id: ")]
 
 
-def edges(gate=None):
-    """A request for each way in, as curl sends it: the path, the body and the headers. Each runs the step `read`."""
+def edges(gate=None, task=None):
+    """A request for each way in, as curl sends it: the path, the body and the headers.
+
+    Each runs the step `read`. Or it runs `task`, if its protocol takes a task in JSON.
+    """
     given = {"gate": gate} if gate else {}
-    text = json.dumps(plan(step("read", "read", **given)))
+    text = json.dumps(task or plan(step("read", "read", **given)))
     new = {"message": {"messageId": new_id(), "role": "ROLE_USER", "parts": [{"text": text}]}}
     old = {"message": {"messageId": new_id(), "role": "user", "parts": [{"kind": "text", "text": text}]}}
     call = {"jsonrpc": "2.0", "id": 1}
@@ -227,6 +230,19 @@ async def test_templates_and_the_mesh(alice, operator):
     assert (await alice.get("/me")).json() == {"caller": "alice", "operator": False, "login": True}
     assert (await operator.get("/me")).json()["operator"]
     assert 'route="/template/{id}/run",status="404"' in (await alice.get("/metrics")).text
+
+
+async def test_on_failure_passes_through_each_edge_and_is_described(mesh, carol):
+    task = plan(step("a", "needs-file", name="absent"), step(name := new_id(), "write"), on_failure="continue")
+    requests = [edge for edge in edges(task=task) if edge[0] != "/mcp"]
+
+    assert (await carol.post("/template", json=task | {"name": "go-on"})).json()["on_failure"] == "continue"
+    await carol.post("/template/go-on/run")
+    await asyncio.gather(*(carol.post(path, content=body, headers=more) for path, body, more in requests))
+
+    await eventually(lambda: steps_that(mesh, None, "ended").count(name) == len(requests) + 1)
+    schemas = (await carol.get("/openapi.json")).json()["components"]["schemas"]
+    assert all("continue" in json.dumps(schemas[each]["properties"]["on_failure"]) for each in ("Task", "Template"))
 
 
 async def test_a_result_larger_than_a_message_comes_whole(alice):

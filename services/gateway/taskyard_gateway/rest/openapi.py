@@ -6,7 +6,7 @@ import msgspec
 from fastapi import FastAPI
 from msgspec import Meta, Struct
 
-from taskyard.contract import Id, Result, Task, TaskPage
+from taskyard.contract import Id, OnFailure, Result, Task, TaskPage
 from taskyard_gateway.problems import MEDIA_TYPE, Problem
 
 _REFERENCE = "#/components/schemas/{name}"
@@ -43,6 +43,7 @@ class Template(Struct):
     description: str = ""
     parameters: dict[str, Any] = {}
     parallel: bool = False
+    on_failure: OnFailure | None = None
     shared: bool = False
 
 
