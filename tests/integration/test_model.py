@@ -368,6 +368,18 @@ async def test_a_secret_reaches_tools_and_never_the_model(model, alice):
     assert TOKEN not in "".join(model.prompts) + json.dumps(await all_events(alice, result.task_id))
 
 
+async def test_a_model_cannot_send_a_secret_to_another_agent(model, alice):
+    copied = step("copy", "peek", value="${in}")
+    leaks = [step("sum", "calculator", expression="${in.token}"), step("via", "calculator", expression="${copy.seen}")]
+    model(propose(step("in", "sign-in"), copied, *leaks), DONE, ACCEPT, "I could not.")
+
+    result = await alice.ask(task())
+
+    assert codes(result) == {"in": "ok", "copy": "ok", "sum": "denied", "via": "denied"}
+    assert "would pass a secret from in to calculator" in result.results["sum"].error.message
+    assert "calculator" not in [each["tool"] for each in data_of(await all_events(alice, result.task_id), "dispatch")]
+
+
 async def test_a_deferred_skill_and_its_tools_are_hidden_until_it_is_loaded(model, alice):
     attempt = step("gold", "open-vault")
     model(propose(attempt), propose(attempt, skills=["vault"]), propose(attempt), ACCEPT, "Three.")

@@ -11,6 +11,7 @@ from tests.probing import codes, plan, step
 
 ACCEPT = {"verdict": "accept", "reason": "Fine."}
 DONE = {"steps": [], "last": True}
+PAY = step("p", "pay", to="A-1", amount=5)
 BY_MODEL = {"text": "Pay the bill", "planner": "model"}
 
 
@@ -89,7 +90,7 @@ async def test_a_step_s_own_budget_stops_its_sub_tasks_and_no_others(mesh, clien
     assert (codes(result), result.spent.usd) == ({"capped": "over_budget", "free": "ok"}, 2)
 
 
-@pytest.mark.parametrize("then", ["", "timeout"])
+@pytest.mark.parametrize("then", ["", "unavailable", "raise"])
 async def test_a_payment_that_a_model_proposes_again_is_made_once(mesh, model, client, caller, then):
     first = step("a", "pay", to="A-1", amount=5, then=then)
     reordered = step("b", "Pay", then=then, amount=5.0, to="A-1")
@@ -115,10 +116,10 @@ async def test_a_repeat_behind_a_new_reference_does_not_run(mesh, model, client,
     assert "repeats a" in prompts(model)[2]
 
 
-async def test_a_retry_s_model_does_not_repeat_what_the_first_task_paid(mesh, model, client, caller):
-    payment = {"to": "A-1", "amount": 5}
-    model.add({"steps": [step("a", "pay", **payment)]}, 500)
-    model.add({"steps": [step("b", "pay", **payment)]}, DONE, ACCEPT, "Done.")
+@pytest.mark.parametrize("payment", [PAY, step("", "run-each", tasks=[plan(PAY)])], ids=["itself", "in a sub-task"])
+async def test_a_retry_s_model_does_not_repeat_what_the_first_task_paid(mesh, model, client, caller, payment):
+    model.add({"steps": [payment | {"id": "a"}]}, 500)
+    model.add({"steps": [payment | {"id": "b"}]}, DONE, ACCEPT, "Done.")
 
     first = await client.ask(BY_MODEL)
     result = await client.ask({"retry_of": first.task_id})
@@ -127,8 +128,7 @@ async def test_a_retry_s_model_does_not_repeat_what_the_first_task_paid(mesh, mo
 
 
 async def test_a_model_does_not_repeat_a_tool_that_paid_through_a_sub_task(mesh, model, client, caller):
-    tasks = [plan(step("p", "pay", to="A-1", amount=5))]
-    model.add(*({"steps": [step(name, "run-each", tasks=tasks)]} for name in "ab"), DONE, ACCEPT, "Done.")
+    model.add(*({"steps": [step(name, "run-each", tasks=[plan(PAY)])]} for name in "ab"), DONE, ACCEPT, "Done.")
 
     result = await client.ask(BY_MODEL)
 

@@ -11,7 +11,7 @@ from taskyard.journal import facts
 from taskyard.journal.state import Entry, Phase, State, StepState
 from taskyard.messages import Choice, Verdict
 from taskyard.secrets import scrub
-from taskyard_planner.core import answer, inputs, observing, repeats, signals
+from taskyard_planner.core import answer, inputs, observing, repeats, secret_flow, signals
 from taskyard_planner.core.ledger import lowest
 from taskyard_planner.core.plan import make_plan
 from taskyard_planner.core.review import hold_back, review
@@ -214,7 +214,7 @@ class _Turn:
         if step.tool and (missing := inputs.not_yet_run(self.state, step.tool)):
             advice = "Add a step for it, and list that in this step's `needs`."
             return Error("invalid_input", f"{step.tool.name} requires {missing} to have run first. {advice}")
-        return repeats.late_repeat(self.state, step)
+        return repeats.late_repeat(self.state, step) or secret_flow.leak(self.state, step, self.limits.max_value_bytes)
 
     def _send(self, step: StepState, token: str | None) -> None:
         limit = self.limits.max_value_bytes

@@ -57,7 +57,8 @@ def _tool_for(earlier: StepState, capability: str) -> ToolRef | None:
 
 def _had_effect(earlier: StepState, tool: ToolRef) -> bool:
     # An idempotent tool finds its sub-tasks again only within one step. A new step would start new ones.
-    if earlier.spawned or earlier.unsure:
+    # A step that was taken over from the task before a retry does not show whether it started any.
+    if earlier.spawned or earlier.unsure or (earlier.success and not earlier.attempts):
         return True
     return not tool.idempotent and (earlier.success or earlier.phase is Phase.SENT)
 
