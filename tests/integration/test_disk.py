@@ -1,17 +1,20 @@
-"""JetStream's store is full, or has lost a consumer's files."""
+"""JetStream's store or its disk is full, or it has lost a consumer's files."""
 
 import asyncio
 import contextlib
 import json
+import os
 import shutil
+import subprocess
 
 import nats
 import pytest
 
-from taskyard import TaskyardError
-from taskyard.bus import blobs, jetstream
+from taskyard import Client, TaskyardError
+from taskyard.bus import blobs, jetstream, streams
+from taskyard.settings import Settings
 from taskyard_cli.runner.nats_server import READY_LINE
-from tests.mesh import Mesh, nats_server
+from tests.mesh import Mesh, eventually, exported_url, nats_server
 from tests.probing import PROBE, QUICK, all_events, ledger, open_gate, plan, step, steps_that, until_step
 
 CORE = ("planner", "router", "scoper", "auditor", PROBE)
@@ -89,6 +92,105 @@ async def test_when_a_start_cannot_be_stored_an_ask_is_refused_and_a_submitted_t
         await asyncio.to_thread(mesh.serve, *CORE[1:])
         assert (await all_events(client, submitted))[-1]["data"]["status"] == "completed"
         assert {line["task"] for line in ledger(mesh)} == {done.task_id, submitted}
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (folder := tmp_path / "disk").mkdir()
+    mounting = ["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", folder]
+    if not shutil.which("mount") or subprocess.run(mounting, capture_output=True).returncode:
+        pytest.skip("A tmpfs cannot be mounted here, which takes Linux and root.")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@contextlib.contextmanager
+def filled(disk):
+    with (disk / "filler").open("wb", buffering=0) as filler:
+
+        def top_up():
+            with contextlib.suppress(OSError):
+                while filler.write(bytes(65536)):
+                    pass
+
+        top_up()
+        yield top_up
+    (disk / "filler").unlink()
+
+
+async def is_empty(client, stream):
+    return not (await jetstream.call(client._bus, f"STREAM.INFO.{stream}"))["state"]["messages"]
+
+
+@pytest.mark.timeout(240)
+async def test_a_disk_that_fills_refuses_new_tasks_and_the_mesh_recovers_unaided(tmp_path, small_disk):
+    # A write that fits in a page which its file already has would succeed.
+    large = plan(step("w", "write", value="x" * 10_000))
+    with Mesh(tmp_path, ENV, nats=False) as mesh:
+        up = mesh.start_command("up", "--port", str(mesh.port), "--data", small_disk / "data")
+        url = await asyncio.to_thread(exported_url, up)
+        await asyncio.to_thread(mesh.serve, PROBE, env={"NATS_URL": url, "PROBE_CONCURRENCY": "20"})
+        async with Client(url, caller="tester") as client:
+            task = plan(step("one", "write", gate="open", value="x" * 5000), step("two", "write"))
+            accepted = [await client.submit(task) for _ in range(20)]
+            await eventually(lambda: len(ledger(mesh, what="began")) == 20)
+
+            with filled(small_disk) as top_up:
+                open_gate(mesh, "open")
+                await eventually(lambda: top_up() or "is full" in up.log())
+                asked = await client.ask(large, task_id="asked", timeout=30)
+                with pytest.raises(TaskyardError, match="disk") as submitted:
+                    await client.submit(large, task_id="submitted")
+
+            assert (asked.status, asked.error.code, submitted.value.code) == ("rejected", "overloaded", "overloaded")
+            for task_id in accepted:
+                assert (await client.wait(task_id, timeout=90)).status == "completed"
+                assert steps_that(mesh, task_id, "began") == ["one", "two"]
+            await eventually(lambda: is_empty(client, streams.TASKS))
+            assert {line["task"] for line in ledger(mesh)} == set(accepted)
+            assert (await client.ask(large, task_id="asked")).status == "completed"
+        assert await asyncio.to_thread(up.terminate) == 0
+        verified = mesh.command("audit", "verify", "--data", small_disk / "data")
+        assert verified.returncode == 0, verified.stderr
+        exported = mesh.command("audit", "export", "--type", "finish", "--data", small_disk / "data").stdout
+        assert len(exported.splitlines()) == 21
+
+
+async def test_a_server_that_is_only_slow_is_not_taken_for_a_full_one(bare_mesh):
+    async with bare_mesh.client() as client, await nats.connect(bare_mesh.url) as plain:
+        await streams.create_streams(client._bus, Settings())
+        copies = await plain.subscribe("taskyard.submit.me")
+        await plain.flush()
+        sent = client._bus.nats._send_command
+        commands = []
+        client._bus.nats._send_command = lambda command: commands.append(command) or sent(command)
+        bare_mesh.nats.freeze()
+        os.waitid(os.P_PID, bare_mesh.nats.pid, os.WSTOPPED | os.WNOWAIT)
+        storing = asyncio.gather(*(jetstream.store(client._bus, "taskyard.submit.me", b"task") for _ in range(50)))
+        await eventually(lambda: len(commands) == 100)
+
+        bare_mesh.nats.thaw()
+
+        assert await storing == list(range(1, 51))
+        await eventually(lambda: copies.pending_msgs == 100)
+        assert (await plain.jetstream().stream_info(streams.TASKS)).state.messages == 50
+
+
+async def test_an_ask_that_is_sent_again_to_a_full_store_is_not_reported_as_refused(mesh):
+    async with mesh.client() as client, await nats.connect(mesh.url) as plain:
+        asking = asyncio.create_task(client.ask(plan(step("w", "write", gate="open")), task_id="once"))
+        await until_step(mesh, "once", "w")
+        await fill(client)
+        copies = await plain.subscribe("taskyard.ask.tester")
+        await plain.flush()
+
+        await client._bus.nats._process_op_err(OSError())  # It loses its connection.
+        await eventually(lambda: asking.done() or copies.pending_msgs > 1)
+        await make_room(client)
+        open_gate(mesh, "open")
+
+        assert (await asking).status == "completed"
+        assert steps_that(mesh, "once", "began") == ["w"]
 
 
 async def test_a_planner_starts_though_the_server_has_removed_its_consumer_s_files(bare_mesh):

@@ -52,10 +52,14 @@ class Client(Link):
         if error := self._too_large(body, headers):
             return rejected(task_id, error)
         async with self._deadline(timeout, task_id):
+            sent_before = False
             while True:
                 with contextlib.suppress(UnavailableError):
                     if reply := await self._ask_once(task_id, body, headers):
-                        return msgspec.json.decode(await self._whole(reply), type=Result)
+                        result = msgspec.json.decode(await self._whole(reply), type=Result)
+                        if not (sent_before and await self._was_only_a_copy_refused(result)):
+                            return result
+                sent_before = True
                 await asyncio.sleep(0.2)
 
     async def submit(
@@ -72,14 +76,19 @@ class Client(Link):
         if error := self._too_large(body, headers):
             raise TaskyardError(error.code, error.message)
         give_up = time.monotonic() + RETRY_SECONDS
+        unanswered: UnavailableError | None = None
         while True:
             try:
                 await jetstream.store(self._bus, subjects.submit(self.caller), body, headers)
-            except jetstream.FullError as full:
-                raise TaskyardError("overloaded", f"{full} Wait for some tasks to end, and send it again.") from None
-            except UnavailableError:
+            except UnavailableError as error:
+                # After a try that may have landed, a refusal does not mean that the task will not run.
+                if isinstance(error, jetstream.FullError):
+                    if unanswered is None:
+                        raise TaskyardError("overloaded", f"{error} Send the task again later.") from None
+                elif not error.no_responders:
+                    unanswered = error
                 if time.monotonic() > give_up:
-                    raise
+                    raise unanswered or error from None
                 await asyncio.sleep(0.2)
             else:
                 self._remember(task_id)
@@ -243,6 +252,17 @@ class Client(Link):
             return self._bus.checked(reply.result(), subject).data
         finally:
             self._bus.forget(inbox)
+
+    async def _was_only_a_copy_refused(self, result: Result) -> bool:
+        """Whether a full mesh has refused a task that it had already taken."""
+        if result.status != "rejected" or result.error is None or result.error.code != "overloaded":
+            return False
+        try:
+            return (await self.get(result.task_id)).status != "rejected"
+        except TaskyardError as error:
+            if error.code != "not_found":
+                raise
+            return False
 
     def _too_large(self, body: bytes, headers: Headers) -> Error | None:
         if len(body) <= (room := self._bus.room(headers)):

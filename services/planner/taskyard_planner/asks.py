@@ -27,14 +27,17 @@ async def queue(desk: Desk, message: Msg) -> None:
         if not subjects.is_caller(caller):
             raise TaskyardError("invalid_task", f"{caller[:140]!r} cannot name a caller: it must be one token.")
         check_size(message.data, desk.settings)
+        may_be_stored = False
         while True:
             try:
                 await jetstream.store(desk.bus, subjects.submit(caller), message.data, headers)
                 return
             except jetstream.FullError as full:
-                raise _overloaded(desk, full) from None
-            except UnavailableError:
-                await asyncio.sleep(0.2)
+                if not may_be_stored:  # Or the caller would be told that a task which runs was refused.
+                    raise _overloaded(desk, full) from None
+            except UnavailableError as error:
+                may_be_stored |= not error.no_responders
+            await asyncio.sleep(0.2)
     except TaskyardError as error:
         measures.record_rejection(desk.node)
         result = rejected(named_id(message.data) or ask_id, error.error, ask_id)

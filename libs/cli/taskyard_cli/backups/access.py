@@ -2,10 +2,8 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from datetime import datetime
 from typing import Any
 
-import msgspec
 import nats
 
 from taskyard import subjects
@@ -18,16 +16,7 @@ from taskyard_cli.backups.archive import Message
 
 AT_ONCE = 16
 """Messages that are read or written in one round trip."""
-_NO_MESSAGE = 10037
 _ADVICE = "Set NATS_CREDS to the planner's credentials, or to a folder that holds them."
-
-
-class _Stored(msgspec.Struct):
-    subject: str
-    seq: int
-    time: str
-    data: bytes = b""
-    hdrs: bytes = b""
 
 
 @contextlib.asynccontextmanager
@@ -74,17 +63,9 @@ async def consumer_infos(bus: Bus, stream: str) -> list[dict[str, Any]]:
 
 async def get(bus: Bus, stream: str, sequence: int, or_next_on: str | None = None) -> Message | None:
     """The message at a sequence. With a subject, the first on it from there."""
-    request = {"seq": sequence, "next_by_subj": or_next_on} if or_next_on else {"seq": sequence}
-    try:
-        reply = await jetstream.call(bus, f"STREAM.MSG.GET.{stream}", request)
-    except jetstream.RefusedError as error:
-        if error.number == _NO_MESSAGE:
-            return None
-        raise
-    stored = msgspec.convert(reply["message"], _Stored)
-    seconds, _, fraction = stored.time.removesuffix("Z").partition(".")
-    nanoseconds = int(datetime.fromisoformat(f"{seconds}Z").timestamp()) * 10**9 + int(fraction.ljust(9, "0"))
-    lines = (line.partition(":") for line in stored.hdrs.decode(errors="replace").split("\r\n")[1:])
+    stored = await jetstream.get_whole(bus, stream, sequence, or_next_on)
+    if stored is None:
+        return None
     # NATS's own headers were conditions on that one write.
-    headers = {name: value.strip() for name, colon, value in lines if colon and not name.lower().startswith("nats-")}
-    return Message(f"{stream}:{stored.seq}:{nanoseconds}", stored.subject, stored.data, headers)
+    headers = {name: value for name, value in stored.headers.items() if not name.lower().startswith("nats-")}
+    return Message(f"{stream}:{stored.sequence}:{stored.nanoseconds}", stored.subject, stored.body, headers)

@@ -27,6 +27,7 @@ from taskyard_cli.runner.configuration import configuration
 from taskyard_cli.runner.data_folder import holding, mesh_token, store_limit, streams_in_account
 from taskyard_cli.runner.downloads import fetch_model_or_warn
 from taskyard_cli.runner.environment import BUILT_IN, server_environment, service_environment
+from taskyard_cli.runner.full_disk import DiskWatch
 from taskyard_cli.runner.group import ProcessGroup, taskyard_command
 from taskyard_cli.runner.nats_server import HOST, READY_LINE, free_port, get_nats_server
 from taskyard_cli.runner.optional import forget_absent
@@ -85,7 +86,11 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
         environment = _environment(settings, url, layout, token)
         if any("router" in names for names in layout.processes):
             fetch_model_or_warn(settings)
-        server = Child("nats-server", command, [READY_LINE], log=log_trouble, say=say, private_files=True)
+        disk = DiskWatch(layout.data, say)
+        server = Child(
+            "nats-server", command, [READY_LINE], log=log_trouble, say=say, follow=disk.follow, private_files=True
+        )
+        stack.enter_context(disk.watching(server))
         follow = Targets(layout.data).follow if layout.monitor_address else lambda *_: None
         services = {
             Child(

@@ -24,6 +24,7 @@ OLDEST_SERVER = (2, 14)
 
 _REQUEST_SECONDS = 3.0
 _ANY_SECONDS = 30.0
+_FOLLOW_UP_SECONDS = 1.0
 _REFUSED = re.compile(r'permissions violation for publish to "(.*)"')
 
 
@@ -53,6 +54,7 @@ class Bus:
         self._inbox_prefix = inbox_prefix
         self._login_refused = False
         self._inbox = ""
+        self._follow_ups: set[asyncio.Task[None]] = set()
         self._numbers = itertools.count()
         self._waiting: dict[str, tuple[str, asyncio.Future[Msg | None]]] = {}
 
@@ -111,27 +113,56 @@ class Bus:
             raise TaskyardError("too_large", f"The message has {len(body):,} bytes, and NATS takes {room:,}.")
         await wire.send(self.nats, subject, reply, head, body)
 
+    @property
+    def is_clustered(self) -> bool:
+        """Whether JetStream may be on another server than the one that this connection has reached."""
+        info = self.nats._server_info
+        return "cluster" in info or not info.get("jetstream")
+
     async def request(
-        self, subject: str, body: bytes = b"", headers: Headers | None = None, timeout: float = _REQUEST_SECONDS
+        self,
+        subject: str,
+        body: bytes = b"",
+        headers: Headers | None = None,
+        timeout: float = _REQUEST_SECONDS,
+        *,
+        follow_up: Headers | None = None,
     ) -> Msg:
+        """If the reply is slow, an empty message with the headers `follow_up` goes after it. The first reply counts."""
         # nats-py's own request waits with `wait_for`, which on Python 3.11 can swallow a cancellation.
-        if reply := await self._ask(self._new_inbox(), subject, body, headers, timeout):
+        if reply := await self._ask(self._new_inbox(), subject, body, headers, timeout, follow_up):
             return reply
         raise self._silence(subject, timeout)
 
-    async def request_any(self, subject: str, body: bytes, headers: Headers | None = None) -> Msg:
+    async def request_any(
+        self,
+        subject: str,
+        body: bytes,
+        headers: Headers | None = None,
+        *,
+        pause: float = 1.0,
+        timeout: float = _ANY_SECONDS,
+    ) -> Msg:
         """Ask a service's replicas something that is safe to repeat, again and again until one of them answers.
 
         A frozen replica stays in its queue group and swallows its share. A slow one's answer still counts.
         """
-        inbox, pause, left = self._new_inbox(), 1.0, _ANY_SECONDS
+        inbox, left = self._new_inbox(), timeout
         while left > 0:
             if reply := await self._ask(inbox, subject, body, headers, min(pause, left)):
                 return reply
             pause, left = pause * 1.2, left - pause
-        raise self._silence(subject, _ANY_SECONDS)
+        raise self._silence(subject, timeout)
 
-    async def _ask(self, inbox: str, subject: str, body: bytes, headers: Headers | None, seconds: float) -> Msg | None:
+    async def _ask(
+        self,
+        inbox: str,
+        subject: str,
+        body: bytes,
+        headers: Headers | None,
+        seconds: float,
+        follow_up: Headers | None = None,
+    ) -> Msg | None:
         """None if no reply came in time. It sets a bare timer, since `asyncio.timeout` shows in a profile."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
@@ -142,15 +173,24 @@ class Bus:
             reply: asyncio.Future[Msg | None] = loop.create_future()
             self._waiting[inbox] = subject, reply
             await self.publish(subject, body, headers, inbox)
-            timer = loop.call_at(deadline, _give_up, reply)
+            timers = [loop.call_at(deadline, _give_up, reply)]
+            if follow_up:
+                timers.append(loop.call_later(_FOLLOW_UP_SECONDS, self._follow_up, subject, follow_up, inbox))
             try:
                 return self.checked(await reply, subject)
             finally:
-                timer.cancel()
+                for timer in timers:
+                    timer.cancel()
         except TimeoutError:
             return None
         finally:
             self._waiting.pop(inbox, None)
+
+    def _follow_up(self, subject: str, headers: Headers, inbox: str) -> None:
+        if self.nats.is_connected:
+            sending = asyncio.create_task(wire.send(self.nats, subject, inbox, wire.write_headers(headers), b""))
+            self._follow_ups.add(sending)
+            sending.add_done_callback(self._follow_ups.discard)
 
     async def _reconnected(self) -> None:
         while not self.nats.is_connected:

@@ -1,14 +1,19 @@
 """The few JetStream calls that Taskyard makes. Each works across accounts, given its subject."""
 
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
 
+from taskyard.bus import wire
 from taskyard.bus.connection import Bus, Headers, UnavailableError, persist
 from taskyard.errors import TaskyardError
 
 EXPECTED_SEQUENCE = "Nats-Expected-Last-Subject-Sequence"
+TIME_TO_LIVE = "Nats-TTL"
 
+_ALWAYS_REFUSED = {"Nats-Expected-Stream": "none"}
+_WRONG_STREAM = 10060
 _WRONG_SEQUENCE = (10071, 10164)
 _NO_MESSAGE = (10037, 10043, 10057)
 _NO_STREAM = 10059
@@ -34,7 +39,14 @@ class ConflictError(Exception):
 
 
 class FullError(UnavailableError):
-    """A queue or the disk is full, so the message was not stored."""
+    """A queue, the store or the disk is full, so the message was not stored."""
+
+
+class DiskError(FullError):
+    """The server could not write to its disk, which is most often full. It must be restarted once there is room."""
+
+    def __init__(self) -> None:
+        super().__init__("NATS cannot write to its disk, which may be full.")
 
 
 class NoStreamError(UnavailableError):
@@ -42,7 +54,7 @@ class NoStreamError(UnavailableError):
 
 
 class NoRoomError(TaskyardError):
-    """The disk is full, and the writer chose not to wait."""
+    """The store is full, and the writer chose not to wait."""
 
     def __init__(self, full: FullError) -> None:
         super().__init__("overloaded", f"{full} An operator must free some space.")
@@ -62,15 +74,28 @@ class Stored(NamedTuple):
     body: bytes
 
 
+class Whole(NamedTuple):
+    subject: str
+    sequence: int
+    body: bytes
+    headers: Headers
+    nanoseconds: int
+    """When it was stored."""
+
+
 class _Got(msgspec.Struct):
     subject: str
     seq: int
+    time: str
     data: bytes = b""
+    hdrs: bytes = b""
 
 
 def _failure(error: _ApiError) -> Exception:
     if error.err_code in _WRONG_SEQUENCE:
         return ConflictError(error.description)
+    if "no space left" in error.description:
+        return DiskError()
     if error.err_code in _FULL:
         return FullError(f"NATS has no room: {error.description}.")
     if error.code in (429, 503) or error.err_code == _NO_STREAM:
@@ -85,9 +110,12 @@ async def store(
     """Store a message and return its sequence. With `after`, only if that is still the subject's last sequence."""
     if after is not None:
         headers = {**(headers or {}), EXPECTED_SEQUENCE: str(after)}
-    ack = _decode_ack((await bus.request(subject, body, headers)).data)
+    # A server whose disk has failed drops a message and says nothing. One server answers in order, so if it first
+    # refuses a later message, it has dropped this one. In a cluster, that refusal could overtake the acknowledgement.
+    follow_up = None if bus.is_clustered else _ALWAYS_REFUSED
+    ack = _decode_ack((await bus.request(subject, body, headers, follow_up=follow_up)).data)
     if ack.error is not None:
-        raise _failure(ack.error)
+        raise DiskError() if ack.error.err_code == _WRONG_STREAM else _failure(ack.error)
     return ack.seq
 
 
@@ -100,13 +128,16 @@ async def insist(
     after: int | None = None,
     patient: bool = True,
 ) -> int:
-    """Store a message, through any outage. Only a `patient` writer also waits for room."""
+    """Store a message, through any outage. Only a `patient` writer also waits for room under the store's limit.
+
+    All wait for a full disk. A queued task that was refused then would come back, since its removal is a write too.
+    """
 
     async def attempt() -> int:
         try:
             return await store(bus, subject, body, headers, after=after)
         except FullError as full:
-            if patient:
+            if patient or isinstance(full, DiskError):
                 raise
             raise NoRoomError(full) from None
 
@@ -121,28 +152,41 @@ async def call(bus: Bus, endpoint: str, request: dict[str, Any] | None = None) -
     return answer
 
 
-async def _get(bus: Bus, stream: str, request: dict[str, Any]) -> Stored | None:
+async def _get(bus: Bus, stream: str, request: dict[str, Any]) -> _Got | None:
     try:
-        got = msgspec.convert((await call(bus, f"STREAM.MSG.GET.{stream}", request))["message"], _Got)
+        return msgspec.convert((await call(bus, f"STREAM.MSG.GET.{stream}", request))["message"], _Got)
     except RefusedError as error:
         if error.number in _NO_MESSAGE:
             return None
         raise
-    return Stored(got.subject, got.seq, got.data)
 
 
 async def get_next(bus: Bus, stream: str, subject: str, after: int) -> Stored | None:
     """The first message on a subject after a sequence. The stream's leader answers, so it is never stale."""
-    return await _get(bus, stream, {"seq": after + 1, "next_by_subj": subject})
+    got = await _get(bus, stream, {"seq": after + 1, "next_by_subj": subject})
+    return Stored(got.subject, got.seq, got.data) if got else None
 
 
 async def get_last(bus: Bus, stream: str, subject: str) -> Stored | None:
-    return await _get(bus, stream, {"last_by_subj": subject})
+    got = await _get(bus, stream, {"last_by_subj": subject})
+    return Stored(got.subject, got.seq, got.data) if got else None
+
+
+async def get_whole(bus: Bus, stream: str, sequence: int, or_next_on: str | None = None) -> Whole | None:
+    """The message at a sequence, with its headers and its time. With a subject, the first on it from there."""
+    got = await _get(bus, stream, {"seq": sequence, "next_by_subj": or_next_on} if or_next_on else {"seq": sequence})
+    if got is None:
+        return None
+    seconds, _, fraction = got.time.removesuffix("Z").partition(".")
+    nanoseconds = int(datetime.fromisoformat(f"{seconds}Z").timestamp()) * 10**9 + int(fraction.ljust(9, "0"))
+    return Whole(got.subject, got.seq, got.data, wire.read_headers(got.hdrs) or {}, nanoseconds)
 
 
 async def get_direct(bus: Bus, stream: str, subject: str) -> Stored | None:
     """A subject's last message, by a call that can be exported for that subject alone. A replica may lag."""
-    reply = await bus.request(f"$JS.API.DIRECT.GET.{stream}.{subject}")
+    address = f"$JS.API.DIRECT.GET.{stream}.{subject}"
+    # A cluster goes on sending a frozen node its share of these for over a minute.
+    reply = await (bus.request_any(address, b"", pause=0.2, timeout=3) if bus.is_clustered else bus.request(address))
     headers = reply.headers or {}
     if headers.get("Status") == "404":
         return None
