@@ -7,9 +7,10 @@ import re
 import pytest
 
 from taskyard import TaskyardError
-from taskyard.bus import jetstream, streams
+from taskyard.bus import blobs, jetstream, streams
 from taskyard.settings import Settings
-from tests.mesh import Mesh
+from taskyard_planner import replies
+from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, plan, step
 
 
@@ -67,6 +68,40 @@ async def test_someone_else_s_stream_on_the_same_subjects_is_an_error(bare_mesh)
 
         with pytest.raises(TaskyardError, match="overlap"):
             await streams.create_streams(client._bus, Settings())
+
+
+async def blob_runs(bus):
+    info = await jetstream.call(bus, f"STREAM.INFO.{streams.BLOBS}", {"subjects_filter": ">"})
+    return {subject.split(".")[3] for subject in info["state"].get("subjects", ())}
+
+
+async def test_a_large_reply_expires_with_no_planner_and_a_task_s_values_stay(bare_mesh, monkeypatch):
+    monkeypatch.setattr(blobs, "REPLY_SECONDS", 3)
+    async with bare_mesh.client() as client:
+        bus = client._bus
+        await streams.create_streams(bus, Settings())
+        for run in ("a1b2", None):
+            await replies.reply(bus, "tester", "_INBOX.tester.1", None, {"text": "x" * 2_000_000}, run)
+        assert await blob_runs(bus) == {"a1b2", "reply"}
+
+        async def expired():
+            return await blob_runs(bus) == {"a1b2"}
+
+        await eventually(expired)
+
+
+async def test_a_planner_erases_the_replies_of_a_store_in_which_they_did_not_expire(bare_mesh):
+    async with bare_mesh.client() as client:
+        bus = client._bus
+        earlier = {"name": streams.BLOBS, "subjects": ["taskyard.blob.>"], "max_msgs_per_subject": 1}
+        await jetstream.call(bus, f"STREAM.CREATE.{streams.BLOBS}", earlier)
+        for run in ("hour400000", "hour490000", "a1b2"):
+            await blobs.write(bus, blobs.of_caller("tester"), run, bytes(600_000))
+
+        await asyncio.to_thread(bare_mesh.serve, "planner")
+
+        await blobs.write(bus, blobs.of_caller("tester"), blobs.REPLY, b"{}")
+        assert await blob_runs(bus) == {"a1b2", "reply"}
 
 
 @contextlib.asynccontextmanager

@@ -3,17 +3,17 @@
 import asyncio
 import contextlib
 import logging
+from typing import Any
 
 import msgspec
 
 from taskyard import subjects
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import UnavailableError
+from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.errors import TaskyardError
 from taskyard.journal import facts
 from taskyard.journal.store import Journal
 from taskyard.messages import ExpiredReply, ExpiredRequest, ExpiredTask, encode
-from taskyard_planner import replies
 from taskyard_planner.desk import Desk, now
 
 log = logging.getLogger(__name__)
@@ -48,6 +48,19 @@ async def _step_consumers(desk: Desk) -> set[str]:
         return set()
 
 
+async def erase_lasting_replies(bus: Bus) -> None:
+    """Erase the reply blobs of a store in which they do not expire. Call it before the streams are updated."""
+    if (await jetstream.call(bus, f"STREAM.INFO.{streams.BLOBS}"))["config"].get("allow_msg_ttl"):
+        return
+    runs: set[str] = set()
+    request: dict[str, Any] = {"subjects_filter": blobs.prefix("*", "*") + "*.0", "offset": 0}
+    while page := (await jetstream.call(bus, f"STREAM.INFO.{streams.BLOBS}", request))["state"].get("subjects"):
+        runs |= {subject.split(".")[3] for subject in page if blobs.is_reply(subject)}
+        request["offset"] += len(page)
+    for run in runs:
+        await blobs.erase(bus, "*", run)
+
+
 async def expire_tasks(desk: Desk) -> None:
     """Delete old finished tasks. The auditor names them, so none goes before it is in the audit."""
     retention = desk.settings.retention_seconds
@@ -56,7 +69,6 @@ async def expire_tasks(desk: Desk) -> None:
         if not deleted:
             await asyncio.sleep(min(retention / 4, 60))
         try:
-            await blobs.erase(desk.bus, "*", replies.hour(2))
             request = ExpiredRequest(before=now() - retention, deleted=deleted)
             reply = await desk.bus.request(subjects.AUDIT_EXPIRED, encode(request), timeout=10)
             deleted = []

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import time
 from typing import Any
 
 import msgspec
@@ -25,11 +24,6 @@ class _Rejection(msgspec.Struct):
     result: Result
 
 
-def hour(ago: int = 0) -> str:
-    """Stands in for a run, for a large answer that is about no task. Such blobs are erased after an hour or two."""
-    return f"hour{int(time.time() // 3600) - ago}"
-
-
 def linked(result: Result) -> Result:
     """The link is added on the way out, and never stored, so it follows Jaeger to a new address."""
     node = current_node.get()
@@ -41,7 +35,7 @@ def linked(result: Result) -> Result:
 async def reply(
     bus: Bus, caller: str, inbox: str | None, correlation_id: str | None, answer: Any, run: str | None = None
 ) -> None:
-    """Send an answer, by reference if it is too large. The blob goes with `run`, and expires with it."""
+    """Send an answer, by reference if it is too large. The blob expires with `run`, or else after an hour."""
     if not inbox:
         return
     # NATS does not check a reply address, so a caller could otherwise have us write into anyone's inbox.
@@ -53,7 +47,7 @@ async def reply(
     body = encode(linked(answer) if isinstance(answer, Result) else answer)
     if len(body) > bus.room(headers):
         fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-        ref = await blobs.write(bus, blobs.of_caller(caller), run or hour(), body)
+        ref = await blobs.write(bus, blobs.of_caller(caller), run or blobs.REPLY, body)
         body = encode({name: fields[name] for name in _SMALL_FIELDS if name in fields} | {"ref": ref})
     await bus.publish(inbox, body, headers)
 

@@ -34,6 +34,8 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         await streams.create_streams(bus, settings)
         await persist(partial(streams.create_consumer, bus, settings, stream, node.name))
 
+    await streams.create_streams(bus, settings)
+    await persist(partial(chores.erase_lasting_replies, bus))
     await streams.create_streams(bus, settings, update=True)
     await desk.start()
     measures.start(desk)

@@ -15,7 +15,7 @@ from zipfile import ZipFile
 import msgspec
 
 from taskyard import TaskyardError, subjects
-from taskyard.bus import catalog, jetstream, streams
+from taskyard.bus import blobs, catalog, jetstream, streams
 from taskyard.bus.connection import Bus
 from taskyard.journal import facts
 from taskyard.journal.event import Event
@@ -109,7 +109,8 @@ class _Restore:
 
     async def _fill(self, stream: str) -> None:
         if stream != _CATALOG:
-            await self._store_all(messages(self._archive, stream))
+            # Nobody waits for an old reply, and it would be stored without its expiry.
+            await self._store_all(each for each in messages(self._archive, stream) if not blobs.is_reply(each.subject))
             return
         await catalog.clear_ownership(self._bus)
         for message in {each.subject: each for each in messages(self._archive, stream)}.values():

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from functools import partial
 
 import msgspec
@@ -19,6 +20,11 @@ MESH = "mesh"
 """The owner of blobs that only the mesh's own services may read."""
 SCOPER = "scoper"
 
+REPLY = "reply"
+"""Stands in for the run, for a large reply that is about no task. NATS erases such a blob after `REPLY_SECONDS`."""
+REPLY_SECONDS = 3600
+_REPLY_SUBJECT = re.compile(rf"taskyard\.blob\.[^.]+\.({REPLY}|hour\d+)\.")
+
 
 def of_caller(caller: str) -> str:
     return f"caller-{caller}"
@@ -32,14 +38,20 @@ def prefix(owner: str, run: str) -> str:
     return f"taskyard.blob.{owner}.{run}."
 
 
+def is_reply(subject: str) -> bool:
+    """Whether a chunk belongs to a reply about no task. The first release named those by the hour, with no expiry."""
+    return _REPLY_SUBJECT.match(subject) is not None
+
+
 async def write(bus: Bus, owner: str, run: str, value: bytes, *, patient: bool = True) -> BlobRef:
     """Named by its content, so writing a value twice stores it once."""
     digest = hashlib.sha256(value).hexdigest()
     subject = prefix(owner, run) + digest[:32]
     size = min(_CHUNK_BYTES, bus.room(None) // 2)
     starts = range(0, len(value), size)
+    headers = {jetstream.TIME_TO_LIVE: str(REPLY_SECONDS)} if run == REPLY else None
     for index, start in enumerate(starts):
-        await jetstream.insist(bus, f"{subject}.{index}", value[start : start + size], patient=patient)
+        await jetstream.insist(bus, f"{subject}.{index}", value[start : start + size], headers, patient=patient)
     return BlobRef(subject, len(starts), len(value), digest)
 
 

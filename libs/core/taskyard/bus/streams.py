@@ -75,7 +75,7 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
         _stream(JOURNAL, "taskyard.journal.>", republish={"src": "taskyard.journal.>", "dest": "taskyard.events.>"}),
         _stream(WAKE, subjects.wake("*"), retention="workqueue"),
         _stream(STEPS, "taskyard.step.>", retention="workqueue", storage=steps_storage),
-        _stream(BLOBS, "taskyard.blob.>", max_msgs_per_subject=1, allow_direct=True),
+        _stream(BLOBS, "taskyard.blob.>", max_msgs_per_subject=1, allow_direct=True, allow_msg_ttl=True),
         _stream(DEAD, subjects.dead("*"), discard="old", max_msgs_per_subject=1000, max_age=30 * _DAY * _SECOND),
         _bucket(KEYS, _KEY_SECONDS),
         _bucket(HEALTH, _DAY, discard="old", max_msgs=100_000),
