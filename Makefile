@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 PROGRAMS := .programs
 PARALLEL := --numprocesses 3 --dist loadfile
-FAULT_TESTS := tests/chaos $(patsubst %,tests/integration/test_%.py,audit_replicas backup cluster disk faults frozen_server limits)
+FAULT_TESTS := tests/chaos $(patsubst %,tests/integration/test_%.py,audit_replicas backup cluster disk faults frozen_server limits queued)
 EXTRA_TESTS := $(addprefix tests/unit/,bridge gateway model) $(wildcard tests/integration/test_gateway*.py) \
 	$(patsubst %,tests/integration/test_%.py,bridge coding model optional_agents)
 

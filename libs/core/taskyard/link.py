@@ -106,10 +106,14 @@ class Link:
             body = encode_exactly({name: value for name, value in request.items() if value is not None})
         except (TypeError, ValueError, RecursionError) as error:
             raise TaskyardError("invalid_input", f"The request cannot be written as JSON: {error}.") from None
+        # `not_found` takes over a second. A cancel that was repeated by then could reach the next task with that id.
+        pause = 4.0 if verb == "cancel" else 1.0
         give_up = time.monotonic() + RETRY_SECONDS
         while True:
             try:
-                reply = await self._bus.request_any(subjects.control(self.caller, verb), body, self._headers)
+                reply = await self._bus.request_any(
+                    subjects.control(self.caller, verb), body, self._headers, pause=pause
+                )
             except UnavailableError as error:
                 if time.monotonic() > give_up:
                     raise UnavailableError(f"No planner answered. {error} Is `taskyard up` running?") from None

@@ -19,7 +19,7 @@ from taskyard.journal.state import Phase, State
 from taskyard.journal.store import Journal
 from taskyard.manifest import tools_named
 from taskyard.messages import ExplainRequest, Failure, ListRequest, Role, RoleRequest, encode
-from taskyard.tasks import named_id, parse_task
+from taskyard.tasks import parse_task
 from taskyard_planner import capabilities, mesh_status, replies, threads, wakes
 from taskyard_planner.arrival import digest
 from taskyard_planner.control_request import Request
@@ -29,7 +29,6 @@ from taskyard_planner.templates.verbs import TemplateVerbs
 
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 """Between looks for a task that may just have been submitted."""
-_QUEUE_SEARCH = 256
 _REPLY_SECONDS = 20
 
 
@@ -128,6 +127,10 @@ class Control:
             return found
         if isinstance(found, Result) or found.finish is None:
             await wakes.send(self._bus, journal.caller, wakes.Cancel(task_id=journal.task_id, by=request.caller))
+            while isinstance(found, Result):
+                if found.finished:
+                    return found  # It left the queue as a rejection.
+                found, _ = await self._find(journal)
             found = await wait_until(self._desk, journal, lambda _: False)
         return self._result(request, found)
 
@@ -250,17 +253,8 @@ class Control:
         return unstarted, []
 
     async def _find_unstarted(self, caller: str, task_id: str) -> Result | None:
-        waiting = Result(task_id=task_id, status="running", waiting_for="planner")
-        if self._desk.holds(subjects.journal(caller, task_id)):
-            return waiting
-        sequence = 0
-        for _ in range(_QUEUE_SEARCH):
-            queued = await jetstream.get_next(self._bus, streams.TASKS, subjects.submit(caller), sequence)
-            if queued is None:
-                break
-            if named_id(queued.body) == task_id:
-                return waiting
-            sequence = queued.sequence
+        if self._desk.holds(subjects.journal(caller, task_id)) or await self._desk.queues.find_task(caller, task_id):
+            return Result(task_id=task_id, status="running", waiting_for="planner")
         return await replies.find_rejection(self._bus, caller, task_id)
 
     async def _owner(self, request: Request, owner: str | None, *, everyone: bool = False) -> str:

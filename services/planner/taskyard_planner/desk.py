@@ -14,6 +14,7 @@ from taskyard.messages import Route
 from taskyard.service import Node
 from taskyard_planner.cooling import Cooling
 from taskyard_planner.core.signals import Limits
+from taskyard_planner.queued import Queues
 from taskyard_planner.spending import Spending
 from taskyard_planner.turns import Admission, Caps
 
@@ -35,6 +36,7 @@ class Desk:
         self.catalog = Catalog(node.bus)
         self.routes: dict[tuple[int, str], Route] = {}
         """What the router has said, by the catalog's revision and a capability."""
+        self.queues = Queues(node.bus)
         self.admission = Admission()
         self.caps = Caps(settings.max_sent_steps)
         self.cooling = Cooling(node.bus, settings.cool_seconds)

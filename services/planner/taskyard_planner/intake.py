@@ -160,10 +160,9 @@ class Intake:
             await journal.read()
             state = journal.state()
             if state is None:
-                # The task may be queued still, or with a planner that died before it wrote.
-                await self._desk.nudge(journal.subject)
-                patient = now() - delivery.stored_at < self._desk.settings.lease_seconds * 3
-                return await (delivery.nak(0.1) if patient else delivery.ack())
+                if await self._before_start(delivery, journal, happening):
+                    return None
+                continue
             if state.driver == delivery.id:
                 return await self._take_over(delivery, journal, state, [happening])
             parked = state.driver is None
@@ -179,6 +178,46 @@ class Intake:
                 return await delivery.ack()
             if (after := journal.state()) and after.driver == delivery.id:
                 raise SupersededError
+
+    async def _before_start(self, delivery: Delivery, journal: Journal, happening: signals.Happening) -> bool:
+        """Deal with a wake for a task that has no journal. False if it turns out to have one.
+
+        The task may be queued still, or with a planner that died before it wrote. A cancel is kept for as long.
+        """
+        queues, caller, task_id = self._desk.queues, journal.caller, journal.task_id
+        await self._desk.nudge(journal.subject)
+        keep = now() - delivery.stored_at < self._desk.settings.lease_seconds * 3
+        if isinstance(happening, signals.Cancelled):
+            try:
+                # The task may start during a long search, so that is done in turns with a look at the journal.
+                async with asyncio.timeout(0.1 * delivery.count):
+                    queued = await queues.find_task(caller, task_id)
+                    keep = keep or bool(queued) or await queues.has_subtask(caller, task_id)
+            except TimeoutError:
+                queued, keep = None, True
+            if await journal.read():
+                return False
+            if queued:
+                try:
+                    await self._cancel_queued(Arrival(queued, caller), journal, happening)
+                except jetstream.ConflictError:
+                    return False
+                keep = False
+        await (delivery.nak(0.1) if keep else delivery.ack())
+        return True
+
+    async def _cancel_queued(self, arrival: Arrival, journal: Journal, cancel: signals.Cancelled) -> None:
+        """Start and finish a task in one append, so that it needs no place in a planner that is full."""
+        try:
+            task = arrival.parse(self._desk.settings)
+        except TaskyardError as error:
+            return await self._reject(arrival, journal.task_id, error.error)
+        start = arrival.start(task, self._new_holder(), self._desk.settings.demo, None)
+        state = begin(arrival.caller, journal.task_id, now(), start)
+        ending = decide.react(state, cancel, now(), self._desk.limits).entries
+        await self._append(journal, state, [Entry(state.started_at, start), *ending])
+        await self._close(state, journal)
+        return await arrival.delivery.ack()
 
     async def _take_over(
         self,
