@@ -165,7 +165,7 @@ async def test_a_server_that_is_only_slow_is_not_taken_for_a_full_one(bare_mesh)
         commands = []
         client._bus.nats._send_command = lambda command: commands.append(command) or sent(command)
         bare_mesh.nats.freeze()
-        os.waitid(os.P_PID, bare_mesh.nats.pid, os.WSTOPPED | os.WNOWAIT)
+        await asyncio.to_thread(os.waitid, os.P_PID, bare_mesh.nats.pid, os.WSTOPPED | os.WNOWAIT)
         storing = asyncio.gather(*(jetstream.store(client._bus, "taskyard.submit.me", b"task") for _ in range(50)))
         await eventually(lambda: len(commands) == 100)
 
