@@ -18,7 +18,7 @@ async def hold(until: str) -> dict[str, bool]:
 
 
 @agent.tool(**harmless, view={"text": ["{text}"], "link": {"title": "{text}", "url": "{url}"}})
-async def echo(text: str, url: str = "") -> dict[str, str]:
+async def repeat(text: str, url: str = "") -> dict[str, str]:
     """Say <img src=x onerror=alert(1)> again."""
     return {"text": text, "url": url}
 

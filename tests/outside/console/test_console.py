@@ -83,10 +83,10 @@ def test_sign_in_refuses_a_wrong_key_and_sign_out_forgets_the_right_one(visit, g
 def test_steps_light_up_in_a_graph_with_the_plans_edges(visit, tmp_path):
     page = visit("alice")
     steps = [
-        step("a", "echo", text="one"),
+        step("a", "repeat", text="one"),
         step("b", "hold", ["a"], until=str(tmp_path / "go")),
-        step("c", "echo", ["a"], text="two"),
-        step("d", "echo", ["a", "b", "c"], text="three"),
+        step("c", "repeat", ["a"], text="two"),
+        step("d", "repeat", ["a", "b", "c"], text="three"),
     ]
     ask(page, {"steps": steps, "parallel": True})
     for name, status in {"a": "completed", "b": "running", "c": "completed", "d": "pending"}.items():
@@ -166,7 +166,7 @@ def test_a_task_shows_its_timeline_revisions_and_trace(visit, gateway):
 
 def test_a_task_is_cancelled_and_retried(visit, gateway, tmp_path):
     task_id = run(
-        gateway, "alice", step("a", "echo", text="x"), step("b", "hold", ["a"], until=str(tmp_path / "go")), wait=0
+        gateway, "alice", step("a", "repeat", text="x"), step("b", "hold", ["a"], until=str(tmp_path / "go")), wait=0
     )
     page = visit("alice", f"task?id={task_id}")
     expect(node(page, "b")).to_have_attribute("data-status", "running")
@@ -318,8 +318,8 @@ def test_the_catalog_the_agents_and_the_audit(visit, gateway):
 
 def test_hostile_text_stays_text(visit, gateway):
     steps = (
-        step("<b>x", "echo", text=HOSTILE, url="javascript:alert(3)"),
-        step("y", "echo", text="ok", url="https://a.invalid/"),
+        step("<b>x", "repeat", text=HOSTILE, url="javascript:alert(3)"),
+        step("y", "repeat", text="ok", url="https://a.invalid/"),
     )
     page = visit("eve", f"task?id={run(gateway, 'eve', *steps)}")
     expect(page.locator(".prose")).to_contain_text(HOSTILE)
@@ -354,7 +354,7 @@ def test_empty_and_error_states(visit, gateway):
 def test_with_no_login_it_opens_and_catches_up_after_its_gateway_is_killed(visit, gateway, tmp_path):
     first = RunningGateway(gateway.mesh, ())
     page = visit(None, at=first)
-    ask(page, {"steps": [step("a", "hold", until=str(tmp_path / "go")), step("b", "echo", text="caught up")]})
+    ask(page, {"steps": [step("a", "hold", until=str(tmp_path / "go")), step("b", "repeat", text="caught up")]})
     expect(node(page, "a")).to_have_attribute("data-status", "running")
     first.process.kill()
     expect(page.locator(".turn")).to_contain_text("Reconnecting")
