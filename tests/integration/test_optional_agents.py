@@ -36,7 +36,7 @@ def test_run_gives_a_model_its_own_process_and_keeps_its_key_from_the_others(mac
     def note_keys(_):
         for child in psutil.Process(run.pid).children():
             if "serve" in (words := child.cmdline()):
-                keys[" ".join(words[words.index("serve") + 1 :])] = child.environ()["TASKYARD_MODEL_API_KEY"]
+                keys[" ".join(words[words.index("serve") + 1 :])] = child.environ().get("TASKYARD_MODEL_API_KEY")
         return {"steps": [], "last": True}
 
     with ScriptedModel(note_keys, "Hello to you.") as model:
@@ -45,7 +45,7 @@ def test_run_gives_a_model_its_own_process_and_keeps_its_key_from_the_others(mac
 
     assert "Hello to you." in run.log()
     assert keys.pop("model-agent") == "scripted-key"
-    assert list(keys.values()) == ["", ""]
+    assert list(keys.values()) == [None, None]
 
 
 def test_run_shows_why_an_optional_agent_cannot_start(machine):
