@@ -14,7 +14,6 @@ import httpx2
 from taskyard import TaskyardError, tracing
 from taskyard.errors import Code
 from taskyard.files import read_text
-from taskyard.providers.origins import may_follow
 from taskyard_bridge.config import CREDENTIAL_CHARS, Auth, Entry
 
 _CONNECT_SECONDS = 10
@@ -29,6 +28,12 @@ class RefusedError(httpx2.RequestError):
         super().__init__(message)
         self.code = code
         self.retry_after = retry_after
+
+
+def _is_same_server(own: httpx2.URL, asked: httpx2.URL) -> bool:
+    """Whether it has the same scheme, host and port, or only moves to HTTPS. A scheme's usual port reads as None."""
+    is_upgrade = asked.scheme == "https" and asked.port is None
+    return (own.host, own.port) == (asked.host, asked.port) and (own.scheme == asked.scheme or is_upgrade)
 
 
 class Credentials(httpx2.Auth):
@@ -46,7 +51,7 @@ class Credentials(httpx2.Auth):
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         # Every request carries the entry's headers and token, whether a redirect or the server's reply named it.
-        if not may_follow(str(httpx2.URL(self._entry.url)), str(request.url)):
+        if not _is_same_server(httpx2.URL(self._entry.url), request.url):
             raise RefusedError("denied", "it named another host, port or scheme, which must not get its credentials")
         auth, token = self._entry.options.auth, ""
         if trace := tracing.current.get():

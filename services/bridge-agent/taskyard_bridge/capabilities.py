@@ -9,10 +9,9 @@ from typing import Any
 
 import msgspec
 
-from taskyard import Agent, TaskyardError, skill_files, skills
+from taskyard import Agent, Context, TaskyardError, skill_files, skills
 from taskyard.errors import did_you_mean
 from taskyard.manifest import Risk, squash
-from taskyard.sdk.context import Context
 from taskyard.sdk.tool import RelayTool, Tool
 from taskyard_bridge.config import ToolTerms
 from taskyard_bridge.remote import Remote, RemoteTool, current_caller, printable
