@@ -129,6 +129,7 @@ async def test_a_sub_task_s_result_is_its_step_s_output_whatever_its_status(clie
             {"id": "words", "task": "what is ${seed.value} * 6"},
             step("after", "echo", value="${good.results.y.output.value}"),
             scopes=["echo:run", "calc:eval"],
+            on_failure="continue",
         )
     )
 

@@ -1,5 +1,7 @@
 """No effect is repeated unless a person asks for it, and none follows a failure unasked."""
 
+import asyncio
+
 import pytest
 
 from tests.probing import codes, ledger, new_id, open_gate, plan, step, steps_that
@@ -21,6 +23,79 @@ async def test_a_write_that_refused_its_input_is_retried_unforced(client, probe)
     retried = await client.ask({"retry_of": failed.task_id})
 
     assert steps_that(probe, retried.task_id, "began") == ["pay"]
+
+
+async def test_a_forced_retry_keeps_the_idempotency_key_of_each_step(client, probe):
+    first = await client.ask(plan(step("a", "flaky-write"), step("b", "flaky-write"), parallel=True))
+    second = await client.ask({"retry_of": first.task_id, "force": True})
+    third = await client.ask({"retry_of": second.task_id, "force": True})
+    other = await client.ask(plan(step("a", "flaky-write")))
+
+    keys = [
+        {line["step"]: line["key"] for line in ledger(probe, each.task_id)} for each in (first, second, third, other)
+    ]
+    assert keys[0] == keys[1] == keys[2]
+    assert len({*keys[0].values(), *keys[3].values()}) == 3
+
+
+async def test_a_revised_input_has_a_key_of_its_own(client, probe):
+    result = await client.ask(plan(step("s", "search", query="one two three")))
+
+    assert len({line["key"] for line in ledger(probe, result.task_id)}) == 3
+
+
+async def held_back(client, probe):
+    """A failed task whose write has not run, and would run in a retry."""
+    failed = await client.ask(plan(step("check", "needs-file", name=(name := new_id())), step(name, "write")))
+    open_gate(probe, name)
+    return failed.task_id, name
+
+
+async def test_of_many_retries_of_one_task_one_runs_and_the_rest_name_it(client, probe):
+    failed, name = await held_back(client, probe)
+
+    results = await asyncio.gather(*(client.ask({"retry_of": failed}) for _ in range(5)))
+    results.append(await client.ask({"retry_of": failed, "force": True}))
+
+    (ran,) = [result for result in results if result.status == "completed"]
+    refusals = [result.error for result in results if result is not ran]
+    assert all(error.code == "conflict" and ran.task_id in error.message for error in refusals)
+    assert steps_that(probe, None, "began").count(name) == 1
+    assert await client.ask({"retry_of": failed}, task_id=ran.task_id) == ran
+
+
+async def test_a_dry_run_neither_uses_up_a_retry_nor_gives_another(client, probe):
+    failed, name = await held_back(client, probe)
+
+    dry = await client.ask({"retry_of": failed, "dry_run": True})
+    real = await client.ask({"retry_of": failed})
+    through_the_dry_run = await client.ask({"retry_of": dry.task_id})
+
+    assert (dry.status, real.status, through_the_dry_run.error.code) == ("planned", "completed", "conflict")
+    assert steps_that(probe, None, "began").count(name) == 1
+
+
+async def test_a_retry_goes_on_from_a_sub_task_that_was_retried_by_itself(client, probe):
+    inner = plan(step("check", "needs-file", name=(name := new_id())), step(name, "write"))
+    failed = await client.ask(plan({"id": "sub", "task": inner}))
+    open_gate(probe, name)
+
+    alone = await client.ask({"retry_of": failed.results["sub"].output["task_id"]})
+    whole = await client.ask({"retry_of": failed.task_id})
+
+    assert (alone.status, whole.status) == ("completed", "completed")
+    assert steps_that(probe, None, "began").count(name) == 1
+
+
+async def test_a_doubtful_write_in_a_sub_task_refuses_the_whole_retry(client):
+    failed = await client.ask(
+        plan({"id": "sub", "task": plan({"id": "deeper", "task": plan(step("pay", "flaky-write"))})})
+    )
+
+    refused = await client.ask({"retry_of": failed.task_id})
+
+    assert (refused.status, refused.error.code) == ("rejected", "outcome_unknown")
+    assert "pay of sub-task" in refused.error.message
 
 
 def refund_then_more(name, **options):

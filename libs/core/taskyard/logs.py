@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from taskyard import tracing
-from taskyard.secrets import scrub
+from taskyard.secrets import scrub, scrub_pieces, without_words
 
 service: ContextVar[str] = ContextVar("service", default="taskyard")
-hidden: ContextVar[frozenset[str]] = ContextVar("hidden", default=frozenset())
-"""The secrets of the step that is running."""
+hidden: ContextVar[frozenset[str] | None] = ContextVar("hidden", default=None)
+"""The known secrets of the step that is running, or None unless it holds one. Its output may hold the only one."""
 
 MONITOR_LINE = "Health checks and metrics are at http://"
 """`taskyard up` looks for this in its children's logs."""
@@ -38,23 +38,32 @@ class _Formatter(logging.Formatter):
         trace = tracing.current.get()
         record.service = service.get()
         record.trace = f" trace_id={trace.trace_id}" if trace else ""
-        return scrub(super().format(record), self._keys | hidden.get())
+        record.message = self._scrubbed(record.getMessage())
+        record.asctime = self.formatTime(record, self.datefmt)
+        return "\n".join(filter(None, [self.formatMessage(record), self._exception(record), record.stack_info]))
+
+    def _scrubbed(self, text: str) -> str:
+        return scrub(scrub_pieces(text, secrets) if (secrets := hidden.get()) else text, self._keys)
+
+    def _exception(self, record: logging.LogRecord) -> str:
+        if not record.exc_info or (error := record.exc_info[1]) is None:
+            return ""
+        return self._scrubbed(self.formatException(record.exc_info) if hidden.get() is None else without_words(error))
 
 
 class _JsonFormatter(_Formatter):
     def format(self, record: logging.LogRecord) -> str:
         # Scrubbed before it is encoded, since an escape would hide a secret from the search.
-        secrets = self._keys | hidden.get()
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "service": service.get(),
-            "message": scrub(record.getMessage(), secrets),
+            "message": self._scrubbed(record.getMessage()),
         }
         if trace := tracing.current.get():
             line["trace_id"] = trace.trace_id
-        if record.exc_info:
-            line["exception"] = scrub(self.formatException(record.exc_info), secrets)
+        if exception := self._exception(record):
+            line["exception"] = exception
         return json.dumps(line)
 
 

@@ -1,5 +1,6 @@
 """What an agent tells the mesh about its tools."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -105,6 +106,8 @@ class Manifest(ToolRef, kw_only=True, omit_defaults=False):
     """For an input: each known value, and the names that people use for it."""
     text: Text = "match"
     skill: Skill | None = None
+    lenient_inputs: list[str] | None = None
+    """Inputs that may take more than their schema says, through validators of their own. None if it is not known."""
 
     def __post_init__(self) -> None:
         # Taken from the schema as the manifest is read, so that an agent in any language only has to set the format.
@@ -141,11 +144,12 @@ def _is_expression(field: Any, root: dict[str, Any]) -> bool:
             waiting += (schema[key] for key in ("anyOf", "oneOf", "allOf", "items") if key in schema)
             if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
                 followed.add(reference)
-                waiting.append(_pointed_to(reference, root))
+                waiting.append(pointed_to(reference, root))
     return False
 
 
-def _pointed_to(reference: str, schema: Any) -> Any:
+def pointed_to(reference: str, schema: Any) -> Any:
+    """The part of a schema that a `$ref` names, or None."""
     for key in reference.split("/")[1:]:
         schema = schema.get(key) if isinstance(schema, dict) else None
     return schema
@@ -160,6 +164,28 @@ def expression_inputs(capabilities: Iterable[str], catalog: Iterable[Manifest]) 
     # With `semantic`, a name that nothing offers may be routed to any tool.
     of_any_tool = {name for names in offered.values() for name in names}
     return {name: sorted(inputs) for name in capabilities if (inputs := offered.get(squash(name), of_any_tool))}
+
+
+def schema_digest(tool: Manifest) -> str:
+    """Changes when the tool's arguments, their types or their defaults do, and not when only their wording does."""
+    return hashlib.sha256(msgspec.json.encode(_without_wording(tool.input_schema), order="sorted")).hexdigest()[:32]
+
+
+def _without_wording(schema: Any, *, is_map: bool = False) -> Any:
+    """`is_map` is for an object whose keys are names, so that a field called `title` stays."""
+    if isinstance(schema, list):
+        return [_without_wording(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if is_map:
+        return {name: _without_wording(item) for name, item in schema.items()}
+    return {
+        key: item
+        if key in ("default", "const", "enum")
+        else _without_wording(item, is_map=key in ("properties", "$defs"))
+        for key, item in schema.items()
+        if key not in ("title", "description", "examples")
+    }
 
 
 def oversized(tools: list[Manifest]) -> str | None:

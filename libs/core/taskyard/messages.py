@@ -1,5 +1,6 @@
 """What the services say to each other. Unknown fields are ignored, so that versions can be mixed in an upgrade."""
 
+import hashlib
 from typing import Annotated, Any
 
 import msgspec
@@ -159,6 +160,9 @@ class ExplainRequest(Message):
 
 ORDER_FORMAT = 1
 
+Execution = Annotated[str, Meta(max_length=32)]
+"""Names one call of a tool's function. An attempt has several if it is delivered again."""
+
 
 class Order(Message):
     """One attempt at a step."""
@@ -179,6 +183,17 @@ class Order(Message):
     """For a call to a model: the most that it may cost."""
     secrets: list[str] = []
     """Secret text that references copied into the input, to be kept out of logs and spans."""
+    more_secrets: Payload | None = None
+    """A list of those that are too long for `secrets`."""
+    schema: str = ""
+    """If an operator approved the step: the `schema_digest` of the tool as they saw it."""
+    idempotency_key: str | None = None
+    """In place of the step's own `step_key`, if it is retried from another task or its input was revised."""
+
+
+def step_key(caller: str, task_id: str, run: str, step: str, changes: dict[str, Any] | None = None) -> str:
+    """A key that stands for one step of one task, and for no other."""
+    return hashlib.sha256(encode([caller, task_id, run, step, *([changes] if changes else [])])).hexdigest()[:32]
 
 
 class Outcome(Message, tag="outcome"):
@@ -195,6 +210,9 @@ class Outcome(Message, tag="outcome"):
     """With `tokens`, what the step cost, if not what the tool's manifest says."""
     tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
     replica: Annotated[str, Meta(max_length=256)] = ""
+    execution: Execution = ""
+    """As in its `SubTaskRequest`s, if the tool made any."""
+    warnings: Annotated[list[Annotated[str, Meta(max_length=1000)]], Meta(max_length=10)] = []
 
 
 class Words(Message, tag="words"):
@@ -208,7 +226,9 @@ class SubTaskRequest(Message, tag="subtask"):
     """A running tool asks for a sub-task, and asks again until it has the Result."""
 
     key: Annotated[str, Meta(max_length=128)]
+    """`<hash>-<n>`, for the nth time that this execution asks for this task."""
     task: Raw
+    execution: Execution = ""
 
 
 class SubTaskReply(Message):

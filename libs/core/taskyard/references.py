@@ -80,6 +80,16 @@ def referred_steps(template: Any, place: str) -> Iterator[tuple[str, str]]:
             yield from referred_steps(item, f"{place}[{index}]")
 
 
+def paths_in(template: Any) -> Iterator[list[str]]:
+    """The path of each reference: the step that it names, and then the fields."""
+    if isinstance(template, str):
+        matches = _TOKEN.finditer(template) if "${" in template else ()
+        yield from (_path(match[1]) for match in matches if match[1] is not None)
+    elif isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from paths_in(item)
+
+
 def _escape_before_reference(text: str) -> str:
     head = text.rstrip("$")
     return head.replace("${", "$${") + _DOLLAR * (len(text) - len(head))

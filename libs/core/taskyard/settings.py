@@ -76,6 +76,7 @@ class Settings(BaseModel):
     max_subtask_depth: int = Field(8, ge=0)
     max_value_bytes: PositiveInt = 16 * MIB
     max_outputs_bytes: PositiveInt = 128 * MIB
+    max_inputs_bytes: PositiveInt = 1024 * MIB
     max_queued_tasks: PositiveInt = 20_000
     max_held_tasks: PositiveInt = 30_000
     max_sent_steps: PositiveInt = 64

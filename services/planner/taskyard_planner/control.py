@@ -143,8 +143,11 @@ class Control:
             waiting = "none" if isinstance(state, Result) else ", ".join(state.asking) or "none"
             raise TaskyardError("not_found", f"The task has no step {asked.step[:140]!r}. Waiting steps: {waiting}.")
         step = state.steps[asked.step]
-        if step.phase is Phase.ASKING and step.subtask:
-            inner = ", ".join(f"{approval.task_id} {approval.step}" for approval in step.approvals)
+        below = [approval for subtask in step.spawned for approval in state.spawned_approvals.get(subtask, ())]
+        if step.phase is Phase.ASKING:
+            below = step.approvals if step.subtask else []
+        if below:
+            inner = ", ".join(f"{approval.task_id} {approval.step}" for approval in below)
             raise TaskyardError("conflict", f"That step waits for its sub-task. Decide there: {inner}.")
         number = int(asked.approval)
         if step.phase is Phase.ASKING and number == len(step.decisions) + 1:

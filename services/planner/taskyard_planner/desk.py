@@ -1,5 +1,6 @@
 """What all the tasks in one planner share."""
 
+import asyncio
 import contextlib
 import time
 import uuid
@@ -9,14 +10,18 @@ from nats.aio.msg import Msg
 
 from taskyard import subjects
 from taskyard.bus.catalog import Catalog
+from taskyard.bus.connection import persist
 from taskyard.bus.wire import at_once
 from taskyard.messages import Route
 from taskyard.service import Node
 from taskyard_planner.cooling import Cooling
+from taskyard_planner.core.preflight import ToolIndex
 from taskyard_planner.core.signals import Limits
 from taskyard_planner.queued import Queues
 from taskyard_planner.spending import Spending
 from taskyard_planner.turns import Admission, Caps
+
+_LARGE_INPUTS_AT_ONCE = 2
 
 
 def now() -> float:
@@ -31,12 +36,19 @@ class Desk:
         self.bus = node.bus
         self.settings = settings
         self.limits = Limits(
-            settings.max_value_bytes, settings.max_outputs_bytes, settings.retry_wait_seconds, settings.approval_seconds
+            settings.max_value_bytes,
+            settings.max_outputs_bytes,
+            settings.retry_wait_seconds,
+            settings.approval_seconds,
+            settings.max_inputs_bytes,
         )
         self.catalog = Catalog(node.bus)
         self.routes: dict[tuple[int, str], Route] = {}
         """What the router has said, by the catalog's revision and a capability."""
         self.queues = Queues(node.bus)
+        self.large_inputs = asyncio.Semaphore(_LARGE_INPUTS_AT_ONCE)
+        """Held while a large input is filled in and sent, so that memory does not grow with the number of steps."""
+        self._index = ToolIndex([])
         self.admission = Admission()
         self.caps = Caps(settings.max_sent_steps)
         self.cooling = Cooling(node.bus, settings.cool_seconds)
@@ -49,6 +61,11 @@ class Desk:
         await self.catalog.start()
         await self.bus.nats.subscribe(subjects.reply("*", self.inbox, "*"), cb=at_once(self._on_reply))
         await self.bus.nats.subscribe(subjects.NUDGE, cb=self._on_nudge)
+
+    async def tool_index(self) -> ToolIndex:
+        if (tools := await persist(self.catalog.tools)) is not self._index.catalog:
+            self._index = ToolIndex(tools)
+        return self._index
 
     def listen(self, subject: str, listener: Callable[[Msg], None]) -> None:
         """Take the replies on one subject. It names the service, so no agent can answer for another."""

@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+import msgspec
+
 from taskyard import tracing
 from taskyard.bus import dead_letters
 from taskyard.bus.jetstream import ConflictError
@@ -19,7 +21,7 @@ from taskyard.journal.state import Entry, State
 from taskyard.journal.store import Journal
 from taskyard_planner import gate, measures, planning, spans, subtasks, wakes
 from taskyard_planner.bell import Bell
-from taskyard_planner.core import decide, signals, steering
+from taskyard_planner.core import decide, inputs, signals, steering
 from taskyard_planner.desk import Desk, now
 from taskyard_planner.steps import Errand
 
@@ -58,7 +60,7 @@ class Drive:
         self._unstored: list[Entry] = [] if journal.entries else [Entry(state.started_at, state.start)]
         self._behind_unstored: list[signals.Happening] = []
         """What led to the unstored facts, to be decided again if someone else writes first."""
-        self._after_store: list[signals.Send | signals.RunSubTask] = []
+        self._after_store: list[signals.AfterStore] = []
         self._store_by: float | None = None
         self._running: dict[Hashable, asyncio.Task[Any]] = {}
         self._wake = Bell()
@@ -80,6 +82,10 @@ class Drive:
         self.post(happening)
         while any(waiting is happening for waiting in (*self._inbox, *self._behind_unstored)):
             await self._read_again()
+
+    async def changed(self) -> None:
+        """Return once the journal has next been written or read."""
+        await self._confirmed.wait()
 
     def start(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> "asyncio.Task[T | None]":
         """Do some work for this task, unless the same is under way."""
@@ -160,7 +166,7 @@ class Drive:
                 asked = True
             elif not isinstance(command, signals.Authorize):
                 self._after_store.append(command)
-            elif command.not_before > now():
+            elif command.not_before > now() or not command.input:
                 self.start((command.step, command.turn), partial(self._authorize, [command]))
             else:
                 wave[command.step, command.turn] = command
@@ -181,8 +187,20 @@ class Drive:
     async def _authorize(self, wave: list[signals.Authorize]) -> None:
         if (pause := wave[0].not_before - now()) > 0:
             await asyncio.sleep(pause)
-        for ruled in await gate.rule(self.desk, self.state, wave):
-            self.post(ruled)
+        if wave[0].input:
+            answers: Sequence[signals.Happening] = await gate.rule(self.desk, self.state, wave)
+        else:
+            answers = await self._authorize_large(wave[0])
+        for answer in answers:
+            self.post(answer)
+
+    async def _authorize_large(self, command: signals.Authorize) -> Sequence[signals.Happening]:
+        async with self.desk.large_inputs:
+            try:
+                filled = inputs.real_input(self.state, self.state.steps[command.step], self.desk.limits.max_value_bytes)
+            except TaskyardError as error:
+                return [signals.Unfilled(command.step, command.turn, error.error)]
+            return await gate.rule(self.desk, self.state, [msgspec.structs.replace(command, input=filled)])
 
     async def _work(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T | None:
         try:
@@ -220,10 +238,16 @@ class Drive:
         self._store_by = None
         commands, self._after_store = self._after_store, []
         for command in commands if self.state.finish is None else ():
-            if isinstance(command, signals.Send):
-                self.start(("send", command.step, command.attempt), Errand(self, command).run)
-            else:
-                self.start(("subtask", command.step), partial(subtasks.run_declared, self, command))
+            match command:
+                case signals.Send():
+                    self.start(("send", command.step, command.attempt), Errand(self, command).run)
+                case signals.RunSubTask():
+                    self.start(("subtask", command.step), partial(subtasks.run_declared, self, command))
+                case signals.FollowSubTask():
+                    self.start(command, partial(subtasks.run_spawned, self, command.step, command.subtask, None))
+                case signals.CancelSubTask():
+                    # Not in the background, since the task may park next, which ends all such work.
+                    await subtasks.cancel(self.desk.bus, self.state.caller, command.subtask)
 
     async def _catch_up(self) -> bool:
         """Fold in what others have written, and decide again what was not yet stored. False if there was nothing."""

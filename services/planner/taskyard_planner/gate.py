@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from taskyard.contract import Spent
 from taskyard.errors import Error
 from taskyard.journal.state import State
+from taskyard.manifest import Manifest
+from taskyard.messages import Verdict
 from taskyard_planner import peers
 from taskyard_planner.core.ledger import Charge, may_be_overspent, metered, reservation
 from taskyard_planner.core.signals import Authorize, Hold, Ruled
@@ -34,6 +36,21 @@ async def rule(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Rule
             elif charge.meter:
                 reserved[step] = granted
     return [
-        Ruled(command.step, command.turn, verdict, holds.get(command.step), reserved.get(command.step))
+        Ruled(
+            command.step,
+            command.turn,
+            verdict,
+            holds.get(command.step),
+            reserved.get(command.step),
+            await _to_approve(desk, command, verdict),
+        )
         for command, verdict in zip(wave, verdicts, strict=True)
     ]
+
+
+async def _to_approve(desk: Desk, command: Authorize, verdict: Verdict) -> Manifest | None:
+    """The tool as the catalog has it now, if the step needs an approval or has had one."""
+    if not (verdict.needs_approval or (verdict.token and command.approved)):
+        return None
+    tool = command.tools[len(verdict.denials)]
+    return (await desk.tool_index()).by_name.get((tool.agent, tool.name))

@@ -106,7 +106,7 @@ class Intake:
     async def _start(self, arrival: Arrival, task: Task, journal: Journal, ticket: Ticket) -> bool:
         """False if another message turns out to have started the task."""
         try:
-            to_run, inherited, retried = await inherit(self._bus, arrival, task)
+            to_run, inherited, retried = await inherit(self._desk, arrival, task)
         except TaskyardError as error:
             await self._reject(arrival, journal.task_id, error.error)
             return True
@@ -139,7 +139,7 @@ class Intake:
             to_run, inherited, happenings = task, None, []
             if state.plan is None and state.finish is None:
                 try:
-                    to_run, inherited, _ = await inherit(self._bus, arrival, task)
+                    to_run, inherited, _ = await inherit(self._desk, arrival, task)
                 except TaskyardError as error:
                     happenings = [signals.Broke(error.error)]
             return await self._take_over(arrival.delivery, journal, state, happenings, ticket, to_run, inherited)
@@ -149,7 +149,7 @@ class Intake:
             return await self._reject(arrival, state.task_id, Error("conflict", message))
         if arrival.reply_to:
             if state.finish is None:
-                state = await wait_until(self._desk, journal, lambda state: arrival.is_ask and state.asking)
+                state = await wait_until(self._desk, journal, lambda state: arrival.is_ask and state.is_waiting)
             await self._send_result(state, arrival.reply_to, arrival.correlation_id(state.task_id))
         return await arrival.delivery.ack()
 
@@ -263,7 +263,7 @@ class Intake:
             nonlocal must_hear
             if ticket:
                 ticket.give_back()
-            if must_hear and state.asking and state.finish is None:
+            if must_hear and state.is_waiting and state.finish is None:
                 must_hear = False
                 await self._send_result(state, state.start.reply_to, state.start.correlation_id)
 

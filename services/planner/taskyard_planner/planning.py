@@ -14,7 +14,7 @@ from taskyard.messages import Choice, Route, RouteReply
 from taskyard.references import escape
 from taskyard.secrets import scrub
 from taskyard_planner import peers, threads
-from taskyard_planner.core import briefing, steering
+from taskyard_planner.core import briefing, preflight, steering
 from taskyard_planner.core.plan import subtask_capabilities
 from taskyard_planner.core.signals import Concluded, Exporting, Inheritance, Planned
 from taskyard_planner.core.vetting import vet
@@ -32,6 +32,9 @@ async def first_plan(desk: Desk, state: State, task: Task, inherited: Inheritanc
         routing = await peers.route_steps(desk, state, task.steps, semantic=task.semantic)
         # A retry takes up the model's work too, or a task that was cut short would pass for a whole one.
         steered = inherited.by_model and task.planner != "rules" and await _may_plan(desk, state)
+        faults = {}
+        if state.start.dry_run or preflight.is_needed(task.steps, routing.routes):
+            faults = preflight.faults(task.steps, routing.routes, await desk.tool_index())
         inner = set(subtask_capabilities(task.steps))
         expressions = expression_inputs(sorted(inner), await desk.catalog.tools()) if inner else {}
         return Planned(
@@ -42,6 +45,7 @@ async def first_plan(desk: Desk, state: State, task: Task, inherited: Inheritanc
             by_model=steered,
             expressions=expressions,
             on_failure=task.on_failure,
+            faults={name: fault for name, fault in faults.items() if name not in inherited.reused},
         )
     thread = await threads.recall(desk.bus, state)
     routing = await peers.route_text(desk, state, task.text, thread.last)

@@ -13,7 +13,7 @@ from taskyard.bus.connection import persist
 from taskyard.bus.consumer import Consumer
 from taskyard.messages import encode
 from taskyard.service import Node, Service
-from taskyard_planner import asks, chores, measures, owners, subtasks
+from taskyard_planner import asks, chores, measures, owners, tool_requests
 from taskyard_planner.control import Control
 from taskyard_planner.desk import Desk
 from taskyard_planner.intake import Intake
@@ -54,7 +54,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
     node.spawn(owners.keep_recorded(desk))
     node.spawn(chores.expire_tasks(desk))
     await node.listen("taskyard.ask.>", partial(asks.queue, desk))
-    await node.listen(subjects.still_out("*"), partial(subtasks.say_if_still_out, bus))
+    await node.listen(subjects.still_out("*"), partial(tool_requests.say_if_still_out, bus))
     await node.listen(subjects.kept_out("*"), partial(owners.tell_kept_out, desk))
     await node.listen(subjects.tool_names("*"), partial(_name_tools, desk))
     await node.listen("taskyard.control.>", Control(desk).handle)
@@ -66,7 +66,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
 
 
 async def _name_tools(desk: Desk, message: Msg) -> None:
-    if subtasks.is_inbox_of(message.subject.split(".")[2], message.reply):
+    if tool_requests.is_inbox_of(message.subject.split(".")[2], message.reply):
         names = {name for tool in await desk.catalog.tools() for name in (tool.name, *tool.capabilities)}
         await desk.bus.publish(message.reply, encode(sorted(names)))
 

@@ -1,6 +1,7 @@
 """A step on its way to an agent and back."""
 
 import asyncio
+import contextlib
 import re
 import time
 from functools import partial
@@ -19,8 +20,10 @@ from taskyard.errors import CODES, Error, TaskyardError
 from taskyard.journal.state import State
 from taskyard.messages import ORDER_FORMAT, CancelRun, Order, Outcome, SubTaskRequest, Words, encode
 from taskyard.references import nested_deeper
-from taskyard_planner import peers, spans, subtasks
+from taskyard.secrets import found_in
+from taskyard_planner import peers, spans, tool_requests
 from taskyard_planner.bell import Bell
+from taskyard_planner.core import inputs
 from taskyard_planner.core.signals import Authorize, Replied, Send
 
 if TYPE_CHECKING:
@@ -111,13 +114,17 @@ class Errand:
     async def _find(self) -> jetstream.Stored | None:
         return await persist(lambda: jetstream.get_last(self._bus, streams.STEPS, self._subject))
 
-    async def _queue(self) -> None:
+    async def _order(self) -> Order | None:
+        """None if the policy no longer allows the step."""
         state, send = self._drive.state, self._send
         step = state.steps[send.step]
-        token = send.token or await self._sign_again()
+        real = send.input or inputs.real_input(state, step, self._desk.limits.max_value_bytes)
+        token = send.token or await self._sign_again(real)
         if token is None:
-            return
-        order = Order(
+            return None
+        owner, secrets = blobs.of_agent(send.tool.agent), found_in(real, state.known_secrets)
+        are_many = sum(map(len, secrets)) > _SECRET_CHARS
+        return Order(
             format=ORDER_FORMAT,
             caller=state.caller,
             task_id=state.task_id,
@@ -125,12 +132,23 @@ class Errand:
             step=send.step,
             attempt=send.attempt,
             tool=send.tool.name,
-            input=await blobs.pack(self._bus, blobs.of_agent(send.tool.agent), self._run, send.input),
+            input=await blobs.pack(self._bus, owner, self._run, real),
             token=token,
             seconds=step.shown.budget.seconds if step.shown.budget else None,
             reserved=Spent(usd=send.tool.cost_usd, tokens=send.tool.cost_tokens) if send.tool.meter else None,
-            secrets=_secrets_within(send.input, state),
+            secrets=[] if are_many else secrets,
+            more_secrets=await blobs.pack(self._bus, owner, self._run, encode(secrets)) if are_many else None,
+            schema=step.approved_schema if step.approved_by else "",
+            idempotency_key=inputs.idempotency_key(state, step),
         )
+
+    async def _queue(self) -> None:
+        async with contextlib.nullcontext() if self._send.input else self._desk.large_inputs:
+            order = await self._order()
+        if order is None:
+            return
+        state, send = self._drive.state, self._send
+        step = state.steps[send.step]
         headers = {
             subjects.REPLY_TO: self._reply_to,
             subjects.CORRELATION_ID: state.start.correlation_id,
@@ -146,12 +164,12 @@ class Errand:
                 if await self._find() is not None:
                     return
 
-    async def _sign_again(self) -> str | None:
+    async def _sign_again(self, input: bytes) -> str | None:
         """Tokens are not journaled, so a successor asks for a new one, for the attempt that is on record."""
         state, send = self._drive.state, self._send
         step = state.steps[send.step]
         approved = step.approved_by is not None
-        ask = Authorize(send.step, 0, send.attempt, step.shown.capability or "", [send.tool], send.input, approved)
+        ask = Authorize(send.step, 0, send.attempt, step.shown.capability or "", [send.tool], input, approved)
         (verdict,) = await peers.authorize(self._desk, state, [ask])
         if verdict.token is None:
             code = "denied" if send.tool.idempotent else "outcome_unknown"
@@ -167,7 +185,7 @@ class Errand:
                 error=Error("tool_failed", f"{self._send.tool.agent} sent a reply that is not valid: {error}")
             )
         if isinstance(answer, SubTaskRequest):
-            subtasks.serve_tool(self._drive, self._send, answer, message.reply)
+            tool_requests.serve(self._drive, self._send, answer, message.reply)
         elif not isinstance(answer, Words):
             self._settle(answer)
         elif self._step.role == "answer":
@@ -217,15 +235,6 @@ class Errand:
             message = f"The output has {size:,} bytes, and the limit is {limit:,} (TASKYARD_MAX_VALUE_BYTES)."
             raise TaskyardError("too_large", message)
         return await blobs.unpack(self._bus, outcome.output)
-
-
-def _secrets_within(input: bytes, state: State) -> list[str]:
-    found, room = [], _SECRET_CHARS
-    for secret in sorted(state.known_secrets, key=len):
-        if len(secret) <= room and encode(secret)[1:-1] in input:
-            found.append(secret)
-            room -= len(secret)
-    return found
 
 
 async def recall(bus: Bus, state: State) -> None:

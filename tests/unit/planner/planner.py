@@ -16,7 +16,9 @@ from taskyard.tasks import parse_task
 from taskyard_planner.core import decide, signals
 
 EPOCH = 1_800_000_000.0
-LIMITS = signals.Limits(max_value_bytes=10**6, max_outputs_bytes=10**7, retry_wait_seconds=30, approval_seconds=600)
+LIMITS = signals.Limits(
+    max_value_bytes=10**6, max_outputs_bytes=10**7, retry_wait_seconds=30, approval_seconds=600, max_inputs_bytes=10**8
+)
 SETTINGS = Settings()
 
 

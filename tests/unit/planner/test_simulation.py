@@ -9,7 +9,7 @@ from taskyard import TaskyardError
 from taskyard.contract import Task
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
-from taskyard_planner.core.retry import inherit
+from taskyard_planner.core.retry import Ending, inherit, subtasks_to_read
 from tests.unit.planner.scenarios import output_of, scenarios
 from tests.unit.planner.simulation import Simulation
 
@@ -55,8 +55,9 @@ def test_a_retry_repeats_nothing_that_succeeded_or_may_have(scenario):
         for name, code in first.world.effects.items()
         if name not in succeeded and (code != "invalid_input" or name not in heard)
     }
+    endings = {subtask: Ending(subtask, False, False, []) for subtask in subtasks_to_read(first.state)}
     try:
-        task, inherited = inherit(Task(retry_of="task", force=scenario.force), first.state)
+        task, inherited = inherit(Task(retry_of="task", force=scenario.force), first.state, endings)
     except TaskyardError as error:
         refusal = error.code
     else:

@@ -44,6 +44,8 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
             return f"the policy lowered it to {describe_input(data.get('budget'))}"
         case "route":
             return f"{data.get('capability')} -> {', '.join(data.get('tools') or ())}"
+        case "large_input":
+            return f"references copy {data.get('size', 0):,} bytes into its input"
         case "grant":
             return f"{data.get('scope')} for {data.get('tool')}"
         case "dispatch" if "brief" in (data.get("input") or {}) and data.get("agent") == MODEL_AGENT:
@@ -54,6 +56,8 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
             return error or "done"
         case "subtask":
             return f"{data.get('subtask')} {'ended' if data.get('spent') else 'started'}"
+        case "subtask_reused":
+            return f"{data.get('subtask')} was asked for again, and is not repeated"
         case "review":
             return "meets its criteria" if data.get("accepted") else f"unmet: {'; '.join(data.get('unmet') or ())}"
         case "revise":

@@ -32,6 +32,8 @@ class Parent(Struct, kw_only=True, omit_defaults=True):
     """Its ancestors' budgets, topmost first."""
     elapsed: float = 0.0
     """The seconds that the topmost task had spent when this one was asked for."""
+    read_only: bool = False
+    """Set if no step of this sub-task may change anything, since that could repeat an effect."""
 
 
 class Start(Fact, kw_only=True):
@@ -63,6 +65,21 @@ class Reused(Struct, omit_defaults=True):
     output: Any
 
 
+class Origin(Struct, frozen=True):
+    """The first task of a chain of retries."""
+
+    task_id: str
+    run: str
+
+
+class EarlierSubTask(Struct, kw_only=True, omit_defaults=True):
+    """A sub-task that a step's tool started in the task that this one retries."""
+
+    key: str = ""
+    completed: bool = False
+    read_only: bool = False
+
+
 class Plan(Fact, kw_only=True):
     """Steps to add. Only a task that a model plans has more than one of these."""
 
@@ -74,6 +91,10 @@ class Plan(Fact, kw_only=True):
     """Steps that succeeded in the task that this one retries."""
     retried: dict[str, str] = {}
     """For a step that holds a task: the sub-task that failed there, which its new one retries."""
+    earlier_subtasks: dict[str, dict[str, EarlierSubTask]] = {}
+    """For a step whose tool called `ctx.run` there: its sub-tasks, by id."""
+    origin: Origin | None = None
+    """Set in a retry, whose steps keep the idempotency keys that they had there."""
     force: bool = False
     own_criteria: list[str] = []
     """Steps that gave criteria. The others are held to those of whichever tool in `routes` runs."""
@@ -89,6 +110,10 @@ class Plan(Fact, kw_only=True):
     """The kind of artifact that each skill in use promises."""
     expressions: dict[str, list[str]] = {}
     """For the capabilities that sub-tasks use, which `routes` lacks: the inputs that are expressions."""
+    faults: dict[str, Error] = {}
+    """The steps whose inputs cannot be right, which fail without being sent."""
+    blocked_by: str | None = None
+    """A step that is sure to fail, in a plan that would have effects. No other step then runs."""
 
 
 class PlanSecrets(Struct, omit_defaults=True):
@@ -115,6 +140,12 @@ class Routed(StepFact, kw_only=True):
     candidates: list[Candidate] = []
 
 
+class LargeInput(StepFact, kw_only=True):
+    """References copy this many bytes into the step's input, or into its sub-task."""
+
+    size: int
+
+
 class Deny(StepFact, kw_only=True):
     tool: str
     scope: str
@@ -138,6 +169,8 @@ class Dispatch(StepFact, kw_only=True):
     tool: str | None = None
     agent: str | None = None
     input: dict[str, Any] | None = None
+    unfilled: bool = False
+    """The input is shown with its references, since it is large and other steps read the same output."""
     subtask: str | None = None
     reserved: Spent | None = None
     """For a call to a model: the most that it may cost."""
@@ -148,6 +181,21 @@ class SubTask(StepFact, kw_only=True):
 
     subtask: str
     spent: Spent | None = None
+    key: str = ""
+    """Stands for what the tool asked. A journal may lack it, and the id then tells: see the planner's `calls`."""
+    execution: str = ""
+    """Names one call of the tool's function. An attempt has several if it is delivered again."""
+    retry_of: str | None = None
+    read_only: bool = False
+    """It is certain to change nothing, or to have changed nothing."""
+
+
+class SubTaskReused(StepFact, kw_only=True):
+    """A running tool asked for a sub-task that an earlier call of it had started, and gets that one."""
+
+    subtask: str
+    key: str
+    execution: str = ""
 
 
 class Observe(StepFact, kw_only=True):
@@ -163,6 +211,7 @@ class Observe(StepFact, kw_only=True):
     instead: dict[str, Any] | None = None
     spent: Spent | None = None
     replica: str = ""
+    warnings: list[str] = []
 
 
 class Review(StepFact, kw_only=True):
@@ -184,6 +233,10 @@ class Revise(StepFact, kw_only=True):
 class ApprovalRequired(StepFact, kw_only=True):
     approvals: list[Approval]
     """The step's own, or those that its sub-task waits for."""
+    subtask: str | None = None
+    """Set if they are those of a sub-task that the step's tool started. The tool is still running."""
+    schema: str = ""
+    """The `schema_digest` of the tool. The approval holds for that schema alone."""
 
 
 class ApprovalDecided(StepFact, kw_only=True):
@@ -192,6 +245,8 @@ class ApprovalDecided(StepFact, kw_only=True):
     by: str | None = None
     """None if nobody decided in time."""
     reason: str | None = None
+    subtask: str | None = None
+    """As in `ApprovalRequired`."""
 
 
 class Fail(StepFact, kw_only=True):
@@ -221,10 +276,12 @@ EVENT_TYPES: dict[type[Fact], str] = {
     Plan: "taskyard.plan",
     Capped: "taskyard.budget",
     Routed: "taskyard.route",
+    LargeInput: "taskyard.large_input",
     Deny: "taskyard.deny",
     Grant: "taskyard.grant",
     Dispatch: "taskyard.dispatch",
     SubTask: "taskyard.subtask",
+    SubTaskReused: "taskyard.subtask_reused",
     Observe: "taskyard.observe",
     Review: "taskyard.review",
     Revise: "taskyard.revise",

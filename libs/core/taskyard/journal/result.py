@@ -17,7 +17,7 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
     work = state.work
     result = Result(
         task_id=state.task_id,
-        status="waiting" if state.asking else "running",
+        status="waiting" if state.is_waiting else "running",
         plan=[step.shown for step in work],
         results={
             step.id: StepResult(step.success, step.ran_on, outputs.get(step.id), step.error)
@@ -41,6 +41,7 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
             for step in state.asking.values()
             for approval in step.approvals
         ]
+        result.approvals += [approval for approvals in state.spawned_approvals.values() for approval in approvals]
         result.waiting_for = _waiting_for(state)
         result.warnings = state.warnings
     return result

@@ -32,6 +32,22 @@ class Phase(enum.IntEnum):
     DONE = enum.auto()
 
 
+@dataclass(slots=True, kw_only=True)
+class Spawned:
+    """A sub-task that a step's tool started with `ctx.run`."""
+
+    key: str
+    executions: set[str] = field(default_factory=set)
+    """The calls of the tool's function that have asked for it."""
+    ended: bool = False
+    read_only: bool = False
+    retry_of: str | None = None
+    inherited: bool = False
+    """It was started in the task that this one retries."""
+    needs_retry: bool = False
+    """It did not complete there, so asking for it starts a retry of it."""
+
+
 @dataclass(slots=True)
 class StepState:
     index: int
@@ -44,6 +60,10 @@ class StepState:
     phase: Phase = Phase.BLOCKED
     blockers: int = 0
     followers: list[str] = field(default_factory=list)
+    readers: int = 0
+    """How many steps need its output."""
+    large_input: int = 0
+    """The bytes that references copy into its input, if they are many."""
     routed: bool = False
     turn: int = 0
     """Counts the facts about this step, so that the answer to an outdated question is known as one."""
@@ -56,11 +76,14 @@ class StepState:
     decision: facts.ApprovalDecided | None = None
     """For the tool whose turn it is."""
     decisions: list[facts.ApprovalDecided] = field(default_factory=list)
+    approved_schema: str = ""
+    """The digest of the schema for which an approval was last asked."""
     exact_input: dict[str, Any] | None = None
     """For the operator, where the approval's own input masks more than the tool's secret fields."""
     subtask: str | None = None
-    spawned: dict[str, bool] = field(default_factory=dict)
-    """The sub-tasks that its tool started, and whether each is known to have ended."""
+    spawned: dict[str, Spawned] = field(default_factory=dict)
+    """The sub-tasks that its tool started, by id."""
+    spawned_by_key: dict[str, str] = field(default_factory=dict)
     observed: facts.Observe | None = None
     setbacks: list[tuple[str, Error]] = field(default_factory=list)
     """Each tool that was given up, and why."""
@@ -135,10 +158,13 @@ class State:
     steps: dict[str, StepState] = field(default_factory=dict)
     phases: Counter[Phase] = field(default_factory=Counter)
     asking: dict[str, StepState] = field(default_factory=dict)
+    spawned_approvals: dict[str, list[Approval]] = field(default_factory=dict)
+    """What the sub-tasks of running tools wait for, by their ids. The clock goes on, since the tools do."""
     outputs: dict[str, Any] = field(default_factory=dict)
     shown_outputs: dict[str, Any] = field(default_factory=dict)
     """The same, with secrets masked."""
     outputs_size: int = 0
+    large_inputs_size: int = 0
     spent: Spent = field(default_factory=Spent)
     paused_at: float | None = None
     """Set while nothing can happen until a person decides. The deadline moves by that time."""
@@ -160,6 +186,11 @@ class State:
     def work(self) -> list[StepState]:
         """The steps that the Result shows."""
         return [step for step in self.steps.values() if step.role is None]
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a person must decide something, here or in a sub-task."""
+        return bool(self.asking or self.spawned_approvals)
 
     @property
     def warnings(self) -> list[str]:
@@ -184,6 +215,8 @@ class State:
     def apply(self, at: float, fact: facts.Fact) -> list[StepState]:
         """Fold in one fact, and give the steps that it made ready."""
         ready: list[StepState] = []
+        if isinstance(fact, facts.StepFact) and self._apply_to_spawned(fact, self.steps[fact.step]):
+            return ready
         if isinstance(fact, facts.StepFact):
             step = self.steps[fact.step]
             step.turn += 1
@@ -204,10 +237,38 @@ class State:
         self._keep_clock(at)
         return ready
 
+    def _apply_to_spawned(self, fact: facts.StepFact, step: StepState) -> bool:
+        """Fold in a fact about a tool's sub-task, which leaves the step's phase and turn alone. False for any other."""
+        match fact:
+            case facts.SubTask(spent=None):
+                step.spawned.pop(fact.retry_of or "", None)
+                step.spawned[fact.subtask] = Spawned(
+                    key=fact.key, executions={fact.execution}, read_only=fact.read_only, retry_of=fact.retry_of
+                )
+                step.spawned_by_key[fact.key] = fact.subtask
+            case facts.SubTask(spent=Spent() as spent):
+                step.spawned[fact.subtask].ended = True
+                step.spawned[fact.subtask].read_only |= fact.read_only
+                self._spend(spent)
+            case facts.SubTaskReused():
+                step.spawned[fact.subtask].key = fact.key
+                step.spawned[fact.subtask].executions.add(fact.execution)
+                step.spawned_by_key[fact.key] = fact.subtask
+            case facts.ApprovalRequired(subtask=str() as subtask):
+                self.spawned_approvals[subtask] = fact.approvals
+            case facts.ApprovalDecided(subtask=str() as subtask):
+                del self.spawned_approvals[subtask]
+            case _:
+                return False
+        return True
+
     def _apply_to_step(self, at: float, fact: facts.StepFact, step: StepState) -> None:
         match fact:
             case facts.Routed():
                 step.routed = True
+            case facts.LargeInput():
+                step.large_input = fact.size
+                self.large_inputs_size += fact.size
             case facts.Deny():
                 self._give_up_tool(step, fact.error)
                 step.observed = None
@@ -221,9 +282,6 @@ class State:
                 step.tries += 1
                 step.subtask, step.ran_on = fact.subtask, fact.tool
                 self._move(step, Phase.SENT)
-            case facts.SubTask():
-                step.spawned[fact.subtask] = fact.spent is not None
-                self._spend(fact.spent or Spent())
             case facts.Observe():
                 self._observe(fact, step)
             case facts.Revise():
@@ -237,6 +295,7 @@ class State:
                 self._move(step, Phase.READY)
             case facts.ApprovalRequired():
                 step.approvals, step.decision, step.exact_input = fact.approvals, None, fact.secrets
+                step.approved_schema = fact.schema
                 self._move(step, Phase.ASKING)
             case facts.ApprovalDecided():
                 step.decision, step.observed = fact, None
@@ -276,8 +335,21 @@ class State:
             template = secrets.templates.get(shown.id, shown.input if shown.task is None else shown.task)
             route = plan.routes.get(shown.capability or "") or Route()
             self.steps[shown.id] = StepState(index, shown, template, route, plan.role)
+        for name in (name for shown in plan.steps for name in shown.needs):
+            self.steps[name].readers += 1
         for name in plan.own_criteria:
             self.steps[name].own_criteria = True
+        for name, subtasks in plan.earlier_subtasks.items():
+            step = self.steps[name]
+            for subtask, earlier in subtasks.items():
+                step.spawned[subtask] = Spawned(
+                    key=earlier.key,
+                    ended=True,
+                    read_only=earlier.read_only,
+                    inherited=True,
+                    needs_retry=not earlier.completed,
+                )
+                step.spawned_by_key[earlier.key] = subtask
         self.phases[Phase.BLOCKED] = len(plan.steps)
         for name, reused in plan.reused.items():
             step = self.steps[name]
@@ -325,6 +397,8 @@ class State:
             self.asking[step.id] = step
         else:
             self.asking.pop(step.id, None)
+        for subtask in step.spawned if phase is Phase.DONE else ():
+            self.spawned_approvals.pop(subtask, None)  # They are cancelled with their step.
         return step
 
     def _keep_clock(self, at: float) -> None:

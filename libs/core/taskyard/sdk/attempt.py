@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -20,11 +21,12 @@ from taskyard.bus.connection import UnavailableError
 from taskyard.bus.consumer import Consumer
 from taskyard.contract import Result
 from taskyard.errors import Error, TaskyardError, ToolError
-from taskyard.messages import Order, Outcome, StillOut, SubTaskReply, SubTaskRequest, Words, encode
+from taskyard.manifest import schema_digest
+from taskyard.messages import Order, Outcome, StillOut, SubTaskReply, SubTaskRequest, Words, encode, step_key
 from taskyard.sdk.claims import Claim
 from taskyard.sdk.context import Context
-from taskyard.sdk.tool import Tool
-from taskyard.secrets import conceal, scrub, secrets_in
+from taskyard.sdk.tool import WORDS_LEFT_OUT, Tool
+from taskyard.secrets import conceal, scrub, scrub_pieces, secrets_in
 from taskyard.service import Node
 
 log = logging.getLogger(__name__)
@@ -53,10 +55,14 @@ class Attempt:
         self.reply_to = reply_to
         self._place = workplace
         self._node = workplace.node
-        self._key = hashlib.sha256(encode([order.caller, order.task_id, order.run, order.step])).hexdigest()[:32]
+        self._key = step_key(order.caller, order.task_id, order.run, order.step)
         self._secrets = set(order.secrets)
+        self._holds_secret = False
         self._cancelled = threading.Event()
+        self._stopping = False
         self._subtasks: dict[bytes, int] = {}
+        self._execution = ""
+        self._conflict: Error | None = None
         self._shown_input: Any = None
         self._context: Context | None = None
         self._waits = 0
@@ -84,17 +90,23 @@ class Attempt:
             )
             key = await self._public_key(tokens.signer_of(order.token))
             self._expires = tokens.verify(order.token, binding, key)
+            if order.schema and order.schema != schema_digest(manifest):
+                message = f"{order.tool} takes other arguments on this replica than those that were approved."
+                raise TaskyardError("unavailable", message)
             given = msgspec.json.decode(await blobs.unpack(self._node.bus, order.input))
+            if order.more_secrets:
+                self._secrets.update(msgspec.json.decode(await blobs.unpack(self._node.bus, order.more_secrets)))
             self._secrets.update(secrets_in(given, manifest.secret))
-            logs.hidden.set(frozenset(self._secrets))
+            self._holds_secret = bool(self._secrets or manifest.secret)
+            logs.hidden.set(frozenset(self._secrets) if self._holds_secret else None)
             self._shown_input = order.input.ref or conceal(given, manifest.secret, self._secrets)
-            self._record(span, "arguments", given)
-            self._arguments = self._tool.arguments(given)
+            self._arguments = self._tool.arguments(given, holds_secret=self._holds_secret)
+            self._record(span, "arguments", given)  # Only now, since a misspelt field may hold a secret.
         except TaskyardError as error:
             transient = error.code in _TRANSIENT or isinstance(error, tokens.UnknownKeyError)
             return self._failure(error.code, error.message, ran=False, transient=transient)
         except Exception as error:  # A validator of the tool's own.
-            return self._failure("invalid_input", f"{type(error).__name__}: {error}", ran=False)
+            return self._failure("invalid_input", self._describe(error), ran=False)
         return None
 
     async def refuse(self, refusal: Outcome) -> bytes:
@@ -115,6 +127,18 @@ class Attempt:
         if deliveries > _FREE_DELIVERIES:
             return await self._run_in_quarantine(span)
         return await self._call(span)
+
+    @property
+    def seconds_owed(self) -> float:
+        """How much longer a drain must wait for this attempt: until its timeout, if it could not run again."""
+        if self._timer is None or self._tool.manifest.idempotent:
+            return 0.0
+        return max(0.0, (self._timer.when() or 0.0) - asyncio.get_running_loop().time())
+
+    def stop(self) -> None:
+        """Call this before the attempt is cancelled, so that its tool can start nothing as it unwinds."""
+        self._stopping = True
+        self._cancelled.set()
 
     async def _public_key(self, kid: str) -> VerifyKey:
         # In a cluster, the replica that answers may not have a new key yet.
@@ -180,7 +204,7 @@ class Attempt:
             task_id=order.task_id,
             step=order.step,
             attempt=order.attempt,
-            idempotency_key=self._key,
+            idempotency_key=order.idempotency_key or self._key,
             cancelled=self._cancelled,
             _run=self._run_subtask,
             _write=self._write,
@@ -191,27 +215,31 @@ class Attempt:
         try:
             async with timer:
                 output = await self._tool.call(self._arguments, context)
+                self._check_running()  # The tool may have swallowed the cancellation, and so done only a part.
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if timer.expired() or (task and task.cancelling()):
                 self._cancelled.set()
-            if task and task.cancelling():
+            if self._stopping or (task and task.cancelling()):
                 raise asyncio.CancelledError from None
             if timer.expired():
                 effect = "" if manifest.idempotent else " It may have taken effect."
                 message = f"{order.tool} did not finish within {seconds:.3g} s.{effect}"
                 # If the caller's budget set the time, another try would have no more.
                 return encode(self._failure("timeout", message, transient=seconds == manifest.timeout))
-            return encode(self._explain(error))
+            if self._conflict is None:
+                return encode(self._explain(error))
         finally:
             self._timer = None
+        if self._conflict:  # Whatever the tool made of it, the step did not do what it set out to.
+            return encode(self._failure(self._conflict.code, self._conflict.message))
         if len(output) > (limit := self._node.settings.max_value_bytes):
             message = f"{order.tool} returned {len(output):,} bytes, and the limit is {limit:,}"
             return encode(self._failure("too_large", f"{message} (TASKYARD_MAX_VALUE_BYTES)."))
         if self._node.settings.trace_content:
             self._record(span, "result", msgspec.json.decode(output))
         payload = await blobs.pack(self._node.bus, blobs.of_agent(self._node.name), order.run, output)
-        return encode(self._outcome(output=payload))
+        return encode(self._outcome(output=payload, warnings=list(map(self._scrubbed, context._warnings))))
 
     def _explain(self, error: BaseException) -> Outcome:
         if isinstance(error, ToolError):
@@ -223,18 +251,30 @@ class Attempt:
         if isinstance(error, TaskyardError):
             return self._failure(error.code, error.message)
         log.error("%s failed.", self.order.tool, exc_info=error)
-        cause = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
-        return self._failure("tool_failed", f"{self.order.tool} raised {cause}", transient=True)
+        return self._failure("tool_failed", f"{self.order.tool} raised {self._describe(error)}", transient=True)
+
+    def _describe(self, error: BaseException) -> str:
+        """An exception may quote a secret in any form, so where there is one, only its type is told."""
+        if self._holds_secret:
+            return f"{type(error).__name__}. {WORDS_LEFT_OUT}"
+        return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+    def _scrubbed(self, text: str) -> str:
+        return scrub(scrub_pieces(text, self._secrets), logs.provider_keys()).encode(errors="replace").decode()
 
     def _failure(self, code: str, message: str, **details: Any) -> Outcome:
-        message = scrub(message, self._secrets | logs.provider_keys()).encode(errors="replace").decode()
+        message = self._scrubbed(message)
         if len(message) > _MESSAGE_CHARS:
             message = f"{message[:_MESSAGE_CHARS]}… ({len(message) - _MESSAGE_CHARS:,} more characters)"
         return self._outcome(error=Error(code, message), **details)
 
     def _outcome(self, **fields: Any) -> Outcome:
         usd, spent_tokens = (self._context and self._context._charged) or (None, 0)
-        return Outcome(replica=self._node.replica, usd=usd, tokens=spent_tokens, **fields)
+        return Outcome(replica=self._node.replica, usd=usd, tokens=spent_tokens, execution=self._execution, **fields)
+
+    def _check_running(self) -> None:
+        if self._stopping or self._timer is None or self._timer.expired():
+            raise asyncio.CancelledError
 
     def _interrupt(self) -> None:
         if self._timer is not None and not self._timer.expired():
@@ -257,12 +297,15 @@ class Attempt:
 
     async def _run_subtask(self, task: str | Mapping[str, Any]) -> Result:
         body = encode({"text": task} if isinstance(task, str) else dict(task))
-        # The key depends only on what is asked, so that another attempt finds the same sub-task.
-        self._subtasks[body] = self._subtasks.get(body, 0) + 1
-        key = f"{hashlib.sha256(body).hexdigest()[:32]}-{self._subtasks[body]}"
-        request = encode(SubTaskRequest(key=key, task=msgspec.Raw(body)))
+        # The key depends only on what is asked, in any order, so that another attempt finds the same sub-task.
+        canonical = msgspec.json.encode(msgspec.json.decode(body), order="sorted")
+        self._subtasks[canonical] = self._subtasks.get(canonical, 0) + 1
+        key = f"{hashlib.sha256(canonical).hexdigest()[:32]}-{self._subtasks[canonical]}"
+        self._execution = self._execution or os.urandom(8).hex()
+        request = encode(SubTaskRequest(key=key, task=msgspec.Raw(body), execution=self._execution))
         with self.slot_lent():
             while True:
+                self._check_running()
                 try:
                     answer = await self._node.bus.request(self.reply_to, request, timeout=3)
                 except UnavailableError:
@@ -270,6 +313,8 @@ class Attempt:
                     continue
                 reply = msgspec.json.decode(answer.data, type=SubTaskReply)
                 if reply.error is not None:
+                    if reply.error.code == "conflict":
+                        self._conflict = reply.error
                     raise TaskyardError(reply.error.code, reply.error.message)
                 if reply.result is not None:
                     return msgspec.json.decode(await blobs.unpack(self._node.bus, reply.result), type=Result)

@@ -20,10 +20,11 @@ class Context:
     attempt: int
     """Counts from 1, over retries and fallbacks."""
     idempotency_key: str
-    """The same for every attempt at this step, and for no other step."""
+    """The same for every attempt at this step and every retry of its task, unless its input is revised."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set when the step is cancelled or out of time. A plain function cannot be interrupted, so it can check this."""
     _charged: tuple[float, int] | None = field(default=None, repr=False)
+    _warnings: list[str] = field(default_factory=list, repr=False)
     _run: Callable[[str | Mapping[str, Any]], Awaitable[Result]] = field(repr=False)
     _write: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
     """Sends a piece of a model's answer to the task's subscribers."""

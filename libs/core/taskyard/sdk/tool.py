@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
+import dataclasses
 import inspect
+import itertools
+import math
 import threading
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -20,6 +23,12 @@ from taskyard.sdk.context import Context
 
 Function = Callable[..., Any]
 _SCHEMAS = ("input_schema", "output_schema")
+_OWN_VALIDATORS = ("function-before", "function-wrap", "function-plain")
+_LENIENT_OPTIONS = frozenset(
+    ("missing", "strip_whitespace", "str_strip_whitespace", "validation_alias", "pydantic_js_extra", "custom_init")
+)
+"""Keys of pydantic's core schema under which a type may take what its JSON Schema does not show."""
+WORDS_LEFT_OUT = "Its message is left out, since the step holds a secret."
 
 
 class Tool:
@@ -37,9 +46,12 @@ class Tool:
         self._defaults = _defaults(fields.get("input_schema", {}))
         fields = {"input_schema": self._model.model_json_schema(), "output_schema": _output_schema(hints), **fields}
         marked = {*_secret_fields(fields["input_schema"]), *_secret_fields(fields["output_schema"])}
-        self.manifest: Manifest = checked(fields | {"secret": sorted({*fields.get("secret", ()), *marked})})
+        # A declared schema is checked to the letter, before any validator of the function's own.
+        lenient = [] if "input_schema" in self._declared else _lenient_inputs(self._model)
+        secret = sorted({*fields.get("secret", ()), *marked})
+        self.manifest: Manifest = checked(fields | {"secret": secret, "lenient_inputs": lenient})
 
-    def arguments(self, input: Any) -> dict[str, Any]:
+    def arguments(self, input: Any, *, holds_secret: bool = False) -> dict[str, Any]:
         """The function's arguments. Messages name fields and never quote values, which may be secret."""
         given = self._defaults | input if isinstance(input, dict) else input
         problems = self._breaches("input_schema", given)
@@ -47,7 +59,7 @@ class Tool:
             try:
                 model = self._model.model_validate(given)
             except pydantic.ValidationError as error:
-                problems = [self._problem(found) for found in error.errors()]
+                problems = [self._problem(found, holds_secret) for found in error.errors()]
             else:
                 named = {name: getattr(model, key) for key, name in self._names.items()}
                 return named | (model.model_extra or {})
@@ -73,6 +85,11 @@ class Tool:
             problems := self._breaches("output_schema", pydantic_core.from_json(encoded))
         ):
             raise ToolError("tool_failed", f"{self.manifest.name} broke its output_schema. {' '.join(problems[:10])}")
+        if b"null" in encoded and (places := list(itertools.islice(_not_finite(output, "output"), 5))):
+            where = ", ".join(place[:100] for place in places)
+            context._warnings.append(
+                f"{self.manifest.name} returned NaN or infinity, which reads as null, at: {where}."
+            )
         return encoded
 
     def _refusal(self, problems: list[str]) -> ToolError:
@@ -91,11 +108,13 @@ class Tool:
             for error in self._declared[schema].iter_errors(value)
         ]
 
-    def _problem(self, error: pydantic_core.ErrorDetails) -> str:
+    def _problem(self, error: pydantic_core.ErrorDetails, holds_secret: bool) -> str:
         place = ".".join(map(str, error["loc"])) or "The input"
         if error["type"] == "extra_forbidden":
             known = list(self.manifest.input_schema.get("properties", ()))
             return f"{place}: unknown field.{did_you_mean(place, known) or ' It takes: ' + ', '.join(known) + '.'}"
+        if holds_secret and error["type"] in ("value_error", "assertion_error"):
+            return f"{place}: a validator refused it. {WORDS_LEFT_OUT}"
         return f"{place}: {error['msg']}."
 
 
@@ -112,7 +131,7 @@ class RelayTool(Tool):
         secret = sorted({*self.manifest.secret, *_secret_fields(list(schemas.values()))})
         self.manifest = msgspec.structs.replace(self.manifest, secret=secret, **schemas)
 
-    def arguments(self, input: Any) -> dict[str, Any]:
+    def arguments(self, input: Any, *, holds_secret: bool = False) -> dict[str, Any]:
         if problems := self._breaches("input_schema", input):
             raise self._refusal(problems)
         return {"input": input}
@@ -139,6 +158,22 @@ def _input_model(name: str, parameters: list[inspect.Parameter], hints: dict[str
     return pydantic.create_model(name, __config__=config, **fields)
 
 
+def _lenient_inputs(model: type[pydantic.BaseModel]) -> list[str]:
+    """The arguments whose values only the tool itself can judge, such as a price that it reads from "$20"."""
+
+    def is_lenient(schema: Any) -> bool:
+        if isinstance(schema, dict):
+            own = schema.get("type") in _OWN_VALIDATORS or not _LENIENT_OPTIONS.isdisjoint(schema)
+            return own or any(is_lenient(item) for key, item in schema.items() if key != "serialization")
+        return isinstance(schema, list | tuple) and any(map(is_lenient, schema))
+
+    return [
+        field.alias or name
+        for name, field in model.model_fields.items()
+        if field.json_schema_extra or is_lenient(pydantic.TypeAdapter(field.rebuild_annotation()).core_schema)
+    ]
+
+
 def _check_fit(schema: dict[str, Any] | None, model: type[pydantic.BaseModel]) -> None:
     """A declared schema that the function cannot take would fail every call."""
     if schema is None or "properties" not in schema:
@@ -157,6 +192,22 @@ def _output_schema(hints: dict[str, Any]) -> dict[str, Any]:
         return pydantic.TypeAdapter(hints.get("return", Any)).json_schema(mode="serialization")
     except pydantic.PydanticUserError:
         return {}
+
+
+def _not_finite(value: Any, place: str) -> Iterator[str]:
+    """Where an output holds a number that JSON cannot."""
+    if isinstance(value, float) and not math.isfinite(value):
+        yield place
+    elif isinstance(value, pydantic.BaseModel):
+        yield from _not_finite(value.model_dump(by_alias=True, warnings=False), place)
+    elif isinstance(value, msgspec.Struct):
+        yield from _not_finite(msgspec.structs.asdict(value), place)
+    elif dataclasses.is_dataclass(value):
+        yield from _not_finite({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, place)
+    elif isinstance(value, Mapping | list | tuple | set | frozenset):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            if item is not None and not isinstance(item, str | int):
+                yield from _not_finite(item, f"{place}.{key}")
 
 
 def _validator(schema: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator
@@ -20,10 +21,15 @@ from taskyard.sdk.agent import Agent
 from taskyard.sdk.attempt import Attempt, Workplace
 from taskyard.service import Node, Service
 
+log = logging.getLogger(__name__)
+
 _decode_order = msgspec.json.Decoder(Order).decode
 _decode_outcome = msgspec.json.Decoder(Outcome).decode
 _RECENT_OUTCOMES = 256
 _RECENT_CANCELS = 10_000
+_DRAIN_LOOK_SECONDS = 0.1
+_REPORT_SECONDS = 5
+"""At the end of a drain, the time that steps have to store and send their outcomes."""
 
 
 def as_service(agent: Agent) -> Service:
@@ -49,8 +55,7 @@ async def _serve(agent: Agent, node: Node) -> AsyncIterator[None]:
             yield
         finally:
             agent._register = None
-            await worker.consumer.stop_pulling()
-            await worker.consumer.drain(node.settings.drain_seconds)
+            await worker.drain()
 
 
 class _Worker:
@@ -61,7 +66,7 @@ class _Worker:
             node.bus, streams.STEPS, agent.name, self._take, slots=agent.concurrency, lease=node.settings.lease_seconds
         )
         self._place = Workplace(node, agent._tools, state, tokens.PublicKeys(node.bus), self.consumer, asyncio.Lock())
-        self._handlers: dict[str, set[asyncio.Task[Any]]] = {}
+        self._handlers: dict[str, dict[asyncio.Task[Any], Attempt]] = {}
         self._running: dict[tuple[str, str, int], asyncio.Future[None]] = {}
         self._cancelled: OrderedDict[str, None] = OrderedDict()
         # A step is sent again if its reply was lost with a planner. Remembering spares even an idempotent tool.
@@ -71,8 +76,32 @@ class _Worker:
         run = msgspec.json.decode(message.data, type=CancelRun).run
         if run not in self._cancelled:
             _remember(self._cancelled, run, None, _RECENT_CANCELS)
-            for handler in self._handlers.get(run, ()):
+            for handler, attempt in self._handlers.get(run, {}).items():
+                attempt.stop()
                 handler.cancel()
+
+    async def drain(self) -> None:
+        """Take no more steps, and let the running ones end. One that is not idempotent gets its whole timeout."""
+        await self.consumer.stop_pulling()
+        give_up = time.monotonic() + self._node.settings.drain_seconds
+        announced: set[Attempt] = set()
+        handed_over: set[Attempt] = set()
+        while running := {handler: each for run in self._handlers.values() for handler, each in run.items()}:
+            for handler, attempt in running.items():
+                if owed := attempt.seconds_owed:
+                    if attempt not in announced:
+                        order = attempt.order
+                        message = "Waiting up to %.0f s for %s, which is not idempotent, to end step %r of task %r."
+                        log.info(message, owed, order.tool, order.step, order.task_id)
+                    announced.add(attempt)
+                elif time.monotonic() >= give_up and attempt not in announced | handed_over:
+                    handed_over.add(attempt)
+                    attempt.stop()
+                    handler.cancel()
+            if time.monotonic() >= give_up and not any(attempt.seconds_owed for attempt in running.values()):
+                break
+            await asyncio.wait(running, timeout=_DRAIN_LOOK_SECONDS)
+        await self.consumer.drain(_REPORT_SECONDS)
 
     async def _take(self, delivery: Delivery) -> None:
         bus, name = self._node.bus, self._node.name
@@ -90,15 +119,15 @@ class _Worker:
             return await delivery.ack()
         handler = asyncio.current_task()
         assert handler is not None
-        handlers = self._handlers.setdefault(order.run, set())
-        handlers.add(handler)
+        handlers = self._handlers.setdefault(order.run, {})
+        handlers[handler] = attempt = Attempt(self._place, order, reply_to)
         try:
-            outcome = await self._attempt(Attempt(self._place, order, reply_to), delivery)
+            outcome = await self._attempt(attempt, delivery)
         except asyncio.CancelledError:
             # Otherwise this replica is stopping, and another should have the step at once.
             return await (delivery.ack() if order.run in self._cancelled else delivery.nak())
         finally:
-            handlers.discard(handler)
+            del handlers[handler]
             if not handlers:
                 del self._handlers[order.run]
         return await self._answer(delivery, reply_to, outcome)

@@ -103,6 +103,7 @@ def _finish(state: State, now: float, status: Status, answer: str, error: Error 
     warnings = [*state.warnings, *setbacks(state)]
     for step in state.work:
         warnings += _revisions(step)
+        warnings += [f"Step {step.id}: {warning}" for warning in (step.observed.warnings if step.observed else ())]
         if step.success and step.subtask:
             warnings += state.shown_outputs[step.id]["warnings"]
     # A step that is still out may have run, so it is charged what it reserved.

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from taskyard.contract import Approval
 from taskyard.errors import Error, TaskyardError
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, Phase, State, StepState
 from taskyard.messages import Choice, Verdict
 from taskyard.secrets import scrub
-from taskyard_planner.core import answer, inputs, observing, repeats, secret_flow, signals
+from taskyard_planner.core import answer, approvals, calls, inputs, observing, repeats, secret_flow, signals
 from taskyard_planner.core.ledger import lowest
 from taskyard_planner.core.plan import make_plan
 from taskyard_planner.core.review import hold_back, review
 
+_LARGE_INPUT_BYTES = 64 * 1024
 _BY_NAME = Choice(reason="The step names this capability.")
 
 
@@ -37,6 +37,7 @@ def resume(state: State, now: float, limits: signals.Limits) -> Decision:
     """All that a state still needs, for a planner that has just read it."""
     turn = _Turn(state, now, limits)
     if state.finish is None:
+        turn.decision.commands.extend(command for step in state.steps.values() for command in calls.upkeep(step))
         turn.due.extend(state.steps.values())
         turn.settle()
     if state.plan is None and state.finish is None:
@@ -63,10 +64,13 @@ class _Turn:
         self.limits = limits
         self.decision = Decision([], [])
         self.due: deque[StepState] = deque()
+        self._sizes: dict[str, int] = {}
 
     def emit(self, fact: facts.Fact) -> None:
         self.decision.entries.append(Entry(self.now, fact))
         self.due.extend(self.state.apply(self.now, fact))
+        if isinstance(fact, facts.Observe | facts.Fail) and (step := self.state.steps[fact.step]).phase is Phase.DONE:
+            self.decision.commands.extend(calls.upkeep(step))
         if isinstance(fact, facts.Finish):
             self.decision.commands.clear()
 
@@ -96,8 +100,14 @@ class _Turn:
 
     def settle(self) -> None:
         state = self.state
-        if state.finish is None and state.plan and not state.plan.role and (state.plan.question or state.start.dry_run):
-            question = state.plan.question
+        plan = state.plan
+        if (
+            state.finish is None
+            and plan
+            and not plan.role
+            and (plan.question or (state.start.dry_run and not plan.faults))
+        ):
+            question = plan.question
             self.emit(answer.question(state, self.now, question) if question else answer.dry_run(state, self.now))
         while self.due and state.finish is None:
             self._advance(self.due.popleft())
@@ -140,13 +150,16 @@ class _Turn:
                 # A dispatch that is never sent would still read as one that may have taken effect.
                 if not self.state.overdue(self.now):
                     self._ruled(step, happening)
+            case signals.Unfilled() if step.phase is Phase.READY and step.turn == happening.turn:
+                self._fail(step, happening.error)
             case signals.Replied() if sent and step.attempt == happening.attempt:
                 self._observe(step, observing.of_reply(self.state, step, happening, self.limits))
             case signals.SubTaskAsked() if sent and step.attempt == happening.attempt:
-                if happening.subtask not in step.spawned:
-                    self.emit(facts.SubTask(step=step.id, subtask=happening.subtask))
-            case signals.SubTaskEnded() if step.spawned.get(happening.subtask) is False:
-                self.emit(facts.SubTask(step=step.id, subtask=happening.subtask, spent=happening.spent))
+                if record := calls.on_request(self.state, step, happening):
+                    self.emit(record)
+            case signals.SubTaskWaits() | signals.SubTaskEnded():
+                for fact in calls.on_news(self.state, step, happening):
+                    self.emit(fact)
             case signals.SubTaskSeen() if step.subtask and step.phase in (Phase.SENT, Phase.ASKING):
                 self._subtask_seen(step, happening)
             case signals.Decided() if step.phase is Phase.ASKING and step.turn == happening.turn and not step.subtask:
@@ -171,9 +184,14 @@ class _Turn:
             elif step.phase is Phase.SENT or (step.phase is Phase.ASKING and step.subtask):
                 self._send(step, None)
         except TaskyardError as error:
-            self.emit(facts.Fail(step=step.id, error=Error(error.code, scrub(error.message, self.state.known_secrets))))
+            self._fail(step, error.error)
+
+    def _fail(self, step: StepState, error: Error) -> None:
+        self.emit(facts.Fail(step=step.id, error=Error(error.code, scrub(error.message, self.state.known_secrets))))
 
     def _start(self, step: StepState) -> None:
+        if ruled_out := self._ruled_out(step):
+            raise TaskyardError(ruled_out.code, ruled_out.message)
         if failed := next((name for name in step.shown.needs if not self.state.steps[name].success), None):
             raise TaskyardError("skipped", f"It needs the step {failed!r}, which did not succeed.")
         self._show_route(step)
@@ -181,8 +199,17 @@ class _Turn:
             raise TaskyardError(step.route.error.code, step.route.error.message)
         if not step.is_read_only and (halted := self._halted()):
             raise TaskyardError(halted.code, halted.message)
+        # A step that holds a task passes the restriction on to that task.
+        if (
+            (parent := self.state.start.parent)
+            and parent.read_only
+            and step.tool
+            and not (step.role or step.is_read_only)
+        ):
+            raise TaskyardError(calls.WOULD_WRITE.code, calls.WOULD_WRITE.message)
         if obstacle := self._obstacle(step):
             raise TaskyardError(obstacle.code, obstacle.message)
+        self._measure(step)
         if step.shown.capability is None:
             subtask = inputs.subtask_id(self.state.start.run, step.id)
             body = inputs.subtask_body(self.state, step, self.limits.max_value_bytes)
@@ -196,11 +223,36 @@ class _Turn:
                 step.attempt + 1,
                 step.shown.capability,
                 step.route.tools[step.tool_at :],
-                inputs.real_input(self.state, step, self.limits.max_value_bytes),
+                self._input(step),
                 step.approved_by is not None,
                 step.not_before,
             )
         )
+
+    def _ruled_out(self, step: StepState) -> Error | None:
+        """Why a step does not run in a plan that was found to have a fault when it was made."""
+        plan = self.state.plan
+        assert plan is not None
+        if fault := plan.faults.get(step.id):
+            return fault
+        blocker = plan.blocked_by or (next(iter(plan.faults), None) if self.state.start.dry_run else None)
+        if blocker is None:
+            return None
+        return step.route.error or Error("skipped", f"The step {blocker!r} is sure to fail, so no step was run.")
+
+    def _measure(self, step: StepState) -> None:
+        """Count a large input against the task's limit, once."""
+        state, limits = self.state, self.limits
+        if step.large_input or (size := inputs.referred_bytes(state, step, self._sizes)) <= _LARGE_INPUT_BYTES:
+            return
+        if step.shown.task is None:
+            inputs.check_copies(state.large_inputs_size + size, limits.max_inputs_bytes, "TASKYARD_MAX_INPUTS_BYTES")
+        else:
+            inputs.check_copies(state.large_inputs_size + size, limits.max_outputs_bytes, "TASKYARD_MAX_OUTPUTS_BYTES")
+        self.emit(facts.LargeInput(step=step.id, size=size))
+
+    def _input(self, step: StepState) -> bytes:
+        return b"" if step.large_input else inputs.real_input(self.state, step, self.limits.max_value_bytes)
 
     def _halted(self) -> Error | None:
         """Why no step may start that could change something, in a plan that runs in order and has had a failure."""
@@ -222,7 +274,7 @@ class _Turn:
             body = inputs.subtask_body(self.state, step, limit)
             self.decision.commands.append(signals.RunSubTask(step.id, step.subtask, body))
         elif step.tool:
-            real = inputs.real_input(self.state, step, limit)
+            real = self._input(step)
             self.decision.commands.append(signals.Send(step.id, step.attempt, step.tool, real, token))
 
     def _cap(self, verdict: Verdict) -> None:
@@ -249,24 +301,29 @@ class _Turn:
         if tool is None or hold or self._obstacle(step):
             self.due.append(step)
             return
-        # The policy may hold a tool to be riskier than its manifest says.
-        if verdict.token is None and (halted := self._halted()):
-            self.emit(facts.Fail(step=step.id, error=halted))
+        if verdict.token is None or approvals.is_outdated(step, ruled.manifest):
+            self._ask_operator(step, ruled)
             return
-        shown = inputs.shown_input(self.state, step, self.limits.max_value_bytes)
-        if verdict.token is None:
-            risk, expires_at = verdict.needs_approval or tool.risk, self.now + self.limits.approval_seconds
-            approval = Approval(self.state.task_id, step.id, tool.name, tool.agent, tool.scope, risk, shown, expires_at)
-            approval.id = str(len(step.decisions) + 1)
-            exact = inputs.exact_input(self.state, step, self.limits.max_value_bytes)
-            self.emit(
-                facts.ApprovalRequired(step=step.id, approvals=[approval], secrets=None if exact == shown else exact)
-            )
-            return
+        unfilled = inputs.shares_large_input(self.state, step)
+        shown = (
+            step.shown.input | step.changes
+            if unfilled
+            else inputs.shown_input(self.state, step, self.limits.max_value_bytes)
+        )
         which: dict[str, Any] = {"step": step.id, "attempt": step.attempt + 1, "tool": tool.name, "agent": tool.agent}
         self.emit(facts.Grant(**which, scope=tool.scope, policy=verdict.policy, approved_by=step.approved_by))
-        self.emit(facts.Dispatch(**which, reserved=ruled.reserved, input=shown))
+        self.emit(facts.Dispatch(**which, reserved=ruled.reserved, input=shown, unfilled=unfilled))
         self._send(step, verdict.token)
+
+    def _ask_operator(self, step: StepState, ruled: signals.Ruled) -> None:
+        # The policy may hold a tool to be riskier than its manifest says, so a failure stops it here.
+        if halted := self._halted():
+            self._fail(step, halted)
+            return
+        try:
+            self.emit(approvals.request(self.state, step, ruled, self.now, self.limits))
+        except TaskyardError as error:
+            self._fail(step, error.error)
 
     def _subtask_seen(self, step: StepState, seen: signals.SubTaskSeen) -> None:
         result = seen.result

@@ -8,7 +8,7 @@ from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.journal.state import State, StepState
 from taskyard.secrets import conceal, scrub, secrets_in
-from taskyard_planner.core import inputs
+from taskyard_planner.core import calls, inputs
 from taskyard_planner.core.criteria import unmet
 from taskyard_planner.core.review import cost_of
 from taskyard_planner.core.signals import Limits, Replied, SubTaskSeen
@@ -39,6 +39,10 @@ def of_reply(state: State, step: StepState, replied: Replied, limits: Limits) ->
         return [observed]
     observed.output = conceal(replied.output, tool.secret, hidden)
     observed.size = replied.size
+    observed.warnings = [scrub(warning, hidden) for warning in outcome.warnings]
+    if unclaimed := calls.unclaimed_effects(state, step, outcome.execution):
+        names = ", ".join(unclaimed[:10])
+        observed.warnings.append(f"Its tool ran before, and did not ask again for {names}, which may have had effects.")
     if observed.output is not replied.output and observed.output != replied.output:
         observed.secrets = {"output": replied.output, "known": sorted(known)}
     return _reviewed(step, observed, replied.output)

@@ -9,8 +9,8 @@ from taskyard.contract import PlanStep, Step
 from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.messages import Route
-from taskyard.references import Filler, escape, needs_of, referred_steps
-from taskyard.secrets import MASK, conceal, secrets_in
+from taskyard.references import Filler, needs_of, referred_steps
+from taskyard.secrets import MASK, conceal, scrub, secrets_in
 from taskyard_planner.core.signals import Planned
 
 
@@ -25,7 +25,6 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
         if not any(referred_steps(secret, step.id))
     }
     hidden = known | inherited_secrets
-    hidden |= {escape(secret) for secret in hidden}
     shown_steps, templates = [], {}
     for step in planned.steps:
         shown = PlanStep(step.id, step.capability, {}, needs_of(step), budget=step.budget)
@@ -34,11 +33,11 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
         if step.task is not None:
             template = msgspec.to_builtins(step.task)
             shown.task = conceal(_outline(step), (), hidden)
-        elif step.capability and tools:
+        elif step.capability and tools and not (fields[step.capability] and step.id in planned.faults):
             template = step.input
             shown.input = conceal(template, fields[step.capability], hidden)
         else:
-            # With no tool to say which fields are secret, any may be.
+            # Any field may be secret if there is no tool to say which are, or if the input does not fit the tool.
             template = step.input
             shown.input = dict.fromkeys(template, MASK)
         if template != (shown.input if shown.task is None else shown.task):
@@ -52,6 +51,8 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
         routes=routes,
         reused=inherited.reused,
         retried=inherited.subtasks,
+        earlier_subtasks=inherited.earlier_subtasks,
+        origin=inherited.origin,
         own_criteria=[step.id for step in planned.steps if step.criteria is not None],
         force=inherited.force,
         question=planned.routing.question,
@@ -62,6 +63,8 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
         rejected=planned.rejected,
         artifacts=planned.artifacts,
         expressions=planned.expressions,
+        faults={name: Error(fault.code, scrub(fault.message, hidden)) for name, fault in planned.faults.items()},
+        blocked_by=_blocker(planned, routes),
         secrets=msgspec.to_builtins(facts.PlanSecrets(templates, outputs, sorted(known))) or None,
     )
 
@@ -72,6 +75,23 @@ def subtask_capabilities(steps: Iterable[Step]) -> Iterator[str]:
         inner = (step.task.steps or []) if step.task else []
         yield from (each.capability for each in inner if each.capability)
         yield from subtask_capabilities(inner)
+
+
+def _blocker(planned: Planned, routes: dict[str, Route]) -> str | None:
+    """The first step that is sure to fail, if the others could leave the job half done."""
+    left = [step for step in planned.steps if step.id not in planned.inherited.reused]
+    doomed = {
+        step.id: step
+        for step in left
+        if step.id in planned.faults or (step.capability and routes[step.capability].error)
+    }
+    if not doomed or planned.on_failure == "continue":
+        return None
+    others = (step for step in left if step.id not in doomed)
+    writes = any(
+        not step.capability or not all(tool.is_read_only for tool in routes[step.capability].tools) for step in others
+    )
+    return next(iter(doomed)) if writes else None
 
 
 def _route(planned: Planned, capability: str) -> Route:

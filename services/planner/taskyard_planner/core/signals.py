@@ -5,11 +5,11 @@ from typing import Any
 from msgspec import Struct, field
 
 from taskyard.brief import Role
-from taskyard.contract import OnFailure, Result, Spent, Step
+from taskyard.contract import Approval, OnFailure, Result, Spent, Step
 from taskyard.errors import Error
-from taskyard.journal.facts import Reused
+from taskyard.journal.facts import EarlierSubTask, Origin, Reused
 from taskyard.journal.state import State
-from taskyard.manifest import ToolRef
+from taskyard.manifest import Manifest, ToolRef
 from taskyard.messages import Outcome, RouteReply, Verdict
 
 
@@ -18,6 +18,7 @@ class Limits(Struct, frozen=True):
     max_outputs_bytes: int
     retry_wait_seconds: float
     approval_seconds: float
+    max_inputs_bytes: int
 
 
 class Inheritance(Struct, frozen=True):
@@ -27,6 +28,8 @@ class Inheritance(Struct, frozen=True):
     outputs: dict[str, Any] = {}
     known_secrets: list[str] = []
     subtasks: dict[str, str] = {}
+    earlier_subtasks: dict[str, dict[str, EarlierSubTask]] = {}
+    origin: Origin | None = None
     force: bool = False
     by_model: bool = False
     criteria: list[str] = []
@@ -45,6 +48,8 @@ class Planned(Struct, frozen=True):
     artifacts: dict[str, str] = {}
     expressions: dict[str, list[str]] = {}
     on_failure: OnFailure | None = None
+    faults: dict[str, Error] = {}
+    """By step id: why its input cannot be right."""
 
 
 class Concluded(Struct, frozen=True):
@@ -76,6 +81,16 @@ class Ruled(Struct, frozen=True):
     hold: Hold | None = None
     reserved: Spent | None = None
     """What the ledger set aside, if the tool has a meter."""
+    manifest: Manifest | None = None
+    """The tool as the catalog has it now, if the step needs an approval or has had one."""
+
+
+class Unfilled(Struct, frozen=True):
+    """In place of `Ruled`, for a large input that could not be filled in."""
+
+    step: str
+    turn: int
+    error: Error
 
 
 class Replied(Struct, frozen=True):
@@ -93,9 +108,24 @@ class SubTaskSeen(Struct, frozen=True):
 
 
 class SubTaskAsked(Struct, frozen=True):
+    """A running tool calls `ctx.run`."""
+
     step: str
     attempt: int
+    execution: str
+    key: str
+    written_key: str
+    """The key as it would be if the order of the task's fields counted."""
+    read_only: bool = False
+    """Whether the sub-task is to be kept from changing anything."""
+
+
+class SubTaskWaits(Struct, frozen=True):
+    """Of one that a tool started: the approvals that it waits for, or none once it waits no more."""
+
+    step: str
     subtask: str
+    approvals: list[Approval]
 
 
 class SubTaskEnded(Struct, frozen=True):
@@ -104,6 +134,7 @@ class SubTaskEnded(Struct, frozen=True):
     step: str
     subtask: str
     spent: Spent
+    read_only: bool = False
 
 
 class Decided(Struct, frozen=True):
@@ -139,9 +170,11 @@ Happening = (
     | Concluded
     | Exporting
     | Ruled
+    | Unfilled
     | Replied
     | SubTaskSeen
     | SubTaskAsked
+    | SubTaskWaits
     | SubTaskEnded
     | Decided
     | Cancelled
@@ -163,6 +196,7 @@ class Authorize(Struct, frozen=True):
     capability: str
     tools: list[ToolRef]
     input: bytes
+    """Empty if it is large. It is then filled in as it is sent."""
     approved: bool
     not_before: float = 0.0
 
@@ -174,6 +208,7 @@ class Send(Struct, frozen=True):
     attempt: int
     tool: ToolRef
     input: bytes
+    """As in `Authorize`."""
     token: str | None
 
 
@@ -185,4 +220,18 @@ class RunSubTask(Struct, frozen=True):
     body: bytes
 
 
-Command = MakePlan | Authorize | Send | RunSubTask
+class FollowSubTask(Struct, frozen=True):
+    """Watch a sub-task that a tool started, whether or not the tool asks for it again."""
+
+    step: str
+    subtask: str
+
+
+class CancelSubTask(Struct, frozen=True):
+    """Carried out only once the end of its step is stored."""
+
+    subtask: str
+
+
+AfterStore = Send | RunSubTask | FollowSubTask | CancelSubTask
+Command = MakePlan | Authorize | AfterStore

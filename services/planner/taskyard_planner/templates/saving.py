@@ -29,7 +29,7 @@ def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequ
     steps = _steps(state)
     if not steps:
         raise TaskyardError("conflict", f"Task {state.task_id!r} ran no tool, so it has no plan to save.")
-    known = state.known_secrets | {escape(secret) for secret in state.known_secrets}
+    known = state.known_secrets
     secret = {
         (step["id"], field): step
         for step in steps
