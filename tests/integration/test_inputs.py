@@ -72,7 +72,7 @@ async def test_a_plan_that_goes_on_after_failures_loses_only_the_faulty_step(cli
     "input",
     [
         {"price": "$20"},
-        {"lines": [{"sku": 7, "count": "2"}], "urgent": "yes", "code": 12, "day": "2027-01-31"},
+        {"lines": [{"sku": "A", "count": "2"}], "urgent": "yes", "code": 12, "day": "2027-01-31"},
         {"lines": "${order.lines}", "code": "${order.lines.0.count}", "urgent": "${order.notes.gift}", "day": None},
     ],
 )

@@ -70,11 +70,15 @@ def every_path(secret):
 def records(client, task_id):
     """A task's events and its sub-tasks', with the large values that they refer to."""
     events = client.history(task_id)["events"]
+    started = {event["data"]["step"]: event["data"].get("subtask") for event in events if "dispatch" in event["type"]}
     yield json.dumps(events)
     for data in (event["data"] for event in events):
         yield from (client.read(ref).decode() for name, ref in data.get("refs", {}).items() if name != "secrets")
-    for subtask in {event["data"].get("subtask") for event in events} - {None}:
-        yield from records(client, subtask)
+    # A sub-task that is refused has no journal, and waiting to hear that of each would make this slow.
+    ended = (event["data"] for event in events if "spent" in event["data"] and event["data"]["spent"]["seconds"])
+    for data in ended:
+        if subtask := data.get("subtask") or started.get(data.get("step")):
+            yield from records(client, subtask)
 
 
 def leaks(text):
@@ -101,6 +105,7 @@ def test_a_secret_of_any_form_reaches_no_event_log_or_span(running, collector, s
 
     recorded += [repr(eventually_sync(spans)), *(file.read_text() for file in running.folder.glob("*.log"))]
     assert [leak for text in recorded for leak in leaks(text)] == []
+    assert sum('"taskyard.start"' in text for text in recorded) == 8, "a sub-task's journal was not read"
     assert result.results["whole-echo"].output["copy"] == secret
     assert result.results["words"].error.code == result.results["misspelt"].error.code == "invalid_input"
     assert "KeyError" in result.results["own-key"].error.message

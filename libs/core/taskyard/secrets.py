@@ -47,7 +47,8 @@ def scrub_pieces(text: str, known: Collection[str]) -> str:
     """Like `scrub`, for a message or a log line, which may hold a secret cut short or in another letter case."""
     spellings = _spellings(known)
     text, haystack = _scrub(text, spellings), "\0".join(spellings).lower()
-    parts, end = [], 0
+    parts: list[str] = []
+    end = 0
     for start in range(len(text) - _PIECE + 1) if len(haystack) >= _PIECE else ():
         if text[start : start + _PIECE].lower() in haystack:
             if start > end or not parts:

@@ -10,7 +10,7 @@ from taskyard.bus.connection import UnavailableError
 from taskyard.errors import TaskyardError
 from taskyard.messages import encode
 from taskyard.ownership import KeptOut
-from taskyard_planner import subtasks
+from taskyard_planner import tool_requests
 from taskyard_planner.desk import Desk
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ async def keep_recorded(desk: Desk) -> None:
 async def tell_kept_out(desk: Desk, message: Msg) -> None:
     """Answer an agent that asks which of its tools are kept out."""
     agent = message.subject.split(".")[2]
-    if subtasks.is_inbox_of(agent, message.reply):
+    if tool_requests.is_inbox_of(agent, message.reply):
         with contextlib.suppress(UnavailableError):
             await desk.catalog.tools()
             await desk.bus.publish(message.reply, encode(desk.catalog.kept_out_of(agent)))

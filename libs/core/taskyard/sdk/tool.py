@@ -163,7 +163,7 @@ def _lenient_inputs(model: type[pydantic.BaseModel]) -> list[str]:
 
     def is_lenient(schema: Any) -> bool:
         if isinstance(schema, dict):
-            own = schema.get("type") in _OWN_VALIDATORS or not _LENIENT_OPTIONS.isdisjoint(schema)
+            own = schema.get("type") in _OWN_VALIDATORS or any(map(schema.get, _LENIENT_OPTIONS))
             return own or any(is_lenient(item) for key, item in schema.items() if key != "serialization")
         return isinstance(schema, list | tuple) and any(map(is_lenient, schema))
 

@@ -142,7 +142,8 @@ def _scalar_validator(encoded: bytes) -> pydantic_core.SchemaValidator | None:
 
 def _forms(schema: Any, root: Schema) -> list[Schema]:
     """The alternatives that a schema allows, with references followed. `{}` stands for one that allows anything."""
-    forms, waiting = [], [schema]
+    forms: list[Schema] = []
+    waiting = [schema]
     for _ in range(_MOST_FORMS):
         if not waiting:
             return forms
