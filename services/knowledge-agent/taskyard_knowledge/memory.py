@@ -1,6 +1,7 @@
 """Each caller's notes, as one value in a bucket. Every write is a compare-and-set, and replaces the old value."""
 
 import asyncio
+import contextlib
 import hashlib
 import random
 from collections.abc import Callable
@@ -45,6 +46,10 @@ class Memory:
 
     async def notes(self, caller: str) -> list[Note]:
         """The newest first."""
+        if self._node and self._node.settings.stream_replicas > 1:
+            # A server that lags may answer the read. Writing the same notes back succeeds only if they are current.
+            with contextlib.suppress(jetstream.FullError):
+                return await self._change(caller, list)
         return (await self._read(caller))[1]
 
     async def add(self, caller: str, text: str) -> Note:
