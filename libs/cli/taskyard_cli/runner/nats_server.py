@@ -11,15 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from taskyard.bus import local
+from taskyard.bus.connection import OLDEST_SERVER
 from taskyard.errors import TaskyardError
 from taskyard.settings import Settings
 
-OLDEST = (2, 14)
 HOST = local.HOST
 READY_LINE = "Server is ready"
 DEBIAN_PROGRAM = "/usr/sbin/nats-server"
 """Where the package installs it, which is not on a user's PATH."""
-_ADVICE = "Install nats-server 2.14 or later, and put it on PATH or name it in TASKYARD_NATS_SERVER."
+_SUPPORTED = "{}.{} or later".format(*OLDEST_SERVER)
+_ADVICE = f"Install nats-server {_SUPPORTED}, and put it on PATH or name it in TASKYARD_NATS_SERVER."
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,8 @@ def checked(path: Path) -> NatsServer:
     found = re.search(r"nats-server\D*((\d+)\.(\d+)\S*)", told.stdout.decode(errors="replace"))
     if found is None:
         raise TaskyardError("unavailable", f"{path} is not a nats-server: --version does not say so.")
-    if (int(found[2]), int(found[3])) < OLDEST:
-        raise TaskyardError("unavailable", f"{path} is version {found[1]}, and Taskyard needs 2.14 or later.")
+    if (int(found[2]), int(found[3])) < OLDEST_SERVER:
+        raise TaskyardError("unavailable", f"{path} is version {found[1]}, and Taskyard needs {_SUPPORTED}.")
     return NatsServer(path, found[1])
 
 
