@@ -163,3 +163,14 @@ async def test_what_observed_mode_lacks_is_refused(http):
     assert "Brokered mode" in (await http.post("/v1/turns/a/continue", json={})).json()["error"]
     assert (await http.get("/v1/turns/a/output?ref=b")).status_code == 404
     assert (await http.get("/v1/turns/a/events?afterSeq=-1")).status_code == 400
+
+
+async def test_a_child_s_approval_names_the_task_at_which_to_decide_it(probe, http):
+    asked = turn(plan(step("inner", "delegate", task=plan(step("a", "launch")))))
+
+    (approval,) = (await run(http, asked, until="ApprovalRequested"))[-1]["content"]["approvals"]
+    async with probe.client("local") as operator:
+        await operator.approve(approval["task_id"], approval["step"], approved=True, owner="alice")
+
+    assert approval["task_id"] != f"orka-{asked['turnID']}"
+    assert (await frames(http, asked))[-1]["summary"] == "completed"

@@ -38,7 +38,7 @@ async def progress(
                 continue
             if event := steps.take(item["type"].removeprefix("taskyard."), item["data"]):
                 yield event
-            if steps.asking and not steps.running:
+            if steps.seem_to_rest:
                 result = await client.get(task_id)
                 if steps.rest_at(result) and not any(approval in decided for approval in result.approvals):
                     break
@@ -49,8 +49,10 @@ async def progress(
 
 class _Steps:
     def __init__(self) -> None:
-        self.asking: set[str] = set()
-        self.running: set[str] = set()
+        self._asking: set[str] = set()
+        self._running: set[str] = set()
+        self._held: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        """The approvals that each `ctx.run` sub-task waits for, by its step and its id. That step is still running."""
         self._asked: Counter[str] = Counter()
         self._unfinished: dict[str, str] = {}
         self._serve_planner = False
@@ -62,25 +64,39 @@ class _Steps:
             self._serve_planner = bool(data.get("role"))
         elif kind == "route":
             self._unfinished[step] = data["capability"]
+        elif kind == "approval_required" and data.get("subtask"):
+            self._held[step, data["subtask"]] = data["approvals"]
+        elif kind == "approval_decided" and data.get("subtask"):
+            self._held.pop((step, data["subtask"]), None)
         elif kind == "approval_required":
-            self.asking.add(step)
-            self.running.discard(step)
+            self._asking.add(step)
+            self._running.discard(step)
             self._asked[step] += 1
         elif kind == "approval_decided":
-            self.asking.discard(step)
+            self._asking.discard(step)
         elif kind in ("dispatch", "observe", "error"):
-            (self.running.add if kind == "dispatch" else self.running.discard)(step)
+            (self._running.add if kind == "dispatch" else self._running.discard)(step)
             event = StepEvent(kind, step, self._unfinished.get(step), data)
             if event.is_last:
                 self._unfinished.pop(step, None)
+                self._held = {key: each for key, each in self._held.items() if key[0] != step}
             return None if self._serve_planner else event
         return None
+
+    @property
+    def seem_to_rest(self) -> bool:
+        """Whether, by the events so far, something waits for a person and nothing else is at work."""
+        return bool(self._asking or self._held) and self._running <= {step for step, _ in self._held}
 
     def rest_at(self, result: Result) -> bool:
         """Whether the task only waits for a person, and the events so far have told all that led there."""
         own = (approval for approval in result.approvals if approval.task_id == result.task_id)
+        listed = {(each.task_id, each.step, each.id) for each in result.approvals}
+        held = {(each["task_id"], each["step"], each["id"]) for approvals in self._held.values() for each in approvals}
         return (
-            (result.status, result.waiting_for) == ("waiting", None)
+            result.status == "waiting"
+            # A tool that waits for its sub-task is still out, so the Result names that tool's agent.
+            and (held <= listed if held else result.waiting_for is None)
             and self._unfinished.keys().isdisjoint(result.results)
             and all(self._asked[approval.step] >= int(approval.id) for approval in own)
         )

@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from taskyard import Agent
+from taskyard import Agent, Context
 
 agent = Agent("desk-agent")
 harmless = {"scope": "desk:read", "risk": "low", "idempotent": True, "text": "never"}
@@ -27,3 +27,10 @@ async def repeat(text: str, url: str = "") -> dict[str, str]:
 async def refund(order: int, amount: float, note: str = "") -> dict[str, float]:
     """Give a customer's money back."""
     return {"refunded": amount}
+
+
+@agent.tool(**harmless)
+async def settle(ctx: Context, order: int) -> dict[str, str]:
+    """Refund an order through a task of its own."""
+    result = await ctx.run({"steps": [{"id": "pay", "capability": "refund", "input": {"order": order, "amount": 5}}]})
+    return {"status": result.status}

@@ -272,6 +272,18 @@ def test_a_refusal_that_comes_after_an_approval_says_for_good_that_the_step_ran(
     assert [result(gateway, "frank", each)["status"] for each in (refused, contested)] == ["failed", "completed"]
 
 
+def test_a_parent_s_page_decides_its_child_s_approval_and_not_its_own(visit, gateway):
+    task_id = run(gateway, "alice", step("pay", "refund", order=111, amount=5), step("inner", "settle", order=222))
+    page = visit("local", f"task?id={task_id}&owner=alice")
+    expect(page.locator(".approval")).to_have_count(2)
+
+    button(page.locator(".approval", has_text='"order": 222'), "Approve").click()
+
+    expect(node(page, "inner")).to_have_attribute("data-status", "completed")
+    assert [each["task_id"] for each in result(gateway, "alice", task_id)["approvals"]] == [task_id]
+    clear_inbox(gateway, "alice", [task_id])
+
+
 def test_the_link_logs_in_and_its_token_leaves_the_address(visit, gateway):
     token = uuid.uuid4().hex
     with RunningGateway(gateway.mesh, (), {"TASKYARD_GATEWAY_TOKEN": token}) as private:

@@ -125,7 +125,7 @@ function approvalCard({ approval, caller }, me, decided) {
 /** Null while it still waits. `open` means that the step was approved, and has not ended yet. */
 function outcomeOf({ task_id, step, id }, { status, approvals = [], events }) {
   if (approvals.some((each) => each.task_id === task_id && each.step === step && each.id === id)) return null;
-  const own = events.filter((event) => event.data.step === step);
+  const own = events.filter((event) => event.data.step === step && !event.data.subtask);
   const decision = own.filter(({ type }) => type === "taskyard.approval_decided")[id - 1];
   const { approved, by } = decision?.data ?? {};
   if (!approved) return { text: `${by ? `was already refused by ${by}` : "waits no more"}, and did not run.` };

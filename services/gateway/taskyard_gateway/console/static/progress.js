@@ -27,7 +27,7 @@ export class Progress {
       if (!steps.some((other) => after.has(other.id))) for (const id of this.#leaves) after.add(id);
       const earlier = reused?.[step.id];
       const prices = new Map(routes?.[step.capability]?.tools?.map((tool) => [tool.name, tool.cost_usd]));
-      const blank = { planned: time, prices, spans: [], scopes: new Set(), notes: [], usd: 0, tokens: 0 };
+      const blank = { planned: time, prices, spans: [], scopes: new Set(), held: new Set(), notes: [], usd: 0, tokens: 0 };
       this.steps.set(step.id, { ...step, ...blank, ...earlier, role, after, status: earlier ? "reused" : "pending" });
     }
     const followed = new Set(steps.flatMap(({ id }) => [...this.steps.get(id).after]));
@@ -68,9 +68,13 @@ function advance(step, type, data, time) {
       break;
     case "approval_required":
       open(step, "approval", time);
-      Object.assign(step, { status: "waiting", tool: step.subtask ? null : data.approvals?.[0]?.tool });
+      step.status = "waiting";
+      // With `subtask`, it is a task that the step's tool has started that waits. Several may wait at once.
+      if (data.subtask) step.held.add(data.subtask);
+      else step.tool = step.subtask ? null : data.approvals?.[0]?.tool;
       break;
     case "approval_decided":
+      if (step.held.delete(data.subtask) && step.held.size) break;
       close(step, time);
       step.status = "running";
       if (data.approved == null) open(step, "run", time);

@@ -3,6 +3,7 @@ import { job, parse, pause, Problem, request, send } from "./api.js";
 import { Progress } from "./progress.js";
 
 const SILENT_MS = 60e3;
+const STEP_ENDS = ["taskyard.observe", "taskyard.error"];
 export const ended = (result) => !!result && !["running", "waiting"].includes(result.status);
 
 /** Calls `show` with `{progress, result, draft, tree, reconnecting, error}` whenever one of them changes. */
@@ -31,7 +32,10 @@ export async function watch(id, owner, signal, show) {
         events.forEach(take);
         wait = 250;
         // The Result has an approval's exact input, which its event may mask.
-        if (progress.finish || events.some(({ type }) => type?.startsWith("taskyard.approval"))) await refresh();
+        const asks = events.some(({ type }) => type?.startsWith("taskyard.approval"));
+        // A step that ends takes its sub-tasks' approvals with it.
+        const ends = task.result.approvals?.length && events.some(({ type }) => STEP_ENDS.includes(type));
+        if (progress.finish || asks || ends) await refresh();
         else show(task);
         if (ended(task.result)) return;
       }
