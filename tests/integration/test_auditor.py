@@ -174,6 +174,23 @@ async def test_a_second_auditor_refuses_to_start_unless_the_first_is_leaving(bar
     replacement.wait_ready()
 
 
+async def test_an_auditor_on_another_folder_takes_no_events_from_this_one(bare_mesh, bus, tmp_path):
+    elsewhere = SHORT_LEASE | {"TASKYARD_DATA": str(tmp_path / "elsewhere")}
+    async with in_process(bare_mesh):
+        await append(bus, "a")
+        beside = bare_mesh.serve("auditor", env=elsewhere, wait=False)
+        assert await asyncio.to_thread(beside.wait) == 2
+        assert "with another database" in beside.log()
+
+    meanwhile = await asyncio.to_thread(bare_mesh.serve, "auditor", env=elsewhere)
+    await append(bus, "b")
+    assert len((await ask(bus, subjects.AUDIT_QUERY))["lines"]) == 14
+    await asyncio.to_thread(meanwhile.terminate)
+
+    async with in_process(bare_mesh):
+        await eventually(lambda: stored(bare_mesh) == 14)
+
+
 async def test_the_command_exports_and_verifies_through_the_mesh(bare_mesh, bus):
     async def forward(request) -> None:
         await request.respond((await bus.request(subjects.AUDIT_QUERY, request.data)).data)

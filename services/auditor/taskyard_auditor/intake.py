@@ -6,6 +6,7 @@ import logging
 import random
 import time
 from collections import deque
+from typing import Any
 
 import msgspec
 
@@ -15,6 +16,8 @@ from taskyard.bus.connection import persist
 from taskyard.bus.consumer import Consumer, Delivery
 from taskyard.errors import TaskyardError
 from taskyard.service import Node
+from taskyard_auditor import chain
+from taskyard_auditor.postgres import SETTING
 from taskyard_auditor.records import UNREADABLE_ERRORS, JournalMessage
 from taskyard_auditor.store import Store
 
@@ -31,6 +34,8 @@ _FOLLOW_SECONDS = 1.0
 _CATCH_UP_SECONDS = 1.5
 _DRAIN_SECONDS = 5.0
 _NO_CONSUMER = 10014
+_READ_FOR = "taskyard.audit"
+"""In the consumer's metadata, the fingerprint of the audit that has sealed what was acknowledged."""
 _SPAN = tracing.messaging_attributes("process", "taskyard.journal")
 _split_events = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -48,12 +53,15 @@ class Intake:
         self._traced: set[tracing.Trace] = set()
         """The tasks that have their span for the latest block."""
         self._stopping = False
+        self._audit = chain.fingerprint(store.public_key)
         lease = node.settings.lease_seconds
         self._consumer = Consumer(
             node.bus, streams.JOURNAL, CONSUMER, self._handle, slots=_SLOTS, lease=lease, create=self._create
         )
 
     async def start(self) -> None:
+        if not self._shared:
+            await self._wait_to_be_alone()
         await self._prepare_consumer()
         self._sealer = asyncio.create_task(self._seal_until_stopped())
         self._consumer.start()
@@ -87,14 +95,42 @@ class Intake:
                     await asyncio.sleep(0.025)
 
     async def _create(self) -> None:
-        await streams.create_consumer(self._node.bus, self._node.settings, streams.JOURNAL, CONSUMER)
+        await streams.create_consumer(
+            self._node.bus, self._node.settings, streams.JOURNAL, CONSUMER, metadata={_READ_FOR: self._audit}
+        )
+
+    async def _consumer_info(self) -> dict[str, Any]:
+        """Empty if there is no consumer."""
+        try:
+            return await persist(lambda: jetstream.call(self._node.bus, f"CONSUMER.INFO.{streams.JOURNAL}.{CONSUMER}"))
+        except jetstream.RefusedError as error:
+            if error.number != _NO_CONSUMER:
+                raise
+            return {}
+
+    async def _wait_to_be_alone(self) -> None:
+        """Refuse to share the journal with an auditor on another folder, since each would seal only a part of it."""
+        give_up = time.monotonic() + self._node.settings.lease_seconds
+        before = None
+        while info := await self._consumer_info():
+            # A busy auditor may have no pull open. A dead one may still hold messages, but is given no more.
+            delivered = info["delivered"]["consumer_seq"]
+            if not info["num_waiting"] and (delivered == before or not info["num_ack_pending"]):
+                return
+            if before is not None and time.monotonic() > give_up:
+                problem = "Another auditor, with another database, is reading this mesh's journal."
+                way_out = f"Stop that one first. For several replicas, set {SETTING} to a PostgreSQL URL."
+                raise TaskyardError("conflict", f"{problem} {way_out}")
+            before = delivered
+            await asyncio.sleep(2 * _GATHER_SECONDS)
 
     async def _prepare_consumer(self) -> None:
+        metadata = (await self._consumer_info()).get("config", {}).get("metadata") or {}
         # The server may fail over the files of a consumer that is being deleted, also by another replica.
         for tries_left in reversed(range(5)):
             try:
-                if self._store.head.block == 0:
-                    # A new database must get the whole journal, also what was acknowledged for an earlier one.
+                if self._store.head.block == 0 or metadata.get(_READ_FOR, self._audit) != self._audit:
+                    # This database must get the whole journal, also what was acknowledged for another.
                     await persist(self._delete_consumer)
                 await persist(self._create)
                 return

@@ -119,7 +119,9 @@ async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) 
         await persist(lambda: create(configuration))  # noqa: B023
 
 
-async def create_consumer(bus: Bus, settings: Settings, stream: str, name: str, subject: str = "") -> None:
+async def create_consumer(
+    bus: Bus, settings: Settings, stream: str, name: str, subject: str = "", metadata: dict[str, str] | None = None
+) -> None:
     """Create a durable pull consumer, or bring it up to date."""
     configuration = {
         "durable_name": name,
@@ -129,6 +131,7 @@ async def create_consumer(bus: Bus, settings: Settings, stream: str, name: str, 
         "max_ack_pending": -1,
         "max_waiting": 4096,
         "filter_subject": subject,
+        "metadata": metadata,
     }
     request = {"stream_name": stream, "config": configuration}
     try:
