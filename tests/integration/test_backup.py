@@ -183,6 +183,18 @@ async def test_an_audit_moves_to_postgresql_and_back_through_a_pipe_on_open_mesh
         assert verified(second) == verified(first)
 
 
+def test_a_backup_that_is_redirected_to_a_file_is_private(bare_mesh, tmp_path):
+    bare_mesh.serve("planner")
+    (path := tmp_path / "redirected.zip").touch()
+    path.chmod(0o644)
+
+    with path.open("wb") as file:
+        subprocess.run(taskyard_command("backup", "-", "--no-audit"), env=bare_mesh.env, stdout=file, check=True)
+
+    assert zipfile.is_zipfile(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 async def test_a_restore_that_is_refused_or_fails_leaves_the_mesh_ready_for_another(
     backup, taskyard, bare_mesh, tmp_path
 ):

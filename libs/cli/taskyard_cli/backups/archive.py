@@ -6,6 +6,7 @@ It holds messages, and not the server's own snapshots, so it does not depend on 
 import contextlib
 import os
 import shutil
+import stat
 import sys
 import tempfile
 import zlib
@@ -89,6 +90,9 @@ def _path(name: str) -> Path:
 def writing(name: str) -> Iterator[ZipFile]:
     """The file appears whole or not at all, and only its owner can read it. `-` is standard output."""
     if name == "-":
+        if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+            with contextlib.suppress(OSError):  # Some file systems have no modes.
+                os.fchmod(sys.stdout.fileno(), 0o600)
         with ZipFile(sys.stdout.buffer, "w", ZIP_DEFLATED, compresslevel=1) as archive:
             yield archive
         return
