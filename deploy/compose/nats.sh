@@ -31,4 +31,14 @@ while sleep 0.5 && kill -0 $$ 2>/dev/null; do
     printf %s "$wanted" >accounts.loaded
   fi
 done 9>&- &
+
+# After a failed write, the server is unhealthy until it restarts. Once there is room, this ends it for the engine.
+failures=
+while sleep 2 && kill -0 $$ 2>/dev/null; do
+  if wget -q -Y off -T 5 -O /dev/null http://127.0.0.1:8222/healthz 2>/dev/null; then
+    failures=0
+  elif [ -n "$failures" ] && failures=$((failures + 1)) && [ "$failures" -ge 3 ]; then
+    [ "$(df -Pk . | awk 'NR == 2 { print $4 }')" -lt 4096 ] || kill -KILL $$
+  fi
+done 9>&- &
 exec nats-server "$@"

@@ -5,16 +5,18 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 
+import httpx
 import nats
 import pytest
 
 from taskyard import Client, TaskyardError
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.settings import Settings
-from taskyard_cli.runner.nats_server import READY_LINE
-from tests.mesh import Mesh, eventually, exported_url, nats_server
+from taskyard_cli.runner.nats_server import READY_LINE, free_port
+from tests.mesh import ROOT, Mesh, eventually, exported_url, nats_server
 from tests.probing import PROBE, QUICK, all_events, ledger, open_gate, plan, step, steps_that, until_step
 
 CORE = ("planner", "router", "scoper", "auditor", PROBE)
@@ -154,6 +156,38 @@ async def test_a_disk_that_fills_refuses_new_tasks_and_the_mesh_recovers_unaided
         assert verified.returncode == 0, verified.stderr
         exported = mesh.command("audit", "export", "--type", "finish", "--data", small_disk / "data").stdout
         assert len(exported.splitlines()) == 21
+
+
+async def test_compose_s_server_ends_after_a_failed_write_once_there_is_room(tmp_path, small_disk):
+    if not shutil.which("wget"):
+        pytest.skip("nats.sh needs wget.")
+    with Mesh(tmp_path, nats=False) as mesh:
+        monitor = free_port()
+        script = (ROOT / "deploy/compose/nats.sh").read_text()
+        (tmp_path / "nats.sh").write_text(script.replace("cd /data", f"cd {small_disk}").replace("8222", str(monitor)))
+        (small_disk / "accounts.conf").touch()
+        program, *options = nats_server().command(mesh.port, small_disk)
+        (tmp_path / "nats-server").symlink_to(program)
+        command = ["sh", str(tmp_path / "nats.sh"), *options, "--http_port", str(monitor)]
+        server = mesh._start(
+            "nats", command, {"PATH": f"{tmp_path}:{os.environ['PATH']}"}, lambda log: READY_LINE in log
+        )
+        server.wait_ready()
+
+        def checks():
+            answer = httpx.get(f"http://127.0.0.1:{monitor}/varz", trust_env=False)
+            return answer.json()["http_req_stats"].get("/healthz", 0)
+
+        async with mesh.client() as client:
+            await streams.create_streams(client._bus, Settings())
+            await eventually(lambda: checks() >= 2)
+            with filled(small_disk):
+                with pytest.raises(jetstream.DiskError):
+                    await jetstream.store(client._bus, "taskyard.submit.me", bytes(100_000))
+                enough = checks() + 4
+                await eventually(lambda: checks() >= enough)
+
+            assert await asyncio.to_thread(server.wait) == -signal.SIGKILL
 
 
 async def test_a_server_that_is_only_slow_is_not_taken_for_a_full_one(bare_mesh):

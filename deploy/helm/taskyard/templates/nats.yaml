@@ -123,7 +123,8 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: "/healthz?js-enabled-only=true", port: http}
+            {{- /* The full check sees a failed write, which needs a restart. In a cluster it also fails with other nodes. */}}
+            httpGet: {path: "/healthz{{ if gt $nodes 1 }}?js-enabled-only=true{{ end }}", port: http}
             periodSeconds: 20
             timeoutSeconds: 5
           resources: {{ toJson .Values.nats.resources }}
