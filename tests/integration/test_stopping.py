@@ -15,13 +15,13 @@ PAYMENT = plan(step("pay", "write", value=1, gate="bank"), task_id="payment")
 
 @pytest.fixture
 def machine(tmp_path):
-    """The probe is installed as a package's agent, so that `up` runs it."""
+    """The probe is installed as a package's agent, so that `up` runs it. Other steps get almost no time to drain."""
     package = tmp_path / "site" / "probe-1.dist-info"
     package.mkdir(parents=True)
     (package / "METADATA").write_text("Name: probe\nVersion: 1\n")
     (package / "entry_points.txt").write_text("[taskyard.services]\nprobe = probe:agent\n")
     env = {"PYTHONPATH": f"{package.parent}:{PROBE.parent}", "DEMO_MODE": None, "TASKYARD_EMBEDDINGS": "off"}
-    with Mesh(tmp_path, env | {"TASKYARD_DRAIN_SECONDS": "600"}, nats=False) as mesh:
+    with Mesh(tmp_path, env | {"TASKYARD_DRAIN_SECONDS": "0.1"}, nats=False) as mesh:
         yield mesh
 
 
