@@ -120,6 +120,8 @@ async def _strike_all(faults, striker, load, jobs, patience, say):
             # Half of a full disk's share is kept back, to arrive while it is full.
             load.release(share - jobs // len(faults) // 2 if fault.kind == "fill" else share)
             await asyncio.sleep(0.01 + fault.dice * 0.3)
+            if fault.kind == "fill":
+                await load.until_one_ends(patience)  # The mesh is then in the middle of its work.
             under_load += load.in_flight > 0
             say(f"{n:>4} {fault.kind} {fault.target}, with {load.in_flight} tasks in flight and {load.ended:,} done")
             group.create_task(strike(fault))

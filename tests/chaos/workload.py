@@ -130,6 +130,11 @@ class Load:
     def stalled(self, seconds):
         return time.monotonic() - self._news_at > seconds
 
+    async def until_one_ends(self, patience):
+        before = self.ended
+        while self.in_flight and self.ended == before and not self.stalled(patience):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
     async def finish(self, patience):
         """Wait for every task. False if some are left, and none has ended for `patience` seconds."""
         self.release(len(self._jobs))
