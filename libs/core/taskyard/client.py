@@ -73,8 +73,8 @@ class Client(Link):
         """Store a task, and give its id. This works with every planner down."""
         task_id, body = identified(task, task_id)
         headers = headers_of(correlation_id, traceparent)
-        if error := self._too_large(body, headers):
-            raise TaskyardError(error.code, error.message)
+        if too_large := self._too_large(body, headers):
+            raise TaskyardError(too_large.code, too_large.message)
         give_up = time.monotonic() + RETRY_SECONDS
         unanswered: UnavailableError | None = None
         while True:

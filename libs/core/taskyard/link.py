@@ -106,8 +106,8 @@ class Link:
             body = encode_exactly({name: value for name, value in request.items() if value is not None})
         except (TypeError, ValueError, RecursionError) as error:
             raise TaskyardError("invalid_input", f"The request cannot be written as JSON: {error}.") from None
-        # `not_found` takes over a second. A cancel that was repeated by then could reach the next task with that id.
-        pause = 4.0 if verb == "cancel" else 1.0
+        # These take over a second to find nothing. A repeat could then reach a task or an agent that came afterwards.
+        pause = 4.0 if verb in ("cancel", "forget") else 1.0
         give_up = time.monotonic() + RETRY_SECONDS
         while True:
             try:

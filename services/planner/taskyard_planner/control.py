@@ -203,6 +203,8 @@ class Control:
             self._bus, streams.bucket_stream(streams.CATALOG), key
         ):
             raise TaskyardError("not_found", f"The catalog has no agent {agent!r}.")
+        if await mesh_status.find_replica(self._desk, agent):
+            raise TaskyardError("conflict", f"{agent} is running. Stop its replicas, and then forget it.")
         await catalog.forget(self._bus, agent)
         return {"forgotten": agent}
 

@@ -10,11 +10,13 @@ from nats.aio.msg import Msg
 
 from taskyard import subjects
 from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import UnavailableError
 from taskyard.errors import TaskyardError
 from taskyard.messages import Replica, RollCall, encode
 from taskyard_planner.desk import Desk
 
 _ANSWER_SECONDS = 0.4
+_SILENT_SECONDS = 2.0
 _SHOWN = ("replica", "notes", "handled", "errors")
 _MESH = {"planner": streams.TASKS, "router": None, "scoper": None, "auditor": streams.JOURNAL, "gateway": None}
 
@@ -42,6 +44,27 @@ async def roll_call(desk: Desk) -> dict[str, Any]:
     ]
     kept_out = [tool for name in queues for tool in desk.catalog.kept_out_of(name)]
     return {"services": services, "demo": desk.settings.demo, "kept_out": kept_out}
+
+
+async def find_replica(desk: Desk, service: str) -> bool:
+    """Whether any replica of a service answers a roll call. It raises if the planner could not have heard one."""
+    answered, reconnects = asyncio.Event(), desk.bus.reconnects
+    call = RollCall(inbox=desk.inbox, key=uuid.uuid4().hex)
+
+    def present(_: Msg) -> None:
+        answered.set()
+
+    desk.listen(subject := subjects.reply(service, call.inbox, call.key), present)
+    try:
+        await desk.bus.publish(subjects.ROLL_CALL, encode(call))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SILENT_SECONDS):
+                await answered.wait()
+    finally:
+        desk.stop_listening(subject, present)
+    if not answered.is_set() and (reconnects != desk.bus.reconnects or not desk.bus.nats.is_connected):
+        raise UnavailableError("The connection to NATS was lost during a roll call.")
+    return answered.is_set()
 
 
 async def _backlog(desk: Desk, stream: str | None, consumer: str) -> int | None:

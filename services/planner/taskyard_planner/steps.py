@@ -21,7 +21,7 @@ from taskyard.journal.state import State
 from taskyard.messages import ORDER_FORMAT, CancelRun, Order, Outcome, SubTaskRequest, Words, encode
 from taskyard.references import nested_deeper
 from taskyard.secrets import found_in
-from taskyard_planner import peers, spans, tool_requests
+from taskyard_planner import forgotten, peers, spans, tool_requests
 from taskyard_planner.bell import Bell
 from taskyard_planner.core import inputs
 from taskyard_planner.core.signals import Authorize, Replied, Send
@@ -78,11 +78,13 @@ class Errand:
             subject = subjects.reply(self._send.tool.agent, "*", self._reply_to.rpartition(".")[2])
             earlier = await self._bus.nats.subscribe(subject, cb=at_once(self._overhear))
         try:
-            if not queued:
+            if not queued and not await self._end_if_forgotten():
                 await self._queue()
             while not await self._answered_within(self._desk.settings.lease_seconds / 2):
                 if self._step.role and time.time() > self._step.attempts[-1][0] + self._patience()[0]:
                     await self._do_without()
+                elif await self._end_if_forgotten():
+                    return
                 elif await self._find() is None and not await self._answered_within(0.1):
                     await self._queue()
         finally:
@@ -103,6 +105,16 @@ class Errand:
         """The catalog outlives an agent, and a task need not wait for a model that is gone."""
         waited = "{:g} s ({})".format(*self._patience())
         self._settle(Outcome(error=Error("timeout", f"{self._send.tool.agent} did not answer in {waited}."), ran=False))
+        await self._unqueue()
+
+    async def _end_if_forgotten(self) -> bool:
+        if not await forgotten.is_forgotten(self._desk, self._send.tool.agent):
+            return False
+        self._settle(await forgotten.outcome_of(self._desk, self._drive.state, self._send))
+        await self._unqueue()
+        return True
+
+    async def _unqueue(self) -> None:
         if queued := await self._find():
             await persist(partial(jetstream.delete, self._bus, streams.STEPS, queued.sequence))
 
