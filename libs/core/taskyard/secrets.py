@@ -59,12 +59,8 @@ def scrub_pieces(text: str, known: Collection[str]) -> str:
 
 def found_in(encoded: bytes, known: Collection[str]) -> list[str]:
     """Those of the known secrets that a JSON document may hold."""
-    text = encoded.decode() if known else ""
-    return sorted(
-        secret
-        for secret in known
-        if any(form in text for each in _spellings([secret]) for form in _escapes(each, text))
-    )
+    text = _bare(encoded.decode()) if known else ""
+    return sorted(secret for secret in known if any(_bare(spelling) in text for spelling in _spellings([secret])))
 
 
 def without_words(error: BaseException) -> str:
@@ -82,28 +78,44 @@ def _texts(value: Any, shortest: int) -> Iterator[str]:
 
 
 def _spellings(known: Collection[str]) -> set[str]:
-    """Each secret as it is, trimmed, in Python's quotes, in ASCII JSON, in a URL and in a template."""
+    """Each secret as it is, trimmed, in Python's quotes, in JSON, in a URL and in a template."""
     spellings = set(known)
     for secret in known:
         if not _NEVER_ESCAPED.fullmatch(secret):
             raw = secret.encode(errors="replace")
-            spellings |= {secret.strip(), repr(secret)[1:-1], repr(raw)[2:-1], json.dumps(secret)[1:-1]}
+            spellings |= {
+                secret.strip(),
+                repr(secret)[1:-1],
+                repr(raw)[2:-1],
+            }
+            spellings |= {json.dumps(secret, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)}
             spellings |= {quote(raw), quote(raw, safe=""), quote_plus(raw), secret.replace("${", "$${")}
     return spellings - {""}
 
 
-def _escapes(spelling: str, text: str) -> Iterator[str]:
-    """A spelling, and what it becomes each time that the JSON which holds it is pasted into a string."""
-    yield spelling
-    backslashes = "\\"
-    while backslashes in text and (escaped := json.dumps(spelling, ensure_ascii=False)[1:-1]) != spelling:
-        yield (spelling := escaped)
-        backslashes *= 2
+def _bare(text: str) -> str:
+    """The text less its backslashes, of which each round of quoting adds more."""
+    return text.replace("\\", "")
 
 
 def _scrub(text: str, spellings: Collection[str]) -> str:
-    if "\\" in text:
-        spellings = {form for spelling in spellings for form in _escapes(spelling, text)}
+    text = _scrub_exact(text, spellings)
+    for spelling in sorted(spellings, key=lambda each: (-len(each), each)) if "\\" in text else ():
+        if (
+            len(bare := _bare(spelling)) >= _SHORT - 1
+            and not _NEVER_ESCAPED.fullmatch(spelling)
+            and bare in _bare(text)
+        ):
+            kept = [index for index, character in enumerate(text) if character != "\\"]
+            copies = {
+                text[kept[found.start()] : kept[found.end() - 1] + 1]
+                for found in re.finditer(re.escape(bare), _bare(text))
+            }
+            text = _scrub_exact(text, copies)
+    return text
+
+
+def _scrub_exact(text: str, spellings: Collection[str]) -> str:
     for secret in sorted((each for each in spellings if each in text), key=lambda each: (-len(each), each)):
         # A password of "secret" must not show itself by masking the masks.
         parts = text.split(MASK) if secret in MASK else [text]
