@@ -803,6 +803,12 @@ components:
           - type: string
           - type: 'null'
           default: null
+        subtask:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: As in `ApprovalRequired`.
       required:
       - step
       - approved
@@ -817,6 +823,12 @@ components:
           items:
             $ref: '#/components/schemas/Approval'
           description: The step's own, or those that its sub-task waits for.
+        subtask:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Set if they are those of a sub-task that the step's tool started. The tool is still running.
       required:
       - step
       - approvals
@@ -1118,6 +1130,10 @@ components:
           - type: object
           - type: 'null'
           default: null
+        unfilled:
+          type: boolean
+          default: false
+          description: The input is shown with its references, since it is large and other steps read the same output.
         subtask:
           anyOf:
           - type: string
@@ -1180,10 +1196,12 @@ components:
           - taskyard.plan
           - taskyard.budget
           - taskyard.route
+          - taskyard.large_input
           - taskyard.deny
           - taskyard.grant
           - taskyard.dispatch
           - taskyard.subtask
+          - taskyard.subtask_reused
           - taskyard.observe
           - taskyard.review
           - taskyard.revise
@@ -1264,6 +1282,16 @@ components:
       - if:
           properties:
             type:
+              const: taskyard.large_input
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/LargeInput'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
               const: taskyard.deny
         then:
           properties:
@@ -1300,6 +1328,16 @@ components:
             data:
               anyOf:
               - $ref: '#/components/schemas/SubTask'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.subtask_reused
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/SubTaskReused'
               - $ref: '#/components/schemas/LargeData'
       - if:
           properties:
@@ -1533,6 +1571,18 @@ components:
             $ref: '#/components/schemas/BlobRef'
       required:
       - refs
+    LargeInput:
+      title: LargeInput
+      description: References copy this many bytes into the step's input, or into its sub-task.
+      type: object
+      properties:
+        step:
+          type: string
+        size:
+          type: integer
+      required:
+      - step
+      - size
     LargeReply:
       title: LargeReply
       description: In place of a reply that is too large for one message.
@@ -1736,6 +1786,15 @@ components:
           - $ref: '#/components/schemas/Skill'
           - type: 'null'
           default: null
+        lenient_inputs:
+          anyOf:
+          - type: array
+            items:
+              type: string
+          - type: 'null'
+          default: null
+          description: Inputs that may take more than their schema says, through validators of their own. None if it is not
+            known.
       required:
       - name
       - capabilities
@@ -1871,6 +1930,10 @@ components:
           type: number
           default: 0.0
           description: The seconds that the topmost task had spent when this one was asked for.
+        read_only:
+          type: boolean
+          default: false
+          description: Set if no step of this sub-task may change anything, since that could repeat an effect.
       required:
       - task_id
       - step
@@ -2448,6 +2511,18 @@ components:
           - $ref: '#/components/schemas/Spent'
           - type: 'null'
           default: null
+      required:
+      - step
+      - subtask
+    SubTaskReused:
+      title: SubTaskReused
+      description: A running tool asked for a sub-task that an earlier call of it had started, and gets that one.
+      type: object
+      properties:
+        step:
+          type: string
+        subtask:
+          type: string
       required:
       - step
       - subtask

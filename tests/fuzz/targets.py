@@ -48,7 +48,7 @@ def references(data: bytes) -> None:
             at_once = Filler(_OUTER | _INNER, 10_000).fill(text)
             msgspec.json.encode(at_once)
             # A parent fills in its part, and its sub-task the rest.
-            handed_down = Filler(_OUTER, 10_000).fill_outer(text, _INNER)
+            handed_down = Filler(_OUTER, 10_000).fill_words(text, _INNER)
             assert Filler(_INNER, 10_000).fill(handed_down) == at_once
 
 

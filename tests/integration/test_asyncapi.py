@@ -137,7 +137,10 @@ async def test_a_submitted_task_s_events_and_result_fit(send, connection):
         step("denied", "echo", value=1),
         step("started", "delegate", task="What is 6 * 7?"),
         {"id": "inner", "task": plan(step("a", "read"))},
+        step("reader", "measure", text="${large.text}"),
+        step("replayed", "delegate", task=plan(step("a", "flaky"))),
         step("asks", "launch"),
+        on_failure="continue",
         task_id=task_id,
     )
 

@@ -120,7 +120,9 @@ async def test_no_path_leaves_the_repository_or_reaches_into_git(developer, scra
 
     for path in [*leaving, ".git/config", "a/../.git/config", ".GIT/config", "a/.git/config", "settings"]:
         result = await developer.ask(
-            plan(step("r", "read-file", path=path), step("w", "write-file", path=path, content=""))
+            plan(
+                step("r", "read-file", path=path), step("w", "write-file", path=path, content=""), on_failure="continue"
+            )
         )
         assert codes(result) == {"r": "invalid_input", "w": "invalid_input"}, path
 

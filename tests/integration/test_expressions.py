@@ -45,3 +45,10 @@ async def test_a_templates_parameter_is_one_number(client):
     await client.remove_template(name)
 
     assert result.results["sum"].output["result"] == 18
+
+
+@pytest.mark.parametrize(("text", "answer"), [("what is ${a.value} ** 2", 9), ("what is 10 + ${a.value}^2", 19)])
+async def test_a_negative_number_is_squared_whole_in_a_sub_tasks_words(client, text, answer):
+    result = await client.ask(plan(step("a", "echo", value=-3), {"id": "sum", "task": text}))
+
+    assert [done["output"]["result"] for done in result.results["sum"].output["results"].values()] == [answer]

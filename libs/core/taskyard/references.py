@@ -21,6 +21,7 @@ _NAME_CHARS = 128
 _NUMBER = re.compile(r"\s*[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?\s*")
 _JOINS_A_NUMBER = re.compile(r"[\w.$}]")
 """Beside a reference, such a character would run into its digits. `}` and `$` are the ends of another reference."""
+_POWER = re.compile(r"\s*(?:\*\*|\^)\s*[-+($0-9]")
 
 
 def escape(value: Any) -> Any:
@@ -125,23 +126,28 @@ class Filler:
     def fill(self, template: Any) -> Any:
         return map_strings(template, lambda text: self._fill(text, None))
 
-    def fill_outer(self, template: Any, inner: Container[str]) -> Any:
-        """Fill a sub-task's template, and leave it a template: references to its own steps stay."""
-        return map_strings(template, lambda text: self._fill(text, inner))
+    def fill_words(self, text: str, inner: Container[str] | None = None) -> Any:
+        """Fill a sub-task's text. With `inner`, it stays a template: references to those steps are left.
+
+        No tool is known yet to say what is an expression, so only a negative number before a power is bracketed.
+        """
+        return self._fill(text, inner, is_words=True)
 
     def fill_input(
         self, template: Mapping[str, Any], expressions: Container[str], inner: Container[str] | None = None
     ) -> dict[str, Any]:
         """Fill a tool's input. In the fields named by `expressions`, each reference is pasted as one number.
 
-        With `inner`, the result is still a template, as that of `fill_outer` is.
+        With `inner`, the result is still a template, as that of `fill_words` is.
         """
         return {
             name: map_strings(value, functools.partial(self._fill, inner=inner, is_expression=name in expressions))
             for name, value in template.items()
         }
 
-    def _fill(self, text: str, inner: Container[str] | None, is_expression: bool = False) -> Any:
+    def _fill(
+        self, text: str, inner: Container[str] | None, is_expression: bool = False, is_words: bool = False
+    ) -> Any:
         if "${" not in text:
             return text
         # Literal text is gathered before it is escaped: a `$` and a `{` from two sources must not become a reference.
@@ -162,6 +168,8 @@ class Filler:
                 if match[0] == text:
                     value = pasted if is_expression and type(value) in (int, float) else value
                     return value if inner is None else escape(value)
+                if is_words and pasted.startswith("-") and _NUMBER.fullmatch(pasted) and _POWER.match(text, end):
+                    pasted = f"({pasted})"
                 literal.append(self._operand(pasted, match) if is_expression else pasted)
         rest = "".join([*literal, text[end:]])
         return rest if inner is None else "".join([*done, escape(rest)])

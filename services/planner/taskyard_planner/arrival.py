@@ -1,6 +1,7 @@
 """A queued task as it arrives, from a caller or from a parent, and the `start` that it is given."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 
 import msgspec
@@ -13,6 +14,7 @@ from taskyard.journal import facts
 from taskyard.secrets import scrub
 from taskyard.settings import Settings
 from taskyard.tasks import named_id, parse_task
+from taskyard_planner.core.preflight import ToolIndex, may_hold_secret
 from taskyard_planner.wakes import NewSubTask
 
 DEFAULT_BUDGET = Budget(usd=5, seconds=3600)
@@ -74,17 +76,20 @@ class Arrival:
         trace_id, exporter = self._hash("trace")[:32], tracing.exporter.get()
         return tracing.Trace(trace_id, run, exporter is None or exporter.samples(trace_id))
 
-    def start(self, task: Task, holder: str, demo: bool, retried: facts.Start | None) -> facts.Start:
+    def start(self, task: Task, holder: str, demo: bool, retried: facts.Start | None, tools: ToolIndex) -> facts.Start:
         trace, parent, sub = self.trace(), self.parent_trace(), self.subtask
         scopes = sub.scopes if sub else retried.scopes if retried else []
         budget = _filled(task.budget, sub.budget if sub else retried.budget if retried else DEFAULT_BUDGET)
         if sub and budget.seconds and sub.budget.seconds:
             budget = msgspec.structs.replace(budget, seconds=min(budget.seconds, sub.budget.seconds))
         text = task.text or (retried.text if retried else None)
+        secrets = sub.secrets if sub else []
+        salt = os.urandom(16).hex() if secrets or may_hold_secret(task, tools) else ""
         return facts.Start(
             run=trace.span_id,
             text=scrub(text, sub.secrets) if sub and text else text,
-            digest=digest(task, trace.span_id),
+            digest=_digest(task, trace.span_id + salt),
+            salted=bool(salt),
             correlation_id=self.correlation_id(self.task_id(task)),
             traceparent=trace.header,
             parent_span=parent.span_id if parent else None,
@@ -99,14 +104,19 @@ class Arrival:
             retry_of=task.retry_of,
             dry_run=task.dry_run,
             demo=demo,
-            secrets=sub.secrets or None if sub else None,
+            secrets=[*secrets, salt] if salt else None,
         )
 
     def _hash(self, purpose: str) -> str:
         return hashlib.sha256(f"{purpose}/{self.delivery.id}".encode()).hexdigest()
 
 
-def digest(task: Task, salt: str) -> str:
+def is_same_task(task: Task, start: facts.Start) -> bool:
+    """Whether this is the body that a task was started with."""
+    return _digest(task, start.run + (start.secrets[-1] if start.salted else "")) == start.digest
+
+
+def _digest(task: Task, salt: str) -> str:
     """The same for two bodies that differ only in spacing, key order or spelt-out defaults."""
     return hashlib.sha256(salt.encode() + _encode_sorted(msgspec.structs.replace(task, task_id=None))).hexdigest()
 

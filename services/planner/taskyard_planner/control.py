@@ -21,7 +21,7 @@ from taskyard.manifest import tools_named
 from taskyard.messages import ExplainRequest, Failure, ListRequest, Role, RoleRequest, encode
 from taskyard.tasks import parse_task
 from taskyard_planner import capabilities, mesh_status, replies, threads, wakes
-from taskyard_planner.arrival import digest
+from taskyard_planner.arrival import is_same_task
 from taskyard_planner.control_request import Request
 from taskyard_planner.desk import Desk
 from taskyard_planner.follow import wait_until
@@ -109,7 +109,7 @@ class Control:
         journal = await self._open(request, get)
         found, events = await self._find(journal)
         sent = parse_task(encode(get.sent), self._desk.settings) if get.sent is not None else None
-        if sent and isinstance(found, State) and digest(sent, found.start.run) != found.start.digest:
+        if sent and isinstance(found, State) and not is_same_task(sent, found.start):
             raise TaskyardError("conflict", f"The id {get.task_id!r} belongs to another task. Use a new id.")
         if isinstance(found, State) and found.finish:
             # Its planner does this too, but a caller who follows events may be quicker with a follow-up.

@@ -19,7 +19,7 @@ from taskyard.journal.result import result_of
 from taskyard.journal.state import Entry, State, begin
 from taskyard.journal.store import Journal
 from taskyard_planner import measures, replies, spans, steps, subtasks, threads, wakes
-from taskyard_planner.arrival import Arrival, digest
+from taskyard_planner.arrival import Arrival, is_same_task
 from taskyard_planner.core import decide, signals
 from taskyard_planner.desk import Desk, now
 from taskyard_planner.drive import Drive, SupersededError
@@ -110,7 +110,9 @@ class Intake:
         except TaskyardError as error:
             await self._reject(arrival, journal.task_id, error.error)
             return True
-        start = arrival.start(task, self._new_holder(), self._desk.settings.demo, retried)
+        start = arrival.start(
+            task, self._new_holder(), self._desk.settings.demo, retried, await self._desk.tool_index()
+        )
         state = begin(arrival.caller, journal.task_id, now(), start)
         # A submitted task has been acknowledged, so it waits for room. An ask has been promised nothing yet.
         journal.refusable = arrival.is_ask
@@ -144,7 +146,7 @@ class Intake:
                     happenings = [signals.Broke(error.error)]
             return await self._take_over(arrival.delivery, journal, state, happenings, ticket, to_run, inherited)
         ticket.give_back()
-        if digest(task, state.start.run) != state.start.digest:
+        if not is_same_task(task, state.start):
             message = f"The id {state.task_id!r} belongs to a task with another body. Use a new id."
             return await self._reject(arrival, state.task_id, Error("conflict", message))
         if arrival.reply_to:
@@ -212,7 +214,7 @@ class Intake:
             task = arrival.parse(self._desk.settings)
         except TaskyardError as error:
             return await self._reject(arrival, journal.task_id, error.error)
-        start = arrival.start(task, self._new_holder(), self._desk.settings.demo, None)
+        start = arrival.start(task, self._new_holder(), self._desk.settings.demo, None, await self._desk.tool_index())
         state = begin(arrival.caller, journal.task_id, now(), start)
         ending = decide.react(state, cancel, now(), self._desk.limits).entries
         await self._append(journal, state, [Entry(state.started_at, start), *ending])

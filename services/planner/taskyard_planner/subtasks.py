@@ -31,7 +31,11 @@ async def run_declared(drive: "Drive", command: RunSubTask) -> None:
         drive.post(SubTaskSeen(command.step, result, len(encode(result)) if result.finished else 0))
 
     ended = await _run(drive, command.step, command.subtask, command.body, report)
-    report(ended if isinstance(ended, Result) else result_of(ended))
+    if isinstance(ended, Result) or ended.outputs == ended.shown_outputs:
+        report(ended if isinstance(ended, Result) else result_of(ended))
+    else:
+        whole = result_of(ended, secrets=True)
+        drive.post(SubTaskSeen(command.step, result_of(ended), len(encode(whole)), whole, sorted(ended.known_secrets)))
 
 
 async def run_spawned(drive: "Drive", step: str, subtask: str, body: bytes | None) -> Result:

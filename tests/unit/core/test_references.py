@@ -66,7 +66,7 @@ def test_an_output_is_never_expanded(value):
 def test_filling_a_sub_task_in_two_stages_equals_filling_it_at_once(pieces, outer, inner):
     template = "".join(pieces)
 
-    half = Filler({"outer": outer}, 1000).fill_outer(template, {"inner"})
+    half = Filler({"outer": outer}, 1000).fill_input({"value": template}, (), {"inner"})["value"]
 
     assert fill(half, {"inner": inner}) == fill(template, {"outer": outer, "inner": inner})
 
@@ -76,7 +76,7 @@ def test_a_dollar_sign_can_stand_before_a_reference():
 
 
 def test_a_parents_dollar_sign_does_not_escape_its_sub_tasks_reference():
-    handed_down = Filler({"currency": "US$"}, 1000).fill_outer("${currency}${a.n}", {"a"})
+    handed_down = Filler({"currency": "US$"}, 1000).fill_words("${currency}${a.n}", {"a"})
 
     assert fill(handed_down) == "US$1.5"
 

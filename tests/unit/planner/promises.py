@@ -31,21 +31,27 @@ def check_journal(journal, scenario):
     _check_permission(journal, scenario)
 
 
+def _may_write(tools):
+    """`tools` is None for a sub-task."""
+    return tools is None or any(tool.risk != "low" or not tool.idempotent for tool in tools)
+
+
 def _check_order(story, scenario):
     order = [step["id"] for step in scenario.task["steps"]]
-    ended = {}
+    ended, doomed = {}, False
     for fact in story:
         if isinstance(fact, facts.Plan):
             ended = dict.fromkeys(fact.reused, True)
+            left = [scenario.tools.get(name) for name in order if name not in ended]
+            doomed = [] in left and any(map(_may_write, left)) and not scenario.task["on_failure"]
         if not isinstance(fact, facts.StepFact):
             continue
         assert fact.step not in ended, "a step went on after its end"
         needs_met = all(ended.get(name) for name in scenario.needs[fact.step])
         halted = not (scenario.task["parallel"] or scenario.task["on_failure"] or all(ended.values()))
-        tools = scenario.tools.get(fact.step)
-        must_stop = halted and (tools is None or any(tool.risk != "low" or not tool.idempotent for tool in tools))
+        must_stop = doomed or (halted and _may_write(scenario.tools.get(fact.step)))
         if isinstance(fact, facts.Dispatch | facts.ApprovalRequired):
-            assert not must_stop, "a plan in order went on to write after a failure"
+            assert not must_stop, "a plan went on to write after a failure, or before a certain one"
         if isinstance(fact, facts.Dispatch):
             assert needs_met, "a step ran before its needs"
             before = [] if scenario.task["parallel"] else order[: order.index(fact.step)]

@@ -42,6 +42,8 @@ class Start(Fact, kw_only=True):
     text: str | None = None
     digest: str
     """A hash of the body, salted with `run`. The body itself may hold secrets that only routing reveals."""
+    salted: bool = False
+    """The hash is also salted with the last of `secrets`, so that nobody can test guesses of a secret against it."""
     correlation_id: str
     traceparent: str
     parent_span: str | None = None

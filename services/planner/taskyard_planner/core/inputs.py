@@ -114,7 +114,7 @@ def _fill_task(
 ) -> dict[str, Any]:
     if "text" in task:
         # The text of the task that is about to start is no template any more. A deeper task's still is.
-        text = filler.fill(task["text"]) if top else filler.fill_outer(task["text"], inner)
+        text = filler.fill_words(task["text"], None if top else inner)
         return task | {"text": text if isinstance(text, str) else encode(text).decode()}
     inner = inner | {step["id"] for step in task["steps"]}
     steps = [

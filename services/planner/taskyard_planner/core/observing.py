@@ -58,6 +58,9 @@ def of_subtask(state: State, step: StepState, seen: SubTaskSeen, limits: Limits)
     observed = facts.Observe(
         step=step.id, attempt=1, success=not error, output=output, error=error, size=seen.size, spent=result.spent
     )
+    if seen.unmasked and not no_room:
+        output = msgspec.to_builtins(seen.unmasked)
+        observed.secrets = {"output": output, "known": seen.known_secrets}
     return [observed] if error else _reviewed(step, observed, output)
 
 

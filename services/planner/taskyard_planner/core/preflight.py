@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from taskyard.contract import Step
+from taskyard.contract import Step, Task
 from taskyard.errors import Error
 from taskyard.manifest import Manifest, squash
 from taskyard.messages import Route
@@ -20,6 +20,17 @@ class ToolIndex:
         for tool in catalog:
             for capability in tool.capabilities:
                 self.by_capability.setdefault(squash(capability), []).append(tool)
+
+
+def may_hold_secret(task: Task, index: ToolIndex) -> bool:
+    """Whether any step's input is for a tool with secret fields, or for a capability that the catalog lacks."""
+    for step in task.steps or ():
+        tools = index.by_capability.get(squash(step.capability or ""))
+        if (step.task and may_hold_secret(step.task, index)) or (
+            step.input and (not tools or any(tool.secret for tool in tools))
+        ):
+            return True
+    return False
 
 
 def is_needed(steps: Sequence[Step], routes: Mapping[str, Route]) -> bool:

@@ -105,6 +105,9 @@ class SubTaskSeen(Struct, frozen=True):
     step: str
     result: Result
     size: int = 0
+    unmasked: Result | None = None
+    """The finished Result with its secret outputs, if it has any."""
+    known_secrets: list[str] = []
 
 
 class SubTaskAsked(Struct, frozen=True):

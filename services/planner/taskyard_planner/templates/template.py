@@ -101,7 +101,7 @@ def filled(
         if "steps" in task:
             return step | {"task": task | {"steps": list(map(fill, task["steps"]))}}
         # With a space after it, a value that is the whole text is pasted as text too.
-        return step | {"task": task | {"text": filler.fill_outer(task["text"] + " ", ids)[:-1]}}
+        return step | {"task": task | {"text": filler.fill_words(task["text"] + " ", ids)[:-1]}}
 
     task = {"steps": list(map(fill, template.steps)), "parallel": template.parallel}
     return task | {"on_failure": template.on_failure} if template.on_failure else task
