@@ -55,7 +55,7 @@ async def test_of_many_retries_of_one_task_one_runs_and_the_rest_name_it(client,
     failed, name = await held_back(client, probe)
 
     results = await asyncio.gather(*(client.ask({"retry_of": failed}) for _ in range(5)))
-    results.append(await client.ask({"retry_of": failed, "force": True}))
+    results.append(await client.wait(await client.submit({"retry_of": failed, "force": True}), timeout=30))
 
     (ran,) = [result for result in results if result.status == "completed"]
     refusals = [result.error for result in results if result is not ran]

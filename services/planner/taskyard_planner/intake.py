@@ -148,7 +148,7 @@ class Intake:
         ticket.give_back()
         if not is_same_task(task, state.start):
             message = f"The id {state.task_id!r} belongs to a task with another body. Use a new id."
-            return await self._reject(arrival, state.task_id, Error("conflict", message))
+            return await self._reject(arrival, state.task_id, Error("conflict", message), id_is_taken=True)
         if arrival.reply_to:
             if state.finish is None:
                 state = await wait_until(self._desk, journal, lambda state: arrival.is_ask and state.is_waiting)
@@ -298,14 +298,15 @@ class Intake:
         await steps.recall(self._bus, state)
         await subtasks.cancel_all(self._bus, state)
 
-    async def _reject(self, arrival: Arrival, task_id: str, error: Error) -> None:
+    async def _reject(self, arrival: Arrival, task_id: str, error: Error, *, id_is_taken: bool = False) -> None:
+        """A submitted task's rejection is kept under its id, unless that is another task's."""
         trace = arrival.trace()
         result = rejected(task_id, error, trace.trace_id)
         result.demo = self._desk.settings.demo
         correlation_id = arrival.correlation_id(task_id)
         attributes = tracing.task_attributes(arrival.caller, task_id, correlation_id)
         spans.record_rejection(attributes, trace, arrival.parent_trace(), arrival.delivery.stored_at, error)
-        if not arrival.is_ask and error.code != "conflict" and subjects.is_caller(arrival.caller):
+        if not arrival.is_ask and not id_is_taken and subjects.is_caller(arrival.caller):
             await replies.keep_rejection(self._bus, arrival.caller, result)
         measures.record_rejection(self._desk.node)
         await replies.reply(self._bus, arrival.caller, arrival.reply_to, correlation_id, result)
