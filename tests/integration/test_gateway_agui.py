@@ -231,7 +231,7 @@ async def test_a_model_s_task_outlives_the_gateway_and_streams_its_answer(tmp_pa
         Mesh(tmp_path, model.env | {"TASKYARD_EMBEDDINGS": "off"}) as mesh,
     ):
         rest = mesh.serve("planner", "router", "scoper", "auditor", "utility-agent", "model-agent", wait=False)
-        thread = Thread(first := RunningGateway(mesh))
+        thread = Thread(first := RunningGateway(mesh), "local")
         rest.wait_ready()
         paused = thread.say({"text": "What is 6 * 7?", "planner": "model"})
         first.process.kill()
