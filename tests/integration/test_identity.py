@@ -188,15 +188,21 @@ async def test_the_second_form_of_acknowledgement_is_granted_and_doctor_tries_it
     with (mesh.data / "nats.conf").open("a") as configuration:
         configuration.write("\nfeature_flags { js_ack_fc_v2: true }\n")
     granted = mesh.registry.accounts_file.read_text()
-    # The auditor's and finance-agent's accounts lack the grant, and websearch-agent's is cut short.
+    # The auditor's and finance-agent's accounts lack the grant, and websearch-agent's is cut short. The scoper's
+    # permissions are those of the first release too.
     wrong = re.sub(r"\$JS\.ACK\.\*\.\*(\.\w+\.(auditor|finance-agent))", r"$JS.OTHER\1", granted)
+    wrong = wrong.replace("catalog.policy.pins", "catalog.policy.other")
     mesh.registry.accounts_file.write_text(wrong.replace("websearch-agent.*.*.*.*.>", "websearch-agent.>"))
 
     with mesh:
+        scoper = mesh.serve("scoper")
+        scoper.wait_for_log("The catalog does not have the policy's pins")
+        scoper.kill()
         found = problems(mesh.command("doctor", "--json"))
         assert "lacks $JS.ACK.*.*.TASKYARD_JOURNAL.auditor." in found["auditor"]
         assert "lacks $JS.ACK.*.*.TASKYARD_STEPS.finance-agent." in found["agent-finance-agent"]
         assert "others' subjects, such as $JS.ACK.TASKYARD_STEPS.not-" in found["agent-websearch-agent"]
+        assert "lacks $KV.taskyard_catalog.policy.pins" in found["scoper"]
         assert "agent-utility-agent" not in found
 
         mesh.kill_nats()

@@ -1,6 +1,7 @@
 """Tells the catalog which agents the policy admits to each capability."""
 
 import asyncio
+import contextlib
 import logging
 
 from taskyard.bus import catalog
@@ -11,6 +12,7 @@ from taskyard_scoper.live_policy import LivePolicy
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 1.0
+_LONGEST_RETRY_SECONDS = 60.0
 
 
 class PinPublisher:
@@ -18,7 +20,8 @@ class PinPublisher:
         self._bus = node.bus
         self._policy = policy
         self._published: tuple[dict[str, list[str]], int] | None = None
-        self._failing = False
+        self._pause: float | None = None
+        """How long until the next try, while the last has failed."""
         self._wake = asyncio.Event()
         policy.on_change.add(self._wake.set)
         node.bus.on_reconnect.add(self._wake.set)
@@ -28,18 +31,21 @@ class PinPublisher:
         wanted = self._policy.current.pins, self._bus.reconnects
         if wanted == self._published:
             return
+        self._published = None  # A write that fails may have been stored all the same.
         try:
             await catalog.store_pins(self._bus, wanted[0])
         except TaskyardError as error:
             # The scoper still applies the pins to each step. Only the admission of a second agent waits.
-            if not self._failing:
+            if self._pause is None:
                 log.warning("The catalog does not have the policy's pins yet. %s", error)
-            self._failing = True
+            self._pause = min(2 * self._pause, _LONGEST_RETRY_SECONDS) if self._pause else _RETRY_SECONDS
         else:
-            self._published, self._failing = wanted, False
+            self._published, self._pause = wanted, None
 
     async def follow(self) -> None:
         while True:
-            await (asyncio.sleep(_RETRY_SECONDS) if self._failing else self._wake.wait())
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._pause):
+                    await self._wake.wait()
             self._wake.clear()
             await self.publish()

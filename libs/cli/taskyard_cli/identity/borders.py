@@ -11,7 +11,7 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
 from taskyard import subjects
-from taskyard.bus import streams
+from taskyard.bus import catalog, streams
 from taskyard.bus.connection import settle
 from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.bus.login import load_login
@@ -23,11 +23,14 @@ from taskyard_cli.identity.accounts import Grants, acknowledgements, agent_grant
 _SETTLE_SECONDS = 0.3
 _NEVER_STORED = {EXPECTED_SEQUENCE: str(2**60)}
 """With this, a stream refuses the message, so the check leaves nothing behind."""
+_SERVICE_SUBJECTS = {"auditor": acknowledgements(streams.JOURNAL, "auditor"), "scoper": [catalog.PINS]}
+"""What a service may lack and still seem to work."""
 
 
 def identities_in(folder: Path) -> list[str]:
-    """The callers, the agents and the auditor whose credentials are in a folder."""
-    return sorted({path.stem for path in folder.iterdir() if path.name.startswith(("caller-", "agent-", "auditor."))})
+    """Those whose credentials are in a folder, and whose accounts or permissions can be checked."""
+    names = {path.stem for path in folder.iterdir()}
+    return sorted(name for name in names if name.startswith(("caller-", "agent-")) or name in _SERVICE_SUBJECTS)
 
 
 async def faults_in_accounts(settings: Settings, identities: list[str]) -> dict[str, list[str]]:
@@ -37,8 +40,8 @@ async def faults_in_accounts(settings: Settings, identities: list[str]) -> dict[
     async def check(identity: str) -> list[str]:
         try:
             async with limit, _connection(settings, identity) as outside:
-                if identity == "auditor":
-                    return await _check_auditor(inside, outside)
+                if identity in _SERVICE_SUBJECTS:
+                    return await _check_service(inside, outside, _SERVICE_SUBJECTS[identity])
                 return await _check(inside, outside, *identity.split("-", 1))
         except TaskyardError as error:
             return [error.message]
@@ -47,16 +50,15 @@ async def faults_in_accounts(settings: Settings, identities: list[str]) -> dict[
         return dict(zip(identities, await asyncio.gather(*map(check, identities)), strict=True))
 
 
-async def _check_auditor(inside: Connection, auditor: Connection) -> list[str]:
-    """It shares the mesh's account, so only its permissions can refuse its acknowledgements."""
+async def _check_service(inside: Connection, service: Connection, needed: list[str]) -> list[str]:
+    """It shares the mesh's account, so only its permissions can refuse these subjects."""
     mark = uuid.uuid4().hex
-    needed = acknowledgements(streams.JOURNAL, "auditor")
     subscriptions = {subject: await inside.subscribe(_concrete(subject, mark)) for subject in needed}
     await settle(inside)
     await asyncio.sleep(_SETTLE_SECONDS)
     for subject in needed:
-        await auditor.publish(_concrete(subject, mark))
-    await settle(auditor)
+        await service.publish(_concrete(subject, mark), headers=_NEVER_STORED)
+    await settle(service)
     await asyncio.sleep(_SETTLE_SECONDS)
     await settle(inside)
     return [f"It lacks {subject}." for subject, heard in subscriptions.items() if not heard.pending_msgs]
