@@ -6,6 +6,7 @@ import nats
 import pytest
 
 from taskyard.bus import streams
+from tests.collector import Collector
 from tests.mesh import ROOT, Mesh, eventually
 from tests.probing import QUICK, all_events, plan, step
 
@@ -94,7 +95,8 @@ async def test_a_second_agent_is_kept_out_through_restarts_and_a_restore(tmp_pat
 
 async def test_an_agent_that_the_policy_admits_gets_the_highest_risk_and_every_secret_field(tmp_path):
     (policy := tmp_path / "policy.yaml").write_text(OPEN_POLICY)
-    with Mesh(tmp_path, QUICK | {"TASKYARD_POLICY": str(policy)}, secure=True) as mesh:
+    with Collector() as collector, Mesh(tmp_path, QUICK | {"TASKYARD_POLICY": str(policy)}, secure=True) as mesh:
+        mesh.env |= collector.env["http/protobuf"] | {"TASKYARD_TRACE_CONTENT": "1"}
         mesh.serve(*CORE)
         serve_rival(mesh, "vault")
         serve_rival(mesh, "newcomer")
@@ -105,7 +107,9 @@ async def test_an_agent_that_the_policy_admits_gets_the_highest_risk_and_every_s
 
             result = await local.ask(SIGN_IN)
             assert result.results["in"].output == {"by": "newcomer", "token": "token-11-of-a-kind"}
-            recorded = json.dumps(await all_events(local, result.task_id))
+            spans = await eventually(lambda: [s for s in collector.trace(result.trace_id) if "execute_" in s.name])
+            recorded = json.dumps(await all_events(local, result.task_id)) + str(spans)
+            assert "[secret]" in str(spans)
             assert ("open sesame" in recorded, "of-a-kind" in recorded) == (False, False)
             (approval,) = (await local.ask(plan(step("w", "wire-money")))).approvals
             assert (approval.tool, approval.risk) == ("newcomer-wire", "high")

@@ -185,6 +185,8 @@ class Order(Message):
     """Secret text that references copied into the input, to be kept out of logs and spans."""
     more_secrets: Payload | None = None
     """A list of those that are too long for `secrets`."""
+    secret_fields: list[str] = []
+    """The tool's in the catalog, where it also has those of the other tools for its capabilities."""
     schema: str = ""
     """If an operator approved the step: the `schema_digest` of the tool as they saw it."""
     idempotency_key: str | None = None

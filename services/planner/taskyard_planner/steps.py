@@ -148,6 +148,7 @@ class Errand:
             token=token,
             seconds=step.shown.budget.seconds if step.shown.budget else None,
             reserved=Spent(usd=send.tool.cost_usd, tokens=send.tool.cost_tokens) if send.tool.meter else None,
+            secret_fields=send.tool.secret,
             secrets=[] if are_many else secrets,
             more_secrets=await blobs.pack(self._bus, owner, self._run, encode(secrets)) if are_many else None,
             schema=step.approved_schema if step.approved_by else "",

@@ -57,6 +57,7 @@ class Attempt:
         self._node = workplace.node
         self._key = step_key(order.caller, order.task_id, order.run, order.step)
         self._secrets = set(order.secrets)
+        self._secret_fields = set(order.secret_fields)
         self._holds_secret = False
         self._cancelled = threading.Event()
         self._stopping = False
@@ -96,10 +97,11 @@ class Attempt:
             given = msgspec.json.decode(await blobs.unpack(self._node.bus, order.input))
             if order.more_secrets:
                 self._secrets.update(msgspec.json.decode(await blobs.unpack(self._node.bus, order.more_secrets)))
-            self._secrets.update(secrets_in(given, manifest.secret))
-            self._holds_secret = bool(self._secrets or manifest.secret)
+            self._secret_fields.update(manifest.secret)
+            self._secrets.update(secrets_in(given, self._secret_fields))
+            self._holds_secret = bool(self._secrets or self._secret_fields)
             logs.hidden.set(frozenset(self._secrets) if self._holds_secret else None)
-            self._shown_input = order.input.ref or conceal(given, manifest.secret, self._secrets)
+            self._shown_input = order.input.ref or conceal(given, self._secret_fields, self._secrets)
             self._arguments = self._tool.arguments(given, holds_secret=self._holds_secret)
             self._record(span, "arguments", given)  # Only now, since a misspelt field may hold a secret.
         except TaskyardError as error:
@@ -282,7 +284,7 @@ class Attempt:
 
     def _record(self, span: tracing.Span, name: str, value: Any) -> None:
         if self._node.settings.trace_content:
-            secret = self._tool.manifest.secret
+            secret = self._secret_fields
             shown = encode(conceal(value, secret, {*self._secrets, *secrets_in(value, secret)}))
             span.attributes |= tracing.genai_attributes("execute_tool", {f"tool.call.{name}": tracing.excerpt(shown)})
 
