@@ -46,15 +46,16 @@ def scrub(text: str, known: Collection[str]) -> str:
 def scrub_pieces(text: str, known: Collection[str]) -> str:
     """Like `scrub`, for a message or a log line, which may hold a secret cut short or in another letter case."""
     spellings = _spellings(known)
-    text, haystack = _scrub(text, spellings), "\0".join(spellings).lower()
+    haystack, bare = "\0".join(map(_bare, spellings)).lower(), _bare(text)
+    kept = [index for index, character in enumerate(text) if character != "\\"]
     parts: list[str] = []
     end = 0
-    for start in range(len(text) - _PIECE + 1) if len(haystack) >= _PIECE else ():
-        if text[start : start + _PIECE].lower() in haystack:
-            if start > end or not parts:
-                parts += [text[end:start], MASK]
-            end = start + _PIECE
-    return "".join([*parts, text[end:]])
+    for start in range(len(bare) - _PIECE + 1) if len(haystack) >= _PIECE else ():
+        if bare[start : start + _PIECE].lower() in haystack:
+            if kept[start] > end or not parts:
+                parts += [text[end : kept[start]], MASK]
+            end = kept[start + _PIECE - 1] + 1
+    return _scrub("".join([*parts, text[end:]]), spellings)
 
 
 def found_in(encoded: bytes, known: Collection[str]) -> list[str]:
