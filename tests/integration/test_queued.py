@@ -1,14 +1,18 @@
 """Tasks that wait in the queue behind a planner that is full."""
 
 import asyncio
+import itertools
 import json
+import random
 
 import nats
 import pytest
 
 from taskyard import TaskyardError, subjects
 from taskyard.bus import jetstream, streams
+from taskyard.settings import Settings
 from taskyard_planner import wakes
+from taskyard_planner.queued import Queues
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, kinds, ledger, new_id, open_gate, plan, step, until_step
 
@@ -58,6 +62,27 @@ async def test_a_queued_task_is_found_and_cancelled_for_its_own_caller_alone(ful
         assert (await client.ask(WRITE, task_id="last")).status == "cancelled"
         await eventually(lambda: is_empty(client, streams.TASKS))
         assert [line["task"] for line in ledger(full, what="began") if line["step"] == "w"] == ["last"]
+
+
+async def test_the_search_finds_each_id_s_first_message_among_gaps_and_other_callers(bare_mesh):
+    dice, first = random.Random(13), {}
+    async with bare_mesh.client() as client:
+        bus, queues = client._bus, Queues(client._bus)
+        await streams.create_streams(bus, Settings())
+        for _ in range(2):
+            for _ in range(600):
+                caller, task_id = dice.choice("aaab"), str(dice.randrange(400))
+                sequence = await jetstream.store(
+                    bus, subjects.submit(caller), json.dumps({"task_id": task_id}).encode()
+                )
+                first.setdefault((caller, task_id), []).append(sequence)
+            for sequences in dice.sample(list(first.values()), 100):
+                if sequences:
+                    await jetstream.delete(bus, streams.TASKS, sequences.pop(0))
+
+            for caller, task_id in itertools.product("ab", map(str, range(400))):
+                found = await queues.find_task(caller, task_id)
+                assert (found and found.sequence) == next(iter(first.get((caller, task_id), ())), None)
 
 
 async def test_a_stored_cancel_holds_however_long_it_waits_and_one_for_no_task_lapses(full):

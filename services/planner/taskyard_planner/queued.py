@@ -15,6 +15,7 @@ from taskyard.bus.consumer import Delivery
 from taskyard.tasks import named_id
 from taskyard_planner import wakes
 
+_AT_ONCE = 32
 _INDEX_SECONDS = 300.0
 """How long an index is kept. It remembers messages that have left the queue, so it must not grow for ever."""
 
@@ -51,7 +52,9 @@ class _Index:
         self._subject = subject
         self._id_in = id_in
         self._sequences: dict[str, list[int]] = {}
-        self._read_to = 0
+        self._unread: list[tuple[int, int]] = []
+        """Ranges of sequences, each from just after its first number up to its second."""
+        self._last = 0
         self._created = ""
         self._reading = asyncio.Lock()
 
@@ -60,21 +63,34 @@ class _Index:
         info = await persist(partial(jetstream.call, self._bus, f"STREAM.INFO.{self._stream}"))
         async with self._reading:
             if info["created"] != self._created:
-                self._sequences, self._read_to, self._created = {}, 0, info["created"]
-            while True:
-                while sequences := self._sequences.get(task_id):
-                    if found := await persist(partial(jetstream.get_whole, self._bus, self._stream, sequences[0])):
-                        return found
-                    del sequences[0]
-                if self._read_to >= info["state"]["last_seq"]:
-                    return None
-                await self._read_next(info["state"]["last_seq"])
+                self._sequences, self._unread, self._last, self._created = {}, [], 0, info["created"]
+            if (last := info["state"]["last_seq"]) > self._last:
+                self._unread.append((self._last, last))
+                self._last = last
+            while self._unread:
+                await self._read_some()
+            sequences = sorted(self._sequences.get(task_id, ()))
+        for sequence in sequences:
+            if found := await persist(partial(jetstream.get_whole, self._bus, self._stream, sequence)):
+                return found
+        return None
 
-    async def _read_next(self, last: int) -> None:
-        message = await persist(partial(jetstream.get_next, self._bus, self._stream, self._subject, self._read_to))
-        self._read_to = message.sequence if message else last
-        if message and (task_id := self._id_in(message.body)) is not None:
-            self._sequences.setdefault(task_id, []).append(message.sequence)
+    async def _read_some(self) -> None:
+        """Read the first message of each unread range, all in one round trip."""
+        find = partial(jetstream.get_next, self._bus, self._stream, self._subject)
+        messages = await asyncio.gather(*(persist(partial(find, after)) for after, _ in self._unread))
+        left = []
+        for (_, last), message in zip(self._unread, messages, strict=True):
+            if message and message.sequence <= last:
+                if (task_id := self._id_in(message.body)) is not None:
+                    self._sequences.setdefault(task_id, []).append(message.sequence)
+                if message.sequence < last:
+                    left.append((message.sequence, last))
+        left.sort(key=lambda unread: unread[1] - unread[0])
+        if 0 < len(left) < _AT_ONCE and left[-1][1] - left[-1][0] > _AT_ONCE:
+            after, last = left.pop()
+            left += [(after, middle := (after + last) // 2), (middle, last)]
+        self._unread = left
 
 
 class Queues:
