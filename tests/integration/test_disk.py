@@ -14,6 +14,7 @@ import pytest
 
 from taskyard import Client, TaskyardError
 from taskyard.bus import blobs, jetstream, streams
+from taskyard.bus.connection import persist
 from taskyard.settings import Settings
 from taskyard_cli.runner.nats_server import READY_LINE, free_port
 from tests.mesh import ROOT, Mesh, eventually, exported_url, nats_server
@@ -188,6 +189,34 @@ async def test_compose_s_server_ends_after_a_failed_write_once_there_is_room(tmp
                 await eventually(lambda: checks() >= enough)
 
             assert await asyncio.to_thread(server.wait) == -signal.SIGKILL
+
+
+async def test_a_task_that_nats_failed_to_remove_leaves_its_queue_and_no_other_does(bare_mesh, tmp_path):
+    mesh = bare_mesh
+    mesh.serve("planner", "router", "scoper", PROBE, env=ENV)
+    (files,) = (mesh.folder / "nats").glob(f"jetstream/*/streams/{streams.TASKS}/msgs")
+    async with mesh.client() as client:
+
+        async def queue_holds(count):
+            state = (await persist(lambda: jetstream.call(client._bus, f"STREAM.INFO.{streams.TASKS}")))["state"]
+            return state["messages"] == count
+
+        done = await client.submit(plan(step("w", "write", gate="first")))
+        running = await client.submit(plan(step("w", "write", gate="second")))
+        shutil.copytree(files, tmp_path / "before")
+        open_gate(mesh, "first")
+        await eventually(lambda: queue_holds(1))
+        mesh.nats.terminate()
+        shutil.rmtree(files)
+        shutil.copytree(tmp_path / "before", files)  # As if the disk had refused the removal.
+        mesh.start_nats()
+
+        await eventually(lambda: "Deleting message 1 of" in mesh.services["planner"].log())
+
+        await eventually(lambda: queue_holds(1))
+        open_gate(mesh, "second")
+        assert (await client.wait(running)).status == "completed"
+        assert steps_that(mesh, done, "began") == ["w"]
 
 
 async def test_a_server_that_is_only_slow_is_not_taken_for_a_full_one(bare_mesh):

@@ -13,7 +13,7 @@ from taskyard.bus.connection import persist
 from taskyard.bus.consumer import Consumer
 from taskyard.messages import encode
 from taskyard.service import Node, Service
-from taskyard_planner import asks, chores, measures, owners, tool_requests
+from taskyard_planner import asks, chores, measures, owners, strays, tool_requests
 from taskyard_planner.control import Control
 from taskyard_planner.desk import Desk
 from taskyard_planner.intake import Intake
@@ -52,6 +52,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         consumers[-1].start()
     node.spawn(chores.keep_step_queues(desk))
     node.spawn(owners.keep_recorded(desk))
+    node.spawn(strays.sweep(desk))
     node.spawn(chores.expire_tasks(desk))
     await node.listen("taskyard.ask.>", partial(asks.queue, desk))
     await node.listen(subjects.still_out("*"), partial(tool_requests.say_if_still_out, bus))
