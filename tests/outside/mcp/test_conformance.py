@@ -5,16 +5,17 @@ import subprocess
 import pytest
 
 from tests.gateway import RunningGateway
-from tests.mesh import ROOT
+from tests.mesh import ROOT, SERVICES
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(300)]
 
 INSTALLED = ROOT / ".outside" / "mcp"
 
 
-def test_the_gateway_conforms(mesh, tmp_path):
-    # The suite cannot log in.
-    with RunningGateway(mesh, callers=()) as gateway:
+def test_the_gateway_conforms(bare_mesh, tmp_path):
+    # The suite cannot log in, so the mesh must be open.
+    bare_mesh.serve(*SERVICES)
+    with RunningGateway(bare_mesh, callers=()) as gateway:
         suite = [INSTALLED / "node/bin/node", INSTALLED / "node_modules/.bin/conformance", "server"]
         options = [
             "--url",
