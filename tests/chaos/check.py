@@ -68,10 +68,9 @@ def steps_of(evidence, task_ids=None):
             yield from walk(answers[0], evidence.retries[task_id].origin if task_id in evidence.retries else task_id)
 
 
-def unknown_marks(evidence):
-    return {
-        mark for _, _, mark, step in steps_of(evidence) if step["tool"] in _PAYING and _code(step) == "outcome_unknown"
-    }
+def unknown_marks(evidence, task_ids=None):
+    steps = steps_of(evidence, task_ids)
+    return {mark for _, _, mark, step in steps if step["tool"] in _PAYING and _code(step) == "outcome_unknown"}
 
 
 def _in_doubt(step):
@@ -127,8 +126,11 @@ def _retries(evidence):
             yield Violation("retry refused", f"{retry} was refused with {wrong}")
 
 
-def _repeats(evidence):
-    """No effect happens twice unless a person asked, and then it has the same idempotency key."""
+def _effects_by_task(evidence):
+    """For each mark, (the task that a caller sent, the effect), in the order in which those tasks were sent.
+
+    The ledger's order will not do: a frozen agent may wake, and pay, after the retry has.
+    """
     parents = {
         event["subject"]: event["data"]["parent"]["task_id"]
         for event in evidence.journal
@@ -139,31 +141,34 @@ def _repeats(evidence):
         return sent_as(parents[task_id]) if task_id in parents else task_id
 
     order = {task_id: n for n, task_id in enumerate(evidence.retries)}
-    by_mark, by_key = defaultdict(list), defaultdict(set)
-    for effect in evidence.effects:
-        by_mark[effect["mark"]].append(effect)
-        by_key[effect["key"]].add(effect["mark"])
-    for mark, effects in by_mark.items():
-        # Not in the ledger's order: a frozen agent may wake, and pay, after the retry has.
-        tasks = sorted((sent_as(effect["task"]) for effect in effects), key=lambda task_id: order.get(task_id, -1))
-        if not all(_was_asked_for(evidence, mark, earlier, later) for earlier, later in pairwise(tasks)):
-            yield Violation("effect twice", f"{mark} took effect in {', '.join(tasks)}")
-        elif len({effect["key"] for effect in effects}) > 1:
+    by_mark = defaultdict(list)
+    for effect in sorted(evidence.effects, key=lambda effect: order.get(sent_as(effect["task"]), -1)):
+        by_mark[effect["mark"]].append((sent_as(effect["task"]), effect))
+    return dict(by_mark)
+
+
+def _repeats(evidence):
+    """No effect happens twice unless a person asked, and then it has the same idempotency key."""
+    for mark, times in _effects_by_task(evidence).items():
+        if not all(_was_asked_for(evidence, *earlier, later) for earlier, (later, _) in pairwise(times)):
+            yield Violation("effect twice", f"{mark} took effect in {', '.join(task_id for task_id, _ in times)}")
+        elif len({effect["key"] for _, effect in times}) > 1:
             yield Violation("idempotency key", f"{mark} was repeated by force under another key")
+    by_key = defaultdict(set)
+    for effect in evidence.effects:
+        by_key[effect["key"]].add(effect["mark"])
     for key, marks in by_key.items():
         if len(marks) > 1:
             yield Violation("idempotency key", f"{key} was given to {', '.join(sorted(marks))}")
 
 
-def _was_asked_for(evidence, mark, earlier, later):
-    """Force asks for one more try at what is in doubt, and for none at what succeeded."""
+def _was_asked_for(evidence, earlier, effect, later):
+    """Force asks for one more try at an effect that is in doubt, and for none at one that succeeded."""
     if later == earlier or later not in evidence.retries or not evidence.retries[later].forced:
         return False
-    # A flow that fails shows none of its payments, so there only the ledger knows which were meant to be in doubt.
-    struck = any(effect["pid"] in evidence.struck_agents for effect in evidence.effects if effect["mark"] == mark)
-    raised = any(effect["mark"] == mark and effect["raises"] for effect in evidence.effects)
-    succeeded = any(found == mark and step["success"] for _, _, found, step in steps_of(evidence, [earlier]))
-    return (struck or raised) and not succeeded
+    succeeded = any(mark == effect["mark"] and step["success"] for _, _, mark, step in steps_of(evidence, [earlier]))
+    # A flow that fails shows none of its payments, so the ledger must give a reason for doubt too.
+    return not succeeded and (effect["raises"] or effect["pid"] in evidence.struck_agents)
 
 
 def _effects(evidence):
@@ -183,9 +188,7 @@ def _effects(evidence):
 
 def _steps(evidence):
     receipts = {(effect["mark"], effect["receipt"]) for effect in evidence.effects}
-    pids = defaultdict(set)
-    for effect in evidence.effects:
-        pids[effect["mark"]].add(effect["pid"])
+    paid = _effects_by_task(evidence)
     parallel = {event["subject"] for event in evidence.journal if _is(event, "plan") and event["data"].get("parallel")}
     for result, name, mark, step in steps_of(evidence):
         after_failure = result.get("task_id") not in parallel and _follows_a_failure(result, name)
@@ -194,12 +197,13 @@ def _steps(evidence):
         if step["success"]:
             if step["tool"] in _PAYING and (mark, step["output"]["receipt"]) not in receipts:
                 yield Violation("not in the ledger", f"{mark} succeeded with a receipt that the ledger lacks")
-        elif not _is_explained(result, name, step, paid=mark in pids, after_failure=after_failure):
+        elif not _is_explained(result, name, step, paid=mark in paid, after_failure=after_failure):
             yield Violation("failure", f"{mark} failed: {step['error']}")
     unknown = unknown_marks(evidence)
     for mark in sorted(unknown):
-        if mark in pids and pids[mark].isdisjoint(evidence.struck_agents):
-            yield Violation("unexplained", f"{mark} is outcome_unknown, though its agent was never struck")
+        for task_id, effect in paid.get(mark, ()):
+            if effect["pid"] not in evidence.struck_agents and mark in unknown_marks(evidence, [task_id]):
+                yield Violation("unexplained", f"{mark} is outcome_unknown, though its agent was never struck")
     if len(unknown) > (most := len(evidence.struck_agents) * evidence.concurrency):
         yield Violation("unexplained", f"{len(unknown)} steps are outcome_unknown, and struck agents held {most}")
 

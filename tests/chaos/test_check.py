@@ -150,6 +150,12 @@ def test_a_retry_may_not_repeat_what_nobody_asked_for(sound, paid, forced):
     assert check(sound) == [("effect twice", f"t/{paid[0]} took effect in t, retry")]
 
 
+def test_a_step_in_doubt_may_first_take_effect_in_its_retry(retried):
+    del retried.effects[1]
+
+    assert check(retried) == []
+
+
 def test_a_retry_with_force_may_not_be_refused(sound):
     sound.answers["forced"], sound.retries["forced"] = [refusal("outcome_unknown")], Retry("t", "t", True)
 
