@@ -167,7 +167,7 @@ def test_a_sub_task_s_effect_counts_for_the_task_that_was_sent(retried):
     grant = event(2, "grant", "child", step="b", attempt=1, tool="pay")
     for added in (start, grant, event(3, "finish", "child", status="completed")):
         in_both(retried, added)
-    retried.effects[2]["task"] = "child"
+    retried.effects[2].update(task="child", pid=7)
     assert check(retried) == []
 
     start["data"]["parent"]["task_id"] = "t"
