@@ -118,6 +118,14 @@ def test_follow_ups_stay_in_one_thread(responses):
         assert [(s["capability"], s["input"]["symbol"]) for s in response.taskyard["plan"]] == [("stock-quote", symbol)]
 
 
+def test_a_task_that_is_partly_done_is_a_failed_response(responses):
+    steps = [{"capability": "calculator", "input": {"expression": each}} for each in ("6 * 7", "1 / 0")]
+
+    response = responses.create(input=json.dumps({"steps": steps}))
+
+    assert (response.status, response.taskyard["status"], "42" in response.output_text) == ("failed", "partial", True)
+
+
 def test_a_failed_task_is_a_failed_response(responses):
     failed = responses.create(input="What is 1 / 0?")
     *_, last = responses.retrieve(failed.id, stream=True)

@@ -119,6 +119,12 @@ async def test_turns_end_as_their_tasks_do(http):
     assert late[-1]["failed"]["reason"] == "timeout"
 
 
+async def test_a_task_that_is_partly_done_is_a_failed_turn(http):
+    *_, last = await run(http, turn(plan(step("a", "read"), step("b", "calculator", expression="1 / 0"))))
+
+    assert (last["type"], last["summary"]) == ("TurnFailed", "partial")
+
+
 async def test_a_turn_outlives_its_stream_and_only_its_caller_cancels_it(orka, probe, http):
     left, waiting = turn(plan(step("a", "read", gate=(gate := new_id())))), turn(plan(step("a", "launch")))
     before, asked = await asyncio.gather(

@@ -188,7 +188,7 @@ def _ending(result: Result, last: int) -> Iterator[dict[str, Any]]:
     yield {"type": "RuntimeOutput", "summary": "answer", "contentText": result.answer, "content": about}
     if result.status == "cancelled":
         yield {"type": "TurnCancelled", "summary": result.status}
-    elif result.status == "failed" and result.error:
+    elif result.status in ("partial", "failed") and result.error:
         failed = {"reason": result.error.code, "message": result.error.message}
         yield {"type": "TurnFailed", "summary": result.status, "severity": "error", "failed": failed}
     else:

@@ -20,7 +20,13 @@ from taskyard_gateway.waiting import accepted
 
 _ID = re.compile(r"resp_([bf])([0-9a-f]{8})[0-9a-f]{24}")
 """It holds what the journal does not: whether the response is in the background, and when it was asked for."""
-_STATUSES = {"running": "in_progress", "waiting": "in_progress", "failed": "failed", "cancelled": "cancelled"}
+_STATUSES = {
+    "running": "in_progress",
+    "waiting": "in_progress",
+    "partial": "failed",
+    "failed": "failed",
+    "cancelled": "cancelled",
+}
 _ERRORS = {"rate_limited": "rate_limit_exceeded", "invalid_input": "invalid_prompt", "no_tool": "invalid_prompt"}
 _OWN_TOOLS = "Taskyard picks and runs its own tools, and the client can run none (Foundry's brokered mode)."
 _BUDGET = "Send a task in JSON with a budget."
