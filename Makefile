@@ -6,7 +6,7 @@ PROGRAMS := .programs
 PARALLEL := --numprocesses 3 --dist loadfile
 FAULT_TESTS := tests/chaos $(patsubst %,tests/integration/test_%.py,audit_replicas backup cluster disk faults frozen_server limits queued)
 EXTRA_TESTS := $(addprefix tests/unit/,bridge gateway model) $(wildcard tests/integration/test_gateway*.py) \
-	$(patsubst %,tests/integration/test_%.py,bridge coding model optional_agents)
+	$(patsubst %,tests/integration/test_%.py,bridge coding model model_budget optional_agents)
 
 .DEFAULT_GOAL := help
 .PHONY: help install downloads programs demo test test-extras test-faults test-upgrade test-install test-deploy test-model test-outside chaos bench fuzz coverage lint format asyncapi pin
