@@ -138,7 +138,7 @@ async def test_a_strangers_agent_logs_json_and_is_live_unless_stuck(mesh):
         warning, error = (line for line in lines if line.get("trace_id") == leaked.trace_id)
         assert (warning["level"], warning["service"]) == ("warning", "stranger")
         assert warning["message"] == "Two\nlines with [secret]"
-        assert error["exception"].endswith("RuntimeError: [secret]")
+        assert error["exception"].endswith("\nRuntimeError")
         assert "hunter" not in agent.log()
 
         await client.submit(plan(step("busy", "hog", gate="busy", blocking=False)))

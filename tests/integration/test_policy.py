@@ -97,6 +97,7 @@ async def test_the_policy_pins_a_capability_limits_an_argument_and_raises_a_risk
             *(step(name, "buy", amount=amount) for name, amount in amounts.items()),
             step("unsaid", "buy"),
             step("t", "time"),
+            on_failure="continue",
         )
     )
 
@@ -156,7 +157,7 @@ async def test_decisions_out_of_order_each_reach_only_their_own_step(alice, ops,
 
     assert asked.status == "waiting"
     assert [(a.step, a.tool, a.input) for a in asked.approvals] == [
-        (n, "launch", {"value": f"{n} of 3"}) for n in "abc"
+        (n, "launch", {"value": f"{n} of 3", "gate": ""}) for n in "abc"
     ]
     assert await refusal(alice.approve(task_id, "a")) == "denied"
     await ops.approve(task_id, "c", owner="alice")
@@ -215,7 +216,7 @@ async def test_a_decoy_secret_hides_an_input_from_neither_the_operator_nor_the_a
     (approval,) = (await ops.get(task_id, owner="alice")).approvals
     await ops.approve(task_id, "go", owner="alice")
 
-    assert approval.input == {"value": ["ORDER-EVIL", "token-for-LIVE-REDRO"]}
+    assert approval.input == {"value": ["ORDER-EVIL", "token-for-LIVE-REDRO"], "gate": ""}
     events = await all_events(alice, task_id)
     assert [e["data"]["input"] for e in events if e["type"] == "taskyard.dispatch"][-1] == {
         "value": ["ORDER-EVIL", "[secret]"]
@@ -314,7 +315,9 @@ async def test_parallel_steps_and_sub_tasks_cannot_overspend_together(alice, mes
     ("budget", "ran"), [({"steps": 2}, 2), ({"tokens": 399}, 3), ({"usd": 0.3}, 3), ({"usd": 0}, 0), ({}, 4)]
 )
 async def test_each_kind_of_budget_is_held(alice, budget, ran):
-    result = await alice.ask(plan(*(step(f"b{n}", "buy", amount=1) for n in range(4)), budget=budget))
+    result = await alice.ask(
+        plan(*(step(f"b{n}", "buy", amount=1) for n in range(4)), budget=budget, on_failure="continue")
+    )
 
     assert list(codes(result).values()) == ["ok"] * ran + ["over_budget"] * (4 - ran)
     assert (result.spent.steps, result.spent.usd) == (ran, ran / 10)
@@ -322,10 +325,12 @@ async def test_each_kind_of_budget_is_held(alice, budget, ran):
 
 async def test_what_a_step_did_not_use_is_free_for_the_next(alice):
     cheap = [step(f"b{n}", "buy", amount=1, usd=0.01, tokens=5) for n in range(5)]
+    # Through a reference, so that it is the agent that refuses it, once the price has been reserved.
+    bad = [step("colour", "read", value="red"), step("bad", "buy", amount=1, tokens="${colour.value}")]
 
-    result = await alice.ask(plan(step("bad", "buy", amount=1, colour="red"), *cheap, budget={"usd": 0.15}))
+    result = await alice.ask(plan(*bad, *cheap, budget={"usd": 0.15}, on_failure="continue"))
 
-    assert list(codes(result).values()) == ["invalid_input"] + ["ok"] * 5
+    assert list(codes(result).values()) == ["ok", "invalid_input"] + ["ok"] * 5
     assert (result.spent.usd, result.spent.tokens) == (0.05, 25)
 
 
@@ -336,6 +341,7 @@ async def test_a_step_has_a_budget_of_its_own(alice):
             step("dear", "buy", amount=1) | {"budget": {"usd": 0.05}},
             step("slow", "write", gate="never") | {"budget": {"seconds": 0.1}},
             {"id": "sub", "task": two, "budget": {"usd": 0.1}},
+            on_failure="continue",
         )
     )
 

@@ -97,7 +97,7 @@ async def test_values_keep_their_types_and_are_checked(alice):
         (TYPED | {"integer": True}, "integer must be of type integer, and it is of type boolean"),
         (TYPED | {"integer": 1.5}, "integer must be of type integer, and it is of type number"),
         (TYPED | {"number": "2"}, "number must be of type number, and it is of type string"),
-        (TYPED | {"number": float("nan")}, "and it is null"),
+        (TYPED | {"number": float("nan")}, "NaN or infinity"),
         (TYPED | {"strng": "a"}, "no parameter 'strng'. Did you mean 'string'?"),
         (TYPED | {"object": object()}, "cannot be written as JSON"),
         (TYPED | {"string": "x" * 600_000}, "TASKYARD_MAX_TASK_BYTES"),
@@ -256,7 +256,7 @@ async def test_a_saved_task_keeps_no_secret(yard, alice):
     assert value(again) == "me"
     assert "swordfish" not in json.dumps(await all_events(alice, again.task_id))
     nested = await alice.ask(plan({"id": "sub", "task": plan(steps[0])}))
-    assert "has a secret input" in await refusal(alice.save_template("nested", nested.task_id))
+    assert "holds a secret outside its own input" in await refusal(alice.save_template("nested", nested.task_id))
     kept = await stored(yard)
     assert '"format":1' in kept
     assert '"login"' in kept

@@ -102,6 +102,7 @@ async def test_content_is_recorded_on_request_but_secrets_reach_no_record(traced
         {"id": "sub", "task": plan(step("deep", "read", value="${in.token}"))},
         step("oops", "login", user="clumsy", password=password),
         step("typo", "logn", password=password),
+        on_failure="continue",
     )
     async with traced.client() as client:
         result = await client.ask(task)

@@ -85,6 +85,8 @@ def test_tail_says_something_of_every_type_of_event():
         (event("dispatch", step="a", tool="x", input={"n": 1}), "a: x n=1"),
         (event("subtask", step="a", subtask="s"), "a: s started"),
         (event("subtask", step="a", subtask="s", spent={"steps": 1}), "a: s ended"),
+        (event("subtask_reused", step="a", subtask="s"), "a: s was asked for again, and is not repeated"),
+        (event("large_input", step="a", size=70_000), "a: references copy 70,000 bytes into its input"),
         (event("observe", step="a", success=True), "a: done"),
         (event("review", step="a", accepted=True), "a: meets its criteria"),
         (event("review", step="a", accepted=False, unmet=["no price", "no date"]), "a: unmet: no price; no date"),
