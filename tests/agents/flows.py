@@ -34,7 +34,7 @@ async def refund_then_fail(ctx: Context, name: str, capability: str = "write", i
 
 @agent.tool(**FLOW)
 async def reordered(ctx: Context, name: str):
-    fields = {"order": "A-17", "amount": 20}
+    fields = {"order": "A-17", "amount": 20 if VERSION == 1 else 20.0}
     await ctx.run(task(name, value=fields if VERSION == 1 else dict(reversed(fields.items()))))
     await wait_for(name)
     await ctx.run(task(f"{name}-email"))
@@ -78,6 +78,16 @@ async def forgetful(ctx: Context, name: str):
     if ctx.attempt == 1:
         await ctx.run(task(name))
         raise ToolError("unavailable", "Try again.")
+
+
+@agent.tool(**FLOW)
+async def tolerant(ctx: Context, name: str):
+    await ctx.run(task(name, "flaky-write"))
+
+
+@agent.tool(**FLOW)
+async def gathers(ctx: Context, name: str, count: int):
+    await asyncio.gather(*(ctx.run(task(name, "read", value=number, gate=name)) for number in range(count)))
 
 
 async def refund_or_undo(ctx, name):

@@ -1,5 +1,7 @@
 """Tools with typed inputs and outputs. SHOP_FEE stands for a deployment in which `pay` has gained an argument."""
 
+import asyncio
+import enum
 import json
 import logging
 import os
@@ -7,7 +9,7 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, Secret, SecretStr
 
 from taskyard import Agent, Context, ToolError
 
@@ -29,6 +31,24 @@ class Order(BaseModel):
     total: float
     lines: list[Line]
     notes: dict[str, str] = {}
+
+
+class Currency(enum.Enum):
+    USD = "USD"
+
+    @classmethod
+    def _missing_(cls, value):
+        return cls.__members__.get(str(value).upper())
+
+
+class Login(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+    api_key: SecretStr = Field(alias="key")
+
+
+class Session(BaseModel):
+    access_token: str = Field(serialization_alias="bearer")
+    refresh: SecretStr
 
 
 def note(ctx, **more):
@@ -56,6 +76,7 @@ async def ship(
     day: date | None = None,
     code: Annotated[str, Field(pattern="^[0-9]+$")] = "1",
     urgent: bool = False,
+    currency: Currency = Currency.USD,
 ):
     note(ctx)
 
@@ -75,6 +96,21 @@ else:
 @agent.tool(**READS, secret=["token"])
 async def mint(token: Any):
     return {"token": token, "kind": "bearer"}
+
+
+@agent.tool(**READS, secret=["access_token", "pasword"])
+async def typed(login: Login, headers: dict[str, SecretStr], pin: Secret[int], password: str) -> Session:
+    return Session(access_token=f"{login.api_key.get_secret_value()[:3]}-access", refresh=f"{password[:3]}-refresh")
+
+
+@agent.tool(**READS)
+async def untyped():
+    return [{"value": SecretStr("ZQJ".lower() + "-untyped")}]
+
+
+@agent.tool(**RISKY)
+async def wire(tags: list[str] = Field(default_factory=list), currency: str = Field(default_factory=lambda: "USD")):  # noqa: B008
+    return {}
 
 
 def refuse(text):
@@ -114,6 +150,7 @@ async def careless(ctx, value, how):
                 raise RuntimeError(text[::-1])
             except RuntimeError:
                 log.exception("It broke.")
+            await asyncio.get_running_loop().run_in_executor(None, log.warning, "In a pool: %s", text)
         case "words":
             return (await ctx.run(f"search the web for {text} and tell the time")).answer
         case "run":

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from taskyard import TaskyardError
+from taskyard import TaskyardError, subjects
 from tests.mesh import ROOT, Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, codes, kinds, ledger, new_id, open_gate, plan, step, steps_that
 
@@ -126,6 +126,34 @@ async def test_an_effect_that_the_last_attempt_knows_nothing_of_is_a_warning(cli
     result = await client.ask(plan(step("flow", "forgetful", name=name)))
 
     assert ["did not ask again" in warning for warning in result.warnings] == [True]
+
+
+async def test_a_doubtful_effect_that_the_tool_passes_over_is_a_warning(client, name):
+    result = await client.ask(plan(step("flow", "tolerant", name=name)))
+
+    assert ["may have taken effect" in warning for warning in result.warnings] == [True]
+
+
+async def test_a_tools_sub_tasks_share_one_question_while_no_planner_answers(running, client, name):
+    task_id = await client.submit(plan(step("flow", "gathers", name=name, count=40)))
+
+    async def all_started():
+        return kinds((await client.history(task_id))["events"]).count("subtask") == 40
+
+    await eventually(all_started)
+    async with await running.connect() as connection:
+        questions = await connection.subscribe(subjects.still_out("flows"))
+        running.services["planner"].freeze()
+        try:
+            await questions.next_msg(30)
+            await questions.next_msg(30)
+            await connection.flush()
+            asked_together = questions.pending_msgs
+        finally:
+            running.services["planner"].thaw()
+    open_gate(running, name)
+
+    assert (asked_together, (await client.wait(task_id)).status) == (0, "completed")
 
 
 async def test_an_attempt_that_is_handed_over_can_start_nothing(running, flows, client, name):

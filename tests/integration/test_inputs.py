@@ -62,6 +62,18 @@ async def test_no_step_runs_in_a_plan_that_writes_and_names_no_tool(client):
     assert codes(result) == {"refund": "skipped", "email": "no_tool"}
 
 
+async def test_no_step_runs_if_a_sub_task_names_no_tool(client):
+    result = await client.ask(plan(step("refund", "write"), {"id": "sub", "task": plan(step("email", "wriet"))}))
+
+    assert codes(result) == {"refund": "skipped", "sub": "no_tool"}
+
+
+async def test_an_approval_names_a_default_that_the_tool_works_out(client):
+    (approval,) = (await client.ask(plan(step("wire", "wire")))).approvals
+
+    assert approval.input == {"tags": [], "currency": "[chosen by the tool when it runs]"}
+
+
 async def test_a_plan_that_goes_on_after_failures_loses_only_the_faulty_step(client):
     result = await client.ask(plan(step("bad", "pay"), step("refund", "write"), on_failure="continue"))
 
@@ -71,7 +83,7 @@ async def test_a_plan_that_goes_on_after_failures_loses_only_the_faulty_step(cli
 @pytest.mark.parametrize(
     "input",
     [
-        {"price": "$20"},
+        {"price": "$20", "currency": "usd"},
         {"lines": [{"sku": "A", "count": "2"}], "urgent": "yes", "code": 12, "day": "2027-01-31"},
         {"lines": "${order.lines}", "code": "${order.lines.0.count}", "urgent": "${order.notes.gift}", "day": None},
     ],

@@ -140,3 +140,28 @@ def test_the_hash_in_start_cannot_confirm_a_guess_of_a_secret(running):
         first = client.ask(secret, task_id="salted")
         assert client.ask(secret, task_id="salted") == first
         assert client.ask(plan(step("a", "mint", token="1234")), task_id="salted").error.code == "conflict"
+
+
+def test_a_secret_type_or_alias_is_masked_and_passes_on_its_value(running):
+    given = {
+        "login": {"api_key": f"{MARK}-key"},
+        "headers": {"x": f"{MARK}-header"},
+        "pin": 918273645,
+        "password": f"{MARK}-word",
+    }
+    copies = ["${a.bearer}", "${a.refresh}", "${b.0.value}"]
+    task = plan(step("a", "typed", **given), step("b", "untyped"), step("use", "mishandle", given=copies, how="echo"))
+    with SyncClient(running.url) as client:
+        result = client.ask(task)
+        recorded = "".join(records(client, result.task_id))
+
+    assert result.results["use"].output["copy"] == [f"{MARK}-access", f"{MARK}-refresh", f"{MARK}-untyped"]
+    assert (leaks(recorded), "918273645" in recorded) == ([], False)
+
+
+def test_the_span_of_a_rejected_task_quotes_nothing_from_it(running, collector):
+    with SyncClient(running.url) as client:
+        result = client.ask(plan(step("a", "mint", token=f"pass${{{MARK}}}word")))
+
+    spans = repr(eventually_sync(lambda: collector.trace(result.trace_id)))
+    assert (result.status, leaks(spans), "steps[0].input.token" in spans) == ("rejected", [], True)

@@ -4,6 +4,8 @@ import json
 import logging
 import os
 import re
+from collections import deque
+from collections.abc import Collection
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +16,8 @@ from taskyard.secrets import scrub, scrub_pieces, without_words
 service: ContextVar[str] = ContextVar("service", default="taskyard")
 hidden: ContextVar[frozenset[str] | None] = ContextVar("hidden", default=None)
 """The known secrets of the step that is running, or None unless it holds one. Its output may hold the only one."""
+_recent: deque[frozenset[str]] = deque(maxlen=64)
+"""The secrets of the latest steps, for lines from outside a step's context: a pool's thread, or an orphaned task."""
 
 MONITOR_LINE = "Health checks and metrics are at http://"
 """`taskyard up` looks for this in its children's logs."""
@@ -22,6 +26,13 @@ MONITOR_LINE = "Health checks and metrics are at http://"
 _CHATTY = ("httpx", "httpx2", "httpcore", "primp", "ddgs", "alembic", "huggingface_hub")
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)\Z")
 _CONTAINER_MARKS = (Path("/.dockerenv"), Path("/run/.containerenv"))
+
+
+def hide(secrets: Collection[str]) -> None:
+    """Keep the secrets of the step that is running out of the log."""
+    hidden.set(frozenset(secrets))
+    if secrets and frozenset(secrets) not in _recent:
+        _recent.append(frozenset(secrets))
 
 
 def provider_keys() -> set[str]:
@@ -43,7 +54,8 @@ class _Formatter(logging.Formatter):
         return "\n".join(filter(None, [self.formatMessage(record), self._exception(record), record.stack_info]))
 
     def _scrubbed(self, text: str) -> str:
-        return scrub(scrub_pieces(text, secrets) if (secrets := hidden.get()) else text, self._keys)
+        secrets = hidden.get() or frozenset().union(*_recent.copy())
+        return scrub(scrub_pieces(text, secrets) if secrets else text, self._keys)
 
     def _exception(self, record: logging.LogRecord) -> str:
         if not record.exc_info or (error := record.exc_info[1]) is None:

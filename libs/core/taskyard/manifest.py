@@ -17,6 +17,8 @@ Risk = Literal["low", "medium", "high"]
 Text = Literal["match", "never", "default", "model"]
 """Whether plain text reaches a tool: when it matches, never, also when nothing else does, or only by a model's plan."""
 CATALOG_FORMAT = 1
+COMPUTED_DEFAULT = "x-computed-default"
+"""Marks a field of an input schema whose default the tool works out each time that it runs."""
 _TOOLS_A_CAPABILITY = 16
 _BYTES_A_CAPABILITY = 16 * 1024
 

@@ -214,6 +214,8 @@ class Outcome(Message, tag="outcome"):
     replica: Annotated[str, Meta(max_length=256)] = ""
     execution: Execution = ""
     """As in its `SubTaskRequest`s, if the tool made any."""
+    secret_paths: list[list[str | int]] = []
+    """Where the output holds a value that the tool gave as a secret, whatever its manifest says."""
     warnings: Annotated[list[Annotated[str, Meta(max_length=1000)]], Meta(max_length=10)] = []
 
 

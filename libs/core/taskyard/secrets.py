@@ -1,9 +1,12 @@
 """Keeps secret values out of what is recorded."""
 
+import contextlib
+import functools
 import json
+import operator
 import re
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -29,6 +32,13 @@ def secrets_in(value: Any, fields: Collection[str]) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from secrets_in(item, fields)
+
+
+def secrets_at(value: Any, paths: Iterable[Sequence[str | int]]) -> Iterator[str]:
+    """The text of the values that these paths lead to."""
+    for path in paths:
+        with contextlib.suppress(LookupError, TypeError):
+            yield from _texts(functools.reduce(operator.getitem, path, value), 1)
 
 
 def conceal(value: Any, fields: Collection[str], known: Collection[str]) -> Any:

@@ -34,7 +34,7 @@ async def first_plan(desk: Desk, state: State, task: Task, inherited: Inheritanc
         steered = inherited.by_model and task.planner != "rules" and await _may_plan(desk, state)
         faults = {}
         if state.start.dry_run or preflight.is_needed(task.steps, routing.routes):
-            faults = preflight.faults(task.steps, routing.routes, await desk.tool_index())
+            faults = await _faults(desk, state, task.steps, routing)
         inner = set(subtask_capabilities(task.steps))
         expressions = expression_inputs(sorted(inner), await desk.catalog.tools()) if inner else {}
         return Planned(
@@ -57,6 +57,20 @@ async def first_plan(desk: Desk, state: State, task: Task, inherited: Inheritanc
             cause = f"it lacks the scope {model.scope}" if model else "this mesh has no model"
             routing.warnings.append(f"The task asked for a model's plan, but {cause}, so rules made the plan.")
     return await _by_rules(desk, state, routing, 0)
+
+
+async def _faults(desk: Desk, state: State, steps: list[Step], routing: RouteReply) -> dict[str, Error]:
+    index = await desk.tool_index()
+    faults = preflight.faults(steps, routing.routes, index)
+    if unoffered := list(preflight.unoffered(steps, index)):
+        # The router has the last word, since it waits for a mesh that is still starting, and suggests a name.
+        routes = (await peers.route_steps(desk, state, [inner for _, inner in unoffered])).routes
+        for name, inner in unoffered:
+            if (route := routes.get(inner.capability or "")) and route.error:
+                faults.setdefault(
+                    name, Error(route.error.code, f"In step {inner.id!r} of its sub-task: {route.error.message}")
+                )
+    return faults
 
 
 async def steer(desk: Desk, state: State, move: steering.Move) -> Next:

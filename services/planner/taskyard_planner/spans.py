@@ -1,6 +1,7 @@
 """The planner's spans, made from stored facts. Their ids follow from the task, so any planner can end them."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from taskyard.journal.state import Entry, State, StepState
 from taskyard.tracing import Trace
 from taskyard_planner.desk import Desk, now
 
+_QUOTATION = re.compile(r"""(?<=\s)['"].*""", re.DOTALL)
 _TASK_SPAN = "invoke_workflow taskyard"
 
 
@@ -85,6 +87,8 @@ def record_rejection(attributes: dict[str, Any], own: Trace, parent: Trace | Non
     if (exporter := tracing.exporter.get()) and own.sampled:
         attributes |= tracing.genai_attributes("invoke_workflow", {"workflow.name": "taskyard"})
         attributes["taskyard.status"] = "rejected"
+        # A message may quote the body, and nothing has been routed yet to say which parts of that are secret.
+        error = Error(error.code, _QUOTATION.sub("…", error.message))
         exporter.record(
             _TASK_SPAN, attributes, kind="server", parent=parent, start=start, end=now(), own=own, error=error
         )

@@ -48,7 +48,8 @@ async def run_spawned(drive: "Drive", step: str, subtask: str, body: bytes | Non
         result, read_only = ended, drive.state.steps[step].spawned[subtask].retry_of is None
     else:
         result, read_only = result_of(ended), calls.changed_nothing(ended)
-    drive.post(SubTaskEnded(step, subtask, result.spent, read_only))
+    unsure = isinstance(ended, State) and any(each.unsure for each in ended.work)
+    drive.post(SubTaskEnded(step, subtask, result.spent, read_only, unsure))
     return result
 
 

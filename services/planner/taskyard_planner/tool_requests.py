@@ -28,6 +28,7 @@ _POLL_SECONDS = 2.0
 _CATCH_UP_SECONDS = 5.0
 """A tool may call `ctx.run` from several coroutines. A new effect waits this long for the others to ask for theirs."""
 _ENDED = Error("skipped", "The step has ended, so it can start no sub-task.")
+_being_read: set[str] = set()
 
 
 def serve(drive: "Drive", send: Send, request: SubTaskRequest, inbox: str) -> None:
@@ -114,7 +115,14 @@ async def say_if_still_out(bus: Bus, message: Msg) -> None:
         ):
             return
         journal = Journal(bus, asked.caller, asked.task_id)
-        await journal.read()
+        # A planner that is already slow must not be buried in reads of one journal. The agent asks again.
+        if journal.subject in _being_read:
+            return
+        _being_read.add(journal.subject)
+        try:
+            await journal.read()
+        finally:
+            _being_read.discard(journal.subject)
         state = journal.state()
         step = state.steps.get(asked.step) if state and state.start.run == asked.run else None
         out = step is not None and step.phase is Phase.SENT and step.attempt == asked.attempt

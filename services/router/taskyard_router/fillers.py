@@ -17,12 +17,14 @@ from taskyard_router.reading.words import (
     covered,
     name_words,
     stem,
+    word_set,
 )
 from taskyard_router.slots import Slot, is_source
 from taskyard_router.vocabulary import Mention, Strength, strongest, with_listed
 
 _GRAMMAR = ARTICLES | AUXILIARIES | JOINERS | PREPOSITIONS | PRONOUNS
 _PERIODS = {"yeartodate": "ytd", "thisyear": "ytd", "alltime": "max"}
+_ALTERING_WORDS = word_set("% ‰ percent half twice double dozen ¢ cent cents penny pence grand")
 
 
 def expression(form: Form, slot: Slot) -> list[Found]:
@@ -238,7 +240,7 @@ def _is_foreign(form: Form) -> bool:
 
 
 def _alters_a_number(word: str) -> bool:
-    return word[0].isdigit() or word in ("%", "percent", "half", "twice", "double", "dozen", "cents", "pence", "grand")
+    return word[0].isdigit() or word in _ALTERING_WORDS
 
 
 def zone(form: Form, slot: Slot) -> list[Found]:

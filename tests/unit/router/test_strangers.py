@@ -151,6 +151,8 @@ def test_talk_of_a_deed_is_not_a_request_for_it(route, text):
         "refund half of $30 on order 1234",
         "refund €35 on order B-9",
         "refund 20% on order B-9",
+        "refund 50¢ on order B-9",
+        "refund 1 cent on order B-9",
         "refund $35 on order B-9 or B-10",
     ],
 )

@@ -190,6 +190,8 @@ class SubTask(StepFact, kw_only=True):
     retry_of: str | None = None
     read_only: bool = False
     """It is certain to change nothing, or to have changed nothing."""
+    unsure: bool = False
+    """One of its steps failed, and may have taken effect."""
 
 
 class SubTaskReused(StepFact, kw_only=True):

@@ -41,6 +41,7 @@ class Spawned:
     """The calls of the tool's function that have asked for it."""
     ended: bool = False
     read_only: bool = False
+    unsure: bool = False
     retry_of: str | None = None
     inherited: bool = False
     """It was started in the task that this one retries."""
@@ -249,6 +250,7 @@ class State:
             case facts.SubTask(spent=Spent() as spent):
                 step.spawned[fact.subtask].ended = True
                 step.spawned[fact.subtask].read_only |= fact.read_only
+                step.spawned[fact.subtask].unsure = fact.unsure
                 self._spend(spent)
             case facts.SubTaskReused():
                 step.spawned[fact.subtask].key = fact.key

@@ -26,7 +26,7 @@ from taskyard.messages import Order, Outcome, StillOut, SubTaskReply, SubTaskReq
 from taskyard.sdk.claims import Claim
 from taskyard.sdk.context import Context
 from taskyard.sdk.tool import WORDS_LEFT_OUT, Tool
-from taskyard.secrets import conceal, scrub, scrub_pieces, secrets_in
+from taskyard.secrets import conceal, scrub, scrub_pieces, secrets_at, secrets_in
 from taskyard.service import Node
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,10 @@ _TRANSIENT = ("timeout", "unavailable", "rate_limited")
 _MESSAGE_CHARS = 2000
 _FREE_DELIVERIES = 2
 """A step that comes more often than this is suspected of crashing its workers."""
+_decode_canonical = msgspec.json.Decoder(
+    float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n
+).decode
+"""Reads 10.0 as 10, since JSON has one kind of number."""
 
 
 @dataclass
@@ -64,6 +68,7 @@ class Attempt:
         self._subtasks: dict[bytes, int] = {}
         self._execution = ""
         self._conflict: Error | None = None
+        self._still_out: asyncio.Task[Error | None] | None = None
         self._shown_input: Any = None
         self._context: Context | None = None
         self._waits = 0
@@ -100,7 +105,8 @@ class Attempt:
             self._secret_fields.update(manifest.secret)
             self._secrets.update(secrets_in(given, self._secret_fields))
             self._holds_secret = bool(self._secrets or self._secret_fields)
-            logs.hidden.set(frozenset(self._secrets) if self._holds_secret else None)
+            if self._holds_secret:
+                logs.hide(self._secrets)
             self._shown_input = order.input.ref or conceal(given, self._secret_fields, self._secrets)
             self._arguments = self._tool.arguments(given, holds_secret=self._holds_secret)
             self._record(span, "arguments", given)  # Only now, since a misspelt field may hold a secret.
@@ -239,9 +245,17 @@ class Attempt:
             message = f"{order.tool} returned {len(output):,} bytes, and the limit is {limit:,}"
             return encode(self._failure("too_large", f"{message} (TASKYARD_MAX_VALUE_BYTES)."))
         if self._node.settings.trace_content:
-            self._record(span, "result", msgspec.json.decode(output))
+            result = msgspec.json.decode(output)
+            self._secrets.update(secrets_at(result, context._secret_paths))
+            self._record(span, "result", result)
         payload = await blobs.pack(self._node.bus, blobs.of_agent(self._node.name), order.run, output)
-        return encode(self._outcome(output=payload, warnings=list(map(self._scrubbed, context._warnings))))
+        return encode(
+            self._outcome(
+                output=payload,
+                secret_paths=context._secret_paths,
+                warnings=list(map(self._scrubbed, context._warnings)),
+            )
+        )
 
     def _explain(self, error: BaseException) -> Outcome:
         if isinstance(error, ToolError):
@@ -300,7 +314,7 @@ class Attempt:
     async def _run_subtask(self, task: str | Mapping[str, Any]) -> Result:
         body = encode({"text": task} if isinstance(task, str) else dict(task))
         # The key depends only on what is asked, in any order, so that another attempt finds the same sub-task.
-        canonical = msgspec.json.encode(msgspec.json.decode(body), order="sorted")
+        canonical = msgspec.json.encode(_decode_canonical(body), order="sorted")
         self._subtasks[canonical] = self._subtasks.get(canonical, 0) + 1
         key = f"{hashlib.sha256(canonical).hexdigest()[:32]}-{self._subtasks[canonical]}"
         self._execution = self._execution or os.urandom(8).hex()
@@ -322,12 +336,20 @@ class Attempt:
                     return msgspec.json.decode(await blobs.unpack(self._node.bus, reply.result), type=Result)
 
     async def _check_still_out(self) -> None:
+        """A planner reads the whole journal to answer, so all the tool's sub-tasks share one question."""
+        if self._still_out is None or self._still_out.done():
+            self._still_out = asyncio.create_task(self._ask_if_still_out())
+        if error := await asyncio.shield(self._still_out):
+            raise TaskyardError(error.code, error.message)
+
+    async def _ask_if_still_out(self) -> Error | None:
         await asyncio.sleep(0.5)
         question = encode(msgspec.convert(self.order, StillOut, from_attributes=True))
-        with contextlib.suppress(UnavailableError):
+        try:
             answer = await self._node.bus.request(subjects.still_out(self._node.name), question)
-            if error := msgspec.json.decode(answer.data, type=SubTaskReply).error:
-                raise TaskyardError(error.code, error.message)
+        except UnavailableError:
+            return None
+        return msgspec.json.decode(answer.data, type=SubTaskReply).error
 
     @contextlib.contextmanager
     def slot_lent(self) -> Iterator[None]:

@@ -25,6 +25,7 @@ class Context:
     """Set when the step is cancelled or out of time. A plain function cannot be interrupted, so it can check this."""
     _charged: tuple[float, int] | None = field(default=None, repr=False)
     _warnings: list[str] = field(default_factory=list, repr=False)
+    _secret_paths: list[list[str | int]] = field(default_factory=list, repr=False)
     _run: Callable[[str | Mapping[str, Any]], Awaitable[Result]] = field(repr=False)
     _write: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
     """Sends a piece of a model's answer to the task's subscribers."""

@@ -3,13 +3,11 @@
 import asyncio
 import contextlib
 import contextvars
-import dataclasses
 import inspect
 import itertools
-import math
 import threading
 import typing
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -19,15 +17,11 @@ from pydantic.fields import FieldInfo
 
 from taskyard.errors import ToolError, did_you_mean
 from taskyard.manifest import Manifest, checked
+from taskyard.sdk import outputs, signatures
 from taskyard.sdk.context import Context
 
 Function = Callable[..., Any]
 _SCHEMAS = ("input_schema", "output_schema")
-_OWN_VALIDATORS = ("function-before", "function-wrap", "function-plain")
-_LENIENT_OPTIONS = frozenset(
-    ("missing", "strip_whitespace", "str_strip_whitespace", "validation_alias", "pydantic_js_extra", "custom_init")
-)
-"""Keys of pydantic's core schema under which a type may take what its JSON Schema does not show."""
 WORDS_LEFT_OUT = "Its message is left out, since the step holds a secret."
 
 
@@ -44,12 +38,18 @@ class Tool:
         self._names = {key: field.alias or key for key, field in self._model.model_fields.items()}
         _check_fit(fields.get("input_schema"), self._model)
         self._defaults = _defaults(fields.get("input_schema", {}))
-        fields = {"input_schema": self._model.model_json_schema(), "output_schema": _output_schema(hints), **fields}
-        marked = {*_secret_fields(fields["input_schema"]), *_secret_fields(fields["output_schema"])}
+        input_schema = self._model.model_json_schema(schema_generator=signatures.InputSchema)
+        output_schema, output_core = _output_schemas(hints)
+        fields = {"input_schema": input_schema, "output_schema": output_schema, **fields}
+        json_schemas = [fields[name] for name in _SCHEMAS]
+        secret = signatures.secret_fields(
+            fields.get("secret", ()), json_schemas, [self._model.__pydantic_core_schema__, output_core]
+        )
         # A declared schema is checked to the letter, before any validator of the function's own.
-        lenient = [] if "input_schema" in self._declared else _lenient_inputs(self._model)
-        secret = sorted({*fields.get("secret", ()), *marked})
-        self.manifest: Manifest = checked(fields | {"secret": secret, "lenient_inputs": lenient})
+        lenient = [] if "input_schema" in self._declared else signatures.lenient_inputs(self._model)
+        self.manifest: Manifest = checked(
+            fields | {"secret": [name for name in secret if name not in self._names], "lenient_inputs": lenient}
+        )
 
     def arguments(self, input: Any, *, holds_secret: bool = False) -> dict[str, Any]:
         """The function's arguments. Messages name fields and never quote values, which may be secret."""
@@ -81,11 +81,12 @@ class Tool:
             raise ToolError(
                 "tool_failed", f"{self.manifest.name} returned something that is not JSON: {error}"
             ) from None
+        encoded, context._secret_paths = outputs.with_secrets(output, encoded)
         if "output_schema" in self._declared and (
             problems := self._breaches("output_schema", pydantic_core.from_json(encoded))
         ):
             raise ToolError("tool_failed", f"{self.manifest.name} broke its output_schema. {' '.join(problems[:10])}")
-        if b"null" in encoded and (places := list(itertools.islice(_not_finite(output, "output"), 5))):
+        if places := list(itertools.islice(outputs.not_finite(output, encoded), 5)):
             where = ", ".join(place[:100] for place in places)
             context._warnings.append(
                 f"{self.manifest.name} returned NaN or infinity, which reads as null, at: {where}."
@@ -128,7 +129,7 @@ class RelayTool(Tool):
         super().__init__(function, {key: value for key, value in fields.items() if key not in _SCHEMAS})
         schemas = {name: fields.get(name, {}) for name in _SCHEMAS}
         self._declared = {"input_schema": _validator(schemas["input_schema"])}
-        secret = sorted({*self.manifest.secret, *_secret_fields(list(schemas.values()))})
+        secret = signatures.secret_fields(self.manifest.secret, list(schemas.values()), [])
         self.manifest = msgspec.structs.replace(self.manifest, secret=secret, **schemas)
 
     def arguments(self, input: Any, *, holds_secret: bool = False) -> dict[str, Any]:
@@ -158,22 +159,6 @@ def _input_model(name: str, parameters: list[inspect.Parameter], hints: dict[str
     return pydantic.create_model(name, __config__=config, **fields)
 
 
-def _lenient_inputs(model: type[pydantic.BaseModel]) -> list[str]:
-    """The arguments whose values only the tool itself can judge, such as a price that it reads from "$20"."""
-
-    def is_lenient(schema: Any) -> bool:
-        if isinstance(schema, dict):
-            own = schema.get("type") in _OWN_VALIDATORS or any(map(schema.get, _LENIENT_OPTIONS))
-            return own or any(is_lenient(item) for key, item in schema.items() if key != "serialization")
-        return isinstance(schema, list | tuple) and any(map(is_lenient, schema))
-
-    return [
-        field.alias or name
-        for name, field in model.model_fields.items()
-        if field.json_schema_extra or is_lenient(pydantic.TypeAdapter(field.rebuild_annotation()).core_schema)
-    ]
-
-
 def _check_fit(schema: dict[str, Any] | None, model: type[pydantic.BaseModel]) -> None:
     """A declared schema that the function cannot take would fail every call."""
     if schema is None or "properties" not in schema:
@@ -187,27 +172,13 @@ def _check_fit(schema: dict[str, Any] | None, model: type[pydantic.BaseModel]) -
         raise ValueError(f"the handler needs {unmet[0]!r}, and input_schema has no such property.")
 
 
-def _output_schema(hints: dict[str, Any]) -> dict[str, Any]:
+def _output_schemas(hints: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The JSON Schema of what the function returns, and pydantic's own."""
     try:
-        return pydantic.TypeAdapter(hints.get("return", Any)).json_schema(mode="serialization")
+        adapter = pydantic.TypeAdapter(hints.get("return", Any))
+        return adapter.json_schema(mode="serialization"), adapter.core_schema
     except pydantic.PydanticUserError:
-        return {}
-
-
-def _not_finite(value: Any, place: str) -> Iterator[str]:
-    """Where an output holds a number that JSON cannot."""
-    if isinstance(value, float) and not math.isfinite(value):
-        yield place
-    elif isinstance(value, pydantic.BaseModel):
-        yield from _not_finite(value.model_dump(by_alias=True, warnings=False), place)
-    elif isinstance(value, msgspec.Struct):
-        yield from _not_finite(msgspec.structs.asdict(value), place)
-    elif dataclasses.is_dataclass(value):
-        yield from _not_finite({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, place)
-    elif isinstance(value, Mapping | list | tuple | set | frozenset):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            if item is not None and not isinstance(item, str | int):
-                yield from _not_finite(item, f"{place}.{key}")
+        return {}, {}
 
 
 def _validator(schema: dict[str, Any]) -> Any:
@@ -226,22 +197,6 @@ def _validator(schema: dict[str, Any]) -> Any:
 def _defaults(schema: dict[str, Any]) -> dict[str, Any]:
     properties = schema.get("properties", {}).items()
     return {name: field["default"] for name, field in properties if isinstance(field, dict) and "default" in field}
-
-
-def _secret_fields(schema: Any) -> set[str]:
-    """Fields that a schema marks `writeOnly`, as pydantic does for a SecretStr."""
-    if isinstance(schema, list):
-        return set().union(*map(_secret_fields, schema))
-    if not isinstance(schema, dict):
-        return set()
-    properties = schema.get("properties")
-    marked = {
-        name
-        for name, field in (properties.items() if isinstance(properties, dict) else ())
-        if isinstance(field, dict)
-        and any(isinstance(form, dict) and form.get("writeOnly") for form in (field, *field.get("anyOf", ())))
-    }
-    return marked | _secret_fields(list(schema.values()))
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:

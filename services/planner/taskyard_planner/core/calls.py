@@ -49,7 +49,11 @@ def on_news(state: State, step: StepState, news: signals.SubTaskWaits | signals.
         else:
             found.append(facts.ApprovalDecided(step=step.id, subtask=news.subtask, approved=None))
     if isinstance(news, signals.SubTaskEnded):
-        found.append(facts.SubTask(step=step.id, subtask=news.subtask, spent=news.spent, read_only=news.read_only))
+        found.append(
+            facts.SubTask(
+                step=step.id, subtask=news.subtask, spent=news.spent, read_only=news.read_only, unsure=news.unsure
+            )
+        )
     return found
 
 

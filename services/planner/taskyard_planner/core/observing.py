@@ -7,7 +7,7 @@ import msgspec
 from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.journal.state import State, StepState
-from taskyard.secrets import conceal, scrub, secrets_in
+from taskyard.secrets import conceal, scrub, secrets_at, secrets_in
 from taskyard_planner.core import calls, inputs
 from taskyard_planner.core.criteria import unmet
 from taskyard_planner.core.review import cost_of
@@ -19,7 +19,10 @@ def of_reply(state: State, step: StepState, replied: Replied, limits: Limits) ->
     assert tool is not None
     error = outcome.error or _no_room(state, replied.size, limits)
     cost = cost_of(tool, outcome)
-    known = inputs.secrets_sent(state, step) | set(secrets_in(replied.output, tool.secret))
+    known = inputs.secrets_sent(state, step) | {
+        *secrets_in(replied.output, tool.secret),
+        *secrets_at(replied.output, outcome.secret_paths),
+    }
     hidden = state.known_secrets if known <= state.known_secrets else known | state.known_secrets
     observed = facts.Observe(
         step=step.id,
@@ -43,6 +46,10 @@ def of_reply(state: State, step: StepState, replied: Replied, limits: Limits) ->
     if unclaimed := calls.unclaimed_effects(state, step, outcome.execution):
         names = ", ".join(unclaimed[:10])
         observed.warnings.append(f"Its tool ran before, and did not ask again for {names}, which may have had effects.")
+    if unsure := [subtask for subtask, spawned in step.spawned.items() if spawned.unsure]:
+        observed.warnings.append(
+            f"Its tool went on, though a step of {', '.join(unsure[:10])} failed and may have taken effect."
+        )
     if observed.output is not replied.output and observed.output != replied.output:
         observed.secrets = {"output": replied.output, "known": sorted(known)}
     return _reviewed(step, observed, replied.output)

@@ -50,6 +50,18 @@ def faults(steps: Sequence[Step], routes: Mapping[str, Route], index: ToolIndex)
     return {name: Error("invalid_input", problem) for name, problem in problems.items() if problem}
 
 
+def unoffered(steps: Sequence[Step], index: ToolIndex) -> Iterator[tuple[str, Step]]:
+    """The steps of sub-tasks whose capability the catalog lacks, each with the id of the step that holds it."""
+
+    def within(task: Task | None) -> Iterator[Step]:
+        for step in (task.steps or ()) if task else ():
+            if task and step.capability and not task.semantic and squash(step.capability) not in index.by_capability:
+                yield step
+            yield from within(step.task)
+
+    return ((step.id, inner) for step in steps for inner in within(step.task))
+
+
 def _problems(step: Step, tools: Mapping[str, list[Manifest]], index: ToolIndex) -> Iterator[str]:
     """`tools` has those of each step that this one can refer to. A problem counts only if each of them has it."""
     own = tools[step.id]

@@ -12,7 +12,7 @@ import msgspec
 import pydantic_core
 
 from taskyard.errors import did_you_mean
-from taskyard.manifest import Manifest, pointed_to
+from taskyard.manifest import COMPUTED_DEFAULT, Manifest, pointed_to
 
 _MOST_FORMS = 64
 """A schema is an agent's word, so the work that it can cause is bounded."""
@@ -21,6 +21,7 @@ _BOUNDS = {"minimum": "ge", "maximum": "le", "exclusiveMinimum": "gt", "exclusiv
 _TEXT_RULES = {"minLength": "min_length", "maxLength": "max_length", "pattern": "pattern"}
 _SCALARS = {"integer": "int", "number": "float", "boolean": "bool", "string": "str", "null": "none"}
 _FORMATS = {"date": "date", "date-time": "datetime", "time": "time", "duration": "timedelta", "uuid": "uuid"}
+_COMPUTED = "[chosen by the tool when it runs]"
 
 Schema = dict[str, Any]
 
@@ -60,7 +61,9 @@ def with_defaults(input: dict[str, Any], schema: Schema) -> dict[str, Any]:
             return [fill(item, forms[0].get("items")) for item in value]
         fields = _properties(forms[0])
         defaults = {
-            name: field["default"] for name, field in fields.items() if _has_default(field) and name not in value
+            name: field.get("default", _COMPUTED)
+            for name, field in fields.items()
+            if _has_default(field) and name not in value
         }
         return {name: fill(item, fields.get(name)) for name, item in value.items()} | defaults
 
@@ -180,4 +183,4 @@ def _properties(form: Schema) -> dict[str, Any]:
 
 
 def _has_default(field: Any) -> bool:
-    return isinstance(field, dict) and "default" in field
+    return isinstance(field, dict) and ("default" in field or COMPUTED_DEFAULT in field)

@@ -138,6 +138,7 @@ class SubTaskEnded(Struct, frozen=True):
     subtask: str
     spent: Spent
     read_only: bool = False
+    unsure: bool = False
 
 
 class Decided(Struct, frozen=True):
