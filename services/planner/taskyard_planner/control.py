@@ -15,7 +15,8 @@ from taskyard.contract import Id, Result
 from taskyard.errors import TaskyardError
 from taskyard.journal.event import Event
 from taskyard.journal.result import result_of
-from taskyard.journal.state import Phase, State
+from taskyard.journal.state import State
+from taskyard.journal.step_state import Phase
 from taskyard.journal.store import Journal
 from taskyard.manifest import tools_named
 from taskyard.messages import ExplainRequest, Failure, ListRequest, Role, RoleRequest, encode

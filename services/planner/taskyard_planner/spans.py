@@ -8,7 +8,8 @@ from typing import Any
 from taskyard import tracing
 from taskyard.errors import Error
 from taskyard.journal import facts
-from taskyard.journal.state import Entry, State, StepState
+from taskyard.journal.state import Entry, State
+from taskyard.journal.step_state import StepState
 from taskyard.tracing import Trace
 from taskyard_planner.desk import Desk, now
 

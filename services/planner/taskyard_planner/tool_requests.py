@@ -13,7 +13,7 @@ from taskyard.bus import blobs
 from taskyard.bus.connection import Bus
 from taskyard.contract import MAX_ID_CHARS, Result
 from taskyard.errors import Error, TaskyardError
-from taskyard.journal.state import Phase, StepState
+from taskyard.journal.step_state import Phase, StepState
 from taskyard.journal.store import Journal
 from taskyard.messages import StillOut, SubTaskReply, SubTaskRequest, encode
 from taskyard_planner import subtasks

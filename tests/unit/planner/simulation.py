@@ -3,7 +3,8 @@
 from random import Random
 
 from taskyard.journal import facts
-from taskyard.journal.state import Entry, Phase
+from taskyard.journal.state import Entry
+from taskyard.journal.step_state import Phase
 from taskyard_planner.core import decide, signals
 from tests.unit.planner import promises
 from tests.unit.planner.planner import EPOCH, LIMITS, Shadowed, as_stored, first_entry, parse, planned

@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 
 from taskyard.contract import Result, StepResult
-from taskyard.journal.state import Phase, State
+from taskyard.journal.state import State
+from taskyard.journal.step_state import Phase
 
 
 def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Result:

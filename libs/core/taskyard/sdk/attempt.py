@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import hashlib
 import logging
-import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -15,16 +13,16 @@ import msgspec
 import pydantic_core
 from nacl.signing import VerifyKey
 
-from taskyard import logs, subjects, tokens, tracing
+from taskyard import logs, tokens, tracing
 from taskyard.bus import blobs, dead_letters
-from taskyard.bus.connection import UnavailableError
 from taskyard.bus.consumer import Consumer
 from taskyard.contract import Result
 from taskyard.errors import Error, TaskyardError, ToolError
 from taskyard.manifest import schema_digest
-from taskyard.messages import Order, Outcome, StillOut, SubTaskReply, SubTaskRequest, Words, encode, step_key
+from taskyard.messages import Order, Outcome, Words, encode, step_key
 from taskyard.sdk.claims import Claim
 from taskyard.sdk.context import Context
+from taskyard.sdk.subtasks import SubTasks
 from taskyard.sdk.tool import WORDS_LEFT_OUT, Tool
 from taskyard.secrets import conceal, scrub, scrub_pieces, secrets_at, secrets_in
 from taskyard.service import Node
@@ -35,10 +33,6 @@ _TRANSIENT = ("timeout", "unavailable", "rate_limited")
 _MESSAGE_CHARS = 2000
 _FREE_DELIVERIES = 2
 """A step that comes more often than this is suspected of crashing its workers."""
-_decode_canonical = msgspec.json.Decoder(
-    float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n
-).decode
-"""Reads 10.0 as 10, since JSON has one kind of number."""
 
 
 @dataclass
@@ -65,10 +59,7 @@ class Attempt:
         self._holds_secret = False
         self._cancelled = threading.Event()
         self._stopping = False
-        self._subtasks: dict[bytes, int] = {}
-        self._execution = ""
-        self._conflict: Error | None = None
-        self._still_out: asyncio.Task[Error | None] | None = None
+        self._subtasks = SubTasks(workplace.node, order, reply_to)
         self._shown_input: Any = None
         self._context: Context | None = None
         self._waits = 0
@@ -235,12 +226,12 @@ class Attempt:
                 message = f"{order.tool} did not finish within {seconds:.3g} s.{effect}"
                 # If the caller's budget set the time, another try would have no more.
                 return encode(self._failure("timeout", message, transient=seconds == manifest.timeout))
-            if self._conflict is None:
+            if self._subtasks.conflict is None:
                 return encode(self._explain(error))
         finally:
             self._timer = None
-        if self._conflict:  # Whatever the tool made of it, the step did not do what it set out to.
-            return encode(self._failure(self._conflict.code, self._conflict.message))
+        if conflict := self._subtasks.conflict:  # Whatever the tool made of it, the step did not do what it set out to.
+            return encode(self._failure(conflict.code, conflict.message))
         if len(output) > (limit := self._node.settings.max_value_bytes):
             message = f"{order.tool} returned {len(output):,} bytes, and the limit is {limit:,}"
             return encode(self._failure("too_large", f"{message} (TASKYARD_MAX_VALUE_BYTES)."))
@@ -286,7 +277,9 @@ class Attempt:
 
     def _outcome(self, **fields: Any) -> Outcome:
         usd, spent_tokens = (self._context and self._context._charged) or (None, 0)
-        return Outcome(replica=self._node.replica, usd=usd, tokens=spent_tokens, execution=self._execution, **fields)
+        return Outcome(
+            replica=self._node.replica, usd=usd, tokens=spent_tokens, execution=self._subtasks.execution, **fields
+        )
 
     def _check_running(self) -> None:
         if self._stopping or self._timer is None or self._timer.expired():
@@ -312,44 +305,8 @@ class Attempt:
         await self._node.bus.publish(self.reply_to, encode(Words(text=text, offset=offset)))
 
     async def _run_subtask(self, task: str | Mapping[str, Any]) -> Result:
-        body = encode({"text": task} if isinstance(task, str) else dict(task))
-        # The key depends only on what is asked, in any order, so that another attempt finds the same sub-task.
-        canonical = msgspec.json.encode(_decode_canonical(body), order="sorted")
-        self._subtasks[canonical] = self._subtasks.get(canonical, 0) + 1
-        key = f"{hashlib.sha256(canonical).hexdigest()[:32]}-{self._subtasks[canonical]}"
-        self._execution = self._execution or os.urandom(8).hex()
-        request = encode(SubTaskRequest(key=key, task=msgspec.Raw(body), execution=self._execution))
         with self.slot_lent():
-            while True:
-                self._check_running()
-                try:
-                    answer = await self._node.bus.request(self.reply_to, request, timeout=3)
-                except UnavailableError:
-                    await self._check_still_out()
-                    continue
-                reply = msgspec.json.decode(answer.data, type=SubTaskReply)
-                if reply.error is not None:
-                    if reply.error.code == "conflict":
-                        self._conflict = reply.error
-                    raise TaskyardError(reply.error.code, reply.error.message)
-                if reply.result is not None:
-                    return msgspec.json.decode(await blobs.unpack(self._node.bus, reply.result), type=Result)
-
-    async def _check_still_out(self) -> None:
-        """A planner reads the whole journal to answer, so all the tool's sub-tasks share one question."""
-        if self._still_out is None or self._still_out.done():
-            self._still_out = asyncio.create_task(self._ask_if_still_out())
-        if error := await asyncio.shield(self._still_out):
-            raise TaskyardError(error.code, error.message)
-
-    async def _ask_if_still_out(self) -> Error | None:
-        await asyncio.sleep(0.5)
-        question = encode(msgspec.convert(self.order, StillOut, from_attributes=True))
-        try:
-            answer = await self._node.bus.request(subjects.still_out(self._node.name), question)
-        except UnavailableError:
-            return None
-        return msgspec.json.decode(answer.data, type=SubTaskReply).error
+            return await self._subtasks.run(task, self._check_running)
 
     @contextlib.contextmanager
     def slot_lent(self) -> Iterator[None]:

@@ -6,7 +6,8 @@ from taskyard.contract import Spent, Status
 from taskyard.errors import Error
 from taskyard.journal import facts
 from taskyard.journal.result import is_sample
-from taskyard.journal.state import Phase, State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import Phase, StepState
 from taskyard.messages import encode
 from taskyard.secrets import scrub
 from taskyard_planner.core import artifacts, exporting

@@ -3,7 +3,8 @@
 from taskyard.contract import Approval
 from taskyard.errors import TaskyardError
 from taskyard.journal import facts
-from taskyard.journal.state import State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
 from taskyard.manifest import Manifest, schema_digest
 from taskyard.secrets import conceal
 from taskyard_planner.core import inputs, schemas

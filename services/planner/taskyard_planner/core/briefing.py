@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from taskyard.brief import MODEL_AGENT, SKILL_AGENTS, Observation, Offer, Role, SkillOffer
-from taskyard.journal.state import State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
 from taskyard.manifest import Manifest, Skill, squash
 from taskyard.messages import encode
 from taskyard.secrets import conceal, scrub

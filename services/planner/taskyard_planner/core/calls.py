@@ -3,7 +3,8 @@
 from taskyard.contract import Result
 from taskyard.errors import Error
 from taskyard.journal import facts
-from taskyard.journal.state import Phase, State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import Phase, StepState
 from taskyard_planner.core import signals
 from taskyard_planner.core.inputs import origin_of, subtask_id
 

@@ -7,7 +7,8 @@ import msgspec
 
 from taskyard.errors import Error, TaskyardError
 from taskyard.journal import facts
-from taskyard.journal.state import Entry, Phase, State, StepState
+from taskyard.journal.state import Entry, State
+from taskyard.journal.step_state import Phase, StepState
 from taskyard.messages import Choice, Verdict
 from taskyard.secrets import scrub
 from taskyard_planner.core import answer, approvals, calls, inputs, observing, repeats, secret_flow, signals

@@ -9,7 +9,8 @@ from typing import Any
 from taskyard.contract import Task
 from taskyard.errors import TaskyardError
 from taskyard.journal.facts import Origin
-from taskyard.journal.state import State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
 from taskyard.manifest import ToolRef, squash
 from taskyard.messages import encode, step_key
 from taskyard.references import Filler, lookup, paths_in

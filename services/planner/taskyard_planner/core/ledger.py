@@ -8,7 +8,8 @@ import msgspec
 from taskyard.contract import Budget, Spent
 from taskyard.errors import Error
 from taskyard.journal.facts import Account
-from taskyard.journal.state import State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
 from taskyard.manifest import ToolRef
 from taskyard.metering import Meter, estimate_tokens
 

@@ -6,7 +6,8 @@ import msgspec
 
 from taskyard.errors import Error
 from taskyard.journal import facts
-from taskyard.journal.state import State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
 from taskyard.secrets import conceal, scrub, secrets_at, secrets_in
 from taskyard_planner.core import calls, inputs
 from taskyard_planner.core.criteria import unmet

@@ -7,7 +7,8 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from taskyard.errors import Error, TaskyardError
-from taskyard.journal.state import Phase, State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import Phase, StepState
 from taskyard.manifest import ToolRef, squash, writes
 from taskyard.references import Filler
 

@@ -8,7 +8,8 @@ import msgspec
 from taskyard.contract import Step, Task
 from taskyard.errors import TaskyardError
 from taskyard.journal.facts import EarlierSubTask, Reused
-from taskyard.journal.state import State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
 from taskyard_planner.core import calls
 from taskyard_planner.core.inputs import origin_of
 from taskyard_planner.core.signals import Inheritance

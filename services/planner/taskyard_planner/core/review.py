@@ -8,7 +8,8 @@ import msgspec
 from taskyard.contract import Spent
 from taskyard.errors import Error
 from taskyard.journal import facts
-from taskyard.journal.state import State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
 from taskyard.manifest import ToolRef
 from taskyard.messages import Outcome
 from taskyard_planner.core.signals import Limits

@@ -1,7 +1,8 @@
 """Where a model's step may send a secret: back to the agent that gave it, or into a field that is marked secret."""
 
 from taskyard.errors import Error
-from taskyard.journal.state import State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
 from taskyard.references import Filler
 from taskyard.secrets import MASK, conceal
 

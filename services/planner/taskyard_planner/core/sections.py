@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from taskyard.journal.state import Phase, State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import Phase, StepState
 from taskyard.manifest import View
 from taskyard_planner.core import provenance
 from taskyard_planner.core.tables import MAX_COLUMNS, Cell, Table, cell

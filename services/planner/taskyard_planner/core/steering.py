@@ -7,7 +7,8 @@ import msgspec
 
 from taskyard.brief import Judgement, Proposal, Role, Written
 from taskyard.errors import Error
-from taskyard.journal.state import State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
 
 T = TypeVar("T")
 

@@ -9,7 +9,8 @@ import msgspec
 from taskyard.bus.connection import Bus
 from taskyard.contract import Step
 from taskyard.errors import TaskyardError, did_you_mean
-from taskyard.journal.state import State, StepState
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
 from taskyard.journal.store import Journal
 from taskyard.manifest import Manifest, squash
 from taskyard.references import Filler, escape, referred_steps
