@@ -5,11 +5,13 @@ import os
 import platform
 import shutil
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from taskyard import Client, TaskyardError, embedding_model, keys
+from taskyard.errors import did_you_mean
+from taskyard.manifest import squash
 from taskyard.ownership import KeptOut
 from taskyard.policy import load_policy
 from taskyard.settings import Settings, variable
@@ -91,7 +93,7 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
             if not client._bus.nats._server_info.get("jetstream"):
                 return [Check("mesh", "problem", f"NATS at {client._bus.address} has no JetStream. Start it with -js.")]
             mesh = await mesh_status(client)
-            tools = {tool["name"] for tool in await client.tools()}
+            catalog = await client.tools()
     except TaskyardError as error:
         if connected or names_a_mesh(settings):
             return [Check("mesh", "problem", error.message)]
@@ -100,10 +102,26 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
     found = Check("mesh", "ok", f"{client._bus.address}, in {'demo' if mesh.demo else 'live'} mode")
     checks = [found, *(Check(name, *_service(service)) for name, service in services.items())]
     checks += _kept_out(mesh.kept_out)
+    checks += _policy_in_force(services["scoper"], catalog)
+    tools = {tool["name"] for tool in catalog}
     lacking = [advice for tool, (keyed, advice) in _PROVIDERS.items() if tool in tools and tools.isdisjoint(keyed)]
     if lacking and not mesh.demo:
         checks.append(Check("providers", "warning", " ".join(lacking)))
     return checks
+
+
+def _policy_in_force(scoper: ServiceStatus, catalog: list[dict[str, Any]]) -> Iterator[Check]:
+    """What the running scoper applies. An entry whose name has a slip in it guards nothing."""
+    notes = next((replica.notes for replica in scoper.replicas if "policy_file" in replica.notes), None)
+    if notes is None:
+        return
+    yield Check("mesh policy", "ok", notes["policy_file"] or "None is in force, so every caller has every scope.")
+    offered = {name for tool in catalog for name in (tool["name"], *tool["capabilities"])}
+    known, guarded = set(map(squash, offered)), set(map(squash, notes["policy_tools"]))
+    for name in (name for name in notes["policy_tools"] if squash(name) not in known):
+        hint = did_you_mean(name, (each for each in offered if squash(each) not in guarded))
+        message = f"tools.{name} names no tool or capability in the catalog, so it guards nothing.{hint}"
+        yield Check("mesh policy", "warning", message)
 
 
 def _kept_out(tools: list[KeptOut]) -> Iterator[Check]:

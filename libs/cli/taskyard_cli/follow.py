@@ -75,7 +75,8 @@ async def _check_on(client: Client, task_id: str) -> None:
             waiting_for = (await client.get(task_id)).waiting_for
         except TaskyardError as error:
             if error.code == "unavailable" and not answered:
-                raise
+                advice = f"The task may still run. Before you send it again: taskyard status {task_id}"
+                raise TaskyardError(error.code, f"{error.message} {advice}") from None
             waiting_for = "planner" if error.code == "unavailable" else None
         answered = True
         if waiting_for and waiting_for == before and waiting_for != said:  # An ordinary step is not worth a line.

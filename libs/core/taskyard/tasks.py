@@ -15,6 +15,7 @@ from taskyard.references import needs_of, nested_deeper, references_in
 from taskyard.settings import Settings, variable
 
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
+_LIST_OF_STEPS = re.compile(r"""\s*\[\s*\{.*?["']?(capability|task|input)["']?\s*:""", re.DOTALL | re.IGNORECASE)
 _FIELDS = {kind: {squash(name): name for name in kind.__struct_fields__} for kind in (Task, Step, Budget)}
 _YES_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -140,6 +141,8 @@ def _check_task(task: Task, place: str, outer: frozenset[str], limits: Settings,
         if not any(character.isprintable() and not character.isspace() for character in task.text):
             _refuse(f"{name} has empty text. Say what you want, or send JSON steps.")
         _within(len(task.text), f"{name}'s text", "characters", limits, "max_text_chars")
+        if _LIST_OF_STEPS.match(task.text):  # As words, it would go to a search engine, with any secrets in it.
+            _refuse(f'{name} is a list of steps, and not a task. Send it as {{"steps": [...]}}.')
     if task.steps is not None:
         if not task.steps:
             _refuse(f"{place}steps is empty. Give at least one step.")

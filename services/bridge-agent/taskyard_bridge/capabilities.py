@@ -100,7 +100,8 @@ def _fields(remote: Remote, tool: RemoteTool, server: str, short: str) -> dict[s
         "priority": -1,  # Another agent's tool for the same capability goes first.
         "view": {"text": ["{text}"]} if remote.entry.protocol == "a2a" else None,
         "input_schema": bounded(tool.input_schema),
-        "output_schema": output_schema,
+        # A remote may give more than it lists, and the operator cannot edit its schema to let references reach that.
+        "output_schema": {"additionalProperties": True} | output_schema if output_schema else {},
     }
 
 

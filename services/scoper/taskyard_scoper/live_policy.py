@@ -53,6 +53,8 @@ class LivePolicy:
             listener()
         self._node.notes.pop("warning", None)
         self._node.notes["policy"] = policy.digest
+        self._node.notes["policy_file"] = str(self._path or "")
+        self._node.notes["policy_tools"] = list(policy.tools)
         source = self._path or f"the default: every scope for everyone, and the operators {policy.operators}"
         log.info("The policy %s is in force, from %s.", policy.digest, source)
 

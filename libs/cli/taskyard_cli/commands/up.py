@@ -17,6 +17,7 @@ from taskyard_cli.arguments import Parser, settings_of, whole_number
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.identity.certificates import TlsFiles
 from taskyard_cli.output import say
+from taskyard_cli.runner.guards import check_guards, remember_guards
 from taskyard_cli.runner.mesh import Layout, local_mesh, login_variables
 from taskyard_cli.runner.nats_server import HOST
 from taskyard_cli.signals import interrupt_on_stop
@@ -34,7 +35,9 @@ def main(argv: list[str]) -> int:
         "--http-port", type=whole_number(0, 65535), metavar="N", help="also run the gateway. 0 picks a free port"
     )
     parser.add_data("where streams, keys and the audit are kept")
-    parser.add_argument("--policy", type=Path, metavar="FILE", help="without one, every caller has every scope")
+    policy = parser.add_mutually_exclusive_group()
+    policy.add_argument("--policy", type=Path, metavar="FILE", help="without one, every caller has every scope")
+    policy.add_argument("--no-policy", action="store_true", help="run with none, though this folder last ran with one")
     parser.add_argument(
         "--scale", type=_scale, action="append", default=[], metavar="NAME=N", help="replicas of a service. Repeatable"
     )
@@ -52,6 +55,8 @@ def main(argv: list[str]) -> int:
     if options.public and not options.secure:
         parser.error("--public needs --secure: only a secure mesh tells its callers apart, and has TLS")
     settings = settings_of(options)
+    if settings.policy and options.no_policy:
+        parser.error("--no-policy cannot go with TASKYARD_POLICY. Unset that")
     if settings.policy:
         load_policy(settings.policy)
     replicas = dict.fromkeys(plugins.wanted_services(), 1) | {GATEWAY: int(options.http_port is not None)}
@@ -72,8 +77,11 @@ def main(argv: list[str]) -> int:
     )
     if options.public and not TlsFiles(layout.data).exist():
         parser.error("--public needs TLS, or passwords would cross the network. Run `taskyard init --tls HOST` first")
+    drops_policy = settings.policy is None and not options.no_policy
+    check_guards(layout.data, drops_policy=drops_policy, opens=layout.open and not options.open)
     interrupt_on_stop()
     with contextlib.suppress(KeyboardInterrupt), local_mesh(layout, settings, say) as url:
+        remember_guards(layout.data, settings.policy, secure=layout.secure)
         try:
             _announce(url, layout, demo=settings.demo)
             while True:

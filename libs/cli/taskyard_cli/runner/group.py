@@ -23,7 +23,12 @@ class ProcessGroup:
     def __init__(self, scratch: Path | None = None) -> None:
         command = ["/bin/sh", "-c", _KEEPER, "taskyard-keeper", str(scratch or "")]
         self._keeper = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, process_group=0
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+            env={"PATH": os.environ.get("PATH", os.defpath)},
         )
 
     def start(
