@@ -149,7 +149,7 @@ async def test_a_reply_that_came_while_no_planner_was_up_is_not_lost(yard, mesh,
 
 @pytest.mark.parametrize(("middle", "ends", "runs"), [("read", "ok", 2), ("write", "outcome_unknown", 1)])
 async def test_killing_agent_then_planner_repeats_only_what_is_safe(yard, mesh, client, middle, ends, runs):
-    task_id = await client.submit(three_steps(task_id := new_id(), middle))
+    task_id = await client.submit(three_steps(task_id := new_id(), middle) | {"on_failure": "continue"})
     await until_step(mesh, task_id, "two")
 
     yard["probe"].kill()

@@ -53,7 +53,11 @@ async def test_only_tasks_that_are_finished_and_audited_expire(bare_mesh):
         await eventually(lambda: is_gone(client, "done"))
 
         assert [(await client.get(name)).status for name in (parked.task_id, running)] == ["waiting", "running"]
-        assert (await plain.jetstream().stream_info("TASKYARD_BLOBS")).state.messages == 0
+
+        async def no_blob_is_left():
+            return (await plain.jetstream().stream_info("TASKYARD_BLOBS")).state.messages == 0
+
+        await eventually(no_blob_is_left)  # They are erased just after the journal.
         assert (await client.ask(big)).status == "completed"
         await eventually(lambda: is_gone(client, "done"))
     assert len(ledger(bare_mesh, "done", "began")) == 2

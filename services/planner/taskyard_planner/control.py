@@ -103,7 +103,7 @@ class Control:
         except Exception as error:
             answer = Failure(error=self._desk.node.explain(error))
         correlation_id = (header(message, subjects.CORRELATION_ID) or request.task_id or "")[:1024]
-        await replies.reply(self._bus, caller, message.reply, correlation_id, answer, request.run)
+        await replies.reply(self._bus, caller, message.reply, correlation_id, answer, request.about)
 
     async def _get(self, request: Request) -> Any:
         get = request.read(_Get)
@@ -233,7 +233,7 @@ class Control:
         return {"dead_letters": letters}
 
     def _result(self, request: Request, state: State) -> Result:
-        request.run = state.start.run
+        request.about = state
         return result_of(state, secrets=request.caller == state.caller, exact=True)
 
     async def _open(self, request: Request, about: _AboutTask) -> Journal:

@@ -6,6 +6,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.journal.state import State
 
 R = TypeVar("R", bound=msgspec.Struct)
 
@@ -16,7 +17,7 @@ class Request:
         self.message = message
         self.body = message.data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
         self.task_id: str | None = None
-        self.run: str | None = None
+        self.about: State | None = None
 
     def fields(self) -> dict[str, Any]:
         try:

@@ -315,7 +315,7 @@ class Intake:
     async def _send_result(self, state: State, inbox: str | None, correlation_id: str) -> None:
         if inbox:
             result = result_of(state, secrets=True)
-            await replies.reply(self._bus, state.caller, inbox, correlation_id, result, state.start.run)
+            await replies.reply(self._bus, state.caller, inbox, correlation_id, result, state)
 
     def _new_holder(self) -> str:
         return f"{self._desk.node.replica}/{os.urandom(4).hex()}"

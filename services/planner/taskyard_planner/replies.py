@@ -9,7 +9,9 @@ import msgspec
 from taskyard import subjects
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import Bus, persist
-from taskyard.contract import Result
+from taskyard.contract import BlobRef, Result
+from taskyard.journal.state import State
+from taskyard.journal.store import Journal
 from taskyard.messages import encode
 from taskyard.service import current_node
 
@@ -33,9 +35,9 @@ def linked(result: Result) -> Result:
 
 
 async def reply(
-    bus: Bus, caller: str, inbox: str | None, correlation_id: str | None, answer: Any, run: str | None = None
+    bus: Bus, caller: str, inbox: str | None, correlation_id: str | None, answer: Any, about: State | None = None
 ) -> None:
-    """Send an answer, by reference if it is too large. The blob expires with `run`, or else after an hour."""
+    """Send an answer, by reference if it is too large. Its blob lasts as long as its task, or else an hour."""
     if not inbox:
         return
     # NATS does not check a reply address, so a caller could otherwise have us write into anyone's inbox.
@@ -47,9 +49,21 @@ async def reply(
     body = encode(linked(answer) if isinstance(answer, Result) else answer)
     if len(body) > bus.room(headers):
         fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-        ref = await blobs.write(bus, blobs.of_caller(caller), run or blobs.REPLY, body)
+        ref = await _store(bus, blobs.of_caller(caller), body, about)
         body = encode({name: fields[name] for name in _SMALL_FIELDS if name in fields} | {"ref": ref})
     await bus.publish(inbox, body, headers)
+
+
+async def _store(bus: Bus, owner: str, body: bytes, about: State | None) -> BlobRef:
+    if about is None:
+        return await blobs.write(bus, owner, blobs.REPLY, body)
+    run = about.start.run
+    ref = await blobs.write(bus, owner, run, body)
+    # The task may have expired since it was read, and then nothing else would ever erase this copy of it.
+    last = await Journal(bus, about.caller, about.task_id).last_event()
+    if last is None or last.run != run:
+        await blobs.erase(bus, owner, run)
+    return ref
 
 
 def _rejection_subject(caller: str, task_id: str) -> str:
