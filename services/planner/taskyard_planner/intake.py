@@ -108,8 +108,14 @@ class Intake:
         try:
             to_run, inherited, retried = await inherit(self._desk, arrival, task)
         except TaskyardError as error:
-            await self._reject(arrival, journal.task_id, error.error)
-            return True
+            # Another copy may have started meanwhile, and it may be that copy's own work that is in the way.
+            await journal.read()
+            if (started := journal.state()) is None:
+                await self._reject(arrival, journal.task_id, error.error)
+                return True
+            if started.start.driver == arrival.delivery.id:
+                raise SupersededError from None
+            return False
         start = arrival.start(
             task, self._new_holder(), self._desk.settings.demo, retried, await self._desk.tool_index()
         )
