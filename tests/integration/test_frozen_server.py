@@ -1,6 +1,7 @@
 """A NATS server that stops reading, and closes no socket."""
 
 import asyncio
+import signal
 
 import pytest
 import uvloop
@@ -97,3 +98,38 @@ async def test_an_agent_with_large_outputs_to_send_leaves_its_frozen_node(tmp_pa
 
             await eventually(lambda: "Connected to NATS again" in agent.log(), 60)
             assert set(codes(await client.wait(task_id, timeout=180)).values()) == {"ok"}
+
+
+def test_a_write_to_a_socket_that_has_just_closed_is_only_a_lost_connection(bare_mesh):
+    async def publish_as_it_closes():
+        async with Client(bare_mesh.url) as client:
+            bus = client._bus
+            # As when the server is killed: the first write ends nats-py's flusher, and the next is made in place.
+            bus.nats._flusher_task.cancel()
+            await asyncio.wait([bus.nats._flusher_task])
+            bus.nats._transport._io_writer.transport.abort()
+            await bus.publish("anything", b"lost")
+            await eventually(lambda: bus.reconnects)
+
+    uvloop.run(publish_as_it_closes())
+
+
+async def test_a_drain_waits_until_a_finished_write_is_on_record(bare_mesh):
+    env = {"TASKYARD_DRAIN_SECONDS": "0.1", "TASKYARD_EMBEDDINGS": "off"}
+    bare_mesh.serve("planner", "router", "scoper", env=env)
+    agent = bare_mesh.serve(PROBE, env=env)
+    async with bare_mesh.client() as client:
+        task_id = await client.submit(plan(step("pay", "write", gate="go")))
+        await eventually(lambda: ledger(bare_mesh, task_id, "began"))
+        agent.signal(signal.SIGTERM)
+        agent.wait_for_log("not idempotent")
+        bare_mesh.kill_nats()
+        open_gate(bare_mesh, "go")
+        await eventually(lambda: ledger(bare_mesh, task_id, "ended"))
+        await asyncio.sleep(8)  # Longer than a drain gives any other step to report.
+        assert agent.alive
+        bare_mesh.start_nats()
+
+        assert agent.wait() == 0
+        bare_mesh.serve(PROBE, env=env)
+        assert codes(await client.wait(task_id)) == {"pay": "ok"}

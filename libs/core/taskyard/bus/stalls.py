@@ -60,12 +60,19 @@ def _keep_flushes_cancellable(connection: Client) -> None:
         assert task is not None
         assert queue is not None
         cancels = task.cancelling()
-        if force_flush:
-            async with line:
-                if connection._pending_data_size > connection._max_pending_size:
-                    await flush(force_flush=True)
-        elif queue.qsize() < queue.maxsize // 2:
-            await flush()
+        try:
+            if force_flush:
+                async with line:
+                    if connection._pending_data_size > connection._max_pending_size:
+                        await flush(force_flush=True)
+            elif queue.qsize() < queue.maxsize // 2:
+                await flush()
+        except (RuntimeError, OSError):
+            # uvloop raises on a socket that has closed before nats-py has noticed. To the sender it is a lost
+            # connection like any other, which the reconnection that follows will report.
+            writer: asyncio.StreamWriter | None = getattr(connection._transport, "_io_writer", None)
+            if writer is None or not writer.transport.is_closing():
+                raise
         if task.cancelling() > cancels:
             raise asyncio.CancelledError
 

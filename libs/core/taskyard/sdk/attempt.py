@@ -59,6 +59,7 @@ class Attempt:
         self._holds_secret = False
         self._cancelled = threading.Event()
         self._stopping = False
+        self._owed_until = 0.0
         self._subtasks = SubTasks(workplace.node, order, reply_to)
         self._shown_input: Any = None
         self._context: Context | None = None
@@ -129,10 +130,11 @@ class Attempt:
 
     @property
     def seconds_owed(self) -> float:
-        """How much longer a drain must wait for this attempt: until its timeout, if it could not run again."""
-        if self._timer is None or self._tool.manifest.idempotent:
-            return 0.0
-        return max(0.0, (self._timer.when() or 0.0) - asyncio.get_running_loop().time())
+        """How much longer a drain must wait for this attempt: until its timeout, if it could not run again.
+
+        That holds after the tool has returned too, since its outcome is lost unless it is stored.
+        """
+        return max(0.0, self._owed_until - time.monotonic())
 
     def stop(self) -> None:
         """Call this before the attempt is cancelled, so that its tool can start nothing as it unwinds."""
@@ -211,6 +213,8 @@ class Attempt:
         )
         seconds = min(manifest.timeout, order.seconds or manifest.timeout, self._expires - time.time())
         timer = self._timer = asyncio.timeout(seconds)
+        if not manifest.idempotent:
+            self._owed_until = time.monotonic() + seconds
         try:
             async with timer:
                 output = await self._tool.call(self._arguments, context)
