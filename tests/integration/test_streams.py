@@ -8,10 +8,13 @@ import pytest
 
 from taskyard import TaskyardError
 from taskyard.bus import blobs, jetstream, streams
+from taskyard.journal.state import fold
+from taskyard.journal.store import Journal
 from taskyard.settings import Settings
 from taskyard_planner import replies
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, plan, step
+from tests.unit.planner.planner import first_entry
 
 
 async def test_services_that_start_together_create_each_stream_once(bare_mesh):
@@ -80,8 +83,11 @@ async def test_a_large_reply_expires_with_no_planner_and_a_task_s_values_stay(ba
     async with bare_mesh.client() as client:
         bus = client._bus
         await streams.create_streams(bus, Settings())
-        for run in ("a1b2", None):
-            await replies.reply(bus, "tester", "_INBOX.tester.1", None, {"text": "x" * 2_000_000}, run)
+        stored, gone = first_entry(run="a1b2"), first_entry(run="c3d4")
+        await Journal(bus, "tester", "stored").append(stored.fact, [stored])
+        # A task that has expired since it was read leaves nothing behind either.
+        for about in (fold("tester", "stored", [stored]), fold("tester", "gone", [gone]), None):
+            await replies.reply(bus, "tester", "_INBOX.tester.1", None, {"text": "x" * 2_000_000}, about)
         assert await blob_runs(bus) == {"a1b2", "reply"}
 
         async def expired():
