@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import shutil
 
 import pytest
 
@@ -153,3 +154,26 @@ async def test_a_service_that_reconnects_to_an_old_server_stops(bare_mesh):
 
         assert await asyncio.to_thread(planner.wait) == 2
         assert "is version 2.10.29" in planner.log()
+
+
+async def test_a_stream_whose_files_the_server_fails_once_to_make_is_created(bare_mesh):
+    # The server refuses the stream while a file is in its folder's place, and removes that file as it cleans up.
+    (store,) = bare_mesh.folder.rglob("jetstream")
+    (store / "$G" / "streams").mkdir(parents=True, exist_ok=True)
+    (store / "$G" / "streams" / streams.JOURNAL).touch()
+
+    async with bare_mesh.client() as client:
+        await streams.create_streams(client._bus, Settings())
+
+        assert await storage_of(client._bus, streams.JOURNAL) == "file"
+    assert "Stream create failed" in bare_mesh.nats.log()
+
+
+async def test_a_stream_whose_files_can_never_be_made_is_named(bare_mesh):
+    (store,) = bare_mesh.folder.rglob("jetstream")
+    shutil.rmtree(store)
+    store.touch()
+
+    async with bare_mesh.client() as client:
+        with pytest.raises(TaskyardError, match="cannot create the files of the stream TASKYARD_JOURNAL"):
+            await streams.create_streams(client._bus, Settings())

@@ -1,6 +1,9 @@
 """The streams, buckets and consumers of a mesh. Nothing else creates them."""
 
 import contextlib
+import functools
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from taskyard import subjects
@@ -32,6 +35,8 @@ _DAY = 24 * 3600
 _KEY_SECONDS = 600
 """Scopers publish the key in use every minute, so this is how long a replaced one lasts."""
 _NAME_IN_USE = 10058
+_NO_STORE = "error creating store"
+_STORE_RETRIES = 6
 
 
 def bucket_stream(bucket: str) -> str:
@@ -93,14 +98,15 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
 async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) -> None:
     """Create what is missing. Only planners `update`, so that the limits come from their settings alone."""
 
-    async def create(configuration: dict[str, Any]) -> None:
+    async def create(configuration: dict[str, Any], failures: Iterator[int]) -> None:
         name = configuration["name"]
         try:
             await jetstream.call(bus, f"STREAM.CREATE.{name}", configuration)
         except jetstream.FullError:
             if configuration["storage"] == "file":
                 raise
-            await create(configuration | {"storage": "file"})  # This server or account allows no memory store.
+            # This server or account allows no memory store.
+            await create(configuration | {"storage": "file"}, failures)
         except UnavailableError as error:
             if "not enabled" in error.message:
                 raise TaskyardError(
@@ -108,6 +114,14 @@ async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) 
                 ) from None
             raise
         except jetstream.RefusedError as error:
+            if _NO_STORE in error.message:
+                # The server tidies an account's folders in the background, and can remove one that it has just made.
+                # It gives the same words for a lasting cause, such as a folder that it may not write to.
+                if next(failures) < _STORE_RETRIES:
+                    raise UnavailableError(error.message) from None
+                raise TaskyardError(
+                    "unavailable", f"NATS cannot create the files of the stream {name}. Its log gives the cause."
+                ) from None
             if error.number != _NAME_IN_USE:
                 raise _unless_passing(error) from None
             if update:
@@ -116,7 +130,7 @@ async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) 
 
     for configuration in _configurations(settings):
         configuration["num_replicas"] = settings.stream_replicas
-        await persist(lambda: create(configuration))  # noqa: B023
+        await persist(functools.partial(create, configuration, itertools.count()))
 
 
 async def create_consumer(
