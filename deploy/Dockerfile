@@ -18,7 +18,7 @@ RUN --mount=type=cache,target=/root/.cache/pip \
 # This fails unless the model's files have their known checksums.
 ARG HF_ENDPOINT
 RUN TASKYARD_CACHE=/build/cache /opt/taskyard/bin/python -c \
-    "from taskyard import embedding_model, settings; embedding_model.fetch_model(settings.load_settings())" \
+    "from taskyard.config import settings; from taskyard_embeddings import model_files; model_files.fetch_model(settings.load_settings())" \
     && mv /build/cache/models/* /opt/taskyard/model
 
 FROM base

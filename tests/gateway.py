@@ -11,7 +11,7 @@ from unittest import mock
 
 import httpx
 
-from taskyard.settings import load_settings
+from taskyard.config.settings import load_settings
 from taskyard_cli.identity.api_keys import add_key
 from taskyard_cli.runner.nats_server import free_port
 from tests.mesh import Mesh
@@ -59,7 +59,7 @@ class RunningGateway:
 @contextlib.asynccontextmanager
 async def gateway_here(mesh: Mesh, **variables: str) -> AsyncIterator[httpx.AsyncClient]:
     """A gateway in this process, which starts at once, and a client for it. Variables lack their `TASKYARD_`."""
-    from taskyard.host import running
+    from taskyard.runtime.host import running
     from taskyard_gateway.service import service
 
     address = f"127.0.0.1:{free_port()}"

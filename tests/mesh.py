@@ -17,8 +17,8 @@ import nats
 from nats.aio.client import Client as NATS  # noqa: N814
 
 from taskyard import Client
-from taskyard.settings import load_settings
-from taskyard.subjects import NAME
+from taskyard.config.settings import load_settings
+from taskyard.contract.subjects import NAME
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.runner.configuration import configuration
 from taskyard_cli.runner.group import ProcessGroup, taskyard_command

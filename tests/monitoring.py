@@ -5,7 +5,7 @@ import re
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from taskyard.logs import MONITOR_LINE
+from taskyard.telemetry.logs import MONITOR_LINE
 
 MONITORED = {"TASKYARD_MONITOR_ADDRESS": "127.0.0.1:0"}
 _http = httpx.Client(trust_env=False, timeout=20)

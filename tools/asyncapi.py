@@ -14,17 +14,17 @@ import msgspec
 import yaml
 from msgspec import Struct, defstruct
 
-from taskyard import subjects
-from taskyard.contract import BlobRef, Result, Status, Task, TaskPage
-from taskyard.errors import CODES, Error
+from taskyard.contract import subjects
+from taskyard.contract.errors import CODES, Error
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import Failure, ListRequest
+from taskyard.contract.result import BlobRef, Result, Status, TaskPage
+from taskyard.contract.task import Task
 from taskyard.journal.event import CONTENT_TYPE, Event
 from taskyard.journal.facts import EVENT_TYPES
-from taskyard.manifest import Manifest
-from taskyard.messages import Failure, ListRequest
 from taskyard_auditor.checkup import Verdict
 from taskyard_auditor.query import Page, Query
-from taskyard_planner import control
-from taskyard_planner.templates import verbs
+from taskyard_planner.api import control, template_verbs
 from taskyard_planner.templates.template import Template
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -75,15 +75,19 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
     ),
     "audit": ("For operators: a page of the audit, or the auditor's verdict on it.", Query, Page, Verdict),
     "template-register": ("Check and keep a template.", Template, Template),
-    "template-save": ("Keep a completed task's steps as a template.", verbs._SaveTemplate, Template),
+    "template-save": ("Keep a completed task's steps as a template.", template_verbs._SaveTemplate, Template),
     "template-list": (
         "The caller's templates, and the shared ones.",
-        verbs._ListTemplates,
+        template_verbs._ListTemplates,
         defstruct("Templates", [("templates", list[Template])]),
     ),
-    "template-fill": ("The task that a template gives.", verbs._FillTemplate, defstruct("Filled", [("task", Task)])),
-    "template-run": ("Submit the task that a template gives.", verbs._RunTemplate, Result),
-    "template-remove": ("Remove a template.", verbs._RemoveTemplate, defstruct("Removed", [("removed", str)])),
+    "template-fill": (
+        "The task that a template gives.",
+        template_verbs._FillTemplate,
+        defstruct("Filled", [("task", Task)]),
+    ),
+    "template-run": ("Submit the task that a template gives.", template_verbs._RunTemplate, Result),
+    "template-remove": ("Remove a template.", template_verbs._RemoveTemplate, defstruct("Removed", [("removed", str)])),
 }
 """For each public verb: what it does, its request, and its replies."""
 

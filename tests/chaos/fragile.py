@@ -5,7 +5,7 @@ import sys
 
 from taskyard.journal.store import Journal
 from taskyard_cli.main import main
-from taskyard_planner import arrival, planning
+from taskyard_planner.runtime import arrival, planning
 
 parse, first_plan = arrival.parse_task, planning.first_plan
 

@@ -7,10 +7,10 @@ import json
 import pytest
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.consumer import Delivery
-from taskyard.host import running
+from taskyard.bus.queue import Delivery
+from taskyard.config.settings import load_settings
 from taskyard.journal.state import State
-from taskyard.settings import load_settings
+from taskyard.runtime.host import running
 from taskyard_planner.service import service
 from tests.mesh import eventually
 from tests.probing import PROBE, ledger, plan, step

@@ -19,10 +19,10 @@ from typing import Self
 
 import pytest
 
-from taskyard.embedding_model import find_model
-from taskyard.settings import load_settings
+from taskyard.config.settings import load_settings
 from taskyard_cli.runner.group import ProcessGroup
 from taskyard_cli.runner.nats_server import HOST, free_port
+from taskyard_embeddings.model_files import find_model
 from tests.deploy import dockerfile
 from tests.mesh import PROVIDERS, ROOT, Process, eventually_sync, nats_server
 

@@ -7,7 +7,7 @@ import re
 import shutil
 import urllib.request
 
-from taskyard.keys import write_whole
+from taskyard.security.keys import write_whole
 from taskyard_cli.runner.group import taskyard_command
 from taskyard_cli.runner.nats_server import HOST, free_port
 from tests.mesh import eventually_sync, nats_server

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from taskyard import Client
-from taskyard.manifest import ToolRef
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.contract.manifest import ToolRef
 from taskyard_cli.identity.accounts import accounts
 from taskyard_cli.identity.certificates import TlsFiles
 from taskyard_cli.identity.registry import Registry

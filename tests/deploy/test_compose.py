@@ -18,7 +18,7 @@ import pytest
 import yaml
 
 from taskyard import TaskyardError
-from taskyard.subjects import MESH_SERVICES
+from taskyard.contract.subjects import MESH_SERVICES
 from taskyard.testing import ScriptedModel
 from taskyard_cli import plugins
 from taskyard_cli.identity.registry import Registry

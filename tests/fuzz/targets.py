@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import msgspec
 
 from taskyard import TaskyardError
-from taskyard.references import Filler, escape, referred_steps
-from taskyard.settings import Settings
-from taskyard.tasks import named_id, parse_task
+from taskyard.config.settings import Settings
+from taskyard.contract.parsing import named_id, parse_task
+from taskyard.contract.references import Filler, escape, referred_steps
 from taskyard_utility.calculator import calculate
 
 _LIMITS = Settings()

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 
 from taskyard.bus import jetstream
-from taskyard.host import running
-from taskyard.settings import load_settings
+from taskyard.config.settings import load_settings
+from taskyard.runtime.host import running
 from taskyard_planner.service import service
 from tests.probing import PROBE, QUICK, all_events, kinds, new_id, plan, step
 

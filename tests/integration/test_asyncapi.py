@@ -8,7 +8,7 @@ import yaml
 from faststream.specification.asyncapi.v3_0_0.schema import ApplicationSchema
 from jsonschema import Draft7Validator
 
-from taskyard import subjects
+from taskyard.contract import subjects
 from taskyard.journal.facts import EVENT_TYPES
 from tests.mesh import ROOT, SERVICES, Mesh
 from tests.probing import PROBE, new_id, plan, step

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from taskyard import subjects
-from taskyard.keys import AUDIT_KEY, create_key, write_whole
+from taskyard.contract import subjects
+from taskyard.security.keys import AUDIT_KEY, create_key, write_whole
 from taskyard_auditor.folder import Folder
 from taskyard_auditor.postgres import SETTING
 from tests.integration.test_auditor import append, ask, bus  # noqa: F401

@@ -11,11 +11,13 @@ import pytest
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind
 
-from taskyard import host, otlp, subjects
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus, persist
-from taskyard.messages import encode
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.messages import encode
+from taskyard.runtime import host
+from taskyard.telemetry import otlp
 from taskyard_auditor.service import service
 from tests.mesh import Mesh, eventually
 from tests.unit.auditor.journal import NOON, TRACEPARENT, Run

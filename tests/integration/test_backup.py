@@ -13,8 +13,8 @@ from unittest import mock
 import pytest
 
 from taskyard.bus import streams
+from taskyard.config.settings import load_settings
 from taskyard.journal.store import Journal
-from taskyard.settings import load_settings
 from taskyard_cli.backups import saving
 from taskyard_cli.backups.archive import messages, writing
 from taskyard_cli.main import main

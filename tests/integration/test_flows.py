@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from taskyard import TaskyardError, subjects
+from taskyard import TaskyardError
+from taskyard.contract import subjects
 from tests.mesh import ROOT, Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, codes, kinds, ledger, new_id, open_gate, plan, step, steps_that
 

@@ -7,7 +7,8 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from taskyard import TaskyardError, subjects
+from taskyard import TaskyardError
+from taskyard.contract import subjects
 from taskyard_gateway import foundry, orka
 from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway

@@ -9,7 +9,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from taskyard.contract import Result
+from taskyard.contract.result import Result
 from taskyard_gateway import responses as adapter
 from tests.gateway import RunningGateway
 from tests.probing import PROBE, ledger, new_id, open_gate, plan, step, until_step

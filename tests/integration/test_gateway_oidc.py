@@ -13,7 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard import TaskyardError, subjects
+from taskyard import TaskyardError
+from taskyard.contract import subjects
 from taskyard_gateway import oidc
 from taskyard_gateway.oidc import Issuer, StrangerError, caller_named
 from taskyard_gateway.settings import GatewaySettings

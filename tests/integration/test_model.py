@@ -7,10 +7,13 @@ from collections import deque
 
 import pytest
 
-from taskyard import Agent, TaskyardError, host, skill_files, skills, subjects
-from taskyard.sdk.worker import as_service
-from taskyard.settings import load_settings
+from taskyard import Agent, TaskyardError
+from taskyard.agent.worker import as_service
+from taskyard.config.settings import load_settings
+from taskyard.contract import subjects
+from taskyard.runtime import host
 from taskyard.testing import ScriptedModel
+from taskyard_skills import offering, skill_files
 from tests.agents.office import PLANTED, TOKEN
 from tests.mesh import ROOT, Mesh, eventually
 from tests.probing import all_events, codes, kinds, new_id, plan, step
@@ -425,11 +428,11 @@ async def test_a_misspelt_tool_in_a_skill_stops_its_agent(mesh, monkeypatch):
     monkeypatch.setattr(skills, "REGISTER_SECONDS", 0.1)
 
     async def lifespan():
-        await skills.check_tools(agent)
+        await offering.check_tools(agent)
         yield
 
     agent = Agent("stranger", lifespan=lifespan)
-    skills.offer(
+    offering.offer(
         agent, skill_files.parse("---\ndescription: d\ntools:\n- peek\n- open-valut\n---\n", "gold.md", "gold")
     )
 

@@ -9,8 +9,8 @@ import sys
 import psutil
 import pytest
 
-from taskyard import subjects
-from taskyard.logs import MONITOR_LINE
+from taskyard.contract import subjects
+from taskyard.telemetry.logs import MONITOR_LINE
 from tests.mesh import SERVICES, Mesh, eventually, eventually_sync, ready_url
 from tests.monitoring import MONITORED, address_of, get, probes, scrape
 from tests.probing import PROBE, new_id, plan, step, until_step
@@ -207,5 +207,6 @@ def test_a_bad_address_is_named_in_the_log_format(mesh):
 
 def test_a_flood_of_agents_shares_one_label():
     # In a process of its own, since metrics go to a global registry.
-    code = "from taskyard.metrics import Metrics; m = Metrics(); print(len({m.agent(f'a{n}') for n in range(999)}))"
+    code = "from taskyard.telemetry.metrics import Metrics\n"
+    code += "m = Metrics(); print(len({m.agent(f'a{n}') for n in range(999)}))"
     assert subprocess.check_output([sys.executable, "-c", code], timeout=60) == b"101\n"

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from taskyard.settings import load_settings
+from taskyard.config.settings import load_settings
 from taskyard_cli import checks
 from taskyard_cli.display.watch import Rates
 from taskyard_cli.identity.registry import Registry

@@ -8,7 +8,8 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from taskyard import TaskyardError, keys
+from taskyard import TaskyardError
+from taskyard.security import keys
 from tests.mesh import Mesh, eventually
 from tests.probing import (
     PROBE,

@@ -8,11 +8,12 @@ import random
 import nats
 import pytest
 
-from taskyard import TaskyardError, subjects
+from taskyard import TaskyardError
 from taskyard.bus import jetstream, streams
-from taskyard.settings import Settings
-from taskyard_planner import wakes
-from taskyard_planner.queued import Queues
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard_planner.adapters import wakes
+from taskyard_planner.adapters.queued import Queues
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, kinds, ledger, new_id, open_gate, plan, step, until_step
 

@@ -7,11 +7,11 @@ import msgspec
 import nats
 import pytest
 
-from taskyard import subjects
 from taskyard.bus.catalog import register
 from taskyard.bus.connection import Bus
-from taskyard.manifest import Manifest
-from taskyard.messages import RouteReply, RouteRequest, encode
+from taskyard.contract import subjects
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import RouteReply, RouteRequest, encode
 from tests.mesh import Mesh, eventually
 
 REFUND = Manifest(

@@ -9,9 +9,9 @@ from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from taskyard import SyncClient
-from taskyard.references import escape
-from taskyard.settings import Settings
-from taskyard.tasks import parse_task
+from taskyard.config.settings import Settings
+from taskyard.contract.parsing import parse_task
+from taskyard.contract.references import escape
 from tests.collector import Collector
 from tests.mesh import ROOT, Mesh, eventually_sync
 from tests.probing import plan, step

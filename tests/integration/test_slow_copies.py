@@ -2,9 +2,9 @@
 
 import asyncio
 
-from taskyard.host import running
-from taskyard.settings import load_settings
-from taskyard_planner import intake
+from taskyard.config.settings import load_settings
+from taskyard.runtime.host import running
+from taskyard_planner.runtime import intake
 from taskyard_planner.service import service
 from tests.probing import PROBE, QUICK, open_gate, plan, step, until_step
 

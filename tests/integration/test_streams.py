@@ -9,10 +9,10 @@ import pytest
 
 from taskyard import TaskyardError
 from taskyard.bus import blobs, jetstream, streams
+from taskyard.config.settings import Settings
 from taskyard.journal.state import fold
 from taskyard.journal.store import Journal
-from taskyard.settings import Settings
-from taskyard_planner import replies
+from taskyard_planner.adapters import replies
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, plan, step
 from tests.unit.planner.planner import first_entry

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from taskyard.errors import CODES
+from taskyard.config.settings import Settings, variable
+from taskyard.contract.errors import CODES
+from taskyard.contract.parsing import parse_task
 from taskyard.journal.facts import EVENT_TYPES
-from taskyard.settings import Settings, variable
-from taskyard.tasks import parse_task
 from tests.mesh import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -4,9 +4,11 @@ import types
 
 import pytest
 
-from taskyard import Client, following, subjects
-from taskyard.bus.feed import Feed
-from taskyard.following import Stored, joined
+from taskyard import Client
+from taskyard.client import following
+from taskyard.client.feed import Feed
+from taskyard.client.following import Stored, joined
+from taskyard.contract import subjects
 
 
 def piece(text, offset):

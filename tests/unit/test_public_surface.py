@@ -10,8 +10,8 @@ import pytest
 
 import taskyard
 from taskyard import providers, testing
-from taskyard.contract import TaskPage
-from taskyard.settings import variable
+from taskyard.config.settings import variable
+from taskyard.contract.result import TaskPage
 from taskyard_cli import plugins
 from taskyard_cli.main import COMMANDS, main
 from taskyard_gateway import app as gateway_app
@@ -76,7 +76,7 @@ def options(parser):
 def commands(monkeypatch):
     parsers = []
     monkeypatch.setattr(argparse.ArgumentParser, "print_help", lambda parser, file=None: parsers.append(parser))
-    monkeypatch.setattr("taskyard.settings.read_dotenv", dict)
+    monkeypatch.setattr("taskyard.config.settings.read_dotenv", dict)
     for name in (*COMMANDS, *plugins.commands()):
         with pytest.raises(SystemExit):
             main([name, "--help"])

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from taskyard.manifest import View
-from taskyard_planner.core.templates import MAX_CHARS
-from taskyard_planner.core.views import escape, render
+from taskyard.contract.manifest import View
+from taskyard_planner.answers.markdown import escape, render
+from taskyard_planner.answers.placeholders import MAX_CHARS
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"\\`*_~[]()<>!#|&;:-+=.1a \n", "http://a.b", "&amp;", "<b>", "---", "1. ", "```"]

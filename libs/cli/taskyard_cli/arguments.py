@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from taskyard.settings import Settings, load_settings
+from taskyard.config.settings import Settings, load_settings
 from taskyard_cli.exits import USAGE
 from taskyard_cli.main import COMMANDS
 from taskyard_cli.text import plain

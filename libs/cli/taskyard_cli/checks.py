@@ -9,12 +9,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from taskyard import Client, TaskyardError, embedding_model, keys
-from taskyard.errors import did_you_mean
-from taskyard.manifest import squash
-from taskyard.ownership import KeptOut
-from taskyard.policy import load_policy
-from taskyard.settings import Settings, variable
+from taskyard import Client, TaskyardError
+from taskyard.config.settings import Settings, variable
+from taskyard.contract.errors import did_you_mean
+from taskyard.contract.manifest import squash
+from taskyard.contract.ownership import KeptOut
+from taskyard.security import keys
+from taskyard.security.policy import load_policy
 from taskyard_cli import plugins
 from taskyard_cli.identity.borders import faults_in_accounts, identities_in
 from taskyard_cli.identity.registry import Registry
@@ -22,6 +23,7 @@ from taskyard_cli.mesh_status import ServiceStatus, mesh_status
 from taskyard_cli.runner.mesh import names_a_mesh
 from taskyard_cli.runner.nats_server import find_nats_server
 from taskyard_cli.text import counted
+from taskyard_embeddings import model_files
 
 Level = Literal["ok", "warning", "problem"]
 Finding = tuple[Level, str]
@@ -207,8 +209,8 @@ def _policy(settings: Settings) -> Finding:
 
 
 def _embeddings(settings: Settings) -> Finding:
-    if folder := embedding_model.find_model(settings):
+    if folder := model_files.find_model(settings):
         return "ok", str(folder)
-    if embedding_model.is_off(settings):
+    if model_files.is_off(settings):
         return "warning", "The model is off (TASKYARD_EMBEDDINGS), so a router here matches words."
     return "warning", "The model is not downloaded. A router here matches words until it can fetch it."

@@ -68,8 +68,8 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _call(name: str, argv: list[str]) -> int:
-    from taskyard.errors import TaskyardError
-    from taskyard.settings import read_dotenv
+    from taskyard.config.settings import read_dotenv
+    from taskyard.contract.errors import TaskyardError
 
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="replace")  # An answer may hold any character, and the terminal may not.
@@ -88,7 +88,7 @@ def _call(name: str, argv: list[str]) -> int:
 
 
 def _load(name: str) -> Callable[[list[str]], int]:
-    from taskyard.errors import TaskyardError, did_you_mean
+    from taskyard.contract.errors import TaskyardError, did_you_mean
 
     if name in COMMANDS:
         command: Callable[[list[str]], int] = import_module(f"taskyard_cli.commands.{name.replace('-', '_')}").main

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from taskyard import Client, TaskyardError
-from taskyard.ownership import KeptOut
+from taskyard.contract.ownership import KeptOut
 
 
 class ReplicaStatus(msgspec.Struct):

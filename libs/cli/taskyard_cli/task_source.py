@@ -9,9 +9,9 @@ from typing import IO, Any
 
 import msgspec
 
-from taskyard.errors import TaskyardError
-from taskyard.files import decode_text, parse_document, unfenced
-from taskyard.manifest import squash
+from taskyard.config.files import decode_text, parse_document, unfenced
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.manifest import squash
 
 DOCUMENTS = (".json", ".yaml", ".yml")
 _MOST_BYTES = 64 * 1024 * 1024

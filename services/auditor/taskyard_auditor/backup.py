@@ -8,9 +8,9 @@ from zipfile import ZipFile
 
 import msgspec
 
-from taskyard.errors import TaskyardError
-from taskyard.keys import read_key, write_whole
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.contract.errors import TaskyardError
+from taskyard.security.keys import read_key, write_whole
 from taskyard_auditor import database, heads, postgres, schema
 from taskyard_auditor.chain import read_seal
 from taskyard_auditor.folder import Folder, parse_public_key, public_pem

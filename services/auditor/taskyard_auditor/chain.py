@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 
 FORMAT = "taskyard-audit-1"
 ORIGIN = "0" * 64

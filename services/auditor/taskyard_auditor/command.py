@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.config.settings import load_settings
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.messages import encode
 from taskyard.journal.facts import EVENT_TYPES
-from taskyard.messages import encode
-from taskyard.settings import load_settings
 from taskyard_auditor import database, sources, times
 from taskyard_auditor.chain import BrokenError, Seal
 from taskyard_auditor.folder import Folder, parse_public_key

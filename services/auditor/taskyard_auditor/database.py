@@ -11,7 +11,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 from sqlalchemy import Connection, Engine
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 from taskyard_auditor import postgres, schema
 from taskyard_auditor.folder import Folder
 

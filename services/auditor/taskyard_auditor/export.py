@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from sqlalchemy import Engine
 
-from taskyard.errors import TaskyardError
-from taskyard.messages import encode
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
 from taskyard_auditor import heads, times
 from taskyard_auditor.chain import BrokenError
 from taskyard_auditor.folder import Folder

@@ -6,9 +6,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from taskyard.errors import TaskyardError
-from taskyard.keys import AUDIT_KEY, create_key, read_key, sync_folder, write_whole
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.contract.errors import TaskyardError
+from taskyard.security.keys import AUDIT_KEY, create_key, read_key, sync_folder, write_whole
 from taskyard_auditor.chain import Seal, read_seal
 from taskyard_auditor.postgres import Server
 

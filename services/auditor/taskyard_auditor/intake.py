@@ -10,12 +10,13 @@ from typing import Any
 
 import msgspec
 
-from taskyard import subjects, tracing
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import persist
-from taskyard.bus.consumer import Consumer, Delivery
-from taskyard.errors import TaskyardError
-from taskyard.service import Node
+from taskyard.bus.queue import Consumer, Delivery
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.runtime.service import Node
+from taskyard.telemetry import tracing
 from taskyard_auditor import chain
 from taskyard_auditor.postgres import SETTING
 from taskyard_auditor.records import UNREADABLE_ERRORS, JournalMessage

@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import TextIO
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 from taskyard_auditor.folder import Folder
 from taskyard_auditor.postgres import SETTING
 

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection, Engine
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 
 SETTING = "TASKYARD_AUDIT_DATABASE"
 

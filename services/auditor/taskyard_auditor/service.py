@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from taskyard import subjects
 from taskyard.bus import streams
-from taskyard.contract import TaskPage
-from taskyard.errors import TaskyardError
-from taskyard.messages import ExpiredReply, ExpiredRequest, ListRequest
-from taskyard.service import Node, Service
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ListRequest
+from taskyard.contract.result import TaskPage
+from taskyard.runtime.service import Node, Service
 from taskyard_auditor import database, export, tasks
 from taskyard_auditor.approvals import Approvals
 from taskyard_auditor.checkup import Checkup, Verdict

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from taskyard.client import Client
+from taskyard.client.client import Client
 from taskyard_auditor import database, export
 from taskyard_auditor.folder import Folder
 from taskyard_auditor.query import Page, Query

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 import msgspec
 from msgspec import Raw
 
-from taskyard.spreadsheet import safe_cell
+from taskyard.contract.spreadsheet import safe_cell
 from taskyard_auditor.chain import BrokenError
 from taskyard_auditor.records import UNREADABLE_ERRORS, read_event
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 from taskyard_auditor import chain, database, heads, schema, tasks, times
 from taskyard_auditor.chain import BrokenError, Seal
 from taskyard_auditor.folder import Folder

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from taskyard.journal import facts
-from taskyard.tracing import parse_trace
+from taskyard.telemetry.tracing import parse_trace
 from taskyard_auditor.records import NUL_STAND_IN, UNREADABLE_ERRORS, Record, exact_subject, storable
 
 _TEXT_CHARS = 200

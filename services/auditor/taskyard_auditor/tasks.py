@@ -7,9 +7,9 @@ from typing import get_args
 import sqlalchemy as sa
 from sqlalchemy import Connection, Engine
 
-from taskyard.contract import Status, TaskPage, TaskSummary
-from taskyard.errors import TaskyardError, did_you_mean
-from taskyard.messages import ExpiredReply, ExpiredRequest, ExpiredTask, ListRequest, encode
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask, ListRequest, encode
+from taskyard.contract.result import Status, TaskPage, TaskSummary
 from taskyard_auditor import times
 from taskyard_auditor.database import in_lists, writing
 from taskyard_auditor.folder import Folder

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

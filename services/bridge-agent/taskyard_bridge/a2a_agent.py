@@ -17,7 +17,7 @@ from a2a.helpers import get_data_parts, get_text_parts, new_data_part, new_text_
 from a2a.types import TaskState
 
 from taskyard import ToolError
-from taskyard.errors import Code
+from taskyard.contract.errors import Code
 from taskyard_bridge.auth import RefusedError
 from taskyard_bridge.config import Entry
 from taskyard_bridge.outputs import as_output, attachment

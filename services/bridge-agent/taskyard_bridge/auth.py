@@ -11,9 +11,10 @@ from urllib.parse import quote_plus
 
 import httpx2
 
-from taskyard import TaskyardError, tracing
-from taskyard.errors import Code
-from taskyard.files import read_text
+from taskyard import TaskyardError
+from taskyard.config.files import read_text
+from taskyard.contract.errors import Code
+from taskyard.telemetry import tracing
 from taskyard_bridge.config import CREDENTIAL_CHARS, Auth, Entry
 
 _CONNECT_SECONDS = 10

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from taskyard import Agent, TaskyardError
-from taskyard.errors import did_you_mean
-from taskyard.sdk.tool import Tool
-from taskyard.service import current_node
+from taskyard.agent.tool import Tool
+from taskyard.contract.errors import did_you_mean
+from taskyard.runtime.service import current_node
 from taskyard_bridge.capabilities import capabilities, expected
 from taskyard_bridge.config import Entry
 from taskyard_bridge.remote import Remote, end

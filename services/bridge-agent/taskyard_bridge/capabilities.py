@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 
-from taskyard import Agent, Context, TaskyardError, skill_files, skills
-from taskyard.errors import did_you_mean
-from taskyard.manifest import Risk, squash
-from taskyard.sdk.tool import RelayTool, Tool
+from taskyard import Agent, Context, TaskyardError
+from taskyard.agent.tool import RelayTool, Tool
+from taskyard.contract.errors import did_you_mean
+from taskyard.contract.manifest import Risk, squash
 from taskyard_bridge.config import ToolTerms
 from taskyard_bridge.remote import Remote, RemoteTool, current_caller, printable
 from taskyard_bridge.schemas import bounded
+from taskyard_skills import offering, skill_files
 
 NAME = "bridge-agent"
 _CATALOG_BYTES = 768 * 1024
@@ -124,7 +125,9 @@ def _skills(remote: Remote, tools: dict[str, Tool], carrier: Agent, taken: set[s
                 raise ValueError(f"{address}: a tool has its name.")
             description = printable(parsed.description, _DESCRIPTION_CHARS)
             examples = [printable(example, 200) for example in parsed.examples[:10]]
-            skills.offer(carrier, dataclasses.replace(parsed, skill=skill, description=description, examples=examples))
+            offering.offer(
+                carrier, dataclasses.replace(parsed, skill=skill, description=description, examples=examples)
+            )
         except (TaskyardError, ValueError) as error:
             remote.warn(f"A skill is left out. {error}")
         else:

@@ -14,10 +14,10 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from taskyard import TaskyardError
-from taskyard.errors import did_you_mean
-from taskyard.files import parse_document, read_text
-from taskyard.manifest import Risk, Text, squash
-from taskyard.references import map_strings
+from taskyard.config.files import parse_document, read_text
+from taskyard.contract.errors import did_you_mean
+from taskyard.contract.manifest import Risk, Text, squash
+from taskyard.contract.references import map_strings
 
 INHERITED = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
 """All that a child gets of the bridge's environment, unless its entry names more."""

@@ -16,7 +16,8 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types.methods import validate_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from taskyard import ToolError, tracing
+from taskyard import ToolError
+from taskyard.telemetry import tracing
 from taskyard_bridge.child import MESSAGE_BYTES, Child
 from taskyard_bridge.outputs import as_output, attachment
 from taskyard_bridge.remote import LostError, Remote, RemoteTool, end, lost

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import httpx2
 
 from taskyard import TaskyardError, ToolError
-from taskyard.secrets import conceal, scrub
+from taskyard.telemetry.masking import conceal, scrub
 from taskyard_bridge.auth import Credentials, RefusedError
 from taskyard_bridge.config import Entry
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import msgspec
 from fastapi import Request, Response
 
-from taskyard.errors import TaskyardError
-from taskyard.messages import encode
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
 
 T = TypeVar("T")
 

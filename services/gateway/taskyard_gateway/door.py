@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 from taskyard_gateway.login import Login
 from taskyard_gateway.oidc import StrangerError, WrongKeyError
 from taskyard_gateway.problems import problem

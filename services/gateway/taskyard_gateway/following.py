@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from taskyard import Client
-from taskyard.following import Item
+from taskyard.client.following import Item
 
 
 def follow(

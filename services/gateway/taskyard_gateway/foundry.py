@@ -12,8 +12,8 @@ from fastapi import APIRouter, FastAPI, Request, Response
 
 from taskyard import Client, TaskyardError
 from taskyard.bus.connection import UnavailableError
-from taskyard.contract import Result
-from taskyard.manifest import Manifest, writes
+from taskyard.contract.manifest import Manifest, writes
+from taskyard.contract.result import Result
 from taskyard_gateway import responses
 from taskyard_gateway.bodies import answer, task_in, text_of
 from taskyard_gateway.gateway import Gateway

@@ -8,10 +8,11 @@ from collections.abc import AsyncIterator, Callable
 
 import msgspec
 
-from taskyard import Client, subjects
+from taskyard import Client
 from taskyard.bus.login import GATEWAY, credentials_file
-from taskyard.contract import BlobRef
-from taskyard.errors import TaskyardError
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.result import BlobRef
 from taskyard_gateway.settings import GatewaySettings
 
 _MOST_CALLERS = 1024

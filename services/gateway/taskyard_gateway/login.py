@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from starlette.datastructures import Headers
 
-from taskyard import api_keys, subjects
-from taskyard.errors import TaskyardError
-from taskyard.policy import LOCAL_CALLER
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.security import api_keys
+from taskyard.security.policy import LOCAL_CALLER
 from taskyard_gateway.mesh_access import MeshAccess
 from taskyard_gateway.oidc import Issuer, StrangerError, WrongKeyError
 from taskyard_gateway.settings import GatewaySettings

@@ -17,11 +17,12 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from taskyard import Client, TaskyardError
-from taskyard.contract import MAX_ID_CHARS, Result
-from taskyard.manifest import Manifest, writes
-from taskyard.messages import encode
-from taskyard.references import escape
-from taskyard.tracing import parse_trace
+from taskyard.contract.manifest import Manifest, writes
+from taskyard.contract.messages import encode
+from taskyard.contract.references import escape
+from taskyard.contract.result import Result
+from taskyard.contract.task import MAX_ID_CHARS
+from taskyard.telemetry.tracing import parse_trace
 from taskyard_gateway.progress import StepEvent, progress
 
 if TYPE_CHECKING:

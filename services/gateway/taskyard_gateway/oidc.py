@@ -12,10 +12,10 @@ from urllib.parse import quote
 import httpx
 import jwt
 
-from taskyard import subjects
-from taskyard.api_keys import digest
-from taskyard.errors import TaskyardError
-from taskyard.policy import LOCAL_CALLER
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.security.api_keys import digest
+from taskyard.security.policy import LOCAL_CALLER
 from taskyard_gateway.rates import Rates
 from taskyard_gateway.settings import LOOPBACK_HOSTS, GatewaySettings, host_name
 

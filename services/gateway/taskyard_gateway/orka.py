@@ -11,7 +11,8 @@ import msgspec
 from fastapi import FastAPI, Request, Response
 
 from taskyard import Client, TaskyardError
-from taskyard.contract import MAX_SECONDS, Id, Result
+from taskyard.contract.result import Result
+from taskyard.contract.task import MAX_SECONDS, Id
 from taskyard_gateway.bodies import KEEP_ALIVE, answer, json_of, task_in
 from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway

@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES = {

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from typing import Any, NamedTuple
 
 from taskyard import Client
-from taskyard.contract import Approval, Result
+from taskyard.contract.result import Approval, Result
 from taskyard_gateway.following import follow
 
 

@@ -12,7 +12,7 @@ import msgspec
 from fastapi import Request
 
 from taskyard import Client, TaskyardError
-from taskyard.contract import Result
+from taskyard.contract.result import Result
 from taskyard_gateway.bodies import KEEP_ALIVE, json_of, task_in
 from taskyard_gateway.following import follow
 from taskyard_gateway.hosting import start_of

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from starlette.types import Message, Send
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 from taskyard_gateway.problems import problem
 
 # A 403, since a client may take a 401 to mean that nothing ran, and send the request again with a new key.

@@ -11,9 +11,9 @@ from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
 
-from taskyard.errors import TaskyardError
-from taskyard.service import Node, Service
-from taskyard.settings import host_and_port, read_settings
+from taskyard.config.settings import host_and_port, read_settings
+from taskyard.contract.errors import TaskyardError
+from taskyard.runtime.service import Node, Service
 from taskyard_gateway.app import build
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.login import Login

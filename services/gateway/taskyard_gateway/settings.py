@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
-from taskyard.settings import MIB, Settings
+from taskyard.config.settings import MIB, Settings
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 _URL = r"^https?://[^\s/?#@]+(/[^\s?#]*)?$"

@@ -7,9 +7,10 @@ from prometheus_client import Counter, Gauge, disable_created_metrics
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from taskyard import logs, subjects, tracing
-from taskyard.errors import Error
-from taskyard.tracing import Trace
+from taskyard.contract import subjects
+from taskyard.contract.errors import Error
+from taskyard.telemetry import logs, tracing
+from taskyard.telemetry.tracing import Trace
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 _REQUESTS = Counter("taskyard_http_requests", "Requests that the gateway answered.", ["method", "route", "status"])

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from starlette.types import Receive
 
-from taskyard.contract import Result
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.result import Result
 
 T = TypeVar("T")
 

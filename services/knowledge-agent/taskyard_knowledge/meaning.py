@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from taskyard.embedding_model import find_model, is_off
-from taskyard.minilm import MiniLM, Vector
-from taskyard.settings import load_settings
+from taskyard.config.settings import load_settings
+from taskyard_embeddings.minilm import MiniLM, Vector
+from taskyard_embeddings.model_files import find_model, is_off
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,11 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from taskyard import ToolError, subjects
+from taskyard import ToolError
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus
-from taskyard.service import current_node
+from taskyard.contract import subjects
+from taskyard.runtime.service import current_node
 
 FORMAT = 1
 MAX_NOTES = 200

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 import pydantic
 
 from taskyard import ToolError
-from taskyard.errors import did_you_mean
-from taskyard.manifest import squash
+from taskyard.contract.errors import did_you_mean
+from taskyard.contract.manifest import squash
 from taskyard_knowledge.fields import Field, Table, Value, as_json, number
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from taskyard import TaskyardError, ToolError
-from taskyard.errors import did_you_mean
-from taskyard.files import decode_text
+from taskyard.config.files import decode_text
+from taskyard.contract.errors import did_you_mean
 from taskyard_knowledge.fields import Field, Table, as_json
 from taskyard_knowledge.folder import DATABASES, SHEETS, File, scan
 from taskyard_knowledge.sheets import MAX_CELLS, read_sheet

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from taskyard import Agent, Context, TaskyardError, ToolError
-from taskyard.brief import MODEL_AGENT, Brief, Judgement, Proposal, Written
+from taskyard.contract.prompt import MODEL_AGENT, Brief, Judgement, Proposal, Written
 from taskyard_model.prompting import Prompt, prompt_for
 from taskyard_model.replies import SCHEMAS, AnswerText, read_judgement, read_plan
 from taskyard_model.settings import ModelSettings, read_settings
@@ -36,7 +36,7 @@ def build() -> Agent:
                 *(choice, rate.input, rate.output, choice.name),
             )
         if settings.skills:
-            from taskyard.skills import check_tools
+            from taskyard_skills.offering import check_tools
 
             await check_tools(agent)
         async with contextlib.AsyncExitStack() as stack:
@@ -104,7 +104,7 @@ def build() -> Agent:
         return {"approved": True}
 
     if settings.skills:
-        from taskyard.skills import offer_folder
+        from taskyard_skills.offering import offer_folder
 
         offer_folder(agent, settings.skills)
     return agent

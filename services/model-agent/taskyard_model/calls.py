@@ -24,10 +24,11 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RequestUsage
 
-from taskyard import Context, ToolError, logs, tracing
-from taskyard.errors import Code
-from taskyard.metering import Meter, estimate_tokens
-from taskyard.secrets import scrub
+from taskyard import Context, ToolError
+from taskyard.contract.errors import Code
+from taskyard.contract.metering import Meter, estimate_tokens
+from taskyard.telemetry import logs, tracing
+from taskyard.telemetry.masking import scrub
 from taskyard_model.prices import Prices
 from taskyard_model.prompting import Prompt
 from taskyard_model.providers import connect

@@ -14,7 +14,7 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.usage import RequestUsage
 
-from taskyard.metering import Rate
+from taskyard.contract.metering import Rate
 from taskyard_model.settings import Choice
 
 _THIS_MACHINE = ("localhost", "host.docker.internal", "host.containers.internal")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from taskyard.brief import Brief, Observation, SkillOffer
+from taskyard.contract.prompt import Brief, Observation, SkillOffer
 from taskyard_model.settings import ModelSettings
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from taskyard import ToolError
-from taskyard.brief import Judgement, Proposal
+from taskyard.contract.prompt import Judgement, Proposal
 
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}

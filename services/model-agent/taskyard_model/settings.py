@@ -7,10 +7,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from taskyard import TaskyardError
-from taskyard.errors import did_you_mean
-from taskyard.files import read_text
-from taskyard.metering import Rate
-from taskyard.settings import load_settings
+from taskyard.config.files import read_text
+from taskyard.config.settings import load_settings
+from taskyard.contract.errors import did_you_mean
+from taskyard.contract.metering import Rate
 
 ROLES = ("plan", "review", "answer")
 _PROVIDERS = ("openai", "azure", "anthropic", "google", "google-cloud", "groq", "openrouter", "ollama")

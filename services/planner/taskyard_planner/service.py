@@ -7,16 +7,18 @@ from functools import partial
 
 from nats.aio.msg import Msg
 
-from taskyard import subjects
 from taskyard.bus import streams
 from taskyard.bus.connection import persist
-from taskyard.bus.consumer import Consumer
-from taskyard.messages import encode
-from taskyard.service import Node, Service
-from taskyard_planner import asks, chores, measures, owners, strays, tool_requests
-from taskyard_planner.control import Control
-from taskyard_planner.desk import Desk
-from taskyard_planner.intake import Intake
+from taskyard.bus.queue import Consumer
+from taskyard.contract import subjects
+from taskyard.contract.messages import encode
+from taskyard.runtime.service import Node, Service
+from taskyard_planner.adapters import metrics
+from taskyard_planner.api import asks
+from taskyard_planner.api.control import Control
+from taskyard_planner.runtime import leftovers, ownership, tool_requests, upkeep
+from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.intake import Intake
 
 _FINISH_SECONDS = 2.0
 """How long a planner that is stopping lets quick tasks end. It hands over the rest."""
@@ -35,10 +37,10 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         await persist(partial(streams.create_consumer, bus, settings, stream, node.name))
 
     await streams.create_streams(bus, settings)
-    await persist(partial(chores.erase_lasting_replies, bus))
+    await persist(partial(upkeep.erase_lasting_replies, bus))
     await streams.create_streams(bus, settings, update=True)
     await desk.start()
-    measures.start(desk)
+    metrics.start(desk)
     consumers = []
     for stream, handle, slots in (
         (streams.TASKS, intake.task, settings.max_held_tasks),
@@ -50,13 +52,13 @@ async def _serve(node: Node) -> AsyncIterator[None]:
             Consumer(bus, stream, node.name, handle, slots=slots, lease=settings.lease_seconds, create=create)
         )
         consumers[-1].start()
-    node.spawn(chores.keep_step_queues(desk))
-    node.spawn(owners.keep_recorded(desk))
-    node.spawn(strays.sweep(desk))
-    node.spawn(chores.expire_tasks(desk))
+    node.spawn(upkeep.keep_step_queues(desk))
+    node.spawn(ownership.keep_recorded(desk))
+    node.spawn(leftovers.sweep(desk))
+    node.spawn(upkeep.expire_tasks(desk))
     await node.listen("taskyard.ask.>", partial(asks.queue, desk))
     await node.listen(subjects.still_out("*"), partial(tool_requests.say_if_still_out, bus))
-    await node.listen(subjects.kept_out("*"), partial(owners.tell_kept_out, desk))
+    await node.listen(subjects.kept_out("*"), partial(ownership.tell_kept_out, desk))
     await node.listen(subjects.tool_names("*"), partial(_name_tools, desk))
     await node.listen("taskyard.control.>", Control(desk).handle)
     try:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from taskyard.manifest import Manifest, squash
-from taskyard.messages import Route
+from taskyard.contract.manifest import Manifest, squash
+from taskyard.contract.messages import Route
 
 
 @dataclass(frozen=True)

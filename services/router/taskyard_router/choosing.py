@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from taskyard.manifest import Manifest
-from taskyard.messages import Candidate, Choice
-from taskyard.minilm import Vector
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import Candidate, Choice
+from taskyard_embeddings.minilm import Vector
 from taskyard_router.caution import SURE, objection
 from taskyard_router.clues import Clues
 from taskyard_router.index import Index, Profile, is_harmless

@@ -4,7 +4,7 @@ from datetime import date
 from functools import cached_property
 from itertools import pairwise
 
-from taskyard.minilm import Vector
+from taskyard_embeddings.minilm import Vector
 from taskyard_router.encoders import Encoder
 from taskyard_router.index import Profile, without_values
 from taskyard_router.reading.arithmetic import read_expression

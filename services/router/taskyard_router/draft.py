@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from taskyard import references
-from taskyard.contract import Step
-from taskyard.manifest import Manifest
-from taskyard.messages import Choice, RouteReply
+from taskyard.contract import references
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import Choice, RouteReply
+from taskyard.contract.task import Step
 from taskyard_router import chaining
 from taskyard_router.capabilities import route_to
 from taskyard_router.index import Index, Profile, is_harmless

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from taskyard.minilm import Vector, unit
+from taskyard_embeddings.minilm import Vector, unit
 from taskyard_router.reading.words import Sentence, stem
 
 

@@ -2,7 +2,7 @@
 
 from datetime import date, timedelta
 
-from taskyard.manifest import squash
+from taskyard.contract.manifest import squash
 from taskyard_router.form import MONEY, Form
 from taskyard_router.reading.currencies import SIGNS
 from taskyard_router.reading.names import find_names, find_places, find_runs

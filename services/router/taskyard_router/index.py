@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from taskyard.manifest import Manifest
-from taskyard.minilm import Vector, unit
+from taskyard.contract.manifest import Manifest
+from taskyard_embeddings.minilm import Vector, unit
 from taskyard_router.capabilities import Capability, group
 from taskyard_router.encoders import Encoder
 from taskyard_router.reading.currencies import find_currencies

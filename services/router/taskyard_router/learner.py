@@ -9,11 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from taskyard.embedding_model import fetch_model, find_model
-from taskyard.errors import TaskyardError
-from taskyard.manifest import Manifest
-from taskyard.minilm import MiniLM
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.manifest import Manifest
+from taskyard_embeddings.minilm import MiniLM
+from taskyard_embeddings.model_files import fetch_model, find_model
 from taskyard_router.encoders import Encoder, WordEncoder
 from taskyard_router.index import Index
 from taskyard_router.vector_store import VectorStore

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from datetime import date
 
-from taskyard.errors import Error
-from taskyard.messages import RouteReply, Turn
+from taskyard.contract.errors import Error
+from taskyard.contract.messages import RouteReply, Turn
 from taskyard_router import chaining
 from taskyard_router.draft import Draft
 from taskyard_router.index import Index

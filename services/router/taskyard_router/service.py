@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import AsyncIterator
 from datetime import datetime
 
-from taskyard import subjects
 from taskyard.bus import streams
 from taskyard.bus.catalog import Catalog
-from taskyard.errors import TaskyardError
-from taskyard.messages import RouteReply, RouteRequest, Turn
-from taskyard.service import Node, Service
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import RouteReply, RouteRequest, Turn
+from taskyard.runtime.service import Node, Service
 from taskyard_router.capabilities import Directory
 from taskyard_router.learner import Learner
 from taskyard_router.planning import plan

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from taskyard.errors import Error
-from taskyard.manifest import squash
-from taskyard.messages import Candidate, Choice, Route
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import squash
+from taskyard.contract.messages import Candidate, Choice, Route
 from taskyard_router.capabilities import Capability, Directory, route_to
 from taskyard_router.choosing import similarity
 from taskyard_router.index import Index

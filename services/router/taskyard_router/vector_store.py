@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from taskyard.minilm import MiniLM, Vector
+from taskyard_embeddings.minilm import MiniLM, Vector
 
 log = logging.getLogger(__name__)
 

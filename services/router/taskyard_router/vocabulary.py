@@ -6,7 +6,7 @@ from enum import IntEnum
 from itertools import pairwise
 from typing import TypeVar
 
-from taskyard.manifest import squash
+from taskyard.contract.manifest import squash
 from taskyard_router.reading.words import (
     ARTICLES,
     AUXILIARIES,

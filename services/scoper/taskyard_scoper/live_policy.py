@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from taskyard.errors import TaskyardError
-from taskyard.keys import write_whole
-from taskyard.policy import Policy, default_policy, load_policy
-from taskyard.service import Node
+from taskyard.contract.errors import TaskyardError
+from taskyard.runtime.service import Node
+from taskyard.security.keys import write_whole
+from taskyard.security.policy import Policy, default_policy, load_policy
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import contextlib
 import logging
 
 from taskyard.bus import catalog
-from taskyard.errors import TaskyardError
-from taskyard.service import Node
+from taskyard.contract.errors import TaskyardError
+from taskyard.runtime.service import Node
 from taskyard_scoper.live_policy import LivePolicy
 
 log = logging.getLogger(__name__)

@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from taskyard import ruling, subjects, tokens
 from taskyard.bus import blobs, streams
-from taskyard.messages import ExplainRequest, Role, RoleRequest, ScopeReply, ScopeRequest, StepToScope, Verdict
-from taskyard.policy import Policy, default_policy
-from taskyard.service import Node, Service
+from taskyard.contract import subjects
+from taskyard.contract.messages import ExplainRequest, Role, RoleRequest, ScopeReply, ScopeRequest, StepToScope, Verdict
+from taskyard.runtime.service import Node, Service
+from taskyard.security import decisions, tokens
+from taskyard.security.policy import Policy, default_policy
 from taskyard_scoper.live_policy import LivePolicy
 from taskyard_scoper.pins import PinPublisher
 from taskyard_scoper.signer import Signer
@@ -33,19 +34,19 @@ class Scoper:
             policy = default_policy(secure=True)
         return Role(operator=policy.is_operator(request.caller))
 
-    async def explain(self, request: ExplainRequest) -> dict[str, list[ruling.Explanation]]:
+    async def explain(self, request: ExplainRequest) -> dict[str, list[decisions.Explanation]]:
         policy = self.policy.current
         caller, given, scopes = request.caller, request.input, request.scopes
-        return {"tools": [ruling.explain(policy, caller, tool, given, scopes) for tool in request.tools]}
+        return {"tools": [decisions.explain(policy, caller, tool, given, scopes) for tool in request.tools]}
 
     async def _verdict(self, policy: Policy, request: ScopeRequest, step: StepToScope) -> Verdict:
         ceiling = policy.rule_for(request.caller).budget
         verdict = Verdict(policy=policy.digest, ceiling=ceiling.as_budget if ceiling else None)
         given = None
-        if any(ruling.reads_input(policy, tool) for tool in step.tools):
+        if any(decisions.reads_input(policy, tool) for tool in step.tools):
             given = msgspec.json.decode(await blobs.unpack(self._bus, step.input))
         for tool in step.tools:
-            found = ruling.rule(policy, request.caller, request.scopes, tool, given)
+            found = decisions.rule(policy, request.caller, request.scopes, tool, given)
             if found.denial:
                 verdict.denials.append(found.denial)
                 continue

@@ -7,9 +7,9 @@ import time
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from nacl.signing import SigningKey
 
-from taskyard import keys, tokens
-from taskyard.errors import TaskyardError
-from taskyard.service import Node
+from taskyard.contract.errors import TaskyardError
+from taskyard.runtime.service import Node
+from taskyard.security import keys, tokens
 
 log = logging.getLogger(__name__)
 

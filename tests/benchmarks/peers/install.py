@@ -7,8 +7,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from taskyard.errors import TaskyardError
-from taskyard.settings import load_settings
+from taskyard.config.settings import load_settings
+from taskyard.contract.errors import TaskyardError
 from taskyard_cli.runner.nats_server import NatsServer, get_nats_server
 from tests.benchmarks.peers.stage import ROOT, BenchError
 

@@ -15,7 +15,7 @@ import nats
 
 from taskyard.bus import streams
 from taskyard.bus.connection import Bus
-from taskyard.settings import load_settings
+from taskyard.config.settings import load_settings
 from taskyard_cli.runner.configuration import configuration
 from taskyard_cli.runner.group import taskyard_command
 from taskyard_cli.runner.nats_server import HOST, READY_LINE, checked, free_port

@@ -10,7 +10,7 @@ import taskyard_utility.agent
 import taskyard_websearch.agent
 from taskyard import ToolError
 from taskyard.testing import open_agent
-from taskyard_planner.core.views import render
+from taskyard_planner.answers.markdown import render
 from tests.replay import Replay
 
 SETTINGS = ("DEMO_MODE", "_GITHUB_TOKEN", "_CONTACT", "_API_KEY", "_RATE_LIMIT", "_PROVIDER_CACHE_SECONDS")

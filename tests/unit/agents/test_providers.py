@@ -6,8 +6,9 @@ from email.utils import format_datetime
 
 import pytest
 
-from taskyard import ToolError, tracing
+from taskyard import ToolError
 from taskyard.providers import Provider, Reply
+from taskyard.telemetry import tracing
 from taskyard_finance.yahoo_api import YahooApi
 from taskyard_websearch.duckduckgo import DuckDuckGo
 from tests.replay import Replay

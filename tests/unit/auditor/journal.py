@@ -5,10 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Raw
 
-from taskyard.contract import Approval, Budget, PlanStep, Spent, Status
+from taskyard.contract.messages import encode
+from taskyard.contract.result import Approval, PlanStep, Spent, Status
+from taskyard.contract.task import Budget
 from taskyard.journal import facts
 from taskyard.journal.event import Event
-from taskyard.messages import encode
 from taskyard_auditor.records import JournalMessage
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)

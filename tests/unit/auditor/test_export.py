@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from taskyard.contract.messages import encode
+from taskyard.contract.spreadsheet import safe_cell
 from taskyard.journal import facts
-from taskyard.messages import encode
-from taskyard.spreadsheet import safe_cell
 from taskyard_auditor import export, sources
 from taskyard_auditor.query import Query
 from taskyard_auditor.verify import verify_lines

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
-from taskyard.errors import TaskyardError
-from taskyard.keys import AUDIT_KEY, create_key, write_whole
-from taskyard.messages import ExpiredRequest, ListRequest
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import ExpiredRequest, ListRequest
+from taskyard.security.keys import AUDIT_KEY, create_key, write_whole
 from taskyard_auditor import database, tasks
 from taskyard_auditor.chain import BrokenError
 from taskyard_auditor.folder import Folder

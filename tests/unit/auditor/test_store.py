@@ -9,8 +9,8 @@ import pytest
 import sqlalchemy as sa
 from alembic.script import ScriptDirectory
 
-from taskyard.errors import TaskyardError
-from taskyard.messages import encode
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
 from taskyard_auditor import database, migrations, schema
 from taskyard_auditor.chain import BrokenError
 from taskyard_auditor.store import Store

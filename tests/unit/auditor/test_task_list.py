@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard.contract import TaskSummary
-from taskyard.errors import TaskyardError
-from taskyard.messages import ExpiredRequest, ListRequest, encode
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import ExpiredRequest, ListRequest, encode
+from taskyard.contract.result import TaskSummary
 from taskyard_auditor import tasks
 from taskyard_auditor.records import read_message
 from taskyard_auditor.summary import Summary

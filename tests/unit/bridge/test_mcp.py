@@ -12,7 +12,8 @@ import pytest
 from mcp.extensions.skills.server import Skills
 from mcp.server.mcpserver import MCPServer
 
-from taskyard import TaskyardError, ToolError, tracing
+from taskyard import TaskyardError, ToolError
+from taskyard.telemetry import tracing
 from taskyard_bridge.config import INHERITED
 from tests.mesh import eventually
 from tests.unit.bridge.remotes import MOCK, modern_server, serving, stdio

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from taskyard import Result, TaskyardError
-from taskyard.errors import Error
-from taskyard.files import read_lines
+from taskyard.config.files import read_lines
+from taskyard.contract.errors import Error
 from taskyard_cli.batch import pipeline
 from taskyard_cli.batch.jobs import Job, jobs_of
 from taskyard_cli.batch.rows import rows_of

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from taskyard import TaskyardError
-from taskyard.settings import MIB
+from taskyard.config.settings import MIB
 from taskyard_cli.runner.data_folder import make_private, mesh_token, store_limit, streams_in_account
 
 

@@ -4,7 +4,7 @@ import json
 from rich.console import Console
 
 from taskyard import Result
-from taskyard.contract import PlanStep, StepResult
+from taskyard.contract.result import PlanStep, StepResult
 from taskyard.journal.facts import EVENT_TYPES
 from taskyard_cli.display.events import event_line
 from taskyard_cli.display.markdown import print_markdown

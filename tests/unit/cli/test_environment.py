@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from taskyard.settings import NO_DOTENV, read_dotenv, variable
+from taskyard.config.settings import NO_DOTENV, read_dotenv, variable
 from taskyard_cli.runner.environment import BUILT_IN, server_environment, service_environment
 from tests.mesh import PROVIDERS, ROOT
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from taskyard import Result, TaskyardError
-from taskyard.contract import PlanStep, StepResult
+from taskyard.contract.result import PlanStep, StepResult
 from taskyard_cli.commands.eval import accuracy
 from taskyard_cli.evaluation.cases import Case, ExpectedStep, cases_in, read_cases
 from taskyard_cli.evaluation.inputs import inputs_agree, matches

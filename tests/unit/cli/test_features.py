@@ -62,7 +62,7 @@ def test_a_missing_extra_is_named(capsys, monkeypatch):
     assert main(["features", "model"]) == 0
     capsys.readouterr()
     monkeypatch.setattr(features, "find_spec", lambda _: None)
-    monkeypatch.setattr("taskyard.logs.configure_logs", lambda *_: None)
+    monkeypatch.setattr("taskyard.telemetry.logs.configure_logs", lambda *_: None)
     os.environ["TASKYARD_LOG_FORMAT"] = "text"
 
     assert main(["features", "model", "--json"]) == 2

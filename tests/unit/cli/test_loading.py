@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from taskyard import TaskyardError, ToolError
-from taskyard.sdk.loading import load_agents
+from taskyard.agent.loading import load_agents
 from taskyard.testing import call_tool
 from tests.mesh import ROOT
 

@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from taskyard import TaskyardError
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
 from taskyard_cli.runner import debian, nats_server, release
 from taskyard_cli.runner.nats_server import find_nats_server, get_nats_server
 

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from taskyard import TaskyardError
-from taskyard.settings import Settings
-from taskyard.tasks import parse_task
+from taskyard.config.settings import Settings
+from taskyard.contract.parsing import parse_task
 from taskyard_cli.task_source import body_of, read_task, with_fields
 
 STEPS = [{"capability": "stock-quote", "input": {"symbol": "ON"}}]

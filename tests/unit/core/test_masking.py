@@ -5,8 +5,8 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard.messages import encode
-from taskyard.secrets import MASK, found_in, scrub, scrub_pieces
+from taskyard.contract.messages import encode
+from taskyard.telemetry.masking import MASK, found_in, scrub, scrub_pieces
 
 awkward = st.text(st.sampled_from(list("\"'\\\n\r\t ${}%/&é😀")), max_size=3)
 secrets = st.lists(st.tuples(awkward, awkward), min_size=1, max_size=20).map(

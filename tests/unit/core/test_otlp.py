@@ -7,9 +7,9 @@ from opentelemetry import trace as otel
 from opentelemetry.exporter.otlp.proto.common import trace_encoder
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from taskyard import otlp, otlp_encoding
-from taskyard.errors import Error
-from taskyard.tracing import Span, Trace
+from taskyard.contract.errors import Error
+from taskyard.telemetry import otlp, otlp_encoding
+from taskyard.telemetry.tracing import Span, Trace
 
 PARENT = Trace("ab" * 16, "cd" * 8)
 _VALUES = st.one_of(

@@ -5,9 +5,9 @@ from typing import get_args
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard.manifest import Manifest, Risk, squash
-from taskyard.ownership import admit, find_owners
-from taskyard.policy import Policy
+from taskyard.contract.manifest import Manifest, Risk, squash
+from taskyard.contract.ownership import admit, find_owners
+from taskyard.security.policy import Policy
 
 RISKS = get_args(Risk)
 AGENTS = st.sampled_from(["a", "b", "c"])

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskyard import TaskyardError
-from taskyard.manifest import ToolRef
-from taskyard.policy import Policy, default_policy, load_policy
-from taskyard.ruling import covers, rule
+from taskyard.contract.manifest import ToolRef
+from taskyard.security.decisions import covers, rule
+from taskyard.security.policy import Policy, default_policy, load_policy
 
 OPEN = default_policy(secure=False)
 SHELL = ToolRef(name="shell", agent="box", capabilities=["run", "exec"], scope="shell:run")

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskyard import TaskyardError
-from taskyard.manifest import checked
-from taskyard.references import Filler, escape, referred_steps
+from taskyard.contract.manifest import checked
+from taskyard.contract.references import Filler, escape, referred_steps
 from taskyard_utility.calculator import calculate
 
 TRICKY = st.text("${}a.", max_size=10)

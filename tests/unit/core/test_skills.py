@@ -2,10 +2,11 @@
 
 import pytest
 
-from taskyard import Agent, TaskyardError, skill_files, skills
-from taskyard.manifest import Skill
+from taskyard import Agent, TaskyardError
+from taskyard.contract.manifest import Skill
 from taskyard.testing import call_tool
 from taskyard_cli.commands import validate
+from taskyard_skills import offering, skill_files
 from tests.mesh import ROOT
 
 BODY = "# Steps\n\n  Keep ${this}, {that} and *stars*.  \n\n---\nnot: front matter"
@@ -80,7 +81,7 @@ async def test_a_folder_gives_its_files_and_its_skill_folders(tmp_path):
     write(tmp_path, {"a.md": TEXT, "tools/SKILL.md": f"{foreign}version: 2\nmodel: x\n---\nRead it.", **ignored})
     agent = Agent("skilled")
 
-    found = skills.offer_folder(agent, tmp_path)
+    found = offering.offer_folder(agent, tmp_path)
 
     assert [each.skill for each in found] == [SKILL, Skill(id="pdf", body="Read it.", deferred=True)]
     offered = agent._tools["skill-a"].manifest
@@ -102,7 +103,7 @@ def test_limits_on_a_folder(tmp_path, texts, message):
     write(tmp_path, {f"{number}.md": text for number, text in enumerate(texts)})
 
     with pytest.raises(TaskyardError, match=message):
-        skills.offer_folder(Agent("skilled"), tmp_path)
+        offering.offer_folder(Agent("skilled"), tmp_path)
 
 
 def test_validate_checks_skills(tmp_path, capsys):

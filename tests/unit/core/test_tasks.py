@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskyard import TaskyardError
-from taskyard.settings import Settings
-from taskyard.subjects import decode_id, encode_id
-from taskyard.tasks import named_id, parse_task
+from taskyard.config.settings import Settings
+from taskyard.contract.parsing import named_id, parse_task
+from taskyard.contract.subjects import decode_id, encode_id
 from tests.probing import plan, step
 
 KEYS = st.sampled_from(["text", "steps", "id", "capability", "input", "needs", "task", "budget", "usd", "scopes"])

@@ -7,7 +7,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from nacl.signing import SigningKey, VerifyKey
 
-from taskyard import TaskyardError, tokens
+from taskyard import TaskyardError
+from taskyard.security import tokens
 
 KEY = Ed25519PrivateKey.generate()
 VERIFY_KEY = VerifyKey(KEY.public_key().public_bytes_raw())

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from taskyard.embedding_model import find_model
-from taskyard.settings import load_settings
+from taskyard.config.settings import load_settings
+from taskyard_embeddings.model_files import find_model
 from taskyard_knowledge.agent import build
 
 

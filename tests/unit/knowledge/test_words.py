@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from taskyard.embedding_model import find_model
-from taskyard.minilm import MiniLM
-from taskyard.settings import load_settings
+from taskyard.config.settings import load_settings
+from taskyard_embeddings.minilm import MiniLM
+from taskyard_embeddings.model_files import find_model
 from taskyard_knowledge.agent import build
 from taskyard_router.index import Index
 from taskyard_router.planning import plan

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from taskyard.sdk.context import Context
+from taskyard.agent.context import Context
 from taskyard.testing import ScriptedModel
 from taskyard_model.agent import build
 

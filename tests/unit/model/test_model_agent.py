@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from taskyard.errors import TaskyardError, ToolError
+from taskyard.contract.errors import TaskyardError, ToolError
 from taskyard.testing import ScriptedModel, ToolCall, call_tool
 from taskyard_model.replies import AnswerText, read_plan
 from tests.collector import Collector
@@ -205,7 +205,7 @@ async def test_a_task_streams_its_answer_and_is_charged_and_traced(tmp_path, mod
 
 
 async def test_a_span_holds_content_when_asked_to(configure, model, monkeypatch):
-    from taskyard import tracing
+    from taskyard.telemetry import tracing
 
     spans = []
     monkeypatch.setattr(tracing, "Span", lambda given, real=tracing.Span: spans.append(real(given)) or spans[-1])

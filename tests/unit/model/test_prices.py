@@ -6,13 +6,14 @@ import msgspec
 import pytest
 
 from taskyard import Context
-from taskyard.brief import Brief, Exchange, Observation, Offer, SkillOffer
-from taskyard.contract import Budget, Spent
-from taskyard.errors import TaskyardError, ToolError
+from taskyard.contract.errors import TaskyardError, ToolError
+from taskyard.contract.messages import encode
+from taskyard.contract.metering import Rate
+from taskyard.contract.prompt import Brief, Exchange, Observation, Offer, SkillOffer
+from taskyard.contract.result import Spent
+from taskyard.contract.task import Budget
 from taskyard.journal.facts import Account
-from taskyard.messages import encode
-from taskyard.metering import Rate
-from taskyard_planner.core.ledger import Charge, Ledger, metered
+from taskyard_planner.engine.budget import Charge, Ledger, metered
 
 HOSTED = "https://models.invalid/v1"
 

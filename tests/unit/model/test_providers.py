@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from taskyard.errors import TaskyardError, ToolError
+from taskyard.contract.errors import TaskyardError, ToolError
 from taskyard.testing import call_tool
 from tests.replay import Replay
 

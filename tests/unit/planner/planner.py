@@ -5,18 +5,18 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from taskyard.contract import Budget
-from taskyard.errors import Error
+from taskyard.config.settings import Settings
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import ToolRef
+from taskyard.contract.messages import Outcome, Route, RouteReply, Verdict
+from taskyard.contract.parsing import parse_task
+from taskyard.contract.task import Budget
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State, fold
-from taskyard.manifest import ToolRef
-from taskyard.messages import Outcome, Route, RouteReply, Verdict
-from taskyard.settings import Settings
-from taskyard.tasks import parse_task
-from taskyard_planner.core import decide, signals
+from taskyard_planner.engine import inputs, rules
 
 EPOCH = 1_800_000_000.0
-LIMITS = signals.Limits(
+LIMITS = inputs.Limits(
     max_value_bytes=10**6, max_outputs_bytes=10**7, retry_wait_seconds=30, approval_seconds=600, max_inputs_bytes=10**8
 )
 SETTINGS = Settings()
@@ -32,8 +32,8 @@ def parse(document):
 
 def planned(task, tools, inherited=None):
     routing = RouteReply(routes={name: Route(tools=offered) for name, offered in tools.items()})
-    return signals.Planned(
-        task.steps, task.parallel, routing, inherited or signals.Inheritance(), on_failure=task.on_failure
+    return inputs.Planned(
+        task.steps, task.parallel, routing, inherited or inputs.Inheritance(), on_failure=task.on_failure
     )
 
 
@@ -86,21 +86,21 @@ class Planner:
         self.commands = self.react(planned(parse({"steps": steps, "parallel": parallel}), tools))
 
     def react(self, happening):
-        decision = decide.react(self.state, happening, self.now, LIMITS)
+        decision = rules.react(self.state, happening, self.now, LIMITS)
         self.journal += decision.entries
         return decision.commands
 
     def rule(self, step, token="token"):
-        return self.react(signals.Ruled(step, self.state.steps[step].turn, Verdict(token=token)))
+        return self.react(inputs.Ruled(step, self.state.steps[step].turn, Verdict(token=token)))
 
     def succeed(self, step, output=None):
         self.rule(step)
-        return self.react(signals.Replied(step, self.state.steps[step].attempt, Outcome(), output))
+        return self.react(inputs.Replied(step, self.state.steps[step].attempt, Outcome(), output))
 
     def fail(self, step, code="unavailable", **details):
         self.rule(step)
         outcome = Outcome(error=Error(code, "It broke."), **{"transient": True} | details)
-        return self.react(signals.Replied(step, self.state.steps[step].attempt, outcome))
+        return self.react(inputs.Replied(step, self.state.steps[step].attempt, outcome))
 
     def facts(self, kind):
         return [fact for _, fact in self.journal if isinstance(fact, kind)]

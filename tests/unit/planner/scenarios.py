@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from taskyard.manifest import ToolRef
+from taskyard.contract.manifest import ToolRef
 from tests.unit.planner.planner import tool
 
 SECRET = "hush"

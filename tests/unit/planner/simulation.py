@@ -5,7 +5,7 @@ from random import Random
 from taskyard.journal import facts
 from taskyard.journal.state import Entry
 from taskyard.journal.step_state import Phase
-from taskyard_planner.core import decide, signals
+from taskyard_planner.engine import inputs, rules
 from tests.unit.planner import promises
 from tests.unit.planner.planner import EPOCH, LIMITS, Shadowed, as_stored, first_entry, parse, planned
 from tests.unit.planner.world import World
@@ -38,24 +38,24 @@ class Simulation:
             self._now = round(self._now + self.random.random() / 20, 6)
             self._move()
         assert self.state.finish, "the task never ended"
-        for _, late in [*self._network, (None, signals.Cancelled("me")), (None, signals.Tick())]:
-            assert decide.react(self.state, late, self._now + 10**6, LIMITS) == ([], [])
-        assert decide.resume(self.state, self._now, LIMITS) == ([], [])
+        for _, late in [*self._network, (None, inputs.Cancelled("me")), (None, inputs.Tick())]:
+            assert rules.react(self.state, late, self._now + 10**6, LIMITS) == ([], [])
+        assert rules.resume(self.state, self._now, LIMITS) == ([], [])
         assert self.state.phases[Phase.DONE] == len(self.state.steps)
         promises.check_journal(self.journal, self.scenario)
         return self
 
     def _move(self):
         random, state = self.random, self.state
-        alarm = decide.next_alarm(state)
+        alarm = rules.next_alarm(state)
         if random.random() < self.scenario.cancels:
-            self._react(signals.Cancelled("me"))
+            self._react(inputs.Cancelled("me"))
         elif not self._resumed and random.random() < 0.7:
             # Not always first: a wake can reach a task before its new planner has looked at it.
             self._resumed = True
-            self._store(decide.resume(state, self._now, LIMITS))
+            self._store(rules.resume(state, self._now, LIMITS))
         elif alarm is not None and alarm <= self._now and random.random() < 0.5:
-            self._react(signals.Tick())
+            self._react(inputs.Tick())
         elif self._heard and random.random() < 0.25:
             self._react(random.choice(self._heard))
         elif self._network and random.random() < 0.5:
@@ -66,7 +66,7 @@ class Simulation:
             self._carry_out(random.choice(self._work))
         elif self._resumed:
             # Left to the deadline, a task that is stuck would pass for one that ended.
-            assert decide.can_park(state), "the task is stuck"
+            assert rules.can_park(state), "the task is stuck"
             if state.holder:
                 self._park(alarm)
             elif random.random() < 0.1:
@@ -75,12 +75,12 @@ class Simulation:
     def _park(self, until):
         parked = Entry(self._now, facts.Park(until=until))
         self.state.apply(*parked)
-        self._store(decide.Decision([parked], []))
+        self._store(rules.Decision([parked], []))
 
     def _operate(self, step):
         approved = self.random.random() >= self.scenario.failures / 5
-        decided = signals.Decided(step.id, step.turn, approved, "ops")
-        if decide.can_park(self.state) and self.random.random() < 0.05:
+        decided = inputs.Decided(step.id, step.turn, approved, "ops")
+        if rules.can_park(self.state) and self.random.random() < 0.05:
             # The timer is overdue, and the decision gets there first.
             self._now = round(self._now + LIMITS.approval_seconds + 1, 6)
             self._react(decided)
@@ -89,15 +89,15 @@ class Simulation:
 
     def _carry_out(self, command):
         match command:
-            case signals.MakePlan():
+            case inputs.MakePlan():
                 answer = self._planned
-            case signals.Authorize() if command.not_before > self._now:
+            case inputs.Authorize() if command.not_before > self._now:
                 return
-            case signals.Authorize():
+            case inputs.Authorize():
                 answer = self.world.rule(command, self._now)
-            case signals.Send():
+            case inputs.Send():
                 answer = self.world.work(command)
-            case signals.RunSubTask():
+            case inputs.RunSubTask():
                 answer = self.world.follow(command)
         self._network.append((command, answer))
 
@@ -107,15 +107,15 @@ class Simulation:
         if fate == "repeated":
             self._network.append(message)
         if fate != "lost":
-            if not isinstance(answer, signals.SubTaskSeen) or answer.result.finished:
+            if not isinstance(answer, inputs.SubTaskSeen) or answer.result.finished:
                 self._work = [other for other in self._work if other != command]
             self._heard.append(answer)
             self._react(answer)
 
     def _react(self, happening):
-        decision = decide.react(self.state, happening, self._now, LIMITS)
+        decision = rules.react(self.state, happening, self._now, LIMITS)
         for _, fact in decision.entries:
-            if isinstance(fact, facts.Observe) and isinstance(happening, signals.Replied):
+            if isinstance(fact, facts.Observe) and isinstance(happening, inputs.Replied):
                 assert fact.attempt == happening.attempt, "a reply was taken for another attempt's"
         self._store(decision)
 
@@ -129,7 +129,7 @@ class Simulation:
         if decision.entries and self.random.random() < self.scenario.crashes:
             return self._crash(self.random.randint(known, len(self.journal)))
         for command in decision.commands:
-            if isinstance(command, signals.Send | signals.RunSubTask):
+            if isinstance(command, inputs.Send | inputs.RunSubTask):
                 promises.check_command(command, self.journal)
         self._work += decision.commands
         return None
@@ -138,10 +138,10 @@ class Simulation:
         del self.journal[stored:]
         # Steps that were queued are still delivered, with nobody waiting for them.
         for command in self._work:
-            if isinstance(command, signals.Send) and self.random.random() < 0.5:
+            if isinstance(command, inputs.Send) and self.random.random() < 0.5:
                 self._network.append((None, self.world.work(command)))
         self._work, self._resumed = [], False
         self.state = Shadowed(self.journal)
-        takeover = decide.react(self.state, signals.TookOver("driver", f"holder-{stored}"), self._now, LIMITS)
+        takeover = rules.react(self.state, inputs.TookOver("driver", f"holder-{stored}"), self._now, LIMITS)
         assert not takeover.commands
         self.journal += map(as_stored, takeover.entries)

@@ -5,7 +5,7 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard_planner.turns import Caps
+from taskyard_planner.runtime.fairness import Caps
 
 
 @given(st.integers(1, 3), st.lists(st.tuples(st.sampled_from(["join", "cancel", "turn"]), st.integers(0, 9))))

@@ -5,10 +5,10 @@ from random import Random
 import pytest
 
 from taskyard.bus import jetstream
-from taskyard.errors import Error
-from taskyard.messages import Outcome
-from taskyard_planner import cooling
-from taskyard_planner.core import circuit_breaker
+from taskyard.contract.errors import Error
+from taskyard.contract.messages import Outcome
+from taskyard_planner.adapters import health_store
+from taskyard_planner.engine import circuit_breaker
 from tests.unit.planner.planner import EPOCH, tool
 
 FAULTS = [Outcome(error=Error(code, ""), transient=True, retry_after=1000) for code in ("timeout", "rate_limited")]
@@ -39,7 +39,7 @@ async def test_ever_more_callers_take_no_more_memory(monkeypatch):
         return None
 
     monkeypatch.setattr(jetstream, "get_last", nothing_stored)
-    kept = cooling.Cooling(None, 5)
+    kept = health_store.Cooling(None, 5)
 
     for number in range(10_000):
         assert await kept.hold(f"caller-{number}", tool()) is None

@@ -5,10 +5,10 @@ from collections import deque
 
 import pytest
 
+from taskyard.contract.messages import Outcome, Verdict
 from taskyard.journal.result import result_of
 from taskyard.journal.state import fold
-from taskyard.messages import Outcome, Verdict
-from taskyard_planner.core import decide, signals
+from taskyard_planner.engine import inputs, rules
 from tests.unit.planner.planner import EPOCH, LIMITS, first_entry, parse, planned, tool
 
 SHAPES = {
@@ -28,14 +28,14 @@ def run(shape, count):
     state = fold("me", "task", journal)
     inbox = deque([planned(parse({"steps": steps, "parallel": shape != "ordered"}), {"do": [tool()]})])
     while inbox:
-        entries, commands = decide.react(state, inbox.popleft(), EPOCH, LIMITS)
+        entries, commands = rules.react(state, inbox.popleft(), EPOCH, LIMITS)
         journal += entries
-        decide.can_park(state)
-        decide.next_alarm(state)
+        rules.can_park(state)
+        rules.next_alarm(state)
         inbox += (
-            signals.Ruled(command.step, command.turn, Verdict(token="token"))
-            if isinstance(command, signals.Authorize)
-            else signals.Replied(command.step, command.attempt, Outcome(), 1)
+            inputs.Ruled(command.step, command.turn, Verdict(token="token"))
+            if isinstance(command, inputs.Authorize)
+            else inputs.Replied(command.step, command.attempt, Outcome(), 1)
             for command in commands
         )
     assert result_of(fold("me", "task", journal)).status == "completed"

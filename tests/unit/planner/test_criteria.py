@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from taskyard.contract import Criteria, spell_out
-from taskyard_planner.core.criteria import unmet
+from taskyard.contract.task import Criteria, spell_out
+from taskyard_planner.engine.criteria import unmet
 
 OUTPUT = {"price": 0, "open": False, "name": " ", "none": None, "empty": [], "items": [{"title": "Big NEWS"}, {}]}
 

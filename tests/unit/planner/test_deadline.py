@@ -1,8 +1,8 @@
 """A task's clock, which stops while it waits only for a person."""
 
+from taskyard.contract.messages import Outcome
 from taskyard.journal import facts
-from taskyard.messages import Outcome
-from taskyard_planner.core import decide, signals
+from taskyard_planner.engine import inputs, rules
 from tests.unit.planner.planner import EPOCH, LIMITS, Planner, tool
 
 TOOLS = {"risky": [tool(risk="high")], "safe": [tool()]}
@@ -10,18 +10,18 @@ RISKY, SAFE = {"id": "a", "capability": "risky"}, {"id": "b", "capability": "saf
 
 
 def approve(planner):
-    return planner.react(signals.Decided("a", planner.state.steps["a"].turn, True, "ops"))
+    return planner.react(inputs.Decided("a", planner.state.steps["a"].turn, True, "ops"))
 
 
 def test_parked_time_does_not_count_against_the_deadline():
     planner = Planner([RISKY], TOOLS, seconds=10)
     planner.now += 3
     planner.rule("a", token=None)
-    assert decide.can_park(planner.state)
+    assert rules.can_park(planner.state)
 
     planner.now += 500
     assert approve(planner)[0].approved
-    assert decide.next_alarm(planner.state) == EPOCH + 510
+    assert rules.next_alarm(planner.state) == EPOCH + 510
     planner.succeed("a")
 
     assert (planner.state.finish.status, planner.state.finish.spent.seconds) == ("completed", 3)
@@ -31,10 +31,10 @@ def test_the_clock_runs_while_another_step_does():
     planner = Planner([RISKY, SAFE], TOOLS, seconds=10)
     planner.rule("a", token=None)
     planner.rule("b")
-    assert not decide.can_park(planner.state)
+    assert not rules.can_park(planner.state)
 
     planner.now += 10
-    planner.react(signals.Tick())
+    planner.react(inputs.Tick())
 
     assert [step.error.code for step in planner.state.steps.values()] == ["timeout", "outcome_unknown"]
 
@@ -63,6 +63,6 @@ def test_a_task_that_is_out_of_time_does_not_wait_for_a_person():
     planner.rule("b")
     planner.now += 11
 
-    planner.react(signals.Replied("b", 1, Outcome()))
+    planner.react(inputs.Replied("b", 1, Outcome()))
 
     assert (planner.state.finish.status, planner.state.finish.error.code) == ("partial", "timeout")

@@ -3,10 +3,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard.contract import Budget, Spent
+from taskyard.contract.metering import Meter, Rate
+from taskyard.contract.result import Spent
+from taskyard.contract.task import Budget
 from taskyard.journal.facts import Account
-from taskyard.metering import Meter, Rate
-from taskyard_planner.core.ledger import Charge, Ledger, lowest
+from taskyard_planner.engine.budget import Charge, Ledger, lowest
 
 TOP = Account("top", Budget(usd=1.0, steps=8))
 PATHS = [[TOP], [TOP, Account("left", Budget(usd=0.3))], [TOP, Account("right", Budget(usd=5, tokens=20))]]

@@ -5,13 +5,13 @@ from random import Random
 import msgspec
 import pytest
 
-from taskyard.brief import Proposal
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import Route, RouteReply
+from taskyard.contract.prompt import Proposal
 from taskyard.journal import facts
-from taskyard.manifest import Manifest
-from taskyard.messages import Route, RouteReply
-from taskyard_planner.core import signals
-from taskyard_planner.core.vetting import vet
+from taskyard_planner.engine import inputs
+from taskyard_planner.model.validation import vet
 from tests.unit.planner.planner import Planner, tool
 
 SCHEMA = {"properties": {"to": {}, "usd": {"type": "number"}, "tags": {}, "urgent": {}, "currency": {"default": "USD"}}}
@@ -88,7 +88,7 @@ def test_of_two_steps_whose_references_prove_equal_only_one_is_sent():
     finds = [{"id": name, "capability": "find"} for name in "xy"]
     steps = propose({"to": "${x.account}"}, {"to": "${y.account}"}, before=finds)
     routing = RouteReply(routes={name: Route(tools=tools) for name, tools in routes.items()})
-    planner.react(signals.Planned(steps, True, routing, number=1, by_model=True))
+    planner.react(inputs.Planned(steps, True, routing, number=1, by_model=True))
     for name in "xy":
         planner.succeed(name, {"account": "B-2"})
     first, second = (step.id for step in steps[2:])

@@ -2,9 +2,9 @@
 
 import pytest
 
-from taskyard.contract import Step
-from taskyard.messages import Route, RouteReply
-from taskyard_planner.core import signals
+from taskyard.contract.messages import Route, RouteReply
+from taskyard.contract.task import Step
+from taskyard_planner.engine import inputs
 from tests.unit.planner.planner import Planner, tool
 
 
@@ -26,7 +26,7 @@ def test_only_to_its_own_agent_or_into_a_secret_field(given, receiver, by_model,
     planner.succeed("in", {"user": "ann", "token": "hunter2"})
     routing = RouteReply(routes={"use": Route(tools=[tool("use", **receiver)])})
 
-    added = signals.Planned([Step(id="use", capability="use", input=given)], True, routing, number=1, by_model=by_model)
+    added = inputs.Planned([Step(id="use", capability="use", input=given)], True, routing, number=1, by_model=by_model)
     commands = planner.react(added)
 
     error = planner.state.steps["use"].error

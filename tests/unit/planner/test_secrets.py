@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
+from taskyard.contract.references import escape
 from taskyard.journal import facts
-from taskyard.references import escape
 from tests.unit.planner.planner import Planner, public, tool
 
 TOOLS = {"do": [tool(secret=["password"])]}

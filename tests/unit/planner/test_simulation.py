@@ -6,10 +6,10 @@ from dataclasses import replace
 from hypothesis import given, settings
 
 from taskyard import TaskyardError
-from taskyard.contract import Task
+from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
-from taskyard_planner.core.retry import Ending, inherit, subtasks_to_read
+from taskyard_planner.engine.inheritance import Ending, inherit, subtasks_to_read
 from tests.unit.planner.scenarios import output_of, scenarios
 from tests.unit.planner.simulation import Simulation
 

@@ -6,16 +6,18 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from taskyard.brief import MODEL_AGENT
-from taskyard.contract import Task
-from taskyard.errors import Error
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import Manifest, Skill
+from taskyard.contract.messages import Outcome, RouteReply, Verdict
+from taskyard.contract.prompt import MODEL_AGENT
+from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import Entry, fold
-from taskyard.manifest import Manifest, Skill
-from taskyard.messages import Outcome, RouteReply, Verdict
-from taskyard_planner import peers, planning, threads
-from taskyard_planner.core import briefing, decide, signals, steering
+from taskyard_planner.adapters import thread_store
+from taskyard_planner.engine import inputs, rules
+from taskyard_planner.model import prompt, rounds
+from taskyard_planner.runtime import planning
 from tests.unit.planner.planner import EPOCH, LIMITS, SETTINGS, Planner, as_stored, first_entry, tool
 
 
@@ -49,7 +51,7 @@ def no_mesh(monkeypatch):
     stand_in(peers, "allowed", lambda desk, state, tools: [(each, False) for each in tools])
     stand_in(peers, "rank", lambda *_: [each.name for each in CATALOG])
     stand_in(peers, "route_text", lambda *_: RouteReply(question="Which?"))
-    stand_in(threads, "recall", lambda *_: threads.Thread())
+    stand_in(threads, "recall", lambda *_: thread_store.Thread())
     stand_in(threads, "history", lambda *_: [])
 
 
@@ -70,7 +72,7 @@ def reply(seed, send):
     """The same for the same step, as an agent's is."""
     random, name = Random(f"{seed}/{send.step}"), send.tool.name
     if name == "bad" or random.random() < 0.07:
-        return signals.Replied(send.step, send.attempt, Outcome(error=Error("tool_failed", "It broke.")))
+        return inputs.Replied(send.step, send.attempt, Outcome(error=Error("tool_failed", "It broke.")))
     chosen = random.choices(["good", "bad", "later", "owned", "unknown"], [6, 2, 2, 2, 1], k=random.randint(0, 2))
     output = {
         "model-plan": {
@@ -82,13 +84,13 @@ def reply(seed, send):
         "model-review": {"verdict": random.choice(["accept", "retry", "escalate"])},
         "model-answer": {"text": "Words."},
     }.get(name, {"value": 1})
-    return signals.Replied(send.step, send.attempt, Outcome(), output)
+    return inputs.Replied(send.step, send.attempt, Outcome(), output)
 
 
 async def drive(journal, answer):
     """Take a task from its journal to its end. Gives the state, and what was sent to agents."""
     state, sent = fold("me", "task", journal), []
-    decision = decide.resume(state, EPOCH, LIMITS)
+    decision = rules.resume(state, EPOCH, LIMITS)
     commands = []
     while True:
         journal += map(as_stored, decision.entries)
@@ -97,17 +99,17 @@ async def drive(journal, answer):
             return state, sent
         assert commands, "the task is stuck"
         match commands.pop(0):
-            case signals.MakePlan(0):
-                happening = await planning.first_plan(DESK, state, Task(text="Do it"), signals.Inheritance())
-            case signals.MakePlan():
-                happening = await planning.steer(DESK, state, steering.next_move(state, SETTINGS.max_model_rounds))
-            case signals.Authorize() as ask:
-                happening = signals.Ruled(ask.step, ask.turn, Verdict(token="token"))
+            case inputs.MakePlan(0):
+                happening = await planning.first_plan(DESK, state, Task(text="Do it"), inputs.Inheritance())
+            case inputs.MakePlan():
+                happening = await planning.steer(DESK, state, rounds.next_move(state, SETTINGS.max_model_rounds))
+            case inputs.Authorize() as ask:
+                happening = inputs.Ruled(ask.step, ask.turn, Verdict(token="token"))
             case send:
                 sent.append(send)
                 happening = answer(send)
-        decision = decide.react(state, happening, EPOCH, LIMITS)
-        assert decide.react(state, happening, EPOCH, LIMITS).entries == [], "a repeat changed something"
+        decision = rules.react(state, happening, EPOCH, LIMITS)
+        assert rules.react(state, happening, EPOCH, LIMITS).entries == [], "a repeat changed something"
 
 
 def begun():
@@ -140,7 +142,7 @@ async def test_a_model_that_hangs_leaves_time_to_go_on_without_it(monkeypatch, l
     monkeypatch.setattr(planning, "now", lambda: state.deadline - left)
 
     for role in ("plan", "review", "answer", "escalate"):
-        (step,) = (await planning.steer(DESK, state, steering.Ask(role))).steps
+        (step,) = (await planning.steer(DESK, state, rounds.Ask(role))).steps
 
         assert (step.budget and step.budget.seconds) == (None if role == "escalate" else seconds)
 
@@ -150,7 +152,7 @@ def test_only_an_operator_s_skill_opens_a_tool_that_text_never_reaches():
     tools = [manifest(name, text="never") for name in "abc"]
     lookalike = manifest("other", "stranger", capabilities=["c"])
 
-    shelf = briefing.shelf([*tools, lookalike, *skills], skills, ())
+    shelf = prompt.shelf([*tools, lookalike, *skills], skills, ())
 
     assert shelf.tools == {"a": [tools[0]], "c": [lookalike]}
 
@@ -158,7 +160,7 @@ def test_only_an_operator_s_skill_opens_a_tool_that_text_never_reaches():
 def test_an_operator_s_skill_outranks_a_remote_one():
     skills = [skill("s", body="mine"), skill("s", "bridge-agent", body="theirs")]
 
-    assert [each.instructions for each in briefing.shelf(skills, skills, ()).skill_offers()] == ["mine"]
+    assert [each.instructions for each in prompt.shelf(skills, skills, ()).skill_offers()] == ["mine"]
 
 
 def test_a_denial_is_no_way_round_the_next_tool_s_requirement():
@@ -166,7 +168,7 @@ def test_a_denial_is_no_way_round_the_next_tool_s_requirement():
     planner = Planner([{"id": "q", "capability": "query"}], tools)
 
     verdict = Verdict(denials=[Error("denied", "No.")], token="token")
-    planner.react(signals.Ruled("q", planner.state.steps["q"].turn, verdict))
+    planner.react(inputs.Ruled("q", planner.state.steps["q"].turn, verdict))
 
     assert planner.facts(facts.Dispatch) == []
     assert "second requires fields" in planner.state.finish.error.message
@@ -178,4 +180,4 @@ def test_a_value_that_proves_secret_later_is_masked_in_earlier_observations():
     planner.succeed("a", {"log": "used hunter2"})
     planner.succeed("b", {"token": "hunter2"})
 
-    assert "hunter2" not in repr(briefing.observations(planner.state, None))
+    assert "hunter2" not in repr(prompt.observations(planner.state, None))

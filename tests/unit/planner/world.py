@@ -2,12 +2,12 @@
 
 import msgspec
 
-from taskyard.contract import Approval, Result
-from taskyard.errors import Error
-from taskyard.messages import Outcome, Verdict
-from taskyard.references import Filler
-from taskyard.tasks import parse_task
-from taskyard_planner.core import signals
+from taskyard.contract.errors import Error
+from taskyard.contract.messages import Outcome, Verdict
+from taskyard.contract.parsing import parse_task
+from taskyard.contract.references import Filler
+from taskyard.contract.result import Approval, Result
+from taskyard_planner.engine import inputs
 from tests.unit.planner.planner import EPOCH, SETTINGS
 from tests.unit.planner.scenarios import output_of
 
@@ -36,9 +36,9 @@ class World:
                 verdict.token = f"{ask.step}/{ask.attempt}/{tool.name}"
         hold = None
         if verdict.token and self._unlucky(0.15):
-            cooling = signals.Hold(Error("unavailable", "It is cooling off."), now + self._random.choice([0.5, 100.0]))
-            hold = self._random.choice([cooling, signals.Hold(Error("over_budget", "It is too dear."))])
-        return signals.Ruled(ask.step, ask.turn, verdict, hold)
+            cooling = inputs.Hold(Error("unavailable", "It is cooling off."), now + self._random.choice([0.5, 100.0]))
+            hold = self._random.choice([cooling, inputs.Hold(Error("over_budget", "It is too dear."))])
+        return inputs.Ruled(ask.step, ask.turn, verdict, hold)
 
     def work(self, send):
         """One delivery of an attempt. As in the SDK, a claim is for one attempt."""
@@ -53,7 +53,7 @@ class World:
             assert send.step not in self.effects, "a step that is not idempotent ran twice"
             outcome = self._claims[claim] = self._outcome(given)
             self.effects[send.step] = outcome.error and outcome.error.code
-        return signals.Replied(send.step, send.attempt, outcome, None if outcome.error else output_of(send.step, given))
+        return inputs.Replied(send.step, send.attempt, outcome, None if outcome.error else output_of(send.step, given))
 
     def follow(self, run):
         """A sub-task's next state."""
@@ -67,7 +67,7 @@ class World:
             if result.status == "waiting":
                 result.approvals = [Approval(run.subtask, "inner", "tool", "agent", "a:b", "high", {}, EPOCH + 10**6)]
             self._children[run.step] = (run.subtask, result)
-        return signals.SubTaskSeen(run.step, result)
+        return inputs.SubTaskSeen(run.step, result)
 
     def _outcome(self, given):
         if not self._unlucky():

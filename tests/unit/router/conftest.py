@@ -8,11 +8,11 @@ from datetime import date
 import pytest
 
 from taskyard import Agent
-from taskyard.embedding_model import find_model
-from taskyard.manifest import Manifest
-from taskyard.messages import RouteReply
-from taskyard.minilm import MiniLM
-from taskyard.settings import load_settings
+from taskyard.config.settings import load_settings
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import RouteReply
+from taskyard_embeddings.minilm import MiniLM
+from taskyard_embeddings.model_files import find_model
 from taskyard_finance.agent import build as finance
 from taskyard_router.encoders import WordEncoder
 from taskyard_router.index import Index

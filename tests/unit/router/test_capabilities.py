@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard.manifest import Manifest
+from taskyard.contract.manifest import Manifest
 from taskyard_router.capabilities import Directory
 from taskyard_router.index import Index
 from taskyard_router.unknown import MAX_COMPARED, route_unknown

@@ -8,9 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from taskyard import TaskyardError, embedding_model
-from taskyard.embedding_model import MODEL, TOKENIZER, WEIGHTS, fetch_model, find_model, model_files
-from taskyard.settings import Settings
+from taskyard import TaskyardError
+from taskyard.config.settings import Settings
+from taskyard_embeddings import model_files
+from taskyard_embeddings.model_files import MODEL, TOKENIZER, WEIGHTS, fetch_model, find_model, model_files
 from taskyard_router.vector_store import VectorStore
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taskyard import Agent
-from taskyard.messages import Turn
+from taskyard.contract.messages import Turn
 from taskyard_router.index import Index
 from taskyard_router.planning import plan
 

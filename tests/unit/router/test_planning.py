@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from taskyard import references
-from taskyard.messages import encode
+from taskyard.contract import references
+from taskyard.contract.messages import encode
 
 
 def steps(reply):

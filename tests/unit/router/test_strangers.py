@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taskyard import Agent
-from taskyard.manifest import Manifest
+from taskyard.contract.manifest import Manifest
 from taskyard_router.encoders import WordEncoder
 from taskyard_router.index import Index
 from taskyard_router.planning import plan

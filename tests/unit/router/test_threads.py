@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from taskyard.messages import Turn
+from taskyard.contract.messages import Turn
 from taskyard_router.index import Index
 from taskyard_router.planning import plan
 from tests.unit.router.conftest import WEDNESDAY, manifests

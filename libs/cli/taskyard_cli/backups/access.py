@@ -6,12 +6,12 @@ from typing import Any
 
 import nats
 
-from taskyard import subjects
 from taskyard.bus import jetstream
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.login import load_login
-from taskyard.errors import TaskyardError
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
 from taskyard_cli.backups.archive import Message
 
 AT_ONCE = 16

@@ -19,7 +19,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 import msgspec
 
 from taskyard import TaskyardError
-from taskyard.keys import sync_folder
+from taskyard.security.keys import sync_folder
 from taskyard_cli.text import counted
 
 FORMAT = 1

@@ -4,7 +4,7 @@ from zipfile import ZipFile
 
 import msgspec
 
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
 from taskyard_cli.identity.registry import Registry
 from taskyard_cli.identity.withdrawing import withdraw
 from taskyard_cli.output import say

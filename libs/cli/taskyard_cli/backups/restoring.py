@@ -14,16 +14,17 @@ from zipfile import ZipFile
 
 import msgspec
 
-from taskyard import TaskyardError, subjects
+from taskyard import TaskyardError
 from taskyard.bus import blobs, catalog, jetstream, streams
 from taskyard.bus.connection import Bus
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.messages import encode
+from taskyard.contract.parsing import named_id
 from taskyard.journal import facts
 from taskyard.journal.event import Event
 from taskyard.journal.state import Entry
 from taskyard.journal.store import Journal
-from taskyard.messages import encode
-from taskyard.settings import Settings
-from taskyard.tasks import named_id
 from taskyard_cli.backups import access, removed_names
 from taskyard_cli.backups.archive import Contents, Message, messages, parts
 from taskyard_cli.backups.saving import events_in

@@ -18,9 +18,9 @@ import msgspec
 from taskyard import TaskyardError
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus
+from taskyard.config.settings import Settings
 from taskyard.journal import facts
 from taskyard.journal.event import Event
-from taskyard.settings import Settings
 from taskyard_cli import plugins
 from taskyard_cli.backups import access, removed_names
 from taskyard_cli.backups.archive import CONTENTS, Consumer, Contents, Message, member, parts

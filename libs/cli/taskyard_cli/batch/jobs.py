@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from taskyard.errors import Error, TaskyardError
-from taskyard.tasks import named_id
+from taskyard.contract.errors import Error, TaskyardError
+from taskyard.contract.parsing import named_id
 from taskyard_cli.batch.rows import Row
 from taskyard_cli.task_source import Source, body_of, has_id, task_in_line, with_fields
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from taskyard import Client, Result, TaskyardError
-from taskyard.contract import rejected
-from taskyard.errors import Error
+from taskyard.contract.errors import Error
+from taskyard.contract.result import rejected
 from taskyard_cli.batch.jobs import Job
 from taskyard_cli.output import json_line, say
 

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, NoReturn
 
-from taskyard.errors import TaskyardError
-from taskyard.files import FENCE_LINE
+from taskyard.config.files import FENCE_LINE
+from taskyard.contract.errors import TaskyardError
 
 _SAMPLE_ROWS = 2000
 _CELL_LINES = 1000

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from taskyard import Client, TaskyardError, subjects
+from taskyard import Client, TaskyardError
 from taskyard.bus.login import is_agent
-from taskyard.files import read_lines
-from taskyard.settings import Settings
+from taskyard.config.files import read_lines
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
 from taskyard_cli import plugins
 from taskyard_cli.batch.jobs import Job, jobs_of
 from taskyard_cli.batch.pipeline import Pipeline

@@ -6,7 +6,7 @@ import time
 
 from taskyard import Client, TaskyardError
 from taskyard.bus import catalog, jetstream, streams
-from taskyard.manifest import Manifest
+from taskyard.contract.manifest import Manifest
 from taskyard_cli.bench.chain import run_many
 from taskyard_cli.bench.memory import service_megabytes
 from taskyard_cli.bench.scenario import Bench, Figure

@@ -6,10 +6,11 @@ import time
 
 import msgspec
 
-from taskyard import Client, TaskyardError, subjects
+from taskyard import Client, TaskyardError
 from taskyard.bus import catalog
-from taskyard.manifest import Manifest
-from taskyard.messages import RouteReply, RouteRequest, encode
+from taskyard.contract import subjects
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import RouteReply, RouteRequest, encode
 from taskyard_cli.bench.memory import service_megabytes
 from taskyard_cli.bench.scenario import Bench, Figure
 from taskyard_cli.output import say

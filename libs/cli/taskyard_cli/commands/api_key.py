@@ -1,6 +1,6 @@
 """`taskyard api-key`: the keys with which callers log in to the gateway."""
 
-from taskyard.api_keys import read_keys
+from taskyard.security.api_keys import read_keys
 from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.identity.api_keys import add_key, key_file, mesh_folder, revoke_key

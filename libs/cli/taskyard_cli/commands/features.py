@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from taskyard.errors import TaskyardError, did_you_mean
-from taskyard.manifest import squash
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.manifest import squash
 from taskyard_cli.arguments import Parser
 from taskyard_cli.exits import FAILURE, SUCCESS
 from taskyard_cli.features import FEATURES

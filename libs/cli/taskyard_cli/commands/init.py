@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from taskyard.bus.login import GATEWAY
-from taskyard.keys import write_whole
-from taskyard.subjects import MESH_SERVICES
+from taskyard.contract.subjects import MESH_SERVICES
+from taskyard.security.keys import write_whole
 from taskyard_cli import plugins
 from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS

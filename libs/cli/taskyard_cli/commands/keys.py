@@ -1,6 +1,7 @@
 """`taskyard keys rotate`: replaces the key that signs tokens."""
 
-from taskyard import TaskyardError, keys, tokens
+from taskyard import TaskyardError
+from taskyard.security import keys, tokens
 from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.output import print_json

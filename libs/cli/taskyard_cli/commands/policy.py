@@ -6,11 +6,12 @@ from typing import Any
 
 import msgspec
 
-from taskyard import Client, ruling
-from taskyard.files import parse_document
-from taskyard.manifest import Manifest, tools_named
-from taskyard.policy import Policy, load_policy
-from taskyard.settings import load_settings
+from taskyard import Client
+from taskyard.config.files import parse_document
+from taskyard.config.settings import load_settings
+from taskyard.contract.manifest import Manifest, tools_named
+from taskyard.security import decisions
+from taskyard.security.policy import Policy, load_policy
 from taskyard_cli.arguments import Parser
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.output import print_json
@@ -56,10 +57,10 @@ def main(argv: list[str]) -> int:
 
 async def _explain(
     client: Client, caller: str, name: str, given: dict[str, Any] | None, draft: Policy | None
-) -> list[ruling.Explanation]:
+) -> list[decisions.Explanation]:
     async with client:
         if draft is None:
             reply = await client._object("explain", owner=caller, tool=name, input=given)
-            return msgspec.convert(reply["tools"], list[ruling.Explanation])
+            return msgspec.convert(reply["tools"], list[decisions.Explanation])
         catalog = msgspec.convert(await client.tools(), list[Manifest])
-    return [ruling.explain(draft, caller, tool, given) for tool in tools_named(name, catalog)]
+    return [decisions.explain(draft, caller, tool, given) for tool in tools_named(name, catalog)]

@@ -4,9 +4,10 @@ import asyncio
 
 import msgspec
 
-from taskyard import Client, Result, TaskyardError, subjects
+from taskyard import Client, Result, TaskyardError
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import UnavailableError
+from taskyard.contract import subjects
 from taskyard.journal.event import Event
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State, fold

@@ -5,9 +5,9 @@ import asyncio
 import uuid
 
 from taskyard import Client, Result, TaskyardError
-from taskyard.contract import rejected
-from taskyard.settings import Settings
-from taskyard.tasks import named_id, parse_task
+from taskyard.config.settings import Settings
+from taskyard.contract.parsing import named_id, parse_task
+from taskyard.contract.result import rejected
 from taskyard_cli.arguments import Parser, settings_of
 from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import exit_code_of_status

@@ -5,10 +5,12 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from taskyard import Agent, TaskyardError, host, logs
-from taskyard.errors import did_you_mean
-from taskyard.service import Service
-from taskyard.settings import Settings, load_settings
+from taskyard import Agent, TaskyardError
+from taskyard.config.settings import Settings, load_settings
+from taskyard.contract.errors import did_you_mean
+from taskyard.runtime import host
+from taskyard.runtime.service import Service
+from taskyard.telemetry import logs
 from taskyard_cli import features, plugins
 from taskyard_cli.arguments import Parser
 from taskyard_cli.exits import SUCCESS, exit_code_of_error
@@ -61,7 +63,7 @@ def _resolve(target: str) -> list[Service | Agent]:
     if not os.path.exists(target):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         hint = did_you_mean(target, entries) or f" The services are: {', '.join(entries)}."
         raise TaskyardError("invalid_input", f"{target[:200]!r} is not a service, a file or a folder.{hint}")
-    from taskyard.sdk.loading import load_agents
+    from taskyard.agent.loading import load_agents
 
     return list(load_agents(Path(target)))
 
@@ -69,6 +71,6 @@ def _resolve(target: str) -> list[Service | Agent]:
 def _as_service(found: Service | Agent) -> Service:
     if isinstance(found, Service):
         return found
-    from taskyard.sdk.worker import as_service
+    from taskyard.agent.worker import as_service
 
     return as_service(found)

@@ -6,7 +6,7 @@ import contextlib
 from datetime import datetime
 
 from taskyard import Client, TaskyardError
-from taskyard.contract import TaskSummary
+from taskyard.contract.result import TaskSummary
 from taskyard_cli.arguments import Parser
 from taskyard_cli.display.result import print_task
 from taskyard_cli.display.watch import watch

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
-from taskyard import Client, TaskyardError, subjects
+from taskyard import Client, TaskyardError
 from taskyard.bus.connection import settle
+from taskyard.contract import subjects
 from taskyard_cli.arguments import Parser
 from taskyard_cli.display.events import event_line
 from taskyard_cli.exits import SUCCESS

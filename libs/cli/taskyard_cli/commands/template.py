@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from taskyard import Client, TaskyardError
-from taskyard.files import decode_text, parse_document, read_document
-from taskyard.manifest import squash
+from taskyard.config.files import decode_text, parse_document, read_document
+from taskyard.contract.manifest import squash
 from taskyard_cli.arguments import Parser
 from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import SUCCESS, exit_code_of_status

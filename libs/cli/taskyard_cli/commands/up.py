@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from taskyard import logs
 from taskyard.bus.login import GATEWAY
-from taskyard.errors import TaskyardError, did_you_mean
-from taskyard.policy import load_policy
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.security.policy import load_policy
+from taskyard.telemetry import logs
 from taskyard_cli import features, plugins
 from taskyard_cli.arguments import Parser, settings_of, whole_number
 from taskyard_cli.exits import SUCCESS

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import msgspec
 
-from taskyard import skill_files, skills
-from taskyard.errors import Error, TaskyardError
-from taskyard.files import read_document, read_text
-from taskyard.manifest import squash
-from taskyard.policy import load_policy
-from taskyard.sdk.agent import Agent
-from taskyard.sdk.loading import MANIFEST_SUFFIXES, is_manifest, load_agents
-from taskyard.settings import Settings, load_settings
-from taskyard.tasks import parse_task
+from taskyard.agent.agent import Agent
+from taskyard.agent.loading import MANIFEST_SUFFIXES, is_manifest, load_agents
+from taskyard.config.files import read_document, read_text
+from taskyard.config.settings import Settings, load_settings
+from taskyard.contract.errors import Error, TaskyardError
+from taskyard.contract.manifest import squash
+from taskyard.contract.parsing import parse_task
+from taskyard.security.policy import load_policy
 from taskyard_cli.arguments import Parser
 from taskyard_cli.exits import SUCCESS, USAGE
 from taskyard_cli.output import print_json
 from taskyard_cli.task_source import DOCUMENTS, Source, body_of, read_task, read_task_file
 from taskyard_cli.text import counted, plain
+from taskyard_skills import offering, skill_files
 
 
 class Verdict(msgspec.Struct):
@@ -99,7 +99,7 @@ def _holds_skills(path: Path) -> bool:
 
 
 def _check_skills(path: Path) -> str:
-    found = skills.offer_folder(Agent("skills"), path) if path.is_dir() else [skill_files.read(path)]
+    found = offering.offer_folder(Agent("skills"), path) if path.is_dir() else [skill_files.read(path)]
     summary = f"{counted(len(found), 'skill')}: {', '.join(each.skill.id for each in found)}"
     return summary + (". Their tools' names are checked at start" if any(each.lines for each in found) else "")
 

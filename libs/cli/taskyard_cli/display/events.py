@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Any
 
-from taskyard.brief import MODEL_AGENT
+from taskyard.contract.prompt import MODEL_AGENT
 from taskyard_cli.text import one_line
 
 ROLES = {

@@ -11,10 +11,11 @@ from typing import Annotated, Any, NoReturn
 import msgspec
 from msgspec import Meta, Struct
 
-from taskyard.contract import Id, Status
-from taskyard.errors import TaskyardError, did_you_mean
-from taskyard.files import LAST_COMMA, decode_text, read_text, unfenced
-from taskyard.manifest import squash
+from taskyard.config.files import LAST_COMMA, decode_text, read_text, unfenced
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.manifest import squash
+from taskyard.contract.result import Status
+from taskyard.contract.task import Id
 
 Text = Annotated[str, Meta(pattern=r"\S")]
 

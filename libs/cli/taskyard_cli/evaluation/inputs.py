@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from taskyard import Result
-from taskyard.contract import PlanStep
+from taskyard.contract.result import PlanStep
 from taskyard_cli.evaluation.cases import ExpectedStep
 from taskyard_cli.evaluation.routes import Routes
 

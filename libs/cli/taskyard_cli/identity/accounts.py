@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from taskyard import subjects
 from taskyard.bus import blobs, catalog, streams
 from taskyard.bus.login import GATEWAY, Credentials, caller_identity, service_identity
-from taskyard.subjects import MESH_SERVICES
+from taskyard.contract import subjects
+from taskyard.contract.subjects import MESH_SERVICES
 
 MESH_ACCOUNT = "TASKYARD"
 _API = "$JS.API"

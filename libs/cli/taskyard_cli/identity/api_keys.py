@@ -10,13 +10,13 @@ from pathlib import Path
 
 import msgspec
 
-from taskyard import subjects
-from taskyard.api_keys import FILE_NAME, PREFIX, ApiKey, KeyFile, digest, read_keys
 from taskyard.bus.local import local_data, running_folders
 from taskyard.bus.login import GATEWAY
-from taskyard.errors import TaskyardError
-from taskyard.keys import write_whole
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.security.api_keys import FILE_NAME, PREFIX, ApiKey, KeyFile, digest, read_keys
+from taskyard.security.keys import write_whole
 from taskyard_cli.identity.registry import Registry
 
 

@@ -10,14 +10,14 @@ import nats
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
-from taskyard import subjects
 from taskyard.bus import catalog, streams
 from taskyard.bus.connection import settle
 from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.bus.login import load_login
-from taskyard.errors import TaskyardError
-from taskyard.messages import encode
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
 from taskyard_cli.identity.accounts import Grants, acknowledgements, agent_grants, caller_grants
 
 _SETTLE_SECONDS = 0.3

@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from taskyard.errors import TaskyardError
-from taskyard.keys import write_whole
+from taskyard.contract.errors import TaskyardError
+from taskyard.security.keys import write_whole
 
 _DAYS = 825
 _LOOPBACK = ("localhost", "127.0.0.1")

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import msgspec
 
-from taskyard import keys, subjects
 from taskyard.bus.login import GATEWAY, Credentials, caller_identity, parse_credentials, service_identity
-from taskyard.errors import TaskyardError
-from taskyard.files import read_text
-from taskyard.policy import LOCAL_CALLER
-from taskyard.subjects import MESH_SERVICES
+from taskyard.config.files import read_text
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.subjects import MESH_SERVICES
+from taskyard.security import keys
+from taskyard.security.policy import LOCAL_CALLER
 from taskyard_cli.identity.accounts import accounts
 from taskyard_cli.identity.removed import RemovedNames
 

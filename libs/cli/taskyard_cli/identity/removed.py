@@ -7,8 +7,8 @@ Whoever was given the name next would get them all.
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from taskyard.errors import TaskyardError
-from taskyard.keys import write_whole
+from taskyard.contract.errors import TaskyardError
+from taskyard.security.keys import write_whole
 
 _MARK = b'{"format": 1}\n'
 _KEPT = {"caller": "tasks, secret outputs, notes, threads and templates", "agent": "capabilities and queued steps"}

@@ -1,6 +1,6 @@
 """Takes away every login that a caller or an agent has: its NATS credentials, and a caller's API keys."""
 
-from taskyard.api_keys import read_keys
+from taskyard.security.api_keys import read_keys
 from taskyard_cli.identity.api_keys import key_file, revoke_key
 from taskyard_cli.identity.registry import Registry
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 from taskyard_cli.runner.group import ProcessGroup
 
 _FIRST_PAUSE = 0.1

@@ -10,9 +10,9 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from taskyard.errors import TaskyardError
-from taskyard.keys import sync_folder, write_whole
-from taskyard.settings import MIB
+from taskyard.config.settings import MIB
+from taskyard.contract.errors import TaskyardError
+from taskyard.security.keys import sync_folder, write_whole
 from taskyard_cli.identity.accounts import MESH_ACCOUNT
 
 _OURS = ("nats", "audit*", "keys", "credentials", "tls", "policies", "batches", "demo-batches", "up.*", "*.conf")

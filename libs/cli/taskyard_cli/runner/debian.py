@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 from taskyard_cli.runner.release import pinned_checksum, verify
 
 SUITE = "forky"

@@ -3,21 +3,21 @@
 import argparse
 import sys
 
-from taskyard import embedding_model
-from taskyard.errors import TaskyardError
-from taskyard.settings import Settings, load_settings
+from taskyard.config.settings import Settings, load_settings
+from taskyard.contract.errors import TaskyardError
 from taskyard_cli.exits import FAILURE, SUCCESS
 from taskyard_cli.output import say
 from taskyard_cli.runner.nats_server import get_nats_server
+from taskyard_embeddings import model_files
 
 
 def fetch_model_or_warn(settings: Settings) -> None:
     """The router would fetch it too, but out of sight, and it can do without."""
-    if embedding_model.is_off(settings) or embedding_model.find_model(settings):
+    if model_files.is_off(settings) or model_files.find_model(settings):
         return
-    say(f"Downloading the embedding model, once ({embedding_model.MODEL}, 24 MB)...")
+    say(f"Downloading the embedding model, once ({model_files.MODEL}, 24 MB)...")
     try:
-        embedding_model.fetch_model(settings)
+        model_files.fetch_model(settings)
     except TaskyardError as error:
         say(f"warning: The router will match words. {error}")
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from taskyard.errors import TaskyardError
-from taskyard.files import read_text
-from taskyard.settings import NO_DOTENV, Settings, variable
+from taskyard.config.files import read_text
+from taskyard.config.settings import NO_DOTENV, Settings, variable
+from taskyard.contract.errors import TaskyardError
 
 _SYSTEM = r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|TZDIR|LANG|LANGUAGE|LC_\w+|(DY)?LD_\w+"
 _SERVER = rf"{_SYSTEM}|GO(MAXPROCS|MEMLIMIT|GC|DEBUG)"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from taskyard.errors import TaskyardError
-from taskyard.keys import write_whole
+from taskyard.contract.errors import TaskyardError
+from taskyard.security.keys import write_whole
 
 
 class Guards(msgspec.Struct, kw_only=True):

@@ -12,12 +12,12 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from taskyard import tracing
 from taskyard.bus import local
 from taskyard.bus.login import GATEWAY, is_agent
-from taskyard.keys import write_whole
-from taskyard.settings import Settings, load_settings
-from taskyard.subjects import MESH_SERVICES
+from taskyard.config.settings import Settings, load_settings
+from taskyard.contract.subjects import MESH_SERVICES
+from taskyard.security.keys import write_whole
+from taskyard.telemetry import tracing
 from taskyard_cli import plugins
 from taskyard_cli.identity.certificates import TlsFiles
 from taskyard_cli.identity.registry import Registry

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from taskyard.bus import local
 from taskyard.bus.connection import OLDEST_SERVER
-from taskyard.errors import TaskyardError
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.contract.errors import TaskyardError
 
 HOST = local.HOST
 READY_LINE = "Server is ready"

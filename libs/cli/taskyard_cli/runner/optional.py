@@ -8,8 +8,8 @@ import msgspec
 
 from taskyard.bus import catalog, jetstream, streams
 from taskyard.bus.connection import persist
-from taskyard.keys import write_whole
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.security.keys import write_whole
 from taskyard_cli.backups.access import as_planner
 from taskyard_cli.plugins import OPTIONAL
 

@@ -8,7 +8,7 @@ import tarfile
 import urllib.request
 from pathlib import Path
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 
 RELEASES = "https://github.com/nats-io/nats-server/releases/download"
 VERSION = "v2.15.1"

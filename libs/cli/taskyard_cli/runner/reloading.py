@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 from taskyard_cli.runner.child import Child
 
 RELOADED = "Reloaded server configuration"

@@ -6,7 +6,7 @@ import re
 import threading
 from pathlib import Path
 
-from taskyard.logs import MONITOR_LINE
+from taskyard.telemetry.logs import MONITOR_LINE
 
 _LISTENING = re.compile(rf"{re.escape(MONITOR_LINE)}(\S+):([0-9]+)")
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}

@@ -9,9 +9,9 @@ import msgspec
 
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus, persist
-from taskyard.contract import BlobRef
-from taskyard.errors import TaskyardError
-from taskyard.messages import Payload
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import Payload
+from taskyard.contract.result import BlobRef
 
 INLINE_BYTES = 64 * 1024
 _CHUNK_BYTES = 512 * 1024

@@ -14,13 +14,13 @@ from typing import NamedTuple
 import msgspec
 from nats.aio.msg import Msg
 
-from taskyard import ownership, subjects
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus, UnavailableError, persist
-from taskyard.errors import TaskyardError
-from taskyard.manifest import CATALOG_FORMAT, CatalogEntry, Manifest, oversized
-from taskyard.messages import encode
-from taskyard.ownership import KeptOut
+from taskyard.contract import ownership, subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.manifest import CATALOG_FORMAT, CatalogEntry, Manifest, oversized
+from taskyard.contract.messages import encode
+from taskyard.contract.ownership import KeptOut
 
 log = logging.getLogger(__name__)
 

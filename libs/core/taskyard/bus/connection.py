@@ -14,7 +14,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from taskyard.bus import local, stalls, wire
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -4,10 +4,10 @@ import logging
 
 import msgspec
 
-from taskyard import subjects
 from taskyard.bus import jetstream
 from taskyard.bus.connection import Bus, persist
-from taskyard.messages import DeadLetter, encode
+from taskyard.contract import subjects
+from taskyard.contract.messages import DeadLetter, encode
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import msgspec
 
 from taskyard.bus import wire
 from taskyard.bus.connection import Bus, Headers, UnavailableError, persist
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 
 EXPECTED_SEQUENCE = "Nats-Expected-Last-Subject-Sequence"
 TIME_TO_LIVE = "Nats-TTL"

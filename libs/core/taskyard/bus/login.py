@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from taskyard.bus import local
-from taskyard.errors import TaskyardError
-from taskyard.files import read_text
-from taskyard.settings import Settings
-from taskyard.subjects import MESH_SERVICES
+from taskyard.config.files import read_text
+from taskyard.config.settings import Settings
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.subjects import MESH_SERVICES
 
 CREDENTIALS_FORMAT = 1
 GATEWAY = "gateway"

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from taskyard import subjects
 from taskyard.bus import jetstream
 from taskyard.bus.connection import Bus, UnavailableError, persist
-from taskyard.contract import MAX_SECONDS
-from taskyard.errors import TaskyardError
-from taskyard.settings import Settings
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.task import MAX_SECONDS
 
 TASKS = "TASKYARD_TASKS"
 WAKE = "TASKYARD_WAKE"

@@ -4,10 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from taskyard.brief import Role
-from taskyard.contract import Approval, Artifact, Budget, OnFailure, PlanStep, Spent, Status
-from taskyard.errors import Error
-from taskyard.messages import Candidate, Route
+from taskyard.contract.errors import Error
+from taskyard.contract.messages import Candidate, Route
+from taskyard.contract.prompt import Role
+from taskyard.contract.result import Approval, Artifact, PlanStep, Spent, Status
+from taskyard.contract.task import Budget, OnFailure
 
 
 class Fact(Struct, kw_only=True, omit_defaults=True):

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from taskyard.contract import Result, StepResult
+from taskyard.contract.result import Result, StepResult
 from taskyard.journal.state import State
 from taskyard.journal.step_state import Phase
 

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from taskyard.contract import Approval, Budget, Spent
-from taskyard.errors import Error
+from taskyard.contract.errors import Error
+from taskyard.contract.messages import Route
+from taskyard.contract.result import Approval, Spent
+from taskyard.contract.task import Budget
 from taskyard.journal import facts
 from taskyard.journal.step_state import Phase, Spawned, StepState
-from taskyard.messages import Route
 
 
 class Entry(NamedTuple):

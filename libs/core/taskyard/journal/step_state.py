@@ -4,12 +4,12 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
-from taskyard.brief import Role
-from taskyard.contract import Approval, PlanStep
-from taskyard.errors import Error
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import ToolRef
+from taskyard.contract.messages import Route
+from taskyard.contract.prompt import Role
+from taskyard.contract.result import Approval, PlanStep
 from taskyard.journal import facts
-from taskyard.manifest import ToolRef
-from taskyard.messages import Route
 
 
 class Phase(enum.IntEnum):

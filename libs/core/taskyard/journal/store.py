@@ -8,15 +8,15 @@ from typing import Any
 
 import msgspec
 
-from taskyard import subjects
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import Bus, persist
-from taskyard.contract import BlobRef
-from taskyard.errors import TaskyardError
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
+from taskyard.contract.result import BlobRef
 from taskyard.journal import facts
 from taskyard.journal.event import CONTENT_TYPE, JOURNAL_FORMAT, Event
 from taskyard.journal.state import Entry, State, fold
-from taskyard.messages import encode
 
 _APPEND_BYTES = 256 * 1024
 _FACTS = {name: kind for kind, name in facts.EVENT_TYPES.items()}

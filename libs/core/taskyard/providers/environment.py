@@ -6,7 +6,7 @@ import re
 from importlib.metadata import version
 from urllib.parse import quote, urlsplit
 
-from taskyard.errors import ToolError
+from taskyard.contract.errors import ToolError
 
 
 def setting(variable: str) -> str:

@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from taskyard.errors import ToolError
+from taskyard.contract.errors import ToolError
 
 FORMAT = 1
 Limits = dict[int, int]

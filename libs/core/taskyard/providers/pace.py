@@ -8,12 +8,12 @@ import time
 
 import msgspec
 
-from taskyard import subjects
 from taskyard.bus import jetstream, streams
-from taskyard.errors import TaskyardError, ToolError
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError, ToolError
 from taskyard.providers.environment import setting
 from taskyard.providers.limits import FORMAT, Bookings, parse_limits
-from taskyard.service import Node, current_node
+from taskyard.runtime.service import Node, current_node
 
 log = logging.getLogger(__name__)
 

@@ -13,14 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote, urlencode, urljoin, urlsplit, urlunsplit
 
-from taskyard import tracing
-from taskyard.errors import Error, ToolError
+from taskyard.contract.errors import Error, ToolError
 from taskyard.providers.cache import Cache, Flights
 from taskyard.providers.environment import longest_cached, replaced_address, user_agent
 from taskyard.providers.origins import may_follow
 from taskyard.providers.pace import Pace
 from taskyard.providers.reply import Reply
 from taskyard.providers.sourced import Sourced
+from taskyard.telemetry import tracing
 
 if TYPE_CHECKING:
     import httpx

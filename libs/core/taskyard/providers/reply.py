@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from taskyard.errors import ToolError
+from taskyard.contract.errors import ToolError
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from a2a.types import Message, Part, Task, TaskArtifactUpdateEvent, TaskStatusUp
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 
-from taskyard.errors import TaskyardError
-from taskyard.references import nested_deeper
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.references import nested_deeper
 from taskyard_gateway.a2a.handler import Handler
 from taskyard_gateway.a2a.updates import Update, is_settled
 from taskyard_gateway.a2a.views import DATA_DEPTH

@@ -14,7 +14,7 @@ from a2a.utils import errors
 from a2a.utils.task import apply_history_length, validate_history_length
 from starlette.requests import Request
 
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
 from taskyard_gateway.a2a import sending
 from taskyard_gateway.a2a.turns import Turns
 from taskyard_gateway.a2a.updates import Update, settle, updates

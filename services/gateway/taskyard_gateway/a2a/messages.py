@@ -8,8 +8,8 @@ from a2a.helpers import get_data_parts, get_text_parts
 from a2a.types import Message
 from a2a.utils.errors import ContentTypeNotSupportedError
 
-from taskyard.errors import TaskyardError
-from taskyard.manifest import squash
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.manifest import squash
 from taskyard_gateway.bodies import task_in
 
 _DECISION = re.compile(r"(?P<word>approve|approved|yes|deny|denied|reject|no)(?:\s+(?P<name>.+)|[.!])?", re.IGNORECASE)

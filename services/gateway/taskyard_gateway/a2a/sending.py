@@ -7,8 +7,8 @@ from a2a.types import Message
 from a2a.utils.errors import TaskNotCancelableError
 
 from taskyard import Client
-from taskyard.contract import MAX_ID_CHARS
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.task import MAX_ID_CHARS
 from taskyard_gateway.a2a.messages import Decision, decision_in_data, decision_in_text, task_of
 from taskyard_gateway.a2a.turns import CANCEL, Turns, correlation_id, digest
 from taskyard_gateway.following import follow

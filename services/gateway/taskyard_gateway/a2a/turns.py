@@ -13,8 +13,8 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from taskyard import Client
-from taskyard.contract import Approval, Result
-from taskyard.errors import TaskyardError
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.result import Approval, Result
 
 CANCEL = "a2a1-cancel"
 """The correlation id of a turn that withdraws the question before it."""

@@ -7,7 +7,7 @@ import msgspec
 from a2a.helpers import new_data_part
 from a2a.types import Artifact, Message, Part, Role, Task, TaskState, TaskStatus
 
-from taskyard import contract
+from taskyard.contract.result import Result
 from taskyard_gateway.a2a.turns import Turn, Turns
 
 ANSWER = "answer"
@@ -84,7 +84,7 @@ def _report(turns: Turns, turn: Turn) -> Message:
     return message(turns, f"{result.task_id}-{len(_changes(turn))}", [Part(text="\n\n".join(lines)), *data])
 
 
-def _artifacts(result: contract.Result) -> list[Artifact]:
+def _artifacts(result: Result) -> list[Artifact]:
     artifacts = [answer(result.answer)] if result.status in ("completed", "partial", "planned") else []
     for number, each in enumerate(result.artifacts, 1):
         about = {"kind": each.kind, "steps": each.steps, "sample": each.sample, "omitted": each.omitted}

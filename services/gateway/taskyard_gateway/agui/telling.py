@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from ag_ui import core
 
-from taskyard.contract import Approval, Result
-from taskyard.messages import encode
+from taskyard.contract.messages import encode
+from taskyard.contract.result import Approval, Result
 from taskyard_gateway.agui.turns import digest, interrupt_id
 from taskyard_gateway.progress import StepEvent
 

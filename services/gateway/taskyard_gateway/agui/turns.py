@@ -7,7 +7,7 @@ import msgspec
 from ag_ui import core
 
 from taskyard import Client, TaskyardError
-from taskyard.contract import UNFINISHED, Approval
+from taskyard.contract.result import UNFINISHED, Approval
 from taskyard_gateway.bodies import task_in
 
 

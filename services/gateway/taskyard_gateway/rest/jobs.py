@@ -8,10 +8,11 @@ from urllib.parse import unquote
 from fastapi import FastAPI, Header, Path, Query, Request, Response
 from pydantic import AfterValidator
 
-from taskyard.contract import MAX_ID_CHARS, Result, Status, Task, TaskPage
-from taskyard.errors import TaskyardError
-from taskyard.following import Item
-from taskyard.messages import encode
+from taskyard.client.following import Item
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
+from taskyard.contract.result import Result, Status, TaskPage
+from taskyard.contract.task import MAX_ID_CHARS, Task
 from taskyard_gateway.bodies import answer, json_of, text_of
 from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from prometheus_client import generate_latest
 
-from taskyard.messages import encode
+from taskyard.contract.messages import encode
 from taskyard_gateway.bodies import answer, json_of
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.rest.jobs import STARTED

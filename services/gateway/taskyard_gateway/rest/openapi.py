@@ -6,7 +6,8 @@ import msgspec
 from fastapi import FastAPI
 from msgspec import Meta, Struct
 
-from taskyard.contract import Id, OnFailure, Result, Task, TaskPage
+from taskyard.contract.result import Result, TaskPage
+from taskyard.contract.task import Id, OnFailure, Task
 from taskyard_gateway.problems import MEDIA_TYPE, Problem
 
 _REFERENCE = "#/components/schemas/{name}"

@@ -9,11 +9,13 @@ from urllib.parse import urlsplit
 import msgspec
 from fastapi import Header, Query, Request, Response
 
-from taskyard import Client, subjects
-from taskyard.contract import MAX_ID_CHARS, Result
-from taskyard.errors import TaskyardError
-from taskyard.sending import identified
-from taskyard.tasks import parse_task
+from taskyard import Client
+from taskyard.client.sending import identified
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.parsing import parse_task
+from taskyard.contract.result import Result
+from taskyard.contract.task import MAX_ID_CHARS
 from taskyard_gateway.bodies import answer
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.waiting import accepted, while_connected

@@ -7,9 +7,9 @@ from fastapi import Response
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
-from taskyard.errors import TaskyardError
-from taskyard.following import Item
-from taskyard.messages import encode
+from taskyard.client.following import Item
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
 from taskyard_gateway.bodies import KEEP_ALIVE, STREAM_HEADERS
 from taskyard_gateway.waiting import while_connected
 

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
-from taskyard.errors import did_you_mean
-from taskyard.manifest import Manifest, squash
-from taskyard.messages import encode
-from taskyard.references import nested_deeper, referred_steps
-from taskyard.settings import Settings
-from taskyard.tasks import parse_task
+from taskyard.config.settings import Settings
+from taskyard.contract.errors import did_you_mean
+from taskyard.contract.manifest import Manifest, squash
+from taskyard.contract.messages import encode
+from taskyard.contract.parsing import parse_task
+from taskyard.contract.references import nested_deeper, referred_steps
 from taskyard_planner.templates.template import (
     PARAMS,
     TYPES,

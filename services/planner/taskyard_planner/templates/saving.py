@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 
 from taskyard.bus.connection import Bus
-from taskyard.contract import Step
-from taskyard.errors import TaskyardError, did_you_mean
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.manifest import Manifest, squash
+from taskyard.contract.references import Filler, escape, referred_steps
+from taskyard.contract.task import Step
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
 from taskyard.journal.store import Journal
-from taskyard.manifest import Manifest, squash
-from taskyard.references import Filler, escape, referred_steps
-from taskyard.secrets import conceal
+from taskyard.telemetry.masking import conceal
 from taskyard_planner.templates.checking import fixed_secrets, tools_for
 from taskyard_planner.templates.template import PARAMS, TYPES, every_step, refuse
 

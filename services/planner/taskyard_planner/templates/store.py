@@ -2,11 +2,11 @@
 
 import msgspec
 
-from taskyard import subjects
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus
-from taskyard.errors import TaskyardError, did_you_mean
-from taskyard.messages import encode
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.messages import encode
 from taskyard_planner.templates.template import Template, proper_name
 
 _FORMAT = 1

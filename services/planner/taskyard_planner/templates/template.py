@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal, NoReturn
 
 from msgspec import UNSET, Meta, Struct
 
-from taskyard import subjects
-from taskyard.contract import OnFailure
-from taskyard.errors import TaskyardError, did_you_mean
-from taskyard.manifest import Manifest, expression_inputs
-from taskyard.messages import encode
-from taskyard.references import Filler, nested_deeper
-from taskyard.settings import Settings
-from taskyard.tasks import parse_task
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.manifest import Manifest, expression_inputs
+from taskyard.contract.messages import encode
+from taskyard.contract.parsing import parse_task
+from taskyard.contract.references import Filler, nested_deeper
+from taskyard.contract.task import OnFailure
 
 PARAMS = "params"
 """What a reference to a parameter starts with, where others have a step's id."""

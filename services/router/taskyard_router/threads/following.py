@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import date
 
-from taskyard.messages import RouteReply, Turn
+from taskyard.contract.messages import RouteReply, Turn
 from taskyard_router import chaining
 from taskyard_router.choosing import choose
 from taskyard_router.clues import Clues

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any
 
-from taskyard import references
-from taskyard.contract import Step
-from taskyard.manifest import Manifest, squash
-from taskyard.messages import Choice, Turn
+from taskyard.contract import references
+from taskyard.contract.manifest import Manifest, squash
+from taskyard.contract.messages import Choice, Turn
+from taskyard.contract.task import Step
 from taskyard_router import chaining
 from taskyard_router.choosing import takes_the_same
 from taskyard_router.draft import Draft

@@ -1,0 +1,44 @@
+"""What a running tool knows about its step."""
+
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from taskyard.contract.result import Result, Spent
+
+
+@dataclass(kw_only=True, slots=True)
+class Context:
+    """A tool gets one by taking an argument of this type."""
+
+    state: Any
+    """What the agent's lifespan yielded."""
+    caller: str
+    task_id: str
+    step: str
+    attempt: int
+    """Counts from 1, over retries and fallbacks."""
+    idempotency_key: str
+    """The same for every attempt at this step and every retry of its task, unless its input is revised."""
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    """Set when the step is cancelled or out of time. A plain function cannot be interrupted, so it can check this."""
+    _charged: tuple[float, int] | None = field(default=None, repr=False)
+    _warnings: list[str] = field(default_factory=list, repr=False)
+    _secret_paths: list[list[str | int]] = field(default_factory=list, repr=False)
+    _run: Callable[[str | Mapping[str, Any]], Awaitable[Result]] = field(repr=False)
+    _write: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
+    """Sends a piece of a model's answer to the task's subscribers."""
+    _reserved: Spent | None = field(default=None, repr=False)
+    """The most that a call to a model may cost."""
+
+    async def run(self, task: str | Mapping[str, Any]) -> Result:
+        """Run a sub-task for the same caller, within this task's scopes and budget, and give its Result."""
+        return await self._run(task)
+
+    def charge(self, *, usd: float = 0.0, tokens: int = 0) -> None:
+        """Say what this attempt has cost, in place of the tool's `cost_usd` and `cost_tokens`. Calls add up."""
+        if not (0 <= usd <= 1e6 and 0 <= tokens <= 1e9):
+            raise ValueError(f"Cannot charge {usd} USD and {tokens} tokens.")
+        so_far = self._charged or (0.0, 0)
+        self._charged = (so_far[0] + usd, so_far[1] + int(tokens))

@@ -1,0 +1,62 @@
+"""The body and the headers with which the Client sends a task."""
+
+import json
+import sys
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from taskyard.bus.connection import Headers
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.manifest import squash
+from taskyard.contract.messages import encode
+from taskyard.contract.parsing import named_id
+
+
+def identified(task: str | Mapping[str, Any], task_id: str | None) -> tuple[str, bytes]:
+    """The task's id, and a body that carries it."""
+    document: Any = task
+    if isinstance(task, str):
+        text = task.lstrip("\ufeff").strip()
+        try:
+            document = msgspec.json.decode(text) if text.startswith("{") else {"text": text}
+        except (msgspec.DecodeError, RecursionError, UnicodeError):
+            return task_id or uuid.uuid4().hex, text.encode(errors="replace")  # The planner says what is wrong.
+    document = dict(document)
+    given = [key for key, value in document.items() if squash(str(key)) == "taskid" and value is not None]
+    try:
+        if given and task_id is None:
+            return named_id(encode({"task_id": document[given[0]]})) or "", encode_exactly(document)
+        task_id = uuid.uuid4().hex if task_id is None else task_id
+        return task_id, encode_exactly(
+            {key: document[key] for key in document if key not in given} | {"task_id": task_id}
+        )
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TaskyardError("invalid_task", f"The task cannot be written as JSON: {error}.") from None
+
+
+def encode_exactly(document: Mapping[str, Any]) -> bytes:
+    """JSON, or ValueError for NaN or infinity. msgspec writes those as null, which means a field's default."""
+    if b"null" in (body := encode(document)):
+        try:
+            json.dumps(msgspec.to_builtins(document, str_keys=True), allow_nan=False)
+        except ValueError:
+            raise ValueError("it holds NaN or infinity, which is not a finite number") from None
+    return body
+
+
+def headers_of(correlation_id: str | None, traceparent: str | None) -> Headers:
+    headers: Headers = {}
+    if traceparent:
+        headers[subjects.TRACEPARENT] = traceparent
+    elif "opentelemetry.trace" in sys.modules:
+        # The program uses OpenTelemetry, so the task joins its current trace.
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(headers)
+    if correlation_id:
+        headers[subjects.CORRELATION_ID] = correlation_id
+    return headers

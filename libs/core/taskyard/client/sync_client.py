@@ -1,0 +1,94 @@
+"""The Client for programs with no event loop."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from taskyard.client.client import Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[Client, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["SyncClient", P], T]:
+    @functools.wraps(method)
+    def call(self: "SyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._run(method(self._client, *args, **kwargs))
+
+    return call
+
+
+class SyncClient:
+    """`Client`'s methods, blocking. Use it as `with SyncClient() as client`."""
+
+    def __init__(
+        self, url: str | None = None, *, caller: str | None = None, credentials: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._client = Client(url, caller=caller, credentials=credentials)
+        self.caller = self._client.caller
+
+    def __enter__(self) -> Self:
+        # The loop has a thread of its own, so that the connection answers pings between calls.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        try:
+            self._run(self._client.__aenter__())
+        except BaseException:
+            self._stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._run(self._client.__aexit__())
+        finally:
+            self._stop()
+
+    ask = _blocking(Client.ask)
+    submit = _blocking(Client.submit)
+    get = _blocking(Client.get)
+    wait = _blocking(Client.wait)
+    cancel = _blocking(Client.cancel)
+    approve = _blocking(Client.approve)
+    list = _blocking(Client.list)
+    tools = _blocking(Client.tools)
+    status = _blocking(Client.status)
+    is_operator = _blocking(Client.is_operator)
+    history = _blocking(Client.history)
+    read = _blocking(Client.read)
+    register_template = _blocking(Client.register_template)
+    save_template = _blocking(Client.save_template)
+    templates = _blocking(Client.templates)
+    fill_template = _blocking(Client.fill_template)
+    capabilities = _blocking(Client.capabilities)
+    run_template = _blocking(Client.run_template)
+    remove_template = _blocking(Client.remove_template)
+
+    def events(self, task_id: str, *, owner: str | None = None) -> Iterator[dict[str, Any]]:
+        """A task's CloudEvents from `start` to `finish`."""
+        events = self._client.events(task_id, owner=owner)
+
+        async def following() -> dict[str, Any] | None:
+            return await anext(events, None)
+
+        while (event := self._run(following())) is not None:
+            yield event
+
+    def _run(self, call: Coroutine[Any, Any, T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def _stop(self) -> None:
+        self._run(self._loop.shutdown_asyncgens())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()

@@ -1,0 +1,186 @@
+"""Reads text, JSON and YAML as people and their editors save them."""
+
+import codecs
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import IO, Any
+
+from taskyard.contract.errors import TaskyardError
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+FENCE_LINE = re.compile(r"```\w*")
+_FENCED = re.compile(rf"\s*{FENCE_LINE.pattern}[ \t]*\n(.*)\n[ \t]*```\s*", re.DOTALL)
+_NOT_PLAIN_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF-", b"{\\rtf")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_LONGEST_LINE = 64 * 1024 * 1024
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+_JSON_COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)\*/|(/\*(?s:.*))")
+LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
+_YAML_SPACING = re.compile(r"^[ \xa0-]*([\w*-]+:[ \xa0]+)?", re.MULTILINE)
+
+
+def decode_text(raw: bytes, name: str) -> str:
+    """The text of a file, with no byte order mark and with plain newlines."""
+    for encoding in _encodings(raw):
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            # Files that were joined end to end have a mark at the start of a line.
+            return re.sub(r"\r+\n|\r", "\n", text).replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
+    raise _not_text(name)
+
+
+def read_lines(file: IO[bytes], name: str) -> Iterator[str]:
+    """The lines of a file of any size, from its start. Only CR and LF end one, and a bad byte reads as U+FFFD."""
+    file.flush()
+    head = os.pread(file.fileno(), 4096, 0)
+    encoding = next(iter(_encodings(head)), None)
+    if encoding is None or "\0" in head.decode(encoding, errors="ignore"):
+        raise _not_text(name)
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    # A reader of its own, since closing a wrapper closes what is beneath it.
+    with open(file.fileno(), encoding=encoding, errors=errors, closefd=False) as text:
+        text.seek(0)
+        while line := text.readline(_LONGEST_LINE):
+            if len(line) == _LONGEST_LINE:
+                raise TaskyardError("too_large", f"{name} has a line of over {_LONGEST_LINE:,} characters.")
+            # Line by line, so that one added by another editor does not change how the rest are read.
+            if _UNDECODED.search(line):
+                line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
+            yield line.lstrip("\ufeff").rstrip("\n\x1a")
+
+
+def unfenced(text: str) -> str:
+    """Without the Markdown fence that came along from a page or a chat. An empty line keeps the numbering."""
+    return f"\n{fenced[1]}" if (fenced := _FENCED.fullmatch(text)) else text
+
+
+def _not_text(name: str) -> TaskyardError:
+    return TaskyardError("invalid_task", f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+
+
+def _encodings(raw: bytes) -> tuple[str, ...]:
+    if raw.startswith(_NOT_PLAIN_TEXT):
+        return ()
+    for mark, encoding in _BOMS:
+        if raw.startswith(mark):
+            return (encoding,)
+    head = raw[:4096]
+    if b"\0" in head:
+        return ("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be",)
+    return ("utf-8", "cp1252")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes(), str(path))
+    except OSError as error:
+        raise TaskyardError("invalid_task", f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_document(path: Path) -> Any:
+    return parse_document(read_text(path), str(path))
+
+
+def parse_document(text: str, name: str) -> Any:
+    """JSON or YAML as plain JSON values. A repeated key, NaN or infinity is an error, since a value would be lost."""
+    text = unfenced(text)
+    if is_json := name.lower().endswith(".json") and text.lstrip().startswith(("{", "[", "//", "/*")):
+        # Editors allow comments and a comma after the last item. Spaces in their place keep the numbering.
+        for pattern in (_JSON_COMMENT, LAST_COMMA):
+            text = pattern.sub(lambda found: found[0] if found.lastindex else re.sub(".", " ", found[0]), text)
+    try:
+        number = partial(_finite, name=name)
+        return json.loads(
+            text, object_pairs_hook=partial(_unique, name=name), parse_float=number, parse_constant=number
+        )
+    except RecursionError:
+        raise TaskyardError("invalid_task", f"{name} is nested too deeply.") from None
+    except ValueError as error:
+        if is_json:
+            raise TaskyardError("invalid_task", f"{name} is not valid JSON: {error}.") from None
+    return _parse_yaml(text, name)
+
+
+def _finite(text: str, name: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise TaskyardError("invalid_task", f"{name} holds {text[:40]}, which is not a finite number.")
+    return number
+
+
+def _unique(pairs: list[tuple[str, Any]], name: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise TaskyardError("invalid_task", f"{name} has the key {key!r} twice in one object.")
+        found[key] = value
+    return found
+
+
+def _parse_yaml(text: str, name: str) -> Any:
+    import yaml
+
+    # Text pasted from a page has no-break spaces where YAML needs plain ones.
+    text = _YAML_SPACING.sub(lambda found: found[0].replace("\xa0", " "), text)
+    try:
+        documents = [document for document in yaml.load_all(text, _yaml_loader()) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise TaskyardError("invalid_task", f"{name}{line}: not valid YAML: {error.problem}.{hint}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise TaskyardError("invalid_task", f"{name} is not valid YAML: {error}.") from None
+    if len(documents) > 1:
+        raise TaskyardError("invalid_task", f"{name} holds {len(documents)} YAML documents. Keep one in each file.")
+    return documents[0] if documents else None
+
+
+@cache
+def _yaml_loader() -> Any:
+    """A loader with JSON's scalars. YAML 1.1 would read the ticker ON as true, and 007 or 12:30 as numbers."""
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            seen = set()
+            for key, _ in node.value:
+                if not isinstance(key, yaml.ScalarNode) or key.value in seen:
+                    problem = f"the key {key.value!r} is repeated" if key.id == "scalar" else "a key must be text"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+                if key.value != "<<":
+                    key.tag = "tag:yaml.org,2002:str"
+            return super().construct_mapping(node, deep)
+
+        def construct_finite(self, node: yaml.ScalarNode) -> float:
+            if not math.isfinite(number := self.construct_yaml_float(node)):
+                problem = f"{node.value[:40]} is not a finite number"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+            return number
+
+    Loader.add_constructor("tag:yaml.org,2002:float", Loader.construct_finite)
+    for tag, pattern in {
+        "null": r"~|null|Null|NULL|",
+        "bool": r"true|True|TRUE|false|False|FALSE",
+        "int": r"-?(0|[1-9][0-9]*)",
+        "float": r"-?(0|[1-9][0-9]*)?(\.[0-9]+([eE][-+]?[0-9]+)?)|-?[1-9][0-9]*[eE][-+]?[0-9]+"
+        r"|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+        "merge": r"<<",
+    }.items():
+        Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{pattern})\\Z"), None)
+    return Loader

@@ -1,0 +1,1 @@
+"""What callers, services and agents say to each other. No I/O."""

@@ -1,0 +1,229 @@
+"""What an agent tells the mesh about its tools."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.metering import Meter
+from taskyard.contract.task import Criteria, spell_out
+
+Risk = Literal["low", "medium", "high"]
+Text = Literal["match", "never", "default", "model"]
+"""Whether plain text reaches a tool: when it matches, never, also when nothing else does, or only by a model's plan."""
+CATALOG_FORMAT = 1
+COMPUTED_DEFAULT = "x-computed-default"
+"""Marks a field of an input schema whose default the tool works out each time that it runs."""
+_TOOLS_A_CAPABILITY = 16
+_BYTES_A_CAPABILITY = 16 * 1024
+
+Name = Annotated[str, Meta(pattern=r"\A[\w][\w.-]{0,127}\Z")]
+Scope = Annotated[str, Meta(pattern=r"\A[^\s*]{1,128}\Z")]
+
+
+class Chart(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A line through the output's list `rows`, whose objects have a label in `x` and a number in `y`."""
+
+    rows: str
+    x: str
+    y: str
+    unit: str = ""
+    """A template for what the numbers count, such as `{currency}`."""
+
+
+class View(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How a tool's output reads in an answer. The planner fills it in, and escapes every value."""
+
+    text: list[str] = []
+    """Sentences with `{field}`, or with a format: `{field:,.2f}`, `:money`. One with a missing field is left out."""
+    rows: str | None = None
+    """The output's list of objects, shown as a table if there are `columns`, and else as links."""
+    columns: dict[str, str] = {}
+    """A heading and the template of its cells."""
+    link: dict[str, str] = {}
+    """Templates for a link's `title`, `url` and `note`: one for each row, or for the output itself."""
+    chart: Chart | None = None
+    title: str = ""
+    """A template that names the chart, the artifacts and their files."""
+    compare: dict[str, str] = {}
+    """A heading and the template of its cell. Steps whose views have the same headings share one table."""
+
+
+class ToolRef(Struct, kw_only=True, omit_defaults=True):
+    """The part of a manifest that a task needs. It is journaled, so a task does not depend on the catalog."""
+
+    name: Name
+    agent: str = ""
+    capabilities: list[Name] = []
+    scope: Scope
+    risk: Risk = "medium"
+    idempotent: bool = False
+    cost_usd: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
+    cost_tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
+    meter: Meter | None = None
+    """For a call to a model, whose cost follows from its input. It takes the place of the two costs above."""
+    timeout: Annotated[float, Meta(gt=0)] = 900.0
+    retries: Annotated[int, Meta(ge=0, le=100)] = 2
+    secret: list[str] = []
+    """Names of input and output fields, at any depth, that are kept out of events, logs and spans."""
+    criteria: Criteria = []
+    view: View | None = None
+    requires: Annotated[list[Name], Meta(max_length=8)] = []
+    """Capabilities that must have succeeded earlier in the same task."""
+    expressions: list[str] = []
+    """Inputs whose schema has the format `expression`. A reference in one of them is one number."""
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the tool is taken to change nothing, since it is low risk and idempotent."""
+        return self.idempotent and self.risk == "low"
+
+
+class Skill(Struct, kw_only=True, omit_defaults=True):
+    """Instructions for a model. A skill travels in the catalog as a tool, whose scope says who gets it."""
+
+    id: str
+    body: str = ""
+    tags: list[str] = []
+    tools: list[str] = []
+    artifact: Literal["table", "chart", "export"] | None = None
+    deferred: bool = False
+    advertise: bool = False
+
+
+class Manifest(ToolRef, kw_only=True, omit_defaults=False):
+    capabilities: Annotated[list[Name], Meta(min_length=1)]
+    display_name: str = ""
+    description: str = ""
+    examples: list[str] = []
+    priority: int = 0
+    input_schema: dict[str, Any] = {}
+    output_schema: dict[str, Any] = {}
+    vocabulary: dict[str, dict[str, list[str]]] = {}
+    """For an input: each known value, and the names that people use for it."""
+    text: Text = "match"
+    skill: Skill | None = None
+    lenient_inputs: list[str] | None = None
+    """Inputs that may take more than their schema says, through validators of their own. None if it is not known."""
+
+    def __post_init__(self) -> None:
+        # Taken from the schema as the manifest is read, so that an agent in any language only has to set the format.
+        fields = self.input_schema.get("properties")
+        named = fields.items() if isinstance(fields, dict) else ()
+        self.expressions = [name for name, field in named if _is_expression(field, self.input_schema)]
+
+    def ref(self) -> ToolRef:
+        return ToolRef(**{name: getattr(self, name) for name in ToolRef.__struct_fields__})
+
+
+class CatalogEntry(Struct):
+    """All of one agent's tools, stored under its name, so that a tool it drops is dropped at once."""
+
+    format: int
+    tools: list[Manifest]
+
+
+def checked(fields: dict[str, Any]) -> Manifest:
+    """Build a manifest, with the checks that a reader of the catalog will apply."""
+    return msgspec.convert(fields | {"criteria": spell_out(fields.get("criteria", []))}, Manifest)
+
+
+def _is_expression(field: Any, root: dict[str, Any]) -> bool:
+    """Whether a field has the format `expression`: itself, in one of its forms, or in its items."""
+    waiting, followed = [field], set()
+    while waiting:
+        schema = waiting.pop()
+        if isinstance(schema, list):
+            waiting += schema
+        elif isinstance(schema, dict):
+            if schema.get("format") == "expression":
+                return True
+            waiting += (schema[key] for key in ("anyOf", "oneOf", "allOf", "items") if key in schema)
+            if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
+                followed.add(reference)
+                waiting.append(pointed_to(reference, root))
+    return False
+
+
+def pointed_to(reference: str, schema: Any) -> Any:
+    """The part of a schema that a `$ref` names, or None."""
+    for key in reference.split("/")[1:]:
+        schema = schema.get(key) if isinstance(schema, dict) else None
+    return schema
+
+
+def expression_inputs(capabilities: Iterable[str], catalog: Iterable[Manifest]) -> dict[str, list[str]]:
+    """For each of these capabilities that has any, the inputs that are expressions."""
+    offered: dict[str, set[str]] = {}
+    for tool in catalog:
+        for capability in tool.capabilities:
+            offered.setdefault(squash(capability), set()).update(tool.expressions)
+    # With `semantic`, a name that nothing offers may be routed to any tool.
+    of_any_tool = {name for names in offered.values() for name in names}
+    return {name: sorted(inputs) for name in capabilities if (inputs := offered.get(squash(name), of_any_tool))}
+
+
+def schema_digest(tool: Manifest) -> str:
+    """Changes when the tool's arguments, their types or their defaults do, and not when only their wording does."""
+    return hashlib.sha256(msgspec.json.encode(_without_wording(tool.input_schema), order="sorted")).hexdigest()[:32]
+
+
+def _without_wording(schema: Any, *, is_map: bool = False) -> Any:
+    """`is_map` is for an object whose keys are names, so that a field called `title` stays."""
+    if isinstance(schema, list):
+        return [_without_wording(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if is_map:
+        return {name: _without_wording(item) for name, item in schema.items()}
+    return {
+        key: item
+        if key in ("default", "const", "enum")
+        else _without_wording(item, is_map=key in ("properties", "$defs"))
+        for key, item in schema.items()
+        if key not in ("title", "description", "examples")
+    }
+
+
+def oversized(tools: list[Manifest]) -> str | None:
+    """Why an agent's tools would crowd others out of a route, which must fit in one message, if they would."""
+    counts: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    for tool in tools:
+        size = len(msgspec.json.encode(tool.ref()))
+        for capability in set(map(squash, tool.capabilities)):
+            counts[capability] += 1
+            sizes[capability] += size
+            if counts[capability] > _TOOLS_A_CAPABILITY or sizes[capability] > _BYTES_A_CAPABILITY:
+                limit = (
+                    f"{_TOOLS_A_CAPABILITY} tools, whose names, views and criteria take {_BYTES_A_CAPABILITY:,} bytes"
+                )
+                return f"With {tool.name}, it passes the limit for one agent and one capability: {limit}."
+    return None
+
+
+def tools_named(name: str, catalog: list[Manifest]) -> list[ToolRef]:
+    """The tools that have this name or this capability, in the order in which a step tries them."""
+    found = [tool for tool in catalog if squash(name) in map(squash, (tool.name, *tool.capabilities))]
+    if not found:
+        hint = did_you_mean(name, (known for tool in catalog for known in (tool.name, *tool.capabilities)))
+        raise TaskyardError("no_tool", f"The catalog has no tool or capability {name[:140]!r}.{hint}")
+    return [tool.ref() for tool in sorted(found, key=lambda tool: -tool.priority)]
+
+
+def writes(tool: ToolRef) -> bool:
+    """A tool is taken to write unless its manifest shows that it only reads."""
+    action = tool.scope.rpartition(":")[2].casefold()
+    if tool.risk == "high" or action == "write":
+        return True
+    return action != "read" and not (tool.idempotent and tool.risk == "low")
+
+
+def squash(name: str) -> str:
+    """The form in which names are compared: case and separators do not count."""
+    return re.sub(r"[\W_]+", "", name.casefold())

@@ -1,0 +1,317 @@
+"""What the services say to each other. Unknown fields are ignored, so that versions can be mixed in an upgrade."""
+
+import hashlib
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import Risk, ToolRef
+from taskyard.contract.result import BlobRef, Spent
+from taskyard.contract.task import Budget, Step
+
+encode = msgspec.json.Encoder().encode
+
+
+class Message(Struct, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Failure(Message):
+    """The reply to any request that failed."""
+
+    error: Error
+
+
+class Payload(Message):
+    """A JSON value: its exact bytes, or a reference to them if they are large."""
+
+    json: Raw = msgspec.field(default_factory=lambda: Raw(b"null"))
+    ref: BlobRef | None = None
+
+
+# planner and router
+
+
+class Turn(Message):
+    """The last task on a thread. Inputs are as its plan had them, less any secrets."""
+
+    text: str | None = None
+    steps: list[Step] = []
+    question: str | None = None
+
+
+class RouteRequest(Message):
+    caller: str
+    task_id: str
+    text: str | None = None
+    capabilities: list[str] = []
+    semantic: bool = False
+    earlier: Turn | None = None
+    rank: bool = False
+    """Asks for `ranked`, and no plan."""
+
+
+class Candidate(Message):
+    capability: str
+    score: float
+
+
+class Choice(Message):
+    """Why a step got its capability."""
+
+    reason: str
+    candidates: list[Candidate] = []
+
+
+class Route(Message):
+    """A capability's tools, best first, or the reason why it has none."""
+
+    tools: list[ToolRef] = []
+    error: Error | None = None
+    choice: Choice | None = None
+
+
+class RouteReply(Message):
+    routes: dict[str, Route] = {}
+    """By capability, spelt as in the request or in `steps`."""
+    steps: list[Step] = []
+    """The plan for a text. The caller's words in an input are escaped, so they are never read as references."""
+    choices: dict[str, Choice] = {}
+    """By step id."""
+    question: str | None = None
+    """What to ask the caller, if a step lacks an input."""
+    export: bool = False
+    """The text asks for the thread's last answer as a file, and has no steps."""
+    sure: bool = False
+    """Whether the plan for a text is clear enough to need no model."""
+    ranked: list[str] = []
+    """Capabilities, nearest to the text first."""
+    revision: int | None = None
+    """Set if the routes are by exact name, and so hold for as long as the catalog has this revision."""
+    warnings: list[str] = []
+    error: Error | None = None
+    """`unavailable` makes the task wait. Any other code fails it."""
+
+
+# planner and scoper
+
+
+class StepToScope(Message, kw_only=True):
+    step: str
+    attempt: int
+    capability: str = ""
+    tools: list[ToolRef] = []
+    """In the order in which to try them."""
+    input: Payload
+    approved: bool = False
+    """Whether an operator has allowed the first of `tools` to run with this input."""
+
+
+class ScopeRequest(Message, kw_only=True):
+    caller: str
+    task_id: str
+    run: str
+    deadline: float
+    seconds: float = 0.0
+    """The budget that gave the deadline. If the caller's ceiling is lower, tokens expire that much sooner."""
+    scopes: list[list[str]] = []
+    """What the task and each of its ancestors asked for. A scope must be in every list."""
+    steps: list[StepToScope]
+
+
+class Verdict(Message):
+    """`denials` are for the first tools, one each. The tool after them has a token, or needs an approval."""
+
+    denials: list[Error] = []
+    token: str | None = None
+    needs_approval: Risk | None = None
+    policy: str = ""
+    """The digest of the policy that was applied."""
+    ceiling: Budget | None = None
+    """The most that the policy lets one of this caller's tasks spend."""
+
+
+class ScopeReply(Message):
+    verdicts: list[Verdict] = []
+    error: Error | None = None
+
+
+class RoleRequest(Message):
+    caller: str
+    logged_in: bool = False
+
+
+class Role(Message):
+    operator: bool = False
+    error: Error | None = None
+
+
+class ExplainRequest(Message):
+    caller: str
+    tools: list[ToolRef]
+    input: dict[str, Any] | None = None
+    scopes: list[list[str]] = []
+    task_id: str = ""
+
+
+# planner and agents
+
+
+ORDER_FORMAT = 1
+
+Execution = Annotated[str, Meta(max_length=32)]
+"""Names one call of a tool's function. An attempt has several if it is delivered again."""
+
+
+class Order(Message):
+    """One attempt at a step."""
+
+    format: int
+    caller: str
+    task_id: str
+    run: str
+    """Tells apart two tasks that had the same id, one after the other expired."""
+    step: str
+    attempt: int
+    tool: str
+    input: Payload
+    token: str
+    seconds: float | None = None
+    """The step's own time budget."""
+    reserved: Spent | None = None
+    """For a call to a model: the most that it may cost."""
+    secrets: list[str] = []
+    """Secret text that references copied into the input, to be kept out of logs and spans."""
+    more_secrets: Payload | None = None
+    """A list of those that are too long for `secrets`."""
+    secret_fields: list[str] = []
+    """The tool's in the catalog, where it also has those of the other tools for its capabilities."""
+    schema: str = ""
+    """If an operator approved the step: the `schema_digest` of the tool as they saw it."""
+    idempotency_key: str | None = None
+    """In place of the step's own `step_key`, if it is retried from another task or its input was revised."""
+
+
+def step_key(caller: str, task_id: str, run: str, step: str, changes: dict[str, Any] | None = None) -> str:
+    """A key that stands for one step of one task, and for no other."""
+    return hashlib.sha256(encode([caller, task_id, run, step, *([changes] if changes else [])])).hexdigest()[:32]
+
+
+class Outcome(Message, tag="outcome"):
+    output: Payload | None = None
+    error: Error | None = None
+    ran: bool = True
+    """False only if it is certain that no tool code ran."""
+    transient: bool = False
+    """Whether another try could end differently."""
+    retry_after: Annotated[float, Meta(ge=0)] | None = None
+    instead: dict[str, Any] | None = None
+    """Changes to the input that the tool suggests, after `no_data`."""
+    usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    """With `tokens`, what the step cost, if not what the tool's manifest says."""
+    tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
+    replica: Annotated[str, Meta(max_length=256)] = ""
+    execution: Execution = ""
+    """As in its `SubTaskRequest`s, if the tool made any."""
+    secret_paths: list[list[str | int]] = []
+    """Where the output holds a value that the tool gave as a secret, whatever its manifest says."""
+    warnings: Annotated[list[Annotated[str, Meta(max_length=1000)]], Meta(max_length=10)] = []
+
+
+class Words(Message, tag="words"):
+    """A piece of an answer that is being written, and how many characters came before it."""
+
+    text: str
+    offset: int = 0
+
+
+class SubTaskRequest(Message, tag="subtask"):
+    """A running tool asks for a sub-task, and asks again until it has the Result."""
+
+    key: Annotated[str, Meta(max_length=128)]
+    """`<hash>-<n>`, for the nth time that this execution asks for this task."""
+    task: Raw
+    execution: Execution = ""
+
+
+class SubTaskReply(Message):
+    result: Payload | None = None
+    """Absent while the sub-task runs."""
+    error: Error | None = None
+
+
+class StillOut(Message):
+    """Asked when no planner answers a tool. Its planner may be down, or this may be a late copy of a finished step."""
+
+    caller: str
+    task_id: str
+    run: str
+    step: str
+    attempt: int
+
+
+class CancelRun(Message):
+    run: str
+
+
+class DeadLetter(Message, kw_only=True):
+    """A message that was given up on, kept for inspection."""
+
+    format: int
+    service: str
+    caller: str
+    task_id: str
+    step: str | None = None
+    reason: str
+    body: Raw
+
+
+# planner and auditor
+
+
+class ListRequest(Message):
+    owner: str | None = None
+    """Everyone's tasks, if absent."""
+    status: str | None = None
+    since: str | None = None
+    cursor: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=500)] = 100
+
+
+class ExpiredTask(Message):
+    caller: str
+    task_id: str
+    run: str
+
+
+class ExpiredRequest(Message):
+    before: float
+    """Name tasks that finished before this time."""
+    deleted: list[ExpiredTask] = []
+    """Those named last time, which are gone from the journal now."""
+
+
+class ExpiredReply(Message):
+    tasks: list[ExpiredTask] = []
+    error: Error | None = None
+
+
+# every service
+
+
+class RollCall(Message):
+    inbox: str
+    key: str
+
+
+class Replica(Message):
+    service: str
+    replica: str
+    notes: dict[str, Any] = {}
+    """What `doctor` should know. A `warning` is shown as one."""
+    handled: int = 0
+    """Since the process started: a planner's tasks, an agent's steps, an auditor's events, or others' requests."""
+    errors: int = 0
+    """Those of them that failed. For an auditor, the tries at sealing that failed."""

@@ -1,0 +1,208 @@
+"""Turns a body into a checked Task, or says where and why it cannot be one."""
+
+import graphlib
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from typing import Any, NoReturn
+
+import msgspec
+
+from taskyard.config.settings import Settings, variable
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.manifest import squash
+from taskyard.contract.references import needs_of, nested_deeper, references_in
+from taskyard.contract.task import MAX_ID_CHARS, Budget, Step, Task, spell_out
+
+_STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
+_LIST_OF_STEPS = re.compile(r"""\s*\[\s*\{.*?["']?(capability|task|input)["']?\s*:""", re.DOTALL | re.IGNORECASE)
+_FIELDS = {kind: {squash(name): name for name in kind.__struct_fields__} for kind in (Task, Step, Budget)}
+_YES_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def parse_task(body: bytes, limits: Settings, depth: int = 0) -> Task:
+    """Read a task from the wire. `depth` is the number of tasks above it."""
+    check_size(body, limits)
+    try:
+        text = body.decode("utf-8-sig").strip()
+    except UnicodeDecodeError as error:
+        _refuse(f"The task is not UTF-8: byte {error.start} cannot be read. Send it as UTF-8.")
+    document = _parse_json(text, limits) if text.startswith("{") else {"text": text}
+    try:
+        task = msgspec.convert(_tidy_task(document, ""), Task, strict=False)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at `$.")
+        hint = ' The one value is "continue".' if place.endswith("on_failure`") else ""
+        _refuse(f"{place.rstrip('`') or 'The task'}: {cause.replace('`', '')}.{hint}")
+    _within(_count_steps(task), "The task", "steps", limits, "max_steps")
+    _check_task(task, "", frozenset(), limits, depth)
+    return task
+
+
+def check_size(body: bytes, limits: Settings) -> None:
+    _within(len(body), "The task", "bytes", limits, "max_task_bytes")
+
+
+def named_id(body: bytes) -> str | None:
+    """The id in a body that may be wrong in other ways, so that its rejection can carry it."""
+    try:
+        document = msgspec.json.decode(body.decode("utf-8-sig"), type=dict[str, Any])
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+    named = next((value for key, value in document.items() if squash(key) == "taskid"), None)
+    return str(named) if type(named) in (str, int) and 0 < len(str(named)) <= MAX_ID_CHARS else None
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TaskyardError("invalid_task", message) from None
+
+
+def _within(size: int, what: str, unit: str, limits: Settings, field: str) -> None:
+    if size > (limit := getattr(limits, field)):
+        raise TaskyardError("too_large", f"{what} has {size:,} {unit}, and the limit is {limit:,} ({variable(field)}).")
+
+
+def _parse_json(text: str, limits: Settings) -> Any:
+    too_deep = f"The task's JSON is nested more than {limits.max_json_depth} deep ({variable('max_json_depth')})."
+    try:
+        document = msgspec.json.decode(text)
+    except RecursionError:
+        _refuse(too_deep)
+    except msgspec.DecodeError as error:
+        cause = str(error).removeprefix("JSON is malformed: ")
+        if offset := re.search(r" \(byte (\d+)\)", cause):
+            before = text.encode()[: int(offset[1])].decode(errors="ignore").split("\n")
+            cause = f"{cause[: offset.start()]} at line {len(before)}, column {len(before[-1]) + 1}"
+        _refuse(
+            f"The task starts with '{{', so it was read as JSON, and it is not valid JSON: {cause}. "
+            'To send it as plain words, use {"text": "..."}.'
+        )
+    if nested_deeper(document, limits.max_json_depth):
+        _refuse(too_deep)
+    return document
+
+
+def _tidy(document: Any, kind: type[Task | Step | Budget], place: str) -> Any:
+    """Give keys their proper spelling and drop nulls. A value of the wrong type is left for msgspec to name."""
+    if not isinstance(document, dict):
+        return document
+    fields = _FIELDS[kind]
+    tidied: dict[str, Any] = {}
+    for key, value in document.items():
+        name = key if key in kind.__struct_fields__ else fields.get(squash(key))
+        if name is None:
+            hint = did_you_mean(key, fields.values()) or f" The fields are: {', '.join(fields.values())}."
+            _refuse(f"{place}{key[:100]}: unknown field.{hint}")
+        if name in tidied:
+            _refuse(f"{place}{name} is given twice.")
+        if value is None:
+            continue
+        if name in ("id", "task_id", "thread_id", "retry_of") and type(value) is int:
+            value = str(value)
+        elif name in ("needs", "scopes") and type(value) in (str, int, list):
+            value = [str(item) if type(item) is int else item for item in (value if type(value) is list else [value])]
+        elif name in ("parallel", "semantic", "dry_run", "force") and isinstance(value, str):
+            value = _YES_NO.get(value.strip().lower(), value)
+        elif name in ("planner", "on_failure", "capability") and isinstance(value, str):
+            value = value.strip() if name == "capability" else value.strip().lower()
+        elif name == "criteria":
+            value = spell_out(value)
+        elif name == "budget":
+            value = _tidy(value, Budget, f"{place}budget.")
+        elif name == "task":
+            value = _tidy_task({"text": value} if isinstance(value, str) else value, f"{place}task.")
+        tidied[name] = value
+    return tidied
+
+
+def _tidy_task(document: Any, place: str) -> Any:
+    task = _tidy(document, Task, place)
+    if isinstance(task, dict) and isinstance(task.get("steps"), list):
+        task["steps"] = [_tidy(step, Step, f"{place}steps[{index}].") for index, step in enumerate(task["steps"])]
+    return task
+
+
+def _count_steps(task: Task) -> int:
+    return sum(1 + (_count_steps(step.task) if step.task else 0) for step in task.steps or ())
+
+
+def _check_task(task: Task, place: str, outer: frozenset[str], limits: Settings, depth: int) -> None:
+    name = place.rstrip(".") or "The task"
+    if depth > limits.max_subtask_depth:
+        limit = f"{limits.max_subtask_depth} deep ({variable('max_subtask_depth')})"
+        _refuse(f"{name}: sub-tasks may be nested {limit}, and this one is deeper.")
+    given = [field for field in ("text", "steps", "retry_of") if getattr(task, field) is not None]
+    if len(given) != 1:
+        _refuse(f"{name} needs either text or steps, and has {' and '.join(given) or 'neither'}.")
+    if depth and (task.task_id or task.retry_of):
+        _refuse(f"{name}: a sub-task gets its id from its parent, so it takes no task_id or retry_of.")
+    if task.text is not None:
+        task.text = unicodedata.normalize("NFC", task.text)  # macOS writes ü as two characters.
+        if not any(character.isprintable() and not character.isspace() for character in task.text):
+            _refuse(f"{name} has empty text. Say what you want, or send JSON steps.")
+        _within(len(task.text), f"{name}'s text", "characters", limits, "max_text_chars")
+        if _LIST_OF_STEPS.match(task.text):  # As words, it would go to a search engine, with any secrets in it.
+            _refuse(f'{name} is a list of steps, and not a task. Send it as {{"steps": [...]}}.')
+    if task.steps is not None:
+        if not task.steps:
+            _refuse(f"{place}steps is empty. Give at least one step.")
+        order = _name_steps(task.steps, place)
+        visible = outer | order.keys()
+        for index, step in enumerate(task.steps):
+            _check_step(step, f"{place}steps[{index}]", order, visible, limits, depth)
+        _check_order(task.steps, order, task.parallel, place)
+
+
+def _name_steps(steps: list[Step], place: str) -> dict[str, int]:
+    order: dict[str, int] = {}
+    taken = {step.id.strip() for step in steps}
+    for index, step in enumerate(steps):
+        step.id = step.id.strip()
+        if not step.id:
+            step.id = f"step{index + 1}"
+            while step.id in taken:
+                step.id += "_"
+        if not _STEP_ID.fullmatch(step.id) or not step.id.isprintable():
+            _refuse(f"{place}steps[{index}].id: {step.id[:140]!r} must be up to 128 characters, none of . $ {{ }} [ ].")
+        if step.id in order:
+            _refuse(f"{place}steps[{index}].id: {step.id!r} is repeated. It is the id of steps[{order[step.id]}] too.")
+        order[step.id] = index
+    return order
+
+
+def _check_step(
+    step: Step, place: str, siblings: Collection[str], visible: frozenset[str], limits: Settings, depth: int
+) -> None:
+    if (step.capability is None) == (step.task is None):
+        _refuse(f"{place} needs either a capability or a task, and has {'both' if step.task else 'neither'}.")
+    if step.task is not None:
+        if step.input:
+            _refuse(f"{place}.input: a step that holds a task takes no input. Put references in the task itself.")
+        _check_task(step.task, f"{place}.task.", visible, limits, depth + 1)
+    _check_known(((name, f"{place}.needs") for name in step.needs), siblings, "")
+    _check_known(references_in(step, place), visible, " Write $${ for a literal ${.")
+
+
+def _check_known(names: Iterable[tuple[str, str]], known: Collection[str], advice: str) -> None:
+    for name, place in names:
+        if name not in known:
+            _refuse(f"{place}: there is no step {name[:128]!r} to refer to.{did_you_mean(name, known) or advice}")
+
+
+def _check_order(steps: list[Step], order: dict[str, int], parallel: bool, place: str) -> None:
+    needs = {step.id: [name for name in needs_of(step) if name in order] for step in steps}
+    later = next(((step, name) for step in needs for name in needs[step] if order[name] >= order[step]), None)
+    if later is None:
+        return
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        shown = " -> ".join(cycle if len(cycle) <= 20 else [*cycle[:10], "...", *cycle[-2:]])
+        _refuse(f"{place}steps[{order[cycle[0]]}] is in a cycle, where each step needs the next: {shown}.")
+    if not parallel:
+        step, name = later
+        _refuse(
+            f"{place}steps[{order[step]}]: {step!r} needs {name!r}, which comes later, and steps run in the order "
+            'listed. Move it, or set "parallel": true.'
+        )

@@ -1,0 +1,130 @@
+"""What a caller gets back. Fields are only ever added."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from taskyard.contract.errors import Error
+from taskyard.contract.task import Budget, Criterion
+
+Status = Literal[
+    "running", "waiting", "completed", "partial", "failed", "rejected", "cancelled", "planned", "needs_input"
+]
+UNFINISHED: tuple[Status, ...] = ("running", "waiting")
+
+
+class PlanStep(Struct, omit_defaults=True):
+    """A step as the journal and the Result show it: secrets masked, and `needs` including its references."""
+
+    id: str
+    capability: str | None
+    input: dict[str, Any]
+    needs: list[str]
+    task: dict[str, Any] | None = None
+    budget: Budget | None = None
+    criteria: list[Criterion] = []
+
+
+class StepResult(Struct):
+    success: bool
+    tool: str | None
+    output: Any
+    error: Error | None
+
+
+class Approval(Struct):
+    """What an operator is asked to allow. `task_id` is a sub-task's, if the step belongs to one."""
+
+    task_id: str
+    step: str
+    tool: str
+    agent: str
+    scope: str
+    risk: str
+    input: dict[str, Any]
+    expires_at: float
+    id: str = "1"
+    """Counts the times that this step has asked. It asks again for a fallback tool or a revised input."""
+
+
+class Spent(Struct, frozen=True):
+    usd: float = 0.0
+    seconds: float = 0.0
+    steps: int = 0
+    tokens: int = 0
+
+
+class BlobRef(Struct, frozen=True):
+    """A JSON value stored in chunks at `<subject>.0` to `<subject>.<chunks - 1>`."""
+
+    subject: str
+    chunks: int
+    size: int
+    sha256: str
+
+
+class Artifact(Struct, kw_only=True, omit_defaults=True):
+    """An answer's data for a program. A field that has its default is left out."""
+
+    kind: str
+    """`table`, `chart` or `export`."""
+    title: str
+    steps: list[str]
+    """The steps whose outputs it holds."""
+    source: str = ""
+    sample: bool = False
+    columns: list[str] = []
+    rows: list[list[Any]] = []
+    """A JSON value for each column. A chart's rows are its points: a label and a number."""
+    omitted: int = 0
+    """How many rows were left out to keep it within bounds."""
+    filename: str = ""
+    media_type: str = ""
+    content: str = ""
+    """An export's text."""
+
+
+class Result(Struct, kw_only=True):
+    """Where a task stands. `msgspec.to_builtins(result)` gives its JSON form."""
+
+    task_id: str
+    status: Status
+    answer: str = ""
+    plan: list[PlanStep] = []
+    results: dict[str, StepResult] = {}
+    error: Error | None = None
+    warnings: list[str] = []
+    trace_id: str = ""
+    trace_url: str | None = None
+    """The trace in Jaeger, if the planner knows its address."""
+    demo: bool = False
+    waiting_for: str | None = None
+    approvals: list[Approval] = []
+    spent: Spent = msgspec.field(default_factory=Spent)
+    artifacts: list[Artifact] = []
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+class TaskSummary(Struct, kw_only=True):
+    """One row of `control.list`. Times are RFC 3339."""
+
+    task_id: str
+    caller: str
+    status: Status
+    text: str | None
+    started_at: str
+    finished_at: str | None
+    trace_id: str
+
+
+class TaskPage(Struct):
+    tasks: list[TaskSummary]
+    cursor: str | None
+
+
+def rejected(task_id: str, error: Error, trace_id: str = "") -> Result:
+    return Result(task_id=task_id, status="rejected", answer=error.message, error=error, trace_id=trace_id)

@@ -1,0 +1,1 @@
+"""Runs a service: its connection, its health checks, and its stop."""

@@ -1,0 +1,1 @@
+"""Step tokens, and the keys that sign them."""

@@ -1,0 +1,172 @@
+"""What a policy says about one caller, one tool and one input. Pure."""
+
+import functools
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, get_args
+
+import msgspec
+
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import Risk, ToolRef, squash, writes
+from taskyard.contract.task import Budget
+from taskyard.security.policy import EVERYONE, Limit, Policy, ToolRule
+
+_RISKS: tuple[Risk, ...] = get_args(Risk)
+_MISSING = object()
+
+
+class Ruling(NamedTuple):
+    denial: Error | None
+    risk: Risk
+    needs_approval: bool
+
+
+class Explanation(msgspec.Struct):
+    tool: str
+    agent: str
+    outcome: Literal["runs", "waits", "denied", "blocked"]
+    reasons: list[str]
+    ceiling: Budget | None
+    policy: str
+
+
+def rule(policy: Policy, caller: str, narrowed: Sequence[Sequence[str]], tool: ToolRef, input: Any) -> Ruling:
+    """`input` is None when it is not known, or `reads_input` says that it does not matter."""
+    rules = _rules_for(policy, tool)
+    risk = max([tool.risk, *(found.risk for _, found in rules if found.risk)], key=_RISKS.index)
+    denial = next(_denials(policy, caller, narrowed, tool, input), None)
+    return Ruling(denial, risk, _RISKS.index(risk) >= _RISKS.index(policy.approval_risk))
+
+
+def reads_input(policy: Policy, tool: ToolRef) -> bool:
+    return writes(tool) or any(found.limits for _, found in _rules_for(policy, tool))
+
+
+def explain(
+    policy: Policy, caller: str, tool: ToolRef, input: dict[str, Any] | None, narrowed: Sequence[Sequence[str]] = ()
+) -> Explanation:
+    ruling, caller_rule = rule(policy, caller, narrowed, tool, input), policy.rule_for(caller)
+    ceiling = caller_rule.budget.as_budget if caller_rule.budget else None
+    if ruling.denial:
+        outcome: Any = ruling.denial.code
+        return Explanation(tool.name, tool.agent, outcome, [ruling.denial.message], ceiling, policy.digest)
+    pattern = next(pattern for pattern in caller_rule.scopes if covers([pattern], tool.scope))
+    entry = caller if caller in policy.callers else EVERYONE
+    raised = f", raised from {tool.risk} by the policy" if ruling.risk != tool.risk else ""
+    reasons = [
+        f"It needs the scope {tool.scope}, and the entry for {entry!r} has {pattern}.",
+        f"Its risk is {ruling.risk}{raised}, and an operator decides from {policy.approval_risk} up.",
+    ]
+    for name, found in _rules_for(policy, tool):
+        if found.agents is not None:
+            reasons.append(f"{name} is pinned to {', '.join(found.agents)}.")
+        reasons += (f"{field} must be {_wording(limit)}." for field, limit in found.limits.items())
+    if writes(tool) and policy.blocklist:
+        reasons.append(f"It may write, so its input must hold none of: {', '.join(policy.blocklist)}.")
+    outcome = "waits" if ruling.needs_approval else "runs"
+    return Explanation(tool.name, tool.agent, outcome, reasons, ceiling, policy.digest)
+
+
+def covers(patterns: Iterable[str], scope: str) -> bool:
+    scope = scope.casefold()
+    return any(
+        scope.startswith(pattern[:-1]) if pattern.endswith("*") else scope == pattern
+        for pattern in map(str.casefold, patterns)
+    )
+
+
+def _rules_for(policy: Policy, tool: ToolRef) -> list[tuple[str, ToolRule]]:
+    """By any of its names, whichever the step asked for, so that a second capability is no way round a rule."""
+    if not policy.tools:
+        return []
+    names = {squash(name) for name in (tool.name, *tool.capabilities)}
+    return [(name, found) for name, found in policy.tools.items() if squash(name) in names]
+
+
+def _denials(
+    policy: Policy, caller: str, narrowed: Sequence[Sequence[str]], tool: ToolRef, input: Any
+) -> Iterator[Error]:
+    """No message quotes the input, which may be secret."""
+    needs = f"{tool.name} needs the scope {tool.scope}"
+    if not covers(policy.rule_for(caller).scopes, tool.scope):
+        yield Error("denied", f"{needs}, which the policy does not give {caller}. An operator can add it.")
+    if not all(covers(scopes, tool.scope) for scopes in narrowed):
+        yield Error("denied", f"{needs}, which is not in the scopes of this task, or of a task above it.")
+    for name, found in _rules_for(policy, tool):
+        if found.agents is not None and tool.agent not in found.agents:
+            pinned = ", ".join(found.agents) or "no agent"
+            yield Error("denied", f"The policy pins {name} to {pinned}, and this {tool.name} is {tool.agent}'s.")
+        for field, limit in found.limits.items() if input is not None else ():
+            if not all(_within(value, limit) for value in _values(input, field.split("."))):
+                yield Error(
+                    "denied", f"The policy lets {tool.name} run only with {field} given, and {_wording(limit)}."
+                )
+    if input is not None and writes(tool) and (phrase := _blocked(input, tuple(policy.blocklist))):
+        yield Error("blocked", f"The input holds {phrase!r}, which the policy's blocklist keeps from tools that write.")
+
+
+def _values(value: Any, path: list[str]) -> Iterator[Any]:
+    """Every value at a path, through lists. A missing one breaks the limit, since the tool's default is not known."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _values(item, path)
+    elif not path:
+        yield value
+    else:
+        items = value.items() if isinstance(value, dict) else ()
+        for item in [item for key, item in items if squash(key) == squash(path[0])] or [_MISSING]:
+            yield from _values(item, path[1:])
+
+
+def _within(value: Any, limit: Limit) -> bool:
+    if limit.one_of is not None and not any(_same(value, allowed) for allowed in limit.one_of):
+        return False
+    if limit.min is None and limit.max is None:
+        return True
+    try:
+        # A tool's own validation turns "150" into a number, so the limit must too.
+        number = float(value) if type(value) is str else value if type(value) in (int, float) else math.nan
+    except ValueError:
+        return False
+    return bool((limit.min is None or number >= limit.min) and (limit.max is None or number <= limit.max))
+
+
+def _same(value: Any, allowed: Any) -> bool:
+    return bool(value == allowed) and isinstance(value, bool) == isinstance(allowed, bool)
+
+
+def _wording(limit: Limit) -> str:
+    parts = [
+        f"at {end} {bound:,.15g}" for end, bound in (("least", limit.min), ("most", limit.max)) if bound is not None
+    ]
+    if limit.one_of is not None:
+        parts.append(f"one of {msgspec.json.encode(limit.one_of).decode()}")
+    return " and ".join(parts)
+
+
+def _blocked(input: Any, blocklist: tuple[str, ...]) -> str | None:
+    # Joined, so that a command given as a list of arguments reads as one.
+    text = _plain(" ".join(_strings(input)))
+    return next((phrase for phrase in blocklist if _pattern(phrase).search(text)), None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _pattern(phrase: str) -> re.Pattern[str]:
+    """From the start of a word, so that `confirm -rf` passes. Its end is open, so that `rm -rfv` does not."""
+    words = _plain(phrase).split()
+    return re.compile((r"(?<![^\W_])" if words[0][0].isalnum() else "") + r"\s+".join(map(re.escape, words)))
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)

@@ -1,0 +1,171 @@
+"""The policy file."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    ValidationError,
+    model_validator,
+)
+
+from taskyard.config.files import read_document
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.manifest import Risk, squash
+from taskyard.contract.task import Budget
+
+EVERYONE = "*"
+LOCAL_CALLER = "local"
+_BLOCKLIST = ("rm -rf", "rm -fr", "rm -r -f", "rm -f -r", "reset --hard", "drop table")
+
+
+def _scope_pattern(pattern: str) -> str:
+    if not pattern or "*" in pattern[:-1] or any(character.isspace() for character in pattern):
+        raise ValueError(f"{pattern!r} is not a scope. Write one like finance:read, web:* or *")
+    return pattern
+
+
+def _caller_name(name: str) -> str:
+    if name != EVERYONE and not subjects.is_caller(name):
+        raise ValueError(f"{name!r} cannot name a caller")
+    return name
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_Scopes = Annotated[list[Annotated[str, AfterValidator(_scope_pattern)]], BeforeValidator(_as_list)]
+_Risk = Annotated[Risk, BeforeValidator(lambda risk: risk.lower() if isinstance(risk, str) else risk)]
+_Caller = Annotated[str, AfterValidator(_caller_name)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return {} if given is None else given
+        fields = {squash(name): name for name in cls.model_fields}
+        spelt: dict[str, Any] = {}
+        for key, value in given.items():
+            name = fields.get(squash(key))
+            if name is None:
+                hint = did_you_mean(key, cls.model_fields) or f" The keys are: {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown key {key!r}.{hint}")
+            if name in spelt:
+                raise ValueError(f"{name} is given twice")
+            if value is not None:
+                spelt[name] = value
+        return spelt
+
+
+class Ceiling(_Section):
+    usd: NonNegativeFloat | None = None
+    seconds: PositiveFloat | None = None
+    steps: NonNegativeInt | None = None
+    tokens: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _fits_a_budget(self) -> Self:
+        self.as_budget  # noqa: B018 (a ValidationError of msgspec's is a ValueError)
+        return self
+
+    @cached_property
+    def as_budget(self) -> Budget:
+        return msgspec.convert(self.model_dump(), Budget)
+
+
+class CallerRule(_Section):
+    scopes: _Scopes = []
+    budget: Ceiling | None = None
+
+
+class Limit(_Section):
+    min: float | None = None
+    max: float | None = None
+    one_of: list[JsonValue] | None = None
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.min is None and self.max is None and self.one_of is None:
+            raise ValueError("give min, max or one_of")
+        return self
+
+
+class ToolRule(_Section):
+    agents: Annotated[list[str], BeforeValidator(_as_list)] | None = None
+    risk: _Risk | None = None
+    limits: dict[str, Limit] = {}
+
+
+class Policy(_Section):
+    version: Literal[1] = 1
+    callers: dict[_Caller, CallerRule] = {}
+    operators: Annotated[list[_Caller], BeforeValidator(_as_list)] = []
+    tools: dict[str, ToolRule] = {}
+    """By a tool's name, or by a capability."""
+    approval_risk: _Risk = "high"
+    """The lowest risk that waits for an operator."""
+    blocklist: Annotated[list[Annotated[str, Field(pattern=r"\S")]], BeforeValidator(_as_list)] = list(_BLOCKLIST)
+
+    @cached_property
+    def document(self) -> str:
+        """All that it says, defaults too."""
+        return self.model_dump_json(exclude_none=True, indent=2)
+
+    @cached_property
+    def digest(self) -> str:
+        """Names this policy in the audit."""
+        return hashlib.sha256(self.document.encode()).hexdigest()[:16]
+
+    @cached_property
+    def pins(self) -> dict[str, list[str]]:
+        """For each squashed name that is pinned, the agents that all of its rules list."""
+        found: dict[str, list[str]] = {}
+        for name, rule in self.tools.items():
+            if rule.agents is not None:
+                found[squash(name)] = [agent for agent in found.get(squash(name), rule.agents) if agent in rule.agents]
+        return found
+
+    def is_operator(self, caller: str) -> bool:
+        return caller in self.operators or EVERYONE in self.operators
+
+    def rule_for(self, caller: str) -> CallerRule:
+        return self.callers.get(caller) or self.callers.get(EVERYONE) or CallerRule()
+
+
+def default_policy(*, secure: bool) -> Policy:
+    """For a mesh with no policy file. Operators see every task, so on a secure mesh only `local` is one."""
+    return Policy(callers={EVERYONE: CallerRule(scopes=[EVERYONE])}, operators=[LOCAL_CALLER if secure else EVERYONE])
+
+
+def load_policy(path: Path) -> Policy:
+    document = read_document(path)
+    if not isinstance(document, dict):
+        found = "is empty" if document is None else "is not a mapping"
+        raise TaskyardError(
+            "invalid_input", f"The policy {path} {found}. It needs `callers`, and may have `operators`."
+        )
+    try:
+        return Policy.model_validate(document)
+    except ValidationError as error:
+        problems = (
+            f"{'.'.join(map(str, found['loc'])) or 'At the top'}: {found['msg'].removeprefix('Value error, ')}"
+            for found in error.errors()
+        )
+        raise TaskyardError("invalid_input", f"The policy {path} is not valid. {' '.join(problems)}") from None

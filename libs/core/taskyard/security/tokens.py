@@ -1,0 +1,161 @@
+"""Step tokens: Ed25519 JWTs with Transaction Token claims, each good for one attempt with one input.
+
+There is one algorithm and one issuer, so they are written and read here, and signed by libsodium. PyJWT takes twice as
+long. The tests hold them against it, both ways.
+"""
+
+import base64
+import functools
+import hashlib
+import math
+import time
+from typing import Any, NamedTuple
+
+import msgspec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from nacl.exceptions import BadSignatureError
+from nacl.signing import SigningKey, VerifyKey
+
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import Bus, persist
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import Payload, encode
+
+KEY_FORMAT = 1
+_ALGORITHM = "EdDSA"
+_decode_claims = msgspec.json.Decoder(dict[str, Any]).decode
+_TRUST_SECONDS = 30.0
+"""How long a public key is used without asking whether it has been withdrawn."""
+
+
+class UnknownKeyError(TaskyardError):
+    """The key may have been replaced while the step was queued, so a new token could succeed."""
+
+
+class Binding(NamedTuple):
+    """All that a token is good for."""
+
+    caller: str
+    task_id: str
+    run: str
+    step: str
+    attempt: int
+    agent: str
+    tool: str
+    scope: str
+    input_sha256: str
+
+    def claims(self) -> dict[str, Any]:
+        caller, task_id, run, step, attempt, agent, tool, scope, digest = self
+        context = {"run": run, "step": step, "attempt": attempt, "agent": agent, "tool": tool, "input_sha256": digest}
+        return {"sub": caller, "txn": task_id, "scope": scope, "tctx": context}
+
+
+class _Header(msgspec.Struct):
+    alg: str = ""
+    kid: str = ""
+    typ: str = "txntoken+jwt"
+
+
+class PublishedKey(msgspec.Struct):
+    format: int
+    public_key: bytes
+
+
+def input_digest(input: Payload) -> str:
+    return input.ref.sha256 if input.ref else hashlib.sha256(input.json).hexdigest()
+
+
+def key_id(key: Ed25519PublicKey) -> str:
+    return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
+
+
+def sign(binding: Binding, expires: float, key: SigningKey, kid: str) -> str:
+    claims = binding.claims() | {"exp": math.ceil(expires)}
+    signed = b"%b.%b" % (_write_header(kid), _encode_part(encode(claims)))
+    return (b"%b.%b" % (signed, _encode_part(key.sign(signed).signature))).decode()
+
+
+def signer_of(token: str) -> str:
+    """The id of the key that a token claims to be signed with."""
+    kid = _read_header(token.partition(".")[0]).kid
+    if not (kid.isascii() and kid.isalnum() and len(kid) == 16):
+        raise TaskyardError("denied", "The step's token is not signed by the scoper.")
+    return kid
+
+
+def verify(token: str, binding: Binding, key: VerifyKey) -> float:
+    """Check a token against the step that it came with, and give the time at which it expires."""
+    try:
+        header, body, signature = token.split(".")
+        if _read_header(header).alg != _ALGORITHM:
+            raise ValueError("it is not signed with Ed25519")
+        key.verify(f"{header}.{body}".encode(), _decode_part(signature))
+        claims = _decode_claims(base64.urlsafe_b64decode(body + "=="))
+        if not isinstance(expires := claims.get("exp"), int | float):
+            raise ValueError("it has no time to expire")
+    except BadSignatureError:
+        raise TaskyardError("denied", "The step's token is not valid: Signature verification failed.") from None
+    except (ValueError, msgspec.DecodeError) as error:
+        raise TaskyardError("denied", f"The step's token is not valid: {error}.") from None
+    if not time.time() < expires:
+        raise TaskyardError("denied", "The step's token has expired.")
+    wanted = binding.claims()
+    if not wanted.items() <= claims.items():
+        found = claims | claims.get("tctx", {})
+        wrong = [name for name, value in (wanted | wanted["tctx"]).items() if found.get(name) != value]
+        names = {"sub": "caller", "txn": "task", "run": "task", "input_sha256": "input"}
+        what = next((names.get(name, name) for name in wrong if name != "tctx"), "step")
+        raise TaskyardError("denied", f"The step's token was made for another {what}.")
+    return expires
+
+
+def _encode_part(raw: bytes) -> bytes:
+    return base64.urlsafe_b64encode(raw).rstrip(b"=")
+
+
+def _decode_part(part: str) -> bytes:
+    raw = base64.urlsafe_b64decode(part + "==")
+    if _encode_part(raw) != part.encode():  # The decoder skips what it cannot read.
+        raise ValueError("it is not in base64url")
+    return raw
+
+
+@functools.lru_cache(maxsize=8)
+def _write_header(kid: str) -> bytes:
+    return _encode_part(encode(_Header(_ALGORITHM, kid)))
+
+
+@functools.lru_cache(maxsize=8)
+def _read_header(part: str) -> _Header:
+    try:
+        return msgspec.json.decode(_decode_part(part), type=_Header)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return _Header()
+
+
+async def publish_key(bus: Bus, key: Ed25519PublicKey) -> None:
+    """The bucket forgets a key that is not published again, so a replaced one lapses by itself."""
+    body = encode(PublishedKey(KEY_FORMAT, key.public_bytes_raw()))
+    await persist(lambda: jetstream.store(bus, streams.bucket_subject(streams.KEYS, key_id(key)), body))
+
+
+class PublicKeys:
+    """The keys that scopers have published."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._known: dict[str, tuple[VerifyKey, float]] = {}
+
+    async def get(self, kid: str) -> VerifyKey:
+        key, trusted_until = self._known.get(kid, (None, 0.0))
+        if key is None or time.monotonic() > trusted_until:
+            subject = streams.bucket_subject(streams.KEYS, kid)
+            stored = await persist(
+                lambda: jetstream.get_direct(self._bus, streams.bucket_stream(streams.KEYS), subject)
+            )
+            if stored is None or not stored.body:
+                raise UnknownKeyError("denied", "The step's token is signed by a key that the mesh does not know.")
+            key = VerifyKey(msgspec.json.decode(stored.body, type=PublishedKey).public_key)
+            self._known[kid] = key, time.monotonic() + _TRUST_SECONDS
+        return key

@@ -1,0 +1,1 @@
+"""Spans, logs and metrics, and the masking of secrets in them."""

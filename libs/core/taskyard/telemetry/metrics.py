@@ -1,0 +1,88 @@
+"""Every Prometheus metric, in one place. It is imported only by a process that can be scraped."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import get_args
+
+from prometheus_client import Counter, Histogram, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from taskyard.contract.result import UNFINISHED, Status
+
+Readings = Mapping[str, float | Mapping[str, float]]
+"""Gauges by name. One that has a label gives a number for each of the label's values."""
+
+_MOST_AGENTS = 100
+_OTHER_AGENTS = "_other"
+"""No agent can have this name."""
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+_GAUGES = {
+    "live": ("", "1 unless the process's event loop is stuck."),
+    "ready": ("component", "1 while this replica serves, and is connected to NATS."),
+    "warning": ("component", "1 while this replica has a warning, which `taskyard doctor` shows."),
+    "task_backlog": ("", "Unfinished tasks that are not parked. Mesh-wide: take the max."),
+    "step_backlog": ("agent", "Steps that are queued or running. Mesh-wide: take the max."),
+    "audit_backlog": ("", "Appends to the journal that are not yet sealed. Mesh-wide: take the max."),
+    "audit_lag_seconds": ("", "The age of the oldest append that is not yet sealed. Mesh-wide: take the max."),
+    "approvals_waiting": ("", "Steps that wait for an operator. Mesh-wide: take the max."),
+    "approval_age_seconds": ("", "How long the oldest of those steps has waited. Mesh-wide: take the max."),
+}
+
+
+class Metrics:
+    """One for a process, in prometheus-client's default registry."""
+
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.tasks = Counter("taskyard_tasks", "Tasks that ended.", ["status"])
+        self.task_seconds = _histogram("task_seconds", "From a task's arrival in the queue to its end.", "status")
+        self.steps = Counter("taskyard_steps", "Attempts at steps that were answered.", ["agent", "outcome"])
+        self.step_seconds = _histogram("step_seconds", "From an attempt's dispatch to its reply.", "agent")
+        self.queue_wait = _histogram("queue_wait_seconds", "How long a task or a step lay in its queue.", "component")
+        self.retries = Counter("taskyard_retries", "Attempts after a step's first.", ["agent"])
+        self.denials = Counter("taskyard_denials", "Times that a step was refused a tool.", ["reason"])
+        self.usd = Counter("taskyard_spent_usd", "What steps cost, in US dollars.", ["agent"])
+        self.tokens = Counter("taskyard_spent_tokens", "What steps cost, in a model's tokens.", ["agent"])
+        self.readers: list[Callable[[], Awaitable[Readings]]] = []
+        """Called at each scrape, so a process that is not scraped asks NATS and its database for nothing."""
+        self._agents: set[str] = set()
+
+    def expect_tasks(self) -> None:
+        """Start at zero, since Prometheus sees no rise in a series that begins at one."""
+        for status in get_args(Status):
+            if status not in UNFINISHED:
+                self.tasks.labels(status)
+        self.task_seconds.labels("completed")
+        self.queue_wait.labels("planner")
+        for reason in ("denied", "blocked", "over_budget", "refused", "expired"):
+            self.denials.labels(reason)
+
+    def agent(self, name: str) -> str:
+        """An agent's label. On an open mesh anyone can add agents, so only the first get one of their own."""
+        if name not in self._agents and len(self._agents) >= _MOST_AGENTS:
+            name = _OTHER_AGENTS
+        if name not in self._agents:
+            self._agents.add(name)
+            for metric in (self.step_seconds, self.retries, self.usd, self.tokens):
+                metric.labels(name)
+            for outcome in ("ok", "error"):
+                self.steps.labels(name, outcome)
+        return name
+
+
+class Gauges:
+    """The readings of one scrape. A gauge that could not be read is left out, and never stale."""
+
+    def __init__(self, readings: Readings) -> None:
+        self._readings = readings
+
+    def collect(self) -> Iterator[Metric]:
+        for name, reading in self._readings.items():
+            label, meaning = _GAUGES[name]
+            gauge = GaugeMetricFamily(f"taskyard_{name}", meaning, labels=[label] if label else [])
+            for value, number in reading.items() if isinstance(reading, Mapping) else [("", reading)]:
+                gauge.add_metric([value], number)
+            yield gauge
+
+
+def _histogram(name: str, meaning: str, label: str) -> Histogram:
+    return Histogram(f"taskyard_{name}", meaning, [label], buckets=_SECONDS)

@@ -1,0 +1,6 @@
+"""Call an agent's tools with no NATS, and stand in for a language model."""
+
+from taskyard.testing.scripted_model import ScriptedModel, ToolCall
+from taskyard.testing.tools import call_tool, open_agent
+
+__all__ = ["ScriptedModel", "ToolCall", "call_tool", "open_agent"]

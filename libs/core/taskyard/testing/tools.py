@@ -1,0 +1,52 @@
+"""Calls an agent's tools with no NATS."""
+
+import contextlib
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from taskyard.agent.agent import Agent
+from taskyard.agent.context import Context
+from taskyard.contract.errors import ToolError, did_you_mean
+from taskyard.contract.manifest import squash
+from taskyard.contract.result import Result
+
+_SubTasks = Callable[[str | Mapping[str, Any]], Awaitable[Result]]
+
+
+async def call_tool(agent: Agent, name: str, input: Mapping[str, Any] | None = None, **options: Any) -> Any:
+    """Call one tool, inside the agent's lifespan. `options` are those of `open_agent`."""
+    async with open_agent(agent, **options) as call:
+        return await call(name, input)
+
+
+@contextlib.asynccontextmanager
+async def open_agent(
+    agent: Agent, *, caller: str = "test", run: _SubTasks | None = None
+) -> AsyncIterator[Callable[[str, Mapping[str, Any] | None], Awaitable[Any]]]:
+    """Enter the agent's lifespan, and yield `call(name, input)`.
+
+    `name` is a tool's, or a capability, which gives its first tool. The input is checked and the output made JSON
+    as on a mesh, and a failure raises. `run` stands in for `ctx.run`.
+    """
+
+    async def no_mesh(_: str | Mapping[str, Any]) -> Result:
+        raise RuntimeError("This tool calls ctx.run. Pass run= to give the sub-task's Result.")
+
+    async with agent._open() as state:
+
+        async def call(name: str, input: Mapping[str, Any] | None = None) -> Any:
+            offering = [t for t in agent._tools.values() if squash(name) in map(squash, t.manifest.capabilities)]
+            tool = agent._tools.get(name) or max(offering, key=lambda t: t.manifest.priority, default=None)
+            if tool is None:
+                raise ToolError("no_tool", f"{agent.name} has no tool {name!r}.{did_you_mean(name, agent._tools)}")
+            key = uuid.uuid4().hex
+            context = Context(
+                state=state, caller=caller, task_id=key, step=name, attempt=1, idempotency_key=key, _run=run or no_mesh
+            )
+            arguments = tool.arguments(msgspec.json.decode(msgspec.json.encode(dict(input or {}))))
+            return msgspec.json.decode(await tool.call(arguments, context))
+
+        yield call

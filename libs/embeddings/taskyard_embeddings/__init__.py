@@ -1,0 +1,1 @@
+"""The embedding model, which the router and knowledge-agent share."""

@@ -1,0 +1,1 @@
+"""Skills: instructions for a model, which model-agent and bridge-agent offer as tools."""

@@ -1,0 +1,113 @@
+"""An agent offers skills to the mesh as tools, and checks that the tools which they name exist."""
+
+import asyncio
+import itertools
+import logging
+import time
+from pathlib import Path
+from typing import NoReturn
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from taskyard.agent.agent import Agent
+from taskyard.bus.connection import persist
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.manifest import squash
+from taskyard.runtime.service import current_node
+from taskyard_skills.skill_files import Parsed, files_in, read
+
+log = logging.getLogger(__name__)
+
+REGISTER_SECONDS = 15.0
+"""How long other agents get to register the tools that a skill names, once a planner answers."""
+_MOST_SKILLS = 100
+_ALL_BYTES = 512 * 1024
+_PROMPT_BYTES = 64 * 1024
+"""For the skills that are not deferred, since every plan's prompt holds them."""
+
+_offered: WeakKeyDictionary[object, Parsed] = WeakKeyDictionary()
+"""By the tool that carries each, so that a skill is forgotten with its tool."""
+
+
+def offer_folder(agent: Agent, folder: Path) -> list[Parsed]:
+    skills = [read(path) for path in files_in(folder)]
+    for parsed in skills:
+        offer(agent, parsed)
+    return skills
+
+
+def offer(agent: Agent, parsed: Parsed) -> None:
+    """Give the agent the tool `skill-<id>`, whose scope is `skill:<id>`. Running it gives the skill's body."""
+    skill, others = parsed.skill, _skills_of(agent)
+    if twin := next((other for other in others if squash(other.skill.id) == squash(skill.id)), None):
+        _refuse(f"{parsed.origin}: {twin.origin} has the id {twin.skill.id!r} too.")
+    every = [*others, parsed]
+    if len(every) > _MOST_SKILLS or _size(every) > _ALL_BYTES:
+        _refuse(f"{parsed.origin}: an agent may offer {_MOST_SKILLS} skills, with {_ALL_BYTES:,} bytes in all.")
+    if _size([each for each in every if not each.skill.deferred]) > _PROMPT_BYTES:
+        limit = f"skills that are always loaded may have {_PROMPT_BYTES:,} bytes in all"
+        _refuse(f"{parsed.origin}: {limit}. Set `defer_loading: true` in some.")
+
+    async def instructions() -> dict[str, str]:
+        return {"body": skill.body}
+
+    name = f"skill-{skill.id}"
+    fields = {
+        "name": name,
+        "capabilities": [name],
+        "scope": f"skill:{skill.id}",
+        "description": parsed.description,
+        "examples": parsed.examples,
+        "risk": "low",
+        "idempotent": True,
+        "text": "never",
+        "skill": msgspec.to_builtins(skill),
+    }
+    try:
+        agent._add(instructions, fields)
+    except ValueError as error:
+        _refuse(f"{parsed.origin}: {error}")
+    _offered[agent._tools[name]] = parsed
+
+
+async def check_tools(agent: Agent) -> None:
+    """Fail if one of the agent's skills names a tool that no agent has. Call it in the agent's lifespan."""
+    known = {name for tool in agent._tools.values() for name in (tool.manifest.name, *tool.manifest.capabilities)}
+    if not (node := current_node.get()) or not _missing(agent, known):
+        return
+    deadline = None
+    for asked in itertools.count():
+        reply = await persist(lambda: node.bus.request(subjects.tool_names(agent.name)))
+        known.update(msgspec.json.decode(reply.data, type=list[str]))
+        if not (missing := _missing(agent, known)):
+            return
+        deadline = deadline or time.monotonic() + REGISTER_SECONDS
+        if time.monotonic() > deadline:
+            _refuse(f"{' '.join(missing[:10])} If the name is right, start the tool's agent first.")
+        if asked == 10:
+            log.warning("%s Waiting for its agent to register.", missing[0])
+        await asyncio.sleep(0.25)
+
+
+def _missing(agent: Agent, known: set[str]) -> list[str]:
+    squashed = set(map(squash, known))
+    return [
+        f"{parsed.origin}, line {line}: no agent offers the tool {tool[:140]!r}.{did_you_mean(tool, known)}"
+        for parsed in _skills_of(agent)
+        for tool, line in parsed.lines.items()
+        if squash(tool) not in squashed
+    ]
+
+
+def _skills_of(agent: Agent) -> list[Parsed]:
+    return [_offered[tool] for tool in agent._tools.values() if tool in _offered]
+
+
+def _size(skills: list[Parsed]) -> int:
+    return sum(len(msgspec.json.encode([each.skill, each.description, each.examples])) for each in skills)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TaskyardError("invalid_input", message) from None

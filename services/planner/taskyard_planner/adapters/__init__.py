@@ -1,0 +1,1 @@
+"""The planner's ties to NATS: other services' clients, its stores and queues, spans and metrics."""

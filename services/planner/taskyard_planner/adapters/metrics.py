@@ -1,0 +1,118 @@
+"""The planner's metrics. They come from facts as they are stored, so a replay or a takeover counts nothing again."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING
+
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import Bus
+from taskyard.journal import facts
+from taskyard.journal.state import Entry, State
+from taskyard.runtime.service import Node
+from taskyard_planner.runtime.context import Desk, now
+
+if TYPE_CHECKING:
+    from taskyard.telemetry.metrics import Metrics, Readings
+
+_DENIALS = ("denied", "blocked", "over_budget")
+"""A tool that is cooling off is skipped with the same fact, and another code."""
+_CALLS_AT_ONCE = 32
+
+
+def start(desk: Desk) -> None:
+    if metrics := desk.node.metrics:
+        metrics.expect_tasks()
+        metrics.readers += [
+            partial(_task_backlog, desk.bus),
+            partial(_step_backlog, desk, metrics),
+            partial(_audit_lag, desk.bus),
+        ]
+
+
+def record(node: Node, state: State, entries: Sequence[Entry]) -> None:
+    """Count facts that this planner has just appended."""
+    for at, fact in entries:
+        if isinstance(fact, facts.Finish):
+            node.count(failed=fact.status == "failed")
+        if node.metrics:
+            _measure(node.metrics, state, at, fact)
+
+
+def record_rejection(node: Node) -> None:
+    node.count(failed=False)
+    if node.metrics:
+        node.metrics.tasks.labels("rejected").inc()
+
+
+def _measure(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> None:
+    match fact:
+        case facts.Start():
+            metrics.queue_wait.labels("planner").observe(max(0.0, at - fact.queued_at))
+        case facts.Dispatch() if fact.agent:
+            metrics.retries.labels(metrics.agent(fact.agent)).inc(fact.attempt > 1)
+        case facts.Observe():
+            began, tool = state.steps[fact.step].attempts[fact.attempt - 1]
+            if tool:  # A sub-task has counted its own steps.
+                agent = metrics.agent(tool.agent)
+                metrics.steps.labels(agent, "ok" if fact.success else "error").inc()
+                metrics.step_seconds.labels(agent).observe(max(0.0, at - began))
+                if fact.spent:
+                    _spend(metrics, agent, fact.spent.usd, fact.spent.tokens)
+        case facts.Deny() if fact.error.code in _DENIALS:
+            metrics.denials.labels(fact.error.code).inc()
+        case facts.ApprovalDecided(approved=False):
+            metrics.denials.labels("refused" if fact.by else "expired").inc()
+        case facts.Finish():
+            metrics.tasks.labels(fact.status).inc()
+            metrics.task_seconds.labels(fact.status).observe(max(0.0, at - state.start.queued_at))
+            for step in state.steps.values():
+                if step.abandoned and step.tool:
+                    _spend(metrics, metrics.agent(step.tool.agent), step.tool.cost_usd, step.tool.cost_tokens)
+
+
+def _spend(metrics: "Metrics", agent: str, usd: float, tokens: int) -> None:
+    metrics.usd.labels(agent).inc(max(0.0, usd))
+    metrics.tokens.labels(agent).inc(max(0, tokens))
+
+
+async def _task_backlog(bus: Bus) -> "Readings":
+    return {"task_backlog": (await _consumer(bus, streams.TASKS, "planner"))[0]}
+
+
+async def _step_backlog(desk: Desk, metrics: "Metrics") -> "Readings":
+    """From the agents' consumers, which planners keep whether or not a replica runs."""
+    backlog: Counter[str] = Counter()
+    agents = await desk.catalog.agents()
+    for first in range(0, len(agents), _CALLS_AT_ONCE):
+        some = agents[first : first + _CALLS_AT_ONCE]
+        found = await asyncio.gather(*(_consumer(desk.bus, streams.STEPS, agent) for agent in some))
+        for agent, (steps, _) in zip(some, found, strict=True):
+            backlog[metrics.agent(agent)] += steps
+    return {"step_backlog": backlog}
+
+
+async def _audit_lag(bus: Bus) -> "Readings":
+    """Read here, since it matters most when no auditor runs."""
+    backlog, floor = await _consumer(bus, streams.JOURNAL, "auditor")
+    if floor is None:
+        backlog = (await jetstream.call(bus, f"STREAM.INFO.{streams.JOURNAL}"))["state"]["messages"]
+    lag = 0.0
+    if backlog:
+        oldest = {"seq": (floor or 0) + 1, "next_by_subj": "taskyard.journal.>"}
+        with contextlib.suppress(jetstream.RefusedError):  # It has been sealed and has expired since.
+            message = (await jetstream.call(bus, f"STREAM.MSG.GET.{streams.JOURNAL}", oldest))["message"]
+            lag = max(0.0, now() - datetime.fromisoformat(message["time"]).timestamp())
+    return {"audit_backlog": backlog, "audit_lag_seconds": lag}
+
+
+async def _consumer(bus: Bus, stream: str, name: str) -> tuple[int, int | None]:
+    """Its backlog, and the sequence up to which all is acknowledged. That is None if it does not exist yet."""
+    try:
+        info = await jetstream.call(bus, f"CONSUMER.INFO.{stream}.{name}")
+    except jetstream.RefusedError:
+        return 0, None
+    return info["num_pending"] + info["num_ack_pending"], info["ack_floor"]["stream_seq"]

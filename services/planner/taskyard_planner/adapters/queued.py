@@ -1,0 +1,121 @@
+"""Finds a task that has no journal yet, in the queue where it waits."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import Bus, persist
+from taskyard.bus.queue import Delivery
+from taskyard.contract import subjects
+from taskyard.contract.parsing import named_id
+from taskyard_planner.adapters import wakes
+
+_AT_ONCE = 32
+_INDEX_SECONDS = 300.0
+"""How long an index is kept. It remembers messages that have left the queue, so it must not grow for ever."""
+
+
+class QueuedTask(Delivery):
+    """A message of the task queue that was read ahead of its turn. Acknowledging it deletes it."""
+
+    def __init__(self, bus: Bus, stored: jetstream.Whole) -> None:
+        self._bus = bus
+        self._headers = {name.lower(): value for name, value in stored.headers.items()}
+        self.body = stored.body
+        self.count = 1
+        self.sequence = stored.sequence
+        self.stored_at = stored.nanoseconds / 1e9
+        self.id = f"{streams.TASKS}:{stored.sequence}:{stored.nanoseconds}"
+        self.received = time.monotonic()
+
+    def header(self, name: str) -> str | None:
+        return self._headers.get(name.lower())
+
+    async def ack(self) -> None:
+        await persist(partial(jetstream.delete, self._bus, streams.TASKS, self.sequence))
+
+    async def nak(self, delay: float = 0) -> None:
+        """It never left the queue."""
+
+
+class _Index:
+    """Where each id is in one caller's part of a queue. A subject holds no id, so each body is read, once."""
+
+    def __init__(self, bus: Bus, stream: str, subject: str, id_in: Callable[[bytes], str | None]) -> None:
+        self._bus = bus
+        self._stream = stream
+        self._subject = subject
+        self._id_in = id_in
+        self._sequences: dict[str, list[int]] = {}
+        self._unread: list[tuple[int, int]] = []
+        """Ranges of sequences, each from just after its first number up to its second."""
+        self._last = 0
+        self._created = ""
+        self._reading = asyncio.Lock()
+
+    async def find(self, task_id: str) -> jetstream.Whole | None:
+        """What a search has read is kept even if it is cancelled, so the next goes on from there."""
+        info = await persist(partial(jetstream.call, self._bus, f"STREAM.INFO.{self._stream}"))
+        async with self._reading:
+            if info["created"] != self._created:
+                self._sequences, self._unread, self._last, self._created = {}, [], 0, info["created"]
+            if (last := info["state"]["last_seq"]) > self._last:
+                self._unread.append((self._last, last))
+                self._last = last
+            while self._unread:
+                await self._read_some()
+            sequences = sorted(self._sequences.get(task_id, ()))
+        for sequence in sequences:
+            if found := await persist(partial(jetstream.get_whole, self._bus, self._stream, sequence)):
+                return found
+        return None
+
+    async def _read_some(self) -> None:
+        """Read the first message of each unread range, all in one round trip."""
+        find = partial(jetstream.get_next, self._bus, self._stream, self._subject)
+        messages = await asyncio.gather(*(persist(partial(find, after)) for after, _ in self._unread))
+        left = []
+        for (_, last), message in zip(self._unread, messages, strict=True):
+            if message and message.sequence <= last:
+                if (task_id := self._id_in(message.body)) is not None:
+                    self._sequences.setdefault(task_id, []).append(message.sequence)
+                if message.sequence < last:
+                    left.append((message.sequence, last))
+        left.sort(key=lambda unread: unread[1] - unread[0])
+        if 0 < len(left) < _AT_ONCE and left[-1][1] - left[-1][0] > _AT_ONCE:
+            after, last = left.pop()
+            left += [(after, middle := (after + last) // 2), (middle, last)]
+        self._unread = left
+
+
+class Queues:
+    """Searches one caller's messages at a time, so that no caller's task is found under another's name."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._indexes: dict[str, _Index] = {}
+
+    async def find_task(self, caller: str, task_id: str) -> QueuedTask | None:
+        found = await self._index(streams.TASKS, subjects.submit(caller), named_id).find(task_id)
+        return QueuedTask(self._bus, found) if found else None
+
+    async def has_subtask(self, caller: str, task_id: str) -> bool:
+        return await self._index(streams.WAKE, subjects.wake(caller), _subtask_id).find(task_id) is not None
+
+    def _index(self, stream: str, subject: str, id_in: Callable[[bytes], str | None]) -> _Index:
+        if subject not in self._indexes:
+            self._indexes[subject] = _Index(self._bus, stream, subject, id_in)
+            asyncio.get_running_loop().call_later(_INDEX_SECONDS, self._indexes.pop, subject)
+        return self._indexes[subject]
+
+
+def _subtask_id(body: bytes) -> str | None:
+    with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        if isinstance(wake := wakes.decode(body), wakes.NewSubTask):
+            return wake.task_id
+    return None

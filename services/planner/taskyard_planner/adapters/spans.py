@@ -1,0 +1,100 @@
+"""The planner's spans, made from stored facts. Their ids follow from the task, so any planner can end them."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from taskyard.contract.errors import Error
+from taskyard.journal import facts
+from taskyard.journal.state import Entry, State
+from taskyard.journal.step_state import StepState
+from taskyard.telemetry import tracing
+from taskyard.telemetry.tracing import Trace
+from taskyard_planner.runtime.context import Desk, now
+
+_QUOTATION = re.compile(r"""(?<=\s)['"].*""", re.DOTALL)
+_TASK_SPAN = "invoke_workflow taskyard"
+
+
+def task_trace(state: State) -> Trace:
+    _, trace_id, span_id, flags = state.start.traceparent.split("-")  # A planner wrote it.
+    return Trace(trace_id, span_id, flags == "01")
+
+
+def step_trace(state: State, step: StepState, attempt: int) -> Trace:
+    return task_trace(state).at(hashlib.sha256(f"{state.start.run}/{step.index}/{attempt}".encode()).hexdigest()[:16])
+
+
+def record(desk: Desk, state: State, entries: Sequence[Entry]) -> None:
+    exporter = tracing.exporter.get()
+    if exporter is None or not (trace := task_trace(state)).sampled:
+        return
+    common = _common(desk, state)
+
+    def attempt_span(step: StepState, attempt: int, end: float, error: Error | None) -> None:
+        began, tool = step.attempts[attempt - 1]
+        attributes: dict[str, Any] = common | {"taskyard.step": step.id, "taskyard.attempt": attempt}
+        if tool:
+            attributes |= tracing.messaging_attributes("send", "taskyard.step.{agent}") | {"taskyard.tool": tool.name}
+        agent = tool.agent if tool else "planner"
+        attributes |= tracing.genai_attributes("invoke_agent", {"agent.name": agent})
+        own = step_trace(state, step, attempt)
+        name = f"invoke_agent {agent}"
+        exporter.record(name, attributes, kind="client", parent=trace, start=began, end=end, own=own, error=error)
+
+    for at, fact in entries:
+        match fact:
+            case facts.Start():
+                queued = common | tracing.messaging_attributes("receive", "taskyard.submit.{caller}")
+                name = "receive taskyard.submit"
+                exporter.record(name, queued, kind="consumer", parent=trace, start=fact.queued_at, end=at)
+            case facts.Observe():
+                attempt_span(state.steps[fact.step], fact.attempt, at, fact.error)
+            case facts.Fail() if state.steps[fact.step].observed is None:
+                attributes: dict[str, Any] = common | {"taskyard.step": fact.step}
+                exporter.record("step", attributes, kind="internal", parent=trace, start=at, end=at, error=fact.error)
+            case facts.Finish():
+                for step in state.steps.values():
+                    if step.abandoned:
+                        attempt_span(step, step.attempt, at, step.error)
+                record_task(desk, state, at, fact.status, fact.error)
+
+
+def record_task(desk: Desk, state: State, end: float, status: str, error: Error | None = None) -> None:
+    exporter = tracing.exporter.get()
+    if exporter is None or not (trace := task_trace(state)).sampled:
+        return
+    start = state.start
+    names = {"workflow.name": "taskyard"} | ({"conversation.id": start.thread_id} if start.thread_id else {})
+    if desk.settings.trace_content:
+        content = {"input.messages": start.text, "output.messages": state.finish.answer if state.finish else None}
+        for (name, text), role in zip(content.items(), ("user", "assistant"), strict=True):
+            if text:
+                names[name] = tracing.message_list(role, text)
+    exporter.record(
+        _TASK_SPAN,
+        _common(desk, state) | tracing.genai_attributes("invoke_workflow", names) | {"taskyard.status": status},
+        kind="server",
+        parent=trace.at(start.parent_span) if start.parent_span else None,
+        start=min(start.queued_at, state.started_at),
+        end=end,
+        own=trace,
+        error=error,
+    )
+
+
+def record_rejection(attributes: dict[str, Any], own: Trace, parent: Trace | None, start: float, error: Error) -> None:
+    if (exporter := tracing.exporter.get()) and own.sampled:
+        attributes |= tracing.genai_attributes("invoke_workflow", {"workflow.name": "taskyard"})
+        attributes["taskyard.status"] = "rejected"
+        # A message may quote the body, and nothing has been routed yet to say which parts of that are secret.
+        error = Error(error.code, _QUOTATION.sub("…", error.message))
+        exporter.record(
+            _TASK_SPAN, attributes, kind="server", parent=parent, start=start, end=now(), own=own, error=error
+        )
+
+
+def _common(desk: Desk, state: State) -> dict[str, Any]:
+    attributes = tracing.task_attributes(state.caller, state.task_id, state.start.correlation_id)
+    return attributes | {"taskyard.replica": desk.node.replica}

@@ -1,0 +1,126 @@
+"""What a thread remembers: its last plan for a follow-up, its last data for an export, and its talk for a model."""
+
+from functools import partial
+
+import msgspec
+
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import Bus, persist
+from taskyard.contract import subjects
+from taskyard.contract.messages import Turn, encode
+from taskyard.contract.prompt import Exchange
+from taskyard.contract.references import escape
+from taskyard.contract.task import Step
+from taskyard.journal.state import State
+from taskyard.journal.store import Journal
+from taskyard.telemetry.masking import MASK, scrub
+
+_TURN_BYTES = 128 * 1024
+_EXCHANGES = 8
+_EXCHANGE_CHARS = 1500
+
+
+class Thread(msgspec.Struct, kw_only=True):
+    format: int = 1
+    started_at: float = 0.0
+    last: Turn | None = None
+    answered: tuple[str, str] | None = None
+    """The id and the run of the last task that got data."""
+    replying: str | None = None
+    """The id of the one task that may answer the last question."""
+    history: list[Exchange] = []
+    model_asked: bool = False
+    """Whether the last answer was a model's question, whose reply no rule can read."""
+
+
+async def recall(bus: Bus, state: State) -> Thread:
+    """An open question goes to one task only, or a yes that is sent twice would act twice."""
+    if not (subject := _subject(state)):
+        return Thread()
+    while True:
+        thread, revision = await _read(bus, subject)
+        if not (thread.last and thread.last.question) or thread.replying == state.task_id:
+            return thread
+        if thread.replying:
+            return Thread(answered=thread.answered)
+        # A copy of a task is planned before it finds the first one's journal, and must not use up the question.
+        journal = Journal(bus, state.caller, state.task_id)
+        await journal.read()
+        if (stored := journal.state()) and stored.start.run != state.start.run:
+            return Thread()
+        thread.replying = state.task_id
+        try:
+            await jetstream.insist(bus, subject, encode(thread), after=revision, patient=False)
+        except jetstream.ConflictError:
+            continue
+        except jetstream.NoRoomError:
+            return Thread(answered=thread.answered)
+        return thread
+
+
+async def history(bus: Bus, state: State) -> list[Exchange]:
+    return (await _read(bus, subject))[0].history if (subject := _subject(state)) else []
+
+
+async def answered(bus: Bus, caller: str, thread: Thread) -> State | None:
+    if thread.answered is None:
+        return None
+    journal = Journal(bus, caller, thread.answered[0])
+    await journal.read()
+    state = journal.state()
+    return state if state and state.start.run == thread.answered[1] else None
+
+
+async def remember(bus: Bus, state: State) -> None:
+    """Called before the reply goes out, so that a follow-up finds it."""
+    if not (subject := _subject(state)):
+        return
+    steps = [
+        Step(id=step.id, capability=step.shown.capability, needs=step.shown.needs, input=_unmasked(step.shown.input))
+        for step in state.work
+        if step.shown.capability
+    ]
+    for step in steps:
+        step.input |= escape(state.steps[step.id].changes)
+    turn = Turn(text=state.start.text, steps=steps, question=state.plan.question if state.plan else None)
+    while True:
+        thread, revision = await _read(bus, subject)
+        if thread.started_at >= state.started_at:
+            return
+        thread.started_at, thread.replying = state.started_at, None
+        thread.model_asked = state.is_steered and state.finish is not None and state.finish.status == "needs_input"
+        if state.is_steered:
+            thread.last = None  # A model's inputs may be copied from outputs, so rules must not use its steps again.
+        # A task with no plan, such as an export, keeps the last one. It closes a question, so a later "yes" is safe.
+        elif turn.steps or turn.question or (thread.last and thread.last.question):
+            thread.last = turn if len(encode(turn)) <= _TURN_BYTES else None
+        if state.start.text and state.finish:
+            said = (
+                scrub(text, state.known_secrets)[:_EXCHANGE_CHARS] for text in (state.start.text, state.finish.answer)
+            )
+            thread.history = [*thread.history, Exchange(*said)][-_EXCHANGES:]
+        if any(step.success for step in state.work):
+            thread.answered = state.task_id, state.start.run
+        try:
+            await jetstream.insist(bus, subject, encode(thread), after=revision, patient=False)
+        except jetstream.ConflictError:
+            continue
+        except jetstream.NoRoomError:
+            pass  # The Result matters more, and the next follow-up asks a question.
+        return
+
+
+def _subject(state: State) -> str | None:
+    """Under the caller's name. A sub-task has no thread, or a tool could read its caller's conversations."""
+    if state.start.thread_id is None or state.start.parent:
+        return None
+    return streams.bucket_subject(streams.THREADS, f"{state.caller}.{subjects.encode_id(state.start.thread_id)}")
+
+
+async def _read(bus: Bus, subject: str) -> tuple[Thread, int]:
+    stored = await persist(partial(jetstream.get_last, bus, streams.bucket_stream(streams.THREADS), subject))
+    return (msgspec.json.decode(stored.body, type=Thread), stored.sequence) if stored else (Thread(), 0)
+
+
+def _unmasked(shown: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in shown.items() if MASK.encode() not in encode(value)}

@@ -1,0 +1,1 @@
+"""A task's answer for a person, and its tables, charts and exports. Pure."""

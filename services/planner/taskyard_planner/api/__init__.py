@@ -1,0 +1,1 @@
+"""What callers ask of the planner: asks, and the control verbs."""

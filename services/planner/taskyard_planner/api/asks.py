@@ -1,0 +1,52 @@
+"""Queues an ask like any other task, with its inbox in a header."""
+
+import asyncio
+import os
+
+from nats.aio.msg import Msg
+
+from taskyard.bus import jetstream
+from taskyard.bus.connection import UnavailableError, header
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.parsing import check_size, named_id
+from taskyard.contract.result import rejected
+from taskyard_planner.adapters import metrics, replies
+from taskyard_planner.runtime.context import Desk
+
+
+async def queue(desk: Desk, message: Msg) -> None:
+    caller = message.subject.removeprefix(subjects.ask(""))
+    ask_id = os.urandom(16).hex()
+    headers = {name: value for name in (subjects.CORRELATION_ID, "traceparent") if (value := header(message, name))}
+    headers |= {
+        subjects.ASK_ID: ask_id,
+        subjects.REPLY_TO: message.reply or header(message, subjects.REPLY_TO) or "",
+    }
+    try:
+        if not subjects.is_caller(caller):
+            raise TaskyardError("invalid_task", f"{caller[:140]!r} cannot name a caller: it must be one token.")
+        check_size(message.data, desk.settings)
+        may_be_stored = False
+        while True:
+            try:
+                await jetstream.store(desk.bus, subjects.submit(caller), message.data, headers)
+                return
+            except jetstream.FullError as full:
+                if not may_be_stored:  # Or the caller would be told that a task which runs was refused.
+                    raise _overloaded(desk, full) from None
+            except UnavailableError as error:
+                may_be_stored |= not error.no_responders
+            await asyncio.sleep(0.2)
+    except TaskyardError as error:
+        metrics.record_rejection(desk.node)
+        result = rejected(named_id(message.data) or ask_id, error.error, ask_id)
+        correlation_id = headers.get(subjects.CORRELATION_ID, result.task_id)[:1024]
+        await replies.reply(desk.bus, caller, headers[subjects.REPLY_TO], correlation_id, result)
+
+
+def _overloaded(desk: Desk, full: jetstream.FullError) -> TaskyardError:
+    if "per subject" not in full.message:
+        return jetstream.NoRoomError(full)
+    limit = f"{desk.settings.max_queued_tasks:,} unfinished tasks (TASKYARD_MAX_QUEUED_TASKS)"
+    return TaskyardError("overloaded", f"This caller already has {limit}. Wait for some to end, and send it again.")

@@ -1,0 +1,107 @@
+"""The rules for `ctx.run`: a tool that is called again gets its earlier sub-tasks back, and repeats no effect."""
+
+from taskyard.contract.errors import Error
+from taskyard.contract.result import Result
+from taskyard.journal import facts
+from taskyard.journal.state import State
+from taskyard.journal.step_state import Phase, StepState
+from taskyard_planner.engine import inputs
+from taskyard_planner.engine.filling import origin_of, subtask_id
+
+WOULD_WRITE = Error("conflict", "This step may change something, and the tool that asked for it may only read for now.")
+
+
+def find(state: State, step: StepState, asked: inputs.SubTaskAsked) -> str | None:
+    """The id of the sub-task that is on record for what a tool asks."""
+    if subtask := step.spawned_by_key.get(asked.key):
+        return subtask
+    # A journal that has no keys made each id from the task as the tool wrote it.
+    ids = (subtask_id(origin_of(state).run, step.id, key) for key in (asked.written_key, asked.key))
+    return next((subtask for subtask in ids if subtask in step.spawned and not step.spawned[subtask].key), None)
+
+
+def on_request(state: State, step: StepState, asked: inputs.SubTaskAsked) -> facts.StepFact | None:
+    """What the journal must hold before a tool is given the sub-task that it asks for."""
+    known = find(state, step, asked)
+    if known is None or step.spawned[known].needs_retry:
+        return facts.SubTask(
+            step=step.id,
+            subtask=subtask_id(state.start.run, step.id, asked.key),
+            key=asked.key,
+            execution=asked.execution,
+            retry_of=known,
+            read_only=asked.read_only,
+        )
+    if step.spawned[known].key and asked.execution in step.spawned[known].executions:
+        return None
+    return facts.SubTaskReused(step=step.id, subtask=known, key=asked.key, execution=asked.execution)
+
+
+def on_news(state: State, step: StepState, news: inputs.SubTaskWaits | inputs.SubTaskEnded) -> list[facts.StepFact]:
+    """What the journal keeps when a tool's sub-task asks for an approval, goes on, or ends."""
+    spawned = step.spawned.get(news.subtask)
+    if spawned is None or spawned.ended:
+        return []
+    found: list[facts.StepFact] = []
+    approvals = news.approvals if isinstance(news, inputs.SubTaskWaits) and step.phase is not Phase.DONE else []
+    if approvals != state.spawned_approvals.get(news.subtask, []):
+        if approvals:
+            found.append(facts.ApprovalRequired(step=step.id, subtask=news.subtask, approvals=approvals))
+        else:
+            found.append(facts.ApprovalDecided(step=step.id, subtask=news.subtask, approved=None))
+    if isinstance(news, inputs.SubTaskEnded):
+        found.append(
+            facts.SubTask(
+                step=step.id, subtask=news.subtask, spent=news.spent, read_only=news.read_only, unsure=news.unsure
+            )
+        )
+    return found
+
+
+def upkeep(step: StepState) -> list[inputs.Command]:
+    """A tool's running sub-tasks are watched while its step is open, and cancelled once it has ended."""
+    running = [subtask for subtask, spawned in step.spawned.items() if not spawned.ended]
+    if step.phase is Phase.DONE:
+        return [inputs.CancelSubTask(subtask) for subtask in running]
+    return [inputs.FollowSubTask(step.id, subtask) for subtask in running]
+
+
+def unclaimed_effects(state: State, step: StepState, execution: str) -> list[str]:
+    """The sub-tasks of earlier executions that may have had an effect, and that this one has not asked for.
+
+    While there are any, a new effect could be one of them in other words, such as with a later timestamp.
+    """
+    forced = state.plans[0].force
+    return [
+        subtask
+        for subtask, spawned in step.spawned.items()
+        if not (spawned.read_only or execution in spawned.executions or (forced and spawned.inherited))
+    ]
+
+
+def other_effect(step: StepState, unclaimed: list[str]) -> Error:
+    """The error for a tool that asks for a new effect in place of an earlier one."""
+    return Error(
+        "conflict",
+        f"{step.ran_on} was called again, and asked for another effect than it did before, so that was not started. "
+        f"Its earlier sub-task {unclaimed[0]} may have taken effect. A tool must pass the same to ctx.run each time "
+        "that it runs: no clock, and no random value. Check, and then retry with --force.",
+    )
+
+
+def tried_to_write(result: Result) -> bool:
+    """Whether a sub-task that could only read was stopped for that reason."""
+    return any(step.error and step.error.code == WOULD_WRITE.code for step in result.results.values())
+
+
+def changed_nothing(state: State) -> bool:
+    """Whether a finished task is certain to have had no effect."""
+    return all(_changed_nothing(state, step) for step in state.work)
+
+
+def _changed_nothing(state: State, step: StepState) -> bool:
+    if step.shown.task is not None:
+        return not (step.success or step.subtask or step.id in state.plans[0].retried)
+    # An idempotent tool may have had its effect in any attempt, and any other in its last alone.
+    ran = step.success or step.entered or step.attempt > 1
+    return (step.is_read_only or not ran) and all(spawned.read_only for spawned in step.spawned.values())

@@ -1,0 +1,90 @@
+"""What the journal keeps of a reply, or of a sub-task's end."""
+
+from typing import Any
+
+import msgspec
+
+from taskyard.contract.errors import Error
+from taskyard.journal import facts
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
+from taskyard.telemetry.masking import conceal, scrub, secrets_at, secrets_in
+from taskyard_planner.engine import calls, filling
+from taskyard_planner.engine.criteria import unmet
+from taskyard_planner.engine.inputs import Limits, Replied, SubTaskSeen
+from taskyard_planner.engine.retry_policy import cost_of
+
+
+def of_reply(state: State, step: StepState, replied: Replied, limits: Limits) -> list[facts.StepFact]:
+    outcome, tool = replied.outcome, step.tool
+    assert tool is not None
+    error = outcome.error or _no_room(state, replied.size, limits)
+    cost = cost_of(tool, outcome)
+    known = filling.secrets_sent(state, step) | {
+        *secrets_in(replied.output, tool.secret),
+        *secrets_at(replied.output, outcome.secret_paths),
+    }
+    hidden = state.known_secrets if known <= state.known_secrets else known | state.known_secrets
+    observed = facts.Observe(
+        step=step.id,
+        attempt=step.attempt,
+        tool=tool.name,
+        success=error is None,
+        error=error and Error(error.code, scrub(error.message, hidden)),
+        ran=outcome.ran,
+        transient=outcome.transient,
+        retry_after=outcome.retry_after,
+        # A suggestion is journaled as it is, so one that touches a secret is dropped.
+        instead=outcome.instead if conceal(outcome.instead, step.secret_fields, hidden) == outcome.instead else None,
+        spent=cost if cost.usd or cost.tokens else None,
+        replica=outcome.replica,
+    )
+    if error is not None:
+        return [observed]
+    observed.output = conceal(replied.output, tool.secret, hidden)
+    observed.size = replied.size
+    observed.warnings = [scrub(warning, hidden) for warning in outcome.warnings]
+    if unclaimed := calls.unclaimed_effects(state, step, outcome.execution):
+        names = ", ".join(unclaimed[:10])
+        observed.warnings.append(f"Its tool ran before, and did not ask again for {names}, which may have had effects.")
+    if unsure := [subtask for subtask, spawned in step.spawned.items() if spawned.unsure]:
+        observed.warnings.append(
+            f"Its tool went on, though a step of {', '.join(unsure[:10])} failed and may have taken effect."
+        )
+    if observed.output is not replied.output and observed.output != replied.output:
+        observed.secrets = {"output": replied.output, "known": sorted(known)}
+    return _reviewed(step, observed, replied.output)
+
+
+def of_subtask(state: State, step: StepState, seen: SubTaskSeen, limits: Limits) -> list[facts.StepFact]:
+    result = seen.result
+    error = no_room = _no_room(state, seen.size, limits)
+    if result.status != "completed":
+        cause = result.error or Error("invalid_input" if result.status == "needs_input" else "skipped", result.answer)
+        error = Error(cause.code, f"The sub-task {result.task_id} ended {result.status}: {cause.message}")
+    output = None if no_room else msgspec.to_builtins(result)
+    observed = facts.Observe(
+        step=step.id, attempt=1, success=not error, output=output, error=error, size=seen.size, spent=result.spent
+    )
+    if seen.unmasked and not no_room:
+        output = msgspec.to_builtins(seen.unmasked)
+        observed.secrets = {"output": output, "known": seen.known_secrets}
+    return [observed] if error else _reviewed(step, observed, output)
+
+
+def _reviewed(step: StepState, observed: facts.Observe, output: Any) -> list[facts.StepFact]:
+    """The observation carries the verdict too, so that a crash before the `review` event accepts nothing."""
+    criteria = step.shown.criteria if step.own_criteria or step.tool is None else step.tool.criteria
+    if not criteria:
+        return [observed]
+    if faults := unmet(criteria, output):
+        observed.success = False
+        observed.error = Error("no_data", f"The output does not meet the step's criteria: {'; '.join(faults)}.")
+    return [observed, facts.Review(step=step.id, attempt=observed.attempt, accepted=not faults, unmet=faults)]
+
+
+def _no_room(state: State, size: int, limits: Limits) -> Error | None:
+    if state.outputs_size + size <= limits.max_outputs_bytes:
+        return None
+    message = f"With this step's {size:,} bytes, the task's outputs would pass {limits.max_outputs_bytes:,} bytes"
+    return Error("too_large", f"{message} (TASKYARD_MAX_OUTPUTS_BYTES).")

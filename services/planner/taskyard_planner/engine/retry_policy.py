@@ -1,0 +1,118 @@
+"""After a failed attempt: try again, amend the input, fall back to the next tool, or fail the step."""
+
+import zlib
+from typing import Any
+
+import msgspec
+
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import ToolRef
+from taskyard.contract.messages import Outcome
+from taskyard.contract.result import Spent
+from taskyard.journal import facts
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
+from taskyard_planner.engine.inputs import Limits
+
+_FIRST_PAUSE = 0.2
+_LONGEST_PAUSE = 10.0
+_PATIENCE_WITH_FALLBACK = 2.0
+_MOST_AMENDMENTS = 2
+_INPUT_FAULTS = ("invalid_input", "too_large")
+
+
+def review(state: State, step: StepState, now: float, limits: Limits) -> facts.Revise | facts.Fail:
+    seen, tool = step.observed, step.tool
+    if seen is None or seen.error is None:
+        return facts.Fail(step=step.id, error=_refusal(step))
+    error, fallback = seen.error, _fallback(step)
+    if tool is None or error.code in _INPUT_FAULTS:
+        return _fail(step, error)
+    if seen.ran and not tool.idempotent:
+        passed_over = f" {tool.name} is not idempotent, so {fallback.name} was not tried." if fallback else ""
+        return _fail(step, Error(error.code, error.message + passed_over))
+    if changes := _amendment(step, seen):
+        return msgspec.structs.replace(_revise(step, "amend", tool, error), changes=changes)
+    patience = max(0.0, limits.retry_wait_seconds - step.waited)
+    pause = _pause(state, step)
+    # A limit on the rate is waited out, not counted. So is a refusal that ran nothing, such as of a replaced key.
+    waits = (error.code == "rate_limited" and not fallback and pause < patience) or (not seen.ran and step.tries < 3)
+    if seen.transient and (waits or step.tries <= tool.retries):
+        asked = seen.retry_after or 0.0
+        at = now + asked + pause
+        if asked <= (min(patience, _PATIENCE_WITH_FALLBACK) if fallback else patience) and at < state.deadline:
+            return _revise(step, "retry", tool, error, at)
+        if asked:
+            error = Error(error.code, f"{error.message} It can be tried again in {asked:.0f} s.")
+    return _revise(step, "fallback", fallback, error) if fallback else _fail(step, error)
+
+
+def hold_back(
+    state: State, step: StepState, error: Error, until: float, now: float, limits: Limits
+) -> facts.Revise | facts.Fail:
+    """For a step whose tool is cooling off."""
+    assert step.tool is not None
+    if step.observed and step.observed.error and step.tries:
+        error = Error(step.observed.error.code, f"{step.observed.error.message} {error.message}")
+    if fallback := _fallback(step):
+        return _revise(step, "fallback", fallback, error)
+    # Rules are quicker than waiting for a model to come back.
+    if not step.role and until - now <= limits.retry_wait_seconds - step.waited and until < state.deadline:
+        return _revise(step, "wait", step.tool, error, max(until, now) + _FIRST_PAUSE * _jitter(state, step))
+    return _fail(step, Error(error.code, f"{error.message} It is tried again in {max(until - now, 1):.0f} s."))
+
+
+def cost_of(tool: ToolRef, outcome: Outcome) -> Spent:
+    if outcome.usd is not None:
+        return Spent(usd=outcome.usd, tokens=outcome.tokens)
+    return Spent(usd=tool.cost_usd, tokens=tool.cost_tokens) if outcome.ran else Spent()
+
+
+def _amendment(step: StepState, seen: facts.Observe) -> dict[str, Any] | None:
+    """What the tool suggests after finding nothing. The policy rules on the new input as on any other."""
+    fresh = all(seen.instead != earlier.changes for earlier in step.amendments)
+    found_nothing = seen.error is not None and seen.error.code == "no_data"
+    return seen.instead if found_nothing and fresh and len(step.amendments) < _MOST_AMENDMENTS else None
+
+
+def _fallback(step: StepState) -> ToolRef | None:
+    return next(iter(step.route.tools[step.tool_at + 1 : step.tool_at + 2]), None)
+
+
+def _revise(step: StepState, action: str, tool: ToolRef, error: Error, at: float = 0.0) -> facts.Revise:
+    return facts.Revise(
+        step=step.id, action=action, tool=tool.name, reason=error.message, code=error.code, not_before=at
+    )
+
+
+def _fail(step: StepState, error: Error) -> facts.Fail:
+    return facts.Fail(step=step.id, error=_with_setbacks(step, error))
+
+
+def _pause(state: State, step: StepState) -> float:
+    """Doubles with each try."""
+    return min(_FIRST_PAUSE * 2.0 ** min(step.tries - 1, 16), _LONGEST_PAUSE) * (0.5 + _jitter(state, step) / 2)
+
+
+def _jitter(state: State, step: StepState) -> float:
+    """From 0 to 1. It comes from a hash, so that the core stays a function of its arguments."""
+    return zlib.crc32(f"{state.start.run}/{step.index}/{step.attempt}".encode()) / 2**32
+
+
+def _refusal(step: StepState) -> Error:
+    """Why a step ends when an operator refused it, or the policy left it no tool."""
+    if decision := step.decision:
+        who = f"{decision.by} refused it" if decision.by else "nobody decided in time (TASKYARD_APPROVAL_SECONDS)"
+        reason = f": {decision.reason}" if decision.reason else "."
+        return _with_setbacks(step, Error("denied", f"{step.approvals[0].tool} needed an approval, and {who}{reason}"))
+    errors = [error for _, error in step.setbacks]
+    # If a tool did run, its failure says more than the denial of its fallback.
+    code = next((error.code for error in reversed(errors) if error.code != "denied"), "denied")
+    return Error(code, " ".join(dict.fromkeys(error.message for error in errors)))
+
+
+def _with_setbacks(step: StepState, error: Error) -> Error:
+    earlier = "".join(f" Before that, {tool}: {setback.message}" for tool, setback in step.setbacks)
+    # That a fallback could not serve the input says less than why the first choice did not.
+    telling = [setback.code for _, setback in step.setbacks if setback.code not in ("denied", "blocked", "tool_failed")]
+    return Error(telling[0] if telling and error.code == "tool_failed" else error.code, error.message + earlier)

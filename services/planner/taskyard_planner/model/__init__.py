@@ -1,0 +1,1 @@
+"""A task that a language model plans, round by round. Pure."""

@@ -1,0 +1,126 @@
+"""What a model is shown of a task and of the catalog."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from taskyard.contract.manifest import Manifest, Skill, squash
+from taskyard.contract.messages import encode
+from taskyard.contract.prompt import MODEL_AGENT, SKILL_AGENTS, Observation, Offer, Role, SkillOffer
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
+from taskyard.telemetry.masking import conceal, scrub
+from taskyard_planner.model.rounds import proposals
+
+_ALL_OUTPUTS_CHARS = 32_000
+_LEAST_CHARS = 200
+_MOST_CHARS = 8_000
+_DESCRIPTION_CHARS = 1_000
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """The catalog as one task's model may see it."""
+
+    tools: dict[str, list[Manifest]]
+    """By squashed capability, best first. It lacks those of deferred skills, and those that text never reaches."""
+    skills: dict[str, Manifest]
+    """Those that the caller may use, by id."""
+    loaded: set[str]
+    owned: list[str]
+    """The squashed capabilities that loaded skills name."""
+
+    def skill_offers(self) -> list[SkillOffer]:
+        return [
+            SkillOffer(
+                id=name,
+                description=tool.description[:_DESCRIPTION_CHARS],
+                examples=tool.examples[:5],
+                instructions=_skill(tool).body if name in self.loaded else None,
+            )
+            for name, tool in self.skills.items()
+        ]
+
+    def artifacts(self, followed: Collection[str]) -> dict[str, str]:
+        return {name: kind for name in followed if name in self.skills and (kind := _skill(self.skills[name]).artifact)}
+
+
+def skills_in(catalog: Iterable[Manifest]) -> list[Manifest]:
+    return [tool for tool in catalog if tool.skill and tool.agent in SKILL_AGENTS]
+
+
+def by_capability(catalog: Iterable[Manifest]) -> dict[str, list[Manifest]]:
+    tools: dict[str, list[Manifest]] = {}
+    for tool in sorted(catalog, key=lambda tool: (-tool.priority, tool.agent, tool.name)):
+        for capability in dict.fromkeys(map(squash, tool.capabilities)):
+            tools.setdefault(capability, []).append(tool)
+    return tools
+
+
+def shelf(catalog: Sequence[Manifest], allowed_skills: Iterable[Manifest], followed: Collection[str]) -> Shelf:
+    tools = by_capability(catalog)
+
+    def named_by(skills: Iterable[Manifest]) -> list[str]:
+        """A skill may name a tool or a capability."""
+        names = {squash(name) for each in skills for name in _skill(each).tools}
+        return [key for key, found in tools.items() if key in names or any(squash(t.name) in names for t in found)]
+
+    # An operator's skill outranks a remote one of the same id, and it alone can open a tool that text never reaches.
+    skills = {_skill(tool).id: tool for tool in sorted(allowed_skills, key=lambda tool: tool.agent == MODEL_AGENT)}
+    loaded = {name for name, tool in skills.items() if not _skill(tool).deferred or name in followed}
+    owned = named_by(skills[name] for name in loaded)
+    opened = named_by(skills[name] for name in loaded if skills[name].agent == MODEL_AGENT)
+    hidden = set(named_by(tool for tool in skills_in(catalog) if _skill(tool).deferred)).difference(owned)
+    visible = {
+        key: usable
+        for key, found in tools.items()
+        if key not in hidden and (usable := [tool for tool in found if tool.text != "never" or key in opened])
+    }
+    return Shelf(visible, skills, loaded, [key for key in owned if key in visible])
+
+
+def followed_skills(state: State) -> set[str]:
+    return {name for proposal in proposals(state) for name in proposal.skills}
+
+
+def offer(key: str, tool: Manifest, *, needs_approval: bool, trouble: str | None) -> Offer:
+    fields = tool.output_schema.get("properties")
+    return Offer(
+        capability=next(name for name in tool.capabilities if squash(name) == key),
+        description=tool.description[:_DESCRIPTION_CHARS],
+        input_schema=tool.input_schema,
+        output_fields=list(fields)[:40] if isinstance(fields, dict) else [],
+        requires=tool.requires,
+        needs_approval=needs_approval,
+        trouble=trouble,
+    )
+
+
+def observations(state: State, role: Role | None) -> list[Observation]:
+    steps = [step for step in state.steps.values() if step.role == role and (step.success or role is None)]
+    room = min(max(_ALL_OUTPUTS_CHARS // max(len(steps), 1), _LEAST_CHARS), _MOST_CHARS)
+    return [_observation(state, step, room) for step in steps]
+
+
+def _observation(state: State, step: StepState, room: int) -> Observation:
+    def text(value: object, room: int) -> str:
+        # Again, since a later step may have shown that a value here is secret.
+        return _cut(encode(conceal(value, (), state.known_secrets)).decode(), room)
+
+    return Observation(
+        id=step.id,
+        capability=step.shown.capability or "",
+        input=text(step.shown.input | step.changes, room // 4),
+        output=text(state.shown_outputs[step.id], room) if step.success else None,
+        error=_cut(scrub(f"{step.error.code}: {step.error.message}", state.known_secrets), room)
+        if step.error
+        else None,
+    )
+
+
+def _cut(text: str, room: int) -> str:
+    return text if len(text) <= room else f"{text[:room]}… (cut: {len(text) - room:,} more characters)"
+
+
+def _skill(tool: Manifest) -> Skill:
+    assert tool.skill is not None
+    return tool.skill

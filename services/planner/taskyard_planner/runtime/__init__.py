@@ -1,0 +1,1 @@
+"""Runs tasks: stores what the engine decides, and carries out its commands."""

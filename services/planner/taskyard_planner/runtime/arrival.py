@@ -1,0 +1,126 @@
+"""A queued task as it arrives, from a caller or from a parent, and the `start` that it is given."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+
+import msgspec
+
+from taskyard.bus.queue import Delivery
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.parsing import named_id, parse_task
+from taskyard.contract.task import Budget, Task
+from taskyard.journal import facts
+from taskyard.telemetry import tracing
+from taskyard.telemetry.masking import scrub
+from taskyard_planner.adapters.wakes import NewSubTask
+from taskyard_planner.engine.preflight import ToolIndex, may_hold_secret
+
+DEFAULT_BUDGET = Budget(usd=5, seconds=3600)
+_CORRELATION_CHARS = 1024
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+@dataclass(slots=True)
+class Arrival:
+    delivery: Delivery
+    caller: str
+    subtask: NewSubTask | None = None
+
+    @property
+    def body(self) -> bytes:
+        return bytes(self.subtask.body) if self.subtask else self.delivery.body
+
+    @property
+    def reply_to(self) -> str | None:
+        return self.delivery.header(subjects.REPLY_TO)
+
+    @property
+    def is_ask(self) -> bool:
+        return self.delivery.header(subjects.ASK_ID) is not None
+
+    def parse(self, settings: Settings) -> Task:
+        if not subjects.is_caller(self.caller):
+            raise TaskyardError("invalid_task", f"{self.caller[:140]!r} cannot name a caller.")
+        if len(self.delivery.header(subjects.CORRELATION_ID) or "") > _CORRELATION_CHARS:
+            raise TaskyardError("too_large", f"The Correlation-Id is over {_CORRELATION_CHARS:,} characters.")
+        task = parse_task(self.body, settings, self.subtask.parent.depth if self.subtask else 0)
+        if self.subtask and self.subtask.retry_of:
+            return msgspec.structs.replace(task, retry_of=self.subtask.retry_of, force=self.subtask.force)
+        return task
+
+    def task_id(self, task: Task | None) -> str:
+        """The same at every delivery, even if the caller gave none."""
+        if self.subtask:
+            return self.subtask.task_id
+        named = task.task_id if task else named_id(self.body)
+        return named or (self.delivery.header(subjects.ASK_ID) or "")[:32] or self._hash("id")[:32]
+
+    def correlation_id(self, task_id: str) -> str:
+        if self.subtask:
+            return self.subtask.correlation_id
+        given = self.delivery.header(subjects.CORRELATION_ID)
+        # An id may hold line breaks or outer spaces, and a header cannot.
+        plain = task_id.isprintable() and task_id == task_id.strip()
+        return given[:_CORRELATION_CHARS] if given else task_id if plain else subjects.encode_id(task_id)
+
+    def parent_trace(self) -> tracing.Trace | None:
+        return tracing.parse_trace(self.subtask.traceparent if self.subtask else self.delivery.header("traceparent"))
+
+    def trace(self) -> tracing.Trace:
+        """Derived from the message, so that spans from a planner that died before its first append have a parent."""
+        run = self._hash("run")[:16]
+        if parent := self.parent_trace():
+            return parent.at(run)
+        trace_id, exporter = self._hash("trace")[:32], tracing.exporter.get()
+        return tracing.Trace(trace_id, run, exporter is None or exporter.samples(trace_id))
+
+    def start(self, task: Task, holder: str, demo: bool, retried: facts.Start | None, tools: ToolIndex) -> facts.Start:
+        trace, parent, sub = self.trace(), self.parent_trace(), self.subtask
+        scopes = sub.scopes if sub else retried.scopes if retried else []
+        budget = _filled(task.budget, sub.budget if sub else retried.budget if retried else DEFAULT_BUDGET)
+        if sub and budget.seconds and sub.budget.seconds:
+            budget = msgspec.structs.replace(budget, seconds=min(budget.seconds, sub.budget.seconds))
+        text = task.text or (retried.text if retried else None)
+        secrets = sub.secrets if sub else []
+        salt = os.urandom(16).hex() if secrets or may_hold_secret(task, tools) else ""
+        return facts.Start(
+            run=trace.span_id,
+            text=scrub(text, sub.secrets) if sub and text else text,
+            digest=_digest(task, trace.span_id + salt),
+            salted=bool(salt),
+            correlation_id=self.correlation_id(self.task_id(task)),
+            traceparent=trace.header,
+            parent_span=parent.span_id if parent else None,
+            queued_at=self.delivery.stored_at,
+            driver=self.delivery.id,
+            holder=holder,
+            reply_to=(self.reply_to or "")[:1024] or None,
+            budget=budget,
+            scopes=scopes if task.scopes is None else [*scopes, task.scopes],
+            parent=sub.parent if sub else None,
+            thread_id=task.thread_id,
+            retry_of=task.retry_of,
+            dry_run=task.dry_run,
+            demo=demo,
+            secrets=[*secrets, salt] if salt else None,
+        )
+
+    def _hash(self, purpose: str) -> str:
+        return hashlib.sha256(f"{purpose}/{self.delivery.id}".encode()).hexdigest()
+
+
+def is_same_task(task: Task, start: facts.Start) -> bool:
+    """Whether this is the body that a task was started with."""
+    return _digest(task, start.run + (start.secrets[-1] if start.salted else "")) == start.digest
+
+
+def _digest(task: Task, salt: str) -> str:
+    """The same for two bodies that differ only in spacing, key order or spelt-out defaults."""
+    return hashlib.sha256(salt.encode() + _encode_sorted(msgspec.structs.replace(task, task_id=None))).hexdigest()
+
+
+def _filled(asked: Budget | None, default: Budget) -> Budget:
+    return msgspec.structs.replace(default, **msgspec.to_builtins(asked)) if asked else default

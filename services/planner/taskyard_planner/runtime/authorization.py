@@ -1,0 +1,56 @@
+"""All that stands between a ready step and its dispatch: the policy, then cooling-off, then the budget."""
+
+from collections.abc import Sequence
+
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import Verdict
+from taskyard.contract.result import Spent
+from taskyard.journal.state import State
+from taskyard_planner.adapters import clients
+from taskyard_planner.engine.budget import Charge, may_be_overspent, metered, reservation
+from taskyard_planner.engine.inputs import Authorize, Hold, Ruled
+from taskyard_planner.runtime.context import Desk
+
+
+async def rule(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Ruled]:
+    verdicts = await clients.authorize(desk, state, wave)
+    holds: dict[str, Hold] = {}
+    reserved: dict[str, Spent] = {}
+    charges: dict[str, Charge] = {}
+    for command, verdict in zip(wave, verdicts, strict=True):
+        if verdict.token is None:
+            continue
+        tool = command.tools[len(verdict.denials)]
+        if hold := await desk.cooling.hold(state.caller, tool):
+            holds[command.step] = hold
+        else:
+            charge = reservation(state, command.step, command.attempt, tool, verdict.ceiling)
+            charges[command.step] = metered(charge, tool.meter, command.input) if tool.meter else charge
+    is_free = all(charge.is_free for charge in charges.values())
+    if charges and (not is_free or may_be_overspent(state)):
+        grants = await (desk.spending.check if is_free else desk.spending.reserve)(list(charges.values()))
+        for (step, charge), granted in zip(charges.items(), grants, strict=True):
+            if isinstance(granted, Error):
+                holds[step] = Hold(granted)
+            elif charge.meter:
+                reserved[step] = granted
+    return [
+        Ruled(
+            command.step,
+            command.turn,
+            verdict,
+            holds.get(command.step),
+            reserved.get(command.step),
+            await _to_approve(desk, command, verdict),
+        )
+        for command, verdict in zip(wave, verdicts, strict=True)
+    ]
+
+
+async def _to_approve(desk: Desk, command: Authorize, verdict: Verdict) -> Manifest | None:
+    """The tool as the catalog has it now, if the step needs an approval or has had one."""
+    if not (verdict.needs_approval or (verdict.token and command.approved)):
+        return None
+    tool = command.tools[len(verdict.denials)]
+    return (await desk.tool_index()).by_name.get((tool.agent, tool.name))

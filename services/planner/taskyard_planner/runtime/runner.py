@@ -1,0 +1,305 @@
+"""The shell around the core for one task: stores what it decides, and carries out its commands."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+
+from taskyard.bus import dead_letters
+from taskyard.bus.jetstream import ConflictError
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.task import Task
+from taskyard.journal import facts
+from taskyard.journal.state import Entry, State
+from taskyard.journal.store import Journal
+from taskyard.telemetry import tracing
+from taskyard_planner.adapters import metrics, spans, wakes
+from taskyard_planner.engine import filling, inputs, rules
+from taskyard_planner.model import rounds
+from taskyard_planner.runtime import authorization, planning, subtasks
+from taskyard_planner.runtime.attempts import Errand
+from taskyard_planner.runtime.context import Desk, now
+from taskyard_planner.runtime.wakeup import Bell
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_GATHER_SECONDS = 0.1
+"""How long facts may wait for the router or the scoper, so that a whole wave is one append."""
+
+
+class SupersededError(Exception):
+    """Another planner holds the task. This one must not acknowledge, hand back or send anything more."""
+
+
+class Drive:
+    def __init__(
+        self,
+        desk: Desk,
+        journal: Journal,
+        state: State,
+        holder: str,
+        *,
+        task: Task | None = None,
+        inherited: inputs.Inheritance | None = None,
+        on_stored: Callable[[State], Awaitable[None]],
+    ) -> None:
+        """If `journal` is empty, `state` is a new task's. Otherwise the drive begins with a takeover."""
+        self.desk = desk
+        self.state = state
+        self._journal = journal
+        self._holder = holder
+        self._task = task
+        self._inherited = inherited or inputs.Inheritance()
+        self._on_stored = on_stored
+        self._inbox: deque[inputs.Happening] = deque()
+        self._unstored: list[Entry] = [] if journal.entries else [Entry(state.started_at, state.start)]
+        self._behind_unstored: list[inputs.Happening] = []
+        """What led to the unstored facts, to be decided again if someone else writes first."""
+        self._after_store: list[inputs.AfterStore] = []
+        self._store_by: float | None = None
+        self._running: dict[Hashable, asyncio.Task[Any]] = {}
+        self._wake = Bell()
+        self._nudged = False
+        self._confirmed_at = time.monotonic()
+        self._confirmed = asyncio.Event()
+
+    def post(self, happening: inputs.Happening) -> None:
+        self._inbox.append(happening)
+        self._wake.ring()
+
+    async def confirm(self) -> None:
+        """Return once we are known to have held the task a moment ago. After a freeze, we may not."""
+        while time.monotonic() - self._confirmed_at > self.desk.settings.lease_seconds / 2:
+            await self._read_again()
+
+    async def store(self, happening: inputs.Happening) -> None:
+        """Return once what follows from a happening is stored."""
+        self.post(happening)
+        while any(waiting is happening for waiting in (*self._inbox, *self._behind_unstored)):
+            await self._read_again()
+
+    async def changed(self) -> None:
+        """Return once the journal has next been written or read."""
+        await self._confirmed.wait()
+
+    def start(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> "asyncio.Task[T | None]":
+        """Do some work for this task, unless the same is under way."""
+        if key not in self._running:
+            self._running[key] = asyncio.create_task(self._work(key, work))
+        return self._running[key]
+
+    async def run(self) -> State:
+        """Drive the task until it finishes or parks."""
+        tracing.current.set(spans.task_trace(self.state))
+        with self.desk.watching(self._journal.subject, self._nudge):
+            try:
+                return await self._loop()
+            except asyncio.CancelledError:
+                await self._hand_over()
+                raise
+            finally:
+                for work in self._running.values():
+                    work.cancel()
+
+    async def _loop(self) -> State:
+        resumed = False
+        while True:
+            try:
+                if self._nudged and resumed:
+                    resumed = not await self._catch_up()
+                self._decide(resume=not resumed)
+                resumed = True
+                if rules.can_park(self.state) and self.state.holder:
+                    await self._park()
+                if self._store_by is None or time.monotonic() >= self._store_by:
+                    await self._store()
+            except ConflictError:
+                if not await self._catch_up():
+                    raise SupersededError from None
+                resumed = False
+                continue
+            if not self._unstored and (self.state.finish or self.state.holder is None):
+                return self.state
+            await self._sleep()
+
+    def _decide(self, *, resume: bool) -> None:
+        commands: list[inputs.Command] = []
+        try:
+            while self._inbox:
+                self._behind_unstored.append(happening := self._inbox.popleft())
+                commands += self._keep(rules.react(self.state, happening, now(), self.desk.limits))
+            if resume:
+                commands += self._keep(rules.resume(self.state, now(), self.desk.limits))
+        except Exception as error:
+            self._break_down(error)
+        if self.state.finish is None and self._carry_out(commands) and not self._after_store:
+            self._store_by = self._store_by or time.monotonic() + _GATHER_SECONDS
+        else:
+            self._store_by = None
+
+    def _keep(self, decision: rules.Decision) -> list[inputs.Command]:
+        self._unstored += decision.entries
+        return decision.commands
+
+    def _break_down(self, error: Exception) -> None:
+        """End a task that the core cannot decide, rather than fail on it at every delivery."""
+        failure = self.desk.node.explain(error)
+        finish = facts.Finish(status="failed", answer=failure.message, error=failure, spent=self.state.spent)
+        self._unstored = [entry for entry in self._unstored if isinstance(entry.fact, facts.Start | facts.Takeover)]
+        self._unstored.append(Entry(now(), finish))
+        self.state = self._journal.state(self._unstored) or self.state
+        caller, task_id = self.state.caller, self.state.task_id
+        self.desk.node.spawn(dead_letters.keep(self.desk.bus, "planner", failure.message, caller, task_id))
+
+    def _carry_out(self, commands: Sequence[inputs.Command]) -> bool:
+        """Start the questions now, and keep the rest for after the append. True if an answer should come soon."""
+        wave: dict[Hashable, inputs.Authorize] = {}
+        asked = False
+        for command in commands:
+            if isinstance(command, inputs.MakePlan):
+                self.start(command, partial(self._make_plan, command.number))
+                asked = True
+            elif not isinstance(command, inputs.Authorize):
+                self._after_store.append(command)
+            elif command.not_before > now() or not command.input:
+                self.start((command.step, command.turn), partial(self._authorize, [command]))
+            else:
+                wave[command.step, command.turn] = command
+        if wave:
+            self.start(tuple(wave), partial(self._authorize, list(wave.values())))
+        return asked or bool(wave)
+
+    async def _make_plan(self, number: int) -> None:
+        if number != len(self.state.plans):
+            return
+        if number:
+            move = rounds.next_move(self.state, self.desk.settings.max_model_rounds)
+            self.post(await planning.steer(self.desk, self.state, move))
+        else:
+            assert self._task is not None, "only a task's own message can drive it before it has a plan"
+            self.post(await planning.first_plan(self.desk, self.state, self._task, self._inherited))
+
+    async def _authorize(self, wave: list[inputs.Authorize]) -> None:
+        if (pause := wave[0].not_before - now()) > 0:
+            await asyncio.sleep(pause)
+        if wave[0].input:
+            answers: Sequence[inputs.Happening] = await authorization.rule(self.desk, self.state, wave)
+        else:
+            answers = await self._authorize_large(wave[0])
+        for answer in answers:
+            self.post(answer)
+
+    async def _authorize_large(self, command: inputs.Authorize) -> Sequence[inputs.Happening]:
+        async with self.desk.large_inputs:
+            try:
+                filled = filling.real_input(
+                    self.state, self.state.steps[command.step], self.desk.limits.max_value_bytes
+                )
+            except TaskyardError as error:
+                return [inputs.Unfilled(command.step, command.turn, error.error)]
+            return await authorization.rule(self.desk, self.state, [msgspec.structs.replace(command, input=filled)])
+
+    async def _work(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T | None:
+        try:
+            return await work()
+        except Exception as error:
+            self.post(inputs.Broke(self.desk.node.explain(error)))
+            return None
+        finally:
+            del self._running[key]
+
+    async def _park(self) -> None:
+        until = rules.next_alarm(self.state)
+        assert until is not None
+        await self._store()
+        # The timer comes first: once the task is parked, nothing else may be left to wake it.
+        await wakes.send(self.desk.bus, self.state.caller, wakes.Timer(task_id=self.state.task_id, at=until))
+        self._unstored.append(parked := Entry(now(), facts.Park(until=until)))
+        self.state.apply(*parked)
+        self._store_by = None
+
+    async def _store(self) -> None:
+        if self._unstored:
+            began, known = time.monotonic(), len(self._journal.entries)
+            try:
+                await self._journal.append(self.state.start, self._unstored)
+            finally:
+                # A long append goes in parts, and those that landed before a stop must not be appended again.
+                stored = self._journal.entries[known:]
+                self._unstored = self._unstored[len(stored) :]
+                spans.record(self.desk, self.state, stored)
+                metrics.record(self.desk.node, self.state, stored)
+            self._set_confirmed(began)
+            await self._on_stored(self.state)
+        self._behind_unstored = []
+        self._store_by = None
+        commands, self._after_store = self._after_store, []
+        for command in commands if self.state.finish is None else ():
+            match command:
+                case inputs.Send():
+                    self.start(("send", command.step, command.attempt), Errand(self, command).run)
+                case inputs.RunSubTask():
+                    self.start(("subtask", command.step), partial(subtasks.run_declared, self, command))
+                case inputs.FollowSubTask():
+                    self.start(command, partial(subtasks.run_spawned, self, command.step, command.subtask, None))
+                case inputs.CancelSubTask():
+                    # Not in the background, since the task may park next, which ends all such work.
+                    await subtasks.cancel(self.desk.bus, self.state.caller, command.subtask)
+
+    async def _catch_up(self) -> bool:
+        """Fold in what others have written, and decide again what was not yet stored. False if there was nothing."""
+        self._nudged = False
+        began = time.monotonic()
+        if not await self._journal.read():
+            self._set_confirmed(began)
+            return False
+        state = self._journal.state()
+        if state is None or state.holder != self._holder:
+            raise SupersededError
+        self.state = state
+        self._inbox.extendleft(reversed(self._behind_unstored))
+        self._unstored, self._behind_unstored, self._after_store = [], [], []
+        self._set_confirmed(began)
+        return True
+
+    def _set_confirmed(self, at: float) -> None:
+        if self.state.finish is None:
+            self._confirmed_at = at
+            self._confirmed.set()
+            self._confirmed.clear()
+
+    def _nudge(self) -> None:
+        self._nudged = True
+        self._wake.ring()
+
+    async def _read_again(self) -> None:
+        self._nudge()
+        await self._confirmed.wait()
+
+    async def _sleep(self) -> None:
+        if self._inbox or self._nudged:
+            return
+        if self._store_by is not None:
+            await self._wake.wait(self._store_by - time.monotonic() + 0.001)
+        elif (alarm := rules.next_alarm(self.state)) is not None:
+            if not await self._wake.wait(alarm - now() + 0.001):
+                self.post(inputs.Tick())
+        elif not await self._wake.wait(self.desk.settings.lease_seconds):
+            self._nudged = True
+
+    async def _hand_over(self) -> None:
+        """Store the replies that have come, so that the next planner need not ask for them again."""
+        for happening in self._inbox:
+            if isinstance(happening, inputs.Replied):
+                self._keep(rules.react(self.state, happening, now(), self.desk.limits))
+        self._after_store = []
+        with contextlib.suppress(TimeoutError, ConflictError, TaskyardError):
+            async with asyncio.timeout(1):
+                await self._store()
