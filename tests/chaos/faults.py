@@ -7,7 +7,7 @@ import time
 from typing import NamedTuple
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import persist
+from taskyard.bus.connection import retry
 from tests.chaos.fleet import CLAIM, LEASE, REPLICAS
 
 CONSUMERS = {"tasks": streams.TASKS, "wake": streams.WAKE, "steps": streams.STEPS, "journal": streams.JOURNAL}
@@ -131,7 +131,7 @@ class Striker:
     async def _delete(self, fault):
         endpoint = f"CONSUMER.DELETE.{CONSUMERS[fault.target]}.{_NAMES[fault.target]}"
         with contextlib.suppress(jetstream.RefusedError):  # It is not back yet, or a first try's answer was lost.
-            await persist(lambda: jetstream.call(self._bus, endpoint))
+            await retry(lambda: jetstream.call(self._bus, endpoint))
 
     async def _kill_nats(self, fault):
         """In a cluster, the leader of a stream, which stays away until another has been elected."""
@@ -151,7 +151,7 @@ class Striker:
     async def _leader(self, stream, *, whole=False):
         async with asyncio.timeout(90):
             while True:
-                info = (await persist(lambda: jetstream.call(self._bus, f"STREAM.INFO.{stream}"))).get("cluster", {})
+                info = (await retry(lambda: jetstream.call(self._bus, f"STREAM.INFO.{stream}"))).get("cluster", {})
                 if info.get("leader") and (not whole or all(peer["current"] for peer in info["replicas"])):
                     return int(info["leader"].removeprefix("n"))
                 await asyncio.sleep(0.1)

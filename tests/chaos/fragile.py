@@ -16,12 +16,12 @@ def fatal_parse(body, *rest):
     return parse(body, *rest)
 
 
-async def fatal_plan(desk, state, *rest):
+async def fatal_plan(context, state, *rest):
     if state.task_id == "die-planning":
-        while not await Journal(desk.bus, state.caller, state.task_id).read():
+        while not await Journal(context.bus, state.caller, state.task_id).read():
             pass
         os._exit(1)
-    return await first_plan(desk, state, *rest)
+    return await first_plan(context, state, *rest)
 
 
 arrival.parse_task, planning.first_plan = fatal_parse, fatal_plan

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import persist
+from taskyard.bus.connection import retry
 from tests.chaos.check import Evidence, Violation, check, unknown_marks
 from tests.chaos.disk import Disk
 from tests.chaos.faults import Striker
@@ -137,7 +137,7 @@ async def _settle(bus, patience):
         left = []
         for stream, consumer in _CONSUMERS:
             try:
-                info = await persist(partial(jetstream.call, bus, f"CONSUMER.INFO.{stream}.{consumer}"))
+                info = await retry(partial(jetstream.call, bus, f"CONSUMER.INFO.{stream}.{consumer}"))
             except jetstream.RefusedError:
                 left.append(f"{stream} has no consumer")
             else:
@@ -157,13 +157,13 @@ _CONSUMERS = (
 
 
 async def _read_journal(bus):
-    last = (await persist(partial(jetstream.call, bus, f"STREAM.INFO.{streams.JOURNAL}")))["state"]["last_seq"]
+    last = (await retry(partial(jetstream.call, bus, f"STREAM.INFO.{streams.JOURNAL}")))["state"]["last_seq"]
     messages = {}
     for first in range(0, last, 100):
         reads = [
             partial(jetstream.get_next, bus, streams.JOURNAL, ">", n) for n in range(first, min(first + 100, last))
         ]
-        messages |= {found.sequence: found.body for found in await asyncio.gather(*map(persist, reads)) if found}
+        messages |= {found.sequence: found.body for found in await asyncio.gather(*map(retry, reads)) if found}
     return [event for _, body in sorted(messages.items()) for event in json.loads(body)]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from taskyard import Client, TaskyardError
-from taskyard.bus.connection import persist
+from taskyard.bus.connection import retry
 from tests.chaos.check import Retry
 from tests.probing import plan, step
 
@@ -192,8 +192,8 @@ class Load:
             return await client.ask(task, task_id=task_id)
 
         async def submit():
-            await persist(lambda: client.submit(task, task_id=task_id))
-            return await persist(lambda: client.wait(task_id))
+            await retry(lambda: client.submit(task, task_id=task_id))
+            return await retry(lambda: client.wait(task_id))
 
         try:
             answers.append(await self._once_there_is_room(ask if job.by_ask else submit))

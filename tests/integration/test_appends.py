@@ -13,7 +13,7 @@ from tests.probing import PROBE, QUICK, all_events, kinds, new_id, plan, step
 async def test_a_planner_that_stops_in_the_middle_of_an_append_repeats_no_event(bare_mesh, monkeypatch):
     env = QUICK | {"TASKYARD_DRAIN_SECONDS": "0.1"}
     bare_mesh.serve("router", "scoper", env=env)
-    insist, parts, between_parts = jetstream.insist, [], asyncio.Event()
+    insist, parts, between_parts = jetstream.store_with_retries, [], asyncio.Event()
 
     async def stall_once_after_the_first_part(bus, subject, *arguments, **options):
         if subject.startswith("taskyard.journal."):

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import SpanKind
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, retry
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
@@ -41,7 +41,7 @@ def in_process(mesh: Mesh):
 async def append(bus: Bus, task_id: str, body: bytes | None = None) -> None:
     headers = {subjects.TRACEPARENT: TRACEPARENT, subjects.CORRELATION_ID: "c-1"}
     body = body or encode(Run(task_id).whole())
-    await persist(lambda: jetstream.store(bus, subjects.journal("alice", task_id), body, headers))
+    await retry(lambda: jetstream.store(bus, subjects.journal("alice", task_id), body, headers))
 
 
 async def ask(bus: Bus, subject: str, **request):

@@ -14,7 +14,7 @@ import pytest
 
 from taskyard import Client, TaskyardError
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import persist
+from taskyard.bus.connection import retry
 from taskyard.config.settings import Settings
 from taskyard_cli.runner.nats_server import READY_LINE, free_port
 from tests.mesh import ROOT, Mesh, eventually, exported_url, nats_server
@@ -198,7 +198,7 @@ async def test_a_task_that_nats_failed_to_remove_leaves_its_queue_and_no_other_d
     async with mesh.client() as client:
 
         async def queue_holds(count):
-            state = (await persist(lambda: jetstream.call(client._bus, f"STREAM.INFO.{streams.TASKS}")))["state"]
+            state = (await retry(lambda: jetstream.call(client._bus, f"STREAM.INFO.{streams.TASKS}")))["state"]
             return state["messages"] == count
 
         done = await client.submit(plan(step("w", "write", gate="first")))

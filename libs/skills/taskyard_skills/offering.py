@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from taskyard.agent.agent import Agent
-from taskyard.bus.connection import persist
+from taskyard.bus.connection import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import squash
@@ -79,7 +79,7 @@ async def check_tools(agent: Agent) -> None:
         return
     deadline = None
     for asked in itertools.count():
-        reply = await persist(lambda: node.bus.request(subjects.tool_names(agent.name)))
+        reply = await retry(lambda: node.bus.request(subjects.tool_names(agent.name)))
         known.update(msgspec.json.decode(reply.data, type=list[str]))
         if not (missing := _missing(agent, known)):
             return

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import persist
+from taskyard.bus.connection import retry
 from taskyard.bus.queue import Consumer, Delivery
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -103,7 +103,7 @@ class Intake:
     async def _consumer_info(self) -> dict[str, Any]:
         """Empty if there is no consumer."""
         try:
-            return await persist(lambda: jetstream.call(self._node.bus, f"CONSUMER.INFO.{streams.JOURNAL}.{CONSUMER}"))
+            return await retry(lambda: jetstream.call(self._node.bus, f"CONSUMER.INFO.{streams.JOURNAL}.{CONSUMER}"))
         except jetstream.RefusedError as error:
             if error.number != _NO_CONSUMER:
                 raise
@@ -132,8 +132,8 @@ class Intake:
             try:
                 if self._store.head.block == 0 or metadata.get(_READ_FOR, self._audit) != self._audit:
                     # This database must get the whole journal, also what was acknowledged for another.
-                    await persist(self._delete_consumer)
-                await persist(self._create)
+                    await retry(self._delete_consumer)
+                await retry(self._create)
                 return
             except jetstream.RefusedError:
                 if not tries_left:

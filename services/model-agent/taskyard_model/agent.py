@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from taskyard import Agent, Context, TaskyardError, ToolError
-from taskyard.contract.prompt import MODEL_AGENT, Brief, Judgement, Proposal, Written
-from taskyard_model.prompting import Prompt, prompt_for
+from taskyard.contract.prompt import MODEL_AGENT, Judgement, Prompt, Proposal, Written
+from taskyard_model.prompting import ChatMessages, prompt_for
 from taskyard_model.replies import SCHEMAS, AnswerText, read_judgement, read_plan
 from taskyard_model.settings import ModelSettings, read_settings
 
@@ -48,7 +48,7 @@ def build() -> Agent:
 
     def model_tool(role: str) -> Callable[[Callable[..., Any]], None]:
         """Declare the tool for a role. It is not idempotent, so that a call is claimed, and is never paid for twice."""
-        meter = models[role].meter(prompt_for(role, Brief(request=""), settings), SCHEMAS.get(role))
+        meter = models[role].meter(prompt_for(role, Prompt(request=""), settings), SCHEMAS.get(role))
         name = f"model-{role}"
 
         def declare(function: Callable[..., Any]) -> None:
@@ -57,9 +57,9 @@ def build() -> Agent:
 
         return declare
 
-    def prompt(role: str, brief: dict[str, Any], ctx: Context) -> Prompt:
+    def prompt(role: str, brief: dict[str, Any], ctx: Context) -> ChatMessages:
         try:
-            return prompt_for(role, msgspec.convert(brief, Brief), settings)
+            return prompt_for(role, msgspec.convert(brief, Prompt), settings)
         except msgspec.ValidationError as error:
             ctx.charge()
             raise ToolError("invalid_input", f"model-{role} cannot take this brief: {error}.") from None

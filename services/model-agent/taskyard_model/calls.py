@@ -30,7 +30,7 @@ from taskyard.contract.metering import Meter, estimate_tokens
 from taskyard.telemetry import logs, tracing
 from taskyard.telemetry.masking import scrub
 from taskyard_model.prices import Prices
-from taskyard_model.prompting import Prompt
+from taskyard_model.prompting import ChatMessages
 from taskyard_model.providers import connect
 from taskyard_model.settings import Choice, ModelSettings, bad_setting
 
@@ -82,12 +82,12 @@ class LanguageModel:
             raise bad_setting(self._hide_keys(f"Cannot use {choice}: {error}")) from None
         self.prices = Prices(choice, self.model)
 
-    def meter(self, empty: Prompt, schema: dict[str, Any] | None) -> Meter:
+    def meter(self, empty: ChatMessages, schema: dict[str, Any] | None) -> Meter:
         """The terms of a tool that makes this prompt of an empty brief."""
         fixed = self._count(empty, schema) + _HEADING_TOKENS
         return Meter(rates=self.prices.rates, fixed_tokens=fixed, max_reply=self._settings.max_tokens)
 
-    async def ask(self, prompt: Prompt, name: str, schema: dict[str, Any], ctx: Context) -> Reply:
+    async def ask(self, prompt: ChatMessages, name: str, schema: dict[str, Any], ctx: Context) -> Reply:
         """The reply's text should be JSON of this schema."""
         if self._native:
             wanted = OutputObjectDefinition(schema, name=name, strict=False)
@@ -107,7 +107,7 @@ class LanguageModel:
                 )
         return reply
 
-    async def stream(self, prompt: Prompt, write: Callable[[str], Awaitable[None]], ctx: Context) -> Reply:
+    async def stream(self, prompt: ChatMessages, write: Callable[[str], Awaitable[None]], ctx: Context) -> Reply:
         async with (
             self._call(prompt, None, ctx) as reply,
             direct.model_request_stream(
@@ -122,13 +122,13 @@ class LanguageModel:
             reply.response = events.get()
         return reply
 
-    def _count(self, prompt: Prompt, schema: dict[str, Any] | None) -> int:
+    def _count(self, prompt: ChatMessages, schema: dict[str, Any] | None) -> int:
         """The tokens of a request, with the schema of its reply."""
         text = "".join(prompt) + (json.dumps(schema) if schema else "")
         added = _FRAMING_TOKENS + (_TOOL_TOKENS if schema and not self._native else 0)
         return estimate_tokens(text.encode(errors="replace")) + added
 
-    def _longest_reply(self, prompt: Prompt, schema: dict[str, Any] | None, ctx: Context) -> int:
+    def _longest_reply(self, prompt: ChatMessages, schema: dict[str, Any] | None, ctx: Context) -> int:
         """What is left of the step's reservation once this prompt is paid for. Raises if that is too little."""
         if (reserved := ctx._reserved) is None:
             return self._settings.max_tokens
@@ -144,7 +144,7 @@ class LanguageModel:
         return longest
 
     @contextlib.asynccontextmanager
-    async def _call(self, prompt: Prompt, schema: dict[str, Any] | None, ctx: Context) -> AsyncIterator[Reply]:
+    async def _call(self, prompt: ChatMessages, schema: dict[str, Any] | None, ctx: Context) -> AsyncIterator[Reply]:
         longest = self._longest_reply(prompt, schema, ctx)
         choice, reply = self._choice, Reply(longest, by_budget=longest < self._settings.max_tokens)
         facts: dict[str, Any] = {
@@ -168,7 +168,7 @@ class LanguageModel:
             if reply.response is not None:
                 span.attributes |= tracing.genai_attributes("chat", self._settle(prompt, reply, reply.response, ctx))
 
-    def _settle(self, prompt: Prompt, reply: Reply, response: ModelResponse, ctx: Context) -> dict[str, Any]:
+    def _settle(self, prompt: ChatMessages, reply: Reply, response: ModelResponse, ctx: Context) -> dict[str, Any]:
         """Read the response and charge for it. Gives what the span should say."""
         arguments = response.tool_calls[0].args if response.tool_calls else response.text
         reply.text = json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
@@ -219,7 +219,7 @@ class LanguageModel:
         return scrub(text, logs.provider_keys() | set(filter(None, [self._choice.key])))
 
 
-def _messages(prompt: Prompt) -> list[ModelRequest]:
+def _messages(prompt: ChatMessages) -> list[ModelRequest]:
     return [ModelRequest([SystemPromptPart(prompt.system), UserPromptPart(prompt.user)])]
 
 

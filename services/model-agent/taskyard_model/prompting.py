@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from taskyard.contract.prompt import Brief, Observation, SkillOffer
+from taskyard.contract.prompt import Observation, Prompt, SkillOffer
 from taskyard_model.settings import ModelSettings
 
 
-class Prompt(NamedTuple):
+class ChatMessages(NamedTuple):
     system: str
     user: str
 
 
-def prompt_for(role: str, brief: Brief, settings: ModelSettings) -> Prompt:
+def prompt_for(role: str, brief: Prompt, settings: ModelSettings) -> ChatMessages:
     system = [
         settings.system_prompt or _file("system"),
         _file("data"),
@@ -35,7 +35,7 @@ def prompt_for(role: str, brief: Brief, settings: ModelSettings) -> Prompt:
         _section("Today", [f"{datetime.now(UTC):%A, %Y-%m-%d} (UTC)"]),
         _section("Request", [brief.request]),
     ]
-    return Prompt(_joined(system), _joined(user))
+    return ChatMessages(_joined(system), _joined(user))
 
 
 @cache

@@ -8,7 +8,7 @@ from functools import partial
 from nats.aio.msg import Msg
 
 from taskyard.bus import streams
-from taskyard.bus.connection import persist
+from taskyard.bus.connection import retry
 from taskyard.bus.queue import Consumer
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
@@ -17,7 +17,7 @@ from taskyard_planner.adapters import metrics
 from taskyard_planner.api import asks
 from taskyard_planner.api.control import Control
 from taskyard_planner.runtime import leftovers, ownership, tool_requests, upkeep
-from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.intake import Intake
 
 _FINISH_SECONDS = 2.0
@@ -29,38 +29,38 @@ _WAKE_SLOTS = 1_000_000
 @contextlib.asynccontextmanager
 async def _serve(node: Node) -> AsyncIterator[None]:
     bus, settings = node.bus, node.settings
-    desk = Desk(node)
-    intake = Intake(desk)
+    context = PlannerContext(node)
+    intake = Intake(context)
 
     async def create_queue(stream: str) -> None:
         await streams.create_streams(bus, settings)
-        await persist(partial(streams.create_consumer, bus, settings, stream, node.name))
+        await retry(partial(streams.create_consumer, bus, settings, stream, node.name))
 
     await streams.create_streams(bus, settings)
-    await persist(partial(upkeep.erase_lasting_replies, bus))
+    await retry(partial(upkeep.erase_lasting_replies, bus))
     await streams.create_streams(bus, settings, update=True)
-    await desk.start()
-    metrics.start(desk)
+    await context.start()
+    metrics.start(context)
     consumers = []
     for stream, handle, slots in (
         (streams.TASKS, intake.task, settings.max_held_tasks),
         (streams.WAKE, intake.wake, _WAKE_SLOTS),
     ):
-        await persist(partial(streams.create_consumer, bus, settings, stream, node.name))
+        await retry(partial(streams.create_consumer, bus, settings, stream, node.name))
         create = partial(create_queue, stream)
         consumers.append(
             Consumer(bus, stream, node.name, handle, slots=slots, lease=settings.lease_seconds, create=create)
         )
         consumers[-1].start()
-    node.spawn(upkeep.keep_step_queues(desk))
-    node.spawn(ownership.keep_recorded(desk))
-    node.spawn(leftovers.sweep(desk))
-    node.spawn(upkeep.expire_tasks(desk))
-    await node.listen("taskyard.ask.>", partial(asks.queue, desk))
+    node.spawn(upkeep.keep_step_queues(context))
+    node.spawn(ownership.keep_recorded(context))
+    node.spawn(leftovers.sweep(context))
+    node.spawn(upkeep.expire_tasks(context))
+    await node.listen("taskyard.ask.>", partial(asks.queue, context))
     await node.listen(subjects.still_out("*"), partial(tool_requests.say_if_still_out, bus))
-    await node.listen(subjects.kept_out("*"), partial(ownership.tell_kept_out, desk))
-    await node.listen(subjects.tool_names("*"), partial(_name_tools, desk))
-    await node.listen("taskyard.control.>", Control(desk).handle)
+    await node.listen(subjects.kept_out("*"), partial(ownership.tell_kept_out, context))
+    await node.listen(subjects.tool_names("*"), partial(_name_tools, context))
+    await node.listen("taskyard.control.>", Control(context).handle)
     try:
         yield
     finally:
@@ -68,10 +68,10 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         await asyncio.gather(*(consumer.drain(min(_FINISH_SECONDS, settings.drain_seconds)) for consumer in consumers))
 
 
-async def _name_tools(desk: Desk, message: Msg) -> None:
+async def _name_tools(context: PlannerContext, message: Msg) -> None:
     if tool_requests.is_inbox_of(message.subject.split(".")[2], message.reply):
-        names = {name for tool in await desk.catalog.tools() for name in (tool.name, *tool.capabilities)}
-        await desk.bus.publish(message.reply, encode(sorted(names)))
+        names = {name for tool in await context.catalog.tools() for name in (tool.name, *tool.capabilities)}
+        await context.bus.publish(message.reply, encode(sorted(names)))
 
 
 service = Service("planner", _serve)

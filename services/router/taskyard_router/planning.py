@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import RouteReply, Turn
+from taskyard.contract.messages import PreviousTask, RouteReply
 from taskyard_router import chaining
 from taskyard_router.draft import Draft
 from taskyard_router.index import Index
@@ -18,7 +18,7 @@ from taskyard_router.threads.following import follow
 from taskyard_router.threads.wording import asks_for_export
 
 
-def plan(index: Index, text: str, today: date, earlier: Turn | None = None) -> RouteReply:
+def plan(index: Index, text: str, today: date, earlier: PreviousTask | None = None) -> RouteReply:
     if asks_for_export(text):
         return RouteReply(export=True, sure=True)
     if earlier:

@@ -9,7 +9,7 @@ from taskyard.bus import streams
 from taskyard.bus.catalog import Catalog
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import RouteReply, RouteRequest, Turn
+from taskyard.contract.messages import PreviousTask, RouteReply, RouteRequest
 from taskyard.runtime.service import Node, Service
 from taskyard_router.capabilities import Directory
 from taskyard_router.learner import Learner
@@ -44,7 +44,7 @@ class Router:
                 await self._learner.use(await self._catalog.tools(), lambda _: None)
             await self._catalog.changed.wait()
 
-    async def _plan(self, text: str, earlier: Turn | None, *, ranking: bool) -> RouteReply:
+    async def _plan(self, text: str, earlier: PreviousTask | None, *, ranking: bool) -> RouteReply:
         await self._wait_for_model()
         tools = (await self._current()).tools
         today = datetime.now().astimezone().date()

@@ -7,7 +7,15 @@ import msgspec
 
 from taskyard.bus import blobs, streams
 from taskyard.contract import subjects
-from taskyard.contract.messages import ExplainRequest, Role, RoleRequest, ScopeReply, ScopeRequest, StepToScope, Verdict
+from taskyard.contract.messages import (
+    ExplainRequest,
+    PolicyDecision,
+    Role,
+    RoleRequest,
+    ScopeReply,
+    ScopeRequest,
+    StepToScope,
+)
 from taskyard.runtime.service import Node, Service
 from taskyard.security import decisions, tokens
 from taskyard.security.policy import Policy, default_policy
@@ -39,9 +47,9 @@ class Scoper:
         caller, given, scopes = request.caller, request.input, request.scopes
         return {"tools": [decisions.explain(policy, caller, tool, given, scopes) for tool in request.tools]}
 
-    async def _verdict(self, policy: Policy, request: ScopeRequest, step: StepToScope) -> Verdict:
+    async def _verdict(self, policy: Policy, request: ScopeRequest, step: StepToScope) -> PolicyDecision:
         ceiling = policy.rule_for(request.caller).budget
-        verdict = Verdict(policy=policy.digest, ceiling=ceiling.as_budget if ceiling else None)
+        verdict = PolicyDecision(policy=policy.digest, ceiling=ceiling.as_budget if ceiling else None)
         given = None
         if any(decisions.reads_input(policy, tool) for tool in step.tools):
             given = msgspec.json.decode(await blobs.unpack(self._bus, step.input))

@@ -9,7 +9,7 @@ from taskyard import Context
 from taskyard.contract.errors import TaskyardError, ToolError
 from taskyard.contract.messages import encode
 from taskyard.contract.metering import Rate
-from taskyard.contract.prompt import Brief, Exchange, Observation, Offer, SkillOffer
+from taskyard.contract.prompt import Exchange, Observation, Offer, Prompt, SkillOffer
 from taskyard.contract.result import Spent
 from taskyard.contract.task import Budget
 from taskyard.journal.facts import Account
@@ -85,7 +85,7 @@ def any_brief(random):
     def some(make):
         return [make() for _ in range(random.choice([0, 1, 100]))]
 
-    return Brief(
+    return Prompt(
         request=text(),
         history=some(lambda: Exchange(text(), text())),
         skills=some(lambda: SkillOffer(id="s", description="d", examples=random.choice([[], [text()]]))),

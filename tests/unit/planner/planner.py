@@ -8,7 +8,7 @@ import msgspec
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import Outcome, Route, RouteReply, Verdict
+from taskyard.contract.messages import AttemptReply, PolicyDecision, Route, RouteReply
 from taskyard.contract.parsing import parse_task
 from taskyard.contract.task import Budget
 from taskyard.journal import facts
@@ -85,21 +85,21 @@ class Planner:
         self.state = Shadowed(self.journal)
         self.commands = self.react(planned(parse({"steps": steps, "parallel": parallel}), tools))
 
-    def react(self, happening):
-        decision = rules.react(self.state, happening, self.now, LIMITS)
+    def react(self, given):
+        decision = rules.react(self.state, given, self.now, LIMITS)
         self.journal += decision.entries
         return decision.commands
 
     def rule(self, step, token="token"):
-        return self.react(inputs.Ruled(step, self.state.steps[step].turn, Verdict(token=token)))
+        return self.react(inputs.Ruled(step, self.state.steps[step].turn, PolicyDecision(token=token)))
 
     def succeed(self, step, output=None):
         self.rule(step)
-        return self.react(inputs.Replied(step, self.state.steps[step].attempt, Outcome(), output))
+        return self.react(inputs.Replied(step, self.state.steps[step].attempt, AttemptReply(), output))
 
     def fail(self, step, code="unavailable", **details):
         self.rule(step)
-        outcome = Outcome(error=Error(code, "It broke."), **{"transient": True} | details)
+        outcome = AttemptReply(error=Error(code, "It broke."), **{"transient": True} | details)
         return self.react(inputs.Replied(step, self.state.steps[step].attempt, outcome))
 
     def facts(self, kind):

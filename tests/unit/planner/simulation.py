@@ -75,7 +75,7 @@ class Simulation:
     def _park(self, until):
         parked = Entry(self._now, facts.Park(until=until))
         self.state.apply(*parked)
-        self._store(rules.Decision([parked], []))
+        self._store(rules.Reaction([parked], []))
 
     def _operate(self, step):
         approved = self.random.random() >= self.scenario.failures / 5
@@ -112,11 +112,11 @@ class Simulation:
             self._heard.append(answer)
             self._react(answer)
 
-    def _react(self, happening):
-        decision = rules.react(self.state, happening, self._now, LIMITS)
+    def _react(self, given):
+        decision = rules.react(self.state, given, self._now, LIMITS)
         for _, fact in decision.entries:
-            if isinstance(fact, facts.Observe) and isinstance(happening, inputs.Replied):
-                assert fact.attempt == happening.attempt, "a reply was taken for another attempt's"
+            if isinstance(fact, facts.Observe) and isinstance(given, inputs.Replied):
+                assert fact.attempt == given.attempt, "a reply was taken for another attempt's"
         self._store(decision)
 
     def _store(self, decision):

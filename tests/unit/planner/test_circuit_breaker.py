@@ -6,17 +6,17 @@ import pytest
 
 from taskyard.bus import jetstream
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Outcome
+from taskyard.contract.messages import AttemptReply
 from taskyard_planner.adapters import health_store
 from taskyard_planner.engine import circuit_breaker
 from tests.unit.planner.planner import EPOCH, tool
 
-FAULTS = [Outcome(error=Error(code, ""), transient=True, retry_after=1000) for code in ("timeout", "rate_limited")]
-ANSWERS = [Outcome(), Outcome(error=Error("no_data", ""))]
+FAULTS = [AttemptReply(error=Error(code, ""), transient=True, retry_after=1000) for code in ("timeout", "rate_limited")]
+ANSWERS = [AttemptReply(), AttemptReply(error=Error("no_data", ""))]
 NEITHER = [
-    Outcome(error=Error("timeout", "")),
-    Outcome(error=Error("tool_failed", ""), transient=True),
-    Outcome(error=Error("unavailable", ""), transient=True, ran=False),
+    AttemptReply(error=Error("timeout", "")),
+    AttemptReply(error=Error("tool_failed", ""), transient=True),
+    AttemptReply(error=Error("unavailable", ""), transient=True, ran=False),
 ]
 
 
@@ -39,7 +39,7 @@ async def test_ever_more_callers_take_no_more_memory(monkeypatch):
         return None
 
     monkeypatch.setattr(jetstream, "get_last", nothing_stored)
-    kept = health_store.Cooling(None, 5)
+    kept = health_store.HealthStore(None, 5)
 
     for number in range(10_000):
         assert await kept.hold(f"caller-{number}", tool()) is None

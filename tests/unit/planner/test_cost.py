@@ -5,7 +5,7 @@ from collections import deque
 
 import pytest
 
-from taskyard.contract.messages import Outcome, Verdict
+from taskyard.contract.messages import AttemptReply, PolicyDecision
 from taskyard.journal.result import result_of
 from taskyard.journal.state import fold
 from taskyard_planner.engine import inputs, rules
@@ -33,9 +33,9 @@ def run(shape, count):
         rules.can_park(state)
         rules.next_alarm(state)
         inbox += (
-            inputs.Ruled(command.step, command.turn, Verdict(token="token"))
+            inputs.Ruled(command.step, command.turn, PolicyDecision(token="token"))
             if isinstance(command, inputs.Authorize)
-            else inputs.Replied(command.step, command.attempt, Outcome(), 1)
+            else inputs.Replied(command.step, command.attempt, AttemptReply(), 1)
             for command in commands
         )
     assert result_of(fold("me", "task", journal)).status == "completed"

@@ -1,6 +1,6 @@
 """A task's clock, which stops while it waits only for a person."""
 
-from taskyard.contract.messages import Outcome
+from taskyard.contract.messages import AttemptReply
 from taskyard.journal import facts
 from taskyard_planner.engine import inputs, rules
 from tests.unit.planner.planner import EPOCH, LIMITS, Planner, tool
@@ -63,6 +63,6 @@ def test_a_task_that_is_out_of_time_does_not_wait_for_a_person():
     planner.rule("b")
     planner.now += 11
 
-    planner.react(inputs.Replied("b", 1, Outcome()))
+    planner.react(inputs.Replied("b", 1, AttemptReply()))
 
     assert (planner.state.finish.status, planner.state.finish.error.code) == ("partial", "timeout")

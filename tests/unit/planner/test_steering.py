@@ -8,13 +8,13 @@ import pytest
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest, Skill
-from taskyard.contract.messages import Outcome, RouteReply, Verdict
+from taskyard.contract.messages import AttemptReply, PolicyDecision, RouteReply
 from taskyard.contract.prompt import MODEL_AGENT
 from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import Entry, fold
-from taskyard_planner.adapters import thread_store
+from taskyard_planner.adapters import clients, thread_store
 from taskyard_planner.engine import inputs, rules
 from taskyard_planner.model import prompt, rounds
 from taskyard_planner.runtime import planning
@@ -48,11 +48,11 @@ def no_mesh(monkeypatch):
 
         monkeypatch.setattr(module, name, call)
 
-    stand_in(peers, "allowed", lambda desk, state, tools: [(each, False) for each in tools])
-    stand_in(peers, "rank", lambda *_: [each.name for each in CATALOG])
-    stand_in(peers, "route_text", lambda *_: RouteReply(question="Which?"))
-    stand_in(threads, "recall", lambda *_: thread_store.Thread())
-    stand_in(threads, "history", lambda *_: [])
+    stand_in(clients, "allowed", lambda context, state, tools: [(each, False) for each in tools])
+    stand_in(clients, "rank", lambda *_: [each.name for each in CATALOG])
+    stand_in(clients, "route_text", lambda *_: RouteReply(question="Which?"))
+    stand_in(thread_store, "recall", lambda *_: thread_store.Thread())
+    stand_in(thread_store, "history", lambda *_: [])
 
 
 async def nothing(*_):
@@ -64,7 +64,7 @@ async def catalog():
 
 
 DESK = SimpleNamespace(
-    bus=None, settings=SETTINGS, catalog=SimpleNamespace(tools=catalog), cooling=SimpleNamespace(pattern=nothing)
+    bus=None, settings=SETTINGS, catalog=SimpleNamespace(tools=catalog), health=SimpleNamespace(pattern=nothing)
 )
 
 
@@ -72,7 +72,7 @@ def reply(seed, send):
     """The same for the same step, as an agent's is."""
     random, name = Random(f"{seed}/{send.step}"), send.tool.name
     if name == "bad" or random.random() < 0.07:
-        return inputs.Replied(send.step, send.attempt, Outcome(error=Error("tool_failed", "It broke.")))
+        return inputs.Replied(send.step, send.attempt, AttemptReply(error=Error("tool_failed", "It broke.")))
     chosen = random.choices(["good", "bad", "later", "owned", "unknown"], [6, 2, 2, 2, 1], k=random.randint(0, 2))
     output = {
         "model-plan": {
@@ -84,7 +84,7 @@ def reply(seed, send):
         "model-review": {"verdict": random.choice(["accept", "retry", "escalate"])},
         "model-answer": {"text": "Words."},
     }.get(name, {"value": 1})
-    return inputs.Replied(send.step, send.attempt, Outcome(), output)
+    return inputs.Replied(send.step, send.attempt, AttemptReply(), output)
 
 
 async def drive(journal, answer):
@@ -100,16 +100,16 @@ async def drive(journal, answer):
         assert commands, "the task is stuck"
         match commands.pop(0):
             case inputs.MakePlan(0):
-                happening = await planning.first_plan(DESK, state, Task(text="Do it"), inputs.Inheritance())
+                given = await planning.first_plan(DESK, state, Task(text="Do it"), inputs.Inheritance())
             case inputs.MakePlan():
-                happening = await planning.steer(DESK, state, rounds.next_move(state, SETTINGS.max_model_rounds))
+                given = await planning.steer(DESK, state, rounds.next_move(state, SETTINGS.max_model_rounds))
             case inputs.Authorize() as ask:
-                happening = inputs.Ruled(ask.step, ask.turn, Verdict(token="token"))
+                given = inputs.Ruled(ask.step, ask.turn, PolicyDecision(token="token"))
             case send:
                 sent.append(send)
-                happening = answer(send)
-        decision = rules.react(state, happening, EPOCH, LIMITS)
-        assert rules.react(state, happening, EPOCH, LIMITS).entries == [], "a repeat changed something"
+                given = answer(send)
+        decision = rules.react(state, given, EPOCH, LIMITS)
+        assert rules.react(state, given, EPOCH, LIMITS).entries == [], "a repeat changed something"
 
 
 def begun():
@@ -167,8 +167,8 @@ def test_a_denial_is_no_way_round_the_next_tool_s_requirement():
     tools = {"query": [tool("first"), tool("second", requires=["fields"])]}
     planner = Planner([{"id": "q", "capability": "query"}], tools)
 
-    verdict = Verdict(denials=[Error("denied", "No.")], token="token")
-    planner.react(inputs.Ruled("q", planner.state.steps["q"].turn, verdict))
+    decision = PolicyDecision(denials=[Error("denied", "No.")], token="token")
+    planner.react(inputs.Ruled("q", planner.state.steps["q"].turn, decision))
 
     assert planner.facts(facts.Dispatch) == []
     assert "second requires fields" in planner.state.finish.error.message

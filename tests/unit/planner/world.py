@@ -3,7 +3,7 @@
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Outcome, Verdict
+from taskyard.contract.messages import AttemptReply, PolicyDecision
 from taskyard.contract.parsing import parse_task
 from taskyard.contract.references import Filler
 from taskyard.contract.result import Approval, Result
@@ -28,17 +28,17 @@ class World:
         denials = []
         while len(denials) < len(ask.tools) and self._unlucky(0.15):
             denials.append(Error("denied", "The policy says no."))
-        verdict = Verdict(denials=denials)
+        decision = PolicyDecision(denials=denials)
         for tool in ask.tools[len(denials) : len(denials) + 1]:
             if tool.risk == "high" and (denials or not ask.approved):
-                verdict.needs_approval = "high"
+                decision.needs_approval = "high"
             else:
-                verdict.token = f"{ask.step}/{ask.attempt}/{tool.name}"
+                decision.token = f"{ask.step}/{ask.attempt}/{tool.name}"
         hold = None
-        if verdict.token and self._unlucky(0.15):
+        if decision.token and self._unlucky(0.15):
             cooling = inputs.Hold(Error("unavailable", "It is cooling off."), now + self._random.choice([0.5, 100.0]))
             hold = self._random.choice([cooling, inputs.Hold(Error("over_budget", "It is too dear."))])
-        return inputs.Ruled(ask.step, ask.turn, verdict, hold)
+        return inputs.Ruled(ask.step, ask.turn, decision, hold)
 
     def work(self, send):
         """One delivery of an attempt. As in the SDK, a claim is for one attempt."""
@@ -46,7 +46,7 @@ class World:
         assert given == self._scenario.inputs[send.step], "a tool got the wrong input"
         claim = (send.step, send.attempt)
         if self._refused.setdefault((send.step, send.attempt), self._unlucky(0.3)):
-            outcome = Outcome(error=Error("unavailable", "No key."), ran=False, transient=True)
+            outcome = AttemptReply(error=Error("unavailable", "No key."), ran=False, transient=True)
         elif send.tool.idempotent:
             outcome = self._outcome(given)
         elif (outcome := self._claims.get(claim)) is None:
@@ -71,10 +71,12 @@ class World:
 
     def _outcome(self, given):
         if not self._unlucky():
-            return Outcome()
+            return AttemptReply()
         code = self._random.choices(_FAILURES, [4, 2, 2, 1, 3, 1, 1])[0]
         wait = self._random.choice([1.0, 100.0]) if code == "rate_limited" else None
-        return Outcome(error=Error(code, f"It choked on {given}."), transient=code in _FAILURES[:4], retry_after=wait)
+        return AttemptReply(
+            error=Error(code, f"It choked on {given}."), transient=code in _FAILURES[:4], retry_after=wait
+        )
 
     def _unlucky(self, share=1.0):
         return self._random.random() < self._scenario.failures * share

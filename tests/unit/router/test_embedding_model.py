@@ -11,7 +11,7 @@ import pytest
 from taskyard import TaskyardError
 from taskyard.config.settings import Settings
 from taskyard_embeddings import model_files
-from taskyard_embeddings.model_files import MODEL, TOKENIZER, WEIGHTS, fetch_model, find_model, model_files
+from taskyard_embeddings.model_files import MODEL, TOKENIZER, WEIGHTS, fetch_model, find_model
 from taskyard_router.vector_store import VectorStore
 
 
@@ -34,7 +34,7 @@ def hub(monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-        monkeypatch.setattr(embedding_model, "SHA256", {k: hashlib.sha256(v).hexdigest() for k, v in files.items()})
+        monkeypatch.setattr(model_files, "SHA256", {k: hashlib.sha256(v).hexdigest() for k, v in files.items()})
         yield files
         server.shutdown()
 
@@ -44,7 +44,7 @@ def test_replicas_that_start_together_share_one_download(hub, tmp_path):
     assert find_model(settings) is None
     with ThreadPoolExecutor(4) as pool:
         [folder] = set(pool.map(fetch_model, [settings] * 4))
-    assert [file.read_bytes() for file in model_files(folder)] == list(hub.values())
+    assert [file.read_bytes() for file in model_files.model_files(folder)] == list(hub.values())
     assert sum(path.is_file() for path in tmp_path.rglob("*")) == 2
     hub.clear()
     assert find_model(settings) == fetch_model(settings) == folder
@@ -75,7 +75,7 @@ def test_a_named_folder_must_hold_both_files(tmp_path, weights):
     with pytest.raises(TaskyardError, match=r"TASKYARD_EMBEDDINGS .* has no tokenizer\.json"):
         find_model(settings)
     (tmp_path / TOKENIZER).touch()
-    assert model_files(find_model(settings))[0] == tmp_path / weights
+    assert model_files.model_files(find_model(settings))[0] == tmp_path / weights
 
 
 class CountingModel:

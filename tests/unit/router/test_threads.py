@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from taskyard.contract.messages import Turn
+from taskyard.contract.messages import PreviousTask
 from taskyard_router.index import Index
 from taskyard_router.planning import plan
 from tests.unit.router.conftest import WEDNESDAY, manifests
@@ -20,7 +20,7 @@ def talk(model, built_in):
         turn = None
         for text in texts.split(" / "):
             reply = plan(index, text, WEDNESDAY, turn)
-            turn = Turn(text=text, steps=reply.steps, question=reply.question)
+            turn = PreviousTask(text=text, steps=reply.steps, question=reply.question)
         return reply
 
     return last_reply

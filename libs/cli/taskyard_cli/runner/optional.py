@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from taskyard.bus import catalog, jetstream, streams
-from taskyard.bus.connection import persist
+from taskyard.bus.connection import retry
 from taskyard.config.settings import Settings
 from taskyard.security.keys import write_whole
 from taskyard_cli.backups.access import as_planner
@@ -37,7 +37,7 @@ def forget_absent(data: Path, services: Iterable[str], settings: Settings, say: 
 
 async def _forget(agents: list[str], settings: Settings) -> None:
     async with as_planner(settings) as bus:
-        names = await persist(lambda: jetstream.call(bus, "STREAM.NAMES"))
+        names = await retry(lambda: jetstream.call(bus, "STREAM.NAMES"))
         if streams.bucket_stream(streams.CATALOG) in (names["streams"] or ()):
             for agent in agents:
                 await catalog.register(bus, agent, [])

@@ -21,7 +21,7 @@ from taskyard.bus import blobs, dead_letters
 from taskyard.bus.queue import Consumer
 from taskyard.contract.errors import Error, TaskyardError, ToolError
 from taskyard.contract.manifest import schema_digest
-from taskyard.contract.messages import Order, Outcome, Words, encode, step_key
+from taskyard.contract.messages import Attempt, AttemptReply, Words, encode, step_key
 from taskyard.contract.result import Result
 from taskyard.runtime.service import Node
 from taskyard.security import tokens
@@ -48,8 +48,8 @@ class Workplace:
     quarantine: asyncio.Lock
 
 
-class Attempt:
-    def __init__(self, workplace: Workplace, order: Order, reply_to: str) -> None:
+class AttemptHandler:
+    def __init__(self, workplace: Workplace, order: Attempt, reply_to: str) -> None:
         self.order = order
         self.reply_to = reply_to
         self._place = workplace
@@ -68,7 +68,7 @@ class Attempt:
         self._written = 0
         self._timer: asyncio.Timeout | None = None
 
-    async def admit(self, span: tracing.Span) -> Outcome | None:
+    async def admit(self, span: tracing.Span) -> AttemptReply | None:
         """Check the token, and only then the input. Gives the refusal, if there is one."""
         order = self.order
         try:
@@ -110,7 +110,7 @@ class Attempt:
             return self._failure("invalid_input", self._describe(error), ran=False)
         return None
 
-    async def refuse(self, refusal: Outcome) -> bytes:
+    async def refuse(self, refusal: AttemptReply) -> bytes:
         """The planner goes on to another try if nothing ran. Only the claim knows that no other delivery did run."""
         tool = self._place.tools.get(self.order.tool)
         if tool is not None and tool.manifest.idempotent:
@@ -253,7 +253,7 @@ class Attempt:
             )
         )
 
-    def _explain(self, error: BaseException) -> Outcome:
+    def _explain(self, error: BaseException) -> AttemptReply:
         if isinstance(error, ToolError):
             wait = None if error.retry_after is None else max(0.0, float(error.retry_after))
             instead = pydantic_core.to_jsonable_python(error.instead, fallback=str)
@@ -274,15 +274,15 @@ class Attempt:
     def _scrubbed(self, text: str) -> str:
         return scrub(scrub_pieces(text, self._secrets), logs.provider_keys()).encode(errors="replace").decode()
 
-    def _failure(self, code: str, message: str, **details: Any) -> Outcome:
+    def _failure(self, code: str, message: str, **details: Any) -> AttemptReply:
         message = self._scrubbed(message)
         if len(message) > _MESSAGE_CHARS:
             message = f"{message[:_MESSAGE_CHARS]}… ({len(message) - _MESSAGE_CHARS:,} more characters)"
         return self._outcome(error=Error(code, message), **details)
 
-    def _outcome(self, **fields: Any) -> Outcome:
+    def _outcome(self, **fields: Any) -> AttemptReply:
         usd, spent_tokens = (self._context and self._context._charged) or (None, 0)
-        return Outcome(
+        return AttemptReply(
             replica=self._node.replica, usd=usd, tokens=spent_tokens, execution=self._subtasks.execution, **fields
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, UnavailableError, persist
+from taskyard.bus.connection import Bus, UnavailableError, retry
 from taskyard.contract.messages import encode
 
 CLAIM_FORMAT = 1
@@ -76,12 +76,12 @@ class Claim:
 
     async def tries(self) -> int:
         """A count that outlives this process, for a message that may be what keeps crashing it."""
-        _, record = await persist(self._read)
+        _, record = await retry(self._read)
         return record.tries if record else 0
 
     async def set_tries(self, tries: int, *, patient: bool = True) -> None:
         body = encode(_Record(CLAIM_FORMAT, self._me, tries=tries))
-        await jetstream.insist(self._bus, self._subject, body, patient=patient)
+        await jetstream.store_with_retries(self._bus, self._subject, body, patient=patient)
 
     async def count_try(self, change: int) -> int:
         await self.set_tries(tries := await self.tries() + change)
@@ -95,12 +95,12 @@ class Claim:
         body = encode(_Record(CLAIM_FORMAT, self._me, outcome))
         while True:
             try:
-                self._revision = await persist(
+                self._revision = await retry(
                     lambda: jetstream.store(self._bus, self._subject, body, after=self._revision)
                 )
                 return True
             except jetstream.ConflictError:
-                revision, record = await persist(self._read)
+                revision, record = await retry(self._read)
             if record is not None and record.holder != self._me:
                 return False
             if revision <= self._revision:

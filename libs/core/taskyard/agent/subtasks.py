@@ -13,7 +13,7 @@ from taskyard.bus import blobs
 from taskyard.bus.connection import UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import Order, StillOut, SubTaskReply, SubTaskRequest, encode
+from taskyard.contract.messages import Attempt, StillOut, SubTaskReply, SubTaskRequest, encode
 from taskyard.contract.result import Result
 from taskyard.runtime.service import Node
 
@@ -26,7 +26,7 @@ _decode_canonical = msgspec.json.Decoder(
 class SubTasks:
     """The sub-tasks of one call of a tool's function."""
 
-    def __init__(self, node: Node, order: Order, reply_to: str) -> None:
+    def __init__(self, node: Node, order: Attempt, reply_to: str) -> None:
         self.execution = ""
         """Names this call to the planner, once it has asked for a sub-task."""
         self.conflict: Error | None = None

@@ -13,20 +13,20 @@ import msgspec
 from nats.aio.msg import Msg
 
 from taskyard.agent.agent import Agent
-from taskyard.agent.attempt import Attempt, Workplace
+from taskyard.agent.attempt import AttemptHandler, Workplace
 from taskyard.bus import catalog, dead_letters, streams
 from taskyard.bus.queue import Consumer, Delivery
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import CancelRun, Order, Outcome, encode
+from taskyard.contract.messages import Attempt, AttemptReply, CancelRun, encode
 from taskyard.runtime.service import Node, Service
 from taskyard.security import tokens
 from taskyard.telemetry import tracing
 
 log = logging.getLogger(__name__)
 
-_decode_order = msgspec.json.Decoder(Order).decode
-_decode_outcome = msgspec.json.Decoder(Outcome).decode
+_decode_order = msgspec.json.Decoder(Attempt).decode
+_decode_outcome = msgspec.json.Decoder(AttemptReply).decode
 _RECENT_OUTCOMES = 256
 _RECENT_CANCELS = 10_000
 _DRAIN_LOOK_SECONDS = 0.1
@@ -68,7 +68,7 @@ class _Worker:
             node.bus, streams.STEPS, agent.name, self._take, slots=agent.concurrency, lease=node.settings.lease_seconds
         )
         self._place = Workplace(node, agent._tools, state, tokens.PublicKeys(node.bus), self.consumer, asyncio.Lock())
-        self._handlers: dict[str, dict[asyncio.Task[Any], Attempt]] = {}
+        self._handlers: dict[str, dict[asyncio.Task[Any], AttemptHandler]] = {}
         self._running: dict[tuple[str, str, int], asyncio.Future[None]] = {}
         self._cancelled: OrderedDict[str, None] = OrderedDict()
         # A step is sent again if its reply was lost with a planner. Remembering spares even an idempotent tool.
@@ -86,8 +86,8 @@ class _Worker:
         """Take no more steps, and let the running ones end. One that is not idempotent gets its whole timeout."""
         await self.consumer.stop_pulling()
         give_up = time.monotonic() + self._node.settings.drain_seconds
-        announced: set[Attempt] = set()
-        handed_over: set[Attempt] = set()
+        announced: set[AttemptHandler] = set()
+        handed_over: set[AttemptHandler] = set()
         while running := {handler: each for run in self._handlers.values() for handler, each in run.items()}:
             for handler, attempt in running.items():
                 if owed := attempt.seconds_owed:
@@ -116,13 +116,15 @@ class _Worker:
             reason = f"{name} cannot read the step: {error}."
             self._node.count(failed=True)
             await dead_letters.keep(bus, name, reason, "", "")
-            return await self._answer(delivery, reply_to, encode(Outcome(error=Error("denied", reason), ran=False)))
+            return await self._answer(
+                delivery, reply_to, encode(AttemptReply(error=Error("denied", reason), ran=False))
+            )
         if order.run in self._cancelled:
             return await delivery.ack()
         handler = asyncio.current_task()
         assert handler is not None
         handlers = self._handlers.setdefault(order.run, {})
-        handlers[handler] = attempt = Attempt(self._place, order, reply_to)
+        handlers[handler] = attempt = AttemptHandler(self._place, order, reply_to)
         try:
             outcome = await self._attempt(attempt, delivery)
         except asyncio.CancelledError:
@@ -140,7 +142,7 @@ class _Worker:
             await self._node.bus.publish(reply_to, outcome, headers)
         await delivery.ack()
 
-    async def _attempt(self, attempt: Attempt, delivery: Delivery) -> bytes:
+    async def _attempt(self, attempt: AttemptHandler, delivery: Delivery) -> bytes:
         order = attempt.order
         parent = tracing.parse_trace(delivery.header(subjects.TRACEPARENT))
         exporter = tracing.exporter.get()
@@ -179,7 +181,7 @@ class _Worker:
                 self._node.count(failed=span.error is not None)
             return outcome
 
-    def _attributes(self, order: Order, delivery: Delivery) -> dict[str, Any]:
+    def _attributes(self, order: Attempt, delivery: Delivery) -> dict[str, Any]:
         correlation_id = delivery.header(subjects.CORRELATION_ID) or order.task_id
         return tracing.task_attributes(order.caller, order.task_id, correlation_id) | {
             "taskyard.step": order.step,

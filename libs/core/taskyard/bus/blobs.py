@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, retry
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Payload
 from taskyard.contract.result import BlobRef
@@ -51,7 +51,9 @@ async def write(bus: Bus, owner: str, run: str, value: bytes, *, patient: bool =
     starts = range(0, len(value), size)
     headers = {jetstream.TIME_TO_LIVE: str(REPLY_SECONDS)} if run == REPLY else None
     for index, start in enumerate(starts):
-        await jetstream.insist(bus, f"{subject}.{index}", value[start : start + size], headers, patient=patient)
+        await jetstream.store_with_retries(
+            bus, f"{subject}.{index}", value[start : start + size], headers, patient=patient
+        )
     return BlobRef(subject, len(starts), len(value), digest)
 
 
@@ -69,7 +71,7 @@ async def read(bus: Bus, ref: BlobRef) -> bytes:
 async def _read_chunk(bus: Bus, subject: str) -> bytes:
     # In a cluster, the replica that answers may not have the chunk yet.
     for pause in (0.02, 0.05, 0.1, 0.2, 0.5, 1, 0):
-        if chunk := await persist(partial(jetstream.get_direct, bus, streams.BLOBS, subject)):
+        if chunk := await retry(partial(jetstream.get_direct, bus, streams.BLOBS, subject)):
             return chunk.body
         await asyncio.sleep(pause)
     raise TaskyardError("not_found", f"The stored value {subject} is gone. Its task may have expired.")
@@ -77,7 +79,7 @@ async def _read_chunk(bus: Bus, subject: str) -> bytes:
 
 async def erase(bus: Bus, owner: str, run: str) -> None:
     """Erase a run's blobs. The owner may be `*`."""
-    await persist(partial(jetstream.call, bus, f"STREAM.PURGE.{streams.BLOBS}", {"filter": prefix(owner, run) + ">"}))
+    await retry(partial(jetstream.call, bus, f"STREAM.PURGE.{streams.BLOBS}", {"filter": prefix(owner, run) + ">"}))
 
 
 async def pack(bus: Bus, owner: str, run: str, value: bytes) -> Payload:

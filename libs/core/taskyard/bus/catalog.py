@@ -15,7 +15,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, UnavailableError, persist
+from taskyard.bus.connection import Bus, UnavailableError, retry
 from taskyard.contract import ownership, subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import CATALOG_FORMAT, CatalogEntry, Manifest, oversized
@@ -58,7 +58,7 @@ async def register(bus: Bus, agent: str, tools: list[Manifest]) -> None:
             hint = " No planner has started on this NATS yet." if error.no_responders else ""
             raise UnavailableError(f"Cannot add {agent} to the catalog.{hint or ' ' + error.message}") from None
 
-    await persist(store)
+    await retry(store)
 
 
 async def warn_if_kept_out(bus: Bus, agent: str) -> None:
@@ -70,7 +70,7 @@ async def warn_if_kept_out(bus: Bus, agent: str) -> None:
 
 async def forget(bus: Bus, agent: str) -> None:
     """Take an agent's tools out, and free its capabilities. Registering no tools would leave it their owner."""
-    await persist(lambda: jetstream.store(bus, streams.bucket_subject(streams.CATALOG, agent), b""))
+    await retry(lambda: jetstream.store(bus, streams.bucket_subject(streams.CATALOG, agent), b""))
 
 
 async def store_pins(bus: Bus, pins: dict[str, list[str]]) -> None:

@@ -270,7 +270,7 @@ async def settle(connection: Client) -> None:
     await connection.flush()
 
 
-async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry(attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat a request until it is answered. It must be safe to carry out twice."""
     pause = 0.02
     while True:

@@ -5,7 +5,7 @@ import logging
 import msgspec
 
 from taskyard.bus import jetstream
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import DeadLetter, encode
 
@@ -27,4 +27,4 @@ async def keep(
         reason=reason,
         body=msgspec.Raw(encode(body)),
     )
-    await persist(lambda: jetstream.store(bus, subjects.dead(service), encode(letter)))
+    await retry(lambda: jetstream.store(bus, subjects.dead(service), encode(letter)))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from taskyard.bus import wire
-from taskyard.bus.connection import Bus, Headers, UnavailableError, persist
+from taskyard.bus.connection import Bus, Headers, UnavailableError, retry
 from taskyard.contract.errors import TaskyardError
 
 EXPECTED_SEQUENCE = "Nats-Expected-Last-Subject-Sequence"
@@ -119,7 +119,7 @@ async def store(
     return ack.seq
 
 
-async def insist(
+async def store_with_retries(
     bus: Bus,
     subject: str,
     body: bytes,
@@ -141,7 +141,7 @@ async def insist(
                 raise
             raise NoRoomError(full) from None
 
-    return await persist(attempt)
+    return await retry(attempt)
 
 
 async def call(bus: Bus, endpoint: str, request: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from taskyard.bus import jetstream
-from taskyard.bus.connection import Bus, UnavailableError, persist
+from taskyard.bus.connection import Bus, UnavailableError, retry
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -130,7 +130,7 @@ async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) 
 
     for configuration in _configurations(settings):
         configuration["num_replicas"] = settings.stream_replicas
-        await persist(functools.partial(create, configuration, itertools.count()))
+        await retry(functools.partial(create, configuration, itertools.count()))
 
 
 async def create_consumer(

@@ -34,7 +34,7 @@ class Payload(Message):
 # planner and router
 
 
-class Turn(Message):
+class PreviousTask(Message):
     """The last task on a thread. Inputs are as its plan had them, less any secrets."""
 
     text: str | None = None
@@ -48,7 +48,7 @@ class RouteRequest(Message):
     text: str | None = None
     capabilities: list[str] = []
     semantic: bool = False
-    earlier: Turn | None = None
+    earlier: PreviousTask | None = None
     rank: bool = False
     """Asks for `ranked`, and no plan."""
 
@@ -121,7 +121,7 @@ class ScopeRequest(Message, kw_only=True):
     steps: list[StepToScope]
 
 
-class Verdict(Message):
+class PolicyDecision(Message):
     """`denials` are for the first tools, one each. The tool after them has a token, or needs an approval."""
 
     denials: list[Error] = []
@@ -134,7 +134,7 @@ class Verdict(Message):
 
 
 class ScopeReply(Message):
-    verdicts: list[Verdict] = []
+    verdicts: list[PolicyDecision] = []
     error: Error | None = None
 
 
@@ -159,13 +159,13 @@ class ExplainRequest(Message):
 # planner and agents
 
 
-ORDER_FORMAT = 1
+ATTEMPT_FORMAT = 1
 
 Execution = Annotated[str, Meta(max_length=32)]
 """Names one call of a tool's function. An attempt has several if it is delivered again."""
 
 
-class Order(Message):
+class Attempt(Message):
     """One attempt at a step."""
 
     format: int
@@ -199,7 +199,7 @@ def step_key(caller: str, task_id: str, run: str, step: str, changes: dict[str, 
     return hashlib.sha256(encode([caller, task_id, run, step, *([changes] if changes else [])])).hexdigest()[:32]
 
 
-class Outcome(Message, tag="outcome"):
+class AttemptReply(Message, tag="outcome"):
     output: Payload | None = None
     error: Error | None = None
     ran: bool = True

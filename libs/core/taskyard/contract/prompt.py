@@ -49,7 +49,7 @@ class Observation(Struct, kw_only=True, omit_defaults=True):
     error: str | None = None
 
 
-class Brief(Struct, kw_only=True, omit_defaults=True):
+class Prompt(Struct, kw_only=True, omit_defaults=True):
     request: str
     history: list[Exchange] = []
     context: list[Observation] = []

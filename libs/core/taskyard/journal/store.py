@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
@@ -79,13 +79,13 @@ class Journal:
                 first, size = index + 1, 0
 
     async def last_event(self) -> Event | None:
-        last = await persist(lambda: jetstream.get_last(self._bus, streams.JOURNAL, self.subject))
+        last = await retry(lambda: jetstream.get_last(self._bus, streams.JOURNAL, self.subject))
         return _decode_events(last.body)[-1] if last else None
 
     async def erase(self, run: str) -> None:
         """Delete a finished run, oldest message first, so that a reader can tell what is left from a whole task."""
         while (message := await self._next()) and _decode_events(message.body)[0].run == run:
-            await persist(lambda: jetstream.delete(self._bus, streams.JOURNAL, message.sequence))
+            await retry(lambda: jetstream.delete(self._bus, streams.JOURNAL, message.sequence))
 
     @property
     def _patient(self) -> bool:
@@ -96,12 +96,12 @@ class Journal:
         return last is None or last.type == facts.EVENT_TYPES[facts.Finish]
 
     async def _next(self) -> jetstream.Stored | None:
-        return await persist(lambda: jetstream.get_next(self._bus, streams.JOURNAL, self.subject, self._sequence))
+        return await retry(lambda: jetstream.get_next(self._bus, streams.JOURNAL, self.subject, self._sequence))
 
     async def _store(self, body: bytes, headers: dict[str, str]) -> int:
         while True:
             try:
-                return await jetstream.insist(
+                return await jetstream.store_with_retries(
                     self._bus, self.subject, body, headers, after=self._sequence, patient=self._patient
                 )
             except (jetstream.ConflictError, jetstream.NoRoomError) as error:

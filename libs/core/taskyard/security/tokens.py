@@ -17,7 +17,7 @@ from nacl.exceptions import BadSignatureError
 from nacl.signing import SigningKey, VerifyKey
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, retry
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Payload, encode
 
@@ -137,7 +137,7 @@ def _read_header(part: str) -> _Header:
 async def publish_key(bus: Bus, key: Ed25519PublicKey) -> None:
     """The bucket forgets a key that is not published again, so a replaced one lapses by itself."""
     body = encode(PublishedKey(KEY_FORMAT, key.public_bytes_raw()))
-    await persist(lambda: jetstream.store(bus, streams.bucket_subject(streams.KEYS, key_id(key)), body))
+    await retry(lambda: jetstream.store(bus, streams.bucket_subject(streams.KEYS, key_id(key)), body))
 
 
 class PublicKeys:
@@ -151,9 +151,7 @@ class PublicKeys:
         key, trusted_until = self._known.get(kid, (None, 0.0))
         if key is None or time.monotonic() > trusted_until:
             subject = streams.bucket_subject(streams.KEYS, kid)
-            stored = await persist(
-                lambda: jetstream.get_direct(self._bus, streams.bucket_stream(streams.KEYS), subject)
-            )
+            stored = await retry(lambda: jetstream.get_direct(self._bus, streams.bucket_stream(streams.KEYS), subject))
             if stored is None or not stored.body:
                 raise UnknownKeyError("denied", "The step's token is signed by a key that the mesh does not know.")
             key = VerifyKey(msgspec.json.decode(stored.body, type=PublishedKey).public_key)

@@ -6,20 +6,20 @@ from typing import TypeVar
 import msgspec
 
 from taskyard.bus import blobs
-from taskyard.bus.connection import UnavailableError, persist
+from taskyard.bus.connection import UnavailableError, retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.manifest import Manifest, ToolRef
 from taskyard.contract.messages import (
     ExplainRequest,
     Message,
+    PolicyDecision,
+    PreviousTask,
     RouteReply,
     RouteRequest,
     ScopeReply,
     ScopeRequest,
     StepToScope,
-    Turn,
-    Verdict,
     encode,
 )
 from taskyard.contract.task import Step
@@ -28,7 +28,7 @@ from taskyard.security.decisions import Explanation
 from taskyard.telemetry import tracing
 from taskyard_planner.adapters import spans
 from taskyard_planner.engine.inputs import Authorize
-from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.context import PlannerContext
 
 _REQUEST_BYTES = 256 * 1024
 _NAMES_AT_ONCE = 16
@@ -44,20 +44,24 @@ class _Explained(msgspec.Struct):
 R = TypeVar("R", RouteReply, ScopeReply, _Explained)
 
 
-async def route_text(desk: Desk, state: State, text: str | None, earlier: Turn | None) -> RouteReply:
+async def route_text(
+    context: PlannerContext, state: State, text: str | None, earlier: PreviousTask | None
+) -> RouteReply:
     """A text that the rules cannot plan gives a reply with an error, since a model may do better."""
     request = RouteRequest(caller=state.caller, task_id=state.task_id, text=text, earlier=earlier)
     try:
-        return await _ask(desk, state, subjects.ROUTE, request, RouteReply)
+        return await _ask(context, state, subjects.ROUTE, request, RouteReply)
     except TaskyardError as error:
         return RouteReply(error=error.error)
 
 
-async def route_steps(desk: Desk, state: State, steps: Sequence[Step], *, semantic: bool = False) -> RouteReply:
+async def route_steps(
+    context: PlannerContext, state: State, steps: Sequence[Step], *, semantic: bool = False
+) -> RouteReply:
     """A name is routed once for each revision of the catalog. A traced task always asks, so that its trace is whole."""
-    await persist(desk.catalog.tools)
-    revision = desk.catalog.revision
-    known = {} if tracing.exporter.get() and spans.task_trace(state).sampled else desk.routes
+    await retry(context.catalog.tools)
+    revision = context.catalog.revision
+    known = {} if tracing.exporter.get() and spans.task_trace(state).sampled else context.routes
     routing, names = RouteReply(), []
     for name in dict.fromkeys(step.capability for step in steps if step.capability):
         if route := known.get((revision, name)):
@@ -67,34 +71,34 @@ async def route_steps(desk: Desk, state: State, steps: Sequence[Step], *, semant
     for first in range(0, len(names), _NAMES_AT_ONCE):
         some = names[first : first + _NAMES_AT_ONCE]
         request = RouteRequest(caller=state.caller, task_id=state.task_id, capabilities=some, semantic=semantic)
-        part = await _ask(desk, state, subjects.ROUTE, request, RouteReply)
+        part = await _ask(context, state, subjects.ROUTE, request, RouteReply)
         routing.routes |= part.routes
         routing.warnings += part.warnings
         if part.revision is not None:
-            if len(desk.routes) > _KEPT_ROUTES:
-                desk.routes.clear()
-            desk.routes |= {(part.revision, name): route for name, route in part.routes.items()}
+            if len(context.routes) > _KEPT_ROUTES:
+                context.routes.clear()
+            context.routes |= {(part.revision, name): route for name, route in part.routes.items()}
     return routing
 
 
-async def rank(desk: Desk, state: State, text: str) -> list[str]:
+async def rank(context: PlannerContext, state: State, text: str) -> list[str]:
     request = RouteRequest(caller=state.caller, task_id=state.task_id, text=text, rank=True)
-    return (await _ask(desk, state, subjects.ROUTE, request, RouteReply)).ranked
+    return (await _ask(context, state, subjects.ROUTE, request, RouteReply)).ranked
 
 
-async def allowed(desk: Desk, state: State, tools: Sequence[Manifest]) -> list[tuple[Manifest, bool]]:
+async def allowed(context: PlannerContext, state: State, tools: Sequence[Manifest]) -> list[tuple[Manifest, bool]]:
     """Those that the policy lets this task use, and whether each would wait for an operator."""
     found: list[Explanation] = []
     for first in range(0, len(tools), _TOOLS_AT_ONCE):
         part = [_bare(tool.ref()) for tool in tools[first : first + _TOOLS_AT_ONCE]]
         request = ExplainRequest(caller=state.caller, task_id=state.task_id, tools=part, scopes=state.start.scopes)
-        found += (await _ask(desk, state, subjects.EXPLAIN, request, _Explained)).tools
+        found += (await _ask(context, state, subjects.EXPLAIN, request, _Explained)).tools
     outcomes = zip(tools, (explanation.outcome for explanation in found), strict=True)
     return [(tool, outcome == "waits") for tool, outcome in outcomes if outcome in ("runs", "waits")]
 
 
-async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Verdict]:
-    """A verdict for each step, in as few requests as will hold them."""
+async def authorize(context: PlannerContext, state: State, wave: Sequence[Authorize]) -> list[PolicyDecision]:
+    """A decision for each step, in as few requests as will hold them."""
     batches: list[list[StepToScope]] = [[]]
     size = 0
     for command in wave:
@@ -103,7 +107,7 @@ async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list
             attempt=command.attempt,
             capability=command.capability,
             tools=[_bare(tool) for tool in command.tools],
-            input=await blobs.pack(desk.bus, blobs.SCOPER, state.start.run, command.input),
+            input=await blobs.pack(context.bus, blobs.SCOPER, state.start.run, command.input),
             approved=command.approved,
         )
         # A token or a denial comes back for each tool, and the reply must fit too.
@@ -113,7 +117,7 @@ async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list
             size = 0
         batches[-1].append(step)
         size += needed
-    verdicts: list[Verdict] = []
+    decisions: list[PolicyDecision] = []
     for steps in batches:
         request = ScopeRequest(
             caller=state.caller,
@@ -124,8 +128,8 @@ async def authorize(desk: Desk, state: State, wave: Sequence[Authorize]) -> list
             scopes=state.start.scopes,
             steps=steps,
         )
-        verdicts += (await _ask(desk, state, subjects.SCOPE, request, ScopeReply)).verdicts
-    return verdicts
+        decisions += (await _ask(context, state, subjects.SCOPE, request, ScopeReply)).verdicts
+    return decisions
 
 
 def _bare(tool: ToolRef) -> ToolRef:
@@ -133,20 +137,20 @@ def _bare(tool: ToolRef) -> ToolRef:
     return msgspec.structs.replace(tool, view=None, criteria=[], secret=[])
 
 
-async def _ask(desk: Desk, state: State, subject: str, request: Message, kind: type[R]) -> R:
+async def _ask(context: PlannerContext, state: State, subject: str, request: Message, kind: type[R]) -> R:
     body = encode(request)
     headers = {subjects.TRACEPARENT: state.start.traceparent, subjects.CORRELATION_ID: state.start.correlation_id}
 
     async def attempt() -> R:
-        reply = msgspec.json.decode((await desk.bus.request_any(subject, body, headers)).data, type=kind)
+        reply = msgspec.json.decode((await context.bus.request_any(subject, body, headers)).data, type=kind)
         if reply.error and reply.error.code == "unavailable":
             raise UnavailableError(reply.error.message)
         if reply.error:
             raise TaskyardError(reply.error.code, reply.error.message)
         return reply
 
-    await desk.caps.take(place := (state.caller, subject))
+    await context.caps.take(place := (state.caller, subject))
     try:
-        return await persist(attempt)
+        return await retry(attempt)
     finally:
-        desk.caps.give_back(place)
+        context.caps.give_back(place)

@@ -17,7 +17,7 @@ from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import Outcome, encode
+from taskyard.contract.messages import AttemptReply, encode
 from taskyard_planner.engine import circuit_breaker
 from taskyard_planner.engine.circuit_breaker import Health
 from taskyard_planner.engine.inputs import Hold
@@ -34,7 +34,7 @@ class _Copy(NamedTuple):
     trusted_until: float
 
 
-class Cooling:
+class HealthStore:
     def __init__(self, bus: Bus, seconds: float) -> None:
         self._bus = bus
         self._seconds = seconds
@@ -53,7 +53,7 @@ class Cooling:
         health, _ = await self._change(caller, tool, lambda health: health)
         return circuit_breaker.pattern(health, time.time())
 
-    async def observe(self, caller: str, tool: ToolRef, outcome: Outcome) -> None:
+    async def observe(self, caller: str, tool: ToolRef, outcome: AttemptReply) -> None:
         if not (circuit_breaker.is_answer(outcome) or circuit_breaker.is_fault(outcome)):
             return
         before, after = await self._change(

@@ -9,10 +9,10 @@ from typing import TypeVar
 import msgspec
 
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import Bus, UnavailableError, persist
+from taskyard.bus.connection import Bus, UnavailableError, retry
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import Outcome, encode
+from taskyard.contract.messages import AttemptReply, encode
 from taskyard.contract.result import Spent
 from taskyard.journal.state import State
 from taskyard_planner.engine.budget import Charge, Ledger, reservation
@@ -23,7 +23,7 @@ T = TypeVar("T")
 _REMEMBERED = 256
 
 
-class Spending:
+class LedgerStore:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         # Only so that this planner's tasks do not race each other. Compare-and-set is what makes it right.
@@ -39,7 +39,7 @@ class Spending:
         ledger = _decode(await self._read(_subject(charges[0])))
         return [ledger.grant(charge) for charge in charges]
 
-    async def settle(self, state: State, step_id: str, attempt: int, tool: ToolRef, outcome: Outcome) -> None:
+    async def settle(self, state: State, step_id: str, attempt: int, tool: ToolRef, outcome: AttemptReply) -> None:
         cost = cost_of(tool, outcome)
         if (cost.usd, cost.tokens) != (tool.cost_usd, tool.cost_tokens):
             reserved = reservation(state, step_id, attempt, tool)
@@ -68,7 +68,7 @@ class Spending:
                 stored = await self._read(subject)
 
     async def _read(self, subject: str) -> jetstream.Stored | None:
-        return await persist(partial(jetstream.get_last, self._bus, streams.BLOBS, subject))
+        return await retry(partial(jetstream.get_last, self._bus, streams.BLOBS, subject))
 
 
 def _subject(charge: Charge) -> str:

@@ -13,7 +13,7 @@ from taskyard.bus.connection import Bus
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.runtime.service import Node
-from taskyard_planner.runtime.context import Desk, now
+from taskyard_planner.runtime.context import PlannerContext, now
 
 if TYPE_CHECKING:
     from taskyard.telemetry.metrics import Metrics, Readings
@@ -23,13 +23,13 @@ _DENIALS = ("denied", "blocked", "over_budget")
 _CALLS_AT_ONCE = 32
 
 
-def start(desk: Desk) -> None:
-    if metrics := desk.node.metrics:
+def start(context: PlannerContext) -> None:
+    if metrics := context.node.metrics:
         metrics.expect_tasks()
         metrics.readers += [
-            partial(_task_backlog, desk.bus),
-            partial(_step_backlog, desk, metrics),
-            partial(_audit_lag, desk.bus),
+            partial(_task_backlog, context.bus),
+            partial(_step_backlog, context, metrics),
+            partial(_audit_lag, context.bus),
         ]
 
 
@@ -83,13 +83,13 @@ async def _task_backlog(bus: Bus) -> "Readings":
     return {"task_backlog": (await _consumer(bus, streams.TASKS, "planner"))[0]}
 
 
-async def _step_backlog(desk: Desk, metrics: "Metrics") -> "Readings":
+async def _step_backlog(context: PlannerContext, metrics: "Metrics") -> "Readings":
     """From the agents' consumers, which planners keep whether or not a replica runs."""
     backlog: Counter[str] = Counter()
-    agents = await desk.catalog.agents()
+    agents = await context.catalog.agents()
     for first in range(0, len(agents), _CALLS_AT_ONCE):
         some = agents[first : first + _CALLS_AT_ONCE]
-        found = await asyncio.gather(*(_consumer(desk.bus, streams.STEPS, agent) for agent in some))
+        found = await asyncio.gather(*(_consumer(context.bus, streams.STEPS, agent) for agent in some))
         for agent, (steps, _) in zip(some, found, strict=True):
             backlog[metrics.agent(agent)] += steps
     return {"step_backlog": backlog}

@@ -9,7 +9,7 @@ from functools import partial
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, retry
 from taskyard.bus.queue import Delivery
 from taskyard.contract import subjects
 from taskyard.contract.parsing import named_id
@@ -37,7 +37,7 @@ class QueuedTask(Delivery):
         return self._headers.get(name.lower())
 
     async def ack(self) -> None:
-        await persist(partial(jetstream.delete, self._bus, streams.TASKS, self.sequence))
+        await retry(partial(jetstream.delete, self._bus, streams.TASKS, self.sequence))
 
     async def nak(self, delay: float = 0) -> None:
         """It never left the queue."""
@@ -60,7 +60,7 @@ class _Index:
 
     async def find(self, task_id: str) -> jetstream.Whole | None:
         """What a search has read is kept even if it is cancelled, so the next goes on from there."""
-        info = await persist(partial(jetstream.call, self._bus, f"STREAM.INFO.{self._stream}"))
+        info = await retry(partial(jetstream.call, self._bus, f"STREAM.INFO.{self._stream}"))
         async with self._reading:
             if info["created"] != self._created:
                 self._sequences, self._unread, self._last, self._created = {}, [], 0, info["created"]
@@ -71,14 +71,14 @@ class _Index:
                 await self._read_some()
             sequences = sorted(self._sequences.get(task_id, ()))
         for sequence in sequences:
-            if found := await persist(partial(jetstream.get_whole, self._bus, self._stream, sequence)):
+            if found := await retry(partial(jetstream.get_whole, self._bus, self._stream, sequence)):
                 return found
         return None
 
     async def _read_some(self) -> None:
         """Read the first message of each unread range, all in one round trip."""
         find = partial(jetstream.get_next, self._bus, self._stream, self._subject)
-        messages = await asyncio.gather(*(persist(partial(find, after)) for after, _ in self._unread))
+        messages = await asyncio.gather(*(retry(partial(find, after)) for after, _ in self._unread))
         left = []
         for (_, last), message in zip(self._unread, messages, strict=True):
             if message and message.sequence <= last:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
 from taskyard.contract.result import BlobRef, Result
@@ -72,10 +72,10 @@ def _rejection_subject(caller: str, task_id: str) -> str:
 
 async def keep_rejection(bus: Bus, caller: str, result: Result) -> None:
     subject = _rejection_subject(caller, result.task_id)
-    await persist(lambda: jetstream.store(bus, subject, encode(_Rejection(1, result))))
+    await retry(lambda: jetstream.store(bus, subject, encode(_Rejection(1, result))))
 
 
 async def find_rejection(bus: Bus, caller: str, task_id: str) -> Result | None:
     stream, subject = streams.bucket_stream(streams.REJECTIONS), _rejection_subject(caller, task_id)
-    stored = await persist(lambda: jetstream.get_last(bus, stream, subject))
+    stored = await retry(lambda: jetstream.get_last(bus, stream, subject))
     return msgspec.json.decode(stored.body, type=_Rejection).result if stored else None

@@ -11,7 +11,7 @@ from taskyard.journal.state import Entry, State
 from taskyard.journal.step_state import StepState
 from taskyard.telemetry import tracing
 from taskyard.telemetry.tracing import Trace
-from taskyard_planner.runtime.context import Desk, now
+from taskyard_planner.runtime.context import PlannerContext, now
 
 _QUOTATION = re.compile(r"""(?<=\s)['"].*""", re.DOTALL)
 _TASK_SPAN = "invoke_workflow taskyard"
@@ -26,11 +26,11 @@ def step_trace(state: State, step: StepState, attempt: int) -> Trace:
     return task_trace(state).at(hashlib.sha256(f"{state.start.run}/{step.index}/{attempt}".encode()).hexdigest()[:16])
 
 
-def record(desk: Desk, state: State, entries: Sequence[Entry]) -> None:
+def record(context: PlannerContext, state: State, entries: Sequence[Entry]) -> None:
     exporter = tracing.exporter.get()
     if exporter is None or not (trace := task_trace(state)).sampled:
         return
-    common = _common(desk, state)
+    common = _common(context, state)
 
     def attempt_span(step: StepState, attempt: int, end: float, error: Error | None) -> None:
         began, tool = step.attempts[attempt - 1]
@@ -58,23 +58,23 @@ def record(desk: Desk, state: State, entries: Sequence[Entry]) -> None:
                 for step in state.steps.values():
                     if step.abandoned:
                         attempt_span(step, step.attempt, at, step.error)
-                record_task(desk, state, at, fact.status, fact.error)
+                record_task(context, state, at, fact.status, fact.error)
 
 
-def record_task(desk: Desk, state: State, end: float, status: str, error: Error | None = None) -> None:
+def record_task(context: PlannerContext, state: State, end: float, status: str, error: Error | None = None) -> None:
     exporter = tracing.exporter.get()
     if exporter is None or not (trace := task_trace(state)).sampled:
         return
     start = state.start
     names = {"workflow.name": "taskyard"} | ({"conversation.id": start.thread_id} if start.thread_id else {})
-    if desk.settings.trace_content:
+    if context.settings.trace_content:
         content = {"input.messages": start.text, "output.messages": state.finish.answer if state.finish else None}
         for (name, text), role in zip(content.items(), ("user", "assistant"), strict=True):
             if text:
                 names[name] = tracing.message_list(role, text)
     exporter.record(
         _TASK_SPAN,
-        _common(desk, state) | tracing.genai_attributes("invoke_workflow", names) | {"taskyard.status": status},
+        _common(context, state) | tracing.genai_attributes("invoke_workflow", names) | {"taskyard.status": status},
         kind="server",
         parent=trace.at(start.parent_span) if start.parent_span else None,
         start=min(start.queued_at, state.started_at),
@@ -95,6 +95,6 @@ def record_rejection(attributes: dict[str, Any], own: Trace, parent: Trace | Non
         )
 
 
-def _common(desk: Desk, state: State) -> dict[str, Any]:
+def _common(context: PlannerContext, state: State) -> dict[str, Any]:
     attributes = tracing.task_attributes(state.caller, state.task_id, state.start.correlation_id)
-    return attributes | {"taskyard.replica": desk.node.replica}
+    return attributes | {"taskyard.replica": context.node.replica}

@@ -5,9 +5,9 @@ from functools import partial
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, retry
 from taskyard.contract import subjects
-from taskyard.contract.messages import Turn, encode
+from taskyard.contract.messages import PreviousTask, encode
 from taskyard.contract.prompt import Exchange
 from taskyard.contract.references import escape
 from taskyard.contract.task import Step
@@ -23,7 +23,7 @@ _EXCHANGE_CHARS = 1500
 class Thread(msgspec.Struct, kw_only=True):
     format: int = 1
     started_at: float = 0.0
-    last: Turn | None = None
+    last: PreviousTask | None = None
     answered: tuple[str, str] | None = None
     """The id and the run of the last task that got data."""
     replying: str | None = None
@@ -50,7 +50,7 @@ async def recall(bus: Bus, state: State) -> Thread:
             return Thread()
         thread.replying = state.task_id
         try:
-            await jetstream.insist(bus, subject, encode(thread), after=revision, patient=False)
+            await jetstream.store_with_retries(bus, subject, encode(thread), after=revision, patient=False)
         except jetstream.ConflictError:
             continue
         except jetstream.NoRoomError:
@@ -82,7 +82,7 @@ async def remember(bus: Bus, state: State) -> None:
     ]
     for step in steps:
         step.input |= escape(state.steps[step.id].changes)
-    turn = Turn(text=state.start.text, steps=steps, question=state.plan.question if state.plan else None)
+    turn = PreviousTask(text=state.start.text, steps=steps, question=state.plan.question if state.plan else None)
     while True:
         thread, revision = await _read(bus, subject)
         if thread.started_at >= state.started_at:
@@ -102,7 +102,7 @@ async def remember(bus: Bus, state: State) -> None:
         if any(step.success for step in state.work):
             thread.answered = state.task_id, state.start.run
         try:
-            await jetstream.insist(bus, subject, encode(thread), after=revision, patient=False)
+            await jetstream.store_with_retries(bus, subject, encode(thread), after=revision, patient=False)
         except jetstream.ConflictError:
             continue
         except jetstream.NoRoomError:
@@ -118,7 +118,7 @@ def _subject(state: State) -> str | None:
 
 
 async def _read(bus: Bus, subject: str) -> tuple[Thread, int]:
-    stored = await persist(partial(jetstream.get_last, bus, streams.bucket_stream(streams.THREADS), subject))
+    stored = await retry(partial(jetstream.get_last, bus, streams.bucket_stream(streams.THREADS), subject))
     return (msgspec.json.decode(stored.body, type=Thread), stored.sequence) if stored else (Thread(), 0)
 
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from taskyard.bus import jetstream
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
 from taskyard.contract.task import Budget
@@ -19,7 +19,7 @@ class Cancel(_Wake, kw_only=True, tag="cancel"):
     by: str
 
 
-class Decision(_Wake, kw_only=True, tag="decision"):
+class ApprovalDecision(_Wake, kw_only=True, tag="decision"):
     step: str
     turn: int
     approved: bool
@@ -46,10 +46,10 @@ class NewSubTask(_Wake, kw_only=True, tag="subtask"):
     force: bool = False
 
 
-Wake = Cancel | Decision | Timer | NewSubTask
+Wake = Cancel | ApprovalDecision | Timer | NewSubTask
 decode = msgspec.json.Decoder(Wake).decode
 
 
 async def send(bus: Bus, caller: str, wake: Wake) -> None:
     """Store it. Every wake is harmless if it is stored twice."""
-    await persist(lambda: jetstream.store(bus, subjects.wake(caller), encode(wake)))
+    await retry(lambda: jetstream.store(bus, subjects.wake(caller), encode(wake)))

@@ -12,10 +12,10 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import check_size, named_id
 from taskyard.contract.result import rejected
 from taskyard_planner.adapters import metrics, replies
-from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.context import PlannerContext
 
 
-async def queue(desk: Desk, message: Msg) -> None:
+async def queue(context: PlannerContext, message: Msg) -> None:
     caller = message.subject.removeprefix(subjects.ask(""))
     ask_id = os.urandom(16).hex()
     headers = {name: value for name in (subjects.CORRELATION_ID, "traceparent") if (value := header(message, name))}
@@ -26,27 +26,27 @@ async def queue(desk: Desk, message: Msg) -> None:
     try:
         if not subjects.is_caller(caller):
             raise TaskyardError("invalid_task", f"{caller[:140]!r} cannot name a caller: it must be one token.")
-        check_size(message.data, desk.settings)
+        check_size(message.data, context.settings)
         may_be_stored = False
         while True:
             try:
-                await jetstream.store(desk.bus, subjects.submit(caller), message.data, headers)
+                await jetstream.store(context.bus, subjects.submit(caller), message.data, headers)
                 return
             except jetstream.FullError as full:
                 if not may_be_stored:  # Or the caller would be told that a task which runs was refused.
-                    raise _overloaded(desk, full) from None
+                    raise _overloaded(context, full) from None
             except UnavailableError as error:
                 may_be_stored |= not error.no_responders
             await asyncio.sleep(0.2)
     except TaskyardError as error:
-        metrics.record_rejection(desk.node)
+        metrics.record_rejection(context.node)
         result = rejected(named_id(message.data) or ask_id, error.error, ask_id)
         correlation_id = headers.get(subjects.CORRELATION_ID, result.task_id)[:1024]
-        await replies.reply(desk.bus, caller, headers[subjects.REPLY_TO], correlation_id, result)
+        await replies.reply(context.bus, caller, headers[subjects.REPLY_TO], correlation_id, result)
 
 
-def _overloaded(desk: Desk, full: jetstream.FullError) -> TaskyardError:
+def _overloaded(context: PlannerContext, full: jetstream.FullError) -> TaskyardError:
     if "per subject" not in full.message:
         return jetstream.NoRoomError(full)
-    limit = f"{desk.settings.max_queued_tasks:,} unfinished tasks (TASKYARD_MAX_QUEUED_TASKS)"
+    limit = f"{context.settings.max_queued_tasks:,} unfinished tasks (TASKYARD_MAX_QUEUED_TASKS)"
     return TaskyardError("overloaded", f"This caller already has {limit}. Wait for some to end, and send it again.")

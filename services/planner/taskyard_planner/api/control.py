@@ -27,7 +27,7 @@ from taskyard_planner.api import capabilities
 from taskyard_planner.api.request import Request
 from taskyard_planner.api.template_verbs import TemplateVerbs
 from taskyard_planner.runtime.arrival import is_same_task
-from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.watching import wait_until
 
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
@@ -70,9 +70,9 @@ class _Chunk(msgspec.Struct):
 
 
 class Control:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._bus = desk.bus
+    def __init__(self, context: PlannerContext) -> None:
+        self._context = context
+        self._bus = context.bus
         self._verbs: dict[str, Callable[[Request], Awaitable[Any]]] = {
             "get": self._get,
             "list": self._list,
@@ -87,7 +87,7 @@ class Control:
             "chunk": self._chunk,
             "audit": self._audit,
             "dead-letters": self._dead_letters,
-            **TemplateVerbs(desk, self._find, self._require_operator).by_name,
+            **TemplateVerbs(context, self._find, self._require_operator).by_name,
         }
 
     async def handle(self, message: Msg) -> None:
@@ -103,7 +103,7 @@ class Control:
             except TimeoutError:
                 raise UnavailableError(f"The mesh did not see {verb} through in {_REPLY_SECONDS} s.") from None
         except Exception as error:
-            answer = Failure(error=self._desk.node.explain(error))
+            answer = Failure(error=self._context.node.explain(error))
         correlation_id = (header(message, subjects.CORRELATION_ID) or request.task_id or "")[:1024]
         await replies.reply(self._bus, caller, message.reply, correlation_id, answer, request.about)
 
@@ -111,7 +111,7 @@ class Control:
         get = request.read(_Get)
         journal = await self._open(request, get)
         found, events = await self._find(journal)
-        sent = parse_task(encode(get.sent), self._desk.settings) if get.sent is not None else None
+        sent = parse_task(encode(get.sent), self._context.settings) if get.sent is not None else None
         if sent and isinstance(found, State) and not is_same_task(sent, found.start):
             raise TaskyardError("conflict", f"The id {get.task_id!r} belongs to another task. Use a new id.")
         if isinstance(found, State) and found.finish:
@@ -134,7 +134,7 @@ class Control:
                 if found.finished:
                     return found  # It left the queue as a rejection.
                 found, _ = await self._find(journal)
-            found = await wait_until(self._desk, journal, lambda _: False)
+            found = await wait_until(self._context, journal, lambda _: False)
         return self._result(request, found)
 
     async def _approve(self, request: Request) -> Result:
@@ -155,7 +155,7 @@ class Control:
         number = int(asked.approval)
         if step.phase is Phase.ASKING and number == len(step.decisions) + 1:
             turn = step.turn
-            decision = wakes.Decision(
+            decision = wakes.ApprovalDecision(
                 task_id=state.task_id,
                 step=step.id,
                 turn=turn,
@@ -164,7 +164,7 @@ class Control:
                 reason=asked.reason,
             )
             await wakes.send(self._bus, state.caller, decision)
-            state = await wait_until(self._desk, journal, lambda state: state.steps[asked.step].turn > turn)
+            state = await wait_until(self._context, journal, lambda state: state.steps[asked.step].turn > turn)
         decided = next(iter(state.steps[asked.step].decisions[number - 1 :]), None)
         if decided is None or decided.approved is None:
             raise TaskyardError("conflict", f"The step {asked.step!r} is not waiting for that approval.")
@@ -184,17 +184,17 @@ class Control:
         return await self._ask_auditor(subjects.AUDIT_QUERY, request.body)
 
     async def _tools(self, _: Request) -> Any:
-        replace, tools = msgspec.structs.replace, await self._desk.catalog.tools()
+        replace, tools = msgspec.structs.replace, await self._context.catalog.tools()
         return {"tools": [replace(t, vocabulary={}, skill=t.skill and replace(t.skill, body="")) for t in tools]}
 
     async def _capabilities(self, request: Request) -> Any:
-        tools = await self._desk.catalog.tools()
+        tools = await self._context.catalog.tools()
         return {"capabilities": await capabilities.of_caller(request.caller, tools, self._ask)}
 
     async def _explain(self, request: Request) -> msgspec.Raw:
         asked = request.read(_Explain)
         caller = await self._owner(request, asked.owner)
-        tools = tools_named(asked.tool, await self._desk.catalog.tools())
+        tools = tools_named(asked.tool, await self._context.catalog.tools())
         question = ExplainRequest(caller=caller, tools=tools, input=asked.input)
         return msgspec.Raw(await self._ask("scoper", subjects.EXPLAIN, encode(question)))
 
@@ -206,13 +206,13 @@ class Control:
             self._bus, streams.bucket_stream(streams.CATALOG), key
         ):
             raise TaskyardError("not_found", f"The catalog has no agent {agent!r}.")
-        if await mesh_status.find_replica(self._desk, agent):
+        if await mesh_status.find_replica(self._context, agent):
             raise TaskyardError("conflict", f"{agent} is running. Stop its replicas, and then forget it.")
         await catalog.forget(self._bus, agent)
         return {"forgotten": agent}
 
     async def _status(self, _: Request) -> Any:
-        return await mesh_status.roll_call(self._desk)
+        return await mesh_status.roll_call(self._context)
 
     async def _role(self, request: Request) -> Any:
         return {"operator": await self._is_operator(request)}
@@ -249,7 +249,7 @@ class Control:
                 return state, events
             if pause > _PAUSES[0] and await replies.find_rejection(self._bus, journal.caller, journal.task_id):
                 break
-            await self._desk.nudge(journal.subject)
+            await self._context.nudge(journal.subject)
             await asyncio.sleep(pause)
         unstarted = await self._find_unstarted(journal.caller, journal.task_id)
         events = await journal.read()  # It may have started, and even left the queue, meanwhile.
@@ -261,7 +261,9 @@ class Control:
         return unstarted, []
 
     async def _find_unstarted(self, caller: str, task_id: str) -> Result | None:
-        if self._desk.holds(subjects.journal(caller, task_id)) or await self._desk.queues.find_task(caller, task_id):
+        if self._context.holds(subjects.journal(caller, task_id)) or await self._context.queues.find_task(
+            caller, task_id
+        ):
             return Result(task_id=task_id, status="running", waiting_for="planner")
         return await replies.find_rejection(self._bus, caller, task_id)
 

@@ -17,7 +17,7 @@ from taskyard.journal.event import Event
 from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard_planner.api.request import Request
-from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.templates import checking, saving, store
 from taskyard_planner.templates.template import Template, proper_name, task_of
 
@@ -51,12 +51,12 @@ class _RunTemplate(_FillTemplate):
 class TemplateVerbs:
     def __init__(
         self,
-        desk: Desk,
+        context: PlannerContext,
         find: Callable[[Journal], Awaitable[tuple[State | Result, list[Event]]]],
         require_operator: Callable[[Request, str], Awaitable[None]],
     ) -> None:
-        self._desk = desk
-        self._bus = desk.bus
+        self._context = context
+        self._bus = context.bus
         self._find = find
         self._require_operator = require_operator
         self.by_name: dict[str, Callable[[Request], Awaitable[Any]]] = {
@@ -77,13 +77,13 @@ class TemplateVerbs:
         if isinstance(state, Result):
             raise TaskyardError("conflict", f"The task is {state.status}. Only a completed task can be saved.")
         chosen = {name: [each] if isinstance(each, str) else each for name, each in asked.parameters.items()}
-        document = saving.document_of(state, chosen, await self._desk.catalog.tools())
+        document = saving.document_of(state, chosen, await self._context.catalog.tools())
         await saving.check_subtasks(self._bus, state)
         about = {"name": asked.name, "description": asked.description, "shared": asked.shared}
         return await self._keep_template(request, document | about)
 
     async def _keep_template(self, request: Request, document: dict[str, Any]) -> Template:
-        template = checking.read_template(document, await self._desk.catalog.tools(), self._desk.settings)
+        template = checking.read_template(document, await self._context.catalog.tools(), self._context.settings)
         if template.shared:
             await self._require_operator(request, "share a template")
         await store.put(self._bus, request.caller, template)
@@ -111,7 +111,7 @@ class TemplateVerbs:
 
     async def _task_of(self, caller: str, asked: _FillTemplate) -> dict[str, Any]:
         template = await store.find(self._bus, caller, asked.name)
-        return task_of(template, asked.parameters, await self._desk.catalog.tools(), self._desk.settings)
+        return task_of(template, asked.parameters, await self._context.catalog.tools(), self._context.settings)
 
     async def _remove_template(self, request: Request) -> Any:
         asked = request.read(_RemoveTemplate)

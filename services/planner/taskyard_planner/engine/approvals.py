@@ -32,7 +32,7 @@ def request(state: State, step: StepState, ruled: Ruled, now: float, limits: Lim
         conceal(schemas.with_defaults(given, schema), step.secret_fields, ())
         for given in (real, filling.shown_input(state, step, limits.max_value_bytes))
     )
-    risk = ruled.verdict.needs_approval or (step.approvals[0].risk if step.approvals else tool.risk)
+    risk = ruled.decision.needs_approval or (step.approvals[0].risk if step.approvals else tool.risk)
     expires_at, number = now + limits.approval_seconds, str(len(step.decisions) + 1)
     return facts.ApprovalRequired(
         step=step.id,

@@ -3,7 +3,7 @@
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Outcome
+from taskyard.contract.messages import AttemptReply
 from taskyard_planner.engine.inputs import Hold
 
 _FAULTS_TO_COOL = 3
@@ -28,17 +28,17 @@ class Health(msgspec.Struct, frozen=True):
         return self.faults >= _FAULTS_TO_COOL
 
 
-def is_answer(outcome: Outcome) -> bool:
+def is_answer(outcome: AttemptReply) -> bool:
     """Whether the outcome shows that the provider is up."""
     return outcome.ran and (outcome.error is None or outcome.error.code == "no_data")
 
 
-def is_fault(outcome: Outcome) -> bool:
+def is_fault(outcome: AttemptReply) -> bool:
     """Whether it shows that the provider is down. A timeout that the caller's budget caused is not transient."""
     return outcome.ran and outcome.transient and outcome.error is not None and outcome.error.code in _PROVIDER_FAULTS
 
 
-def after_outcome(health: Health, outcome: Outcome, now: float, pause: float) -> Health:
+def after_outcome(health: Health, outcome: AttemptReply, now: float, pause: float) -> Health:
     """The health once an attempt has ended. `pause` is the time between probes."""
     if is_answer(outcome):
         return msgspec.structs.replace(health, faults=0, until=0.0)

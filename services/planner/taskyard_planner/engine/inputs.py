@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest, ToolRef
-from taskyard.contract.messages import Outcome, RouteReply, Verdict
+from taskyard.contract.messages import AttemptReply, PolicyDecision, RouteReply
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Result, Spent
 from taskyard.contract.task import OnFailure, Step
@@ -78,7 +78,7 @@ class Hold(Struct, frozen=True):
 class Ruled(Struct, frozen=True):
     step: str
     turn: int
-    verdict: Verdict
+    decision: PolicyDecision
     hold: Hold | None = None
     reserved: Spent | None = None
     """What the ledger set aside, if the tool has a meter."""
@@ -97,7 +97,7 @@ class Unfilled(Struct, frozen=True):
 class Replied(Struct, frozen=True):
     step: str
     attempt: int
-    outcome: Outcome
+    outcome: AttemptReply
     output: Any = None
     size: int = 0
 
@@ -170,7 +170,7 @@ class Tick(Struct, frozen=True):
     """Time has passed."""
 
 
-Happening = (
+Input = (
     Planned
     | Concluded
     | Exporting

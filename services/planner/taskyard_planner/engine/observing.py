@@ -73,7 +73,7 @@ def of_subtask(state: State, step: StepState, seen: SubTaskSeen, limits: Limits)
 
 
 def _reviewed(step: StepState, observed: facts.Observe, output: Any) -> list[facts.StepFact]:
-    """The observation carries the verdict too, so that a crash before the `review` event accepts nothing."""
+    """The observation carries the decision too, so that a crash before the `review` event accepts nothing."""
     criteria = step.shown.criteria if step.own_criteria or step.tool is None else step.tool.criteria
     if not criteria:
         return [observed]

@@ -7,7 +7,7 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import Outcome
+from taskyard.contract.messages import AttemptReply
 from taskyard.contract.result import Spent
 from taskyard.journal import facts
 from taskyard.journal.state import State
@@ -62,7 +62,7 @@ def hold_back(
     return _fail(step, Error(error.code, f"{error.message} It is tried again in {max(until - now, 1):.0f} s."))
 
 
-def cost_of(tool: ToolRef, outcome: Outcome) -> Spent:
+def cost_of(tool: ToolRef, outcome: AttemptReply) -> Spent:
     if outcome.usd is not None:
         return Spent(usd=outcome.usd, tokens=outcome.tokens)
     return Spent(usd=tool.cost_usd, tokens=tool.cost_tokens) if outcome.ran else Spent()

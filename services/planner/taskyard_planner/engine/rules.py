@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import Choice, Verdict
+from taskyard.contract.messages import Choice, PolicyDecision
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.step_state import Phase, StepState
@@ -21,21 +21,21 @@ _LARGE_INPUT_BYTES = 64 * 1024
 _BY_NAME = Choice(reason="The step names this capability.")
 
 
-class Decision(NamedTuple):
+class Reaction(NamedTuple):
     entries: list[Entry]
     commands: list[inputs.Command]
 
 
-def react(state: State, happening: inputs.Happening, now: float, limits: inputs.Limits) -> Decision:
-    """What follows from a happening. One that is late, repeated or out of date changes nothing."""
+def react(state: State, given: inputs.Input, now: float, limits: inputs.Limits) -> Reaction:
+    """What follows from an input. One that is late, repeated or out of date changes nothing."""
     turn = _Turn(state, now, limits)
     if state.finish is None:
-        turn.take(happening)
+        turn.take(given)
         turn.settle()
     return turn.decision
 
 
-def resume(state: State, now: float, limits: inputs.Limits) -> Decision:
+def resume(state: State, now: float, limits: inputs.Limits) -> Reaction:
     """All that a state still needs, for a planner that has just read it."""
     turn = _Turn(state, now, limits)
     if state.finish is None:
@@ -64,7 +64,7 @@ class _Turn:
         self.state = state
         self.now = now
         self.limits = limits
-        self.decision = Decision([], [])
+        self.decision = Reaction([], [])
         self.due: deque[StepState] = deque()
         self._sizes: dict[str, int] = {}
 
@@ -76,29 +76,29 @@ class _Turn:
         if isinstance(fact, facts.Finish):
             self.decision.commands.clear()
 
-    def take(self, happening: inputs.Happening) -> None:
+    def take(self, given: inputs.Input) -> None:
         state = self.state
-        match happening:
+        match given:
             case inputs.TookOver():
-                self.emit(facts.Takeover(driver=happening.driver, holder=happening.holder))
+                self.emit(facts.Takeover(driver=given.driver, holder=given.holder))
             case inputs.Cancelled():
-                self.emit(conclusion.cancelled(state, self.now, happening.by))
+                self.emit(conclusion.cancelled(state, self.now, given.by))
             case inputs.Broke():
-                self.emit(conclusion.conclude(state, self.now, happening.error))
+                self.emit(conclusion.conclude(state, self.now, given.error))
             case inputs.Planned():
-                if happening.number == len(state.plans):
-                    self._planned(happening)
+                if given.number == len(state.plans):
+                    self._planned(given)
             case inputs.Concluded():
-                if happening.number == len(state.plans):
-                    self.emit(conclusion.of_model(state, self.now, happening))
+                if given.number == len(state.plans):
+                    self.emit(conclusion.of_model(state, self.now, given))
             case inputs.Exporting():
-                self.emit(conclusion.export(state, self.now, happening.earlier))
+                self.emit(conclusion.export(state, self.now, given.earlier))
             case inputs.Tick():
                 for step in list(state.asking.values()):
                     self._expire(step)
             case _:
-                if step_state := state.steps.get(happening.step):
-                    self._about_step(happening, step_state)
+                if step_state := state.steps.get(given.step):
+                    self._about_step(given, step_state)
 
     def settle(self) -> None:
         state = self.state
@@ -146,29 +146,29 @@ class _Turn:
                 )
             )
 
-    def _about_step(self, happening: inputs.Happening, step: StepState) -> None:
+    def _about_step(self, given: inputs.Input, step: StepState) -> None:
         sent = step.phase is Phase.SENT
-        match happening:
-            case inputs.Ruled() if step.phase is Phase.READY and step.turn == happening.turn:
-                self._cap(happening.verdict)
+        match given:
+            case inputs.Ruled() if step.phase is Phase.READY and step.turn == given.turn:
+                self._cap(given.decision)
                 # A dispatch that is never sent would still read as one that may have taken effect.
                 if not self.state.overdue(self.now):
-                    self._ruled(step, happening)
-            case inputs.Unfilled() if step.phase is Phase.READY and step.turn == happening.turn:
-                self._fail(step, happening.error)
-            case inputs.Replied() if sent and step.attempt == happening.attempt:
-                self._observe(step, observing.of_reply(self.state, step, happening, self.limits))
-            case inputs.SubTaskAsked() if sent and step.attempt == happening.attempt:
-                if record := calls.on_request(self.state, step, happening):
+                    self._ruled(step, given)
+            case inputs.Unfilled() if step.phase is Phase.READY and step.turn == given.turn:
+                self._fail(step, given.error)
+            case inputs.Replied() if sent and step.attempt == given.attempt:
+                self._observe(step, observing.of_reply(self.state, step, given, self.limits))
+            case inputs.SubTaskAsked() if sent and step.attempt == given.attempt:
+                if record := calls.on_request(self.state, step, given):
                     self.emit(record)
             case inputs.SubTaskWaits() | inputs.SubTaskEnded():
-                for fact in calls.on_news(self.state, step, happening):
+                for fact in calls.on_news(self.state, step, given):
                     self.emit(fact)
             case inputs.SubTaskSeen() if step.subtask and step.phase in (Phase.SENT, Phase.ASKING):
-                self._subtask_seen(step, happening)
-            case inputs.Decided() if step.phase is Phase.ASKING and step.turn == happening.turn and not step.subtask:
+                self._subtask_seen(step, given)
+            case inputs.Decided() if step.phase is Phase.ASKING and step.turn == given.turn and not step.subtask:
                 if not self._expire(step):
-                    approved, by, reason = happening.approved, happening.by, happening.reason
+                    approved, by, reason = given.approved, given.by, given.reason
                     self.emit(facts.ApprovalDecided(step=step.id, approved=approved, by=by, reason=reason))
                     self.due.append(step)
 
@@ -281,22 +281,22 @@ class _Turn:
             real = self._input(step)
             self.decision.commands.append(inputs.Send(step.id, step.attempt, step.tool, real, token))
 
-    def _cap(self, verdict: Verdict) -> None:
-        if (ceiling := verdict.ceiling) is None:
+    def _cap(self, decision: PolicyDecision) -> None:
+        if (ceiling := decision.ceiling) is None:
             return
         if ceiling.seconds is not None:
             left = max(round(ceiling.seconds - self.state.seconds_before, 3), 0.001)
             ceiling = msgspec.structs.replace(ceiling, seconds=left)
         if (budget := lowest(self.state.budget, ceiling)) != self.state.budget:
-            self.emit(facts.Capped(budget=budget, policy=verdict.policy))
+            self.emit(facts.Capped(budget=budget, policy=decision.policy))
 
     def _ruled(self, step: StepState, ruled: inputs.Ruled) -> None:
-        verdict = ruled.verdict
+        decision = ruled.decision
         hold = ruled.hold
-        denials = [*verdict.denials, hold.error] if hold and hold.until is None else verdict.denials
+        denials = [*decision.denials, hold.error] if hold and hold.until is None else decision.denials
         for denied, error in zip(step.route.tools[step.tool_at :], denials, strict=False):
             self.emit(
-                facts.Deny(step=step.id, tool=denied.name, scope=denied.scope, error=error, policy=verdict.policy)
+                facts.Deny(step=step.id, tool=denied.name, scope=denied.scope, error=error, policy=decision.policy)
             )
         tool = step.tool
         if hold and hold.until is not None:
@@ -305,7 +305,7 @@ class _Turn:
         if tool is None or hold or self._obstacle(step):
             self.due.append(step)
             return
-        if verdict.token is None or approvals.is_outdated(step, ruled.manifest):
+        if decision.token is None or approvals.is_outdated(step, ruled.manifest):
             self._ask_operator(step, ruled)
             return
         unfilled = filling.shares_large_input(self.state, step)
@@ -315,9 +315,9 @@ class _Turn:
             else filling.shown_input(self.state, step, self.limits.max_value_bytes)
         )
         which: dict[str, Any] = {"step": step.id, "attempt": step.attempt + 1, "tool": tool.name, "agent": tool.agent}
-        self.emit(facts.Grant(**which, scope=tool.scope, policy=verdict.policy, approved_by=step.approved_by))
+        self.emit(facts.Grant(**which, scope=tool.scope, policy=decision.policy, approved_by=step.approved_by))
         self.emit(facts.Dispatch(**which, reserved=ruled.reserved, input=shown, unfilled=unfilled))
-        self._send(step, verdict.token)
+        self._send(step, decision.token)
 
     def _ask_operator(self, step: StepState, ruled: inputs.Ruled) -> None:
         # The policy may hold a tool to be riskier than its manifest says, so a failure stops it here.

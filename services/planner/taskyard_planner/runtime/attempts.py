@@ -11,12 +11,12 @@ import msgspec
 from nats.aio.msg import Msg
 
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import Bus, UnavailableError, persist
+from taskyard.bus.connection import Bus, UnavailableError, retry
 from taskyard.bus.queue import drain_subscription
 from taskyard.bus.wire import at_once
 from taskyard.contract import subjects
 from taskyard.contract.errors import CODES, Error, TaskyardError
-from taskyard.contract.messages import ORDER_FORMAT, CancelRun, Order, Outcome, SubTaskRequest, Words, encode
+from taskyard.contract.messages import ATTEMPT_FORMAT, Attempt, AttemptReply, CancelRun, SubTaskRequest, Words, encode
 from taskyard.contract.references import nested_deeper
 from taskyard.contract.result import Spent
 from taskyard.journal.state import State
@@ -25,52 +25,52 @@ from taskyard_planner.adapters import clients, spans
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.inputs import Authorize, Replied, Send
 from taskyard_planner.runtime import removed_agents, tool_requests
-from taskyard_planner.runtime.wakeup import Bell
+from taskyard_planner.runtime.wakeup import Wakeup
 
 if TYPE_CHECKING:
-    from taskyard_planner.runtime.runner import Drive
+    from taskyard_planner.runtime.runner import TaskRunner
 
-_decode = msgspec.json.Decoder(Outcome | SubTaskRequest | Words).decode
+_decode = msgspec.json.Decoder(AttemptReply | SubTaskRequest | Words).decode
 _OUTPUT_DEPTH = 200
 _MESSAGE_CHARS = 4000
 _SECRET_CHARS = 16 * 1024
 
 
-class Errand:
+class AttemptSender:
     """Sees one attempt through. A reply can be lost, so it checks now and then that the step is still queued."""
 
-    def __init__(self, drive: "Drive", send: Send) -> None:
-        self._drive = drive
-        self._desk = drive.desk
-        self._bus = drive.desk.bus
+    def __init__(self, runner: "TaskRunner", send: Send) -> None:
+        self._runner = runner
+        self._context = runner.context
+        self._bus = runner.context.bus
         self._send = send
-        self._run = drive.state.start.run
-        self._step = drive.state.steps[send.step]
+        self._run = runner.state.start.run
+        self._step = runner.state.steps[send.step]
         key = f"{self._step.index}-{send.attempt}"
         self._subject = subjects.step(send.tool.agent, self._run, key)
-        self._reply_to = subjects.reply(send.tool.agent, self._desk.inbox, f"{self._run}-{key}")
-        self._outcome: Outcome | None = None
-        self._answered = Bell()
+        self._reply_to = subjects.reply(send.tool.agent, self._context.inbox, f"{self._run}-{key}")
+        self._outcome: AttemptReply | None = None
+        self._answered = Wakeup()
 
     async def run(self) -> None:
-        desk, state, send = self._desk, self._drive.state, self._send
-        desk.listen(self._reply_to, self._on_message)
+        context, state, send = self._context, self._runner.state, self._send
+        context.listen(self._reply_to, self._on_message)
         try:
             if send.token is None and await self._find():
                 await self._see_through(queued=True)  # An earlier planner's copy is still queued or running.
             else:
                 # Sub-tasks have places of their own, since their parents' tools may be holding all of these.
-                await desk.caps.take(place := (state.caller, send.tool.agent, state.depth))
+                await context.caps.take(place := (state.caller, send.tool.agent, state.depth))
                 try:
                     await self._see_through(queued=False)
                 finally:
-                    desk.caps.give_back(place)
+                    context.caps.give_back(place)
         finally:
-            desk.stop_listening(self._reply_to, self._on_message)
+            context.stop_listening(self._reply_to, self._on_message)
         assert self._outcome is not None
-        await desk.cooling.observe(state.caller, send.tool, self._outcome)
-        await desk.spending.settle(self._drive.state, send.step, send.attempt, send.tool, self._outcome)
-        self._drive.post(await self._read(self._outcome))
+        await context.health.observe(state.caller, send.tool, self._outcome)
+        await context.ledgers.settle(self._runner.state, send.step, send.attempt, send.tool, self._outcome)
+        self._runner.post(await self._read(self._outcome))
 
     async def _see_through(self, *, queued: bool) -> None:
         earlier = None
@@ -81,7 +81,7 @@ class Errand:
         try:
             if not queued and not await self._end_if_forgotten():
                 await self._queue()
-            while not await self._answered_within(self._desk.settings.lease_seconds / 2):
+            while not await self._answered_within(self._context.settings.lease_seconds / 2):
                 if self._step.role and time.time() > self._step.attempts[-1][0] + self._patience()[0]:
                     await self._do_without()
                 elif await self._end_if_forgotten():
@@ -100,24 +100,26 @@ class Errand:
         """For a step that serves the planner: its seconds, and what sets them."""
         if (budget := self._step.shown.budget) and budget.seconds:
             return budget.seconds * 1.2, "its share of budget.seconds"  # Later than the agent, which knows the cost.
-        return self._desk.settings.model_wait_seconds, "TASKYARD_MODEL_WAIT_SECONDS"
+        return self._context.settings.model_wait_seconds, "TASKYARD_MODEL_WAIT_SECONDS"
 
     async def _do_without(self) -> None:
         """The catalog outlives an agent, and a task need not wait for a model that is gone."""
         waited = "{:g} s ({})".format(*self._patience())
-        self._settle(Outcome(error=Error("timeout", f"{self._send.tool.agent} did not answer in {waited}."), ran=False))
+        self._settle(
+            AttemptReply(error=Error("timeout", f"{self._send.tool.agent} did not answer in {waited}."), ran=False)
+        )
         await self._unqueue()
 
     async def _end_if_forgotten(self) -> bool:
-        if not await removed_agents.is_forgotten(self._desk, self._send.tool.agent):
+        if not await removed_agents.is_forgotten(self._context, self._send.tool.agent):
             return False
-        self._settle(await removed_agents.outcome_of(self._desk, self._drive.state, self._send))
+        self._settle(await removed_agents.outcome_of(self._context, self._runner.state, self._send))
         await self._unqueue()
         return True
 
     async def _unqueue(self) -> None:
         if queued := await self._find():
-            await persist(partial(jetstream.delete, self._bus, streams.STEPS, queued.sequence))
+            await retry(partial(jetstream.delete, self._bus, streams.STEPS, queued.sequence))
 
     async def _answered_within(self, seconds: float) -> bool:
         if self._outcome is None:
@@ -125,20 +127,20 @@ class Errand:
         return self._outcome is not None
 
     async def _find(self) -> jetstream.Stored | None:
-        return await persist(lambda: jetstream.get_last(self._bus, streams.STEPS, self._subject))
+        return await retry(lambda: jetstream.get_last(self._bus, streams.STEPS, self._subject))
 
-    async def _order(self) -> Order | None:
+    async def _order(self) -> Attempt | None:
         """None if the policy no longer allows the step."""
-        state, send = self._drive.state, self._send
+        state, send = self._runner.state, self._send
         step = state.steps[send.step]
-        real = send.input or filling.real_input(state, step, self._desk.limits.max_value_bytes)
+        real = send.input or filling.real_input(state, step, self._context.limits.max_value_bytes)
         token = send.token or await self._sign_again(real)
         if token is None:
             return None
         owner, secrets = blobs.of_agent(send.tool.agent), found_in(real, state.known_secrets)
         are_many = sum(map(len, secrets)) > _SECRET_CHARS
-        return Order(
-            format=ORDER_FORMAT,
+        return Attempt(
+            format=ATTEMPT_FORMAT,
             caller=state.caller,
             task_id=state.task_id,
             run=self._run,
@@ -157,11 +159,11 @@ class Errand:
         )
 
     async def _queue(self) -> None:
-        async with contextlib.nullcontext() if self._send.input else self._desk.large_inputs:
+        async with contextlib.nullcontext() if self._send.input else self._context.large_inputs:
             order = await self._order()
         if order is None:
             return
-        state, send = self._drive.state, self._send
+        state, send = self._runner.state, self._send
         step = state.steps[send.step]
         headers = {
             subjects.REPLY_TO: self._reply_to,
@@ -169,7 +171,7 @@ class Errand:
             subjects.TRACEPARENT: spans.step_trace(state, step, send.attempt).header,
         }
         while self._outcome is None:
-            await self._drive.confirm()
+            await self._runner.confirm()
             try:
                 await jetstream.store(self._bus, self._subject, encode(order), headers)
                 return
@@ -180,40 +182,40 @@ class Errand:
 
     async def _sign_again(self, input: bytes) -> str | None:
         """Tokens are not journaled, so a successor asks for a new one, for the attempt that is on record."""
-        state, send = self._drive.state, self._send
+        state, send = self._runner.state, self._send
         step = state.steps[send.step]
         approved = step.approved_by is not None
         ask = Authorize(send.step, 0, send.attempt, step.shown.capability or "", [send.tool], input, approved)
-        (verdict,) = await clients.authorize(self._desk, state, [ask])
-        if verdict.token is None:
+        (decision,) = await clients.authorize(self._context, state, [ask])
+        if decision.token is None:
             code = "denied" if send.tool.idempotent else "outcome_unknown"
-            cause = verdict.denials[0].message if verdict.denials else "It now needs an approval."
-            self._settle(Outcome(error=Error(code, f"The policy changed while the step was out. {cause}")))
-        return verdict.token
+            cause = decision.denials[0].message if decision.denials else "It now needs an approval."
+            self._settle(AttemptReply(error=Error(code, f"The policy changed while the step was out. {cause}")))
+        return decision.token
 
     def _on_message(self, message: Msg) -> None:
         try:
             answer = _decode(message.data)
         except (msgspec.DecodeError, RecursionError) as error:
-            answer = Outcome(
+            answer = AttemptReply(
                 error=Error("tool_failed", f"{self._send.tool.agent} sent a reply that is not valid: {error}")
             )
         if isinstance(answer, SubTaskRequest):
-            tool_requests.serve(self._drive, self._send, answer, message.reply)
+            tool_requests.serve(self._runner, self._send, answer, message.reply)
         elif not isinstance(answer, Words):
             self._settle(answer)
         elif self._step.role == "answer":
-            subject = subjects.text(self._drive.state.caller, self._drive.state.task_id)
-            self._desk.node.spawn(
+            subject = subjects.text(self._runner.state.caller, self._runner.state.task_id)
+            self._context.node.spawn(
                 self._bus.publish(subject, answer.text.encode(), {subjects.OFFSET: str(answer.offset)})
             )
 
-    def _settle(self, outcome: Outcome) -> None:
+    def _settle(self, outcome: AttemptReply) -> None:
         if self._outcome is None:
             self._outcome = outcome
-            self._answered.ring()
+            self._answered.set()
 
-    async def _read(self, outcome: Outcome) -> Replied:
+    async def _read(self, outcome: AttemptReply) -> Replied:
         send = self._send
         if error := outcome.error:
             code = error.code if error.code in CODES else "tool_failed"
@@ -236,7 +238,7 @@ class Errand:
             return Replied(send.step, send.attempt, outcome, output, len(raw))
         return Replied(send.step, send.attempt, outcome)
 
-    async def _output(self, outcome: Outcome) -> bytes:
+    async def _output(self, outcome: AttemptReply) -> bytes:
         if outcome.output is None:
             return b"null"
         if ref := outcome.output.ref:
@@ -245,7 +247,7 @@ class Errand:
             if not re.fullmatch(own, ref.subject):
                 raise TaskyardError("denied", f"{self._send.tool.agent} pointed at a blob that is not its own.")
         size = ref.size if ref else len(outcome.output.json)
-        if size > (limit := self._desk.limits.max_value_bytes):
+        if size > (limit := self._context.limits.max_value_bytes):
             message = f"The output has {size:,} bytes, and the limit is {limit:,} (TASKYARD_MAX_VALUE_BYTES)."
             raise TaskyardError("too_large", message)
         return await blobs.unpack(self._bus, outcome.output)
@@ -260,9 +262,9 @@ async def recall(bus: Bus, state: State) -> None:
     for agent in agents:
         find = partial(jetstream.get_next, bus, streams.STEPS, subjects.step(agent, run, "*"))
         sequence = 0
-        while queued := await persist(partial(find, sequence)):
+        while queued := await retry(partial(find, sequence)):
             sequence = queued.sequence
-            await persist(partial(jetstream.delete, bus, streams.STEPS, sequence))
+            await retry(partial(jetstream.delete, bus, streams.STEPS, sequence))
 
 
 async def erase_copies(bus: Bus, state: State) -> None:

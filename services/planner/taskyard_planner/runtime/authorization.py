@@ -4,32 +4,32 @@ from collections.abc import Sequence
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Verdict
+from taskyard.contract.messages import PolicyDecision
 from taskyard.contract.result import Spent
 from taskyard.journal.state import State
 from taskyard_planner.adapters import clients
 from taskyard_planner.engine.budget import Charge, may_be_overspent, metered, reservation
 from taskyard_planner.engine.inputs import Authorize, Hold, Ruled
-from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.context import PlannerContext
 
 
-async def rule(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Ruled]:
-    verdicts = await clients.authorize(desk, state, wave)
+async def rule(context: PlannerContext, state: State, wave: Sequence[Authorize]) -> list[Ruled]:
+    decisions = await clients.authorize(context, state, wave)
     holds: dict[str, Hold] = {}
     reserved: dict[str, Spent] = {}
     charges: dict[str, Charge] = {}
-    for command, verdict in zip(wave, verdicts, strict=True):
-        if verdict.token is None:
+    for command, decision in zip(wave, decisions, strict=True):
+        if decision.token is None:
             continue
-        tool = command.tools[len(verdict.denials)]
-        if hold := await desk.cooling.hold(state.caller, tool):
+        tool = command.tools[len(decision.denials)]
+        if hold := await context.health.hold(state.caller, tool):
             holds[command.step] = hold
         else:
-            charge = reservation(state, command.step, command.attempt, tool, verdict.ceiling)
+            charge = reservation(state, command.step, command.attempt, tool, decision.ceiling)
             charges[command.step] = metered(charge, tool.meter, command.input) if tool.meter else charge
     is_free = all(charge.is_free for charge in charges.values())
     if charges and (not is_free or may_be_overspent(state)):
-        grants = await (desk.spending.check if is_free else desk.spending.reserve)(list(charges.values()))
+        grants = await (context.ledgers.check if is_free else context.ledgers.reserve)(list(charges.values()))
         for (step, charge), granted in zip(charges.items(), grants, strict=True):
             if isinstance(granted, Error):
                 holds[step] = Hold(granted)
@@ -39,18 +39,18 @@ async def rule(desk: Desk, state: State, wave: Sequence[Authorize]) -> list[Rule
         Ruled(
             command.step,
             command.turn,
-            verdict,
+            decision,
             holds.get(command.step),
             reserved.get(command.step),
-            await _to_approve(desk, command, verdict),
+            await _to_approve(context, command, decision),
         )
-        for command, verdict in zip(wave, verdicts, strict=True)
+        for command, decision in zip(wave, decisions, strict=True)
     ]
 
 
-async def _to_approve(desk: Desk, command: Authorize, verdict: Verdict) -> Manifest | None:
+async def _to_approve(context: PlannerContext, command: Authorize, decision: PolicyDecision) -> Manifest | None:
     """The tool as the catalog has it now, if the step needs an approval or has had one."""
-    if not (verdict.needs_approval or (verdict.token and command.approved)):
+    if not (decision.needs_approval or (decision.token and command.approved)):
         return None
-    tool = command.tools[len(verdict.denials)]
-    return (await desk.tool_index()).by_name.get((tool.agent, tool.name))
+    tool = command.tools[len(decision.denials)]
+    return (await context.tool_index()).by_name.get((tool.agent, tool.name))

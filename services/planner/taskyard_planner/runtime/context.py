@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from nats.aio.msg import Msg
 
 from taskyard.bus.catalog import Catalog
-from taskyard.bus.connection import persist
+from taskyard.bus.connection import retry
 from taskyard.bus.wire import at_once
 from taskyard.contract import subjects
 from taskyard.contract.messages import Route
 from taskyard.runtime.service import Node
-from taskyard_planner.adapters.health_store import Cooling
-from taskyard_planner.adapters.ledger_store import Spending
+from taskyard_planner.adapters.health_store import HealthStore
+from taskyard_planner.adapters.ledger_store import LedgerStore
 from taskyard_planner.adapters.queued import Queues
 from taskyard_planner.engine.inputs import Limits
 from taskyard_planner.engine.preflight import ToolIndex
@@ -29,7 +29,7 @@ def now() -> float:
     return time.time_ns() // 1000 / 1e6
 
 
-class Desk:
+class PlannerContext:
     def __init__(self, node: Node) -> None:
         settings = node.settings
         self.node = node
@@ -51,8 +51,8 @@ class Desk:
         self._index = ToolIndex([])
         self.admission = Admission()
         self.caps = Caps(settings.max_sent_steps)
-        self.cooling = Cooling(node.bus, settings.cool_seconds)
-        self.spending = Spending(node.bus)
+        self.health = HealthStore(node.bus, settings.cool_seconds)
+        self.ledgers = LedgerStore(node.bus)
         self.inbox = uuid.uuid4().hex[:16]
         self._listeners: dict[str, Callable[[Msg], None]] = {}
         self._watchers: dict[str, set[Callable[[], None]]] = {}
@@ -63,7 +63,7 @@ class Desk:
         await self.bus.nats.subscribe(subjects.NUDGE, cb=self._on_nudge)
 
     async def tool_index(self) -> ToolIndex:
-        if (tools := await persist(self.catalog.tools)) is not self._index.catalog:
+        if (tools := await retry(self.catalog.tools)) is not self._index.catalog:
             self._index = ToolIndex(tools)
         return self._index
 

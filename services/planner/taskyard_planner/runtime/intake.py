@@ -24,10 +24,10 @@ from taskyard_planner.adapters import metrics, replies, spans, thread_store, wak
 from taskyard_planner.engine import inputs, rules
 from taskyard_planner.runtime import attempts, subtasks
 from taskyard_planner.runtime.arrival import Arrival, is_same_task
-from taskyard_planner.runtime.context import Desk, now
+from taskyard_planner.runtime.context import PlannerContext, now
 from taskyard_planner.runtime.fairness import Ticket
-from taskyard_planner.runtime.poison import Probation
-from taskyard_planner.runtime.runner import Drive, SupersededError
+from taskyard_planner.runtime.poison import PoisonGuard
+from taskyard_planner.runtime.runner import SupersededError, TaskRunner
 from taskyard_planner.runtime.task_retries import inherit
 from taskyard_planner.runtime.watching import wait_until
 
@@ -35,10 +35,10 @@ log = logging.getLogger(__name__)
 
 
 class Intake:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._bus = desk.bus
-        self._probation = Probation(desk)
+    def __init__(self, context: PlannerContext) -> None:
+        self._context = context
+        self._bus = context.bus
+        self._probation = PoisonGuard(context)
 
     async def task(self, delivery: Delivery) -> None:
         async with _handing_back(delivery):
@@ -62,7 +62,7 @@ class Intake:
                     await self._interject(delivery, caller, wake.task_id, inputs.Tick())
                 case wakes.Cancel():
                     await self._interject(delivery, caller, wake.task_id, inputs.Cancelled(wake.by))
-                case wakes.Decision():
+                case wakes.ApprovalDecision():
                     decided = inputs.Decided(wake.step, wake.turn, wake.approved, wake.by, wake.reason)
                     await self._interject(delivery, caller, wake.task_id, decided)
 
@@ -77,26 +77,26 @@ class Intake:
             await journal.read()
             if (state := journal.state()) is None or state.driver != arrival.delivery.id:
                 return await self._reject(arrival, journal.task_id, error)
-            entries = rules.react(state, inputs.Broke(error), now(), self._desk.limits).entries
+            entries = rules.react(state, inputs.Broke(error), now(), self._context.limits).entries
             with contextlib.suppress(jetstream.ConflictError):
                 await self._append(journal, state, entries)
                 await self._close(state, journal)
                 return await arrival.delivery.ack()
 
     async def _arrive(self, arrival: Arrival) -> None:
-        desk = self._desk
+        context = self._context
         try:
-            task = arrival.parse(desk.settings)
+            task = arrival.parse(context.settings)
         except TaskyardError as error:
             return await self._reject(arrival, arrival.task_id(None), error.error)
         journal = Journal(self._bus, arrival.caller, arrival.task_id(task))
         # Most tasks are new, so the first append finds out. Reading first would cost every task a round trip.
-        doubtful = arrival.delivery.count > 1 or task.retry_of or desk.holds(journal.subject)
-        ticket = desk.admission.join(arrival.caller)
+        doubtful = arrival.delivery.count > 1 or task.retry_of or context.holds(journal.subject)
+        ticket = context.admission.join(arrival.caller)
         try:
             if arrival.subtask:
                 ticket.call()
-            with desk.watching(journal.subject, ticket.call):
+            with context.watching(journal.subject, ticket.call):
                 await ticket.wait()
             if doubtful:
                 await journal.read()
@@ -109,7 +109,7 @@ class Intake:
     async def _start(self, arrival: Arrival, task: Task, journal: Journal, ticket: Ticket) -> bool:
         """False if another message turns out to have started the task."""
         try:
-            to_run, inherited, retried = await inherit(self._desk, arrival, task)
+            to_run, inherited, retried = await inherit(self._context, arrival, task)
         except TaskyardError as error:
             # Another copy may have started meanwhile, and it may be that copy's own work that is in the way.
             await journal.read()
@@ -120,7 +120,7 @@ class Intake:
                 raise SupersededError from None
             return False
         start = arrival.start(
-            task, self._new_holder(), self._desk.settings.demo, retried, await self._desk.tool_index()
+            task, self._new_holder(), self._context.settings.demo, retried, await self._context.tool_index()
         )
         state = begin(arrival.caller, journal.task_id, now(), start)
         # A submitted task has been acknowledged, so it waits for room. An ask has been promised nothing yet.
@@ -137,7 +137,7 @@ class Intake:
             if not isinstance(first, facts.Start) or first.run == start.run:
                 raise
             # The router and the scoper were asked under this copy's span, so it must exist.
-            spans.record_task(self._desk, state, now(), "duplicate")
+            spans.record_task(self._context, state, now(), "duplicate")
             await blobs.erase(self._bus, "*", start.run)
             return False
         return True
@@ -147,58 +147,58 @@ class Intake:
         state = journal.state()
         assert state is not None
         if state.driver == arrival.delivery.id:
-            to_run, inherited, happenings = task, None, []
+            to_run, inherited, first_inputs = task, None, []
             if state.plan is None and state.finish is None:
                 try:
-                    to_run, inherited, _ = await inherit(self._desk, arrival, task)
+                    to_run, inherited, _ = await inherit(self._context, arrival, task)
                 except TaskyardError as error:
-                    happenings = [inputs.Broke(error.error)]
-            return await self._take_over(arrival.delivery, journal, state, happenings, ticket, to_run, inherited)
+                    first_inputs = [inputs.Broke(error.error)]
+            return await self._take_over(arrival.delivery, journal, state, first_inputs, ticket, to_run, inherited)
         ticket.give_back()
         if not is_same_task(task, state.start):
             message = f"The id {state.task_id!r} belongs to a task with another body. Use a new id."
             return await self._reject(arrival, state.task_id, Error("conflict", message), id_is_taken=True)
         if arrival.reply_to:
             if state.finish is None:
-                state = await wait_until(self._desk, journal, lambda state: arrival.is_ask and state.is_waiting)
+                state = await wait_until(self._context, journal, lambda state: arrival.is_ask and state.is_waiting)
             await self._send_result(state, arrival.reply_to, arrival.correlation_id(state.task_id))
         return await arrival.delivery.ack()
 
-    async def _interject(self, delivery: Delivery, caller: str, task_id: str, happening: inputs.Happening) -> None:
+    async def _interject(self, delivery: Delivery, caller: str, task_id: str, given: inputs.Input) -> None:
         """Append what follows from a wake. Then drive the task if nobody does, or tell its holder."""
         journal = Journal(self._bus, caller, task_id)
         while True:
             await journal.read()
             state = journal.state()
             if state is None:
-                if await self._before_start(delivery, journal, happening):
+                if await self._before_start(delivery, journal, given):
                     return None
                 continue
             if state.driver == delivery.id:
-                return await self._take_over(delivery, journal, state, [happening])
+                return await self._take_over(delivery, journal, state, [given])
             parked = state.driver is None
-            entries = rules.react(state, happening, now(), self._desk.limits).entries
+            entries = rules.react(state, given, now(), self._context.limits).entries
             with contextlib.suppress(jetstream.ConflictError, SupersededError):
                 if entries and parked:
-                    return await self._take_over(delivery, journal, journal.state() or state, [happening])
+                    return await self._take_over(delivery, journal, journal.state() or state, [given])
                 if entries:
                     await self._append(journal, state, entries)
-                await self._desk.nudge(journal.subject)
+                await self._context.nudge(journal.subject)
                 if state.finish:
                     await self._stop_the_rest(state)  # Its holder does this too, but may be dead.
                 return await delivery.ack()
             if (after := journal.state()) and after.driver == delivery.id:
                 raise SupersededError
 
-    async def _before_start(self, delivery: Delivery, journal: Journal, happening: inputs.Happening) -> bool:
+    async def _before_start(self, delivery: Delivery, journal: Journal, given: inputs.Input) -> bool:
         """Deal with a wake for a task that has no journal. False if it turns out to have one.
 
         The task may be queued still, or with a planner that died before it wrote. A cancel is kept for as long.
         """
-        queues, caller, task_id = self._desk.queues, journal.caller, journal.task_id
-        await self._desk.nudge(journal.subject)
-        keep = now() - delivery.stored_at < self._desk.settings.lease_seconds * 3
-        if isinstance(happening, inputs.Cancelled):
+        queues, caller, task_id = self._context.queues, journal.caller, journal.task_id
+        await self._context.nudge(journal.subject)
+        keep = now() - delivery.stored_at < self._context.settings.lease_seconds * 3
+        if isinstance(given, inputs.Cancelled):
             try:
                 # The task may start during a long search, so that is done in turns with a look at the journal.
                 async with asyncio.timeout(0.1 * delivery.count):
@@ -210,7 +210,7 @@ class Intake:
                 return False
             if queued:
                 try:
-                    await self._cancel_queued(Arrival(queued, caller), journal, happening)
+                    await self._cancel_queued(Arrival(queued, caller), journal, given)
                 except jetstream.ConflictError:
                     return False
                 keep = False
@@ -220,12 +220,14 @@ class Intake:
     async def _cancel_queued(self, arrival: Arrival, journal: Journal, cancel: inputs.Cancelled) -> None:
         """Start and finish a task in one append, so that it needs no place in a planner that is full."""
         try:
-            task = arrival.parse(self._desk.settings)
+            task = arrival.parse(self._context.settings)
         except TaskyardError as error:
             return await self._reject(arrival, journal.task_id, error.error)
-        start = arrival.start(task, self._new_holder(), self._desk.settings.demo, None, await self._desk.tool_index())
+        start = arrival.start(
+            task, self._new_holder(), self._context.settings.demo, None, await self._context.tool_index()
+        )
         state = begin(arrival.caller, journal.task_id, now(), start)
-        ending = rules.react(state, cancel, now(), self._desk.limits).entries
+        ending = rules.react(state, cancel, now(), self._context.limits).entries
         await self._append(journal, state, [Entry(state.started_at, start), *ending])
         await self._close(state, journal)
         return await arrival.delivery.ack()
@@ -235,14 +237,14 @@ class Intake:
         delivery: Delivery,
         journal: Journal,
         state: State,
-        happenings: list[inputs.Happening] | list[inputs.Broke],
+        first_inputs: list[inputs.Input] | list[inputs.Broke],
         ticket: Ticket | None = None,
         task: Task | None = None,
         inherited: inputs.Inheritance | None = None,
     ) -> None:
         holder, before = self._new_holder(), state.holder
         # The takeover is stored before anything is done, so the planner before this one is fenced out.
-        while entries := rules.react(state, inputs.TookOver(delivery.id, holder), now(), self._desk.limits).entries:
+        while entries := rules.react(state, inputs.TookOver(delivery.id, holder), now(), self._context.limits).entries:
             try:
                 await self._append(journal, state, entries)
             except jetstream.ConflictError:
@@ -251,11 +253,11 @@ class Intake:
                 if state.holder != before:
                     raise SupersededError from None
             else:
-                await self._desk.nudge(journal.subject)
+                await self._context.nudge(journal.subject)
                 break
         if ticket:
             ticket.give_back()
-        await self._drive(delivery, journal, state, holder, list(happenings), ticket, task, inherited)
+        await self._drive(delivery, journal, state, holder, list(first_inputs), ticket, task, inherited)
 
     async def _drive(
         self,
@@ -263,7 +265,7 @@ class Intake:
         journal: Journal,
         state: State,
         holder: str,
-        happenings: list[inputs.Happening],
+        first_inputs: list[inputs.Input],
         ticket: Ticket | None,
         task: Task | None,
         inherited: inputs.Inheritance | None,
@@ -278,20 +280,20 @@ class Intake:
                 must_hear = False
                 await self._send_result(state, state.start.reply_to, state.start.correlation_id)
 
-        drive = Drive(self._desk, journal, state, holder, task=task, inherited=inherited, on_stored=on_stored)
+        runner = TaskRunner(self._context, journal, state, holder, task=task, inherited=inherited, on_stored=on_stored)
         if (parent := state.start.parent) and await subtasks.has_finished(self._bus, state.caller, parent.task_id):
-            happenings.append(inputs.Cancelled("its parent"))
-        for happening in happenings:
-            drive.post(happening)
+            first_inputs.append(inputs.Cancelled("its parent"))
+        for given in first_inputs:
+            runner.post(given)
         if journal.entries:
             await on_stored(state)
-        await self._close(await drive.run(), journal)
+        await self._close(await runner.run(), journal)
         await delivery.ack()
 
     async def _append(self, journal: Journal, state: State, entries: list[Entry]) -> None:
         await journal.append(state.start, entries)
-        spans.record(self._desk, state, entries)
-        metrics.record(self._desk.node, state, entries)
+        spans.record(self._context, state, entries)
+        metrics.record(self._context.node, state, entries)
 
     async def _close(self, state: State, journal: Journal) -> None:
         if finish := state.finish:
@@ -311,13 +313,13 @@ class Intake:
         """A submitted task's rejection is kept under its id, unless that is another task's."""
         trace = arrival.trace()
         result = rejected(task_id, error, trace.trace_id)
-        result.demo = self._desk.settings.demo
+        result.demo = self._context.settings.demo
         correlation_id = arrival.correlation_id(task_id)
         attributes = tracing.task_attributes(arrival.caller, task_id, correlation_id)
         spans.record_rejection(attributes, trace, arrival.parent_trace(), arrival.delivery.stored_at, error)
         if not arrival.is_ask and not id_is_taken and subjects.is_caller(arrival.caller):
             await replies.keep_rejection(self._bus, arrival.caller, result)
-        metrics.record_rejection(self._desk.node)
+        metrics.record_rejection(self._context.node)
         await replies.reply(self._bus, arrival.caller, arrival.reply_to, correlation_id, result)
         await arrival.delivery.ack()
 
@@ -327,7 +329,7 @@ class Intake:
             await replies.reply(self._bus, state.caller, inbox, correlation_id, result, state)
 
     def _new_holder(self) -> str:
-        return f"{self._desk.node.replica}/{os.urandom(4).hex()}"
+        return f"{self._context.node.replica}/{os.urandom(4).hex()}"
 
 
 @contextlib.asynccontextmanager

@@ -12,7 +12,7 @@ from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import Bus
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.context import PlannerContext
 
 log = logging.getLogger(__name__)
 
@@ -43,19 +43,19 @@ class _Queue:
         self._floor = info["ack_floor"]["stream_seq"]
 
 
-async def sweep(desk: Desk) -> None:
-    bus, planner = desk.bus, desk.node.name
+async def sweep(context: PlannerContext) -> None:
+    bus, planner = context.bus, context.node.name
     own = [
         _Queue(bus, streams.TASKS, planner, subjects.submit("*")),
         _Queue(bus, streams.WAKE, planner, subjects.wake("*")),
     ]
     of_agents: dict[str, _Queue] = {}
     while True:
-        await asyncio.sleep(desk.settings.lease_seconds)
+        await asyncio.sleep(context.settings.lease_seconds)
         with contextlib.suppress(TaskyardError):
             of_agents = {
                 agent: of_agents.get(agent) or _Queue(bus, streams.STEPS, agent, subjects.step(agent, "*", "*"))
-                for agent in await desk.catalog.agents()
+                for agent in await context.catalog.agents()
             }
         for queue in (*own, *of_agents.values()):
             try:

@@ -8,7 +8,7 @@ import msgspec
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.manifest import Manifest, expression_inputs, squash
 from taskyard.contract.messages import Choice, Route, RouteReply
-from taskyard.contract.prompt import MODEL_AGENT, Brief, Offer, Role
+from taskyard.contract.prompt import MODEL_AGENT, Offer, Prompt, Role
 from taskyard.contract.references import escape
 from taskyard.contract.task import Budget, Step, Task
 from taskyard.journal.state import State
@@ -19,7 +19,7 @@ from taskyard_planner.engine.inputs import Concluded, Exporting, Inheritance, Pl
 from taskyard_planner.engine.plan import subtask_capabilities
 from taskyard_planner.model import prompt, rounds
 from taskyard_planner.model.validation import vet
-from taskyard_planner.runtime.context import Desk, now
+from taskyard_planner.runtime.context import PlannerContext, now
 
 _SHORTLIST = 20
 _BY_MODEL = Choice(reason="The model chose it.")
@@ -28,16 +28,16 @@ _FOR_MODEL = Choice(reason="The task is planned by a model.")
 Next = Planned | Exporting | Concluded
 
 
-async def first_plan(desk: Desk, state: State, task: Task, inherited: Inheritance) -> Next:
+async def first_plan(context: PlannerContext, state: State, task: Task, inherited: Inheritance) -> Next:
     if task.steps is not None:
-        routing = await clients.route_steps(desk, state, task.steps, semantic=task.semantic)
+        routing = await clients.route_steps(context, state, task.steps, semantic=task.semantic)
         # A retry takes up the model's work too, or a task that was cut short would pass for a whole one.
-        steered = inherited.by_model and task.planner != "rules" and await _may_plan(desk, state)
+        steered = inherited.by_model and task.planner != "rules" and await _may_plan(context, state)
         faults = {}
         if state.start.dry_run or preflight.is_needed(task.steps, routing.routes):
-            faults = await _faults(desk, state, task.steps, routing)
+            faults = await _faults(context, state, task.steps, routing)
         inner = set(subtask_capabilities(task.steps))
-        expressions = expression_inputs(sorted(inner), await desk.catalog.tools()) if inner else {}
+        expressions = expression_inputs(sorted(inner), await context.catalog.tools()) if inner else {}
         return Planned(
             task.steps,
             task.parallel,
@@ -48,24 +48,24 @@ async def first_plan(desk: Desk, state: State, task: Task, inherited: Inheritanc
             on_failure=task.on_failure,
             faults={name: fault for name, fault in faults.items() if name not in inherited.reused},
         )
-    thread = await thread_store.recall(desk.bus, state)
-    routing = await clients.route_text(desk, state, task.text, thread.last)
+    thread = await thread_store.recall(context.bus, state)
+    routing = await clients.route_text(context, state, task.text, thread.last)
     if task.planner == "model" or (task.planner == "auto" and (thread.model_asked or not routing.sure)):
-        if await _may_plan(desk, state):
-            return await _Round(desk, state, await desk.catalog.tools()).begin()
+        if await _may_plan(context, state):
+            return await _Round(context, state, await context.catalog.tools()).begin()
         if task.planner == "model":
-            model = _model_tool(await desk.catalog.tools(), "plan")
+            model = _model_tool(await context.catalog.tools(), "plan")
             cause = f"it lacks the scope {model.scope}" if model else "this mesh has no model"
             routing.warnings.append(f"The task asked for a model's plan, but {cause}, so rules made the plan.")
-    return await _by_rules(desk, state, routing, 0)
+    return await _by_rules(context, state, routing, 0)
 
 
-async def _faults(desk: Desk, state: State, steps: list[Step], routing: RouteReply) -> dict[str, Error]:
-    index = await desk.tool_index()
+async def _faults(context: PlannerContext, state: State, steps: list[Step], routing: RouteReply) -> dict[str, Error]:
+    index = await context.tool_index()
     faults = preflight.faults(steps, routing.routes, index)
     if unoffered := list(preflight.unoffered(steps, index)):
         # The router has the last word, since it waits for a mesh that is still starting, and suggests a name.
-        routes = (await clients.route_steps(desk, state, [inner for _, inner in unoffered])).routes
+        routes = (await clients.route_steps(context, state, [inner for _, inner in unoffered])).routes
         for name, inner in unoffered:
             if (route := routes.get(inner.capability or "")) and route.error:
                 faults.setdefault(
@@ -74,20 +74,22 @@ async def _faults(desk: Desk, state: State, steps: list[Step], routing: RouteRep
     return faults
 
 
-async def steer(desk: Desk, state: State, move: rounds.Move) -> Next:
-    return await _Round(desk, state, await desk.catalog.tools()).make(move)
+async def steer(context: PlannerContext, state: State, move: rounds.Move) -> Next:
+    return await _Round(context, state, await context.catalog.tools()).make(move)
 
 
-async def _may_plan(desk: Desk, state: State) -> bool:
-    model = _model_tool(await desk.catalog.tools(), "plan")
-    return model is not None and bool(await clients.allowed(desk, state, [model]))
+async def _may_plan(context: PlannerContext, state: State) -> bool:
+    model = _model_tool(await context.catalog.tools(), "plan")
+    return model is not None and bool(await clients.allowed(context, state, [model]))
 
 
-async def _by_rules(desk: Desk, state: State, routing: RouteReply, number: int) -> Next:
+async def _by_rules(context: PlannerContext, state: State, routing: RouteReply, number: int) -> Next:
     if routing.error:
         raise TaskyardError(routing.error.code, " ".join([*routing.warnings, routing.error.message]))
     if routing.export:
-        if earlier := await thread_store.answered(desk.bus, state.caller, await thread_store.recall(desk.bus, state)):
+        if earlier := await thread_store.answered(
+            context.bus, state.caller, await thread_store.recall(context.bus, state)
+        ):
             return Exporting(earlier)
         routing.question = "What should be exported? Ask for the data first, and then export it on the same thread."
     return Planned(routing.steps, True, routing, number=number)
@@ -100,12 +102,12 @@ def _model_tool(catalog: Sequence[Manifest], role: Role) -> Manifest | None:
 class _Round:
     """One addition to the plan of a task that a model steers."""
 
-    def __init__(self, desk: Desk, state: State, catalog: list[Manifest]) -> None:
-        self._desk = desk
+    def __init__(self, context: PlannerContext, state: State, catalog: list[Manifest]) -> None:
+        self._context = context
         self._state = state
         self._catalog = catalog
         self._number = len(state.plans)
-        self._rounds = desk.settings.max_model_rounds
+        self._rounds = context.settings.max_model_rounds
         self._request = scrub(state.start.text or "", state.known_secrets)
         self._warnings: list[str] = []
 
@@ -113,11 +115,11 @@ class _Round:
         """Context providers come first. Each gets the request as its one required input, if it has one."""
         steps: list[Step] = []
         routes = {}
-        for name in () if self._state.start.dry_run else self._desk.settings.context_tools:
+        for name in () if self._state.start.dry_run else self._context.settings.context_tools:
             tools = prompt.by_capability(self._catalog).get(squash(name), [])
             if not tools:
                 self._warnings.append(f"No tool offers the context provider {name!r} (TASKYARD_CONTEXT_TOOLS).")
-            elif await clients.allowed(self._desk, self._state, tools):
+            elif await clients.allowed(self._context, self._state, tools):
                 fields = dict.fromkeys(tools[0].input_schema.get("required", [])[:1], escape(self._request))
                 steps.append(Step(id=f"context:{len(steps) + 1}", capability=name, input=fields))
                 routes[name] = Route(tools=[tool.ref() for tool in tools], choice=_FOR_MODEL)
@@ -132,10 +134,10 @@ class _Round:
             case rounds.Vet():
                 return await self._adopt(move)
             case rounds.UseRules():
-                earlier = (await thread_store.recall(self._desk.bus, self._state)).last
-                routing = await clients.route_text(self._desk, self._state, self._state.start.text, earlier)
+                earlier = (await thread_store.recall(self._context.bus, self._state)).last
+                routing = await clients.route_text(self._context, self._state, self._state.start.text, earlier)
                 routing.warnings.insert(0, move.warning)
-                return await _by_rules(self._desk, self._state, routing, self._number)
+                return await _by_rules(self._context, self._state, routing, self._number)
         return Concluded(self._number, move.text, move.error, move.question)
 
     async def _adopt(self, move: rounds.Vet) -> Next:
@@ -157,7 +159,7 @@ class _Round:
             steps = vet(move.proposal, state, tools)
         except TaskyardError as error:
             return await self.make(rounds.send_back(state, self._rounds, error.message))
-        if len(state.work) + len(steps) > (most := self._desk.settings.max_steps):
+        if len(state.work) + len(steps) > (most := self._context.settings.max_steps):
             limit = Error("over_budget", f"The model's plan passes {most:,} steps (TASKYARD_MAX_STEPS).")
             return await self.make(rounds.give_up(state, limit))
         if not steps and not state.start.dry_run:
@@ -178,9 +180,9 @@ class _Round:
         if ask.role == "escalate":
             given = {"request": self._request, "reason": ask.feedback, "criteria": rounds.criteria_of(state)}
         else:
-            brief = Brief(
+            brief = Prompt(
                 request=self._request,
-                history=await thread_store.history(self._desk.bus, state),
+                history=await thread_store.history(self._context.bus, state),
                 context=prompt.observations(state, "context"),
                 skills=[each for each in shelf.skill_offers() if ask.role == "plan" or each.id in followed],
                 tools=await self._offers(shelf) if ask.role == "plan" else [],
@@ -204,29 +206,29 @@ class _Round:
     def _share_of_time(self) -> Budget | None:
         """Half of what is left, so that the task can go on without a model that hangs."""
         half = round((self._state.deadline - now()) / 2, 1)
-        return Budget(seconds=half) if 0 < half < self._desk.settings.model_wait_seconds else None
+        return Budget(seconds=half) if 0 < half < self._context.settings.model_wait_seconds else None
 
     async def _shelf(self, followed: set[str]) -> prompt.Shelf:
-        skills = await clients.allowed(self._desk, self._state, prompt.skills_in(self._catalog))
+        skills = await clients.allowed(self._context, self._state, prompt.skills_in(self._catalog))
         return prompt.shelf(self._catalog, [tool for tool, _ in skills], followed)
 
     async def _offers(self, shelf: prompt.Shelf) -> list[Offer]:
         """What the router finds nearest, what loaded skills name, and what those require, if the policy allows it."""
-        ranked = map(squash, await clients.rank(self._desk, self._state, self._request))
+        ranked = map(squash, await clients.rank(self._context, self._state, self._request))
         keys = [key for key in dict.fromkeys([*shelf.owned, *ranked]) if key in shelf.tools]
         allowed = await self._first_allowed(shelf, keys)
         chosen = dict(list(allowed.items())[: len(shelf.owned) + _SHORTLIST])
         required = {squash(name) for tool, _ in chosen.values() for name in tool.requires} & shelf.tools.keys()
         chosen |= await self._first_allowed(shelf, sorted(required - chosen.keys()))
         caller = self._state.caller
-        troubles = await asyncio.gather(*(self._desk.cooling.pattern(caller, tool) for tool, _ in chosen.values()))
+        troubles = await asyncio.gather(*(self._context.health.pattern(caller, tool) for tool, _ in chosen.values()))
         return [
             prompt.offer(key, tool, needs_approval=waits, trouble=trouble)
             for (key, (tool, waits)), trouble in zip(chosen.items(), troubles, strict=True)
         ]
 
     async def _first_allowed(self, shelf: prompt.Shelf, keys: list[str]) -> dict[str, tuple[Manifest, bool]]:
-        found = await clients.allowed(self._desk, self._state, [tool for key in keys for tool in shelf.tools[key]])
+        found = await clients.allowed(self._context, self._state, [tool for key in keys for tool in shelf.tools[key]])
         waits = {id(tool): needs_approval for tool, needs_approval in found}
         first = {key: next((tool for tool in shelf.tools[key] if id(tool) in waits), None) for key in keys}
         return {key: (tool, waits[id(tool)]) for key, tool in first.items() if tool}

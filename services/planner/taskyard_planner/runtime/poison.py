@@ -13,7 +13,7 @@ from taskyard.agent.claims import Claim
 from taskyard.bus import dead_letters, jetstream
 from taskyard.bus.queue import Delivery
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.runner import SupersededError
 
 _FREE_DELIVERIES = 2
@@ -21,9 +21,9 @@ _TOGETHER = {1: 1, 2: 32, 3: 1024}
 """How many suspects are tried at once, by the tries that they have left."""
 
 
-class Probation:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+class PoisonGuard:
+    def __init__(self, context: PlannerContext) -> None:
+        self._context = context
         self._gates = {left: asyncio.Semaphore(size) for left, size in _TOGETHER.items()}
 
     async def run(
@@ -32,9 +32,9 @@ class Probation:
         """`give_up` ends the task and acknowledges the message, in place of `handle`."""
         if delivery.count <= _FREE_DELIVERIES:
             return await handle()
-        desk, most = self._desk, self._desk.settings.max_crashes
+        context, most = self._context, self._context.settings.max_crashes
         key = hashlib.sha256(delivery.id.encode()).hexdigest()[:32]
-        marks = Claim(desk.bus, desk.node.name, key, desk.settings.claim_seconds)
+        marks = Claim(context.bus, context.node.name, key, context.settings.claim_seconds)
         so_far = await marks.tries()
         async with contextlib.AsyncExitStack() as place:
             if so_far and (gate := self._gates.get(most - so_far)):
@@ -52,7 +52,9 @@ class Probation:
                 return await give_up(error)
             # Even ending the task is fatal, so nothing of it is read.
             caller = delivery.message.subject.rpartition(".")[2]
-            await dead_letters.keep(desk.bus, desk.node.name, error.message, caller, "", body={"message": delivery.id})
+            await dead_letters.keep(
+                context.bus, context.node.name, error.message, caller, "", body={"message": delivery.id}
+            )
             return await delivery.ack()
 
     async def _try(self, handle: Callable[[], Awaitable[None]], marks: Claim, place: contextlib.AsyncExitStack) -> None:
@@ -62,7 +64,7 @@ class Probation:
                 await marks.set_tries(0, patient=False)
             await place.aclose()  # Only now, since the next suspect may be the one that crashes.
 
-        survived = asyncio.create_task(acquit(self._desk.settings.lease_seconds))
+        survived = asyncio.create_task(acquit(self._context.settings.lease_seconds))
         guilty = False
         try:
             await handle()

@@ -23,9 +23,9 @@ from taskyard_planner.adapters import metrics, spans, wakes
 from taskyard_planner.engine import filling, inputs, rules
 from taskyard_planner.model import rounds
 from taskyard_planner.runtime import authorization, planning, subtasks
-from taskyard_planner.runtime.attempts import Errand
-from taskyard_planner.runtime.context import Desk, now
-from taskyard_planner.runtime.wakeup import Bell
+from taskyard_planner.runtime.attempts import AttemptSender
+from taskyard_planner.runtime.context import PlannerContext, now
+from taskyard_planner.runtime.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -38,10 +38,10 @@ class SupersededError(Exception):
     """Another planner holds the task. This one must not acknowledge, hand back or send anything more."""
 
 
-class Drive:
+class TaskRunner:
     def __init__(
         self,
-        desk: Desk,
+        context: PlannerContext,
         journal: Journal,
         state: State,
         holder: str,
@@ -51,38 +51,38 @@ class Drive:
         on_stored: Callable[[State], Awaitable[None]],
     ) -> None:
         """If `journal` is empty, `state` is a new task's. Otherwise the drive begins with a takeover."""
-        self.desk = desk
+        self.context = context
         self.state = state
         self._journal = journal
         self._holder = holder
         self._task = task
         self._inherited = inherited or inputs.Inheritance()
         self._on_stored = on_stored
-        self._inbox: deque[inputs.Happening] = deque()
+        self._inbox: deque[inputs.Input] = deque()
         self._unstored: list[Entry] = [] if journal.entries else [Entry(state.started_at, state.start)]
-        self._behind_unstored: list[inputs.Happening] = []
+        self._behind_unstored: list[inputs.Input] = []
         """What led to the unstored facts, to be decided again if someone else writes first."""
         self._after_store: list[inputs.AfterStore] = []
         self._store_by: float | None = None
         self._running: dict[Hashable, asyncio.Task[Any]] = {}
-        self._wake = Bell()
+        self._wake = Wakeup()
         self._nudged = False
         self._confirmed_at = time.monotonic()
         self._confirmed = asyncio.Event()
 
-    def post(self, happening: inputs.Happening) -> None:
-        self._inbox.append(happening)
-        self._wake.ring()
+    def post(self, given: inputs.Input) -> None:
+        self._inbox.append(given)
+        self._wake.set()
 
     async def confirm(self) -> None:
         """Return once we are known to have held the task a moment ago. After a freeze, we may not."""
-        while time.monotonic() - self._confirmed_at > self.desk.settings.lease_seconds / 2:
+        while time.monotonic() - self._confirmed_at > self.context.settings.lease_seconds / 2:
             await self._read_again()
 
-    async def store(self, happening: inputs.Happening) -> None:
-        """Return once what follows from a happening is stored."""
-        self.post(happening)
-        while any(waiting is happening for waiting in (*self._inbox, *self._behind_unstored)):
+    async def store(self, given: inputs.Input) -> None:
+        """Return once what follows from an input is stored."""
+        self.post(given)
+        while any(waiting is given for waiting in (*self._inbox, *self._behind_unstored)):
             await self._read_again()
 
     async def changed(self) -> None:
@@ -98,7 +98,7 @@ class Drive:
     async def run(self) -> State:
         """Drive the task until it finishes or parks."""
         tracing.current.set(spans.task_trace(self.state))
-        with self.desk.watching(self._journal.subject, self._nudge):
+        with self.context.watching(self._journal.subject, self._nudge):
             try:
                 return await self._loop()
             except asyncio.CancelledError:
@@ -133,10 +133,10 @@ class Drive:
         commands: list[inputs.Command] = []
         try:
             while self._inbox:
-                self._behind_unstored.append(happening := self._inbox.popleft())
-                commands += self._keep(rules.react(self.state, happening, now(), self.desk.limits))
+                self._behind_unstored.append(given := self._inbox.popleft())
+                commands += self._keep(rules.react(self.state, given, now(), self.context.limits))
             if resume:
-                commands += self._keep(rules.resume(self.state, now(), self.desk.limits))
+                commands += self._keep(rules.resume(self.state, now(), self.context.limits))
         except Exception as error:
             self._break_down(error)
         if self.state.finish is None and self._carry_out(commands) and not self._after_store:
@@ -144,19 +144,19 @@ class Drive:
         else:
             self._store_by = None
 
-    def _keep(self, decision: rules.Decision) -> list[inputs.Command]:
+    def _keep(self, decision: rules.Reaction) -> list[inputs.Command]:
         self._unstored += decision.entries
         return decision.commands
 
     def _break_down(self, error: Exception) -> None:
         """End a task that the core cannot decide, rather than fail on it at every delivery."""
-        failure = self.desk.node.explain(error)
+        failure = self.context.node.explain(error)
         finish = facts.Finish(status="failed", answer=failure.message, error=failure, spent=self.state.spent)
         self._unstored = [entry for entry in self._unstored if isinstance(entry.fact, facts.Start | facts.Takeover)]
         self._unstored.append(Entry(now(), finish))
         self.state = self._journal.state(self._unstored) or self.state
         caller, task_id = self.state.caller, self.state.task_id
-        self.desk.node.spawn(dead_letters.keep(self.desk.bus, "planner", failure.message, caller, task_id))
+        self.context.node.spawn(dead_letters.keep(self.context.bus, "planner", failure.message, caller, task_id))
 
     def _carry_out(self, commands: Sequence[inputs.Command]) -> bool:
         """Start the questions now, and keep the rest for after the append. True if an answer should come soon."""
@@ -180,37 +180,37 @@ class Drive:
         if number != len(self.state.plans):
             return
         if number:
-            move = rounds.next_move(self.state, self.desk.settings.max_model_rounds)
-            self.post(await planning.steer(self.desk, self.state, move))
+            move = rounds.next_move(self.state, self.context.settings.max_model_rounds)
+            self.post(await planning.steer(self.context, self.state, move))
         else:
             assert self._task is not None, "only a task's own message can drive it before it has a plan"
-            self.post(await planning.first_plan(self.desk, self.state, self._task, self._inherited))
+            self.post(await planning.first_plan(self.context, self.state, self._task, self._inherited))
 
     async def _authorize(self, wave: list[inputs.Authorize]) -> None:
         if (pause := wave[0].not_before - now()) > 0:
             await asyncio.sleep(pause)
         if wave[0].input:
-            answers: Sequence[inputs.Happening] = await authorization.rule(self.desk, self.state, wave)
+            answers: Sequence[inputs.Input] = await authorization.rule(self.context, self.state, wave)
         else:
             answers = await self._authorize_large(wave[0])
         for answer in answers:
             self.post(answer)
 
-    async def _authorize_large(self, command: inputs.Authorize) -> Sequence[inputs.Happening]:
-        async with self.desk.large_inputs:
+    async def _authorize_large(self, command: inputs.Authorize) -> Sequence[inputs.Input]:
+        async with self.context.large_inputs:
             try:
                 filled = filling.real_input(
-                    self.state, self.state.steps[command.step], self.desk.limits.max_value_bytes
+                    self.state, self.state.steps[command.step], self.context.limits.max_value_bytes
                 )
             except TaskyardError as error:
                 return [inputs.Unfilled(command.step, command.turn, error.error)]
-            return await authorization.rule(self.desk, self.state, [msgspec.structs.replace(command, input=filled)])
+            return await authorization.rule(self.context, self.state, [msgspec.structs.replace(command, input=filled)])
 
     async def _work(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T | None:
         try:
             return await work()
         except Exception as error:
-            self.post(inputs.Broke(self.desk.node.explain(error)))
+            self.post(inputs.Broke(self.context.node.explain(error)))
             return None
         finally:
             del self._running[key]
@@ -220,7 +220,7 @@ class Drive:
         assert until is not None
         await self._store()
         # The timer comes first: once the task is parked, nothing else may be left to wake it.
-        await wakes.send(self.desk.bus, self.state.caller, wakes.Timer(task_id=self.state.task_id, at=until))
+        await wakes.send(self.context.bus, self.state.caller, wakes.Timer(task_id=self.state.task_id, at=until))
         self._unstored.append(parked := Entry(now(), facts.Park(until=until)))
         self.state.apply(*parked)
         self._store_by = None
@@ -234,8 +234,8 @@ class Drive:
                 # A long append goes in parts, and those that landed before a stop must not be appended again.
                 stored = self._journal.entries[known:]
                 self._unstored = self._unstored[len(stored) :]
-                spans.record(self.desk, self.state, stored)
-                metrics.record(self.desk.node, self.state, stored)
+                spans.record(self.context, self.state, stored)
+                metrics.record(self.context.node, self.state, stored)
             self._set_confirmed(began)
             await self._on_stored(self.state)
         self._behind_unstored = []
@@ -244,14 +244,14 @@ class Drive:
         for command in commands if self.state.finish is None else ():
             match command:
                 case inputs.Send():
-                    self.start(("send", command.step, command.attempt), Errand(self, command).run)
+                    self.start(("send", command.step, command.attempt), AttemptSender(self, command).run)
                 case inputs.RunSubTask():
                     self.start(("subtask", command.step), partial(subtasks.run_declared, self, command))
                 case inputs.FollowSubTask():
                     self.start(command, partial(subtasks.run_spawned, self, command.step, command.subtask, None))
                 case inputs.CancelSubTask():
                     # Not in the background, since the task may park next, which ends all such work.
-                    await subtasks.cancel(self.desk.bus, self.state.caller, command.subtask)
+                    await subtasks.cancel(self.context.bus, self.state.caller, command.subtask)
 
     async def _catch_up(self) -> bool:
         """Fold in what others have written, and decide again what was not yet stored. False if there was nothing."""
@@ -277,7 +277,7 @@ class Drive:
 
     def _nudge(self) -> None:
         self._nudged = True
-        self._wake.ring()
+        self._wake.set()
 
     async def _read_again(self) -> None:
         self._nudge()
@@ -291,14 +291,14 @@ class Drive:
         elif (alarm := rules.next_alarm(self.state)) is not None:
             if not await self._wake.wait(alarm - now() + 0.001):
                 self.post(inputs.Tick())
-        elif not await self._wake.wait(self.desk.settings.lease_seconds):
+        elif not await self._wake.wait(self.context.settings.lease_seconds):
             self._nudged = True
 
     async def _hand_over(self) -> None:
         """Store the replies that have come, so that the next planner need not ask for them again."""
-        for happening in self._inbox:
-            if isinstance(happening, inputs.Replied):
-                self._keep(rules.react(self.state, happening, now(), self.desk.limits))
+        for given in self._inbox:
+            if isinstance(given, inputs.Replied):
+                self._keep(rules.react(self.state, given, now(), self.context.limits))
         self._after_store = []
         with contextlib.suppress(TimeoutError, ConflictError, TaskyardError):
             async with asyncio.timeout(1):

@@ -24,61 +24,61 @@ from taskyard_planner.runtime.context import now
 from taskyard_planner.runtime.watching import following
 
 if TYPE_CHECKING:
-    from taskyard_planner.runtime.runner import Drive
+    from taskyard_planner.runtime.runner import TaskRunner
 
 
-async def run_declared(drive: "Drive", command: RunSubTask) -> None:
+async def run_declared(runner: "TaskRunner", command: RunSubTask) -> None:
     def report(result: Result) -> None:
-        drive.post(SubTaskSeen(command.step, result, len(encode(result)) if result.finished else 0))
+        runner.post(SubTaskSeen(command.step, result, len(encode(result)) if result.finished else 0))
 
-    ended = await _run(drive, command.step, command.subtask, command.body, report)
+    ended = await _run(runner, command.step, command.subtask, command.body, report)
     if isinstance(ended, Result) or ended.outputs == ended.shown_outputs:
         report(ended if isinstance(ended, Result) else result_of(ended))
     else:
         whole = result_of(ended, secrets=True)
-        drive.post(SubTaskSeen(command.step, result_of(ended), len(encode(whole)), whole, sorted(ended.known_secrets)))
+        runner.post(SubTaskSeen(command.step, result_of(ended), len(encode(whole)), whole, sorted(ended.known_secrets)))
 
 
-async def run_spawned(drive: "Drive", step: str, subtask: str, body: bytes | None) -> Result:
+async def run_spawned(runner: "TaskRunner", step: str, subtask: str, body: bytes | None) -> Result:
     """See a tool's sub-task to its end. With no `body` it is only watched, since the tool alone can start it."""
     ended = await _run(
-        drive, step, subtask, body, lambda result: drive.post(SubTaskWaits(step, subtask, result.approvals))
+        runner, step, subtask, body, lambda result: runner.post(SubTaskWaits(step, subtask, result.approvals))
     )
     if isinstance(ended, Result):
         # A retry that is rejected leaves standing whatever the sub-task before it did.
-        result, read_only = ended, drive.state.steps[step].spawned[subtask].retry_of is None
+        result, read_only = ended, runner.state.steps[step].spawned[subtask].retry_of is None
     else:
         result, read_only = result_of(ended), calls.changed_nothing(ended)
     unsure = isinstance(ended, State) and any(each.unsure for each in ended.work)
-    drive.post(SubTaskEnded(step, subtask, result.spent, read_only, unsure))
+    runner.post(SubTaskEnded(step, subtask, result.spent, read_only, unsure))
     return result
 
 
 async def _run(
-    drive: "Drive", step_id: str, subtask: str, body: bytes | None, on_wait: Callable[[Result], None]
+    runner: "TaskRunner", step_id: str, subtask: str, body: bytes | None, on_wait: Callable[[Result], None]
 ) -> State | Result:
     """Start a sub-task unless it has been, and give its last state or its rejection.
 
     `on_wait` hears of each change in its approvals.
     """
-    desk, state = drive.desk, drive.state
+    context, state = runner.context, runner.state
     try:
         if body is not None:
-            filling.check_words(parse_task(body, desk.settings, state.depth + 1), state.known_secrets)
+            filling.check_words(parse_task(body, context.settings, state.depth + 1), state.known_secrets)
     except TaskyardError as error:
         return rejected(subtask, error.error)
-    async with following(desk, Journal(desk.bus, state.caller, subtask)) as look:
+    async with following(context, Journal(context.bus, state.caller, subtask)) as look:
         if (child := await look()) is None and body is not None:
-            spawned = drive.state.steps[step_id].spawned.get(subtask)
+            spawned = runner.state.steps[step_id].spawned.get(subtask)
             if spawned and spawned.ended and not spawned.read_only:
                 gone = Error("outcome_unknown", f"The sub-task {subtask} has expired, and is not safe to run again.")
-                return await replies.find_rejection(desk.bus, state.caller, subtask) or rejected(subtask, gone)
-            await drive.confirm()
-            await wakes.send(desk.bus, state.caller, _new_subtask(drive.state, step_id, subtask, body))
+                return await replies.find_rejection(context.bus, state.caller, subtask) or rejected(subtask, gone)
+            await runner.confirm()
+            await wakes.send(context.bus, state.caller, _new_subtask(runner.state, step_id, subtask, body))
         reported = None
         while child is None or child.finish is None:
             if child is None:
-                if rejection := await replies.find_rejection(desk.bus, state.caller, subtask):
+                if rejection := await replies.find_rejection(context.bus, state.caller, subtask):
                     return rejection
             elif (
                 approvals := [*(step.approvals for step in child.asking.values()), *child.spawned_approvals.values()]

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import Bus, persist
+from taskyard.bus.connection import Bus, retry
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.task import Task
@@ -16,7 +16,7 @@ from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard_planner.engine import inheritance, inputs
 from taskyard_planner.runtime.arrival import Arrival
-from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.watching import wait_until
 
 
@@ -27,11 +27,13 @@ class _RetriedAs(msgspec.Struct, kw_only=True):
     task_id: str
 
 
-async def inherit(desk: Desk, arrival: Arrival, task: Task) -> tuple[Task, inputs.Inheritance, facts.Start | None]:
+async def inherit(
+    context: PlannerContext, arrival: Arrival, task: Task
+) -> tuple[Task, inputs.Inheritance, facts.Start | None]:
     """The task to run, what it takes over, and the start of the task that it retries, if any."""
     if task.retry_of is None:
         return task, inputs.Inheritance(), None
-    bus, own_id = desk.bus, arrival.task_id(task)
+    bus, own_id = context.bus, arrival.task_id(task)
     if (old := await _last_that_ran(bus, await _read(bus, arrival.caller, task.retry_of))) is None:
         if arrival.subtask and task.force:
             return task, inputs.Inheritance(), None
@@ -40,11 +42,13 @@ async def inherit(desk: Desk, arrival: Arrival, task: Task) -> tuple[Task, input
         other, revision = await _retry_of(bus, old)
         if other not in (None, own_id):
             await _refuse_second_retry(bus, old, other)
-        to_run, inherited = inheritance.inherit(task, old, await _endings(desk, old) if old.finish else {})
+        to_run, inherited = inheritance.inherit(task, old, await _endings(context, old) if old.finish else {})
         with contextlib.suppress(jetstream.ConflictError):
             if other != own_id and not task.dry_run:
                 record = encode(_RetriedAs(task_id=own_id))
-                await jetstream.insist(bus, _subject(old), record, after=revision, patient=not arrival.is_ask)
+                await jetstream.store_with_retries(
+                    bus, _subject(old), record, after=revision, patient=not arrival.is_ask
+                )
             return to_run, inherited, old.start
 
 
@@ -59,23 +63,23 @@ async def _refuse_second_retry(bus: Bus, old: State, other: str) -> None:
     raise TaskyardError("conflict", f"Task {old.task_id!r} has been retried already, as {other!r}. {advice}")
 
 
-async def _endings(desk: Desk, old: State) -> dict[str, inheritance.Ending]:
+async def _endings(context: PlannerContext, old: State) -> dict[str, inheritance.Ending]:
     endings = {}
     for subtask in inheritance.subtasks_to_read(old):
-        state = await _last_that_ran(desk.bus, await _read(desk.bus, old.caller, subtask))
+        state = await _last_that_ran(context.bus, await _read(context.bus, old.caller, subtask))
         if state is not None:
-            state = await _once_ended(desk, await _latest_retry(desk.bus, state))
-            endings[subtask] = inheritance.ending_of(state, await _endings(desk, state))
+            state = await _once_ended(context, await _latest_retry(context.bus, state))
+            endings[subtask] = inheritance.ending_of(state, await _endings(context, state))
     return endings
 
 
-async def _once_ended(desk: Desk, state: State) -> State:
+async def _once_ended(context: PlannerContext, state: State) -> State:
     """A sub-task is cancelled a moment after its parent ends, so a quick retry waits for that."""
     if state.finish:
         return state
     try:
-        async with asyncio.timeout(desk.settings.lease_seconds):
-            return await wait_until(desk, Journal(desk.bus, state.caller, state.task_id), lambda _: False)
+        async with asyncio.timeout(context.settings.lease_seconds):
+            return await wait_until(context, Journal(context.bus, state.caller, state.task_id), lambda _: False)
     except TimeoutError:
         message = f"The sub-task {state.task_id!r} has not ended. Wait for it, or cancel it, before you retry."
         raise TaskyardError("conflict", message) from None
@@ -100,7 +104,7 @@ async def _latest_retry(bus: Bus, state: State) -> State:
 
 async def _retry_of(bus: Bus, state: State) -> tuple[str | None, int]:
     """The id of the task that retries this one, and the revision of that record."""
-    stored = await persist(partial(jetstream.get_last, bus, streams.BLOBS, _subject(state)))
+    stored = await retry(partial(jetstream.get_last, bus, streams.BLOBS, _subject(state)))
     return (msgspec.json.decode(stored.body, type=_RetriedAs).task_id, stored.sequence) if stored else (None, 0)
 
 

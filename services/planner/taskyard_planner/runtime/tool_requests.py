@@ -22,7 +22,7 @@ from taskyard_planner.engine.inputs import Send, SubTaskAsked
 from taskyard_planner.runtime import subtasks
 
 if TYPE_CHECKING:
-    from taskyard_planner.runtime.runner import Drive
+    from taskyard_planner.runtime.runner import TaskRunner
 
 _POLL_SECONDS = 2.0
 """A tool's request is answered within this time, so that it can tell a slow sub-task from a lost planner."""
@@ -32,24 +32,24 @@ _ENDED = Error("skipped", "The step has ended, so it can start no sub-task.")
 _being_read: set[str] = set()
 
 
-def serve(drive: "Drive", send: Send, request: SubTaskRequest, inbox: str) -> None:
+def serve(runner: "TaskRunner", send: Send, request: SubTaskRequest, inbox: str) -> None:
     """Answer a running tool's `ctx.run`."""
 
     async def answer() -> None:
-        running = drive.start(("tool", send.step, request.execution, request.key), _Call(drive, send, request).reply)
+        running = runner.start(("tool", send.step, request.execution, request.key), _Call(runner, send, request).reply)
         await asyncio.wait([running], timeout=_POLL_SECONDS)
         reply = running.result() if running.done() and not running.cancelled() else None
-        await drive.desk.bus.publish(inbox, encode(reply or SubTaskReply()))
+        await runner.context.bus.publish(inbox, encode(reply or SubTaskReply()))
 
     if is_inbox_of(send.tool.agent, inbox):
-        drive.desk.node.spawn(answer())
+        runner.context.node.spawn(answer())
 
 
 class _Call:
     """One `ctx.run`, from the request to the sub-task's Result."""
 
-    def __init__(self, drive: "Drive", send: Send, request: SubTaskRequest) -> None:
-        self._drive = drive
+    def __init__(self, runner: "TaskRunner", send: Send, request: SubTaskRequest) -> None:
+        self._runner = runner
         self._agent = send.tool.agent
         self._body = bytes(request.task)
         written_key = f"{hashlib.sha256(self._body).hexdigest()[:32]}-{request.key.rpartition('-')[2]}"
@@ -60,21 +60,21 @@ class _Call:
             result = encode(await self._result())
         except TaskyardError as error:
             return SubTaskReply(error=error.error)
-        owner, run = blobs.of_agent(self._agent), self._drive.state.start.run
-        return SubTaskReply(result=await blobs.pack(self._drive.desk.bus, owner, run, result))
+        owner, run = blobs.of_agent(self._agent), self._runner.state.start.run
+        return SubTaskReply(result=await blobs.pack(self._runner.context.bus, owner, run, result))
 
     @property
     def _step(self) -> StepState:
-        return self._drive.state.steps[self._asked.step]
+        return self._runner.state.steps[self._asked.step]
 
     def _unclaimed(self) -> list[str]:
-        return calls.unclaimed_effects(self._drive.state, self._step, self._asked.execution)
+        return calls.unclaimed_effects(self._runner.state, self._step, self._asked.execution)
 
     async def _result(self) -> Result:
         """Only routing tells whether a task writes. So one that must not is run with its writes refused."""
         asked = self._asked
         reading = msgspec.structs.replace(asked, key=f"{asked.key}-read", written_key="", read_only=True)
-        is_new = calls.find(self._drive.state, self._step, asked) is None
+        is_new = calls.find(self._runner.state, self._step, asked) is None
         if is_new and (self._unclaimed() or reading.key in self._step.spawned_by_key):
             if not calls.tried_to_write(result := await self._run(reading)):
                 return result
@@ -85,16 +85,16 @@ class _Call:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 while self._unclaimed():
-                    await self._drive.changed()
+                    await self._runner.changed()
         if unclaimed := self._unclaimed():
             conflict = calls.other_effect(self._step, unclaimed)
             raise TaskyardError(conflict.code, conflict.message)
 
     async def _run(self, asked: SubTaskAsked) -> Result:
-        most = self._drive.desk.settings.max_steps
-        if len(self._step.spawned) >= most and calls.find(self._drive.state, self._step, asked) is None:
+        most = self._runner.context.settings.max_steps
+        if len(self._step.spawned) >= most and calls.find(self._runner.state, self._step, asked) is None:
             raise TaskyardError("over_budget", f"One step may start {most:,} sub-tasks (TASKYARD_MAX_STEPS).")
-        await self._drive.store(asked)
+        await self._runner.store(asked)
         subtask = self._step.spawned_by_key.get(asked.key)
         if (
             subtask is None
@@ -102,7 +102,7 @@ class _Call:
             or asked.execution not in self._step.spawned[subtask].executions
         ):
             raise TaskyardError(_ENDED.code, _ENDED.message)
-        return await subtasks.run_spawned(self._drive, asked.step, subtask, self._body)
+        return await subtasks.run_spawned(self._runner, asked.step, subtask, self._body)
 
 
 async def say_if_still_out(bus: Bus, message: Msg) -> None:

@@ -14,37 +14,39 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask, encode
 from taskyard.journal import facts
 from taskyard.journal.store import Journal
-from taskyard_planner.runtime.context import Desk, now
+from taskyard_planner.runtime.context import PlannerContext, now
 
 log = logging.getLogger(__name__)
 
 
-async def keep_step_queues(desk: Desk) -> None:
+async def keep_step_queues(context: PlannerContext) -> None:
     """Give every agent in the catalog its consumer, and make it or the queue again if it is gone."""
     current: set[str] = set()
-    desk.bus.on_reconnect.add(desk.catalog.changed.set)
+    context.bus.on_reconnect.add(context.catalog.changed.set)
     while True:
-        desk.catalog.changed.clear()
-        pause = desk.settings.lease_seconds / 2
+        context.catalog.changed.clear()
+        pause = context.settings.lease_seconds / 2
         try:
-            agents = set(await desk.catalog.agents())
-            current &= await _step_consumers(desk)
+            agents = set(await context.catalog.agents())
+            current &= await _step_consumers(context)
             for agent in agents - current:
-                await streams.create_consumer(desk.bus, desk.settings, streams.STEPS, agent, f"taskyard.step.{agent}.>")
+                await streams.create_consumer(
+                    context.bus, context.settings, streams.STEPS, agent, f"taskyard.step.{agent}.>"
+                )
                 current.add(agent)
         except TaskyardError as error:
             log.log(logging.DEBUG if isinstance(error, UnavailableError) else logging.WARNING, "Step queues: %s", error)
             pause = min(pause, 0.5)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(pause):
-                await desk.catalog.changed.wait()
+                await context.catalog.changed.wait()
 
 
-async def _step_consumers(desk: Desk) -> set[str]:
+async def _step_consumers(context: PlannerContext) -> set[str]:
     try:
-        return set((await jetstream.call(desk.bus, f"CONSUMER.NAMES.{streams.STEPS}"))["consumers"] or ())
+        return set((await jetstream.call(context.bus, f"CONSUMER.NAMES.{streams.STEPS}"))["consumers"] or ())
     except jetstream.NoStreamError:
-        await streams.create_streams(desk.bus, desk.settings)
+        await streams.create_streams(context.bus, context.settings)
         return set()
 
 
@@ -61,28 +63,28 @@ async def erase_lasting_replies(bus: Bus) -> None:
         await blobs.erase(bus, "*", run)
 
 
-async def expire_tasks(desk: Desk) -> None:
+async def expire_tasks(context: PlannerContext) -> None:
     """Delete old finished tasks. The auditor names them, so none goes before it is in the audit."""
-    retention = desk.settings.retention_seconds
+    retention = context.settings.retention_seconds
     deleted: list[ExpiredTask] = []
     while True:
         if not deleted:
             await asyncio.sleep(min(retention / 4, 60))
         try:
             request = ExpiredRequest(before=now() - retention, deleted=deleted)
-            reply = await desk.bus.request(subjects.AUDIT_EXPIRED, encode(request), timeout=10)
+            reply = await context.bus.request(subjects.AUDIT_EXPIRED, encode(request), timeout=10)
             deleted = []
             for task in msgspec.json.decode(reply.data, type=ExpiredReply).tasks:
-                await _expire(desk, task)
+                await _expire(context, task)
                 deleted.append(task)
         except TaskyardError as error:
             log.debug("Nothing expires for now: %s", error)
             deleted = []
 
 
-async def _expire(desk: Desk, task: ExpiredTask) -> None:
-    journal = Journal(desk.bus, task.caller, task.task_id)
+async def _expire(context: PlannerContext, task: ExpiredTask) -> None:
+    journal = Journal(context.bus, task.caller, task.task_id)
     last = await journal.last_event()
     if last is None or last.run != task.run or last.type == facts.EVENT_TYPES[facts.Finish]:
         await journal.erase(task.run)
-        await blobs.erase(desk.bus, "*", task.run)
+        await blobs.erase(context.bus, "*", task.run)

@@ -3,11 +3,11 @@
 import asyncio
 
 
-class Bell:
+class Wakeup:
     def __init__(self) -> None:
         self._rung: asyncio.Future[bool] | None = None
 
-    def ring(self, news: bool = True) -> None:
+    def set(self, news: bool = True) -> None:
         """A ring that nobody waits for is not kept, so look for news before waiting."""
         if self._rung is not None and not self._rung.done():
             self._rung.set_result(news)
@@ -16,7 +16,7 @@ class Bell:
         """False if the time ran out."""
         loop = asyncio.get_running_loop()
         self._rung = loop.create_future()
-        timer = loop.call_later(seconds, self.ring, False)
+        timer = loop.call_later(seconds, self.set, False)
         try:
             return await self._rung
         finally:

@@ -1,4 +1,4 @@
-"""Reading a task that this planner does not drive."""
+"""Reading a task that this planner does not run."""
 
 import asyncio
 import contextlib
@@ -10,11 +10,11 @@ from nats.aio.msg import Msg
 from taskyard.contract import subjects
 from taskyard.journal.state import State
 from taskyard.journal.store import Journal
-from taskyard_planner.runtime.context import Desk
+from taskyard_planner.runtime.context import PlannerContext
 
 
 @contextlib.asynccontextmanager
-async def following(desk: Desk, journal: Journal) -> AsyncIterator[Callable[[], Awaitable[State | None]]]:
+async def following(context: PlannerContext, journal: Journal) -> AsyncIterator[Callable[[], Awaitable[State | None]]]:
     """Yields a call that gives the task's state: at once the first time, and then after a change or a pause."""
     changed = asyncio.Event()
     changed.set()
@@ -26,7 +26,7 @@ async def following(desk: Desk, journal: Journal) -> AsyncIterator[Callable[[], 
     async def look() -> State | None:
         nonlocal state
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(desk.settings.lease_seconds / 2):
+            async with asyncio.timeout(context.settings.lease_seconds / 2):
                 await changed.wait()
         changed.clear()
         known = len(journal.entries)
@@ -38,7 +38,7 @@ async def following(desk: Desk, journal: Journal) -> AsyncIterator[Callable[[], 
                 state.apply(*entry)
         return state
 
-    subscription = await desk.bus.nats.subscribe(subjects.events(journal.caller, journal.task_id), cb=on_events)
+    subscription = await context.bus.nats.subscribe(subjects.events(journal.caller, journal.task_id), cb=on_events)
     try:
         yield look
     finally:
@@ -46,8 +46,8 @@ async def following(desk: Desk, journal: Journal) -> AsyncIterator[Callable[[], 
             await subscription.unsubscribe()
 
 
-async def wait_until(desk: Desk, journal: Journal, condition: Callable[[State], object]) -> State:
-    async with following(desk, journal) as look:
+async def wait_until(context: PlannerContext, journal: Journal, condition: Callable[[State], object]) -> State:
+    async with following(context, journal) as look:
         while True:
             state = await look()
             if state is not None and (state.finish or condition(state)):

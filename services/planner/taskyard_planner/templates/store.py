@@ -33,7 +33,7 @@ async def put(bus: Bus, caller: str, template: Template) -> None:
             raise TaskyardError("overloaded", f"{limit}, which is the limit. Remove one first.")
         try:
             entry = encode(_Entry(_FORMAT, msgspec.Raw(body)))
-            await jetstream.insist(bus, subject, entry, after=old.sequence if old else 0, patient=False)
+            await jetstream.store_with_retries(bus, subject, entry, after=old.sequence if old else 0, patient=False)
         except jetstream.ConflictError:
             continue
         return

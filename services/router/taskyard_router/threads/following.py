@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import date
 
-from taskyard.contract.messages import RouteReply, Turn
+from taskyard.contract.messages import PreviousTask, RouteReply
 from taskyard_router import chaining
 from taskyard_router.choosing import choose
 from taskyard_router.clues import Clues
@@ -21,7 +21,7 @@ _MAX_REPLY_NAMES = 2
 """A text that names more things than this, and answers nothing, is a new request."""
 
 
-def follow(index: Index, text: str, today: date, turn: Turn) -> RouteReply | str:
+def follow(index: Index, text: str, today: date, turn: PreviousTask) -> RouteReply | str:
     """A plan made from the earlier one, or else the text to plan afresh."""
     steps, fragment = recall(index, turn), wording.fragment(text)
     if not steps or fragment is None:

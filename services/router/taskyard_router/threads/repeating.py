@@ -8,7 +8,7 @@ from typing import Any
 
 from taskyard.contract import references
 from taskyard.contract.manifest import Manifest, squash
-from taskyard.contract.messages import Choice, Turn
+from taskyard.contract.messages import Choice, PreviousTask
 from taskyard.contract.task import Step
 from taskyard_router import chaining
 from taskyard_router.choosing import takes_the_same
@@ -36,7 +36,7 @@ class Earlier:
         return [slot for slot in self.profile.slots if not any(references.referred_steps(given.get(slot.name), ""))]
 
 
-def recall(index: Index, turn: Turn) -> list[Earlier]:
+def recall(index: Index, turn: PreviousTask) -> list[Earlier]:
     """Nothing, unless text can reach all of its steps, and each comes after those that it needs."""
     profiles = {squash(profile.name): profile for profile in index.profiles}
     steps: list[Earlier] = []
