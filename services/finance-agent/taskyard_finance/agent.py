@@ -33,14 +33,14 @@ def build() -> Agent:
 
     async def lifespan() -> AsyncIterator[dict[str, Any]]:
         if demo:
-            from taskyard_finance.samples import Samples
+            from taskyard_finance.providers.samples import Samples
 
             yield dict.fromkeys(["yahoo", "frankfurter"], Samples())
             return
-        from taskyard_finance.finnhub import Finnhub
-        from taskyard_finance.frankfurter import Frankfurter
-        from taskyard_finance.yahoo import Yahoo
-        from taskyard_finance.yahoo_api import YahooApi
+        from taskyard_finance.providers.finnhub import Finnhub
+        from taskyard_finance.providers.frankfurter import Frankfurter
+        from taskyard_finance.providers.yahoo import Yahoo
+        from taskyard_finance.providers.yahoo_api import YahooApi
 
         with YahooApi() as api, Frankfurter() as frankfurter, contextlib.ExitStack() as stack:
             finnhub = stack.enter_context(Finnhub(finnhub_key)) if finnhub_key else None

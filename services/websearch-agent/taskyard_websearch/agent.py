@@ -31,16 +31,16 @@ def build() -> Agent:
 
     async def lifespan() -> AsyncIterator[dict[str, Any]]:
         if demo:
-            from taskyard_websearch.samples import Samples
+            from taskyard_websearch.providers.samples import Samples
 
             yield dict.fromkeys([*engines, "wikipedia", "github"], Samples())
             return
-        from taskyard_websearch.brave import Brave
-        from taskyard_websearch.duckduckgo import DuckDuckGo
-        from taskyard_websearch.github import GitHub
-        from taskyard_websearch.searxng import SearXNG
-        from taskyard_websearch.tavily import Tavily
-        from taskyard_websearch.wikipedia import Wikipedia
+        from taskyard_websearch.providers.brave import Brave
+        from taskyard_websearch.providers.duckduckgo import DuckDuckGo
+        from taskyard_websearch.providers.github import GitHub
+        from taskyard_websearch.providers.searxng import SearXNG
+        from taskyard_websearch.providers.tavily import Tavily
+        from taskyard_websearch.providers.wikipedia import Wikipedia
 
         providers = {"duckduckgo": DuckDuckGo(), "searxng": SearXNG(), "wikipedia": Wikipedia(), "github": GitHub()}
         if tavily_key:

@@ -9,8 +9,8 @@ import pytest
 from taskyard import ToolError
 from taskyard.providers import Provider, Reply
 from taskyard.telemetry import tracing
-from taskyard_finance.yahoo_api import YahooApi
-from taskyard_websearch.duckduckgo import DuckDuckGo
+from taskyard_finance.providers.yahoo_api import YahooApi
+from taskyard_websearch.providers.duckduckgo import DuckDuckGo
 from tests.replay import Replay
 
 

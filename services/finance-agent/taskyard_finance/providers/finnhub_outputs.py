@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from taskyard.providers import Sourced
 from taskyard_finance import ratings
-from taskyard_finance.fields import instant, number
 from taskyard_finance.money import Unit, change_percent, tidy
 from taskyard_finance.outputs import Fundamentals, Month, News, Quote, Ratings, Story
+from taskyard_finance.providers.fields import instant, number
 from taskyard_finance.symbols import as_ticker, companies, words
 
 _ORIGIN: Sourced = {"source": "Finnhub"}

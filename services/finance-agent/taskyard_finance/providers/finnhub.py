@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from taskyard import ToolError
 from taskyard.providers import Provider, Sourced
-from taskyard_finance import finnhub_outputs
-from taskyard_finance.finnhub_outputs import Article, Metrics, Price, Profile, Recommendation
 from taskyard_finance.lookup import unknown_symbol
 from taskyard_finance.outputs import QUOTE_SECONDS, Fundamentals, News, Quote, Ratings
+from taskyard_finance.providers import finnhub_outputs
+from taskyard_finance.providers.finnhub_outputs import Article, Metrics, Price, Profile, Recommendation
 from taskyard_finance.symbols import candidates, companies, is_known
 
 T = TypeVar("T")

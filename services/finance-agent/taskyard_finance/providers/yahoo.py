@@ -8,11 +8,12 @@ from typing import TypeVar
 
 from taskyard import ToolError
 from taskyard.providers import Sourced
-from taskyard_finance import history, yahoo_outputs
+from taskyard_finance import history
 from taskyard_finance.lookup import Listings, unknown_symbol
 from taskyard_finance.outputs import QUOTE_SECONDS, Fundamentals, History, News, Period, Quote, Ratings
+from taskyard_finance.providers import yahoo_outputs
+from taskyard_finance.providers.yahoo_api import YahooApi
 from taskyard_finance.symbols import candidates, companies, is_deliberate, is_known, words
-from taskyard_finance.yahoo_api import YahooApi
 
 T = TypeVar("T", bound=Sourced)
 _FUNDAMENTALS = ("financialData", "quoteType", "defaultKeyStatistics", "assetProfile", "summaryDetail")

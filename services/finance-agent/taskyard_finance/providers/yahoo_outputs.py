@@ -5,10 +5,10 @@ from zoneinfo import ZoneInfo
 
 from taskyard.providers import Sourced
 from taskyard_finance import history, ratings
-from taskyard_finance.fields import EPOCH, instant, number
 from taskyard_finance.money import Unit, change_percent, tidy
 from taskyard_finance.outputs import Bar, Fundamentals, History, News, Quote, Ratings, Story
-from taskyard_finance.yahoo_api import Fields
+from taskyard_finance.providers.fields import EPOCH, instant, number
+from taskyard_finance.providers.yahoo_api import Fields
 
 _ORIGIN: Sourced = {"source": "Yahoo Finance"}
 

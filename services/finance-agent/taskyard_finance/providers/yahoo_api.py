@@ -33,7 +33,7 @@ class YahooApi(Provider):
         super().__init__("Yahoo Finance", "YAHOO", _HOST, timeout=8)
 
     def prepare(self) -> None:
-        from taskyard_finance.yahoo_session import YahooSession
+        from taskyard_finance.providers.yahoo_session import YahooSession
 
         self._session = YahooSession(self)
 
