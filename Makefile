@@ -23,7 +23,7 @@ $(INSTALLED): pyproject.toml requirements.txt
 	@touch $@
 
 downloads: install ## Fetch nats-server and the embedding model, unless they are here
-	@$(BIN)/python -m taskyard_cli.runner.downloads >/dev/null
+	@$(BIN)/python -m taskyard_cli.local.downloads >/dev/null
 
 programs: $(PROGRAMS)/.installed ## Fetch the programs that some tests need, from conda-forge. It needs micromamba
 

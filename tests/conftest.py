@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from taskyard_cli.runner.reloading import RELOADED
+from taskyard_cli.local.server.reloading import RELOADED
 from tests.gateway import RunningGateway
 from tests.mesh import ROOT, SERVICES, Mesh, eventually_sync
 

@@ -12,8 +12,8 @@ from unittest import mock
 import httpx
 
 from taskyard.config.settings import load_settings
-from taskyard_cli.identity.api_keys import add_key
-from taskyard_cli.runner.nats_server import free_port
+from taskyard_cli.admin.identity.api_keys import add_key
+from taskyard_cli.local.server.nats_server import free_port
 from tests.mesh import Mesh
 
 CALLERS = ("alice", "bob", "local")

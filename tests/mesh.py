@@ -19,11 +19,11 @@ from nats.aio.client import Client as NATS  # noqa: N814
 from taskyard import Client
 from taskyard.config.settings import load_settings
 from taskyard.contract.subjects import NAME
-from taskyard_cli.identity.registry import Registry
-from taskyard_cli.runner.configuration import configuration
-from taskyard_cli.runner.group import ProcessGroup, taskyard_command
-from taskyard_cli.runner.nats_server import HOST, READY_LINE, NatsServer, find_nats_server, free_port
-from taskyard_cli.runner.reloading import RELOADED, load_accounts
+from taskyard_cli.admin.identity.registry import Registry
+from taskyard_cli.local.process_group import ProcessGroup, taskyard_command
+from taskyard_cli.local.server.configuration import configuration
+from taskyard_cli.local.server.nats_server import HOST, READY_LINE, NatsServer, find_nats_server, free_port
+from taskyard_cli.local.server.reloading import RELOADED, load_accounts
 
 ROOT = Path(__file__).parent.parent
 SERVICES = ("planner", "router", "scoper", "auditor", "finance-agent", "websearch-agent", "utility-agent")

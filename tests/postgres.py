@@ -14,7 +14,7 @@ from typing import Any
 import psycopg
 import pytest
 
-from taskyard_cli.runner.nats_server import HOST, free_port
+from taskyard_cli.local.server.nats_server import HOST, free_port
 from tests.mesh import eventually_sync
 
 PASSWORD = "open-sesame"

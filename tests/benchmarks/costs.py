@@ -17,8 +17,8 @@ import uvloop
 
 from taskyard.bus import streams
 from taskyard_cli.bench.chain import run_many
-from taskyard_cli.runner.configuration import configuration
-from taskyard_cli.runner.nats_server import HOST
+from taskyard_cli.local.server.configuration import configuration
+from taskyard_cli.local.server.nats_server import HOST
 from tests.chaos.fleet import Fleet
 from tests.mesh import SERVICES, Mesh, eventually, ready_url
 from tests.probing import plan, step

@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from taskyard_cli.runner.nats_server import HOST, READY_LINE, free_port
+from taskyard_cli.local.server.nats_server import HOST, READY_LINE, free_port
 from tests.mesh import Mesh, nats_server
 
 HERE = Path(__file__).parent

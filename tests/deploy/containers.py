@@ -20,8 +20,8 @@ from typing import Self
 import pytest
 
 from taskyard.config.settings import load_settings
-from taskyard_cli.runner.group import ProcessGroup
-from taskyard_cli.runner.nats_server import HOST, free_port
+from taskyard_cli.local.process_group import ProcessGroup
+from taskyard_cli.local.server.nats_server import HOST, free_port
 from taskyard_embeddings.model_files import find_model
 from tests.deploy import dockerfile
 from tests.mesh import PROVIDERS, ROOT, Process, eventually_sync, nats_server

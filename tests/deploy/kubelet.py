@@ -8,8 +8,8 @@ import shutil
 import urllib.request
 
 from taskyard.security.keys import write_whole
-from taskyard_cli.runner.group import taskyard_command
-from taskyard_cli.runner.nats_server import HOST, free_port
+from taskyard_cli.local.process_group import taskyard_command
+from taskyard_cli.local.server.nats_server import HOST, free_port
 from tests.mesh import eventually_sync, nats_server
 
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))

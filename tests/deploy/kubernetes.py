@@ -8,8 +8,8 @@ import subprocess
 
 import yaml
 
-from taskyard_cli.runner.group import ProcessGroup
-from taskyard_cli.runner.nats_server import HOST, free_port
+from taskyard_cli.local.process_group import ProcessGroup
+from taskyard_cli.local.server.nats_server import HOST, free_port
 from tests.mesh import ROOT, eventually_sync
 
 CHART = ROOT / "deploy" / "helm" / "taskyard"

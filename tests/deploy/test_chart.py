@@ -13,9 +13,9 @@ import yaml
 from taskyard import Client
 from taskyard.config.settings import Settings
 from taskyard.contract.manifest import ToolRef
-from taskyard_cli.identity.accounts import accounts
-from taskyard_cli.identity.certificates import TlsFiles
-from taskyard_cli.identity.registry import Registry
+from taskyard_cli.admin.identity.accounts import accounts
+from taskyard_cli.admin.identity.certificates import TlsFiles
+from taskyard_cli.admin.identity.registry import Registry
 from tests.deploy.kubelet import Kubelet, mounted
 from tests.deploy.kubernetes import CHART, Kubernetes
 from tests.mesh import ROOT, SERVICES, Mesh, eventually, eventually_sync

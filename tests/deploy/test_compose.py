@@ -21,7 +21,7 @@ from taskyard import TaskyardError
 from taskyard.contract.subjects import MESH_SERVICES
 from taskyard.testing import ScriptedModel
 from taskyard_cli import plugins
-from taskyard_cli.identity.registry import Registry
+from taskyard_cli.admin.identity.registry import Registry
 from tests.collector import Collector
 from tests.conftest import _docker_answers
 from tests.deploy import dockerfile

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from taskyard_cli.runner.nats_server import free_port
+from taskyard_cli.local.server.nats_server import free_port
 from tests.mesh import ROOT, Mesh, eventually
 from tests.monitoring import MONITORED, address_of, get
 from tests.probing import PROBE, QUICK, plan, step

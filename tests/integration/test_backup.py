@@ -15,10 +15,10 @@ import pytest
 from taskyard.bus import streams
 from taskyard.config.settings import load_settings
 from taskyard.journal.store import Journal
-from taskyard_cli.backups import saving
-from taskyard_cli.backups.archive import messages, writing
+from taskyard_cli.admin.backups import saving
+from taskyard_cli.admin.backups.archive import messages, writing
+from taskyard_cli.local.process_group import taskyard_command
 from taskyard_cli.main import main
-from taskyard_cli.runner.group import taskyard_command
 from tests.mesh import Mesh, eventually
 from tests.postgres import running_postgres
 from tests.probing import PROBE, QUICK, codes, ledger, open_gate, plan, step, steps_that, until_step

@@ -11,7 +11,7 @@ import uuid
 
 import pytest
 
-from taskyard_cli.runner.group import taskyard_command
+from taskyard_cli.local.process_group import taskyard_command
 from tests.mesh import ROOT, SERVICES, Mesh, eventually_sync
 
 ECHO = json.dumps({"steps": [{"id": "say", "capability": "echo", "input": {"value": "hello"}}]})

@@ -7,7 +7,7 @@ import shlex
 
 import msgspec
 
-from taskyard_cli.commands import replay
+from taskyard_cli.commands.tasks import replay
 from tests.mesh import Mesh
 from tests.probing import PROBE, QUICK, new_id, open_gate, plan, step, steps_that
 

@@ -16,7 +16,7 @@ from taskyard import Client, TaskyardError
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import retry
 from taskyard.config.settings import Settings
-from taskyard_cli.runner.nats_server import READY_LINE, free_port
+from taskyard_cli.local.server.nats_server import READY_LINE, free_port
 from tests.mesh import ROOT, Mesh, eventually, exported_url, nats_server
 from tests.probing import PROBE, QUICK, all_events, ledger, open_gate, plan, step, steps_that, until_step
 

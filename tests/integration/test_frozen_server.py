@@ -7,8 +7,8 @@ import pytest
 import uvloop
 
 from taskyard import Client
-from taskyard_cli.identity.certificates import TlsFiles
-from taskyard_cli.runner.nats_server import HOST, READY_LINE, free_port
+from taskyard_cli.admin.identity.certificates import TlsFiles
+from taskyard_cli.local.server.nats_server import HOST, READY_LINE, free_port
 from tests.chaos.fleet import Fleet
 from tests.mesh import Mesh, eventually, nats_server
 from tests.probing import PROBE, codes, ledger, open_gate, plan, step

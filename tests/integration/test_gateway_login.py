@@ -9,7 +9,7 @@ import pytest
 
 from taskyard import TaskyardError
 from taskyard.bus.local import recorded
-from taskyard_cli.identity.api_keys import add_key, revoke_key
+from taskyard_cli.admin.identity.api_keys import add_key, revoke_key
 from taskyard_cli.main import main
 from tests.gateway import gateway_here
 from tests.integration.test_gateway import edges, refusal

@@ -11,7 +11,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from taskyard_cli.runner.group import taskyard_command
+from taskyard_cli.local.process_group import taskyard_command
 from tests.mesh import ROOT, Mesh
 from tests.probing import new_id, open_gate, steps_that, until_step
 

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from mcp import Client, StdioServerParameters
 
-from taskyard_cli.runner.group import taskyard_command
+from taskyard_cli.local.process_group import taskyard_command
 from tests.gateway import RunningGateway
 from tests.integration.test_runner import only
 from tests.mesh import Mesh, ready_url

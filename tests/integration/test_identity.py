@@ -8,10 +8,10 @@ import nats
 import pytest
 
 from taskyard import TaskyardError
-from taskyard_cli.identity.api_keys import add_key
-from taskyard_cli.identity.registry import Registry
-from taskyard_cli.identity.withdrawing import withdraw
-from taskyard_cli.runner.nats_server import READY_LINE
+from taskyard_cli.admin.identity.api_keys import add_key
+from taskyard_cli.admin.identity.registry import Registry
+from taskyard_cli.admin.identity.withdrawing import withdraw
+from taskyard_cli.local.server.nats_server import READY_LINE
 from tests.mesh import ROOT, Mesh, eventually, nats_server
 from tests.operator_mode import write_operator_mode
 from tests.probing import QUICK, plan, step

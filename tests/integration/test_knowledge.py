@@ -6,7 +6,7 @@ import json
 import pytest
 
 from taskyard.bus import streams
-from taskyard_cli.identity.accounts import accounts
+from taskyard_cli.admin.identity.accounts import accounts
 from taskyard_knowledge.memory import MAX_NOTE_CHARS, MAX_NOTES
 from tests.mesh import ROOT, Mesh
 

@@ -6,12 +6,12 @@ import subprocess
 import pytest
 
 from taskyard.config.settings import load_settings
-from taskyard_cli import checks
+from taskyard_cli.admin import checks
+from taskyard_cli.admin.identity.registry import Registry
+from taskyard_cli.client.mesh_status import MeshStatus, ReplicaStatus, ServiceStatus
 from taskyard_cli.display.watch import Rates
-from taskyard_cli.identity.registry import Registry
-from taskyard_cli.mesh_status import MeshStatus, ReplicaStatus, ServiceStatus
-from taskyard_cli.runner.group import ProcessGroup
-from taskyard_cli.runner.nats_server import HOST, READY_LINE
+from taskyard_cli.local.process_group import ProcessGroup
+from taskyard_cli.local.server.nats_server import HOST, READY_LINE
 from tests.mesh import Mesh, eventually, nats_server
 from tests.probing import PROBE, QUICK, plan, step
 

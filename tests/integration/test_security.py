@@ -13,7 +13,7 @@ import pytest
 
 from taskyard import Client, TaskyardError
 from taskyard.bus.connection import settle
-from taskyard_cli.identity import registry
+from taskyard_cli.admin.identity import registry
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, ledger, new_id, open_gate, plan, step, until_step
 

@@ -9,7 +9,7 @@ import subprocess
 import httpx
 import pytest
 
-from taskyard_cli.runner.nats_server import free_port
+from taskyard_cli.local.server.nats_server import free_port
 from taskyard_model.replies import AnswerText
 from tests.collector import Collector
 from tests.mesh import ROOT, Mesh, eventually, eventually_sync

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from taskyard_cli.runner.nats_server import free_port
+from taskyard_cli.local.server.nats_server import free_port
 from tests.mesh import Mesh, eventually_sync, ready_url
 
 CALLER = "alice"

@@ -4,10 +4,11 @@ import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 
 from taskyard_cli import plugins
+from taskyard_cli.display.text import plain
 from taskyard_cli.exits import FAILURE, INTERRUPTED, SUCCESS, USAGE, exit_code_of_error
-from taskyard_cli.text import plain
 
 COMMANDS = {
     "run": "Run one task and print its answer, or run a batch of them.",
@@ -80,7 +81,7 @@ def _call(name: str, argv: list[str]) -> int:
         return command(argv)
     except TaskyardError as error:
         if "--json" in argv:
-            from taskyard_cli.output import print_json
+            from taskyard_cli.display.output import print_json
 
             print_json({"error": error.error})
         print(f"taskyard: {plain(error.message)}", file=sys.stderr)
@@ -91,7 +92,8 @@ def _load(name: str) -> Callable[[list[str]], int]:
     from taskyard.contract.errors import TaskyardError, did_you_mean
 
     if name in COMMANDS:
-        command: Callable[[list[str]], int] = import_module(f"taskyard_cli.commands.{name.replace('-', '_')}").main
+        modules = (f"taskyard_cli.commands.{group}.{name.replace('-', '_')}" for group in ("tasks", "mesh", "admin"))
+        command: Callable[[list[str]], int] = import_module(next(filter(find_spec, modules))).main
     elif name in (added := plugins.commands()):
         command = added[name].load()
     else:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from taskyard.config.settings import load_settings
 from taskyard.contract.errors import TaskyardError
-from taskyard_cli.runner.nats_server import NatsServer, get_nats_server
+from taskyard_cli.local.server.nats_server import NatsServer, get_nats_server
 from tests.benchmarks.peers.stage import ROOT, BenchError
 
 HOME = ROOT / ".outside/bench"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from taskyard_cli.runner.group import ProcessGroup
+from taskyard_cli.local.process_group import ProcessGroup
 
 ROOT = Path(__file__).resolve().parents[3]
 # /tmp is often in memory, where a sync costs nothing.

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
-from taskyard_cli.runner.nats_server import HOST
+from taskyard_cli.local.server.nats_server import HOST
 from tests.benchmarks.peers.stage import Stage
 from tests.benchmarks.peers.systems import SYSTEMS
 from tests.benchmarks.peers.work import KILL, WORKLOADS

@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import httpx
 import pytest
 
-from taskyard_cli.runner.nats_server import free_port
+from taskyard_cli.local.server.nats_server import free_port
 from tests.gateway import RunningGateway, gateway_here
 from tests.mesh import ROOT, Mesh, eventually
 

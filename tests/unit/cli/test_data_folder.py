@@ -8,7 +8,7 @@ import pytest
 
 from taskyard import TaskyardError
 from taskyard.config.settings import MIB
-from taskyard_cli.runner.data_folder import make_private, mesh_token, store_limit, streams_in_account
+from taskyard_cli.local.data_folder import make_private, mesh_token, store_limit, streams_in_account
 
 
 def store(data, account, size=1):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from taskyard.config.settings import NO_DOTENV, read_dotenv, variable
-from taskyard_cli.runner.environment import BUILT_IN, server_environment, service_environment
+from taskyard_cli.local.environment import BUILT_IN, server_environment, service_environment
 from tests.mesh import PROVIDERS, ROOT
 
 OWNERS = {

@@ -7,7 +7,7 @@ import pytest
 
 from taskyard import Result, TaskyardError
 from taskyard.contract.result import PlanStep, StepResult
-from taskyard_cli.commands.eval import accuracy
+from taskyard_cli.commands.mesh.eval import accuracy
 from taskyard_cli.evaluation.cases import Case, ExpectedStep, cases_in, read_cases
 from taskyard_cli.evaluation.inputs import inputs_agree, matches
 from taskyard_cli.evaluation.routes import Routes

@@ -9,8 +9,9 @@ import tomllib
 
 import pytest
 
-from taskyard_cli import features, plugins
-from taskyard_cli.features import EXTRAS, FEATURES
+from taskyard_cli import plugins
+from taskyard_cli.admin import features
+from taskyard_cli.admin.features import EXTRAS, FEATURES
 from taskyard_cli.main import main
 from tests.mesh import ROOT
 

@@ -38,7 +38,7 @@ def test_help_lists_added_commands_without_importing_anything():
 
 
 def test_serve_does_not_load_rich():
-    code = "import sys, taskyard_cli.commands.serve; print(*sys.modules)"
+    code = "import sys, taskyard_cli.commands.mesh.serve; print(*sys.modules)"
     assert "rich" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from taskyard import TaskyardError
 from taskyard.config.settings import Settings
-from taskyard_cli.runner import debian, nats_server, release
-from taskyard_cli.runner.nats_server import find_nats_server, get_nats_server
+from taskyard_cli.local.server import debian, nats_server, release
+from taskyard_cli.local.server.nats_server import find_nats_server, get_nats_server
 
 
 def script(version):

@@ -6,7 +6,7 @@ import pytest
 from taskyard import TaskyardError
 from taskyard.config.settings import Settings
 from taskyard.contract.parsing import parse_task
-from taskyard_cli.task_source import body_of, read_task, with_fields
+from taskyard_cli.client.task_source import body_of, read_task, with_fields
 
 STEPS = [{"capability": "stock-quote", "input": {"symbol": "ON"}}]
 YAML = "# A task\nsteps:\n  - capability: stock-quote\n    input: {symbol: ON}\n"

@@ -5,7 +5,7 @@ import pytest
 from taskyard import Agent, TaskyardError
 from taskyard.contract.manifest import Skill
 from taskyard.testing import call_tool
-from taskyard_cli.commands import validate
+from taskyard_cli.commands.tasks import validate
 from taskyard_skills import offering, skill_files
 from tests.mesh import ROOT
 

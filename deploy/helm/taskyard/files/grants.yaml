@@ -1,4 +1,4 @@
-# The grants of taskyard_cli/identity/accounts.py. tests/deploy/test_chart.py holds the two equal.
+# The grants of taskyard_cli/admin/identity/accounts.py. tests/deploy/test_chart.py holds the two equal.
 services:
   planner:
     publish:

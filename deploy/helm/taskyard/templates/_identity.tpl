@@ -55,7 +55,7 @@ render, since pods carry checksums of it. With an existing Secret it is empty.
 {{- end -}}
 {{- end }}
 
-{{/* `accounts` of taskyard_cli/identity/accounts.py, for (list $ AGENTS LOGINS). */}}
+{{/* `accounts` of taskyard_cli/admin/identity/accounts.py, for (list $ AGENTS LOGINS). */}}
 {{- define "taskyard.accounts" -}}
 {{- $root := first . }}{{ $logins := last . -}}
 {{- $grants := $root.Files.Get "files/grants.yaml" | fromYaml -}}

@@ -11,7 +11,7 @@ import msgspec
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.parsing import named_id
 from taskyard_cli.batch.rows import Row
-from taskyard_cli.task_source import Source, body_of, has_id, task_in_line, with_fields
+from taskyard_cli.client.task_source import Source, body_of, has_id, task_in_line, with_fields
 
 _PIECE_OF_JSON = re.compile(r'"[^"]*"\s*:\s*(?:["\[{]|(?:true|false|null|[-\d.]+),?$)|[\[\]{}, ]+$')
 _LIST_OF_TEXTS = re.compile(r'\[\s*".*"\s*\]')

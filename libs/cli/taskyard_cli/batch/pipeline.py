@@ -12,7 +12,7 @@ from taskyard import Client, Result, TaskyardError
 from taskyard.contract.errors import Error
 from taskyard.contract.result import rejected
 from taskyard_cli.batch.jobs import Job
-from taskyard_cli.output import json_line, say
+from taskyard_cli.display.output import json_line, say
 
 IN_FLIGHT = 32
 # Behind a slow line, later Results wait in memory. These bound them.

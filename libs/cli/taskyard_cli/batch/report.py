@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from taskyard_cli.batch.pipeline import Outcome
+from taskyard_cli.display.output import write_out
+from taskyard_cli.display.text import counted
 from taskyard_cli.exits import SUCCESS, exit_code_of_status
-from taskyard_cli.output import write_out
-from taskyard_cli.text import counted
 
 
 class Report:

@@ -20,13 +20,13 @@ from taskyard_cli.batch.jobs import Job, jobs_of
 from taskyard_cli.batch.pipeline import Pipeline
 from taskyard_cli.batch.report import Report
 from taskyard_cli.batch.rows import Row, rows_of
+from taskyard_cli.client.mesh_status import mesh_status, require_demo
+from taskyard_cli.display.output import say
+from taskyard_cli.display.text import one_line
 from taskyard_cli.exits import FAILURE, INTERRUPTED, SUCCESS
-from taskyard_cli.mesh_status import mesh_status, require_demo
-from taskyard_cli.output import say
-from taskyard_cli.runner.data_folder import make_private
-from taskyard_cli.runner.mesh import Layout, local_mesh, names_a_mesh
-from taskyard_cli.signals import stop_requests
-from taskyard_cli.text import one_line
+from taskyard_cli.interrupts import stop_requests
+from taskyard_cli.local.data_folder import make_private
+from taskyard_cli.local.mesh import Layout, local_mesh, names_a_mesh
 
 _GRACE_SECONDS = 10
 

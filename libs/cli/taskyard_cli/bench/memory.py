@@ -4,8 +4,8 @@ from taskyard import Client, TaskyardError
 from taskyard_cli.bench.chain import run_chain, run_many
 from taskyard_cli.bench.processes import replica_pid, resident_bytes, server_pid
 from taskyard_cli.bench.scenario import Bench, Figure
-from taskyard_cli.mesh_status import mesh_status
-from taskyard_cli.output import say
+from taskyard_cli.client.mesh_status import mesh_status
+from taskyard_cli.display.output import say
 
 SOAK_TASKS = 100_000
 _SAMPLES = 10

@@ -13,7 +13,7 @@ from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import RouteReply, RouteRequest, encode
 from taskyard_cli.bench.memory import service_megabytes
 from taskyard_cli.bench.scenario import Bench, Figure
-from taskyard_cli.output import say
+from taskyard_cli.display.output import say
 
 _AGENT = "bench-catalog"
 _TOOLS = 200

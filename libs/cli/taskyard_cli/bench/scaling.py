@@ -12,8 +12,8 @@ import uuid
 from taskyard import Client, TaskyardError
 from taskyard_cli.bench import waiting_agent
 from taskyard_cli.bench.scenario import Bench, Figure
-from taskyard_cli.mesh_status import mesh_status
-from taskyard_cli.runner.group import ProcessGroup, taskyard_command
+from taskyard_cli.client.mesh_status import mesh_status
+from taskyard_cli.local.process_group import ProcessGroup, taskyard_command
 
 _REPLICAS = 8
 _TASKS = 80

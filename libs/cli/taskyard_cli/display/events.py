@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from taskyard.contract.prompt import MODEL_AGENT
-from taskyard_cli.text import one_line
+from taskyard_cli.display.text import one_line
 
 ROLES = {
     "context": "gathering context",

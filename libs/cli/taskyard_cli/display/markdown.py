@@ -10,7 +10,7 @@ from rich.text import Text
 
 from taskyard_cli.display.plain_text import to_text
 from taskyard_cli.display.sparkline import sparkline
-from taskyard_cli.text import plain
+from taskyard_cli.display.text import plain
 
 _LONGEST = 100_000
 """Rendering more than this takes seconds, and nobody reads it on a screen."""

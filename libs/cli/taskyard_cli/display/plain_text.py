@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from taskyard_cli.display.sparkline import sparkline
-from taskyard_cli.text import plain
+from taskyard_cli.display.text import plain
 
 
 def to_text(markdown: str) -> str:

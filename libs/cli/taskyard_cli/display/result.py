@@ -5,8 +5,8 @@ import shlex
 import sys
 
 from taskyard import Result
-from taskyard_cli.output import json_text, print_json, print_table, say
-from taskyard_cli.text import one_line
+from taskyard_cli.display.output import json_text, print_json, print_table, say
+from taskyard_cli.display.text import one_line
 
 
 def print_result(result: Result, *, as_json: bool, owner: str) -> None:

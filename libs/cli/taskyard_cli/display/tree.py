@@ -10,7 +10,7 @@ from rich.tree import Tree
 
 from taskyard import Result
 from taskyard_cli.display.events import ROLES, describe_input
-from taskyard_cli.text import counted, one_line, plain
+from taskyard_cli.display.text import counted, one_line, plain
 
 _LINES_OF_TEXT = 6
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

@@ -8,9 +8,9 @@ from datetime import datetime
 import msgspec
 
 from taskyard import Client, TaskyardError
-from taskyard_cli.mesh_status import MeshStatus, ServiceStatus, mesh_status
-from taskyard_cli.output import print_json, print_table
-from taskyard_cli.text import one_line
+from taskyard_cli.client.mesh_status import MeshStatus, ServiceStatus, mesh_status
+from taskyard_cli.display.output import print_json, print_table
+from taskyard_cli.display.text import one_line
 
 _SECONDS = 2.0
 _CLEAR = "\x1b[H\x1b[2J"

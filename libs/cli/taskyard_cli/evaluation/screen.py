@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
+from taskyard_cli.display.output import json_text, print_table
+from taskyard_cli.display.text import counted, one_line
 from taskyard_cli.evaluation.scores import Miss, Report, Share
-from taskyard_cli.output import json_text, print_table
-from taskyard_cli.text import counted, one_line
 
 _MOST_MISSES = 50
 

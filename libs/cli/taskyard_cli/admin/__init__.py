@@ -1,0 +1,1 @@
+"""What an operator's commands do: identity, backups, and checks of an install."""

@@ -1,0 +1,145 @@
+"""The backup file: a ZIP of `backup.json`, a file of JSON lines for each stream, and what services add.
+
+It holds messages, and not the server's own snapshots, so it does not depend on NATS's version or a cluster's size.
+"""
+
+import contextlib
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import IO, Any, NoReturn
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+
+import msgspec
+
+from taskyard import TaskyardError
+from taskyard.security.keys import sync_folder
+from taskyard_cli.display.text import counted
+
+FORMAT = 1
+CONTENTS = "backup.json"
+
+
+class Message(msgspec.Struct, omit_defaults=True):
+    id: str
+    """As a delivery has it, and so as a journal names its driver."""
+    subject: str
+    body: bytes
+    headers: dict[str, str] = {}
+
+    @property
+    def sequence(self) -> int:
+        return int(self.id.split(":")[1])
+
+
+class Consumer(msgspec.Struct):
+    stream: str
+    name: str
+    subject: str
+
+
+class Contents(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    release: str
+    taken_at: str
+    messages: dict[str, int] = {}
+    """How many of each stream."""
+    consumers: list[Consumer] = []
+    parts: dict[str, str] = {}
+    """What each service added, in its own words."""
+    expired: list[int] = []
+    """The journal's sequences of tasks that expired while they were being copied."""
+
+    def __str__(self) -> str:
+        held = f"{counted(sum(self.messages.values()), 'message')} of {len(self.messages)} streams and buckets"
+        return f"{held}, {counted(len(self.consumers), 'consumer')}, and {self.parts.get('audit', 'no audit')}"
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def parts() -> dict[str, Any]:
+    """For what services keep outside NATS: modules with `save(archive, settings)` and `restore(archive, settings)`."""
+    return {entry.name: entry.load() for entry in metadata.entry_points(group="taskyard.backups")}
+
+
+def member(stream: str) -> str:
+    return f"streams/{stream}.jsonl"
+
+
+def messages(archive: ZipFile, stream: str) -> Iterator[Message]:
+    with archive.open(member(stream)) as lines:
+        yield from map(msgspec.json.Decoder(Message).decode, lines)
+
+
+def _path(name: str) -> Path:
+    path = os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown user)
+    if not name or name.endswith("/") or os.path.isdir(path):  # noqa: PTH112 (it never raises)
+        raise TaskyardError("invalid_input", f"A backup is one file, such as mesh.zip, and {name!r} names no file.")
+    return Path(path)
+
+
+@contextlib.contextmanager
+def writing(name: str) -> Iterator[ZipFile]:
+    """The file appears whole or not at all, and only its owner can read it. `-` is standard output."""
+    if name == "-":
+        if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+            with contextlib.suppress(OSError):  # Some file systems have no modes.
+                os.fchmod(sys.stdout.fileno(), 0o600)
+        with ZipFile(sys.stdout.buffer, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+            yield archive
+        return
+    path = _path(name)
+    if os.path.lexists(path):
+        raise TaskyardError("conflict", f"{path} exists, and a backup replaces nothing. Give another name.")
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
+            with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+                yield archive
+            draft.flush()
+            os.fsync(draft.fileno())
+            Path(draft.name).rename(path)
+            Path(draft.name).touch()  # For the block to remove.
+        sync_folder(path.parent)
+    except OSError as error:
+        where = error.filename if error.filename and f".{path.name}." not in str(error.filename) else path
+        raise TaskyardError("invalid_input", f"Cannot use {where}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[tuple[ZipFile, Contents]]:
+    """Every checksum has been checked by the time that this yields. `-` is standard input."""
+    shown = "Standard input" if name == "-" else name
+
+    def refuse(problem: str) -> NoReturn:
+        raise TaskyardError("invalid_input", f"{shown} {problem} Nothing was restored.") from None
+
+    with contextlib.ExitStack() as stack:
+        try:
+            if name == "-":
+                file: IO[bytes] = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(sys.stdin.buffer, file)
+            else:
+                file = stack.enter_context(_path(name).open("rb"))
+        except OSError as error:
+            refuse(f"cannot be read: {error.strerror}.")
+        try:
+            archive = stack.enter_context(ZipFile(file))
+            text = archive.read(CONTENTS)
+            if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
+                refuse(f"is in backup format {found}, and this release reads up to {FORMAT}. Upgrade Taskyard.")
+            contents = msgspec.json.decode(text, type=Contents)
+            for stream in contents.messages:
+                archive.getinfo(member(stream))
+            if damaged := archive.testzip():
+                refuse(f"is damaged: {damaged} does not match its checksum.")
+        except (BadZipFile, KeyError, EOFError, OSError, RuntimeError, ValueError, zlib.error, msgspec.DecodeError):
+            refuse("is cut short or damaged, or is not from `taskyard backup`.")
+        yield archive, contents

@@ -1,0 +1,193 @@
+"""Fills an empty mesh from a backup.
+
+Messages get new sequences. The one thing that names a sequence is a task's driver, so each running task is handed
+to its message's new self by a `takeover`. Consumers start afresh: all that they deliver again is safe to repeat.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any
+from zipfile import ZipFile
+
+import msgspec
+
+from taskyard import TaskyardError
+from taskyard.bus import blobs, catalog, jetstream, streams
+from taskyard.bus.connection import Bus
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.messages import encode
+from taskyard.contract.parsing import named_id
+from taskyard.journal import facts
+from taskyard.journal.event import Event
+from taskyard.journal.state import Entry
+from taskyard.journal.store import Journal
+from taskyard_cli.admin.backups import access, removed_names
+from taskyard_cli.admin.backups.archive import Contents, Message, messages, parts
+from taskyard_cli.admin.backups.saving import events_in
+from taskyard_cli.display.output import say
+
+_QUEUES = (streams.TASKS, streams.WAKE)
+_CATALOG = streams.bucket_stream(streams.CATALOG)
+_FROM_STARTING = (_CATALOG, streams.bucket_stream(streams.KEYS))
+"""Services write to these as they start, so they say nothing of whether a mesh has been used."""
+_BY = "taskyard restore"
+
+
+async def restore(archive: ZipFile, contents: Contents, settings: Settings) -> None:
+    known = parts()
+    if unknown := contents.parts.keys() - known.keys():
+        raise TaskyardError("not_found", f"The backup has the part {min(unknown)!r}, which nothing here can restore.")
+    async with access.as_planner(settings) as bus:
+        bus.require_supported_server()
+        await _require_empty(bus)
+    try:
+        with contextlib.ExitStack() as held:
+            for name in contents.parts:
+                held.enter_context(known[name].restore(archive, settings))
+            async with access.as_planner(settings) as bus:
+                await streams.create_streams(bus, settings)
+                await _require_empty(bus)
+                try:
+                    await _Restore(bus, archive, contents).run(settings)
+                    removed_names.restore(archive, settings)
+                    held.close()
+                except BaseException:
+                    await _undo(bus)
+                    raise
+    except OSError as error:
+        raise TaskyardError("unavailable", f"Cannot use {error.filename or settings.data}: {error.strerror}.") from None
+
+
+async def _require_empty(bus: Bus) -> None:
+    found = await access.stream_infos(bus)
+    for name, info in found.items():
+        if info["state"]["messages"] and name not in _FROM_STARTING:
+            problem = f"The mesh at {bus.address} holds data, in {name}, and a restore overwrites nothing."
+            raise TaskyardError("conflict", f"{problem} Restore to a NATS with an empty store.")
+    for stream in found.keys() & {*_QUEUES, streams.JOURNAL}:
+        for consumer in await access.consumer_infos(bus, stream):
+            if consumer["num_waiting"]:
+                raise TaskyardError("conflict", f"The {consumer['name']} is running. Stop it, and leave NATS up.")
+
+
+async def _undo(bus: Bus) -> None:
+    """Services make these streams again, and so does the next restore."""
+    try:
+        for name in (await access.stream_infos(bus)).keys() - set(_FROM_STARTING):
+            await jetstream.call(bus, f"STREAM.DELETE.{name}")
+    except TaskyardError:
+        say("warning: A part of the backup is left in NATS. Empty its store before you go on.")
+
+
+class _Restore:
+    def __init__(self, bus: Bus, archive: ZipFile, contents: Contents) -> None:
+        self._bus = bus
+        self._archive = archive
+        self._contents = contents
+        self._started: dict[str, str] = {}
+        """The task that each queued message started."""
+        self._unfinished: dict[str, Event] = {}
+        """Each such task's last event."""
+        self._moved: dict[str, str] = {}
+        """Each queued message's new id."""
+        self._wakes: set[tuple[str, bytes]] = set()
+
+    async def run(self, settings: Settings) -> None:
+        for stream in self._contents.messages:
+            if stream not in (*_QUEUES, streams.JOURNAL):
+                await self._fill(stream)
+        await self._store_all(self._read_journal())
+        for stream in _QUEUES:
+            await self._fill_queue(stream)
+        for last in self._unfinished.values():
+            await self._resume(last)
+        for each in self._contents.consumers:
+            await streams.create_consumer(self._bus, settings, each.stream, each.name, each.subject)
+
+    async def _fill(self, stream: str) -> None:
+        if stream != _CATALOG:
+            # Nobody waits for an old reply, and it would be stored without its expiry.
+            await self._store_all(each for each in messages(self._archive, stream) if not blobs.is_reply(each.subject))
+            return
+        await catalog.clear_ownership(self._bus)
+        for message in {each.subject: each for each in messages(self._archive, stream)}.values():
+            # An agent that has already started knows its tools better than the backup does.
+            if catalog.is_ownership(message.subject) or not await jetstream.get_last(
+                self._bus, stream, message.subject
+            ):
+                await self._store(message)
+
+    def _read_journal(self) -> Iterator[Message]:
+        queued = {message.id for message in messages(self._archive, streams.TASKS)}
+        expired = set(self._contents.expired)
+        for message in messages(self._archive, streams.JOURNAL):
+            if message.sequence in expired:
+                continue
+            yield message
+            for event in events_in(message):
+                self._unfinished[message.subject] = event
+                if event.type == facts.EVENT_TYPES[facts.Finish]:
+                    del self._unfinished[message.subject]
+                elif event.type == facts.EVENT_TYPES[facts.Start] and (driver := _field(event, "driver")) in queued:
+                    self._started[driver] = event.subject
+
+    async def _fill_queue(self, stream: str) -> None:
+        for message in messages(self._archive, stream):
+            if message.id in self._started and named_id(message.body) is None:
+                # Its task's id was derived from the old sequence. Without this, it would start a second task.
+                message.headers[subjects.ASK_ID] = self._started[message.id]
+            if stream == streams.WAKE:
+                self._wakes.add((message.subject, message.body))
+            self._moved[message.id] = await self._enqueue(stream, message)
+
+    async def _resume(self, last: Event) -> None:
+        """A task that moved while the backup was taken may lack its timer or its driver, and is given one."""
+        caller, task_id = last.caller, last.subject
+        if last.type == facts.EVENT_TYPES[facts.Park]:
+            timer = _wake(caller, "timer", task_id, at=_field(last, "until"))
+            if (timer.subject, timer.body) not in self._wakes:
+                await self._store(timer)
+            return
+        journal = Journal(self._bus, caller, task_id)
+        try:
+            await journal.read()
+        except (TaskyardError, msgspec.DecodeError) as error:
+            say(f"warning: Task {task_id!r} of {caller} cannot be resumed. {error}")
+            return
+        if (state := journal.state()) is None:
+            return
+        driver = self._moved.get(state.driver or "")
+        if driver is None:
+            # With neither a plan nor its own message, nothing says what the task was.
+            lost = state.plan is None
+            wake = _wake(caller, "cancel", task_id, by=_BY) if lost else _wake(caller, "timer", task_id, at=0.0)
+            driver = await self._enqueue(streams.WAKE, wake)
+        await journal.append(state.start, [Entry(time.time(), facts.Takeover(driver=driver, holder=_BY))])
+
+    async def _store(self, message: Message) -> int:
+        return await jetstream.store(self._bus, message.subject, message.body, message.headers)
+
+    async def _store_all(self, waiting: Iterator[Message]) -> None:
+        """They go out in order on one connection, and so are stored in order."""
+        while batch := list(itertools.islice(waiting, access.AT_ONCE)):
+            for outcome in await asyncio.gather(*map(self._store, batch), return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+
+    async def _enqueue(self, stream: str, message: Message) -> str:
+        found = await access.get(self._bus, stream, await self._store(message))
+        if found is None:
+            raise TaskyardError("conflict", "A planner is running. Stop it, and leave NATS up.")
+        return found.id
+
+
+def _field(event: Event, name: str) -> Any:
+    return msgspec.json.decode(event.data).get(name)
+
+
+def _wake(caller: str, kind: str, task_id: str, **fields: object) -> Message:
+    return Message("", subjects.wake(caller), encode({"kind": kind, "format": 1, "task_id": task_id, **fields}))

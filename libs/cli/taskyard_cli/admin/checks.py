@@ -1,0 +1,216 @@
+"""What `doctor` looks at. Nothing here downloads or changes anything."""
+
+import difflib
+import os
+import platform
+import shutil
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from taskyard import Client, TaskyardError
+from taskyard.config.settings import Settings, variable
+from taskyard.contract.errors import did_you_mean
+from taskyard.contract.manifest import squash
+from taskyard.contract.ownership import KeptOut
+from taskyard.security import keys
+from taskyard.security.policy import load_policy
+from taskyard_cli import plugins
+from taskyard_cli.admin.identity.isolation import faults_in_accounts, identities_in
+from taskyard_cli.admin.identity.registry import Registry
+from taskyard_cli.client.mesh_status import ServiceStatus, mesh_status
+from taskyard_cli.display.text import counted
+from taskyard_cli.local.mesh import names_a_mesh
+from taskyard_cli.local.server.nats_server import find_nats_server
+from taskyard_embeddings import model_files
+
+Level = Literal["ok", "warning", "problem"]
+Finding = tuple[Level, str]
+
+_NEEDED = ("planner", "router", "scoper")
+"""No task ends without these."""
+_PROVIDERS = {
+    "yahoo-quote": (("finnhub-quote",), "Nothing stands in for Yahoo: finance-agent has no TASKYARD_FINNHUB_API_KEY."),
+    "duckduckgo-search": (
+        ("tavily-search", "brave-search", "searxng-search"),
+        "Search has only DuckDuckGo: websearch-agent has no TASKYARD_TAVILY_API_KEY, TASKYARD_BRAVE_API_KEY "
+        "or TASKYARD_SEARXNG_URL.",
+    ),
+}
+"""For a tool that needs no key, those that a key would add. The catalog tells, wherever the agents run."""
+
+
+class Check(msgspec.Struct):
+    name: str
+    level: Level
+    message: str
+
+
+def check_python() -> Check:
+    return Check("python", "ok", f"Python {platform.python_version()}, taskyard {plugins.version()}")
+
+
+def check_machine(settings: Settings) -> Iterator[Check]:
+    checks: dict[str, Callable[[Settings], Finding]] = {
+        "settings": _settings,
+        "nats-server": _nats_server,
+        "data": _data_folder,
+        "keys": _keys,
+        "policy": _policy,
+        "embeddings": _embeddings,
+    }
+    for name, check in checks.items():
+        try:
+            yield Check(name, *check(settings))
+        except TaskyardError as error:
+            yield Check(name, "problem", error.message)
+
+
+async def check_mesh(settings: Settings, caller: str | None) -> list[Check]:
+    return [*await _check_accounts(settings), *await _check_services(settings, caller)]
+
+
+async def _check_accounts(settings: Settings) -> list[Check]:
+    if settings.nats_creds is None:
+        return []
+    if not settings.nats_creds.is_dir():
+        return [
+            Check("accounts", "ok", "Not checked. For that, set NATS_CREDS to the folder of everyone's credentials.")
+        ]
+    try:
+        found = await faults_in_accounts(settings, identities_in(settings.nats_creds))
+    except TaskyardError as error:
+        return [Check("accounts", "problem", error.message)]
+    advice = "`taskyard init` writes accounts.conf afresh, and prints what another NATS must provide."
+    wrong = [Check(name, "problem", " ".join([*faults, advice])) for name, faults in found.items() if faults]
+    return wrong or [Check("accounts", "ok", f"{counted(len(found), 'account')}, each with its own subjects alone")]
+
+
+async def _check_services(settings: Settings, caller: str | None) -> list[Check]:
+    connected = False
+    try:
+        async with Client(caller=caller) as client:
+            connected = True
+            if not client._bus.nats._server_info.get("jetstream"):
+                return [Check("mesh", "problem", f"NATS at {client._bus.address} has no JetStream. Start it with -js.")]
+            mesh = await mesh_status(client)
+            catalog = await client.tools()
+    except TaskyardError as error:
+        if connected or names_a_mesh(settings):
+            return [Check("mesh", "problem", error.message)]
+        return [Check("mesh", "ok", "None is up, and NATS_URL is not set, so `taskyard run` starts its own.")]
+    services = {name: ServiceStatus(name) for name in (*_NEEDED, "auditor")} | {s.name: s for s in mesh.services}
+    found = Check("mesh", "ok", f"{client._bus.address}, in {'demo' if mesh.demo else 'live'} mode")
+    checks = [found, *(Check(name, *_service(service)) for name, service in services.items())]
+    checks += _kept_out(mesh.kept_out)
+    checks += _policy_in_force(services["scoper"], catalog)
+    tools = {tool["name"] for tool in catalog}
+    lacking = [advice for tool, (keyed, advice) in _PROVIDERS.items() if tool in tools and tools.isdisjoint(keyed)]
+    if lacking and not mesh.demo:
+        checks.append(Check("providers", "warning", " ".join(lacking)))
+    return checks
+
+
+def _policy_in_force(scoper: ServiceStatus, catalog: list[dict[str, Any]]) -> Iterator[Check]:
+    """What the running scoper applies. An entry whose name has a slip in it guards nothing."""
+    notes = next((replica.notes for replica in scoper.replicas if "policy_file" in replica.notes), None)
+    if notes is None:
+        return
+    yield Check("mesh policy", "ok", notes["policy_file"] or "None is in force, so every caller has every scope.")
+    offered = {name for tool in catalog for name in (tool["name"], *tool["capabilities"])}
+    known, guarded = set(map(squash, offered)), set(map(squash, notes["policy_tools"]))
+    for name in (name for name in notes["policy_tools"] if squash(name) not in known):
+        hint = did_you_mean(name, (each for each in offered if squash(each) not in guarded))
+        message = f"tools.{name} names no tool or capability in the catalog, so it guards nothing.{hint}"
+        yield Check("mesh policy", "warning", message)
+
+
+def _kept_out(tools: list[KeptOut]) -> Iterator[Check]:
+    """A check for each agent. Where the policy chose other agents, the operator may well mean it."""
+    for agent in dict.fromkeys(tool.agent for tool in tools):
+        first, *rest = (tool for tool in tools if tool.agent == agent)
+        more = f" Also kept out: {', '.join(tool.tool for tool in rest)}." if rest else ""
+        if first.pinned:
+            yield Check(f"{agent} tools", "warning", f"{first}{more}")
+        else:
+            advice = f"If {first.served_by[0]} is gone for good, run `taskyard agent forget {first.served_by[0]}`."
+            yield Check(f"{agent} tools", "problem", f"{first} {advice}{more}")
+
+
+def _service(service: ServiceStatus) -> Finding:
+    if not service.replicas:
+        waiting = f", and has {counted(service.backlog, 'message')} waiting" if service.backlog else ""
+        level: Level = "problem" if service.backlog or service.name in _NEEDED else "warning"
+        return level, f"It has no replica{waiting}. Start one with `taskyard serve`."
+    replicas = counted(len(service.replicas), "replica")
+    warnings = dict.fromkeys(str(each.notes["warning"]) for each in service.replicas if each.notes.get("warning"))
+    return ("warning", f"{replicas}. {' '.join(warnings)}") if warnings else ("ok", replicas)
+
+
+def _settings(settings: Settings) -> Finding:
+    known = [variable(field) for field in Settings.model_fields]
+    # Agents have settings of their own, so only a near miss is reported.
+    short = [name.removeprefix("TASKYARD_") for name in known]
+    for name in sorted(os.environ):
+        ours = name.startswith("TASKYARD_") and name not in known
+        if ours and (close := difflib.get_close_matches(name.removeprefix("TASKYARD_"), short, 1, 0.85)):
+            return "warning", f"{name} is not a setting. Did you mean {known[short.index(close[0])]}?"
+    given = sorted(map(variable, settings.model_fields_set))
+    return "ok", ", ".join(given) or "The defaults"
+
+
+def _nats_server(settings: Settings) -> Finding:
+    if server := find_nats_server(settings):
+        return "ok", f"{server.version} at {server.path}"
+    if names_a_mesh(settings):
+        return "ok", "None is here, and none is needed for the mesh at NATS_URL."
+    return "warning", "None of version 2.14 or later is here. `taskyard up` and `taskyard run` fetch one."
+
+
+def _data_folder(settings: Settings) -> Finding:
+    folder = settings.data.absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110 (never raises)
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        level: Level = "warning" if names_a_mesh(settings) else "problem"  # A caller writes nothing there.
+        return level, f"{nearest} is not a folder that you can write to. Set TASKYARD_DATA, or give `up` --data."
+    free = shutil.disk_usage(nearest).free / 2**30
+    return "ok" if free >= 1 else "warning", f"{folder}, with {free:,.1f} GiB free"
+
+
+def _keys(settings: Settings) -> Finding:
+    found, problems, warnings = [], [], []
+    registry = Registry(settings.data)
+    for service, key in (("scoper", keys.TOKEN_KEY), ("auditor", keys.AUDIT_KEY)):
+        folder = registry.own / service if registry.is_split else settings.data
+        path = folder / key
+        try:
+            keys.read_key(path)
+            found.append(str(path))
+        except (FileNotFoundError, NotADirectoryError):
+            # A scoper makes itself a new key, and so does an auditor that has signed nothing.
+            if key == keys.AUDIT_KEY and os.path.exists(folder / "audit.head"):  # noqa: PTH110 (never raises)
+                problems.append(f"{path} is missing, and the audit cannot go on without it. Take it from a backup.")
+            elif key == keys.TOKEN_KEY and os.path.exists(registry.accounts_file):  # noqa: PTH110
+                warnings.append(f"{path} is missing. Restart a scoper, which makes a new one.")
+        except OSError as error:
+            problems.append(f"{path} cannot be read: {error.strerror}.")
+        except TaskyardError as error:
+            problems.append(error.message)
+    if problems or warnings:
+        return "problem" if problems else "warning", " ".join(problems + warnings)
+    return "ok", ", ".join(found) or "None is kept here."
+
+
+def _policy(settings: Settings) -> Finding:
+    if settings.policy is None:
+        return "ok", "None is set, so on a mesh started here every caller has every scope."
+    return "ok", f"{settings.policy}, with {counted(len(load_policy(settings.policy).callers), 'caller')}"
+
+
+def _embeddings(settings: Settings) -> Finding:
+    if folder := model_files.find_model(settings):
+        return "ok", str(folder)
+    if model_files.is_off(settings):
+        return "warning", "The model is off (TASKYARD_EMBEDDINGS), so a router here matches words."
+    return "warning", "The model is not downloaded. A router here matches words until it can fetch it."

@@ -1,0 +1,85 @@
+"""Changes to the file of API keys."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from taskyard.bus.local import local_data, running_folders
+from taskyard.bus.login import GATEWAY
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.security.api_keys import FILE_NAME, PREFIX, ApiKey, KeyFile, digest, read_keys
+from taskyard.security.keys import write_whole
+from taskyard_cli.admin.identity.registry import Registry
+
+
+def key_file(data: Path) -> Path:
+    """Where a gateway on this data folder looks."""
+    if named := _named_file():
+        return Path(named).expanduser()
+    registry = Registry(data)
+    return (registry.own / GATEWAY if registry.is_split else registry.data) / FILE_NAME
+
+
+def _named_file() -> str:
+    return os.environ.get("TASKYARD_API_KEYS", "").strip()
+
+
+def mesh_folder(settings: Settings) -> Path:
+    """The data folder to use without --data. It refuses to guess: a misplaced key leaves an open gateway open."""
+    if _named_file():
+        return settings.data
+    usual, running = settings.data.resolve(), [folder.resolve() for folder in running_folders()]
+    is_named = "data" in settings.model_fields_set
+    if at_url := local_data(settings.nats_url):
+        is_in_doubt = is_named or (usual in running and "nats_url" not in settings.model_fields_set)
+        if at_url.resolve() == usual or not is_in_doubt:
+            return at_url
+        cause = f"the running mesh keeps its data in {at_url}, and not in {usual}"
+    elif is_named or usual in running or (usual.is_dir() and not running):
+        return settings.data
+    elif running:
+        cause = f"no mesh of yours is at NATS_URL, and those that are running use {', '.join(map(str, running))}"
+    else:
+        cause = f"no mesh of yours is running, and there is no {usual}"
+    raise TaskyardError("invalid_input", f"Name the mesh's data folder with --data DIR: {cause}.")
+
+
+def add_key(path: Path, caller: str) -> tuple[str, ApiKey]:
+    """The key itself, which is stored nowhere, and its entry."""
+    if not subjects.is_caller(caller):
+        message = f"{caller[:140]!r} cannot name a caller. Use up to 128 characters, with no space, dot, * or >."
+        raise TaskyardError("invalid_input", message)
+    key = PREFIX + secrets.token_hex(24)
+    entry = ApiKey(caller, digest(key), datetime.now(UTC).isoformat(timespec="seconds"))
+    with _changing(path) as keys:
+        keys.append(entry)
+    return key, entry
+
+
+def revoke_key(path: Path, key_id: str) -> None:
+    with _changing(path) as keys:
+        kept = [key for key in keys if key.id != key_id.strip().lower()]
+        if len(kept) == len(keys):
+            raise TaskyardError("not_found", f"{path} has no key with that id. `taskyard api-key list` shows the ids.")
+        keys[:] = kept
+
+
+@contextlib.contextmanager
+def _changing(path: Path) -> Iterator[list[ApiKey]]:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with path.with_name(f"{path.name}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            keys = read_keys(path) if path.exists() else []
+            yield keys
+            write_whole(path, msgspec.json.format(msgspec.json.encode(KeyFile(1, keys))) + b"\n")
+    except OSError as error:
+        raise TaskyardError("invalid_input", f"Cannot write {path}: {error.strerror}.") from None

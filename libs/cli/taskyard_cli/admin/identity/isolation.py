@@ -1,0 +1,145 @@
+"""Checks that a NATS server keeps the accounts that a secure mesh needs, by sending a message across each border."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import nats
+from nats.aio.client import Client as Connection
+from nats.aio.msg import Msg
+
+from taskyard.bus import catalog, streams
+from taskyard.bus.connection import settle
+from taskyard.bus.jetstream import EXPECTED_SEQUENCE
+from taskyard.bus.login import load_login
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
+from taskyard_cli.admin.identity.accounts import Grants, acknowledgements, agent_grants, caller_grants
+
+_SETTLE_SECONDS = 0.3
+_NEVER_STORED = {EXPECTED_SEQUENCE: str(2**60)}
+"""With this, a stream refuses the message, so the check leaves nothing behind."""
+_SERVICE_SUBJECTS = {"auditor": acknowledgements(streams.JOURNAL, "auditor"), "scoper": [catalog.PINS]}
+"""What a service may lack and still seem to work."""
+
+
+def identities_in(folder: Path) -> list[str]:
+    """Those whose credentials are in a folder, and whose accounts or permissions can be checked."""
+    names = {path.stem for path in folder.iterdir()}
+    return sorted(name for name in names if name.startswith(("caller-", "agent-")) or name in _SERVICE_SUBJECTS)
+
+
+async def faults_in_accounts(settings: Settings, identities: list[str]) -> dict[str, list[str]]:
+    """For each of these identities, what is wrong with its account."""
+    limit = asyncio.Semaphore(16)
+
+    async def check(identity: str) -> list[str]:
+        try:
+            async with limit, _connection(settings, identity) as outside:
+                if identity in _SERVICE_SUBJECTS:
+                    return await _check_service(inside, outside, _SERVICE_SUBJECTS[identity])
+                return await _check(inside, outside, *identity.split("-", 1))
+        except TaskyardError as error:
+            return [error.message]
+
+    async with _connection(settings, "planner") as inside:
+        return dict(zip(identities, await asyncio.gather(*map(check, identities)), strict=True))
+
+
+async def _check_service(inside: Connection, service: Connection, needed: list[str]) -> list[str]:
+    """It shares the mesh's account, so only its permissions can refuse these subjects."""
+    mark = uuid.uuid4().hex
+    subscriptions = {subject: await inside.subscribe(_concrete(subject, mark)) for subject in needed}
+    await settle(inside)
+    await asyncio.sleep(_SETTLE_SECONDS)
+    for subject in needed:
+        await service.publish(_concrete(subject, mark), headers=_NEVER_STORED)
+    await settle(service)
+    await asyncio.sleep(_SETTLE_SECONDS)
+    await settle(inside)
+    return [f"It lacks {subject}." for subject, heard in subscriptions.items() if not heard.pending_msgs]
+
+
+async def _check(inside: Connection, outside: Connection, kind: str, name: str) -> list[str]:
+    mark = uuid.uuid4().hex
+    # It reads as a roll call and as a cancel that concern nobody, and as no task or pull at all.
+    body = encode({"inbox": mark, "key": mark, "run": mark, "batch": mark})
+    grants_of = caller_grants if kind == "caller" else agent_grants
+    own, others = grants_of(name), grants_of(f"not-{mark[:8]}")
+    own_inbox = (subjects.caller_inbox if kind == "caller" else subjects.service_inbox)(name)
+    answered, pulled = f"{own_inbox}.{mark}.ack", f"{own_inbox}.{mark}.pull"
+    arrived: list[str] = []
+
+    async def note(message: Msg) -> None:
+        if message.data == body:
+            arrived.append(message.subject)
+        if message.data == body and message.subject in own.pulls:
+            for _ in range(2):
+                await message.respond(body)
+
+    async def note_answer(message: Msg) -> None:
+        arrived.append(message.subject)
+
+    def concrete(subject: str) -> str:
+        return _concrete(subject, mark)
+
+    def outward(grants: Grants) -> list[str]:
+        return [*grants.sends, *grants.calls, *grants.pulls]
+
+    going, coming = ({*outward(own), *outward(others)}, {*own.hears, *others.hears})
+    if kind == "agent":
+        # Another consumer's acknowledgement, which a grant of the second form lets through if it is too short.
+        going.add(f"$JS.ACK.{streams.STEPS}.not-{mark[:8]}.{streams.STEPS}.{name}.*.*.*")
+    subscriptions = [await inside.subscribe(concrete(subject), cb=note) for subject in going]
+    subscriptions.append(await inside.subscribe(answered, cb=note_answer))
+    for subject in (*map(concrete, coming), pulled):
+        await outside.subscribe(subject, cb=note)
+    await asyncio.gather(settle(inside), settle(outside))
+    await asyncio.sleep(_SETTLE_SECONDS)  # In a cluster, interest takes a moment to spread.
+    for subject in going:
+        reply = pulled if subject in own.pulls else answered if subject in own.calls else ""
+        await outside.publish(concrete(subject), body, reply, _NEVER_STORED)
+    for subject in coming:
+        await inside.publish(concrete(subject), body)
+    await asyncio.gather(settle(inside), settle(outside))
+    await asyncio.sleep(_SETTLE_SECONDS)
+    for subscription in subscriptions:
+        await subscription.unsubscribe()
+
+    if answered in arrived:
+        return ["It shares the mesh's account, where it could write to any stream. Give it an account of its own."]
+    needed = {*outward(own), *own.hears}
+    faults = [f"It lacks {subject}." for subject in sorted(needed) if concrete(subject) not in arrived]
+    faults += (
+        f"It can use others' subjects, such as {s}."
+        for s in sorted((going | coming) - needed)
+        if concrete(s) in arrived
+    )
+    if own.pulls and not faults and arrived.count(pulled) < 2:
+        faults.append(f"{own.pulls[0]} must be exported with the response type stream.")
+    return faults
+
+
+def _concrete(subject: str, mark: str) -> str:
+    return subject.replace("*", mark).replace(">", mark)
+
+
+@contextlib.asynccontextmanager
+async def _connection(settings: Settings, identity: str) -> AsyncIterator[Connection]:
+    async def ignore(_: Exception) -> None:
+        """Refusals are what is being looked for."""
+
+    servers = [server.strip() for server in settings.nats_url.split(",")]
+    options = load_login(settings, identity).options()
+    try:
+        connection = await nats.connect(servers, error_cb=ignore, allow_reconnect=False, no_echo=True, **options)
+    except (OSError, nats.errors.Error) as error:
+        raise TaskyardError("denied", f"{identity} cannot connect: {error}.") from None
+    try:
+        yield connection
+    finally:
+        await connection.close()

@@ -1,0 +1,1 @@
+"""Commands for the operator of a mesh: credentials, keys and backups."""

@@ -1,0 +1,32 @@
+"""`taskyard backup`: copies a running mesh to one file."""
+
+import sys
+
+import uvloop
+
+from taskyard_cli.admin.backups.archive import writing
+from taskyard_cli.admin.backups.saving import save
+from taskyard_cli.commands.arguments import Parser, settings_of
+from taskyard_cli.display.output import print_json, say
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.interrupts import interrupt_on_stop
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("backup", caller=False)
+    parser.epilog = "It reads NATS_URL as the planner, and the audit under --data or at TASKYARD_AUDIT_DATABASE."
+    parser.add_argument("file", metavar="FILE", help="a new file, or - for standard output")
+    parser.add_data("the auditor's folder")
+    parser.add_argument("--no-audit", action="store_true", help="leave out the audit and its key")
+    options = parser.parse_args(argv)
+    if options.file == "-" and (options.json or sys.stdout.isatty()):
+        parser.error("with -, standard output is the backup. Redirect it, use no terminal, and leave out --json")
+    settings = settings_of(options)
+    interrupt_on_stop()
+    with writing(options.file) as archive:
+        contents = uvloop.run(save(archive, settings, audit=not options.no_audit))
+    if options.json:
+        print_json(contents)
+    else:
+        say(f"Backed up {contents}. The backup holds secrets, so keep it private.")
+    return SUCCESS

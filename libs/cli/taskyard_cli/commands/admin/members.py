@@ -1,0 +1,60 @@
+"""What `taskyard caller` and `taskyard agent` both do."""
+
+import asyncio
+from typing import Literal
+
+from taskyard import Client, TaskyardError
+from taskyard_cli.admin.identity.registry import Registry
+from taskyard_cli.admin.identity.withdrawing import withdraw
+from taskyard_cli.commands.arguments import Parser, settings_of
+from taskyard_cli.display.output import print_json, say
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.local.server.reloading import wait_until_loaded
+
+
+def manage(kind: Literal["caller", "agent"], argv: list[str]) -> int:
+    parser = Parser(kind, caller=False)
+    parser.epilog = (
+        "Adding a name again gives the same credentials, and rotate gives new ones. A removed name is not issued again."
+    )
+    actions = ("add", "rotate", "remove", "list", *(("forget",) if kind == "agent" else ()))
+    parser.add_argument("action", choices=actions)
+    parser.add_argument("name", nargs="?", metavar="NAME")
+    parser.add_data()
+    options = parser.parse_intermixed_args(argv)
+    if (options.name is None) != (options.action == "list"):
+        parser.error("list takes no NAME, and the others take one")
+    registry = Registry(settings_of(options).data)
+    answer: object
+    if options.action == "list":
+        answer, text = {f"{kind}s": registry.names(kind)}, "\n".join(registry.names(kind))
+    elif options.action == "forget":
+        asyncio.run(_forget(options.name))
+        answer, text = {"forgotten": options.name}, f"The tools of {options.name} are out of the catalog."
+    elif options.action == "remove":
+        if not withdraw(registry, kind, options.name):
+            raise TaskyardError("not_found", f"{registry.folder} has no {kind} {options.name!r}.")
+        answer = {"removed": options.name}
+        text = f"{options.name} can connect no more, and that name will not be issued again."
+    else:
+        add = registry.add_caller if kind == "caller" else registry.add_agent
+        issued = registry.rotate(kind, options.name) if options.action == "rotate" else add(options.name)
+        answer = fields = {"user": issued.user, "password": issued.password, "inbox_prefix": issued.inbox_prefix}
+        text = "\n".join(f"{name:<14}{value}" for name, value in fields.items())
+        if registry.is_split:  # The file is in a volume, out of its user's reach.
+            text += "\n\nFor taskyard and its Client: save the output of --json, and name that file in NATS_CREDS."
+        else:
+            text += f"\n\nFor taskyard and its Client: export NATS_CREDS={registry.path(f'{kind}-{options.name}')}"
+    changed = options.action in ("add", "rotate", "remove") and registry.accounts_file.exists()
+    if changed and not wait_until_loaded(registry.accounts_file) and not options.json:
+        say("No secure `taskyard up` is running here. A server of your own needs two reloads to see this.")
+    if options.json:
+        print_json(answer)
+    else:
+        print(text)
+    return SUCCESS
+
+
+async def _forget(agent: str) -> None:
+    async with Client() as client:
+        await client._control("forget", agent=agent)

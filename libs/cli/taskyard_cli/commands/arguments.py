@@ -1,0 +1,55 @@
+"""What the commands' options have in common."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from taskyard.config.settings import Settings, load_settings
+from taskyard_cli.display.text import plain
+from taskyard_cli.exits import USAGE
+from taskyard_cli.main import COMMANDS
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, *, json: bool = True, caller: bool = True) -> None:
+        super().__init__(prog=f"taskyard {command}", description=COMMANDS[command], allow_abbrev=False)
+        if json:
+            self.add_argument("--json", action="store_true", help="print JSON")
+        if caller:
+            self.add_argument("--caller", metavar="NAME", help="who to speak as (default: TASKYARD_CALLER, or local)")
+
+    def add_demo(self) -> None:
+        self.add_argument("--demo", action="store_true", help="use sample data in place of the providers")
+
+    def add_data(self, what: str = "the data folder") -> None:
+        self.add_argument("--data", type=_folder, metavar="DIR", help=f"{what} (default: TASKYARD_DATA, or .taskyard)")
+
+    def add_owner(self) -> None:
+        self.add_argument("--owner", metavar="NAME", help="for operators: the caller whose task it is")
+
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        self.exit(USAGE, f"{self.prog}: {plain(message[:500])}\n")
+
+
+def settings_of(options: argparse.Namespace) -> Settings:
+    """The settings, with any `--demo`, `--data` and `--policy` in place of their variables."""
+    given = {name: value for name in ("demo", "data", "policy") if (value := getattr(options, name, None))}
+    return load_settings().model_copy(update=given)
+
+
+def _folder(text: str) -> Path:
+    # A shell leaves the ~ of --data=~/mesh as it is.
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isascii() and text.isdigit() and len(text) < 20 and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least:,} to {most:,}")
+        return int(text)
+
+    return parse

@@ -1,0 +1,34 @@
+"""`taskyard dead-letters`: the messages that were given up on."""
+
+import asyncio
+from typing import Any
+
+from taskyard import Client
+from taskyard_cli.commands.arguments import Parser
+from taskyard_cli.display.output import json_text, print_json
+from taskyard_cli.display.text import plain
+from taskyard_cli.exits import SUCCESS
+
+_FIELDS = ("service", "caller", "task_id", "step", "reason")
+
+
+def main(argv: list[str]) -> int:
+    options = Parser("dead-letters").parse_args(argv)
+    reply = asyncio.run(_fetch(options.caller))
+    if options.json:
+        print_json(reply)
+    else:
+        print("\n\n".join(map(_describe, reply["dead_letters"])) or "No dead letters.")
+    return SUCCESS
+
+
+async def _fetch(caller: str | None) -> dict[str, Any]:
+    async with Client(caller=caller) as client:
+        return await client._object("dead-letters")
+
+
+def _describe(letter: dict[str, Any]) -> str:
+    lines = [f"{name:<9}{plain(str(letter[name]))}" for name in _FIELDS if letter.get(name)]
+    if letter.get("body") is not None:
+        lines.append(f"{'body':<9}{json_text(letter['body'])}")
+    return "\n".join(lines)

@@ -1,0 +1,77 @@
+"""`taskyard serve`: runs services in this process."""
+
+import logging
+import os
+from collections import Counter
+from pathlib import Path
+
+from taskyard import Agent, TaskyardError
+from taskyard.config.settings import Settings, load_settings
+from taskyard.contract.errors import did_you_mean
+from taskyard.runtime import host
+from taskyard.runtime.service import Service
+from taskyard.telemetry import logs
+from taskyard_cli import plugins
+from taskyard_cli.admin import features
+from taskyard_cli.commands.arguments import Parser
+from taskyard_cli.exits import SUCCESS, exit_code_of_error
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("serve", json=False, caller=False)
+    parser.add_argument(
+        "targets", nargs="+", metavar="NAME|FILE|FOLDER", help="a service's name, a Python file, or YAML manifests"
+    )
+    parser.add_demo()
+    options = parser.parse_intermixed_args(argv)
+    if options.demo:
+        os.environ["DEMO_MODE"] = "1"
+    settings = load_settings()
+    logs.configure_logs(settings.log_level, settings.log_format)
+    try:
+        _serve(options.targets, settings)
+    except TaskyardError as error:
+        if not logs.is_json(settings.log_format):
+            raise
+        logging.getLogger(__name__).error("%s", error)
+        return exit_code_of_error(error.code)
+    return SUCCESS
+
+
+def _serve(targets: list[str], settings: Settings) -> None:
+    services = [_as_service(found) for target in targets for found in _resolve(target)]
+    name, count = Counter(service.name for service in services).most_common(1)[0]
+    if count > 1:
+        raise TaskyardError("invalid_input", f"{name} is given {count} times. Start one process for each replica.")
+    # A collector expects every line of a container's JSON log to be JSON.
+    quiet = logs.is_container_log() and logs.is_json(settings.log_format)
+    host.serve(services, settings, lambda name: None if quiet else print(f"serving {name}", flush=True))
+
+
+def _resolve(target: str) -> list[Service | Agent]:
+    entries = plugins.services()
+    if target in entries:
+        features.check_installed(target)
+        try:
+            found = entries[target].load()
+        except ImportError as error:
+            raise TaskyardError("unavailable", f"Cannot load {target} from {entries[target].value}: {error}.") from None
+        if callable(found):
+            found = found()
+        if not isinstance(found, Service | Agent):
+            raise TaskyardError("invalid_input", f"{entries[target].value} gives neither a Service nor an Agent.")
+        return [found]
+    if not os.path.exists(target):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        hint = did_you_mean(target, entries) or f" The services are: {', '.join(entries)}."
+        raise TaskyardError("invalid_input", f"{target[:200]!r} is not a service, a file or a folder.{hint}")
+    from taskyard.agent.loading import load_agents
+
+    return list(load_agents(Path(target)))
+
+
+def _as_service(found: Service | Agent) -> Service:
+    if isinstance(found, Service):
+        return found
+    from taskyard.agent.worker import as_service
+
+    return as_service(found)

@@ -1,0 +1,1 @@
+"""Commands that send, inspect and steer tasks."""

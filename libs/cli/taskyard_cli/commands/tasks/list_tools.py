@@ -1,0 +1,39 @@
+"""`taskyard list-tools`: the catalog."""
+
+import asyncio
+from typing import Any
+
+from taskyard import Client
+from taskyard_cli.commands.arguments import Parser, settings_of
+from taskyard_cli.display.output import print_json, print_table
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.interrupts import interrupt_on_stop
+from taskyard_cli.local.mesh import reachable_mesh
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("list-tools")
+    parser.epilog = "Like `run`, it asks the mesh at NATS_URL, or a temporary one if that is not set."
+    parser.add_demo()
+    options = parser.parse_args(argv)
+    settings = settings_of(options)
+    interrupt_on_stop()
+    with reachable_mesh(settings) as url:
+        tools = asyncio.run(_tools(url, options.caller))
+    if options.json:
+        print_json({"tools": tools})
+    else:
+        tools.sort(key=lambda tool: (tool["agent"], tool["capabilities"], -tool["priority"]))
+        print_table(("CAPABILITY", "TOOL", "AGENT", "SCOPE", "RISK", "INPUT"), map(_row, tools))
+    return SUCCESS
+
+
+async def _tools(url: str, caller: str | None) -> list[dict[str, Any]]:
+    async with Client(url, caller=caller) as client:
+        return await client.tools()
+
+
+def _row(tool: dict[str, Any]) -> tuple[str, ...]:
+    schema = tool["input_schema"]
+    fields = (name if name in schema.get("required", ()) else f"{name}?" for name in schema.get("properties", ()))
+    return ", ".join(tool["capabilities"]), tool["name"], tool["agent"], tool["scope"], tool["risk"], ", ".join(fields)

@@ -1,0 +1,75 @@
+"""`taskyard replay`: rebuilds a Result from the journal, in this process."""
+
+import asyncio
+
+import msgspec
+
+from taskyard import Client, Result, TaskyardError
+from taskyard.bus import jetstream, streams
+from taskyard.bus.connection import UnavailableError
+from taskyard.contract import subjects
+from taskyard.journal.event import Event
+from taskyard.journal.result import result_of
+from taskyard.journal.state import State, fold
+from taskyard.journal.store import Journal, restore
+from taskyard_cli.commands.arguments import Parser
+from taskyard_cli.display.output import say
+from taskyard_cli.display.result import print_task
+from taskyard_cli.exits import SUCCESS
+
+_SECONDS = 120
+"""The journal's readers wait for NATS for ever, which suits a service and not a command."""
+
+
+class _Reply(msgspec.Struct):
+    events: list[Event] = []
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("replay")
+    parser.add_argument("task_id", metavar="ID", help="the task's id")
+    parser.add_owner()
+    options = parser.parse_args(argv)
+    client = Client(caller=options.caller)
+    owner = client.caller if options.owner is None else options.owner
+    if not subjects.is_caller(owner):
+        parser.error(f"--owner: {owner!r} cannot name a caller")
+    if not 0 < len(options.task_id) <= 128 or options.task_id.encode(errors="ignore").decode() != options.task_id:
+        parser.error("an id is text of 1 to 128 characters")
+    print_task(asyncio.run(_replay(client, owner, options.task_id)), as_json=options.json, owner=owner)
+    return SUCCESS
+
+
+async def _replay(client: Client, owner: str, task_id: str) -> Result:
+    try:
+        async with client, asyncio.timeout(_SECONDS):
+            read = _from_stream if await _may_read_stream(client, owner, task_id) else _from_planner
+            state = await read(client, owner, task_id)
+    except TimeoutError:
+        raise UnavailableError(f"The journal of task {task_id!r} could not be read within {_SECONDS} s.") from None
+    if state is None:
+        causes = "A task that is queued or was rejected has none, and finished ones expire."
+        raise TaskyardError("not_found", f"{owner} has no journal for a task {task_id!r}. {causes}")
+    return result_of(state, secrets=owner == client.caller)
+
+
+async def _may_read_stream(client: Client, owner: str, task_id: str) -> bool:
+    try:
+        await jetstream.get_last(client._bus, streams.JOURNAL, subjects.journal(owner, task_id))
+    except (UnavailableError, jetstream.RefusedError):
+        return False
+    return True
+
+
+async def _from_stream(client: Client, owner: str, task_id: str) -> State | None:
+    journal = Journal(client._bus, owner, task_id)
+    await journal.read()
+    return journal.state()
+
+
+async def _from_planner(client: Client, owner: str, task_id: str) -> State | None:
+    events = (await client._reply(_Reply, "get", task_id=task_id, owner=owner, events=True)).events
+    if any("secrets" in msgspec.json.decode(event.data).get("refs", {}) for event in events):
+        say("warning: Events hold no secret values, so those are masked. `taskyard status` shows a secret output.")
+    entries = [await restore(client._bus, event, secrets=False) for event in events]
+    return fold(owner, task_id, entries) if entries else None

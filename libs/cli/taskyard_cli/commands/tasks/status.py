@@ -1,0 +1,87 @@
+"""`taskyard status`: one task, or the whole mesh."""
+
+import argparse
+import asyncio
+import contextlib
+from datetime import datetime
+
+from taskyard import Client, TaskyardError
+from taskyard.contract.result import TaskSummary
+from taskyard_cli.client.mesh_status import MeshStatus, mesh_status
+from taskyard_cli.commands.arguments import Parser
+from taskyard_cli.display.output import print_json, print_table, say
+from taskyard_cli.display.result import print_task
+from taskyard_cli.display.text import one_line
+from taskyard_cli.display.watch import watch
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.interrupts import interrupt_on_stop
+
+_RECENT = 10
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("status")
+    parser.add_argument("task_id", nargs="?", metavar="ID", help="a task's id")
+    parser.add_owner()
+    parser.add_argument("--watch", action="store_true", help="show the services every 2 s, until Ctrl-C")
+    options = parser.parse_args(argv)
+    if not options.watch:
+        asyncio.run(_show(options))
+        return SUCCESS
+    if options.task_id is not None or options.owner is not None:
+        parser.error("--watch shows the services, and takes no ID or --owner. `taskyard tail ID` follows a task")
+    interrupt_on_stop()
+    with contextlib.suppress(KeyboardInterrupt):  # That is how watching is meant to end.
+        asyncio.run(_watch(options))
+    return SUCCESS
+
+
+async def _watch(options: argparse.Namespace) -> None:
+    async with Client(caller=options.caller) as client:
+        await watch(client, as_json=options.json)
+
+
+async def _show(options: argparse.Namespace) -> None:
+    async with Client(caller=options.caller) as client:
+        await (_show_mesh if options.task_id is None else _show_task)(client, options)
+
+
+async def _show_task(client: Client, options: argparse.Namespace) -> None:
+    result = await client.get(options.task_id, owner=options.owner)
+    print_task(result, as_json=options.json, owner=options.owner or client.caller)
+
+
+async def _show_mesh(client: Client, options: argparse.Namespace) -> None:
+    mesh = await mesh_status(client)
+    tasks = await _recent_tasks(client, mesh, options.owner)
+    if options.json:
+        print_json({"services": mesh.services, "demo": mesh.demo, "tasks": tasks})
+        return
+    if mesh.demo:
+        print("Demo mode: answers come from sample data.\n")
+    services = ((s.name, len(s.replicas), "-" if s.backlog is None else s.backlog) for s in mesh.services)
+    print_table(("SERVICE", "REPLICAS", "BACKLOG"), services)
+    if tasks:
+        print()
+        print_table(("TASK", "CALLER", "STATUS", "STARTED", "TEXT"), map(_task_row, tasks))
+    elif tasks is not None:
+        print("\nNo tasks yet.")
+
+
+async def _recent_tasks(client: Client, mesh: MeshStatus, owner: str | None) -> list[TaskSummary] | None:
+    """None if the auditor, which keeps the list, cannot say. The services matter most at just such a time."""
+    if not any(service.name == "auditor" and service.replicas for service in mesh.services):
+        say("warning: No auditor is up, so recent tasks cannot be listed.")
+        return None
+    try:
+        return (await client.list(owner=owner)).tasks[:_RECENT]
+    except TaskyardError as error:
+        if error.code != "unavailable":
+            raise
+        say(f"warning: Recent tasks cannot be listed. {error}")
+        return None
+
+
+def _task_row(task: TaskSummary) -> tuple[str, ...]:
+    started = datetime.fromisoformat(task.started_at).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    return task.task_id, task.caller, task.status, started, one_line(task.text or "-", 50)

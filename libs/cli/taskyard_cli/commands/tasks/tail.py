@@ -1,0 +1,62 @@
+"""`taskyard tail`: follows one task's events, or all of a caller's."""
+
+import argparse
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+
+from taskyard import Client, TaskyardError
+from taskyard.bus.connection import settle
+from taskyard.contract import subjects
+from taskyard_cli.commands.arguments import Parser
+from taskyard_cli.display.events import event_line
+from taskyard_cli.display.output import print_json, say
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.interrupts import interrupt_on_stop
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("tail")
+    parser.add_argument(
+        "task_id", nargs="?", metavar="ID", help="follow this task from its start. Without it: all of yours, from now"
+    )
+    parser.add_owner()
+    options = parser.parse_args(argv)
+    if options.owner is not None and options.task_id is None:
+        parser.error("--owner needs a task's ID")
+    interrupt_on_stop()
+    with contextlib.suppress(KeyboardInterrupt):  # That is how following is meant to end.
+        asyncio.run(_tail(options))
+    return SUCCESS
+
+
+async def _tail(options: argparse.Namespace) -> None:
+    async with Client(caller=options.caller) as client:
+        everything = options.task_id is None
+        async for event in _all_events(client) if everything else _events(client, options.task_id, options.owner):
+            if options.json:
+                print_json(event)
+            else:
+                print(event_line(event, with_task=everything), flush=True)
+
+
+async def _events(client: Client, task_id: str, owner: str | None) -> AsyncIterator[dict[str, Any]]:
+    # `events` would wait for ever for a planner, and says nothing of a rejected task.
+    result = await client.get(task_id, owner=owner)
+    if result.status == "rejected":
+        raise TaskyardError("invalid_task", f"The task was rejected, so it has no events. {result.answer}")
+    async for event in client.events(task_id, owner=owner):
+        yield event
+
+
+async def _all_events(client: Client) -> AsyncIterator[dict[str, Any]]:
+    connection = client._bus.nats
+    subscription = await connection.subscribe(f"{subjects.events(client.caller, '')}*")
+    await settle(connection)
+    say(f"Following the tasks of {client.caller}. Ctrl-C stops.")
+    async for message in subscription.messages:
+        for event in msgspec.json.decode(message.data):
+            yield event

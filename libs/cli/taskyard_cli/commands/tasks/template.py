@@ -1,0 +1,169 @@
+"""`taskyard template`: registers, lists, runs and removes named plans."""
+
+import argparse
+import asyncio
+import math
+import re
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from taskyard import Client, TaskyardError
+from taskyard.config.files import decode_text, parse_document, read_document
+from taskyard.contract.manifest import squash
+from taskyard_cli.client.follow import follow_on_screen
+from taskyard_cli.commands.arguments import Parser
+from taskyard_cli.display.output import json_text, print_json, print_table
+from taskyard_cli.display.result import print_result
+from taskyard_cli.display.text import one_line
+from taskyard_cli.exits import SUCCESS, exit_code_of_status
+from taskyard_cli.interrupts import interrupt_on_stop
+
+_ACTIONS = {
+    # What each takes, how few and how many words that is, and its options.
+    "register": ("FILE|-", 1, 1, ("shared",)),
+    "save": ("NAME TASK_ID [PARAMETER[=STEP.INPUT]...]", 2, math.inf, ("shared", "description")),
+    "list": ("[NAME]", 0, 1, ()),
+    "run": ("NAME [PARAMETER=VALUE...]", 1, math.inf, ("task_id", "dry_run")),
+    "remove": ("NAME", 1, 1, ("shared",)),
+}
+_YES_NO = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_EXAMPLES = {"integer": "12", "number": "1234.5", "boolean": "true", "array": '["a", "b"]', "object": '{"a": 1}'}
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("template")
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "\n".join(f"taskyard template {action} {takes}" for action, (takes, *_) in _ACTIONS.items())
+    parser.add_argument("action", choices=_ACTIONS)
+    parser.add_argument("words", nargs="*", default=[], metavar="WORD", help="see below")
+    parser.add_argument("--shared", action="store_true", help="for operators: the template that everyone may run")
+    parser.add_argument("--description", metavar="TEXT", help="for save: what the template does")
+    parser.add_argument("--task-id", metavar="ID", help="for run: the same id again gives the same Result")
+    parser.add_argument("--dry-run", action="store_true", help="for run: plan and route, and call no tool")
+    options = parser.parse_intermixed_args(argv)
+    takes, least, most, allowed = _ACTIONS[options.action]
+    if not least <= len(options.words) <= most:
+        parser.error(f"{options.action} takes {takes}")
+    for option in ("shared", "description", "task_id", "dry_run"):
+        if getattr(options, option) and option not in allowed:
+            parser.error(f"{options.action} takes no --{option.replace('_', '-')}")
+    document = _document(options.words[0]) if options.action == "register" else {}
+    client = Client(caller=options.caller)
+    interrupt_on_stop()
+    return asyncio.run(_act(client, options, document))
+
+
+async def _act(client: Client, options: argparse.Namespace, document: dict[str, Any]) -> int:
+    name, *rest = options.words or [None]
+    answer: object
+    async with client:
+        if options.action == "run":
+            return await _run(client, name, rest, options)
+        if options.action == "remove":
+            await client.remove_template(name, shared=options.shared)
+            answer, templates = {"removed": name}, None
+        elif options.action == "list":
+            templates = await client.templates(name)
+            answer = {"templates": templates}
+        elif options.action == "register":
+            templates = [answer := await client.register_template(document, shared=options.shared)]
+        else:
+            about = {"description": options.description, "shared": options.shared}
+            templates = [answer := await client.save_template(name, rest[0], _chosen(rest[1:]), **about)]
+    if options.json:
+        print_json(answer)
+    elif templates is None:
+        print(f"Removed {name}.")
+    elif name is None:
+        print_table(("TEMPLATE", "SHARED", "PARAMETERS", "DESCRIPTION"), map(_row, templates))
+    else:
+        _show(templates[0])
+    return SUCCESS
+
+
+async def _run(client: Client, name: str, words: list[str], options: argparse.Namespace) -> int:
+    (template,) = await client.templates(name)
+    values: dict[str, Any] = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals or key in values:
+            problem = f"{key[:100]} is given twice" if equals else "A parameter is given as NAME=VALUE, with no spaces"
+            raise TaskyardError("invalid_input", f"{problem}. `taskyard template list {name}` shows them.")
+        values[key] = _converted(key, text, template["parameters"].get(key, {}).get("type", "string"))
+    task_id = uuid.uuid4().hex if options.task_id is None else options.task_id
+    task = await client.fill_template(name, values) | {"task_id": task_id, "dry_run": options.dry_run}
+    result = await follow_on_screen(client, task, task_id, as_json=options.json)
+    print_result(result, as_json=options.json, owner=client.caller)
+    return exit_code_of_status(result.status)
+
+
+def _converted(name: str, text: str, kind: str) -> Any:
+    """The planner checks the type. This only reads the text, and shows it in no error, since it may be a secret."""
+    if kind == "string":
+        return text
+    text = text.strip()
+    if kind == "boolean" and text.lower() in _YES_NO:
+        return _YES_NO[text.lower()]
+    if kind in ("integer", "number") and _NUMBER.fullmatch(text) and math.isfinite(float(text)):
+        return int(text) if _INTEGER.fullmatch(text) else float(text)
+    try:
+        if kind in ("array", "object"):
+            return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        pass
+    raise TaskyardError("invalid_input", f"The parameter {name} must be of type {kind}, such as {_EXAMPLES[kind]}.")
+
+
+def _chosen(words: list[str]) -> dict[str, list[str]]:
+    chosen: dict[str, list[str]] = {}
+    for word in words:
+        name, _, place = word.partition("=")
+        chosen.setdefault(name, []).append(place or name)
+    return chosen
+
+
+def _document(source: str) -> dict[str, Any]:
+    if source == "-":
+        document = parse_document(decode_text(sys.stdin.buffer.read(), "Standard input"), "Standard input")
+    else:
+        document = read_document(Path(source))
+    match document:
+        case {"templates": [only]}:  # What `list NAME --json` prints.
+            document = only
+        case list():
+            document = {"steps": document}
+    if not isinstance(document, dict):
+        raise TaskyardError(
+            "invalid_input", f"{source} is not a template, which has `steps` and may have `parameters`."
+        )
+    if source != "-" and "name" not in map(squash, document):
+        document["name"] = Path(source).stem
+    return document
+
+
+def _row(template: dict[str, Any]) -> tuple[str, ...]:
+    names = (f"{name}?" if "default" in each else name for name, each in template["parameters"].items())
+    return template["name"], "yes" if template["shared"] else "", ", ".join(names), template["description"]
+
+
+def _show(template: dict[str, Any]) -> None:
+    title = template["name"] + (" (shared)" if template["shared"] else "")
+    print(one_line(f"{title}: {template['description']}" if template["description"] else title), end="\n\n")
+    if template["parameters"]:
+        rows = (
+            (name, each["type"], json_text(each["default"]) if "default" in each else "required", each["description"])
+            for name, each in template["parameters"].items()
+        )
+        print_table(("PARAMETER", "TYPE", "DEFAULT", "DESCRIPTION"), rows)
+        print()
+    steps = (
+        (step["id"], step.get("capability", "(task)"), json_text(step.get("task") or step.get("input", {})))
+        for step in template["steps"]
+    )
+    print_table(("STEP", "CAPABILITY", "INPUT"), steps)
