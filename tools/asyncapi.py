@@ -22,8 +22,8 @@ from taskyard.contract.result import BlobRef, Result, Status, TaskPage
 from taskyard.contract.task import Task
 from taskyard.journal.event import CONTENT_TYPE, Event
 from taskyard.journal.facts import EVENT_TYPES
-from taskyard_auditor.checkup import Verdict
-from taskyard_auditor.query import Page, Query
+from taskyard_auditor.query.chain_check import Verdict
+from taskyard_auditor.query.messages import Page, Query
 from taskyard_planner.api import control, template_verbs
 from taskyard_planner.templates.template import Template
 

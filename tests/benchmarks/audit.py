@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from taskyard_auditor.folder import Folder
-from taskyard_auditor.postgres import SETTING, Server
-from taskyard_auditor.store import Store
+from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.postgres import SETTING, Server
+from taskyard_auditor.storage.store import Store
 from tests.postgres import running_postgres
 from tests.unit.auditor.journal import Run, message
 

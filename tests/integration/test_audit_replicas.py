@@ -7,8 +7,8 @@ import pytest
 
 from taskyard.contract import subjects
 from taskyard.security.keys import AUDIT_KEY, create_key, write_whole
-from taskyard_auditor.folder import Folder
-from taskyard_auditor.postgres import SETTING
+from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.postgres import SETTING
 from tests.integration.test_auditor import append, ask, bus  # noqa: F401
 from tests.mesh import Mesh, Process, eventually
 from tests.postgres import PASSWORD, running_postgres, sql

@@ -1,10 +1,12 @@
 """What installed packages add: services and commands, found without importing them."""
 
 import os
+from collections.abc import Callable
 from importlib import metadata
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, Literal
 
 OPTIONAL = {
     "model-agent": "TASKYARD_MODEL",
@@ -26,6 +28,12 @@ def wanted_services() -> list[str]:
 
 def commands() -> dict[str, metadata.EntryPoint]:
     return _group("taskyard.commands")
+
+
+def policy_function(name: Literal["load", "explain"]) -> Callable[..., Any]:
+    """One of the scoper's own functions, so that a policy file means here what it will mean there."""
+    function: Callable[..., Any] = _group("taskyard.policy")[name].load()
+    return function
 
 
 def version() -> str:

@@ -17,10 +17,10 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.runtime.service import Node
 from taskyard.telemetry import tracing
-from taskyard_auditor import chain
-from taskyard_auditor.postgres import SETTING
-from taskyard_auditor.records import UNREADABLE_ERRORS, JournalMessage
-from taskyard_auditor.store import Store
+from taskyard_auditor.chain import seals
+from taskyard_auditor.chain.records import UNREADABLE_ERRORS, JournalMessage
+from taskyard_auditor.storage.postgres import SETTING
+from taskyard_auditor.storage.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Intake:
         self._traced: set[tracing.Trace] = set()
         """The tasks that have their span for the latest block."""
         self._stopping = False
-        self._audit = chain.fingerprint(store.public_key)
+        self._audit = seals.fingerprint(store.public_key)
         lease = node.settings.lease_seconds
         self._consumer = Consumer(
             node.bus, streams.JOURNAL, CONSUMER, self._handle, slots=_SLOTS, lease=lease, create=self._create

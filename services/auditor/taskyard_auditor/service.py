@@ -13,14 +13,15 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ListRequest
 from taskyard.contract.result import TaskPage
 from taskyard.runtime.service import Node, Service
-from taskyard_auditor import database, export, tasks
-from taskyard_auditor.approvals import Approvals
-from taskyard_auditor.checkup import Checkup, Verdict
-from taskyard_auditor.folder import Folder, public_pem
 from taskyard_auditor.intake import Intake
-from taskyard_auditor.lock import sole_writer
-from taskyard_auditor.query import Page, Query
-from taskyard_auditor.store import Store
+from taskyard_auditor.query import export, tasks
+from taskyard_auditor.query.approvals import Approvals
+from taskyard_auditor.query.chain_check import Checkup, Verdict
+from taskyard_auditor.query.messages import Page, Query
+from taskyard_auditor.storage import database
+from taskyard_auditor.storage.folder import Folder, public_pem
+from taskyard_auditor.storage.lock import sole_writer
+from taskyard_auditor.storage.store import Store
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

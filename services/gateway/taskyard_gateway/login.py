@@ -8,8 +8,8 @@ from starlette.datastructures import Headers
 
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.subjects import LOCAL_CALLER
 from taskyard.security import api_keys
-from taskyard.security.policy import LOCAL_CALLER
 from taskyard_gateway.mesh_access import MeshAccess
 from taskyard_gateway.oidc import Issuer, StrangerError, WrongKeyError
 from taskyard_gateway.settings import GatewaySettings

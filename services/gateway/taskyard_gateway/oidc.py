@@ -14,8 +14,8 @@ import jwt
 
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.subjects import LOCAL_CALLER
 from taskyard.security.api_keys import digest
-from taskyard.security.policy import LOCAL_CALLER
 from taskyard_gateway.rates import Rates
 from taskyard_gateway.settings import LOOPBACK_HOSTS, GatewaySettings, host_name
 

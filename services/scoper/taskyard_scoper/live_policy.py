@@ -8,7 +8,7 @@ from pathlib import Path
 from taskyard.contract.errors import TaskyardError
 from taskyard.runtime.service import Node
 from taskyard.security.keys import write_whole
-from taskyard.security.policy import Policy, default_policy, load_policy
+from taskyard_scoper.policy import Policy, default_policy, load_policy
 
 log = logging.getLogger(__name__)
 

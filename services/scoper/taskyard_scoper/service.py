@@ -8,6 +8,7 @@ import msgspec
 from taskyard.bus import blobs, streams
 from taskyard.contract import subjects
 from taskyard.contract.messages import (
+    ExplainReply,
     ExplainRequest,
     PolicyDecision,
     Role,
@@ -17,10 +18,11 @@ from taskyard.contract.messages import (
     StepToScope,
 )
 from taskyard.runtime.service import Node, Service
-from taskyard.security import decisions, tokens
-from taskyard.security.policy import Policy, default_policy
+from taskyard.security import tokens
+from taskyard_scoper import decisions
 from taskyard_scoper.live_policy import LivePolicy
 from taskyard_scoper.pins import PinPublisher
+from taskyard_scoper.policy import Policy, default_policy
 from taskyard_scoper.signer import Signer
 
 
@@ -42,10 +44,10 @@ class Scoper:
             policy = default_policy(secure=True)
         return Role(operator=policy.is_operator(request.caller))
 
-    async def explain(self, request: ExplainRequest) -> dict[str, list[decisions.Explanation]]:
+    async def explain(self, request: ExplainRequest) -> ExplainReply:
         policy = self.policy.current
         caller, given, scopes = request.caller, request.input, request.scopes
-        return {"tools": [decisions.explain(policy, caller, tool, given, scopes) for tool in request.tools]}
+        return ExplainReply([decisions.explain(policy, caller, tool, given, scopes) for tool in request.tools])
 
     async def _verdict(self, policy: Policy, request: ScopeRequest, step: StepToScope) -> PolicyDecision:
         ceiling = policy.rule_for(request.caller).budget

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pytest
 
-from taskyard_auditor.command import main
-from taskyard_auditor.folder import Folder
-from taskyard_auditor.store import Store
+from taskyard_auditor.commands.audit import main
+from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.store import Store
 from tests.unit.auditor.journal import Run, message
 
 

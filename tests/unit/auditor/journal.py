@@ -10,7 +10,7 @@ from taskyard.contract.result import Approval, PlanStep, Spent, Status
 from taskyard.contract.task import Budget
 from taskyard.journal import facts
 from taskyard.journal.event import Event
-from taskyard_auditor.records import JournalMessage
+from taskyard_auditor.chain.records import JournalMessage
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736"

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from taskyard.contract.messages import encode
 from taskyard.contract.spreadsheet import safe_cell
 from taskyard.journal import facts
-from taskyard_auditor import export, sources
-from taskyard_auditor.query import Query
-from taskyard_auditor.verify import verify_lines
+from taskyard_auditor.commands import sources
+from taskyard_auditor.query import export
+from taskyard_auditor.query.messages import Query
+from taskyard_auditor.storage.verify import verify_lines
 from tests.unit.auditor.journal import Run, message
 
 
@@ -133,5 +134,5 @@ def test_ctrl_c_exits_with_2_as_in_every_command(filled, audit, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("taskyard_auditor.sources.lines_of", interrupt)
+    monkeypatch.setattr("taskyard_auditor.commands.sources.lines_of", interrupt)
     assert audit("export").code == 2

@@ -12,11 +12,12 @@ import sqlalchemy as sa
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredRequest, ListRequest
 from taskyard.security.keys import AUDIT_KEY, create_key, write_whole
-from taskyard_auditor import database, tasks
-from taskyard_auditor.chain import BrokenError
-from taskyard_auditor.folder import Folder
-from taskyard_auditor.postgres import SETTING, Server
-from taskyard_auditor.store import Store
+from taskyard_auditor.chain.seals import BrokenError
+from taskyard_auditor.query import tasks
+from taskyard_auditor.storage import database
+from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.postgres import SETTING, Server
+from taskyard_auditor.storage.store import Store
 from tests.mesh import eventually_sync
 from tests.postgres import PASSWORD, running_postgres, sql
 from tests.unit.auditor.journal import NOON, Run, message

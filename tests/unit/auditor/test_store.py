@@ -11,9 +11,9 @@ from alembic.script import ScriptDirectory
 
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
-from taskyard_auditor import database, migrations, schema
-from taskyard_auditor.chain import BrokenError
-from taskyard_auditor.store import Store
+from taskyard_auditor.chain.seals import BrokenError
+from taskyard_auditor.storage import database, migrations, schema
+from taskyard_auditor.storage.store import Store
 from tests.unit.auditor.journal import Run, message
 
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredRequest, ListRequest, encode
 from taskyard.contract.result import TaskSummary
-from taskyard_auditor import tasks
-from taskyard_auditor.records import read_message
-from taskyard_auditor.summary import Summary
+from taskyard_auditor.chain.records import read_message
+from taskyard_auditor.query import tasks
+from taskyard_auditor.storage.summary import Summary
 from tests.unit.auditor.journal import NOON, TRACE_ID, Run, message
 
 

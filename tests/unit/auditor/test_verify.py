@@ -9,11 +9,11 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard_auditor import chain
-from taskyard_auditor.chain import BrokenError
-from taskyard_auditor.folder import public_pem
-from taskyard_auditor.lines import Line, sealed_line
-from taskyard_auditor.verify import verify_lines
+from taskyard_auditor.chain import seals
+from taskyard_auditor.chain.lines import Line, sealed_line
+from taskyard_auditor.chain.seals import BrokenError
+from taskyard_auditor.storage.folder import public_pem
+from taskyard_auditor.storage.verify import verify_lines
 from tests.unit.auditor.journal import Run, message
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
@@ -21,10 +21,10 @@ OTHER_KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
 
 
 def exported(blocks: list[list[str]], forged_block: int | None = None) -> list[str]:
-    head = chain.first_head(KEY, 0)
+    head = seals.first_head(KEY, 0)
     lines: list[Line] = []
     for number, bodies in enumerate(blocks, 1):
-        block = chain.seal_block(OTHER_KEY if forged_block and number >= forged_block else KEY, head, bodies, 0)
+        block = seals.seal_block(OTHER_KEY if forged_block and number >= forged_block else KEY, head, bodies, 0)
         lines += [Line(head.position + 1 + i, body, block.hashes[i]) for i, body in enumerate(bodies)]
         lines[-1] = lines[-1]._replace(seal=block.seal.text)
         head = block.head
@@ -141,7 +141,7 @@ def test_another_key_is_named_as_the_cause(filled, audit, tmp_path):
     (tmp_path / "other.pub").write_text(public_pem(OTHER_KEY.public_key()))
     verified = audit("verify", "--key", "other.pub")
     assert verified.code == 2
-    assert f"and not by {chain.fingerprint(OTHER_KEY.public_key())}" in verified.out
+    assert f"and not by {seals.fingerprint(OTHER_KEY.public_key())}" in verified.out
 
 
 def test_the_export_of_a_database_that_lost_its_tail_does_not_verify(filled, sql, audit, tmp_path):

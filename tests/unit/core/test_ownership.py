@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from taskyard.contract.manifest import Manifest, Risk, squash
 from taskyard.contract.ownership import admit, find_owners
-from taskyard.security.policy import Policy
+from taskyard_scoper.policy import Policy
 
 RISKS = get_args(Risk)
 AGENTS = st.sampled_from(["a", "b", "c"])

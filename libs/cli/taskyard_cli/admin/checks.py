@@ -15,7 +15,6 @@ from taskyard.contract.errors import did_you_mean
 from taskyard.contract.manifest import squash
 from taskyard.contract.ownership import KeptOut
 from taskyard.security import keys
-from taskyard.security.policy import load_policy
 from taskyard_cli import plugins
 from taskyard_cli.admin.identity.isolation import faults_in_accounts, identities_in
 from taskyard_cli.admin.identity.registry import Registry
@@ -205,7 +204,8 @@ def _keys(settings: Settings) -> Finding:
 def _policy(settings: Settings) -> Finding:
     if settings.policy is None:
         return "ok", "None is set, so on a mesh started here every caller has every scope."
-    return "ok", f"{settings.policy}, with {counted(len(load_policy(settings.policy).callers), 'caller')}"
+    policy = plugins.policy_function("load")(settings.policy)
+    return "ok", f"{settings.policy}, with {counted(len(policy.callers), 'caller')}"
 
 
 def _embeddings(settings: Settings) -> Finding:

@@ -1,7 +1,7 @@
 """What the services say to each other. Unknown fields are ignored, so that versions can be mixed in an upgrade."""
 
 import hashlib
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -154,6 +154,21 @@ class ExplainRequest(Message):
     input: dict[str, Any] | None = None
     scopes: list[list[str]] = []
     task_id: str = ""
+
+
+class Explanation(Struct):
+    """What the policy would do if a caller used a tool, and why."""
+
+    tool: str
+    agent: str
+    outcome: Literal["runs", "waits", "denied", "blocked"]
+    reasons: list[str]
+    ceiling: Budget | None
+    policy: str
+
+
+class ExplainReply(Struct):
+    tools: list[Explanation]
 
 
 # planner and agents

@@ -25,6 +25,8 @@ ROLL_CALL = "taskyard.rollcall"
 CATALOG_CHANGED = "taskyard.catalog"
 
 MESH_SERVICES = ("planner", "router", "scoper", "auditor")
+LOCAL_CALLER = "local"
+"""The caller that the owner of a mesh speaks as."""
 
 _CALLER = re.compile(r"[^\s.*>]{1,128}")
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")

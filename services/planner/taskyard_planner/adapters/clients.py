@@ -12,6 +12,7 @@ from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.manifest import Manifest, ToolRef
 from taskyard.contract.messages import (
     ExplainRequest,
+    Explanation,
     Message,
     PolicyDecision,
     PreviousTask,
@@ -24,7 +25,6 @@ from taskyard.contract.messages import (
 )
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
-from taskyard.security.decisions import Explanation
 from taskyard.telemetry import tracing
 from taskyard_planner.adapters import spans
 from taskyard_planner.engine.inputs import Authorize

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from taskyard.contract import subjects
 from taskyard.contract.manifest import Manifest, squash
-from taskyard.contract.messages import ExplainRequest, encode
+from taskyard.contract.messages import ExplainRequest, Explanation, encode
 from taskyard.contract.prompt import MODEL_AGENT
-from taskyard.security.decisions import Explanation
 from taskyard_planner.model.prompt import by_capability
 
 _TOOLS_AT_ONCE = 200

@@ -14,9 +14,8 @@ from taskyard.bus.login import GATEWAY, Credentials, caller_identity, parse_cred
 from taskyard.config.files import read_text
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.subjects import MESH_SERVICES
+from taskyard.contract.subjects import LOCAL_CALLER, MESH_SERVICES
 from taskyard.security import keys
-from taskyard.security.policy import LOCAL_CALLER
 from taskyard_cli.admin.identity.accounts import accounts
 from taskyard_cli.admin.identity.removed import RemovedNames
 

@@ -10,8 +10,8 @@ from taskyard import Client
 from taskyard.config.files import parse_document
 from taskyard.config.settings import load_settings
 from taskyard.contract.manifest import Manifest, tools_named
-from taskyard.security import decisions
-from taskyard.security.policy import Policy, load_policy
+from taskyard.contract.messages import Explanation
+from taskyard_cli import plugins
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json
 from taskyard_cli.display.text import one_line
@@ -38,7 +38,7 @@ def main(argv: list[str]) -> int:
     given = parse_document(options.input, "--input") if options.input else None
     if options.input and not isinstance(given, dict):
         parser.error("--input takes a JSON object")
-    draft = load_policy(options.policy) if options.policy else None
+    draft = plugins.policy_function("load")(options.policy) if options.policy else None
     interrupt_on_stop()
     with reachable_mesh(load_settings()) as url:
         found = asyncio.run(_explain(Client(url, caller=options.caller), options.who, options.tool, given, draft))
@@ -56,11 +56,12 @@ def main(argv: list[str]) -> int:
 
 
 async def _explain(
-    client: Client, caller: str, name: str, given: dict[str, Any] | None, draft: Policy | None
-) -> list[decisions.Explanation]:
+    client: Client, caller: str, name: str, given: dict[str, Any] | None, draft: object | None
+) -> list[Explanation]:
     async with client:
         if draft is None:
             reply = await client._object("explain", owner=caller, tool=name, input=given)
-            return msgspec.convert(reply["tools"], list[decisions.Explanation])
+            return msgspec.convert(reply["tools"], list[Explanation])
         catalog = msgspec.convert(await client.tools(), list[Manifest])
-    return [decisions.explain(draft, caller, tool, given) for tool in tools_named(name, catalog)]
+    explain = plugins.policy_function("explain")
+    return [explain(draft, caller, tool, given) for tool in tools_named(name, catalog)]

@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 
 from taskyard.bus.login import GATEWAY
 from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.security.policy import load_policy
 from taskyard.telemetry import logs
 from taskyard_cli import plugins
 from taskyard_cli.admin import features
@@ -59,7 +58,7 @@ def main(argv: list[str]) -> int:
     if settings.policy and options.no_policy:
         parser.error("--no-policy cannot go with TASKYARD_POLICY. Unset that")
     if settings.policy:
-        load_policy(settings.policy)
+        plugins.policy_function("load")(settings.policy)
     replicas = dict.fromkeys(plugins.wanted_services(), 1) | {GATEWAY: int(options.http_port is not None)}
     replicas |= dict(options.scale)
     http_ports = _http_ports(options.http_port, replicas[GATEWAY], options.port)

@@ -14,7 +14,7 @@ from taskyard.config.settings import Settings, load_settings
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.manifest import squash
 from taskyard.contract.parsing import parse_task
-from taskyard.security.policy import load_policy
+from taskyard_cli import plugins
 from taskyard_cli.client.task_source import DOCUMENTS, Source, body_of, read_task, read_task_file
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json
@@ -79,7 +79,8 @@ def _check(name: str, settings: Settings) -> str:
     task = read_task_file(path)
     if isinstance(task, dict) and path.suffix.lower() in DOCUMENTS:
         if {"callers", "operators"} & set(map(squash, task)):
-            return f"a policy with {counted(len(load_policy(path).callers), 'caller')}"
+            policy = plugins.policy_function("load")(path)
+            return f"a policy with {counted(len(policy.callers), 'caller')}"
         if is_manifest(read_document(path)):
             return _check_agents(path)
     return _check_task(task, settings)

@@ -1,7 +1,7 @@
 import threading
 
-from taskyard_auditor import checkup
-from taskyard_auditor.checkup import Checkup
+from taskyard_auditor.query import chain_check
+from taskyard_auditor.query.chain_check import Checkup
 from tests.mesh import eventually
 from tests.unit.auditor.journal import Run, message
 
@@ -25,8 +25,8 @@ async def test_a_verdict_is_kept_and_says_how_far_it_reached(filled):
 
 
 async def test_the_next_check_finds_an_old_event_that_was_changed(filled, sql, monkeypatch):
-    monkeypatch.setattr(checkup, "_REST_SECONDS", 0)
-    monkeypatch.setattr(checkup, "_REST_PER_WALK", 0)
+    monkeypatch.setattr(chain_check, "_REST_SECONDS", 0)
+    monkeypatch.setattr(chain_check, "_REST_PER_WALK", 0)
     own = Checkup(filled)
     assert (await settled(own)).verified
     sql("UPDATE events SET body = replace(body, 'bob', 'eve') WHERE position = 9")
@@ -36,7 +36,7 @@ async def test_the_next_check_finds_an_old_event_that_was_changed(filled, sql, m
 
 
 async def test_a_long_walk_is_shared_and_ends_with_the_service(filled, monkeypatch):
-    monkeypatch.setattr(checkup, "_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(chain_check, "_WAIT_SECONDS", 0.01)
     walks = []
 
     def endless(engine, folder, key, reached):
@@ -44,7 +44,7 @@ async def test_a_long_walk_is_shared_and_ends_with_the_service(filled, monkeypat
         while not threading.Event().wait(0.005):
             reached(5)
 
-    monkeypatch.setattr(checkup, "verify_database", endless)
+    monkeypatch.setattr(chain_check, "verify_database", endless)
     own = Checkup(filled)
 
     async def under_way():

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from taskyard_auditor.chain import BrokenError
+from taskyard_auditor.chain.seals import BrokenError
 
 _MARK = ',"auditposition":'
 _FILTERED = ',"auditfiltered":true}'

@@ -9,14 +9,15 @@ from sqlalchemy import Engine
 
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
-from taskyard_auditor import heads, times
-from taskyard_auditor.chain import BrokenError
-from taskyard_auditor.folder import Folder
-from taskyard_auditor.lines import Line, filtered_line, sealed_line
-from taskyard_auditor.query import PAGE_BYTES, Page, Query
-from taskyard_auditor.records import storable
-from taskyard_auditor.schema import blocks, events
-from taskyard_auditor.verify import check_columns, check_counts, sealed_events
+from taskyard_auditor import times
+from taskyard_auditor.chain.lines import Line, filtered_line, sealed_line
+from taskyard_auditor.chain.records import storable
+from taskyard_auditor.chain.seals import BrokenError
+from taskyard_auditor.query.messages import PAGE_BYTES, Page, Query
+from taskyard_auditor.storage import heads
+from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.schema import blocks, events
+from taskyard_auditor.storage.verify import check_columns, check_counts, sealed_events
 
 _SCAN_ROWS = 100_000
 """Filters have no index, which would slow every write. So a page looks at only this many rows, and is never late."""

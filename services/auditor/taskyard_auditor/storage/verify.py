@@ -7,13 +7,13 @@ import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from sqlalchemy import Connection, Engine
 
-from taskyard_auditor import heads
-from taskyard_auditor.chain import BrokenError, Seal, check_signature, read_seal
-from taskyard_auditor.folder import Folder
-from taskyard_auditor.lines import read_line
-from taskyard_auditor.records import UNREADABLE_ERRORS, read_event
-from taskyard_auditor.schema import blocks, events
-from taskyard_auditor.verifier import Verifier
+from taskyard_auditor.chain.lines import read_line
+from taskyard_auditor.chain.records import UNREADABLE_ERRORS, read_event
+from taskyard_auditor.chain.seals import BrokenError, Seal, check_signature, read_seal
+from taskyard_auditor.chain.verifier import Verifier
+from taskyard_auditor.storage import heads
+from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.schema import blocks, events
 
 _DERIVED = ("id", "time", "caller", "task_id", "type", "tool")
 _ON_FIRST_LINE = "The head on the first line"

@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, Engine
 
 from taskyard.contract.errors import TaskyardError
-from taskyard_auditor import postgres, schema
-from taskyard_auditor.folder import Folder
+from taskyard_auditor.storage import postgres, schema
+from taskyard_auditor.storage.folder import Folder
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ def upgrade(connection: Connection) -> None:
     from alembic.config import Config
 
     configuration = Config(attributes={"connection": connection})
-    configuration.set_main_option("script_location", "taskyard_auditor:migrations")
+    configuration.set_main_option("script_location", "taskyard_auditor.storage:migrations")
     command.upgrade(configuration, "head")
 
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from taskyard import TaskyardError
 from taskyard.contract.manifest import ToolRef
-from taskyard.security.decisions import covers, rule
-from taskyard.security.policy import Policy, default_policy, load_policy
+from taskyard_scoper.decisions import covers, rule
+from taskyard_scoper.policy import Policy, default_policy, load_policy
 
 OPEN = default_policy(secure=False)
 SHELL = ToolRef(name="shell", agent="box", capabilities=["run", "exec"], scope="shell:run")

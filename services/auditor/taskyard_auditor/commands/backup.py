@@ -11,9 +11,9 @@ import msgspec
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import TaskyardError
 from taskyard.security.keys import read_key, write_whole
-from taskyard_auditor import database, heads, postgres, schema
-from taskyard_auditor.chain import read_seal
-from taskyard_auditor.folder import Folder, parse_public_key, public_pem
+from taskyard_auditor.chain.seals import read_seal
+from taskyard_auditor.storage import database, heads, postgres, schema
+from taskyard_auditor.storage.folder import Folder, parse_public_key, public_pem
 
 _KEY, _STATE = "audit/audit.key", "audit/audit.json"
 _ROWS = 500

@@ -13,13 +13,15 @@ from taskyard.config.settings import load_settings
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.messages import encode
 from taskyard.journal.facts import EVENT_TYPES
-from taskyard_auditor import database, sources, times
-from taskyard_auditor.chain import BrokenError, Seal
-from taskyard_auditor.folder import Folder, parse_public_key
-from taskyard_auditor.query import Query
-from taskyard_auditor.records import UNREADABLE
-from taskyard_auditor.spreadsheet import write_csv
-from taskyard_auditor.verify import verify_database, verify_lines
+from taskyard_auditor import times
+from taskyard_auditor.chain.records import UNREADABLE
+from taskyard_auditor.chain.seals import BrokenError, Seal
+from taskyard_auditor.commands import sources
+from taskyard_auditor.commands.spreadsheet import write_csv
+from taskyard_auditor.query.messages import Query
+from taskyard_auditor.storage import database
+from taskyard_auditor.storage.folder import Folder, parse_public_key
+from taskyard_auditor.storage.verify import verify_database, verify_lines
 
 _TYPES = [name.removeprefix("taskyard.") for name in (*EVENT_TYPES.values(), UNREADABLE)]
 _EXAMPLE = """Who let a tool run, with what input, under which policy:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from taskyard.journal import facts
 from taskyard.telemetry.tracing import parse_trace
-from taskyard_auditor.records import NUL_STAND_IN, UNREADABLE_ERRORS, Record, exact_subject, storable
+from taskyard_auditor.chain.records import NUL_STAND_IN, UNREADABLE_ERRORS, Record, exact_subject, storable
 
 _TEXT_CHARS = 200
 _INDEXED_CHARS = 256

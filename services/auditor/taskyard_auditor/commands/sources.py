@@ -11,9 +11,10 @@ from pathlib import Path
 import msgspec
 
 from taskyard.client.client import Client
-from taskyard_auditor import database, export
-from taskyard_auditor.folder import Folder
-from taskyard_auditor.query import Page, Query
+from taskyard_auditor.query import export
+from taskyard_auditor.query.messages import Page, Query
+from taskyard_auditor.storage import database
+from taskyard_auditor.storage.folder import Folder
 
 Fetch = Callable[[Query], Page]
 

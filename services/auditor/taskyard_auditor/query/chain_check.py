@@ -5,10 +5,11 @@ import time
 
 from msgspec import Struct
 
-from taskyard_auditor import database, times
-from taskyard_auditor.chain import BrokenError
-from taskyard_auditor.store import Store
-from taskyard_auditor.verify import verify_database
+from taskyard_auditor import times
+from taskyard_auditor.chain.seals import BrokenError
+from taskyard_auditor.storage import database
+from taskyard_auditor.storage.store import Store
+from taskyard_auditor.storage.verify import verify_database
 
 _REST_SECONDS = 60
 _REST_PER_WALK = 20

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from taskyard_auditor.chain import ORIGIN, BrokenError, Seal, link, read_seal
+from taskyard_auditor.chain.seals import ORIGIN, BrokenError, Seal, link, read_seal
 
 _SIGNATURE_EVERY = 256
 """A signature vouches for every seal before it, so most are checked only to find the first that is wrong."""

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import TaskyardError
 from taskyard.security.keys import AUDIT_KEY, create_key, read_key, sync_folder, write_whole
-from taskyard_auditor.chain import Seal, read_seal
-from taskyard_auditor.postgres import Server
+from taskyard_auditor.chain.seals import Seal, read_seal
+from taskyard_auditor.storage.postgres import Server
 
 
 class Folder:

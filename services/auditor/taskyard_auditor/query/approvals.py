@@ -7,10 +7,10 @@ import sqlalchemy as sa
 from sqlalchemy import Engine
 
 from taskyard_auditor import times
-from taskyard_auditor.database import in_lists
-from taskyard_auditor.records import UNREADABLE_ERRORS
-from taskyard_auditor.schema import events, tasks
-from taskyard_auditor.summary import Progress
+from taskyard_auditor.chain.records import UNREADABLE_ERRORS
+from taskyard_auditor.storage.database import in_lists
+from taskyard_auditor.storage.schema import events, tasks
+from taskyard_auditor.storage.summary import Progress
 
 _waiting = sa.select(tasks.c.run, tasks.c.progress).where(tasks.c.status == "waiting")
 _questions = sa.select(events.c.id, events.c.time, events.c.body).where(

@@ -24,10 +24,10 @@ from taskyard.config.files import read_document
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Risk, squash
+from taskyard.contract.subjects import LOCAL_CALLER
 from taskyard.contract.task import Budget
 
 EVERYONE = "*"
-LOCAL_CALLER = "local"
 _BLOCKLIST = ("rm -rf", "rm -fr", "rm -r -f", "rm -f -r", "reset --hard", "drop table")
 
 

@@ -4,9 +4,9 @@ import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from sqlalchemy import Connection
 
-from taskyard_auditor import schema
-from taskyard_auditor.chain import BrokenError, Seal, check_signature, link, read_seal
-from taskyard_auditor.folder import Folder
+from taskyard_auditor.chain.seals import BrokenError, Seal, check_signature, link, read_seal
+from taskyard_auditor.storage import schema
+from taskyard_auditor.storage.folder import Folder
 
 IN_DATABASE = "The head in the database"
 

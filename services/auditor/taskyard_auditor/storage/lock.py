@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator
 from typing import TextIO
 
 from taskyard.contract.errors import TaskyardError
-from taskyard_auditor.folder import Folder
-from taskyard_auditor.postgres import SETTING
+from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.postgres import SETTING
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,13 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from taskyard.contract.errors import TaskyardError
-from taskyard_auditor import chain, database, heads, schema, tasks, times
-from taskyard_auditor.chain import BrokenError, Seal
-from taskyard_auditor.folder import Folder
-from taskyard_auditor.records import UNREADABLE, JournalMessage, Record, read_message
+from taskyard_auditor import times
+from taskyard_auditor.chain import seals
+from taskyard_auditor.chain.records import UNREADABLE, JournalMessage, Record, read_message
+from taskyard_auditor.chain.seals import BrokenError, Seal
+from taskyard_auditor.query import tasks
+from taskyard_auditor.storage import database, heads, schema
+from taskyard_auditor.storage.folder import Folder
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +89,7 @@ class Store:
         self.public_key = self._key.public_key()
         if not unused:
             return heads.check_end(connection, self.folder, kept, self.public_key)
-        head = chain.first_head(self._key, times.now())
+        head = seals.first_head(self._key, times.now())
         connection.execute(schema.head.delete())
         connection.execute(schema.head.insert().values(id=1, seal=head.text))
         return head
@@ -95,7 +98,7 @@ class Store:
         """Other replicas may be running, so even a chain with no events is theirs."""
         self._key = self.folder.signing_key(create=False)
         self.public_key = self._key.public_key()
-        if (own := chain.fingerprint(self.public_key)) != stored.key:
+        if (own := seals.fingerprint(self.public_key)) != stored.key:
             problem = f"{self.folder.server} is signed by the key {stored.key}, but {self.folder.private_key} is {own}."
             raise TaskyardError("conflict", f"{problem} Replicas share one key: copy it from the first.")
         if kept is None and stored.block:
@@ -113,7 +116,7 @@ class Store:
 
     def _append(self, connection: Connection, head: Seal, records: list[Record]) -> Seal:
         bodies = [record.body for record in records]
-        block = chain.seal_block(self._key, head, bodies, times.now())
+        block = seals.seal_block(self._key, head, bodies, times.now())
         positions = range(head.position + 1, block.head.position + 1)
         rows = [
             (position, record.id, record.time, record.caller, record.task_id, record.type, record.tool, digest, body)

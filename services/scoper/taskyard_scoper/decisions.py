@@ -5,14 +5,14 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Risk, ToolRef, squash, writes
-from taskyard.contract.task import Budget
-from taskyard.security.policy import EVERYONE, Limit, Policy, ToolRule
+from taskyard.contract.messages import Explanation
+from taskyard_scoper.policy import EVERYONE, Limit, Policy, ToolRule
 
 _RISKS: tuple[Risk, ...] = get_args(Risk)
 _MISSING = object()
@@ -22,15 +22,6 @@ class Ruling(NamedTuple):
     denial: Error | None
     risk: Risk
     needs_approval: bool
-
-
-class Explanation(msgspec.Struct):
-    tool: str
-    agent: str
-    outcome: Literal["runs", "waits", "denied", "blocked"]
-    reasons: list[str]
-    ceiling: Budget | None
-    policy: str
 
 
 def rule(policy: Policy, caller: str, narrowed: Sequence[Sequence[str]], tool: ToolRef, input: Any) -> Ruling:

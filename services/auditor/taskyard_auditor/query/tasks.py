@@ -11,12 +11,12 @@ from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask, ListRequest, encode
 from taskyard.contract.result import Status, TaskPage, TaskSummary
 from taskyard_auditor import times
-from taskyard_auditor.database import in_lists, writing
-from taskyard_auditor.folder import Folder
-from taskyard_auditor.query import PAGE_BYTES
-from taskyard_auditor.records import Record, storable
-from taskyard_auditor.schema import tasks
-from taskyard_auditor.summary import Summary, exact_id, run_of
+from taskyard_auditor.chain.records import Record, storable
+from taskyard_auditor.query.messages import PAGE_BYTES
+from taskyard_auditor.storage.database import in_lists, writing
+from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.schema import tasks
+from taskyard_auditor.storage.summary import Summary, exact_id, run_of
 
 _EXPIRED_TASKS = 256
 _STATUSES = get_args(Status)

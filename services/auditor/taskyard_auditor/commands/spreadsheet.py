@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Raw
 
 from taskyard.contract.spreadsheet import safe_cell
-from taskyard_auditor.chain import BrokenError
-from taskyard_auditor.records import UNREADABLE_ERRORS, read_event
+from taskyard_auditor.chain.records import UNREADABLE_ERRORS, read_event
+from taskyard_auditor.chain.seals import BrokenError
 
 _FROM_DATA = ("step", "attempt", "scope", "policy", "approved_by", "input")
 COLUMNS = ("position", "id", "time", "caller", "task_id", "type", "tool", *_FROM_DATA, "data")

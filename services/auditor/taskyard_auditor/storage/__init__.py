@@ -1,0 +1,1 @@
+"""The audit's database and files: sealing events into them, and verifying them."""
