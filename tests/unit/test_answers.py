@@ -19,7 +19,7 @@ from taskyard_cli.display.markdown import print_markdown
 from taskyard_cli.display.plain_text import to_text
 from taskyard_cli.display.result import print_answer
 from taskyard_finance import views
-from taskyard_planner.answers import artifacts, charts, conclusion
+from taskyard_planner.answers import answer, artifacts, charts
 from taskyard_planner.answers.markdown import escape
 from taskyard_websearch.views import PAGES
 from tests.unit.planner.planner import EPOCH, first_entry, tool
@@ -45,7 +45,7 @@ def finished(*steps, secrets=None):
             state.apply(EPOCH, facts.Fail(step=f"s{n}", error=output))
         else:
             state.apply(EPOCH, facts.Observe(step=f"s{n}", attempt=1, success=True, output=output, secrets=secrets))
-    state.apply(EPOCH, conclusion.conclude(state, EPOCH))
+    state.apply(EPOCH, answer.conclude(state, EPOCH))
     return state
 
 
@@ -55,7 +55,7 @@ def result(*steps):
 
 def exported(earlier):
     state = fold("me", "export", [first_entry()])
-    state.apply(EPOCH, conclusion.export(state, EPOCH, earlier))
+    state.apply(EPOCH, answer.export(state, EPOCH, earlier))
     return state
 
 

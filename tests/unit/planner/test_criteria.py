@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from taskyard.contract.task import Criteria, spell_out
-from taskyard_planner.engine.criteria import unmet
+from taskyard_planner.engine.steps.criteria import unmet
 
 OUTPUT = {"price": 0, "open": False, "name": " ", "none": None, "empty": [], "items": [{"title": "Big NEWS"}, {}]}
 

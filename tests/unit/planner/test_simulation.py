@@ -9,7 +9,7 @@ from taskyard import TaskyardError
 from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
-from taskyard_planner.engine.inheritance import Ending, inherit, subtasks_to_read
+from taskyard_planner.engine.planning.inheritance import Ending, inherit, subtasks_to_read
 from tests.unit.planner.scenarios import output_of, scenarios
 from tests.unit.planner.simulation import Simulation
 

@@ -16,7 +16,7 @@ from taskyard.contract.messages import AttemptReply, encode
 from taskyard.contract.result import Spent
 from taskyard.journal.state import State
 from taskyard_planner.engine.budget import Charge, Ledger, reservation
-from taskyard_planner.engine.retry_policy import cost_of
+from taskyard_planner.engine.steps.retry_policy import cost_of
 
 T = TypeVar("T")
 

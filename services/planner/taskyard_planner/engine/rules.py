@@ -11,11 +11,13 @@ from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.step_state import Phase, StepState
 from taskyard.telemetry.masking import scrub
-from taskyard_planner.answers import conclusion
-from taskyard_planner.engine import approvals, calls, filling, inputs, observing, repeats, secret_flow
+from taskyard_planner.answers import answer
+from taskyard_planner.engine import filling, inputs
 from taskyard_planner.engine.budget import lowest
-from taskyard_planner.engine.plan import make_plan
-from taskyard_planner.engine.retry_policy import hold_back, review
+from taskyard_planner.engine.planning.plan import make_plan
+from taskyard_planner.engine.steps import approvals, observing, spawning
+from taskyard_planner.engine.steps.retry_policy import hold_back, review
+from taskyard_planner.model import repeats, secret_flow
 
 _LARGE_INPUT_BYTES = 64 * 1024
 _BY_NAME = Choice(reason="The step names this capability.")
@@ -39,7 +41,7 @@ def resume(state: State, now: float, limits: inputs.Limits) -> Reaction:
     """All that a state still needs, for a planner that has just read it."""
     turn = _Turn(state, now, limits)
     if state.finish is None:
-        turn.decision.commands.extend(command for step in state.steps.values() for command in calls.upkeep(step))
+        turn.decision.commands.extend(command for step in state.steps.values() for command in spawning.upkeep(step))
         turn.due.extend(state.steps.values())
         turn.settle()
     if state.plan is None and state.finish is None:
@@ -72,7 +74,7 @@ class _Turn:
         self.decision.entries.append(Entry(self.now, fact))
         self.due.extend(self.state.apply(self.now, fact))
         if isinstance(fact, facts.Observe | facts.Fail) and (step := self.state.steps[fact.step]).phase is Phase.DONE:
-            self.decision.commands.extend(calls.upkeep(step))
+            self.decision.commands.extend(spawning.upkeep(step))
         if isinstance(fact, facts.Finish):
             self.decision.commands.clear()
 
@@ -82,17 +84,17 @@ class _Turn:
             case inputs.TookOver():
                 self.emit(facts.Takeover(driver=given.driver, holder=given.holder))
             case inputs.Cancelled():
-                self.emit(conclusion.cancelled(state, self.now, given.by))
+                self.emit(answer.cancelled(state, self.now, given.by))
             case inputs.Broke():
-                self.emit(conclusion.conclude(state, self.now, given.error))
+                self.emit(answer.conclude(state, self.now, given.error))
             case inputs.Planned():
                 if given.number == len(state.plans):
                     self._planned(given)
             case inputs.Concluded():
                 if given.number == len(state.plans):
-                    self.emit(conclusion.of_model(state, self.now, given))
+                    self.emit(answer.of_model(state, self.now, given))
             case inputs.Exporting():
-                self.emit(conclusion.export(state, self.now, given.earlier))
+                self.emit(answer.export(state, self.now, given.earlier))
             case inputs.Tick():
                 for step in list(state.asking.values()):
                     self._expire(step)
@@ -110,20 +112,18 @@ class _Turn:
             and (plan.question or (state.start.dry_run and not plan.faults))
         ):
             question = plan.question
-            self.emit(
-                conclusion.question(state, self.now, question) if question else conclusion.dry_run(state, self.now)
-            )
+            self.emit(answer.question(state, self.now, question) if question else answer.dry_run(state, self.now))
         while self.due and state.finish is None:
             self._advance(self.due.popleft())
         if state.finish is not None:
             return
         is_idle = state.plan is not None and state.phases[Phase.DONE] == len(state.steps)
         if is_idle and not state.is_steered:
-            self.emit(conclusion.conclude(state, self.now))
+            self.emit(answer.conclude(state, self.now))
         elif state.overdue(self.now):
             source = "budget.seconds" if state.budget.seconds == state.start.budget.seconds else "the policy's ceiling"
             message = f"The task did not finish within its budget of {state.budget.seconds:g} s ({source})."
-            self.emit(conclusion.conclude(state, self.now, Error("timeout", message)))
+            self.emit(answer.conclude(state, self.now, Error("timeout", message)))
         elif is_idle:
             self.decision.commands.append(inputs.MakePlan(len(state.plans)))
 
@@ -159,10 +159,10 @@ class _Turn:
             case inputs.Replied() if sent and step.attempt == given.attempt:
                 self._observe(step, observing.of_reply(self.state, step, given, self.limits))
             case inputs.SubTaskAsked() if sent and step.attempt == given.attempt:
-                if record := calls.on_request(self.state, step, given):
+                if record := spawning.on_request(self.state, step, given):
                     self.emit(record)
             case inputs.SubTaskWaits() | inputs.SubTaskEnded():
-                for fact in calls.on_news(self.state, step, given):
+                for fact in spawning.on_news(self.state, step, given):
                     self.emit(fact)
             case inputs.SubTaskSeen() if step.subtask and step.phase in (Phase.SENT, Phase.ASKING):
                 self._subtask_seen(step, given)
@@ -210,7 +210,7 @@ class _Turn:
             and step.tool
             and not (step.role or step.is_read_only)
         ):
-            raise TaskyardError(calls.WOULD_WRITE.code, calls.WOULD_WRITE.message)
+            raise TaskyardError(spawning.WOULD_WRITE.code, spawning.WOULD_WRITE.message)
         if obstacle := self._obstacle(step):
             raise TaskyardError(obstacle.code, obstacle.message)
         self._measure(step)

@@ -10,8 +10,8 @@ from taskyard.contract.prompt import Proposal, ProposedStep
 from taskyard.contract.references import needs_of, nested_deeper
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
-from taskyard_planner.engine import repeats
 from taskyard_planner.engine.filling import not_yet_run
+from taskyard_planner.model import repeats
 
 _ID = re.compile(r"[\w-]{1,64}")
 _MOST_STEPS = 50

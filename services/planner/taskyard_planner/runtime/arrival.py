@@ -16,7 +16,7 @@ from taskyard.journal import facts
 from taskyard.telemetry import tracing
 from taskyard.telemetry.masking import scrub
 from taskyard_planner.adapters.wakes import NewSubTask
-from taskyard_planner.engine.preflight import ToolIndex, may_hold_secret
+from taskyard_planner.engine.planning.preflight import ToolIndex, may_hold_secret
 
 DEFAULT_BUDGET = Budget(usd=5, seconds=3600)
 _CORRELATION_CHARS = 1024

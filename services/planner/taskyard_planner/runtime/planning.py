@@ -14,9 +14,9 @@ from taskyard.contract.task import Budget, Step, Task
 from taskyard.journal.state import State
 from taskyard.telemetry.masking import scrub
 from taskyard_planner.adapters import clients, thread_store
-from taskyard_planner.engine import preflight
 from taskyard_planner.engine.inputs import Concluded, Exporting, Inheritance, Planned
-from taskyard_planner.engine.plan import subtask_capabilities
+from taskyard_planner.engine.planning import preflight
+from taskyard_planner.engine.planning.plan import subtask_capabilities
 from taskyard_planner.model import prompt, rounds
 from taskyard_planner.model.validation import vet
 from taskyard_planner.runtime.context import PlannerContext, now

@@ -17,9 +17,10 @@ from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard.telemetry.masking import found_in
 from taskyard_planner.adapters import replies, spans, wakes
-from taskyard_planner.engine import calls, filling
+from taskyard_planner.engine import filling
 from taskyard_planner.engine.budget import accounts_of
 from taskyard_planner.engine.inputs import RunSubTask, SubTaskEnded, SubTaskSeen, SubTaskWaits
+from taskyard_planner.engine.steps import spawning
 from taskyard_planner.runtime.context import now
 from taskyard_planner.runtime.watching import following
 
@@ -48,7 +49,7 @@ async def run_spawned(runner: "TaskRunner", step: str, subtask: str, body: bytes
         # A retry that is rejected leaves standing whatever the sub-task before it did.
         result, read_only = ended, runner.state.steps[step].spawned[subtask].retry_of is None
     else:
-        result, read_only = result_of(ended), calls.changed_nothing(ended)
+        result, read_only = result_of(ended), spawning.changed_nothing(ended)
     unsure = isinstance(ended, State) and any(each.unsure for each in ended.work)
     runner.post(SubTaskEnded(step, subtask, result.spent, read_only, unsure))
     return result

@@ -17,8 +17,8 @@ from taskyard.contract.result import Result
 from taskyard.contract.task import MAX_ID_CHARS
 from taskyard.journal.step_state import Phase, StepState
 from taskyard.journal.store import Journal
-from taskyard_planner.engine import calls
 from taskyard_planner.engine.inputs import Send, SubTaskAsked
+from taskyard_planner.engine.steps import spawning
 from taskyard_planner.runtime import subtasks
 
 if TYPE_CHECKING:
@@ -68,15 +68,15 @@ class _Call:
         return self._runner.state.steps[self._asked.step]
 
     def _unclaimed(self) -> list[str]:
-        return calls.unclaimed_effects(self._runner.state, self._step, self._asked.execution)
+        return spawning.unclaimed_effects(self._runner.state, self._step, self._asked.execution)
 
     async def _result(self) -> Result:
         """Only routing tells whether a task writes. So one that must not is run with its writes refused."""
         asked = self._asked
         reading = msgspec.structs.replace(asked, key=f"{asked.key}-read", written_key="", read_only=True)
-        is_new = calls.find(self._runner.state, self._step, asked) is None
+        is_new = spawning.find(self._runner.state, self._step, asked) is None
         if is_new and (self._unclaimed() or reading.key in self._step.spawned_by_key):
-            if not calls.tried_to_write(result := await self._run(reading)):
+            if not spawning.tried_to_write(result := await self._run(reading)):
                 return result
             await self._until_caught_up()
         return await self._run(asked)
@@ -87,12 +87,12 @@ class _Call:
                 while self._unclaimed():
                     await self._runner.changed()
         if unclaimed := self._unclaimed():
-            conflict = calls.other_effect(self._step, unclaimed)
+            conflict = spawning.other_effect(self._step, unclaimed)
             raise TaskyardError(conflict.code, conflict.message)
 
     async def _run(self, asked: SubTaskAsked) -> Result:
         most = self._runner.context.settings.max_steps
-        if len(self._step.spawned) >= most and calls.find(self._runner.state, self._step, asked) is None:
+        if len(self._step.spawned) >= most and spawning.find(self._runner.state, self._step, asked) is None:
             raise TaskyardError("over_budget", f"One step may start {most:,} sub-tasks (TASKYARD_MAX_STEPS).")
         await self._runner.store(asked)
         subtask = self._step.spawned_by_key.get(asked.key)

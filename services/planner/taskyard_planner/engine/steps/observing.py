@@ -9,10 +9,11 @@ from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
 from taskyard.telemetry.masking import conceal, scrub, secrets_at, secrets_in
-from taskyard_planner.engine import calls, filling
-from taskyard_planner.engine.criteria import unmet
+from taskyard_planner.engine import filling
 from taskyard_planner.engine.inputs import Limits, Replied, SubTaskSeen
-from taskyard_planner.engine.retry_policy import cost_of
+from taskyard_planner.engine.steps import spawning
+from taskyard_planner.engine.steps.criteria import unmet
+from taskyard_planner.engine.steps.retry_policy import cost_of
 
 
 def of_reply(state: State, step: StepState, replied: Replied, limits: Limits) -> list[facts.StepFact]:
@@ -44,7 +45,7 @@ def of_reply(state: State, step: StepState, replied: Replied, limits: Limits) ->
     observed.output = conceal(replied.output, tool.secret, hidden)
     observed.size = replied.size
     observed.warnings = [scrub(warning, hidden) for warning in outcome.warnings]
-    if unclaimed := calls.unclaimed_effects(state, step, outcome.execution):
+    if unclaimed := spawning.unclaimed_effects(state, step, outcome.execution):
         names = ", ".join(unclaimed[:10])
         observed.warnings.append(f"Its tool ran before, and did not ask again for {names}, which may have had effects.")
     if unsure := [subtask for subtask, spawned in step.spawned.items() if spawned.unsure]:

@@ -10,9 +10,9 @@ from taskyard.contract.task import Step, Task
 from taskyard.journal.facts import EarlierSubTask, Reused
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
-from taskyard_planner.engine import calls
 from taskyard_planner.engine.filling import origin_of
 from taskyard_planner.engine.inputs import Inheritance
+from taskyard_planner.engine.steps import spawning
 from taskyard_planner.model.rounds import criteria_of
 
 
@@ -46,7 +46,7 @@ def subtasks_to_read(old: State) -> list[str]:
 def ending_of(state: State, endings: Mapping[str, Ending]) -> Ending:
     completed = state.finish is not None and state.finish.status == "completed"
     unsure = [f"{step} of sub-task {state.task_id}" for step in _unsure(state, endings)]
-    return Ending(state.task_id, completed, calls.changed_nothing(state), unsure)
+    return Ending(state.task_id, completed, spawning.changed_nothing(state), unsure)
 
 
 def is_empty_retry(state: State) -> bool:
