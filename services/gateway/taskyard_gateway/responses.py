@@ -34,7 +34,7 @@ _REFUSED = {
     "tools": _OWN_TOOLS,
     "tool_choice": _OWN_TOOLS,
     "instructions": "The operator sets the prompt, with TASKYARD_SYSTEM_PROMPT and skills.",
-    "prompt": "Send the text as input.",
+    "prompt": "SendAttempt the text as input.",
     "text": "Answers are Markdown. The response's `taskyard` field has each step's output as JSON.",
     "max_output_tokens": _BUDGET,
     "max_tool_calls": _BUDGET,

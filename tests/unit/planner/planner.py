@@ -91,7 +91,7 @@ class Planner:
         return decision.commands
 
     def rule(self, step, token="token"):
-        return self.react(inputs.Ruled(step, self.state.steps[step].turn, PolicyDecision(token=token)))
+        return self.react(inputs.Authorization(step, self.state.steps[step].turn, PolicyDecision(token=token)))
 
     def succeed(self, step, output=None):
         self.rule(step)

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from taskyard.journal import facts
-from taskyard_planner.engine import inputs
+from taskyard_planner.engine.commands import RunSubTask
 from tests.unit.planner.planner import LIMITS, public
 from tests.unit.planner.scenarios import SECRET
 
@@ -14,7 +14,7 @@ def check_command(command, journal):
     """Nothing leaves for an agent or a sub-task before its record is stored."""
     mine = [fact for _, fact in journal if getattr(fact, "step", None) == command.step]
     dispatches = [fact for fact in mine if isinstance(fact, facts.Dispatch)]
-    if isinstance(command, inputs.RunSubTask):
+    if isinstance(command, RunSubTask):
         assert [fact.subtask for fact in dispatches] == [command.subtask], "a sub-task has no dispatch"
         return
     which = (command.attempt, command.tool.name)

@@ -6,6 +6,7 @@ from taskyard.journal import facts
 from taskyard.journal.state import Entry
 from taskyard.journal.step_state import Phase
 from taskyard_planner.engine import inputs, rules
+from taskyard_planner.engine.commands import Authorize, MakePlan, RunSubTask, SendAttempt
 from tests.unit.planner import promises
 from tests.unit.planner.planner import EPOCH, LIMITS, Shadowed, as_stored, first_entry, parse, planned
 from tests.unit.planner.world import World
@@ -79,7 +80,7 @@ class Simulation:
 
     def _operate(self, step):
         approved = self.random.random() >= self.scenario.failures / 5
-        decided = inputs.Decided(step.id, step.turn, approved, "ops")
+        decided = inputs.OperatorDecided(step.id, step.turn, approved, "ops")
         if rules.can_park(self.state) and self.random.random() < 0.05:
             # The timer is overdue, and the decision gets there first.
             self._now = round(self._now + LIMITS.approval_seconds + 1, 6)
@@ -89,15 +90,15 @@ class Simulation:
 
     def _carry_out(self, command):
         match command:
-            case inputs.MakePlan():
+            case MakePlan():
                 answer = self._planned
-            case inputs.Authorize() if command.not_before > self._now:
+            case Authorize() if command.not_before > self._now:
                 return
-            case inputs.Authorize():
+            case Authorize():
                 answer = self.world.rule(command, self._now)
-            case inputs.Send():
+            case SendAttempt():
                 answer = self.world.work(command)
-            case inputs.RunSubTask():
+            case RunSubTask():
                 answer = self.world.follow(command)
         self._network.append((command, answer))
 
@@ -107,7 +108,7 @@ class Simulation:
         if fate == "repeated":
             self._network.append(message)
         if fate != "lost":
-            if not isinstance(answer, inputs.SubTaskSeen) or answer.result.finished:
+            if not isinstance(answer, inputs.SubTaskFinished) or answer.result.finished:
                 self._work = [other for other in self._work if other != command]
             self._heard.append(answer)
             self._react(answer)
@@ -129,7 +130,7 @@ class Simulation:
         if decision.entries and self.random.random() < self.scenario.crashes:
             return self._crash(self.random.randint(known, len(self.journal)))
         for command in decision.commands:
-            if isinstance(command, inputs.Send | inputs.RunSubTask):
+            if isinstance(command, SendAttempt | RunSubTask):
                 promises.check_command(command, self.journal)
         self._work += decision.commands
         return None
@@ -138,7 +139,7 @@ class Simulation:
         del self.journal[stored:]
         # Steps that were queued are still delivered, with nobody waiting for them.
         for command in self._work:
-            if isinstance(command, inputs.Send) and self.random.random() < 0.5:
+            if isinstance(command, SendAttempt) and self.random.random() < 0.5:
                 self._network.append((None, self.world.work(command)))
         self._work, self._resumed = [], False
         self.state = Shadowed(self.journal)

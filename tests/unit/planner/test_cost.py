@@ -9,6 +9,7 @@ from taskyard.contract.messages import AttemptReply, PolicyDecision
 from taskyard.journal.result import result_of
 from taskyard.journal.state import fold
 from taskyard_planner.engine import inputs, rules
+from taskyard_planner.engine.commands import Authorize
 from tests.unit.planner.planner import EPOCH, LIMITS, first_entry, parse, planned, tool
 
 SHAPES = {
@@ -33,8 +34,8 @@ def run(shape, count):
         rules.can_park(state)
         rules.next_alarm(state)
         inbox += (
-            inputs.Ruled(command.step, command.turn, PolicyDecision(token="token"))
-            if isinstance(command, inputs.Authorize)
+            inputs.Authorization(command.step, command.turn, PolicyDecision(token="token"))
+            if isinstance(command, Authorize)
             else inputs.Replied(command.step, command.attempt, AttemptReply(), 1)
             for command in commands
         )

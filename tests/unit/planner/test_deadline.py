@@ -10,7 +10,7 @@ RISKY, SAFE = {"id": "a", "capability": "risky"}, {"id": "b", "capability": "saf
 
 
 def approve(planner):
-    return planner.react(inputs.Decided("a", planner.state.steps["a"].turn, True, "ops"))
+    return planner.react(inputs.OperatorDecided("a", planner.state.steps["a"].turn, True, "ops"))
 
 
 def test_parked_time_does_not_count_against_the_deadline():

@@ -16,6 +16,7 @@ from taskyard.journal.result import result_of
 from taskyard.journal.state import Entry, fold
 from taskyard_planner.adapters import clients, thread_store
 from taskyard_planner.engine import inputs, rules
+from taskyard_planner.engine.commands import Authorize, MakePlan
 from taskyard_planner.model import prompt, rounds
 from taskyard_planner.runtime import planning
 from tests.unit.planner.planner import EPOCH, LIMITS, SETTINGS, Planner, as_stored, first_entry, tool
@@ -99,12 +100,12 @@ async def drive(journal, answer):
             return state, sent
         assert commands, "the task is stuck"
         match commands.pop(0):
-            case inputs.MakePlan(0):
+            case MakePlan(0):
                 given = await planning.first_plan(DESK, state, Task(text="Do it"), inputs.Inheritance())
-            case inputs.MakePlan():
+            case MakePlan():
                 given = await planning.steer(DESK, state, rounds.next_move(state, SETTINGS.max_model_rounds))
-            case inputs.Authorize() as ask:
-                given = inputs.Ruled(ask.step, ask.turn, PolicyDecision(token="token"))
+            case Authorize() as ask:
+                given = inputs.Authorization(ask.step, ask.turn, PolicyDecision(token="token"))
             case send:
                 sent.append(send)
                 given = answer(send)
@@ -168,7 +169,7 @@ def test_a_denial_is_no_way_round_the_next_tool_s_requirement():
     planner = Planner([{"id": "q", "capability": "query"}], tools)
 
     decision = PolicyDecision(denials=[Error("denied", "No.")], token="token")
-    planner.react(inputs.Ruled("q", planner.state.steps["q"].turn, decision))
+    planner.react(inputs.Authorization("q", planner.state.steps["q"].turn, decision))
 
     assert planner.facts(facts.Dispatch) == []
     assert "second requires fields" in planner.state.finish.error.message

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from taskyard.contract.errors import Error
-from taskyard.contract.manifest import Manifest, ToolRef
+from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import AttemptReply, PolicyDecision, RouteReply
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Result, Spent
@@ -75,7 +75,7 @@ class Hold(Struct, frozen=True):
     until: float | None = None
 
 
-class Ruled(Struct, frozen=True):
+class Authorization(Struct, frozen=True):
     step: str
     turn: int
     decision: PolicyDecision
@@ -86,7 +86,7 @@ class Ruled(Struct, frozen=True):
     """The tool as the catalog has it now, if the step needs an approval or has had one."""
 
 
-class Unfilled(Struct, frozen=True):
+class InputRefused(Struct, frozen=True):
     """In place of `Ruled`, for a large input that could not be filled in."""
 
     step: str
@@ -102,7 +102,7 @@ class Replied(Struct, frozen=True):
     size: int = 0
 
 
-class SubTaskSeen(Struct, frozen=True):
+class SubTaskFinished(Struct, frozen=True):
     step: str
     result: Result
     size: int = 0
@@ -111,7 +111,7 @@ class SubTaskSeen(Struct, frozen=True):
     known_secrets: list[str] = []
 
 
-class SubTaskAsked(Struct, frozen=True):
+class SpawnRequested(Struct, frozen=True):
     """A running tool calls `ctx.run`."""
 
     step: str
@@ -132,7 +132,7 @@ class SubTaskWaits(Struct, frozen=True):
     approvals: list[Approval]
 
 
-class SubTaskEnded(Struct, frozen=True):
+class SpawnedFinished(Struct, frozen=True):
     """Of one that a tool started."""
 
     step: str
@@ -142,7 +142,7 @@ class SubTaskEnded(Struct, frozen=True):
     unsure: bool = False
 
 
-class Decided(Struct, frozen=True):
+class OperatorDecided(Struct, frozen=True):
     step: str
     turn: int
     """The step's turn when the operator saw it, so that a decision never reaches a later question."""
@@ -155,7 +155,7 @@ class Cancelled(Struct, frozen=True):
     by: str
 
 
-class Broke(Struct, frozen=True):
+class Aborted(Struct, frozen=True):
     """The task cannot go on, for a reason that belongs to no step."""
 
     error: Error
@@ -174,69 +174,16 @@ Input = (
     Planned
     | Concluded
     | Exporting
-    | Ruled
-    | Unfilled
+    | Authorization
+    | InputRefused
     | Replied
-    | SubTaskSeen
-    | SubTaskAsked
+    | SubTaskFinished
+    | SpawnRequested
     | SubTaskWaits
-    | SubTaskEnded
-    | Decided
+    | SpawnedFinished
+    | OperatorDecided
     | Cancelled
-    | Broke
+    | Aborted
     | TookOver
     | Tick
 )
-
-
-class MakePlan(Struct, frozen=True):
-    number: int = 0
-    """How many plans the task has. After the first, a model is steering."""
-
-
-class Authorize(Struct, frozen=True):
-    step: str
-    turn: int
-    attempt: int
-    capability: str
-    tools: list[ToolRef]
-    input: bytes
-    """Empty if it is large. It is then filled in as it is sent."""
-    approved: bool
-    not_before: float = 0.0
-
-
-class Send(Struct, frozen=True):
-    """Carried out only once its dispatch is stored. With no token, it may have been sent before."""
-
-    step: str
-    attempt: int
-    tool: ToolRef
-    input: bytes
-    """As in `Authorize`."""
-    token: str | None
-
-
-class RunSubTask(Struct, frozen=True):
-    """Carried out only once its dispatch is stored. It may have been started before."""
-
-    step: str
-    subtask: str
-    body: bytes
-
-
-class FollowSubTask(Struct, frozen=True):
-    """Watch a sub-task that a tool started, whether or not the tool asks for it again."""
-
-    step: str
-    subtask: str
-
-
-class CancelSubTask(Struct, frozen=True):
-    """Carried out only once the end of its step is stored."""
-
-    subtask: str
-
-
-AfterStore = Send | RunSubTask | FollowSubTask | CancelSubTask
-Command = MakePlan | Authorize | AfterStore

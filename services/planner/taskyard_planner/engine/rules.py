@@ -14,6 +14,7 @@ from taskyard.telemetry.masking import scrub
 from taskyard_planner.answers import answer
 from taskyard_planner.engine import filling, inputs
 from taskyard_planner.engine.budget import lowest
+from taskyard_planner.engine.commands import Authorize, Command, MakePlan, RunSubTask, SendAttempt
 from taskyard_planner.engine.planning.plan import make_plan
 from taskyard_planner.engine.steps import approvals, observing, spawning
 from taskyard_planner.engine.steps.retry_policy import hold_back, review
@@ -25,7 +26,7 @@ _BY_NAME = Choice(reason="The step names this capability.")
 
 class Reaction(NamedTuple):
     entries: list[Entry]
-    commands: list[inputs.Command]
+    commands: list[Command]
 
 
 def react(state: State, given: inputs.Input, now: float, limits: inputs.Limits) -> Reaction:
@@ -45,7 +46,7 @@ def resume(state: State, now: float, limits: inputs.Limits) -> Reaction:
         turn.due.extend(state.steps.values())
         turn.settle()
     if state.plan is None and state.finish is None:
-        turn.decision.commands.append(inputs.MakePlan())
+        turn.decision.commands.append(MakePlan())
     return turn.decision
 
 
@@ -85,7 +86,7 @@ class _Turn:
                 self.emit(facts.Takeover(driver=given.driver, holder=given.holder))
             case inputs.Cancelled():
                 self.emit(answer.cancelled(state, self.now, given.by))
-            case inputs.Broke():
+            case inputs.Aborted():
                 self.emit(answer.conclude(state, self.now, given.error))
             case inputs.Planned():
                 if given.number == len(state.plans):
@@ -125,7 +126,7 @@ class _Turn:
             message = f"The task did not finish within its budget of {state.budget.seconds:g} s ({source})."
             self.emit(answer.conclude(state, self.now, Error("timeout", message)))
         elif is_idle:
-            self.decision.commands.append(inputs.MakePlan(len(state.plans)))
+            self.decision.commands.append(MakePlan(len(state.plans)))
 
     def _planned(self, planned: inputs.Planned) -> None:
         self.emit(make_plan(planned, self.state.known_secrets))
@@ -149,24 +150,26 @@ class _Turn:
     def _about_step(self, given: inputs.Input, step: StepState) -> None:
         sent = step.phase is Phase.SENT
         match given:
-            case inputs.Ruled() if step.phase is Phase.READY and step.turn == given.turn:
+            case inputs.Authorization() if step.phase is Phase.READY and step.turn == given.turn:
                 self._cap(given.decision)
                 # A dispatch that is never sent would still read as one that may have taken effect.
                 if not self.state.overdue(self.now):
                     self._ruled(step, given)
-            case inputs.Unfilled() if step.phase is Phase.READY and step.turn == given.turn:
+            case inputs.InputRefused() if step.phase is Phase.READY and step.turn == given.turn:
                 self._fail(step, given.error)
             case inputs.Replied() if sent and step.attempt == given.attempt:
                 self._observe(step, observing.of_reply(self.state, step, given, self.limits))
-            case inputs.SubTaskAsked() if sent and step.attempt == given.attempt:
+            case inputs.SpawnRequested() if sent and step.attempt == given.attempt:
                 if record := spawning.on_request(self.state, step, given):
                     self.emit(record)
-            case inputs.SubTaskWaits() | inputs.SubTaskEnded():
+            case inputs.SubTaskWaits() | inputs.SpawnedFinished():
                 for fact in spawning.on_news(self.state, step, given):
                     self.emit(fact)
-            case inputs.SubTaskSeen() if step.subtask and step.phase in (Phase.SENT, Phase.ASKING):
+            case inputs.SubTaskFinished() if step.subtask and step.phase in (Phase.SENT, Phase.ASKING):
                 self._subtask_seen(step, given)
-            case inputs.Decided() if step.phase is Phase.ASKING and step.turn == given.turn and not step.subtask:
+            case inputs.OperatorDecided() if (
+                step.phase is Phase.ASKING and step.turn == given.turn and not step.subtask
+            ):
                 if not self._expire(step):
                     approved, by, reason = given.approved, given.by, given.reason
                     self.emit(facts.ApprovalDecided(step=step.id, approved=approved, by=by, reason=reason))
@@ -218,10 +221,10 @@ class _Turn:
             subtask = filling.subtask_id(self.state.start.run, step.id)
             body = filling.subtask_body(self.state, step, self.limits.max_value_bytes)
             self.emit(facts.Dispatch(step=step.id, attempt=1, subtask=subtask))
-            self.decision.commands.append(inputs.RunSubTask(step.id, subtask, body))
+            self.decision.commands.append(RunSubTask(step.id, subtask, body))
             return
         self.decision.commands.append(
-            inputs.Authorize(
+            Authorize(
                 step.id,
                 step.turn,
                 step.attempt + 1,
@@ -276,10 +279,10 @@ class _Turn:
         limit = self.limits.max_value_bytes
         if step.subtask:
             body = filling.subtask_body(self.state, step, limit)
-            self.decision.commands.append(inputs.RunSubTask(step.id, step.subtask, body))
+            self.decision.commands.append(RunSubTask(step.id, step.subtask, body))
         elif step.tool:
             real = self._input(step)
-            self.decision.commands.append(inputs.Send(step.id, step.attempt, step.tool, real, token))
+            self.decision.commands.append(SendAttempt(step.id, step.attempt, step.tool, real, token))
 
     def _cap(self, decision: PolicyDecision) -> None:
         if (ceiling := decision.ceiling) is None:
@@ -290,7 +293,7 @@ class _Turn:
         if (budget := lowest(self.state.budget, ceiling)) != self.state.budget:
             self.emit(facts.Capped(budget=budget, policy=decision.policy))
 
-    def _ruled(self, step: StepState, ruled: inputs.Ruled) -> None:
+    def _ruled(self, step: StepState, ruled: inputs.Authorization) -> None:
         decision = ruled.decision
         hold = ruled.hold
         denials = [*decision.denials, hold.error] if hold and hold.until is None else decision.denials
@@ -319,7 +322,7 @@ class _Turn:
         self.emit(facts.Dispatch(**which, reserved=ruled.reserved, input=shown, unfilled=unfilled))
         self._send(step, decision.token)
 
-    def _ask_operator(self, step: StepState, ruled: inputs.Ruled) -> None:
+    def _ask_operator(self, step: StepState, ruled: inputs.Authorization) -> None:
         # The policy may hold a tool to be riskier than its manifest says, so a failure stops it here.
         if halted := self._halted():
             self._fail(step, halted)
@@ -329,7 +332,7 @@ class _Turn:
         except TaskyardError as error:
             self._fail(step, error.error)
 
-    def _subtask_seen(self, step: StepState, seen: inputs.SubTaskSeen) -> None:
+    def _subtask_seen(self, step: StepState, seen: inputs.SubTaskFinished) -> None:
         result = seen.result
         if result.approvals and (step.phase is Phase.SENT or result.approvals != step.approvals):
             self.emit(facts.ApprovalRequired(step=step.id, approvals=result.approvals))

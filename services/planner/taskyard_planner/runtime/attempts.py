@@ -23,7 +23,8 @@ from taskyard.journal.state import State
 from taskyard.telemetry.masking import found_in
 from taskyard_planner.adapters import clients, spans
 from taskyard_planner.engine import filling
-from taskyard_planner.engine.inputs import Authorize, Replied, Send
+from taskyard_planner.engine.commands import Authorize, SendAttempt
+from taskyard_planner.engine.inputs import Replied
 from taskyard_planner.runtime import removed_agents, tool_requests
 from taskyard_planner.runtime.wakeup import Wakeup
 
@@ -39,7 +40,7 @@ _SECRET_CHARS = 16 * 1024
 class AttemptSender:
     """Sees one attempt through. A reply can be lost, so it checks now and then that the step is still queued."""
 
-    def __init__(self, runner: "TaskRunner", send: Send) -> None:
+    def __init__(self, runner: "TaskRunner", send: SendAttempt) -> None:
         self._runner = runner
         self._context = runner.context
         self._bus = runner.context.bus

@@ -9,11 +9,12 @@ from taskyard.contract.result import Spent
 from taskyard.journal.state import State
 from taskyard_planner.adapters import clients
 from taskyard_planner.engine.budget import Charge, may_be_overspent, metered, reservation
-from taskyard_planner.engine.inputs import Authorize, Hold, Ruled
+from taskyard_planner.engine.commands import Authorize
+from taskyard_planner.engine.inputs import Authorization, Hold
 from taskyard_planner.runtime.context import PlannerContext
 
 
-async def rule(context: PlannerContext, state: State, wave: Sequence[Authorize]) -> list[Ruled]:
+async def rule(context: PlannerContext, state: State, wave: Sequence[Authorize]) -> list[Authorization]:
     decisions = await clients.authorize(context, state, wave)
     holds: dict[str, Hold] = {}
     reserved: dict[str, Spent] = {}
@@ -36,7 +37,7 @@ async def rule(context: PlannerContext, state: State, wave: Sequence[Authorize])
             elif charge.meter:
                 reserved[step] = granted
     return [
-        Ruled(
+        Authorization(
             command.step,
             command.turn,
             decision,

@@ -63,7 +63,7 @@ class Intake:
                 case wakes.Cancel():
                     await self._interject(delivery, caller, wake.task_id, inputs.Cancelled(wake.by))
                 case wakes.ApprovalDecision():
-                    decided = inputs.Decided(wake.step, wake.turn, wake.approved, wake.by, wake.reason)
+                    decided = inputs.OperatorDecided(wake.step, wake.turn, wake.approved, wake.by, wake.reason)
                     await self._interject(delivery, caller, wake.task_id, decided)
 
     async def _receive(self, arrival: Arrival) -> None:
@@ -77,7 +77,7 @@ class Intake:
             await journal.read()
             if (state := journal.state()) is None or state.driver != arrival.delivery.id:
                 return await self._reject(arrival, journal.task_id, error)
-            entries = rules.react(state, inputs.Broke(error), now(), self._context.limits).entries
+            entries = rules.react(state, inputs.Aborted(error), now(), self._context.limits).entries
             with contextlib.suppress(jetstream.ConflictError):
                 await self._append(journal, state, entries)
                 await self._close(state, journal)
@@ -152,7 +152,7 @@ class Intake:
                 try:
                     to_run, inherited, _ = await inherit(self._context, arrival, task)
                 except TaskyardError as error:
-                    first_inputs = [inputs.Broke(error.error)]
+                    first_inputs = [inputs.Aborted(error.error)]
             return await self._take_over(arrival.delivery, journal, state, first_inputs, ticket, to_run, inherited)
         ticket.give_back()
         if not is_same_task(task, state.start):
@@ -237,7 +237,7 @@ class Intake:
         delivery: Delivery,
         journal: Journal,
         state: State,
-        first_inputs: list[inputs.Input] | list[inputs.Broke],
+        first_inputs: list[inputs.Input] | list[inputs.Aborted],
         ticket: Ticket | None = None,
         task: Task | None = None,
         inherited: inputs.Inheritance | None = None,

@@ -8,7 +8,7 @@ from taskyard.contract.errors import Error
 from taskyard.contract.messages import AttemptReply, encode, step_key
 from taskyard.journal.state import State
 from taskyard_planner.adapters import mesh_status
-from taskyard_planner.engine.inputs import Send
+from taskyard_planner.engine.commands import SendAttempt
 from taskyard_planner.runtime.context import PlannerContext
 
 
@@ -22,7 +22,7 @@ async def is_forgotten(context: PlannerContext, agent: str) -> bool:
         return False
 
 
-async def outcome_of(context: PlannerContext, state: State, send: Send) -> AttemptReply:
+async def outcome_of(context: PlannerContext, state: State, send: SendAttempt) -> AttemptReply:
     """`no_tool`, unless the step is not idempotent and a replica had begun it."""
     tool = send.tool
     gone = f"{tool.agent} has been taken out of the catalog"

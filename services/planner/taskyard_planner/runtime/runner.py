@@ -21,6 +21,16 @@ from taskyard.journal.store import Journal
 from taskyard.telemetry import tracing
 from taskyard_planner.adapters import metrics, spans, wakes
 from taskyard_planner.engine import filling, inputs, rules
+from taskyard_planner.engine.commands import (
+    AfterStore,
+    Authorize,
+    CancelSubTask,
+    Command,
+    MakePlan,
+    RunSubTask,
+    SendAttempt,
+    WatchSpawned,
+)
 from taskyard_planner.model import rounds
 from taskyard_planner.runtime import authorization, planning, subtasks
 from taskyard_planner.runtime.attempts import AttemptSender
@@ -62,7 +72,7 @@ class TaskRunner:
         self._unstored: list[Entry] = [] if journal.entries else [Entry(state.started_at, state.start)]
         self._behind_unstored: list[inputs.Input] = []
         """What led to the unstored facts, to be decided again if someone else writes first."""
-        self._after_store: list[inputs.AfterStore] = []
+        self._after_store: list[AfterStore] = []
         self._store_by: float | None = None
         self._running: dict[Hashable, asyncio.Task[Any]] = {}
         self._wake = Wakeup()
@@ -130,7 +140,7 @@ class TaskRunner:
             await self._sleep()
 
     def _decide(self, *, resume: bool) -> None:
-        commands: list[inputs.Command] = []
+        commands: list[Command] = []
         try:
             while self._inbox:
                 self._behind_unstored.append(given := self._inbox.popleft())
@@ -144,7 +154,7 @@ class TaskRunner:
         else:
             self._store_by = None
 
-    def _keep(self, decision: rules.Reaction) -> list[inputs.Command]:
+    def _keep(self, decision: rules.Reaction) -> list[Command]:
         self._unstored += decision.entries
         return decision.commands
 
@@ -158,15 +168,15 @@ class TaskRunner:
         caller, task_id = self.state.caller, self.state.task_id
         self.context.node.spawn(dead_letters.keep(self.context.bus, "planner", failure.message, caller, task_id))
 
-    def _carry_out(self, commands: Sequence[inputs.Command]) -> bool:
+    def _carry_out(self, commands: Sequence[Command]) -> bool:
         """Start the questions now, and keep the rest for after the append. True if an answer should come soon."""
-        wave: dict[Hashable, inputs.Authorize] = {}
+        wave: dict[Hashable, Authorize] = {}
         asked = False
         for command in commands:
-            if isinstance(command, inputs.MakePlan):
+            if isinstance(command, MakePlan):
                 self.start(command, partial(self._make_plan, command.number))
                 asked = True
-            elif not isinstance(command, inputs.Authorize):
+            elif not isinstance(command, Authorize):
                 self._after_store.append(command)
             elif command.not_before > now() or not command.input:
                 self.start((command.step, command.turn), partial(self._authorize, [command]))
@@ -186,7 +196,7 @@ class TaskRunner:
             assert self._task is not None, "only a task's own message can drive it before it has a plan"
             self.post(await planning.first_plan(self.context, self.state, self._task, self._inherited))
 
-    async def _authorize(self, wave: list[inputs.Authorize]) -> None:
+    async def _authorize(self, wave: list[Authorize]) -> None:
         if (pause := wave[0].not_before - now()) > 0:
             await asyncio.sleep(pause)
         if wave[0].input:
@@ -196,21 +206,21 @@ class TaskRunner:
         for answer in answers:
             self.post(answer)
 
-    async def _authorize_large(self, command: inputs.Authorize) -> Sequence[inputs.Input]:
+    async def _authorize_large(self, command: Authorize) -> Sequence[inputs.Input]:
         async with self.context.large_inputs:
             try:
                 filled = filling.real_input(
                     self.state, self.state.steps[command.step], self.context.limits.max_value_bytes
                 )
             except TaskyardError as error:
-                return [inputs.Unfilled(command.step, command.turn, error.error)]
+                return [inputs.InputRefused(command.step, command.turn, error.error)]
             return await authorization.rule(self.context, self.state, [msgspec.structs.replace(command, input=filled)])
 
     async def _work(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T | None:
         try:
             return await work()
         except Exception as error:
-            self.post(inputs.Broke(self.context.node.explain(error)))
+            self.post(inputs.Aborted(self.context.node.explain(error)))
             return None
         finally:
             del self._running[key]
@@ -243,13 +253,13 @@ class TaskRunner:
         commands, self._after_store = self._after_store, []
         for command in commands if self.state.finish is None else ():
             match command:
-                case inputs.Send():
+                case SendAttempt():
                     self.start(("send", command.step, command.attempt), AttemptSender(self, command).run)
-                case inputs.RunSubTask():
+                case RunSubTask():
                     self.start(("subtask", command.step), partial(subtasks.run_declared, self, command))
-                case inputs.FollowSubTask():
+                case WatchSpawned():
                     self.start(command, partial(subtasks.run_spawned, self, command.step, command.subtask, None))
-                case inputs.CancelSubTask():
+                case CancelSubTask():
                     # Not in the background, since the task may park next, which ends all such work.
                     await subtasks.cancel(self.context.bus, self.state.caller, command.subtask)
 

@@ -19,7 +19,8 @@ from taskyard.telemetry.masking import found_in
 from taskyard_planner.adapters import replies, spans, wakes
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.budget import accounts_of
-from taskyard_planner.engine.inputs import RunSubTask, SubTaskEnded, SubTaskSeen, SubTaskWaits
+from taskyard_planner.engine.commands import RunSubTask
+from taskyard_planner.engine.inputs import SpawnedFinished, SubTaskFinished, SubTaskWaits
 from taskyard_planner.engine.steps import spawning
 from taskyard_planner.runtime.context import now
 from taskyard_planner.runtime.watching import following
@@ -30,14 +31,16 @@ if TYPE_CHECKING:
 
 async def run_declared(runner: "TaskRunner", command: RunSubTask) -> None:
     def report(result: Result) -> None:
-        runner.post(SubTaskSeen(command.step, result, len(encode(result)) if result.finished else 0))
+        runner.post(SubTaskFinished(command.step, result, len(encode(result)) if result.finished else 0))
 
     ended = await _run(runner, command.step, command.subtask, command.body, report)
     if isinstance(ended, Result) or ended.outputs == ended.shown_outputs:
         report(ended if isinstance(ended, Result) else result_of(ended))
     else:
         whole = result_of(ended, secrets=True)
-        runner.post(SubTaskSeen(command.step, result_of(ended), len(encode(whole)), whole, sorted(ended.known_secrets)))
+        runner.post(
+            SubTaskFinished(command.step, result_of(ended), len(encode(whole)), whole, sorted(ended.known_secrets))
+        )
 
 
 async def run_spawned(runner: "TaskRunner", step: str, subtask: str, body: bytes | None) -> Result:
@@ -51,7 +54,7 @@ async def run_spawned(runner: "TaskRunner", step: str, subtask: str, body: bytes
     else:
         result, read_only = result_of(ended), spawning.changed_nothing(ended)
     unsure = isinstance(ended, State) and any(each.unsure for each in ended.work)
-    runner.post(SubTaskEnded(step, subtask, result.spent, read_only, unsure))
+    runner.post(SpawnedFinished(step, subtask, result.spent, read_only, unsure))
     return result
 
 

@@ -17,7 +17,8 @@ from taskyard.contract.result import Result
 from taskyard.contract.task import MAX_ID_CHARS
 from taskyard.journal.step_state import Phase, StepState
 from taskyard.journal.store import Journal
-from taskyard_planner.engine.inputs import Send, SubTaskAsked
+from taskyard_planner.engine.commands import SendAttempt
+from taskyard_planner.engine.inputs import SpawnRequested
 from taskyard_planner.engine.steps import spawning
 from taskyard_planner.runtime import subtasks
 
@@ -32,7 +33,7 @@ _ENDED = Error("skipped", "The step has ended, so it can start no sub-task.")
 _being_read: set[str] = set()
 
 
-def serve(runner: "TaskRunner", send: Send, request: SubTaskRequest, inbox: str) -> None:
+def serve(runner: "TaskRunner", send: SendAttempt, request: SubTaskRequest, inbox: str) -> None:
     """Answer a running tool's `ctx.run`."""
 
     async def answer() -> None:
@@ -48,12 +49,12 @@ def serve(runner: "TaskRunner", send: Send, request: SubTaskRequest, inbox: str)
 class _Call:
     """One `ctx.run`, from the request to the sub-task's Result."""
 
-    def __init__(self, runner: "TaskRunner", send: Send, request: SubTaskRequest) -> None:
+    def __init__(self, runner: "TaskRunner", send: SendAttempt, request: SubTaskRequest) -> None:
         self._runner = runner
         self._agent = send.tool.agent
         self._body = bytes(request.task)
         written_key = f"{hashlib.sha256(self._body).hexdigest()[:32]}-{request.key.rpartition('-')[2]}"
-        self._asked = SubTaskAsked(send.step, send.attempt, request.execution, request.key, written_key)
+        self._asked = SpawnRequested(send.step, send.attempt, request.execution, request.key, written_key)
 
     async def reply(self) -> SubTaskReply:
         try:
@@ -90,7 +91,7 @@ class _Call:
             conflict = spawning.other_effect(self._step, unclaimed)
             raise TaskyardError(conflict.code, conflict.message)
 
-    async def _run(self, asked: SubTaskAsked) -> Result:
+    async def _run(self, asked: SpawnRequested) -> Result:
         most = self._runner.context.settings.max_steps
         if len(self._step.spawned) >= most and spawning.find(self._runner.state, self._step, asked) is None:
             raise TaskyardError("over_budget", f"One step may start {most:,} sub-tasks (TASKYARD_MAX_STEPS).")

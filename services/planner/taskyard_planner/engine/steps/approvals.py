@@ -8,7 +8,7 @@ from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
 from taskyard.telemetry.masking import conceal
 from taskyard_planner.engine import filling, schemas
-from taskyard_planner.engine.inputs import Limits, Ruled
+from taskyard_planner.engine.inputs import Authorization, Limits
 
 
 def is_outdated(step: StepState, manifest: Manifest | None) -> bool:
@@ -17,7 +17,7 @@ def is_outdated(step: StepState, manifest: Manifest | None) -> bool:
     return bool(known and manifest and schema_digest(manifest) != step.approved_schema)
 
 
-def request(state: State, step: StepState, ruled: Ruled, now: float, limits: Limits) -> facts.ApprovalRequired:
+def request(state: State, step: StepState, ruled: Authorization, now: float, limits: Limits) -> facts.ApprovalRequired:
     """Raises for an input that the tool would refuse, so that nobody is asked in vain."""
     tool, manifest = step.tool, ruled.manifest
     assert tool is not None

@@ -10,7 +10,7 @@ from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
 from taskyard.telemetry.masking import conceal, scrub, secrets_at, secrets_in
 from taskyard_planner.engine import filling
-from taskyard_planner.engine.inputs import Limits, Replied, SubTaskSeen
+from taskyard_planner.engine.inputs import Limits, Replied, SubTaskFinished
 from taskyard_planner.engine.steps import spawning
 from taskyard_planner.engine.steps.criteria import unmet
 from taskyard_planner.engine.steps.retry_policy import cost_of
@@ -57,7 +57,7 @@ def of_reply(state: State, step: StepState, replied: Replied, limits: Limits) ->
     return _reviewed(step, observed, replied.output)
 
 
-def of_subtask(state: State, step: StepState, seen: SubTaskSeen, limits: Limits) -> list[facts.StepFact]:
+def of_subtask(state: State, step: StepState, seen: SubTaskFinished, limits: Limits) -> list[facts.StepFact]:
     result = seen.result
     error = no_room = _no_room(state, seen.size, limits)
     if result.status != "completed":

@@ -6,12 +6,13 @@ from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import Phase, StepState
 from taskyard_planner.engine import inputs
+from taskyard_planner.engine.commands import CancelSubTask, Command, WatchSpawned
 from taskyard_planner.engine.filling import origin_of, subtask_id
 
 WOULD_WRITE = Error("conflict", "This step may change something, and the tool that asked for it may only read for now.")
 
 
-def find(state: State, step: StepState, asked: inputs.SubTaskAsked) -> str | None:
+def find(state: State, step: StepState, asked: inputs.SpawnRequested) -> str | None:
     """The id of the sub-task that is on record for what a tool asks."""
     if subtask := step.spawned_by_key.get(asked.key):
         return subtask
@@ -20,7 +21,7 @@ def find(state: State, step: StepState, asked: inputs.SubTaskAsked) -> str | Non
     return next((subtask for subtask in ids if subtask in step.spawned and not step.spawned[subtask].key), None)
 
 
-def on_request(state: State, step: StepState, asked: inputs.SubTaskAsked) -> facts.StepFact | None:
+def on_request(state: State, step: StepState, asked: inputs.SpawnRequested) -> facts.StepFact | None:
     """What the journal must hold before a tool is given the sub-task that it asks for."""
     known = find(state, step, asked)
     if known is None or step.spawned[known].needs_retry:
@@ -37,7 +38,7 @@ def on_request(state: State, step: StepState, asked: inputs.SubTaskAsked) -> fac
     return facts.SubTaskReused(step=step.id, subtask=known, key=asked.key, execution=asked.execution)
 
 
-def on_news(state: State, step: StepState, news: inputs.SubTaskWaits | inputs.SubTaskEnded) -> list[facts.StepFact]:
+def on_news(state: State, step: StepState, news: inputs.SubTaskWaits | inputs.SpawnedFinished) -> list[facts.StepFact]:
     """What the journal keeps when a tool's sub-task asks for an approval, goes on, or ends."""
     spawned = step.spawned.get(news.subtask)
     if spawned is None or spawned.ended:
@@ -49,7 +50,7 @@ def on_news(state: State, step: StepState, news: inputs.SubTaskWaits | inputs.Su
             found.append(facts.ApprovalRequired(step=step.id, subtask=news.subtask, approvals=approvals))
         else:
             found.append(facts.ApprovalDecided(step=step.id, subtask=news.subtask, approved=None))
-    if isinstance(news, inputs.SubTaskEnded):
+    if isinstance(news, inputs.SpawnedFinished):
         found.append(
             facts.SubTask(
                 step=step.id, subtask=news.subtask, spent=news.spent, read_only=news.read_only, unsure=news.unsure
@@ -58,12 +59,12 @@ def on_news(state: State, step: StepState, news: inputs.SubTaskWaits | inputs.Su
     return found
 
 
-def upkeep(step: StepState) -> list[inputs.Command]:
+def upkeep(step: StepState) -> list[Command]:
     """A tool's running sub-tasks are watched while its step is open, and cancelled once it has ended."""
     running = [subtask for subtask, spawned in step.spawned.items() if not spawned.ended]
     if step.phase is Phase.DONE:
-        return [inputs.CancelSubTask(subtask) for subtask in running]
-    return [inputs.FollowSubTask(step.id, subtask) for subtask in running]
+        return [CancelSubTask(subtask) for subtask in running]
+    return [WatchSpawned(step.id, subtask) for subtask in running]
 
 
 def unclaimed_effects(state: State, step: StepState, execution: str) -> list[str]:
