@@ -9,9 +9,10 @@ from fastapi import FastAPI
 
 from taskyard import TaskyardError
 from taskyard.contract import subjects
-from taskyard_gateway import foundry, orka
 from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway
+from taskyard_gateway.protocols.foundry import routes as foundry
+from taskyard_gateway.protocols.orka import routes as orka
 from taskyard_gateway.settings import GatewaySettings
 from tests.collector import Collector, orphans
 from tests.gateway import RunningGateway, gateway_here, open_stream

@@ -10,7 +10,7 @@ from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from taskyard.contract.result import Result
-from taskyard_gateway import responses as adapter
+from taskyard_gateway.protocols.foundry import responses as adapter
 from tests.gateway import RunningGateway
 from tests.probing import PROBE, ledger, new_id, open_gate, plan, step, until_step
 

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from taskyard import TaskyardError
 from taskyard.contract import subjects
-from taskyard_gateway import oidc
-from taskyard_gateway.oidc import Issuer, StrangerError, caller_named
+from taskyard_gateway.auth import oidc
+from taskyard_gateway.auth.oidc import Issuer, UnauthenticatedError, caller_named
 from taskyard_gateway.settings import GatewaySettings
 
 
@@ -88,7 +88,7 @@ async def test_a_token_must_be_right_in_every_claim(provider, issuer):
 
     assert (await issuer.caller(provider.token(), ""), await issuer.caller("good", "")) == ("alice", "bob")
     for token in tokens:
-        with pytest.raises(StrangerError):
+        with pytest.raises(UnauthenticatedError):
             await issuer.caller(token, "")
     assert provider.fetches == 1
 
@@ -99,7 +99,7 @@ async def test_a_new_key_is_taken_up_and_the_old_one_dropped(provider, issuer):
     provider.rotate()
 
     assert await issuer.caller(provider.token(), "") == "alice"
-    with pytest.raises(StrangerError, match="not signed by any key"):
+    with pytest.raises(UnauthenticatedError, match="not signed by any key"):
         await issuer.caller(old, "")
 
 
@@ -118,7 +118,7 @@ async def test_known_keys_outlast_the_issuer_s_outage(provider, issuer, monkeypa
 @pytest.mark.parametrize("issuer", ["email"], indirect=True)
 async def test_an_email_names_a_caller_once_it_is_verified(provider, issuer):
     assert await issuer.caller(provider.token(email="a.b@c.org", email_verified=True), "") == "a%2Eb@c%2Eorg"
-    with pytest.raises(StrangerError, match="verified"):
+    with pytest.raises(UnauthenticatedError, match="verified"):
         await issuer.caller(provider.token(email="a.b@c.org"), "")
 
 

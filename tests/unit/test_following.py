@@ -7,7 +7,7 @@ import pytest
 from taskyard import Client
 from taskyard.client import following
 from taskyard.client.feed import Feed
-from taskyard.client.following import Stored, joined
+from taskyard.client.following import StoredEvents, merge_with_stored
 from taskyard.contract import subjects
 
 
@@ -40,7 +40,7 @@ async def test_an_idle_stream_ticks_often_and_asks_rarely(monkeypatch):
 
     async def ask(_):
         asked.append(now)
-        return Stored("running" if now < 3600 else "completed")
+        return StoredEvents("running" if now < 3600 else "completed")
 
     async def take(seconds):
         nonlocal now
@@ -50,7 +50,7 @@ async def test_an_idle_stream_ticks_often_and_asks_rarely(monkeypatch):
     feed = Feed()
     feed.take = take
 
-    assert {item async for item in joined(feed, ask, 0, 60)} == {None}
+    assert {item async for item in merge_with_stored(feed, ask, 0, 60)} == {None}
     assert 60 < len(asked) < 85
     assert max(waits) == 15
 

@@ -15,8 +15,8 @@ from taskyard.contract.result import TaskPage
 from taskyard_cli import plugins
 from taskyard_cli.main import COMMANDS, main
 from taskyard_gateway import app as gateway_app
+from taskyard_gateway.auth.login import Login
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.login import Login
 from taskyard_gateway.settings import GatewaySettings
 from taskyard_model.settings import ROLES
 from tests.mesh import ROOT

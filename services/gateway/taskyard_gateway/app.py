@@ -5,12 +5,18 @@ from importlib import metadata
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from taskyard_gateway import a2a, agui, console, foundry, mcp, orka, rest
-from taskyard_gateway.door import Door
+from taskyard_gateway.auth.login import Login
+from taskyard_gateway.console import routes as console
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.login import Login
-from taskyard_gateway.problems import answer_with_problems
-from taskyard_gateway.telemetry import Telemetry
+from taskyard_gateway.http.problems import add_error_handlers
+from taskyard_gateway.middleware.admission import AdmissionMiddleware
+from taskyard_gateway.middleware.telemetry import TelemetryMiddleware
+from taskyard_gateway.protocols.a2a import routes as a2a
+from taskyard_gateway.protocols.agui import routes as agui
+from taskyard_gateway.protocols.foundry import routes as foundry
+from taskyard_gateway.protocols.mcp import routes as mcp
+from taskyard_gateway.protocols.orka import routes as orka
+from taskyard_gateway.protocols.rest import routes as rest
 
 
 async def build(gateway: Gateway, login: Login) -> ASGIApp:
@@ -21,7 +27,7 @@ async def build(gateway: Gateway, login: Login) -> ASGIApp:
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # We have our own.
     )
-    answer_with_problems(app)
-    for adapter in (rest, a2a, agui, mcp, foundry, orka, console):
-        await adapter.install(app, gateway)
-    return Telemetry(Door(app, gateway.settings, login))
+    add_error_handlers(app)
+    for routes in (rest, a2a, agui, mcp, foundry, orka, console):
+        await routes.install(app, gateway)
+    return TelemetryMiddleware(AdmissionMiddleware(app, gateway.settings, login))

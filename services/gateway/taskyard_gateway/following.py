@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from taskyard import Client
-from taskyard.client.following import Item
+from taskyard.client.following import Update
 
 
 def follow(
@@ -13,7 +13,7 @@ def follow(
     after: int = 0,
     owner: str | None = None,
     submit: Callable[[], Awaitable[object]] | None = None,
-) -> AsyncGenerator[Item]:
+) -> AsyncGenerator[Update]:
     """A task's events above `after` (dicts), the pieces of a model's answer (str), and keep-alive ticks (None).
 
     It subscribes before it awaits `submit()`, and ends after `finish`. A rejected task has no events, so `get` it.

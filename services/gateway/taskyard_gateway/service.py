@@ -15,8 +15,8 @@ from taskyard.config.settings import host_and_port, read_settings
 from taskyard.contract.errors import TaskyardError
 from taskyard.runtime.service import Node, Service
 from taskyard_gateway.app import build
+from taskyard_gateway.auth.login import Login
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.login import Login
 from taskyard_gateway.settings import GatewaySettings
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskyard_gateway.mesh_access import MeshAccess
+from taskyard_gateway.auth.mesh_access import MeshAccess
 from taskyard_gateway.settings import GatewaySettings
 
 

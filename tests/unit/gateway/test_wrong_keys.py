@@ -1,6 +1,6 @@
 """The limit on wrong keys."""
 
-from taskyard_gateway.wrong_keys import WrongKeys
+from taskyard_gateway.auth.wrong_keys import WrongKeys
 
 
 def test_one_address_is_limited_alone():

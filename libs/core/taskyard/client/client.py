@@ -13,7 +13,7 @@ from nats.aio.msg import Msg
 
 from taskyard.bus import jetstream
 from taskyard.bus.connection import Headers, UnavailableError
-from taskyard.client.connection import RETRY_SECONDS, Link
+from taskyard.client.connection import RETRY_SECONDS, Connection
 from taskyard.client.following import CHECK_SECONDS
 from taskyard.client.sending import headers_of, identified
 from taskyard.contract import subjects
@@ -21,7 +21,7 @@ from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.result import BlobRef, Result, TaskPage, rejected
 
 
-class Client(Link):
+class Client(Connection):
     """Use it as `async with Client() as client`.
 
     Args:

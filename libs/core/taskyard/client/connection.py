@@ -17,7 +17,7 @@ from taskyard.bus import blobs
 from taskyard.bus.connection import Bus, UnavailableError, settle
 from taskyard.bus.login import caller_identity, load_login
 from taskyard.client.feed import Feed
-from taskyard.client.following import CHECK_SECONDS, Item, Stored, joined
+from taskyard.client.following import CHECK_SECONDS, StoredEvents, Update, merge_with_stored
 from taskyard.client.sending import encode_exactly
 from taskyard.config.settings import load_client_settings
 from taskyard.contract import subjects
@@ -45,7 +45,7 @@ def _user_in(url: str) -> str | None:
     return None if parts.password is None else parts.username
 
 
-class Link:
+class Connection:
     """What the Client's methods stand on. The command and the gateway use it for verbs that have no method."""
 
     _patience = CHECK_SECONDS
@@ -143,16 +143,16 @@ class Link:
         owner: str | None = None,
         submit: Callable[[], Awaitable[object]] | None = None,
         text: bool = True,
-    ) -> AsyncGenerator[Item]:
+    ) -> AsyncGenerator[Update]:
         """The events above `after`, the pieces of a model's answer, and None as a tick. It listens before `submit`."""
         if not subjects.is_caller(owner or self.caller) or not 0 < len(task_id) <= MAX_ID_CHARS:
             await self._control("get", task_id=task_id, owner=owner)  # It raises, and no such name gets into a subject.
 
-        async def ask(seen: int) -> Stored | None:
+        async def ask(seen: int) -> StoredEvents | None:
             if self._stopped:
                 raise self._stopped
             try:
-                return await self._reply(Stored, "get", task_id=task_id, owner=owner, events=True, after=seen)
+                return await self._reply(StoredEvents, "get", task_id=task_id, owner=owner, events=True, after=seen)
             except TaskyardError as error:
                 # A task that a dead planner had pulled is not found until another one has it.
                 queued = error.code == "not_found" and self._submitted.get(task_id, 0) > time.monotonic()
@@ -164,7 +164,7 @@ class Link:
         async with (feed := Feed()).listening(self._bus, owner or self.caller, task_id, text=text):
             if submit:
                 await submit()
-            async with contextlib.aclosing(joined(feed, ask, after, patience)) as items:
+            async with contextlib.aclosing(merge_with_stored(feed, ask, after, patience)) as items:
                 async for item in items:
                     yield item
 

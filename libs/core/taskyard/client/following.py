@@ -15,18 +15,18 @@ CHECK_SECONDS = 5.0
 """How long to go without news before asking, in case a reply or an event was lost."""
 _TICK_SECONDS = 15.0
 
-Item = dict[str, Any] | str | None
+Update = dict[str, Any] | str | None
 """An event, a piece of a model's answer, or a tick."""
 
 
-class Stored(msgspec.Struct):
+class StoredEvents(msgspec.Struct):
     status: str = "running"
     events: Batch = []
 
 
-async def joined(
-    feed: Feed, ask: Callable[[int], Awaitable[Stored | None]], seen: int, patience: float
-) -> AsyncGenerator[Item]:
+async def merge_with_stored(
+    feed: Feed, ask: Callable[[int], Awaitable[StoredEvents | None]], seen: int, patience: float
+) -> AsyncGenerator[Update]:
     """`ask` gives the events after a `seq`, or None if no planner knows yet. Silence makes it rarer, to `patience`."""
     pause, due = 0.0, 0.0
     while True:

@@ -1,0 +1,1 @@
+"""Logging in: which caller a request speaks for."""

@@ -1,0 +1,139 @@
+"""What every request passes first: Host, Origin, the login, and the limits on rates and bodies."""
+
+import asyncio
+import math
+from collections import Counter
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from taskyard.contract.errors import TaskyardError
+from taskyard_gateway.auth.login import Login
+from taskyard_gateway.auth.oidc import UnauthenticatedError, WrongKeyError
+from taskyard_gateway.auth.wrong_keys import WrongKeys
+from taskyard_gateway.http.problems import problem
+from taskyard_gateway.http.rate_limit import RateLimiter
+from taskyard_gateway.middleware.revocation import until_revoked
+from taskyard_gateway.settings import LOOPBACK_HOSTS, GatewaySettings, host_name
+
+_PROBES = ("/health", "/readiness", "/v1/health")
+_OPEN = ("/", "/console", "/openapi.json", "/v1/capabilities", *_PROBES)
+_OPEN_FOLDERS = ("/console/", "/.well-known/")
+_MOST_OPEN = 2_000
+_MOST_BODIES = 64
+"""Of the largest size, or their bytes in smaller ones."""
+_BODY_SECONDS = 30
+
+
+class AdmissionMiddleware:
+    """Sets `request.state.caller` on every route that is not open."""
+
+    def __init__(self, app: ASGIApp, settings: GatewaySettings, login: Login) -> None:
+        self._app = app
+        self._settings = settings
+        self._login = login
+        self._hosts = {*LOOPBACK_HOSTS, host_name(settings.public_url), *settings.allowed_hosts} - {""}
+        self._public = urlsplit(settings.public_url).netloc.lower()
+        self._rates = RateLimiter(settings.http_rate)
+        self._wrong_keys = WrongKeys()
+        self._open: Counter[str] = Counter()
+        self._held: Counter[str] = Counter()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        try:
+            name = await self._admit(scope, headers)
+        except UnauthenticatedError as error:
+            return await self._refuse_login(error, _address(scope))(scope, receive, send)
+        except TaskyardError as error:
+            return await problem(error)(scope, receive, send)
+        if name and (refusal := self._over_limit(name)):
+            return await refusal(scope, receive, send)
+        if "caller" in scope["state"] and (is_revoked := self._login.revocation(headers)):
+            send = until_revoked(send, is_revoked)
+        self._open[name] += 1
+        body = bytearray()
+        try:
+            # Only a POST has a body that anything reads, and every POST has passed the login.
+            if scope["method"] == "POST" and (refusal := await self._read(name, headers, receive, body)):
+                return await refusal(scope, receive, send)
+            unread: list[Message] = [{"type": "http.request", "body": bytes(body), "more_body": False}]
+
+            async def replay() -> Message:
+                return unread.pop() if unread else await receive()
+
+            await self._app(scope, replay, send)
+        except ClientDisconnect:
+            pass
+        finally:
+            self._open[name] -= 1
+            self._held[name] -= len(body)
+            if not self._open[name]:
+                del self._open[name], self._held[name]
+
+    async def _admit(self, scope: Scope, headers: Headers) -> str:
+        """The name that the request counts against. A probe has none."""
+        path, reads = scope["path"], scope["method"] in ("GET", "HEAD")
+        needed = self._login.is_needed()
+        scope["state"]["login_needed"] = needed
+        if reads and path in _PROBES and needed:
+            return ""  # A kubelet names the pod's address as the Host.
+        host = headers.get("host", "").lower()
+        if (self._settings.allowed_hosts or not needed) and host_name(host) not in self._hosts:
+            raise TaskyardError("denied", f"The Host {host[:100]!r} is not in TASKYARD_ALLOWED_HOSTS.")
+        if (origin := headers.get("origin")) is not None and not self._is_ours(origin.lower(), host):
+            raise TaskyardError("denied", f"A page from {origin[:100]!r} may not call this gateway.")
+        address = _address(scope)
+        if reads and (path in _OPEN or path.startswith(_OPEN_FOLDERS)):
+            return "" if path in _PROBES else f"address {address}"  # No caller's name holds a space.
+        caller = scope["state"]["caller"] = await self._login.caller(headers, address)
+        return caller
+
+    def _refuse_login(self, error: UnauthenticatedError, address: str) -> Response:
+        """The limit comes after the check, so wrong keys cannot lock out a good one, even from the same address."""
+        challenge = {"WWW-Authenticate": "Bearer"}
+        if isinstance(error, WrongKeyError) and (wait := self._wrong_keys.count(address)):
+            limited = TaskyardError("rate_limited", f"Too many wrong keys have been sent. {error.message}")
+            return problem(limited, headers=challenge | {"Retry-After": str(math.ceil(wait))})
+        return problem(error, 401, challenge)
+
+    def _is_ours(self, origin: str, host: str) -> bool:
+        place = origin.partition("://")[2]
+        return bool(place) and (place in (host, self._public) or host_name(origin) in self._settings.allowed_hosts)
+
+    def _over_limit(self, name: str) -> Response | None:
+        if self._open[name] >= _MOST_OPEN:
+            return problem(TaskyardError("rate_limited", f"One caller may have {_MOST_OPEN:,} requests open at once."))
+        if wait := self._rates.take(name):
+            message = f"One caller may send {self._rates.rate:g} requests a second (TASKYARD_HTTP_RATE)."
+            return problem(TaskyardError("rate_limited", message), headers={"Retry-After": str(math.ceil(wait))})
+        return None
+
+    async def _read(self, name: str, headers: Headers, receive: Receive, body: bytearray) -> Response | None:
+        """Reads the whole `body`, so that no adapter can be made to read more, or gives a refusal."""
+        limit, more = self._settings.max_body_bytes, True
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                while max(int(headers.get("content-length", 0)), len(body)) <= limit:
+                    if not more:
+                        return None
+                    if (message := await receive())["type"] != "http.request":
+                        raise ClientDisconnect
+                    piece, more = message.get("body", b""), message.get("more_body", False)
+                    if self._held[name] + len(piece) > limit * _MOST_BODIES and len(body) + len(piece) <= limit:
+                        most = f"One caller's open requests may have {limit * _MOST_BODIES:,} bytes of bodies in all."
+                        return problem(TaskyardError("rate_limited", most))
+                    body += piece
+                    self._held[name] += len(piece)
+        except TimeoutError:
+            late = TaskyardError("timeout", f"The body did not arrive within {_BODY_SECONDS} s.")
+            return problem(late, 408, {"Connection": "close"})
+        return problem(TaskyardError("too_large", f"A body may have {limit:,} bytes (TASKYARD_MAX_BODY_BYTES)."))
+
+
+def _address(scope: Scope) -> str:
+    """Cut short, since a proxy on this machine may give any text as its client's address."""
+    return str(scope["client"][0])[:64] if scope.get("client") else ""

@@ -1,0 +1,63 @@
+"""Each request's span and metrics."""
+
+import os
+import time
+
+from prometheus_client import Counter, Gauge, disable_created_metrics
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from taskyard.contract import subjects
+from taskyard.contract.errors import Error
+from taskyard.telemetry import logs, tracing
+from taskyard.telemetry.tracing import Trace
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+_REQUESTS = Counter("taskyard_http_requests", "Requests that the gateway answered.", ["method", "route", "status"])
+_OPEN = Gauge("taskyard_http_open_requests", "Requests that the gateway is answering, streams included.")
+
+
+class TelemetryMiddleware:
+    """Sets `request.state.traceparent`, for the Client."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        # A request's task does not inherit the service's context.
+        self._exporter = tracing.exporter.get()
+        self._service = logs.service.get()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        method = scope["method"] if scope["method"] in ("GET", "HEAD", "POST", "DELETE") else "_OTHER"
+        own = parent = tracing.parse_trace(Headers(scope=scope).get(subjects.TRACEPARENT))
+        out = self._exporter
+        if out and (parent or method == "POST"):  # Polls and probes start no trace.
+            trace_id = os.urandom(16).hex()
+            own = (parent or Trace(trace_id, "", out.samples(trace_id))).at(os.urandom(8).hex())
+        state = scope.setdefault("state", {})
+        state["traceparent"] = own and own.header
+        logs.service.set(self._service)
+        tracing.current.set(own)
+        status, start = 499, time.time()
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message.get("headers", ())]
+                if all(name != b"x-content-type-options" for name, _ in message["headers"]):
+                    message["headers"].append((b"x-content-type-options", b"nosniff"))
+            await send(message)
+
+        _OPEN.inc()
+        try:
+            await self._app(scope, receive, noting)
+        finally:
+            _OPEN.dec()
+            route = getattr(scope.get("route"), "path_format", "")
+            _REQUESTS.labels(method, route, str(int(status))).inc()
+            if out and own and own.sampled:
+                about = {"http.request.method": method, "http.route": route, "http.response.status_code": int(status)}
+                about |= {"taskyard.caller": state["caller"]} if "caller" in state else {}
+                error = Error(str(status), "Failed.") if status >= 500 else None
+                name, end = f"{method} {route}".strip(), time.time()
+                out.record(name, about, kind="server", parent=parent, start=start, end=end, own=own, error=error)

@@ -1,0 +1,112 @@
+"""The A2A Task that a chain of turns stands for."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from a2a.helpers import new_data_part
+from a2a.types import Artifact, Message, Part, Role, Task, TaskState, TaskStatus
+
+from taskyard.contract.result import Result
+from taskyard_gateway.protocols.a2a.chain import ChainedTask, TaskChain
+
+ANSWER = "answer"
+DATA_DEPTH = 20
+"""Protobuf refuses 100 levels, and each level of JSON costs it three."""
+_STATES = {
+    "running": TaskState.TASK_STATE_WORKING,
+    "waiting": TaskState.TASK_STATE_INPUT_REQUIRED,
+    "needs_input": TaskState.TASK_STATE_INPUT_REQUIRED,
+    "completed": TaskState.TASK_STATE_COMPLETED,
+    "planned": TaskState.TASK_STATE_COMPLETED,
+    "partial": TaskState.TASK_STATE_FAILED,
+    "failed": TaskState.TASK_STATE_FAILED,
+    "rejected": TaskState.TASK_STATE_REJECTED,
+    "cancelled": TaskState.TASK_STATE_CANCELED,
+}
+_REPORTED = ("task_id", "status", "error", "warnings", "demo", "trace_id", "trace_url", "spent")
+
+
+def task_view(turns: TaskChain) -> Task:
+    task = Task(id=turns.id, context_id=turns.context_id)
+    for turn in turns.all[:-1] if turns.withdrawn else turns.all:
+        if text := turn.start.get("text"):
+            said = turn.message_id or turn.result.task_id
+            task.history.append(message(turns, said, [Part(text=text)], Role.ROLE_USER))
+        if turn is not turns.last:
+            task.history.append(_report(turns, turn))
+    if turns.withdrawn:
+        task.status.state = TaskState.TASK_STATE_CANCELED
+        return task
+    result, events = turns.last.result, _changes(turns.last)
+    status = TaskStatus(state=_STATES[result.status] if events or result.finished else TaskState.TASK_STATE_SUBMITTED)
+    if events:
+        status.timestamp.FromDatetime(datetime.fromisoformat(events[-1]["time"]))
+    if result.status != "running":
+        status.message.CopyFrom(_report(turns, turns.last))
+    task.status.CopyFrom(status)
+    task.artifacts.extend(_artifacts(result))
+    task.metadata.update({"taskyard": msgspec.to_builtins({name: getattr(result, name) for name in _REPORTED})})
+    return task
+
+
+def answer(text: str) -> Artifact:
+    return Artifact(artifact_id=ANSWER, name=ANSWER, parts=[Part(text=text, media_type="text/markdown")])
+
+
+def message(turns: TaskChain, message_id: str, parts: list[Part], role: Role = Role.ROLE_AGENT) -> Message:
+    return Message(message_id=message_id, task_id=turns.id, context_id=turns.context_id, role=role, parts=parts)
+
+
+def _changes(turn: ChainedTask) -> list[dict[str, Any]]:
+    """A status keeps its time and its message's id when the task only moves between planners."""
+    return [event for event in turn.events if event["type"] not in ("taskyard.park", "taskyard.takeover")]
+
+
+def _report(turns: TaskChain, turn: ChainedTask) -> Message:
+    """What a client that shows only the status must still tell its user."""
+    result, data = turn.result, []
+    if result.status == "waiting":
+        lines = [
+            f"An operator must approve {each.tool}, with {msgspec.json.encode(each.input).decode()}. "
+            f'Reply "approve {name}" or "deny {name}".'
+            for name, each in turns.approvals.items()
+        ]
+        waiting = [msgspec.to_builtins(each) | {"name": name} for name, each in turns.approvals.items()]
+        data = [_data({"approvals": waiting})]
+    elif result.status == "partial":
+        failures = (f"{step}: {each.error.message}" for step, each in result.results.items() if each.error)
+        lines = ["Only some steps succeeded. The artifacts have what they gave.", *failures]
+    else:
+        summaries = {"completed": "Completed.", "planned": "This was a dry run, and no tool was called."}
+        lines = [summaries.get(result.status) or result.answer or result.status]
+    lines += [f"Warning: {warning}" for warning in result.warnings]
+    return message(turns, f"{result.task_id}-{len(_changes(turn))}", [Part(text="\n\n".join(lines)), *data])
+
+
+def _artifacts(result: Result) -> list[Artifact]:
+    artifacts = [answer(result.answer)] if result.status in ("completed", "partial", "planned") else []
+    for number, each in enumerate(result.artifacts, 1):
+        about = {"kind": each.kind, "steps": each.steps, "sample": each.sample, "omitted": each.omitted}
+        file = Part(raw=each.content.encode(), filename=each.filename, media_type=each.media_type)
+        part = file if each.kind == "export" else _data(each)
+        artifacts.append(Artifact(artifact_id=f"{each.kind}-{number}", name=each.title, parts=[part], metadata=about))
+    if result.status == "planned":
+        artifacts.append(Artifact(artifact_id="plan", name="plan", parts=[_data({"steps": result.plan})]))
+    steps = result.results.items()
+    return artifacts + [Artifact(artifact_id=f"step-{step}", name=step, parts=[_data(each)]) for step, each in steps]
+
+
+def _data(value: object) -> Part:
+    """JSON as text, where a data part would not hold it exactly."""
+    plain = msgspec.to_builtins(value)
+    if _fits(plain, DATA_DEPTH):
+        return new_data_part(plain, media_type="application/json")
+    return Part(text=msgspec.json.encode(plain).decode(), media_type="application/json")
+
+
+def _fits(value: Any, depth: int) -> bool:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(_fits(item, depth - 1) for item in items)
+    return not isinstance(value, int) or abs(value) <= 2**53

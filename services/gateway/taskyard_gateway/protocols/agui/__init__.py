@@ -1,0 +1,1 @@
+"""The Agent-User Interaction protocol (AG-UI), for chat front ends."""

@@ -1,0 +1,1 @@
+"""The Model Context Protocol (MCP), over HTTP and over standard input and output."""

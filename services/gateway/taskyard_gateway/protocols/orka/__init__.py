@@ -1,0 +1,1 @@
+"""What Orka asks of an agent runtime."""

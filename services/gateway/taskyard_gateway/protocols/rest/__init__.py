@@ -1,0 +1,1 @@
+"""Taskyard's own REST API."""

@@ -1,0 +1,113 @@
+"""The routes under `/job`."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import FastAPI, Header, Path, Query, Request, Response
+from pydantic import AfterValidator
+
+from taskyard.client.following import Update
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
+from taskyard.contract.result import Result, Status, TaskPage
+from taskyard.contract.task import MAX_ID_CHARS, Task
+from taskyard_gateway.following import follow
+from taskyard_gateway.gateway import Gateway
+from taskyard_gateway.http.bodies import json_of, json_response, text_of
+from taskyard_gateway.http.waiting import unless_rejected
+from taskyard_gateway.protocols.rest.openapi import Decision, Retry, content, described
+from taskyard_gateway.protocols.rest.starting import DOTS, IdempotencyKey, Wait, start
+from taskyard_gateway.protocols.rest.stream import EventStream
+
+TaskId = Annotated[
+    str,
+    Path(description=f"Up to {MAX_ID_CHARS} characters."),
+    AfterValidator(lambda raw: unquote(raw.removeprefix(DOTS))),
+]
+Owner = Annotated[str, Query(description="For an operator: the caller whose task it is.")]
+Seq = Annotated[str, Header(pattern="^[0-9]{0,12}$", description="The `seq` of the last event that was read.")]
+
+STARTED = {200: ("It ended within `wait`", content(Result)), 202: ("The Result so far", content(Result))}
+_RESULT = {200: ("The Result so far", content(Result))}
+_EVENTS: dict[int, tuple[str, dict[str, Any]]] = {
+    200: ("CloudEvents, and pieces of a model's answer as the event `text`", {"text/event-stream": {}}),
+    204: ("The task has ended, and has no later event", {}),
+}
+
+
+def install(app: FastAPI, gateway: Gateway) -> None:
+    @app.post("/job", **described(STARTED, content(Task) | {"text/plain": {"schema": {"type": "string"}}}))
+    async def start_task(request: Request, wait: Wait = 0, idempotency_key: IdempotencyKey = "") -> Response:
+        """Start a task, given in plain words or as JSON."""
+        task = await text_of(request)
+        if "json" in request.headers.get("content-type", "").lower() and not task.startswith("{"):
+            raise TaskyardError("invalid_task", 'A JSON task is an object, such as {"text": "What is 6 * 7?"}.')
+        return await start(gateway, request, task, wait, idempotency_key)
+
+    @app.get("/job", **described({200: ("One page", content(TaskPage))}))
+    async def list_tasks(
+        request: Request,
+        status: Annotated[Status | None, Query()] = None,
+        since: Annotated[str, Query(description="An RFC 3339 time.")] = "",
+        cursor: Annotated[str, Query(description="From the page before.")] = "",
+        limit: Annotated[int, Query(ge=1, le=500)] = 100,
+        owner: Annotated[str, Query(description="For an operator: a caller, or `*` for everyone.")] = "",
+    ) -> Response:
+        """List tasks, newest first."""
+        given = {name: value for name, value in (("since", since), ("cursor", cursor), ("owner", owner)) if value}
+        async with gateway.client(request.state.caller) as client:
+            return json_response(await client.list(status=status, limit=limit, **given))
+
+    @app.get("/job/{id}", **described(_RESULT))
+    async def get_task(request: Request, id: TaskId, owner: Owner = "", events: bool = False) -> Response:
+        """The Result so far, and with `events=true`, its `events` too."""
+        async with gateway.about_task(request.state.caller, id, owner) as client:
+            return json_response(await (client.history if events else client.get)(id, owner=owner or None))
+
+    @app.get("/job/{id}/stream", response_class=Response, **described(_EVENTS))
+    async def follow_task(request: Request, id: TaskId, owner: Owner = "", last_event_id: Seq = "") -> Response:
+        """Every event from `start` to `finish`. If the stream ends sooner, resume it on any replica."""
+
+        @contextlib.asynccontextmanager
+        async def items() -> AsyncIterator[AsyncIterator[Update]]:
+            async with (
+                gateway.about_task(request.state.caller, id, owner) as client,
+                contextlib.aclosing(follow(client, id, after=int(last_event_id or 0), owner=owner or None)) as found,
+            ):
+                yield found
+
+        return EventStream(items())
+
+    @app.delete("/job/{id}", **described(_RESULT))
+    async def cancel_task(request: Request, id: TaskId, owner: Owner = "") -> Response:
+        """Stop a task. One that has ended keeps its Result."""
+        async with gateway.about_task(request.state.caller, id, owner) as client:
+            return json_response(await client.cancel(id, owner=owner or None))
+
+    @app.post("/job/{id}/approve", **described(_RESULT, content(Decision)))
+    async def approve_step(request: Request, id: TaskId, owner: Owner = "") -> Response:
+        """For an operator: allow or refuse a step that waits. `id` is that approval's own `task_id`."""
+        said = await json_of(request, Decision)
+        owner = owner or said.owner or ""
+        if said.task_id not in (None, id) or said.owner not in (None, owner):
+            advice = "Send a decision to /job/{task_id}/approve, with the approval's own task_id."
+            raise TaskyardError("invalid_input", f"The body names another task than the address does. {advice}")
+        async with gateway.about_task(request.state.caller, id, owner) as client:
+            result = await client.approve(
+                id, said.step, approved=said.approved, reason=said.reason, approval=said.approval, owner=owner or None
+            )
+        return json_response(result)
+
+    @app.post("/job/{id}/retry", **described(STARTED, content(Retry), required=False))
+    async def retry_task(
+        request: Request, id: TaskId, owner: Owner = "", wait: Wait = 0, idempotency_key: IdempotencyKey = ""
+    ) -> Response:
+        """Start a new task that reuses a finished one's successful steps. Only its own caller can."""
+        force = (await json_of(request, Retry)).force
+        async with gateway.about_task(request.state.caller, id, owner) as client:
+            unless_rejected(await client.get(id, owner=owner or None))
+        if owner not in ("", request.state.caller):
+            raise TaskyardError("invalid_input", f"Only {owner} can retry that task, since it runs with their scopes.")
+        return await start(gateway, request, encode({"retry_of": id, "force": force}).decode(), wait, idempotency_key)
