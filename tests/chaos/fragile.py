@@ -5,7 +5,8 @@ import sys
 
 from taskyard.journal.store import Journal
 from taskyard_cli.main import main
-from taskyard_planner.runtime import arrival, planning
+from taskyard_planner.runtime import planning
+from taskyard_planner.runtime.intake import arrival
 
 parse, first_plan = arrival.parse_task, planning.first_plan
 

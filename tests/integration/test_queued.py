@@ -13,7 +13,7 @@ from taskyard.bus import jetstream, streams
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard_planner.adapters import wakes
-from taskyard_planner.adapters.queued import Queues
+from taskyard_planner.adapters.queues import Queues
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, kinds, ledger, new_id, open_gate, plan, step, until_step
 

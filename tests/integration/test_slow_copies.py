@@ -4,7 +4,7 @@ import asyncio
 
 from taskyard.config.settings import load_settings
 from taskyard.runtime.host import running
-from taskyard_planner.runtime import intake
+from taskyard_planner.runtime.intake import tasks as intake
 from taskyard_planner.service import service
 from tests.probing import PROBE, QUICK, open_gate, plan, step, until_step
 

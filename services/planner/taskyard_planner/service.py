@@ -13,12 +13,13 @@ from taskyard.bus.queue import Consumer
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
 from taskyard.runtime.service import Node, Service
-from taskyard_planner.adapters import metrics
+from taskyard_planner.adapters.telemetry import metrics
+from taskyard_planner.adapters.upkeep import expiry, leftovers, ownership
 from taskyard_planner.api import asks
 from taskyard_planner.api.control import Control
-from taskyard_planner.runtime import leftovers, ownership, tool_requests, upkeep
+from taskyard_planner.runtime import tool_requests
 from taskyard_planner.runtime.context import PlannerContext
-from taskyard_planner.runtime.intake import Intake
+from taskyard_planner.runtime.intake.tasks import Intake
 
 _FINISH_SECONDS = 2.0
 """How long a planner that is stopping lets quick tasks end. It hands over the rest."""
@@ -37,7 +38,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         await retry(partial(streams.create_consumer, bus, settings, stream, node.name))
 
     await streams.create_streams(bus, settings)
-    await retry(partial(upkeep.erase_lasting_replies, bus))
+    await retry(partial(expiry.erase_lasting_replies, bus))
     await streams.create_streams(bus, settings, update=True)
     await context.start()
     metrics.start(context)
@@ -52,10 +53,10 @@ async def _serve(node: Node) -> AsyncIterator[None]:
             Consumer(bus, stream, node.name, handle, slots=slots, lease=settings.lease_seconds, create=create)
         )
         consumers[-1].start()
-    node.spawn(upkeep.keep_step_queues(context))
+    node.spawn(expiry.keep_step_queues(context))
     node.spawn(ownership.keep_recorded(context))
     node.spawn(leftovers.sweep(context))
-    node.spawn(upkeep.expire_tasks(context))
+    node.spawn(expiry.expire_tasks(context))
     await node.listen("taskyard.ask.>", partial(asks.queue, context))
     await node.listen(subjects.still_out("*"), partial(tool_requests.say_if_still_out, bus))
     await node.listen(subjects.kept_out("*"), partial(ownership.tell_kept_out, context))

@@ -26,7 +26,7 @@ from taskyard.contract.messages import (
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
 from taskyard.telemetry import tracing
-from taskyard_planner.adapters import spans
+from taskyard_planner.adapters.telemetry import spans
 from taskyard_planner.engine.commands import Authorize
 from taskyard_planner.runtime.context import PlannerContext
 

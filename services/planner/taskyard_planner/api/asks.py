@@ -11,7 +11,8 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import check_size, named_id
 from taskyard.contract.result import rejected
-from taskyard_planner.adapters import metrics, replies
+from taskyard_planner.adapters import replies
+from taskyard_planner.adapters.telemetry import metrics
 from taskyard_planner.runtime.context import PlannerContext
 
 

@@ -26,8 +26,8 @@ from taskyard_planner.adapters import mesh_status, replies, thread_store, wakes
 from taskyard_planner.api import capabilities
 from taskyard_planner.api.request import Request
 from taskyard_planner.api.template_verbs import TemplateVerbs
-from taskyard_planner.runtime.arrival import is_same_task
 from taskyard_planner.runtime.context import PlannerContext
+from taskyard_planner.runtime.intake.arrival import is_same_task
 from taskyard_planner.runtime.watching import wait_until
 
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)

@@ -21,7 +21,8 @@ from taskyard.contract.references import nested_deeper
 from taskyard.contract.result import Spent
 from taskyard.journal.state import State
 from taskyard.telemetry.masking import found_in
-from taskyard_planner.adapters import clients, spans
+from taskyard_planner.adapters import clients
+from taskyard_planner.adapters.telemetry import spans
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.commands import Authorize, SendAttempt
 from taskyard_planner.engine.inputs import Replied

@@ -16,7 +16,7 @@ from taskyard.contract.messages import Route
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters.health_store import HealthStore
 from taskyard_planner.adapters.ledger_store import LedgerStore
-from taskyard_planner.adapters.queued import Queues
+from taskyard_planner.adapters.queues import Queues
 from taskyard_planner.engine.inputs import Limits
 from taskyard_planner.engine.planning.preflight import ToolIndex
 from taskyard_planner.runtime.fairness import Admission, Caps

@@ -19,7 +19,8 @@ from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.store import Journal
 from taskyard.telemetry import tracing
-from taskyard_planner.adapters import metrics, spans, wakes
+from taskyard_planner.adapters import wakes
+from taskyard_planner.adapters.telemetry import metrics, spans
 from taskyard_planner.engine import filling, inputs, rules
 from taskyard_planner.engine.commands import (
     AfterStore,

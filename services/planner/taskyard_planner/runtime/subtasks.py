@@ -16,7 +16,8 @@ from taskyard.journal.result import result_of
 from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard.telemetry.masking import found_in
-from taskyard_planner.adapters import replies, spans, wakes
+from taskyard_planner.adapters import replies, wakes
+from taskyard_planner.adapters.telemetry import spans
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.budget import accounts_of
 from taskyard_planner.engine.commands import RunSubTask

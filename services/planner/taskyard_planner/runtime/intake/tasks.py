@@ -20,15 +20,16 @@ from taskyard.journal.result import result_of
 from taskyard.journal.state import Entry, State, begin
 from taskyard.journal.store import Journal
 from taskyard.telemetry import tracing
-from taskyard_planner.adapters import metrics, replies, spans, thread_store, wakes
+from taskyard_planner.adapters import replies, thread_store, wakes
+from taskyard_planner.adapters.telemetry import metrics, spans
 from taskyard_planner.engine import inputs, rules
 from taskyard_planner.runtime import attempts, subtasks
-from taskyard_planner.runtime.arrival import Arrival, is_same_task
 from taskyard_planner.runtime.context import PlannerContext, now
 from taskyard_planner.runtime.fairness import Ticket
-from taskyard_planner.runtime.poison import PoisonGuard
+from taskyard_planner.runtime.intake.arrival import Arrival, is_same_task
+from taskyard_planner.runtime.intake.poison import PoisonGuard
+from taskyard_planner.runtime.intake.task_retries import inherit
 from taskyard_planner.runtime.runner import SupersededError, TaskRunner
-from taskyard_planner.runtime.task_retries import inherit
 from taskyard_planner.runtime.watching import wait_until
 
 log = logging.getLogger(__name__)

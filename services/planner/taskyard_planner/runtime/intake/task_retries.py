@@ -16,8 +16,8 @@ from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard_planner.engine import inputs
 from taskyard_planner.engine.planning import inheritance
-from taskyard_planner.runtime.arrival import Arrival
 from taskyard_planner.runtime.context import PlannerContext
+from taskyard_planner.runtime.intake.arrival import Arrival
 from taskyard_planner.runtime.watching import wait_until
 
 

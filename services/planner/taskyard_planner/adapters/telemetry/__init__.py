@@ -1,0 +1,1 @@
+"""The planner's spans and metrics, both made from facts as they are stored."""
