@@ -19,9 +19,9 @@ from taskyard_knowledge.documents import Documents
 from taskyard_knowledge.folder import report
 from taskyard_knowledge.meaning import Meaning
 from taskyard_knowledge.memory import MAX_NOTE_CHARS, Memory
-from taskyard_knowledge.query import Aggregate, Filter, Query, Sort
 from taskyard_knowledge.search import Index
-from taskyard_knowledge.tables import Tables
+from taskyard_knowledge.tables.query import Aggregate, Filter, Query, Sort
+from taskyard_knowledge.tables.sources import Tables
 
 log = logging.getLogger(__name__)
 

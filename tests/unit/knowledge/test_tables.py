@@ -8,7 +8,7 @@ import pytest
 
 from taskyard import ToolError
 from taskyard.testing import call_tool
-from taskyard_knowledge import tables
+from taskyard_knowledge.tables import sources
 
 CLEAN = "id,region,amount\n007,North,1200.10\n008,Süd,0.20\n009,north,0.20\n"
 SUM = [{"op": "sum", "field": "amount"}]
@@ -171,7 +171,7 @@ async def test_it_agrees_with_sqlite_and_leaves_the_file_alone(query, folder):
 
 
 async def test_a_view_that_never_ends_is_stopped(query, folder, monkeypatch):
-    monkeypatch.setattr(tables, "_READ_SECONDS", 0.2)
+    monkeypatch.setattr(sources, "_READ_SECONDS", 0.2)
     endless = "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c) SELECT count(*) FROM c"
     database(folder / "a.db", f"CREATE VIEW t AS {endless};")
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from itertools import islice
 
 from taskyard import ToolError
-from taskyard_knowledge.fields import Table
+from taskyard_knowledge.tables.fields import Table
 
 MAX_CELLS = 2_000_000
 _SAMPLE_ROWS = 50

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from taskyard import TaskyardError, ToolError
 from taskyard.config.files import decode_text
 from taskyard.contract.errors import did_you_mean
-from taskyard_knowledge.fields import Field, Table, as_json
 from taskyard_knowledge.folder import DATABASES, SHEETS, File, scan
-from taskyard_knowledge.sheets import MAX_CELLS, read_sheet
+from taskyard_knowledge.tables.fields import Field, Table, as_json
+from taskyard_knowledge.tables.sheets import MAX_CELLS, read_sheet
 
 _MAX_BYTES = 32 * 1024 * 1024
 _MAX_FIELDS = 200

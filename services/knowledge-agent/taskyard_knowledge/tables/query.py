@@ -13,7 +13,7 @@ import pydantic
 from taskyard import ToolError
 from taskyard.contract.errors import did_you_mean
 from taskyard.contract.manifest import squash
-from taskyard_knowledge.fields import Field, Table, Value, as_json, number
+from taskyard_knowledge.tables.fields import Field, Table, Value, as_json, number
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _PERIOD = re.compile(r"\d{4}(-(0[1-9]|1[0-2])(-[0-3]\d(T\d\d:\d\d(:\d\d)?)?)?)?")

@@ -1,0 +1,1 @@
+"""The operator's CSV and SQLite files: reading them as tables, and querying those."""
