@@ -1,9 +1,7 @@
 """Each caller's notes, as one value in a bucket. Every write is a compare-and-set, and replaces the old value."""
 
-import asyncio
 import contextlib
 import hashlib
-import random
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -11,7 +9,7 @@ import msgspec
 
 from taskyard import ToolError
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus
+from taskyard.bus.bucket import Bucket, key_value
 from taskyard.contract import subjects
 from taskyard.runtime.service import current_node
 
@@ -27,12 +25,10 @@ class Note(msgspec.Struct, frozen=True):
     at: str
 
 
-class _Version(msgspec.Struct):
+class _Notes(msgspec.Struct):
     format: int
-
-
-class _Notes(_Version):
-    notes: list[Note]
+    notes: msgspec.Raw = msgspec.Raw()
+    """Decoded only once the format is known to be ours."""
 
 
 class Memory:
@@ -40,10 +36,10 @@ class Memory:
         self._node = current_node.get()
 
     @property
-    def _bus(self) -> Bus:
+    def _bucket(self) -> Bucket[_Notes]:
         if self._node is None:
             raise ToolError("unavailable", "Notes are kept in NATS, and this agent is not on a mesh.")
-        return self._node.bus
+        return Bucket(key_value(self._node.bus, streams.MEMORY, direct=True), _Notes)
 
     async def notes(self, caller: str) -> list[Note]:
         """The newest first."""
@@ -51,7 +47,7 @@ class Memory:
             # A server that lags may answer the read. Writing the same notes back succeeds only if they are current.
             with contextlib.suppress(jetstream.FullError):
                 return await self._change(caller, list)
-        return (await self._read(caller))[1]
+        return _read((await self._bucket.get(subjects.encode_id(caller))).value)
 
     async def add(self, caller: str, text: str) -> Note:
         """The same words make the same note, so a step that runs twice stores one."""
@@ -74,25 +70,19 @@ class Memory:
 
     async def _change(self, caller: str, change: Callable[[list[Note]], list[Note]]) -> list[Note]:
         """The notes before. It writes even what is unchanged, since only that shows that the read was not stale."""
-        while True:
-            revision, notes = await self._read(caller)
-            body = msgspec.json.encode(_Notes(FORMAT, change(notes)))
-            try:
-                await jetstream.store(self._bus, _subject(caller), body, after=revision)
-                return notes
-            except jetstream.ConflictError:
-                await asyncio.sleep(random.uniform(0, 0.05))
 
-    async def _read(self, caller: str) -> tuple[int, list[Note]]:
-        stored = await jetstream.get_direct(self._bus, streams.bucket_stream(streams.MEMORY), _subject(caller))
-        if stored is None:
-            return 0, []
-        if not stored.body:  # An operator deleted the key.
-            return stored.sequence, []
-        if (found := msgspec.json.decode(stored.body, type=_Version).format) != FORMAT:
-            raise ToolError("conflict", f"These notes have format {found}, and this knowledge-agent reads {FORMAT}.")
-        return stored.sequence, msgspec.json.decode(stored.body, type=_Notes).notes
+        async def apply(stored: _Notes | None) -> _Notes:
+            return _Notes(FORMAT, msgspec.Raw(msgspec.json.encode(change(_read(stored)))))
+
+        before, _ = await self._bucket.update(subjects.encode_id(caller), apply)
+        return _read(before.value)
 
 
-def _subject(caller: str) -> str:
-    return streams.bucket_subject(streams.MEMORY, subjects.encode_id(caller))
+def _read(stored: _Notes | None) -> list[Note]:
+    if stored is None:
+        return []
+    if stored.format != FORMAT:
+        raise ToolError(
+            "conflict", f"These notes have format {stored.format}, and this knowledge-agent reads {FORMAT}."
+        )
+    return msgspec.json.decode(stored.notes, type=list[Note])

@@ -4,15 +4,15 @@ import asyncio
 import time
 import uuid
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
 from taskyard.bus import jetstream, streams
+from taskyard.bus.bucket import Bucket, Entry, key_value
 from taskyard.bus.connection import Bus, UnavailableError, retry
-from taskyard.contract.messages import encode
 
 CLAIM_FORMAT = 1
-_STREAM = streams.bucket_stream(streams.CLAIMS)
 
 
 class _Record(msgspec.Struct, omit_defaults=True):
@@ -27,7 +27,8 @@ class Claim:
 
     def __init__(self, bus: Bus, agent: str, key: str, seconds: float) -> None:
         self._bus = bus
-        self._subject = streams.bucket_subject(streams.CLAIMS, f"{agent}.{key}")
+        self._bucket = Bucket(key_value(bus, streams.CLAIMS, direct=True), _Record)
+        self._key = f"{agent}.{key}"
         self._seconds = seconds
         self._me = uuid.uuid4().hex
         self._revision = 0
@@ -59,7 +60,7 @@ class Claim:
         while True:
             asked = time.monotonic()
             try:
-                revision, record = await self._read()
+                record, revision = await self._bucket.get(self._key)
                 if record is not None and record.outcome is not None:
                     return record.outcome
                 # Only time in which the holder could have renewed counts against it.
@@ -67,8 +68,7 @@ class Claim:
                 if seen != (revision, self._bus.reconnects) or now - asked > self._seconds / 5:
                     seen, since = (revision, self._bus.reconnects), now
                 elif now - since >= self._seconds:
-                    body = encode(_Record(CLAIM_FORMAT, self._me, lapsed))
-                    await jetstream.store(self._bus, self._subject, body, after=revision)
+                    await self._bucket.put(self._key, _Record(CLAIM_FORMAT, self._me, lapsed), revision)
                     return lapsed
             except (UnavailableError, jetstream.ConflictError):
                 seen = None
@@ -76,34 +76,26 @@ class Claim:
 
     async def tries(self) -> int:
         """A count that outlives this process, for a message that may be what keeps crashing it."""
-        _, record = await retry(self._read)
+        record, _ = await retry(partial(self._bucket.get, self._key))
         return record.tries if record else 0
 
     async def set_tries(self, tries: int, *, patient: bool = True) -> None:
-        body = encode(_Record(CLAIM_FORMAT, self._me, tries=tries))
-        await jetstream.store_with_retries(self._bus, self._subject, body, patient=patient)
+        write = partial(self._bucket.put, self._key, _Record(CLAIM_FORMAT, self._me, tries=tries))
+        await (retry(write) if patient else jetstream.retry_unless_full(write))
 
     async def count_try(self, change: int) -> int:
         await self.set_tries(tries := await self.tries() + change)
         return tries
 
-    async def _read(self) -> tuple[int, _Record | None]:
-        stored = await jetstream.get_direct(self._bus, _STREAM, self._subject)
-        return (stored.sequence, msgspec.json.decode(stored.body, type=_Record)) if stored else (0, None)
-
     async def _write(self, outcome: bytes | None) -> bool:
-        body = encode(_Record(CLAIM_FORMAT, self._me, outcome))
-        while True:
-            try:
-                self._revision = await retry(
-                    lambda: jetstream.store(self._bus, self._subject, body, after=self._revision)
-                )
-                return True
-            except jetstream.ConflictError:
-                revision, record = await retry(self._read)
-            if record is not None and record.holder != self._me:
-                return False
-            if revision <= self._revision:
-                await asyncio.sleep(0.05)  # A replica that lags gave the answer.
-            # A write of ours had landed though its acknowledgement was lost.
-            self._revision = max(revision, self._revision)
+        """False if another delivery holds the claim."""
+
+        async def unless_taken(record: _Record | None) -> _Record | None:
+            # A record of ours is a write that landed though its acknowledgement was lost.
+            return None if record and record.holder != self._me else _Record(CLAIM_FORMAT, self._me, outcome)
+
+        before, after = await retry(lambda: self._bucket.update(self._key, unless_taken, Entry(None, self._revision)))
+        if after is before:
+            return False
+        self._revision = after.revision
+        return True

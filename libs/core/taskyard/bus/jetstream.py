@@ -1,13 +1,17 @@
 """The few JetStream calls that Taskyard makes. Each works across accounts, given its subject."""
 
+from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from taskyard.bus import wire
 from taskyard.bus.connection import Bus, Headers, UnavailableError, retry
 from taskyard.contract.errors import TaskyardError
+
+T = TypeVar("T")
 
 EXPECTED_SEQUENCE = "Nats-Expected-Last-Subject-Sequence"
 TIME_TO_LIVE = "Nats-TTL"
@@ -132,13 +136,19 @@ async def store_with_retries(
 
     All wait for a full disk. A queued task that was refused then would come back, since its removal is a write too.
     """
+    write = partial(store, bus, subject, body, headers, after=after)
+    return await (retry(write) if patient else retry_unless_full(write))
 
-    async def attempt() -> int:
+
+async def retry_unless_full(write: Callable[[], Awaitable[T]]) -> T:
+    """Like `retry`, but a store that is at its limit raises `NoRoomError`. A full disk is still waited out."""
+
+    async def attempt() -> T:
         try:
-            return await store(bus, subject, body, headers, after=after)
+            return await write()
+        except DiskError:
+            raise
         except FullError as full:
-            if patient or isinstance(full, DiskError):
-                raise
             raise NoRoomError(full) from None
 
     return await retry(attempt)

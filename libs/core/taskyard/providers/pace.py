@@ -1,14 +1,14 @@
 """Taking turns at a provider, with the agent's other replicas."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
 
 import msgspec
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import streams
+from taskyard.bus.bucket import Bucket, key_value
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError, ToolError
 from taskyard.providers.environment import setting
@@ -59,17 +59,21 @@ class Pace:
 
     async def _book_with_others(self, node: Node) -> float | None:
         """Nothing if the bucket cannot be used. The replica then carries on from the bookings that it last saw."""
-        subject = streams.bucket_subject(streams.PACES, f"{node.name}.{self._key}")
+        at = 0.0
+
+        async def book(stored: Bookings | None) -> Bookings:
+            nonlocal at
+            if stored and stored.format != FORMAT:
+                raise TaskyardError("conflict", f"Other replicas write format {stored.format}, and it reads {FORMAT}.")
+            at, bookings = self._book(stored or Bookings())
+            return bookings
+
+        bucket = Bucket(key_value(node.bus, streams.PACES, direct=True), Bookings)
         try:
             async with asyncio.timeout(_SHARING_SECONDS):
-                while True:
-                    stored = await jetstream.get_direct(node.bus, streams.bucket_stream(streams.PACES), subject)
-                    at, bookings = self._book(_read(stored.body) if stored else Bookings())
-                    with contextlib.suppress(jetstream.ConflictError):
-                        revision = stored.sequence if stored else 0
-                        await jetstream.store(node.bus, subject, msgspec.json.encode(bookings), after=revision)
-                        self._bookings, self._alone = bookings, False
-                        return at
+                _, booked = await bucket.update(f"{node.name}.{self._key}", book)
+            self._bookings, self._alone = booked.value or Bookings(), False
+            return at
         except ToolError:
             raise
         except (TaskyardError, TimeoutError, msgspec.DecodeError) as error:
@@ -77,10 +81,3 @@ class Pace:
                 log.warning("This replica paces %s alone for now. %s", self._name, str(error) or "NATS was too slow.")
             self._alone = True
             return None
-
-
-def _read(body: bytes) -> Bookings:
-    bookings = msgspec.json.decode(body, type=Bookings)
-    if bookings.format != FORMAT:
-        raise TaskyardError("conflict", f"Other replicas write format {bookings.format}, and it reads {FORMAT}.")
-    return bookings

@@ -12,11 +12,13 @@ import time
 from typing import Any, NamedTuple
 
 import msgspec
+from cachetools import TTLCache
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from nacl.exceptions import BadSignatureError
 from nacl.signing import SigningKey, VerifyKey
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import streams
+from taskyard.bus.bucket import Bucket, key_value
 from taskyard.bus.connection import Bus, retry
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Payload, encode
@@ -136,24 +138,21 @@ def _read_header(part: str) -> _Header:
 
 async def publish_key(bus: Bus, key: Ed25519PublicKey) -> None:
     """The bucket forgets a key that is not published again, so a replaced one lapses by itself."""
-    body = encode(PublishedKey(KEY_FORMAT, key.public_bytes_raw()))
-    await retry(lambda: jetstream.store(bus, streams.bucket_subject(streams.KEYS, key_id(key)), body))
+    bucket = Bucket(key_value(bus, streams.KEYS), PublishedKey)
+    await retry(lambda: bucket.put(key_id(key), PublishedKey(KEY_FORMAT, key.public_bytes_raw())))
 
 
 class PublicKeys:
     """The keys that scopers have published."""
 
     def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-        self._known: dict[str, tuple[VerifyKey, float]] = {}
+        self._bucket = Bucket(key_value(bus, streams.KEYS, direct=True), PublishedKey)
+        self._known: TTLCache[str, VerifyKey] = TTLCache(64, _TRUST_SECONDS)
 
     async def get(self, kid: str) -> VerifyKey:
-        key, trusted_until = self._known.get(kid, (None, 0.0))
-        if key is None or time.monotonic() > trusted_until:
-            subject = streams.bucket_subject(streams.KEYS, kid)
-            stored = await retry(lambda: jetstream.get_direct(self._bus, streams.bucket_stream(streams.KEYS), subject))
-            if stored is None or not stored.body:
+        if (key := self._known.get(kid)) is None:
+            published, _ = await retry(lambda: self._bucket.get(kid))
+            if published is None:
                 raise UnknownKeyError("denied", "The step's token is signed by a key that the mesh does not know.")
-            key = VerifyKey(msgspec.json.decode(stored.body, type=PublishedKey).public_key)
-            self._known[kid] = key, time.monotonic() + _TRUST_SECONDS
+            key = self._known[kid] = VerifyKey(published.public_key)
         return key

@@ -4,20 +4,19 @@ It is by caller because a caller's own input or quota can make a tool fail, and 
 """
 
 import asyncio
-import contextlib
 import logging
 import time
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple
 
-import msgspec
+from cachetools import TTLCache
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import streams
+from taskyard.bus.bucket import Bucket, Entry, key_value
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import AttemptReply, encode
+from taskyard.contract.messages import AttemptReply
 from taskyard_planner.engine import circuit_breaker
 from taskyard_planner.engine.circuit_breaker import Health
 from taskyard_planner.engine.inputs import Hold
@@ -28,17 +27,11 @@ _TRUST_SECONDS = 0.25
 _MOST_COPIES = 4096
 
 
-class _Copy(NamedTuple):
-    health: Health
-    revision: int
-    trusted_until: float
-
-
 class HealthStore:
     def __init__(self, bus: Bus, seconds: float) -> None:
-        self._bus = bus
+        self._bucket = Bucket(key_value(bus, streams.HEALTH), Health)
         self._seconds = seconds
-        self._copies: dict[str, _Copy] = {}
+        self._copies: TTLCache[str, Entry[Health]] = TTLCache(_MOST_COPIES, _TRUST_SECONDS)
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def hold(self, caller: str, tool: ToolRef) -> Hold | None:
@@ -66,35 +59,23 @@ class HealthStore:
     async def _change(self, caller: str, tool: ToolRef, change: Callable[[Health], Health]) -> tuple[Health, Health]:
         """The health before and after. If it cannot be read, the tool counts as well: no step waits on this."""
         key = f"{tool.agent}.{subjects.encode_id(tool.name)}.{subjects.encode_id(caller)}"
-        if (copy := self._trusted(key)) and change(copy.health) == copy.health:
-            return copy.health, copy.health
-        if self._seconds:
-            subject = streams.bucket_subject(streams.HEALTH, key)
-            async with self._locks.setdefault(key, asyncio.Lock()):
-                with contextlib.suppress(UnavailableError):
-                    while True:
-                        copy = self._trusted(key) or await self._read(key, subject)
-                        if (health := change(copy.health)) == copy.health:
-                            return health, health
-                        del self._copies[key]
-                        with contextlib.suppress(jetstream.ConflictError):
-                            await jetstream.store(self._bus, subject, encode(health), after=copy.revision)
-                            return copy.health, health
-                self._keep(key, Health(), 0)
-        return Health(), Health()
+        if (copy := self._copies.get(key)) and change(health := copy.value or Health()) == health:
+            return health, health
+        if not self._seconds:
+            return Health(), Health()
 
-    def _trusted(self, key: str) -> _Copy | None:
-        copy = self._copies.get(key)
-        return copy if copy and time.monotonic() < copy.trusted_until else None
+        async def if_different(stored: Health | None) -> Health | None:
+            health = stored or Health()
+            return None if (changed := change(health)) == health else changed
 
-    async def _read(self, key: str, subject: str) -> _Copy:
-        stored = await jetstream.get_last(self._bus, streams.bucket_stream(streams.HEALTH), subject)
-        if stored is None:
-            return self._keep(key, Health(), 0)
-        return self._keep(key, msgspec.json.decode(stored.body, type=Health), stored.sequence)
-
-    def _keep(self, key: str, health: Health, revision: int) -> _Copy:
-        if len(self._copies) >= _MOST_COPIES:
-            self._copies.clear()  # A copy is trusted only for a moment, so nearly all of them are stale.
-        copy = self._copies[key] = _Copy(health, revision, time.monotonic() + _TRUST_SECONDS)
-        return copy
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            copy = self._copies.get(key)
+            try:
+                before, after = await self._bucket.update(key, if_different, copy)
+            except UnavailableError:
+                before = after = Entry(None, 0)
+            if after is not before:
+                self._copies.pop(key, None)
+            elif after is not copy:
+                self._copies[key] = after
+        return before.value or Health(), after.value or Health()

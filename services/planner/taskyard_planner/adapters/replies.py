@@ -2,11 +2,13 @@
 
 import logging
 import re
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from taskyard.bus import blobs, jetstream, streams
+from taskyard.bus import blobs, streams
+from taskyard.bus.bucket import Bucket, key_value
 from taskyard.bus.connection import Bus, retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
@@ -66,16 +68,15 @@ async def _store(bus: Bus, owner: str, body: bytes, about: State | None) -> Blob
     return ref
 
 
-def _rejection_subject(caller: str, task_id: str) -> str:
-    return streams.bucket_subject(streams.REJECTIONS, f"{caller}.{subjects.encode_id(task_id)}")
+def _rejections(bus: Bus) -> Bucket[_Rejection]:
+    return Bucket(key_value(bus, streams.REJECTIONS), _Rejection)
 
 
 async def keep_rejection(bus: Bus, caller: str, result: Result) -> None:
-    subject = _rejection_subject(caller, result.task_id)
-    await retry(lambda: jetstream.store(bus, subject, encode(_Rejection(1, result))))
+    key = f"{caller}.{subjects.encode_id(result.task_id)}"
+    await retry(partial(_rejections(bus).put, key, _Rejection(1, result)))
 
 
 async def find_rejection(bus: Bus, caller: str, task_id: str) -> Result | None:
-    stream, subject = streams.bucket_stream(streams.REJECTIONS), _rejection_subject(caller, task_id)
-    stored = await retry(lambda: jetstream.get_last(bus, stream, subject))
-    return msgspec.json.decode(stored.body, type=_Rejection).result if stored else None
+    rejection, _ = await retry(partial(_rejections(bus).get, f"{caller}.{subjects.encode_id(task_id)}"))
+    return rejection.result if rejection else None

@@ -1,10 +1,12 @@
 """What a thread remembers: its last plan for a follow-up, its last data for an export, and its talk for a model."""
 
+import contextlib
 from functools import partial
 
 import msgspec
 
 from taskyard.bus import jetstream, streams
+from taskyard.bus.bucket import Bucket, key_value
 from taskyard.bus.connection import Bus, retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import PreviousTask, encode
@@ -35,31 +37,37 @@ class Thread(msgspec.Struct, kw_only=True):
 
 async def recall(bus: Bus, state: State) -> Thread:
     """An open question goes to one task only, or a yes that is sent twice would act twice."""
-    if not (subject := _subject(state)):
+    if not (key := _key(state)):
         return Thread()
-    while True:
-        thread, revision = await _read(bus, subject)
+    recalled = Thread()
+
+    async def take_question(stored: Thread | None) -> Thread | None:
+        nonlocal recalled
+        recalled = thread = stored or Thread()
         if not (thread.last and thread.last.question) or thread.replying == state.task_id:
-            return thread
+            return None
         if thread.replying:
-            return Thread(answered=thread.answered)
+            recalled = Thread(answered=thread.answered)
+            return None
         # A copy of a task is planned before it finds the first one's journal, and must not use up the question.
         journal = Journal(bus, state.caller, state.task_id)
         await journal.read()
-        if (stored := journal.state()) and stored.start.run != state.start.run:
-            return Thread()
+        if (first := journal.state()) and first.start.run != state.start.run:
+            recalled = Thread()
+            return None
         thread.replying = state.task_id
-        try:
-            await jetstream.store_with_retries(bus, subject, encode(thread), after=revision, patient=False)
-        except jetstream.ConflictError:
-            continue
-        except jetstream.NoRoomError:
-            return Thread(answered=thread.answered)
         return thread
+
+    try:
+        await jetstream.retry_unless_full(partial(_bucket(bus).update, key, take_question))
+    except jetstream.NoRoomError:
+        return Thread(answered=recalled.answered)
+    return recalled
 
 
 async def history(bus: Bus, state: State) -> list[Exchange]:
-    return (await _read(bus, subject))[0].history if (subject := _subject(state)) else []
+    thread = (await retry(partial(_bucket(bus).get, key))).value if (key := _key(state)) else None
+    return thread.history if thread else []
 
 
 async def answered(bus: Bus, caller: str, thread: Thread) -> State | None:
@@ -73,7 +81,7 @@ async def answered(bus: Bus, caller: str, thread: Thread) -> State | None:
 
 async def remember(bus: Bus, state: State) -> None:
     """Called before the reply goes out, so that a follow-up finds it."""
-    if not (subject := _subject(state)):
+    if not (key := _key(state)):
         return
     steps = [
         Step(id=step.id, capability=step.shown.capability, needs=step.shown.needs, input=_unmasked(step.shown.input))
@@ -83,10 +91,11 @@ async def remember(bus: Bus, state: State) -> None:
     for step in steps:
         step.input |= escape(state.steps[step.id].changes)
     turn = PreviousTask(text=state.start.text, steps=steps, question=state.plan.question if state.plan else None)
-    while True:
-        thread, revision = await _read(bus, subject)
+
+    async def add_task(stored: Thread | None) -> Thread | None:
+        thread = stored or Thread()
         if thread.started_at >= state.started_at:
-            return
+            return None
         thread.started_at, thread.replying = state.started_at, None
         thread.model_asked = state.is_steered and state.finish is not None and state.finish.status == "needs_input"
         if state.is_steered:
@@ -101,25 +110,22 @@ async def remember(bus: Bus, state: State) -> None:
             thread.history = [*thread.history, Exchange(*said)][-_EXCHANGES:]
         if any(step.success for step in state.work):
             thread.answered = state.task_id, state.start.run
-        try:
-            await jetstream.store_with_retries(bus, subject, encode(thread), after=revision, patient=False)
-        except jetstream.ConflictError:
-            continue
-        except jetstream.NoRoomError:
-            pass  # The Result matters more, and the next follow-up asks a question.
-        return
+        return thread
+
+    # With no room, the Result matters more, and the next follow-up asks a question.
+    with contextlib.suppress(jetstream.NoRoomError):
+        await jetstream.retry_unless_full(partial(_bucket(bus).update, key, add_task))
 
 
-def _subject(state: State) -> str | None:
+def _key(state: State) -> str | None:
     """Under the caller's name. A sub-task has no thread, or a tool could read its caller's conversations."""
     if state.start.thread_id is None or state.start.parent:
         return None
-    return streams.bucket_subject(streams.THREADS, f"{state.caller}.{subjects.encode_id(state.start.thread_id)}")
+    return f"{state.caller}.{subjects.encode_id(state.start.thread_id)}"
 
 
-async def _read(bus: Bus, subject: str) -> tuple[Thread, int]:
-    stored = await retry(partial(jetstream.get_last, bus, streams.bucket_stream(streams.THREADS), subject))
-    return (msgspec.json.decode(stored.body, type=Thread), stored.sequence) if stored else (Thread(), 0)
+def _bucket(bus: Bus) -> Bucket[Thread]:
+    return Bucket(key_value(bus, streams.THREADS), Thread)
 
 
 def _unmasked(shown: dict[str, object]) -> dict[str, object]:

@@ -1,8 +1,11 @@
 """Where templates are kept: each caller's under its name, and the shared ones apart."""
 
+from functools import partial
+
 import msgspec
 
 from taskyard.bus import jetstream, streams
+from taskyard.bus.bucket import Bucket, key_value
 from taskyard.bus.connection import Bus
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError, did_you_mean
@@ -10,7 +13,6 @@ from taskyard.contract.messages import encode
 from taskyard_planner.templates.template import Template, proper_name
 
 _FORMAT = 1
-_STREAM = streams.bucket_stream(streams.TEMPLATES)
 _MOST_BYTES = 128 * 1024
 _MOST_TEMPLATES = 100
 
@@ -25,25 +27,23 @@ async def put(bus: Bus, caller: str, template: Template) -> None:
     owner = None if template.shared else caller
     if len(body := encode(template)) > _MOST_BYTES:
         raise TaskyardError("too_large", f"The template has {len(body):,} bytes, and the limit is {_MOST_BYTES:,}.")
-    subject = _subject(owner, template.name)
-    while True:
-        old = await jetstream.get_last(bus, _STREAM, subject)
-        if old is None and await _count(bus, owner) >= _MOST_TEMPLATES:
+    bucket, key = _bucket(bus), _prefix(owner) + template.name
+
+    async def replace(old: _Entry | None) -> _Entry:
+        if old is None and len(await bucket.store.keys(_prefix(owner))) >= _MOST_TEMPLATES:
             limit = f"There are {_MOST_TEMPLATES} templates {'of ' + owner if owner else 'that are shared'}"
             raise TaskyardError("overloaded", f"{limit}, which is the limit. Remove one first.")
-        try:
-            entry = encode(_Entry(_FORMAT, msgspec.Raw(body)))
-            await jetstream.store_with_retries(bus, subject, entry, after=old.sequence if old else 0, patient=False)
-        except jetstream.ConflictError:
-            continue
-        return
+        return _Entry(_FORMAT, msgspec.Raw(body))
+
+    # The first read is not retried, so that the caller is told of an outage.
+    await jetstream.retry_unless_full(partial(bucket.update, key, replace, await bucket.get(key)))
 
 
 async def find(bus: Bus, caller: str, name: str) -> Template:
     """A caller's own comes before a shared one, so that sharing never changes what somebody's name runs."""
     name = proper_name(name)
     for owner in (caller, None):
-        if stored := await jetstream.get_last(bus, _STREAM, _subject(owner, name)):
+        if stored := (await _bucket(bus).get(_prefix(owner) + name)).value:
             if (template := _read(stored)) is None:
                 raise TaskyardError("conflict", f"The template {name} is in a newer format. Upgrade the planners.")
             return template
@@ -53,35 +53,28 @@ async def find(bus: Bus, caller: str, name: str) -> Template:
 
 
 async def visible(bus: Bus, caller: str) -> list[Template]:
-    found = map(_read, [*await _entries(bus, caller), *await _entries(bus, None)])
+    bucket = _bucket(bus)
+    keys = [key for owner in (caller, None) for key in await bucket.store.keys(_prefix(owner))]
+    found = [_read(stored) for key in keys if (stored := (await bucket.get(key)).value)]
     return sorted(filter(None, found), key=lambda template: template.name)
 
 
 async def remove(bus: Bus, owner: str | None, name: str) -> None:
     """With no owner, the shared one."""
-    if (stored := await jetstream.get_last(bus, _STREAM, _subject(owner, name))) is None:
+    bucket = _bucket(bus)
+    if not (revision := (await bucket.store.get(_prefix(owner) + name))[1]):
         message = f"{owner} has no template {name!r} of its own." if owner else f"No template {name!r} is shared."
         raise TaskyardError("not_found", message)
-    await jetstream.delete(bus, _STREAM, stored.sequence)
+    await bucket.store.delete(revision)
 
 
-def _subject(owner: str | None, name: str) -> str:
-    key = f"own.{subjects.encode_id(owner)}.{name}" if owner else f"shared.{name}"
-    return streams.bucket_subject(streams.TEMPLATES, key)
+def _bucket(bus: Bus) -> Bucket[_Entry]:
+    return Bucket(key_value(bus, streams.TEMPLATES), _Entry)
 
 
-async def _count(bus: Bus, owner: str | None) -> int:
-    info = await jetstream.call(bus, f"STREAM.INFO.{_STREAM}", {"subjects_filter": _subject(owner, "*")})
-    return len(info["state"].get("subjects") or ())
+def _prefix(owner: str | None) -> str:
+    return f"own.{subjects.encode_id(owner)}." if owner else "shared."
 
 
-async def _entries(bus: Bus, owner: str | None) -> list[jetstream.Stored]:
-    found, sequence = {}, 0
-    while stored := await jetstream.get_next(bus, _STREAM, _subject(owner, "*"), sequence):
-        found[stored.subject], sequence = stored, stored.sequence
-    return list(found.values())
-
-
-def _read(stored: jetstream.Stored) -> Template | None:
-    entry = msgspec.json.decode(stored.body, type=_Entry)
+def _read(entry: _Entry) -> Template | None:
     return msgspec.json.decode(entry.template, type=Template) if entry.format <= _FORMAT else None
