@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from taskyard.config.settings import Settings, variable
+from taskyard.config.settings import Settings
 from taskyard.contract.errors import CODES
 from taskyard.contract.parsing import parse_task
 from taskyard.journal.facts import EVENT_TYPES
@@ -25,7 +25,7 @@ def blocks(text, language):
 
 @pytest.mark.parametrize("field", Settings.model_fields)
 def test_every_setting_is_documented_with_its_default(field):
-    (row,) = re.findall(rf"^\| `{variable(field)}` \| (.*?) \|", page("settings.md"), re.MULTILINE)
+    (row,) = re.findall(rf"^\| `{Settings.variable(field)}` \| (.*?) \|", page("settings.md"), re.MULTILINE)
 
     default = getattr(Settings(), field)
     assert type(default) not in (int, float) or row == f"{default:,}"

@@ -10,7 +10,6 @@ import pytest
 
 import taskyard
 from taskyard import providers, testing
-from taskyard.config.settings import variable
 from taskyard.contract.result import TaskPage
 from taskyard_cli import plugins
 from taskyard_cli.main import COMMANDS, main
@@ -76,7 +75,7 @@ def options(parser):
 def commands(monkeypatch):
     parsers = []
     monkeypatch.setattr(argparse.ArgumentParser, "print_help", lambda parser, file=None: parsers.append(parser))
-    monkeypatch.setattr("taskyard.config.settings.read_dotenv", dict)
+    monkeypatch.setattr("taskyard.config.environment.read_dotenv", dict)
     for name in (*COMMANDS, *plugins.commands()):
         with pytest.raises(SystemExit):
             main([name, "--help"])
@@ -84,7 +83,7 @@ def commands(monkeypatch):
 
 
 def settings():
-    yield from map(variable, GatewaySettings.model_fields)
+    yield from GatewaySettings.variables()
     yield from (f"TASKYARD_MODEL_{role.upper()}" for role in ROLES)
     for path in ROOT.glob("services/*-agent/**/*.py"):
         source = path.read_text()

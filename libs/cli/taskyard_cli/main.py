@@ -69,7 +69,7 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _call(name: str, argv: list[str]) -> int:
-    from taskyard.config.settings import read_dotenv
+    from taskyard.config.environment import read_dotenv
     from taskyard.contract.errors import TaskyardError
 
     if reconfigure := getattr(sys.stdout, "reconfigure", None):

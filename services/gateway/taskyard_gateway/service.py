@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import ipaddress
 import logging
-import os
 import resource
 import socket
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
 
-from taskyard.config.settings import host_and_port, read_settings
+from taskyard.config.settings import host_and_port
 from taskyard.contract.errors import TaskyardError
 from taskyard.runtime.service import Node, Service
 from taskyard_gateway.app import build
@@ -34,7 +33,7 @@ class _Server(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[None]:
-    settings = read_settings(GatewaySettings, os.environ, node.settings)
+    settings = GatewaySettings.load(known=node.settings)
     login = Login(settings)
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings.http_address, anywhere=login.has_callers()))

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from taskyard.config.settings import NO_DOTENV, read_dotenv, variable
+from taskyard.config.environment import NO_DOTENV, read_dotenv
 from taskyard_cli.local.environment import BUILT_IN, server_environment, service_environment
 from tests.mesh import PROVIDERS, ROOT
 
@@ -61,6 +61,6 @@ def test_a_service_gets_every_variable_that_its_code_reads(service):
     names = {name for call in calls for name in re.findall(r'"([A-Z][A-Z_]+)"', call)}
     names |= {f"TASKYARD_{key}_{what}" for key in PROVIDERS if f'"{key}"' in source for what in ("URL", "RATE_LIMIT")}
     if service == "gateway":
-        fields = pytest.importorskip("taskyard_gateway.settings").GatewaySettings.model_fields
-        names |= set(map(variable, fields)) - {"TASKYARD_AUDIT_DATABASE"}
+        settings = pytest.importorskip("taskyard_gateway.settings").GatewaySettings
+        names |= settings.variables() - {"TASKYARD_AUDIT_DATABASE"}
     assert [name for name in names if service not in getting(name)] == []

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskyard import TaskyardError
+from taskyard.config.environment import read_dotenv
 from taskyard.config.files import decode_text, parse_document
-from taskyard.config.settings import load_settings, read_dotenv
+from taskyard.config.settings import load_settings
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 

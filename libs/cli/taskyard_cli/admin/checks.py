@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from taskyard import Client, TaskyardError
-from taskyard.config.settings import Settings, variable
+from taskyard.config.settings import Settings
 from taskyard.contract.errors import did_you_mean
 from taskyard.contract.manifest import squash
 from taskyard.contract.ownership import KeptOut
@@ -148,14 +148,14 @@ def _service(service: ServiceStatus) -> Finding:
 
 
 def _settings(settings: Settings) -> Finding:
-    known = [variable(field) for field in Settings.model_fields]
+    known = sorted(Settings.variables())
     # Agents have settings of their own, so only a near miss is reported.
     short = [name.removeprefix("TASKYARD_") for name in known]
     for name in sorted(os.environ):
         ours = name.startswith("TASKYARD_") and name not in known
         if ours and (close := difflib.get_close_matches(name.removeprefix("TASKYARD_"), short, 1, 0.85)):
             return "warning", f"{name} is not a setting. Did you mean {known[short.index(close[0])]}?"
-    given = sorted(map(variable, settings.model_fields_set))
+    given = sorted(map(Settings.variable, settings.model_fields_set))
     return "ok", ", ".join(given) or "The defaults"
 
 

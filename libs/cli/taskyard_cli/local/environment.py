@@ -5,8 +5,9 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from taskyard.config.environment import NO_DOTENV
 from taskyard.config.files import read_text
-from taskyard.config.settings import NO_DOTENV, Settings, variable
+from taskyard.config.settings import Settings
 from taskyard.contract.errors import TaskyardError
 
 _SYSTEM = r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|TZDIR|LANG|LANGUAGE|LC_\w+|(DY)?LD_\w+"
@@ -56,7 +57,7 @@ def service_environment(services: Collection[str], variables: Mapping[str, str])
     """What a process that serves these gets of `variables`, which must already hold what `.env` says."""
     patterns = [_SYSTEM, _PYTHON, _NETWORK, *(pattern for name in services for pattern in _OWN.get(name, ()))]
     # Nothing says what an agent from another package reads.
-    named = set(map(variable, Settings.model_fields)) if BUILT_IN.issuperset(services) else set(variables)
+    named = Settings.variables() if BUILT_IN.issuperset(services) else set(variables)
     named -= set(_MESH_SECRETS)
     if "bridge-agent" in services:
         named |= _named_in(variables.get("TASKYARD_MCP_CONFIG", ""))

@@ -10,7 +10,7 @@ import msgspec
 
 from taskyard.bus import local
 from taskyard.config.files import read_text
-from taskyard.config.settings import Settings
+from taskyard.config.settings import ConnectionSettings
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.subjects import MESH_SERVICES
 
@@ -64,7 +64,7 @@ def service_identity(service: str) -> str:
     return f"agent-{service}" if is_agent(service) else service
 
 
-def credentials_file(settings: Settings, identity: str) -> Path | None:
+def credentials_file(settings: ConnectionSettings, identity: str) -> Path | None:
     """`NATS_CREDS` names a file, or a folder that holds `<identity>.json` or `<identity>.creds`."""
     path = settings.nats_creds
     if path is not None and path.is_dir():
@@ -78,7 +78,7 @@ def credentials_file(settings: Settings, identity: str) -> Path | None:
     return path
 
 
-def load_login(settings: Settings, identity: str) -> Login:
+def load_login(settings: ConnectionSettings, identity: str) -> Login:
     tls = _tls(settings)
     if (path := credentials_file(settings, identity)) is None:
         url = local.direct_url(settings.nats_url)
@@ -97,7 +97,7 @@ def parse_credentials(text: str, path: Path) -> Credentials:
         raise TaskyardError("invalid_input", message) from None
 
 
-def _tls(settings: Settings) -> ssl.SSLContext | None:
+def _tls(settings: ConnectionSettings) -> ssl.SSLContext | None:
     if settings.nats_ca is None and settings.nats_cert is None:
         return None
     try:

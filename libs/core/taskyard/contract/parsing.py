@@ -4,11 +4,10 @@ import graphlib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import msgspec
 
-from taskyard.config.settings import Settings, variable
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import squash
 from taskyard.contract.references import needs_of, nested_deeper, references_in
@@ -20,7 +19,17 @@ _FIELDS = {kind: {squash(name): name for name in kind.__struct_fields__} for kin
 _YES_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def parse_task(body: bytes, limits: Settings, depth: int = 0) -> Task:
+class Limits(Protocol):
+    """How large a task may be. The settings have these fields, and an error names the variable of the one it broke."""
+
+    max_task_bytes: int
+    max_text_chars: int
+    max_steps: int
+    max_json_depth: int
+    max_subtask_depth: int
+
+
+def parse_task(body: bytes, limits: Limits, depth: int = 0) -> Task:
     """Read a task from the wire. `depth` is the number of tasks above it."""
     check_size(body, limits)
     try:
@@ -39,7 +48,7 @@ def parse_task(body: bytes, limits: Settings, depth: int = 0) -> Task:
     return task
 
 
-def check_size(body: bytes, limits: Settings) -> None:
+def check_size(body: bytes, limits: Limits) -> None:
     _within(len(body), "The task", "bytes", limits, "max_task_bytes")
 
 
@@ -57,13 +66,14 @@ def _refuse(message: str) -> NoReturn:
     raise TaskyardError("invalid_task", message) from None
 
 
-def _within(size: int, what: str, unit: str, limits: Settings, field: str) -> None:
+def _within(size: int, what: str, unit: str, limits: Limits, field: str) -> None:
     if size > (limit := getattr(limits, field)):
-        raise TaskyardError("too_large", f"{what} has {size:,} {unit}, and the limit is {limit:,} ({variable(field)}).")
+        message = f"{what} has {size:,} {unit}, and the limit is {limit:,} (TASKYARD_{field.upper()})."
+        raise TaskyardError("too_large", message)
 
 
-def _parse_json(text: str, limits: Settings) -> Any:
-    too_deep = f"The task's JSON is nested more than {limits.max_json_depth} deep ({variable('max_json_depth')})."
+def _parse_json(text: str, limits: Limits) -> Any:
+    too_deep = f"The task's JSON is nested more than {limits.max_json_depth} deep (TASKYARD_MAX_JSON_DEPTH)."
     try:
         document = msgspec.json.decode(text)
     except RecursionError:
@@ -126,10 +136,10 @@ def _count_steps(task: Task) -> int:
     return sum(1 + (_count_steps(step.task) if step.task else 0) for step in task.steps or ())
 
 
-def _check_task(task: Task, place: str, outer: frozenset[str], limits: Settings, depth: int) -> None:
+def _check_task(task: Task, place: str, outer: frozenset[str], limits: Limits, depth: int) -> None:
     name = place.rstrip(".") or "The task"
     if depth > limits.max_subtask_depth:
-        limit = f"{limits.max_subtask_depth} deep ({variable('max_subtask_depth')})"
+        limit = f"{limits.max_subtask_depth} deep (TASKYARD_MAX_SUBTASK_DEPTH)"
         _refuse(f"{name}: sub-tasks may be nested {limit}, and this one is deeper.")
     given = [field for field in ("text", "steps", "retry_of") if getattr(task, field) is not None]
     if len(given) != 1:
@@ -171,7 +181,7 @@ def _name_steps(steps: list[Step], place: str) -> dict[str, int]:
 
 
 def _check_step(
-    step: Step, place: str, siblings: Collection[str], visible: frozenset[str], limits: Settings, depth: int
+    step: Step, place: str, siblings: Collection[str], visible: frozenset[str], limits: Limits, depth: int
 ) -> None:
     if (step.capability is None) == (step.task is None):
         _refuse(f"{place} needs either a capability or a task, and has {'both' if step.task else 'neither'}.")
