@@ -9,7 +9,7 @@ import msgspec
 
 from taskyard import ToolError
 from taskyard.bus import jetstream, streams
-from taskyard.bus.bucket import Bucket, key_value
+from taskyard.bus.bucket import Bucket
 from taskyard.contract import subjects
 from taskyard.runtime.service import current_node
 
@@ -39,7 +39,7 @@ class Memory:
     def _bucket(self) -> Bucket[_Notes]:
         if self._node is None:
             raise ToolError("unavailable", "Notes are kept in NATS, and this agent is not on a mesh.")
-        return Bucket(key_value(self._node.bus, streams.MEMORY, direct=True), _Notes)
+        return Bucket(self._node.bus, streams.MEMORY, _Notes, direct=True)
 
     async def notes(self, caller: str) -> list[Note]:
         """The newest first."""

@@ -9,7 +9,7 @@ from functools import partial
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.bucket import Bucket, Entry, key_value
+from taskyard.bus.bucket import Bucket, Entry
 from taskyard.bus.connection import Bus, UnavailableError, retry
 
 CLAIM_FORMAT = 1
@@ -27,7 +27,7 @@ class Claim:
 
     def __init__(self, bus: Bus, agent: str, key: str, seconds: float) -> None:
         self._bus = bus
-        self._bucket = Bucket(key_value(bus, streams.CLAIMS, direct=True), _Record)
+        self._bucket = Bucket(bus, streams.CLAIMS, _Record, direct=True)
         self._key = f"{agent}.{key}"
         self._seconds = seconds
         self._me = uuid.uuid4().hex

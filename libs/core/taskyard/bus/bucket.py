@@ -1,9 +1,9 @@
-"""Typed values in a key-value store, and the compare-and-set by which several processes change one safely."""
+"""Typed values in a JetStream bucket, and the compare-and-set by which several processes change one safely."""
 
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -14,73 +14,47 @@ from taskyard.contract.messages import encode
 T = TypeVar("T")
 
 
-class KeyValue(Protocol):
-    """Bytes by key. Each write has a higher revision than the last, and a key with no value has revision 0."""
-
-    async def get(self, key: str) -> tuple[bytes, int]:
-        """The value and its revision, or `b"", 0`."""
-
-    async def put(self, key: str, body: bytes, revision: int | None = None) -> int:
-        """Write, and return the new revision. Raises `ConflictError` if `revision` is given and is not the key's."""
-
-    async def delete(self, revision: int) -> None:
-        """Remove the value that has this revision, unless it has been replaced."""
-
-    async def keys(self, prefix: str) -> list[str]:
-        """The keys that start with a prefix, which ends in a dot."""
-
-
-class NatsKeyValue:
-    """The keys are the subjects of a stream that keeps one message for each."""
-
-    def __init__(self, bus: Bus, stream: str, prefix: str = "", *, direct: bool = False) -> None:
-        """`direct` reads may lag in a cluster. They are the only kind that an agent's account may make."""
-        self._bus = bus
-        self._stream = stream
-        self._prefix = prefix
-        self._direct = direct
-
-    async def get(self, key: str) -> tuple[bytes, int]:
-        read = jetstream.get_direct if self._direct else jetstream.get_last
-        stored = await read(self._bus, self._stream, self._prefix + key)
-        return (stored.body, stored.sequence) if stored else (b"", 0)
-
-    async def put(self, key: str, body: bytes, revision: int | None = None) -> int:
-        return await jetstream.store(self._bus, self._prefix + key, body, after=revision)
-
-    async def delete(self, revision: int) -> None:
-        await jetstream.delete(self._bus, self._stream, revision)
-
-    async def keys(self, prefix: str) -> list[str]:
-        request = {"subjects_filter": f"{self._prefix}{prefix}>"}
-        info = await jetstream.call(self._bus, f"STREAM.INFO.{self._stream}", request)
-        return [subject.removeprefix(self._prefix) for subject in info["state"].get("subjects") or ()]
-
-
-def key_value(bus: Bus, bucket: str, *, direct: bool = False) -> NatsKeyValue:
-    """One of the buckets that `streams.py` names."""
-    return NatsKeyValue(bus, streams.bucket_stream(bucket), streams.bucket_subject(bucket, ""), direct=direct)
-
-
 class Entry(NamedTuple, Generic[T]):
     value: T | None
     revision: int
+    """0 for a key that has never been written."""
 
 
 class Bucket(Generic[T]):
     """Values of one type, stored as JSON. An outage raises `UnavailableError`: to wait it out, use `retry`."""
 
-    def __init__(self, store: KeyValue, kind: type[T]) -> None:
-        self.store = store
+    def __init__(self, bus: Bus, name: str, kind: type[T], *, direct: bool = False, is_stream: bool = False) -> None:
+        """`direct` reads may lag in a cluster, and are the only kind that an agent's account may make.
+
+        With `is_stream`, `name` is a plain stream that keeps one message a subject, and the keys are its subjects.
+        """
+        self._bus = bus
+        self._stream = name if is_stream else streams.bucket_stream(name)
+        self._prefix = "" if is_stream else streams.bucket_subject(name, "")
         self._kind = kind
+        self._direct = direct
 
     async def get(self, key: str) -> Entry[T]:
-        body, revision = await self.store.get(key)
+        read = jetstream.get_direct if self._direct else jetstream.get_last
+        if (stored := await read(self._bus, self._stream, self._prefix + key)) is None:
+            return Entry(None, 0)
         # A key that an operator deleted has a revision, and an empty body.
-        return Entry(msgspec.json.decode(body, type=self._kind) if body else None, revision)
+        return Entry(msgspec.json.decode(stored.body, type=self._kind) if stored.body else None, stored.sequence)
 
     async def put(self, key: str, value: T, revision: int | None = None) -> int:
-        return await self.store.put(key, encode(value), revision)
+        """Write, and return the new revision. Raises `ConflictError` if `revision` is given and is not the key's."""
+        return await jetstream.store(self._bus, self._prefix + key, encode(value), after=revision)
+
+    async def delete(self, revision: int) -> None:
+        """Remove the value that has this revision, unless it has been replaced."""
+        await jetstream.delete(self._bus, self._stream, revision)
+
+    async def keys(self, pattern: str) -> list[str]:
+        """The keys that match a pattern with NATS's wildcards."""
+        info = await jetstream.call(
+            self._bus, f"STREAM.INFO.{self._stream}", {"subjects_filter": self._prefix + pattern}
+        )
+        return [subject.removeprefix(self._prefix) for subject in info["state"].get("subjects") or ()]
 
     async def update(
         self, key: str, change: Callable[[T | None], Awaitable[T | None]], guess: Entry[T] | None = None

@@ -8,7 +8,7 @@ import time
 import msgspec
 
 from taskyard.bus import streams
-from taskyard.bus.bucket import Bucket, key_value
+from taskyard.bus.bucket import Bucket
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError, ToolError
 from taskyard.providers.environment import setting
@@ -68,7 +68,7 @@ class Pace:
             at, bookings = self._book(stored or Bookings())
             return bookings
 
-        bucket = Bucket(key_value(node.bus, streams.PACES, direct=True), Bookings)
+        bucket = Bucket(node.bus, streams.PACES, Bookings, direct=True)
         try:
             async with asyncio.timeout(_SHARING_SECONDS):
                 _, booked = await bucket.update(f"{node.name}.{self._key}", book)

@@ -18,7 +18,7 @@ from nacl.exceptions import BadSignatureError
 from nacl.signing import SigningKey, VerifyKey
 
 from taskyard.bus import streams
-from taskyard.bus.bucket import Bucket, key_value
+from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus, retry
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Payload, encode
@@ -138,7 +138,7 @@ def _read_header(part: str) -> _Header:
 
 async def publish_key(bus: Bus, key: Ed25519PublicKey) -> None:
     """The bucket forgets a key that is not published again, so a replaced one lapses by itself."""
-    bucket = Bucket(key_value(bus, streams.KEYS), PublishedKey)
+    bucket = Bucket(bus, streams.KEYS, PublishedKey)
     await retry(lambda: bucket.put(key_id(key), PublishedKey(KEY_FORMAT, key.public_bytes_raw())))
 
 
@@ -146,7 +146,7 @@ class PublicKeys:
     """The keys that scopers have published."""
 
     def __init__(self, bus: Bus) -> None:
-        self._bucket = Bucket(key_value(bus, streams.KEYS, direct=True), PublishedKey)
+        self._bucket = Bucket(bus, streams.KEYS, PublishedKey, direct=True)
         self._known: TTLCache[str, VerifyKey] = TTLCache(64, _TRUST_SECONDS)
 
     async def get(self, kid: str) -> VerifyKey:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from cachetools import TTLCache
 
 from taskyard.bus import streams
-from taskyard.bus.bucket import Bucket, Entry, key_value
+from taskyard.bus.bucket import Bucket, Entry
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.manifest import ToolRef
@@ -29,7 +29,7 @@ _MOST_COPIES = 4096
 
 class HealthStore:
     def __init__(self, bus: Bus, seconds: float) -> None:
-        self._bucket = Bucket(key_value(bus, streams.HEALTH), Health)
+        self._bucket = Bucket(bus, streams.HEALTH, Health)
         self._seconds = seconds
         self._copies: TTLCache[str, Entry[Health]] = TTLCache(_MOST_COPIES, _TRUST_SECONDS)
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()

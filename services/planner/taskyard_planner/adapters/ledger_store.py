@@ -10,7 +10,7 @@ import msgspec
 from cachetools import LRUCache
 
 from taskyard.bus import blobs, streams
-from taskyard.bus.bucket import Bucket, Entry, NatsKeyValue
+from taskyard.bus.bucket import Bucket, Entry
 from taskyard.bus.connection import Bus, retry
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
@@ -27,7 +27,7 @@ _REMEMBERED = 256
 
 class LedgerStore:
     def __init__(self, bus: Bus) -> None:
-        self._bucket = Bucket(NatsKeyValue(bus, streams.BLOBS), Ledger)
+        self._bucket = Bucket(bus, streams.BLOBS, Ledger, is_stream=True)
         # Only so that this planner's tasks do not race each other. Compare-and-set is what makes it right.
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._written: LRUCache[str, Entry[Ledger]] = LRUCache(_REMEMBERED)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from taskyard.bus import blobs, streams
-from taskyard.bus.bucket import Bucket, key_value
+from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus, retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
@@ -69,7 +69,7 @@ async def _store(bus: Bus, owner: str, body: bytes, about: State | None) -> Blob
 
 
 def _rejections(bus: Bus) -> Bucket[_Rejection]:
-    return Bucket(key_value(bus, streams.REJECTIONS), _Rejection)
+    return Bucket(bus, streams.REJECTIONS, _Rejection)
 
 
 async def keep_rejection(bus: Bus, caller: str, result: Result) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.bucket import Bucket, key_value
+from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus, retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import PreviousTask, encode
@@ -125,7 +125,7 @@ def _key(state: State) -> str | None:
 
 
 def _bucket(bus: Bus) -> Bucket[Thread]:
-    return Bucket(key_value(bus, streams.THREADS), Thread)
+    return Bucket(bus, streams.THREADS, Thread)
 
 
 def _unmasked(shown: dict[str, object]) -> dict[str, object]:

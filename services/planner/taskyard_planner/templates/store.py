@@ -5,7 +5,7 @@ from functools import partial
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.bucket import Bucket, key_value
+from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError, did_you_mean
@@ -27,10 +27,10 @@ async def put(bus: Bus, caller: str, template: Template) -> None:
     owner = None if template.shared else caller
     if len(body := encode(template)) > _MOST_BYTES:
         raise TaskyardError("too_large", f"The template has {len(body):,} bytes, and the limit is {_MOST_BYTES:,}.")
-    bucket, key = _bucket(bus), _prefix(owner) + template.name
+    bucket, key = _bucket(bus), _key(owner, template.name)
 
     async def replace(old: _Entry | None) -> _Entry:
-        if old is None and len(await bucket.store.keys(_prefix(owner))) >= _MOST_TEMPLATES:
+        if old is None and len(await bucket.keys(_key(owner, "*"))) >= _MOST_TEMPLATES:
             limit = f"There are {_MOST_TEMPLATES} templates {'of ' + owner if owner else 'that are shared'}"
             raise TaskyardError("overloaded", f"{limit}, which is the limit. Remove one first.")
         return _Entry(_FORMAT, msgspec.Raw(body))
@@ -43,7 +43,7 @@ async def find(bus: Bus, caller: str, name: str) -> Template:
     """A caller's own comes before a shared one, so that sharing never changes what somebody's name runs."""
     name = proper_name(name)
     for owner in (caller, None):
-        if stored := (await _bucket(bus).get(_prefix(owner) + name)).value:
+        if stored := (await _bucket(bus).get(_key(owner, name))).value:
             if (template := _read(stored)) is None:
                 raise TaskyardError("conflict", f"The template {name} is in a newer format. Upgrade the planners.")
             return template
@@ -54,7 +54,7 @@ async def find(bus: Bus, caller: str, name: str) -> Template:
 
 async def visible(bus: Bus, caller: str) -> list[Template]:
     bucket = _bucket(bus)
-    keys = [key for owner in (caller, None) for key in await bucket.store.keys(_prefix(owner))]
+    keys = [key for owner in (caller, None) for key in await bucket.keys(_key(owner, "*"))]
     found = [_read(stored) for key in keys if (stored := (await bucket.get(key)).value)]
     return sorted(filter(None, found), key=lambda template: template.name)
 
@@ -62,18 +62,18 @@ async def visible(bus: Bus, caller: str) -> list[Template]:
 async def remove(bus: Bus, owner: str | None, name: str) -> None:
     """With no owner, the shared one."""
     bucket = _bucket(bus)
-    if not (revision := (await bucket.store.get(_prefix(owner) + name))[1]):
+    if not (revision := (await bucket.get(_key(owner, name))).revision):
         message = f"{owner} has no template {name!r} of its own." if owner else f"No template {name!r} is shared."
         raise TaskyardError("not_found", message)
-    await bucket.store.delete(revision)
+    await bucket.delete(revision)
 
 
 def _bucket(bus: Bus) -> Bucket[_Entry]:
-    return Bucket(key_value(bus, streams.TEMPLATES), _Entry)
+    return Bucket(bus, streams.TEMPLATES, _Entry)
 
 
-def _prefix(owner: str | None) -> str:
-    return f"own.{subjects.encode_id(owner)}." if owner else "shared."
+def _key(owner: str | None, name: str) -> str:
+    return f"own.{subjects.encode_id(owner)}.{name}" if owner else f"shared.{name}"
 
 
 def _read(entry: _Entry) -> Template | None:
