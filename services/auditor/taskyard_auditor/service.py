@@ -12,6 +12,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ListRequest
 from taskyard.contract.result import TaskPage
+from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
 from taskyard_auditor.intake import Intake
 from taskyard_auditor.query import export, tasks
@@ -90,9 +91,9 @@ async def _answer_requests(node: Node, store: Store, intake: Intake, checkup: Ch
         page.public_key = public_pem(store.public_key)
         return page
 
-    await node.respond(subjects.AUDIT_LIST, ListRequest, list_tasks, counted=False)
-    await node.respond(subjects.AUDIT_EXPIRED, ExpiredRequest, expired, counted=False)
-    await node.respond(subjects.AUDIT_QUERY, Query, query, counted=False)
+    await respond(node, subjects.AUDIT_LIST, ListRequest, list_tasks, counted=False)
+    await respond(node, subjects.AUDIT_EXPIRED, ExpiredRequest, expired, counted=False)
+    await respond(node, subjects.AUDIT_QUERY, Query, query, counted=False)
     if node.metrics:
         node.metrics.readers.append(partial(read, Approvals().read))
 

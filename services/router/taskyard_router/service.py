@@ -10,6 +10,7 @@ from taskyard.bus.catalog import Catalog
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import PreviousTask, RouteReply, RouteRequest
+from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
 from taskyard_router.capabilities import Directory
 from taskyard_router.learner import Learner
@@ -92,7 +93,7 @@ async def serve(node: Node) -> AsyncIterator[None]:
         await catalog.start()
         router = Router(catalog, learner)
         node.spawn(router.keep_warm())
-        await node.respond(subjects.ROUTE, RouteRequest, router.answer)
+        await respond(node, subjects.ROUTE, RouteRequest, router.answer, hot=True)
         yield
 
 

@@ -17,6 +17,7 @@ from taskyard.contract.messages import (
     ScopeRequest,
     StepToScope,
 )
+from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
 from taskyard.security import tokens
 from taskyard_scoper import decisions
@@ -91,9 +92,9 @@ async def _serve(node: Node) -> AsyncIterator[None]:
     node.spawn(pins.follow())
     node.spawn(scoper.signer.follow())
     node.spawn(scoper.policy.follow())
-    await node.respond(subjects.SCOPE, ScopeRequest, scoper.scope)
-    await node.respond(subjects.ROLE, RoleRequest, scoper.role)
-    await node.respond(subjects.EXPLAIN, ExplainRequest, scoper.explain)
+    await respond(node, subjects.SCOPE, ScopeRequest, scoper.scope, hot=True)
+    await respond(node, subjects.ROLE, RoleRequest, scoper.role)
+    await respond(node, subjects.EXPLAIN, ExplainRequest, scoper.explain)
     yield
 
 

@@ -107,7 +107,13 @@ async def running(service: Service, settings: Settings, metrics: "Metrics | None
         security = _security(load_login(settings, service_identity(service.name)))
         try:
             broker = NatsBroker(
-                **bus.options(), security=security, name=service.name, logger=None, apply_types=False, drain_timeout=2
+                **bus.options(),
+                security=security,
+                name=service.name,
+                logger=None,
+                apply_types=False,
+                serializer=None,
+                drain_timeout=2,
             )
         except SetupError:
             raise TaskyardError("invalid_input", "Give credentials in NATS_URL or in NATS_CREDS, not both.") from None

@@ -2,24 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from taskyard.bus.connection import Bus, header
+from taskyard.bus.connection import Bus
 from taskyard.bus.queue import drain_subscription
 from taskyard.bus.wire import at_once
 from taskyard.config.settings import Settings
-from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import Failure, encode
-from taskyard.telemetry import tracing
 
 if TYPE_CHECKING:
     from faststream.nats import NatsBroker
@@ -27,10 +24,6 @@ if TYPE_CHECKING:
     from taskyard.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
-R = TypeVar("R", bound=msgspec.Struct)
-
-_HOT = (subjects.ask(">"), subjects.ROUTE, subjects.SCOPE)
-"""Every task sends to these, so they skip FastStream's work for each message."""
 
 current_node: ContextVar["Node | None"] = ContextVar("node", default=None)
 """The replica that this code runs in, for what a tool's helpers share with other replicas."""
@@ -59,8 +52,9 @@ class Node:
         self.errors = 0
         self.metrics: Metrics | None = None
         """Set if the process can be scraped."""
-        self._broker = broker
-        self._subscriptions: list[Subscription] = []
+        self.broker = broker
+        self.subscriptions: list[Subscription] = []
+        """Those that `stop_listening` drains."""
         self._requests: set[asyncio.Task[None]] = set()
         self._chores: set[asyncio.Task[None]] = set()
 
@@ -70,51 +64,13 @@ class Node:
         self.errors += failed
 
     async def listen(self, subject: str, handle: Callable[[Msg], Coroutine[Any, Any, None]]) -> None:
-        """Share a subject's messages among this service's replicas, and handle them concurrently."""
+        """Share a subject's raw messages among this service's replicas, and handle them concurrently."""
+        callback = at_once(lambda message: self.start_request(handle(message)))
+        self.subscriptions.append(await self.bus.nats.subscribe(subject, self.name, callback))
 
-        def start(message: Msg) -> None:
-            self._track(self._requests, handle(message))
-
-        async def receive(message: Msg) -> None:
-            start(message)
-
-        if subject in _HOT:
-            self._subscriptions.append(await self.bus.nats.subscribe(subject, self.name, at_once(start)))
-            return
-        subscriber = self._broker.subscriber(subject, queue=self.name, no_reply=True, decoder=_raw_message)
-        subscriber(receive)
-        await subscriber.start()
-        # FastStream's own stop drops what is already on its way, so the subscription is ours to drain.
-        subscription, subscriber.subscription = subscriber.subscription, None
-        assert isinstance(subscription, Subscription)
-        self._subscriptions.append(subscription)
-
-    async def respond(
-        self, subject: str, request_type: type[R], answer: Callable[[R], Awaitable[Any]], *, counted: bool = True
-    ) -> None:
-        """Answer another service's requests. Each gets a reply, and a span if it belongs to a task."""
-        decode = msgspec.json.Decoder(request_type).decode
-        attributes = tracing.messaging_attributes("process", subject) | {"taskyard.replica": self.replica}
-
-        async def handle(message: Msg) -> None:
-            correlation_id = header(message, subjects.CORRELATION_ID) or ""
-            headers = {subjects.CORRELATION_ID: correlation_id} if correlation_id else None
-            parent = tracing.parse_trace(header(message, subjects.TRACEPARENT))
-            with tracing.span(f"process {subject}", attributes, kind="consumer", parent=parent) as span:
-                try:
-                    request = decode(message.data)
-                    caller, task_id = getattr(request, "caller", ""), getattr(request, "task_id", "")
-                    span.attributes |= tracing.task_attributes(caller, task_id, correlation_id)
-                    reply = await answer(request)
-                    await self.bus.publish(message.reply, encode(reply), headers)
-                except Exception as error:
-                    span.error = self.explain(error)
-                    reply = Failure(error=span.error)
-                    await self.bus.publish(message.reply, encode(reply), headers)
-            if counted:
-                self.count(failed=getattr(reply, "error", None) is not None)
-
-        await self.listen(subject, handle)
+    def start_request(self, work: Coroutine[Any, Any, None]) -> None:
+        """Handle a request in a task of its own, which `stop_listening` waits for."""
+        self._track(self._requests, work)
 
     def explain(self, error: Exception) -> Error:
         """The error to reply with. One that was not foreseen is logged."""
@@ -131,8 +87,8 @@ class Node:
 
     async def stop_listening(self) -> None:
         """Take no more requests, and answer those that have arrived."""
-        while self._subscriptions:
-            await drain_subscription(self.bus, self._subscriptions.pop(0))
+        while self.subscriptions:
+            await drain_subscription(self.bus, self.subscriptions.pop(0))
         if self._requests:
             await asyncio.wait(self._requests, timeout=5)
 
@@ -151,7 +107,3 @@ class Node:
         task = asyncio.create_task(work)
         group.add(task)
         task.add_done_callback(done)
-
-
-async def _raw_message(message: Any) -> Any:
-    return message.raw_message
