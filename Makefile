@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+RUNNABLE := $(VENV)/.runnable
+UV_INSTALL := $(BIN)/python tools/install.py --quiet
 PROGRAMS := .programs
 PARALLEL := --numprocesses 3 --dist loadfile
 FAULT_TESTS := tests/chaos $(patsubst %,tests/integration/test_%.py,audit_replicas backup cluster disk faults frozen_server limits queued)
@@ -16,13 +18,19 @@ help: ## List these targets
 
 install: $(INSTALLED) ## Build .venv, with every extra and the development tools
 
-$(INSTALLED): pyproject.toml requirements.txt
-	@$(BIN)/python -m pip --version >/dev/null 2>&1 || sh tools/create-venv "$(PYTHON)" $(VENV)
-	@echo "Installing into $(VENV). The first time takes a few minutes."
-	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements.txt --editable '.[all]'
+# Enough for the demo and for docs/first-task.md, which opens the gateway's console.
+$(RUNNABLE): pyproject.toml requirements.txt
+	@echo "Installing Taskyard into $(VENV)."
+	@test -x $(BIN)/pip -a -x $(BIN)/python || sh tools/create-venv "$(PYTHON)" $(VENV)
+	@$(UV_INSTALL) --constraint requirements.txt --editable '.[gateway]'
 	@touch $@
 
-downloads: install ## Fetch nats-server and the embedding model, unless they are here
+$(INSTALLED): $(RUNNABLE)
+	@echo "Installing every extra and the development tools into $(VENV)."
+	@$(UV_INSTALL) --compile-bytecode --requirement requirements.txt --editable '.[all]'
+	@touch $@
+
+downloads: $(RUNNABLE) ## Install enough to run a mesh, and fetch nats-server and the embedding model
 	@$(BIN)/python -m taskyard_cli.local.downloads >/dev/null
 
 programs: $(PROGRAMS)/.installed ## Fetch the programs that some tests need, from conda-forge. It needs micromamba
@@ -31,40 +39,43 @@ $(PROGRAMS)/.installed: tools/programs.txt
 	micromamba create --quiet --yes --prefix "$(abspath $(PROGRAMS))" --channel conda-forge --file $<
 	@touch $@
 
+# The install compiles no bytecode, to save time. Python must keep what it compiles, or every process would start slowly.
+downloads demo: export PYTHONDONTWRITEBYTECODE :=
+
 demo: downloads ## Answer a question and run a task file, on sample data
 	NATS_URL= $(BIN)/taskyard run --demo "Summarize analyst recommendations and share the latest news for NVDA"
 	@echo
 	NATS_URL= $(BIN)/taskyard run --demo examples/demo-task.json
 
-test: downloads ## Test the base install, on loopback only. ARGS go to pytest, here and below
+test: install downloads ## Test the base install, on loopback only. ARGS go to pytest, here and below
 	$(BIN)/pytest $(PARALLEL) $(addprefix --ignore ,$(FAULT_TESTS) $(EXTRA_TESTS) tests/deploy tests/outside tests/upgrade) $(ARGS)
 
-test-extras: downloads ## Test the gateway, model-agent and bridge-agent
+test-extras: install downloads ## Test the gateway, model-agent and bridge-agent
 	$(BIN)/pytest $(PARALLEL) $(EXTRA_TESTS) $(ARGS)
 
 # These set short leases, which a busy neighbour would run out.
-test-faults: downloads ## Test kills, freezes, outages, limits and backups, one at a time
+test-faults: install downloads ## Test kills, freezes, outages, limits and backups, one at a time
 	$(BIN)/pytest $(FAULT_TESTS) $(ARGS)
 
-test-upgrade: downloads ## Open what each earlier release stored. It installs those from git history
+test-upgrade: install downloads ## Open what each earlier release stored. It installs those from git history
 	$(BIN)/python -m tests.upgrade.releases
 	$(BIN)/pytest -m upgrade tests/upgrade $(ARGS)
 
-test-install: downloads ## Install from a wheel and from a git URL, and run a task with each
+test-install: install downloads ## Install in each way that the docs give, and run a task with each
 	$(BIN)/pytest -m install $(ARGS)
 
-test-deploy: downloads programs ## Check the Compose file, the chart, the alerts and the dashboard
+test-deploy: install downloads programs ## Check the Compose file, the chart, the alerts and the dashboard
 	PATH="$(abspath $(PROGRAMS))/bin:$$PATH" $(BIN)/pytest -m deploy tests/deploy $(ARGS)
 
-test-model: downloads ## Check the model protocol against a real llama-server. It needs micromamba
+test-model: install downloads ## Check the model protocol against a real llama-server. It needs micromamba
 	sh tests/model/prepare
 	$(BIN)/pytest -m model tests/model $(ARGS)
 
-test-outside: downloads ## Test with other projects' MCP servers, frameworks and clients, which it downloads
+test-outside: install downloads ## Test with other projects' MCP servers, frameworks and clients, which it downloads
 	for prepare in tests/outside/*/prepare; do sh $$prepare || exit; done
 	$(BIN)/pytest -m outside tests/outside $(ARGS)
 
-chaos: downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TASKS, FAULTS, NODES=3, ONLY='kill agent', BREAK=fencing|claims
+chaos: install downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TASKS, FAULTS, NODES=3, ONLY='kill agent', BREAK=fencing|claims
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(TASKS),--tasks $(TASKS)) \
 		$(if $(FAULTS),--faults $(FAULTS)) $(if $(NODES),--nodes $(NODES)) \
 		$(if $(ONLY),--only '$(ONLY)') $(if $(BREAK),--break $(BREAK))
@@ -75,7 +86,7 @@ bench: install ## Measure Taskyard beside Temporal, DBOS and LangGraph. Takes PE
 fuzz: install ## Fuzz the parsers. ARGS go to the fuzzer
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-coverage: downloads ## Run the tests, and report the lines that no process reached
+coverage: install downloads ## Run the tests, and report the lines that no process reached
 	$(BIN)/coverage erase
 	$(BIN)/coverage run -m pytest $(ARGS)
 	$(BIN)/coverage combine --quiet
@@ -95,6 +106,6 @@ format: install ## Sort imports, and format the code
 asyncapi: install ## Write docs/asyncapi.yaml from the contract's structs and subjects
 	$(BIN)/python tools/asyncapi.py
 
-pin: ## Write requirements.txt from pyproject.toml. It needs uv; ARGS=--upgrade takes newer versions
-	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+pin: ## Write requirements.txt from pyproject.toml, with .venv's uv. ARGS=--upgrade takes newer versions
+	PATH="$(abspath $(BIN)):$$PATH" uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--custom-compile-command "make pin" --no-annotate --quiet --output-file requirements.txt $(ARGS)
