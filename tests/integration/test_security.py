@@ -12,7 +12,7 @@ import nats.errors
 import pytest
 
 from taskyard import Client, TaskyardError
-from taskyard.bus.connection import settle
+from taskyard.bus.connection import flush
 from taskyard_cli.admin.identity import registry
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, ledger, new_id, open_gate, plan, step, until_step
@@ -67,7 +67,7 @@ async def overhear(connection, *subjects):
 
     for subject in subjects:
         await connection.subscribe(subject, cb=keep)
-    await settle(connection)
+    await flush(connection)
     return heard
 
 
@@ -133,7 +133,7 @@ async def test_a_caller_hears_nothing_of_another_s(alice, connect):
     heard = await overhear(eve, ">", "taskyard.events.alice.>", "taskyard.events.>", "_INBOX.>", "_INBOX.alice.>")
 
     result = await alice.ask(plan(step("a", "make-text", size=100_000)))
-    await settle(eve)
+    await flush(eve)
 
     assert heard == []
     (ref,) = (
@@ -188,7 +188,7 @@ async def test_reply_subjects_that_point_at_others_reach_nobody(mesh, alice, con
     async with mesh.client("eve") as client:
         assert {(await client.wait(task_id)).status for task_id in task_ids} == {"completed"}
     await eventually(lambda: mesh.services["planner"].log().count("not an inbox of its own") >= 3 * len(targets))
-    await settle(mesh_side)
+    await flush(mesh_side)
 
     assert [message.subject for message in heard] == []
     assert await alice.get(kept.task_id) == kept

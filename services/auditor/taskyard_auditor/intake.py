@@ -12,7 +12,7 @@ import msgspec
 
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import retry
-from taskyard.bus.queue import Consumer, Delivery
+from taskyard.bus.queue import Delivery, Queue
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.runtime.service import Node
@@ -56,7 +56,7 @@ class Intake:
         self._stopping = False
         self._audit = seals.fingerprint(store.public_key)
         lease = node.settings.lease_seconds
-        self._consumer = Consumer(
+        self._consumer = Queue(
             node.bus, streams.JOURNAL, CONSUMER, self._handle, slots=_SLOTS, lease=lease, create=self._create
         )
 

@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 
 from taskyard.bus import streams
 from taskyard.bus.connection import retry
-from taskyard.bus.queue import Consumer
+from taskyard.bus.queue import Queue
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
 from taskyard.runtime.service import Node, Service
@@ -50,7 +50,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         await retry(partial(streams.create_consumer, bus, settings, stream, node.name))
         create = partial(create_queue, stream)
         consumers.append(
-            Consumer(bus, stream, node.name, handle, slots=slots, lease=settings.lease_seconds, create=create)
+            Queue(bus, stream, node.name, handle, slots=slots, lease=settings.lease_seconds, create=create)
         )
         consumers[-1].start()
     node.spawn(expiry.keep_step_queues(context))

@@ -18,7 +18,7 @@ from taskyard.agent.context import Context
 from taskyard.agent.subtasks import SubTasks
 from taskyard.agent.tool import WORDS_LEFT_OUT, Tool
 from taskyard.bus import blobs, dead_letters
-from taskyard.bus.queue import Consumer
+from taskyard.bus.queue import Queue
 from taskyard.contract.errors import Error, TaskyardError, ToolError
 from taskyard.contract.manifest import schema_digest
 from taskyard.contract.messages import Attempt, AttemptReply, Words, encode, step_key
@@ -44,7 +44,7 @@ class Workplace:
     tools: Mapping[str, Tool]
     state: Any
     keys: tokens.PublicKeys
-    consumer: Consumer
+    consumer: Queue
     quarantine: asyncio.Lock
 
 

@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 from taskyard.agent.agent import Agent
 from taskyard.agent.attempt import AttemptHandler, Workplace
 from taskyard.bus import catalog, dead_letters, streams
-from taskyard.bus.queue import Consumer, Delivery
+from taskyard.bus.queue import Delivery, Queue
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import Attempt, AttemptReply, CancelRun, encode
@@ -64,7 +64,7 @@ class _Worker:
     def __init__(self, agent: Agent, node: Node, state: Any) -> None:
         self._node = node
         self._queue_wait = node.metrics.queue_wait.labels(agent.name) if node.metrics else None
-        self.consumer = Consumer(
+        self.consumer = Queue(
             node.bus, streams.STEPS, agent.name, self._take, slots=agent.concurrency, lease=node.settings.lease_seconds
         )
         self._place = Workplace(node, agent._tools, state, tokens.PublicKeys(node.bus), self.consumer, asyncio.Lock())

@@ -13,7 +13,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from taskyard.bus import local, stalls, wire
+from taskyard.bus import local, nats_internals, stalls
 from taskyard.contract.errors import TaskyardError
 
 log = logging.getLogger(__name__)
@@ -73,11 +73,11 @@ class Bus:
         }
 
     async def attach(self, connection: Client) -> None:
-        wire.take_over_reading(connection)
+        nats_internals.take_over_reading(connection)
         stalls.guard(connection)
         self.nats = connection
         self._inbox = connection.new_inbox()
-        await connection.subscribe(f"{self._inbox}.*", cb=wire.at_once(self._on_reply))
+        await connection.subscribe(f"{self._inbox}.*", cb=nats_internals.at_once(self._on_reply))
         self.last_error = None
         self.connected.set()
 
@@ -102,16 +102,16 @@ class Bus:
 
     def room(self, headers: Headers | None) -> int:
         """The largest body that fits beside these headers. The server hangs up on a larger message."""
-        return self.nats.max_payload - len(wire.write_headers(headers))
+        return self.nats.max_payload - len(nats_internals.write_headers(headers))
 
     async def publish(self, subject: str, body: bytes = b"", headers: Headers | None = None, reply: str = "") -> None:
         """Send, once connected. Nothing is left in a buffer to go out after its sender has given up."""
         if not self.nats.is_connected:
             await self._reconnected()
-        head = wire.write_headers(headers)
+        head = nats_internals.write_headers(headers)
         if len(body) > (room := self.nats.max_payload - len(head)):
             raise TaskyardError("too_large", f"The message has {len(body):,} bytes, and NATS takes {room:,}.")
-        await wire.send(self.nats, subject, reply, head, body)
+        await nats_internals.send(self.nats, subject, reply, head, body)
 
     @property
     def is_clustered(self) -> bool:
@@ -188,7 +188,9 @@ class Bus:
 
     def _follow_up(self, subject: str, headers: Headers, inbox: str) -> None:
         if self.nats.is_connected:
-            sending = asyncio.create_task(wire.send(self.nats, subject, inbox, wire.write_headers(headers), b""))
+            sending = asyncio.create_task(
+                nats_internals.send(self.nats, subject, inbox, nats_internals.write_headers(headers), b"")
+            )
             self._follow_ups.add(sending)
             sending.add_done_callback(self._follow_ups.discard)
 
@@ -261,7 +263,7 @@ def _give_up(reply: "asyncio.Future[Msg | None]") -> None:
         reply.set_exception(TimeoutError())
 
 
-async def settle(connection: Client) -> None:
+async def flush(connection: Client) -> None:
     """Wait until the server has acted on all that was sent, and its refusals have arrived.
 
     nats-py's `flush` writes its ping ahead of what is still buffered, so only a second one is sure to come last.

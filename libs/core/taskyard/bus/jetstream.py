@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from taskyard.bus import wire
+from taskyard.bus import nats_internals
 from taskyard.bus.connection import Bus, Headers, UnavailableError, retry
 from taskyard.contract.errors import TaskyardError
 
@@ -189,7 +189,7 @@ async def get_whole(bus: Bus, stream: str, sequence: int, or_next_on: str | None
         return None
     seconds, _, fraction = got.time.removesuffix("Z").partition(".")
     nanoseconds = int(datetime.fromisoformat(f"{seconds}Z").timestamp()) * 10**9 + int(fraction.ljust(9, "0"))
-    return Whole(got.subject, got.seq, got.data, wire.read_headers(got.hdrs) or {}, nanoseconds)
+    return Whole(got.subject, got.seq, got.data, nats_internals.read_headers(got.hdrs) or {}, nanoseconds)
 
 
 async def get_direct(bus: Bus, stream: str, subject: str) -> Stored | None:

@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from taskyard.bus.connection import Bus, header
-from taskyard.bus.wire import at_once
+from taskyard.bus.nats_internals import at_once
 from taskyard.contract.errors import TaskyardError
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Delivery:
 
     __slots__ = ("_consumer", "body", "count", "id", "message", "received", "sequence", "stored_at")
 
-    def __init__(self, consumer: "Consumer", message: Msg) -> None:
+    def __init__(self, consumer: "Queue", message: Msg) -> None:
         self._consumer = consumer
         self.message = message
         self.body = message.data
@@ -56,7 +56,7 @@ class Delivery:
         )
 
 
-class Consumer:
+class Queue:
     def __init__(
         self,
         bus: Bus,

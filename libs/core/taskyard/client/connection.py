@@ -14,7 +14,7 @@ import msgspec
 import nats
 
 from taskyard.bus import blobs
-from taskyard.bus.connection import Bus, UnavailableError, settle
+from taskyard.bus.connection import Bus, UnavailableError, flush
 from taskyard.bus.login import caller_identity, load_login
 from taskyard.client.feed import Feed
 from taskyard.client.following import CHECK_SECONDS, StoredEvents, Update, merge_with_stored
@@ -85,7 +85,7 @@ class Connection:
         connection.options["max_reconnect_attempts"] = -1
         await self._bus.attach(connection)
         with contextlib.suppress(nats.errors.Error):
-            await settle(connection)
+            await flush(connection)
         if "permissions violation" in str(self._bus.last_error).lower():
             await connection.close()
             raise TaskyardError("denied", f"NATS does not let these credentials speak as {self.caller!r}.")

@@ -18,7 +18,7 @@ from faststream.nats import NatsBroker
 from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.msg import Msg
 
-from taskyard.bus.connection import Bus, settle
+from taskyard.bus.connection import Bus, flush
 from taskyard.bus.login import Login, is_agent, load_login, service_identity
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
@@ -155,7 +155,7 @@ async def _answer_roll_calls(node: Node) -> None:
 
     await node.bus.nats.subscribe(subjects.ROLL_CALL, cb=answer)
     with contextlib.suppress(nats.errors.Error):
-        await settle(node.bus.nats)
+        await flush(node.bus.nats)
 
 
 async def _disconnect(broker: NatsBroker, bus: Bus) -> None:

@@ -13,8 +13,8 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from taskyard.bus.connection import Bus
+from taskyard.bus.nats_internals import at_once
 from taskyard.bus.queue import drain_subscription
-from taskyard.bus.wire import at_once
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import Error, TaskyardError
 

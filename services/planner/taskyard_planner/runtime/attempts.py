@@ -12,8 +12,8 @@ from nats.aio.msg import Msg
 
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import Bus, UnavailableError, retry
+from taskyard.bus.nats_internals import at_once
 from taskyard.bus.queue import drain_subscription
-from taskyard.bus.wire import at_once
 from taskyard.contract import subjects
 from taskyard.contract.errors import CODES, Error, TaskyardError
 from taskyard.contract.messages import ATTEMPT_FORMAT, Attempt, AttemptReply, CancelRun, SubTaskRequest, Words, encode

@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 
 from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import retry
-from taskyard.bus.wire import at_once
+from taskyard.bus.nats_internals import at_once
 from taskyard.contract import subjects
 from taskyard.contract.messages import Route
 from taskyard.runtime.service import Node

@@ -11,7 +11,7 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
 from taskyard.bus import catalog, streams
-from taskyard.bus.connection import settle
+from taskyard.bus.connection import flush
 from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.bus.login import load_login
 from taskyard.config.settings import Settings
@@ -54,13 +54,13 @@ async def _check_service(inside: Connection, service: Connection, needed: list[s
     """It shares the mesh's account, so only its permissions can refuse these subjects."""
     mark = uuid.uuid4().hex
     subscriptions = {subject: await inside.subscribe(_concrete(subject, mark)) for subject in needed}
-    await settle(inside)
+    await flush(inside)
     await asyncio.sleep(_SETTLE_SECONDS)
     for subject in needed:
         await service.publish(_concrete(subject, mark), headers=_NEVER_STORED)
-    await settle(service)
+    await flush(service)
     await asyncio.sleep(_SETTLE_SECONDS)
-    await settle(inside)
+    await flush(inside)
     return [f"It lacks {subject}." for subject, heard in subscriptions.items() if not heard.pending_msgs]
 
 
@@ -98,14 +98,14 @@ async def _check(inside: Connection, outside: Connection, kind: str, name: str) 
     subscriptions.append(await inside.subscribe(answered, cb=note_answer))
     for subject in (*map(concrete, coming), pulled):
         await outside.subscribe(subject, cb=note)
-    await asyncio.gather(settle(inside), settle(outside))
+    await asyncio.gather(flush(inside), flush(outside))
     await asyncio.sleep(_SETTLE_SECONDS)  # In a cluster, interest takes a moment to spread.
     for subject in going:
         reply = pulled if subject in own.pulls else answered if subject in own.calls else ""
         await outside.publish(concrete(subject), body, reply, _NEVER_STORED)
     for subject in coming:
         await inside.publish(concrete(subject), body)
-    await asyncio.gather(settle(inside), settle(outside))
+    await asyncio.gather(flush(inside), flush(outside))
     await asyncio.sleep(_SETTLE_SECONDS)
     for subscription in subscriptions:
         await subscription.unsubscribe()

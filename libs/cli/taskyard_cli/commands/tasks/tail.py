@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from taskyard import Client, TaskyardError
-from taskyard.bus.connection import settle
+from taskyard.bus.connection import flush
 from taskyard.contract import subjects
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.events import event_line
@@ -55,7 +55,7 @@ async def _events(client: Client, task_id: str, owner: str | None) -> AsyncItera
 async def _all_events(client: Client) -> AsyncIterator[dict[str, Any]]:
     connection = client._bus.nats
     subscription = await connection.subscribe(f"{subjects.events(client.caller, '')}*")
-    await settle(connection)
+    await flush(connection)
     say(f"Following the tasks of {client.caller}. Ctrl-C stops.")
     async for message in subscription.messages:
         for event in msgspec.json.decode(message.data):

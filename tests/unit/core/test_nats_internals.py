@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nats.aio.client import Client
 from nats.aio.subscription import Subscription
 
-from taskyard.bus import wire
+from taskyard.bus import nats_internals
 
 _TOKENS = st.binary(min_size=1, max_size=8).filter(lambda token: not set(token) & set(b" \t\r\n"))
 _BODIES = st.sampled_from([b"", b"\r\n", b"MSG a 1 0\r\n\r\n"]) | st.binary(max_size=40)
@@ -19,7 +19,7 @@ _HEADS = st.just(b"") | st.binary(max_size=20).map(lambda junk: b"NATS/1.0" + ju
 
 def reading(*callbacks):
     connection = Client()
-    wire.take_over_reading(connection)
+    nats_internals.take_over_reading(connection)
     for sid, callback in enumerate(callbacks, 1):
         connection._subs[sid] = Subscription(connection, sid, ">", cb=callback)
     return connection
@@ -34,7 +34,7 @@ def frame(subject, reply, head, body, sid=1):
 def test_any_message_is_read_whole_and_in_order_by_either_kind_of_subscription(messages, size):
     async def read():
         found = []
-        connection = reading(wire.at_once(found.append), None)
+        connection = reading(nats_internals.at_once(found.append), None)
         sent = b"".join(frame(*message, sid) + b"PONG\r\n" for message in messages for sid in (1, 2))
         for at in range(0, len(sent), size):
             await connection._ps.parse(sent[at : at + size])
@@ -42,7 +42,7 @@ def test_any_message_is_read_whole_and_in_order_by_either_kind_of_subscription(m
         return found, [queue.get_nowait() for _ in range(queue.qsize())]
 
     wanted = [
-        (subject.decode(errors="replace"), reply.decode(errors="replace"), wire.read_headers(head), body)
+        (subject.decode(errors="replace"), reply.decode(errors="replace"), nats_internals.read_headers(head), body)
         for subject, reply, head, body in messages
     ]
     for found in asyncio.run(read()):
@@ -62,12 +62,12 @@ def test_any_message_is_read_whole_and_in_order_by_either_kind_of_subscription(m
     ],
 )
 def test_headers_are_read(block, headers):
-    assert wire.read_headers(block) == headers
+    assert nats_internals.read_headers(block) == headers
 
 
 async def test_a_line_that_cannot_be_read_is_forgotten_with_its_connection():
     found = []
-    reader = reading(wire.at_once(found.append))._ps
+    reader = reading(nats_internals.at_once(found.append))._ps
     with pytest.raises(nats.errors.ProtocolError):
         await reader.parse(b"nonsense\r\n")
 
@@ -79,13 +79,13 @@ async def test_a_line_that_cannot_be_read_is_forgotten_with_its_connection():
 
 @given(st.text())
 def test_a_value_cannot_add_a_header(value):
-    assert list(wire.read_headers(wire.write_headers({"A": f"{value}\r\nB: 1\nC: 2"}))) == ["A"]
+    assert list(nats_internals.read_headers(nats_internals.write_headers({"A": f"{value}\r\nB: 1\nC: 2"}))) == ["A"]
 
 
 @pytest.mark.parametrize(("subject", "reply"), [("", ""), ("a b", ""), ("a\r\nPUB b", ""), ("a", "b\tc")])
 async def test_an_address_cannot_add_a_command(subject, reply):
     with pytest.raises(nats.errors.BadSubjectError):
-        await wire.send(Client(), subject, reply, b"", b"")
+        await nats_internals.send(Client(), subject, reply, b"", b"")
 
 
 async def test_a_handler_runs_in_its_subscriber_s_context_and_its_failure_ends_no_reading():
@@ -96,7 +96,7 @@ async def test_a_handler_runs_in_its_subscriber_s_context_and_its_failure_ends_n
         raise ValueError
 
     service.set("subscriber")
-    connection = reading(wire.at_once(handle))
+    connection = reading(nats_internals.at_once(handle))
     service.set("reader")
     await connection._ps.parse(frame(b"a", b"", b"", b"") * 2)
 
