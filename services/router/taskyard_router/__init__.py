@@ -1,1 +1,1 @@
-"""Turns text or a capability into ranked tools with their inputs."""
+"""Turns a capability into ranked tools, and a text into a plan. `planning.plan` is where a text starts."""

@@ -6,15 +6,15 @@ from datetime import date
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import PreviousTask, RouteReply
-from taskyard_router import chaining
-from taskyard_router.draft import Draft
-from taskyard_router.index import Index
-from taskyard_router.ordering import has_unread_order, put_in_order
-from taskyard_router.parts import Part, split
-from taskyard_router.reading.operations import Operation, peel
-from taskyard_router.shortlist import is_sure
-from taskyard_router.spelling import respelt
-from taskyard_router.threads.following import follow
+from taskyard_router.catalog.index import Index
+from taskyard_router.domains import chaining
+from taskyard_router.domains.operations import Operation, peel
+from taskyard_router.plans.builder import Draft
+from taskyard_router.plans.ordering import has_unread_order, put_in_order
+from taskyard_router.plans.parts import Part, split
+from taskyard_router.plans.shortlist import is_sure
+from taskyard_router.plans.spelling import respelt
+from taskyard_router.threads.follow_up import follow
 from taskyard_router.threads.wording import asks_for_export
 
 

@@ -12,11 +12,11 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import PreviousTask, RouteReply, RouteRequest
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
-from taskyard_router.capabilities import Directory
-from taskyard_router.learner import Learner
+from taskyard_router.catalog.capabilities import Directory
+from taskyard_router.catalog.indexer import Learner
 from taskyard_router.planning import plan
-from taskyard_router.shortlist import rank
-from taskyard_router.unknown import route_unknown
+from taskyard_router.plans.shortlist import rank
+from taskyard_router.ranking.unknown import route_unknown
 
 _MODEL_WAIT_SECONDS = 3
 """How long a request waits for the model. After that, the task is told to wait instead."""

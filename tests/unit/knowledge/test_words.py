@@ -9,7 +9,7 @@ from taskyard.config.settings import load_settings
 from taskyard_embeddings.minilm import MiniLM
 from taskyard_embeddings.model_files import find_model
 from taskyard_knowledge.agent import build
-from taskyard_router.index import Index
+from taskyard_router.catalog.index import Index
 from taskyard_router.planning import plan
 from tests.mesh import ROOT
 from tests.unit.router.conftest import WEDNESDAY, finance, manifests, utility, websearch

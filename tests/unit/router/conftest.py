@@ -14,9 +14,9 @@ from taskyard.contract.messages import RouteReply
 from taskyard_embeddings.minilm import MiniLM
 from taskyard_embeddings.model_files import find_model
 from taskyard_finance.agent import build as finance
-from taskyard_router.encoders import WordEncoder
-from taskyard_router.index import Index
+from taskyard_router.catalog.index import Index
 from taskyard_router.planning import plan
+from taskyard_router.text.encoders import WordEncoder
 from taskyard_utility.agent import build as utility
 from taskyard_websearch.agent import build as websearch
 

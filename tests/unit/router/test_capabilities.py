@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskyard.contract.manifest import Manifest
-from taskyard_router.capabilities import Directory
-from taskyard_router.index import Index
-from taskyard_router.unknown import MAX_COMPARED, route_unknown
+from taskyard_router.catalog.capabilities import Directory
+from taskyard_router.catalog.index import Index
+from taskyard_router.ranking.unknown import MAX_COMPARED, route_unknown
 
 
 def tool(name, capability="stock-quote", **more):

@@ -12,7 +12,7 @@ from taskyard import TaskyardError
 from taskyard.config.settings import Settings
 from taskyard_embeddings import model_files
 from taskyard_embeddings.model_files import MODEL, TOKENIZER, WEIGHTS, fetch_model, find_model
-from taskyard_router.vector_store import VectorStore
+from taskyard_router.catalog.vector_store import VectorStore
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from taskyard import Agent
 from taskyard.contract.messages import PreviousTask
-from taskyard_router.index import Index
+from taskyard_router.catalog.index import Index
 from taskyard_router.planning import plan
 
 agent = Agent("operations")

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard_router.reading.arithmetic import read_expression
-from taskyard_router.reading.currencies import find_currencies
-from taskyard_router.reading.days import find_days
-from taskyard_router.reading.numbers import signed_numbers
-from taskyard_router.reading.words import Sentence
+from taskyard_router.domains.arithmetic import read_expression
+from taskyard_router.domains.currency import find_currencies
+from taskyard_router.text.days import find_days
+from taskyard_router.text.numbers import signed_numbers
+from taskyard_router.text.sentence import Sentence
 from taskyard_utility.calculator import calculate
 
 

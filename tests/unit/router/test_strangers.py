@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from taskyard import Agent
 from taskyard.contract.manifest import Manifest
-from taskyard_router.encoders import WordEncoder
-from taskyard_router.index import Index
+from taskyard_router.catalog.index import Index
 from taskyard_router.planning import plan
+from taskyard_router.text.encoders import WordEncoder
 
 agent = Agent("stranger")
 

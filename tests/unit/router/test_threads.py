@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from taskyard.contract.messages import PreviousTask
-from taskyard_router.index import Index
+from taskyard_router.catalog.index import Index
 from taskyard_router.planning import plan
 from tests.unit.router.conftest import WEDNESDAY, manifests
 from tests.unit.router.test_strangers import agent

@@ -1,1 +1,1 @@
-"""Texts that lean on the last task of their thread."""
+"""Plans a text that refers to the previous task of its thread: a reply, a follow-up or an export."""

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from taskyard_router.clues import Clues
-from taskyard_router.index import Index, Profile, is_harmless
-from taskyard_router.inputs import fill
-from taskyard_router.reading.names import is_known_place
-from taskyard_router.reading.periods import length_in_days
-from taskyard_router.reading.words import PREPOSITIONS, QUOTED, TIME_WORDS, covered, name_words, stem
-from taskyard_router.slots import Slot
-from taskyard_router.vocabulary import Strength
+from taskyard_router.catalog.index import Index, Profile, is_harmless
+from taskyard_router.inputs.schema import Slot
+from taskyard_router.plans.filling import fill
+from taskyard_router.text.features import Clues
+from taskyard_router.text.names import is_known_place
+from taskyard_router.text.periods import length_in_days
+from taskyard_router.text.sentence import PREPOSITIONS, QUOTED, TIME_WORDS, covered, name_words, stem
+from taskyard_router.text.vocabulary import Strength
 
 Rows = list[dict[str, Any]]
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from taskyard_router.reading.words import word_set
+from taskyard_router.text.sentence import word_set
 
 _MAX_CHARS = 400
 _COURTESY = r"please|pls|thanks|thank you|ok|okay|oh|sorry|well|just"

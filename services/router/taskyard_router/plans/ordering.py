@@ -1,0 +1,160 @@
+"""Puts a text's requests in the order in which they must run, and finds out when that order is not certain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+
+from taskyard_router.catalog.index import Index
+from taskyard_router.domains.operations import peel
+from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, Part, read_part, stands_alone
+from taskyard_router.plans.shortlist import is_sure
+from taskyard_router.text.clauses import Clause, Mark, as_command, order_words, read_clauses
+from taskyard_router.text.phrasing import first_word
+from taskyard_router.text.sentence import AUXILIARIES, QUESTION_WORDS, QUOTED, REQUEST_VERBS, covered, word_set
+
+_STATING = AUXILIARIES | word_set("that whether it")
+
+
+@dataclass(frozen=True)
+class Ordered:
+    stages: list[str]
+    """The requests of one stage may run together, once those of the last stage have succeeded."""
+    is_certain: bool
+
+    @property
+    def text(self) -> str:
+        return ", then ".join(self.stages)
+
+
+def put_in_order(index: Index, text: str, today: date) -> Ordered | None:
+    """None unless a word such as "after" or "first" orders its requests. A plain "then" is left to `split`."""
+    found = read_clauses(text) if len(text) <= MAX_SPLIT_CHARS else []
+    if not 1 < len(found) <= 2 * MAX_PIECES or not any(clause.mark for clause in found):
+        return None
+    clauses = _requests(index, found, today)
+    if len(clauses) < 2 or not any(clause.mark for clause in clauses):
+        return None
+    parts = [read_part(index, clause.text, today) for clause in clauses]
+    subordinate = [part for clause, part in zip(clauses, parts, strict=True) if clause.is_subordinate]
+    if any(not part.decision.is_harmless for part in subordinate):
+        # "What should I do before deleting it?" asks for no deletion.
+        if any(part.clues.opening or not part.decision.matched for part in parts):
+            return None
+        # In "note that I must ask before deleting it", the clause may belong to the note.
+        if any(map(_takes_free_text, parts)):
+            return replace(_arrange(clauses), is_certain=False)
+    elif subordinate and all(part.decision.is_harmless for part in parts) and not is_sure(parts):
+        return None  # "How much is left after subtracting 4 from 8?" is one question.
+    return _arrange(clauses)
+
+
+def _requests(index: Index, found: Sequence[Clause], today: date) -> list[Clause]:
+    """The clauses that are requests. Any other is joined to the one before it, with its marking words."""
+    verbs = REQUEST_VERBS.union(*(profile.actions for profile in index.profiles))
+    clauses: list[Clause] = []
+    for clause in found:
+        text = as_command(clause.text, verbs)
+        if not clause.is_subordinate:
+            # The second verb in "after backing it up and stopping it" has the form of the first.
+            goes_on = not clause.mark and clause.follows(r"\band\b") and clauses and clauses[-1].is_subordinate
+            text = text if text and goes_on else clause.text
+        is_operation = clause.mark is Mark.THEN and peel(f"it, {text}")[0] == "it"
+        if text and (is_operation or _is_a_request(clause, read_part(index, text, today))):
+            clauses.append(replace(clause, text=text))
+        elif clauses:
+            last, more = clauses[-1], clause.gap + clause.written
+            clauses[-1] = replace(last, text=last.text + more)
+        else:
+            clauses.append(Clause(clause.gap, clause.written, clause.written))
+    return clauses
+
+
+def _is_a_request(clause: Clause, part: Part) -> bool:
+    profile = part.decision.profile
+    if profile is None or not stands_alone(part):
+        return False
+    if clause.is_subordinate:
+        # A look-up that states something is a condition, which no step tests: "once you check that it is sunny".
+        states = any(word.lower in _STATING for word in part.clues.sentence.words)
+        return not part.decision.is_harmless or (is_sure([part]) and not states)
+    if clause.mark and not clause.is_marked_at_end:
+        # "Next week's weather" is about next week.
+        return first_word(part.clues.sentence) in REQUEST_VERBS | QUESTION_WORDS | profile.actions
+    return True
+
+
+def _takes_free_text(part: Part) -> bool:
+    slots = part.decision.profile.slots if part.decision.profile else ()
+    return any(slot.kind in ("text", "query") and not slot.vocabulary for slot in slots)
+
+
+def _arrange(clauses: Sequence[Clause]) -> Ordered:
+    """Go through the clauses as they were written, and give each its place among the stages."""
+    stages: list[list[str]] = []
+    postponed: list[list[str]] = []
+    """Those of "before you delete it, ...", which come after all that follows them."""
+    stage: list[str] = []
+    awaits_main = False
+    is_certain = True
+    leader = clauses[0]
+    """The last clause that had a mark."""
+    for position, clause in enumerate(clauses):
+        later = clauses[position + 1 :]
+        mark = clause.mark or (Mark.THEN if clause.follows(r"\bthen\b") else None)
+        if mark is None and position:
+            is_certain &= _is_clear(leader, clause, later, awaits_main=awaits_main)
+            ends_first = leader.mark is Mark.FIRST and not any(map(_is_sequel, clauses[1:]))
+            ends_clause = leader.is_subordinate and clause.follows("[,.;?!]" if awaits_main else "[.;?!]")
+            if not (ends_clause or (ends_first and stage is stages[0])):
+                stage.append(clause.gap + clause.text)
+                continue
+        previous, stage = stage, [clause.text]
+        opens = not position or clause.follows(r"[.;?!]|\b(?:and|then)\b")
+        is_fronted = clause.is_subordinate and opens and bool(later)
+        if is_fronted and mark is Mark.BEFORE:
+            postponed.insert(0, stage)
+        elif mark is Mark.AFTER and not is_fronted:
+            stages.insert(next((i for i, each in enumerate(stages) if each is previous), len(stages)), stage)
+            is_certain &= not awaits_main and not clause.follows(r"\bthen\b")
+        elif mark is Mark.FIRST:
+            # "First" may mean before all the others, or only before the last of them.
+            is_certain &= len(stages) < 2 and not (awaits_main and stages) and not clause.follows(r"\bthen\b")
+            stages.insert(0, stage)
+        else:
+            # In "A and B and C afterwards", B may be meant to wait too.
+            is_certain &= not (clause.is_marked_at_end and stages and len(stages[-1]) > 1)
+            stages.append(stage)
+        awaits_main = is_fronted
+        leader = clause if mark else leader
+    # What follows a postponed clause in a new sentence may be meant to run after it.
+    is_certain &= not awaits_main and not (postponed and any(each.follows(r"[.;?!]") for each in clauses))
+    return Ordered(["".join(each) for each in (*stages, *postponed)], is_certain)
+
+
+def _is_sequel(clause: Clause) -> bool:
+    return clause.mark is Mark.THEN or clause.follows(r"\bthen\b")
+
+
+def _is_clear(leader: Clause, clause: Clause, later: Sequence[Clause], *, awaits_main: bool) -> bool:
+    """Whether a clause with no mark has only one place that it can be meant for, after the marked clause `leader`."""
+    if awaits_main:
+        # In "after A, B, C", the main clause may start at either comma.
+        return not clause.follows(",") or not any(each.follows(",") and not _is_sequel(each) for each in later)
+    if leader.mark is Mark.FIRST:
+        return not leader.gap and (not later or any(map(_is_sequel, later)))
+    if leader.mark is Mark.AFTER and leader.gap and not leader.follows(r"[.;?!]|\b(?:and|then)\b"):
+        return clause.follows(r"[.;?!]")
+    return not leader.is_marked_at_end
+
+
+def has_unread_order(parts: Sequence[Part]) -> bool:
+    """Whether one of several parts has words left that may order them: "once it is sunny in Rome, book a table"."""
+    for part in parts if len(parts) > 1 else ():
+        if part.filled.unused and not part.decision.is_harmless:
+            return True
+        sentence = part.clues.sentence
+        quoted = covered(sentence.search(QUOTED))
+        # A search takes every word, so one that opens its part counts although it was taken.
+        if any(i not in quoted and (i < 2 or i not in part.filled.taken) for i in order_words(sentence)):
+            return True
+    return False

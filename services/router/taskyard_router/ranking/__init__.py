@@ -1,0 +1,1 @@
+"""Scores capabilities against a text or an unknown name, and chooses one."""

@@ -1,0 +1,1 @@
+"""Reads English: words, numbers, days, names and clauses. It knows no tool."""

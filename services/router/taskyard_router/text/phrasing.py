@@ -1,0 +1,59 @@
+"""How a request or an example is phrased: how it opens, what kind of question it is, and its form for an encoder."""
+
+import re
+
+from taskyard_router.text.sentence import AUXILIARIES, COURTESIES, QUESTION_WORDS, REQUEST_VERBS, Found, Sentence, stem
+
+MAX_PHRASE_CHARS = 400
+_MAX_TOPIC_WORDS = 4
+
+
+def opening(sentence: Sentence) -> str:
+    """A question's first word, and nothing for an order, even a polite one such as "Can you refund it?"."""
+    first = next(
+        (i for i, word in enumerate(sentence.words) if word.text[0].isalpha() and word.lower not in COURTESIES), 0
+    )
+    word = sentence.at(first)
+    polite = word in ("can", "could", "would", "will") and sentence.at(first + 1) == "you"
+    return word if word in QUESTION_WORDS or (word in AUXILIARIES and not polite) else ""
+
+
+def first_word(sentence: Sentence) -> str:
+    """Its stem, after any "please" or "could you"."""
+    words = [word.lower for word in sentence.words if word.text[0].isalpha() and word.lower not in COURTESIES]
+    is_polite = words[:1] in (["can"], ["could"], ["would"], ["will"]) and words[1:2] == ["you"]
+    return next(map(stem, words[2 * is_polite :]), "")
+
+
+def frame(sentence: Sentence) -> str:
+    """The words that ask about a bare topic, such as "who was" or "tell me about". Nothing if there is more to it."""
+    words = [word for word in sentence.words if word.text not in "?.!" and word.lower != "please"]
+    start = next((i for i, word in enumerate(words) if word.names_something), 0)
+    topic = words[start:]
+    is_bare = all((w.names_something or w.text in "()+#") and w.end - w.start == len(w.text) for w in topic)
+    if start and is_bare and len(topic) <= _MAX_TOPIC_WORDS and words[0].lower in QUESTION_WORDS | REQUEST_VERBS:
+        return " ".join(word.lower for word in words[:start])
+    return ""
+
+
+def wants_a_lesson(text: str) -> bool:
+    """Whether it asks how a thing is done or how it works, not for the thing itself. "This" is a case at hand."""
+    return bool(
+        re.search(r"^how to\b(?!.*\b(?:this|these)\b)|^how do(?:es)? .* work$|\b(?:explained|tutorial)$", tidy(text))
+    )
+
+
+def is_code(sentence: Sentence, found: Found) -> bool:
+    written = sentence.cut(found.start, found.end)
+    return written.isupper() or written.startswith("$")
+
+
+def tidy(phrase: str) -> str:
+    """The form in which a phrase is encoded. Case, closing marks and the value of a number say nothing of its aim."""
+    plain = re.sub(r"\w(?:[\w,.-]*\w)?", _without_value, phrase[:MAX_PHRASE_CHARS].casefold())
+    return plain.strip(" \t\n?.!,;")
+
+
+def _without_value(word: re.Match[str]) -> str:
+    """Numbers and codes such as A-17 are all alike. A name such as "ps5" is not one of them."""
+    return "12" if re.search(r"^\d|-\d|\d\d", word[0]) else word[0]
