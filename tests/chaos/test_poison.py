@@ -1,7 +1,6 @@
 """Messages that a planner cannot survive, or cannot read."""
 
 import asyncio
-import json
 import sys
 
 import pytest
@@ -17,7 +16,7 @@ ENV = QUICK | {"TASKYARD_MAX_CRASHES": "3", "TASKYARD_CLAIM_SECONDS": "15"}
 
 
 async def dead_letters(client):
-    return json.loads(await client._control("dead-letters"))["dead_letters"]
+    return (await client._connection.request("dead-letters"))["dead_letters"]
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ async def _work_and_back_up(mesh, taken):
             patch.setattr(saving, "_copy", copy_while_tasks_move)
             patch.setattr(saving, "_read", read_while_a_task_expires)
             await saving.save(archive, load_settings(mesh.env), audit=True)
-        taken.audit = json.loads(await client._control("audit", task_id="finished"))["lines"]
+        taken.audit = (await client._connection.request("audit", task_id="finished"))["lines"]
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ async def audit_equals_journal(taskyard, mesh, client):
 
 
 async def _events(client, task_id):
-    return json.loads(await client._control("get", task_id=task_id, events=True))["events"]
+    return (await client._connection.request("get", task_id=task_id, events=True))["events"]
 
 
 async def test_every_task_goes_on_from_where_it_stood_and_so_does_the_audit(backup, taskyard, tmp_path):

@@ -457,7 +457,7 @@ async def test_a_step_that_crashes_its_worker_is_given_up_and_blames_no_neighbou
 
     assert (codes(poisoned), innocent.status) == ({"boom": "tool_failed"}, "completed")
     assert len(ledger(mesh, poisoned.task_id)) == 4
-    letters = json.loads(await client._control("dead-letters"))["dead_letters"]
+    letters = (await client._connection.request("dead-letters"))["dead_letters"]
     (letter,) = (letter for letter in letters if letter["task_id"] == poisoned.task_id)
     assert (letter["service"], letter["step"], letter["body"]) == ("probe", "boom", {"tool": "crash", "input": {}})
 
@@ -467,5 +467,5 @@ async def test_a_message_that_is_no_step_is_kept_and_blocks_nobody(client, plain
 
     assert (await client.ask(plan(step("r", "read")))).status == "completed"
     await eventually(lambda: no_steps_queued(plain))
-    letters = json.loads(await client._control("dead-letters"))["dead_letters"]
+    letters = (await client._connection.request("dead-letters"))["dead_letters"]
     assert "cannot read the step" in letters[-1]["reason"]

@@ -9,7 +9,6 @@ from fastapi import FastAPI
 
 from taskyard import TaskyardError
 from taskyard.contract import subjects
-from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.protocols.foundry import routes as foundry
 from taskyard_gateway.protocols.orka import routes as orka
@@ -373,8 +372,8 @@ async def test_a_thousand_clients_that_vanish_leave_nothing_behind(mesh, gateway
 
 async def test_a_reader_who_falls_behind_misses_no_event(mesh, gateway):
     steps = [step(f"s{number}", "read", value="x" * 20_000) for number in range(20)]
-    async with mesh.client() as client:
-        items = follow(client, task_id := new_id(), submit=lambda: client.submit(plan(*steps), task_id=task_id))
+    async with mesh.client() as client, client._connection.follow(task_id := new_id()) as items:
+        await client.submit(plan(*steps), task_id=task_id)
         seen = [await anext(items)]
         await client.wait(task_id)
         seen += [item async for item in items]

@@ -1,6 +1,7 @@
 """Foundry's hosted-agent routes. The `openai` client drives `/responses`."""
 
 import asyncio
+import contextlib
 import json
 
 import httpx
@@ -93,14 +94,23 @@ def test_a_stream_has_openai_s_events_in_order(responses):
 @pytest.mark.parametrize(("background", "deltas"), [(False, ["One ", "two", " three."]), (True, ["One two three."])])
 async def test_a_model_s_words_are_sent_as_they_come_unless_the_stream_may_be_resumed(background, deltas):
     class Writing:
-        async def _follow(self, *_, **__):
+        connection = property(lambda self: self)
+
+        def follow(self, _):
+            return contextlib.aclosing(self.updates())
+
+        async def updates(self):
             for item in ({"seq": 1}, "One ", None, "two", {"seq": 2}):
                 yield item
+
+        async def submit(self):
+            pass
 
         async def get(self, task_id):
             return Result(task_id=task_id, status="completed", answer="One two three.")
 
-    frames = [frame async for frame in adapter.events(Writing(), adapter.new_id(background=background), object)]
+    client, response_id = Writing(), adapter.new_id(background=background)
+    frames = [frame async for frame in adapter.events(client, response_id, client.submit)]
     events = [json.loads(line[5:]) for line in b"".join(frames).splitlines() if line.startswith(b"data:")]
 
     assert [event["delta"] for event in events if "delta" in event] == deltas

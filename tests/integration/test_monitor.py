@@ -63,7 +63,7 @@ async def roll_call(mesh):
 
 
 async def taken_over(client, task_id):
-    reply = json.loads(await client._control("get", task_id=task_id, events=True))
+    reply = await client._connection.request("get", task_id=task_id, events=True)
     return any(event["type"] == "taskyard.takeover" for event in reply["events"])
 
 

@@ -41,7 +41,7 @@ async def test_a_step_waits_for_an_agent_with_no_replica_and_doctor_says_so(mesh
         task_id = await client.submit(plan(step("w", "write")))
 
         async def backlog():
-            services = json.loads(await client._control("status"))["services"]
+            services = (await client._connection.request("status"))["services"]
             return next(service["backlog"] for service in services if service["name"] == "probe")
 
         await eventually(backlog)

@@ -4,8 +4,8 @@ import types
 
 import pytest
 
-from taskyard import Client
 from taskyard.client import following
+from taskyard.client.connection import Connection
 from taskyard.client.feed import Feed
 from taskyard.client.following import StoredEvents, merge_with_stored
 from taskyard.contract import subjects
@@ -56,12 +56,13 @@ async def test_an_idle_stream_ticks_often_and_asks_rarely(monkeypatch):
 
 
 def test_a_task_that_is_sent_again_and_again_keeps_no_later_id_in_memory(monkeypatch):
-    client = Client(caller="me")
+    second = 0
+    with monkeypatch.context() as clock:
+        clock.setattr("time.monotonic", lambda: second)
+        connection = Connection(caller="me")
 
     for second in range(1000):
-        with monkeypatch.context() as clock:
-            clock.setattr("time.monotonic", lambda second=second: second)
-            client._remember("again")
-            client._remember(str(second))
+        connection.note_submitted("again")
+        connection.note_submitted(str(second))
 
-    assert len(client._submitted) < 200
+    assert len(connection._submitted) < 200

@@ -6,8 +6,27 @@ The names here, `taskyard.providers` and `taskyard.testing` are public. Every ot
 from taskyard.agent.agent import Agent
 from taskyard.agent.context import Context
 from taskyard.client.client import Client
+from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo
 from taskyard.client.sync_client import SyncClient
-from taskyard.contract.errors import TaskyardError, ToolError
-from taskyard.contract.result import Result
+from taskyard.contract.errors import ErrorCode, TaskyardError, ToolError
+from taskyard.contract.events import Event
+from taskyard.contract.result import Result, Status, TaskPage
 
-__all__ = ["Agent", "Client", "Context", "Result", "SyncClient", "TaskyardError", "ToolError"]
+__all__ = [
+    "Agent",
+    "CapabilityInfo",
+    "Client",
+    "Context",
+    "ErrorCode",
+    "Event",
+    "History",
+    "MeshInfo",
+    "Result",
+    "Status",
+    "SyncClient",
+    "TaskPage",
+    "TaskyardError",
+    "TemplateInfo",
+    "ToolError",
+    "ToolInfo",
+]

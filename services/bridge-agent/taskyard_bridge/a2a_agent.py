@@ -17,7 +17,7 @@ from a2a.helpers import get_data_parts, get_text_parts, new_data_part, new_text_
 from a2a.types import TaskState
 
 from taskyard import ToolError
-from taskyard.contract.errors import Code
+from taskyard.contract.errors import ErrorCode
 from taskyard_bridge.auth import RefusedError
 from taskyard_bridge.config import Entry
 from taskyard_bridge.outputs import as_output, attachment
@@ -37,7 +37,7 @@ _INPUT = {
     "required": ["text"],
     "additionalProperties": False,
 }
-_FAILURES: dict[int, tuple[Code, str]] = {
+_FAILURES: dict[int, tuple[ErrorCode, str]] = {
     TaskState.TASK_STATE_FAILED: ("tool_failed", "failed"),
     TaskState.TASK_STATE_CANCELED: ("tool_failed", "cancelled the work"),
     TaskState.TASK_STATE_REJECTED: ("denied", "rejected the request"),

@@ -13,7 +13,7 @@ import httpx2
 
 from taskyard import TaskyardError
 from taskyard.config.files import read_text
-from taskyard.contract.errors import Code
+from taskyard.contract.errors import ErrorCode
 from taskyard.telemetry import tracing
 from taskyard_bridge.config import CREDENTIAL_CHARS, Auth, Entry
 
@@ -25,7 +25,7 @@ _TOKENS_HIDDEN = 50
 class RefusedError(httpx2.RequestError):
     """The request had no effect. Of this type, so that both SDKs fail the one request and keep the connection."""
 
-    def __init__(self, code: Code, message: str, retry_after: float | None = None) -> None:
+    def __init__(self, code: ErrorCode, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.retry_after = retry_after
@@ -113,7 +113,7 @@ class Credentials(httpx2.Auth):
             token, seconds = grant["access_token"], float(grant.get("expires_in") or 300)
         except (ValueError, KeyError, TypeError):
             reason = re.search(r'"error"\s*:\s*"([a-z_]{1,40})"', response.text)
-            code: Code = "denied" if response.status_code in (400, 401, 403) else "unavailable"
+            code: ErrorCode = "denied" if response.status_code in (400, 401, 403) else "unavailable"
             cause = f"HTTP {response.status_code}{', ' + reason[1] if reason else ''}"
             raise RefusedError(code, f"its tokenUrl gave no token ({cause})") from None
         self._token = self._accept(str(token), "what tokenUrl gave")

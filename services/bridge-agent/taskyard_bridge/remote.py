@@ -193,7 +193,7 @@ class Remote(ABC):
             # A server may repeat its key, in a dump of its environment or of a request.
             return conceal(await self._call(tool, input), (), tuple(self.entry.credentials))
         except ToolError as error:
-            raise ToolError(error.code, self.shown(error.message, 1500)) from None  # type: ignore[arg-type]
+            raise ToolError(error.code, self.shown(error.message, 1500)) from None
         except Exception as error:
             if refused := cause_of(error, RefusedError):
                 message = f"{name} was not called: {self.shown(str(refused))}."

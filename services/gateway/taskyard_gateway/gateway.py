@@ -1,22 +1,21 @@
-"""What every adapter is given: the settings, and a Client for each caller."""
+"""What every route is given: the settings, and a pool of Clients, one for each caller."""
 
 import asyncio
 import contextlib
-import hashlib
 import time
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 
-import msgspec
-
-from taskyard import Client
 from taskyard.bus.login import GATEWAY, credentials_file
+from taskyard.client.admin import AdminClient
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.result import BlobRef
 from taskyard_gateway.settings import GatewaySettings
 
-_MOST_CALLERS = 1024
+_MAX_CALLERS = 1024
 _IDLE_SECONDS = 60
+_POLL_SECONDS = 60
+"""Thousands of streams may be open, and the gateway hears every caller's events, so it seldom asks about one."""
 
 
 class DrainingError(TaskyardError):
@@ -24,33 +23,12 @@ class DrainingError(TaskyardError):
         super().__init__("unavailable", "This gateway is stopping. The task goes on, so follow it again.")
 
 
-class _Lent(Client):
-    """One caller's connection, under the gateway's credentials."""
-
-    _patience = _others_patience = 60.0
-    borrowers = 0
-    returned_at = 0.0
-    opening: "asyncio.Task[Client]"
-
-    @property
-    def is_open(self) -> bool:
-        return hasattr(self._bus, "nats") and not self._bus.nats.is_closed
-
-    def stop_following(self) -> None:
-        """Make all that follows a task raise, now and later."""
-        self._stopped = DrainingError()
-        for wake in list(self._bus.on_reconnect):
-            wake()
-
-    async def _read(self, ref: BlobRef) -> bytes:
-        # No NATS wildcard means "any caller's values, and no agent's", so a planner hands them over.
-        value = bytearray()
-        for index in range(ref.chunks):
-            reply = await self._control("chunk", subject=f"{ref.subject}.{index}")
-            value += msgspec.json.decode(reply, type=dict[str, bytes])["chunk"]
-        if hashlib.sha256(value).hexdigest() != ref.sha256:
-            raise TaskyardError("not_found", f"The stored value {ref.subject} does not match its checksum.")
-        return bytes(value)
+@dataclass
+class _Pooled:
+    client: AdminClient
+    opening: asyncio.Task[None]
+    borrowers: int = 0
+    returned_at: float = 0.0
 
 
 class Gateway:
@@ -62,43 +40,40 @@ class Gateway:
     ) -> None:
         self.settings = settings
         self.exit_stack = contextlib.AsyncExitStack()
-        """For adapters' lifespans. It is closed after the last request."""
+        """For what a protocol keeps open while the gateway runs. It is closed after the last request."""
         self.draining = asyncio.Event()
         self._is_connected = is_connected
         self._has_login = has_login
         self._credentials = credentials_file(settings, GATEWAY)
-        self._clients: dict[str, _Lent] = {}
+        self._clients: dict[str, _Pooled] = {}
 
     @contextlib.asynccontextmanager
-    async def client(self, caller: str) -> AsyncIterator[Client]:
+    async def client(self, caller: str) -> AsyncIterator[AdminClient]:
         """Lends a Client that speaks as `caller`. That caller's other requests share it, so do not close it."""
-        lent = self._clients.get(caller)
-        spare = None
-        if lent is None or (lent.opening.done() and not lent.is_open):
-            if lent is None and len(self._clients) >= _MOST_CALLERS:
-                spare = self._clients.pop(self._longest_idle())
-            lent = self._clients[caller] = _Lent(self.settings.nats_url, caller=caller, credentials=self._credentials)
-            lent.opening = asyncio.create_task(lent.__aenter__())
-            if self.draining.is_set():
-                lent.stop_following()
-        lent._headers = {subjects.LOGGED_IN: "1"} if self._has_login() else None
-        lent.borrowers += 1
+        pooled = self._clients.get(caller)
+        evicted = None
+        if pooled is None or (pooled.opening.done() and not pooled.client.connection.is_open):
+            if pooled is None and len(self._clients) >= _MAX_CALLERS:
+                evicted = self._clients.pop(self._longest_idle())
+            pooled = self._clients[caller] = self._connect(caller)
+        pooled.client.connection.headers = {subjects.LOGGED_IN: "1"} if self._has_login() else None
+        pooled.borrowers += 1
         try:
-            if spare:
-                await asyncio.shield(_close(spare))
-            if not lent.is_open or not lent.opening.done():
+            if evicted:
+                await asyncio.shield(_close(evicted))
+            if not pooled.client.connection.is_open or not pooled.opening.done():
                 try:
-                    await asyncio.shield(lent.opening)
+                    await asyncio.shield(pooled.opening)
                 except TaskyardError as error:  # Not the caller's fault, even if NATS refused.
                     raise TaskyardError("unavailable", error.message) from None
-            yield lent
+            yield pooled.client
         finally:
-            lent.borrowers -= 1
-            lent.returned_at = time.monotonic()
+            pooled.borrowers -= 1
+            pooled.returned_at = time.monotonic()
 
     @contextlib.asynccontextmanager
-    async def about_task(self, caller: str, task_id: str, owner: str) -> AsyncIterator[Client]:
-        """Lends the caller's Client. To one who is no operator, another's task is not there."""
+    async def client_for_task(self, caller: str, task_id: str, owner: str) -> AsyncIterator[AdminClient]:
+        """Lends the caller's Client, and reports another caller's task as not found to anyone but an operator."""
         async with self.client(caller) as client:
             try:
                 yield client
@@ -106,7 +81,7 @@ class Gateway:
                 if error.code == "denied" and owner not in ("", caller):
                     raise TaskyardError("not_found", f"{caller} has no task {task_id!r}.") from None
                 if error.code == "denied":
-                    await client.get(task_id)
+                    await client.get(task_id)  # If the task does not exist, that is the better error.
                 raise
 
     def check_ready(self) -> None:
@@ -116,26 +91,36 @@ class Gateway:
     def drain(self) -> None:
         """End every stream, so that its client resumes on another replica."""
         self.draining.set()
-        for lent in self._clients.values():
-            lent.stop_following()
+        for pooled in self._clients.values():
+            pooled.client.connection.stop_following(DrainingError())
 
     async def close_idle(self) -> None:
         while True:
             await asyncio.sleep(_IDLE_SECONDS / 4)
             before = time.monotonic() - _IDLE_SECONDS
-            idle = [name for name, lent in self._clients.items() if not lent.borrowers and lent.returned_at < before]
+            idle = [name for name, each in self._clients.items() if not each.borrowers and each.returned_at < before]
             await asyncio.gather(*[_close(self._clients.pop(name)) for name in idle])
 
     async def close(self) -> None:
         await asyncio.gather(*map(_close, self._clients.values()))
 
+    def _connect(self, caller: str) -> _Pooled:
+        client = AdminClient(self.settings.nats_url, caller=caller, credentials=self._credentials)
+        connection = client.connection
+        connection.poll_seconds = connection.others_poll_seconds = _POLL_SECONDS
+        # No NATS wildcard means "any caller's large values, and no agent's", so the gateway may read none itself.
+        connection.reads_through_planner = True
+        if self.draining.is_set():
+            connection.stop_following(DrainingError())
+        return _Pooled(client, asyncio.create_task(connection.open()))
+
     def _longest_idle(self) -> str:
-        if idle := [(lent.returned_at, name) for name, lent in self._clients.items() if not lent.borrowers]:
+        if idle := [(pooled.returned_at, name) for name, pooled in self._clients.items() if not pooled.borrowers]:
             return min(idle)[1]
-        raise TaskyardError("overloaded", f"This gateway is serving {_MOST_CALLERS:,} callers at once, its limit.")
+        raise TaskyardError("overloaded", f"This gateway is serving {_MAX_CALLERS:,} callers at once, its limit.")
 
 
-async def _close(lent: _Lent) -> None:
+async def _close(pooled: _Pooled) -> None:
     with contextlib.suppress(TaskyardError):
-        await lent.opening
-        await lent.__aexit__()
+        await pooled.opening
+        await pooled.client.connection.close()

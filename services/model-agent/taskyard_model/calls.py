@@ -25,7 +25,7 @@ from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RequestUsage
 
 from taskyard import Context, ToolError
-from taskyard.contract.errors import Code
+from taskyard.contract.errors import ErrorCode
 from taskyard.contract.metering import Meter, estimate_tokens
 from taskyard.telemetry import logs, tracing
 from taskyard.telemetry.masking import scrub
@@ -64,7 +64,7 @@ class Reply:
         return f"{self.max_tokens:,} tokens ({source})"
 
     @property
-    def failure(self) -> Code:
+    def failure(self) -> ErrorCode:
         """The code for a reply that cannot be used."""
         return "over_budget" if self.cut and self.by_budget else "tool_failed"
 
@@ -191,7 +191,7 @@ class LanguageModel:
 
     def _explain(self, error: Exception) -> ToolError:
         status = error.status_code if isinstance(error, exceptions.ModelHTTPError) else 0
-        code: Code
+        code: ErrorCode
         if ours := next((each for each in _causes(error) if isinstance(each, ToolError)), None):
             return ours
         if isinstance(error, TimeoutError):
@@ -239,7 +239,7 @@ def _cost_nothing(error: Exception) -> bool:
     return any(type(each).__name__ in ("ConnectError", "ConnectTimeout", "ToolError") for each in _causes(error))
 
 
-def _code_of(status: int) -> Code:
+def _code_of(status: int) -> ErrorCode:
     if status == 429:
         return "rate_limited"
     if status in (408, 504):

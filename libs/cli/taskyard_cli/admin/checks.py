@@ -5,11 +5,12 @@ import os
 import platform
 import shutil
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError, ToolInfo
+from taskyard.client.admin import AdminClient
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import did_you_mean
 from taskyard.contract.manifest import squash
@@ -89,10 +90,10 @@ async def _check_accounts(settings: Settings) -> list[Check]:
 async def _check_services(settings: Settings, caller: str | None) -> list[Check]:
     connected = False
     try:
-        async with Client(caller=caller) as client:
+        async with AdminClient(caller=caller) as client:
             connected = True
-            if not client._bus.nats._server_info.get("jetstream"):
-                return [Check("mesh", "problem", f"NATS at {client._bus.address} has no JetStream. Start it with -js.")]
+            if not client.bus.nats._server_info.get("jetstream"):
+                return [Check("mesh", "problem", f"NATS at {client.bus.address} has no JetStream. Start it with -js.")]
             mesh = await mesh_status(client)
             catalog = await client.tools()
     except TaskyardError as error:
@@ -100,7 +101,7 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
             return [Check("mesh", "problem", error.message)]
         return [Check("mesh", "ok", "None is up, and NATS_URL is not set, so `taskyard run` starts its own.")]
     services = {name: ServiceStatus(name) for name in (*_NEEDED, "auditor")} | {s.name: s for s in mesh.services}
-    found = Check("mesh", "ok", f"{client._bus.address}, in {'demo' if mesh.demo else 'live'} mode")
+    found = Check("mesh", "ok", f"{client.bus.address}, in {'demo' if mesh.demo else 'live'} mode")
     checks = [found, *(Check(name, *_service(service)) for name, service in services.items())]
     checks += _kept_out(mesh.kept_out)
     checks += _policy_in_force(services["scoper"], catalog)
@@ -111,7 +112,7 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
     return checks
 
 
-def _policy_in_force(scoper: ServiceStatus, catalog: list[dict[str, Any]]) -> Iterator[Check]:
+def _policy_in_force(scoper: ServiceStatus, catalog: list[ToolInfo]) -> Iterator[Check]:
     """What the running scoper applies. An entry whose name has a slip in it guards nothing."""
     notes = next((replica.notes for replica in scoper.replicas if "policy_file" in replica.notes), None)
     if notes is None:

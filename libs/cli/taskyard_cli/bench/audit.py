@@ -3,8 +3,9 @@
 import asyncio
 import time
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError
 from taskyard.bus import jetstream, streams
+from taskyard.client.admin import AdminClient
 from taskyard_cli.bench.chain import run_chain, run_many
 from taskyard_cli.bench.scenario import Bench, Figure
 
@@ -36,13 +37,13 @@ async def audit(bench: Bench) -> list[Figure]:
     ]
 
 
-async def _backlog(client: Client) -> int:
+async def _backlog(client: AdminClient) -> int:
     """The auditor acknowledges a journal message only once it is sealed and on the disk."""
-    info = await jetstream.call(client._bus, f"CONSUMER.INFO.{streams.JOURNAL}.auditor")
+    info = await jetstream.call(client.bus, f"CONSUMER.INFO.{streams.JOURNAL}.auditor")
     return int(info["num_pending"] + info["num_ack_pending"])
 
 
-async def _caught_up(client: Client) -> None:
+async def _caught_up(client: AdminClient) -> None:
     give_up = time.monotonic() + _CATCH_UP_SECONDS
     while left := await _backlog(client):
         if time.monotonic() > give_up:

@@ -4,8 +4,9 @@ import asyncio
 import statistics
 import time
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError
 from taskyard.bus import catalog, jetstream, streams
+from taskyard.client.admin import AdminClient
 from taskyard.contract.manifest import Manifest
 from taskyard_cli.bench.chain import run_many
 from taskyard_cli.bench.memory import service_megabytes
@@ -21,7 +22,7 @@ _TOOL = Manifest(name="bench-hold", capabilities=["bench-hold"], scope="bench:ho
 
 async def parked(bench: Bench) -> list[Figure]:
     client, tasks = bench.client, bench.tasks or _TASKS
-    await catalog.register(client._bus, "bench-parking", [_TOOL])
+    await catalog.register(client.bus, "bench-parking", [_TOOL])
     figures = await _beside(client, 0, min(tasks, _CHAINS))
     turns = iter(range(tasks))
 
@@ -40,7 +41,7 @@ async def parked(bench: Bench) -> list[Figure]:
     return figures + await _beside(client, tasks, min(tasks, _CHAINS))
 
 
-async def _beside(client: Client, count: int, chains: int) -> list[Figure]:
+async def _beside(client: AdminClient, count: int, chains: int) -> list[Figure]:
     median = statistics.median(await run_many(client, chains, 1))
     return [
         Figure(f"median chain, {count:,} parked", median * 1000, "ms"),
@@ -48,11 +49,11 @@ async def _beside(client: Client, count: int, chains: int) -> list[Figure]:
     ]
 
 
-async def _unacknowledged(client: Client, stream: str) -> int:
+async def _unacknowledged(client: AdminClient, stream: str) -> int:
     """A work queue keeps a message until it is acknowledged, which comes a moment after the reply."""
     give_up = time.monotonic() + _SETTLE_SECONDS
     while True:
-        left = int((await jetstream.call(client._bus, f"STREAM.INFO.{stream}"))["state"]["messages"])
+        left = int((await jetstream.call(client.bus, f"STREAM.INFO.{stream}"))["state"]["messages"])
         if not left or time.monotonic() > give_up:
             return left
         await asyncio.sleep(0.05)

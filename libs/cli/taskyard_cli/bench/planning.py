@@ -6,8 +6,9 @@ import time
 
 import msgspec
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError
 from taskyard.bus import catalog
+from taskyard.client.admin import AdminClient
 from taskyard.contract import subjects
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import RouteReply, RouteRequest, encode
@@ -39,7 +40,7 @@ async def planning(bench: Bench) -> list[Figure]:
     built_in = len(await bench.client.tools())
     figures = await _measure(bench, built_in)
     added = list(itertools.starmap(_tool, itertools.product(_THINGS.split(), _ASPECTS.split())))[: _TOOLS - built_in]
-    await catalog.register(bench.client._bus, _AGENT, added)
+    await catalog.register(bench.client.bus, _AGENT, added)
     try:
         # This also waits for the router to learn the new catalog, and shows that it has.
         give_up = time.monotonic() + _LEARNING_SECONDS
@@ -48,7 +49,7 @@ async def planning(bench: Bench) -> list[Figure]:
                 raise TaskyardError("timeout", "The router did not learn the large catalog, so nothing is reported.")
         return figures + await _measure(bench, built_in + len(added))
     finally:
-        await catalog.register(bench.client._bus, _AGENT, [])
+        await catalog.register(bench.client.bus, _AGENT, [])
 
 
 async def _measure(bench: Bench, tools: int) -> list[Figure]:
@@ -67,9 +68,9 @@ async def _measure(bench: Bench, tools: int) -> list[Figure]:
     ]
 
 
-async def _plan(client: Client, text: str) -> RouteReply:
+async def _plan(client: AdminClient, text: str) -> RouteReply:
     request = encode(RouteRequest(caller=client.caller, task_id="bench", text=text))
-    reply = await client._bus.request(subjects.ROUTE, request, timeout=_LEARNING_SECONDS)
+    reply = await client.bus.request(subjects.ROUTE, request, timeout=_LEARNING_SECONDS)
     return msgspec.json.decode(reply.data, type=RouteReply)
 
 

@@ -6,7 +6,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from taskyard import Client
+from taskyard.client.admin import AdminClient
 
 _LISTENING = "0A"
 
@@ -16,9 +16,9 @@ def replica_pid(replica: str) -> int | None:
     return int(pid) if host == socket.gethostname() and pid.isdecimal() else None
 
 
-def server_pid(client: Client) -> int | None:
+def server_pid(client: AdminClient) -> int | None:
     """The nats-server that listens where the client is connected. It needs Linux's /proc."""
-    url = client._bus.nats.connected_url
+    url = client.bus.nats.connected_url
     if url is None or url.hostname not in ("127.0.0.1", "localhost", "::1"):
         return None
     sockets = set()

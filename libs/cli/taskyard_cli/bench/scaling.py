@@ -9,7 +9,8 @@ import subprocess
 import time
 import uuid
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError
+from taskyard.client.admin import AdminClient
 from taskyard_cli.bench import waiting_agent
 from taskyard_cli.bench.scenario import Bench, Figure
 from taskyard_cli.client.mesh_status import mesh_status
@@ -43,14 +44,14 @@ async def scaling(bench: Bench) -> list[Figure]:
 
 
 class _Replicas:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: AdminClient) -> None:
         self._client = client
         self._group = ProcessGroup()
         self._running: list[subprocess.Popen[bytes]] = []
 
     async def grow_to(self, count: int) -> None:
         command = taskyard_command("serve", waiting_agent.__file__)
-        environment = os.environ | {"NATS_URL": ",".join(self._client._bus.servers), "NATS_CREDS": ""}
+        environment = os.environ | {"NATS_URL": ",".join(self._client.bus.servers), "NATS_CREDS": ""}
         while len(self._running) < count:
             self._running.append(self._group.start(command, environment, subprocess.DEVNULL))
         give_up = time.monotonic() + _START_SECONDS
@@ -74,14 +75,14 @@ class _Replicas:
         return sum(len(service.replicas) for service in services if service.name == waiting_agent.agent.name)
 
 
-async def _completes(client: Client) -> bool:
+async def _completes(client: AdminClient) -> bool:
     value = uuid.uuid4().hex
     task = {"steps": [{"id": "wait", "capability": "bench-wait", "input": {"value": value}}]}
     result = await client.ask(task, timeout=_TASK_SECONDS)
     return result.status == "completed" and result.results["wait"].output == {"value": value}
 
 
-async def _run(client: Client, count: int, in_flight: int) -> None:
+async def _run(client: AdminClient, count: int, in_flight: int) -> None:
     turns = iter(range(count))
 
     async def take_turns() -> None:
@@ -92,7 +93,7 @@ async def _run(client: Client, count: int, in_flight: int) -> None:
     await asyncio.gather(*(take_turns() for _ in range(in_flight)))
 
 
-async def _run_while(client: Client, work: "asyncio.Task[None]", in_flight: int) -> list[bool]:
+async def _run_while(client: AdminClient, work: "asyncio.Task[None]", in_flight: int) -> list[bool]:
     async def take_turns() -> list[bool]:
         return [await _completes(client) for _ in iter(work.done, True)]
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from taskyard import Client
+from taskyard.client.admin import AdminClient
 
 
 @dataclass(frozen=True)
 class Bench:
-    client: Client
+    client: AdminClient
     tasks: int | None
     """None leaves it to the scenario."""
     in_flight: int

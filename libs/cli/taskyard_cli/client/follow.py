@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
-from taskyard import Client, Result, TaskyardError
+from taskyard import Client, Event, Result, TaskyardError
 from taskyard_cli.client.task_source import Source
 from taskyard_cli.display.output import say
 from taskyard_cli.interrupts import stop_requests
@@ -16,7 +16,7 @@ _CANCEL_SECONDS = 5.0
 
 
 class Watcher(Protocol):
-    def on_event(self, event: dict[str, Any]) -> None: ...
+    def on_event(self, event: Event) -> None: ...
 
     def on_text(self, piece: str) -> None: ...
 
@@ -97,7 +97,7 @@ async def _pass_events(client: Client, task_id: str, watcher: Watcher) -> None:
             with contextlib.suppress(TaskyardError):
                 async for event in client.events(task_id):
                     watcher.on_event(event)
-                    if (event.get("data") or {}).get("role") == "answer":
+                    if event["type"] == "taskyard.plan" and event["data"].get("role") == "answer":
                         group.create_task(pass_text(pieces))
                 return
             await asyncio.sleep(0.1)

@@ -2,8 +2,9 @@
 
 import json
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
+from taskyard import Event
 from taskyard.contract.prompt import MODEL_AGENT
 from taskyard_cli.display.text import one_line
 
@@ -16,8 +17,8 @@ ROLES = {
 }
 
 
-def event_line(event: dict[str, Any], *, with_task: bool) -> str:
-    kind, data = event["type"].removeprefix("taskyard."), event.get("data") or {}
+def event_line(event: Event, *, with_task: bool) -> str:
+    kind, data = event["type"].removeprefix("taskyard."), cast(dict[str, Any], event["data"])
     task = f"{one_line(event['subject'])}  " if with_task else ""
     step = f"{data['step']}: " if "step" in data else ""
     time = datetime.fromisoformat(event["time"]).astimezone().strftime("%H:%M:%S.%f")[:-3]

@@ -1,14 +1,14 @@
 """A task's plan as a tree that changes as its events arrive."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 from rich.tree import Tree
 
-from taskyard import Result
+from taskyard import Event, Result
 from taskyard_cli.display.events import ROLES, describe_input
 from taskyard_cli.display.text import counted, one_line, plain
 
@@ -60,8 +60,8 @@ class PlanTree:
         if self._rows:
             self._console.print(self.render(), "")
 
-    def on_event(self, event: dict[str, Any]) -> None:
-        kind, data = event["type"].removeprefix("taskyard."), event.get("data") or {}
+    def on_event(self, event: Event) -> None:
+        kind, data = event["type"].removeprefix("taskyard."), cast(dict[str, Any], event["data"])
         if kind == "plan":
             self._status = "running"
             for step in data.get("steps") or ():

@@ -19,7 +19,7 @@ from taskyard.agent.subtasks import SubTasks
 from taskyard.agent.tool import WORDS_LEFT_OUT, Tool
 from taskyard.bus import blobs, dead_letters
 from taskyard.bus.queue import Queue
-from taskyard.contract.errors import Error, TaskyardError, ToolError
+from taskyard.contract.errors import Error, ErrorCode, TaskyardError, ToolError
 from taskyard.contract.manifest import schema_digest
 from taskyard.contract.messages import Attempt, AttemptReply, Words, encode, step_key
 from taskyard.contract.result import Result
@@ -274,7 +274,7 @@ class AttemptHandler:
     def _scrubbed(self, text: str) -> str:
         return scrub(scrub_pieces(text, self._secrets), logs.provider_keys()).encode(errors="replace").decode()
 
-    def _failure(self, code: str, message: str, **details: Any) -> AttemptReply:
+    def _failure(self, code: ErrorCode, message: str, **details: Any) -> AttemptReply:
         message = self._scrubbed(message)
         if len(message) > _MESSAGE_CHARS:
             message = f"{message[:_MESSAGE_CHARS]}… ({len(message) - _MESSAGE_CHARS:,} more characters)"

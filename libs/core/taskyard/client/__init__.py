@@ -1,1 +1,1 @@
-"""The machinery behind `taskyard.Client`."""
+"""`Client` and `SyncClient`, with which a program publishes tasks and follows them."""

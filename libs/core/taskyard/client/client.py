@@ -3,9 +3,10 @@
 import asyncio
 import builtins
 import contextlib
+import os
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self, cast
 
 import msgspec
 import nats
@@ -15,14 +16,18 @@ from taskyard.bus import jetstream
 from taskyard.bus.connection import Headers, UnavailableError
 from taskyard.client.connection import RETRY_SECONDS, Connection
 from taskyard.client.following import CHECK_SECONDS
+from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo
 from taskyard.client.sending import headers_of, identified
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
+from taskyard.contract.events import Event
 from taskyard.contract.result import BlobRef, Result, TaskPage, rejected
 
+_CHECKS_AT_ONCE = 16
 
-class Client(Connection):
-    """Use it as `async with Client() as client`.
+
+class Client:
+    """Publishes tasks to a mesh. Use it as `async with Client() as client`.
 
     Args:
         url: Defaults to `NATS_URL`. Separate several servers with commas.
@@ -32,6 +37,21 @@ class Client(Connection):
     A task that fails gives a Result that says so. A request that fails raises `TaskyardError`.
     Operators pass `owner` to reach another caller's task.
     """
+
+    def __init__(
+        self, url: str | None = None, *, caller: str | None = None, credentials: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._connection = Connection(url, caller=caller, credentials=credentials)
+        self._bus = self._connection.bus
+        self._checks = asyncio.Semaphore(_CHECKS_AT_ONCE)
+        self.caller = self._connection.caller
+
+    async def __aenter__(self) -> Self:
+        await self._connection.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._connection.close()
 
     async def ask(
         self,
@@ -44,7 +64,7 @@ class Client(Connection):
     ) -> Result:
         """Run a task, and give its Result when it ends or first needs an approval.
 
-        The task has an id, so it is safe to send again, and is if the reply may have been lost.
+        If the reply may have been lost, the task is sent again. It has an id, so it runs only once.
         After `timeout` seconds this raises, and the task goes on.
         """
         task_id, body = identified(task, task_id)
@@ -56,8 +76,8 @@ class Client(Connection):
             while True:
                 with contextlib.suppress(UnavailableError):
                     if reply := await self._ask_once(task_id, body, headers):
-                        result = msgspec.json.decode(await self._whole(reply), type=Result)
-                        if not (sent_before and await self._was_only_a_copy_refused(result)):
+                        result = msgspec.json.decode(await self._connection.unwrap(reply), type=Result)
+                        if not (sent_before and await self._is_rejected_duplicate(result)):
                             return result
                 sent_before = True
                 await asyncio.sleep(0.2)
@@ -91,12 +111,12 @@ class Client(Connection):
                     raise unanswered or error from None
                 await asyncio.sleep(0.2)
             else:
-                self._remember(task_id)
+                self._connection.note_submitted(task_id)
                 return task_id
 
     async def get(self, task_id: str, *, owner: str | None = None) -> Result:
         """The Result so far."""
-        return await self._reply(Result, "get", task_id=task_id, owner=owner)
+        return await self._connection.request_as(Result, "get", task_id=task_id, owner=owner)
 
     async def wait(self, task_id: str, *, owner: str | None = None, timeout: float | None = None) -> Result:
         """The final Result, once there is one."""
@@ -105,12 +125,12 @@ class Client(Connection):
                 pass
             return await self.get(task_id, owner=owner)
 
-    async def events(self, task_id: str, *, owner: str | None = None) -> AsyncIterator[dict[str, Any]]:
+    async def events(self, task_id: str, *, owner: str | None = None) -> AsyncIterator[Event]:
         """A task's CloudEvents from `start` to `finish`, with no gap or repeat. A rejected task has none."""
-        async with contextlib.aclosing(self._follow(task_id, owner=owner, text=False)) as items:
-            async for item in items:
-                if isinstance(item, dict):
-                    yield item
+        async with self._connection.follow(task_id, owner=owner, text=False) as updates:
+            async for update in updates:
+                if isinstance(update, dict):
+                    yield update
 
     @contextlib.asynccontextmanager
     async def text(self, task_id: str) -> AsyncIterator[AsyncIterator[str]]:
@@ -139,7 +159,7 @@ class Client(Connection):
 
     async def cancel(self, task_id: str, *, owner: str | None = None) -> Result:
         """Stop a task, its running tools and its sub-tasks. A task that has ended keeps its Result."""
-        return await self._reply(Result, "cancel", task_id=task_id, owner=owner)
+        return await self._connection.request_as(Result, "cancel", task_id=task_id, owner=owner)
 
     async def approve(
         self,
@@ -153,7 +173,7 @@ class Client(Connection):
     ) -> Result:
         """Allow or refuse a step that waits for an operator. If it has asked before, pass its `approval`'s id."""
         about = {"task_id": task_id, "step": step, "approval": approval, "owner": owner}
-        return await self._reply(Result, "approve", approved=approved, reason=reason, **about)
+        return await self._connection.request_as(Result, "approve", approved=approved, reason=reason, **about)
 
     async def list(
         self,
@@ -165,34 +185,36 @@ class Client(Connection):
         limit: int | None = None,
     ) -> TaskPage:
         """One page of tasks, newest first. Pass its `cursor` for the next."""
-        return await self._reply(TaskPage, "list", status=status, since=since, cursor=cursor, owner=owner, limit=limit)
+        page = {"cursor": cursor, "limit": limit}
+        return await self._connection.request_as(TaskPage, "list", status=status, since=since, owner=owner, **page)
 
-    async def tools(self) -> builtins.list[dict[str, Any]]:
+    async def tools(self) -> builtins.list[ToolInfo]:
         """The manifest of every tool in the catalog."""
-        return builtins.list((await self._object("tools"))["tools"])
+        return builtins.list((await self._connection.request("tools"))["tools"])
 
-    async def capabilities(self) -> builtins.list[dict[str, Any]]:
-        """Those that the policy lets this caller use, each with its `name`, `needs_approval` and `tools`."""
-        return builtins.list((await self._object("capabilities"))["capabilities"])
+    async def capabilities(self) -> builtins.list[CapabilityInfo]:
+        """The capabilities that the policy lets this caller use."""
+        return builtins.list((await self._connection.request("capabilities"))["capabilities"])
 
-    async def status(self) -> dict[str, Any]:
+    async def status(self) -> MeshInfo:
         """Each service's replicas and backlog."""
-        return await self._object("status")
+        return cast(MeshInfo, await self._connection.request("status"))
 
     async def is_operator(self) -> bool:
-        return bool((await self._object("role"))["operator"])
+        return bool((await self._connection.request("role"))["operator"])
 
-    async def history(self, task_id: str, *, owner: str | None = None) -> dict[str, Any]:
+    async def history(self, task_id: str, *, owner: str | None = None) -> History:
         """The JSON form of the Result so far, with its `events`."""
-        return await self._object("get", task_id=task_id, owner=owner, events=True)
+        return cast(History, await self._connection.request("get", task_id=task_id, owner=owner, events=True))
 
     async def read(self, ref: BlobRef | Mapping[str, Any]) -> bytes:
         """The JSON of a large value of this caller's, such as one in an event's `refs`."""
-        return await self._read(ref if isinstance(ref, BlobRef) else msgspec.convert(ref, BlobRef))
+        return await self._connection.read(ref if isinstance(ref, BlobRef) else msgspec.convert(ref, BlobRef))
 
-    async def register_template(self, template: Mapping[str, Any], *, shared: bool = False) -> dict[str, Any]:
-        """Check and keep a named plan, in place of any of that name. An operator can make it `shared` with everyone."""
-        return await self._object("template-register", **{**template, **({"shared": True} if shared else {})})
+    async def register_template(self, template: Mapping[str, Any], *, shared: bool = False) -> TemplateInfo:
+        """Check and save a template, replacing any of that name. An operator can make it `shared` with everyone."""
+        fields = {**template, "shared": True} if shared else template
+        return cast(TemplateInfo, await self._connection.request("template-register", **fields))
 
     async def save_template(
         self,
@@ -202,18 +224,19 @@ class Client(Connection):
         *,
         description: str | None = None,
         shared: bool = False,
-    ) -> dict[str, Any]:
-        """Keep a completed task's steps. `parameters` names the inputs that each replaces, as `step.input`."""
+    ) -> TemplateInfo:
+        """Save a completed task's steps as a template. Each parameter names the inputs it replaces, as `step.input`."""
         about = {"parameters": parameters and dict(parameters), "description": description, "shared": shared}
-        return await self._object("template-save", name=name, task_id=task_id, **about)
+        return cast(TemplateInfo, await self._connection.request("template-save", name=name, task_id=task_id, **about))
 
-    async def templates(self, name: str | None = None) -> builtins.list[dict[str, Any]]:
+    async def templates(self, name: str | None = None) -> builtins.list[TemplateInfo]:
         """This caller's templates and the shared ones. With a `name`, only the one that it would run."""
-        return builtins.list((await self._object("template-list", name=name))["templates"])
+        return builtins.list((await self._connection.request("template-list", name=name))["templates"])
 
     async def fill_template(self, name: str, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The task that a template gives, for `ask` or `submit`. Add a `budget` or other fields as to any task."""
-        return dict((await self._object("template-fill", name=name, parameters=dict(parameters or {})))["task"])
+        reply = await self._connection.request("template-fill", name=name, parameters=dict(parameters or {}))
+        return dict(reply["task"])
 
     async def run_template(
         self,
@@ -227,17 +250,17 @@ class Client(Connection):
         return await self.ask(await self.fill_template(name, parameters), task_id=task_id, timeout=timeout)
 
     async def remove_template(self, name: str, *, shared: bool = False) -> None:
-        await self._control("template-remove", name=name, shared=shared)
+        await self._connection.request("template-remove", name=name, shared=shared)
 
     async def _ask_once(self, task_id: str, body: bytes, headers: Headers) -> bytes | None:
-        """Send the ask and wait. None if it should be sent again."""
+        """Send the task and wait for the reply. None means that it should be sent again."""
         subject = subjects.ask(self.caller)
         inbox, reply = self._bus.expect(subject)
         try:
             await self._bus.publish(subject, body, headers, inbox)
             pause = CHECK_SECONDS
             while not (await asyncio.wait([reply], timeout=pause))[0]:
-                # Slow replies may mean a busy mesh, which a check for every ask would swamp.
+                # Replies may be slow because the mesh is busy, so only a few asks check on their tasks at once.
                 async with self._checks:
                     try:
                         # Asking again for a task that is running would only queue another copy.
@@ -253,8 +276,8 @@ class Client(Connection):
         finally:
             self._bus.forget(inbox)
 
-    async def _was_only_a_copy_refused(self, result: Result) -> bool:
-        """Whether a full mesh has refused a task that it had already taken."""
+    async def _is_rejected_duplicate(self, result: Result) -> bool:
+        """Whether a full mesh rejected only the second copy of a task, having accepted the first."""
         if result.status != "rejected" or result.error is None or result.error.code != "overloaded":
             return False
         try:

@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
+import hashlib
+import math
 import os
 import time
-from collections import OrderedDict
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 import nats
+from cachetools import TTLCache
 
 from taskyard.bus import blobs
 from taskyard.bus.connection import Bus, UnavailableError, flush
@@ -30,7 +32,7 @@ T = TypeVar("T")
 RETRY_SECONDS = 10.0
 """How long a request is sent again while nothing answers it."""
 _QUEUED_SECONDS = 120.0
-_CHECKS_AT_ONCE = 16
+"""How long a task that this connection submitted may be unknown to the planners before it counts as not found."""
 
 
 class _Envelope(msgspec.Struct):
@@ -46,14 +48,7 @@ def _user_in(url: str) -> str | None:
 
 
 class Connection:
-    """What the Client's methods stand on. The command and the gateway use it for verbs that have no method."""
-
-    _patience = CHECK_SECONDS
-    _others_patience = 0.5
-    """Another caller's events never reach us on a secure mesh, so asking is all there is."""
-    _stopped: TaskyardError | None = None
-    _headers: dict[str, str] | None = None
-    """Sent with every control request."""
+    """What a Client sends its requests through."""
 
     def __init__(
         self, url: str | None = None, *, caller: str | None = None, credentials: str | os.PathLike[str] | None = None
@@ -70,107 +65,125 @@ class Connection:
         if not subjects.is_caller(self.caller):
             message = f"{self.caller!r} cannot name a caller. Use up to 128 characters, with no space, dot, * or >."
             raise TaskyardError("invalid_input", message)
-        self._bus = Bus(url, subjects.caller_inbox(self.caller))
-        self._submitted: OrderedDict[str, float] = OrderedDict()
-        self._checks = asyncio.Semaphore(_CHECKS_AT_ONCE)
+        self.bus = Bus(url, subjects.caller_inbox(self.caller))
+        self.headers: dict[str, str] | None = None
+        """Sent with every control request."""
+        self.poll_seconds = CHECK_SECONDS
+        """The longest that `follow` goes without asking a planner about a quiet task."""
+        self.others_poll_seconds = 0.5
+        """The same for another caller's task, whose events a secure mesh never publishes to this one."""
+        self.reads_through_planner = False
+        """For credentials that may not read large values themselves."""
+        self._stopped: TaskyardError | None = None
+        self._submitted: TTLCache[str, None] = TTLCache(math.inf, _QUEUED_SECONDS, time.monotonic)
 
-    async def __aenter__(self) -> Self:
+    @property
+    def is_open(self) -> bool:
+        return hasattr(self.bus, "nats") and not self.bus.nats.is_closed
+
+    async def open(self) -> None:
         # Only the first connection may give up, so that a wrong address is reported at once.
-        options: dict[str, Any] = self._bus.options() | {"max_reconnect_attempts": 2, "name": self.caller}
+        options: dict[str, Any] = self.bus.options() | {"max_reconnect_attempts": 2, "name": self.caller}
         options |= self._login.options()
         try:
             connection = await nats.connect(**options)
         except (OSError, nats.errors.Error) as error:
-            raise self._bus.cannot_connect(error) from None
+            raise self.bus.cannot_connect(error) from None
         connection.options["max_reconnect_attempts"] = -1
-        await self._bus.attach(connection)
+        await self.bus.attach(connection)
         with contextlib.suppress(nats.errors.Error):
             await flush(connection)
-        if "permissions violation" in str(self._bus.last_error).lower():
+        if "permissions violation" in str(self.bus.last_error).lower():
             await connection.close()
             raise TaskyardError("denied", f"NATS does not let these credentials speak as {self.caller!r}.")
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def close(self) -> None:
         with contextlib.suppress(OSError, RuntimeError):
-            await self._bus.nats.close()
+            await self.bus.nats.close()
 
-    async def _reply(self, kind: type[T], verb: str, /, **request: Any) -> T:
-        return msgspec.json.decode(await self._control(verb, **request), type=kind)
+    async def request(self, verb: str, /, **fields: Any) -> Any:
+        """Send a control verb, and give its reply as plain JSON values."""
+        return await self.request_as(dict[str, Any], verb, **fields)
 
-    async def _object(self, verb: str, /, **request: Any) -> dict[str, Any]:
-        return await self._reply(dict[str, Any], verb, **request)
-
-    async def _control(self, verb: str, /, **request: Any) -> bytes:
-        """Every verb is safe to repeat, so a planner that restarts costs only a pause."""
+    async def request_as(self, kind: type[T], verb: str, /, **fields: Any) -> T:
+        """Send a control verb, and give its reply as `kind`. Every verb is safe to repeat, so silence is retried."""
         try:
-            body = encode_exactly({name: value for name, value in request.items() if value is not None})
+            body = encode_exactly({name: value for name, value in fields.items() if value is not None})
         except (TypeError, ValueError, RecursionError) as error:
             raise TaskyardError("invalid_input", f"The request cannot be written as JSON: {error}.") from None
-        # These take over a second to find nothing. A repeat could then reach a task or an agent that came afterwards.
+        # These two take over a second to find nothing. Sent again sooner, they could hit a newer task or agent.
         pause = 4.0 if verb in ("cancel", "forget") else 1.0
         give_up = time.monotonic() + RETRY_SECONDS
         while True:
             try:
-                reply = await self._bus.request_any(
-                    subjects.control(self.caller, verb), body, self._headers, pause=pause
-                )
+                reply = await self.bus.request_any(subjects.control(self.caller, verb), body, self.headers, pause=pause)
             except UnavailableError as error:
                 if time.monotonic() > give_up:
                     raise UnavailableError(f"No planner answered. {error} Is `taskyard up` running?") from None
                 await asyncio.sleep(0.2)
             else:
-                return await self._whole(reply.data)
+                return msgspec.json.decode(await self.unwrap(reply.data), type=kind)
 
-    async def _whole(self, reply: bytes) -> bytes:
+    async def unwrap(self, reply: bytes) -> bytes:
+        """A reply's whole body, fetched if it was too large for one message. An error reply is raised."""
         envelope = msgspec.json.decode(reply, type=_Envelope)
         if envelope.ref is not None:
-            return await self._read(envelope.ref)
+            return await self.read(envelope.ref)
         if envelope.error is not None and envelope.status is None:
             if envelope.error.code == "unavailable":
                 raise UnavailableError(envelope.error.message)
             raise TaskyardError(envelope.error.code, envelope.error.message)
         return reply
 
-    async def _read(self, ref: BlobRef) -> bytes:
-        return await blobs.read(self._bus, ref)
+    async def read(self, ref: BlobRef) -> bytes:
+        """The large value that a reference names."""
+        if not self.reads_through_planner:
+            return await blobs.read(self.bus, ref)
+        value = bytearray()
+        for index in range(ref.chunks):
+            value += (await self.request_as(dict[str, bytes], "chunk", subject=f"{ref.subject}.{index}"))["chunk"]
+        if hashlib.sha256(value).hexdigest() != ref.sha256:
+            raise TaskyardError("not_found", f"The stored value {ref.subject} does not match its checksum.")
+        return bytes(value)
 
-    async def _follow(
-        self,
-        task_id: str,
-        *,
-        after: int = 0,
-        owner: str | None = None,
-        submit: Callable[[], Awaitable[object]] | None = None,
-        text: bool = True,
-    ) -> AsyncGenerator[Update]:
-        """The events above `after`, the pieces of a model's answer, and None as a tick. It listens before `submit`."""
+    @contextlib.asynccontextmanager
+    async def follow(
+        self, task_id: str, *, after: int = 0, owner: str | None = None, text: bool = True
+    ) -> AsyncIterator[AsyncIterator[Update]]:
+        """Subscribe to a task, and give its events above `after`, pieces of a model's answer, and None while idle.
+
+        Pieces are not stored, so submit a new task inside this block. The first update comes as soon as the task is
+        found, and the last is `finish`. A rejected task has no events.
+        """
         if not subjects.is_caller(owner or self.caller) or not 0 < len(task_id) <= MAX_ID_CHARS:
-            await self._control("get", task_id=task_id, owner=owner)  # It raises, and no such name gets into a subject.
+            # Such a name must not get into a subject. The planner refuses it, and says why.
+            await self.request("get", task_id=task_id, owner=owner)
 
-        async def ask(seen: int) -> StoredEvents | None:
+        async def fetch(seen: int) -> StoredEvents | None:
             if self._stopped:
                 raise self._stopped
             try:
-                return await self._reply(StoredEvents, "get", task_id=task_id, owner=owner, events=True, after=seen)
+                return await self.request_as(StoredEvents, "get", task_id=task_id, owner=owner, events=True, after=seen)
             except TaskyardError as error:
                 # A task that a dead planner had pulled is not found until another one has it.
-                queued = error.code == "not_found" and self._submitted.get(task_id, 0) > time.monotonic()
+                queued = error.code == "not_found" and task_id in self._submitted
                 if not queued and error.code != "unavailable":
                     raise
                 return None
 
-        patience = self._patience if owner in (None, self.caller) else self._others_patience
-        async with (feed := Feed()).listening(self._bus, owner or self.caller, task_id, text=text):
-            if submit:
-                await submit()
-            async with contextlib.aclosing(merge_with_stored(feed, ask, after, patience)) as items:
-                async for item in items:
-                    yield item
+        poll_seconds = self.poll_seconds if owner in (None, self.caller) else self.others_poll_seconds
+        async with (
+            (feed := Feed()).listening(self.bus, owner or self.caller, task_id, text=text),
+            contextlib.aclosing(merge_with_stored(feed, fetch, after, poll_seconds)) as updates,
+        ):
+            yield updates
 
-    def _remember(self, task_id: str) -> None:
-        now = time.monotonic()
-        self._submitted[task_id] = now + _QUEUED_SECONDS
-        self._submitted.move_to_end(task_id)
-        while next(iter(self._submitted.values())) < now:
-            self._submitted.popitem(last=False)
+    def stop_following(self, error: TaskyardError) -> None:
+        """Make every `follow` raise `error`, now and later."""
+        self._stopped = error
+        for wake in list(self.bus.on_reconnect):
+            wake()
+
+    def note_submitted(self, task_id: str) -> None:
+        """Let `follow` wait for this task, which is stored though no planner may have it yet."""
+        self._submitted[task_id] = None

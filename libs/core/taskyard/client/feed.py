@@ -1,10 +1,9 @@
-"""What is published about one task, held for a reader who may be slow."""
+"""A bounded buffer of what is published about one task, for a reader who may be slow."""
 
 import asyncio
 import contextlib
 from collections import deque
 from collections.abc import AsyncIterator
-from typing import Any
 
 import msgspec
 import nats.errors
@@ -12,12 +11,11 @@ from nats.aio.msg import Msg
 
 from taskyard.bus.connection import Bus, header
 from taskyard.contract import subjects
+from taskyard.contract.events import Event
 
-_MOST_BYTES = 256 * 1024
+_MAX_BYTES = 256 * 1024
 _MESSAGE_BYTES = 256
 """About what it costs to hold a message, however short."""
-
-Batch = list[dict[str, Any]]
 
 
 class Feed:
@@ -28,6 +26,7 @@ class Feed:
         self.held: deque[bytes | str] = deque()
         self._bytes = 0
         self._written: int | None = 0
+        """The offset at which the next piece must start. None once one has not."""
         self._changed = asyncio.Event()
 
     @contextlib.asynccontextmanager
@@ -49,8 +48,8 @@ class Feed:
         self.missed = True
         self._changed.set()
 
-    async def take(self, seconds: float) -> Batch | str | None:
-        """The oldest that is held. None if nothing comes in time, or something was missed."""
+    async def take(self, seconds: float) -> list[Event] | str | None:
+        """Take the oldest item. None if nothing comes within `seconds`, or something was missed."""
         if not self.held and not self.missed:
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
@@ -60,7 +59,7 @@ class Feed:
             return None
         item = self.held.popleft()
         self._bytes -= len(item) + _MESSAGE_BYTES
-        return item if isinstance(item, str) else msgspec.json.decode(item, type=Batch)
+        return item if isinstance(item, str) else msgspec.json.decode(item)
 
     async def _on_events(self, message: Msg) -> None:
         if not self._hold(message.data):
@@ -75,7 +74,7 @@ class Feed:
             self._written = None
 
     def _hold(self, item: bytes | str) -> bool:
-        if self.held and self._bytes + len(item) > _MOST_BYTES:
+        if self.held and self._bytes + len(item) > _MAX_BYTES:
             return False
         self.held.append(item)
         self._bytes += len(item) + _MESSAGE_BYTES

@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from taskyard.client.client import Client
+from taskyard.contract.events import Event
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -70,14 +71,14 @@ class SyncClient:
     run_template = _blocking(Client.run_template)
     remove_template = _blocking(Client.remove_template)
 
-    def events(self, task_id: str, *, owner: str | None = None) -> Iterator[dict[str, Any]]:
+    def events(self, task_id: str, *, owner: str | None = None) -> Iterator[Event]:
         """A task's CloudEvents from `start` to `finish`."""
         events = self._client.events(task_id, owner=owner)
 
-        async def following() -> dict[str, Any] | None:
+        async def next_event() -> Event | None:
             return await anext(events, None)
 
-        while (event := self._run(following())) is not None:
+        while (event := self._run(next_event())) is not None:
             yield event
 
     def _run(self, call: Coroutine[Any, Any, T]) -> T:

@@ -2,11 +2,11 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import msgspec
 
-Code = Literal[
+ErrorCode = Literal[
     "invalid_task",
     "too_large",
     "conflict",
@@ -25,21 +25,25 @@ Code = Literal[
     "outcome_unknown",
     "skipped",
 ]
-CODES: tuple[str, ...] = get_args(Code)
+CODES: tuple[str, ...] = get_args(ErrorCode)
+
+if TYPE_CHECKING:
+    ReceivedCode = ErrorCode
+else:
+    ReceivedCode = str  # Any text is decoded, so that a code from a newer mesh does not break an older reader.
 
 
 class Error(msgspec.Struct, frozen=True):
-    code: str
-    """One of `CODES`. Text, so that an old client can read a code that is new to it."""
+    code: ReceivedCode
     message: str
 
 
 class TaskyardError(Exception):
     """A failure with one of the contract's codes, and a message that names the cause."""
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: ErrorCode, message: str) -> None:
         super().__init__(code, message)
-        self.code = code
+        self.code: ErrorCode = code
         self.message = message
 
     def __str__(self) -> str:
@@ -59,7 +63,12 @@ class ToolError(TaskyardError):
     """
 
     def __init__(
-        self, code: Code, message: str, *, retry_after: float | None = None, instead: Mapping[str, Any] | None = None
+        self,
+        code: ErrorCode,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        instead: Mapping[str, Any] | None = None,
     ) -> None:
         if code not in CODES:
             raise ValueError(f"{code!r} is not an error code, so {message!r} was not sent. Use: {', '.join(CODES)}")

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from taskyard.contract.errors import Error
+from taskyard.contract.errors import Error, ReceivedCode
 from taskyard.contract.messages import Candidate, Route
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Artifact, PlanStep, Spent, Status
@@ -230,7 +230,7 @@ class Revise(StepFact, kw_only=True):
     """`retry`, `fallback`, `amend` with `changes` to the input, or `wait` for a tool that is cooling off."""
     tool: str
     reason: str
-    code: str = "unavailable"
+    code: ReceivedCode = "unavailable"
     changes: dict[str, Any] = {}
     not_before: float = 0.0
 

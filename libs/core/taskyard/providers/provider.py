@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote, urlencode, urljoin, urlsplit, urlunsplit
 
-from taskyard.contract.errors import Error, ToolError
+from taskyard.contract.errors import ToolError
 from taskyard.providers.cache import Cache, Flights
 from taskyard.providers.environment import longest_cached, replaced_address, user_agent
 from taskyard.providers.origins import may_follow
@@ -188,7 +188,7 @@ class Provider:
                 raise ToolError("unavailable", f"{self.name} {fault}. Try again later.") from None
             span.attributes["http.response.status_code"] = status
             if status >= 400 and status != 404:
-                span.error = Error(str(status), f"{self.name} answered HTTP {status}.")
+                span.error = tracing.span_error(str(status), f"{self.name} answered HTTP {status}.")
         return Reply(self.name, url, status, {name.lower(): value for name, value in headers.items()}, body)
 
     def _address(self, url: str) -> str:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
-from taskyard.contract.errors import Error, TaskyardError
+from taskyard.contract.errors import Error, ErrorCode, TaskyardError
 
 if TYPE_CHECKING:
     from taskyard.telemetry.otlp import Exporter
@@ -79,8 +79,8 @@ def span(name: str, attributes: Attributes, *, kind: Kind = "internal", parent: 
             yield details
         except Exception as error:
             # Only our own messages are known to hold no secret.
-            ours = isinstance(error, TaskyardError)
-            details.error = details.error or (error.error if ours else Error(type(error).__name__, "Failed."))  # type: ignore[attr-defined]
+            failure = error.error if isinstance(error, TaskyardError) else span_error(type(error).__name__, "Failed.")
+            details.error = details.error or failure
             raise
         finally:
             current.reset(reset)
@@ -118,3 +118,8 @@ def excerpt(content: bytes) -> str:
 def message_list(role: str, text: str) -> str:
     """A prompt or an answer in the form of `gen_ai.input.messages`."""
     return json.dumps([{"role": role, "parts": [{"type": "text", "content": excerpt(text.encode())}]}])
+
+
+def span_error(kind: str, message: str) -> Error:
+    """A span's failure whose `error.type` is not an error code, but an HTTP status or an exception's name."""
+    return Error(cast(ErrorCode, kind), message)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from taskyard.client.client import Client
+from taskyard.client.admin import AdminClient
 from taskyard_auditor.query import export
 from taskyard_auditor.query.messages import Page, Query
 from taskyard_auditor.storage import database
@@ -29,10 +29,10 @@ def from_database(folder: Folder) -> Iterator[Fetch]:
 def from_mesh(url: str) -> Iterator[Fetch]:
     """The loop runs only while a page is fetched, so a slow reader of the output holds back the next."""
     with asyncio.Runner() as runner:
-        client = runner.run(Client(url).__aenter__())
+        client = runner.run(AdminClient(url).__aenter__())
 
         def fetch(query: Query) -> Page:
-            return msgspec.json.decode(runner.run(client._control("audit", **msgspec.to_builtins(query))), type=Page)
+            return msgspec.convert(runner.run(client.audit(**msgspec.to_builtins(query))), Page)
 
         try:
             yield fetch

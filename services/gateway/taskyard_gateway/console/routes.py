@@ -45,14 +45,14 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
     # Everything under /console/ is open, and these need a login.
     @app.get("/console-api/answer", include_in_schema=False)
     async def answer_tree(request: Request, task_id: str, owner: str = "") -> Response:
-        async with gateway.about_task(request.state.caller, task_id, owner) as client:
+        async with gateway.client_for_task(request.state.caller, task_id, owner) as client:
             result = await client.get(task_id, owner=owner or None)
         return json_response(await asyncio.to_thread(tree_of, result.answer))
 
     @app.get("/console-api/audit", include_in_schema=False)
     async def audit(request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
-            return json_response(await client._object("audit", verify=True))
+            return json_response(await client.audit(verify=True))
 
 
 def _file(request: Request, content: bytes, suffix: str) -> Response:

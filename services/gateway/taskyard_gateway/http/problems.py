@@ -9,10 +9,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from taskyard.contract.errors import TaskyardError
+from taskyard.contract.errors import ErrorCode, TaskyardError
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES = {
+_STATUSES: dict[ErrorCode, int] = {
     "invalid_task": 400,
     "invalid_input": 400,
     "denied": 403,
@@ -68,9 +68,9 @@ def add_error_handlers(app: FastAPI) -> None:
         headers = dict(error.headers or {})
         if error.status_code == 405 and (allowed := [method for method in _METHODS if _routed(app, request, method)]):
             headers["Allow"] = ", ".join(allowed)  # Starlette names only the first route's.
-        code = next((code for code, status in _STATUSES.items() if status == error.status_code), "invalid_input")
+        codes = (code for code, status in _STATUSES.items() if status == error.status_code)
         message = f"{request.method} {request.scope['path'][:200]}: {str(error.detail).rstrip('.')}."
-        return problem(TaskyardError(code, message), error.status_code, headers)
+        return problem(TaskyardError(next(codes, "invalid_input"), message), error.status_code, headers)
 
     @app.exception_handler(Exception)
     async def failed(_: Request, error: Exception) -> Response:

@@ -8,7 +8,6 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from taskyard.contract import subjects
-from taskyard.contract.errors import Error
 from taskyard.telemetry import logs, tracing
 from taskyard.telemetry.tracing import Trace
 
@@ -58,6 +57,6 @@ class TelemetryMiddleware:
             if out and own and own.sampled:
                 about = {"http.request.method": method, "http.route": route, "http.response.status_code": int(status)}
                 about |= {"taskyard.caller": state["caller"]} if "caller" in state else {}
-                error = Error(str(status), "Failed.") if status >= 500 else None
+                error = tracing.span_error(str(status), "Failed.") if status >= 500 else None
                 name, end = f"{method} {route}".strip(), time.time()
                 out.record(name, about, kind="server", parent=parent, start=start, end=end, own=own, error=error)

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
-from taskyard import Client, TaskyardError
-from taskyard_gateway.following import follow
+from taskyard import TaskyardError
+from taskyard.client.admin import AdminClient
 from taskyard_gateway.http.bodies import STREAM_HEADERS
 
 _START_SECONDS = 20
@@ -34,10 +34,10 @@ def router(refusal: Callable[[TaskyardError], Response]) -> APIRouter:
     return APIRouter(route_class=Route, include_in_schema=False)
 
 
-async def start_of(client: Client, task_id: str) -> dict[str, Any]:
+async def start_of(client: AdminClient, task_id: str) -> dict[str, Any]:
     """The data of a task's first event, which is where a replica learns its thread."""
     try:
-        async with asyncio.timeout(_START_SECONDS), contextlib.aclosing(follow(client, task_id)) as news:
+        async with asyncio.timeout(_START_SECONDS), client.connection.follow(task_id) as news:
             async for item in news:
                 if isinstance(item, dict):
                     return dict(item["data"])

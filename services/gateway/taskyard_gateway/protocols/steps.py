@@ -1,13 +1,11 @@
 """A task's own steps as they run, until it ends or nothing more can happen without a person."""
 
-import contextlib
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from typing import Any, NamedTuple
 
-from taskyard import Client
+from taskyard.client.admin import AdminClient
 from taskyard.contract.result import Approval, Result
-from taskyard_gateway.following import follow
 
 
 class StepEvent(NamedTuple):
@@ -24,19 +22,20 @@ class StepEvent(NamedTuple):
 
 
 async def progress(
-    client: Client, task_id: str, submit: Callable[[], Awaitable[object]] | None, decided: Collection[Approval] = ()
+    client: AdminClient, task_id: str, submit: Callable[[], Awaitable[object]], decided: Collection[Approval] = ()
 ) -> AsyncGenerator[StepEvent | str | Result | None]:
     """Steps' events, pieces of the answer, None while all is quiet, and last the Result.
 
     A parent shows its sub-task's approvals for a moment after they are `decided`, so those are no reason to stop.
     """
     steps = _Steps()
-    async with contextlib.aclosing(follow(client, task_id, submit=submit)) as news:
+    async with client.connection.follow(task_id) as news:
+        await submit()
         async for item in news:
             if not isinstance(item, dict):
                 yield item
                 continue
-            if event := steps.take(item["type"].removeprefix("taskyard."), item["data"]):
+            if event := steps.take(item["type"].removeprefix("taskyard."), dict(item["data"])):
                 yield event
             if steps.seem_to_rest:
                 result = await client.get(task_id)

@@ -15,7 +15,7 @@ from taskyard.bus.connection import Bus, UnavailableError, retry
 from taskyard.bus.nats_internals import at_once
 from taskyard.bus.queue import drain_subscription
 from taskyard.contract import subjects
-from taskyard.contract.errors import CODES, Error, TaskyardError
+from taskyard.contract.errors import CODES, Error, ErrorCode, TaskyardError
 from taskyard.contract.messages import ATTEMPT_FORMAT, Attempt, AttemptReply, CancelRun, SubTaskRequest, Words, encode
 from taskyard.contract.references import nested_deeper
 from taskyard.contract.result import Spent
@@ -190,7 +190,7 @@ class AttemptSender:
         ask = Authorize(send.step, 0, send.attempt, step.shown.capability or "", [send.tool], input, approved)
         (decision,) = await clients.authorize(self._context, state, [ask])
         if decision.token is None:
-            code = "denied" if send.tool.idempotent else "outcome_unknown"
+            code: ErrorCode = "denied" if send.tool.idempotent else "outcome_unknown"
             cause = decision.denials[0].message if decision.denials else "It now needs an approval."
             self._settle(AttemptReply(error=Error(code, f"The policy changed while the step was out. {cause}")))
         return decision.token

@@ -3,7 +3,8 @@
 import asyncio
 from typing import Literal
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError
+from taskyard.client.admin import AdminClient
 from taskyard_cli.admin.identity.registry import Registry
 from taskyard_cli.admin.identity.withdrawing import withdraw
 from taskyard_cli.commands.arguments import Parser, settings_of
@@ -56,5 +57,5 @@ def manage(kind: Literal["caller", "agent"], argv: list[str]) -> int:
 
 
 async def _forget(agent: str) -> None:
-    async with Client() as client:
-        await client._control("forget", agent=agent)
+    async with AdminClient() as client:
+        await client.forget_agent(agent)

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from taskyard import Client
+from taskyard.client.admin import AdminClient
 from taskyard.config.files import parse_document
 from taskyard.config.settings import load_settings
 from taskyard.contract.manifest import Manifest, tools_named
@@ -41,7 +41,7 @@ def main(argv: list[str]) -> int:
     draft = plugins.policy_function("load")(options.policy) if options.policy else None
     interrupt_on_stop()
     with reachable_mesh(load_settings()) as url:
-        found = asyncio.run(_explain(Client(url, caller=options.caller), options.who, options.tool, given, draft))
+        found = asyncio.run(_explain(AdminClient(url, caller=options.caller), options.who, options.tool, given, draft))
     if options.json:
         print_json({"caller": options.who, "tools": found})
         return SUCCESS
@@ -56,12 +56,11 @@ def main(argv: list[str]) -> int:
 
 
 async def _explain(
-    client: Client, caller: str, name: str, given: dict[str, Any] | None, draft: object | None
+    client: AdminClient, caller: str, name: str, given: dict[str, Any] | None, draft: object | None
 ) -> list[Explanation]:
     async with client:
         if draft is None:
-            reply = await client._object("explain", owner=caller, tool=name, input=given)
-            return msgspec.convert(reply["tools"], list[Explanation])
+            return await client.explain(caller, name, given)
         catalog = msgspec.convert(await client.tools(), list[Manifest])
     explain = plugins.policy_function("explain")
     return [explain(draft, caller, tool, given) for tool in tools_named(name, catalog)]

@@ -6,7 +6,7 @@ import platform
 
 import uvloop
 
-from taskyard import Client
+from taskyard.client.admin import AdminClient
 from taskyard_cli.bench import audit, chain, memory, parked, planning, scaling, steps
 from taskyard_cli.bench.scenario import Bench, Figure, Scenario
 from taskyard_cli.client.mesh_status import mesh_status
@@ -68,7 +68,7 @@ def main(argv: list[str]) -> int:
 
 
 async def _measure(url: str, options: argparse.Namespace) -> tuple[str, dict[str, list[Figure]]]:
-    async with Client(url, caller=options.caller) as client:
+    async with AdminClient(url, caller=options.caller) as client:
         await mesh_status(client)  # With no planner, this says so.
         bench = Bench(client, options.tasks, options.in_flight)
         figures = {}
@@ -76,7 +76,7 @@ async def _measure(url: str, options: argparse.Namespace) -> tuple[str, dict[str
             if name in (options.scenarios or _DEFAULT):
                 say(f"Measuring {name}...")
                 figures[name] = await scenario(bench)
-        server = client._bus.nats._server_info.get("version")
+        server = client.bus.nats._server_info.get("version")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     system = f"{platform.system()} {platform.machine()}, {cores} cores"
     return f"{system}, Python {platform.python_version()}, nats-server {server}", figures

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from taskyard import Client
+from taskyard.client.admin import AdminClient
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import json_text, print_json
 from taskyard_cli.display.text import plain
@@ -22,9 +22,9 @@ def main(argv: list[str]) -> int:
     return SUCCESS
 
 
-async def _fetch(caller: str | None) -> dict[str, Any]:
-    async with Client(caller=caller) as client:
-        return await client._object("dead-letters")
+async def _fetch(caller: str | None) -> Any:
+    async with AdminClient(caller=caller) as client:
+        return await client.dead_letters()
 
 
 def _describe(letter: dict[str, Any]) -> str:

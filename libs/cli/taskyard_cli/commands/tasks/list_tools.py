@@ -1,9 +1,8 @@
 """`taskyard list-tools`: the catalog."""
 
 import asyncio
-from typing import Any
 
-from taskyard import Client
+from taskyard import Client, ToolInfo
 from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.display.output import print_json, print_table
 from taskyard_cli.exits import SUCCESS
@@ -28,12 +27,12 @@ def main(argv: list[str]) -> int:
     return SUCCESS
 
 
-async def _tools(url: str, caller: str | None) -> list[dict[str, Any]]:
+async def _tools(url: str, caller: str | None) -> list[ToolInfo]:
     async with Client(url, caller=caller) as client:
         return await client.tools()
 
 
-def _row(tool: dict[str, Any]) -> tuple[str, ...]:
+def _row(tool: ToolInfo) -> tuple[str, ...]:
     schema = tool["input_schema"]
     fields = (name if name in schema.get("required", ()) else f"{name}?" for name in schema.get("properties", ()))
     return ", ".join(tool["capabilities"]), tool["name"], tool["agent"], tool["scope"], tool["risk"], ", ".join(fields)

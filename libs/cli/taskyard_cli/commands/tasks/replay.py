@@ -4,9 +4,10 @@ import asyncio
 
 import msgspec
 
-from taskyard import Client, Result, TaskyardError
+from taskyard import Result, TaskyardError
 from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import UnavailableError
+from taskyard.client.admin import AdminClient
 from taskyard.contract import subjects
 from taskyard.journal.event import Event
 from taskyard.journal.result import result_of
@@ -30,7 +31,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("task_id", metavar="ID", help="the task's id")
     parser.add_owner()
     options = parser.parse_args(argv)
-    client = Client(caller=options.caller)
+    client = AdminClient(caller=options.caller)
     owner = client.caller if options.owner is None else options.owner
     if not subjects.is_caller(owner):
         parser.error(f"--owner: {owner!r} cannot name a caller")
@@ -40,7 +41,7 @@ def main(argv: list[str]) -> int:
     return SUCCESS
 
 
-async def _replay(client: Client, owner: str, task_id: str) -> Result:
+async def _replay(client: AdminClient, owner: str, task_id: str) -> Result:
     try:
         async with client, asyncio.timeout(_SECONDS):
             read = _from_stream if await _may_read_stream(client, owner, task_id) else _from_planner
@@ -53,23 +54,23 @@ async def _replay(client: Client, owner: str, task_id: str) -> Result:
     return result_of(state, secrets=owner == client.caller)
 
 
-async def _may_read_stream(client: Client, owner: str, task_id: str) -> bool:
+async def _may_read_stream(client: AdminClient, owner: str, task_id: str) -> bool:
     try:
-        await jetstream.get_last(client._bus, streams.JOURNAL, subjects.journal(owner, task_id))
+        await jetstream.get_last(client.bus, streams.JOURNAL, subjects.journal(owner, task_id))
     except (UnavailableError, jetstream.RefusedError):
         return False
     return True
 
 
-async def _from_stream(client: Client, owner: str, task_id: str) -> State | None:
-    journal = Journal(client._bus, owner, task_id)
+async def _from_stream(client: AdminClient, owner: str, task_id: str) -> State | None:
+    journal = Journal(client.bus, owner, task_id)
     await journal.read()
     return journal.state()
 
 
-async def _from_planner(client: Client, owner: str, task_id: str) -> State | None:
-    events = (await client._reply(_Reply, "get", task_id=task_id, owner=owner, events=True)).events
+async def _from_planner(client: AdminClient, owner: str, task_id: str) -> State | None:
+    events = (await client.connection.request_as(_Reply, "get", task_id=task_id, owner=owner, events=True)).events
     if any("secrets" in msgspec.json.decode(event.data).get("refs", {}) for event in events):
         say("warning: Events hold no secret values, so those are masked. `taskyard status` shows a secret output.")
-    entries = [await restore(client._bus, event, secrets=False) for event in events]
+    entries = [await restore(client.bus, event, secrets=False) for event in events]
     return fold(owner, task_id, entries) if entries else None

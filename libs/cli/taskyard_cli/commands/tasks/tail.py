@@ -4,12 +4,12 @@ import argparse
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Any
 
 import msgspec
 
-from taskyard import Client, TaskyardError
+from taskyard import Event, TaskyardError
 from taskyard.bus.connection import flush
+from taskyard.client.admin import AdminClient
 from taskyard.contract import subjects
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.events import event_line
@@ -34,7 +34,7 @@ def main(argv: list[str]) -> int:
 
 
 async def _tail(options: argparse.Namespace) -> None:
-    async with Client(caller=options.caller) as client:
+    async with AdminClient(caller=options.caller) as client:
         everything = options.task_id is None
         async for event in _all_events(client) if everything else _events(client, options.task_id, options.owner):
             if options.json:
@@ -43,7 +43,7 @@ async def _tail(options: argparse.Namespace) -> None:
                 print(event_line(event, with_task=everything), flush=True)
 
 
-async def _events(client: Client, task_id: str, owner: str | None) -> AsyncIterator[dict[str, Any]]:
+async def _events(client: AdminClient, task_id: str, owner: str | None) -> AsyncIterator[Event]:
     # `events` would wait for ever for a planner, and says nothing of a rejected task.
     result = await client.get(task_id, owner=owner)
     if result.status == "rejected":
@@ -52,8 +52,8 @@ async def _events(client: Client, task_id: str, owner: str | None) -> AsyncItera
         yield event
 
 
-async def _all_events(client: Client) -> AsyncIterator[dict[str, Any]]:
-    connection = client._bus.nats
+async def _all_events(client: AdminClient) -> AsyncIterator[Event]:
+    connection = client.bus.nats
     subscription = await connection.subscribe(f"{subjects.events(client.caller, '')}*")
     await flush(connection)
     say(f"Following the tasks of {client.caller}. Ctrl-C stops.")

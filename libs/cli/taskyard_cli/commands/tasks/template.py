@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from taskyard import Client, TaskyardError
+from taskyard import Client, TaskyardError, TemplateInfo
 from taskyard.config.files import decode_text, parse_document, read_document
 from taskyard.contract.manifest import squash
 from taskyard_cli.client.follow import follow_on_screen
@@ -147,12 +147,12 @@ def _document(source: str) -> dict[str, Any]:
     return document
 
 
-def _row(template: dict[str, Any]) -> tuple[str, ...]:
+def _row(template: TemplateInfo) -> tuple[str, ...]:
     names = (f"{name}?" if "default" in each else name for name, each in template["parameters"].items())
     return template["name"], "yes" if template["shared"] else "", ", ".join(names), template["description"]
 
 
-def _show(template: dict[str, Any]) -> None:
+def _show(template: TemplateInfo) -> None:
     title = template["name"] + (" (shared)" if template["shared"] else "")
     print(one_line(f"{title}: {template['description']}" if template["description"] else title), end="\n\n")
     if template["parameters"]:

@@ -1,16 +1,16 @@
 """The agent card. Anyone can read it, so it names no tool, agent, scope or schema."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from a2a import types
 
+from taskyard import ToolInfo
 from taskyard_gateway.settings import GatewaySettings
 
 _EXAMPLES = 3
 
 
-def card(settings: GatewaySettings, version: str, tools: list[dict[str, Any]], *, login: bool) -> types.AgentCard:
+def card(settings: GatewaySettings, version: str, tools: list[ToolInfo], *, login: bool) -> types.AgentCard:
     schemes = _logins(settings) if login else {}
     return types.AgentCard(
         name="Taskyard",
@@ -43,7 +43,7 @@ def _logins(settings: GatewaySettings) -> dict[str, types.SecurityScheme]:
     return schemes
 
 
-def _skills(tools: list[dict[str, Any]]) -> Iterable[types.AgentSkill]:
+def _skills(tools: list[ToolInfo]) -> Iterable[types.AgentSkill]:
     has_model = any("model-plan" in tool["capabilities"] for tool in tools)
     reached = ("match", "default", "model") if has_model else ("match", "default")
     skills: dict[str, types.AgentSkill] = {}

@@ -12,7 +12,8 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from taskyard import Client
+from taskyard import Event
+from taskyard.client.admin import AdminClient
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.result import Approval, Result
 
@@ -24,7 +25,7 @@ _MESSAGE = "a2a1:"
 @dataclass
 class ChainedTask:
     result: Result
-    events: list[dict[str, Any]]
+    events: list[Event]
 
     @property
     def start(self) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def digest(*words: object) -> str:
 
 
 class TaskChain:
-    def __init__(self, client: Client, task_id: str, *, owner: str | None = None, context_id: str = "") -> None:
+    def __init__(self, client: AdminClient, task_id: str, *, owner: str | None = None, context_id: str = "") -> None:
         self.client = client
         self.id = task_id
         self.owner = owner

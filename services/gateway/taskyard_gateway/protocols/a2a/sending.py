@@ -6,10 +6,9 @@ from typing import Any
 from a2a.types import Message
 from a2a.utils.errors import TaskNotCancelableError
 
-from taskyard import Client
+from taskyard.client.admin import AdminClient
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.task import MAX_ID_CHARS
-from taskyard_gateway.following import follow
 from taskyard_gateway.protocols.a2a.chain import CANCEL, TaskChain, correlation_id, digest
 from taskyard_gateway.protocols.a2a.messages import ApprovalDecision, decision_in_data, decision_in_text, task_of
 
@@ -17,7 +16,7 @@ _MESSAGE_ID_BYTES = 256
 _CONFLICT_SECONDS = 2.0
 
 
-async def send(client: Client, message: Message, traceparent: str | None, *, may_start: bool = False) -> TaskChain:
+async def send(client: AdminClient, message: Message, traceparent: str | None, *, may_start: bool = False) -> TaskChain:
     """With `may_start`, as in early A2A, the client chooses the id of a new task."""
     if len(message.message_id.encode()) > _MESSAGE_ID_BYTES:
         raise TaskyardError("invalid_input", f"A messageId may have {_MESSAGE_ID_BYTES} bytes.")
@@ -71,7 +70,7 @@ async def cancel(turns: TaskChain, traceparent: str | None) -> None:
         raise TaskNotCancelableError(f"The task has ended, as {turns.last.result.status}.")
 
 
-async def _start(client: Client, message: Message, traceparent: str | None) -> TaskChain:
+async def _start(client: AdminClient, message: Message, traceparent: str | None) -> TaskChain:
     task_id = message.task_id or digest("message", message.message_id)
     turns = TaskChain(client, task_id, context_id=message.context_id)
     task = task_of(message) | {"thread_id": message.context_id or task_id}
@@ -84,8 +83,8 @@ async def _start(client: Client, message: Message, traceparent: str | None) -> T
     with contextlib.suppress(TaskyardError):
         again = await client.ask(task, task_id=task_id, timeout=None if turns.ended else _CONFLICT_SECONDS)
     if again and again.status == "rejected":
-        name, code = ("id", "conflict") if message.task_id else ("messageId", "invalid_input")
-        raise TaskyardError(code, f"That {name} was used for another message. Give this one its own.")
+        cause = f"That {'id' if message.task_id else 'messageId'} was used for another message. Give this one its own."
+        raise TaskyardError("conflict" if message.task_id else "invalid_input", cause)
     await turns.read_all()
     return turns
 
@@ -138,7 +137,7 @@ async def _decide(turns: TaskChain, decision: ApprovalDecision | None) -> None:
     await turns.refresh()
     if name in turns.approvals:
         # It was a sub-task's, and the parent has yet to hear.
-        async with contextlib.aclosing(follow(turns.client, turns.last.result.task_id, owner=turns.owner)) as events:
+        async with turns.client.connection.follow(turns.last.result.task_id, owner=turns.owner) as events:
             async for event in events:
                 if isinstance(event, dict) and event["seq"] > len(turns.last.events):
                     await turns.refresh()

@@ -6,7 +6,6 @@ from contextlib import aclosing
 from a2a.types import Artifact, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
 from starlette.requests import Request
 
-from taskyard_gateway.following import follow
 from taskyard_gateway.http.waiting import while_connected
 from taskyard_gateway.protocols.a2a import views
 from taskyard_gateway.protocols.a2a.chain import TaskChain
@@ -57,9 +56,8 @@ async def _news(turns: TaskChain, types: tuple[str, ...]) -> AsyncGenerator[str 
     """Pieces of the answer. None once it listens, and whenever an event of these types made it read `turns` again."""
     if turns.withdrawn or turns.last.result.status != "running":
         return
-    items = follow(turns.client, turns.last.result.task_id, after=len(turns.last.events), owner=turns.owner)
-    listening = False
-    async with aclosing(items):
+    task_id, listening = turns.last.result.task_id, False
+    async with turns.client.connection.follow(task_id, after=len(turns.last.events), owner=turns.owner) as items:
         async for item in items:
             if not listening:
                 listening = True

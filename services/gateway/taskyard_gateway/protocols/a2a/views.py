@@ -7,6 +7,7 @@ import msgspec
 from a2a.helpers import new_data_part
 from a2a.types import Artifact, Message, Part, Role, Task, TaskState, TaskStatus
 
+from taskyard import Event
 from taskyard.contract.result import Result
 from taskyard_gateway.protocols.a2a.chain import ChainedTask, TaskChain
 
@@ -58,7 +59,7 @@ def message(turns: TaskChain, message_id: str, parts: list[Part], role: Role = R
     return Message(message_id=message_id, task_id=turns.id, context_id=turns.context_id, role=role, parts=parts)
 
 
-def _changes(turn: ChainedTask) -> list[dict[str, Any]]:
+def _changes(turn: ChainedTask) -> list[Event]:
     """A status keeps its time and its message's id when the task only moves between planners."""
     return [event for event in turn.events if event["type"] not in ("taskyard.park", "taskyard.takeover")]
 

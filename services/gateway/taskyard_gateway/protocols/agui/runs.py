@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 from ag_ui import core
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError
+from taskyard.client.admin import AdminClient
 from taskyard.contract.result import UNFINISHED, Approval
 from taskyard_gateway.http.bodies import task_in
 
@@ -25,7 +26,7 @@ class RunTask(msgspec.Struct):
     decided: list[Approval] = []
 
 
-async def task_of_run(client: Client, run: core.RunAgentInput) -> RunTask:
+async def task_of_run(client: AdminClient, run: core.RunAgentInput) -> RunTask:
     return await _resume(client, run) if run.resume else _new_task(run) or await _unfinished(client, run)
 
 
@@ -51,7 +52,7 @@ def _new_task(run: core.RunAgentInput) -> RunTask | None:
     return RunTask(_prefix(run) + digest(message.id, text), task_in(text) | {"thread_id": run.thread_id})
 
 
-async def _unfinished(client: Client, run: core.RunAgentInput) -> RunTask:
+async def _unfinished(client: AdminClient, run: core.RunAgentInput) -> RunTask:
     """For a client that reconnects with the thread's id alone."""
     for status in reversed(UNFINISHED):
         page = await client.list(status=status)
@@ -68,7 +69,7 @@ def interrupt_id(task_id: str, approval: Approval) -> str:
     return f"{task_id}:{digest(approval.task_id, approval.step, approval.id)}"
 
 
-async def _resume(client: Client, run: core.RunAgentInput) -> RunTask:
+async def _resume(client: AdminClient, run: core.RunAgentInput) -> RunTask:
     """Store the decisions. One about an approval that waits no more changes nothing, and the run shows its outcome."""
     entries = {entry.interrupt_id: entry for entry in run.resume or ()}
     if len(entries) < len(run.resume or ()):

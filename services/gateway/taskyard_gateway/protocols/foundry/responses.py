@@ -1,6 +1,5 @@
 """OpenAI's Responses API in Taskyard's terms: a request as a task, and a task as a response and its events."""
 
-import contextlib
 import itertools
 import re
 import secrets
@@ -11,9 +10,9 @@ from typing import Any
 import msgspec
 from fastapi import Request
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError
+from taskyard.client.admin import AdminClient
 from taskyard.contract.result import Result
-from taskyard_gateway.following import follow
 from taskyard_gateway.http.bodies import KEEP_ALIVE, json_of, task_in
 from taskyard_gateway.http.waiting import unless_rejected
 from taskyard_gateway.protocols.hosting import start_of
@@ -79,7 +78,7 @@ class CreateResponse(msgspec.Struct):
                 raise UnsupportedError(name, f"`{name}` is not supported. {reason}")
         return await json_of(request, cls)
 
-    async def task(self, client: Client, response_id: str) -> dict[str, Any]:
+    async def task(self, client: AdminClient, response_id: str) -> dict[str, Any]:
         items = [_Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input
         if not (prompt := "\n".join(text for item in items for text in _texts(item))).strip():
             raise UnsupportedError("input", "`input` must hold some text.")
@@ -154,7 +153,7 @@ def _part(text: str) -> dict[str, Any]:
 
 
 async def events(
-    client: Client, response_id: str, submit: Callable[[], Awaitable[object]] | None = None, after: int = -1
+    client: AdminClient, response_id: str, submit: Callable[[], Awaitable[object]] | None = None, after: int = -1
 ) -> AsyncGenerator[bytes]:
     """A model's words are not stored, so a background response leaves them out, and every replica numbers it alike."""
     numbers = itertools.count()
@@ -166,7 +165,9 @@ async def events(
 
     said, begun = "", False
     try:
-        async with contextlib.aclosing(follow(client, response_id, submit=submit)) as news:
+        async with client.connection.follow(response_id) as news:
+            if submit:
+                await submit()
             async for item in news:
                 if not begun:
                     begun, empty = True, response_of(Result(task_id=response_id, status="running"))

@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 from fastapi import APIRouter, FastAPI, Request, Response
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError
 from taskyard.bus.connection import UnavailableError
+from taskyard.client.admin import AdminClient
 from taskyard.contract.manifest import Manifest, writes
 from taskyard.contract.result import Result
 from taskyard_gateway.gateway import Gateway
@@ -65,7 +66,7 @@ def _refusal(error: TaskyardError) -> Response:
     return json_response({"error": body}, status, {"x-should-retry": "false"} if is_final else None)
 
 
-async def _ask(gateway: Gateway, client: Client, request: Request, task: dict[str, Any], task_id: str) -> Result:
+async def _ask(gateway: Gateway, client: AdminClient, request: Request, task: dict[str, Any], task_id: str) -> Result:
     asking = client.ask(task, task_id=task_id, traceparent=request.state.traceparent)
     if result := await while_connected(request.receive, asking, gateway.draining):
         return unless_rejected(result)
@@ -109,7 +110,7 @@ def _checked(name: str, value: str) -> str:
     return value
 
 
-async def _refuse_unsafe_retry(client: Client, request: Request) -> None:
+async def _refuse_unsafe_retry(client: AdminClient, request: Request) -> None:
     """OpenAI's clients repeat a request that times out. They count the tries, but send no id by which to find it."""
     if request.headers.get("x-stainless-retry-count", "0") != "0":
         tools = (

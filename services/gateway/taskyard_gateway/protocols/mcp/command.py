@@ -5,7 +5,8 @@ import asyncio
 import contextlib
 from typing import NoReturn
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError
+from taskyard.client.admin import AdminClient
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,6 +29,6 @@ async def _serve() -> None:
     except ModuleNotFoundError as error:
         message = f"`taskyard mcp` needs the gateway extra, and {error.name} is missing. Install taskyard[gateway]."
         raise TaskyardError("unavailable", message) from None
-    async with Client() as client, stdio_server() as (reading, writing):
+    async with AdminClient() as client, stdio_server() as (reading, writing):
         server = build_server(lambda _: contextlib.nullcontext(client))
         await server.run(reading, writing, server.create_initialization_options())

@@ -13,7 +13,8 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from taskyard import Client, TaskyardError
+from taskyard import CapabilityInfo, TaskyardError
+from taskyard.client.admin import AdminClient
 from taskyard.contract.manifest import Manifest, writes
 from taskyard.contract.messages import encode
 from taskyard.contract.references import escape
@@ -52,7 +53,7 @@ def _own_tool(name: str, arguments: type[BaseModel], *, reads: bool) -> types.To
 _OWN = {"ask": _own_tool("ask", _Ask, reads=False), "get-task": _own_tool("get-task", _GetTask, reads=True)}
 
 
-def build_server(lend: Callable[[Any], contextlib.AbstractAsyncContextManager[Client]]) -> Server[Any]:
+def build_server(lend: Callable[[Any], contextlib.AbstractAsyncContextManager[AdminClient]]) -> Server[Any]:
     """`lend` gives the Client that speaks for a request's caller."""
 
     async def list_tools(context: _Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
@@ -85,7 +86,7 @@ def build_server(lend: Callable[[Any], contextlib.AbstractAsyncContextManager[Cl
     )
 
 
-def _tool_of(capability: dict[str, Any]) -> types.Tool | None:
+def _tool_of(capability: CapabilityInfo) -> types.Tool | None:
     tools = msgspec.convert(capability["tools"], list[Manifest])
     first, name = tools[0], capability["name"]
     if first.requires:
@@ -107,7 +108,7 @@ def _tool_of(capability: dict[str, Any]) -> types.Tool | None:
     )
 
 
-async def _call(client: Client, context: _Context, name: str, arguments: dict[str, Any]) -> Result:
+async def _call(client: AdminClient, context: _Context, name: str, arguments: dict[str, Any]) -> Result:
     if name == "get-task":
         return await _get_task(client, context, _GetTask.model_validate(arguments))
     step = {"id": re.sub(r"\W", "-", name), "capability": name, "input": escape(arguments)}
@@ -143,7 +144,7 @@ async def _call(client: Client, context: _Context, name: str, arguments: dict[st
     return item
 
 
-async def _get_task(client: Client, context: _Context, asked: _GetTask) -> Result:
+async def _get_task(client: AdminClient, context: _Context, asked: _GetTask) -> Result:
     if (result := await client.get(asked.task_id)).finished or not asked.wait:
         return result
     with contextlib.suppress(TimeoutError):

@@ -10,10 +10,10 @@ from urllib.parse import quote, unquote
 import msgspec
 from fastapi import FastAPI, Request, Response
 
-from taskyard import Client, TaskyardError
+from taskyard import Event, TaskyardError
+from taskyard.client.admin import AdminClient
 from taskyard.contract.result import Result
 from taskyard.contract.task import MAX_SECONDS, Id
-from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import KEEP_ALIVE, json_of, json_response, task_in
 from taskyard_gateway.http.problems import status_of
@@ -131,12 +131,12 @@ def _task_id(turn_id: str) -> str:
     return f"orka-{turn_id if len(turn_id) <= 100 else hashlib.sha512(turn_id.encode()).hexdigest()[:120]}"
 
 
-async def _ids(client: Client, turn_id: str) -> dict[str, Any]:
+async def _ids(client: AdminClient, turn_id: str) -> dict[str, Any]:
     start = await start_of(client, _task_id(turn_id))
     return _Turn("orka.harness.v1", start.get("thread_id", ""), turn_id, unquote(start["correlation_id"])).ids
 
 
-async def _exists(client: Client, task_id: str) -> bool:
+async def _exists(client: AdminClient, task_id: str) -> bool:
     try:
         return (await client.get(task_id)).status != "rejected"
     except TaskyardError as error:
@@ -153,7 +153,7 @@ async def _stream(gateway: Gateway, caller: str, turn_id: str, after: int) -> As
         yield KEEP_ALIVE
         with contextlib.suppress(TaskyardError):
             # One event early, since `finish` gives two frames.
-            async with contextlib.aclosing(follow(client, task_id, after=max(after - 1, 0))) as news:
+            async with client.connection.follow(task_id, after=max(after - 1, 0)) as news:
                 async for event in news:
                     if event is None:
                         yield KEEP_ALIVE
@@ -167,21 +167,20 @@ async def _stream(gateway: Gateway, caller: str, turn_id: str, after: int) -> As
                             yield b"data: %b\n\n" % msgspec.json.encode(whole)
 
 
-def _frame(event: dict[str, Any]) -> dict[str, Any]:
-    kind, data = event["type"].removeprefix("taskyard."), event["data"]
-    step = data.get("step")
-    frame = {"type": "RuntimeLog", "summary": f"{kind} {step}" if step else kind}
-    if kind == "start":
+def _frame(event: Event) -> dict[str, Any]:
+    kind, step = event["type"].removeprefix("taskyard."), event["data"].get("step")
+    frame: dict[str, Any] = {"type": "RuntimeLog", "summary": f"{kind} {step}" if step else kind}
+    if event["type"] == "taskyard.start":
         return frame | {"type": "TurnStarted", "content": {"task_id": event["subject"]}}
-    if kind == "approval_required":
-        asked = {"approvalID": f"{step}:{event['seq']}", "content": {"approvals": data["approvals"]}}
+    if event["type"] == "taskyard.approval_required":
+        asked = {"approvalID": f"{step}:{event['seq']}", "content": {"approvals": event["data"]["approvals"]}}
         return frame | {"type": "ApprovalRequested", "severity": "warning"} | asked
-    if kind in ("dispatch", "observe") and data.get("tool"):
-        frame |= {"toolName": data["tool"], "toolCallID": f"{step}:{data['attempt']}"}
-        if kind == "dispatch":
-            return frame | {"type": "ToolCallRequested", "content": data.get("input")}
-        frame |= {"type": "ToolResultReceived", "content": data.get("output")}
-    return frame | ({"severity": "warning", "error": data["error"]} if data.get("error") else {})
+    if (event["type"] == "taskyard.dispatch" or event["type"] == "taskyard.observe") and event["data"].get("tool"):
+        frame |= {"toolName": event["data"]["tool"], "toolCallID": f"{step}:{event['data']['attempt']}"}
+        if event["type"] == "taskyard.dispatch":
+            return frame | {"type": "ToolCallRequested", "content": event["data"].get("input")}
+        frame |= {"type": "ToolResultReceived", "content": event["data"].get("output")}
+    return frame | ({"severity": "warning", "error": error} if (error := event["data"].get("error")) else {})
 
 
 def _ending(result: Result, last: int) -> Iterator[dict[str, Any]]:

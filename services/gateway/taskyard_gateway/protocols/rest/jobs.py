@@ -13,7 +13,6 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.result import Result, Status, TaskPage
 from taskyard.contract.task import MAX_ID_CHARS, Task
-from taskyard_gateway.following import follow
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_of, json_response, text_of
 from taskyard_gateway.http.waiting import unless_rejected
@@ -63,7 +62,7 @@ def install(app: FastAPI, gateway: Gateway) -> None:
     @app.get("/job/{id}", **described(_RESULT))
     async def get_task(request: Request, id: TaskId, owner: Owner = "", events: bool = False) -> Response:
         """The Result so far, and with `events=true`, its `events` too."""
-        async with gateway.about_task(request.state.caller, id, owner) as client:
+        async with gateway.client_for_task(request.state.caller, id, owner) as client:
             return json_response(await (client.history if events else client.get)(id, owner=owner or None))
 
     @app.get("/job/{id}/stream", response_class=Response, **described(_EVENTS))
@@ -73,8 +72,8 @@ def install(app: FastAPI, gateway: Gateway) -> None:
         @contextlib.asynccontextmanager
         async def items() -> AsyncIterator[AsyncIterator[Update]]:
             async with (
-                gateway.about_task(request.state.caller, id, owner) as client,
-                contextlib.aclosing(follow(client, id, after=int(last_event_id or 0), owner=owner or None)) as found,
+                gateway.client_for_task(request.state.caller, id, owner) as client,
+                client.connection.follow(id, after=int(last_event_id or 0), owner=owner or None) as found,
             ):
                 yield found
 
@@ -83,7 +82,7 @@ def install(app: FastAPI, gateway: Gateway) -> None:
     @app.delete("/job/{id}", **described(_RESULT))
     async def cancel_task(request: Request, id: TaskId, owner: Owner = "") -> Response:
         """Stop a task. One that has ended keeps its Result."""
-        async with gateway.about_task(request.state.caller, id, owner) as client:
+        async with gateway.client_for_task(request.state.caller, id, owner) as client:
             return json_response(await client.cancel(id, owner=owner or None))
 
     @app.post("/job/{id}/approve", **described(_RESULT, content(Decision)))
@@ -94,7 +93,7 @@ def install(app: FastAPI, gateway: Gateway) -> None:
         if said.task_id not in (None, id) or said.owner not in (None, owner):
             advice = "Send a decision to /job/{task_id}/approve, with the approval's own task_id."
             raise TaskyardError("invalid_input", f"The body names another task than the address does. {advice}")
-        async with gateway.about_task(request.state.caller, id, owner) as client:
+        async with gateway.client_for_task(request.state.caller, id, owner) as client:
             result = await client.approve(
                 id, said.step, approved=said.approved, reason=said.reason, approval=said.approval, owner=owner or None
             )
@@ -106,7 +105,7 @@ def install(app: FastAPI, gateway: Gateway) -> None:
     ) -> Response:
         """Start a new task that reuses a finished one's successful steps. Only its own caller can."""
         force = (await json_of(request, Retry)).force
-        async with gateway.about_task(request.state.caller, id, owner) as client:
+        async with gateway.client_for_task(request.state.caller, id, owner) as client:
             unless_rejected(await client.get(id, owner=owner or None))
         if owner not in ("", request.state.caller):
             raise TaskyardError("invalid_input", f"Only {owner} can retry that task, since it runs with their scopes.")

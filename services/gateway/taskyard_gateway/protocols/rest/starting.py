@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 from fastapi import Header, Query, Request, Response
 
-from taskyard import Client
+from taskyard.client.admin import AdminClient
 from taskyard.client.sending import identified
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -58,12 +58,12 @@ async def start(gateway: Gateway, request: Request, task: str, wait: float, key:
     return json_response(result, 200 if wait and result.finished else 202, location)
 
 
-async def _so_far(client: Client, task: str, task_id: str, *, may_exist: bool) -> Result:
+async def _so_far(client: AdminClient, task: str, task_id: str, *, may_exist: bool) -> Result:
     sent = msgspec.Raw(identified(task, task_id)[1]) if may_exist else None  # Another task under the id is a conflict.
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_CONFLICT_SECONDS if may_exist else _LOOK_SECONDS):
             try:
-                return await client._reply(Result, "get", task_id=task_id, sent=sent)
+                return await client.connection.request_as(Result, "get", task_id=task_id, sent=sent)
             except TaskyardError as error:
                 if error.code not in ("not_found", "unavailable"):
                     raise

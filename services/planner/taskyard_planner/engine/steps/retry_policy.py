@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from taskyard.contract.errors import Error
+from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import AttemptReply
 from taskyard.contract.result import Spent
@@ -107,7 +107,7 @@ def _refusal(step: StepState) -> Error:
         return _with_setbacks(step, Error("denied", f"{step.approvals[0].tool} needed an approval, and {who}{reason}"))
     errors = [error for _, error in step.setbacks]
     # If a tool did run, its failure says more than the denial of its fallback.
-    code = next((error.code for error in reversed(errors) if error.code != "denied"), "denied")
+    code: ErrorCode = next((error.code for error in reversed(errors) if error.code != "denied"), "denied")
     return Error(code, " ".join(dict.fromkeys(error.message for error in errors)))
 
 

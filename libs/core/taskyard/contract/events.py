@@ -1,0 +1,172 @@
+"""The types of the events that a caller reads. At run time an event is a plain dict.
+
+Each `*Data` lists the documented fields of one fact in `journal/facts.py`, and a test keeps the two alike. A field
+that has its default is left out, and one that is too large for an event is None.
+"""
+
+from typing import Any, Generic, Literal, NotRequired, Required, TypedDict, TypeVar
+
+from taskyard.contract.errors import ErrorCode
+from taskyard.contract.result import Status
+
+TypeT = TypeVar("TypeT")
+DataT = TypeVar("DataT")
+
+
+class CloudEvent(TypedDict, Generic[TypeT, DataT]):
+    specversion: str
+    id: str
+    source: str
+    type: TypeT
+    time: str
+    subject: str
+    caller: str
+    seq: int
+    format: int
+    data: DataT
+
+
+class ErrorData(TypedDict):
+    code: ErrorCode
+    message: str
+
+
+class Data(TypedDict, total=False):
+    refs: dict[str, dict[str, Any]]
+    """For each field that was too large, the reference to pass to `Client.read`."""
+
+
+class StartData(Data):
+    text: NotRequired[str | None]
+    correlation_id: str
+    traceparent: str
+    budget: dict[str, Any]
+    scopes: NotRequired[list[list[str]]]
+    parent: NotRequired[dict[str, Any]]
+    thread_id: NotRequired[str]
+
+
+class PlanData(Data, total=False):
+    steps: Required[list[dict[str, Any]] | None]
+    parallel: bool
+    routes: dict[str, Any] | None
+    by_model: bool
+    role: str
+    rejected: str
+
+
+class BudgetData(Data):
+    budget: dict[str, Any]
+    policy: str
+
+
+class StepData(Data):
+    step: str
+
+
+class RouteData(StepData):
+    capability: str
+    tools: list[str]
+    reason: str
+    candidates: NotRequired[list[dict[str, Any]]]
+
+
+class LargeInputData(StepData):
+    size: int
+
+
+class GrantData(StepData):
+    attempt: int
+    tool: str
+    scope: str
+    policy: str
+    approved_by: NotRequired[str]
+
+
+class FailureData(StepData):
+    error: ErrorData
+
+
+class DenyData(FailureData):
+    tool: str
+    scope: str
+    policy: str
+
+
+class DispatchData(StepData, total=False):
+    attempt: Required[int]
+    tool: str
+    agent: str
+    input: dict[str, Any] | None
+    unfilled: bool
+    subtask: str
+    reserved: dict[str, Any]
+
+
+class ObserveData(StepData, total=False):
+    attempt: Required[int]
+    success: Required[bool]
+    tool: str
+    output: Any
+    error: ErrorData
+    replica: str
+
+
+class ReviewData(StepData):
+    accepted: bool
+    unmet: NotRequired[list[str]]
+
+
+class ReviseData(StepData):
+    action: str
+    tool: str
+    reason: str
+    changes: NotRequired[dict[str, Any] | None]
+
+
+class ApprovalRequiredData(StepData):
+    approvals: list[dict[str, Any]] | None
+    subtask: NotRequired[str]
+
+
+class ApprovalDecidedData(StepData, total=False):
+    approved: Required[bool | None]
+    by: str
+    reason: str
+    subtask: str
+
+
+class SubTaskData(StepData):
+    subtask: str
+    spent: NotRequired[dict[str, Any]]
+
+
+class FinishData(Data):
+    status: Status
+    answer: str | None
+    error: NotRequired[ErrorData]
+    warnings: NotRequired[list[str] | None]
+    artifacts: NotRequired[list[dict[str, Any]] | None]
+    spent: dict[str, Any]
+
+
+Event = (
+    CloudEvent[Literal["taskyard.start"], StartData]
+    | CloudEvent[Literal["taskyard.plan"], PlanData]
+    | CloudEvent[Literal["taskyard.budget"], BudgetData]
+    | CloudEvent[Literal["taskyard.route"], RouteData]
+    | CloudEvent[Literal["taskyard.large_input"], LargeInputData]
+    | CloudEvent[Literal["taskyard.grant"], GrantData]
+    | CloudEvent[Literal["taskyard.deny"], DenyData]
+    | CloudEvent[Literal["taskyard.dispatch"], DispatchData]
+    | CloudEvent[Literal["taskyard.observe"], ObserveData]
+    | CloudEvent[Literal["taskyard.review"], ReviewData]
+    | CloudEvent[Literal["taskyard.revise"], ReviseData]
+    | CloudEvent[Literal["taskyard.approval_required"], ApprovalRequiredData]
+    | CloudEvent[Literal["taskyard.approval_decided"], ApprovalDecidedData]
+    | CloudEvent[Literal["taskyard.subtask", "taskyard.subtask_reused"], SubTaskData]
+    | CloudEvent[Literal["taskyard.error"], FailureData]
+    | CloudEvent[Literal["taskyard.takeover", "taskyard.park"], Data]
+    | CloudEvent[Literal["taskyard.finish"], FinishData]
+)
+"""Compare `event["type"]`, and a type checker knows the fields of `event["data"]`. A newer mesh may add types."""
