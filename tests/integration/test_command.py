@@ -116,6 +116,13 @@ def test_the_example_client_follows_a_task(mesh):
     assert "42" in answer
 
 
+def test_the_typed_example_says_what_each_step_does(mesh):
+    mesh.admit("caller", "me")
+    command = [sys.executable, ROOT / "examples" / "typed_events.py", "What is 6 * 7?"]
+    printed = subprocess.check_output(command, env=mesh.env, cwd=mesh.folder, text=True, timeout=60)
+    assert printed == "calculator goes to calculator.\nThe task is completed.\n"
+
+
 def test_a_live_mesh_with_the_example_agents(bare_mesh):
     examples = (ROOT / "examples" / "agent.py", ROOT / "examples" / "inventory")
     bare_mesh.serve("planner", "router", "scoper", *examples, env={"DEMO_MODE": None, "TASKYARD_EMBEDDINGS": "off"})
