@@ -7,7 +7,7 @@ import time
 from typing import NamedTuple
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import retry
+from taskyard.bus.retry import retry
 from tests.chaos.fleet import CLAIM, LEASE, REPLICAS
 
 CONSUMERS = {"tasks": streams.TASKS, "wake": streams.WAKE, "steps": streams.STEPS, "journal": streams.JOURNAL}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import retry
+from taskyard.bus.retry import retry
 from tests.chaos.check import Evidence, Violation, check, unknown_marks
 from tests.chaos.disk import Disk
 from tests.chaos.faults import Striker

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from taskyard import Client, TaskyardError
-from taskyard.bus.connection import retry
+from taskyard.bus.retry import retry
 from tests.chaos.check import Retry
 from tests.probing import plan, step
 

@@ -13,7 +13,7 @@ from tests.probing import PROBE, QUICK, all_events, kinds, new_id, plan, step
 async def test_a_planner_that_stops_in_the_middle_of_an_append_repeats_no_event(bare_mesh, monkeypatch):
     env = QUICK | {"TASKYARD_DRAIN_SECONDS": "0.1"}
     bare_mesh.serve("router", "scoper", env=env)
-    store, parts, between_parts = jetstream.store_with_retries, [], asyncio.Event()
+    store, parts, between_parts = jetstream.store, [], asyncio.Event()
 
     async def stall_once_after_the_first_part(bus, subject, *arguments, **options):
         if subject.startswith("taskyard.journal."):
@@ -23,7 +23,7 @@ async def test_a_planner_that_stops_in_the_middle_of_an_append_repeats_no_event(
                 await asyncio.Event().wait()
         return await store(bus, subject, *arguments, **options)
 
-    monkeypatch.setattr(jetstream, "store_with_retries", stall_once_after_the_first_part)
+    monkeypatch.setattr(jetstream, "store", stall_once_after_the_first_part)
     # The routes alone, one event each, are more than one message may hold.
     task = plan(*(step(f"{n:0>120}", "read") for n in range(900)), parallel=True)
     async with contextlib.AsyncExitStack() as planner, bare_mesh.client() as client:

@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import SpanKind
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, retry
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode

@@ -14,7 +14,7 @@ import pytest
 
 from taskyard import Client, TaskyardError
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import retry
+from taskyard.bus.retry import retry
 from taskyard.config.settings import Settings
 from taskyard_cli.local.server.nats_server import READY_LINE, free_port
 from tests.mesh import ROOT, Mesh, eventually, exported_url, nats_server

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from taskyard.agent.agent import Agent
-from taskyard.bus.connection import retry
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import squash

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import retry
 from taskyard.bus.queue import Delivery, Queue
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.runtime.service import Node

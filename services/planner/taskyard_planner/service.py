@@ -8,8 +8,8 @@ from functools import partial
 from nats.aio.msg import Msg
 
 from taskyard.bus import streams
-from taskyard.bus.connection import retry
 from taskyard.bus.queue import Queue
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
 from taskyard.runtime.service import Node, Service

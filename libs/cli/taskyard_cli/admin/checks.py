@@ -92,7 +92,7 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
     try:
         async with AdminClient(caller=caller) as client:
             connected = True
-            if not client.bus.nats._server_info.get("jetstream"):
+            if not client.bus.has_jetstream:
                 return [Check("mesh", "problem", f"NATS at {client.bus.address} has no JetStream. Start it with -js.")]
             mesh = await mesh_status(client)
             catalog = await client.tools()

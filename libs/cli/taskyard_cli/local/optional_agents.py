@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from taskyard.bus import catalog, jetstream, streams
-from taskyard.bus.connection import retry
+from taskyard.bus.retry import retry
 from taskyard.config.settings import Settings
 from taskyard.security.keys import write_whole
 from taskyard_cli.admin.backups.access import as_planner

@@ -1,7 +1,6 @@
 """Claims: how a step that is not idempotent runs once, however often it is delivered."""
 
 import asyncio
-import time
 import uuid
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +9,8 @@ import msgspec
 
 from taskyard.bus import jetstream, streams
 from taskyard.bus.bucket import Bucket, Entry
-from taskyard.bus.connection import Bus, UnavailableError, retry
+from taskyard.bus.connection import Bus, UnavailableError
+from taskyard.bus.retry import retry
 
 CLAIM_FORMAT = 1
 
@@ -36,11 +36,11 @@ class Claim:
     async def take(self) -> bool:
         """True if the step is ours to run, as of this moment."""
         while True:
-            began = time.monotonic()
+            began = self._bus.now()
             if not await self._write(None):
                 return False
             # After a freeze or an outage, the claim may have lapsed since it was written.
-            if time.monotonic() - began < self._seconds / 3:
+            if self._bus.now() - began < self._seconds / 3:
                 return True
 
     async def renew(self, on_loss: Callable[[], object]) -> None:
@@ -58,13 +58,13 @@ class Claim:
         """The holder's outcome. If the holder stops renewing, the claim is closed with `lapsed`."""
         seen, since = None, 0.0
         while True:
-            asked = time.monotonic()
+            asked = self._bus.now()
             try:
                 record, revision = await self._bucket.get(self._key)
                 if record is not None and record.outcome is not None:
                     return record.outcome
                 # Only time in which the holder could have renewed counts against it.
-                now = time.monotonic()
+                now = self._bus.now()
                 if seen != (revision, self._bus.reconnects) or now - asked > self._seconds / 5:
                     seen, since = (revision, self._bus.reconnects), now
                 elif now - since >= self._seconds:
@@ -79,9 +79,9 @@ class Claim:
         record, _ = await retry(partial(self._bucket.get, self._key))
         return record.tries if record else 0
 
-    async def set_tries(self, tries: int, *, patient: bool = True) -> None:
+    async def set_tries(self, tries: int, *, wait_for_room: bool = True) -> None:
         write = partial(self._bucket.put, self._key, _Record(CLAIM_FORMAT, self._me, tries=tries))
-        await (retry(write) if patient else jetstream.retry_unless_full(write))
+        await retry(write, wait_for_room=wait_for_room)
 
     async def count_try(self, change: int) -> int:
         await self.set_tries(tries := await self.tries() + change)

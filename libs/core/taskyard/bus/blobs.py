@@ -1,6 +1,5 @@
-"""Values too large or too secret for a message: chunks under `taskyard.blob.<owner>.<run>.`."""
+"""Blobs: values too large or too secret for a message, stored in chunks under `taskyard.blob.<owner>.<run>.`."""
 
-import asyncio
 import hashlib
 import re
 from functools import partial
@@ -8,7 +7,8 @@ from functools import partial
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, retry
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Payload
 from taskyard.contract.result import BlobRef
@@ -19,6 +19,7 @@ _CHUNK_BYTES = 512 * 1024
 MESH = "mesh"
 """The owner of blobs that only the mesh's own services may read."""
 SCOPER = "scoper"
+"""The owner of blobs that the scoper reads."""
 
 REPLY = "reply"
 """Stands in for the run, for a large reply that is about no task. NATS erases such a blob after `REPLY_SECONDS`."""
@@ -43,17 +44,16 @@ def is_reply(subject: str) -> bool:
     return _REPLY_SUBJECT.match(subject) is not None
 
 
-async def write(bus: Bus, owner: str, run: str, value: bytes, *, patient: bool = True) -> BlobRef:
-    """Named by its content, so writing a value twice stores it once."""
+async def write(bus: Bus, owner: str, run: str, value: bytes, *, wait_for_room: bool = True) -> BlobRef:
+    """Store a blob. It is named by its content, so writing a value twice stores it once."""
     digest = hashlib.sha256(value).hexdigest()
     subject = prefix(owner, run) + digest[:32]
     size = min(_CHUNK_BYTES, bus.room(None) // 2)
     starts = range(0, len(value), size)
     headers = {jetstream.TIME_TO_LIVE: str(REPLY_SECONDS)} if run == REPLY else None
     for index, start in enumerate(starts):
-        await jetstream.store_with_retries(
-            bus, f"{subject}.{index}", value[start : start + size], headers, patient=patient
-        )
+        store = partial(jetstream.store, bus, f"{subject}.{index}", value[start : start + size], headers)
+        await retry(store, wait_for_room=wait_for_room)
     return BlobRef(subject, len(starts), len(value), digest)
 
 
@@ -69,12 +69,13 @@ async def read(bus: Bus, ref: BlobRef) -> bytes:
 
 
 async def _read_chunk(bus: Bus, subject: str) -> bytes:
-    # In a cluster, the replica that answers may not have the chunk yet.
-    for pause in (0.02, 0.05, 0.1, 0.2, 0.5, 1, 0):
+    async def get() -> bytes:
         if chunk := await retry(partial(jetstream.get_direct, bus, streams.BLOBS, subject)):
             return chunk.body
-        await asyncio.sleep(pause)
-    raise TaskyardError("not_found", f"The stored value {subject} is gone. Its task may have expired.")
+        raise TaskyardError("not_found", f"The stored value {subject} is gone. Its task may have expired.")
+
+    # In a cluster, the server that answers may not have the chunk yet.
+    return await retry(get, on=TaskyardError, pauses=(0.02, 0.05, 0.1, 0.2, 0.5, 1))
 
 
 async def erase(bus: Bus, owner: str, run: str) -> None:
@@ -83,6 +84,7 @@ async def erase(bus: Bus, owner: str, run: str) -> None:
 
 
 async def pack(bus: Bus, owner: str, run: str, value: bytes) -> Payload:
+    """A value for a message to carry: the value itself if it is small, or else a blob's reference."""
     if len(value) <= INLINE_BYTES:
         return Payload(json=msgspec.Raw(value))
     return Payload(ref=await write(bus, owner, run, value))

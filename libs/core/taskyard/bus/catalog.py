@@ -7,7 +7,6 @@ account can write only the key that is its own name.
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,7 +14,8 @@ import msgspec
 from nats.aio.msg import Msg
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, UnavailableError, retry
+from taskyard.bus.connection import Bus, UnavailableError
+from taskyard.bus.retry import retry
 from taskyard.contract import ownership, subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import CATALOG_FORMAT, CatalogEntry, Manifest, oversized
@@ -115,13 +115,13 @@ class Catalog:
         self._lock = asyncio.Lock()
 
     async def start(self) -> None:
-        await self._bus.nats.subscribe(f"{subjects.CATALOG_CHANGED}.>", cb=self._on_change)
+        await self._bus.subscribe(f"{subjects.CATALOG_CHANGED}.>", self._on_change)
 
     async def tools(self) -> list[Manifest]:
         """Every tool. It is the same list object until the catalog changes, so work on it can be cached."""
-        if time.monotonic() >= self._trusted_until:
+        if self._bus.now() >= self._trusted_until:
             async with self._lock:
-                if time.monotonic() >= self._trusted_until:
+                if self._bus.now() >= self._trusted_until:
                     await self._read()
         return self._tools
 
@@ -156,7 +156,7 @@ class Catalog:
         if too_large:
             raise too_large
 
-    async def _on_change(self, _: Msg) -> None:
+    def _on_change(self, _: Msg) -> None:
         self._notices += 1
         self._trusted_until = 0.0
         for listener in self.on_change:
@@ -176,7 +176,7 @@ class Catalog:
                 self._tools = tools
             self.revision = self._read_to
         if notices == self._notices:
-            self._trusted_until = time.monotonic() + _TRUST_SECONDS
+            self._trusted_until = self._bus.now() + _TRUST_SECONDS
 
     def _take(self, entry: jetstream.Stored) -> None:
         """Offers and records are kept in the bucket's order, whenever this copy happened to read them."""

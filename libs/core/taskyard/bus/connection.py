@@ -1,23 +1,23 @@
 """A NATS connection with requests that survive cancellation and reconnection."""
 
 import asyncio
-import functools
+import contextlib
 import itertools
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
-from taskyard.bus import local, nats_internals, stalls
+from taskyard.bus import local, nats_internals
 from taskyard.contract.errors import TaskyardError
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 Headers = dict[str, str]
 
 OLDEST_SERVER = (2, 14)
@@ -37,9 +37,11 @@ class UnavailableError(TaskyardError):
 
 
 class Bus:
-    """Pass `options()` to whatever connects, then `attach` the connection."""
+    """One connection to NATS. Pass `options()` to whatever connects, and then `attach` the connection."""
 
     nats: Client
+    now = staticmethod(time.monotonic)
+    """The clock for leases. The event loop's own is read only once a turn, so it can miss a freeze."""
 
     def __init__(self, url: str, inbox_prefix: str, *, secure: bool = False) -> None:
         self.secure = secure
@@ -58,11 +60,12 @@ class Bus:
         self._numbers = itertools.count()
         self._waiting: dict[str, tuple[str, asyncio.Future[Msg | None]]] = {}
 
-    def options(self) -> dict[str, Any]:
+    def options(self, *, wait: bool = True) -> dict[str, Any]:
+        """For nats-py. Without `wait`, it soon gives up on a server that is not there."""
         return {
             "servers": self.servers,
             "inbox_prefix": self._inbox_prefix,
-            "max_reconnect_attempts": -1,
+            "max_reconnect_attempts": -1 if wait else 2,
             "reconnect_time_wait": 0.25,
             # A server that is frozen or cut off closes no socket.
             "ping_interval": 4,
@@ -73,23 +76,36 @@ class Bus:
         }
 
     async def attach(self, connection: Client) -> None:
-        nats_internals.take_over_reading(connection)
-        stalls.guard(connection)
+        nats_internals.patch(connection)
         self.nats = connection
         self._inbox = connection.new_inbox()
-        await connection.subscribe(f"{self._inbox}.*", cb=nats_internals.at_once(self._on_reply))
+        await self.subscribe(f"{self._inbox}.*", self._on_reply)
         self.last_error = None
         self.connected.set()
 
+    @property
+    def server_version(self) -> str:
+        return str(nats_internals.server_info(self.nats)["version"])
+
+    @property
+    def has_jetstream(self) -> bool:
+        return bool(nats_internals.server_info(self.nats).get("jetstream"))
+
+    @property
+    def is_clustered(self) -> bool:
+        """Whether JetStream may be on another server than the one that this connection has reached."""
+        return "cluster" in nats_internals.server_info(self.nats) or not self.has_jetstream
+
     def require_supported_server(self) -> None:
         """Raise if the server that this connection last reached is older than `OLDEST_SERVER`."""
-        version = self.nats._server_info["version"]
+        version = self.server_version
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_SERVER:
             needed = "Taskyard needs {}.{} or later".format(*OLDEST_SERVER)
             message = f"NATS at {self.address} is version {version}, and {needed}. Upgrade nats-server."
             raise TaskyardError("unavailable", message)
 
     def cannot_connect(self, error: Exception) -> TaskyardError:
+        """The error to raise for a first connection that failed, with advice on its cause."""
         cause = str(self.last_error or error) or type(error).__name__
         if self._login_refused or "authorization" in cause.lower():
             advice = (
@@ -113,11 +129,22 @@ class Bus:
             raise TaskyardError("too_large", f"The message has {len(body):,} bytes, and NATS takes {room:,}.")
         await nats_internals.send(self.nats, subject, reply, head, body)
 
-    @property
-    def is_clustered(self) -> bool:
-        """Whether JetStream may be on another server than the one that this connection has reached."""
-        info = self.nats._server_info
-        return "cluster" in info or not info.get("jetstream")
+    async def subscribe(self, subject: str, handle: Callable[[Msg], None], queue: str = "") -> Subscription:
+        """Call `handle` as each message is read, so it must not block. Subscribers in one `queue` share messages."""
+        return await self.nats.subscribe(subject, queue, nats_internals.at_once(handle))
+
+    async def unsubscribe(self, subscription: Subscription) -> None:
+        """Stop listening without losing what the server has already sent."""
+        with contextlib.suppress(TimeoutError, nats.errors.Error):
+            if self.nats.is_connected:
+                async with asyncio.timeout(2):
+                    await subscription.drain()  # type: ignore[no-untyped-call]
+            else:
+                await subscription.unsubscribe()
+
+    def new_inbox(self) -> str:
+        """A subject of our own to subscribe to."""
+        return self.nats.new_inbox()
 
     async def request(
         self,
@@ -128,9 +155,12 @@ class Bus:
         *,
         follow_up: Headers | None = None,
     ) -> Msg:
-        """If the reply is slow, an empty message with the headers `follow_up` goes after it. The first reply counts."""
+        """Send a request, and return the first reply.
+
+        If the reply is slow, an empty message with the headers `follow_up` is sent too, with the same reply subject.
+        """
         # nats-py's own request waits with `wait_for`, which on Python 3.11 can swallow a cancellation.
-        if reply := await self._ask(self._new_inbox(), subject, body, headers, timeout, follow_up):
+        if reply := await self._request_once(self._reply_subject(), subject, body, headers, timeout, follow_up):
             return reply
         raise self._silence(subject, timeout)
 
@@ -143,18 +173,18 @@ class Bus:
         pause: float = 1.0,
         timeout: float = _ANY_SECONDS,
     ) -> Msg:
-        """Ask a service's replicas something that is safe to repeat, again and again until one of them answers.
+        """Send a request again after each `pause`, until one of a service's replicas answers. Repeats must be safe.
 
-        A frozen replica stays in its queue group and swallows its share. A slow one's answer still counts.
+        A frozen replica stays in its queue group and swallows its share of requests. A late answer still counts.
         """
-        inbox, left = self._new_inbox(), timeout
+        inbox, left = self._reply_subject(), timeout
         while left > 0:
-            if reply := await self._ask(inbox, subject, body, headers, min(pause, left)):
+            if reply := await self._request_once(inbox, subject, body, headers, min(pause, left)):
                 return reply
             pause, left = pause * 1.2, left - pause
         raise self._silence(subject, timeout)
 
-    async def _ask(
+    async def _request_once(
         self,
         inbox: str,
         subject: str,
@@ -201,7 +231,7 @@ class Bus:
             self.connected.clear()
             await self.connected.wait()
 
-    def _new_inbox(self) -> str:
+    def _reply_subject(self) -> str:
         return f"{self._inbox}.{next(self._numbers)}"
 
     def _silence(self, subject: str, seconds: float) -> UnavailableError:
@@ -209,16 +239,18 @@ class Bus:
         return UnavailableError(f"{cause} within {seconds:g} s.")
 
     def expect(self, subject: str) -> tuple[str, "asyncio.Future[Msg | None]"]:
-        """A reply subject for one message, and its reply. That is None if the connection was lost first."""
-        inbox = self._new_inbox()
+        """A reply subject for a request that the caller sends, and a future for the reply, to pass to `checked`."""
+        inbox = self._reply_subject()
         reply: asyncio.Future[Msg | None] = asyncio.get_running_loop().create_future()
         self._waiting[inbox] = subject, reply
         return inbox, reply
 
     def forget(self, inbox: str) -> None:
+        """Stop waiting for a reply that `expect` set up."""
         self._waiting.pop(inbox, None)
 
     def checked(self, reply: Msg | None, subject: str) -> Msg:
+        """The reply, or `UnavailableError` if the connection was lost or nobody listens on the subject."""
         if reply is None:
             raise UnavailableError(f"The connection to NATS at {self.address} was lost.")
         if not reply.data and reply.headers and reply.headers.get("Status") == "503":
@@ -236,6 +268,7 @@ class Bus:
         self.last_error = error
         # The server hangs up as it refuses, so some tries see only a reset.
         self._login_refused |= "authorization" in str(error).lower()
+        # The protocol's -ERR lines have no numbers, only words.
         if refused := _REFUSED.search(str(error)):
             for subject, reply in self._waiting.values():
                 if subject.lower() == refused[1] and not reply.done():
@@ -270,25 +303,6 @@ async def flush(connection: Client) -> None:
     """
     await connection.flush()
     await connection.flush()
-
-
-async def retry(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeat a request until it is answered. It must be safe to carry out twice."""
-    pause = 0.02
-    while True:
-        try:
-            return await attempt()
-        except UnavailableError as error:
-            if pause == 1.0:
-                _report(error.message, int(time.monotonic() // 30))
-        await asyncio.sleep(pause)
-        pause = min(pause * 2, 1.0)
-
-
-@functools.lru_cache(maxsize=64)
-def _report(cause: str, _period: int) -> None:
-    """Once a period, however many tasks are waiting for the same thing."""
-    log.warning("%s Still trying.", cause)
 
 
 def header(message: Msg, name: str) -> str | None:

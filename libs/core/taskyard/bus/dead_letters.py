@@ -5,7 +5,8 @@ import logging
 import msgspec
 
 from taskyard.bus import jetstream
-from taskyard.bus.connection import Bus, retry
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import DeadLetter, encode
 

@@ -1,26 +1,24 @@
-"""The few JetStream calls that Taskyard makes. Each works across accounts, given its subject."""
+"""The JetStream calls that Taskyard makes, and their errors. Unlike nats-py's, they work across accounts."""
 
-from collections.abc import Awaitable, Callable
 from datetime import datetime
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
 from taskyard.bus import nats_internals
-from taskyard.bus.connection import Bus, Headers, UnavailableError, retry
+from taskyard.bus.connection import Bus, Headers, UnavailableError
 from taskyard.contract.errors import TaskyardError
-
-T = TypeVar("T")
 
 EXPECTED_SEQUENCE = "Nats-Expected-Last-Subject-Sequence"
 TIME_TO_LIVE = "Nats-TTL"
 
 _ALWAYS_REFUSED = {"Nats-Expected-Stream": "none"}
+# The server's error numbers.
 _WRONG_STREAM = 10060
 _WRONG_SEQUENCE = (10071, 10164)
 _NO_MESSAGE = (10037, 10043, 10057)
 _NO_STREAM = 10059
+_NOT_ENABLED = (10039, 10076)
 _FULL = (10002, 10023, 10028, 10047, 10077)
 
 
@@ -57,6 +55,10 @@ class NoStreamError(UnavailableError):
     """The stream has not been created yet, or was in memory when its server stopped."""
 
 
+class NotEnabledError(UnavailableError):
+    """The server or the account has no JetStream."""
+
+
 class NoRoomError(TaskyardError):
     """The store is full, and the writer chose not to wait."""
 
@@ -73,12 +75,16 @@ class RefusedError(TaskyardError):
 
 
 class Stored(NamedTuple):
+    """A message in a stream."""
+
     subject: str
     sequence: int
     body: bytes
 
 
 class Whole(NamedTuple):
+    """A message in a stream, with all that a backup keeps of it."""
+
     subject: str
     sequence: int
     body: bytes
@@ -98,13 +104,17 @@ class _Got(msgspec.Struct):
 def _failure(error: _ApiError) -> Exception:
     if error.err_code in _WRONG_SEQUENCE:
         return ConflictError(error.description)
-    if "no space left" in error.description:
+    if "no space left" in error.description:  # These are the operating system's words, under any of several numbers.
         return DiskError()
     if error.err_code in _FULL:
         return FullError(f"NATS has no room: {error.description}.")
-    if error.code in (429, 503) or error.err_code == _NO_STREAM:
-        kind = NoStreamError if error.err_code == _NO_STREAM else UnavailableError
-        return kind(f"JetStream is not ready: {error.description}.")
+    not_ready = f"JetStream is not ready: {error.description}."
+    if error.err_code == _NO_STREAM:
+        return NoStreamError(not_ready)
+    if error.err_code in _NOT_ENABLED:
+        return NotEnabledError(not_ready)
+    if error.code in (429, 503):
+        return UnavailableError(not_ready)
     return RefusedError(error)
 
 
@@ -114,8 +124,9 @@ async def store(
     """Store a message and return its sequence. With `after`, only if that is still the subject's last sequence."""
     if after is not None:
         headers = {**(headers or {}), EXPECTED_SEQUENCE: str(after)}
-    # A server whose disk has failed drops a message and says nothing. One server answers in order, so if it first
-    # refuses a later message, it has dropped this one. In a cluster, that refusal could overtake the acknowledgement.
+    # A server whose disk has failed drops a message and says nothing. So a slow write is followed by a message that is
+    # always refused: one server answers in order, and if that refusal comes first, the write was dropped. In a cluster,
+    # the refusal could overtake the acknowledgement.
     follow_up = None if bus.is_clustered else _ALWAYS_REFUSED
     ack = _decode_ack((await bus.request(subject, body, headers, follow_up=follow_up)).data)
     if ack.error is not None:
@@ -123,38 +134,8 @@ async def store(
     return ack.seq
 
 
-async def store_with_retries(
-    bus: Bus,
-    subject: str,
-    body: bytes,
-    headers: Headers | None = None,
-    *,
-    after: int | None = None,
-    patient: bool = True,
-) -> int:
-    """Store a message, through any outage. Only a `patient` writer also waits for room under the store's limit.
-
-    All wait for a full disk. A queued task that was refused then would come back, since its removal is a write too.
-    """
-    write = partial(store, bus, subject, body, headers, after=after)
-    return await (retry(write) if patient else retry_unless_full(write))
-
-
-async def retry_unless_full(write: Callable[[], Awaitable[T]]) -> T:
-    """Like `retry`, but a store that is at its limit raises `NoRoomError`. A full disk is still waited out."""
-
-    async def attempt() -> T:
-        try:
-            return await write()
-        except DiskError:
-            raise
-        except FullError as full:
-            raise NoRoomError(full) from None
-
-    return await retry(attempt)
-
-
 async def call(bus: Bus, endpoint: str, request: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Call JetStream's API, at an endpoint such as `STREAM.INFO.<name>`."""
     reply = await bus.request(f"$JS.API.{endpoint}", msgspec.json.encode(request) if request else b"")
     answer: dict[str, Any] = msgspec.json.decode(reply.data)
     if "error" in answer:
@@ -178,6 +159,7 @@ async def get_next(bus: Bus, stream: str, subject: str, after: int) -> Stored | 
 
 
 async def get_last(bus: Bus, stream: str, subject: str) -> Stored | None:
+    """A subject's last message, from the stream's leader."""
     got = await _get(bus, stream, {"last_by_subj": subject})
     return Stored(got.subject, got.seq, got.data) if got else None
 
@@ -193,9 +175,9 @@ async def get_whole(bus: Bus, stream: str, sequence: int, or_next_on: str | None
 
 
 async def get_direct(bus: Bus, stream: str, subject: str) -> Stored | None:
-    """A subject's last message, by a call that can be exported for that subject alone. A replica may lag."""
+    """A subject's last message, by a call that can be exported for that subject alone. In a cluster it may be stale."""
     address = f"$JS.API.DIRECT.GET.{stream}.{subject}"
-    # A cluster goes on sending a frozen node its share of these for over a minute.
+    # A cluster goes on sending a frozen server its share of these for over a minute.
     reply = await (bus.request_any(address, b"", pause=0.2, timeout=3) if bus.is_clustered else bus.request(address))
     headers = reply.headers or {}
     if headers.get("Status") == "404":

@@ -1,14 +1,19 @@
-"""Reads and writes messages on a nats-py connection, which still does all else: logins, pings and reconnection.
+"""All that touches nats-py's private names. The dependency is held to one minor release, and a test checks each name.
 
-The server passes on any bytes in a subject or a header. nats-py's own parser ends its read loop on some of them, and a
-stored message would end it again at every delivery, so one caller could stop every planner. It also takes a queue and
-a turn of the loop for each message. This file reaches into nats-py, so pyproject.toml holds that to one minor release.
+We read and write messages ourselves, and nats-py does the rest: logins, pings and reconnection. The server passes on
+any bytes in a subject or a header. nats-py's parser ends its read loop on some of them, and a stored message would end
+it again at every delivery, so one caller could stop every planner. Ours also saves a queue and a turn of the event loop
+for each message.
+
+We also keep a server that has stopped reading from holding up the connection.
 """
 
+import asyncio
 import contextvars
 import logging
 import re
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import nats.errors
 from nats.aio.client import Client
@@ -19,6 +24,20 @@ log = logging.getLogger(__name__)
 Headers = dict[str, str]
 
 _SPACE = re.compile(r"[ \t\r\n]")
+_CLOSE_SECONDS = 2.0
+"""How long a connection that is being closed has to send what is left."""
+
+
+def patch(connection: Client) -> None:
+    """Call it once, after connecting and before the first subscription."""
+    take_over_reading(connection)
+    _abort_when_lost(connection)
+    _keep_flushes_cancellable(connection)
+
+
+def server_info(connection: Client) -> dict[str, Any]:
+    """What the server that was last reached says of itself."""
+    return connection._server_info
 
 
 def at_once(handle: Callable[[Msg], None]) -> Callable[[Msg], Awaitable[None]]:
@@ -33,7 +52,7 @@ def at_once(handle: Callable[[Msg], None]) -> Callable[[Msg], Awaitable[None]]:
 
 
 def take_over_reading(connection: Client) -> None:
-    """Call it before the first subscription."""
+    """Put our parser in place of nats-py's."""
 
     async def process_headers(block: bytes) -> Headers | None:
         return read_headers(block)
@@ -43,7 +62,7 @@ def take_over_reading(connection: Client) -> None:
 
 
 def read_headers(block: bytes | bytearray) -> Headers | None:
-    """A status line gives `Status` and `Description`. A line that is no header is left out."""
+    """Parse a header block. A status line gives `Status` and `Description`, and a malformed line is left out."""
     first, *lines = block.decode(errors="replace").split("\r\n")
     headers = dict(zip(("Status", "Description"), first.split(None, 2)[1:], strict=False)) if " " in first else {}
     for line in lines:
@@ -54,7 +73,7 @@ def read_headers(block: bytes | bytearray) -> Headers | None:
 
 
 def write_headers(headers: Headers | None) -> bytes:
-    """The names are ours. The values may be anyone's, so none may start a new line."""
+    """Encode a header block. A value may come from anyone, so its line breaks become spaces."""
     if not headers:
         return b""
     lines = "\r\n".join([f"{name}: {value}".replace("\r", " ").replace("\n", " ") for name, value in headers.items()])
@@ -62,7 +81,7 @@ def write_headers(headers: Headers | None) -> bytes:
 
 
 async def send(connection: Client, subject: str, reply: str, head: bytes, body: bytes) -> None:
-    """`head` is from `write_headers`. All that is sent in one turn of the loop goes out in one write."""
+    """Publish, with a `head` from `write_headers`. All that is sent in one turn of the loop goes out in one write."""
     if not subject or _SPACE.search(subject + reply):
         raise nats.errors.BadSubjectError
     address = f"{subject} {reply}" if reply else subject
@@ -73,6 +92,8 @@ async def send(connection: Client, subject: str, reply: str, head: bytes, body: 
 
 
 class _Reader(Parser):
+    """Parses messages, and passes the protocol's other lines to nats-py's parser."""
+
     def __init__(self, connection: Client) -> None:
         self._connection = connection
         self._control = connection._ps
@@ -110,3 +131,65 @@ class _Reader(Parser):
                     log.exception("A message on %r failed.", subject[:100])
             else:
                 await self._connection._process_msg(sid, subject.encode(), reply.encode(), body, bytes(head))
+
+
+def _abort_when_lost(connection: Client) -> None:
+    """Drop a lost connection's socket. nats-py waits for it to empty, which it never does if the server is frozen."""
+    notify = connection._notify_connection_lost
+
+    def on_lost() -> None:
+        notify()
+        transport = connection._transport
+        writer: asyncio.StreamWriter | None = getattr(transport, "_io_writer", None)  # A WebSocket has none.
+        if transport is None or writer is None:
+            return
+
+        def abort() -> None:
+            if not writer.transport.is_closing():
+                writer.transport.abort()
+
+        async def wait_closed() -> None:
+            # uvloop cannot abort a socket that is already closing, so this wait has a limit of its own.
+            closing = asyncio.ensure_future(writer.wait_closed())
+            closing.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.wait([closing], timeout=_CLOSE_SECONDS)
+
+        transport.wait_closed = wait_closed  # type: ignore[method-assign]
+        if connection.is_reconnecting:
+            abort()
+        else:
+            asyncio.get_running_loop().call_later(_CLOSE_SECONDS, abort)
+
+    connection._notify_connection_lost = on_lost  # type: ignore[method-assign]
+
+
+def _keep_flushes_cancellable(connection: Client) -> None:
+    """Let a sender who waits for the socket be cancelled. nats-py swallows that cancellation.
+
+    Senders also wait here in line. Otherwise they could fill the flusher's queue, and so block the pings that
+    reveal a frozen server.
+    """
+    flush, line = connection._flush_pending, asyncio.Lock()
+
+    async def flush_pending(force_flush: bool = False) -> None:
+        task, queue = asyncio.current_task(), connection._flush_queue
+        assert task is not None
+        assert queue is not None
+        cancels = task.cancelling()
+        try:
+            if force_flush:
+                async with line:
+                    if connection._pending_data_size > connection._max_pending_size:
+                        await flush(force_flush=True)
+            elif queue.qsize() < queue.maxsize // 2:
+                await flush()
+        except (RuntimeError, OSError):
+            # uvloop raises on a socket that has closed before nats-py has noticed. To the sender it is a lost
+            # connection like any other, which the reconnection that follows will report.
+            writer: asyncio.StreamWriter | None = getattr(connection._transport, "_io_writer", None)
+            if writer is None or not writer.transport.is_closing():
+                raise
+        if task.cancelling() > cancels:
+            raise asyncio.CancelledError
+
+    connection._flush_pending = flush_pending  # type: ignore[method-assign]

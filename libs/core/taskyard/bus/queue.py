@@ -1,9 +1,8 @@
-"""Pulls from a durable consumer, only for free slots, and keeps what it holds from being delivered again."""
+"""A work queue: a durable JetStream consumer that a service's replicas share."""
 
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
@@ -12,7 +11,6 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from taskyard.bus.connection import Bus, header
-from taskyard.bus.nats_internals import at_once
 from taskyard.contract.errors import TaskyardError
 
 log = logging.getLogger(__name__)
@@ -20,43 +18,45 @@ log = logging.getLogger(__name__)
 _LARGEST_PULL = 128
 _PROBE_SECONDS = 0.05
 _LONGEST_PULL = 5.0
-"""Across accounts, the way back for a request's answers stays open only for so long."""
+"""Across accounts, the server passes on the replies to a request only for so long."""
 _HELD_BYTES = 256 * 1024 * 1024
 
 
 class Delivery:
     """A message from a queue. Unless it is acknowledged, it comes again a lease after its handler ends."""
 
-    __slots__ = ("_consumer", "body", "count", "id", "message", "received", "sequence", "stored_at")
+    __slots__ = ("_queue", "body", "count", "id", "message", "received", "sequence", "stored_at")
 
-    def __init__(self, consumer: "Queue", message: Msg) -> None:
-        self._consumer = consumer
+    def __init__(self, queue: "Queue", message: Msg) -> None:
+        self._queue = queue
         self.message = message
         self.body = message.data
+        # The server packs a delivery's details into the subject to which its acknowledgement goes.
         tokens = message.reply.split(".")
         count, sequence, _, nanoseconds = tokens[4:8] if len(tokens) == 9 else tokens[6:10]
         self.count = int(count)
+        """How many times it has been delivered."""
         self.sequence = int(sequence)
         self.stored_at = int(nanoseconds) / 1e9
-        self.id = f"{consumer.stream}:{sequence}:{nanoseconds}"
+        self.id = f"{queue.stream}:{sequence}:{nanoseconds}"
         """The same for every delivery of this message, and for no other message."""
-        self.received = time.monotonic()
+        self.received = queue.bus.now()
 
     def header(self, name: str) -> str | None:
         return header(self.message, name)
 
     async def ack(self) -> None:
-        await self._consumer.bus.publish(self.message.reply)
+        await self._queue.bus.publish(self.message.reply)
 
     async def nak(self, delay: float = 0) -> None:
         """Hand the message back. A delayed one survives a restart of the server, but may come early."""
-        self._consumer.let_go(self)
-        await self._consumer.bus.publish(
-            self.message.reply, b'-NAK {"delay": %d}' % (delay * 1e9) if delay else b"-NAK"
-        )
+        self._queue.let_go(self)
+        await self._queue.bus.publish(self.message.reply, b'-NAK {"delay": %d}' % (delay * 1e9) if delay else b"-NAK")
 
 
 class Queue:
+    """Runs a handler for each message. It pulls only as many as it has free slots, and renews the lease of each."""
+
     def __init__(
         self,
         bus: Bus,
@@ -92,11 +92,12 @@ class Queue:
         self._loops = [asyncio.create_task(self._pull_forever()), asyncio.create_task(self._heartbeat_forever())]
 
     def add_slots(self, count: int) -> None:
-        """Lend out a slot whose handler is only waiting, or take it back."""
+        """Change the number of slots. A handler that is only waiting adds one, and takes it away again."""
         self._slots += count
         self._changed.set()
 
     def let_go(self, delivery: Delivery) -> None:
+        """Free a delivery's slot, and stop renewing its lease."""
         if self._held.get(delivery.id) is delivery:
             del self._held[delivery.id]
             self._held_bytes -= len(delivery.body)
@@ -139,13 +140,13 @@ class Queue:
                 await asyncio.sleep(1)
 
     async def _pull(self, expires: float) -> bool:
-        """Ask for as many messages as there are free slots. False if the server did not see the request through."""
+        """Ask for as many messages as there are free slots. False if the request failed or got no answer."""
         await self.bus.connected.wait()
         if self._inbox is None:
-            self._inbox = await self.bus.nats.subscribe(self.bus.nats.new_inbox(), cb=at_once(self._receive))
+            self._inbox = await self.bus.subscribe(self.bus.new_inbox(), self._receive)
         self._wanted = min(self._slots - len(self._held), _LARGEST_PULL)
         self._failed = False
-        self._fresh_until = time.monotonic() + self._lease * 0.75
+        self._fresh_until = self.bus.now() + self._lease * 0.75
         request = b'{"batch": %d, "expires": %d}' % (max(self._wanted, 1), expires * 1e9)
         await self.bus.publish(self._subject, request, reply=self._inbox.subject)
         with contextlib.suppress(TimeoutError):
@@ -160,14 +161,14 @@ class Queue:
         """End any pull that is still open, and take in what it has already sent."""
         inbox, self._inbox = self._inbox, None
         if inbox is not None:
-            await drain_subscription(self.bus, inbox)
+            await self.bus.unsubscribe(inbox)
 
     def _fail_pull(self) -> None:
         self._wanted, self._failed = 0, True
         self._changed.set()
 
     def _receive(self, message: Msg) -> None:
-        if not message.reply:
+        if not message.reply:  # A status, which ends the pull. 408 only says that it has expired.
             if header(message, "Status") != "408":
                 self._failed = True
             self._wanted = 0
@@ -176,7 +177,7 @@ class Queue:
         self._wanted -= 1
         if self._wanted <= 0:
             self._changed.set()
-        if time.monotonic() > self._fresh_until:
+        if self.bus.now() > self._fresh_until:
             return  # This process was frozen, and the message may be another worker's by now.
         delivery = Delivery(self, message)
         if held := self._held.get(delivery.id):
@@ -200,21 +201,12 @@ class Queue:
         interval = self._lease / 4
         while True:
             await asyncio.sleep(interval)
-            await self._heartbeat(time.monotonic() - interval)
+            await self._heartbeat(self.bus.now() - interval)
 
     async def _heartbeat(self, due: float) -> None:
+        """Renew the lease of each message that was received before `due`."""
         for count, delivery in enumerate([held for held in self._held.values() if held.received < due]):
             if self._held.get(delivery.id) is delivery:
                 await self.bus.publish(delivery.message.reply, b"+WPI")
             if count % 1000 == 999:
                 await asyncio.sleep(0)
-
-
-async def drain_subscription(bus: Bus, subscription: Subscription) -> None:
-    """Stop listening without losing what the server has already sent."""
-    with contextlib.suppress(TimeoutError, nats.errors.Error):
-        if bus.nats.is_connected:
-            async with asyncio.timeout(2):
-                await subscription.drain()  # type: ignore[no-untyped-call]
-        else:
-            await subscription.unsubscribe()

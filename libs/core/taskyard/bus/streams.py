@@ -1,13 +1,13 @@
 """The streams, buckets and consumers of a mesh. Nothing else creates them."""
 
 import contextlib
-import functools
-import itertools
-from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from taskyard.bus import jetstream
-from taskyard.bus.connection import Bus, UnavailableError, retry
+from taskyard.bus.connection import Bus, UnavailableError
+from taskyard.bus.retry import backoff, retry
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -35,8 +35,13 @@ _DAY = 24 * 3600
 _KEY_SECONDS = 600
 """Scopers publish the key in use every minute, so this is how long a replaced one lasts."""
 _NAME_IN_USE = 10058
-_NO_STORE = "error creating store"
-_STORE_RETRIES = 6
+_CLUSTER_STARTING = (10005, 10118, 10119, 10194, 10195)
+"""The server's numbers for no suitable peers, and for a stream or a consumer that is offline."""
+_FILES_RETRIES = 6
+
+
+class _NoFilesError(TaskyardError):
+    """The server could not make a stream's files."""
 
 
 def bucket_stream(bucket: str) -> str:
@@ -97,40 +102,33 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
 
 async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) -> None:
     """Create what is missing. Only planners `update`, so that the limits come from their settings alone."""
-
-    async def create(configuration: dict[str, Any], failures: Iterator[int]) -> None:
-        name = configuration["name"]
-        try:
-            await jetstream.call(bus, f"STREAM.CREATE.{name}", configuration)
-        except jetstream.FullError:
-            if configuration["storage"] == "file":
-                raise
-            # This server or account allows no memory store.
-            await create(configuration | {"storage": "file"}, failures)
-        except UnavailableError as error:
-            if "not enabled" in error.message:
-                raise TaskyardError(
-                    "unavailable", f"NATS at {bus.address} has no JetStream. Start it with -js."
-                ) from None
-            raise
-        except jetstream.RefusedError as error:
-            if _NO_STORE in error.message:
-                # The server tidies an account's folders in the background, and can remove one that it has just made.
-                # It gives the same words for a lasting cause, such as a folder that it may not write to.
-                if next(failures) < _STORE_RETRIES:
-                    raise UnavailableError(error.message) from None
-                raise TaskyardError(
-                    "unavailable", f"NATS cannot create the files of the stream {name}. Its log gives the cause."
-                ) from None
-            if error.number != _NAME_IN_USE:
-                raise _unless_passing(error) from None
-            if update:
-                storage = (await jetstream.call(bus, f"STREAM.INFO.{name}"))["config"]["storage"]  # It cannot change.
-                await jetstream.call(bus, f"STREAM.UPDATE.{name}", configuration | {"storage": storage})
-
     for configuration in _configurations(settings):
-        configuration["num_replicas"] = settings.stream_replicas
-        await retry(functools.partial(create, configuration, itertools.count()))
+        create = partial(_create_stream, bus, configuration | {"num_replicas": settings.stream_replicas}, update)
+        # The server tidies an account's folders in the background, and can remove one that it has just made. It gives
+        # the same error for a lasting cause, such as a folder that it may not write to, so those tries are counted.
+        await retry(partial(retry, create), on=_NoFilesError, pauses=islice(backoff(), _FILES_RETRIES))
+
+
+async def _create_stream(bus: Bus, configuration: dict[str, Any], update: bool) -> None:
+    name = configuration["name"]
+    try:
+        await jetstream.call(bus, f"STREAM.CREATE.{name}", configuration)
+    except jetstream.FullError:
+        if configuration["storage"] == "file":
+            raise
+        # This server or account allows no memory store.
+        await _create_stream(bus, configuration | {"storage": "file"}, update)
+    except jetstream.NotEnabledError:
+        raise TaskyardError("unavailable", f"NATS at {bus.address} has no JetStream. Start it with -js.") from None
+    except jetstream.RefusedError as error:
+        if "error creating store" in error.message:  # It has no number of its own.
+            message = f"NATS cannot create the files of the stream {name}. Its log gives the cause."
+            raise _NoFilesError("unavailable", message) from None
+        if error.number != _NAME_IN_USE:
+            raise _unavailable_if_starting(error) from None
+        if update:
+            storage = (await jetstream.call(bus, f"STREAM.INFO.{name}"))["config"]["storage"]  # It cannot change.
+            await jetstream.call(bus, f"STREAM.UPDATE.{name}", configuration | {"storage": storage})
 
 
 async def create_consumer(
@@ -151,16 +149,15 @@ async def create_consumer(
     try:
         await jetstream.call(bus, f"CONSUMER.DURABLE.CREATE.{stream}.{name}", request)
     except jetstream.RefusedError as error:
-        if "no such file" in error.message:
+        if "no such file" in error.message:  # It has no number of its own.
             # If a consumer is made again while it is being deleted, the server can remove the new one's files.
             # It then refuses every update. Its messages are in the stream, so starting afresh loses none.
             with contextlib.suppress(jetstream.RefusedError):
                 await jetstream.call(bus, f"CONSUMER.DELETE.{stream}.{name}")
             raise UnavailableError(error.message) from None
-        raise _unless_passing(error) from None
+        raise _unavailable_if_starting(error) from None
 
 
-def _unless_passing(error: jetstream.RefusedError) -> TaskyardError:
-    """A cluster refuses for a while when its nodes are still coming up."""
-    passing = any(cause in error.message for cause in ("no suitable peers", "offline", "insufficient resources"))
-    return UnavailableError(error.message) if passing else error
+def _unavailable_if_starting(error: jetstream.RefusedError) -> TaskyardError:
+    """Make a refusal one to retry, if a cluster gives it while its servers are coming up."""
+    return UnavailableError(error.message) if error.number in _CLUSTER_STARTING else error

@@ -4,12 +4,14 @@ import asyncio
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import Bus, retry
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
@@ -88,7 +90,7 @@ class Journal:
             await retry(lambda: jetstream.delete(self._bus, streams.JOURNAL, message.sequence))
 
     @property
-    def _patient(self) -> bool:
+    def _waits_for_room(self) -> bool:
         return bool(self.entries) or not self.refusable
 
     async def _is_expiring(self) -> bool:
@@ -101,8 +103,9 @@ class Journal:
     async def _store(self, body: bytes, headers: dict[str, str]) -> int:
         while True:
             try:
-                return await jetstream.store_with_retries(
-                    self._bus, self.subject, body, headers, after=self._sequence, patient=self._patient
+                return await retry(
+                    partial(jetstream.store, self._bus, self.subject, body, headers, after=self._sequence),
+                    wait_for_room=self._waits_for_room,
                 )
             except (jetstream.ConflictError, jetstream.NoRoomError) as error:
                 if following := await self._next():
@@ -136,13 +139,15 @@ class Journal:
         if secrets := fields.pop("secrets", None):
             # The salt keeps a short secret from being guessed from the checksum in the reference.
             salted = encode({"salt": os.urandom(16), "value": secrets})
-            refs["secrets"] = await blobs.write(self._bus, blobs.MESH, run, salted, patient=self._patient)
+            refs["secrets"] = await blobs.write(self._bus, blobs.MESH, run, salted, wait_for_room=self._waits_for_room)
         size = sum(map(len, fields.values()))
         for name in sorted(fields, key=lambda name: len(fields[name]), reverse=True):
             if size <= blobs.INLINE_BYTES:
                 break
             owner = blobs.of_caller(self.caller)
-            refs[name] = await blobs.write(self._bus, owner, run, bytes(fields[name]), patient=self._patient)
+            refs[name] = await blobs.write(
+                self._bus, owner, run, bytes(fields[name]), wait_for_room=self._waits_for_room
+            )
             size -= len(fields[name])
             fields[name] = None
         return encode(fields | {"refs": refs})

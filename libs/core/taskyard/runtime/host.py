@@ -92,8 +92,13 @@ async def _serve_all(services: Sequence[Service], settings: Settings, on_ready: 
 
 
 @contextlib.asynccontextmanager
-async def running(service: Service, settings: Settings, metrics: "Metrics | None" = None) -> AsyncIterator[Node]:
-    """One replica of a service, for the length of the block. It waits for NATS, however long that takes."""
+async def running(
+    service: Service, settings: Settings, metrics: "Metrics | None" = None, *, wait_for_nats: bool = True
+) -> AsyncIterator[Node]:
+    """One replica of a service, for the length of the block.
+
+    Without `wait_for_nats`, it raises if NATS is not there at the start. It always waits out a later outage.
+    """
     replica = f"{socket.gethostname()}-{os.getpid()}"
     logs.service.set(service.name)
     async with contextlib.AsyncExitStack() as stack:
@@ -107,7 +112,7 @@ async def running(service: Service, settings: Settings, metrics: "Metrics | None
         security = _security(load_login(settings, service_identity(service.name)))
         try:
             broker = NatsBroker(
-                **bus.options(),
+                **bus.options(wait=wait_for_nats),
                 security=security,
                 name=service.name,
                 logger=None,
@@ -119,15 +124,16 @@ async def running(service: Service, settings: Settings, metrics: "Metrics | None
             raise TaskyardError("invalid_input", "Give credentials in NATS_URL or in NATS_CREDS, not both.") from None
         try:
             await bus.attach(await broker.connect())
-        except nats.errors.Error as error:
+        except (OSError, nats.errors.Error) as error:
             raise bus.cannot_connect(error) from None
+        bus.nats.options["max_reconnect_attempts"] = -1
         await broker.start()
         stack.push_async_callback(_disconnect, broker, bus)
         bus.require_supported_server()
         node = Node(service.name, replica, settings, broker, bus)
         node.metrics = metrics
         current_node.set(node)
-        stack.push_async_callback(node.stop_chores)
+        stack.push_async_callback(node.cancel_tasks)
         await stack.enter_async_context(service.serve(node))
         stack.push_async_callback(node.stop_listening)
         await _answer_roll_calls(node)

@@ -14,7 +14,6 @@ from nats.aio.subscription import Subscription
 
 from taskyard.bus.connection import Bus
 from taskyard.bus.nats_internals import at_once
-from taskyard.bus.queue import drain_subscription
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import Error, TaskyardError
 
@@ -56,7 +55,7 @@ class Node:
         self.subscriptions: list[Subscription] = []
         """Those that `stop_listening` drains."""
         self._requests: set[asyncio.Task[None]] = set()
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
 
     def count(self, *, failed: bool) -> None:
         """Note one more piece of work, for the roll call."""
@@ -81,19 +80,20 @@ class Node:
         log.error("A request failed.", exc_info=error)
         return Error("tool_failed", f"The {self.name} failed with {type(error).__name__}. Its log has the details.")
 
-    def spawn(self, chore: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run something in the background until it ends or the service stops."""
-        self._track(self._chores, chore)
+        self._track(self._background, work)
 
     async def stop_listening(self) -> None:
         """Take no more requests, and answer those that have arrived."""
         while self.subscriptions:
-            await drain_subscription(self.bus, self.subscriptions.pop(0))
+            await self.bus.unsubscribe(self.subscriptions.pop(0))
         if self._requests:
             await asyncio.wait(self._requests, timeout=5)
 
-    async def stop_chores(self) -> None:
-        if left := self._requests | self._chores:
+    async def cancel_tasks(self) -> None:
+        """Cancel the background work, and any request that is still being answered."""
+        if left := self._requests | self._background:
             for task in left:
                 task.cancel()
             await asyncio.wait(left, timeout=2)

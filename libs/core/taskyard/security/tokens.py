@@ -19,7 +19,8 @@ from nacl.signing import SigningKey, VerifyKey
 
 from taskyard.bus import streams
 from taskyard.bus.bucket import Bucket
-from taskyard.bus.connection import Bus, retry
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Payload, encode
 
@@ -147,7 +148,7 @@ class PublicKeys:
 
     def __init__(self, bus: Bus) -> None:
         self._bucket = Bucket(bus, streams.KEYS, PublishedKey, direct=True)
-        self._known: TTLCache[str, VerifyKey] = TTLCache(64, _TRUST_SECONDS)
+        self._known: TTLCache[str, VerifyKey] = TTLCache(64, _TRUST_SECONDS, bus.now)
 
     async def get(self, kid: str) -> VerifyKey:
         if (key := self._known.get(kid)) is None:

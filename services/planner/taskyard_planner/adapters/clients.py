@@ -6,7 +6,8 @@ from typing import TypeVar
 import msgspec
 
 from taskyard.bus import blobs
-from taskyard.bus.connection import UnavailableError, retry
+from taskyard.bus.connection import UnavailableError
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.manifest import Manifest, ToolRef

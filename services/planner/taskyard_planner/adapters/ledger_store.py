@@ -11,7 +11,8 @@ from cachetools import LRUCache
 
 from taskyard.bus import blobs, streams
 from taskyard.bus.bucket import Bucket, Entry
-from taskyard.bus.connection import Bus, retry
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import AttemptReply

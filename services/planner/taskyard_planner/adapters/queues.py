@@ -9,8 +9,9 @@ from functools import partial
 import msgspec
 
 from taskyard.bus import jetstream, streams
-from taskyard.bus.connection import Bus, retry
+from taskyard.bus.connection import Bus
 from taskyard.bus.queue import Delivery
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.parsing import named_id
 from taskyard_planner.adapters import wakes

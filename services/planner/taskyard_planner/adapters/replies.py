@@ -9,7 +9,8 @@ import msgspec
 
 from taskyard.bus import blobs, streams
 from taskyard.bus.bucket import Bucket
-from taskyard.bus.connection import Bus, retry
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
 from taskyard.contract.result import BlobRef, Result

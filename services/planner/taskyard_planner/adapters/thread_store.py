@@ -7,7 +7,8 @@ import msgspec
 
 from taskyard.bus import jetstream, streams
 from taskyard.bus.bucket import Bucket
-from taskyard.bus.connection import Bus, retry
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import PreviousTask, encode
 from taskyard.contract.prompt import Exchange
@@ -59,7 +60,7 @@ async def recall(bus: Bus, state: State) -> Thread:
         return thread
 
     try:
-        await jetstream.retry_unless_full(partial(_bucket(bus).update, key, take_question))
+        await retry(partial(_bucket(bus).update, key, take_question), wait_for_room=False)
     except jetstream.NoRoomError:
         return Thread(answered=recalled.answered)
     return recalled
@@ -114,7 +115,7 @@ async def remember(bus: Bus, state: State) -> None:
 
     # With no room, the Result matters more, and the next follow-up asks a question.
     with contextlib.suppress(jetstream.NoRoomError):
-        await jetstream.retry_unless_full(partial(_bucket(bus).update, key, add_task))
+        await retry(partial(_bucket(bus).update, key, add_task), wait_for_room=False)
 
 
 def _key(state: State) -> str | None:

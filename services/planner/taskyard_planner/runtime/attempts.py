@@ -11,9 +11,8 @@ import msgspec
 from nats.aio.msg import Msg
 
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import Bus, UnavailableError, retry
-from taskyard.bus.nats_internals import at_once
-from taskyard.bus.queue import drain_subscription
+from taskyard.bus.connection import Bus, UnavailableError
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import CODES, Error, ErrorCode, TaskyardError
 from taskyard.contract.messages import ATTEMPT_FORMAT, Attempt, AttemptReply, CancelRun, SubTaskRequest, Words, encode
@@ -79,7 +78,7 @@ class AttemptSender:
         if self._send.token is None:
             # A tool that an earlier planner started still speaks to that one, even if NATS has lost the step.
             subject = subjects.reply(self._send.tool.agent, "*", self._reply_to.rpartition(".")[2])
-            earlier = await self._bus.nats.subscribe(subject, cb=at_once(self._overhear))
+            earlier = await self._bus.subscribe(subject, self._overhear)
         try:
             if not queued and not await self._end_if_forgotten():
                 await self._queue()
@@ -92,7 +91,7 @@ class AttemptSender:
                     await self._queue()
         finally:
             if earlier is not None:
-                await drain_subscription(self._bus, earlier)
+                await self._bus.unsubscribe(earlier)
 
     def _overhear(self, message: Msg) -> None:
         if message.subject != self._reply_to:

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from nats.aio.msg import Msg
 
 from taskyard.bus.catalog import Catalog
-from taskyard.bus.connection import retry
-from taskyard.bus.nats_internals import at_once
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import Route
 from taskyard.runtime.service import Node
@@ -59,7 +58,7 @@ class PlannerContext:
 
     async def start(self) -> None:
         await self.catalog.start()
-        await self.bus.nats.subscribe(subjects.reply("*", self.inbox, "*"), cb=at_once(self._on_reply))
+        await self.bus.subscribe(subjects.reply("*", self.inbox, "*"), self._on_reply)
         await self.bus.nats.subscribe(subjects.NUDGE, cb=self._on_nudge)
 
     async def tool_index(self) -> ToolIndex:

@@ -4,9 +4,10 @@ from functools import partial
 
 import msgspec
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import streams
 from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.messages import encode
@@ -36,7 +37,7 @@ async def put(bus: Bus, caller: str, template: Template) -> None:
         return _Entry(_FORMAT, msgspec.Raw(body))
 
     # The first read is not retried, so that the caller is told of an outage.
-    await jetstream.retry_unless_full(partial(bucket.update, key, replace, await bucket.get(key)))
+    await retry(partial(bucket.update, key, replace, await bucket.get(key)), wait_for_room=False)
 
 
 async def find(bus: Bus, caller: str, name: str) -> Template:

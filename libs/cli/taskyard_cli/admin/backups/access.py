@@ -22,7 +22,7 @@ _ADVICE = "Set NATS_CREDS to the planner's credentials, or to a folder that hold
 @contextlib.asynccontextmanager
 async def as_planner(settings: Settings) -> AsyncIterator[Bus]:
     bus = Bus(settings.nats_url, subjects.service_inbox("planner"))
-    options: dict[str, Any] = bus.options() | {"max_reconnect_attempts": 2} | load_login(settings, "planner").options()
+    options = bus.options(wait=False) | load_login(settings, "planner").options()
     try:
         connection = await nats.connect(**options)
     except (OSError, nats.errors.Error) as error:
@@ -32,7 +32,7 @@ async def as_planner(settings: Settings) -> AsyncIterator[Bus]:
         raise refusal from None
     try:
         await bus.attach(connection)
-        if not connection._server_info.get("jetstream"):
+        if not bus.has_jetstream:
             raise TaskyardError("unavailable", f"NATS at {bus.address} has no JetStream. Start it with -js.")
         try:
             await jetstream.call(bus, "INFO")

@@ -76,7 +76,7 @@ async def _measure(url: str, options: argparse.Namespace) -> tuple[str, dict[str
             if name in (options.scenarios or _DEFAULT):
                 say(f"Measuring {name}...")
                 figures[name] = await scenario(bench)
-        server = client.bus.nats._server_info.get("version")
+        server = client.bus.server_version
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     system = f"{platform.system()} {platform.machine()}, {cores} cores"
     return f"{system}, Python {platform.python_version()}, nats-server {server}", figures

@@ -40,7 +40,7 @@ class PoisonGuard:
             if so_far and (gate := self._gates.get(most - so_far)):
                 await place.enter_async_context(gate)
             try:
-                await marks.set_tries(so_far + 1, patient=False)
+                await marks.set_tries(so_far + 1, wait_for_room=False)
             except jetstream.NoRoomError:
                 await place.aclose()
                 return await handle()  # With a full disk, acknowledging it may be what makes room.
@@ -61,7 +61,7 @@ class PoisonGuard:
         async def acquit(after: float) -> None:
             await asyncio.sleep(after)
             with contextlib.suppress(jetstream.NoRoomError):
-                await marks.set_tries(0, patient=False)
+                await marks.set_tries(0, wait_for_room=False)
             await place.aclose()  # Only now, since the next suspect may be the one that crashes.
 
         survived = asyncio.create_task(acquit(self._context.settings.lease_seconds))

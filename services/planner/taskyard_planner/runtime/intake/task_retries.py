@@ -7,7 +7,8 @@ from functools import partial
 import msgspec
 
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import Bus, retry
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.task import Task
@@ -47,8 +48,9 @@ async def inherit(
         with contextlib.suppress(jetstream.ConflictError):
             if other != own_id and not task.dry_run:
                 record = encode(_RetriedAs(task_id=own_id))
-                await jetstream.store_with_retries(
-                    bus, _subject(old), record, after=revision, patient=not arrival.is_ask
+                await retry(
+                    partial(jetstream.store, bus, _subject(old), record, after=revision),
+                    wait_for_room=not arrival.is_ask,
                 )
             return to_run, inherited, old.start
 
