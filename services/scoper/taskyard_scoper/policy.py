@@ -22,8 +22,9 @@ from pydantic import (
 
 from taskyard.config.files import read_document
 from taskyard.contract import subjects
-from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.manifest import Risk, squash
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.manifest import Risk
+from taskyard.contract.spelling import BadKeyError, Keys, squash
 from taskyard.contract.subjects import LOCAL_CALLER
 from taskyard.contract.task import Budget
 
@@ -60,18 +61,10 @@ class _Section(BaseModel):
     def _spell_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return {} if given is None else given
-        fields = {squash(name): name for name in cls.model_fields}
-        spelt: dict[str, Any] = {}
-        for key, value in given.items():
-            name = fields.get(squash(key))
-            if name is None:
-                hint = did_you_mean(key, cls.model_fields) or f" The keys are: {', '.join(cls.model_fields)}."
-                raise ValueError(f"unknown key {key!r}.{hint}")
-            if name in spelt:
-                raise ValueError(f"{name} is given twice")
-            if value is not None:
-                spelt[name] = value
-        return spelt
+        try:
+            return Keys(cls.model_fields, "key").respell(given)
+        except BadKeyError as error:
+            raise ValueError(f"unknown key {error.key!r}.{error.hint}" if error.hint else str(error)) from None
 
 
 class Ceiling(_Section):

@@ -5,8 +5,9 @@ from typing import get_args
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard.contract.manifest import Manifest, Risk, squash
+from taskyard.contract.manifest import Manifest, Risk
 from taskyard.contract.ownership import admit, find_owners
+from taskyard.contract.spelling import squash
 from taskyard_scoper.policy import Policy
 
 RISKS = get_args(Risk)

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from taskyard.contract.manifest import squash
+from taskyard.contract.spelling import squash
 
 ROUTES = {"web-search": "websearch", "news-search": "websearch", "wikipedia": "websearch", "github-search": "github"}
 

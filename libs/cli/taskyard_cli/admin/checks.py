@@ -13,8 +13,8 @@ from taskyard import TaskyardError, ToolInfo
 from taskyard.client.admin import AdminClient
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import did_you_mean
-from taskyard.contract.manifest import squash
 from taskyard.contract.ownership import KeptOut
+from taskyard.contract.spelling import squash
 from taskyard.security import keys
 from taskyard_cli import plugins
 from taskyard_cli.admin.identity.isolation import faults_in_accounts, identities_in

@@ -11,7 +11,8 @@ import msgspec
 
 from taskyard.config.files import decode_text, parse_document, unfenced
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.manifest import squash
+from taskyard.contract.parsing import is_json
+from taskyard.contract.spelling import squash
 
 DOCUMENTS = (".json", ".yaml", ".yml")
 _MOST_BYTES = 64 * 1024 * 1024
@@ -53,7 +54,7 @@ def task_in_line(line: str) -> Source:
 def with_fields(task: Source, fields: dict[str, Any]) -> Source:
     """The task with these fields in place of its own, however those are spelt."""
     if isinstance(task, str):
-        return task if task.lstrip().startswith("{") else {"text": task, **fields}
+        return task if is_json(task) else {"text": task, **fields}
     replaced = set(map(squash, fields))
     return {key: value for key, value in task.items() if squash(key) not in replaced} | fields
 
@@ -79,7 +80,7 @@ def _read(file: IO[bytes], name: str) -> str:
 
 
 def _from_text(text: str, name: str, *, maybe_yaml: bool = True) -> Source:
-    if text.lstrip().startswith("{") or _LIST_OF_STEPS.match(text):
+    if is_json(text) or _LIST_OF_STEPS.match(text):
         try:
             msgspec.json.decode(text)
         except (msgspec.DecodeError, RecursionError) as error:

@@ -13,8 +13,8 @@ from msgspec import Meta, Struct
 
 from taskyard.config.files import LAST_COMMA, decode_text, read_text, unfenced
 from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.manifest import squash
 from taskyard.contract.result import Status
+from taskyard.contract.spelling import Keys, squash
 from taskyard.contract.task import Id
 
 Text = Annotated[str, Meta(pattern=r"\S")]
@@ -47,6 +47,7 @@ class Case(Struct, kw_only=True):
 
 
 _FIELDS = [field for field in Case.__struct_fields__ if field != "line"]
+_CASE_KEYS, _STEP_KEYS = Keys(_FIELDS), Keys(ExpectedStep.__struct_fields__)
 
 
 def read_cases(path: str) -> list[Case]:
@@ -94,16 +95,18 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _case(row: dict[str, Any], line: int) -> Case:
-    fields = _folded(row)
-    for key in fields.keys() - {*_FIELDS, "line"}:
-        # Other fields are the author's notes, but a slip in one of ours would drop a check without a word.
-        if near := [field for field in _FIELDS if _is_slip(key, field)]:
+    fields = _CASE_KEYS.respell(row, keep_unknown=True)
+    for key in map(squash, fields.keys() - _FIELDS):
+        # An unknown field is the author's note, unless it is a misspelling, which would drop a check in silence.
+        if near := [field for field in _FIELDS if _is_misspelling(key, field)]:
             raise ValueError(f"there is no field {key!r}.{did_you_mean(key, near)}")
     for key in ("route", "earlier", "steps"):
         if isinstance(fields.get(key), str | dict):
             fields[key] = [fields[key]]
     if isinstance(steps := fields.get("steps"), list):
-        fields["steps"] = [_folded(step) if isinstance(step, dict) else step for step in steps]
+        fields["steps"] = [
+            _STEP_KEYS.respell(step, keep_unknown=True) if isinstance(step, dict) else step for step in steps
+        ]
     if isinstance(status := fields.get("status"), str):
         fields["status"] = status.strip().lower()
     try:
@@ -116,11 +119,7 @@ def _case(row: dict[str, Any], line: int) -> Case:
     return case
 
 
-def _folded(row: dict[str, Any]) -> dict[str, Any]:
-    return _unique([(squash(key), value) for key, value in row.items() if value is not None])
-
-
-def _is_slip(key: str, field: str) -> bool:
+def _is_misspelling(key: str, field: str) -> bool:
     return sorted(key) == sorted(field) or key.rstrip("s") == field.rstrip("s")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from taskyard.contract.manifest import squash
+from taskyard.contract.spelling import squash
 
 NAMED_ROUTES = {
     "websearch": ("web-search", "news-search", "wikipedia", "company-news"),

@@ -11,20 +11,19 @@ import msgspec
 from taskyard.bus.connection import Headers
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.manifest import squash
 from taskyard.contract.messages import encode
-from taskyard.contract.parsing import named_id
+from taskyard.contract.parsing import named_id, task_document
+from taskyard.contract.spelling import squash
 
 
 def identified(task: str | Mapping[str, Any], task_id: str | None) -> tuple[str, bytes]:
     """The task's id, and a body that carries it."""
     document: Any = task
     if isinstance(task, str):
-        text = task.lstrip("\ufeff").strip()
         try:
-            document = msgspec.json.decode(text) if text.startswith("{") else {"text": text}
+            document = task_document(task)
         except (msgspec.DecodeError, RecursionError, UnicodeError):
-            return task_id or uuid.uuid4().hex, text.encode(errors="replace")  # The planner says what is wrong.
+            return task_id or uuid.uuid4().hex, task.encode(errors="replace")  # The planner says what is wrong.
     document = dict(document)
     given = [key for key, value in document.items() if squash(str(key)) == "taskid" and value is not None]
     try:

@@ -1,7 +1,6 @@
 """What an agent tells the mesh about its tools."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -11,6 +10,7 @@ from msgspec import Meta, Struct
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.metering import Meter
+from taskyard.contract.spelling import squash as squash
 from taskyard.contract.task import Criteria, spell_out
 
 Risk = Literal["low", "medium", "high"]
@@ -222,8 +222,3 @@ def writes(tool: ToolRef) -> bool:
     if tool.risk == "high" or action == "write":
         return True
     return action != "read" and not (tool.idempotent and tool.risk == "low")
-
-
-def squash(name: str) -> str:
-    """The form in which names are compared: case and separators do not count."""
-    return re.sub(r"[\W_]+", "", name.casefold())

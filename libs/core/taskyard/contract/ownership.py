@@ -9,8 +9,9 @@ from typing import get_args
 
 import msgspec
 
-from taskyard.contract.manifest import Manifest, Risk, squash
+from taskyard.contract.manifest import Manifest, Risk
 from taskyard.contract.prompt import MODEL_AGENT
+from taskyard.contract.spelling import squash
 
 Offers = Mapping[str, Sequence[Manifest]]
 """Each agent's tools, in the order in which the agents offered them."""

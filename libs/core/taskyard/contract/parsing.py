@@ -9,13 +9,13 @@ from typing import Any, NoReturn, Protocol
 import msgspec
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.manifest import squash
 from taskyard.contract.references import needs_of, nested_deeper, references_in
+from taskyard.contract.spelling import BadKeyError, Keys, squash
 from taskyard.contract.task import MAX_ID_CHARS, Budget, Step, Task, spell_out
 
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
 _LIST_OF_STEPS = re.compile(r"""\s*\[\s*\{.*?["']?(capability|task|input)["']?\s*:""", re.DOTALL | re.IGNORECASE)
-_FIELDS = {kind: {squash(name): name for name in kind.__struct_fields__} for kind in (Task, Step, Budget)}
+_KEYS = {kind: Keys(kind.__struct_fields__) for kind in (Task, Step, Budget)}
 _YES_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -36,24 +36,35 @@ def parse_task(body: bytes, limits: Limits, depth: int = 0) -> Task:
         text = body.decode("utf-8-sig").strip()
     except UnicodeDecodeError as error:
         _refuse(f"The task is not UTF-8: byte {error.start} cannot be read. Send it as UTF-8.")
-    document = _parse_json(text, limits) if text.startswith("{") else {"text": text}
+    document = _parse_document(text, limits)
     try:
-        task = msgspec.convert(_tidy_task(document, ""), Task, strict=False)
+        task = msgspec.convert(_normalized_task(document, ""), Task, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at `$.")
         hint = ' The one value is "continue".' if place.endswith("on_failure`") else ""
         _refuse(f"{place.rstrip('`') or 'The task'}: {cause.replace('`', '')}.{hint}")
-    _within(_count_steps(task), "The task", "steps", limits, "max_steps")
+    _check_limit(_count_steps(task), "The task", "steps", limits, "max_steps")
     _check_task(task, "", frozenset(), limits, depth)
     return task
 
 
+def is_json(text: str) -> bool:
+    """Whether a task's text is read as JSON, and not as plain words. Every way in follows this rule."""
+    return text.lstrip("\ufeff").lstrip().startswith("{")
+
+
+def task_document(text: str) -> dict[str, Any]:
+    """The JSON object that a task's text stands for, unchecked. Broken JSON raises DecodeError or RecursionError."""
+    text = text.lstrip("\ufeff").strip()
+    return msgspec.json.decode(text) if is_json(text) else {"text": text}
+
+
 def check_size(body: bytes, limits: Limits) -> None:
-    _within(len(body), "The task", "bytes", limits, "max_task_bytes")
+    _check_limit(len(body), "The task", "bytes", limits, "max_task_bytes")
 
 
 def named_id(body: bytes) -> str | None:
-    """The id in a body that may be wrong in other ways, so that its rejection can carry it."""
+    """The `task_id` that a body gives, even if the rest is invalid, so that its rejection can carry the id."""
     try:
         document = msgspec.json.decode(body.decode("utf-8-sig"), type=dict[str, Any])
     except (ValueError, msgspec.DecodeError, RecursionError):
@@ -66,16 +77,16 @@ def _refuse(message: str) -> NoReturn:
     raise TaskyardError("invalid_task", message) from None
 
 
-def _within(size: int, what: str, unit: str, limits: Limits, field: str) -> None:
+def _check_limit(size: int, what: str, unit: str, limits: Limits, field: str) -> None:
     if size > (limit := getattr(limits, field)):
         message = f"{what} has {size:,} {unit}, and the limit is {limit:,} (TASKYARD_{field.upper()})."
         raise TaskyardError("too_large", message)
 
 
-def _parse_json(text: str, limits: Limits) -> Any:
+def _parse_document(text: str, limits: Limits) -> Any:
     too_deep = f"The task's JSON is nested more than {limits.max_json_depth} deep (TASKYARD_MAX_JSON_DEPTH)."
     try:
-        document = msgspec.json.decode(text)
+        document = task_document(text)
     except RecursionError:
         _refuse(too_deep)
     except msgspec.DecodeError as error:
@@ -92,21 +103,15 @@ def _parse_json(text: str, limits: Limits) -> Any:
     return document
 
 
-def _tidy(document: Any, kind: type[Task | Step | Budget], place: str) -> Any:
-    """Give keys their proper spelling and drop nulls. A value of the wrong type is left for msgspec to name."""
+def _normalized(document: Any, kind: type[Task | Step | Budget], place: str) -> Any:
+    """Accept keys and values as people write them. A value of the wrong type is left for msgspec to report."""
     if not isinstance(document, dict):
         return document
-    fields = _FIELDS[kind]
-    tidied: dict[str, Any] = {}
-    for key, value in document.items():
-        name = key if key in kind.__struct_fields__ else fields.get(squash(key))
-        if name is None:
-            hint = did_you_mean(key, fields.values()) or f" The fields are: {', '.join(fields.values())}."
-            _refuse(f"{place}{key[:100]}: unknown field.{hint}")
-        if name in tidied:
-            _refuse(f"{place}{name} is given twice.")
-        if value is None:
-            continue
+    try:
+        fields = _KEYS[kind].respell(document)
+    except BadKeyError as error:
+        _refuse(f"{place}{error}")
+    for name, value in fields.items():
         if name in ("id", "task_id", "thread_id", "retry_of") and type(value) is int:
             value = str(value)
         elif name in ("needs", "scopes") and type(value) in (str, int, list):
@@ -118,17 +123,17 @@ def _tidy(document: Any, kind: type[Task | Step | Budget], place: str) -> Any:
         elif name == "criteria":
             value = spell_out(value)
         elif name == "budget":
-            value = _tidy(value, Budget, f"{place}budget.")
+            value = _normalized(value, Budget, f"{place}budget.")
         elif name == "task":
-            value = _tidy_task({"text": value} if isinstance(value, str) else value, f"{place}task.")
-        tidied[name] = value
-    return tidied
+            value = _normalized_task({"text": value} if isinstance(value, str) else value, f"{place}task.")
+        fields[name] = value
+    return fields
 
 
-def _tidy_task(document: Any, place: str) -> Any:
-    task = _tidy(document, Task, place)
+def _normalized_task(document: Any, place: str) -> Any:
+    task = _normalized(document, Task, place)
     if isinstance(task, dict) and isinstance(task.get("steps"), list):
-        task["steps"] = [_tidy(step, Step, f"{place}steps[{index}].") for index, step in enumerate(task["steps"])]
+        task["steps"] = [_normalized(step, Step, f"{place}steps[{index}].") for index, step in enumerate(task["steps"])]
     return task
 
 
@@ -150,20 +155,21 @@ def _check_task(task: Task, place: str, outer: frozenset[str], limits: Limits, d
         task.text = unicodedata.normalize("NFC", task.text)  # macOS writes ü as two characters.
         if not any(character.isprintable() and not character.isspace() for character in task.text):
             _refuse(f"{name} has empty text. Say what you want, or send JSON steps.")
-        _within(len(task.text), f"{name}'s text", "characters", limits, "max_text_chars")
+        _check_limit(len(task.text), f"{name}'s text", "characters", limits, "max_text_chars")
         if _LIST_OF_STEPS.match(task.text):  # As words, it would go to a search engine, with any secrets in it.
             _refuse(f'{name} is a list of steps, and not a task. Send it as {{"steps": [...]}}.')
     if task.steps is not None:
         if not task.steps:
             _refuse(f"{place}steps is empty. Give at least one step.")
-        order = _name_steps(task.steps, place)
+        order = _assign_ids(task.steps, place)
         visible = outer | order.keys()
         for index, step in enumerate(task.steps):
             _check_step(step, f"{place}steps[{index}]", order, visible, limits, depth)
         _check_order(task.steps, order, task.parallel, place)
 
 
-def _name_steps(steps: list[Step], place: str) -> dict[str, int]:
+def _assign_ids(steps: list[Step], place: str) -> dict[str, int]:
+    """Give an id to each step that has none, check the ids, and return each one's position."""
     order: dict[str, int] = {}
     taken = {step.id.strip() for step in steps}
     for index, step in enumerate(steps):
@@ -200,6 +206,7 @@ def _check_known(names: Iterable[tuple[str, str]], known: Collection[str], advic
 
 
 def _check_order(steps: list[Step], order: dict[str, int], parallel: bool, place: str) -> None:
+    """Refuse a cycle and, unless the steps are parallel, a step that needs a later one."""
     needs = {step.id: [name for name in needs_of(step) if name in order] for step in steps}
     later = next(((step, name) for step in needs for name in needs[step] if order[name] >= order[step]), None)
     if later is None:

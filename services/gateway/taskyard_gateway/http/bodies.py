@@ -10,6 +10,7 @@ from fastapi import Request, Response
 
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
+from taskyard.contract.parsing import task_document
 
 T = TypeVar("T")
 
@@ -42,9 +43,8 @@ async def json_of(request: Request, kind: type[T]) -> T:
 
 def task_in(prompt: str) -> dict[str, Any]:
     """As on NATS, text that starts with `{` is a task in JSON."""
-    text = prompt.lstrip("\ufeff").strip()
     try:
-        return msgspec.json.decode(text, type=dict[str, Any]) if text.startswith("{") else {"text": text}
+        return task_document(prompt)
     except (msgspec.DecodeError, RecursionError) as error:
         cause = f"The text starts with '{{', so it was read as a task in JSON, and is not one: {error}."
         raise TaskyardError("invalid_task", cause) from None

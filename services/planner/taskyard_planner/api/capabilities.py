@@ -7,9 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from taskyard.contract import subjects
-from taskyard.contract.manifest import Manifest, squash
+from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import ExplainRequest, Explanation, encode
 from taskyard.contract.prompt import MODEL_AGENT
+from taskyard.contract.spelling import squash
 from taskyard_planner.model.prompt import by_capability
 
 _TOOLS_AT_ONCE = 200

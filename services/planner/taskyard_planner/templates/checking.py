@@ -10,10 +10,11 @@ from msgspec import UNSET
 
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import did_you_mean
-from taskyard.contract.manifest import Manifest, squash
+from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import parse_task
 from taskyard.contract.references import nested_deeper, referred_steps
+from taskyard.contract.spelling import BadKeyError, Keys, squash
 from taskyard_planner.templates.template import (
     PARAMS,
     TYPES,
@@ -131,19 +132,11 @@ def _parameter(name: str, document: Any, limits: Settings) -> dict[str, Any]:
 
 
 def _tidy(document: dict[str, Any], known: Sequence[str], place: str) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    names = {squash(name): name for name in known}
-    for key, value in document.items():
-        if (name := names.get(squash(key))) is None:
-            hint = (
-                _ADVICE.get(squash(key)) or did_you_mean(key, known).strip() or f"The fields are: {', '.join(known)}."
-            )
-            refuse(f"{place}{key[:100]}: unknown field. {hint}")
-        if name in fields:
-            refuse(f"{place}{name} is given twice.")
-        if value is not None or name == "default":
-            fields[name] = value
-    return fields
+    try:
+        return Keys(known).respell(document, keep_null=["default"])
+    except BadKeyError as error:
+        advice = _ADVICE.get(squash(error.key))
+        refuse(f"{place}{error.key[:100]}: unknown field. {advice}" if advice else f"{place}{error}")
 
 
 def _convert(fields: dict[str, Any], kind: type[Template | Parameter], place: str) -> Any:

@@ -2,7 +2,7 @@
 
 from datetime import date, timedelta
 
-from taskyard.contract.manifest import squash
+from taskyard.contract.spelling import squash
 from taskyard_router.domains.currency import SIGNS
 from taskyard_router.inputs.reader import MONEY, Form
 from taskyard_router.inputs.schema import Slot, is_source

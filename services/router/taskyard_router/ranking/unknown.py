@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from taskyard.contract.errors import Error
-from taskyard.contract.manifest import squash
 from taskyard.contract.messages import Candidate, Choice, Route
+from taskyard.contract.spelling import squash
 from taskyard_router.catalog.capabilities import Capability, Directory, route_to
 from taskyard_router.catalog.index import Index
 from taskyard_router.ranking.choosing import similarity

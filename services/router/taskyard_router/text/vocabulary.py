@@ -6,7 +6,7 @@ from enum import IntEnum
 from itertools import pairwise
 from typing import TypeVar
 
-from taskyard.contract.manifest import squash
+from taskyard.contract.spelling import squash
 from taskyard_router.text.sentence import (
     ARTICLES,
     AUXILIARIES,

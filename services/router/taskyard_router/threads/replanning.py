@@ -7,8 +7,9 @@ from itertools import islice, product
 from typing import Any
 
 from taskyard.contract import references
-from taskyard.contract.manifest import Manifest, squash
+from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Choice, PreviousTask
+from taskyard.contract.spelling import squash
 from taskyard.contract.task import Step
 from taskyard_router.catalog.index import Index, Profile, is_harmless
 from taskyard_router.domains import chaining

@@ -3,7 +3,7 @@
 from typing import Any
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.manifest import squash
+from taskyard.contract.spelling import squash
 from taskyard_cli.admin.features import FEATURES
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json, print_table, say

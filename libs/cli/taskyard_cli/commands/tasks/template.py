@@ -13,7 +13,7 @@ import msgspec
 
 from taskyard import Client, TaskyardError, TemplateInfo
 from taskyard.config.files import decode_text, parse_document, read_document
-from taskyard.contract.manifest import squash
+from taskyard.contract.spelling import squash
 from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import json_text, print_json, print_table

@@ -9,7 +9,8 @@ from a2a.types import Message
 from a2a.utils.errors import ContentTypeNotSupportedError
 
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.manifest import squash
+from taskyard.contract.parsing import is_json
+from taskyard.contract.spelling import squash
 from taskyard_gateway.http.bodies import task_in
 
 _DECISION = re.compile(r"(?P<word>approve|approved|yes|deny|denied|reject|no)(?:\s+(?P<name>.+)|[.!])?", re.IGNORECASE)
@@ -71,7 +72,7 @@ def _read(message: Message) -> tuple[str, dict[str, Any]]:
     if len(data) > 1 or (data and not isinstance(data[0], dict)):
         raise TaskyardError("invalid_input", "A message may have one data part, which holds an object.")
     text = "\n".join(get_text_parts(message.parts)).lstrip("\ufeff").strip()
-    if text.startswith("{") and not data:
+    if is_json(text) and not data:
         # As everywhere in Taskyard. It is also the way to send a whole number that a data part would round.
         return "", task_in(text)
     return text, _whole_numbers(data[0]) if data else {}

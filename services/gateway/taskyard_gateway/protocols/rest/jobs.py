@@ -11,6 +11,7 @@ from pydantic import AfterValidator
 from taskyard.client.following import Update
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
+from taskyard.contract.parsing import is_json
 from taskyard.contract.result import Result, Status, TaskPage
 from taskyard.contract.task import MAX_ID_CHARS, Task
 from taskyard_gateway.gateway import Gateway
@@ -41,7 +42,7 @@ def install(app: FastAPI, gateway: Gateway) -> None:
     async def start_task(request: Request, wait: Wait = 0, idempotency_key: IdempotencyKey = "") -> Response:
         """Start a task, given in plain words or as JSON."""
         task = await text_of(request)
-        if "json" in request.headers.get("content-type", "").lower() and not task.startswith("{"):
+        if "json" in request.headers.get("content-type", "").lower() and not is_json(task):
             raise TaskyardError("invalid_task", 'A JSON task is an object, such as {"text": "What is 6 * 7?"}.')
         return await start(gateway, request, task, wait, idempotency_key)
 
