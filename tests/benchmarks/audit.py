@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from taskyard_auditor.storage.folder import Folder
-from taskyard_auditor.storage.postgres import SETTING, Server
+from taskyard_auditor.storage.folder import AuditFolder
+from taskyard_auditor.storage.postgres import SETTING, PostgresServer
 from taskyard_auditor.storage.store import Store
 from tests.postgres import running_postgres
 from tests.unit.auditor.journal import Run, message
@@ -20,7 +20,7 @@ from tests.unit.auditor.journal import Run, message
 EVENTS_A_TASK = 15
 
 
-def seal(folder: Folder, events: int, tasks_a_block: int) -> None:
+def seal(folder: AuditFolder, events: int, tasks_a_block: int) -> None:
     store = Store(folder)
     number = 0
     cpu = wall = 0.0
@@ -62,7 +62,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         url = os.environ[SETTING] = stack.enter_context(running_postgres()).new_database() if arguments.postgres else ""
-        folder = Folder(Path(name), Server(url, 10) if url else None)
+        folder = AuditFolder(Path(name), PostgresServer(url, 10) if url else None)
         report, export = folder.path / "report", folder.path / "audit.jsonl"
         seal(folder, arguments.events, arguments.tasks_a_block)
         measure("verify the database", "verify", "--data", folder.path, output=report)

@@ -7,7 +7,7 @@ import pytest
 
 from taskyard.contract import subjects
 from taskyard.security.keys import AUDIT_KEY, create_key, write_whole
-from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.postgres import SETTING
 from tests.integration.test_auditor import append, ask, bus  # noqa: F401
 from tests.mesh import Mesh, Process, eventually
@@ -88,7 +88,7 @@ async def test_replicas_outlive_the_database(bare_mesh, bus, url, postgres):  # 
     await asyncio.to_thread(postgres.start)
     await asyncio.to_thread(starting.wait_ready)
     for name in ("running", "starting"):
-        await eventually(lambda name=name: Folder(bare_mesh.folder / name).read_head().position == 14)
+        await eventually(lambda name=name: AuditFolder(bare_mesh.folder / name).read_head().position == 14)
     assert starting.terminate() == 0
     await append(bus, "c")
     await eventually(lambda: stored(url) == 21)
@@ -102,7 +102,7 @@ async def test_a_replica_that_cannot_seal_leaves_its_events_to_the_others(bare_m
     stuck = replica(bare_mesh, "stuck")
     await asyncio.to_thread(stuck.wait_ready)
     await append(bus, "a")
-    folder = Folder(bare_mesh.folder / "stuck")
+    folder = AuditFolder(bare_mesh.folder / "stuck")
     await eventually(lambda: folder.read_head().position == 7)
     folder.head.write_text("damaged")
     await asyncio.to_thread(stuck.wait_for_log, "cannot seal")

@@ -27,16 +27,16 @@ log = logging.getLogger(__name__)
 CONSUMER = "auditor"
 
 _GATHER_SECONDS = 0.25
-"""A block costs two syncs and two signatures, however few events it has."""
+"""How long to gather events for a block, which costs two syncs and two signatures however few it has."""
 _SLOTS = 512
 _BATCH_BYTES = 4 * 1024 * 1024
-_FOLLOW_SECONDS = 1.0
-"""How often an idle replica takes over the head that the others have come to."""
+_REFRESH_SECONDS = 1.0
+"""How often an idle replica reads the head that the other replicas have reached."""
 _CATCH_UP_SECONDS = 1.5
 _DRAIN_SECONDS = 5.0
 _NO_CONSUMER = 10014
-_READ_FOR = "taskyard.audit"
-"""In the consumer's metadata, the fingerprint of the audit that has sealed what was acknowledged."""
+_AUDIT_KEY = "taskyard.audit"
+"""A key in the consumer's metadata. Its value is the key fingerprint of the audit that the consumer feeds."""
 _SPAN = tracing.messaging_attributes("process", "taskyard.journal")
 _split_events = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -48,13 +48,13 @@ class Intake:
         self._waiting: deque[tuple[JournalMessage, asyncio.Future[bool]]] = deque()
         self._shared = store.folder.server is not None
         self._failing_since: float | None = None
-        self._standing_aside = False
+        self._paused = False
         self._arrived = asyncio.Event()
         self._hurry = asyncio.Event()
         self._traced: set[tracing.Trace] = set()
         """The tasks that have their span for the latest block."""
         self._stopping = False
-        self._audit = seals.fingerprint(store.public_key)
+        self._fingerprint = seals.fingerprint(store.public_key)
         lease = node.settings.lease_seconds
         self._consumer = Queue(
             node.bus, streams.JOURNAL, CONSUMER, self._handle, slots=_SLOTS, lease=lease, create=self._create
@@ -62,7 +62,7 @@ class Intake:
 
     async def start(self) -> None:
         if not self._shared:
-            await self._wait_to_be_alone()
+            await self._wait_until_sole_reader()
         await self._prepare_consumer()
         self._sealer = asyncio.create_task(self._seal_until_stopped())
         self._consumer.start()
@@ -87,7 +87,7 @@ class Intake:
                 was_idle = False
                 while True:
                     info = await jetstream.call(bus, f"CONSUMER.INFO.{streams.JOURNAL}.{CONSUMER}")
-                    # The floor never reaches a message that was deleted. The counts lag a little, so ask twice.
+                    # The ack floor never reaches a deleted message. The counts lag a little, so ask twice.
                     idle = not info["num_pending"] and not info["num_ack_pending"]
                     if info["ack_floor"]["stream_seq"] >= last or (idle and was_idle):
                         return
@@ -97,23 +97,23 @@ class Intake:
 
     async def _create(self) -> None:
         await streams.create_consumer(
-            self._node.bus, self._node.settings, streams.JOURNAL, CONSUMER, metadata={_READ_FOR: self._audit}
+            self._node.bus, self._node.settings, streams.JOURNAL, CONSUMER, metadata={_AUDIT_KEY: self._fingerprint}
         )
 
-    async def _consumer_info(self) -> dict[str, Any]:
-        """Empty if there is no consumer."""
+    async def _call_consumer(self, verb: str) -> dict[str, Any]:
+        """Call `INFO` or `DELETE` on the journal's consumer. The answer is empty if there is none."""
         try:
-            return await retry(lambda: jetstream.call(self._node.bus, f"CONSUMER.INFO.{streams.JOURNAL}.{CONSUMER}"))
+            return await retry(lambda: jetstream.call(self._node.bus, f"CONSUMER.{verb}.{streams.JOURNAL}.{CONSUMER}"))
         except jetstream.RefusedError as error:
             if error.number != _NO_CONSUMER:
                 raise
             return {}
 
-    async def _wait_to_be_alone(self) -> None:
+    async def _wait_until_sole_reader(self) -> None:
         """Refuse to share the journal with an auditor on another folder, since each would seal only a part of it."""
         give_up = time.monotonic() + self._node.settings.lease_seconds
         before = None
-        while info := await self._consumer_info():
+        while info := await self._call_consumer("INFO"):
             # A busy auditor may have no pull open. A dead one may still hold messages, but is given no more.
             delivered = info["delivered"]["consumer_seq"]
             if not info["num_waiting"] and (delivered == before or not info["num_ack_pending"]):
@@ -126,26 +126,19 @@ class Intake:
             await asyncio.sleep(2 * _GATHER_SECONDS)
 
     async def _prepare_consumer(self) -> None:
-        metadata = (await self._consumer_info()).get("config", {}).get("metadata") or {}
+        metadata = (await self._call_consumer("INFO")).get("config", {}).get("metadata") or {}
         # The server may fail over the files of a consumer that is being deleted, also by another replica.
         for tries_left in reversed(range(5)):
             try:
-                if self._store.head.block == 0 or metadata.get(_READ_FOR, self._audit) != self._audit:
+                if self._store.head.block == 0 or metadata.get(_AUDIT_KEY, self._fingerprint) != self._fingerprint:
                     # This database must get the whole journal, also what was acknowledged for another.
-                    await retry(self._delete_consumer)
+                    await self._call_consumer("DELETE")
                 await retry(self._create)
                 return
             except jetstream.RefusedError:
                 if not tries_left:
                     raise
                 await asyncio.sleep(random.uniform(0, 0.2))
-
-    async def _delete_consumer(self) -> None:
-        try:
-            await jetstream.call(self._node.bus, f"CONSUMER.DELETE.{streams.JOURNAL}.{CONSUMER}")
-        except jetstream.RefusedError as error:
-            if error.number != _NO_CONSUMER:
-                raise
 
     async def _handle(self, delivery: Delivery) -> None:
         caller, _, task = delivery.message.subject.removeprefix("taskyard.journal.").partition(".")
@@ -176,7 +169,7 @@ class Intake:
             if not self._waiting:
                 self._arrived.clear()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._arrived.wait(), _FOLLOW_SECONDS if self._shared else None)
+                    await asyncio.wait_for(self._arrived.wait(), _REFRESH_SECONDS if self._shared else None)
                 if self._arrived.is_set():
                     continue
             if len(self._waiting) < _SLOTS // 2:
@@ -189,35 +182,35 @@ class Intake:
             except Exception as error:
                 self._node.errors += 1
                 self._warn(error)
-                self._stand_aside_if_stuck()
+                self._pause_if_stuck()
                 await asyncio.sleep(0.5)
                 continue
-            self._recover()
+            self._resume()
             self._traced.clear()
             self._node.notes["events"] = self._store.head.position
             for message in batch:
                 self._node.handled += _count_events(message)
-                self._let_go(sealed=True)
+                self._release_oldest(sealed=True)
 
-    def _let_go(self, *, sealed: bool) -> None:
+    def _release_oldest(self, *, sealed: bool) -> None:
         if not (handler_waits := self._waiting.popleft()[1]).cancelled():
             handler_waits.set_result(sealed)
 
-    def _stand_aside_if_stuck(self) -> None:
-        """Another replica may still reach the database. A lone auditor would only get the same messages again."""
+    def _pause_if_stuck(self) -> None:
+        """After a lease of failures, stop pulling, and give the messages to replicas that may reach the database."""
         self._failing_since = self._failing_since or time.monotonic()
         if not self._shared or time.monotonic() - self._failing_since < self._node.settings.lease_seconds:
             return
-        if not self._standing_aside:
-            self._standing_aside = True
+        if not self._paused:
+            self._paused = True
             self._consumer.add_slots(-_SLOTS)
         while self._waiting:
-            self._let_go(sealed=False)
+            self._release_oldest(sealed=False)
 
-    def _recover(self) -> None:
+    def _resume(self) -> None:
         self._failing_since = None
-        if self._standing_aside:
-            self._standing_aside = False
+        if self._paused:
+            self._paused = False
             self._consumer.add_slots(_SLOTS)
         if self._node.notes.pop("warning", None):
             log.info("Sealing again.")

@@ -16,11 +16,11 @@ from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
 from taskyard_auditor.intake import Intake
 from taskyard_auditor.query import export, tasks
-from taskyard_auditor.query.approvals import Approvals
-from taskyard_auditor.query.chain_check import Checkup, Verdict
+from taskyard_auditor.query.approvals import ApprovalGauges
+from taskyard_auditor.query.chain_check import ChainCheck, Verdict
 from taskyard_auditor.query.messages import Page, Query
 from taskyard_auditor.storage import database
-from taskyard_auditor.storage.folder import Folder, public_pem
+from taskyard_auditor.storage.folder import AuditFolder, public_pem
 from taskyard_auditor.storage.lock import sole_writer
 from taskyard_auditor.storage.store import Store
 
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 @contextlib.asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[None]:
-    folder = Folder.of(node.settings)
+    folder = AuditFolder.of(node.settings)
     async with contextlib.AsyncExitStack() as stack:
         try:
             if not folder.server:
@@ -45,28 +45,28 @@ async def serve(node: Node) -> AsyncIterator[None]:
         intake = Intake(node, store)
         await intake.start()
         stack.push_async_callback(intake.stop)
-        checkup = Checkup(store)
-        stack.push_async_callback(checkup.stop)
-        await _answer_requests(node, store, intake, checkup)
+        chain_check = ChainCheck(store)
+        stack.push_async_callback(chain_check.stop)
+        await _answer_requests(node, store, intake, chain_check)
         yield
 
 
-async def _open(folder: Folder) -> Store:
-    """Waits for a database that is down, however long that takes."""
+async def _open(folder: AuditFolder) -> Store:
+    """Open the store. If its database is down, wait for it, however long that takes."""
     said = None
     while True:
         try:
             return await asyncio.to_thread(Store, folder)
-        except database.DownError as error:
+        except database.DatabaseDownError as error:
             if error.message != said:
                 said = error.message
                 log.warning("%s Waiting for it.", said)
         await asyncio.sleep(0.5)
 
 
-async def _answer_requests(node: Node, store: Store, intake: Intake, checkup: Checkup) -> None:
+async def _answer_requests(node: Node, store: Store, intake: Intake, chain_check: ChainCheck) -> None:
     async def read(work: Callable[..., T], *arguments: Any) -> T:
-        with database.explained(store.folder):
+        with database.plain_errors(store.folder):
             return await asyncio.to_thread(work, store.engine, *arguments)
 
     async def list_tasks(request: ListRequest) -> TaskPage:
@@ -81,7 +81,7 @@ async def _answer_requests(node: Node, store: Store, intake: Intake, checkup: Ch
         if request.verify:
             if request != Query(verify=True):
                 raise TaskyardError("invalid_input", "verify covers the whole chain, so it takes no other field.")
-            return await checkup.verdict()
+            return await chain_check.verdict()
         if request.cursor:
             return await read(export.read_page, store.folder, request)
         await intake.catch_up()
@@ -95,7 +95,7 @@ async def _answer_requests(node: Node, store: Store, intake: Intake, checkup: Ch
     await respond(node, subjects.AUDIT_EXPIRED, ExpiredRequest, expired, counted=False)
     await respond(node, subjects.AUDIT_QUERY, Query, query, counted=False)
     if node.metrics:
-        node.metrics.readers.append(partial(read, Approvals().read))
+        node.metrics.readers.append(partial(read, ApprovalGauges().read))
 
 
 service = Service("auditor", serve)

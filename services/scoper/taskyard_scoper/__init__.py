@@ -1,1 +1,1 @@
-"""Applies the policy and signs one token a step."""
+"""Applies the policy and signs a token for each attempt at a step."""

@@ -18,46 +18,51 @@ _RISKS: tuple[Risk, ...] = get_args(Risk)
 _MISSING = object()
 
 
-class Ruling(NamedTuple):
+class ToolDecision(NamedTuple):
+    """The policy decision on one of the tools that a step could use."""
+
     denial: Error | None
     risk: Risk
     needs_approval: bool
 
 
-def rule(policy: Policy, caller: str, narrowed: Sequence[Sequence[str]], tool: ToolRef, input: Any) -> Ruling:
-    """`input` is None when it is not known, or `reads_input` says that it does not matter."""
+def decide(
+    policy: Policy, caller: str, task_scopes: Sequence[Sequence[str]], tool: ToolRef, input: Any
+) -> ToolDecision:
+    """`task_scopes` are those of the task and its ancestors. `input` is None if unknown or not needed."""
     rules = _rules_for(policy, tool)
     risk = max([tool.risk, *(found.risk for _, found in rules if found.risk)], key=_RISKS.index)
-    denial = next(_denials(policy, caller, narrowed, tool, input), None)
-    return Ruling(denial, risk, _RISKS.index(risk) >= _RISKS.index(policy.approval_risk))
+    denial = next(_denials(policy, caller, task_scopes, tool, input), None)
+    return ToolDecision(denial, risk, _RISKS.index(risk) >= _RISKS.index(policy.approval_risk))
 
 
 def reads_input(policy: Policy, tool: ToolRef) -> bool:
+    """Whether the decision on a tool depends on its input."""
     return writes(tool) or any(found.limits for _, found in _rules_for(policy, tool))
 
 
 def explain(
-    policy: Policy, caller: str, tool: ToolRef, input: dict[str, Any] | None, narrowed: Sequence[Sequence[str]] = ()
+    policy: Policy, caller: str, tool: ToolRef, input: dict[str, Any] | None, task_scopes: Sequence[Sequence[str]] = ()
 ) -> Explanation:
-    ruling, caller_rule = rule(policy, caller, narrowed, tool, input), policy.rule_for(caller)
+    decision, caller_rule = decide(policy, caller, task_scopes, tool, input), policy.rule_for(caller)
     ceiling = caller_rule.budget.as_budget if caller_rule.budget else None
-    if ruling.denial:
-        outcome: Any = ruling.denial.code
-        return Explanation(tool.name, tool.agent, outcome, [ruling.denial.message], ceiling, policy.digest)
+    if decision.denial:
+        outcome: Any = decision.denial.code
+        return Explanation(tool.name, tool.agent, outcome, [decision.denial.message], ceiling, policy.digest)
     pattern = next(pattern for pattern in caller_rule.scopes if covers([pattern], tool.scope))
     entry = caller if caller in policy.callers else EVERYONE
-    raised = f", raised from {tool.risk} by the policy" if ruling.risk != tool.risk else ""
+    raised = f", raised from {tool.risk} by the policy" if decision.risk != tool.risk else ""
     reasons = [
         f"It needs the scope {tool.scope}, and the entry for {entry!r} has {pattern}.",
-        f"Its risk is {ruling.risk}{raised}, and an operator decides from {policy.approval_risk} up.",
+        f"Its risk is {decision.risk}{raised}, and an operator decides from {policy.approval_risk} up.",
     ]
     for name, found in _rules_for(policy, tool):
         if found.agents is not None:
             reasons.append(f"{name} is pinned to {', '.join(found.agents)}.")
-        reasons += (f"{field} must be {_wording(limit)}." for field, limit in found.limits.items())
+        reasons += (f"{field} must be {_describe(limit)}." for field, limit in found.limits.items())
     if writes(tool) and policy.blocklist:
         reasons.append(f"It may write, so its input must hold none of: {', '.join(policy.blocklist)}.")
-    outcome = "waits" if ruling.needs_approval else "runs"
+    outcome = "waits" if decision.needs_approval else "runs"
     return Explanation(tool.name, tool.agent, outcome, reasons, ceiling, policy.digest)
 
 
@@ -70,7 +75,7 @@ def covers(patterns: Iterable[str], scope: str) -> bool:
 
 
 def _rules_for(policy: Policy, tool: ToolRef) -> list[tuple[str, ToolRule]]:
-    """By any of its names, whichever the step asked for, so that a second capability is no way round a rule."""
+    """The rules for a tool's name and for all its capabilities, so that asking by another is no way round one."""
     if not policy.tools:
         return []
     names = {squash(name) for name in (tool.name, *tool.capabilities)}
@@ -78,13 +83,13 @@ def _rules_for(policy: Policy, tool: ToolRef) -> list[tuple[str, ToolRule]]:
 
 
 def _denials(
-    policy: Policy, caller: str, narrowed: Sequence[Sequence[str]], tool: ToolRef, input: Any
+    policy: Policy, caller: str, task_scopes: Sequence[Sequence[str]], tool: ToolRef, input: Any
 ) -> Iterator[Error]:
-    """No message quotes the input, which may be secret."""
+    """Each reason to deny the tool. No message quotes the input, which may be secret."""
     needs = f"{tool.name} needs the scope {tool.scope}"
     if not covers(policy.rule_for(caller).scopes, tool.scope):
         yield Error("denied", f"{needs}, which the policy does not give {caller}. An operator can add it.")
-    if not all(covers(scopes, tool.scope) for scopes in narrowed):
+    if not all(covers(scopes, tool.scope) for scopes in task_scopes):
         yield Error("denied", f"{needs}, which is not in the scopes of this task, or of a task above it.")
     for name, found in _rules_for(policy, tool):
         if found.agents is not None and tool.agent not in found.agents:
@@ -93,9 +98,9 @@ def _denials(
         for field, limit in found.limits.items() if input is not None else ():
             if not all(_within(value, limit) for value in _values(input, field.split("."))):
                 yield Error(
-                    "denied", f"The policy lets {tool.name} run only with {field} given, and {_wording(limit)}."
+                    "denied", f"The policy lets {tool.name} run only with {field} given, and {_describe(limit)}."
                 )
-    if input is not None and writes(tool) and (phrase := _blocked(input, tuple(policy.blocklist))):
+    if input is not None and writes(tool) and (phrase := _blocked_phrase(input, tuple(policy.blocklist))):
         yield Error("blocked", f"The input holds {phrase!r}, which the policy's blocklist keeps from tools that write.")
 
 
@@ -129,7 +134,7 @@ def _same(value: Any, allowed: Any) -> bool:
     return bool(value == allowed) and isinstance(value, bool) == isinstance(allowed, bool)
 
 
-def _wording(limit: Limit) -> str:
+def _describe(limit: Limit) -> str:
     parts = [
         f"at {end} {bound:,.15g}" for end, bound in (("least", limit.min), ("most", limit.max)) if bound is not None
     ]
@@ -138,20 +143,20 @@ def _wording(limit: Limit) -> str:
     return " and ".join(parts)
 
 
-def _blocked(input: Any, blocklist: tuple[str, ...]) -> str | None:
+def _blocked_phrase(input: Any, blocklist: tuple[str, ...]) -> str | None:
     # Joined, so that a command given as a list of arguments reads as one.
-    text = _plain(" ".join(_strings(input)))
+    text = _normalized(" ".join(_strings(input)))
     return next((phrase for phrase in blocklist if _pattern(phrase).search(text)), None)
 
 
 @functools.lru_cache(maxsize=1024)
 def _pattern(phrase: str) -> re.Pattern[str]:
-    """From the start of a word, so that `confirm -rf` passes. Its end is open, so that `rm -rfv` does not."""
-    words = _plain(phrase).split()
+    """A blocked phrase's pattern. It must start a word, and may end inside one: `rm -rfv`, not `confirm -rf`."""
+    words = _normalized(phrase).split()
     return re.compile((r"(?<![^\W_])" if words[0][0].isalnum() else "") + r"\s+".join(map(re.escape, words)))
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 

@@ -1,4 +1,4 @@
-"""The policy in force. It follows its file, and a broken edit leaves the last good one in place."""
+"""The policy in force. It is reloaded when its file changes, and a broken edit leaves the last good one in place."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from taskyard_scoper.policy import Policy, default_policy, load_policy
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 
 class LivePolicy:
@@ -22,25 +22,25 @@ class LivePolicy:
         self.on_change: set[Callable[[], None]] = set()
         self._node = node
         self._path = node.settings.policy
-        self._read = _content(self._path)
-        self._adopt(load_policy(self._path) if self._path else default_policy(secure=node.settings.is_secure))
+        self._loaded = _content(self._path)
+        self._apply(load_policy(self._path) if self._path else default_policy(secure=node.settings.is_secure))
 
-    async def follow(self) -> None:
-        seen = self._read
+    async def watch_file(self) -> None:
+        seen = self._loaded
         while self._path:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             before, seen = seen, _content(self._path)
             # Half of a file that is being saved can be a valid policy, so wait until it holds still.
-            if seen == self._read or seen != before:
+            if seen == self._loaded or seen != before:
                 continue
-            self._read = seen
+            self._loaded = seen
             try:
-                self._adopt(load_policy(self._path))
+                self._apply(load_policy(self._path))
             except TaskyardError as error:
                 self._node.notes["warning"] = f"{error} The last good policy, {self.current.digest}, stays in force."
                 log.error("%s", self._node.notes["warning"])
 
-    def _adopt(self, policy: Policy) -> None:
+    def _apply(self, policy: Policy) -> None:
         # The audit names a policy by its digest, and this copy says what it was.
         copy = self._node.settings.data / "policies" / f"{policy.digest}.json"
         try:

@@ -1,4 +1,4 @@
-"""Tells the catalog which agents the policy admits to each capability."""
+"""Stores the policy's pins in the catalog. A pin lists the agents that may offer a tool or a capability."""
 
 import asyncio
 import contextlib
@@ -22,9 +22,9 @@ class PinPublisher:
         self._published: tuple[dict[str, list[str]], int] | None = None
         self._pause: float | None = None
         """How long until the next try, while the last has failed."""
-        self._wake = asyncio.Event()
-        policy.on_change.add(self._wake.set)
-        node.bus.on_reconnect.add(self._wake.set)
+        self._changed = asyncio.Event()
+        policy.on_change.add(self._changed.set)
+        node.bus.on_reconnect.add(self._changed.set)
 
     async def publish(self) -> None:
         """Store the pins, unless these were stored on this connection. After a reconnection the store may be new."""
@@ -42,10 +42,10 @@ class PinPublisher:
         else:
             self._published, self._pause = wanted, None
 
-    async def follow(self) -> None:
+    async def keep_published(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._pause):
-                    await self._wake.wait()
-            self._wake.clear()
+                    await self._changed.wait()
+            self._changed.clear()
             await self.publish()

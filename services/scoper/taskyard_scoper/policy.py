@@ -1,4 +1,4 @@
-"""The policy file."""
+"""The policy file: its sections, and how it is read."""
 
 import hashlib
 from functools import cached_property
@@ -118,17 +118,17 @@ class Policy(_Section):
 
     @cached_property
     def document(self) -> str:
-        """All that it says, defaults too."""
+        """The policy as JSON, with its defaults filled in."""
         return self.model_dump_json(exclude_none=True, indent=2)
 
     @cached_property
     def digest(self) -> str:
-        """Names this policy in the audit."""
+        """The hash that names this policy in the audit."""
         return hashlib.sha256(self.document.encode()).hexdigest()[:16]
 
     @cached_property
     def pins(self) -> dict[str, list[str]]:
-        """For each squashed name that is pinned, the agents that all of its rules list."""
+        """The agents that may offer each tool or capability that has `agents`, by its squashed name."""
         found: dict[str, list[str]] = {}
         for name, rule in self.tools.items():
             if rule.agents is not None:
@@ -143,7 +143,7 @@ class Policy(_Section):
 
 
 def default_policy(*, secure: bool) -> Policy:
-    """For a mesh with no policy file. Operators see every task, so on a secure mesh only `local` is one."""
+    """The policy of a mesh with no file. Operators see every task, so on a secure mesh only `local` is one."""
     return Policy(callers={EVERYONE: CallerRule(scopes=[EVERYONE])}, operators=[LOCAL_CALLER if secure else EVERYONE])
 
 

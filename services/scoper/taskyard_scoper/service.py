@@ -35,8 +35,8 @@ class Scoper:
         self._has_no_policy = node.settings.policy is None
 
     async def scope(self, request: ScopeRequest) -> ScopeReply:
-        await self.signer.make_known()
-        return ScopeReply(verdicts=[await self._verdict(self.policy.current, request, step) for step in request.steps])
+        await self.signer.publish_key()
+        return ScopeReply(verdicts=[await self._decide(self.policy.current, request, step) for step in request.steps])
 
     async def role(self, request: RoleRequest) -> Role:
         policy = self.policy.current
@@ -50,20 +50,20 @@ class Scoper:
         caller, given, scopes = request.caller, request.input, request.scopes
         return ExplainReply([decisions.explain(policy, caller, tool, given, scopes) for tool in request.tools])
 
-    async def _verdict(self, policy: Policy, request: ScopeRequest, step: StepToScope) -> PolicyDecision:
+    async def _decide(self, policy: Policy, request: ScopeRequest, step: StepToScope) -> PolicyDecision:
         ceiling = policy.rule_for(request.caller).budget
-        verdict = PolicyDecision(policy=policy.digest, ceiling=ceiling.as_budget if ceiling else None)
+        decision = PolicyDecision(policy=policy.digest, ceiling=ceiling.as_budget if ceiling else None)
         given = None
         if any(decisions.reads_input(policy, tool) for tool in step.tools):
             given = msgspec.json.decode(await blobs.unpack(self._bus, step.input))
         for tool in step.tools:
-            found = decisions.rule(policy, request.caller, request.scopes, tool, given)
+            found = decisions.decide(policy, request.caller, request.scopes, tool, given)
             if found.denial:
-                verdict.denials.append(found.denial)
+                decision.denials.append(found.denial)
                 continue
-            # An approval is for the first tool alone.
-            if found.needs_approval and (verdict.denials or not step.approved):
-                verdict.needs_approval = found.risk
+            # An operator approved the first tool alone, so a fallback needs its own approval.
+            if found.needs_approval and (decision.denials or not step.approved):
+                decision.needs_approval = found.risk
                 break
             binding = tokens.Binding(
                 request.caller,
@@ -76,22 +76,22 @@ class Scoper:
                 tool.scope,
                 tokens.input_digest(step.input),
             )
-            too_long = max(0.0, request.seconds - ceiling.seconds) if ceiling and ceiling.seconds else 0.0
-            verdict.token = self.signer.sign(binding, request.deadline - too_long)
+            over_ceiling = max(0.0, request.seconds - ceiling.seconds) if ceiling and ceiling.seconds else 0.0
+            decision.token = self.signer.sign(binding, request.deadline - over_ceiling)
             break
-        return verdict
+        return decision
 
 
 @contextlib.asynccontextmanager
 async def _serve(node: Node) -> AsyncIterator[None]:
     scoper = Scoper(node)
     await streams.create_streams(node.bus, node.settings)
-    await scoper.signer.make_known()
+    await scoper.signer.publish_key()
     pins = PinPublisher(node, scoper.policy)
     await pins.publish()
-    node.spawn(pins.follow())
-    node.spawn(scoper.signer.follow())
-    node.spawn(scoper.policy.follow())
+    node.spawn(pins.keep_published())
+    node.spawn(scoper.signer.watch_file())
+    node.spawn(scoper.policy.watch_file())
     await respond(node, subjects.SCOPE, ScopeRequest, scoper.scope, hot=True)
     await respond(node, subjects.ROLE, RoleRequest, scoper.role)
     await respond(node, subjects.EXPLAIN, ExplainRequest, scoper.explain)

@@ -1,4 +1,4 @@
-"""The key that signs tokens. It follows its file, so it can be replaced while the scoper runs."""
+"""The key that signs tokens. It is reloaded when its file changes, so it can be replaced while the scoper runs."""
 
 import asyncio
 import logging
@@ -13,9 +13,9 @@ from taskyard.security import keys, tokens
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _PUBLISH_SECONDS = 60.0
-"""Well inside the time for which the bucket keeps a key."""
+"""How often the public key is published again, well before the bucket would let it expire."""
 
 
 class Signer:
@@ -38,17 +38,17 @@ class Signer:
     def sign(self, binding: tokens.Binding, expires: float) -> str:
         return tokens.sign(binding, expires, self._signing_key, self._id)
 
-    async def make_known(self) -> None:
-        """Publish the key, unless that was done lately on this connection. Agents need it before its tokens."""
+    async def publish_key(self) -> None:
+        """Publish the key, unless that was done lately on this connection. Agents verify tokens with it."""
         now = time.time(), self._bus.reconnects
         if self._published is None or now[0] - self._published[0] > _PUBLISH_SECONDS or now[1] != self._published[1]:
             await tokens.publish_key(self._bus, self._public_key)
             self._published = now
 
-    async def follow(self) -> None:
+    async def watch_file(self) -> None:
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
-            await self.make_known()
+            await asyncio.sleep(_POLL_SECONDS)
+            await self.publish_key()
             try:
                 if (pem := self._path.read_bytes()) == self._pem:
                     continue

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from taskyard_auditor.commands.audit import main
-from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.store import Store
 from tests.unit.auditor.journal import Run, message
 
@@ -19,13 +19,13 @@ class Output(NamedTuple):
 
 
 @pytest.fixture
-def folder(tmp_path: Path) -> Folder:
+def folder(tmp_path: Path) -> AuditFolder:
     (tmp_path / "data #1?").mkdir()
-    return Folder(tmp_path / "data #1?")
+    return AuditFolder(tmp_path / "data #1?")
 
 
 @pytest.fixture
-def store(folder: Folder) -> Iterator[Store]:
+def store(folder: AuditFolder) -> Iterator[Store]:
     with contextlib.closing(Store(folder)) as opened:
         yield opened
 
@@ -40,7 +40,7 @@ def filled(store: Store) -> Store:
 
 
 @pytest.fixture
-def sql(folder: Folder) -> Callable[[str], list[tuple]]:
+def sql(folder: AuditFolder) -> Callable[[str], list[tuple]]:
     """Runs statements as someone with a SQLite shell would, and gives the rows of the last."""
 
     def run(script: str) -> list[tuple]:
@@ -51,7 +51,7 @@ def sql(folder: Folder) -> Callable[[str], list[tuple]]:
 
 
 @pytest.fixture
-def audit(capsys: pytest.CaptureFixture[str], monkeypatch: pytest.MonkeyPatch, tmp_path: Path, folder: Folder):
+def audit(capsys: pytest.CaptureFixture[str], monkeypatch: pytest.MonkeyPatch, tmp_path: Path, folder: AuditFolder):
     """`taskyard audit`, with no mesh and with `folder` as the data folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("NATS_URL", raising=False)

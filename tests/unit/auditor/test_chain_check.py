@@ -1,7 +1,7 @@
 import threading
 
 from taskyard_auditor.query import chain_check
-from taskyard_auditor.query.chain_check import Checkup
+from taskyard_auditor.query.chain_check import ChainCheck
 from tests.mesh import eventually
 from tests.unit.auditor.journal import Run, message
 
@@ -15,7 +15,7 @@ async def settled(own):
 
 
 async def test_a_verdict_is_kept_and_says_how_far_it_reached(filled):
-    own = Checkup(filled)
+    own = ChainCheck(filled)
     first = await settled(own)
     assert (first.verified, first.events, first.sealed, first.problem) == (True, 21, 21, None)
     checked_at = first.checked_at
@@ -27,7 +27,7 @@ async def test_a_verdict_is_kept_and_says_how_far_it_reached(filled):
 async def test_the_next_check_finds_an_old_event_that_was_changed(filled, sql, monkeypatch):
     monkeypatch.setattr(chain_check, "_REST_SECONDS", 0)
     monkeypatch.setattr(chain_check, "_REST_PER_WALK", 0)
-    own = Checkup(filled)
+    own = ChainCheck(filled)
     assert (await settled(own)).verified
     sql("UPDATE events SET body = replace(body, 'bob', 'eve') WHERE position = 9")
     verdict = await settled(own)
@@ -45,7 +45,7 @@ async def test_a_long_walk_is_shared_and_ends_with_the_service(filled, monkeypat
             reached(5)
 
     monkeypatch.setattr(chain_check, "verify_database", endless)
-    own = Checkup(filled)
+    own = ChainCheck(filled)
 
     async def under_way():
         verdict = await own.verdict()

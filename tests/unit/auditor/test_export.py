@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from taskyard.contract.messages import encode
 from taskyard.contract.spreadsheet import safe_cell
 from taskyard.journal import facts
+from taskyard_auditor.chain.verifier import verify_lines
 from taskyard_auditor.commands import sources
 from taskyard_auditor.query import export
 from taskyard_auditor.query.messages import Query
-from taskyard_auditor.storage.verify import verify_lines
 from tests.unit.auditor.journal import Run, message
 
 

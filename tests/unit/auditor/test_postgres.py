@@ -15,8 +15,8 @@ from taskyard.security.keys import AUDIT_KEY, create_key, write_whole
 from taskyard_auditor.chain.seals import BrokenError
 from taskyard_auditor.query import tasks
 from taskyard_auditor.storage import database
-from taskyard_auditor.storage.folder import Folder
-from taskyard_auditor.storage.postgres import SETTING, Server
+from taskyard_auditor.storage.folder import AuditFolder
+from taskyard_auditor.storage.postgres import SETTING, PostgresServer
 from taskyard_auditor.storage.store import Store
 from tests.mesh import eventually_sync
 from tests.postgres import PASSWORD, running_postgres, sql
@@ -43,7 +43,7 @@ def replica(url, folder, tmp_path):
     with contextlib.ExitStack() as stack:
 
         def start(name: str | None = None, patience: float = 30) -> Store:
-            own = Folder(tmp_path / name if name else folder.path, Server(url, patience))
+            own = AuditFolder(tmp_path / name if name else folder.path, PostgresServer(url, patience))
             write_whole(own.private_key, folder.private_key.read_bytes())
             return stack.enter_context(contextlib.closing(Store(own)))
 
@@ -77,7 +77,7 @@ def test_replicas_that_start_and_seal_at_once_store_each_event_once(replica, aud
 
 def test_a_replica_with_another_key_or_none_is_refused_even_before_the_first_event(replica, url, tmp_path):
     replica()
-    other = Folder(tmp_path / "other", Server(url, 30))
+    other = AuditFolder(tmp_path / "other", PostgresServer(url, 30))
     with pytest.raises(TaskyardError, match=r"no key at .* Replicas share one key"):
         Store(other)
     create_key(other.path / AUDIT_KEY)
@@ -126,7 +126,7 @@ def test_a_replica_that_falls_silent_loses_the_lock(replica, audit, statement):
     other, silent = replica(patience=1), replica("silent", patience=1 if statement == "SELECT 1" else 600)
 
     def sealed() -> bool:
-        with contextlib.suppress(database.DownError):
+        with contextlib.suppress(database.DatabaseDownError):
             other.seal(whole("a"))
         return other.head.position == 7
 
@@ -159,7 +159,7 @@ def test_text_that_postgresql_cannot_hold_is_sealed_listed_and_expired(replica, 
 def test_the_created_schema_equals_the_migrated_one(replica, url, postgres):
     replica()
     migrated = postgres.new_database()
-    engine = Server(migrated, 30).engine()
+    engine = PostgresServer(migrated, 30).engine()
     with engine.begin() as connection:
         database.upgrade(connection)
         assert "events" in sa.inspect(connection).get_table_names()
@@ -180,19 +180,19 @@ def test_a_database_that_waiting_would_not_mend_is_refused(postgres, url, tmp_pa
         (postgres.new_database("LATIN1"), "UTF8"),
     ]:
         with pytest.raises(TaskyardError, match=reason) as refused:
-            Store(Folder(tmp_path, Server(wrong, 30)))
-        assert not isinstance(refused.value, database.DownError)
+            Store(AuditFolder(tmp_path, PostgresServer(wrong, 30)))
+        assert not isinstance(refused.value, database.DatabaseDownError)
         assert PASSWORD not in refused.value.message
 
 
 @pytest.mark.parametrize("password", ["se@cret", "se/cret", "1/cret", "se%cret", "se?cret", "%ffcret"])
 def test_a_url_that_cannot_be_read_is_not_quoted(password):
     with pytest.raises(TaskyardError, match="Percent-encode") as refused:
-        Server(f"postgresql://me:{password}@127.0.0.1/audit", 30)
+        PostgresServer(f"postgresql://me:{password}@127.0.0.1/audit", 30)
     assert "cret" not in refused.value.message
 
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(TaskyardError, match=r"taskyard\[postgres\]"):
-        Server("postgresql://127.0.0.1/audit", 30)
+        PostgresServer("postgresql://127.0.0.1/audit", 30)

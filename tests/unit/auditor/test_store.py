@@ -146,9 +146,9 @@ def test_the_created_schema_equals_the_migrated_one(store, sql, tmp_path):
 def test_starting_imports_neither_alembic_nor_the_postgres_driver(folder):
     program = """
 import pathlib, sys
-from taskyard_auditor.service import Folder, Store
+from taskyard_auditor.service import AuditFolder, Store
 for _ in range(2):
-    Store(Folder(pathlib.Path(sys.argv[1]))).close()
+    Store(AuditFolder(pathlib.Path(sys.argv[1]))).close()
 sys.exit("alembic" in sys.modules or "psycopg" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program, folder.path]).returncode == 0

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from taskyard_auditor.chain import seals
 from taskyard_auditor.chain.lines import Line, sealed_line
 from taskyard_auditor.chain.seals import BrokenError
+from taskyard_auditor.chain.verifier import verify_lines
 from taskyard_auditor.storage.folder import public_pem
-from taskyard_auditor.storage.verify import verify_lines
 from tests.unit.auditor.journal import Run, message
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))

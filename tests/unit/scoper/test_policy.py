@@ -1,4 +1,4 @@
-"""Reading a policy, and what it rules."""
+"""Reading a policy, and what it decides."""
 
 import pytest
 from hypothesis import given
@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from taskyard import TaskyardError
 from taskyard.contract.manifest import ToolRef
-from taskyard_scoper.decisions import covers, rule
+from taskyard_scoper.decisions import covers, decide
 from taskyard_scoper.policy import Policy, default_policy, load_policy
 
 OPEN = default_policy(secure=False)
@@ -15,7 +15,7 @@ PATTERNS = st.lists(st.sampled_from(["*", "a:*", "b:*", "a:x", "a:y", "b:x"]), m
 
 
 def denial(input, tool=SHELL, **policy):
-    found = rule(Policy.model_validate({"callers": {"*": {"scopes": "*"}}} | policy), "ann", [], tool, input).denial
+    found = decide(Policy.model_validate({"callers": {"*": {"scopes": "*"}}} | policy), "ann", [], tool, input).denial
     return found and found.code
 
 
@@ -23,7 +23,7 @@ def denial(input, tool=SHELL, **policy):
 def test_a_scope_is_given_only_if_the_policy_and_every_task_above_give_it(granted, narrowed, scope):
     policy = Policy.model_validate({"callers": {"ann": {"scopes": granted}}})
 
-    found = rule(policy, "ann", narrowed, ToolRef(name="t", scope=scope), None)
+    found = decide(policy, "ann", narrowed, ToolRef(name="t", scope=scope), None)
 
     def gives(patterns):
         return bool({"*", scope, scope.split(":")[0] + ":*"} & set(patterns))
@@ -55,7 +55,7 @@ def test_with_no_file_only_an_open_mesh_makes_everyone_an_operator():
 def test_a_policy_raises_a_risk_but_never_lowers_one(declared, raised, threshold, risk, waits):
     policy = Policy.model_validate({"tools": {"T": {"risk": raised}}, "approval_risk": threshold})
 
-    assert rule(policy, "ann", [], ToolRef(name="t", scope="a:b", risk=declared), None)[1:] == (risk, waits)
+    assert decide(policy, "ann", [], ToolRef(name="t", scope="a:b", risk=declared), None)[1:] == (risk, waits)
 
 
 @pytest.mark.parametrize("name", ["shell", "run", "EXEC"])

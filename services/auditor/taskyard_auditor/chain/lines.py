@@ -17,9 +17,9 @@ class Line(NamedTuple):
     body: str
     hash: str
     seal: str | None = None
-    """On the last event of a block."""
+    """Set on the last event of each block."""
     head: str | None = None
-    """On the first line, where cutting off the tail leaves it."""
+    """Set on the first line, so that it survives to show that the last lines were cut off."""
 
 
 def sealed_line(line: Line) -> str:

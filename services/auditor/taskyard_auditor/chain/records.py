@@ -25,7 +25,7 @@ class JournalMessage(NamedTuple):
 
 
 class Record(Struct, gc=False):
-    """`verify` works the columns out again from the body, so how they are worked out must never change."""
+    """An event as it is stored. Verifying derives the columns from `body` again, so their rules must never change."""
 
     id: str
     time: int
@@ -39,7 +39,7 @@ class Record(Struct, gc=False):
 
 
 class _Envelope(Struct):
-    """Asks less than `journal.event.Event`, so that an event from a later release is kept as it is."""
+    """The fields of an event that the audit needs: fewer than `Event` has, so a later release's events fit too."""
 
     id: Annotated[str, Meta(min_length=1, max_length=256)]
     type: str
@@ -64,7 +64,7 @@ _decode_tools = msgspec.json.Decoder(_Tools).decode
 
 
 def read_message(message: JournalMessage) -> list[Record]:
-    """Never fails: what cannot be read becomes a record that holds its bytes."""
+    """A message's events. It never fails: what cannot be read becomes a record that holds the message's bytes."""
     try:
         events = _decode_message(message.body)
     except UNREADABLE_ERRORS as error:
@@ -81,7 +81,7 @@ def read_message(message: JournalMessage) -> list[Record]:
 
 
 def read_event(body: str) -> Record:
-    """Raises one of `UNREADABLE_ERRORS`."""
+    """Read one event, or raise one of `UNREADABLE_ERRORS`."""
     event = _decode_envelope(body)
     time = times.microseconds(event.time)
     if not times.EARLIEST <= time <= times.LATEST:
@@ -96,7 +96,7 @@ def exact_subject(record: Record) -> str:
 
 
 def storable(text: str) -> str:
-    """Not every database can hold a NUL in text. The body keeps it, as an escape."""
+    """The text without NULs, which not every database can hold. An event's body keeps them, as JSON escapes."""
     return text.replace("\0", NUL_STAND_IN)
 
 

@@ -1,6 +1,6 @@
 """The hash chain and its seals.
 
-The chain runs through every event and every block's seal, so one signature vouches for all that came before it.
+The chain runs through every event and every block's seal, so one signature covers all that came before it.
 """
 
 import base64
@@ -16,7 +16,7 @@ from taskyard.contract.errors import TaskyardError
 
 FORMAT = "taskyard-audit-1"
 ORIGIN = "0" * 64
-"""Where the chain stands before its first event."""
+"""The chain's hash before its first event."""
 
 Kind = Literal["block", "head"]
 
@@ -28,7 +28,7 @@ _SEAL = re.compile(
 
 
 class BrokenError(TaskyardError):
-    """The audit is not as it was sealed. The message names the place."""
+    """The audit was changed after it was sealed. The message says where."""
 
     def __init__(self, message: str, position: int | None = None) -> None:
         super().__init__("conflict", message)
@@ -36,15 +36,15 @@ class BrokenError(TaskyardError):
 
 
 class Seal(NamedTuple):
-    """A signed statement of where the chain stood at the end of a block.
+    """A signed statement of the chain's hash at the end of a block, which is a batch of events.
 
-    A head is signed apart from its block, and only the newest is kept. So whoever cuts blocks off the end
-    finds nothing in the rest that would pass for a head.
+    A head is a second seal that marks the end of the chain. Only the newest is kept, so whoever cuts blocks off
+    the end cannot pass off an earlier block's seal as the head.
     """
 
     block: int
     position: int
-    """That of the block's last event."""
+    """The position of the block's last event in the chain, counted from 1."""
     sealed_at: int
     hash: str
     key: str
@@ -62,7 +62,7 @@ class Seal(NamedTuple):
 
 class Block(NamedTuple):
     hashes: list[str]
-    """One an event."""
+    """The chain's hash after each event."""
     seal: Seal
     head: Seal
 
@@ -91,7 +91,7 @@ def seal_block(key: Ed25519PrivateKey, head: Seal, bodies: Sequence[str], now: i
 
 
 def read_seal(text: object, kind: Kind, place: str) -> Seal:
-    """Checks the form, and not the signature."""
+    """Parse a seal, without checking its signature. `place` names it in an error."""
     match = _SEAL.fullmatch(text) if isinstance(text, str) else None
     if match is None or match[1] != kind:
         raise BrokenError(f"{place} is not a {kind} seal in the format {FORMAT}.")

@@ -1,23 +1,26 @@
 """Walks the chain an event at a time, in constant memory, and names the first place where it is broken."""
 
+from collections.abc import Iterable
 from typing import NoReturn
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from taskyard_auditor.chain.seals import ORIGIN, BrokenError, Seal, link, read_seal
+from taskyard_auditor.chain.lines import read_line
+from taskyard_auditor.chain.seals import ORIGIN, BrokenError, Seal, check_signature, link, read_seal
 
+_ON_FIRST_LINE = "The head on the first line"
 _SIGNATURE_EVERY = 256
-"""A signature vouches for every seal before it, so most are checked only to find the first that is wrong."""
+"""One signature in this many is checked. It covers the seals before it, which are checked only if it is wrong."""
 
 
 class Verifier:
     def __init__(self, key: Ed25519PublicKey) -> None:
         self.position = 0
         self._key = key
-        self._tip = ORIGIN
+        self._hash = ORIGIN
         self._block = 0
         self._unchecked: list[tuple[int, Seal]] = []
-        """Each with the position of its block's first event."""
+        """Seals whose signatures are yet to be checked, each with the position of its block's first event."""
         self._first = 1
 
     def add(self, position: int, body: str, stated_hash: str, seal: str | None) -> None:
@@ -26,8 +29,8 @@ class Verifier:
             self._fail(f"Event {expected} was removed or moved: event {position} stands in its place.", expected)
         if position < expected:
             self._fail(f"Event {position} was repeated or moved: it stands where event {expected} should.", expected)
-        self._tip = link(self._tip, body)
-        if self._tip != stated_hash:
+        self._hash = link(self._hash, body)
+        if self._hash != stated_hash:
             # A seal is part of the chain, so the event after a lost one does not match either.
             self._fail(
                 f"Event {position}, in block {self._block + 1}, does not match the chain: "
@@ -39,12 +42,12 @@ class Verifier:
             self._close_block(seal)
 
     def finish(self, head: Seal) -> None:
-        """The chain must end at `head`, whose signature the caller has checked."""
+        """Check that the chain ends at `head`, whose signature the caller has checked."""
         self._check_signatures()
         if self.position > head.position:
             beyond = head.position + 1
             raise BrokenError(f"Event {beyond} lies beyond the head, which is at event {head.position}.", beyond)
-        if self._tip != head.hash:
+        if self._hash != head.hash:
             events = f"Events {min(self._first, self.position)} to {self.position}"
             raise BrokenError(f"{events} do not lead to the head: they or their seal were changed.", self.position)
 
@@ -53,11 +56,11 @@ class Verifier:
             seal = read_seal(text, "block", f"The seal at event {self.position}")
         except BrokenError as error:
             self._fail(error.message, self.position)
-        if (seal.block, seal.position, seal.hash) != (self._block + 1, self.position, self._tip):
+        if (seal.block, seal.position, seal.hash) != (self._block + 1, self.position, self._hash):
             block = f"Block {self._block + 1} (events {self._first} to {self.position})"
             self._fail(f"{block} does not match its seal: one of them was changed.", self._first)
         self._unchecked.append((self._first, seal))
-        self._tip = link(self._tip, text)
+        self._hash = link(self._hash, text)
         self._block, self._first = seal.block, self.position + 1
         if len(self._unchecked) >= _SIGNATURE_EVERY:
             self._check_signatures()
@@ -70,5 +73,37 @@ class Verifier:
             raise BrokenError(f"{block} was changed: its signature is wrong.", first)
 
     def _fail(self, message: str, position: int) -> NoReturn:
-        self._check_signatures()  # A forged seal would be an earlier place.
+        self._check_signatures()  # If an earlier seal is forged, that is the first break, and the one to report.
         raise BrokenError(message, position)
+
+
+def verify_lines(lines: Iterable[str], key: Ed25519PublicKey) -> Seal:
+    """Verify an export, and give the head that it ends at."""
+    verifier = Verifier(key)
+    head = None
+    for number, text in enumerate(lines, 1):
+        if not (text := text.rstrip("\r\n")):
+            continue
+        line = read_line(text, number)
+        if head is None and line.head is not None:
+            head = read_seal(line.head, "head", _ON_FIRST_LINE)
+            check_signature(head, key, _ON_FIRST_LINE)
+        elif line.head is not None:
+            raise BrokenError(f"Line {number} has a head, which only the first line of an export has.", line.position)
+        try:
+            verifier.add(line.position, line.body, line.hash, line.seal)
+        except BrokenError as error:
+            raise BrokenError(f"{error} Found at line {number}.", error.position) from None
+        if head is None:
+            raise BrokenError(f"Line {number} has lost its head, so the tail may have been cut off.", line.position)
+    if head is None:
+        raise BrokenError("There are no events, so there is nothing to verify.")
+    if verifier.position < head.position:
+        raise tail_cut_off(verifier.position, head, _ON_FIRST_LINE)
+    verifier.finish(head)
+    return head
+
+
+def tail_cut_off(last: int, head: Seal, place: str) -> BrokenError:
+    sealed = f"{place} shows that {head.position} events were sealed, in {head.block} blocks."
+    return BrokenError(f"The tail was cut off after event {last}. {sealed}", last + 1)

@@ -16,12 +16,13 @@ from taskyard.journal.facts import EVENT_TYPES
 from taskyard_auditor import times
 from taskyard_auditor.chain.records import UNREADABLE
 from taskyard_auditor.chain.seals import BrokenError, Seal
+from taskyard_auditor.chain.verifier import verify_lines
 from taskyard_auditor.commands import sources
 from taskyard_auditor.commands.spreadsheet import write_csv
 from taskyard_auditor.query.messages import Query
 from taskyard_auditor.storage import database
-from taskyard_auditor.storage.folder import Folder, parse_public_key
-from taskyard_auditor.storage.verify import verify_database, verify_lines
+from taskyard_auditor.storage.folder import AuditFolder, parse_public_key
+from taskyard_auditor.storage.verify import verify_database
 
 _TYPES = [name.removeprefix("taskyard.") for name in (*EVENT_TYPES.values(), UNREADABLE)]
 _EXAMPLE = """Who let a tool run, with what input, under which policy:
@@ -83,16 +84,16 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _text(argument: str) -> str:
-    """Bytes that are not UTF-8 can match nothing, and must not break the query."""
+    """An argument with `?` for any bytes that are not UTF-8, which would break the query."""
     return argument.encode(errors="replace").decode()
 
 
-def _source(data: Path | None) -> Folder | str:
-    """A folder, or the URL of a mesh."""
+def _source(data: Path | None) -> AuditFolder | str:
+    """Where to read the audit: a folder, or the URL of a mesh."""
     settings = load_settings()
     if data is None and "nats_url" in settings.model_fields_set:
         return settings.nats_url
-    return Folder.of(settings, data)
+    return AuditFolder.of(settings, data)
 
 
 def _export(arguments: argparse.Namespace) -> None:
@@ -100,7 +101,7 @@ def _export(arguments: argparse.Namespace) -> None:
         raise TaskyardError("invalid_input", "--json and --format csv ask for different things. Give one.")
     query = _query(arguments)
     source = _source(arguments.data)
-    with sources.from_database(source) if isinstance(source, Folder) else sources.from_mesh(source) as fetch:
+    with sources.from_database(source) if isinstance(source, AuditFolder) else sources.from_mesh(source) as fetch:
         lines = sources.lines_of(fetch(query), fetch, query)
         if arguments.format == "csv":
             write_csv(lines, sys.stdout)
@@ -113,7 +114,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
 def _query(arguments: argparse.Namespace) -> Query:
     def fixed(name: str, text: str | None) -> str | None:
-        """An age would move between pages."""
+        """The time in RFC 3339, since an age such as 2h would move between pages."""
         return None if text is None else times.rfc3339(times.parse_time(name, text))
 
     types = [name.strip() for names in arguments.type for name in names.split(",")]
@@ -159,12 +160,12 @@ def _verify(arguments: argparse.Namespace) -> tuple[bool, str]:
 def _verify_source(arguments: argparse.Namespace) -> tuple[Seal | None, object]:
     """The head, if there are events, and where the key came from."""
     if arguments.file is not None:
-        path = arguments.key or Folder(arguments.data or load_settings().data).public_key
+        path = arguments.key or AuditFolder(arguments.data or load_settings().data).public_key
         if arguments.key is None and not path.is_file():
             raise TaskyardError("invalid_input", "Give the auditor's public key, keys/audit.pub, with --key.")
         return verify_lines(sources.lines_in(arguments.file), _read_key(path)), path
     source = _source(arguments.data)
-    if isinstance(source, Folder):
+    if isinstance(source, AuditFolder):
         path = arguments.key or source.public_key
         with database.reading(source) as engine:
             head = verify_database(engine, source, _read_key(path))

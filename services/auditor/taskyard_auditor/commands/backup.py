@@ -13,7 +13,7 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.security.keys import read_key, write_whole
 from taskyard_auditor.chain.seals import read_seal
 from taskyard_auditor.storage import database, heads, postgres, schema
-from taskyard_auditor.storage.folder import Folder, parse_public_key, public_pem
+from taskyard_auditor.storage.folder import AuditFolder, parse_public_key, public_pem
 
 _KEY, _STATE = "audit/audit.key", "audit/audit.json"
 _ROWS = 500
@@ -26,18 +26,18 @@ class _State(msgspec.Struct):
 
 
 def save(archive: ZipFile, settings: Settings) -> str:
-    """One snapshot, beside a running auditor. Says what was saved."""
-    folder = Folder.of(settings)
+    """Write one snapshot of the audit, even beside a running auditor, and describe what was saved."""
+    folder = AuditFolder.of(settings)
     if not folder.server and not folder.database.exists():
         way_out = f"Name the auditor's folder with --data or its server in {postgres.SETTING}, or give --no-audit."
         raise TaskyardError("not_found", f"There is no audit at {folder.database}. {way_out}")
     key = folder.signing_key(create=False).public_key()
-    kept = folder.read_head()
+    in_file = folder.read_head()
     with database.reading(folder) as engine, engine.connect() as connection:
-        if kept is None and folder.server:
-            kept = heads.stored_head(connection)
-        # Else a backup and a restore would make a cut tail look whole.
-        head = heads.check_end(connection, folder, kept, key)
+        if in_file is None and folder.server:
+            in_file = heads.stored_head(connection)
+        # Without this check, a backup and a restore would hide that the last events were cut off.
+        head = heads.check_end(connection, folder, in_file, key)
         for table in schema.metadata.sorted_tables:
             rows = connection.execute(table.select().order_by(*table.primary_key).execution_options(yield_per=_ROWS))
             with archive.open(f"audit/{table.name}.jsonl", "w", force_zip64=True) as file:
@@ -51,8 +51,8 @@ def save(archive: ZipFile, settings: Settings) -> str:
 
 @contextlib.contextmanager
 def restore(archive: ZipFile, settings: Settings) -> Iterator[None]:
-    """Refuses before the block, and keeps the audit only if the block succeeds."""
-    folder = Folder.of(settings)
+    """Restore the audit. Any refusal comes before the `with` block, and it commits only if the block succeeds."""
+    folder = AuditFolder.of(settings)
     state = msgspec.json.decode(archive.read(_STATE), type=_State)
     if state.layout != schema.REVISION:
         problem = f"The backup's audit has the layout {state.layout!r}, and this release restores {schema.REVISION!r}."
@@ -71,7 +71,7 @@ def restore(archive: ZipFile, settings: Settings) -> Iterator[None]:
             if folder.server:  # The transaction stays open while the streams are restored.
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             database.migrate(connection, folder)
-            if heads.last_position(connection) or ((kept := folder.read_head()) and kept.block):
+            if heads.last_position(connection) or ((in_file := folder.read_head()) and in_file.block):
                 problem = f"{folder.database_name} or {folder.head} holds an audit, and a restore overwrites nothing."
                 raise TaskyardError("conflict", f"{problem} Keep both as evidence, and restore to empty ones.")
             connection.execute(schema.head.delete())

@@ -14,20 +14,20 @@ from taskyard.client.admin import AdminClient
 from taskyard_auditor.query import export
 from taskyard_auditor.query.messages import Page, Query
 from taskyard_auditor.storage import database
-from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.folder import AuditFolder
 
 Fetch = Callable[[Query], Page]
 
 
 @contextmanager
-def from_database(folder: Folder) -> Iterator[Fetch]:
+def from_database(folder: AuditFolder) -> Iterator[Fetch]:
     with database.reading(folder) as engine:
         yield lambda query: export.read_page(engine, folder, query)
 
 
 @contextmanager
 def from_mesh(url: str) -> Iterator[Fetch]:
-    """The loop runs only while a page is fetched, so a slow reader of the output holds back the next."""
+    """Fetch pages from a running auditor. The next is asked for only once the output has taken the last."""
     with asyncio.Runner() as runner:
         client = runner.run(AdminClient(url).__aenter__())
 
@@ -55,7 +55,7 @@ def lines_of(first: Page, fetch: Fetch, query: Query) -> Iterator[str]:
 
 
 def lines_in(name: str) -> Iterator[str]:
-    """Also as Windows saves them: with a byte order mark, or in UTF-16."""
+    """The lines of an exported file, also as Windows saves it: with a byte order mark, or in UTF-16."""
     with open(sys.stdin.fileno(), "rb", closefd=False) if name == "-" else Path(name).open("rb") as file:
         wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
         # Bytes that are not text become a character that JSON never holds, so they cannot pass for the original.

@@ -19,10 +19,10 @@ _questions = sa.select(events.c.id, events.c.time, events.c.body).where(
 _decode_progress = msgspec.json.Decoder(Progress).decode
 
 
-class Approvals:
+class ApprovalGauges:
     def __init__(self) -> None:
         self._asked_at: dict[str, int | None] = {}
-        """By event, so that each is read once. None for a step that only passes on its sub-task's question."""
+        """When each approval was asked for, by event id. None for a step that only passes on its sub-task's."""
 
     def read(self, engine: Engine) -> dict[str, float]:
         known = self._asked_at

@@ -1,4 +1,4 @@
-"""The running auditor's own verdict on its chain: one walk at a time, on a thread, and only when someone asks."""
+"""The running auditor's own check of its chain. One runs at a time, on a thread, and only when someone asks."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from taskyard_auditor.storage.verify import verify_database
 
 _REST_SECONDS = 60
 _REST_PER_WALK = 20
-"""A long chain rests longer, so however often it is asked for, walking takes under a twentieth of the time."""
+"""The pause after a check is this many times its length, so that checks take under a twentieth of the time."""
 _WAIT_SECONDS = 0.8
 
 
@@ -35,7 +35,7 @@ class _StoppedError(Exception):
     pass
 
 
-class Checkup:
+class ChainCheck:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._last = Verdict()
@@ -65,8 +65,8 @@ class Checkup:
         store, began = self._store, time.monotonic()
         verdict = Verdict(checked_at=times.rfc3339(times.now()))
         try:
-            with database.explained(store.folder):
-                head = verify_database(store.engine, store.folder, store.public_key, self._reach)
+            with database.plain_errors(store.folder):
+                head = verify_database(store.engine, store.folder, store.public_key, self._on_progress)
             verdict.verified, verdict.events = True, head.position
         except BrokenError as error:
             verdict.verified, verdict.problem = False, error.message
@@ -76,7 +76,7 @@ class Checkup:
             self._due = ended + max(_REST_SECONDS, _REST_PER_WALK * (ended - began))
         self._last = verdict
 
-    def _reach(self, position: int) -> None:
+    def _on_progress(self, position: int) -> None:
         if self._stopping:
             raise _StoppedError
         self._reached = position

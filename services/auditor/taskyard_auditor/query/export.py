@@ -15,14 +15,14 @@ from taskyard_auditor.chain.records import storable
 from taskyard_auditor.chain.seals import BrokenError
 from taskyard_auditor.query.messages import PAGE_BYTES, Page, Query
 from taskyard_auditor.storage import heads
-from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.schema import blocks, events
 from taskyard_auditor.storage.verify import check_columns, check_counts, sealed_events
 
 _SCAN_ROWS = 100_000
-"""Filters have no index, which would slow every write. So a page looks at only this many rows, and is never late."""
+"""The most rows that one page scans, so that it comes in time. An index for the filters would slow every write."""
 _PIECE_CHARS = PAGE_BYTES // 6
-"""JSON may spend six bytes on a character."""
+"""How much of an over-long line one page holds. JSON may spend six bytes on a character."""
 _CURSOR = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})\.([0-9]{1,18})(?:\.([\w.-]{1,400}))?", re.ASCII)
 
 
@@ -33,13 +33,13 @@ class _Cursor(NamedTuple):
     sent: int = 0
     """Characters of the next line that earlier pages held."""
     head: str | None = None
-    """Until the first line has been sent."""
+    """The head for the export's first line, until that has been sent."""
 
     def __str__(self) -> str:
         return f"{self.after}.{self.end}.{self.sent}" + (f".{self.head}" if self.head else "")
 
 
-def read_page(engine: Engine, folder: Folder, query: Query) -> Page:
+def read_page(engine: Engine, folder: AuditFolder, query: Query) -> Page:
     conditions = _conditions(query)
     cursor = _parse_cursor(query.cursor) if query.cursor else _first_cursor(engine, folder)
     stop = min(cursor.after + _SCAN_ROWS, cursor.end)
@@ -71,17 +71,17 @@ def read_page(engine: Engine, folder: Folder, query: Query) -> Page:
     return Page(lines=lines, cursor=str(cursor._replace(after=stop)) if stop < cursor.end else None)
 
 
-def check_whole(engine: Engine, folder: Folder, key: Ed25519PublicKey) -> None:
-    """What `Query.check` asks of the database as a whole."""
-    kept = folder.read_head()
+def check_whole(engine: Engine, folder: AuditFolder, key: Ed25519PublicKey) -> None:
+    """The checks of `Query.check` that cover the whole database: its end, and its counts of rows."""
+    in_file = folder.read_head()
     with engine.connect() as connection:
-        check_counts(connection, heads.check_end(connection, folder, kept, key))
+        check_counts(connection, heads.check_end(connection, folder, in_file, key))
 
 
-def _first_cursor(engine: Engine, folder: Folder) -> _Cursor:
-    kept = folder.read_head()
+def _first_cursor(engine: Engine, folder: AuditFolder) -> _Cursor:
+    in_file = folder.read_head()
     with engine.connect() as connection:
-        known = [head for head in (kept, heads.stored_head(connection)) if head]
+        known = [head for head in (in_file, heads.stored_head(connection)) if head]
         # With the newer head, the export of a database that has lost its tail does not verify either.
         head = max(known, key=lambda head: head.position, default=None)
         return _Cursor(0, heads.last_position(connection), 0, head.text if head else None)

@@ -1,58 +1,25 @@
-"""The table `tasks`: kept up to date with each block, and read for `list` and for expiry."""
+"""Reads the table `tasks`, for the verb `list` and for the planner's expiry of finished tasks."""
 
 import re
-from collections.abc import Sequence
 from typing import get_args
 
 import sqlalchemy as sa
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Engine
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask, ListRequest, encode
 from taskyard.contract.result import Status, TaskPage, TaskSummary
 from taskyard_auditor import times
-from taskyard_auditor.chain.records import Record, storable
+from taskyard_auditor.chain.records import storable
 from taskyard_auditor.query.messages import PAGE_BYTES
 from taskyard_auditor.storage.database import in_lists, writing
-from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.schema import tasks
-from taskyard_auditor.storage.summary import Summary, exact_id, run_of
+from taskyard_auditor.storage.summary import exact_id
 
 _EXPIRED_TASKS = 256
 _STATUSES = get_args(Status)
 _CURSOR = re.compile(r"(-?[0-9]{1,18})\.([^\0]*)")
-
-_known = sa.select(tasks).where(tasks.c.run.in_(sa.bindparam("runs", expanding=True)))
-_insert = tasks.insert()
-_update = tasks.update().where(tasks.c.run == sa.bindparam("known_run"))
-
-
-def fold(connection: Connection, records: Sequence[Record]) -> None:
-    """Take in records that have not been stored before."""
-    by_run: dict[str, list[Record]] = {}
-    for record in records:
-        if (run := run_of(record)) is not None:
-            by_run.setdefault(run, []).append(record)
-    known = {
-        row["run"]: dict(row)
-        for runs in in_lists(list(by_run))
-        for row in connection.execute(_known, {"runs": runs}).mappings()
-    }
-    added, changed = [], []
-    for run, own in by_run.items():
-        summary = Summary.from_row(known[run]) if run in known else Summary.begin(run, own[0])
-        for record in own:
-            summary.add(record)
-        row = summary.to_row()
-        if run in known:
-            row["known_run"] = row.pop("run")
-            changed.append(row)
-        else:
-            added.append(row)
-    if added:
-        connection.execute(_insert, added)
-    if changed:
-        connection.execute(_update, changed)
 
 
 def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
@@ -81,8 +48,8 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
     return TaskPage(page, f"{last.started_at}.{last.run}")
 
 
-def expired(engine: Engine, folder: Folder, request: ExpiredRequest) -> ExpiredReply:
-    """Forget the tasks that the planner has deleted, and name the next. Their events stay."""
+def expired(engine: Engine, folder: AuditFolder, request: ExpiredRequest) -> ExpiredReply:
+    """Drop the rows of the tasks that the planner has deleted, and name the next to delete. Their events stay."""
     before = int(min(max(request.before * 1e6, times.EARLIEST), times.LATEST))
     oldest = (
         sa.select(tasks.c.caller, tasks.c.task_id, tasks.c.run, tasks.c.progress)

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Engine
 
 from taskyard.contract.errors import TaskyardError
 from taskyard_auditor.storage import postgres, schema
-from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.folder import AuditFolder
 
 T = TypeVar("T")
 
@@ -27,14 +27,14 @@ _version = sa.Table(
 )
 
 
-class DownError(TaskyardError):
+class DatabaseDownError(TaskyardError):
     """The database cannot be used now, and may be later."""
 
     def __init__(self, message: str) -> None:
         super().__init__("unavailable", message)
 
 
-def open_for_writing(folder: Folder) -> Engine:
+def open_for_writing(folder: AuditFolder) -> Engine:
     if folder.server:
         return folder.server.engine()
     path = folder.database
@@ -44,16 +44,16 @@ def open_for_writing(folder: Folder) -> Engine:
 
 
 @contextmanager
-def writing(engine: Engine, folder: Folder) -> Iterator[Connection]:
-    """A transaction that no other replica writes beside."""
-    with explained(folder), engine.connect() as connection:
+def writing(engine: Engine, folder: AuditFolder) -> Iterator[Connection]:
+    """A write transaction. Only one replica has one at a time."""
+    with plain_errors(folder), engine.connect() as connection:
         if folder.server:
             folder.server.lock(connection)
         yield connection
         connection.commit()
 
 
-def migrate(connection: Connection, folder: Folder) -> None:
+def migrate(connection: Connection, folder: AuditFolder) -> None:
     if folder.server:
         folder.server.check_encoding(connection)
     revision = _revision(connection, folder)
@@ -66,11 +66,11 @@ def migrate(connection: Connection, folder: Folder) -> None:
 
 
 @contextmanager
-def reading(folder: Folder) -> Iterator[Engine]:
-    """Changes nothing, and works beside a running auditor."""
+def reading(folder: AuditFolder) -> Iterator[Engine]:
+    """Open the database for reading alone, which works beside a running auditor."""
     engine = folder.server.engine() if folder.server else _sqlite_for_reading(folder.database)
     try:
-        with explained(folder):
+        with plain_errors(folder):
             with engine.connect() as connection:
                 if _revision(connection, folder) != schema.REVISION:
                     problem = f"{folder.database_name} is empty, or from an earlier release."
@@ -90,22 +90,22 @@ def upgrade(connection: Connection) -> None:
 
 
 @contextmanager
-def explained(folder: Folder) -> Iterator[None]:
-    """SQLAlchemy's own message would quote the statement and its values."""
+def plain_errors(folder: AuditFolder) -> Iterator[None]:
+    """Turn database errors into ours. SQLAlchemy's own message would quote the statement and its values."""
     try:
         yield
     except sa.exc.DBAPIError as error:
         reason = str(error.orig).partition("\n")[0].rstrip(".")  # PostgreSQL's further lines may quote a row.
         message = f"The audit database {folder.database_name} cannot be used: {reason}."
-        if folder.server and postgres.may_pass(error):
-            raise DownError(message) from None
+        if folder.server and postgres.is_transient(error):
+            raise DatabaseDownError(message) from None
         raise TaskyardError("unavailable", message) from None
     except sa.exc.TimeoutError:
-        raise DownError(f"Every connection to the audit database {folder.database_name} is busy.") from None
+        raise DatabaseDownError(f"Every connection to the audit database {folder.database_name} is busy.") from None
 
 
 def insert_rows(connection: Connection, table: sa.Table, rows: Sequence[tuple[str | int | None, ...]]) -> None:
-    """Rows in the table's own column order. SQLAlchemy's work on each would cost as much as the insert itself."""
+    """Insert rows in the table's column order, past SQLAlchemy, whose work for each row would double the cost."""
     if connection.dialect.name == "postgresql":
         postgres.copy_rows(connection, table, rows)
     else:
@@ -118,11 +118,11 @@ def _insert_statement(table: sa.Table, dialect: sa.Dialect) -> str:
 
 
 def in_lists(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Pieces short enough for any database's `IN`."""
+    """Split values into lists that are short enough for any database's `IN`."""
     return (values[start : start + _IN_LIST] for start in range(0, len(values), _IN_LIST))
 
 
-def _revision(connection: Connection, folder: Folder) -> str | None:
+def _revision(connection: Connection, folder: AuditFolder) -> str | None:
     if not sa.inspect(connection).has_table(_version.name):
         return None
     revision: str | None = connection.scalar(sa.select(_version.c.version_num))

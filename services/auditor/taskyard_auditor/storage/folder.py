@@ -10,13 +10,13 @@ from taskyard.config.settings import Settings
 from taskyard.contract.errors import TaskyardError
 from taskyard.security.keys import AUDIT_KEY, create_key, read_key, sync_folder, write_whole
 from taskyard_auditor.chain.seals import Seal, read_seal
-from taskyard_auditor.storage.postgres import Server
+from taskyard_auditor.storage.postgres import PostgresServer
 
 
-class Folder:
-    """The audit's files under `--data`. With a `server`, the database is there, and not in `database`."""
+class AuditFolder:
+    """The audit's files under `--data`. The events are in the SQLite file `database`, or else on `server`."""
 
-    def __init__(self, path: Path, server: Server | None = None) -> None:
+    def __init__(self, path: Path, server: PostgresServer | None = None) -> None:
         self.path = path
         self.server = server
         self.database = path / "audit.db"
@@ -26,9 +26,9 @@ class Folder:
         self.public_key = path / "keys" / "audit.pub"
 
     @classmethod
-    def of(cls, settings: Settings, path: Path | None = None) -> "Folder":
+    def of(cls, settings: Settings, path: Path | None = None) -> "AuditFolder":
         url = settings.audit_database
-        return cls(path or settings.data, Server(url, settings.lease_seconds) if url else None)
+        return cls(path or settings.data, PostgresServer(url, settings.lease_seconds) if url else None)
 
     @property
     def database_name(self) -> str:
@@ -58,7 +58,7 @@ class Folder:
         return read_seal(text.strip(), "head", f"The head in {self.head}")
 
     def write_head(self, head: Seal) -> None:
-        """A power cut may bring back the head before this one, which is safe. Only the first must last."""
+        """Replace the head file. Only its creation is synced: a power cut may bring back an older head, safely."""
         first = not self.head.exists()
         write_whole(self.head, f"{head.text}\n".encode())
         if first:

@@ -1,12 +1,13 @@
-"""Holds the end of the database against its two heads: its own, and the one kept outside it."""
+"""Checks that no events were cut off the end of the database, by its own head and the copy in `audit.head`."""
 
 import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from sqlalchemy import Connection
 
 from taskyard_auditor.chain.seals import BrokenError, Seal, check_signature, link, read_seal
+from taskyard_auditor.chain.verifier import tail_cut_off
 from taskyard_auditor.storage import schema
-from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.folder import AuditFolder
 
 IN_DATABASE = "The head in the database"
 
@@ -22,18 +23,18 @@ def last_position(connection: Connection) -> int:
     return connection.scalar(sa.select(sa.func.max(schema.events.c.position))) or 0
 
 
-def check_end(connection: Connection, folder: Folder, kept: Seal | None, key: Ed25519PublicKey) -> Seal:
-    """The database's head, if the database ends there and has not gone back on `kept`.
+def check_end(connection: Connection, folder: AuditFolder, in_file: Seal | None, key: Ed25519PublicKey) -> Seal:
+    """Check that the database ends at its head and includes the head `in_file`, and give the database's head.
 
-    Read `kept` before the transaction starts. It is written after each commit, so it may be behind, and never ahead.
+    Read `in_file` before the transaction starts. It is written after each commit, so it may lag, but never lead.
     """
     stored = stored_head(connection)
     last = last_position(connection)
-    heads = {place: head for place, head in ((f"The head in {folder.head}", kept), (IN_DATABASE, stored)) if head}
+    heads = {place: head for place, head in ((f"The head in {folder.head}", in_file), (IN_DATABASE, stored)) if head}
     for place, head in heads.items():
         check_signature(head, key, place)
         if last < head.position:
-            raise cut_off(last, head, place)
+            raise tail_cut_off(last, head, place)
         if head.block and not _is_on_chain(connection, head):
             problem = f"Block {head.block}, which ends at event {head.position}, was removed or replaced."
             raise BrokenError(f"{problem} {place} does not match it.", head.position)
@@ -41,14 +42,9 @@ def check_end(connection: Connection, folder: Folder, kept: Seal | None, key: Ed
         raise BrokenError(f"{IN_DATABASE} was removed, so the tail may have been cut off after event {last}.")
     if last > stored.position:
         raise BrokenError(f"Event {last} lies beyond the head, which is at event {stored.position}.", last)
-    if kept is None and stored.block:
+    if in_file is None and stored.block:
         raise BrokenError(f"{folder.head} is gone, so the tail may have been cut off after event {last}.")
     return stored
-
-
-def cut_off(last: int, head: Seal, place: str) -> BrokenError:
-    sealed = f"{place} shows that {head.position} events were sealed, in {head.block} blocks."
-    return BrokenError(f"The tail was cut off after event {last}. {sealed}", last + 1)
 
 
 def _is_on_chain(connection: Connection, head: Seal) -> bool:

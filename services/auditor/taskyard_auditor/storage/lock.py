@@ -1,4 +1,4 @@
-"""One auditor to a SQLite file."""
+"""The file lock that lets only one auditor write to a SQLite database."""
 
 import asyncio
 import contextlib
@@ -9,20 +9,20 @@ from collections.abc import AsyncIterator
 from typing import TextIO
 
 from taskyard.contract.errors import TaskyardError
-from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.postgres import SETTING
 
 log = logging.getLogger(__name__)
 
 
 @contextlib.asynccontextmanager
-async def sole_writer(folder: Folder, replica: str, patience: float) -> AsyncIterator[None]:
-    """Waits for an auditor that is on its way out. The system frees the lock of one that was killed."""
+async def sole_writer(folder: AuditFolder, replica: str, wait_seconds: float) -> AsyncIterator[None]:
+    """Hold the lock, after waiting for an auditor that is stopping. The system frees the lock of one that died."""
     folder.path.mkdir(parents=True, exist_ok=True)
     with folder.lock.open("a+") as file:
-        give_up = time.monotonic() + patience
+        give_up = time.monotonic() + wait_seconds
         if not _take(file):
-            log.info("Another auditor has %s. Waiting up to %g s for it to stop.", folder.database, patience)
+            log.info("Another auditor has %s. Waiting up to %g s for it to stop.", folder.database, wait_seconds)
         while not _take(file):
             if time.monotonic() > give_up:
                 file.seek(0)

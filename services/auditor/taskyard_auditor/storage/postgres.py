@@ -40,11 +40,11 @@ _END_STALLED_HOLDER = sa.text(f"""
         AND state_change < clock_timestamp() - make_interval(secs => :seconds)""")
 
 
-class Server:
-    """A database that several auditors share. As text, it has no password."""
+class PostgresServer:
+    """A PostgreSQL database that several auditors share. Its `str` leaves out the password."""
 
-    def __init__(self, url: str, patience: float) -> None:
-        """`patience` is how many seconds a writer that has gone silent may keep the lock."""
+    def __init__(self, url: str, lock_seconds: float) -> None:
+        """`lock_seconds` is how many seconds a writer that has gone silent may keep the lock."""
         problem = f"{SETTING} is not a URL such as postgresql://user:password@host:5432/name."
         problem += " Percent-encode any @ / ? % or space in the password."
         if not _URL.fullmatch(url):
@@ -59,7 +59,7 @@ class Server:
         except (psycopg.Error, UnicodeError):
             raise TaskyardError("invalid_input", problem) from None
         self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
-        self._patience = max(patience, 1)
+        self._lock_seconds = max(lock_seconds, 1)
 
     def __str__(self) -> str:
         host, port, name = (self._options.get(part, "") for part in ("host", "port", "dbname"))
@@ -81,23 +81,23 @@ class Server:
     def lock(self, connection: Connection) -> None:
         """Start a transaction as the only writer. Unlike a row's lock, this one can be had before there are tables."""
         try:
-            connection.exec_driver_sql(_TAKE_LOCK.format(milliseconds=min(int(self._patience * 1000), 2**31 - 1)))
+            connection.exec_driver_sql(_TAKE_LOCK.format(milliseconds=min(int(self._lock_seconds * 1000), 2**31 - 1)))
         except sa.exc.OperationalError as error:
             if getattr(error.orig, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
                 # The server ends a holder that is idle, but not one that froze in the middle of a statement.
                 connection.rollback()
-                connection.execute(_END_STALLED_HOLDER, {"seconds": self._patience})
+                connection.execute(_END_STALLED_HOLDER, {"seconds": self._lock_seconds})
             raise
 
     def check_encoding(self, connection: Connection) -> None:
-        """In any other, the first event with a character that it lacks would block the audit."""
+        """Refuse an encoding that lacks some characters, since the first event with one would block the audit."""
         encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise TaskyardError("conflict", f"{self} has the encoding {encoding}. Create it with ENCODING 'UTF8'.")
 
 
-def may_pass(error: sa.exc.DBAPIError) -> bool:
-    """Whether waiting may help. The driver gives no code for a failure to connect, so its words must tell."""
+def is_transient(error: sa.exc.DBAPIError) -> bool:
+    """Whether waiting may help. The driver gives no code for a failure to connect, so its message must tell."""
     if error.connection_invalidated:
         return True
     return isinstance(error, sa.exc.OperationalError) and not _REFUSED.search(str(error.orig))

@@ -11,9 +11,9 @@ from taskyard_auditor import times
 from taskyard_auditor.chain import seals
 from taskyard_auditor.chain.records import UNREADABLE, JournalMessage, Record, read_message
 from taskyard_auditor.chain.seals import BrokenError, Seal
-from taskyard_auditor.query import tasks
 from taskyard_auditor.storage import database, heads, schema
-from taskyard_auditor.storage.folder import Folder
+from taskyard_auditor.storage.folder import AuditFolder
+from taskyard_auditor.storage.summary import update_tasks
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +25,15 @@ _insert_block = schema.blocks.insert()
 
 
 class Store:
-    def __init__(self, folder: Folder) -> None:
-        """Raises `BrokenError` rather than seal on top of a database that has lost its tail."""
+    def __init__(self, folder: AuditFolder) -> None:
+        """Open and migrate the database. Raises `BrokenError` if it has lost its last events."""
         self.folder = folder
         self.engine = database.open_for_writing(folder)
         try:
             with database.writing(self.engine, folder) as connection:
                 database.migrate(connection, folder)
             with database.writing(self.engine, folder) as connection:
-                self.head = self._resume(connection)
+                self.head = self._starting_head(connection)
             folder.write_public_key(self.public_key)
             folder.write_head(self.head)
         except BrokenError as error:
@@ -55,7 +55,7 @@ class Store:
     def seal(self, messages: Sequence[JournalMessage]) -> None:
         """Store what is new as one block. It is on the disk when this returns, and it is safe to repeat.
 
-        With nothing new, it still takes over the head that other replicas have come to.
+        With nothing new, it still moves `head` up to what other replicas have sealed.
         """
         records: dict[str, Record] = {}
         for message in messages:
@@ -70,48 +70,48 @@ class Store:
                     del records[stored]
             if records:
                 head = self._append(connection, head, list(records.values()))
-        self._keep(head)
+        self._save_head(head)
 
-    def _keep(self, head: Seal) -> None:
-        # Replicas may share the folder. One that puts an older head over another's mends it on its next call.
-        kept = self.folder.read_head() if self.folder.server else self.head
-        if kept is None or kept.position < head.position:
+    def _save_head(self, head: Seal) -> None:
+        # Replicas may share the folder. If one overwrites a newer head with an older, its next call mends that.
+        in_file = self.folder.read_head() if self.folder.server else self.head
+        if in_file is None or in_file.position < head.position:
             self.folder.write_head(head)
         self.head = head
 
-    def _resume(self, connection: Connection) -> Seal:
-        kept = self.folder.read_head()
+    def _starting_head(self, connection: Connection) -> Seal:
+        in_file = self.folder.read_head()
         stored = heads.stored_head(connection)
         if self.folder.server and stored:
-            return self._join(connection, stored, kept)
-        unused = not heads.last_position(connection) and not any(head and head.block for head in (kept, stored))
+            return self._shared_head(connection, stored, in_file)
+        unused = not heads.last_position(connection) and not any(head and head.block for head in (in_file, stored))
         self._key = self.folder.signing_key(create=unused)
         self.public_key = self._key.public_key()
         if not unused:
-            return heads.check_end(connection, self.folder, kept, self.public_key)
+            return heads.check_end(connection, self.folder, in_file, self.public_key)
         head = seals.first_head(self._key, times.now())
         connection.execute(schema.head.delete())
         connection.execute(schema.head.insert().values(id=1, seal=head.text))
         return head
 
-    def _join(self, connection: Connection, stored: Seal, kept: Seal | None) -> Seal:
-        """Other replicas may be running, so even a chain with no events is theirs."""
+    def _shared_head(self, connection: Connection, stored: Seal, in_file: Seal | None) -> Seal:
+        """The head of a shared database. Even an empty chain is not restarted, as other replicas may be using it."""
         self._key = self.folder.signing_key(create=False)
         self.public_key = self._key.public_key()
         if (own := seals.fingerprint(self.public_key)) != stored.key:
             problem = f"{self.folder.server} is signed by the key {stored.key}, but {self.folder.private_key} is {own}."
             raise TaskyardError("conflict", f"{problem} Replicas share one key: copy it from the first.")
-        if kept is None and stored.block:
+        if in_file is None and stored.block:
             log.warning("There is no %s, so this replica starts from the database's own head.", self.folder.head)
-        return heads.check_end(connection, self.folder, kept or stored, self.public_key)
+        return heads.check_end(connection, self.folder, in_file or stored, self.public_key)
 
     def _current_head(self, connection: Connection) -> Seal:
         known = self.head
-        if self.folder.server and (kept := self.folder.read_head()) and kept.position > known.position:
-            known = kept
+        if self.folder.server and (in_file := self.folder.read_head()) and in_file.position > known.position:
+            known = in_file
         if heads.stored_head(connection) == known == self.head:
             return known
-        # It may have gone on, by another replica, or by a commit whose head could not be written.
+        # The chain may have grown: by another replica, or by a commit whose head file could not be written.
         return heads.check_end(connection, self.folder, known, self.public_key)
 
     def _append(self, connection: Connection, head: Seal, records: list[Record]) -> Seal:
@@ -125,7 +125,7 @@ class Store:
         database.insert_rows(connection, schema.events, rows)
         connection.execute(_insert_block, {"position": block.seal.position, "seal": block.seal.text})
         connection.execute(_move_head, {"seal": block.head.text})
-        tasks.fold(connection, records)
+        update_tasks(connection, records)
         for record in records:
             if record.type == UNREADABLE:
                 log.warning("A journal message cannot be read. Its bytes are kept in the event %s.", record.id)

@@ -1,13 +1,17 @@
 """Folds a task's events into its row in `tasks`. The result is the same in whatever order they come."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import sqlalchemy as sa
 from msgspec import Struct
 
 from taskyard.journal import facts
 from taskyard.telemetry.tracing import parse_trace
 from taskyard_auditor.chain.records import NUL_STAND_IN, UNREADABLE_ERRORS, Record, exact_subject, storable
+from taskyard_auditor.storage.database import in_lists
+from taskyard_auditor.storage.schema import tasks
 
 _TEXT_CHARS = 200
 _INDEXED_CHARS = 256
@@ -18,6 +22,10 @@ _FINISH = facts.EVENT_TYPES[facts.Finish]
 _REQUIRED = facts.EVENT_TYPES[facts.ApprovalRequired]
 _DECIDED = facts.EVENT_TYPES[facts.ApprovalDecided]
 
+_known = sa.select(tasks).where(tasks.c.run.in_(sa.bindparam("runs", expanding=True)))
+_insert = tasks.insert()
+_update = tasks.update().where(tasks.c.run == sa.bindparam("known_run"))
+
 
 class Progress(Struct, omit_defaults=True):
     """What the fold must remember between batches."""
@@ -25,10 +33,10 @@ class Progress(Struct, omit_defaults=True):
     through: int = 0
     """Every event up to this `seq` is sealed."""
     ahead: set[int] = set()
-    """Sealed, but beyond a gap."""
+    """The `seq` of each event that is sealed while an earlier one is still missing."""
     finish: int | None = None
     approvals: dict[str, tuple[int, bool]] = {}
-    """By step: the `seq` of the last word on its approval, and whether that left it undecided."""
+    """By step: the `seq` of the latest event about its approval, and whether that left it undecided."""
     task_id: str | None = None
     """The exact id, if its column cannot hold it."""
 
@@ -78,8 +86,8 @@ class Summary(Struct):
             progress.approvals = {}
         elif record.type in (_REQUIRED, _DECIDED) and progress.finish is None:
             step = _read(record).step
-            word = (record.seq, record.type == _REQUIRED)
-            progress.approvals[step] = max(word, progress.approvals.get(step, word))
+            latest = (record.seq, record.type == _REQUIRED)
+            progress.approvals[step] = max(latest, progress.approvals.get(step, latest))
             self.status = "waiting" if any(undecided for _, undecided in progress.approvals.values()) else "running"
         self.sealed = progress.finish is not None and progress.through >= progress.finish
 
@@ -93,14 +101,42 @@ class Summary(Struct):
 
 
 def exact_id(task_id: str, progress: str) -> str:
-    """From those two columns, the id that the caller gave and the planner knows."""
+    """A task's id as its caller gave it, from the columns `task_id` and `progress`."""
     if NUL_STAND_IN not in task_id:
         return task_id
     return msgspec.json.decode(progress, type=Progress).task_id or task_id
 
 
-def run_of(record: Record) -> str | None:
-    """None for a record that is not one of a task's numbered events."""
+def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> None:
+    """Bring the table `tasks` up to date with records that have not been stored before."""
+    by_run: dict[str, list[Record]] = {}
+    for record in records:
+        if (run := _run_of(record)) is not None:
+            by_run.setdefault(run, []).append(record)
+    known = {
+        row["run"]: dict(row)
+        for runs in in_lists(list(by_run))
+        for row in connection.execute(_known, {"runs": runs}).mappings()
+    }
+    added, changed = [], []
+    for run, own in by_run.items():
+        summary = Summary.from_row(known[run]) if run in known else Summary.begin(run, own[0])
+        for record in own:
+            summary.add(record)
+        row = summary.to_row()
+        if run in known:
+            row["known_run"] = row.pop("run")
+            changed.append(row)
+        else:
+            added.append(row)
+    if added:
+        connection.execute(_insert, added)
+    if changed:
+        connection.execute(_update, changed)
+
+
+def _run_of(record: Record) -> str | None:
+    """The run that a record belongs to. None if it is not one of a task's numbered events."""
     run, _, seq = record.id.partition("-")
     return run if 0 < record.seq < 2**63 and seq == str(record.seq) else None
 
