@@ -3,7 +3,6 @@
 import os
 import sys
 
-from taskyard.journal.store import Journal
 from taskyard_cli.main import main
 from taskyard_planner.runtime import planning
 from taskyard_planner.runtime.intake import arrival
@@ -19,7 +18,7 @@ def fatal_parse(body, *rest):
 
 async def fatal_plan(context, state, *rest):
     if state.task_id == "die-planning":
-        while not await Journal(context.bus, state.caller, state.task_id).read():
+        while not await context.journals.open(state.caller, state.task_id).read():
             pass
         os._exit(1)
     return await first_plan(context, state, *rest)

@@ -13,7 +13,7 @@ from taskyard.bus import jetstream, streams
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard_planner.adapters import wakes
-from taskyard_planner.adapters.queues import Queues
+from taskyard_planner.adapters.queues import NatsQueues
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, kinds, ledger, new_id, open_gate, plan, step, until_step
 
@@ -68,7 +68,7 @@ async def test_a_queued_task_is_found_and_cancelled_for_its_own_caller_alone(ful
 async def test_the_search_finds_each_id_s_first_message_among_gaps_and_other_callers(bare_mesh):
     dice, first = random.Random(13), {}
     async with bare_mesh.client() as client:
-        bus, queues = client._bus, Queues(client._bus)
+        bus, queues = client._bus, NatsQueues(client._bus)
         await streams.create_streams(bus, Settings())
         for _ in range(2):
             for _ in range(600):
@@ -91,7 +91,7 @@ async def test_a_stored_cancel_holds_however_long_it_waits_and_one_for_no_task_l
         task_id = await client.submit(WRITE)
         full.services["planner"].kill()
         for about in (task_id, new_id()):
-            await wakes.send(client._bus, "tester", wakes.Cancel(task_id=about, by="tester"))
+            await NatsQueues(client._bus).send_wake("tester", wakes.Cancel(task_id=about, by="tester"))
         await asyncio.sleep(3.5)  # The subject here is a cancel that is over three leases old.
 
         await asyncio.to_thread(full.serve, "planner")
@@ -119,7 +119,7 @@ async def test_the_cancel_of_a_sub_task_is_kept_while_the_sub_task_is_queued(bar
         await jetstream.store(client._bus, subjects.wake("tester"), json.dumps(subtask).encode())
         (held,) = await (await plain.jetstream().pull_subscribe_bind("planner", streams.WAKE)).fetch(1, 20)
         await held.nak(3600)
-        await wakes.send(client._bus, "tester", wakes.Cancel(task_id="child", by="tester"))
+        await NatsQueues(client._bus).send_wake("tester", wakes.Cancel(task_id="child", by="tester"))
         acknowledgements = await plain.subscribe(f"$JS.ACK.{streams.WAKE}.>")
         await asyncio.sleep(3.5)  # The subject here is a cancel that is over three leases old.
 

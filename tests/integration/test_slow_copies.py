@@ -12,13 +12,13 @@ from tests.probing import PROBE, QUICK, open_gate, plan, step, until_step
 async def test_a_copy_of_a_retry_is_not_refused_for_the_work_of_another_copy(bare_mesh, monkeypatch):
     inherit, stalled, go_on, refused = intake.inherit, asyncio.Event(), asyncio.Event(), asyncio.Event()
 
-    async def stall_the_first_retry(desk, arrival, task):
+    async def stall_the_first_retry(context, arrival, task):
         if task.retry_of is None or stalled.is_set():
-            return await inherit(desk, arrival, task)
+            return await inherit(context, arrival, task)
         stalled.set()
         await go_on.wait()
         try:
-            return await inherit(desk, arrival, task)
+            return await inherit(context, arrival, task)
         finally:
             refused.set()
 

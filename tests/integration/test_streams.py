@@ -12,7 +12,7 @@ from taskyard.bus import blobs, jetstream, streams
 from taskyard.config.settings import Settings
 from taskyard.journal.state import fold
 from taskyard.journal.store import Journal
-from taskyard_planner.adapters import replies
+from taskyard_planner.adapters.callers import NatsCallers
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, plan, step
 from tests.unit.planner.planner import first_entry
@@ -88,7 +88,7 @@ async def test_a_large_reply_expires_with_no_planner_and_a_task_s_values_stay(ba
         await Journal(bus, "tester", "stored").append(stored.fact, [stored])
         # A task that has expired since it was read leaves nothing behind either.
         for about in (fold("tester", "stored", [stored]), fold("tester", "gone", [gone]), None):
-            await replies.reply(bus, "tester", "_INBOX.tester.1", None, {"text": "x" * 2_000_000}, about)
+            await NatsCallers(bus).reply("tester", "_INBOX.tester.1", None, {"text": "x" * 2_000_000}, about)
         assert await blob_runs(bus) == {"a1b2", "reply"}
 
         async def expired():

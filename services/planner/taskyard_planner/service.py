@@ -1,25 +1,37 @@
-"""The planner: its queues, its subjects and its chores."""
+"""The planner as a service: wires the runtime to its adapters, and starts its queues, subjects and upkeep."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
-
-from nats.aio.msg import Msg
+from typing import Any
 
 from taskyard.bus import streams
-from taskyard.bus.queue import Queue
+from taskyard.bus.queue import Delivery, Queue
 from taskyard.bus.retry import retry
-from taskyard.contract import subjects
-from taskyard.contract.messages import encode
 from taskyard.runtime.service import Node, Service
+from taskyard_planner.adapters.agents import questions
+from taskyard_planner.adapters.agents.attempts import NatsAgents
+from taskyard_planner.adapters.agents.inbox import Inbox
+from taskyard_planner.adapters.agents.roll_call import RollCalls
+from taskyard_planner.adapters.callers import NatsCallers
+from taskyard_planner.adapters.clients import RouterClient, ScoperClient
+from taskyard_planner.adapters.journals import NatsJournals
+from taskyard_planner.adapters.queues import NatsQueues
+from taskyard_planner.adapters.stores.blobs import BlobStore
+from taskyard_planner.adapters.stores.catalog import IndexedCatalog
+from taskyard_planner.adapters.stores.crashes import CrashCounts
+from taskyard_planner.adapters.stores.health import HealthStore
+from taskyard_planner.adapters.stores.ledgers import LedgerStore
+from taskyard_planner.adapters.stores.retries import RetryStore
+from taskyard_planner.adapters.stores.threads import ThreadStore
 from taskyard_planner.adapters.telemetry import metrics
-from taskyard_planner.adapters.upkeep import expiry, leftovers, ownership
+from taskyard_planner.adapters.upkeep import expiry, leftovers, ownership, step_queues
 from taskyard_planner.api import asks
 from taskyard_planner.api.control import Control
-from taskyard_planner.runtime import tool_requests
 from taskyard_planner.runtime.context import PlannerContext
-from taskyard_planner.runtime.intake.tasks import Intake
+from taskyard_planner.runtime.intake.tasks import TaskIntake
+from taskyard_planner.runtime.intake.wakes import WakeIntake
 
 _FINISH_SECONDS = 2.0
 """How long a planner that is stopping lets quick tasks end. It hands over the rest."""
@@ -29,50 +41,82 @@ _WAKE_SLOTS = 1_000_000
 
 @contextlib.asynccontextmanager
 async def _serve(node: Node) -> AsyncIterator[None]:
+    await streams.create_streams(node.bus, node.settings)
+    await retry(partial(expiry.erase_lasting_replies, node.bus))
+    await streams.create_streams(node.bus, node.settings, update=True)
+    context = await connect(node)
+    metrics.start(node, context.catalog)
+    async with running_tasks(context):
+        node.spawn(step_queues.keep_consumers(node, context.catalog))
+        node.spawn(ownership.keep_recorded(node, context.catalog))
+        node.spawn(leftovers.sweep(node, context.catalog))
+        node.spawn(expiry.expire_tasks(node))
+        await questions.serve(node, context.catalog)
+        await node.listen("taskyard.ask.>", partial(asks.queue, context))
+        await node.listen("taskyard.control.>", Control(context).handle)
+        yield
+
+
+async def connect(node: Node) -> PlannerContext:
+    """Give each port its adapter, on the node's bus."""
     bus, settings = node.bus, node.settings
-    context = PlannerContext(node)
-    intake = Intake(context)
+    catalog, inbox, journals = IndexedCatalog(bus), Inbox(bus), NatsJournals(bus)
+    for subscriber in (catalog, inbox, journals):
+        await subscriber.start()
+    roll_calls = RollCalls(bus, inbox, catalog, demo=settings.demo)
+    return PlannerContext(
+        node=node,
+        journals=journals,
+        queues=NatsQueues(bus),
+        agents=NatsAgents(bus, inbox, catalog, roll_calls, settings.claim_seconds),
+        router=RouterClient(bus, catalog, settings.max_sent_steps),
+        scoper=ScoperClient(bus, settings.max_sent_steps),
+        callers=NatsCallers(bus),
+        catalog=catalog,
+        blobs=BlobStore(bus),
+        health=HealthStore(bus, settings.cool_seconds),
+        ledgers=LedgerStore(bus),
+        threads=ThreadStore(bus),
+        retries=RetryStore(bus),
+        crashes=CrashCounts(bus, settings.claim_seconds),
+        roll_calls=roll_calls,
+    )
 
-    async def create_queue(stream: str) -> None:
-        await streams.create_streams(bus, settings)
-        await retry(partial(streams.create_consumer, bus, settings, stream, node.name))
 
-    await streams.create_streams(bus, settings)
-    await retry(partial(expiry.erase_lasting_replies, bus))
-    await streams.create_streams(bus, settings, update=True)
-    await context.start()
-    metrics.start(context)
-    consumers = []
-    for stream, handle, slots in (
-        (streams.TASKS, intake.task, settings.max_held_tasks),
-        (streams.WAKE, intake.wake, _WAKE_SLOTS),
-    ):
-        await retry(partial(streams.create_consumer, bus, settings, stream, node.name))
-        create = partial(create_queue, stream)
-        consumers.append(
-            Queue(bus, stream, node.name, handle, slots=slots, lease=settings.lease_seconds, create=create)
-        )
-        consumers[-1].start()
-    node.spawn(expiry.keep_step_queues(context))
-    node.spawn(ownership.keep_recorded(context))
-    node.spawn(leftovers.sweep(context))
-    node.spawn(expiry.expire_tasks(context))
-    await node.listen("taskyard.ask.>", partial(asks.queue, context))
-    await node.listen(subjects.still_out("*"), partial(tool_requests.say_if_still_out, bus))
-    await node.listen(subjects.kept_out("*"), partial(ownership.tell_kept_out, context))
-    await node.listen(subjects.tool_names("*"), partial(_name_tools, context))
-    await node.listen("taskyard.control.>", Control(context).handle)
+@contextlib.asynccontextmanager
+async def running_tasks(context: PlannerContext) -> AsyncIterator[None]:
+    """Pull tasks and wakes, and run them. On the way out, hand back those that are unfinished."""
+    node, settings = context.node, context.settings
+    tasks = TaskIntake(context)
+    queues = [
+        await _pull(node, streams.TASKS, tasks.handle, settings.max_held_tasks),
+        await _pull(node, streams.WAKE, WakeIntake(context, tasks).handle, _WAKE_SLOTS),
+    ]
     try:
         yield
     finally:
-        await asyncio.gather(*(consumer.stop_pulling() for consumer in consumers))
-        await asyncio.gather(*(consumer.drain(min(_FINISH_SECONDS, settings.drain_seconds)) for consumer in consumers))
+        await asyncio.gather(*(queue.stop_pulling() for queue in queues))
+        await asyncio.gather(*(queue.drain(min(_FINISH_SECONDS, settings.drain_seconds)) for queue in queues))
 
 
-async def _name_tools(context: PlannerContext, message: Msg) -> None:
-    if tool_requests.is_inbox_of(message.subject.split(".")[2], message.reply):
-        names = {name for tool in await context.catalog.tools() for name in (tool.name, *tool.capabilities)}
-        await context.bus.publish(message.reply, encode(sorted(names)))
+async def _pull(
+    node: Node, stream: str, handle: Callable[[Delivery, str], Coroutine[Any, Any, None]], slots: int
+) -> Queue:
+    """Start to pull from a stream, whose subjects end in a caller's name."""
+    create_consumer = partial(retry, partial(streams.create_consumer, node.bus, node.settings, stream, node.name))
+
+    async def create_again() -> None:
+        await streams.create_streams(node.bus, node.settings)
+        await create_consumer()
+
+    def receive(delivery: Delivery) -> Coroutine[Any, Any, None]:
+        return handle(delivery, delivery.message.subject.rpartition(".")[2])
+
+    await create_consumer()
+    lease = node.settings.lease_seconds
+    queue = Queue(node.bus, stream, node.name, receive, slots=slots, lease=lease, create=create_again)
+    queue.start()
+    return queue
 
 
 service = Service("planner", _serve)

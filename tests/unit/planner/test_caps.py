@@ -5,7 +5,7 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard_planner.runtime.fairness import Caps
+from taskyard_planner.adapters.caps import Caps
 
 
 @given(st.integers(1, 3), st.lists(st.tuples(st.sampled_from(["join", "cancel", "turn"]), st.integers(0, 9))))
@@ -13,7 +13,7 @@ def test_all_who_wait_get_a_place(cap, moves):
     caps, inside, served, users = Caps(cap), set(), [], []
 
     async def use(number):
-        await caps.take("key")
+        await caps.acquire("key")
         try:
             inside.add(number)
             served.append(number)
@@ -22,7 +22,7 @@ def test_all_who_wait_get_a_place(cap, moves):
                 await asyncio.sleep(0)
         finally:
             inside.remove(number)
-            caps.give_back("key")
+            caps.release("key")
 
     async def play():
         for move, number in moves:
@@ -37,4 +37,4 @@ def test_all_who_wait_get_a_place(cap, moves):
 
     assert not any(isinstance(outcome, Exception) for outcome in asyncio.run(play()))
     assert {number for number, user in enumerate(users) if not user.cancelled()} <= set(served)
-    assert (caps._out, caps._lines) == ({}, {})
+    assert (caps._out, caps._waiters) == ({}, {})

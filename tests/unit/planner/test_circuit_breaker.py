@@ -7,7 +7,7 @@ import pytest
 from taskyard.bus import jetstream
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import AttemptReply
-from taskyard_planner.adapters import health_store
+from taskyard_planner.adapters.stores.health import HealthStore
 from taskyard_planner.engine import circuit_breaker
 from tests.unit.planner.planner import EPOCH, tool
 
@@ -39,7 +39,7 @@ async def test_ever_more_callers_take_no_more_memory(monkeypatch):
         return None
 
     monkeypatch.setattr(jetstream, "get_last", nothing_stored)
-    kept = health_store.HealthStore(None, 5)
+    kept = HealthStore(None, 5)
 
     for number in range(10_000):
         assert await kept.hold(f"caller-{number}", tool()) is None

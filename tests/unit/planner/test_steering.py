@@ -14,7 +14,7 @@ from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import Entry, fold
-from taskyard_planner.adapters import clients, thread_store
+from taskyard_planner.adapters.stores.threads import Thread
 from taskyard_planner.engine import inputs, rules
 from taskyard_planner.engine.commands import Authorize, MakePlan
 from taskyard_planner.model import prompt, rounds
@@ -41,31 +41,23 @@ CATALOG = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def no_mesh(monkeypatch):
-    def stand_in(module, name, answer):
-        async def call(*arguments):
-            return answer(*arguments)
+def answering(answer):
+    async def call(*arguments):
+        return answer(*arguments)
 
-        monkeypatch.setattr(module, name, call)
-
-    stand_in(clients, "allowed", lambda context, state, tools: [(each, False) for each in tools])
-    stand_in(clients, "rank", lambda *_: [each.name for each in CATALOG])
-    stand_in(clients, "route_text", lambda *_: RouteReply(question="Which?"))
-    stand_in(thread_store, "recall", lambda *_: thread_store.Thread())
-    stand_in(thread_store, "history", lambda *_: [])
-
-
-async def nothing(*_):
-    return None
-
-
-async def catalog():
-    return CATALOG
+    return call
 
 
 DESK = SimpleNamespace(
-    bus=None, settings=SETTINGS, catalog=SimpleNamespace(tools=catalog), health=SimpleNamespace(pattern=nothing)
+    settings=SETTINGS,
+    catalog=SimpleNamespace(tools=answering(lambda: CATALOG)),
+    health=SimpleNamespace(pattern=answering(lambda *_: None)),
+    scoper=SimpleNamespace(allowed=answering(lambda _, tools: [(each, False) for each in tools])),
+    router=SimpleNamespace(
+        rank=answering(lambda *_: [each.name for each in CATALOG]),
+        route_text=answering(lambda *_: RouteReply(question="Which?")),
+    ),
+    threads=SimpleNamespace(recall=answering(lambda _: Thread()), history=answering(lambda _: [])),
 )
 
 

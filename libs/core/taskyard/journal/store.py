@@ -25,10 +25,22 @@ _FACTS = {name: kind for kind, name in facts.EVENT_TYPES.items()}
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 
 
-class Journal:
-    """A cursor in a task's journal. Every append expects it, which is what fences out a stale writer."""
+class StaleJournalError(Exception):
+    """An append was refused, because someone else has appended since this cursor last read."""
 
-    def __init__(self, bus: Bus, caller: str, task_id: str) -> None:
+
+class NewerReleaseError(TaskyardError):
+    """A newer release stored something that this one does not understand."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__("unavailable", f"{problem} Upgrade Taskyard.")
+
+
+class Journal:
+    """A cursor in a task's journal. An append succeeds only at the journal's end, which fences out a stale writer."""
+
+    def __init__(self, bus: Bus, caller: str, task_id: str, *, strict: bool = False) -> None:
+        """A reader passes over an event of an unknown type. Whoever acts on the task must be `strict`, and stop."""
         self.caller = caller
         self.task_id = task_id
         self.subject = subjects.journal(caller, task_id)
@@ -38,6 +50,7 @@ class Journal:
         self.refusable = False
         """If set, a full disk fails the first append with NoRoomError. Later ones always wait for room."""
         self._bus = bus
+        self._strict = strict
         self._sequence = 0
 
     def state(self, unstored: Sequence[Entry] = ()) -> State | None:
@@ -54,13 +67,15 @@ class Journal:
                     raise TaskyardError("not_found", f"The journal of task {self.task_id!r} has a gap.")
                 await self.erase(events[0].run)
                 continue
+            if self._strict and (unknown := next((each.type for each in events if each.type not in _FACTS), None)):
+                raise NewerReleaseError(f"Task {self.task_id!r} has a {unknown} event, which is new to this release.")
             self.entries += [await restore(self._bus, event) for event in events]
             self._sequence = message.sequence
             found += events
         return found
 
     async def append(self, start: facts.Start, entries: Sequence[Entry]) -> None:
-        """Raises ConflictError if someone else has written. `entries` then holds the part that was stored."""
+        """Raises StaleJournalError if someone else has written. `entries` then holds the part that was stored."""
         encoded = []
         for number, entry in enumerate(entries, len(self.entries) + 1):
             data = encode(entry.fact)
@@ -111,12 +126,12 @@ class Journal:
                 if following := await self._next():
                     if following.body == body:
                         return following.sequence  # It had landed, and only its acknowledgement was lost.
-                    raise jetstream.ConflictError from None
+                    raise StaleJournalError from None
                 if isinstance(error, jetstream.NoRoomError):
                     raise
                 last = await self.last_event()
                 if (last.seq if last else 0) != len(self.entries):
-                    raise
+                    raise StaleJournalError from None
             await asyncio.sleep(0.02)  # A cluster refuses while an earlier try is still being replicated.
 
     def _event(self, run: str, number: int, entry: Entry, data: bytes) -> bytes:
@@ -157,7 +172,7 @@ async def restore(bus: Bus, event: Event, *, secrets: bool = True) -> Entry:
     """The fact in an event, with what it refers to. An event of a type that is new to us changes nothing."""
     if event.format > JOURNAL_FORMAT:
         message = f"Task {event.subject!r} is in journal format {event.format}, and this release reads up to"
-        raise TaskyardError("unavailable", f"{message} {JOURNAL_FORMAT}. Upgrade Taskyard.")
+        raise NewerReleaseError(f"{message} {JOURNAL_FORMAT}.")
     fields = msgspec.json.decode(event.data)
     for name, ref in fields.pop("refs", {}).items():
         if secrets or name != "secrets":

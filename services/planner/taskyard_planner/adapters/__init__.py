@@ -1,1 +1,1 @@
-"""The planner's ties to NATS: other services' clients, its stores and queues, spans and metrics."""
+"""How the planner reaches everything outside it. `ports.py` lists what the runtime may use."""

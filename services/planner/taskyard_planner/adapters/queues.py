@@ -1,18 +1,17 @@
-"""Finds a task that has no journal yet, in the queue where it waits."""
+"""The `Queues` port, over NATS. Most of it finds a task that has no journal yet, in the queue where it waits."""
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable
 from functools import partial
 
 import msgspec
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import dead_letters, jetstream, streams
 from taskyard.bus.connection import Bus
-from taskyard.bus.queue import Delivery
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
+from taskyard.contract.messages import encode
 from taskyard.contract.parsing import named_id
 from taskyard_planner.adapters import wakes
 
@@ -21,7 +20,7 @@ _INDEX_SECONDS = 300.0
 """How long an index is kept. It remembers messages that have left the queue, so it must not grow for ever."""
 
 
-class QueuedTask(Delivery):
+class QueuedTask:
     """A message of the task queue that was read ahead of its turn. Acknowledging it deletes it."""
 
     def __init__(self, bus: Bus, stored: jetstream.Whole) -> None:
@@ -32,7 +31,6 @@ class QueuedTask(Delivery):
         self.sequence = stored.sequence
         self.stored_at = stored.nanoseconds / 1e9
         self.id = f"{streams.TASKS}:{stored.sequence}:{stored.nanoseconds}"
-        self.received = time.monotonic()
 
     def header(self, name: str) -> str | None:
         return self._headers.get(name.lower())
@@ -60,7 +58,7 @@ class _Index:
         self._reading = asyncio.Lock()
 
     async def find(self, task_id: str) -> jetstream.Whole | None:
-        """What a search has read is kept even if it is cancelled, so the next goes on from there."""
+        """The first queued message with this id. If a search is cancelled, the next goes on from where it stopped."""
         info = await retry(partial(jetstream.call, self._bus, f"STREAM.INFO.{self._stream}"))
         async with self._reading:
             if info["created"] != self._created:
@@ -94,12 +92,17 @@ class _Index:
         self._unread = left
 
 
-class Queues:
-    """Searches one caller's messages at a time, so that no caller's task is found under another's name."""
-
+class NatsQueues:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._indexes: dict[str, _Index] = {}
+        """One for each caller's subject, so that no caller's task is found under another's name."""
+
+    async def send_wake(self, caller: str, wake: wakes.Wake) -> None:
+        await retry(partial(jetstream.store, self._bus, subjects.wake(caller), encode(wake)))
+
+    async def dead_letter(self, reason: str, caller: str, task_id: str = "", body: object = None) -> None:
+        await dead_letters.keep(self._bus, "planner", reason, caller, task_id, body=body)
 
     async def find_task(self, caller: str, task_id: str) -> QueuedTask | None:
         found = await self._index(streams.TASKS, subjects.submit(caller), named_id).find(task_id)
@@ -116,7 +119,7 @@ class Queues:
 
 
 def _subtask_id(body: bytes) -> str | None:
-    with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        if isinstance(wake := wakes.decode(body), wakes.NewSubTask):
+    with contextlib.suppress(*wakes.UNREADABLE):
+        if (wake := msgspec.json.decode(body, type=wakes.Envelope)).kind == "subtask":
             return wake.task_id
     return None

@@ -1,18 +1,21 @@
-"""The `wake` queue: what must reach a task from outside, even if it is parked or no planner is up."""
+"""The messages of the wake queue, which reach a task even if it is parked or no planner is up.
+
+Every wake is harmless if it is stored or delivered twice.
+"""
+
+from typing import get_args
 
 import msgspec
 
-from taskyard.bus import jetstream
-from taskyard.bus.connection import Bus
-from taskyard.bus.retry import retry
-from taskyard.contract import subjects
-from taskyard.contract.messages import encode
 from taskyard.contract.task import Budget
 from taskyard.journal.facts import Parent
+from taskyard.journal.store import NewerReleaseError
+
+FORMAT = 1
 
 
 class _Wake(msgspec.Struct, kw_only=True, tag_field="kind"):
-    format: int = 1
+    format: int = FORMAT
     task_id: str
 
 
@@ -48,9 +51,23 @@ class NewSubTask(_Wake, kw_only=True, tag="subtask"):
 
 
 Wake = Cancel | ApprovalDecision | Timer | NewSubTask
-decode = msgspec.json.Decoder(Wake).decode
+UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_decode = msgspec.json.Decoder(Wake).decode
+_KINDS = [kind.__struct_config__.tag for kind in get_args(Wake)]
 
 
-async def send(bus: Bus, caller: str, wake: Wake) -> None:
-    """Store it. Every wake is harmless if it is stored twice."""
-    await retry(lambda: jetstream.store(bus, subjects.wake(caller), encode(wake)))
+class Envelope(msgspec.Struct):
+    """What a wake of any release has."""
+
+    kind: str
+    format: int = FORMAT
+    task_id: str = ""
+
+
+def decode(body: bytes) -> Wake:
+    """Raises `NewerReleaseError` for a kind or a format that is new to this release, and `UNREADABLE` for the rest."""
+    envelope = msgspec.json.decode(body, type=Envelope)
+    if envelope.format > FORMAT or envelope.kind not in _KINDS:
+        raise NewerReleaseError(f"This release cannot read a {envelope.kind[:100]!r} wake in format {envelope.format}.")
+    wake: Wake = _decode(body)
+    return wake

@@ -11,7 +11,6 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import check_size, named_id
 from taskyard.contract.result import rejected
-from taskyard_planner.adapters import replies
 from taskyard_planner.adapters.telemetry import metrics
 from taskyard_planner.runtime.context import PlannerContext
 
@@ -31,7 +30,7 @@ async def queue(context: PlannerContext, message: Msg) -> None:
         may_be_stored = False
         while True:
             try:
-                await jetstream.store(context.bus, subjects.submit(caller), message.data, headers)
+                await jetstream.store(context.node.bus, subjects.submit(caller), message.data, headers)
                 return
             except jetstream.FullError as full:
                 if not may_be_stored:  # Or the caller would be told that a task which runs was refused.
@@ -43,7 +42,7 @@ async def queue(context: PlannerContext, message: Msg) -> None:
         metrics.record_rejection(context.node)
         result = rejected(named_id(message.data) or ask_id, error.error, ask_id)
         correlation_id = headers.get(subjects.CORRELATION_ID, result.task_id)[:1024]
-        await replies.reply(context.bus, caller, headers[subjects.REPLY_TO], correlation_id, result)
+        await context.callers.reply(caller, headers[subjects.REPLY_TO], correlation_id, result)
 
 
 def _overloaded(context: PlannerContext, full: jetstream.FullError) -> TaskyardError:

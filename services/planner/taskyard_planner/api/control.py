@@ -22,7 +22,7 @@ from taskyard.journal.result import result_of
 from taskyard.journal.state import State
 from taskyard.journal.step_state import Phase
 from taskyard.journal.store import Journal
-from taskyard_planner.adapters import mesh_status, replies, thread_store, wakes
+from taskyard_planner.adapters import callers, wakes
 from taskyard_planner.api import capabilities
 from taskyard_planner.api.request import Request
 from taskyard_planner.api.template_verbs import TemplateVerbs
@@ -72,7 +72,7 @@ class _Chunk(msgspec.Struct):
 class Control:
     def __init__(self, context: PlannerContext) -> None:
         self._context = context
-        self._bus = context.bus
+        self._bus = context.node.bus
         self._verbs: dict[str, Callable[[Request], Awaitable[Any]]] = {
             "get": self._get,
             "list": self._list,
@@ -105,7 +105,7 @@ class Control:
         except Exception as error:
             answer = Failure(error=self._context.node.explain(error))
         correlation_id = (header(message, subjects.CORRELATION_ID) or request.task_id or "")[:1024]
-        await replies.reply(self._bus, caller, message.reply, correlation_id, answer, request.about)
+        await self._context.callers.reply(caller, message.reply, correlation_id, answer, request.about)
 
     async def _get(self, request: Request) -> Any:
         get = request.read(_Get)
@@ -116,12 +116,12 @@ class Control:
             raise TaskyardError("conflict", f"The id {get.task_id!r} belongs to another task. Use a new id.")
         if isinstance(found, State) and found.finish:
             # Its planner does this too, but a caller who follows events may be quicker with a follow-up.
-            await thread_store.remember(self._bus, found)
+            await self._context.threads.remember(found)
         result = found if isinstance(found, Result) else self._result(request, found)
         if not get.events:
             return result
         later = [event for event in events if event.seq > get.after]
-        return msgspec.structs.asdict(replies.linked(result)) | {"events": later}
+        return msgspec.structs.asdict(callers.linked(result)) | {"events": later}
 
     async def _cancel(self, request: Request) -> Result:
         journal = await self._open(request, request.read(_AboutTask))
@@ -129,7 +129,9 @@ class Control:
         if isinstance(found, Result) and found.finished:
             return found
         if isinstance(found, Result) or found.finish is None:
-            await wakes.send(self._bus, journal.caller, wakes.Cancel(task_id=journal.task_id, by=request.caller))
+            await self._context.queues.send_wake(
+                journal.caller, wakes.Cancel(task_id=journal.task_id, by=request.caller)
+            )
             while isinstance(found, Result):
                 if found.finished:
                     return found  # It left the queue as a rejection.
@@ -163,7 +165,7 @@ class Control:
                 by=request.caller,
                 reason=asked.reason,
             )
-            await wakes.send(self._bus, state.caller, decision)
+            await self._context.queues.send_wake(state.caller, decision)
             state = await wait_until(self._context, journal, lambda state: state.steps[asked.step].turn > turn)
         decided = next(iter(state.steps[asked.step].decisions[number - 1 :]), None)
         if decided is None or decided.approved is None:
@@ -206,13 +208,13 @@ class Control:
             self._bus, streams.bucket_stream(streams.CATALOG), key
         ):
             raise TaskyardError("not_found", f"The catalog has no agent {agent!r}.")
-        if await mesh_status.find_replica(self._context, agent):
+        if await self._context.roll_calls.has_replica(agent):
             raise TaskyardError("conflict", f"{agent} is running. Stop its replicas, and then forget it.")
         await catalog.forget(self._bus, agent)
         return {"forgotten": agent}
 
     async def _status(self, _: Request) -> Any:
-        return await mesh_status.roll_call(self._context)
+        return await self._context.roll_calls.mesh_status()
 
     async def _role(self, request: Request) -> Any:
         return {"operator": await self._is_operator(request)}
@@ -247,11 +249,11 @@ class Control:
             events = await journal.read()
             if (state := journal.state()) is not None:
                 return state, events
-            if pause > _PAUSES[0] and await replies.find_rejection(self._bus, journal.caller, journal.task_id):
+            if pause > _PAUSES[0] and await self._context.callers.find_rejection(journal.caller, journal.task_id):
                 break
-            await self._context.nudge(journal.subject)
+            await self._context.journals.nudge(journal)
             await asyncio.sleep(pause)
-        unstarted = await self._find_unstarted(journal.caller, journal.task_id)
+        unstarted = await self._find_unstarted(journal)
         events = await journal.read()  # It may have started, and even left the queue, meanwhile.
         if (state := journal.state()) is not None:
             return state, events
@@ -260,12 +262,11 @@ class Control:
             raise TaskyardError("not_found", message)
         return unstarted, []
 
-    async def _find_unstarted(self, caller: str, task_id: str) -> Result | None:
-        if self._context.holds(subjects.journal(caller, task_id)) or await self._context.queues.find_task(
-            caller, task_id
-        ):
+    async def _find_unstarted(self, journal: Journal) -> Result | None:
+        caller, task_id = journal.caller, journal.task_id
+        if self._context.journals.is_held(journal) or await self._context.queues.find_task(caller, task_id):
             return Result(task_id=task_id, status="running", waiting_for="planner")
-        return await replies.find_rejection(self._bus, caller, task_id)
+        return await self._context.callers.find_rejection(caller, task_id)
 
     async def _owner(self, request: Request, owner: str | None, *, everyone: bool = False) -> str:
         if owner is None or owner == request.caller:

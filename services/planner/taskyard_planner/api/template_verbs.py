@@ -56,7 +56,7 @@ class TemplateVerbs:
         require_operator: Callable[[Request, str], Awaitable[None]],
     ) -> None:
         self._context = context
-        self._bus = context.bus
+        self._bus = context.node.bus
         self._find = find
         self._require_operator = require_operator
         self.by_name: dict[str, Callable[[Request], Awaitable[Any]]] = {

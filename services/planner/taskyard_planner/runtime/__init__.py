@@ -1,1 +1,1 @@
-"""Runs tasks: stores what the engine decides, and carries out its commands."""
+"""Runs tasks: feeds inputs to the engine, stores the facts that it decides, and carries out its commands."""

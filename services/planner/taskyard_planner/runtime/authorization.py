@@ -7,7 +7,6 @@ from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import PolicyDecision
 from taskyard.contract.result import Spent
 from taskyard.journal.state import State
-from taskyard_planner.adapters import clients
 from taskyard_planner.engine.budget import Charge, may_be_overspent, metered, reservation
 from taskyard_planner.engine.commands import Authorize
 from taskyard_planner.engine.inputs import Authorization, Hold
@@ -15,7 +14,7 @@ from taskyard_planner.runtime.context import PlannerContext
 
 
 async def rule(context: PlannerContext, state: State, wave: Sequence[Authorize]) -> list[Authorization]:
-    decisions = await clients.authorize(context, state, wave)
+    decisions = await context.scoper.authorize(state, wave)
     holds: dict[str, Hold] = {}
     reserved: dict[str, Spent] = {}
     charges: dict[str, Charge] = {}
@@ -54,4 +53,4 @@ async def _to_approve(context: PlannerContext, command: Authorize, decision: Pol
     if not (decision.needs_approval or (decision.token and command.approved)):
         return None
     tool = command.tools[len(decision.denials)]
-    return (await context.tool_index()).by_name.get((tool.agent, tool.name))
+    return (await context.catalog.index()).by_name.get((tool.agent, tool.name))

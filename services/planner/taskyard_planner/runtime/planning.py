@@ -13,13 +13,13 @@ from taskyard.contract.references import escape
 from taskyard.contract.task import Budget, Step, Task
 from taskyard.journal.state import State
 from taskyard.telemetry.masking import scrub
-from taskyard_planner.adapters import clients, thread_store
+from taskyard_planner.adapters.clock import now
 from taskyard_planner.engine.inputs import Concluded, Exporting, Inheritance, Planned
 from taskyard_planner.engine.planning import preflight
 from taskyard_planner.engine.planning.plan import subtask_capabilities
 from taskyard_planner.model import prompt, rounds
 from taskyard_planner.model.validation import vet
-from taskyard_planner.runtime.context import PlannerContext, now
+from taskyard_planner.runtime.context import PlannerContext
 
 _SHORTLIST = 20
 _BY_MODEL = Choice(reason="The model chose it.")
@@ -30,7 +30,7 @@ Next = Planned | Exporting | Concluded
 
 async def first_plan(context: PlannerContext, state: State, task: Task, inherited: Inheritance) -> Next:
     if task.steps is not None:
-        routing = await clients.route_steps(context, state, task.steps, semantic=task.semantic)
+        routing = await context.router.route_steps(state, task.steps, semantic=task.semantic)
         # A retry takes up the model's work too, or a task that was cut short would pass for a whole one.
         steered = inherited.by_model and task.planner != "rules" and await _may_plan(context, state)
         faults = {}
@@ -48,8 +48,8 @@ async def first_plan(context: PlannerContext, state: State, task: Task, inherite
             on_failure=task.on_failure,
             faults={name: fault for name, fault in faults.items() if name not in inherited.reused},
         )
-    thread = await thread_store.recall(context.bus, state)
-    routing = await clients.route_text(context, state, task.text, thread.last)
+    thread = await context.threads.recall(state)
+    routing = await context.router.route_text(state, task.text, thread.last)
     if task.planner == "model" or (task.planner == "auto" and (thread.model_asked or not routing.sure)):
         if await _may_plan(context, state):
             return await _Round(context, state, await context.catalog.tools()).begin()
@@ -61,11 +61,11 @@ async def first_plan(context: PlannerContext, state: State, task: Task, inherite
 
 
 async def _faults(context: PlannerContext, state: State, steps: list[Step], routing: RouteReply) -> dict[str, Error]:
-    index = await context.tool_index()
+    index = await context.catalog.index()
     faults = preflight.faults(steps, routing.routes, index)
     if unoffered := list(preflight.unoffered(steps, index)):
         # The router has the last word, since it waits for a mesh that is still starting, and suggests a name.
-        routes = (await clients.route_steps(context, state, [inner for _, inner in unoffered])).routes
+        routes = (await context.router.route_steps(state, [inner for _, inner in unoffered])).routes
         for name, inner in unoffered:
             if (route := routes.get(inner.capability or "")) and route.error:
                 faults.setdefault(
@@ -80,16 +80,14 @@ async def steer(context: PlannerContext, state: State, move: rounds.Move) -> Nex
 
 async def _may_plan(context: PlannerContext, state: State) -> bool:
     model = _model_tool(await context.catalog.tools(), "plan")
-    return model is not None and bool(await clients.allowed(context, state, [model]))
+    return model is not None and bool(await context.scoper.allowed(state, [model]))
 
 
 async def _by_rules(context: PlannerContext, state: State, routing: RouteReply, number: int) -> Next:
     if routing.error:
         raise TaskyardError(routing.error.code, " ".join([*routing.warnings, routing.error.message]))
     if routing.export:
-        if earlier := await thread_store.answered(
-            context.bus, state.caller, await thread_store.recall(context.bus, state)
-        ):
+        if earlier := await context.threads.last_answered(state):
             return Exporting(earlier)
         routing.question = "What should be exported? Ask for the data first, and then export it on the same thread."
     return Planned(routing.steps, True, routing, number=number)
@@ -119,7 +117,7 @@ class _Round:
             tools = prompt.by_capability(self._catalog).get(squash(name), [])
             if not tools:
                 self._warnings.append(f"No tool offers the context provider {name!r} (TASKYARD_CONTEXT_TOOLS).")
-            elif await clients.allowed(self._context, self._state, tools):
+            elif await self._context.scoper.allowed(self._state, tools):
                 fields = dict.fromkeys(tools[0].input_schema.get("required", [])[:1], escape(self._request))
                 steps.append(Step(id=f"context:{len(steps) + 1}", capability=name, input=fields))
                 routes[name] = Route(tools=[tool.ref() for tool in tools], choice=_FOR_MODEL)
@@ -134,8 +132,8 @@ class _Round:
             case rounds.Vet():
                 return await self._adopt(move)
             case rounds.UseRules():
-                earlier = (await thread_store.recall(self._context.bus, self._state)).last
-                routing = await clients.route_text(self._context, self._state, self._state.start.text, earlier)
+                earlier = (await self._context.threads.recall(self._state)).last
+                routing = await self._context.router.route_text(self._state, self._state.start.text, earlier)
                 routing.warnings.insert(0, move.warning)
                 return await _by_rules(self._context, self._state, routing, self._number)
         return Concluded(self._number, move.text, move.error, move.question)
@@ -182,7 +180,7 @@ class _Round:
         else:
             brief = Prompt(
                 request=self._request,
-                history=await thread_store.history(self._context.bus, state),
+                history=await self._context.threads.history(state),
                 context=prompt.observations(state, "context"),
                 skills=[each for each in shelf.skill_offers() if ask.role == "plan" or each.id in followed],
                 tools=await self._offers(shelf) if ask.role == "plan" else [],
@@ -209,12 +207,12 @@ class _Round:
         return Budget(seconds=half) if 0 < half < self._context.settings.model_wait_seconds else None
 
     async def _shelf(self, followed: set[str]) -> prompt.Shelf:
-        skills = await clients.allowed(self._context, self._state, prompt.skills_in(self._catalog))
+        skills = await self._context.scoper.allowed(self._state, prompt.skills_in(self._catalog))
         return prompt.shelf(self._catalog, [tool for tool, _ in skills], followed)
 
     async def _offers(self, shelf: prompt.Shelf) -> list[Offer]:
         """What the router finds nearest, what loaded skills name, and what those require, if the policy allows it."""
-        ranked = map(squash, await clients.rank(self._context, self._state, self._request))
+        ranked = map(squash, await self._context.router.rank(self._state, self._request))
         keys = [key for key in dict.fromkeys([*shelf.owned, *ranked]) if key in shelf.tools]
         allowed = await self._first_allowed(shelf, keys)
         chosen = dict(list(allowed.items())[: len(shelf.owned) + _SHORTLIST])
@@ -228,7 +226,7 @@ class _Round:
         ]
 
     async def _first_allowed(self, shelf: prompt.Shelf, keys: list[str]) -> dict[str, tuple[Manifest, bool]]:
-        found = await clients.allowed(self._context, self._state, [tool for key in keys for tool in shelf.tools[key]])
+        found = await self._context.scoper.allowed(self._state, [tool for key in keys for tool in shelf.tools[key]])
         waits = {id(tool): needs_approval for tool, needs_approval in found}
         first = {key: next((tool for tool in shelf.tools[key] if id(tool) in waits), None) for key in keys}
         return {key: (tool, waits[id(tool)]) for key, tool in first.items() if tool}

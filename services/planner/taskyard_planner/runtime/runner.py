@@ -1,9 +1,8 @@
-"""The shell around the core for one task: stores what it decides, and carries out its commands."""
+"""Runs one task: gives the engine its inputs, stores the facts that it decides, and carries out its commands."""
 
 import asyncio
 import contextlib
 import logging
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
@@ -11,15 +10,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from taskyard.bus import dead_letters
-from taskyard.bus.jetstream import ConflictError
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
-from taskyard.journal.store import Journal
+from taskyard.journal.store import Journal, NewerReleaseError, StaleJournalError
 from taskyard.telemetry import tracing
 from taskyard_planner.adapters import wakes
+from taskyard_planner.adapters.clock import monotonic, now
 from taskyard_planner.adapters.telemetry import metrics, spans
 from taskyard_planner.engine import filling, inputs, rules
 from taskyard_planner.engine.commands import (
@@ -35,7 +33,7 @@ from taskyard_planner.engine.commands import (
 from taskyard_planner.model import rounds
 from taskyard_planner.runtime import authorization, planning, subtasks
 from taskyard_planner.runtime.attempts import AttemptSender
-from taskyard_planner.runtime.context import PlannerContext, now
+from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
@@ -50,66 +48,65 @@ class SupersededError(Exception):
 
 
 class TaskRunner:
+    """The `RunningTask` whose methods attempts and sub-tasks call."""
+
     def __init__(
         self,
         context: PlannerContext,
         journal: Journal,
         state: State,
-        holder: str,
         *,
         task: Task | None = None,
         inherited: inputs.Inheritance | None = None,
         on_stored: Callable[[State], Awaitable[None]],
     ) -> None:
-        """If `journal` is empty, `state` is a new task's. Otherwise the drive begins with a takeover."""
+        """If `journal` is empty, `state` is a new task's. Otherwise this planner has just taken the task over."""
         self.context = context
         self.state = state
         self._journal = journal
-        self._holder = holder
+        self._holder = state.holder
         self._task = task
         self._inherited = inherited or inputs.Inheritance()
         self._on_stored = on_stored
         self._inbox: deque[inputs.Input] = deque()
         self._unstored: list[Entry] = [] if journal.entries else [Entry(state.started_at, state.start)]
-        self._behind_unstored: list[inputs.Input] = []
+        self._unstored_inputs: list[inputs.Input] = []
         """What led to the unstored facts, to be decided again if someone else writes first."""
         self._after_store: list[AfterStore] = []
         self._store_by: float | None = None
         self._running: dict[Hashable, asyncio.Task[Any]] = {}
-        self._wake = Wakeup()
+        self._wakeup = Wakeup()
         self._nudged = False
-        self._confirmed_at = time.monotonic()
+        self._too_new: NewerReleaseError | None = None
+        """Set if a sub-task's journal is a newer release's. The parent then waits for a newer planner too."""
+        self._confirmed_at = monotonic()
         self._confirmed = asyncio.Event()
 
     def post(self, given: inputs.Input) -> None:
         self._inbox.append(given)
-        self._wake.set()
+        self._wakeup.set()
 
-    async def confirm(self) -> None:
-        """Return once we are known to have held the task a moment ago. After a freeze, we may not."""
-        while time.monotonic() - self._confirmed_at > self.context.settings.lease_seconds / 2:
+    async def confirm_held(self) -> None:
+        while monotonic() - self._confirmed_at > self.context.settings.lease_seconds / 2:
             await self._read_again()
 
     async def store(self, given: inputs.Input) -> None:
-        """Return once what follows from an input is stored."""
         self.post(given)
-        while any(waiting is given for waiting in (*self._inbox, *self._behind_unstored)):
+        while any(waiting is given for waiting in (*self._inbox, *self._unstored_inputs)):
             await self._read_again()
 
     async def changed(self) -> None:
-        """Return once the journal has next been written or read."""
         await self._confirmed.wait()
 
     def start(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> "asyncio.Task[T | None]":
-        """Do some work for this task, unless the same is under way."""
         if key not in self._running:
             self._running[key] = asyncio.create_task(self._work(key, work))
         return self._running[key]
 
     async def run(self) -> State:
-        """Drive the task until it finishes or parks."""
+        """Run the task until it finishes or parks."""
         tracing.current.set(spans.task_trace(self.state))
-        with self.context.watching(self._journal.subject, self._nudge):
+        with self.context.journals.on_nudge(self._journal, self._nudge):
             try:
                 return await self._loop()
             except asyncio.CancelledError:
@@ -122,6 +119,8 @@ class TaskRunner:
     async def _loop(self) -> State:
         resumed = False
         while True:
+            if self._too_new:
+                raise self._too_new
             try:
                 if self._nudged and resumed:
                     resumed = not await self._catch_up()
@@ -129,9 +128,9 @@ class TaskRunner:
                 resumed = True
                 if rules.can_park(self.state) and self.state.holder:
                     await self._park()
-                if self._store_by is None or time.monotonic() >= self._store_by:
+                if self._store_by is None or monotonic() >= self._store_by:
                     await self._store()
-            except ConflictError:
+            except StaleJournalError:
                 if not await self._catch_up():
                     raise SupersededError from None
                 resumed = False
@@ -144,33 +143,33 @@ class TaskRunner:
         commands: list[Command] = []
         try:
             while self._inbox:
-                self._behind_unstored.append(given := self._inbox.popleft())
+                self._unstored_inputs.append(given := self._inbox.popleft())
                 commands += self._keep(rules.react(self.state, given, now(), self.context.limits))
             if resume:
                 commands += self._keep(rules.resume(self.state, now(), self.context.limits))
         except Exception as error:
-            self._break_down(error)
+            self._fail_on_bug(error)
         if self.state.finish is None and self._carry_out(commands) and not self._after_store:
-            self._store_by = self._store_by or time.monotonic() + _GATHER_SECONDS
+            self._store_by = self._store_by or monotonic() + _GATHER_SECONDS
         else:
             self._store_by = None
 
-    def _keep(self, decision: rules.Reaction) -> list[Command]:
-        self._unstored += decision.entries
-        return decision.commands
+    def _keep(self, reaction: rules.Reaction) -> list[Command]:
+        self._unstored += reaction.entries
+        return reaction.commands
 
-    def _break_down(self, error: Exception) -> None:
-        """End a task that the core cannot decide, rather than fail on it at every delivery."""
+    def _fail_on_bug(self, error: Exception) -> None:
+        """End a task on which the engine has raised, since it would raise again at every delivery."""
         failure = self.context.node.explain(error)
         finish = facts.Finish(status="failed", answer=failure.message, error=failure, spent=self.state.spent)
         self._unstored = [entry for entry in self._unstored if isinstance(entry.fact, facts.Start | facts.Takeover)]
         self._unstored.append(Entry(now(), finish))
         self.state = self._journal.state(self._unstored) or self.state
         caller, task_id = self.state.caller, self.state.task_id
-        self.context.node.spawn(dead_letters.keep(self.context.bus, "planner", failure.message, caller, task_id))
+        self.context.node.spawn(self.context.queues.dead_letter(failure.message, caller, task_id))
 
     def _carry_out(self, commands: Sequence[Command]) -> bool:
-        """Start the questions now, and keep the rest for after the append. True if an answer should come soon."""
+        """Ask the router and the scoper now, and keep other commands for after the append. True if it asked."""
         wave: dict[Hashable, Authorize] = {}
         asked = False
         for command in commands:
@@ -194,7 +193,7 @@ class TaskRunner:
             move = rounds.next_move(self.state, self.context.settings.max_model_rounds)
             self.post(await planning.steer(self.context, self.state, move))
         else:
-            assert self._task is not None, "only a task's own message can drive it before it has a plan"
+            assert self._task is not None, "only a task's own message can run it before it has a plan"
             self.post(await planning.first_plan(self.context, self.state, self._task, self._inherited))
 
     async def _authorize(self, wave: list[Authorize]) -> None:
@@ -220,36 +219,39 @@ class TaskRunner:
     async def _work(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T | None:
         try:
             return await work()
+        except NewerReleaseError as error:
+            self._too_new = error
+            self._nudge()
         except Exception as error:
             self.post(inputs.Aborted(self.context.node.explain(error)))
-            return None
         finally:
             del self._running[key]
+        return None
 
     async def _park(self) -> None:
         until = rules.next_alarm(self.state)
         assert until is not None
         await self._store()
         # The timer comes first: once the task is parked, nothing else may be left to wake it.
-        await wakes.send(self.context.bus, self.state.caller, wakes.Timer(task_id=self.state.task_id, at=until))
+        await self.context.queues.send_wake(self.state.caller, wakes.Timer(task_id=self.state.task_id, at=until))
         self._unstored.append(parked := Entry(now(), facts.Park(until=until)))
         self.state.apply(*parked)
         self._store_by = None
 
     async def _store(self) -> None:
         if self._unstored:
-            began, known = time.monotonic(), len(self._journal.entries)
+            began, known = monotonic(), len(self._journal.entries)
             try:
                 await self._journal.append(self.state.start, self._unstored)
             finally:
                 # A long append goes in parts, and those that landed before a stop must not be appended again.
                 stored = self._journal.entries[known:]
                 self._unstored = self._unstored[len(stored) :]
-                spans.record(self.context, self.state, stored)
+                spans.record(self.context.node, self.state, stored)
                 metrics.record(self.context.node, self.state, stored)
             self._set_confirmed(began)
             await self._on_stored(self.state)
-        self._behind_unstored = []
+        self._unstored_inputs = []
         self._store_by = None
         commands, self._after_store = self._after_store, []
         for command in commands if self.state.finish is None else ():
@@ -262,12 +264,12 @@ class TaskRunner:
                     self.start(command, partial(subtasks.run_spawned, self, command.step, command.subtask, None))
                 case CancelSubTask():
                     # Not in the background, since the task may park next, which ends all such work.
-                    await subtasks.cancel(self.context.bus, self.state.caller, command.subtask)
+                    await subtasks.cancel(self.context, self.state.caller, command.subtask)
 
     async def _catch_up(self) -> bool:
         """Fold in what others have written, and decide again what was not yet stored. False if there was nothing."""
         self._nudged = False
-        began = time.monotonic()
+        began = monotonic()
         if not await self._journal.read():
             self._set_confirmed(began)
             return False
@@ -275,8 +277,8 @@ class TaskRunner:
         if state is None or state.holder != self._holder:
             raise SupersededError
         self.state = state
-        self._inbox.extendleft(reversed(self._behind_unstored))
-        self._unstored, self._behind_unstored, self._after_store = [], [], []
+        self._inbox.extendleft(reversed(self._unstored_inputs))
+        self._unstored, self._unstored_inputs, self._after_store = [], [], []
         self._set_confirmed(began)
         return True
 
@@ -288,7 +290,7 @@ class TaskRunner:
 
     def _nudge(self) -> None:
         self._nudged = True
-        self._wake.set()
+        self._wakeup.set()
 
     async def _read_again(self) -> None:
         self._nudge()
@@ -298,11 +300,11 @@ class TaskRunner:
         if self._inbox or self._nudged:
             return
         if self._store_by is not None:
-            await self._wake.wait(self._store_by - time.monotonic() + 0.001)
+            await self._wakeup.wait(self._store_by - monotonic() + 0.001)
         elif (alarm := rules.next_alarm(self.state)) is not None:
-            if not await self._wake.wait(alarm - now() + 0.001):
+            if not await self._wakeup.wait(alarm - now() + 0.001):
                 self.post(inputs.Tick())
-        elif not await self._wake.wait(self.context.settings.lease_seconds):
+        elif not await self._wakeup.wait(self.context.settings.lease_seconds):
             self._nudged = True
 
     async def _hand_over(self) -> None:
@@ -311,6 +313,6 @@ class TaskRunner:
             if isinstance(given, inputs.Replied):
                 self._keep(rules.react(self.state, given, now(), self.context.limits))
         self._after_store = []
-        with contextlib.suppress(TimeoutError, ConflictError, TaskyardError):
+        with contextlib.suppress(TimeoutError, StaleJournalError, TaskyardError):
             async with asyncio.timeout(1):
                 await self._store()

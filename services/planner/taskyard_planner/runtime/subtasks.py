@@ -1,11 +1,9 @@
 """Sub-tasks, declared in a plan or started by a tool. Each is a task of its own, which the parent follows."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from taskyard.bus.connection import Bus
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import parse_task
@@ -14,23 +12,21 @@ from taskyard.contract.task import Budget
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State
-from taskyard.journal.store import Journal
 from taskyard.telemetry.masking import found_in
-from taskyard_planner.adapters import replies, wakes
+from taskyard_planner.adapters import wakes
+from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.telemetry import spans
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.budget import accounts_of
 from taskyard_planner.engine.commands import RunSubTask
 from taskyard_planner.engine.inputs import SpawnedFinished, SubTaskFinished, SubTaskWaits
 from taskyard_planner.engine.steps import spawning
-from taskyard_planner.runtime.context import now
+from taskyard_planner.runtime.context import PlannerContext
+from taskyard_planner.runtime.running_task import RunningTask
 from taskyard_planner.runtime.watching import following
 
-if TYPE_CHECKING:
-    from taskyard_planner.runtime.runner import TaskRunner
 
-
-async def run_declared(runner: "TaskRunner", command: RunSubTask) -> None:
+async def run_declared(runner: RunningTask, command: RunSubTask) -> None:
     def report(result: Result) -> None:
         runner.post(SubTaskFinished(command.step, result, len(encode(result)) if result.finished else 0))
 
@@ -44,8 +40,8 @@ async def run_declared(runner: "TaskRunner", command: RunSubTask) -> None:
         )
 
 
-async def run_spawned(runner: "TaskRunner", step: str, subtask: str, body: bytes | None) -> Result:
-    """See a tool's sub-task to its end. With no `body` it is only watched, since the tool alone can start it."""
+async def run_spawned(runner: RunningTask, step: str, subtask: str, body: bytes | None) -> Result:
+    """Run a tool's sub-task to its end. With no `body` it is only watched, since the tool alone can start it."""
     ended = await _run(
         runner, step, subtask, body, lambda result: runner.post(SubTaskWaits(step, subtask, result.approvals))
     )
@@ -60,11 +56,11 @@ async def run_spawned(runner: "TaskRunner", step: str, subtask: str, body: bytes
 
 
 async def _run(
-    runner: "TaskRunner", step_id: str, subtask: str, body: bytes | None, on_wait: Callable[[Result], None]
+    runner: RunningTask, step_id: str, subtask: str, body: bytes | None, on_wait: Callable[[Result], None]
 ) -> State | Result:
     """Start a sub-task unless it has been, and give its last state or its rejection.
 
-    `on_wait` hears of each change in its approvals.
+    `on_wait` is called at each change in its approvals.
     """
     context, state = runner.context, runner.state
     try:
@@ -72,18 +68,18 @@ async def _run(
             filling.check_words(parse_task(body, context.settings, state.depth + 1), state.known_secrets)
     except TaskyardError as error:
         return rejected(subtask, error.error)
-    async with following(context, Journal(context.bus, state.caller, subtask)) as look:
+    async with following(context, context.journals.open(state.caller, subtask)) as look:
         if (child := await look()) is None and body is not None:
             spawned = runner.state.steps[step_id].spawned.get(subtask)
             if spawned and spawned.ended and not spawned.read_only:
                 gone = Error("outcome_unknown", f"The sub-task {subtask} has expired, and is not safe to run again.")
-                return await replies.find_rejection(context.bus, state.caller, subtask) or rejected(subtask, gone)
-            await runner.confirm()
-            await wakes.send(context.bus, state.caller, _new_subtask(runner.state, step_id, subtask, body))
+                return await context.callers.find_rejection(state.caller, subtask) or rejected(subtask, gone)
+            await runner.confirm_held()
+            await context.queues.send_wake(state.caller, _new_subtask(runner.state, step_id, subtask, body))
         reported = None
         while child is None or child.finish is None:
             if child is None:
-                if rejection := await replies.find_rejection(context.bus, state.caller, subtask):
+                if rejection := await context.callers.find_rejection(state.caller, subtask):
                     return rejection
             elif (
                 approvals := [*(step.approvals for step in child.asking.values()), *child.spawned_approvals.values()]
@@ -121,19 +117,19 @@ def _new_subtask(state: State, step_id: str, subtask: str, body: bytes) -> wakes
     )
 
 
-async def cancel_all(bus: Bus, state: State) -> None:
+async def cancel_all(context: PlannerContext, state: State) -> None:
     """Cancel what a finished task leaves running. A tool may have returned without waiting for its sub-task."""
     for step in state.steps.values():
         running = [subtask for subtask, spawned in step.spawned.items() if not spawned.ended]
         for subtask in [*running, *([step.subtask] if step.abandoned and step.subtask else ())]:
-            await cancel(bus, state.caller, subtask)
+            await cancel(context, state.caller, subtask)
 
 
-async def cancel(bus: Bus, caller: str, subtask: str) -> None:
-    if not await has_finished(bus, caller, subtask):
-        await wakes.send(bus, caller, wakes.Cancel(task_id=subtask, by="its parent"))
+async def cancel(context: PlannerContext, caller: str, subtask: str) -> None:
+    if not await has_finished(context, caller, subtask):
+        await context.queues.send_wake(caller, wakes.Cancel(task_id=subtask, by="its parent"))
 
 
-async def has_finished(bus: Bus, caller: str, task_id: str) -> bool:
-    last = await Journal(bus, caller, task_id).last_event()
+async def has_finished(context: PlannerContext, caller: str, task_id: str) -> bool:
+    last = await context.journals.open(caller, task_id).last_event()
     return last is not None and last.type == facts.EVENT_TYPES[facts.Finish]

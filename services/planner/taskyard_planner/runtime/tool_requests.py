@@ -1,55 +1,40 @@
-"""Answers a running tool: its `ctx.run`, and its question whether its step is still out."""
+"""Answers a running tool that asks for a sub-task with `ctx.run`."""
 
 import asyncio
 import contextlib
 import hashlib
-from typing import TYPE_CHECKING
 
 import msgspec
-from nats.aio.msg import Msg
 
-from taskyard.bus import blobs
-from taskyard.bus.connection import Bus
-from taskyard.contract import subjects
-from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.messages import StillOut, SubTaskReply, SubTaskRequest, encode
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import SubTaskReply, SubTaskRequest, encode
 from taskyard.contract.result import Result
-from taskyard.contract.task import MAX_ID_CHARS
 from taskyard.journal.step_state import Phase, StepState
-from taskyard.journal.store import Journal
+from taskyard_planner.adapters.ports import STEP_ENDED
 from taskyard_planner.engine.commands import SendAttempt
 from taskyard_planner.engine.inputs import SpawnRequested
 from taskyard_planner.engine.steps import spawning
 from taskyard_planner.runtime import subtasks
-
-if TYPE_CHECKING:
-    from taskyard_planner.runtime.runner import TaskRunner
+from taskyard_planner.runtime.running_task import RunningTask
 
 _POLL_SECONDS = 2.0
 """A tool's request is answered within this time, so that it can tell a slow sub-task from a lost planner."""
 _CATCH_UP_SECONDS = 5.0
 """A tool may call `ctx.run` from several coroutines. A new effect waits this long for the others to ask for theirs."""
-_ENDED = Error("skipped", "The step has ended, so it can start no sub-task.")
-_being_read: set[str] = set()
 
 
-def serve(runner: "TaskRunner", send: SendAttempt, request: SubTaskRequest, inbox: str) -> None:
-    """Answer a running tool's `ctx.run`."""
-
-    async def answer() -> None:
-        running = runner.start(("tool", send.step, request.execution, request.key), _Call(runner, send, request).reply)
-        await asyncio.wait([running], timeout=_POLL_SECONDS)
-        reply = running.result() if running.done() and not running.cancelled() else None
-        await runner.context.bus.publish(inbox, encode(reply or SubTaskReply()))
-
-    if is_inbox_of(send.tool.agent, inbox):
-        runner.context.node.spawn(answer())
+async def answer(runner: RunningTask, send: SendAttempt, request: SubTaskRequest, inbox: str) -> None:
+    """Reply with the sub-task's Result, or with nothing if it is still running. The tool then asks again."""
+    running = runner.start(("tool", send.step, request.execution, request.key), _Call(runner, send, request).reply)
+    await asyncio.wait([running], timeout=_POLL_SECONDS)
+    reply = running.result() if running.done() and not running.cancelled() else None
+    await runner.context.agents.answer(inbox, reply or SubTaskReply())
 
 
 class _Call:
     """One `ctx.run`, from the request to the sub-task's Result."""
 
-    def __init__(self, runner: "TaskRunner", send: SendAttempt, request: SubTaskRequest) -> None:
+    def __init__(self, runner: RunningTask, send: SendAttempt, request: SubTaskRequest) -> None:
         self._runner = runner
         self._agent = send.tool.agent
         self._body = bytes(request.task)
@@ -61,8 +46,8 @@ class _Call:
             result = encode(await self._result())
         except TaskyardError as error:
             return SubTaskReply(error=error.error)
-        owner, run = blobs.of_agent(self._agent), self._runner.state.start.run
-        return SubTaskReply(result=await blobs.pack(self._runner.context.bus, owner, run, result))
+        run = self._runner.state.start.run
+        return SubTaskReply(result=await self._runner.context.blobs.pack(self._agent, run, result))
 
     @property
     def _step(self) -> StepState:
@@ -72,7 +57,10 @@ class _Call:
         return spawning.unclaimed_effects(self._runner.state, self._step, self._asked.execution)
 
     async def _result(self) -> Result:
-        """Only routing tells whether a task writes. So one that must not is run with its writes refused."""
+        """Run the sub-task. In a tool that runs again, it may write only once the earlier run's writes are matched.
+
+        Only routing tells whether a task writes, so until then it is run with its writes refused.
+        """
         asked = self._asked
         reading = msgspec.structs.replace(asked, key=f"{asked.key}-read", written_key="", read_only=True)
         is_new = spawning.find(self._runner.state, self._step, asked) is None
@@ -102,34 +90,5 @@ class _Call:
             or self._step.phase is Phase.DONE
             or asked.execution not in self._step.spawned[subtask].executions
         ):
-            raise TaskyardError(_ENDED.code, _ENDED.message)
+            raise TaskyardError(STEP_ENDED.code, STEP_ENDED.message)
         return await subtasks.run_spawned(self._runner, asked.step, subtask, self._body)
-
-
-async def say_if_still_out(bus: Bus, message: Msg) -> None:
-    agent = message.subject.split(".")[2]
-    with contextlib.suppress(msgspec.DecodeError, UnicodeError):
-        asked = msgspec.json.decode(message.data, type=StillOut)
-        if not (
-            is_inbox_of(agent, message.reply)
-            and subjects.is_caller(asked.caller)
-            and 0 < len(asked.task_id) <= MAX_ID_CHARS
-        ):
-            return
-        journal = Journal(bus, asked.caller, asked.task_id)
-        # A planner that is already slow must not be buried in reads of one journal. The agent asks again.
-        if journal.subject in _being_read:
-            return
-        _being_read.add(journal.subject)
-        try:
-            await journal.read()
-        finally:
-            _being_read.discard(journal.subject)
-        state = journal.state()
-        step = state.steps.get(asked.step) if state and state.start.run == asked.run else None
-        out = step is not None and step.phase is Phase.SENT and step.attempt == asked.attempt
-        await bus.publish(message.reply, encode(SubTaskReply(error=None if out else _ENDED)))
-
-
-def is_inbox_of(agent: str, inbox: str) -> bool:
-    return len(inbox) <= 512 and inbox.startswith(subjects.service_inbox(agent) + ".")

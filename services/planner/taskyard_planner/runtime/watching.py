@@ -1,13 +1,9 @@
-"""Reading a task that this planner does not run."""
+"""Following the journal of a task that another planner may be running."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-import nats.errors
-from nats.aio.msg import Msg
-
-from taskyard.contract import subjects
 from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard_planner.runtime.context import PlannerContext
@@ -19,9 +15,6 @@ async def following(context: PlannerContext, journal: Journal) -> AsyncIterator[
     changed = asyncio.Event()
     changed.set()
     state = journal.state()
-
-    async def on_events(_: Msg) -> None:
-        changed.set()
 
     async def look() -> State | None:
         nonlocal state
@@ -38,15 +31,12 @@ async def following(context: PlannerContext, journal: Journal) -> AsyncIterator[
                 state.apply(*entry)
         return state
 
-    subscription = await context.bus.nats.subscribe(subjects.events(journal.caller, journal.task_id), cb=on_events)
-    try:
+    async with context.journals.on_append(journal, changed.set):
         yield look
-    finally:
-        with contextlib.suppress(nats.errors.Error):
-            await subscription.unsubscribe()
 
 
 async def wait_until(context: PlannerContext, journal: Journal, condition: Callable[[State], object]) -> State:
+    """Wait for the task to meet a condition, or to finish."""
     async with following(context, journal) as look:
         while True:
             state = await look()

@@ -9,27 +9,28 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from taskyard.bus import jetstream, streams
+from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.runtime.service import Node
-from taskyard_planner.runtime.context import PlannerContext, now
+from taskyard_planner.adapters.clock import now
 
 if TYPE_CHECKING:
     from taskyard.telemetry.metrics import Metrics, Readings
 
 _DENIALS = ("denied", "blocked", "over_budget")
-"""A tool that is cooling off is skipped with the same fact, and another code."""
+"""A tool whose circuit breaker is open is skipped with the same fact, and another code."""
 _CALLS_AT_ONCE = 32
 
 
-def start(context: PlannerContext) -> None:
-    if metrics := context.node.metrics:
+def start(node: Node, catalog: Catalog) -> None:
+    if metrics := node.metrics:
         metrics.expect_tasks()
         metrics.readers += [
-            partial(_task_backlog, context.bus),
-            partial(_step_backlog, context, metrics),
-            partial(_audit_lag, context.bus),
+            partial(_task_backlog, node.bus),
+            partial(_step_backlog, node.bus, catalog, metrics),
+            partial(_audit_lag, node.bus),
         ]
 
 
@@ -83,20 +84,20 @@ async def _task_backlog(bus: Bus) -> "Readings":
     return {"task_backlog": (await _consumer(bus, streams.TASKS, "planner"))[0]}
 
 
-async def _step_backlog(context: PlannerContext, metrics: "Metrics") -> "Readings":
+async def _step_backlog(bus: Bus, catalog: Catalog, metrics: "Metrics") -> "Readings":
     """From the agents' consumers, which planners keep whether or not a replica runs."""
     backlog: Counter[str] = Counter()
-    agents = await context.catalog.agents()
+    agents = await catalog.agents()
     for first in range(0, len(agents), _CALLS_AT_ONCE):
         some = agents[first : first + _CALLS_AT_ONCE]
-        found = await asyncio.gather(*(_consumer(context.bus, streams.STEPS, agent) for agent in some))
+        found = await asyncio.gather(*(_consumer(bus, streams.STEPS, agent) for agent in some))
         for agent, (steps, _) in zip(some, found, strict=True):
             backlog[metrics.agent(agent)] += steps
     return {"step_backlog": backlog}
 
 
 async def _audit_lag(bus: Bus) -> "Readings":
-    """Read here, since it matters most when no auditor runs."""
+    """How far the audit is behind the journal. Planners report it, since it matters most when no auditor runs."""
     backlog, floor = await _consumer(bus, streams.JOURNAL, "auditor")
     if floor is None:
         backlog = (await jetstream.call(bus, f"STREAM.INFO.{streams.JOURNAL}"))["state"]["messages"]

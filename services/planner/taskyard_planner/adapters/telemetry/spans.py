@@ -9,9 +9,10 @@ from taskyard.contract.errors import Error
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.step_state import StepState
+from taskyard.runtime.service import Node
 from taskyard.telemetry import tracing
 from taskyard.telemetry.tracing import Trace
-from taskyard_planner.runtime.context import PlannerContext, now
+from taskyard_planner.adapters.clock import now
 
 _QUOTATION = re.compile(r"""(?<=\s)['"].*""", re.DOTALL)
 _TASK_SPAN = "invoke_workflow taskyard"
@@ -26,11 +27,11 @@ def step_trace(state: State, step: StepState, attempt: int) -> Trace:
     return task_trace(state).at(hashlib.sha256(f"{state.start.run}/{step.index}/{attempt}".encode()).hexdigest()[:16])
 
 
-def record(context: PlannerContext, state: State, entries: Sequence[Entry]) -> None:
+def record(node: Node, state: State, entries: Sequence[Entry]) -> None:
     exporter = tracing.exporter.get()
     if exporter is None or not (trace := task_trace(state)).sampled:
         return
-    common = _common(context, state)
+    common = _common(node, state)
 
     def attempt_span(step: StepState, attempt: int, end: float, error: Error | None) -> None:
         began, tool = step.attempts[attempt - 1]
@@ -58,23 +59,23 @@ def record(context: PlannerContext, state: State, entries: Sequence[Entry]) -> N
                 for step in state.steps.values():
                     if step.abandoned:
                         attempt_span(step, step.attempt, at, step.error)
-                record_task(context, state, at, fact.status, fact.error)
+                record_task(node, state, at, fact.status, fact.error)
 
 
-def record_task(context: PlannerContext, state: State, end: float, status: str, error: Error | None = None) -> None:
+def record_task(node: Node, state: State, end: float, status: str, error: Error | None = None) -> None:
     exporter = tracing.exporter.get()
     if exporter is None or not (trace := task_trace(state)).sampled:
         return
     start = state.start
     names = {"workflow.name": "taskyard"} | ({"conversation.id": start.thread_id} if start.thread_id else {})
-    if context.settings.trace_content:
+    if node.settings.trace_content:
         content = {"input.messages": start.text, "output.messages": state.finish.answer if state.finish else None}
         for (name, text), role in zip(content.items(), ("user", "assistant"), strict=True):
             if text:
                 names[name] = tracing.message_list(role, text)
     exporter.record(
         _TASK_SPAN,
-        _common(context, state) | tracing.genai_attributes("invoke_workflow", names) | {"taskyard.status": status},
+        _common(node, state) | tracing.genai_attributes("invoke_workflow", names) | {"taskyard.status": status},
         kind="server",
         parent=trace.at(start.parent_span) if start.parent_span else None,
         start=min(start.queued_at, state.started_at),
@@ -95,6 +96,6 @@ def record_rejection(attributes: dict[str, Any], own: Trace, parent: Trace | Non
         )
 
 
-def _common(context: PlannerContext, state: State) -> dict[str, Any]:
+def _common(node: Node, state: State) -> dict[str, Any]:
     attributes = tracing.task_attributes(state.caller, state.task_id, state.start.correlation_id)
-    return attributes | {"taskyard.replica": context.node.replica}
+    return attributes | {"taskyard.replica": node.replica}

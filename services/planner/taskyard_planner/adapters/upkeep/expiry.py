@@ -1,53 +1,22 @@
-"""What planners do for the mesh as a whole. Each chore is harmless if several do it at once."""
+"""Deletes what has expired: old finished tasks, and large replies."""
 
 import asyncio
-import contextlib
 import logging
 from typing import Any
 
 import msgspec
 
 from taskyard.bus import blobs, jetstream, streams
-from taskyard.bus.connection import Bus, UnavailableError
+from taskyard.bus.connection import Bus
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask, encode
 from taskyard.journal import facts
 from taskyard.journal.store import Journal
-from taskyard_planner.runtime.context import PlannerContext, now
+from taskyard.runtime.service import Node
+from taskyard_planner.adapters.clock import now
 
 log = logging.getLogger(__name__)
-
-
-async def keep_step_queues(context: PlannerContext) -> None:
-    """Give every agent in the catalog its consumer, and make it or the queue again if it is gone."""
-    current: set[str] = set()
-    context.bus.on_reconnect.add(context.catalog.changed.set)
-    while True:
-        context.catalog.changed.clear()
-        pause = context.settings.lease_seconds / 2
-        try:
-            agents = set(await context.catalog.agents())
-            current &= await _step_consumers(context)
-            for agent in agents - current:
-                await streams.create_consumer(
-                    context.bus, context.settings, streams.STEPS, agent, f"taskyard.step.{agent}.>"
-                )
-                current.add(agent)
-        except TaskyardError as error:
-            log.log(logging.DEBUG if isinstance(error, UnavailableError) else logging.WARNING, "Step queues: %s", error)
-            pause = min(pause, 0.5)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(pause):
-                await context.catalog.changed.wait()
-
-
-async def _step_consumers(context: PlannerContext) -> set[str]:
-    try:
-        return set((await jetstream.call(context.bus, f"CONSUMER.NAMES.{streams.STEPS}"))["consumers"] or ())
-    except jetstream.NoStreamError:
-        await streams.create_streams(context.bus, context.settings)
-        return set()
 
 
 async def erase_lasting_replies(bus: Bus) -> None:
@@ -63,28 +32,28 @@ async def erase_lasting_replies(bus: Bus) -> None:
         await blobs.erase(bus, "*", run)
 
 
-async def expire_tasks(context: PlannerContext) -> None:
+async def expire_tasks(node: Node) -> None:
     """Delete old finished tasks. The auditor names them, so none goes before it is in the audit."""
-    retention = context.settings.retention_seconds
+    retention = node.settings.retention_seconds
     deleted: list[ExpiredTask] = []
     while True:
         if not deleted:
             await asyncio.sleep(min(retention / 4, 60))
         try:
             request = ExpiredRequest(before=now() - retention, deleted=deleted)
-            reply = await context.bus.request(subjects.AUDIT_EXPIRED, encode(request), timeout=10)
+            reply = await node.bus.request(subjects.AUDIT_EXPIRED, encode(request), timeout=10)
             deleted = []
             for task in msgspec.json.decode(reply.data, type=ExpiredReply).tasks:
-                await _expire(context, task)
+                await _expire(node.bus, task)
                 deleted.append(task)
         except TaskyardError as error:
             log.debug("Nothing expires for now: %s", error)
             deleted = []
 
 
-async def _expire(context: PlannerContext, task: ExpiredTask) -> None:
-    journal = Journal(context.bus, task.caller, task.task_id)
+async def _expire(bus: Bus, task: ExpiredTask) -> None:
+    journal = Journal(bus, task.caller, task.task_id)
     last = await journal.last_event()
     if last is None or last.run != task.run or last.type == facts.EVENT_TYPES[facts.Finish]:
         await journal.erase(task.run)
-        await blobs.erase(context.bus, "*", task.run)
+        await blobs.erase(bus, "*", task.run)

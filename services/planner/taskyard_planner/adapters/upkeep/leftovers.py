@@ -1,7 +1,7 @@
-"""Deletes strays: messages that were acknowledged, and that the server failed to remove because its disk was full.
+"""Deletes leftovers: messages that were acknowledged, but that the server failed to remove as its disk was full.
 
-Nobody is given a stray again, but it counts against its caller's queue, and a restore would bring it back as new.
-A stray step looks like one that is still running, so its task could wait for a reply that was lost.
+A leftover is not delivered again, but it counts against its caller's queue, and a restore would bring it back as new.
+A leftover attempt looks like one that is still running, so its task could wait for a reply that was lost.
 """
 
 import asyncio
@@ -9,10 +9,11 @@ import contextlib
 import logging
 
 from taskyard.bus import jetstream, streams
+from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard_planner.runtime.context import PlannerContext
+from taskyard.runtime.service import Node
 
 log = logging.getLogger(__name__)
 
@@ -34,28 +35,28 @@ class _Queue:
         floor = min(self._floor, info["ack_floor"]["stream_seq"])
         sequence = 0
         while sequence < floor:
-            stray = await jetstream.get_next(self._bus, self._stream, self._subject, sequence)
-            if stray is None or stray.sequence > floor:
+            leftover = await jetstream.get_next(self._bus, self._stream, self._subject, sequence)
+            if leftover is None or leftover.sequence > floor:
                 break
-            log.info("Deleting message %d of %s, which was done with.", stray.sequence, self._stream)
-            await jetstream.delete(self._bus, self._stream, stray.sequence)
-            sequence = stray.sequence
+            log.info("Deleting message %d of %s, which was done with.", leftover.sequence, self._stream)
+            await jetstream.delete(self._bus, self._stream, leftover.sequence)
+            sequence = leftover.sequence
         self._floor = info["ack_floor"]["stream_seq"]
 
 
-async def sweep(context: PlannerContext) -> None:
-    bus, planner = context.bus, context.node.name
+async def sweep(node: Node, catalog: Catalog) -> None:
+    bus, planner = node.bus, node.name
     own = [
         _Queue(bus, streams.TASKS, planner, subjects.submit("*")),
         _Queue(bus, streams.WAKE, planner, subjects.wake("*")),
     ]
     of_agents: dict[str, _Queue] = {}
     while True:
-        await asyncio.sleep(context.settings.lease_seconds)
+        await asyncio.sleep(node.settings.lease_seconds)
         with contextlib.suppress(TaskyardError):
             of_agents = {
                 agent: of_agents.get(agent) or _Queue(bus, streams.STEPS, agent, subjects.step(agent, "*", "*"))
-                for agent in await context.catalog.agents()
+                for agent in await catalog.agents()
             }
         for queue in (*own, *of_agents.values()):
             try:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import msgspec
 
-from taskyard.bus.queue import Delivery
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -15,6 +14,7 @@ from taskyard.contract.task import Budget, Task
 from taskyard.journal import facts
 from taskyard.telemetry import tracing
 from taskyard.telemetry.masking import scrub
+from taskyard_planner.adapters.ports import Delivery
 from taskyard_planner.adapters.wakes import NewSubTask
 from taskyard_planner.engine.planning.preflight import ToolIndex, may_hold_secret
 

@@ -1,19 +1,16 @@
-"""Bounds how often one message may crash planners, without blaming the others that they held.
+"""Gives up on a poison message, one that crashes planners, without blaming the other messages that they held.
 
-A message that keeps coming back gets a mark before it is handled, and loses its marks if the planner lives a lease.
-The more marks, the fewer are tried together, so that the last try is made alone.
+A message that keeps coming back is a suspect. Its crash count is raised before it is handled, and cleared if the
+planner lives for a lease. The higher the count, the fewer suspects are handled together, so the last try is made alone.
 """
 
 import asyncio
 import contextlib
-import hashlib
 from collections.abc import Awaitable, Callable
 
-from taskyard.agent.claims import Claim
-from taskyard.bus import dead_letters, jetstream
-from taskyard.bus.queue import Delivery
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard_planner.runtime.context import PlannerContext
+from taskyard_planner.runtime.intake.arrival import Arrival
 from taskyard_planner.runtime.runner import SupersededError
 
 _FREE_DELIVERIES = 2
@@ -27,55 +24,48 @@ class PoisonGuard:
         self._gates = {left: asyncio.Semaphore(size) for left, size in _TOGETHER.items()}
 
     async def run(
-        self, delivery: Delivery, handle: Callable[[], Awaitable[None]], give_up: Callable[[Error], Awaitable[None]]
+        self, arrival: Arrival, handle: Callable[[], Awaitable[None]], give_up: Callable[[Error], Awaitable[None]]
     ) -> None:
-        """`give_up` ends the task and acknowledges the message, in place of `handle`."""
+        """Call `handle`, or for a poison message `give_up`, which must end the task and acknowledge the message."""
+        delivery = arrival.delivery
         if delivery.count <= _FREE_DELIVERIES:
             return await handle()
         context, most = self._context, self._context.settings.max_crashes
-        key = hashlib.sha256(delivery.id.encode()).hexdigest()[:32]
-        marks = Claim(context.bus, context.node.name, key, context.settings.claim_seconds)
-        so_far = await marks.tries()
+        crashes = await context.crashes.get(delivery.id)
         async with contextlib.AsyncExitStack() as place:
-            if so_far and (gate := self._gates.get(most - so_far)):
+            if crashes and (gate := self._gates.get(most - crashes)):
                 await place.enter_async_context(gate)
-            try:
-                await marks.set_tries(so_far + 1, wait_for_room=False)
-            except jetstream.NoRoomError:
+            if not await context.crashes.set(delivery.id, crashes + 1):
                 await place.aclose()
                 return await handle()  # With a full disk, acknowledging it may be what makes room.
-            if so_far < most:
-                return await self._try(handle, marks, place)
+            if crashes < most:
+                return await self._try(delivery.id, handle, place)
             reason = f"Planners stopped {most} times while they held this task, so it was given up"
             error = Error("tool_failed", f"{reason} (TASKYARD_MAX_CRASHES). `taskyard dead-letters` shows it.")
-            if so_far == most:
+            if crashes == most:
                 return await give_up(error)
-            # Even ending the task is fatal, so nothing of it is read.
-            caller = delivery.message.subject.rpartition(".")[2]
-            await dead_letters.keep(
-                context.bus, context.node.name, error.message, caller, "", body={"message": delivery.id}
-            )
+            # Even ending the task crashed a planner, so nothing of it is read.
+            await context.queues.dead_letter(error.message, arrival.caller, body={"message": delivery.id})
             return await delivery.ack()
 
-    async def _try(self, handle: Callable[[], Awaitable[None]], marks: Claim, place: contextlib.AsyncExitStack) -> None:
-        async def acquit(after: float) -> None:
+    async def _try(self, message: str, handle: Callable[[], Awaitable[None]], place: contextlib.AsyncExitStack) -> None:
+        async def clear_count(after: float) -> None:
             await asyncio.sleep(after)
-            with contextlib.suppress(jetstream.NoRoomError):
-                await marks.set_tries(0, wait_for_room=False)
+            await self._context.crashes.set(message, 0)
             await place.aclose()  # Only now, since the next suspect may be the one that crashes.
 
-        survived = asyncio.create_task(acquit(self._context.settings.lease_seconds))
-        guilty = False
+        clearing = asyncio.create_task(clear_count(self._context.settings.lease_seconds))
+        counts_as_crash = False
         try:
             await handle()
         except SupersededError:
             raise
         except Exception as error:
-            # A journal in a newer format is `unavailable`, and waits for a newer planner.
-            guilty = not (isinstance(error, TaskyardError) and error.code == "unavailable")
+            # What waits for a newer planner is `unavailable`, and is no fault of the message.
+            counts_as_crash = not (isinstance(error, TaskyardError) and error.code == "unavailable")
             raise
         finally:
-            if survived.cancel() and not guilty:
+            if clearing.cancel() and not counts_as_crash:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(1):
-                        await acquit(0)
+                        await clear_count(0)

@@ -1,11 +1,10 @@
-"""Keeps each tool's health for each caller, in a bucket that all planners share.
+"""Keeps the circuit breaker's state for each tool and caller, in a bucket that all planners share.
 
 It is by caller because a caller's own input or quota can make a tool fail, and that must not stop the others.
 """
 
 import asyncio
 import logging
-import time
 import weakref
 from collections.abc import Callable
 
@@ -17,6 +16,7 @@ from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import AttemptReply
+from taskyard_planner.adapters.clock import monotonic, now
 from taskyard_planner.engine import circuit_breaker
 from taskyard_planner.engine.circuit_breaker import Health
 from taskyard_planner.engine.inputs import Hold
@@ -31,33 +31,33 @@ class HealthStore:
     def __init__(self, bus: Bus, seconds: float) -> None:
         self._bucket = Bucket(bus, streams.HEALTH, Health)
         self._seconds = seconds
-        self._copies: TTLCache[str, Entry[Health]] = TTLCache(_MOST_COPIES, _TRUST_SECONDS)
+        self._copies: TTLCache[str, Entry[Health]] = TTLCache(_MOST_COPIES, _TRUST_SECONDS, monotonic)
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def hold(self, caller: str, tool: ToolRef) -> Hold | None:
         """Why a step must not use this tool now. When a pause is over, the first to ask is let through as the probe."""
         before, after = await self._change(
-            caller, tool, lambda health: circuit_breaker.after_probe(health, time.time(), self._seconds)
+            caller, tool, lambda health: circuit_breaker.after_probe(health, now(), self._seconds)
         )
         return circuit_breaker.hold(before, tool.name) if after == before else None
 
     async def pattern(self, caller: str, tool: ToolRef) -> str | None:
         """How the tool has failed this caller lately, for a model that plans."""
         health, _ = await self._change(caller, tool, lambda health: health)
-        return circuit_breaker.pattern(health, time.time())
+        return circuit_breaker.pattern(health, now())
 
     async def observe(self, caller: str, tool: ToolRef, outcome: AttemptReply) -> None:
         if not (circuit_breaker.is_answer(outcome) or circuit_breaker.is_fault(outcome)):
             return
         before, after = await self._change(
-            caller, tool, lambda health: circuit_breaker.after_outcome(health, outcome, time.time(), self._seconds)
+            caller, tool, lambda health: circuit_breaker.after_outcome(health, outcome, now(), self._seconds)
         )
         if before.is_cooling != after.is_cooling:
             change = "cools off" if after.is_cooling else "is back"
             log.warning("%s of %s %s for %s.", tool.name, tool.agent, change, caller)
 
     async def _change(self, caller: str, tool: ToolRef, change: Callable[[Health], Health]) -> tuple[Health, Health]:
-        """The health before and after. If it cannot be read, the tool counts as well: no step waits on this."""
+        """The health before and after. If it cannot be read, the tool counts as healthy: no step waits on this."""
         key = f"{tool.agent}.{subjects.encode_id(tool.name)}.{subjects.encode_id(caller)}"
         if (copy := self._copies.get(key)) and change(health := copy.value or Health()) == health:
             return health, health

@@ -1,0 +1,1 @@
+"""The planner's messages to and from agents."""

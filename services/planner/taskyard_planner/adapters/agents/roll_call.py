@@ -1,0 +1,80 @@
+"""Roll calls, which find the replicas that are up, and the status of the mesh that is made from one."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+from nats.aio.msg import Msg
+
+from taskyard.bus import jetstream, streams
+from taskyard.bus.catalog import Catalog
+from taskyard.bus.connection import Bus, UnavailableError
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import Replica, RollCall, encode
+from taskyard_planner.adapters.agents.inbox import Inbox
+
+_ANSWER_SECONDS = 0.4
+_SILENT_SECONDS = 2.0
+_SHOWN = ("replica", "notes", "handled", "errors")
+_MESH = {"planner": streams.TASKS, "router": None, "scoper": None, "auditor": streams.JOURNAL, "gateway": None}
+"""The mesh's own services, each with the stream that it consumes."""
+
+
+class RollCalls:
+    def __init__(self, bus: Bus, inbox: Inbox, catalog: Catalog, *, demo: bool) -> None:
+        self._bus = bus
+        self._inbox = inbox
+        self._catalog = catalog
+        self._demo = demo
+
+    async def mesh_status(self) -> dict[str, Any]:
+        """Each service's replicas and backlog, and the tools that are kept out of the catalog."""
+        queues = _MESH | {agent: streams.STEPS for agent in await self._catalog.agents() if agent not in _MESH}
+        replicas: dict[str, list[dict[str, Any]]] = {name: [] for name in queues}
+
+        def add_replica(message: Msg) -> None:
+            with contextlib.suppress(msgspec.DecodeError):
+                replica = msgspec.json.decode(message.data, type=Replica)
+                replicas[message.subject.split(".")[2]].append({name: getattr(replica, name) for name in _SHOWN})
+
+        with await self._call(queues, add_replica):
+            await asyncio.sleep(_ANSWER_SECONDS)
+        services = [
+            {"name": name, "replicas": replicas[name], "backlog": await self._backlog(stream, name)}
+            for name, stream in queues.items()
+            if replicas[name] or name != "gateway"  # A mesh is whole without one.
+        ]
+        kept_out = [tool for name in queues for tool in self._catalog.kept_out_of(name)]
+        return {"services": services, "demo": self._demo, "kept_out": kept_out}
+
+    async def has_replica(self, service: str) -> bool:
+        """Whether any replica of a service answers. It raises if the planner could not have heard one."""
+        answered, reconnects = asyncio.Event(), self._bus.reconnects
+        with await self._call([service], lambda _: answered.set()), contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SILENT_SECONDS):
+                return await answered.wait()
+        if reconnects != self._bus.reconnects or not self._bus.connected.is_set():
+            raise UnavailableError("The connection to NATS was lost during a roll call.")
+        return answered.is_set()
+
+    async def _call(self, services: Iterable[str], listener: Callable[[Msg], None]) -> contextlib.ExitStack:
+        """Send a roll call. The listener hears the answers until the stack is closed."""
+        call = RollCall(inbox=self._inbox.id, key=uuid.uuid4().hex)
+        with contextlib.ExitStack() as listening:
+            for service in services:
+                listening.enter_context(self._inbox.listen(service, call.key, listener))
+            await self._bus.publish(subjects.ROLL_CALL, encode(call))
+            return listening.pop_all()
+
+    async def _backlog(self, stream: str | None, consumer: str) -> int | None:
+        if stream is None:
+            return None
+        try:
+            info = await jetstream.call(self._bus, f"CONSUMER.INFO.{stream}.{consumer}")
+        except TaskyardError:
+            return None
+        return int(info["num_pending"] + info["num_ack_pending"])

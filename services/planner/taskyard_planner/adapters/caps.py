@@ -1,0 +1,39 @@
+"""Caps on one caller's attempts and requests, so that other callers' are never far back in a queue."""
+
+import asyncio
+from collections import deque
+from collections.abc import Hashable
+
+
+class Caps:
+    """A semaphore for each key, which takes no memory while the key is not in use."""
+
+    def __init__(self, cap: int) -> None:
+        self._cap = cap
+        self._out: dict[Hashable, int] = {}
+        self._waiters: dict[Hashable, deque[asyncio.Future[None]]] = {}
+
+    async def acquire(self, key: Hashable) -> None:
+        """Wait for a place, which must then be released."""
+        if (out := self._out.get(key, 0)) < self._cap:
+            self._out[key] = out + 1
+            return
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.setdefault(key, deque()).append(waiter)
+        try:
+            await waiter
+        except asyncio.CancelledError:
+            if not waiter.cancelled():
+                self.release(key)
+            raise
+
+    def release(self, key: Hashable) -> None:
+        waiters = self._waiters.get(key)
+        while waiters:
+            if not (waiter := waiters.popleft()).done():
+                return waiter.set_result(None)
+        self._out[key] -= 1
+        if not self._out[key]:
+            del self._out[key]
+            self._waiters.pop(key, None)
+        return None

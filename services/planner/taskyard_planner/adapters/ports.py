@@ -1,0 +1,151 @@
+"""The interfaces through which the runtime reaches other processes. `service.py` supplies an adapter for each.
+
+A call waits out an outage of NATS or of the service that it asks, unless its docstring says otherwise.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import (
+    Attempt,
+    AttemptReply,
+    PolicyDecision,
+    PreviousTask,
+    RouteReply,
+    SubTaskReply,
+    SubTaskRequest,
+    Words,
+)
+from taskyard.contract.result import Result
+from taskyard.contract.task import Step
+from taskyard.journal.state import State
+from taskyard.journal.store import Journal
+from taskyard_planner.adapters.wakes import Wake
+from taskyard_planner.engine.commands import Authorize
+
+
+class Delivery(Protocol):
+    """A message from the task queue or the wake queue. It comes again until it is acknowledged."""
+
+    id: str
+    """The same at every delivery of the message."""
+    body: bytes
+    count: int
+    stored_at: float
+
+    def header(self, name: str) -> str | None: ...
+
+    async def ack(self) -> None: ...
+
+    async def nak(self, delay: float = 0) -> None: ...
+
+
+class Journals(Protocol):
+    """Tasks' journals, and the nudges by which planners tell each other to read one."""
+
+    def open(self, caller: str, task_id: str) -> Journal:
+        """A cursor at the start. It raises `NewerReleaseError` at an event that this release does not know."""
+
+    def on_append(self, journal: Journal, callback: Callable[[], None]) -> AbstractAsyncContextManager[None]: ...
+
+    async def nudge(self, journal: Journal) -> None:
+        """Tell whichever planner has the task to read its journal, or to start it ahead of its turn. It may be lost."""
+
+    def on_nudge(self, journal: Journal, callback: Callable[[], None]) -> AbstractContextManager[None]: ...
+
+    def is_held(self, journal: Journal) -> bool:
+        """Whether this planner listens for the task's nudges, because it runs the task or is about to."""
+
+
+class Queues(Protocol):
+    """The task queue, the wake queue and the dead letters."""
+
+    async def send_wake(self, caller: str, wake: Wake) -> None: ...
+
+    async def find_task(self, caller: str, task_id: str) -> Delivery | None:
+        """A task's message, ahead of its turn."""
+
+    async def has_subtask(self, caller: str, task_id: str) -> bool:
+        """Whether the wake that starts this sub-task is queued."""
+
+    async def dead_letter(self, reason: str, caller: str, task_id: str = "", body: object = None) -> None: ...
+
+
+STEP_ENDED = Error("skipped", "The step has ended, so it can start no sub-task.")
+
+
+class AttemptId(NamedTuple):
+    agent: str
+    run: str
+    key: str
+    """`<the step's index>-<the attempt's number>`."""
+
+
+Listener = Callable[[AttemptReply | SubTaskRequest | Words, str], None]
+"""Takes a message about an attempt, and the inbox for an answer to it."""
+
+
+class Agents(Protocol):
+    """Agents' queues of attempts, and what agents send back."""
+
+    async def send(self, which: AttemptId, attempt: Attempt, headers: dict[str, str]) -> bool:
+        """Try once to queue an attempt. False if it is not in the queue afterwards."""
+
+    async def is_queued(self, which: AttemptId) -> bool:
+        """An attempt stays queued while it runs, until its agent has replied."""
+
+    async def withdraw(self, which: AttemptId) -> None: ...
+
+    async def cancel_run(self, run: str, agents: Sequence[str]) -> None:
+        """Stop all of a run's attempts: those that are running, and those still queued."""
+
+    def listen(self, which: AttemptId, listener: Listener) -> AbstractContextManager[None]: ...
+
+    def overhear(self, which: AttemptId, listener: Listener) -> AbstractAsyncContextManager[None]:
+        """Listen to what is sent to other planners about the attempt."""
+
+    async def answer(self, inbox: str, reply: SubTaskReply) -> None: ...
+
+    async def is_removed(self, agent: str) -> bool:
+        """Whether an agent has neither tools in the catalog nor a replica. False during an outage."""
+
+    async def close_claim(self, agent: str, key: str, unstarted: AttemptReply, unknown: AttemptReply) -> AttemptReply:
+        """Keep any replica from starting an attempt. If one has, give its reply, or `unknown` if it has died."""
+
+
+class Router(Protocol):
+    async def route_steps(self, state: State, steps: Sequence[Step], *, semantic: bool = False) -> RouteReply:
+        """The tools for each capability that the steps name."""
+
+    async def route_text(self, state: State, text: str | None, earlier: PreviousTask | None) -> RouteReply:
+        """A plan for a text. If the rules have none, the reply holds an error, since a model may do better."""
+
+    async def rank(self, state: State, text: str) -> list[str]:
+        """Capabilities, nearest to the text first."""
+
+
+class Scoper(Protocol):
+    async def authorize(self, state: State, wave: Sequence[Authorize]) -> list[PolicyDecision]:
+        """A policy decision for each step."""
+
+    async def allowed(self, state: State, tools: Sequence[Manifest]) -> list[tuple[Manifest, bool]]:
+        """The tools that the policy lets this task use, and whether each would wait for an operator."""
+
+
+class Callers(Protocol):
+    """Answers to callers."""
+
+    async def reply(
+        self, caller: str, inbox: str | None, correlation_id: str | None, answer: Any, about: State | None = None
+    ) -> None: ...
+
+    async def send_words(self, state: State, words: Words) -> None:
+        """Pass on a piece of an answer that a model is writing."""
+
+    async def keep_rejection(self, caller: str, result: Result) -> None:
+        """Store a rejection under its task's id, for a caller who left no inbox."""
+
+    async def find_rejection(self, caller: str, task_id: str) -> Result | None: ...

@@ -1,0 +1,1 @@
+"""What planners keep outside the journals, and share with each other."""

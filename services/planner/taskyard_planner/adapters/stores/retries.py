@@ -1,0 +1,40 @@
+"""Records which task retries which, so that each task is retried once."""
+
+from functools import partial
+
+import msgspec
+
+from taskyard.bus import blobs, jetstream, streams
+from taskyard.bus.bucket import Bucket
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
+from taskyard.journal.state import State
+
+
+class _RetriedAs(msgspec.Struct, kw_only=True):
+    format: int = 1
+    task_id: str
+
+
+class RetryStore:
+    def __init__(self, bus: Bus) -> None:
+        self._bucket = Bucket(bus, streams.BLOBS, _RetriedAs, is_stream=True)
+
+    async def find(self, state: State) -> tuple[str | None, int]:
+        """The id of the task that retries this one, and the revision of that record."""
+        record, revision = await retry(partial(self._bucket.get, _subject(state)))
+        return record.task_id if record else None, revision
+
+    async def record(self, state: State, retry_id: str, revision: int, *, wait_for_room: bool) -> bool:
+        """False if the record has changed since that revision."""
+        write = partial(self._bucket.put, _subject(state), _RetriedAs(task_id=retry_id), revision)
+        try:
+            await retry(write, wait_for_room=wait_for_room)
+        except jetstream.ConflictError:
+            return False
+        return True
+
+
+def _subject(state: State) -> str:
+    """Among the retried task's blobs, so that the record lasts exactly as long as that task."""
+    return blobs.prefix(blobs.MESH, state.start.run) + "retried.0"

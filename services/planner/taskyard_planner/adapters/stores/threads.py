@@ -1,0 +1,136 @@
+"""What a thread remembers: its last plan for a follow-up, its last data for an export, and its history for a model."""
+
+import contextlib
+from functools import partial
+
+import msgspec
+
+from taskyard.bus import jetstream, streams
+from taskyard.bus.bucket import Bucket
+from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
+from taskyard.contract import subjects
+from taskyard.contract.messages import PreviousTask, encode
+from taskyard.contract.prompt import Exchange
+from taskyard.contract.references import escape
+from taskyard.contract.task import Step
+from taskyard.journal.state import State
+from taskyard.journal.store import Journal
+from taskyard.telemetry.masking import MASK, scrub
+
+_PREVIOUS_BYTES = 128 * 1024
+_EXCHANGES = 8
+_EXCHANGE_CHARS = 1500
+
+
+class Thread(msgspec.Struct, kw_only=True):
+    format: int = 1
+    started_at: float = 0.0
+    last: PreviousTask | None = None
+    answered: tuple[str, str] | None = None
+    """The id and the run of the last task that got data."""
+    replying: str | None = None
+    """The id of the one task that may answer the last question."""
+    history: list[Exchange] = []
+    model_asked: bool = False
+    """Whether the last answer was a model's question, whose reply no rule can read."""
+
+
+class ThreadStore:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._bucket = Bucket(bus, streams.THREADS, Thread)
+
+    async def recall(self, state: State) -> Thread:
+        """The task's thread. An open question goes to one task only, or a yes that is sent twice would act twice."""
+        if not (key := _key(state)):
+            return Thread()
+        recalled = Thread()
+
+        async def take_question(stored: Thread | None) -> Thread | None:
+            nonlocal recalled
+            recalled = thread = stored or Thread()
+            if not (thread.last and thread.last.question) or thread.replying == state.task_id:
+                return None
+            if thread.replying:
+                recalled = Thread(answered=thread.answered)
+                return None
+            # A copy of a task is planned before it finds the first one's journal, and must not use up the question.
+            journal = Journal(self._bus, state.caller, state.task_id)
+            await journal.read()
+            if (first := journal.state()) and first.start.run != state.start.run:
+                recalled = Thread()
+                return None
+            thread.replying = state.task_id
+            return thread
+
+        try:
+            await retry(partial(self._bucket.update, key, take_question), wait_for_room=False)
+        except jetstream.NoRoomError:
+            return Thread(answered=recalled.answered)
+        return recalled
+
+    async def history(self, state: State) -> list[Exchange]:
+        thread = (await retry(partial(self._bucket.get, key))).value if (key := _key(state)) else None
+        return thread.history if thread else []
+
+    async def last_answered(self, state: State) -> State | None:
+        """The last task on the thread that got data, unless it has expired."""
+        if (answered := (await self.recall(state)).answered) is None:
+            return None
+        journal = Journal(self._bus, state.caller, answered[0])
+        await journal.read()
+        earlier = journal.state()
+        return earlier if earlier and earlier.start.run == answered[1] else None
+
+    async def remember(self, state: State) -> None:
+        """Add a finished task to its thread. Call it before the reply goes out, so that a follow-up finds it."""
+        if not (key := _key(state)):
+            return
+        steps = [
+            Step(
+                id=step.id, capability=step.shown.capability, needs=step.shown.needs, input=_unmasked(step.shown.input)
+            )
+            for step in state.work
+            if step.shown.capability
+        ]
+        for step in steps:
+            step.input |= escape(state.steps[step.id].changes)
+        question = state.plan.question if state.plan else None
+        previous = PreviousTask(text=state.start.text, steps=steps, question=question)
+
+        async def add_task(stored: Thread | None) -> Thread | None:
+            thread = stored or Thread()
+            if thread.started_at >= state.started_at:
+                return None
+            thread.started_at, thread.replying = state.started_at, None
+            thread.model_asked = state.is_steered and state.finish is not None and state.finish.status == "needs_input"
+            if state.is_steered:
+                thread.last = None  # A model may copy outputs into inputs, so rules must not use its steps again.
+            # A task with no plan, such as an export, keeps the last plan, unless that has a question to close.
+            elif previous.steps or previous.question or (thread.last and thread.last.question):
+                thread.last = previous if len(encode(previous)) <= _PREVIOUS_BYTES else None
+            if state.start.text and state.finish:
+                said = (
+                    scrub(text, state.known_secrets)[:_EXCHANGE_CHARS]
+                    for text in (state.start.text, state.finish.answer)
+                )
+                thread.history = [*thread.history, Exchange(*said)][-_EXCHANGES:]
+            if any(step.success for step in state.work):
+                thread.answered = state.task_id, state.start.run
+            return thread
+
+        # With no room, the Result matters more, and the next follow-up asks a question.
+        with contextlib.suppress(jetstream.NoRoomError):
+            await retry(partial(self._bucket.update, key, add_task), wait_for_room=False)
+
+
+def _key(state: State) -> str | None:
+    """Under the caller's name. A sub-task has no thread, or a tool could read its caller's conversations."""
+    if state.start.thread_id is None or state.start.parent:
+        return None
+    return f"{state.caller}.{subjects.encode_id(state.start.thread_id)}"
+
+
+def _unmasked(shown: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in shown.items() if MASK.encode() not in encode(value)}

@@ -1,0 +1,117 @@
+"""Handles a wake: a cancel, an operator's decision, a parked task's timer, or a new sub-task."""
+
+import asyncio
+import contextlib
+from typing import assert_never
+
+from taskyard.contract.errors import TaskyardError
+from taskyard.journal.state import Entry, State
+from taskyard.journal.store import Journal, StaleJournalError
+from taskyard_planner.adapters import wakes
+from taskyard_planner.adapters.clock import now
+from taskyard_planner.adapters.ports import Delivery
+from taskyard_planner.engine import inputs, rules
+from taskyard_planner.runtime.context import PlannerContext
+from taskyard_planner.runtime.intake import lifecycle
+from taskyard_planner.runtime.intake.arrival import Arrival
+from taskyard_planner.runtime.intake.tasks import TaskIntake
+from taskyard_planner.runtime.runner import SupersededError
+
+
+class WakeIntake:
+    def __init__(self, context: PlannerContext, tasks: TaskIntake) -> None:
+        self._context = context
+        self._tasks = tasks
+
+    async def handle(self, delivery: Delivery, caller: str) -> None:
+        async with lifecycle.handling(delivery):
+            try:
+                wake = wakes.decode(delivery.body)
+            except wakes.UNREADABLE as error:
+                await self._context.queues.dead_letter(f"The planner cannot read a wake: {error}.", caller)
+                return await delivery.ack()
+            given: inputs.Input
+            match wake:
+                case wakes.NewSubTask():
+                    return await self._tasks.handle(delivery, caller, wake)
+                case wakes.Timer():
+                    if wake.at > now():
+                        return await delivery.nak(wake.at - now() + 0.01)
+                    given = inputs.Tick()
+                case wakes.Cancel():
+                    given = inputs.Cancelled(wake.by)
+                case wakes.ApprovalDecision():
+                    given = inputs.OperatorDecided(wake.step, wake.turn, wake.approved, wake.by, wake.reason)
+                case _:
+                    assert_never(wake)
+            return await self._apply(delivery, self._context.journals.open(caller, wake.task_id), given)
+
+    async def _apply(self, delivery: Delivery, journal: Journal, given: inputs.Input) -> None:
+        """Give a task an input. A parked task is run from here. One that is held gets the facts, and a nudge."""
+        context = self._context
+        while True:
+            await journal.read()
+            state = journal.state()
+            if state is None:
+                if await self._before_start(delivery, journal, given):
+                    return None
+                continue
+            if state.driver == delivery.id:
+                return await self._run(delivery, journal, state, given)
+            parked = state.driver is None
+            entries = rules.react(state, given, now(), context.limits).entries
+            with contextlib.suppress(StaleJournalError, SupersededError):
+                if entries and parked:
+                    return await self._run(delivery, journal, journal.state() or state, given)
+                if entries:
+                    await lifecycle.append(context, journal, state, entries)
+                await context.journals.nudge(journal)
+                if state.finish:
+                    await lifecycle.cancel_unfinished_work(context, state)  # Its holder does too, but may be dead.
+                return await delivery.ack()
+            if (after := journal.state()) and after.driver == delivery.id:
+                raise SupersededError
+
+    async def _run(self, delivery: Delivery, journal: Journal, state: State, given: inputs.Input) -> None:
+        state = await lifecycle.take_over(self._context, delivery, journal, state)
+        await lifecycle.run(self._context, delivery, journal, state, [given])
+
+    async def _before_start(self, delivery: Delivery, journal: Journal, given: inputs.Input) -> bool:
+        """Deal with a wake for a task that has no journal. False if it turns out to have one.
+
+        The task may be queued still, or with a planner that died before it wrote. A cancel is kept for as long.
+        """
+        queues, caller, task_id = self._context.queues, journal.caller, journal.task_id
+        await self._context.journals.nudge(journal)
+        keep = now() - delivery.stored_at < self._context.settings.lease_seconds * 3
+        if isinstance(given, inputs.Cancelled):
+            try:
+                # The task may start during a long search, so the search stops now and then for a look at the journal.
+                async with asyncio.timeout(0.1 * delivery.count):
+                    queued = await queues.find_task(caller, task_id)
+                    keep = keep or bool(queued) or await queues.has_subtask(caller, task_id)
+            except TimeoutError:
+                queued, keep = None, True
+            if await journal.read():
+                return False
+            if queued:
+                try:
+                    await self._cancel_queued(Arrival(queued, caller), journal, given)
+                except StaleJournalError:
+                    return False
+                keep = False
+        await (delivery.nak(0.1) if keep else delivery.ack())
+        return True
+
+    async def _cancel_queued(self, arrival: Arrival, journal: Journal, cancel: inputs.Cancelled) -> None:
+        """Start and finish a task in one append, so that it needs no place in a planner that is full."""
+        context = self._context
+        try:
+            task = arrival.parse(context.settings)
+        except TaskyardError as error:
+            return await lifecycle.reject(context, arrival, journal.task_id, error.error)
+        state = await lifecycle.new_state(context, arrival, task, None)
+        ending = rules.react(state, cancel, now(), context.limits).entries
+        await lifecycle.append(context, journal, state, [Entry(state.started_at, state.start), *ending])
+        await lifecycle.close(context, journal, state)
+        return await arrival.delivery.ack()

@@ -1,0 +1,32 @@
+"""What a task's attempts and sub-tasks may ask of its `TaskRunner`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Protocol, TypeVar
+
+from taskyard.journal.state import State
+from taskyard_planner.engine.inputs import Input
+from taskyard_planner.runtime.context import PlannerContext
+
+T = TypeVar("T")
+
+
+class RunningTask(Protocol):
+    context: PlannerContext
+    state: State
+    """Read it again after each await, since it is replaced when another planner has appended."""
+
+    def post(self, given: Input) -> None:
+        """Give the engine an input."""
+
+    async def store(self, given: Input) -> None:
+        """Give the engine an input, and return once the facts that follow from it are stored."""
+
+    async def confirm_held(self) -> None:
+        """Return once this planner is known to have held the task a moment ago. After a freeze, it may not."""
+
+    async def changed(self) -> None:
+        """Return once the journal has next been written or read."""
+
+    def start(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> "asyncio.Task[T | None]":
+        """Run something until the task ends or parks, unless work with this key is under way."""
