@@ -1,4 +1,4 @@
-"""Texts as unit vectors, by meaning. It loads numpy, so only the services that compare texts import it."""
+"""Encodes a text's meaning as a unit vector. It loads numpy, so only the services that compare texts import it."""
 
 import hashlib
 from pathlib import Path
@@ -39,7 +39,7 @@ class MiniLM:
             raise ValueError(f"its vectors do not have {self.SIZE} dimensions")
 
     def encode(self, text: str) -> Vector:
-        """One text at a time: the model quantizes over a whole batch, so neighbours would change the vector."""
+        """Encode one text. The model quantizes a batch as a whole, so texts in one would change each other."""
         ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], dtype=np.int64)
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         return unit(self._session.run(None, feed)[0][0].mean(axis=0))

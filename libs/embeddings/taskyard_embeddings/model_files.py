@@ -1,14 +1,18 @@
-"""Where the router's embedding model is, and how it gets there. The command uses this too, so it stays light."""
+"""Finds and downloads the embedding model's files. The command imports this, so it imports nothing heavy."""
 
 import hashlib
 import os
 import tempfile
 from pathlib import Path
 
-from taskyard.config.settings import Settings
+from pydantic import Field
+
+from taskyard.config.environment import EnvironmentSettings
+from taskyard.config.settings import Settings, load_settings
 from taskyard.contract.errors import TaskyardError
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
+REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 WEIGHTS = "onnx/model_quantized.onnx"
 TOKENIZER = "tokenizer.json"
 SHA256 = {
@@ -16,12 +20,16 @@ SHA256 = {
     WEIGHTS: "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1",
 }
 
-_MAX_BYTES = 64 * 1024 * 1024
 _WAY_OUT = f"Put {WEIGHTS} and {TOKENIZER} of {MODEL} in a folder, and name it in TASKYARD_EMBEDDINGS."
 
 
-def is_off(settings: Settings) -> bool:
-    return (settings.embeddings or "").lower() == "off"
+class _HubSettings(EnvironmentSettings):
+    endpoint: str = Field("https://huggingface.co", validation_alias="HF_ENDPOINT", repr=False)
+    offline: str = Field("", validation_alias="HF_HUB_OFFLINE")
+
+
+def is_off(settings: Settings | None = None) -> bool:
+    return ((settings or load_settings()).embeddings or "").lower() == "off"
 
 
 def model_files(folder: Path) -> tuple[Path, Path]:
@@ -30,12 +38,13 @@ def model_files(folder: Path) -> tuple[Path, Path]:
     return flat if flat.is_file() else folder / WEIGHTS, folder / TOKENIZER
 
 
-def find_model(settings: Settings) -> Path | None:
-    """The model's folder, or None if it is off or not downloaded yet.
+def find_model(settings: Settings | None = None) -> Path | None:
+    """The model's folder, or None if it is off or not downloaded yet. The settings default to the environment's.
 
     Raises:
         TaskyardError: `invalid_input`, if TASKYARD_EMBEDDINGS names a folder that lacks the files.
     """
+    settings = settings or load_settings()
     if is_off(settings):
         return None
     folder = Path(settings.embeddings).expanduser() if settings.embeddings else _download_folder(settings)
@@ -59,11 +68,12 @@ def fetch_model(settings: Settings) -> Path:
         raise TaskyardError("unavailable", "The embedding model is off (TASKYARD_EMBEDDINGS=off).")
     if folder := find_model(settings):
         return folder
-    if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
+    hub = _HubSettings.load()
+    if hub.offline.upper() in ("1", "ON", "YES", "TRUE"):
         raise TaskyardError("unavailable", f"{MODEL} is not downloaded, and HF_HUB_OFFLINE is set. {_WAY_OUT}")
     folder = _download_folder(settings)
     for name in SHA256:
-        _download(name, folder / name)
+        _download(hub.endpoint.rstrip("/"), name, folder / name)
     return folder
 
 
@@ -71,33 +81,31 @@ def _download_folder(settings: Settings) -> Path:
     return settings.cache / "models" / MODEL.replace("/", "--")
 
 
-def _download(name: str, target: Path) -> None:
-    """Replicas that start together each write a file of their own, and rename the same checked bytes into place."""
-    import httpx
+def _download(endpoint: str, name: str, target: Path) -> None:
+    """Download into a scratch folder, and rename into place once checked, so that replicas can start together."""
+    from huggingface_hub import constants, hf_hub_download, logging
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-    url = f"{endpoint}/{MODEL}/resolve/main/{name}"
-    patience = os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT", "")
-    timeout = httpx.Timeout(int(patience) if patience.isdecimal() else 10, connect=3)
+    # One quiet HTTP download: no usage report, no cache of Xet's, and no log line with the mirror's address.
+    constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_XET = True
+    logging.set_verbosity(logging.ERROR)
+    disable_progress_bars()
     try:
         if target.is_file():
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        body = bytearray()
-        with httpx.stream("GET", url, follow_redirects=True, timeout=timeout) as response:
-            if response.status_code != 200:
-                raise ValueError(f"the answer was HTTP {response.status_code}")
-            for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > _MAX_BYTES:
-                    break
-        if hashlib.sha256(body).hexdigest() != SHA256[name]:
-            raise ValueError("its checksum is not the expected one")
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            partial = Path(scratch, target.name)
-            partial.write_bytes(body)
-            partial.replace(target)
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, ImportError) as error:
+            # Without force_download, a hub that cannot be reached is tried again for over 20 seconds.
+            hf_hub_download(
+                MODEL, name, revision=REVISION, endpoint=endpoint, local_dir=scratch, token=False, force_download=True
+            )
+            if hashlib.sha256(Path(scratch, name).read_bytes()).hexdigest() != SHA256[name]:
+                raise ValueError("its checksum is not the expected one")
+            Path(scratch, name).replace(target)
+    except Exception as error:  # The hub's errors and those of its HTTP client share no narrower base.
+        root = error.__cause__ or error
         host = endpoint.rpartition("//")[2].rpartition("@")[2]  # A mirror's address may hold a password.
-        cause = str(error).rstrip(".") or type(error).__name__
+        cause = str(root).replace(endpoint, host).rstrip(".") or type(root).__name__
+        if response := getattr(root, "response", None):
+            cause = f"the answer was HTTP {response.status_code}"
         raise TaskyardError("unavailable", f"Cannot download {name} from {host}: {cause}. {_WAY_OUT}") from None

@@ -1,6 +1,7 @@
 """Finding, fetching and caching what the router needs to match by meaning."""
 
 import hashlib
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,21 +12,34 @@ import pytest
 from taskyard import TaskyardError
 from taskyard.config.settings import Settings
 from taskyard_embeddings import model_files
-from taskyard_embeddings.model_files import MODEL, TOKENIZER, WEIGHTS, fetch_model, find_model
+from taskyard_embeddings.model_files import MODEL, REVISION, TOKENIZER, WEIGHTS, fetch_model, find_model
 from taskyard_router.catalog.vector_store import VectorStore
 
 
 @pytest.fixture
-def hub(monkeypatch):
+def requests():
+    """The path and the Authorization header of each request that the hub got."""
+    return []
+
+
+@pytest.fixture
+def hub(monkeypatch, requests):
     """The files that a hub on loopback serves."""
     files = {WEIGHTS: b"weights" * 1000, TOKENIZER: b"{}"}
 
     class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = files.get(self.path.removeprefix(f"/{MODEL}/resolve/main/"))
+        def do_HEAD(self):
+            requests.append((self.path, self.headers["Authorization"]))
+            body = files.get(self.path.removeprefix(f"/{MODEL}/resolve/{REVISION}/")) or b""
             self.send_response(200 if body else 404)
+            self.send_header("X-Repo-Commit", REVISION)
+            self.send_header("ETag", hashlib.sha256(body).hexdigest())
+            self.send_header("Content-Length", len(body))
             self.end_headers()
-            self.wfile.write(body or b"")
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
 
         def log_message(self, *_): ...
 
@@ -34,6 +48,7 @@ def hub(monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)  # It is read once, on import.
         monkeypatch.setattr(model_files, "SHA256", {k: hashlib.sha256(v).hexdigest() for k, v in files.items()})
         yield files
         server.shutdown()
@@ -56,6 +71,22 @@ def test_a_bad_download_is_not_kept(hub, tmp_path, body, cause):
     with pytest.raises(TaskyardError, match=cause):
         fetch_model(Settings(cache=tmp_path))
     assert find_model(Settings(cache=tmp_path)) is None
+
+
+def test_the_hub_is_asked_only_for_the_pinned_files_and_gets_no_token(hub, requests, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_made_up")
+    fetch_model(Settings(cache=tmp_path))
+    assert set(requests) == {(f"/{MODEL}/resolve/{REVISION}/{name}", None) for name in hub}
+
+
+def test_a_hub_that_is_down_is_named_without_its_password(hub, tmp_path, monkeypatch, capfd):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setenv("HF_ENDPOINT", f"http://user:hunter2@{host}")
+        with pytest.raises(TaskyardError, match=f"Cannot download .* from {host}: .*refused") as raised:
+            fetch_model(Settings(cache=tmp_path))
+    assert "hunter2" not in raised.value.message + capfd.readouterr().err
 
 
 def test_nothing_is_fetched_when_off_or_offline(hub, tmp_path, monkeypatch):
