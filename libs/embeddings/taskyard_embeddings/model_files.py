@@ -88,7 +88,7 @@ def _download(endpoint: str, name: str, target: Path) -> None:
 
     # One quiet HTTP download: no usage report, no cache of Xet's, and no log line with the mirror's address.
     constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_XET = True
-    logging.set_verbosity(logging.ERROR)
+    logging.get_logger("huggingface_hub").setLevel("ERROR")
     disable_progress_bars()
     try:
         if target.is_file():

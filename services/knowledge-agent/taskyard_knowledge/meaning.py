@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from taskyard.config.settings import load_settings
 from taskyard_embeddings.minilm import MiniLM, Vector
 from taskyard_embeddings.model_files import find_model, is_off
 
@@ -20,8 +19,7 @@ _MOST_VECTORS = 40_000
 
 class Meaning:
     def __init__(self) -> None:
-        self._settings = load_settings()
-        find_model(self._settings)  # A wrong TASKYARD_EMBEDDINGS fails at start.
+        find_model()  # A wrong TASKYARD_EMBEDDINGS fails at start.
         self._model: MiniLM | None = None
         self._is_broken = False
         self._lock = threading.Lock()
@@ -31,7 +29,7 @@ class Meaning:
     def lack(self) -> str | None:
         """Why there is no model. The router downloads it, so it is looked for until it is found."""
         with self._lock:
-            if not (self._model or self._is_broken) and (folder := find_model(self._settings)):
+            if not (self._model or self._is_broken) and (folder := find_model()):
                 try:
                     self._model = MiniLM(folder)
                 except Exception as error:  # onnxruntime and tokenizers raise nothing narrower.
@@ -39,7 +37,7 @@ class Meaning:
                     self._is_broken = True
         if self._model:
             return None
-        state = "cannot be loaded" if self._is_broken else "is off" if is_off(self._settings) else "is not downloaded"
+        state = "cannot be loaded" if self._is_broken else "is off" if is_off() else "is not downloaded"
         return f"the embedding model {state}"
 
     def nearness(self, query: str, texts: Sequence[str], seconds: float) -> tuple[Vector, int]:
