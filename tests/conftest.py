@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from taskyard_cli.local.server.reloading import RELOADED
 from tests.gateway import RunningGateway
-from tests.mesh import ROOT, SERVICES, Mesh, eventually_sync
+from tests.mesh import SERVICES, SHARED, Mesh, eventually_sync
 
 NATS_IMAGE = "nats:2.15"
 
@@ -46,10 +46,9 @@ def bare_mesh(tmp_path: Path) -> Iterator[Mesh]:
 @pytest.fixture(scope="session")
 def shared() -> Path:
     """Providers' recordings and other outside data, which are kept beside the checkout."""
-    folder = ROOT.resolve().parent / "shared"
-    if not folder.is_dir():
+    if not SHARED.is_dir():
         pytest.skip("The outside data in ../shared is not here.")
-    return folder
+    return SHARED
 
 
 @contextlib.contextmanager

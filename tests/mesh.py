@@ -26,6 +26,7 @@ from taskyard_cli.local.server.nats_server import HOST, READY_LINE, NatsServer, 
 from taskyard_cli.local.server.reloading import RELOADED, load_accounts
 
 ROOT = Path(__file__).parent.parent
+SHARED = ROOT.resolve().parent / "shared"
 SERVICES = ("planner", "router", "scoper", "auditor", "finance-agent", "websearch-agent", "utility-agent")
 PROVIDERS = (
     "YAHOO",

@@ -1,4 +1,4 @@
-"""A loopback server that stands in for every provider, with recordings or hand-made replies."""
+"""A loopback server that stands in for every provider, with the replies that a test gives it."""
 
 import contextlib
 import json
@@ -7,7 +7,6 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -59,11 +58,8 @@ class Replay:
     def on(
         self, path: str, body: Any = "", *, status: int = 200, headers: Mapping[str, str] | None = None, **fields: str
     ) -> None:
-        """Answer requests for `path` that have these `fields`. The body is a recording's Path, text, or JSON."""
-        if isinstance(body, Path):
-            encoded = body.read_bytes()
-        else:
-            encoded = (body if isinstance(body, str) else json.dumps(body)).encode()
+        """Answer requests for `path` that have these `fields`. The body is text, or JSON."""
+        encoded = (body if isinstance(body, str) else json.dumps(body)).encode()
         self._routes.insert(0, _Route(path, fields, status, headers or {}, encoded))
 
     def stall(self, path: str) -> None:

@@ -4,28 +4,29 @@ import json
 
 from tests.mesh import ROOT, Mesh
 from tests.replay import Replay
+from tests.replies import Replies
 
 
-async def test_in_live_mode_the_answer_holds_the_recorded_values(shared, tmp_path):
-    recordings = shared / "providers" / "recordings"
+async def test_in_live_mode_the_answer_holds_the_providers_values(tmp_path):
+    replies = Replies()
     steps = {
         "stock-quote": {"symbol": "Ocado"},
         "calculator": {"expression": "${stock-quote.price} * 25"},
         "exchange-rate": {"base": "USD", "quote": "EUR"},
         "web-search": {"query": "irc bot"},
-        "wikipedia": {"query": "Moscow"},
+        "wikipedia": {"query": "Fermat"},
         "weather": {"location": "Paris"},
     }
     with Replay() as replay, Mesh(tmp_path, {**replay.env, "DEMO_MODE": None}) as mesh:
-        replay.on("/v7/finance/quote", recordings / "yahoo/quote-OCDO.L.json", symbols="OCDO.L")
-        replay.on("/v7/finance/quote", recordings / "yahoo/quote-AAPL.json", symbols="AAPL")
-        replay.on("/v1/latest", recordings / "frankfurter/latest-USD.json")
-        replay.on("/search", "Hand-made: JSON is turned off", status=403)
-        replay.on("/html/", recordings / "duckduckgo/html-results.html")
-        replay.on("/w/api.php", {"query": {"search": [{"title": "Moscow"}]}})  # Hand-made.
-        replay.on("/api/rest_v1/page/summary/Moscow", recordings / "wikipedia/summary-Moscow.json")
-        replay.on("/v1/search", recordings / "open-meteo/geocode-Paris.json")
-        replay.on("/v1/forecast", recordings / "open-meteo/forecast-New-York.json")
+        replay.on("/v7/finance/quote", replies["yahoo/quote-OCDO.L.json"], symbols="OCDO.L")
+        replay.on("/v7/finance/quote", replies["yahoo/quote-AAPL.json"], symbols="AAPL")
+        replay.on("/v1/latest", replies["frankfurter/latest-USD.json"])
+        replay.on("/search", "JSON is turned off", status=403)
+        replay.on("/html/", replies["duckduckgo/html-results.html"])
+        replay.on("/w/api.php", {"query": {"search": [{"title": "Fermat"}]}})
+        replay.on("/api/rest_v1/page/summary/Fermat", replies["wikipedia/summary-Fermat.json"])
+        replay.on("/v1/search", replies["open-meteo/geocode-Paris.json"])
+        replay.on("/v1/forecast", replies["open-meteo/forecast-New-York.json"])
         # yfinance keeps its cookie in the user's cache.
         own_cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
         agents = mesh.serve("finance-agent", "websearch-agent", "utility-agent", env=own_cache, wait=False)
@@ -37,11 +38,11 @@ async def test_in_live_mode_the_answer_holds_the_recorded_values(shared, tmp_pat
             spoken = await client.ask("What is the stock price of AAPL?")
 
     assert (result.status, result.demo) == ("completed", False)
-    for recorded in ("3.088 GBP", "= 77.2", "0.8531", "(https://sopel.chat/)", "Moscow is the capital", "-1.4 °C"):
-        assert recorded in result.answer
+    for value in ("4.125 GBP", "= 103.125", "0.78125", "(https://bots.example/)", "fit in the margin", "4.5 °C"):
+        assert value in result.answer
     assert replay.asked("/search")
     assert result.results["web-search"].tool == "duckduckgo-search"
-    assert "244.60 USD" in spoken.answer
+    assert "150.50 USD" in spoken.answer
     assert "sample" not in (result.answer + spoken.answer).lower()
 
 

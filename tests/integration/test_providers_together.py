@@ -7,6 +7,7 @@ import pytest
 
 from tests.mesh import Mesh
 from tests.replay import Replay
+from tests.replies import Replies
 
 BRAVE = "/res/v1/web/search"
 KEY = "made-up-key"
@@ -31,9 +32,9 @@ def step(capability, **input):
     return {"steps": [{"id": "it", "capability": capability, "input": input}]}
 
 
-async def test_a_throttled_yahoo_gives_way_to_finnhub_or_says_so(live, replay, shared):
-    replay.on("/v7/finance/quote", "Too Many Requests", status=429, headers={"Retry-After": "120"})  # Hand-made.
-    replay.on("/api/v1/quote", shared / "providers/recordings/finnhub/quote-AAPL.json", symbol="AAPL")
+async def test_a_throttled_yahoo_gives_way_to_finnhub_or_says_so(live, replay):
+    replay.on("/v7/finance/quote", "Too Many Requests", status=429, headers={"Retry-After": "120"})
+    replay.on("/api/v1/quote", Replies()["finnhub/quote-AAPL.json"], symbol="AAPL")
     async with live.client() as client:
         keyless = live.serve("finance-agent")
         alone = await client.ask(step("stock-quote", symbol="AAPL"))
@@ -48,12 +49,12 @@ async def test_a_throttled_yahoo_gives_way_to_finnhub_or_says_so(live, replay, s
     )
     assert "rate limited" in alone.answer
     assert (helped.status, helped.results["it"].tool) == ("completed", "finnhub-quote")
-    assert ("308.82" in helped.answer, "Finnhub" in helped.answer) == (True, True)
+    assert ("153.00" in helped.answer, "Finnhub" in helped.answer) == (True, True)
     assert KEY not in agent.log() + repr(helped)
 
 
-async def test_two_replicas_space_their_searches_a_second_apart(live, replay, shared):
-    replay.on(BRAVE, shared / "providers/recordings/brave/search-python.json")
+async def test_two_replicas_space_their_searches_a_second_apart(live, replay):
+    replay.on(BRAVE, Replies()["brave/search-python.json"])
     # A key each shows which replica asked.
     replicas = [live.serve("websearch-agent", env={"BRAVE_API_KEY": f"{KEY}-{n}"}, wait=False) for n in range(2)]
     for replica in replicas:
@@ -64,7 +65,7 @@ async def test_two_replicas_space_their_searches_a_second_apart(live, replay, sh
             sent = len(replay.asked(BRAVE))
             asks = (client.ask(step("web-search", query=f"python {sent + n}")) for n in range(3))
             outputs = [result.results["it"].output for result in await asyncio.gather(*asks)]
-            assert [(output["source"], len(output["items"])) for output in outputs] == [("Brave Search", 20)] * 3
+            assert [(output["source"], len(output["items"])) for output in outputs] == [("Brave Search", 4)] * 3
             # Load can delay a request, and so shorten the next gap. It cannot make one early.
             arrivals = sorted(request.arrived for request in replay.asked(BRAVE))
             assert all(arrived - started >= n for n, arrived in enumerate(arrivals))

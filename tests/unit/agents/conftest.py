@@ -1,7 +1,6 @@
-"""Agents in live mode, with every provider's address replaced. A reply that is not a recording is hand-made."""
+"""Agents in live mode, with every provider's address replaced. A reply that a test spells out is made up."""
 
 import os
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from taskyard import ToolError
 from taskyard.testing import open_agent
 from taskyard_planner.answers.markdown import render
 from tests.replay import Replay
+from tests.replies import RECORDINGS, Replies
 
 SETTINGS = ("DEMO_MODE", "_GITHUB_TOKEN", "_CONTACT", "_API_KEY", "_RATE_LIMIT", "_PROVIDER_CACHE_SECONDS")
 
@@ -70,9 +70,10 @@ def tools():
     return Tools()
 
 
-@pytest.fixture
-def recordings(shared) -> Path:
-    return shared / "providers" / "recordings"
+@pytest.fixture(params=["made-up", "recorded"] if RECORDINGS.is_dir() else ["made-up"])
+def replies(request):
+    """Runs a test on the made-up replies, and again on the recordings if they are here."""
+    return Replies(RECORDINGS if request.param == "recorded" else None)
 
 
 @pytest.fixture

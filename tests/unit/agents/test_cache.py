@@ -12,8 +12,8 @@ FOUND = {"results": [{"url": "https://example.com/"}]}
 
 
 @pytest.mark.usefixtures("fresh_yfinance")
-async def test_a_name_and_its_ticker_share_one_request_and_the_copy_keeps_its_time(tools, replay, recordings):
-    replay.on(QUOTE, recordings / "yahoo/quote-AAPL.json")
+async def test_a_name_and_its_ticker_share_one_request_and_the_copy_keeps_its_time(tools, replay, replies):
+    replay.on(QUOTE, replies["yahoo/quote-AAPL.json"])
     async with tools.open("stock-quote") as call:
         first, second = await asyncio.gather(*(call("stock-quote", {"symbol": name}) for name in ("AAPL", "apple")))
         later = await call("stock-quote", {"symbol": "AAPL"})
@@ -22,11 +22,12 @@ async def test_a_name_and_its_ticker_share_one_request_and_the_copy_keeps_its_ti
     assert (second, later, len(replay.asked(QUOTE))) == (first, first, 1)
 
 
-async def test_a_cached_rate_serves_any_amount(tools, replay, recordings):
-    replay.on("/v1/latest", recordings / "frankfurter/latest-USD.json")
+async def test_a_cached_rate_serves_any_amount(tools, replay, replies):
+    replay.on("/v1/latest", replies["frankfurter/latest-USD.json"])
     async with tools.open("exchange-rate") as call:
         outputs = [await call("exchange-rate", {"base": "USD", "quote": "EUR", "amount": n}) for n in (1, 100)]
-    assert [(output["converted"], "cached_seconds" in output) for output in outputs] == [(0.8531, False), (85.31, True)]
+    assert [output["converted"] for output in outputs] == replies.pick([0.78125, 78.125], [0.8531, 85.31])
+    assert ["cached_seconds" in output for output in outputs] == [False, True]
     assert len(replay.requests) == 1
 
 

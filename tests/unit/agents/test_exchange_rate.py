@@ -3,12 +3,13 @@ import pytest
 LATEST = "/v1/latest"
 
 
-async def test_an_amount_is_converted_at_the_days_rate(tools, replay, recordings):
-    replay.on(LATEST, recordings / "frankfurter/2025-06-13-EUR.json", base="EUR", symbols="USD")
+async def test_an_amount_is_converted_at_the_days_rate(tools, replay, replies):
+    replay.on(LATEST, replies["frankfurter/2025-06-13-EUR.json"], base="EUR", symbols="USD")
     output = await tools.call("exchange-rate", base="eur", quote="usd", amount=250)
-    assert (output["rate"], output["converted"], output["as_of"]) == (1.1512, 287.8, "2025-06-13")
-    assert tools.render("exchange-rate", output).startswith("250.00 EUR is 287.80 USD, at a rate of 1.1512.")
-    assert (await tools.call("exchange-rate", base="USD", quote="EUR", amount=287.8))["converted"] == 250
+    rate, dollars, day = replies.pick((1.28, 320, "2031-03-04"), (1.1512, 287.8, "2025-06-13"))
+    assert (output["rate"], output["converted"], output["as_of"]) == (rate, dollars, day)
+    assert tools.render("exchange-rate", output).startswith(f"250.00 EUR is {dollars:.2f} USD, at a rate of {rate}.")
+    assert (await tools.call("exchange-rate", base="USD", quote="EUR", amount=dollars))["converted"] == 250
 
 
 async def test_a_small_rate_keeps_its_digits_because_it_is_worked_out_from_the_euros(tools, replay):
@@ -22,9 +23,10 @@ async def test_a_small_rate_keeps_its_digits_because_it_is_worked_out_from_the_e
     assert "5,142.20 GBP, at a rate of 0.000514" in tools.render("exchange-rate", output)
 
 
-async def test_rates_that_are_already_multiplied_are_not_multiplied_again(tools, replay, recordings):
-    replay.on(LATEST, recordings / "frankfurter/latest-amount-unknown-dropped.json")
-    assert (await tools.call("exchange-rate", base="EUR", quote="USD", amount=1234.56))["converted"] == 1447.15
+async def test_rates_that_are_already_multiplied_are_not_multiplied_again(tools, replay, replies):
+    replay.on(LATEST, replies["frankfurter/latest-amount-unknown-dropped.json"])
+    euros, dollars = replies.pick((200, 250), (1234.56, 1447.15))
+    assert (await tools.call("exchange-rate", base="EUR", quote="USD", amount=euros))["converted"] == dollars
     assert (await tools.error("exchange-rate", base="EUR", quote="BYN")).code == "no_data"
 
 

@@ -48,22 +48,26 @@ def test_only_the_last_engine_is_retried(tools, keys):
 
 
 @pytest.mark.parametrize(("tool", "topic"), [("tavily-search", "general"), ("tavily-news", "news")])
-async def test_tavily_gives_pages(tools, keys, replay, recordings, caplog, tool, topic):
+async def test_tavily_gives_pages(tools, keys, replay, replies, caplog, tool, topic):
     caplog.set_level(logging.DEBUG)
-    replay.on("/search", recordings / "tavily/search-basic.json", query="What is Pydantic AI?", topic=topic)
+    replay.on("/search", replies["tavily/search-basic.json"], query="What is Pydantic AI?", topic=topic)
     output = await tools.call(tool, query="What is Pydantic AI?")
-    assert (len(output["items"]), output["items"][0]["title"]) == (5, "Pydantic AI: Agent Framework")
+    assert (len(output["items"]), output["items"][0]["title"]) == replies.pick(
+        (3, "Page 1"), (5, "Pydantic AI: Agent Framework")
+    )
     (request,) = replay.requests
     assert (request.method, request.headers["authorization"]) == ("POST", f"Bearer {KEY}")
     assert KEY not in f"{request.fields}{caplog.text}"
 
 
-async def test_brave_gives_pages_and_news_as_text(tools, keys, replay, recordings):
-    replay.on(BRAVE, recordings / "brave/search-python.json", q="python")
+async def test_brave_gives_pages_and_news_as_text(tools, keys, replay, replies):
+    replay.on(BRAVE, replies["brave/search-python.json"], q="python")
     pages = (await tools.call("brave-search", query="python"))["items"]
-    assert (len(pages), pages[0]["snippet"]) == (20, "The official home of the Python Programming Language")
+    assert (len(pages), pages[0]["snippet"]) == replies.pick(
+        (4, "A bold claim"), (20, "The official home of the Python Programming Language")
+    )
     news = (await tools.call("brave-news", query="python"))["items"]
-    assert news[0]["url"].startswith("https://techcrunch.com/")
+    assert news[0]["url"].startswith(replies.pick("https://news.example/", "https://techcrunch.com/"))
     assert all(r.headers["x-subscription-token"] == KEY and KEY not in str(r.fields) for r in replay.requests)
 
 

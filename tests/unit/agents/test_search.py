@@ -22,10 +22,11 @@ def test_searxng_comes_first_and_only_when_it_is_set(tools, monkeypatch):
     assert engines() == ["duckduckgo-search"]
 
 
-async def test_searxng_gives_pages_and_keeps_the_query_as_text(tools, replay, recordings):
-    replay.on("/search", recordings / "searxng/search-python.json", format="json")
+async def test_searxng_gives_pages_and_keeps_the_query_as_text(tools, replay, replies):
+    replay.on("/search", replies["searxng/search-python.json"], format="json")
     output = await tools.call("news-search", query="!!g c# & format=csv")
-    assert (output["items"][0]["url"], output["source"]) == ("https://www.python.org/", "SearXNG")
+    first = replies.pick("https://pages.example/1", "https://www.python.org/")
+    assert (output["items"][0]["url"], output["source"]) == (first, "SearXNG")
     assert replay.requests[0].fields == {"q": "g c# & format=csv", "format": "json", "categories": "news"}
 
 
@@ -44,13 +45,15 @@ async def test_searxngs_outcomes_are_kept_apart(tools, replay, status, body, cod
     assert (error.code, words in error.message) == (code, True)
 
 
-async def test_duckduckgo_gives_pages_after_a_redirect_to_the_replaced_address(tools, replay, recordings):
+async def test_duckduckgo_gives_pages_after_a_redirect_to_the_replaced_address(tools, replay, replies):
     replay.on("/html/", status=307, headers={"Location": "https://elsewhere.invalid/moved"})
-    replay.on("/moved", recordings / "duckduckgo/html-results.html", q="irc bot & more")
+    replay.on("/moved", replies["duckduckgo/html-results.html"], q="irc bot & more")
     output = await tools.call("duckduckgo-search", query="irc bot & more")
-    assert len(output["items"]) == 10
-    assert output["items"][0]["snippet"].startswith("Sopel is a simple, easy-to-use, open-source IRC utility bot")
-    assert "- [Sopel - The Python IRC Bot - Sopel](https://sopel.chat/)" in tools.render("web-search", output)
+    snippet = replies.pick("It chats all day", "Sopel is a simple, easy-to-use, open-source IRC utility bot")
+    link = replies.pick("[A bot](https://bots.example/)", "[Sopel - The Python IRC Bot - Sopel](https://sopel.chat/)")
+    assert len(output["items"]) == replies.pick(2, 10)
+    assert output["items"][0]["snippet"].startswith(snippet)
+    assert f"- {link}" in tools.render("web-search", output)
 
 
 @pytest.mark.parametrize(
@@ -69,13 +72,15 @@ async def test_duckduckgo_finds_nothing_only_when_its_page_says_so(tools, replay
     assert (await tools.error("duckduckgo-search", query="python")).code == code
 
 
-async def test_wikipedia_summarizes_the_top_hit_and_says_who_asks(tools, replay, recordings, monkeypatch):
+async def test_wikipedia_summarizes_the_top_hit_and_says_who_asks(tools, replay, replies, monkeypatch):
     monkeypatch.setenv("TASKYARD_CONTACT", "ops@example.com")
     replay.on(WIKI, hand_made_hits("Fermat's Last Theorem"))
-    replay.on(SUMMARY + "Fermat's_Last_Theorem", recordings / "wikipedia/summary-Fermat.json")
+    replay.on(SUMMARY + "Fermat's_Last_Theorem", replies["wikipedia/summary-Fermat.json"])
     article = await tools.call("wikipedia", query="fermat theorem")
-    assert article["summary"].startswith("In number theory, Fermat's Last Theorem states")
-    assert article["url"] == "https://en.wikipedia.org/wiki/Fermat's_Last_Theorem"
+    assert article["summary"].startswith(replies.pick("Its proof", "In number theory, Fermat's Last Theorem states"))
+    assert article["url"] == replies.pick(
+        "https://wiki.example/Fermat", "https://en.wikipedia.org/wiki/Fermat's_Last_Theorem"
+    )
     agent = replay.requests[0].headers["user-agent"]
     assert (agent.startswith("Taskyard/"), agent.endswith(" (ops@example.com)")) == (True, True)
 
@@ -87,16 +92,18 @@ async def test_a_title_stays_one_part_of_the_path(tools, replay):
     assert replay.requests[1].path == SUMMARY + "AC%2FDC%3F"
 
 
-async def test_a_page_with_no_summary_gives_its_excerpt_as_text(tools, replay, recordings):
-    replay.on(WIKI, recordings / "wikipedia/search-python-programming.json", list="search")
+async def test_a_page_with_no_summary_gives_its_excerpt_as_text(tools, replay, replies):
+    replay.on(WIKI, replies["wikipedia/search-python-programming.json"], list="search")
     article = await tools.call("wikipedia", query="Python programming")
-    assert article["title"] == "Python (programming language)"
-    assert article["summary"].startswith("Python is a high-level, general-purpose programming language")
+    assert article["title"] == replies.pick("Python (made up)", "Python (programming language)")
+    assert article["summary"].startswith(
+        replies.pick("Python has lists & sets", "Python is a high-level, general-purpose programming language")
+    )
 
 
-async def test_a_disambiguation_page_is_not_the_answer(tools, replay, recordings):
-    replay.on(WIKI, recordings / "wikipedia/search-bush.json", list="search")
-    replay.on(WIKI, recordings / "wikipedia/pageprops-Bush-disambiguation.json", titles="Bush")
+async def test_a_disambiguation_page_is_not_the_answer(tools, replay, replies):
+    replay.on(WIKI, replies["wikipedia/search-bush.json"], list="search")
+    replay.on(WIKI, replies["wikipedia/pageprops-Bush-disambiguation.json"], titles="Bush")
     error = await tools.error("wikipedia", query="bush")
     assert error.message == "'Bush' is ambiguous. Its meanings are listed at https://en.wikipedia.org/wiki/Bush"
 
@@ -111,10 +118,10 @@ async def test_a_disambiguation_page_is_not_the_answer(tools, replay, recordings
     assert (error.code, "one of these: Shrub; Bush (band)." in error.message) == ("no_data", True)
 
 
-async def test_wikipedias_failures_are_not_empty_searches(tools, replay, recordings):
-    replay.on(WIKI, recordings / "wikipedia/search-empty.json")
+async def test_wikipedias_failures_are_not_empty_searches(tools, replay, replies):
+    replay.on(WIKI, replies["wikipedia/search-empty.json"])
     assert (await tools.error("wikipedia", query="gobbilygook")).code == "no_data"
-    replay.on(WIKI, recordings / "wikipedia/error-with-200.json")
+    replay.on(WIKI, replies["wikipedia/error-with-200.json"])
     assert (await tools.error("wikipedia", query="python")).code == "tool_failed"
     replay.on(WIKI, status=429, headers={"Retry-After": "9"})
     limited = await tools.error("wikipedia", query="python")
@@ -123,13 +130,13 @@ async def test_wikipedias_failures_are_not_empty_searches(tools, replay, recordi
     assert "TASKYARD_CONTACT" in (await tools.error("wikipedia", query="python")).message
 
 
-async def test_github_gives_repositories_and_sends_its_token_as_a_header(tools, replay, recordings, monkeypatch):
+async def test_github_gives_repositories_and_sends_its_token_as_a_header(tools, replay, replies, monkeypatch):
     monkeypatch.setenv("TASKYARD_GITHUB_TOKEN", "made-up-token")
-    replay.on(GITHUB, recordings / "github/search-tetris.json", q="is:public tetris language:assembly", sort="stars")
+    replay.on(GITHUB, replies["github/search-tetris.json"], q="is:public tetris language:assembly", sort="stars")
     output = await tools.call("github-search", query="tetris language:assembly")
-    recorded = json.loads((recordings / "github/search-tetris.json").read_bytes())
-    assert output["total_count"] == recorded["total_count"]
-    assert output["items"] == [{key: item[key] for key in output["items"][0]} for item in recorded["items"]]
+    sent = json.loads(replies["github/search-tetris.json"])
+    assert output["total_count"] == sent["total_count"]
+    assert output["items"] == [{key: item[key] for key in output["items"][0]} for item in sent["items"]]
     assert replay.requests[0].headers["authorization"] == "Bearer made-up-token"
 
 
@@ -144,13 +151,13 @@ async def test_githubs_token_shows_no_caller_a_private_repository(tools, replay,
     assert len(replay.requests) == 1
 
 
-async def test_githubs_403_is_a_rate_limit_with_its_wait(tools, replay, recordings):
-    replay.on(GITHUB, recordings / "github/secondary-limit-403.json", status=403, headers={"Retry-After": "45"})
+async def test_githubs_403_is_a_rate_limit_with_its_wait(tools, replay, replies):
+    replay.on(GITHUB, replies["github/secondary-limit-403.json"], status=403, headers={"Retry-After": "45"})
     error = await tools.error("github-search", query="x")
     assert (error.code, error.retry_after) == ("rate_limited", 45)
 
     spent = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(int(time.time()) + 3000)}
-    replay.on(GITHUB, recordings / "github/primary-limit-403.json", status=403, headers=spent)
+    replay.on(GITHUB, replies["github/primary-limit-403.json"], status=403, headers=spent)
     assert 60 < (await tools.error("github-search", query="x")).retry_after <= 3000
 
 
