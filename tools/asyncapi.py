@@ -24,7 +24,7 @@ from taskyard.journal.event import CONTENT_TYPE, Event
 from taskyard.journal.facts import EVENT_TYPES
 from taskyard_auditor.query.chain_check import Verdict
 from taskyard_auditor.query.messages import Page, Query
-from taskyard_planner.api import control, template_verbs
+from taskyard_planner.api import task_verbs, template_verbs
 from taskyard_planner.templates.template import Template
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -63,10 +63,10 @@ _Nothing = defstruct("Nothing", [])
 _Capability = defstruct("Capability", [("name", str), ("needs_approval", bool), ("tools", list[Manifest])])
 
 VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
-    "get": ("The Result so far, with its events if asked.", control._Get, Result),
+    "get": ("The Result so far, with its events if asked.", task_verbs.Get, Result),
     "list": ("A page of tasks, newest first.", ListRequest, TaskPage),
-    "cancel": ("Stop a task. One that has ended keeps its Result.", control._AboutTask, Result),
-    "approve": ("For operators: allow or refuse a step that waits.", control._Approve, Result),
+    "cancel": ("Stop a task. One that has ended keeps its Result.", task_verbs.AboutTask, Result),
+    "approve": ("For operators: allow or refuse a step that waits.", task_verbs.Approve, Result),
     "tools": ("Every manifest in the catalog.", _Nothing, defstruct("Tools", [("tools", list[Manifest])])),
     "capabilities": (
         "What the policy lets this caller use.",
@@ -75,19 +75,19 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
     ),
     "audit": ("For operators: a page of the audit, or the auditor's verdict on it.", Query, Page, Verdict),
     "template-register": ("Check and keep a template.", Template, Template),
-    "template-save": ("Keep a completed task's steps as a template.", template_verbs._SaveTemplate, Template),
+    "template-save": ("Keep a completed task's steps as a template.", template_verbs.SaveTemplate, Template),
     "template-list": (
         "The caller's templates, and the shared ones.",
-        template_verbs._ListTemplates,
+        template_verbs.ListTemplates,
         defstruct("Templates", [("templates", list[Template])]),
     ),
     "template-fill": (
         "The task that a template gives.",
-        template_verbs._FillTemplate,
+        template_verbs.FillTemplate,
         defstruct("Filled", [("task", Task)]),
     ),
-    "template-run": ("Submit the task that a template gives.", template_verbs._RunTemplate, Result),
-    "template-remove": ("Remove a template.", template_verbs._RemoveTemplate, defstruct("Removed", [("removed", str)])),
+    "template-run": ("Submit the task that a template gives.", template_verbs.RunTemplate, Result),
+    "template-remove": ("Remove a template.", template_verbs.RemoveTemplate, defstruct("Removed", [("removed", str)])),
 }
 """For each public verb: what it does, its request, and its replies."""
 

@@ -9,6 +9,7 @@ from typing import Any
 from taskyard.bus import streams
 from taskyard.bus.queue import Delivery, Queue
 from taskyard.bus.retry import retry
+from taskyard.runtime import requests
 from taskyard.runtime.service import Node, Service
 from taskyard_planner.adapters.agents import questions
 from taskyard_planner.adapters.agents.attempts import NatsAgents
@@ -27,8 +28,7 @@ from taskyard_planner.adapters.stores.retries import RetryStore
 from taskyard_planner.adapters.stores.threads import ThreadStore
 from taskyard_planner.adapters.telemetry import metrics
 from taskyard_planner.adapters.upkeep import expiry, leftovers, ownership, step_queues
-from taskyard_planner.api import asks
-from taskyard_planner.api.control import Control
+from taskyard_planner.api import asks, control
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.intake.tasks import TaskIntake
 from taskyard_planner.runtime.intake.wakes import WakeIntake
@@ -53,7 +53,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         node.spawn(expiry.expire_tasks(node))
         await questions.serve(node, context.catalog)
         await node.listen("taskyard.ask.>", partial(asks.queue, context))
-        await node.listen("taskyard.control.>", Control(context).handle)
+        await requests.serve(node, control.router(context))
         yield
 
 

@@ -1,40 +1,73 @@
-"""A control request, and the reading of its body."""
+"""What a control verb's handler is given: the caller, a typed body, and the checks that verbs share."""
 
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from nats.aio.msg import Msg
 
-from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.bus.connection import UnavailableError, header
+from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import Role, RoleRequest, encode
 from taskyard.journal.state import State
+from taskyard_planner.runtime.context import PlannerContext
 
-R = TypeVar("R", bound=msgspec.Struct)
+Body = TypeVar("Body")
 
 
-class Request:
-    def __init__(self, caller: str, message: Msg) -> None:
+class Request(Generic[Body]):
+    """A control request. `Body` is a Struct, `dict[str, Any]` for any JSON object, or `bytes` to leave it unread."""
+
+    def __init__(self, context: PlannerContext, caller: str, message: Msg, body: Body) -> None:
+        self.context = context
+        self.bus = context.node.bus
         self.caller = caller
         self.message = message
-        self.body = message.data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
-        self.task_id: str | None = None
+        self.body = body
+        self.task_id: str | None = getattr(body, "task_id", None)
+        """The reply's correlation id, unless the caller gave one."""
         self.about: State | None = None
+        """The task that the reply shows. A reply that is too large for a message is stored as long as that task."""
 
-    def fields(self) -> dict[str, Any]:
-        try:
-            return msgspec.json.decode(self.body, type=dict[str, Any])
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise TaskyardError("invalid_input", f"The request cannot be read: {error}.") from None
+    async def owner(self, named: str | None, *, everyone: bool = False) -> str:
+        """Whose tasks are meant: the caller's, unless an operator has named another caller, or `*` for everyone."""
+        if named is None or named == self.caller:
+            return self.caller
+        if not (subjects.is_caller(named) or (everyone and named == "*")):
+            raise TaskyardError("invalid_input", f"owner: {named[:140]!r} cannot name a caller.")
+        await self.require_operator("ask about another caller")
+        return named
 
-    def read(self, kind: type[R]) -> R:
-        fields = self.fields()
+    async def is_operator(self) -> bool:
+        asked = RoleRequest(caller=self.caller, logged_in=bool(header(self.message, subjects.LOGGED_IN)))
+        return msgspec.json.decode(await self.ask("scoper", subjects.ROLE, encode(asked)), type=Role).operator
+
+    async def require_operator(self, action: str) -> None:
+        if not await self.is_operator():
+            advice = "The command speaks as another caller with TASKYARD_CALLER."
+            raise TaskyardError(
+                "denied", f"Only an operator may {action}, and the policy does not list {self.caller}. {advice}"
+            )
+
+    async def ask(self, service: str, subject: str, body: bytes) -> msgspec.Raw:
+        """Ask another service. A handler can return the reply as it is."""
         try:
-            if unknown := next((key for key in fields if key not in kind.__struct_fields__), None):
-                hint = did_you_mean(unknown, kind.__struct_fields__)
-                raise TaskyardError("invalid_input", f"The request has the unknown field {unknown[:100]!r}.{hint}")
-            if type(fields.get("task_id")) is int:
-                fields["task_id"] = str(fields["task_id"])
-            request = msgspec.convert({key: value for key, value in fields.items() if value is not None}, kind)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise TaskyardError("invalid_input", f"The request cannot be read: {error}.") from None
-        self.task_id = getattr(request, "task_id", None)
-        return request
+            return msgspec.Raw((await self.bus.request_any(subject, body)).data)
+        except UnavailableError as error:
+            raise UnavailableError(f"No {service} answered. {error}") from None
+
+
+Handler = Callable[[Request[Any]], Awaitable[Any]]
+H = TypeVar("H", bound=Handler)
+
+
+class Verbs(dict[str, Handler]):
+    """Handlers by the name of their verb. Each returns its reply, or raises `TaskyardError`."""
+
+    def add(self, name: str) -> Callable[[H], H]:
+        def register(handler: H) -> H:
+            self[name] = handler
+            return handler
+
+        return register
