@@ -123,7 +123,7 @@ async def test_each_journal_message_has_a_span_under_its_task(bare_mesh, bus, mo
     spans = InMemorySpanExporter()
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", bare_mesh.closed_url)
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
-    monkeypatch.setattr(otlp, "_span_exporter", lambda: spans)
+    monkeypatch.setattr(otlp, "_span_exporter", lambda _: spans)
     monkeypatch.setattr(otlp.otel, "set_tracer_provider", lambda _: None)  # It would outlive the test.
     async with in_process(bare_mesh):
         await append(bus, "a b")

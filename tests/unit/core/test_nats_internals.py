@@ -1,7 +1,9 @@
-"""Messages are read as they were written, however the bytes are cut up on the way."""
+"""nats-py's private names are as we use them, and messages are read as written, however the bytes are cut up."""
 
+import ast
 import asyncio
 import contextvars
+import inspect
 
 import nats.errors
 import pytest
@@ -9,12 +11,47 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nats.aio.client import Client
 from nats.aio.subscription import Subscription
+from nats.aio.transport import TcpTransport
 
 from taskyard.bus import nats_internals
 
 _TOKENS = st.binary(min_size=1, max_size=8).filter(lambda token: not set(token) & set(b" \t\r\n"))
 _BODIES = st.sampled_from([b"", b"\r\n", b"MSG a 1 0\r\n\r\n"]) | st.binary(max_size=40)
 _HEADS = st.just(b"") | st.binary(max_size=20).map(lambda junk: b"NATS/1.0" + junk + b"\r\n\r\n")
+
+_METHODS = {
+    "_flush_pending": "async force_flush",
+    "_notify_connection_lost": "",
+    "_process_headers": "async headers",
+    "_process_msg": "async sid subject reply data headers",
+    "_send_command": "async cmd",
+}
+_FIELDS = {"_flush_queue", "_max_pending_size", "_pending_data_size", "_ps", "_server_info", "_subs", "_transport"}
+
+
+def test_nats_py_s_private_methods_take_what_we_pass_and_are_still_called():
+    for name, expected in _METHODS.items():
+        method = getattr(Client(), name)
+        found = ["async"] * inspect.iscoroutinefunction(method) + list(inspect.signature(method).parameters)
+
+        assert found == expected.split(), name
+    for call in (*_METHODS.keys() - {"_process_msg"}, "_ps.parse", "_transport.wait_closed"):
+        assert f"self.{call}(" in inspect.getsource(Client)
+
+
+def test_nats_py_s_private_fields_are_there():
+    assert vars(Client()).keys() >= _FIELDS
+    assert "_cb" in vars(Subscription(Client()))
+    assert "_io_writer" in vars(TcpTransport())
+
+
+def test_every_private_name_that_we_use_is_checked():
+    attributes = [
+        node for node in ast.walk(ast.parse(inspect.getsource(nats_internals))) if type(node) is ast.Attribute
+    ]
+    used = {node.attr for node in attributes if node.attr.startswith("_") and ast.unparse(node.value) != "self"}
+
+    assert used - {"__init__"} == {*_METHODS, *_FIELDS, "_cb"}
 
 
 def reading(*callbacks):

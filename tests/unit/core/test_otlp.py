@@ -1,5 +1,7 @@
 """Our spans reach a collector as the SDK would have sent them, and obey its settings."""
 
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,9 +9,11 @@ from opentelemetry import trace as otel
 from opentelemetry.exporter.otlp.proto.common import trace_encoder
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from taskyard import TaskyardError
 from taskyard.contract.errors import Error
 from taskyard.telemetry import otlp, otlp_encoding
 from taskyard.telemetry.tracing import Span, Trace
+from tests.collector import Collector
 
 PARENT = Trace("ab" * 16, "cd" * 8)
 _VALUES = st.one_of(
@@ -31,11 +35,11 @@ _RECORDS = st.fixed_dictionaries(
 def sent(work, **environment):
     with pytest.MonkeyPatch.context() as patch:
         collector = InMemorySpanExporter()
-        patch.setattr(otlp, "_span_exporter", lambda: collector)
+        patch.setattr(otlp, "_span_exporter", lambda _: collector)
         patch.setattr(otlp.otel, "set_tracer_provider", lambda _: None)  # It would outlive the test.
         for name, value in environment.items():
             patch.setenv(name, value)
-        exporter = otlp.Exporter("service", "replica")
+        exporter = otlp.OtlpExporter("service", "replica")
         work(exporter)
         exporter._provider.shutdown()
         return collector.get_finished_spans()
@@ -84,3 +88,29 @@ def test_the_sdk_s_limits_on_attributes_hold():
     [span] = sent(one_span, OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT="4", OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT="1")
 
     assert (list(span.attributes.values()), span.dropped_attributes) == (["long"], 1)
+
+
+@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+def test_each_of_the_sdk_s_exporters_uses_our_encoder(protocol, monkeypatch):
+    batches = []
+    for transport in ("grpc", "http"):  # So that the SDK's own is put back afterwards.
+        monkeypatch.setattr(f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter.encode_spans", None)
+    monkeypatch.setattr(otlp, "encode_spans", lambda spans: batches.append(spans) or otlp_encoding.encode_spans(spans))
+    spans = sent(one_span)
+
+    with Collector() as collector:
+        for name, value in collector.env[protocol].items():
+            monkeypatch.setenv(name, value)
+        exporter = otlp._span_exporter(otlp.OtlpSettings.load())
+        exporter.export(spans)
+        exporter.shutdown()
+
+        assert [span.name for span in collector.trace(PARENT.trace_id)] == ["a"]
+    assert batches == [spans]
+
+
+def test_grpc_without_its_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.grpc.trace_exporter", None)
+
+    with pytest.raises(TaskyardError, match=r"pip install 'taskyard\[grpc\]'"):
+        otlp._span_exporter(otlp.OtlpSettings(endpoint="http://127.0.0.1:4317"))

@@ -47,6 +47,7 @@ class _Record(NamedTuple):
 
 
 async def register(bus: Bus, agent: str, tools: list[Manifest]) -> None:
+    """Put an agent's tools in the catalog, in place of those that it offered before."""
     if problem := oversized(tools):
         raise TaskyardError("too_large", f"{agent} cannot join the catalog. {problem}")
     subject = streams.bucket_subject(streams.CATALOG, agent)
@@ -62,7 +63,7 @@ async def register(bus: Bus, agent: str, tools: list[Manifest]) -> None:
 
 
 async def warn_if_kept_out(bus: Bus, agent: str) -> None:
-    """Say in an agent's own log why it would get no steps. With no planner to ask, `doctor` says so later."""
+    """Log each of an agent's tools that the catalog keeps out, and why. With no planner to ask, it logs nothing."""
     with contextlib.suppress(TaskyardError):
         for tool in msgspec.json.decode((await bus.request(subjects.kept_out(agent))).data, type=list[KeptOut]):
             log.warning("%s", tool)
@@ -74,6 +75,7 @@ async def forget(bus: Bus, agent: str) -> None:
 
 
 async def store_pins(bus: Bus, pins: dict[str, list[str]]) -> None:
+    """Store the policy's pins, which say which agents may offer a capability."""
     await jetstream.store(bus, PINS, encode(_Pins(CATALOG_FORMAT, pins)))
 
 
@@ -92,11 +94,11 @@ async def clear_ownership(bus: Bus) -> None:
 
 
 class Catalog:
-    """A copy of the catalog that follows changes."""
+    """A copy of the catalog that is kept up to date."""
 
     def __init__(self, bus: Bus) -> None:
         self.changed = asyncio.Event()
-        """Set when the bucket has changed. For its one waiter to clear."""
+        """Set when the bucket has changed. Its waiter clears it, so any other must use `on_change`."""
         self.on_change: set[Callable[[], None]] = {self.changed.set}
         self.revision = 0
         """Two copies with the same revision hold the same tools."""
@@ -148,7 +150,7 @@ class Catalog:
             try:
                 await jetstream.store(self._bus, f"{_OWNED}{agent}", body, after=known.sequence)
             except jetstream.ConflictError:
-                return  # Another planner is at it, and the notice of its change brings this one back.
+                return  # Another planner is recording them, and the notice of its change calls this again.
             except TaskyardError as error:
                 if error.code != "too_large":
                     raise
@@ -167,7 +169,7 @@ class Catalog:
         every_key = streams.bucket_subject(streams.CATALOG, ">")
         while entry := await jetstream.get_next(self._bus, _STREAM, every_key, self._read_to):
             self._read_to = entry.sequence
-            self._take(entry)
+            self._apply(entry)
         if self.revision != self._read_to:
             kept = {agent: record.names for agent, record in self._recorded.items() if agent not in self._forgotten}
             self._owners = ownership.find_owners(self._offers, kept)
@@ -178,8 +180,8 @@ class Catalog:
         if notices == self._notices:
             self._trusted_until = self._bus.now() + _TRUST_SECONDS
 
-    def _take(self, entry: jetstream.Stored) -> None:
-        """Offers and records are kept in the bucket's order, whenever this copy happened to read them."""
+    def _apply(self, entry: jetstream.Stored) -> None:
+        """Add an entry to this copy. The dicts keep the bucket's order, so that every copy finds the same owners."""
         agent = entry.subject.rpartition(".")[2]
         if entry.subject == PINS:
             self._pins = msgspec.json.decode(entry.body, type=_Pins).pins if entry.body else {}

@@ -16,7 +16,7 @@ from taskyard.contract.subjects import MESH_SERVICES
 
 CREDENTIALS_FORMAT = 1
 GATEWAY = "gateway"
-"""Neither an agent nor in the mesh's account: it has one of its own, which may speak as any caller."""
+"""The gateway is neither an agent nor in the mesh's account. Its own account may speak as any caller."""
 
 
 class Credentials(msgspec.Struct, kw_only=True):
@@ -30,6 +30,8 @@ class Credentials(msgspec.Struct, kw_only=True):
 
 @dataclass(frozen=True)
 class Login:
+    """What a process connects with."""
+
     credentials: Credentials | None = None
     creds_file: str | None = None
     """The text of a NATS `.creds` file."""
@@ -38,7 +40,7 @@ class Login:
     """Gives a local mesh's token. It is asked at each connection, since the mesh may start or stop in between."""
 
     def options(self) -> dict[str, Any]:
-        """For nats-py."""
+        """Options for `nats.connect`."""
         from nats.aio.client import RawCredentials
 
         options: dict[str, Any] = {"tls": self.tls}
@@ -65,7 +67,7 @@ def service_identity(service: str) -> str:
 
 
 def credentials_file(settings: ConnectionSettings, identity: str) -> Path | None:
-    """`NATS_CREDS` names a file, or a folder that holds `<identity>.json` or `<identity>.creds`."""
+    """The file that `NATS_CREDS` names, or `<identity>.json` or `<identity>.creds` in the folder that it names."""
     path = settings.nats_creds
     if path is not None and path.is_dir():
         found = [file for file in path.iterdir() if file.name in (f"{identity}.json", f"{identity}.creds")]

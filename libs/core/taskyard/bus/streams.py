@@ -45,6 +45,7 @@ class _NoFilesError(TaskyardError):
 
 
 def bucket_stream(bucket: str) -> str:
+    """The stream in which NATS keeps a bucket."""
     return f"KV_{bucket}"
 
 
@@ -101,7 +102,7 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
 
 
 async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) -> None:
-    """Create what is missing. Only planners `update`, so that the limits come from their settings alone."""
+    """Create missing streams. Only planners `update`, so that the limits come from their settings alone."""
     for configuration in _configurations(settings):
         create = partial(_create_stream, bus, configuration | {"num_replicas": settings.stream_replicas}, update)
         # The server tidies an account's folders in the background, and can remove one that it has just made. It gives

@@ -1,4 +1,7 @@
-"""A process's health checks and metrics. Threads answer, so a stuck event loop is reported and not just silent."""
+"""The monitor: an HTTP server for a process's `/livez`, `/readyz` and `/metrics`.
+
+It answers from threads, so that it can report an event loop that is stuck.
+"""
 
 import asyncio
 import contextlib
@@ -22,7 +25,7 @@ from taskyard.telemetry.logs import MONITOR_LINE
 from taskyard.telemetry.metrics import Gauges, Metrics, Readings
 
 log = logging.getLogger(__name__)
-log.setLevel(logging.INFO)  # The port may be known from this log alone.
+log.setLevel(logging.INFO)  # When the port is taken, only this log tells of the one in use.
 
 _STUCK_LEASES = 3
 _READ_SECONDS = 2.0
@@ -31,7 +34,7 @@ Answer = tuple[int, bytes]
 
 
 class Monitor:
-    """Make it on the event loop that it is to watch."""
+    """Watches the event loop on which it is created, and the services that run there."""
 
     def __init__(self, names: Iterable[str], lease: float, stop: asyncio.Event) -> None:
         self.metrics = Metrics()
@@ -58,10 +61,11 @@ class Monitor:
         log.info("%s%s:%d%s.", MONITOR_LINE, address.rpartition(":")[0], own, taken)
 
     def _beat(self) -> None:
+        """Note the time, again and again, for as long as the loop turns."""
         self._beat_at = time.monotonic()
         self._loop.call_later(self._lease / 4, self._beat)
 
-    def _stuck(self) -> str | None:
+    def _why_stuck(self) -> str | None:
         silence = time.monotonic() - self._beat_at
         return f"The event loop has been stuck for {silence:.0f} s." if silence > self._lease * _STUCK_LEASES else None
 
@@ -70,18 +74,18 @@ class Monitor:
             return f"{name} is draining."
         if (node := self.nodes[name]) is None:
             return f"{name} is starting, or waiting for NATS."
-        return self._stuck() or (None if node.bus.nats.is_connected else f"{name} has no connection to NATS.")
+        return self._why_stuck() or (None if node.bus.nats.is_connected else f"{name} has no connection to NATS.")
 
     def _livez(self) -> Answer:
-        return _verdict(self._stuck())
+        return _answer(self._why_stuck())
 
     def _readyz(self) -> Answer:
-        return _verdict(next(filter(None, map(self._unready, self.nodes)), None))
+        return _answer(next(filter(None, map(self._unready, self.nodes)), None))
 
     def _scrape(self) -> Answer:
         ready = {name: not self._unready(name) for name in self.nodes}
         readings: dict[str, Any] = {
-            "live": not self._stuck(),
+            "live": not self._why_stuck(),
             "ready": ready,
             "warning": {name: bool(node and node.notes.get("warning")) for name, node in self.nodes.items()},
         }
@@ -108,7 +112,7 @@ class Monitor:
         return readings
 
 
-def _verdict(problem: str | None) -> Answer:
+def _answer(problem: str | None) -> Answer:
     return (503, f"{problem}\n".encode()) if problem else (200, b"ok\n")
 
 
@@ -123,6 +127,7 @@ class _Server6(_Server):
 
 
 def _bind(host: str, port: int, handler: Callable[..., BaseHTTPRequestHandler]) -> _Server:
+    """Listen on the port, or on any free one if that is taken."""
     kind = _Server6 if ":" in host else _Server
     try:
         return kind((host, port), handler)

@@ -103,9 +103,9 @@ async def running(
     logs.service.set(service.name)
     async with contextlib.AsyncExitStack() as stack:
         if tracing.collector_is_set():
-            from taskyard.telemetry.otlp import Exporter
+            from taskyard.telemetry.otlp import OtlpExporter
 
-            exporter = Exporter(service.name, replica)
+            exporter = OtlpExporter(service.name, replica)
             tracing.exporter.set(exporter)
             stack.push_async_callback(asyncio.to_thread, exporter.close)
         bus = Bus(settings.nats_url, subjects.service_inbox(service.name), secure=settings.is_secure)

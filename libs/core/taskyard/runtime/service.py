@@ -13,7 +13,6 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from taskyard.bus.connection import Bus
-from taskyard.bus.nats_internals import at_once
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import Error, TaskyardError
 
@@ -25,16 +24,19 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 current_node: ContextVar["Node | None"] = ContextVar("node", default=None)
-"""The replica that this code runs in, for what a tool's helpers share with other replicas."""
+"""The replica that this code runs in. Through it, a tool's rate limiter or store reaches the bus."""
 
 
 @dataclass(frozen=True)
 class Service:
-    """An entry in the `taskyard.services` group is one of these, an `Agent`, or a function that returns either."""
+    """Something that a process can serve.
+
+    An entry point in the `taskyard.services` group is one of these, an `Agent`, or a function that returns either.
+    """
 
     name: str
     serve: Callable[["Node"], AbstractAsyncContextManager[None]]
-    """Entered to start serving, and left to drain."""
+    """Gives a context manager: entering it starts the service, and leaving it drains the service."""
 
 
 class Node:
@@ -46,7 +48,7 @@ class Node:
         self.settings = settings
         self.bus = bus
         self.notes: dict[str, Any] = {}
-        """Reported in a roll call."""
+        """Anything to report in a roll call, by which a planner learns which replicas are running."""
         self.handled = 0
         self.errors = 0
         self.metrics: Metrics | None = None
@@ -64,8 +66,8 @@ class Node:
 
     async def listen(self, subject: str, handle: Callable[[Msg], Coroutine[Any, Any, None]]) -> None:
         """Share a subject's raw messages among this service's replicas, and handle them concurrently."""
-        callback = at_once(lambda message: self.start_request(handle(message)))
-        self.subscriptions.append(await self.bus.nats.subscribe(subject, self.name, callback))
+        subscription = await self.bus.subscribe(subject, lambda message: self.start_request(handle(message)), self.name)
+        self.subscriptions.append(subscription)
 
     def start_request(self, work: Coroutine[Any, Any, None]) -> None:
         """Handle a request in a task of its own, which `stop_listening` waits for."""

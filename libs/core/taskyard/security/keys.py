@@ -16,7 +16,7 @@ AUDIT_KEY = Path("keys", "audit.key")
 
 
 def write_whole(path: Path, content: bytes, *, mode: int = 0o600, replace: bool = True) -> None:
-    """A reader, even after a crash, finds the old content or the new. Without `replace`, the first writer wins."""
+    """Write a file atomically, even across a crash. Without `replace`, a file that exists is left as it is."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
@@ -35,6 +35,7 @@ def write_whole(path: Path, content: bytes, *, mode: int = 0o600, replace: bool 
 
 
 def sync_folder(path: Path) -> None:
+    """Make a folder's list of files survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

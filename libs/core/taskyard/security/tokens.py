@@ -1,7 +1,7 @@
 """Step tokens: Ed25519 JWTs with Transaction Token claims, each good for one attempt with one input.
 
-There is one algorithm and one issuer, so they are written and read here, and signed by libsodium. PyJWT takes twice as
-long. The tests hold them against it, both ways.
+They are written and read here, and signed by libsodium, since PyJWT would show in a task's cost (docs/performance.md).
+The tests check that each reads the other's tokens.
 """
 
 import base64
@@ -32,11 +32,11 @@ _TRUST_SECONDS = 30.0
 
 
 class UnknownKeyError(TaskyardError):
-    """The key may have been replaced while the step was queued, so a new token could succeed."""
+    """No scoper has published the token's key. It may have been replaced since, so a new token could succeed."""
 
 
 class Binding(NamedTuple):
-    """All that a token is good for."""
+    """What a token allows: one attempt at one step, with one tool and one input."""
 
     caller: str
     task_id: str
@@ -138,7 +138,7 @@ def _read_header(part: str) -> _Header:
 
 
 async def publish_key(bus: Bus, key: Ed25519PublicKey) -> None:
-    """The bucket forgets a key that is not published again, so a replaced one lapses by itself."""
+    """Let agents verify a key's tokens. The bucket forgets a key unless it is published again and again."""
     bucket = Bucket(bus, streams.KEYS, PublishedKey)
     await retry(lambda: bucket.put(key_id(key), PublishedKey(KEY_FORMAT, key.public_bytes_raw())))
 

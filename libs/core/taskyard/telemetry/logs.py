@@ -15,7 +15,7 @@ from taskyard.telemetry.masking import scrub, scrub_pieces, without_words
 
 service: ContextVar[str] = ContextVar("service", default="taskyard")
 hidden: ContextVar[frozenset[str] | None] = ContextVar("hidden", default=None)
-"""The known secrets of the step that is running, or None unless it holds one. Its output may hold the only one."""
+"""The secrets of the step that is running: None if it has none, and empty if only its output will hold one."""
 _recent: deque[frozenset[str]] = deque(maxlen=64)
 """The secrets of the latest steps, for lines from outside a step's context: a pool's thread, or an orphaned task."""
 
@@ -80,13 +80,14 @@ class _JsonFormatter(_Formatter):
 
 
 def is_json(format: str) -> bool:
+    """Whether to log in JSON. `auto` does so only to a container's log."""
     if format != "auto":
         return format == "json"
     return not os.isatty(2) and is_container_log()
 
 
 def is_container_log() -> bool:
-    """Someone who works inside a container, and sends the log to a file, still wants to read it."""
+    """Whether stderr is the container's own log, and not a file of someone who works inside the container."""
     contained = "KUBERNETES_SERVICE_HOST" in os.environ or any(mark.exists() for mark in _CONTAINER_MARKS)
     try:
         return contained and os.path.samestat(os.fstat(2), Path("/proc/1/fd/2").stat())

@@ -55,6 +55,7 @@ def scrub(text: str, known: Collection[str]) -> str:
 
 def scrub_pieces(text: str, known: Collection[str]) -> str:
     """Like `scrub`, for a message or a log line, which may hold a secret cut short or in another letter case."""
+    # Backslashes are left out of the search, and `kept` leads from a place in `bare` back to its place in `text`.
     spellings = _spellings(known)
     haystack, bare = "\0".join(map(_bare, spellings)).lower(), _bare(text)
     kept = [index for index, character in enumerate(text) if character != "\\"]
@@ -89,7 +90,7 @@ def _texts(value: Any, shortest: int) -> Iterator[str]:
 
 
 def _spellings(known: Collection[str]) -> set[str]:
-    """Each secret as it is, trimmed, in Python's quotes, in JSON, in a URL and in a template."""
+    """Each secret as it is, trimmed, in Python's quotes, in JSON, in a URL and with its `${` escaped."""
     spellings = set(known)
     for secret in known:
         if not _NEVER_ESCAPED.fullmatch(secret):
@@ -110,6 +111,7 @@ def _bare(text: str) -> str:
 
 
 def _scrub(text: str, spellings: Collection[str]) -> str:
+    """Mask each spelling, also where further quoting has put backslashes into it."""
     text = _scrub_exact(text, spellings)
     for spelling in sorted(spellings, key=lambda each: (-len(each), each)) if "\\" in text else ():
         if (
@@ -128,7 +130,7 @@ def _scrub(text: str, spellings: Collection[str]) -> str:
 
 def _scrub_exact(text: str, spellings: Collection[str]) -> str:
     for secret in sorted((each for each in spellings if each in text), key=lambda each: (-len(each), each)):
-        # A password of "secret" must not show itself by masking the masks.
+        # A password that is part of the mask, such as "secret", would show itself if masks were masked again.
         parts = text.split(MASK) if secret in MASK else [text]
         text = MASK.join(_replace(part, secret) for part in parts)
     return text

@@ -29,7 +29,7 @@ _GAUGES = {
 
 
 class Metrics:
-    """One for a process, in prometheus-client's default registry."""
+    """The counters and histograms. A process has one, in prometheus-client's default registry."""
 
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -43,11 +43,11 @@ class Metrics:
         self.usd = Counter("taskyard_spent_usd", "What steps cost, in US dollars.", ["agent"])
         self.tokens = Counter("taskyard_spent_tokens", "What steps cost, in a model's tokens.", ["agent"])
         self.readers: list[Callable[[], Awaitable[Readings]]] = []
-        """Called at each scrape, so a process that is not scraped asks NATS and its database for nothing."""
+        """Functions that read gauges. They are called only at a scrape, since they query NATS or a database."""
         self._agents: set[str] = set()
 
     def expect_tasks(self) -> None:
-        """Start at zero, since Prometheus sees no rise in a series that begins at one."""
+        """Start the tasks' series at zero, since Prometheus sees no rise in a series that begins at one."""
         for status in get_args(Status):
             if status not in UNFINISHED:
                 self.tasks.labels(status)

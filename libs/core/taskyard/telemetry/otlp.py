@@ -1,12 +1,10 @@
-"""Sends one service's spans to a collector. Imported only when one is set.
+"""The exporter of spans, over OTLP. It is imported only when a collector is set.
 
-Our own spans go to the SDK's queue already finished. Its live spans, with their locks and checks, cost a task more than
-its tokens do.
+Our own spans go to the SDK's queue already finished, since its live spans spend much CPU on locks and checks.
 """
 
 import importlib
 import logging
-import os
 import random
 import threading
 import time
@@ -22,10 +20,11 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.sampling import Decision, ParentBased
+from pydantic import Field
 
-from taskyard.contract.errors import Error
+from taskyard.contract.errors import Error, TaskyardError
 from taskyard.telemetry.otlp_encoding import SCOPE, encode_spans
-from taskyard.telemetry.tracing import Attributes, Kind, Span, Trace
+from taskyard.telemetry.tracing import Attributes, Kind, Span, Trace, TraceSettings
 
 _GRPC_PORT = 4317
 _FLUSH_SECONDS = 1.5
@@ -35,15 +34,23 @@ _UNSET = otel.Status()
 _ids = random.Random()  # Our own, since a tool may seed the shared one.
 
 
-class Exporter:
+class OtlpSettings(TraceSettings):
+    protocol: str = Field("", validation_alias="OTEL_EXPORTER_OTLP_PROTOCOL")
+    traces_protocol: str = Field("", validation_alias="OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
+    queue_size: int = Field(8192, validation_alias="OTEL_BSP_MAX_QUEUE_SIZE")
+    delay_ms: float = Field(1000, validation_alias="OTEL_BSP_SCHEDULE_DELAY")
+
+
+class OtlpExporter:
+    """Implements `tracing.Exporter`."""
+
     def __init__(self, service: str, replica: str) -> None:
+        settings = OtlpSettings.load()
         self._resource = Resource.create({"service.name": service, "service.instance.id": replica})
         self._provider = TracerProvider(resource=self._resource, shutdown_on_exit=False)
         # A full queue drops spans, so a dead collector never holds up a task.
         self._queue = BatchSpanProcessor(
-            _span_exporter(),
-            max_queue_size=int(os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") or 8192),
-            schedule_delay_millis=float(os.environ.get("OTEL_BSP_SCHEDULE_DELAY") or 1000),
+            _span_exporter(settings), max_queue_size=settings.queue_size, schedule_delay_millis=settings.delay_ms
         )
         self._provider.add_span_processor(self._queue)
         self._follows_parent = isinstance(self._provider.sampler, ParentBased)
@@ -53,14 +60,13 @@ class Exporter:
             otel.set_tracer_provider(self._provider)
 
     def samples(self, trace_id: str) -> bool:
-        """Whether `OTEL_TRACES_SAMPLER` keeps a new trace."""
         decision = self._provider.sampler.should_sample(Context(), int(trace_id, 16), "task").decision
         return decision is Decision.RECORD_AND_SAMPLE
 
     @contextmanager
     def span(self, name: str, kind: Kind, parent: Trace, details: Span) -> Iterator[Trace]:
         own, start = parent.at(_new_id()), time.time()
-        # So that a library's spans hang below it. The mesh's own request handlers call none.
+        # Make it the SDK's current span, so that a library's spans go under it. Request handlers call no such library.
         current = None if kind == "consumer" else otel.set_span_in_context(otel.NonRecordingSpan(_context(own)))
         reset = otel_context.attach(current) if current else None
         try:
@@ -83,7 +89,6 @@ class Exporter:
         own: Trace | None = None,
         error: Error | None = None,
     ) -> None:
-        """A span that is already over. With `own` ids, its children may have come from any process."""
         if own is None:
             assert parent is not None
             own = parent.at(_new_id())
@@ -123,18 +128,19 @@ def _context(trace: Trace, *, remote: bool = False) -> otel.SpanContext:
     return otel.SpanContext(int(trace.trace_id, 16), int(trace.span_id, 16), remote, _SAMPLED)
 
 
-def _span_exporter() -> SpanExporter:
-    def setting(name: str) -> str:
-        return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")
-
-    endpoint = setting("ENDPOINT")
+def _span_exporter(settings: OtlpSettings) -> SpanExporter:
+    endpoint, protocol = settings.traces_endpoint or settings.endpoint, settings.traces_protocol or settings.protocol
     # People often set only the address, so its form decides when no protocol is named.
-    looks_like_grpc = "://" not in endpoint or urlsplit(endpoint).port == _GRPC_PORT
-    is_grpc = setting("PROTOCOL") == "grpc" or (not setting("PROTOCOL") and looks_like_grpc)
-    module = importlib.import_module(
-        f"opentelemetry.exporter.otlp.proto.{'grpc' if is_grpc else 'http'}.trace_exporter"
-    )
-    # The exporters take no encoder. One that no longer looks this name up is only slower.
-    vars(module)["encode_spans"] = encode_spans
+    is_grpc = protocol == "grpc" if protocol else "://" not in endpoint or urlsplit(endpoint).port == _GRPC_PORT
+    try:
+        module = importlib.import_module(
+            f"opentelemetry.exporter.otlp.proto.{'grpc' if is_grpc else 'http'}.trace_exporter"
+        )
+    except ModuleNotFoundError:
+        if not is_grpc:
+            raise
+        advice = "Install it with: pip install 'taskyard[grpc]', or use the collector's HTTP port, usually 4318."
+        raise TaskyardError("unavailable", f"Sending traces over gRPC needs the extra `grpc`. {advice}") from None
+    vars(module)["encode_spans"] = encode_spans  # The exporters have no option for an encoder.
     exporter: SpanExporter = module.OTLPSpanExporter()
     return exporter

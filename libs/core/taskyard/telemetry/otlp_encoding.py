@@ -1,4 +1,4 @@
-"""Spans as OTLP. Ours repeat a few attributes, so each of those is encoded once."""
+"""Encodes spans as OTLP, faster than the SDK does: ours repeat a few attributes, and each of those is encoded once."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -20,7 +20,7 @@ _LONGEST_KEPT = 256
 
 
 def encode_spans(spans: Sequence[ReadableSpan]) -> ExportTraceServiceRequest:
-    """As the SDK's function does, for spans with one resource. That still encodes any span that is not a plain one."""
+    """Give what the SDK's function would, for spans with one resource. Any unusual span is still passed to it."""
     plain, others = [], []
     for span in spans:
         if encoded := _encode_plain(span):
@@ -30,6 +30,7 @@ def encode_spans(spans: Sequence[ReadableSpan]) -> ExportTraceServiceRequest:
             others.append(span)
     if not plain:
         return trace_encoder.encode_spans(spans)
+    # The SDK builds the envelope round one of our spans, which is then replaced by all of them.
     request = trace_encoder.encode_spans([sample, *others])
     ours = request.resource_spans[0].scope_spans[0].spans
     del ours[0]
@@ -38,6 +39,7 @@ def encode_spans(spans: Sequence[ReadableSpan]) -> ExportTraceServiceRequest:
 
 
 def _encode_plain(span: ReadableSpan) -> trace_pb2.Span | None:
+    """None for a library's span, a failed one, or one with an unusual attribute."""
     own, parent = span.context, span.parent
     if span.instrumentation_scope is not SCOPE or own is None or not span.status.is_unset:
         return None
@@ -62,7 +64,7 @@ def _encode_plain(span: ReadableSpan) -> trace_pb2.Span | None:
 
 @lru_cache(maxsize=4096, typed=True)
 def _attribute(key: str, value: Any) -> bytes:
-    """A span with only this attribute. Protobuf reads several messages in a row as one."""
+    """Encode a span that has only this attribute. Protobuf merges several such messages into one."""
     if isinstance(value, str) and len(value) > _LONGEST_KEPT:
         raise ValueError(key)
     span = trace_pb2.Span()

@@ -1,17 +1,16 @@
 """Spans and trace context. With no collector set, OpenTelemetry is never imported and a span costs almost nothing."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, Protocol, cast
 
+from pydantic import Field
+
+from taskyard.config.environment import EnvironmentSettings
 from taskyard.contract.errors import Error, ErrorCode, TaskyardError
-
-if TYPE_CHECKING:
-    from taskyard.telemetry.otlp import Exporter
 
 Kind = Literal["internal", "client", "server", "producer", "consumer"]
 Attributes = Mapping[str, str | int | float | bool]
@@ -22,6 +21,7 @@ _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})(
 exporter: ContextVar["Exporter | None"] = ContextVar("exporter", default=None)
 """Set for each service, since one process may run several."""
 current: ContextVar["Trace | None"] = ContextVar("trace", default=None)
+"""The span that this code runs in."""
 
 
 class Trace(NamedTuple):
@@ -36,6 +36,7 @@ class Trace(NamedTuple):
         return f"00-{self.trace_id}-{self.span_id}-0{self.sampled:d}"
 
     def at(self, span_id: str) -> "Trace":
+        """Another span of the same trace."""
         return Trace(self.trace_id, span_id, self.sampled)
 
 
@@ -44,10 +45,19 @@ def parse_trace(header: str | None) -> Trace | None:
     return Trace(match[1], match[2], bool(int(match[3], 16) & 1)) if match else None
 
 
+class TraceSettings(EnvironmentSettings):
+    """Those of OpenTelemetry's variables that we read. Its SDK reads the others."""
+
+    endpoint: str = Field("", validation_alias="OTEL_EXPORTER_OTLP_ENDPOINT")
+    traces_endpoint: str = Field("", validation_alias="OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    disabled: str = Field("", validation_alias="OTEL_SDK_DISABLED")
+    exporter: str = Field("", validation_alias="OTEL_TRACES_EXPORTER")
+
+
 def collector_is_set() -> bool:
-    endpoint = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
-    disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
-    return bool(endpoint) and not disabled and os.environ.get("OTEL_TRACES_EXPORTER") != "none"
+    settings = TraceSettings.load()
+    is_off = settings.disabled.lower() == "true" or settings.exporter == "none"
+    return bool(settings.traces_endpoint or settings.endpoint) and not is_off
 
 
 class Span:
@@ -58,6 +68,30 @@ class Span:
     def __init__(self, attributes: Attributes) -> None:
         self.attributes: dict[str, Any] = dict(attributes)
         self.error: Error | None = None
+
+
+class Exporter(Protocol):
+    """Sends one service's spans to a collector."""
+
+    def samples(self, trace_id: str) -> bool:
+        """Whether `OTEL_TRACES_SAMPLER` keeps a new trace."""
+
+    def span(self, name: str, kind: Kind, parent: Trace, details: Span) -> AbstractContextManager[Trace]:
+        """Time a block, and record it as a span."""
+
+    def record(
+        self,
+        name: str,
+        attributes: Attributes,
+        *,
+        kind: Kind,
+        parent: Trace | None,
+        start: float,
+        end: float,
+        own: Trace | None = None,
+        error: Error | None = None,
+    ) -> None:
+        """Record a span that is already over. `own` fixes its ids, so that other processes can record its children."""
 
 
 @contextmanager
@@ -87,7 +121,7 @@ def span(name: str, attributes: Attributes, *, kind: Kind = "internal", parent: 
 
 
 def task_attributes(caller: str, task_id: str, correlation_id: str) -> dict[str, Any]:
-    """What an engineer searches by."""
+    """The attributes by which an engineer finds a task's spans."""
     return {
         "taskyard.task.id": task_id,
         "taskyard.caller": caller,
@@ -106,7 +140,7 @@ def messaging_attributes(operation: Literal["send", "receive", "process"], desti
 
 
 def genai_attributes(operation: str, names: Mapping[str, str]) -> dict[str, Any]:
-    """GenAI's conventions are still unstable, so their prefix is written only here."""
+    """Attributes by OpenTelemetry's GenAI conventions. Those are unstable, so their prefix is written only here."""
     return {"gen_ai.operation.name": operation, **{f"gen_ai.{name}": value for name, value in names.items()}}
 
 
