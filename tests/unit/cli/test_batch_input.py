@@ -50,12 +50,28 @@ def test_only_a_real_line_break_outside_a_cell_ends_a_task(jobs):
     assert [(job.line, job.task["text"]) for job in found] == [(1, "a\u2028b\x0cc"), (2, "two\nlines"), (4, "last")]
 
 
+@pytest.mark.parametrize("text", ['"two\nlines" \nlast', '"two\nlines",,\nlast,,', '\t"two\nlines"\n\tlast'])
+def test_a_cell_spans_lines_whatever_stands_beside_it(jobs, text):
+    assert [job.task["text"] for job in jobs(text, "b.csv")] == ["two\nlines", "last"]
+
+
+def test_a_quote_that_is_not_closed_costs_a_spreadsheet_one_row(jobs):
+    found = jobs('first\n"open\n"a, b"\nlast', "b.csv")
+
+    assert [isinstance(job.task, Error) for job in found] == [False, True, False, False]
+
+
+def test_a_byte_order_mark_is_dropped_from_a_line_that_another_editor_changed(jobs):
+    assert [job.task["text"] for job in jobs(b"\xef\xbb\xbfZ\xfcrich")] == ["Zürich"]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "says"),
     [
         ("b.json", json.dumps([{"text": "a"}], indent=2), "spread over several lines"),
         ("b", json.dumps({"text": "a"}, indent=2), "spread over several lines"),
         ("b.csv", "id;task\n1;a, b\n", "line 1 has 2 columns"),
+        ("b.csv", 'id,task\n1,"two\nlines"\n', "line 1 has 2 columns"),
         ("b.yaml", "- a\n- b", "is YAML"),
         ("b.xlsx", b"PK\x03\x04abcd", "is not text"),
     ],

@@ -1,7 +1,7 @@
 """Files and settings, as people save them."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given, seed
 from hypothesis import strategies as st
 
 from taskyard import TaskyardError
@@ -10,6 +10,7 @@ from taskyard.config.files import decode_text, parse_document
 from taskyard.config.settings import load_settings
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+WORDS = ["#", "7?", "is", "£20", "€5", "±", "½", "25°C", "ÀÉ", "Zürich", "São", "café", "KEY=a$9!x", '{"a":']
 
 
 @given(st.lists(st.text("ab é€{", max_size=8)), st.sampled_from(ENCODINGS), st.sampled_from(["\n", "\r\n", "\r"]))
@@ -17,6 +18,20 @@ def test_any_encoding_and_line_ending_reads_like_a_clean_file(lines, encoding, n
     lines = ["text: start", *lines]
 
     assert decode_text(newline.join(lines).encode(encoding), "f") == "\n".join(lines)
+
+
+@seed(14)
+@given(st.lists(st.sampled_from(WORDS), min_size=1, max_size=6).map(" ".join), st.sampled_from(ENCODINGS))
+@example("# £20", "utf-8")
+@example("Zürich", "cp1252")
+@example("7? €5", "utf-16-le")
+def test_a_short_text_is_not_taken_for_another_encoding(text, encoding):
+    assert decode_text(text.encode(encoding), "f") == text
+
+
+def test_a_file_that_breaks_its_own_byte_order_mark_is_refused():
+    with pytest.raises(TaskyardError, match="Save it as UTF-8"):
+        decode_text("é".encode("utf-8-sig") + "é".encode("cp1252"), "f")
 
 
 def test_a_binary_file_is_refused():
@@ -42,6 +57,8 @@ def test_a_file_pasted_from_a_page_reads_like_a_typed_one():
         ("f.yaml", "a: 1\na: 2", "line 2: not valid YAML: the key 'a' is repeated"),
         ("f.json", '{"a": 1, "a": 2}', "the key 'a' twice"),
         ("f.json", '{"a": 1\n"b": 2}', "line 2 column 1"),
+        ("f.json", '// A pattern\n{"a": "\\d+"}', "escape: line 2 column 8"),
+        ("f.json", '{"a": NaN,}', "NaN, which is not a finite number"),
         ("f.yaml", "a: 1\n---\nb: 2", "2 YAML documents"),
     ],
 )

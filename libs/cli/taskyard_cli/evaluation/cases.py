@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import msgspec
 from msgspec import Meta, Struct
 
-from taskyard.config.files import LAST_COMMA, decode_text, read_text, unfenced
+from taskyard.config.files import TRAILING_COMMA, decode_text, read_text, unfenced
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.result import Status
 from taskyard.contract.spelling import Keys, squash
@@ -70,7 +70,7 @@ def cases_in(text: str, name: str) -> list[Case]:
 def _rows(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object, with the line that it starts on, so a formatted file reads as well as one object a line."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_not_a_number)
-    text = LAST_COMMA.sub(lambda found: found[1] or " ", text)  # Editors allow one after the last item.
+    text = TRAILING_COMMA.sub(lambda found: found[1] or " ", text)  # Editors allow one after the last item.
     start, end, line = 0, 0, 1
     while (gap := _BETWEEN.match(text, end)) and gap.end() < len(text):
         line += text.count("\n", start, gap.end())

@@ -1,6 +1,5 @@
 """Reads text, JSON and YAML as people and their editors save them."""
 
-import codecs
 import json
 import math
 import os
@@ -12,59 +11,55 @@ from typing import IO, Any
 
 from taskyard.contract.errors import TaskyardError
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 FENCE_LINE = re.compile(r"```\w*")
 _FENCED = re.compile(rf"\s*{FENCE_LINE.pattern}[ \t]*\n(.*)\n[ \t]*```\s*", re.DOTALL)
 _NOT_PLAIN_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF-", b"{\\rtf")
+"""How ZIP, old Office, gzip, PDF and RTF files start."""
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LONGEST_LINE = 64 * 1024 * 1024
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _JSON_COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)\*/|(/\*(?s:.*))")
-LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
+TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 _YAML_SPACING = re.compile(r"^[ \xa0-]*([\w*-]+:[ \xa0]+)?", re.MULTILINE)
 
 
 def decode_text(raw: bytes, name: str) -> str:
     """The text of a file, with no byte order mark and with plain newlines."""
-    for encoding in _encodings(raw):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            # Files that were joined end to end have a mark at the start of a line.
-            return re.sub(r"\r+\n|\r", "\n", text).replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
-    raise _not_text(name)
+    from charset_normalizer import from_bytes
+
+    # A sample of one byte turns off its guess by statistics, which reads the UTF-8 of "# £20" as "# Â£20".
+    # So the first encoding that fits is taken.
+    found = from_bytes(
+        raw, cp_isolation=_encodings(raw, name), steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    if found is None or "\0" in (text := str(found)):
+        raise _not_text(name)
+    # Files that were joined end to end have a mark at the start of a line.
+    return re.sub(r"\r+\n|\r", "\n", text).replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
 
 
 def read_lines(file: IO[bytes], name: str) -> Iterator[str]:
     """The lines of a file of any size, from its start. Only CR and LF end one, and a bad byte reads as U+FFFD."""
     file.flush()
     head = os.pread(file.fileno(), 4096, 0)
-    encoding = next(iter(_encodings(head)), None)
-    if encoding is None or "\0" in head.decode(encoding, errors="ignore"):
+    encoding = _encodings(head, name)[0]
+    if "\0" in head.decode(encoding, errors="ignore"):
         raise _not_text(name)
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-    # A reader of its own, since closing a wrapper closes what is beneath it.
+    encoding, errors = ("utf-8-sig", "surrogateescape") if encoding == "utf_8" else (encoding, "replace")
+    # A TextIOWrapper round `file` would close it.
     with open(file.fileno(), encoding=encoding, errors=errors, closefd=False) as text:
         text.seek(0)
         while line := text.readline(_LONGEST_LINE):
             if len(line) == _LONGEST_LINE:
                 raise TaskyardError("too_large", f"{name} has a line of over {_LONGEST_LINE:,} characters.")
-            # Line by line, so that one added by another editor does not change how the rest are read.
+            # Each line is judged alone, so that one which another editor added does not change how the rest read.
             if _UNDECODED.search(line):
                 line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
             yield line.lstrip("\ufeff").rstrip("\n\x1a")
 
 
 def unfenced(text: str) -> str:
-    """Without the Markdown fence that came along from a page or a chat. An empty line keeps the numbering."""
+    """The text without a Markdown fence that was pasted with it. An empty line in its place keeps the line numbers."""
     return f"\n{fenced[1]}" if (fenced := _FENCED.fullmatch(text)) else text
 
 
@@ -72,16 +67,17 @@ def _not_text(name: str) -> TaskyardError:
     return TaskyardError("invalid_task", f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
 
 
-def _encodings(raw: bytes) -> tuple[str, ...]:
+def _encodings(raw: bytes, name: str) -> list[str]:
+    """The encodings that a file may be in, the likeliest first."""
+    from charset_normalizer.utils import identify_sig_or_bom
+
     if raw.startswith(_NOT_PLAIN_TEXT):
-        return ()
-    for mark, encoding in _BOMS:
-        if raw.startswith(mark):
-            return (encoding,)
-    head = raw[:4096]
-    if b"\0" in head:
-        return ("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be",)
-    return ("utf-8", "cp1252")
+        raise _not_text(name)
+    if (marked := identify_sig_or_bom(raw)[0]) in ("utf_8", "utf_16", "utf_32"):
+        return [str(marked)]
+    if b"\0" in (head := raw[:4096]):  # UTF-16 with no mark. The library often takes the wrong byte order.
+        return ["utf_16_le" if head[1::2].count(0) > head[::2].count(0) else "utf_16_be"]
+    return ["utf_8", "cp1252"]
 
 
 def read_text(path: Path) -> str:
@@ -99,8 +95,9 @@ def parse_document(text: str, name: str) -> Any:
     """JSON or YAML as plain JSON values. A repeated key, NaN or infinity is an error, since a value would be lost."""
     text = unfenced(text)
     if is_json := name.lower().endswith(".json") and text.lstrip().startswith(("{", "[", "//", "/*")):
-        # Editors allow comments and a comma after the last item. Spaces in their place keep the numbering.
-        for pattern in (_JSON_COMMENT, LAST_COMMA):
+        # Editors allow comments and a comma after the last item. Spaces in their place keep lines and columns.
+        # A JSON5 parser would also drop in silence the backslash of "\d+" or "C:\Users", which JSON refuses.
+        for pattern in (_JSON_COMMENT, TRAILING_COMMA):
             text = pattern.sub(lambda found: found[0] if found.lastindex else re.sub(".", " ", found[0]), text)
     try:
         number = partial(_finite, name=name)

@@ -1,29 +1,22 @@
 """A CSV file as a table, as people and their spreadsheets save it."""
 
-import csv
-import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import islice
 
 from taskyard import ToolError
+from taskyard.config.csv_files import csv_separator, read_csv
 from taskyard_knowledge.tables.fields import Table
 
 MAX_CELLS = 2_000_000
 _SAMPLE_ROWS = 50
-_STATED_SEPARATOR = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 _TOTAL = re.compile(r"(?:grand |sub-? ?)?totals?:?|sum:?", re.IGNORECASE)
 
 
 def read_sheet(name: str, text: str) -> Table:
-    if stated := _STATED_SEPARATOR.match(text):
-        text = text[stated.end() - 1 :]
-    separator = stated[1] if stated else max("\t;,|", key=lambda each: _fit(text, each))
-    if not stated and not _fit(text, separator)[0]:
-        separator = ";"  # One field, in which a comma is part of a value.
-    lines = _lines(text, separator, strict=True)
+    separator = csv_separator(text)
+    lines = _lines(text, separator)
     sample = list(islice(lines, _SAMPLE_ROWS))
     widest = max((sum(map(bool, cells)) for _, cells in sample), default=0)
     # A title above the headings fills few cells.
@@ -57,26 +50,12 @@ def read_sheet(name: str, text: str) -> Table:
     return table
 
 
-def _lines(text: str, separator: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
-    line = 1
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ToolError("invalid_input", f"Line {line} is not valid CSV ({error}). Check its quotes.") from None
-
-
-def _fit(text: str, separator: str) -> tuple[int, int]:
-    """How many of the first rows this separator splits, from a row with a word in it, and how many of them alike."""
-    rows = [cells for _, cells in islice(_lines(text[:100_000], separator, strict=False), _SAMPLE_ROWS)]
-    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-    first = next((cells for cells in rows if len(cells) > 1), [])
-    if not any(letter.isalpha() for cell in first for letter in cell) or 2 * widths.total() < len(rows):
-        return 0, 0
-    return widths.total(), max(widths.values())
+def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    for row in read_csv(text.split("\n"), separator):
+        if row.problem:
+            raise ToolError("invalid_input", f"Line {row.line} is not valid CSV ({row.problem}). Check its quotes.")
+        if any(row.cells):
+            yield row.line, row.cells
 
 
 def _name_fields(table: Table) -> None:
