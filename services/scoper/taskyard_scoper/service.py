@@ -48,7 +48,7 @@ class Scoper:
     async def explain(self, request: ExplainRequest) -> ExplainReply:
         policy = self.policy.current
         caller, given, scopes = request.caller, request.input, request.scopes
-        return ExplainReply([decisions.explain(policy, caller, tool, given, scopes) for tool in request.tools])
+        return ExplainReply(tools=[decisions.explain(policy, caller, tool, given, scopes) for tool in request.tools])
 
     async def _decide(self, policy: Policy, request: ScopeRequest, step: StepToScope) -> PolicyDecision:
         ceiling = policy.rule_for(request.caller).budget

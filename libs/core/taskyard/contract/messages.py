@@ -167,8 +167,9 @@ class Explanation(Struct):
     policy: str
 
 
-class ExplainReply(Struct):
-    tools: list[Explanation]
+class ExplainReply(Message):
+    tools: list[Explanation] = []
+    error: Error | None = None
 
 
 # planner and agents

@@ -11,9 +11,10 @@ from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
-from taskyard.contract.errors import Error, TaskyardError
+from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Manifest, ToolRef
 from taskyard.contract.messages import (
+    ExplainReply,
     ExplainRequest,
     Explanation,
     Message,
@@ -40,12 +41,7 @@ _TOOLS_AT_ONCE = 250
 _KEPT_ROUTES = 1000
 
 
-class _Explained(msgspec.Struct):
-    tools: list[Explanation] = []
-    error: Error | None = None
-
-
-R = TypeVar("R", RouteReply, ScopeReply, _Explained)
+R = TypeVar("R", RouteReply, ScopeReply, ExplainReply)
 
 
 class _Client:
@@ -119,7 +115,7 @@ class ScoperClient(_Client):
         for first in range(0, len(tools), _TOOLS_AT_ONCE):
             part = [_bare(tool.ref()) for tool in tools[first : first + _TOOLS_AT_ONCE]]
             request = ExplainRequest(caller=state.caller, task_id=state.task_id, tools=part, scopes=state.start.scopes)
-            found += (await self._ask(state, subjects.EXPLAIN, request, _Explained)).tools
+            found += (await self._ask(state, subjects.EXPLAIN, request, ExplainReply)).tools
         outcomes = zip(tools, (explanation.outcome for explanation in found), strict=True)
         return [(tool, outcome == "waits") for tool, outcome in outcomes if outcome in ("runs", "waits")]
 

@@ -1,4 +1,4 @@
-"""Queues an ask like any other task, with its inbox in a header."""
+"""Puts an ask in the task queue like any other task, with the inbox for its reply in a header."""
 
 import asyncio
 import os
@@ -18,11 +18,11 @@ from taskyard_planner.runtime.context import PlannerContext
 async def queue(context: PlannerContext, message: Msg) -> None:
     caller = message.subject.removeprefix(subjects.ask(""))
     ask_id = os.urandom(16).hex()
-    headers = {name: value for name in (subjects.CORRELATION_ID, "traceparent") if (value := header(message, name))}
-    headers |= {
-        subjects.ASK_ID: ask_id,
-        subjects.REPLY_TO: message.reply or header(message, subjects.REPLY_TO) or "",
+    headers = {
+        name: value for name in (subjects.CORRELATION_ID, subjects.TRACEPARENT) if (value := header(message, name))
     }
+    inbox = message.reply or header(message, subjects.REPLY_TO) or ""
+    headers |= {subjects.ASK_ID: ask_id, subjects.REPLY_TO: inbox}
     try:
         if not subjects.is_caller(caller):
             raise TaskyardError("invalid_task", f"{caller[:140]!r} cannot name a caller: it must be one token.")
@@ -42,7 +42,7 @@ async def queue(context: PlannerContext, message: Msg) -> None:
         metrics.record_rejection(context.node)
         result = rejected(named_id(message.data) or ask_id, error.error, ask_id)
         correlation_id = headers.get(subjects.CORRELATION_ID, result.task_id)[:1024]
-        await context.callers.reply(caller, headers[subjects.REPLY_TO], correlation_id, result)
+        await context.callers.reply(caller, inbox, correlation_id, result)
 
 
 def _overloaded(context: PlannerContext, full: jetstream.FullError) -> TaskyardError:

@@ -47,12 +47,14 @@ async def capabilities(request: Request[bytes]) -> dict[str, Any]:
     """What the policy lets the caller use, each with its tools in the order in which a step tries them."""
     # Skills and the model's own calls serve the planner, and are left out.
     tools = [tool for tool in await request.context.catalog.tools() if not tool.skill and tool.agent != MODEL_AGENT]
-    outcomes = {}
+    outcomes: dict[tuple[str, str], str] = {}
     for first in range(0, len(tools), _TOOLS_AT_ONCE):
         part = [replace(tool.ref(), view=None, criteria=[]) for tool in tools[first : first + _TOOLS_AT_ONCE]]
         reply = await request.ask("scoper", subjects.EXPLAIN, encode(ExplainRequest(caller=request.caller, tools=part)))
-        for each in msgspec.json.decode(reply, type=ExplainReply).tools:
-            outcomes[each.agent, each.tool] = each.outcome
+        explained = msgspec.json.decode(reply, type=ExplainReply)
+        if explained.error:
+            raise TaskyardError(explained.error.code, explained.error.message)
+        outcomes |= {(each.agent, each.tool): each.outcome for each in explained.tools}
     allowed = (tool for tool in tools if outcomes[tool.agent, tool.name] in ("runs", "waits"))
     found = [
         {

@@ -36,6 +36,15 @@ def misfit(input: dict[str, Any], tool: Manifest, *, is_template: bool) -> str |
     return f"{tool.name} cannot take this input. {' '.join(problems[:10])}" if problems else None
 
 
+def wrong_names(input: dict[str, Any], schema: Schema) -> tuple[list[str], list[str]]:
+    """The fields that an input lacks, and those that it may not have. Its values are not looked at."""
+    fields, required = schema.get("properties"), schema.get("required")
+    if not isinstance(fields, dict):
+        return [], []
+    missing = [name for name in map(str, required if isinstance(required, list) else ()) if name not in input]
+    return missing, [name for name in input if name not in fields and schema.get("additionalProperties") is False]
+
+
 def missing_field(path: Sequence[str], schema: Schema) -> str | None:
     """Why an output of this schema has nothing at a path, if the schema lists its fields and that is none of them."""
     forms = _forms(schema, schema)

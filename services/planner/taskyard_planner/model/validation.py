@@ -11,6 +11,7 @@ from taskyard.contract.references import needs_of, nested_deeper
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
 from taskyard_planner.engine.filling import not_yet_run
+from taskyard_planner.engine.schemas import wrong_names
 from taskyard_planner.model import repeats
 
 _ID = re.compile(r"[\w-]{1,64}")
@@ -54,15 +55,12 @@ def _check_input(name: str, step: ProposedStep, tool: Manifest) -> None:
     """Only the fields' names. Values may be references, and the agent checks them once they are filled in."""
     if nested_deeper(step.input, _INPUT_DEPTH):
         _refuse(f"Step {name}: the input is nested more than {_INPUT_DEPTH} deep.")
-    fields, required = tool.input_schema.get("properties"), tool.input_schema.get("required")
-    if not isinstance(fields, dict):
-        return
-    for field in required if isinstance(required, list) else ():
-        if isinstance(field, str) and field not in step.input:
-            _refuse(f"Step {name}: {step.capability} needs the input {field!r}.")
-    for field in step.input if tool.input_schema.get("additionalProperties") is False else ():
-        if field not in fields:
-            _refuse(f"Step {name}: {step.capability} has no input {field[:80]!r}. It takes: {', '.join(fields)}.")
+    missing, unknown = wrong_names(step.input, tool.input_schema)
+    if missing:
+        _refuse(f"Step {name}: {step.capability} needs the input {missing[0]!r}.")
+    if unknown:
+        fields = ", ".join(tool.input_schema["properties"])
+        _refuse(f"Step {name}: {step.capability} has no input {unknown[0][:80]!r}. It takes: {fields}.")
 
 
 def _check_needs(step: Step, known: Collection[str]) -> None:

@@ -1,1 +1,1 @@
-"""Named plans with typed parameters."""
+"""Templates: saved plans, each with a name and typed parameters."""

@@ -15,16 +15,17 @@ from taskyard.contract.messages import encode
 from taskyard.contract.parsing import parse_task
 from taskyard.contract.references import nested_deeper, referred_steps
 from taskyard.contract.spelling import BadKeyError, Keys, squash
+from taskyard_planner.engine.schemas import wrong_names
 from taskyard_planner.templates.template import (
     PARAMS,
     TYPES,
     Parameter,
     Template,
+    checked_value,
     every_step,
     filled,
     proper_name,
     refuse,
-    typed,
 )
 
 _PARAMETER = re.compile(r"[^\W\d][\w-]{0,63}")
@@ -39,7 +40,7 @@ _ADVICE = {
 def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits: Settings) -> Template:
     if nested_deeper(document, limits.max_json_depth):
         refuse(f"The template is nested more than {limits.max_json_depth} deep (TASKYARD_MAX_JSON_DEPTH).")
-    fields = _tidy(document, Template.__struct_fields__, "")
+    fields = _respell(document, Template.__struct_fields__, "")
     if isinstance(declared := fields.get("parameters"), dict):
         if len(declared) > _MOST_PARAMETERS:
             refuse(f"The template has {len(declared):,} parameters, and the limit is {_MOST_PARAMETERS}.")
@@ -49,25 +50,26 @@ def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits:
     template.name = proper_name(template.name)
     if not template.steps:
         refuse("steps is empty. Give at least one step.")
-    # A step that stands for the parameters lets a task's own reader tidy the plan. The order is checked after it.
-    stand_in = {"id": PARAMS, "capability": PARAMS}
+    # With a dummy step named `params`, references to parameters are valid, so the task parser can check the steps.
+    dummy = {"id": PARAMS, "capability": PARAMS}
     taken = f"No step of a template may have the id {PARAMS!r}, which stands for its parameters."
     if any(isinstance(step, dict) and step.get("id") == PARAMS for step in template.steps):
         refuse(taken)
-    steps = parse_task(encode({"steps": [*template.steps, stand_in], "parallel": True}), limits).steps or []
+    steps = parse_task(encode({"steps": [*template.steps, dummy], "parallel": True}), limits).steps or []
     template.steps = msgspec.to_builtins(steps[:-1])
     if any(step["id"] == PARAMS for step in every_step(template.steps)):
         refuse(taken)
-    marks = {name: uuid.uuid4().hex for name in template.parameters}
-    sample = filled(template, marks, {}, limits)
+    # Each parameter is filled in with a random marker, which shows where it is used.
+    markers = {name: uuid.uuid4().hex for name in template.parameters}
+    sample = filled(template, markers, {}, limits)
     task = parse_task(encode(sample | order), limits)
     template.parallel, template.on_failure = task.parallel, task.on_failure
     text = encode(sample).decode()
-    if unused := next((name for name, mark in marks.items() if mark not in text), None):
+    if unused := next((name for name, marker in markers.items() if marker not in text), None):
         refuse(f"parameters.{unused}: no step uses it. Write ${{{PARAMS}.{unused}}} in an input, or take it out.")
     for step in every_step(sample["steps"]):
         if "capability" in step:
-            _check_step(step, template, marks, catalog)
+            _check_step(step, template, markers, catalog)
     return template
 
 
@@ -76,41 +78,38 @@ def tools_for(capability: str, catalog: Sequence[Manifest]) -> list[Manifest]:
     return sorted(found, key=lambda tool: -tool.priority)
 
 
-def fixed_secrets(value: Any, fields: Collection[str], inside: bool = False) -> Iterator[str]:
-    """What stands in secret fields, however short, unless it comes from a reference."""
+def literal_secrets(value: Any, fields: Collection[str], inside: bool = False) -> Iterator[str]:
+    """The values in secret fields, however short, that are written out and do not come from a reference."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from fixed_secrets(item, fields, inside or key.casefold() in map(str.casefold, fields))
+            yield from literal_secrets(item, fields, inside or key.casefold() in map(str.casefold, fields))
     elif isinstance(value, list):
         for item in value:
-            yield from fixed_secrets(item, fields, inside)
+            yield from literal_secrets(item, fields, inside)
     elif inside and value is not None and not any(referred_steps(value, "")):
         yield str(value)
 
 
-def _check_step(step: dict[str, Any], template: Template, marks: dict[str, str], catalog: Sequence[Manifest]) -> None:
+def _check_step(step: dict[str, Any], template: Template, markers: dict[str, str], catalog: Sequence[Manifest]) -> None:
     name, capability = f"Step {step['id']}", step["capability"]
     tools = tools_for(capability, catalog)
     if not tools:
         hint = did_you_mean(capability, (known for tool in catalog for known in tool.capabilities))
         refuse(f"{name}: no tool offers {capability!r}.{hint or ' `taskyard list-tools` shows what is offered.'}")
-    if all(faults := [_misfit(step["input"], tool.input_schema) for tool in tools]):
-        refuse(f"{name}: {capability} {faults[0]}")
-    for secret in fixed_secrets(step["input"], {field for tool in tools for field in tool.secret}):
-        used = [template.parameters[each] for each, mark in marks.items() if mark in secret]
+    if all(problems := [_input_problem(step["input"], tool.input_schema) for tool in tools]):
+        refuse(f"{name}: {capability} {problems[0]}")
+    for secret in literal_secrets(step["input"], {field for tool in tools for field in tool.secret}):
+        used = [template.parameters[each] for each, marker in markers.items() if marker in secret]
         if not used or any(each.default not in (UNSET, None) for each in used):
             refuse(f"{name} has a secret input, which no template may hold. Make it a parameter with no default.")
 
 
-def _misfit(input: dict[str, Any], schema: dict[str, Any]) -> str | None:
-    """Only the fields' names. The agent checks the values, once they are filled in."""
-    fields, required = schema.get("properties"), schema.get("required")
-    if not isinstance(fields, dict):
-        return None
-    for field in input if schema.get("additionalProperties") is False else ():
-        if field not in fields:
-            return f"has no input {field[:100]!r}.{did_you_mean(field, fields) or ' It takes: ' + ', '.join(fields)}"
-    missing = [field for field in (required if isinstance(required, list) else ()) if str(field) not in input]
+def _input_problem(input: dict[str, Any], schema: dict[str, Any]) -> str | None:
+    """What is wrong with the names of an input's fields. The agent checks the values, once they are filled in."""
+    missing, unknown = wrong_names(input, schema)
+    if unknown:
+        field, fields = unknown[0], schema["properties"]
+        return f"has no input {field[:100]!r}.{did_you_mean(field, fields) or ' It takes: ' + ', '.join(fields)}"
     return f"needs the input {missing[0]!r}." if missing else None
 
 
@@ -120,18 +119,18 @@ def _parameter(name: str, document: Any, limits: Settings) -> dict[str, Any]:
         refuse(f"{place}: a parameter's name is a letter or _, and then up to 63 letters, digits, - and _.")
     if not isinstance(document, dict):
         document = {"type": document}
-    fields = _tidy(document, Parameter.__struct_fields__, f"{place}.")
+    fields = _respell(document, Parameter.__struct_fields__, f"{place}.")
     kind = str(fields.get("type", TYPES.get(type(fields.get("default")), "string"))).strip().lower()
     if kind not in TYPES.values():
         refuse(f"{place}.type: {kind[:100]!r} is not a type. Use one of: {', '.join(TYPES.values())}.")
     fields["type"] = kind
     parameter = _convert(fields, Parameter, f"{place}.")
     if "default" in fields:
-        fields["default"] = typed(fields["default"], parameter, f"{place}.default", limits)
+        fields["default"] = checked_value(fields["default"], parameter, f"{place}.default", limits)
     return fields
 
 
-def _tidy(document: dict[str, Any], known: Sequence[str], place: str) -> dict[str, Any]:
+def _respell(document: dict[str, Any], known: Sequence[str], place: str) -> dict[str, Any]:
     try:
         return Keys(known).respell(document, keep_null=["default"])
     except BadKeyError as error:

@@ -1,4 +1,4 @@
-"""Writes a task that completed as a template's document."""
+"""Makes a template's document from a completed task."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
 from taskyard.journal.store import Journal
 from taskyard.telemetry.masking import conceal
-from taskyard_planner.templates.checking import fixed_secrets, tools_for
+from taskyard_planner.templates.checking import literal_secrets, tools_for
 from taskyard_planner.templates.template import PARAMS, TYPES, every_step, refuse
 
 Place = tuple[dict[str, Any], str]
@@ -35,22 +35,22 @@ def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequ
         (step["id"], field): step
         for step in steps
         for field, value in step.get("input", {}).items()
-        if any(True for _ in fixed_secrets({field: value}, _secret_fields(state.steps[step["id"]])))
+        if any(True for _ in literal_secrets({field: value}, _secret_fields(state.steps[step["id"]])))
         or conceal(value, (), known) != value
     }
     parameters: dict[str, Any] = {}
 
-    def take(name: str, places: list[Place]) -> None:
+    def make_parameter(name: str, places: list[Place]) -> None:
         hidden = [secret.pop((step["id"], field), None) for step, field in places]
         parameters[name] = _parameter(name, places, catalog, secret=any(hidden))
         for step, field in places:
             step["input"][field] = f"${{{PARAMS}.{name}}}"
 
     for name, named in chosen.items():
-        take(name, [place for each in named or [name] for place in _places(steps, each)])
+        make_parameter(name, [place for each in named or [name] for place in _places(steps, each)])
     for (_, field), step in list(secret.items()):
         name = re.sub(r"\W|^(?=\d)", "_", field)[:50]
-        take(f"{name}_{len(parameters) + 1}" if name in parameters else name, [(step, field)])
+        make_parameter(f"{name}_{len(parameters) + 1}" if name in parameters else name, [(step, field)])
     for step in steps:
         if conceal(rest := [step.get("task"), step.get("criteria")], (), known) != rest:
             refuse(f"Step {step['id']} holds a secret outside its own input. Write this template by hand.")
@@ -59,7 +59,7 @@ def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequ
 
 
 async def check_subtasks(bus: Bus, state: State) -> None:
-    """A sub-task's text is saved for the rules to plan, which is right only if they planned it this time."""
+    """Refuse a task if a model planned a sub-task of it. A template saves only its text, which the rules then plan."""
     for step in state.work:
         if step.subtask:
             journal = Journal(bus, state.caller, step.subtask)
@@ -73,8 +73,8 @@ async def check_subtasks(bus: Bus, state: State) -> None:
 
 
 def _steps(state: State) -> list[dict[str, Any]]:
-    """A model plans a round once the last has ended, and a tool's `requires` relies on that. So each needs the last."""
-    # A context provider stays only if it is what met a `requires`.
+    """The steps that succeeded. Each needs those of the model's round before it, as a tool's `requires` expects."""
+    # A step that only fetched context for the model is kept if no other step meets some tool's `requires`.
     required = {squash(name) for step in state.work if (tool := step.tool) for name in tool.requires}
     required -= {squash(step.shown.capability or "") for step in state.work if step.success}
     steps: list[Step] = []
@@ -101,11 +101,11 @@ def _step(step: StepState, before: list[str]) -> Step:
     if shown.capability is None:
         saved.task = step.template
         return saved
-    # With `semantic`, what was asked for may be no capability at all.
+    # With `semantic`, the task may have described the capability in words, so save the name that the tool has.
     offered = step.tool.capabilities if step.tool else []
     exact = not offered or squash(shown.capability) in map(squash, offered)
     saved.capability = shown.capability if exact else offered[0]
-    # A revision of what a reference gave holds only for that one output.
+    # A revised value that came from a reference suited that run's output alone, so the reference is kept.
     changes = {name: value for name, value in step.changes.items() if not _refers(step.template.get(name))}
     saved.input = step.template | escape(changes)
     return saved

@@ -24,7 +24,7 @@ class _Entry(msgspec.Struct):
 
 
 async def put(bus: Bus, caller: str, template: Template) -> None:
-    """It replaces one of the same name."""
+    """Store a template, in place of any of the same name."""
     owner = None if template.shared else caller
     if len(body := encode(template)) > _MOST_BYTES:
         raise TaskyardError("too_large", f"The template has {len(body):,} bytes, and the limit is {_MOST_BYTES:,}.")
@@ -41,7 +41,7 @@ async def put(bus: Bus, caller: str, template: Template) -> None:
 
 
 async def find(bus: Bus, caller: str, name: str) -> Template:
-    """A caller's own comes before a shared one, so that sharing never changes what somebody's name runs."""
+    """The caller's own template, or else the shared one, so that sharing never changes what a caller's name runs."""
     name = proper_name(name)
     for owner in (caller, None):
         if stored := (await _bucket(bus).get(_key(owner, name))).value:
@@ -61,7 +61,7 @@ async def visible(bus: Bus, caller: str) -> list[Template]:
 
 
 async def remove(bus: Bus, owner: str | None, name: str) -> None:
-    """With no owner, the shared one."""
+    """Remove a caller's template, or with no owner, a shared one."""
     bucket = _bucket(bus)
     if not (revision := (await bucket.get(_key(owner, name))).revision):
         message = f"{owner} has no template {name!r} of its own." if owner else f"No template {name!r} is shared."

@@ -55,7 +55,7 @@ def proper_name(name: str) -> str:
 def task_of(
     template: Template, given: Mapping[str, Any], catalog: Sequence[Manifest], limits: Settings
 ) -> dict[str, Any]:
-    """An ordinary task. It has no scopes and no budget, since those are for whoever runs it to give."""
+    """The task that a template gives for these values. Whoever runs it adds any scopes and budget."""
     declared = template.parameters
     if (unknown := next((name for name in given if name not in declared), None)) is not None:
         hint = did_you_mean(unknown, declared) or f" It takes: {', '.join(declared) or 'none'}."
@@ -64,7 +64,7 @@ def task_of(
         wanted = ", ".join(f"{name} ({declared[name].type})" for name in missing)
         refuse(f"The template {template.name} needs a value for: {wanted}.")
     values = {
-        name: typed(given.get(name, each.default), each, f"The parameter {name}", limits)
+        name: checked_value(given.get(name, each.default), each, f"The parameter {name}", limits)
         for name, each in declared.items()
     }
     capabilities = {step["capability"] for step in every_step(template.steps) if "capability" in step}
@@ -73,8 +73,8 @@ def task_of(
     return task
 
 
-def typed(value: Any, parameter: Parameter, what: str, limits: Settings) -> Any:
-    """No message shows the value, which may be a secret."""
+def checked_value(value: Any, parameter: Parameter, what: str, limits: Settings) -> Any:
+    """The value, if it has the parameter's type. No message shows it, since it may be a secret."""
     if nested_deeper(value, limits.max_json_depth):
         refuse(f"{what} is nested more than {limits.max_json_depth} deep (TASKYARD_MAX_JSON_DEPTH).")
     found = TYPES.get(type(value), "null")
@@ -90,7 +90,7 @@ def typed(value: Any, parameter: Parameter, what: str, limits: Settings) -> Any:
 def filled(
     template: Template, values: Mapping[str, Any], expressions: Mapping[str, list[str]], limits: Settings
 ) -> dict[str, Any]:
-    """Values are escaped as they go in, and only in inputs and texts, so they never choose a tool or read a step."""
+    """Put values into the steps' inputs and texts. They are escaped, so none can choose a tool or read a step."""
     filler = Filler({PARAMS: values}, limits.max_value_bytes)
     ids = {step["id"] for step in every_step(template.steps)}
 
@@ -108,7 +108,7 @@ def filled(
 
 
 def every_step(steps: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Those of sub-tasks too."""
+    """Each step, and each step of their sub-tasks."""
     for step in steps:
         yield step
         yield from every_step(step.get("task", {}).get("steps", []))
