@@ -53,7 +53,7 @@ test: install downloads ## Test the base install, on loopback only. ARGS go to p
 test-extras: install downloads ## Test the gateway, model-agent and bridge-agent
 	$(BIN)/pytest $(PARALLEL) $(EXTRA_TESTS) $(ARGS)
 
-# These set short leases, which a busy neighbour would run out.
+# Not in parallel: these set short leases, which would expire while another test hogs the CPU.
 test-faults: install downloads ## Test kills, freezes, outages, limits and backups, one at a time
 	$(BIN)/pytest $(FAULT_TESTS) $(ARGS)
 

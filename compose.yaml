@@ -80,10 +80,10 @@ x-agent: &agent
   # An agent also waits for a running step that is not idempotent, up to its tool's timeout.
   stop_grace_period: ${LONGEST_TOOL_SECONDS:-900}s${TASKYARD_DRAIN_SECONDS:-25}s15s
 
-# `init` makes a folder in this volume for each party, and a container mounts that folder alone.
+# `init` makes a folder in this volume for each service, and a container mounts that folder alone.
 x-own: &own {type: volume, source: state, target: /data, read_only: true}
 
-# A file or folder that .env names on the host. If it names none, /dev/null is mounted, and the service is not told of it.
+# Mounts a host's file or folder that .env names. If it names none, /dev/null is mounted, and the setting stays unset.
 x-named: &named {type: bind, read_only: true, bind: {create_host_path: false}}
 
 x-caller: &caller
@@ -94,7 +94,7 @@ x-caller: &caller
     planner: *healthy
     router: *healthy
     scoper: *healthy
-    auditor: {condition: service_started} # A second one on SQLite never gets further.
+    auditor: {condition: service_started} # Not healthy: on SQLite, a second auditor never becomes so.
     finance-agent: *healthy
     websearch-agent: *healthy
     utility-agent: *healthy

@@ -197,7 +197,7 @@ def _schemas(structs: list[type]) -> Json:
     _, found = msgspec.json.schema_components(structs, ref_template="#/components/schemas/{name}")
 
     def portable(node: Json) -> Json:
-        """JSON Schema's patterns are JavaScript's, which has other anchors, and whose `\\w` is ASCII alone."""
+        """Translate a pattern to JavaScript's syntax, which JSON Schema uses, or drop one with a Unicode `\\w`."""
         if isinstance(pattern := node.pop("pattern", None), str) and r"\w" not in pattern:
             node["pattern"] = pattern.replace(r"\A", "^").replace(r"\Z", "$")
         return node
@@ -236,7 +236,7 @@ def _field_docs(struct: type) -> dict[str, str]:
 
 
 def _describe_requests(schemas: Json, requests: set[type[Struct]]) -> None:
-    """What the planner's readers add to the structs: no unknown fields, the choices, and the short forms."""
+    """Add what the planner checks beyond the structs: no unknown fields, either-or fields, and short forms."""
     for name in ("Task", "Step", *map(_name, requests)):
         schemas[name]["additionalProperties"] = False
     del schemas["Get"]["properties"]["sent"]  # The gateway's own.
@@ -254,7 +254,7 @@ def _describe_requests(schemas: Json, requests: set[type[Struct]]) -> None:
 
 
 def _describe_replies(schemas: Json) -> None:
-    """They share the inbox, so each must fit one schema alone."""
+    """Make each reply match one schema only, since all of them come to the same inbox."""
     for struct in (Result, Page, Verdict):
         schemas[_name(struct)]["required"] = list(struct.__struct_fields__)
     events = {"type": "array", "items": _schema(Event), "description": "From `get` alone, if it asked for them."}
@@ -264,7 +264,7 @@ def _describe_replies(schemas: Json) -> None:
 
 
 def _describe_events(schemas: Json) -> None:
-    """An event's data shows only the fields that the table in contract.md promises. The others are the planner's."""
+    """Limit each event's data to the fields that the table in contract.md promises. The others are internal."""
     table = (DOCS / "contract.md").read_text().partition("| `type`, after `taskyard.` |")[2].partition("\n\n")[0]
     rows = re.findall(r"^\| (.*?) \| (.*) \|$", table, re.MULTILINE)
     schemas["Event"]["description"] = "A CloudEvent 1.0."

@@ -16,7 +16,7 @@ reload() {
   return 1
 }
 
-# What the store holds and three quarters of the free space, so that the audit has room too.
+# The store's limit: what it holds now, and three quarters of the free space, so that the audit has room too.
 held_kib=$(du -sk . | cut -f 1)
 free_kib=$(df -Pk . | awk 'NR == 2 { print $4 }')
 export NATS_STORE_BYTES="${NATS_STORE_BYTES:-$(((held_kib + free_kib * 3 / 4) * 1024))}"
@@ -32,7 +32,7 @@ while sleep 0.5 && kill -0 $$ 2>/dev/null; do
   fi
 done 9>&- &
 
-# After a failed write, the server is unhealthy until it restarts. Once there is room, this ends it for the engine.
+# After a failed write, the server is unhealthy until it restarts. Once there is room, kill it so that Docker restarts it.
 failures=
 while sleep 2 && kill -0 $$ 2>/dev/null; do
   if wget -q -Y off -T 5 -O /dev/null http://127.0.0.1:8222/healthz 2>/dev/null; then

@@ -15,7 +15,7 @@ env:
 # Each gets an account and an API key. With no policy, `local` is the only operator.
 callers: [local]
 
-# The policy, as a mapping, or as text from --set-file. Scopers take up a change without a restart.
+# The policy, as a mapping, or as text from --set-file. Scopers reload it without a restart.
 policy:
 
 # An OTLP/HTTP address for spans, such as http://jaeger.tracing.svc:4318

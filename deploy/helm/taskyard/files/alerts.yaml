@@ -51,7 +51,7 @@ groups:
         annotations:
           summary: "Planners are connected to NATS, but JetStream does not answer them."
 
-      # An agent that nobody scrapes shows that it is there by answering steps.
+      # An agent that Prometheus does not scrape counts as up while it answers steps.
       - alert: TaskyardAgentMissing
         expr: |
           max by (agent) (taskyard_step_backlog) > 0
@@ -71,7 +71,7 @@ groups:
         annotations:
           summary: "Over a tenth of the work for {{ $labels.component }} is queued for more than 10 s."
 
-      # Else one caller's invalid tasks or dry runs would hide everyone's failures.
+      # Otherwise one caller's invalid tasks or dry runs would hide everyone's failures.
       - alert: TaskyardTasksFailing
         expr: |
           sum(rate(taskyard_tasks_total{status="failed"}[5m]))

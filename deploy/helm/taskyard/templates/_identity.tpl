@@ -34,7 +34,7 @@ render, since pods carry checksums of it. With an existing Secret it is empty.
     {{- $_ := set $login "password" ((get $kept $file | default "{}" | mustFromJson).password | default (randAlphaNum 48)) -}}
     {{- $_ := set $files $file (toJson $login) -}}
   {{- end -}}
-  {{- /* Whoever got a removed name would get all that is stored under it. An agent that is only disabled keeps its name. */ -}}
+  {{- /* A removed name is never issued again, since its new holder could read all that is stored under it. An agent that is only disabled keeps its name. */ -}}
   {{- range $file, $content := $kept -}}
     {{- $identity := regexReplaceAll "\\.(json|removed)$" $file "" -}}
     {{- if hasSuffix ".removed" $file -}}

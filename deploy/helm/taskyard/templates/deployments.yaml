@@ -10,7 +10,7 @@
 {{- $files := dict }}
 {{- with $service.source }}{{ $files = dict "agent.py" . }}{{ end }}
 {{- with and (eq $name "scoper") $.Values.policy }}{{ $files = dict "policy.yaml" (ternary . (toYaml .) (kindIs "string" .)) }}{{ end }}
-{{- /* What a process reads only at its start. The token key and the policy are followed. */}}
+{{- /* What a process reads only at its start, so a change must restart it. The token key and the policy are reloaded. */}}
 {{- $readOnce := list $service.source }}
 {{- range $service.identities }}{{ $readOnce = append $readOnce (get $.issued (print . ".json")) }}{{ end }}
 ---

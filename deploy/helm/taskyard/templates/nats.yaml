@@ -19,7 +19,7 @@ tls: {cert_file: "/etc/nats/tls.crt", key_file: "/etc/nats/tls.key"}
 cluster: {
   name: "taskyard"
   listen: "0.0.0.0:6222"
-  # Clients would collect the addresses of pods that are gone.
+  # If nodes advertised their addresses, clients would collect those of pods that are gone.
   no_advertise: true
   connect_retries: 30
   authorization: {user: "route", password: $QUOTED_PASSWORD}
@@ -84,7 +84,7 @@ spec:
     metadata:
       labels: {{- include "taskyard.selector" $self | nindent 8 }}
       annotations:
-        {{- /* A cluster takes up a new account only by a rolling restart. Names count too, for an existing Secret. */}}
+        {{- /* A cluster learns of a new account only by a rolling restart. Names count too, for an existing Secret. */}}
         {{- $names := concat .Values.callers (include "taskyard.agents" . | fromJson | keys) | sortAlpha }}
         checksum/files: {{ list $configuration $names (pick .issued "accounts.conf" "route.password") | toJson | sha256sum | quote }}
     spec:
@@ -112,7 +112,7 @@ spec:
             - {name: client, containerPort: 4222}
             - {name: cluster, containerPort: 6222}
             - {name: http, containerPort: 8222}
-          {{- /* Only the first waits for every stream to catch up, which is what holds back a rolling restart. */}}
+          {{- /* Only the startup probe waits for every stream to catch up. That is what paces a rolling restart. */}}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 5
