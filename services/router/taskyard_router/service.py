@@ -1,4 +1,4 @@
-"""The router as a service."""
+"""The router as a service: it answers route requests over NATS."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from taskyard.contract.messages import PreviousTask, RouteReply, RouteRequest
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
 from taskyard_router.catalog.capabilities import Directory
-from taskyard_router.catalog.indexer import Learner
+from taskyard_router.catalog.indexer import Indexer
 from taskyard_router.planning import plan
 from taskyard_router.plans.shortlist import rank
 from taskyard_router.ranking.unknown import route_unknown
@@ -23,9 +23,9 @@ _MODEL_WAIT_SECONDS = 3
 
 
 class Router:
-    def __init__(self, catalog: Catalog, learner: Learner) -> None:
+    def __init__(self, catalog: Catalog, indexer: Indexer) -> None:
         self._catalog = catalog
-        self._learner = learner
+        self._indexer = indexer
         self._directory = Directory([])
 
     async def answer(self, request: RouteRequest) -> RouteReply:
@@ -37,12 +37,12 @@ class Router:
             return RouteReply(error=error.error)
 
     async def keep_warm(self) -> None:
-        """Learn each version of the catalog before a text needs it."""
-        await self._learner.loaded.wait()
+        """Index each version of the catalog before a text needs it."""
+        await self._indexer.loaded.wait()
         while True:
             self._catalog.changed.clear()
             with contextlib.suppress(TaskyardError):  # The next request reads the catalog again.
-                await self._learner.use(await self._catalog.tools(), lambda _: None)
+                await self._indexer.use(await self._catalog.tools(), lambda _: None)
             await self._catalog.changed.wait()
 
     async def _plan(self, text: str, earlier: PreviousTask | None, *, ranking: bool) -> RouteReply:
@@ -50,9 +50,9 @@ class Router:
         tools = (await self._current()).tools
         today = datetime.now().astimezone().date()
         if ranking:
-            return RouteReply(ranked=await self._learner.use(tools, lambda index: rank(index, text, today)))
-        reply = await self._learner.use(tools, lambda index: plan(index, text, today, earlier))
-        if self._learner.warning:
+            return RouteReply(ranked=await self._indexer.use(tools, lambda index: rank(index, text, today)))
+        reply = await self._indexer.use(tools, lambda index: plan(index, text, today, earlier))
+        if self._indexer.warning:
             reply.warnings.append("The router has no embedding model, so it matched words. `taskyard doctor` says why.")
         return reply
 
@@ -64,9 +64,9 @@ class Router:
             return RouteReply(routes=routes, revision=self._catalog.revision)
         if semantic:
             await self._wait_for_model()
-            more, warnings = await self._learner.use(directory.tools, lambda i: route_unknown(directory, unknown, i))
+            more, warnings = await self._indexer.use(directory.tools, lambda i: route_unknown(directory, unknown, i))
         else:
-            more, warnings = await self._learner.run(lambda: route_unknown(directory, unknown, None))
+            more, warnings = await self._indexer.run(lambda: route_unknown(directory, unknown, None))
         return RouteReply(routes=routes | more, warnings=warnings)
 
     async def _current(self) -> Directory:
@@ -79,19 +79,19 @@ class Router:
 
     async def _wait_for_model(self) -> None:
         try:
-            await asyncio.wait_for(self._learner.loaded.wait(), _MODEL_WAIT_SECONDS)
+            await asyncio.wait_for(self._indexer.loaded.wait(), _MODEL_WAIT_SECONDS)
         except TimeoutError:
             raise TaskyardError("unavailable", "The router is still fetching its embedding model.") from None
 
 
 @contextlib.asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[None]:
-    with contextlib.closing(Learner(node.settings, node.notes)) as learner:
-        node.spawn(learner.load())
+    with contextlib.closing(Indexer(node.settings, node.notes)) as indexer:
+        node.spawn(indexer.load())
         await streams.create_streams(node.bus, node.settings)
         catalog = Catalog(node.bus)
         await catalog.start()
-        router = Router(catalog, learner)
+        router = Router(catalog, indexer)
         node.spawn(router.keep_warm())
         await respond(node, subjects.ROUTE, RouteRequest, router.answer, hot=True)
         yield

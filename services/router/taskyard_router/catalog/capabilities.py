@@ -16,9 +16,13 @@ class Capability:
     tools: tuple[Manifest, ...]
     """Highest priority first."""
 
+    @property
+    def is_default(self) -> bool:
+        return any(tool.text == "default" for tool in self.tools)
+
 
 def group(tools: Iterable[Manifest]) -> list[Capability]:
-    """Ties go by agent and name, so that every replica gives the same order."""
+    """Group tools by capability. Ties go by agent and name, so that every replica gives the same order."""
     names: dict[str, str] = {}
     members: dict[str, list[Manifest]] = {}
     for tool in sorted(tools, key=lambda tool: (-tool.priority, tool.agent, tool.name)):

@@ -1,4 +1,4 @@
-"""Holds the model and the index, and does all work on them in one thread, off the event loop."""
+"""Loads the embedding model and keeps the index current. All work on them runs in one thread, off the event loop."""
 
 import asyncio
 import contextvars
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Learner:
+class Indexer:
     def __init__(self, settings: Settings, notes: dict[str, Any]) -> None:
         """`notes` are what the router tells `doctor`."""
         self.loaded = asyncio.Event()
@@ -34,7 +34,7 @@ class Learner:
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="router")
         self._encoder: Encoder = WordEncoder()
         self._store: VectorStore | None = None
-        self._learnt: tuple[Sequence[Manifest], Index] | None = None
+        self._latest: tuple[Sequence[Manifest], Index] | None = None
 
     async def load(self) -> None:
         try:
@@ -48,7 +48,7 @@ class Learner:
         self.loaded.set()
 
     async def use(self, tools: Sequence[Manifest], work: Callable[[Index], T]) -> T:
-        """Do something with the index of these tools."""
+        """Call `work` with the index of these tools, in the worker thread."""
         return await self.run(lambda: work(self._index(tools)))
 
     def close(self) -> None:
@@ -58,7 +58,7 @@ class Learner:
         return await asyncio.wrap_future(self._worker.submit(contextvars.copy_context().run, work))
 
     async def _fetch(self) -> Path:
-        """In a daemon thread, so that a slow download does not hold up the exit."""
+        """Download the model in a daemon thread, so that a slow download does not hold up the exit."""
         fetched: Future[Path] = Future()
         fetched.set_running_or_notify_cancel()
 
@@ -81,8 +81,8 @@ class Learner:
         self._encoder, self._store = model, VectorStore(model, self._settings.cache)
 
     def _index(self, tools: Sequence[Manifest]) -> Index:
-        if self._learnt is None or self._learnt[0] is not tools:
-            self._learnt = tools, Index(tools, self._encoder, self._store.encode if self._store else None)
+        if self._latest is None or self._latest[0] is not tools:
+            self._latest = tools, Index(tools, self._encoder, self._store.encode if self._store else None)
             if self._store:
                 self._store.save()
-        return self._learnt[1]
+        return self._latest[1]

@@ -27,7 +27,7 @@ class VectorStore:
         self._changed = False
 
     def encode(self, text: str) -> Vector:
-        """For the catalog's phrases only. A caller's words are never written to disk."""
+        """Encode one of the catalog's phrases. Never pass a caller's text, which must not reach the disk."""
         key = hashlib.blake2b(text.encode(errors="replace"), digest_size=16).digest()
         vector = self._vectors.pop(key, None)
         if vector is None:

@@ -1,12 +1,16 @@
-"""Arithmetic in words or symbols, as an expression. Every word must be understood, or there is no expression."""
+"""Reads arithmetic, in words or signs, as an expression. Every word must be understood, or there is none."""
 
 import ast
 import re
 import warnings
 
 from taskyard_router.domains.units import read_conversion
+from taskyard_router.inputs.reader import ABSENT, FillState, Reader, Slot
+from taskyard_router.text.features import Features, per_text
 from taskyard_router.text.numbers import with_digits
-from taskyard_router.text.sentence import AUXILIARIES, COURTESIES, word_set
+from taskyard_router.text.periods import find_periods
+from taskyard_router.text.sentence import Found, covered
+from taskyard_router.text.word_lists import AUXILIARIES, COURTESIES, word_set
 
 _MAX_CHARS = 2000
 _ASKING = word_set(
@@ -62,7 +66,7 @@ _PHRASES = [
 ]
 _MORE = rf"((?:(?:, and|,| and| \+) {_ATOM})+)"
 # These say nothing of precedence, so each must be the whole of the expression.
-_WHOLES = [
+_WHOLE_PHRASES = [
     (rf"(?:add|adding) {_SIGNED} to {_SIGNED}", r"\1 + \2"),
     (rf"(?:subtract|subtracting|take) {_SIGNED} from {_SIGNED}", r"\2 - \1"),
     (rf"(?:multiply|multiplying|product of) {_SIGNED} (?:by|and|with) {_SIGNED}", r"\1 * \2"),
@@ -78,6 +82,31 @@ _WHOLES = [
     (rf"difference between {_SIGNED} and {_SIGNED}", r"abs(\1 - \2)"),
 ]
 _NODES = (ast.Expression, ast.BinOp, ast.UnaryOp, ast.Call, ast.Name, ast.Constant, ast.operator, ast.unaryop, ast.Load)
+_WHOLE_EXPRESSION, _SOME_NUMBERS = 0.6, 0.05
+"""What each adds to the score of a tool that needs an expression."""
+
+
+class ExpressionReader(Reader):
+    kind = "expression"
+    hints = word_set("expression formula")
+    advice = "Write the whole of it in numbers and signs, such as (2 + 3) * 4."
+    always_scored = True
+
+    def read(self, state: FillState, slot: Slot) -> list[Found]:
+        expression = expression_in(state.features)
+        return [Found(expression, 0, len(state.sentence.words))] if expression else []
+
+    def weigh(self, features: Features, count: int, has_subject: bool) -> tuple[float, str]:
+        if expression_in(features):
+            return _WHOLE_EXPRESSION, "it is arithmetic"
+        # One number among other words is more often part of a name than of a sum. Dates do not count.
+        dated = covered([*features.days, *find_periods(features.sentence, features.today)])
+        return _SOME_NUMBERS if sum(number.start not in dated for number in features.numbers) > 1 else ABSENT, ""
+
+
+@per_text
+def expression_in(features: Features) -> str | None:
+    return read_expression(features.text)
 
 
 def read_expression(text: str) -> str | None:
@@ -94,7 +123,7 @@ def read_expression(text: str) -> str | None:
     if match := re.fullmatch(rf"(?:average|mean) of {_SIGNED}{_MORE}", text):
         terms = [match[1], *re.findall(_ATOM, match[2])]
         text = f"({' + '.join(terms)}) / {len(terms)}"
-    for pattern, replacement in _WHOLES:
+    for pattern, replacement in _WHOLE_PHRASES:
         if match := re.fullmatch(pattern, text):
             text = match.expand(replacement)
     if re.fullmatch(_ATOM, text):
@@ -103,7 +132,7 @@ def read_expression(text: str) -> str | None:
 
 
 def _with_digits(text: str) -> str:
-    # Inside a call, a comma parts arguments: max(1,234) is not max(1234).
+    # Inside a call, a comma separates arguments: max(1,234) is not max(1234).
     if re.search(r"[a-z]\(", text):
         return text
     return with_digits(re.sub(r"(?<=\d)-(?=[\d.])", " - ", text))

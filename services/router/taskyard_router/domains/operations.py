@@ -1,4 +1,4 @@
-"""What is to be done with the answer to a request: "... and multiply it by 10", "15% of ..."."""
+"""Reads the operations to do on a request's answer: "... and multiply it by 10", "15% of ..."."""
 
 import re
 from dataclasses import dataclass
@@ -32,16 +32,16 @@ _HEAD = re.compile(rf"(?i)(?:what is |what's |calculate )?{_N} ?(?:(%|percent) o
 
 @dataclass(frozen=True)
 class Operation:
-    template: str = ""
+    formula: str = ""
     """An expression with `{}` for the answer."""
     currency: str = ""
     """Or else the currency to convert it to."""
 
 
-def peel(text: str) -> tuple[str, list[Operation]]:
-    """The request itself, and the operations on its answer in their order."""
+def split_operations(text: str) -> tuple[str, list[Operation]]:
+    """Split a text into the request itself and the operations on its answer, in their order."""
     operations: list[Operation] = []
-    while len(operations) < _MAX_OPERATIONS and (found := _last(Sentence(text.rstrip(" .?!")))):
+    while len(operations) < _MAX_OPERATIONS and (found := _trailing_operation(Sentence(text.rstrip(" .?!")))):
         if read_expression(text):
             return text, operations
         text = found[0]
@@ -52,7 +52,7 @@ def peel(text: str) -> tuple[str, list[Operation]]:
     return text, operations
 
 
-def _last(sentence: Sentence) -> tuple[str, Operation] | None:
+def _trailing_operation(sentence: Sentence) -> tuple[str, Operation] | None:
     size = len(sentence.words)
     for start in range(max(1, size - _MAX_TAIL_WORDS), size):
         if operation := _read(sentence.text[sentence.words[start].start :].casefold()):
@@ -68,7 +68,7 @@ def _read(tail: str) -> Operation | None:
         whole = [each.value for each in find_currencies(target) if (each.start, each.end) == (0, len(target.words))]
         return Operation(currency=whole[0]) if whole and whole[0] else None
     tail = with_digits(tail)
-    for pattern, template in _TAILS:
+    for pattern, formula in _TAILS:
         if match := re.fullmatch(pattern, tail):
-            return Operation(match.expand(template))
+            return Operation(match.expand(formula))
     return None

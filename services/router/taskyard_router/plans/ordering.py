@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from taskyard_router.catalog.index import Index
-from taskyard_router.domains.operations import peel
-from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, Part, read_part, stands_alone
+from taskyard_router.domains.operations import split_operations
+from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, Part, is_own_request, read_part
 from taskyard_router.plans.shortlist import is_sure
 from taskyard_router.text.clauses import Clause, Mark, as_command, order_words, read_clauses
 from taskyard_router.text.phrasing import first_word
-from taskyard_router.text.sentence import AUXILIARIES, QUESTION_WORDS, QUOTED, REQUEST_VERBS, covered, word_set
+from taskyard_router.text.sentence import QUOTED, covered
+from taskyard_router.text.word_lists import AUXILIARIES, QUESTION_WORDS, REQUEST_VERBS, word_set
 
 _STATING = AUXILIARIES | word_set("that whether it")
 
@@ -27,7 +28,7 @@ class Ordered:
 
 
 def put_in_order(index: Index, text: str, today: date) -> Ordered | None:
-    """None unless a word such as "after" or "first" orders its requests. A plain "then" is left to `split`."""
+    """Reorder the requests by words such as "after" and "first". None if it has no such word, or only "then"."""
     found = read_clauses(text) if len(text) <= MAX_SPLIT_CHARS else []
     if not 1 < len(found) <= 2 * MAX_PIECES or not any(clause.mark for clause in found):
         return None
@@ -36,14 +37,14 @@ def put_in_order(index: Index, text: str, today: date) -> Ordered | None:
         return None
     parts = [read_part(index, clause.text, today) for clause in clauses]
     subordinate = [part for clause, part in zip(clauses, parts, strict=True) if clause.is_subordinate]
-    if any(not part.decision.is_harmless for part in subordinate):
+    if any(not part.match.is_harmless for part in subordinate):
         # "What should I do before deleting it?" asks for no deletion.
-        if any(part.clues.opening or not part.decision.matched for part in parts):
+        if any(part.features.question_word or not part.match.is_specific for part in parts):
             return None
         # In "note that I must ask before deleting it", the clause may belong to the note.
-        if any(map(_takes_free_text, parts)):
+        if any(slot.is_free_text for part in parts if part.match.profile for slot in part.match.profile.slots):
             return replace(_arrange(clauses), is_certain=False)
-    elif subordinate and all(part.decision.is_harmless for part in parts) and not is_sure(parts):
+    elif subordinate and all(part.match.is_harmless for part in parts) and not is_sure(parts):
         return None  # "How much is left after subtracting 4 from 8?" is one question.
     return _arrange(clauses)
 
@@ -58,7 +59,7 @@ def _requests(index: Index, found: Sequence[Clause], today: date) -> list[Clause
             # The second verb in "after backing it up and stopping it" has the form of the first.
             goes_on = not clause.mark and clause.follows(r"\band\b") and clauses and clauses[-1].is_subordinate
             text = text if text and goes_on else clause.text
-        is_operation = clause.mark is Mark.THEN and peel(f"it, {text}")[0] == "it"
+        is_operation = clause.mark is Mark.THEN and split_operations(f"it, {text}")[0] == "it"
         if text and (is_operation or _is_a_request(clause, read_part(index, text, today))):
             clauses.append(replace(clause, text=text))
         elif clauses:
@@ -70,29 +71,24 @@ def _requests(index: Index, found: Sequence[Clause], today: date) -> list[Clause
 
 
 def _is_a_request(clause: Clause, part: Part) -> bool:
-    profile = part.decision.profile
-    if profile is None or not stands_alone(part):
+    profile = part.match.profile
+    if profile is None or not is_own_request(part, part):
         return False
     if clause.is_subordinate:
         # A look-up that states something is a condition, which no step tests: "once you check that it is sunny".
-        states = any(word.lower in _STATING for word in part.clues.sentence.words)
-        return not part.decision.is_harmless or (is_sure([part]) and not states)
+        states = any(word.lower in _STATING for word in part.features.sentence.words)
+        return not part.match.is_harmless or (is_sure([part]) and not states)
     if clause.mark and not clause.is_marked_at_end:
         # "Next week's weather" is about next week.
-        return first_word(part.clues.sentence) in REQUEST_VERBS | QUESTION_WORDS | profile.actions
+        return first_word(part.features.sentence) in REQUEST_VERBS | QUESTION_WORDS | profile.actions
     return True
-
-
-def _takes_free_text(part: Part) -> bool:
-    slots = part.decision.profile.slots if part.decision.profile else ()
-    return any(slot.kind in ("text", "query") and not slot.vocabulary for slot in slots)
 
 
 def _arrange(clauses: Sequence[Clause]) -> Ordered:
     """Go through the clauses as they were written, and give each its place among the stages."""
     stages: list[list[str]] = []
     postponed: list[list[str]] = []
-    """Those of "before you delete it, ...", which come after all that follows them."""
+    """The stages of clauses such as "before you delete it, ...", which run after all that follows them."""
     stage: list[str] = []
     awaits_main = False
     is_certain = True
@@ -103,7 +99,7 @@ def _arrange(clauses: Sequence[Clause]) -> Ordered:
         mark = clause.mark or (Mark.THEN if clause.follows(r"\bthen\b") else None)
         if mark is None and position:
             is_certain &= _is_clear(leader, clause, later, awaits_main=awaits_main)
-            ends_first = leader.mark is Mark.FIRST and not any(map(_is_sequel, clauses[1:]))
+            ends_first = leader.mark is Mark.FIRST and not any(map(_is_marked_then, clauses[1:]))
             ends_clause = leader.is_subordinate and clause.follows("[,.;?!]" if awaits_main else "[.;?!]")
             if not (ends_clause or (ends_first and stage is stages[0])):
                 stage.append(clause.gap + clause.text)
@@ -131,17 +127,17 @@ def _arrange(clauses: Sequence[Clause]) -> Ordered:
     return Ordered(["".join(each) for each in (*stages, *postponed)], is_certain)
 
 
-def _is_sequel(clause: Clause) -> bool:
+def _is_marked_then(clause: Clause) -> bool:
     return clause.mark is Mark.THEN or clause.follows(r"\bthen\b")
 
 
 def _is_clear(leader: Clause, clause: Clause, later: Sequence[Clause], *, awaits_main: bool) -> bool:
-    """Whether a clause with no mark has only one place that it can be meant for, after the marked clause `leader`."""
+    """Whether an unmarked clause, which follows the marked clause `leader`, can belong in only one place."""
     if awaits_main:
         # In "after A, B, C", the main clause may start at either comma.
-        return not clause.follows(",") or not any(each.follows(",") and not _is_sequel(each) for each in later)
+        return not clause.follows(",") or not any(each.follows(",") and not _is_marked_then(each) for each in later)
     if leader.mark is Mark.FIRST:
-        return not leader.gap and (not later or any(map(_is_sequel, later)))
+        return not leader.gap and (not later or any(map(_is_marked_then, later)))
     if leader.mark is Mark.AFTER and leader.gap and not leader.follows(r"[.;?!]|\b(?:and|then)\b"):
         return clause.follows(r"[.;?!]")
     return not leader.is_marked_at_end
@@ -150,9 +146,9 @@ def _is_clear(leader: Clause, clause: Clause, later: Sequence[Clause], *, awaits
 def has_unread_order(parts: Sequence[Part]) -> bool:
     """Whether one of several parts has words left that may order them: "once it is sunny in Rome, book a table"."""
     for part in parts if len(parts) > 1 else ():
-        if part.filled.unused and not part.decision.is_harmless:
+        if part.filled.unused and not part.match.is_harmless:
             return True
-        sentence = part.clues.sentence
+        sentence = part.features.sentence
         quoted = covered(sentence.search(QUOTED))
         # A search takes every word, so one that opens its part counts although it was taken.
         if any(i not in quoted and (i < 2 or i not in part.filled.taken) for i in order_words(sentence)):

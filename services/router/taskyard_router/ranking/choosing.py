@@ -1,4 +1,4 @@
-"""Which capability a piece of text asks for."""
+"""Chooses the capability that a piece of text asks for, by scoring each one."""
 
 import math
 from collections.abc import Sequence
@@ -8,46 +8,44 @@ from itertools import pairwise
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Candidate, Choice
 from taskyard_embeddings.minilm import Vector
-from taskyard_router.catalog.index import Index, Profile, is_harmless
+from taskyard_router.catalog.index import Index, Profile, is_harmless, without_values
+from taskyard_router.inputs.reader import ABSENT
 from taskyard_router.ranking.guard import SURE, objection
-from taskyard_router.text.features import Clues
+from taskyard_router.text.features import Features
 from taskyard_router.text.phrasing import MAX_PHRASE_CHARS, first_word, is_code
-from taskyard_router.text.sentence import COMMON, JOINERS, Found, Sentence, covered, distinct, stem
+from taskyard_router.text.sentence import Found, Sentence, covered, stem
+from taskyard_router.text.word_lists import JOINERS, STOP_WORDS
 
-# What the words and inputs of a text add to its nearness.
-_SUBJECT = 0.15
-_CODE = 0.1
-_EXPRESSION = 0.6
-_NUMBERS = 0.05
-_CURRENCIES = 0.25
-_ABSENT = -0.05
-_NO_SUBJECT = -0.2
-_NAMED = 0.08
-_SEARCHED = 0.4
-_DICTATED = 0.6
-_SHARED = 0.1
-_OTHER_QUESTION = -0.1
-_UNEXPLAINED = -0.22
-_LESSON = -0.4
+# What each of these adds to a capability's similarity with the text. Readers add more, in `weigh`.
+_SUBJECT = 0.15  # The text names a value in its vocabulary.
+_NO_SUBJECT = -0.2  # It needs such a value, and the text has nothing but its name.
+_NAMED = 0.08  # The text has a word of its name.
+_SEARCHED = 0.4  # The text says to search there.
+_DICTATED = 0.6  # It takes dictation, and the text starts with its name.
+_SHARED = 0.1  # Times the share of the text's content words that its examples use.
+_OTHER_QUESTION = -0.1  # The text asks who, where, when or why, and no example does.
+_UNEXPLAINED = -0.22  # The text has a word that suggests another meaning.
+_HOW_TO = -0.4  # The text asks how a thing is done, and no example does.
 _FRAMED = 0.56
-"""The least score of a text that asks about a bare topic as the tool's examples do. A topic can be near anything."""
+"""The least score when a text asks about a bare topic as the examples do, since a topic can be near anything."""
 _NEAREST = 0.8
-"""The default tool's examples have no centre, so this share of the nearest one is its score."""
+"""The default tool's examples are too varied to have a centre, so its score is this share of the nearest one's."""
 
 _MAX_WORDS = 80
-_SHOWN = 5
+_MAX_CANDIDATES = 5
 _SHORTLIST = 24
-_TELLING = ("who", "where", "when", "why")
-"""Questions whose first word says what kind of answer they want."""
+_SPECIFIC_QUESTIONS = ("who", "where", "when", "why")
 
 
 @dataclass(frozen=True)
-class Decision:
+class Match:
+    """The capability that a text asks for, and those of its tools that the text may run."""
+
     profile: Profile | None
     """None if nothing matches and there is no default."""
     tools: tuple[Manifest, ...]
-    matched: bool
-    """False for the default, which takes any text."""
+    is_specific: bool
+    """False if the default was chosen, which takes any text."""
     choice: Choice
 
     @property
@@ -56,140 +54,148 @@ class Decision:
 
 
 def similarity(profile: Profile, vector: Vector) -> float:
-    """Half the nearest phrase and half their centre, so that neither one odd example nor sheer number decides."""
+    """The mean of the nearest example's cosine and the centre's, so that no one odd example decides."""
     nearest = float((profile.vectors @ vector).max())
     return nearest * _NEAREST if profile.is_default else (nearest + float(profile.centre @ vector)) / 2
 
 
-def choose(index: Index, clues: Clues) -> Decision:
-    scored = [(*_score(index, profile, clues), profile) for profile in _shortlist(index, clues)]
+def choose(index: Index, features: Features) -> Match:
+    scored = [(*_score(index, profile, features), profile) for profile in _shortlist(index, features)]
     scored.sort(key=lambda row: -row[0])
-    candidates = [Candidate(capability=each.name, score=round(score, 3)) for score, _, each in scored[:_SHOWN]]
+    candidates = [Candidate(capability=each.name, score=round(score, 3)) for score, _, each in scored[:_MAX_CANDIDATES]]
     why = "Nothing in the catalog is near enough"
-    if scored and scored[0][0] >= _needed(index, scored[0][2], clues, scored[0][1]):
-        score, signs, profile = scored[0]
-        doubt = objection(profile, clues, score, scored[1][0] if len(scored) > 1 else 0.0)
+    if scored and scored[0][0] >= _least_score(index, scored[0][2], features, scored[0][1]):
+        score, reasons, profile = scored[0]
+        doubt = objection(profile, features, score, scored[1][0] if len(scored) > 1 else 0.0)
         if tools := tuple(t for t in profile.tools if not doubt or is_harmless(t) or t.text == "default"):
-            reason = ", and ".join([f"The text is nearest to the examples of {profile.name}", *signs])
-            if clues.frame in profile.frames and index.default and takes_the_same(profile, index.default):
-                # The wording does not show that the tool knows this topic.
+            reason = ", and ".join([f"The text is nearest to the examples of {profile.name}", *reasons])
+            if features.frame in profile.frames and index.default and takes_same_inputs(profile, index.default):
+                # The tool may know nothing of this topic, so the default is its fallback.
                 tools += tuple(tool for tool in index.default.tools if tool.text == "default")
-            return Decision(profile, tools, not profile.is_default, Choice(reason=f"{reason}.", candidates=candidates))
+            return Match(profile, tools, not profile.is_default, Choice(reason=f"{reason}.", candidates=candidates))
         why = f"{profile.name} is nearest, but it is not both low risk and idempotent, and {doubt}"
     if index.default is None:
-        return Decision(None, (), False, Choice(reason=f"{why}.", candidates=candidates))
+        return Match(None, (), False, Choice(reason=f"{why}.", candidates=candidates))
     tools = tuple(tool for tool in index.default.tools if tool.text == "default" or is_harmless(tool))
-    return Decision(index.default, tools, False, Choice(reason=f"{why}, so the default.", candidates=candidates))
+    return Match(index.default, tools, False, Choice(reason=f"{why}, so the default.", candidates=candidates))
 
 
-def _shortlist(index: Index, clues: Clues) -> list[Profile]:
-    """In a large catalog, the nearest capabilities and those that a word or an input could lift above them."""
+def _shortlist(index: Index, features: Features) -> list[Profile]:
+    """The capabilities worth scoring: in a large catalog, the nearest, and those that a word or input could lift."""
     if len(index.profiles) <= _SHORTLIST:
         return index.profiles
-    nearest = set((index.centres @ clues.encoded(clues.text)).argsort()[-_SHORTLIST:].tolist())
+    nearest = set((index.centres @ features.encoded(features.text)).argsort()[-_SHORTLIST:].tolist())
     return [
         profile
         for position, profile in enumerate(index.profiles)
-        if position in nearest or profile in index.lifted or not profile.words.isdisjoint(clues.named)
+        if position in nearest or profile in index.always_scored or not profile.words.isdisjoint(features.content)
     ]
 
 
-def takes_the_same(profile: Profile, other: Profile) -> bool:
+def takes_same_inputs(profile: Profile, other: Profile) -> bool:
     return [slot.name for slot in profile.slots] == [slot.name for slot in other.slots]
 
 
-def _needed(index: Index, profile: Profile, clues: Clues, signs: list[str]) -> float:
-    """The model reads only English. Gibberish or another script can land near anything, and so needs more."""
-    is_english = not COMMON.isdisjoint(clues.stems - JOINERS) or not profile.words.isdisjoint(clues.named)
-    if signs or is_english:
+def _least_score(index: Index, profile: Profile, features: Features, reasons: list[str]) -> float:
+    """The score that a match needs. The model reads only English, and other text can land near anything."""
+    is_english = not STOP_WORDS.isdisjoint(features.stems - JOINERS) or not profile.words.isdisjoint(features.content)
+    if reasons or is_english:
         return index.encoder.near
-    return SURE if clues.named or clues.numbers else math.inf
+    return SURE if features.content or features.numbers else math.inf
 
 
-def _score(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[str]]:
-    """Nearness in meaning, moved by the words and the inputs that the text holds. The phrases say which inputs."""
-    score, signs = _inputs(index, profile, clues)
-    score += similarity(profile, clues.vector(profile))
-    score += _SHARED * len(profile.words & clues.named) / max(len(clues.named), 1)
-    if not profile.title.isdisjoint(clues.named):
+def _score(index: Index, profile: Profile, features: Features) -> tuple[float, list[str]]:
+    """Similarity in meaning, adjusted by the words and values in the text, and the reasons to show."""
+    bare = _without_subjects(index, profile, features)
+    score, reasons = _input_score(index, profile, features, bare)
+    score += similarity(profile, features.encoded(bare))
+    score += _SHARED * len(profile.words & features.content) / max(len(features.content), 1)
+    if not profile.title.isdisjoint(features.content):
         score += _NAMED
-    if _is_searched(profile, clues):
+    if _is_searched(profile, features):
         score += _SEARCHED
-        signs.append("it says to search there")
-    if profile.dictates and first_word(clues.sentence) in profile.title:
+        reasons.append("it says to search there")
+    if profile.takes_dictation and first_word(features.sentence) in profile.title:
         score += _DICTATED  # What follows can be about anything.
-        signs.append("it opens with the tool's name")
-    elif profile.dictates and (clues.opening or clues.is_hedged):
+        reasons.append("it opens with the tool's name")
+    elif profile.takes_dictation and (features.question_word or features.is_hedged):
         score -= _DICTATED
-    if clues.opening in _TELLING and clues.opening not in profile.openings:
+    if features.question_word in _SPECIFIC_QUESTIONS and features.question_word not in profile.question_words:
         score += _OTHER_QUESTION
-    if clues.wants_a_lesson and not (signs or profile.teaches or profile.takes("query")):
-        score += _LESSON
-    subjects = clues.subjects(*index.vocabularies)
-    if clues.frame in index.frames and (not subjects or _is_only_a_name(clues, subjects)):
-        if clues.frame in profile.frames:
+    if features.asks_how_to and not (reasons or profile.answers_how_to or profile.takes("query")):
+        score += _HOW_TO
+    subjects = features.subjects(*index.vocabularies)
+    if features.frame in index.frames and (not subjects or _is_only_a_name(features, subjects)):
+        if features.frame in profile.frames:
             return max(score, _FRAMED), ["it asks about a topic as they do"]
         if profile.is_default or subjects:
-            return min(score, _FRAMED - 0.01), signs
-    return score, signs
+            return min(score, _FRAMED - 0.01), reasons
+    return score, reasons
 
 
-def _is_only_a_name(clues: Clues, subjects: Sequence[Found]) -> bool:
-    """As in "What is Tesla?", which asks about the thing itself. A code asks for the tool that lists it."""
-    named = {i for i, word in enumerate(clues.sentence.words) if word.names_something}
-    return named <= covered(subjects) and not any(is_code(clues.sentence, each) for each in subjects)
+def _is_only_a_name(features: Features, subjects: Sequence[Found]) -> bool:
+    """Whether it asks about the thing itself: "What is Tesla?". A code such as TSLA asks for its tool."""
+    sentence = features.sentence
+    return sentence.content <= covered(subjects) and not any(is_code(sentence, each) for each in subjects)
 
 
-def _only_qualifies(index: Index, profile: Profile, clues: Clues) -> bool:
-    """Whether a word of the tool's name is part of another thing's, as in "stock photos"."""
+def _only_qualifies(index: Index, profile: Profile, features: Features) -> bool:
+    """Whether a word of the tool's name is part of another thing's name, as in "stock photos"."""
     known = profile.words.union(*(each.cues for each in profile.vocabularies))
     return any(
         word.lower in profile.title
-        and after.names_something
+        and after.is_content
         and after.text.islower()
         and index.encoder.is_word(after.lower)
         and stem(after.lower) not in known
-        for word, after in pairwise(clues.sentence.words[:_MAX_WORDS])
+        for word, after in pairwise(features.sentence.words[:_MAX_WORDS])
     )
 
 
-def _is_searched(profile: Profile, clues: Clues) -> bool:
-    """In "search X for Y", the topic can be anything, and so must not outweigh the name."""
+def _is_searched(profile: Profile, features: Features) -> bool:
+    """Whether the text says "search X for Y". Y can be anything, so it must not outweigh the name X."""
     if not profile.takes("query"):
         return False
-    sentence = clues.sentence
-    opening = range(min(len(sentence.words), 8))
-    return any(stem(sentence.at(i)) in profile.title and sentence.before(i) == "search" for i in opening)
+    sentence = features.sentence
+    first_words = range(min(len(sentence.words), 8))
+    return any(stem(sentence.at(i)) in profile.title and sentence.before(i) == "search" for i in first_words)
 
 
-def _inputs(index: Index, profile: Profile, clues: Clues) -> tuple[float, list[str]]:
-    score, signs = 0.0, []
-    needed = [slot.kind for slot in profile.slots if slot.required]
-    if clues.subjects(*profile.vocabularies):
+def _input_score(index: Index, profile: Profile, features: Features, bare: str) -> tuple[float, list[str]]:
+    """What the text gains or loses by having the values that the capability needs, and the reasons to show."""
+    score, reasons = 0.0, []
+    needed = [slot.reader for slot in profile.slots if slot.required]
+    if features.subjects(*profile.vocabularies):
         score += _SUBJECT
-        signs.append("it names a value in its vocabulary")
+        reasons.append("it names a value in its vocabulary")
     elif any(slot.required and slot.vocabulary for slot in profile.slots):
-        score += _NO_SUBJECT if clues.named <= profile.title else _ABSENT
-        score += _UNEXPLAINED * _only_qualifies(index, profile, clues)
+        score += _NO_SUBJECT if features.content <= profile.title else ABSENT
+        score += _UNEXPLAINED * _only_qualifies(index, profile, features)
     if not needed:
         # With no input to look for, a word that the tool never uses is the only sign of another meaning.
-        words = Sentence(clues.bare(profile)[:MAX_PHRASE_CHARS]).words
-        score += _UNEXPLAINED * any(w.names_something and stem(w.lower) not in profile.words for w in words)
-    if "ticker" in needed and clues.listings:
-        score += _SUBJECT + _CODE
-        signs.append("it marks a ticker")
-    if "query" in needed and not profile.is_default and profile.cues.isdisjoint(clues.named):
-        score += _ABSENT  # Only its topic is near, and the default takes any topic.
-    if "expression" in needed:
-        # One number among other words is more often a name or a date than a sum.
-        score += _EXPRESSION if clues.expression else _NUMBERS if len(clues.sums) > 1 else _ABSENT
-        signs += ["it is arithmetic"] if clues.expression else []
-    if needed.count("currency") > 1:
-        is_pair = len(distinct(clues.currencies)) > 1
-        # In "Apple price in euros and yen", neither is the one to convert from.
-        is_pair &= clues.currencies != clues.wanted_currencies or not clues.subjects(*index.vocabularies)
-        score += _CURRENCIES if is_pair else -_CURRENCIES if clues.subjects(*index.vocabularies) else _ABSENT
-        signs += ["it names two currencies"] if is_pair else []
-    if clues.other_days and not profile.takes("date", "query"):
-        score += 2 * _ABSENT
-    return score, signs
+        words = Sentence(bare[:MAX_PHRASE_CHARS]).words
+        score += _UNEXPLAINED * any(w.is_content and stem(w.lower) not in profile.words for w in words)
+    needs_query = any(reader.kind == "query" for reader in needed)
+    if needs_query and not profile.is_default and profile.cues.isdisjoint(features.content):
+        score += ABSENT  # Only its topic is near, and the default takes any topic.
+    for reader in dict.fromkeys(needed):
+        weight, reason = reader.weigh(features, needed.count(reader), bool(features.subjects(*index.vocabularies)))
+        score += weight
+        reasons += [reason] if reason else []
+    if features.other_days and not profile.takes("date", "query"):
+        score += 2 * ABSENT
+    return score, reasons
+
+
+def _without_subjects(index: Index, profile: Profile, features: Features) -> str:
+    """The text without what it is about, so that it is near the examples that ask the same of something else."""
+    sentence, subjects = features.sentence, features.subjects(*profile.vocabularies)
+    if not subjects and profile.is_default:
+        # Another tool's value may be meant in any sense, unless it is a code or has an article, as "the Dow" has.
+        names = [each for each in features.subjects(*index.vocabularies) if not is_code(sentence, each)]
+        subjects = [each for each in names if "the" not in (sentence.at(each.start - 1), sentence.at(each.start))]
+    if subjects:
+        joiners = [Found(None, a.end, b.start) for a, b in pairwise(subjects) if sentence.is_listed(a, b)]
+        return sentence.without([*subjects, *joiners])
+    is_short = len(features.text) <= MAX_PHRASE_CHARS
+    return without_values(sentence, profile.slots, profile.cues) if is_short else features.text

@@ -1,75 +1,63 @@
-"""What more is asked of a text before it may run a tool that could do harm."""
+"""The guard for tools that write: the extra checks that a text must pass to run a tool that could do harm."""
 
 from taskyard_router.catalog.index import Profile
-from taskyard_router.inputs.reader import Form
-from taskyard_router.text.features import Clues
-from taskyard_router.text.sentence import (
-    COURTESIES,
-    REQUEST_VERBS,
-    TIME_WORDS,
-    Found,
-    covered,
-    name_words,
-    stem,
-    word_set,
-)
+from taskyard_router.domains.currency import currencies_in
+from taskyard_router.text.features import Features
+from taskyard_router.text.sentence import Found, covered, name_words, stem
+from taskyard_router.text.word_lists import COURTESIES, REQUEST_VERBS, TIME_WORDS, word_set
 
 SURE = 0.55
 _LEAD = 0.05
-"""It needs that score, and this lead over every other capability."""
+"""Such a tool needs a score of `SURE`, and this lead over every other capability."""
 _FAIRLY_SURE = 0.48
 _CLEAR_LEAD = 0.12
-"""Or else these, if it is not high risk."""
+"""A lower score with a larger lead is enough for a tool that is not high risk."""
 
 _REVERSALS = word_set("cancel undo stop reverse revert avoid deny reject refuse")
-_NARRATORS = word_set("i i've we he she they you")
+_SUBJECT_PRONOUNS = word_set("i i've we he she they you")
 _QUALIFIERS = (TIME_WORDS - word_set("now today right")) | word_set("each all when but up over around than")
-"""Common words that change what is to be done, or when."""
-_ERRANDS = REQUEST_VERBS - word_set("give get provide")
-"""Common words that ask about a deed, and not for it: "explain the refund"."""
+"""Stop words that change what is to be done, or when."""
+_ASKING_VERBS = REQUEST_VERBS - word_set("give get provide")
+"""Stop words that ask about an action, and not for it: "explain the refund"."""
 _LIGHT_VERBS = word_set("issue make process")
-"""They add nothing to the deed that they go with: "issue a refund"."""
+"""Verbs that add nothing to the action that follows them: "issue a refund"."""
 
 
-def objection(profile: Profile, clues: Clues, score: float, runner_up: float) -> str | None:
-    """Why the text is too doubtful. Embeddings hardly see a "not", or tell a refund from a charge."""
-    is_high = _is_high(profile)
-    is_clear = score >= _FAIRLY_SURE and score - runner_up >= _CLEAR_LEAD and not profile.words.isdisjoint(clues.named)
+def objection(profile: Profile, features: Features, score: float, runner_up: float) -> str | None:
+    """Why the tool must not run, if there is a reason. Embeddings hardly tell "do" from "do not"."""
+    is_high = _is_high_risk(profile)
+    is_clear = (
+        score >= _FAIRLY_SURE and score - runner_up >= _CLEAR_LEAD and not profile.words.isdisjoint(features.content)
+    )
     if not (score >= SURE and score - runner_up >= _LEAD) and (is_high or not is_clear):
         return "the match is not sure"
-    if clues.is_hedged or not (_REVERSALS - profile.words).isdisjoint(clues.named):
+    if features.is_hedged or not (_REVERSALS - profile.words).isdisjoint(features.content):
         return "the text holds a negation or a condition"
-    if clues.opening and profile.openings <= {""}:
+    if features.question_word and not profile.question_words:
         return "the text is a question, which none of its examples is"
-    if is_high and clues.sentence.at(0) in _NARRATORS and COURTESIES.isdisjoint(clues.stems):
+    if is_high and features.sentence.at(0) in _SUBJECT_PRONOUNS and COURTESIES.isdisjoint(features.stems):
         return "the text reports something, and does not ask for it"
-    if profile.actions.isdisjoint(clues.stems) and not _is_a_look_up(profile, clues):
+    if profile.actions.isdisjoint(features.stems) and not _is_a_look_up(profile, features):
         return f"the text has none of its action words ({', '.join(sorted(profile.actions)[:5])})"
     return None
 
 
-def left_over(form: Form) -> list[Found]:
-    """The words that fill no input, and that the tool's manifest does not use. They may change what is meant."""
-    profile, clues = form.profile, form.clues
-    if _is_a_look_up(profile, clues):
+def left_over(profile: Profile, features: Features, taken: set[int]) -> list[Found]:
+    """The words that fill no input and are not in the tool's manifest. They may change what is meant."""
+    if _is_a_look_up(profile, features):
         return []
     known = _LIGHT_VERBS | profile.wording | {stem(word) for slot in profile.slots for word in name_words(slot.name)}
-    taken = form.taken | covered(clues.currencies)
-    reads = not _is_high(profile) and not (profile.openings <= {""} and _ERRANDS.isdisjoint(profile.wording))
-    errands = frozenset() if reads else _ERRANDS
-    return [
-        Found(word.text, index, index + 1)
-        for index, word in enumerate(clues.sentence.words)
-        if (word.names_something or word.text[0].isdigit() or word.lower in _QUALIFIERS or word.lower in errands)
-        and index not in taken
-        and stem(word.lower) not in known
-    ]
+    taken = taken | covered(currencies_in(features))
+    reads = not _is_high_risk(profile) and (profile.question_words or _ASKING_VERBS & profile.wording)
+    significant = _QUALIFIERS if reads else _QUALIFIERS | _ASKING_VERBS
+    found = features.sentence.select(lambda w: w.is_content or w.text[0].isdigit() or w.lower in significant)
+    return [each for each in found if each.start not in taken and stem(each.value.casefold()) not in known]
 
 
-def _is_high(profile: Profile) -> bool:
+def _is_high_risk(profile: Profile) -> bool:
     return any(tool.risk == "high" for tool in profile.tools)
 
 
-def _is_a_look_up(profile: Profile, clues: Clues) -> bool:
-    """A question, put to a tool whose own examples are questions, names no deed."""
-    return bool(clues.opening) and not profile.openings <= {""} and not _is_high(profile)
+def _is_a_look_up(profile: Profile, features: Features) -> bool:
+    """Whether a question is put to a tool whose examples include questions. That asks for no action."""
+    return bool(features.question_word and profile.question_words) and not _is_high_risk(profile)

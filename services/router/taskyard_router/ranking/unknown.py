@@ -1,4 +1,4 @@
-"""A capability that no tool offers: what is nearest to it, and what may stand in for it."""
+"""Routes a capability that no tool offers: to a near one if the task allows it, or to an error that lists them."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ _NEAR_IN_SPELLING = 0.8
 def route_unknown(
     directory: Directory, names: Sequence[str], index: Index | None
 ) -> tuple[dict[str, Route], list[str]]:
-    """Routes and warnings. With an index, the task is `semantic`, and the nearest low-risk tools stand in."""
+    """Routes and warnings for these names. `index` is given for a `semantic` task, where a near one may stand in."""
     routes, warnings = {}, []
     for name in names[:MAX_COMPARED]:
         nearest = _by_meaning(directory, index, name) if index else directory.by_spelling(name)
@@ -38,7 +38,7 @@ def route_unknown(
 
 
 def _by_meaning(directory: Directory, index: Index, name: str) -> list[tuple[float, Capability]]:
-    """A slip of the keyboard has no meaning, so a very near spelling counts too."""
+    """Every capability, nearest first. A typo has no meaning, so a very near spelling counts too."""
     vector = index.encoder.encode(" ".join(name_words(name)))
     meanings = {squash(profile.name): similarity(profile, vector) for profile in index.profiles}
     scored = [

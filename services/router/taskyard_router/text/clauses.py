@@ -1,11 +1,12 @@
-"""The words that put requests in order, such as "then", "after" and "first", and the clauses that they mark."""
+"""Cuts a text into clauses, and reads the words that order them, such as "then", "after" and "first"."""
 
 import enum
 import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
-from taskyard_router.text.sentence import AUXILIARIES, QUOTED, Sentence, stem, word_set
+from taskyard_router.text.sentence import QUOTED, Sentence, stem
+from taskyard_router.text.word_lists import AUXILIARIES, word_set
 
 
 class Mark(enum.Enum):
@@ -22,7 +23,7 @@ class Mark(enum.Enum):
 @dataclass(frozen=True)
 class Clause:
     gap: str
-    """The signs and linking words since the last clause, as written."""
+    """The punctuation and linking words between the last clause and this one."""
     written: str
     text: str
     """Without the words that mark it."""
@@ -68,7 +69,7 @@ _ORDER_WORDS = word_set(
 
 
 def read_clauses(text: str) -> list[Clause]:
-    """Cut at every place where a request could start. Which of the clauses are requests is for the caller to say."""
+    """Cut at every place where a request could start. `plans.ordering` decides which clauses are requests."""
     plain = text.replace("\u2019", "'")
     for enclosed in (QUOTED, r"\([^()]*\)"):
         plain = re.sub(enclosed, lambda match: "_" * len(match[0]), plain)
@@ -126,7 +127,7 @@ def as_command(text: str, verbs: Container[str]) -> str | None:
 
 
 def order_words(sentence: Sentence) -> list[int]:
-    """Where the words are that may speak of order. The "when" of a question does not."""
+    """The positions of the words that may express an order. The "when" of a question is not one."""
     return [
         index
         for index, word in enumerate(sentence.words)

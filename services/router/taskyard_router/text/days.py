@@ -1,4 +1,4 @@
-"""Days, as dates."""
+"""Finds the days that a text names: "tomorrow", "last Friday", "March 3", "this weekend"."""
 
 import re
 from calendar import monthrange
@@ -34,20 +34,20 @@ def find_days(sentence: Sentence, today: date) -> list[Found]:
     is_past = any(word in ("was", "were", "did", "since") for word in words)
     found, index = [], 0
     while index < len(sentence.words):
-        ahead = " ".join(_spelt(sentence, counts, i) for i in range(index, min(index + 8, len(sentence.words))))
+        ahead = " ".join(_in_digits(sentence, counts, i) for i in range(index, min(index + 8, len(sentence.words))))
         length, days = _read(ahead, today, is_past)
         found += [Found(day, index, index + length) for day in days]
         index += length or 1
     return found
 
 
-def _spelt(sentence: Sentence, counts: dict[int, Found], index: int) -> str:
+def _in_digits(sentence: Sentence, counts: dict[int, Found], index: int) -> str:
     number = counts.get(index)
     return f"{number.value:f}" if number and number.end == index + 1 else sentence.at(index)
 
 
 def _read(ahead: str, today: date, is_past: bool) -> tuple[int, Sequence[date | None]]:
-    """How many of these words name a time, and its days."""
+    """How many of the words in `ahead` name a time, and that time's days."""
 
     def starts(pattern: str) -> re.Match[str] | None:
         return re.match(rf"(?:{pattern})(?= |$)", ahead)
@@ -56,7 +56,7 @@ def _read(ahead: str, today: date, is_past: bool) -> tuple[int, Sequence[date | 
         return [today + timedelta(offset) for offset in offsets]
 
     def on(month: int, day: str, year: str | None) -> list[date | None]:
-        """With no year, the nearest such day."""
+        """The date. With no year, it is the nearest such day."""
         try:
             if year:
                 return [date(int(year), month, int(day))]
@@ -78,7 +78,7 @@ def _read(ahead: str, today: date, is_past: bool) -> tuple[int, Sequence[date | 
         days = after(_OFFSETS[match[0]])
     elif match := starts(r"(in )?(\d{1,3}|a) (day|week|month|year)s?(?(1)| (from now|ago))"):
         count = 1 if match[2] == "a" else int(match[2])
-        days = [moved(today, -count if match[4] == "ago" else count, match[3])]
+        days = [add_to_date(today, -count if match[4] == "ago" else count, match[3])]
     elif match := starts(rf"(?:next|coming) ([1-{_MAX_DAYS}]) days|([1-{_MAX_DAYS}])[ -]day"):
         days = after(*range(int(match[1] or match[2])))
     elif match := starts(rf"(?:(this|next|last) )?({'|'.join(_WEEKDAYS)})(?: (this|next|last) week)?"):
@@ -100,8 +100,8 @@ def _read(ahead: str, today: date, is_past: bool) -> tuple[int, Sequence[date | 
     return len(match[0].split()), days
 
 
-def moved(day: date, count: int, unit: str) -> date:
-    """So many days, weeks, months or years on, by the calendar."""
+def add_to_date(day: date, count: int, unit: str) -> date:
+    """Add days, weeks, months or years, by the calendar."""
     if LENGTHS[unit] < 30:
         return day + timedelta(count * LENGTHS[unit])
     year, month = divmod(day.year * 12 + day.month - 1 + count * round(LENGTHS[unit] / 30.4), 12)

@@ -1,4 +1,4 @@
-"""Texts as unit vectors: what the router asks of an encoder, and the one that it uses without MiniLM."""
+"""The protocol of an encoder, which turns a text into a unit vector, and the one used when MiniLM is missing."""
 
 import zlib
 from typing import Protocol
@@ -21,7 +21,7 @@ class Encoder(Protocol):
 
 
 class WordEncoder:
-    """Hashed words, each also by its first letters, so that "recommend" meets "recommendations"."""
+    """A bag of hashed words. Each also counts by its first letters, so "recommend" is near "recommendations"."""
 
     near = 0.25
     _SIZE = 2048
@@ -31,7 +31,7 @@ class WordEncoder:
         vector[0] = 0.1  # An empty text is near another, and near nothing else.
         for word in Sentence(text).words:
             if word.text.isalnum():
-                weight = 1.0 if word.names_something else 0.3
+                weight = 1.0 if word.is_content else 0.3
                 key = "0" if word.text[0].isdigit() else stem(word.lower)
                 for feature in (key, f"{key[:5]}-"):
                     vector[zlib.crc32(feature.encode()) % self._SIZE] = weight

@@ -1,4 +1,4 @@
-"""Names of things and places that no list holds, told by where they stand."""
+"""Finds names of things and places that no vocabulary has, by where they stand in the sentence."""
 
 import re
 from collections.abc import Container, Sequence
@@ -6,8 +6,8 @@ from functools import cache
 from importlib import resources
 from itertools import pairwise
 
-from taskyard_router.domains.units import SCALES
-from taskyard_router.text.sentence import ARTICLES, COURTESIES, Found, Sentence, stem, word_set
+from taskyard_router.text.sentence import Found, Sentence, stem
+from taskyard_router.text.word_lists import ARTICLES, COURTESIES, SCALES, word_set
 
 LOCATIVES = word_set("in at for near of on about around regarding")
 _MAX_WORDS = 6
@@ -42,13 +42,13 @@ def find_names(
 
 
 def _heads_a_list(sentence: Sentence, run: Found, cues: Container[str]) -> bool:
-    """As in "Paris and Rome forecast"."""
+    """Whether it opens a list that a cue ends, as in "Paris and Rome forecast"."""
     ahead = (stem(sentence.at(index)) for index in range(run.end + 2, run.end + 2 + _MAX_WORDS))
     return run.start == 0 and sentence.at(run.end) in ("and", "vs", "or") and any(word in cues for word in ahead)
 
 
 def find_runs(sentence: Sentence, cues: Container[str], taken: Container[int]) -> list[Found]:
-    """Every run of words that name something."""
+    """Every unbroken run of content words that are not cues, and not taken."""
     words = sentence.words
     whole = _joined_names(sentence)
 
@@ -64,10 +64,10 @@ def find_runs(sentence: Sentence, cues: Container[str], taken: Container[int]) -
             and sentence.at(index - 1) in LOCATIVES
             and words[index - 1].text.islower()
         )
-        return index in whole or capital or (word.names_something and stem(word.lower) not in cues)
+        return index in whole or capital or (word.is_content and stem(word.lower) not in cues)
 
     def links(index: int) -> bool:
-        """As in "St. Louis", "Isle of Man" and "Procter & Gamble"."""
+        """Whether this word joins two parts of a name: "St. Louis", "Isle of Man", "Procter & Gamble"."""
         word = sentence.at(index)
         titled = index + 1 < len(words) and words[index - 1].text.istitle() and words[index + 1].text.istitle()
         shortened = word == "." and sentence.at(index - 1) in ("st", "ft", "mt")
@@ -85,7 +85,7 @@ def find_runs(sentence: Sentence, cues: Container[str], taken: Container[int]) -
 
 
 def find_places(sentence: Sentence, cues: Container[str], taken: Container[int]) -> list[Found]:
-    """The names that are best placed to be places. "Paris, Texas" is one, and "Paris, Rome and Oslo" are three."""
+    """The names that are most likely places. "Paris, Texas" is one, and "Paris, Rome and Oslo" are three."""
     names = find_names(sentence, cues, taken)
     lists: list[list[Found]] = []
     for name in names:
@@ -118,7 +118,7 @@ def _with_regions(sentence: Sentence, listed: list[Found]) -> list[Found]:
 
 
 def is_known_place(name: str) -> bool:
-    """A country, or a city that has a time zone named after it."""
+    """Whether it is a country, or a city that has a time zone named after it."""
     return _is_country(name) or name.casefold() in _cities()
 
 

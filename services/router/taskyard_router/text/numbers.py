@@ -1,4 +1,4 @@
-"""Numbers, in digits or in words."""
+"""Finds numbers, in digits, in words or in both: "1,500", "a thousand and one", "2.5 million"."""
 
 import re
 from decimal import Decimal
@@ -62,7 +62,7 @@ def _read(sentence: Sentence, start: int) -> Found | None:
 
 
 def _group(sentence: Sentence, start: int) -> Found | None:
-    """What may stand before "thousand" or "million"."""
+    """A number that may stand before "thousand" or "million": "two hundred", "2.5", "half a"."""
     word, after = sentence.at(start), sentence.at(start + 1)
     if word == "." and after.isascii() and after.isdigit() and len(after) < 10:
         point, digits = sentence.words[start : start + 2]

@@ -1,10 +1,10 @@
-"""Stretches of time: "2023", "last week", "the past six months"."""
+"""Finds periods and lengths of time: "2023", "last week", "the past six months"."""
 
 import re
 from calendar import monthrange
 from datetime import date, timedelta
 
-from taskyard_router.text.days import LENGTHS, MONTHS, moved
+from taskyard_router.text.days import LENGTHS, MONTHS, add_to_date
 from taskyard_router.text.numbers import find_numbers
 from taskyard_router.text.sentence import Found, Sentence, covered
 
@@ -13,10 +13,10 @@ _MAX_DAYS = 200 * 365
 
 
 def find_recent(sentence: Sentence, today: date) -> list[Found]:
-    """Each stretch that is counted back from today, as its first and last day. "Last week" is the calendar's."""
+    """Each period that is counted back from today, as its first and last day. "Last week" is a calendar week."""
     found = []
     for index in range(len(sentence.words)):
-        if _is_of_the_calendar(sentence, index):
+        if _is_calendar_period(sentence, index):
             unit = sentence.at(index)
             first, last = _first_day(today, unit), today
             if sentence.at(index - 1) == "last":
@@ -28,14 +28,14 @@ def find_recent(sentence: Sentence, today: date) -> list[Found]:
         if days > _MAX_DAYS or sentence.at(length.start - 1) in ("next", "coming", "first"):
             span = None
         elif unit in LENGTHS and days % LENGTHS[unit] == 0:
-            span = moved(today, -int(days // LENGTHS[unit]), unit), today
+            span = add_to_date(today, -int(days // LENGTHS[unit]), unit), today
         else:
             span = today - timedelta(days), today
         found.append(Found(span, length.start, length.end))
     return found
 
 
-def _is_of_the_calendar(sentence: Sentence, index: int) -> bool:
+def _is_calendar_period(sentence: Sentence, index: int) -> bool:
     is_named = sentence.at(index - 1) in ("this", "last") and sentence.at(index - 2) != "the"
     return is_named and sentence.at(index) in ("week", "month", "quarter", "year")
 
@@ -70,7 +70,7 @@ def find_lengths(sentence: Sentence) -> list[Found]:
     found = []
     for index, word in enumerate(sentence.words):
         unit = LENGTHS.get(word.lower.removesuffix("s"))
-        if sentence.at(index + 1) in ("ago", "to") or _is_of_the_calendar(sentence, index):
+        if sentence.at(index + 1) in ("ago", "to") or _is_calendar_period(sentence, index):
             continue
         if unit and (count := counts.get(index)):
             found.append(Found(float(count.value) * unit, count.start, index + 1))

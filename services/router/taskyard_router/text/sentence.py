@@ -1,39 +1,12 @@
-"""A text as words, and the small closed classes of English that the rules rest on."""
+"""A text as a list of words, and values found among them."""
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-
-def word_set(listed: str) -> frozenset[str]:
-    return frozenset(listed.split())
-
-
-QUESTION_WORDS = word_set("what whats which who whom whose when where why how hows")
-AUXILIARIES = word_set("is are was were am do does did has have had will would can could should shall may might must")
-REQUEST_VERBS = word_set(
-    "tell show give get find fetch search look check list share summarize summarise provide explain describe define "
-    "compare display retrieve calculate compute evaluate solve convert recommend suggest return"
-)
-ARTICLES = word_set("a an the my our your their his her its some any this that these those")
-PRONOUNS = word_set("i me we us you he she it they them one ones there here i'm i'd i'll i've you're")
-PREPOSITIONS = word_set("in at for near of on about to from with by around regarding into over as during between")
-JOINERS = word_set("and or vs versus , & ;")
-NEGATIONS = word_set("not no never don't dont doesn't didn't won't shouldn't can't cannot without unless if")
-COURTESIES = word_set("please pls kindly thanks thank hi hello hey ok okay just also then help let know want need like")
-TIME_WORDS = word_set(
-    "now today todays tonight tomorrow yesterday currently current right latest recent recently next last past "
-    "morning afternoon evening night day days week weeks weekend month months year years"
-)
-_OTHERS = word_set(
-    "be been being doing going gonna looking much many more most very so but than up down out outside all both each "
-    "good bad nice well really still general specific info information details detail celsius fahrenheit degrees"
-)
-_GRAMMAR = QUESTION_WORDS | AUXILIARIES | ARTICLES | PRONOUNS | PREPOSITIONS | JOINERS | NEGATIONS
-COMMON = _GRAMMAR | REQUEST_VERBS | COURTESIES | TIME_WORDS | _OTHERS
-"""Words that name nothing."""
+from taskyard_router.text.word_lists import JOINERS, STOP_WORDS, word_set
 
 _EXCLUDING = word_set("not except excluding instead")
 _LINKS = word_set("a an the in for on of")
@@ -50,8 +23,8 @@ class Word(NamedTuple):
     end: int
 
     @property
-    def names_something(self) -> bool:
-        return self.lower not in COMMON and self.text[0].isalpha()
+    def is_content(self) -> bool:
+        return self.lower not in STOP_WORDS and self.text[0].isalpha()
 
 
 @dataclass(frozen=True)
@@ -70,9 +43,11 @@ class Sentence:
         for match in _WORD.finditer(text.replace("\u2019", "'")):
             written = match[0].removesuffix("'s").removesuffix("'S")
             self.words.append(Word(written, written.casefold(), match.start(), match.end()))
+        self.content = {index for index, word in enumerate(self.words) if word.is_content}
+        """The positions of the content words."""
 
     def at(self, index: int) -> str:
-        """A word in lower case, or nothing beyond either end."""
+        """The word at a position, in lower case. It is empty beyond either end."""
         return self.words[index].lower if 0 <= index < len(self.words) else ""
 
     def before(self, index: int) -> str:
@@ -94,6 +69,10 @@ class Sentence:
             end = self.words[index].end
         return " ".join(" ".join([*kept, self.text[end:]]).split())
 
+    def select(self, test: Callable[[Word], bool]) -> list[Found]:
+        """Each word that passes a test, as it was written."""
+        return [Found(word.text, index, index + 1) for index, word in enumerate(self.words) if test(word)]
+
     def search(self, pattern: str | re.Pattern[str]) -> list[Found]:
         """Each match of a pattern, as its last group if it has one."""
         starts = [word.start for word in self.words]
@@ -103,7 +82,7 @@ class Sentence:
         ]
 
     def rules_out(self, found: Found) -> bool:
-        """As in "not a suite", "except for Rome" and "instead of Friday"."""
+        """Whether the text excludes this value: "not a suite", "except for Rome", "instead of Friday"."""
         index = found.start - 1
         while self.at(index) in _LINKS:
             index -= 1
@@ -116,6 +95,7 @@ class Sentence:
 
 
 def covered(found: Iterable[Found]) -> set[int]:
+    """The positions of the words that gave these values."""
     return {index for each in found for index in range(each.start, each.end)}
 
 
@@ -125,7 +105,7 @@ def distinct(found: Sequence[Found]) -> list[Any]:
 
 
 def stem(word: str) -> str:
-    """Enough to make a plural meet its singular."""
+    """A word without its plural ending."""
     word = re.sub(r"ies$", "y", word)
     return word.removesuffix("s") if len(word) > 3 and not word.endswith(("ss", "ws")) else word
 

@@ -1,29 +1,19 @@
 """Finds the values of a tool's vocabulary in a text: "AAPL", "$meta", "disney", "Johnson and Johnson"."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence, Set
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import pairwise
 from typing import TypeVar
 
 from taskyard.contract.spelling import squash
-from taskyard_router.text.sentence import (
-    ARTICLES,
-    AUXILIARIES,
-    COMMON,
-    JOINERS,
-    Found,
-    Sentence,
-    covered,
-    stem,
-    word_set,
-)
+from taskyard_router.text.sentence import Found, Sentence, covered, stem
+from taskyard_router.text.word_lists import ARTICLES, AUXILIARIES, JOINERS, STOP_WORDS
 
 F = TypeVar("F", bound=Found)
 
 _MAX_WORDS = 6
 _MIN_MISSPELT = 5
-_SUFFIXES = word_set("inc corp corporation co company ltd plc group holdings")
 
 
 class Strength(IntEnum):
@@ -32,7 +22,7 @@ class Strength(IntEnum):
     """It may be an everyday word, or part of another name: "cost", "apple pie"."""
     PLAIN = 2
     MARKED = 3
-    """Written as a name or a code is."""
+    """It is written as a name or a code: in capitals, or with several words."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +31,11 @@ class Mention(Found):
 
 
 class Vocabulary:
-    def __init__(self, entries: Mapping[str, Sequence[str]], is_word: Callable[[str], bool]) -> None:
+    def __init__(
+        self, entries: Mapping[str, Sequence[str]], is_word: Callable[[str], bool], suffixes: Set[str], nouns: Set[str]
+    ) -> None:
+        """`suffixes` may end a name, as "Inc" does. `nouns` show that the word before is a name, as "stock" does."""
+        self._suffixes, self._nouns = suffixes, nouns
         self.cues: set[str] = set()
         """The words that ask for any of the tools which share this vocabulary."""
         self._is_word = is_word
@@ -50,7 +44,7 @@ class Vocabulary:
         for value, names in entries.items():
             for key in {_key(name) for name in names}:
                 self._names.setdefault(key, []).append(value)
-        self._near = {form: key for key in self._names if len(key) >= _MIN_MISSPELT for form in shortenings(key)}
+        self._near = {form: key for key in self._names if len(key) >= _MIN_MISSPELT for form in typo_keys(key)}
 
     def find(self, sentence: Sentence) -> list[Mention]:
         """The longest mentions, from left to right. A name that several values share has the value None."""
@@ -67,13 +61,13 @@ class Vocabulary:
         found = strongest(sentence, mentions)
         if any(each.strength >= Strength.PLAIN for each in found):
             return found
-        named = {i for i, word in enumerate(sentence.words) if word.names_something} - covered(found)
+        named = sentence.content - covered(found)
         if not named or any(stem(sentence.at(index)) not in self.cues for index in named):
             return []
         if all(each.strength == Strength.MISSPELT for each in found):
             return found
         # "target stock" is a company's, and "low stock" is not.
-        held = [each for each in found if stem(sentence.at(each.end)) in ("stock", "share")]
+        held = [each for each in found if stem(sentence.at(each.end)) in self._nouns]
         return [each for each in held if sentence.words[each.start].text != str(each.value).lower()]
 
     def _read(self, sentence: Sentence, start: int) -> Mention | None:
@@ -85,21 +79,21 @@ class Vocabulary:
         if code and (not name or name.end == start + 1) and not word.text.isdigit():
             if sentence.at(start - 1) == "$":
                 return Mention(code, start - 1, start + 1, Strength.MARKED)
-            written = word.text.isupper() and not _is_shouted(sentence)
+            written = word.text.isupper() and not _is_all_capitals(sentence)
             if written and word.lower not in ("i", "a"):
-                doubtful = word.lower in COMMON or len(word.text) == 1
+                doubtful = word.lower in STOP_WORDS or len(word.text) == 1
                 return self._in_context(sentence, Found(code, start, start + 1), None if doubtful else Strength.MARKED)
-            if not name and word.names_something and len(word.text) > 1:
+            if not name and word.is_content and len(word.text) > 1:
                 strength = None if self._is_word(word.lower) and code.isupper() else Strength.PLAIN
                 return self._in_context(sentence, Found(code, start, start + 1), strength)
         if name:
             marked = (start > 0 and word.text[0].isupper()) or name.end > start + 1
             # A name that is also a cue needs its place too: "price of Target", but not "Price Target".
-            is_placed = marked and sentence.at(start - 1) in COMMON and sentence.at(start - 1) not in ARTICLES
+            is_placed = marked and sentence.at(start - 1) in STOP_WORDS and sentence.at(start - 1) not in ARTICLES
             is_cue = name.end == start + 1 and not is_placed and stem(word.lower) in self.cues
             return self._in_context(sentence, name, None if is_cue else Strength.MARKED if marked else Strength.PLAIN)
-        if _MIN_MISSPELT <= len(word.text) <= 32 and word.names_something and not self._is_word(word.lower):
-            near = {self._near[form] for form in shortenings(squash(word.text)) if form in self._near}
+        if _MIN_MISSPELT <= len(word.text) <= 32 and word.is_content and not self._is_word(word.lower):
+            near = {self._near[form] for form in typo_keys(squash(word.text)) if form in self._near}
             if len(near) == 1 and stem(word.lower) not in self.cues:
                 return Mention(self._value(near.pop()), start, start + 1, Strength.MISSPELT)
         return None
@@ -108,10 +102,10 @@ class Vocabulary:
         key, found = "", None
         for end in range(start + 1, min(start + _MAX_WORDS, len(sentence.words)) + 1):
             key += _key(sentence.at(end - 1))
-            is_common = end == start + 1 and sentence.at(start) in COMMON
+            is_common = end == start + 1 and sentence.at(start) in STOP_WORDS
             if key in self._names and sentence.at(end - 1)[0].isalnum() and not is_common:
                 found = Found(self._value(key), start, end)
-        while found and sentence.at(found.end) in _SUFFIXES:
+        while found and sentence.at(found.end) in self._suffixes:
             found = Found(found.value, start, found.end + 1)
         return found
 
@@ -132,6 +126,7 @@ def strongest(sentence: Sentence, mentions: Sequence[Mention]) -> list[Mention]:
 
 
 def with_listed(sentence: Sentence, kept: Sequence[F], others: Sequence[F]) -> list[F]:
+    """The values in `kept`, and those of `others` that stand in a list with one of them."""
     chosen = set(kept)
     ordered = sorted({*kept, *others}, key=lambda found: (found.start, found.end))
     pairs = [pair for pair in pairwise(ordered) if sentence.is_listed(*pair)]
@@ -153,19 +148,19 @@ def _is_a_modifier(sentence: Sentence, found: Found, cues: Container[str]) -> bo
     after = sentence.words[found.end]
     asked_of = sentence.at(found.start - 1) in AUXILIARIES and last.text[0].isupper() and after.text.islower()
     is_verb = after.lower.endswith(("ed", "ing")) or asked_of
-    return after.names_something and not is_verb and stem(after.lower) not in cues
+    return after.is_content and not is_verb and stem(after.lower) not in cues
 
 
-def _is_shouted(sentence: Sentence) -> bool:
-    opening = sentence.words[:20]
-    common = sum(word.lower in COMMON and word.lower not in JOINERS for word in opening)
-    return common > 1 and not any(word.text.islower() for word in opening)
+def _is_all_capitals(sentence: Sentence) -> bool:
+    first_words = sentence.words[:20]
+    common = sum(word.lower in STOP_WORDS and word.lower not in JOINERS for word in first_words)
+    return common > 1 and not any(word.text.islower() for word in first_words)
 
 
 def _key(name: str) -> str:
     return squash(name.replace("\u2019", "'").replace("'s", "").replace("&", "and"))
 
 
-def shortenings(key: str) -> set[str]:
-    """Two words are one slip apart if these overlap. The first letter must be right."""
+def typo_keys(key: str) -> set[str]:
+    """The word, and the word less each letter but its first. Two words are one typo apart if these overlap."""
     return {key} | {key[:index] + key[index + 1 :] for index in range(1, len(key))}

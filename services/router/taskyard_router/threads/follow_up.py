@@ -6,122 +6,132 @@ from datetime import date
 
 from taskyard.contract.messages import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
-from taskyard_router.domains import chaining
-from taskyard_router.plans.builder import CONFIRM, described, doubts_in
+from taskyard_router.domains.arithmetic import expression_in
+from taskyard_router.domains.chaining import is_priced
+from taskyard_router.domains.currency import lone_currency, names_two_currencies
+from taskyard_router.plans.builder import CONFIRM, confirmations_in, describe_input
 from taskyard_router.plans.parts import opens_a_request
 from taskyard_router.ranking.choosing import choose
-from taskyard_router.text.features import Clues
-from taskyard_router.text.sentence import PREPOSITIONS, covered
+from taskyard_router.text.features import Features
+from taskyard_router.text.word_lists import PREPOSITIONS
 from taskyard_router.threads import wording
-from taskyard_router.threads.replanning import Earlier, recall, repeat, touched
+from taskyard_router.threads.replanning import PreviousStep, affected, previous_steps, replan
 from taskyard_router.threads.subjects import with_subject
-from taskyard_router.threads.values import Rows, can_repeat, read_values
+from taskyard_router.threads.values import Rows, has_harmless_tool, read_values
 
 _MAX_REPLY_NAMES = 2
 """A text that names more things than this, and answers nothing, is a new request."""
 
 
-def follow(index: Index, text: str, today: date, turn: PreviousTask) -> RouteReply | str:
-    """A plan made from the earlier one, or else the text to plan afresh."""
-    steps, fragment = recall(index, turn), wording.fragment(text)
+def plan_in_thread(index: Index, text: str, today: date, previous: PreviousTask) -> RouteReply | str:
+    """A plan made from the thread's previous one, or else the text to plan as a new request."""
+    steps, fragment = previous_steps(index, previous), wording.fragment(text)
     if not steps or fragment is None:
         return text
-    clues = Clues(fragment.text, index.encoder, today)
-    is_shrug = not fragment.text or wording.is_a_shrug(fragment.text)
-    is_new = not is_shrug and _is_a_request(index, clues)
-    is_open = any(each.open for each in steps)
-    if turn.question and wording.consent(text) is False:
+    features = Features(fragment.text, index.encoder, today)
+    is_empty = not fragment.text or wording.is_non_answer(fragment.text)
+    is_new = not is_empty and _is_a_request(index, features)
+    is_open = any(each.to_ask for each in steps)
+    if previous.question and wording.consent(text) is False:
         return RouteReply(question="Nothing was run. What should be done instead?")
-    if turn.question and not is_open and wording.consent(text):
-        return repeat(index, steps, {}, "The caller confirmed it.").reply()
-    if turn.question and is_open:
-        if not is_shrug and (reply := _complete(index, steps, clues, turn.question, loosely=not is_new)):
+    if previous.question and not is_open and wording.consent(text):
+        return replan(index, steps, {}, "The caller confirmed it.").reply()
+    if previous.question and is_open:
+        if not is_empty and (reply := _answer_question(index, steps, features, previous.question, loosely=not is_new)):
             return reply
-    elif not is_shrug:
-        if not is_new and (reply := _vary(index, steps, clues, loosely=False)):
+    elif not is_empty:
+        if not is_new and (reply := _with_new_values(index, steps, features, loosely=False)):
             return reply
-        if carried := with_subject(index, steps, clues, is_linked=fragment.is_linked):
+        if carried := with_subject(index, steps, features, is_linked=fragment.is_linked):
             return carried
-        if fragment.is_linked and not is_new and (reply := _vary(index, steps, clues, loosely=True)):
+        if fragment.is_linked and not is_new and (reply := _with_new_values(index, steps, features, loosely=True)):
             return reply
-    if not turn.question or is_new or len(clues.named) > _MAX_REPLY_NAMES:
+    if not previous.question or is_new or len(features.content) > _MAX_REPLY_NAMES:
         return text
-    again = repeat(index, steps, {}, "The reply does not answer the question.").reply()
-    again.question = turn.question
+    again = replan(index, steps, {}, "The reply does not answer the question.").reply()
+    again.question = previous.question
     return again
 
 
-def _is_a_request(index: Index, clues: Clues) -> bool:
-    """It is worded as one, or asks for a tool by one of that tool's own words."""
-    if opens_a_request(clues.sentence) or clues.expression:
+def _is_a_request(index: Index, features: Features) -> bool:
+    """Whether the text is worded as a request, or asks for a tool by one of that tool's own words."""
+    if opens_a_request(features.sentence) or expression_in(features):
         return True
-    decision = choose(index, clues)
-    if not decision.matched or decision.profile is None:
+    match = choose(index, features)
+    if not match.is_specific or match.profile is None:
         return False
-    is_whole = bool(clues.subjects(*decision.profile.vocabularies)) and len(clues.named) > 1
-    cues = decision.profile.cues if is_whole else decision.profile.title
-    return not cues.isdisjoint(clues.named) or len({each.value for each in clues.currencies}) > 1
+    is_whole = bool(features.subjects(*match.profile.vocabularies)) and len(features.content) > 1
+    cues = match.profile.cues if is_whole else match.profile.title
+    return not cues.isdisjoint(features.content) or names_two_currencies(features)
 
 
-def _complete(index: Index, steps: Sequence[Earlier], clues: Clues, asked: str, *, loosely: bool) -> RouteReply | None:
+def _answer_question(
+    index: Index, steps: Sequence[PreviousStep], features: Features, asked: str, *, loosely: bool
+) -> RouteReply | None:
     changes: dict[str, Rows] = {}
-    # What is surely one step's value is not a guess for another's.
+    # Guess only if no step takes the value for certain.
     for guess in dict.fromkeys((False, loosely)):
-        changes = changes or {each.step.id: rows for each in steps if (rows := _answer(index, each, clues, guess))}
+        changes = changes or {
+            each.step.id: rows for each in steps if (rows := _read_answer(index, each, features, guess))
+        }
     if not changes:
         return None
-    draft = repeat(index, steps, changes, "The text answers the thread's question.")
-    draft.doubts += doubts_in(asked)
-    return draft.reply()
+    builder = replan(index, steps, changes, "The text answers the thread's question.")
+    builder.confirmations += confirmations_in(asked)
+    return builder.reply()
 
 
-def _answer(index: Index, earlier: Earlier, clues: Clues, loosely: bool) -> Rows:
-    """The reply is for all that was asked, or for the first of it, or says more than was asked."""
-    if not earlier.open:
+def _read_answer(index: Index, previous: PreviousStep, features: Features, loosely: bool) -> Rows:
+    """The values that a reply gives: for all that was asked, for one of those, or for other inputs too."""
+    if not previous.to_ask:
         return []
-    singly = [[slot] for slot in sorted(earlier.open, key=lambda slot: slot.kind in ("text", "query"))]
-    for slots in (earlier.open, *singly, earlier.slots):
-        rows = read_values(index, earlier.profile, slots, clues, loosely=loosely)
-        if rows and any(slot.name in rows[0] for slot in earlier.open):
+    singly = [[slot] for slot in sorted(previous.to_ask, key=lambda slot: slot.kind in ("text", "query"))]
+    for slots in (previous.to_ask, *singly, previous.slots):
+        rows = read_values(index, previous.profile, slots, features, loosely=loosely)
+        if rows and any(slot.name in rows[0] for slot in previous.to_ask):
             return rows
     return []
 
 
-def _vary(index: Index, steps: Sequence[Earlier], clues: Clues, *, loosely: bool) -> RouteReply | None:
+def _with_new_values(
+    index: Index, steps: Sequence[PreviousStep], features: Features, *, loosely: bool
+) -> RouteReply | None:
+    """The previous plan with the text's values in it. A tool that could do harm runs again only after a yes."""
     why = "The text gives a new value for the thread's last task."
-    changes = {each.step.id: rows for each in steps if (rows := _new_values(index, each, clues, loosely))}
-    currency = "" if changes else _lone_currency(clues)
-    if currency:
-        steps = touched(steps, {each.step.id: [] for each in steps if chaining.is_priced(each.profile)})
-    else:
-        steps = touched(steps, changes)
+    changes = {each.step.id: rows for each in steps if (rows := _new_values(index, each, features, loosely))}
+    currency = "" if changes else lone_currency(features)
+    steps = affected(steps, [each.step.id for each in steps if is_priced(each.profile)] if currency else changes)
     if not steps:
         return None
-    draft = repeat(index, steps, changes, why, currency)
-    reply = draft.reply()
-    harmful = {each.profile.name for each in steps if not can_repeat(each.profile) and not each.profile.is_default}
-    for step in reply.steps:
+    builder = replan(index, steps, changes, why, currency)
+    harmful = {
+        each.profile.name for each in steps if not has_harmless_tool(each.profile) and not each.profile.is_default
+    }
+    for step in builder.reply().steps:
         if step.capability in harmful:
-            draft.doubts.append(f"That would run {step.capability} again, with {described(step.input)}. {CONFIRM}")
-    return draft.reply()
+            builder.confirmations.append(
+                f"That would run {step.capability} again, with {describe_input(step.input)}. {CONFIRM}"
+            )
+    return builder.reply()
 
 
-def _new_values(index: Index, earlier: Earlier, clues: Clues, loosely: bool) -> Rows:
-    rows = read_values(index, earlier.profile, [s for s in earlier.slots if s.kind != "query"], clues, loosely=loosely)
-    query = next((slot.name for slot in earlier.slots if slot.kind == "query"), None)
-    if rows or not loosely or not query or not clues.named or not isinstance(old := earlier.step.input.get(query), str):
+def _new_values(index: Index, previous: PreviousStep, features: Features, loosely: bool) -> Rows:
+    rows = read_values(
+        index, previous.profile, [s for s in previous.slots if s.kind != "query"], features, loosely=loosely
+    )
+    query = next((slot.name for slot in previous.slots if slot.kind == "query"), None)
+    if (
+        rows
+        or not loosely
+        or not query
+        or not features.content
+        or not isinstance(old := previous.step.input.get(query), str)
+    ):
         return rows
-    link = clues.sentence.at(0)
-    if link in PREPOSITIONS and (earlier.profile.is_default or re.search(rf"(?i)\b{link}\b", old)):
+    link = features.sentence.at(0)
+    if link in PREPOSITIONS and (previous.profile.is_default or re.search(rf"(?i)\b{link}\b", old)):
         # "hotels in Rome", then "in Paris".
         kept = re.sub(rf"(?i)\s{link}\s(?!.*\s{link}\s).*", "", old).rstrip("?.! ").replace("$${", "${")
-        return [{query: f"{kept} {clues.text}"}]
-    topic = clues.sentence.cut(int(link in PREPOSITIONS), len(clues.sentence.words))
-    return [] if earlier.profile.is_default else [{query: topic}]
-
-
-def _lone_currency(clues: Clues) -> str:
-    others = (word for i, word in enumerate(clues.sentence.words) if i not in covered(clues.currencies))
-    if len(clues.currencies) != 1 or clues.numbers or any(word.names_something for word in others):
-        return ""
-    return str(clues.currencies[0].value or "")
+        return [{query: f"{kept} {features.text}"}]
+    topic = features.sentence.cut(int(link in PREPOSITIONS), len(features.sentence.words))
+    return [] if previous.profile.is_default else [{query: topic}]

@@ -1,7 +1,7 @@
-"""Plans the steps of an earlier task again, with some inputs changed."""
+"""Plans the steps of a thread's previous task again, with some inputs changed."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any
@@ -12,48 +12,49 @@ from taskyard.contract.messages import Choice, PreviousTask
 from taskyard.contract.spelling import squash
 from taskyard.contract.task import Step
 from taskyard_router.catalog.index import Index, Profile, is_harmless
-from taskyard_router.domains import chaining
+from taskyard_router.domains.chaining import is_priced
 from taskyard_router.domains.operations import Operation
-from taskyard_router.inputs.schema import Slot
-from taskyard_router.plans.builder import Draft
+from taskyard_router.inputs.dates import is_timed
+from taskyard_router.inputs.reader import Slot
+from taskyard_router.plans.builder import PlanBuilder
 from taskyard_router.plans.filling import MAX_STEPS, question
-from taskyard_router.ranking.choosing import takes_the_same
-from taskyard_router.threads.values import Rows, is_timed
+from taskyard_router.ranking.choosing import takes_same_inputs
+from taskyard_router.threads.values import Rows
 
 
 @dataclass(frozen=True)
-class Earlier:
+class PreviousStep:
     """A step of the thread's last task."""
 
     step: Step
     profile: Profile
     needs: list[str]
-    open: list[Slot]
+    to_ask: list[Slot]
 
     @property
     def slots(self) -> list[Slot]:
-        """Those that words may change, which are not filled by another step."""
+        """The inputs that a follow-up may change: those that no other step's output fills."""
         given = self.step.input
         return [slot for slot in self.profile.slots if not any(references.referred_steps(given.get(slot.name), ""))]
 
 
-def recall(index: Index, turn: PreviousTask) -> list[Earlier]:
-    """Nothing, unless text can reach all of its steps, and each comes after those that it needs."""
+def previous_steps(index: Index, previous: PreviousTask) -> list[PreviousStep]:
+    """The previous task's steps. Empty, unless text can reach them all and each comes after those that it needs."""
     profiles = {squash(profile.name): profile for profile in index.profiles}
-    steps: list[Earlier] = []
-    for step in turn.steps[: 4 * MAX_STEPS]:
+    steps: list[PreviousStep] = []
+    for step in previous.steps[: 4 * MAX_STEPS]:
         profile, needs = profiles.get(squash(step.capability or "")), references.needs_of(step)
         if profile is None or not {each.step.id for each in steps}.issuperset(needs):
             return []
         missing = [slot for slot in profile.slots if slot.name not in step.input]
-        asked = [slot for slot in missing if slot.required or question(profile, slot) in (turn.question or "")]
-        steps.append(Earlier(step, profile, needs, asked))
-    return steps if len(steps) == len(turn.steps) else []
+        asked = [slot for slot in missing if slot.required or question(profile, slot) in (previous.question or "")]
+        steps.append(PreviousStep(step, profile, needs, asked))
+    return steps if len(steps) == len(previous.steps) else []
 
 
-def touched(steps: Sequence[Earlier], changes: Mapping[str, Rows]) -> list[Earlier]:
+def affected(steps: Sequence[PreviousStep], changed: Iterable[str]) -> list[PreviousStep]:
     """The steps that change, those that use them, and all that these need."""
-    kept = set(changes)
+    kept = set(changed)
     for each in steps:
         if not kept.isdisjoint(each.needs):
             kept.add(each.step.id)
@@ -63,9 +64,11 @@ def touched(steps: Sequence[Earlier], changes: Mapping[str, Rows]) -> list[Earli
     return [each for each in steps if each.step.id in kept]
 
 
-def repeat(index: Index, steps: Sequence[Earlier], changes: Mapping[str, Rows], why: str, currency: str = "") -> Draft:
-    """A step is copied for each row of its changes, and so is the chain after it. `currency` converts each price."""
-    draft = Draft(index)
+def replan(
+    index: Index, steps: Sequence[PreviousStep], changes: Mapping[str, Rows], why: str, currency: str = ""
+) -> PlanBuilder:
+    """Copy each step, and the steps that use it, for each row of its changes. `currency` converts each price."""
+    builder = PlanBuilder(index)
     copies: dict[str, list[str]] = {}
     priced: dict[str, str] = {}
     needed = {name for each in steps for name in each.needs}
@@ -74,29 +77,29 @@ def repeat(index: Index, steps: Sequence[Earlier], changes: Mapping[str, Rows], 
         rows: Sequence[Any] = changes.get(each.step.id) or [None]
         variants = list(islice(product(rows, *(copies[name] for name in each.needs)), MAX_STEPS + 1))
         if len(variants) > MAX_STEPS:
-            draft.warnings.append(f"Only the first {MAX_STEPS} steps of {each.profile.name} were planned.")
+            builder.warnings.append(f"Only the first {MAX_STEPS} steps of {each.profile.name} were planned.")
         for row, *sources in variants[:MAX_STEPS]:
             names = dict(zip(each.needs, sources, strict=True))
             values = _merged(each, row, names)
-            missing = [s for s in each.profile.slots if s.name not in values and (s.required or s in each.open)]
-            draft.questions += [question(each.profile, slot) for slot in missing]
+            missing = [s for s in each.profile.slots if s.name not in values and (s.required or s in each.to_ask)]
+            builder.questions += [question(each.profile, slot) for slot in missing]
             needs = [names[name] for name in each.step.needs]
-            step = draft.add(each.profile, values, _tools(index, each.profile), Choice(reason=why), needs)
+            step = builder.add(each.profile, values, _tools(index, each.profile), Choice(reason=why), needs)
             copies[each.step.id] += [step] * (step not in copies[each.step.id])
-            if origin := step if chaining.is_priced(each.profile) else next(filter(None, map(priced.get, sources)), ""):
+            if origin := step if is_priced(each.profile) else next(filter(None, map(priced.get, sources)), ""):
                 priced[step] = origin
                 if currency and each.step.id not in needed:
-                    draft.follow(step, each.profile, [Operation(currency=currency)], priced_by=origin)
-    return draft
+                    builder.add_operations(step, each.profile, [Operation(currency=currency)], priced_by=origin)
+    return builder
 
 
-def _merged(earlier: Earlier, row: Mapping[str, Any] | None, names: Mapping[str, str]) -> dict[str, Any]:
-    values: dict[str, Any] = references.map_strings(earlier.step.input, lambda text: _renamed(text, names))
+def _merged(previous: PreviousStep, row: Mapping[str, Any] | None, names: Mapping[str, str]) -> dict[str, Any]:
+    values: dict[str, Any] = references.map_strings(previous.step.input, lambda text: _renamed(text, names))
     if row is None:
         return values
-    timed = [slot.name for slot in earlier.slots if is_timed(slot)]
+    timed = [slot.name for slot in previous.slots if is_timed(slot)]
     # A new time replaces the old one, whichever inputs held it. An empty row stands for "today".
-    if not earlier.open and (not row or not set(row).isdisjoint(timed)):
+    if not previous.to_ask and (not row or not set(row).isdisjoint(timed)):
         values = {name: value for name, value in values.items() if name not in timed}
     return values | dict(references.escape(dict(row)))
 
@@ -106,8 +109,8 @@ def _renamed(text: str, names: Mapping[str, str]) -> str:
 
 
 def _tools(index: Index, profile: Profile) -> list[Manifest]:
-    """Where there is a choice, a few words run only the harmless ones. A topic falls back on the default tool."""
+    """The tools that a follow-up may run: the harmless ones if there are any, and for a topic the default too."""
     tools = [tool for tool in profile.tools if is_harmless(tool) or tool.text == "default"] or list(profile.tools)
-    if profile.frames and index.default and takes_the_same(profile, index.default):
+    if profile.frames and index.default and takes_same_inputs(profile, index.default):
         tools += [tool for tool in index.default.tools if tool.text == "default"]
     return tools

@@ -1,9 +1,9 @@
-"""How people reply, follow up and ask for a file."""
+"""Recognises the wording of replies, follow-ups and requests for an export."""
 
 import re
 from dataclasses import dataclass
 
-from taskyard_router.text.sentence import word_set
+from taskyard_router.text.word_lists import word_set
 
 _MAX_CHARS = 400
 _COURTESY = r"please|pls|thanks|thank you|ok|okay|oh|sorry|well|just"
@@ -14,7 +14,7 @@ _TAIL = re.compile(rf"(?i)(?:(?<=[\s,])(?:(instead|too|as well)|then|{_COURTESY}
 _YES = word_set("yes yeah yep yup y sure ok okay confirm confirmed proceed ahead do")
 _NO = word_set("no nope nah n cancel stop don't dont never nevermind forget")
 _PADDING = word_set("please thanks thank you go it that mind")
-_SHRUGS = word_set("hm hmm hmmm uh um er huh dunno idk whatever maybe nothing anything anywhere somewhere")
+_NON_ANSWERS = word_set("hm hmm hmmm uh um er huh dunno idk whatever maybe nothing anything anywhere somewhere")
 
 _THAT = (
     r"(?:(?:all (?:of )?)?(?:that|this|it|these|those|them)|everything|(?:the|that|this|these|those|my)(?: last)? "
@@ -33,13 +33,13 @@ _EXPORT = re.compile(
 @dataclass(frozen=True)
 class Fragment:
     text: str
-    """Less the words that tie it to what came before."""
+    """The text without the words that link it to the previous task, such as "what about"."""
     is_linked: bool
-    """Whether it had any, or opens with "in" or "for"."""
+    """Whether it had such words, or opens with "in" or "for"."""
 
 
 def fragment(text: str) -> Fragment | None:
-    """Nothing for a long text, which is a request of its own."""
+    """The text as a possible follow-up. None for a long text, which is a request of its own."""
     if len(text) > _MAX_CHARS:
         return None
     text = text.replace("\u2019", "'").strip()
@@ -52,18 +52,18 @@ def fragment(text: str) -> Fragment | None:
 
 
 def asks_for_export(text: str) -> bool:
-    """The whole text must be the request. With a topic of its own, it is about exports."""
+    """Whether the whole text asks for the last data as a file. "Export of wheat" does not."""
     found = fragment(text)
     return bool(found and _EXPORT.fullmatch(" ".join(found.text.casefold().replace(".csv", "csv").split())))
 
 
 def consent(text: str) -> bool | None:
-    """A plain yes or no. "Yes, but tomorrow" is neither."""
+    """True for a plain yes and False for a plain no. "Yes, but tomorrow" is neither."""
     words = set(re.findall(r"[\w']+|\?", text.replace("\u2019", "'").casefold())) - _PADDING
     if words & _NO:
         return False if words <= _NO | {"do", "ok", "okay"} else None
     return True if words and words <= _YES else None
 
 
-def is_a_shrug(text: str) -> bool:
-    return text.casefold() in _SHRUGS or consent(text) is not None
+def is_non_answer(text: str) -> bool:
+    return text.casefold() in _NON_ANSWERS or consent(text) is not None

@@ -1,0 +1,84 @@
+"""Reads `date` inputs: one day, several days, or the two ends of a range."""
+
+from datetime import date, timedelta
+
+from taskyard_router.inputs.reader import FillState, Reader, Slot
+from taskyard_router.text.features import Features
+from taskyard_router.text.periods import find_periods, find_recent, length_in_days
+from taskyard_router.text.sentence import Found, Sentence, covered, name_words
+from taskyard_router.text.word_lists import word_set
+
+
+class DateReader(Reader):
+    kind = "date"
+    hints = word_set("date day")
+    advice = "Give a day, such as tomorrow or 2030-01-31."
+
+    def read(self, state: FillState, slot: Slot) -> list[Found]:
+        sentence, days = state.sentence, state.features.days
+        if len(state.peers(slot)) == 1:
+            return _end_of_range(state, slot)
+        if not slot.required and all(sentence.at(each.start) in ("today", "tonight") for each in days):
+            state.taken |= covered(days)
+            return []  # The tool knows better than the router which day it is at the place in question.
+        days = _with_days_between(sentence, days)
+        # For the same reason, a tool whose description says that it takes "tomorrow" is given the word.
+        known = name_words(str(slot.schema.get("description", "")))
+        written = (sentence.cut(each.start, each.end).casefold() for each in days)
+        pairs = zip(days, written, strict=True)
+        return state.assign(slot, [Found(w if w in known else _iso(d.value), d.start, d.end) for d, w in pairs])
+
+    def claims(self, features: Features) -> list[Found]:
+        return features.days
+
+
+def is_timed(slot: Slot) -> bool:
+    """Whether the input says when: a date, or an enum of lengths of time."""
+    return slot.kind == "date" or any(length_in_days(str(choice)) for choice in slot.choices)
+
+
+def _with_days_between(sentence: Sentence, days: list[Found]) -> list[Found]:
+    """Add the days between two that are written as a range: "from Friday to Sunday"."""
+    if len(days) != 2 or not all(each.value for each in days):
+        return days
+    first, last = days
+    if sentence.cut(first.end, last.start).casefold() not in ("to", "through", "until", "till", "-"):
+        return days
+    inner = range(1, min((last.value - first.value).days, 100))
+    return [first, *(Found(first.value + timedelta(n), first.end, last.start) for n in inner), last]
+
+
+def _end_of_range(state: FillState, slot: Slot) -> list[Found]:
+    """Read one of a tool's two dates as the first or last day of a range, which days, months or years may give."""
+    sentence = state.sentence
+    days = [each for each in state.features.days if each.value]
+    periods = [each for each in find_periods(sentence, state.features.today) if each.start not in covered(days)]
+    vague = [each for each in state.features.days if not each.value and covered(periods).isdisjoint(covered([each]))]
+    spans = [*periods, *(Found((each.value, each.value), each.start, each.end) for each in days), *vague]
+    recent = [each for each in find_recent(sentence, state.features.today) if not _is_part_of_a_day(each, days)]
+    spans = [*recent, *(each for each in spans if each.end - 1 not in covered(recent))]
+    spans = sorted((each for each in spans if each.end - 1 not in state.lengths), key=lambda each: each.start)
+    if not spans or (not slot.required and all(sentence.at(each.start) == "today" for each in spans)):
+        return []
+    first, last = spans[0], spans[-1]
+    is_first = state.tool.is_source(slot)
+    # With a period as well, as in "3 months of 2024", it is not clear which days are meant.
+    if state.lengths or any(each.value is None for each in spans) or len({each.start for each in spans}) > 2:
+        return [Found(None, first.start, last.end)] if is_first else []
+    if first.value[0] > last.value[1] or sentence.at(last.start - 1) == "of" != sentence.at(first.start - 1):
+        return [Found(None, first.start, last.end)] if is_first else []  # "the last week of 2024"
+    if first.start == last.start:
+        before = sentence.at(first.start - 1)
+        is_open = before in ("since", "from", "after") or (slot.required and first.value[0] == last.value[1])
+        if (is_open and not is_first) or (before in ("until", "to", "before") and is_first):
+            return []
+    return [Found(_iso(first.value[0] if is_first else last.value[1]), first.start, last.end)]
+
+
+def _is_part_of_a_day(span: Found, days: list[Found]) -> bool:
+    """Whether a period only says which day is meant, as "last week" does in "Friday last week"."""
+    return any(each.start < span.start < each.end and each.end - each.start > 2 for each in days)
+
+
+def _iso(day: date | None) -> str | None:
+    return day.isoformat() if day else None
