@@ -19,8 +19,9 @@ from taskyard_cli.display.markdown import print_markdown
 from taskyard_cli.display.plain_text import to_text
 from taskyard_cli.display.result import print_answer
 from taskyard_finance import views
-from taskyard_planner.answers import answer, artifacts, charts
+from taskyard_planner.answers import artifacts, charts
 from taskyard_planner.answers.markdown import escape
+from taskyard_planner.engine import ending
 from taskyard_websearch.views import PAGES
 from tests.unit.planner.planner import EPOCH, first_entry, tool
 from tests.unit.test_views import HOSTILE, MARKDOWN, inline_tokens
@@ -45,7 +46,7 @@ def finished(*steps, secrets=None):
             state.apply(EPOCH, facts.Fail(step=f"s{n}", error=output))
         else:
             state.apply(EPOCH, facts.Observe(step=f"s{n}", attempt=1, success=True, output=output, secrets=secrets))
-    state.apply(EPOCH, answer.conclude(state, EPOCH))
+    state.apply(EPOCH, ending.conclude(state, EPOCH))
     return state
 
 
@@ -55,7 +56,7 @@ def result(*steps):
 
 def exported(earlier):
     state = fold("me", "export", [first_entry()])
-    state.apply(EPOCH, answer.export(state, EPOCH, earlier))
+    state.apply(EPOCH, ending.export(state, EPOCH, earlier))
     return state
 
 

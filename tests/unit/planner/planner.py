@@ -86,12 +86,12 @@ class Planner:
         self.commands = self.react(planned(parse({"steps": steps, "parallel": parallel}), tools))
 
     def react(self, given):
-        decision = rules.react(self.state, given, self.now, LIMITS)
-        self.journal += decision.entries
-        return decision.commands
+        reaction = rules.react(self.state, given, self.now, LIMITS)
+        self.journal += reaction.entries
+        return reaction.commands
 
     def rule(self, step, token="token"):
-        return self.react(inputs.Authorization(step, self.state.steps[step].turn, PolicyDecision(token=token)))
+        return self.react(inputs.Authorization(step, self.state.steps[step].version, PolicyDecision(token=token)))
 
     def succeed(self, step, output=None):
         self.rule(step)

@@ -5,8 +5,10 @@ from random import Random
 from taskyard.journal import facts
 from taskyard.journal.state import Entry
 from taskyard.journal.step_state import Phase
-from taskyard_planner.engine import inputs, rules
+from taskyard_planner.engine import inputs, rules, waits
 from taskyard_planner.engine.commands import Authorize, MakePlan, RunSubTask, SendAttempt
+from taskyard_planner.engine.reaction import Reaction
+from taskyard_planner.engine.steps import approvals
 from tests.unit.planner import promises
 from tests.unit.planner.planner import EPOCH, LIMITS, Shadowed, as_stored, first_entry, parse, planned
 from tests.unit.planner.world import World
@@ -24,7 +26,7 @@ class Simulation:
         self.state = Shadowed(self.journal)
         self._planned = planned(task or parse(scenario.task), scenario.tools, inherited)
         self._crash_after = crash_after
-        self._now = EPOCH
+        self._now = self._ticked_at = EPOCH
         self._resumed = False
         self._work = []
         """The commands that this planner repeats until it hears an answer. They die with it."""
@@ -40,48 +42,52 @@ class Simulation:
             self._move()
         assert self.state.finish, "the task never ended"
         for _, late in [*self._network, (None, inputs.Cancelled("me")), (None, inputs.Tick())]:
-            assert rules.react(self.state, late, self._now + 10**6, LIMITS) == ([], [])
-        assert rules.resume(self.state, self._now, LIMITS) == ([], [])
+            reaction = rules.react(self.state, late, self._now + 10**6, LIMITS)
+            assert (reaction.entries, reaction.commands) == ([], [])
+        reaction = rules.resume(self.state, self._now, LIMITS)
+        assert (reaction.entries, reaction.commands) == ([], [])
         assert self.state.phases[Phase.DONE] == len(self.state.steps)
         promises.check_journal(self.journal, self.scenario)
         return self
 
     def _move(self):
         random, state = self.random, self.state
-        alarm = rules.next_alarm(state)
+        alarm = waits.next_alarm(state, self._ticked_at)
+        asking = [step for step in state.tool_steps.values() if approvals.is_asking(step)]
         if random.random() < self.scenario.cancels:
             self._react(inputs.Cancelled("me"))
         elif not self._resumed and random.random() < 0.7:
             # Not always first: a wake can reach a task before its new planner has looked at it.
-            self._resumed = True
+            self._resumed, self._ticked_at = True, self._now
             self._store(rules.resume(state, self._now, LIMITS))
         elif alarm is not None and alarm <= self._now and random.random() < 0.5:
-            self._react(inputs.Tick())
+            since, self._ticked_at = self._ticked_at, self._now
+            self._react(inputs.Tick(since))
         elif self._heard and random.random() < 0.25:
             self._react(random.choice(self._heard))
         elif self._network and random.random() < 0.5:
             self._deliver()
-        elif state.asking and random.random() < 0.2:
-            self._operate(random.choice(list(state.asking.values())))
+        elif asking and random.random() < 0.2:
+            self._operate(random.choice(asking))
         elif self._work:
             self._carry_out(random.choice(self._work))
         elif self._resumed:
             # Left to the deadline, a task that is stuck would pass for one that ended.
-            assert rules.can_park(state), "the task is stuck"
-            if state.holder:
-                self._park(alarm)
+            assert state.paused_at or alarm < state.deadline, "the task is stuck"
+            if park := waits.park(state):
+                self._park(park)
             elif random.random() < 0.1:
                 self._now = max(self._now, round(alarm + 0.001, 6))
 
-    def _park(self, until):
-        parked = Entry(self._now, facts.Park(until=until))
+    def _park(self, park):
+        parked = Entry(self._now, park)
         self.state.apply(*parked)
-        self._store(rules.Reaction([parked], []))
+        self._store(Reaction(self.state, self._now, LIMITS, [parked]))
 
     def _operate(self, step):
         approved = self.random.random() >= self.scenario.failures / 5
-        decided = inputs.OperatorDecided(step.id, step.turn, approved, "ops")
-        if rules.can_park(self.state) and self.random.random() < 0.05:
+        decided = inputs.OperatorDecided(step.id, step.version, approved, "ops")
+        if self.state.paused_at and self.random.random() < 0.05:
             # The timer is overdue, and the decision gets there first.
             self._now = round(self._now + LIMITS.approval_seconds + 1, 6)
             self._react(decided)
@@ -92,8 +98,6 @@ class Simulation:
         match command:
             case MakePlan():
                 answer = self._planned
-            case Authorize() if command.not_before > self._now:
-                return
             case Authorize():
                 answer = self.world.rule(command, self._now)
             case SendAttempt():
@@ -108,7 +112,7 @@ class Simulation:
         if fate == "repeated":
             self._network.append(message)
         if fate != "lost":
-            if not isinstance(answer, inputs.SubTaskFinished) or answer.result.finished:
+            if not isinstance(answer, inputs.SubTaskWaits):
                 self._work = [other for other in self._work if other != command]
             self._heard.append(answer)
             self._react(answer)

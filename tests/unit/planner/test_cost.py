@@ -8,7 +8,7 @@ import pytest
 from taskyard.contract.messages import AttemptReply, PolicyDecision
 from taskyard.journal.result import result_of
 from taskyard.journal.state import fold
-from taskyard_planner.engine import inputs, rules
+from taskyard_planner.engine import inputs, rules, waits
 from taskyard_planner.engine.commands import Authorize
 from tests.unit.planner.planner import EPOCH, LIMITS, first_entry, parse, planned, tool
 
@@ -29,15 +29,15 @@ def run(shape, count):
     state = fold("me", "task", journal)
     inbox = deque([planned(parse({"steps": steps, "parallel": shape != "ordered"}), {"do": [tool()]})])
     while inbox:
-        entries, commands = rules.react(state, inbox.popleft(), EPOCH, LIMITS)
-        journal += entries
-        rules.can_park(state)
-        rules.next_alarm(state)
+        reaction = rules.react(state, inbox.popleft(), EPOCH, LIMITS)
+        journal += reaction.entries
+        waits.park(state)
+        waits.next_alarm(state)
         inbox += (
-            inputs.Authorization(command.step, command.turn, PolicyDecision(token="token"))
+            inputs.Authorization(command.step, command.version, PolicyDecision(token="token"))
             if isinstance(command, Authorize)
             else inputs.Replied(command.step, command.attempt, AttemptReply(), 1)
-            for command in commands
+            for command in reaction.commands
         )
     assert result_of(fold("me", "task", journal)).status == "completed"
 

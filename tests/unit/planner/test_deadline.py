@@ -2,7 +2,7 @@
 
 from taskyard.contract.messages import AttemptReply
 from taskyard.journal import facts
-from taskyard_planner.engine import inputs, rules
+from taskyard_planner.engine import inputs, waits
 from tests.unit.planner.planner import EPOCH, LIMITS, Planner, tool
 
 TOOLS = {"risky": [tool(risk="high")], "safe": [tool()]}
@@ -10,18 +10,18 @@ RISKY, SAFE = {"id": "a", "capability": "risky"}, {"id": "b", "capability": "saf
 
 
 def approve(planner):
-    return planner.react(inputs.OperatorDecided("a", planner.state.steps["a"].turn, True, "ops"))
+    return planner.react(inputs.OperatorDecided("a", planner.state.steps["a"].version, True, "ops"))
 
 
 def test_parked_time_does_not_count_against_the_deadline():
     planner = Planner([RISKY], TOOLS, seconds=10)
     planner.now += 3
     planner.rule("a", token=None)
-    assert rules.can_park(planner.state)
+    assert waits.park(planner.state)
 
     planner.now += 500
     assert approve(planner)[0].approved
-    assert rules.next_alarm(planner.state) == EPOCH + 510
+    assert waits.next_alarm(planner.state) == EPOCH + 510
     planner.succeed("a")
 
     assert (planner.state.finish.status, planner.state.finish.spent.seconds) == ("completed", 3)
@@ -31,7 +31,7 @@ def test_the_clock_runs_while_another_step_does():
     planner = Planner([RISKY, SAFE], TOOLS, seconds=10)
     planner.rule("a", token=None)
     planner.rule("b")
-    assert not rules.can_park(planner.state)
+    assert not waits.park(planner.state)
 
     planner.now += 10
     planner.react(inputs.Tick())

@@ -97,7 +97,7 @@ async def drive(journal, answer):
             case MakePlan():
                 given = await planning.steer(DESK, state, rounds.next_move(state, SETTINGS.max_model_rounds))
             case Authorize() as ask:
-                given = inputs.Authorization(ask.step, ask.turn, PolicyDecision(token="token"))
+                given = inputs.Authorization(ask.step, ask.version, PolicyDecision(token="token"))
             case send:
                 sent.append(send)
                 given = answer(send)
@@ -161,7 +161,7 @@ def test_a_denial_is_no_way_round_the_next_tool_s_requirement():
     planner = Planner([{"id": "q", "capability": "query"}], tools)
 
     decision = PolicyDecision(denials=[Error("denied", "No.")], token="token")
-    planner.react(inputs.Authorization("q", planner.state.steps["q"].turn, decision))
+    planner.react(inputs.Authorization("q", planner.state.steps["q"].version, decision))
 
     assert planner.facts(facts.Dispatch) == []
     assert "second requires fields" in planner.state.finish.error.message

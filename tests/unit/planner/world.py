@@ -38,7 +38,7 @@ class World:
         if decision.token and self._unlucky(0.15):
             cooling = inputs.Hold(Error("unavailable", "It is cooling off."), now + self._random.choice([0.5, 100.0]))
             hold = self._random.choice([cooling, inputs.Hold(Error("over_budget", "It is too dear."))])
-        return inputs.Authorization(ask.step, ask.turn, decision, hold)
+        return inputs.Authorization(ask.step, ask.version, decision, hold)
 
     def work(self, send):
         """One delivery of an attempt. As in the SDK, a claim is for one attempt."""
@@ -67,6 +67,8 @@ class World:
             if result.status == "waiting":
                 result.approvals = [Approval(run.subtask, "inner", "tool", "agent", "a:b", "high", {}, EPOCH + 10**6)]
             self._children[run.step] = (run.subtask, result)
+        if not result.finished:
+            return inputs.SubTaskWaits(run.step, run.subtask, result.approvals)
         return inputs.SubTaskFinished(run.step, result)
 
     def _outcome(self, given):

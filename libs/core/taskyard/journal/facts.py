@@ -264,7 +264,11 @@ class Takeover(Fact, kw_only=True):
 
 
 class Park(Fact, kw_only=True):
+    """No planner holds the task any more, since it can only wait."""
+
     until: float
+    subtasks: list[str] = []
+    """Those that it waits with. They wake it when they go on."""
 
 
 class Finish(Fact, kw_only=True):

@@ -1,8 +1,10 @@
-"""Where one step of a task stands. Only the fold in `state` changes it."""
+"""Where one step of a task stands: what all steps have, and then each kind. Only the fold in `state` changes a step."""
 
 import enum
 from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
@@ -10,17 +12,91 @@ from taskyard.contract.messages import Route
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, PlanStep
 from taskyard.journal import facts
+from taskyard.journal.waits import Reason, Wait
 
 
 class Phase(enum.IntEnum):
     BLOCKED = enum.auto()
+    """A step that it needs or follows is not done."""
     READY = enum.auto()
-    ASKING = enum.auto()
-    """It waits for an operator, or its sub-task does."""
-    SENT = enum.auto()
+    WAITING = enum.auto()
+    """Its `wait` says for what."""
+    RUNNING = enum.auto()
     FAILING = enum.auto()
     """An attempt has failed, and what comes next is not yet decided."""
     DONE = enum.auto()
+    """It has an outcome."""
+
+
+class Outcome(enum.StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    NOT_TAKEN = "not_taken"
+    """It had no reason to run, which is no failure."""
+
+
+@dataclass(slots=True, kw_only=True)
+class _Step:
+    id: str
+    index: int
+    shown: PlanStep
+    """The step as the Result shows it."""
+    written: dict[str, Any]
+    """Its input or its sub-task as the plan gave it, with references and secrets."""
+    role: Role | None = None
+    """Set for a step that the planner added to ask a model, which the Result does not show."""
+    own_criteria: bool = False
+    phase: Phase = Phase.BLOCKED
+    wait: Wait | None = None
+    outcome: Outcome | None = None
+    error: Error | None = None
+    version: int = 0
+    """Counts the facts about this step, so that the answer to an outdated question can be told apart."""
+    blockers: int = 0
+    followers: list[str] = field(default_factory=list)
+    readers: int = 0
+    """How many steps need its output."""
+    large_input: int = 0
+    """The bytes that references copy into its input, if they are many."""
+    attempts: list[tuple[float, ToolRef | None]] = field(default_factory=list)
+    """When each attempt began, and on which tool."""
+    observed: facts.Observe | None = None
+    """How the last attempt ended."""
+    ran_on: str | None = None
+    abandoned: bool = False
+    """The task finished while an attempt was still running."""
+
+    @property
+    def attempt(self) -> int:
+        return len(self.attempts)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome is Outcome.SUCCEEDED
+
+    def move(self, phase: Phase) -> None:
+        self.phase, self.wait = phase, None
+
+    def wait_for(self, wait: Wait) -> None:
+        self.phase, self.wait = Phase.WAITING, wait
+
+    def end(self, outcome: Outcome, error: Error | None = None) -> None:
+        self.outcome, self.error = outcome, error
+        self.move(Phase.DONE)
+
+    def apply(self, at: float, fact: facts.StepFact) -> None:
+        """Fold in a fact that means the same for every kind of step. Each kind passes on those that are not its own."""
+        match fact:
+            case facts.LargeInput():
+                self.large_input = fact.size
+            case facts.Observe(success=True):
+                self.observed = fact
+                self.end(Outcome.SUCCEEDED)
+            case facts.Observe():
+                self.observed = fact
+                self.move(Phase.FAILING)
+            case facts.Fail():
+                self.end(Outcome.FAILED, fact.error)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -40,67 +116,51 @@ class Spawned:
     """It did not complete there, so asking for it starts a retry of it."""
 
 
-@dataclass(slots=True)
-class StepState:
-    index: int
-    shown: PlanStep
-    template: Any
-    """The input, or the sub-task, with its references and its secrets."""
+@dataclass(slots=True, kw_only=True)
+class ToolStep(_Step):
+    """A step that calls a tool. Its route lists the tools to try, best first."""
+
+    capability: str
     route: Route
-    role: Role | None = None
-    own_criteria: bool = False
-    phase: Phase = Phase.BLOCKED
-    blockers: int = 0
-    followers: list[str] = field(default_factory=list)
-    readers: int = 0
-    """How many steps need its output."""
-    large_input: int = 0
-    """The bytes that references copy into its input, if they are many."""
     routed: bool = False
-    turn: int = 0
-    """Counts the facts about this step, so that the answer to an outdated question is known as one."""
     tool_at: int = 0
+    tool: ToolRef | None = field(init=False)
+    """The one at `tool_at`, unless all have been given up."""
     tries: int = 0
+    """Attempts on this tool with this input."""
     waited: float = 0.0
-    not_before: float = 0.0
-    attempts: list[tuple[float, ToolRef | None]] = field(default_factory=list)
-    approvals: list[Approval] = field(default_factory=list)
-    decision: facts.ApprovalDecided | None = None
-    """For the tool whose turn it is."""
-    decisions: list[facts.ApprovalDecided] = field(default_factory=list)
-    approved_schema: str = ""
-    """The digest of the schema for which an approval was last asked."""
-    exact_input: dict[str, Any] | None = None
-    """For the operator, where the approval's own input masks more than the tool's secret fields."""
-    subtask: str | None = None
-    spawned: dict[str, Spawned] = field(default_factory=dict)
-    """The sub-tasks that its tool started, by id."""
-    spawned_by_key: dict[str, str] = field(default_factory=dict)
-    observed: facts.Observe | None = None
+    """Seconds of pauses between attempts on this tool."""
     setbacks: list[tuple[str, Error]] = field(default_factory=list)
     """Each tool that was given up, and why."""
     amendments: list[facts.Revise] = field(default_factory=list)
-    success: bool = False
-    error: Error | None = None
-    ran_on: str | None = None
-    abandoned: bool = False
-    """The task finished while this step was out."""
-    id: str = field(init=False)
-    tool: ToolRef | None = field(init=False)
-    """The one at `tool_at`, unless all have been given up."""
+    approval: Approval | None = None
+    """The last that it asked for."""
+    approved_schema: str = ""
+    """The digest of the schema for which that was asked."""
+    exact_input: dict[str, Any] | None = None
+    """For the operator, where the approval's own input masks more than the tool's secret fields."""
+    decision: facts.ApprovalDecided | None = None
+    """The operator's, for the current tool and input."""
+    decisions: list[facts.ApprovalDecided] = field(default_factory=list)
+    spawned: dict[str, Spawned] = field(default_factory=dict)
+    """The sub-tasks that its tool started, by id."""
+    spawned_by_key: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.id = self.shown.id
         self.tool = next(iter(self.route.tools), None)
 
     @property
-    def attempt(self) -> int:
-        return len(self.attempts)
+    def changes(self) -> dict[str, Any]:
+        """The input's fields that amendments have replaced."""
+        return {name: value for amendment in self.amendments for name, value in amendment.changes.items()}
 
     @property
-    def changes(self) -> dict[str, Any]:
-        """The input's fields that revisions have replaced."""
-        return {name: value for amendment in self.amendments for name, value in amendment.changes.items()}
+    def subtasks(self) -> list[str]:
+        return list(self.spawned)
+
+    @property
+    def running_subtasks(self) -> list[str]:
+        return [subtask for subtask, spawned in self.spawned.items() if not spawned.ended]
 
     @property
     def approved_by(self) -> str | None:
@@ -108,7 +168,7 @@ class StepState:
 
     @property
     def secret_fields(self) -> set[str]:
-        """Of the tools that have had the input, and the next. One that was ruled out has no say in what is shown."""
+        """The input's secret fields, by every tool that has had it and by the next. A denied tool has no say."""
         fields = set(self.tool.secret if self.tool else ())
         for _, tool in self.attempts:
             fields.update(tool.secret if tool else ())
@@ -116,19 +176,144 @@ class StepState:
 
     @property
     def is_read_only(self) -> bool:
-        """Whether the step changes nothing, whichever of its tools runs. Nobody can tell that of a sub-task."""
-        return self.shown.task is None and all(tool.is_read_only for tool in self.route.tools)
+        """Whether the step changes nothing, whichever of its tools runs."""
+        return all(tool.is_read_only for tool in self.route.tools)
+
+    @property
+    def is_running(self) -> bool:
+        return self.phase is Phase.RUNNING
 
     @property
     def unsure(self) -> bool:
         """Whether a tool that is not idempotent may have taken effect, though the step did not succeed."""
         tool = self.attempts[-1][1] if self.attempts else None
-        return tool is not None and not tool.idempotent and not self.success and self.entered
+        return tool is not None and not tool.idempotent and not self.succeeded and self.entered
 
     @property
     def entered(self) -> bool:
         """Whether the last attempt may have run the tool's function. One that refused its input did nothing."""
-        if self.abandoned or self.phase is Phase.SENT:
+        if self.abandoned or self.is_running:
             return True
         seen = self.observed
         return seen is not None and seen.ran and not (seen.error and seen.error.code == "invalid_input")
+
+    def apply(self, at: float, fact: facts.StepFact) -> None:
+        match fact:
+            case facts.Routed():
+                self.routed = True
+            case facts.Dispatch():
+                if (reserved := fact.reserved) and self.tool:  # It stands for the tool's cost in this attempt.
+                    self.tool = msgspec.structs.replace(self.tool, cost_usd=reserved.usd, cost_tokens=reserved.tokens)
+                self.attempts.append((at, self.tool))
+                self.tries += 1
+                self.ran_on = fact.tool
+                self.move(Phase.RUNNING)
+            case facts.Deny():
+                self._give_up_tool(fact.error)
+                self.observed = None
+                self.move(Phase.READY if self.tool else Phase.FAILING)
+            case facts.Revise():
+                self._revise(at, fact)
+            case facts.ApprovalRequired(approvals=[approval]):
+                self.approval, self.approved_schema, self.exact_input = approval, fact.schema, fact.secrets
+                self.decision = None
+                self.wait_for(Wait(Reason.APPROVAL, approval.expires_at, stops_clock=True, approvals=[approval]))
+            case facts.ApprovalDecided():
+                self.decision, self.observed = fact, None
+                self.decisions.append(fact)
+                self.move(Phase.READY if fact.approved else Phase.FAILING)
+            case _:
+                _Step.apply(self, at, fact)
+
+    def apply_to_spawned(self, fact: facts.SubTask | facts.SubTaskReused) -> None:
+        """Fold in a fact about a sub-task of its tool. The tool runs on, so the step's phase and version stay."""
+        match fact:
+            case facts.SubTask(spent=None):
+                self.spawned.pop(fact.retry_of or "", None)
+                self.spawned[fact.subtask] = Spawned(
+                    key=fact.key, executions={fact.execution}, read_only=fact.read_only, retry_of=fact.retry_of
+                )
+                self.spawned_by_key[fact.key] = fact.subtask
+            case facts.SubTask():
+                self.spawned[fact.subtask].ended = True
+                self.spawned[fact.subtask].read_only |= fact.read_only
+                self.spawned[fact.subtask].unsure = fact.unsure
+            case facts.SubTaskReused():
+                self.spawned[fact.subtask].key = fact.key
+                self.spawned[fact.subtask].executions.add(fact.execution)
+                self.spawned_by_key[fact.key] = fact.subtask
+
+    def inherit_spawned(self, subtask: str, earlier: facts.EarlierSubTask) -> None:
+        self.spawned[subtask] = Spawned(
+            key=earlier.key, ended=True, read_only=earlier.read_only, inherited=True, needs_retry=not earlier.completed
+        )
+        self.spawned_by_key[earlier.key] = subtask
+
+    def _revise(self, at: float, fact: facts.Revise) -> None:
+        if fact.action == "fallback":
+            self._give_up_tool(Error(fact.code, fact.reason))
+        elif fact.action == "amend":
+            self.amendments.append(fact)
+            self.tries, self.decision = 0, None  # An approval was for the input before.
+        if fact.not_before > at:
+            self.waited += fact.not_before - at
+            self.wait_for(Wait(Reason.RETRY, fact.not_before, stops_clock=False))
+        else:
+            self.move(Phase.READY)
+
+    def _give_up_tool(self, error: Error) -> None:
+        self.setbacks.append((self.route.tools[self.tool_at].name, error))
+        self.tool_at += 1
+        self.tool = next(iter(self.route.tools[self.tool_at :]), None)
+        self.tries, self.waited, self.decision = 0, 0.0, None
+
+
+@dataclass(slots=True, kw_only=True)
+class SubTaskStep(_Step):
+    """A step that runs a task of its own, and whose output is that task's Result."""
+
+    subtask: str | None = None
+    """The sub-task's id, once it has been dispatched."""
+
+    @property
+    def is_running(self) -> bool:
+        return self.phase in (Phase.RUNNING, Phase.WAITING)
+
+    @property
+    def subtasks(self) -> list[str]:
+        return [self.subtask] if self.subtask else []
+
+    @property
+    def running_subtasks(self) -> list[str]:
+        return self.subtasks if self.is_running or self.abandoned else []
+
+    @property
+    def unsure(self) -> bool:
+        """Always false, since it is the sub-task's own steps that know."""
+        return False
+
+    def apply(self, at: float, fact: facts.StepFact) -> None:
+        match fact:
+            case facts.Dispatch():
+                self.attempts.append((at, None))
+                self.subtask = fact.subtask
+                self.move(Phase.RUNNING)
+            case facts.ApprovalRequired():
+                self.wait_for(Wait(Reason.SUBTASK, None, stops_clock=True, approvals=fact.approvals))
+            case facts.ApprovalDecided():
+                self.move(Phase.RUNNING)
+            case _:
+                _Step.apply(self, at, fact)
+
+
+StepState = ToolStep | SubTaskStep
+
+
+def new_step(index: int, shown: PlanStep, plan: facts.Plan, written: dict[str, Any] | None) -> StepState:
+    """A planned step as its kind. `written` is its input or its sub-task, where `shown` masks or shortens that."""
+    common: dict[str, Any] = {"id": shown.id, "index": index, "shown": shown, "role": plan.role}
+    if shown.task is not None:
+        return SubTaskStep(**common, written=shown.task if written is None else written)
+    capability = shown.capability or ""
+    route = plan.routes.get(capability) or Route()
+    return ToolStep(**common, written=shown.input if written is None else written, capability=capability, route=route)

@@ -35,6 +35,13 @@ class Timer(_Wake, kw_only=True, tag="timer"):
     at: float
 
 
+class SubTaskNews(_Wake, kw_only=True, tag="news"):
+    """If the task is parked, see whether its sub-tasks still wait for the same things."""
+
+    after: int = 0
+    """How many events its journal must have first."""
+
+
 class NewSubTask(_Wake, kw_only=True, tag="subtask"):
     """Sub-tasks come this way so that a planner that is full of their parents still takes them."""
 
@@ -50,7 +57,7 @@ class NewSubTask(_Wake, kw_only=True, tag="subtask"):
     force: bool = False
 
 
-Wake = Cancel | ApprovalDecision | Timer | NewSubTask
+Wake = Cancel | ApprovalDecision | Timer | SubTaskNews | NewSubTask
 UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _decode = msgspec.json.Decoder(Wake).decode
 _KINDS = [kind.__struct_config__.tag for kind in get_args(Wake)]

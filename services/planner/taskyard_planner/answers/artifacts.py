@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from taskyard.contract.result import Artifact
 from taskyard.contract.spreadsheet import to_csv
 from taskyard.journal.result import is_sample
+from taskyard.journal.step_state import SubTaskStep
 from taskyard_planner.answers import charts, provenance, tables
 from taskyard_planner.answers.placeholders import fill, shorten
 from taskyard_planner.answers.sections import Section, Shown, comparison
@@ -39,7 +40,7 @@ def declared(section: Section) -> Iterator[Artifact]:
         yield table_artifact(section, title, table.columns, _values(table))
     for shown in section:
         step, view, output = shown
-        if step.shown.task is not None and output:
+        if isinstance(step, SubTaskStep) and output:
             inherited = msgspec.convert(output.get("artifacts", []), list[Artifact])
             # Their CSV is made again, under names that are unique in this task.
             data = [each for each in inherited if each.kind != "export"] or inherited
@@ -122,7 +123,7 @@ def cuts(artifacts: list[Artifact]) -> list[str]:
 
 def _may_have_some(section: Section) -> bool:
     step, view, _ = section[0]
-    return len(section) > 1 or step.shown.task is not None or (view is not None and bool(view.columns or view.chart))
+    return len(section) > 1 or isinstance(step, SubTaskStep) or (view is not None and bool(view.columns or view.chart))
 
 
 def _values(table: tables.Table) -> list[list[Any]]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from taskyard.contract.result import Artifact
 from taskyard.journal.state import State
+from taskyard.journal.step_state import SubTaskStep
 from taskyard_planner.answers import artifacts
 from taskyard_planner.answers.markdown import escape, fence
 from taskyard_planner.answers.sections import Shown, sections
@@ -33,11 +34,11 @@ def fenced(file: Artifact) -> str:
 def _data(earlier: State) -> Iterator[Artifact]:
     for section in sections(earlier):
         shown = section[0]
-        if shown.step.shown.task is not None:
+        if isinstance(shown.step, SubTaskStep):
             yield from artifacts.declared(section)
             for name, output in _without_artifact(shown.output or {}):
                 yield from (replace(each, title=name) for each in _undeclared(shown._replace(output=output)))
-        elif shown.step.success:
+        elif shown.step.succeeded:
             yield from list(artifacts.declared(section)) or _undeclared(shown)
 
 

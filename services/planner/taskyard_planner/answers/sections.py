@@ -1,10 +1,10 @@
 """Groups a task's steps as its answer shows them: alone, or side by side in a comparison."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
 from taskyard.contract.manifest import View
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Phase, StepState
+from taskyard.journal.step_state import Phase, StepState, SubTaskStep, ToolStep
 from taskyard_planner.answers import provenance
 from taskyard_planner.answers.tables import MAX_COLUMNS, Cell, Table, cell
 
@@ -29,8 +29,7 @@ def sections(state: State) -> list[Section]:
     found: dict[str | tuple[str, ...], Section] = {}
     for step in state.work:
         if step.phase is Phase.DONE:
-            view = next((tool.view for tool in step.route.tools if tool.name == step.ran_on), None)
-            shown = Shown(step, view if step.success else None, state.shown_outputs.get(step.id))
+            shown = Shown(step, _view(step) if step.succeeded else None, state.shown_outputs.get(step.id))
             # By headings, so that a tool whose fields have other names can join.
             headings = tuple(shown.view.compare) if shown.view and isinstance(shown.output, dict) else ()
             found.setdefault(headings or step.id, []).append(shown)
@@ -42,6 +41,16 @@ def comparison(section: Section) -> Table:
     rows = [_row(shown) for shown in section]
     columns = [name for name in rows[0] if any(row[name].text for row in rows)]
     return Table(columns, [[row[name] for name in columns] for row in rows])
+
+
+def _view(step: StepState) -> View | None:
+    match step:
+        case ToolStep():
+            return next((tool.view for tool in step.route.tools if tool.name == step.ran_on), None)
+        case SubTaskStep():
+            return None
+        case _:
+            assert_never(step)
 
 
 def _row(shown: Shown) -> dict[str, Cell]:

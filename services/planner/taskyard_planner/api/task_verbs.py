@@ -14,10 +14,10 @@ from taskyard.contract.task import Id
 from taskyard.journal.event import Event
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Phase
 from taskyard.journal.store import Journal
 from taskyard_planner.adapters import callers, wakes
 from taskyard_planner.api.request import Request, Verbs
+from taskyard_planner.engine.steps import approvals
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.intake.arrival import is_same_task
 from taskyard_planner.runtime.watching import wait_until
@@ -96,29 +96,22 @@ async def approve(request: Request[Approve]) -> Result:
     journal = await _journal(request, asked)
     state, _ = await find_task(request.context, journal)
     if isinstance(state, Result) or asked.step not in state.steps:
-        waiting = "none" if isinstance(state, Result) else ", ".join(state.asking) or "none"
+        waiting = "none" if isinstance(state, Result) else approvals.waiting_steps(state)
         raise TaskyardError("not_found", f"The task has no step {asked.step[:140]!r}. Waiting steps: {waiting}.")
-    step = state.steps[asked.step]
-    below = [approval for subtask in step.spawned for approval in state.spawned_approvals.get(subtask, ())]
-    if step.phase is Phase.ASKING:
-        below = step.approvals if step.subtask else []
-    if below:
-        inner = ", ".join(f"{approval.task_id} {approval.step}" for approval in below)
-        raise TaskyardError("conflict", f"That step waits for its sub-task. Decide there: {inner}.")
-    number = int(asked.approval)
-    if step.phase is Phase.ASKING and number == len(step.decisions) + 1:
-        turn = step.turn
+    step, number = approvals.step_to_decide(state, asked.step), int(asked.approval)
+    if approvals.is_asking(step) and number == len(step.decisions) + 1:
+        version = step.version
         decision = wakes.ApprovalDecision(
             task_id=state.task_id,
             step=step.id,
-            turn=turn,
+            turn=version,
             approved=asked.approved,
             by=request.caller,
             reason=asked.reason,
         )
         await request.context.queues.send_wake(state.caller, decision)
-        state = await wait_until(request.context, journal, lambda state: state.steps[asked.step].turn > turn)
-    decided = next(iter(state.steps[asked.step].decisions[number - 1 :]), None)
+        state = await wait_until(request.context, journal, lambda state: state.steps[asked.step].version > version)
+    decided = next(iter(state.tool_steps[asked.step].decisions[number - 1 :]), None)
     if decided is None or decided.approved is None:
         raise TaskyardError("conflict", f"The step {asked.step!r} is not waiting for that approval.")
     if decided.approved != asked.approved:

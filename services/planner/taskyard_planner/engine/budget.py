@@ -7,10 +7,11 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
+from taskyard.contract.messages import AttemptReply, PolicyDecision
 from taskyard.contract.metering import Meter, estimate_tokens
 from taskyard.contract.result import Spent
 from taskyard.contract.task import Budget
-from taskyard.journal.facts import Account
+from taskyard.journal.facts import Account, Capped
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
 
@@ -88,15 +89,32 @@ class Ledger(msgspec.Struct):
         """The USD and the tokens that an account can still spend."""
         most_usd, _, most_tokens = _limits(account.budget)
         usd, _, tokens = self.totals.get(account.key, _NOTHING)
-        return None if most_usd is None else (
-            most_usd - usd
-        ) / _NANO, None if most_tokens is None else most_tokens - tokens
+        usd_left = None if most_usd is None else (most_usd - usd) / _NANO
+        return usd_left, None if most_tokens is None else most_tokens - tokens
 
 
 def reservation(state: State, step_id: str, attempt: int, tool: ToolRef, ceiling: Budget | None = None) -> Charge:
     step = state.steps[step_id]
     amount = Spent(usd=tool.cost_usd, steps=int(attempt == 1), tokens=tool.cost_tokens)
     return Charge(accounts_of(state, step, ceiling), f"{state.start.run}.{step.index}.{attempt}", amount)
+
+
+def cost_of(tool: ToolRef, reply: AttemptReply) -> Spent:
+    """What an attempt cost: what the tool charged, or else what its manifest says."""
+    if reply.usd is not None:
+        return Spent(usd=reply.usd, tokens=reply.tokens)
+    return Spent(usd=tool.cost_usd, tokens=tool.cost_tokens) if reply.ran else Spent()
+
+
+def cap(state: State, decision: PolicyDecision) -> Capped | None:
+    """The fact that lowers a task's budget to its caller's ceiling, if it is above that."""
+    if (ceiling := decision.ceiling) is None:
+        return None
+    if ceiling.seconds is not None:
+        left = max(round(ceiling.seconds - state.seconds_before, 3), 0.001)
+        ceiling = msgspec.structs.replace(ceiling, seconds=left)
+    budget = lowest(state.budget, ceiling)
+    return None if budget == state.budget else Capped(budget=budget, policy=decision.policy)
 
 
 def metered(charge: Charge, meter: Meter, input: bytes) -> Charge:
@@ -113,7 +131,7 @@ def may_be_overspent(state: State) -> bool:
     """
     if state.spent.usd or state.start.parent:
         return True
-    return any(step.subtask or step.spawned for step in state.steps.values())
+    return any(step.subtasks for step in state.steps.values())
 
 
 def accounts_of(state: State, step: StepState, ceiling: Budget | None = None) -> list[Account]:

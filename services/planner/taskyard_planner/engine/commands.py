@@ -6,24 +6,27 @@ from taskyard.contract.manifest import ToolRef
 
 
 class MakePlan(Struct, frozen=True):
+    """Get the task its steps, or from a model its next ones."""
+
     number: int = 0
-    """How many plans the task has. After the first, a model is steering."""
+    """How many plans the task has so far."""
 
 
 class Authorize(Struct, frozen=True):
+    """Ask whether a step may run on the first of `tools` that the policy allows."""
+
     step: str
-    turn: int
+    version: int
     attempt: int
     capability: str
     tools: list[ToolRef]
     input: bytes
     """Empty if it is large. It is then filled in as it is sent."""
     approved: bool
-    not_before: float = 0.0
 
 
 class SendAttempt(Struct, frozen=True):
-    """Carried out only once its dispatch is stored. With no token, it may have been sent before."""
+    """Queue an attempt for its agent, and await the reply. With no token, it may have been sent before."""
 
     step: str
     attempt: int
@@ -34,7 +37,7 @@ class SendAttempt(Struct, frozen=True):
 
 
 class RunSubTask(Struct, frozen=True):
-    """Carried out only once its dispatch is stored. It may have been started before."""
+    """Start a step's sub-task, unless that was done before, and watch it to its end."""
 
     step: str
     subtask: str
@@ -49,10 +52,11 @@ class WatchSpawned(Struct, frozen=True):
 
 
 class CancelSubTask(Struct, frozen=True):
-    """Carried out only once the end of its step is stored."""
+    """Cancel a sub-task that a tool left running when its step ended."""
 
     subtask: str
 
 
 AfterStore = SendAttempt | RunSubTask | WatchSpawned | CancelSubTask
+"""The commands that have effects. Each is carried out only once the facts that came with it are stored."""
 Command = MakePlan | Authorize | AfterStore

@@ -7,26 +7,25 @@ from collections.abc import Collection, Mapping, Set
 from typing import Any
 
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.manifest import ToolRef, squash
 from taskyard.contract.messages import encode, step_key
 from taskyard.contract.references import Filler, lookup, paths_in
 from taskyard.contract.task import Task
 from taskyard.journal.facts import Origin
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState
+from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
 from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
 
 
-def _filled(step: StepState, filler: Filler) -> dict[str, Any]:
+def _filled(step: ToolStep, filler: Filler) -> dict[str, Any]:
     """One input serves every tool of the route, so a field is an expression if any of them says so."""
-    return filler.fill_input(step.template, {name for tool in step.route.tools for name in tool.expressions})
+    return filler.fill_input(step.written, {name for tool in step.route.tools for name in tool.expressions})
 
 
-def filled_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
+def filled_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
     return _filled(step, Filler(state.outputs, limit)) | step.changes
 
 
-def real_input(state: State, step: StepState, limit: int) -> bytes:
+def real_input(state: State, step: ToolStep, limit: int) -> bytes:
     encoded = encode(filled_input(state, step, limit))
     if len(encoded) > limit:
         message = f"The input has {len(encoded):,} bytes, and the limit is {limit:,} (TASKYARD_MAX_VALUE_BYTES)."
@@ -36,7 +35,7 @@ def real_input(state: State, step: StepState, limit: int) -> bytes:
 
 def referred_bytes(state: State, step: StepState, sizes: dict[str, int]) -> int:
     """How much references copy into a step. `sizes` remembers each, since a thousand steps may have the same."""
-    references = [".".join(path) for path in paths_in(step.template)] if step.shown.needs else []
+    references = [".".join(path) for path in paths_in(step.written)] if step.shown.needs else []
     for reference in references:
         if reference not in sizes:
             sizes[reference] = len(encode(lookup(state.outputs, reference)))
@@ -49,11 +48,11 @@ def check_copies(size: int, limit: int, setting: str) -> None:
         raise TaskyardError("too_large", f"{message} ({setting}).")
 
 
-def shares_large_input(state: State, step: StepState) -> bool:
+def shares_large_input(state: State, step: ToolStep) -> bool:
     return bool(step.large_input) and any(state.steps[name].readers > 1 for name in step.shown.needs)
 
 
-def shown_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
+def shown_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
     # Masks can be longer than what they hide, and the real input is known to fit.
     # The plan's shown input would not do as the template: a mask may have broken its references.
     filled = _filled(step, Filler(state.shown_outputs, limit * len(encode(MASK)), MASK)) | step.changes
@@ -63,19 +62,10 @@ def shown_input(state: State, step: StepState, limit: int) -> dict[str, Any]:
     return shown
 
 
-def secrets_sent(state: State, step: StepState) -> set[str]:
+def secrets_sent(state: State, step: ToolStep) -> set[str]:
     """What the step's secret fields held. The plan cannot know those that references make up."""
     fields = step.secret_fields
     return set(secrets_in(_filled(step, Filler(state.outputs, sys.maxsize)), fields)) if fields else set()
-
-
-def not_yet_run(state: State, tool: ToolRef) -> str | None:
-    """A capability that the tool requires, and that has not succeeded in this task."""
-    if not tool.requires:
-        return None
-    done = [step for step in state.steps.values() if step.success]
-    names = {squash(name or "") for step in done for name in (step.shown.capability, step.ran_on)}
-    return next((name for name in tool.requires if squash(name) not in names), None)
 
 
 def origin_of(state: State) -> Origin:
@@ -83,7 +73,7 @@ def origin_of(state: State) -> Origin:
     return state.plans[0].origin or Origin(state.task_id, state.start.run)
 
 
-def idempotency_key(state: State, step: StepState) -> str | None:
+def idempotency_key(state: State, step: ToolStep) -> str | None:
     """The key that the step's tool is given, unless it is the one that an agent works out by itself."""
     if state.plans[0].origin is None and not step.amendments:
         return None
@@ -95,9 +85,9 @@ def subtask_id(run: str, step: str, key: str = "") -> str:
     return "sub-" + hashlib.sha256(encode([run, step, key])).hexdigest()[:28]
 
 
-def subtask_body(state: State, step: StepState, limit: int) -> bytes:
+def subtask_body(state: State, step: SubTaskStep, limit: int) -> bytes:
     filler = Filler(state.outputs, limit)
-    return encode(_fill_task(step.template, frozenset(), filler, state.plans[0].expressions, top=True))
+    return encode(_fill_task(step.written, frozenset(), filler, state.plans[0].expressions, top=True))
 
 
 def check_words(subtask: Task, known_secrets: Collection[str]) -> None:

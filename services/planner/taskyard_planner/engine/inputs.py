@@ -1,4 +1,4 @@
-"""What the shell tells the core, and what the core asks of the shell."""
+"""What the runtime tells the engine."""
 
 from typing import Any
 
@@ -15,6 +15,8 @@ from taskyard.journal.state import State
 
 
 class Limits(Struct, frozen=True):
+    """The settings that the engine goes by."""
+
     max_value_bytes: int
     max_outputs_bytes: int
     retry_wait_seconds: float
@@ -37,6 +39,8 @@ class Inheritance(Struct, frozen=True):
 
 
 class Planned(Struct, frozen=True):
+    """Steps to add to the task, with their routes."""
+
     steps: list[Step]
     parallel: bool
     routing: RouteReply
@@ -54,7 +58,7 @@ class Planned(Struct, frozen=True):
 
 
 class Concluded(Struct, frozen=True):
-    """In place of more steps, for a task that a model steers."""
+    """A model has no more steps to add, and this is how the task ends."""
 
     number: int
     text: str = ""
@@ -63,7 +67,7 @@ class Concluded(Struct, frozen=True):
 
 
 class Exporting(Struct, frozen=True):
-    """In place of a plan: the task asks for the data of an earlier one on its thread."""
+    """The task needs no steps, since it asks for the data of an earlier one on its thread."""
 
     earlier: State
 
@@ -73,82 +77,6 @@ class Hold(Struct, frozen=True):
 
     error: Error
     until: float | None = None
-
-
-class Authorization(Struct, frozen=True):
-    step: str
-    turn: int
-    decision: PolicyDecision
-    hold: Hold | None = None
-    reserved: Spent | None = None
-    """What the ledger set aside, if the tool has a meter."""
-    manifest: Manifest | None = None
-    """The tool as the catalog has it now, if the step needs an approval or has had one."""
-
-
-class InputRefused(Struct, frozen=True):
-    """In place of `Ruled`, for a large input that could not be filled in."""
-
-    step: str
-    turn: int
-    error: Error
-
-
-class Replied(Struct, frozen=True):
-    step: str
-    attempt: int
-    outcome: AttemptReply
-    output: Any = None
-    size: int = 0
-
-
-class SubTaskFinished(Struct, frozen=True):
-    step: str
-    result: Result
-    size: int = 0
-    unmasked: Result | None = None
-    """The finished Result with its secret outputs, if it has any."""
-    known_secrets: list[str] = []
-
-
-class SpawnRequested(Struct, frozen=True):
-    """A running tool calls `ctx.run`."""
-
-    step: str
-    attempt: int
-    execution: str
-    key: str
-    written_key: str
-    """The key as it would be if the order of the task's fields counted."""
-    read_only: bool = False
-    """Whether the sub-task is to be kept from changing anything."""
-
-
-class SubTaskWaits(Struct, frozen=True):
-    """Of one that a tool started: the approvals that it waits for, or none once it waits no more."""
-
-    step: str
-    subtask: str
-    approvals: list[Approval]
-
-
-class SpawnedFinished(Struct, frozen=True):
-    """Of one that a tool started."""
-
-    step: str
-    subtask: str
-    spent: Spent
-    read_only: bool = False
-    unsure: bool = False
-
-
-class OperatorDecided(Struct, frozen=True):
-    step: str
-    turn: int
-    """The step's turn when the operator saw it, so that a decision never reaches a later question."""
-    approved: bool
-    by: str
-    reason: str | None = None
 
 
 class Cancelled(Struct, frozen=True):
@@ -167,23 +95,89 @@ class TookOver(Struct, frozen=True):
 
 
 class Tick(Struct, frozen=True):
-    """Time has passed."""
+    """Time has passed. Waits that ended by `since` have had an earlier Tick."""
+
+    since: float = 0.0
 
 
-Input = (
-    Planned
-    | Concluded
-    | Exporting
-    | Authorization
-    | InputRefused
-    | Replied
-    | SubTaskFinished
-    | SpawnRequested
-    | SubTaskWaits
-    | SpawnedFinished
-    | OperatorDecided
-    | Cancelled
-    | Aborted
-    | TookOver
-    | Tick
-)
+class StepInput(Struct, frozen=True):
+    """An input about one step, which goes to the rules of that step's kind."""
+
+    step: str
+
+
+class Authorization(StepInput, frozen=True):
+    """The answer to `Authorize`: what the policy, the circuit breaker and the budget say."""
+
+    version: int
+    decision: PolicyDecision
+    hold: Hold | None = None
+    reserved: Spent | None = None
+    """What the ledger set aside, if the tool has a meter."""
+    manifest: Manifest | None = None
+    """The tool as the catalog has it now, if the step needs an approval or has had one."""
+
+
+class InputRefused(StepInput, frozen=True):
+    """The answer to `Authorize` for a large input that could not be filled in."""
+
+    version: int
+    error: Error
+
+
+class OperatorDecided(StepInput, frozen=True):
+    version: int
+    """The step's version when the operator saw it, so that a decision never reaches a later question."""
+    approved: bool
+    by: str
+    reason: str | None = None
+
+
+class Replied(StepInput, frozen=True):
+    """An agent has answered an attempt."""
+
+    attempt: int
+    reply: AttemptReply
+    output: Any = None
+    size: int = 0
+
+
+class SubTaskWaits(StepInput, frozen=True):
+    """The approvals that a sub-task waits for, or none once it waits no more. A tool may have started it."""
+
+    subtask: str
+    approvals: list[Approval]
+
+
+class SubTaskFinished(StepInput, frozen=True):
+    """The sub-task that a step holds has its Result."""
+
+    result: Result
+    size: int = 0
+    unmasked: Result | None = None
+    """The Result with its secret outputs, if it has any."""
+    known_secrets: list[str] = []
+
+
+class SpawnRequested(StepInput, frozen=True):
+    """A running tool calls `ctx.run`."""
+
+    attempt: int
+    execution: str
+    key: str
+    written_key: str
+    """The key as it would be if the order of the task's fields counted."""
+    read_only: bool = False
+    """Whether the sub-task is to be kept from changing anything."""
+
+
+class SpawnedFinished(StepInput, frozen=True):
+    """A sub-task that a tool started has ended."""
+
+    subtask: str
+    spent: Spent
+    read_only: bool = False
+    unsure: bool = False
+
+
+Input = Planned | Concluded | Exporting | Cancelled | Aborted | TookOver | Tick | StepInput

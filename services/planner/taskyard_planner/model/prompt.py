@@ -7,7 +7,7 @@ from taskyard.contract.manifest import Manifest, Skill, squash
 from taskyard.contract.messages import encode
 from taskyard.contract.prompt import MODEL_AGENT, SKILL_AGENTS, Observation, Offer, Role, SkillOffer
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState
+from taskyard.journal.step_state import ToolStep
 from taskyard.telemetry.masking import conceal, scrub
 from taskyard_planner.model.rounds import proposals
 
@@ -96,21 +96,21 @@ def offer(key: str, tool: Manifest, *, needs_approval: bool, trouble: str | None
 
 
 def observations(state: State, role: Role | None) -> list[Observation]:
-    steps = [step for step in state.steps.values() if step.role == role and (step.success or role is None)]
+    steps = [step for step in state.tool_steps.values() if step.role == role and (step.succeeded or role is None)]
     room = min(max(_ALL_OUTPUTS_CHARS // max(len(steps), 1), _LEAST_CHARS), _MOST_CHARS)
     return [_observation(state, step, room) for step in steps]
 
 
-def _observation(state: State, step: StepState, room: int) -> Observation:
+def _observation(state: State, step: ToolStep, room: int) -> Observation:
     def text(value: object, room: int) -> str:
         # Again, since a later step may have shown that a value here is secret.
         return _cut(encode(conceal(value, (), state.known_secrets)).decode(), room)
 
     return Observation(
         id=step.id,
-        capability=step.shown.capability or "",
+        capability=step.capability,
         input=text(step.shown.input | step.changes, room // 4),
-        output=text(state.shown_outputs[step.id], room) if step.success else None,
+        output=text(state.shown_outputs[step.id], room) if step.succeeded else None,
         error=_cut(scrub(f"{step.error.code}: {step.error.message}", state.known_secrets), room)
         if step.error
         else None,

@@ -10,31 +10,35 @@ from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.manifest import ToolRef, squash, writes
 from taskyard.contract.references import Filler
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Phase, StepState
+from taskyard.journal.step_state import ToolStep
 
 
 def objection(state: State, capability: str, template: dict[str, Any], schema: Mapping[str, Any]) -> str | None:
     """Why a model may not add this step, in words that follow the step's name. `schema` is that of its input."""
-    for earlier in state.work:
+    for earlier in _work(state):
         if (tool := _tool_for(earlier, capability)) is None:
             continue
         # Whatever the input: a model that tries a payment again may well reword its memo.
         if earlier.unsure and writes(tool):
             return f"repeats {earlier.id}, which may have taken effect. Check that with another tool, or stop."
         refused = earlier.decision is not None and earlier.decision.approved is False
-        if (refused or _had_effect(earlier, tool)) and same_input(state, earlier.template, template, schema):
-            return f"repeats {earlier.id}, which was not approved. Do without it, or stop." if refused else _of(earlier)
+        if (refused or _had_effect(earlier, tool)) and same_input(state, earlier.written, template, schema):
+            return (
+                f"repeats {earlier.id}, which was not approved. Do without it, or stop."
+                if refused
+                else _repeats(earlier)
+            )
     return None
 
 
-def late_repeat(state: State, step: StepState) -> Error | None:
+def late_repeat(state: State, step: ToolStep) -> Error | None:
     """The error for a model's step that proves to be a repeat only now that its references can be filled in."""
-    if step.role or step.shown.capability is None or not (state.plan and state.plan.by_model):
+    if step.role or not (state.plan and state.plan.by_model):
         return None
-    for earlier in state.work:
-        tool = None if earlier is step else _tool_for(earlier, step.shown.capability)
-        if tool and _had_effect(earlier, tool) and same_input(state, earlier.template, step.template, {}):
-            return Error("conflict", f"Step {step.id} did not run: it {_of(earlier)}")
+    for earlier in _work(state):
+        tool = None if earlier is step else _tool_for(earlier, step.capability)
+        if tool and _had_effect(earlier, tool) and same_input(state, earlier.written, step.written, {}):
+            return Error("conflict", f"Step {step.id} did not run: it {_repeats(earlier)}")
     return None
 
 
@@ -43,25 +47,29 @@ def same_input(state: State, one: dict[str, Any], other: dict[str, Any], schema:
     return _same(_arguments(state, one, schema), _arguments(state, other, schema))
 
 
-def _of(earlier: StepState) -> str:
-    effect = "has taken effect" if earlier.success else "may have taken effect"
+def _work(state: State) -> list[ToolStep]:
+    return [step for step in state.tool_steps.values() if step.role is None]
+
+
+def _repeats(earlier: ToolStep) -> str:
+    effect = "has taken effect" if earlier.succeeded else "may have taken effect"
     return f"repeats {earlier.id}, which {effect} and is not safe to run twice."
 
 
-def _tool_for(earlier: StepState, capability: str) -> ToolRef | None:
+def _tool_for(earlier: ToolStep, capability: str) -> ToolRef | None:
     """The earlier step's tool, if this capability reaches it too. A tool may have several."""
     tools = earlier.route.tools
     tool = next((each for each in tools if each.name == earlier.ran_on), next(iter(tools), None))
-    names = [earlier.shown.capability or "", *(tool.capabilities if tool else ())]
+    names = [earlier.capability, *(tool.capabilities if tool else ())]
     return tool if squash(capability) in map(squash, names) else None
 
 
-def _had_effect(earlier: StepState, tool: ToolRef) -> bool:
+def _had_effect(earlier: ToolStep, tool: ToolRef) -> bool:
     # An idempotent tool finds its sub-tasks again only within one step. A new step would start new ones.
     # A step that was taken over from the task before a retry does not show whether it started any.
-    if earlier.spawned or earlier.unsure or (earlier.success and not earlier.attempts):
+    if earlier.spawned or earlier.unsure or (earlier.succeeded and not earlier.attempts):
         return True
-    return not tool.idempotent and (earlier.success or earlier.phase is Phase.SENT)
+    return not tool.idempotent and (earlier.succeeded or earlier.is_running)
 
 
 def _arguments(state: State, template: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:

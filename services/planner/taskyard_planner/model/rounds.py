@@ -65,7 +65,7 @@ def next_move(state: State, rounds: int) -> Move:
                 return plan_again(state, rounds, f"The reviewer did not accept the results: {judgement.reason}")
             return Ask("escalate", judgement.reason)
         case "escalate":
-            if step.success:
+            if step.succeeded:
                 return Ask("answer")
             cause = _fault(step)
             return End(error=Error(cause.code, f"The reviewer left the results to an operator. {cause.message}"))
@@ -74,7 +74,7 @@ def next_move(state: State, rounds: int) -> Move:
             if written and written.text.strip():
                 return End(written.text.strip())
             return End() if state.work else give_up(state, _fault(step))
-    went_well = all(state.steps[each.id].success for each in batch.steps)
+    went_well = all(state.steps[each.id].succeeded for each in batch.steps)
     # A retry starts with steps that no proposal of its own made.
     is_last = any(proposal.last for proposal in proposals(state)[-1:])
     return Ask("review") if went_well and is_last else plan_again(state, rounds)
@@ -116,7 +116,7 @@ def criteria_of(state: State) -> list[str]:
     return []
 
 
-def setbacks(state: State) -> list[str]:
+def warnings(state: State) -> list[str]:
     """Warnings about the steps that serve the planner, since the Result does not show them."""
     lost = {
         "context": "The model planned without the context from {tool}.",
@@ -128,13 +128,13 @@ def setbacks(state: State) -> list[str]:
         f"{lost[step.role].format(tool=step.shown.capability)} {_fault(step).message}"
         for step in state.steps.values()
         if step.role in lost
-        and (step.error or (step.success and step.role in kinds and not output_of(state, step, kinds[step.role])))
+        and (step.error or (step.succeeded and step.role in kinds and not output_of(state, step, kinds[step.role])))
     ]
 
 
 def output_of(state: State, step: StepState, kind: type[T]) -> T | None:
     try:
-        return msgspec.convert(state.outputs[step.id], kind) if step.success else None
+        return msgspec.convert(state.outputs[step.id], kind) if step.succeeded else None
     except msgspec.ValidationError:
         return None
 

@@ -3,11 +3,11 @@
 from taskyard.contract.errors import Error
 from taskyard.contract.references import Filler
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState
+from taskyard.journal.step_state import ToolStep
 from taskyard.telemetry.masking import MASK, conceal
 
 
-def leak(state: State, step: StepState, limit: int) -> Error | None:
+def leak(state: State, step: ToolStep, limit: int) -> Error | None:
     """The error for a model's step whose references would carry a secret anywhere else.
 
     A model never sees a secret, but an instruction planted in a page can have it refer to one in a search.
@@ -18,12 +18,12 @@ def leak(state: State, step: StepState, limit: int) -> Error | None:
     masked = {
         name: state.shown_outputs[name]
         for name in step.shown.needs
-        if state.shown_outputs[name] != state.outputs[name] and _agent_of(state.steps[name]) != tool.agent
+        if state.shown_outputs[name] != state.outputs[name] and _agent_of(state.tool_steps.get(name)) != tool.agent
     }
     if not masked:
         return None
-    real = Filler(state.outputs, limit).fill(step.template)
-    without = Filler(state.outputs | masked, limit * len(MASK), MASK).fill(step.template)
+    real = Filler(state.outputs, limit).fill(step.written)
+    without = Filler(state.outputs | masked, limit * len(MASK), MASK).fill(step.written)
     if conceal(real, tool.secret, ()) == conceal(without, tool.secret, ()):
         return None
     return Error(
@@ -33,5 +33,5 @@ def leak(state: State, step: StepState, limit: int) -> Error | None:
     )
 
 
-def _agent_of(step: StepState) -> str | None:
-    return next((tool.agent for tool in step.route.tools if tool.name == step.ran_on), None)
+def _agent_of(step: ToolStep | None) -> str | None:
+    return next((tool.agent for tool in step.route.tools if tool.name == step.ran_on), None) if step else None

@@ -10,7 +10,6 @@ from taskyard.contract.prompt import Proposal, ProposedStep
 from taskyard.contract.references import needs_of, nested_deeper
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
-from taskyard_planner.engine.filling import not_yet_run
 from taskyard_planner.engine.schemas import wrong_names
 from taskyard_planner.model import repeats
 
@@ -36,7 +35,7 @@ def vet(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) -> list
         if (tool := tools.get(key)) is None:
             _refuse(f"Step {name}: there is no capability {proposed.capability[:140]!r}. Use one that is listed.")
         _check_input(name, proposed, tool)
-        if missing := not_yet_run(state, tool):
+        if missing := state.unmet_requirement(tool.requires):
             _refuse(f"Step {name}: run {missing} first, and plan {proposed.capability} once you have seen its output.")
         if objection := repeats.objection(state, key, proposed.input, tool.input_schema):
             _refuse(f"Step {name} {objection}")

@@ -33,7 +33,7 @@ class AttemptSender:
         self._context = runner.context
         self._agents = runner.context.agents
         self._send = send
-        self._step = runner.state.steps[send.step]
+        self._step = runner.state.tool_steps[send.step]
         self._id = AttemptId(send.tool.agent, runner.state.start.run, f"{self._step.index}-{send.attempt}")
         self._reply: AttemptReply | None = None
         self._replied = Wakeup()
@@ -112,7 +112,7 @@ class AttemptSender:
         state, send = self._runner.state, self._send
         headers = {
             subjects.CORRELATION_ID: state.start.correlation_id,
-            subjects.TRACEPARENT: spans.step_trace(state, state.steps[send.step], send.attempt).header,
+            subjects.TRACEPARENT: spans.step_trace(state, state.tool_steps[send.step], send.attempt).header,
         }
         while self._reply is None:
             await self._runner.confirm_held()
@@ -122,7 +122,7 @@ class AttemptSender:
     async def _make_attempt(self) -> Attempt | None:
         """None if the policy no longer allows the step."""
         state, send, blobs = self._runner.state, self._send, self._context.blobs
-        step, (agent, run, _) = state.steps[send.step], self._id
+        step, (agent, run, _) = state.tool_steps[send.step], self._id
         real = send.input or filling.real_input(state, step, self._context.limits.max_value_bytes)
         token = send.token or await self._new_token(real)
         if token is None:
@@ -151,9 +151,9 @@ class AttemptSender:
     async def _new_token(self, input: bytes) -> str | None:
         """Tokens are not journaled, so a planner that takes over asks for a new one, for the attempt on record."""
         state, send = self._runner.state, self._send
-        step = state.steps[send.step]
+        step = state.tool_steps[send.step]
         approved = step.approved_by is not None
-        ask = Authorize(send.step, 0, send.attempt, step.shown.capability or "", [send.tool], input, approved)
+        ask = Authorize(send.step, 0, send.attempt, step.capability, [send.tool], input, approved)
         (decision,) = await self._context.scoper.authorize(state, [ask])
         if decision.token is None:
             code: ErrorCode = "denied" if send.tool.idempotent else "outcome_unknown"

@@ -38,7 +38,7 @@ async def rule(context: PlannerContext, state: State, wave: Sequence[Authorize])
     return [
         Authorization(
             command.step,
-            command.turn,
+            command.version,
             decision,
             holds.get(command.step),
             reserved.get(command.step),

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.result import Approval
 from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
@@ -19,7 +20,7 @@ from taskyard.telemetry import tracing
 from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.clock import monotonic, now
 from taskyard_planner.adapters.telemetry import metrics, spans
-from taskyard_planner.engine import filling, inputs, rules
+from taskyard_planner.engine import filling, inputs, rules, waits
 from taskyard_planner.engine.commands import (
     AfterStore,
     Authorize,
@@ -30,6 +31,7 @@ from taskyard_planner.engine.commands import (
     SendAttempt,
     WatchSpawned,
 )
+from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.model import rounds
 from taskyard_planner.runtime import authorization, planning, subtasks
 from taskyard_planner.runtime.attempts import AttemptSender
@@ -76,6 +78,9 @@ class TaskRunner:
         self._store_by: float | None = None
         self._running: dict[Hashable, asyncio.Task[Any]] = {}
         self._wakeup = Wakeup()
+        self._decided_at = 0.0
+        self._told_parent: list[Approval] | None = None if journal.entries else []
+        """The approvals that its parent may have parked with. None if an earlier planner held the task."""
         self._nudged = False
         self._too_new: NewerReleaseError | None = None
         """Set if a sub-task's journal is a newer release's. The parent then waits for a newer planner too."""
@@ -126,8 +131,8 @@ class TaskRunner:
                     resumed = not await self._catch_up()
                 self._decide(resume=not resumed)
                 resumed = True
-                if rules.can_park(self.state) and self.state.holder:
-                    await self._park()
+                if park := waits.park(self.state):
+                    await self._park(park)
                 if self._store_by is None or monotonic() >= self._store_by:
                     await self._store()
             except StaleJournalError:
@@ -141,12 +146,17 @@ class TaskRunner:
 
     def _decide(self, *, resume: bool) -> None:
         commands: list[Command] = []
+        moment = now()
         try:
+            alarm = waits.next_alarm(self.state, self._decided_at)
+            if not resume and alarm is not None and alarm <= moment:
+                self._inbox.append(inputs.Tick(self._decided_at))
+            self._decided_at = moment
             while self._inbox:
                 self._unstored_inputs.append(given := self._inbox.popleft())
-                commands += self._keep(rules.react(self.state, given, now(), self.context.limits))
+                commands += self._keep(rules.react(self.state, given, moment, self.context.limits))
             if resume:
-                commands += self._keep(rules.resume(self.state, now(), self.context.limits))
+                commands += self._keep(rules.resume(self.state, moment, self.context.limits))
         except Exception as error:
             self._fail_on_bug(error)
         if self.state.finish is None and self._carry_out(commands) and not self._after_store:
@@ -154,7 +164,7 @@ class TaskRunner:
         else:
             self._store_by = None
 
-    def _keep(self, reaction: rules.Reaction) -> list[Command]:
+    def _keep(self, reaction: Reaction) -> list[Command]:
         self._unstored += reaction.entries
         return reaction.commands
 
@@ -178,10 +188,10 @@ class TaskRunner:
                 asked = True
             elif not isinstance(command, Authorize):
                 self._after_store.append(command)
-            elif command.not_before > now() or not command.input:
-                self.start((command.step, command.turn), partial(self._authorize, [command]))
+            elif not command.input:
+                self.start((command.step, command.version), partial(self._authorize, [command]))
             else:
-                wave[command.step, command.turn] = command
+                wave[command.step, command.version] = command
         if wave:
             self.start(tuple(wave), partial(self._authorize, list(wave.values())))
         return asked or bool(wave)
@@ -197,8 +207,6 @@ class TaskRunner:
             self.post(await planning.first_plan(self.context, self.state, self._task, self._inherited))
 
     async def _authorize(self, wave: list[Authorize]) -> None:
-        if (pause := wave[0].not_before - now()) > 0:
-            await asyncio.sleep(pause)
         if wave[0].input:
             answers: Sequence[inputs.Input] = await authorization.rule(self.context, self.state, wave)
         else:
@@ -210,10 +218,10 @@ class TaskRunner:
         async with self.context.large_inputs:
             try:
                 filled = filling.real_input(
-                    self.state, self.state.steps[command.step], self.context.limits.max_value_bytes
+                    self.state, self.state.tool_steps[command.step], self.context.limits.max_value_bytes
                 )
             except TaskyardError as error:
-                return [inputs.InputRefused(command.step, command.turn, error.error)]
+                return [inputs.InputRefused(command.step, command.version, error.error)]
             return await authorization.rule(self.context, self.state, [msgspec.structs.replace(command, input=filled)])
 
     async def _work(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T | None:
@@ -228,13 +236,14 @@ class TaskRunner:
             del self._running[key]
         return None
 
-    async def _park(self) -> None:
-        until = rules.next_alarm(self.state)
-        assert until is not None
+    async def _park(self, park: facts.Park) -> None:
         await self._store()
-        # The timer comes first: once the task is parked, nothing else may be left to wake it.
-        await self.context.queues.send_wake(self.state.caller, wakes.Timer(task_id=self.state.task_id, at=until))
-        self._unstored.append(parked := Entry(now(), facts.Park(until=until)))
+        # The wakes come first: once the task is parked, nothing else may be left to wake it.
+        send_wake, task_id = partial(self.context.queues.send_wake, self.state.caller), self.state.task_id
+        await send_wake(wakes.Timer(task_id=task_id, at=park.until))
+        if park.subtasks:  # One may have gone on already, and its wake found this task still held.
+            await send_wake(wakes.SubTaskNews(task_id=task_id, after=len(self._journal.entries) + 1))
+        self._unstored.append(parked := Entry(now(), park))
         self.state.apply(*parked)
         self._store_by = None
 
@@ -253,6 +262,10 @@ class TaskRunner:
             await self._on_stored(self.state)
         self._unstored_inputs = []
         self._store_by = None
+        if self.state.has_waited and self.state.finish is None and self.state.approvals != self._told_parent:
+            if self._told_parent != []:
+                await subtasks.wake_parent(self.context, self.state)
+            self._told_parent = self.state.approvals
         commands, self._after_store = self._after_store, []
         for command in commands if self.state.finish is None else ():
             match command:
@@ -301,9 +314,8 @@ class TaskRunner:
             return
         if self._store_by is not None:
             await self._wakeup.wait(self._store_by - monotonic() + 0.001)
-        elif (alarm := rules.next_alarm(self.state)) is not None:
-            if not await self._wakeup.wait(alarm - now() + 0.001):
-                self.post(inputs.Tick())
+        elif (alarm := waits.next_alarm(self.state, self._decided_at)) is not None:
+            await self._wakeup.wait(alarm - now() + 0.001)
         elif not await self._wakeup.wait(self.context.settings.lease_seconds):
             self._nudged = True
 

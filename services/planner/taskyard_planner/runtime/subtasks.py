@@ -1,7 +1,5 @@
 """Sub-tasks, declared in a plan or started by a tool. Each is a task of its own, which the parent follows."""
 
-from collections.abc import Callable
-
 import msgspec
 
 from taskyard.contract.errors import Error, TaskyardError
@@ -12,56 +10,47 @@ from taskyard.contract.task import Budget
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State
+from taskyard.journal.step_state import Spawned
 from taskyard.telemetry.masking import found_in
 from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.telemetry import spans
-from taskyard_planner.engine import filling
+from taskyard_planner.engine import filling, waits
 from taskyard_planner.engine.budget import accounts_of
 from taskyard_planner.engine.commands import RunSubTask
 from taskyard_planner.engine.inputs import SpawnedFinished, SubTaskFinished, SubTaskWaits
-from taskyard_planner.engine.steps import spawning
+from taskyard_planner.engine.steps.kinds import changed_nothing
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.running_task import RunningTask
 from taskyard_planner.runtime.watching import following
 
 
 async def run_declared(runner: RunningTask, command: RunSubTask) -> None:
-    def report(result: Result) -> None:
-        runner.post(SubTaskFinished(command.step, result, len(encode(result)) if result.finished else 0))
-
-    ended = await _run(runner, command.step, command.subtask, command.body, report)
+    """Run a step's sub-task to its end."""
+    ended = await _run(runner, command.step, command.subtask, command.body)
+    result = ended if isinstance(ended, Result) else result_of(ended)
     if isinstance(ended, Result) or ended.outputs == ended.shown_outputs:
-        report(ended if isinstance(ended, Result) else result_of(ended))
+        runner.post(SubTaskFinished(command.step, result, len(encode(result))))
     else:
         whole = result_of(ended, secrets=True)
-        runner.post(
-            SubTaskFinished(command.step, result_of(ended), len(encode(whole)), whole, sorted(ended.known_secrets))
-        )
+        runner.post(SubTaskFinished(command.step, result, len(encode(whole)), whole, sorted(ended.known_secrets)))
 
 
 async def run_spawned(runner: RunningTask, step: str, subtask: str, body: bytes | None) -> Result:
     """Run a tool's sub-task to its end. With no `body` it is only watched, since the tool alone can start it."""
-    ended = await _run(
-        runner, step, subtask, body, lambda result: runner.post(SubTaskWaits(step, subtask, result.approvals))
-    )
+    ended = await _run(runner, step, subtask, body)
     if isinstance(ended, Result):
         # A retry that is rejected leaves standing whatever the sub-task before it did.
-        result, read_only = ended, runner.state.steps[step].spawned[subtask].retry_of is None
+        result, read_only = ended, runner.state.tool_steps[step].spawned[subtask].retry_of is None
     else:
-        result, read_only = result_of(ended), spawning.changed_nothing(ended)
+        result, read_only = result_of(ended), changed_nothing(ended)
     unsure = isinstance(ended, State) and any(each.unsure for each in ended.work)
     runner.post(SpawnedFinished(step, subtask, result.spent, read_only, unsure))
     return result
 
 
-async def _run(
-    runner: RunningTask, step_id: str, subtask: str, body: bytes | None, on_wait: Callable[[Result], None]
-) -> State | Result:
-    """Start a sub-task unless it has been, and give its last state or its rejection.
-
-    `on_wait` is called at each change in its approvals.
-    """
+async def _run(runner: RunningTask, step_id: str, subtask: str, body: bytes | None) -> State | Result:
+    """Start a sub-task unless it has been, report each change in its approvals, and give its end or its rejection."""
     context, state = runner.context, runner.state
     try:
         if body is not None:
@@ -70,7 +59,7 @@ async def _run(
         return rejected(subtask, error.error)
     async with following(context, context.journals.open(state.caller, subtask)) as look:
         if (child := await look()) is None and body is not None:
-            spawned = runner.state.steps[step_id].spawned.get(subtask)
+            spawned = _spawned(runner.state, step_id, subtask)
             if spawned and spawned.ended and not spawned.read_only:
                 gone = Error("outcome_unknown", f"The sub-task {subtask} has expired, and is not safe to run again.")
                 return await context.callers.find_rejection(state.caller, subtask) or rejected(subtask, gone)
@@ -81,18 +70,21 @@ async def _run(
             if child is None:
                 if rejection := await context.callers.find_rejection(state.caller, subtask):
                     return rejection
-            elif (
-                approvals := [*(step.approvals for step in child.asking.values()), *child.spawned_approvals.values()]
-            ) != reported:
+            elif (approvals := child.approvals) != reported:
                 reported = approvals
-                on_wait(result_of(child))
+                runner.post(SubTaskWaits(step_id, subtask, approvals))
             child = await look()
     return child
 
 
+def _spawned(state: State, step_id: str, subtask: str) -> Spawned | None:
+    step = state.tool_steps.get(step_id)
+    return step.spawned.get(subtask) if step else None
+
+
 def _new_subtask(state: State, step_id: str, subtask: str, body: bytes) -> wakes.NewSubTask:
     step, above = state.steps[step_id], state.start.parent
-    spawned = step.spawned.get(subtask)
+    spawned = _spawned(state, step_id, subtask)
     seconds = state.deadline - (state.paused_at or now())
     if step.shown.budget and step.shown.budget.seconds:
         seconds = min(seconds, step.shown.budget.seconds)
@@ -117,11 +109,27 @@ def _new_subtask(state: State, step_id: str, subtask: str, body: bytes) -> wakes
     )
 
 
+async def news_for(context: PlannerContext, parked: State) -> list[SubTaskWaits]:
+    """What the sub-tasks of a parked task wait for now. A task that is held watches them itself."""
+    news = []
+    for step, subtask in waits.awaited_subtasks(parked):
+        journal = context.journals.open(parked.caller, subtask)
+        await journal.read()
+        child = journal.state()
+        news.append(SubTaskWaits(step, subtask, child.approvals if child else []))
+    return news
+
+
+async def wake_parent(context: PlannerContext, state: State) -> None:
+    """Have a task's parent look at it again. The parent can only have parked if this task has waited."""
+    if state.start.parent and state.has_waited:
+        await context.queues.send_wake(state.caller, wakes.SubTaskNews(task_id=state.start.parent.task_id))
+
+
 async def cancel_all(context: PlannerContext, state: State) -> None:
     """Cancel what a finished task leaves running. A tool may have returned without waiting for its sub-task."""
     for step in state.steps.values():
-        running = [subtask for subtask, spawned in step.spawned.items() if not spawned.ended]
-        for subtask in [*running, *([step.subtask] if step.abandoned and step.subtask else ())]:
+        for subtask in step.running_subtasks:
             await cancel(context, state.caller, subtask)
 
 

@@ -9,7 +9,7 @@ import msgspec
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import SubTaskReply, SubTaskRequest, encode
 from taskyard.contract.result import Result
-from taskyard.journal.step_state import Phase, StepState
+from taskyard.journal.step_state import Phase, ToolStep
 from taskyard_planner.adapters.ports import STEP_ENDED
 from taskyard_planner.engine.commands import SendAttempt
 from taskyard_planner.engine.inputs import SpawnRequested
@@ -50,8 +50,8 @@ class _Call:
         return SubTaskReply(result=await self._runner.context.blobs.pack(self._agent, run, result))
 
     @property
-    def _step(self) -> StepState:
-        return self._runner.state.steps[self._asked.step]
+    def _step(self) -> ToolStep:
+        return self._runner.state.tool_steps[self._asked.step]
 
     def _unclaimed(self) -> list[str]:
         return spawning.unclaimed_effects(self._runner.state, self._step, self._asked.execution)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 import msgspec
 
@@ -10,9 +10,9 @@ from taskyard.bus.connection import Bus
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Manifest, squash
 from taskyard.contract.references import Filler, escape, referred_steps
-from taskyard.contract.task import Step
+from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState
+from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
 from taskyard.journal.store import Journal
 from taskyard.telemetry.masking import conceal
 from taskyard_planner.templates.checking import literal_secrets, tools_for
@@ -61,12 +61,12 @@ def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequ
 async def check_subtasks(bus: Bus, state: State) -> None:
     """Refuse a task if a model planned a sub-task of it. A template saves only its text, which the rules then plan."""
     for step in state.work:
-        if step.subtask:
+        if isinstance(step, SubTaskStep) and step.subtask:
             journal = Journal(bus, state.caller, step.subtask)
             await journal.read()
             if (inner := journal.state()) is None:
                 raise TaskyardError("not_found", f"The sub-task of step {step.id} has expired. Run the task again.")
-            if inner.is_steered:
+            if inner.is_model_planned:
                 advice = f"Save that sub-task, {step.subtask}, as a template of its own."
                 raise TaskyardError("conflict", f"A model planned the sub-task of step {step.id}. {advice}")
             await check_subtasks(bus, inner)
@@ -75,15 +75,16 @@ async def check_subtasks(bus: Bus, state: State) -> None:
 def _steps(state: State) -> list[dict[str, Any]]:
     """The steps that succeeded. Each needs those of the model's round before it, as a tool's `requires` expects."""
     # A step that only fetched context for the model is kept if no other step meets some tool's `requires`.
-    required = {squash(name) for step in state.work if (tool := step.tool) for name in tool.requires}
-    required -= {squash(step.shown.capability or "") for step in state.work if step.success}
+    tools = [step.tool for step in state.tool_steps.values() if step.tool and not step.role]
+    required = {squash(name) for tool in tools for name in tool.requires}
+    required -= {squash(step.shown.capability or "") for step in state.work if step.succeeded}
     steps: list[Step] = []
     before: list[str] = []
     for plan in state.plans:
         ran = [
             step
             for step in (state.steps[shown.id] for shown in plan.steps)
-            if step.success and (step.role is None or squash(step.shown.capability or "") in required)
+            if step.succeeded and (step.role is None or squash(step.shown.capability or "") in required)
         ]
         steps += (_step(step, before) for step in ran)
         before = [step.id for step in ran] or before
@@ -98,17 +99,24 @@ def _step(step: StepState, before: list[str]) -> Step:
     shown = step.shown
     saved = Step(id=step.id, needs=list(dict.fromkeys([*shown.needs, *before])), budget=shown.budget)
     saved.criteria = shown.criteria if step.own_criteria else None
-    if shown.capability is None:
-        saved.task = step.template
-        return saved
+    match step:
+        case ToolStep():
+            saved.capability, saved.input = _call(step)
+        case SubTaskStep():
+            saved.task = msgspec.convert(step.written, Task)
+        case _:
+            assert_never(step)
+    return saved
+
+
+def _call(step: ToolStep) -> tuple[str, dict[str, Any]]:
+    """The capability and the input with which the step succeeded."""
     # With `semantic`, the task may have described the capability in words, so save the name that the tool has.
     offered = step.tool.capabilities if step.tool else []
-    exact = not offered or squash(shown.capability) in map(squash, offered)
-    saved.capability = shown.capability if exact else offered[0]
+    exact = not offered or squash(step.capability) in map(squash, offered)
     # A revised value that came from a reference suited that run's output alone, so the reference is kept.
-    changes = {name: value for name, value in step.changes.items() if not _refers(step.template.get(name))}
-    saved.input = step.template | escape(changes)
-    return saved
+    changes = {name: value for name, value in step.changes.items() if not _refers(step.written.get(name))}
+    return step.capability if exact else offered[0], step.written | escape(changes)
 
 
 def _places(steps: list[dict[str, Any]], named: str) -> list[Place]:
@@ -147,7 +155,7 @@ def _schema(capability: str, field: str, catalog: Sequence[Manifest]) -> dict[st
 
 
 def _secret_fields(step: StepState) -> set[str]:
-    return {name for tool in step.route.tools for name in tool.secret}
+    return {name for tool in step.route.tools for name in tool.secret} if isinstance(step, ToolStep) else set()
 
 
 def _refers(value: Any) -> bool:

@@ -151,6 +151,8 @@ class _Restore:
             timer = _wake(caller, "timer", task_id, at=_field(last, "until"))
             if (timer.subject, timer.body) not in self._wakes:
                 await self._store(timer)
+            if _field(last, "subtasks"):  # They may have gone on while the backup was being made.
+                await self._store(_wake(caller, "news", task_id))
             return
         journal = Journal(self._bus, caller, task_id)
         try:

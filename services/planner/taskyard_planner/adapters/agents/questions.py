@@ -38,7 +38,7 @@ async def serve(node: Node, catalog: Catalog) -> None:
             being_read.discard(journal.subject)
         state = journal.state()
         step = state.steps.get(asked.step) if state and state.start.run == asked.run else None
-        is_out = step is not None and step.phase is Phase.SENT and step.attempt == asked.attempt
+        is_out = step is not None and step.phase is Phase.RUNNING and step.attempt == asked.attempt
         return SubTaskReply(error=None if is_out else STEP_ENDED)
 
     async def kept_out(agent: str, _: bytes) -> object:

@@ -18,8 +18,7 @@ from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import AttemptReply
 from taskyard.contract.result import Spent
 from taskyard.journal.state import State
-from taskyard_planner.engine.budget import Charge, Ledger, reservation
-from taskyard_planner.engine.steps.retry_policy import cost_of
+from taskyard_planner.engine.budget import Charge, Ledger, cost_of, reservation
 
 T = TypeVar("T")
 

@@ -89,13 +89,14 @@ class ThreadStore:
             return
         steps = [
             Step(
-                id=step.id, capability=step.shown.capability, needs=step.shown.needs, input=_unmasked(step.shown.input)
+                id=step.id,
+                capability=step.capability,
+                needs=step.shown.needs,
+                input=_unmasked(step.shown.input) | escape(step.changes),
             )
-            for step in state.work
-            if step.shown.capability
+            for step in state.tool_steps.values()
+            if step.role is None
         ]
-        for step in steps:
-            step.input |= escape(state.steps[step.id].changes)
         question = state.plan.question if state.plan else None
         previous = PreviousTask(text=state.start.text, steps=steps, question=question)
 
@@ -104,8 +105,10 @@ class ThreadStore:
             if thread.started_at >= state.started_at:
                 return None
             thread.started_at, thread.replying = state.started_at, None
-            thread.model_asked = state.is_steered and state.finish is not None and state.finish.status == "needs_input"
-            if state.is_steered:
+            thread.model_asked = (
+                state.is_model_planned and state.finish is not None and state.finish.status == "needs_input"
+            )
+            if state.is_model_planned:
                 thread.last = None  # A model may copy outputs into inputs, so rules must not use its steps again.
             # A task with no plan, such as an export, keeps the last plan, unless that has a question to close.
             elif previous.steps or previous.question or (thread.last and thread.last.question):
@@ -116,7 +119,7 @@ class ThreadStore:
                     for text in (state.start.text, state.finish.answer)
                 )
                 thread.history = [*thread.history, Exchange(*said)][-_EXCHANGES:]
-            if any(step.success for step in state.work):
+            if any(step.succeeded for step in state.work):
                 thread.answered = state.task_id, state.start.run
             return thread
 

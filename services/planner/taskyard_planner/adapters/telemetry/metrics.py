@@ -70,7 +70,7 @@ def _measure(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> N
         case facts.Finish():
             metrics.tasks.labels(fact.status).inc()
             metrics.task_seconds.labels(fact.status).observe(max(0.0, at - state.start.queued_at))
-            for step in state.steps.values():
+            for step in state.tool_steps.values():
                 if step.abandoned and step.tool:
                     _spend(metrics, metrics.agent(step.tool.agent), step.tool.cost_usd, step.tool.cost_tokens)
 

@@ -1,18 +1,16 @@
 """What a new task takes over from the one that it retries."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
-
-import msgspec
+from typing import NamedTuple, assert_never
 
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.task import Step, Task
 from taskyard.journal.facts import EarlierSubTask, Reused
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState
+from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
 from taskyard_planner.engine.filling import origin_of
 from taskyard_planner.engine.inputs import Inheritance
-from taskyard_planner.engine.steps import spawning
+from taskyard_planner.engine.steps.kinds import changed_nothing, rules_for
 from taskyard_planner.model.rounds import criteria_of
 
 
@@ -46,7 +44,7 @@ def subtasks_to_read(old: State) -> list[str]:
 def ending_of(state: State, endings: Mapping[str, Ending]) -> Ending:
     completed = state.finish is not None and state.finish.status == "completed"
     unsure = [f"{step} of sub-task {state.task_id}" for step in _unsure(state, endings)]
-    return Ending(state.task_id, completed, spawning.changed_nothing(state), unsure)
+    return Ending(state.task_id, completed, changed_nothing(state), unsure)
 
 
 def is_empty_retry(state: State) -> bool:
@@ -69,7 +67,7 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
             f"In task {name}, {', '.join(unsure[:10])} may have taken effect, and is not safe to repeat. "
             'Check, and then retry with --force ("force": true).',
         )
-    succeeded = [step for step in old.work if step.success]
+    succeeded = [step for step in old.work if step.succeeded]
     inheritance = Inheritance(
         reused={step.id: Reused(step.ran_on, old.shown_outputs[step.id]) for step in succeeded},
         outputs={step.id: old.outputs[step.id] for step in succeeded},
@@ -85,7 +83,7 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
         for child in _children(old, step):
             if (ending := child.ending(endings)) is None:
                 continue
-            if step.shown.task is not None:
+            if isinstance(step, SubTaskStep):
                 inheritance.subtasks[step.id] = ending.task_id
             else:
                 earlier = EarlierSubTask(key=child.key, completed=ending.completed, read_only=ending.read_only)
@@ -100,13 +98,9 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
 
 
 def _as_asked(before: StepState) -> Step:
-    shown = before.shown
-    step = Step(id=shown.id, capability=shown.capability, needs=shown.needs, budget=shown.budget)
+    shown, step = before.shown, rules_for(before).as_asked()
+    step.id, step.needs, step.budget = shown.id, shown.needs, shown.budget
     step.criteria = shown.criteria if before.own_criteria else None
-    if step.capability:
-        step.input = before.template
-    else:
-        step.task = msgspec.convert(before.template, Task)
     return step
 
 
@@ -123,18 +117,22 @@ def _unsure(old: State, endings: Mapping[str, Ending]) -> Iterator[str]:
 
 
 def _children(old: State, step: StepState) -> list[_Child]:
-    """Those of a step that would run again."""
-    if step.success:
+    """The sub-tasks of a step that would run again."""
+    if step.succeeded:
         return []
-    if step.shown.task is None:
-        return [
-            _Child(
-                list(filter(None, (subtask, spawned.retry_of))),
-                spawned.key,
-                not spawned.read_only and (spawned.ended or spawned.retry_of is not None),
-            )
-            for subtask, spawned in step.spawned.items()
-        ]
-    ids = list(filter(None, (step.subtask, old.plans[0].retried.get(step.id))))
-    started = old.shown_outputs.get(step.id, {}).get("status", "rejected") != "rejected"
-    return [_Child(ids, "", started or step.id in old.plans[0].retried)] if ids else []
+    match step:
+        case ToolStep():
+            return [
+                _Child(
+                    list(filter(None, (subtask, spawned.retry_of))),
+                    spawned.key,
+                    not spawned.read_only and (spawned.ended or spawned.retry_of is not None),
+                )
+                for subtask, spawned in step.spawned.items()
+            ]
+        case SubTaskStep():
+            ids = list(filter(None, (step.subtask, old.plans[0].retried.get(step.id))))
+            started = old.shown_outputs.get(step.id, {}).get("status", "rejected") != "rejected"
+            return [_Child(ids, "", started or step.id in old.plans[0].retried)] if ids else []
+        case _:
+            assert_never(step)

@@ -5,25 +5,34 @@ from typing import Any
 import msgspec
 
 from taskyard.contract.errors import Error
+from taskyard.contract.task import Criterion
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState
+from taskyard.journal.step_state import Phase, StepState, SubTaskStep, ToolStep
 from taskyard.telemetry.masking import conceal, scrub, secrets_at, secrets_in
 from taskyard_planner.engine import filling
+from taskyard_planner.engine.budget import cost_of
 from taskyard_planner.engine.inputs import Limits, Replied, SubTaskFinished
+from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.engine.steps import spawning
 from taskyard_planner.engine.steps.criteria import unmet
-from taskyard_planner.engine.steps.retry_policy import cost_of
 
 
-def of_reply(state: State, step: StepState, replied: Replied, limits: Limits) -> list[facts.StepFact]:
-    outcome, tool = replied.outcome, step.tool
+def record(reaction: Reaction, step: StepState, observed: list[facts.StepFact]) -> None:
+    for fact in observed:
+        reaction.record(fact)
+    if step.phase is Phase.FAILING:
+        reaction.due.append(step)
+
+
+def of_reply(state: State, step: ToolStep, replied: Replied, limits: Limits) -> list[facts.StepFact]:
+    reply, tool = replied.reply, step.tool
     assert tool is not None
-    error = outcome.error or _no_room(state, replied.size, limits)
-    cost = cost_of(tool, outcome)
+    error = reply.error or _no_room(state, replied.size, limits)
+    cost = cost_of(tool, reply)
     known = filling.secrets_sent(state, step) | {
         *secrets_in(replied.output, tool.secret),
-        *secrets_at(replied.output, outcome.secret_paths),
+        *secrets_at(replied.output, reply.secret_paths),
     }
     hidden = state.known_secrets if known <= state.known_secrets else known | state.known_secrets
     observed = facts.Observe(
@@ -32,20 +41,20 @@ def of_reply(state: State, step: StepState, replied: Replied, limits: Limits) ->
         tool=tool.name,
         success=error is None,
         error=error and Error(error.code, scrub(error.message, hidden)),
-        ran=outcome.ran,
-        transient=outcome.transient,
-        retry_after=outcome.retry_after,
+        ran=reply.ran,
+        transient=reply.transient,
+        retry_after=reply.retry_after,
         # A suggestion is journaled as it is, so one that touches a secret is dropped.
-        instead=outcome.instead if conceal(outcome.instead, step.secret_fields, hidden) == outcome.instead else None,
+        instead=reply.instead if conceal(reply.instead, step.secret_fields, hidden) == reply.instead else None,
         spent=cost if cost.usd or cost.tokens else None,
-        replica=outcome.replica,
+        replica=reply.replica,
     )
     if error is not None:
         return [observed]
     observed.output = conceal(replied.output, tool.secret, hidden)
     observed.size = replied.size
-    observed.warnings = [scrub(warning, hidden) for warning in outcome.warnings]
-    if unclaimed := spawning.unclaimed_effects(state, step, outcome.execution):
+    observed.warnings = [scrub(warning, hidden) for warning in reply.warnings]
+    if unclaimed := spawning.unclaimed_effects(state, step, reply.execution):
         names = ", ".join(unclaimed[:10])
         observed.warnings.append(f"Its tool ran before, and did not ask again for {names}, which may have had effects.")
     if unsure := [subtask for subtask, spawned in step.spawned.items() if spawned.unsure]:
@@ -54,10 +63,10 @@ def of_reply(state: State, step: StepState, replied: Replied, limits: Limits) ->
         )
     if observed.output is not replied.output and observed.output != replied.output:
         observed.secrets = {"output": replied.output, "known": sorted(known)}
-    return _reviewed(step, observed, replied.output)
+    return _reviewed(observed, replied.output, step.shown.criteria if step.own_criteria else tool.criteria)
 
 
-def of_subtask(state: State, step: StepState, seen: SubTaskFinished, limits: Limits) -> list[facts.StepFact]:
+def of_subtask(state: State, step: SubTaskStep, seen: SubTaskFinished, limits: Limits) -> list[facts.StepFact]:
     result = seen.result
     error = no_room = _no_room(state, seen.size, limits)
     if result.status != "completed":
@@ -70,18 +79,17 @@ def of_subtask(state: State, step: StepState, seen: SubTaskFinished, limits: Lim
     if seen.unmasked and not no_room:
         output = msgspec.to_builtins(seen.unmasked)
         observed.secrets = {"output": output, "known": seen.known_secrets}
-    return [observed] if error else _reviewed(step, observed, output)
+    return [observed] if error else _reviewed(observed, output, step.shown.criteria)
 
 
-def _reviewed(step: StepState, observed: facts.Observe, output: Any) -> list[facts.StepFact]:
-    """The observation carries the decision too, so that a crash before the `review` event accepts nothing."""
-    criteria = step.shown.criteria if step.own_criteria or step.tool is None else step.tool.criteria
+def _reviewed(observed: facts.Observe, output: Any, criteria: list[Criterion]) -> list[facts.StepFact]:
+    """Judge an output by its criteria. `observed` has the verdict too, so a crash before `Review` accepts nothing."""
     if not criteria:
         return [observed]
     if faults := unmet(criteria, output):
         observed.success = False
         observed.error = Error("no_data", f"The output does not meet the step's criteria: {'; '.join(faults)}.")
-    return [observed, facts.Review(step=step.id, attempt=observed.attempt, accepted=not faults, unmet=faults)]
+    return [observed, facts.Review(step=observed.step, attempt=observed.attempt, accepted=not faults, unmet=faults)]
 
 
 def _no_room(state: State, size: int, limits: Limits) -> Error | None:

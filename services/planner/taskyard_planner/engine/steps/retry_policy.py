@@ -7,11 +7,9 @@ import msgspec
 
 from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import AttemptReply
-from taskyard.contract.result import Spent
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState
+from taskyard.journal.step_state import ToolStep
 from taskyard_planner.engine.inputs import Limits
 
 _FIRST_PAUSE = 0.2
@@ -21,12 +19,13 @@ _MOST_AMENDMENTS = 2
 _INPUT_FAULTS = ("invalid_input", "too_large")
 
 
-def review(state: State, step: StepState, now: float, limits: Limits) -> facts.Revise | facts.Fail:
+def after_failure(state: State, step: ToolStep, now: float, limits: Limits) -> facts.Revise | facts.Fail:
     seen, tool = step.observed, step.tool
     if seen is None or seen.error is None:
         return facts.Fail(step=step.id, error=_refusal(step))
     error, fallback = seen.error, _fallback(step)
-    if tool is None or error.code in _INPUT_FAULTS:
+    assert tool is not None
+    if error.code in _INPUT_FAULTS:
         return _fail(step, error)
     if seen.ran and not tool.idempotent:
         passed_over = f" {tool.name} is not idempotent, so {fallback.name} was not tried." if fallback else ""
@@ -47,72 +46,66 @@ def review(state: State, step: StepState, now: float, limits: Limits) -> facts.R
     return _revise(step, "fallback", fallback, error) if fallback else _fail(step, error)
 
 
-def hold_back(
-    state: State, step: StepState, error: Error, until: float, now: float, limits: Limits
+def after_hold(
+    state: State, step: ToolStep, error: Error, until: float, now: float, limits: Limits
 ) -> facts.Revise | facts.Fail:
-    """For a step whose tool is cooling off."""
+    """Fall back, wait or fail, when the circuit breaker holds a step's tool back `until` a time."""
     assert step.tool is not None
     if step.observed and step.observed.error and step.tries:
         error = Error(step.observed.error.code, f"{step.observed.error.message} {error.message}")
     if fallback := _fallback(step):
         return _revise(step, "fallback", fallback, error)
-    # Rules are quicker than waiting for a model to come back.
+    # A step that asks a model does not wait, since rules can plan sooner than the model comes back.
     if not step.role and until - now <= limits.retry_wait_seconds - step.waited and until < state.deadline:
         return _revise(step, "wait", step.tool, error, max(until, now) + _FIRST_PAUSE * _jitter(state, step))
     return _fail(step, Error(error.code, f"{error.message} It is tried again in {max(until - now, 1):.0f} s."))
 
 
-def cost_of(tool: ToolRef, outcome: AttemptReply) -> Spent:
-    if outcome.usd is not None:
-        return Spent(usd=outcome.usd, tokens=outcome.tokens)
-    return Spent(usd=tool.cost_usd, tokens=tool.cost_tokens) if outcome.ran else Spent()
-
-
-def _amendment(step: StepState, seen: facts.Observe) -> dict[str, Any] | None:
+def _amendment(step: ToolStep, seen: facts.Observe) -> dict[str, Any] | None:
     """What the tool suggests after finding nothing. The policy rules on the new input as on any other."""
     fresh = all(seen.instead != earlier.changes for earlier in step.amendments)
     found_nothing = seen.error is not None and seen.error.code == "no_data"
     return seen.instead if found_nothing and fresh and len(step.amendments) < _MOST_AMENDMENTS else None
 
 
-def _fallback(step: StepState) -> ToolRef | None:
+def _fallback(step: ToolStep) -> ToolRef | None:
     return next(iter(step.route.tools[step.tool_at + 1 : step.tool_at + 2]), None)
 
 
-def _revise(step: StepState, action: str, tool: ToolRef, error: Error, at: float = 0.0) -> facts.Revise:
+def _revise(step: ToolStep, action: str, tool: ToolRef, error: Error, at: float = 0.0) -> facts.Revise:
     return facts.Revise(
         step=step.id, action=action, tool=tool.name, reason=error.message, code=error.code, not_before=at
     )
 
 
-def _fail(step: StepState, error: Error) -> facts.Fail:
+def _fail(step: ToolStep, error: Error) -> facts.Fail:
     return facts.Fail(step=step.id, error=_with_setbacks(step, error))
 
 
-def _pause(state: State, step: StepState) -> float:
-    """Doubles with each try."""
+def _pause(state: State, step: ToolStep) -> float:
+    """The seconds before the next attempt, which double with each try."""
     return min(_FIRST_PAUSE * 2.0 ** min(step.tries - 1, 16), _LONGEST_PAUSE) * (0.5 + _jitter(state, step) / 2)
 
 
-def _jitter(state: State, step: StepState) -> float:
-    """From 0 to 1. It comes from a hash, so that the core stays a function of its arguments."""
+def _jitter(state: State, step: ToolStep) -> float:
+    """From 0 to 1. It comes from a hash, so that the engine stays a function of its arguments."""
     return zlib.crc32(f"{state.start.run}/{step.index}/{step.attempt}".encode()) / 2**32
 
 
-def _refusal(step: StepState) -> Error:
+def _refusal(step: ToolStep) -> Error:
     """Why a step ends when an operator refused it, or the policy left it no tool."""
-    if decision := step.decision:
+    if (decision := step.decision) and step.approval:
         who = f"{decision.by} refused it" if decision.by else "nobody decided in time (TASKYARD_APPROVAL_SECONDS)"
         reason = f": {decision.reason}" if decision.reason else "."
-        return _with_setbacks(step, Error("denied", f"{step.approvals[0].tool} needed an approval, and {who}{reason}"))
+        return _with_setbacks(step, Error("denied", f"{step.approval.tool} needed an approval, and {who}{reason}"))
     errors = [error for _, error in step.setbacks]
     # If a tool did run, its failure says more than the denial of its fallback.
     code: ErrorCode = next((error.code for error in reversed(errors) if error.code != "denied"), "denied")
     return Error(code, " ".join(dict.fromkeys(error.message for error in errors)))
 
 
-def _with_setbacks(step: StepState, error: Error) -> Error:
+def _with_setbacks(step: ToolStep, error: Error) -> Error:
     earlier = "".join(f" Before that, {tool}: {setback.message}" for tool, setback in step.setbacks)
-    # That a fallback could not serve the input says less than why the first choice did not.
-    telling = [setback.code for _, setback in step.setbacks if setback.code not in ("denied", "blocked", "tool_failed")]
-    return Error(telling[0] if telling and error.code == "tool_failed" else error.code, error.message + earlier)
+    # The first tool's reason, such as `no_data`, tells the caller more than a fallback's `tool_failed`.
+    codes = [setback.code for _, setback in step.setbacks if setback.code not in ("denied", "blocked", "tool_failed")]
+    return Error(codes[0] if codes and error.code == "tool_failed" else error.code, error.message + earlier)

@@ -4,7 +4,7 @@ from taskyard.contract.errors import Error
 from taskyard.contract.result import Result
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Phase, StepState
+from taskyard.journal.step_state import Phase, ToolStep
 from taskyard_planner.engine import inputs
 from taskyard_planner.engine.commands import CancelSubTask, Command, WatchSpawned
 from taskyard_planner.engine.filling import origin_of, subtask_id
@@ -12,16 +12,16 @@ from taskyard_planner.engine.filling import origin_of, subtask_id
 WOULD_WRITE = Error("conflict", "This step may change something, and the tool that asked for it may only read for now.")
 
 
-def find(state: State, step: StepState, asked: inputs.SpawnRequested) -> str | None:
+def find(state: State, step: ToolStep, asked: inputs.SpawnRequested) -> str | None:
     """The id of the sub-task that is on record for what a tool asks."""
     if subtask := step.spawned_by_key.get(asked.key):
         return subtask
-    # A journal that has no keys made each id from the task as the tool wrote it.
+    # The first release stored no keys. It made each id from the task as the tool wrote it.
     ids = (subtask_id(origin_of(state).run, step.id, key) for key in (asked.written_key, asked.key))
     return next((subtask for subtask in ids if subtask in step.spawned and not step.spawned[subtask].key), None)
 
 
-def on_request(state: State, step: StepState, asked: inputs.SpawnRequested) -> facts.StepFact | None:
+def on_request(state: State, step: ToolStep, asked: inputs.SpawnRequested) -> facts.StepFact | None:
     """What the journal must hold before a tool is given the sub-task that it asks for."""
     known = find(state, step, asked)
     if known is None or step.spawned[known].needs_retry:
@@ -38,14 +38,15 @@ def on_request(state: State, step: StepState, asked: inputs.SpawnRequested) -> f
     return facts.SubTaskReused(step=step.id, subtask=known, key=asked.key, execution=asked.execution)
 
 
-def on_news(state: State, step: StepState, news: inputs.SubTaskWaits | inputs.SpawnedFinished) -> list[facts.StepFact]:
+def on_news(state: State, step: ToolStep, news: inputs.SubTaskWaits | inputs.SpawnedFinished) -> list[facts.StepFact]:
     """What the journal keeps when a tool's sub-task asks for an approval, goes on, or ends."""
     spawned = step.spawned.get(news.subtask)
     if spawned is None or spawned.ended:
         return []
     found: list[facts.StepFact] = []
     approvals = news.approvals if isinstance(news, inputs.SubTaskWaits) and step.phase is not Phase.DONE else []
-    if approvals != state.spawned_approvals.get(news.subtask, []):
+    wait = state.waits.get((step.id, news.subtask))
+    if approvals != (wait.approvals if wait else []):
         if approvals:
             found.append(facts.ApprovalRequired(step=step.id, subtask=news.subtask, approvals=approvals))
         else:
@@ -59,15 +60,14 @@ def on_news(state: State, step: StepState, news: inputs.SubTaskWaits | inputs.Sp
     return found
 
 
-def upkeep(step: StepState) -> list[Command]:
+def commands_for(step: ToolStep) -> list[Command]:
     """A tool's running sub-tasks are watched while its step is open, and cancelled once it has ended."""
-    running = [subtask for subtask, spawned in step.spawned.items() if not spawned.ended]
     if step.phase is Phase.DONE:
-        return [CancelSubTask(subtask) for subtask in running]
-    return [WatchSpawned(step.id, subtask) for subtask in running]
+        return [CancelSubTask(subtask) for subtask in step.running_subtasks]
+    return [WatchSpawned(step.id, subtask) for subtask in step.running_subtasks]
 
 
-def unclaimed_effects(state: State, step: StepState, execution: str) -> list[str]:
+def unclaimed_effects(state: State, step: ToolStep, execution: str) -> list[str]:
     """The sub-tasks of earlier executions that may have had an effect, and that this one has not asked for.
 
     While there are any, a new effect could be one of them in other words, such as with a later timestamp.
@@ -80,7 +80,7 @@ def unclaimed_effects(state: State, step: StepState, execution: str) -> list[str
     ]
 
 
-def other_effect(step: StepState, unclaimed: list[str]) -> Error:
+def other_effect(step: ToolStep, unclaimed: list[str]) -> Error:
     """The error for a tool that asks for a new effect in place of an earlier one."""
     return Error(
         "conflict",
@@ -93,16 +93,3 @@ def other_effect(step: StepState, unclaimed: list[str]) -> Error:
 def tried_to_write(result: Result) -> bool:
     """Whether a sub-task that could only read was stopped for that reason."""
     return any(step.error and step.error.code == WOULD_WRITE.code for step in result.results.values())
-
-
-def changed_nothing(state: State) -> bool:
-    """Whether a finished task is certain to have had no effect."""
-    return all(_changed_nothing(state, step) for step in state.work)
-
-
-def _changed_nothing(state: State, step: StepState) -> bool:
-    if step.shown.task is not None:
-        return not (step.success or step.subtask or step.id in state.plans[0].retried)
-    # An idempotent tool may have had its effect in any attempt, and any other in its last alone.
-    ran = step.success or step.entered or step.attempt > 1
-    return (step.is_read_only or not ran) and all(spawned.read_only for spawned in step.spawned.values())

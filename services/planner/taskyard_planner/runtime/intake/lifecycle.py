@@ -117,10 +117,11 @@ async def close(context: PlannerContext, journal: Journal, state: State) -> None
 
 
 async def cancel_unfinished_work(context: PlannerContext, state: State) -> None:
-    """Stop the attempts and the sub-tasks that were under way when a task ended."""
-    if agents := {step.tool.agent for step in state.steps.values() if step.abandoned and step.tool}:
+    """Stop the attempts and the sub-tasks that were under way when a task ended, and tell its parent."""
+    if agents := {step.tool.agent for step in state.tool_steps.values() if step.abandoned and step.tool}:
         await context.agents.cancel_run(state.start.run, sorted(agents))
     await subtasks.cancel_all(context, state)
+    await subtasks.wake_parent(context, state)
 
 
 async def reject(

@@ -1,4 +1,4 @@
-"""Handles a wake: a cancel, an operator's decision, a parked task's timer, or a new sub-task."""
+"""Handles a wake: a cancel, an operator's decision, a parked task's timer, a new sub-task, or news of one."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.ports import Delivery
 from taskyard_planner.engine import inputs, rules
+from taskyard_planner.runtime import subtasks
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.intake import lifecycle
 from taskyard_planner.runtime.intake.arrival import Arrival
@@ -31,6 +32,7 @@ class WakeIntake:
                 await self._context.queues.dead_letter(f"The planner cannot read a wake: {error}.", caller)
                 return await delivery.ack()
             given: inputs.Input
+            after = 0
             match wake:
                 case wakes.NewSubTask():
                     return await self._tasks.handle(delivery, caller, wake)
@@ -38,15 +40,17 @@ class WakeIntake:
                     if wake.at > now():
                         return await delivery.nak(wake.at - now() + 0.01)
                     given = inputs.Tick()
+                case wakes.SubTaskNews():
+                    given, after = inputs.Tick(), wake.after
                 case wakes.Cancel():
                     given = inputs.Cancelled(wake.by)
                 case wakes.ApprovalDecision():
                     given = inputs.OperatorDecided(wake.step, wake.turn, wake.approved, wake.by, wake.reason)
                 case _:
                     assert_never(wake)
-            return await self._apply(delivery, self._context.journals.open(caller, wake.task_id), given)
+            return await self._apply(delivery, self._context.journals.open(caller, wake.task_id), given, after)
 
-    async def _apply(self, delivery: Delivery, journal: Journal, given: inputs.Input) -> None:
+    async def _apply(self, delivery: Delivery, journal: Journal, given: inputs.Input, after: int) -> None:
         """Give a task an input. A parked task is run from here. One that is held gets the facts, and a nudge."""
         context = self._context
         while True:
@@ -57,24 +61,27 @@ class WakeIntake:
                     return None
                 continue
             if state.driver == delivery.id:
-                return await self._run(delivery, journal, state, given)
+                return await self._run(delivery, journal, state, [given])
+            if len(journal.entries) < after:
+                return await delivery.nak(min(0.02 * delivery.count, 1.0))
             parked = state.driver is None
-            entries = rules.react(state, given, now(), context.limits).entries
+            news = [given, *(await subtasks.news_for(context, state) if parked and given == inputs.Tick() else ())]
+            entries = [entry for each in news for entry in rules.react(state, each, now(), context.limits).entries]
             with contextlib.suppress(StaleJournalError, SupersededError):
                 if entries and parked:
-                    return await self._run(delivery, journal, journal.state() or state, given)
+                    return await self._run(delivery, journal, journal.state() or state, news)
                 if entries:
                     await lifecycle.append(context, journal, state, entries)
                 await context.journals.nudge(journal)
                 if state.finish:
                     await lifecycle.cancel_unfinished_work(context, state)  # Its holder does too, but may be dead.
                 return await delivery.ack()
-            if (after := journal.state()) and after.driver == delivery.id:
+            if (latest := journal.state()) and latest.driver == delivery.id:
                 raise SupersededError
 
-    async def _run(self, delivery: Delivery, journal: Journal, state: State, given: inputs.Input) -> None:
+    async def _run(self, delivery: Delivery, journal: Journal, state: State, news: list[inputs.Input]) -> None:
         state = await lifecycle.take_over(self._context, delivery, journal, state)
-        await lifecycle.run(self._context, delivery, journal, state, [given])
+        await lifecycle.run(self._context, delivery, journal, state, news)
 
     async def _before_start(self, delivery: Delivery, journal: Journal, given: inputs.Input) -> bool:
         """Deal with a wake for a task that has no journal. False if it turns out to have one.

@@ -3,6 +3,7 @@
 import pytest
 
 from taskyard.journal import facts
+from taskyard_planner.engine import inputs, waits
 from tests.unit.planner.planner import Planner, tool
 
 STEP = [{"id": "a", "capability": "do"}]
@@ -13,9 +14,15 @@ def planner_for(*tools, **start):
 
 
 def pause_after_failure(planner, **details):
-    (again,) = planner.fail("a", **details)
-    pause, planner.now = again.not_before - planner.now, round(again.not_before, 6)
-    return pause
+    assert planner.fail("a", **details) == []
+    failed_at, alarm = planner.now, waits.next_alarm(planner.state)
+    planner.now = round(alarm - 0.001, 6)
+    assert planner.react(inputs.Tick(failed_at)) == []
+    planner.now = round(alarm + 0.000001, 6)
+    (again,) = planner.react(inputs.Tick(failed_at))
+    assert (again.step, again.attempt) == ("a", planner.state.steps["a"].attempt + 1)
+    assert planner.react(inputs.Tick(planner.now)) == []
+    return alarm - failed_at
 
 
 def test_pauses_double_up_to_a_ceiling_until_the_retries_are_spent():
@@ -72,7 +79,9 @@ def test_no_retry_is_set_for_after_the_deadline():
 def test_only_what_is_safe_and_could_work_is_tried_again(idempotent, code, ran, goes_on):
     planner = planner_for(tool(idempotent=idempotent), tool("spare"))
 
-    assert bool(planner.fail("a", code, ran=ran)) == goes_on
+    planner.fail("a", code, ran=ran)
+
+    assert bool(planner.facts(facts.Revise)) == goes_on == (planner.state.finish is None)
 
 
 @pytest.mark.parametrize("ran", [True, False])

@@ -1,0 +1,88 @@
+"""How a task ends: its status, its error and what it spent. The words of its answer come from `answers`."""
+
+from taskyard.contract.errors import Error
+from taskyard.contract.result import Spent, Status
+from taskyard.journal import facts
+from taskyard.journal.state import State
+from taskyard.journal.step_state import Outcome
+from taskyard.telemetry.masking import scrub
+from taskyard_planner.answers import answer
+from taskyard_planner.answers.answer import Answer
+from taskyard_planner.engine.inputs import Concluded
+from taskyard_planner.engine.steps.kinds import rules_for
+from taskyard_planner.model import rounds
+
+
+def conclude(state: State, now: float, error: Error | None = None) -> facts.Finish:
+    """The end of a task whose steps are all done, or which `error` cuts short."""
+    status, cause = _status(state, error)
+    return _finish(state, now, status, answer.of_steps(state, error.message if error else ""), cause)
+
+
+def timed_out(state: State, now: float) -> facts.Finish:
+    source = "budget.seconds" if state.budget.seconds == state.start.budget.seconds else "the policy's ceiling"
+    message = f"The task did not finish within its budget of {state.budget.seconds:g} s ({source})."
+    return conclude(state, now, Error("timeout", message))
+
+
+def by_model(state: State, now: float, concluded: Concluded) -> facts.Finish:
+    """The end of a task to which a model adds no more steps."""
+    if concluded.question:
+        return question(state, now, scrub(concluded.question, state.known_secrets))
+    status, cause = _status(state, concluded.error) if state.work or concluded.error else ("completed", None)
+    words = scrub(concluded.text, state.known_secrets)
+    return _finish(state, now, status, answer.of_model(state, words, concluded.error), cause)
+
+
+def cancelled(state: State, now: float, by: str) -> facts.Finish:
+    return _finish(state, now, "cancelled", answer.of_cancel(state, by))
+
+
+def question(state: State, now: float, text: str) -> facts.Finish:
+    return _finish(state, now, "needs_input", answer.plain(text))
+
+
+def dry_run(state: State, now: float) -> facts.Finish:
+    rules = {step.id: rules_for(step) for step in state.work}
+    shown = answer.of_plan({name: each.describe() for name, each in rules.items()})
+    shown.warnings += [f"Step {name} would fail: {each.fault.message}" for name, each in rules.items() if each.fault]
+    return _finish(state, now, "planned", shown)
+
+
+def export(state: State, now: float, earlier: State) -> facts.Finish:
+    """The end of a task that asks for an earlier one's data as CSV."""
+    if (files := answer.of_export(earlier)).artifacts:
+        return _finish(state, now, "completed", files)
+    error = Error("no_data", "The earlier task has no data to export. Ask for the data first, and then export it.")
+    return _finish(state, now, "failed", answer.plain(error.message), error)
+
+
+def _status(state: State, error: Error | None) -> tuple[Status, Error | None]:
+    """The status that the steps' outcomes give, and the error that explains it."""
+    outcomes = {step.outcome for step in state.work} - {Outcome.NOT_TAKEN}
+    # A model that was cut short had more to do, even if all its steps so far succeeded.
+    if state.work and outcomes <= {Outcome.SUCCEEDED} and not (error and state.is_model_planned):
+        return "completed", error
+    failures = [step.error for step in state.work if step.error]
+    cause = error or min(failures, key=lambda failure: failure.code == "skipped", default=None)
+    return "partial" if Outcome.SUCCEEDED in outcomes else "failed", cause
+
+
+def _finish(state: State, now: float, status: Status, shown: Answer, error: Error | None = None) -> facts.Finish:
+    warnings = [*state.warnings, *rounds.warnings(state), *answer.step_warnings(state), *shown.warnings]
+    # A step that is still running may have had its cost, so it is charged what it reserved.
+    out = [step.tool for step in state.tool_steps.values() if step.is_running and step.tool]
+    spent = Spent(
+        usd=round(state.spent.usd + sum(tool.cost_usd for tool in out), 9),
+        seconds=state.seconds_spent(now),
+        steps=state.spent.steps,
+        tokens=state.spent.tokens + sum(tool.cost_tokens for tool in out),
+    )
+    return facts.Finish(
+        status=status,
+        answer=shown.text,
+        error=error,
+        warnings=list(dict.fromkeys(warnings)),
+        artifacts=shown.artifacts,
+        spent=spent,
+    )

@@ -1,0 +1,39 @@
+"""What follows from a task's waits: when to look at it again, and whether it can park."""
+
+from taskyard.journal import facts
+from taskyard.journal.state import State
+from taskyard.journal.step_state import StepState
+from taskyard.journal.waits import Reason
+
+
+def next_alarm(state: State, since: float = 0.0) -> float | None:
+    """When a Tick would next change something. Waits that ended by `since` have had theirs."""
+    times = [wait.until for wait in state.waits.values() if wait.until is not None and wait.until > since]
+    return min(times if state.paused_at else [*times, state.deadline], default=None)
+
+
+def ended(state: State, since: float, now: float) -> list[StepState]:
+    """The steps whose waits ran out after `since`."""
+    return [
+        state.steps[step]
+        for (step, _), wait in state.waits.items()
+        if wait.until is not None and since < wait.until <= now
+    ]
+
+
+def park(state: State) -> facts.Park | None:
+    """The fact with which a planner lets go of a task whose clock has stopped, or None if it must hold on."""
+    if state.finish or state.paused_at is None or state.holder is None:
+        return None
+    # A sub-task keeps its own timer and wakes its parent, so for that wait the time is only a safeguard.
+    until = next_alarm(state) or min(approval.expires_at for approval in state.approvals)
+    return facts.Park(until=until, subtasks=[subtask for _, subtask in awaited_subtasks(state)])
+
+
+def awaited_subtasks(state: State) -> list[tuple[str, str]]:
+    """Each step that waits with a sub-task, and that sub-task's id."""
+    return [
+        (step, spawned or state.steps[step].subtasks[0])
+        for (step, spawned), wait in state.waits.items()
+        if wait.reason is Reason.SUBTASK
+    ]
