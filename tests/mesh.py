@@ -279,6 +279,10 @@ class Mesh:
         """Start `taskyard`, and leave it running."""
         return self._start(str(arguments[0]), self._command(arguments), env, lambda _: True)
 
+    def start_program(self, name: str, *command: str) -> Process:
+        """Start any program in the mesh's folder and environment, and leave it running."""
+        return self._start(name, list(command), None, lambda _: True)
+
     def _command(self, arguments: Sequence[str | Path]) -> list[str]:
         words = list(map(str, arguments))
         if "--caller" in words and NAME.fullmatch(caller := words[words.index("--caller") + 1]):

@@ -25,10 +25,7 @@ agent = Agent("shop")
 agent.tool(name="ask", scope="shop:read")(lambda: {"who": "the shop"})
 agent.tool(name="order", scope="shop:write")(lambda: {})
 agent.tool(name="pay", scope="shop:read", requires=["order"])(lambda: {})
-agent._add(
-    lambda item: {},
-    {"name": "look", "capabilities": ["look"], "scope": "shop:read", "input_schema": {"properties": {"item": True}}},
-)
+agent.tool(name="look", scope="shop:read", input_schema={"properties": {"item": True}})(lambda item: {})
 """
 
 

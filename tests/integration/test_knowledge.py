@@ -93,10 +93,20 @@ async def test_notes_of_a_later_format_are_left_alone(mesh):
     assert await stored(mesh, "later") == {"format": 2}
 
 
-def test_only_its_account_reaches_the_bucket():
+def test_only_its_account_reaches_the_notes():
     exports = accounts(["ann", "knowledge-agent"], ["knowledge-agent", "other"])["TASKYARD"]["exports"]
 
-    assert [each["accounts"] for each in exports if streams.MEMORY in str(each)] == [["agent-knowledge-agent"]] * 2
+    keys = [
+        (each["service"].rpartition(f"{streams.MEMORY}.")[2], *each["accounts"])
+        for each in exports
+        if streams.MEMORY in str(each)
+    ]
+
+    assert set(keys) == {
+        ("*", "agent-knowledge-agent"),
+        ("knowledge-agent.*", "agent-knowledge-agent"),
+        ("other.*", "agent-other"),
+    }
 
 
 async def test_documents_and_tables_reach_the_answer(mesh):

@@ -8,10 +8,7 @@ from collections import deque
 import pytest
 
 from taskyard import Agent, TaskyardError
-from taskyard.agent.worker import as_service
-from taskyard.config.settings import load_settings
 from taskyard.contract import subjects
-from taskyard.runtime import host
 from taskyard.testing import ScriptedModel
 from taskyard_skills import offering, skill_files
 from tests.agents.office import PLANTED, TOKEN
@@ -437,7 +434,7 @@ async def test_a_misspelt_tool_in_a_skill_stops_its_agent(mesh, monkeypatch):
     )
 
     with pytest.raises(TaskyardError, match=r"^gold\.md, line 5: .* Did you mean 'open-vault'"):
-        async with host.running(as_service(agent), load_settings(mesh.env)):
+        async with agent.serving(mesh.url):
             pass
 
 

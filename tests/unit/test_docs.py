@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from taskyard import providers
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import CODES
 from taskyard.contract.parsing import parse_task
@@ -45,6 +46,10 @@ def test_the_agent_in_the_manual_passes_its_own_test():
     program = "\n".join(blocks(page("agents.md"), "python"))
 
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr == ""
+
+
+def test_the_manual_describes_every_name_for_agents():
+    assert [name for name in providers.__all__ if not re.search(rf"`[^`\n]*\b{name}\b", page("agents.md"))] == []
 
 
 def test_the_first_agent_in_the_manual_is_the_example():

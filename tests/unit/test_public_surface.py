@@ -7,17 +7,21 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from pydantic_settings import BaseSettings
 
 import taskyard
 from taskyard import providers, testing
 from taskyard.contract.result import TaskPage
+from taskyard.providers.environment import ProviderSettings
+from taskyard_bridge.agent import BridgeSettings
 from taskyard_cli import plugins
 from taskyard_cli.main import COMMANDS, main
 from taskyard_gateway import app as gateway_app
 from taskyard_gateway.auth.login import Login
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.settings import GatewaySettings
-from taskyard_model.settings import ROLES
+from taskyard_knowledge.agent import KnowledgeSettings
+from taskyard_model.settings import ModelSettings
 from tests.mesh import ROOT
 
 LISTING = Path(__file__).with_name("public-surface.txt")
@@ -35,14 +39,17 @@ def signature(function):
 
 
 def members(name, kind):
-    if kind is not taskyard.Context and inspect.isfunction(kind.__init__):  # Only the SDK makes a Context.
+    # Only the SDK makes a Context, and settings are made by `load`.
+    if kind not in (taskyard.Context, providers.EnvironmentSettings) and inspect.isfunction(kind.__init__):
         yield f"{name}{signature(kind.__init__)}"
     ours = [base for base in kind.__mro__ if base.__module__.startswith("taskyard")]
     for base in ours:
         assigned = re.findall(r"^ {8}self\.(\w+)(?:: .*)? = ", inspect.getsource(base), re.MULTILINE)
         for member in {*vars(base), *inspect.get_annotations(base), *assigned}:
             value = getattr(kind, member, None)
-            if not member.startswith("_"):
+            if not member.startswith("_") and not hasattr(
+                BaseSettings if issubclass(kind, BaseSettings) else object, member
+            ):
                 waits = " async" * inspect.iscoroutinefunction(value)
                 yield f"{name}.{member}{signature(value) if inspect.isfunction(value) else ''}{waits}"
             elif member in ("__enter__", "__aenter__"):
@@ -84,7 +91,8 @@ def commands(monkeypatch):
 
 def settings():
     yield from GatewaySettings.variables()
-    yield from (f"TASKYARD_MODEL_{role.upper()}" for role in ROLES)
+    for kind in (ModelSettings, BridgeSettings, KnowledgeSettings, ProviderSettings):
+        yield from kind.variables()
     for path in ROOT.glob("services/*-agent/**/*.py"):
         source = path.read_text()
         yield from re.findall(r'"(TASKYARD_[A-Z_]+)"', source)

@@ -69,15 +69,14 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _call(name: str, argv: list[str]) -> int:
-    from taskyard.config.environment import read_dotenv
+    from taskyard.config.environment import export_dotenv
     from taskyard.contract.errors import TaskyardError
 
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="replace")  # An answer may hold any character, and the terminal may not.
     try:
         command = _load(name)
-        # Agents and libraries read os.environ, so `.env` has to be there too.
-        os.environ.update({key: value for key, value in read_dotenv().items() if key not in os.environ})
+        export_dotenv()
         return command(argv)
     except TaskyardError as error:
         if "--json" in argv:

@@ -5,11 +5,14 @@ The names here, `taskyard.providers` and `taskyard.testing` are public. Every ot
 
 from taskyard.agent.agent import Agent
 from taskyard.agent.context import Context
+from taskyard.agent.store import Store
+from taskyard.agent.tool import Tool
 from taskyard.client.client import Client
 from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo
 from taskyard.client.sync_client import SyncClient
 from taskyard.contract.errors import ErrorCode, TaskyardError, ToolError
 from taskyard.contract.events import Event
+from taskyard.contract.manifest import Skill
 from taskyard.contract.result import Result, Status, TaskPage
 
 __all__ = [
@@ -22,11 +25,14 @@ __all__ = [
     "History",
     "MeshInfo",
     "Result",
+    "Skill",
     "Status",
+    "Store",
     "SyncClient",
     "TaskPage",
     "TaskyardError",
     "TemplateInfo",
+    "Tool",
     "ToolError",
     "ToolInfo",
 ]

@@ -10,12 +10,8 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from taskyard.agent.agent import Agent
-from taskyard.bus.retry import retry
-from taskyard.contract import subjects
-from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.manifest import squash
-from taskyard.runtime.service import current_node
+from taskyard import Agent, TaskyardError, Tool
+from taskyard.providers import did_you_mean, squash
 from taskyard_skills.skill_files import Parsed, files_in, read
 
 log = logging.getLogger(__name__)
@@ -27,7 +23,7 @@ _ALL_BYTES = 512 * 1024
 _PROMPT_BYTES = 64 * 1024
 """For the skills that are not deferred, since every plan's prompt holds them."""
 
-_offered: WeakKeyDictionary[object, Parsed] = WeakKeyDictionary()
+_offered: WeakKeyDictionary[Tool, Parsed] = WeakKeyDictionary()
 """By the tool that carries each, so that a skill is forgotten with its tool."""
 
 
@@ -38,7 +34,7 @@ def offer_folder(agent: Agent, folder: Path) -> list[Parsed]:
     return skills
 
 
-def offer(agent: Agent, parsed: Parsed) -> None:
+def offer(agent: Agent, parsed: Parsed) -> Tool:
     """Give the agent the tool `skill-<id>`, whose scope is `skill:<id>`. Running it gives the skill's body."""
     skill, others = parsed.skill, _skills_of(agent)
     if twin := next((other for other in others if squash(other.skill.id) == squash(skill.id)), None):
@@ -54,33 +50,34 @@ def offer(agent: Agent, parsed: Parsed) -> None:
         return {"body": skill.body}
 
     name = f"skill-{skill.id}"
-    fields = {
-        "name": name,
-        "capabilities": [name],
-        "scope": f"skill:{skill.id}",
-        "description": parsed.description,
-        "examples": parsed.examples,
-        "risk": "low",
-        "idempotent": True,
-        "text": "never",
-        "skill": msgspec.to_builtins(skill),
-    }
+    declare = agent.tool(
+        name=name,
+        scope=f"skill:{skill.id}",
+        description=parsed.description,
+        examples=parsed.examples,
+        risk="low",
+        idempotent=True,
+        text="never",
+        skill=skill,
+    )
     try:
-        agent._add(instructions, fields)
+        declare(instructions)
     except ValueError as error:
         _refuse(f"{parsed.origin}: {error}")
-    _offered[agent._tools[name]] = parsed
+    _offered[agent.tools[name]] = parsed
+    return agent.tools[name]
 
 
 async def check_tools(agent: Agent) -> None:
     """Fail if one of the agent's skills names a tool that no agent has. Call it in the agent's lifespan."""
-    known = {name for tool in agent._tools.values() for name in (tool.manifest.name, *tool.manifest.capabilities)}
-    if not (node := current_node.get()) or not _missing(agent, known):
+    known = {name for tool in agent.tools.values() for name in (tool.manifest.name, *tool.manifest.capabilities)}
+    if not _missing(agent, known):
         return
     deadline = None
     for asked in itertools.count():
-        reply = await retry(lambda: node.bus.request(subjects.tool_names(agent.name)))
-        known.update(msgspec.json.decode(reply.data, type=list[str]))
+        if (in_catalog := await agent.catalog_names()) is None:
+            return
+        known |= in_catalog
         if not (missing := _missing(agent, known)):
             return
         deadline = deadline or time.monotonic() + REGISTER_SECONDS
@@ -102,7 +99,7 @@ def _missing(agent: Agent, known: set[str]) -> list[str]:
 
 
 def _skills_of(agent: Agent) -> list[Parsed]:
-    return [_offered[tool] for tool in agent._tools.values() if tool in _offered]
+    return [_offered[tool] for tool in agent.tools.values() if tool in _offered]
 
 
 def _size(skills: list[Parsed]) -> int:

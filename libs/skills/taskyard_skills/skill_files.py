@@ -8,9 +8,8 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from taskyard.config.files import decode_text, parse_document, read_text
-from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.manifest import Skill, squash
+from taskyard import Skill, TaskyardError
+from taskyard.providers import decode_text, did_you_mean, parse_document, read_text, squash
 
 _SKILL_BYTES = 64 * 1024
 _KEYS = ("id", "name", "description", "tags", "examples", "tools", "artifact", "defer_loading", "advertise")
@@ -23,16 +22,18 @@ _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 @dataclass(frozen=True)
 class Parsed:
+    """A skill as its file gives it."""
+
     skill: Skill
     description: str
     examples: list[str]
     origin: str
     lines: dict[str, int]
-    """Where each of its tools is named."""
+    """For each tool that it names, the line on which it does."""
 
 
 def parse(text: str, origin: str, default_id: str) -> Parsed:
-    """`origin` names the text in errors. If it ends in SKILL.md, that convention's defaults hold."""
+    """Read a skill's text. `origin` names it in errors, and if it ends in SKILL.md, that format's defaults hold."""
     raw = text.encode(errors="replace")
     if len(raw) > _SKILL_BYTES:
         _refuse(f"{origin} has {len(raw):,} bytes, and a skill may have {_SKILL_BYTES:,}.")
@@ -119,7 +120,7 @@ class _FrontMatter:
         return _SWITCHES.get(word, default)
 
     def line(self, key: str, item: str = "") -> int:
-        """Of the key, or of the item under it."""
+        """The number of the line that has the key, or that has this item under the key."""
         numbered = list(enumerate(self._lines, 1))
         keyed = (n for n, line in numbered if ":" in line and squash(line.partition(":")[0]) == squash(key))
         start = min(keyed, key=lambda n: (self._lines[n - 1][0].isspace(), n), default=1)

@@ -16,12 +16,11 @@ from a2a.client.card_resolver import parse_agent_card
 from a2a.helpers import get_data_parts, get_text_parts, new_data_part, new_text_part
 from a2a.types import TaskState
 
-from taskyard import ToolError
-from taskyard.contract.errors import ErrorCode
+from taskyard import ErrorCode, ToolError
 from taskyard_bridge.auth import RefusedError
 from taskyard_bridge.config import Entry
 from taskyard_bridge.outputs import as_output, attachment
-from taskyard_bridge.remote import LostError, Remote, RemoteTool, cause_of, current_caller, lost
+from taskyard_bridge.remote import LostError, Remote, RemoteTool, as_lost, cause_of
 
 _CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _CANCEL_SECONDS = 5
@@ -53,7 +52,7 @@ class A2aAgent(Remote):
     def __init__(self, entry: Entry) -> None:
         super().__init__(entry)
         self._questions: deque[tuple[str, str]] = deque(maxlen=_QUESTIONS_KEPT)
-        """The tasks that asked for input, each with its caller's mark."""
+        """The tasks that asked for input, each with the digest of its caller's name."""
 
     @contextlib.asynccontextmanager
     async def _connect(self) -> AsyncIterator[None]:
@@ -88,12 +87,12 @@ class A2aAgent(Remote):
             for skill in card.skills
         ]
 
-    async def _call(self, tool: str, input: dict[str, Any]) -> Any:
+    async def _call(self, tool: str, input: dict[str, Any], caller: str) -> Any:
         # The agent sees one client, so each message's id says which of our callers it is from.
-        mark = hashlib.sha256(current_caller.get().encode()).hexdigest()[:16]
+        caller_digest = hashlib.sha256(caller.encode()).hexdigest()[:16]
         message = types.Message(
             role=types.Role.ROLE_USER,
-            message_id=f"{mark}-{uuid.uuid4().hex}",
+            message_id=f"{caller_digest}-{uuid.uuid4().hex}",
             task_id=input.get("task_id"),
             parts=[new_text_part(input["text"]), *([new_data_part(input["data"])] if "data" in input else [])],
             metadata={"skillId": tool},
@@ -101,7 +100,7 @@ class A2aAgent(Remote):
         asked = None
         if message.task_id:
             waiting = await self._client.get_task(types.GetTaskRequest(id=message.task_id))
-            if (waiting.id, mark) not in self._questions and not _is_started_by(waiting, mark):
+            if (waiting.id, caller_digest) not in self._questions and not _is_started_by(waiting, caller_digest):
                 raise ToolError("denied", f"{self.entry.name} has no task of yours with that id. Start a new one.")
             message.context_id, asked = waiting.context_id, waiting.status
         sending = asyncio.create_task(self._send(message))
@@ -109,7 +108,7 @@ class A2aAgent(Remote):
             reply = await asyncio.shield(sending)
             if reply.HasField("message"):
                 return _output(reply.message.parts)
-            task = await self._follow(reply.task, asked)
+            task = await self._poll(reply.task, asked)
         except asyncio.CancelledError:
             await self._cancel(sending)
             raise
@@ -120,7 +119,7 @@ class A2aAgent(Remote):
             return _output(parts or said or (last[0] if last else []))
         code, what = _FAILURES[task.status.state]
         if code == "invalid_input":
-            self._questions.append((task.id, mark))
+            self._questions.append((task.id, caller_digest))
         how = f' (send the answer with "task_id": "{task.id}")' if code == "invalid_input" else ""
         raise ToolError(
             code, f"{self.entry.name} {what}{how}: {' '.join(get_text_parts(said)) or 'it gave no reason.'}"
@@ -131,14 +130,14 @@ class A2aAgent(Remote):
             (reply,) = [each async for each in self._client.send_message(types.SendMessageRequest(message=message))]
         except Exception as error:
             if cause_of(error, httpx2.RequestError):
-                raise lost(error) from error
+                raise as_lost(error) from error
             raise
         return reply
 
-    async def _follow(self, task: types.Task, asked: types.TaskStatus | None) -> types.Task:
-        """`asked` is the question that was just answered, which stands until the agent has read the answer."""
+    async def _poll(self, task: types.Task, asked: types.TaskStatus | None) -> types.Task:
+        """Poll a task until it ends or asks. `asked` is a question just answered, which it may still show at first."""
         pause, missed = 0.01, 0
-        while task.status.state not in (TaskState.TASK_STATE_COMPLETED, *_FAILURES) or _still(task.status, asked):
+        while task.status.state not in (TaskState.TASK_STATE_COMPLETED, *_FAILURES) or _still_asks(task.status, asked):
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, 1.0)
             try:
@@ -159,14 +158,14 @@ class A2aAgent(Remote):
             self.warn(f"A task could not be cancelled: {self._explain(error)}.")
 
 
-def _is_started_by(task: types.Task, mark: str) -> bool:
-    """This is how another replica, or this one after a restart, knows whose task it is. A history is optional."""
+def _is_started_by(task: types.Task, caller_digest: str) -> bool:
+    """Whether a task's history, if it has one, shows this caller's. It serves another replica, or a restart."""
     first = next((each for each in task.history if each.role == types.Role.ROLE_USER), None)
-    return first is not None and first.message_id.startswith(f"{mark}-")
+    return first is not None and first.message_id.startswith(f"{caller_digest}-")
 
 
-def _still(status: types.TaskStatus, asked: types.TaskStatus | None) -> bool:
-    # The question itself may have moved to the history.
+def _still_asks(status: types.TaskStatus, asked: types.TaskStatus | None) -> bool:
+    """Whether a task still shows the question that was answered. Its message may have moved to the history."""
     if asked is None or (status.state, status.timestamp) != (asked.state, asked.timestamp):
         return False
     return status.state == TaskState.TASK_STATE_INPUT_REQUIRED and status.message.message_id in (

@@ -1,18 +1,22 @@
 """Offers the tools of MCP servers and A2A agents."""
 
-import os
 from pathlib import Path
 
 from taskyard import Agent, TaskyardError
+from taskyard.providers import EnvironmentSettings
+
+
+class BridgeSettings(EnvironmentSettings):
+    mcp_config: Path | None = None
 
 
 def build() -> Agent:
-    if not (path := os.environ.get("TASKYARD_MCP_CONFIG", "").strip()):
+    if not (path := BridgeSettings.load().mcp_config):
         raise TaskyardError("invalid_input", "bridge-agent needs TASKYARD_MCP_CONFIG to name a file of mcpServers.")
     from taskyard_bridge.bridge import bridging
     from taskyard_bridge.capabilities import NAME
     from taskyard_bridge.config import read_config
 
-    entries = read_config(Path(path).expanduser())
+    entries = read_config(path.expanduser())
     agent: Agent = Agent(NAME, concurrency=32, lifespan=lambda: bridging(agent, entries))
     return agent

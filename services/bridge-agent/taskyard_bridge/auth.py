@@ -11,10 +11,8 @@ from urllib.parse import quote_plus
 
 import httpx2
 
-from taskyard import TaskyardError
-from taskyard.config.files import read_text
-from taskyard.contract.errors import ErrorCode
-from taskyard.telemetry import tracing
+from taskyard import ErrorCode, TaskyardError
+from taskyard.providers import read_text, traceparent
 from taskyard_bridge.config import CREDENTIAL_CHARS, Auth, Entry
 
 _CONNECT_SECONDS = 10
@@ -23,7 +21,7 @@ _TOKENS_HIDDEN = 50
 
 
 class RefusedError(httpx2.RequestError):
-    """The request had no effect. Of this type, so that both SDKs fail the one request and keep the connection."""
+    """A request that had no effect. Being a RequestError, it makes both SDKs fail it and keep the connection."""
 
     def __init__(self, code: ErrorCode, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -55,8 +53,8 @@ class Credentials(httpx2.Auth):
         if not _is_same_server(httpx2.URL(self._entry.url), request.url):
             raise RefusedError("denied", "it named another host, port or scheme, which must not get its credentials")
         auth, token = self._entry.options.auth, ""
-        if trace := tracing.current.get():
-            request.headers["traceparent"] = trace.header
+        if header := traceparent():
+            request.headers["traceparent"] = header
         if auth:
             token = await self._bearer(auth)
             request.headers["Authorization"] = f"Bearer {token}"
@@ -85,7 +83,7 @@ class Credentials(httpx2.Auth):
             return self._token
 
     def _from_file(self, auth: Auth) -> str:
-        """Read each time, since the platform replaces it."""
+        """The token in `tokenFile`. It is read for each request, since the platform replaces it."""
         try:
             return self._accept(read_text(Path(auth.token_file)), auth.token_file)
         except TaskyardError as error:
@@ -123,6 +121,7 @@ class Credentials(httpx2.Auth):
         return "Basic " + self._accept(base64.b64encode(f"{user}:{password}".encode()).decode(), "the password")
 
     def _accept(self, token: str, source: str) -> str:
+        """Check a token's form, and add it to the entry's secrets."""
         token = token.strip().removeprefix("Bearer ")
         if not _TOKEN.fullmatch(token):
             raise RefusedError("denied", f"{source} is not a token: it must be one word of ASCII")

@@ -1,20 +1,17 @@
-"""Remote tools and skills as the bridge's own: their names, scopes, risk and share of the catalog."""
+"""Turns remote tools and skills into the bridge's own: their names, scopes, risk and share of the catalog."""
 
 import dataclasses
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import msgspec
 
-from taskyard import Agent, Context, TaskyardError
-from taskyard.agent.tool import RelayTool, Tool
-from taskyard.contract.errors import did_you_mean
-from taskyard.contract.manifest import Risk, squash
-from taskyard_bridge.config import ToolTerms
-from taskyard_bridge.remote import Remote, RemoteTool, current_caller, printable
+from taskyard import Agent, TaskyardError, Tool
+from taskyard.providers import did_you_mean, squash
+from taskyard_bridge.config import Risk, ToolOptions
+from taskyard_bridge.remote import Remote, RemoteTool, printable
 from taskyard_bridge.schemas import bounded
 from taskyard_skills import offering, skill_files
 
@@ -27,29 +24,22 @@ _NAME_CHARS = 56
 _TIMEOUT = 300.0
 
 
-class _Relay(RelayTool):
-    """It tells the remote whose step it runs."""
-
-    async def call(self, arguments: dict[str, Any], context: Context) -> bytes:
-        current_caller.set(context.caller)
-        return await super().call(arguments, context)
-
-
 def capabilities(remotes: Sequence[Remote]) -> dict[Remote, dict[str, Tool]]:
-    """Each one's tools by their remote names, and its skills by their addresses."""
+    """For each remote: its tools by their remote names, and its skills by their addresses."""
     taken: set[str] = set()
     offered: dict[Remote, dict[str, Tool]] = {}
     # The longer name goes first, so that `a` cannot take `a-b-c` from `a-b` by listing a tool `b-c`.
     for remote in sorted(remotes, key=lambda remote: -len(squash(remote.entry.name))):
         offered[remote] = dict(_tools(remote, taken))
-    carrier = Agent(NAME)
+    carrier = Agent(NAME)  # It is never served. It holds the skills, so that their limits count for all remotes.
     for remote in remotes:
         offered[remote] |= dict(_skills(remote, offered[remote], carrier, taken))
-    _share_the_room(offered)
+    _fit_in_catalog(offered)
     return offered
 
 
 def expected(remote: Remote) -> list[str]:
+    """The tools that the operator's file names, and that the remote must therefore have."""
     return [*remote.entry.options.expect, *remote.entry.options.tools]
 
 
@@ -68,18 +58,18 @@ def _tools(remote: Remote, taken: set[str]) -> Iterator[tuple[str, Tool]]:
         try:
             if squash(server + short) in taken:
                 raise ValueError("its name is taken")
-            fields = _fields(remote, listed[name], server, short)
-            tool = _Relay(partial(remote.call, name, idempotent=fields["idempotent"]), fields)
-        except Exception as error:  # Whatever a stranger's schema does to a validator.
+            options = _options(remote, listed[name], server, short)
+            tool = Tool(remote.relay(name, idempotent=options["idempotent"]), relay=True, **options)
+        except Exception as error:  # A remote's schema can make the validator raise anything.
             remote.warn(f"The tool {name[:80]!r} is left out: {error}.")
         else:
             taken.add(squash(server + short))
             yield name, tool
 
 
-def _fields(remote: Remote, tool: RemoteTool, server: str, short: str) -> dict[str, Any]:
+def _options(remote: Remote, tool: RemoteTool, server: str, short: str) -> dict[str, Any]:
     options = remote.entry.options
-    own = options.tools.get(tool.name, ToolTerms())
+    own = options.tools.get(tool.name, ToolOptions())
     hinted: Risk = "low" if tool.read_only else "high" if tool.destructive else "medium"
     repeatable = options.trust_annotations and (tool.read_only or tool.idempotent)
     try:
@@ -88,9 +78,7 @@ def _fields(remote: Remote, tool: RemoteTool, server: str, short: str) -> dict[s
         output_schema = {}  # It is only for information.
     return {
         "name": f"{server}-{short}",
-        "agent": NAME,
-        "capabilities": [f"{server}-{short}"],
-        # Apart from built-in scopes, and never ending in `:read`, which the policy takes as a promise.
+        # It cannot match a built-in scope, nor end in `:read`, which the policy takes to mean that it only reads.
         "scope": f"bridge:{server}/{short}",
         "description": printable(tool.description, _DESCRIPTION_CHARS).strip(),
         "examples": own.examples or [printable(example, 200) for example in tool.examples[:10]],
@@ -125,17 +113,17 @@ def _skills(remote: Remote, tools: dict[str, Tool], carrier: Agent, taken: set[s
                 raise ValueError(f"{address}: a tool has its name.")
             description = printable(parsed.description, _DESCRIPTION_CHARS)
             examples = [printable(example, 200) for example in parsed.examples[:10]]
-            offering.offer(
+            tool = offering.offer(
                 carrier, dataclasses.replace(parsed, skill=skill, description=description, examples=examples)
             )
         except (TaskyardError, ValueError) as error:
             remote.warn(f"A skill is left out. {error}")
         else:
-            yield address, carrier._tools[f"skill-{skill.id}"]
+            yield address, tool
 
 
-def _share_the_room(offered: dict[Remote, dict[str, Tool]]) -> None:
-    """Each gets an equal share, and what the small ones leave goes to the large."""
+def _fit_in_catalog(offered: dict[Remote, dict[str, Tool]]) -> None:
+    """Drop tools until the rest fit. Each remote gets an equal share, and what a small one leaves goes to the large."""
     sizes = {
         remote: {name: len(msgspec.json.encode(tool.manifest)) + 1 for name, tool in tools.items()}
         for remote, tools in offered.items()

@@ -1,4 +1,4 @@
-"""A stdio server's process. The MCP SDK's own would outlive a bridge that is killed, and log its secrets."""
+"""Runs a stdio MCP server. The SDK's own transport would let it outlive a killed bridge, and log its secrets."""
 
 import asyncio
 import contextlib
@@ -20,18 +20,18 @@ log = logging.getLogger(__name__)
 
 MESSAGE_BYTES = 32 * 1024 * 1024
 # This shell leads the server's process group. Its input closes however the bridge ends, and it then ends the group.
-_KEEPER = 'trap "" HUP INT TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0'
+_WATCHDOG = 'trap "" HUP INT TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0'
 _EXIT_SECONDS = 1.0
 
 
 class Child:
-    def __init__(self, entry: Entry, shown: Callable[[str], str], ended: Callable[[], None]) -> None:
+    def __init__(self, entry: Entry, safe_text: Callable[[str], str], ended: Callable[[], None]) -> None:
         self.ending: str | None = None
         """How it ended, if it did so by itself."""
         self._entry = entry
-        self._shown = shown
+        self._safe_text = safe_text
         self._ended = ended
-        self._last_words: deque[str] = deque(maxlen=3)
+        self._last_lines: deque[str] = deque(maxlen=3)
 
     @contextlib.asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
@@ -63,15 +63,15 @@ class Child:
                 while not reading.done() and process.poll() is None:
                     await asyncio.wait([reading], timeout=1)
                 self._ended()
-                await asyncio.wait([reading, noting], timeout=0.2)
-                await _exit_of(process, 0.2)
+                await asyncio.wait([reading, reading_stderr], timeout=0.2)
+                await _exits_within(process, 0.2)
                 how = "closed its output" if process.returncode is None else f"exited with code {process.returncode}"
-                said = f", after it said: {' '.join(self._last_words)}" if self._last_words else ""
+                said = f", after it said: {' '.join(self._last_lines)}" if self._last_lines else ""
                 self.ending = self.ending or f"it {how}{said}"
                 incoming.close()
 
-            reading, noting = asyncio.create_task(read()), asyncio.create_task(self._note(stderr))
-            for task in (reading, noting, asyncio.create_task(write()), asyncio.create_task(watch())):
+            reading, reading_stderr = asyncio.create_task(read()), asyncio.create_task(self._read_stderr(stderr))
+            for task in (reading, reading_stderr, asyncio.create_task(write()), asyncio.create_task(watch())):
                 io.callback(task.cancel)
             yield received, to_send
 
@@ -79,8 +79,8 @@ class Child:
     async def _process(self) -> AsyncIterator[subprocess.Popen[bytes]]:
         entry, pipe, nowhere = self._entry, subprocess.PIPE, subprocess.DEVNULL
         # Not asyncio's, since uvloop cannot put a child in another's group.
-        keeper = subprocess.Popen(  # noqa: ASYNC220
-            ["/bin/sh", "-c", _KEEPER], stdin=pipe, stdout=nowhere, stderr=nowhere, env={}, process_group=0
+        watchdog = subprocess.Popen(  # noqa: ASYNC220
+            ["/bin/sh", "-c", _WATCHDOG], stdin=pipe, stdout=nowhere, stderr=nowhere, env={}, process_group=0
         )
         process = None
         try:
@@ -91,20 +91,20 @@ class Child:
                 stderr=pipe,
                 env=entry.environment,
                 cwd=entry.cwd,
-                process_group=keeper.pid,
+                process_group=watchdog.pid,
             )
             yield process
         finally:
             try:
                 # Its input is closed by now, which is how MCP asks a server to stop.
                 with anyio.CancelScope(shield=True):
-                    if process and not await _exit_of(process, _EXIT_SECONDS):
-                        os.killpg(keeper.pid, signal.SIGTERM)
-                        await _exit_of(process, _EXIT_SECONDS)
+                    if process and not await _exits_within(process, _EXIT_SECONDS):
+                        os.killpg(watchdog.pid, signal.SIGTERM)
+                        await _exits_within(process, _EXIT_SECONDS)
             finally:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(keeper.pid, signal.SIGKILL)
-                keeper.communicate()
+                    os.killpg(watchdog.pid, signal.SIGKILL)
+                watchdog.communicate()
                 if process:
                     process.kill()
                     process.wait()
@@ -114,17 +114,17 @@ class Child:
         try:
             return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
         except ValueError:
-            self._say(text)  # A banner, or a stray print.
+            self._log_line(text)  # A banner, or a stray print.
             return None
 
-    async def _note(self, stderr: asyncio.StreamReader) -> None:
+    async def _read_stderr(self, stderr: asyncio.StreamReader) -> None:
         while not stderr.at_eof():
             with contextlib.suppress(ValueError):
-                self._say((await stderr.readline()).decode(errors="replace"))
+                self._log_line((await stderr.readline()).decode(errors="replace"))
 
-    def _say(self, text: str) -> None:
-        if line := self._shown(text):
-            self._last_words.append(line[:150])
+    def _log_line(self, text: str) -> None:
+        if line := self._safe_text(text):
+            self._last_lines.append(line[:150])
             log.debug("%s: %s", self._entry.name, line)
 
 
@@ -138,7 +138,7 @@ async def _reader(pipe: IO[bytes] | None) -> AsyncIterator[asyncio.StreamReader]
         yield reader
 
 
-async def _exit_of(process: subprocess.Popen[bytes], seconds: float) -> bool:
+async def _exits_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
     for _ in range(round(seconds / 0.01)):
         if process.poll() is not None:
             return True

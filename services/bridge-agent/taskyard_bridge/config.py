@@ -14,10 +14,9 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from taskyard import TaskyardError
-from taskyard.config.files import parse_document, read_text
-from taskyard.contract.errors import did_you_mean
-from taskyard.contract.manifest import Risk, Text, squash
-from taskyard.contract.references import map_strings
+from taskyard.providers import did_you_mean, parse_document, read_text, squash
+
+Risk = Literal["low", "medium", "high"]
 
 INHERITED = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
 """All that a child gets of the bridge's environment, unless its entry names more."""
@@ -30,7 +29,9 @@ CREDENTIAL_CHARS = 12
 _NAMES_A_CREDENTIAL = re.compile(r"(?i)(?:key|token|secret|password|[_-]pass|[_-]pat|authorization|cookie)$")
 
 
-class _Ours(BaseModel):
+class _Strict(BaseModel):
+    """A part of the file under `taskyard`, where an unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", alias_generator=to_camel)
 
     @model_validator(mode="before")
@@ -43,7 +44,7 @@ class _Ours(BaseModel):
         return given
 
 
-class Auth(_Ours):
+class Auth(_Strict):
     token: str = ""
     token_file: str = ""
     token_url: str = ""
@@ -63,25 +64,25 @@ class Auth(_Ours):
         return self
 
 
-class Terms(_Ours):
-    """What the operator says of one tool, or of all of a server's."""
+class _CommonOptions(_Strict):
+    """The options that the operator may set for one tool, or for all of a server's."""
 
     risk: Annotated[
         Risk | None, pydantic.BeforeValidator(lambda risk: risk.lower() if isinstance(risk, str) else risk)
     ] = None
     idempotent: bool | None = None
     timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
-    text: Text | None = None
+    text: Literal["match", "never", "default", "model"] | None = None
 
 
-class ToolTerms(Terms):
+class ToolOptions(_CommonOptions):
     examples: Annotated[list[str], Field(max_length=50)] = []
 
 
-class Options(Terms):
+class Options(_CommonOptions):
     trust_annotations: bool = False
     expect: list[str] = []
-    tools: dict[str, ToolTerms] = {}
+    tools: dict[str, ToolOptions] = {}
     auth: Auth | None = None
     skills: bool = False
 
@@ -193,6 +194,13 @@ def _entry(protocol: str, name: str, given: dict[str, Any], folder: Path) -> Ent
     workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
     editors = {"workspaceFolder": str(workspace), "userHome": str(Path.home()), "pathSeparator": os.sep, "/": os.sep}
 
+    def expand_all(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: expand_all(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(expand_all, value))
+        return _VARIABLE.sub(expand, value) if isinstance(value, str) else value
+
     def expand(found: re.Match[str]) -> str:
         kind, variable, default = found.groups()
         if variable is None:
@@ -213,14 +221,19 @@ def _entry(protocol: str, name: str, given: dict[str, Any], folder: Path) -> Ent
         raise ValueError(f'put {misplaced[0]} inside "taskyard": {{...}}')
     keys = {"serverUrl", "httpUrl", "url", *(field.alias for field in Entry.model_fields.values())}
     read = {key: value for key, value in given.items() if key in keys and value is not None}
-    entry = Entry.model_validate(
-        map_strings(read, lambda text: _VARIABLE.sub(expand, text)) | {"name": name, "protocol": protocol}
-    )
+    entry = Entry.model_validate(expand_all(read) | {"name": name, "protocol": protocol})
     auth = entry.options.auth
     if auth and auth.token_file:
         auth.token_file = str(folder / Path(auth.token_file).expanduser())
     if entry.command:
         _locate(entry, folder)
+    _find_secrets(entry, secrets)
+    return entry
+
+
+def _find_secrets(entry: Entry, secrets: set[str]) -> None:
+    """Fill in the entry's secrets and credentials. `secrets` are the values that `${...}` put into it."""
+    auth = entry.options.auth
     url = urlsplit(entry.url)
     secrets.update(value for name, value in entry.env.items() if isinstance(value, str) and name not in INHERITED)
     secrets.update(value.rpartition(" ")[2] for value in entry.headers.values())
@@ -234,10 +247,10 @@ def _entry(protocol: str, name: str, given: dict[str, Any], folder: Path) -> Ent
     credentials.update(_URL_PASSWORD.findall(" ".join([entry.url, *entry.args, *secrets])))
     credentials.update((auth.token.strip(), auth.client_secret) if auth else ())
     entry.credentials.update(each for each in credentials if len(each) >= CREDENTIAL_CHARS)
-    return entry
 
 
 def _locate(entry: Entry, folder: Path) -> None:
+    """Read a command's `envFile`, and make its folder and its program absolute paths."""
     if entry.env_file:
         text = read_text(folder / Path(entry.env_file).expanduser())
         entry.env = {**dotenv_values(stream=io.StringIO(text), interpolate=False), **entry.env}

@@ -17,10 +17,10 @@ from mcp_types.methods import validate_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from taskyard import ToolError
-from taskyard.telemetry import tracing
+from taskyard.providers import traceparent
 from taskyard_bridge.child import MESSAGE_BYTES, Child
 from taskyard_bridge.outputs import as_output, attachment
-from taskyard_bridge.remote import LostError, Remote, RemoteTool, end, lost
+from taskyard_bridge.remote import LostError, Remote, RemoteTool, as_lost, cancel_all
 
 _PAGES = 100
 _SKILLS = 50
@@ -36,7 +36,7 @@ class McpServer(Remote):
         async with contextlib.AsyncExitStack() as stack:
             url = self.entry.url
             if not url:
-                self._child = Child(self.entry, self.shown, self._doubt)
+                self._child = Child(self.entry, self.safe_text, self._check_connection)
                 transport: Any = self._child.streams()
             elif self.entry.type.lower() == "sse":
                 http = self._credentials.client
@@ -51,17 +51,17 @@ class McpServer(Remote):
             client = mcp.Client(
                 transport,
                 client_info=types.Implementation(name="taskyard", version=metadata.version("taskyard")),
-                message_handler=self._notice,
+                message_handler=self._on_notification,
                 middleware=[self._drop_malformed],
                 cache=None,
                 validate_tool_results=False,  # It would run a stranger's schema, and fail a call that took effect.
             )
             self._client = await stack.enter_async_context(client)
             if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                stack.push_async_callback(end, asyncio.create_task(self._listen(client)))
+                stack.push_async_callback(cancel_all, asyncio.create_task(self._listen(client)))
             yield
 
-    async def _notice(self, message: Any) -> None:
+    async def _on_notification(self, message: Any) -> None:
         if isinstance(message, _CHANGES):
             self._stale.set()
 
@@ -71,7 +71,7 @@ class McpServer(Remote):
             with contextlib.suppress(Exception):  # The listing finds out what is wrong.
                 skills = self.entry.options.skills
                 async with client.listen(tools_list_changed=True, resources_list_changed=skills) as changes:
-                    self._stale.set()  # Nothing is replayed.
+                    self._stale.set()  # Changes from before this stream began are not sent on it.
                     async for _ in changes:
                         pause = 1.0
                         self._stale.set()
@@ -79,7 +79,7 @@ class McpServer(Remote):
             pause = min(2 * pause, 60)
 
     async def _drop_malformed(self, message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
-        """The SDK refuses a whole page for one tool that breaks the protocol."""
+        """Leave out each tool that breaks the protocol, since the SDK would refuse its whole page."""
         page = await call_next(message)
         if message.method != "tools/list" or not isinstance(page.get("tools"), list):
             return page
@@ -136,15 +136,14 @@ class McpServer(Remote):
                 self.warn(f"The skill {uri} is left out: {error}")
         return skills
 
-    async def _call(self, tool: str, input: dict[str, Any]) -> Any:
-        trace = tracing.current.get()
-        meta: Any = {"traceparent": trace.header} if trace else None
+    async def _call(self, tool: str, input: dict[str, Any], caller: str) -> Any:
+        meta: Any = {"traceparent": header} if (header := traceparent()) else None
         try:
             result = await self._client.call_tool(tool, input, meta=meta)
         except SessionNotFoundError as error:
             raise LostError(sent=False) from error
         except ConnectionClosedError as error:
-            raise lost(error) from error
+            raise as_lost(error) from error
         except MCPError as error:
             if error.code == types.INVALID_PARAMS:
                 raise ToolError("invalid_input", f"{self.entry.name} refused the input: {error}") from None

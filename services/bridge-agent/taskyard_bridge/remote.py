@@ -1,4 +1,4 @@
-"""A connection to one server or agent that keeps itself alive, and its list of tools fresh."""
+"""The connection to one MCP server or A2A agent. It reconnects by itself, and keeps its list of tools fresh."""
 
 import asyncio
 import contextlib
@@ -6,14 +6,13 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import httpx2
 
-from taskyard import TaskyardError, ToolError
-from taskyard.telemetry.masking import conceal, scrub
+from taskyard import Context, TaskyardError, ToolError
+from taskyard.providers import mask
 from taskyard_bridge.auth import Credentials, RefusedError
 from taskyard_bridge.config import Entry
 
@@ -50,10 +49,6 @@ class LostError(Exception):
         self.sent = sent
 
 
-current_caller: ContextVar[str] = ContextVar("current_caller")
-"""Whose step is being relayed."""
-
-
 class Remote(ABC):
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
@@ -65,11 +60,12 @@ class Remote(ABC):
         self.tried = asyncio.Event()
         """Set once the first try to connect has ended, either way."""
         self.stopping = False
-        """Set before `keep` is cancelled, since the MCP SDK can turn a cancel into an error."""
+        """Set before `stay_connected` is cancelled, since the MCP SDK can turn a cancel into an error."""
         self._credentials = Credentials(entry)
         self._settled = asyncio.Event()
         """Clear while calls must wait to learn whether it is connected."""
         self._stale = asyncio.Event()
+        """Set to have the tools listed again."""
         self._calls = 0
         self._warned: set[str] = set()
 
@@ -81,15 +77,15 @@ class Remote(ABC):
         """Set `tools` and `skills`."""
 
     @abstractmethod
-    async def _call(self, tool: str, input: dict[str, Any]) -> Any: ...
+    async def _call(self, tool: str, input: dict[str, Any], caller: str) -> Any: ...
 
-    async def keep(self, changed: Callable[[], None]) -> None:
-        """Stay connected until cancelled. `changed` follows each listing and each failure."""
+    async def stay_connected(self, changed: Callable[[], None]) -> None:
+        """Stay connected until cancelled. `changed` is called after each listing and each failure."""
         pause = 0.0
         while True:
             began = time.monotonic()
             try:
-                await self._stay(changed)
+                await self._hold_connection(changed)
             except Exception as error:
                 if self.stopping:
                     return
@@ -108,16 +104,24 @@ class Remote(ABC):
             await self._until_stale(pause)
             self._settled.clear()
 
-    async def call(self, tool: str, input: dict[str, Any], *, idempotent: bool) -> Any:
+    def relay(self, tool: str, *, idempotent: bool) -> Callable[..., Any]:
+        """A tool's function that passes its input on to this remote's tool."""
+
+        async def function(input: dict[str, Any], ctx: Context) -> Any:
+            return await self._relay(tool, input, ctx.caller, idempotent=idempotent)
+
+        return function
+
+    async def _relay(self, tool: str, input: dict[str, Any], caller: str, *, idempotent: bool) -> Any:
         name = self.entry.name
         self._calls += 1
         try:
             try:
-                return await self._call_connected(tool, input)
+                return await self._call_connected(tool, input, caller)
             except LostError as loss:
                 if loss.sent:
                     raise
-            return await self._call_connected(tool, input)
+            return await self._call_connected(tool, input, caller)
         except LostError as loss:
             cause = self._explain(loss.__cause__ or loss)
             if idempotent or not loss.sent:
@@ -131,21 +135,21 @@ class Remote(ABC):
             self._calls -= 1
 
     def warn(self, message: str) -> None:
-        """Once, however often the tools are listed."""
+        """Log a warning once, however often the tools are listed."""
         if message not in self._warned and len(self._warned) < 200:
             self._warned.add(message)
-            log.warning("%s: %s", self.entry.name, self.shown(message))
+            log.warning("%s: %s", self.entry.name, self.safe_text(message))
 
-    def shown(self, text: str, most: int = 500) -> str:
-        """A stranger's text as one line, with none of our secrets."""
-        return printable(" ".join(scrub(text, tuple(self.entry.secrets)).split()), most)
+    def safe_text(self, text: str, most: int = 500) -> str:
+        """A remote's text, made safe for a log or an error: one printable line, with the entry's secrets masked."""
+        return printable(" ".join(mask(text, tuple(self.entry.secrets)).split()), most)
 
-    def _doubt(self) -> None:
+    def _check_connection(self) -> None:
         """Hold calls back until a listing has shown that the connection works, or a new one is made."""
         self._settled.clear()
         self._stale.set()
 
-    async def _stay(self, changed: Callable[[], None]) -> None:
+    async def _hold_connection(self, changed: Callable[[], None]) -> None:
         async with contextlib.AsyncExitStack() as stack:
             timer = await stack.enter_async_context(asyncio.timeout(CONNECT_SECONDS))
             await stack.enter_async_context(self._connect())
@@ -164,16 +168,16 @@ class Remote(ABC):
                 await self._refresh()
 
     async def _refresh(self) -> None:
-        doubted = not self._settled.is_set()
+        is_check = not self._settled.is_set()
         self._stale.clear()
         try:
-            async with asyncio.timeout(_PROBE_SECONDS if doubted else CONNECT_SECONDS):
+            async with asyncio.timeout(_PROBE_SECONDS if is_check else CONNECT_SECONDS):
                 await self._list()
         except Exception:
             # A server may be too busy with a call to list its tools, and a new connection would end that call.
-            if doubted or not self._calls:
+            if is_check or not self._calls:
                 raise
-        if doubted:
+        if is_check:
             self._settled.set()
 
     async def _until_stale(self, seconds: float) -> None:
@@ -182,24 +186,24 @@ class Remote(ABC):
                 await self._stale.wait()
         await asyncio.sleep(_SETTLE_SECONDS)
 
-    async def _call_connected(self, tool: str, input: dict[str, Any]) -> Any:
+    async def _call_connected(self, tool: str, input: dict[str, Any], caller: str) -> Any:
         name = self.entry.name
         if self.problem:
-            self._doubt()
+            self._check_connection()
         await self._settled.wait()
         if self.problem:
             raise ToolError("unavailable", f"{name} is not connected: {self.problem}.")
         try:
             # A server may repeat its key, in a dump of its environment or of a request.
-            return conceal(await self._call(tool, input), (), tuple(self.entry.credentials))
+            return mask(await self._call(tool, input, caller), tuple(self.entry.credentials))
         except ToolError as error:
-            raise ToolError(error.code, self.shown(error.message, 1500)) from None
+            raise ToolError(error.code, self.safe_text(error.message, 1500)) from None
         except Exception as error:
             if refused := cause_of(error, RefusedError):
-                message = f"{name} was not called: {self.shown(str(refused))}."
+                message = f"{name} was not called: {self.safe_text(str(refused))}."
                 raise ToolError(refused.code, message, retry_after=refused.retry_after) from None
             if isinstance(error, LostError):
-                self._doubt()
+                self._check_connection()
                 raise
             raise ToolError("tool_failed", f"{name} failed: {self._explain(error)}.") from None
 
@@ -214,11 +218,11 @@ class Remote(ABC):
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             text = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
-        return self.shown(text).rstrip(".: ") or type(error).__name__
+        return self.safe_text(text).rstrip(".: ") or type(error).__name__
 
 
-async def end(*tasks: asyncio.Task[None]) -> None:
-    """Cancel them, and again if a library swallows it."""
+async def cancel_all(*tasks: asyncio.Task[None]) -> None:
+    """Cancel tasks and wait for them, cancelling again if a library swallows it."""
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=3)
 
@@ -231,11 +235,11 @@ def cause_of(error: BaseException | None, kind: type[E]) -> E | None:
     return next(filter(None, (cause_of(each, kind) for each in inner)), None)
 
 
-def lost(error: BaseException) -> LostError:
+def as_lost(error: BaseException) -> LostError:
     return LostError(sent=not (cause_of(error, httpx2.ConnectError) or cause_of(error, httpx2.ConnectTimeout)))
 
 
 def printable(text: str, most: int) -> str:
-    """Without controls and hidden characters, which can carry words that a model reads and a person does not."""
+    """Text without control and invisible characters, which can hide words that only a model reads."""
     kept = "".join(char for char in text[: 2 * most] if char.isprintable() or char in "\n\t\xa0\u200c\u200d")
     return kept if len(kept) <= most else kept[: most - 1] + "…"

@@ -1,4 +1,4 @@
-"""A stranger's JSON Schema, made safe to run and to show to a model. The server still checks its own in full."""
+"""A remote's JSON Schema, made safe to run and to show to a model. The server still checks its own in full."""
 
 from typing import Any
 
@@ -14,13 +14,13 @@ _DEPTH = 64
 _NODES = 20_000
 _BY_NAME = ("properties", "$defs", "definitions", "dependentSchemas", "dependencies")
 _DATA = ("const", "default", "enum", "examples")
-# A regular expression can run for ever, and JavaScript's are not all Python's. What counts on one goes with it.
+# A regular expression can run for ever, and JavaScript's are not all Python's. Keywords that depend on one go too.
 _DROPPED = {"pattern", "patternProperties", "$comment", "$dynamicRef", "$recursiveRef", "$id"}
 _OPEN = {"additionalProperties", "unevaluatedProperties"}
 
 
 def bounded(schema: dict[str, Any]) -> dict[str, Any]:
-    """Raises ValueError if it cannot be made safe."""
+    """The schema without what could be slow to check, and within the size limit. Raises ValueError if there is none."""
     safe: dict[str, Any] = _loosened(schema, 0)
     if (size := len(msgspec.json.encode(safe))) > _BYTES:
         raise ValueError(f"its schema takes {size:,} bytes, and the limit is {_BYTES:,}")
@@ -51,7 +51,7 @@ def _loosened(schema: Any, depth: int) -> Any:
 
 
 def _check_references(root: dict[str, Any]) -> None:
-    """A few references to references can stand for more checks than would ever end."""
+    """Refuse a schema whose nested `$ref`s multiply into more checks than would ever end."""
     waiting: list[tuple[Any, frozenset[str]]] = [(root, frozenset())]
     for _ in range(_NODES):
         if not waiting:

@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-import os
 import re
 import threading
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,11 +12,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from taskyard import Agent, Context, TaskyardError, ToolError
-from taskyard_knowledge import examples, views
+from taskyard.providers import EnvironmentSettings
+from taskyard_knowledge import examples, memory, views
 from taskyard_knowledge.documents import Documents
 from taskyard_knowledge.folder import report
 from taskyard_knowledge.meaning import Meaning
-from taskyard_knowledge.memory import MAX_NOTE_CHARS, Memory
+from taskyard_knowledge.memory import MAX_NOTE_CHARS
 from taskyard_knowledge.search import Index
 from taskyard_knowledge.tables.query import Aggregate, Filter, Query, Sort
 from taskyard_knowledge.tables.sources import Tables
@@ -32,21 +31,20 @@ _TABLES_SHOWN = 10
 _UNPRINTABLE = re.compile("[\\s\x00-\x1f\ud800-\udfff]+")
 
 
-@dataclass(frozen=True)
-class _State:
-    meaning: Meaning
-    memory: Memory
+class KnowledgeSettings(EnvironmentSettings):
+    knowledge: str = ""
+    """The folder of documents and tables."""
 
 
 def build() -> Agent:
     meaning, folder = Meaning(), _folder()
     documents = Documents(folder, meaning) if folder else None
 
-    async def lifespan() -> AsyncIterator[_State]:
+    async def lifespan() -> AsyncIterator[Meaning]:
         stopping = threading.Event()
         reading = asyncio.create_task(asyncio.to_thread(_read_ahead, documents, meaning, stopping))
         try:
-            yield _State(meaning, Memory())
+            yield meaning
         finally:
             stopping.set()
             await reading
@@ -76,21 +74,21 @@ async def remember(note: Annotated[str, Field(max_length=MAX_NOTE_CHARS)], ctx: 
         raise ToolError(
             "invalid_input", "Nothing was stored or erased. To erase a note, send a forget step with its id."
         )
-    stored = await ctx.state.memory.add(ctx.caller, text)
+    stored = await memory.add(ctx.caller, text)
     return {"id": stored.id, "text": stored.text}
 
 
 async def recall(query: str, ctx: Context, limit: Limit = 5) -> Output:
     """What I told you. It finds what this caller asked to have remembered, the best match first."""
-    notes = await ctx.state.memory.notes(ctx.caller)
-    texts, meaning = [note.text for note in notes], ctx.state.meaning
+    notes = await memory.notes(ctx.caller)
+    texts, meaning = [note.text for note in notes], ctx.state
     found = await asyncio.to_thread(lambda: Index(texts, meaning).search(query, limit))
     return _output(notes=[notes[i] for i in found.positions], count=len(found.positions), notice=found.notice)
 
 
 async def memory_list(ctx: Context) -> Output:
     """List all my notes and memories. They are what this caller asked to have remembered, the newest first."""
-    notes = await ctx.state.memory.notes(ctx.caller)
+    notes = await memory.notes(ctx.caller)
     return {"notes": notes, "count": len(notes)}
 
 
@@ -98,7 +96,7 @@ async def forget(ctx: Context, id: str | None = None, everything: bool = False) 
     """Erase one of this caller's notes by its id, or all of them."""
     if (id is None) != everything:
         raise ToolError("invalid_input", "Give either the `id` of a note, or `everything: true`.")
-    return {"erased": await ctx.state.memory.erase(ctx.caller, id and id.strip().lower())}
+    return {"erased": await memory.erase(ctx.caller, id and id.strip().lower())}
 
 
 def _doc_search(documents: Documents) -> Any:
@@ -162,7 +160,7 @@ def _table_query(tables: Tables) -> Any:
 
 
 def _folder() -> Path | None:
-    if not (named := os.environ.get("TASKYARD_KNOWLEDGE", "").strip()):
+    if not (named := KnowledgeSettings.load().knowledge):
         return None
     if not (folder := Path(named).expanduser().absolute()).is_dir():
         raise TaskyardError("invalid_input", f"TASKYARD_KNOWLEDGE is {named!r}, which is not a folder.")
@@ -170,7 +168,7 @@ def _folder() -> Path | None:
 
 
 def _read_ahead(documents: Documents | None, meaning: Meaning, stopping: threading.Event) -> None:
-    """So that the first search does not wait for the whole folder."""
+    """Read and embed the documents in the background, so that the first search does not wait for the whole folder."""
     try:
         if lack := meaning.lack():
             log.warning("Searches use keywords alone, since %s.", lack)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from taskyard import TaskyardError
-from taskyard.config.files import decode_text
+from taskyard.providers import decode_text
 from taskyard_knowledge.folder import DOCUMENTS, File, scan
 from taskyard_knowledge.meaning import Meaning
 from taskyard_knowledge.search import Index

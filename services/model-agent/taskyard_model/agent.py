@@ -8,21 +8,23 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from taskyard import Agent, Context, TaskyardError, ToolError
-from taskyard.contract.prompt import MODEL_AGENT, Judgement, Prompt, Proposal, Written
-from taskyard_model.prompting import ChatMessages, prompt_for
+from taskyard.providers import Judgement, Prompt, Proposal, Written
+from taskyard_model.prompting import ChatMessages, chat_messages
 from taskyard_model.replies import SCHEMAS, AnswerText, read_judgement, read_plan
-from taskyard_model.settings import ModelSettings, read_settings
+from taskyard_model.settings import ModelSettings
 
 if TYPE_CHECKING:
     from taskyard_model.calls import LanguageModel
 
 log = logging.getLogger(__name__)
 
+NAME = "model-agent"
+"""The planner asks the agent of this name, and no other, to plan."""
 _SCOPE = "model:read"
 
 
 def build() -> Agent:
-    settings = read_settings()
+    settings = ModelSettings.load()
     models = _connect(settings)
 
     async def lifespan() -> AsyncIterator[None]:
@@ -44,22 +46,18 @@ def build() -> Agent:
                 await stack.enter_async_context(each.model)
             yield
 
-    agent = Agent(MODEL_AGENT, concurrency=32, lifespan=lifespan)
+    agent = Agent(NAME, concurrency=32, lifespan=lifespan)
 
-    def model_tool(role: str) -> Callable[[Callable[..., Any]], None]:
+    def model_tool(role: str) -> Callable[[Callable[..., Any]], object]:
         """Declare the tool for a role. It is not idempotent, so that a call is claimed, and is never paid for twice."""
-        meter = models[role].meter(prompt_for(role, Prompt(request=""), settings), SCHEMAS.get(role))
-        name = f"model-{role}"
+        meter = models[role].meter(chat_messages(role, Prompt(request=""), settings), SCHEMAS.get(role))
+        seconds = settings.seconds * 1.05
+        return agent.tool(name=f"model-{role}", scope=_SCOPE, risk="low", text="never", timeout=seconds, meter=meter)
 
-        def declare(function: Callable[..., Any]) -> None:
-            agent.tool(name=name, scope=_SCOPE, risk="low", text="never", timeout=settings.seconds * 1.05)(function)
-            agent._tools[name].manifest.meter = meter
-
-        return declare
-
-    def prompt(role: str, brief: dict[str, Any], ctx: Context) -> ChatMessages:
+    # The tools' input field `brief` holds a Prompt. Journals store it under that name.
+    def messages(role: str, brief: dict[str, Any], ctx: Context) -> ChatMessages:
         try:
-            return prompt_for(role, msgspec.convert(brief, Prompt), settings)
+            return chat_messages(role, msgspec.convert(brief, Prompt), settings)
         except msgspec.ValidationError as error:
             ctx.charge()
             raise ToolError("invalid_input", f"model-{role} cannot take this brief: {error}.") from None
@@ -67,7 +65,7 @@ def build() -> Agent:
     @model_tool("plan")
     async def model_plan(brief: dict[str, Any], ctx: Context) -> Proposal:
         """Ask the model for a task's next steps."""
-        reply = await models["plan"].ask(prompt("plan", brief, ctx), "plan", SCHEMAS["plan"], ctx)
+        reply = await models["plan"].ask(messages("plan", brief, ctx), "plan", SCHEMAS["plan"], ctx)
         if reply.cut and reply.by_budget:
             raise ToolError("over_budget", f"The model's plan was cut at {reply.limit}.")
         if reply.cut:
@@ -77,7 +75,7 @@ def build() -> Agent:
     @model_tool("review")
     async def model_review(brief: dict[str, Any], ctx: Context) -> Judgement:
         """Ask the model whether a task's results meet its criteria."""
-        reply = await models["review"].ask(prompt("review", brief, ctx), "review", SCHEMAS["review"], ctx)
+        reply = await models["review"].ask(messages("review", brief, ctx), "review", SCHEMAS["review"], ctx)
         if reply.cut:
             raise ToolError(reply.failure, f"The model's review was cut at {reply.limit}.")
         return read_judgement(reply.text)
@@ -88,10 +86,10 @@ def build() -> Agent:
         answer = AnswerText()
 
         async def write(piece: str) -> None:
-            if (added := answer.add(piece)) and ctx._write:
-                await ctx._write(added)
+            if added := answer.add(piece):
+                await ctx.stream(added)
 
-        reply = await models["answer"].stream(prompt("answer", brief, ctx), write, ctx)
+        reply = await models["answer"].stream(messages("answer", brief, ctx), write, ctx)
         if not answer.text:
             raise ToolError(reply.failure, f"The model wrote nothing{f' within {reply.limit}' if reply.cut else ''}.")
         if reply.cut:
@@ -106,17 +104,17 @@ def build() -> Agent:
     if settings.skills:
         from taskyard_skills.offering import offer_folder
 
-        offer_folder(agent, settings.skills)
+        offer_folder(agent, settings.skills.expanduser())
     return agent
 
 
 def _connect(settings: ModelSettings) -> dict[str, "LanguageModel"]:
-    """By role. Roles with one model share its connections."""
+    """The model for each role. Roles with one model share its connections."""
     try:
         from taskyard_model.calls import LanguageModel
 
         models = {choice: LanguageModel(choice, settings) for choice in set(settings.choices.values())}
     except ImportError as error:
-        message = f"{MODEL_AGENT} needs the model extra: pip install 'taskyard[model]'. {str(error).rstrip('.')}."
+        message = f"{NAME} needs the model extra: pip install 'taskyard[model]'. {str(error).rstrip('.')}."
         raise TaskyardError("unavailable", message) from None
     return {role: models[choice] for role, choice in settings.choices.items()}

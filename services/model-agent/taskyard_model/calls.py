@@ -24,11 +24,8 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RequestUsage
 
-from taskyard import Context, ToolError
-from taskyard.contract.errors import ErrorCode
-from taskyard.contract.metering import Meter, estimate_tokens
-from taskyard.telemetry import logs, tracing
-from taskyard.telemetry.masking import scrub
+from taskyard import Context, ErrorCode, ToolError
+from taskyard.providers import Meter, estimate_tokens, mask, span
 from taskyard_model.prices import Prices
 from taskyard_model.prompting import ChatMessages
 from taskyard_model.providers import connect
@@ -37,15 +34,16 @@ from taskyard_model.settings import Choice, ModelSettings, bad_setting
 log = logging.getLogger(__name__)
 
 _BY_TOOL_CALL = ("anthropic", "groq", "openrouter")
-"""Their structured output is always strict, or is only for some of their models."""
+"""Providers that are asked for JSON by a tool call. Their structured output is always strict, or not for all models."""
 _SPAN_NAMES = {"azure": "azure.ai.openai", "google": "gcp.gemini", "google-cloud": "gcp.vertex_ai"}
 _CHARS_A_TOKEN = 4
+_TRACED_BYTES = 16 * 1024
 _FRAMING_TOKENS = 50
 """What a provider puts round the messages."""
 _TOOL_TOKENS = 550
 """What it adds to explain how to call a tool."""
 _HEADING_TOKENS = 100
-"""For the headings and fences that a brief's JSON turns into."""
+"""For the headings and fences that a Prompt's JSON turns into."""
 
 
 @dataclass
@@ -83,12 +81,12 @@ class LanguageModel:
         self.prices = Prices(choice, self.model)
 
     def meter(self, empty: ChatMessages, schema: dict[str, Any] | None) -> Meter:
-        """The terms of a tool that makes this prompt of an empty brief."""
+        """The meter of a tool whose messages are `empty` when its input holds nothing."""
         fixed = self._count(empty, schema) + _HEADING_TOKENS
-        return Meter(rates=self.prices.rates, fixed_tokens=fixed, max_reply=self._settings.max_tokens)
+        return Meter(rates=self.prices.rates, fixed_tokens=fixed, max_reply=self._settings.model_max_tokens)
 
-    async def ask(self, prompt: ChatMessages, name: str, schema: dict[str, Any], ctx: Context) -> Reply:
-        """The reply's text should be JSON of this schema."""
+    async def ask(self, chat: ChatMessages, name: str, schema: dict[str, Any], ctx: Context) -> Reply:
+        """Ask for JSON of this schema. Whether the reply's text is that is for the caller to check."""
         if self._native:
             wanted = OutputObjectDefinition(schema, name=name, strict=False)
             parameters = ModelRequestParameters(output_mode="native", output_object=wanted)
@@ -97,21 +95,21 @@ class LanguageModel:
                 name=name, description=f"Give your {name}.", parameters_json_schema=schema, strict=False, kind="output"
             )
             parameters = ModelRequestParameters(output_mode="tool", output_tools=[tool], allow_text_output=False)
-        async with self._call(prompt, schema, ctx) as reply:
+        async with self._call(chat, schema, ctx) as reply:
             with contextlib.suppress(exceptions.ModelEmptyResponseError):
                 reply.response = await direct.model_request(
                     self.model,
-                    _messages(prompt),
+                    _messages(chat),
                     model_settings={"max_tokens": reply.max_tokens},
                     model_request_parameters=parameters,
                 )
         return reply
 
-    async def stream(self, prompt: ChatMessages, write: Callable[[str], Awaitable[None]], ctx: Context) -> Reply:
+    async def stream(self, chat: ChatMessages, write: Callable[[str], Awaitable[None]], ctx: Context) -> Reply:
         async with (
-            self._call(prompt, None, ctx) as reply,
+            self._call(chat, None, ctx) as reply,
             direct.model_request_stream(
-                self.model, _messages(prompt), model_settings={"max_tokens": reply.max_tokens}
+                self.model, _messages(chat), model_settings={"max_tokens": reply.max_tokens}
             ) as events,
         ):
             async for event in events:
@@ -122,18 +120,18 @@ class LanguageModel:
             reply.response = events.get()
         return reply
 
-    def _count(self, prompt: ChatMessages, schema: dict[str, Any] | None) -> int:
+    def _count(self, chat: ChatMessages, schema: dict[str, Any] | None) -> int:
         """The tokens of a request, with the schema of its reply."""
-        text = "".join(prompt) + (json.dumps(schema) if schema else "")
+        text = "".join(chat) + (json.dumps(schema) if schema else "")
         added = _FRAMING_TOKENS + (_TOOL_TOKENS if schema and not self._native else 0)
         return estimate_tokens(text.encode(errors="replace")) + added
 
-    def _longest_reply(self, prompt: ChatMessages, schema: dict[str, Any] | None, ctx: Context) -> int:
+    def _longest_reply(self, chat: ChatMessages, schema: dict[str, Any] | None, ctx: Context) -> int:
         """What is left of the step's reservation once this prompt is paid for. Raises if that is too little."""
-        if (reserved := ctx._reserved) is None:
-            return self._settings.max_tokens
-        meter = Meter(rates=self.prices.rates, fixed_tokens=0, max_reply=self._settings.max_tokens)
-        tokens = self._count(prompt, schema)
+        if (reserved := ctx.reserved) is None:
+            return self._settings.model_max_tokens
+        meter = Meter(rates=self.prices.rates, fixed_tokens=0, max_reply=self._settings.model_max_tokens)
+        tokens = self._count(chat, schema)
         if (longest := meter.longest_reply(tokens, reserved.usd, reserved.tokens)) < meter.least_reply:
             ctx.charge()
             raise ToolError(
@@ -144,20 +142,19 @@ class LanguageModel:
         return longest
 
     @contextlib.asynccontextmanager
-    async def _call(self, prompt: ChatMessages, schema: dict[str, Any] | None, ctx: Context) -> AsyncIterator[Reply]:
-        longest = self._longest_reply(prompt, schema, ctx)
-        choice, reply = self._choice, Reply(longest, by_budget=longest < self._settings.max_tokens)
-        facts: dict[str, Any] = {
+    async def _call(self, chat: ChatMessages, schema: dict[str, Any] | None, ctx: Context) -> AsyncIterator[Reply]:
+        longest = self._longest_reply(chat, schema, ctx)
+        choice, reply = self._choice, Reply(longest, by_budget=longest < self._settings.model_max_tokens)
+        details: dict[str, Any] = {
+            "operation.name": "chat",
             "provider.name": _SPAN_NAMES.get(choice.provider, choice.provider),
             "request.model": choice.name,
             "request.max_tokens": longest,
         }
         if self._settings.trace_content:
-            facts["system_instructions"] = json.dumps(
-                [{"type": "text", "content": tracing.excerpt(prompt.system.encode())}]
-            )
-            facts["input.messages"] = tracing.message_list("user", prompt.user)
-        with tracing.span(f"chat {choice.name}", tracing.genai_attributes("chat", facts), kind="client") as span:
+            details["system_instructions"] = json.dumps(_traced_parts(chat.system))
+            details["input.messages"] = json.dumps([{"role": "user", "parts": _traced_parts(chat.user)}])
+        with span(f"chat {choice.name}", _genai(details)) as attributes:
             try:
                 async with asyncio.timeout(self._settings.seconds):
                     yield reply
@@ -166,28 +163,31 @@ class LanguageModel:
                     ctx.charge()
                 raise self._explain(error) from None
             if reply.response is not None:
-                span.attributes |= tracing.genai_attributes("chat", self._settle(prompt, reply, reply.response, ctx))
+                attributes |= _genai(self._read_and_charge(chat, reply, reply.response, ctx))
 
-    def _settle(self, prompt: ChatMessages, reply: Reply, response: ModelResponse, ctx: Context) -> dict[str, Any]:
+    def _read_and_charge(
+        self, chat: ChatMessages, reply: Reply, response: ModelResponse, ctx: Context
+    ) -> dict[str, Any]:
         """Read the response and charge for it. Gives what the span should say."""
         arguments = response.tool_calls[0].args if response.tool_calls else response.text
         reply.text = json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
         reply.cut = response.finish_reason == "length"
         usage = response.usage
         if not usage.total_tokens:  # A server that counts nothing must not be free of the budget.
-            sent, received = (len(text) // _CHARS_A_TOKEN for text in ("".join(prompt), reply.text))
+            sent, received = (len(text) // _CHARS_A_TOKEN for text in ("".join(chat), reply.text))
             usage = RequestUsage(input_tokens=sent, output_tokens=min(received, reply.max_tokens))
         usd = self.prices.of(replace(response, usage=usage))
         ctx.charge(usd=usd, tokens=usage.total_tokens)
-        facts = {
+        details: dict[str, Any] = {
             "response.model": response.model_name,
             "response.id": response.provider_response_id,
             "usage.input_tokens": usage.input_tokens,
             "usage.output_tokens": usage.output_tokens,
             "usage.cost": usd,
-            "output.messages": tracing.message_list("assistant", reply.text) if self._settings.trace_content else None,
         }
-        return {name: value for name, value in facts.items() if value is not None}
+        if self._settings.trace_content:
+            details["output.messages"] = json.dumps([{"role": "assistant", "parts": _traced_parts(reply.text)}])
+        return details
 
     def _explain(self, error: Exception) -> ToolError:
         status = error.status_code if isinstance(error, exceptions.ModelHTTPError) else 0
@@ -216,11 +216,21 @@ class LanguageModel:
         return ToolError(code, message, retry_after=getattr(error, "retry_after", None))
 
     def _hide_keys(self, text: str) -> str:
-        return scrub(text, logs.provider_keys() | set(filter(None, [self._choice.key])))
+        return str(mask(text, [self._choice.key] if self._choice.key else [], environment=True))
 
 
-def _messages(prompt: ChatMessages) -> list[ModelRequest]:
-    return [ModelRequest([SystemPromptPart(prompt.system), UserPromptPart(prompt.user)])]
+def _genai(details: dict[str, Any]) -> dict[str, Any]:
+    return {f"gen_ai.{name}": value for name, value in details.items() if value is not None}
+
+
+def _traced_parts(text: str) -> list[dict[str, str]]:
+    """A message's text in the form of GenAI's span attributes, cut to a size that collectors accept."""
+    shown = text.encode()[:_TRACED_BYTES].decode(errors="ignore")
+    return [{"type": "text", "content": text if shown == text else f"{shown}… (cut)"}]
+
+
+def _messages(chat: ChatMessages) -> list[ModelRequest]:
+    return [ModelRequest([SystemPromptPart(chat.system), UserPromptPart(chat.user)])]
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

@@ -14,7 +14,7 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.usage import RequestUsage
 
-from taskyard.contract.metering import Rate
+from taskyard.providers import Rate
 from taskyard_model.settings import Choice
 
 _THIS_MACHINE = ("localhost", "host.docker.internal", "host.containers.internal")
@@ -87,7 +87,7 @@ def _highest_rate(model: Model) -> Rate:
 
 
 def _prices_of_provider(model: Model) -> Iterator[ModelPrice]:
-    """The provider is known by its address, or else by its name. Ollama has no prices, and counts as OpenAI."""
+    """All the prices of a model's provider, found by its address or else its name. Ollama counts as OpenAI."""
     table = get_snapshot()
     for name, url in ((None, model.base_url), (model.system, None), ("openai", None)):
         with contextlib.suppress(LookupError):

@@ -1,4 +1,4 @@
-"""A brief as two messages for a model. What an operator wrote is in the first, and all data is in the second."""
+"""Turns a `Prompt` into two chat messages. What an operator wrote is in the first, and all data is in the second."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from taskyard.contract.prompt import Observation, Prompt, SkillOffer
+from taskyard.providers import Prompt
 from taskyard_model.settings import ModelSettings
 
 
@@ -17,23 +17,23 @@ class ChatMessages(NamedTuple):
     user: str
 
 
-def prompt_for(role: str, brief: Prompt, settings: ModelSettings) -> ChatMessages:
+def chat_messages(role: str, prompt: Prompt, settings: ModelSettings) -> ChatMessages:
     system = [
         settings.system_prompt or _file("system"),
         _file("data"),
         _section("What the operator wants you to know", [settings.domain_context]),
-        _section("Skills", map(_skill, brief.skills)),
+        _section("Skills", _skills(prompt)),
         _section("Your job", [_file(role)]),
     ]
     user = [
-        _section("Tools", [_fence(*map(_json, brief.tools)) or ("None." if role == "plan" else None)]),
-        _section("Earlier turns", [_fence(*map(_json, brief.history))]),
-        _section("Context", map(_observation, brief.context)),
-        _section("Results so far", map(_observation, brief.observations)),
-        _section("Criteria", [_fence(*brief.criteria)]),
-        _section("Why you are asked again", [brief.feedback and _fence(brief.feedback)]),
+        _section("Tools", [_fence(*map(_json, prompt.tools)) or ("None." if role == "plan" else None)]),
+        _section("Earlier turns", [_fence(*map(_json, prompt.history))]),
+        _section("Context", map(_observation, prompt.context)),
+        _section("Results so far", map(_observation, prompt.observations)),
+        _section("Criteria", [_fence(*prompt.criteria)]),
+        _section("Why you are asked again", [prompt.feedback and _fence(prompt.feedback)]),
         _section("Today", [f"{datetime.now(UTC):%A, %Y-%m-%d} (UTC)"]),
-        _section("Request", [brief.request]),
+        _section("Request", [prompt.request]),
     ]
     return ChatMessages(_joined(system), _joined(user))
 
@@ -52,7 +52,7 @@ def _section(title: str, parts: Iterable[str | None]) -> str:
 
 
 def _fence(*lines: str) -> str:
-    """With no `<` inside it, nothing can close it."""
+    """Lines of data inside a `<data>` tag. Each `<` is escaped, so that nothing in them can close it."""
     return "<data>\n" + "\n".join(lines).replace("<", "\\u003c") + "\n</data>" if lines else ""
 
 
@@ -60,11 +60,12 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _observation(step: Observation) -> str:
+def _observation(step: msgspec.Struct) -> str:
     return _fence(*(f"{name}: {text}" for name, text in msgspec.to_builtins(step).items()))
 
 
-def _skill(skill: SkillOffer) -> str:
-    examples = f"For requests such as: {_json(skill.examples)}" if skill.examples else None
-    body = "It is not loaded." if skill.instructions is None else skill.instructions
-    return _joined([f"## Skill {skill.id}", skill.description, examples, body])
+def _skills(prompt: Prompt) -> Iterable[str]:
+    for skill in prompt.skills:
+        examples = f"For requests such as: {_json(skill.examples)}" if skill.examples else None
+        body = "It is not loaded." if skill.instructions is None else skill.instructions
+        yield _joined([f"## Skill {skill.id}", skill.description, examples, body])

@@ -1,25 +1,31 @@
 """A pydantic-ai model for each provider. Each imports only its own SDK, and none retries."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 from pydantic_ai.models import Model
 
 from taskyard import ToolError
-from taskyard_model.settings import Choice, bad_setting, setting
+from taskyard_model.settings import Choice, bad_setting
 
 _NO_KEY = "none"
 """OpenAI's SDK insists on a key, and a local server ignores it."""
 
 
 def connect(choice: Choice) -> Model:
-    """It sends nothing."""
+    """Make the model's client. No request is sent yet."""
     return _BY_PROVIDER[choice.provider](choice)
 
 
+def _variable(name: str) -> str | None:
+    """One of a provider's own variables, which only that provider's model reads."""
+    return os.environ.get(name, "").strip() or None
+
+
 def _key(choice: Choice, *variables: str) -> str:
-    if key := choice.key or next(filter(None, map(setting, variables)), None):
+    if key := choice.key or next(filter(None, map(_variable, variables)), None):
         return key
     raise bad_setting(
         f"{choice} needs a key. Set {variables[0]}, or TASKYARD_MODEL_API_KEY for TASKYARD_MODEL's provider."
@@ -41,7 +47,7 @@ def _ollama(choice: Choice) -> Model:
     from pydantic_ai.models.ollama import OllamaModel
     from pydantic_ai.providers.ollama import OllamaProvider
 
-    url = (choice.base_url or setting("OLLAMA_BASE_URL") or "http://127.0.0.1:11434").rstrip("/")
+    url = (choice.base_url or _variable("OLLAMA_BASE_URL") or "http://127.0.0.1:11434").rstrip("/")
     provider = OllamaProvider(base_url=url if urlsplit(url).path else f"{url}/v1", api_key=choice.key)
     provider.client.max_retries = 0
     return OllamaModel(choice.name, provider=provider)
@@ -61,13 +67,13 @@ def _azure(choice: Choice) -> Model:
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.azure import AzureProvider
 
-    if not (endpoint := choice.base_url or setting("AZURE_OPENAI_ENDPOINT")):
+    if not (endpoint := choice.base_url or _variable("AZURE_OPENAI_ENDPOINT")):
         raise bad_setting(
             f"{choice} needs its resource's address. Set TASKYARD_MODEL_BASE_URL or AZURE_OPENAI_ENDPOINT."
         )
-    if not (version := setting("TASKYARD_MODEL_API_VERSION") or setting("OPENAI_API_VERSION")):
+    if not (version := choice.api_version or _variable("OPENAI_API_VERSION")):
         raise bad_setting(f"{choice} needs an API version, such as 2024-10-21. Set TASKYARD_MODEL_API_VERSION.")
-    key = choice.key or setting("AZURE_OPENAI_API_KEY")
+    key = choice.key or _variable("AZURE_OPENAI_API_KEY")
     parts = urlsplit(endpoint)
     client = AsyncAzureOpenAI(
         # The portal shows a deployment's whole address, and the SDK adds that part itself.
@@ -102,7 +108,7 @@ def _anthropic(choice: Choice) -> Model:
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    federated = setting("ANTHROPIC_FEDERATION_RULE_ID") and not choice.key
+    federated = _variable("ANTHROPIC_FEDERATION_RULE_ID") and not choice.key
     key = None if federated else _key(choice, "ANTHROPIC_API_KEY")
     client = AsyncAnthropic(
         api_key=key,
@@ -125,7 +131,7 @@ def _google(choice: Choice) -> Model:
         return GoogleModel(
             choice.name, provider=GoogleProvider(api_key=key, base_url=choice.base_url, retry_options=once)
         )
-    project = None if choice.key else setting("GOOGLE_CLOUD_PROJECT")
+    project = None if choice.key else _variable("GOOGLE_CLOUD_PROJECT")
     if not (choice.key or project):
         raise bad_setting(f"{choice} needs GOOGLE_CLOUD_PROJECT, or a key in TASKYARD_MODEL_API_KEY.")
     cloud = GoogleCloudProvider(api_key=choice.key, project=project, base_url=choice.base_url, retry_options=once)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from taskyard import ToolError
-from taskyard.contract.prompt import Judgement, Proposal
+from taskyard.providers import Judgement, Proposal
 
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
@@ -58,7 +58,7 @@ def read_plan(text: str) -> Proposal:
         proposal = msgspec.convert(fields | {"invalid": None}, Proposal, strict=False)
     except _UNREADABLE as error:
         return Proposal(invalid=f"The reply is not a plan: {str(error)[:300]}. Reply with one JSON object.")
-    # The caller reads it as the answer.
+    # The question reaches the caller as the answer, so it is cleaned like one.
     proposal.question = AnswerText().add(proposal.question or "") or None
     return proposal
 
@@ -104,7 +104,7 @@ class AnswerText:
         self._space = ""
 
     def add(self, piece: str) -> str:
-        """What `text` grows by."""
+        """Add a piece, and give what `text` grew by."""
         piece = self._space + _UNPRINTABLE.sub("", piece)
         words = piece.rstrip()
         self._space = piece[len(words) :]

@@ -1,16 +1,15 @@
-"""model-agent's own settings. No other service reads them."""
+"""model-agent's settings, and the choice of a model for each role."""
 
-import os
 import re
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from pydantic import Field, PositiveFloat, field_validator
+
 from taskyard import TaskyardError
-from taskyard.config.files import read_text
-from taskyard.config.settings import load_settings
-from taskyard.contract.errors import did_you_mean
-from taskyard.contract.metering import Rate
+from taskyard.providers import EnvironmentSettings, Rate, did_you_mean, read_text
 
 ROLES = ("plan", "review", "answer")
 _PROVIDERS = ("openai", "azure", "anthropic", "google", "google-cloud", "groq", "openrouter", "ollama")
@@ -26,6 +25,7 @@ class Choice:
     name: str
     base_url: str | None = field(default=None, repr=False)
     key: str | None = field(default=None, repr=False)
+    api_version: str | None = None
     rate: Rate | None = None
     """Its price, if the operator gave one."""
 
@@ -33,61 +33,91 @@ class Choice:
         return f"{self.provider}:{self.name}"
 
 
-@dataclass(frozen=True)
-class ModelSettings:
-    choices: dict[str, Choice]
-    """By role."""
-    max_tokens: int
-    seconds: float
-    """For one call. It is less than the planner waits, so that the planner hears the cause."""
-    system_prompt: str | None
-    domain_context: str | None
-    skills: Path | None
-    trace_content: bool
+class ModelSettings(EnvironmentSettings):
+    """docs/models.md describes each."""
 
+    model: str = ""
+    model_plan: str = ""
+    model_review: str = ""
+    model_answer: str = ""
+    model_base_url: str | None = Field(None, repr=False)
+    model_api_key: str | None = Field(None, repr=False)
+    model_api_version: str | None = None
+    model_prices: str = ""
+    model_max_tokens: int = 4096
+    model_wait_seconds: PositiveFloat = 120
+    """How long the planner waits for one call. It reads the same variable, with the same default."""
+    system_prompt: str | None = None
+    """The text of the file that the variable names."""
+    domain_context: str | None = None
+    skills: Path | None = None
+    trace_content: bool = False
 
-def read_settings() -> ModelSettings:
-    shared = load_settings()
-    max_tokens = setting("TASKYARD_MODEL_MAX_TOKENS") or "4096"
-    if not (max_tokens.isdecimal() and len(max_tokens) < 8 and int(max_tokens)):
-        raise bad_setting(f"TASKYARD_MODEL_MAX_TOKENS is {max_tokens[:40]!r}. Give a whole number, such as 4096.")
-    skills = setting("TASKYARD_SKILLS")
-    return ModelSettings(
-        choices=_priced({role: _choice(role) for role in ROLES}),
-        max_tokens=int(max_tokens),
-        seconds=shared.model_wait_seconds * 0.9,
-        system_prompt=_system_prompt(),
-        domain_context=setting("TASKYARD_DOMAIN_CONTEXT"),
-        skills=Path(skills).expanduser() if skills else None,
-        trace_content=shared.trace_content,
-    )
+    @property
+    def seconds(self) -> float:
+        """The timeout of one call. It is less than the planner waits, so that the planner hears the cause."""
+        return self.model_wait_seconds * 0.9
 
+    @cached_property
+    def choices(self) -> dict[str, Choice]:
+        """The model for each role."""
+        return _priced({role: self._choice(role) for role in ROLES}, self.model_prices)
 
-def setting(variable: str) -> str | None:
-    return os.environ.get(variable, "").strip() or None
+    def _choice(self, role: str) -> Choice:
+        main = _provider_and_name("TASKYARD_MODEL", self.model)
+        own = getattr(self, f"model_{role}")
+        provider, name = _provider_and_name(self.variable(f"model_{role}"), own) if own else main
+        # One provider's key never goes to another.
+        base_url, key = (self.model_base_url, self.model_api_key) if provider == main[0] else (None, None)
+        return Choice(provider, name, base_url, key, self.model_api_version)
+
+    @field_validator("model_max_tokens", mode="before")
+    @classmethod
+    def _is_count(cls, text: str) -> str:
+        if not (text.isdecimal() and len(text) < 8 and int(text)):
+            raise bad_setting(f"TASKYARD_MODEL_MAX_TOKENS is {text[:40]!r}. Give a whole number, such as 4096.")
+        return text
+
+    @field_validator("model_api_key")
+    @classmethod
+    def _is_key(cls, key: str) -> str:
+        if not (key.isascii() and key.isprintable()):
+            raise bad_setting("TASKYARD_MODEL_API_KEY holds a line break or a character that is not ASCII.")
+        return key
+
+    @field_validator("model_base_url")
+    @classmethod
+    def _is_address(cls, url: str) -> str:
+        try:
+            parts = urlsplit(url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and len(url.split()) == 1
+        except ValueError:
+            valid = False
+        if not valid:  # It is not quoted, since it may hold a password.
+            raise bad_setting("TASKYARD_MODEL_BASE_URL must be an address such as http://localhost:8080/v1.")
+        return url.rstrip("/").removesuffix("/chat/completions")
+
+    @field_validator("system_prompt")
+    @classmethod
+    def _read_file(cls, name: str) -> str:
+        try:
+            text = read_text(Path(name).expanduser()).strip()
+        except TaskyardError as error:
+            raise bad_setting(f"TASKYARD_SYSTEM_PROMPT must name a text file. {error.message}") from None
+        if not text:
+            raise bad_setting(f"TASKYARD_SYSTEM_PROMPT names {name}, which is empty.")
+        return text
 
 
 def bad_setting(message: str) -> TaskyardError:
     return TaskyardError("invalid_input", message)
 
 
-def _choice(role: str) -> Choice:
-    main = _provider_and_name("TASKYARD_MODEL")
-    own = f"TASKYARD_MODEL_{role.upper()}"
-    provider, name = _provider_and_name(own) if setting(own) else main
-    if provider != main[0]:
-        return Choice(provider, name)  # One provider's key never goes to another.
-    key = setting("TASKYARD_MODEL_API_KEY")
-    if key and not (key.isascii() and key.isprintable()):
-        raise bad_setting("TASKYARD_MODEL_API_KEY holds a line break or a character that is not ASCII.")
-    return Choice(provider, name, _base_url(), key)
-
-
-def _priced(choices: dict[str, Choice]) -> dict[str, Choice]:
+def _priced(choices: dict[str, Choice], prices: str) -> dict[str, Choice]:
     """The choices with their prices from TASKYARD_MODEL_PRICES, which names a model with or without its provider."""
     names = {name for choice in choices.values() for name in (choice.name, str(choice))}
     rates = {}
-    for entry in filter(None, map(str.strip, (setting("TASKYARD_MODEL_PRICES") or "").split(","))):
+    for entry in filter(None, map(str.strip, prices.split(","))):
         if not (found := _PRICE.fullmatch(entry)):
             raise bad_setting(
                 f"TASKYARD_MODEL_PRICES has {entry[:100]!r}. Give NAME=IN/OUT, in USD for a million tokens, "
@@ -100,8 +130,7 @@ def _priced(choices: dict[str, Choice]) -> dict[str, Choice]:
     return {role: replace(each, rate=rates.get(str(each), rates.get(each.name))) for role, each in choices.items()}
 
 
-def _provider_and_name(variable: str) -> tuple[str, str]:
-    text = setting(variable) or ""
+def _provider_and_name(variable: str, text: str) -> tuple[str, str]:
     provider, _, name = (part.strip() for part in text.partition(":"))
     if not name:
         now = f"is {text[:100]!r}" if text else "is not set"
@@ -113,28 +142,3 @@ def _provider_and_name(variable: str) -> tuple[str, str]:
             f"{', '.join(_PROVIDERS)}. For another with OpenAI's API, use openai:NAME and TASKYARD_MODEL_BASE_URL."
         )
     return provider, name
-
-
-def _base_url() -> str | None:
-    if not (url := setting("TASKYARD_MODEL_BASE_URL")):
-        return None
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and len(url.split()) == 1
-    except ValueError:
-        valid = False
-    if not valid:  # It is not quoted, since it may hold a password.
-        raise bad_setting("TASKYARD_MODEL_BASE_URL must be an address such as http://localhost:8080/v1.")
-    return url.rstrip("/").removesuffix("/chat/completions")
-
-
-def _system_prompt() -> str | None:
-    if not (name := setting("TASKYARD_SYSTEM_PROMPT")):
-        return None
-    try:
-        text = read_text(Path(name).expanduser()).strip()
-    except TaskyardError as error:
-        raise bad_setting(f"TASKYARD_SYSTEM_PROMPT must name a text file. {error.message}") from None
-    if not text:
-        raise bad_setting(f"TASKYARD_SYSTEM_PROMPT names {name}, which is empty.")
-    return text

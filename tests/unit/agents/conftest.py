@@ -20,7 +20,7 @@ class Tools:
     """Calls whichever built-in agent has the tool or capability."""
 
     def manifests(self):
-        return [tool.manifest for agent in self._agents() for tool in agent._tools.values()]
+        return [tool.manifest for agent in self._agents() for tool in agent.tools.values()]
 
     async def call(self, name, **input):
         async with self.open(name) as call:

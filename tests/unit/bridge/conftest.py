@@ -18,6 +18,6 @@ def bridge(tmp_path, monkeypatch):
         monkeypatch.setenv("TASKYARD_MCP_CONFIG", str(tmp_path / "mcp.json"))
         agent = build()
         async with open_agent(agent, caller=caller) as call:
-            yield SimpleNamespace(call=call, tools=lambda: {name: tool.manifest for name, tool in agent._tools.items()})
+            yield SimpleNamespace(call=call, tools=lambda: {name: tool.manifest for name, tool in agent.tools.items()})
 
     return opened

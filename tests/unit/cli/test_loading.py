@@ -38,7 +38,7 @@ def test_a_manifest_has_the_safe_defaults(folder):
     (folder / "double.yaml").write_text(MANIFEST)
     (folder / "._double.yaml").write_bytes(b"\0\5\26\7")
     (agent,) = load_agents(folder)
-    tool = agent._tools["double"].manifest
+    tool = agent.tools["double"].manifest
     assert (tool.agent, tool.capabilities, tool.description) == ("My-Maths", ["double"], "Twice it.")
     assert (tool.risk, tool.idempotent, tool.input_schema["required"]) == ("medium", False, ["number"])
 
@@ -48,7 +48,7 @@ def test_keys_may_be_in_any_case(folder):
         "Name: double\nRequiredScope: m:r\nHANDLER: handlers:double\nCapability-Tags: twice\nRisk: Low\nidempotent: yes"
     )
     (folder / "double.YML").write_text(text, encoding="utf-16")
-    tool = load_agents(folder / "double.YML")[0]._tools["double"].manifest
+    tool = load_agents(folder / "double.YML")[0].tools["double"].manifest
     assert (tool.scope, tool.capabilities, tool.risk, tool.idempotent) == ("m:r", ["twice"], "low", True)
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskyard import TaskyardError
-from taskyard.contract.manifest import checked
+from taskyard.contract.manifest import build_manifest
 from taskyard.contract.references import Filler, escape, referred_steps
 from taskyard_utility.calculator import calculate
 
@@ -144,6 +144,6 @@ def test_the_schema_says_which_inputs_are_expressions(field, marked):
     defined = {"Sum": {"format": "expression"}, "Loop": {"items": {"$ref": "#/$defs/Loop"}}}
     schema = {"properties": {"sum": field}, "$defs": defined}
 
-    tool = checked({"name": "any", "capabilities": ["any"], "scope": "a:b", "input_schema": schema})
+    tool = build_manifest({"name": "any", "capabilities": ["any"], "scope": "a:b", "input_schema": schema})
 
     assert tool.ref().expressions == (["sum"] if marked else [])

@@ -7,7 +7,8 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from taskyard import Agent, Context, Result, ToolError
+from taskyard import Agent, Context, Result, Store, Tool, ToolError
+from taskyard.providers import mask
 from taskyard.testing import call_tool, open_agent
 
 
@@ -50,7 +51,7 @@ def billing():
 
 
 def test_a_signature_gives_a_manifest_with_safe_defaults(billing):
-    refund, count = (billing._tools[name].manifest for name in ("refund-order", "count"))
+    refund, count = (billing.tools[name].manifest for name in ("refund-order", "count"))
 
     assert (refund.capabilities, refund.description) == (["refund-order"], "Refund part of an order.")
     assert (refund.risk, refund.idempotent) == ("medium", False)
@@ -102,6 +103,46 @@ def test_a_bad_declaration_fails_at_once(billing, options):
 
     with pytest.raises(ValueError, match="billing"):
         billing.tool(**{"scope": "a:b"} | options)(tool)
+
+
+async def test_a_relay_gets_its_input_as_it_came_and_only_the_input_is_checked():
+    async def forward(input: dict, ctx: Context):
+        return {"input": input, "caller": ctx.caller}
+
+    agent = Agent("relay")
+    schema = {"properties": {"ctx": {"type": "string"}, "n": {"default": 1}, "pin": {"writeOnly": True}}}
+    agent.tool(scope="a:b", relay=True, input_schema=schema, output_schema={"type": "array"})(forward)
+
+    assert await call_tool(agent, "forward", {"ctx": "x"}) == {"input": {"ctx": "x"}, "caller": "test"}
+    assert agent.tools["forward"].manifest.secret == ["pin"]
+    with pytest.raises(ToolError, match="ctx: must satisfy type 'string'"):
+        await call_tool(agent, "forward", {"ctx": 1})
+
+
+async def test_a_mistake_in_a_tool_or_a_list_of_them_changes_nothing(billing):
+    with pytest.raises(TypeError, match="no option 'idempotnet'"):
+        Tool(lambda: None, name="a", scope="a:b", idempotnet=True)
+    with pytest.raises(TypeError, match="as one argument"):
+        Tool(lambda a, b: None, name="a", scope="a:b", relay=True)
+    with pytest.raises(ValueError, match="two tools of one name"):
+        await billing.set_tools([billing.tools["count"]] * 2)
+
+    assert len(billing.tools) == 4
+
+
+async def test_a_store_needs_a_mesh_and_a_key():
+    with pytest.raises(ToolError, match="not on a mesh"):
+        await Store(int, 0).get("key")
+    with pytest.raises(ToolError, match="from 1 to 128 characters"):
+        await Store(int, 0).get("")
+
+
+def test_mask_takes_keys_from_the_environment_only_if_asked(monkeypatch):
+    monkeypatch.setenv("TIDES_API_KEY", "from-the-environment")
+    said = {"url": "/?a=p%26q%20r&b=from-the-environment"}
+
+    assert mask(said, ["p&q r"]) == {"url": "/?a=[secret]&b=from-the-environment"}
+    assert mask(said["url"], environment=True) == "/?a=p%26q%20r&b=[secret]"
 
 
 @pytest.mark.parametrize("name", ["", "two words", "a.b", "planner"])

@@ -84,7 +84,7 @@ async def test_a_folder_gives_its_files_and_its_skill_folders(tmp_path):
     found = offering.offer_folder(agent, tmp_path)
 
     assert [each.skill for each in found] == [SKILL, Skill(id="pdf", body="Read it.", deferred=True)]
-    offered = agent._tools["skill-a"].manifest
+    offered = agent.tools["skill-a"].manifest
     assert (offered.scope, offered.risk, offered.text, offered.skill) == ("skill:a", "low", "never", SKILL)
     assert await call_tool(agent, "skill-a") == {"body": BODY}
     with pytest.raises(TaskyardError, match="line 7: unknown key 'tols'"):

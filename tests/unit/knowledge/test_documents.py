@@ -90,7 +90,7 @@ async def test_what_is_skipped_is_named_and_no_link_leads_out(by_keywords, folde
 
 def test_without_a_folder_there_is_memory_alone(monkeypatch, folder):
     monkeypatch.delenv("TASKYARD_KNOWLEDGE", raising=False)
-    assert set(build()._tools) == {"remember", "recall", "memory-list", "forget"}
+    assert set(build().tools) == {"remember", "recall", "memory-list", "forget"}
 
     monkeypatch.setenv("TASKYARD_KNOWLEDGE", str(folder / "handbook.md"))
     with pytest.raises(TaskyardError, match=r"TASKYARD_KNOWLEDGE .* not a folder"):

@@ -3,7 +3,8 @@
 from types import SimpleNamespace
 
 from taskyard.bus import jetstream
-from taskyard_knowledge.memory import Memory
+from taskyard.runtime.service import current_node
+from taskyard_knowledge import memory
 
 
 async def test_an_erased_note_does_not_come_back_from_a_server_that_lags(monkeypatch):
@@ -19,8 +20,7 @@ async def test_an_erased_note_does_not_come_back_from_a_server_that_lags(monkeyp
 
     monkeypatch.setattr(jetstream, "get_direct", get_direct)
     monkeypatch.setattr(jetstream, "store", store)
-    memory = Memory()
-    memory._node = SimpleNamespace(bus=None, settings=SimpleNamespace(stream_replicas=3))
+    current_node.set(SimpleNamespace(name="knowledge-agent", bus=None, settings=SimpleNamespace(stream_replicas=3)))
     await memory.add("ann", "I prefer euros")
     await memory.erase("ann", None)
     lagging.append(written[0])

@@ -19,7 +19,7 @@ HOSTED = "https://models.invalid/v1"
 
 
 def meter(agent, role="plan"):
-    return agent._tools[f"model-{role}"].manifest.meter
+    return agent.tools[f"model-{role}"].manifest.meter
 
 
 def settings(model, url):
@@ -71,9 +71,9 @@ def test_a_bad_price_fails_at_start(configure, model, prices, message):
 
 
 async def call(agent, role, given, reserved):
-    tool = agent._tools[f"model-{role}"]
+    tool = agent.tools[f"model-{role}"]
     names = dict.fromkeys(("caller", "task_id", "step", "idempotency_key"), "x")
-    await tool.call(tool.arguments(given), Context(state=None, attempt=1, _run=None, _reserved=reserved, **names))
+    await tool(given)(Context(state=None, attempt=1, _run=None, reserved=reserved, **names))
 
 
 def any_brief(random):

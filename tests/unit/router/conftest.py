@@ -24,7 +24,7 @@ WEDNESDAY = date(2026, 3, 11)
 
 
 def manifests(*agents: Agent) -> list[Manifest]:
-    return [tool.manifest for agent in agents for tool in agent._tools.values()]
+    return [tool.manifest for agent in agents for tool in agent.tools.values()]
 
 
 @pytest.fixture(scope="session")

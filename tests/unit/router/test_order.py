@@ -49,7 +49,7 @@ BACK, DELETE, STOP = "back-up-database", "delete-database", "stop-server"
 
 @pytest.fixture(scope="module")
 def route(model, built_in):
-    index = Index([*built_in, *(tool.manifest for tool in agent._tools.values())], model)
+    index = Index([*built_in, *(tool.manifest for tool in agent.tools.values())], model)
     return lambda text, earlier=None: plan(index, text.format(**WORDS), date(2026, 3, 11), earlier)
 
 

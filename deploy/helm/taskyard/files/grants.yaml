@@ -75,9 +75,11 @@ agent:
   - taskyard.dead.<name>
   - $KV.taskyard_claims.<name>.*
   - $KV.taskyard_paces.<name>.*
+  - $KV.taskyard_memory.<name>.*
   - taskyard.blob.agent-<name>.>
   - $JS.API.DIRECT.GET.KV_taskyard_claims.$KV.taskyard_claims.<name>.*
   - $JS.API.DIRECT.GET.KV_taskyard_paces.$KV.taskyard_paces.<name>.*
+  - $JS.API.DIRECT.GET.KV_taskyard_memory.$KV.taskyard_memory.<name>.*
   - $JS.API.DIRECT.GET.KV_taskyard_keys.$KV.taskyard_keys.*
   - $JS.API.DIRECT.GET.TASKYARD_BLOBS.taskyard.blob.agent-<name>.>
   pulls:

@@ -1,1 +1,1 @@
-"""The machinery behind `taskyard.Agent`."""
+"""Agents: declaring tools (`agent`, `tool`, `loading`), and running their steps (`worker`, `attempt`)."""

@@ -1,18 +1,24 @@
 """An agent: a named set of tools that scales as one."""
 
+import asyncio
+import contextlib
 import inspect
-import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
+from taskyard.agent.tool import Tool, tool_name
+from taskyard.config.environment import export_dotenv
+from taskyard.config.settings import load_settings
 from taskyard.contract import subjects
-from taskyard.contract.manifest import Risk, Text
+from taskyard.contract.manifest import Risk, Skill, Text
+from taskyard.contract.metering import Meter
 
-if TYPE_CHECKING:
-    from taskyard.agent.tool import Tool
+if TYPE_CHECKING:  # These load FastStream, which only a program that serves needs.
+    from taskyard.agent.worker import Worker
+    from taskyard.runtime.service import Node, Service
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,7 +26,7 @@ _RESERVED = (*subjects.MESH_SERVICES, "gateway")
 
 
 class Agent:
-    """Offers tools to the mesh. Run it with `taskyard serve FILE`.
+    """Offers tools to the mesh. Serve it with `taskyard serve FILE`, `run` or `serving`.
 
     Args:
         name: Letters, digits, `-` and `_`. Replicas share it, and its queue.
@@ -39,17 +45,26 @@ class Agent:
             raise ValueError(f"The concurrency of {name} is {concurrency}, and must be at least 1.")
         self.name = name
         self.concurrency = concurrency
-        self._lifespan = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
+        self.lifespan: Callable[[], contextlib.AbstractAsyncContextManager[Any]] = (
+            contextlib.asynccontextmanager(lifespan)
+            if inspect.isasyncgenfunction(lifespan)
+            else lifespan or contextlib.nullcontext
+        )
         self._tools: dict[str, Tool] = {}
-        self._register: Callable[[], Awaitable[None]] | None = None
-        """Set while it serves."""
+        self._worker: Worker | None = None
+        """Set from before the lifespan is entered until after it is left."""
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """A read-only view of its tools, by name."""
+        return MappingProxyType(self._tools)
 
     def tool(
         self,
         *,
         scope: str,
         name: str | None = None,
-        capability: str | None = None,
+        capability: str | Sequence[str] | None = None,
         description: str | None = None,
         examples: Sequence[str] = (),
         risk: Risk = "medium",
@@ -65,13 +80,21 @@ class Agent:
         vocabulary: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
         text: Text = "match",
         requires: Sequence[str] = (),
+        display_name: str | None = None,
+        input_schema: Mapping[str, Any] | None = None,
+        output_schema: Mapping[str, Any] | None = None,
+        relay: bool = False,
+        meter: Meter | None = None,
+        skill: Skill | None = None,
     ) -> Callable[[F], F]:
         """Declare a function as a tool. Its signature is the input schema. The function is left as it is.
+
+        This signature is the one list of a tool's options. `Tool` and YAML manifests take the same ones.
 
         Args:
             scope: The one permission that a step needs to run it.
             name: Defaults to the function's name, in kebab case.
-            capability: What steps ask for. Defaults to the name.
+            capability: What steps ask for, or a list of such names. Defaults to the name.
             description: Defaults to the docstring. With `examples`, it is all that the router learns from.
             examples: Requests in plain words that this tool answers.
             risk: A `high` step waits for an operator.
@@ -80,64 +103,119 @@ class Agent:
             cost_usd: Reserved from the task's budget before each run, and charged unless `ctx.charge` says less.
             cost_tokens: The same, for a model's tokens.
             timeout: Seconds for one attempt.
-            retries: Further attempts after a passing fault.
+            retries: Further attempts after a transient failure.
             secret: Input and output fields to keep out of events, logs and spans.
             criteria: What an output must hold for its step to succeed, unless the step gives its own.
             view: How the output reads in an answer.
             vocabulary: For an input, each known value and the names that people use for it.
             text: Whether plain text routes here when it matches, `never`, also by `default`, or only by a `model`.
             requires: Capabilities that must have succeeded earlier in the same task.
+            display_name: A name for people.
+            input_schema: A JSON Schema that each input is checked against, before the function's signature.
+            output_schema: A JSON Schema that each output is checked against.
+            relay: The function passes the call on to another program. It takes the whole input, unchanged, as its
+                one argument, and its output is not checked.
+            meter: For a call to a language model: its prices, from which the cost of each input is worked out.
+            skill: Instructions for the model that plans, which this tool carries into the catalog.
         """
+        options = {option: value for option, value in locals().items() if option != "self"}
 
         def declare(function: F) -> F:
-            tool_name = name or _kebab_case(function.__name__)
-            fields = {
-                "name": tool_name,
-                "capabilities": [capability or tool_name],
-                "scope": scope,
-                "description": inspect.getdoc(function) or "" if description is None else description,
-                "examples": [examples] if isinstance(examples, str) else list(examples),
-                "risk": risk,
-                "idempotent": idempotent,
-                "priority": priority,
-                "cost_usd": cost_usd,
-                "cost_tokens": cost_tokens,
-                "timeout": timeout,
-                "retries": retries,
-                "secret": [secret] if isinstance(secret, str) else list(secret),
-                "criteria": criteria,
-                "view": view,
-                "vocabulary": vocabulary or {},
-                "text": text,
-                "requires": [requires] if isinstance(requires, str) else list(requires),
-            }
-            self._add(function, fields)
+            own_name = name or tool_name(function)
+            if own_name in self._tools:
+                raise ValueError(f"{self.name} has two tools named {own_name!r}.")
+            try:
+                self._add(Tool(function, **options))
+            except msgspec.ValidationError as error:
+                raise ValueError(f"The tool {own_name!r} of {self.name} is not valid: {error}") from None
             return function
 
         return declare
 
-    def _add(self, function: Callable[..., Any], fields: dict[str, Any]) -> None:
-        from taskyard.agent.tool import Tool
-
-        if fields["name"] in self._tools:
-            raise ValueError(f"{self.name} has two tools named {fields['name']!r}.")
-        try:
-            self._tools[fields["name"]] = Tool(function, fields | {"agent": self.name})
-        except msgspec.ValidationError as error:
-            raise ValueError(f"The tool {fields['name']!r} of {self.name} is not valid: {error}") from None
-
-    async def _replace(self, tools: "Iterable[Tool]") -> None:
-        """Offer these tools and no others, from the lifespan or while serving. A running step keeps its tool."""
-        before = [tool.manifest for tool in self._tools.values()]
-        named = {tool.manifest.name: tool for tool in tools}
+    async def set_tools(self, tools: Iterable[Tool]) -> None:
+        """Offer these tools and no others, before or while serving. A step that is running keeps its tool."""
+        wanted = list(tools)
+        if len({tool.manifest.name for tool in wanted}) < len(wanted):
+            raise ValueError(f"{self.name} was given two tools of one name.")
         self._tools.clear()
-        self._tools.update(named)
-        if self._register and before != [tool.manifest for tool in named.values()]:
-            await self._register()
+        for tool in wanted:
+            self._add(tool)
+        if self._worker:
+            await self._worker.update_catalog()
 
-    def _open(self) -> AbstractAsyncContextManager[Any]:
-        return self._lifespan() if self._lifespan else nullcontext()
+    async def catalog_names(self) -> set[str] | None:
+        """The name of every tool and capability in the mesh's catalog, or None if the agent is not on a mesh."""
+        return await self._worker.catalog_names() if self._worker else None
 
+    def set_warning(self, message: str) -> None:
+        """Report a problem of this replica in `taskyard status`, `doctor` and the metrics. "" clears it."""
+        if self._worker:
+            self._worker.node.notes["warning"] = message
 
-def _kebab_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_+", "-", name.strip("_")).lower()
+    def run(self) -> None:
+        """Serve as `taskyard serve` does, until SIGTERM or SIGINT. It sets up logging, and runs an event loop."""
+        from taskyard.runtime import host
+
+        export_dotenv()
+        host.serve([self.__service__()], load_settings())
+
+    @contextlib.asynccontextmanager
+    async def serving(self, url: str | None = None) -> AsyncIterator[None]:
+        """Serve for the length of the block, on the caller's event loop. Signals and logging are left alone.
+
+        The tools are in the catalog when the block begins, and running steps are drained when it ends.
+
+        Args:
+            url: The address of NATS. Defaults to `NATS_URL`, or else to the local mesh.
+
+        Raises:
+            TaskyardError: `unavailable` or `denied`, if the first connection to NATS fails.
+        """
+        from taskyard.runtime import host
+
+        settings = load_settings().model_copy(update={"nats_url": url} if url else {})
+        ready, stop = asyncio.Event(), asyncio.Event()
+
+        async def serve() -> None:
+            async with host.running(self.__service__(), settings, wait_for_nats=False):
+                ready.set()
+                await stop.wait()
+
+        # A task of its own keeps the replica's context variables out of the caller's code.
+        replica = asyncio.create_task(serve())
+        replica.add_done_callback(lambda _: ready.set())
+        try:
+            await ready.wait()
+        except asyncio.CancelledError:
+            replica.cancel()
+            await asyncio.wait([replica])
+            raise
+        try:
+            if not replica.done():
+                yield
+        finally:
+            stop.set()
+            await replica  # If it could not start, this raises the reason.
+
+    def __service__(self) -> "Service":
+        """This agent in the form that the host runs. It is not for users."""
+        from taskyard.runtime.service import Service
+
+        return Service(self.name, self._serve)
+
+    @contextlib.asynccontextmanager
+    async def _serve(self, node: "Node") -> AsyncIterator[None]:
+        from taskyard.agent.worker import Worker
+
+        if self._worker:
+            raise RuntimeError(f"{self.name} is already serving. Start one process for each replica.")
+        self._worker = Worker(node, self._tools, self.concurrency)
+        try:
+            async with self.lifespan() as state, self._worker.taking_steps(state):
+                yield
+        finally:
+            self._worker = None
+
+    def _add(self, tool: Tool) -> None:
+        tool.manifest.agent = self.name
+        self._tools[tool.manifest.name] = tool

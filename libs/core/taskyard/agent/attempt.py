@@ -1,8 +1,7 @@
-"""One attempt at a step, from its token to its outcome."""
+"""An agent's side of one attempt: check its token and input, run its tool at most once if need be, and reply."""
 
 import asyncio
 import contextlib
-import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -15,8 +14,9 @@ from nacl.signing import VerifyKey
 
 from taskyard.agent.claims import Claim
 from taskyard.agent.context import Context
+from taskyard.agent.secrets import Secrets
 from taskyard.agent.subtasks import SubTasks
-from taskyard.agent.tool import WORDS_LEFT_OUT, Tool
+from taskyard.agent.tool import Tool
 from taskyard.bus import blobs, dead_letters
 from taskyard.bus.queue import Queue
 from taskyard.contract.errors import Error, ErrorCode, TaskyardError, ToolError
@@ -25,94 +25,97 @@ from taskyard.contract.messages import Attempt, AttemptReply, Words, encode, ste
 from taskyard.contract.result import Result
 from taskyard.runtime.service import Node
 from taskyard.security import tokens
-from taskyard.telemetry import logs, tracing
-from taskyard.telemetry.masking import conceal, scrub, scrub_pieces, secrets_at, secrets_in
-
-log = logging.getLogger(__name__)
+from taskyard.telemetry import tracing
+from taskyard.telemetry.masking import secrets_at
 
 _TRANSIENT = ("timeout", "unavailable", "rate_limited")
 _MESSAGE_CHARS = 2000
 _FREE_DELIVERIES = 2
-"""A step that comes more often than this is suspected of crashing its workers."""
+"""A step that is delivered more often than this is suspected of crashing its workers."""
 
 
 @dataclass
-class Workplace:
+class Shared:
     """What the attempts in one replica share."""
 
     node: Node
     tools: Mapping[str, Tool]
-    state: Any
     keys: tokens.PublicKeys
-    consumer: Queue
+    queue: Queue
     quarantine: asyncio.Lock
+    """Held by the one step that is running under suspicion of crashing its workers."""
+    state: Any = None
+    """What the agent's lifespan yielded."""
 
 
 class AttemptHandler:
-    def __init__(self, workplace: Workplace, order: Attempt, reply_to: str) -> None:
-        self.order = order
+    """Handles one delivery of an attempt. Call `admit`, and then either `refuse` or `run`."""
+
+    def __init__(self, shared: Shared, attempt: Attempt, reply_to: str) -> None:
+        self.attempt = attempt
         self.reply_to = reply_to
-        self._place = workplace
-        self._node = workplace.node
-        self._key = step_key(order.caller, order.task_id, order.run, order.step)
-        self._secrets = set(order.secrets)
-        self._secret_fields = set(order.secret_fields)
-        self._holds_secret = False
+        self._shared = shared
+        self._node = shared.node
+        self._key = step_key(attempt.caller, attempt.task_id, attempt.run, attempt.step)
+        self._secrets = Secrets(attempt)
         self._cancelled = threading.Event()
         self._stopping = False
-        self._owed_until = 0.0
-        self._subtasks = SubTasks(workplace.node, order, reply_to)
+        self._drain_until = 0.0
+        self._subtasks = SubTasks(shared.node, attempt, reply_to)
         self._shown_input: Any = None
-        self._context: Context | None = None
+        self._charged: tuple[float, int] | None = None
         self._waits = 0
-        self._written = 0
+        self._streamed = 0
         self._timer: asyncio.Timeout | None = None
 
     async def admit(self, span: tracing.Span) -> AttemptReply | None:
-        """Check the token, and only then the input. Gives the refusal, if there is one."""
-        order = self.order
+        """Check the token, and only then the input. Gives the reply that refuses the attempt, if either is wrong."""
+        attempt = self.attempt
         try:
-            if order.tool not in self._place.tools:
-                raise TaskyardError("unavailable", f"This replica of {self._node.name} has no tool {order.tool!r}.")
-            self._tool = self._place.tools[order.tool]
+            if attempt.tool not in self._shared.tools:
+                raise TaskyardError("unavailable", f"This replica of {self._node.name} has no tool {attempt.tool!r}.")
+            self._tool = self._shared.tools[attempt.tool]
             manifest = self._tool.manifest
             binding = tokens.Binding(
-                order.caller,
-                order.task_id,
-                order.run,
-                order.step,
-                order.attempt,
+                attempt.caller,
+                attempt.task_id,
+                attempt.run,
+                attempt.step,
+                attempt.attempt,
                 self._node.name,
-                order.tool,
+                attempt.tool,
                 manifest.scope,
-                tokens.input_digest(order.input),
+                tokens.input_digest(attempt.input),
             )
-            key = await self._public_key(tokens.signer_of(order.token))
-            self._expires = tokens.verify(order.token, binding, key)
-            if order.schema and order.schema != schema_digest(manifest):
-                message = f"{order.tool} takes other arguments on this replica than those that were approved."
+            key = await self._public_key(tokens.signer_of(attempt.token))
+            self._expires = tokens.verify(attempt.token, binding, key)
+            if attempt.schema and attempt.schema != schema_digest(manifest):
+                message = f"{attempt.tool} takes other arguments on this replica than those that were approved."
                 raise TaskyardError("unavailable", message)
-            given = msgspec.json.decode(await blobs.unpack(self._node.bus, order.input))
-            if order.more_secrets:
-                self._secrets.update(msgspec.json.decode(await blobs.unpack(self._node.bus, order.more_secrets)))
-            self._secret_fields.update(manifest.secret)
-            self._secrets.update(secrets_in(given, self._secret_fields))
-            self._holds_secret = bool(self._secrets or self._secret_fields)
-            if self._holds_secret:
-                logs.hide(self._secrets)
-            self._shown_input = order.input.ref or conceal(given, self._secret_fields, self._secrets)
-            self._arguments = self._tool.arguments(given, holds_secret=self._holds_secret)
-            self._record(span, "arguments", given)  # Only now, since a misspelt field may hold a secret.
+            given = msgspec.json.decode(await blobs.unpack(self._node.bus, attempt.input))
+            if attempt.more_secrets:
+                self._secrets.values.update(
+                    msgspec.json.decode(await blobs.unpack(self._node.bus, attempt.more_secrets))
+                )
+            self._secrets.fields.update(manifest.secret)
+            self._secrets.find_in(given)
+            self._shown_input = attempt.input.ref or self._secrets.mask(given)
+            self._run_tool = self._tool(given, holds_secret=self._secrets.present)
+            if self._node.settings.trace_content:  # Only after the check, since a misspelt field may hold a secret.
+                self._secrets.record(span, "arguments", given)
         except TaskyardError as error:
             transient = error.code in _TRANSIENT or isinstance(error, tokens.UnknownKeyError)
             return self._failure(error.code, error.message, ran=False, transient=transient)
-        except Exception as error:  # A validator of the tool's own.
-            return self._failure("invalid_input", self._describe(error), ran=False)
+        except Exception as error:  # A validator of the tool's own has raised it.
+            return self._failure("invalid_input", self._secrets.describe(error), ran=False)
         return None
 
     async def refuse(self, refusal: AttemptReply) -> bytes:
-        """The planner goes on to another try if nothing ran. Only the claim knows that no other delivery did run."""
-        tool = self._place.tools.get(self.order.tool)
+        """Encode a refusal, which tells the planner that nothing ran and that it may try again.
+
+        For a tool that is not idempotent it goes through the claim, since another delivery may have run the tool.
+        """
+        tool = self._shared.tools.get(self.attempt.tool)
         if tool is not None and tool.manifest.idempotent:
             return encode(refusal)
 
@@ -122,7 +125,7 @@ class AttemptHandler:
         return await self._run_once(refused)
 
     async def run(self, deliveries: int, span: tracing.Span) -> bytes:
-        """The encoded outcome."""
+        """Run the tool, and give the encoded reply."""
         if not self._tool.manifest.idempotent:
             return await self._run_once(lambda: self._call(span))
         if deliveries > _FREE_DELIVERIES:
@@ -130,12 +133,12 @@ class AttemptHandler:
         return await self._call(span)
 
     @property
-    def seconds_owed(self) -> float:
+    def drain_seconds(self) -> float:
         """How much longer a drain must wait for this attempt: until its timeout, if it could not run again.
 
-        That holds after the tool has returned too, since its outcome is lost unless it is stored.
+        That holds after the tool has returned too, since its reply is lost unless it is stored.
         """
-        return max(0.0, self._owed_until - time.monotonic())
+        return max(0.0, self._drain_until - time.monotonic())
 
     def stop(self) -> None:
         """Call this before the attempt is cancelled, so that its tool can start nothing as it unwinds."""
@@ -146,51 +149,52 @@ class AttemptHandler:
         # In a cluster, the replica that answers may not have a new key yet.
         for pause in (0.05, 0.2, 0.5, 1) if self._node.settings.stream_replicas > 1 else ():
             with contextlib.suppress(TaskyardError):
-                return await self._place.keys.get(kid)
+                return await self._shared.keys.get(kid)
             await asyncio.sleep(pause)
-        return await self._place.keys.get(kid)
+        return await self._shared.keys.get(kid)
 
     def _claim(self, suffix: str) -> Claim:
-        key = f"{self._key}-{self.order.attempt}{suffix}"
+        key = f"{self._key}-{self.attempt.attempt}{suffix}"
         return Claim(self._node.bus, self._node.name, key, self._node.settings.claim_seconds)
 
     async def _run_once(self, work: Callable[[], Awaitable[bytes]]) -> bytes:
+        """Do the work if this delivery gets the attempt's claim. Otherwise give the reply of the one that has it."""
         claim = self._claim("")
         if await claim.take():
             renewal = asyncio.create_task(claim.renew(self._interrupt))
             try:
-                outcome = await work()
+                reply = await work()
             finally:
                 renewal.cancel()
-            if await claim.store(outcome):
-                return outcome
+            if await claim.store(reply):
+                return reply
         reason = (
-            f"The worker that ran {self.order.tool} stopped before it reported. The tool is not idempotent, "
+            f"The worker that ran {self.attempt.tool} stopped before it reported. The tool is not idempotent, "
             "so it was not run again. Check whether it took effect."
         )
         lapsed = encode(self._failure("outcome_unknown", reason))
-        with self.slot_lent():
-            outcome = await claim.wait(lapsed)
-        if outcome is lapsed:
-            await self._keep_for_inspection(reason)
-        return outcome
+        with self.lending_slot():
+            reply = await claim.wait(lapsed)
+        if reply is lapsed:
+            await self._dead_letter(reason)
+        return reply
 
     async def _run_in_quarantine(self, span: tracing.Span) -> bytes:
-        """Start suspects one at a time, so that a step is not blamed for a neighbour that crashes the worker."""
+        """Run a step that may be crashing its workers. Such steps start one at a time, to show which one it is."""
         settings = self._node.settings
         count = self._claim("-tries")
         with contextlib.ExitStack() as alone:
-            with self.slot_lent():
-                await self._place.quarantine.acquire()
-            alone.callback(self._place.quarantine.release)
+            with self.lending_slot():
+                await self._shared.quarantine.acquire()
+            alone.callback(self._shared.quarantine.release)
             if _FREE_DELIVERIES + await count.count_try(1) > settings.max_crashes:
                 reason = (
-                    f"{self._node.name} stopped {settings.max_crashes} times while it ran {self.order.tool}, "
+                    f"{self._node.name} stopped {settings.max_crashes} times while it ran {self.attempt.tool}, "
                     "so the step was given up (TASKYARD_MAX_CRASHES). `taskyard dead-letters` shows it."
                 )
-                await self._keep_for_inspection(reason)
+                await self._dead_letter(reason)
                 return encode(self._failure("tool_failed", reason))
-            # A step that survives a lease is let out, or long steps would hold up one another.
+            # After one lease it leaves the quarantine, or long steps would hold up one another.
             alone.callback(asyncio.get_running_loop().call_later(settings.lease_seconds, alone.close).cancel)
             try:
                 return await self._call(span)
@@ -199,26 +203,27 @@ class AttemptHandler:
                 raise
 
     async def _call(self, span: tracing.Span) -> bytes:
-        order, manifest = self.order, self._tool.manifest
-        context = self._context = Context(
-            state=self._place.state,
-            caller=order.caller,
-            task_id=order.task_id,
-            step=order.step,
-            attempt=order.attempt,
-            idempotency_key=order.idempotency_key or self._key,
+        attempt, manifest = self.attempt, self._tool.manifest
+        context = Context(
+            state=self._shared.state,
+            caller=attempt.caller,
+            task_id=attempt.task_id,
+            step=attempt.step,
+            attempt=attempt.attempt,
+            idempotency_key=attempt.idempotency_key or self._key,
             cancelled=self._cancelled,
+            reserved=attempt.reserved,
             _run=self._run_subtask,
-            _write=self._write,
-            _reserved=order.reserved,
+            _charge=self._charge,
+            _stream=self._stream,
         )
-        seconds = min(manifest.timeout, order.seconds or manifest.timeout, self._expires - time.time())
+        seconds = min(manifest.timeout, attempt.seconds or manifest.timeout, self._expires - time.time())
         timer = self._timer = asyncio.timeout(seconds)
         if not manifest.idempotent:
-            self._owed_until = time.monotonic() + seconds
+            self._drain_until = time.monotonic() + seconds
         try:
             async with timer:
-                output = await self._tool.call(self._arguments, context)
+                output = await self._run_tool(context)
                 self._check_running()  # The tool may have swallowed the cancellation, and so done only a part.
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
@@ -228,32 +233,27 @@ class AttemptHandler:
                 raise asyncio.CancelledError from None
             if timer.expired():
                 effect = "" if manifest.idempotent else " It may have taken effect."
-                message = f"{order.tool} did not finish within {seconds:.3g} s.{effect}"
+                message = f"{attempt.tool} did not finish within {seconds:.3g} s.{effect}"
                 # If the caller's budget set the time, another try would have no more.
                 return encode(self._failure("timeout", message, transient=seconds == manifest.timeout))
             if self._subtasks.conflict is None:
-                return encode(self._explain(error))
+                return encode(self._failure_for(error))
         finally:
             self._timer = None
-        if conflict := self._subtasks.conflict:  # Whatever the tool made of it, the step did not do what it set out to.
+        if conflict := self._subtasks.conflict:  # A sub-task was refused, so the step fails even if the tool went on.
             return encode(self._failure(conflict.code, conflict.message))
-        if len(output) > (limit := self._node.settings.max_value_bytes):
-            message = f"{order.tool} returned {len(output):,} bytes, and the limit is {limit:,}"
+        if len(output.json) > (limit := self._node.settings.max_value_bytes):
+            message = f"{attempt.tool} returned {len(output.json):,} bytes, and the limit is {limit:,}"
             return encode(self._failure("too_large", f"{message} (TASKYARD_MAX_VALUE_BYTES)."))
         if self._node.settings.trace_content:
-            result = msgspec.json.decode(output)
-            self._secrets.update(secrets_at(result, context._secret_paths))
-            self._record(span, "result", result)
-        payload = await blobs.pack(self._node.bus, blobs.of_agent(self._node.name), order.run, output)
-        return encode(
-            self._outcome(
-                output=payload,
-                secret_paths=context._secret_paths,
-                warnings=list(map(self._scrubbed, context._warnings)),
-            )
-        )
+            result = msgspec.json.decode(output.json)
+            self._secrets.values.update(secrets_at(result, output.secret_paths))
+            self._secrets.record(span, "result", result)
+        payload = await blobs.pack(self._node.bus, blobs.of_agent(self._node.name), attempt.run, output.json)
+        warnings = list(map(self._secrets.mask_text, output.warnings))
+        return encode(self._reply(output=payload, secret_paths=output.secret_paths, warnings=warnings))
 
-    def _explain(self, error: BaseException) -> AttemptReply:
+    def _failure_for(self, error: BaseException) -> AttemptReply:
         if isinstance(error, ToolError):
             wait = None if error.retry_after is None else max(0.0, float(error.retry_after))
             instead = pydantic_core.to_jsonable_python(error.instead, fallback=str)
@@ -262,66 +262,61 @@ class AttemptHandler:
             return self._failure(error.code, error.message, transient=transient, retry_after=wait, instead=instead)
         if isinstance(error, TaskyardError):
             return self._failure(error.code, error.message)
-        log.error("%s failed.", self.order.tool, exc_info=error)
-        return self._failure("tool_failed", f"{self.order.tool} raised {self._describe(error)}", transient=True)
-
-    def _describe(self, error: BaseException) -> str:
-        """An exception may quote a secret in any form, so where there is one, only its type is told."""
-        if self._holds_secret:
-            return f"{type(error).__name__}. {WORDS_LEFT_OUT}"
-        return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
-
-    def _scrubbed(self, text: str) -> str:
-        return scrub(scrub_pieces(text, self._secrets), logs.provider_keys()).encode(errors="replace").decode()
+        self._secrets.log_failure(self.attempt.tool, error)
+        return self._failure(
+            "tool_failed", f"{self.attempt.tool} raised {self._secrets.describe(error)}", transient=True
+        )
 
     def _failure(self, code: ErrorCode, message: str, **details: Any) -> AttemptReply:
-        message = self._scrubbed(message)
+        message = self._secrets.mask_text(message)
         if len(message) > _MESSAGE_CHARS:
             message = f"{message[:_MESSAGE_CHARS]}… ({len(message) - _MESSAGE_CHARS:,} more characters)"
-        return self._outcome(error=Error(code, message), **details)
+        return self._reply(error=Error(code, message), **details)
 
-    def _outcome(self, **fields: Any) -> AttemptReply:
-        usd, spent_tokens = (self._context and self._context._charged) or (None, 0)
+    def _reply(self, **fields: Any) -> AttemptReply:
+        usd, spent_tokens = self._charged or (None, 0)
         return AttemptReply(
             replica=self._node.replica, usd=usd, tokens=spent_tokens, execution=self._subtasks.execution, **fields
         )
 
     def _check_running(self) -> None:
+        """Raise CancelledError if the attempt has been stopped, has timed out or has ended."""
         if self._stopping or self._timer is None or self._timer.expired():
             raise asyncio.CancelledError
 
     def _interrupt(self) -> None:
+        """Time the tool out at once."""
         if self._timer is not None and not self._timer.expired():
             self._timer.reschedule(0)
 
-    def _record(self, span: tracing.Span, name: str, value: Any) -> None:
-        if self._node.settings.trace_content:
-            secret = self._secret_fields
-            shown = encode(conceal(value, secret, {*self._secrets, *secrets_in(value, secret)}))
-            span.attributes |= tracing.genai_attributes("execute_tool", {f"tool.call.{name}": tracing.excerpt(shown)})
+    def _charge(self, usd: float, tokens: int) -> None:
+        so_far = self._charged or (0.0, 0)
+        self._charged = (so_far[0] + usd, so_far[1] + tokens)
 
-    async def _keep_for_inspection(self, reason: str) -> None:
-        order = self.order
-        body = {"tool": order.tool, "input": self._shown_input}
-        await dead_letters.keep(self._node.bus, self._node.name, reason, order.caller, order.task_id, order.step, body)
+    async def _dead_letter(self, reason: str) -> None:
+        attempt = self.attempt
+        body = {"tool": attempt.tool, "input": self._shown_input}
+        await dead_letters.keep(
+            self._node.bus, self._node.name, reason, attempt.caller, attempt.task_id, attempt.step, body
+        )
 
-    async def _write(self, text: str) -> None:
-        offset, self._written = self._written, self._written + len(text)
+    async def _stream(self, text: str) -> None:
+        offset, self._streamed = self._streamed, self._streamed + len(text)
         await self._node.bus.publish(self.reply_to, encode(Words(text=text, offset=offset)))
 
     async def _run_subtask(self, task: str | Mapping[str, Any]) -> Result:
-        with self.slot_lent():
+        with self.lending_slot():
             return await self._subtasks.run(task, self._check_running)
 
     @contextlib.contextmanager
-    def slot_lent(self) -> Iterator[None]:
-        """A step that only waits must not keep others from running, least of all its own sub-task's."""
+    def lending_slot(self) -> Iterator[None]:
+        """Let the replica take one more step while this one only waits, or it could block its own sub-task."""
         self._waits += 1
         if self._waits == 1:
-            self._place.consumer.add_slots(1)
+            self._shared.queue.add_slots(1)
         try:
             yield
         finally:
             self._waits -= 1
             if self._waits == 0:
-                self._place.consumer.add_slots(-1)
+                self._shared.queue.add_slots(-1)

@@ -23,14 +23,11 @@ class Context:
     """The same for every attempt at this step and every retry of its task, unless its input is revised."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set when the step is cancelled or out of time. A plain function cannot be interrupted, so it can check this."""
-    _charged: tuple[float, int] | None = field(default=None, repr=False)
-    _warnings: list[str] = field(default_factory=list, repr=False)
-    _secret_paths: list[list[str | int]] = field(default_factory=list, repr=False)
+    reserved: Spent | None = None
+    """For a tool with a `meter`: the `usd` and `tokens` that the budget has set aside for this attempt."""
     _run: Callable[[str | Mapping[str, Any]], Awaitable[Result]] = field(repr=False)
-    _write: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
-    """Sends a piece of a model's answer to the task's subscribers."""
-    _reserved: Spent | None = field(default=None, repr=False)
-    """The most that a call to a model may cost."""
+    _charge: Callable[[float, int], None] | None = field(default=None, repr=False)
+    _stream: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
 
     async def run(self, task: str | Mapping[str, Any]) -> Result:
         """Run a sub-task for the same caller, within this task's scopes and budget, and give its Result."""
@@ -40,5 +37,10 @@ class Context:
         """Say what this attempt has cost, in place of the tool's `cost_usd` and `cost_tokens`. Calls add up."""
         if not (0 <= usd <= 1e6 and 0 <= tokens <= 1e9):
             raise ValueError(f"Cannot charge {usd} USD and {tokens} tokens.")
-        so_far = self._charged or (0.0, 0)
-        self._charged = (so_far[0] + usd, so_far[1] + int(tokens))
+        if self._charge:
+            self._charge(usd, int(tokens))
+
+    async def stream(self, text: str) -> None:
+        """Send the next piece of the task's answer to its followers. The planner drops it unless this step answers."""
+        if self._stream:
+            await self._stream(text)

@@ -3,18 +3,18 @@
 import contextlib
 import importlib
 import importlib.util
-import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+import typing
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any, NoReturn
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from taskyard.agent.agent import Agent
 from taskyard.config.files import read_document
@@ -26,41 +26,30 @@ MANIFEST_SUFFIXES = (".yaml", ".yml")
 _OneOrMore = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
-
-class _Declaration(BaseModel):
-    """One tool, as a manifest file declares it. What it leaves out has the defaults of `Agent.tool`."""
-
-    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False)
-
-    name: str
-    handler: str
-    required_scope: str
-    capability_tags: _OneOrMore | None = Field(None, min_length=1)
-    display_name: str | None = None
-    description: str | None = None
-    examples: _OneOrMore | None = None
-    priority: int | None = None
-    input_schema: dict[str, Any] | None = None
-    output_schema: dict[str, Any] | None = None
-    risk: Annotated[Risk, _AnyCase] | None = None
-    idempotent: bool | None = None
-    cost_usd: float | None = None
-    cost_tokens: int | None = None
-    criteria: Any = None
-    timeout: float | None = None
-    retries: int | None = None
-    secret: _OneOrMore | None = None
-    view: dict[str, Any] | None = None
-    vocabulary: dict[str, dict[str, _OneOrMore]] | None = None
-    text: Annotated[Text, _AnyCase] | None = None
-    requires: _OneOrMore | None = None
-
-
-# `scope` and `capability` are what `Agent.tool` calls these two.
-_KEYS = {squash(key): key for key in _Declaration.model_fields} | {
-    "scope": "required_scope",
-    "capability": "capability_tags",
+# A manifest's keys are `handler` and the options of `Agent.tool`, less those that only code can give.
+_OPTIONS = typing.get_type_hints(Agent.tool)
+_CODE_ONLY = ("relay", "meter", "skill", "return")
+_RENAMED = {"scope": "required_scope", "capability": "capability_tags"}
+_LENIENT: dict[Any, Any] = {
+    Sequence[str]: _OneOrMore,
+    Risk: Annotated[Risk, _AnyCase],
+    Text: Annotated[Text, _AnyCase],
+    _OPTIONS["capability"]: Annotated[_OneOrMore, Field(min_length=1)],
+    _OPTIONS["criteria"]: Any,
+    _OPTIONS["vocabulary"]: dict[str, dict[str, _OneOrMore]],
 }
+"""For some of the options' types, a wider one that takes them as people write YAML."""
+_FIELDS: dict[str, Any] = {
+    _RENAMED.get(option, option): (
+        _LENIENT.get(kind, kind),
+        Field(min_length=1) if option in ("name", "scope") else None,
+    )
+    for option, kind in _OPTIONS.items()
+    if option not in _CODE_ONLY
+} | {"handler": str}
+_CONFIG = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+_Declaration = create_model("Declaration", __config__=_CONFIG, **_FIELDS)
+_KEYS = {squash(key): key for key in _FIELDS} | _RENAMED
 
 
 def load_agents(path: Path) -> list[Agent]:
@@ -87,19 +76,19 @@ def _refuse(message: str) -> NoReturn:
 
 def _agents_in(path: Path) -> list[Agent]:
     _make_importable(path.parent)
-    with _blaming(path):
+    with _errors_naming(path):
         module = _import_file(path.resolve())
     agents = list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Agent)))
     if not agents:
         _refuse(f'{path} has no Agent at its top level. Add `agent = Agent("name")`, and a tool.')
     for agent in agents:
-        if not agent._tools:
+        if not agent.tools:
             _refuse(f"{path}: {agent.name} has no tools. Put `@agent.tool(scope=...)` above a function.")
     return agents
 
 
 def _manifests_in(folder: Path) -> list[Path]:
-    with _blaming(folder):
+    with _errors_naming(folder):
         found = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in MANIFEST_SUFFIXES]
     # Editors and macOS leave hidden copies beside a file.
     manifests = [path for path in found if not path.name.startswith((".", "~"))]
@@ -107,20 +96,21 @@ def _manifests_in(folder: Path) -> list[Path]:
 
 
 def _agent_of(folder: Path, manifests: list[Path]) -> Agent:
-    with _blaming(folder):
+    with _errors_naming(folder):
         agent = Agent(re.sub(r"[^A-Za-z0-9_-]+", "-", folder.resolve().name).strip("-_")[:64])
     _make_importable(folder)
     for path in manifests:
         document = read_document(path)
         for entry in document if isinstance(document, list) and document else [document]:
-            declared = _declaration(entry, path)
-            function = _handler(declared.handler, path)
-            with _blaming(path):
-                agent._add(function, _fields(declared, function))
+            options = _read_options(entry, path)
+            function = _handler(options.pop("handler"), path)
+            with _errors_naming(path):
+                agent.tool(**options)(function)
     return agent
 
 
-def _declaration(document: Any, path: Path) -> _Declaration:
+def _read_options(document: Any, path: Path) -> dict[str, Any]:
+    """One tool of a manifest, as `handler` and the arguments of `Agent.tool`."""
     if not isinstance(document, dict):
         _refuse(f"{path} is not a manifest. One has the keys name, required_scope and handler, at least.")
     given: dict[str, Any] = {}
@@ -133,18 +123,11 @@ def _declaration(document: Any, path: Path) -> _Declaration:
             _refuse(f"{path}: {name} is given twice.")
         given[name] = value
     try:
-        return _Declaration.model_validate({name: value for name, value in given.items() if value is not None})
+        declared = _Declaration.model_validate({name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         _refuse(f"{path}: " + " ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()))
-
-
-def _fields(declared: _Declaration, function: Callable[..., Any]) -> dict[str, Any]:
-    return {
-        "scope": declared.required_scope,
-        "capabilities": declared.capability_tags or [declared.name],
-        "description": inspect.getdoc(function) or "",
-        **declared.model_dump(exclude_none=True, exclude={"handler", "required_scope", "capability_tags"}),
-    }
+    options: dict[str, Any] = declared.model_dump(exclude_unset=True)
+    return {option: options.pop(key) for option, key in _RENAMED.items() if key in options} | options
 
 
 def _handler(reference: str, path: Path) -> Callable[..., Any]:
@@ -152,7 +135,7 @@ def _handler(reference: str, path: Path) -> Callable[..., Any]:
     module_name = module_name.removesuffix(".py")
     if not all(part.isidentifier() for part in (*module_name.split("."), *attribute.split("."))):
         _refuse(f"{path}: handler: {reference[:200]!r} must be module:function, such as handlers:refund.")
-    with _blaming(path):
+    with _errors_naming(path):
         if (beside := path.parent / f"{module_name}.py").is_file():
             module = _import_file(beside.resolve())
         else:
@@ -174,7 +157,7 @@ def _make_importable(folder: Path) -> None:
 
 @cache
 def _import_file(path: Path) -> ModuleType:
-    """Under its own name if that leads to this file, so that a neighbour's `import` gets the same module."""
+    """Import a file, under its own name if that leads to it, so that a neighbour's `import` gets the same module."""
     name = path.stem if _imports_as_itself(path) else f"taskyard_agent_{len(sys.modules)}"
     if name in sys.modules:
         return sys.modules[name]
@@ -198,7 +181,7 @@ def _imports_as_itself(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
     """Turn whatever a user's code raises into one line that names the place."""
     try:
         yield

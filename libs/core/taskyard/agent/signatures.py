@@ -18,7 +18,7 @@ _FIELDS = ("model-field", "typed-dict-field", "dataclass-field")
 
 
 class InputSchema(GenerateJsonSchema):
-    """Also shows the defaults that a factory makes, since an operator must see them to approve a step."""
+    """Makes a JSON Schema that also shows the defaults of factories, since an operator approves a step with them."""
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         found = super().default_schema(schema)
@@ -41,10 +41,10 @@ def lenient_inputs(model: type[pydantic.BaseModel]) -> list[str]:
 
 def secret_fields(named: Collection[str], json_schemas: list[Any], core_schemas: list[Any]) -> list[str]:
     """The fields that a tool names as secret and those whose types are, under each name that they go by."""
-    secret = {*named, *(name for name, field in _properties(json_schemas) if _holds(field, "writeOnly"))}
+    secret = {*named, *(name for name, field in _properties(json_schemas) if _is_write_only(field))}
     spellings = [(_names_of(name, field), field) for name, field in _fields(core_schemas)]
     known = {name for name, _ in _properties(json_schemas)}.union(*(names for names, _ in spellings))
-    # A name that fits no field may be a slip, or a key of an untyped output. Masking its near match is safe either way.
+    # A name that fits no field may be a typo, or a key of an untyped output. Masking its near match is safe either way.
     secret.update(*(difflib.get_close_matches(name, known, cutoff=0.85) for name in named if name not in known))
     for names, field in spellings:
         if not secret.isdisjoint(names) or any(map(_is_secret_type, _parts(field, stop_at_fields=True))):
@@ -53,7 +53,7 @@ def secret_fields(named: Collection[str], json_schemas: list[Any], core_schemas:
 
 
 def _parts(schema: Any, *, stop_at_fields: bool = False) -> Iterator[dict[str, Any]]:
-    """Each object in a schema."""
+    """Each dict in a schema, at any depth."""
     if isinstance(schema, dict):
         yield schema
         skipped = ("serialization", "fields", "properties") if stop_at_fields else ("serialization",)
@@ -68,8 +68,8 @@ def _properties(json_schemas: list[Any]) -> Iterator[tuple[str, Any]]:
             yield from properties.items()
 
 
-def _holds(field: Any, key: str) -> bool:
-    return any(part.get(key) is True for part in _parts(field, stop_at_fields=True))
+def _is_write_only(field: Any) -> bool:
+    return any(part.get("writeOnly") is True for part in _parts(field, stop_at_fields=True))
 
 
 def _fields(core_schemas: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -88,7 +88,7 @@ def _fields(core_schemas: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _names_of(name: str, field: dict[str, Any]) -> set[str]:
-    """An alias is a name, a path, or a list of paths."""
+    """A field's name and its aliases. In pydantic, an alias is a name, a path, or a list of paths."""
     aliases = [field.get("validation_alias"), field.get("serialization_alias")]
     paths = (
         path
@@ -100,7 +100,7 @@ def _names_of(name: str, field: dict[str, Any]) -> set[str]:
 
 
 def _is_secret_type(part: dict[str, Any]) -> bool:
-    """pydantic's `Secret[int]` and its like leave no mark on a schema but the function that writes their stars."""
+    """Whether this is `SecretStr`, `Secret[int]` or the like. Only their serializer shows it in a schema."""
     serialization = part.get("serialization")
     function = serialization.get("function") if isinstance(serialization, dict) else None
     return getattr(function, "__module__", "") == "pydantic.types" and "secret" in getattr(function, "__name__", "")

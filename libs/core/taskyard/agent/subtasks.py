@@ -26,19 +26,19 @@ _decode_canonical = msgspec.json.Decoder(
 class SubTasks:
     """The sub-tasks of one call of a tool's function."""
 
-    def __init__(self, node: Node, order: Attempt, reply_to: str) -> None:
+    def __init__(self, node: Node, attempt: Attempt, reply_to: str) -> None:
         self.execution = ""
-        """Names this call to the planner, once it has asked for a sub-task."""
+        """A random id that tells this call from others of the same step. It is set with the first sub-task."""
         self.conflict: Error | None = None
-        """Set if the planner refused an effect, because an earlier call asked for another."""
+        """Set if the planner refused a sub-task that writes, because an earlier call asked for a different one."""
         self._node = node
-        self._order = order
+        self._attempt = attempt
         self._reply_to = reply_to
         self._times_asked: Counter[str] = Counter()
         self._still_out: asyncio.Task[Error | None] | None = None
 
     async def run(self, task: str | Mapping[str, Any], check_running: Callable[[], None]) -> Result:
-        """`check_running` raises once the attempt may start nothing more."""
+        """Run a sub-task, and give its Result. `check_running` raises once the attempt may start nothing more."""
         body = encode({"text": task} if isinstance(task, str) else dict(task))
         self.execution = self.execution or os.urandom(8).hex()
         request = encode(SubTaskRequest(key=self._key(body), task=msgspec.Raw(body), execution=self.execution))
@@ -58,7 +58,7 @@ class SubTasks:
                 return msgspec.json.decode(await blobs.unpack(self._node.bus, reply.result), type=Result)
 
     def _key(self, body: bytes) -> str:
-        """It depends only on what is asked, in any order of fields, so that a later call finds the same sub-task."""
+        """A sub-task's key. It depends only on what is asked, so that a later call finds the same sub-task."""
         digest = hashlib.sha256(msgspec.json.encode(_decode_canonical(body), order="sorted")).hexdigest()[:32]
         self._times_asked[digest] += 1
         return f"{digest}-{self._times_asked[digest]}"
@@ -72,7 +72,7 @@ class SubTasks:
 
     async def _ask_if_still_out(self) -> Error | None:
         await asyncio.sleep(0.5)
-        question = encode(msgspec.convert(self._order, StillOut, from_attributes=True))
+        question = encode(msgspec.convert(self._attempt, StillOut, from_attributes=True))
         try:
             answer = await self._node.bus.request(subjects.still_out(self._node.name), question)
         except UnavailableError:

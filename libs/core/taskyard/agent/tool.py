@@ -1,14 +1,16 @@
-"""A function as a tool: its schemas, the check of its input, and the call."""
+"""A function as a tool: its manifest, the check of its input, and the call."""
 
 import asyncio
 import contextlib
 import contextvars
 import inspect
 import itertools
+import re
 import threading
 import typing
 from collections.abc import Awaitable, Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 import pydantic
@@ -18,55 +20,79 @@ from pydantic.fields import FieldInfo
 from taskyard.agent import outputs, signatures
 from taskyard.agent.context import Context
 from taskyard.contract.errors import ToolError, did_you_mean
-from taskyard.contract.manifest import Manifest, checked
+from taskyard.contract.manifest import Manifest, build_manifest
 
-Function = Callable[..., Any]
+MESSAGE_WITHHELD = "Its message is left out, since the step holds a secret."
 _SCHEMAS = ("input_schema", "output_schema")
-WORDS_LEFT_OUT = "Its message is left out, since the step holds a secret."
+_LISTS = ("capabilities", "examples", "secret", "requires")
+
+
+class Output(NamedTuple):
+    """What a tool's function returned."""
+
+    json: bytes
+    secret_paths: list[outputs.Path]
+    warnings: list[str]
 
 
 class Tool:
-    def __init__(self, function: Function, fields: dict[str, Any]) -> None:
-        """`fields` are the manifest's. Schemas that they leave out come from the function's signature."""
+    """A function as a tool, for `Agent.set_tools`. `options` are those of `Agent.tool`, which makes one of these."""
+
+    def __init__(self, function: Callable[..., Any], *, relay: bool = False, **options: Any) -> None:
+        fields = _manifest_fields(function, options)
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
         hints = typing.get_type_hints(function, include_extras=True)
-        parameters = inspect.signature(function).parameters.values()
-        self._context_name = next((p.name for p in parameters if hints.get(p.name) is Context), None)
-        self._model = _input_model(fields["name"], [p for p in parameters if p.name != self._context_name], hints)
-        self._declared = {name: _validator(fields[name]) for name in _SCHEMAS if name in fields}
-        self._names = {key: field.alias or key for key, field in self._model.model_fields.items()}
-        _check_fit(fields.get("input_schema"), self._model)
-        self._defaults = _defaults(fields.get("input_schema", {}))
-        input_schema = self._model.model_json_schema(schema_generator=signatures.InputSchema)
-        output_schema, output_core = _output_schemas(hints)
-        fields = {"input_schema": input_schema, "output_schema": output_schema, **fields}
-        json_schemas = [fields[name] for name in _SCHEMAS]
-        secret = signatures.secret_fields(
-            fields.get("secret", ()), json_schemas, [self._model.__pydantic_core_schema__, output_core]
-        )
-        # A declared schema is checked to the letter, before any validator of the function's own.
-        lenient = [] if "input_schema" in self._declared else signatures.lenient_inputs(self._model)
-        self.manifest: Manifest = checked(
-            fields | {"secret": [name for name in secret if name not in self._names], "lenient_inputs": lenient}
-        )
+        signature = inspect.signature(function).parameters.values()
+        self._context_name = next((p.name for p in signature if hints.get(p.name) is Context), None)
+        parameters = [p for p in signature if p.name != self._context_name]
+        checked = ("input_schema",) if relay else _SCHEMAS
+        self._validators = {name: _validator(fields[name]) for name in checked if name in fields}
+        self._model: type[pydantic.BaseModel] | None = None
+        """The function's parameters. A relay has none to check."""
+        if relay:
+            if len(parameters) != 1:
+                raise TypeError(f"The tool {fields['name']} is a relay, so it must take its input as one argument.")
+            self._relayed_as = parameters[0].name
+            core_schemas, lenient = [], []
+        else:
+            model = self._model = _input_model(fields["name"], parameters, hints)
+            self._names = {key: field.alias or key for key, field in model.model_fields.items()}
+            _check_fit(fields.get("input_schema"), model)
+            self._defaults = _defaults(fields.get("input_schema", {}))
+            # A declared schema is checked exactly, before any validator of the function's own.
+            lenient = [] if "input_schema" in fields else signatures.lenient_inputs(model)
+            input_schema = model.model_json_schema(schema_generator=signatures.InputSchema)
+            output_schema, output_core = _output_schemas(hints)
+            fields = {"input_schema": input_schema, "output_schema": output_schema, **fields}
+            core_schemas = [model.__pydantic_core_schema__, output_core]
+        secret = signatures.secret_fields(fields.get("secret", ()), list(map(fields.get, _SCHEMAS)), core_schemas)
+        secret = [name for name in secret if relay or name not in self._names]
+        self.manifest: Manifest = build_manifest(fields | {"secret": secret, "lenient_inputs": lenient})
+        """Its entry in the catalog."""
 
-    def arguments(self, input: Any, *, holds_secret: bool = False) -> dict[str, Any]:
-        """The function's arguments. Messages name fields and never quote values, which may be secret."""
-        given = self._defaults | input if isinstance(input, dict) else input
-        problems = self._breaches("input_schema", given)
-        if not problems:
+    def __call__(self, input: Any, *, holds_secret: bool = False) -> Callable[[Context], Awaitable[Output]]:
+        """Check an input, and give a function that runs the tool on it. Users have `taskyard.testing.call_tool`.
+
+        Raises:
+            ToolError: `invalid_input`. It names fields and never quotes values, which may be secret.
+        """
+        given = self._defaults | input if self._model and isinstance(input, dict) else input
+        if not (problems := self._violations("input_schema", given)):
             try:
-                model = self._model.model_validate(given)
+                return partial(self._run, self._arguments(given))
             except pydantic.ValidationError as error:
                 problems = [self._problem(found, holds_secret) for found in error.errors()]
-            else:
-                named = {name: getattr(model, key) for key, name in self._names.items()}
-                return named | (model.model_extra or {})
-        raise self._refusal(problems)
+        raise ToolError("invalid_input", f"{self.manifest.name} cannot take this input. {' '.join(problems[:10])}")
 
-    async def call(self, arguments: dict[str, Any], context: Context) -> bytes:
-        """Run the function, and give its output as JSON."""
+    def _arguments(self, input: Any) -> dict[str, Any]:
+        if self._model is None:
+            return {self._relayed_as: input}
+        model = self._model.model_validate(input)
+        return {name: getattr(model, key) for key, name in self._names.items()} | (model.model_extra or {})
+
+    async def _run(self, arguments: dict[str, Any], context: Context) -> Output:
+        name = self.manifest.name
         if self._context_name:
             arguments = arguments | {self._context_name: context}
         if self._is_async:
@@ -78,26 +104,19 @@ class Tool:
         try:
             encoded = pydantic_core.to_json(output, inf_nan_mode="null", fallback=msgspec.to_builtins)
         except (pydantic_core.PydanticSerializationError, ValueError, TypeError) as error:
-            raise ToolError(
-                "tool_failed", f"{self.manifest.name} returned something that is not JSON: {error}"
-            ) from None
-        encoded, context._secret_paths = outputs.with_secrets(output, encoded)
-        if "output_schema" in self._declared and (
-            problems := self._breaches("output_schema", pydantic_core.from_json(encoded))
+            raise ToolError("tool_failed", f"{name} returned something that is not JSON: {error}") from None
+        encoded, secret_paths = outputs.with_secrets(output, encoded)
+        if "output_schema" in self._validators and (
+            problems := self._violations("output_schema", pydantic_core.from_json(encoded))
         ):
-            raise ToolError("tool_failed", f"{self.manifest.name} broke its output_schema. {' '.join(problems[:10])}")
-        if places := list(itertools.islice(outputs.not_finite(output, encoded), 5)):
-            where = ", ".join(place[:100] for place in places)
-            context._warnings.append(
-                f"{self.manifest.name} returned NaN or infinity, which reads as null, at: {where}."
-            )
-        return encoded
+            raise ToolError("tool_failed", f"{name} broke its output_schema. {' '.join(problems[:10])}")
+        where = ", ".join(place[:100] for place in itertools.islice(outputs.not_finite(output, encoded), 5))
+        warnings = [f"{name} returned NaN or infinity, which reads as null, at: {where}."] if where else []
+        return Output(encoded, secret_paths, warnings)
 
-    def _refusal(self, problems: list[str]) -> ToolError:
-        return ToolError("invalid_input", f"{self.manifest.name} cannot take this input. {' '.join(problems[:10])}")
-
-    def _breaches(self, schema: str, value: Any) -> list[str]:
-        if schema not in self._declared:
+    def _violations(self, schema: str, value: Any) -> list[str]:
+        """How a value breaks one of the declared schemas, if that was declared."""
+        if schema not in self._validators:
             return []
         return [
             f"{'.'.join(map(str, error.absolute_path)) or 'The object'}: "
@@ -106,7 +125,7 @@ class Tool:
                 if error.validator in ("required", "additionalProperties")
                 else f"must satisfy {error.validator} {error.validator_value!r}."
             )
-            for error in self._declared[schema].iter_errors(value)
+            for error in self._validators[schema].iter_errors(value)
         ]
 
     def _problem(self, error: pydantic_core.ErrorDetails, holds_secret: bool) -> str:
@@ -115,27 +134,26 @@ class Tool:
             known = list(self.manifest.input_schema.get("properties", ()))
             return f"{place}: unknown field.{did_you_mean(place, known) or ' It takes: ' + ', '.join(known) + '.'}"
         if holds_secret and error["type"] in ("value_error", "assertion_error"):
-            return f"{place}: a validator refused it. {WORDS_LEFT_OUT}"
+            return f"{place}: a validator refused it. {MESSAGE_WITHHELD}"
         return f"{place}: {error['msg']}."
 
 
-class RelayTool(Tool):
-    """A tool that another program runs. It has a JSON Schema and no signature, and its input goes on as it came."""
+def tool_name(function: Callable[..., Any]) -> str:
+    """The name of a tool that is given none: its function's, in kebab case."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_+", "-", function.__name__.strip("_")).lower()
 
-    def __init__(self, relay: Callable[[dict[str, Any]], Awaitable[Any]], fields: dict[str, Any]) -> None:
-        async def function(input: dict[str, Any]) -> Any:
-            return await relay(input)
 
-        super().__init__(function, {key: value for key, value in fields.items() if key not in _SCHEMAS})
-        schemas = {name: fields.get(name, {}) for name in _SCHEMAS}
-        self._declared = {"input_schema": _validator(schemas["input_schema"])}
-        secret = signatures.secret_fields(self.manifest.secret, list(schemas.values()), [])
-        self.manifest = msgspec.structs.replace(self.manifest, secret=secret, **schemas)
-
-    def arguments(self, input: Any, *, holds_secret: bool = False) -> dict[str, Any]:
-        if problems := self._breaches("input_schema", input):
-            raise self._refusal(problems)
-        return {"input": input}
+def _manifest_fields(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    """A tool's options under the manifest's names, with the defaults that come from its function."""
+    fields = {option: value for option, value in options.items() if value is not None}
+    fields["name"] = fields.get("name") or tool_name(function)
+    fields["capabilities"] = fields.pop("capability", None) or fields["name"]
+    fields.setdefault("description", inspect.getdoc(function) or "")
+    if unknown := fields.keys() - set(Manifest.__struct_fields__):
+        raise TypeError(f"A tool has no option {min(unknown)!r}.")
+    for name in fields.keys() & _LISTS:
+        fields[name] = [fields[name]] if isinstance(fields[name], str) else list(fields[name])
+    return fields
 
 
 def _input_model(name: str, parameters: list[inspect.Parameter], hints: dict[str, Any]) -> type[pydantic.BaseModel]:
@@ -160,7 +178,7 @@ def _input_model(name: str, parameters: list[inspect.Parameter], hints: dict[str
 
 
 def _check_fit(schema: dict[str, Any] | None, model: type[pydantic.BaseModel]) -> None:
-    """A declared schema that the function cannot take would fail every call."""
+    """Refuse a declared schema that does not fit the function's parameters, since every call would fail."""
     if schema is None or "properties" not in schema:
         return
     takes = {field.alias: field for field in model.model_fields.values()}
@@ -182,7 +200,7 @@ def _output_schemas(hints: dict[str, Any]) -> tuple[dict[str, Any], Any]:
 
 
 def _validator(schema: dict[str, Any]) -> Any:
-    import jsonschema
+    import jsonschema  # It is slow to import, and few tools declare a schema.
     import referencing
 
     kind = jsonschema.validators.validator_for(schema)
@@ -200,22 +218,22 @@ def _defaults(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
-    """A thread of its own, not a pool's: one that never returns must not block later steps or the exit."""
+    """Call a function in a new thread. In a pool, one that never returns would block later steps and the exit."""
     loop = asyncio.get_running_loop()
     done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 
-    def settle(outcome: tuple[Any, BaseException | None]) -> None:
+    def settle(result: tuple[Any, BaseException | None]) -> None:
         if not done.done():
-            done.set_result(outcome)
+            done.set_result(result)
 
     def run() -> None:
-        outcome: tuple[Any, BaseException | None]
+        result: tuple[Any, BaseException | None]
         try:
-            outcome = (call(), None)
+            result = (call(), None)
         except BaseException as error:
-            outcome = (None, error)
+            result = (None, error)
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(settle, outcome)
+            loop.call_soon_threadsafe(settle, result)
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     output, error = await done

@@ -83,6 +83,11 @@ class UnreadableDotenvError(TaskyardError):
     """`.env` cannot be opened, or is not text."""
 
 
+def export_dotenv() -> None:
+    """Add the variables of `.env` to `os.environ`, where agents and libraries look. Those already set win."""
+    os.environ.update({name: value for name, value in read_dotenv().items() if name not in os.environ})
+
+
 def read_dotenv(path: Path = Path(".env"), only: Collection[str] | None = None) -> dict[str, str]:
     """The file's variables. With `only`, a line that is not about one of those names may hold anything.
 

@@ -128,7 +128,7 @@ class CatalogEntry(Struct):
     tools: list[Manifest]
 
 
-def checked(fields: dict[str, Any]) -> Manifest:
+def build_manifest(fields: dict[str, Any]) -> Manifest:
     """Build a manifest, with the checks that a reader of the catalog will apply."""
     return msgspec.convert(fields | {"criteria": spell_out(fields.get("criteria", []))}, Manifest)
 

@@ -1,12 +1,41 @@
-"""Requests to outside data providers, for any agent.
+"""What an agent needs to reach outside the mesh: HTTP APIs, language models, and an operator's settings and files.
 
-A request ends in one of four ways: data, `no_data`, `rate_limited`, or a failure, which is `unavailable` if it may
-pass and `tool_failed` if a retry cannot mend it.
+docs/agents.md describes each name.
 """
 
+from taskyard.config.environment import EnvironmentSettings
+from taskyard.config.files import decode_text, parse_document, read_text
+from taskyard.contract.errors import did_you_mean
+from taskyard.contract.manifest import squash
+from taskyard.contract.metering import Meter, Rate, estimate_tokens
+from taskyard.contract.prompt import Judgement, Prompt, Proposal, Written
 from taskyard.providers.environment import api_key, demo_mode
 from taskyard.providers.provider import Provider
 from taskyard.providers.reply import Reply
 from taskyard.providers.sourced import SAMPLE, Sourced
+from taskyard.providers.telemetry import mask, span, traceparent
 
-__all__ = ["SAMPLE", "Provider", "Reply", "Sourced", "api_key", "demo_mode"]
+__all__ = [
+    "SAMPLE",
+    "EnvironmentSettings",
+    "Judgement",
+    "Meter",
+    "Prompt",
+    "Proposal",
+    "Provider",
+    "Rate",
+    "Reply",
+    "Sourced",
+    "Written",
+    "api_key",
+    "decode_text",
+    "demo_mode",
+    "did_you_mean",
+    "estimate_tokens",
+    "mask",
+    "parse_document",
+    "read_text",
+    "span",
+    "squash",
+    "traceparent",
+]

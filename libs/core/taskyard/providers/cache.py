@@ -1,4 +1,4 @@
-"""Doing the same work once: for those who ask together, and for those who ask soon after."""
+"""Saves requests: identical ones in flight are made once, and recent outputs are cached."""
 
 import asyncio
 import math
@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
+from cachetools import FIFOCache
 
 T = TypeVar("T")
 _ENTRY_BYTES = 300
+"""The memory that an entry takes beyond its key and its output."""
 
 
 @dataclass
@@ -20,7 +22,7 @@ class _Flight(Generic[T]):
 
 
 class Flights(Generic[T]):
-    """Work in progress, by key. It is cancelled only when nobody waits for it."""
+    """Work in progress, by key, which all who ask for that key share. It is cancelled when the last of them is."""
 
     def __init__(self) -> None:
         self._flights: dict[Hashable, _Flight[T]] = {}
@@ -44,15 +46,15 @@ class _Entry(NamedTuple):
     made: float
     output: bytes
     """As JSON, so that its size is known and no caller can change it."""
+    size: int
 
 
 class Cache:
     """Recent outputs. When it is full, the oldest go."""
 
     def __init__(self, max_bytes: int = 4_000_000, clock: Callable[[], float] = time.monotonic) -> None:
-        self._room = max_bytes
         self._clock = clock
-        self._entries: dict[bytes, _Entry] = {}
+        self._entries: FIFOCache[bytes, _Entry] = FIFOCache(max_bytes, getsizeof=lambda entry: entry.size)
         self._flights: Flights[bytes] = Flights()
 
     async def recall(self, key: object, make: Callable[[], Awaitable[Any]], seconds: float) -> Any:
@@ -63,23 +65,9 @@ class Cache:
         async def make_and_keep() -> bytes:
             output = await make()
             encoded = msgspec.json.encode(output)
-            if output is not None and seconds:
-                self._keep(name, encoded)
+            size = len(name) + len(encoded) + _ENTRY_BYTES
+            if output is not None and seconds and size <= self._entries.maxsize:
+                self._entries[name] = _Entry(self._clock(), encoded, size)
             return encoded
 
         return msgspec.json.decode(await self._flights.join(name, make_and_keep))
-
-    def _keep(self, name: bytes, output: bytes) -> None:
-        self._drop(name)
-        self._entries[name] = _Entry(self._clock(), output)
-        self._room -= _size(name, output)
-        while self._room < 0:
-            self._drop(next(iter(self._entries)))
-
-    def _drop(self, name: bytes) -> None:
-        if entry := self._entries.pop(name, None):
-            self._room += _size(name, entry.output)
-
-
-def _size(name: bytes, output: bytes) -> int:
-    return len(name) + len(output) + _ENTRY_BYTES

@@ -1,4 +1,4 @@
-"""The variables that set providers up."""
+"""The environment variables that configure providers."""
 
 import math
 import os
@@ -6,10 +6,32 @@ import re
 from importlib.metadata import version
 from urllib.parse import quote, urlsplit
 
+from pydantic import field_validator
+
+from taskyard.config.environment import EnvironmentSettings
 from taskyard.contract.errors import ToolError
 
 
+class ProviderSettings(EnvironmentSettings):
+    provider_cache_seconds: float = math.inf
+    """The longest that any output is cached."""
+    contact: str = "self-hosted"
+
+    @field_validator("provider_cache_seconds", mode="before")
+    @classmethod
+    def _is_seconds(cls, text: str) -> str:
+        if not re.fullmatch(r"\d+(\.\d+)?", text):
+            message = "TASKYARD_PROVIDER_CACHE_SECONDS must be a number of seconds. 0 turns the cache off."
+            raise ToolError("invalid_input", message)
+        return text
+
+    @property
+    def user_agent(self) -> str:
+        return f"Taskyard/{version('taskyard')} ({quote(self.contact, safe=' @:/+;,=?&%')})"
+
+
 def setting(variable: str) -> str:
+    """For a variable whose name is not fixed, or that is read on every call."""
     return os.environ.get(variable, "").strip()
 
 
@@ -23,7 +45,7 @@ def api_key(*variables: str) -> str | None:
     variable = next(filter(setting, variables), None)
     if variable is None or demo_mode():
         return None
-    # An HTTP library would quote a header that it cannot send.
+    # An HTTP library would put the key in its error, if it could not send it as a header.
     if not re.fullmatch("[!-~]+", setting(variable)):
         raise ToolError("invalid_input", f"{variable} holds a space or a character that no key has. Copy it again.")
     return setting(variable)
@@ -36,16 +58,3 @@ def replaced_address(key: str) -> str:
     if address and not (parts.scheme in ("http", "https") and parts.hostname):
         raise ToolError("invalid_input", f"{variable} must be an address such as http://localhost:8080.")
     return address
-
-
-def longest_cached() -> float:
-    """The most seconds for which any output is kept."""
-    variable = "TASKYARD_PROVIDER_CACHE_SECONDS"
-    if not re.fullmatch(r"(\d+(\.\d+)?)?", setting(variable)):
-        raise ToolError("invalid_input", f"{variable} must be a number of seconds. 0 turns the cache off.")
-    return float(setting(variable) or math.inf)
-
-
-def user_agent() -> str:
-    contact = setting("TASKYARD_CONTACT") or "self-hosted"
-    return f"Taskyard/{version('taskyard')} ({quote(contact, safe=' @:/+;,=?&%')})"

@@ -13,12 +13,12 @@ Limits = dict[int, int]
 
 _WINDOWS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3_600, "hour": 3_600, "day": 86_400}
 _TICKS = 100
-# Requests take unequal times to arrive, and the provider counts arrivals.
+# Seconds added to each window, since requests take unequal times to arrive and the provider counts arrivals.
 _MARGIN = 0.15
 
 
 class Bookings(Struct, frozen=True):
-    """The requests that are made or planned. Times are rounded up to a tick, so a day's worth is as small as any."""
+    """The requests that are made or planned. They are counted in 100 ticks a window, which bounds the size."""
 
     format: int = FORMAT
     windows: dict[int, dict[int, int]] = {}

@@ -1,4 +1,8 @@
-"""One outside service, and the way that every request to it takes."""
+"""Requests to one outside service, with its rate limit, cache, redirects and spans.
+
+A request ends in one of four ways: data, `no_data`, `rate_limited`, or a failure, which is `unavailable` if it may
+pass and `tool_failed` if a retry cannot mend it.
+"""
 
 import asyncio
 import contextlib
@@ -15,9 +19,9 @@ from urllib.parse import quote, urlencode, urljoin, urlsplit, urlunsplit
 
 from taskyard.contract.errors import ToolError
 from taskyard.providers.cache import Cache, Flights
-from taskyard.providers.environment import longest_cached, replaced_address, user_agent
+from taskyard.providers.environment import ProviderSettings, replaced_address
 from taskyard.providers.origins import may_follow
-from taskyard.providers.pace import Pace
+from taskyard.providers.rate_limiter import RateLimiter
 from taskyard.providers.reply import Reply
 from taskyard.providers.sourced import Sourced
 from taskyard.telemetry import tracing
@@ -63,9 +67,9 @@ class Provider:
         self._url = url
         self._headers = dict(headers or {})
         self._replacement = replaced_address(key)
-        self._pace = Pace(name, key, limit)
+        self._limiter = RateLimiter(name, key, limit)
         self._cache = Cache()
-        self._longest_cached = longest_cached()
+        self._settings = ProviderSettings.load()
         self._flights: Flights[Reply] = Flights()
         self._prepared = False
         # Threads, because some providers' own libraries block. A pool each, so a slow one holds up no other.
@@ -95,15 +99,15 @@ class Provider:
 
         An output from the cache gains `cached_seconds`. An error or None is never kept. All callers share the cache.
         """
-        output: Output = await self._cache.recall(key, make, min(seconds, self._longest_cached))
+        output: Output = await self._cache.recall(key, make, min(seconds, self._settings.provider_cache_seconds))
         return output
 
     async def run(self, blocking: Callable[[], T]) -> T:
-        """Take one turn of the rate limit, and call a library that blocks, in a thread in the step's trace."""
-        # Loading a client takes long enough to bunch up requests whose turns were evenly spaced.
+        """Wait until the rate limit allows one request, and call a blocking function in a thread."""
+        # The client is loaded first. Loading is slow, and would bunch up requests that the limit had spaced out.
         if not self._prepared:
             await self._in_thread(self._prepare_once)
-        await self._pace.wait()
+        await self._limiter.wait()
         try:
             # A client's own timeout is for one read or exchange, and a call can make many.
             async with asyncio.timeout(2 * self.timeout):
@@ -117,7 +121,9 @@ class Provider:
 
         for library in ("httpx", "httpcore"):
             logging.getLogger(library).setLevel(logging.WARNING)  # They log whole URLs, and headers.
-        self._client = httpx.Client(headers={"User-Agent": user_agent(), **self._headers}, timeout=self.timeout)
+        self._client = httpx.Client(
+            headers={"User-Agent": self._settings.user_agent, **self._headers}, timeout=self.timeout
+        )
 
     def request(self, send: _Send, method: str, url: str) -> Reply:
         """Make a request with another HTTP client, from inside `run`.
@@ -144,7 +150,7 @@ class Provider:
         return bytes(body)
 
     def _redirected(self, url: str, location: str) -> str:
-        """Where to ask next. The headers, the query or the body may hold a key, which is for this server alone."""
+        """A redirect's target, if it is safe: the request may hold a key, which is for this server alone."""
         with contextlib.suppress(ValueError):
             target = urljoin(self._address(url), location)
             # With a replaced address, every request goes there, whatever host the redirect names.

@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -33,18 +33,18 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def serve(services: Sequence[Service], settings: Settings, on_ready: Callable[[str], None]) -> None:
+def serve(services: Sequence[Service], settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, and then drain. A SIGINT during the drain ends the process at once.
 
-    `on_ready` gets each service's name once it is serving.
+    It prints `serving NAME` as each service becomes ready.
     """
     logs.configure_logs(settings.log_level, settings.log_format)
     # Each message makes many short-lived objects, and at the default threshold the collector walks them all.
     gc.set_threshold(20_000)
-    uvloop.run(_serve_all(services, settings, on_ready))
+    uvloop.run(_serve_all(services, settings))
 
 
-async def _serve_all(services: Sequence[Service], settings: Settings, on_ready: Callable[[str], None]) -> None:
+async def _serve_all(services: Sequence[Service], settings: Settings) -> None:
     stop = asyncio.Event()
     serving: set[str] = set()
     monitor = None
@@ -62,7 +62,9 @@ async def _serve_all(services: Sequence[Service], settings: Settings, on_ready: 
             serving.add(service.name)
             if len(serving) == len(services):
                 gc.freeze()  # What start-up built lives for good, so collections need not walk it.
-            on_ready(service.name)
+            # A collector expects every line of a container's JSON log to be JSON.
+            if not (logs.is_container_log() and logs.is_json(settings.log_format)):
+                print(f"serving {service.name}", flush=True)
             while not stop.is_set():
                 if node.bus.nats.is_closed:
                     raise TaskyardError("unavailable", f"NATS closed the connection: {node.bus.nats.last_error}")

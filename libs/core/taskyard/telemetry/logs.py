@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import traceback
 from collections import deque
 from collections.abc import Collection
 from contextvars import ContextVar
@@ -40,6 +41,13 @@ def provider_keys() -> set[str]:
     return {value for name, value in os.environ.items() if _KEY_VARIABLE.search(name) and len(value) >= 8}
 
 
+def traceback_of(error: BaseException) -> str:
+    """An exception's traceback. Its message is left out if the step that is running holds a secret."""
+    return (
+        "".join(traceback.format_exception(error)).removesuffix("\n") if hidden.get() is None else without_words(error)
+    )
+
+
 class _Formatter(logging.Formatter):
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)-7s %(service)s: %(message)s%(trace)s", "%H:%M:%S")
@@ -58,9 +66,8 @@ class _Formatter(logging.Formatter):
         return scrub(scrub_pieces(text, secrets) if secrets else text, self._keys)
 
     def _exception(self, record: logging.LogRecord) -> str:
-        if not record.exc_info or (error := record.exc_info[1]) is None:
-            return ""
-        return self._scrubbed(self.formatException(record.exc_info) if hidden.get() is None else without_words(error))
+        error = record.exc_info[1] if record.exc_info else None
+        return self._scrubbed(record.exc_text or "" if error is None else traceback_of(error))
 
 
 class _JsonFormatter(_Formatter):

@@ -56,7 +56,7 @@ class ScriptedModel:
 
     def __enter__(self) -> Self:
         self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.model = self
+        self._server.next_reply = self._next
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
@@ -75,7 +75,7 @@ class ScriptedModel:
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
-    model: ScriptedModel
+    next_reply: Callable[[dict[str, Any]], _Plain]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -89,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._fail(404, "The scripted model serves only /v1/chat/completions.")
         try:
             body = json.loads(raw)
-            reply = self.server.model._next(body)
+            reply = self.server.next_reply(body)
         except Exception as error:
             return self._fail(400, f"{type(error).__name__}: {error}")
         if isinstance(reply, int):
@@ -110,7 +110,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(status, json.dumps({"error": {"message": message, "type": "scripted"}}))
 
     def _send(self, status: int, text: str, kind: str = "application/json") -> None:
-        with contextlib.suppress(ConnectionError):  # the caller gave up
+        with contextlib.suppress(ConnectionError):  # The caller gave up.
             self.send_response(status)
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(text.encode())))
@@ -134,7 +134,7 @@ def _message(reply: str | Mapping[str, Any] | ToolCall) -> tuple[dict[str, Any],
 
 
 def _chunks(message: dict[str, Any], finish: str) -> Iterator[dict[str, Any]]:
-    """Text goes word by word."""
+    """A message as the chunks of a stream, with its text word by word."""
     words = re.findall(r"\S+\s*|\s+", message["content"] or "")
     for delta in [{"role": "assistant", "content": word} for word in words] or [message]:
         yield {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}

@@ -35,18 +35,18 @@ async def open_agent(
     async def no_mesh(_: str | Mapping[str, Any]) -> Result:
         raise RuntimeError("This tool calls ctx.run. Pass run= to give the sub-task's Result.")
 
-    async with agent._open() as state:
+    async with agent.lifespan() as state:
 
         async def call(name: str, input: Mapping[str, Any] | None = None) -> Any:
-            offering = [t for t in agent._tools.values() if squash(name) in map(squash, t.manifest.capabilities)]
-            tool = agent._tools.get(name) or max(offering, key=lambda t: t.manifest.priority, default=None)
+            offering = [t for t in agent.tools.values() if squash(name) in map(squash, t.manifest.capabilities)]
+            tool = agent.tools.get(name) or max(offering, key=lambda t: t.manifest.priority, default=None)
             if tool is None:
-                raise ToolError("no_tool", f"{agent.name} has no tool {name!r}.{did_you_mean(name, agent._tools)}")
+                raise ToolError("no_tool", f"{agent.name} has no tool {name!r}.{did_you_mean(name, agent.tools)}")
             key = uuid.uuid4().hex
             context = Context(
                 state=state, caller=caller, task_id=key, step=name, attempt=1, idempotency_key=key, _run=run or no_mesh
             )
-            arguments = tool.arguments(msgspec.json.decode(msgspec.json.encode(dict(input or {}))))
-            return msgspec.json.decode(await tool.call(arguments, context))
+            run_tool = tool(msgspec.json.decode(msgspec.json.encode(dict(input or {}))))
+            return msgspec.json.decode((await run_tool(context)).json)
 
         yield call

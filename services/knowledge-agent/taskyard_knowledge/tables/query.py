@@ -11,8 +11,7 @@ from typing import Any, Literal, NamedTuple
 import pydantic
 
 from taskyard import ToolError
-from taskyard.contract.errors import did_you_mean
-from taskyard.contract.manifest import squash
+from taskyard.providers import did_you_mean, squash
 from taskyard_knowledge.tables.fields import Field, Table, Value, as_json, number
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

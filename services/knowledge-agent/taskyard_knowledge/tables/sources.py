@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from taskyard import TaskyardError, ToolError
-from taskyard.config.files import decode_text
-from taskyard.contract.errors import did_you_mean
+from taskyard.providers import decode_text, did_you_mean
 from taskyard_knowledge.folder import DATABASES, SHEETS, File, scan
 from taskyard_knowledge.tables.fields import Field, Table, as_json
 from taskyard_knowledge.tables.sheets import MAX_CELLS, read_sheet
@@ -55,7 +54,7 @@ class Tables:
         return {name: summary for name, summary in read.items() if isinstance(summary, Summary)}, skipped
 
     def open(self, name: str) -> Table:
-        """By its full name, or by its last part if no other table has that."""
+        """Read a table, given its full name, or its last part if no other table has that."""
         sources, skipped = self._sources()
         short = {each: source.inner or Path(each).stem for each, source in sources.items()}
         found = [each for each in sources if name.casefold() in (each.casefold(), short[each].casefold())]

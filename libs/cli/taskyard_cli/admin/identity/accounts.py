@@ -61,9 +61,10 @@ def gateway_grants() -> Grants:
 
 def agent_grants(agent: str) -> Grants:
     own_blobs = _blobs(blobs.of_agent(agent))
-    own_keys = {bucket: streams.bucket_subject(bucket, f"{agent}.*") for bucket in (streams.CLAIMS, streams.PACES)}
-    if agent == "knowledge-agent":
-        own_keys[streams.MEMORY] = streams.bucket_subject(streams.MEMORY, "*")
+    buckets = (streams.CLAIMS, streams.PACES, streams.MEMORY)
+    own_keys = [(bucket, streams.bucket_subject(bucket, f"{agent}.*")) for bucket in buckets]
+    if agent == "knowledge-agent":  # Its notes are stored with no prefix.
+        own_keys.append((streams.MEMORY, streams.bucket_subject(streams.MEMORY, "*")))
     return Grants(
         sends=[subjects.reply(agent, "*", "*")],
         hears=[f"{subjects.service_inbox(agent)}.>", subjects.cancel(agent), subjects.ROLL_CALL],
@@ -71,9 +72,9 @@ def agent_grants(agent: str) -> Grants:
             *acknowledgements(streams.STEPS, agent),
             streams.bucket_subject(streams.CATALOG, agent),
             subjects.dead(agent),
-            *own_keys.values(),
+            *(keys for _, keys in own_keys),
             own_blobs,
-            *(_read(streams.bucket_stream(bucket), keys) for bucket, keys in own_keys.items()),
+            *(_read(streams.bucket_stream(bucket), keys) for bucket, keys in own_keys),
             _read(streams.bucket_stream(streams.KEYS), streams.bucket_subject(streams.KEYS, "*")),
             _read(streams.BLOBS, own_blobs),
         ],

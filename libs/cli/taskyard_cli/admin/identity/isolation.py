@@ -113,7 +113,9 @@ async def _check(inside: Connection, outside: Connection, kind: str, name: str) 
     if answered in arrived:
         return ["It shares the mesh's account, where it could write to any stream. Give it an account of its own."]
     needed = {*outward(own), *own.hears}
-    faults = [f"It lacks {subject}." for subject in sorted(needed) if concrete(subject) not in arrived]
+    # Only an agent that uses a `Store` needs these, and NATS names the subject when it refuses one.
+    optional = {subject for subject in needed if subject.endswith(f"{streams.MEMORY}.{name}.*")}
+    faults = [f"It lacks {subject}." for subject in sorted(needed - optional) if concrete(subject) not in arrived]
     faults += (
         f"It can use others' subjects, such as {s}."
         for s in sorted((going | coming) - needed)

@@ -39,13 +39,12 @@ def main(argv: list[str]) -> int:
 
 
 def _serve(targets: list[str], settings: Settings) -> None:
-    services = [_as_service(found) for target in targets for found in _resolve(target)]
+    found = [each for target in targets for each in _resolve(target)]
+    services = [each.__service__() if isinstance(each, Agent) else each for each in found]
     name, count = Counter(service.name for service in services).most_common(1)[0]
     if count > 1:
         raise TaskyardError("invalid_input", f"{name} is given {count} times. Start one process for each replica.")
-    # A collector expects every line of a container's JSON log to be JSON.
-    quiet = logs.is_container_log() and logs.is_json(settings.log_format)
-    host.serve(services, settings, lambda name: None if quiet else print(f"serving {name}", flush=True))
+    host.serve(services, settings)
 
 
 def _resolve(target: str) -> list[Service | Agent]:
@@ -67,11 +66,3 @@ def _resolve(target: str) -> list[Service | Agent]:
     from taskyard.agent.loading import load_agents
 
     return list(load_agents(Path(target)))
-
-
-def _as_service(found: Service | Agent) -> Service:
-    if isinstance(found, Service):
-        return found
-    from taskyard.agent.worker import as_service
-
-    return as_service(found)

@@ -106,4 +106,4 @@ def _check_skills(path: Path) -> str:
 
 
 def _check_agents(path: Path) -> str:
-    return "; ".join(f"the agent {agent.name}, with {', '.join(agent._tools)}" for agent in load_agents(path))
+    return "; ".join(f"the agent {agent.name}, with {', '.join(agent.tools)}" for agent in load_agents(path))

@@ -1,4 +1,4 @@
-"""Taking turns at a provider, with the agent's other replicas."""
+"""Keeps all of an agent's replicas together within a provider's rate limit."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ _LONGEST_WAIT = 10.0
 _SHARING_SECONDS = 5.0
 
 
-class Pace:
+class RateLimiter:
     """A request books its time by compare-and-set, and sleeps until then, so a replica that dies holds nobody up."""
 
     def __init__(self, name: str, key: str, limit: str) -> None:
@@ -58,7 +58,7 @@ class Pace:
         return at, bookings.with_one(self._limits, at, now)
 
     async def _book_with_others(self, node: Node) -> float | None:
-        """Nothing if the bucket cannot be used. The replica then carries on from the bookings that it last saw."""
+        """Book a time in the shared bucket, or give None if that fails. The replica then counts by itself."""
         at = 0.0
 
         async def book(stored: Bookings | None) -> Bookings:
