@@ -1,4 +1,4 @@
-# The scoper takes up a change as soon as this is saved. docs/policy.md has the rest.
+# The scoper reloads this file as soon as it is saved. docs/policy.md has the rest.
 callers:
   "*": {scopes: ["*"]}
 operators: [local] # `demo`, `eval` and `admin` speak as this caller.

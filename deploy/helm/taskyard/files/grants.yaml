@@ -98,7 +98,7 @@ gateway:
   calls:
   - taskyard.submit.*
   pulls: []
-# Further calls of one account.
+# The calls that one account may make beyond those of its kind.
 extra:
   agent-knowledge-agent:
   - $KV.taskyard_memory.*

@@ -19,7 +19,7 @@ tls: {cert_file: "/etc/nats/tls.crt", key_file: "/etc/nats/tls.key"}
 cluster: {
   name: "taskyard"
   listen: "0.0.0.0:6222"
-  # If nodes advertised their addresses, clients would collect those of pods that are gone.
+  # Clients would collect the addresses of pods that are gone.
   no_advertise: true
   connect_retries: 30
   authorization: {user: "route", password: $QUOTED_PASSWORD}
