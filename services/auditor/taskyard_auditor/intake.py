@@ -127,18 +127,15 @@ class Intake:
 
     async def _prepare_consumer(self) -> None:
         metadata = (await self._call_consumer("INFO")).get("config", {}).get("metadata") or {}
+
+        async def prepare() -> None:
+            if self._store.head.block == 0 or metadata.get(_AUDIT_KEY, self._fingerprint) != self._fingerprint:
+                # This database must get the whole journal, also what was acknowledged for another.
+                await self._call_consumer("DELETE")
+            await retry(self._create)
+
         # The server may fail over the files of a consumer that is being deleted, also by another replica.
-        for tries_left in reversed(range(5)):
-            try:
-                if self._store.head.block == 0 or metadata.get(_AUDIT_KEY, self._fingerprint) != self._fingerprint:
-                    # This database must get the whole journal, also what was acknowledged for another.
-                    await self._call_consumer("DELETE")
-                await retry(self._create)
-                return
-            except jetstream.RefusedError:
-                if not tries_left:
-                    raise
-                await asyncio.sleep(random.uniform(0, 0.2))
+        await retry(prepare, on=jetstream.RefusedError, pauses=[random.uniform(0, 0.2) for _ in range(4)])
 
     async def _handle(self, delivery: Delivery) -> None:
         caller, _, task = delivery.message.subject.removeprefix("taskyard.journal.").partition(".")

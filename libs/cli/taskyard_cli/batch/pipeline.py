@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from taskyard import Client, Result, TaskyardError
+from taskyard.bus.retry import backoff
 from taskyard.contract.errors import Error
 from taskyard.contract.result import rejected
 from taskyard_cli.batch.jobs import Job
@@ -85,7 +86,7 @@ class Pipeline:
     async def _result(self, job: Job) -> Result:
         if isinstance(job.task, Error):
             return rejected(job.task_id, job.task)
-        pause = 0.1
+        pauses = backoff(0.1, _LONGEST_PAUSE)
         while True:
             try:
                 result = await self._client.ask(job.task)
@@ -98,5 +99,4 @@ class Pipeline:
             if not self._said_overloaded:
                 self._said_overloaded = True
                 say(f"Waiting for room. {result.error.message}")
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            await asyncio.sleep(next(pauses) * random.uniform(0.5, 1))

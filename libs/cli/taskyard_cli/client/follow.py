@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import itertools
 import sys
 from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
 from taskyard import Client, Event, Result, TaskyardError
+from taskyard.bus.retry import retry
 from taskyard_cli.client.task_source import Source
 from taskyard_cli.display.output import say
 from taskyard_cli.interrupts import stop_requests
@@ -91,13 +93,11 @@ async def _pass_events(client: Client, task_id: str, watcher: Watcher) -> None:
             async for piece in pieces:
                 watcher.on_text(piece)
 
+    async def pass_events() -> None:
+        async for event in client.events(task_id):
+            watcher.on_event(event)
+            if event["type"] == "taskyard.plan" and event["data"].get("role") == "answer":
+                group.create_task(pass_text(pieces))
+
     async with client.text(task_id) as pieces, asyncio.TaskGroup() as group:
-        while True:
-            # The task may not have been stored yet.
-            with contextlib.suppress(TaskyardError):
-                async for event in client.events(task_id):
-                    watcher.on_event(event)
-                    if event["type"] == "taskyard.plan" and event["data"].get("role") == "answer":
-                        group.create_task(pass_text(pieces))
-                return
-            await asyncio.sleep(0.1)
+        await retry(pass_events, on=TaskyardError, pauses=itertools.repeat(0.1))  # The task may not be stored yet.

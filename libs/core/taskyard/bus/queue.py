@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any
 
 import nats.errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from taskyard.bus.connection import Bus, header
+from taskyard.bus import jetstream
+from taskyard.bus.connection import Bus, Headers, UnavailableError, header
+from taskyard.bus.retry import retry
 from taskyard.contract.errors import TaskyardError
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,30 @@ _PROBE_SECONDS = 0.05
 _LONGEST_PULL = 5.0
 """Across accounts, the server passes on the replies to a request only for so long."""
 _HELD_BYTES = 256 * 1024 * 1024
+
+
+async def enqueue(
+    bus: Bus, subject: str, body: bytes, headers: Headers, pauses: Iterable[float]
+) -> jetstream.FullError | None:
+    """Put a message in a queue, with retries. If it was refused for lack of room, return that error."""
+    unanswered: UnavailableError | None = None
+
+    async def store() -> jetstream.FullError | None:
+        nonlocal unanswered
+        try:
+            await jetstream.store(bus, subject, body, headers)
+        except jetstream.FullError as full:
+            # A try that got no answer may have been stored, so after one, a refusal proves nothing.
+            if unanswered is None:
+                return full
+            raise unanswered from None
+        except UnavailableError as error:
+            if not error.no_responders:
+                unanswered = error
+            raise unanswered or error from None
+        return None
+
+    return await retry(store, pauses=pauses)
 
 
 class Delivery:

@@ -4,7 +4,6 @@ import asyncio
 import builtins
 import contextlib
 import os
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Self, cast
 
@@ -12,8 +11,9 @@ import msgspec
 import nats
 from nats.aio.msg import Msg
 
-from taskyard.bus import jetstream
 from taskyard.bus.connection import Headers, UnavailableError
+from taskyard.bus.queue import enqueue
+from taskyard.bus.retry import for_seconds
 from taskyard.client.connection import RETRY_SECONDS, Connection
 from taskyard.client.following import CHECK_SECONDS
 from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo
@@ -95,24 +95,11 @@ class Client:
         headers = headers_of(correlation_id, traceparent)
         if too_large := self._too_large(body, headers):
             raise TaskyardError(too_large.code, too_large.message)
-        give_up = time.monotonic() + RETRY_SECONDS
-        unanswered: UnavailableError | None = None
-        while True:
-            try:
-                await jetstream.store(self._bus, subjects.submit(self.caller), body, headers)
-            except UnavailableError as error:
-                # After a try that may have landed, a refusal does not mean that the task will not run.
-                if isinstance(error, jetstream.FullError):
-                    if unanswered is None:
-                        raise TaskyardError("overloaded", f"{error} Send the task again later.") from None
-                elif not error.no_responders:
-                    unanswered = error
-                if time.monotonic() > give_up:
-                    raise unanswered or error from None
-                await asyncio.sleep(0.2)
-            else:
-                self._connection.note_submitted(task_id)
-                return task_id
+        pauses = for_seconds(RETRY_SECONDS, pause=0.2)
+        if full := await enqueue(self._bus, subjects.submit(self.caller), body, headers, pauses):
+            raise TaskyardError("overloaded", f"{full} Send the task again later.")
+        self._connection.note_submitted(task_id)
+        return task_id
 
     async def get(self, task_id: str, *, owner: str | None = None) -> Result:
         """The Result so far."""

@@ -1,12 +1,12 @@
 """A caller's connection to the mesh: its login, its control requests, and following a task."""
 
-import asyncio
 import contextlib
 import hashlib
 import math
 import os
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -18,6 +18,7 @@ from cachetools import TTLCache
 from taskyard.bus import blobs
 from taskyard.bus.connection import Bus, UnavailableError, flush
 from taskyard.bus.login import caller_identity, load_login
+from taskyard.bus.retry import for_seconds, retry
 from taskyard.client.feed import Feed
 from taskyard.client.following import CHECK_SECONDS, StoredEvents, Update, merge_with_stored
 from taskyard.client.sending import encode_exactly
@@ -83,10 +84,8 @@ class Connection:
 
     async def open(self) -> None:
         # Only the first connection may give up, so that a wrong address is reported at once.
-        options: dict[str, Any] = self.bus.options() | {"max_reconnect_attempts": 2, "name": self.caller}
-        options |= self._login.options()
         try:
-            connection = await nats.connect(**options)
+            connection = await nats.connect(**self.bus.options(wait=False), **self._login.options(), name=self.caller)
         except (OSError, nats.errors.Error) as error:
             raise self.bus.cannot_connect(error) from None
         connection.options["max_reconnect_attempts"] = -1
@@ -113,16 +112,12 @@ class Connection:
             raise TaskyardError("invalid_input", f"The request cannot be written as JSON: {error}.") from None
         # These two take over a second to find nothing. Sent again sooner, they could hit a newer task or agent.
         pause = 4.0 if verb in ("cancel", "forget") else 1.0
-        give_up = time.monotonic() + RETRY_SECONDS
-        while True:
-            try:
-                reply = await self.bus.request_any(subjects.control(self.caller, verb), body, self.headers, pause=pause)
-            except UnavailableError as error:
-                if time.monotonic() > give_up:
-                    raise UnavailableError(f"No planner answered. {error} Is `taskyard up` running?") from None
-                await asyncio.sleep(0.2)
-            else:
-                return msgspec.json.decode(await self.unwrap(reply.data), type=kind)
+        send = partial(self.bus.request_any, subjects.control(self.caller, verb), body, self.headers, pause=pause)
+        try:
+            reply = await retry(send, pauses=for_seconds(RETRY_SECONDS, pause=0.2))
+        except UnavailableError as error:
+            raise UnavailableError(f"No planner answered. {error} Is `taskyard up` running?") from None
+        return msgspec.json.decode(await self.unwrap(reply.data), type=kind)
 
     async def unwrap(self, reply: bytes) -> bytes:
         """A reply's whole body, fetched if it was too large for one message. An error reply is raised."""

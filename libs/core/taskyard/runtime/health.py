@@ -69,7 +69,7 @@ class Monitor:
         silence = time.monotonic() - self._beat_at
         return f"The event loop has been stuck for {silence:.0f} s." if silence > self._lease * _STUCK_LEASES else None
 
-    def _unready(self, name: str) -> str | None:
+    def _why_not_ready(self, name: str) -> str | None:
         if self._stop.is_set():
             return f"{name} is draining."
         if (node := self.nodes[name]) is None:
@@ -80,10 +80,10 @@ class Monitor:
         return _answer(self._why_stuck())
 
     def _readyz(self) -> Answer:
-        return _answer(next(filter(None, map(self._unready, self.nodes)), None))
+        return _answer(next(filter(None, map(self._why_not_ready, self.nodes)), None))
 
     def _scrape(self) -> Answer:
-        ready = {name: not self._unready(name) for name in self.nodes}
+        ready = {name: not self._why_not_ready(name) for name in self.nodes}
         readings: dict[str, Any] = {
             "live": not self._why_stuck(),
             "ready": ready,

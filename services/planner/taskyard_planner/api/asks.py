@@ -1,12 +1,13 @@
 """Puts an ask in the task queue like any other task, with the inbox for its reply in a header."""
 
-import asyncio
+import itertools
 import os
 
 from nats.aio.msg import Msg
 
 from taskyard.bus import jetstream
-from taskyard.bus.connection import UnavailableError, header
+from taskyard.bus.connection import header
+from taskyard.bus.queue import enqueue
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import check_size, named_id
@@ -27,17 +28,10 @@ async def queue(context: PlannerContext, message: Msg) -> None:
         if not subjects.is_caller(caller):
             raise TaskyardError("invalid_task", f"{caller[:140]!r} cannot name a caller: it must be one token.")
         check_size(message.data, context.settings)
-        may_be_stored = False
-        while True:
-            try:
-                await jetstream.store(context.node.bus, subjects.submit(caller), message.data, headers)
-                return
-            except jetstream.FullError as full:
-                if not may_be_stored:  # Or the caller would be told that a task which runs was refused.
-                    raise _overloaded(context, full) from None
-            except UnavailableError as error:
-                may_be_stored |= not error.no_responders
-            await asyncio.sleep(0.2)
+        if full := await enqueue(
+            context.node.bus, subjects.submit(caller), message.data, headers, itertools.repeat(0.2)
+        ):
+            raise _overloaded(context, full)
     except TaskyardError as error:
         metrics.record_rejection(context.node)
         result = rejected(named_id(message.data) or ask_id, error.error, ask_id)
