@@ -2,8 +2,8 @@
 
 import sys
 
-from taskyard.agent.claims import Claim
 from taskyard.bus import jetstream
+from taskyard.bus.claims import Claim
 from taskyard_cli.main import main
 
 

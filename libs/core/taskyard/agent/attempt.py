@@ -12,12 +12,12 @@ import msgspec
 import pydantic_core
 from nacl.signing import VerifyKey
 
-from taskyard.agent.claims import Claim
 from taskyard.agent.context import Context
 from taskyard.agent.secrets import Secrets
 from taskyard.agent.subtasks import SubTasks
 from taskyard.agent.tool import Tool
 from taskyard.bus import blobs, dead_letters
+from taskyard.bus.claims import Claim
 from taskyard.bus.queue import Queue
 from taskyard.contract.errors import Error, ErrorCode, TaskyardError, ToolError
 from taskyard.contract.manifest import schema_digest

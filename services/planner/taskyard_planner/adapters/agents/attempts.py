@@ -8,9 +8,9 @@ from functools import partial
 import msgspec
 from nats.aio.msg import Msg
 
-from taskyard.agent.claims import Claim
 from taskyard.bus import jetstream, streams
 from taskyard.bus.catalog import Catalog
+from taskyard.bus.claims import Claim
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects

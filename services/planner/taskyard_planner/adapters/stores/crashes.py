@@ -2,7 +2,7 @@
 
 import hashlib
 
-from taskyard.agent.claims import Claim
+from taskyard.bus.claims import Claim
 from taskyard.bus.connection import Bus
 from taskyard.bus.jetstream import NoRoomError
 
