@@ -1,4 +1,4 @@
-"""The core with a journal in memory and a clock that tests set, in place of the shell."""
+"""The engine alone, with a list for a journal and a clock that tests set."""
 
 from dataclasses import fields
 from datetime import UTC, datetime
@@ -60,10 +60,10 @@ def first_entry(seconds=3600.0, run="run", dry_run=False):
 class Shadowed(State):
     """A live state that is held, after every fact, against the fold of what would have been stored."""
 
-    def __init__(self, journal):
-        live = fold("me", "task", map(as_stored, journal))
+    def __init__(self, journal, task_id="task"):
+        live = fold("me", task_id, map(as_stored, journal))
         super().__init__(**{field.name: getattr(live, field.name) for field in fields(State)})
-        self.replay = fold("me", "task", journal)
+        self.replay = fold("me", task_id, journal)
 
     def apply(self, at, fact):
         ready = super().apply(at, fact)

@@ -1,25 +1,43 @@
-"""What must hold of any run. It is read from the journal and the scenario, and never from the core's own state."""
+"""What must hold of any run. It is read from the journal and the scenario, and never from the engine's own state."""
 
 from collections import Counter
 
 from taskyard.journal import facts
-from taskyard_planner.engine.commands import RunSubTask
+from taskyard.journal.step_state import Phase
+from taskyard_planner.engine import inputs, rules
 from tests.unit.planner.planner import LIMITS, public
-from tests.unit.planner.scenarios import SECRET
+from tests.unit.planner.scenarios import SECRET, SETTINGS
 
 _LONGEST_PAUSE = 10
 
 
-def check_command(command, journal):
-    """Nothing leaves for an agent or a sub-task before its record is stored."""
-    mine = [fact for _, fact in journal if getattr(fact, "step", None) == command.step]
-    dispatches = [fact for fact in mine if isinstance(fact, facts.Dispatch)]
-    if isinstance(command, RunSubTask):
-        assert [fact.subtask for fact in dispatches] == [command.subtask], "a sub-task has no dispatch"
-        return
-    which = (command.attempt, command.tool.name)
-    assert [(fact.attempt, fact.tool) for fact in dispatches[-1:]] == [which], "a send has no dispatch"
-    assert command.token in (None, f"{command.step}/{command.attempt}/{command.tool.name}"), "a token is another's"
+def check_attempt(attempt, journal):
+    """Nothing leaves for an agent before its record is stored."""
+    story = [fact for _, fact in journal]
+    sent = [
+        (fact.attempt, fact.tool) for fact in story if isinstance(fact, facts.Dispatch) and fact.step == attempt.step
+    ]
+    # A planner that was frozen as it sent an attempt may wake after its successor has dispatched the next.
+    allowed = sent if any(isinstance(fact, facts.Takeover) for fact in story) else sent[-1:]
+    assert (attempt.attempt, attempt.tool) in allowed, "an attempt has no dispatch"
+    assert attempt.token == f"{attempt.step}/{attempt.attempt}/{attempt.tool}", "a token is another's"
+
+
+def check_subtask(wake, journal):
+    """A step has one sub-task, which is on record before it is queued."""
+    sent = [fact.subtask for _, fact in journal if isinstance(fact, facts.Dispatch) and fact.step == wake.parent.step]
+    assert sent == [wake.task_id], "a sub-task has no dispatch"
+
+
+def check_is_final(state, late_inputs):
+    """Nothing changes a task that has finished."""
+    later = state.started_at + 10**6
+    reactions = [
+        rules.react(state, late, later, LIMITS) for late in (*late_inputs, inputs.Cancelled("me"), inputs.Tick())
+    ]
+    for reaction in (*reactions, rules.resume(state, later, LIMITS)):
+        assert (reaction.entries, reaction.commands) == ([], [])
+    assert state.phases[Phase.DONE] == len(state.steps)
 
 
 def check_journal(journal, scenario):
@@ -37,24 +55,29 @@ def _may_write(tools):
 
 
 def _check_order(story, scenario):
-    order = [step["id"] for step in scenario.task["steps"]]
+    plan = next((fact for fact in story if isinstance(fact, facts.Plan)), None)
+    if plan is None:
+        assert story[-1].status == "cancelled" or story[-1].error.code == "timeout", "a task ended with no plan"
+        return
+    task = scenario.task_with(plan.steps[0].id)
+    order = [step["id"] for step in task["steps"]]
     ended, doomed = {}, False
     for fact in story:
         if isinstance(fact, facts.Plan):
             ended = dict.fromkeys(fact.reused, True)
             left = [scenario.tools.get(name) for name in order if name not in ended]
-            doomed = [] in left and any(map(_may_write, left)) and not scenario.task["on_failure"]
+            doomed = [] in left and any(map(_may_write, left)) and not task.get("on_failure")
         if not isinstance(fact, facts.StepFact):
             continue
         assert fact.step not in ended, "a step went on after its end"
-        needs_met = all(ended.get(name) for name in scenario.needs[fact.step])
-        halted = not (scenario.task["parallel"] or scenario.task["on_failure"] or all(ended.values()))
+        needs_met = all(ended.get(name) for name in scenario.needs.get(fact.step, ()))
+        halted = not (task["parallel"] or task.get("on_failure") or all(ended.values()))
         must_stop = doomed or (halted and _may_write(scenario.tools.get(fact.step)))
         if isinstance(fact, facts.Dispatch | facts.ApprovalRequired):
             assert not must_stop, "a plan went on to write after a failure, or before a certain one"
         if isinstance(fact, facts.Dispatch):
             assert needs_met, "a step ran before its needs"
-            before = [] if scenario.task["parallel"] else order[: order.index(fact.step)]
+            before = [] if task["parallel"] else order[: order.index(fact.step)]
             assert all(name in ended for name in before), "a step ran out of order"
         elif isinstance(fact, facts.Fail):
             if fact.error.code == "skipped" and fact.step in scenario.tools:
@@ -70,7 +93,7 @@ def _check_order(story, scenario):
 
 
 def _check_permission(journal, scenario):
-    tools = {tool.name: tool for offered in scenario.tools.values() for tool in offered}
+    tools = scenario.tools_by_name
     asked, approved, granted, closed, out, tries = {}, set(), set(), set(), {}, Counter()
     seen, waited = {}, Counter()
     for at, fact in journal:
@@ -79,7 +102,7 @@ def _check_permission(journal, scenario):
                 asked[fact.step] = (fact.approvals[0].tool, at)
             case facts.ApprovalDecided(approved=True):
                 name, since = asked.pop(fact.step)
-                assert at <= since + LIMITS.approval_seconds, "an approval came after it expired"
+                assert at <= since + SETTINGS.approval_seconds, "an approval came after it expired"
                 approved.add(name)
             case facts.ApprovalDecided(approved=False):
                 closed.add(fact.step)
@@ -99,9 +122,10 @@ def _check_permission(journal, scenario):
                     assert refused or limited, "a tool was retried too often"
             case facts.Revise(action="retry" | "wait"):
                 waited[fact.tool] += fact.not_before - at
-                assert waited[fact.tool] <= LIMITS.retry_wait_seconds + _LONGEST_PAUSE, "a step waited too long"
+                assert waited[fact.tool] <= SETTINGS.retry_wait_seconds + _LONGEST_PAUSE, "a step waited too long"
             case facts.Observe(tool=str()):
                 assert out.pop(fact.step) == fact.attempt
+                assert fact.replica in ("", f"{fact.step}/{fact.attempt}"), "a reply was taken for another attempt's"
                 seen[fact.step] = fact
                 if (fact.ran and not tools[fact.tool].idempotent) or (
                     fact.error and fact.error.code == "invalid_input"

@@ -4,17 +4,20 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
+from taskyard.config.settings import Settings
 from taskyard.contract.manifest import ToolRef
 from tests.unit.planner.planner import tool
 
 SECRET = "hush"
 """Every secret holds this, and nothing else does."""
+SETTINGS = Settings(lease_seconds=8, approval_seconds=20, max_crashes=100)
 
 
 @dataclass
 class Scenario:
     task: dict
     tools: dict[str, list[ToolRef]]
+    """By step, which is also the capability. As in `needs` and `inputs`, the steps of sub-tasks are here too."""
     needs: dict[str, list[str]]
     """What each step needs or refers to, known apart from the code under test."""
     inputs: dict[str, dict]
@@ -22,9 +25,23 @@ class Scenario:
     seconds: float
     failures: float
     crashes: float
+    """The chance of a kill, a freeze or a stop, before each callback of a planner."""
+    losses: float
+    """The chance that a message is lost."""
     cancels: float
+    splits_appends: bool
+    """Whether each event is stored by itself, as if it were large, so that a crash can come between any two."""
     force: bool
     seed: int
+
+    @property
+    def tools_by_name(self):
+        return {tool.name: tool for offered in self.tools.values() for tool in offered}
+
+    def task_with(self, step):
+        """The task or the sub-task that has this step."""
+        tasks = [self.task, *(each["task"] for each in self.task["steps"] if "task" in each)]
+        return next(task for task in tasks if any(each["id"] == step for each in task["steps"]))
 
 
 def output_of(step, given):
@@ -49,8 +66,11 @@ def scenarios(draw):
             else:
                 template[other], inputs[name][other] = f"${{{other}.status}}", "completed"
         needs[name] = [*needed, *referred]
-        if draw(st.sampled_from([False] * 7 + [True])):
-            steps.append({"id": name, "needs": needed, "task": {"steps": [{"capability": "any", "input": template}]}})
+        if draw(st.sampled_from([False] * 5 + [True])):
+            inner = f"{name}-inner"
+            task = {"steps": [{"id": inner, "capability": inner, "input": template}], "parallel": False}
+            steps.append({"id": name, "needs": needed, "task": task})
+            tools[inner], inputs[inner] = [draw(_tools(f"{inner}-0"))], inputs[name]
             continue
         steps.append({"id": name, "needs": needed, "capability": name, "input": template})
         tools[name] = [draw(_tools(f"{name}-{rank}")) for rank in range(draw(st.sampled_from([2, 1, 3] * 4 + [0])))]
@@ -64,10 +84,12 @@ def scenarios(draw):
         tools=tools,
         needs=needs,
         inputs=inputs,
-        seconds=draw(st.sampled_from([3600.0, 3600.0, 3600.0, 3.0, 1.0])),
+        seconds=draw(st.sampled_from([3600.0, 3600.0, 3600.0, 15.0, 1.0])),
         failures=draw(st.sampled_from([0.5, 0.2, 0.8, 0.0])),
-        crashes=draw(st.sampled_from([0.0, 0.1, 0.5])),
-        cancels=draw(st.sampled_from([0.0, 0.0, 0.02])),
+        crashes=draw(st.sampled_from([0.005, 0.0, 0.03])),
+        losses=draw(st.sampled_from([0.02, 0.0, 0.08])),
+        cancels=draw(st.sampled_from([0.0, 0.0, 0.08])),
+        splits_appends=draw(st.booleans()),
         force=draw(st.booleans()),
         seed=draw(st.integers(0, 2**32)),
     )
@@ -81,5 +103,6 @@ def _tools(name):
         risk=st.sampled_from(["high", "low"]),
         idempotent=st.sampled_from([True, False, True]),
         retries=st.sampled_from([2, 0, 1]),
+        cost_usd=st.sampled_from([0.0, 0.0, 2.0]),
         secret=st.just(["password", "token"]),
     )

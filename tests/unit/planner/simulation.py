@@ -1,152 +1,228 @@
-"""One task from start to finish, with a network that loses, repeats and delays, and planners that crash."""
+"""Runs one task on two real planners, in memory and in virtual time, while a seed decides what goes wrong."""
 
+import asyncio
+import contextlib
+import logging
+from collections import defaultdict
 from random import Random
+from unittest.mock import patch
 
-from taskyard.journal import facts
-from taskyard.journal.state import Entry
-from taskyard.journal.step_state import Phase
-from taskyard_planner.engine import inputs, rules, waits
-from taskyard_planner.engine.commands import Authorize, MakePlan, RunSubTask, SendAttempt
-from taskyard_planner.engine.reaction import Reaction
-from taskyard_planner.engine.steps import approvals
+import msgspec
+
+from taskyard.bus import jetstream, streams
+from taskyard.contract import subjects
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import Attempt, encode
+from taskyard.journal import facts, store
+from taskyard.journal.event import Event
+from taskyard.journal.state import Entry, fold
+from taskyard_planner.adapters import wakes
+from taskyard_planner.adapters.callers import NatsCallers
+from taskyard_planner.adapters.memory.bus import MemoryBus
+from taskyard_planner.adapters.memory.services import MemoryRouter
+from taskyard_planner.engine import inputs
+from taskyard_planner.runtime.intake import lifecycle
+from taskyard_planner.runtime.runner import TaskRunner
+from taskyard_planner.service import running_tasks
 from tests.unit.planner import promises
-from tests.unit.planner.planner import EPOCH, LIMITS, Shadowed, as_stored, first_entry, parse, planned
+from tests.unit.planner.faults import LossyBus, Network, Process, ProcessLoop
+from tests.unit.planner.memory import new_mesh, planner_context
+from tests.unit.planner.planner import EPOCH, Shadowed
+from tests.unit.planner.scenarios import SETTINGS
 from tests.unit.planner.world import World
 
-_MOST_MOVES = 5_000
+_PLANNERS = 2
+_MOST_CRASHES = 6
+_STUCK_SECONDS = 900
+"""Well short of the longest budget. Left to its deadline, a task that is stuck would pass for one that ended."""
+_FACTS = {name: kind for kind, name in facts.EVENT_TYPES.items()}
+_REPEATABLE = inputs.Planned | inputs.Authorization | inputs.Replied | inputs.SubTaskFinished | inputs.OperatorDecided
 
 
 class Simulation:
-    def __init__(self, scenario, *, task=None, inherited=None, crash_after=None):
-        """With `crash_after`, the planner dies once exactly that many events are stored."""
+    def __init__(self, scenario, *, retry=False, crash_after=None):
+        """With `retry`, the task is then retried. With `crash_after`, planners die once that many events are stored."""
         self.scenario = scenario
-        self.random = Random(scenario.seed + (inherited is not None))
-        self.world = World(scenario, self.random)
-        self.journal = [first_entry(scenario.seconds)]
-        self.state = Shadowed(self.journal)
-        self._planned = planned(task or parse(scenario.task), scenario.tools, inherited)
+        self.random = Random(scenario.seed)
+        self.world = World(scenario, self.random, self.root_of)
+        self.journals = defaultdict(list)
+        """By task id. The entries have their secrets once the run is over."""
+        self.rejections = {}
+        self._retry = retry
         self._crash_after = crash_after
-        self._now = self._ticked_at = EPOCH
-        self._resumed = False
-        self._work = []
-        """The commands that this planner repeats until it hears an answer. They die with it."""
-        self._network = []
-        """(command, answer) pairs on their way. They outlive planners."""
-        self._heard = []
+        self._crashes_left = 0
+        self._processes = []
+        self._inputs = defaultdict(list)
+        self._broken = []
 
     def run(self):
-        for _ in range(_MOST_MOVES):
-            if self.state.finish:
-                break
-            self._now = round(self._now + self.random.random() / 20, 6)
-            self._move()
-        assert self.state.finish, "the task never ended"
-        for _, late in [*self._network, (None, inputs.Cancelled("me")), (None, inputs.Tick())]:
-            reaction = rules.react(self.state, late, self._now + 10**6, LIMITS)
-            assert (reaction.entries, reaction.commands) == ([], [])
-        reaction = rules.resume(self.state, self._now, LIMITS)
-        assert (reaction.entries, reaction.commands) == ([], [])
-        assert self.state.phases[Phase.DONE] == len(self.state.steps)
-        promises.check_journal(self.journal, self.scenario)
+        loop = ProcessLoop(EPOCH, self._maybe_crash)
+        loop.set_exception_handler(lambda _, report: self._broken.append(report.get("exception") or report["message"]))
+        with self._instrumented():
+            loop.run(self._main())
+        for task_id, journal in self.journals.items():
+            promises.check_journal(journal, self.scenario)
+            promises.check_is_final(self.state(task_id), self._inputs[task_id])
         return self
 
-    def _move(self):
-        random, state = self.random, self.state
-        alarm = waits.next_alarm(state, self._ticked_at)
-        asking = [step for step in state.tool_steps.values() if approvals.is_asking(step)]
-        if random.random() < self.scenario.cancels:
-            self._react(inputs.Cancelled("me"))
-        elif not self._resumed and random.random() < 0.7:
-            # Not always first: a wake can reach a task before its new planner has looked at it.
-            self._resumed, self._ticked_at = True, self._now
-            self._store(rules.resume(state, self._now, LIMITS))
-        elif alarm is not None and alarm <= self._now and random.random() < 0.5:
-            since, self._ticked_at = self._ticked_at, self._now
-            self._react(inputs.Tick(since))
-        elif self._heard and random.random() < 0.25:
-            self._react(random.choice(self._heard))
-        elif self._network and random.random() < 0.5:
-            self._deliver()
-        elif asking and random.random() < 0.2:
-            self._operate(random.choice(asking))
-        elif self._work:
-            self._carry_out(random.choice(self._work))
-        elif self._resumed:
-            # Left to the deadline, a task that is stuck would pass for one that ended.
-            assert state.paused_at or alarm < state.deadline, "the task is stuck"
-            if park := waits.park(state):
-                self._park(park)
-            elif random.random() < 0.1:
-                self._now = max(self._now, round(alarm + 0.001, 6))
+    def state(self, task_id="task"):
+        return fold("me", task_id, self.journals[task_id])
 
-    def _park(self, park):
-        parked = Entry(self._now, park)
-        self.state.apply(*parked)
-        self._store(Reaction(self.state, self._now, LIMITS, [parked]))
+    def root_of(self, task_id):
+        parent = self.journals[task_id][0].fact.parent
+        return self.root_of(parent.task_id) if parent else task_id
 
-    def _operate(self, step):
-        approved = self.random.random() >= self.scenario.failures / 5
-        decided = inputs.OperatorDecided(step.id, step.version, approved, "ops")
-        if self.state.paused_at and self.random.random() < 0.05:
-            # The timer is overdue, and the decision gets there first.
-            self._now = round(self._now + LIMITS.approval_seconds + 1, 6)
-            self._react(decided)
+    async def _main(self):
+        scenario = self.scenario
+        tools = [msgspec.structs.asdict(tool) for tool in scenario.tools_by_name.values()]
+        self._bus = await new_mesh(SETTINGS, [Manifest(**tool | {"capabilities": [tool["name"]]}) for tool in tools])
+        self._network = Network(self._bus.server, self.random, scenario.losses)
+        await self.world.open_circuit_breakers(self._bus)
+        await self._watch_the_server()
+        await self.world.serve_agents(LossyBus(self._network))
+        for _ in range(_PLANNERS):
+            self._start_planner()
+        try:
+            await self._see_through(scenario.task | {"task_id": "task", "budget": {"seconds": scenario.seconds}})
+            if self._retry:
+                retry = {"task_id": "retry", "retry_of": "task", "force": scenario.force, "budget": {"seconds": 3600}}
+                await self._see_through(retry)
+            for task_id in self.journals:
+                await (journal := store.Journal(self._bus, "me", task_id)).read()
+                self.journals[task_id] = journal.entries
+        finally:
+            self._start_planner = lambda: None
+            for process in self._processes:  # Their tasks must run once more, to be cancelled.
+                process.kill()
+                process.thaw()
+
+    async def _see_through(self, task):
+        """Submit a task, perhaps twice, and wait until nothing is left to do for it or its sub-tasks."""
+        task_id, queues = task["task_id"], self._bus.server.streams
+        self._crashes_left = _MOST_CRASHES
+        for _ in range(1 + (self.random.random() < 0.2)):
+            await jetstream.store(self._bus, subjects.submit("me"), encode(task))
+        self._maybe_cancel(task_id)
+        for _ in range(_STUCK_SECONDS * 2):
+            await asyncio.sleep(0.5)
+            self._raise_if_broken()
+            kinds = {msgspec.json.decode(wake.body)["kind"] for wake in queues[streams.WAKE].messages.values()}
+            ended = all(isinstance(journal[-1].fact, facts.Finish) for journal in self.journals.values())
+            if ended and not queues[streams.TASKS].messages and "subtask" not in kinds:
+                break
         else:
-            self._network.append((None, decided))
+            raise AssertionError("the task is stuck")
+        if task_id not in self.journals:
+            self.rejections[task_id] = await NatsCallers(self._bus).find_rejection("me", task_id)
+            assert self.rejections[task_id], "a task has neither a journal nor a rejection"
 
-    def _carry_out(self, command):
-        match command:
-            case MakePlan():
-                answer = self._planned
-            case Authorize():
-                answer = self.world.rule(command, self._now)
-            case SendAttempt():
-                answer = self.world.work(command)
-            case RunSubTask():
-                answer = self.world.follow(command)
-        self._network.append((command, answer))
+    # Planners
 
-    def _deliver(self):
-        command, answer = message = self._network.pop(self.random.randrange(len(self._network)))
-        fate = self.random.choices(["lost", "repeated", "once"], [1, 2, 4])[0]
-        if fate == "repeated":
-            self._network.append(message)
-        if fate != "lost":
-            if not isinstance(answer, inputs.SubTaskWaits):
-                self._work = [other for other in self._work if other != command]
-            self._heard.append(answer)
-            self._react(answer)
+    def _start_planner(self):
+        async def main(bus):
+            await bus.start()
+            router = MemoryRouter(self.scenario.tools)
+            async with running_tasks(await planner_context(bus, SETTINGS, router=router, scoper=self.world)):
+                await asyncio.Event().wait()
 
-    def _react(self, given):
-        decision = rules.react(self.state, given, self._now, LIMITS)
-        for _, fact in decision.entries:
-            if isinstance(fact, facts.Observe) and isinstance(given, inputs.Replied):
-                assert fact.attempt == given.attempt, "a reply was taken for another attempt's"
-        self._store(decision)
+        self._processes.append(Process(self._network, main))
 
-    def _store(self, decision):
-        self.state.check()
-        known = len(self.journal)
-        self.journal += map(as_stored, decision.entries)
-        if self._crash_after is not None and self._crash_after <= len(self.journal):
-            stored, self._crash_after = max(known, self._crash_after), None
-            return self._crash(stored)
-        if decision.entries and self.random.random() < self.scenario.crashes:
-            return self._crash(self.random.randint(known, len(self.journal)))
-        for command in decision.commands:
-            if isinstance(command, SendAttempt | RunSubTask):
-                promises.check_command(command, self.journal)
-        self._work += decision.commands
-        return None
+    def _maybe_crash(self, process):
+        if process.is_alive and self._crashes_left and self.random.random() < self.scenario.crashes:
+            self._crashes_left -= 1
+            fault = self.random.choice(["kill", "kill", "freeze", "freeze", "stop"])
+            if fault == "freeze":
+                self._freeze(process, self.random.uniform(0, 2.5 * SETTINGS.lease_seconds))
+            else:
+                getattr(process, fault)()
+                self._later(self.random.random(), lambda: self._start_planner())
 
-    def _crash(self, stored):
-        del self.journal[stored:]
-        # Steps that were queued are still delivered, with nobody waiting for them.
-        for command in self._work:
-            if isinstance(command, SendAttempt) and self.random.random() < 0.5:
-                self._network.append((None, self.world.work(command)))
-        self._work, self._resumed = [], False
-        self.state = Shadowed(self.journal)
-        takeover = rules.react(self.state, inputs.TookOver("driver", f"holder-{stored}"), self._now, LIMITS)
-        assert not takeover.commands
-        self.journal += map(as_stored, takeover.entries)
+    def _freeze(self, process, seconds):
+        process.freeze()
+        self._later(seconds, lambda: process.is_alive and process.thaw())
+
+    def _planners(self):
+        return [process for process in self._processes if process.is_alive]
+
+    # The caller, the operator and the checks, which see each message as the server takes it.
+
+    async def _watch_the_server(self):
+        watcher = MemoryBus(self._bus.server)
+        watcher.deliver = lambda _, handle, message: handle(message)
+        await watcher.subscribe("taskyard.events.>", self._on_append)
+        await watcher.subscribe("taskyard.step.>", self._on_attempt)
+        await watcher.subscribe(subjects.wake("me"), self._on_wake)
+
+    def _on_append(self, message):
+        for event in msgspec.json.decode(message.data, type=list[Event]):
+            journal = self.journals[event.subject]
+            assert event.seq == len(journal) + 1, "a planner wrote to a journal that it had not read to the end"
+            fact = msgspec.json.decode(event.data, type=_FACTS[event.type])
+            journal.append(Entry(event.time.timestamp(), fact))
+            if isinstance(fact, facts.ApprovalRequired) and fact.approvals[0].task_id == event.subject:
+                self._decide_later(event.subject, fact.step)
+        self._maybe_cancel(self.root_of(event.subject))
+        if event.subject == "task" and len(journal) == self._crash_after:
+            for process in self._planners():
+                process.kill()
+                self._start_planner()
+
+    def _on_attempt(self, message):
+        attempt = msgspec.json.decode(message.data, type=Attempt)
+        promises.check_attempt(attempt, self.journals[attempt.task_id])
+
+    def _on_wake(self, message):
+        if isinstance(wake := wakes.decode(message.data), wakes.NewSubTask):
+            promises.check_subtask(wake, self.journals[wake.parent.task_id])
+
+    def _decide_later(self, task_id, step):
+        random, version = self.random, self.state(task_id).steps[step].version
+        approved = random.random() >= self.scenario.failures / 5
+        decision = wakes.ApprovalDecision(task_id=task_id, step=step, turn=version, approved=approved, by="ops")
+        seconds = random.random() * 2
+        if random.random() < self.scenario.failures / 5:
+            # Too late. With no planner awake, the timer is overdue too, and either may get there first.
+            seconds += SETTINGS.approval_seconds
+            if random.random() < 0.5 and self.scenario.crashes:
+                self._later(seconds - 3, lambda: [self._freeze(process, 4) for process in self._planners()])
+        for again in range(random.choice([1, 1, 2])):
+            self._send_later(seconds + again * random.random(), decision)
+
+    def _maybe_cancel(self, task_id):
+        if self.random.random() < self.scenario.cancels:
+            self._send_later(self.random.random() ** 4, wakes.Cancel(task_id=task_id, by="me"))
+
+    def _send_later(self, seconds, wake):
+        self._later(seconds, lambda: self._bus.server.receive(subjects.wake("me"), encode(wake), {}, ""))
+
+    def _later(self, seconds, callback):
+        asyncio.get_running_loop().call_later(seconds, callback)
+
+    # What cannot be seen from outside a planner
+
+    @contextlib.contextmanager
+    def _instrumented(self):
+        """Hold each live state against its replay, give the engine old inputs again, and catch what is only logged."""
+        post = TaskRunner.post
+
+        def post_and_repeat(runner, given):
+            post(runner, given)
+            earlier = self._inputs[runner.state.task_id]
+            earlier += [given] if isinstance(given, _REPEATABLE) else []
+            if earlier and self.random.random() < 0.25:
+                post(runner, self.random.choice(earlier))
+
+        errors = logging.Handler(logging.ERROR)
+        errors.emit = lambda record: self._broken.append(record.exc_info[1] if record.exc_info else record.getMessage())
+        with (
+            patch.object(TaskRunner, "post", post_and_repeat),
+            patch.object(store, "fold", lambda _, task_id, entries: Shadowed(entries, task_id)),
+            patch.object(lifecycle, "begin", lambda _, task_id, *start: Shadowed([Entry(*start)], task_id)),
+            patch.object(store, "_APPEND_BYTES", 1 if self.scenario.splits_appends else store._APPEND_BYTES),
+            patch.object(logging.root, "handlers", [errors]),
+        ):
+            yield
+
+    def _raise_if_broken(self):
+        for problem in self._broken:
+            raise problem if isinstance(problem, Exception) else AssertionError(problem)

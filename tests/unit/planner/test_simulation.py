@@ -1,29 +1,50 @@
-"""The core keeps its promises for any plan and any order of events. SIMULATION_SCALE=50 runs 50 times as many."""
+"""The planner keeps its promises for any plan and any faults. SIMULATION_SCALE=50 runs 50 times as many."""
 
 import os
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 
-from taskyard import TaskyardError
-from taskyard.contract.task import Task
+from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
-from taskyard_planner.engine.planning.inheritance import Ending, inherit, subtasks_to_read
-from tests.unit.planner.scenarios import output_of, scenarios
+from taskyard_planner.adapters.memory.jetstream import Stream
+from tests.unit.planner.planner import tool
+from tests.unit.planner.scenarios import Scenario, output_of, scenarios
 from tests.unit.planner.simulation import Simulation
 
 SCALE = float(os.environ.get("SIMULATION_SCALE", "1"))
+
+PAYMENT = Scenario(
+    task={"steps": [{"id": "pay", "capability": "pay", "input": {}}], "parallel": False},
+    tools={"pay": [tool("pay", risk="high", secret=["token"])]},
+    needs={},
+    inputs={"pay": {}},
+    seconds=3600.0,
+    failures=0.0,
+    crashes=0.05,
+    losses=0.02,
+    cancels=0.0,
+    splits_appends=False,
+    force=False,
+    seed=0,
+)
 
 
 def examples(count):
     return settings(max_examples=max(1, round(count * SCALE)))
 
 
-@examples(200)
+def history(journal):
+    """What a seed decides. It leaves out the names that planners give themselves, and the salt of the task's digest."""
+    return [(at, type(fact) if isinstance(fact, facts.Start | facts.Takeover) else fact) for at, fact in journal]
+
+
+@examples(150)
 @given(scenarios())
 def test_a_task_keeps_its_promises_whatever_is_lost_and_whoever_crashes(scenario):
-    result = result_of(Simulation(scenario).run().state, secrets=True)
+    result = result_of(Simulation(scenario).run().state(), secrets=True)
 
     for name, step in result.results.items():
         assert step.success == (step.error is None)
@@ -31,39 +52,64 @@ def test_a_task_keeps_its_promises_whatever_is_lost_and_whoever_crashes(scenario
             assert step.output == output_of(name, scenario.inputs[name])
 
 
-@examples(12)
+@examples(6)
 @given(scenarios())
 def test_a_crash_after_any_one_event_is_survived(scenario):
-    scenario = replace(scenario, crashes=0.0)
-    calm = Simulation(scenario).run().journal
+    scenario = replace(scenario, crashes=0.0, losses=0.0, cancels=0.0, splits_appends=True)
+    calm = Simulation(scenario).run().journals["task"]
 
     for stored in range(1, len(calm)):
-        journal = Simulation(scenario, crash_after=stored).run().journal
-        assert journal[:stored] == calm[:stored]
-        assert isinstance(journal[stored].fact, facts.Takeover)
+        journal = Simulation(scenario, crash_after=stored).run().journals["task"]
+        assert history(journal[:stored]) == history(calm[:stored])
+        # An operator's decision is appended by whichever planner gets it, with no takeover.
+        assert isinstance(journal[stored].fact, facts.Takeover | facts.ApprovalDecided)
 
 
-@examples(80)
+@examples(50)
 @given(scenarios())
 def test_a_retry_repeats_nothing_that_succeeded_or_may_have(scenario):
-    first = Simulation(scenario).run()
-    results = result_of(first.state).results
-    succeeded = {name for name, step in results.items() if step.success}
-    heard = {fact.step for _, fact in first.journal if isinstance(fact, facts.Observe) and fact.ran and fact.error}
+    run = Simulation(scenario, retry=True).run()
+    first, second = (
+        [fact for task_id, journal in run.journals.items() if run.root_of(task_id) == root for _, fact in journal]
+        for root in ("task", "retry")
+    )
+    observed = [fact for fact in first if isinstance(fact, facts.Observe)]
+    succeeded = {fact.step for fact in observed if fact.success}
+    heard = {fact.step for fact in observed if fact.ran and fact.error}
     in_doubt = {
         name
-        for name, code in first.world.effects.items()
-        if name not in succeeded and (code != "invalid_input" or name not in heard)
+        for (root, name), code in run.world.effects.items()
+        if root == "task" and name not in succeeded and (code != "invalid_input" or name not in heard)
     }
-    endings = {subtask: Ending(subtask, False, False, []) for subtask in subtasks_to_read(first.state)}
-    try:
-        task, inherited = inherit(Task(retry_of="task", force=scenario.force), first.state, endings)
-    except TaskyardError as error:
-        refusal = error.code
-    else:
+
+    dispatched = {fact.step for fact in second if isinstance(fact, facts.Dispatch)}
+    assert not succeeded & dispatched
+    if refusal := run.rejections.get("retry"):
+        assert refusal.error.code == ("outcome_unknown" if run.state().plan else "invalid_task")
+        assert not (scenario.force and run.state().plan)
+    elif run.state("retry").plan:
         assert scenario.force or not in_doubt, "a step that may have taken effect was retried unforced"
-        second = Simulation(replace(scenario, seconds=3600.0), task=task, inherited=inherited).run()
-        assert not succeeded & {fact.step for _, fact in second.journal if isinstance(fact, facts.Dispatch)}
-        return
-    assert refusal == ("outcome_unknown" if first.state.plan else "invalid_task")
-    assert not (scenario.force and first.state.plan)
+
+
+@examples(5)
+@given(scenarios())
+def test_the_same_seed_gives_the_same_run(scenario):
+    first, second = (Simulation(scenario).run().journals.values() for _ in range(2))
+
+    assert list(map(history, first)) == list(map(history, second))
+
+
+def test_the_simulation_fails_if_appends_are_not_fenced(monkeypatch):
+    def run_payments():
+        for seed in range(10):
+            Simulation(replace(PAYMENT, seed=seed)).run()
+
+    def store_unfenced(stream, subject, body, headers, store=Stream.store):
+        ignored = EXPECTED_SEQUENCE if subject.startswith("taskyard.journal.") else None
+        return store(stream, subject, body, {name: value for name, value in headers.items() if name != ignored})
+
+    run_payments()
+    monkeypatch.setattr(Stream, "store", store_unfenced)
+
+    with pytest.raises(AssertionError, match="a planner wrote to a journal that it had not read to the end"):
+        run_payments()

@@ -1,30 +1,59 @@
-"""The scoper, the agents and the sub-tasks, as the planner meets them."""
+"""The scoper and the agents, scripted to deny, fail and answer late at random."""
+
+import asyncio
 
 import msgspec
 
+from taskyard.bus import streams
+from taskyard.bus.queue import Queue
+from taskyard.bus.retry import retry
+from taskyard.contract import subjects
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import AttemptReply, PolicyDecision
-from taskyard.contract.parsing import parse_task
-from taskyard.contract.references import Filler
-from taskyard.contract.result import Approval, Result
-from taskyard_planner.engine import inputs
-from tests.unit.planner.planner import EPOCH, SETTINGS
-from tests.unit.planner.scenarios import output_of
+from taskyard.contract.messages import Attempt, AttemptReply, Payload, PolicyDecision, encode
+from taskyard_planner.adapters.memory.services import MemoryScoper
+from taskyard_planner.adapters.stores.health import HealthStore
+from tests.unit.planner.scenarios import SETTINGS, output_of
 
 _FAILURES = ("unavailable", "rate_limited", "timeout", "tool_failed", "no_data", "invalid_input", "outcome_unknown")
 
 
-class World:
-    def __init__(self, scenario, random):
+class World(MemoryScoper):
+    def __init__(self, scenario, random, root_of):
+        """`root_of` gives the id of the topmost task above a task."""
         self.effects = {}
-        """For each step that a tool which is not idempotent ran: the code that it ended with, or None."""
+        """By topmost task and step, for each tool that ran and is not idempotent: its error's code, or None."""
         self._scenario = scenario
         self._random = random
+        self._root_of = root_of
         self._claims = {}
         self._refused = {}
-        self._children = {}
 
-    def rule(self, ask, now):
+    async def authorize(self, state, wave):
+        await self._take_a_while()
+        return [self._decide(ask) for ask in wave]
+
+    async def open_circuit_breakers(self, bus):
+        health = HealthStore(bus, SETTINGS.cool_seconds)
+        for tool in self._scenario.tools_by_name.values():
+            if self._unlucky(0.2):
+                pause = self._random.choice([0.5, 100.0])
+                for _ in range(3):
+                    fault = AttemptReply(error=Error("unavailable", "It is down."), transient=True, retry_after=pause)
+                    await health.observe("me", tool, fault)
+
+    async def serve_agents(self, bus):
+        async def handle(delivery):
+            await self._take_a_while()
+            reply = self._work(msgspec.json.decode(delivery.body, type=Attempt))
+            await self._take_a_while()
+            await bus.publish(delivery.header(subjects.REPLY_TO), encode(reply))
+            await delivery.ack()
+
+        await bus.start()
+        await retry(lambda: streams.create_consumer(bus, SETTINGS, streams.STEPS, "agents"))
+        Queue(bus, streams.STEPS, "agents", handle, slots=100, lease=SETTINGS.lease_seconds).start()
+
+    def _decide(self, ask):
         denials = []
         while len(denials) < len(ask.tools) and self._unlucky(0.15):
             denials.append(Error("denied", "The policy says no."))
@@ -34,51 +63,35 @@ class World:
                 decision.needs_approval = "high"
             else:
                 decision.token = f"{ask.step}/{ask.attempt}/{tool.name}"
-        hold = None
-        if decision.token and self._unlucky(0.15):
-            cooling = inputs.Hold(Error("unavailable", "It is cooling off."), now + self._random.choice([0.5, 100.0]))
-            hold = self._random.choice([cooling, inputs.Hold(Error("over_budget", "It is too dear."))])
-        return inputs.Authorization(ask.step, ask.version, decision, hold)
+        return decision
 
-    def work(self, send):
+    def _work(self, attempt):
         """One delivery of an attempt. As in the SDK, a claim is for one attempt."""
-        given = msgspec.json.decode(send.input)
-        assert given == self._scenario.inputs[send.step], "a tool got the wrong input"
-        claim = (send.step, send.attempt)
-        if self._refused.setdefault((send.step, send.attempt), self._unlucky(0.3)):
-            outcome = AttemptReply(error=Error("unavailable", "No key."), ran=False, transient=True)
-        elif send.tool.idempotent:
-            outcome = self._outcome(given)
-        elif (outcome := self._claims.get(claim)) is None:
-            assert send.step not in self.effects, "a step that is not idempotent ran twice"
-            outcome = self._claims[claim] = self._outcome(given)
-            self.effects[send.step] = outcome.error and outcome.error.code
-        return inputs.Replied(send.step, send.attempt, outcome, None if outcome.error else output_of(send.step, given))
+        given = msgspec.json.decode(attempt.input.json)
+        assert given == self._scenario.inputs[attempt.step], "a tool got the wrong input"
+        claim, effect = (attempt.run, attempt.step, attempt.attempt), (self._root_of(attempt.task_id), attempt.step)
+        if self._refused.setdefault(claim, self._unlucky(0.3)):
+            reply = AttemptReply(error=Error("unavailable", "No key."), ran=False, transient=True)
+        elif self._scenario.tools_by_name[attempt.tool].idempotent:
+            reply = self._call(attempt.step, given)
+        elif (reply := self._claims.get(claim)) is None:
+            assert effect not in self.effects, "a step that is not idempotent ran twice"
+            reply = self._claims[claim] = self._call(attempt.step, given)
+            self.effects[effect] = reply.error and reply.error.code
+        reply.replica = f"{attempt.step}/{attempt.attempt}"  # The journal keeps it, which shows whose reply it was.
+        return reply
 
-    def follow(self, run):
-        """A sub-task's next state."""
-        (inner,) = parse_task(run.body, SETTINGS, 1).steps
-        assert Filler({}, 0).fill(inner.input) == self._scenario.inputs[run.step], "a sub-task got the wrong input"
-        assert self._children.setdefault(run.step, (run.subtask, None))[0] == run.subtask, "a step has two sub-tasks"
-        result = self._children[run.step][1]
-        if result is None or not result.finished:
-            end = self._random.choice(["failed", "cancelled", "rejected"]) if self._unlucky() else "completed"
-            result = Result(task_id=run.subtask, status=self._random.choice(["running", "waiting", end]))
-            if result.status == "waiting":
-                result.approvals = [Approval(run.subtask, "inner", "tool", "agent", "a:b", "high", {}, EPOCH + 10**6)]
-            self._children[run.step] = (run.subtask, result)
-        if not result.finished:
-            return inputs.SubTaskWaits(run.step, run.subtask, result.approvals)
-        return inputs.SubTaskFinished(run.step, result)
-
-    def _outcome(self, given):
+    def _call(self, step, given):
         if not self._unlucky():
-            return AttemptReply()
+            return AttemptReply(output=Payload(json=msgspec.Raw(encode(output_of(step, given)))))
         code = self._random.choices(_FAILURES, [4, 2, 2, 1, 3, 1, 1])[0]
         wait = self._random.choice([1.0, 100.0]) if code == "rate_limited" else None
         return AttemptReply(
             error=Error(code, f"It choked on {given}."), transient=code in _FAILURES[:4], retry_after=wait
         )
+
+    async def _take_a_while(self):
+        await asyncio.sleep(self._random.random() ** 6)
 
     def _unlucky(self, share=1.0):
         return self._random.random() < self._scenario.failures * share
