@@ -67,6 +67,7 @@ class Process:
         context = contextvars.copy_context()
         context.run(_PROCESS.set, self)
         self._main = asyncio.create_task(main(self.bus), context=context)
+        self._main.add_done_callback(lambda main: main.cancelled() or main.result())
 
     def freeze(self):
         self.held = self.held or []

@@ -25,7 +25,7 @@ _API = re.compile(r"\$JS\.(?:API\.)?([A-Z.]+)\.(\w*_\w*)\.?(.*)")
 @dataclass(eq=False)
 class _Subscription:
     server: "MemoryNats"
-    pattern: str
+    subject: str
     receive: Callable[[Msg], None]
 
     async def unsubscribe(self) -> None:
@@ -52,7 +52,7 @@ class MemoryNats:
 
     def send(self, to: str, body: bytes, headers: Headers | None = None, reply: str = "", subject: str = "") -> bool:
         """Pass a message to the subscribers of `to`. False if there are none. A queued message keeps its `subject`."""
-        subscribers = [each for each in self.subscriptions if matches(each.pattern, to)]
+        subscribers = [each for each in self.subscriptions if matches(each.subject, to)]
         for subscriber in subscribers:
             subscriber.receive(Msg(cast(Any, None), subject or to, reply, body, headers))
         return bool(subscribers)
