@@ -1,7 +1,6 @@
 """An event loop in which time passes only when there is nothing to do, and then at once."""
 
 import asyncio
-import contextvars
 import selectors
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -44,7 +43,9 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
 
     def run(self, main: Coroutine[Any, Any, T]) -> T:
         """Like `asyncio.run`, with this loop's time as the planner's clock."""
-        with asyncio.Runner(loop_factory=lambda: self) as runner:
-            context = contextvars.copy_context()
-            context.run(clock.current.set, self._clock)
-            return runner.run(main, context=context)
+        token = clock.current.set(self._clock)
+        try:
+            with asyncio.Runner(loop_factory=lambda: self) as runner:
+                return runner.run(main)
+        finally:
+            clock.current.reset(token)
