@@ -18,7 +18,8 @@ class Network:
         self._random = random
         self._losses = losses
         self._left_to_lose = 12
-        self._context = contextvars.copy_context()
+        self.context = contextvars.copy_context()
+        """It belongs to no process."""
 
     def carry(self, after, arrive, *arguments, context=None):
         """Call `arrive` later than the time `after`, unless the message is lost. Gives the time."""
@@ -27,7 +28,7 @@ class Network:
             self._left_to_lose -= 1
             return after
         at = max(after + 1e-6, loop.time() + self._random.random() ** 4 / 20)
-        loop.call_at(at, arrive, *arguments, context=context or self._context)
+        loop.call_at(at, arrive, *arguments, context=context or self.context)
         return at
 
 
@@ -90,7 +91,7 @@ class Process:
 
 
 class ProcessLoop(VirtualTimeLoop):
-    """Calls `before_callback` with the process that is about to run, and holds back the callbacks of frozen ones."""
+    """Calls `before_callback` with the process that is about to run, in its context. Holds back the callbacks of frozen ones."""
 
     def __init__(self, start, before_callback):
         super().__init__(start)
@@ -103,7 +104,7 @@ class ProcessLoop(VirtualTimeLoop):
                 if (process := handle._context.get(_PROCESS)) is None:
                     return handle
                 if process.held is None:
-                    before_callback(process)
+                    handle._context.run(before_callback, process)
                 if process.held is None:
                     return handle
                 process.held.append(handle)

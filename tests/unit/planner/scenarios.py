@@ -25,7 +25,7 @@ class Scenario:
     seconds: float
     failures: float
     crashes: float
-    """The chance of a kill, a freeze or a stop, before each callback of a planner."""
+    """The chance of a kill, a freeze or a stop, before each callback of a planner's work."""
     losses: float
     """The chance that a message is lost."""
     cancels: float
@@ -86,7 +86,7 @@ def scenarios(draw):
         inputs=inputs,
         seconds=draw(st.sampled_from([3600.0, 3600.0, 3600.0, 15.0, 1.0])),
         failures=draw(st.sampled_from([0.5, 0.2, 0.8, 0.0])),
-        crashes=draw(st.sampled_from([0.005, 0.0, 0.03])),
+        crashes=draw(st.sampled_from([0.02, 0.0, 0.08])),
         losses=draw(st.sampled_from([0.02, 0.0, 0.08])),
         cancels=draw(st.sampled_from([0.0, 0.0, 0.08])),
         splits_appends=draw(st.booleans()),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 from collections import defaultdict
 from random import Random
@@ -37,6 +38,8 @@ _STUCK_SECONDS = 900
 """Well short of the longest budget. Left to its deadline, a task that is stuck would pass for one that ended."""
 _FACTS = {name: kind for kind, name in facts.EVENT_TYPES.items()}
 _REPEATABLE = inputs.Planned | inputs.Authorization | inputs.Replied | inputs.SubTaskFinished | inputs.OperatorDecided
+_HANDLING = contextvars.ContextVar("handling", default=False)
+"""Whether a callback is part of the work on a message. Crashes are not wasted on a planner that is only polling."""
 
 
 class Simulation:
@@ -128,7 +131,7 @@ class Simulation:
         self._processes.append(Process(self._network, main))
 
     def _maybe_crash(self, process):
-        if process.is_alive and self._crashes_left and self.random.random() < self.scenario.crashes:
+        if _HANDLING.get() and process.is_alive and self._crashes_left and self.random.random() < self.scenario.crashes:
             self._crashes_left -= 1
             fault = self.random.choice(["kill", "kill", "freeze", "freeze", "stop"])
             if fault == "freeze":
@@ -196,14 +199,18 @@ class Simulation:
         self._later(seconds, lambda: self._bus.server.receive(subjects.wake("me"), encode(wake), {}, ""))
 
     def _later(self, seconds, callback):
-        asyncio.get_running_loop().call_later(seconds, callback)
+        asyncio.get_running_loop().call_later(seconds, callback, context=self._network.context)
 
     # What cannot be seen from outside a planner
 
     @contextlib.contextmanager
     def _instrumented(self):
         """Hold each live state against its replay, give the engine old inputs again, and catch what is only logged."""
-        post = TaskRunner.post
+        post, handling = TaskRunner.post, lifecycle.handling
+
+        def mark_handling(delivery):
+            _HANDLING.set(True)
+            return handling(delivery)
 
         def post_and_repeat(runner, given):
             post(runner, given)
@@ -216,6 +223,7 @@ class Simulation:
         errors.emit = lambda record: self._broken.append(record.exc_info[1] if record.exc_info else record.getMessage())
         with (
             patch.object(TaskRunner, "post", post_and_repeat),
+            patch.object(lifecycle, "handling", mark_handling),
             patch.object(store, "fold", lambda _, task_id, entries: Shadowed(entries, task_id)),
             patch.object(lifecycle, "begin", lambda _, task_id, *start: Shadowed([Entry(*start)], task_id)),
             patch.object(store, "_APPEND_BYTES", 1 if self.scenario.splits_appends else store._APPEND_BYTES),
