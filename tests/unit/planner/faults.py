@@ -91,7 +91,7 @@ class Process:
 
 
 class ProcessLoop(VirtualTimeLoop):
-    """Calls `before_callback` with the process that is about to run, in its context. Holds back the callbacks of frozen ones."""
+    """Calls `before_callback` with the process that is about to run, and holds back the callbacks of frozen ones."""
 
     def __init__(self, start, before_callback):
         super().__init__(start)

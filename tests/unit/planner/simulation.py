@@ -98,6 +98,10 @@ class Simulation:
             for process in self._processes:  # Their tasks must run once more, to be cancelled.
                 process.kill()
                 process.thaw()
+            while others := asyncio.all_tasks() - {asyncio.current_task()}:
+                for task in others:
+                    task.cancel()
+                await asyncio.sleep(0)
 
     async def _see_through(self, task):
         """Submit a task, perhaps twice, and wait until nothing is left to do for it or its sub-tasks."""

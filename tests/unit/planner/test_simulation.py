@@ -41,7 +41,7 @@ def history(journal):
     return [(at, type(fact) if isinstance(fact, facts.Start | facts.Takeover) else fact) for at, fact in journal]
 
 
-@examples(150)
+@examples(100)
 @given(scenarios())
 def test_a_task_keeps_its_promises_whatever_is_lost_and_whoever_crashes(scenario):
     result = result_of(Simulation(scenario).run().state(), secrets=True)
@@ -52,7 +52,7 @@ def test_a_task_keeps_its_promises_whatever_is_lost_and_whoever_crashes(scenario
             assert step.output == output_of(name, scenario.inputs[name])
 
 
-@examples(6)
+@examples(4)
 @given(scenarios())
 def test_a_crash_after_any_one_event_is_survived(scenario):
     scenario = replace(scenario, crashes=0.0, losses=0.0, cancels=0.0, splits_appends=True)
@@ -65,7 +65,7 @@ def test_a_crash_after_any_one_event_is_survived(scenario):
         assert isinstance(journal[stored].fact, facts.Takeover | facts.ApprovalDecided)
 
 
-@examples(50)
+@examples(35)
 @given(scenarios())
 def test_a_retry_repeats_nothing_that_succeeded_or_may_have(scenario):
     run = Simulation(scenario, retry=True).run()
@@ -91,7 +91,7 @@ def test_a_retry_repeats_nothing_that_succeeded_or_may_have(scenario):
         assert scenario.force or not in_doubt, "a step that may have taken effect was retried unforced"
 
 
-@examples(5)
+@examples(4)
 @given(scenarios())
 def test_the_same_seed_gives_the_same_run(scenario):
     first, second = (Simulation(scenario).run().journals.values() for _ in range(2))

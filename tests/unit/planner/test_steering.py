@@ -1,25 +1,29 @@
 """The model's loop in memory, with a model that says anything, and a planner that may die after any event."""
 
 from random import Random
-from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import msgspec
 import pytest
 
+from taskyard.bus import streams
+from taskyard.contract import subjects
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest, Skill
-from taskyard.contract.messages import AttemptReply, PolicyDecision, RouteReply
+from taskyard.contract.messages import Attempt, AttemptReply, Payload, PolicyDecision, encode
 from taskyard.contract.prompt import MODEL_AGENT
 from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import Entry, fold
-from taskyard_planner.adapters.stores.threads import Thread
+from taskyard_planner.adapters.memory.services import MemoryRouter, MemoryScoper
+from taskyard_planner.adapters.memory.virtual_time import VirtualTimeLoop
 from taskyard_planner.engine import inputs, rules
-from taskyard_planner.engine.commands import Authorize, MakePlan
 from taskyard_planner.model import prompt, rounds
 from taskyard_planner.runtime import planning
-from tests.unit.planner.planner import EPOCH, LIMITS, SETTINGS, Planner, as_stored, first_entry, tool
+from taskyard_planner.runtime.runner import TaskRunner
+from tests.unit.planner.memory import new_mesh, planner_context
+from tests.unit.planner.planner import EPOCH, SETTINGS, Planner, as_stored, first_entry, tool
 
 
 def manifest(name, agent="agent", **details):
@@ -41,68 +45,50 @@ CATALOG = [
 ]
 
 
-def answering(answer):
-    async def call(*arguments):
-        return answer(*arguments)
-
-    return call
-
-
-DESK = SimpleNamespace(
-    settings=SETTINGS,
-    catalog=SimpleNamespace(tools=answering(lambda: CATALOG)),
-    health=SimpleNamespace(pattern=answering(lambda *_: None)),
-    scoper=SimpleNamespace(allowed=answering(lambda _, tools: [(each, False) for each in tools])),
-    router=SimpleNamespace(
-        rank=answering(lambda *_: [each.name for each in CATALOG]),
-        route_text=answering(lambda *_: RouteReply(question="Which?")),
-    ),
-    threads=SimpleNamespace(recall=answering(lambda _: Thread()), history=answering(lambda _: [])),
-)
-
-
-def reply(seed, send):
+def reply(seed, attempt):
     """The same for the same step, as an agent's is."""
-    random, name = Random(f"{seed}/{send.step}"), send.tool.name
+    random, name = Random(f"{seed}/{attempt.step}"), attempt.tool
     if name == "bad" or random.random() < 0.07:
-        return inputs.Replied(send.step, send.attempt, AttemptReply(error=Error("tool_failed", "It broke.")))
+        return AttemptReply(error=Error("tool_failed", "It broke."))
     chosen = random.choices(["good", "bad", "later", "owned", "unknown"], [6, 2, 2, 2, 1], k=random.randint(0, 2))
     output = {
         "model-plan": {
             "steps": [{"capability": each} for each in chosen],
             "last": random.random() < 0.5,
-            "criteria": [f"set by {send.step}"],
+            "criteria": [f"set by {attempt.step}"],
             "skills": ["deep"] * (random.random() < 0.2),
         },
         "model-review": {"verdict": random.choice(["accept", "retry", "escalate"])},
         "model-answer": {"text": "Words."},
     }.get(name, {"value": 1})
-    return inputs.Replied(send.step, send.attempt, AttemptReply(), output)
+    return AttemptReply(output=Payload(json=msgspec.Raw(encode(output))))
 
 
-async def drive(journal, answer):
-    """Take a task from its journal to its end. Gives the state, and what was sent to agents."""
-    state, sent = fold("me", "task", journal), []
-    decision = rules.resume(state, EPOCH, LIMITS)
-    commands = []
-    while True:
-        journal += map(as_stored, decision.entries)
-        commands += decision.commands
-        if state.finish:
-            return state, sent
-        assert commands, "the task is stuck"
-        match commands.pop(0):
-            case MakePlan(0):
-                given = await planning.first_plan(DESK, state, Task(text="Do it"), inputs.Inheritance())
-            case MakePlan():
-                given = await planning.steer(DESK, state, rounds.next_move(state, SETTINGS.max_model_rounds))
-            case Authorize() as ask:
-                given = inputs.Authorization(ask.step, ask.version, PolicyDecision(token="token"))
-            case send:
-                sent.append(send)
-                given = answer(send)
-        decision = rules.react(state, given, EPOCH, LIMITS)
-        assert rules.react(state, given, EPOCH, LIMITS).entries == [], "a repeat changed something"
+class Bench:
+    """One real planner's context, and agents that answer at once."""
+
+    async def start(self, seed=0):
+        self._bus = await new_mesh(SETTINGS, CATALOG)
+        router = MemoryRouter({each.name: [each.ref()] for each in CATALOG})
+        self.context = await planner_context(self._bus, SETTINGS, router=router, scoper=MemoryScoper())
+        self._sent = []
+
+        def answer(message):
+            self._sent.append(attempt := msgspec.json.decode(message.data, type=Attempt))
+            self._bus.server.send(message.headers[subjects.REPLY_TO], encode(reply(seed, attempt)))
+
+        await self._bus.subscribe("taskyard.step.>", answer)
+        return self
+
+    async def run(self, stored):
+        """Run a task on from these entries, as after a crash. Gives its journal, its Result and what agents got."""
+        for stream in (streams.JOURNAL, streams.STEPS):
+            self._bus.server.streams[stream].messages.clear()
+        self._sent, journal = [], self.context.journals.open("me", "task")
+        await journal.append(stored[0].fact, stored)
+        runner = TaskRunner(self.context, journal, journal.state(), task=Task(text="Do it"), on_stored=AsyncMock())
+        result = result_of(await runner.run())
+        return list(map(as_stored, journal.entries)), result, self._sent
 
 
 def begun():
@@ -111,33 +97,47 @@ def begun():
 
 
 @pytest.mark.parametrize("seed", range(25))
-async def test_a_crash_after_any_event_changes_nothing_and_repeats_no_finished_call(seed):
-    whole = begun()
-    state, sent = await drive(whole, lambda send: reply(seed, send))
+def test_a_crash_after_any_event_changes_nothing_and_repeats_no_finished_call(monkeypatch, seed):
+    def react_twice(state, *arguments, react=rules.react):
+        reaction = react(state, *arguments)
+        assert react(state, *arguments).entries == [], "a repeat changed something"
+        return reaction
 
-    assert sum(send.tool.name == "model-plan" for send in sent) <= SETTINGS.max_model_rounds
-    briefs = {send.step: msgspec.json.decode(send.input).get("brief") for send in sent}
-    after_work = [briefs[step.id] for step in state.steps.values() if state.work and step.index > state.work[0].index]
-    assert len({tuple(brief["criteria"]) for brief in after_work if brief}) <= 1
-    for stored in range(1, len(whole)):
-        finished = {fact.step for _, fact in whole[:stored] if isinstance(fact, facts.Observe)}
-        again, resent = await drive(whole[:stored], lambda send: reply(seed, send))
+    async def main():
+        bench = await Bench().start(seed)
+        whole, result, sent = await bench.run(begun())
+        state = fold("me", "task", whole)
 
-        assert result_of(again) == result_of(state)
-        assert [(send.step, send.input) for send in resent] == [
-            (send.step, send.input) for send in sent if send.step not in finished
-        ]
+        assert "AssertionError" not in result.answer
+        assert 0 < sum(each.tool == "model-plan" for each in sent) <= SETTINGS.max_model_rounds
+        briefs = {each.step: msgspec.json.decode(each.input.json).get("brief") for each in sent}
+        later = [briefs[step.id] for step in state.steps.values() if state.work and step.index > state.work[0].index]
+        assert len({tuple(brief["criteria"]) for brief in later if brief}) <= 1
+        for stored in range(1, len(whole)):
+            finished = {fact.step for _, fact in whole[:stored] if isinstance(fact, facts.Observe)}
+            _, again, resent = await bench.run(whole[:stored])
+
+            assert again == result
+            assert sorted((each.step, bytes(each.input.json)) for each in resent) == sorted(
+                (each.step, bytes(each.input.json)) for each in sent if each.step not in finished
+            )
+
+    monkeypatch.setattr(rules, "react", react_twice)
+    VirtualTimeLoop(EPOCH).run(main())
 
 
 @pytest.mark.parametrize(("left", "seconds"), [(30, 15), (3000, None), (-1, None)])
-async def test_a_model_that_hangs_leaves_time_to_go_on_without_it(monkeypatch, left, seconds):
+def test_a_model_that_hangs_leaves_time_to_go_on_without_it(left, seconds):
     state = fold("me", "task", begun())
-    monkeypatch.setattr(planning, "now", lambda: state.deadline - left)
 
-    for role in ("plan", "review", "answer", "escalate"):
-        (step,) = (await planning.steer(DESK, state, rounds.Ask(role))).steps
+    async def main():
+        context = (await Bench().start()).context
+        for role in ("plan", "review", "answer", "escalate"):
+            (step,) = (await planning.steer(context, state, rounds.Ask(role))).steps
 
-        assert (step.budget and step.budget.seconds) == (None if role == "escalate" else seconds)
+            assert (step.budget and step.budget.seconds) == (None if role == "escalate" else seconds)
+
+    VirtualTimeLoop(state.deadline - left).run(main())
 
 
 def test_only_an_operator_s_skill_opens_a_tool_that_text_never_reaches():
