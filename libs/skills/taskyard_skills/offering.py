@@ -5,14 +5,13 @@ import itertools
 import logging
 import time
 from pathlib import Path
-from typing import NoReturn
 from weakref import WeakKeyDictionary
 
 import msgspec
 
-from taskyard import Agent, TaskyardError, Tool
+from taskyard import Agent, Tool
 from taskyard.providers import did_you_mean, squash
-from taskyard_skills.skill_files import Parsed, files_in, read
+from taskyard_skills.skill_files import Parsed, files_in, read, refuse
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +37,13 @@ def offer(agent: Agent, parsed: Parsed) -> Tool:
     """Give the agent the tool `skill-<id>`, whose scope is `skill:<id>`. Running it gives the skill's body."""
     skill, others = parsed.skill, _skills_of(agent)
     if twin := next((other for other in others if squash(other.skill.id) == squash(skill.id)), None):
-        _refuse(f"{parsed.origin}: {twin.origin} has the id {twin.skill.id!r} too.")
+        refuse(f"{parsed.origin}: {twin.origin} has the id {twin.skill.id!r} too.")
     every = [*others, parsed]
     if len(every) > _MOST_SKILLS or _size(every) > _ALL_BYTES:
-        _refuse(f"{parsed.origin}: an agent may offer {_MOST_SKILLS} skills, with {_ALL_BYTES:,} bytes in all.")
+        refuse(f"{parsed.origin}: an agent may offer {_MOST_SKILLS} skills, with {_ALL_BYTES:,} bytes in all.")
     if _size([each for each in every if not each.skill.deferred]) > _PROMPT_BYTES:
         limit = f"skills that are always loaded may have {_PROMPT_BYTES:,} bytes in all"
-        _refuse(f"{parsed.origin}: {limit}. Set `defer_loading: true` in some.")
+        refuse(f"{parsed.origin}: {limit}. Set `defer_loading: true` in some.")
 
     async def instructions() -> dict[str, str]:
         return {"body": skill.body}
@@ -63,7 +62,7 @@ def offer(agent: Agent, parsed: Parsed) -> Tool:
     try:
         declare(instructions)
     except ValueError as error:
-        _refuse(f"{parsed.origin}: {error}")
+        refuse(f"{parsed.origin}: {error}")
     _offered[agent.tools[name]] = parsed
     return agent.tools[name]
 
@@ -82,7 +81,7 @@ async def check_tools(agent: Agent) -> None:
             return
         deadline = deadline or time.monotonic() + REGISTER_SECONDS
         if time.monotonic() > deadline:
-            _refuse(f"{' '.join(missing[:10])} If the name is right, start the tool's agent first.")
+            refuse(f"{' '.join(missing[:10])} If the name is right, start the tool's agent first.")
         if asked == 10:
             log.warning("%s Waiting for its agent to register.", missing[0])
         await asyncio.sleep(0.25)
@@ -104,7 +103,3 @@ def _skills_of(agent: Agent) -> list[Parsed]:
 
 def _size(skills: list[Parsed]) -> int:
     return sum(len(msgspec.json.encode([each.skill, each.description, each.examples])) for each in skills)
-
-
-def _refuse(message: str) -> NoReturn:
-    raise TaskyardError("invalid_input", message) from None

@@ -36,10 +36,10 @@ def parse(text: str, origin: str, default_id: str) -> Parsed:
     """Read a skill's text. `origin` names it in errors, and if it ends in SKILL.md, that format's defaults hold."""
     raw = text.encode(errors="replace")
     if len(raw) > _SKILL_BYTES:
-        _refuse(f"{origin} has {len(raw):,} bytes, and a skill may have {_SKILL_BYTES:,}.")
+        refuse(f"{origin} has {len(raw):,} bytes, and a skill may have {_SKILL_BYTES:,}.")
     text = decode_text(raw, origin)
     if not (found := _FRONT_MATTER.match(text)):
-        _refuse(f"{origin}, line 1: a skill starts with front matter, between two lines of ---.")
+        refuse(f"{origin}, line 1: a skill starts with front matter, between two lines of ---.")
     conventional = re.search(r"(?<![\w.-])skill\.md\Z", origin, re.IGNORECASE) is not None
     # Blank lines in place of the fence keep the numbering.
     front = _FrontMatter("\n" * (found[1].count("\n") + 1) + found[2], origin, lenient=conventional)
@@ -128,7 +128,7 @@ class _FrontMatter:
         return next((n for n, line in numbered[start - 1 :] if item and word.search(line.partition("#")[0])), start)
 
     def refuse(self, key: str, problem: str) -> NoReturn:
-        _refuse(f"{self._origin}, line {self.line(key)}: {problem}")
+        refuse(f"{self._origin}, line {self.line(key)}: {problem}")
 
     def _text(self, key: str, value: Any) -> str:
         if isinstance(value, dict | list):
@@ -141,12 +141,12 @@ def _entries(folder: Path) -> list[Path]:
         # Editors and macOS leave hidden copies beside a file.
         return [path for path in sorted(folder.iterdir()) if not path.name.startswith(("_", ".", "~"))]
     except OSError as error:
-        _refuse(f"Cannot read the skills in {folder}: {error.strerror}.")
+        refuse(f"Cannot read the skills in {folder}: {error.strerror}.")
 
 
 def _skill_file(paths: list[Path]) -> list[Path]:
     return [path for path in paths if path.name.lower() == "skill.md"]
 
 
-def _refuse(message: str) -> NoReturn:
+def refuse(message: str) -> NoReturn:
     raise TaskyardError("invalid_input", message) from None

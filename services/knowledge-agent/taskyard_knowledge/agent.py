@@ -15,8 +15,8 @@ from taskyard import Agent, Context, TaskyardError, ToolError
 from taskyard.providers import EnvironmentSettings
 from taskyard_knowledge import examples, memory, views
 from taskyard_knowledge.documents import Documents
+from taskyard_knowledge.embedder import Embedder
 from taskyard_knowledge.folder import report
-from taskyard_knowledge.meaning import Meaning
 from taskyard_knowledge.memory import MAX_NOTE_CHARS
 from taskyard_knowledge.search import Index
 from taskyard_knowledge.tables.query import Aggregate, Filter, Query, Sort
@@ -37,14 +37,14 @@ class KnowledgeSettings(EnvironmentSettings):
 
 
 def build() -> Agent:
-    meaning, folder = Meaning(), _folder()
-    documents = Documents(folder, meaning) if folder else None
+    embedder, folder = Embedder(), _folder()
+    documents = Documents(folder, embedder) if folder else None
 
-    async def lifespan() -> AsyncIterator[Meaning]:
+    async def lifespan() -> AsyncIterator[Embedder]:
         stopping = threading.Event()
-        reading = asyncio.create_task(asyncio.to_thread(_read_ahead, documents, meaning, stopping))
+        reading = asyncio.create_task(asyncio.to_thread(_read_ahead, documents, embedder, stopping))
         try:
-            yield meaning
+            yield embedder
         finally:
             stopping.set()
             await reading
@@ -81,8 +81,8 @@ async def remember(note: Annotated[str, Field(max_length=MAX_NOTE_CHARS)], ctx: 
 async def recall(query: str, ctx: Context, limit: Limit = 5) -> Output:
     """What I told you. It finds what this caller asked to have remembered, the best match first."""
     notes = await memory.notes(ctx.caller)
-    texts, meaning = [note.text for note in notes], ctx.state
-    found = await asyncio.to_thread(lambda: Index(texts, meaning).search(query, limit))
+    texts, embedder = [note.text for note in notes], ctx.state
+    found = await asyncio.to_thread(lambda: Index(texts, embedder).search(query, limit))
     return _output(notes=[notes[i] for i in found.positions], count=len(found.positions), notice=found.notice)
 
 
@@ -167,18 +167,18 @@ def _folder() -> Path | None:
     return folder
 
 
-def _read_ahead(documents: Documents | None, meaning: Meaning, stopping: threading.Event) -> None:
+def _read_ahead(documents: Documents | None, embedder: Embedder, stopping: threading.Event) -> None:
     """Read and embed the documents in the background, so that the first search does not wait for the whole folder."""
     try:
-        if lack := meaning.lack():
-            log.warning("Searches use keywords alone, since %s.", lack)
+        if reason := embedder.why_missing():
+            log.warning("Searches use keywords alone, since %s.", reason)
         if documents:
             library = documents.current()
             for name, why in library.skipped.items():
                 log.warning("%s is skipped. %s", name, why)
             for text in library.search_index.texts:
                 if not stopping.is_set():
-                    meaning.vector(text)
+                    embedder.vector(text)
     except TaskyardError as error:
         log.warning("%s", error.message)
 

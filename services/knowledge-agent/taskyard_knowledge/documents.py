@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from taskyard import TaskyardError
 from taskyard.providers import decode_text
+from taskyard_knowledge.embedder import Embedder
 from taskyard_knowledge.folder import DOCUMENTS, File, scan
-from taskyard_knowledge.meaning import Meaning
 from taskyard_knowledge.search import Index
 
 _MAX_BYTES = 2 * 1024 * 1024
@@ -34,12 +34,12 @@ class Library(NamedTuple):
 
 
 class Documents:
-    def __init__(self, folder: Path, meaning: Meaning) -> None:
+    def __init__(self, folder: Path, embedder: Embedder) -> None:
         self._folder = folder
-        self._meaning = meaning
+        self._embedder = embedder
         self._lock = threading.Lock()
         self._files: list[File] = []
-        self._library = Library([], Index([], meaning), {})
+        self._library = Library([], Index([], embedder), {})
 
     def current(self) -> Library:
         with self._lock:
@@ -65,11 +65,11 @@ class Documents:
             except OSError as error:
                 skipped[file.name] = f"{error.strerror}."
         texts = [f"{Path(each.file).stem}: {each.heading}: {each.text}" for each in passages]
-        return Library(passages, Index(texts, self._meaning), skipped)
+        return Library(passages, Index(texts, self._embedder), skipped)
 
 
 def split(name: str, text: str) -> Iterator[Passage]:
-    """A passage is a paragraph, or a part of a long one, under the nearest heading."""
+    """Split a document into passages: each paragraph, or part of a long one, with the nearest heading."""
     heading, start, held = "", 0, ""
     bare: Passage | None = None
     fenced = False

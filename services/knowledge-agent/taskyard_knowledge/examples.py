@@ -1,4 +1,4 @@
-"""What the router learns from. A word in several of a tool's examples is taken to ask for it, and not as its input."""
+"""Example requests for the router. It takes a word in several of a tool's examples as naming it, not as its input."""
 
 REMEMBER = [
     "remember that I prefer tea",
@@ -34,7 +34,7 @@ RECALL = [
     "do you remember that I prefer coffee?",
     "do you remember where I live?",
     "search my notes for passport",
-    # Words never erase. These show the note with its id, where `remember` would have stored them.
+    # Plain words never erase a note. These show it with its id, and would otherwise be routed to `remember`.
     "forget that I use dollars",
     "forget what I said about the flat",
     "don't remember that I want dollars",

@@ -72,7 +72,7 @@ def report(skipped: dict[str, str]) -> str | None:
 
 
 def _log_version(path: Path) -> tuple[int, ...]:
-    """SQLite may write to a log beside its file, and leave the file as it is."""
+    """The version of a SQLite file's write-ahead log, which may change while the file does not."""
     try:
         status = Path(f"{path}-wal").stat()
     except OSError:

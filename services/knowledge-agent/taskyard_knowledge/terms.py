@@ -65,7 +65,7 @@ def read_query(text: str) -> Query:
 
 
 def shape(code: str) -> str:
-    """What two codes of one series have in common."""
+    """A code with 0 for each digit, which is the same for all codes of one series."""
     return re.sub(r"\d", "0", code)
 
 
@@ -79,5 +79,5 @@ def _stem(word: str) -> str:
 
 
 def _joined(pieces: list[str]) -> str:
-    """A separator counts only between digits, where 1.23 is not 12.3."""
+    """Join a code's pieces. A separator stays only between digits, where 1.23 is not 12.3."""
     return re.sub(r"(?<!\d)-|-(?!\d)", "", "-".join(pieces))

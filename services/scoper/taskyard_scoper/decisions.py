@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, get_args
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.manifest import Risk, ToolRef, squash, writes
+from taskyard.contract.manifest import Risk, ToolRef, squash
 from taskyard.contract.messages import Explanation
 from taskyard_scoper.policy import EVERYONE, Limit, Policy, ToolRule
 
@@ -38,7 +38,7 @@ def decide(
 
 def reads_input(policy: Policy, tool: ToolRef) -> bool:
     """Whether the decision on a tool depends on its input."""
-    return writes(tool) or any(found.limits for _, found in _rules_for(policy, tool))
+    return tool.writes or any(found.limits for _, found in _rules_for(policy, tool))
 
 
 def explain(
@@ -60,7 +60,7 @@ def explain(
         if found.agents is not None:
             reasons.append(f"{name} is pinned to {', '.join(found.agents)}.")
         reasons += (f"{field} must be {_describe(limit)}." for field, limit in found.limits.items())
-    if writes(tool) and policy.blocklist:
+    if tool.writes and policy.blocklist:
         reasons.append(f"It may write, so its input must hold none of: {', '.join(policy.blocklist)}.")
     outcome = "waits" if decision.needs_approval else "runs"
     return Explanation(tool.name, tool.agent, outcome, reasons, ceiling, policy.digest)
@@ -100,7 +100,7 @@ def _denials(
                 yield Error(
                     "denied", f"The policy lets {tool.name} run only with {field} given, and {_describe(limit)}."
                 )
-    if input is not None and writes(tool) and (phrase := _blocked_phrase(input, tuple(policy.blocklist))):
+    if input is not None and tool.writes and (phrase := _blocked_phrase(input, tuple(policy.blocklist))):
         yield Error("blocked", f"The input holds {phrase!r}, which the policy's blocklist keeps from tools that write.")
 
 

@@ -17,6 +17,7 @@ from typing import Annotated, Any, NoReturn
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from taskyard.agent.agent import Agent
+from taskyard.config.environment import AnyCase
 from taskyard.config.files import read_document
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Risk, Text, squash
@@ -24,7 +25,7 @@ from taskyard.contract.manifest import Risk, Text, squash
 MANIFEST_SUFFIXES = (".yaml", ".yml")
 
 _OneOrMore = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-_AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
 
 # A manifest's keys are `handler` and the options of `Agent.tool`, less those that only code can give.
 _OPTIONS = typing.get_type_hints(Agent.tool)
@@ -32,8 +33,8 @@ _CODE_ONLY = ("relay", "meter", "skill", "return")
 _RENAMED = {"scope": "required_scope", "capability": "capability_tags"}
 _LENIENT: dict[Any, Any] = {
     Sequence[str]: _OneOrMore,
-    Risk: Annotated[Risk, _AnyCase],
-    Text: Annotated[Text, _AnyCase],
+    Risk: Annotated[Risk, AnyCase],
+    Text: Annotated[Text, AnyCase],
     _OPTIONS["capability"]: Annotated[_OneOrMore, Field(min_length=1)],
     _OPTIONS["criteria"]: Any,
     _OPTIONS["vocabulary"]: dict[str, dict[str, _OneOrMore]],

@@ -1,4 +1,7 @@
-"""Claims: how a step that is not idempotent runs once, however often it is delivered."""
+"""Claims make a step that is not idempotent run once, however often it is delivered.
+
+The first delivery takes the claim, renews it while the tool runs, and stores the reply in it. Any other waits for that.
+"""
 
 import asyncio
 import uuid
@@ -18,7 +21,7 @@ CLAIM_FORMAT = 1
 class _Record(msgspec.Struct, omit_defaults=True):
     format: int
     holder: str
-    outcome: bytes | None = None
+    reply: bytes | None = msgspec.field(default=None, name="outcome")
     tries: int = 0
 
 
@@ -34,7 +37,7 @@ class Claim:
         self._revision = 0
 
     async def take(self) -> bool:
-        """True if the step is ours to run, as of this moment."""
+        """Try to take the claim. True if this delivery holds it as of this moment, and so may run the step."""
         while True:
             began = self._bus.now()
             if not await self._write(None):
@@ -44,25 +47,26 @@ class Claim:
                 return True
 
     async def renew(self, on_loss: Callable[[], object]) -> None:
+        """Keep the claim until cancelled. `on_loss` is called if another delivery has closed it."""
         while True:
             await asyncio.sleep(self._seconds / 5)
             if not await self._write(None):
                 on_loss()
                 return
 
-    async def store(self, outcome: bytes) -> bool:
-        """False if another delivery closed the claim first."""
-        return await self._write(outcome)
+    async def store(self, reply: bytes) -> bool:
+        """Close the claim with the step's reply. False if another delivery closed it first."""
+        return await self._write(reply)
 
     async def wait(self, lapsed: bytes) -> bytes:
-        """The holder's outcome. If the holder stops renewing, the claim is closed with `lapsed`."""
+        """Wait for the holder's reply. If it stops renewing, close the claim with `lapsed` as the reply."""
         seen, since = None, 0.0
         while True:
             asked = self._bus.now()
             try:
                 record, revision = await self._bucket.get(self._key)
-                if record is not None and record.outcome is not None:
-                    return record.outcome
+                if record is not None and record.reply is not None:
+                    return record.reply
                 # Only time in which the holder could have renewed counts against it.
                 now = self._bus.now()
                 if seen != (revision, self._bus.reconnects) or now - asked > self._seconds / 5:
@@ -75,7 +79,7 @@ class Claim:
             await asyncio.sleep(min(0.25, self._seconds / 10))
 
     async def tries(self) -> int:
-        """A count that outlives this process, for a message that may be what keeps crashing it."""
+        """How often a message has been tried. It is stored, since the message may be what crashes this process."""
         record, _ = await retry(partial(self._bucket.get, self._key))
         return record.tries if record else 0
 
@@ -87,12 +91,12 @@ class Claim:
         await self.set_tries(tries := await self.tries() + change)
         return tries
 
-    async def _write(self, outcome: bytes | None) -> bool:
+    async def _write(self, reply: bytes | None) -> bool:
         """False if another delivery holds the claim."""
 
         async def unless_taken(record: _Record | None) -> _Record | None:
             # A record of ours is a write that landed though its acknowledgement was lost.
-            return None if record and record.holder != self._me else _Record(CLAIM_FORMAT, self._me, outcome)
+            return None if record and record.holder != self._me else _Record(CLAIM_FORMAT, self._me, reply)
 
         before, after = await retry(lambda: self._bucket.update(self._key, unless_taken, Entry(None, self._revision)))
         if after is before:

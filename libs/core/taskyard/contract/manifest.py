@@ -1,4 +1,4 @@
-"""What an agent tells the mesh about its tools."""
+"""Manifests: what an agent tells the mesh about its tools, and what the mesh reads from them."""
 
 import hashlib
 from collections import Counter
@@ -80,12 +80,18 @@ class ToolRef(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def is_read_only(self) -> bool:
-        """Whether the tool is taken to change nothing, since it is low risk and idempotent."""
+        """Whether the tool is low risk and idempotent, so that running it needlessly does no harm."""
         return self.idempotent and self.risk == "low"
+
+    @property
+    def writes(self) -> bool:
+        """Whether the guards on writes apply. High risk or a scope's last word decides, and else `is_read_only`."""
+        action = self.scope.rpartition(":")[2].casefold()
+        return self.risk == "high" or action == "write" or (action != "read" and not self.is_read_only)
 
 
 class Skill(Struct, kw_only=True, omit_defaults=True):
-    """Instructions for a model. A skill travels in the catalog as a tool, whose scope says who gets it."""
+    """Instructions for a model. A tool carries it into the catalog, and that tool's scope says who gets it."""
 
     id: str
     body: str = ""
@@ -97,6 +103,8 @@ class Skill(Struct, kw_only=True, omit_defaults=True):
 
 
 class Manifest(ToolRef, kw_only=True, omit_defaults=False):
+    """A tool's entry in the catalog. `Agent.tool` describes the fields that a person sets."""
+
     capabilities: Annotated[list[Name], Meta(min_length=1)]
     display_name: str = ""
     description: str = ""
@@ -135,26 +143,28 @@ def build_manifest(fields: dict[str, Any]) -> Manifest:
 
 def _is_expression(field: Any, root: dict[str, Any]) -> bool:
     """Whether a field has the format `expression`: itself, in one of its forms, or in its items."""
-    waiting, followed = [field], set()
+    waiting, seen = [field], set()
     while waiting:
         schema = waiting.pop()
         if isinstance(schema, list):
             waiting += schema
-        elif isinstance(schema, dict):
+        elif isinstance(schema, dict) and id(schema) not in seen:
             if schema.get("format") == "expression":
                 return True
-            waiting += (schema[key] for key in ("anyOf", "oneOf", "allOf", "items") if key in schema)
-            if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
-                followed.add(reference)
-                waiting.append(pointed_to(reference, root))
+            seen.add(id(schema))
+            waiting += [*alternatives(schema, root), schema.get("allOf"), schema.get("items")]
     return False
 
 
-def pointed_to(reference: str, schema: Any) -> Any:
-    """The part of a schema that a `$ref` names, or None."""
-    for key in reference.split("/")[1:]:
-        schema = schema.get(key) if isinstance(schema, dict) else None
-    return schema
+def alternatives(schema: dict[str, Any], root: dict[str, Any]) -> list[Any]:
+    """The schemas that one stands for, by its `anyOf`, `oneOf` or `$ref`. A `$ref` that leads nowhere gives None."""
+    found = [each for key in ("anyOf", "oneOf") if isinstance(schema.get(key), list) for each in schema[key]]
+    if isinstance(reference := schema.get("$ref"), str):
+        target: Any = root
+        for key in reference.split("/")[1:]:
+            target = target.get(key) if isinstance(target, dict) else None
+        found.append(target)
+    return found
 
 
 def expression_inputs(capabilities: Iterable[str], catalog: Iterable[Manifest]) -> dict[str, list[str]]:
@@ -169,12 +179,12 @@ def expression_inputs(capabilities: Iterable[str], catalog: Iterable[Manifest]) 
 
 
 def schema_digest(tool: Manifest) -> str:
-    """Changes when the tool's arguments, their types or their defaults do, and not when only their wording does."""
+    """A hash of the tool's arguments, their types and their defaults. Titles and descriptions do not count."""
     return hashlib.sha256(msgspec.json.encode(_without_wording(tool.input_schema), order="sorted")).hexdigest()[:32]
 
 
 def _without_wording(schema: Any, *, is_map: bool = False) -> Any:
-    """`is_map` is for an object whose keys are names, so that a field called `title` stays."""
+    """A schema less its titles, descriptions and examples. With `is_map`, its keys are names, and all stay."""
     if isinstance(schema, list):
         return [_without_wording(item) for item in schema]
     if not isinstance(schema, dict):
@@ -191,7 +201,7 @@ def _without_wording(schema: Any, *, is_map: bool = False) -> Any:
 
 
 def oversized(tools: list[Manifest]) -> str | None:
-    """Why an agent's tools would crowd others out of a route, which must fit in one message, if they would."""
+    """Why an agent's tools are too many or too large for one capability, or None. A route must fit in one message."""
     counts: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     for tool in tools:
@@ -214,11 +224,3 @@ def tools_named(name: str, catalog: list[Manifest]) -> list[ToolRef]:
         hint = did_you_mean(name, (known for tool in catalog for known in (tool.name, *tool.capabilities)))
         raise TaskyardError("no_tool", f"The catalog has no tool or capability {name[:140]!r}.{hint}")
     return [tool.ref() for tool in sorted(found, key=lambda tool: -tool.priority)]
-
-
-def writes(tool: ToolRef) -> bool:
-    """A tool is taken to write unless its manifest shows that it only reads."""
-    action = tool.scope.rpartition(":")[2].casefold()
-    if tool.risk == "high" or action == "write":
-        return True
-    return action != "read" and not (tool.idempotent and tool.risk == "low")

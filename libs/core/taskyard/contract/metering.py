@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 _LEAST_REPLY = 64
-"""A reply of fewer tokens would be paid for, and be cut before it said anything."""
+"""The fewest tokens of reply that are worth a call. A shorter one is paid for, and cut before it says anything."""
 _TOKEN = re.compile(rb"[ ]?(?:[A-Za-z][a-z]{0,3}(?![a-z]{12})|[A-Za-z]|[\"{}\[\]:,]{1,2})|.", re.DOTALL)
 _COUNTED_BYTES = 256 * 1024
 """Beyond these, each byte counts as a token, so that a huge input does not hold up the planner."""
@@ -27,12 +27,12 @@ class Rate(Struct, frozen=True, omit_defaults=True):
 
 
 class Meter(Struct, frozen=True, kw_only=True):
-    """The terms of a tool whose input goes into a prompt."""
+    """The prices and limits of a tool that sends its input to a language model."""
 
     rates: Annotated[list[Rate], Meta(min_length=1, max_length=16)]
     """In the order of `above`."""
     fixed_tokens: _Tokens
-    """What the tool adds to its input to make the prompt."""
+    """The tokens that the tool adds to its input to make the prompt."""
     max_reply: _Tokens
 
     @property
@@ -58,7 +58,7 @@ class Meter(Struct, frozen=True, kw_only=True):
 
 
 def estimate_tokens(text: bytes) -> int:
-    """A count that errs high, since each provider has a tokenizer of its own and few publish it.
+    """The number of tokens in a text. It errs high, since each provider has its own tokenizer and few publish it.
 
     A short word is one token and a long one several. Each digit, and each byte outside ASCII, is one.
     """

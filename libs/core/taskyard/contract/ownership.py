@@ -1,4 +1,4 @@
-"""Which agents may serve each capability. Pure.
+"""Which agents may serve each capability.
 
 A capability belongs to the agent that first offered it. Another agent's tool for it is kept out of the catalog, unless
 the policy pins the capability to agents that include that one.
@@ -51,7 +51,7 @@ def find_owners(offers: Offers, recorded: Mapping[str, Iterable[str]]) -> dict[s
     for agent, names in recorded.items():
         for name in names:
             owners.setdefault(name, agent)
-    # An offer is stored again at each start, so where nothing is recorded, a built-in agent may only seem the later.
+    # With no record of an owner, built-in agents go first: a restart stores an offer again, which loses its order.
     for agent in sorted(offers, key=lambda agent: agent not in _BUILT_IN):
         for name in _names(offers[agent]):
             owners.setdefault(name, agent)
@@ -65,7 +65,7 @@ def admit(offers: Offers, owners: Mapping[str, str], pins: Pins) -> tuple[list[M
     owner's count even if the policy pins the capability to others, so that a replacement is never less guarded.
     """
     offered = [tool for agent in sorted(offers) for tool in offers[agent]]
-    # Until a listed agent offers a pinned capability, the owner's tools stay, and the scoper says why it denies them.
+    # A pin counts once a listed agent offers the capability. Until then the owner's tools stay, for the scoper to deny.
     pinned = {name for tool in offered for name in _names([tool]) if tool.agent in pins.get(name, ())}
     tools, kept_out = [], []
     risks: dict[str, int] = {}
@@ -90,6 +90,7 @@ def admit(offers: Offers, owners: Mapping[str, str], pins: Pins) -> tuple[list[M
 
 
 def _guarded(tool: Manifest, risks: Mapping[str, int], secrets: Mapping[str, set[str]]) -> Manifest:
+    """The tool, with the highest risk and all the secret fields of its capabilities."""
     names = _names([tool])
     risk = _RISKS[max(risks[name] for name in names)]
     more = {field for name in names for field in secrets[name]}.difference(tool.secret)

@@ -1,4 +1,4 @@
-"""What the planner tells a model, and what it takes back. Each is the input or the output of a journaled step."""
+"""The inputs and outputs of model-agent's tools: what the planner tells a model, and what the model gives back."""
 
 from typing import Any, Literal
 
@@ -10,10 +10,12 @@ SKILL_AGENTS = (MODEL_AGENT, "bridge-agent")
 """Only their skills reach a prompt."""
 
 Role = Literal["context", "plan", "review", "escalate", "answer"]
-"""Of a step that serves the planner and is not part of the Result. All but `context` run the tool `model-<role>`."""
+"""The job of a step that the planner adds, which is not in the Result. All but `context` run `model-<role>`."""
 
 
 class Exchange(Struct):
+    """An earlier request of the thread, and its answer."""
+
     request: str
     answer: str
 
@@ -50,6 +52,8 @@ class Observation(Struct, kw_only=True, omit_defaults=True):
 
 
 class Prompt(Struct, kw_only=True, omit_defaults=True):
+    """All that a model is told for one call."""
+
     request: str
     history: list[Exchange] = []
     context: list[Observation] = []
@@ -69,7 +73,7 @@ class ProposedStep(Struct, kw_only=True, omit_defaults=True):
 
 
 class Proposal(Struct, kw_only=True, omit_defaults=True):
-    """With no steps and no question, the work is done."""
+    """What a model would do next. With no steps and no question, the work is done."""
 
     steps: list[ProposedStep] = []
     last: bool = False
@@ -84,9 +88,13 @@ class Proposal(Struct, kw_only=True, omit_defaults=True):
 
 
 class Judgement(Struct, kw_only=True, omit_defaults=True):
+    """A model's review of a task's results."""
+
     verdict: Literal["accept", "retry", "escalate"]
     reason: str = ""
 
 
 class Written(Struct, kw_only=True, omit_defaults=True):
+    """The answer that a model wrote."""
+
     text: str

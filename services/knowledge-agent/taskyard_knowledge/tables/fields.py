@@ -80,7 +80,7 @@ class Table:
 
     @cached_property
     def _file_mark(self) -> Mark | None:
-        """What "1.234" means can be told from a cell such as "2,50", in any field."""
+        """The file's decimal mark, if any cell shows it, as "2,50" does. It tells what "1.234" means."""
         shown: set[Mark] = {self.mark} if self.mark else set()
         for cell in {cell for row in self.rows[:5_000] for cell in row if "," in cell or "." in cell}:
             point, comma = number(cell, "."), number(cell, ",")
@@ -100,7 +100,7 @@ def _days(cells: list[str]) -> list[dict[str, str]]:
 
 
 def number(cell: str, mark: str) -> Decimal | None:
-    """With this decimal mark, and perhaps a currency sign, or brackets for a minus. "007" is a code, not a number."""
+    """A cell's number, or None. It may have a currency sign, or brackets for a minus. "007" is a code."""
     if len(cell) > _MAX_NUMBER_CHARS:
         return None
     text = cell.replace("\u2212", "-")
@@ -114,7 +114,7 @@ def number(cell: str, mark: str) -> Decimal | None:
 
 
 def as_json(value: Value) -> int | float | str | None:
-    """A number that JSON's readers would round is given as text."""
+    """A value for JSON. A number that its readers would round is given as text."""
     if not isinstance(value, Decimal):
         return value
     if value == value.to_integral_value() and abs(value) <= 2**53:

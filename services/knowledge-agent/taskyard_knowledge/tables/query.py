@@ -1,4 +1,4 @@
-"""Filters, groups, aggregates and sorts a table, in exact decimals. What could mislead is an error."""
+"""Filters, groups, aggregates and sorts a table, in exact decimals. A query whose answer could mislead is refused."""
 
 import decimal
 import functools
@@ -182,14 +182,14 @@ def _wanted(field: Field, given: str) -> Any:
 
 
 def _compared(field: Field, value: Value, wanted: Any) -> Any:
-    """A date counts only as far as the filter spells it out, so "<= 2030-01" takes in all of January."""
+    """A value as a filter compares it. A date is cut to the filter's length, so "<= 2030-01" has all of January."""
     if field.kind != "date" or not isinstance(value, str) or wanted is None:
         return value
     return (value + "0000-00-00T00:00:00"[len(value) :])[: len(wanted)]
 
 
 def _sorted(positions: Sequence[int], field: Field, *, descending: bool) -> list[int]:
-    """Empty cells come last either way."""
+    """Sort rows by a field, with empty cells last in either direction."""
     if field.doubt:
         raise _invalid(f"{field.name} cannot be sorted, since {field.doubt}.")
     filled = [position for position in positions if field.values[position] is not None]

@@ -12,7 +12,7 @@ import msgspec
 import pydantic_core
 
 from taskyard.contract.errors import did_you_mean
-from taskyard.contract.manifest import COMPUTED_DEFAULT, Manifest, pointed_to
+from taskyard.contract.manifest import COMPUTED_DEFAULT, Manifest, alternatives
 
 _MOST_FORMS = 64
 """A schema is an agent's word, so the work that it can cause is bounded."""
@@ -162,9 +162,7 @@ def _forms(schema: Any, root: Schema) -> list[Schema]:
         form = waiting.pop(0)
         if not isinstance(form, dict):
             forms.append({})
-        elif isinstance(reference := form.get("$ref"), str):
-            waiting.append(pointed_to(reference, root))
-        elif isinstance(options := form.get("anyOf", form.get("oneOf")), list):
+        elif options := alternatives(form, root):
             waiting += options
         elif isinstance(kinds := form.get("type"), list):
             waiting += [form | {"type": kind} for kind in kinds]

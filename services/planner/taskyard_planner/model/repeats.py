@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.manifest import ToolRef, squash, writes
+from taskyard.contract.manifest import ToolRef, squash
 from taskyard.contract.references import Filler
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
@@ -19,7 +19,7 @@ def objection(state: State, capability: str, template: dict[str, Any], schema: M
         if (tool := _tool_for(earlier, capability)) is None:
             continue
         # Whatever the input: a model that tries a payment again may well reword its memo.
-        if earlier.unsure and writes(tool):
+        if earlier.unsure and tool.writes:
             return f"repeats {earlier.id}, which may have taken effect. Check that with another tool, or stop."
         refused = earlier.decision is not None and earlier.decision.approved is False
         if (refused or _had_effect(earlier, tool)) and same_input(state, earlier.written, template, schema):

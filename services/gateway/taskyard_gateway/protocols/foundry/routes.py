@@ -13,7 +13,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from taskyard import TaskyardError
 from taskyard.bus.connection import UnavailableError
 from taskyard.client.admin import AdminClient
-from taskyard.contract.manifest import Manifest, writes
+from taskyard.contract.manifest import Manifest
 from taskyard.contract.result import Result
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_response, task_in, text_of
@@ -116,7 +116,7 @@ async def _refuse_unsafe_retry(client: AdminClient, request: Request) -> None:
         tools = (
             tool for each in await client.capabilities() for tool in msgspec.convert(each["tools"], list[Manifest])
         )
-        if any(writes(tool) or not tool.idempotent for tool in tools):
+        if any(tool.writes or not tool.idempotent for tool in tools):
             raise _RepeatedError
 
 

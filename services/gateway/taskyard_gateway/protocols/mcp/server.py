@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from taskyard import CapabilityInfo, TaskyardError
 from taskyard.client.admin import AdminClient
-from taskyard.contract.manifest import Manifest, writes
+from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import encode
 from taskyard.contract.references import escape
 from taskyard.contract.result import Result
@@ -91,7 +91,7 @@ def _tool_of(capability: CapabilityInfo) -> types.Tool | None:
     first, name = tools[0], capability["name"]
     if first.requires:
         return None  # It runs only after others in the same task, so only `ask` can reach it.
-    reads = not any(map(writes, tools))
+    reads = not any(tool.writes for tool in tools)
     schema: dict[str, Any] = first.input_schema | {"type": "object"}
     if fields := schema.get("properties"):
         # The older revisions take only objects here, and one `true` would fail the whole list.

@@ -1,13 +1,13 @@
-"""Texts as vectors, when the embedding model is there."""
+"""Turns texts into vectors, if the embedding model can be loaded, and caches them."""
 
 import hashlib
 import logging
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Sequence
 
 import numpy as np
+from cachetools import LRUCache
 
 from taskyard_embeddings.minilm import MiniLM, Vector
 from taskyard_embeddings.model_files import find_model, is_off
@@ -17,17 +17,17 @@ log = logging.getLogger(__name__)
 _MOST_VECTORS = 40_000
 
 
-class Meaning:
+class Embedder:
     def __init__(self) -> None:
         find_model()  # A wrong TASKYARD_EMBEDDINGS fails at start.
         self._model: MiniLM | None = None
         self._is_broken = False
         self._lock = threading.Lock()
         # By a digest, so that an erased note's text is not kept here.
-        self._vectors: OrderedDict[bytes, Vector] = OrderedDict()
+        self._vectors: LRUCache[bytes, Vector] = LRUCache(_MOST_VECTORS)
 
-    def lack(self) -> str | None:
-        """Why there is no model. The router downloads it, so it is looked for until it is found."""
+    def why_missing(self) -> str | None:
+        """Load the model if it is there by now, since the router downloads it. Gives why there is none, or None."""
         with self._lock:
             if not (self._model or self._is_broken) and (folder := find_model()):
                 try:
@@ -40,7 +40,7 @@ class Meaning:
         state = "cannot be loaded" if self._is_broken else "is off" if is_off() else "is not downloaded"
         return f"the embedding model {state}"
 
-    def nearness(self, query: str, texts: Sequence[str], seconds: float) -> tuple[Vector, int]:
+    def similarity(self, query: str, texts: Sequence[str], seconds: float) -> tuple[Vector, int]:
         """Each text's cosine with the query, and how many texts had no vector when the time was up."""
         assert self._model
         wanted, until = self._model.encode(query), time.monotonic() + seconds
@@ -50,12 +50,10 @@ class Meaning:
 
     def vector(self, text: str, *, encode: bool = True) -> Vector | None:
         key = hashlib.sha256(text.encode()).digest()
-        if (vector := self._vectors.get(key)) is None and encode and self._model:
+        with self._lock:
+            vector = self._vectors.get(key)
+        if vector is None and encode and self._model:
             vector = self._model.encode(text)
-        if vector is not None:
             with self._lock:
                 self._vectors[key] = vector
-                self._vectors.move_to_end(key)
-                if len(self._vectors) > _MOST_VECTORS:
-                    self._vectors.popitem(last=False)
         return vector
