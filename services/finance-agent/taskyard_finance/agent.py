@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator
-from typing import Annotated, Any
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, StringConstraints
 
@@ -13,6 +13,7 @@ from taskyard_finance import examples, views
 from taskyard_finance.outputs import Conversion, Fundamentals, History, News, Period, Quote, Ratings
 from taskyard_finance.symbols import companies
 
+F = TypeVar("F", bound=Callable[..., Any])
 Symbol = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
@@ -51,51 +52,31 @@ def build() -> Agent:
     company_tool = functools.partial(tool, vocabulary={"symbol": companies()})
 
     def offer_market(market: str, priority: int, retries: int) -> None:
-        offer = functools.partial(company_tool, priority=priority, retries=retries)
+        """Offer the four tools that both Yahoo and Finnhub can answer."""
 
-        @offer(
-            name=f"{market}-quote",
-            capability="stock-quote",
-            examples=examples.QUOTE,
-            view=views.QUOTE,
-            criteria=["price"],
-        )
+        def offer(name: str, capability: str, phrases: list[str], view: Any, criterion: str) -> Callable[[F], F]:
+            ranked = functools.partial(company_tool, name=f"{market}-{name}", priority=priority, retries=retries)
+            return ranked(capability=capability, examples=phrases, view=view, criteria=[criterion])
+
+        @offer("quote", "stock-quote", examples.QUOTE, views.QUOTE, "price")
         async def quote(ctx: Context, symbol: Symbol) -> Quote:
             """The current share price of a stock, fund or market index, and its change today."""
             output: Quote = await ctx.state[market].quote(symbol)
             return output
 
-        @offer(
-            name=f"{market}-ratings",
-            capability="analyst-ratings",
-            examples=examples.RATINGS,
-            view=views.RATINGS,
-            criteria=["consensus"],
-        )
+        @offer("ratings", "analyst-ratings", examples.RATINGS, views.RATINGS, "consensus")
         async def ratings(ctx: Context, symbol: Symbol) -> Ratings:
             """Analysts' buy, hold and sell recommendations for a stock, with their consensus and price targets."""
             output: Ratings = await ctx.state[market].ratings(symbol)
             return output
 
-        @offer(
-            name=f"{market}-fundamentals",
-            capability="fundamentals",
-            examples=examples.FUNDAMENTALS,
-            view=views.FUNDAMENTALS,
-            criteria=["symbol"],
-        )
+        @offer("fundamentals", "fundamentals", examples.FUNDAMENTALS, views.FUNDAMENTALS, "symbol")
         async def fundamentals(ctx: Context, symbol: Symbol) -> Fundamentals:
             """A company's key financial figures: market cap, P/E ratio, earnings, revenue, margin, debt, dividend."""
             output: Fundamentals = await ctx.state[market].fundamentals(symbol)
             return output
 
-        @offer(
-            name=f"{market}-news",
-            capability="company-news",
-            examples=examples.NEWS,
-            view=views.NEWS,
-            criteria=["items"],
-        )
+        @offer("news", "company-news", examples.NEWS, views.NEWS, "items")
         async def news(ctx: Context, symbol: Symbol) -> News:
             """The latest news stories and headlines about a listed company or its stock."""
             output: News = await ctx.state[market].news(symbol)

@@ -1,4 +1,4 @@
-"""A span of days, and what its closing prices come to."""
+"""Works out the days that a price history covers, and builds its output from the closing prices."""
 
 from datetime import UTC, date, datetime, timedelta
 

@@ -1,4 +1,4 @@
-"""What an unknown symbol may have been meant to be."""
+"""Suggests which company an unknown symbol was meant to be."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -49,7 +49,7 @@ def _is_name(typed: str, name: str) -> bool:
 
 
 def _is_ticker(typed: str, ticker: str) -> bool:
-    """The same letters, but for the exchange, the punctuation, a swap of two neighbours or a repeat."""
+    """Whether it is this ticker, but for the exchange, punctuation, two swapped letters or a doubled one."""
     own = _plain(ticker)
     if len(own) < _SHORTEST_TICKER or not own.isalpha():
         return False

@@ -23,7 +23,7 @@ _MINOR_UNITS = {
 
 @dataclass(frozen=True)
 class Unit:
-    """What a price is counted in."""
+    """The unit of a price: a currency, or a fraction of one such as pence."""
 
     currency: str | None
     parts: int = 1
@@ -39,7 +39,7 @@ class Unit:
         return tidy(price / self.parts)
 
     def known(self, price: float | None) -> float | None:
-        """Providers send 0 for a price that they do not have."""
+        """A price in the main unit, or None for 0, which providers send for a price that they do not have."""
         return self.main(price) if price else None
 
 
@@ -67,5 +67,5 @@ def change_percent(before: float | None, after: float) -> float | None:
 
 
 def tidy(number: float) -> float:
-    """Without the noise that binary arithmetic leaves in the last digits."""
+    """Round away the noise that binary arithmetic leaves in the last digits."""
     return float(f"{number:.14g}")

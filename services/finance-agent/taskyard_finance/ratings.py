@@ -1,14 +1,16 @@
-"""What analysts' counts come to."""
+"""Builds the output for analysts' ratings, from their counts by month."""
 
 from taskyard.providers import Sourced
 from taskyard_finance.money import Unit
 from taskyard_finance.outputs import Month, Ratings
 
-_VERDICTS = ("strong buy", "buy", "hold", "sell", "strong sell")
+_CONSENSUS = ("strong buy", "buy", "hold", "sell", "strong sell")
 
 
-def month(months_ago: int, counts: tuple[int, int, int, int, int]) -> Month:
-    period = {0: "this month", 1: "last month"}.get(months_ago, f"{months_ago} months ago")
+def month(period: str | int, counts: tuple[int, int, int, int, int]) -> Month:
+    """One month's counts, from strong buy to strong sell. `period` is its name, or how many months ago it was."""
+    if isinstance(period, int):
+        period = {0: "this month", 1: "last month"}.get(period, f"{period} months ago")
     strong_buy, buy, hold, sell, strong_sell = counts
     return Month(period=period, strong_buy=strong_buy, buy=buy, hold=hold, sell=sell, strong_sell=strong_sell)
 
@@ -29,7 +31,7 @@ def summarize(
     return {
         "symbol": symbol,
         "analysts": sum(counts),
-        "consensus": _VERDICTS[int(mean + 0.5)],
+        "consensus": _CONSENSUS[int(mean + 0.5)],
         "strong_buy": now["strong_buy"],
         "buy": now["buy"],
         "hold": now["hold"],

@@ -1,4 +1,4 @@
-"""From what a person typed to the tickers it may stand for."""
+"""Turns what a person typed into the tickers that it may stand for."""
 
 import functools
 import re
@@ -33,10 +33,10 @@ def candidates(text: str) -> list[str]:
     """The tickers to try, in order, without asking a provider."""
     ticker = as_ticker(text)
     named = _by_name().get("".join(words(text)))
-    if ticker and is_known(ticker) and (is_deliberate(text) or not named):
+    if ticker and is_known(ticker) and (is_written_as_ticker(text) or not named):
         return [ticker]
-    # HP is one company's ticker and another's name. Short capitals are taken at their word first.
-    literal_first = is_deliberate(text) and len(text.lstrip("$")) <= 4
+    # HP is one company's ticker and another's name. A short word in capitals is tried as a ticker first.
+    literal_first = is_written_as_ticker(text) and len(text.lstrip("$")) <= 4
     found = [ticker, named] if literal_first or not named else [named]
     if ticker and ticker.endswith(".V"):
         found.append(ticker.removesuffix(".V") + "-V")  # V is a class of voting shares too.
@@ -61,8 +61,8 @@ def is_known(ticker: str) -> bool:
     return ticker in companies()
 
 
-def is_deliberate(text: str) -> bool:
-    """Whether this was written as a ticker. If that is unknown, a company with a similar name is not the answer."""
+def is_written_as_ticker(text: str) -> bool:
+    """Whether this was written as a ticker. If so, a company with a similar name must not stand in for it."""
     capitals = text == text.upper() and not (text.isalpha() and len(text) > 5)
     return as_ticker(text) is not None and (capitals or text[0] in "$^")
 

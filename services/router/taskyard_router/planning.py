@@ -8,15 +8,17 @@ from taskyard.contract.errors import Error
 from taskyard.contract.messages import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
 from taskyard_router.domains.arithmetic import expression_in
-from taskyard_router.domains.chaining import answer_field, may_be_an_operand
-from taskyard_router.domains.operations import Operation, split_operations
+from taskyard_router.domains.operations import Operation, answer_field, may_be_an_operand, split_operations
 from taskyard_router.plans.builder import PlanBuilder
 from taskyard_router.plans.ordering import has_unread_order, put_in_order
 from taskyard_router.plans.parts import Part, split
 from taskyard_router.plans.shortlist import is_sure
-from taskyard_router.plans.spelling import fix_typos
+from taskyard_router.text.sentence import Sentence, stem
+from taskyard_router.text.vocabulary import typo_keys
 from taskyard_router.threads.follow_up import plan_in_thread
 from taskyard_router.threads.wording import asks_for_export
+
+_MAX_CORRECTED_CHARS = 400
 
 
 def plan(index: Index, text: str, today: date, previous: PreviousTask | None = None) -> RouteReply:
@@ -30,7 +32,7 @@ def plan(index: Index, text: str, today: date, previous: PreviousTask | None = N
             return in_thread
         text = in_thread
     parts, operations, is_order_certain = _read_in_order(index, text, today)
-    if any(map(_is_a_search, parts)) and (corrected := fix_typos(index, text)) != text:
+    if any(map(_is_a_search, parts)) and (corrected := _fix_typos(index, text)) != text:
         again = _read_in_order(index, corrected, today)
         # A search keeps the caller's spelling, and a corrected word must not run a tool that could do harm.
         if all(not _is_a_search(part) and part.match.is_harmless for part in again[0]):
@@ -53,7 +55,7 @@ def plan(index: Index, text: str, today: date, previous: PreviousTask | None = N
 def _read_in_order(index: Index, text: str, today: date) -> tuple[list[Part], list[Operation], bool]:
     """The parts in the order in which they run, the operations on the last, and whether that order is certain."""
     if ordered := put_in_order(index, text, today):
-        parts, operations = _read_parts(index, ordered.text, today)
+        parts, operations = _read_parts(index, ", then ".join(ordered.stages), today)
         if parts[-1].stage + 1 + len(operations) >= len(ordered.stages):
             return parts, operations, ordered.is_certain and not has_unread_order(parts)
     parts, operations = _read_parts(index, text, today)
@@ -94,3 +96,19 @@ def _no_tool(part: Part) -> Error:
         + (f" The nearest capabilities are: {nearest}." if nearest else "")
         + " Word it as a tool's examples do, send it as steps, or serve an agent that answers it.",
     )
+
+
+def _fix_typos(index: Index, text: str) -> str:
+    """Replace each unknown word that is one typo from exactly one cue: "wether". Names and values are kept."""
+    if len(text) > _MAX_CORRECTED_CHARS:
+        return text
+    sentence = Sentence(text)
+    for position, word in reversed(list(enumerate(sentence.words))):
+        is_plain = word.text.isalpha() and (word.text.islower() or position == 0) and 5 <= len(word.text) <= 32
+        if not is_plain or any(map(index.encoder.is_word, (word.lower, stem(word.lower)))):
+            continue
+        near = {cue for form in typo_keys(word.lower) for cue in index.typos.get(form, ())}
+        near = {cue for cue in near if any(cue in each.title for each in index.profiles)} or near
+        if len(near) == 1 and not any(each.find(Sentence(word.text)) for each in index.vocabularies):
+            text = text[: word.start] + near.pop() + text[word.start + len(word.text) :]
+    return text

@@ -11,24 +11,15 @@ from taskyard_router.inputs.choices import ChoiceReader
 from taskyard_router.inputs.dates import DateReader
 from taskyard_router.inputs.free_text import QueryReader, TextReader, is_prose
 from taskyard_router.inputs.numbers import IdentifierReader, NumberReader
-from taskyard_router.inputs.reader import FillState, Reader, Slot
-from taskyard_router.inputs.schema import read_fields
+from taskyard_router.inputs.reader import Reader, Slot
 from taskyard_router.inputs.subjects import SubjectReader
 from taskyard_router.text.features import Features
-from taskyard_router.text.sentence import Found, covered, name_words
+from taskyard_router.text.sentence import covered, name_words
 from taskyard_router.text.vocabulary import Vocabulary
 
-
-class _NoReader(Reader):
-    """For inputs that are never filled from text, such as booleans and lists."""
-
-    kind = "other"
-
-    def read(self, state: FillState, slot: Slot) -> list[Found]:
-        return []
-
-
-_TEXT, _VOCABULARY, _NONE = TextReader(), SubjectReader(), _NoReader()
+_TEXT, _VOCABULARY = TextReader(), SubjectReader()
+_NONE = Reader()
+"""For the inputs that are never filled from text, such as booleans and lists."""
 
 READERS: tuple[Reader, ...] = (
     ExpressionReader(),
@@ -64,26 +55,45 @@ def read_slots(schema: Mapping[str, Any], vocabularies: Mapping[str, Vocabulary]
 
 def _reader_for(name: str, schema: Mapping[str, Any]) -> Reader:
     """By the input's type, then by its `format`, then by the last word of its name."""
-    if typed := next((reader for reader in READERS if reader.takes_schema(name, schema)), None):
-        return typed
-    if schema.get("type") not in ("string", None):
-        return _NONE
+    json_type = "enum" if isinstance(schema.get("enum"), list) else schema.get("type")
+    if json_type not in ("string", None):
+        return next((reader for reader in READERS if reader.takes_input(name, json_type)), _NONE)
     hints = (str(schema.get("format")), *name_words(name)[-1:])
     plain = _NONE if schema.get("format") in ("date-time", "time", "duration", "password") else _TEXT
     return next((reader for hint in hints for reader in READERS if hint in reader.hints), plain)
 
 
 def in_reading_order(slots: Sequence[Slot]) -> list[tuple[Slot, Reader]]:
-    """Each input with what reads it. One that has a vocabulary is read as a subject, whatever its kind."""
-    pairs = [(s, _VOCABULARY if s.vocabulary and not isinstance(s.reader, SubjectReader) else s.reader) for s in slots]
-
-    def position(pair: tuple[Slot, Reader]) -> tuple[int, bool]:
-        slot, reader = pair
-        return _KINDS.index(TickerReader.kind if slot.vocabulary else reader.kind), not is_prose(slot)
-
-    return sorted(pairs, key=position)
+    """Each input with its reader. One with a vocabulary is read as a subject, as early as a ticker is."""
+    slots = sorted(slots, key=lambda s: (_KINDS.index(TickerReader.kind if s.vocabulary else s.kind), not is_prose(s)))
+    return [(s, _VOCABULARY if s.vocabulary and not isinstance(s.reader, SubjectReader) else s.reader) for s in slots]
 
 
 def claimed_words(features: Features) -> set[int]:
     """The words that are surely no part of a name, such as days."""
     return covered(found for reader in READERS for found in reader.claims(features))
+
+
+def read_fields(schema: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """An object's properties, each with its `$ref` followed and its "or null" dropped."""
+    properties = schema.get("properties")
+    return {name: _plain(field, schema) for name, field in properties.items()} if isinstance(properties, dict) else {}
+
+
+def _plain(field: Any, root: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
+    if not isinstance(field, dict) or depth > 4:
+        return {}
+    inner: Any = None
+    forms = field.get("anyOf") or field.get("oneOf") or field.get("allOf")
+    if isinstance(reference := field.get("$ref"), str):
+        inner = root
+        for key in reference.split("/")[1:]:
+            inner = inner.get(key) if isinstance(inner, dict) else None
+    elif isinstance(forms, list):
+        inner = next((form for form in forms if form != {"type": "null"}), None)
+    plain = _plain(inner, root, depth + 1) | field
+    if isinstance(plain.get("type"), list):
+        plain["type"] = next((kind for kind in plain["type"] if kind != "null"), None)
+    if "const" in plain:
+        plain["enum"] = [plain["const"]]
+    return plain

@@ -1,4 +1,4 @@
-"""The day that a forecast is asked for."""
+"""Reads the day that a forecast is asked for."""
 
 from datetime import date, timedelta
 

@@ -1,4 +1,4 @@
-"""Telling apart towns that share a name, by the state or country written after it."""
+"""Tells apart towns that share a name, by the state or country written after it."""
 
 import re
 import unicodedata

@@ -25,7 +25,7 @@ def build() -> Agent:
     tavily_key = api_key("TASKYARD_TAVILY_API_KEY", "TAVILY_API_KEY")
     brave_key = api_key("TASKYARD_BRAVE_API_KEY", "BRAVE_API_KEY", "BRAVE_SEARCH_API_KEY")
     has_searxng = not demo and os.environ.get("TASKYARD_SEARXNG_URL", "").strip()
-    # One's own instance is free, so it comes before those that charge.
+    # The operator's own SearXNG is free, so it comes before those that charge.
     offers = (("duckduckgo", 0, True), ("brave", 4, brave_key), ("tavily", 7, tavily_key), ("searxng", 10, has_searxng))
     engines = {engine: priority for engine, priority, offered in offers if offered}
 
@@ -63,13 +63,13 @@ def build() -> Agent:
         @search(name=f"{engine}-search", capability="web-search", examples=examples.WEB, text="default")
         async def web(ctx: Context, query: Query) -> Pages:
             """Search the web for pages on any subject: general questions, how-to guides, advice, products, places."""
-            output: Pages = await _recall(ctx.state[engine], ("web", query), lambda it: it.search(query, news=False))
+            output: Pages = await _cached(ctx.state[engine], ("web", query), lambda it: it.search(query, news=False))
             return output
 
         @search(name=f"{engine}-news", capability="news-search", examples=examples.NEWS)
         async def news(ctx: Context, query: Query) -> Pages:
             """Search recent news and headlines on world events, politics, sport, science or any other topic."""
-            output: Pages = await _recall(ctx.state[engine], ("news", query), lambda it: it.search(query, news=True))
+            output: Pages = await _cached(ctx.state[engine], ("news", query), lambda it: it.search(query, news=True))
             return output
 
     for engine, priority in engines.items():
@@ -80,18 +80,18 @@ def build() -> Agent:
     )
     async def wikipedia_summary(ctx: Context, query: Query) -> Article:
         """Summarize the Wikipedia encyclopedia article on a person, place, event or idea."""
-        output: Article = await _recall(ctx.state["wikipedia"], query, lambda it: it.article(query))
+        output: Article = await _cached(ctx.state["wikipedia"], query, lambda it: it.article(query))
         return output
 
     @tool(scope="github:read", examples=examples.GITHUB, view=views.REPOSITORIES, criteria=["items"])
     async def github_search(ctx: Context, query: Query) -> Repositories:
         """Search GitHub for open-source code repositories, the most starred first."""
-        output: Repositories = await _recall(ctx.state["github"], query, lambda it: it.repositories(query))
+        output: Repositories = await _cached(ctx.state["github"], query, lambda it: it.repositories(query))
         return output
 
     return agent
 
 
-async def _recall(source: Any, key: object, ask: Callable[[Any], Awaitable[Any]]) -> Any:
-    """Through the provider's cache. Samples have none."""
+async def _cached(source: Any, key: object, ask: Callable[[Any], Awaitable[Any]]) -> Any:
+    """Ask through the provider's cache. The samples have none."""
     return await (source.cached(key, lambda: ask(source)) if isinstance(source, Provider) else ask(source))

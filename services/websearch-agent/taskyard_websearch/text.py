@@ -1,4 +1,4 @@
-"""Text on its way to and from a search engine."""
+"""Cleans up a query for a search engine, and the results that come back."""
 
 import html
 import re
@@ -25,7 +25,7 @@ class Hit(Struct):
 
 
 def literal_query(query: str) -> str:
-    """Without the marks that engines take as commands: `!g cats` would redirect to another site."""
+    """The query without the marks that engines take as commands: `!g cats` would redirect to another site."""
     literal = re.sub(r"(?<!\S)[!\\:]+(?=\w)|(?<!\S)!+(?!\S)", "", query).strip()
     if not literal or len(literal) > _MAX_QUERY:
         raise ToolError("invalid_input", f"A search takes a query of 1 to {_MAX_QUERY} characters.")

@@ -1,4 +1,4 @@
-"""A wider query, for a search that found nothing."""
+"""Suggests a wider query for a search that found nothing."""
 
 import re
 
@@ -27,7 +27,7 @@ def found_nothing(message: str, query: str, suggestion: str | None = None) -> To
 
 
 def wider(query: str) -> str | None:
-    """First without quotes and operators. If it has none, without filler and the less specific half of its words."""
+    """Drop quotes and operators. If there are none, drop filler and the less specific half of the words."""
     words = _QUOTES.sub(" ", OPERATOR.sub(" ", query)).split()
     if words != query.split():
         return " ".join(words) or None
@@ -57,7 +57,7 @@ def _terms(words: list[str]) -> list[list[str]]:
 
 
 def _is(kind: re.Pattern[str], word: str) -> bool:
-    """IT and WHO are names."""
+    """Whether a word is of this kind. One in capitals never is: IT and WHO are names."""
     return bool(kind.fullmatch(word.lower().replace("'", ""))) and not (len(word) > 1 and word.isupper())
 
 

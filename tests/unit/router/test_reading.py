@@ -91,6 +91,7 @@ def test_words_and_signs_give_the_same_expression(first, rest):
         ("2.5 million or 1.5k", [2_500_000, 1500]),
         ("two three", [2, 3]),
         ("-$20 on A-17", [-20]),
+        ("-₹20", [-20]),
     ],
 )
 def test_numbers(text, numbers):

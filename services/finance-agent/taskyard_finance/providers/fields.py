@@ -1,4 +1,4 @@
-"""Numbers and times, as providers write them."""
+"""Reads numbers and times in the forms that providers send."""
 
 import math
 from datetime import UTC, datetime, timedelta

@@ -1,4 +1,4 @@
-"""From Finnhub's fields to outputs, in the units that Yahoo's are given in."""
+"""Turns Finnhub's replies into outputs, in the same units as Yahoo's."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from msgspec import Struct
 from taskyard.providers import Sourced
 from taskyard_finance import ratings
 from taskyard_finance.money import Unit, change_percent, tidy
-from taskyard_finance.outputs import Fundamentals, Month, News, Quote, Ratings, Story
+from taskyard_finance.outputs import Fundamentals, News, Quote, Ratings, Story
 from taskyard_finance.providers.fields import instant, number
 from taskyard_finance.symbols import as_ticker, companies, words
 
@@ -42,7 +42,7 @@ class Profile(Struct, rename="camel"):
     name: str | None = None
     ticker: str | None = None
     currency: str | None = None
-    """Of its statements."""
+    """The currency of its financial statements."""
     finnhub_industry: str | None = None
 
 
@@ -55,7 +55,7 @@ class Article(Struct):
 
 
 def quote(symbol: str, price: Price) -> Quote | None:
-    """An unknown symbol is answered with zeros."""
+    """None for an unknown symbol, which Finnhub answers with zeros."""
     if not price.c:
         return None
     return {
@@ -74,16 +74,9 @@ def quote(symbol: str, price: Price) -> Quote | None:
 def analyst_ratings(symbol: str, months: list[Recommendation]) -> Ratings | None:
     """Months keep their dates, since the latest need not be this one. Price targets need a paid plan."""
     trend = [
-        Month(
-            period=f"{m.period:%Y-%m}",
-            strong_buy=m.strong_buy,
-            buy=m.buy,
-            hold=m.hold,
-            sell=m.sell,
-            strong_sell=m.strong_sell,
-        )
+        ratings.month(f"{m.period:%Y-%m}", counts)
         for m in sorted(months, key=lambda month: month.period, reverse=True)
-        if m.strong_buy + m.buy + m.hold + m.sell + m.strong_sell
+        if sum(counts := (m.strong_buy, m.buy, m.hold, m.sell, m.strong_sell))
     ]
     return ratings.summarize(symbol, trend[:4], Unit("USD"), (None, None, None), _ORIGIN) if trend else None
 

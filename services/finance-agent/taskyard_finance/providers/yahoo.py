@@ -13,7 +13,7 @@ from taskyard_finance.lookup import Listings, unknown_symbol
 from taskyard_finance.outputs import QUOTE_SECONDS, Fundamentals, History, News, Period, Quote, Ratings
 from taskyard_finance.providers import yahoo_outputs
 from taskyard_finance.providers.yahoo_api import YahooApi
-from taskyard_finance.symbols import candidates, companies, is_deliberate, is_known, words
+from taskyard_finance.symbols import candidates, companies, is_known, is_written_as_ticker, words
 
 T = TypeVar("T", bound=Sourced)
 _FUNDAMENTALS = ("financialData", "quoteType", "defaultKeyStatistics", "assetProfile", "summaryDetail")
@@ -73,7 +73,7 @@ class Yahoo:
             raise
         if row is not None:
             return yahoo_outputs.quote(symbol, row)
-        # The other endpoints know some listings that the first leaves out. If they fail, its "nothing" stands.
+        # The other endpoints know some listings that the first leaves out. If they fail, there is no quote.
         with contextlib.suppress(ToolError):
             price = (await self._api.summary(symbol, "price")).get("price", {})
             return yahoo_outputs.quote(symbol, price) or await self._chart_quote(symbol)
@@ -93,24 +93,24 @@ class Yahoo:
         variant: object = None,
         seconds: float = 60,
     ) -> T:
-        async def recall(symbol: str) -> T | None:
+        async def read_cached(symbol: str) -> T | None:
             return await self._api.cached((what, symbol, variant), functools.partial(read, symbol), seconds)
 
         tried = candidates(text)
         for symbol in tried:
-            if output := await recall(symbol):
+            if output := await read_cached(symbol):
                 return output
         nothing = ToolError("no_data", f"{self._api.name} has no {what} for {text!r}. {advice}")
         if any(map(is_known, tried)) or not words(text):
             raise nothing
-        if is_deliberate(text):
+        if is_written_as_ticker(text):
             listings: Listings = {}
             with contextlib.suppress(ToolError):  # The search is only for advice.
                 listings = await self._search(text)
         else:
             listings = await self._search(text)
             if named := _named(text, listings):
-                if named not in tried and (output := await recall(named)):
+                if named not in tried and (output := await read_cached(named)):
                     return output
                 raise nothing
         # A real symbol may have no ratings or news, and is then no misspelling.

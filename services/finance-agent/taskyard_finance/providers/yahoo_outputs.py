@@ -1,4 +1,4 @@
-"""From Yahoo's fields to outputs. Units differ from field to field, and are settled here and nowhere else."""
+"""Turns Yahoo's replies into outputs. Units differ from field to field, and are converted here only."""
 
 from datetime import date, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
@@ -14,7 +14,7 @@ _ORIGIN: Sourced = {"source": "Yahoo Finance"}
 
 
 def quote(symbol: str, fields: Fields) -> Quote | None:
-    """From a v7 row or the `price` module. Their own change is a percent in one and a fraction in the other."""
+    """Read a v7 row or the `price` module. The change is worked out here, as they give it in different units."""
     unit = Unit.of(fields.get("currency"))
     price = unit.known(number(fields.get("regularMarketPrice")))
     if price is None:

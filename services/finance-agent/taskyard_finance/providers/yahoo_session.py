@@ -1,4 +1,4 @@
-"""yfinance's cookie and crumb, over a session whose every request goes through a Provider.
+"""An HTTP session in which yfinance gets Yahoo's cookie and crumb (its CSRF token), through a Provider.
 
 Importing this loads yfinance and pandas, so it waits for the first request.
 """
@@ -72,7 +72,7 @@ class YahooSession(requests.Session):  # type: ignore[type-arg]
         except requests.exceptions.Timeout:
             raise TimeoutError from None
         except OSError:
-            self._provider.read([bytes(body)])  # Says so if it was the size cap that broke the transfer off.
+            self._provider.read([bytes(body)])  # Raises if it was the size limit that ended the transfer.
             raise
         response.content = bytes(body)
         return response

@@ -14,11 +14,10 @@ from taskyard_router.catalog.capabilities import Capability, group
 from taskyard_router.domains.ticker import COMPANY_SUFFIXES, SHARE_WORDS
 from taskyard_router.inputs.addresses import PlaceReader
 from taskyard_router.inputs.reader import Signature, Slot
-from taskyard_router.inputs.schema import read_fields
-from taskyard_router.readers import read_slots
+from taskyard_router.readers import read_fields, read_slots
 from taskyard_router.text.encoders import Encoder
+from taskyard_router.text.features import MAX_PHRASE_CHARS, asks_how_to, first_word, frame, normalize, question_word
 from taskyard_router.text.names import LOCATIVES, find_names
-from taskyard_router.text.phrasing import MAX_PHRASE_CHARS, asks_how_to, first_word, frame, normalize, question_word
 from taskyard_router.text.sentence import QUOTED, Sentence, name_words, stem
 from taskyard_router.text.vocabulary import Vocabulary, strongest, typo_keys
 from taskyard_router.text.word_lists import PREPOSITIONS
@@ -88,16 +87,15 @@ class Index:
             for form in typo_keys(cue):
                 self.typos.setdefault(form, set()).add(cue)
         self.centres = np.array([profile.centre for profile in self.profiles])
-        self.always_scored = {
-            each
-            for each in self.profiles
-            if each.is_default
-            or each.takes_dictation
-            or any(s.vocabulary or s.reader.always_scored for s in each.slots)
-        }
-        """The capabilities that can match a text which is far in meaning from their examples."""
+        self.always_scored = {each for each in self.profiles if _is_always_scored(each)}
         defaults = (profile for profile in self.profiles if profile.is_default)
         self.default = max(defaults, key=lambda profile: profile.tools[0].priority, default=None)
+
+    def topic_fallbacks(self, profile: Profile) -> list[Manifest]:
+        """The default tools, if they take the same input. They stand behind a tool that may not know a topic."""
+        if self.default is None or [s.name for s in profile.slots] != [s.name for s in self.default.slots]:
+            return []
+        return [tool for tool in self.default.tools if tool.text == "default"]
 
     def _profile(self, capability: Capability) -> Profile:
         first = capability.tools[0]
@@ -146,6 +144,12 @@ class Index:
         return self._vocabularies[key]
 
 
+def _is_always_scored(profile: Profile) -> bool:
+    """Whether it can match a text that is far in meaning from its examples."""
+    by_input = any(slot.vocabulary or slot.reader.always_scored for slot in profile.slots)
+    return by_input or profile.is_default or profile.takes_dictation
+
+
 def _first_sentence(description: str) -> str:
     return re.split(r"(?<=[a-z)])\.\s|\n\n", description.strip(), maxsplit=1)[0][:MAX_PHRASE_CHARS]
 
@@ -184,9 +188,8 @@ def _actions(title: str, phrases: Sequence[str], slots: Sequence[Slot]) -> froze
 
 def _without_subjects(example: Sentence, own: Sequence[Vocabulary], all_vocabularies: Sequence[Vocabulary]) -> str:
     found = [found for each in own for found in strongest(example, each.find(example))]
-    return example.without(
-        [*found, *(found for each in all_vocabularies for found in each.subjects(example, each.find(example)))]
-    )
+    found += [found for each in all_vocabularies for found in each.subjects(example, each.find(example))]
+    return example.without(found)
 
 
 def _stems(phrases: Sequence[str]) -> set[str]:

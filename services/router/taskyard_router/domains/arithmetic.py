@@ -6,9 +6,9 @@ import warnings
 
 from taskyard_router.domains.units import read_conversion
 from taskyard_router.inputs.reader import ABSENT, FillState, Reader, Slot
+from taskyard_router.text.days import find_periods
 from taskyard_router.text.features import Features, per_text
 from taskyard_router.text.numbers import with_digits
-from taskyard_router.text.periods import find_periods
 from taskyard_router.text.sentence import Found, covered
 from taskyard_router.text.word_lists import AUXILIARIES, COURTESIES, word_set
 
@@ -88,7 +88,7 @@ _WHOLE_EXPRESSION, _SOME_NUMBERS = 0.6, 0.05
 
 class ExpressionReader(Reader):
     kind = "expression"
-    hints = word_set("expression formula")
+    hints = ("expression", "formula")
     advice = "Write the whole of it in numbers and signs, such as (2 + 3) * 4."
     always_scored = True
 

@@ -1,7 +1,6 @@
 """Currencies, by code, sign or name, and the readers of currency inputs and amounts of money."""
 
-from collections.abc import Container, Mapping
-from typing import Any
+from collections.abc import Container
 
 from taskyard_router.inputs.numbers import NumberReader, unlabelled_numbers
 from taskyard_router.inputs.reader import ABSENT, UNCLEAR, FillState, Reader, Signature, Slot
@@ -40,7 +39,7 @@ _PAIR = 0.25
 
 class CurrencyReader(Reader):
     kind = "currency"
-    hints = word_set("currency")
+    hints = ("currency",)
     advice = "Give a code such as USD or MXN."
     always_scored = True
 
@@ -81,8 +80,8 @@ class CurrencyReader(Reader):
 class AmountReader(NumberReader):
     """A number that is money, by the input's name. It needs no label, and a currency beside it counts as one."""
 
-    def takes_schema(self, name: str, schema: Mapping[str, Any]) -> bool:
-        return super().takes_schema(name, schema) and not _MONEY.isdisjoint(map(stem, name_words(name)))
+    def takes_input(self, name: str, json_type: object) -> bool:
+        return json_type in self.types and not _MONEY.isdisjoint(map(stem, name_words(name)))
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         if state.peers(slot) or _MONEY.isdisjoint(name_words(slot.name)):

@@ -17,7 +17,7 @@ _MARKED = 0.25
 
 class TickerReader(SubjectReader):
     kind = "ticker"
-    hints = word_set("ticker symbol")
+    hints = ("ticker", "symbol")
     advice = "Give a company's name or its ticker."
 
     def weigh(self, features: Features, count: int, has_subject: bool) -> tuple[float, str]:

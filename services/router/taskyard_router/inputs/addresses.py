@@ -3,12 +3,11 @@
 from taskyard_router.inputs.reader import FillState, Reader, Slot
 from taskyard_router.text.names import find_places, find_runs
 from taskyard_router.text.sentence import Found, covered
-from taskyard_router.text.word_lists import word_set
 
 
 class EmailReader(Reader):
     kind = "email"
-    hints = word_set("email")
+    hints = ("email",)
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         return state.assign(slot, state.sentence.search(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+"))
@@ -16,7 +15,7 @@ class EmailReader(Reader):
 
 class UrlReader(Reader):
     kind = "url"
-    hints = word_set("url uri link")
+    hints = ("url", "uri", "link")
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         return state.assign(slot, state.sentence.search(r"\bhttps?://\S*[^\s.,;!?)\"']"))
@@ -24,7 +23,7 @@ class UrlReader(Reader):
 
 class PlaceReader(Reader):
     kind = "place"
-    hints = word_set("place location city town country destination origin")
+    hints: tuple[str, ...] = ("place", "location", "city", "town", "country", "destination", "origin")
     advice = "Name a place."
     preposition = "in"
     always_scored = True
@@ -38,7 +37,7 @@ class PlaceReader(Reader):
 
 class TimeZoneReader(PlaceReader):
     kind = "timezone"
-    hints = word_set("timezone zone tz")
+    hints = ("timezone", "zone", "tz")
     advice = ""
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:

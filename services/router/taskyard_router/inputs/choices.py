@@ -1,11 +1,8 @@
 """Reads enum inputs: a value as it is written, or a length of time that equals one, as "three months" does `3mo`."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from taskyard.contract.spelling import squash
 from taskyard_router.inputs.reader import FillState, Reader, Slot
-from taskyard_router.text.periods import find_lengths, length_in_days
+from taskyard_router.text.days import find_lengths, length_in_days
 from taskyard_router.text.sentence import Found, covered, stem
 from taskyard_router.text.word_lists import ARTICLES, AUXILIARIES, JOINERS, PREPOSITIONS, PRONOUNS
 
@@ -15,9 +12,7 @@ _PERIODS = {"yeartodate": "ytd", "thisyear": "ytd", "alltime": "max"}
 
 class ChoiceReader(Reader):
     kind = "choice"
-
-    def takes_schema(self, name: str, schema: Mapping[str, Any]) -> bool:
-        return isinstance(schema.get("enum"), list)
+    types = ("enum",)
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         sentence = state.sentence

@@ -1,17 +1,17 @@
 """Reads `date` inputs: one day, several days, or the two ends of a range."""
 
-from datetime import date, timedelta
+from dataclasses import replace
+from datetime import timedelta
 
 from taskyard_router.inputs.reader import FillState, Reader, Slot
+from taskyard_router.text.days import find_periods, find_recent, length_in_days
 from taskyard_router.text.features import Features
-from taskyard_router.text.periods import find_periods, find_recent, length_in_days
 from taskyard_router.text.sentence import Found, Sentence, covered, name_words
-from taskyard_router.text.word_lists import word_set
 
 
 class DateReader(Reader):
     kind = "date"
-    hints = word_set("date day")
+    hints = ("date", "day")
     advice = "Give a day, such as tomorrow or 2030-01-31."
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
@@ -24,9 +24,11 @@ class DateReader(Reader):
         days = _with_days_between(sentence, days)
         # For the same reason, a tool whose description says that it takes "tomorrow" is given the word.
         known = name_words(str(slot.schema.get("description", "")))
-        written = (sentence.cut(each.start, each.end).casefold() for each in days)
-        pairs = zip(days, written, strict=True)
-        return state.assign(slot, [Found(w if w in known else _iso(d.value), d.start, d.end) for d, w in pairs])
+        found = []
+        for day in days:
+            word = sentence.cut(day.start, day.end).casefold()
+            found.append(replace(day, value=word if word in known else day.value and day.value.isoformat()))
+        return state.assign(slot, found)
 
     def claims(self, features: Features) -> list[Found]:
         return features.days
@@ -72,13 +74,9 @@ def _end_of_range(state: FillState, slot: Slot) -> list[Found]:
         is_open = before in ("since", "from", "after") or (slot.required and first.value[0] == last.value[1])
         if (is_open and not is_first) or (before in ("until", "to", "before") and is_first):
             return []
-    return [Found(_iso(first.value[0] if is_first else last.value[1]), first.start, last.end)]
+    return [Found(str(first.value[0] if is_first else last.value[1]), first.start, last.end)]
 
 
 def _is_part_of_a_day(span: Found, days: list[Found]) -> bool:
     """Whether a period only says which day is meant, as "last week" does in "Friday last week"."""
     return any(each.start < span.start < each.end and each.end - each.start > 2 for each in days)
-
-
-def _iso(day: date | None) -> str | None:
-    return day.isoformat() if day else None

@@ -50,7 +50,7 @@ def _start_of_prose(state: FillState, topic: int) -> int:
 
 class QueryReader(Reader):
     kind = "query"
-    hints = word_set("query q search question topic keywords prompt")
+    hints = ("query", "q", "search", "question", "topic", "keywords", "prompt")
     always_scored = True
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:

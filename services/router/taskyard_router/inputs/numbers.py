@@ -1,8 +1,5 @@
 """Reads numbers, and identifiers such as an order's."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from taskyard_router.inputs.reader import UNCLEAR, FillState, Reader, Slot
 from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import Found, covered, stem
@@ -14,9 +11,7 @@ _ALTERING_WORDS = word_set("% ‰ percent half twice double dozen ¢ cent cents 
 
 class NumberReader(Reader):
     kind = "number"
-
-    def takes_schema(self, name: str, schema: Mapping[str, Any]) -> bool:
-        return schema.get("type") in ("number", "integer")
+    types = ("number", "integer")
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         found = state.untaken(state.features.numbers)
@@ -43,7 +38,7 @@ class IdentifierReader(Reader):
     """A word with a digit, as in "order B-9", or a code in capitals after the input's name: "coupon SUMMER"."""
 
     kind = "identifier"
-    hints = word_set("id uuid number no code sku reference ref key isbn")
+    hints = ("id", "uuid", "number", "no", "code", "sku", "reference", "ref", "key", "isbn")
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         found = state.untaken(state.sentence.select(lambda word: any(map(str.isdigit, word.text))))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import Found, Sentence, name_words, stem
@@ -19,26 +19,28 @@ _TARGETS = word_set("to target destination quote end until into")
 _LABEL_LINKS = word_set(": = # is of number no . id")
 
 
-class Reader(Protocol):
-    """Reads one kind of value. A subclass sets `kind` and `read`, and takes the defaults for the rest."""
+class Reader:
+    """Reads one kind of value. A subclass sets `kind` and `read`, and overrides the rest only if it needs to."""
 
-    kind: str
+    kind = "other"
     """Inputs of one kind compete for the same values."""
-    hints: frozenset[str] = frozenset()
+    types: tuple[str, ...] = ()
+    """It reads the inputs of these JSON Schema types, where "enum" counts as one."""
+    hints: tuple[str, ...] = ()
     """It reads a string input that has one of these as its `format`, or as the last word of its name."""
-    advice: str = ""
+    advice = ""
     """Added to the question when the value is missing."""
-    preposition: str = ""
+    preposition = ""
     """Set if the value is what a request is about, and so carries over to a follow-up: "in" for a place."""
-    always_scored: bool = False
+    always_scored = False
     """Whether a text can ask for such an input's tool and yet be far in meaning from the tool's examples."""
 
     def read(self, state: "FillState", slot: "Slot") -> list[Found]:
         """Every value that the text offers for this input. The value None stands for one that is unclear."""
+        return []
 
-    def takes_schema(self, name: str, schema: Mapping[str, Any]) -> bool:
-        """Whether it reads an input of this type. This is tried before `hints`."""
-        return False
+    def takes_input(self, name: str, json_type: object) -> bool:
+        return json_type in self.types
 
     def weigh(self, features: Features, count: int, has_subject: bool) -> tuple[float, str]:
         """What the text adds to the score of a tool that requires `count` such inputs, and the reason to show."""

@@ -11,9 +11,8 @@ from taskyard.contract.messages import Choice, RouteReply
 from taskyard.contract.task import Step
 from taskyard_router.catalog.capabilities import route_to
 from taskyard_router.catalog.index import Index, Profile, is_harmless
-from taskyard_router.domains.chaining import answer_field, input_for, is_priced, price_operations
 from taskyard_router.domains.currency import unused_currencies
-from taskyard_router.domains.operations import Operation
+from taskyard_router.domains.operations import Operation, answer_field, input_for, is_priced, price_operations
 from taskyard_router.plans.filling import question
 from taskyard_router.plans.parts import Part
 

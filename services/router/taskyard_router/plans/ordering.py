@@ -9,7 +9,7 @@ from taskyard_router.domains.operations import split_operations
 from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, Part, is_own_request, read_part
 from taskyard_router.plans.shortlist import is_sure
 from taskyard_router.text.clauses import Clause, Mark, as_command, order_words, read_clauses
-from taskyard_router.text.phrasing import first_word
+from taskyard_router.text.features import first_word
 from taskyard_router.text.sentence import QUOTED, covered
 from taskyard_router.text.word_lists import AUXILIARIES, QUESTION_WORDS, REQUEST_VERBS, word_set
 
@@ -21,10 +21,6 @@ class Ordered:
     stages: list[str]
     """The requests of one stage may run together, once those of the last stage have succeeded."""
     is_certain: bool
-
-    @property
-    def text(self) -> str:
-        return ", then ".join(self.stages)
 
 
 def put_in_order(index: Index, text: str, today: date) -> Ordered | None:

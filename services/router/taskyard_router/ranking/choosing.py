@@ -11,8 +11,7 @@ from taskyard_embeddings.minilm import Vector
 from taskyard_router.catalog.index import Index, Profile, is_harmless, without_values
 from taskyard_router.inputs.reader import ABSENT
 from taskyard_router.ranking.guard import SURE, objection
-from taskyard_router.text.features import Features
-from taskyard_router.text.phrasing import MAX_PHRASE_CHARS, first_word, is_code
+from taskyard_router.text.features import MAX_PHRASE_CHARS, Features, first_word, is_code
 from taskyard_router.text.sentence import Found, Sentence, covered, stem
 from taskyard_router.text.word_lists import JOINERS, STOP_WORDS
 
@@ -69,9 +68,8 @@ def choose(index: Index, features: Features) -> Match:
         doubt = objection(profile, features, score, scored[1][0] if len(scored) > 1 else 0.0)
         if tools := tuple(t for t in profile.tools if not doubt or is_harmless(t) or t.text == "default"):
             reason = ", and ".join([f"The text is nearest to the examples of {profile.name}", *reasons])
-            if features.frame in profile.frames and index.default and takes_same_inputs(profile, index.default):
-                # The tool may know nothing of this topic, so the default is its fallback.
-                tools += tuple(tool for tool in index.default.tools if tool.text == "default")
+            if features.frame in profile.frames:
+                tools += tuple(index.topic_fallbacks(profile))
             return Match(profile, tools, not profile.is_default, Choice(reason=f"{reason}.", candidates=candidates))
         why = f"{profile.name} is nearest, but it is not both low risk and idempotent, and {doubt}"
     if index.default is None:
@@ -90,10 +88,6 @@ def _shortlist(index: Index, features: Features) -> list[Profile]:
         for position, profile in enumerate(index.profiles)
         if position in nearest or profile in index.always_scored or not profile.words.isdisjoint(features.content)
     ]
-
-
-def takes_same_inputs(profile: Profile, other: Profile) -> bool:
-    return [slot.name for slot in profile.slots] == [slot.name for slot in other.slots]
 
 
 def _least_score(index: Index, profile: Profile, features: Features, reasons: list[str]) -> float:

@@ -42,11 +42,8 @@ def _by_meaning(directory: Directory, index: Index, name: str) -> list[tuple[flo
     vector = index.encoder.encode(" ".join(name_words(name)))
     meanings = {squash(profile.name): similarity(profile, vector) for profile in index.profiles}
     scored = [
-        (
-            max(meanings.get(squash(capability.name), 0.0), spelling if spelling >= _NEAR_IN_SPELLING else 0.0),
-            capability,
-        )
-        for spelling, capability in directory.by_spelling(name)
+        (max(meanings.get(squash(each.name), 0.0), spelling if spelling >= _NEAR_IN_SPELLING else 0.0), each)
+        for spelling, each in directory.by_spelling(name)
     ]
     return sorted(scored, key=lambda pair: -pair[0])
 

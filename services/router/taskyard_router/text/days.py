@@ -1,4 +1,4 @@
-"""Finds the days that a text names: "tomorrow", "last Friday", "March 3", "this weekend"."""
+"""Finds the days and periods that a text names: "last Friday", "March 3", "2023", "the past six months"."""
 
 import re
 from calendar import monthrange
@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 
 from taskyard_router.text.numbers import find_numbers
-from taskyard_router.text.sentence import Found, Sentence
+from taskyard_router.text.sentence import Found, Sentence, covered
 
 _WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 _MONTH_NAMES = "january february march april may june july august september october november december"
-MONTHS = {name[:n]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 9)} | {"sept": 9}
+_MONTHS = {name[:n]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 9)} | {"sept": 9}
 _OFFSETS = {"today": 0, "tonight": 0, "tomorrow": 1, "tmrw": 1, "yesterday": -1}
 LENGTHS = {"day": 1, "week": 7, "month": 30, "quarter": 91, "year": 365, "decade": 3650}
 _MAX_DAYS = 7
 
-_MONTH = f"({'|'.join(MONTHS)})"
+_MONTH = f"({'|'.join(_MONTHS)})"
 _DAY = r"(?:the )?(\d{1,2})(?:st|nd|rd|th)?"
 _YEAR = r"(?: (?:, )?(\d{4}))?"
 _VAGUE = re.compile(
@@ -24,6 +24,8 @@ _VAGUE = re.compile(
     r"|(?:next|last|past) (?:\S+ )?(?:days|weeks|months|years)|\d+ / \d+(?: / \d+)?|in \d{4}|the \d+(?:st|nd|rd|th)"
     r"|\d{4}-\d+-\d+|\d+\.\d+\.\d+|christmas|easter|new year"
 )
+_SHORT_LENGTHS = {"d": 1, "w": 7, "wk": 7, "m": 30, "mo": 30, "y": 365, "yr": 365}
+_LONGEST_PERIOD = 200 * 365
 
 
 def find_days(sentence: Sentence, today: date) -> list[Found]:
@@ -69,16 +71,16 @@ def _read(ahead: str, today: date, is_past: bool) -> tuple[int, Sequence[date | 
     if match := starts(r"(\d{4})-(\d\d)-(\d\d)"):
         days = on(int(match[2]), match[3], match[1])
     elif match := starts(rf"{_MONTH} (?:\. )?{_DAY}{_YEAR}"):
-        days = on(MONTHS[match[1]], match[2], match[3])
+        days = on(_MONTHS[match[1]], match[2], match[3])
     elif match := starts(rf"{_DAY} (?:of )?{_MONTH}{_YEAR}"):
-        days = on(MONTHS[match[2]], match[1], match[3])
+        days = on(_MONTHS[match[2]], match[1], match[3])
     elif match := starts("day after tomorrow|day before yesterday"):
         days = after(2 if "after" in match[0] else -2)
     elif match := starts("|".join(_OFFSETS)):
         days = after(_OFFSETS[match[0]])
     elif match := starts(r"(in )?(\d{1,3}|a) (day|week|month|year)s?(?(1)| (from now|ago))"):
         count = 1 if match[2] == "a" else int(match[2])
-        days = [add_to_date(today, -count if match[4] == "ago" else count, match[3])]
+        days = [_add_to_date(today, -count if match[4] == "ago" else count, match[3])]
     elif match := starts(rf"(?:next|coming) ([1-{_MAX_DAYS}]) days|([1-{_MAX_DAYS}])[ -]day"):
         days = after(*range(int(match[1] or match[2])))
     elif match := starts(rf"(?:(this|next|last) )?({'|'.join(_WEEKDAYS)})(?: (this|next|last) week)?"):
@@ -100,9 +102,85 @@ def _read(ahead: str, today: date, is_past: bool) -> tuple[int, Sequence[date | 
     return len(match[0].split()), days
 
 
-def add_to_date(day: date, count: int, unit: str) -> date:
+def _add_to_date(day: date, count: int, unit: str) -> date:
     """Add days, weeks, months or years, by the calendar."""
     if LENGTHS[unit] < 30:
         return day + timedelta(count * LENGTHS[unit])
     year, month = divmod(day.year * 12 + day.month - 1 + count * round(LENGTHS[unit] / 30.4), 12)
     return date(year, month + 1, min(day.day, monthrange(year, month + 1)[1]))
+
+
+def find_recent(sentence: Sentence, today: date) -> list[Found]:
+    """Each period that is counted back from today, as its first and last day. "Last week" is a calendar week."""
+    found = []
+    for index in range(len(sentence.words)):
+        if _is_calendar_period(sentence, index):
+            unit = sentence.at(index)
+            first, last = _first_day(today, unit), today
+            if sentence.at(index - 1) == "last":
+                last = first - timedelta(1)
+                first = _first_day(last, unit)
+            found.append(Found((first, last), index - 1, index + 1))
+    for length in find_lengths(sentence):
+        days, unit = length.value, sentence.at(length.end - 1).removesuffix("s")
+        if days > _LONGEST_PERIOD or sentence.at(length.start - 1) in ("next", "coming", "first"):
+            span = None
+        elif unit in LENGTHS and days % LENGTHS[unit] == 0:
+            span = _add_to_date(today, -int(days // LENGTHS[unit]), unit), today
+        else:
+            span = today - timedelta(days), today
+        found.append(Found(span, length.start, length.end))
+    return found
+
+
+def _is_calendar_period(sentence: Sentence, index: int) -> bool:
+    is_named = sentence.at(index - 1) in ("this", "last") and sentence.at(index - 2) != "the"
+    return is_named and sentence.at(index) in ("week", "month", "quarter", "year")
+
+
+def _first_day(day: date, unit: str) -> date:
+    if unit == "week":
+        return day - timedelta(day.weekday())
+    return date(day.year, day.month - (day.month - 1) % (LENGTHS[unit] // 30), 1)
+
+
+def find_periods(sentence: Sentence, today: date) -> list[Found]:
+    """Each past year or month that is named, as its first and last day."""
+    found: list[Found] = []
+    for index, word in enumerate(sentence.words):
+        has_year = bool(re.fullmatch(r"(19|20)[0-9]{2}", sentence.at(index + 1)))
+        led = sentence.at(index - 1) in ("in", "since", "from", "to", "until", "during", "for", "between", "and")
+        if word.lower in _MONTHS and (led or has_year):
+            month = _MONTHS[word.lower]
+            year = int(sentence.at(index + 1)) if has_year else today.year - (month > today.month)
+            days = date(year, month, 1), date(year, month, monthrange(year, month)[1])
+            found.append(Found(days, index, index + 1 + has_year))
+        elif re.fullmatch(r"(19|20)[0-9]{2}", word.text) and not (found and found[-1].end > index):
+            found.append(Found((date(int(word.text), 1, 1), date(int(word.text), 12, 31)), index, index + 1))
+    return found
+
+
+def find_lengths(sentence: Sentence) -> list[Found]:
+    """Each length of time, such as "six months" or "the past year", in days."""
+    numbers = find_numbers(sentence)
+    counts = {number.end: number for number in numbers}
+    counted = covered(numbers)
+    found = []
+    for index, word in enumerate(sentence.words):
+        unit = LENGTHS.get(word.lower.removesuffix("s"))
+        if sentence.at(index + 1) in ("ago", "to") or _is_calendar_period(sentence, index):
+            continue
+        if unit and (count := counts.get(index)):
+            found.append(Found(float(count.value) * unit, count.start, index + 1))
+        elif unit and sentence.at(index - 1) in ("a", "the", "past", "last"):
+            found.append(Found(unit, index, index + 1))
+        elif index not in counted and (days := length_in_days(word.lower)):
+            found.append(Found(days, index, index + 1))
+    return found
+
+
+def length_in_days(code: str) -> int | None:
+    """The length that a code such as `6mo`, `5d` or `3-year` stands for."""
+    match = re.fullmatch(r"([0-9]{1,4})[ _-]?([a-z]+?)s?", code)
+    unit = match and (_SHORT_LENGTHS | LENGTHS).get(match[2])
+    return int(match[1]) * unit if match and unit else None

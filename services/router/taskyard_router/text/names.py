@@ -23,20 +23,16 @@ def find_names(
         first, last = sentence.words[run.start], sentence.words[run.end - 1]
         trails = stem(before) in cues and not after.isalpha() and sentence.at(run.start - 2) not in ARTICLES
         beside_cue = stem(after) in cues or trails
-        if (
-            (
-                sentence.before(run.start) in LOCATIVES
-                or (first.text[0].isupper() and run.start > 0 and before not in COURTESIES)
-                or last.end - last.start > len(last.text)  # It has an 's.
-                or (beside_cue and before not in ARTICLES - {"the"})
-                or (names and sentence.is_listed(names[-1], run))
-                or any(
-                    sentence.is_listed(each, run) or sentence.is_listed(run, each) for each in beside[: _MAX_WORDS * 4]
-                )
-                or _heads_a_list(sentence, run, cues)
-            )
-            and run.end - run.start <= _MAX_WORDS
-        ):
+        is_name = (
+            sentence.before(run.start) in LOCATIVES
+            or (first.text[0].isupper() and run.start > 0 and before not in COURTESIES)
+            or last.end - last.start > len(last.text)  # It has an 's.
+            or (beside_cue and before not in ARTICLES - {"the"})
+            or (names and sentence.is_listed(names[-1], run))
+            or any(sentence.is_listed(each, run) or sentence.is_listed(run, each) for each in beside[: _MAX_WORDS * 4])
+            or _heads_a_list(sentence, run, cues)
+        )
+        if is_name and run.end - run.start <= _MAX_WORDS:
             names.append(run)
     return names
 
@@ -50,21 +46,17 @@ def _heads_a_list(sentence: Sentence, run: Found, cues: Container[str]) -> bool:
 def find_runs(sentence: Sentence, cues: Container[str], taken: Container[int]) -> list[Found]:
     """Every unbroken run of content words that are not cues, and not taken."""
     words = sentence.words
-    whole = _joined_names(sentence)
+    ands = (i for i, word in enumerate(words) if word.lower == "and" and joins_a_country(sentence, i))
+    in_country = {index + offset for index in ands for offset in (-1, 0, 1)}
 
     def belongs(index: int) -> bool:
         if index >= len(words) or index in taken or sentence.at(index) in SCALES:
             return False
         word = words[index]
         # After a preposition, a capital makes a name even of a common word or a cue: "in Nice".
-        capital = (
-            index > 0
-            and word.text.istitle()
-            and word.lower != "i"
-            and sentence.at(index - 1) in LOCATIVES
-            and words[index - 1].text.islower()
-        )
-        return index in whole or capital or (word.is_content and stem(word.lower) not in cues)
+        after_locative = sentence.at(index - 1) in LOCATIVES and words[index - 1].text.islower()
+        capital = after_locative and word.text.istitle() and word.lower != "i"
+        return index in in_country or capital or (word.is_content and stem(word.lower) not in cues)
 
     def links(index: int) -> bool:
         """Whether this word joins two parts of a name: "St. Louis", "Isle of Man", "Procter & Gamble"."""
@@ -136,16 +128,8 @@ def _is_country(name: str) -> bool:
     return name.casefold().replace("&", "and") in _countries()
 
 
-def _joined_names(sentence: Sentence) -> set[int]:
-    """The words of countries such as Trinidad and Tobago."""
-    inside: set[int] = set()
-    for index, word in enumerate(sentence.words):
-        if word.lower == "and" and joins_a_country(sentence, index):
-            inside |= {index - 1, index, index + 1}
-    return inside
-
-
 def joins_a_country(sentence: Sentence, index: int) -> bool:
+    """Whether this word is the "and" of a country such as Trinidad and Tobago."""
     return (sentence.at(index - 1), sentence.at(index + 1)) in _pairs()
 
 

@@ -1,6 +1,7 @@
 """Finds numbers, in digits, in words or in both: "1,500", "a thousand and one", "2.5 million"."""
 
 import re
+import unicodedata
 from decimal import Decimal
 
 from taskyard_router.text.sentence import Found, Sentence
@@ -28,7 +29,8 @@ def signed_numbers(sentence: Sentence) -> list[Found]:
     """Each number as an int or a float, with the minus that stands before it."""
     found = []
     for number in find_numbers(sentence):
-        sign = number.start - (2 if sentence.at(number.start - 1) in ("$", "€", "£", "¥") else 1)
+        is_money = [unicodedata.category(each) for each in sentence.at(number.start - 1)] == ["Sc"]
+        sign = number.start - (2 if is_money else 1)  # "-$20"
         touches = sign >= 0 and sentence.words[sign].end == sentence.words[sign + 1].start
         negative = sentence.at(sign) in ("minus", "negative") or (sentence.at(sign) in ("-", "\u2212") and touches)
         value = -number.value if negative else number.value

@@ -7,8 +7,8 @@ from datetime import date
 from taskyard.contract.messages import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
 from taskyard_router.domains.arithmetic import expression_in
-from taskyard_router.domains.chaining import is_priced
 from taskyard_router.domains.currency import lone_currency, names_two_currencies
+from taskyard_router.domains.operations import is_priced
 from taskyard_router.plans.builder import CONFIRM, confirmations_in, describe_input
 from taskyard_router.plans.parts import opens_a_request
 from taskyard_router.ranking.choosing import choose

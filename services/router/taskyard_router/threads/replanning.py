@@ -12,13 +12,11 @@ from taskyard.contract.messages import Choice, PreviousTask
 from taskyard.contract.spelling import squash
 from taskyard.contract.task import Step
 from taskyard_router.catalog.index import Index, Profile, is_harmless
-from taskyard_router.domains.chaining import is_priced
-from taskyard_router.domains.operations import Operation
+from taskyard_router.domains.operations import Operation, is_priced
 from taskyard_router.inputs.dates import is_timed
 from taskyard_router.inputs.reader import Slot
 from taskyard_router.plans.builder import PlanBuilder
 from taskyard_router.plans.filling import MAX_STEPS, question
-from taskyard_router.ranking.choosing import takes_same_inputs
 from taskyard_router.threads.values import Rows
 
 
@@ -111,6 +109,4 @@ def _renamed(text: str, names: Mapping[str, str]) -> str:
 def _tools(index: Index, profile: Profile) -> list[Manifest]:
     """The tools that a follow-up may run: the harmless ones if there are any, and for a topic the default too."""
     tools = [tool for tool in profile.tools if is_harmless(tool) or tool.text == "default"] or list(profile.tools)
-    if profile.frames and index.default and takes_same_inputs(profile, index.default):
-        tools += [tool for tool in index.default.tools if tool.text == "default"]
-    return tools
+    return tools + index.topic_fallbacks(profile) if profile.frames else tools

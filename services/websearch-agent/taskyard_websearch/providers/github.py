@@ -4,7 +4,7 @@ import math
 import re
 import time
 
-from msgspec import Struct
+from msgspec import Struct, convert, to_builtins
 
 from taskyard import ToolError
 from taskyard.providers import Provider, Reply, api_key
@@ -16,12 +16,12 @@ _NOT_PUBLIC = re.compile(r"""(?i)\b(?:is|visibility):\S*(?:private|internal)|-(?
 _RULES = "It takes up to 256 characters and five of AND, OR and NOT, and only users and repositories that it can see."
 
 
-class _Repository(Struct):
+class _Repository(Struct, kw_only=True):
     name: str
     full_name: str
-    html_url: str
-    stargazers_count: int
     description: str | None = None
+    stargazers_count: int
+    html_url: str
     language: str | None = None
     private: bool = False
 
@@ -70,20 +70,9 @@ class GitHub(Provider):
             "query": query,
             "total_count": found.total_count,
             "incomplete_results": found.incomplete_results,
-            "items": [_repository(item) for item in found.items[:MAX_ITEMS]],
+            "items": convert(to_builtins(found.items[:MAX_ITEMS]), list[Repository]),
             "source": self.name,
         }
-
-
-def _repository(item: _Repository) -> Repository:
-    return {
-        "name": item.name,
-        "full_name": item.full_name,
-        "description": item.description,
-        "stargazers_count": item.stargazers_count,
-        "html_url": item.html_url,
-        "language": item.language,
-    }
 
 
 def _limit_wait(reply: Reply) -> float | None:
