@@ -83,6 +83,11 @@ def nats_server() -> NatsServer:
     return server
 
 
+def plain_server_command(port: int, store: Path) -> list[str]:
+    """A server with JetStream, and no configuration file."""
+    return [str(nats_server().path), "--addr", HOST, "--port", str(port), "--jetstream", "--store_dir", str(store)]
+
+
 class Process:
     def __init__(self, popen: subprocess.Popen[bytes], log_file: Path, ready: Callable[[str], bool]) -> None:
         self.pid = popen.pid
@@ -201,7 +206,7 @@ class Mesh:
     def start_nats(self) -> Process:
         """On the same port and store each time. It does nothing if the server is running."""
         if self.nats is None or not self.nats.alive:
-            command = nats_server().command(self.port, self.folder / "nats")
+            command = plain_server_command(self.port, self.folder / "nats")
             if self.registry:
                 command = nats_server().configured(self.data / "nats.conf", self.port)
             self.nats = self._start("nats-server", command, None, lambda log: READY_LINE in log)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from taskyard_cli.local.server.nats_server import HOST, READY_LINE, free_port
-from tests.mesh import Mesh, nats_server
+from tests.mesh import Mesh, plain_server_command
 
 HERE = Path(__file__).parent
 LEASE = 2.0
@@ -51,7 +51,7 @@ class Fleet(Mesh):
 
     async def start_node(self, n):
         home = self.disk.folder if self.disk and n == 0 else self.folder
-        command = nats_server().command(self.ports[n], home / f"nats-{n}")
+        command = plain_server_command(self.ports[n], home / f"nats-{n}")
         if len(self.nodes) > 1:
             routes = [f"nats://{HOST}:{port}" for port in self.ports[len(self.nodes) :]]
             command += ["--name", f"n{n}", "--cluster_name", "yard", "--cluster", routes[n]]

@@ -17,7 +17,7 @@ from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.retry import retry
 from taskyard.config.settings import Settings
 from taskyard_cli.local.server.nats_server import READY_LINE, free_port
-from tests.mesh import ROOT, Mesh, eventually, exported_url, nats_server
+from tests.mesh import ROOT, Mesh, eventually, exported_url, plain_server_command
 from tests.probing import PROBE, QUICK, all_events, ledger, open_gate, plan, step, steps_that, until_step
 
 CORE = ("planner", "router", "scoper", "auditor", PROBE)
@@ -28,7 +28,7 @@ ENV = QUICK | {"TASKYARD_CLAIM_SECONDS": "5"}
 def mesh(tmp_path):
     with Mesh(tmp_path, ENV, nats=False) as mesh:
         (tmp_path / "nats.conf").write_text("jetstream { max_file_store: 4MB }")
-        command = [*nats_server().command(mesh.port, tmp_path / "nats"), "--config", str(tmp_path / "nats.conf")]
+        command = [*plain_server_command(mesh.port, tmp_path / "nats"), "--config", str(tmp_path / "nats.conf")]
         mesh._start("nats-server", command, None, lambda log: READY_LINE in log).wait_ready()
         mesh.serve(*CORE)
         yield mesh
@@ -167,7 +167,7 @@ async def test_compose_s_server_ends_after_a_failed_write_once_there_is_room(tmp
         script = (ROOT / "deploy/compose/nats.sh").read_text()
         (tmp_path / "nats.sh").write_text(script.replace("cd /data", f"cd {small_disk}").replace("8222", str(monitor)))
         (small_disk / "accounts.conf").touch()
-        program, *options = nats_server().command(mesh.port, small_disk)
+        program, *options = plain_server_command(mesh.port, small_disk)
         (tmp_path / "nats-server").symlink_to(program)
         command = ["sh", str(tmp_path / "nats.sh"), *options, "--http_port", str(monitor)]
         server = mesh._start(

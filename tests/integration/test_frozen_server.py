@@ -10,7 +10,7 @@ from taskyard import Client
 from taskyard_cli.admin.identity.certificates import TlsFiles
 from taskyard_cli.local.server.nats_server import HOST, READY_LINE, free_port
 from tests.chaos.fleet import Fleet
-from tests.mesh import Mesh, eventually, nats_server
+from tests.mesh import Mesh, eventually, plain_server_command
 from tests.probing import PROBE, codes, ledger, open_gate, plan, step
 
 LARGE = bytes(600_000)
@@ -73,7 +73,7 @@ def test_a_clogged_connection_moves_to_another_server(tmp_path, monkeypatch, run
 
     with Mesh(tmp_path, nats=False) as mesh:
         for _ in range(2):
-            command = [*nats_server().command(port := free_port(), tmp_path / str(port)), *options]
+            command = [*plain_server_command(port := free_port(), tmp_path / str(port)), *options]
             servers[port] = mesh._start("nats-server", command, None, lambda log: READY_LINE in log)
             servers[port].wait_ready()
         run(scene())

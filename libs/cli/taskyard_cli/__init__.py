@@ -1,1 +1,1 @@
-"""The taskyard command and the local runner."""
+"""The taskyard command and the local mesh that it runs."""

@@ -13,7 +13,7 @@ OPTIONAL = {
     "knowledge-agent": "TASKYARD_KNOWLEDGE",
     "bridge-agent": "TASKYARD_MCP_CONFIG",
 }
-"""The variable that turns each on."""
+"""The optional agents, each with the variable that turns it on."""
 
 
 def services() -> dict[str, metadata.EntryPoint]:
@@ -21,9 +21,13 @@ def services() -> dict[str, metadata.EntryPoint]:
 
 
 def wanted_services() -> list[str]:
-    """Those that a local mesh runs unless it is told otherwise."""
+    """The services that a local mesh runs by default."""
     names = (name for name in services() if name != "gateway")
-    return [name for name in names if name not in OPTIONAL or os.environ.get(OPTIONAL[name], "").strip()]
+    return [name for name in names if name not in OPTIONAL or is_set(OPTIONAL[name])]
+
+
+def is_set(variable: str) -> bool:
+    return bool(os.environ.get(variable, "").strip())
 
 
 def commands() -> dict[str, metadata.EntryPoint]:

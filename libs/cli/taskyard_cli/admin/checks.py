@@ -1,4 +1,4 @@
-"""What `doctor` looks at. Nothing here downloads or changes anything."""
+"""The checks of `taskyard doctor`. Nothing here downloads or changes anything."""
 
 import difflib
 import os
@@ -38,7 +38,7 @@ _PROVIDERS = {
         "or TASKYARD_SEARXNG_URL.",
     ),
 }
-"""For a tool that needs no key, those that a key would add. The catalog tells, wherever the agents run."""
+"""For a tool that needs no key: the tools that a key would add beside it, and the warning if none is in the catalog."""
 
 
 class Check(msgspec.Struct):
@@ -113,7 +113,7 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
 
 
 def _policy_in_force(scoper: ServiceStatus, catalog: list[ToolInfo]) -> Iterator[Check]:
-    """What the running scoper applies. An entry whose name has a slip in it guards nothing."""
+    """Check the policy of the running scoper. An entry with a misspelt tool's name guards nothing."""
     notes = next((replica.notes for replica in scoper.replicas if "policy_file" in replica.notes), None)
     if notes is None:
         return
@@ -127,7 +127,7 @@ def _policy_in_force(scoper: ServiceStatus, catalog: list[ToolInfo]) -> Iterator
 
 
 def _kept_out(tools: list[KeptOut]) -> Iterator[Check]:
-    """A check for each agent. Where the policy chose other agents, the operator may well mean it."""
+    """A check for each agent whose capability another owns. If the policy chose the owner, it is only a warning."""
     for agent in dict.fromkeys(tool.agent for tool in tools):
         first, *rest = (tool for tool in tools if tool.agent == agent)
         more = f" Also kept out: {', '.join(tool.tool for tool in rest)}." if rest else ""

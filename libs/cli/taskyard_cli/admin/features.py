@@ -1,11 +1,10 @@
 """What Taskyard supports, and what each feature needs. A test holds docs/features.md to this table."""
 
-import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 from taskyard.contract.errors import TaskyardError
-from taskyard_cli.plugins import OPTIONAL
+from taskyard_cli.plugins import OPTIONAL, is_set
 
 EXTRAS = {
     "model": ("pydantic_ai", "genai_prices"),
@@ -13,7 +12,7 @@ EXTRAS = {
     "gateway": ("fastapi", "uvicorn", "a2a", "ag_ui", "mcp"),
     "postgres": ("psycopg",),
 }
-"""The modules by which each is known to be installed. They are looked for, and never imported."""
+"""For each extra, the modules that show it is installed. They are looked for, and never imported."""
 
 
 @dataclass(frozen=True)
@@ -22,13 +21,13 @@ class Feature:
     extra: str | None = None
     setting: str | None = None
     service: str | None = None
-    """The one that cannot start without the extra."""
+    """The service that cannot start without the extra."""
     supported: bool = True
 
     def lacks(self) -> list[str]:
-        """What this install must still do to use it."""
+        """What the user must still install or set to use it."""
         install = [how_to_install(self.extra)] if self.extra and not is_installed(self.extra) else []
-        return install + ([f"set {self.setting}"] if self.setting and not os.getenv(self.setting, "").strip() else [])
+        return install + ([f"set {self.setting}"] if self.setting and not is_set(self.setting) else [])
 
 
 def is_installed(extra: str) -> bool:
@@ -46,11 +45,11 @@ def check_installed(service: str) -> None:
         raise TaskyardError("unavailable", message)
 
 
-def _by(service: str, extra: str | None, about: str) -> Feature:
+def _of_agent(service: str, extra: str | None, about: str) -> Feature:
     return Feature(about, extra, OPTIONAL[service], service)
 
 
-def _served(about: str, setting: str | None = None) -> Feature:
+def _of_gateway(about: str, setting: str | None = None) -> Feature:
     return Feature(about, "gateway", setting, "gateway")
 
 
@@ -71,22 +70,24 @@ FEATURES = {
     "audit-postgres": Feature("The audit in PostgreSQL", "postgres", "TASKYARD_AUDIT_DATABASE"),
     "traces": Feature("One OpenTelemetry trace a task, over OTLP", setting="OTEL_EXPORTER_OTLP_ENDPOINT"),
     "metrics": Feature("Health checks and Prometheus metrics", setting="TASKYARD_MONITOR_ADDRESS"),
-    "model": _by("model-agent", "model", "A language model plans, reviews and streams the answer"),
-    "skills": _by("model-agent", "model", "Markdown instructions for the model, from the folder in TASKYARD_SKILLS"),
-    "memory": _by("knowledge-agent", None, "Notes that are private to a caller"),
-    "documents": _by("knowledge-agent", None, "Search of an operator's documents"),
-    "tables": _by("knowledge-agent", None, "Read-only queries of an operator's CSV and SQLite tables"),
-    "mcp-tools": _by("bridge-agent", "bridge", "The tools of MCP servers, over stdio or streamable HTTP"),
-    "a2a-agents": _by("bridge-agent", "bridge", "The skills of remote A2A agents, as tools"),
-    "gateway": _served("HTTP for those who do not speak NATS, with API keys"),
-    "oidc": _served("Logging in to the gateway with an OpenID Connect token", "TASKYARD_OIDC_ISSUER"),
-    "rest": _served("Tasks and templates over REST, with OpenAPI and resumable streams"),
-    "a2a": _served("The mesh as an A2A agent, in versions 1.0 and 0.3"),
-    "ag-ui": _served("The mesh as an AG-UI agent, with approvals as interrupts"),
-    "mcp": _served("The mesh as an MCP server, over streamable HTTP or stdio"),
-    "foundry": _served("Foundry's hosted-agent routes, for the openai client too"),
-    "orka": _served("Orka's harness protocol, in observed mode", "TASKYARD_ORKA"),
-    "console": _served("Tasks, approvals and the catalog in a browser"),
+    "model": _of_agent("model-agent", "model", "A language model plans, reviews and streams the answer"),
+    "skills": _of_agent(
+        "model-agent", "model", "Markdown instructions for the model, from the folder in TASKYARD_SKILLS"
+    ),
+    "memory": _of_agent("knowledge-agent", None, "Notes that are private to a caller"),
+    "documents": _of_agent("knowledge-agent", None, "Search of an operator's documents"),
+    "tables": _of_agent("knowledge-agent", None, "Read-only queries of an operator's CSV and SQLite tables"),
+    "mcp-tools": _of_agent("bridge-agent", "bridge", "The tools of MCP servers, over stdio or streamable HTTP"),
+    "a2a-agents": _of_agent("bridge-agent", "bridge", "The skills of remote A2A agents, as tools"),
+    "gateway": _of_gateway("HTTP for those who do not speak NATS, with API keys"),
+    "oidc": _of_gateway("Logging in to the gateway with an OpenID Connect token", "TASKYARD_OIDC_ISSUER"),
+    "rest": _of_gateway("Tasks and templates over REST, with OpenAPI and resumable streams"),
+    "a2a": _of_gateway("The mesh as an A2A agent, in versions 1.0 and 0.3"),
+    "ag-ui": _of_gateway("The mesh as an AG-UI agent, with approvals as interrupts"),
+    "mcp": _of_gateway("The mesh as an MCP server, over streamable HTTP or stdio"),
+    "foundry": _of_gateway("Foundry's hosted-agent routes, for the openai client too"),
+    "orka": _of_gateway("Orka's harness protocol, in observed mode", "TASKYARD_ORKA"),
+    "console": _of_gateway("Tasks, approvals and the catalog in a browser"),
     "orka-brokered": _unsupported("Orka's brokered mode, in which Orka runs the tools"),
     "foundry-brokered": _unsupported("Foundry's brokered mode, in which the client runs the tools"),
     "a2a-push-notifications": _unsupported("Webhooks for an A2A task. Follow its events, or poll it"),

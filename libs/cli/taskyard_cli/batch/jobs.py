@@ -11,7 +11,7 @@ import msgspec
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.parsing import named_id
 from taskyard_cli.batch.rows import Row
-from taskyard_cli.client.task_source import Source, body_of, has_id, task_in_line, with_fields
+from taskyard_cli.client.task_source import RawTask, body_of, has_id, task_in_line, with_fields
 
 _PIECE_OF_JSON = re.compile(r'"[^"]*"\s*:\s*(?:["\[{]|(?:true|false|null|[-\d.]+),?$)|[\[\]{}, ]+$')
 _LIST_OF_TEXTS = re.compile(r'\[\s*".*"\s*\]')
@@ -20,16 +20,16 @@ _LIST_OF_TEXTS = re.compile(r'\[\s*".*"\s*\]')
 class Job(NamedTuple):
     line: int
     task_id: str
-    task: Source | Error
+    task: RawTask | Error
     """An error, if the line cannot be sent."""
 
 
 def jobs_of(rows: Iterable[Row], name: str, flags: dict[str, Any]) -> Iterator[Job]:
-    """An id depends on the line's content and on how many like it came before, and never on its place."""
+    """A job for each row. Its id comes from its content and how many like it came before, and not from its place."""
     seen: Counter[bytes] = Counter()
     named: dict[str, tuple[bytes, int]] = {}
     for row in rows:
-        task: Source | Error
+        task: RawTask | Error
         try:
             task = with_fields(_task(row), {})
             content = body_of(task, sort_keys=True)
@@ -52,7 +52,7 @@ def jobs_of(rows: Iterable[Row], name: str, flags: dict[str, Any]) -> Iterator[J
         yield Job(row.number, task_id, task)
 
 
-def _task(row: Row) -> Source:
+def _task(row: Row) -> RawTask:
     problem = row.problem
     if "\ufffd" in row.text or "\0" in row.text:
         problem = "It has bytes that are not text. Type it again, and save the file as UTF-8."

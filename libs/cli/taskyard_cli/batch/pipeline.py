@@ -16,22 +16,24 @@ from taskyard_cli.batch.jobs import Job
 from taskyard_cli.display.output import json_line, say
 
 IN_FLIGHT = 32
-# Behind a slow line, later Results wait in memory. These bound them.
+# While an early task is slow, later Results wait in memory. These limit how many.
 _AHEAD = 1000
 _AHEAD_BYTES = 64 * 1024 * 1024
 _LONGEST_PAUSE = 5.0
 
 
-class Outcome(NamedTuple):
+class ResultLine(NamedTuple):
     status: str
     line: bytes
 
 
 class Pipeline:
-    def __init__(self, client: Client, deliver: Callable[[Outcome], None]) -> None:
+    """Sends jobs, and passes each Result to `deliver` once all earlier ones have been passed."""
+
+    def __init__(self, client: Client, deliver: Callable[[ResultLine], None]) -> None:
         self._client = client
         self._deliver = deliver
-        self._window: deque[asyncio.Task[Outcome]] = deque()
+        self._window: deque[asyncio.Task[ResultLine]] = deque()
         self._changed = asyncio.Event()
         self._running = 0
         self._held_bytes = 0
@@ -45,12 +47,12 @@ class Pipeline:
     async def run(self, jobs: Iterable[Job]) -> None:
         try:
             for job in jobs:
-                await self._until(self._has_room)
+                await self._deliver_until(self._has_room)
                 if self._closed:
                     break
                 self._running += 1
-                self._window.append(asyncio.create_task(self._outcome(job)))
-            await self._until(lambda: not self._window)
+                self._window.append(asyncio.create_task(self._result_line(job)))
+            await self._deliver_until(lambda: not self._window)
         finally:
             for task in self._window:
                 task.cancel()  # Only the waiting stops. The task itself goes on.
@@ -59,18 +61,18 @@ class Pipeline:
     def _has_room(self) -> bool:
         return self._running < IN_FLIGHT and len(self._window) < _AHEAD and self._held_bytes < _AHEAD_BYTES
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
+    async def _deliver_until(self, condition: Callable[[], bool]) -> None:
         while True:
             self._changed.clear()
             while self._window and self._window[0].done():
-                outcome = self._window.popleft().result()
-                self._held_bytes -= len(outcome.line)
-                self._deliver(outcome)
+                printed = self._window.popleft().result()
+                self._held_bytes -= len(printed.line)
+                self._deliver(printed)
             if condition():
                 return
             await self._changed.wait()
 
-    async def _outcome(self, job: Job) -> Outcome:
+    async def _result_line(self, job: Job) -> ResultLine:
         try:
             result = await self._result(job)
             if result.status == "rejected" and result.error:
@@ -78,7 +80,7 @@ class Pipeline:
                 result = msgspec.structs.replace(result, task_id=job.task_id, error=error, answer=error.message)
             line = json_line(result)
             self._held_bytes += len(line)
-            return Outcome(result.status, line)
+            return ResultLine(result.status, line)
         finally:
             self._running -= 1
             self._changed.set()

@@ -7,7 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from taskyard_cli.batch.pipeline import Outcome
+from taskyard_cli.batch.pipeline import ResultLine
 from taskyard_cli.display.output import write_out
 from taskyard_cli.display.text import counted
 from taskyard_cli.exits import SUCCESS, exit_code_of_status
@@ -43,14 +43,14 @@ class Report:
     def failed(self) -> int:
         return sum(count for status, count in self.statuses.items() if exit_code_of_status(status) != SUCCESS)
 
-    def add(self, outcome: Outcome) -> None:
-        self.statuses[outcome.status] += 1
+    def add(self, result: ResultLine) -> None:
+        self.statuses[result.status] += 1
         self._bar.update(self._task, advance=1, failed=self.failed)
         if sys.stdout.isatty() and not self._bar.disable:
             # On one screen, the line has to go above the bar, or the bar is drawn over it.
-            self._bar.console.out(outcome.line.decode(), end="", highlight=False)
+            self._bar.console.out(result.line.decode(), end="", highlight=False)
         else:
-            write_out(outcome.line)
+            write_out(result.line)
 
     def summary(self) -> str:
         counts = "".join(f", {count:,} {status}" for status, count in self.statuses.most_common())

@@ -20,7 +20,7 @@ from taskyard_cli.batch.jobs import Job, jobs_of
 from taskyard_cli.batch.pipeline import Pipeline
 from taskyard_cli.batch.report import Report
 from taskyard_cli.batch.rows import Row, rows_of
-from taskyard_cli.client.mesh_status import mesh_status, require_demo
+from taskyard_cli.client.mesh_status import mesh_status
 from taskyard_cli.display.output import say
 from taskyard_cli.display.text import one_line
 from taskyard_cli.exits import FAILURE, INTERRUPTED, SUCCESS
@@ -57,7 +57,7 @@ def _say_skipped(row: Row) -> None:
 
 @contextlib.contextmanager
 def _copy_of(path: str) -> Iterator[IO[bytes]]:
-    """A pipe can be read only once, and a file may be edited while its batch runs."""
+    """A temporary copy of the input, since a pipe can be read only once, and a file may be edited during the run."""
     with tempfile.TemporaryFile() as copy:
         try:
             with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
@@ -69,6 +69,7 @@ def _copy_of(path: str) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def _lasting_mesh(name: str, settings: Settings) -> Iterator[str]:
+    """The URL of the mesh at NATS_URL, or of a local one whose data is kept for the batch's next run."""
     if names_a_mesh(settings):
         yield settings.nats_url
         return
@@ -99,9 +100,7 @@ def _lasting_mesh(name: str, settings: Settings) -> Iterator[str]:
 
 async def _run(url: str, jobs: Iterable[Job], report: Report, options: argparse.Namespace, settings: Settings) -> None:
     async with Client(url, caller=options.caller) as client:
-        mesh = await mesh_status(client)  # With no planner, this says so.
-        if options.demo:
-            require_demo(mesh)
+        await mesh_status(client, require_demo=options.demo)
         pipeline = Pipeline(client, report.add)
         with stop_requests() as requests, report:
             running = asyncio.create_task(pipeline.run(jobs))

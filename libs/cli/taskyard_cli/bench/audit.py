@@ -38,7 +38,7 @@ async def audit(bench: Bench) -> list[Figure]:
 
 
 async def _backlog(client: AdminClient) -> int:
-    """The auditor acknowledges a journal message only once it is sealed and on the disk."""
+    """The journal messages that the auditor has yet to store. It acknowledges one only once that is on the disk."""
     info = await jetstream.call(client.bus, f"CONSUMER.INFO.{streams.JOURNAL}.auditor")
     return int(info["num_pending"] + info["num_ack_pending"])
 

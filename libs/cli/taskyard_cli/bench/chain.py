@@ -1,13 +1,13 @@
 """Throughput and latency of a chain of three `echo` steps, each of which reads the one before."""
 
-import asyncio
 import math
 import statistics
 import time
 import uuid
 
-from taskyard import Client, TaskyardError
-from taskyard_cli.bench.scenario import Bench, Figure
+from taskyard import Client
+from taskyard_cli.bench.scenario import Bench, Figure, wrong_result
+from taskyard_cli.client.concurrency import map_concurrently
 
 _TASK_SECONDS = 60
 _WARM_UP = 20
@@ -42,16 +42,9 @@ async def run_chain(client: Client) -> float:
     seconds = time.perf_counter() - started
     outputs = {step: outcome.output for step, outcome in result.results.items()}
     if result.status != "completed" or outputs != {step: {"value": value} for step in inputs}:
-        problem = f"Task {result.task_id} did not echo its value, so nothing is reported. It is {result.status}"
-        raise TaskyardError("tool_failed", f"{problem}: {result.answer[:500]}")
+        raise wrong_result(result)
     return seconds
 
 
 async def run_many(client: Client, count: int, in_flight: int) -> list[float]:
-    turns = iter(range(count))
-
-    async def take_turns() -> list[float]:
-        return [await run_chain(client) for _ in turns]
-
-    lanes = await asyncio.gather(*(take_turns() for _ in range(in_flight)))
-    return [seconds for lane in lanes for seconds in lane]
+    return await map_concurrently(lambda _: run_chain(client), range(count), in_flight)

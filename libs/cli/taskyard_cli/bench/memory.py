@@ -58,7 +58,7 @@ async def _services(client: Client, only: str | None = None) -> dict[str, list[i
 
 
 def _megabytes(name: str, pids: list[int]) -> float:
-    """The largest replica. One that was restarted would make a leak look flat."""
+    """The memory of the largest replica. It raises if one has ended, since a restart would hide a leak."""
     sizes = [size for pid in pids if (size := resident_bytes(pid))]
     if len(sizes) < len(pids):
         raise TaskyardError("unavailable", f"A process of {name} ended during the run, so nothing is reported.")

@@ -20,7 +20,7 @@ _AGENT = "bench-catalog"
 _TOOLS = 200
 _SENTENCES = 500
 _LEARNING_SECONDS = 120
-_TEMPLATES = (
+_PATTERNS = (
     "How is {company} stock doing today?",
     "What will the weather be in {city} tomorrow?",
     "What is {n}% of 640?",
@@ -75,8 +75,8 @@ async def _plan(client: AdminClient, text: str) -> RouteReply:
 
 
 def _sentence(n: int) -> str:
-    template = _TEMPLATES[n % len(_TEMPLATES)]
-    return template.format(n=n + 2, company=_COMPANIES[n % len(_COMPANIES)], city=_CITIES[n % len(_CITIES)])
+    pattern = _PATTERNS[n % len(_PATTERNS)]
+    return pattern.format(n=n + 2, company=_COMPANIES[n % len(_COMPANIES)], city=_CITIES[n % len(_CITIES)])
 
 
 def _tool(thing: str, aspect: str) -> Manifest:

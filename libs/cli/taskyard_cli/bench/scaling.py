@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import os
 import signal
 import subprocess
@@ -13,6 +12,7 @@ from taskyard import TaskyardError
 from taskyard.client.admin import AdminClient
 from taskyard_cli.bench import waiting_agent
 from taskyard_cli.bench.scenario import Bench, Figure
+from taskyard_cli.client.concurrency import map_concurrently
 from taskyard_cli.client.mesh_status import mesh_status
 from taskyard_cli.local.process_group import ProcessGroup, taskyard_command
 
@@ -33,7 +33,9 @@ async def scaling(bench: Bench) -> list[Figure]:
             started = time.perf_counter()
             await _run(client, count * tasks, bench.in_flight)
             rates.append(count * tasks / (time.perf_counter() - started))
-        ran = await _run_while(client, asyncio.create_task(replicas.shrink_to(1)), bench.in_flight)
+        shrinking = asyncio.create_task(replicas.shrink_to(1))
+        ran = await map_concurrently(lambda _: _completes(client), iter(shrinking.done, True), bench.in_flight)
+        await shrinking
     return [
         Figure("1 replica", rates[0], "tasks/s"),
         Figure(f"{_REPLICAS} replicas", rates[1], "tasks/s"),
@@ -83,20 +85,8 @@ async def _completes(client: AdminClient) -> bool:
 
 
 async def _run(client: AdminClient, count: int, in_flight: int) -> None:
-    turns = iter(range(count))
+    async def run_one(_: int) -> None:
+        if not await _completes(client):
+            raise TaskyardError("tool_failed", "A task did not echo its value, so nothing is reported.")
 
-    async def take_turns() -> None:
-        for _ in turns:
-            if not await _completes(client):
-                raise TaskyardError("tool_failed", "A task did not echo its value, so nothing is reported.")
-
-    await asyncio.gather(*(take_turns() for _ in range(in_flight)))
-
-
-async def _run_while(client: AdminClient, work: "asyncio.Task[None]", in_flight: int) -> list[bool]:
-    async def take_turns() -> list[bool]:
-        return [await _completes(client) for _ in iter(work.done, True)]
-
-    lanes = await asyncio.gather(*(take_turns() for _ in range(in_flight)))
-    await work
-    return list(itertools.chain(*lanes))
+    await map_concurrently(run_one, range(count), in_flight)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from taskyard import Result, TaskyardError
 from taskyard.client.admin import AdminClient
 
 
@@ -12,7 +13,7 @@ from taskyard.client.admin import AdminClient
 class Bench:
     client: AdminClient
     tasks: int | None
-    """None leaves it to the scenario."""
+    """How many to run. With None, each scenario has its own number."""
     in_flight: int
 
 
@@ -23,3 +24,9 @@ class Figure(msgspec.Struct):
 
 
 Scenario = Callable[[Bench], Awaitable[list[Figure]]]
+
+
+def wrong_result(result: Result, expected: str = "echo its value") -> TaskyardError:
+    """The error that ends a scenario whose task went wrong, since its figures would mean nothing."""
+    problem = f"Task {result.task_id} did not {expected}, so nothing is reported. It is {result.status}"
+    return TaskyardError("tool_failed", f"{problem}: {result.answer[:500]}")

@@ -4,8 +4,8 @@ import statistics
 import time
 import uuid
 
-from taskyard import Client, TaskyardError
-from taskyard_cli.bench.scenario import Bench, Figure
+from taskyard import Client
+from taskyard_cli.bench.scenario import Bench, Figure, wrong_result
 
 _SMALL, _LARGE = 100, 1000
 _ROUNDS = 3
@@ -27,13 +27,13 @@ async def steps(bench: Bench) -> list[Figure]:
 
 
 async def _round(client: Client, shape: str) -> tuple[float, float]:
-    """As many steps in small tasks as in the large one, so that a busy machine slows both alike."""
+    """The seconds of a small task and of a large one. Both run as many steps, so a busy machine slows them alike."""
     small = [await _run(client, shape, _SMALL) for _ in range(_LARGE // _SMALL)]
     return statistics.mean(small), await _run(client, shape, _LARGE)
 
 
 async def _run(client: Client, shape: str, size: int) -> float:
-    """In a chain each step reads the one before, and in a fan-out they all read the first."""
+    """The seconds of one task. In a chain each step reads the one before, and in a fan-out all read the first."""
     value = uuid.uuid4().hex
     inputs = [value, *(f"${{s{before if shape == 'chain' else 0}.value}}" for before in range(size - 1))]
     plan = [{"id": f"s{n}", "capability": "echo", "input": {"value": given}} for n, given in enumerate(inputs)]
@@ -41,6 +41,5 @@ async def _run(client: Client, shape: str, size: int) -> float:
     result = await client.ask({"steps": plan, "parallel": True}, timeout=_TASK_SECONDS)
     seconds = time.perf_counter() - started
     if [outcome.output for outcome in result.results.values()] != [{"value": value}] * size:
-        problem = f"Task {result.task_id} did not echo its value, so nothing is reported. It is {result.status}"
-        raise TaskyardError("tool_failed", f"{problem}: {result.answer[:500]}")
+        raise wrong_result(result)
     return seconds

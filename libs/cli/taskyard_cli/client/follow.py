@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from taskyard import Client, Event, Result, TaskyardError
 from taskyard.bus.retry import retry
-from taskyard_cli.client.task_source import Source
+from taskyard_cli.client.task_source import RawTask
 from taskyard_cli.display.output import say
 from taskyard_cli.interrupts import stop_requests
 
@@ -23,7 +23,7 @@ class Watcher(Protocol):
     def on_text(self, piece: str) -> None: ...
 
 
-async def follow_on_screen(client: Client, task: Source, task_id: str, *, as_json: bool) -> Result:
+async def follow_on_screen(client: Client, task: RawTask, task_id: str, *, as_json: bool) -> Result:
     """With the plan as a live tree, if a person is watching."""
     if as_json or not sys.stdout.isatty():
         return await follow(client, task, task_id, None)
@@ -35,7 +35,7 @@ async def follow_on_screen(client: Client, task: Source, task_id: str, *, as_jso
         return result
 
 
-async def follow(client: Client, task: Source, task_id: str, watcher: Watcher | None) -> Result:
+async def follow(client: Client, task: RawTask, task_id: str, watcher: Watcher | None) -> Result:
     """Ctrl-C cancels the task, and gives its Result. A second one does not wait for that."""
     with stop_requests() as requests:
         asking = asyncio.create_task(client.ask(task))

@@ -28,13 +28,10 @@ class MeshStatus(msgspec.Struct):
     kept_out: list[KeptOut] = []
 
 
-async def mesh_status(client: Client) -> MeshStatus:
-    return msgspec.convert(await client.status(), MeshStatus)
-
-
-def require_demo(mesh: MeshStatus) -> None:
-    if not mesh.demo:
-        raise TaskyardError(
-            "invalid_input",
-            "--demo cannot apply: the mesh at NATS_URL is live. Unset NATS_URL, or use `taskyard up --demo`.",
-        )
+async def mesh_status(client: Client, *, require_demo: bool = False) -> MeshStatus:
+    """Ask a planner for the status. It raises if none answers, so it also checks that the mesh is up."""
+    mesh = msgspec.convert(await client.status(), MeshStatus)
+    if require_demo and not mesh.demo:
+        advice = "Unset NATS_URL, or use `taskyard up --demo`."
+        raise TaskyardError("invalid_input", f"--demo cannot apply: the mesh at NATS_URL is live. {advice}")
+    return mesh

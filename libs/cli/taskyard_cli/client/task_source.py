@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import msgspec
 
-from taskyard.config.files import decode_text, parse_document, unfenced
+from taskyard.config.files import decode_text, parse_document, read_text, unfenced
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import is_json
 from taskyard.contract.spelling import squash
@@ -21,11 +21,18 @@ _MOST_BYTES = 64 * 1024 * 1024
 _YAML_TASK = re.compile(r"\A(?:[ \t]*(?:#.*|---)?\n)*(?=\w+:)(?:.*\n)*?(?:steps|text):\s", re.IGNORECASE)
 _LIST_OF_STEPS = re.compile(r'\s*\[\s*\{\s*"')
 
-Source = str | dict[str, Any]
-"""A JSON object, or what the wire takes as it is: plain words, or broken JSON for the planner to explain."""
+RawTask = str | dict[str, Any]
+"""A task before it is checked: a JSON object, plain words, or broken JSON whose error the planner will give."""
 
 
-def read_task(argument: str) -> Source:
+def read_input(path: str) -> tuple[str, str]:
+    """The text of a file, or of standard input for `-`, and what to call it in an error."""
+    if path == "-":
+        return decode_text(sys.stdin.buffer.read(), "Standard input"), "Standard input"
+    return read_text(Path(path)), path
+
+
+def read_task(argument: str) -> RawTask:
     if argument == "-":
         return _from_text(_read(sys.stdin.buffer, "Standard input"), "Standard input")
     # These never raise, though the argument may be too long for a file's name.
@@ -36,7 +43,7 @@ def read_task(argument: str) -> Source:
     return _from_text(decode_text(os.fsencode(argument), "The task"), "The task", maybe_yaml=False)
 
 
-def read_task_file(path: Path) -> Source:
+def read_task_file(path: Path) -> RawTask:
     try:
         with path.open("rb") as file:
             text = _read(file, str(path))
@@ -47,11 +54,11 @@ def read_task_file(path: Path) -> Source:
     return _from_text(text, str(path))
 
 
-def task_in_line(line: str) -> Source:
+def task_in_line(line: str) -> RawTask:
     return _from_text(line, "It", maybe_yaml=False)
 
 
-def with_fields(task: Source, fields: dict[str, Any]) -> Source:
+def with_fields(task: RawTask, fields: dict[str, Any]) -> RawTask:
     """The task with these fields in place of its own, however those are spelt."""
     if isinstance(task, str):
         return task if is_json(task) else {"text": task, **fields}
@@ -59,12 +66,12 @@ def with_fields(task: Source, fields: dict[str, Any]) -> Source:
     return {key: value for key, value in task.items() if squash(key) not in replaced} | fields
 
 
-def has_id(task: Source) -> bool:
+def has_id(task: RawTask) -> bool:
     """Whether it gives a `task_id`, valid or not."""
     return isinstance(task, dict) and any(squash(key) == "taskid" and task[key] is not None for key in task)
 
 
-def body_of(task: Source, *, sort_keys: bool = False) -> bytes:
+def body_of(task: RawTask, *, sort_keys: bool = False) -> bytes:
     try:
         if isinstance(task, str):
             return task.encode()
@@ -79,7 +86,7 @@ def _read(file: IO[bytes], name: str) -> str:
     return unfenced(decode_text(raw, name))
 
 
-def _from_text(text: str, name: str, *, maybe_yaml: bool = True) -> Source:
+def _from_text(text: str, name: str, *, maybe_yaml: bool = True) -> RawTask:
     if is_json(text) or _LIST_OF_STEPS.match(text):
         try:
             msgspec.json.decode(text)
@@ -92,7 +99,7 @@ def _from_text(text: str, name: str, *, maybe_yaml: bool = True) -> Source:
     return _from_document(parse_document(text, name), name)
 
 
-def _from_document(document: Any, name: str) -> Source:
+def _from_document(document: Any, name: str) -> RawTask:
     if isinstance(document, list):
         return {"steps": document}
     if isinstance(document, dict | str):

@@ -1,1 +1,1 @@
-"""One module a command. Each has `main(argv) -> int`, like an entry in the group `taskyard.commands`."""
+"""One module a command, in three groups. Each has `main(argv) -> int`, like an entry point in `taskyard.commands`."""

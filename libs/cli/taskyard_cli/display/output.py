@@ -27,6 +27,13 @@ def print_json(value: Any) -> None:
     write_out(json_line(value))
 
 
+def print_json_or_text(as_json: bool, value: Any, text: str) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        print(text)
+
+
 def write_out(data: bytes) -> None:
     sys.stdout.flush()
     rest = memoryview(data)

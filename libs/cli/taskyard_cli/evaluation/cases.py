@@ -2,20 +2,19 @@
 
 import json
 import re
-import sys
 import unicodedata
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import msgspec
 from msgspec import Meta, Struct
 
-from taskyard.config.files import TRAILING_COMMA, decode_text, read_text, unfenced
+from taskyard.config.files import TRAILING_COMMA, unfenced
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.result import Status
 from taskyard.contract.spelling import Keys, squash
 from taskyard.contract.task import Id
+from taskyard_cli.client.task_source import read_input
 
 Text = Annotated[str, Meta(pattern=r"\S")]
 
@@ -28,7 +27,7 @@ class ExpectedStep(Struct, forbid_unknown_fields=True, omit_defaults=True):
     capability: Id
     input: dict[str, Any] = {}
     output: dict[str, Any] = {}
-    """For an input that has many right spellings, such as an expression."""
+    """Checked in place of an input that has many right forms, such as an expression."""
 
 
 class Case(Struct, kw_only=True):
@@ -51,8 +50,7 @@ _CASE_KEYS, _STEP_KEYS = Keys(_FIELDS), Keys(ExpectedStep.__struct_fields__)
 
 
 def read_cases(path: str) -> list[Case]:
-    name = "Standard input" if path == "-" else path
-    return cases_in(decode_text(sys.stdin.buffer.read(), name) if path == "-" else read_text(Path(path)), name)
+    return cases_in(*read_input(path))
 
 
 def cases_in(text: str, name: str) -> list[Case]:

@@ -18,7 +18,7 @@ def inputs_agree(expected: Sequence[ExpectedStep], result: Result, routes: Route
     taken: dict[int, int] = {}
 
     def place(wanted: int, tried: set[int]) -> bool:
-        # A loose expectation may have taken the only step that a strict one fits, and then has to move.
+        # Bipartite matching: an expected step that took the only fit of another one moves to its next fit.
         for step in fits[wanted]:
             if step not in tried:
                 tried.add(step)
@@ -34,12 +34,12 @@ def _fits(wanted: ExpectedStep, step: PlanStep, result: Result, routes: Routes) 
     outcome = result.results.get(step.id)
     return (
         routes.covers(wanted.capability.casefold(), step.capability or "")
-        and _holds(wanted.input, step.input)
-        and (not wanted.output or _holds(wanted.output, outcome.output if outcome else None))
+        and _has_fields(wanted.input, step.input)
+        and (not wanted.output or _has_fields(wanted.output, outcome.output if outcome else None))
     )
 
 
-def _holds(wanted: dict[str, Any], found: Any) -> bool:
+def _has_fields(wanted: dict[str, Any], found: Any) -> bool:
     return isinstance(found, dict) and all(matches(value, found.get(name)) for name, value in wanted.items())
 
 
@@ -48,13 +48,13 @@ def matches(wanted: Any, found: Any) -> bool:
         case {"one_of": list(choices)}:
             return any(matches(choice, found) for choice in choices)
         case {"contains": str(part)}:
-            return isinstance(found, str) and _folded(part) in _folded(found)
+            return isinstance(found, str) and _normalized(part) in _normalized(found)
         case dict():
-            return _holds(wanted, found)
+            return _has_fields(wanted, found)
         case list():
             return isinstance(found, list) and len(found) == len(wanted) and all(map(matches, wanted, found))
         case str() if isinstance(found, str):
-            return _folded(wanted) == _folded(found)
+            return _normalized(wanted) == _normalized(found)
     if isinstance(wanted, bool) or isinstance(found, bool) or wanted is None or found is None:
         return wanted is found
     try:
@@ -63,5 +63,5 @@ def matches(wanted: Any, found: Any) -> bool:
         return False
 
 
-def _folded(text: str) -> str:
+def _normalized(text: str) -> str:
     return " ".join(text.casefold().split())

@@ -9,7 +9,7 @@ NAMED_ROUTES = {
     "websearch": ("web-search", "news-search", "wikipedia", "company-news"),
     "github": ("github-search",),
 }
-"""Routes that are not simply a capability or an agent. They come before an agent of the same name."""
+"""Routes that are not simply a capability or an agent. They win over an agent of the same name."""
 
 
 class Routes:
@@ -29,13 +29,13 @@ class Routes:
         return squash(capability) in self._capabilities(label)
 
     def agree(self, labels: Sequence[str], capabilities: Sequence[str]) -> bool:
-        """Each label has a step, and each step has a label."""
+        """Whether each label covers some capability, and each capability has some label."""
         return all(any(self.covers(label, each) for each in capabilities) for label in labels) and all(
             any(self.covers(label, each) for label in labels) for each in capabilities
         )
 
     def named(self, capability: str, *choices: Iterable[str]) -> str:
-        """The narrowest label for it among the first choice that has one, or else its own name."""
+        """The narrowest label that covers a capability, from the first of `choices` that has one, or else its name."""
         for labels in choices:
             if fitting := [label for label in labels if self.covers(label, capability)]:
                 return min(fitting, key=lambda label: (label in NAMED_ROUTES, len(self._capabilities(label)), label))
@@ -46,7 +46,7 @@ class Routes:
 
 
 def _key(label: str) -> str:
-    """Case and separators do not count, except that the capability `web-search` is not the route `websearch`."""
+    """A label in any spelling. The space at its end keeps the capability `web-search` from the route `websearch`."""
     if label in NAMED_ROUTES:
         return label
     return f"{squash(label)} "

@@ -1,6 +1,5 @@
 """Sends each labelled task to the mesh, and keeps what came back."""
 
-import asyncio
 import contextlib
 import time
 import uuid
@@ -8,13 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from taskyard import Client, Result, TaskyardError
+from taskyard_cli.client.concurrency import map_concurrently
 from taskyard_cli.evaluation.cases import Case
 
-IN_FLIGHT = 4
+_IN_FLIGHT = 4
 _TASK_SECONDS = 120
 
 
 class Trial(NamedTuple):
+    """A case, and what came of running it."""
+
     case: Case
     result: Result
     seconds: float
@@ -22,34 +24,25 @@ class Trial(NamedTuple):
 
 
 async def run_cases(client: Client, cases: Sequence[Case], done: Callable[[], None], *, dry_run: bool) -> list[Trial]:
-    waiting = iter(cases)
-    trials: list[Trial] = []
+    async def run_one(case: Case) -> Trial:
+        trial = await _run_case(client, case, dry_run)
+        done()
+        return trial
 
-    async def take_turns() -> None:
-        for case in waiting:
-            trials.append(await _try(client, case, dry_run))
-            done()
-
-    lanes = [asyncio.create_task(take_turns()) for _ in range(IN_FLIGHT)]
-    try:
-        await asyncio.gather(*lanes)
-    finally:
-        for lane in lanes:
-            lane.cancel()
-        await asyncio.gather(*lanes, return_exceptions=True)
+    trials = await map_concurrently(run_one, cases, _IN_FLIGHT)
     return sorted(trials, key=lambda trial: trial.case.line)
 
 
-async def _try(client: Client, case: Case, dry_run: bool) -> Trial:
+async def _run_case(client: Client, case: Case, dry_run: bool) -> Trial:
     fields: dict[str, Any] = {"dry_run": dry_run}
     if case.earlier:
         fields["thread_id"] = uuid.uuid4().hex
     for text in case.earlier:
-        await _settled(client, await _ask(client, {"text": text, **fields}))
+        await _cancel_if_unfinished(client, await _ask(client, {"text": text, **fields}))
     started = time.perf_counter()
     result = await _ask(client, {"text": case.text, **fields})
     seconds = time.perf_counter() - started
-    await _settled(client, result)
+    await _cancel_if_unfinished(client, result)
     ran = not dry_run and result.status != "rejected"
     return Trial(case, result, seconds, ran and await _was_revised(client, result.task_id))
 
@@ -64,8 +57,8 @@ async def _ask(client: Client, task: dict[str, Any]) -> Result:
         return await client.get(task_id)  # It is scored as it stands.
 
 
-async def _settled(client: Client, result: Result) -> None:
-    """Left waiting, a test's high-risk step could be approved and run for real."""
+async def _cancel_if_unfinished(client: Client, result: Result) -> None:
+    """Cancel a task that still waits, or its high-risk step could later be approved and run for real."""
     if not result.finished:
         with contextlib.suppress(TaskyardError):
             await client.cancel(result.task_id)

@@ -1,4 +1,4 @@
-"""Turns what came back into figures."""
+"""Scores the trials of an evaluation: accuracy, completion, latency and the misses."""
 
 import math
 import statistics
@@ -26,7 +26,7 @@ class Miss(Struct, kw_only=True):
     line: int
     text: str
     wrong: list[str]
-    """Of `route`, `input`, `status` and `revision`."""
+    """The checks that failed, of `route`, `input`, `status` and `revision`."""
     expected_route: list[str]
     expected_steps: list[ExpectedStep] | None
     expected_status: str | None
@@ -37,7 +37,7 @@ class Miss(Struct, kw_only=True):
 
 
 class Report(Struct, kw_only=True):
-    """A figure that was not measured is None."""
+    """The figures of one evaluation. One that was not measured is None."""
 
     mode: str
     dry_run: bool

@@ -39,7 +39,7 @@ def print_report(report: Report) -> None:
         "Expected revision": report.expected_revision,
     }
     latency = ", ".join(f"{name} {value:,.0f} ms" for name, value in report.latency_ms.items())
-    rows = [(name, shown(share)) for name, share in shares.items() if share]
+    rows = [(name, format_share(share)) for name, share in shares.items() if share]
     print_table(("MEASURE", "VALUE"), [*rows, ("Latency", latency)])
     print("\nConfusion: a row is a label, and a column is where its tasks went.\n")
     _print_confusion(report)
@@ -51,7 +51,7 @@ def print_report(report: Report) -> None:
         print(f"\n{more:,} more are left out. --json lists them all.")
 
 
-def shown(share: Share | None) -> str:
+def format_share(share: Share | None) -> str:
     return f"{share.rate:.1%} ({share.count:,} of {share.total:,})" if share else ""
 
 
@@ -59,7 +59,7 @@ def _print_confusion(report: Report) -> None:
     # Columns go by number, since a dozen names would not fit across a screen.
     names = list(dict.fromkeys([*report.confusion, *(name for row in report.confusion.values() for name in row)]))
     rows = [
-        (number, name, shown(report.by_route.get(name)), *(counts.get(got, ".") for got in names if counts))
+        (number, name, format_share(report.by_route.get(name)), *(counts.get(got, ".") for got in names if counts))
         for number, name in enumerate(names, 1)
         for counts in [report.confusion.get(name, {})]
     ]

@@ -1,14 +1,16 @@
 """One supervised process: its log is read, and it is started again when it dies."""
 
 import collections
+import contextlib
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO
 
 from taskyard.contract.errors import TaskyardError
+from taskyard_cli.display.output import say
 from taskyard_cli.local.process_group import ProcessGroup
 
 _FIRST_PAUSE = 0.1
@@ -20,13 +22,13 @@ _QUIET_SECONDS = 10
 _QUIET_STOP_SECONDS = 2
 
 Environment = Callable[[], Mapping[str, str]]
-"""Called at each start, since a file that names variables may have changed."""
+"""Gives a process its variables. It is called at each start, since the bridge's file may name other ones."""
 
 
 class Child:
-    """It is ready once each of `ready_lines` has ended a line of its output. `log` gets every other line.
+    """A supervised process. It is ready once each of `ready_lines` has ended a line of its output.
 
-    `follow` gets those lines too, and None each time that its process has ended.
+    `log` and `on_line` get every other line, and `on_line` gets None each time that the process ends.
     With `private_files`, other users cannot read the files that it creates.
     """
 
@@ -37,16 +39,14 @@ class Child:
         ready_lines: Sequence[str],
         *,
         log: Callable[[str], None],
-        say: Callable[[str], None],
-        follow: Callable[[str | None], None] = lambda _: None,
+        on_line: Callable[[str | None], None] = lambda _: None,
         private_files: bool = False,
     ) -> None:
         self.name = name
         self._command = command
         self._ready_lines = ready_lines
         self._log = log
-        self._say = say
-        self._follow = follow
+        self._on_line = on_line
         self._umask = 0o077 if private_files else -1
         self._recent: collections.deque[str] = collections.deque(maxlen=15)
         self._ready_at: float | None = None
@@ -99,7 +99,7 @@ class Child:
                 return
             if started_at < self._ready_at < time.monotonic() - _STEADY_SECONDS:
                 pause = _FIRST_PAUSE
-            self._say(f"{self.name} {ending}. Starting it again in {pause:g} s.")
+            say(f"{self.name} {ending}. Starting it again in {pause:g} s.")
             self._stopping.wait(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
@@ -117,7 +117,7 @@ class Child:
         reader.start()
         code = process.wait()
         reader.join(1)
-        self._follow(None)
+        self._on_line(None)
         return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
 
     def _read(self, output: IO[bytes]) -> None:
@@ -131,11 +131,28 @@ class Child:
                         self._ready_at = time.monotonic()
                 else:
                     self._recent.append(line)
-                    self._follow(line)
+                    self._on_line(line)
                     self._log(line)
 
 
-def wait_until_ready(children: Sequence[Child], say: Callable[[str], None]) -> None:
+@contextlib.contextmanager
+def polling(check: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Call `check` in a thread at this interval, while the block runs. A call that fails is simply made again."""
+    done = threading.Event()
+
+    def poll() -> None:
+        while not done.wait(seconds):
+            with contextlib.suppress(OSError, TaskyardError):
+                check()
+
+    threading.Thread(target=poll, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def wait_until_ready(children: Sequence[Child]) -> None:
     started_at = time.monotonic()
     said = False
     while late := ", ".join(dict.fromkeys(child.name for child in children if not child.check_ready())):
@@ -156,7 +173,7 @@ def stop_all(children: Sequence[Child], number: signal.Signals, seconds: float) 
         child.join(give_up - time.monotonic())
 
 
-def drain_all(agents: Sequence[Child], say: Callable[[str], None]) -> None:
+def drain_all(agents: Sequence[Child]) -> None:
     """Stop agents, and wait with no limit. Only an agent knows how long its running steps may take."""
     stop_all(agents, signal.SIGTERM, _QUIET_STOP_SECONDS)
     if busy := ", ".join(dict.fromkeys(child.name for child in agents if not child.has_ended)):

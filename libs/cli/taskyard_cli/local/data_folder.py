@@ -15,39 +15,39 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.security.keys import sync_folder, write_whole
 from taskyard_cli.admin.identity.accounts import MESH_ACCOUNT
 
-_OURS = ("nats", "audit*", "keys", "credentials", "tls", "policies", "batches", "demo-batches", "up.*", "*.conf")
-"""Anything else in the folder is its owner's, and keeps its mode."""
+_MESH_FILES = ("nats", "audit*", "keys", "credentials", "tls", "policies", "batches", "demo-batches", "up.*", "*.conf")
+"""The files that are made private. Anything else in the folder is the user's, and keeps its mode."""
 _GLOBAL_ACCOUNT = "$G"
 _TOKEN = re.compile(r"[A-Za-z0-9_-]{22,}")
 
 
 def make_private(data: Path) -> None:
-    """Create the folder if need be, and close it and the mesh's files in it to other users."""
+    """Create the folder if need be, and keep other users from reading it and the mesh's files in it."""
     try:
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
         if data.stat().st_mode & stat.S_ISVTX:
             advice = "Give a folder inside it with --data."
             raise TaskyardError("invalid_input", f"{data} is shared by all users, so it cannot be private. {advice}")
         data.chmod(0o700)
-        for pattern in _OURS:
+        for pattern in _MESH_FILES:
             for path in data.glob(pattern):
-                _close(path)
+                _restrict(path)
     except OSError as error:
         raise _unusable(data, error) from None
 
 
-def _close(path: Path) -> None:
+def _restrict(path: Path) -> None:
     with contextlib.suppress(FileNotFoundError):  # A running batch removes files of its own.
         mode = path.lstat().st_mode
         if mode & 0o077 and not stat.S_ISLNK(mode):
             path.chmod(mode & 0o700)
         if stat.S_ISDIR(mode):
             for inner in path.iterdir():
-                _close(inner)
+                _restrict(inner)
 
 
 @contextlib.contextmanager
-def holding(data: Path) -> Iterator[None]:
+def locked(data: Path) -> Iterator[None]:
     """Lock the folder, since two servers would corrupt one store. The lock goes with this process, however it ends."""
     make_private(data)
     try:
@@ -91,7 +91,7 @@ def store_limit(data: Path) -> int:
 
 @contextlib.contextmanager
 def streams_in_account(data: Path, *, private: bool) -> Iterator[None]:
-    """Keep the streams where this kind of mesh looks for them. No server may be running as it is entered or left.
+    """Move the streams to the account that this kind of mesh uses. Enter and leave it with no server running.
 
     NATS stores streams in a folder named after their account, and a token logs in only to the global account.
     Between runs they lie under the mesh's own account, where a server with `nats.conf` finds them too.

@@ -12,7 +12,7 @@ from taskyard_embeddings import model_files
 
 
 def fetch_model_or_warn(settings: Settings) -> None:
-    """The router would fetch it too, but out of sight, and it can do without."""
+    """Fetch the embedding model, where the user sees it. A failure only warns, since the router can do without."""
     if model_files.is_off(settings) or model_files.find_model(settings):
         return
     say(f"Downloading the embedding model, once ({model_files.MODEL}, 24 MB)...")

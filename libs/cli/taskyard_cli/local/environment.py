@@ -22,7 +22,7 @@ def _providers(names: str) -> str:
     return rf"TASKYARD_(({names})_\w+|CONTACT|PROVIDER_CACHE_SECONDS)"
 
 
-_OWN: dict[str, list[str]] = {
+_VARIABLES_OF: dict[str, list[str]] = {
     "planner": [],
     "scoper": [],
     "router": [_EMBEDDINGS],
@@ -43,7 +43,7 @@ _OWN: dict[str, list[str]] = {
     ],
     "bridge-agent": [r"TASKYARD_MCP_\w+"],
 }
-BUILT_IN = frozenset(_OWN)
+BUILT_IN = frozenset(_VARIABLES_OF)
 _MESH_SECRETS = ("TASKYARD_AUDIT_DATABASE", "TASKYARD_OIDC_CLIENT_SECRET", "TASKYARD_GATEWAY_TOKEN")
 """No tool has any use for these, so not even an added agent gets them."""
 _PLACEHOLDER = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)")
@@ -54,9 +54,9 @@ def server_environment(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def service_environment(services: Collection[str], variables: Mapping[str, str]) -> dict[str, str]:
-    """What a process that serves these gets of `variables`, which must already hold what `.env` says."""
-    patterns = [_SYSTEM, _PYTHON, _NETWORK, *(pattern for name in services for pattern in _OWN.get(name, ()))]
-    # Nothing says what an agent from another package reads.
+    """The part of `variables` that a process with these services gets. They must already include `.env`."""
+    patterns = [_SYSTEM, _PYTHON, _NETWORK, *(pattern for name in services for pattern in _VARIABLES_OF.get(name, ()))]
+    # An agent from another package gets every variable, since we cannot know which it reads.
     named = Settings.variables() if BUILT_IN.issuperset(services) else set(variables)
     named -= set(_MESH_SECRETS)
     if "bridge-agent" in services:
@@ -66,6 +66,7 @@ def service_environment(services: Collection[str], variables: Mapping[str, str])
 
 
 def _named_in(bridge_file: str) -> set[str]:
+    """The variables that `${...}` stands for in the bridge's file."""
     try:
         text = read_text(Path(os.path.expanduser(bridge_file.strip())))  # noqa: PTH111 (Path's raises for an unknown user)
     except TaskyardError:

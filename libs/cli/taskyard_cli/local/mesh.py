@@ -23,7 +23,7 @@ from taskyard_cli.admin.identity.certificates import TlsFiles
 from taskyard_cli.admin.identity.registry import Registry
 from taskyard_cli.display.output import say
 from taskyard_cli.local.child import Child, drain_all, stop_all, wait_until_ready
-from taskyard_cli.local.data_folder import holding, mesh_token, store_limit, streams_in_account
+from taskyard_cli.local.data_folder import locked, mesh_token, store_limit, streams_in_account
 from taskyard_cli.local.downloads import fetch_model_or_warn
 from taskyard_cli.local.environment import BUILT_IN, server_environment, service_environment
 from taskyard_cli.local.optional_agents import forget_absent
@@ -34,11 +34,13 @@ from taskyard_cli.local.server.full_disk import DiskWatch
 from taskyard_cli.local.server.nats_server import HOST, READY_LINE, free_port, get_nats_server
 from taskyard_cli.local.server.reloading import Reloader, forget_loaded
 
-_TROUBLE = re.compile(r"\[(WRN|ERR|FTL)\]|^[\d:]+ (ERROR|CRITICAL) ")
+_PROBLEM = re.compile(r"\[(WRN|ERR|FTL)\]|^[\d:]+ (ERROR|CRITICAL) ")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
+    """How to run a local mesh: its processes, its folder, its address and who may use it."""
+
     processes: Sequence[Sequence[str]]
     """The services that each process serves. An optional or added agent is given a process of its own."""
     data: Path
@@ -71,13 +73,13 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
     registry = Registry(layout.data)
     reloader = Reloader(registry.accounts_file)
 
-    def log_trouble(line: str) -> None:
-        reloader.on_log(line)
+    def log_problems(line: str) -> None:
+        reloader.on_line(line)
         # The passwords are long, random, and in a file that only its owner can read.
-        if _TROUBLE.search(line) and "Plaintext passwords" not in line:
+        if _PROBLEM.search(line) and "Plaintext passwords" not in line:
             log(f"nats-server: {line}")
 
-    with holding(layout.data), contextlib.ExitStack() as stack:
+    with locked(layout.data), contextlib.ExitStack() as stack:
         port = free_port(layout.port)
         token = mesh_token(layout.data) if layout.private else None
         tls = layout.secure and TlsFiles(layout.data).exist()
@@ -86,20 +88,17 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
         environment = _environment(settings, url, layout, token)
         if any("router" in names for names in layout.processes):
             fetch_model_or_warn(settings)
-        disk = DiskWatch(layout.data, say)
-        server = Child(
-            "nats-server", command, [READY_LINE], log=log_trouble, say=say, follow=disk.follow, private_files=True
-        )
+        disk = DiskWatch(layout.data)
+        server = Child("nats-server", command, [READY_LINE], log=log_problems, on_line=disk.on_line, private_files=True)
         stack.enter_context(disk.watching(server))
-        follow = Targets(layout.data).follow if layout.monitor_address else lambda *_: None
+        on_line = Targets(layout.data).on_line if layout.monitor_address else lambda *_: None
         services = {
             Child(
                 " + ".join(names),
                 taskyard_command("serve", *names),
                 [f"serving {name}" for name in names],
                 log=log,
-                say=say,
-                follow=partial(follow, number),
+                on_line=partial(on_line, number),
                 private_files=any(name in MESH_SERVICES for name in names),
             ): names
             for number, names in enumerate(_with_optional_apart(layout.processes))
@@ -118,13 +117,13 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
         group = ProcessGroup(layout.data if layout.temporary else None)
         try:
             server.start(group, partial(server_environment, environment))
-            wait_until_ready([server], say)
-            forget_absent(layout.data, chain(*services.values()), load_settings(environment), say)
+            wait_until_ready([server])
+            forget_absent(layout.data, chain(*services.values()), load_settings(environment))
             addresses = iter(layout.http_addresses)
             for child, names in services.items():
                 own = {"TASKYARD_HTTP_ADDRESS": next(addresses)} if GATEWAY in names else {}
                 child.start(group, partial(service_environment, names, environment | own))
-            wait_until_ready(list(services), say)
+            wait_until_ready(list(services))
             yield url
         finally:
             try:
@@ -143,8 +142,8 @@ def _drain_agents(services: dict[Child, list[str]]) -> None:
     Added agents go first, since their steps may call built-in tools.
     """
     agents = [child for child, names in services.items() if all(map(is_agent, names))]
-    drain_all([child for child in agents if not BUILT_IN.issuperset(services[child])], say)
-    drain_all(agents, say)
+    drain_all([child for child in agents if not BUILT_IN.issuperset(services[child])])
+    drain_all(agents)
 
 
 @contextlib.contextmanager
@@ -164,7 +163,7 @@ def reachable_mesh(settings: Settings, *, processes: int | None = 2) -> Iterator
         layout = Layout(
             processes=[names[first::count] for first in range(count)],
             data=Path(data),
-            # Nothing else outlives this mesh, but spans do, and are sent as a service stops.
+            # Services are killed at the end, unless they have spans to send as they stop.
             drain_seconds=5 if tracing.collector_is_set() else 0,
             temporary=True,
             fsync=False,
@@ -173,7 +172,7 @@ def reachable_mesh(settings: Settings, *, processes: int | None = 2) -> Iterator
             try:
                 yield url
             finally:
-                if any(map(_TROUBLE.search, logged := list(lines))):
+                if any(map(_PROBLEM.search, logged := list(lines))):
                     say("\n  ".join(["The temporary mesh logged an error:", *logged]))
 
 

@@ -1,7 +1,7 @@
-"""The catalog outlives an agent, so a mesh that no longer runs an optional one takes it out, or tasks would wait."""
+"""Takes out of the catalog each optional agent that this mesh has stopped running, or tasks would wait for it."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -11,19 +11,20 @@ from taskyard.bus.retry import retry
 from taskyard.config.settings import Settings
 from taskyard.security.keys import write_whole
 from taskyard_cli.admin.backups.access import as_planner
+from taskyard_cli.display.output import say
 from taskyard_cli.plugins import OPTIONAL
 
 
-class _Ran(msgspec.Struct):
+class _LastRun(msgspec.Struct):
     format: int
     agents: list[str]
 
 
-def forget_absent(data: Path, services: Iterable[str], settings: Settings, say: Callable[[str], None]) -> None:
-    """Call it before any service starts, so that no queued task is planned with tools that are gone."""
+def forget_absent(data: Path, services: Iterable[str], settings: Settings) -> None:
+    """Forget the agents that ran last time and are not among `services`. Call it before any task can be planned."""
     path, running = data / "optional.json", sorted(OPTIONAL.keys() & set(services))
     try:
-        before = msgspec.json.decode(path.read_bytes(), type=_Ran).agents
+        before = msgspec.json.decode(path.read_bytes(), type=_LastRun).agents
     except FileNotFoundError:
         before = []
     except msgspec.DecodeError:
@@ -32,7 +33,7 @@ def forget_absent(data: Path, services: Iterable[str], settings: Settings, say: 
         asyncio.run(_forget(gone, settings))
         say(f"This mesh no longer runs {' or '.join(gone)}, whose tools are now out of the catalog.")
     if running != before:
-        write_whole(path, msgspec.json.encode(_Ran(1, running)) + b"\n")
+        write_whole(path, msgspec.json.encode(_LastRun(1, running)) + b"\n")
 
 
 async def _forget(agents: list[str], settings: Settings) -> None:

@@ -15,7 +15,7 @@ _KEEPER = 'trap "" HUP INT TERM; read -r _; [ -z "$1" ] || rm -rf -- "$1"; kill 
 
 
 class ProcessGroup:
-    """A process group of its own, so Ctrl-C reaches the parent alone, which can then stop things in order.
+    """A process group apart from the parent's, so that Ctrl-C reaches only the parent, which stops things in order.
 
     A shell leads the group, and ends it if the parent is killed. It then removes `scratch` too.
     """

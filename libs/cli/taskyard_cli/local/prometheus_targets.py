@@ -19,7 +19,7 @@ class Targets:
         self._lock = threading.Lock()
         self._write()
 
-    def follow(self, child: int, line: str | None) -> None:
+    def on_line(self, child: int, line: str | None) -> None:
         """Take a line of a child's log, or None when its process has ended."""
         with self._lock:
             if line is None:

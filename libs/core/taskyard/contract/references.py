@@ -12,7 +12,7 @@ from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.task import Step
 
 _DOLLAR = "${$}"
-"""A literal `$`. Just before a reference, a bare one would escape it."""
+"""How to write a literal `$` just before a reference, where a bare one would escape it."""
 _LITERALS = {"$${": "${", _DOLLAR: "$"}
 _TOKEN = re.compile(r"\$\$\{|\$\{\$\}|\$\{([^{}]*)(\})?")
 _INDEX = re.compile(r"\[(-?[0-9]+)\]")
@@ -25,7 +25,7 @@ _POWER = re.compile(r"\s*(?:\*\*|\^)\s*[-+($0-9]")
 
 
 def escape(value: Any) -> Any:
-    """The template that stands for exactly this value."""
+    """The value with each `${` escaped, so that nothing in it is read as a reference."""
     return map_strings(value, lambda text: text.replace("${", "$${"))
 
 
@@ -40,6 +40,7 @@ def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
 
 
 def nested_deeper(value: Any, limit: int) -> bool:
+    """Whether lists and objects are nested more than `limit` deep."""
     level = [value]
     for _ in range(limit + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
@@ -55,7 +56,7 @@ def needs_of(step: Step) -> list[str]:
 
 
 def references_in(step: Step, place: str) -> Iterator[tuple[str, str]]:
-    """A sub-task's references to its own steps are its own affair, and are left out."""
+    """Each step that this one refers to, and where. A sub-task's references to its own steps are left out."""
     yield from referred_steps(step.input, f"{place}.input")
     if step.task is not None:
         yield from referred_steps(step.task.text, f"{place}.task.text")
@@ -64,30 +65,30 @@ def references_in(step: Step, place: str) -> Iterator[tuple[str, str]]:
             yield from (found for found in references_in(inner, f"{place}.task.steps[{index}]") if found[0] not in own)
 
 
-def referred_steps(template: Any, place: str) -> Iterator[tuple[str, str]]:
+def referred_steps(unfilled: Any, place: str) -> Iterator[tuple[str, str]]:
     """The step that each reference names, and the place where it stands."""
-    if isinstance(template, str):
-        for match in _TOKEN.finditer(template) if "${" in template else ():
+    if isinstance(unfilled, str):
+        for match in _TOKEN.finditer(unfilled) if "${" in unfilled else ():
             if match[1] is not None:
                 if not match[2] or not all(path := _path(match[1])):
                     message = f"{place}: {match[0][:60]!r} is not of the form ${{step.field}}. {_LITERAL_HINT}"
                     raise TaskyardError("invalid_task", message)
                 yield path[0], place
-    elif isinstance(template, dict):
-        for key, item in template.items():
+    elif isinstance(unfilled, dict):
+        for key, item in unfilled.items():
             yield from referred_steps(item, f"{place}.{key[:_NAME_CHARS]}")
-    elif isinstance(template, list):
-        for index, item in enumerate(template):
+    elif isinstance(unfilled, list):
+        for index, item in enumerate(unfilled):
             yield from referred_steps(item, f"{place}[{index}]")
 
 
-def paths_in(template: Any) -> Iterator[list[str]]:
+def paths_in(unfilled: Any) -> Iterator[list[str]]:
     """The path of each reference: the step that it names, and then the fields."""
-    if isinstance(template, str):
-        matches = _TOKEN.finditer(template) if "${" in template else ()
+    if isinstance(unfilled, str):
+        matches = _TOKEN.finditer(unfilled) if "${" in unfilled else ()
         yield from (_path(match[1]) for match in matches if match[1] is not None)
-    elif isinstance(template, dict | list):
-        for item in template.values() if isinstance(template, dict) else template:
+    elif isinstance(unfilled, dict | list):
+        for item in unfilled.values() if isinstance(unfilled, dict) else unfilled:
             yield from paths_in(item)
 
 
@@ -114,7 +115,7 @@ def lookup(value: Any, path: str) -> Any:
 class Filler:
     """Fills references from outputs, and stops once they add up to more than `limit` bytes.
 
-    With a `mask`, the outputs are ones whose secrets are masked, and a path that has been lost that way reads as it.
+    Give `mask` for outputs whose secrets are masked. A path that leads into a masked value then gives the mask.
     """
 
     def __init__(self, outputs: Mapping[str, Any], limit: int, mask: str | None = None) -> None:
@@ -123,26 +124,26 @@ class Filler:
         self._mask = mask
         self._size = 0
 
-    def fill(self, template: Any) -> Any:
-        return map_strings(template, lambda text: self._fill(text, None))
+    def fill(self, unfilled: Any) -> Any:
+        return map_strings(unfilled, lambda text: self._fill(text, None))
 
     def fill_words(self, text: str, inner: Container[str] | None = None) -> Any:
-        """Fill a sub-task's text. With `inner`, it stays a template: references to those steps are left.
+        """Fill a sub-task's text. References to the steps in `inner` are left for the sub-task to fill.
 
         No tool is known yet to say what is an expression, so only a negative number before a power is bracketed.
         """
         return self._fill(text, inner, is_words=True)
 
     def fill_input(
-        self, template: Mapping[str, Any], expressions: Container[str], inner: Container[str] | None = None
+        self, unfilled: Mapping[str, Any], expressions: Container[str], inner: Container[str] | None = None
     ) -> dict[str, Any]:
         """Fill a tool's input. In the fields named by `expressions`, each reference is pasted as one number.
 
-        With `inner`, the result is still a template, as that of `fill_words` is.
+        References to the steps in `inner` are left, as in `fill_words`.
         """
         return {
             name: map_strings(value, functools.partial(self._fill, inner=inner, is_expression=name in expressions))
-            for name, value in template.items()
+            for name, value in unfilled.items()
         }
 
     def _fill(

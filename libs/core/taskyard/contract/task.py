@@ -25,7 +25,7 @@ class Criterion(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=
 
     field: Annotated[str, Meta(pattern=r"\A\S{1,128}\Z")]
     min: float | None = None
-    """Of a number, or of the length of anything else."""
+    """The least value of a number, or the least length of anything else."""
     max: float | None = None
     one_of: list[Any] | None = None
     contains: Id | None = None
@@ -35,7 +35,7 @@ Criteria = Annotated[list[Criterion], Meta(max_length=20)]
 
 
 def spell_out(criteria: Any) -> Any:
-    """Criteria as people give them, where a field's name stands for `{"field": name}`, ready to be checked."""
+    """Expand the short forms of criteria: one in place of a list, and a field's name for `{"field": name}`."""
     listed = criteria if isinstance(criteria, list | tuple) else [criteria]
     return [{"field": criterion} if isinstance(criterion, str) else criterion for criterion in listed]
 
@@ -49,7 +49,7 @@ class Step(Struct, kw_only=True, omit_defaults=True):
     """A sub-task, in place of a capability."""
     budget: Budget | None = None
     criteria: Criteria | None = None
-    """In place of the tool's own."""
+    """Used in place of the tool's own criteria."""
 
 
 class Task(Struct, kw_only=True, omit_defaults=True):
@@ -62,7 +62,7 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     """With `retry_of`: also repeat a step that is not idempotent and may have run."""
     parallel: bool = False
     on_failure: OnFailure | None = None
-    """For steps that run in order. By default, only those that change nothing go on after a failure."""
+    """Whether steps that run in order go on after a failure. By default, only those that change nothing do."""
     semantic: bool = False
     dry_run: bool = False
     planner: Literal["auto", "rules", "model"] = "auto"

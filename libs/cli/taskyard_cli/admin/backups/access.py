@@ -61,7 +61,7 @@ async def consumer_infos(bus: Bus, stream: str) -> list[dict[str, Any]]:
     return [await jetstream.call(bus, f"CONSUMER.INFO.{stream}.{name}") for name in names]
 
 
-async def get(bus: Bus, stream: str, sequence: int, or_next_on: str | None = None) -> Message | None:
+async def get_message(bus: Bus, stream: str, sequence: int, or_next_on: str | None = None) -> Message | None:
     """The message at a sequence. With a subject, the first on it from there."""
     stored = await jetstream.get_whole(bus, stream, sequence, or_next_on)
     if stored is None:

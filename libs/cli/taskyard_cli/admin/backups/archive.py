@@ -28,7 +28,7 @@ CONTENTS = "backup.json"
 
 class Message(msgspec.Struct, omit_defaults=True):
     id: str
-    """As a delivery has it, and so as a journal names its driver."""
+    """`stream:sequence:nanoseconds`. A journal names the queued message that drives its task by this id."""
     subject: str
     body: bytes
     headers: dict[str, str] = {}
@@ -49,10 +49,10 @@ class Contents(msgspec.Struct, kw_only=True):
     release: str
     taken_at: str
     messages: dict[str, int] = {}
-    """How many of each stream."""
+    """How many messages it holds of each stream."""
     consumers: list[Consumer] = []
     parts: dict[str, str] = {}
-    """What each service added, in its own words."""
+    """For each plugin, its description of what it added."""
     expired: list[int] = []
     """The journal's sequences of tasks that expired while they were being copied."""
 
@@ -65,17 +65,17 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-def parts() -> dict[str, Any]:
-    """For what services keep outside NATS: modules with `save(archive, settings)` and `restore(archive, settings)`."""
+def backup_plugins() -> dict[str, Any]:
+    """The modules that back up what services keep outside NATS. Each has `save` and `restore`."""
     return {entry.name: entry.load() for entry in metadata.entry_points(group="taskyard.backups")}
 
 
-def member(stream: str) -> str:
+def stream_file(stream: str) -> str:
     return f"streams/{stream}.jsonl"
 
 
 def messages(archive: ZipFile, stream: str) -> Iterator[Message]:
-    with archive.open(member(stream)) as lines:
+    with archive.open(stream_file(stream)) as lines:
         yield from map(msgspec.json.Decoder(Message).decode, lines)
 
 
@@ -88,7 +88,7 @@ def _path(name: str) -> Path:
 
 @contextlib.contextmanager
 def writing(name: str) -> Iterator[ZipFile]:
-    """The file appears whole or not at all, and only its owner can read it. `-` is standard output."""
+    """Open a new backup. It appears whole or not at all, and only its owner can read it. `-` is standard output."""
     if name == "-":
         if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
             with contextlib.suppress(OSError):  # Some file systems have no modes.
@@ -106,7 +106,7 @@ def writing(name: str) -> Iterator[ZipFile]:
             draft.flush()
             os.fsync(draft.fileno())
             Path(draft.name).rename(path)
-            Path(draft.name).touch()  # For the block to remove.
+            Path(draft.name).touch()  # NamedTemporaryFile expects to find a file to remove.
         sync_folder(path.parent)
     except OSError as error:
         where = error.filename if error.filename and f".{path.name}." not in str(error.filename) else path
@@ -115,7 +115,7 @@ def writing(name: str) -> Iterator[ZipFile]:
 
 @contextlib.contextmanager
 def reading(name: str) -> Iterator[tuple[ZipFile, Contents]]:
-    """Every checksum has been checked by the time that this yields. `-` is standard input."""
+    """Open a backup, once all its checksums are found right. `-` is standard input."""
     shown = "Standard input" if name == "-" else name
 
     def refuse(problem: str) -> NoReturn:
@@ -137,7 +137,7 @@ def reading(name: str) -> Iterator[tuple[ZipFile, Contents]]:
                 refuse(f"is in backup format {found}, and this release reads up to {FORMAT}. Upgrade Taskyard.")
             contents = msgspec.json.decode(text, type=Contents)
             for stream in contents.messages:
-                archive.getinfo(member(stream))
+                archive.getinfo(stream_file(stream))
             if damaged := archive.testzip():
                 refuse(f"is damaged: {damaged} does not match its checksum.")
         except (BadZipFile, KeyError, EOFError, OSError, RuntimeError, ValueError, zlib.error, msgspec.DecodeError):

@@ -34,7 +34,7 @@ def restore(archive: ZipFile, settings: Settings) -> None:
 
 
 def _registry(settings: Settings) -> Registry:
-    """The one that issued NATS_CREDS, if any did. In a split data folder, TASKYARD_DATA is only the auditor's part."""
+    """The registry that issued NATS_CREDS, if one did. In a split folder, TASKYARD_DATA is only the auditor's part."""
     if settings.nats_creds:
         for folder in settings.nats_creds.absolute().parents[:2]:
             if (folder / "credentials.lock").exists():

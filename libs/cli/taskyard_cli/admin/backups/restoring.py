@@ -1,7 +1,7 @@
 """Fills an empty mesh from a backup.
 
-Messages get new sequences. The one thing that names a sequence is a task's driver, so each running task is handed
-to its message's new self by a `takeover`. Consumers start afresh: all that they deliver again is safe to repeat.
+Restored messages get new sequences. Only a task's `driver`, the queued message that runs it, refers to a sequence,
+so each running task gets a `takeover` that names the new one. Consumers start afresh, since redelivery is safe.
 """
 
 import asyncio
@@ -26,19 +26,19 @@ from taskyard.journal.event import Event
 from taskyard.journal.state import Entry
 from taskyard.journal.store import Journal
 from taskyard_cli.admin.backups import access, removed_names
-from taskyard_cli.admin.backups.archive import Contents, Message, messages, parts
+from taskyard_cli.admin.backups.archive import Contents, Message, backup_plugins, messages
 from taskyard_cli.admin.backups.saving import events_in
 from taskyard_cli.display.output import say
 
 _QUEUES = (streams.TASKS, streams.WAKE)
 _CATALOG = streams.bucket_stream(streams.CATALOG)
-_FROM_STARTING = (_CATALOG, streams.bucket_stream(streams.KEYS))
+_WRITTEN_AT_START = (_CATALOG, streams.bucket_stream(streams.KEYS))
 """Services write to these as they start, so they say nothing of whether a mesh has been used."""
 _BY = "taskyard restore"
 
 
 async def restore(archive: ZipFile, contents: Contents, settings: Settings) -> None:
-    known = parts()
+    known = backup_plugins()
     if unknown := contents.parts.keys() - known.keys():
         raise TaskyardError("not_found", f"The backup has the part {min(unknown)!r}, which nothing here can restore.")
     async with access.as_planner(settings) as bus:
@@ -65,7 +65,7 @@ async def restore(archive: ZipFile, contents: Contents, settings: Settings) -> N
 async def _require_empty(bus: Bus) -> None:
     found = await access.stream_infos(bus)
     for name, info in found.items():
-        if info["state"]["messages"] and name not in _FROM_STARTING:
+        if info["state"]["messages"] and name not in _WRITTEN_AT_START:
             problem = f"The mesh at {bus.address} holds data, in {name}, and a restore overwrites nothing."
             raise TaskyardError("conflict", f"{problem} Restore to a NATS with an empty store.")
     for stream in found.keys() & {*_QUEUES, streams.JOURNAL}:
@@ -75,9 +75,9 @@ async def _require_empty(bus: Bus) -> None:
 
 
 async def _undo(bus: Bus) -> None:
-    """Services make these streams again, and so does the next restore."""
+    """Delete the streams of a failed restore. Services, or the next restore, create them again."""
     try:
-        for name in (await access.stream_infos(bus)).keys() - set(_FROM_STARTING):
+        for name in (await access.stream_infos(bus)).keys() - set(_WRITTEN_AT_START):
             await jetstream.call(bus, f"STREAM.DELETE.{name}")
     except TaskyardError:
         say("warning: A part of the backup is left in NATS. Empty its store before you go on.")
@@ -91,8 +91,8 @@ class _Restore:
         self._started: dict[str, str] = {}
         """The task that each queued message started."""
         self._unfinished: dict[str, Event] = {}
-        """Each such task's last event."""
-        self._moved: dict[str, str] = {}
+        """The last event of each unfinished task."""
+        self._new_ids: dict[str, str] = {}
         """Each queued message's new id."""
         self._wakes: set[tuple[str, bytes]] = set()
 
@@ -142,10 +142,10 @@ class _Restore:
                 message.headers[subjects.ASK_ID] = self._started[message.id]
             if stream == streams.WAKE:
                 self._wakes.add((message.subject, message.body))
-            self._moved[message.id] = await self._enqueue(stream, message)
+            self._new_ids[message.id] = await self._enqueue(stream, message)
 
     async def _resume(self, last: Event) -> None:
-        """A task that moved while the backup was taken may lack its timer or its driver, and is given one."""
+        """Give a task a timer or a driver. It may lack one if it changed while the backup was being taken."""
         caller, task_id = last.caller, last.subject
         if last.type == facts.EVENT_TYPES[facts.Park]:
             timer = _wake(caller, "timer", task_id, at=_field(last, "until"))
@@ -162,7 +162,7 @@ class _Restore:
             return
         if (state := journal.state()) is None:
             return
-        driver = self._moved.get(state.driver or "")
+        driver = self._new_ids.get(state.driver or "")
         if driver is None:
             # With neither a plan nor its own message, nothing says what the task was.
             lost = state.plan is None
@@ -174,14 +174,14 @@ class _Restore:
         return await jetstream.store(self._bus, message.subject, message.body, message.headers)
 
     async def _store_all(self, waiting: Iterator[Message]) -> None:
-        """They go out in order on one connection, and so are stored in order."""
+        """Store messages a batch at a time. They are sent in order on one connection, so they keep their order."""
         while batch := list(itertools.islice(waiting, access.AT_ONCE)):
-            for outcome in await asyncio.gather(*map(self._store, batch), return_exceptions=True):
-                if isinstance(outcome, BaseException):
-                    raise outcome
+            for stored in await asyncio.gather(*map(self._store, batch), return_exceptions=True):
+                if isinstance(stored, BaseException):
+                    raise stored
 
     async def _enqueue(self, stream: str, message: Message) -> str:
-        found = await access.get(self._bus, stream, await self._store(message))
+        found = await access.get_message(self._bus, stream, await self._store(message))
         if found is None:
             raise TaskyardError("conflict", "A planner is running. Stop it, and leave NATS up.")
         return found.id

@@ -23,21 +23,21 @@ from taskyard.journal import facts
 from taskyard.journal.event import Event
 from taskyard_cli import plugins
 from taskyard_cli.admin.backups import access, removed_names
-from taskyard_cli.admin.backups.archive import CONTENTS, Consumer, Contents, Message, member, parts
+from taskyard_cli.admin.backups.archive import CONTENTS, Consumer, Contents, Message, backup_plugins, stream_file
 
 _FIRST = (streams.TASKS, streams.WAKE, streams.JOURNAL)
 _LEFT_OUT = (streams.STEPS, streams.bucket_stream(streams.KEYS))
-"""Planners queue again each step that the journal has as sent, with a new token. Scopers publish their own key."""
+"""Not copied: planners queue each sent step again with a new token, and scopers publish their own key."""
 
 
 async def save(archive: ZipFile, settings: Settings, *, audit: bool) -> Contents:
     contents = Contents(release=plugins.version(), taken_at=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
-    # A part may take minutes, so the mesh is tried before, and on a connection that need not outlast it.
+    # A plugin may take minutes, so check the mesh first, and connect again afterwards.
     async with access.as_planner(settings) as bus:
         found = await access.stream_infos(bus)
         if not found.keys() >= set(_FIRST):
             raise TaskyardError("not_found", f"NATS at {bus.address} holds no mesh, so there is nothing to back up.")
-    for name, part in parts().items():
+    for name, part in backup_plugins().items():
         if audit or name != "audit":
             contents.parts[name] = part.save(archive, settings)
     async with access.as_planner(settings) as bus:
@@ -55,7 +55,7 @@ async def save(archive: ZipFile, settings: Settings, *, audit: bool) -> Contents
 
 
 def events_in(message: Message) -> list[Event]:
-    """None, for a journal message that is not the planner's."""
+    """The events in a journal message. One that no planner wrote has none."""
     with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         return msgspec.json.decode(message.body, type=list[Event])
     return []
@@ -64,7 +64,7 @@ def events_in(message: Message) -> list[Event]:
 async def _copy(bus: Bus, stream: str, archive: ZipFile, contents: Contents) -> None:
     unfinished: dict[str, list[int]] = {}
     contents.messages[stream] = 0
-    with archive.open(member(stream), "w", force_zip64=True) as file:
+    with archive.open(stream_file(stream), "w", force_zip64=True) as file:
         async for message in _read(bus, stream):
             file.write(msgspec.json.encode(message) + b"\n")
             contents.messages[stream] += 1
@@ -74,7 +74,7 @@ async def _copy(bus: Bus, stream: str, archive: ZipFile, contents: Contents) -> 
                     del unfinished[run]
     # A task whose end was erased before the copy came to it would pass for one that is still running.
     for copied in unfinished.values():
-        if await access.get(bus, stream, copied[0]) is None:
+        if await access.get_message(bus, stream, copied[0]) is None:
             contents.expired += copied
 
 
@@ -83,18 +83,20 @@ async def _read(bus: Bus, stream: str) -> AsyncIterator[Message]:
     while True:
         info = await jetstream.call(bus, f"STREAM.INFO.{stream}")
         last = info["state"]["last_seq"]
-        whole = True
+        no_gaps = True
         while sequence <= last:
-            first = await access.get(bus, stream, sequence, info["config"]["subjects"][0])
-            whole &= first is not None and first.sequence == sequence
+            first = await access.get_message(bus, stream, sequence, info["config"]["subjects"][0])
+            no_gaps &= first is not None and first.sequence == sequence
             if first is None or first.sequence > last:
                 break
             sequence = min(first.sequence + access.AT_ONCE, last + 1)
-            rest = await asyncio.gather(*(access.get(bus, stream, n) for n in range(first.sequence + 1, sequence)))
-            whole &= all(rest)
+            rest = await asyncio.gather(
+                *(access.get_message(bus, stream, n) for n in range(first.sequence + 1, sequence))
+            )
+            no_gaps &= all(rest)
             for message in filter(None, (first, *rest)):
                 yield message
-        # Elsewhere a gap may be a key that was written again, which has to be followed to the end.
-        if stream in _FIRST or whole:
+        # In a bucket, a gap may be a key that was written again, so read on to find its new value.
+        if stream in _FIRST or no_gaps:
             return
         sequence = last + 1

@@ -18,7 +18,7 @@ _API = "$JS.API"
 
 
 class Grants(NamedTuple):
-    """All that crosses the border of an outsider's account."""
+    """The subjects that pass between the mesh's account and that of a caller, an agent or the gateway."""
 
     sends: list[str]
     """Streams that it exports to the mesh."""
@@ -49,7 +49,7 @@ def caller_grants(caller: str) -> Grants:
 
 
 def gateway_grants() -> Grants:
-    """Any caller's, and the roll call. Large values come through a planner: a wildcard would take in agents' too."""
+    """Those of every caller, and the roll call. It may read no blobs, since a wildcard would match agents' too."""
     anyone = caller_grants("*")
     return Grants(
         sends=[*anyone.sends, subjects.reply(GATEWAY, "*", "*")],
@@ -83,7 +83,7 @@ def agent_grants(agent: str) -> Grants:
 
 
 def service_permissions(service: str) -> dict[str, Any]:
-    """The mesh's own services share its account, so these catch mistakes, and do not hold against a takeover."""
+    """A mesh service's permissions. These share one account, so they stop mistakes and not an attacker."""
     if service == "planner":
         return {"publish": {"deny": [streams.bucket_subject(streams.KEYS, ">")]}}
     journal = f"{streams.JOURNAL}.auditor"
@@ -133,7 +133,7 @@ def accounts(
     outsiders[GATEWAY] = gateway_grants()
     exports: dict[str, dict[str, Any]] = {}
     for account, grants in outsiders.items():
-        # The border is what protects others. Permissions only turn a mistake's silence into an error.
+        # The account keeps others safe. Permissions only make a wrong subject an error, where it would be dropped.
         permissions = {
             "publish": {"allow": [*grants.sends, *grants.calls, *grants.pulls]},
             "subscribe": {"allow": grants.hears},
@@ -153,7 +153,7 @@ def accounts(
 
 
 def without_overlaps(found: dict[str, Any]) -> dict[str, Any]:
-    """In operator mode no export may contain another, so the gateway's wildcards stand in for each caller's own."""
+    """Merge each caller's exports into the gateway's wildcards, since operator mode allows no overlap."""
     gateway = gateway_grants()
     exports = {export.get("stream") or export["service"]: export for export in found[MESH_ACCOUNT]["exports"]}
     for wide in (*gateway.hears, *gateway.calls):

@@ -1,8 +1,7 @@
-"""Changes to the file of API keys."""
+"""Finds the gateway's file of API keys, and adds and revokes keys in it."""
 
 import contextlib
 import fcntl
-import os
 import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -12,6 +11,7 @@ import msgspec
 
 from taskyard.bus.local import local_data, running_folders
 from taskyard.bus.login import GATEWAY
+from taskyard.config.environment import EnvironmentSettings, HomePath
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -20,21 +20,19 @@ from taskyard.security.keys import write_whole
 from taskyard_cli.admin.identity.registry import Registry
 
 
+class _KeySettings(EnvironmentSettings):
+    api_keys: HomePath | None = None
+
+
 def key_file(data: Path) -> Path:
-    """Where a gateway on this data folder looks."""
-    if named := _named_file():
-        return Path(named).expanduser()
+    """The file of API keys that a gateway on this data folder reads."""
     registry = Registry(data)
-    return (registry.own / GATEWAY if registry.is_split else registry.data) / FILE_NAME
-
-
-def _named_file() -> str:
-    return os.environ.get("TASKYARD_API_KEYS", "").strip()
+    return _KeySettings.load().api_keys or (registry.own / GATEWAY if registry.is_split else registry.data) / FILE_NAME
 
 
 def mesh_folder(settings: Settings) -> Path:
-    """The data folder to use without --data. It refuses to guess: a misplaced key leaves an open gateway open."""
-    if _named_file():
+    """The data folder to use without --data. In doubt it raises: a key in the wrong one protects nothing."""
+    if _KeySettings.load().api_keys:
         return settings.data
     usual, running = settings.data.resolve(), [folder.resolve() for folder in running_folders()]
     is_named = "data" in settings.model_fields_set
@@ -53,7 +51,7 @@ def mesh_folder(settings: Settings) -> Path:
 
 
 def add_key(path: Path, caller: str) -> tuple[str, ApiKey]:
-    """The key itself, which is stored nowhere, and its entry."""
+    """Make a key for a caller. Return the key, which is stored nowhere, and its entry in the file."""
     if not subjects.is_caller(caller):
         message = f"{caller[:140]!r} cannot name a caller. Use up to 128 characters, with no space, dot, * or >."
         raise TaskyardError("invalid_input", message)

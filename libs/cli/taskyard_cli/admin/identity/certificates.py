@@ -18,6 +18,8 @@ _LOOPBACK = ("localhost", "127.0.0.1")
 
 
 class TlsFiles:
+    """The certificate files under a data folder."""
+
     def __init__(self, data: Path) -> None:
         self.authority = data / "tls" / "ca.pem"
         self.certificate = data / "tls" / "server.pem"
@@ -31,12 +33,12 @@ class TlsFiles:
         signer, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
         only_signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         authority = (
-            _draft("Taskyard authority", signer, signer)
+            _unsigned("Taskyard authority", signer, signer)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(only_signs, critical=True)
         )
         server = (
-            _draft("Taskyard NATS", key, signer)
+            _unsigned("Taskyard NATS", key, signer)
             .add_extension(names, critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         )
@@ -46,7 +48,9 @@ class TlsFiles:
             write_whole(path, draft.sign(signer, hashes.SHA256()).public_bytes(pem), mode=0o644)
 
 
-def _draft(name: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+def _unsigned(
+    name: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey
+) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return (
         x509.CertificateBuilder()

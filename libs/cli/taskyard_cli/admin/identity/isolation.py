@@ -1,4 +1,4 @@
-"""Checks that a NATS server keeps the accounts that a secure mesh needs, by sending a message across each border."""
+"""Checks that a NATS server isolates a secure mesh's accounts, by trying allowed and forbidden subjects from each."""
 
 import asyncio
 import contextlib
@@ -24,11 +24,11 @@ _SETTLE_SECONDS = 0.3
 _NEVER_STORED = {EXPECTED_SEQUENCE: str(2**60)}
 """With this, a stream refuses the message, so the check leaves nothing behind."""
 _SERVICE_SUBJECTS = {"auditor": acknowledgements(streams.JOURNAL, "auditor"), "scoper": [catalog.PINS]}
-"""What a service may lack and still seem to work."""
+"""The subjects that a service could lack with no visible failure."""
 
 
 def identities_in(folder: Path) -> list[str]:
-    """Those whose credentials are in a folder, and whose accounts or permissions can be checked."""
+    """The identities whose credentials are in a folder, and whose accounts or permissions can be checked."""
     names = {path.stem for path in folder.iterdir()}
     return sorted(name for name in names if name.startswith(("caller-", "agent-")) or name in _SERVICE_SUBJECTS)
 
@@ -42,7 +42,7 @@ async def faults_in_accounts(settings: Settings, identities: list[str]) -> dict[
             async with limit, _connection(settings, identity) as outside:
                 if identity in _SERVICE_SUBJECTS:
                     return await _check_service(inside, outside, _SERVICE_SUBJECTS[identity])
-                return await _check(inside, outside, *identity.split("-", 1))
+                return await _check_account(inside, outside, *identity.split("-", 1))
         except TaskyardError as error:
             return [error.message]
 
@@ -51,7 +51,7 @@ async def faults_in_accounts(settings: Settings, identities: list[str]) -> dict[
 
 
 async def _check_service(inside: Connection, service: Connection, needed: list[str]) -> list[str]:
-    """It shares the mesh's account, so only its permissions can refuse these subjects."""
+    """Check that a service may publish to these subjects. It shares the mesh's account, so its permissions decide."""
     mark = uuid.uuid4().hex
     subscriptions = {subject: await inside.subscribe(_concrete(subject, mark)) for subject in needed}
     await flush(inside)
@@ -64,9 +64,10 @@ async def _check_service(inside: Connection, service: Connection, needed: list[s
     return [f"It lacks {subject}." for subject, heard in subscriptions.items() if not heard.pending_msgs]
 
 
-async def _check(inside: Connection, outside: Connection, kind: str, name: str) -> list[str]:
+async def _check_account(inside: Connection, outside: Connection, kind: str, name: str) -> list[str]:
+    """Check a caller's or an agent's account. `inside` is connected to the mesh's account, and `outside` to its own."""
     mark = uuid.uuid4().hex
-    # It reads as a roll call and as a cancel that concern nobody, and as no task or pull at all.
+    # A harmless body: as a roll call or a cancel it names nobody, and it is not valid as a task or a pull.
     body = encode({"inbox": mark, "key": mark, "run": mark, "batch": mark})
     grants_of = caller_grants if kind == "caller" else agent_grants
     own, others = grants_of(name), grants_of(f"not-{mark[:8]}")
@@ -127,13 +128,14 @@ async def _check(inside: Connection, outside: Connection, kind: str, name: str) 
 
 
 def _concrete(subject: str, mark: str) -> str:
+    """The subject with `mark` in place of its wildcards."""
     return subject.replace("*", mark).replace(">", mark)
 
 
 @contextlib.asynccontextmanager
 async def _connection(settings: Settings, identity: str) -> AsyncIterator[Connection]:
     async def ignore(_: Exception) -> None:
-        """Refusals are what is being looked for."""
+        """Refused subjects are expected here, so they are not logged."""
 
     servers = [server.strip() for server in settings.nats_url.split(",")]
     options = load_login(settings, identity).options()

@@ -21,11 +21,13 @@ from taskyard_cli.admin.identity.removed import RemovedNames
 
 
 class Registry:
+    """Issues, rotates and removes the credentials of callers, agents and services."""
+
     def __init__(self, data: Path) -> None:
         self.data = data.expanduser().absolute()
         self.folder = self.data / "credentials"
         self.own = self.data / "own"
-        """Once split, this has a folder for each identity and for NATS, with all that it may see."""
+        """After `init --split`: a folder for each identity and for NATS, with only the files that it may read."""
         self.removed = RemovedNames(self.data)
 
     @property
@@ -40,11 +42,11 @@ class Registry:
         return self.folder / f"{identity}.json"
 
     def names(self, kind: str) -> list[str]:
-        """Of the callers, or of the agents."""
+        """The names of the callers, or of the agents."""
         return sorted(path.stem.removeprefix(f"{kind}-") for path in self.folder.glob(f"{kind}-*.json"))
 
     def prepare(self, agents: Iterable[str] = ()) -> None:
-        """Make whatever a secure mesh lacks, and keep whatever it has."""
+        """Create the keys and credentials that a secure mesh lacks. Those that exist are kept."""
         if self.is_split:
             raise TaskyardError("conflict", f"{self.data} was split, so only `taskyard init --split` can prepare it.")
         with self._changing():
@@ -71,13 +73,13 @@ class Registry:
             self.add_agent(agent)
 
     def add_caller(self, name: str) -> Credentials:
-        _check(name, "a caller")
+        _check_name(name, "a caller")
         with self._changing():
             self.removed.refuse("caller", name)
             return self._issue_caller(name)
 
     def add_agent(self, name: str) -> Credentials:
-        _check(name, "an agent")
+        _check_name(name, "an agent")
         if name in (*MESH_SERVICES, GATEWAY):
             raise TaskyardError("invalid_input", f"{name} is one of the mesh's own services, and no agent's name.")
         with self._changing():
@@ -126,6 +128,7 @@ class Registry:
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
+        """Hold the lock during a change, and then write `accounts.conf` and each identity's own copy."""
         try:
             self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
             with (self.data / "credentials.lock").open("a") as lock:
@@ -156,7 +159,7 @@ def _new_password() -> str:
     return secrets.token_hex(24)
 
 
-def _check(name: str, what: str) -> None:
+def _check_name(name: str, what: str) -> None:
     if not subjects.NAME.fullmatch(name):
         message = f"{name[:100]!r} cannot name {what} on a secure mesh. Use up to 64 letters, digits, - and _."
         raise TaskyardError("invalid_input", message)

@@ -6,7 +6,7 @@ from taskyard_cli.admin.identity.registry import Registry
 
 
 def withdraw(registry: Registry, kind: str, name: str) -> bool:
-    """False if the name has no login, and then nothing changes."""
+    """Remove a name's logins, and return whether it had any."""
     path = key_file(registry.data)
     keys = [key for key in read_keys(path) if key.caller == name] if kind == "caller" and path.exists() else []
     has_credentials = name in registry.names(kind)

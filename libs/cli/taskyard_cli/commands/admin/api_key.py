@@ -4,7 +4,7 @@ from taskyard.security.api_keys import read_keys
 from taskyard_cli.admin.identity.api_keys import add_key, key_file, mesh_folder, revoke_key
 from taskyard_cli.admin.identity.removed import RemovedNames
 from taskyard_cli.commands.arguments import Parser, settings_of
-from taskyard_cli.display.output import print_json, print_table, say
+from taskyard_cli.display.output import print_json, print_json_or_text, print_table, say
 from taskyard_cli.exits import SUCCESS
 
 
@@ -33,10 +33,7 @@ def main(argv: list[str]) -> int:
             say(f"That is key {entry.id}, for {entry.caller}. {path} holds only its hash, so it is not shown again.")
     elif options.action == "revoke":
         revoke_key(path, options.name)
-        if options.json:
-            print_json({"revoked": options.name})
-        else:
-            print(f"Key {options.name} is revoked.")
+        print_json_or_text(options.json, {"revoked": options.name}, f"Key {options.name} is revoked.")
     else:
         keys = read_keys(path) if path.exists() else []
         if options.json:

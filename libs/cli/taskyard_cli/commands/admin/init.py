@@ -18,7 +18,7 @@ from taskyard_cli.admin.identity.accounts import (
 from taskyard_cli.admin.identity.certificates import TlsFiles
 from taskyard_cli.admin.identity.registry import Registry
 from taskyard_cli.commands.arguments import Parser, settings_of
-from taskyard_cli.display.output import print_json
+from taskyard_cli.display.output import print_json_or_text
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.local.data_folder import make_private
 from taskyard_cli.local.server.configuration import configuration
@@ -42,27 +42,21 @@ def main(argv: list[str]) -> int:
     if options.tls is not None:
         TlsFiles(registry.data).create(options.tls)
     server_file = registry.data / "nats.conf"
-    text = "# Format 1.\n"
-    text += configuration(registry.data, secure=True, fsync=True)
+    text = "# Format 1.\n" + configuration(registry.data, secure=True, fsync=True)
     write_whole(server_file, text.encode(), replace=options.tls is not None)
     wait_until_loaded(registry.accounts_file)
     needed = without_overlaps(accounts(registry.names("caller"), registry.names("agent")))
-    if options.json:
-        print_json({"data": str(registry.data), "nats_config": str(server_file), "accounts": needed})
-    else:
-        print(_report(registry, server_file, list(needed)))
+    answer = {"data": str(registry.data), "nats_config": str(server_file), "accounts": needed}
+    print_json_or_text(options.json, answer, _report(registry, server_file, list(needed)))
     return SUCCESS
 
 
 def _split(registry: Registry, agents: list[str], installed: list[str], *, as_json: bool) -> int:
     registry.split(agents, installed)
     wait_until_loaded(registry.accounts_file)
-    if as_json:
-        needed = accounts(registry.names("caller"), registry.names("agent"))
-        print_json({"data": str(registry.data), "accounts": needed})
-    else:
-        names = sorted(folder.name for folder in registry.own.iterdir())
-        print(f"Each of these has its folder in {registry.own}: {', '.join(names)}.")
+    answer = {"data": str(registry.data), "accounts": accounts(registry.names("caller"), registry.names("agent"))}
+    names = ", ".join(sorted(folder.name for folder in registry.own.iterdir()))
+    print_json_or_text(as_json, answer, f"Each of these has its folder in {registry.own}: {names}.")
     return SUCCESS
 
 

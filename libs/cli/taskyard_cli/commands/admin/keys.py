@@ -3,7 +3,7 @@
 from taskyard import TaskyardError
 from taskyard.security import keys, tokens
 from taskyard_cli.commands.arguments import Parser, settings_of
-from taskyard_cli.display.output import print_json
+from taskyard_cli.display.output import print_json_or_text
 from taskyard_cli.exits import SUCCESS
 
 
@@ -20,8 +20,6 @@ def main(argv: list[str]) -> int:
     except OSError as error:
         raise TaskyardError("invalid_input", f"Cannot write {path}: {error.strerror}.") from None
     key_id = tokens.key_id(keys.read_key(path).public_key())
-    if options.json:
-        print_json({"key_id": key_id})
-    else:
-        print(f"The token key is now {key_id}. Scopers take it up within a second, and the old one lapses by itself.")
+    text = f"The token key is now {key_id}. Scopers take it up within a second, and the old one lapses by itself."
+    print_json_or_text(options.json, {"key_id": key_id}, text)
     return SUCCESS

@@ -1,4 +1,4 @@
-"""What `taskyard caller` and `taskyard agent` both do."""
+"""The actions that `taskyard caller` and `taskyard agent` share: add, rotate, remove and list."""
 
 import asyncio
 from typing import Literal
@@ -8,7 +8,7 @@ from taskyard.client.admin import AdminClient
 from taskyard_cli.admin.identity.registry import Registry
 from taskyard_cli.admin.identity.withdrawing import withdraw
 from taskyard_cli.commands.arguments import Parser, settings_of
-from taskyard_cli.display.output import print_json, say
+from taskyard_cli.display.output import print_json_or_text, say
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.local.server.reloading import wait_until_loaded
 
@@ -42,17 +42,14 @@ def manage(kind: Literal["caller", "agent"], argv: list[str]) -> int:
         issued = registry.rotate(kind, options.name) if options.action == "rotate" else add(options.name)
         answer = fields = {"user": issued.user, "password": issued.password, "inbox_prefix": issued.inbox_prefix}
         text = "\n".join(f"{name:<14}{value}" for name, value in fields.items())
-        if registry.is_split:  # The file is in a volume, out of its user's reach.
+        if registry.is_split:  # The credentials' file is then in a volume, which this user cannot read.
             text += "\n\nFor taskyard and its Client: save the output of --json, and name that file in NATS_CREDS."
         else:
             text += f"\n\nFor taskyard and its Client: export NATS_CREDS={registry.path(f'{kind}-{options.name}')}"
     changed = options.action in ("add", "rotate", "remove") and registry.accounts_file.exists()
     if changed and not wait_until_loaded(registry.accounts_file) and not options.json:
         say("No secure `taskyard up` is running here. A server of your own needs two reloads to see this.")
-    if options.json:
-        print_json(answer)
-    else:
-        print(text)
+    print_json_or_text(options.json, answer, text)
     return SUCCESS
 
 

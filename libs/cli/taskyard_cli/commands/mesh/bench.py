@@ -30,7 +30,7 @@ SCENARIOS: dict[str, Scenario] = {
     "parked": parked.parked,
 }
 _OWN_MESH = ("audit", "planning", "scaling", "parked")
-"""These use the mesh's inner subjects, or add tools to its catalog."""
+"""The scenarios that need a temporary mesh: they use its inner subjects, or add tools to its catalog."""
 _DEFAULT = ("memory", "latency", "throughput")
 
 
@@ -69,7 +69,7 @@ def main(argv: list[str]) -> int:
 
 async def _measure(url: str, options: argparse.Namespace) -> tuple[str, dict[str, list[Figure]]]:
     async with AdminClient(url, caller=options.caller) as client:
-        await mesh_status(client)  # With no planner, this says so.
+        await mesh_status(client)
         bench = Bench(client, options.tasks, options.in_flight)
         figures = {}
         for name, scenario in SCENARIOS.items():

@@ -5,7 +5,7 @@ from typing import Any
 
 from taskyard.client.admin import AdminClient
 from taskyard_cli.commands.arguments import Parser
-from taskyard_cli.display.output import json_text, print_json
+from taskyard_cli.display.output import json_text, print_json_or_text
 from taskyard_cli.display.text import plain
 from taskyard_cli.exits import SUCCESS
 
@@ -15,10 +15,8 @@ _FIELDS = ("service", "caller", "task_id", "step", "reason")
 def main(argv: list[str]) -> int:
     options = Parser("dead-letters").parse_args(argv)
     reply = asyncio.run(_fetch(options.caller))
-    if options.json:
-        print_json(reply)
-    else:
-        print("\n\n".join(map(_describe, reply["dead_letters"])) or "No dead letters.")
+    text = "\n\n".join(map(_describe, reply["dead_letters"]))
+    print_json_or_text(options.json, reply, text or "No dead letters.")
     return SUCCESS
 
 

@@ -6,14 +6,14 @@ import re
 from decimal import Decimal
 
 from taskyard import Client
-from taskyard_cli.client.mesh_status import mesh_status, require_demo
+from taskyard_cli.client.mesh_status import mesh_status
 from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.display.output import print_json, say
 from taskyard_cli.evaluation.cases import Case, read_cases
 from taskyard_cli.evaluation.routes import Routes
 from taskyard_cli.evaluation.running import run_cases
 from taskyard_cli.evaluation.scores import Report, score
-from taskyard_cli.evaluation.screen import print_report, progress, shown
+from taskyard_cli.evaluation.screen import format_share, print_report, progress
 from taskyard_cli.exits import FAILURE, SUCCESS
 from taskyard_cli.interrupts import interrupt_on_stop
 from taskyard_cli.local.mesh import reachable_mesh
@@ -39,12 +39,12 @@ def main(argv: list[str]) -> int:
     else:
         print_report(report)
     if not report.passed:
-        say(f"Routing accuracy is {shown(report.routing_accuracy)}, under {options.min_accuracy * 100:g}%.")
+        say(f"Routing accuracy is {format_share(report.routing_accuracy)}, under {options.min_accuracy * 100:g}%.")
     return SUCCESS if report.passed else FAILURE
 
 
 def accuracy(text: str) -> float:
-    """A number up to 1 is a fraction, unless it has a percent sign."""
+    """Read --min-accuracy. A number up to 1 is a fraction, unless it has a percent sign."""
     found = re.fullmatch(r"\s*([0-9]{1,3}|[0-9]{0,3}[.,][0-9]{1,20})\s*(%?)\s*", text)
     if not found or (number := Decimal(found[1].replace(",", "."))) > 100:
         raise argparse.ArgumentTypeError(f"{text!r} is not an accuracy. Give one as 0.95, 95 or 95%")
@@ -53,9 +53,7 @@ def accuracy(text: str) -> float:
 
 async def _evaluate(url: str, cases: list[Case], options: argparse.Namespace) -> Report:
     async with Client(url, caller=options.caller) as client:
-        mesh = await mesh_status(client)  # With no planner, this says so.
-        if options.demo:
-            require_demo(mesh)
+        mesh = await mesh_status(client, require_demo=options.demo)
         routes = Routes(await client.tools())
         first_lines = {label: case.line for case in reversed(cases) for label in case.labels}
         for label, line in sorted(first_lines.items(), key=lambda pair: pair[1]):

@@ -106,7 +106,7 @@ def _announce(url: str, layout: Layout, *, demo: bool) -> None:
 
 
 def _http_ports(first: int | None, count: int, nats_port: int) -> list[int]:
-    """Chosen here, so that a replica that is started again keeps its port."""
+    """A port for each replica of the gateway. They are chosen here, so that one which restarts keeps its port."""
     if not count:
         return []
     features.check_installed(GATEWAY)

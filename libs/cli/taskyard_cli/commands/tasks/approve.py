@@ -1,9 +1,6 @@
 """`taskyard approve`: allows or refuses a step that waits for an operator."""
 
-import argparse
-import asyncio
-
-from taskyard import Client, Result
+from taskyard import SyncClient
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json
 from taskyard_cli.display.result import describe_status, say_approvals
@@ -20,20 +17,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--approval", metavar="ID", help="which of the step's questions, if it has asked before")
     parser.add_owner()
     options = parser.parse_args(argv)
-    client = Client(caller=options.caller)
-    result = asyncio.run(_decide(client, options))
-    if options.json:
-        print_json(result)
-    else:
-        decision = f"Step {one_line(options.step)} is {'refused' if options.refuse else 'approved'}."
-        print(f"{decision} Task {one_line(result.task_id)}: {describe_status(result)}.", flush=True)
-        say_approvals(result, options.owner or client.caller)
-    return SUCCESS
-
-
-async def _decide(client: Client, options: argparse.Namespace) -> Result:
-    async with client:
-        return await client.approve(
+    with SyncClient(caller=options.caller) as client:
+        result = client.approve(
             options.task_id,
             options.step,
             approved=not options.refuse,
@@ -41,3 +26,10 @@ async def _decide(client: Client, options: argparse.Namespace) -> Result:
             approval=options.approval,
             owner=options.owner,
         )
+    if options.json:
+        print_json(result)
+    else:
+        decision = f"Step {one_line(options.step)} is {'refused' if options.refuse else 'approved'}."
+        print(f"{decision} Task {one_line(result.task_id)}: {describe_status(result)}.", flush=True)
+        say_approvals(result, options.owner or client.caller)
+    return SUCCESS

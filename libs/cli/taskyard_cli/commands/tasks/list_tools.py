@@ -1,8 +1,6 @@
-"""`taskyard list-tools`: the catalog."""
+"""`taskyard list-tools`: lists the tools in the catalog."""
 
-import asyncio
-
-from taskyard import Client, ToolInfo
+from taskyard import SyncClient, ToolInfo
 from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.display.output import print_json, print_table
 from taskyard_cli.exits import SUCCESS
@@ -17,19 +15,14 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     settings = settings_of(options)
     interrupt_on_stop()
-    with reachable_mesh(settings) as url:
-        tools = asyncio.run(_tools(url, options.caller))
+    with reachable_mesh(settings) as url, SyncClient(url, caller=options.caller) as client:
+        tools = client.tools()
     if options.json:
         print_json({"tools": tools})
     else:
         tools.sort(key=lambda tool: (tool["agent"], tool["capabilities"], -tool["priority"]))
         print_table(("CAPABILITY", "TOOL", "AGENT", "SCOPE", "RISK", "INPUT"), map(_row, tools))
     return SUCCESS
-
-
-async def _tools(url: str, caller: str | None) -> list[ToolInfo]:
-    async with Client(url, caller=caller) as client:
-        return await client.tools()
 
 
 def _row(tool: ToolInfo) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from taskyard_cli.display.result import print_task
 from taskyard_cli.exits import SUCCESS
 
 _SECONDS = 120
-"""The journal's readers wait for NATS for ever, which suits a service and not a command."""
+"""How long to wait for the journal, whose readers would otherwise retry for ever."""
 
 
 class _Reply(msgspec.Struct):

@@ -9,8 +9,8 @@ from taskyard.config.settings import Settings
 from taskyard.contract.parsing import named_id, parse_task
 from taskyard.contract.result import rejected
 from taskyard_cli.client.follow import follow_on_screen
-from taskyard_cli.client.mesh_status import mesh_status, require_demo
-from taskyard_cli.client.task_source import Source, body_of, has_id, read_task, with_fields
+from taskyard_cli.client.mesh_status import mesh_status
+from taskyard_cli.client.task_source import RawTask, body_of, has_id, read_task, with_fields
 from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.display.output import say
 from taskyard_cli.display.result import print_result
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
     try:
         task, task_id = _task(options, task_id)
         if not names_a_mesh(settings):
-            parse_task(body_of(task), settings)  # Its planner would say the same, after seconds of start-up.
+            parse_task(body_of(task), settings)  # Refuse a bad task before a temporary mesh is started for it.
     except TaskyardError as error:
         result = rejected(task_id, error.error)
     else:
@@ -71,7 +71,7 @@ def _flags(options: argparse.Namespace) -> dict[str, bool]:
     return {flag: True for flag in ("parallel", "semantic", "dry_run") if getattr(options, flag)}
 
 
-def _task(options: argparse.Namespace, fresh_id: str) -> tuple[Source, str]:
+def _task(options: argparse.Namespace, fresh_id: str) -> tuple[RawTask, str]:
     """The task with the options applied, and its id."""
     task = read_task(" ".join(options.task))
     task = with_fields(task, _flags(options))
@@ -86,8 +86,8 @@ def _task(options: argparse.Namespace, fresh_id: str) -> tuple[Source, str]:
     return with_fields(task, {"task_id": fresh_id}), fresh_id
 
 
-async def _run(url: str, task: Source, task_id: str, options: argparse.Namespace, settings: Settings) -> Result:
+async def _run(url: str, task: RawTask, task_id: str, options: argparse.Namespace, settings: Settings) -> Result:
     async with Client(url, caller=options.caller) as client:
         if options.demo and names_a_mesh(settings):
-            require_demo(await mesh_status(client))
+            await mesh_status(client, require_demo=True)
         return await follow_on_screen(client, task, task_id, as_json=options.json)

@@ -1,4 +1,4 @@
-"""`taskyard status`: one task, or the whole mesh."""
+"""`taskyard status`: shows one task, or the whole mesh."""
 
 import argparse
 import asyncio
@@ -32,23 +32,19 @@ def main(argv: list[str]) -> int:
         parser.error("--watch shows the services, and takes no ID or --owner. `taskyard tail ID` follows a task")
     interrupt_on_stop()
     with contextlib.suppress(KeyboardInterrupt):  # That is how watching is meant to end.
-        asyncio.run(_watch(options))
+        asyncio.run(_show(options))
     return SUCCESS
-
-
-async def _watch(options: argparse.Namespace) -> None:
-    async with Client(caller=options.caller) as client:
-        await watch(client, as_json=options.json)
 
 
 async def _show(options: argparse.Namespace) -> None:
     async with Client(caller=options.caller) as client:
-        await (_show_mesh if options.task_id is None else _show_task)(client, options)
-
-
-async def _show_task(client: Client, options: argparse.Namespace) -> None:
-    result = await client.get(options.task_id, owner=options.owner)
-    print_task(result, as_json=options.json, owner=options.owner or client.caller)
+        if options.watch:
+            await watch(client, as_json=options.json)
+        elif options.task_id is None:
+            await _show_mesh(client, options)
+        else:
+            result = await client.get(options.task_id, owner=options.owner)
+            print_task(result, as_json=options.json, owner=options.owner or client.caller)
 
 
 async def _show_mesh(client: Client, options: argparse.Namespace) -> None:
@@ -69,7 +65,7 @@ async def _show_mesh(client: Client, options: argparse.Namespace) -> None:
 
 
 async def _recent_tasks(client: Client, mesh: MeshStatus, owner: str | None) -> list[TaskSummary] | None:
-    """None if the auditor, which keeps the list, cannot say. The services matter most at just such a time."""
+    """The latest tasks, or None if the auditor is down. The services are still shown then, when they matter most."""
     if not any(service.name == "auditor" and service.replicas for service in mesh.services):
         say("warning: No auditor is up, so recent tasks cannot be listed.")
         return None

@@ -44,7 +44,7 @@ async def _tail(options: argparse.Namespace) -> None:
 
 
 async def _events(client: AdminClient, task_id: str, owner: str | None) -> AsyncIterator[Event]:
-    # `events` would wait for ever for a planner, and says nothing of a rejected task.
+    # `get` comes first: `events` would wait for ever for a planner, and says nothing of a rejected task.
     result = await client.get(task_id, owner=owner)
     if result.status == "rejected":
         raise TaskyardError("invalid_task", f"The task was rejected, so it has no events. {result.answer}")

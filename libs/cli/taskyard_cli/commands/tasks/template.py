@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import math
 import re
-import sys
 import uuid
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,10 @@ from typing import Any
 import msgspec
 
 from taskyard import Client, TaskyardError, TemplateInfo
-from taskyard.config.files import decode_text, parse_document, read_document
+from taskyard.config.files import parse_document
 from taskyard.contract.spelling import squash
 from taskyard_cli.client.follow import follow_on_screen
+from taskyard_cli.client.task_source import read_input
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import json_text, print_json, print_table
 from taskyard_cli.display.result import print_result
@@ -23,7 +23,7 @@ from taskyard_cli.exits import SUCCESS, exit_code_of_status
 from taskyard_cli.interrupts import interrupt_on_stop
 
 _ACTIONS = {
-    # What each takes, how few and how many words that is, and its options.
+    # Its usage, the least and the most words that it takes, and its options.
     "register": ("FILE|-", 1, 1, ("shared",)),
     "save": ("NAME TASK_ID [PARAMETER[=STEP.INPUT]...]", 2, math.inf, ("shared", "description")),
     "list": ("[NAME]", 0, 1, ()),
@@ -75,7 +75,7 @@ async def _act(client: Client, options: argparse.Namespace, document: dict[str, 
             templates = [answer := await client.register_template(document, shared=options.shared)]
         else:
             about = {"description": options.description, "shared": options.shared}
-            templates = [answer := await client.save_template(name, rest[0], _chosen(rest[1:]), **about)]
+            templates = [answer := await client.save_template(name, rest[0], _parameter_places(rest[1:]), **about)]
     if options.json:
         print_json(answer)
     elif templates is None:
@@ -95,7 +95,7 @@ async def _run(client: Client, name: str, words: list[str], options: argparse.Na
         if not equals or key in values:
             problem = f"{key[:100]} is given twice" if equals else "A parameter is given as NAME=VALUE, with no spaces"
             raise TaskyardError("invalid_input", f"{problem}. `taskyard template list {name}` shows them.")
-        values[key] = _converted(key, text, template["parameters"].get(key, {}).get("type", "string"))
+        values[key] = _parameter_value(key, text, template["parameters"].get(key, {}).get("type", "string"))
     task_id = uuid.uuid4().hex if options.task_id is None else options.task_id
     task = await client.fill_template(name, values) | {"task_id": task_id, "dry_run": options.dry_run}
     result = await follow_on_screen(client, task, task_id, as_json=options.json)
@@ -103,8 +103,8 @@ async def _run(client: Client, name: str, words: list[str], options: argparse.Na
     return exit_code_of_status(result.status)
 
 
-def _converted(name: str, text: str, kind: str) -> Any:
-    """The planner checks the type. This only reads the text, and shows it in no error, since it may be a secret."""
+def _parameter_value(name: str, text: str, kind: str) -> Any:
+    """A parameter's text as a value of its type. No error shows the text, since it may be a secret."""
     if kind == "string":
         return text
     text = text.strip()
@@ -120,7 +120,7 @@ def _converted(name: str, text: str, kind: str) -> Any:
     raise TaskyardError("invalid_input", f"The parameter {name} must be of type {kind}, such as {_EXAMPLES[kind]}.")
 
 
-def _chosen(words: list[str]) -> dict[str, list[str]]:
+def _parameter_places(words: list[str]) -> dict[str, list[str]]:
     chosen: dict[str, list[str]] = {}
     for word in words:
         name, _, place = word.partition("=")
@@ -129,10 +129,7 @@ def _chosen(words: list[str]) -> dict[str, list[str]]:
 
 
 def _document(source: str) -> dict[str, Any]:
-    if source == "-":
-        document = parse_document(decode_text(sys.stdin.buffer.read(), "Standard input"), "Standard input")
-    else:
-        document = read_document(Path(source))
+    document = parse_document(*read_input(source))
     match document:
         case {"templates": [only]}:  # What `list NAME --json` prints.
             document = only

@@ -15,15 +15,15 @@ from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.manifest import squash
 from taskyard.contract.parsing import parse_task
 from taskyard_cli import plugins
-from taskyard_cli.client.task_source import DOCUMENTS, Source, body_of, read_task, read_task_file
+from taskyard_cli.client.task_source import DOCUMENTS, RawTask, body_of, read_task, read_task_file
 from taskyard_cli.commands.arguments import Parser
-from taskyard_cli.display.output import print_json
+from taskyard_cli.display.output import print_json_or_text
 from taskyard_cli.display.text import counted, plain
 from taskyard_cli.exits import SUCCESS, USAGE
 from taskyard_skills import offering, skill_files
 
 
-class Verdict(msgspec.Struct):
+class FileCheck(msgspec.Struct):
     path: str
     valid: bool
     summary: str | None = None
@@ -42,31 +42,28 @@ def main(argv: list[str]) -> int:
     options = parser.parse_intermixed_args(argv)
     settings = load_settings()
     with contextlib.redirect_stdout(sys.stderr):  # An agent may print as it is imported.
-        verdicts = [_verdict(name, settings) for name in options.paths]
-    valid = all(verdict.valid for verdict in verdicts)
-    if options.json:
-        print_json({"valid": valid, "files": verdicts})
-    else:
-        for verdict in verdicts:
-            print(plain(_line(verdict)))
+        checks = [_check_file(name, settings) for name in options.paths]
+    valid = all(check.valid for check in checks)
+    print_json_or_text(options.json, {"valid": valid, "files": checks}, plain("\n".join(map(_line, checks))))
     return SUCCESS if valid else USAGE
 
 
-def _line(verdict: Verdict) -> str:
-    if verdict.error is None:
-        return f"ok       {verdict.path}: {verdict.summary}"
-    place = "" if verdict.path in verdict.error.message else f"{verdict.path}: "
-    return f"invalid  {place}{verdict.error.message}"
+def _line(check: FileCheck) -> str:
+    if check.error is None:
+        return f"ok       {check.path}: {check.summary}"
+    place = "" if check.path in check.error.message else f"{check.path}: "
+    return f"invalid  {place}{check.error.message}"
 
 
-def _verdict(name: str, settings: Settings) -> Verdict:
+def _check_file(name: str, settings: Settings) -> FileCheck:
     try:
-        return Verdict(name, True, summary=_check(name, settings))
+        return FileCheck(name, True, summary=_summary(name, settings))
     except TaskyardError as error:
-        return Verdict(name, False, error=error.error)
+        return FileCheck(name, False, error=error.error)
 
 
-def _check(name: str, settings: Settings) -> str:
+def _summary(name: str, settings: Settings) -> str:
+    """What the path holds, in a few words. It raises if that is not valid."""
     if name == "-":
         return _check_task(read_task(name), settings)
     if not os.path.exists(name):  # noqa: PTH110 (Path.exists raises on a name that is too long)
@@ -86,13 +83,13 @@ def _check(name: str, settings: Settings) -> str:
     return _check_task(task, settings)
 
 
-def _check_task(source: Source, settings: Settings) -> str:
+def _check_task(source: RawTask, settings: Settings) -> str:
     task = parse_task(body_of(source), settings)
     return f"a task with {counted(len(task.steps), 'step')}" if task.steps else "a task in plain words"
 
 
 def _holds_skills(path: Path) -> bool:
-    """A folder of manifests may have notes in Markdown, and a task in plain words may be a Markdown file."""
+    """Whether it is a skill or a folder of them. Markdown may also be a task, or notes beside manifests."""
     if not path.is_dir():
         return path.suffix.lower() == ".md" and read_text(path).lstrip().startswith("---")
     suffixes = {each.suffix.lower() for each in path.glob("*")}

@@ -1,52 +1,42 @@
-"""Restarts nats-server after its disk has been full. Until then, a stream whose write failed takes no other."""
+"""Restarts nats-server after its disk has been full. A stream whose write failed refuses writes until then."""
 
-import contextlib
 import re
 import shutil
 import signal
-import threading
-from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from taskyard_cli.local.child import Child
+from taskyard_cli.display.output import say
+from taskyard_cli.local.child import Child, polling
 
 _FAILED_WRITE = re.compile(r"critical write error|no space left on device", re.IGNORECASE)
 _ROOM_BYTES = 4 * 1024 * 1024
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 class DiskWatch:
-    def __init__(self, data: Path, say: Callable[[str], None]) -> None:
-        self._data = data
-        self._say = say
-        self._failed = False
+    """Watches the server's log for a failed write, and then the disk for room."""
 
-    def follow(self, line: str | None) -> None:
+    def __init__(self, data: Path) -> None:
+        self._data = data
+        self._failed = self._warned = False
+
+    def on_line(self, line: str | None) -> None:
         """Take a line of the server's log, or None when its process has ended."""
         if line is None:
             self._failed = False
         elif _FAILED_WRITE.search(line):
             self._failed = True
 
-    @contextlib.contextmanager
-    def watching(self, server: Child) -> Iterator[None]:
-        done = threading.Event()
-        threading.Thread(target=self._watch, args=(server, done), daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
+    def watching(self, server: Child) -> AbstractContextManager[None]:
+        return polling(lambda: self._check(server), _POLL_SECONDS)
 
-    def _watch(self, server: Child, done: threading.Event) -> None:
-        warned = False
-        while not done.wait(_LOOK_SECONDS):
-            # The mesh's own output may be a file on that disk.
-            with contextlib.suppress(OSError):
-                if self._failed and shutil.disk_usage(self._data).free >= _ROOM_BYTES:
-                    warned = False
-                    # Killed, so that it saves nothing from a store in doubt. Its supervisor starts it again.
-                    server.send(signal.SIGKILL)
-                    self._say("A write to the disk failed. There is room, so nats-server is being restarted.")
-                elif self._failed and not warned:
-                    warned = True
-                    self._say(f"warning: The disk of {self._data} is full. Tasks go on once you free some space.")
+    def _check(self, server: Child) -> None:
+        if self._failed and shutil.disk_usage(self._data).free >= _ROOM_BYTES:
+            self._warned = False
+            # Killed, so that it saves nothing from a store that may be damaged. Its supervisor starts it again.
+            server.send(signal.SIGKILL)
+            say("A write to the disk failed. There is room, so nats-server is being restarted.")
+        elif self._failed and not self._warned:
+            self._warned = True
+            say(f"warning: The disk of {self._data} is full. Tasks go on once you free some space.")

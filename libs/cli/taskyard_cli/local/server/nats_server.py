@@ -28,15 +28,12 @@ class NatsServer:
     path: Path
     version: str
 
-    def command(self, port: int, store: Path) -> list[str]:
-        return [str(self.path), "--addr", HOST, "--port", str(port), "--jetstream", "--store_dir", str(store)]
-
     def configured(self, configuration: Path, port: int, host: str = HOST) -> list[str]:
         return [str(self.path), "--addr", host, "--port", str(port), "--config", str(configuration)]
 
 
 def find_nats_server(settings: Settings) -> NatsServer | None:
-    """By setting, then on PATH, then in the cache. Only a wrong setting is an error. Nothing is fetched."""
+    """Find a server by TASKYARD_NATS_SERVER, on PATH, or in the cache. Only a wrong setting is an error."""
     if settings.nats_server:
         named = os.path.expanduser(settings.nats_server)  # noqa: PTH111 (a Path would drop the ./ of ./nats-server)
         try:
@@ -50,7 +47,7 @@ def find_nats_server(settings: Settings) -> NatsServer | None:
 
 
 def get_nats_server(settings: Settings, say: Callable[[str], None]) -> NatsServer:
-    """The one that is here, or else the pinned one: the official release, or failing that Debian's package."""
+    """Find a server, or else fetch the pinned one: the official release, or failing that Debian's package."""
     if server := find_nats_server(settings):
         return server
     from taskyard_cli.local.server import debian, release
@@ -83,6 +80,7 @@ def install(unpack: Callable[[Path], Path], target: Path) -> NatsServer:
 
 
 def checked(path: Path) -> NatsServer:
+    """The server at this path. It raises if the program is no nats-server, or is too old."""
     try:
         told = subprocess.run([path, "--version"], capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
     except OSError as error:

@@ -56,7 +56,7 @@ def unpack(work: Path) -> Path:
 
 
 def _program_in(archive: bytes, name: str) -> bytes:
-    """Only that member is read, so no path in the archive is ever written to."""
+    """The program's bytes. Nothing is extracted, so no path in the archive is ever written to."""
     try:
         with tarfile.open(fileobj=io.BytesIO(archive)) as contents:
             for member in contents:

@@ -7,48 +7,43 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
 from taskyard.contract.errors import TaskyardError
-from taskyard_cli.local.child import Child
+from taskyard_cli.local.child import Child, polling
 
 RELOADED = "Reloaded server configuration"
-_LOOK_SECONDS = 0.3
-"""Ten looks a second would be a quarter of what an idle mesh spends."""
+_POLL_SECONDS = 0.3
+"""Polling ten times a second would be a quarter of an idle mesh's CPU time."""
 _WAIT_SECONDS = 20
 
 
 class Reloader:
+    """Reloads the server, and keeps in `accounts.loaded` the digest of the file that it last loaded."""
+
     def __init__(self, accounts_file: Path) -> None:
         self._file = accounts_file
         self._loaded = _loaded_file(accounts_file)
         self._reloaded = threading.Event()
 
-    def on_log(self, line: str) -> None:
+    def on_line(self, line: str) -> None:
         if RELOADED in line:
             self._reloaded.set()
 
     @contextlib.contextmanager
     def watching(self, server: Child) -> Iterator[None]:
-        """Enter it before the server starts, so that no change falls in between."""
-        stop = threading.Event()
-
-        def watch() -> None:
-            while not stop.wait(_LOOK_SECONDS):
-                with contextlib.suppress(OSError, TaskyardError):
-                    digest = _digest(self._file)
-                    reload = partial(self._reload, server)
-                    if digest != self._loaded.read_text() and load_accounts(reload):
-                        self._loaded.write_text(digest)
-
+        """Watch the file while the block runs. Enter it before the server starts, so that no change is missed."""
         self._loaded.write_text(_digest(self._file))
-        threading.Thread(target=watch, daemon=True).start()
         try:
-            yield
+            with polling(lambda: self._check(server), _POLL_SECONDS):
+                yield
         finally:
-            stop.set()
             self._loaded.unlink(missing_ok=True)
+
+    def _check(self, server: Child) -> None:
+        digest = _digest(self._file)
+        if digest != self._loaded.read_text() and load_accounts(lambda: self._reload(server)):
+            self._loaded.write_text(digest)
 
     def _reload(self, server: Child) -> bool:
         self._reloaded.clear()
@@ -61,7 +56,7 @@ def load_accounts(reload: Callable[[], bool]) -> bool:
 
 
 def wait_until_loaded(accounts_file: Path) -> bool:
-    """False if no secure `taskyard up` is running on this data folder."""
+    """Wait for the server to load the file. False if no secure `taskyard up` is running on this data folder."""
     give_up = time.monotonic() + _WAIT_SECONDS
     while _is_up(accounts_file.parent):
         try:
@@ -76,7 +71,7 @@ def wait_until_loaded(accounts_file: Path) -> bool:
 
 
 def forget_loaded(accounts_file: Path) -> None:
-    """A secure mesh that was killed leaves its mark behind."""
+    """Remove the `accounts.loaded` that a secure mesh leaves behind when it is killed."""
     _loaded_file(accounts_file).unlink(missing_ok=True)
 
 
