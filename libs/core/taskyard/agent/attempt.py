@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 import pydantic_core
-from nacl.signing import VerifyKey
 
 from taskyard.agent.context import Context
 from taskyard.agent.secrets import Secrets
@@ -87,7 +86,7 @@ class AttemptHandler:
                 manifest.scope,
                 tokens.input_digest(attempt.input),
             )
-            key = await self._public_key(tokens.signer_of(attempt.token))
+            key = await self._shared.keys.get(tokens.signer_of(attempt.token))
             self._expires = tokens.verify(attempt.token, binding, key)
             if attempt.schema and attempt.schema != schema_digest(manifest):
                 message = f"{attempt.tool} takes other arguments on this replica than those that were approved."
@@ -144,14 +143,6 @@ class AttemptHandler:
         """Call this before the attempt is cancelled, so that its tool can start nothing as it unwinds."""
         self._stopping = True
         self._cancelled.set()
-
-    async def _public_key(self, kid: str) -> VerifyKey:
-        # In a cluster, the replica that answers may not have a new key yet.
-        for pause in (0.05, 0.2, 0.5, 1) if self._node.settings.stream_replicas > 1 else ():
-            with contextlib.suppress(TaskyardError):
-                return await self._shared.keys.get(kid)
-            await asyncio.sleep(pause)
-        return await self._shared.keys.get(kid)
 
     def _claim(self, suffix: str) -> Claim:
         key = f"{self._key}-{self.attempt.attempt}{suffix}"

@@ -43,7 +43,9 @@ class Worker:
         self._queue = Queue(
             node.bus, streams.STEPS, node.name, self._take, slots=concurrency, lease=node.settings.lease_seconds
         )
-        self._shared = Shared(node, tools, tokens.PublicKeys(node.bus), self._queue, asyncio.Lock())
+        self._shared = Shared(
+            node, tools, tokens.PublicKeys(node.bus, node.settings.stream_replicas), self._queue, asyncio.Lock()
+        )
         self._is_serving = False
         self._registered: list[Manifest] | None = None
         self._registering = asyncio.Lock()

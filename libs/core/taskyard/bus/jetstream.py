@@ -75,21 +75,13 @@ class RefusedError(TaskyardError):
 
 
 class Stored(NamedTuple):
-    """A message in a stream."""
+    """A message in a stream. A direct read gives only the first three fields."""
 
     subject: str
     sequence: int
     body: bytes
-
-
-class Whole(NamedTuple):
-    """A message in a stream, with all that a backup keeps of it."""
-
-    subject: str
-    sequence: int
-    body: bytes
-    headers: Headers
-    nanoseconds: int
+    headers: Headers = {}  # noqa: RUF012
+    nanoseconds: int = 0
     """When it was stored."""
 
 
@@ -143,35 +135,30 @@ async def call(bus: Bus, endpoint: str, request: dict[str, Any] | None = None) -
     return answer
 
 
-async def _get(bus: Bus, stream: str, request: dict[str, Any]) -> _Got | None:
+async def _get(bus: Bus, stream: str, request: dict[str, Any]) -> Stored | None:
+    """Read a message from the stream's leader, so that it is never stale."""
     try:
-        return msgspec.convert((await call(bus, f"STREAM.MSG.GET.{stream}", request))["message"], _Got)
+        got = msgspec.convert((await call(bus, f"STREAM.MSG.GET.{stream}", request))["message"], _Got)
     except RefusedError as error:
         if error.number in _NO_MESSAGE:
             return None
         raise
+    seconds, _, fraction = got.time.removesuffix("Z").partition(".")
+    nanoseconds = int(datetime.fromisoformat(f"{seconds}Z").timestamp()) * 10**9 + int(fraction.ljust(9, "0"))
+    return Stored(got.subject, got.seq, got.data, nats_internals.read_headers(got.hdrs) or {}, nanoseconds)
+
+
+async def get_at(bus: Bus, stream: str, sequence: int) -> Stored | None:
+    return await _get(bus, stream, {"seq": sequence})
 
 
 async def get_next(bus: Bus, stream: str, subject: str, after: int) -> Stored | None:
-    """The first message on a subject after a sequence. The stream's leader answers, so it is never stale."""
-    got = await _get(bus, stream, {"seq": after + 1, "next_by_subj": subject})
-    return Stored(got.subject, got.seq, got.data) if got else None
+    """The first message on a subject after a sequence."""
+    return await _get(bus, stream, {"seq": after + 1, "next_by_subj": subject})
 
 
 async def get_last(bus: Bus, stream: str, subject: str) -> Stored | None:
-    """A subject's last message, from the stream's leader."""
-    got = await _get(bus, stream, {"last_by_subj": subject})
-    return Stored(got.subject, got.seq, got.data) if got else None
-
-
-async def get_whole(bus: Bus, stream: str, sequence: int, or_next_on: str | None = None) -> Whole | None:
-    """The message at a sequence, with its headers and its time. With a subject, the first on it from there."""
-    got = await _get(bus, stream, {"seq": sequence, "next_by_subj": or_next_on} if or_next_on else {"seq": sequence})
-    if got is None:
-        return None
-    seconds, _, fraction = got.time.removesuffix("Z").partition(".")
-    nanoseconds = int(datetime.fromisoformat(f"{seconds}Z").timestamp()) * 10**9 + int(fraction.ljust(9, "0"))
-    return Whole(got.subject, got.seq, got.data, nats_internals.read_headers(got.hdrs) or {}, nanoseconds)
+    return await _get(bus, stream, {"last_by_subj": subject})
 
 
 async def get_direct(bus: Bus, stream: str, subject: str) -> Stored | None:

@@ -144,6 +144,7 @@ async def running(
 
 
 def _security(login: Login) -> NatsSecurity:
+    """A login in FastStream's form."""
     if login.credentials:
         return NatsUserPassword(login.credentials.user, login.credentials.password, ssl_context=login.tls)
     if login.creds_file:

@@ -146,14 +146,19 @@ async def publish_key(bus: Bus, key: Ed25519PublicKey) -> None:
 class PublicKeys:
     """The keys that scopers have published."""
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, stream_replicas: int) -> None:
+        # In a cluster, the server that answers may not have a new key yet.
+        self._pauses = (0.05, 0.2, 0.5, 1) if stream_replicas > 1 else ()
         self._bucket = Bucket(bus, streams.KEYS, PublishedKey, direct=True)
         self._known: TTLCache[str, VerifyKey] = TTLCache(64, _TRUST_SECONDS, bus.now)
 
     async def get(self, kid: str) -> VerifyKey:
         if (key := self._known.get(kid)) is None:
-            published, _ = await retry(lambda: self._bucket.get(kid))
-            if published is None:
-                raise UnknownKeyError("denied", "The step's token is signed by a key that the mesh does not know.")
-            key = self._known[kid] = VerifyKey(published.public_key)
+            key = self._known[kid] = await retry(lambda: self._read(kid), on=UnknownKeyError, pauses=self._pauses)
         return key
+
+    async def _read(self, kid: str) -> VerifyKey:
+        published, _ = await retry(lambda: self._bucket.get(kid))
+        if published is None:
+            raise UnknownKeyError("denied", "The step's token is signed by a key that the mesh does not know.")
+        return VerifyKey(published.public_key)

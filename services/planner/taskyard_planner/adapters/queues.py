@@ -23,7 +23,7 @@ _INDEX_SECONDS = 300.0
 class QueuedTask:
     """A message of the task queue that was read ahead of its turn. Acknowledging it deletes it."""
 
-    def __init__(self, bus: Bus, stored: jetstream.Whole) -> None:
+    def __init__(self, bus: Bus, stored: jetstream.Stored) -> None:
         self._bus = bus
         self._headers = {name.lower(): value for name, value in stored.headers.items()}
         self.body = stored.body
@@ -57,7 +57,7 @@ class _Index:
         self._created = ""
         self._reading = asyncio.Lock()
 
-    async def find(self, task_id: str) -> jetstream.Whole | None:
+    async def find(self, task_id: str) -> jetstream.Stored | None:
         """The first queued message with this id. If a search is cancelled, the next goes on from where it stopped."""
         info = await retry(partial(jetstream.call, self._bus, f"STREAM.INFO.{self._stream}"))
         async with self._reading:
@@ -70,7 +70,7 @@ class _Index:
                 await self._read_some()
             sequences = sorted(self._sequences.get(task_id, ()))
         for sequence in sequences:
-            if found := await retry(partial(jetstream.get_whole, self._bus, self._stream, sequence)):
+            if found := await retry(partial(jetstream.get_at, self._bus, self._stream, sequence)):
                 return found
         return None
 

@@ -63,7 +63,10 @@ async def consumer_infos(bus: Bus, stream: str) -> list[dict[str, Any]]:
 
 async def get_message(bus: Bus, stream: str, sequence: int, or_next_on: str | None = None) -> Message | None:
     """The message at a sequence. With a subject, the first on it from there."""
-    stored = await jetstream.get_whole(bus, stream, sequence, or_next_on)
+    if or_next_on:
+        stored = await jetstream.get_next(bus, stream, or_next_on, after=sequence - 1)
+    else:
+        stored = await jetstream.get_at(bus, stream, sequence)
     if stored is None:
         return None
     # NATS's own headers were conditions on that one write.

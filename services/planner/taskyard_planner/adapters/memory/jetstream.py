@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from taskyard.bus.connection import Headers
-from taskyard.bus.jetstream import EXPECTED_SEQUENCE, Whole
+from taskyard.bus.jetstream import EXPECTED_SEQUENCE, Stored
 from taskyard.bus.nats_internals import write_headers
 from taskyard_planner.adapters import clock
 
@@ -34,11 +34,11 @@ class Stream:
     def __init__(self, config: dict[str, Any], send: Send) -> None:
         self.config = config
         self.send = send
-        self.messages: dict[int, Whole] = {}
+        self.messages: dict[int, Stored] = {}
         self.consumers: dict[str, Consumer] = {}
         self._last = 0
 
-    def on(self, pattern: str) -> list[Whole]:
+    def on(self, pattern: str) -> list[Stored]:
         return [message for message in self.messages.values() if matches(pattern, message.subject)]
 
     def store(self, subject: str, body: bytes, headers: Headers) -> dict[str, Any]:
@@ -48,7 +48,7 @@ class Stream:
         if self.config.get("max_msgs_per_subject") == 1:
             self.messages.pop(last, None)
         self._last += 1
-        self.messages[self._last] = Whole(subject, self._last, body, headers, clock.current.get().time_ns())
+        self.messages[self._last] = Stored(subject, self._last, body, headers, clock.current.get().time_ns())
         if republish := self.config.get("republish"):
             self.send(republish["dest"][:-1] + subject.removeprefix(republish["src"][:-1]), body, headers)
         for consumer in self.consumers.values():
