@@ -1,4 +1,4 @@
-"""The FastAPI application: every adapter, behind one door."""
+"""The FastAPI application: every protocol's routes, behind the middleware."""
 
 from importlib import metadata
 

@@ -28,7 +28,7 @@ _GRACE_SECONDS = 10
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # The host takes them.
+        yield  # The service's host handles them.
 
 
 @contextlib.asynccontextmanager
@@ -45,7 +45,7 @@ async def serve(node: Node) -> AsyncIterator[None]:
         stack.push_async_callback(gateway.close)
         if login.issuer:
             stack.push_async_callback(login.issuer.close)
-        # Only closed, since an adapter's task group would wrap an error that it was shown.
+        # Only closed, since a protocol's task group would wrap an error that it was shown.
         stack.push_async_callback(gateway.exit_stack.aclose)
         config = uvicorn.Config(
             await build(gateway, login),
@@ -64,7 +64,7 @@ async def serve(node: Node) -> AsyncIterator[None]:
         log.info("The gateway is at %s", url)
         if not login.is_needed():
             log.warning("No login is set up, so whoever reaches %s speaks as %s.", url, settings.caller)
-        elif not login.admits_anyone():
+        elif not login.can_anyone_log_in():
             log.warning("Nobody can log in to %s yet. `taskyard api-key add CALLER` issues a key.", url)
         try:
             yield

@@ -14,7 +14,7 @@ _URL = r"^https?://[^\s/?#@]+(/[^\s?#]*)?$"
 class GatewaySettings(Settings):
     http_address: str = "127.0.0.1:8080"
     public_url: str = Field("", pattern=_URL)
-    """With no slash at its end. Once the gateway listens, this defaults to its own address."""
+    """Where clients reach the gateway, with no slash at its end. The default is the address that it listens on."""
     allowed_hosts: tuple[str, ...] = ()
     """Names without ports, besides loopback and `public_url`'s. With a login and none of these, any Host will do."""
     http_rate: PositiveFloat = 200

@@ -24,7 +24,7 @@ class Watcher(Protocol):
 
 
 async def follow_on_screen(client: Client, task: RawTask, task_id: str, *, as_json: bool) -> Result:
-    """With the plan as a live tree, if a person is watching."""
+    """`follow`, with the plan as a live tree if the output is a terminal."""
     if as_json or not sys.stdout.isatty():
         return await follow(client, task, task_id, None)
     from taskyard_cli.display.tree import PlanTree
@@ -36,10 +36,10 @@ async def follow_on_screen(client: Client, task: RawTask, task_id: str, *, as_js
 
 
 async def follow(client: Client, task: RawTask, task_id: str, watcher: Watcher | None) -> Result:
-    """Ctrl-C cancels the task, and gives its Result. A second one does not wait for that."""
+    """Send the task and give its Result. Ctrl-C cancels the task, and a second Ctrl-C does not wait for that."""
     with stop_requests() as requests:
         asking = asyncio.create_task(client.ask(task))
-        checking = asyncio.create_task(_check_on(client, task_id))
+        checking = asyncio.create_task(_report_waiting(client, task_id))
         stopping = asyncio.create_task(requests.get())
         work: list[asyncio.Task[Any]] = [asking, checking, stopping]
         if watcher:
@@ -67,7 +67,7 @@ async def _cancel(client: Client, task_id: str) -> Result:
     return result if result.finished else await client.wait(task_id)
 
 
-async def _check_on(client: Client, task_id: str) -> None:
+async def _report_waiting(client: Client, task_id: str) -> None:
     """Say what a task is queued for. It raises only if no planner has ever answered: later, one may be restarting."""
     answered = False
     before = said = None

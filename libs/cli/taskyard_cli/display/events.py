@@ -1,4 +1,4 @@
-"""An event in a few words."""
+"""Describes an event in one line, for `taskyard tail`."""
 
 import json
 from datetime import datetime
@@ -31,7 +31,7 @@ def describe_input(input: dict[str, Any] | None) -> str:
 
 
 def _detail(kind: str, data: dict[str, Any]) -> str:
-    """Any field may be absent: defaults are left out, and a large value is a reference."""
+    """What the event says. Any field may be absent, since defaults are left out and large values are references."""
     error = f"{data['error']['code']}: {data['error']['message']}" if data.get("error") else ""
     match kind:
         case "start":

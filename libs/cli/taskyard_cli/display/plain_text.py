@@ -16,7 +16,7 @@ def to_text(markdown: str) -> str:
 
 
 def split_csv(markdown: str) -> tuple[str, str] | None:
-    """If the answer has one CSV block: that, and the text around it."""
+    """The answer's CSV block and the text around it. None unless it has exactly one."""
     blocks = _parse(markdown)
     files = [block for block in blocks if block.type == "fence" and block.info == "csv"]
     if len(files) != 1:
@@ -73,6 +73,6 @@ def _table(rows: list[list[SyntaxTreeNode]]) -> Iterator[str]:
 
 
 def _width(text: str) -> int:
-    """In a fixed-width font, where an accent takes no column and a Chinese character two."""
+    """The columns that text takes on a terminal, where an accent takes none and a Chinese character two."""
     spacing = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)

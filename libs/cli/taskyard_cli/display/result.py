@@ -38,7 +38,7 @@ def print_task(result: Result, *, as_json: bool, owner: str) -> None:
 
 
 def print_answer(result: Result, owner: str) -> None:
-    """The answer, and then on standard error whatever it does not mention."""
+    """Print the answer, and then on standard error any approvals, error and warnings."""
     if result.answer and sys.stdout.isatty():
         from taskyard_cli.display.markdown import print_markdown
 
@@ -65,7 +65,7 @@ def _print_piped(result: Result) -> None:
 
 
 def say_approvals(result: Result, owner: str) -> None:
-    """The whole input, with nothing invisible in it: a person allows what is shown here."""
+    """Print each open approval. Its input is whole and has nothing invisible, since a person decides by it."""
     for approval in result.approvals:
         ids = [approval.task_id, approval.step]
         if any(word.startswith("-") for word in (owner, *ids)):

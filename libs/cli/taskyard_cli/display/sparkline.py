@@ -14,7 +14,7 @@ _CHART = re.compile(
 
 
 def sparkline(mermaid: str) -> str | None:
-    """None for a diagram that is not a chart as the planner writes it."""
+    """A chart's title, bars and range. None for a diagram that is not a chart as the planner writes it."""
     if (chart := _CHART.fullmatch(mermaid)) is None:
         return None
     labels, values = chart["labels"].split('", "'), [float(value) for value in chart["values"].split(", ")]

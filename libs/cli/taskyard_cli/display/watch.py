@@ -21,9 +21,9 @@ class Row(msgspec.Struct):
     replicas: int
     backlog: int | None
     rate: float | None
-    """Messages handled a second since the look before. The first look has none."""
+    """Messages handled a second since the last poll. The first poll has none."""
     errors: int
-    """Of the replicas that are up, since each started."""
+    """The errors of the replicas that are up, since each started."""
 
 
 class Rates:
@@ -42,7 +42,7 @@ class Rates:
         return rows
 
     def _rate(self, service: ServiceStatus, now: float) -> float | None:
-        """By replica, so that one that stops, restarts or misses a roll call makes no jump."""
+        """Sum the rates replica by replica, so that one that stops, restarts or misses a roll call causes no jump."""
         rate = 0.0
         for replica in service.replicas:
             before, then = self._totals.get((service.name, replica.replica), (replica.handled, now))
@@ -53,7 +53,7 @@ class Rates:
 
 
 async def watch(client: Client, *, as_json: bool) -> None:
-    """It outlasts a planner or a NATS that is down, since that is when people watch."""
+    """Print the status until interrupted. It goes on while a planner or NATS is down, which is when people watch."""
     rates = Rates()
     while True:
         began = time.monotonic()

@@ -38,7 +38,7 @@ def identified(task: str | Mapping[str, Any], task_id: str | None) -> tuple[str,
 
 
 def encode_exactly(document: Mapping[str, Any]) -> bytes:
-    """JSON, or ValueError for NaN or infinity. msgspec writes those as null, which means a field's default."""
+    """Encode as JSON. NaN and infinity raise ValueError, since msgspec's null for them would mean a default."""
     if b"null" in (body := encode(document)):
         try:
             json.dumps(msgspec.to_builtins(document, str_keys=True), allow_nan=False)

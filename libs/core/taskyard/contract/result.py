@@ -45,7 +45,7 @@ class Approval(Struct):
     input: dict[str, Any]
     expires_at: float
     id: str = "1"
-    """Counts the times that this step has asked. It asks again for a fallback tool or a revised input."""
+    """Counts the times that this step has asked, from 1. It asks again for a fallback tool or a revised input."""
 
 
 class Spent(Struct, frozen=True):

@@ -8,8 +8,9 @@ TRACEPARENT = "traceparent"
 LOGGED_IN = "Taskyard-Logged-In"
 """On a control request: the caller logged in at the gateway, so it need not be the mesh's owner."""
 REPLY_TO = "Reply-To"
-"""A stored message's own reply subject is its acknowledgement address, so the real one travels here."""
+"""Where to send the reply to a stored message, whose own reply subject is for its acknowledgement."""
 OFFSET = "Taskyard-Offset"
+"""On a piece of a model's answer: how many characters came before it."""
 ASK_ID = "Taskyard-Ask"
 """Marks a queued task as an ask, and holds the id that it gets if its body has none."""
 
@@ -74,7 +75,7 @@ def wake(caller: str) -> str:
 
 
 def step(agent: str, run: str, key: str) -> str:
-    """One subject an attempt, so that any planner can find a queued step without its sequence."""
+    """An attempt's own subject in the step queue, by which any planner can find it."""
     return f"taskyard.step.{agent}.{run}.{key}"
 
 
@@ -83,17 +84,20 @@ def reply(service: str, inbox: str, key: str) -> str:
 
 
 def still_out(agent: str) -> str:
-    """Any planner answers here. It has a reply's form, which is all that an agent's account may send."""
+    """Where an agent asks whether an attempt is still wanted.
+
+    This and the next two look like reply subjects, since an agent's account may publish to no others.
+    """
     return reply(agent, "any", "step")
 
 
 def tool_names(agent: str) -> str:
-    """Any planner answers here too, with the names in the catalog, which an agent's account cannot read."""
+    """Where an agent asks for the names in the catalog, which its account cannot read."""
     return reply(agent, "any", "tools")
 
 
 def kept_out(agent: str) -> str:
-    """And here, with the agent's own tools that are kept out of the catalog."""
+    """Where an agent asks which of its tools are kept out of the catalog."""
     return reply(agent, "any", "kept-out")
 
 
@@ -110,5 +114,5 @@ def caller_inbox(caller: str) -> str:
 
 
 def service_inbox(service: str) -> str:
-    """Apart from `_INBOX`, so that no caller's name can give it a service's replies."""
+    """A service's inbox prefix. It is not under `_INBOX`, so that no caller's name gets its replies."""
     return f"_TASKYARD.{service}"

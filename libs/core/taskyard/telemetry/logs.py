@@ -24,7 +24,7 @@ MONITOR_LINE = "Health checks and metrics are at http://"
 """`taskyard up` looks for this in its children's logs."""
 
 # These log whole URLs, which hold what users typed.
-_CHATTY = ("httpx", "httpx2", "httpcore", "primp", "ddgs", "alembic", "huggingface_hub")
+_CHATTY = ("httpx", "httpx2", "httpcore", "primp", "ddgs", "alembic", "sse_starlette", "huggingface_hub")
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)\Z")
 _CONTAINER_MARKS = (Path("/.dockerenv"), Path("/run/.containerenv"))
 

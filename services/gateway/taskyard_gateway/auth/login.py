@@ -20,31 +20,31 @@ log = logging.getLogger(__name__)
 class Login:
     def __init__(self, settings: GatewaySettings) -> None:
         self._path = settings.api_keys.expanduser() if settings.api_keys else settings.data / api_keys.FILE_NAME
-        self._anyone = settings.caller
-        self._stamp: object = None
+        self._anonymous = settings.caller
+        self._file_version: object = None
         self._callers: dict[str, str] = {}
         self.issuer = Issuer(settings) if settings.oidc_issuer else None
         self._mesh = MeshAccess(settings)
         self._has_callers = bool(settings.api_keys or self.issuer)
         if os.path.lexists(self._path):
             api_keys.read_keys(self._path)  # A file that is wrong stops the start.
-        if not self.is_needed() and not subjects.is_caller(self._anyone):
-            raise TaskyardError("invalid_input", f"TASKYARD_CALLER is {self._anyone!r}, which cannot name a caller.")
+        if not self.is_needed() and not subjects.is_caller(self._anonymous):
+            raise TaskyardError("invalid_input", f"TASKYARD_CALLER is {self._anonymous!r}, which cannot name a caller.")
 
     def is_needed(self) -> bool:
         return self.has_callers() or not self._mesh.is_open()
 
     def has_callers(self) -> bool:
-        """Whether there are keys or an issuer. It stays so: losing the file of keys must not open the gateway."""
+        """Whether there are keys or an issuer. Once true it stays true, so losing the keys cannot open the gateway."""
         self._has_callers = self._has_callers or os.path.lexists(self._path)
         return self._has_callers
 
-    def admits_anyone(self) -> bool:
+    def can_anyone_log_in(self) -> bool:
         return bool(self._mesh.token()) or self.has_callers()
 
     async def caller(self, headers: Headers, address: str) -> str:
         if not self.is_needed():
-            return self._anyone
+            return self._anonymous
         if not (token := _token_in(headers)):
             raise UnauthenticatedError("Log in: send `Authorization: Bearer KEY`, or `X-API-Key: KEY`.")
         # Hashes are compared, so the time that it takes says nothing about the secret.
@@ -56,20 +56,20 @@ class Login:
             raise WrongKeyError("That API key is unknown or revoked. `taskyard api-key add CALLER` issues one.")
         return await self.issuer.caller(token, address)
 
-    def revocation(self, headers: Headers) -> Callable[[], bool] | None:
-        """For a request that has just logged in with an API key: a function that says whether that key has gone."""
+    def revocation_check(self, headers: Headers) -> Callable[[], bool] | None:
+        """A function that says whether this request's API key has since been revoked. None if it used no key."""
         digest = api_keys.digest(_token_in(headers))
         return (lambda: digest not in self._keys()) if digest in self._callers else None
 
     def _keys(self) -> dict[str, str]:
         try:
             found = self._path.stat()
-            stamp: object = found.st_ino, found.st_ctime_ns, found.st_size
+            version: object = found.st_ino, found.st_ctime_ns, found.st_size
         except OSError:
-            stamp = None
-        if stamp != self._stamp:
+            version = None
+        if version != self._file_version:
             # A file that cannot be read admits nobody, since the change may have been a revocation.
-            self._stamp, self._callers = stamp, {}
+            self._file_version, self._callers = version, {}
             try:
                 self._callers = {key.sha256.lower(): key.caller for key in api_keys.read_keys(self._path)}
             except TaskyardError as error:

@@ -1,4 +1,4 @@
-"""How private the mesh is, so that the gateway is no way round the login that NATS asks for."""
+"""Whether the mesh needs a login. If it does, so must the gateway, or it would be a way round that login."""
 
 import re
 
@@ -20,11 +20,11 @@ class MeshAccess:
         )
 
     def token(self) -> str | None:
-        """A local mesh's is looked up each time, since the mesh may start again with another while this runs."""
+        """The mesh's token. A local mesh's is looked up each time, since it may restart with another."""
         return local.local_token(local.direct_url(self._url)) if self._finds_token else self._token
 
     def is_open(self) -> bool:
-        """Once it is not, it stays so: a private mesh that stops must not open its gateway."""
+        """Whether no login is needed. Once false it stays false, so a private mesh that stops opens nothing."""
         if self._is_open and self._finds_token and self.token():
             self._is_open = False
         return self._is_open

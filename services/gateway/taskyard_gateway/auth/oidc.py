@@ -5,12 +5,12 @@ import contextlib
 import math
 import re
 import time
-from collections import OrderedDict
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 import jwt
+from cachetools import TLRUCache
 
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -23,10 +23,11 @@ _ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (2
 _KEYS_SECONDS = 300
 """How long a key that the issuer has withdrawn may still be trusted, while the issuer answers."""
 _OUTAGE_SECONDS = 3600
+"""The same while it does not answer."""
 _REFETCH_SECONDS = 1
 _TRUST_SECONDS = 30
 _LEEWAY_SECONDS = 30
-_MOST_TOKENS = 10_000
+_MAX_TOKENS = 10_000
 _UNSAFE = re.compile(r"[%.*>]|[^!-~]")
 
 
@@ -42,7 +43,7 @@ class WrongKeyError(UnauthenticatedError):
 
 
 def caller_named(value: str) -> str:
-    """What a subject cannot hold is percent-encoded, and so is `%`, so that no two values give one caller."""
+    """A claim as a caller's name. What a subject cannot hold is percent-encoded, and `%` too, so no two collide."""
     return _UNSAFE.sub(lambda found: "".join(f"%{b:02X}" for b in found[0].encode(errors="surrogatepass")), value)
 
 
@@ -54,25 +55,25 @@ class Issuer:
         if bool(settings.oidc_client_id) != bool(settings.oidc_client_secret):
             raise TaskyardError("invalid_input", "Set both TASKYARD_OIDC_CLIENT_ID and _CLIENT_SECRET, or neither.")
         self._url = str(settings.oidc_issuer).rstrip("/")
-        if not _is_private(self._url):
+        if not _is_https_or_loopback(self._url):
             raise TaskyardError("invalid_input", "TASKYARD_OIDC_ISSUER must be https, unless it is on loopback.")
         self._settings = settings
         self._http = httpx.AsyncClient(timeout=5)
-        self._about: dict[str, Any] = {}
+        self._configuration: dict[str, Any] = {}
         self._keys: list[dict[str, Any]] = []
         self._fetched_at = self._tried_at = -math.inf
-        self._trouble = ""
+        self._fetch_error = ""
         self._fetching = asyncio.Lock()
-        self._trusted: OrderedDict[str, tuple[str, float]] = OrderedDict()
+        self._trusted = TLRUCache[str, tuple[str, float]](_MAX_TOKENS, lambda _, entry, __: entry[1], time.time)
+        """By a token's hash: its caller, and the time until which it needs no new check."""
         self._introspections = RateLimiter(20)
 
     async def close(self) -> None:
         await self._http.aclose()
 
     async def caller(self, token: str, address: str) -> str:
-        caller, until = self._trusted.get(hashed := digest(token), ("", 0))
-        if until > time.time():
-            return caller
+        if trusted := self._trusted.get(hashed := digest(token)):
+            return trusted[0]
         try:
             header = jwt.get_unverified_header(token)
         except jwt.InvalidTokenError:
@@ -81,8 +82,6 @@ class Issuer:
             claims = await self._verify(token, header)
         caller = self._caller_in(claims)
         self._trusted[hashed] = caller, min(float(claims.get("exp", math.inf)), time.time() + _TRUST_SECONDS)
-        if len(self._trusted) > _MOST_TOKENS:
-            self._trusted.popitem(last=False)
         return caller
 
     async def _verify(self, token: str, header: dict[str, Any]) -> dict[str, Any]:
@@ -100,7 +99,7 @@ class Issuer:
                             [header["alg"]],
                             {"require": ["exp", "iss", "aud"]},
                             audience=self._settings.oidc_audience,
-                            issuer=self._about["issuer"],
+                            issuer=self._configuration["issuer"],
                             leeway=_LEEWAY_SECONDS,
                         )
                     except (jwt.InvalidSignatureError, jwt.InvalidKeyError, jwt.PyJWKError):
@@ -118,7 +117,7 @@ class Issuer:
         await self._fetch(_KEYS_SECONDS)
         claims = await self._call(
             "POST",
-            self._about.get("introspection_endpoint"),
+            self._configuration.get("introspection_endpoint"),
             "introspection_endpoint",
             data={"token": token, "token_type_hint": "access_token"},
             auth=(quote(client, safe=""), quote(secret, safe="")),
@@ -126,7 +125,7 @@ class Issuer:
         audience, expiry = claims.get("aud"), claims.get("exp", math.inf)
         if claims.get("active") is not True or not isinstance(expiry, int | float) or expiry < time.time():
             raise UnauthenticatedError("The issuer says that the token is not active.")
-        if claims.get("iss", self._about["issuer"]) != self._about["issuer"]:
+        if claims.get("iss", self._configuration["issuer"]) != self._configuration["issuer"]:
             raise UnauthenticatedError("The token is from another issuer.")
         if self._settings.oidc_audience not in (audience if isinstance(audience, list) else [audience]):
             raise UnauthenticatedError("The token is meant for another audience.")
@@ -146,17 +145,17 @@ class Issuer:
         return caller
 
     async def _fetch(self, age: float) -> None:
-        """Read the issuer's keys if ours are older than this. However many tokens come, it is once a second at most."""
+        """Read the issuer's keys if ours are older than `age`, but at most once a second."""
         asked_at = time.monotonic()
         if asked_at - self._fetched_at >= age:
             async with self._fetching:
-                resting = age and self._trouble and asked_at - self._tried_at < _TRUST_SECONDS and self._keys
-                if self._tried_at < asked_at and not resting:
+                backing_off = age and self._fetch_error and asked_at - self._tried_at < _TRUST_SECONDS and self._keys
+                if self._tried_at < asked_at and not backing_off:
                     await asyncio.sleep(max(self._tried_at + _REFETCH_SECONDS - time.monotonic(), 0))
                     with contextlib.suppress(TaskyardError):
                         await self._read_keys()
-        if self._trouble and (not age or time.monotonic() - self._fetched_at > _OUTAGE_SECONDS):
-            raise TaskyardError("unavailable", self._trouble)
+        if self._fetch_error and (not age or time.monotonic() - self._fetched_at > _OUTAGE_SECONDS):
+            raise TaskyardError("unavailable", self._fetch_error)
 
     async def _read_keys(self) -> None:
         try:
@@ -165,15 +164,15 @@ class Issuer:
                 raise TaskyardError("unavailable", f"The OIDC issuer calls itself {about.get('issuer')!r}.")
             keys = (await self._call("GET", about.get("jwks_uri"), "jwks_uri")).get("keys") or []
         except TaskyardError as error:
-            self._trouble = error.message
+            self._fetch_error = error.message
             raise
         finally:
             self._tried_at = time.monotonic()
         self._keys = [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
-        self._about, self._fetched_at, self._trouble = about, self._tried_at, ""
+        self._configuration, self._fetched_at, self._fetch_error = about, self._tried_at, ""
 
     async def _call(self, method: str, url: object, what: str, **options: Any) -> dict[str, Any]:
-        if not isinstance(url, str) or not _is_private(url):
+        if not isinstance(url, str) or not _is_https_or_loopback(url):
             raise TaskyardError("unavailable", f"The OIDC issuer names no {what} with https.")
         try:
             response = await self._http.request(method, url, **options)
@@ -185,5 +184,5 @@ class Issuer:
         raise TaskyardError("unavailable", f"The OIDC issuer's {what} gave no JSON object: {cause}.")
 
 
-def _is_private(url: str) -> bool:
+def _is_https_or_loopback(url: str) -> bool:
     return url.startswith("https://") or host_name(url) in LOOPBACK_HOSTS

@@ -22,7 +22,7 @@ class WrongKeys:
         self._logged_at = -math.inf
 
     def count(self, address: str) -> float:
-        """Counts one. Gives 0 within the limits, and else the seconds for which its sender should wait."""
+        """Count a wrong key. Gives 0 within the limits, and else the seconds for which its sender should wait."""
         self._seen += 1
         wait = self._by_address.take(address) or self._in_all.take("")
         if wait and time.monotonic() - self._logged_at >= _LOG_SECONDS:

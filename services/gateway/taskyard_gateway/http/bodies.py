@@ -1,4 +1,4 @@
-"""Reading a request's body, and writing an answer's."""
+"""Reading a request's body, and writing a response's."""
 
 import codecs
 import email.message
@@ -13,9 +13,6 @@ from taskyard.contract.messages import encode
 from taskyard.contract.parsing import task_document
 
 T = TypeVar("T")
-
-STREAM_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-KEEP_ALIVE = b": keep-alive\n\n"
 
 
 async def text_of(request: Request) -> str:
@@ -42,7 +39,7 @@ async def json_of(request: Request, kind: type[T]) -> T:
 
 
 def task_in(prompt: str) -> dict[str, Any]:
-    """As on NATS, text that starts with `{` is a task in JSON."""
+    """The task that a prompt stands for. As on NATS, text that starts with `{` is a task in JSON."""
     try:
         return task_document(prompt)
     except (msgspec.DecodeError, RecursionError) as error:

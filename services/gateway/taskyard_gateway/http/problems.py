@@ -66,7 +66,7 @@ def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
         headers = dict(error.headers or {})
-        if error.status_code == 405 and (allowed := [method for method in _METHODS if _routed(app, request, method)]):
+        if error.status_code == 405 and (allowed := [method for method in _METHODS if _serves(app, request, method)]):
             headers["Allow"] = ", ".join(allowed)  # Starlette names only the first route's.
         codes = (code for code, status in _STATUSES.items() if status == error.status_code)
         message = f"{request.method} {request.scope['path'][:200]}: {str(error.detail).rstrip('.')}."
@@ -78,5 +78,5 @@ def add_error_handlers(app: FastAPI) -> None:
         return problem(TaskyardError("tool_failed", message), 500)
 
 
-def _routed(app: FastAPI, request: Request, method: str) -> bool:
+def _serves(app: FastAPI, request: Request, method: str) -> bool:
     return any(route.matches({**request.scope, "method": method})[0] is Match.FULL for route in app.routes)

@@ -15,7 +15,7 @@ T = TypeVar("T")
 async def while_connected(
     receive: Receive, work: Coroutine[Any, Any, T], stop: asyncio.Event | None = None, seconds: float | None = None
 ) -> T | None:
-    """What `work` gives. If the client leaves, `stop` is set or the time runs out first, it is cancelled: None."""
+    """Await `work`. If the client leaves, `stop` is set or the time runs out first, cancel it and give None."""
 
     async def until_gone() -> None:
         while (await receive())["type"] != "http.disconnect":

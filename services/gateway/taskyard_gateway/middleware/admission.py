@@ -1,4 +1,4 @@
-"""What every request passes first: Host, Origin, the login, and the limits on rates and bodies."""
+"""Admits or refuses each request, by its Host, its Origin, its login, and the limits on rates and bodies."""
 
 import asyncio
 import math
@@ -20,16 +20,16 @@ from taskyard_gateway.middleware.revocation import until_revoked
 from taskyard_gateway.settings import LOOPBACK_HOSTS, GatewaySettings, host_name
 
 _PROBES = ("/health", "/readiness", "/v1/health")
-_OPEN = ("/", "/console", "/openapi.json", "/v1/capabilities", *_PROBES)
-_OPEN_FOLDERS = ("/console/", "/.well-known/")
-_MOST_OPEN = 2_000
-_MOST_BODIES = 64
-"""Of the largest size, or their bytes in smaller ones."""
+_PUBLIC = ("/", "/console", "/openapi.json", "/v1/capabilities", *_PROBES)
+_PUBLIC_FOLDERS = ("/console/", "/.well-known/")
+_MAX_OPEN = 2_000
+_MAX_BODIES = 64
+"""One caller's open requests may hold as many bytes as this many bodies of the largest size."""
 _BODY_SECONDS = 30
 
 
 class AdmissionMiddleware:
-    """Sets `request.state.caller` on every route that is not open."""
+    """Sets `request.state.caller` on every route that is not public."""
 
     def __init__(self, app: ASGIApp, settings: GatewaySettings, login: Login) -> None:
         self._app = app
@@ -39,8 +39,8 @@ class AdmissionMiddleware:
         self._public = urlsplit(settings.public_url).netloc.lower()
         self._rates = RateLimiter(settings.http_rate)
         self._wrong_keys = WrongKeys()
-        self._open: Counter[str] = Counter()
-        self._held: Counter[str] = Counter()
+        self._open_requests: Counter[str] = Counter()
+        self._body_bytes: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -52,13 +52,13 @@ class AdmissionMiddleware:
             return await problem(error)(scope, receive, send)
         if name and (refusal := self._over_limit(name)):
             return await refusal(scope, receive, send)
-        if "caller" in scope["state"] and (is_revoked := self._login.revocation(headers)):
+        if "caller" in scope["state"] and (is_revoked := self._login.revocation_check(headers)):
             send = until_revoked(send, is_revoked)
-        self._open[name] += 1
+        self._open_requests[name] += 1
         body = bytearray()
         try:
             # Only a POST has a body that anything reads, and every POST has passed the login.
-            if scope["method"] == "POST" and (refusal := await self._read(name, headers, receive, body)):
+            if scope["method"] == "POST" and (refusal := await self._read_body(name, headers, receive, body)):
                 return await refusal(scope, receive, send)
             unread: list[Message] = [{"type": "http.request", "body": bytes(body), "more_body": False}]
 
@@ -69,13 +69,13 @@ class AdmissionMiddleware:
         except ClientDisconnect:
             pass
         finally:
-            self._open[name] -= 1
-            self._held[name] -= len(body)
-            if not self._open[name]:
-                del self._open[name], self._held[name]
+            self._open_requests[name] -= 1
+            self._body_bytes[name] -= len(body)
+            if not self._open_requests[name]:
+                del self._open_requests[name], self._body_bytes[name]
 
     async def _admit(self, scope: Scope, headers: Headers) -> str:
-        """The name that the request counts against. A probe has none."""
+        """Check the request, and give the name that its limits count against. A health probe has none."""
         path, reads = scope["path"], scope["method"] in ("GET", "HEAD")
         needed = self._login.is_needed()
         scope["state"]["login_needed"] = needed
@@ -84,36 +84,36 @@ class AdmissionMiddleware:
         host = headers.get("host", "").lower()
         if (self._settings.allowed_hosts or not needed) and host_name(host) not in self._hosts:
             raise TaskyardError("denied", f"The Host {host[:100]!r} is not in TASKYARD_ALLOWED_HOSTS.")
-        if (origin := headers.get("origin")) is not None and not self._is_ours(origin.lower(), host):
+        if (origin := headers.get("origin")) is not None and not self._is_allowed_origin(origin.lower(), host):
             raise TaskyardError("denied", f"A page from {origin[:100]!r} may not call this gateway.")
         address = _address(scope)
-        if reads and (path in _OPEN or path.startswith(_OPEN_FOLDERS)):
+        if reads and (path in _PUBLIC or path.startswith(_PUBLIC_FOLDERS)):
             return "" if path in _PROBES else f"address {address}"  # No caller's name holds a space.
         caller = scope["state"]["caller"] = await self._login.caller(headers, address)
         return caller
 
     def _refuse_login(self, error: UnauthenticatedError, address: str) -> Response:
-        """The limit comes after the check, so wrong keys cannot lock out a good one, even from the same address."""
+        """A 401, or a 429 after many wrong keys. Only wrong keys are limited, so they cannot lock out a good one."""
         challenge = {"WWW-Authenticate": "Bearer"}
         if isinstance(error, WrongKeyError) and (wait := self._wrong_keys.count(address)):
             limited = TaskyardError("rate_limited", f"Too many wrong keys have been sent. {error.message}")
             return problem(limited, headers=challenge | {"Retry-After": str(math.ceil(wait))})
         return problem(error, 401, challenge)
 
-    def _is_ours(self, origin: str, host: str) -> bool:
+    def _is_allowed_origin(self, origin: str, host: str) -> bool:
         place = origin.partition("://")[2]
         return bool(place) and (place in (host, self._public) or host_name(origin) in self._settings.allowed_hosts)
 
     def _over_limit(self, name: str) -> Response | None:
-        if self._open[name] >= _MOST_OPEN:
-            return problem(TaskyardError("rate_limited", f"One caller may have {_MOST_OPEN:,} requests open at once."))
+        if self._open_requests[name] >= _MAX_OPEN:
+            return problem(TaskyardError("rate_limited", f"One caller may have {_MAX_OPEN:,} requests open at once."))
         if wait := self._rates.take(name):
             message = f"One caller may send {self._rates.rate:g} requests a second (TASKYARD_HTTP_RATE)."
             return problem(TaskyardError("rate_limited", message), headers={"Retry-After": str(math.ceil(wait))})
         return None
 
-    async def _read(self, name: str, headers: Headers, receive: Receive, body: bytearray) -> Response | None:
-        """Reads the whole `body`, so that no adapter can be made to read more, or gives a refusal."""
+    async def _read_body(self, name: str, headers: Headers, receive: Receive, body: bytearray) -> Response | None:
+        """Read the whole request into `body`, or give a refusal. No route can then be made to read more."""
         limit, more = self._settings.max_body_bytes, True
         try:
             async with asyncio.timeout(_BODY_SECONDS):
@@ -123,11 +123,11 @@ class AdmissionMiddleware:
                     if (message := await receive())["type"] != "http.request":
                         raise ClientDisconnect
                     piece, more = message.get("body", b""), message.get("more_body", False)
-                    if self._held[name] + len(piece) > limit * _MOST_BODIES and len(body) + len(piece) <= limit:
-                        most = f"One caller's open requests may have {limit * _MOST_BODIES:,} bytes of bodies in all."
+                    if self._body_bytes[name] + len(piece) > limit * _MAX_BODIES and len(body) + len(piece) <= limit:
+                        most = f"One caller's open requests may have {limit * _MAX_BODIES:,} bytes of bodies in all."
                         return problem(TaskyardError("rate_limited", most))
                     body += piece
-                    self._held[name] += len(piece)
+                    self._body_bytes[name] += len(piece)
         except TimeoutError:
             late = TaskyardError("timeout", f"The body did not arrive within {_BODY_SECONDS} s.")
             return problem(late, 408, {"Connection": "close"})
@@ -135,5 +135,5 @@ class AdmissionMiddleware:
 
 
 def _address(scope: Scope) -> str:
-    """Cut short, since a proxy on this machine may give any text as its client's address."""
+    """The client's address. It is cut short, since a proxy on this machine may give any text for it."""
     return str(scope["client"][0])[:64] if scope.get("client") else ""

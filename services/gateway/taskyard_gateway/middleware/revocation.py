@@ -12,7 +12,7 @@ _REVOKED = "The API key was revoked while this request was open. Any task that t
 
 
 def until_revoked(send: Send, is_revoked: Callable[[], bool]) -> Send:
-    """Once the response has been ended, the server tells the route that its client has left."""
+    """Wrap `send` so that it ends the response once the key is revoked. The route then sees its client leave."""
     ended = False
 
     async def checked(message: Message) -> None:

@@ -17,7 +17,7 @@ _OPEN = Gauge("taskyard_http_open_requests", "Requests that the gateway is answe
 
 
 class TelemetryMiddleware:
-    """Sets `request.state.traceparent`, for the Client."""
+    """Records each request, and sets `request.state.traceparent` for the tasks that it starts."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -38,7 +38,7 @@ class TelemetryMiddleware:
         tracing.current.set(own)
         status, start = 499, time.time()
 
-        async def noting(message: Message) -> None:
+        async def send_and_note(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -49,7 +49,7 @@ class TelemetryMiddleware:
 
         _OPEN.inc()
         try:
-            await self._app(scope, receive, noting)
+            await self._app(scope, receive, send_and_note)
         finally:
             _OPEN.dec()
             route = getattr(scope.get("route"), "path_format", "")

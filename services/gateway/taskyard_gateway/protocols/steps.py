@@ -29,9 +29,9 @@ async def progress(
     A parent shows its sub-task's approvals for a moment after they are `decided`, so those are no reason to stop.
     """
     steps = _Steps()
-    async with client.connection.follow(task_id) as news:
+    async with client.connection.follow(task_id) as updates:
         await submit()
-        async for item in news:
+        async for item in updates:
             if not isinstance(item, dict):
                 yield item
                 continue

@@ -1,7 +1,7 @@
-"""An A2A task as the journal holds it.
+"""An A2A task, as a chain of Taskyard tasks.
 
-A question ends a Taskyard task, but an A2A client answers on the same id. So an A2A task is a chain of turns: Taskyard
-tasks on one thread, whose ids follow from the first. Only one task can have an id, so only one reply gets each turn.
+A question ends a Taskyard task, but an A2A client answers on the same id. So each answer starts another task on the
+same thread, whose id is derived from the first. Only one task can have an id, so only one answer to a question counts.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.result import Approval, Result
 
 CANCEL = "a2a1-cancel"
-"""The correlation id of a turn that withdraws the question before it."""
+"""The correlation id of a task that withdraws the question before it."""
 _MESSAGE = "a2a1:"
 
 
@@ -29,7 +29,7 @@ class ChainedTask:
 
     @property
     def start(self) -> dict[str, Any]:
-        """Empty for a task that is still queued, or was rejected."""
+        """The data of its `start` event. It is empty for a task that is still queued, or was rejected."""
         return dict(self.events[0]["data"]) if self.events else {}
 
     @property
@@ -42,7 +42,7 @@ class ChainedTask:
 
 
 def correlation_id(message_id: str) -> str:
-    """How a turn remembers the message that began it, and which sending of that message."""
+    """A correlation id that records the message that began a task, and tells two sendings of it apart."""
     return f"{_MESSAGE}{secrets.token_hex(4)}:{quote(message_id, safe='')}"
 
 
@@ -55,20 +55,20 @@ class TaskChain:
         self.client = client
         self.id = task_id
         self.owner = owner
-        self.all: list[ChainedTask] = []
+        self.tasks: list[ChainedTask] = []
         self._context_id = context_id
 
     @property
     def last(self) -> ChainedTask:
-        return self.all[-1]
+        return self.tasks[-1]
 
     @property
     def next_id(self) -> str:
-        return f"{digest(self.id)}-{len(self.all)}" if self.all else self.id
+        return f"{digest(self.id)}-{len(self.tasks)}" if self.tasks else self.id
 
     @property
     def thread_id(self) -> str | None:
-        return self.all[0].start.get("thread_id")
+        return self.tasks[0].start.get("thread_id")
 
     @property
     def context_id(self) -> str:
@@ -79,21 +79,21 @@ class TaskChain:
         return self.last.correlation_id == CANCEL
 
     @property
-    def asks(self) -> bool:
+    def needs_input(self) -> bool:
         return self.last.result.status == "needs_input" and not self.withdrawn
 
     @property
     def ended(self) -> bool:
-        return self.withdrawn or (self.last.result.finished and not self.asks)
+        return self.withdrawn or (self.last.result.finished and not self.needs_input)
 
     @property
-    def times_asked(self) -> int:
+    def approvals_asked(self) -> int:
         """How often it has asked for an approval."""
-        return sum(event["type"] == "taskyard.approval_required" for turn in self.all for event in turn.events)
+        return sum(event["type"] == "taskyard.approval_required" for task in self.tasks for event in task.events)
 
     @property
     def approvals(self) -> dict[str, Approval]:
-        """Those that wait, by names that no other approval of this task ever has. A late reply cannot hit another."""
+        """The open approvals by name. No name is used twice in a chain, so a late reply cannot decide another one."""
         return {
             each.step
             if (each.task_id, each.id) == (self.id, "1")
@@ -103,31 +103,31 @@ class TaskChain:
 
     def has_decided(self, name: str | None, approved: bool) -> bool:
         """Whether a decision only repeats one that the journal has."""
-        if name in self.approvals or (name is None and self.times_asked > 1):
+        if name in self.approvals or (name is None and self.approvals_asked > 1):
             return False
         decided = (event["data"] for event in self.last.events if event["type"] == "taskyard.approval_decided")
         return any(each["approved"] is approved and name in (None, each["step"]) for each in decided)
 
     async def read_next(self) -> ChainedTask:
-        self.all.append(await self._read(self.next_id))
+        self.tasks.append(await self._read(self.next_id))
         return self.last
 
     async def read_all(self) -> None:
-        if not self.all:
+        if not self.tasks:
             await self.read_next()
-        while self.asks:  # The planner takes about a second to say that there is no next turn.
+        while self.needs_input:  # The planner takes about a second to say that there is no next task.
             try:
-                turn = await self._read(self.next_id)
+                task = await self._read(self.next_id)
             except TaskyardError as error:
                 if error.code != "not_found":
                     raise
                 return
-            if turn.result.status == "rejected":
+            if task.result.status == "rejected":
                 return
-            self.all.append(turn)
+            self.tasks.append(task)
 
     async def refresh(self) -> None:
-        self.all[-1] = await self._read(self.last.result.task_id)
+        self.tasks[-1] = await self._read(self.last.result.task_id)
 
     async def _read(self, task_id: str) -> ChainedTask:
         history = await self.client.history(task_id, owner=self.owner)

@@ -1,4 +1,4 @@
-"""The SDK's methods, each answered from the journal."""
+"""The handler of the A2A SDK's methods. It keeps no task store, and answers each from the journal."""
 
 import contextlib
 import logging
@@ -18,7 +18,7 @@ from taskyard.contract.errors import TaskyardError
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.protocols.a2a import sending
 from taskyard_gateway.protocols.a2a.chain import TaskChain
-from taskyard_gateway.protocols.a2a.updates import Update, settle, updates
+from taskyard_gateway.protocols.a2a.updates import Update, updates, wait_until_settled
 from taskyard_gateway.protocols.a2a.views import task_view
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ _ENDED = (
 _NO_PUSH = "Taskyard calls no webhooks. Stream the task, or poll it."
 
 
-class WithRequest(DefaultServerCallContextBuilder):
+class ContextWithRequest(DefaultServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
         context = super().build(request)
         context.state["request"] = request
@@ -55,20 +55,20 @@ class Handler(RequestHandler):
         self, request: Request, message: types.Message, *, wait: bool = True, may_start: bool = False
     ) -> types.Task:
         async with self._gateway.client(request.state.caller) as client:
-            turns = await sending.send(client, message, request.state.traceparent, may_start=may_start)
+            chain = await sending.send(client, message, request.state.traceparent, may_start=may_start)
             if wait:
-                await settle(turns, request)
-            return task_view(turns)
+                await wait_until_settled(chain, request)
+            return task_view(chain)
 
     async def get(self, request: Request, task_id: str) -> types.Task:
         async with self._gateway.client(request.state.caller) as client:
-            await (turns := TaskChain(client, task_id)).read_all()
-            return task_view(turns)
+            await (chain := TaskChain(client, task_id)).read_all()
+            return task_view(chain)
 
     async def subscribe(self, request: Request, task_id: str) -> AsyncGenerator[Update]:
         async with self._gateway.client(request.state.caller) as client:
-            await (turns := TaskChain(client, task_id)).read_all()
-            async with aclosing(updates(turns)) as stream:
+            await (chain := TaskChain(client, task_id)).read_all()
+            async with aclosing(updates(chain)) as stream:
                 async for update in stream:
                     yield update
 
@@ -86,8 +86,8 @@ class Handler(RequestHandler):
         request, configuration = context.state["request"], _checked(params.configuration)
         with _as_a2a_errors():
             async with self._gateway.client(request.state.caller) as client:
-                turns = await sending.send(client, params.message, request.state.traceparent)
-                async with aclosing(updates(turns, sent=True)) as stream:
+                chain = await sending.send(client, params.message, request.state.traceparent)
+                async with aclosing(updates(chain, sent=True)) as stream:
                     async for update in stream:
                         yield apply_history_length(update, configuration) if isinstance(update, types.Task) else update
 
@@ -102,8 +102,8 @@ class Handler(RequestHandler):
         request = context.state["request"]
         with _as_a2a_errors():
             async with self._gateway.client(request.state.caller) as client:
-                await sending.cancel(turns := TaskChain(client, params.id), request.state.traceparent)
-                return task_view(turns)
+                await sending.cancel(chain := TaskChain(client, params.id), request.state.traceparent)
+                return task_view(chain)
 
     @validate_request_params
     async def on_subscribe_to_task(

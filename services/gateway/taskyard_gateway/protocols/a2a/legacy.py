@@ -1,4 +1,4 @@
-"""The REST paths of early A2A clients, which choose a task's `id` and call its context `sessionId`."""
+"""The REST paths of legacy A2A clients (before 0.3), which choose a task's `id` and call its context `sessionId`."""
 
 import uuid
 from collections.abc import AsyncGenerator
@@ -50,7 +50,7 @@ def routes(handler: Handler) -> APIRouter:
             message = _message(sent)
         except (msgspec.ValidationError, OverflowError, RecursionError) as error:
             raise TaskyardError("invalid_input", f"The request cannot be read: {error}.") from None
-        task = _shown(await handler.send(request, message, may_start=not sent.message.task_id))
+        task = _legacy_form(await handler.send(request, message, may_start=not sent.message.task_id))
         return JSONResponse({"jsonrpc": "2.0", "id": body.get("id"), "result": task} if "params" in body else task)
 
     @router.api_route("/{task_id:path}/resubscribe", methods=["GET", "POST"])
@@ -61,7 +61,7 @@ def routes(handler: Handler) -> APIRouter:
 
     @router.get("/{task_id:path}")
     async def get(task_id: str, request: Request) -> Response:
-        return JSONResponse(_shown(await handler.get(request, task_id)))
+        return JSONResponse(_legacy_form(await handler.get(request, task_id)))
 
     return router
 
@@ -81,13 +81,13 @@ def _message(sent: _Send) -> Message:
 
 async def _frames(first: Update, rest: AsyncGenerator[Update]) -> AsyncGenerator[dict[str, str]]:
     async with aclosing(rest):
-        yield {"data": msgspec.json.encode(_shown(first) | {"final": is_settled(first)}).decode()}
+        yield {"data": msgspec.json.encode(_legacy_form(first) | {"final": is_settled(first)}).decode()}
         async for update in rest:
-            yield {"data": msgspec.json.encode(_shown(update) | {"final": is_settled(update)}).decode()}
+            yield {"data": msgspec.json.encode(_legacy_form(update) | {"final": is_settled(update)}).decode()}
 
 
-def _shown(update: Update) -> dict[str, Any]:
-    """As in 0.3, with the earlier names beside the new."""
+def _legacy_form(update: Update) -> dict[str, Any]:
+    """An update in 0.3's form, with the legacy names beside the new ones."""
     options: dict[str, Any] = {"mode": "json", "by_alias": True, "exclude_none": True}
     match update:
         case Task():

@@ -54,7 +54,7 @@ def decision_in_data(message: Message) -> ApprovalDecision | None:
 
 
 def decision_in_text(message: Message, *, yes_counts: bool) -> ApprovalDecision | None:
-    """Only a whole message counts, so "yes, but only half" decides nothing."""
+    """The decision in a message's text. Only a whole message counts, so "yes, but only half" decides nothing."""
     text, fields = _read(message)
     return None if fields or (not yes_counts and text.lower().startswith(("yes", "no"))) else _decision(text)
 
@@ -73,13 +73,13 @@ def _read(message: Message) -> tuple[str, dict[str, Any]]:
         raise TaskyardError("invalid_input", "A message may have one data part, which holds an object.")
     text = "\n".join(get_text_parts(message.parts)).lstrip("\ufeff").strip()
     if is_json(text) and not data:
-        # As everywhere in Taskyard. It is also the way to send a whole number that a data part would round.
+        # JSON in a text part is also the way to send a whole number that a data part would round.
         return "", task_in(text)
     return text, _whole_numbers(data[0]) if data else {}
 
 
 def _whole_numbers(value: Any) -> Any:
-    """Protobuf makes every number a float. A tool must get 7 for 7, and never a rounded id."""
+    """Turn whole floats back into integers, since Protobuf makes every number a float. Refuse any it may round."""
     match value:
         case dict():
             return {key: _whole_numbers(value[key]) for key in sorted(value)}

@@ -1,4 +1,4 @@
-"""A2A 1.0 and 0.3 at `POST /`, the agent card, and the REST paths of early clients."""
+"""A2A 1.0 and 0.3 at `POST /`, the agent card, and the REST paths of legacy clients."""
 
 import os
 
@@ -17,10 +17,10 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
 
     from taskyard_gateway.protocols.a2a import legacy
     from taskyard_gateway.protocols.a2a.card import card
-    from taskyard_gateway.protocols.a2a.handler import Handler, WithRequest
+    from taskyard_gateway.protocols.a2a.handler import ContextWithRequest, Handler
 
     handler = Handler(gateway)
-    dispatcher = JsonRpcDispatcher(handler, WithRequest(), enable_v0_3_compat=True)
+    dispatcher = JsonRpcDispatcher(handler, ContextWithRequest(), enable_v0_3_compat=True)
     app.post("/", include_in_schema=False)(dispatcher.handle_requests)
     app.include_router(legacy.routes(handler))
 

@@ -1,4 +1,4 @@
-"""The A2A Task that a chain of turns stands for."""
+"""The A2A Task that a chain of Taskyard tasks stands for."""
 
 from datetime import datetime
 from typing import Any
@@ -28,23 +28,23 @@ _STATES = {
 _REPORTED = ("task_id", "status", "error", "warnings", "demo", "trace_id", "trace_url", "spent")
 
 
-def task_view(turns: TaskChain) -> Task:
-    task = Task(id=turns.id, context_id=turns.context_id)
-    for turn in turns.all[:-1] if turns.withdrawn else turns.all:
-        if text := turn.start.get("text"):
-            said = turn.message_id or turn.result.task_id
-            task.history.append(message(turns, said, [Part(text=text)], Role.ROLE_USER))
-        if turn is not turns.last:
-            task.history.append(_report(turns, turn))
-    if turns.withdrawn:
+def task_view(chain: TaskChain) -> Task:
+    task = Task(id=chain.id, context_id=chain.context_id)
+    for chained in chain.tasks[:-1] if chain.withdrawn else chain.tasks:
+        if text := chained.start.get("text"):
+            said = chained.message_id or chained.result.task_id
+            task.history.append(message(chain, said, [Part(text=text)], Role.ROLE_USER))
+        if chained is not chain.last:
+            task.history.append(_status_message(chain, chained))
+    if chain.withdrawn:
         task.status.state = TaskState.TASK_STATE_CANCELED
         return task
-    result, events = turns.last.result, _changes(turns.last)
+    result, events = chain.last.result, _changes(chain.last)
     status = TaskStatus(state=_STATES[result.status] if events or result.finished else TaskState.TASK_STATE_SUBMITTED)
     if events:
         status.timestamp.FromDatetime(datetime.fromisoformat(events[-1]["time"]))
     if result.status != "running":
-        status.message.CopyFrom(_report(turns, turns.last))
+        status.message.CopyFrom(_status_message(chain, chain.last))
     task.status.CopyFrom(status)
     task.artifacts.extend(_artifacts(result))
     task.metadata.update({"taskyard": msgspec.to_builtins({name: getattr(result, name) for name in _REPORTED})})
@@ -55,25 +55,25 @@ def answer(text: str) -> Artifact:
     return Artifact(artifact_id=ANSWER, name=ANSWER, parts=[Part(text=text, media_type="text/markdown")])
 
 
-def message(turns: TaskChain, message_id: str, parts: list[Part], role: Role = Role.ROLE_AGENT) -> Message:
-    return Message(message_id=message_id, task_id=turns.id, context_id=turns.context_id, role=role, parts=parts)
+def message(chain: TaskChain, message_id: str, parts: list[Part], role: Role = Role.ROLE_AGENT) -> Message:
+    return Message(message_id=message_id, task_id=chain.id, context_id=chain.context_id, role=role, parts=parts)
 
 
-def _changes(turn: ChainedTask) -> list[Event]:
-    """A status keeps its time and its message's id when the task only moves between planners."""
-    return [event for event in turn.events if event["type"] not in ("taskyard.park", "taskyard.takeover")]
+def _changes(chained: ChainedTask) -> list[Event]:
+    """The events that change the status. It keeps its time and id when the task only moves between planners."""
+    return [event for event in chained.events if event["type"] not in ("taskyard.park", "taskyard.takeover")]
 
 
-def _report(turns: TaskChain, turn: ChainedTask) -> Message:
-    """What a client that shows only the status must still tell its user."""
-    result, data = turn.result, []
+def _status_message(chain: TaskChain, chained: ChainedTask) -> Message:
+    """The status message. It says all that a user must know, since some clients show nothing else."""
+    result, data = chained.result, []
     if result.status == "waiting":
         lines = [
             f"An operator must approve {each.tool}, with {msgspec.json.encode(each.input).decode()}. "
             f'Reply "approve {name}" or "deny {name}".'
-            for name, each in turns.approvals.items()
+            for name, each in chain.approvals.items()
         ]
-        waiting = [msgspec.to_builtins(each) | {"name": name} for name, each in turns.approvals.items()]
+        waiting = [msgspec.to_builtins(each) | {"name": name} for name, each in chain.approvals.items()]
         data = [_data({"approvals": waiting})]
     elif result.status == "partial":
         failures = (f"{step}: {each.error.message}" for step, each in result.results.items() if each.error)
@@ -82,7 +82,7 @@ def _report(turns: TaskChain, turn: ChainedTask) -> Message:
         summaries = {"completed": "Completed.", "planned": "This was a dry run, and no tool was called."}
         lines = [summaries.get(result.status) or result.answer or result.status]
     lines += [f"Warning: {warning}" for warning in result.warnings]
-    return message(turns, f"{result.task_id}-{len(_changes(turn))}", [Part(text="\n\n".join(lines)), *data])
+    return message(chain, f"{result.task_id}-{len(_changes(chained))}", [Part(text="\n\n".join(lines)), *data])
 
 
 def _artifacts(result: Result) -> list[Artifact]:
@@ -99,7 +99,7 @@ def _artifacts(result: Result) -> list[Artifact]:
 
 
 def _data(value: object) -> Part:
-    """JSON as text, where a data part would not hold it exactly."""
+    """A data part, or JSON as text if a data part would not hold the value exactly."""
     plain = msgspec.to_builtins(value)
     if _fits(plain, DATA_DEPTH):
         return new_data_part(plain, media_type="application/json")

@@ -12,7 +12,7 @@ from taskyard.contract.result import Approval, Result
 from taskyard_gateway.protocols.agui.runs import digest, interrupt_id
 from taskyard_gateway.protocols.steps import StepEvent
 
-_DECISION = {
+_DECISION_SCHEMA = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string", "maxLength": 2000}},
     "required": ["approved"],
@@ -22,7 +22,7 @@ _TOO_LARGE = {"omitted": "It is too large for an event. The task's Result has it
 
 
 class RunEvents:
-    """A task as one run's events. Each run reads it from its start, less the calls that the client's messages hold."""
+    """Turns a task's updates into one run's events, leaving out the tool calls that the client already has."""
 
     def __init__(self, run: core.RunAgentInput, task_id: str) -> None:
         self._run = run
@@ -113,7 +113,7 @@ def _interrupt(task_id: str, approval: Approval, call_id: str | None) -> core.In
         reason="tool_call" if call_id else "confirmation",
         message=f"Run {approval.tool} with {encode(approval.input).decode()}? An operator must decide.",
         tool_call_id=call_id,
-        response_schema=_DECISION,
+        response_schema=_DECISION_SCHEMA,
         expires_at=datetime.fromtimestamp(approval.expires_at, UTC).isoformat(timespec="seconds"),
         metadata=msgspec.to_builtins(approval),
     )

@@ -1,4 +1,4 @@
-"""The task that a run stands for: a new message, decisions on its interrupts, or one that is unfinished."""
+"""Finds the task that an AG-UI run stands for: a new message's, one that it resumes, or one that is unfinished."""
 
 import hashlib
 from typing import Any
@@ -12,8 +12,8 @@ from taskyard.contract.result import UNFINISHED, Approval
 from taskyard_gateway.http.bodies import task_in
 
 
-class _Decision(msgspec.Struct, forbid_unknown_fields=True):
-    """A yes that comes with anything else, such as edited arguments, is not a yes to what would run."""
+class _ApprovalDecision(msgspec.Struct, forbid_unknown_fields=True):
+    """An answer to an interrupt. One with other fields, such as edited arguments, does not approve what would run."""
 
     approved: bool
     reason: str | None = None
@@ -35,7 +35,7 @@ def digest(*parts: str) -> str:
 
 
 def _prefix(run: core.RunAgentInput) -> str:
-    """Of the ids of a thread's tasks."""
+    """What the ids of a thread's tasks start with."""
     return f"agui-{digest(run.thread_id)}-"
 
 
@@ -53,7 +53,7 @@ def _new_task(run: core.RunAgentInput) -> RunTask | None:
 
 
 async def _unfinished(client: AdminClient, run: core.RunAgentInput) -> RunTask:
-    """For a client that reconnects with the thread's id alone."""
+    """The thread's unfinished task, for a client that reconnects with only the thread's id."""
     for status in reversed(UNFINISHED):
         page = await client.list(status=status)
         while True:
@@ -70,7 +70,7 @@ def interrupt_id(task_id: str, approval: Approval) -> str:
 
 
 async def _resume(client: AdminClient, run: core.RunAgentInput) -> RunTask:
-    """Store the decisions. One about an approval that waits no more changes nothing, and the run shows its outcome."""
+    """Store the run's decisions. One that comes too late changes nothing, and the run shows what happened instead."""
     entries = {entry.interrupt_id: entry for entry in run.resume or ()}
     if len(entries) < len(run.resume or ()):
         raise TaskyardError("invalid_input", "resume answers an interrupt twice.")
@@ -83,9 +83,9 @@ async def _resume(client: AdminClient, run: core.RunAgentInput) -> RunTask:
             await client.cancel(task_id)
             waiting = {}
         # This is also how a client gets past an interrupt to a new message.
-        if (turn := _new_task(run)) and turn.task_id != task_id:
-            return turn
-    turn = RunTask(task_id)
+        if (run_task := _new_task(run)) and run_task.task_id != task_id:
+            return run_task
+    run_task = RunTask(task_id)
     for name, entry in entries.items():
         if (approval := waiting.get(name)) and (decision := _decision_of(entry)):
             try:
@@ -95,16 +95,16 @@ async def _resume(client: AdminClient, run: core.RunAgentInput) -> RunTask:
             except TaskyardError as error:
                 if error.code != "conflict":
                     raise
-            turn.decided.append(approval)
-    return turn
+            run_task.decided.append(approval)
+    return run_task
 
 
-def _decision_of(entry: core.ResumeEntry) -> _Decision | None:
+def _decision_of(entry: core.ResumeEntry) -> _ApprovalDecision | None:
     if entry.status == "cancelled":
-        return _Decision(False)
+        return _ApprovalDecision(False)
+    if isinstance(entry.payload, bool):
+        return _ApprovalDecision(entry.payload)
     try:
-        return (
-            _Decision(entry.payload) if isinstance(entry.payload, bool) else msgspec.convert(entry.payload, _Decision)
-        )
+        return msgspec.convert(entry.payload, _ApprovalDecision)
     except msgspec.ValidationError:
         return None

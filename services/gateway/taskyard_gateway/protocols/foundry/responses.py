@@ -13,12 +13,13 @@ from fastapi import Request
 from taskyard import TaskyardError
 from taskyard.client.admin import AdminClient
 from taskyard.contract.result import Result
-from taskyard_gateway.http.bodies import KEEP_ALIVE, json_of, task_in
+from taskyard_gateway.http import sse
+from taskyard_gateway.http.bodies import json_of, task_in
 from taskyard_gateway.http.waiting import unless_rejected
-from taskyard_gateway.protocols.hosting import start_of
+from taskyard_gateway.protocols.hosting import start_data
 
 _ID = re.compile(r"resp_([bf])([0-9a-f]{8})[0-9a-f]{24}")
-"""It holds what the journal does not: whether the response is in the background, and when it was asked for."""
+"""A response's id holds what the journal does not: whether it runs in the background, and when it was created."""
 _STATUSES = {
     "running": "in_progress",
     "waiting": "in_progress",
@@ -29,11 +30,11 @@ _STATUSES = {
 _ERRORS = {"rate_limited": "rate_limit_exceeded", "invalid_input": "invalid_prompt", "no_tool": "invalid_prompt"}
 _OWN_TOOLS = "Taskyard picks and runs its own tools, and the client can run none (Foundry's brokered mode)."
 _BUDGET = "Send a task in JSON with a budget."
-_REFUSED = {
+_UNSUPPORTED = {
     "tools": _OWN_TOOLS,
     "tool_choice": _OWN_TOOLS,
     "instructions": "The operator sets the prompt, with TASKYARD_SYSTEM_PROMPT and skills.",
-    "prompt": "SendAttempt the text as input.",
+    "prompt": "Send the text as input.",
     "text": "Answers are Markdown. The response's `taskyard` field has each step's output as JSON.",
     "max_output_tokens": _BUDGET,
     "max_tool_calls": _BUDGET,
@@ -73,7 +74,7 @@ class CreateResponse(msgspec.Struct):
         fields = await json_of(request, dict[str, Any])
         if isinstance(text := fields.get("text"), dict) and text.get("format") in (None, {"type": "text"}):
             del fields["text"]
-        for name, reason in _REFUSED.items():
+        for name, reason in _UNSUPPORTED.items():
             if fields.get(name) not in (None, "", [], "auto"):
                 raise UnsupportedError(name, f"`{name}` is not supported. {reason}")
         return await json_of(request, cls)
@@ -86,7 +87,7 @@ class CreateResponse(msgspec.Struct):
         if self.previous_response_id and thread:
             raise UnsupportedError("conversation", "Give `conversation` or `previous_response_id`, and not both.")
         if self.previous_response_id:
-            thread = (await start_of(client, known(self.previous_response_id))).get("thread_id")
+            thread = (await start_data(client, checked_id(self.previous_response_id))).get("thread_id")
         return {"thread_id": response_id} | task_in(prompt) | ({"thread_id": thread} if thread else {})
 
 
@@ -106,7 +107,7 @@ def new_id(*, background: bool) -> str:
     return f"resp_{'b' if background else 'f'}{int(time.time()):08x}{secrets.token_hex(12)}"
 
 
-def known(response_id: str) -> str:
+def checked_id(response_id: str) -> str:
     if not _ID.fullmatch(response_id):
         raise TaskyardError("not_found", f"There is no response {response_id[:140]!r}.")
     return response_id
@@ -155,20 +156,24 @@ def _part(text: str) -> dict[str, Any]:
 async def events(
     client: AdminClient, response_id: str, submit: Callable[[], Awaitable[object]] | None = None, after: int = -1
 ) -> AsyncGenerator[bytes]:
-    """A model's words are not stored, so a background response leaves them out, and every replica numbers it alike."""
+    """A response's stream, from the event after `after`.
+
+    A background response leaves out the pieces of a model's answer. They are not stored, so a replica that resumed
+    the stream could not give its events the same numbers.
+    """
     numbers = itertools.count()
     where = {"item_id": _message(response_id, None)["id"], "output_index": 0, "content_index": 0}
 
     def frame(kind: str, **fields: Any) -> bytes:
         event = {"type": kind, "sequence_number": (number := next(numbers)), **fields}
-        return b"event: %b\ndata: %b\n\n" % (kind.encode(), msgspec.json.encode(event)) if number > after else b""
+        return sse.frame(event, event=kind) if number > after else b""
 
-    said, begun = "", False
+    written, begun = "", False
     try:
-        async with client.connection.follow(response_id) as news:
+        async with client.connection.follow(response_id) as updates:
             if submit:
                 await submit()
-            async for item in news:
+            async for item in updates:
                 if not begun:
                     begun, empty = True, response_of(Result(task_id=response_id, status="running"))
                     yield (
@@ -178,9 +183,9 @@ async def events(
                         + frame("response.content_part.added", **where, part=_part(""))
                     )
                 if item is None:
-                    yield KEEP_ALIVE
+                    yield sse.KEEP_ALIVE
                 elif isinstance(item, str) and submit and not in_background(response_id):
-                    said += item
+                    written += item
                     yield frame("response.output_text.delta", **where, delta=item, logprobs=[])
         response = response_of(result := await client.get(response_id))
     except TaskyardError as error:
@@ -191,7 +196,7 @@ async def events(
         after = -1
         yield frame("error", **about, error=about)
         return
-    if result.answer.startswith(said) and (rest := result.answer.removeprefix(said)):
+    if result.answer.startswith(written) and (rest := result.answer.removeprefix(written)):
         yield frame("response.output_text.delta", **where, delta=rest, logprobs=[])
     last = "incomplete" if response["status"] == "cancelled" else response["status"]
     yield (

@@ -18,9 +18,10 @@ from taskyard.contract.result import Result
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_response, task_in, text_of
 from taskyard_gateway.http.problems import status_of
+from taskyard_gateway.http.sse import event_stream
 from taskyard_gateway.http.waiting import unless_rejected, while_connected
 from taskyard_gateway.protocols.foundry import responses
-from taskyard_gateway.protocols.hosting import router, streamed
+from taskyard_gateway.protocols.hosting import router_with_errors
 
 _ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _INVOCATION, _SESSION = "x-agent-invocation-id", "x-agent-session-id"
@@ -41,7 +42,7 @@ class _RepeatedError(TaskyardError):
 
 
 async def install(app: FastAPI, gateway: Gateway) -> None:
-    routes = router(_refusal)
+    routes = router_with_errors(_error_response)
 
     @routes.get("/readiness")
     async def readiness() -> Response:
@@ -53,7 +54,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
     app.include_router(routes)
 
 
-def _refusal(error: TaskyardError) -> Response:
+def _error_response(error: TaskyardError) -> Response:
     status = status_of(error)
     body = {
         "message": error.message,
@@ -70,48 +71,51 @@ async def _ask(gateway: Gateway, client: AdminClient, request: Request, task: di
     asking = client.ask(task, task_id=task_id, traceparent=request.state.traceparent)
     if result := await while_connected(request.receive, asking, gateway.draining):
         return unless_rejected(result)
-    await client.submit(task, task_id=task_id, traceparent=request.state.traceparent)  # The ask may not have left.
+    await client.submit(task, task_id=task_id, traceparent=request.state.traceparent)  # It may not have been sent.
     if gateway.draining.is_set():
         raise _StoppingError(task_id)
     return Result(task_id=task_id, status="running")
 
 
 def _add_invocations(routes: APIRouter, gateway: Gateway) -> None:
-    def told(result: Result, headers: dict[str, str] | None = None) -> Response:
+    def result_response(result: Result, headers: dict[str, str] | None = None) -> Response:
         return json_response(unless_rejected(result), 200 if result.finished else 202, headers)
 
     @routes.post("/invocations")
     async def invoke(request: Request) -> Response:
-        task_id = _checked(_INVOCATION, request.headers.get(_INVOCATION) or str(uuid.uuid4()))
+        task_id = _checked_id(_INVOCATION, request.headers.get(_INVOCATION) or str(uuid.uuid4()))
         # The same invocation must give the same task, so a new session is named after it.
-        session = _checked("agent_session_id", request.query_params.get("agent_session_id") or task_id)
+        session = _checked_id("agent_session_id", request.query_params.get("agent_session_id") or task_id)
         task = task_in(await text_of(request))
         for name in ("message", "input"):
             if "text" not in task and isinstance(task.get(name), str):
                 task["text"] = task.pop(name)
         async with gateway.client(request.state.caller) as client:
             result = await _ask(gateway, client, request, {"thread_id": session} | task, task_id)
-        return told(result, {_INVOCATION: task_id, _SESSION: session})
+        return result_response(result, {_INVOCATION: task_id, _SESSION: session})
 
     @routes.get("/invocations/{task_id}")
     async def invocation(task_id: str, request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
-            return told(await client.get(task_id))
+            return result_response(await client.get(task_id))
 
     @routes.post("/invocations/{task_id}/cancel")
     async def cancel_invocation(task_id: str, request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
-            return told(await client.cancel(task_id))
+            return result_response(await client.cancel(task_id))
 
 
-def _checked(name: str, value: str) -> str:
+def _checked_id(name: str, value: str) -> str:
     if not _ID.fullmatch(value):
         raise TaskyardError("invalid_input", f"{name} may have up to 128 letters, digits and any of _ . : -")
     return value
 
 
 async def _refuse_unsafe_retry(client: AdminClient, request: Request) -> None:
-    """OpenAI's clients repeat a request that times out. They count the tries, but send no id by which to find it."""
+    """Refuse a request that an OpenAI client has retried by itself, if this caller's tools could repeat an effect.
+
+    Those clients count their tries, but send no id by which to find the first try's task.
+    """
     if request.headers.get("x-stainless-retry-count", "0") != "0":
         tools = (
             tool for each in await client.capabilities() for tool in msgspec.convert(each["tools"], list[Manifest])
@@ -133,14 +137,14 @@ def _add_responses(routes: APIRouter, gateway: Gateway) -> None:
 
     @routes.post("/responses")
     async def create(request: Request) -> Response:
-        asked = await responses.CreateResponse.read(request)
-        response_id = responses.new_id(background=bool(asked.background))
+        body = await responses.CreateResponse.read(request)
+        response_id = responses.new_id(background=bool(body.background))
         async with gateway.client(request.state.caller) as client:
             await _refuse_unsafe_retry(client, request)
-            task = await asked.task(client, response_id)
-            if asked.stream:
-                return await streamed(events(request, response_id, task))
-            if not asked.background:
+            task = await body.task(client, response_id)
+            if body.stream:
+                return await event_stream(events(request, response_id, task))
+            if not body.background:
                 return json_response(responses.response_of(await _ask(gateway, client, request, task, response_id)))
             await client.submit(task, task_id=response_id, traceparent=request.state.traceparent)
             try:
@@ -153,18 +157,18 @@ def _add_responses(routes: APIRouter, gateway: Gateway) -> None:
     async def retrieve(
         response_id: str, request: Request, *, stream: bool = False, starting_after: int = -1
     ) -> Response:
-        responses.known(response_id)
+        responses.checked_id(response_id)
         if starting_after >= 0 and not responses.in_background(response_id):
             raise responses.UnsupportedError("starting_after", "Only a background response's stream can be resumed.")
         if stream:
-            return await streamed(events(request, response_id, after=starting_after))
+            return await event_stream(events(request, response_id, after=starting_after))
         async with gateway.client(request.state.caller) as client:
             return json_response(responses.response_of(await client.get(response_id)))
 
     @routes.post("/responses/{response_id}/cancel")
     async def cancel(response_id: str, request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
-            return json_response(responses.response_of(await client.cancel(responses.known(response_id))))
+            return json_response(responses.response_of(await client.cancel(responses.checked_id(response_id))))
 
     @routes.delete("/responses/{response_id}")
     @routes.get("/responses/{response_id}/input_items")

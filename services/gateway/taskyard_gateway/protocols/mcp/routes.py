@@ -10,7 +10,7 @@ from taskyard_gateway.protocols.mcp.server import build_server
 
 
 class _Route(Route):
-    """A mount would redirect. Like FastAPI's own routes, this one names itself for spans and metrics."""
+    """A route that names itself for spans and metrics, as FastAPI's do. A mount would redirect `/mcp`."""
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["route"] = self

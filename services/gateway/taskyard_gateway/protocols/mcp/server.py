@@ -1,4 +1,4 @@
-"""MCP at `/mcp`: `ask`, and each capability that the caller may use. Every call is a task."""
+"""The MCP server. Its tools are `ask`, `get-task` and each capability that the caller may use. A call is a task."""
 
 import asyncio
 import contextlib
@@ -54,7 +54,7 @@ _OWN = {"ask": _own_tool("ask", _Ask, reads=False), "get-task": _own_tool("get-t
 
 
 def build_server(lend: Callable[[Any], contextlib.AbstractAsyncContextManager[AdminClient]]) -> Server[Any]:
-    """`lend` gives the Client that speaks for a request's caller."""
+    """Build the server. `lend` gives the Client that speaks for a request's caller."""
 
     async def list_tools(context: _Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         try:
@@ -81,7 +81,7 @@ def build_server(lend: Callable[[Any], contextlib.AbstractAsyncContextManager[Ad
         version=metadata.version("taskyard"),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
-        # Or the SDK would list every tool before each call, to check headers that nothing here reads.
+        # Without this, the SDK would list every tool before each call, to check headers that nothing here reads.
         get_tool_input_schema=lambda _: None,
     )
 
@@ -95,10 +95,10 @@ def _tool_of(capability: CapabilityInfo) -> types.Tool | None:
     schema: dict[str, Any] = first.input_schema | {"type": "object"}
     if fields := schema.get("properties"):
         # The older revisions take only objects here, and one `true` would fail the whole list.
-        spelt: dict[bool, Any] = {True: {}, False: {"not": {}}}
-        schema["properties"] = {key: spelt[each] if isinstance(each, bool) else each for key, each in fields.items()}
+        forms: dict[bool, Any] = {True: {}, False: {"not": {}}}
+        schema["properties"] = {key: forms[each] if isinstance(each, bool) else each for key, each in fields.items()}
     return types.Tool(
-        name=f"{name}_" if name in _OWN else name,  # Separators do not count in a task.
+        name=f"{name}_" if name in _OWN else name,  # A task ignores the `_` in a capability's name.
         title=first.display_name or None,
         description=f"{first.description} {'It waits for an operator.' * capability['needs_approval']}".strip() or name,
         input_schema=schema,
@@ -127,8 +127,8 @@ async def _call(client: AdminClient, context: _Context, name: str, arguments: di
         await note(f"Task {task_id} is stored.")
 
     try:
-        async with contextlib.aclosing(progress(client, task_id, submit)) as news:
-            while not isinstance(item := await anext(news), Result):
+        async with contextlib.aclosing(progress(client, task_id, submit)) as updates:
+            while not isinstance(item := await anext(updates), Result):
                 if isinstance(item, StepEvent) and (item.type == "dispatch" or item.is_last):
                     how = {"dispatch": "is running", "observe": "is done", "error": "has failed"}[item.type]
                     await note(f"{item.capability or item.step} {how}.")
@@ -138,7 +138,7 @@ async def _call(client: AdminClient, context: _Context, name: str, arguments: di
         if not notes:
             raise
         # The task is stored, so a model that called again would run it twice.
-        raise TaskyardError(error.code, f"{error} {_how_to_follow(task_id)}") from None
+        raise TaskyardError(error.code, f"{error} {_how_to_get_outcome(task_id)}") from None
     if name != "ask" and item.error and item.error.code == "no_tool" and not any(s.tool for s in item.results.values()):
         raise MCPError(types.INVALID_PARAMS, item.error.message)
     return item
@@ -165,7 +165,7 @@ def _reply(result: Result, name: str) -> types.CallToolResult:
     texts = [result.answer]
     if not result.finished:
         waits = [f"{each.tool} has not run: it waits for an operator's approval." for each in result.approvals]
-        texts = [" ".join([*(waits or ["The task is still running."]), _how_to_follow(result.task_id)])]
+        texts = [" ".join([*(waits or ["The task is still running."]), _how_to_get_outcome(result.task_id)])]
     elif name != "ask" and result.status == "completed" and len(result.results) == 1:
         # Some hosts show a model the text alone, and an answer may leave fields out.
         texts += [encode(step.output).decode() for step in result.results.values()]
@@ -178,7 +178,7 @@ def _reply(result: Result, name: str) -> types.CallToolResult:
     return types.CallToolResult(content=[_text(text) for text in texts], structured_content=content, is_error=failed)
 
 
-def _how_to_follow(task_id: str) -> str:
+def _how_to_get_outcome(task_id: str) -> str:
     return f"Call get-task with task_id {task_id!r} for the outcome. Do not repeat the first call."
 
 

@@ -1,6 +1,5 @@
-"""Orka's `orka.harness.v1`, in observed mode. A turn is a task, and a frame's `seq` is its event's."""
+"""Orka's `orka.harness.v1`, in observed mode. Orka's turn is a task, and a frame's `seq` is its event's."""
 
-import contextlib
 import hashlib
 from collections.abc import AsyncGenerator, Iterator
 from datetime import UTC, datetime
@@ -15,10 +14,11 @@ from taskyard.client.admin import AdminClient
 from taskyard.contract.result import Result
 from taskyard.contract.task import MAX_SECONDS, Id
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.http.bodies import KEEP_ALIVE, json_of, json_response, task_in
+from taskyard_gateway.http import sse
+from taskyard_gateway.http.bodies import json_of, json_response, task_in
 from taskyard_gateway.http.problems import status_of
 from taskyard_gateway.http.waiting import unless_rejected
-from taskyard_gateway.protocols.hosting import router, start_of, streamed
+from taskyard_gateway.protocols.hosting import router_with_errors, start_data
 
 _VERSION = "orka.harness.v1"
 _OBSERVED_ONLY = "Brokered mode is not supported: Taskyard runs its own tools. Use toolExecutionMode observed."
@@ -48,7 +48,7 @@ class _Input(msgspec.Struct):
     prompt: str
 
 
-class _Start(_Turn, kw_only=True):
+class _StartTurn(_Turn, kw_only=True):
     deadline: Annotated[datetime, msgspec.Meta(tz=True)]
     input: _Input
     mode: Literal["", "observed", "brokered"] = msgspec.field(default="", name="toolExecutionMode")
@@ -68,7 +68,7 @@ class _Start(_Turn, kw_only=True):
 async def install(app: FastAPI, gateway: Gateway) -> None:
     if not gateway.settings.orka:
         return
-    routes = router(lambda error: _reply({"error": error.message, "code": error.code}, status_of(error)))
+    routes = router_with_errors(lambda error: _reply({"error": error.message, "code": error.code}, status_of(error)))
 
     @routes.get("/v1/health")
     async def health() -> Response:
@@ -81,7 +81,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
 
     @routes.post("/v1/turns")
     async def start(request: Request) -> Response:
-        turn = await json_of(request, _Start)
+        turn = await json_of(request, _StartTurn)
         task, task_id = turn.task(), _task_id(turn.turn)
         async with gateway.client(request.state.caller) as client:
             if await _exists(client, task_id):
@@ -101,7 +101,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
     async def events(turn_id: str, request: Request) -> Response:
         if not (after := request.query_params.get("afterSeq") or "0").isdecimal() or len(after) > 19:
             raise TaskyardError("invalid_input", "afterSeq must be a frame's seq, or 0.")
-        return await streamed(_stream(gateway, request.state.caller, turn_id, int(after)))
+        return await sse.event_stream(_stream(gateway, request.state.caller, turn_id, int(after)))
 
     @routes.post("/v1/turns/{turn_id}/cancel")
     async def cancel(turn_id: str, request: Request) -> Response:
@@ -132,7 +132,7 @@ def _task_id(turn_id: str) -> str:
 
 
 async def _ids(client: AdminClient, turn_id: str) -> dict[str, Any]:
-    start = await start_of(client, _task_id(turn_id))
+    start = await start_data(client, _task_id(turn_id))
     return _Turn("orka.harness.v1", start.get("thread_id", ""), turn_id, unquote(start["correlation_id"])).ids
 
 
@@ -146,25 +146,22 @@ async def _exists(client: AdminClient, task_id: str) -> bool:
 
 
 async def _stream(gateway: Gateway, caller: str, turn_id: str, after: int) -> AsyncGenerator[bytes]:
-    """If the mesh or this replica goes away, it ends with no last frame, and Orka asks again with `afterSeq`."""
+    """A turn's frames. If the mesh or this replica goes away they end early, and Orka resumes with `afterSeq`."""
     task_id = _task_id(turn_id)
     async with gateway.client(caller) as client:
         common = {"version": _VERSION, **await _ids(client, turn_id), "severity": "info"}
-        yield KEEP_ALIVE
-        with contextlib.suppress(TaskyardError):
-            # One event early, since `finish` gives two frames.
-            async with client.connection.follow(task_id, after=max(after - 1, 0)) as news:
-                async for event in news:
-                    if event is None:
-                        yield KEEP_ALIVE
-                    if not isinstance(event, dict):
-                        continue
-                    last = event["type"] == "taskyard.finish"
-                    frames = _ending(await client.get(task_id), event["seq"] + 1) if last else [_frame(event)]
-                    for seq, frame in enumerate(frames, event["seq"]):
-                        if seq > after:
-                            whole = common | {"seq": seq, "createdAt": event["time"]} | frame
-                            yield b"data: %b\n\n" % msgspec.json.encode(whole)
+        yield sse.KEEP_ALIVE
+        # Start one event early, since `finish` gives two frames.
+        async with client.connection.follow(task_id, after=max(after - 1, 0), text=False) as updates:
+            async for event in updates:
+                if not isinstance(event, dict):
+                    yield sse.KEEP_ALIVE
+                    continue
+                last = event["type"] == "taskyard.finish"
+                frames = _last_frames(await client.get(task_id), event["seq"] + 1) if last else [_frame(event)]
+                for seq, frame in enumerate(frames, event["seq"]):
+                    if seq > after:
+                        yield sse.frame(common | {"seq": seq, "createdAt": event["time"]} | frame)
 
 
 def _frame(event: Event) -> dict[str, Any]:
@@ -183,7 +180,7 @@ def _frame(event: Event) -> dict[str, Any]:
     return frame | ({"severity": "warning", "error": error} if (error := event["data"].get("error")) else {})
 
 
-def _ending(result: Result, last: int) -> Iterator[dict[str, Any]]:
+def _last_frames(result: Result, last: int) -> Iterator[dict[str, Any]]:
     about = {"status": result.status, "warnings": result.warnings, "trace_id": result.trace_id, "demo": result.demo}
     yield {"type": "RuntimeOutput", "summary": "answer", "contentText": result.answer, "content": about}
     if result.status == "cancelled":

@@ -1,14 +1,12 @@
 """The routes under `/job`."""
 
-import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Annotated, Any
 from urllib.parse import unquote
 
 from fastapi import FastAPI, Header, Path, Query, Request, Response
 from pydantic import AfterValidator
 
-from taskyard.client.following import Update
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import is_json
@@ -16,10 +14,10 @@ from taskyard.contract.result import Result, Status, TaskPage
 from taskyard.contract.task import MAX_ID_CHARS, Task
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_of, json_response, text_of
+from taskyard_gateway.http.sse import event_stream, update_frame
 from taskyard_gateway.http.waiting import unless_rejected
-from taskyard_gateway.protocols.rest.openapi import Decision, Retry, content, described
+from taskyard_gateway.protocols.rest.openapi import Decision, Retry, content, documented
 from taskyard_gateway.protocols.rest.starting import DOTS, IdempotencyKey, Wait, start
-from taskyard_gateway.protocols.rest.stream import EventStream
 
 TaskId = Annotated[
     str,
@@ -38,7 +36,7 @@ _EVENTS: dict[int, tuple[str, dict[str, Any]]] = {
 
 
 def install(app: FastAPI, gateway: Gateway) -> None:
-    @app.post("/job", **described(STARTED, content(Task) | {"text/plain": {"schema": {"type": "string"}}}))
+    @app.post("/job", **documented(STARTED, content(Task) | {"text/plain": {"schema": {"type": "string"}}}))
     async def start_task(request: Request, wait: Wait = 0, idempotency_key: IdempotencyKey = "") -> Response:
         """Start a task, given in plain words or as JSON."""
         task = await text_of(request)
@@ -46,7 +44,7 @@ def install(app: FastAPI, gateway: Gateway) -> None:
             raise TaskyardError("invalid_task", 'A JSON task is an object, such as {"text": "What is 6 * 7?"}.')
         return await start(gateway, request, task, wait, idempotency_key)
 
-    @app.get("/job", **described({200: ("One page", content(TaskPage))}))
+    @app.get("/job", **documented({200: ("One page", content(TaskPage))}))
     async def list_tasks(
         request: Request,
         status: Annotated[Status | None, Query()] = None,
@@ -60,47 +58,47 @@ def install(app: FastAPI, gateway: Gateway) -> None:
         async with gateway.client(request.state.caller) as client:
             return json_response(await client.list(status=status, limit=limit, **given))
 
-    @app.get("/job/{id}", **described(_RESULT))
+    @app.get("/job/{id}", **documented(_RESULT))
     async def get_task(request: Request, id: TaskId, owner: Owner = "", events: bool = False) -> Response:
         """The Result so far, and with `events=true`, its `events` too."""
         async with gateway.client_for_task(request.state.caller, id, owner) as client:
             return json_response(await (client.history if events else client.get)(id, owner=owner or None))
 
-    @app.get("/job/{id}/stream", response_class=Response, **described(_EVENTS))
+    @app.get("/job/{id}/stream", response_class=Response, **documented(_EVENTS))
     async def follow_task(request: Request, id: TaskId, owner: Owner = "", last_event_id: Seq = "") -> Response:
         """Every event from `start` to `finish`. If the stream ends sooner, resume it on any replica."""
 
-        @contextlib.asynccontextmanager
-        async def items() -> AsyncIterator[AsyncIterator[Update]]:
+        async def frames() -> AsyncGenerator[bytes]:
             async with (
                 gateway.client_for_task(request.state.caller, id, owner) as client,
-                client.connection.follow(id, after=int(last_event_id or 0), owner=owner or None) as found,
+                client.connection.follow(id, after=int(last_event_id or 0), owner=owner or None) as updates,
             ):
-                yield found
+                async for update in updates:
+                    yield update_frame(update)
 
-        return EventStream(items())
+        return await event_stream(frames(), "text/event-stream")
 
-    @app.delete("/job/{id}", **described(_RESULT))
+    @app.delete("/job/{id}", **documented(_RESULT))
     async def cancel_task(request: Request, id: TaskId, owner: Owner = "") -> Response:
         """Stop a task. One that has ended keeps its Result."""
         async with gateway.client_for_task(request.state.caller, id, owner) as client:
             return json_response(await client.cancel(id, owner=owner or None))
 
-    @app.post("/job/{id}/approve", **described(_RESULT, content(Decision)))
+    @app.post("/job/{id}/approve", **documented(_RESULT, content(Decision)))
     async def approve_step(request: Request, id: TaskId, owner: Owner = "") -> Response:
         """For an operator: allow or refuse a step that waits. `id` is that approval's own `task_id`."""
-        said = await json_of(request, Decision)
-        owner = owner or said.owner or ""
-        if said.task_id not in (None, id) or said.owner not in (None, owner):
+        body = await json_of(request, Decision)
+        owner = owner or body.owner or ""
+        if body.task_id not in (None, id) or body.owner not in (None, owner):
             advice = "Send a decision to /job/{task_id}/approve, with the approval's own task_id."
             raise TaskyardError("invalid_input", f"The body names another task than the address does. {advice}")
         async with gateway.client_for_task(request.state.caller, id, owner) as client:
             result = await client.approve(
-                id, said.step, approved=said.approved, reason=said.reason, approval=said.approval, owner=owner or None
+                id, body.step, approved=body.approved, reason=body.reason, approval=body.approval, owner=owner or None
             )
         return json_response(result)
 
-    @app.post("/job/{id}/retry", **described(STARTED, content(Retry), required=False))
+    @app.post("/job/{id}/retry", **documented(STARTED, content(Retry), required=False))
     async def retry_task(
         request: Request, id: TaskId, owner: Owner = "", wait: Wait = 0, idempotency_key: IdempotencyKey = ""
     ) -> Response:

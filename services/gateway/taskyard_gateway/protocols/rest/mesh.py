@@ -17,25 +17,25 @@ from taskyard_gateway.protocols.rest.openapi import (
     Templates,
     Tools,
     content,
-    described,
+    documented,
 )
 from taskyard_gateway.protocols.rest.starting import IdempotencyKey, Wait, start
 
 
 def install(app: FastAPI, gateway: Gateway) -> None:
-    @app.get("/template", **described({200: ("The caller's, and the shared ones", content(Templates))}))
+    @app.get("/template", **documented({200: ("The caller's, and the shared ones", content(Templates))}))
     async def list_templates(request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
             return json_response({"templates": await client.templates()})
 
-    @app.post("/template", **described({201: ("The template as stored", content(Template))}, content(Template)))
+    @app.post("/template", **documented({201: ("The template as stored", content(Template))}, content(Template)))
     async def register_template(request: Request) -> Response:
         """Check and keep a named plan, in place of any of that name."""
         template = await json_of(request, dict[str, Any])
         async with gateway.client(request.state.caller) as client:
             return json_response(await client.register_template(template), 201)
 
-    @app.post("/template/{id}/run", **described(STARTED, content(TemplateRun), required=False))
+    @app.post("/template/{id}/run", **documented(STARTED, content(TemplateRun), required=False))
     async def run_template(request: Request, id: str, wait: Wait = 0, idempotency_key: IdempotencyKey = "") -> Response:
         """Start the task that the template of this name gives."""
         run = await json_of(request, TemplateRun)
@@ -43,26 +43,26 @@ def install(app: FastAPI, gateway: Gateway) -> None:
             task = await client.fill_template(id, run.parameters) | {"task_id": run.task_id, "dry_run": run.dry_run}
         return await start(gateway, request, encode(task).decode(), wait, idempotency_key)
 
-    @app.get("/tool", **described({200: ("Every manifest in the catalog", content(Tools))}))
+    @app.get("/tool", **documented({200: ("Every manifest in the catalog", content(Tools))}))
     async def list_tools(request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
             return json_response({"tools": await client.tools()})
 
-    @app.get("/status", **described({200: ("Each service's replicas and backlog", content(Services))}))
+    @app.get("/status", **documented({200: ("Each service's replicas and backlog", content(Services))}))
     async def mesh_status(request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
             return json_response(await client.status())
 
-    @app.get("/me", **described({200: ("Who is calling", content(Me))}))
+    @app.get("/me", **documented({200: ("Who is calling", content(Me))}))
     async def who_is_calling(request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
             return json_response(Me(client.caller, await client.is_operator(), request.state.login_needed))
 
-    @app.get("/metrics", response_class=Response, **described({200: ("For Prometheus", {"text/plain": {}})}))
+    @app.get("/metrics", response_class=Response, **documented({200: ("For Prometheus", {"text/plain": {}})}))
     async def metrics() -> Response:
         return Response(generate_latest(), media_type="text/plain; version=0.0.4")
 
-    with_no_login = described({200: ("This replica can take requests", {})})
+    with_no_login = documented({200: ("This replica can take requests", {})})
     del with_no_login["openapi_extra"]
 
     @app.head("/health", include_in_schema=False)

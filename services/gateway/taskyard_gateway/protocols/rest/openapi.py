@@ -69,26 +69,26 @@ class Me(Struct):
     login: bool
 
 
-_BODIES = (Task, Decision, Retry, TemplateRun, Template)
-_ANSWERS = (Result, TaskPage, Templates, Tools, Services, Me, Problem)
+_REQUESTS = (Task, Decision, Retry, TemplateRun, Template)
+_RESPONSES = (Result, TaskPage, Templates, Tools, Services, Me, Problem)
 
 
 def content(kind: type, media_type: str = "application/json") -> dict[str, Any]:
     return {media_type: {"schema": {"$ref": _REFERENCE.format(name=kind.__name__)}}}
 
 
-def described(
-    answers: dict[int, tuple[str, dict[str, Any]]], body: dict[str, Any] | None = None, *, required: bool = True
+def documented(
+    responses: dict[int, tuple[str, dict[str, Any]]], body: dict[str, Any] | None = None, *, required: bool = True
 ) -> dict[str, Any]:
-    """A route's arguments, from what each status means and holds."""
+    """The arguments with which a route describes itself: for each status, its meaning and its content."""
     problems = content(Problem, MEDIA_TYPE)
-    every = [*answers.items(), ("4XX", ("Refused", problems)), ("5XX", ("Try again", problems))]
+    every = [*responses.items(), ("4XX", ("Refused", problems)), ("5XX", ("Try again", problems))]
     extra: dict[str, Any] = {"security": [{"bearer": []}, {"apiKey": []}]}
     if body:
         extra["requestBody"] = {"required": required, "content": body}
     return {
         "responses": {status: {"description": about, "content": held} for status, (about, held) in every},
-        "status_code": min(answers),
+        "status_code": min(responses),
         "openapi_extra": extra,
         "tags": ["REST"],
     }
@@ -101,7 +101,7 @@ def install(app: FastAPI) -> None:
         whole = generate()
         components = whole.setdefault("components", {})
         if "securitySchemes" not in components:
-            _, schemas = msgspec.json.schema_components((*_BODIES, *_ANSWERS), ref_template=_REFERENCE)
+            _, schemas = msgspec.json.schema_components((*_REQUESTS, *_RESPONSES), ref_template=_REFERENCE)
             # Python's anchors are not JSON Schema's.
             text = msgspec.json.encode(schemas).replace(rb'"\\A', b'"^').replace(rb'\\Z"', b'$"')
             components["schemas"] = components.get("schemas", {}) | msgspec.json.decode(text)

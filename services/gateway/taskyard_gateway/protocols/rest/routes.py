@@ -13,11 +13,11 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
     jobs.install(app, gateway)
     mesh.install(app, gateway)
     openapi.install(app)
-    app.add_middleware(_keeping_ids_whole)
+    app.add_middleware(_route_on_raw_ids)
 
 
-def _keeping_ids_whole(app: ASGIApp) -> ASGIApp:
-    """An id may hold a slash, so `/job/` is routed before its escapes are read."""
+def _route_on_raw_ids(app: ASGIApp) -> ASGIApp:
+    """Middleware that routes `/job/` on the path as it was sent, since a task's id may hold an escaped slash."""
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["raw_path"].startswith(b"/job/"):

@@ -1,4 +1,4 @@
-"""Starting a task, for every route that does."""
+"""Starts a task, for the REST routes that do."""
 
 import asyncio
 import contextlib
@@ -26,13 +26,13 @@ IdempotencyKey = Annotated[
 ]
 DOTS = "%FF"
 """Goes before the ids `.` and `..`, which browsers take out of a path even when escaped. No text encodes to it."""
-_LOOK_SECONDS = 2
+_GET_SECONDS = 2
 _CONFLICT_SECONDS = 8
-"""A busy planner gets longer when only it can say that the id is taken."""
+"""The longer wait for a planner when the id may be taken, since only a planner can tell."""
 
 
 async def start(gateway: Gateway, request: Request, task: str, wait: float, key: str) -> Response:
-    # The planner would say the same, but a submitted task's rejection takes it a second to find.
+    # This rejects a bad task at once. A planner takes a second to report that it rejected a submitted one.
     named = parse_task(task.encode(), gateway.settings).task_id
     if len(key) > 2 and key[0] == key[-1] == '"':  # As the header's draft standard writes it.
         key = key[1:-1]
@@ -49,19 +49,20 @@ async def start(gateway: Gateway, request: Request, task: str, wait: float, key:
         if wait:
             result = await while_connected(request.receive, client.ask(task, **about), gateway.draining, wait)
         if result is None:
-            # An ask is stored only once a planner has it. With the same id, this is the same task.
+            # The ask, if any, may not have been stored yet. The id is the same, so the task runs only once.
             await client.submit(task, **about)
-            result = await _so_far(client, task, task_id, may_exist=bool(named or key))
+            result = await _result_so_far(client, task, task_id, may_exist=bool(named or key))
     unless_rejected(result)
     name = DOTS * (task_id in (".", "..")) + subjects.encode_id(task_id)
     location = {"Location": f"{urlsplit(gateway.settings.public_url).path}/job/{name}"}
     return json_response(result, 200 if wait and result.finished else 202, location)
 
 
-async def _so_far(client: AdminClient, task: str, task_id: str, *, may_exist: bool) -> Result:
-    sent = msgspec.Raw(identified(task, task_id)[1]) if may_exist else None  # Another task under the id is a conflict.
+async def _result_so_far(client: AdminClient, task: str, task_id: str, *, may_exist: bool) -> Result:
+    # Given the body that was sent, the planner reports a conflict if another task has the id.
+    sent = msgspec.Raw(identified(task, task_id)[1]) if may_exist else None
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_CONFLICT_SECONDS if may_exist else _LOOK_SECONDS):
+        async with asyncio.timeout(_CONFLICT_SECONDS if may_exist else _GET_SECONDS):
             try:
                 return await client.connection.request_as(Result, "get", task_id=task_id, sent=sent)
             except TaskyardError as error:
