@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from taskyard.config.settings import load_settings
-from taskyard_cli.admin import checks
 from taskyard_cli.admin.identity.registry import Registry
 from taskyard_cli.client.mesh_status import MeshStatus, ReplicaStatus, ServiceStatus
-from taskyard_cli.display.watch import Rates
+from taskyard_cli.client.watch import Rates
+from taskyard_cli.commands.mesh import checks
 from taskyard_cli.local.process_group import ProcessGroup
 from taskyard_cli.local.server.nats_server import HOST, READY_LINE
 from tests.mesh import Mesh, eventually, nats_server

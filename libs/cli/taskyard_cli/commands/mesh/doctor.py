@@ -3,8 +3,8 @@
 import asyncio
 
 from taskyard import TaskyardError
-from taskyard_cli.admin.checks import Check, check_machine, check_mesh, check_python
 from taskyard_cli.commands.arguments import Parser, settings_of
+from taskyard_cli.commands.mesh.checks import Check, check_machine, check_mesh, check_python
 from taskyard_cli.display.output import print_json_or_text
 from taskyard_cli.display.text import one_line
 from taskyard_cli.exits import FAILURE, SUCCESS

@@ -8,11 +8,11 @@ from datetime import datetime
 from taskyard import Client, TaskyardError
 from taskyard.contract.result import TaskSummary
 from taskyard_cli.client.mesh_status import MeshStatus, mesh_status
+from taskyard_cli.client.watch import watch
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json, print_table, say
 from taskyard_cli.display.result import print_task
 from taskyard_cli.display.text import one_line
-from taskyard_cli.display.watch import watch
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.interrupts import interrupt_on_stop
 
