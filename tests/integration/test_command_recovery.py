@@ -7,6 +7,7 @@ import shlex
 
 import msgspec
 
+from taskyard.client.admin import AdminClient
 from taskyard_cli.commands.tasks import replay
 from tests.mesh import Mesh
 from tests.probing import PROBE, QUICK, new_id, open_gate, plan, step, steps_that
@@ -45,12 +46,12 @@ def test_replay_gives_a_large_and_secret_result_whole_with_every_service_down(tm
 
 async def test_replay_takes_the_events_from_a_planner_if_the_stream_is_out_of_reach(probe, client, monkeypatch):
     result = await client.ask(plan(step("big", "make-text", size=100_000), step("bad", "needs-file", name="none")))
-    request = (reader := probe.client(client.caller))._bus.request
+    request = (reader := AdminClient(probe.url, caller=client.caller)).bus.request
 
     async def as_in_its_own_account(subject, *rest):
         return await request(subject.replace("$JS.API.STREAM", "nobody"), *rest)
 
-    monkeypatch.setattr(reader._bus, "request", as_in_its_own_account)
+    monkeypatch.setattr(reader.bus, "request", as_in_its_own_account)
 
     replayed = await asyncio.wait_for(replay._replay(reader, client.caller, result.task_id), 30)
     assert msgspec.to_builtins(replayed) == msgspec.to_builtins(result)

@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 import msgspec
 
 from taskyard import Skill, TaskyardError
-from taskyard.providers import decode_text, did_you_mean, parse_document, read_text, squash
+from taskyard.providers import BadKeyError, Keys, decode_text, did_you_mean, parse_document, read_text, squash
 
 _SKILL_BYTES = 64 * 1024
 _KEYS = ("id", "name", "description", "tags", "examples", "tools", "artifact", "defer_loading", "advertise")
 _FOREIGN_KEYS = ("license", "compatibility", "metadata", "allowed-tools")
+_SPELLINGS = Keys((*_KEYS, *_FOREIGN_KEYS))
 _ARTIFACTS = ("table", "chart", "export")
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _FRONT_MATTER = re.compile(r"(\s*)---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
@@ -89,20 +90,16 @@ class _FrontMatter:
         """If `lenient`, a key that is not close to one of ours is taken to be another program's."""
         self._lines = source.split("\n")
         self._origin = origin
-        self._values: dict[str, Any] = {}
         document = parse_document(source, origin) or {}
         if not isinstance(document, dict):
             self.refuse("", "the front matter must be lines of `key: value`.")
-        known = {squash(name): name for name in (*_KEYS, *_FOREIGN_KEYS)}
-        for key, value in document.items():
-            name = known.get(squash(key))
-            if name in self._values:
-                self.refuse(key, f"{name} is given twice.")
-            if name:
-                self._values[name] = value
-            elif not lenient or difflib.get_close_matches(key.lower(), _KEYS, cutoff=0.75):
-                hint = did_you_mean(key, _KEYS) or f" The keys are: {', '.join(_KEYS)}."
-                self.refuse(key, f"unknown key {key[:80]!r}.{hint}")
+        try:
+            self._values = _SPELLINGS.respell(document, keep_unknown=True)
+        except BadKeyError as error:
+            self.refuse(error.key, str(error))
+        for key in document:
+            if key not in _SPELLINGS and (not lenient or difflib.get_close_matches(key.lower(), _KEYS, cutoff=0.75)):
+                self.refuse(key, f"unknown key {key[:80]!r}.{Keys(_KEYS, 'key').hint(key)}")
 
     def text(self, key: str) -> str:
         return self._text(key, self._values.get(key))

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, get_args
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.manifest import Risk, ToolRef, squash
+from taskyard.contract.manifest import Risk, ToolRef
 from taskyard.contract.messages import Explanation
+from taskyard.contract.spelling import squash
 from taskyard_scoper.policy import EVERYONE, Limit, Policy, ToolRule
 
 _RISKS: tuple[Risk, ...] = get_args(Risk)

@@ -23,6 +23,12 @@ OWNERS = {
     "TASKYARD_LEASE_SECONDS": BUILT_IN,
     "https_proxy": BUILT_IN,
 }
+SETTINGS = {
+    "gateway": "taskyard_gateway.settings.GatewaySettings",
+    "model-agent": "taskyard_model.settings.ModelSettings",
+    "bridge-agent": "taskyard_bridge.agent.BridgeSettings",
+    "knowledge-agent": "taskyard_knowledge.agent.KnowledgeSettings",
+}
 
 
 def getting(name, **others):
@@ -60,7 +66,8 @@ def test_a_service_gets_every_variable_that_its_code_reads(service):
     calls = re.findall(r"(?:environ\.get|setting|api_key|_key)\(([^()]*)\)", source)
     names = {name for call in calls for name in re.findall(r'"([A-Z][A-Z_]+)"', call)}
     names |= {f"TASKYARD_{key}_{what}" for key in PROVIDERS if f'"{key}"' in source for what in ("URL", "RATE_LIMIT")}
-    if service == "gateway":
-        settings = pytest.importorskip("taskyard_gateway.settings").GatewaySettings
-        names |= settings.variables() - {"TASKYARD_AUDIT_DATABASE"}
+    if service in SETTINGS:
+        module, _, name = SETTINGS[service].rpartition(".")
+        names |= getattr(pytest.importorskip(module), name).variables() - {"TASKYARD_AUDIT_DATABASE"}
+    assert (service in SETTINGS) == bool(re.search(r"class \w+\((Environment)?Settings\)", source))
     assert [name for name in names if service not in getting(name)] == []

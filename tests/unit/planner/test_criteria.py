@@ -3,14 +3,14 @@
 import msgspec
 import pytest
 
-from taskyard.contract.task import Criteria, spell_out
+from taskyard.contract.task import Criteria, expand_criteria
 from taskyard_planner.engine.steps.criteria import unmet
 
 OUTPUT = {"price": 0, "open": False, "name": " ", "none": None, "empty": [], "items": [{"title": "Big NEWS"}, {}]}
 
 
 def criteria(given):
-    return msgspec.convert(spell_out(given), Criteria)
+    return msgspec.convert(expand_criteria(given), Criteria)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ from taskyard.agent.agent import Agent
 from taskyard.config.environment import AnyCase
 from taskyard.config.files import read_document
 from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.manifest import Risk, Text, squash
+from taskyard.contract.manifest import Risk, Text
+from taskyard.contract.spelling import BadKeyError, Keys, squash
 
 MANIFEST_SUFFIXES = (".yaml", ".yml")
 
@@ -50,7 +51,7 @@ _FIELDS: dict[str, Any] = {
 } | {"handler": str}
 _CONFIG = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 _Declaration = create_model("Declaration", __config__=_CONFIG, **_FIELDS)
-_KEYS = {squash(key): key for key in _FIELDS} | _RENAMED
+_KEYS = Keys(_FIELDS, "key", aliases=_RENAMED)
 
 
 def load_agents(path: Path) -> list[Agent]:
@@ -114,17 +115,10 @@ def _read_options(document: Any, path: Path) -> dict[str, Any]:
     """One tool of a manifest, as `handler` and the arguments of `Agent.tool`."""
     if not isinstance(document, dict):
         _refuse(f"{path} is not a manifest. One has the keys name, required_scope and handler, at least.")
-    given: dict[str, Any] = {}
-    for key, value in document.items():
-        name = _KEYS.get(squash(key))
-        if name is None:
-            known = _Declaration.model_fields
-            _refuse(f"{path}: {key[:100]}: unknown key.{did_you_mean(key, known) or ' The keys: ' + ', '.join(known)}")
-        if name in given:
-            _refuse(f"{path}: {name} is given twice.")
-        given[name] = value
     try:
-        declared = _Declaration.model_validate({name: value for name, value in given.items() if value is not None})
+        declared = _Declaration.model_validate(_KEYS.respell(document))
+    except BadKeyError as error:
+        _refuse(f"{path}: {error}")
     except ValidationError as error:
         _refuse(f"{path}: " + " ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()))
     options: dict[str, Any] = declared.model_dump(exclude_unset=True)

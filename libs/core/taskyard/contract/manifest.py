@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.metering import Meter
-from taskyard.contract.spelling import squash as squash
-from taskyard.contract.task import Criteria, spell_out
+from taskyard.contract.spelling import squash
+from taskyard.contract.task import Criteria, expand_criteria
 
 Risk = Literal["low", "medium", "high"]
 Text = Literal["match", "never", "default", "model"]
@@ -138,7 +138,7 @@ class CatalogEntry(Struct):
 
 def build_manifest(fields: dict[str, Any]) -> Manifest:
     """Build a manifest, with the checks that a reader of the catalog will apply."""
-    return msgspec.convert(fields | {"criteria": spell_out(fields.get("criteria", []))}, Manifest)
+    return msgspec.convert(fields | {"criteria": expand_criteria(fields.get("criteria", []))}, Manifest)
 
 
 def _is_expression(field: Any, root: dict[str, Any]) -> bool:

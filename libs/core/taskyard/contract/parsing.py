@@ -11,7 +11,7 @@ import msgspec
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.references import needs_of, nested_deeper, references_in
 from taskyard.contract.spelling import BadKeyError, Keys, squash
-from taskyard.contract.task import MAX_ID_CHARS, Budget, Step, Task, spell_out
+from taskyard.contract.task import MAX_ID_CHARS, Budget, Step, Task, expand_criteria
 
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
 _LIST_OF_STEPS = re.compile(r"""\s*\[\s*\{.*?["']?(capability|task|input)["']?\s*:""", re.DOTALL | re.IGNORECASE)
@@ -121,7 +121,7 @@ def _normalized(document: Any, kind: type[Task | Step | Budget], place: str) -> 
         elif name in ("planner", "on_failure", "capability") and isinstance(value, str):
             value = value.strip() if name == "capability" else value.strip().lower()
         elif name == "criteria":
-            value = spell_out(value)
+            value = expand_criteria(value)
         elif name == "budget":
             value = _normalized(value, Budget, f"{place}budget.")
         elif name == "task":

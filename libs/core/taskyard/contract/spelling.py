@@ -30,6 +30,9 @@ class Keys:
         spellings = {name: name for name in self._names} | dict(aliases or {})
         self._by_spelling = spellings | {squash(spelling): name for spelling, name in spellings.items()}
 
+    def __contains__(self, key: str) -> bool:
+        return squash(key) in self._by_spelling
+
     def respell(
         self, document: Mapping[str, Any], *, keep_unknown: bool = False, keep_null: Collection[str] = ()
     ) -> dict[str, Any]:

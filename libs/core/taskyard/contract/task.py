@@ -34,7 +34,7 @@ class Criterion(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=
 Criteria = Annotated[list[Criterion], Meta(max_length=20)]
 
 
-def spell_out(criteria: Any) -> Any:
+def expand_criteria(criteria: Any) -> Any:
     """Expand the short forms of criteria: one in place of a list, and a field's name for `{"field": name}`."""
     listed = criteria if isinstance(criteria, list | tuple) else [criteria]
     return [{"field": criterion} if isinstance(criterion, str) else criterion for criterion in listed]

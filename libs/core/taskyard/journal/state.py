@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.manifest import squash
 from taskyard.contract.result import Approval, Spent
+from taskyard.contract.spelling import squash
 from taskyard.contract.task import Budget
 from taskyard.journal import facts
 from taskyard.journal.step_state import Outcome, Phase, StepState, ToolStep, new_step

@@ -3,12 +3,13 @@
 docs/agents.md describes each name.
 """
 
+from taskyard.config.csv_files import csv_separator, read_csv
 from taskyard.config.environment import EnvironmentSettings
 from taskyard.config.files import decode_text, parse_document, read_text
 from taskyard.contract.errors import did_you_mean
-from taskyard.contract.manifest import squash
 from taskyard.contract.metering import Meter, Rate, estimate_tokens
 from taskyard.contract.prompt import Judgement, Prompt, Proposal, Written
+from taskyard.contract.spelling import BadKeyError, Keys, squash
 from taskyard.providers.environment import api_key, demo_mode
 from taskyard.providers.provider import Provider
 from taskyard.providers.reply import Reply
@@ -17,8 +18,10 @@ from taskyard.providers.telemetry import mask, span, traceparent
 
 __all__ = [
     "SAMPLE",
+    "BadKeyError",
     "EnvironmentSettings",
     "Judgement",
+    "Keys",
     "Meter",
     "Prompt",
     "Proposal",
@@ -28,12 +31,14 @@ __all__ = [
     "Sourced",
     "Written",
     "api_key",
+    "csv_separator",
     "decode_text",
     "demo_mode",
     "did_you_mean",
     "estimate_tokens",
     "mask",
     "parse_document",
+    "read_csv",
     "read_text",
     "span",
     "squash",

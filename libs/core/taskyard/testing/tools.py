@@ -10,8 +10,8 @@ import msgspec
 from taskyard.agent.agent import Agent
 from taskyard.agent.context import Context
 from taskyard.contract.errors import ToolError, did_you_mean
-from taskyard.contract.manifest import squash
 from taskyard.contract.result import Result
+from taskyard.contract.spelling import squash
 
 _SubTasks = Callable[[str | Mapping[str, Any]], Awaitable[Result]]
 

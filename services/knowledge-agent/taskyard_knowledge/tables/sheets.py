@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import islice
 
 from taskyard import ToolError
-from taskyard.config.csv_files import csv_separator, read_csv
+from taskyard.providers import csv_separator, read_csv
 from taskyard_knowledge.tables.fields import Table
 
 MAX_CELLS = 2_000_000

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from taskyard.contract.manifest import Manifest, Skill, squash
+from taskyard.contract.manifest import Manifest, Skill
 from taskyard.contract.messages import encode
 from taskyard.contract.prompt import MODEL_AGENT, SKILL_AGENTS, Observation, Offer, Role, SkillOffer
+from taskyard.contract.spelling import squash
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
 from taskyard.telemetry.masking import conceal, scrub

@@ -7,8 +7,9 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.manifest import ToolRef, squash
+from taskyard.contract.manifest import ToolRef
 from taskyard.contract.references import Filler
+from taskyard.contract.spelling import squash
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
 

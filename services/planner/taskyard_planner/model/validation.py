@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping
 from typing import NoReturn
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.manifest import Manifest, squash
+from taskyard.contract.manifest import Manifest
 from taskyard.contract.prompt import Proposal, ProposedStep
 from taskyard.contract.references import needs_of, nested_deeper
+from taskyard.contract.spelling import squash
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
 from taskyard_planner.engine.schemas import wrong_names

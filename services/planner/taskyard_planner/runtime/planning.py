@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import msgspec
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.manifest import Manifest, expression_inputs, squash
+from taskyard.contract.manifest import Manifest, expression_inputs
 from taskyard.contract.messages import Choice, Route, RouteReply
 from taskyard.contract.prompt import MODEL_AGENT, Offer, Prompt, Role
 from taskyard.contract.references import escape
+from taskyard.contract.spelling import squash
 from taskyard.contract.task import Budget, Step, Task
 from taskyard.journal.state import State
 from taskyard.telemetry.masking import scrub

@@ -8,8 +8,9 @@ import msgspec
 
 from taskyard.bus.connection import Bus
 from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.manifest import Manifest, squash
+from taskyard.contract.manifest import Manifest
 from taskyard.contract.references import Filler, escape, referred_steps
+from taskyard.contract.spelling import squash
 from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep

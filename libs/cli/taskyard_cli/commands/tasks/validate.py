@@ -12,8 +12,8 @@ from taskyard.agent.loading import MANIFEST_SUFFIXES, is_manifest, load_agents
 from taskyard.config.files import read_document, read_text
 from taskyard.config.settings import Settings, load_settings
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.manifest import squash
 from taskyard.contract.parsing import parse_task
+from taskyard.contract.spelling import squash
 from taskyard_cli import plugins
 from taskyard_cli.client.task_source import DOCUMENTS, RawTask, body_of, read_task, read_task_file
 from taskyard_cli.commands.arguments import Parser

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from taskyard.contract.errors import Error
-from taskyard.contract.manifest import Manifest, squash
+from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Route
 from taskyard.contract.references import paths_in
+from taskyard.contract.spelling import squash
 from taskyard.contract.task import Step, Task
 from taskyard_planner.engine import schemas
 
