@@ -19,26 +19,22 @@ from taskyard.telemetry import tracing
 
 R = TypeVar("R", bound=msgspec.Struct)
 Incoming = StreamMessage[Msg]
-CallNext = Callable[[Incoming], Coroutine[Any, Any, Any]]
+CallNext = Callable[[Incoming], Awaitable[Any]]
 
 
-def middleware(around: Callable[[CallNext, Incoming], Awaitable[None]]) -> type[BaseMiddleware]:
-    """A FastStream middleware that runs each handler inside `around`."""
+def new_router(node: Node, around: Callable[[CallNext, Incoming], Coroutine[Any, Any, None]]) -> NatsRouter:
+    """A router whose handlers run inside `around`, which replies. Each has its own task, so none holds up another."""
 
-    class Middleware(BaseMiddleware):
+    class InOwnTask(BaseMiddleware):
         async def consume_scope(self, call_next: Any, msg: Incoming) -> None:
-            await around(call_next, msg)
+            node.start_request(around(call_next, msg))
 
-    return Middleware
+    return NatsRouter(middlewares=[InOwnTask])
 
 
 async def serve(node: Node, router: NatsRouter) -> None:
-    """Start a router's subscribers. Each request gets a task of its own, so a slow one holds up no other."""
-
-    async def in_own_task(call_next: CallNext, message: Incoming) -> None:
-        node.start_request(call_next(message))
-
-    node.broker.include_router(router, middlewares=[middleware(in_own_task)])
+    """Start a router's subscribers, until the node stops listening."""
+    node.broker.include_router(router)
     for subscriber in cast(list[Any], router.subscribers):
         await subscriber.start()
         # FastStream's own stop drops what is already on its way, so the node takes the subscription and drains it.
@@ -92,6 +88,6 @@ async def respond(
     if hot:
         await node.listen(subject, lambda message: reply(message, lambda: read_body(message.data), answer))
         return
-    router = NatsRouter(middlewares=[middleware(replying)])
+    router = new_router(node, replying)
     router.subscriber(subject, queue=node.name, no_reply=True, decoder=decoder)(answer)
     await serve(node, router)

@@ -10,7 +10,7 @@ from taskyard.bus.connection import header
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError, did_you_mean
 from taskyard.contract.messages import Failure
-from taskyard.runtime.requests import CallNext, Incoming, middleware
+from taskyard.runtime.requests import CallNext, Incoming, new_router
 from taskyard_planner.api import mesh_verbs, task_verbs, template_verbs
 from taskyard_planner.api.request import Handler, Request
 from taskyard_planner.runtime.context import PlannerContext
@@ -22,7 +22,7 @@ _REPLY_SECONDS = 20
 
 
 def router(context: PlannerContext) -> NatsRouter:
-    """One subscriber, with a filter for each verb. With one a verb, nothing could answer an unknown verb."""
+    """One subscriber with a filter for each verb, since unknown verbs need an answer too."""
 
     async def reply(call_next: CallNext, message: Incoming) -> None:
         caller, verb = _address(message)
@@ -51,7 +51,7 @@ def router(context: PlannerContext) -> NatsRouter:
 
         subscriber(handler, filter=matches, decoder=decode)
 
-    routes = NatsRouter(middlewares=[middleware(reply)])
+    routes = new_router(context.node, reply)
     subscriber = routes.subscriber(f"{_PREFIX}>", queue=context.node.name, no_reply=True)
     for name, handler in VERBS.items():
         add(name, handler)
