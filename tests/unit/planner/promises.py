@@ -4,6 +4,7 @@ from collections import Counter
 
 from taskyard.journal import facts
 from taskyard.journal.step_state import Phase
+from taskyard.journal.waits import Reason
 from taskyard_planner.engine import inputs, rules
 from tests.unit.planner.planner import LIMITS, public
 from tests.unit.planner.scenarios import SECRET, SETTINGS
@@ -24,9 +25,22 @@ def check_attempt(attempt, journal):
 
 
 def check_subtask(wake, journal):
-    """A step has one sub-task, which is on record before it is queued."""
-    sent = [fact.subtask for _, fact in journal if isinstance(fact, facts.Dispatch) and fact.step == wake.parent.step]
-    assert sent == [wake.task_id], "a sub-task has no dispatch"
+    """A step has one sub-task, and any sub-task is on record before it is queued."""
+    mine = [fact for _, fact in journal if getattr(fact, "step", None) == wake.parent.step]
+    dispatched = [fact.subtask for fact in mine if isinstance(fact, facts.Dispatch)]
+    spawned = [fact.subtask for fact in mine if isinstance(fact, facts.SubTask)]
+    assert dispatched == [wake.task_id] or wake.task_id in spawned, "a sub-task has no dispatch"
+
+
+def check_at_rest(states, timers):
+    """With nothing queued but timers that are not due, no task has anything to do, whatever has crashed."""
+    for state in (state for state in states.values() if state.finish is None):
+        assert state.holder is None, "a task is held, and no message keeps it alive"
+        assert state.task_id in timers, "a parked task has no timer"
+        for (step, spawned), wait in state.waits.items():
+            if wait.reason is Reason.SUBTASK:
+                child = states[spawned or state.steps[step].subtask]
+                assert child.approvals == list(wait.approvals), "a parent sleeps on though its sub-task has gone on"
 
 
 def check_is_final(state, late_inputs):
@@ -54,6 +68,11 @@ def _may_write(tools):
     return tools is None or any(tool.risk != "low" or not tool.idempotent for tool in tools)
 
 
+def _is_about_spawned(fact):
+    """A sub-task that a tool started can outlast the tool's step."""
+    return not isinstance(fact, facts.Dispatch) and getattr(fact, "subtask", None) is not None
+
+
 def _check_order(story, scenario):
     plan = next((fact for fact in story if isinstance(fact, facts.Plan)), None)
     if plan is None:
@@ -67,7 +86,7 @@ def _check_order(story, scenario):
             ended = dict.fromkeys(fact.reused, True)
             left = [scenario.tools.get(name) for name in order if name not in ended]
             doomed = [] in left and any(map(_may_write, left)) and not task.get("on_failure")
-        if not isinstance(fact, facts.StepFact):
+        if not isinstance(fact, facts.StepFact) or _is_about_spawned(fact):
             continue
         assert fact.step not in ended, "a step went on after its end"
         needs_met = all(ended.get(name) for name in scenario.needs.get(fact.step, ()))
@@ -98,7 +117,7 @@ def _check_permission(journal, scenario):
     seen, waited = {}, Counter()
     for at, fact in journal:
         match fact:
-            case facts.ApprovalRequired():
+            case facts.ApprovalRequired(subtask=None):
                 asked[fact.step] = (fact.approvals[0].tool, at)
             case facts.ApprovalDecided(approved=True):
                 name, since = asked.pop(fact.step)

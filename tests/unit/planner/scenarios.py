@@ -22,6 +22,8 @@ class Scenario:
     """What each step needs or refers to, known apart from the code under test."""
     inputs: dict[str, dict]
     """What each step's tool must be given."""
+    spawns: dict[str, dict]
+    """The task that a step's idempotent tools ask for with `ctx.run`, at each call."""
     seconds: float
     failures: float
     crashes: float
@@ -40,7 +42,9 @@ class Scenario:
 
     def task_with(self, step):
         """The task or the sub-task that has this step."""
-        tasks = [self.task, *(each["task"] for each in self.task["steps"] if "task" in each)]
+        tasks = [self.task, *self.spawns.values()]
+        for task in tasks:
+            tasks += [each["task"] for each in task["steps"] if "task" in each]
         return next(task for task in tasks if any(each["id"] == step for each in task["steps"]))
 
 
@@ -52,7 +56,7 @@ def output_of(step, given):
 
 @st.composite
 def scenarios(draw):
-    steps, tools, needs, inputs = [], {}, {}, {}
+    steps, tools, needs, inputs, spawns = [], {}, {}, {}, {}
     for number in range(draw(st.integers(1, 5))):
         name = f"s{number}"
         earlier = st.lists(st.sampled_from(list(needs)), max_size=2, unique=True) if needs else st.just([])
@@ -67,11 +71,13 @@ def scenarios(draw):
                 template[other], inputs[name][other] = f"${{{other}.status}}", "completed"
         needs[name] = [*needed, *referred]
         if draw(st.sampled_from([False] * 5 + [True])):
-            inner = f"{name}-inner"
-            task = {"steps": [{"id": inner, "capability": inner, "input": template}], "parallel": False}
+            task = draw(_subtask(name, template, inputs[name], tools, inputs))
+            if draw(st.booleans()):
+                task = {"steps": [{"id": f"{name}-middle", "task": task}], "parallel": False}
             steps.append({"id": name, "needs": needed, "task": task})
-            tools[inner], inputs[inner] = [draw(_tools(f"{inner}-0"))], inputs[name]
             continue
+        if draw(st.sampled_from([False] * 7 + [True])):
+            spawns[name] = draw(_subtask(name, {}, {}, tools, inputs))
         steps.append({"id": name, "needs": needed, "capability": name, "input": template})
         tools[name] = [draw(_tools(f"{name}-{rank}")) for rank in range(draw(st.sampled_from([2, 1, 3] * 4 + [0])))]
     parallel = draw(st.booleans())
@@ -84,6 +90,7 @@ def scenarios(draw):
         tools=tools,
         needs=needs,
         inputs=inputs,
+        spawns=spawns,
         seconds=draw(st.sampled_from([3600.0, 3600.0, 3600.0, 15.0, 1.0])),
         failures=draw(st.sampled_from([0.5, 0.2, 0.8, 0.0])),
         crashes=draw(st.sampled_from([0.02, 0.0, 0.08])),
@@ -93,6 +100,14 @@ def scenarios(draw):
         force=draw(st.booleans()),
         seed=draw(st.integers(0, 2**32)),
     )
+
+
+@st.composite
+def _subtask(draw, name, template, filled, tools, inputs):
+    """A task of one step, which is added to `tools` and `inputs`."""
+    inner = f"{name}-inner"
+    tools[inner], inputs[inner] = [draw(_tools(f"{inner}-0"))], filled
+    return {"steps": [{"id": inner, "capability": inner, "input": template}], "parallel": False}
 
 
 def _tools(name):

@@ -19,6 +19,7 @@ from taskyard.journal.event import Event
 from taskyard.journal.state import Entry, fold
 from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.callers import NatsCallers
+from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.memory.bus import MemoryBus
 from taskyard_planner.adapters.memory.services import MemoryRouter
 from taskyard_planner.engine import inputs
@@ -113,10 +114,14 @@ class Simulation:
         for _ in range(_STUCK_SECONDS * 2):
             await asyncio.sleep(0.5)
             self._raise_if_broken()
-            kinds = {msgspec.json.decode(wake.body)["kind"] for wake in queues[streams.WAKE].messages.values()}
+            if queues[streams.TASKS].messages:
+                continue
+            queued = [wakes.decode(wake.body) for wake in queues[streams.WAKE].messages.values()]
             ended = all(isinstance(journal[-1].fact, facts.Finish) for journal in self.journals.values())
-            if ended and not queues[streams.TASKS].messages and "subtask" not in kinds:
+            if ended and not any(isinstance(wake, wakes.NewSubTask) for wake in queued):
                 break
+            if all(isinstance(wake, wakes.Timer) and wake.at > now() for wake in queued):
+                promises.check_at_rest({each: self.state(each) for each in self.journals}, {w.task_id for w in queued})
         else:
             raise AssertionError("the task is stuck")
         if task_id not in self.journals:

@@ -21,6 +21,7 @@ PAYMENT = Scenario(
     tools={"pay": [tool("pay", risk="high", secret=["token"])]},
     needs={},
     inputs={"pay": {}},
+    spawns={},
     seconds=3600.0,
     failures=0.0,
     crashes=0.1,

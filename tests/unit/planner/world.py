@@ -9,7 +9,15 @@ from taskyard.bus.queue import Queue
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Attempt, AttemptReply, Payload, PolicyDecision, encode
+from taskyard.contract.messages import (
+    Attempt,
+    AttemptReply,
+    Payload,
+    PolicyDecision,
+    SubTaskReply,
+    SubTaskRequest,
+    encode,
+)
 from taskyard_planner.adapters.memory.services import MemoryScoper
 from taskyard_planner.adapters.stores.health import HealthStore
 from tests.unit.planner.scenarios import SETTINGS, output_of
@@ -44,7 +52,11 @@ class World(MemoryScoper):
     async def serve_agents(self, bus):
         async def handle(delivery):
             await self._take_a_while()
-            reply = self._work(msgspec.json.decode(delivery.body, type=Attempt))
+            attempt = msgspec.json.decode(delivery.body, type=Attempt)
+            tool = self._scenario.tools_by_name[attempt.tool]
+            if tool.idempotent and attempt.step in self._scenario.spawns:
+                await self._spawn(bus, delivery.header(subjects.REPLY_TO), attempt, tool.agent)
+            reply = self._work(attempt)
             await self._take_a_while()
             await bus.publish(delivery.header(subjects.REPLY_TO), encode(reply))
             await delivery.ack()
@@ -52,6 +64,21 @@ class World(MemoryScoper):
         await bus.start()
         await retry(lambda: streams.create_consumer(bus, SETTINGS, streams.STEPS, "agents"))
         Queue(bus, streams.STEPS, "agents", handle, slots=100, lease=SETTINGS.lease_seconds).start()
+
+    async def _spawn(self, bus, planner, attempt, agent):
+        """Ask for a sub-task until it has ended, as `ctx.run` does. After a while with no answer, go on without it."""
+        execution, answers = f"{self._random.getrandbits(64):x}", asyncio.Queue()
+        task = msgspec.Raw(encode(self._scenario.spawns[attempt.step]))
+        inbox = await bus.subscribe(f"{subjects.service_inbox(agent)}.{execution}", answers.put_nowait)
+        request, silences = encode(SubTaskRequest(key=f"{'0' * 32}-1", task=task, execution=execution)), 0
+        while silences < 5:
+            await bus.publish(planner, request, reply=inbox.subject)
+            await asyncio.sleep(2.2)
+            heard = [answers.get_nowait().data for _ in range(answers.qsize())]
+            if any(body not in (b"", encode(SubTaskReply())) for body in heard):
+                break
+            silences += not any(heard)
+        await bus.unsubscribe(inbox)
 
     def _decide(self, ask):
         denials = []
