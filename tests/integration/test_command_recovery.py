@@ -46,7 +46,8 @@ def test_replay_gives_a_large_and_secret_result_whole_with_every_service_down(tm
 
 async def test_replay_takes_the_events_from_a_planner_if_the_stream_is_out_of_reach(probe, client, monkeypatch):
     result = await client.ask(plan(step("big", "make-text", size=100_000), step("bad", "needs-file", name="none")))
-    request = (reader := AdminClient(probe.url, caller=client.caller)).bus.request
+    reader = AdminClient(probe.url, caller=client.caller, credentials=probe.admit("caller", client.caller))
+    request = reader.bus.request
 
     async def as_in_its_own_account(subject, *rest):
         return await request(subject.replace("$JS.API.STREAM", "nobody"), *rest)
