@@ -423,6 +423,7 @@ async def test_a_skill_s_artifact_comes_from_code_or_is_missed(model, alice):
 
 async def test_a_misspelt_tool_in_a_skill_stops_its_agent(mesh, monkeypatch):
     monkeypatch.setattr(offering, "REGISTER_SECONDS", 0.1)
+    monkeypatch.setenv("NATS_CREDS", mesh.env["NATS_CREDS"])
 
     async def lifespan():
         await offering.check_tools(agent)
