@@ -771,7 +771,7 @@ components:
         id:
           type: string
           default: '1'
-          description: Counts the times that this step has asked. It asks again for a fallback tool or a revised input.
+          description: Counts the times that this step has asked, from 1. It asks again for a fallback tool or a revised input.
       required:
       - task_id
       - step
@@ -1065,7 +1065,7 @@ components:
           - type: number
           - type: 'null'
           default: null
-          description: Of a number, or of the length of anything else.
+          description: The least value of a number, or the least length of anything else.
         max:
           anyOf:
           - type: number
@@ -1669,6 +1669,7 @@ components:
       additionalProperties: false
     Manifest:
       title: Manifest
+      description: A tool's entry in the catalog. `Agent.tool` describes the fields that a person sets.
       type: object
       properties:
         name:
@@ -1801,7 +1802,7 @@ components:
       - scope
     Meter:
       title: Meter
-      description: The terms of a tool whose input goes into a prompt.
+      description: The prices and limits of a tool that sends its input to a language model.
       type: object
       properties:
         rates:
@@ -1815,7 +1816,7 @@ components:
           type: integer
           minimum: 0
           maximum: 1000000000
-          description: What the tool adds to its input to make the prompt.
+          description: The tokens that the tool adds to its input to make the prompt.
         max_reply:
           type: integer
           minimum: 0
@@ -1940,6 +1941,7 @@ components:
       - depth
     Park:
       title: Park
+      description: No planner holds the task any more, since it can only wait.
       type: object
       properties: {}
       required: []
@@ -2336,7 +2338,7 @@ components:
       additionalProperties: false
     Skill:
       title: Skill
-      description: Instructions for a model. A skill travels in the catalog as a tool, whose scope says who gets it.
+      description: Instructions for a model. A tool carries it into the catalog, and that tool's scope says who gets it.
       type: object
       properties:
         id:
@@ -2461,7 +2463,7 @@ components:
             maxItems: 20
           - type: 'null'
           default: null
-          description: In place of the tool's own.
+          description: Used in place of the tool's own criteria.
       required: []
       additionalProperties: false
       oneOf:
@@ -2575,7 +2577,7 @@ components:
             - continue
           - type: 'null'
           default: null
-          description: For steps that run in order. By default, only those that change nothing go on after a failure.
+          description: Whether steps that run in order go on after a failure. By default, only those that change nothing do.
         semantic:
           type: boolean
           default: false
