@@ -27,7 +27,9 @@ $(RUNNABLE): pyproject.toml requirements.txt
 
 $(INSTALLED): $(RUNNABLE)
 	@echo "Installing every extra and the development tools into $(VENV)."
-	@$(UV_INSTALL) --compile-bytecode --requirement requirements.txt --editable '.[all]'
+	@$(UV_INSTALL) --requirement requirements.txt --editable '.[all]'
+	@# uv would compile only what it has just added. As pip does, pass over a package's files that are not valid Python.
+	@$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib >/dev/null 2>&1 || true
 	@touch $@
 
 downloads: $(RUNNABLE) ## Install enough to run a mesh, and fetch nats-server and the embedding model

@@ -156,4 +156,5 @@ def test_make_demo_installs_no_development_tool_and_make_install_adds_them(tmp_p
         venv.run(machine, "taskyard", "features", "console")
         make("install")
         assert venv.versions().keys() >= {"mypy", "playwright", "psycopg", "pydantic_ai_slim", "pytest"}
+        assert list(venv.packages.glob("pandas/__pycache__/*.pyc")), "The demo's packages are compiled too."
         assert "Installing" not in make("downloads")
