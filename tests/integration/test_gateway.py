@@ -370,6 +370,21 @@ async def test_a_thousand_clients_that_vanish_leave_nothing_behind(mesh, gateway
     assert events_in((await alice.get(f"/job/{task_id}/stream")).text)[-1]["data"]["status"] == "completed"
 
 
+async def test_the_console_gets_statuses_also_of_a_large_plan_and_from_the_middle(alice, bob, operator):
+    large = [step(name, "read", value="x" * 40_000) for name in "ab"]
+    task_id = (await alice.post("/job?wait=60", json=plan(*large))).json()["task_id"]
+    about = {"task_id": task_id, "owner": "alice"}
+
+    events = (await operator.get("/console-api/history", params=about)).json()["events"]
+    later = events_in((await operator.get("/console-api/stream", params=about | {"after": 3})).text)
+
+    assert (events[1]["data"]["steps"], events[1]["statuses"]) == (None, {"a": "pending", "b": "pending"})
+    assert events[-1]["statuses"] == {"a": "completed", "b": "completed"}
+    assert later == events[3:]
+    for route in ("history", "stream"):
+        assert refusal(await bob.get(f"/console-api/{route}", params=about)) == (404, "not_found")
+
+
 async def test_a_reader_who_falls_behind_misses_no_event(mesh, gateway):
     steps = [step(f"s{number}", "read", value="x" * 20_000) for number in range(20)]
     async with mesh.client() as client, client._connection.follow(task_id := new_id()) as items:

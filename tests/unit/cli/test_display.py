@@ -1,3 +1,4 @@
+import asyncio
 import io
 import json
 
@@ -6,10 +7,12 @@ from rich.console import Console
 from taskyard import Result
 from taskyard.contract.result import PlanStep, StepResult
 from taskyard.journal.facts import EVENT_TYPES
+from taskyard.journal.progress import Progress
 from taskyard_cli.display.events import event_line
 from taskyard_cli.display.markdown import print_markdown
 from taskyard_cli.display.result import print_result
 from taskyard_cli.display.tree import PlanTree
+from tests.events import APPROVAL, START, event
 
 HOSTILE = "\x1b]0;title\x07\x9b2J\r\u202e[bold red]x[/nope] &#x202e; &#27;"
 
@@ -18,30 +21,33 @@ def obeyed(text):
     return set(text) & set("\x1b\x07\x9b\r\u202e")
 
 
-def event(kind, **data):
-    return {"type": f"taskyard.{kind}", "subject": "t", "time": "2026-01-01T00:00:00Z", "data": data}
+async def feed(tree, *events):
+    progress = Progress(None)
+    for each in (START, *events):
+        tree.on_event(each, await progress.add(each))
 
 
 def shown(*events, result=None):
     console = Console(file=io.StringIO(), width=120, height=12)
     with PlanTree("t", console) as tree:
-        for each in events:
-            tree.on_event(each)
+        asyncio.run(feed(tree, *events))
         if result:
             tree.on_result(result)
     return console.file.getvalue()
 
 
 def plan(*names):
-    return event("plan", steps=[{"id": name, "capability": "echo", "input": {"value": 1}} for name in names])
+    return event(
+        "plan", steps=[{"id": name, "capability": "echo", "input": {"value": 1}, "needs": []} for name in names]
+    )
 
 
 def test_the_tree_shows_where_each_step_stands():
     text = shown(
         plan("a", "b", "c"),
-        event("dispatch", step="a", tool="loud-echo"),
-        event("observe", step="a", success=True),
-        event("observe", step="b", success=False, error={"code": "no_data", "message": "Nothing."}),
+        event("dispatch", step="a", attempt=1, tool="loud-echo"),
+        event("observe", step="a", attempt=1, success=True),
+        event("error", step="b", error={"code": "no_data", "message": "Nothing."}),
     )
     assert text.strip().splitlines() == [
         "running  task t",
@@ -49,6 +55,19 @@ def test_the_tree_shows_where_each_step_stands():
         "├── ✗ b: echo  value=1  no_data: Nothing.",
         "└── · c: echo  value=1",
     ]
+
+
+def test_the_tree_says_why_a_step_waits_or_is_tried_again():
+    text = shown(
+        plan("a", "b"),
+        event("approval_required", step="a", approvals=[APPROVAL]),
+        event("dispatch", step="b", attempt=1, tool="echo"),
+        event("observe", step="b", attempt=1, success=False),
+        event("revise", step="b", action="retry", tool="echo", reason="It was down."),
+        event("dispatch", step="b", attempt=2, tool="echo"),
+    )
+    assert "? a: echo  value=1  needs an operator's approval" in text
+    assert "b: echo  value=1  retry: It was down." in text
 
 
 def test_a_result_that_beats_its_events_fills_the_tree():
@@ -64,7 +83,7 @@ def test_a_plan_too_long_for_the_screen_keeps_its_failures():
 
 
 def test_a_tool_cannot_write_escapes_or_markup_to_the_terminal(capsys):
-    failure = event("observe", step="a", error={"code": "no_data", "message": HOSTILE})
+    failure = event("error", step="a", error={"code": "no_data", "message": HOSTILE})
     result = Result(task_id="t", status="completed", answer=HOSTILE, warnings=[HOSTILE])
     print_markdown(HOSTILE)
     print_result(result, as_json=False, owner="me")
@@ -116,7 +135,8 @@ def test_json_is_safe_on_a_terminal_and_loses_nothing(capsys):
 def test_a_model_s_words_show_while_they_come_and_then_give_way_to_the_result():
     console = Console(file=io.StringIO(), width=120, height=20)
     tree = PlanTree("t", console)
-    tree.on_event(event("plan", role="answer", steps=[{"id": "answer:1", "input": {"brief": {"request": "x"}}}]))
+    step = {"id": "answer:1", "capability": "model-answer", "input": {"brief": {"request": "x"}}, "needs": []}
+    asyncio.run(feed(tree, event("plan", role="answer", steps=[step])))
     for piece in ("It is ", f"42. {HOSTILE}"):
         tree.on_text(piece)
     console.print(tree.render())

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from taskyard import Client, Event, Result, TaskyardError
 from taskyard.bus.retry import retry
+from taskyard.journal.progress import Progress, StepProgress
 from taskyard_cli.client.task_source import RawTask
 from taskyard_cli.display.output import say
 from taskyard_cli.interrupts import stop_requests
@@ -18,7 +19,7 @@ _CANCEL_SECONDS = 5.0
 
 
 class Watcher(Protocol):
-    def on_event(self, event: Event) -> None: ...
+    def on_event(self, event: Event, steps: list[StepProgress]) -> None: ...
 
     def on_text(self, piece: str) -> None: ...
 
@@ -94,8 +95,9 @@ async def _pass_events(client: Client, task_id: str, watcher: Watcher) -> None:
                 watcher.on_text(piece)
 
     async def pass_events() -> None:
+        progress = Progress(client.read)
         async for event in client.events(task_id):
-            watcher.on_event(event)
+            watcher.on_event(event, await progress.add(event))
             if event["type"] == "taskyard.plan" and event["data"].get("role") == "answer":
                 group.create_task(pass_text(pieces))
 

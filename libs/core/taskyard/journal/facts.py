@@ -301,3 +301,4 @@ EVENT_TYPES: dict[type[Fact], str] = {
     Park: "taskyard.park",
     Finish: "taskyard.finish",
 }
+FACT_TYPES = {name: kind for kind, name in EVENT_TYPES.items()}

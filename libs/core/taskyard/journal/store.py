@@ -21,7 +21,6 @@ from taskyard.journal.event import CONTENT_TYPE, JOURNAL_FORMAT, Event
 from taskyard.journal.state import Entry, State, fold
 
 _APPEND_BYTES = 256 * 1024
-_FACTS = {name: kind for kind, name in facts.EVENT_TYPES.items()}
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 
 
@@ -67,7 +66,9 @@ class Journal:
                     raise TaskyardError("not_found", f"The journal of task {self.task_id!r} has a gap.")
                 await self.erase(events[0].run)
                 continue
-            if self._strict and (unknown := next((each.type for each in events if each.type not in _FACTS), None)):
+            if self._strict and (
+                unknown := next((each.type for each in events if each.type not in facts.FACT_TYPES), None)
+            ):
                 raise NewerReleaseError(f"Task {self.task_id!r} has a {unknown} event, which is new to this release.")
             self.entries += [await restore(self._bus, event) for event in events]
             self._sequence = message.sequence
@@ -178,4 +179,4 @@ async def restore(bus: Bus, event: Event, *, secrets: bool = True) -> Entry:
         if secrets or name != "secrets":
             value = msgspec.json.decode(await blobs.read(bus, msgspec.convert(ref, BlobRef)))
             fields[name] = value["value"] if name == "secrets" else value
-    return Entry(event.time.timestamp(), msgspec.convert(fields, _FACTS.get(event.type, facts.Fact)))
+    return Entry(event.time.timestamp(), msgspec.convert(fields, facts.FACT_TYPES.get(event.type, facts.Fact)))

@@ -1,15 +1,20 @@
-"""The console: static files, and the two things that they need beyond REST."""
+"""The console's static files, and the routes that it needs beyond REST."""
 
 import asyncio
 import hashlib
+from collections.abc import AsyncGenerator, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 
-from taskyard import TaskyardError
+from taskyard import Event, TaskyardError
+from taskyard.journal.progress import Progress
 from taskyard_gateway.console.markdown import tree_of
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_response
+from taskyard_gateway.http.sse import KEEP_ALIVE, event_stream, update_frame
 
 _STATIC = Path(__file__).with_name("static")
 # Not `mimetypes`, which trusts the machine's own table.
@@ -49,10 +54,47 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
             result = await client.get(task_id, owner=owner or None)
         return json_response(await asyncio.to_thread(tree_of, result.answer))
 
+    @app.get("/console-api/history", include_in_schema=False)
+    async def history(request: Request, task_id: str, owner: str = "") -> Response:
+        """As `GET /job/{id}?events=true`, and each event has the `statuses` of the steps that it is about."""
+        async with gateway.client_for_task(request.state.caller, task_id, owner) as client:
+            found = await client.history(task_id, owner=owner or None)
+        progress = Progress(partial(read_as, owner or request.state.caller))
+        events = [{**event, "statuses": await _statuses(progress, event)} for event in found["events"]]
+        return json_response({**found, "events": events})
+
+    @app.get("/console-api/stream", include_in_schema=False)
+    async def stream(request: Request, task_id: str, owner: str = "", after: int = 0) -> Response:
+        """The events above `after`, with their `statuses`. Those before are read too, since the fold needs them."""
+
+        async def frames() -> AsyncGenerator[bytes]:
+            progress = Progress(partial(read_as, owner or request.state.caller))
+            async with (
+                gateway.client_for_task(request.state.caller, task_id, owner) as client,
+                client.connection.follow(task_id, owner=owner or None) as updates,
+            ):
+                async for update in updates:
+                    if not isinstance(update, dict):
+                        yield update_frame(update)
+                        continue
+                    statuses = await _statuses(progress, update)
+                    yield update_frame(update, statuses=statuses) if update["seq"] > after else KEEP_ALIVE
+
+        return await event_stream(frames())
+
+    async def read_as(owner: str, ref: Mapping[str, Any]) -> bytes:
+        """Only its owner may read a large value. The reference is from an event that the caller was allowed to see."""
+        async with gateway.client(owner) as client:
+            return await client.read(ref)
+
     @app.get("/console-api/audit", include_in_schema=False)
     async def audit(request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
             return json_response(await client.audit(verify=True))
+
+
+async def _statuses(progress: Progress, event: Event) -> dict[str, str]:
+    return {step.shown.id: step.status for step in await progress.add(event)}
 
 
 def _file(request: Request, content: bytes, suffix: str) -> Response:

@@ -4,7 +4,7 @@ import { count, duration, words } from "./format.js";
 import { icon } from "./icons.js";
 import { layOut, spread } from "./layout.js";
 import { toneOf } from "./parts.js";
-import { runTime } from "./progress.js";
+import { runTime } from "./record.js";
 
 const MOST_STEPS = 100;
 const [STEP_HEIGHT, END_WIDTH, END_HEIGHT, PADDING] = [52, 72, 28, 20];
@@ -19,17 +19,17 @@ function subtitleOf(step) {
 /** `choose` gets the id of a step that was picked. */
 export function graph(choose) {
   const node = h("div.graph", { role: "group", "aria-label": "Plan" });
-  let [progress, shape, drawn] = [];
+  let [record, shape, drawn] = [];
 
-  function update(latest = progress) {
-    progress = latest;
-    if (!progress?.steps.size || !node.offsetWidth) return;
-    if (shape !== (shape = `${progress.steps.size} ${node.offsetWidth}`)) drawn = draw();
-    light(drawn, progress);
+  function update(latest = record) {
+    record = latest;
+    if (!record?.steps.size || !node.offsetWidth) return;
+    if (shape !== (shape = `${record.steps.size} ${node.offsetWidth}`)) drawn = draw();
+    light(drawn, record);
   }
 
   function draw() {
-    const { layers, edges } = layOut([...progress.steps.values()].slice(0, MOST_STEPS));
+    const { layers, edges } = layOut([...record.steps.values()].slice(0, MOST_STEPS));
     const room = node.offsetWidth - 2 * PADDING - 2;
     const down = room < 520;
     const inner = layers.length - 2;
@@ -76,7 +76,7 @@ export function graph(choose) {
       { width: wide, height: tall, "aria-hidden": "true" },
       edges.map((path) => path.element),
     );
-    const more = progress.steps.size - MOST_STEPS;
+    const more = record.steps.size - MOST_STEPS;
     fill(
       node,
       h(
@@ -94,9 +94,9 @@ export function graph(choose) {
   return { node, update };
 }
 
-function light({ nodes, edges }, progress) {
+function light({ nodes, edges }, record) {
   for (const { step, end, element } of nodes) {
-    const status = step ? step.status : end === "task" ? "completed" : progress.finish?.status;
+    const status = step ? step.status : end === "task" ? "completed" : record.finish?.status;
     if (element.dataset.status === status) continue;
     Object.assign(element.dataset, { status, tone: toneOf(status) });
     if (!step) continue;

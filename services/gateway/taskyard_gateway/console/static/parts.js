@@ -14,6 +14,7 @@ const TONES = {
   rejected: "bad",
   cancelled: "off",
   skipped: "off",
+  not_taken: "off",
 };
 
 export const toneOf = (status) => TONES[status] ?? "idle";

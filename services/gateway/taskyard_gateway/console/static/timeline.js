@@ -4,13 +4,13 @@ import { count, duration, money, words } from "./format.js";
 import { titleOf } from "./graph.js";
 import { icon } from "./icons.js";
 import { address, chip, data, facts, notice, toneOf } from "./parts.js";
-import { runTime } from "./progress.js";
+import { runTime } from "./record.js";
 
 const KINDS = { queue: "Queued", approval: "Awaiting approval", run: "Running", failed: "Failed try" };
 
 /** From when the steps before it had ended until it was sent, and between tries. */
-function queued(step, progress) {
-  const before = [...step.after].map((id) => progress.steps.get(id)?.spans.at(-1)?.to ?? 0);
+function queued(step, record) {
+  const before = [...step.after].map((id) => record.steps.get(id)?.spans.at(-1)?.to ?? 0);
   const ready = Math.max(step.planned, ...before);
   const gaps = step.spans.map((span, index) => ({
     kind: "queue",
@@ -20,9 +20,9 @@ function queued(step, progress) {
   return gaps.filter(({ from, to }) => to > from);
 }
 
-export function stepDetail(step, { progress, result, owner }) {
+export function stepDetail(step, { record, result, owner }) {
   const output = step.large ? result?.results?.[step.id]?.output : step.output;
-  const waited = queued(step, progress).reduce((sum, { from, to }) => sum + to - from, 0);
+  const waited = queued(step, record).reduce((sum, { from, to }) => sum + to - from, 0);
   const part = (title, body) => h("div", h("h3", title), body);
   return h(
     "div.detail",
@@ -70,7 +70,7 @@ export function timeline() {
   }
 
   function update(latest) {
-    const { start, finish, steps, events } = (task = latest).progress;
+    const { start, finish, steps, events } = (task = latest).record;
     const end = finish?.time ?? Math.max(Date.now(), Date.parse(events.at(-1).time));
     const whole = Math.max(1, end - start.queued);
     const share = (ms) => `${(100 * ms) / whole}%`;
@@ -99,7 +99,7 @@ export function timeline() {
       const { summary, refresh } = rows.get(step.id);
       const time = runTime(step) === null ? words(step.status) : duration(runTime(step));
       const name = [h("b", titleOf(step)), step.id !== titleOf(step) && h("small", step.id)];
-      fill(summary, lane(step.status, name, [...queued(step, task.progress), ...step.spans], time), icon("open"));
+      fill(summary, lane(step.status, name, [...queued(step, task.record), ...step.spans], time), icon("open"));
       refresh();
     }
   }

@@ -1,25 +1,26 @@
 // Follows one task to its end, through dropped streams and gateways that restart.
-import { job, parse, pause, Problem, request, send } from "./api.js";
-import { Progress } from "./progress.js";
+import { parse, pause, Problem, request, send } from "./api.js";
+import { TaskRecord } from "./record.js";
 
 const SILENT_MS = 60e3;
 const STEP_ENDS = ["taskyard.observe", "taskyard.error"];
 export const ended = (result) => !!result && !["running", "waiting"].includes(result.status);
 
-/** Calls `show` with `{progress, result, draft, tree, reconnecting, error}` whenever one of them changes. */
+/** Calls `show` with `{record, result, draft, tree, reconnecting, error}` whenever one of them changes. */
 export async function watch(id, owner, signal, show) {
-  const task = { id, owner, progress: new Progress(), draft: "" };
-  const { progress } = task;
+  const task = { id, owner, record: new TaskRecord(), draft: "" };
+  const { record } = task;
+  const query = { task_id: id, owner };
 
   function take(item) {
     if (!item.seq) task.draft += item.text ?? "";
-    else if (item.seq > progress.events.length) progress.add(item);
+    else if (item.seq > record.events.length) record.add(item);
   }
 
   async function refresh() {
-    const { events = [], ...result } = await request(job(id), { query: { owner, events: true }, signal });
+    const { events = [], ...result } = await request("console-api/history", { query, signal });
     events.forEach(take);
-    if (ended(result)) task.tree = await request("console-api/answer", { query: { task_id: id, owner }, signal });
+    if (ended(result)) task.tree = await request("console-api/answer", { query, signal });
     show(Object.assign(task, { result, reconnecting: false }));
   }
 
@@ -28,14 +29,14 @@ export async function watch(id, owner, signal, show) {
       await refresh();
       if (ended(task.result)) return;
       task.draft = "";
-      for await (const events of stream(id, owner, progress.events.length, signal)) {
+      for await (const events of stream({ ...query, after: record.events.length }, signal)) {
         events.forEach(take);
         wait = 250;
         // The Result has an approval's exact input, which its event may mask.
         const asks = events.some(({ type }) => type?.startsWith("taskyard.approval"));
         // A step that ends takes its sub-tasks' approvals with it.
         const ends = task.result.approvals?.length && events.some(({ type }) => STEP_ENDS.includes(type));
-        if (progress.finish || asks || ends) await refresh();
+        if (record.finish || asks || ends) await refresh();
         else show(task);
         if (ended(task.result)) return;
       }
@@ -49,9 +50,8 @@ export async function watch(id, owner, signal, show) {
 }
 
 /** Batches of events and of pieces of a model's answer. EventSource cannot send a key, so this reads the stream itself. */
-async function* stream(id, owner, seen, signal) {
-  const headers = seen ? { "Last-Event-ID": seen } : {};
-  const response = await send(job(id, "stream"), { query: { owner }, headers, signal });
+async function* stream(query, signal) {
+  const response = await send("console-api/stream", { query, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   const drop = () => reader.cancel().catch(() => {});
   let rest = "";

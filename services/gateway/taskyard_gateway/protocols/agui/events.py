@@ -40,25 +40,26 @@ class RunEvents:
             return self._step(item)
         return self._write(item) if isinstance(item, str) else self._close(item)
 
-    def _step(self, event: StepEvent) -> Iterator[core.BaseEvent]:
-        step, data = event.step, event.data
+    def _step(self, change: StepEvent) -> Iterator[core.BaseEvent]:
+        event, step = change.event, change.step.shown.id
+        data, refs = event["data"], event["data"].get("refs", {})
         if step not in self._open:
             self._open.append(step)
             yield core.StepStartedEvent(step_name=step)
-        if event.type == "dispatch":
-            self._attempts[step] = data["attempt"]
-            if event.capability:
-                given = _TOO_LARGE if "input" in data.get("refs", ()) else data.get("input") or {}
-                yield from self._call(self._call_id(step), event.capability, given)
+        if event["type"] == "taskyard.dispatch":
+            self._attempts[step] = event["data"]["attempt"]
+            if change.capability:
+                given = _TOO_LARGE if "input" in refs else data.get("input") or {}
+                yield from self._call(self._call_id(step), change.capability, given)
         else:
             # An error after the last attempt answers the call that was shown for an approval, if one was.
-            call_id = self._call_id(step, ahead=event.type == "error")
+            call_id = self._call_id(step, ahead=event["type"] == "taskyard.error")
             if call_id in self._called and call_id not in self._answered:
                 self._answered.add(call_id)
-                output = _TOO_LARGE if "output" in data.get("refs", ()) else data.get("output")
-                content = encode({"error": data["error"]} if data.get("error") else output).decode()
+                output = _TOO_LARGE if "output" in refs else data.get("output")
+                content = encode({"error": error} if (error := data.get("error")) else output).decode()
                 yield core.ToolCallResultEvent(message_id=f"{call_id}:result", tool_call_id=call_id, content=content)
-        if event.is_last:
+        if change.step.just_ended:
             self._open.remove(step)
             yield core.StepFinishedEvent(step_name=step)
 

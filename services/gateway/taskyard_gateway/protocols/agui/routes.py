@@ -15,7 +15,7 @@ from taskyard_gateway.http.bodies import json_of
 from taskyard_gateway.http.sse import KEEP_ALIVE, event_stream
 from taskyard_gateway.protocols.agui.events import RunEvents
 from taskyard_gateway.protocols.agui.runs import RunTask, task_of_run
-from taskyard_gateway.protocols.steps import progress
+from taskyard_gateway.protocols.steps import follow_steps
 
 
 async def install(app: FastAPI, gateway: Gateway) -> None:
@@ -43,7 +43,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
         try:
             async with (
                 gateway.client(request.state.caller) as client,
-                contextlib.aclosing(progress(client, run_task.task_id, submit, run_task.decided)) as updates,
+                contextlib.aclosing(follow_steps(client, run_task.task_id, submit, run_task.decided)) as updates,
             ):
                 async for item in updates:
                     if chunk := KEEP_ALIVE if item is None else b"".join(map(_frame, events.of(item))):

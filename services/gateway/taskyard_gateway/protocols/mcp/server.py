@@ -21,7 +21,7 @@ from taskyard.contract.references import escape
 from taskyard.contract.result import Result
 from taskyard.contract.task import MAX_ID_CHARS
 from taskyard.telemetry.tracing import parse_trace
-from taskyard_gateway.protocols.steps import StepEvent, progress
+from taskyard_gateway.protocols.steps import StepEvent, follow_steps
 
 _Context = ServerRequestContext[Any, Any]
 _REPLY_BYTES = 1_000_000
@@ -127,11 +127,12 @@ async def _call(client: AdminClient, context: _Context, name: str, arguments: di
         await note(f"Task {task_id} is stored.")
 
     try:
-        async with contextlib.aclosing(progress(client, task_id, submit)) as updates:
+        async with contextlib.aclosing(follow_steps(client, task_id, submit)) as updates:
             while not isinstance(item := await anext(updates), Result):
-                if isinstance(item, StepEvent) and (item.type == "dispatch" or item.is_last):
-                    how = {"dispatch": "is running", "observe": "is done", "error": "has failed"}[item.type]
-                    await note(f"{item.capability or item.step} {how}.")
+                if isinstance(item, StepEvent) and item.step.just_ended:
+                    await note(f"{item.name} {'has failed' if item.step.error else 'is done'}.")
+                elif isinstance(item, StepEvent) and item.event["type"] == "taskyard.dispatch":
+                    await note(f"{item.name} is running.")
                 elif item is None:
                     await note(f"Task {task_id} is still running.")
     except TaskyardError as error:

@@ -4,8 +4,8 @@ import { fill, h, slot } from "../dom.js";
 import { count, duration, money } from "../format.js";
 import { graph } from "../graph.js";
 import { icon } from "../icons.js";
+import { panels } from "../panels.js";
 import { action, address, failure, status } from "../parts.js";
-import { standing } from "../standing.js";
 import { stepDetail, versionOf } from "../timeline.js";
 import { ended, watch } from "../watch.js";
 
@@ -120,7 +120,7 @@ function turn(id, text, me, signal) {
   ];
   const [showState, showDetail] = [slot(state), slot(detail)];
   const cancel = action("button.button.small", "Cancel", problems, () => request(job(id), { method: "DELETE" }));
-  const parts = standing(me);
+  const parts = panels(me);
   let task, chosen;
   const plan = graph((step) => {
     chosen = step === chosen ? null : step;
@@ -129,19 +129,19 @@ function turn(id, text, me, signal) {
   const card = h("div.card", { hidden: true }, plan.node, detail);
 
   function show(latest) {
-    const { progress, result } = (task = latest);
-    if (!text) fill(title, progress.start?.text ?? `Task ${id}`);
+    const { record, result } = (task = latest);
+    if (!text) fill(title, record.start?.text ?? `Task ${id}`);
     showState(result?.status, (name) => name && status(name));
     if (ended(result)) {
       fill(
         cost,
         [count(result.plan.length, "step"), duration(result.spent.seconds * 1e3), money(result.spent.usd)].join(" · "),
       );
-    } else fill(cost, result?.waiting_for && !progress.steps.size && `Waiting for the ${result.waiting_for}`);
+    } else fill(cost, result?.waiting_for && !record.steps.size && `Waiting for the ${result.waiting_for}`);
     cancel.hidden = !result || ended(result);
-    card.hidden = !progress.steps.size;
-    plan.update(progress);
-    const step = progress.steps.get(chosen);
+    card.hidden = !record.steps.size;
+    plan.update(record);
+    const step = record.steps.get(chosen);
     showDetail(versionOf(step), () => step && stepDetail(step, task));
     parts.update(task);
   }

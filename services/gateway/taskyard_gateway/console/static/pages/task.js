@@ -4,8 +4,8 @@ import { fill, h, keyed, slot } from "../dom.js";
 import { count, duration, moment, money } from "../format.js";
 import { graph } from "../graph.js";
 import { icon } from "../icons.js";
+import { panels } from "../panels.js";
 import { action, address, chip, data, facts, loading, notice, outsideLink, section, status } from "../parts.js";
-import { standing } from "../standing.js";
 import { timeline } from "../timeline.js";
 import { ended, watch } from "../watch.js";
 
@@ -20,7 +20,7 @@ export function task({ me, query, signal }) {
     h("div.card.events"),
   ];
   const [showTitle, showActions, showFigures, showLog] = [slot(title), slot(actions), slot(figures), keyed(log)];
-  const [parts, lanes] = [standing(me), timeline()];
+  const [parts, lanes] = [panels(me), timeline()];
   const plan = graph(lanes.open);
   const sections = {
     plan: section("Plan", h("div.card", plan.node)),
@@ -47,7 +47,7 @@ export function task({ me, query, signal }) {
     }
   }
 
-  function buttons({ result, progress: { start } }) {
+  function buttons({ result, record: { start } }) {
     const thread = !owner && start?.thread_id;
     const unfinished = ["failed", "partial", "cancelled"].includes(result.status);
     return [
@@ -60,7 +60,7 @@ export function task({ me, query, signal }) {
     ];
   }
 
-  function summary({ result, progress: { start, finish, steps } }) {
+  function summary({ result, record: { start, finish, steps } }) {
     const scopes = new Set([...steps.values()].flatMap((step) => [...step.scopes]));
     const revisions = [...steps.values()]
       .flatMap((step) => step.notes)
@@ -88,10 +88,10 @@ export function task({ me, query, signal }) {
   }
 
   function show(task) {
-    const { progress, result } = (latest = task);
-    const { start, events } = progress;
-    const waiting = result?.waiting_for && !progress.steps.size && `Waiting for the ${result.waiting_for}`;
-    showTitle([result?.status, !!start, waiting, progress.steps.size], () => [
+    const { record, result } = (latest = task);
+    const { start, events } = record;
+    const waiting = result?.waiting_for && !record.steps.size && `Waiting for the ${result.waiting_for}`;
+    showTitle([result?.status, !!start, waiting, record.steps.size], () => [
       h("h1", start?.text ?? (result?.plan?.length ? `A plan of ${count(result.plan.length, "step")}` : "Task")),
       h("p.actions", { role: "status" }, result && status(result.status), h("code", id), waiting),
     ]);
@@ -100,9 +100,9 @@ export function task({ me, query, signal }) {
     sections.answer.hidden = !task.tree && !task.draft;
     if (!start || !result) return;
     sections.timeline.hidden = sections.events.hidden = false;
-    sections.plan.hidden = !progress.steps.size;
+    sections.plan.hidden = !record.steps.size;
     showFigures([events.length, result.status], () => summary(task));
-    plan.update(progress);
+    plan.update(record);
     lanes.update(task);
     showLog(
       events,
@@ -113,7 +113,7 @@ export function task({ me, query, signal }) {
 
   watch(id, owner, signal, show);
   const clock = setInterval(
-    () => latest?.result && latest.progress.start && !ended(latest.result) && lanes.update(latest),
+    () => latest?.result && latest.record.start && !ended(latest.result) && lanes.update(latest),
     500,
   );
   signal.addEventListener("abort", () => clearInterval(clock));

@@ -1,19 +1,19 @@
-// What a task's page and a turn of a thread both show: trouble, approvals and the answer.
+// The panels that a task's page and a thread both show for a task: problems, approvals and the answer.
 import { answer } from "./answer.js";
 import { approvalCards } from "./approval.js";
 import { h, slot } from "./dom.js";
 import { failure, notice } from "./parts.js";
 
-export function standing(me) {
+export function panels(me) {
   const [trouble, approvals, body] = [h("div"), h("div.stack"), h("div.answer")];
   const [showTrouble, showApprovals, showAnswer] = [slot(trouble), approvalCards(approvals, me), slot(body)];
-  function update({ progress, result, draft, tree, error, reconnecting, owner }) {
+  function update({ record, result, draft, tree, error, reconnecting, owner }) {
     showTrouble([error?.message, reconnecting], () => [
       error && failure(error),
       reconnecting && notice("busy", "Reconnecting. The task goes on, and this page will catch up."),
     ]);
     const caller = owner ?? me.caller;
-    const textOf = (approval) => approval.task_id === result.task_id && progress.start?.text;
+    const textOf = (approval) => approval.task_id === result.task_id && record.start?.text;
     showApprovals((result?.approvals ?? []).map((approval) => ({ approval, caller, text: textOf(approval) })));
     showAnswer(!!tree || draft, () => (tree ? answer(result, tree) : draft && h("p.draft", draft)));
   }

@@ -1,6 +1,6 @@
-// Where a task and each of its steps stand, folded from its events.
+// What a task's events say of each step: its times, costs and notes. Its status comes from the gateway.
 
-export class Progress {
+export class TaskRecord {
   events = [];
   steps = new Map();
   start = null;
@@ -15,7 +15,9 @@ export class Progress {
       this.start = { ...data, time, caller: event.caller, queued: Math.min(data.queued_at * 1e3, time) };
     else if (type === "plan") this.#plan(data, time);
     else if (type === "finish") this.#finish(data, time);
-    else if (this.steps.has(data.step)) advance(this.steps.get(data.step), type, data, time);
+    else if (this.steps.has(data.step)) addTo(this.steps.get(data.step), type, data, time);
+    for (const [id, status] of Object.entries(event.statuses))
+      if (this.steps.has(id)) this.steps.get(id).status = status;
   }
 
   /** `after` adds to `needs` the order that a serial plan, or a model's rounds, impose. */
@@ -25,10 +27,9 @@ export class Progress {
       const after = new Set(step.needs);
       if (!parallel && index) after.add(steps[index - 1].id);
       if (!steps.some((other) => after.has(other.id))) for (const id of this.#leaves) after.add(id);
-      const earlier = reused?.[step.id];
       const prices = new Map(routes?.[step.capability]?.tools?.map((tool) => [tool.name, tool.cost_usd]));
       const blank = { planned: time, prices, spans: [], scopes: new Set(), held: new Set(), notes: [], usd: 0, tokens: 0 };
-      this.steps.set(step.id, { ...step, ...blank, ...earlier, role, after, status: earlier ? "reused" : "pending" });
+      this.steps.set(step.id, { ...step, ...blank, ...reused?.[step.id], role, after });
     }
     const followed = new Set(steps.flatMap(({ id }) => [...this.steps.get(id).after]));
     this.#leaves = steps.map(({ id }) => id).filter((id) => !followed.has(id));
@@ -36,11 +37,7 @@ export class Progress {
 
   #finish(data, time) {
     this.finish = { ...data, time };
-    for (const step of this.steps.values()) {
-      close(step, time);
-      if (["running", "waiting"].includes(step.status)) step.status = "cancelled";
-      if (step.status === "pending") step.status = data.status === "planned" ? "planned" : "skipped";
-    }
+    for (const step of this.steps.values()) close(step, time);
   }
 }
 
@@ -54,7 +51,7 @@ function open(step, kind, time) {
   step.spans.push({ kind, from: time });
 }
 
-function advance(step, type, data, time) {
+function addTo(step, type, data, time) {
   const note = (kind, text) => step.notes.push({ kind, text });
   switch (type) {
     case "route":
@@ -68,7 +65,6 @@ function advance(step, type, data, time) {
       break;
     case "approval_required":
       open(step, "approval", time);
-      step.status = "waiting";
       // With `subtask`, it is a task that the step's tool has started that waits. Several may wait at once.
       if (data.subtask) step.held.add(data.subtask);
       else step.tool = step.subtask ? null : data.approvals?.[0]?.tool;
@@ -76,7 +72,6 @@ function advance(step, type, data, time) {
     case "approval_decided":
       if (step.held.delete(data.subtask) && step.held.size) break;
       close(step, time);
-      step.status = "running";
       if (data.approved == null) open(step, "run", time);
       else
         note(
@@ -86,7 +81,7 @@ function advance(step, type, data, time) {
       break;
     case "dispatch":
       open(step, "run", time);
-      Object.assign(step, { status: "running", tool: data.tool, agent: data.agent, subtask: data.subtask });
+      Object.assign(step, { tool: data.tool, agent: data.agent, subtask: data.subtask });
       Object.assign(step, { attempts: data.attempt, input: data.input ?? step.input });
       break;
     case "observe":
@@ -94,16 +89,12 @@ function advance(step, type, data, time) {
       Object.assign(step, { output: data.output, large: !!data.refs?.output, replica: data.replica });
       step.usd += data.spent?.usd ?? (data.ran === false ? 0 : (step.prices.get(data.tool) ?? 0));
       step.tokens += data.spent?.tokens ?? 0;
-      if (data.success) step.status = "completed";
-      else if (step.spans.length) step.spans.at(-1).kind = "failed";
+      if (!data.success && step.spans.length) step.spans.at(-1).kind = "failed";
       break;
     case "review":
-      if (data.accepted) break;
-      step.status = "running";
-      note("Unmet criteria", data.unmet?.join("; "));
+      if (!data.accepted) note("Unmet criteria", data.unmet?.join("; "));
       break;
     case "revise":
-      step.status = "running";
       note(
         `Revision: ${data.action}`,
         `${data.tool}: ${data.reason} ${data.changes ? JSON.stringify(data.changes) : ""}`,
@@ -111,7 +102,7 @@ function advance(step, type, data, time) {
       break;
     case "error":
       close(step, time);
-      Object.assign(step, { error: data.error, status: data.error.code === "skipped" ? "skipped" : "failed" });
+      step.error = data.error;
   }
 }
 

@@ -1,0 +1,126 @@
+"""Each step's status, for a follower of a task's events: the command's tree, the gateway and the console.
+
+It runs the planner's own fold, so a new kind of step or wait gets a status with no change to those who show it.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from taskyard.contract.errors import Error
+from taskyard.contract.events import Event
+from taskyard.contract.prompt import Role
+from taskyard.contract.result import PlanStep, Result, StepResult
+from taskyard.journal import facts
+from taskyard.journal.state import State, begin
+from taskyard.journal.step_state import Outcome, Phase, StepState
+from taskyard.journal.waits import Wait
+
+StepStatus = Literal[
+    "pending", "running", "waiting", "completed", "reused", "failed", "skipped", "not_taken", "cancelled", "planned"
+]
+
+_UNREAD = ("secrets", "input", "output", "artifacts")
+"""No status depends on these fields. A follower may not read the first, and the others can be very large."""
+
+
+class StepProgress(NamedTuple):
+    shown: PlanStep
+    role: Role | None
+    status: StepStatus
+    just_ended: bool
+    """Whether it got its outcome by this event."""
+    tool: str | None
+    wait: Wait | None
+    error: Error | None
+
+
+class Progress:
+    """Give it a task's events from `start` on, and `read` to fetch the fields that were too large for them."""
+
+    def __init__(self, read: Callable[[Mapping[str, Any]], Awaitable[bytes]]) -> None:
+        self._read = read
+        self._state: State | None = None
+        self._begun: set[str] = set()
+
+    async def add(self, event: Event) -> list[StepProgress]:
+        """Fold in an event, and give the steps that it is about. One that is not understood is passed over."""
+        fact, at = await self._fact_in(event), datetime.fromisoformat(event["time"]).timestamp()
+        if isinstance(fact, facts.Start):
+            self._state = begin(event["caller"], event["subject"], at, fact)
+        if (state := self._state) is None or fact is None:
+            return []
+        match fact:
+            case facts.StepFact() if fact.step in state.steps:
+                names = [fact.step]
+            case facts.StepFact():
+                return []
+            case facts.Plan():
+                names = [step.id for step in fact.steps]
+            case _:
+                names = list(state.steps) if isinstance(fact, facts.Finish) else []
+        ended = {name for name in names if name in state.steps and state.steps[name].outcome}
+        state.apply(at, fact)
+        return [self._progress_of(state, state.steps[name], was_open=name not in ended) for name in names]
+
+    @property
+    def waits_for_a_person(self) -> bool:
+        """Whether a person must decide something, and no step is at work meanwhile."""
+        if (state := self._state) is None or not state.is_waiting:
+            return False
+        return all(_wait_of(state, step) for step in state.steps.values() if step.phase is Phase.RUNNING)
+
+    def is_paused_at(self, result: Result) -> bool:
+        """Whether the Result shows a task that only waits for a person, and the events so far have led up to it."""
+        if (state := self._state) is None or result.status != "waiting":
+            return False
+        listed, seen = ({(each.task_id, each.step, each.id) for each in source.approvals} for source in (result, state))
+        # A tool that waits for its sub-task is still running, so the Result names that tool's agent.
+        is_idle = result.waiting_for is None or any(subtask for _, subtask in state.waits)
+        return is_idle and listed == seen and all(step.outcome for step in state.work if step.id in result.results)
+
+    async def _fact_in(self, event: Event) -> facts.Fact | None:
+        if (kind := facts.FACT_TYPES.get(event["type"])) is None:
+            return None
+        fields = {name: value for name, value in event["data"].items() if name not in _UNREAD}
+        for name, ref in event["data"].get("refs", {}).items():
+            if name not in _UNREAD:
+                fields[name] = msgspec.json.decode(await self._read(ref))
+        try:
+            return msgspec.convert(fields, kind)
+        except msgspec.ValidationError:
+            return None  # It is from a newer mesh.
+
+    def _progress_of(self, state: State, step: StepState, *, was_open: bool) -> StepProgress:
+        if step.phase in (Phase.WAITING, Phase.RUNNING):
+            self._begun.add(step.id)
+        begun, wait = step.id in self._begun, _wait_of(state, step)
+        status: StepStatus
+        if was_open and state.finish:
+            status = "cancelled" if begun else "planned" if state.finish.status == "planned" else "skipped"
+        elif step.outcome is Outcome.NOT_TAKEN:
+            status = "not_taken"
+        elif step.outcome:
+            is_reused = not begun and any(step.id in plan.reused for plan in state.plans)
+            status = "reused" if is_reused else _ended_as(step.error)
+        else:
+            # The pause before a retry counts as work, as it does for the task's clock.
+            status = "waiting" if wait and wait.stops_clock else "running" if begun else "pending"
+        just_ended = was_open and step.outcome is not None
+        return StepProgress(step.shown, step.role, status, just_ended, step.ran_on, wait, step.error)
+
+
+def status_of(result: StepResult) -> StepStatus:
+    """The status of a step that has ended, from its entry in a Result."""
+    return _ended_as(result.error)
+
+
+def _ended_as(error: Error | None) -> StepStatus:
+    return "completed" if error is None else "skipped" if error.code == "skipped" else "failed"
+
+
+def _wait_of(state: State, step: StepState) -> Wait | None:
+    """The step's own wait, or else that of a sub-task which its tool started."""
+    return step.wait or next(filter(None, (state.waits.get((step.id, each)) for each in step.subtasks)), None)
