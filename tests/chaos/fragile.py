@@ -7,7 +7,7 @@ from taskyard_cli.main import main
 from taskyard_planner.runtime import planning
 from taskyard_planner.runtime.intake import arrival
 
-parse, first_plan = arrival.parse_task, planning.first_plan
+parse, first_plan = arrival.parse_task, planning.Planning.first
 
 
 def fatal_parse(body, *rest):
@@ -16,13 +16,14 @@ def fatal_parse(body, *rest):
     return parse(body, *rest)
 
 
-async def fatal_plan(context, state, *rest):
+async def fatal_plan(self, *rest):
+    context, state = self._context, self._state
     if state.task_id == "die-planning":
         while not await context.journals.open(state.caller, state.task_id).read():
             pass
         os._exit(1)
-    return await first_plan(context, state, *rest)
+    return await first_plan(self, *rest)
 
 
-arrival.parse_task, planning.first_plan = fatal_parse, fatal_plan
+arrival.parse_task, planning.Planning.first = fatal_parse, fatal_plan
 sys.exit(main())

@@ -16,10 +16,18 @@ from taskyard.journal.state import Entry, State, fold
 from taskyard_planner.engine import inputs, rules
 
 EPOCH = 1_800_000_000.0
-LIMITS = inputs.Limits(
-    max_value_bytes=10**6, max_outputs_bytes=10**7, retry_wait_seconds=30, approval_seconds=600, max_inputs_bytes=10**8
-)
 SETTINGS = Settings()
+LIMITS = inputs.Limits(
+    max_value_bytes=10**6,
+    max_outputs_bytes=10**7,
+    retry_wait_seconds=30,
+    approval_seconds=600,
+    max_inputs_bytes=10**8,
+    max_steps=1000,
+    max_model_rounds=SETTINGS.max_model_rounds,
+    model_wait_seconds=SETTINGS.model_wait_seconds,
+    context_tools=(),
+)
 
 
 def tool(name="tool", **details):

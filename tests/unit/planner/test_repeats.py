@@ -11,7 +11,7 @@ from taskyard.contract.messages import Route, RouteReply
 from taskyard.contract.prompt import Proposal
 from taskyard.journal import facts
 from taskyard_planner.engine import inputs
-from taskyard_planner.model.validation import vet
+from taskyard_planner.model.validation import validate
 from tests.unit.planner.planner import Planner, tool
 
 SCHEMA = {"properties": {"to": {}, "usd": {"type": "number"}, "tags": {}, "urgent": {}, "currency": {"default": "USD"}}}
@@ -31,7 +31,7 @@ def after_paying(code=None, **details):
     def propose(*inputs, capability="pay", before=()):
         proposed = [*before, *({"capability": capability, "input": each} for each in inputs)]
         tools = {"find": FIND, "pay": pay, "transfer": pay}
-        return vet(msgspec.convert({"steps": proposed}, Proposal), planner.state, tools)
+        return validate(msgspec.convert({"steps": proposed}, Proposal), planner.state, tools)
 
     return planner, routes, propose
 

@@ -40,6 +40,13 @@ def expand_criteria(criteria: Any) -> Any:
     return [{"field": criterion} if isinstance(criterion, str) else criterion for criterion in listed]
 
 
+class Call(Struct, frozen=True):
+    """What a step that calls a tool asks for."""
+
+    capability: str
+    input: dict[str, Any]
+
+
 class Step(Struct, kw_only=True, omit_defaults=True):
     id: str = ""
     capability: Id | None = None
@@ -50,6 +57,11 @@ class Step(Struct, kw_only=True, omit_defaults=True):
     budget: Budget | None = None
     criteria: Criteria | None = None
     """Used in place of the tool's own criteria."""
+
+    @property
+    def kind(self) -> "Call | Task":
+        """What a checked step does, as one case for each kind of step."""
+        return Call(self.capability or "", self.input) if self.task is None else self.task
 
 
 class Task(Struct, kw_only=True, omit_defaults=True):

@@ -22,6 +22,10 @@ class Limits(Struct, frozen=True):
     retry_wait_seconds: float
     approval_seconds: float
     max_inputs_bytes: int
+    max_steps: int
+    max_model_rounds: int
+    model_wait_seconds: float
+    context_tools: tuple[str, ...]
 
 
 class Inheritance(Struct, frozen=True):

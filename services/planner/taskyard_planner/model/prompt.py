@@ -5,30 +5,76 @@ from dataclasses import dataclass
 
 from taskyard.contract.manifest import Manifest, Skill
 from taskyard.contract.messages import encode
-from taskyard.contract.prompt import MODEL_AGENT, SKILL_AGENTS, Observation, Offer, Role, SkillOffer
+from taskyard.contract.prompt import (
+    MODEL_AGENT,
+    SKILL_AGENTS,
+    Exchange,
+    Observation,
+    Offer,
+    Prompt,
+    Proposal,
+    Role,
+    SkillOffer,
+)
 from taskyard.contract.spelling import squash
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
 from taskyard.telemetry.masking import conceal, scrub
-from taskyard_planner.model.rounds import proposals
+from taskyard_planner.model.rounds import Ask, criteria_of, proposals
 
 _ALL_OUTPUTS_CHARS = 32_000
+_SHORTLIST = 20
 _LEAST_CHARS = 200
 _MOST_CHARS = 8_000
 _DESCRIPTION_CHARS = 1_000
 
 
+class Allowed:
+    """The tools that the policy lets a task use, each with whether it would wait for an operator."""
+
+    def __init__(self, tools: Iterable[tuple[Manifest, bool]]) -> None:
+        self._waits = {(tool.agent, tool.name): waits for tool, waits in tools}
+
+    def first(self, tools: Iterable[Manifest]) -> Manifest | None:
+        return next((tool for tool in tools if (tool.agent, tool.name) in self._waits), None)
+
+    def needs_approval(self, tool: Manifest) -> bool:
+        return self._waits[tool.agent, tool.name]
+
+
 @dataclass(frozen=True)
-class Shelf:
+class Toolbox:
     """The catalog as one task's model may see it."""
 
     tools: dict[str, list[Manifest]]
-    """By squashed capability, best first. It lacks those of deferred skills, and those that text never reaches."""
+    """By squashed capability, best first. It lacks those of skills not yet loaded, and those with `text: never`."""
     skills: dict[str, Manifest]
     """Those that the caller may use, by id."""
     loaded: set[str]
     owned: list[str]
     """The squashed capabilities that loaded skills name."""
+
+    def tools_for(self, keys: Iterable[str]) -> list[Manifest]:
+        return [tool for key in dict.fromkeys(keys) for tool in self.tools[key]]
+
+    def used_by(self, proposal: Proposal) -> list[str]:
+        return sorted({squash(step.capability) for step in proposal.steps} & self.tools.keys())
+
+    def required_by(self, tools: Iterable[Manifest]) -> list[str]:
+        return sorted({squash(name) for tool in tools for name in tool.requires} & self.tools.keys())
+
+    def nearest(self, ranked: Iterable[str]) -> list[str]:
+        """The capabilities that loaded skills name, and then the others in the router's order."""
+        return [key for key in dict.fromkeys([*self.owned, *map(squash, ranked)]) if key in self.tools]
+
+    def shortlist(self, nearest: list[str], allowed: Allowed) -> dict[str, Manifest]:
+        """The tools to offer, by capability: the nearest that the policy allows, and those that they require."""
+
+        def usable(keys: list[str]) -> list[tuple[str, Manifest]]:
+            return [(key, tool) for key in keys if (tool := allowed.first(self.tools[key]))]
+
+        chosen = dict(usable(nearest)[: len(self.owned) + _SHORTLIST])
+        return chosen | dict(usable(self.required_by(chosen.values())))
 
     def skill_offers(self) -> list[SkillOffer]:
         return [
@@ -57,7 +103,7 @@ def by_capability(catalog: Iterable[Manifest]) -> dict[str, list[Manifest]]:
     return tools
 
 
-def shelf(catalog: Sequence[Manifest], allowed_skills: Iterable[Manifest], followed: Collection[str]) -> Shelf:
+def toolbox(catalog: Sequence[Manifest], allowed_skills: Iterable[Manifest], followed: Collection[str]) -> Toolbox:
     tools = by_capability(catalog)
 
     def named_by(skills: Iterable[Manifest]) -> list[str]:
@@ -65,7 +111,7 @@ def shelf(catalog: Sequence[Manifest], allowed_skills: Iterable[Manifest], follo
         names = {squash(name) for each in skills for name in _skill(each).tools}
         return [key for key, found in tools.items() if key in names or any(squash(t.name) in names for t in found)]
 
-    # An operator's skill outranks a remote one of the same id, and it alone can open a tool that text never reaches.
+    # An operator's skill outranks a remote one of the same id, and it alone can open a tool with `text: never`.
     skills = {_skill(tool).id: tool for tool in sorted(allowed_skills, key=lambda tool: tool.agent == MODEL_AGENT)}
     loaded = {name for name, tool in skills.items() if not _skill(tool).deferred or name in followed}
     owned = named_by(skills[name] for name in loaded)
@@ -76,11 +122,31 @@ def shelf(catalog: Sequence[Manifest], allowed_skills: Iterable[Manifest], follo
         for key, found in tools.items()
         if key not in hidden and (usable := [tool for tool in found if tool.text != "never" or key in opened])
     }
-    return Shelf(visible, skills, loaded, [key for key in owned if key in visible])
+    return Toolbox(visible, skills, loaded, [key for key in owned if key in visible])
 
 
-def followed_skills(state: State) -> set[str]:
-    return {name for proposal in proposals(state) for name in proposal.skills}
+def followed_skills(state: State, *, but_last: bool = False) -> set[str]:
+    """The skills that the model has said it follows."""
+    return {name for proposal in proposals(state)[: -1 if but_last else None] for name in proposal.skills}
+
+
+def request(state: State) -> str:
+    return scrub(state.start.text or "", state.known_secrets)
+
+
+def build(state: State, ask: Ask, box: Toolbox, offers: list[Offer], history: list[Exchange]) -> Prompt:
+    """All that a model is shown for one question. Outputs are masked."""
+    followed = followed_skills(state)
+    return Prompt(
+        request=request(state),
+        history=history,
+        context=observations(state, "context"),
+        skills=[each for each in box.skill_offers() if ask.role == "plan" or each.id in followed],
+        tools=offers,
+        observations=observations(state, None),
+        criteria=criteria_of(state),
+        feedback=ask.feedback,
+    )
 
 
 def offer(key: str, tool: Manifest, *, needs_approval: bool, trouble: str | None) -> Offer:

@@ -1,12 +1,14 @@
-"""A task that a model plans: once every step is done, what comes next. It follows from the journal alone."""
+"""The next move in a task that a model plans, once every step so far is done. It follows from the journal alone."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.prompt import Judgement, Proposal, Role, Written
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.prompt import MODEL_AGENT, Judgement, Proposal, Role, Written
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
 
@@ -17,6 +19,8 @@ _MOST_REJECTIONS = 2
 
 @dataclass(frozen=True, slots=True)
 class Ask:
+    """Ask the model to plan, review or answer, or an operator to judge the results."""
+
     role: Role
     feedback: str | None = None
     rejected: bool = False
@@ -24,14 +28,16 @@ class Ask:
 
 
 @dataclass(frozen=True, slots=True)
-class Vet:
-    """The proposal is to be held against the catalog, and then run or sent back."""
+class Validate:
+    """Check the model's proposal against the catalog, and then run it or send it back."""
 
     proposal: Proposal
 
 
 @dataclass(frozen=True, slots=True)
 class UseRules:
+    """Let the router's rules plan the task instead."""
+
     warning: str
 
 
@@ -42,7 +48,11 @@ class End:
     question: str | None = None
 
 
-Move = Ask | Vet | UseRules | End
+Move = Ask | Validate | UseRules | End
+
+
+def tool_for(role: Role, catalog: Iterable[Manifest]) -> Manifest | None:
+    return next((tool for tool in catalog if tool.agent == MODEL_AGENT and tool.name == f"model-{role}"), None)
 
 
 def next_move(state: State, rounds: int) -> Move:
@@ -56,7 +66,7 @@ def next_move(state: State, rounds: int) -> Move:
                 return give_up(state, _fault(step))
             if proposal.invalid:
                 return send_back(state, rounds, proposal.invalid)
-            return End(question=proposal.question) if proposal.question and not proposal.steps else Vet(proposal)
+            return End(question=proposal.question) if proposal.question and not proposal.steps else Validate(proposal)
         case "review":
             judgement = output_of(state, step, Judgement)
             if judgement is None or judgement.verdict == "accept":
@@ -94,7 +104,7 @@ def send_back(state: State, rounds: int, reason: str) -> Move:
 
 
 def give_up(state: State, cause: Error) -> Move:
-    """Rules take over only if nothing has run, since their plan could do a deed again."""
+    """Stop asking the model. Rules take over only if nothing has run, since their plan could repeat an effect."""
     if state.work:
         return End(error=cause)
     return UseRules(f"The model could not plan this task, so rules made the plan. {cause.message}")
@@ -106,7 +116,7 @@ def proposals(state: State) -> list[Proposal]:
 
 
 def criteria_of(state: State) -> list[str]:
-    """Fixed before any result is seen, so that neither a later plan nor a tool's output can lower the bar."""
+    """What the model said success would be. It is fixed before any result is seen, so nothing can lower it later."""
     fixed = state.plans[0].criteria if state.plans else []
     for step in state.steps.values():
         if step.role is None:

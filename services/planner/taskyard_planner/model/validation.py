@@ -1,4 +1,4 @@
-"""Holds a model's proposal against the catalog. The policy is not asked here: it rules on each step as on any other."""
+"""Checks a model's proposal against the catalog. The policy decides on each step later, as on any other."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -11,15 +11,15 @@ from taskyard.contract.references import needs_of, nested_deeper
 from taskyard.contract.spelling import squash
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
-from taskyard_planner.engine.schemas import wrong_names
 from taskyard_planner.model import repeats
+from taskyard_planner.schemas import wrong_names
 
 _ID = re.compile(r"[\w-]{1,64}")
 _MOST_STEPS = 50
 _INPUT_DEPTH = 32
 
 
-def vet(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) -> list[Step]:
+def validate(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) -> list[Step]:
     """The steps to add. `tools` are by squashed capability. The error's message tells the model what to mend."""
     if len(proposal.steps) > _MOST_STEPS:
         _refuse(f"The plan has {len(proposal.steps):,} steps, and one round may add {_MOST_STEPS}.")
@@ -52,7 +52,7 @@ def vet(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) -> list
 
 
 def _check_input(name: str, step: ProposedStep, tool: Manifest) -> None:
-    """Only the fields' names. Values may be references, and the agent checks them once they are filled in."""
+    """Check the fields' names only. Values may be references, and the agent checks them once they are filled in."""
     if nested_deeper(step.input, _INPUT_DEPTH):
         _refuse(f"Step {name}: the input is nested more than {_INPUT_DEPTH} deep.")
     missing, unknown = wrong_names(step.input, tool.input_schema)

@@ -41,13 +41,7 @@ class PlannerContext:
 
     def __post_init__(self) -> None:
         self.settings = settings = self.node.settings
-        self.limits = Limits(
-            settings.max_value_bytes,
-            settings.max_outputs_bytes,
-            settings.retry_wait_seconds,
-            settings.approval_seconds,
-            settings.max_inputs_bytes,
-        )
+        self.limits = Limits(**{name: getattr(settings, name) for name in Limits.__struct_fields__})
         self.attempts_out = Caps(settings.max_sent_steps)
         self.large_inputs = asyncio.Semaphore(_LARGE_INPUTS_AT_ONCE)
         """Held while a large input is filled in and sent, so that memory does not grow with the number of steps."""

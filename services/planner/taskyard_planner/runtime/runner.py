@@ -32,10 +32,11 @@ from taskyard_planner.engine.commands import (
     WatchSpawned,
 )
 from taskyard_planner.engine.reaction import Reaction
-from taskyard_planner.model import rounds
-from taskyard_planner.runtime import authorization, planning, subtasks
+from taskyard_planner.runtime import subtasks
 from taskyard_planner.runtime.attempts import AttemptSender
+from taskyard_planner.runtime.authorization import authorize
 from taskyard_planner.runtime.context import PlannerContext
+from taskyard_planner.runtime.planning import Planning
 from taskyard_planner.runtime.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
@@ -200,15 +201,14 @@ class TaskRunner:
         if number != len(self.state.plans):
             return
         if number:
-            move = rounds.next_move(self.state, self.context.settings.max_model_rounds)
-            self.post(await planning.steer(self.context, self.state, move))
+            self.post(await Planning(self.context, self.state).next_round())
         else:
             assert self._task is not None, "only a task's own message can run it before it has a plan"
-            self.post(await planning.first_plan(self.context, self.state, self._task, self._inherited))
+            self.post(await Planning(self.context, self.state).first(self._task, self._inherited))
 
     async def _authorize(self, wave: list[Authorize]) -> None:
         if wave[0].input:
-            answers: Sequence[inputs.Input] = await authorization.rule(self.context, self.state, wave)
+            answers: Sequence[inputs.Input] = await authorize(self.context, self.state, wave)
         else:
             answers = await self._authorize_large(wave[0])
         for answer in answers:
@@ -222,7 +222,7 @@ class TaskRunner:
                 )
             except TaskyardError as error:
                 return [inputs.InputRefused(command.step, command.version, error.error)]
-            return await authorization.rule(self.context, self.state, [msgspec.structs.replace(command, input=filled)])
+            return await authorize(self.context, self.state, [msgspec.structs.replace(command, input=filled)])
 
     async def _work(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T | None:
         try:

@@ -15,7 +15,7 @@ from taskyard.contract.messages import encode
 from taskyard.contract.parsing import parse_task
 from taskyard.contract.references import nested_deeper, referred_steps
 from taskyard.contract.spelling import BadKeyError, Keys, squash
-from taskyard_planner.engine.schemas import wrong_names
+from taskyard_planner.schemas import wrong_names
 from taskyard_planner.templates.template import (
     PARAMS,
     TYPES,

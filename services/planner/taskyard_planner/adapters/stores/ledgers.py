@@ -33,11 +33,9 @@ class LedgerStore:
         self._written: LRUCache[str, Entry[Ledger]] = LRUCache(_REMEMBERED)
 
     async def reserve(self, charges: Sequence[Charge]) -> list[Spent | Error]:
-        """For steps of one task, in order: what each has reserved, or why it could not."""
-        return await self._change(charges[0], lambda ledger: [ledger.grant(charge) for charge in charges])
-
-    async def check(self, charges: Sequence[Charge]) -> list[Spent | Error]:
-        """The same for steps that need no reservation, with no write."""
+        """For steps of one task, in order: what each has reserved, or why it could not. Free steps write nothing."""
+        if not all(charge.is_free for charge in charges):
+            return await self._change(charges[0], lambda ledger: [ledger.grant(charge) for charge in charges])
         ledger = (await retry(partial(self._bucket.get, _subject(charges[0])))).value or Ledger()
         return [ledger.grant(charge) for charge in charges]
 

@@ -1,7 +1,7 @@
 """Makes the plan that the journal keeps, with its secrets set apart."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, assert_never
 
 import msgspec
 
@@ -9,7 +9,7 @@ from taskyard.contract.errors import Error
 from taskyard.contract.messages import Route
 from taskyard.contract.references import Filler, needs_of, referred_steps
 from taskyard.contract.result import PlanStep
-from taskyard.contract.task import Step
+from taskyard.contract.task import Call, Step, Task
 from taskyard.journal import facts
 from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
 from taskyard_planner.engine.inputs import Planned
@@ -29,20 +29,24 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
     shown_steps, templates = [], {}
     for step in planned.steps:
         shown = PlanStep(step.id, step.capability, {}, needs_of(step), budget=step.budget)
-        tools = routes[step.capability].tools if step.capability else []
-        shown.criteria = step.criteria if step.criteria is not None else tools[0].criteria if tools else []
-        if step.task is not None:
-            template = msgspec.to_builtins(step.task)
-            shown.task = conceal(_outline(step), (), hidden)
-        elif step.capability and tools and not (fields[step.capability] and step.id in planned.faults):
-            template = step.input
-            shown.input = conceal(template, fields[step.capability], hidden)
-        else:
-            # Any field may be secret if there is no tool to say which are, or if the input does not fit the tool.
-            template = step.input
-            shown.input = dict.fromkeys(template, MASK)
-        if template != (shown.input if shown.task is None else shown.task):
-            templates[step.id] = template
+        match step.kind:
+            case Call(capability, written):
+                tools = routes[capability].tools
+                shown.criteria = tools[0].criteria if tools else []
+                if tools and not (fields[capability] and step.id in planned.faults):
+                    shown.input = as_shown = conceal(written, fields[capability], hidden)
+                else:
+                    # Any field may be secret if no tool says which are, or if the input does not fit the tool.
+                    shown.input = as_shown = dict.fromkeys(written, MASK)
+            case Task() as task:
+                written = msgspec.to_builtins(task)
+                shown.task = as_shown = conceal(_outline(task), (), hidden)
+            case unknown:
+                assert_never(unknown)
+        if step.criteria is not None:
+            shown.criteria = step.criteria
+        if written != as_shown:
+            templates[step.id] = written
         shown_steps.append(shown)
     outputs = {name: output for name, output in inherited.outputs.items() if output != inherited.reused[name].output}
     return facts.Plan(
@@ -70,12 +74,27 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
     )
 
 
-def subtask_capabilities(steps: Iterable[Step]) -> Iterator[str]:
-    """The capabilities that the steps' sub-tasks use, at any depth."""
-    for step in steps:
-        inner = (step.task.steps or []) if step.task else []
-        yield from (each.capability for each in inner if each.capability)
-        yield from subtask_capabilities(inner)
+def calls_in(task: Task) -> Iterator[tuple[Task, Step, Call]]:
+    """Every call of a tool that a task lists, at any depth, with the task and the step that hold it."""
+    for step in task.steps or ():
+        match step.kind:
+            case Call() as call:
+                yield task, step, call
+            case Task() as inner:
+                yield from calls_in(inner)
+            case unknown:
+                assert_never(unknown)
+
+
+def may_write(step: Step, routes: Mapping[str, Route]) -> bool:
+    """Whether a step could change something. Nobody can tell of a sub-task before it is routed."""
+    match step.kind:
+        case Call(capability):
+            return capability in routes and not all(tool.is_read_only for tool in routes[capability].tools)
+        case Task():
+            return True
+        case unknown:
+            assert_never(unknown)
 
 
 def _blocker(planned: Planned, routes: dict[str, Route]) -> str | None:
@@ -88,10 +107,7 @@ def _blocker(planned: Planned, routes: dict[str, Route]) -> str | None:
     }
     if not doomed or planned.on_failure == "continue":
         return None
-    others = (step for step in left if step.id not in doomed)
-    writes = any(
-        not step.capability or not all(tool.is_read_only for tool in routes[step.capability].tools) for step in others
-    )
+    writes = any(may_write(step, routes) for step in left if step.id not in doomed)
     return next(iter(doomed)) if writes else None
 
 
@@ -102,13 +118,15 @@ def _route(planned: Planned, capability: str) -> Route:
     return Route(error=Error("no_tool", f"No tool offers {capability!r}. `taskyard list-tools` shows what is offered."))
 
 
-def _outline(step: Step) -> dict[str, Any]:
+def _outline(task: Task) -> dict[str, Any]:
     """A sub-task without its inputs, which its own journal shows once they are routed."""
-    assert step.task is not None
-    outline: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(step.task, steps=None))
-    if step.task.steps:
-        outline["steps"] = [
-            {"id": inner.id, **({"task": _outline(inner)} if inner.task else {"capability": inner.capability})}
-            for inner in step.task.steps
-        ]
+    outline: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(task, steps=None))
+    for step in task.steps or ():
+        match step.kind:
+            case Call(capability):
+                outline.setdefault("steps", []).append({"id": step.id, "capability": capability})
+            case Task() as inner:
+                outline.setdefault("steps", []).append({"id": step.id, "task": _outline(inner)})
+            case unknown:
+                assert_never(unknown)
     return outline

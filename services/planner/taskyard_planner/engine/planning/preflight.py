@@ -1,14 +1,17 @@
 """Finds the steps of a plan that are sure to fail, before any step has had an effect."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import assert_never
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Route
 from taskyard.contract.references import paths_in
 from taskyard.contract.spelling import squash
-from taskyard.contract.task import Step, Task
-from taskyard_planner.engine import schemas
+from taskyard.contract.task import Call, Step, Task
+from taskyard.journal.state import State
+from taskyard_planner import schemas
+from taskyard_planner.engine.planning.plan import calls_in, may_write
 
 
 class ToolIndex:
@@ -24,59 +27,66 @@ class ToolIndex:
 
 
 def may_hold_secret(task: Task, index: ToolIndex) -> bool:
-    """Whether any step's input is for a tool with secret fields, or for a capability that the catalog lacks."""
-    for step in task.steps or ():
-        tools = index.by_capability.get(squash(step.capability or ""))
-        if (step.task and may_hold_secret(step.task, index)) or (
-            step.input and (not tools or any(tool.secret for tool in tools))
-        ):
-            return True
-    return False
+    """Whether any input, at any depth, is for a tool with secret fields or for a capability that the catalog lacks."""
+    found = (index.by_capability.get(squash(call.capability)) for _, _, call in calls_in(task) if call.input)
+    return any(not tools or any(tool.secret for tool in tools) for tools in found)
 
 
-def is_needed(steps: Sequence[Step], routes: Mapping[str, Route]) -> bool:
-    """Whether a late failure could cost anything. A plan that only reads, with no secrets, is left to its agents."""
-    tools = (tool for route in routes.values() for tool in route.tools)
-    return any(step.task for step in steps) or any(tool.secret or not tool.is_read_only for tool in tools)
+def is_needed(state: State, steps: Sequence[Step], routes: Mapping[str, Route]) -> bool:
+    """Whether to look for faults first. A plan that only reads, with no secrets, loses nothing by failing late."""
+    has_secrets = any(tool.secret for route in routes.values() for tool in route.tools)
+    return state.start.dry_run or has_secrets or any(may_write(step, routes) for step in steps)
 
 
-def faults(steps: Sequence[Step], routes: Mapping[str, Route], index: ToolIndex) -> dict[str, Error]:
-    """By step id: why its input, or one in its sub-task, cannot be right."""
+def faults(
+    steps: Sequence[Step], routes: Mapping[str, Route], inner_routes: Mapping[str, Route], index: ToolIndex
+) -> dict[str, Error]:
+    """Why each step that is sure to fail will, by step id. `inner_routes` are the router's for the `unoffered`."""
     tools: dict[str, list[Manifest]] = {}
     for step in steps:
         route = routes.get(step.capability or "") or Route()
-        found = [index.by_name.get((tool.agent, tool.name)) for tool in route.tools]
-        tools[step.id] = [tool for tool in found if tool] if all(found) else []
+        listed = [index.by_name.get((tool.agent, tool.name)) for tool in route.tools]
+        tools[step.id] = [tool for tool in listed if tool] if all(listed) else []
     problems = {step.id: next(_problems(step, tools, index), None) for step in steps}
-    return {name: Error("invalid_input", problem) for name, problem in problems.items() if problem}
+    found = {name: Error("invalid_input", problem) for name, problem in problems.items() if problem}
+    for name, inner in unoffered(steps, index):
+        if (error := inner_routes.get(inner.capability or "", Route()).error) and name not in found:
+            found[name] = Error(error.code, f"In step {inner.id!r} of its sub-task: {error.message}")
+    return found
 
 
 def unoffered(steps: Sequence[Step], index: ToolIndex) -> Iterator[tuple[str, Step]]:
     """The steps of sub-tasks whose capability the catalog lacks, each with the id of the step that holds it."""
-
-    def within(task: Task | None) -> Iterator[Step]:
-        for step in (task.steps or ()) if task else ():
-            if task and step.capability and not task.semantic and squash(step.capability) not in index.by_capability:
-                yield step
-            yield from within(step.task)
-
-    return ((step.id, inner) for step in steps for inner in within(step.task))
+    for step in steps:
+        for task, inner, call in calls_in(step.kind) if isinstance(step.kind, Task) else ():
+            if not task.semantic and squash(call.capability) not in index.by_capability:
+                yield step.id, inner
 
 
 def _problems(step: Step, tools: Mapping[str, list[Manifest]], index: ToolIndex) -> Iterator[str]:
-    """`tools` has those of each step that this one can refer to. A problem counts only if each of them has it."""
-    own = tools[step.id]
-    if own and all(misfits := [schemas.misfit(step.input, tool, is_template=True) for tool in own]):
-        yield str(misfits[0])
-    for source, *path in paths_in([step.input, step.task and step.task.text]):
+    """Why a step's input cannot be right. `tools` are by step id, and a problem counts only if all of them have it."""
+    match step.kind:
+        case Call(input=given):
+            misfits = [schemas.misfit(given, tool, is_template=True) for tool in tools[step.id]]
+            if misfits and all(misfits):
+                yield str(misfits[0])
+            yield from _missing_fields(given, tools)
+        case Task(text=text, steps=steps):
+            yield from _missing_fields(text, tools)
+            inner = {each.id: index.by_capability.get(squash(each.capability or ""), []) for each in steps or ()}
+            visible = {**tools, **inner}
+            for each in steps or ():
+                yield from (
+                    f"In step {each.id!r} of its sub-task: {problem}" for problem in _problems(each, visible, index)
+                )
+        case unknown:
+            assert_never(unknown)
+
+
+def _missing_fields(value: object, tools: Mapping[str, list[Manifest]]) -> Iterator[str]:
+    """The references in a value to fields that an earlier step's output cannot have."""
+    for source, *path in paths_in(value):
         causes = [schemas.missing_field(path, tool.output_schema) for tool in tools.get(source, ())]
         if causes and all(causes):
             reference = ".".join([source, *path])[:512]
             yield f"Cannot fill in ${{{reference}}}: in the output of {tools[source][0].name}, {causes[0]}"
-    if step.task and step.task.steps:
-        inner = {each.id: index.by_capability.get(squash(each.capability or ""), []) for each in step.task.steps}
-        visible = {**tools, **inner}
-        for each in step.task.steps:
-            yield from (
-                f"In step {each.id!r} of its sub-task: {problem}" for problem in _problems(each, visible, index)
-            )

@@ -8,7 +8,8 @@ from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
 from taskyard.journal.waits import Reason
 from taskyard.telemetry.masking import conceal
-from taskyard_planner.engine import filling, schemas
+from taskyard_planner import schemas
+from taskyard_planner.engine import filling
 from taskyard_planner.engine.inputs import Authorization, Limits, OperatorDecided
 
 

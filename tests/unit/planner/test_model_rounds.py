@@ -133,7 +133,7 @@ def test_a_model_that_hangs_leaves_time_to_go_on_without_it(left, seconds):
     async def main():
         context = (await Bench().start()).context
         for role in ("plan", "review", "answer", "escalate"):
-            (step,) = (await planning.steer(context, state, rounds.Ask(role))).steps
+            (step,) = (await planning.Planning(context, state)._make(rounds.Ask(role))).steps
 
             assert (step.budget and step.budget.seconds) == (None if role == "escalate" else seconds)
 
@@ -145,15 +145,15 @@ def test_only_an_operator_s_skill_opens_a_tool_that_text_never_reaches():
     tools = [manifest(name, text="never") for name in "abc"]
     lookalike = manifest("other", "stranger", capabilities=["c"])
 
-    shelf = prompt.shelf([*tools, lookalike, *skills], skills, ())
+    box = prompt.toolbox([*tools, lookalike, *skills], skills, ())
 
-    assert shelf.tools == {"a": [tools[0]], "c": [lookalike]}
+    assert box.tools == {"a": [tools[0]], "c": [lookalike]}
 
 
 def test_an_operator_s_skill_outranks_a_remote_one():
     skills = [skill("s", body="mine"), skill("s", "bridge-agent", body="theirs")]
 
-    assert [each.instructions for each in prompt.shelf(skills, skills, ()).skill_offers()] == ["mine"]
+    assert [each.instructions for each in prompt.toolbox(skills, skills, ()).skill_offers()] == ["mine"]
 
 
 def test_a_denial_is_no_way_round_the_next_tool_s_requirement():

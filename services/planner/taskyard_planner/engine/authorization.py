@@ -1,0 +1,58 @@
+"""What stands between a ready step and its dispatch, in order: the policy, the circuit breaker, and the budget."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import Manifest, ToolRef
+from taskyard.contract.messages import PolicyDecision
+from taskyard.contract.result import Spent
+from taskyard.journal.state import State
+from taskyard_planner.engine import budget
+from taskyard_planner.engine.commands import Authorize
+from taskyard_planner.engine.inputs import Authorization, Hold
+
+
+@dataclass(slots=True)
+class Candidate:
+    """A step on which the policy has decided. The runtime adds what the circuit breaker says."""
+
+    command: Authorize
+    decision: PolicyDecision
+    hold: Hold | None = None
+    reserved: Spent | None = field(default=None, init=False)
+
+    @property
+    def tool(self) -> ToolRef:
+        """The first that the policy did not deny."""
+        return self.command.tools[len(self.decision.denials)]
+
+    @property
+    def may_run(self) -> bool:
+        return self.decision.token is not None and self.hold is None
+
+    @property
+    def needs_manifest(self) -> bool:
+        """Whether it needs an approval or has had one, since an approval is for the tool as the catalog has it now."""
+        return bool(self.decision.needs_approval or (self.decision.token and self.command.approved))
+
+    def charge(self, state: State) -> budget.Charge:
+        command, tool = self.command, self.tool
+        charge = budget.reservation(state, command.step, command.attempt, tool, self.decision.ceiling)
+        return budget.metered(charge, tool.meter, command.input) if tool.meter else charge
+
+    def take_grant(self, granted: Spent | Error) -> None:
+        if isinstance(granted, Error):
+            self.hold = Hold(granted)
+        elif self.tool.meter:
+            self.reserved = granted
+
+    def answer(self, manifests: Mapping[tuple[str, str], Manifest]) -> Authorization:
+        manifest = manifests.get((self.tool.agent, self.tool.name)) if self.needs_manifest else None
+        return Authorization(self.command.step, self.command.version, self.decision, self.hold, self.reserved, manifest)
+
+
+def charges_for(state: State, candidates: Sequence[Candidate]) -> list[budget.Charge]:
+    """What the ledger must grant each of them, or nothing if they are all free and the budget cannot be overspent."""
+    charges = [candidate.charge(state) for candidate in candidates]
+    return charges if not all(charge.is_free for charge in charges) or budget.may_be_overspent(state) else []

@@ -1,0 +1,63 @@
+"""A task's first plan: the steps that it lists, or else the choice between the router's rules and a model."""
+
+from collections.abc import Mapping, Sequence
+
+from taskyard.contract.errors import Error, TaskyardError
+from taskyard.contract.manifest import Manifest, expression_inputs
+from taskyard.contract.messages import RouteReply
+from taskyard.contract.task import Task
+from taskyard.journal.state import State
+from taskyard_planner.engine.inputs import Exporting, Inheritance, Planned
+from taskyard_planner.engine.planning.plan import calls_in
+
+
+def as_listed(
+    task: Task,
+    routing: RouteReply,
+    inherited: Inheritance,
+    faults: Mapping[str, Error],
+    catalog: Sequence[Manifest],
+    *,
+    by_model: bool,
+) -> Planned:
+    steps = task.steps or []
+    inner = {call.capability for holder, _, call in calls_in(task) if holder is not task}
+    return Planned(
+        steps,
+        task.parallel,
+        routing,
+        inherited,
+        by_model=by_model,
+        expressions=expression_inputs(sorted(inner), catalog) if inner else {},
+        on_failure=task.on_failure,
+        faults={name: fault for name, fault in faults.items() if name not in inherited.reused},
+    )
+
+
+def resumes_model(task: Task, inherited: Inheritance) -> bool:
+    """Whether a retry goes on with a model's planning. If it did not, a task that was cut short would look whole."""
+    return inherited.by_model and task.planner != "rules"
+
+
+def wants_model(task: Task, routing: RouteReply, *, answers_model: bool) -> bool:
+    """Whether a model should plan a text: on request, if the rules are unsure, or if the text answers its question."""
+    return task.planner == "model" or (task.planner == "auto" and (answers_model or not routing.sure))
+
+
+def without_model(task: Task, model: Manifest | None) -> list[str]:
+    """The warnings for a task that wants a model and may not have one."""
+    if task.planner != "model":
+        return []
+    cause = f"it lacks the scope {model.scope}" if model else "this mesh has no model"
+    return [f"The task asked for a model's plan, but {cause}, so rules made the plan."]
+
+
+def by_rules(state: State, routing: RouteReply, to_export: State | None) -> Planned | Exporting:
+    """The router's plan for a text. `to_export` is the thread's last task with data, if the text asks for that."""
+    if routing.error:
+        raise TaskyardError(routing.error.code, " ".join([*routing.warnings, routing.error.message]))
+    if to_export:
+        return Exporting(to_export)
+    if routing.export:
+        routing.question = "What should be exported? Ask for the data first, and then export it on the same thread."
+    return Planned(routing.steps, True, routing, number=len(state.plans))
