@@ -1,6 +1,7 @@
 """Promise 3 on a secure mesh: scopes, pins, limits, approvals, budgets, cooling-off and keys."""
 
 import asyncio
+import functools
 import itertools
 import json
 
@@ -270,6 +271,41 @@ async def test_an_approval_in_a_sub_task_shows_in_its_parent(alice, ops):
     assert (asked.status, approval.step) == ("waiting", "go")
     await ops.approve(approval.task_id, "go", owner="alice")
     assert (await alice.wait(asked.task_id)).status == "completed"
+
+
+async def has_parked(client, task_id, times=1):
+    seen = kinds((await client._connection.request("get", task_id=task_id, events=True))["events"])
+    return seen[-1] == "park" and seen.count("park") >= times
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_a_parent_and_a_grandparent_park_with_their_sub_task_and_go_on_with_it(alice, ops, approved):
+    twice = plan(step("one", "launch", value=1), step("two", "launch", value=2))
+    top = await alice.ask(plan({"id": "middle", "task": plan({"id": "bottom", "task": twice})}))
+    await eventually(lambda: has_parked(alice, top.task_id))
+
+    async def asks_for_the_second():
+        return [approval.step for approval in (await alice.get(top.task_id)).approvals] == ["two"]
+
+    await ops.approve(top.approvals[0].task_id, "one", owner="alice")
+    await eventually(asks_for_the_second)
+    await eventually(lambda: has_parked(alice, top.task_id, times=2))
+    await ops.approve(top.approvals[0].task_id, "two", approved=approved, owner="alice")
+
+    result = await alice.wait(top.task_id, timeout=30)
+    assert (result.status, result.approvals) == ("completed" if approved else "failed", [])
+
+
+async def test_a_cancel_passes_between_a_parked_parent_and_its_sub_task(alice):
+    first, second = [await alice.ask(plan({"id": "s", "task": LAUNCH})) for _ in range(2)]
+    for parent in (first, second):
+        await eventually(functools.partial(has_parked, alice, parent.task_id))
+
+    await alice.cancel(first.task_id)
+    await alice.cancel(second.approvals[0].task_id)
+
+    assert (await alice.wait(first.approvals[0].task_id, timeout=30)).status == "cancelled"
+    assert "ended cancelled" in (await alice.wait(second.task_id, timeout=30)).error.message
 
 
 async def test_approvals_survive_a_restart_of_everything_and_a_timeout_refuses(bare_mesh):

@@ -1,4 +1,4 @@
-"""Holds an input against a tool's JSON Schema before the tool is called.
+"""Checks an input against a tool's JSON Schema before the tool is called.
 
 An agent reads an input leniently: "5" will do for a number. So this finds only what the agent is sure to refuse, and
 the agent has the last word on the rest. No message quotes a value, which may be a secret.
@@ -15,7 +15,7 @@ from taskyard.contract.errors import did_you_mean
 from taskyard.contract.manifest import COMPUTED_DEFAULT, Manifest, alternatives
 
 _MOST_FORMS = 64
-"""A schema is an agent's word, so the work that it can cause is bounded."""
+"""Bounds the work of one check, since a schema comes from an agent and may be made to cause a lot."""
 _MOST_VISITS = 100_000
 _BOUNDS = {"minimum": "ge", "maximum": "le", "exclusiveMinimum": "gt", "exclusiveMaximum": "lt"}
 _TEXT_RULES = {"minLength": "min_length", "maxLength": "max_length", "pattern": "pattern"}
@@ -26,10 +26,10 @@ _COMPUTED = "[chosen by the tool when it runs]"
 Schema = dict[str, Any]
 
 
-def misfit(input: dict[str, Any], tool: Manifest, *, is_template: bool) -> str | None:
-    """Why the tool is sure to refuse an input, if it is. In a template, a text with a reference may be any value."""
+def misfit(input: dict[str, Any], tool: Manifest, *, has_references: bool) -> str | None:
+    """Why the tool is sure to refuse an input, if it is. A text with a reference in it may become any value."""
     lenient = input if tool.lenient_inputs is None else tool.lenient_inputs
-    checker = _Checker(tool.input_schema, is_template)
+    checker = _Checker(tool.input_schema, has_references)
     problems = checker.problems(
         {name: ... if name in lenient else value for name, value in input.items()}, tool.input_schema, ""
     )
@@ -81,18 +81,18 @@ def with_defaults(input: dict[str, Any], schema: Schema) -> dict[str, Any]:
 
 
 class _Checker:
-    def __init__(self, root: Schema, is_template: bool) -> None:
+    def __init__(self, root: Schema, has_references: bool) -> None:
         self._root = root
-        self._is_template = is_template
+        self._has_references = has_references
         self._visits = 0
 
     def problems(self, value: Any, schema: Any, place: str) -> list[str]:
-        """Empty if any form of the schema may take the value. `...` stands for a value that is not known."""
+        """Why a value misses a schema, or nothing if any form of it may fit. `...` stands for an unknown value."""
         self._visits += 1
         if (
             value is ...
             or self._visits > _MOST_VISITS
-            or (self._is_template and isinstance(value, str) and "${" in value)
+            or (self._has_references and isinstance(value, str) and "${" in value)
         ):
             return []
         found = []

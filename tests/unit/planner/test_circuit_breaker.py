@@ -27,7 +27,7 @@ def test_a_tool_is_held_exactly_after_three_faults_with_no_answer_between(seed):
         outcome = random.choice(FAULTS * 3 + ANSWERS + NEITHER)
         in_a_row = 0 if outcome in ANSWERS else in_a_row + (outcome in FAULTS)
 
-        health = circuit_breaker.after_outcome(health, outcome, now, 5)
+        health = circuit_breaker.after_reply(health, outcome, now, 5)
 
         hold = circuit_breaker.hold(health, "tool")
         assert (hold is not None) == (in_a_row >= 3)

@@ -38,6 +38,8 @@ class Parent(Struct, kw_only=True, omit_defaults=True):
 
 
 class Start(Fact, kw_only=True):
+    """A planner has accepted the task."""
+
     run: str
     """Tells apart two tasks that had the same id. It is also the id of the task's span."""
     text: str | None = None
@@ -137,6 +139,8 @@ class StepFact(Fact, kw_only=True):
 
 
 class Routed(StepFact, kw_only=True):
+    """The tools that a step may run on, best first, and why they were chosen."""
+
     capability: str
     tools: list[str]
     reason: str
@@ -150,6 +154,8 @@ class LargeInput(StepFact, kw_only=True):
 
 
 class Deny(StepFact, kw_only=True):
+    """The policy or the budget has ruled out one of a step's tools."""
+
     tool: str
     scope: str
     error: Error
@@ -157,6 +163,8 @@ class Deny(StepFact, kw_only=True):
 
 
 class Grant(StepFact, kw_only=True):
+    """The scoper has signed a token for an attempt."""
+
     attempt: int
     tool: str
     agent: str
@@ -185,7 +193,7 @@ class SubTask(StepFact, kw_only=True):
     subtask: str
     spent: Spent | None = None
     key: str = ""
-    """Stands for what the tool asked. A journal may lack it, and the id then tells: see the planner's `calls`."""
+    """Stands for what the tool asked. The first release stored none: see the planner's `spawning.find`."""
     execution: str = ""
     """Names one call of the tool's function. An attempt has several if it is delivered again."""
     retry_of: str | None = None
@@ -204,6 +212,8 @@ class SubTaskReused(StepFact, kw_only=True):
 
 
 class Observe(StepFact, kw_only=True):
+    """An attempt has ended, with an output or an error."""
+
     attempt: int
     tool: str | None = None
     success: bool
@@ -220,12 +230,16 @@ class Observe(StepFact, kw_only=True):
 
 
 class Review(StepFact, kw_only=True):
+    """An output has been judged by its step's criteria."""
+
     attempt: int
     accepted: bool
     unmet: list[str] = []
 
 
 class Revise(StepFact, kw_only=True):
+    """A step will be tried again, perhaps with another input or tool."""
+
     action: str
     """`retry`, `fallback`, `amend` with `changes` to the input, or `wait` for a tool that is cooling off."""
     tool: str
@@ -236,6 +250,8 @@ class Revise(StepFact, kw_only=True):
 
 
 class ApprovalRequired(StepFact, kw_only=True):
+    """A step waits for an operator, or its sub-task does."""
+
     approvals: list[Approval]
     """The step's own, or those that its sub-task waits for."""
     subtask: str | None = None
@@ -245,6 +261,8 @@ class ApprovalRequired(StepFact, kw_only=True):
 
 
 class ApprovalDecided(StepFact, kw_only=True):
+    """A step's wait for an operator is over."""
+
     approved: bool | None
     """None for a step whose sub-task waits no more. The sub-task's journal has the decisions."""
     by: str | None = None
@@ -255,10 +273,14 @@ class ApprovalDecided(StepFact, kw_only=True):
 
 
 class Fail(StepFact, kw_only=True):
+    """A step has failed for good."""
+
     error: Error
 
 
 class Takeover(Fact, kw_only=True):
+    """Another planner holds the task from here on."""
+
     driver: str
     holder: str
 
@@ -272,6 +294,8 @@ class Park(Fact, kw_only=True):
 
 
 class Finish(Fact, kw_only=True):
+    """The task has ended. It is always the last fact."""
+
     status: Status
     answer: str
     error: Error | None = None

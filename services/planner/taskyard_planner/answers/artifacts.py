@@ -17,9 +17,9 @@ from taskyard_planner.answers.sections import Section, Shown, comparison
 
 MAX_ROWS = 5_000
 MAX_BYTES = 160 * 1024
-"""Of one artifact's rows, as JSON."""
+"""The most that one artifact's rows may take, as JSON."""
 MAX_TOTAL_BYTES = 512 * 1024
-"""Of all artifacts, so that they seldom push a Result over the size of one message."""
+"""The most that all artifacts may take, so that they seldom push a Result over the size of one message."""
 
 
 def collect(sections: list[Section]) -> tuple[list[Artifact], list[str]]:
@@ -66,7 +66,7 @@ def title_of(shown: Shown) -> str:
 
 
 def table_artifact(section: Section, title: str, columns: list[str], rows: list[list[Any]]) -> Artifact:
-    """As many of the first rows as fit."""
+    """A table with as many of the first rows as fit."""
     kept, room = [], MAX_BYTES
     for row in rows[:MAX_ROWS]:
         room -= _size(row)
@@ -86,7 +86,7 @@ def table_artifact(section: Section, title: str, columns: list[str], rows: list[
 
 
 def exports(data: Iterable[Artifact]) -> Iterator[Artifact]:
-    """The CSV of each, under a name of its own that is safe on any file system."""
+    """A CSV export of each artifact, with a unique file name that is safe on any file system."""
     taken: set[str] = set()
     for artifact in data:
         stem = "-".join(re.findall(r"[a-z0-9]+", artifact.title.lower()))[:60].strip("-")
@@ -101,7 +101,7 @@ def exports(data: Iterable[Artifact]) -> Iterator[Artifact]:
 
 
 def within_total(artifacts: Iterable[Artifact]) -> tuple[list[Artifact], list[str]]:
-    """The first that fit, and a warning if there were more. The rest are never built."""
+    """The first artifacts that fit the total size, and a warning if there were more. The rest are never built."""
     kept: list[Artifact] = []
     room = MAX_TOTAL_BYTES
     for artifact in artifacts:

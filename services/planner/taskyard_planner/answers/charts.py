@@ -27,7 +27,7 @@ def points_of(chart: Chart, output: Any) -> list[Point]:
 
 
 def thinned(points: list[Point], most: int) -> list[Point]:
-    """At most this many, evenly spaced, with the first, last, highest and lowest among them."""
+    """An evenly spaced sample of the points, which keeps the first, the last, the highest and the lowest."""
     if len(points) <= most:
         return points
     values = [y for _, y in points]
@@ -64,5 +64,5 @@ def _label(text: str, length: int) -> str:
 
 
 def _number(value: float) -> str:
-    """Mermaid reads no exponent."""
+    """A number written out in full, since Mermaid reads no exponent."""
     return f"{Decimal(str(round(value, 12))):f}"

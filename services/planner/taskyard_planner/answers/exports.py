@@ -24,7 +24,7 @@ def files_of(earlier: State) -> tuple[list[Artifact], list[str]]:
 
 
 def fenced(file: Artifact) -> str:
-    """The CSV under its name."""
+    """An export as Markdown: its file name, and then its CSV in a block of code."""
     content = file.content.replace("\r\n", "\n")
     source = f" (source: {file.source})" if file.source else ""
     cut = f", without {file.omitted:,} of its rows" if file.omitted else ""

@@ -1,4 +1,4 @@
-"""A tool's output as Markdown. Outputs and templates both come from strangers, so both stay text."""
+"""A tool's output as Markdown. Neither an output nor a view is trusted, so both are escaped."""
 
 import re
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ def render(view: View | None, output: Any, asked_at: float | None = None) -> str
 
 
 def render_comparison(table: Table) -> str:
-    """A few things with many figures read better with a column each."""
+    """A comparison as a table. If it has few steps and many figures, each step gets a column instead of a row."""
     if len(table.columns) > _WIDE and len(table.rows) < _WIDE // 2:
         head, *body = zip([Cell(name, name) for name in table.columns], *table.rows, strict=True)
         table = Table([cell.text for cell in head], [list(row) for row in body])
@@ -70,8 +70,8 @@ def render_comparison(table: Table) -> str:
 
 
 def _names(view: View | None, output: Any, field: str) -> bool:
-    templates = view.text[:100] if view else []
-    return any((f"{{{field}}}" in each or f"{{{field}:" in each) and fill(each, output) for each in templates)
+    patterns = view.text[:100] if view else []
+    return any((f"{{{field}}}" in each or f"{{{field}:" in each) and fill(each, output) for each in patterns)
 
 
 def _bounded(lines: Iterator[str]) -> str:
@@ -79,7 +79,7 @@ def _bounded(lines: Iterator[str]) -> str:
     for line in lines:
         room = MAX_CHARS - len(_CUT) - 4 - len(text)
         if len(line) > room:
-            # Only prose is ever this long. Half a link or half a row is worse than none.
+            # Only prose is ever this long, so only prose is cut in the middle. A link or a row is left out whole.
             start = line[: max(room, 0)].rstrip("\\") + "…" if len(line) > MAX_CHARS * 0.9 else ""
             return f"{(text + start).strip()}\n\n{_CUT}".lstrip()
         text += line + "\n"
@@ -87,7 +87,7 @@ def _bounded(lines: Iterator[str]) -> str:
 
 
 def _viewed(view: View, output: Any) -> Iterator[str]:
-    if sentences := [sentence for template in view.text[:100] if (sentence := fill(template, output))]:
+    if sentences := [sentence for pattern in view.text[:100] if (sentence := fill(pattern, output))]:
         yield escape(" ".join(sentences)[:MAX_CHARS])
         yield ""
     if view.rows is None:
@@ -113,8 +113,8 @@ def _table(table: Table) -> Iterator[str]:
         yield line([cell.text for cell in row])
 
 
-def _link(templates: dict[str, str], row: Any) -> str:
-    title, url, note = (fill(templates.get(part, ""), row) for part in ("title", "url", "note"))
+def _link(patterns: dict[str, str], row: Any) -> str:
+    title, url, note = (fill(patterns.get(part, ""), row) for part in ("title", "url", "note"))
     label, target = escape(shorten(title or url, 200)), _target(url)
     parts = (f"[{label}]({target})" if target else label, escape(shorten(note, 300)))
     return ": ".join(part for part in parts if part)
@@ -129,7 +129,7 @@ def _target(url: str) -> str:
 
 
 def _listing(output: Any) -> str:
-    """An output whose one field holds lines, such as a file or a diff, keeps them."""
+    """An output whose one field holds several lines, such as a file or a diff, as a block of code."""
     text = next(iter(output.values())) if isinstance(output, dict) and len(output) == 1 else None
     if not isinstance(text, str) or "\n" not in text.strip():
         return ""

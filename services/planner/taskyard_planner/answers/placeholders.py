@@ -1,4 +1,4 @@
-"""Fills in a view's templates. They come from strangers, so they reach an output's fields and nothing else."""
+"""Fills in the `{field}` placeholders of a view. A view is not trusted, so it can read only the output's fields."""
 
 import json
 import re
@@ -12,14 +12,14 @@ _FIELD = re.compile(r"\{\{|\}\}|\{([^{}:]*)(?::([^{}]*))?\}")
 _NUMBER_FORMAT = re.compile(r"[+ ]?\d{0,2},?(\.\d{1,2})?[defg%]?")
 _SCALES = ((10**12, "trillion"), (10**9, "billion"), (10**6, "million"))
 _TWO_DECIMALS_FROM = {"money": 1, "price": 100, "rate": 10**4}
-"""Below this, more digits matter: a share quoted in pence, a small rate."""
+"""A number below this is shown with more digits, as a small rate or a share quoted in pence needs."""
 
 
-def fill(template: str, fields: Any) -> str:
-    """The template with its values, not yet escaped. Nothing if one of them is missing or null."""
-    template = template[:MAX_CHARS]
+def fill(pattern: str, fields: Any) -> str:
+    """The pattern with its values, not yet escaped. Nothing if one of them is missing or null."""
+    pattern = pattern[:MAX_CHARS]
     text, done = "", 0
-    for found in _FIELD.finditer(template):
+    for found in _FIELD.finditer(pattern):
         name, form = found.groups()
         if name is None:
             value = found[0][0]
@@ -27,18 +27,18 @@ def fill(template: str, fields: Any) -> str:
             value = _formatted(fields[name], form or "")
         else:
             return ""
-        text, done = text + template[done : found.start()] + value, found.end()
+        text, done = text + pattern[done : found.start()] + value, found.end()
         if len(text) > MAX_CHARS:
             return text
-    return text + template[done:]
+    return text + pattern[done:]
 
 
-def value_of(template: str, fields: Any) -> Any:
+def value_of(pattern: str, fields: Any) -> Any:
     """What a cell stands for: the JSON value of its one field, or its text if it has several."""
-    names = [found[1] for found in _FIELD.finditer(template[:MAX_CHARS]) if found[1] is not None]
+    names = [found[1] for found in _FIELD.finditer(pattern[:MAX_CHARS]) if found[1] is not None]
     if len(names) == 1:
         return fields.get(names[0]) if isinstance(fields, dict) else None
-    return fill(template, fields) or None
+    return fill(pattern, fields) or None
 
 
 def is_number(value: Any) -> TypeGuard[float]:

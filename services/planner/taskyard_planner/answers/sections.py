@@ -10,6 +10,8 @@ from taskyard_planner.answers.tables import MAX_COLUMNS, Cell, Table, cell
 
 
 class Shown(NamedTuple):
+    """A finished step, with what the answer needs to show it."""
+
     step: StepState
     view: View | None
     output: Any
@@ -17,7 +19,7 @@ class Shown(NamedTuple):
 
     @property
     def asked_at(self) -> float | None:
-        """None for a step that a retry took over from an earlier task."""
+        """When its last attempt began. None for a step that a retry took over from an earlier task."""
         return self.step.attempts[-1][0] if self.step.attempts else None
 
 
@@ -30,7 +32,7 @@ def sections(state: State) -> list[Section]:
     for step in state.work:
         if step.phase is Phase.DONE:
             shown = Shown(step, _view(step) if step.succeeded else None, state.shown_outputs.get(step.id))
-            # By headings, so that a tool whose fields have other names can join.
+            # Steps are grouped by their views' headings, so that tools whose fields have other names can be compared.
             headings = tuple(shown.view.compare) if shown.view and isinstance(shown.output, dict) else ()
             found.setdefault(headings or step.id, []).append(shown)
     return list(found.values())
@@ -55,7 +57,7 @@ def _view(step: StepState) -> View | None:
 
 def _row(shown: Shown) -> dict[str, Cell]:
     declared = list(shown.view.compare.items())[:MAX_COLUMNS] if shown.view else []
-    row = {heading: cell(template, shown.output) for heading, template in declared}
+    row = {heading: cell(pattern, shown.output) for heading, pattern in declared}
     source = provenance.source(shown.output)
     when = shown.output.get("as_of") or (provenance.retrieved(shown.output, shown.asked_at) if source else None)
     row.setdefault("As of", cell("{at:time}", {"at": when}))

@@ -18,8 +18,8 @@ class Table(NamedTuple):
     rows: list[list[Cell]]
 
 
-def cell(template: str, fields: Any) -> Cell:
-    return Cell(fill(template, fields), value_of(template, fields))
+def cell(pattern: str, fields: Any) -> Cell:
+    return Cell(fill(pattern, fields), value_of(pattern, fields))
 
 
 def rows_of(view: View, output: Any) -> list[Any]:
@@ -34,5 +34,5 @@ def table_of(view: View, rows: list[Any]) -> Table:
         names = list(dict.fromkeys(name for row in records for name in row))[:MAX_COLUMNS]
         return Table(names, [[cell("{value}", {"value": row.get(name)}) for name in names] for row in records])
     columns = dict(list(view.columns.items())[:MAX_COLUMNS])
-    filled = ([cell(template, row) for template in columns.values()] for row in rows)
+    filled = ([cell(pattern, row) for pattern in columns.values()] for row in rows)
     return Table(list(columns), [cells for cells in filled if any(each.text for each in cells)])

@@ -1,1 +1,1 @@
-"""The planner's decisions: (state, what happened) gives (facts, commands), with no clock and no I/O."""
+"""The planner's rules. A state and an input give facts and commands, with no clock and no I/O."""

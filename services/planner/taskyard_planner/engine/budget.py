@@ -1,4 +1,4 @@
-"""What a task and all its sub-tasks have reserved, against the budgets that each step spends from."""
+"""The rules of budgets: what a step costs, which budgets it spends from, and whether they have room for it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -42,6 +42,8 @@ class Charge(NamedTuple):
 
 
 class Ledger(msgspec.Struct):
+    """What a task and all its sub-tasks have spent or reserved."""
+
     format: int = LEDGER_FORMAT
     totals: dict[str, Amount] = {}
     """By account."""
@@ -125,7 +127,7 @@ def metered(charge: Charge, meter: Meter, input: bytes) -> Charge:
 
 
 def may_be_overspent(state: State) -> bool:
-    """Whether even a free step must be held against the ledger.
+    """Whether even a free step must be checked against the ledger.
 
     A tool can charge what it never declared, and a task's journal does not show what the rest of its family has spent.
     """

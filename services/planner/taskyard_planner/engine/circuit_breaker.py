@@ -1,4 +1,4 @@
-"""When a tool cools off for a caller, when it is probed, and when it is back."""
+"""The circuit breaker: after a run of faults a tool cools off for that caller, until one trial step succeeds."""
 
 import msgspec
 
@@ -28,31 +28,31 @@ class Health(msgspec.Struct, frozen=True):
         return self.faults >= _FAULTS_TO_COOL
 
 
-def is_answer(outcome: AttemptReply) -> bool:
-    """Whether the outcome shows that the provider is up."""
-    return outcome.ran and (outcome.error is None or outcome.error.code == "no_data")
+def is_answer(reply: AttemptReply) -> bool:
+    """Whether the reply shows that the provider is up."""
+    return reply.ran and (reply.error is None or reply.error.code == "no_data")
 
 
-def is_fault(outcome: AttemptReply) -> bool:
+def is_fault(reply: AttemptReply) -> bool:
     """Whether it shows that the provider is down. A timeout that the caller's budget caused is not transient."""
-    return outcome.ran and outcome.transient and outcome.error is not None and outcome.error.code in _PROVIDER_FAULTS
+    return reply.ran and reply.transient and reply.error is not None and reply.error.code in _PROVIDER_FAULTS
 
 
-def after_outcome(health: Health, outcome: AttemptReply, now: float, pause: float) -> Health:
+def after_reply(health: Health, reply: AttemptReply, now: float, pause: float) -> Health:
     """The health once an attempt has ended. `pause` is the time between probes."""
-    if is_answer(outcome):
+    if is_answer(reply):
         return msgspec.structs.replace(health, faults=0, until=0.0)
-    if outcome.error is None or not is_fault(outcome):
+    if reply.error is None or not is_fault(reply):
         return health
     if health.faults + 1 < _FAULTS_TO_COOL:
-        return msgspec.structs.replace(health, faults=health.faults + 1, code=outcome.error.code)
-    until = now + min(max(pause, outcome.retry_after or 0), _LONGEST_SECONDS)
+        return msgspec.structs.replace(health, faults=health.faults + 1, code=reply.error.code)
+    until = now + min(max(pause, reply.retry_after or 0), _LONGEST_SECONDS)
     # Steps that were already out fail in a burst. One write serves them all.
     if health.is_cooling and until < health.until + pause / 5:
         return health
     earlier = health.cool_offs if now - health.cooled_at < _MEMORY_SECONDS else 0
     times = max(earlier + (not health.is_cooling), 1)
-    return Health(faults=_FAULTS_TO_COOL, code=outcome.error.code, until=until, cool_offs=times, cooled_at=now)
+    return Health(faults=_FAULTS_TO_COOL, code=reply.error.code, until=until, cool_offs=times, cooled_at=now)
 
 
 def after_probe(health: Health, now: float, pause: float) -> Health:

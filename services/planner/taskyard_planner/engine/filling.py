@@ -17,7 +17,7 @@ from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
 
 
 def _filled(step: ToolStep, filler: Filler) -> dict[str, Any]:
-    """One input serves every tool of the route, so a field is an expression if any of them says so."""
+    """The input, filled in. It serves every tool of the route, so a field is an expression if any tool says so."""
     return filler.fill_input(step.written, {name for tool in step.route.tools for name in tool.expressions})
 
 
@@ -54,16 +54,16 @@ def shares_large_input(state: State, step: ToolStep) -> bool:
 
 def shown_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
     # Masks can be longer than what they hide, and the real input is known to fit.
-    # The plan's shown input would not do as the template: a mask may have broken its references.
+    # It starts from the input as written, since in the plan's shown input a mask may have broken its references.
     filled = _filled(step, Filler(state.shown_outputs, limit * len(encode(MASK)), MASK)) | step.changes
-    # Not every secret of the task: a caller could then hide any input from the audit, by also typing it as a password.
+    # Only some secrets are masked. With all, a caller could hide any input from the audit by typing it as a password.
     copied = {*(state.start.secrets or ()), *secrets_sent(state, step)}
     shown: dict[str, Any] = conceal(filled, step.secret_fields, copied)
     return shown
 
 
 def secrets_sent(state: State, step: ToolStep) -> set[str]:
-    """What the step's secret fields held. The plan cannot know those that references make up."""
+    """The values in the step's secret fields, including those that references filled in after the plan was made."""
     fields = step.secret_fields
     return set(secrets_in(_filled(step, Filler(state.outputs, sys.maxsize)), fields)) if fields else set()
 
@@ -104,7 +104,7 @@ def _fill_task(
     task: dict[str, Any], inner: Set[str], filler: Filler, expressions: Mapping[str, list[str]], *, top: bool = False
 ) -> dict[str, Any]:
     if "text" in task:
-        # The text of the task that is about to start is no template any more. A deeper task's still is.
+        # The task that is about to start gets its final text. A deeper task's keeps its own references.
         text = filler.fill_words(task["text"], None if top else inner)
         return task | {"text": text if isinstance(text, str) else encode(text).decode()}
     inner = inner | {step["id"] for step in task["steps"]}

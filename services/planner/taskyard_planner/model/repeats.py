@@ -14,7 +14,7 @@ from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
 
 
-def objection(state: State, capability: str, template: dict[str, Any], schema: Mapping[str, Any]) -> str | None:
+def objection(state: State, capability: str, written: dict[str, Any], schema: Mapping[str, Any]) -> str | None:
     """Why a model may not add this step, in words that follow the step's name. `schema` is that of its input."""
     for earlier in _work(state):
         if (tool := _tool_for(earlier, capability)) is None:
@@ -23,7 +23,7 @@ def objection(state: State, capability: str, template: dict[str, Any], schema: M
         if earlier.unsure and tool.writes:
             return f"repeats {earlier.id}, which may have taken effect. Check that with another tool, or stop."
         refused = earlier.decision is not None and earlier.decision.approved is False
-        if (refused or _had_effect(earlier, tool)) and same_input(state, earlier.written, template, schema):
+        if (refused or _had_effect(earlier, tool)) and same_input(state, earlier.written, written, schema):
             return (
                 f"repeats {earlier.id}, which was not approved. Do without it, or stop."
                 if refused
@@ -44,7 +44,7 @@ def late_repeat(state: State, step: ToolStep) -> Error | None:
 
 
 def same_input(state: State, one: dict[str, Any], other: dict[str, Any], schema: Mapping[str, Any]) -> bool:
-    """Whether a tool would get the same arguments from two templates."""
+    """Whether a tool would get the same arguments from two inputs as written."""
     return _same(_arguments(state, one, schema), _arguments(state, other, schema))
 
 
@@ -73,14 +73,14 @@ def _had_effect(earlier: ToolStep, tool: ToolRef) -> bool:
     return not tool.idempotent and (earlier.succeeded or earlier.is_running)
 
 
-def _arguments(state: State, template: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
+def _arguments(state: State, written: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
     """The input with its defaults, and with each reference that can be filled in already."""
     listed = schema.get("properties")
     fields = {name: each for name, each in listed.items() if isinstance(each, dict)} if isinstance(listed, dict) else {}
-    arguments = {name: field.get("default") for name, field in fields.items()} | template
-    for name in template:
+    arguments = {name: field.get("default") for name, field in fields.items()} | written
+    for name in written:
         with contextlib.suppress(KeyError, TaskyardError):
-            arguments[name] = Filler(state.outputs, sys.maxsize).fill(template[name])
+            arguments[name] = Filler(state.outputs, sys.maxsize).fill(written[name])
         if fields.get(name, {}).get("type") in ("number", "integer"):
             with contextlib.suppress(InvalidOperation):
                 arguments[name] = Decimal(str(arguments[name]))

@@ -50,7 +50,7 @@ class HealthStore:
         if not (circuit_breaker.is_answer(outcome) or circuit_breaker.is_fault(outcome)):
             return
         before, after = await self._change(
-            caller, tool, lambda health: circuit_breaker.after_outcome(health, outcome, now(), self._seconds)
+            caller, tool, lambda health: circuit_breaker.after_reply(health, outcome, now(), self._seconds)
         )
         if before.is_cooling != after.is_cooling:
             change = "cools off" if after.is_cooling else "is back"

@@ -67,7 +67,7 @@ def _problems(step: Step, tools: Mapping[str, list[Manifest]], index: ToolIndex)
     """Why a step's input cannot be right. `tools` are by step id, and a problem counts only if all of them have it."""
     match step.kind:
         case Call(input=given):
-            misfits = [schemas.misfit(given, tool, is_template=True) for tool in tools[step.id]]
+            misfits = [schemas.misfit(given, tool, has_references=True) for tool in tools[step.id]]
             if misfits and all(misfits):
                 yield str(misfits[0])
             yield from _missing_fields(given, tools)

@@ -53,7 +53,7 @@ def request(state: State, step: ToolStep, given: Authorization, now: float, limi
     if step.large_input:
         filling.check_copies(state.large_inputs_size, limits.max_outputs_bytes, "TASKYARD_MAX_OUTPUTS_BYTES")
     real = filling.filled_input(state, step, limits.max_value_bytes)
-    if manifest and (problem := schemas.misfit(real, manifest, is_template=False)):
+    if manifest and (problem := schemas.misfit(real, manifest, has_references=False)):
         raise TaskyardError("invalid_input", problem)
     schema = manifest.input_schema if manifest else {}
     # The operator sees all that the tool will get, but for its own secret fields. The audit masks copied secrets too.

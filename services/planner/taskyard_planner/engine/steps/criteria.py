@@ -1,4 +1,4 @@
-"""Holds an output against the criteria that its step was given when the plan was made."""
+"""Checks an output against the criteria that its step was given when the plan was made."""
 
 from collections.abc import Sequence
 from typing import Any
