@@ -58,7 +58,7 @@ def test_a_clogged_connection_moves_to_another_server(tmp_path, monkeypatch, run
         client = Client(",".join(f"{'tls' if tls else 'nats'}://{HOST}:{port}" for port in servers))
         bus = client._bus
         quick = bus.options() | {"ping_interval": 0.5, "flusher_queue_size": 16}
-        monkeypatch.setattr(bus, "options", lambda: quick)
+        monkeypatch.setattr(bus, "options", lambda wait: quick)
         async with client:
             first = bus.nats.connected_url.port
             servers[first].freeze()
