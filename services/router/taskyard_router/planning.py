@@ -74,10 +74,8 @@ def _read_parts(index: Index, text: str, today: date) -> tuple[list[Part], list[
         # A missing name can be asked for, and the chain kept. A missing number may be in the arithmetic.
         is_safe &= not any(map(may_be_an_operand, last.filled.to_ask))
         # In "2 + 3 times 4", the multiplication is not on the sum.
-        is_apart = not expression_in(last.features) or re.match(
-            r"\s*(?:[,.;?]|and\b|then\b)", text.removeprefix(request)
-        )
-        if profile and is_safe and is_apart and answer_field(profile):
+        is_apart = re.match(r"\s*(?:[,.;?]|and\b|then\b)", text.removeprefix(request))
+        if profile and is_safe and (is_apart or not expression_in(last.features)) and answer_field(profile):
             return parts, operations
     return split(index, text, today), []
 

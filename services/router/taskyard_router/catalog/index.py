@@ -112,8 +112,10 @@ class Index:
         cues = _cues(summaries, bare, slots)
         phrases = [*(without_values(Sentence(example), slots, cues) for example in bare), *summaries]
         vectors = np.stack([self._encode_phrase(text) for text in dict.fromkeys(map(normalize, phrases))])
-        takes_topics = not all_vocabularies and [slot.kind for slot in slots if slot.required] == ["query"]
+        needed = [slot.kind for slot in slots if slot.required]
+        takes_topics = not all_vocabularies and needed == ["query"]
         topical = [example for example in examples if takes_topics and cues.isdisjoint(_stems([example.text]))]
+        dictated = sum(first_word(example) == stem(title) for example in examples)
         return Profile(
             name=capability.name,
             tools=capability.tools,
@@ -129,8 +131,7 @@ class Index:
             actions=_actions(title, phrases, slots),
             frames=frozenset(map(frame, topical)) - {""},
             question_words=frozenset(map(question_word, examples)) - {""},
-            takes_dictation=[slot.kind for slot in slots if slot.required] == ["text"]
-            and 2 * sum(first_word(example) == stem(title) for example in examples) > len(examples),
+            takes_dictation=needed == ["text"] and 2 * dictated > len(examples),
             answers_how_to=any(map(asks_how_to, written)),
             vectors=vectors,
             centre=unit(vectors.sum(axis=0)),

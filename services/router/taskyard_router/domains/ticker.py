@@ -7,7 +7,7 @@ from taskyard_router.inputs.subjects import SubjectReader
 from taskyard_router.text.features import Features, per_text
 from taskyard_router.text.sentence import Found, covered
 from taskyard_router.text.vocabulary import Mention
-from taskyard_router.text.word_lists import word_set
+from taskyard_router.text.word_lists import STOP_WORDS, word_set
 
 COMPANY_SUFFIXES = word_set("inc corp corporation co company ltd plc group holdings")
 SHARE_WORDS = word_set("stock share")
@@ -42,3 +42,8 @@ def marked_tickers(features: Features) -> list[Found]:
     """The tickers that are written as such: "$meta", "(NYSE: LDI)"."""
     marked = r"(?<![\w$])\$([A-Za-z]{1,6}(?:[.-][A-Za-z]{1,2})?)\b|\([A-Z]{3,6}: ?([A-Z.]{1,7})\)"
     return [Found(each.value.upper(), each.start, each.end) for each in features.sentence.search(marked)]
+
+
+def as_written(value: str) -> str:
+    """A value as a caller would have to write it: a ticker that is also a word is marked, as in "$ON"."""
+    return f"${value}" if value.isupper() and (value.lower() in STOP_WORDS or len(value) == 1) else value

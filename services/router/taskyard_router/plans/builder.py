@@ -16,12 +16,12 @@ from taskyard_router.domains.operations import Operation, answer_field, input_fo
 from taskyard_router.plans.filling import question
 from taskyard_router.plans.parts import Part
 
-CONFIRM = "Reply yes to run it, or no."
+_CONFIRM = "Reply yes to run it, or no."
 
 
 def confirmations_in(asked: str) -> list[str]:
     """The yes-or-no lines of a question. A thread stores only the question's text, so they are read from it."""
-    return [line for line in asked.split("\n") if line.endswith(CONFIRM)]
+    return [line for line in asked.split("\n") if line.endswith(_CONFIRM)]
 
 
 def describe_input(input: dict[str, Any]) -> str:
@@ -37,7 +37,6 @@ class PlanBuilder:
         self._tools: dict[str, Sequence[Manifest]] = {}
         self.questions: list[str] = []
         self.confirmations: list[str] = []
-        """Questions to which the answer is yes or no."""
         self.warnings: list[str] = []
         self._stages: list[list[str]] = []
         """The ids of the steps of each stage."""
@@ -58,7 +57,7 @@ class PlanBuilder:
             listed = ", ".join(dict.fromkeys(part.features.sentence.cut(each.start, each.end) for each in unused[:5]))
             note = f"{profile.name} has no input for this part of the text: {listed}."
             if not part.match.is_harmless:
-                self.confirmations.append(f"{' '.join(note.split())} It would run without that. {CONFIRM}")
+                self.confirm(f"{' '.join(note.split())} It would run without that.")
             elif not part.filled.to_ask:
                 self.warnings.append(note)
 
@@ -123,12 +122,14 @@ class PlanBuilder:
                 waiting += references.needs_of(steps[name])
         return found
 
+    def confirm(self, warning: str) -> None:
+        """Have the caller say yes to this before the plan runs."""
+        self.confirmations.append(f"{warning} {_CONFIRM}")
+
     def confirm_order(self) -> None:
-        calls = ", then ".join(
-            f"{step.capability} with {describe_input(step.input) or 'no input'}" for step in self._steps
-        )
+        calls = (f"{step.capability} with {describe_input(step.input) or 'no input'}" for step in self._steps)
         cause = "The text's order, or a condition in it, is not certain."
-        self.confirmations.append(f"{cause} It would run {calls}, and check nothing else. {CONFIRM}")
+        self.confirm(f"{cause} It would run {', then '.join(calls)}, and check nothing else.")
 
     def reply(self) -> RouteReply:
         asked = " ".join(dict.fromkeys(self.questions))

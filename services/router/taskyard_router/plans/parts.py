@@ -195,7 +195,5 @@ def opens_a_request(sentence: Sentence) -> bool:
 
 def _continues(last: Part, piece: Part) -> bool:
     """Whether two pieces for one tool are one request. They are, unless each has all of its inputs."""
-    same = last.match.profile is piece.match.profile
-    return same and not all(
-        each.match.is_specific and each.filled.given and not each.filled.to_ask for each in (last, piece)
-    )
+    are_whole = all(each.match.is_specific and each.filled.given and not each.filled.to_ask for each in (last, piece))
+    return last.match.profile is piece.match.profile and not are_whole

@@ -36,8 +36,9 @@ class Features:
         self.frame = frame(sentence)
         self.asks_how_to = asks_how_to(text)
         self.encoded: Callable[[str], Vector] = cache(lambda phrase: encoder.encode(normalize(phrase)))
-        self.mentions: Callable[[Vocabulary], list[Mention]] = cache(lambda vocabulary: vocabulary.find(sentence))
-        self._subjects: dict[Vocabulary, list[Mention]] = {}
+        mentions = cache(lambda vocabulary: vocabulary.find(sentence))
+        self.mentions: Callable[[Vocabulary], list[Mention]] = mentions
+        self._subjects = cache(lambda vocabulary: vocabulary.subjects(sentence, mentions(vocabulary)))
 
     @cached_property
     def days(self) -> list[Found]:
@@ -60,10 +61,7 @@ class Features:
 
     def subjects(self, *vocabularies: Vocabulary) -> list[Mention]:
         """The values of these vocabularies that the text is surely about."""
-        for vocabulary in vocabularies:
-            if vocabulary not in self._subjects:
-                self._subjects[vocabulary] = vocabulary.subjects(self.sentence, self.mentions(vocabulary))
-        return [found for vocabulary in vocabularies for found in self._subjects[vocabulary]]
+        return [found for vocabulary in vocabularies for found in self._subjects(vocabulary)]
 
 
 def per_text(find: Callable[[Features], T]) -> Callable[[Features], T]:
@@ -73,9 +71,8 @@ def per_text(find: Callable[[Features], T]) -> Callable[[Features], T]:
 
 def question_word(sentence: Sentence) -> str:
     """A question's first word. It is empty for a command, even a polite one such as "Can you refund it?"."""
-    first = next(
-        (i for i, word in enumerate(sentence.words) if word.text[0].isalpha() and word.lower not in COURTESIES), 0
-    )
+    words = enumerate(sentence.words)
+    first = next((i for i, word in words if word.text[0].isalpha() and word.lower not in COURTESIES), 0)
     word = sentence.at(first)
     polite = word in ("can", "could", "would", "will") and sentence.at(first + 1) == "you"
     return word if word in QUESTION_WORDS or (word in AUXILIARIES and not polite) else ""
@@ -101,11 +98,8 @@ def frame(sentence: Sentence) -> str:
 
 def asks_how_to(text: str) -> bool:
     """Whether it asks how a thing is done or works. "How to refund this" is about a real case, and does not."""
-    return bool(
-        re.search(
-            r"^how to\b(?!.*\b(?:this|these)\b)|^how do(?:es)? .* work$|\b(?:explained|tutorial)$", normalize(text)
-        )
-    )
+    how_to = r"^how to\b(?!.*\b(?:this|these)\b)|^how do(?:es)? .* work$|\b(?:explained|tutorial)$"
+    return bool(re.search(how_to, normalize(text)))
 
 
 def is_code(sentence: Sentence, found: Found) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date
 
 from taskyard.contract.messages import PreviousTask, RouteReply
@@ -9,7 +10,7 @@ from taskyard_router.catalog.index import Index
 from taskyard_router.domains.arithmetic import expression_in
 from taskyard_router.domains.currency import lone_currency, names_two_currencies
 from taskyard_router.domains.operations import is_priced
-from taskyard_router.plans.builder import CONFIRM, confirmations_in, describe_input
+from taskyard_router.plans.builder import confirmations_in, describe_input
 from taskyard_router.plans.parts import opens_a_request
 from taskyard_router.ranking.choosing import choose
 from taskyard_router.text.features import Features
@@ -29,6 +30,7 @@ def plan_in_thread(index: Index, text: str, today: date, previous: PreviousTask)
     if not steps or fragment is None:
         return text
     features = Features(fragment.text, index.encoder, today)
+    follow_up = _FollowUp(index, steps, features)
     is_empty = not fragment.text or wording.is_non_answer(fragment.text)
     is_new = not is_empty and _is_a_request(index, features)
     is_open = any(each.to_ask for each in steps)
@@ -37,14 +39,14 @@ def plan_in_thread(index: Index, text: str, today: date, previous: PreviousTask)
     if previous.question and not is_open and wording.consent(text):
         return replan(index, steps, {}, "The caller confirmed it.").reply()
     if previous.question and is_open:
-        if not is_empty and (reply := _answer_question(index, steps, features, previous.question, loosely=not is_new)):
+        if not is_empty and (reply := follow_up.as_answer(previous.question, loosely=not is_new)):
             return reply
     elif not is_empty:
-        if not is_new and (reply := _with_new_values(index, steps, features, loosely=False)):
+        if not is_new and (reply := follow_up.as_new_values(loosely=False)):
             return reply
         if carried := with_subject(index, steps, features, is_linked=fragment.is_linked):
             return carried
-        if fragment.is_linked and not is_new and (reply := _with_new_values(index, steps, features, loosely=True)):
+        if fragment.is_linked and not is_new and (reply := follow_up.as_new_values(loosely=True)):
             return reply
     if not previous.question or is_new or len(features.content) > _MAX_REPLY_NAMES:
         return text
@@ -65,73 +67,61 @@ def _is_a_request(index: Index, features: Features) -> bool:
     return not cues.isdisjoint(features.content) or names_two_currencies(features)
 
 
-def _answer_question(
-    index: Index, steps: Sequence[PreviousStep], features: Features, asked: str, *, loosely: bool
-) -> RouteReply | None:
-    changes: dict[str, Rows] = {}
-    # Guess only if no step takes the value for certain.
-    for guess in dict.fromkeys((False, loosely)):
-        changes = changes or {
-            each.step.id: rows for each in steps if (rows := _read_answer(index, each, features, guess))
-        }
-    if not changes:
+@dataclass(frozen=True)
+class _FollowUp:
+    """A few words, read against the previous task's steps. To read `loosely` is to accept names that no list has."""
+
+    index: Index
+    steps: Sequence[PreviousStep]
+    features: Features
+
+    def as_answer(self, asked: str, *, loosely: bool) -> RouteReply | None:
+        """The previous plan, with the words as the inputs that its question asked for."""
+        # Guess only if no step takes the value for certain.
+        for guess in dict.fromkeys((False, loosely)):
+            if changes := {each.step.id: rows for each in self.steps if (rows := self._answer(each, guess))}:
+                builder = replan(self.index, self.steps, changes, "The text answers the thread's question.")
+                builder.confirmations += confirmations_in(asked)
+                return builder.reply()
         return None
-    builder = replan(index, steps, changes, "The text answers the thread's question.")
-    builder.confirmations += confirmations_in(asked)
-    return builder.reply()
 
+    def as_new_values(self, *, loosely: bool) -> RouteReply | None:
+        """The previous plan, with the words as new inputs. A tool that could do harm runs again only after a yes."""
+        changes = {each.step.id: rows for each in self.steps if (rows := self._values(each, loosely))}
+        currency = "" if changes else lone_currency(self.features)
+        changed = [each.step.id for each in self.steps if is_priced(each.profile)] if currency else changes
+        if not (steps := affected(self.steps, changed)):
+            return None
+        builder = replan(self.index, steps, changes, "The text gives a new value for the thread's last task.", currency)
+        harmful = {s.profile.name for s in steps if not (has_harmless_tool(s.profile) or s.profile.is_default)}
+        for step in builder.reply().steps:
+            if step.capability in harmful:
+                builder.confirm(f"That would run {step.capability} again, with {describe_input(step.input)}.")
+        return builder.reply()
 
-def _read_answer(index: Index, previous: PreviousStep, features: Features, loosely: bool) -> Rows:
-    """The values that a reply gives: for all that was asked, for one of those, or for other inputs too."""
-    if not previous.to_ask:
+    def _answer(self, previous: PreviousStep, loosely: bool) -> Rows:
+        """The values that a reply gives: for all that was asked, for one of those, or for other inputs too."""
+        if not previous.to_ask:
+            return []
+        singly = [[slot] for slot in sorted(previous.to_ask, key=lambda slot: slot.kind in ("text", "query"))]
+        for slots in (previous.to_ask, *singly, previous.slots):
+            rows = read_values(self.index, previous.profile, slots, self.features, loosely=loosely)
+            if rows and any(slot.name in rows[0] for slot in previous.to_ask):
+                return rows
         return []
-    singly = [[slot] for slot in sorted(previous.to_ask, key=lambda slot: slot.kind in ("text", "query"))]
-    for slots in (previous.to_ask, *singly, previous.slots):
-        rows = read_values(index, previous.profile, slots, features, loosely=loosely)
-        if rows and any(slot.name in rows[0] for slot in previous.to_ask):
+
+    def _values(self, previous: PreviousStep, loosely: bool) -> Rows:
+        """New values for a step's inputs, or else a new topic for its query."""
+        features, others = self.features, [slot for slot in previous.slots if slot.kind != "query"]
+        rows = read_values(self.index, previous.profile, others, features, loosely=loosely)
+        query = next((slot.name for slot in previous.slots if slot.kind == "query"), None)
+        old = previous.step.input.get(query or "")
+        if rows or not (loosely and query and features.content and isinstance(old, str)):
             return rows
-    return []
-
-
-def _with_new_values(
-    index: Index, steps: Sequence[PreviousStep], features: Features, *, loosely: bool
-) -> RouteReply | None:
-    """The previous plan with the text's values in it. A tool that could do harm runs again only after a yes."""
-    why = "The text gives a new value for the thread's last task."
-    changes = {each.step.id: rows for each in steps if (rows := _new_values(index, each, features, loosely))}
-    currency = "" if changes else lone_currency(features)
-    steps = affected(steps, [each.step.id for each in steps if is_priced(each.profile)] if currency else changes)
-    if not steps:
-        return None
-    builder = replan(index, steps, changes, why, currency)
-    harmful = {
-        each.profile.name for each in steps if not has_harmless_tool(each.profile) and not each.profile.is_default
-    }
-    for step in builder.reply().steps:
-        if step.capability in harmful:
-            builder.confirmations.append(
-                f"That would run {step.capability} again, with {describe_input(step.input)}. {CONFIRM}"
-            )
-    return builder.reply()
-
-
-def _new_values(index: Index, previous: PreviousStep, features: Features, loosely: bool) -> Rows:
-    rows = read_values(
-        index, previous.profile, [s for s in previous.slots if s.kind != "query"], features, loosely=loosely
-    )
-    query = next((slot.name for slot in previous.slots if slot.kind == "query"), None)
-    if (
-        rows
-        or not loosely
-        or not query
-        or not features.content
-        or not isinstance(old := previous.step.input.get(query), str)
-    ):
-        return rows
-    link = features.sentence.at(0)
-    if link in PREPOSITIONS and (previous.profile.is_default or re.search(rf"(?i)\b{link}\b", old)):
-        # "hotels in Rome", then "in Paris".
-        kept = re.sub(rf"(?i)\s{link}\s(?!.*\s{link}\s).*", "", old).rstrip("?.! ").replace("$${", "${")
-        return [{query: f"{kept} {features.text}"}]
-    topic = features.sentence.cut(int(link in PREPOSITIONS), len(features.sentence.words))
-    return [] if previous.profile.is_default else [{query: topic}]
+        link = features.sentence.at(0)
+        if link in PREPOSITIONS and (previous.profile.is_default or re.search(rf"(?i)\b{link}\b", old)):
+            # "hotels in Rome", then "in Paris".
+            kept = re.sub(rf"(?i)\s{link}\s(?!.*\s{link}\s).*", "", old).rstrip("?.! ").replace("$${", "${")
+            return [{query: f"{kept} {features.text}"}]
+        topic = features.sentence.cut(int(link in PREPOSITIONS), len(features.sentence.words))
+        return [] if previous.profile.is_default else [{query: topic}]

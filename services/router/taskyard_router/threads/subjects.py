@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from taskyard_router.catalog.index import Index
 from taskyard_router.domains.arithmetic import expression_in
+from taskyard_router.domains.ticker import as_written
 from taskyard_router.inputs.reader import Slot
 from taskyard_router.inputs.subjects import SubjectReader
 from taskyard_router.plans.parts import Part, split
@@ -11,7 +12,7 @@ from taskyard_router.readers import claimed_words
 from taskyard_router.text.features import Features
 from taskyard_router.text.names import find_names
 from taskyard_router.text.sentence import Found
-from taskyard_router.text.word_lists import PREPOSITIONS, STOP_WORDS, word_set
+from taskyard_router.text.word_lists import PREPOSITIONS, word_set
 from taskyard_router.threads.replanning import PreviousStep
 
 _BACK_REFERENCES = word_set("it its they them their there that")
@@ -21,12 +22,8 @@ def with_subject(index: Index, steps: Sequence[PreviousStep], features: Features
     """The text with the previous subject added. None if it has its own, or no harmless tool takes that one."""
     sentence = features.sentence
     pronouns = [i for i, word in enumerate(sentence.words) if word.lower in _BACK_REFERENCES]
-    if (
-        not (is_linked or pronouns)
-        or not (features.content or features.days)
-        or features.subjects(*index.vocabularies)
-        or expression_in(features)
-    ):
+    has_own_subject = features.subjects(*index.vocabularies) or expression_in(features)
+    if has_own_subject or not (is_linked or pronouns) or not (features.content or features.days):
         return None
     # The "it" of "what time is it" refers to nothing: that request is complete.
     if not is_linked and {sentence.at(i) for i in pronouns} == {"it"} and _is_whole(index, features):
@@ -35,10 +32,7 @@ def with_subject(index: Index, steps: Sequence[PreviousStep], features: Features
     ends_in_one = last in pronouns and sentence.at(last - 1) in PREPOSITIONS
     request = sentence.without([Found(None, last, last + 1)]) if ends_in_one else features.text
     for link, values in _subjects(steps).items():
-        # A code that is also a word is marked, as its caller would have to.
-        written = " and ".join(
-            f"${v}" if v.isupper() and (v.lower() in STOP_WORDS or len(v) == 1) else v for v in values
-        )
+        written = " and ".join(map(as_written, values))
         text = f"{request} {written}" if ends_in_one else f"{request} {link} {written}"
         if all(_takes(part, link, values, features) for part in split(index, text, features.today)):
             return text

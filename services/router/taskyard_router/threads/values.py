@@ -39,10 +39,9 @@ def read_values(index: Index, profile: Profile, slots: Sequence[Slot], features:
     filled = fill(narrowed, features, harmless=has_harmless_tool(profile))
     known = profile.cues | {stem(word) for slot in slots for word in name_words(slot.name)}
     used = filled.taken | (covered(currencies_in(features)) if features.numbers else set())
-    for position, word in enumerate(features.sentence.words):
-        is_value = word.is_content or word.text[0].isdigit()
-        if position not in used and is_value and stem(word.lower) not in known:
-            return []
+    values = features.sentence.select(lambda word: word.is_content or word.text[0].isdigit())
+    if any(each.start not in used and stem(each.value.casefold()) not in known for each in values):
+        return []
     is_today = bool(features.days) and any(slot.kind == "date" for slot in slots) and TIME_WORDS & features.stems
     if filled.unused or not (filled.inputs[0] or (is_today and not features.other_days)):
         return []
@@ -71,7 +70,6 @@ def _is_likely(index: Index, features: Features, slot: Slot, value: Any, loosely
         is_other = (is_company and features.sentence.at(0) != "in") or bool(currencies_in(features))
         return is_known_place(value) or (loosely and not is_other)
     if isinstance(slot.reader, SubjectReader) or slot.vocabulary:
-        return bool(marked_tickers(features)) or (
-            loosely and features.sentence.at(0) != "in" and not is_known_place(value)
-        )
+        is_marked = bool(marked_tickers(features))
+        return is_marked or (loosely and features.sentence.at(0) != "in" and not is_known_place(value))
     return loosely or slot.kind != "text"
