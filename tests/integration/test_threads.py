@@ -87,7 +87,7 @@ async def test_another_caller_shares_nothing(say):
     assert ran(await say("and the analyst ratings?")) == [("analyst-ratings", "NVDA")]
 
 
-async def test_a_deed_is_filled_in_turn_and_repeated_only_on_a_yes(mesh, say, tmp_path):
+async def test_a_harmful_call_is_filled_reply_by_reply_and_repeated_only_on_a_yes(mesh, say, tmp_path):
     (tmp_path / "vouchers.py").write_text(VOUCHERS)
     mesh.admit("agent", "vouchers")
     mesh.serve(tmp_path / "vouchers.py")

@@ -1,4 +1,4 @@
-"""Turns a text into a plan, with no clock and no I/O. The way through the router starts at `plan`."""
+"""Turns a text into a plan, or into a ranking of capabilities for a model. It has no clock and no I/O."""
 
 import re
 from dataclasses import replace
@@ -11,14 +11,16 @@ from taskyard_router.domains.arithmetic import expression_in
 from taskyard_router.domains.operations import Operation, answer_field, may_be_an_operand, split_operations
 from taskyard_router.plans.builder import PlanBuilder
 from taskyard_router.plans.ordering import has_unread_order, put_in_order
-from taskyard_router.plans.parts import Part, split
-from taskyard_router.plans.shortlist import is_sure
+from taskyard_router.plans.parts import Part, is_sure, split
+from taskyard_router.ranking.choosing import similarity
+from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import Sentence, stem
 from taskyard_router.text.vocabulary import typo_keys
 from taskyard_router.threads.follow_up import plan_in_thread
 from taskyard_router.threads.wording import asks_for_export
 
 _MAX_CORRECTED_CHARS = 400
+_MAX_RANKED = 200
 
 
 def plan(index: Index, text: str, today: date, previous: PreviousTask | None = None) -> RouteReply:
@@ -48,8 +50,19 @@ def plan(index: Index, text: str, today: date, previous: PreviousTask | None = N
     if must_confirm:
         builder.confirm_order()
     reply = builder.reply()
-    reply.sure = not (reply.question or reply.warnings) and is_sure(parts)
+    reply.sure = not (reply.question or reply.warnings) and all(map(is_sure, parts))
     return reply
+
+
+def rank(index: Index, text: str, today: date) -> list[str]:
+    """Capabilities for a model to choose from: the rules' choice, then the default, then the rest by similarity."""
+    features = Features(text, index.encoder, today)
+    vector = features.encoded(text)
+    scores = {profile.name: similarity(profile, vector) for profile in index.profiles}
+    scores |= {name: float(known @ vector) for name, known in index.for_models.items() if name not in scores}
+    chosen = [*(part.match.profile for part in split(index, text, today)), index.default]
+    names = [*(profile.name for profile in chosen if profile), *sorted(scores, key=lambda name: -scores[name])]
+    return list(dict.fromkeys(names))[:_MAX_RANKED]
 
 
 def _read_in_order(index: Index, text: str, today: date) -> tuple[list[Part], list[Operation], bool]:

@@ -39,7 +39,6 @@ READERS: tuple[Reader, ...] = (
     _NONE,
 )
 """The surest come first, because the words that fill one input are not offered to the next."""
-_KINDS = [reader.kind for reader in READERS]
 
 
 def read_slots(schema: Mapping[str, Any], vocabularies: Mapping[str, Vocabulary]) -> list[Slot]:
@@ -65,7 +64,8 @@ def _reader_for(name: str, schema: Mapping[str, Any]) -> Reader:
 
 def in_reading_order(slots: Sequence[Slot]) -> list[tuple[Slot, Reader]]:
     """Each input with its reader. One with a vocabulary is read as a subject, as early as a ticker is."""
-    slots = sorted(slots, key=lambda s: (_KINDS.index(TickerReader.kind if s.vocabulary else s.kind), not is_prose(s)))
+    kinds = [reader.kind for reader in READERS]
+    slots = sorted(slots, key=lambda s: (kinds.index(TickerReader.kind if s.vocabulary else s.kind), not is_prose(s)))
     return [(s, _VOCABULARY if s.vocabulary and not isinstance(s.reader, SubjectReader) else s.reader) for s in slots]
 
 

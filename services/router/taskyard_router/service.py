@@ -14,8 +14,7 @@ from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
 from taskyard_router.catalog.capabilities import Directory
 from taskyard_router.catalog.indexer import Indexer
-from taskyard_router.planning import plan
-from taskyard_router.plans.shortlist import rank
+from taskyard_router.planning import plan, rank
 from taskyard_router.ranking.unknown import route_unknown
 
 _MODEL_WAIT_SECONDS = 3

@@ -35,6 +35,7 @@ _OTHER_NAMES = {
     "Australia/Sydney": "AEST, AEDT",
     "Pacific/Auckland": "New Zealand, Wellington",
 }
+_zones = functools.cache(available_timezones)
 
 
 def tell_time(now: datetime, zone: str | None, format: Format) -> Time:
@@ -56,11 +57,6 @@ def _find_zone(name: str) -> tzinfo:
     if key := _zones_by_name().get(fold(re.sub(r"(?i)( standard| daylight)? time( ?zone)?$", "", name))):
         return ZoneInfo(key)
     raise ToolError("invalid_input", f"{name!r} is not a known time zone. Use one such as Asia/Tokyo or UTC+2.")
-
-
-@functools.cache
-def _zones() -> set[str]:
-    return available_timezones()
 
 
 @functools.cache

@@ -2,14 +2,13 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints
 
 from taskyard import Agent, Context
-from taskyard.providers import Provider, api_key, demo_mode
+from taskyard.providers import EnvironmentSettings, Provider, api_key, demo_mode
 from taskyard_websearch import examples, views
 from taskyard_websearch.outputs import Article, Pages, Repositories
 
@@ -20,11 +19,16 @@ Query = Annotated[
 ]
 
 
+class WebSearchSettings(EnvironmentSettings):
+    searxng_url: str = Field("", repr=False)
+    contact: str = ""
+
+
 def build() -> Agent:
-    demo = demo_mode()
+    demo, settings = demo_mode(), WebSearchSettings.load()
     tavily_key = api_key("TASKYARD_TAVILY_API_KEY", "TAVILY_API_KEY")
     brave_key = api_key("TASKYARD_BRAVE_API_KEY", "BRAVE_API_KEY", "BRAVE_SEARCH_API_KEY")
-    has_searxng = not demo and os.environ.get("TASKYARD_SEARXNG_URL", "").strip()
+    has_searxng = not demo and settings.searxng_url
     # The operator's own SearXNG is free, so it comes before those that charge.
     offers = (("duckduckgo", 0, True), ("brave", 4, brave_key), ("tavily", 7, tavily_key), ("searxng", 10, has_searxng))
     engines = {engine: priority for engine, priority, offered in offers if offered}
@@ -42,7 +46,8 @@ def build() -> Agent:
         from taskyard_websearch.providers.tavily import Tavily
         from taskyard_websearch.providers.wikipedia import Wikipedia
 
-        providers = {"duckduckgo": DuckDuckGo(), "searxng": SearXNG(), "wikipedia": Wikipedia(), "github": GitHub()}
+        wikipedia = Wikipedia(identified=bool(settings.contact))
+        providers = {"duckduckgo": DuckDuckGo(), "searxng": SearXNG(), "wikipedia": wikipedia, "github": GitHub()}
         if tavily_key:
             providers["tavily"] = Tavily(tavily_key)
         if brave_key:

@@ -34,7 +34,7 @@ def note(text: str):
     """Note something."""
 
 
-# Each deed is on a thing of its own, so that only the words can order them.
+# Each action is on a thing of its own, so that only the words can order them.
 WORDS = {
     "back": "back up database db-8",
     "backing": "backing up database db-8",
@@ -140,7 +140,7 @@ def test_a_condition_or_an_uncertain_order_is_asked_about_and_a_yes_runs_one_ste
 
 
 @pytest.mark.parametrize("text", ["what should I do before {deleting}?", "don't {delete} before {backing}"])
-def test_talk_of_a_later_deed_does_not_ask_for_it(route, text):
+def test_talk_of_a_later_action_does_not_ask_for_it(route, text):
     assert DELETE not in route(text).routes
 
 

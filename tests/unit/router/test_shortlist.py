@@ -4,7 +4,7 @@ import pytest
 
 from taskyard import Agent
 from taskyard_router.catalog.index import Index
-from taskyard_router.plans.shortlist import rank
+from taskyard_router.planning import rank
 from tests.unit.router.conftest import WEDNESDAY, manifests
 
 

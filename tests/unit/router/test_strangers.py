@@ -63,7 +63,7 @@ def billing(router, request):
 
 
 @pytest.mark.parametrize("lead", ["Charge", "Bill", "Pay", "Discount", "I spent", "It cost", ""])
-def test_a_deed_needs_its_own_action_word(billing, lead):
+def test_a_harmful_tool_needs_its_own_action_word(billing, lead):
     assert "refund" not in billing(f"{lead} $20 on order A-17").routes
 
 
@@ -76,14 +76,14 @@ def test_a_deed_needs_its_own_action_word(billing, lead):
         ("show {}", "show"),
     ],
 )
-def test_words_left_over_from_a_deed_give_a_question(billing, form, left):
+def test_words_left_over_for_a_harmful_tool_give_a_question(billing, form, left):
     reply = billing(form.format("refund $20 on order A-17"))
     assert left in reply.question
     assert reply.warnings == []
 
 
 @pytest.mark.parametrize("text", ["Issue a refund of $20 for order A-17", "please refund 20 dollars on order A-17 now"])
-def test_a_deed_may_be_asked_for_in_other_words(billing, text):
+def test_a_harmful_tool_may_be_asked_for_in_other_words(billing, text):
     reply = billing(text)
     assert ([step.input for step in reply.steps], reply.question) == ([{"order_id": "A-17", "amount": 20}], None)
 
@@ -140,7 +140,7 @@ def test_a_tool_is_found_and_filled_from_its_manifest(route, text, capability, i
         "what is your refund policy",
     ],
 )
-def test_talk_of_a_deed_is_not_a_request_for_it(route, text):
+def test_talk_of_an_action_is_not_a_request_for_it(route, text):
     assert "refund" not in route(text).routes
 
 
@@ -156,7 +156,7 @@ def test_talk_of_a_deed_is_not_a_request_for_it(route, text):
         "refund $35 on order B-9 or B-10",
     ],
 )
-def test_a_deed_with_an_unclear_input_is_asked_about(route, text):
+def test_a_harmful_tool_with_an_unclear_input_is_asked_about(route, text):
     reply = route(text)
     assert [step.capability for step in reply.steps] == ["refund"]
     assert reply.question

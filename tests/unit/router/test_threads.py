@@ -17,10 +17,10 @@ def talk(model, built_in):
     index = Index([*built_in, *manifests(agent)], model, functools.cache(model.encode))
 
     def last_reply(texts):
-        turn = None
+        previous = None
         for text in texts.split(" / "):
-            reply = plan(index, text, WEDNESDAY, turn)
-            turn = PreviousTask(text=text, steps=reply.steps, question=reply.question)
+            reply = plan(index, text, WEDNESDAY, previous)
+            previous = PreviousTask(text=text, steps=reply.steps, question=reply.question)
         return reply
 
     return last_reply

@@ -1,12 +1,8 @@
 """A function as a tool: its manifest, the check of its input, and the call."""
 
-import asyncio
-import contextlib
-import contextvars
 import inspect
 import itertools
 import re
-import threading
 import typing
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -21,6 +17,7 @@ from taskyard.agent import outputs, signatures
 from taskyard.agent.context import Context
 from taskyard.contract.errors import ToolError, did_you_mean
 from taskyard.contract.manifest import Manifest, build_manifest
+from taskyard.runtime.threads import in_daemon_thread
 
 MESSAGE_WITHHELD = "Its message is left out, since the step holds a secret."
 _SCHEMAS = ("input_schema", "output_schema")
@@ -98,7 +95,7 @@ class Tool:
         if self._is_async:
             output = await self._function(**arguments)
         else:
-            output = await _in_thread(lambda: self._function(**arguments))
+            output = await in_daemon_thread(lambda: self._function(**arguments))
             if inspect.isawaitable(output):
                 output = await output
         try:
@@ -215,28 +212,3 @@ def _validator(schema: dict[str, Any]) -> Any:
 def _defaults(schema: dict[str, Any]) -> dict[str, Any]:
     properties = schema.get("properties", {}).items()
     return {name: field["default"] for name, field in properties if isinstance(field, dict) and "default" in field}
-
-
-async def _in_thread(call: Callable[[], Any]) -> Any:
-    """Call a function in a new thread. In a pool, one that never returns would block later steps and the exit."""
-    loop = asyncio.get_running_loop()
-    done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-
-    def settle(result: tuple[Any, BaseException | None]) -> None:
-        if not done.done():
-            done.set_result(result)
-
-    def run() -> None:
-        result: tuple[Any, BaseException | None]
-        try:
-            result = (call(), None)
-        except BaseException as error:
-            result = (None, error)
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(settle, result)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    output, error = await done
-    if error is not None:
-        raise error
-    return output

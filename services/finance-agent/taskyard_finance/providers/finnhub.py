@@ -70,8 +70,8 @@ class Finnhub(Provider):
         # A later candidate may be another company, so it cannot stand in for one that Finnhub does not cover.
         if tried and not _US_LISTING.fullmatch(tried[0]):
             raise ToolError("tool_failed", f"{self.name} is used for US stocks only, and {tried[0]} is not one.")
-        # Its spelling of a share class is not documented.
-        spellings = {s: symbol for symbol in filter(_US_LISTING.fullmatch, tried) for s in _spellings(symbol)}
+        # Its spelling of a share class is not documented, so both BRK.B and BRK-B are tried.
+        spellings = {s: each for each in filter(_US_LISTING.fullmatch, tried) for s in (each.replace("-", "."), each)}
         for spelling, symbol in spellings.items():
             if output := await self.cached((what, spelling), functools.partial(read, symbol, spelling), seconds):
                 return output
@@ -94,7 +94,3 @@ class Finnhub(Provider):
         if reply.status == 200 and re.match(rb'\s*\{\s*"error"\s*:', reply.body):
             raise ToolError("tool_failed", "Finnhub answered with an error.")
         return None if reply.status == 404 else reply.json(shape)
-
-
-def _spellings(symbol: str) -> tuple[str, str]:
-    return symbol.replace("-", "."), symbol

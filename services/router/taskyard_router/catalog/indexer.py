@@ -3,15 +3,15 @@
 import asyncio
 import contextvars
 import logging
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Manifest
+from taskyard.runtime.threads import in_daemon_thread
 from taskyard_embeddings.minilm import MiniLM
 from taskyard_embeddings.model_files import fetch_model, find_model
 from taskyard_router.catalog.index import Index
@@ -39,7 +39,7 @@ class Indexer:
     async def load(self) -> None:
         try:
             self._notes["warning"] = "The router is still fetching its embedding model, so text waits."
-            folder = self._folder or await self._fetch()
+            folder = self._folder or await in_daemon_thread(lambda: fetch_model(self._settings))
             del self._notes["warning"]
             await self.run(lambda: self._open(folder))
         except TaskyardError as error:
@@ -56,20 +56,6 @@ class Indexer:
 
     async def run(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._worker.submit(contextvars.copy_context().run, work))
-
-    async def _fetch(self) -> Path:
-        """Download the model in a daemon thread, so that a slow download does not hold up the exit."""
-        fetched: Future[Path] = Future()
-        fetched.set_running_or_notify_cancel()
-
-        def fetch() -> None:
-            try:
-                fetched.set_result(fetch_model(self._settings))
-            except Exception as error:
-                fetched.set_exception(error)
-
-        threading.Thread(target=fetch, daemon=True).start()
-        return await asyncio.wrap_future(fetched)
 
     def _open(self, folder: Path) -> None:
         try:

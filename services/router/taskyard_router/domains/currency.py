@@ -67,9 +67,8 @@ class CurrencyReader(Reader):
         if count < 2:
             return 0.0, ""
         # In "Apple price in euros and yen", neither is the one to convert from.
-        if names_two_currencies(features) and not (
-            has_subject and currencies_in(features) == wanted_currencies(features)
-        ):
+        are_targets = has_subject and currencies_in(features) == wanted_currencies(features)
+        if names_two_currencies(features) and not are_targets:
             return _PAIR, "it names two currencies"
         return -_PAIR if has_subject else ABSENT, ""
 

@@ -63,10 +63,8 @@ class QueryReader(Reader):
         if start >= end:
             return [Found(sentence.text.strip(), 0, 0)] if slot.required else []
         # "..., can you help?" is no part of the topic.
-        requests_for_help = (
-            i for i in range(start + 1, end) if sentence.at(i) in ",.?" and sentence.at(i + 2) == "you"
-        )
-        end = next(requests_for_help, end)
+        asides = (i for i in range(start + 1, end) if sentence.at(i) in ",.?" and sentence.at(i + 2) == "you")
+        end = next(asides, end)
         for index in range(start + 1, end - 2):
             if not state.tool.is_default and _is_cue(state, index) and sentence.at(index + 1) in _TOPIC_LINKS - {"of"}:
                 # "python repos for scraping" asks for python and scraping.

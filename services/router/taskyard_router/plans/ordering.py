@@ -6,8 +6,7 @@ from datetime import date
 
 from taskyard_router.catalog.index import Index
 from taskyard_router.domains.operations import split_operations
-from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, Part, is_own_request, read_part
-from taskyard_router.plans.shortlist import is_sure
+from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, Part, is_own_request, is_sure, read_part
 from taskyard_router.text.clauses import Clause, Mark, as_command, order_words, read_clauses
 from taskyard_router.text.features import first_word
 from taskyard_router.text.sentence import QUOTED, covered
@@ -40,7 +39,7 @@ def put_in_order(index: Index, text: str, today: date) -> Ordered | None:
         # In "note that I must ask before deleting it", the clause may belong to the note.
         if any(slot.is_free_text for part in parts if part.match.profile for slot in part.match.profile.slots):
             return replace(_arrange(clauses), is_certain=False)
-    elif subordinate and all(part.match.is_harmless for part in parts) and not is_sure(parts):
+    elif subordinate and all(part.match.is_harmless for part in parts) and not all(map(is_sure, parts)):
         return None  # "How much is left after subtracting 4 from 8?" is one question.
     return _arrange(clauses)
 
@@ -73,7 +72,7 @@ def _is_a_request(clause: Clause, part: Part) -> bool:
     if clause.is_subordinate:
         # A look-up that states something is a condition, which no step tests: "once you check that it is sunny".
         states = any(word.lower in _STATING for word in part.features.sentence.words)
-        return not part.match.is_harmless or (is_sure([part]) and not states)
+        return not part.match.is_harmless or (is_sure(part) and not states)
     if clause.mark and not clause.is_marked_at_end:
         # "Next week's weather" is about next week.
         return first_word(part.features.sentence) in REQUEST_VERBS | QUESTION_WORDS | profile.actions

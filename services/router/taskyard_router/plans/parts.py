@@ -12,6 +12,7 @@ from taskyard_router.domains.currency import currencies_in, names_two_currencies
 from taskyard_router.inputs.dates import is_timed
 from taskyard_router.plans.filling import Filled, fill
 from taskyard_router.ranking.choosing import Match, choose
+from taskyard_router.ranking.guard import SURE
 from taskyard_router.text.features import Features
 from taskyard_router.text.names import LOCATIVES, joins_a_country
 from taskyard_router.text.sentence import QUOTED, Sentence, covered, stem
@@ -42,6 +43,15 @@ def read_part(index: Index, text: str, today: date) -> Part:
     if match.profile is None:
         return Part(features, match, Filled([], [], 0, []))
     return Part(features, match, fill(match.profile, features, harmless=match.is_harmless))
+
+
+def is_sure(part: Part) -> bool:
+    """Whether no model is needed: it is near a tool's examples, and they or the inputs explain each of its words."""
+    profile, sentence = part.match.profile, part.features.sentence
+    if profile is None or not part.match.is_specific or part.match.choice.candidates[0].score < SURE:
+        return False
+    untaken = {stem(sentence.at(position)) for position in sentence.content - part.filled.taken}
+    return untaken <= profile.wording or bool(expression_in(part.features))
 
 
 def split(index: Index, text: str, today: date) -> list[Part]:
@@ -112,10 +122,8 @@ def _is_complete_with_several_values(part: Part) -> bool:
 def _pieces(index: Index, features: Features) -> list[tuple[int, int]]:
     """The spans of characters between breaks. A name, a number, a quotation or a bracket is never cut."""
     sentence = features.sentence
-    whole = covered(
-        [*(m for each in index.vocabularies for m in features.mentions(each)), *features.numbers, *features.days]
-    )
-    whole |= covered(sentence.search(QUOTED))
+    mentions = (mention for each in index.vocabularies for mention in features.mentions(each))
+    whole = covered([*mentions, *features.numbers, *features.days, *sentence.search(QUOTED)])
     spans: list[tuple[int, int]] = []
     is_open = quoted = False
     depth = 0

@@ -25,11 +25,9 @@ _LIGHT_VERBS = word_set("issue make process")
 
 def objection(profile: Profile, features: Features, score: float, runner_up: float) -> str | None:
     """Why the tool must not run, if there is a reason. Embeddings hardly tell "do" from "do not"."""
-    is_high = _is_high_risk(profile)
-    is_clear = (
-        score >= _FAIRLY_SURE and score - runner_up >= _CLEAR_LEAD and not profile.words.isdisjoint(features.content)
-    )
-    if not (score >= SURE and score - runner_up >= _LEAD) and (is_high or not is_clear):
+    is_high, lead = _is_high_risk(profile), score - runner_up
+    is_clear = score >= _FAIRLY_SURE and lead >= _CLEAR_LEAD and not profile.words.isdisjoint(features.content)
+    if not (score >= SURE and lead >= _LEAD) and (is_high or not is_clear):
         return "the match is not sure"
     if features.is_hedged or not (_REVERSALS - profile.words).isdisjoint(features.content):
         return "the text holds a negation or a condition"

@@ -1,7 +1,6 @@
 """The summary of the English Wikipedia's best article for a query."""
 
 import contextlib
-import os
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -49,8 +48,9 @@ class _Summary(Struct):
 
 
 class Wikipedia(Provider):
-    def __init__(self) -> None:
-        self._identified = bool(os.environ.get("TASKYARD_CONTACT", "").strip())
+    def __init__(self, *, identified: bool) -> None:
+        self._identified = identified
+        """Whether TASKYARD_CONTACT is set, for which Wikipedia allows more requests."""
         super().__init__("Wikipedia", "WIKIPEDIA", _HOST, limit="200/min" if self._identified else "10/min")
 
     async def article(self, query: str) -> Article:
