@@ -77,3 +77,26 @@ def test_the_readme_lists_every_page():
     table = PAGES[0].read_text().partition("## Docs")[2]
 
     assert [path.name for path in PAGES[1:] if f"({path.relative_to(ROOT)})" not in table] == []
+
+
+def test_the_architecture_names_only_files_that_exist():
+    folders = [ROOT / name for name in ("libs", "services", "tests", "tools", "deploy")]
+    paths = [f"{path}{'/' * path.is_dir()}" for folder in folders for path in (folder, *folder.rglob("*"))]
+    named = set(re.findall(r"`([\w/-]+(?:\.py|/))`", page("architecture.md")))
+
+    assert len(named) > 50
+    assert [name for name in sorted(named) if not any(path.endswith(f"/{name}") for path in paths)] == []
+
+
+def test_no_package_has_more_than_fifteen_entries_at_its_top():
+    packages = [*ROOT.glob("libs/*/taskyard*"), *ROOT.glob("services/*/taskyard*")]
+    # A folder that holds nothing but compiled files is left over from an earlier checkout.
+    entries = {
+        package.name: {
+            path.relative_to(package).parts[0] for path in package.rglob("*.*") if "__pycache__" not in path.parts
+        }
+        for package in packages
+    }
+
+    assert "engine" in entries["taskyard_planner"]
+    assert {name: len(found) for name, found in entries.items() if len(found) > 15} == {}

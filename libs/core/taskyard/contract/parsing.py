@@ -4,14 +4,14 @@ import graphlib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, assert_never
 
 import msgspec
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.references import needs_of, nested_deeper, references_in
 from taskyard.contract.spelling import BadKeyError, Keys, squash
-from taskyard.contract.task import MAX_ID_CHARS, Budget, Step, Task, expand_criteria
+from taskyard.contract.task import MAX_ID_CHARS, Budget, Call, Step, Task, expand_criteria
 
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
 _LIST_OF_STEPS = re.compile(r"""\s*\[\s*\{.*?["']?(capability|task|input)["']?\s*:""", re.DOTALL | re.IGNORECASE)
@@ -191,10 +191,15 @@ def _check_step(
 ) -> None:
     if (step.capability is None) == (step.task is None):
         _refuse(f"{place} needs either a capability or a task, and has {'both' if step.task else 'neither'}.")
-    if step.task is not None:
-        if step.input:
-            _refuse(f"{place}.input: a step that holds a task takes no input. Put references in the task itself.")
-        _check_task(step.task, f"{place}.task.", visible, limits, depth + 1)
+    match step.kind:
+        case Call():
+            pass  # Only its tool's schema can judge its input.
+        case Task() as task:
+            if step.input:
+                _refuse(f"{place}.input: a step that holds a task takes no input. Put references in the task itself.")
+            _check_task(task, f"{place}.task.", visible, limits, depth + 1)
+        case unknown:
+            assert_never(unknown)
     _check_known(((name, f"{place}.needs") for name in step.needs), siblings, "")
     _check_known(references_in(step, place), visible, " Write $${ for a literal ${.")
 

@@ -4,12 +4,12 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
-from typing import Any
+from typing import Any, assert_never
 
 import msgspec
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.task import Step
+from taskyard.contract.task import Call, Step, Task
 
 _DOLLAR = "${$}"
 """How to write a literal `$` just before a reference, where a bare one would escape it."""
@@ -57,12 +57,16 @@ def needs_of(step: Step) -> list[str]:
 
 def references_in(step: Step, place: str) -> Iterator[tuple[str, str]]:
     """Each step that this one refers to, and where. A sub-task's references to its own steps are left out."""
-    yield from referred_steps(step.input, f"{place}.input")
-    if step.task is not None:
-        yield from referred_steps(step.task.text, f"{place}.task.text")
-        own = {inner.id for inner in step.task.steps or ()}
-        for index, inner in enumerate(step.task.steps or ()):
-            yield from (found for found in references_in(inner, f"{place}.task.steps[{index}]") if found[0] not in own)
+    match step.kind:
+        case Call(input=given):
+            yield from referred_steps(given, f"{place}.input")
+        case Task(text=text, steps=steps):
+            yield from referred_steps(text, f"{place}.task.text")
+            own = {inner.id for inner in steps or ()}
+            for index, inner in enumerate(steps or ()):
+                yield from (each for each in references_in(inner, f"{place}.task.steps[{index}]") if each[0] not in own)
+        case unknown:
+            assert_never(unknown)
 
 
 def referred_steps(unfilled: Any, place: str) -> Iterator[tuple[str, str]]:

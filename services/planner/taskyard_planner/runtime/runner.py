@@ -6,7 +6,7 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, assert_never
 
 import msgspec
 
@@ -278,6 +278,8 @@ class TaskRunner:
                 case CancelSubTask():
                     # Not in the background, since the task may park next, which ends all such work.
                     await subtasks.cancel(self.context, self.state.caller, command.subtask)
+                case _:
+                    assert_never(command)
 
     async def _catch_up(self) -> bool:
         """Fold in what others have written, and decide again what was not yet stored. False if there was nothing."""
