@@ -1,5 +1,6 @@
 """The model's loop in memory, with a model that says anything, and a planner that may die after any event."""
 
+import asyncio
 from random import Random
 from unittest.mock import AsyncMock
 
@@ -16,6 +17,8 @@ from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
 from taskyard.journal.state import Entry, fold
+from taskyard_planner.adapters.clock import now
+from taskyard_planner.adapters.memory.bus import MemoryNats
 from taskyard_planner.adapters.memory.services import MemoryRouter, MemoryScoper
 from taskyard_planner.adapters.memory.virtual_time import VirtualTimeLoop
 from taskyard_planner.engine import inputs, rules
@@ -138,6 +141,31 @@ def test_a_model_that_hangs_leaves_time_to_go_on_without_it(left, seconds):
             assert (step.budget and step.budget.seconds) == (None if role == "escalate" else seconds)
 
     VirtualTimeLoop(state.deadline - left).run(main())
+
+
+def test_a_task_waits_out_a_catalog_that_does_not_answer(monkeypatch):
+    def receive(server, subject, *rest, receive=MemoryNats.receive):
+        if streams.CATALOG not in subject or not EPOCH + 1 <= now() < EPOCH + 20:
+            receive(server, subject, *rest)
+
+    async def main():
+        bench = await Bench().start()
+        _, undisturbed, _ = await bench.run(begun())
+        await asyncio.sleep(10)  # The planner's copy of the catalog is no longer trusted.
+        _, result, _ = await bench.run(begun())
+
+        assert (result.status, result.error) == (undisturbed.status, undisturbed.error)
+
+    monkeypatch.setattr(MemoryNats, "receive", receive)
+    VirtualTimeLoop(EPOCH).run(main())
+
+
+def test_a_policy_decision_never_starts_a_step_before_its_needs():
+    steps = [{"id": "a", "capability": "any"}, {"id": "b", "capability": "any", "needs": ["a"]}]
+    planner = Planner(steps, {"any": [tool()]})
+
+    assert planner.rule("b") == []
+    assert planner.facts(facts.Dispatch) == []
 
 
 def test_only_an_operator_s_skill_opens_a_tool_that_text_never_reaches():

@@ -47,7 +47,7 @@ class Journal:
         """All that is known to be stored."""
         self.used_blobs = False
         self.refusable = False
-        """If set, a full disk fails the first append with NoRoomError. Later ones always wait for room."""
+        """If set, a store at its limit fails the first append with NoRoomError. Later ones always wait for room."""
         self._bus = bus
         self._strict = strict
         self._sequence = 0
@@ -64,7 +64,7 @@ class Journal:
             if events[0].seq != len(self.entries) + 1:
                 if self.entries or not await self._is_expiring():
                     raise TaskyardError("not_found", f"The journal of task {self.task_id!r} has a gap.")
-                await self.erase(events[0].run)
+                await self.erase(events[0].run)  # What is left of an expired task, whose id is free again.
                 continue
             if self._strict and (
                 unknown := next((each.type for each in events if each.type not in facts.FACT_TYPES), None)
@@ -149,6 +149,7 @@ class Journal:
         return encode(event)
 
     async def _with_references(self, run: str, data: bytes) -> bytes:
+        """Move a fact's secrets, and its largest fields, into blobs."""
         self.used_blobs = True
         fields: dict[str, Any] = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
         refs = {}
@@ -170,7 +171,7 @@ class Journal:
 
 
 async def restore(bus: Bus, event: Event, *, secrets: bool = True) -> Entry:
-    """The fact in an event, with what it refers to. An event of a type that is new to us changes nothing."""
+    """The fact in an event, with its blobs read back in. An unknown type gives a bare `Fact`, which changes nothing."""
     if event.format > JOURNAL_FORMAT:
         message = f"Task {event.subject!r} is in journal format {event.format}, and this release reads up to"
         raise NewerReleaseError(f"{message} {JOURNAL_FORMAT}.")

@@ -39,7 +39,7 @@ def resume(state: State, now: float, limits: inputs.Limits) -> Reaction:
 def _take(reaction: Reaction, given: inputs.Input) -> None:
     state, now = reaction.state, reaction.now
     if isinstance(given, inputs.StepInput):
-        if step := state.steps.get(given.step):
+        if (step := state.steps.get(given.step)) and step.phase is not Phase.BLOCKED:
             rules_for(step).take(reaction, given)
         return
     match given:

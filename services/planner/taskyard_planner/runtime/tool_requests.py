@@ -10,6 +10,7 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import SubTaskReply, SubTaskRequest, encode
 from taskyard.contract.result import Result
 from taskyard.journal.step_state import Phase, ToolStep
+from taskyard.journal.store import NewerReleaseError
 from taskyard_planner.adapters.ports import STEP_ENDED
 from taskyard_planner.engine.commands import SendAttempt
 from taskyard_planner.engine.inputs import SpawnRequested
@@ -44,6 +45,8 @@ class _Call:
     async def reply(self) -> SubTaskReply:
         try:
             result = encode(await self._result())
+        except NewerReleaseError:
+            raise
         except TaskyardError as error:
             return SubTaskReply(error=error.error)
         run = self._runner.state.start.run

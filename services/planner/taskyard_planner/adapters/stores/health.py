@@ -46,11 +46,11 @@ class HealthStore:
         health, _ = await self._change(caller, tool, lambda health: health)
         return circuit_breaker.pattern(health, now())
 
-    async def observe(self, caller: str, tool: ToolRef, outcome: AttemptReply) -> None:
-        if not (circuit_breaker.is_answer(outcome) or circuit_breaker.is_fault(outcome)):
+    async def observe(self, caller: str, tool: ToolRef, reply: AttemptReply) -> None:
+        if not (circuit_breaker.is_answer(reply) or circuit_breaker.is_fault(reply)):
             return
         before, after = await self._change(
-            caller, tool, lambda health: circuit_breaker.after_reply(health, outcome, now(), self._seconds)
+            caller, tool, lambda health: circuit_breaker.after_reply(health, reply, now(), self._seconds)
         )
         if before.is_cooling != after.is_cooling:
             change = "cools off" if after.is_cooling else "is back"

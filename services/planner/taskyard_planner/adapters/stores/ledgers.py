@@ -1,4 +1,4 @@
-"""Reserves before a step and settles after it, in one ledger for a task and all its sub-tasks."""
+"""Keeps one ledger for a task and all its sub-tasks. A step's cost is reserved before it, and settled after it."""
 
 import asyncio
 import weakref
@@ -39,8 +39,8 @@ class LedgerStore:
         ledger = (await retry(partial(self._bucket.get, _subject(charges[0])))).value or Ledger()
         return [ledger.grant(charge) for charge in charges]
 
-    async def settle(self, state: State, step_id: str, attempt: int, tool: ToolRef, outcome: AttemptReply) -> None:
-        cost = cost_of(tool, outcome)
+    async def settle(self, state: State, step_id: str, attempt: int, tool: ToolRef, reply: AttemptReply) -> None:
+        cost = cost_of(tool, reply)
         if (cost.usd, cost.tokens) != (tool.cost_usd, tool.cost_tokens):
             reserved = reservation(state, step_id, attempt, tool)
             spent = msgspec.structs.replace(cost, steps=reserved.amount.steps)
@@ -48,10 +48,10 @@ class LedgerStore:
 
     async def _change(self, charge: Charge, change: Callable[[Ledger], T]) -> T:
         subject = _subject(charge)
-        outcomes: list[T] = []
+        results: list[T] = []
 
         async def apply(ledger: Ledger | None) -> Ledger:
-            outcomes.append(change(ledger := ledger or Ledger()))
+            results.append(change(ledger := ledger or Ledger()))
             return ledger
 
         async with self._locks.setdefault(subject, asyncio.Lock()):
@@ -59,7 +59,7 @@ class LedgerStore:
             _, self._written[subject] = await retry(
                 lambda: self._bucket.update(subject, apply, self._written.pop(subject, Entry(None, 0)))
             )
-        return outcomes[-1]
+        return results[-1]
 
 
 def _subject(charge: Charge) -> str:

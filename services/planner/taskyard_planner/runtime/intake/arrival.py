@@ -80,7 +80,7 @@ class Arrival:
     def start(self, task: Task, holder: str, demo: bool, retried: facts.Start | None, tools: ToolIndex) -> facts.Start:
         trace, parent, sub = self.trace(), self.parent_trace(), self.subtask
         scopes = sub.scopes if sub else retried.scopes if retried else []
-        budget = _filled(task.budget, sub.budget if sub else retried.budget if retried else DEFAULT_BUDGET)
+        budget = _with_defaults(task.budget, sub.budget if sub else retried.budget if retried else DEFAULT_BUDGET)
         if sub and budget.seconds and sub.budget.seconds:
             budget = msgspec.structs.replace(budget, seconds=min(budget.seconds, sub.budget.seconds))
         text = task.text or (retried.text if retried else None)
@@ -122,5 +122,5 @@ def _digest(task: Task, salt: str) -> str:
     return hashlib.sha256(salt.encode() + _encode_sorted(msgspec.structs.replace(task, task_id=None))).hexdigest()
 
 
-def _filled(asked: Budget | None, default: Budget) -> Budget:
+def _with_defaults(asked: Budget | None, default: Budget) -> Budget:
     return msgspec.structs.replace(default, **msgspec.to_builtins(asked)) if asked else default

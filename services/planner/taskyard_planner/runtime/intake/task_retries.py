@@ -46,16 +46,17 @@ async def _refuse_second_retry(context: PlannerContext, old: State, other: str) 
 
 
 async def _endings(context: PlannerContext, old: State) -> dict[str, inheritance.Ending]:
+    """How each sub-task of the old task ended, at any depth."""
     endings = {}
     for subtask in inheritance.subtasks_to_read(old):
         state = await _last_that_ran(context, await _read(context, old.caller, subtask))
         if state is not None:
-            state = await _once_ended(context, await _latest_retry(context, state))
+            state = await _wait_for_end(context, await _latest_retry(context, state))
             endings[subtask] = inheritance.ending_of(state, await _endings(context, state))
     return endings
 
 
-async def _once_ended(context: PlannerContext, state: State) -> State:
+async def _wait_for_end(context: PlannerContext, state: State) -> State:
     """A sub-task is cancelled a moment after its parent ends, so a quick retry waits for that."""
     if state.finish:
         return state
@@ -68,6 +69,7 @@ async def _once_ended(context: PlannerContext, state: State) -> State:
 
 
 async def _last_that_ran(context: PlannerContext, state: State | None) -> State | None:
+    """Go back along a chain of retries, past those that ran nothing."""
     while state and state.start.retry_of and inheritance.is_empty_retry(state):
         earlier = await _read(context, state.caller, state.start.retry_of)
         # An id can be used again once its task has expired, and the newer task is then no part of the chain.
@@ -76,6 +78,7 @@ async def _last_that_ran(context: PlannerContext, state: State | None) -> State 
 
 
 async def _latest_retry(context: PlannerContext, state: State) -> State:
+    """Go forward along a chain of retries, to the last that ran anything."""
     while other := (await context.retries.find(state))[0]:
         later = await _read(context, state.caller, other)
         if later is None or inheritance.is_empty_retry(later) or later.started_at <= state.started_at:
