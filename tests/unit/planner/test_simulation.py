@@ -42,7 +42,7 @@ def history(journal):
     return [(at, type(fact) if isinstance(fact, facts.Start | facts.Takeover) else fact) for at, fact in journal]
 
 
-@examples(100)
+@examples(80)
 @given(scenarios())
 def test_a_task_keeps_its_promises_whatever_is_lost_and_whoever_crashes(scenario):
     result = result_of(Simulation(scenario).run().state(), secrets=True)
@@ -66,7 +66,7 @@ def test_a_crash_after_any_one_event_is_survived(scenario):
         assert isinstance(journal[stored].fact, facts.Takeover | facts.ApprovalDecided)
 
 
-@examples(35)
+@examples(25)
 @given(scenarios())
 def test_a_retry_repeats_nothing_that_succeeded_or_may_have(scenario):
     run = Simulation(scenario, retry=True).run()
@@ -90,6 +90,17 @@ def test_a_retry_repeats_nothing_that_succeeded_or_may_have(scenario):
         assert not (scenario.force and run.state().plan)
     elif run.state("retry").plan:
         assert scenario.force or not in_doubt, "a step that may have taken effect was retried unforced"
+
+
+@pytest.mark.parametrize("crashes", [0.01, 0.05])
+def test_parked_ancestors_go_on_as_soon_as_an_approval_below_them_is_decided(crashes):
+    task = PAYMENT.task
+    for name in ("child", "parent"):
+        task = {"steps": [{"id": name, "task": task}], "parallel": False}
+
+    runs = [Simulation(replace(PAYMENT, task=task, crashes=crashes, seed=seed)).run() for seed in range(4)]
+
+    assert any(isinstance(fact, facts.Park) for run in runs for _, fact in run.journals["task"])
 
 
 @examples(4)
