@@ -44,7 +44,7 @@ class Planning:
         if first_plan.wants_model(task, routing, answers_model=thread.model_asked):
             if await self._may_use_model():
                 return await self._first_round()
-            routing.warnings += first_plan.without_model(task, rounds.tool_for("plan", await context.catalog.tools()))
+            routing.warnings += first_plan.without_model(task, rounds.tool_for("plan", await _tools(context)))
         return await self._by_rules(routing)
 
     async def next_round(self) -> Next:
@@ -55,9 +55,7 @@ class Planning:
         return first_plan.by_rules(self._state, routing, to_export)
 
     async def _first_round(self) -> Next:
-        providers = model_steps.context_providers(
-            self._state, await self._context.catalog.tools(), self._context.limits
-        )
+        providers = model_steps.context_providers(self._state, await _tools(self._context), self._context.limits)
         allowed = await self._allowed([tool for tools in providers.values() for tool in tools])
         if (for_context := model_steps.for_context(self._state, providers, allowed)).steps:
             return for_context
@@ -88,7 +86,7 @@ class Planning:
 
     async def _ask(self, ask: rounds.Ask) -> Next:
         context, state = self._context, self._state
-        if (tool := rounds.tool_for(ask.role, await context.catalog.tools())) is None:
+        if (tool := rounds.tool_for(ask.role, await _tools(context))) is None:
             return await self._make(rounds.give_up(state, Error("no_tool", f"{MODEL_AGENT} has left the catalog.")))
         box = await self._toolbox(prompt.followed_skills(state))
         offers = await self._offers(box) if ask.role == "plan" else []
@@ -107,13 +105,18 @@ class Planning:
         ]
 
     async def _toolbox(self, followed: set[str]) -> Toolbox:
-        catalog = await self._context.catalog.tools()
+        catalog = await _tools(self._context)
         skills = await self._context.scoper.allowed(self._state, prompt.skills_in(catalog))
         return prompt.toolbox(catalog, [tool for tool, _ in skills], followed)
 
     async def _may_use_model(self) -> bool:
-        model = rounds.tool_for("plan", await self._context.catalog.tools())
+        model = rounds.tool_for("plan", await _tools(self._context))
         return model is not None and bool(await self._context.scoper.allowed(self._state, [model]))
 
     async def _allowed(self, tools: Sequence[Manifest]) -> Allowed:
         return Allowed(await self._context.scoper.allowed(self._state, tools))
+
+
+async def _tools(context: PlannerContext) -> Sequence[Manifest]:
+    """The catalog's tools. Its own `tools` would fail the task during an outage, where `index` waits."""
+    return (await context.catalog.index()).catalog
