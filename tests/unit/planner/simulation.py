@@ -236,6 +236,7 @@ class Simulation:
             patch.object(store, "fold", lambda _, task_id, entries: Shadowed(entries, task_id)),
             patch.object(lifecycle, "begin", lambda _, task_id, *start: Shadowed([Entry(*start)], task_id)),
             patch.object(store, "_APPEND_BYTES", 1 if self.scenario.splits_appends else store._APPEND_BYTES),
+            patch("os.urandom", Random(self.scenario.seed).randbytes),
             patch.object(logging.root, "handlers", [errors]),
         ):
             yield

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 
 from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.journal import facts
@@ -34,12 +34,8 @@ PAYMENT = Scenario(
 
 
 def examples(count):
-    return settings(max_examples=max(1, round(count * SCALE)))
-
-
-def history(journal):
-    """What a seed decides. It leaves out the names that planners give themselves, and the salt of the task's digest."""
-    return [(at, type(fact) if isinstance(fact, facts.Start | facts.Takeover) else fact) for at, fact in journal]
+    """A failure is not shrunk, since that would take thousands of runs."""
+    return settings(max_examples=max(1, round(count * SCALE)), phases=[Phase.generate])
 
 
 @examples(80)
@@ -61,9 +57,11 @@ def test_a_crash_after_any_one_event_is_survived(scenario):
 
     for stored in range(1, len(calm)):
         journal = Simulation(scenario, crash_after=stored).run().journals["task"]
-        assert history(journal[:stored]) == history(calm[:stored])
-        # An operator's decision is appended by whichever planner gets it, with no takeover.
-        assert isinstance(journal[stored].fact, facts.Takeover | facts.ApprovalDecided)
+        assert journal[:stored] == calm[:stored]
+        # Any planner appends what follows from a wake. All else needs the task's holder, so a new one.
+        kinds = facts.Takeover | facts.Plan | facts.Grant | facts.Observe | facts.Park
+        following = next((fact for _, fact in journal[stored:] if isinstance(fact, kinds)), None)
+        assert following is None or isinstance(following, facts.Takeover)
 
 
 @examples(25)
@@ -106,9 +104,7 @@ def test_parked_ancestors_go_on_as_soon_as_an_approval_below_them_is_decided(cra
 @examples(4)
 @given(scenarios())
 def test_the_same_seed_gives_the_same_run(scenario):
-    first, second = (Simulation(scenario).run().journals.values() for _ in range(2))
-
-    assert list(map(history, first)) == list(map(history, second))
+    assert Simulation(scenario).run().journals == Simulation(scenario).run().journals
 
 
 def test_the_simulation_fails_if_appends_are_not_fenced(monkeypatch):
