@@ -106,7 +106,7 @@ def distinct(found: Sequence[Found]) -> list[Any]:
 
 def stem(word: str) -> str:
     """A word without its plural ending."""
-    word = re.sub(r"ies$", "y", word)
+    word = word[:-3] + "y" if word.endswith("ies") else word
     return word.removesuffix("s") if len(word) > 3 and not word.endswith(("ss", "ws")) else word
 
 
