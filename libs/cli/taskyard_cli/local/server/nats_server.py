@@ -1,5 +1,6 @@
 """Finds a nats-server, fetching one if need be, and says how to start it."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -41,8 +42,9 @@ def find_nats_server(settings: Settings) -> NatsServer | None:
         except TaskyardError as error:
             raise TaskyardError("invalid_input", f"TASKYARD_NATS_SERVER: {error}") from None
     for found in (shutil.which("nats-server"), shutil.which(DEBIAN_PROGRAM), _cached(settings)):
-        if found and (server := _if_usable(Path(found))):
-            return server
+        if found:
+            with contextlib.suppress(TaskyardError):
+                return checked(Path(found))
     return None
 
 
@@ -110,10 +112,3 @@ def free_port(wanted: int = 0) -> int:
 
 def _cached(settings: Settings) -> Path:
     return settings.cache.absolute() / "nats-server"
-
-
-def _if_usable(path: Path) -> NatsServer | None:
-    try:
-        return checked(path)
-    except TaskyardError:
-        return None
