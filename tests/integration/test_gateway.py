@@ -7,7 +7,8 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from taskyard import TaskyardError
+from taskyard import CapabilityInfo, MeshInfo, TaskyardError
+from taskyard.client.replies import ServiceInfo
 from taskyard.contract import subjects
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.protocols.foundry import routes as foundry
@@ -383,6 +384,15 @@ async def test_the_console_gets_statuses_also_of_a_large_plan_and_from_the_middl
     assert later == events[3:]
     for route in ("history", "stream"):
         assert refusal(await bob.get(f"/console-api/{route}", params=about)) == (404, "not_found")
+
+
+async def test_the_client_s_reply_types_name_the_fields_that_arrive(mesh, gateway):
+    async with mesh.client("local") as client:
+        status, (capability, *_) = await client.status(), await client.capabilities()
+
+    assert status.keys() == MeshInfo.__required_keys__
+    assert status["services"][0].keys() == ServiceInfo.__required_keys__
+    assert capability.keys() == CapabilityInfo.__required_keys__
 
 
 async def test_a_reader_who_falls_behind_misses_no_event(mesh, gateway):

@@ -22,14 +22,13 @@ def obeyed(text):
 
 
 async def feed(tree, *events):
-    progress = Progress(None)
     for each in (START, *events):
-        tree.on_event(each, await progress.add(each))
+        await tree.on_event(each)
 
 
 def shown(*events, result=None):
     console = Console(file=io.StringIO(), width=120, height=12)
-    with PlanTree("t", console) as tree:
+    with PlanTree("t", Progress(None), console) as tree:
         asyncio.run(feed(tree, *events))
         if result:
             tree.on_result(result)
@@ -134,7 +133,7 @@ def test_json_is_safe_on_a_terminal_and_loses_nothing(capsys):
 
 def test_a_model_s_words_show_while_they_come_and_then_give_way_to_the_result():
     console = Console(file=io.StringIO(), width=120, height=20)
-    tree = PlanTree("t", console)
+    tree = PlanTree("t", Progress(None), console)
     step = {"id": "answer:1", "capability": "model-answer", "input": {"brief": {"request": "x"}}, "needs": []}
     asyncio.run(feed(tree, event("plan", role="answer", steps=[step])))
     for piece in ("It is ", f"42. {HOSTILE}"):

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 from taskyard import Client, Event, Result, TaskyardError
 from taskyard.bus.retry import retry
-from taskyard.journal.progress import Progress, StepProgress
 from taskyard_cli.client.task_source import RawTask
 from taskyard_cli.display.output import say
 from taskyard_cli.interrupts import stop_requests
@@ -19,7 +18,7 @@ _CANCEL_SECONDS = 5.0
 
 
 class Watcher(Protocol):
-    def on_event(self, event: Event, steps: list[StepProgress]) -> None: ...
+    async def on_event(self, event: Event) -> None: ...
 
     def on_text(self, piece: str) -> None: ...
 
@@ -28,9 +27,10 @@ async def follow_on_screen(client: Client, task: RawTask, task_id: str, *, as_js
     """`follow`, with the plan as a live tree if the output is a terminal."""
     if as_json or not sys.stdout.isatty():
         return await follow(client, task, task_id, None)
+    from taskyard.journal.progress import Progress
     from taskyard_cli.display.tree import PlanTree
 
-    with PlanTree(task_id) as tree:
+    with PlanTree(task_id, Progress(client.read)) as tree:
         result = await follow(client, task, task_id, tree)
         tree.on_result(result)
         return result
@@ -95,9 +95,8 @@ async def _pass_events(client: Client, task_id: str, watcher: Watcher) -> None:
                 watcher.on_text(piece)
 
     async def pass_events() -> None:
-        progress = Progress(client.read)
         async for event in client.events(task_id):
-            watcher.on_event(event, await progress.add(event))
+            await watcher.on_event(event)
             if event["type"] == "taskyard.plan" and event["data"].get("role") == "answer":
                 group.create_task(pass_text(pieces))
 

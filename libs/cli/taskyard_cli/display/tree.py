@@ -10,7 +10,7 @@ from rich.tree import Tree
 
 from taskyard import Event, Result
 from taskyard.contract.result import PlanStep
-from taskyard.journal.progress import StepProgress, StepStatus, status_of
+from taskyard.journal.progress import Progress, StepProgress, StepStatus, status_of
 from taskyard_cli.display.events import ROLES, describe_input
 from taskyard_cli.display.text import counted, one_line, plain
 
@@ -43,8 +43,9 @@ class _Row:
 class PlanTree:
     """Draws the tree while it is entered. Every label is a `Text`, which rich never reads as markup."""
 
-    def __init__(self, task_id: str, console: Console | None = None) -> None:
+    def __init__(self, task_id: str, progress: Progress, console: Console | None = None) -> None:
         self._task_id = task_id
+        self._progress = progress
         self._status = "planning"
         self._rows: dict[str, _Row] = {}
         self._model_steps: set[str] = set()
@@ -62,12 +63,12 @@ class PlanTree:
         if self._rows:
             self._console.print(self.render(), "")
 
-    def on_event(self, event: Event, steps: list[StepProgress]) -> None:
+    async def on_event(self, event: Event) -> None:
         if event["type"] == "taskyard.finish":
             return  # `on_result` shows the end.
         if event["type"] == "taskyard.plan":
             self._status = "running"
-        for step in steps:
+        for step in await self._progress.add(event):
             if step.role:
                 self._model_steps.add(step.shown.id)
                 self._rows.setdefault(step.shown.id, _Row(ROLES.get(step.role, step.role), ""))

@@ -1,4 +1,4 @@
-"""The types of the Client's replies that are plain dicts at run time. Tests hold them against real replies."""
+"""The types of the Client's replies that are plain dicts at run time. A test holds them to what the planner sends."""
 
 from typing import Any, TypedDict
 

@@ -10,13 +10,13 @@ from taskyard_auditor import times
 from taskyard_auditor.chain.records import UNREADABLE_ERRORS
 from taskyard_auditor.storage.database import in_lists
 from taskyard_auditor.storage.schema import events, tasks
-from taskyard_auditor.storage.summary import Progress
+from taskyard_auditor.storage.summary import FoldState
 
 _waiting = sa.select(tasks.c.run, tasks.c.progress).where(tasks.c.status == "waiting")
 _questions = sa.select(events.c.id, events.c.time, events.c.body).where(
     events.c.id.in_(sa.bindparam("ids", expanding=True))
 )
-_decode_progress = msgspec.json.Decoder(Progress).decode
+_decode_progress = msgspec.json.Decoder(FoldState).decode
 
 
 class ApprovalGauges:

@@ -1,4 +1,7 @@
-"""Folds a task's events into its row in `tasks`. The result is the same in whatever order they come."""
+"""Folds a task's events into its row in `tasks`. The result is the same in whatever order they come.
+
+That is why it cannot use the journal's fold, which needs every event in order. It keeps no step's status.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +30,7 @@ _insert = tasks.insert()
 _update = tasks.update().where(tasks.c.run == sa.bindparam("known_run"))
 
 
-class Progress(Struct, omit_defaults=True):
+class FoldState(Struct, omit_defaults=True):
     """What the fold must remember between batches."""
 
     through: int = 0
@@ -59,7 +62,7 @@ class Summary(Struct):
     finished_at: int | None = None
     sealed: bool = False
     """Whether every event from `start` to `finish` is in the audit."""
-    progress: Progress = msgspec.field(default_factory=Progress)
+    progress: FoldState = msgspec.field(default_factory=FoldState)
 
     @classmethod
     def begin(cls, run: str, record: Record) -> "Summary":
@@ -96,7 +99,7 @@ class Summary(Struct):
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> "Summary":
-        fields: dict[str, Any] = row | {"progress": msgspec.json.decode(row["progress"], type=Progress)}
+        fields: dict[str, Any] = row | {"progress": msgspec.json.decode(row["progress"], type=FoldState)}
         return cls(**fields)
 
 
@@ -104,7 +107,7 @@ def exact_id(task_id: str, progress: str) -> str:
     """A task's id as its caller gave it, from the columns `task_id` and `progress`."""
     if NUL_STAND_IN not in task_id:
         return task_id
-    return msgspec.json.decode(progress, type=Progress).task_id or task_id
+    return msgspec.json.decode(progress, type=FoldState).task_id or task_id
 
 
 def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> None:
