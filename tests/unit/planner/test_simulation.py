@@ -38,7 +38,7 @@ def examples(count):
     return settings(max_examples=max(1, round(count * SCALE)), phases=[Phase.generate])
 
 
-@examples(80)
+@examples(200)
 @given(scenarios())
 def test_a_task_keeps_its_promises_whatever_is_lost_and_whoever_crashes(scenario):
     result = result_of(Simulation(scenario).run().state(), secrets=True)
@@ -49,7 +49,7 @@ def test_a_task_keeps_its_promises_whatever_is_lost_and_whoever_crashes(scenario
             assert step.output == output_of(name, scenario.inputs[name])
 
 
-@examples(4)
+@examples(12)
 @given(scenarios())
 def test_a_crash_after_any_one_event_is_survived(scenario):
     scenario = replace(scenario, crashes=0.0, losses=0.0, cancels=0.0, splits_appends=True)
@@ -64,7 +64,7 @@ def test_a_crash_after_any_one_event_is_survived(scenario):
         assert following is None or isinstance(following, facts.Takeover)
 
 
-@examples(25)
+@examples(80)
 @given(scenarios())
 def test_a_retry_repeats_nothing_that_succeeded_or_may_have(scenario):
     run = Simulation(scenario, retry=True).run()
