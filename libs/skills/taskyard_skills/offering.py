@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from taskyard import Agent, Tool
-from taskyard.providers import did_you_mean, squash
+from taskyard.providers import did_you_mean, normalize_name
 from taskyard_skills.skill_files import Parsed, files_in, read, refuse
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def offer_folder(agent: Agent, folder: Path) -> list[Parsed]:
 def offer(agent: Agent, parsed: Parsed) -> Tool:
     """Give the agent the tool `skill-<id>`, whose scope is `skill:<id>`. Running it gives the skill's body."""
     skill, others = parsed.skill, _skills_of(agent)
-    if twin := next((other for other in others if squash(other.skill.id) == squash(skill.id)), None):
+    if twin := next((other for other in others if normalize_name(other.skill.id) == normalize_name(skill.id)), None):
         refuse(f"{parsed.origin}: {twin.origin} has the id {twin.skill.id!r} too.")
     every = [*others, parsed]
     if len(every) > _MOST_SKILLS or _size(every) > _ALL_BYTES:
@@ -88,12 +88,12 @@ async def check_tools(agent: Agent) -> None:
 
 
 def _missing(agent: Agent, known: set[str]) -> list[str]:
-    squashed = set(map(squash, known))
+    normalized = set(map(normalize_name, known))
     return [
         f"{parsed.origin}, line {line}: no agent offers the tool {tool[:140]!r}.{did_you_mean(tool, known)}"
         for parsed in _skills_of(agent)
         for tool, line in parsed.lines.items()
-        if squash(tool) not in squashed
+        if normalize_name(tool) not in normalized
     ]
 
 

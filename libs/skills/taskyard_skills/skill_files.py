@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from taskyard import Skill, TaskyardError
-from taskyard.providers import BadKeyError, Keys, decode_text, did_you_mean, parse_document, read_text, squash
+from taskyard.providers import BadKeyError, Keys, decode_text, did_you_mean, normalize_name, parse_document, read_text
 
 _SKILL_BYTES = 64 * 1024
 _KEYS = ("id", "name", "description", "tags", "examples", "tools", "artifact", "defer_loading", "advertise")
@@ -119,7 +119,9 @@ class _FrontMatter:
     def line(self, key: str, item: str = "") -> int:
         """The number of the line that has the key, or that has this item under the key."""
         numbered = list(enumerate(self._lines, 1))
-        keyed = (n for n, line in numbered if ":" in line and squash(line.partition(":")[0]) == squash(key))
+        keyed = (
+            n for n, line in numbered if ":" in line and normalize_name(line.partition(":")[0]) == normalize_name(key)
+        )
         start = min(keyed, key=lambda n: (self._lines[n - 1][0].isspace(), n), default=1)
         word = re.compile(rf"(?<![\w.-]){re.escape(item)}(?![\w.-])")
         return next((n for n, line in numbered[start - 1 :] if item and word.search(line.partition("#")[0])), start)

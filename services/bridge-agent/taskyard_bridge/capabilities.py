@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from taskyard import Agent, TaskyardError, Tool
-from taskyard.providers import did_you_mean, squash
+from taskyard.providers import did_you_mean, normalize_name
 from taskyard_bridge.config import Risk, ToolOptions
 from taskyard_bridge.remote import Remote, RemoteTool, printable
 from taskyard_bridge.schemas import bounded
@@ -29,7 +29,7 @@ def capabilities(remotes: Sequence[Remote]) -> dict[Remote, dict[str, Tool]]:
     taken: set[str] = set()
     offered: dict[Remote, dict[str, Tool]] = {}
     # The longer name goes first, so that `a` cannot take `a-b-c` from `a-b` by listing a tool `b-c`.
-    for remote in sorted(remotes, key=lambda remote: -len(squash(remote.entry.name))):
+    for remote in sorted(remotes, key=lambda remote: -len(normalize_name(remote.entry.name))):
         offered[remote] = dict(_tools(remote, taken))
     carrier = Agent(NAME)  # It is never served. It holds the skills, so that their limits count for all remotes.
     for remote in remotes:
@@ -51,19 +51,19 @@ def _tools(remote: Remote, taken: set[str]) -> Iterator[tuple[str, Tool]]:
     # In an order that does not depend on the server's, so that replicas agree.
     for name in sorted(listed, key=lambda name: (name not in wanted, name))[:_TOOLS_A_SERVER]:
         short = _slug(name)
-        if not short or len(short) > _NAME_CHARS or squash(server + short) in taken:
+        if not short or len(short) > _NAME_CHARS or normalize_name(server + short) in taken:
             digest = hashlib.sha256(msgspec.json.encode([remote.entry.name, name])).hexdigest()[:8]
             short = f"{short[:_NAME_CHARS]}-{digest}".lstrip("-")
             remote.warn(f"The tool {name[:80]!r} is offered as {server}-{short}, since its name is taken or unfit.")
         try:
-            if squash(server + short) in taken:
+            if normalize_name(server + short) in taken:
                 raise ValueError("its name is taken")
             options = _options(remote, listed[name], server, short)
             tool = Tool(remote.relay(name, idempotent=options["idempotent"]), relay=True, **options)
         except Exception as error:  # A remote's schema can make the validator raise anything.
             remote.warn(f"The tool {name[:80]!r} is left out: {error}.")
         else:
-            taken.add(squash(server + short))
+            taken.add(normalize_name(server + short))
             yield name, tool
 
 
@@ -96,20 +96,22 @@ def _options(remote: Remote, tool: RemoteTool, server: str, short: str) -> dict[
 
 def _skills(remote: Remote, tools: dict[str, Tool], carrier: Agent, taken: set[str]) -> Iterator[tuple[str, Tool]]:
     # A skill hides or reveals the tools that it names, so it may name only its own server's.
-    own = {squash(name): tool.manifest.name for said, tool in tools.items() for name in (tool.manifest.name, said)}
+    own = {
+        normalize_name(name): tool.manifest.name for said, tool in tools.items() for name in (tool.manifest.name, said)
+    }
     for address, text in remote.skills.items():
         try:
             parsed = skill_files.parse(text, address, address.split("/")[-2])
             for name, line in parsed.lines.items():
-                if squash(name) not in own:
+                if normalize_name(name) not in own:
                     raise ValueError(f"{address}, line {line}: it has no tool {name!r}.{did_you_mean(name, tools)}")
             skill = msgspec.structs.replace(
                 parsed.skill,
                 id=f"{_slug(remote.entry.name)[:50]}-{parsed.skill.id}",
-                tools=[own[squash(name)] for name in parsed.skill.tools],
+                tools=[own[normalize_name(name)] for name in parsed.skill.tools],
                 advertise=False,
             )
-            if squash(f"skill-{skill.id}") in taken:
+            if normalize_name(f"skill-{skill.id}") in taken:
                 raise ValueError(f"{address}: a tool has its name.")
             description = printable(parsed.description, _DESCRIPTION_CHARS)
             examples = [printable(example, 200) for example in parsed.examples[:10]]

@@ -14,7 +14,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from taskyard import TaskyardError
-from taskyard.providers import did_you_mean, parse_document, read_text, squash
+from taskyard.providers import did_you_mean, normalize_name, parse_document, read_text
 
 Risk = Literal["low", "medium", "high"]
 
@@ -151,11 +151,11 @@ def read_config(path: Path) -> list[Entry]:
                 raise ValueError("it must be an object")
             if str(given.get("disabled")).lower() == "true" or str(given.get("enabled")).lower() == "false":
                 continue
-            if not squash(name) or len(name) > 60:
+            if not normalize_name(name) or len(name) > 60:
                 raise ValueError("a name needs a letter or a digit, and has at most 60 characters")
-            if other := entries.get(squash(name)):
+            if other := entries.get(normalize_name(name)):
                 raise ValueError(f"it is named like {other.name}, since case and separators do not count")
-            entries[squash(name)] = _entry(protocol, name, given, path.absolute().parent)
+            entries[normalize_name(name)] = _entry(protocol, name, given, path.absolute().parent)
     except pydantic.ValidationError as error:
         # Its own text would quote the values.
         first = error.errors()[0]

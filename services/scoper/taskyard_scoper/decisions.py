@@ -12,7 +12,7 @@ import msgspec
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Risk, ToolRef
 from taskyard.contract.messages import Explanation
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard_scoper.policy import EVERYONE, Limit, Policy, ToolRule
 
 _RISKS: tuple[Risk, ...] = get_args(Risk)
@@ -79,8 +79,8 @@ def _rules_for(policy: Policy, tool: ToolRef) -> list[tuple[str, ToolRule]]:
     """The rules for a tool's name and for all its capabilities, so that asking by another is no way round one."""
     if not policy.tools:
         return []
-    names = {squash(name) for name in (tool.name, *tool.capabilities)}
-    return [(name, found) for name, found in policy.tools.items() if squash(name) in names]
+    names = {normalize_name(name) for name in (tool.name, *tool.capabilities)}
+    return [(name, found) for name, found in policy.tools.items() if normalize_name(name) in names]
 
 
 def _denials(
@@ -114,7 +114,7 @@ def _values(value: Any, path: list[str]) -> Iterator[Any]:
         yield value
     else:
         items = value.items() if isinstance(value, dict) else ()
-        for item in [item for key, item in items if squash(key) == squash(path[0])] or [_MISSING]:
+        for item in [item for key, item in items if normalize_name(key) == normalize_name(path[0])] or [_MISSING]:
             yield from _values(item, path[1:])
 
 

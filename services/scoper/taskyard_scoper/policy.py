@@ -24,7 +24,7 @@ from taskyard.config.files import read_document
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Risk
-from taskyard.contract.spelling import BadKeyError, Keys, squash
+from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard.contract.subjects import LOCAL_CALLER
 from taskyard.contract.task import Budget
 
@@ -128,11 +128,13 @@ class Policy(_Section):
 
     @cached_property
     def pins(self) -> dict[str, list[str]]:
-        """The agents that may offer each tool or capability that has `agents`, by its squashed name."""
+        """The agents that may offer each tool or capability that has `agents`, by its normalized name."""
         found: dict[str, list[str]] = {}
         for name, rule in self.tools.items():
             if rule.agents is not None:
-                found[squash(name)] = [agent for agent in found.get(squash(name), rule.agents) if agent in rule.agents]
+                found[normalize_name(name)] = [
+                    agent for agent in found.get(normalize_name(name), rule.agents) if agent in rule.agents
+                ]
         return found
 
     def is_operator(self, caller: str) -> bool:

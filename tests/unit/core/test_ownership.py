@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from taskyard.contract.manifest import Manifest, Risk
 from taskyard.contract.ownership import admit, find_owners
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard_scoper.policy import Policy
 
 RISKS = get_args(Risk)
@@ -20,7 +20,7 @@ def tool(agent, *capabilities, **more):
 
 
 def names(of):
-    return {squash(name) for name in of.capabilities}
+    return {normalize_name(name) for name in of.capabilities}
 
 
 @st.composite
@@ -30,7 +30,7 @@ def catalogs(draw):
         capabilities = draw(st.lists(NAMES, min_size=1, max_size=2))
         risk, secret = draw(st.sampled_from(RISKS)), draw(st.lists(st.sampled_from("xyz"), unique=True))
         offers.setdefault(agent, []).append(tool(agent, *capabilities, name=f"t{number}", risk=risk, secret=secret))
-    return offers, draw(st.dictionaries(NAMES.map(squash), st.lists(AGENTS, unique=True)))
+    return offers, draw(st.dictionaries(NAMES.map(normalize_name), st.lists(AGENTS, unique=True)))
 
 
 @given(catalogs())

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 
 ROUTES = {"web-search": "websearch", "news-search": "websearch", "wikipedia": "websearch", "github-search": "github"}
 
@@ -47,5 +47,5 @@ def test_accuracy_by_words(shared, by_words):
 
 
 def test_no_example_is_a_copy_of_a_row(shared, built_in):
-    rows = {squash(row["text"]) for row in read_rows(shared)}
-    assert [example for tool in built_in for example in tool.examples if squash(example) in rows] == []
+    rows = {normalize_name(row["text"]) for row in read_rows(shared)}
+    assert [example for tool in built_in for example in tool.examples if normalize_name(example) in rows] == []

@@ -12,7 +12,7 @@ import msgspec
 from taskyard.config.files import decode_text, parse_document, read_text, unfenced
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import is_json
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 
 DOCUMENTS = (".json", ".yaml", ".yml")
 _MOST_BYTES = 64 * 1024 * 1024
@@ -62,13 +62,13 @@ def with_fields(task: RawTask, fields: dict[str, Any]) -> RawTask:
     """The task with these fields in place of its own, however those are spelt."""
     if isinstance(task, str):
         return task if is_json(task) else {"text": task, **fields}
-    replaced = set(map(squash, fields))
-    return {key: value for key, value in task.items() if squash(key) not in replaced} | fields
+    replaced = set(map(normalize_name, fields))
+    return {key: value for key, value in task.items() if normalize_name(key) not in replaced} | fields
 
 
 def has_id(task: RawTask) -> bool:
     """Whether it gives a `task_id`, valid or not."""
-    return isinstance(task, dict) and any(squash(key) == "taskid" and task[key] is not None for key in task)
+    return isinstance(task, dict) and any(normalize_name(key) == "taskid" and task[key] is not None for key in task)
 
 
 def body_of(task: RawTask, *, sort_keys: bool = False) -> bytes:

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from taskyard.config.files import TRAILING_COMMA, unfenced
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.result import Status
-from taskyard.contract.spelling import Keys, squash
+from taskyard.contract.spelling import Keys, normalize_name
 from taskyard.contract.task import Id
 from taskyard_cli.client.task_source import read_input
 
@@ -94,7 +94,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _case(row: dict[str, Any], line: int) -> Case:
     fields = _CASE_KEYS.respell(row, keep_unknown=True)
-    for key in map(squash, fields.keys() - _FIELDS):
+    for key in map(normalize_name, fields.keys() - _FIELDS):
         # An unknown field is the author's note, unless it is a misspelling, which would drop a check in silence.
         if near := [field for field in _FIELDS if _is_misspelling(key, field)]:
             raise ValueError(f"there is no field {key!r}.{did_you_mean(key, near)}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 
 NAMED_ROUTES = {
     "websearch": ("web-search", "news-search", "wikipedia", "company-news"),
@@ -19,14 +19,14 @@ class Routes:
             agent = tool["agent"].casefold().removesuffix("-agent")
             for capability in tool["capabilities"]:
                 for label in (capability.casefold(), agent, f"{agent}-agent"):
-                    self._offered.setdefault(_key(label), set()).add(squash(capability))
-        self._offered |= {label: set(map(squash, capabilities)) for label, capabilities in NAMED_ROUTES.items()}
+                    self._offered.setdefault(_key(label), set()).add(normalize_name(capability))
+        self._offered |= {label: set(map(normalize_name, capabilities)) for label, capabilities in NAMED_ROUTES.items()}
 
     def knows(self, label: str) -> bool:
         return bool(self._capabilities(label))
 
     def covers(self, label: str, capability: str) -> bool:
-        return squash(capability) in self._capabilities(label)
+        return normalize_name(capability) in self._capabilities(label)
 
     def agree(self, labels: Sequence[str], capabilities: Sequence[str]) -> bool:
         """Whether each label covers some capability, and each capability has some label."""
@@ -49,4 +49,4 @@ def _key(label: str) -> str:
     """A label in any spelling. The space at its end keeps the capability `web-search` from the route `websearch`."""
     if label in NAMED_ROUTES:
         return label
-    return f"{squash(label)} "
+    return f"{normalize_name(label)} "

@@ -21,7 +21,7 @@ from taskyard.config.environment import AnyCase
 from taskyard.config.files import read_document
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Risk, Text
-from taskyard.contract.spelling import BadKeyError, Keys, squash
+from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 
 MANIFEST_SUFFIXES = (".yaml", ".yml")
 
@@ -68,7 +68,7 @@ def load_agents(path: Path) -> list[Agent]:
 def is_manifest(document: Any) -> bool:
     """Whether a document was meant as a manifest. It may not be a valid one."""
     first = document[0] if isinstance(document, list) and document else document
-    keys = set(map(squash, first)) if isinstance(first, dict) else set()
+    keys = set(map(normalize_name, first)) if isinstance(first, dict) else set()
     return bool(keys & {"handler", "requiredscope", "capabilitytags", "inputschema", "displayname"})
 
 

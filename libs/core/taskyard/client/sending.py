@@ -13,7 +13,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import named_id, task_document
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 
 
 def identified(task: str | Mapping[str, Any], task_id: str | None) -> tuple[str, bytes]:
@@ -25,7 +25,7 @@ def identified(task: str | Mapping[str, Any], task_id: str | None) -> tuple[str,
         except (msgspec.DecodeError, RecursionError, UnicodeError):
             return task_id or uuid.uuid4().hex, task.encode(errors="replace")  # The planner says what is wrong.
     document = dict(document)
-    given = [key for key, value in document.items() if squash(str(key)) == "taskid" and value is not None]
+    given = [key for key, value in document.items() if normalize_name(str(key)) == "taskid" and value is not None]
     try:
         if given and task_id is None:
             return named_id(encode({"task_id": document[given[0]]})) or "", encode_exactly(document)

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.metering import Meter
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Criteria, expand_criteria
 
 Risk = Literal["low", "medium", "high"]
@@ -172,10 +172,10 @@ def expression_inputs(capabilities: Iterable[str], catalog: Iterable[Manifest]) 
     offered: dict[str, set[str]] = {}
     for tool in catalog:
         for capability in tool.capabilities:
-            offered.setdefault(squash(capability), set()).update(tool.expressions)
+            offered.setdefault(normalize_name(capability), set()).update(tool.expressions)
     # With `semantic`, a name that nothing offers may be routed to any tool.
     of_any_tool = {name for names in offered.values() for name in names}
-    return {name: sorted(inputs) for name in capabilities if (inputs := offered.get(squash(name), of_any_tool))}
+    return {name: sorted(inputs) for name in capabilities if (inputs := offered.get(normalize_name(name), of_any_tool))}
 
 
 def schema_digest(tool: Manifest) -> str:
@@ -206,7 +206,7 @@ def oversized(tools: list[Manifest]) -> str | None:
     sizes: Counter[str] = Counter()
     for tool in tools:
         size = len(msgspec.json.encode(tool.ref()))
-        for capability in set(map(squash, tool.capabilities)):
+        for capability in set(map(normalize_name, tool.capabilities)):
             counts[capability] += 1
             sizes[capability] += size
             if counts[capability] > _TOOLS_A_CAPABILITY or sizes[capability] > _BYTES_A_CAPABILITY:
@@ -219,7 +219,7 @@ def oversized(tools: list[Manifest]) -> str | None:
 
 def tools_named(name: str, catalog: list[Manifest]) -> list[ToolRef]:
     """The tools that have this name or this capability, in the order in which a step tries them."""
-    found = [tool for tool in catalog if squash(name) in map(squash, (tool.name, *tool.capabilities))]
+    found = [tool for tool in catalog if normalize_name(name) in map(normalize_name, (tool.name, *tool.capabilities))]
     if not found:
         hint = did_you_mean(name, (known for tool in catalog for known in (tool.name, *tool.capabilities)))
         raise TaskyardError("no_tool", f"The catalog has no tool or capability {name[:140]!r}.{hint}")

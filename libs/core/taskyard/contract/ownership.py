@@ -11,12 +11,12 @@ import msgspec
 
 from taskyard.contract.manifest import Manifest, Risk
 from taskyard.contract.prompt import MODEL_AGENT
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 
 Offers = Mapping[str, Sequence[Manifest]]
 """Each agent's tools, in the order in which the agents offered them."""
 Pins = Mapping[str, Collection[str]]
-"""For each squashed name that the policy pins, the agents that it lists."""
+"""For each normalized name that the policy pins, the agents that it lists."""
 
 _RISKS: tuple[Risk, ...] = get_args(Risk)
 _BUILT_IN = (MODEL_AGENT, "finance-agent", "websearch-agent", "utility-agent", "knowledge-agent")
@@ -42,7 +42,7 @@ class KeptOut(msgspec.Struct, frozen=True):
 
 
 def find_owners(offers: Offers, recorded: Mapping[str, Iterable[str]]) -> dict[str, str]:
-    """The owner of each capability, by its squashed name. `recorded` has what each agent is known to own.
+    """The owner of each capability, by its normalized name. `recorded` has what each agent is known to own.
 
     An owner keeps a capability that it has stopped offering, or a tool that is away for a moment would be taken over.
     """
@@ -73,7 +73,7 @@ def admit(offers: Offers, owners: Mapping[str, str], pins: Pins) -> tuple[list[M
     for tool in offered:
         refusals = []
         for capability in tool.capabilities:
-            name = squash(capability)
+            name = normalize_name(capability)
             if tool.agent not in (pins[name] if name in pinned else (owners[name],)):
                 served_by = tuple(pins.get(name) or [owners[name]])
                 refusals.append(KeptOut(tool.agent, tool.name, capability, served_by, bool(pins.get(name))))
@@ -100,4 +100,4 @@ def _guarded(tool: Manifest, risks: Mapping[str, int], secrets: Mapping[str, set
 
 
 def _names(tools: Iterable[Manifest]) -> list[str]:
-    return [squash(capability) for tool in tools for capability in tool.capabilities]
+    return [normalize_name(capability) for tool in tools for capability in tool.capabilities]

@@ -10,7 +10,7 @@ import msgspec
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.references import needs_of, nested_deeper, references_in
-from taskyard.contract.spelling import BadKeyError, Keys, squash
+from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard.contract.task import MAX_ID_CHARS, Budget, Call, Step, Task, expand_criteria
 
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
@@ -69,7 +69,7 @@ def named_id(body: bytes) -> str | None:
         document = msgspec.json.decode(body.decode("utf-8-sig"), type=dict[str, Any])
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
-    named = next((value for key, value in document.items() if squash(key) == "taskid"), None)
+    named = next((value for key, value in document.items() if normalize_name(key) == "taskid"), None)
     return str(named) if type(named) in (str, int) and 0 < len(str(named)) <= MAX_ID_CHARS else None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from taskyard.contract.errors import did_you_mean
 
 
-def squash(name: str) -> str:
+def normalize_name(name: str) -> str:
     """The form in which names are compared: in lower case, with no separators."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
@@ -28,10 +28,10 @@ class Keys:
         self._names = list(names)
         self._noun = noun
         spellings = {name: name for name in self._names} | dict(aliases or {})
-        self._by_spelling = spellings | {squash(spelling): name for spelling, name in spellings.items()}
+        self._by_spelling = spellings | {normalize_name(spelling): name for spelling, name in spellings.items()}
 
     def __contains__(self, key: str) -> bool:
-        return squash(key) in self._by_spelling
+        return normalize_name(key) in self._by_spelling
 
     def respell(
         self, document: Mapping[str, Any], *, keep_unknown: bool = False, keep_null: Collection[str] = ()
@@ -39,7 +39,7 @@ class Keys:
         """The document with each key in its proper spelling. A null counts as left out, but under `keep_null`."""
         found: dict[str, Any] = {}
         for key, value in document.items():
-            name = self._by_spelling.get(key) or self._by_spelling.get(squash(key), key)
+            name = self._by_spelling.get(key) or self._by_spelling.get(normalize_name(key), key)
             if name not in self._by_spelling and not keep_unknown:
                 raise BadKeyError(f"{key[:100]}: unknown {self._noun}", key, self.hint(key))
             if value is None and name not in keep_null:

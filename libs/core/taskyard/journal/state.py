@@ -9,7 +9,7 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.result import Approval, Spent
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Budget
 from taskyard.journal import facts
 from taskyard.journal.step_state import Outcome, Phase, StepState, ToolStep, new_step
@@ -103,8 +103,8 @@ class State:
     def unmet_requirement(self, requires: Sequence[str]) -> str | None:
         """The first of a tool's required capabilities that has not succeeded in this task."""
         done = [step for step in self.tool_steps.values() if step.succeeded] if requires else []
-        names = {squash(name or "") for step in done for name in (step.capability, step.ran_on)}
-        return next((name for name in requires if squash(name) not in names), None)
+        names = {normalize_name(name or "") for step in done for name in (step.capability, step.ran_on)}
+        return next((name for name in requires if normalize_name(name) not in names), None)
 
     def apply(self, at: float, fact: facts.Fact) -> list[StepState]:
         """Fold in one fact, and give the steps that it made ready."""

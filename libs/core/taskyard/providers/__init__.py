@@ -9,7 +9,7 @@ from taskyard.config.files import decode_text, parse_document, read_text
 from taskyard.contract.errors import did_you_mean
 from taskyard.contract.metering import Meter, Rate, estimate_tokens
 from taskyard.contract.prompt import Judgement, Prompt, Proposal, Written
-from taskyard.contract.spelling import BadKeyError, Keys, squash
+from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard.providers.environment import api_key, demo_mode
 from taskyard.providers.provider import Provider
 from taskyard.providers.reply import Reply
@@ -37,10 +37,10 @@ __all__ = [
     "did_you_mean",
     "estimate_tokens",
     "mask",
+    "normalize_name",
     "parse_document",
     "read_csv",
     "read_text",
     "span",
-    "squash",
     "traceparent",
 ]

@@ -11,7 +11,7 @@ from taskyard.agent.agent import Agent
 from taskyard.agent.context import Context
 from taskyard.contract.errors import ToolError, did_you_mean
 from taskyard.contract.result import Result
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 
 _SubTasks = Callable[[str | Mapping[str, Any]], Awaitable[Result]]
 
@@ -38,7 +38,9 @@ async def open_agent(
     async with agent.lifespan() as state:
 
         async def call(name: str, input: Mapping[str, Any] | None = None) -> Any:
-            offering = [t for t in agent.tools.values() if squash(name) in map(squash, t.manifest.capabilities)]
+            offering = [
+                t for t in agent.tools.values() if normalize_name(name) in map(normalize_name, t.manifest.capabilities)
+            ]
             tool = agent.tools.get(name) or max(offering, key=lambda t: t.manifest.priority, default=None)
             if tool is None:
                 raise ToolError("no_tool", f"{agent.name} has no tool {name!r}.{did_you_mean(name, agent.tools)}")

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import pydantic
 
 from taskyard import ToolError
-from taskyard.providers import did_you_mean, squash
+from taskyard.providers import did_you_mean, normalize_name
 from taskyard_knowledge.tables.fields import Field, Table, Value, as_json, number
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -152,7 +152,7 @@ class Query:
 
 
 def _named(name: str, names: list[str], owner: str) -> str:
-    for form in (str, str.casefold, squash):
+    for form in (str, str.casefold, normalize_name):
         if len(found := [each for each in names if form(each) == form(name)]) == 1:
             return found[0]
     hint = did_you_mean(name, names)

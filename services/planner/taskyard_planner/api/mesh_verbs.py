@@ -12,7 +12,7 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import tools_named
 from taskyard.contract.messages import ExplainReply, ExplainRequest, encode
 from taskyard.contract.prompt import MODEL_AGENT
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Id
 from taskyard_planner.api.request import Request, Verbs
 from taskyard_planner.model.prompt import by_capability
@@ -58,7 +58,7 @@ async def capabilities(request: Request[bytes]) -> dict[str, Any]:
     allowed = (tool for tool in tools if outcomes[tool.agent, tool.name] in ("runs", "waits"))
     found = [
         {
-            "name": next(name for name in ranked[0].capabilities if squash(name) == key),
+            "name": next(name for name in ranked[0].capabilities if normalize_name(name) == key),
             "needs_approval": outcomes[ranked[0].agent, ranked[0].name] == "waits",
             "tools": [replace(tool, vocabulary={}) for tool in ranked],
         }

@@ -16,7 +16,7 @@ from taskyard.contract.prompt import (
     Role,
     SkillOffer,
 )
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
 from taskyard.telemetry.masking import conceal, scrub
@@ -47,25 +47,25 @@ class Toolbox:
     """The catalog as one task's model may see it."""
 
     tools: dict[str, list[Manifest]]
-    """By squashed capability, best first. It lacks those of skills not yet loaded, and those with `text: never`."""
+    """By normalized capability, best first. It lacks those of skills not yet loaded, and those with `text: never`."""
     skills: dict[str, Manifest]
     """Those that the caller may use, by id."""
     loaded: set[str]
     owned: list[str]
-    """The squashed capabilities that loaded skills name."""
+    """The normalized capabilities that loaded skills name."""
 
     def tools_for(self, keys: Iterable[str]) -> list[Manifest]:
         return [tool for key in dict.fromkeys(keys) for tool in self.tools[key]]
 
     def used_by(self, proposal: Proposal) -> list[str]:
-        return sorted({squash(step.capability) for step in proposal.steps} & self.tools.keys())
+        return sorted({normalize_name(step.capability) for step in proposal.steps} & self.tools.keys())
 
     def required_by(self, tools: Iterable[Manifest]) -> list[str]:
-        return sorted({squash(name) for tool in tools for name in tool.requires} & self.tools.keys())
+        return sorted({normalize_name(name) for tool in tools for name in tool.requires} & self.tools.keys())
 
     def nearest(self, ranked: Iterable[str]) -> list[str]:
         """The capabilities that loaded skills name, and then the others in the router's order."""
-        return [key for key in dict.fromkeys([*self.owned, *map(squash, ranked)]) if key in self.tools]
+        return [key for key in dict.fromkeys([*self.owned, *map(normalize_name, ranked)]) if key in self.tools]
 
     def shortlist(self, nearest: list[str], allowed: Allowed) -> dict[str, Manifest]:
         """The tools to offer, by capability: the nearest that the policy allows, and those that they require."""
@@ -98,7 +98,7 @@ def skills_in(catalog: Iterable[Manifest]) -> list[Manifest]:
 def by_capability(catalog: Iterable[Manifest]) -> dict[str, list[Manifest]]:
     tools: dict[str, list[Manifest]] = {}
     for tool in sorted(catalog, key=lambda tool: (-tool.priority, tool.agent, tool.name)):
-        for capability in dict.fromkeys(map(squash, tool.capabilities)):
+        for capability in dict.fromkeys(map(normalize_name, tool.capabilities)):
             tools.setdefault(capability, []).append(tool)
     return tools
 
@@ -108,8 +108,10 @@ def toolbox(catalog: Sequence[Manifest], allowed_skills: Iterable[Manifest], fol
 
     def named_by(skills: Iterable[Manifest]) -> list[str]:
         """A skill may name a tool or a capability."""
-        names = {squash(name) for each in skills for name in _skill(each).tools}
-        return [key for key, found in tools.items() if key in names or any(squash(t.name) in names for t in found)]
+        names = {normalize_name(name) for each in skills for name in _skill(each).tools}
+        return [
+            key for key, found in tools.items() if key in names or any(normalize_name(t.name) in names for t in found)
+        ]
 
     # An operator's skill outranks a remote one of the same id, and it alone can open a tool with `text: never`.
     skills = {_skill(tool).id: tool for tool in sorted(allowed_skills, key=lambda tool: tool.agent == MODEL_AGENT)}
@@ -152,7 +154,7 @@ def build(state: State, ask: Ask, box: Toolbox, offers: list[Offer], history: li
 def offer(key: str, tool: Manifest, *, needs_approval: bool, trouble: str | None) -> Offer:
     fields = tool.output_schema.get("properties")
     return Offer(
-        capability=next(name for name in tool.capabilities if squash(name) == key),
+        capability=next(name for name in tool.capabilities if normalize_name(name) == key),
         description=tool.description[:_DESCRIPTION_CHARS],
         input_schema=tool.input_schema,
         output_fields=list(fields)[:40] if isinstance(fields, dict) else [],

@@ -9,7 +9,7 @@ from typing import Any
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.references import Filler
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
 
@@ -62,7 +62,7 @@ def _tool_for(earlier: ToolStep, capability: str) -> ToolRef | None:
     tools = earlier.route.tools
     tool = next((each for each in tools if each.name == earlier.ran_on), next(iter(tools), None))
     names = [earlier.capability, *(tool.capabilities if tool else ())]
-    return tool if squash(capability) in map(squash, names) else None
+    return tool if normalize_name(capability) in map(normalize_name, names) else None
 
 
 def _had_effect(earlier: ToolStep, tool: ToolRef) -> bool:

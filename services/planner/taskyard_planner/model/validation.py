@@ -8,7 +8,7 @@ from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.prompt import Proposal, ProposedStep
 from taskyard.contract.references import needs_of, nested_deeper
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
 from taskyard_planner.model import repeats
@@ -20,7 +20,7 @@ _INPUT_DEPTH = 32
 
 
 def validate(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) -> list[Step]:
-    """The steps to add. `tools` are by squashed capability. The error's message tells the model what to mend."""
+    """The steps to add. `tools` are by normalized capability. The error's message tells the model what to mend."""
     if len(proposal.steps) > _MOST_STEPS:
         _refuse(f"The plan has {len(proposal.steps):,} steps, and one round may add {_MOST_STEPS}.")
     known = [step.id for step in state.work]
@@ -31,7 +31,7 @@ def validate(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) ->
             _refuse(f"The id {name[:80]!r} must be up to 64 letters, digits, - and _.")
         if name in known:
             _refuse(f"The id {name!r} is taken. Give each step a new one, and list only steps that have not run.")
-        key = squash(proposed.capability)
+        key = normalize_name(proposed.capability)
         # A hidden tool reads as one that does not exist.
         if (tool := tools.get(key)) is None:
             _refuse(f"Step {name}: there is no capability {proposed.capability[:140]!r}. Use one that is listed.")
@@ -41,10 +41,10 @@ def validate(proposal: Proposal, state: State, tools: Mapping[str, Manifest]) ->
         if objection := repeats.objection(state, key, proposed.input, tool.input_schema):
             _refuse(f"Step {name} {objection}")
         for twin in () if tool.idempotent else steps:
-            same_tool = squash(twin.capability or "") in map(squash, tool.capabilities)
+            same_tool = normalize_name(twin.capability or "") in map(normalize_name, tool.capabilities)
             if same_tool and repeats.same_input(state, twin.input, proposed.input, tool.input_schema):
                 _refuse(f"Step {name} repeats {twin.id}, and {proposed.capability} is not safe to run twice.")
-        capability = next(each for each in tool.capabilities if squash(each) == key)
+        capability = next(each for each in tool.capabilities if normalize_name(each) == key)
         steps.append(Step(id=name, capability=capability, input=proposed.input, needs=proposed.needs))
         _check_needs(steps[-1], known)
         known.append(name)

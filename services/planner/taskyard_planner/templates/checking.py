@@ -14,7 +14,7 @@ from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import parse_task
 from taskyard.contract.references import nested_deeper, referred_steps
-from taskyard.contract.spelling import BadKeyError, Keys, squash
+from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard_planner.schemas import wrong_names
 from taskyard_planner.templates.template import (
     PARAMS,
@@ -74,7 +74,7 @@ def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits:
 
 
 def tools_for(capability: str, catalog: Sequence[Manifest]) -> list[Manifest]:
-    found = (tool for tool in catalog if squash(capability) in map(squash, tool.capabilities))
+    found = (tool for tool in catalog if normalize_name(capability) in map(normalize_name, tool.capabilities))
     return sorted(found, key=lambda tool: -tool.priority)
 
 
@@ -134,7 +134,7 @@ def _respell(document: dict[str, Any], known: Sequence[str], place: str) -> dict
     try:
         return Keys(known).respell(document, keep_null=["default"])
     except BadKeyError as error:
-        advice = _ADVICE.get(squash(error.key))
+        advice = _ADVICE.get(normalize_name(error.key))
         refuse(f"{place}{error.key[:100]}: unknown field. {advice}" if advice else f"{place}{error}")
 
 

@@ -10,7 +10,7 @@ from taskyard.bus.connection import Bus
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.references import Filler, escape, referred_steps
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
@@ -77,15 +77,15 @@ def _steps(state: State) -> list[dict[str, Any]]:
     """The steps that succeeded. Each needs those of the model's round before it, as a tool's `requires` expects."""
     # A step that only fetched context for the model is kept if no other step meets some tool's `requires`.
     tools = [step.tool for step in state.tool_steps.values() if step.tool and not step.role]
-    required = {squash(name) for tool in tools for name in tool.requires}
-    required -= {squash(step.shown.capability or "") for step in state.work if step.succeeded}
+    required = {normalize_name(name) for tool in tools for name in tool.requires}
+    required -= {normalize_name(step.shown.capability or "") for step in state.work if step.succeeded}
     steps: list[Step] = []
     before: list[str] = []
     for plan in state.plans:
         ran = [
             step
             for step in (state.steps[shown.id] for shown in plan.steps)
-            if step.succeeded and (step.role is None or squash(step.shown.capability or "") in required)
+            if step.succeeded and (step.role is None or normalize_name(step.shown.capability or "") in required)
         ]
         steps += (_step(step, before) for step in ran)
         before = [step.id for step in ran] or before
@@ -114,7 +114,7 @@ def _call(step: ToolStep) -> tuple[str, dict[str, Any]]:
     """The capability and the input with which the step succeeded."""
     # With `semantic`, the task may have described the capability in words, so save the name that the tool has.
     offered = step.tool.capabilities if step.tool else []
-    exact = not offered or squash(step.capability) in map(squash, offered)
+    exact = not offered or normalize_name(step.capability) in map(normalize_name, offered)
     # A revised value that came from a reference suited that run's output alone, so the reference is kept.
     changes = {name: value for name, value in step.changes.items() if not _refers(step.written.get(name))}
     return step.capability if exact else offered[0], step.written | escape(changes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Route
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def group(tools: Iterable[Manifest]) -> list[Capability]:
     names: dict[str, str] = {}
     members: dict[str, list[Manifest]] = {}
     for tool in sorted(tools, key=lambda tool: (-tool.priority, tool.agent, tool.name)):
-        for key, name in {squash(name): name for name in tool.capabilities}.items():
+        for key, name in {normalize_name(name): name for name in tool.capabilities}.items():
             names.setdefault(key, name)
             members.setdefault(key, []).append(tool)
     return [Capability(names[key], tuple(members[key])) for key in sorted(names)]
@@ -42,18 +42,18 @@ class Directory:
     def __init__(self, tools: Sequence[Manifest]) -> None:
         self.tools = tools
         self.capabilities = group(tools)
-        self._routes = {squash(capability.name): route_to(capability.tools) for capability in self.capabilities}
+        self._routes = {normalize_name(capability.name): route_to(capability.tools) for capability in self.capabilities}
 
     def find(self, name: str) -> Route | None:
-        return self._routes.get(squash(name))
+        return self._routes.get(normalize_name(name))
 
     def by_spelling(self, name: str) -> list[tuple[float, Capability]]:
         """Every capability, nearest first, with a score from 0 to 1."""
-        matcher = difflib.SequenceMatcher(b=squash(name)[:64])
+        matcher = difflib.SequenceMatcher(b=normalize_name(name)[:64])
         words = set(re.findall(r"[^\W_]+", name.casefold()))
         scored = []
         for capability in self.capabilities:
-            matcher.set_seq1(squash(capability.name))
+            matcher.set_seq1(normalize_name(capability.name))
             theirs = set(re.findall(r"[^\W_]+", capability.name.casefold()))
             shared = len(words & theirs) / max(len(words | theirs), 1)
             scored.append((max(matcher.ratio(), shared), capability))

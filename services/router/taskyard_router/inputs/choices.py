@@ -1,6 +1,6 @@
 """Reads enum inputs: a value as it is written, or a length of time that equals one, as "three months" does `3mo`."""
 
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard_router.inputs.reader import FillState, Reader, Slot
 from taskyard_router.text.days import find_lengths, length_in_days
 from taskyard_router.text.sentence import Found, covered, stem
@@ -16,7 +16,7 @@ class ChoiceReader(Reader):
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         sentence = state.sentence
-        options = {squash(stem(str(option).casefold())): option for option in slot.choices}
+        options = {normalize_name(stem(str(option).casefold())): option for option in slot.choices}
         lengths = {days: option for option in slot.choices if (days := length_in_days(str(option)))}
         found = []
         for length in find_lengths(sentence) if lengths else ():
@@ -28,7 +28,7 @@ class ChoiceReader(Reader):
         for start in range(len(sentence.words)):
             for end in range(min(start + 3, len(sentence.words)), start, -1):
                 written = sentence.cut(start, end)
-                key = squash(stem(written.casefold()))
+                key = normalize_name(stem(written.casefold()))
                 key = _PERIODS.get(key, key) if key not in options else key
                 if key in options and written[0].isalnum() and start not in used:
                     found.append(Found(options[key], start, end))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import Candidate, Choice, Route
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard_router.catalog.capabilities import Capability, Directory, route_to
 from taskyard_router.catalog.index import Index
 from taskyard_router.ranking.choosing import similarity
@@ -40,9 +40,9 @@ def route_unknown(
 def _by_meaning(directory: Directory, index: Index, name: str) -> list[tuple[float, Capability]]:
     """Every capability, nearest first. A typo has no meaning, so a very near spelling counts too."""
     vector = index.encoder.encode(" ".join(name_words(name)))
-    meanings = {squash(profile.name): similarity(profile, vector) for profile in index.profiles}
+    meanings = {normalize_name(profile.name): similarity(profile, vector) for profile in index.profiles}
     scored = [
-        (max(meanings.get(squash(each.name), 0.0), spelling if spelling >= _NEAR_IN_SPELLING else 0.0), each)
+        (max(meanings.get(normalize_name(each.name), 0.0), spelling if spelling >= _NEAR_IN_SPELLING else 0.0), each)
         for spelling, each in directory.by_spelling(name)
     ]
     return sorted(scored, key=lambda pair: -pair[0])

@@ -6,7 +6,7 @@ from enum import IntEnum
 from itertools import pairwise
 from typing import TypeVar
 
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard_router.text.sentence import Found, Sentence, covered, stem
 from taskyard_router.text.word_lists import ARTICLES, AUXILIARIES, JOINERS, STOP_WORDS
 
@@ -39,7 +39,7 @@ class Vocabulary:
         self.cues: set[str] = set()
         """The words that ask for any of the tools which share this vocabulary."""
         self._is_word = is_word
-        self._codes = {squash(value): value for value in entries}
+        self._codes = {normalize_name(value): value for value in entries}
         self._names: dict[str, list[str]] = {}
         for value, names in entries.items():
             for key in {_key(name) for name in names}:
@@ -75,7 +75,7 @@ class Vocabulary:
         if not word.text[0].isalnum():
             return None
         name = self._name(sentence, start)
-        code = self._codes.get(squash(word.text))
+        code = self._codes.get(normalize_name(word.text))
         if code and (not name or name.end == start + 1) and not word.text.isdigit():
             if sentence.at(start - 1) == "$":
                 return Mention(code, start - 1, start + 1, Strength.MARKED)
@@ -93,7 +93,7 @@ class Vocabulary:
             is_cue = name.end == start + 1 and not is_placed and stem(word.lower) in self.cues
             return self._in_context(sentence, name, None if is_cue else Strength.MARKED if marked else Strength.PLAIN)
         if _MIN_MISSPELT <= len(word.text) <= 32 and word.is_content and not self._is_word(word.lower):
-            near = {self._near[form] for form in typo_keys(squash(word.text)) if form in self._near}
+            near = {self._near[form] for form in typo_keys(normalize_name(word.text)) if form in self._near}
             if len(near) == 1 and stem(word.lower) not in self.cues:
                 return Mention(self._value(near.pop()), start, start + 1, Strength.MISSPELT)
         return None
@@ -158,7 +158,7 @@ def _is_all_capitals(sentence: Sentence) -> bool:
 
 
 def _key(name: str) -> str:
-    return squash(name.replace("\u2019", "'").replace("'s", "").replace("&", "and"))
+    return normalize_name(name.replace("\u2019", "'").replace("'s", "").replace("&", "and"))
 
 
 def typo_keys(key: str) -> set[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from taskyard.contract import references
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Choice, PreviousTask
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Step
 from taskyard_router.catalog.index import Index, Profile, is_harmless
 from taskyard_router.domains.operations import Operation, is_priced
@@ -38,10 +38,10 @@ class PreviousStep:
 
 def previous_steps(index: Index, previous: PreviousTask) -> list[PreviousStep]:
     """The previous task's steps. Empty, unless text can reach them all and each comes after those that it needs."""
-    profiles = {squash(profile.name): profile for profile in index.profiles}
+    profiles = {normalize_name(profile.name): profile for profile in index.profiles}
     steps: list[PreviousStep] = []
     for step in previous.steps[: 4 * MAX_STEPS]:
-        profile, needs = profiles.get(squash(step.capability or "")), references.needs_of(step)
+        profile, needs = profiles.get(normalize_name(step.capability or "")), references.needs_of(step)
         if profile is None or not {each.step.id for each in steps}.issuperset(needs):
             return []
         missing = [slot for slot in profile.slots if slot.name not in step.input]

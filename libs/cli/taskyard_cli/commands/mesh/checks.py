@@ -14,7 +14,7 @@ from taskyard.client.admin import AdminClient
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import did_you_mean
 from taskyard.contract.ownership import KeptOut
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.security import keys
 from taskyard_cli import plugins
 from taskyard_cli.admin.identity.isolation import faults_in_accounts, identities_in
@@ -119,9 +119,9 @@ def _policy_in_force(scoper: ServiceStatus, catalog: list[ToolInfo]) -> Iterator
         return
     yield Check("mesh policy", "ok", notes["policy_file"] or "None is in force, so every caller has every scope.")
     offered = {name for tool in catalog for name in (tool["name"], *tool["capabilities"])}
-    known, guarded = set(map(squash, offered)), set(map(squash, notes["policy_tools"]))
-    for name in (name for name in notes["policy_tools"] if squash(name) not in known):
-        hint = did_you_mean(name, (each for each in offered if squash(each) not in guarded))
+    known, guarded = set(map(normalize_name, offered)), set(map(normalize_name, notes["policy_tools"]))
+    for name in (name for name in notes["policy_tools"] if normalize_name(name) not in known):
+        hint = did_you_mean(name, (each for each in offered if normalize_name(each) not in guarded))
         message = f"tools.{name} names no tool or capability in the catalog, so it guards nothing.{hint}"
         yield Check("mesh policy", "warning", message)
 

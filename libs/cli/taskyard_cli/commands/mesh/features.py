@@ -3,7 +3,7 @@
 from typing import Any
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard_cli.admin.features import FEATURES
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json, print_table, say
@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
 
 
 def _known(name: str) -> str:
-    if found := next((known for known in FEATURES if squash(known) == squash(name)), None):
+    if found := next((known for known in FEATURES if normalize_name(known) == normalize_name(name)), None):
         return found
     hint = did_you_mean(name, FEATURES) or " `taskyard features` lists them."
     raise TaskyardError("invalid_input", f"There is no feature {name[:100]!r}, so it is not supported.{hint}")

@@ -12,7 +12,7 @@ import msgspec
 
 from taskyard import Client, TaskyardError, TemplateInfo
 from taskyard.config.files import parse_document
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.client.task_source import read_input
 from taskyard_cli.commands.arguments import Parser
@@ -139,7 +139,7 @@ def _document(source: str) -> dict[str, Any]:
         raise TaskyardError(
             "invalid_input", f"{source} is not a template, which has `steps` and may have `parameters`."
         )
-    if source != "-" and "name" not in map(squash, document):
+    if source != "-" and "name" not in map(normalize_name, document):
         document["name"] = Path(source).stem
     return document
 

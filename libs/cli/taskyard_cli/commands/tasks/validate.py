@@ -13,7 +13,7 @@ from taskyard.config.files import read_document, read_text
 from taskyard.config.settings import Settings, load_settings
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.parsing import parse_task
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard_cli import plugins
 from taskyard_cli.client.task_source import DOCUMENTS, RawTask, body_of, read_task, read_task_file
 from taskyard_cli.commands.arguments import Parser
@@ -75,7 +75,7 @@ def _summary(name: str, settings: Settings) -> str:
         return _check_agents(path)
     task = read_task_file(path)
     if isinstance(task, dict) and path.suffix.lower() in DOCUMENTS:
-        if {"callers", "operators"} & set(map(squash, task)):
+        if {"callers", "operators"} & set(map(normalize_name, task)):
             policy = plugins.policy_function("load")(path)
             return f"a policy with {counted(len(policy.callers), 'caller')}"
         if is_manifest(read_document(path)):

@@ -3,7 +3,7 @@ import { fill, h, svg } from "./dom.js";
 
 const [HEIGHT, TOP, BOTTOM] = [190, 10, 26];
 const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits: 7 });
-const squashed = (text) => text.replace(/[^\p{L}\p{N}]/gu, "");
+const normalized = (text) => text.replace(/[^\p{L}\p{N}]/gu, "");
 
 /** Null unless `code` is a line chart as the planner writes them. */
 export function chartOf(code, artifacts) {
@@ -19,7 +19,7 @@ export function chartOf(code, artifacts) {
   const whole = artifacts.filter(
     ({ kind, title: name, rows }) =>
       kind === "chart" &&
-      squashed(name) === squashed(title) &&
+      normalized(name) === normalized(title) &&
       rows?.[0][1] === values[0] &&
       rows.at(-1)[1] === values.at(-1) &&
       rows.every((row) => typeof row[1] === "number"),

@@ -10,7 +10,7 @@ from a2a.utils.errors import ContentTypeNotSupportedError
 
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import is_json
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard_gateway.http.bodies import task_in
 
 _DECISION = re.compile(r"(?P<word>approve|approved|yes|deny|denied|reject|no)(?:\s+(?P<name>.+)|[.!])?", re.IGNORECASE)
@@ -27,7 +27,7 @@ class ApprovalDecision(msgspec.Struct, kw_only=True, forbid_unknown_fields=True)
 def task_of(message: Message) -> dict[str, Any]:
     """Text parts are the task's text, and a data part gives its other fields. Steps need no text."""
     text, fields = _read(message)
-    names = {squash(name) for name in fields}
+    names = {normalize_name(name) for name in fields}
     if taken := names & {"taskid", "threadid"}:
         instead = "messageId names the task" if "taskid" in taken else "contextId names the thread"
         raise TaskyardError("invalid_input", f"A data part takes no task_id or thread_id: the message's {instead}.")

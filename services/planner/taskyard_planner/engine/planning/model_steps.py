@@ -9,7 +9,7 @@ from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Choice, Route, RouteReply
 from taskyard.contract.prompt import Prompt, Proposal
 from taskyard.contract.references import escape
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Budget, Step
 from taskyard.journal.state import State
 from taskyard_planner.engine.inputs import Limits, Planned
@@ -24,7 +24,7 @@ _FOR_MODEL = Choice(reason="The task is planned by a model.")
 def context_providers(state: State, catalog: Sequence[Manifest], limits: Limits) -> dict[str, list[Manifest]]:
     """The tools for each capability that is to run before a model's first plan."""
     names = () if state.start.dry_run else limits.context_tools
-    return {name: prompt.by_capability(catalog).get(squash(name), []) for name in names}
+    return {name: prompt.by_capability(catalog).get(normalize_name(name), []) for name in names}
 
 
 def for_context(state: State, providers: dict[str, list[Manifest]], allowed: Allowed) -> Planned:
@@ -84,7 +84,7 @@ def proposed(state: State, proposal: Proposal, box: Toolbox, allowed: Allowed, l
         return rounds.give_up(state, Error("over_budget", message))
     if not steps and not state.start.dry_run:
         return rounds.Ask("review" if state.work else "answer")
-    routes = {name: _route(box.tools[squash(name)], _BY_MODEL) for step in steps if (name := step.capability)}
+    routes = {name: _route(box.tools[normalize_name(name)], _BY_MODEL) for step in steps if (name := step.capability)}
     return Planned(steps, True, RouteReply(routes=routes), number=len(state.plans), by_model=True)
 
 

@@ -7,7 +7,7 @@ from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Route
 from taskyard.contract.references import paths_in
-from taskyard.contract.spelling import squash
+from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Call, Step, Task
 from taskyard.journal.state import State
 from taskyard_planner import schemas
@@ -15,7 +15,7 @@ from taskyard_planner.engine.planning.plan import calls_in, may_write
 
 
 class ToolIndex:
-    """The catalog's manifests, by a tool's agent and name, and by squashed capability."""
+    """The catalog's manifests, by a tool's agent and name, and by normalized capability."""
 
     def __init__(self, catalog: Sequence[Manifest]) -> None:
         self.catalog = catalog
@@ -23,12 +23,12 @@ class ToolIndex:
         self.by_capability: dict[str, list[Manifest]] = {}
         for tool in catalog:
             for capability in tool.capabilities:
-                self.by_capability.setdefault(squash(capability), []).append(tool)
+                self.by_capability.setdefault(normalize_name(capability), []).append(tool)
 
 
 def may_hold_secret(task: Task, index: ToolIndex) -> bool:
     """Whether any input, at any depth, is for a tool with secret fields or for a capability that the catalog lacks."""
-    found = (index.by_capability.get(squash(call.capability)) for _, _, call in calls_in(task) if call.input)
+    found = (index.by_capability.get(normalize_name(call.capability)) for _, _, call in calls_in(task) if call.input)
     return any(not tools or any(tool.secret for tool in tools) for tools in found)
 
 
@@ -59,7 +59,7 @@ def unoffered(steps: Sequence[Step], index: ToolIndex) -> Iterator[tuple[str, St
     """The steps of sub-tasks whose capability the catalog lacks, each with the id of the step that holds it."""
     for step in steps:
         for task, inner, call in calls_in(step.kind) if isinstance(step.kind, Task) else ():
-            if not task.semantic and squash(call.capability) not in index.by_capability:
+            if not task.semantic and normalize_name(call.capability) not in index.by_capability:
                 yield step.id, inner
 
 
@@ -73,7 +73,9 @@ def _problems(step: Step, tools: Mapping[str, list[Manifest]], index: ToolIndex)
             yield from _missing_fields(given, tools)
         case Task(text=text, steps=steps):
             yield from _missing_fields(text, tools)
-            inner = {each.id: index.by_capability.get(squash(each.capability or ""), []) for each in steps or ()}
+            inner = {
+                each.id: index.by_capability.get(normalize_name(each.capability or ""), []) for each in steps or ()
+            }
             visible = {**tools, **inner}
             for each in steps or ():
                 yield from (
