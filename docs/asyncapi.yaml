@@ -783,6 +783,7 @@ components:
       - expires_at
     ApprovalDecided:
       title: ApprovalDecided
+      description: A step's wait for an operator is over.
       type: object
       properties:
         step:
@@ -814,6 +815,7 @@ components:
       - approved
     ApprovalRequired:
       title: ApprovalRequired
+      description: A step waits for an operator, or its sub-task does.
       type: object
       properties:
         step:
@@ -1088,6 +1090,7 @@ components:
       additionalProperties: false
     Deny:
       title: Deny
+      description: The policy or the budget has ruled out one of a step's tools.
       type: object
       properties:
         step:
@@ -1431,6 +1434,7 @@ components:
               - $ref: '#/components/schemas/LargeData'
     Fail:
       title: Fail
+      description: A step has failed for good.
       type: object
       properties:
         step:
@@ -1477,6 +1481,7 @@ components:
       - task
     Finish:
       title: Finish
+      description: The task has ended. It is always the last fact.
       type: object
       properties:
         status:
@@ -1537,6 +1542,7 @@ components:
       additionalProperties: false
     Grant:
       title: Grant
+      description: The scoper has signed a token for an attempt.
       type: object
       properties:
         step:
@@ -1833,6 +1839,7 @@ components:
       additionalProperties: false
     Observe:
       title: Observe
+      description: An attempt has ended, with an output or an error.
       type: object
       properties:
         step:
@@ -2208,6 +2215,7 @@ components:
       - artifacts
     Review:
       title: Review
+      description: An output has been judged by its step's criteria.
       type: object
       properties:
         step:
@@ -2224,6 +2232,7 @@ components:
       - accepted
     Revise:
       title: Revise
+      description: A step will be tried again, perhaps with another input or tool.
       type: object
       properties:
         step:
@@ -2266,6 +2275,7 @@ components:
       required: []
     Routed:
       title: Routed
+      description: The tools that a step may run on, best first, and why they were chosen.
       type: object
       properties:
         step:
@@ -2391,6 +2401,7 @@ components:
       required: []
     Start:
       title: Start
+      description: A planner has accepted the task.
       type: object
       properties:
         text:
@@ -2414,6 +2425,11 @@ components:
         parent:
           anyOf:
           - $ref: '#/components/schemas/Parent'
+          - type: 'null'
+          default: null
+        thread_id:
+          anyOf:
+          - type: string
           - type: 'null'
           default: null
       required:
@@ -2530,6 +2546,7 @@ components:
       - subtask
     Takeover:
       title: Takeover
+      description: Another planner holds the task from here on.
       type: object
       properties: {}
       required: []
