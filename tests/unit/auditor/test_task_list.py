@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredRequest, ListRequest, encode
 from taskyard.contract.result import TaskSummary
+from taskyard.journal import facts
 from taskyard_auditor.chain.records import read_message
 from taskyard_auditor.query import tasks
 from taskyard_auditor.storage.summary import Summary
@@ -34,6 +35,19 @@ def test_a_summary_is_the_same_in_any_order_of_arrival(approvals, finishes, data
         summary = Summary.from_row(summary.to_row())
     unfinished = "waiting" if any(dict(approvals).values()) else "running"
     assert (summary.status, summary.sealed) == ("partial" if finishes else unfinished, finishes)
+
+
+def test_a_task_waits_until_every_sub_task_of_its_tool_is_decided():
+    run = Run("a")
+    summary, statuses = Summary(run.run, "alice", "a"), []
+    asked = [facts.ApprovalRequired(step="flow", subtask=name, approvals=[]) for name in ("one", "two")]
+    decided = [facts.ApprovalDecided(step="flow", subtask=name, approved=None) for name in ("one", "two")]
+
+    for fact in (*asked, *decided):
+        summary.add(*read_message(message(run.add(fact))))
+        statuses.append(summary.status)
+
+    assert statuses == ["waiting", "waiting", "waiting", "running"]
 
 
 def test_list_is_newest_first_and_filters(filled):

@@ -190,7 +190,7 @@ class Simulation:
     def _decide_later(self, task_id, step):
         random, version = self.random, self.state(task_id).steps[step].version
         approved = random.random() >= self.scenario.failures / 5
-        decision = wakes.ApprovalDecision(task_id=task_id, step=step, turn=version, approved=approved, by="ops")
+        decision = wakes.ApprovalDecision(task_id=task_id, step=step, version=version, approved=approved, by="ops")
         seconds = random.random() * 2
         if random.random() < self.scenario.failures / 5:
             # Too late. With no planner awake, the timer is overdue too, and either may get there first.

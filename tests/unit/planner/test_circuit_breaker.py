@@ -29,9 +29,9 @@ def test_a_tool_is_held_exactly_after_three_faults_with_no_answer_between(seed):
 
         health = circuit_breaker.after_reply(health, outcome, now, 5)
 
-        hold = circuit_breaker.hold(health, "tool")
-        assert (hold is not None) == (in_a_row >= 3)
-        assert hold is None or now < hold.until <= now + 300
+        refusal = circuit_breaker.refusal(health, "tool")
+        assert (refusal is not None) == (in_a_row >= 3)
+        assert refusal is None or now < refusal.until <= now + 300
 
 
 async def test_ever_more_callers_take_no_more_memory(monkeypatch):
@@ -42,6 +42,6 @@ async def test_ever_more_callers_take_no_more_memory(monkeypatch):
     kept = HealthStore(None, 5)
 
     for number in range(10_000):
-        assert await kept.hold(f"caller-{number}", tool()) is None
+        assert await kept.refusal(f"caller-{number}", tool()) is None
 
     assert len(kept._copies) + len(kept._locks) <= 4096

@@ -52,9 +52,9 @@ class Start(Fact, kw_only=True):
     parent_span: str | None = None
     queued_at: float
     driver: str
-    """The queued message that keeps the task alive."""
+    """The id of the queued message that brings the task back if its planner dies."""
     holder: str
-    """The delivery of that message which may drive the task."""
+    """Names the planner that holds the task."""
     reply_to: str | None = None
     budget: Budget
     scopes: list[list[str]] = []

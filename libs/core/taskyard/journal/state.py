@@ -29,10 +29,10 @@ class State:
     started_at: float
     budget: Budget
     deadline: float
-    driver: str | None
-    """The queued message that keeps the task alive. None while the task is parked."""
+    message_id: str | None
+    """The unacknowledged message that brings the task back if its planner dies. None while the task is parked."""
     holder: str | None
-    """The delivery of that message whose planner may run the task."""
+    """Names the planner that holds the task. It is new at each takeover."""
     known_secrets: set[str]
     plans: list[facts.Plan] = field(default_factory=list)
     steps: dict[str, StepState] = field(default_factory=dict)
@@ -127,9 +127,9 @@ class State:
                 self.deadline -= (self.budget.seconds or 0.0) - (fact.budget.seconds or 0.0)
                 self.budget = fact.budget
             case facts.Takeover():
-                self.driver, self.holder = fact.driver, fact.holder
+                self.message_id, self.holder = fact.driver, fact.holder
             case facts.Park():
-                self.driver = self.holder = None
+                self.message_id = self.holder = None
             case facts.Finish():
                 self._finish(fact)
         self._keep_clock(at)

@@ -168,7 +168,7 @@ class ToolStep(_Step):
 
     @property
     def secret_fields(self) -> set[str]:
-        """The input's secret fields, by every tool that has had it and by the next. A denied tool has no say."""
+        """The input's fields that the current tool marks secret, or any tool that was attempted before it."""
         fields = set(self.tool.secret if self.tool else ())
         for _, tool in self.attempts:
             fields.update(tool.secret if tool else ())
@@ -202,7 +202,7 @@ class ToolStep(_Step):
             case facts.Routed():
                 self.routed = True
             case facts.Dispatch():
-                if (reserved := fact.reserved) and self.tool:  # It stands for the tool's cost in this attempt.
+                if (reserved := fact.reserved) and self.tool:  # What was reserved is this attempt's cost.
                     self.tool = msgspec.structs.replace(self.tool, cost_usd=reserved.usd, cost_tokens=reserved.tokens)
                 self.attempts.append((at, self.tool))
                 self.tries += 1
@@ -314,6 +314,7 @@ def new_step(index: int, shown: PlanStep, plan: facts.Plan, written: dict[str, A
     common: dict[str, Any] = {"id": shown.id, "index": index, "shown": shown, "role": plan.role}
     if shown.task is not None:
         return SubTaskStep(**common, written=shown.task if written is None else written)
-    capability = shown.capability or ""
+    capability = shown.capability
+    assert capability is not None, f"step {shown.id} is of no known kind"
     route = plan.routes.get(capability) or Route()
     return ToolStep(**common, written=shown.input if written is None else written, capability=capability, route=route)

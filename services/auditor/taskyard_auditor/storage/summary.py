@@ -39,7 +39,7 @@ class FoldState(Struct, omit_defaults=True):
     """The `seq` of each event that is sealed while an earlier one is still missing."""
     finish: int | None = None
     approvals: dict[str, tuple[int, bool]] = {}
-    """By step: the `seq` of the latest event about its approval, and whether that left it undecided."""
+    """By step, or `<step>.<sub-task>` for one that its tool started: the latest event's `seq`, and whether it asks."""
     task_id: str | None = None
     """The exact id, if its column cannot hold it."""
 
@@ -49,6 +49,7 @@ class _Data(Struct):
     traceparent: str | None = None
     status: str = "failed"
     step: str = ""
+    subtask: str | None = None
 
 
 class Summary(Struct):
@@ -88,7 +89,8 @@ class Summary(Struct):
             self.finished_at, progress.finish = record.time, record.seq
             progress.approvals = {}
         elif record.type in (_REQUIRED, _DECIDED) and progress.finish is None:
-            step = _read(record).step
+            data = _read(record)
+            step = f"{data.step}.{data.subtask}" if data.subtask else data.step
             latest = (record.seq, record.type == _REQUIRED)
             progress.approvals[step] = max(latest, progress.approvals.get(step, latest))
             self.status = "waiting" if any(undecided for _, undecided in progress.approvals.values()) else "running"

@@ -25,7 +25,8 @@ class Cancel(_Wake, kw_only=True, tag="cancel"):
 
 class ApprovalDecision(_Wake, kw_only=True, tag="decision"):
     step: str
-    turn: int
+    version: int = msgspec.field(name="turn")
+    """The step's version when the operator saw it."""
     approved: bool
     by: str
     reason: str | None = None

@@ -37,7 +37,7 @@ class Get(AboutTask, kw_only=True):
     events: bool = False
     after: int = 0
     sent: dict[str, Any] | None = None
-    """The task as it was submitted, to check that its id is not another task's. A submit's own reply cannot tell."""
+    """The task as it was submitted. A submit does not report an id that is taken, so `get` compares the bodies."""
 
 
 class Approve(AboutTask, kw_only=True):
@@ -104,7 +104,7 @@ async def approve(request: Request[Approve]) -> Result:
         decision = wakes.ApprovalDecision(
             task_id=state.task_id,
             step=step.id,
-            turn=version,
+            version=version,
             approved=asked.approved,
             by=request.caller,
             reason=asked.reason,

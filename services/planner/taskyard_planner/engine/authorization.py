@@ -10,7 +10,7 @@ from taskyard.contract.result import Spent
 from taskyard.journal.state import State
 from taskyard_planner.engine import budget
 from taskyard_planner.engine.commands import Authorize
-from taskyard_planner.engine.inputs import Authorization, Hold
+from taskyard_planner.engine.inputs import Authorization, Refusal
 
 
 @dataclass(slots=True)
@@ -19,7 +19,7 @@ class Candidate:
 
     command: Authorize
     decision: PolicyDecision
-    hold: Hold | None = None
+    refusal: Refusal | None = None
     reserved: Spent | None = field(default=None, init=False)
 
     @property
@@ -29,7 +29,7 @@ class Candidate:
 
     @property
     def may_run(self) -> bool:
-        return self.decision.token is not None and self.hold is None
+        return self.decision.token is not None and self.refusal is None
 
     @property
     def needs_manifest(self) -> bool:
@@ -43,13 +43,15 @@ class Candidate:
 
     def take_grant(self, granted: Spent | Error) -> None:
         if isinstance(granted, Error):
-            self.hold = Hold(granted)
+            self.refusal = Refusal(granted)
         elif self.tool.meter:
             self.reserved = granted
 
     def answer(self, manifests: Mapping[tuple[str, str], Manifest]) -> Authorization:
         manifest = manifests.get((self.tool.agent, self.tool.name)) if self.needs_manifest else None
-        return Authorization(self.command.step, self.command.version, self.decision, self.hold, self.reserved, manifest)
+        return Authorization(
+            self.command.step, self.command.version, self.decision, self.refusal, self.reserved, manifest
+        )
 
 
 def charges_for(state: State, candidates: Sequence[Candidate]) -> list[budget.Charge]:

@@ -4,7 +4,7 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import AttemptReply
-from taskyard_planner.engine.inputs import Hold
+from taskyard_planner.engine.inputs import Refusal
 
 _FAULTS_TO_COOL = 3
 _PROVIDER_FAULTS = ("timeout", "unavailable", "rate_limited")
@@ -60,12 +60,12 @@ def after_probe(health: Health, now: float, pause: float) -> Health:
     return msgspec.structs.replace(health, until=now + pause) if health.is_cooling and now >= health.until else health
 
 
-def hold(health: Health, tool: str) -> Hold | None:
+def refusal(health: Health, tool: str) -> Refusal | None:
     """Why a step that is not the probe must not use the tool."""
     if not health.is_cooling:
         return None
     cause = f"{tool} is cooling off, after {_FAULTS_TO_COOL} faults in a row ({health.code.replace('_', ' ')})."
-    return Hold(Error("rate_limited" if health.code == "rate_limited" else "unavailable", cause), health.until)
+    return Refusal(Error("rate_limited" if health.code == "rate_limited" else "unavailable", cause), health.until)
 
 
 def pattern(health: Health, now: float) -> str | None:

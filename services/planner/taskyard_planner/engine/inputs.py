@@ -76,7 +76,7 @@ class Exporting(Struct, frozen=True):
     earlier: State
 
 
-class Hold(Struct, frozen=True):
+class Refusal(Struct, frozen=True):
     """Why a tool that the policy allows cannot run: it is cooling off `until` a time, or else it is over budget."""
 
     error: Error
@@ -99,7 +99,7 @@ class TookOver(Struct, frozen=True):
 
 
 class Tick(Struct, frozen=True):
-    """Time has passed. Waits that ended by `since` have had an earlier Tick."""
+    """Time has passed. Waits that had run out by `since` were dealt with at an earlier Tick."""
 
     since: float = 0.0
 
@@ -115,7 +115,7 @@ class Authorization(StepInput, frozen=True):
 
     version: int
     decision: PolicyDecision
-    hold: Hold | None = None
+    refusal: Refusal | None = None
     reserved: Spent | None = None
     """What the ledger set aside, if the tool has a meter."""
     manifest: Manifest | None = None

@@ -67,7 +67,7 @@ def _take(reaction: Reaction, given: inputs.Input) -> None:
 
 def _end_waits(reaction: Reaction, since: float) -> None:
     for step in waits.ended(reaction.state, since, reaction.now):
-        rules_for(step).wake(reaction)
+        rules_for(step).on_wait_over(reaction)
 
 
 def _move_on(reaction: Reaction) -> None:

@@ -7,7 +7,7 @@ from taskyard.journal.waits import Reason
 
 
 def next_alarm(state: State, since: float = 0.0) -> float | None:
-    """When a Tick would next change something. Waits that ended by `since` have had theirs."""
+    """When a Tick would next change something. It ignores waits that had run out by `since`."""
     times = [wait.until for wait in state.waits.values() if wait.until is not None and wait.until > since]
     return min(times if state.paused_at else [*times, state.deadline], default=None)
 

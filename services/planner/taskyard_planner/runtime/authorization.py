@@ -14,7 +14,7 @@ async def authorize(context: PlannerContext, state: State, wave: Sequence[Author
     candidates = [Candidate(*pair) for pair in zip(wave, decisions, strict=True)]
     for candidate in candidates:
         if candidate.may_run:
-            candidate.hold = await context.health.hold(state.caller, candidate.tool)
+            candidate.refusal = await context.health.refusal(state.caller, candidate.tool)
     runnable = [candidate for candidate in candidates if candidate.may_run]
     if charges := charges_for(state, runnable):
         for candidate, granted in zip(runnable, await context.ledgers.reserve(charges), strict=True):

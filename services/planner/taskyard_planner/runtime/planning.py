@@ -55,9 +55,9 @@ class Planning:
         return first_plan.by_rules(self._state, routing, to_export)
 
     async def _first_round(self) -> Next:
-        providers = model_steps.context_providers(self._state, await _tools(self._context), self._context.limits)
-        allowed = await self._allowed([tool for tools in providers.values() for tool in tools])
-        if (for_context := model_steps.for_context(self._state, providers, allowed)).steps:
+        wanted = model_steps.context_tools(self._state, await _tools(self._context), self._context.limits)
+        allowed = await self._allowed([tool for tools in wanted.values() for tool in tools])
+        if (for_context := model_steps.for_context(self._state, wanted, allowed)).steps:
             return for_context
         if isinstance(first := await self._make(rounds.Ask("plan")), Planned):
             first.routing.warnings += for_context.routing.warnings

@@ -241,7 +241,7 @@ class TaskRunner:
         # The wakes come first: once the task is parked, nothing else may be left to wake it.
         send_wake, task_id = partial(self.context.queues.send_wake, self.state.caller), self.state.task_id
         await send_wake(wakes.Timer(task_id=task_id, at=park.until))
-        if park.subtasks:  # One may have gone on already, and its wake found this task still held.
+        if park.subtasks:  # A sub-task may go on just before this task parks, so they are checked once more after.
             await send_wake(wakes.SubTaskNews(task_id=task_id, after=len(self._journal.entries) + 1))
         self._unstored.append(parked := Entry(now(), park))
         self.state.apply(*parked)

@@ -162,7 +162,7 @@ class _Restore:
             return
         if (state := journal.state()) is None:
             return
-        driver = self._new_ids.get(state.driver or "")
+        driver = self._new_ids.get(state.message_id or "")
         if driver is None:
             # With neither a plan nor its own message, nothing says what the task was.
             lost = state.plan is None

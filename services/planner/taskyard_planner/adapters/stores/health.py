@@ -19,7 +19,7 @@ from taskyard.contract.messages import AttemptReply
 from taskyard_planner.adapters.clock import monotonic, now
 from taskyard_planner.engine import circuit_breaker
 from taskyard_planner.engine.circuit_breaker import Health
-from taskyard_planner.engine.inputs import Hold
+from taskyard_planner.engine.inputs import Refusal
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,12 @@ class HealthStore:
         self._copies: TTLCache[str, Entry[Health]] = TTLCache(_MOST_COPIES, _TRUST_SECONDS, monotonic)
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    async def hold(self, caller: str, tool: ToolRef) -> Hold | None:
+    async def refusal(self, caller: str, tool: ToolRef) -> Refusal | None:
         """Why a step must not use this tool now. When a pause is over, the first to ask is let through as the probe."""
         before, after = await self._change(
             caller, tool, lambda health: circuit_breaker.after_probe(health, now(), self._seconds)
         )
-        return circuit_breaker.hold(before, tool.name) if after == before else None
+        return circuit_breaker.refusal(before, tool.name) if after == before else None
 
     async def pattern(self, caller: str, tool: ToolRef) -> str | None:
         """How the tool has failed this caller lately, for a model that plans."""

@@ -21,17 +21,17 @@ _BY_MODEL = Choice(reason="The model chose it.")
 _FOR_MODEL = Choice(reason="The task is planned by a model.")
 
 
-def context_providers(state: State, catalog: Sequence[Manifest], limits: Limits) -> dict[str, list[Manifest]]:
+def context_tools(state: State, catalog: Sequence[Manifest], limits: Limits) -> dict[str, list[Manifest]]:
     """The tools for each capability that is to run before a model's first plan."""
     names = () if state.start.dry_run else limits.context_tools
     return {name: prompt.by_capability(catalog).get(normalize_name(name), []) for name in names}
 
 
-def for_context(state: State, providers: dict[str, list[Manifest]], allowed: Allowed) -> Planned:
-    """A step for each provider that the policy allows. It gets the request as its one required input, if it has one."""
+def for_context(state: State, wanted: dict[str, list[Manifest]], allowed: Allowed) -> Planned:
+    """A step for each context tool that the policy allows. Its one required input, if any, gets the request."""
     steps: list[Step] = []
     routing = RouteReply()
-    for name, tools in providers.items():
+    for name, tools in wanted.items():
         if not tools:
             routing.warnings.append(f"No tool offers the context provider {name!r} (TASKYARD_CONTEXT_TOOLS).")
         elif allowed.first(tools):

@@ -35,7 +35,7 @@ class StepRules(Protocol):
     def take(self, reaction: Reaction, given: StepInput) -> None:
         """React to an input about the step."""
 
-    def wake(self, reaction: Reaction) -> None:
+    def on_wait_over(self, reaction: Reaction) -> None:
         """The time of the step's wait has come."""
 
     def recover(self, reaction: Reaction) -> None:

@@ -22,7 +22,7 @@ _INPUT_FAULTS = ("invalid_input", "too_large")
 def after_failure(state: State, step: ToolStep, now: float, limits: Limits) -> facts.Revise | facts.Fail:
     seen, tool = step.observed, step.tool
     if seen is None or seen.error is None:
-        return facts.Fail(step=step.id, error=_refusal(step))
+        return facts.Fail(step=step.id, error=_why_denied(step))
     error, fallback = seen.error, _fallback(step)
     assert tool is not None
     if error.code in _INPUT_FAULTS:
@@ -46,7 +46,7 @@ def after_failure(state: State, step: ToolStep, now: float, limits: Limits) -> f
     return _revise(step, "fallback", fallback, error) if fallback else _fail(step, error)
 
 
-def after_hold(
+def after_refusal(
     state: State, step: ToolStep, error: Error, until: float, now: float, limits: Limits
 ) -> facts.Revise | facts.Fail:
     """Fall back, wait or fail, when the circuit breaker holds a step's tool back `until` a time."""
@@ -92,7 +92,7 @@ def _jitter(state: State, step: ToolStep) -> float:
     return zlib.crc32(f"{state.start.run}/{step.index}/{step.attempt}".encode()) / 2**32
 
 
-def _refusal(step: ToolStep) -> Error:
+def _why_denied(step: ToolStep) -> Error:
     """Why a step ends when an operator refused it, or the policy left it no tool."""
     if (decision := step.decision) and step.approval:
         who = f"{decision.by} refused it" if decision.by else "nobody decided in time (TASKYARD_APPROVAL_SECONDS)"

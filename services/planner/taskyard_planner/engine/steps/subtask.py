@@ -53,7 +53,7 @@ class SubTaskRules:
                 self._stop_waiting(reaction)
                 observing.record(reaction, step, observing.of_subtask(reaction.state, step, given, reaction.limits))
 
-    def wake(self, reaction: Reaction) -> None:
+    def on_wait_over(self, reaction: Reaction) -> None:
         """Nothing, since its wait has no time. The sub-task keeps its own."""
 
     def recover(self, reaction: Reaction) -> None:

@@ -92,7 +92,7 @@ class ToolRules:
                 for fact in spawning.on_news(state, step, given):
                     reaction.record(fact)
 
-    def wake(self, reaction: Reaction) -> None:
+    def on_wait_over(self, reaction: Reaction) -> None:
         step = self.step
         if step.wait and step.wait.reason is Reason.RETRY:
             try:
@@ -134,15 +134,15 @@ class ToolRules:
 
     def _authorized(self, reaction: Reaction, given: inputs.Authorization) -> None:
         state, step, limits = reaction.state, self.step, reaction.limits
-        decision, hold = given.decision, given.hold
-        denials = [*decision.denials, hold.error] if hold and hold.until is None else decision.denials
+        decision, refusal = given.decision, given.refusal
+        denials = [*decision.denials, refusal.error] if refusal and refusal.until is None else decision.denials
         for denied, error in zip(step.route.tools[step.tool_at :], denials, strict=False):
             reaction.record(
                 facts.Deny(step=step.id, tool=denied.name, scope=denied.scope, error=error, policy=decision.policy)
             )
-        if hold and hold.until is not None:
-            reaction.record(retry_policy.after_hold(state, step, hold.error, hold.until, reaction.now, limits))
-        if step.tool is None or hold:
+        if refusal and refusal.until is not None:
+            reaction.record(retry_policy.after_refusal(state, step, refusal.error, refusal.until, reaction.now, limits))
+        if step.tool is None or refusal:
             reaction.due.append(step)
         elif obstacle := self._obstacle(reaction):  # A denial may have brought up a tool with requirements of its own.
             reaction.fail(step, obstacle)

@@ -55,7 +55,7 @@ class TaskIntake:
                 return None
             state = journal.state()
             assert state is not None
-            if state.driver == arrival.delivery.id:
+            if state.message_id == arrival.delivery.id:
                 return await self._resume(arrival, task, journal, state, ticket)
             ticket.release()
             return await self._answer_duplicate(arrival, task, journal, state)
@@ -133,7 +133,7 @@ class TaskIntake:
         await context.queues.dead_letter(error.message, arrival.caller, journal.task_id)
         while True:
             await journal.read()
-            if (state := journal.state()) is None or state.driver != arrival.delivery.id:
+            if (state := journal.state()) is None or state.message_id != arrival.delivery.id:
                 return await lifecycle.reject(context, arrival, journal.task_id, error)
             entries = rules.react(state, inputs.Aborted(error), now(), context.limits).entries
             with contextlib.suppress(StaleJournalError):

@@ -45,7 +45,7 @@ class WakeIntake:
                 case wakes.Cancel():
                     given = inputs.Cancelled(wake.by)
                 case wakes.ApprovalDecision():
-                    given = inputs.OperatorDecided(wake.step, wake.turn, wake.approved, wake.by, wake.reason)
+                    given = inputs.OperatorDecided(wake.step, wake.version, wake.approved, wake.by, wake.reason)
                 case _:
                     assert_never(wake)
             return await self._apply(delivery, self._context.journals.open(caller, wake.task_id), given, after)
@@ -60,11 +60,11 @@ class WakeIntake:
                 if await self._before_start(delivery, journal, given):
                     return None
                 continue
-            if state.driver == delivery.id:
+            if state.message_id == delivery.id:
                 return await self._run(delivery, journal, state, [given])
             if len(journal.entries) < after:
                 return await delivery.nak(min(0.02 * delivery.count, 1.0))
-            parked = state.driver is None
+            parked = state.message_id is None
             news = [given, *(await subtasks.news_for(context, state) if parked and given == inputs.Tick() else ())]
             entries = [entry for each in news for entry in rules.react(state, each, now(), context.limits).entries]
             with contextlib.suppress(StaleJournalError, SupersededError):
@@ -76,7 +76,7 @@ class WakeIntake:
                 if state.finish:
                     await lifecycle.cancel_unfinished_work(context, state)  # Its holder does too, but may be dead.
                 return await delivery.ack()
-            if (latest := journal.state()) and latest.driver == delivery.id:
+            if (latest := journal.state()) and latest.message_id == delivery.id:
                 raise SupersededError
 
     async def _run(self, delivery: Delivery, journal: Journal, state: State, news: list[inputs.Input]) -> None:
