@@ -301,10 +301,11 @@ async def test_a_cancel_passes_between_a_parked_parent_and_its_sub_task(alice):
     for parent in (first, second):
         await eventually(functools.partial(has_parked, alice, parent.task_id))
 
-    await alice.cancel(first.task_id)
+    (warning,) = (await alice.cancel(first.task_id)).warnings
     await alice.cancel(second.approvals[0].task_id)
 
     assert (await alice.wait(first.approvals[0].task_id, timeout=30)).status == "cancelled"
+    assert f"may have taken effect. Check the sub-tasks: {first.approvals[0].task_id}." in warning
     assert "ended cancelled" in (await alice.wait(second.task_id, timeout=30)).error.message
 
 

@@ -122,6 +122,8 @@ async def test_each_agent_has_its_own_stored_values_which_outlive_it(own, alice)
 
     async def visit(ctx: Context):
         before = await visits.update(ctx.caller, lambda count: count + 1)
+        with pytest.raises(ValueError, match="cannot keep"):
+            await visits.update(ctx.caller, lambda count: count + 0.5)
         return {"before": before, "never written": await visits.get("a.b *")}
 
     async def visited(agent, times):

@@ -46,6 +46,22 @@ async def test_outcomes_are_kept_apart(provider, replay, status, body, code):
     assert (error.code, error.message.startswith("Acme")) == (code, True)
 
 
+@pytest.mark.parametrize(
+    ("path", "params", "sent"),
+    [
+        ("/a", {"none": None, "list": [1, "b c"], "zero": 0}, "/a?list=1&list=b%20c&zero=0"),
+        ("/a?n=1", {"m": "&"}, "/a?n=1&m=%26"),
+        ("a", {"none": None}, "/a"),
+        (".other.invalid/a", None, "/.other.invalid/a"),
+        ("@other.invalid", None, "/@other.invalid"),
+    ],
+)
+async def test_a_request_keeps_its_host_and_has_one_query(provider, monkeypatch, path, params, sent):
+    monkeypatch.setattr(provider, "request", lambda send, method, url: url)
+
+    assert await provider.get(path, params) == f"https://acme.invalid{sent}"
+
+
 async def test_redirects_stay_at_the_replaced_address_and_end(provider, replay):
     replay.on("/behind/old", status=301, headers={"Location": "https://other.invalid/new?n=1"})
     replay.on("/behind/new", {"n": 1}, n="1")

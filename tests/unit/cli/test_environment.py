@@ -28,6 +28,7 @@ SETTINGS = {
     "model-agent": "taskyard_model.settings.ModelSettings",
     "bridge-agent": "taskyard_bridge.agent.BridgeSettings",
     "knowledge-agent": "taskyard_knowledge.agent.KnowledgeSettings",
+    "websearch-agent": "taskyard_websearch.agent.WebSearchSettings",
 }
 
 

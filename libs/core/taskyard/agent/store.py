@@ -25,7 +25,7 @@ class Store(Generic[T]):
 
     def __init__(self, kind: type[T], default: T) -> None:
         self._decode = msgspec.json.Decoder(kind).decode
-        self._default = msgspec.Raw(msgspec.json.encode(default))
+        self._default = self._encode(default)
 
     async def get(self, key: str) -> T:
         """The key's latest value."""
@@ -48,9 +48,18 @@ class Store(Generic[T]):
         bucket, name, _ = _locate(key)
 
         async def apply(stored: msgspec.Raw | None) -> msgspec.Raw:
-            return msgspec.Raw(msgspec.json.encode(change(self._decode(stored or self._default))))
+            return self._encode(change(self._decode(stored or self._default)))
 
         return self._decode((await bucket.update(name, apply))[0].value or self._default)
+
+    def _encode(self, value: T) -> msgspec.Raw:
+        """The value as JSON. One that could not be read back is refused, since it would spoil its key for good."""
+        encoded = msgspec.json.encode(value)
+        try:
+            self._decode(encoded)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"This store cannot keep the value: {error}.") from None
+        return msgspec.Raw(encoded)
 
 
 def _locate(key: str) -> tuple[Bucket[msgspec.Raw], str, bool]:

@@ -1,6 +1,7 @@
 """Reads CSV as people and their spreadsheets save it."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -22,17 +23,17 @@ class CsvRow(NamedTuple):
     """Why it is not valid CSV. Its text and cells are then those of its first line, read leniently."""
 
 
-def read_csv(lines: Iterable[str], separator: str) -> Iterator[CsvRow]:
-    """The rows, empty ones too, of lines that have no line ends. A quoted cell may span lines.
+def read_csv(lines: str | Iterable[str], separator: str) -> Iterator[CsvRow]:
+    """The rows of a text or of its lines, empty ones too. A quoted cell may span lines.
 
     A bad row costs only its first line, so that one quote which is never closed does not swallow the rest.
     """
-    source, number = iter(lines), 1
+    source, number = iter(io.StringIO(lines, newline=None) if isinstance(lines, str) else lines), 1
     taken: list[str] = []
     put_back: list[str] = []
 
     def next_line() -> str:
-        line = put_back.pop() if put_back else next(source)
+        line = put_back.pop() if put_back else next(source).rstrip("\r\n")
         ends_cell = taken and line.count('"') % 2 and line.rstrip(" ").endswith('"')
         taken.append(line.rstrip(" ") if ends_cell else line)  # The csv module takes no space after a closing quote.
         return taken[-1] + "\n"

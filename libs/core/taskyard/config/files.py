@@ -80,9 +80,9 @@ def _encodings(raw: bytes, name: str) -> list[str]:
     return ["utf_8", "cp1252"]
 
 
-def read_text(path: Path) -> str:
+def read_text(path: str | Path) -> str:
     try:
-        return decode_text(path.read_bytes(), str(path))
+        return decode_text(Path(path).read_bytes(), str(path))
     except OSError as error:
         raise TaskyardError("invalid_task", f"Cannot read {path}: {error.strerror}.") from None
 

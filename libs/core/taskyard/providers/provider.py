@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Output = TypeVar("Output", bound=Sourced | None)
 _Send = Callable[[str, str], tuple[int, Mapping[str, str], bytes]]
+_Value = str | int | float
 _MAX_REDIRECTS = 8
 
 
@@ -85,10 +86,12 @@ class Provider:
         if self._client:
             self._client.close()
 
-    async def get(self, path: str, params: Mapping[str, str | int | float] | None = None) -> Reply:
-        """Ask for `path`, which the caller has percent-encoded."""
-        query = "?" + urlencode(params, quote_via=quote, safe=",", errors="replace") if params else ""
-        return await self._merged("GET", path + query, None)
+    async def get(self, path: str, params: Mapping[str, _Value | list[_Value] | None] | None = None) -> Reply:
+        """Ask for `path`, which the caller has percent-encoded. A list repeats its name, and None is left out."""
+        given = {name: value for name, value in (params or {}).items() if value is not None}
+        if query := urlencode(given, doseq=True, quote_via=quote, safe=",", errors="replace"):
+            path += ("&" if "?" in path else "?") + query
+        return await self._merged("GET", path, None)
 
     async def post(self, path: str, body: Mapping[str, Any]) -> Reply:
         """Ask with a JSON body. It is for reading: identical requests in flight are sent once."""
@@ -161,6 +164,9 @@ class Provider:
         raise ToolError("tool_failed", message)
 
     async def _merged(self, method: str, target: str, body: bytes | None) -> Reply:
+        if not urlsplit(self._url).path and not target.startswith("/"):
+            target = f"/{target}"  # It would otherwise run on into the host's name, and send the key elsewhere.
+
         def request() -> Reply:
             return self.request(functools.partial(self._send, body), method, self._url + target)
 

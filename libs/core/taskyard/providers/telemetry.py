@@ -1,18 +1,30 @@
 """Tracing and masking, for an agent that calls another service with a client of its own."""
 
 import contextlib
+import json
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from taskyard.contract.errors import Error, TaskyardError
 from taskyard.telemetry import logs, tracing
-from taskyard.telemetry.masking import conceal
+from taskyard.telemetry.masking import conceal, scrub, scrub_pieces
 
 
 @contextlib.contextmanager
 def span(name: str, attributes: tracing.Attributes) -> Iterator[dict[str, Any]]:
-    """A client span under the running step's. It yields its attributes, which the block may add to."""
-    with tracing.span(name, attributes, kind="client") as opened:
-        yield opened.attributes
+    """A client span under the running step's. It yields its attributes, which the block may add to.
+
+    The step's secrets and the environment's keys are masked in its name, its attributes and its error.
+    """
+    secrets = {*(logs.hidden.get() or ()), *logs.provider_keys()}
+    with tracing.span(scrub(name, secrets), attributes, kind="client") as opened:
+        try:
+            yield opened.attributes
+        except TaskyardError as error:
+            opened.error = Error(error.code, scrub_pieces(error.message, secrets))
+            raise
+        finally:
+            opened.attributes = conceal(opened.attributes, (), secrets)
 
 
 def traceparent() -> str | None:
@@ -20,9 +32,11 @@ def traceparent() -> str | None:
     return trace.header if (trace := tracing.current.get()) else None
 
 
-def mask(value: Any, secrets: Collection[str] = (), *, environment: bool = False) -> Any:
+def mask(value: Any, secrets: str | Collection[str] = (), *, environment: bool = False) -> Any:
     """Text or a JSON value, with `[secret]` in place of each secret, also where it is quoted or percent-encoded.
 
     With `environment`, the values of variables whose names end in KEY, TOKEN, SECRET or PASSWORD are secrets too.
     """
-    return conceal(value, (), {*secrets, *(logs.provider_keys() if environment else ())})
+    secrets = [secrets] if isinstance(secrets, str) else secrets
+    # This raises for a value that is not JSON, in which a secret would be passed over.
+    return conceal(json.loads(json.dumps(value)), (), {*secrets, *(logs.provider_keys() if environment else ())})

@@ -147,7 +147,7 @@ def _mask_copies(value: Any, spellings: Collection[str]) -> Any:
         return _scrub(value, spellings)
     if isinstance(value, dict):
         return {_scrub(key, spellings): _mask_copies(item, spellings) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_mask_copies(item, spellings) for item in value]
     return MASK if type(value) in (int, float) and str(value) in spellings else value
 

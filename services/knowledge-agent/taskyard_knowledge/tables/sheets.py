@@ -51,7 +51,7 @@ def read_sheet(name: str, text: str) -> Table:
 
 
 def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    for row in read_csv(text.split("\n"), separator):
+    for row in read_csv(text, separator):
         if row.problem:
             raise ToolError("invalid_input", f"Line {row.line} is not valid CSV ({row.problem}). Check its quotes.")
         if any(row.cells):

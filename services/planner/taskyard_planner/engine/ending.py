@@ -1,5 +1,7 @@
 """How a task ends: its status, its error and what it spent. The words of its answer come from `answers`."""
 
+from collections.abc import Iterator
+
 from taskyard.contract.errors import Error
 from taskyard.contract.result import Spent, Status
 from taskyard.journal import facts
@@ -68,8 +70,17 @@ def _status(state: State, error: Error | None) -> tuple[Status, Error | None]:
     return "partial" if Outcome.SUCCEEDED in outcomes else "failed", cause
 
 
+def _cut_short(state: State) -> Iterator[str]:
+    """Warnings about the steps that a task's end stops after they have started sub-tasks."""
+    for step in state.work:
+        if step.outcome is None and step.subtasks and not rules_for(step).changed_nothing(state):
+            advice = f"Check the sub-tasks: {', '.join(step.subtasks[:10])}."
+            yield f"Step {step.id} was stopped, and what it had started may have taken effect. {advice}"
+
+
 def _finish(state: State, now: float, status: Status, shown: Answer, error: Error | None = None) -> facts.Finish:
     warnings = [*state.warnings, *rounds.warnings(state), *answer.step_warnings(state), *shown.warnings]
+    warnings += _cut_short(state)
     # A step that is still running may have had its cost, so it is charged what it reserved.
     out = [step.tool for step in state.tool_steps.values() if step.is_running and step.tool]
     spent = Spent(
