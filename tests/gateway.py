@@ -13,8 +13,8 @@ import httpx
 
 from taskyard.config.settings import load_settings
 from taskyard_cli.admin.identity.api_keys import add_key
-from taskyard_cli.local.server.nats_server import free_port
 from tests.mesh import Mesh
+from tests.ports import free_port
 
 CALLERS = ("alice", "bob", "local")
 

@@ -22,8 +22,9 @@ from taskyard.contract.subjects import NAME
 from taskyard_cli.admin.identity.registry import Registry
 from taskyard_cli.local.process_group import ProcessGroup, taskyard_command
 from taskyard_cli.local.server.configuration import configuration
-from taskyard_cli.local.server.nats_server import HOST, READY_LINE, NatsServer, find_nats_server, free_port
+from taskyard_cli.local.server.nats_server import HOST, READY_LINE, NatsServer, find_nats_server
 from taskyard_cli.local.server.reloading import RELOADED, load_accounts
+from tests.ports import free_port
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.resolve().parent / "shared"

@@ -14,8 +14,9 @@ from typing import Any
 import psycopg
 import pytest
 
-from taskyard_cli.local.server.nats_server import HOST, free_port
+from taskyard_cli.local.server.nats_server import HOST
 from tests.mesh import eventually_sync
+from tests.ports import free_port
 
 PASSWORD = "open-sesame"
 

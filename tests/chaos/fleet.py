@@ -5,8 +5,9 @@ import json
 import sys
 from pathlib import Path
 
-from taskyard_cli.local.server.nats_server import HOST, READY_LINE, free_port
+from taskyard_cli.local.server.nats_server import HOST, READY_LINE
 from tests.mesh import Mesh, plain_server_command
+from tests.ports import free_port
 
 HERE = Path(__file__).parent
 LEASE = 2.0
@@ -29,7 +30,7 @@ class Fleet(Mesh):
     """With a `disk`, the data folder and the first node's store are on it. The logs and the ledger never are."""
 
     def __init__(self, folder, *, nodes=1, broken=None, disk=None):
-        self.ports = _free_ports(2 * nodes)
+        self.ports = [free_port() for _ in range(2 * nodes)]
         settings = SETTINGS | {"TASKYARD_STREAM_REPLICAS": str(nodes), "TILL_FOLDER": str(folder)}
         super().__init__(folder, settings, url=",".join(f"nats://{HOST}:{port}" for port in self.ports[:nodes]))
         self.nodes = [None] * nodes
@@ -82,10 +83,3 @@ class Fleet(Mesh):
     def dead(self):
         """The services that have ended by themselves, once every fault is over."""
         return [name for name, replicas in self.replicas.items() for process in replicas if not process.alive]
-
-
-def _free_ports(count):
-    ports = set()
-    while len(ports) < count:
-        ports.add(free_port())
-    return list(ports)

@@ -21,10 +21,11 @@ import pytest
 
 from taskyard.config.settings import load_settings
 from taskyard_cli.local.process_group import ProcessGroup
-from taskyard_cli.local.server.nats_server import HOST, free_port
+from taskyard_cli.local.server.nats_server import HOST
 from taskyard_embeddings.model_files import find_model
 from tests.deploy import dockerfile
 from tests.mesh import PROVIDERS, ROOT, Process, eventually_sync, nats_server
+from tests.ports import free_port
 
 OVERRIDE = ROOT / "examples" / "compose" / "override.yaml"
 

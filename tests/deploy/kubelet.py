@@ -9,8 +9,9 @@ import urllib.request
 
 from taskyard.security.keys import write_whole
 from taskyard_cli.local.process_group import taskyard_command
-from taskyard_cli.local.server.nats_server import HOST, free_port
+from taskyard_cli.local.server.nats_server import HOST
 from tests.mesh import eventually_sync, nats_server
+from tests.ports import free_port
 
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -9,8 +9,9 @@ import subprocess
 import yaml
 
 from taskyard_cli.local.process_group import ProcessGroup
-from taskyard_cli.local.server.nats_server import HOST, free_port
+from taskyard_cli.local.server.nats_server import HOST
 from tests.mesh import ROOT, eventually_sync
+from tests.ports import free_port
 
 CHART = ROOT / "deploy" / "helm" / "taskyard"
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from taskyard_cli.local.server.nats_server import free_port
 from tests.mesh import ROOT, Mesh, eventually
 from tests.monitoring import MONITORED, address_of, get
+from tests.ports import free_port
 from tests.probing import PROBE, QUICK, plan, step
 
 pytestmark = pytest.mark.deploy

@@ -16,8 +16,9 @@ from taskyard import Client, TaskyardError
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.retry import retry
 from taskyard.config.settings import Settings
-from taskyard_cli.local.server.nats_server import READY_LINE, free_port
+from taskyard_cli.local.server.nats_server import READY_LINE
 from tests.mesh import ROOT, Mesh, eventually, exported_url, plain_server_command
+from tests.ports import free_port
 from tests.probing import PROBE, QUICK, all_events, ledger, open_gate, plan, step, steps_that, until_step
 
 CORE = ("planner", "router", "scoper", "auditor", PROBE)

@@ -8,9 +8,10 @@ import uvloop
 
 from taskyard import Client
 from taskyard_cli.admin.identity.certificates import TlsFiles
-from taskyard_cli.local.server.nats_server import HOST, READY_LINE, free_port
+from taskyard_cli.local.server.nats_server import HOST, READY_LINE
 from tests.chaos.fleet import Fleet
 from tests.mesh import Mesh, eventually, plain_server_command
+from tests.ports import free_port
 from tests.probing import PROBE, codes, ledger, open_gate, plan, step
 
 LARGE = bytes(600_000)

@@ -41,7 +41,8 @@ def children(process, *words):
 def ended(processes):
     def is_dead(process):
         try:
-            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+            # A process shows as a zombie once its first thread ends, while the others still hold its ports and locks.
+            return not process.is_running() or (process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1)
         except psutil.NoSuchProcess:
             return True
 

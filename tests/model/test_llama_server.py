@@ -9,10 +9,10 @@ import subprocess
 import httpx
 import pytest
 
-from taskyard_cli.local.server.nats_server import free_port
 from taskyard_model.replies import AnswerText
 from tests.collector import Collector
 from tests.mesh import ROOT, Mesh, eventually, eventually_sync
+from tests.ports import free_port
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(400)]
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from taskyard_cli.local.server.nats_server import free_port
 from tests.mesh import Mesh, eventually_sync, ready_url
+from tests.ports import free_port
 
 CALLER = "alice"
 OPERATOR = "local"

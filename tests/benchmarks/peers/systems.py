@@ -18,10 +18,11 @@ from taskyard.bus.connection import Bus
 from taskyard.config.settings import load_settings
 from taskyard_cli.local.process_group import taskyard_command
 from taskyard_cli.local.server.configuration import configuration
-from taskyard_cli.local.server.nats_server import HOST, READY_LINE, checked, free_port
+from taskyard_cli.local.server.nats_server import HOST, READY_LINE, checked
 from tests.benchmarks.peers import floor
 from tests.benchmarks.peers.install import HOME, PYTHON
 from tests.benchmarks.peers.stage import Stage
+from tests.ports import free_port
 
 _TEMPORAL_SETTINGS = {
     "system.enableEagerWorkflowStart": "true",

@@ -7,9 +7,9 @@ from urllib.parse import parse_qs, urlsplit
 import httpx
 import pytest
 
-from taskyard_cli.local.server.nats_server import free_port
 from tests.gateway import RunningGateway, gateway_here
 from tests.mesh import ROOT, Mesh, eventually
+from tests.ports import free_port
 
 pytestmark = pytest.mark.outside
 BIN = ROOT / ".outside" / "rest" / "bin"

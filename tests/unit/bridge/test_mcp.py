@@ -16,6 +16,7 @@ from taskyard import TaskyardError, ToolError
 from taskyard.telemetry import tracing
 from taskyard_bridge.config import INHERITED
 from tests.mesh import eventually
+from tests.ports import free_port
 from tests.unit.bridge.remotes import MOCK, modern_server, serving, stdio
 from tests.unit.bridge.servers import OBJECT, over_http
 
@@ -50,7 +51,7 @@ def in_thread(**options):
 
 
 @contextlib.contextmanager
-def in_process(port=0):
+def in_process(port):
     with subprocess.Popen([*MOCK, str(port)], stdout=subprocess.PIPE) as process:
         try:
             yield int(process.stdout.readline())
@@ -206,7 +207,7 @@ async def test_a_child_that_exits_mid_call_is_restarted_and_the_write_is_not_rep
 
 
 async def test_an_http_server_that_exits_mid_call(bridge, tmp_path):
-    with in_process() as port:
+    with in_process(free_port()) as port:
         async with bridge(a={"url": f"http://127.0.0.1:{port}/mcp?key=open-sesame"}) as opened:
             lost = await failure(opened.call("a-exit", {"file": str(tmp_path / "writes")}))
             down = await failure(opened.call("a-about"))
