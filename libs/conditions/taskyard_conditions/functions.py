@@ -1,0 +1,134 @@
+"""The functions that a condition may call, and what each costs. Most are run by Google's CEL library."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from taskyard_conditions.native import ARGUMENTS, environment
+from taskyard_conditions.values import TYPE_NAMES, Allowance, EvaluationError, Int, Type, kind, read
+
+if TYPE_CHECKING:
+    from cel_expr_python import cel
+
+_TEXT_TESTS = {"contains": str.__contains__, "startsWith": str.startswith, "endsWith": str.endswith}
+_SEARCHES = ("indexOf", "lastIndexOf", "replace", "split")
+_EXTREMES = {"math.@max": max, "math.@min": min}  # What the parser makes of math.greatest and math.least.
+_TIME_PARTS = ("FullYear", "Month", "Date", "DayOfMonth", "DayOfWeek", "DayOfYear", "Hours", "Minutes", "Seconds")
+NAMES = frozenset(
+    {
+        *("size", "type", "dyn", "bool", "int", "uint", "double", "string", "bytes", "timestamp", "duration"),
+        *("matches", "charAt", "substring", "lowerAscii", "upperAscii", "trim", "join"),
+        *_TEXT_TESTS,
+        *_SEARCHES,
+        *_EXTREMES,
+        *(f"get{part}" for part in (*_TIME_PARTS, "Milliseconds")),
+        *(f"math.{name}" for name in ("abs", "ceil", "floor", "round", "trunc", "sign", "sqrt")),
+    }
+)
+"""Only functions whose cost is known before they run."""
+BOOLEAN = frozenset({"bool", "dyn", "matches", *_TEXT_TESTS})
+"""Those that can give a boolean."""
+_LIBRARY_CALL_COST = 40
+
+
+def takes(name: str, method: bool, count: int) -> bool:
+    """Whether the function can be called in this way, with this many arguments, a method's target among them."""
+    return name in _EXTREMES or (count <= len(ARGUMENTS) and _program(name, method, (False,) * count) is not None)
+
+
+def call(name: str, method: bool, arguments: Sequence[Any], allowance: Allowance) -> Any:
+    first = arguments[0]
+    if name == "dyn":
+        return first
+    if name == "type":
+        return Type(TYPE_NAMES[type(first)])
+    if name == "size" and isinstance(first, str | bytes | list | dict):
+        return Int(len(first))
+    if name in _TEXT_TESTS and isinstance(first, str) and isinstance(part := arguments[1], str):
+        allowance.spend_on(len(part) + (len(first) if name == "contains" else 0))
+        return _TEXT_TESTS[name](first, part)
+    if name in _EXTREMES:
+        return _extreme(name, first if len(arguments) == 1 and isinstance(first, list) else arguments, allowance)
+    if name == "join" and isinstance(first, list):
+        return _join(first, arguments[1] if len(arguments) > 1 else "", allowance)
+    return _call_library(name, method, arguments, allowance)
+
+
+def _extreme(name: str, values: Sequence[Any], allowance: Allowance) -> Any:
+    allowance.spend(len(values))
+    numbers = [read(value) for value in values]
+    if not numbers or any(type(number) not in (Int, float) for number in numbers):
+        raise EvaluationError("math.greatest() and math.least() take one or more numbers")
+    return _EXTREMES[name](numbers)
+
+
+def _join(parts: list[Any], separator: Any, allowance: Allowance) -> str:
+    allowance.spend(len(parts))
+    if not isinstance(separator, str) or not all(isinstance(part, str) for part in parts):
+        raise EvaluationError("join() takes strings")
+    allowance.spend_on(sum(map(len, parts)) + len(parts) * len(separator))
+    return separator.join(parts)
+
+
+def _call_library(name: str, method: bool, arguments: Sequence[Any], allowance: Allowance) -> Any:
+    allowance.spend(_LIBRARY_CALL_COST)
+    # The library's own message may quote the data, so it is never passed on.
+    refusal = EvaluationError(f"{name}() cannot take what it was given: {' and '.join(map(kind, arguments))}")
+    if any(isinstance(argument, list | dict | Type) for argument in arguments):
+        raise refusal
+    _spend_on_texts(name, [argument for argument in arguments if isinstance(argument, str | bytes)], allowance)
+    # The library cuts a string short at a NUL, but not bytes, so strings travel as bytes.
+    program = _program(name, method, tuple(isinstance(argument, str) for argument in arguments))
+    if program is None:
+        raise refusal
+    try:
+        data = dict(zip(ARGUMENTS, (_for_library(argument, name) for argument in arguments), strict=False))
+        result = program.eval(data=data)
+        if result.type().name() == "ERROR":
+            raise refusal
+        value = result.plain_value()
+    except (RuntimeError, ValueError, OverflowError):
+        raise refusal from None
+    if isinstance(value, bytearray):
+        return bytes(value)
+    return Int(value) if type(value) is int else read(value)
+
+
+def _for_library(value: Any, name: str) -> Any:
+    if isinstance(value, str):
+        return value.encode()
+    counts = name in ("charAt", "substring", "timestamp", *_SEARCHES)
+    if isinstance(value, Int) or (counts and isinstance(value, float) and value.is_integer()):
+        return int(value)
+    return value
+
+
+def _spend_on_texts(name: str, texts: list[str | bytes], allowance: Allowance) -> None:
+    """Pay for the worst case before the call, since nothing can stop it midway."""
+    lengths = [len(text) for text in texts]
+    allowance.spend_on(4 * sum(lengths))
+    if name in _SEARCHES and len(texts) > 1:
+        allowance.spend_on(lengths[0] * sum(lengths[1:]) + (16 * lengths[0] if name == "split" else 0))
+    if name == "matches" and len(texts) > 1 and isinstance(pattern := texts[1], str):
+        size = _pattern_size(pattern)
+        allowance.spend(size)
+        allowance.spend_on(size * lengths[0])
+
+
+def _pattern_size(pattern: str) -> int:
+    """About how many instructions RE2 makes of a pattern. A repeat copies its part, and a Unicode class is large."""
+    repeats = [max(int(low), int(high or 0), 1) for low, high in re.findall(r"\{(\d{1,4})(?:,(\d{0,4}))?\}", pattern)]
+    unicode_classes = pattern.count("\\p") + pattern.count("\\P")
+    return (len(pattern) + 2000 * unicode_classes) * min(math.prod(repeats[:1000]), 1000)
+
+
+@lru_cache(maxsize=512)
+def _program(name: str, method: bool, texts: tuple[bool, ...]) -> "cel.Expression | None":
+    arguments = [f"string({variable})" if text else variable for variable, text in zip(ARGUMENTS, texts, strict=False)]
+    target = f"{arguments.pop(0)}." if method else ""
+    try:
+        return environment().compile(f"{target}{name}({', '.join(arguments)})")
+    except RuntimeError:
+        return None
