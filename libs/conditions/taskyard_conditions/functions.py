@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -31,11 +32,12 @@ NAMES = frozenset(
 BOOLEAN = frozenset({"bool", "dyn", "matches", *_TEXT_TESTS})
 """Those that can give a boolean."""
 _LIBRARY_CALL_COST = 40
+_AS_TEXT = {datetime: "timestamp", timedelta: "duration"}  # The library takes these only as text.
 
 
 def takes(name: str, method: bool, count: int) -> bool:
     """Whether the function can be called in this way, with this many arguments, a method's target among them."""
-    return name in _EXTREMES or (count <= len(ARGUMENTS) and _program(name, method, (False,) * count) is not None)
+    return name in _EXTREMES or (count <= len(ARGUMENTS) and _program(name, method, ("dyn",) * count) is not None)
 
 
 def call(name: str, method: bool, arguments: Sequence[Any], allowance: Allowance) -> Any:
@@ -79,8 +81,7 @@ def _call_library(name: str, method: bool, arguments: Sequence[Any], allowance: 
     if any(isinstance(argument, list | dict | Type) for argument in arguments):
         raise refusal
     _spend_on_texts(name, [argument for argument in arguments if isinstance(argument, str | bytes)], allowance)
-    # The library cuts a string short at a NUL, but not bytes, so strings travel as bytes.
-    program = _program(name, method, tuple(isinstance(argument, str) for argument in arguments))
+    program = _program(name, method, tuple(_AS_TEXT.get(type(argument), "dyn") for argument in arguments))
     if program is None:
         raise refusal
     try:
@@ -97,8 +98,14 @@ def _call_library(name: str, method: bool, arguments: Sequence[Any], allowance: 
 
 
 def _for_library(value: Any, name: str) -> Any:
-    if isinstance(value, str):
-        return value.encode()
+    if isinstance(value, str | bytes):
+        encoded = value.encode() if isinstance(value, str) else value
+        if b"\0" in encoded:  # The library would cut the text short there.
+            raise EvaluationError(f"{name}() cannot take text with a NUL character")
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return f"{value // timedelta(microseconds=1)}us"
     counts = name in ("charAt", "substring", "timestamp", *_SEARCHES)
     if isinstance(value, Int) or (counts and isinstance(value, float) and value.is_integer()):
         return int(value)
@@ -125,8 +132,8 @@ def _pattern_size(pattern: str) -> int:
 
 
 @lru_cache(maxsize=512)
-def _program(name: str, method: bool, texts: tuple[bool, ...]) -> "cel.Expression | None":
-    arguments = [f"string({variable})" if text else variable for variable, text in zip(ARGUMENTS, texts, strict=False)]
+def _program(name: str, method: bool, conversions: tuple[str, ...]) -> "cel.Expression | None":
+    arguments = [f"{conversion}({variable})" for conversion, variable in zip(conversions, ARGUMENTS, strict=False)]
     target = f"{arguments.pop(0)}." if method else ""
     try:
         return environment().compile(f"{target}{name}({', '.join(arguments)})")

@@ -10,7 +10,7 @@ from taskyard_conditions.native import environment
 from taskyard_conditions.values import Int
 
 _Fields = defaultdict[int, list[Any]]
-_NAMESPACES = ("math", "strings")
+_SPELLINGS = {"and": "&&", "or": "||", "=": "=="}
 
 
 class ExpressionError(Exception):
@@ -44,12 +44,16 @@ def parse(expression: str) -> Node:
 
 def _syntax_error(expression: str, report: str) -> ExpressionError:
     found = re.search(r"<input>:(-?\d+):(-?\d+): (?:Syntax error: )?(.*)", report)
+    if "recursion limit" in report:
+        return ExpressionError("it is nested more than 32 deep", 0)
     if not found:
         return ExpressionError(report.splitlines()[0].removeprefix("INVALID_ARGUMENT: "), 0)
     lines_before = expression.split("\n")[: max(int(found[1]) - 1, 0)]
     offset = sum(len(line) + 1 for line in lines_before) + max(int(found[2]) - 1, 0)
     cause = found[3].removesuffix(" [INVALID_ARGUMENT]").replace("mismatched input", "unexpected")
-    return ExpressionError(cause.replace("'<EOF>'", "end").replace("<EOF>", "the end")[:200], offset)
+    cause = cause.replace("'<EOF>'", "end").replace("<EOF>", "the end").replace(" expecting", ", expecting")[:200]
+    word = re.match(r"and\b|or\b|=(?!=)", expression[offset:], re.IGNORECASE)
+    return ExpressionError(f"write {_SPELLINGS[word[0].lower()]} for `{word[0]}`" if word else cause, offset)
 
 
 def _node(encoded: bytes, offsets: dict[int, int]) -> Node:
@@ -71,8 +75,8 @@ def _node(encoded: bytes, offsets: dict[int, int]) -> Node:
             return Node("has" if of[3] else "field", of[2][0].decode(), nodes(*of[1]), offset)
         case 6:
             name, parts = of[2][0].decode(), nodes(*of[1], *of[3])
-            if of[1] and parts[0].form == "name" and parts[0].value in _NAMESPACES and name != "size":
-                return Node("call", f"{parts[0].value}.{name}", parts[1:], offset)
+            if of[1] and parts[0].form == "name" and parts[0].value == "math" and name != "size":
+                return Node("call", f"math.{name}", parts[1:], offset)
             return Node("method" if of[1] else "call", name, parts, offset)
         case 7 if not of[2]:
             return Node("list", None, nodes(*of[1]), offset)
