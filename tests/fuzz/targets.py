@@ -9,7 +9,7 @@ import msgspec
 from taskyard import TaskyardError
 from taskyard.config.settings import Settings
 from taskyard.contract.parsing import named_id, parse_task
-from taskyard.contract.references import Filler, escape, referred_steps
+from taskyard.contract.references import Filler, escape, referred_paths
 from taskyard_utility.calculator import calculate
 
 _LIMITS = Settings()
@@ -44,7 +44,7 @@ def references(data: bytes) -> None:
     text = data.decode(errors="replace")
     assert Filler({}, 0).fill(escape(text)) == text
     with _refusals():
-        if all(name in ("a", "b") for name, _ in list(referred_steps(text, "input"))):
+        if all(path[0] in ("a", "b") for path, _ in list(referred_paths(text, "input"))):
             at_once = Filler(_OUTER | _INNER, 10_000).fill(text)
             msgspec.json.encode(at_once)
             # A parent fills in its part, and its sub-task the rest.

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from taskyard import TaskyardError
 from taskyard.contract.manifest import build_manifest
-from taskyard.contract.references import Filler, escape, referred_steps
+from taskyard.contract.references import Filler, escape, referred_paths
 from taskyard_utility.calculator import calculate
 
 TRICKY = st.text("${}a.", max_size=10)
@@ -53,7 +53,7 @@ def test_filling_stops_at_the_limit():
 
 @given(VALUES)
 def test_an_escaped_value_refers_to_nothing_and_fills_to_itself(value):
-    assert list(referred_steps(escape(value), "")) == []
+    assert list(referred_paths(escape(value), "")) == []
     assert fill(escape(value)) == value
 
 

@@ -260,7 +260,7 @@ def test_any_text_gives_a_sound_plan(by_words, text):
         assert step.capability != "echo"
         assert reply.routes[step.capability].tools
         assert reply.choices[step.id].reason
-        assert {name for name, _ in references.referred_steps(step.input, "input")} <= earlier
+        assert {path[0] for path, _ in references.referred_paths(step.input, "input")} <= earlier
         earlier.add(step.id)
 
 

@@ -66,6 +66,7 @@ class Settings(ConnectionSettings):
     cool_seconds: float = Field(5, ge=0)
     model_wait_seconds: PositiveFloat = 120
     approval_seconds: PositiveFloat = 24 * 3600
+    undo_seconds: float = Field(3600, gt=0, le=24 * 3600)
     retention_seconds: PositiveFloat = 7 * 24 * 3600
     max_crashes: int = Field(4, ge=3)
     stream_replicas: int = Field(1, ge=1, le=5)
@@ -73,6 +74,7 @@ class Settings(ConnectionSettings):
     max_task_bytes: PositiveInt = 512 * KIB
     max_text_chars: PositiveInt = 16_000
     max_steps: PositiveInt = 1_000
+    max_items: PositiveInt = 10_000
     max_json_depth: int = Field(64, ge=8, le=200)
     max_subtask_depth: int = Field(8, ge=0)
     max_value_bytes: PositiveInt = 16 * MIB

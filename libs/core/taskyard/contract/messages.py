@@ -98,6 +98,16 @@ class RouteReply(Message):
 # planner and scoper
 
 
+class UndoToScope(Message, kw_only=True):
+    """A step's undo, as far as it is known before the step has run."""
+
+    tools: list[ToolRef]
+    input: Payload
+    """Less the fields in `unknown`."""
+    unknown: list[str] = []
+    """The input's fields that refer to the step's own output."""
+
+
 class StepToScope(Message, kw_only=True):
     step: str
     attempt: int
@@ -107,6 +117,7 @@ class StepToScope(Message, kw_only=True):
     input: Payload
     approved: bool = False
     """Whether an operator has allowed the first of `tools` to run with this input."""
+    undo: UndoToScope | None = None
 
 
 class ScopeRequest(Message, kw_only=True):
@@ -131,6 +142,8 @@ class PolicyDecision(Message):
     """The digest of the policy that was applied."""
     ceiling: Budget | None = None
     """The most that the policy lets one of this caller's tasks spend."""
+    undo_denial: Error | None = None
+    """Why the policy would deny the step's undo. The step then gets no token and no approval."""
 
 
 class ScopeReply(Message):
@@ -141,10 +154,13 @@ class ScopeReply(Message):
 class RoleRequest(Message):
     caller: str
     logged_in: bool = False
+    scope: str | None = None
 
 
 class Role(Message):
     operator: bool = False
+    has_scope: bool = False
+    """Whether the policy gives the caller the request's `scope`."""
     error: Error | None = None
 
 

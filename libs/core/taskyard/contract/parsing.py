@@ -3,19 +3,21 @@
 import graphlib
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
-from typing import Any, NoReturn, Protocol, assert_never
+from collections.abc import Callable
+from typing import Any, NoReturn, Protocol
 
 import msgspec
 
-from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.references import needs_of, nested_deeper, references_in
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.references import nested_deeper
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
-from taskyard.contract.task import MAX_ID_CHARS, Budget, Call, Step, Task, expand_criteria
+from taskyard.contract.steps import checks
+from taskyard.contract.steps.needs import LOOP_NAMES, needs_of, steps_in
+from taskyard.contract.task import MAX_ID_CHARS, Budget, Call, SignalWait, Step, Task, expand_criteria
 
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
 _LIST_OF_STEPS = re.compile(r"""\s*\[\s*\{.*?["']?(capability|task|input)["']?\s*:""", re.DOTALL | re.IGNORECASE)
-_KEYS = {kind: Keys(kind.__struct_fields__) for kind in (Task, Step, Budget)}
+_KEYS = {kind: Keys(kind.__struct_encode_fields__) for kind in (Task, Step, Budget, SignalWait, Call)}
 _YES_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -25,12 +27,18 @@ class Limits(Protocol):
     max_task_bytes: int
     max_text_chars: int
     max_steps: int
+    max_items: int
     max_json_depth: int
     max_subtask_depth: int
 
 
-def parse_task(body: bytes, limits: Limits, depth: int = 0) -> Task:
-    """Read a task from the wire. `depth` is the number of tasks above it."""
+def parse_task(
+    body: bytes, limits: Limits, depth: int = 0, check_condition: Callable[[str], None] | None = None
+) -> Task:
+    """Read a task from the wire. `depth` is the number of tasks above it.
+
+    Only `check_condition` knows whether a condition is valid CEL. Whoever runs or validates a task passes it.
+    """
     check_size(body, limits)
     try:
         text = body.decode("utf-8-sig").strip()
@@ -43,8 +51,15 @@ def parse_task(body: bytes, limits: Limits, depth: int = 0) -> Task:
         cause, _, place = str(error).partition(" - at `$.")
         hint = ' The one value is "continue".' if place.endswith("on_failure`") else ""
         _refuse(f"{place.rstrip('`') or 'The task'}: {cause.replace('`', '')}.{hint}")
-    _check_limit(_count_steps(task), "The task", "steps", limits, "max_steps")
-    _check_task(task, "", frozenset(), limits, depth)
+    steps = list(steps_in(task.steps))
+    _check_limit(len(steps), "The task", "steps", limits, "max_steps")
+    for step, place in steps:
+        checks.check_fields(step, place, check_condition)
+        if isinstance(step.for_each, list):
+            _check_limit(len(step.for_each), f"{place}.for_each", "items", limits, "max_items")
+    if task.outer and not depth:
+        _refuse("outer: only the planner sets this field. Give a condition its values in params.")
+    _check_task(task, "", checks.Visible(frozenset(), frozenset(task.outer), frozenset()), limits, depth)
     return task
 
 
@@ -103,7 +118,7 @@ def _parse_document(text: str, limits: Limits) -> Any:
     return document
 
 
-def _normalized(document: Any, kind: type[Task | Step | Budget], place: str) -> Any:
+def _normalized(document: Any, kind: type[Task | Step | Budget | SignalWait | Call], place: str) -> Any:
     """Accept keys and values as people write them. A value of the wrong type is left for msgspec to report."""
     if not isinstance(document, dict):
         return document
@@ -112,11 +127,11 @@ def _normalized(document: Any, kind: type[Task | Step | Budget], place: str) -> 
     except BadKeyError as error:
         _refuse(f"{place}{error}")
     for name, value in fields.items():
-        if name in ("id", "task_id", "thread_id", "retry_of") and type(value) is int:
+        if name in ("id", "task_id", "thread_id", "retry_of", "signal") and type(value) is int:
             value = str(value)
         elif name in ("needs", "scopes") and type(value) in (str, int, list):
             value = [str(item) if type(item) is int else item for item in (value if type(value) is list else [value])]
-        elif name in ("parallel", "semantic", "dry_run", "force") and isinstance(value, str):
+        elif name in ("parallel", "semantic", "dry_run", "force", "optional") and isinstance(value, str):
             value = _YES_NO.get(value.strip().lower(), value)
         elif name in ("planner", "on_failure", "capability") and isinstance(value, str):
             value = value.strip() if name == "capability" else value.strip().lower()
@@ -124,6 +139,14 @@ def _normalized(document: Any, kind: type[Task | Step | Budget], place: str) -> 
             value = expand_criteria(value)
         elif name == "budget":
             value = _normalized(value, Budget, f"{place}budget.")
+        elif name == "if" and isinstance(value, bool):
+            value = "true" if value else "false"
+        elif name == "labels" and isinstance(value, dict):
+            value = {label: str(text) if type(text) is int else text for label, text in value.items()}
+        elif name == "wait":
+            value = _normalized({"signal": value} if isinstance(value, str) else value, SignalWait, f"{place}wait.")
+        elif name == "undo":
+            value = _normalized(value, Call, f"{place}undo.")
         elif name == "task":
             value = _normalized_task({"text": value} if isinstance(value, str) else value, f"{place}task.")
         fields[name] = value
@@ -137,11 +160,7 @@ def _normalized_task(document: Any, place: str) -> Any:
     return task
 
 
-def _count_steps(task: Task) -> int:
-    return sum(1 + (_count_steps(step.task) if step.task else 0) for step in task.steps or ())
-
-
-def _check_task(task: Task, place: str, outer: frozenset[str], limits: Limits, depth: int) -> None:
+def _check_task(task: Task, place: str, outer: checks.Visible, limits: Limits, depth: int) -> None:
     name = place.rstrip(".") or "The task"
     if depth > limits.max_subtask_depth:
         limit = f"{limits.max_subtask_depth} deep (TASKYARD_MAX_SUBTASK_DEPTH)"
@@ -151,6 +170,8 @@ def _check_task(task: Task, place: str, outer: frozenset[str], limits: Limits, d
         _refuse(f"{name} needs either text or steps, and has {' and '.join(given) or 'neither'}.")
     if depth and (task.task_id or task.retry_of):
         _refuse(f"{name}: a sub-task gets its id from its parent, so it takes no task_id or retry_of.")
+    if place and task.outer:
+        _refuse(f"{place}outer: only the planner sets this field. Give a condition its values in params.")
     if task.text is not None:
         task.text = unicodedata.normalize("NFC", task.text)  # macOS writes ü as two characters.
         if not any(character.isprintable() and not character.isspace() for character in task.text):
@@ -162,9 +183,12 @@ def _check_task(task: Task, place: str, outer: frozenset[str], limits: Limits, d
         if not task.steps:
             _refuse(f"{place}steps is empty. Give at least one step.")
         order = _assign_ids(task.steps, place)
-        visible = outer | order.keys()
+        visible = outer._replace(steps=outer.steps | order.keys(), params=outer.params | task.params.keys())
         for index, step in enumerate(task.steps):
-            _check_step(step, f"{place}steps[{index}]", order, visible, limits, depth)
+            if step.task:
+                inner = visible._replace(given=visible.given | set(LOOP_NAMES if step.for_each is not None else ()))
+                _check_task(step.task, f"{place}steps[{index}].task.", inner, limits, depth + 1)
+            checks.check_names(step, f"{place}steps[{index}]", order, visible)
         _check_order(task.steps, order, task.parallel, place)
 
 
@@ -184,30 +208,6 @@ def _assign_ids(steps: list[Step], place: str) -> dict[str, int]:
             _refuse(f"{place}steps[{index}].id: {step.id!r} is repeated. It is the id of steps[{order[step.id]}] too.")
         order[step.id] = index
     return order
-
-
-def _check_step(
-    step: Step, place: str, siblings: Collection[str], visible: frozenset[str], limits: Limits, depth: int
-) -> None:
-    if (step.capability is None) == (step.task is None):
-        _refuse(f"{place} needs either a capability or a task, and has {'both' if step.task else 'neither'}.")
-    match step.kind:
-        case Call():
-            pass  # Only its tool's schema can judge its input.
-        case Task() as task:
-            if step.input:
-                _refuse(f"{place}.input: a step that holds a task takes no input. Put references in the task itself.")
-            _check_task(task, f"{place}.task.", visible, limits, depth + 1)
-        case unknown:
-            assert_never(unknown)
-    _check_known(((name, f"{place}.needs") for name in step.needs), siblings, "")
-    _check_known(references_in(step, place), visible, " Write $${ for a literal ${.")
-
-
-def _check_known(names: Iterable[tuple[str, str]], known: Collection[str], advice: str) -> None:
-    for name, place in names:
-        if name not in known:
-            _refuse(f"{place}: there is no step {name[:128]!r} to refer to.{did_you_mean(name, known) or advice}")
 
 
 def _check_order(steps: list[Step], order: dict[str, int], parallel: bool, place: str) -> None:

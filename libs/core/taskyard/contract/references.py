@@ -3,13 +3,12 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Container, Iterator, Mapping
-from typing import Any, assert_never
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
-from taskyard.contract.task import Call, Step, Task
 
 _DOLLAR = "${$}"
 """How to write a literal `$` just before a reference, where a bare one would escape it."""
@@ -50,40 +49,34 @@ def nested_deeper(value: Any, limit: int) -> bool:
     return True
 
 
-def needs_of(step: Step) -> list[str]:
-    """The steps that this one needs or refers to. In a sub-task, some may be an ancestor's."""
-    return list(dict.fromkeys([*step.needs, *(name for name, _ in references_in(step, ""))]))
-
-
-def references_in(step: Step, place: str) -> Iterator[tuple[str, str]]:
-    """Each step that this one refers to, and where. A sub-task's references to its own steps are left out."""
-    match step.kind:
-        case Call(input=given):
-            yield from referred_steps(given, f"{place}.input")
-        case Task(text=text, steps=steps):
-            yield from referred_steps(text, f"{place}.task.text")
-            own = {inner.id for inner in steps or ()}
-            for index, inner in enumerate(steps or ()):
-                yield from (each for each in references_in(inner, f"{place}.task.steps[{index}]") if each[0] not in own)
-        case unknown:
-            assert_never(unknown)
-
-
-def referred_steps(unfilled: Any, place: str) -> Iterator[tuple[str, str]]:
-    """The step that each reference names, and the place where it stands."""
+def referred_paths(unfilled: Any, place: str) -> Iterator[tuple[list[str], str]]:
+    """The path of each reference, and the place where it stands. It raises for one that is malformed."""
     if isinstance(unfilled, str):
         for match in _TOKEN.finditer(unfilled) if "${" in unfilled else ():
             if match[1] is not None:
                 if not match[2] or not all(path := _path(match[1])):
                     message = f"{place}: {match[0][:60]!r} is not of the form ${{step.field}}. {_LITERAL_HINT}"
                     raise TaskyardError("invalid_task", message)
-                yield path[0], place
+                yield path, place
     elif isinstance(unfilled, dict):
         for key, item in unfilled.items():
-            yield from referred_steps(item, f"{place}.{key[:_NAME_CHARS]}")
+            yield from referred_paths(item, f"{place}.{key[:_NAME_CHARS]}")
     elif isinstance(unfilled, list):
         for index, item in enumerate(unfilled):
-            yield from referred_steps(item, f"{place}[{index}]")
+            yield from referred_paths(item, f"{place}[{index}]")
+
+
+def whole_reference(text: str) -> list[str] | None:
+    """The path of a text that is one reference and nothing else."""
+    match = _TOKEN.fullmatch(text)
+    return _path(match[1]) if match and match[2] else None
+
+
+def follow(value: Any, path: Sequence[str]) -> Any:
+    """What a reference's path leads to, with no copy. It raises `invalid_input` if there is nothing."""
+    for field in path:
+        value = _field(value, field, ".".join(path))
+    return value
 
 
 def paths_in(unfilled: Any) -> Iterator[list[str]]:
@@ -128,8 +121,9 @@ class Filler:
         self._mask = mask
         self._size = 0
 
-    def fill(self, unfilled: Any) -> Any:
-        return map_strings(unfilled, lambda text: self._fill(text, None))
+    def fill(self, unfilled: Any, inner: Container[str] | None = None) -> Any:
+        """Fill any value. References to the names in `inner` are left, for a sub-task to fill."""
+        return map_strings(unfilled, lambda text: self._fill(text, inner))
 
     def fill_words(self, text: str, inner: Container[str] | None = None) -> Any:
         """Fill a sub-task's text. References to the steps in `inner` are left for the sub-task to fill.

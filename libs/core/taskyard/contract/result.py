@@ -1,12 +1,13 @@
 """What a caller gets back. Fields are only ever added."""
 
+import enum
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from taskyard.contract.errors import Error
-from taskyard.contract.task import Budget, Criterion
+from taskyard.contract.task import Budget, Call, Criterion, SignalWait
 
 Status = Literal[
     "running", "waiting", "completed", "partial", "failed", "rejected", "cancelled", "planned", "needs_input"
@@ -24,6 +25,19 @@ class PlanStep(Struct, omit_defaults=True):
     task: dict[str, Any] | None = None
     budget: Budget | None = None
     criteria: list[Criterion] = []
+    if_: str | None = msgspec.field(default=None, name="if")
+    for_each: list[Any] | str | None = None
+    max_parallel: int | None = None
+    sleep: float | str | None = None
+    wait: SignalWait | None = None
+    undo: Call | None = None
+
+
+class Outcome(enum.StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    NOT_TAKEN = "not_taken"
+    """It had no reason to run, which is no failure."""
 
 
 class StepResult(Struct):
@@ -31,6 +45,43 @@ class StepResult(Struct):
     tool: str | None
     output: Any
     error: Error | None
+    outcome: Outcome | None = None
+    """Never None once it is made. It has a default since a Result that was stored may lack it."""
+
+    def __post_init__(self) -> None:
+        self.outcome = self.outcome or (Outcome.SUCCEEDED if self.success else Outcome.FAILED)
+
+
+class Pause(Struct, kw_only=True, omit_defaults=True):
+    """A step that sleeps, or waits for a signal. `task_id` is a sub-task's, if the step belongs to one."""
+
+    task_id: str
+    step: str
+    expires_at: float
+    """When it wakes or times out, in seconds since 1970."""
+    signal: str | None = None
+    """None for a sleep."""
+    question: str | None = None
+    schema: dict[str, Any] | None = None
+
+
+class Question(Struct, kw_only=True):
+    """What a person is asked. The answer is the data of a signal to `task_id`."""
+
+    task_id: str
+    step: str
+    signal: str
+    question: str
+    schema: dict[str, Any] | None
+    expires_at: float
+
+
+class SignalReceipt(Struct, kw_only=True):
+    """Says that a signal is stored. It tells its sender nothing else of the task."""
+
+    task_id: str
+    name: str
+    signal_id: str
 
 
 class Approval(Struct):
@@ -103,6 +154,12 @@ class Result(Struct, kw_only=True):
     approvals: list[Approval] = []
     spent: Spent = msgspec.field(default_factory=Spent)
     artifacts: list[Artifact] = []
+    questions: list[Question] = []
+    pauses: list[Pause] = []
+    """Every sleep and wait that is under way, here or in a sub-task."""
+    undone: dict[str, StepResult] = {}
+    """The result of each undo, by `step` or `step[index]`. A sub-task's steps follow its own, after a dot."""
+    labels: dict[str, str] = {}
 
     @property
     def finished(self) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 OnFailure = Literal["continue"]
 
@@ -10,7 +10,11 @@ MAX_ID_CHARS = 128
 MAX_SECONDS = 7 * 24 * 3600
 """The longest budget. Claims are kept for longer than this, so no step outlives its claim."""
 
+MAX_PARALLEL = 8
+"""How many of a loop's items run at a time, unless it says otherwise."""
+
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARS)]
+Labels = Annotated[dict[Id, Annotated[str, Meta(max_length=256)]], Meta(max_length=16)]
 
 
 class Budget(Struct, kw_only=True, omit_defaults=True, frozen=True):
@@ -40,11 +44,29 @@ def expand_criteria(criteria: Any) -> Any:
     return [{"field": criterion} if isinstance(criterion, str) else criterion for criterion in listed]
 
 
-class Call(Struct, frozen=True):
-    """What a step that calls a tool asks for."""
+class Call(Struct, frozen=True, forbid_unknown_fields=True):
+    """A call of a tool: what most steps ask for, and every undo."""
 
-    capability: str
-    input: dict[str, Any]
+    capability: Id
+    input: dict[str, Any] = {}
+
+
+class Sleep(Struct, frozen=True):
+    when: float | str
+    """Seconds, an RFC 3339 time, or a reference to either."""
+
+
+class SignalWait(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A wait for a signal. With a `question`, a person is being asked."""
+
+    signal: str
+    timeout: float | str | None = None
+    """Seconds, an RFC 3339 time, or a reference to either. It defaults to 7 days."""
+    optional: bool = False
+    """At the timeout, succeed with `received: false`."""
+    schema: dict[str, Any] | None = None
+    """The JSON Schema of the signal's data."""
+    question: Annotated[str, Meta(min_length=1, max_length=4000)] | None = None
 
 
 class Step(Struct, kw_only=True, omit_defaults=True):
@@ -57,11 +79,28 @@ class Step(Struct, kw_only=True, omit_defaults=True):
     budget: Budget | None = None
     criteria: Criteria | None = None
     """Used in place of the tool's own criteria."""
+    if_: str | None = field(default=None, name="if")
+    """A condition in CEL. If it is false, the step is not taken."""
+    for_each: list[Any] | str | None = None
+    """A list, or a reference to one. The tool or the sub-task runs for each of its items."""
+    max_parallel: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    sleep: float | str | None = None
+    """Seconds, or an RFC 3339 time, in place of a capability."""
+    wait: SignalWait | None = None
+    undo: Call | None = None
+    """What takes the step's effect back, if the task does not complete."""
 
     @property
-    def kind(self) -> "Call | Task":
-        """What a checked step does, as one case for each kind of step."""
-        return Call(self.capability or "", self.input) if self.task is None else self.task
+    def kind(self) -> "Call | Task | Sleep | SignalWait":
+        """What a checked step does: once, or with `for_each`, for each item."""
+        if self.sleep is not None:
+            return Sleep(self.sleep)
+        return self.wait or self.task or Call(self.capability or "", self.input)
+
+    @property
+    def capabilities(self) -> list[str]:
+        """Those that must be routed for it: its own, and its undo's."""
+        return [name for name in (self.capability, self.undo and self.undo.capability) if name]
 
 
 class Task(Struct, kw_only=True, omit_defaults=True):
@@ -81,3 +120,9 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     scopes: list[Id] | None = None
     budget: Budget | None = None
     thread_id: Id | None = None
+    labels: Labels = {}
+    """Sub-tasks inherit them."""
+    params: dict[str, Any] = {}
+    """Values that conditions read as `params`. A template puts its parameters here."""
+    outer: dict[str, Any] = {}
+    """Internal: what a sub-task's conditions read of the tasks above it, by name."""

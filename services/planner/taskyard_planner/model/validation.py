@@ -7,8 +7,9 @@ from typing import NoReturn
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.prompt import Proposal, ProposedStep
-from taskyard.contract.references import needs_of, nested_deeper
+from taskyard.contract.references import nested_deeper
 from taskyard.contract.spelling import normalize_name
+from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
 from taskyard_planner.model import repeats

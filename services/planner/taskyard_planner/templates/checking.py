@@ -13,7 +13,7 @@ from taskyard.contract.errors import did_you_mean
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import parse_task
-from taskyard.contract.references import nested_deeper, referred_steps
+from taskyard.contract.references import nested_deeper, referred_paths
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard_planner.schemas import wrong_names
 from taskyard_planner.templates.template import (
@@ -86,7 +86,7 @@ def literal_secrets(value: Any, fields: Collection[str], inside: bool = False) -
     elif isinstance(value, list):
         for item in value:
             yield from literal_secrets(item, fields, inside)
-    elif inside and value is not None and not any(referred_steps(value, "")):
+    elif inside and value is not None and not any(referred_paths(value, "")):
         yield str(value)
 
 

@@ -9,7 +9,7 @@ import msgspec
 from taskyard.bus.connection import Bus
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.references import Filler, escape, referred_steps
+from taskyard.contract.references import Filler, escape, referred_paths
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
@@ -160,4 +160,4 @@ def _secret_fields(step: StepState) -> set[str]:
 
 
 def _refers(value: Any) -> bool:
-    return any(referred_steps(value, ""))
+    return any(referred_paths(value, ""))

@@ -8,6 +8,7 @@ from typing import Any
 from taskyard.contract import references
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Choice, RouteReply
+from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step
 from taskyard_router.catalog.capabilities import route_to
 from taskyard_router.catalog.index import Index, Profile, is_harmless
@@ -119,7 +120,7 @@ class PlanBuilder:
         while waiting:
             if (name := waiting.pop()) not in found:
                 found.add(name)
-                waiting += references.needs_of(steps[name])
+                waiting += needs_of(steps[name])
         return found
 
     def confirm(self, warning: str) -> None:

@@ -10,6 +10,7 @@ from taskyard.contract import references
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Choice, PreviousTask
 from taskyard.contract.spelling import normalize_name
+from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step
 from taskyard_router.catalog.index import Index, Profile, is_harmless
 from taskyard_router.domains.operations import Operation, is_priced
@@ -33,7 +34,7 @@ class PreviousStep:
     def slots(self) -> list[Slot]:
         """The inputs that a follow-up may change: those that no other step's output fills."""
         given = self.step.input
-        return [slot for slot in self.profile.slots if not any(references.referred_steps(given.get(slot.name), ""))]
+        return [slot for slot in self.profile.slots if not any(references.referred_paths(given.get(slot.name), ""))]
 
 
 def previous_steps(index: Index, previous: PreviousTask) -> list[PreviousStep]:
@@ -41,7 +42,7 @@ def previous_steps(index: Index, previous: PreviousTask) -> list[PreviousStep]:
     profiles = {normalize_name(profile.name): profile for profile in index.profiles}
     steps: list[PreviousStep] = []
     for step in previous.steps[: 4 * MAX_STEPS]:
-        profile, needs = profiles.get(normalize_name(step.capability or "")), references.needs_of(step)
+        profile, needs = profiles.get(normalize_name(step.capability or "")), needs_of(step)
         if profile is None or not {each.step.id for each in steps}.issuperset(needs):
             return []
         missing = [slot for slot in profile.slots if slot.name not in step.input]

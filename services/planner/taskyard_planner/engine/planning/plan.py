@@ -7,8 +7,9 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import Route
-from taskyard.contract.references import Filler, needs_of, referred_steps
+from taskyard.contract.references import Filler, referred_paths
 from taskyard.contract.result import PlanStep
+from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Call, Step, Task
 from taskyard.journal import facts
 from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
@@ -23,7 +24,7 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
         Filler({}, 0).fill(secret)
         for step in planned.steps
         for secret in secrets_in(step.input, fields.get(step.capability or "", ()))
-        if not any(referred_steps(secret, step.id))
+        if not any(referred_paths(secret, step.id))
     }
     hidden = known | inherited_secrets
     shown_steps, templates = [], {}
