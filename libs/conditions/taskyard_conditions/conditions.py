@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from taskyard.contract.conditions import MAX_CHARS
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.steps.conditions import MAX_CHARS
 from taskyard_conditions.checks import check_tree
 from taskyard_conditions.evaluation import Evaluation
 from taskyard_conditions.syntax import ExpressionError, Node, parse
