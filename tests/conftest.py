@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +19,9 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("quick")
+# Hypothesis also draws literals from whichever of our modules are imported by then. Its examples would then depend on
+# the files that a worker happened to run before, and a failure in CI would not repeat when its file is run alone.
+mock.patch("hypothesis.internal.conjecture.providers.is_local_module_file", return_value=False).start()
 
 
 @pytest.fixture(scope="session")

@@ -105,7 +105,7 @@ async def typed(login: Login, headers: dict[str, SecretStr], pin: Secret[int], p
 
 @agent.tool(**READS)
 async def untyped():
-    return [{"value": SecretStr("ZQJ".lower() + "-untyped")}]
+    return [{"value": SecretStr("Z_Q".lower() + "-untyped")}]
 
 
 @agent.tool(**RISKY)

@@ -41,7 +41,10 @@ def watched(tmp_path):
     """A mesh with two planners, and the address of a Prometheus that scrapes it."""
     with Mesh(tmp_path, QUICK | MONITORED | {"TASKYARD_COOL_SECONDS": "0"}, secure=True) as mesh:
         mesh.admit("agent", "probe")
-        processes = mesh.serve_each("planner", "planner", "router", "scoper", "auditor", "utility-agent", PROBE)
+        # The auditor is stopped, and started again at the same address.
+        auditor = mesh.serve("auditor", env={"TASKYARD_MONITOR_ADDRESS": f"127.0.0.1:{free_port()}"}, wait=False)
+        processes = [*mesh.serve_each("planner", "planner", "router", "scoper", "utility-agent", PROBE), auditor]
+        auditor.wait_ready()
         configuration = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [str(FILES / "alerts.yaml")],

@@ -48,6 +48,13 @@ def mode(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
+def is_open_to_others(path):
+    try:
+        return mode(path) & 0o077
+    except FileNotFoundError:  # A running server's temporary file.
+        return False
+
+
 def jetstream_options(data):
     return json.loads((data / "up.conf").read_text().partition("\n")[0].removeprefix("jetstream: "))
 
@@ -155,7 +162,7 @@ def test_one_folder_serves_each_kind_of_mesh_and_is_closed_to_other_users(machin
         with SyncClient(machine.url, credentials=credentials) as client:
             assert client.get("kept").results["a"].output["value"] == 7
         kept = (machine.data, *machine.data.glob("audit*"), *machine.data.glob("*/"), *machine.data.glob("*/**/*"))
-        assert [path for path in kept if mode(path) & 0o077] == []
+        assert [path for path in kept if is_open_to_others(path)] == []
         tokens.add((machine.data / "token").read_text().strip())
         running = children(up)
         up.kill() if killed else up.terminate()

@@ -17,8 +17,11 @@ from tests.mesh import ROOT, Mesh, eventually_sync
 from tests.probing import plan, step
 
 SHOP = ROOT / "tests" / "agents" / "shop.py"
-MARK = "zqj"
-"""Every secret holds this between its awkward characters, and nothing else does. No quoting changes it."""
+MARK = "z_q"
+"""Every secret holds this between its awkward characters. No quoting changes it.
+
+Nothing else holds it: three letters would turn up in NATS's random inboxes and server ids, which have no underscore.
+"""
 HOWS = ("echo", "key", "int", "reversed", "error", "log", "words", "run")
 
 awkward = st.text(st.sampled_from(list("\"'\\\n\r\t ${}%/&é😀[]")), max_size=3)

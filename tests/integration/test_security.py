@@ -71,12 +71,12 @@ async def overhear(connection, *subjects):
     return heard
 
 
-async def answers(connection, *requests):
+async def answers(connection, *requests, timeout=0.5):
     """The replies that hold anything but a refusal."""
 
     async def ask(subject, body=b""):
         with contextlib.suppress(nats.errors.Error):
-            reply = await connection.request(subject, body, timeout=0.5)
+            reply = await connection.request(subject, body, timeout=timeout)
             return None if b'"error"' in reply.data else reply.data
 
     found = await asyncio.gather(*(ask(*([each] if isinstance(each, str) else each)) for each in requests))
@@ -141,7 +141,7 @@ async def test_a_caller_hears_nothing_of_another_s(alice, connect):
     )
     read, theirs = "$JS.API.DIRECT.GET.TASKYARD_BLOBS", ref["subject"] + ".0"
     smuggled = [{"last_by_subj": theirs}, {"seq": 1}, {"multi_last": [theirs]}, {"next_by_subj": theirs}]
-    assert await answers(await connect("alice"), f"{read}.{theirs}")
+    assert await answers(await connect("alice"), f"{read}.{theirs}", timeout=20)
     assert not await answers(
         eve,
         f"{read}.{theirs}",

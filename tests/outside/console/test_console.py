@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.gateway import RunningGateway
+from tests.ports import free_port
 
 pytestmark = pytest.mark.outside
 
@@ -110,7 +111,7 @@ def test_an_answer_has_tables_and_charts_and_takes_a_follow_up(visit):
     with page.expect_download() as saving:
         page.get_by_role("button", name=".csv").click()
     assert "MSFT" in saving.value.path().read_text()
-    ask(page, "How has Microsoft stock performed year to date?")
+    ask(page, "How has Microsoft stock performed over the past year?")
     expect(page.locator(".chart .line")).to_be_visible()
     last = page.locator(".chart output").text_content()
     page.locator(".chart svg").press("Home")
@@ -364,7 +365,8 @@ def test_empty_and_error_states(visit, gateway):
 
 
 def test_with_no_login_it_opens_and_catches_up_after_its_gateway_is_killed(visit, gateway, tmp_path):
-    first = RunningGateway(gateway.mesh, ())
+    address = {"TASKYARD_HTTP_ADDRESS": f"127.0.0.1:{free_port()}"}
+    first = RunningGateway(gateway.mesh, (), address)
     page = visit(None, at=first)
     ask(page, {"steps": [step("a", "hold", until=str(tmp_path / "go")), step("b", "repeat", text="caught up")]})
     expect(node(page, "a")).to_have_attribute("data-status", "running")
@@ -372,7 +374,7 @@ def test_with_no_login_it_opens_and_catches_up_after_its_gateway_is_killed(visit
     expect(page.locator(".turn")).to_contain_text("Reconnecting")
     expect(page.locator(".banner")).to_contain_text("Reconnecting")
     (tmp_path / "go").touch()
-    with RunningGateway(gateway.mesh, (), {"TASKYARD_HTTP_ADDRESS": first.url.removeprefix("http://")}):
+    with RunningGateway(gateway.mesh, (), address):
         expect(page.locator(".prose")).to_contain_text("caught up")
         expect(page.get_by_text("Reconnecting")).to_have_count(0)
 
