@@ -31,7 +31,8 @@ def _check_calls(node: Node) -> None:
                 raise ExpressionError(f"{name}() is not called in this way, or with this many arguments", node.offset)
         elif name not in _OPERATORS:
             known = [known for known in (*sorted(functions.NAMES), *_MACROS) if "@" not in known]
-            raise ExpressionError(f"there is no function {name!r}.{did_you_mean(name, known)}", node.offset)
+            hint = " Did you mean 'size'?" if name in ("len", "length", "count") else did_you_mean(name, known)
+            raise ExpressionError(f"there is no function {name!r}.{hint}", node.offset)
     for part in node.parts:
         _check_calls(part)
 

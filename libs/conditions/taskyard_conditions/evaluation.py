@@ -71,6 +71,7 @@ class Evaluation:
         return owner
 
     def _map(self, parts: list[Any]) -> dict[Any, Any]:
+        self._allowance.spend(2 * len(parts))
         made: dict[Any, Any] = {}
         for key, value in zip(parts[::2], parts[1::2], strict=True):
             if operators.has_key(made, key, self._allowance):
@@ -157,6 +158,7 @@ class Evaluation:
         self._allowance.spend(3)
         inner = {**local, _RESULT: self.value(start, local)}
         for member in members:
+            self._allowance.spend(3)
             if not self.value(go_on, inner):
                 break
             inner[node.value] = member

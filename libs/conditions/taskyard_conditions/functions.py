@@ -1,14 +1,14 @@
 """The functions that a condition may call, and what each costs. Most are run by Google's CEL library."""
 
-import math
 import re
+import zoneinfo
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from taskyard_conditions.native import ARGUMENTS, environment
-from taskyard_conditions.values import TYPE_NAMES, Allowance, EvaluationError, Int, Type, kind, read
+from taskyard_conditions.values import BYTES_A_CHAR, TYPE_NAMES, Allowance, EvaluationError, Int, Type, kind, read
 
 if TYPE_CHECKING:
     from cel_expr_python import cel
@@ -32,6 +32,8 @@ NAMES = frozenset(
 BOOLEAN = frozenset({"bool", "dyn", "matches", *_TEXT_TESTS})
 """Those that can give a boolean."""
 _LIBRARY_CALL_COST = 40
+_UNICODE_CLASS_SIZE = 4000
+_FORMS = {"timestamp": ". It takes a time like 2030-01-31T09:00:00Z", "duration": ". It takes a length like 1h30m"}
 _AS_TEXT = {datetime: "timestamp", timedelta: "duration"}  # The library takes these only as text.
 
 
@@ -49,7 +51,9 @@ def call(name: str, method: bool, arguments: Sequence[Any], allowance: Allowance
     if name == "size" and isinstance(first, str | bytes | list | dict):
         return Int(len(first))
     if name in _TEXT_TESTS and isinstance(first, str) and isinstance(part := arguments[1], str):
-        allowance.spend_on(len(part) + (len(first) if name == "contains" else 0))
+        # Python's search is quadratic at worst, but only up to a part of this length.
+        searched = len(first) * (1 + min(len(part), 2500) // 32) if name == "contains" else 0
+        allowance.spend_on(len(part) + searched)
         return _TEXT_TESTS[name](first, part)
     if name in _EXTREMES:
         return _extreme(name, first if len(arguments) == 1 and isinstance(first, list) else arguments, allowance)
@@ -70,14 +74,15 @@ def _join(parts: list[Any], separator: Any, allowance: Allowance) -> str:
     allowance.spend(len(parts))
     if not isinstance(separator, str) or not all(isinstance(part, str) for part in parts):
         raise EvaluationError("join() takes strings")
-    allowance.spend_on(sum(map(len, parts)) + len(parts) * len(separator))
+    allowance.spend_on(BYTES_A_CHAR * (sum(map(len, parts)) + len(parts) * len(separator)))
     return separator.join(parts)
 
 
 def _call_library(name: str, method: bool, arguments: Sequence[Any], allowance: Allowance) -> Any:
     allowance.spend(_LIBRARY_CALL_COST)
     # The library's own message may quote the data, so it is never passed on.
-    refusal = EvaluationError(f"{name}() cannot take what it was given: {' and '.join(map(kind, arguments))}")
+    given = " and ".join(map(kind, arguments))
+    refusal = EvaluationError(f"{name}() cannot take what it was given: {given}{_FORMS.get(name, '')}")
     if any(isinstance(argument, list | dict | Type) for argument in arguments):
         raise refusal
     _spend_on_texts(name, [argument for argument in arguments if isinstance(argument, str | bytes)], allowance)
@@ -85,6 +90,9 @@ def _call_library(name: str, method: bool, arguments: Sequence[Any], allowance: 
     if program is None:
         raise refusal
     try:
+        match arguments:
+            case [datetime() as time, str(zone)]:
+                arguments = [time, _offset(time, zone)]
         data = dict(zip(ARGUMENTS, (_for_library(argument, name) for argument in arguments), strict=False))
         result = program.eval(data=data)
         if result.type().name() == "ERROR":
@@ -115,9 +123,9 @@ def _for_library(value: Any, name: str) -> Any:
 def _spend_on_texts(name: str, texts: list[str | bytes], allowance: Allowance) -> None:
     """Pay for the worst case before the call, since nothing can stop it midway."""
     lengths = [len(text) for text in texts]
-    allowance.spend_on(4 * sum(lengths))
+    allowance.spend_on(BYTES_A_CHAR * sum(lengths))
     if name in _SEARCHES and len(texts) > 1:
-        allowance.spend_on(lengths[0] * sum(lengths[1:]) + (16 * lengths[0] if name == "split" else 0))
+        allowance.spend_on(BYTES_A_CHAR * lengths[0] * sum(lengths[1:]) + (16 * lengths[0] if name == "split" else 0))
     if name == "matches" and len(texts) > 1 and isinstance(pattern := texts[1], str):
         size = _pattern_size(pattern)
         allowance.spend(size)
@@ -126,9 +134,30 @@ def _spend_on_texts(name: str, texts: list[str | bytes], allowance: Allowance) -
 
 def _pattern_size(pattern: str) -> int:
     """About how many instructions RE2 makes of a pattern. A repeat copies its part, and a Unicode class is large."""
-    repeats = [max(int(low), int(high or 0), 1) for low, high in re.findall(r"\{(\d{1,4})(?:,(\d{0,4}))?\}", pattern)]
     unicode_classes = pattern.count("\\p") + pattern.count("\\P")
-    return (len(pattern) + 2000 * unicode_classes) * min(math.prod(repeats[:1000]), 1000)
+    size, copies = len(pattern) + _UNICODE_CLASS_SIZE * unicode_classes, 1
+    for of_group, low, high in re.findall(r"(\)?)\{(\d{1,4})(?:,(\d{0,4}))?\}", pattern):
+        times = max(int(low), int(high or 0), 1)
+        if of_group:
+            copies = min(copies * times, 1000)  # RE2 refuses more.
+        else:
+            size += times * (_UNICODE_CLASS_SIZE if unicode_classes else 1)
+    return size * copies
+
+
+def _offset(time: datetime, zone: str) -> str:
+    """A time zone as its offset at that time. Given a name, the library would open whatever file it spells."""
+    if re.fullmatch(r"[+-]?[0-9]{2}:[0-9]{2}", zone):
+        return zone
+    if zone not in _zone_names():
+        raise EvaluationError("there is no such time zone. Write one like Europe/Paris or +01:00")
+    offset = f"{time.astimezone(zoneinfo.ZoneInfo(zone)):%z}"
+    return f"{offset[:3]}:{offset[3:5]}"
+
+
+@cache
+def _zone_names() -> set[str]:
+    return zoneinfo.available_timezones() - {"localtime"}
 
 
 @lru_cache(maxsize=512)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
-from taskyard_conditions.values import Allowance, EvaluationError, Int, integer, kind, read
+from taskyard_conditions.values import BYTES_A_CHAR, Allowance, EvaluationError, Int, integer, kind, read
 
 ORDERINGS = {"_<_": operator.lt, "_<=_": operator.le, "_>_": operator.gt, "_>=_": operator.ge}
 ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
@@ -29,6 +29,8 @@ _TIME_ARITHMETIC = {
 
 def equal(left: Any, right: Any, allowance: Allowance) -> bool:
     """Whether two values are the same. Anything may be compared with null."""
+    if type(left) in _NUMBERS and type(right) in _NUMBERS:
+        return bool(left == right)
     pairs = [(left, right)]
     while pairs:
         left, right = map(read, pairs.pop())
@@ -68,7 +70,7 @@ class Members:
     """A list's members, arranged so that asking for each of many values takes one pass over the list."""
 
     def __init__(self, members: list[Any], allowance: Allowance) -> None:
-        allowance.spend(2 * len(members))
+        allowance.spend(4 + 3 * len(members))
         self.members = members  # Kept, so that its `id` stays its own.
         self._scalars: set[tuple[str, Any]] = set()
         self._nested: list[Any] = []
@@ -119,7 +121,7 @@ def calculate(name: str, left: Any, right: Any, allowance: Allowance) -> Any:
     if type(left) in _NUMBERS and type(right) in _NUMBERS:
         return _calculate_numbers(name, left, right)
     if name == "_+_" and type(left) is type(right) and type(left) in _SEQUENCES:
-        allowance.spend_on((len(left) + len(right)) * (8 if isinstance(left, list) else 1))
+        allowance.spend_on((len(left) + len(right)) * (8 if isinstance(left, list) else BYTES_A_CHAR))
         return left + right
     if (name, type(left), type(right)) in _TIME_ARITHMETIC:
         try:

@@ -52,6 +52,10 @@ def _syntax_error(expression: str, report: str) -> ExpressionError:
     offset = sum(len(line) + 1 for line in lines_before) + max(int(found[2]) - 1, 0)
     cause = found[3].removesuffix(" [INVALID_ARGUMENT]").replace("mismatched input", "unexpected")
     cause = cause.replace("'<EOF>'", "end").replace("<EOF>", "the end").replace(" expecting", ", expecting")[:200]
+    if reserved := re.fullmatch(r"reserved identifier: (\w+)", cause):
+        cause = f'{reserved[1]} is a reserved word. For a step of that name, write steps["{reserved[1]}"]'
+    if expression.startswith("${", offset):
+        cause = "name a value directly, as in found.total, with no ${…} round it"
     word = re.match(r"and\b|or\b|=(?!=)", expression[offset:], re.IGNORECASE)
     return ExpressionError(f"write {_SPELLINGS[word[0].lower()]} for `{word[0]}`" if word else cause, offset)
 
@@ -70,7 +74,9 @@ def _node(encoded: bytes, offsets: dict[int, int]) -> Node:
         case 3:
             return Node("constant", _constant(of), (), offset)
         case 4:
-            return Node("name", of[1][0].decode().removeprefix("."), (), offset)
+            if of[1][0].startswith(b"."):
+                raise ExpressionError("a name cannot start with a dot", offset)
+            return Node("name", of[1][0].decode(), (), offset)
         case 5:
             return Node("has" if of[3] else "field", of[2][0].decode(), nodes(*of[1]), offset)
         case 6:

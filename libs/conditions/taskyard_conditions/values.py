@@ -7,7 +7,9 @@ from typing import Any
 
 MAX_COST = 2_000_000
 """Operations for one step's condition, over all its items. One takes about half a microsecond."""
-CHARS_AN_OPERATION = 16
+_BYTES_AN_OPERATION = 16
+BYTES_A_CHAR = 4
+"""At most. Text that is made is paid for by the byte, which also limits memory."""
 MAX_EXACT = 2**53
 """Up to here, a double holds every integer."""
 
@@ -35,8 +37,9 @@ class Allowance:
         if self.left < 0:
             raise TooCostlyError
 
-    def spend_on(self, chars: int) -> None:
-        self.spend(chars // CHARS_AN_OPERATION)
+    def spend_on(self, size: int) -> None:
+        """Pay for reading or making this many bytes."""
+        self.spend(size // _BYTES_AN_OPERATION)
 
 
 class Int(int):

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
 import msgspec
@@ -13,10 +13,12 @@ from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Risk, ToolRef
 from taskyard.contract.messages import Explanation
 from taskyard.contract.spelling import normalize_name
+from taskyard_scoper import approve_if
 from taskyard_scoper.policy import EVERYONE, Limit, Policy, ToolRule
 
 _RISKS: tuple[Risk, ...] = get_args(Risk)
 _MISSING = object()
+_SIGNAL = "signal:"
 
 
 class ToolDecision(NamedTuple):
@@ -34,12 +36,37 @@ def decide(
     rules = _rules_for(policy, tool)
     risk = max([tool.risk, *(found.risk for _, found in rules if found.risk)], key=_RISKS.index)
     denial = next(_denials(policy, caller, task_scopes, tool, input), None)
+    if conditions := _conditions_for(policy, tool):
+        waits = any(approve_if.evaluate(condition, caller, input).holds is not False for condition in conditions)
+        return ToolDecision(denial, risk, waits)
     return ToolDecision(denial, risk, _RISKS.index(risk) >= _RISKS.index(policy.approval_risk))
+
+
+def undo_denial(
+    policy: Policy,
+    caller: str,
+    task_scopes: Sequence[Sequence[str]],
+    tools: Sequence[ToolRef],
+    input: Any,
+    unknown: Iterable[str],
+) -> Error | None:
+    """The first tool's denial, if every tool of an undo would be denied whatever the `unknown` fields come to hold."""
+    later = set(map(normalize_name, unknown))
+    denials = [next(_denials(policy, caller, task_scopes, tool, input, later), None) for tool in tools]
+    return denials[0] if denials and None not in denials else None
+
+
+def has_scope(policy: Policy, caller: str, scope: str) -> bool:
+    """`signal:NAME` reaches into other callers' tasks, so only a pattern that starts with `signal:` gives it."""
+    patterns = policy.rule_for(caller).scopes
+    if scope.casefold().startswith(_SIGNAL):
+        patterns = [pattern for pattern in patterns if pattern.casefold().startswith(_SIGNAL)]
+    return covers(patterns, scope)
 
 
 def reads_input(policy: Policy, tool: ToolRef) -> bool:
     """Whether the decision on a tool depends on its input."""
-    return tool.writes or any(found.limits for _, found in _rules_for(policy, tool))
+    return tool.writes or any(found.limits or found.approve_if for _, found in _rules_for(policy, tool))
 
 
 def explain(
@@ -53,9 +80,12 @@ def explain(
     pattern = next(pattern for pattern in caller_rule.scopes if covers([pattern], tool.scope))
     entry = caller if caller in policy.callers else EVERYONE
     raised = f", raised from {tool.risk} by the policy" if decision.risk != tool.risk else ""
+    answers = {each: approve_if.evaluate(each, caller, input) for each in _conditions_for(policy, tool)}
+    decider = "but approve_if decides" if answers else f"and an operator decides from {policy.approval_risk} up"
     reasons = [
         f"It needs the scope {tool.scope}, and the entry for {entry!r} has {pattern}.",
-        f"Its risk is {decision.risk}{raised}, and an operator decides from {policy.approval_risk} up.",
+        f"Its risk is {decision.risk}{raised}, {decider}.",
+        *(_describe_answer(condition, answer) for condition, answer in answers.items()),
     ]
     for name, found in _rules_for(policy, tool):
         if found.agents is not None:
@@ -64,7 +94,8 @@ def explain(
     if tool.writes and policy.blocklist:
         reasons.append(f"It may write, so its input must hold none of: {', '.join(policy.blocklist)}.")
     outcome = "waits" if decision.needs_approval else "runs"
-    return Explanation(tool.name, tool.agent, outcome, reasons, ceiling, policy.digest)
+    depends = input is None and {answer.holds for answer in answers.values()} - {False} == {None}
+    return Explanation(tool.name, tool.agent, outcome, reasons, ceiling, policy.digest, depends_on_input=depends)
 
 
 def covers(patterns: Iterable[str], scope: str) -> bool:
@@ -83,10 +114,31 @@ def _rules_for(policy: Policy, tool: ToolRef) -> list[tuple[str, ToolRule]]:
     return [(name, found) for name, found in policy.tools.items() if normalize_name(name) in names]
 
 
+def _conditions_for(policy: Policy, tool: ToolRef) -> list[str]:
+    return [found.approve_if for _, found in _rules_for(policy, tool) if found.approve_if]
+
+
+def _describe_answer(condition: str, answer: approve_if.Answer) -> str:
+    rule = f"It waits for an operator if {' '.join(condition.split())}"
+    if answer.holds is not None:
+        return f"{rule}, which is {'true' if answer.holds else 'false'} here."
+    if answer.cause:
+        return f"{rule}, which cannot be worked out here, so it waits. {answer.cause}"
+    return f"{rule}, or if that cannot be worked out."
+
+
 def _denials(
-    policy: Policy, caller: str, task_scopes: Sequence[Sequence[str]], tool: ToolRef, input: Any
+    policy: Policy,
+    caller: str,
+    task_scopes: Sequence[Sequence[str]],
+    tool: ToolRef,
+    input: Any,
+    unknown: Collection[str] = (),
 ) -> Iterator[Error]:
-    """Each reason to deny the tool. No message quotes the input, which may be secret."""
+    """Each reason to deny the tool. No message quotes the input, which may be secret.
+
+    `unknown` holds the normalized names of the fields that the input does not have yet.
+    """
     needs = f"{tool.name} needs the scope {tool.scope}"
     if not covers(policy.rule_for(caller).scopes, tool.scope):
         yield Error("denied", f"{needs}, which the policy does not give {caller}. An operator can add it.")
@@ -97,7 +149,8 @@ def _denials(
             pinned = ", ".join(found.agents) or "no agent"
             yield Error("denied", f"The policy pins {name} to {pinned}, and this {tool.name} is {tool.agent}'s.")
         for field, limit in found.limits.items() if input is not None else ():
-            if not all(_within(value, limit) for value in _values(input, field.split("."))):
+            path = field.split(".")
+            if normalize_name(path[0]) not in unknown and not all(_within(v, limit) for v in _values(input, path)):
                 yield Error(
                     "denied", f"The policy lets {tool.name} run only with {field} given, and {_describe(limit)}."
                 )

@@ -27,6 +27,7 @@ from taskyard.contract.manifest import Risk
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard.contract.subjects import LOCAL_CALLER
 from taskyard.contract.task import Budget
+from taskyard_scoper import approve_if
 
 EVERYONE = "*"
 _BLOCKLIST = ("rm -rf", "rm -fr", "rm -r -f", "rm -f -r", "reset --hard", "drop table")
@@ -48,6 +49,14 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _as_condition(value: Any) -> Any:
+    if value is False:
+        # It could mean "there is no condition", and would then let a high-risk tool run by accident.
+        raise ValueError('To run the tool unasked whatever its risk, write "false" in quotes. Otherwise leave it out.')
+    return "true" if value is True else value
+
+
+_Condition = Annotated[str, BeforeValidator(_as_condition), AfterValidator(approve_if.check)]
 _Scopes = Annotated[list[Annotated[str, AfterValidator(_scope_pattern)]], BeforeValidator(_as_list)]
 _Risk = Annotated[Risk, BeforeValidator(lambda risk: risk.lower() if isinstance(risk, str) else risk)]
 _Caller = Annotated[str, AfterValidator(_caller_name)]
@@ -104,6 +113,8 @@ class ToolRule(_Section):
     agents: Annotated[list[str], BeforeValidator(_as_list)] | None = None
     risk: _Risk | None = None
     limits: dict[str, Limit] = {}
+    approve_if: _Condition | None = None
+    """CEL over `input` and `caller`. It decides whether a step waits for an operator, in place of the risk."""
 
 
 class Policy(_Section):

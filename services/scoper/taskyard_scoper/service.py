@@ -1,21 +1,26 @@
 """The scoper: applies the policy to each step, and signs a token for the first tool that it allows."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 import msgspec
 
 from taskyard.bus import blobs, streams
 from taskyard.contract import subjects
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import (
     ExplainReply,
     ExplainRequest,
+    Payload,
     PolicyDecision,
     Role,
     RoleRequest,
     ScopeReply,
     ScopeRequest,
     StepToScope,
+    UndoToScope,
 )
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
@@ -43,7 +48,8 @@ class Scoper:
         if request.logged_in and self._has_no_policy:
             # The gateway vouches for this caller's name, as NATS does on a secure mesh, so the same default holds.
             policy = default_policy(secure=True)
-        return Role(operator=policy.is_operator(request.caller))
+        has_scope = request.scope is not None and decisions.has_scope(policy, request.caller, request.scope)
+        return Role(operator=policy.is_operator(request.caller), has_scope=has_scope)
 
     async def explain(self, request: ExplainRequest) -> ExplainReply:
         policy = self.policy.current
@@ -53,9 +59,10 @@ class Scoper:
     async def _decide(self, policy: Policy, request: ScopeRequest, step: StepToScope) -> PolicyDecision:
         ceiling = policy.rule_for(request.caller).budget
         decision = PolicyDecision(policy=policy.digest, ceiling=ceiling.as_budget if ceiling else None)
-        given = None
-        if any(decisions.reads_input(policy, tool) for tool in step.tools):
-            given = msgspec.json.decode(await blobs.unpack(self._bus, step.input))
+        if step.undo and (denial := await self._undo_denial(policy, request, step.undo)):
+            decision.undo_denial = denial
+            return decision
+        given = await self._read_input(policy, step.tools, step.input)
         for tool in step.tools:
             found = decisions.decide(policy, request.caller, request.scopes, tool, given)
             if found.denial:
@@ -80,6 +87,16 @@ class Scoper:
             decision.token = self.signer.sign(binding, request.deadline - over_ceiling)
             break
         return decision
+
+    async def _undo_denial(self, policy: Policy, request: ScopeRequest, undo: UndoToScope) -> Error | None:
+        given = await self._read_input(policy, undo.tools, undo.input)
+        return decisions.undo_denial(policy, request.caller, request.scopes, undo.tools, given, undo.unknown)
+
+    async def _read_input(self, policy: Policy, tools: Sequence[ToolRef], input: Payload) -> Any:
+        """The input, or None if no decision depends on it, since a large one has to be fetched."""
+        if not any(decisions.reads_input(policy, tool) for tool in tools):
+            return None
+        return msgspec.json.decode(await blobs.unpack(self._bus, input))
 
 
 @contextlib.asynccontextmanager

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from taskyard import TaskyardError
 from taskyard.contract.manifest import ToolRef
-from taskyard_scoper.decisions import covers, decide
+from taskyard_scoper.decisions import covers, decide, has_scope, undo_denial
 from taskyard_scoper.policy import Policy, default_policy, load_policy
 
 OPEN = default_policy(secure=False)
@@ -132,3 +132,40 @@ def test_a_broken_policy_is_refused_with_its_place(tmp_path, text, says):
     with pytest.raises(TaskyardError) as raised:
         load_policy(tmp_path / "policy.yaml")
     assert says in raised.value.message
+
+
+@pytest.mark.parametrize(
+    ("pattern", "given"),
+    [("signal:shipped", True), ("Signal:ship*", True), ("signal:*", True), ("signal:paid", False)]
+    + [(wide, False) for wide in ("*", "s*", "signal*")],
+)
+def test_the_scope_for_a_signal_is_given_only_on_purpose(pattern, given):
+    policy = Policy.model_validate({"callers": {"ann": {"scopes": pattern}}})
+
+    assert has_scope(policy, "ann", "signal:shipped") is given
+
+
+@pytest.mark.parametrize(
+    ("rule", "input", "unknown", "code"),
+    [
+        ({"risk": "high", "approve_if": "true"}, {}, [], None),
+        ({"agents": "other"}, {}, [], "denied"),
+        ({"limits": {"n": {"max": 5}}}, {"n": 9}, ["receipt"], "denied"),
+        ({"limits": {"n": {"max": 5}}}, {}, ["receipt"], "denied"),
+        ({"limits": {"the_receipt.n": {"max": 5}}}, {}, ["theReceipt"], None),
+        ({}, {"command": "rm -rf x"}, ["receipt"], "blocked"),
+    ],
+)
+def test_an_undo_is_denied_ahead_only_for_what_is_already_known(rule, input, unknown, code):
+    policy = Policy.model_validate({"callers": {"*": {"scopes": "*"}}, "tools": {"shell": rule}})
+
+    found = undo_denial(policy, "ann", [], [SHELL], input, unknown)
+
+    assert (found and found.code) == code
+
+
+def test_an_undo_is_denied_ahead_only_if_all_its_tools_are():
+    tools = [SHELL, ToolRef(name="spare", scope="spare:run")]
+
+    assert undo_denial(OPEN, "ann", [["spare:run"]], tools, {}, []) is None
+    assert "shell:run" in undo_denial(OPEN, "ann", [["web:read"]], tools, {}, []).message

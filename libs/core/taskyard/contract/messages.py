@@ -181,6 +181,8 @@ class Explanation(Struct):
     reasons: list[str]
     ceiling: Budget | None
     policy: str
+    depends_on_input: bool = False
+    """With `waits`: no input was given, and some inputs may run unasked."""
 
 
 class ExplainReply(Message):

@@ -25,6 +25,7 @@ _OUTCOMES = {
     "denied": "denied",
     "blocked": "blocked",
 }
+_DEPENDS = "allowed, and its input decides whether it waits for an approval (try one with --input)"
 
 
 def main(argv: list[str]) -> int:
@@ -32,7 +33,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("action", choices=("explain",))
     parser.add_argument("who", metavar="CALLER")
     parser.add_argument("tool", metavar="TOOL", help="a tool's name, or a capability")
-    parser.add_argument("--input", metavar="JSON", help="hold this input against limits and the blocklist")
+    parser.add_argument("--input", metavar="JSON", help="hold this input against limits, approve_if and the blocklist")
     parser.add_argument("--policy", type=Path, metavar="FILE", help="try this file, not the policy in force")
     options = parser.parse_intermixed_args(argv)
     given = parse_document(options.input, "--input") if options.input else None
@@ -46,7 +47,8 @@ def main(argv: list[str]) -> int:
         print_json({"caller": options.who, "tools": found})
         return SUCCESS
     for each in found:
-        print(one_line(f"{each.tool} on {each.agent}, for {options.who}: {_OUTCOMES[each.outcome]}", 500))
+        outcome = _DEPENDS if each.depends_on_input else _OUTCOMES[each.outcome]
+        print(one_line(f"{each.tool} on {each.agent}, for {options.who}: {outcome}", 500))
         for reason in each.reasons:
             print(f"  {one_line(reason, 2000)}")
     if ceiling := found[0].ceiling:

@@ -1,5 +1,6 @@
 """Reads which values a condition names. `taskyard_conditions` evaluates it, with a library that the core lacks."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,18 +9,20 @@ from taskyard.contract.errors import TaskyardError
 
 MAX_CHARS = 2000
 
-_STRING = r"""[bB]?[rR](?:\"\"\".*?\"\"\"|\'\'\'.*?\'\'\'|"[^"]*"|'[^']*')|[bB]?(?:\"\"\".*?\"\"\"|\'\'\'.*?\'\'\'|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""  # noqa: E501
-_TOKEN = re.compile(rf"//[^\n]*|{_STRING}|[0-9]+(?:\.[0-9]+)?\w*|\w+|\S", re.DOTALL)
+_RAW_STRING = r"[rR](?:\"{3}.*?\"{3}|'{3}.*?'{3}|\"[^\"]*\"|'[^']*')"
+_STRING = "|".join(rf"{quote}(?:\\.|[^\\])*?{quote}" for quote in ('"{3}', "'{3}", '"', "'"))
+_TOKEN = re.compile(rf"//[^\n]*|[bB]?(?:{_RAW_STRING}|{_STRING})|`[^`]*`|[0-9]+(?:\.[0-9]+)?\w*|\w+|\S", re.DOTALL)
 _NAME = re.compile(r"[^\W\d]\w*")
 _PLAIN_STRING = re.compile(r""""[^"\\]+"|'[^'\\]+'""")
 _KEYWORDS = ("true", "false", "null", "in")
-_TYPES = ("bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint")
+_TYPES = ("bool", "bytes", "double", "duration", "int", "list", "map", "null_type", "string", "timestamp", "type")
 _MACROS = ("all", "exists", "exists_one", "filter", "map")
 
 
 def paths_in(expression: str) -> Iterator[list[str]]:
     """Each variable that an expression reads, with the fields that follow it: `a.b["c"][i]` gives `a, b, c` and `i`."""
-    tokens = [token for token in _TOKEN.findall(expression) if not token.startswith("//")] + [""] * 3
+    tokens = _tokens(expression)
+    asks_for_types = ("type", "(") in itertools.pairwise(tokens)
     bound: list[str] = []  # For each open bracket, the variable that it brings in, as `exists(x, …)` does.
     for at, token in enumerate(tokens[:-3]):
         if token == "(":
@@ -27,9 +30,19 @@ def paths_in(expression: str) -> Iterator[list[str]]:
         elif token == ")" and bound:
             bound.pop()
         elif _NAME.fullmatch(token) and tokens[at - 1] != "." and tokens[at + 1] != "(":
-            is_type = token in _TYPES and tokens[at + 1] not in (".", "[")
-            if token not in _KEYWORDS and token not in bound and not is_type:
+            is_type = asks_for_types and token in _TYPES and tokens[at + 1] not in (".", "[")
+            if token not in _KEYWORDS and token not in bound and not is_type and not _calls_math(tokens, at):
                 yield [token, *_fields(tokens, at + 1)]
+
+
+def fields_in(expression: str) -> Iterator[str]:
+    """Each name that an expression may use as a field of anything: those after a dot, and its plain strings."""
+    tokens = _tokens(expression)
+    for at, token in enumerate(tokens[:-3]):
+        if _PLAIN_STRING.fullmatch(token):
+            yield token[1:-1]
+        elif token == ".":
+            yield from itertools.islice(_fields(tokens, at), 1)
 
 
 def step_paths(expression: str, place: str = "if") -> Iterator[list[str]]:
@@ -54,10 +67,23 @@ def pruned(value: Any, paths: Sequence[Sequence[str]]) -> Any:
     return {name: pruned(value[name], [path[1:] for path in paths if path[0] == name]) for name in names}
 
 
+def _tokens(expression: str) -> list[str]:
+    """With three empty ones at the end, so that looking ahead needs no check."""
+    return [token for token in _TOKEN.findall(expression) if not token.startswith("//")] + [""] * 3
+
+
+def _calls_math(tokens: list[str], at: int) -> bool:
+    """Whether this starts a call such as `math.abs(x)`, and is not a step called `math`."""
+    return tokens[at : at + 2] == ["math", "."] and tokens[at + 3] == "(" and tokens[at + 2] not in (*_MACROS, "size")
+
+
 def _fields(tokens: list[str], at: int) -> Iterator[str]:
     while True:
         if tokens[at] == "." and _NAME.fullmatch(tokens[at + 1]) and tokens[at + 2] != "(":
             yield tokens[at + 1]
+            at += 2
+        elif tokens[at] == "." and tokens[at + 1].startswith("`"):
+            yield tokens[at + 1][1:-1]
             at += 2
         elif tokens[at] == "[" and _PLAIN_STRING.fullmatch(tokens[at + 1]) and tokens[at + 2] == "]":
             yield tokens[at + 1][1:-1]

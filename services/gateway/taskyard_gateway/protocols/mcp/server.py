@@ -100,7 +100,7 @@ def _tool_of(capability: CapabilityInfo) -> types.Tool | None:
     return types.Tool(
         name=f"{name}_" if name in _OWN else name,  # A task ignores the `_` in a capability's name.
         title=first.display_name or None,
-        description=f"{first.description} {'It waits for an operator.' * capability['needs_approval']}".strip() or name,
+        description=f"{first.description} {'It may wait for an operator.' * capability['needs_approval']}".strip() or name,
         input_schema=schema,
         annotations=types.ToolAnnotations(
             read_only_hint=reads, destructive_hint=not reads, idempotent_hint=all(tool.idempotent for tool in tools)
