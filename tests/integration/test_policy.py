@@ -33,11 +33,13 @@ callers:
   reader: {scopes: ["probe:spare"]}
   thrifty: {scopes: ["*"], budget: {usd: 0.25, seconds: 3}}
   ops: {scopes: ["*"]}
+  clerk: {scopes: ["probe:*"]}
   "*": {scopes: ["calc:eval"]}
 operators: [ops]
 tools:
   buy: {limits: {amount: {max: 100}}}
   measure: {risk: high}
+  launch: {approve_if: "caller != 'clerk' || input.value > 50"}
   echo: {agents: [utility-agent]}
   time: {agents: [clock-agent]}
 """
@@ -149,6 +151,30 @@ def test_explain_says_what_would_happen_and_why(mesh):
     told = mesh.command("policy", "explain", "alice", "measure", "--policy", "policy.yaml").stdout
     assert "approval" in told
     assert "raised from low" in told
+
+
+async def test_approve_if_runs_a_high_risk_step_unasked_only_if_it_is_surely_false(mesh, ops):
+    values = {"small": 50, "large": 51, "text": "150", "copied": "${seed.value}"}
+    steps = [step(name, "launch", value=value) for name, value in values.items()]
+    task = plan(step("seed", "read", value=99), *steps, step("unsaid", "launch"), parallel=True)
+
+    async with mesh.client("clerk") as clerk:
+        task_id = (await clerk.ask(task)).task_id
+
+        async def all_asked():
+            result = await clerk.get(task_id)
+            return len(result.approvals) >= 4 and result
+
+        asked = await eventually(all_asked)
+        assert {approval.step for approval in asked.approvals} == {"large", "text", "copied", "unsaid"}
+        for approval in asked.approvals:
+            await ops.approve(task_id, approval.step, approved=approval.step == "large", owner="clerk")
+        result = await clerk.wait(task_id)
+        offered = {each["name"]: each["needs_approval"] for each in await clerk.capabilities()}
+
+    assert {name for name, code in codes(result).items() if code == "ok"} == {"seed", "small", "large"}
+    assert offered["launch"] is True
+    assert "its input decides" in mesh.command("policy", "explain", "clerk", "launch", "--caller", "ops").stdout
 
 
 async def test_decisions_out_of_order_each_reach_only_their_own_step(alice, ops, mesh):

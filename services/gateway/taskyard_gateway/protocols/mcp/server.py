@@ -92,6 +92,7 @@ def _tool_of(capability: CapabilityInfo) -> types.Tool | None:
     if first.requires:
         return None  # It runs only after others in the same task, so only `ask` can reach it.
     reads = not any(tool.writes for tool in tools)
+    caution = "It may wait for an operator." if capability["needs_approval"] else ""
     schema: dict[str, Any] = first.input_schema | {"type": "object"}
     if fields := schema.get("properties"):
         # The older revisions take only objects here, and one `true` would fail the whole list.
@@ -100,7 +101,7 @@ def _tool_of(capability: CapabilityInfo) -> types.Tool | None:
     return types.Tool(
         name=f"{name}_" if name in _OWN else name,  # A task ignores the `_` in a capability's name.
         title=first.display_name or None,
-        description=f"{first.description} {'It may wait for an operator.' * capability['needs_approval']}".strip() or name,
+        description=f"{first.description} {caution}".strip() or name,
         input_schema=schema,
         annotations=types.ToolAnnotations(
             read_only_hint=reads, destructive_hint=not reads, idempotent_hint=all(tool.idempotent for tool in tools)
