@@ -13,7 +13,7 @@ from taskyard.client.sync_client import SyncClient
 from taskyard.contract.errors import ErrorCode, TaskyardError, ToolError
 from taskyard.contract.events import Event
 from taskyard.contract.manifest import Skill
-from taskyard.contract.result import Result, Status, TaskPage
+from taskyard.contract.result import Result, SignalReceipt, Status, TaskPage
 
 __all__ = [
     "Agent",
@@ -25,6 +25,7 @@ __all__ = [
     "History",
     "MeshInfo",
     "Result",
+    "SignalReceipt",
     "Skill",
     "Status",
     "Store",

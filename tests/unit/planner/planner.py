@@ -18,6 +18,8 @@ from taskyard_planner.engine import inputs, rules
 EPOCH = 1_800_000_000.0
 SETTINGS = Settings()
 LIMITS = inputs.Limits(
+    max_items=10_000,
+    undo_seconds=3600,
     max_value_bytes=10**6,
     max_outputs_bytes=10**7,
     retry_wait_seconds=30,

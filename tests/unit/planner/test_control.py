@@ -61,7 +61,7 @@ async def planner(start):
 @pytest.mark.parametrize(
     ("address", "body", "code", "cause"),
     [
-        ("ann.gte", b"{}", "not_found", "with one of: get, list, cancel, approve, tools,"),
+        ("ann.gte", b"{}", "not_found", "with one of: get, list, cancel, approve, signal, tools,"),
         ("ann.get.more", b"{}", "not_found", "There is no control subject 'taskyard.control.ann.get.more'"),
         ("ann", b"{", "not_found", "There is no control subject"),
         (f"{'a' * 129}.tools", b"", "not_found", "There is no control subject"),

@@ -60,7 +60,7 @@ async def append_as_a_newer_planner(context, task_id, newer):
     return event
 
 
-@pytest.mark.parametrize("wake", [{"kind": "signal"}, {"kind": "cancel", "format": 2, "by": "me"}])
+@pytest.mark.parametrize("wake", [{"kind": "from-the-future"}, {"kind": "cancel", "format": 2, "by": "me"}])
 def test_a_newer_wake_stays_in_its_queue(wake):
     wake = wake | {"task_id": "task"}
 

@@ -4,6 +4,7 @@ import asyncio
 import builtins
 import contextlib
 import os
+import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Self, cast
 
@@ -21,7 +22,7 @@ from taskyard.client.sending import headers_of, identified
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.events import Event
-from taskyard.contract.result import BlobRef, Result, TaskPage, rejected
+from taskyard.contract.result import BlobRef, Result, SignalReceipt, TaskPage, rejected
 
 _CHECKS_AT_ONCE = 16
 
@@ -62,7 +63,7 @@ class Client:
         traceparent: str | None = None,
         timeout: float | None = None,
     ) -> Result:
-        """Run a task, and give its Result when it ends or first needs an approval.
+        """Run a task, and give its Result when it ends or first needs a person, for an approval or a question.
 
         If the reply may have been lost, the task is sent again. It has an id, so it runs only once.
         After `timeout` seconds this raises, and the task goes on.
@@ -145,7 +146,10 @@ class Client:
                 await subscription.unsubscribe()
 
     async def cancel(self, task_id: str, *, owner: str | None = None) -> Result:
-        """Stop a task, its running tools and its sub-tasks. A task that has ended keeps its Result."""
+        """Stop a task, its running tools and its sub-tasks. A task that has ended keeps its Result.
+
+        If its undos take long or need an approval, the Result is not final yet. `wait` gives the one that is.
+        """
         return await self._connection.request_as(Result, "cancel", task_id=task_id, owner=owner)
 
     async def approve(
@@ -161,6 +165,23 @@ class Client:
         """Allow or refuse a step that waits for an operator. If it has asked before, pass its `approval`'s id."""
         about = {"task_id": task_id, "step": step, "approval": approval, "owner": owner}
         return await self._connection.request_as(Result, "approve", approved=approved, reason=reason, **about)
+
+    async def signal(
+        self,
+        task_id: str,
+        name: str,
+        data: Any = None,
+        *,
+        signal_id: str | None = None,
+        step: str | None = None,
+        owner: str | None = None,
+    ) -> SignalReceipt:
+        """Send a signal, or answer a question. It is stored when this returns, and kept until a step waits for it.
+
+        The same `signal_id` again does nothing. With `step`, only that step can take it.
+        """
+        about = {"task_id": task_id, "signal_id": signal_id or uuid.uuid4().hex, "step": step, "owner": owner}
+        return await self._connection.request_as(SignalReceipt, "signal", name=name, data=data, **about)
 
     async def list(
         self,

@@ -73,4 +73,8 @@ class History(TypedDict):
     approvals: list[dict[str, Any]]
     spent: dict[str, Any]
     artifacts: list[dict[str, Any]]
+    questions: list[dict[str, Any]]
+    pauses: list[dict[str, Any]]
+    undone: dict[str, dict[str, Any]]
+    labels: dict[str, str]
     events: list[Event]

@@ -57,6 +57,7 @@ class SyncClient:
     wait = _blocking(Client.wait)
     cancel = _blocking(Client.cancel)
     approve = _blocking(Client.approve)
+    signal = _blocking(Client.signal)
     list = _blocking(Client.list)
     tools = _blocking(Client.tools)
     status = _blocking(Client.status)

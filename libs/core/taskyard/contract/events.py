@@ -44,6 +44,7 @@ class StartData(Data):
     scopes: NotRequired[list[list[str]]]
     parent: NotRequired[dict[str, Any]]
     thread_id: NotRequired[str]
+    labels: NotRequired[dict[str, str]]
 
 
 class PlanData(Data, total=False):
@@ -53,6 +54,7 @@ class PlanData(Data, total=False):
     by_model: bool
     role: str
     rejected: str
+    undoes: bool
 
 
 class BudgetData(Data):
@@ -141,6 +143,60 @@ class SubTaskData(StepData):
     spent: NotRequired[dict[str, Any]]
 
 
+class NotTakenData(StepData):
+    reason: str
+    values: NotRequired[dict[str, Any]]
+
+
+class LoopData(StepData):
+    count: int
+    not_taken: NotRequired[list[int] | None]
+
+
+class LoopEndedData(StepData):
+    error: NotRequired[ErrorData]
+
+
+class WaitData(StepData, total=False):
+    expires_at: Required[float]
+    signal: str
+    question: str
+    schema: dict[str, Any] | None
+
+
+class WaitEndedData(StepData):
+    signal_id: NotRequired[str]
+
+
+class SignalData(Data):
+    name: str
+    signal_id: str
+    by: str
+    data: NotRequired[Any]
+
+
+class SignalPassedData(Data):
+    name: str
+    signal_id: str
+    to_task: str
+    to_step: str
+
+
+class SubTaskPausedData(StepData):
+    subtask: str
+    pauses: list[dict[str, Any]] | None
+
+
+class UndosAdoptedData(StepData):
+    subtask: str
+    undos: NotRequired[dict[str, str] | None]
+
+
+class StopData(Data, total=False):
+    error: ErrorData
+    by: str
+
+
 class FinishData(Data):
     status: Status
     answer: str | None
@@ -165,6 +221,16 @@ Event = (
     | CloudEvent[Literal["taskyard.approval_required"], ApprovalRequiredData]
     | CloudEvent[Literal["taskyard.approval_decided"], ApprovalDecidedData]
     | CloudEvent[Literal["taskyard.subtask", "taskyard.subtask_reused"], SubTaskData]
+    | CloudEvent[Literal["taskyard.not_taken"], NotTakenData]
+    | CloudEvent[Literal["taskyard.loop"], LoopData]
+    | CloudEvent[Literal["taskyard.loop_ended"], LoopEndedData]
+    | CloudEvent[Literal["taskyard.wait"], WaitData]
+    | CloudEvent[Literal["taskyard.wait_ended"], WaitEndedData]
+    | CloudEvent[Literal["taskyard.signal"], SignalData]
+    | CloudEvent[Literal["taskyard.signal_passed"], SignalPassedData]
+    | CloudEvent[Literal["taskyard.subtask_paused"], SubTaskPausedData]
+    | CloudEvent[Literal["taskyard.undos_adopted"], UndosAdoptedData]
+    | CloudEvent[Literal["taskyard.stop"], StopData]
     | CloudEvent[Literal["taskyard.error"], FailureData]
     | CloudEvent[Literal["taskyard.takeover", "taskyard.park"], Data]
     | CloudEvent[Literal["taskyard.finish"], FinishData]

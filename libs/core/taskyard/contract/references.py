@@ -206,7 +206,7 @@ class Filler:
 
 def _field(value: Any, field: str, reference: str) -> Any:
     name = field[:_NAME_CHARS]
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         if field in value:
             return value[field]
         # A long name is left out and not cut, since half a secret could no longer be masked.

@@ -4,7 +4,9 @@ from datetime import datetime
 
 from msgspec import Raw, Struct
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2
+"""The newest. Only a plan that branches, loops, waits or undoes is stored in it, so that a planner which knows
+format 1 alone leaves that task, where it would otherwise run a step whose condition it cannot see."""
 CONTENT_TYPE = "application/cloudevents-batch+json"
 
 
@@ -20,7 +22,7 @@ class Event(Struct, kw_only=True):
     caller: str
     seq: int
     """Counts a task's events from 1."""
-    format: int = JOURNAL_FORMAT
+    format: int = 1
     data: Raw
     """The fact. A large or secret field is null there, and `refs` holds a reference under the field's name."""
 

@@ -1,13 +1,13 @@
 """What can happen to a task. Each fact is the `data` of one event, and the journal is sound after any of them."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from taskyard.contract.errors import Error, ReceivedCode
 from taskyard.contract.messages import Candidate, Route
 from taskyard.contract.prompt import Role
-from taskyard.contract.result import Approval, Artifact, PlanStep, Spent, Status
+from taskyard.contract.result import Approval, Artifact, Pause, PlanStep, Spent, Status
 from taskyard.contract.task import Budget, OnFailure
 
 
@@ -63,6 +63,7 @@ class Start(Fact, kw_only=True):
     retry_of: str | None = None
     dry_run: bool = False
     demo: bool = False
+    labels: dict[str, str] = {}
 
 
 class Reused(Struct, omit_defaults=True):
@@ -86,7 +87,7 @@ class EarlierSubTask(Struct, kw_only=True, omit_defaults=True):
 
 
 class Plan(Fact, kw_only=True):
-    """Steps to add. Only a task that a model plans has more than one of these."""
+    """Steps to add. A task has more than one of these if a model plans it, or if it is undone."""
 
     steps: list[PlanStep]
     parallel: bool = False
@@ -119,12 +120,23 @@ class Plan(Fact, kw_only=True):
     """The steps whose inputs cannot be right, which fail without being sent."""
     blocked_by: str | None = None
     """A step that is sure to fail, in a plan that would have effects. No other step then runs."""
+    has_flow: bool = False
+    """A step, at any depth, branches, loops, waits or has an undo."""
+    has_undo: bool = False
+    undoes: bool = False
+    """These steps are the task's undos, newest first. Each has the name of what it undoes, and then `.undo`."""
+    times_undone: dict[str, int] = {}
+    """By step: how often the tasks that this one retries undid it. Each time, it gets new idempotency keys."""
 
 
 class PlanSecrets(Struct, omit_defaults=True):
     templates: dict[str, Any] = {}
     outputs: dict[str, Any] = {}
     known: list[str] = []
+    steps: dict[str, PlanStep] = {}
+    """The steps whose condition, list, wait or undo is shown masked, as they really are."""
+    params: dict[str, Any] = {}
+    outer: dict[str, Any] = {}
 
 
 class Capped(Fact, kw_only=True):
@@ -272,6 +284,106 @@ class ApprovalDecided(StepFact, kw_only=True):
     """As in `ApprovalRequired`."""
 
 
+class NotTaken(StepFact, kw_only=True):
+    """A step's condition is false, or it refers to a step that was not taken."""
+
+    reason: str
+    values: dict[str, Any] = {}
+    """The short values that its condition read, by path."""
+
+
+class LoopBegan(StepFact, kw_only=True):
+    """A step with `for_each` adds a step for each item, named `step[index]`."""
+
+    count: int
+    not_taken: list[int] = []
+    """The items for which its condition is false."""
+
+
+class LoopEnded(StepFact, kw_only=True):
+    """Every item has ended. The loop's output is made from theirs, and is not stored again."""
+
+    error: Error | None = None
+
+
+class WaitBegan(StepFact, kw_only=True):
+    """A step sleeps, or with `signal`, waits for one."""
+
+    expires_at: float
+    signal: str | None = None
+    question: str | None = None
+    schema: dict[str, Any] | None = None
+
+
+class WaitEnded(StepFact, kw_only=True):
+    """A step has taken a signal, or with no `signal_id`, its time is up and that is no failure."""
+
+    signal_id: str | None = None
+
+
+class Signal(Fact, kw_only=True):
+    """A signal has arrived. It is kept until a step takes it."""
+
+    name: str
+    signal_id: str
+    by: str
+    data: Any = None
+    to_step: str | None = None
+    """Set if it is for that step alone."""
+
+
+class SignalPassed(Fact, kw_only=True):
+    """A signal goes on to a step of a sub-task, which is waiting for it."""
+
+    name: str
+    signal_id: str
+    to_task: str
+    to_step: str
+
+
+class SubTaskPaused(StepFact, kw_only=True):
+    """The sleeps and waits that are under way in a step's sub-task have changed."""
+
+    subtask: str
+    pauses: list[Pause]
+
+
+Standing = Literal["no_undo", "unknown", "undo_failed"]
+"""Why an effect was not taken back."""
+
+
+class UndosAdopted(StepFact, kw_only=True):
+    """A sub-task has ended. If it completed, its parent runs its undos should the parent not complete."""
+
+    subtask: str
+    undos: dict[str, str] = {}
+    """The capability of each, oldest first, by the name of what it undoes. Their inputs are in `secrets`."""
+    routes: dict[str, Route] = {}
+    faults: dict[str, Error] = {}
+    """The undos whose inputs could not be filled in."""
+    standing: dict[str, Standing] = {}
+    """The sub-task's effects that no undo has taken back, or will."""
+
+
+class AdoptedSecrets(Struct, omit_defaults=True):
+    inputs: dict[str, dict[str, Any]] = {}
+    known: list[str] = []
+
+
+class Stop(Fact, kw_only=True):
+    """A task that has undos will not complete. It starts no more steps, and is undone once none is running."""
+
+    error: Error | None = None
+    by: str | None = None
+    """Who cancelled it."""
+    failed_step: str | None = None
+    """Set if the cause is that a step failed."""
+    settle_until: float
+    """Until then, a running step that has an undo may go on, so that its outcome is known."""
+    seconds: float
+    """The time limit for the undos."""
+
+
 class Fail(StepFact, kw_only=True):
     """A step has failed for good."""
 
@@ -320,6 +432,16 @@ EVENT_TYPES: dict[type[Fact], str] = {
     Revise: "taskyard.revise",
     ApprovalRequired: "taskyard.approval_required",
     ApprovalDecided: "taskyard.approval_decided",
+    NotTaken: "taskyard.not_taken",
+    LoopBegan: "taskyard.loop",
+    LoopEnded: "taskyard.loop_ended",
+    WaitBegan: "taskyard.wait",
+    WaitEnded: "taskyard.wait_ended",
+    Signal: "taskyard.signal",
+    SignalPassed: "taskyard.signal_passed",
+    SubTaskPaused: "taskyard.subtask_paused",
+    UndosAdopted: "taskyard.undos_adopted",
+    Stop: "taskyard.stop",
     Fail: "taskyard.error",
     Takeover: "taskyard.takeover",
     Park: "taskyard.park",

@@ -12,17 +12,17 @@ import msgspec
 from taskyard.contract.errors import Error
 from taskyard.contract.events import Event
 from taskyard.contract.prompt import Role
-from taskyard.contract.result import PlanStep, Result, StepResult
+from taskyard.contract.result import Outcome, PlanStep, Result, StepResult
 from taskyard.journal import facts
 from taskyard.journal.state import State, begin
-from taskyard.journal.step_state import Outcome, Phase, StepState
+from taskyard.journal.step_state import EachStep, Phase, StepState
 from taskyard.journal.waits import Wait
 
 StepStatus = Literal[
     "pending", "running", "waiting", "completed", "reused", "failed", "skipped", "not_taken", "cancelled", "planned"
 ]
 
-_UNREAD = ("secrets", "input", "output", "artifacts")
+_UNREAD = ("secrets", "input", "output", "data", "artifacts")
 """No status depends on these fields. A follower may not read the first, and the others can be very large."""
 
 
@@ -35,6 +35,12 @@ class StepProgress(NamedTuple):
     tool: str | None
     wait: Wait | None
     error: Error | None
+    loop: str | None = None
+    """For an item: the id of its loop."""
+    undoes: str | None = None
+    """For an undo: the name of what it undoes."""
+    items: tuple[int, int] | None = None
+    """For a loop that has begun: how many of its items have ended, and how many it has."""
 
 
 class Progress:
@@ -44,6 +50,7 @@ class Progress:
         self._read = read
         self._state: State | None = None
         self._begun: set[str] = set()
+        self._cut_short: set[str] = set()
 
     async def add(self, event: Event) -> list[StepProgress]:
         """Fold in an event, and give the steps that it is about. One that is not understood is passed over."""
@@ -54,15 +61,17 @@ class Progress:
             return []
         match fact:
             case facts.StepFact() if fact.step in state.steps:
-                names = [fact.step]
+                names = [fact.step, *([loop.id] if (loop := state.steps[fact.step].loop) else [])]
             case facts.StepFact():
                 return []
             case facts.Plan():
                 names = [step.id for step in fact.steps]
             case _:
-                names = list(state.steps) if isinstance(fact, facts.Finish) else []
+                names = list(state.steps) if isinstance(fact, facts.Stop | facts.Finish) else []
         ended = {name for name in names if name in state.steps and state.steps[name].outcome}
         state.apply(at, fact)
+        if isinstance(fact, facts.Stop | facts.Finish):
+            self._cut_short |= {name for name in names if name not in ended and state.steps[name].outcome}
         return [self._progress_of(state, state.steps[name], was_open=name not in ended) for name in names]
 
     @property
@@ -77,9 +86,11 @@ class Progress:
         if (state := self._state) is None or result.status != "waiting":
             return False
         listed, seen = ({(each.task_id, each.step, each.id) for each in source.approvals} for source in (result, state))
+        is_same = listed == seen and result.pauses == state.pauses
+        needs_no_service = result.waiting_for in (None, "timer") or str(result.waiting_for).startswith("signal:")
         # A tool that waits for its sub-task is still running, so the Result names that tool's agent.
-        is_idle = result.waiting_for is None or any(subtask for _, subtask in state.waits)
-        return is_idle and listed == seen and all(step.outcome for step in state.work if step.id in result.results)
+        is_idle = needs_no_service or any(subtask for _, subtask in state.waits)
+        return is_idle and is_same and all(step.outcome for step in state.work if step.id in result.results)
 
     async def _fact_in(self, event: Event) -> facts.Fact | None:
         if (kind := facts.FACT_TYPES.get(event["type"])) is None:
@@ -94,12 +105,13 @@ class Progress:
             return None  # It is from a newer mesh.
 
     def _progress_of(self, state: State, step: StepState, *, was_open: bool) -> StepProgress:
-        if step.phase in (Phase.WAITING, Phase.RUNNING):
+        if step.phase in (Phase.WAITING, Phase.RUNNING, Phase.LOOPING):
             self._begun.add(step.id)
         begun, wait = step.id in self._begun, _wait_of(state, step)
         status: StepStatus
-        if was_open and state.finish:
-            status = "cancelled" if begun else "planned" if state.finish.status == "planned" else "skipped"
+        if step.id in self._cut_short or (was_open and state.finish):
+            is_planned = state.finish is not None and state.finish.status == "planned"
+            status = "cancelled" if begun else "planned" if is_planned else "skipped"
         elif step.outcome is Outcome.NOT_TAKEN:
             status = "not_taken"
         elif step.outcome:
@@ -109,12 +121,15 @@ class Progress:
             # The pause before a retry counts as work, as it does for the task's clock.
             status = "waiting" if wait and wait.stops_clock else "running" if begun else "pending"
         just_ended = was_open and step.outcome is not None
-        return StepProgress(step.shown, step.role, status, just_ended, step.ran_on, wait, step.error)
+        found = StepProgress(step.shown, step.role, status, just_ended, step.ran_on, wait, step.error)
+        if isinstance(step, EachStep) and step.items is not None:
+            return found._replace(items=(len(step.items) - step.open_items, len(step.items)))
+        return found._replace(loop=step.loop.id if step.loop else None, undoes=step.undoes)
 
 
 def status_of(result: StepResult) -> StepStatus:
     """The status of a step that has ended, from its entry in a Result."""
-    return _ended_as(result.error)
+    return "not_taken" if result.outcome is Outcome.NOT_TAKEN else _ended_as(result.error)
 
 
 def _ended_as(error: Error | None) -> StepStatus:

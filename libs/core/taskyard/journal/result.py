@@ -1,12 +1,13 @@
 """The Result that a state stands for."""
 
+from collections.abc import Mapping
 from typing import Any, assert_never
 
 import msgspec
 
-from taskyard.contract.result import Approval, Result, StepResult
+from taskyard.contract.result import Approval, Outcome, Question, Result, StepResult
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Phase, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, SubTaskStep, ToolStep
 from taskyard.journal.waits import Reason
 
 
@@ -22,11 +23,9 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
         task_id=state.task_id,
         status="waiting" if state.is_waiting else "running",
         plan=[step.shown for step in work],
-        results={
-            step.id: StepResult(step.succeeded, step.ran_on, outputs.get(step.id), step.error)
-            for step in work
-            if step.phase is Phase.DONE
-        },
+        results={step.id: _step_result(step, outputs) for step in work if step.phase is Phase.DONE},
+        undone=undone(state, outputs),
+        labels=state.start.labels,
         trace_id=state.start.traceparent.split("-")[1],
         demo=state.start.demo or any(map(is_sample, state.shown_outputs.values())),
         spent=state.spent,
@@ -40,7 +39,27 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
         result.approvals = [_exact(state, each) for each in state.approvals] if exact or secrets else state.approvals
         result.waiting_for = _waiting_for(state)
         result.warnings = state.warnings
+        result.pauses = state.pauses
+        result.questions = [
+            msgspec.convert(pause, Question, from_attributes=True) for pause in result.pauses if pause.question
+        ]
     return result
+
+
+def undone(state: State, outputs: Mapping[str, Any]) -> dict[str, StepResult]:
+    """The result of each undo that has ended, with those that sub-tasks ran by themselves."""
+    found: dict[str, StepResult] = {}
+    for step in state.steps.values() if state.has_undo else ():
+        if step.undoes and step.phase is Phase.DONE:
+            found[step.undoes] = _step_result(step, outputs)
+        elif isinstance(step, SubTaskStep) and step.outcome is Outcome.FAILED:
+            inner = (outputs.get(step.id) or {}).get("undone", {})
+            found |= {f"{step.id}.{name}": msgspec.convert(each, StepResult) for name, each in inner.items()}
+    return found
+
+
+def _step_result(step: StepState, outputs: Mapping[str, Any]) -> StepResult:
+    return StepResult(step.succeeded, step.ran_on, outputs.get(step.id), step.error, step.outcome)
 
 
 def is_sample(output: Any) -> bool:
@@ -55,7 +74,7 @@ def _exact(state: State, approval: Approval) -> Approval:
 
 
 def _waiting_for(state: State) -> str | None:
-    """The service whose answer the task needs next."""
+    """The service whose answer the task needs next, or else the signal or the timer that it waits for."""
     if state.plan is None:
         return "router"
     for step in state.steps.values():
@@ -67,7 +86,11 @@ def _waiting_for(state: State) -> str | None:
             case SubTaskStep():
                 if step.phase is Phase.RUNNING:
                     return "planner"
+            case EachStep() | PauseStep():
+                pass
             case _:
                 assert_never(step)
-    pauses = any(wait.reason is Reason.RETRY for wait in state.waits.values())
-    return "scoper" if pauses or state.phases[Phase.READY] else None
+    if state.phases[Phase.READY] or any(wait.reason is Reason.RETRY for wait in state.waits.values()):
+        return "scoper"
+    signals = (f"signal:{pause.signal}" for pause in state.pauses if pause.signal)
+    return next(signals, "timer" if state.pauses else None)

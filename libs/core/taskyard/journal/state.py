@@ -1,5 +1,6 @@
 """A task's state, as a fold over its facts. It is the one fold: planners, `get` and replay all run it."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +9,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.result import Approval, Spent
+from taskyard.contract.result import Approval, Outcome, Pause, Spent
 from taskyard.contract.spelling import normalize_name
-from taskyard.contract.task import Budget
+from taskyard.contract.steps.timing import rfc3339
+from taskyard.contract.task import MAX_PARALLEL, Budget
 from taskyard.journal import facts
-from taskyard.journal.step_state import Outcome, Phase, StepState, ToolStep, new_step
-from taskyard.journal.waits import Reason, Wait
+from taskyard.journal.mailbox import Mailbox, real_data
+from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, ToolStep, new_step
+from taskyard.journal.waits import Wait, with_subtask
 
 
 class Entry(NamedTuple):
@@ -35,14 +38,31 @@ class State:
     """Names the planner that holds the task. It is new at each takeover."""
     known_secrets: set[str]
     plans: list[facts.Plan] = field(default_factory=list)
+    first_secrets: facts.PlanSecrets = field(default_factory=facts.PlanSecrets)
+    """Those of the first plan, which has the values for conditions and what a retry took over."""
     steps: dict[str, StepState] = field(default_factory=dict)
+    work: list[StepState] = field(default_factory=list)
+    """The steps that the Result shows: not a loop's items, the undos, or the calls to a model."""
     tool_steps: dict[str, ToolStep] = field(default_factory=dict)
     """Those of `steps` that call a tool."""
     phases: Counter[Phase] = field(default_factory=Counter)
     waits: dict[tuple[str, str | None], Wait] = field(default_factory=dict)
     """By step id, and then None for the step's own wait, or the id of a sub-task that its tool started."""
     has_waited: bool = False
-    """Whether its status has ever been `waiting`."""
+    """Whether it has ever had a wait that stops the clock."""
+    has_subtasks: bool = False
+    mailbox: Mailbox = field(default_factory=Mailbox)
+    has_undo: bool = False
+    """Whether it is to be undone if it does not complete."""
+    undoable: list[StepState | facts.UndosAdopted] = field(default_factory=list)
+    """The steps with an undo that have succeeded, and the sub-tasks that have ended, oldest first."""
+    adopted: dict[str, facts.UndosAdopted] = field(default_factory=dict)
+    """By sub-task."""
+    stop: facts.Stop | None = None
+    extra_seconds: float = 0.0
+    """The time that it was given beyond its budget, to be undone."""
+    timer_at: float | None = None
+    """The time of the wake that was queued when it last parked."""
     outputs: dict[str, Any] = field(default_factory=dict)
     shown_outputs: dict[str, Any] = field(default_factory=dict)
     """The same, with secrets masked."""
@@ -66,9 +86,18 @@ class State:
         return self.plan is not None and (self.plan.role is not None or self.plan.by_model)
 
     @property
-    def work(self) -> list[StepState]:
-        """The steps that the Result shows."""
-        return [step for step in self.steps.values() if step.role is None]
+    def is_undoing(self) -> bool:
+        return self.plan is not None and self.plan.undoes
+
+    @property
+    def run(self) -> str:
+        """The run that attempts are sent under. Undos have their own, since agents drop all of a cancelled run."""
+        run = self.start.run
+        return hashlib.sha256(f"{run}/undo".encode()).hexdigest()[: len(run)] if self.is_undoing else run
+
+    @property
+    def all_done(self) -> bool:
+        return self.plan is not None and self.phases[Phase.DONE] == len(self.steps)
 
     @property
     def approvals(self) -> list[Approval]:
@@ -76,9 +105,14 @@ class State:
         return [approval for wait in self.waits.values() for approval in wait.approvals]
 
     @property
+    def pauses(self) -> list[Pause]:
+        """The sleeps and the waits for signals that are under way, here or in a sub-task."""
+        return [pause for wait in self.waits.values() for pause in wait.pauses]
+
+    @property
     def is_waiting(self) -> bool:
-        """Whether its status is `waiting`, which means that a person must decide something."""
-        return any(wait.approvals for wait in self.waits.values())
+        """Whether its status is `waiting`, which means that a person must decide or answer something."""
+        return any(wait.needs_person for wait in self.waits.values())
 
     @property
     def warnings(self) -> list[str]:
@@ -98,31 +132,43 @@ class State:
 
     def seconds_spent(self, now: float) -> float:
         left = self.deadline - (self.paused_at or now)
-        return round(max(0.0, (self.budget.seconds or 0.0) - left), 3)
+        return round(max(0.0, (self.budget.seconds or 0.0) + self.extra_seconds - left), 3)
 
     def unmet_requirement(self, requires: Sequence[str]) -> str | None:
         """The first of a tool's required capabilities that has not succeeded in this task."""
-        done = [step for step in self.tool_steps.values() if step.succeeded] if requires else []
-        names = {normalize_name(name or "") for step in done for name in (step.capability, step.ran_on)}
-        return next((name for name in requires if normalize_name(name) not in names), None)
+        for name in requires:
+            done = (step for step in self.steps.values() if step.succeeded and step.ran_on)
+            names = (normalize_name(each or "") for step in done for each in (step.shown.capability, step.ran_on))
+            if normalize_name(name) not in names:
+                return name
+        return None
 
     def apply(self, at: float, fact: facts.Fact) -> list[StepState]:
         """Fold in one fact, and give the steps that it made ready."""
         ready: list[StepState] = []
         match fact:
             case facts.SubTask() | facts.SubTaskReused():
+                self.has_subtasks = True
                 self.tool_steps[fact.step].apply_to_spawned(fact)
                 if isinstance(fact, facts.SubTask) and fact.spent:
                     self._spend(fact.spent)
-            case facts.ApprovalRequired(subtask=str()):
-                self.waits[fact.step, fact.subtask] = Wait(Reason.SUBTASK, None, True, fact.approvals)
-                self.has_waited = True
-            case facts.ApprovalDecided(subtask=str()):
-                del self.waits[fact.step, fact.subtask]
+            case facts.ApprovalRequired(subtask=str()) | facts.ApprovalDecided(subtask=str()):
+                self._wait_with_spawned(fact)
+            case facts.SubTaskPaused() if fact.step in self.tool_steps:
+                self._wait_with_spawned(fact)
+            case facts.UndosAdopted():
+                self.adopted[fact.subtask] = fact
+                self.undoable.append(fact)
+                self.has_undo |= bool(fact.undos)
+                self.known_secrets.update((fact.secrets or {}).get("known", ()))
             case facts.StepFact():
                 ready = self._apply_to_step(at, fact, self.steps[fact.step])
             case facts.Plan():
-                ready = self._add_steps(fact)
+                ready = self._add_plan(at, fact)
+            case facts.Signal():
+                self.mailbox.add(fact)
+            case facts.SignalPassed():
+                self.mailbox.pass_on(fact)
             case facts.Capped():
                 self.deadline -= (self.budget.seconds or 0.0) - (fact.budget.seconds or 0.0)
                 self.budget = fact.budget
@@ -130,28 +176,62 @@ class State:
                 self.message_id, self.holder = fact.driver, fact.holder
             case facts.Park():
                 self.message_id = self.holder = None
+                self.timer_at = fact.until
+            case facts.Stop():
+                ready = self._stop(at, fact)
             case facts.Finish():
                 self._finish(fact)
         self._keep_clock(at)
         return ready
 
     def _apply_to_step(self, at: float, fact: facts.StepFact, step: StepState) -> list[StepState]:
+        before = step.phase
         match fact:
             case facts.Dispatch(tool=str()) if not step.attempts:
                 self._spend(Spent(steps=1))
+            case facts.Dispatch(subtask=str()):
+                self.has_subtasks = True
             case facts.Observe():
                 self._keep_output(fact)
+                if fact.success and step.exact.undo:
+                    self.undoable.append(step)
             case facts.LargeInput():
                 self.large_inputs_size += fact.size
-            case facts.ApprovalRequired():
-                self.has_waited = True
-            case facts.Fail():
+            case facts.WaitBegan() if isinstance(step, PauseStep):
+                step.begin(at, self.task_id, fact)
+            case facts.WaitEnded() if isinstance(step, PauseStep) and step.pause:
+                self._keep_wait_output(step.pause, fact.signal_id)
+            case facts.Fail() | facts.LoopEnded(error=Error()):
                 self.first_failure = self.first_failure or step.id
-        before = step.phase
         step.version += 1
         step.apply(at, fact)
         self._moved(step, before)
+        if isinstance(fact, facts.LoopBegan) and isinstance(step, EachStep):
+            return self._add_items(step, fact)
         return self._unblock(step) if step.phase is Phase.DONE and before is not Phase.DONE else []
+
+    def _wait_with_spawned(self, fact: facts.ApprovalRequired | facts.ApprovalDecided | facts.SubTaskPaused) -> None:
+        """Follow what a sub-task that a tool started waits for."""
+        before = self.waits.get(key := (fact.step, fact.subtask))
+        if isinstance(fact, facts.SubTaskPaused):
+            wait = with_subtask(before.approvals if before else (), fact.pauses)
+        else:
+            approvals = fact.approvals if isinstance(fact, facts.ApprovalRequired) else []
+            wait = with_subtask(approvals, before.pauses if before else ())
+        if wait:
+            self.waits[key], self.has_waited = wait, True
+        else:
+            self.waits.pop(key, None)
+
+    def _keep_wait_output(self, pause: Pause, signal_id: str | None) -> None:
+        output: dict[str, Any] = {"received": False, "data": None, "by": None}
+        real = {}
+        if pause.signal is None:
+            output = {"until": rfc3339(pause.expires_at)}
+        elif signal_id is not None:
+            signal = self.mailbox.unread.pop((pause.signal, signal_id))
+            output, real = {"received": True, "data": signal.data, "by": signal.by}, {"data": real_data(signal)}
+        self.shown_outputs[pause.step], self.outputs[pause.step] = output, output | real
 
     def _keep_output(self, fact: facts.Observe) -> None:
         if fact.spent:
@@ -166,29 +246,20 @@ class State:
         so_far = self.spent
         self.spent = Spent(round(so_far.usd + more.usd, 9), 0.0, so_far.steps + more.steps, so_far.tokens + more.tokens)
 
-    def _add_steps(self, plan: facts.Plan) -> list[StepState]:
-        """The one way in which a plan grows. Gives the new steps that nothing blocks."""
-        self.plans.append(plan)
+    def _add_plan(self, at: float, plan: facts.Plan) -> list[StepState]:
         secrets = msgspec.convert(plan.secrets or {}, facts.PlanSecrets)
+        if not self.plans:
+            self.first_secrets = secrets
+        self.plans.append(plan)
         self.known_secrets.update(secrets.known)
-        for index, shown in enumerate(plan.steps, len(self.steps)):
-            self.steps[shown.id] = step = new_step(index, shown, plan, secrets.templates.get(shown.id))
-            if isinstance(step, ToolStep):
-                self.tool_steps[step.id] = step
-        for name in (name for shown in plan.steps for name in shown.needs):
-            self.steps[name].readers += 1
-        for name in plan.own_criteria:
-            self.steps[name].own_criteria = True
-        for name, subtasks in plan.earlier_subtasks.items():
-            for subtask, earlier in subtasks.items():
-                self.tool_steps[name].inherit_spawned(subtask, earlier)
-        self.phases[Phase.BLOCKED] += len(plan.steps)
-        for name, reused in plan.reused.items():
-            self.shown_outputs[name] = reused.output
-            self.outputs[name] = secrets.outputs.get(name, reused.output)
-            self.steps[name].ran_on = reused.tool
-            self._end(self.steps[name], Outcome.SUCCEEDED)
-        left = [self.steps[shown.id] for shown in plan.steps if shown.id not in plan.reused]
+        self.has_undo |= plan.has_undo
+        added = [new_step(index, shown, plan, secrets) for index, shown in enumerate(plan.steps, len(self.steps))]
+        self._add_steps(added)
+        if plan.undoes and self.stop:
+            self._give_time(at, self.stop.seconds)
+        elif plan.role is None:
+            self.work += added
+        left = [step for step in added if step.phase is not Phase.DONE]
         for position, step in enumerate(left):
             before = [left[position - 1].id] if position and not plan.parallel else []
             for name in dict.fromkeys([*step.shown.needs, *before]):
@@ -197,49 +268,113 @@ class State:
                     step.blockers += 1
         return self._make_ready(left)
 
+    def _add_items(self, loop: EachStep, began: facts.LoopBegan) -> list[StepState]:
+        loop.items = [loop.new_item(len(self.steps) + position, position) for position in range(began.count)]
+        loop.open_items = began.count
+        self._add_steps(loop.items)
+        for position in began.not_taken:
+            self._end(loop.items[position], Outcome.NOT_TAKEN)
+        return self._next_items(loop, loop.shown.max_parallel or MAX_PARALLEL)
+
+    def _add_steps(self, added: Sequence[StepState]) -> None:
+        """The one way in which a task grows. Steps that succeeded in the task that it retries are done at once."""
+        first = self.plans[0]
+        self.steps.update((step.id, step) for step in added)
+        self.phases[Phase.BLOCKED] += len(added)
+        for step in added:
+            for name in step.shown.needs:
+                self.steps[name].readers += 1
+            if isinstance(step, ToolStep):
+                self.tool_steps[step.id] = step
+                for subtask, earlier in first.earlier_subtasks.get(step.id, {}).items():
+                    step.inherit_spawned(subtask, earlier)
+                    self.has_subtasks = True
+            if reused := first.reused.get(step.id):
+                self.shown_outputs[step.id] = reused.output
+                self.outputs[step.id] = self.first_secrets.outputs.get(step.id, reused.output)
+                step.ran_on = reused.tool
+                self._end(step, Outcome.SUCCEEDED)
+
+    def _next_items(self, loop: EachStep, most: int) -> list[StepState]:
+        """Give up to `most` more items their turn. Once every item has ended, it is the loop's turn again."""
+        items, chosen = loop.items or [], list[StepState]()
+        while len(chosen) < most and loop.next_item < len(items):
+            if items[loop.next_item].phase is Phase.BLOCKED:
+                chosen.append(items[loop.next_item])
+            loop.next_item += 1
+        return self._make_ready(chosen if loop.open_items else [loop])
+
     def _unblock(self, done: StepState) -> list[StepState]:
+        if done.loop:
+            return self._next_items(done.loop, 1)
         followers = [self.steps[name] for name in done.followers]
         for step in followers:
             step.blockers -= 1
         return self._make_ready(followers)
 
     def _make_ready(self, blocked: list[StepState]) -> list[StepState]:
-        ready = [step for step in blocked if not step.blockers]
+        ready = [step for step in blocked if not step.blockers and step.phase is not Phase.DONE]
         for step in ready:
             before = step.phase
             step.move(Phase.READY)
             self._moved(step, before)
         return ready
 
-    def _finish(self, finish: facts.Finish) -> None:
-        """End the task, and with it every step that is not done."""
-        self.finish = finish
-        if finish.status in ("planned", "needs_input"):
-            return
-        cause = finish.error.message if finish.error else "The task was cancelled."
+    def _stop(self, at: float, stop: facts.Stop) -> list[StepState]:
+        """End every step that is not at work. Those that are, and their loops, are for the engine to end."""
+        self.stop = stop
+        self._give_time(at, 2 * stop.seconds)  # Its sub-tasks are undone first, each within the same limit.
+        loops = [step for step in self.work if isinstance(step, EachStep) and step.items is not None]
+        begun = {loop.id for loop in loops}
         for step in self.steps.values():
-            if step.phase is Phase.DONE:
-                continue
+            if not step.is_running and step.id not in begun:
+                self._cut_short(step, None if stop.failed_step else stop.error, self.why_stopped)
+        return self._make_ready([loop for loop in loops if not loop.open_items])
+
+    @property
+    def why_stopped(self) -> str:
+        """A sentence for the errors of the steps that a stop cuts short."""
+        if self.stop and self.stop.failed_step:
+            return f"The step {self.stop.failed_step!r} failed."
+        return self.stop.error.message if self.stop and self.stop.error else "The task was cancelled."
+
+    def _give_time(self, at: float, seconds: float) -> None:
+        deadline = (self.paused_at or at) + seconds
+        self.extra_seconds += deadline - self.deadline
+        self.deadline = deadline
+
+    def _finish(self, finish: facts.Finish) -> None:
+        """End the task, and with it every step that is not done. Items end before their loops."""
+        self.finish = finish
+        if finish.status not in ("planned", "needs_input"):
+            for step in reversed(self.steps.values()):
+                self._cut_short(step, finish.error, finish.error.message if finish.error else self.why_stopped)
+
+    def _cut_short(self, step: StepState, error: Error | None, cause: str) -> None:
+        if step.phase is not Phase.DONE:
             step.abandoned = step.is_running
-            if step.unsure:
-                error = Error("outcome_unknown", f"{cause} {step.ran_on} was stopped, and may have taken effect.")
-            elif step.phase is not Phase.BLOCKED and finish.error:
-                error = finish.error
-            else:
-                error = Error("skipped", f"{cause} This step {'was stopped' if step.attempts else 'never ran'}.")
-            self._end(step, Outcome.FAILED, error)
+            self._end(step, Outcome.FAILED, step.error_if_cut_short(error, cause))
 
     def _end(self, step: StepState, outcome: Outcome, error: Error | None = None) -> None:
         before = step.phase
+        step.version += 1
         step.end(outcome, error)
         self._moved(step, before)
 
     def _moved(self, step: StepState, before: Phase) -> None:
-        """Bring `phases` and `waits` up to date with a step that may have changed."""
+        """Bring all that is kept about steps up to date with one that may have changed."""
         self.phases[before] -= 1
         self.phases[step.phase] += 1
+        if step.phase is Phase.DONE and before is not Phase.DONE:
+            if step.loop:
+                step.loop.open_items -= 1
+                step.loop.ran_on = step.loop.ran_on or step.ran_on
+            elif isinstance(step, EachStep) and step.items is not None:
+                self.outputs[step.id] = step.output(self.outputs)
+                self.shown_outputs[step.id] = step.output(self.shown_outputs)
         if step.wait:
             self.waits[step.id, None] = step.wait
+            self.has_waited |= step.wait.stops_clock
         elif self.waits:
             self.waits.pop((step.id, None), None)
             if step.phase is Phase.DONE and isinstance(step, ToolStep):

@@ -1,6 +1,7 @@
 """Where one step of a task stands: what all steps have, and then each kind. Only the fold in `state` changes a step."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +11,9 @@ from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import Route
 from taskyard.contract.prompt import Role
-from taskyard.contract.result import Approval, PlanStep
+from taskyard.contract.result import Approval, Outcome, Pause, PlanStep
 from taskyard.journal import facts
-from taskyard.journal.waits import Reason, Wait
+from taskyard.journal.waits import Reason, Wait, with_subtask
 
 
 class Phase(enum.IntEnum):
@@ -22,17 +23,12 @@ class Phase(enum.IntEnum):
     WAITING = enum.auto()
     """Its `wait` says for what."""
     RUNNING = enum.auto()
+    LOOPING = enum.auto()
+    """Its items are under way. It is they that keep the task busy, or wait."""
     FAILING = enum.auto()
     """An attempt has failed, and what comes next is not yet decided."""
     DONE = enum.auto()
     """It has an outcome."""
-
-
-class Outcome(enum.StrEnum):
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    NOT_TAKEN = "not_taken"
-    """It had no reason to run, which is no failure."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -41,8 +37,18 @@ class _Step:
     index: int
     shown: PlanStep
     """The step as the Result shows it."""
+    exact: PlanStep
+    """The same, with no secret masked in its condition, list, wait or undo."""
     written: dict[str, Any]
     """Its input or its sub-task as the plan gave it, with references and secrets."""
+    loop: "EachStep | None" = None
+    """Set for a loop's item."""
+    position: int = 0
+    """An item's place in its loop's list."""
+    undoes: str | None = None
+    """For an undo: the name of what it undoes."""
+    undo_route: Route | None = None
+    not_taken: facts.NotTaken | None = None
     role: Role | None = None
     """Set for a step that the planner added to ask a model, which the Result does not show."""
     own_criteria: bool = False
@@ -64,7 +70,7 @@ class _Step:
     """How the last attempt ended."""
     ran_on: str | None = None
     abandoned: bool = False
-    """The task finished while an attempt was still running."""
+    """It was ended while an attempt was still running."""
 
     @property
     def attempt(self) -> int:
@@ -73,6 +79,33 @@ class _Step:
     @property
     def succeeded(self) -> bool:
         return self.outcome is Outcome.SUCCEEDED
+
+    @property
+    def is_running(self) -> bool:
+        """Whether another process is at work on it."""
+        return False
+
+    @property
+    def subtasks(self) -> list[str]:
+        return []
+
+    @property
+    def running_subtasks(self) -> list[str]:
+        return []
+
+    @property
+    def unsure(self) -> bool:
+        """Whether it may have taken effect, though it did not succeed. For a sub-task, only its own steps know."""
+        return False
+
+    def error_if_cut_short(self, error: Error | None, cause: str) -> Error:
+        """Its error if it is ended now, for a `cause` that is no fault of its own. `error` is the task's."""
+        if self.unsure:
+            return Error("outcome_unknown", f"{cause} {self.ran_on} was stopped, and may have taken effect.")
+        if self.phase is not Phase.BLOCKED and error:
+            return error
+        has_begun = self.attempts or self.phase is Phase.LOOPING or (self.wait and self.wait.pauses)
+        return Error("skipped", f"{cause} This step {'was stopped' if has_begun else 'never ran'}.")
 
     def move(self, phase: Phase) -> None:
         self.phase, self.wait = phase, None
@@ -95,7 +128,11 @@ class _Step:
             case facts.Observe():
                 self.observed = fact
                 self.move(Phase.FAILING)
+            case facts.NotTaken():
+                self.not_taken = fact
+                self.end(Outcome.NOT_TAKEN)
             case facts.Fail():
+                self.abandoned = self.is_running
                 self.end(Outcome.FAILED, fact.error)
 
 
@@ -197,6 +234,12 @@ class ToolStep(_Step):
         seen = self.observed
         return seen is not None and seen.ran and not (seen.error and seen.error.code == "invalid_input")
 
+    @property
+    def may_have_written(self) -> bool:
+        """Whether its own tool may have changed something, whatever the sub-tasks that the tool started did."""
+        # An idempotent tool may have had its effect in any attempt, and any other in its last alone.
+        return not self.is_read_only and (self.succeeded or self.entered or self.attempt > 1)
+
     def apply(self, at: float, fact: facts.StepFact) -> None:
         match fact:
             case facts.Routed():
@@ -287,11 +330,6 @@ class SubTaskStep(_Step):
     def running_subtasks(self) -> list[str]:
         return self.subtasks if self.is_running or self.abandoned else []
 
-    @property
-    def unsure(self) -> bool:
-        """Always false, since it is the sub-task's own steps that know."""
-        return False
-
     def apply(self, at: float, fact: facts.StepFact) -> None:
         match fact:
             case facts.Dispatch():
@@ -299,22 +337,129 @@ class SubTaskStep(_Step):
                 self.subtask = fact.subtask
                 self.move(Phase.RUNNING)
             case facts.ApprovalRequired():
-                self.wait_for(Wait(Reason.SUBTASK, None, stops_clock=True, approvals=fact.approvals))
+                self._wait_with(fact.approvals, self.wait.pauses if self.wait else ())
             case facts.ApprovalDecided():
-                self.move(Phase.RUNNING)
+                self._wait_with((), self.wait.pauses if self.wait else ())
+            case facts.SubTaskPaused():
+                self._wait_with(self.wait.approvals if self.wait else (), fact.pauses)
+            case _:
+                _Step.apply(self, at, fact)
+
+    def _wait_with(self, approvals: Sequence[Approval], pauses: Sequence[Pause]) -> None:
+        if wait := with_subtask(approvals, pauses):
+            self.wait_for(wait)
+        else:
+            self.move(Phase.RUNNING)
+
+
+@dataclass(slots=True, kw_only=True)
+class PauseStep(_Step):
+    """A step that sleeps, or waits for a signal."""
+
+    pause: Pause | None = None
+    """Set once it has begun."""
+    began_at: float = 0.0
+    timed_out: bool = False
+
+    def begin(self, at: float, task_id: str, fact: facts.WaitBegan) -> None:
+        self.began_at = at
+        self.pause = pause = Pause(
+            task_id=task_id,
+            step=self.id,
+            expires_at=fact.expires_at,
+            signal=fact.signal,
+            question=fact.question,
+            schema=fact.schema,
+        )
+        reason = Reason.TIMER if pause.signal is None else Reason.SIGNAL
+        self.wait_for(Wait(reason, pause.expires_at, stops_clock=True, pauses=[pause]))
+
+    def apply(self, at: float, fact: facts.StepFact) -> None:
+        if isinstance(fact, facts.WaitEnded):
+            self.timed_out = fact.signal_id is None
+            self.end(Outcome.SUCCEEDED)
+        else:
+            self.timed_out = isinstance(fact, facts.Fail) and fact.error.code == "timeout"
+            _Step.apply(self, at, fact)
+
+
+@dataclass(slots=True, kw_only=True)
+class EachStep(_Step):
+    """A loop. It adds a step for each item of its list, and its output gathers theirs."""
+
+    route: Route | None
+    """That of its items, unless they are sub-tasks."""
+    routed: bool = False
+    items: "list[ToolStep | SubTaskStep] | None" = None
+    """None until it has begun."""
+    next_item: int = 0
+    """The position of the first item that has not had its turn."""
+    open_items: int = 0
+    """How many have no outcome yet."""
+
+    @property
+    def unsure(self) -> bool:
+        return any(item.unsure for item in self.items or ())
+
+    def new_item(self, index: int, position: int) -> ToolStep | SubTaskStep:
+        name, plain = f"{self.id}[{position}]", {"if_": None, "for_each": None, "max_parallel": None}
+        shown = msgspec.structs.replace(self.shown, id=name, **plain)
+        exact = shown if self.exact is self.shown else msgspec.structs.replace(self.exact, id=name, **plain)
+        common: dict[str, Any] = {"id": name, "index": index, "shown": shown, "exact": exact, "written": self.written}
+        common |= {"loop": self, "position": position, "own_criteria": self.own_criteria, "undo_route": self.undo_route}
+        if self.route is None:
+            return SubTaskStep(**common)
+        return ToolStep(**common, capability=shown.capability or "", route=self.route, routed=True)
+
+    def output(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        """The outputs of the items that succeeded. If the loop did not, also which those are, and which failed."""
+        done = [item for item in self.items or () if item.succeeded]
+        output: dict[str, Any] = {"items": [outputs.get(item.id) for item in done]}
+        if not self.succeeded:
+            errors = [(item.position, item.error) for item in self.items or () if item.error]
+            output["succeeded"] = [item.position for item in done]
+            output["failed"] = [
+                {"index": at, "error": msgspec.to_builtins(error)} for at, error in errors if error.code != "skipped"
+            ]
+            output["skipped"] = [at for at, error in errors if error.code == "skipped"]
+        return output
+
+    def apply(self, at: float, fact: facts.StepFact) -> None:
+        match fact:
+            case facts.Routed():
+                self.routed = True
+            case facts.LoopBegan():
+                self.move(Phase.LOOPING)
+            case facts.LoopEnded():
+                self.end(Outcome.FAILED if fact.error else Outcome.SUCCEEDED, fact.error)
             case _:
                 _Step.apply(self, at, fact)
 
 
-StepState = ToolStep | SubTaskStep
+StepState = ToolStep | SubTaskStep | EachStep | PauseStep
+UNDO_SUFFIX = ".undo"
+"""Ends the id of an undo. A caller's ids hold no dot and no bracket, so none is taken for an undo's or an item's."""
 
 
-def new_step(index: int, shown: PlanStep, plan: facts.Plan, written: dict[str, Any] | None) -> StepState:
-    """A planned step as its kind. `written` is its input or its sub-task, where `shown` masks or shortens that."""
-    common: dict[str, Any] = {"id": shown.id, "index": index, "shown": shown, "role": plan.role}
+def new_step(index: int, shown: PlanStep, plan: facts.Plan, secrets: facts.PlanSecrets) -> StepState:
+    """A planned step as its kind."""
+    common: dict[str, Any] = {
+        "id": shown.id,
+        "index": index,
+        "shown": shown,
+        "exact": secrets.steps.get(shown.id, shown),
+        "written": secrets.templates.get(shown.id, shown.input if shown.task is None else shown.task),
+        "role": plan.role,
+        "own_criteria": shown.id in plan.own_criteria,
+        "undoes": shown.id.removesuffix(UNDO_SUFFIX) if plan.undoes else None,
+        "undo_route": plan.routes.get(shown.undo.capability) if shown.undo else None,
+    }
+    if shown.sleep is not None or shown.wait:
+        return PauseStep(**common)
+    route = None if shown.capability is None else plan.routes.get(shown.capability) or Route()
+    if shown.for_each is not None:
+        return EachStep(**common, route=route)
     if shown.task is not None:
-        return SubTaskStep(**common, written=shown.task if written is None else written)
-    capability = shown.capability
-    assert capability is not None, f"step {shown.id} is of no known kind"
-    route = plan.routes.get(capability) or Route()
-    return ToolStep(**common, written=shown.input if written is None else written, capability=capability, route=route)
+        return SubTaskStep(**common)
+    assert route is not None, f"step {shown.id} is of no known kind"
+    return ToolStep(**common, capability=shown.capability or "", route=route)

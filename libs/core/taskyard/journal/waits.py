@@ -4,13 +4,15 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from taskyard.contract.result import Approval
+from taskyard.contract.result import Approval, Pause
 
 
 class Reason(enum.StrEnum):
     APPROVAL = "approval"
+    TIMER = "timer"
+    SIGNAL = "signal"
     SUBTASK = "subtask"
-    """A sub-task is waiting for a person."""
+    """A sub-task is waiting for a person, a timer or a signal."""
     RETRY = "retry"
     """The pause before another attempt."""
 
@@ -23,3 +25,14 @@ class Wait(NamedTuple):
     """Whether this time is left out of the task's budget, once no step is ready or running."""
     approvals: Sequence[Approval] = ()
     """What an operator is asked meanwhile, here or in a sub-task."""
+    pauses: Sequence[Pause] = ()
+    """The sleeps and the waits for signals that it stands for, here or in a sub-task."""
+
+    @property
+    def needs_person(self) -> bool:
+        return bool(self.approvals) or any(pause.question for pause in self.pauses)
+
+
+def with_subtask(approvals: Sequence[Approval], pauses: Sequence[Pause]) -> Wait | None:
+    """The wait of a step whose sub-task waits for these, or None if it waits for nothing."""
+    return Wait(Reason.SUBTASK, None, True, approvals, pauses) if approvals or pauses else None

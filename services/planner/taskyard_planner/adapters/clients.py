@@ -26,6 +26,7 @@ from taskyard.contract.messages import (
     ScopeReply,
     ScopeRequest,
     StepToScope,
+    UndoToScope,
     encode,
 )
 from taskyard.contract.task import Step
@@ -89,7 +90,7 @@ class RouterClient(_Client):
         revision = self._catalog.revision
         is_traced = tracing.exporter.get() and spans.task_trace(state).sampled
         routing, names = RouteReply(), []
-        for name in dict.fromkeys(step.capability for step in steps if step.capability):
+        for name in dict.fromkeys(name for step in steps for name in step.capabilities):
             if not is_traced and (route := self._routes.get((revision, name))):
                 routing.routes[name] = route
             else:
@@ -129,11 +130,14 @@ class ScoperClient(_Client):
                 attempt=command.attempt,
                 capability=command.capability,
                 tools=[_bare(tool) for tool in command.tools],
-                input=await blobs.pack(self._bus, blobs.SCOPER, state.start.run, command.input),
+                input=await blobs.pack(self._bus, blobs.SCOPER, state.run, command.input),
                 approved=command.approved,
             )
+            if undo := command.undo:
+                known = await blobs.pack(self._bus, blobs.SCOPER, state.run, undo.input)
+                step.undo = UndoToScope(tools=[_bare(tool) for tool in undo.tools], input=known, unknown=undo.unknown)
             # A token or a denial comes back for each tool, and the reply must fit too.
-            needed = len(encode(step)) + 1024 * len(command.tools)
+            needed = len(encode(step)) + 1024 * (len(command.tools) + bool(undo))
             if size and size + needed > _REQUEST_BYTES:
                 batches.append([])
                 size = 0
@@ -144,9 +148,9 @@ class ScoperClient(_Client):
             request = ScopeRequest(
                 caller=state.caller,
                 task_id=state.task_id,
-                run=state.start.run,
+                run=state.run,
                 deadline=state.deadline,
-                seconds=(state.budget.seconds or 0.0) + state.seconds_before,
+                seconds=0.0 if state.stop else (state.budget.seconds or 0.0) + state.seconds_before,
                 scopes=state.start.scopes,
                 steps=steps,
             )

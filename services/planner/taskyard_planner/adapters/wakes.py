@@ -3,7 +3,7 @@
 Every wake is harmless if it is stored or delivered twice.
 """
 
-from typing import get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -32,6 +32,14 @@ class ApprovalDecision(_Wake, kw_only=True, tag="decision"):
     reason: str | None = None
 
 
+class Signal(_Wake, kw_only=True, tag="signal"):
+    name: str
+    signal_id: str
+    by: str
+    data: Any = None
+    to_step: str | None = None
+
+
 class Timer(_Wake, kw_only=True, tag="timer"):
     at: float
 
@@ -56,9 +64,10 @@ class NewSubTask(_Wake, kw_only=True, tag="subtask"):
     secrets: list[str] = []
     retry_of: str | None = None
     force: bool = False
+    labels: dict[str, str] = {}
 
 
-Wake = Cancel | ApprovalDecision | Timer | SubTaskNews | NewSubTask
+Wake = Cancel | ApprovalDecision | Signal | Timer | SubTaskNews | NewSubTask
 UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _decode = msgspec.json.Decoder(Wake).decode
 _KINDS = [kind.__struct_config__.tag for kind in get_args(Wake)]

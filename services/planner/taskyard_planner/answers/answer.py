@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import encode
-from taskyard.contract.result import Artifact
+from taskyard.contract.result import Artifact, Outcome, StepResult
 from taskyard.journal.result import is_sample
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
 from taskyard_planner.answers import artifacts, exports
 from taskyard_planner.answers.markdown import escape, render, render_comparison
 from taskyard_planner.answers.sections import Section, comparison, sections
 
 _MOST_STEPS = 40
+_MOST_NAMES = 20
 _SAMPLE_NOTE = "_This is sample data from demo mode, not live data._"
 
 
@@ -35,6 +37,16 @@ def of_steps(state: State, lead: str) -> Answer:
 
 def of_cancel(state: State, by: str) -> Answer:
     return _of_steps(state, f"The task was cancelled by {escape(by)}.")
+
+
+def of_stop(state: State, by: str | None, error: Error | None, undone: Mapping[str, StepResult]) -> Answer:
+    """The answer of a task that had undos. It says first what was taken back, since the outputs below it stay."""
+    lead = [f"The task was cancelled by {by}." if by else error.message if error else ""]
+    for words, wanted in (("Undone", True), ("Could not be undone", False)):
+        if names := [name for name, result in undone.items() if result.success is wanted]:
+            more = f", and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+            lead.append(f"{words}: {', '.join(names[:_MOST_NAMES])}{more}.")
+    return of_steps(state, " ".join(filter(None, lead)))
 
 
 def of_model(state: State, words: str, error: Error | None) -> Answer:
@@ -71,7 +83,7 @@ def of_export(earlier: State) -> Answer:
 
 
 def step_warnings(state: State) -> Iterator[str]:
-    for step in state.work:
+    for step in (step for step in state.steps.values() if step.role is None):
         yield from _revisions(step)
         yield from (f"Step {step.id}: {warning}" for warning in (step.observed.warnings if step.observed else ()))
         if isinstance(step, SubTaskStep) and step.succeeded and step.subtask:
@@ -117,8 +129,33 @@ def _part(state: State, section: Section) -> str:
     name = f"**{escape(step.id)}**"
     if step.error:
         return f"{name} {'was skipped' if step.error.code == 'skipped' else 'failed'}: {escape(step.error.message)}"
+    if step.outcome is Outcome.NOT_TAKEN:
+        return f"{name} was not taken. {escape(step.not_taken.reason if step.not_taken else '')}"
     if isinstance(step, SubTaskStep):
         return str(output["answer"])
+    if isinstance(step, PauseStep):
+        return f"{name} {_pause(step, output)}"
+    if isinstance(step, EachStep):
+        return f"{name} {_loop(step, output['items'])}"
     text = render(view, output, shown.asked_at)
     # A tool's own view says what it is about. A bare value needs its step's name.
     return text if view or len(state.work) == 1 else f"{name}\n\n{text}"
+
+
+def _pause(step: PauseStep, output: Mapping[str, Any]) -> str:
+    if step.shown.wait is None:
+        return f"slept until {escape(output['until'])}."
+    what = "an answer" if step.shown.wait.question else "its signal"
+    if not output["received"]:
+        return f"timed out without {what}."
+    data = "" if output["data"] is None else f"\n\n{render(None, output['data'], None)}"
+    return f"got {what} from {escape(output['by'])}.{data}"
+
+
+def _loop(step: EachStep, outputs: list[Any]) -> str:
+    of = f" of {len(step.items):,}" if step.items and len(step.items) != len(outputs) else ""
+    said = f"ran for {len(outputs):,}{of} item{'' if len(outputs) == 1 and not of else 's'}."
+    if step.route is None:  # A sub-task's output is its whole Result, and its answer is the part for a person.
+        more = [f"The other {len(outputs) - _MOST_NAMES:,} are in `results`."] if len(outputs) > _MOST_NAMES else []
+        return "\n\n".join([said, *(str(each["answer"]) for each in outputs[:_MOST_NAMES]), *more])
+    return f"{said}\n\n{render(None, outputs, None)}" if outputs else said

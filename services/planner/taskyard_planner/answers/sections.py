@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, assert_never
 
 from taskyard.contract.manifest import View
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Phase, StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, SubTaskStep, ToolStep
 from taskyard_planner.answers import provenance
 from taskyard_planner.answers.tables import MAX_COLUMNS, Cell, Table, cell
 
@@ -49,7 +49,7 @@ def _view(step: StepState) -> View | None:
     match step:
         case ToolStep():
             return next((tool.view for tool in step.route.tools if tool.name == step.ran_on), None)
-        case SubTaskStep():
+        case SubTaskStep() | EachStep() | PauseStep():
             return None
         case _:
             assert_never(step)

@@ -30,18 +30,28 @@ class Request(Generic[Body]):
         self.about: State | None = None
         """The task that the reply shows. A reply that is too large for a message is stored as long as that task."""
 
-    async def owner(self, named: str | None, *, everyone: bool = False) -> str:
-        """Whose tasks are meant: the caller's, unless an operator has named another caller, or `*` for everyone."""
+    async def owner(self, named: str | None, *, everyone: bool = False, scope: str | None = None) -> str:
+        """Whose tasks are meant: the caller's, unless an operator has named another caller, or `*` for everyone.
+
+        A caller who has the `scope` may name another too.
+        """
         if named is None or named == self.caller:
             return self.caller
         if not (subjects.is_caller(named) or (everyone and named == "*")):
             raise TaskyardError("invalid_input", f"owner: {named[:140]!r} cannot name a caller.")
-        await self.require_operator("ask about another caller")
+        if scope is None:
+            await self.require_operator("ask about another caller")
+        elif not ((role := await self._role(scope)).operator or role.has_scope):
+            message = f"For another caller's task, {self.caller} must be an operator or have the scope {scope}."
+            raise TaskyardError("denied", message)
         return named
 
     async def is_operator(self) -> bool:
-        asked = RoleRequest(caller=self.caller, logged_in=bool(header(self.message, subjects.LOGGED_IN)))
-        return msgspec.json.decode(await self.ask("scoper", subjects.ROLE, encode(asked)), type=Role).operator
+        return (await self._role()).operator
+
+    async def _role(self, scope: str | None = None) -> Role:
+        asked = RoleRequest(caller=self.caller, logged_in=bool(header(self.message, subjects.LOGGED_IN)), scope=scope)
+        return msgspec.json.decode(await self.ask("scoper", subjects.ROLE, encode(asked)), type=Role)
 
     async def require_operator(self, action: str) -> None:
         if not await self.is_operator():

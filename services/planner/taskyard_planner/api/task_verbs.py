@@ -1,6 +1,7 @@
 """The control verbs for tasks: get, list, cancel and approve."""
 
 import asyncio
+import contextlib
 from typing import Annotated, Any
 
 import msgspec
@@ -26,6 +27,7 @@ verbs = Verbs()
 
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 """Between looks for a task that may just have been submitted."""
+_UNDO_WAIT_SECONDS = 12
 
 
 class AboutTask(msgspec.Struct, kw_only=True):
@@ -85,7 +87,13 @@ async def cancel(request: Request[AboutTask]) -> Result:
             if found.finished:
                 return found  # It was rejected as it left the queue.
             found, _ = await find_task(request.context, journal)
-        found = await wait_until(request.context, journal, lambda _: False)
+        found = await wait_until(request.context, journal, lambda state: state.stop)
+        # Undos may take long, or wait for a person. The caller then gets the Result so far.
+        if found.finish is None:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_UNDO_WAIT_SECONDS):
+                    await wait_until(request.context, journal, lambda state: state.is_undoing and state.is_waiting)
+            found = journal.state() or found
     return _result(request, found)
 
 

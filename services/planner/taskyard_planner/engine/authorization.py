@@ -29,7 +29,7 @@ class Candidate:
 
     @property
     def may_run(self) -> bool:
-        return self.decision.token is not None and self.refusal is None
+        return bool(self.command.tools) and self.decision.token is not None and self.refusal is None
 
     @property
     def needs_manifest(self) -> bool:

@@ -131,9 +131,7 @@ def may_be_overspent(state: State) -> bool:
 
     A tool can charge what it never declared, and a task's journal does not show what the rest of its family has spent.
     """
-    if state.spent.usd or state.start.parent:
-        return True
-    return any(step.subtasks for step in state.steps.values())
+    return bool(state.spent.usd or state.start.parent or state.has_subtasks)
 
 
 def accounts_of(state: State, step: StepState, ceiling: Budget | None = None) -> list[Account]:
@@ -141,7 +139,10 @@ def accounts_of(state: State, step: StepState, ceiling: Budget | None = None) ->
     run = state.start.run
     above = state.start.parent.accounts if state.start.parent else []
     top, *rest = [*above, Account(run, state.budget)]
-    own = [Account(f"{run}.{step.index}", step.shown.budget)] if step.shown.budget else []
+    if step.undoes:
+        # The task may have failed for lack of budget, so its undos get as much again.
+        return [Account(top.key, Budget()), Account(f"{top.key}-undo", lowest(top.budget, ceiling))]
+    own = [Account(f"{run}.{(step.loop or step).index}", step.shown.budget)] if step.shown.budget else []
     return [Account(top.key, lowest(top.budget, ceiling)), *rest, *own]
 
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from taskyard.contract.manifest import ToolRef
+from taskyard.journal.facts import Signal
 
 
 class MakePlan(Struct, frozen=True):
@@ -12,8 +13,17 @@ class MakePlan(Struct, frozen=True):
     """How many plans the task has so far."""
 
 
+class UndoCheck(Struct, frozen=True):
+    """A step's undo, as far as it is known before the step has run."""
+
+    tools: list[ToolRef]
+    input: bytes
+    unknown: list[str]
+    """The fields that `input` lacks, since they refer to the step's own output."""
+
+
 class Authorize(Struct, frozen=True):
-    """Ask whether a step may run on the first of `tools` that the policy allows."""
+    """Ask whether a step may run on the first of `tools` that the policy allows. A sub-task has only an `undo`."""
 
     step: str
     version: int
@@ -23,6 +33,7 @@ class Authorize(Struct, frozen=True):
     input: bytes
     """Empty if it is large. It is then filled in as it is sent."""
     approved: bool
+    undo: UndoCheck | None = None
 
 
 class SendAttempt(Struct, frozen=True):
@@ -52,11 +63,23 @@ class WatchSpawned(Struct, frozen=True):
 
 
 class CancelSubTask(Struct, frozen=True):
-    """Cancel a sub-task that a tool left running when its step ended."""
+    """Cancel a sub-task whose step has ended, or whose parent is stopping."""
 
     subtask: str
 
 
-AfterStore = SendAttempt | RunSubTask | WatchSpawned | CancelSubTask
+class CancelAttempts(Struct, frozen=True):
+    """Stop the attempts that a task has given up, before its undos begin."""
+
+
+class PassSignal(Struct, frozen=True):
+    """Send a signal on to the step of a sub-task that waits for it."""
+
+    signal: Signal
+    to_task: str
+    to_step: str
+
+
+AfterStore = SendAttempt | RunSubTask | WatchSpawned | CancelSubTask | CancelAttempts | PassSignal
 """The commands that have effects. Each is carried out only once the facts that came with it are stored."""
 Command = MakePlan | Authorize | AfterStore

@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 
 from taskyard.contract.errors import Error
-from taskyard.contract.result import Spent, Status
+from taskyard.contract.result import Outcome, PlanStep, Spent, Status
 from taskyard.journal import facts
+from taskyard.journal.result import undone
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Outcome
 from taskyard.telemetry.masking import scrub
 from taskyard_planner.answers import answer
 from taskyard_planner.answers.answer import Answer
 from taskyard_planner.engine.inputs import Concluded
-from taskyard_planner.engine.steps.kinds import rules_for
+from taskyard_planner.engine.steps.kinds import rules_for, with_items
+from taskyard_planner.engine.undo import owed
 from taskyard_planner.model import rounds
+
+_UNDONE_AT: tuple[Status, ...] = ("failed", "partial", "cancelled")
 
 
 def conclude(state: State, now: float, error: Error | None = None) -> facts.Finish:
@@ -40,13 +43,25 @@ def cancelled(state: State, now: float, by: str) -> facts.Finish:
     return _finish(state, now, "cancelled", answer.of_cancel(state, by))
 
 
+def stopped(state: State, now: float) -> facts.Finish:
+    """The end of a task that had undos, and was stopped for them to run."""
+    stop = state.stop
+    assert stop is not None
+    results = undone(state, state.shown_outputs)
+    shown = answer.of_stop(state, stop.by, None if stop.failed_step else stop.error, results)
+    if stop.by:
+        return _finish(state, now, "cancelled", shown)
+    status: Status = "partial" if _has_succeeded_in_part(state) and not results else "failed"
+    return _finish(state, now, status, shown, stop.error)
+
+
 def question(state: State, now: float, text: str) -> facts.Finish:
     return _finish(state, now, "needs_input", answer.plain(text))
 
 
 def dry_run(state: State, now: float) -> facts.Finish:
     rules = {step.id: rules_for(step) for step in state.work}
-    shown = answer.of_plan({name: each.describe() for name, each in rules.items()})
+    shown = answer.of_plan({step.id: rules[step.id].describe() + _clauses(step.shown) for step in state.work})
     shown.warnings += [f"Step {name} would fail: {each.fault.message}" for name, each in rules.items() if each.fault]
     return _finish(state, now, "planned", shown)
 
@@ -59,20 +74,29 @@ def export(state: State, now: float, earlier: State) -> facts.Finish:
     return _finish(state, now, "failed", answer.plain(error.message), error)
 
 
+def _clauses(step: PlanStep) -> str:
+    return (f", if {step.if_}" if step.if_ else "") + (f", undone by {step.undo.capability}" if step.undo else "")
+
+
+def _has_succeeded_in_part(state: State) -> bool:
+    return any(step.succeeded for step in with_items(state.work))
+
+
 def _status(state: State, error: Error | None) -> tuple[Status, Error | None]:
     """The status that the steps' outcomes give, and the error that explains it."""
     outcomes = {step.outcome for step in state.work} - {Outcome.NOT_TAKEN}
     # A model that was cut short had more to do, even if all its steps so far succeeded.
     if state.work and outcomes <= {Outcome.SUCCEEDED} and not (error and state.is_model_planned):
         return "completed", error
-    failures = [step.error for step in state.work if step.error]
+    # An item's error stands in for that of a loop which has not ended.
+    failures = [step.error for step in with_items(state.work) if step.error]
     cause = error or min(failures, key=lambda failure: failure.code == "skipped", default=None)
-    return "partial" if Outcome.SUCCEEDED in outcomes else "failed", cause
+    return "partial" if _has_succeeded_in_part(state) else "failed", cause
 
 
 def _cut_short(state: State) -> Iterator[str]:
     """Warnings about the steps that a task's end stops after they have started sub-tasks."""
-    for step in state.work:
+    for step in with_items(state.work):
         if step.outcome is None and step.subtasks and not rules_for(step).changed_nothing(state):
             advice = f"Check the sub-tasks: {', '.join(step.subtasks[:10])}."
             yield f"Step {step.id} was stopped, and what it had started may have taken effect. {advice}"
@@ -80,9 +104,11 @@ def _cut_short(state: State) -> Iterator[str]:
 
 def _finish(state: State, now: float, status: Status, shown: Answer, error: Error | None = None) -> facts.Finish:
     warnings = [*state.warnings, *rounds.warnings(state), *answer.step_warnings(state), *shown.warnings]
-    warnings += _cut_short(state)
+    warnings += owed.warnings(state) if state.has_undo and status in _UNDONE_AT else _cut_short(state)
+    if unread := dict.fromkeys(name for name, _ in state.mailbox.unread):
+        warnings.append(f"These signals came, and no step took them: {', '.join(list(unread)[:20])}.")
     # A step that is still running may have had its cost, so it is charged what it reserved.
-    out = [step.tool for step in state.tool_steps.values() if step.is_running and step.tool]
+    out = [step.tool for step in state.tool_steps.values() if (step.is_running or step.abandoned) and step.tool]
     spent = Spent(
         usd=round(state.spent.usd + sum(tool.cost_usd for tool in out), 9),
         seconds=state.seconds_spent(now),

@@ -3,26 +3,60 @@
 import hashlib
 import sys
 import unicodedata
+from collections import ChainMap
 from collections.abc import Collection, Mapping, Set
 from typing import Any
 
+import msgspec
+
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import encode, step_key
-from taskyard.contract.references import Filler, lookup, paths_in
-from taskyard.contract.task import Task
+from taskyard.contract.messages import Route, encode, step_key
+from taskyard.contract.references import Filler, follow, lookup, paths_in, whole_reference
+from taskyard.contract.steps import conditions
+from taskyard.contract.steps.needs import LOOP_NAMES, UNDO_NAME, references_in, steps_in
+from taskyard.contract.task import Step, Task
 from taskyard.journal.facts import Origin
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, StepState, SubTaskStep, ToolStep
 from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
 
 
+def sources(state: State, step: StepState, *, masked: bool = False) -> Mapping[str, Any]:
+    """What a step's references read: the outputs so far, and in a loop, its `item` and `index`."""
+    outputs = state.shown_outputs if masked else state.outputs
+    if step.loop is None:
+        return outputs
+    given = step.loop.exact.for_each
+    if isinstance(given, list):
+        item = Filler(outputs, sys.maxsize, MASK if masked else None).fill(given[step.position])
+    else:
+        listed = lookup(outputs, ".".join(whole_reference(given or "") or ()))
+        item = listed[step.position] if isinstance(listed, list) else MASK  # The whole list may be a secret.
+    return ChainMap({"item": item, "index": step.position}, outputs)
+
+
+def items_of(state: State, loop: EachStep, limit: int) -> list[Any]:
+    given = loop.exact.for_each
+    if isinstance(given, list):
+        return list(Filler(state.outputs, limit).fill(given))
+    found = follow(state.outputs, whole_reference(given or "") or ())
+    if not isinstance(found, list):
+        kind = "null" if found is None else "an object" if isinstance(found, dict) else "a single value"
+        raise TaskyardError("invalid_input", f"for_each needs a list, and {loop.shown.for_each} is {kind}.")
+    return found
+
+
 def _filled(step: ToolStep, filler: Filler) -> dict[str, Any]:
-    """The input, filled in. It serves every tool of the route, so a field is an expression if any tool says so."""
-    return filler.fill_input(step.written, {name for tool in step.route.tools for name in tool.expressions})
+    return filler.fill_input(step.written, expressions_of(step.route))
+
+
+def expressions_of(route: Route) -> set[str]:
+    """The fields that are expressions. One input serves every tool of a route, so it is enough that one says so."""
+    return {name for tool in route.tools for name in tool.expressions}
 
 
 def filled_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
-    return _filled(step, Filler(state.outputs, limit)) | step.changes
+    return _filled(step, Filler(sources(state, step), limit)) | step.changes
 
 
 def real_input(state: State, step: ToolStep, limit: int) -> bytes:
@@ -37,8 +71,8 @@ def referred_bytes(state: State, step: StepState, sizes: dict[str, int]) -> int:
     """How much references copy into a step. `sizes` remembers each, since a thousand steps may have the same."""
     references = [".".join(path) for path in paths_in(step.written)] if step.shown.needs else []
     for reference in references:
-        if reference not in sizes:
-            sizes[reference] = len(encode(lookup(state.outputs, reference)))
+        if reference not in sizes or (step.loop and reference.partition(".")[0] in LOOP_NAMES):
+            sizes[reference] = len(encode(lookup(sources(state, step), reference)))
     return sum(sizes[reference] for reference in references)
 
 
@@ -55,9 +89,11 @@ def shares_large_input(state: State, step: ToolStep) -> bool:
 def shown_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
     # Masks can be longer than what they hide, and the real input is known to fit.
     # It starts from the input as written, since in the plan's shown input a mask may have broken its references.
-    filled = _filled(step, Filler(state.shown_outputs, limit * len(encode(MASK)), MASK)) | step.changes
+    filled = _filled(step, Filler(sources(state, step, masked=True), limit * len(encode(MASK)), MASK)) | step.changes
     # Only some secrets are masked. With all, a caller could hide any input from the audit by typing it as a password.
     copied = {*(state.start.secrets or ()), *secrets_sent(state, step)}
+    if step.undoes:  # Its references were filled in from the real outputs.
+        copied |= state.known_secrets
     shown: dict[str, Any] = conceal(filled, step.secret_fields, copied)
     return shown
 
@@ -65,7 +101,7 @@ def shown_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
 def secrets_sent(state: State, step: ToolStep) -> set[str]:
     """The values in the step's secret fields, including those that references filled in after the plan was made."""
     fields = step.secret_fields
-    return set(secrets_in(_filled(step, Filler(state.outputs, sys.maxsize)), fields)) if fields else set()
+    return set(secrets_in(_filled(step, Filler(sources(state, step), sys.maxsize)), fields)) if fields else set()
 
 
 def origin_of(state: State) -> Origin:
@@ -75,10 +111,14 @@ def origin_of(state: State) -> Origin:
 
 def idempotency_key(state: State, step: ToolStep) -> str | None:
     """The key that the step's tool is given, unless it is the one that an agent works out by itself."""
+    if step.undoes:  # Each task's undo takes back an effect of its own.
+        return step_key(state.caller, state.task_id, state.run, step.id, step.changes)
     if state.plans[0].origin is None and not step.amendments:
         return None
-    origin = origin_of(state)
-    return step_key(state.caller, origin.task_id, origin.run, step.id, step.changes)
+    origin, times = origin_of(state), state.plans[0].times_undone.get((step.loop or step).id)
+    # With its old key, a step that was undone would be taken for a repeat, and do nothing.
+    name = f"{step.id}.{times}" if times else step.id
+    return step_key(state.caller, origin.task_id, origin.run, name, step.changes)
 
 
 def subtask_id(run: str, step: str, key: str = "") -> str:
@@ -86,8 +126,21 @@ def subtask_id(run: str, step: str, key: str = "") -> str:
 
 
 def subtask_body(state: State, step: SubTaskStep, limit: int) -> bytes:
-    filler = Filler(state.outputs, limit)
-    return encode(_fill_task(step.written, frozenset(), filler, state.plans[0].expressions, top=True))
+    filler = Filler(sources(state, step), limit)
+    body = _fill_task(step.written, frozenset(), filler, state.plans[0].expressions, top=True)
+    return encode(body | _for_conditions(state, step) if state.plans[0].has_flow else body)
+
+
+def _for_conditions(state: State, step: SubTaskStep) -> dict[str, Any]:
+    """The fields that give a sub-task's conditions what they read from above, and no more."""
+    task = msgspec.convert(step.written, Task)
+    outer = [use.path for use in references_in(Step(task=task)) if use.in_condition]
+    params = [path for inner, _ in steps_in(task.steps) for path in conditions.param_paths(inner.if_ or "")]
+    above = ChainMap[str, Any](sources(state, step), state.first_secrets.outer)  # type: ignore[arg-type]
+    return {
+        "outer": conditions.pruned(above, outer),
+        "params": conditions.pruned(state.first_secrets.params, params) | task.params,
+    }
 
 
 def check_words(subtask: Task, known_secrets: Collection[str]) -> None:
@@ -108,10 +161,23 @@ def _fill_task(
         text = filler.fill_words(task["text"], None if top else inner)
         return task | {"text": text if isinstance(text, str) else encode(text).decode()}
     inner = inner | {step["id"] for step in task["steps"]}
-    steps = [
-        step | {"task": _fill_task(step["task"], inner, filler, expressions)}
-        if "task" in step
-        else step | {"input": filler.fill_input(step.get("input", {}), expressions.get(step["capability"], ()), inner)}
-        for step in task["steps"]
-    ]
-    return task | {"steps": steps}
+    return task | {"steps": [_fill_step(step, inner, filler, expressions) for step in task["steps"]]}
+
+
+def _fill_step(
+    step: dict[str, Any], inner: Set[str], filler: Filler, expressions: Mapping[str, list[str]]
+) -> dict[str, Any]:
+    """Fill a sub-task's step, but for what it refers to in `inner`, or in its own loop and undo."""
+    filled = step | {name: filler.fill(step[name], inner) for name in ("for_each", "sleep") if name in step}
+    if wait := step.get("wait"):
+        filled["wait"] = wait | {name: filler.fill(value, inner) for name, value in wait.items() if name != "schema"}
+    if "for_each" in step:
+        inner = inner | set(LOOP_NAMES)
+    if "task" in step:
+        filled["task"] = _fill_task(step["task"], inner, filler, expressions)
+    elif "capability" in step:
+        filled["input"] = filler.fill_input(step.get("input", {}), expressions.get(step["capability"], ()), inner)
+    if undo := step.get("undo"):
+        given = filler.fill_input(undo["input"], expressions.get(undo["capability"], ()), inner | {UNDO_NAME})
+        filled["undo"] = undo | {"input": given}
+    return filled

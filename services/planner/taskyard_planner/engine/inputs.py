@@ -8,9 +8,9 @@ from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import AttemptReply, PolicyDecision, RouteReply
 from taskyard.contract.prompt import Role
-from taskyard.contract.result import Approval, Result, Spent
+from taskyard.contract.result import Approval, Pause, Result, Spent
 from taskyard.contract.task import OnFailure, Step
-from taskyard.journal.facts import EarlierSubTask, Origin, Reused
+from taskyard.journal.facts import EarlierSubTask, Origin, Reused, UndosAdopted
 from taskyard.journal.state import State
 
 
@@ -23,6 +23,8 @@ class Limits(Struct, frozen=True):
     approval_seconds: float
     max_inputs_bytes: int
     max_steps: int
+    max_items: int
+    undo_seconds: float
     max_model_rounds: int
     model_wait_seconds: float
     context_tools: tuple[str, ...]
@@ -40,6 +42,7 @@ class Inheritance(Struct, frozen=True):
     force: bool = False
     by_model: bool = False
     criteria: list[str] = []
+    times_undone: dict[str, int] = {}
 
 
 class Planned(Struct, frozen=True):
@@ -59,6 +62,9 @@ class Planned(Struct, frozen=True):
     on_failure: OnFailure | None = None
     faults: dict[str, Error] = {}
     """By step id: why its input cannot be right."""
+    params: dict[str, Any] = {}
+    outer: dict[str, Any] = {}
+    undoes: bool = False
 
 
 class Concluded(Struct, frozen=True):
@@ -91,6 +97,16 @@ class Aborted(Struct, frozen=True):
     """The task cannot go on, for a reason that belongs to no step."""
 
     error: Error
+    at_once: bool = False
+    """No planner is to run it any more, even for its undos."""
+
+
+class Signalled(Struct, frozen=True):
+    name: str
+    signal_id: str
+    by: str
+    data: Any = None
+    to_step: str | None = None
 
 
 class TookOver(Struct, frozen=True):
@@ -147,10 +163,11 @@ class Replied(StepInput, frozen=True):
 
 
 class SubTaskWaits(StepInput, frozen=True):
-    """The approvals that a sub-task waits for, or none once it waits no more. A tool may have started it."""
+    """What a sub-task waits for, or nothing once it waits no more. A tool may have started it."""
 
     subtask: str
     approvals: list[Approval]
+    pauses: list[Pause] = []
 
 
 class SubTaskFinished(StepInput, frozen=True):
@@ -161,6 +178,7 @@ class SubTaskFinished(StepInput, frozen=True):
     unmasked: Result | None = None
     """The Result with its secret outputs, if it has any."""
     known_secrets: list[str] = []
+    undos: UndosAdopted | None = None
 
 
 class SpawnRequested(StepInput, frozen=True):
@@ -182,6 +200,7 @@ class SpawnedFinished(StepInput, frozen=True):
     spent: Spent
     read_only: bool = False
     unsure: bool = False
+    undos: UndosAdopted | None = None
 
 
-Input = Planned | Concluded | Exporting | Cancelled | Aborted | TookOver | Tick | StepInput
+Input = Planned | Concluded | Exporting | Cancelled | Aborted | Signalled | TookOver | Tick | StepInput

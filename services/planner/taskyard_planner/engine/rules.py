@@ -3,14 +3,18 @@
 from typing import assert_never
 
 from taskyard.contract.errors import Error, TaskyardError
+from taskyard.contract.result import Outcome
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Outcome, Phase, StepState
+from taskyard.journal.step_state import EachStep, Phase, StepState
 from taskyard_planner.engine import ending, inputs, waits
 from taskyard_planner.engine.commands import MakePlan
 from taskyard_planner.engine.planning.plan import make_plan
 from taskyard_planner.engine.reaction import Reaction
-from taskyard_planner.engine.steps.kinds import rules_for
+from taskyard_planner.engine.steps import branching, checks, signals
+from taskyard_planner.engine.steps.each import EachRules
+from taskyard_planner.engine.steps.kinds import as_asked, rules_for
+from taskyard_planner.engine.undo import stopping
 
 
 def react(state: State, given: inputs.Input, now: float, limits: inputs.Limits) -> Reaction:
@@ -29,6 +33,8 @@ def resume(state: State, now: float, limits: inputs.Limits) -> Reaction:
         for step in state.steps.values():
             rules_for(step).resume(reaction)
         reaction.due.extend(state.steps.values())
+        stopping.resume(reaction)
+        signals.resume(reaction)
         _end_waits(reaction, since=0.0)
         _move_on(reaction)
     if state.plan is None and state.finish is None:
@@ -43,24 +49,31 @@ def _take(reaction: Reaction, given: inputs.Input) -> None:
             rules_for(step).take(reaction, given)
         return
     match given:
-        case inputs.Planned() | inputs.Concluded() if given.number != len(state.plans):
+        case inputs.Planned() | inputs.Concluded() if given.number != len(state.plans) or state.stop:
             pass  # It answers a request from before the latest plan.
         case inputs.Planned():
-            reaction.record(make_plan(given, state.known_secrets))
+            reaction.record(make_plan(state, given))
             for planned in given.steps:
                 rules_for(state.steps[planned.id]).planned(reaction, given.routing.choices.get(planned.id))
         case inputs.Concluded():
-            reaction.record(ending.by_model(state, now, given))
+            _end(reaction, ending.by_model(state, now, given))
         case inputs.Exporting():
             reaction.record(ending.export(state, now, given.earlier))
         case inputs.Tick():
             _end_waits(reaction, given.since)
         case inputs.TookOver():
             reaction.record(facts.Takeover(driver=given.driver, holder=given.holder))
-        case inputs.Cancelled():
+        case inputs.Signalled():
+            signals.receive(reaction, given)
+        case inputs.Cancelled() if not state.has_undo:
             reaction.record(ending.cancelled(state, now, given.by))
-        case inputs.Aborted():
+        case inputs.Cancelled():
+            if state.stop is None:  # A second cancel does not stop the undos.
+                stopping.stop(reaction, None, by=given.by)
+        case inputs.Aborted() if given.at_once or state.stop:
             reaction.record(ending.conclude(state, now, given.error))
+        case inputs.Aborted():
+            _end(reaction, ending.conclude(state, now, given.error))
         case _:
             assert_never(given)
 
@@ -68,6 +81,15 @@ def _take(reaction: Reaction, given: inputs.Input) -> None:
 def _end_waits(reaction: Reaction, since: float) -> None:
     for step in waits.ended(reaction.state, since, reaction.now):
         rules_for(step).on_wait_over(reaction)
+
+
+def _end(reaction: Reaction, finish: facts.Finish, failed_step: str | None = None) -> None:
+    """End the task, unless it is to be undone first."""
+    state = reaction.state
+    if state.has_undo and finish.status in ("failed", "partial") and not state.start.dry_run:
+        stopping.stop(reaction, finish.error, failed_step=failed_step)
+    else:
+        reaction.record(finish)
 
 
 def _move_on(reaction: Reaction) -> None:
@@ -78,16 +100,23 @@ def _move_on(reaction: Reaction) -> None:
             reaction.record(ending.question(state, now, plan.question))
         elif state.start.dry_run and not plan.faults:
             reaction.record(ending.dry_run(state, now))
-    while reaction.due and state.finish is None:
-        _advance(reaction, reaction.due.popleft())
-    if state.finish is not None:
-        return
-    all_done = plan is not None and state.phases[Phase.DONE] == len(state.steps)
-    if all_done and not state.is_model_planned:
-        reaction.record(ending.conclude(state, now))
+    while state.finish is None:
+        while reaction.due:
+            _advance(reaction, reaction.due.popleft())
+        decided = len(reaction.entries)
+        (stopping.move_on if state.stop else _end_if_due)(reaction)
+        if len(reaction.entries) == decided:
+            break
+
+
+def _end_if_due(reaction: Reaction) -> None:
+    state, now = reaction.state, reaction.now
+    # A task that is sure to be undone does not first wait for its timers, signals or approvals.
+    if (state.all_done and not state.is_model_planned) or (state.paused_at and checks.is_doomed(state)):
+        _end(reaction, ending.conclude(state, now), state.first_failure)
     elif state.overdue(now):
-        reaction.record(ending.timed_out(state, now))
-    elif all_done:
+        _end(reaction, ending.timed_out(state, now))
+    elif state.all_done:
         reaction.commands.append(MakePlan(len(state.plans)))
 
 
@@ -96,13 +125,27 @@ def _advance(reaction: Reaction, step: StepState) -> None:
     if step.phase is Phase.FAILING:
         rules.recover(reaction)
     try:
-        if step.phase is Phase.READY:
-            _check_may_start(reaction.state, step, rules.fault)
-            rules.start(reaction)
-        elif step.is_running:
+        if step.is_running:
             rules.send(reaction)
+        elif step.phase is not Phase.READY:
+            pass
+        elif isinstance(step, EachStep) and step.items is not None:
+            EachRules(step).end(reaction)
+        else:
+            _check_may_start(reaction.state, step, rules.fault)
+            if not_taken := _not_taken(reaction.state, step):
+                reaction.record(not_taken)
+            else:
+                rules.start(reaction)
     except TaskyardError as error:
         reaction.fail(step, error.error)
+
+
+def _not_taken(state: State, step: StepState) -> facts.NotTaken | None:
+    if step.loop or step.attempts:
+        return None  # That was decided for its loop, or before its first attempt.
+    lacking = branching.lacking_output(state, step, as_asked(step)) if branching.follows_untaken(state, step) else None
+    return lacking or branching.false_condition(state, step)
 
 
 def _check_may_start(state: State, step: StepState, own_fault: Error | None) -> None:

@@ -9,6 +9,8 @@ from taskyard.journal.waits import Reason
 def next_alarm(state: State, since: float = 0.0) -> float | None:
     """When a Tick would next change something. It ignores waits that had run out by `since`."""
     times = [wait.until for wait in state.waits.values() if wait.until is not None and wait.until > since]
+    if state.stop and state.stop.settle_until > since and not state.is_undoing and not state.paused_at:
+        times.append(state.stop.settle_until)
     return min(times if state.paused_at else [*times, state.deadline], default=None)
 
 
@@ -26,7 +28,9 @@ def park(state: State) -> facts.Park | None:
     if state.finish or state.paused_at is None or state.holder is None:
         return None
     # A sub-task keeps its own timer and wakes its parent, so for that wait the time is only a safeguard.
-    until = next_alarm(state) or min(approval.expires_at for approval in state.approvals)
+    until = next_alarm(state) or min(
+        [each.expires_at for each in state.approvals] + [each.expires_at for each in state.pauses]
+    )
     return facts.Park(until=until, subtasks=[subtask for _, subtask in awaited_subtasks(state)])
 
 

@@ -34,7 +34,7 @@ class AttemptSender:
         self._agents = runner.context.agents
         self._send = send
         self._step = runner.state.tool_steps[send.step]
-        self._id = AttemptId(send.tool.agent, runner.state.start.run, f"{self._step.index}-{send.attempt}")
+        self._id = AttemptId(send.tool.agent, runner.state.run, f"{self._step.index}-{send.attempt}")
         self._reply: AttemptReply | None = None
         self._replied = Wakeup()
 
@@ -91,7 +91,7 @@ class AttemptSender:
         gone = f"{tool.agent} has been taken out of the catalog"
         reply = AttemptReply(error=Error("no_tool", f"{gone}, so {tool.name} cannot run."), ran=False)
         if not tool.idempotent:
-            key = f"{step_key(state.caller, state.task_id, state.start.run, send.step)}-{send.attempt}"
+            key = f"{step_key(state.caller, state.task_id, self._id.run, send.step)}-{send.attempt}"
             reason = f"{gone}, and it had begun {tool.name}, which is not idempotent. Check whether it took effect."
             unknown = AttemptReply(error=Error("outcome_unknown", reason))
             reply = await self._agents.close_claim(tool.agent, key, reply, unknown)

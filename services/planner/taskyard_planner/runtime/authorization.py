@@ -13,7 +13,8 @@ async def authorize(context: PlannerContext, state: State, wave: Sequence[Author
     decisions = await context.scoper.authorize(state, wave)
     candidates = [Candidate(*pair) for pair in zip(wave, decisions, strict=True)]
     for candidate in candidates:
-        if candidate.may_run:
+        # An undo has no later chance, so it tries even a tool that is cooling off.
+        if candidate.may_run and not state.is_undoing:
             candidate.refusal = await context.health.refusal(state.caller, candidate.tool)
     runnable = [candidate for candidate in candidates if candidate.may_run]
     if charges := charges_for(state, runnable):

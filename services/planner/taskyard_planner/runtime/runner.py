@@ -11,7 +11,7 @@ from typing import Any, TypeVar, assert_never
 import msgspec
 
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.result import Approval
+from taskyard.contract.result import Approval, Pause
 from taskyard.contract.task import Task
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
@@ -24,9 +24,11 @@ from taskyard_planner.engine import filling, inputs, rules, waits
 from taskyard_planner.engine.commands import (
     AfterStore,
     Authorize,
+    CancelAttempts,
     CancelSubTask,
     Command,
     MakePlan,
+    PassSignal,
     RunSubTask,
     SendAttempt,
     WatchSpawned,
@@ -80,8 +82,8 @@ class TaskRunner:
         self._running: dict[Hashable, asyncio.Task[Any]] = {}
         self._wakeup = Wakeup()
         self._decided_at = 0.0
-        self._told_parent: list[Approval] | None = None if journal.entries else []
-        """The approvals that its parent may have parked with. None if an earlier planner held the task."""
+        self._told_parent: list[Approval | Pause] | None = None if journal.entries else []
+        """The waits that its parent may have parked with. None if an earlier planner held the task."""
         self._nudged = False
         self._too_new: NewerReleaseError | None = None
         """Set if a sub-task's journal is a newer release's. The parent then waits for a newer planner too."""
@@ -173,6 +175,8 @@ class TaskRunner:
         """End a task on which the engine has raised, since it would raise again at every delivery."""
         failure = self.context.node.explain(error)
         finish = facts.Finish(status="failed", answer=failure.message, error=failure, spent=self.state.spent)
+        if self.state.has_undo:
+            finish.warnings = ["The task's undos did not all run, so check each step that has no entry in `undone`."]
         self._unstored = [entry for entry in self._unstored if isinstance(entry.fact, facts.Start | facts.Takeover)]
         self._unstored.append(Entry(now(), finish))
         self.state = self._journal.state(self._unstored) or self.state
@@ -240,7 +244,8 @@ class TaskRunner:
         await self._store()
         # The wakes come first: once the task is parked, nothing else may be left to wake it.
         send_wake, task_id = partial(self.context.queues.send_wake, self.state.caller), self.state.task_id
-        await send_wake(wakes.Timer(task_id=task_id, at=park.until))
+        if park.until != self.state.timer_at or park.until <= now():  # Otherwise that timer is still queued.
+            await send_wake(wakes.Timer(task_id=task_id, at=park.until))
         if park.subtasks:  # A sub-task may go on just before this task parks, so they are checked once more after.
             await send_wake(wakes.SubTaskNews(task_id=task_id, after=len(self._journal.entries) + 1))
         self._unstored.append(parked := Entry(now(), park))
@@ -262,15 +267,21 @@ class TaskRunner:
             await self._on_stored(self.state)
         self._unstored_inputs = []
         self._store_by = None
-        if self.state.has_waited and self.state.finish is None and self.state.approvals != self._told_parent:
-            if self._told_parent != []:
+        if self.state.start.parent and self.state.has_waited and self.state.finish is None:
+            awaited: list[Approval | Pause] = [*self.state.approvals, *self.state.pauses]
+            if self._told_parent not in ([], awaited):
                 await subtasks.wake_parent(self.context, self.state)
-            self._told_parent = self.state.approvals
+            self._told_parent = awaited
         commands, self._after_store = self._after_store, []
         for command in commands if self.state.finish is None else ():
             match command:
                 case SendAttempt():
-                    self.start(("send", command.step, command.attempt), AttemptSender(self, command).run)
+                    if self.state.steps[command.step].is_running:  # A stop may have ended it since.
+                        self.start(("send", command.step, command.attempt), AttemptSender(self, command).run)
+                case CancelAttempts():
+                    await self._cancel_attempts()
+                case PassSignal():
+                    await subtasks.pass_signal(self.context, self.state.caller, command)
                 case RunSubTask():
                     self.start(("subtask", command.step), partial(subtasks.run_declared, self, command))
                 case WatchSpawned():
@@ -280,6 +291,14 @@ class TaskRunner:
                     await subtasks.cancel(self.context, self.state.caller, command.subtask)
                 case _:
                     assert_never(command)
+
+    async def _cancel_attempts(self) -> None:
+        abandoned = [step for step in self.state.tool_steps.values() if step.abandoned and not step.undoes]
+        for step in abandoned:
+            if sender := self._running.get(("send", step.id, step.attempt)):
+                sender.cancel()  # It would queue the attempt again.
+        agents = sorted({step.tool.agent for step in abandoned if step.tool})
+        await self.context.agents.cancel_run(self.state.start.run, agents)
 
     async def _catch_up(self) -> bool:
         """Fold in what others have written, and decide again what was not yet stored. False if there was nothing."""

@@ -1,5 +1,7 @@
 """Sub-tasks, declared in a plan or started by a tool. Each is a task of its own, which the parent follows."""
 
+from typing import Any
+
 import msgspec
 
 from taskyard.contract.errors import Error, TaskyardError
@@ -8,6 +10,7 @@ from taskyard.contract.parsing import parse_task
 from taskyard.contract.result import Result, rejected
 from taskyard.contract.task import Budget
 from taskyard.journal import facts
+from taskyard.journal.mailbox import real_data
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State
 from taskyard.journal.step_state import Spawned
@@ -17,9 +20,10 @@ from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.telemetry import spans
 from taskyard_planner.engine import filling, waits
 from taskyard_planner.engine.budget import accounts_of
-from taskyard_planner.engine.commands import RunSubTask
+from taskyard_planner.engine.commands import PassSignal, RunSubTask
 from taskyard_planner.engine.inputs import SpawnedFinished, SubTaskFinished, SubTaskWaits
 from taskyard_planner.engine.steps.kinds import changed_nothing
+from taskyard_planner.engine.undo import owed
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.running_task import RunningTask
 from taskyard_planner.runtime.watching import following
@@ -29,11 +33,12 @@ async def run_declared(runner: RunningTask, command: RunSubTask) -> None:
     """Run a step's sub-task to its end."""
     ended = await _run(runner, command.step, command.subtask, command.body)
     result = ended if isinstance(ended, Result) else result_of(ended)
+    undos = _undos_of(runner, command.step, ended)
     if isinstance(ended, Result) or ended.outputs == ended.shown_outputs:
-        runner.post(SubTaskFinished(command.step, result, len(encode(result))))
+        runner.post(SubTaskFinished(command.step, result, len(encode(result)), undos=undos))
     else:
-        whole = result_of(ended, secrets=True)
-        runner.post(SubTaskFinished(command.step, result, len(encode(whole)), whole, sorted(ended.known_secrets)))
+        whole, known = result_of(ended, secrets=True), sorted(ended.known_secrets)
+        runner.post(SubTaskFinished(command.step, result, len(encode(whole)), whole, known, undos))
 
 
 async def run_spawned(runner: RunningTask, step: str, subtask: str, body: bytes | None) -> Result:
@@ -45,12 +50,16 @@ async def run_spawned(runner: RunningTask, step: str, subtask: str, body: bytes 
     else:
         result, read_only = result_of(ended), changed_nothing(ended)
     unsure = isinstance(ended, State) and any(each.unsure for each in ended.work)
-    runner.post(SpawnedFinished(step, subtask, result.spent, read_only, unsure))
+    runner.post(SpawnedFinished(step, subtask, result.spent, read_only, unsure, _undos_of(runner, step, ended)))
     return result
 
 
+def _undos_of(runner: RunningTask, step: str, ended: State | Result) -> facts.UndosAdopted | None:
+    return owed.for_parent(runner.state, step, ended, runner.context.limits) if isinstance(ended, State) else None
+
+
 async def _run(runner: RunningTask, step_id: str, subtask: str, body: bytes | None) -> State | Result:
-    """Start a sub-task unless it has been, report each change in its approvals, and give its end or its rejection."""
+    """Start a sub-task unless it has been, report each change in its waits, and give its end or its rejection."""
     context, state = runner.context, runner.state
     try:
         if body is not None:
@@ -70,9 +79,9 @@ async def _run(runner: RunningTask, step_id: str, subtask: str, body: bytes | No
             if child is None:
                 if rejection := await context.callers.find_rejection(state.caller, subtask):
                     return rejection
-            elif (approvals := child.approvals) != reported:
-                reported = approvals
-                runner.post(SubTaskWaits(step_id, subtask, approvals))
+            elif (news := SubTaskWaits(step_id, subtask, child.approvals, child.pauses)) != reported:
+                reported = news
+                runner.post(news)
             child = await look()
     return child
 
@@ -106,6 +115,7 @@ def _new_subtask(state: State, step_id: str, subtask: str, body: bytes) -> wakes
         secrets=found_in(body, state.known_secrets),
         retry_of=spawned.retry_of if spawned else state.plans[0].retried.get(step_id),
         force=state.plans[0].force,
+        labels=state.start.labels,
     )
 
 
@@ -116,7 +126,7 @@ async def news_for(context: PlannerContext, parked: State) -> list[SubTaskWaits]
         journal = context.journals.open(parked.caller, subtask)
         await journal.read()
         child = journal.state()
-        news.append(SubTaskWaits(step, subtask, child.approvals if child else []))
+        news.append(SubTaskWaits(step, subtask, child.approvals if child else [], child.pauses if child else []))
     return news
 
 
@@ -124,6 +134,17 @@ async def wake_parent(context: PlannerContext, state: State) -> None:
     """Have a task's parent look at it again. The parent can only have parked if this task has waited."""
     if state.start.parent and state.has_waited:
         await context.queues.send_wake(state.caller, wakes.SubTaskNews(task_id=state.start.parent.task_id))
+
+
+async def pass_signal(context: PlannerContext, caller: str, command: PassSignal) -> None:
+    signal = command.signal
+    about: dict[str, Any] = {
+        "name": signal.name,
+        "signal_id": signal.signal_id,
+        "by": signal.by,
+        "to_step": command.to_step,
+    }
+    await context.queues.send_wake(caller, wakes.Signal(task_id=command.to_task, data=real_data(signal), **about))
 
 
 async def cancel_all(context: PlannerContext, state: State) -> None:

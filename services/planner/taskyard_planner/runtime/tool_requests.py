@@ -49,7 +49,7 @@ class _Call:
             raise
         except TaskyardError as error:
             return SubTaskReply(error=error.error)
-        run = self._runner.state.start.run
+        run = self._runner.state.run
         return SubTaskReply(result=await self._runner.context.blobs.pack(self._agent, run, result))
 
     @property

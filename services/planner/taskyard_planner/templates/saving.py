@@ -13,9 +13,10 @@ from taskyard.contract.references import Filler, escape, referred_paths
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
 from taskyard.journal.store import Journal
 from taskyard.telemetry.masking import conceal
+from taskyard_planner.engine.steps.kinds import as_asked
 from taskyard_planner.templates.checking import literal_secrets, tools_for
 from taskyard_planner.templates.template import PARAMS, TYPES, every_step, refuse
 
@@ -105,6 +106,8 @@ def _step(step: StepState, before: list[str]) -> Step:
             saved.capability, saved.input = _call(step)
         case SubTaskStep():
             saved.task = msgspec.convert(step.written, Task)
+        case EachStep() | PauseStep():
+            saved = as_asked(step)
         case _:
             assert_never(step)
     return saved

@@ -37,7 +37,7 @@ async def serve(node: Node, catalog: Catalog) -> None:
         finally:
             being_read.discard(journal.subject)
         state = journal.state()
-        step = state.steps.get(asked.step) if state and state.start.run == asked.run else None
+        step = state.steps.get(asked.step) if state and state.run == asked.run else None
         is_out = step is not None and step.phase is Phase.RUNNING and step.attempt == asked.attempt
         return SubTaskReply(error=None if is_out else STEP_ENDED)
 

@@ -19,7 +19,7 @@ class MemoryRouter:
     """By capability, best first."""
 
     async def route_steps(self, state: State, steps: Sequence[Step], *, semantic: bool = False) -> RouteReply:
-        return RouteReply(routes={name: self._route(name) for step in steps if (name := step.capability)})
+        return RouteReply(routes={name: self._route(name) for step in steps for name in step.capabilities})
 
     async def route_text(self, state: State, text: str | None, earlier: PreviousTask | None) -> RouteReply:
         return RouteReply(question="Which capability do you mean?")

@@ -32,7 +32,8 @@ class BlobStore:
         """Erase the blobs that carried a task's values to and from other services. The journal has its own."""
         agents = {tool.agent for step in state.steps.values() for _, tool in step.attempts if tool}
         for owner in (blobs.SCOPER, *map(blobs.of_agent, sorted(agents))):
-            await blobs.erase(self._bus, owner, state.start.run)
+            for run in {state.start.run, state.run}:
+                await blobs.erase(self._bus, owner, run)
 
     async def erase_run(self, run: str) -> None:
         await blobs.erase(self._bus, "*", run)

@@ -87,6 +87,7 @@ class ThreadStore:
         """Add a finished task to its thread. Call it before the reply goes out, so that a follow-up finds it."""
         if not (key := _key(state)):
             return
+        has_flow = any(plan.has_flow for plan in state.plans)
         steps = [
             Step(
                 id=step.id,
@@ -95,7 +96,7 @@ class ThreadStore:
                 input=_unmasked(step.shown.input) | escape(step.changes),
             )
             for step in state.tool_steps.values()
-            if step.role is None
+            if step.role is None and not has_flow
         ]
         question = state.plan.question if state.plan else None
         previous = PreviousTask(text=state.start.text, steps=steps, question=question)
@@ -108,8 +109,9 @@ class ThreadStore:
             thread.model_asked = (
                 state.is_model_planned and state.finish is not None and state.finish.status == "needs_input"
             )
-            if state.is_model_planned:
-                thread.last = None  # A model may copy outputs into inputs, so rules must not use its steps again.
+            # A model may copy outputs into inputs, and rules know no conditions, so they must not use such steps again.
+            if state.is_model_planned or has_flow:
+                thread.last = None
             # A task with no plan, such as an export, keeps the last plan, unless that has a question to close.
             elif previous.steps or previous.question or (thread.last and thread.last.question):
                 thread.last = previous if len(encode(previous)) <= _PREVIOUS_BYTES else None

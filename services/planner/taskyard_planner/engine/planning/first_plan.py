@@ -30,6 +30,8 @@ def as_listed(
         by_model=by_model,
         expressions=expression_inputs(sorted(inner), catalog) if inner else {},
         on_failure=task.on_failure,
+        params=task.params,
+        outer=task.outer,
         faults={name: fault for name, fault in faults.items() if name not in inherited.reused},
     )
 

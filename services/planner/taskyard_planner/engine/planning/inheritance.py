@@ -1,16 +1,18 @@
 """What a new task takes over from the one that it retries."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple, assert_never
 
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.task import Step, Task
-from taskyard.journal.facts import EarlierSubTask, Reused
+from taskyard.contract.task import Task
+from taskyard.journal.facts import EarlierSubTask, Reused, UndosAdopted
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
 from taskyard_planner.engine.filling import origin_of
 from taskyard_planner.engine.inputs import Inheritance
-from taskyard_planner.engine.steps.kinds import changed_nothing, rules_for
+from taskyard_planner.engine.steps.kinds import as_asked, changed_nothing, with_items
+from taskyard_planner.engine.undo import owed
 from taskyard_planner.model.rounds import criteria_of
 
 
@@ -38,12 +40,12 @@ class _Child(NamedTuple):
 
 def subtasks_to_read(old: State) -> list[str]:
     """The sub-tasks whose endings `inherit` and `ending_of` need. Those with no journal are left out of them."""
-    return [each for step in old.work for child in _children(old, step) for each in child.ids]
+    return [each for step in with_items(old.work) for child in _children(old, step) for each in child.ids]
 
 
 def ending_of(state: State, endings: Mapping[str, Ending]) -> Ending:
     completed = state.finish is not None and state.finish.status == "completed"
-    unsure = [f"{step} of sub-task {state.task_id}" for step in _unsure(state, endings)]
+    unsure = [f"{step} of sub-task {state.task_id}" for step in _unsure(state, endings, _undone_steps(state))]
     return Ending(state.task_id, completed, changed_nothing(state), unsure)
 
 
@@ -61,13 +63,17 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
         if task.text is None and task.steps is None:
             raise TaskyardError("invalid_task", f"Task {name} ended without a whole plan. Send it again as a new task.")
         return task, Inheritance()
-    if not task.force and (unsure := list(_unsure(old, endings))):
+    afresh = _undone_steps(old)
+    if not task.force and (unsure := list(_unsure(old, endings, afresh))):
         raise TaskyardError(
             "outcome_unknown",
             f"In task {name}, {', '.join(unsure[:10])} may have taken effect, and is not safe to repeat. "
             'Check, and then retry with --force ("force": true).',
         )
-    succeeded = [step for step in old.work if step.succeeded]
+    kept = [step for step in old.work if step.id not in afresh]
+    left = list(with_items(step for step in kept if not step.succeeded))
+    succeeded = [step for step in (*kept, *left) if step.succeeded]
+    first = old.plans[0]
     inheritance = Inheritance(
         reused={step.id: Reused(step.ran_on, old.shown_outputs[step.id]) for step in succeeded},
         outputs={step.id: old.outputs[step.id] for step in succeeded},
@@ -78,8 +84,10 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
         force=task.force,
         by_model=any(plan.by_model for plan in old.plans),
         criteria=criteria_of(old),
+        times_undone=first.times_undone | {name: first.times_undone.get(name, 0) + 1 for name in afresh},
     )
-    for step in old.work:
+    _pass_on_items(old, afresh, inheritance)
+    for step in left:
         for child in _children(old, step):
             if (ending := child.ending(endings)) is None:
                 continue
@@ -88,26 +96,57 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
             else:
                 earlier = EarlierSubTask(key=child.key, completed=ending.completed, read_only=ending.read_only)
                 inheritance.earlier_subtasks.setdefault(step.id, {})[ending.task_id] = earlier
+    plan = next(plan for plan in reversed(old.plans) if not plan.undoes)
     again = Task(
-        steps=[_as_asked(step) for step in old.work],
-        parallel=old.plan.parallel,
-        on_failure=task.on_failure or old.plan.on_failure,
-        semantic=task.semantic or (old.start.text is None and any(route.choice for route in old.plan.routes.values())),
+        steps=[as_asked(step) for step in old.work],
+        parallel=plan.parallel,
+        on_failure=task.on_failure or plan.on_failure,
+        semantic=task.semantic or (old.start.text is None and any(route.choice for route in plan.routes.values())),
+        params=old.first_secrets.params,
+        outer=old.first_secrets.outer,
     )
     return again, inheritance
 
 
-def _as_asked(before: StepState) -> Step:
-    shown, step = before.shown, rules_for(before).as_asked()
-    step.id, step.needs, step.budget = shown.id, shown.needs, shown.budget
-    step.criteria = shown.criteria if before.own_criteria else None
-    return step
+def _top_level(name: str) -> str:
+    """The step of the plan that an item, or a sub-task's step, belongs to."""
+    return re.split(r"[.\[]", name)[0]
 
 
-def _unsure(old: State, endings: Mapping[str, Ending]) -> Iterator[str]:
+def _undone_steps(old: State) -> set[str]:
+    """The steps that owed an undo, and all that need them. A retry runs those afresh, and reuses nothing of them."""
+    if old.finish is None or old.finish.status == "completed":
+        return set()
+    owing = (each.step if isinstance(each, UndosAdopted) else each.id for each in old.undoable if _has_undos(each))
+    names = set(map(_top_level, owing))
+    while more := {step.id for step in old.work if step.id not in names and names.intersection(step.shown.needs)}:
+        names |= more
+    return names
+
+
+def _has_undos(entry: StepState | UndosAdopted) -> bool:
+    return not isinstance(entry, UndosAdopted) or bool(entry.undos)
+
+
+def _pass_on_items(old: State, afresh: Set[str], inheritance: Inheritance) -> None:
+    """Keep what the old task took over for the items of loops that it never reached, or they would run twice."""
+    first, unreached = old.plans[0], {step.id for step in old.work if not step.succeeded} - afresh
+
+    def is_kept(name: str) -> bool:
+        return name not in old.steps and _top_level(name) in unreached
+
+    for name in filter(is_kept, first.reused):
+        inheritance.reused[name] = first.reused[name]
+        inheritance.outputs[name] = old.first_secrets.outputs.get(name, first.reused[name].output)
+    inheritance.subtasks.update({name: each for name, each in first.retried.items() if is_kept(name)})
+    inheritance.earlier_subtasks.update({name: each for name, each in first.earlier_subtasks.items() if is_kept(name)})
+
+
+def _unsure(old: State, endings: Mapping[str, Ending], afresh: Set[str]) -> Iterator[str]:
     """The steps, at any depth, that may have taken effect and would run again."""
-    for step in old.work:
-        if step.unsure:
+    yield from (name for name, _ in (owed.standing(old) if afresh else ()) if _top_level(name) in afresh)
+    for step in with_items(step for step in old.work if step.id not in afresh):
+        if step.unsure and not isinstance(step, EachStep):
             yield step.id
         for child in _children(old, step):
             if ending := child.ending(endings):
@@ -134,5 +173,7 @@ def _children(old: State, step: StepState) -> list[_Child]:
             ids = list(filter(None, (step.subtask, old.plans[0].retried.get(step.id))))
             started = old.shown_outputs.get(step.id, {}).get("status", "rejected") != "rejected"
             return [_Child(ids, "", started or step.id in old.plans[0].retried)] if ids else []
+        case EachStep() | PauseStep():
+            return []
         case _:
             assert_never(step)

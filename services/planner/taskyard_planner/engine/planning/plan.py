@@ -9,47 +9,69 @@ from taskyard.contract.errors import Error
 from taskyard.contract.messages import Route
 from taskyard.contract.references import Filler, referred_paths
 from taskyard.contract.result import PlanStep
-from taskyard.contract.steps.needs import needs_of
-from taskyard.contract.task import Call, Step, Task
+from taskyard.contract.steps.needs import needs_of, steps_in
+from taskyard.contract.task import Call, SignalWait, Sleep, Step, Task
 from taskyard.journal import facts
+from taskyard.journal.state import State
 from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
 from taskyard_planner.engine.inputs import Planned
 
+_FLOW_FIELDS = ("if_", "for_each", "max_parallel", "sleep", "wait", "undo")
 
-def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
+
+def make_plan(state: State, planned: Planned) -> facts.Plan:
     inherited = planned.inherited
-    routes = {name: _route(planned, name) for step in planned.steps if (name := step.capability)}
+    routes = {name: _route(planned, name) for step in planned.steps for name in step.capabilities}
     fields = {name: {field for tool in route.tools for field in tool.secret} for name, route in routes.items()}
     known = set(inherited.known_secrets) | {
         Filler({}, 0).fill(secret)
         for step in planned.steps
-        for secret in secrets_in(step.input, fields.get(step.capability or "", ()))
+        for call in (step.kind, step.undo)
+        if isinstance(call, Call)
+        for secret in secrets_in(call.input, fields[call.capability])
         if not any(referred_paths(secret, step.id))
     }
-    hidden = known | inherited_secrets
-    shown_steps, templates = [], {}
+    hidden = known | state.known_secrets
+
+    def masked(step: Step, call: Call) -> dict[str, Any]:
+        # Any field may be secret if no tool says which are, or if the input does not fit the tool.
+        if not routes[call.capability].tools or (fields[call.capability] and step.id in planned.faults):
+            return dict.fromkeys(call.input, MASK)
+        return dict(conceal(call.input, fields[call.capability], hidden))
+
+    shown_steps, templates, exact_steps = [], {}, {}
     for step in planned.steps:
-        shown = PlanStep(step.id, step.capability, {}, needs_of(step), budget=step.budget)
+        needs = [name for name in needs_of(step) if name not in planned.outer]
+        shown = PlanStep(step.id, step.capability, {}, needs, budget=step.budget)
+        written: dict[str, Any] = {}
+        as_shown, may_take_secret = written, True
         match step.kind:
-            case Call(capability, written):
+            case Call(capability, written) as call:
                 tools = routes[capability].tools
                 shown.criteria = tools[0].criteria if tools else []
-                if tools and not (fields[capability] and step.id in planned.faults):
-                    shown.input = as_shown = conceal(written, fields[capability], hidden)
-                else:
-                    # Any field may be secret if no tool says which are, or if the input does not fit the tool.
-                    shown.input = as_shown = dict.fromkeys(written, MASK)
+                shown.input = as_shown = masked(step, call)
+                may_take_secret = not tools or bool(fields[capability] or (step.undo and fields[step.undo.capability]))
             case Task() as task:
                 written = msgspec.to_builtins(task)
                 shown.task = as_shown = conceal(_outline(task), (), hidden)
+            case Sleep() | SignalWait():
+                pass
             case unknown:
                 assert_never(unknown)
         if step.criteria is not None:
             shown.criteria = step.criteria
         if written != as_shown:
             templates[step.id] = written
+        if _has_flow(step):
+            exact = msgspec.structs.replace(shown, **{name: getattr(step, name) for name in _FLOW_FIELDS})
+            shown = _masked_flow(exact, hidden, hides_list=may_take_secret and state.start.salted)
+            shown.undo = step.undo and Call(step.undo.capability, masked(step, step.undo))
+            if shown != exact:
+                exact_steps[step.id] = exact
         shown_steps.append(shown)
+    everywhere = [step for step, _ in steps_in(planned.steps)]
     outputs = {name: output for name, output in inherited.outputs.items() if output != inherited.reused[name].output}
+    secrets = facts.PlanSecrets(templates, outputs, sorted(known), exact_steps, planned.params, planned.outer)
     return facts.Plan(
         steps=shown_steps,
         parallel=planned.parallel,
@@ -71,28 +93,36 @@ def make_plan(planned: Planned, inherited_secrets: set[str]) -> facts.Plan:
         expressions=planned.expressions,
         faults={name: Error(fault.code, scrub(fault.message, hidden)) for name, fault in planned.faults.items()},
         blocked_by=_blocker(planned, routes),
-        secrets=msgspec.to_builtins(facts.PlanSecrets(templates, outputs, sorted(known))) or None,
+        has_flow=planned.undoes or any(map(_has_flow, everywhere)),
+        has_undo=any(step.undo for step in everywhere),
+        undoes=planned.undoes,
+        times_undone=inherited.times_undone,
+        secrets=msgspec.to_builtins(secrets) or None,
     )
 
 
 def calls_in(task: Task) -> Iterator[tuple[Task, Step, Call]]:
-    """Every call of a tool that a task lists, at any depth, with the task and the step that hold it."""
+    """Every call of a tool that a task lists, at any depth and undos too, with the task and the step that hold it."""
     for step in task.steps or ():
+        if step.undo:
+            yield task, step, step.undo
         match step.kind:
             case Call() as call:
                 yield task, step, call
             case Task() as inner:
                 yield from calls_in(inner)
+            case Sleep() | SignalWait():
+                pass
             case unknown:
                 assert_never(unknown)
 
 
-def may_write(step: Step, routes: Mapping[str, Route]) -> bool:
-    """Whether a step could change something. Nobody can tell of a sub-task before it is routed."""
+def is_costly(step: Step, routes: Mapping[str, Route]) -> bool:
+    """Whether a step could change something, or take long. Nobody can tell of a sub-task before it is routed."""
     match step.kind:
         case Call(capability):
             return capability in routes and not all(tool.is_read_only for tool in routes[capability].tools)
-        case Task():
+        case Task() | Sleep() | SignalWait():
             return True
         case unknown:
             assert_never(unknown)
@@ -104,11 +134,11 @@ def _blocker(planned: Planned, routes: dict[str, Route]) -> str | None:
     doomed = {
         step.id: step
         for step in left
-        if step.id in planned.faults or (step.capability and routes[step.capability].error)
+        if step.id in planned.faults or any(routes[name].error for name in step.capabilities)
     }
     if not doomed or planned.on_failure == "continue":
         return None
-    writes = any(may_write(step, routes) for step in left if step.id not in doomed)
+    writes = any(is_costly(step, routes) for step in left if step.id not in doomed)
     return next(iter(doomed)) if writes else None
 
 
@@ -119,15 +149,32 @@ def _route(planned: Planned, capability: str) -> Route:
     return Route(error=Error("no_tool", f"No tool offers {capability!r}. `taskyard list-tools` shows what is offered."))
 
 
+def _has_flow(step: Step) -> bool:
+    return any(getattr(step, name) is not None for name in _FLOW_FIELDS)
+
+
+def _masked_flow(exact: PlanStep, hidden: set[str], *, hides_list: bool) -> PlanStep:
+    """The step with the secrets in its condition, its list and its wait masked."""
+    shown = msgspec.structs.replace(
+        exact, if_=conceal(exact.if_, (), hidden), for_each=conceal(exact.for_each, (), hidden)
+    )
+    if hides_list and isinstance(exact.for_each, list):
+        shown.for_each = [MASK] * len(
+            exact.for_each
+        )  # Which part of an item is secret shows only once it is filled in.
+    if wait := exact.wait:
+        masked = {name: conceal(getattr(wait, name), (), hidden) for name in ("signal", "question")}
+        shown.wait = msgspec.structs.replace(wait, **masked)
+    return shown
+
+
 def _outline(task: Task) -> dict[str, Any]:
-    """A sub-task without its inputs, which its own journal shows once they are routed."""
-    outline: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(task, steps=None))
+    """A sub-task without its inputs and lists, which its own journal shows once they are routed."""
+    outline: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(task, steps=None, params={}))
     for step in task.steps or ():
-        match step.kind:
-            case Call(capability):
-                outline.setdefault("steps", []).append({"id": step.id, "capability": capability})
-            case Task() as inner:
-                outline.setdefault("steps", []).append({"id": step.id, "task": _outline(inner)})
-            case unknown:
-                assert_never(unknown)
+        whole = msgspec.to_builtins(msgspec.structs.replace(step, input={}, task=None))
+        kept = {name: whole[name] for name in ("id", "capability", "if", "sleep", "wait") if name in whole}
+        kept |= {"for_each": step.for_each} if isinstance(step.for_each, str) else {}
+        kept |= {"undo": {"capability": step.undo.capability}} if step.undo else {}
+        outline.setdefault("steps", []).append(kept | ({"task": _outline(step.task)} if step.task else {}))
     return outline

@@ -8,10 +8,10 @@ from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Route
 from taskyard.contract.references import paths_in
 from taskyard.contract.spelling import normalize_name
-from taskyard.contract.task import Call, Step, Task
+from taskyard.contract.task import Call, SignalWait, Sleep, Step, Task
 from taskyard.journal.state import State
-from taskyard_planner import schemas
-from taskyard_planner.engine.planning.plan import calls_in, may_write
+from taskyard_planner import schemas, signal_data
+from taskyard_planner.engine.planning.plan import calls_in, is_costly
 
 
 class ToolIndex:
@@ -35,7 +35,7 @@ def may_hold_secret(task: Task, index: ToolIndex) -> bool:
 def is_needed(state: State, steps: Sequence[Step], routes: Mapping[str, Route]) -> bool:
     """Whether to look for faults first. A plan that only reads, with no secrets, loses nothing by failing late."""
     has_secrets = any(tool.secret for route in routes.values() for tool in route.tools)
-    return state.start.dry_run or has_secrets or any(may_write(step, routes) for step in steps)
+    return state.start.dry_run or has_secrets or any(is_costly(step, routes) or step.undo for step in steps)
 
 
 def faults(
@@ -46,7 +46,7 @@ def faults(
     for step in steps:
         route = routes.get(step.capability or "") or Route()
         listed = [index.by_name.get((tool.agent, tool.name)) for tool in route.tools]
-        tools[step.id] = [tool for tool in listed if tool] if all(listed) else []
+        tools[step.id] = [tool for tool in listed if tool] if all(listed) and step.for_each is None else []
     problems = {step.id: next(_problems(step, tools, index), None) for step in steps}
     found = {name: Error("invalid_input", problem) for name, problem in problems.items() if problem}
     for name, inner in unoffered(steps, index):
@@ -60,7 +60,7 @@ def unoffered(steps: Sequence[Step], index: ToolIndex) -> Iterator[tuple[str, St
     for step in steps:
         for task, inner, call in calls_in(step.kind) if isinstance(step.kind, Task) else ():
             if not task.semantic and normalize_name(call.capability) not in index.by_capability:
-                yield step.id, inner
+                yield step.id, Step(id=inner.id, capability=call.capability)
 
 
 def _problems(step: Step, tools: Mapping[str, list[Manifest]], index: ToolIndex) -> Iterator[str]:
@@ -81,6 +81,11 @@ def _problems(step: Step, tools: Mapping[str, list[Manifest]], index: ToolIndex)
                 yield from (
                     f"In step {each.id!r} of its sub-task: {problem}" for problem in _problems(each, visible, index)
                 )
+        case SignalWait(schema=schema):
+            if schema and (problem := signal_data.schema_problem(schema)):
+                yield f"wait.schema: {problem}"
+        case Sleep():
+            pass
         case unknown:
             assert_never(unknown)
 

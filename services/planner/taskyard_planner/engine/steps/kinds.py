@@ -1,14 +1,17 @@
 """What every kind of step must answer, and the one place that finds the rules for a step."""
 
+from collections.abc import Iterable, Iterator
 from typing import Protocol, assert_never
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import Choice
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
 from taskyard_planner.engine.inputs import StepInput
 from taskyard_planner.engine.reaction import Reaction
+from taskyard_planner.engine.steps.each import EachRules
+from taskyard_planner.engine.steps.pause import PauseRules
 from taskyard_planner.engine.steps.subtask import SubTaskRules
 from taskyard_planner.engine.steps.tool import ToolRules
 
@@ -45,7 +48,7 @@ class StepRules(Protocol):
         """What the step would do, in a few words for a dry run."""
 
     def as_asked(self) -> Step:
-        """The step as a caller would write it, for a task that retries this one."""
+        """The fields that give the step its kind, as a caller would write them."""
 
     def changed_nothing(self, state: State) -> bool:
         """Whether the step of a finished task is certain to have had no effect."""
@@ -57,10 +60,36 @@ def rules_for(step: StepState) -> StepRules:
             return ToolRules(step)
         case SubTaskStep():
             return SubTaskRules(step)
+        case EachStep():
+            return EachRules(step)
+        case PauseStep():
+            return PauseRules(step)
         case _:
             assert_never(step)
 
 
 def changed_nothing(state: State) -> bool:
     """Whether a finished task is certain to have had no effect."""
-    return all(rules_for(step).changed_nothing(state) for step in state.work)
+    return all(rules_for(step).changed_nothing(state) for step in with_items(state.work))
+
+
+def with_items(steps: Iterable[StepState]) -> Iterator[StepState]:
+    """Each step, and after a loop, its items."""
+    for step in steps:
+        yield step
+        if isinstance(step, EachStep):
+            yield from step.items or ()
+
+
+def as_asked(step: StepState) -> Step:
+    """The whole step as a caller would write it, with its secrets."""
+    exact, asked = step.exact, rules_for(step).as_asked()
+    asked.id, asked.needs, asked.budget = exact.id, exact.needs, exact.budget
+    asked.criteria = exact.criteria if step.own_criteria else None
+    asked.if_, asked.for_each, asked.max_parallel, asked.undo = (
+        exact.if_,
+        exact.for_each,
+        exact.max_parallel,
+        exact.undo,
+    )
+    return asked

@@ -39,19 +39,24 @@ def on_request(state: State, step: ToolStep, asked: inputs.SpawnRequested) -> fa
 
 
 def on_news(state: State, step: ToolStep, news: inputs.SubTaskWaits | inputs.SpawnedFinished) -> list[facts.StepFact]:
-    """What the journal keeps when a tool's sub-task asks for an approval, goes on, or ends."""
+    """What the journal keeps when a tool's sub-task begins to wait, goes on, or ends."""
     spawned = step.spawned.get(news.subtask)
     if spawned is None or spawned.ended:
         return []
     found: list[facts.StepFact] = []
-    approvals = news.approvals if isinstance(news, inputs.SubTaskWaits) and step.phase is not Phase.DONE else []
+    is_open = isinstance(news, inputs.SubTaskWaits) and step.phase is not Phase.DONE
+    approvals, pauses = (news.approvals, news.pauses) if isinstance(news, inputs.SubTaskWaits) and is_open else ([], [])
     wait = state.waits.get((step.id, news.subtask))
-    if approvals != (wait.approvals if wait else []):
+    if pauses != list(wait.pauses if wait else ()):
+        found.append(facts.SubTaskPaused(step=step.id, subtask=news.subtask, pauses=pauses))
+    if approvals != list(wait.approvals if wait else ()):
         if approvals:
             found.append(facts.ApprovalRequired(step=step.id, subtask=news.subtask, approvals=approvals))
         else:
             found.append(facts.ApprovalDecided(step=step.id, subtask=news.subtask, approved=None))
     if isinstance(news, inputs.SpawnedFinished):
+        if news.undos and news.subtask not in state.adopted and not state.is_undoing:
+            found.append(news.undos)
         found.append(
             facts.SubTask(
                 step=step.id, subtask=news.subtask, spent=news.spent, read_only=news.read_only, unsure=news.unsure

@@ -4,34 +4,31 @@ from dataclasses import dataclass
 
 import msgspec
 
-from taskyard.contract.errors import Error
-from taskyard.contract.messages import Choice
+from taskyard.contract.errors import Error, TaskyardError
+from taskyard.contract.result import Approval, Pause
 from taskyard.contract.task import Step, Task
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import SubTaskStep
 from taskyard_planner.engine import filling, inputs
-from taskyard_planner.engine.commands import RunSubTask
+from taskyard_planner.engine.commands import Authorize, CancelSubTask, RunSubTask
 from taskyard_planner.engine.reaction import Reaction
-from taskyard_planner.engine.steps import checks, observing
+from taskyard_planner.engine.steps import checks, observing, signals
+from taskyard_planner.engine.steps.base import BaseRules
 
 
 @dataclass(slots=True)
-class SubTaskRules:
+class SubTaskRules(BaseRules):
     step: SubTaskStep
-    fault: Error | None = None
-
-    def planned(self, reaction: Reaction, choice: Choice | None) -> None:
-        """Nothing, since the sub-task routes its own steps."""
 
     def start(self, reaction: Reaction) -> None:
-        state, step, limits = reaction.state, self.step, reaction.limits
-        checks.check_may_write(state)
+        step, limits = self.step, reaction.limits
+        checks.check_may_write(reaction.state)
         checks.count_large_input(reaction, step, limits.max_outputs_bytes, "TASKYARD_MAX_OUTPUTS_BYTES")
-        subtask = filling.subtask_id(state.start.run, step.id)
-        body = filling.subtask_body(state, step, limits.max_value_bytes)
-        reaction.record(facts.Dispatch(step=step.id, attempt=1, subtask=subtask))
-        reaction.commands.append(RunSubTask(step.id, subtask, body))
+        if undo := checks.undo_check(reaction, step):
+            reaction.commands.append(Authorize(step.id, step.version, 1, "", [], b"{}", False, undo))
+        else:
+            self._dispatch(reaction)
 
     def send(self, reaction: Reaction) -> None:
         assert self.step.subtask is not None
@@ -39,22 +36,23 @@ class SubTaskRules:
         reaction.commands.append(RunSubTask(self.step.id, self.step.subtask, body))
 
     def resume(self, reaction: Reaction) -> None:
-        """Nothing beyond `send`."""
+        """In a task that is stopping, cancel the sub-task. It is still watched, since it is undone first."""
+        if reaction.state.stop:
+            reaction.commands += map(CancelSubTask, self.step.running_subtasks)
 
     def take(self, reaction: Reaction, given: inputs.StepInput) -> None:
-        step = self.step
+        state, step = reaction.state, self.step
         match given:
+            case inputs.Authorization() if given.version == step.version and not state.overdue(reaction.now):
+                self._undo_checked(reaction, given.decision.undo_denial)
             case inputs.SubTaskWaits() if step.is_running:
-                if given.approvals and not (step.wait and step.wait.approvals == given.approvals):
-                    reaction.record(facts.ApprovalRequired(step=step.id, approvals=given.approvals))
-                elif not given.approvals:
-                    self._stop_waiting(reaction)
+                self._wait_with(reaction, given.approvals, given.pauses)
+                signals.deliver(reaction)
             case inputs.SubTaskFinished() if step.is_running:
-                self._stop_waiting(reaction)
-                observing.record(reaction, step, observing.of_subtask(reaction.state, step, given, reaction.limits))
-
-    def on_wait_over(self, reaction: Reaction) -> None:
-        """Nothing, since its wait has no time. The sub-task keeps its own."""
+                self._wait_with(reaction, [], [])
+                if given.undos and given.undos.subtask not in state.adopted:
+                    reaction.record(given.undos)
+                observing.record(reaction, step, observing.of_subtask(state, step, given, reaction.limits))
 
     def recover(self, reaction: Reaction) -> None:
         """Fail the step, since the sub-task has already made every attempt that was safe."""
@@ -72,6 +70,26 @@ class SubTaskRules:
     def changed_nothing(self, state: State) -> bool:
         return not (self.step.succeeded or self.step.subtask or self.step.id in state.plans[0].retried)
 
-    def _stop_waiting(self, reaction: Reaction) -> None:
-        if self.step.wait:
-            reaction.record(facts.ApprovalDecided(step=self.step.id, approved=None))
+    def _undo_checked(self, reaction: Reaction, denial: Error | None) -> None:
+        try:
+            if denial is None:
+                return self._dispatch(reaction)
+            return reaction.fail(self.step, checks.without_undo(denial))
+        except TaskyardError as error:
+            return reaction.fail(self.step, error.error)
+
+    def _dispatch(self, reaction: Reaction) -> None:
+        state, step = reaction.state, self.step
+        subtask = filling.subtask_id(state.start.run, step.id)
+        body = filling.subtask_body(state, step, reaction.limits.max_value_bytes)
+        reaction.record(facts.Dispatch(step=step.id, attempt=1, subtask=subtask))
+        reaction.commands.append(RunSubTask(step.id, subtask, body))
+
+    def _wait_with(self, reaction: Reaction, approvals: list[Approval], pauses: list[Pause]) -> None:
+        """Record what has changed in what the sub-task waits for."""
+        step, before = self.step, self.step.wait
+        if approvals != list(before.approvals if before else ()):
+            asked = facts.ApprovalRequired(step=step.id, approvals=approvals)
+            reaction.record(asked if approvals else facts.ApprovalDecided(step=step.id, approved=None))
+        if pauses != list(before.pauses if before else ()):
+            reaction.record(facts.SubTaskPaused(step=step.id, subtask=step.subtask or "", pauses=pauses))

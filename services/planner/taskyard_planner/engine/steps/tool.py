@@ -8,15 +8,13 @@ from taskyard.contract.messages import Choice
 from taskyard.contract.task import Step
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Phase, ToolStep
+from taskyard.journal.step_state import ToolStep
 from taskyard.journal.waits import Reason
 from taskyard_planner.engine import budget, filling, inputs
 from taskyard_planner.engine.commands import Authorize, SendAttempt
 from taskyard_planner.engine.reaction import Reaction
-from taskyard_planner.engine.steps import approvals, checks, observing, retry_policy, spawning
+from taskyard_planner.engine.steps import approvals, checks, observing, retry_policy, signals, spawning
 from taskyard_planner.model import repeats, secret_flow
-
-_BY_NAME = Choice(reason="The step names this capability.")
 
 
 @dataclass(slots=True)
@@ -28,21 +26,8 @@ class ToolRules:
         return self.step.route.error
 
     def planned(self, reaction: Reaction, choice: Choice | None) -> None:
-        """Record which tools the step was routed to, and why."""
-        step = self.step
-        if step.routed or step.phase is Phase.DONE:
-            return
-        choice = choice or step.route.choice or _BY_NAME
-        tools = [tool.name for tool in step.route.tools]
-        reaction.record(
-            facts.Routed(
-                step=step.id,
-                capability=step.capability,
-                tools=tools,
-                reason=choice.reason,
-                candidates=choice.candidates,
-            )
-        )
+        if not self.step.routed and self.step.outcome is None:
+            reaction.record(checks.routed(self.step, self.step.route, choice))
 
     def start(self, reaction: Reaction) -> None:
         state, step, limits = reaction.state, self.step, reaction.limits
@@ -57,8 +42,9 @@ class ToolRules:
             raise TaskyardError(obstacle.code, obstacle.message)
         checks.count_large_input(reaction, step, limits.max_inputs_bytes, "TASKYARD_MAX_INPUTS_BYTES")
         tools, approved = step.route.tools[step.tool_at :], step.approved_by is not None
+        given, undo = self._input(reaction), checks.undo_check(reaction, step)
         reaction.commands.append(
-            Authorize(step.id, step.version, step.attempt + 1, step.capability, tools, self._input(reaction), approved)
+            Authorize(step.id, step.version, step.attempt + 1, step.capability, tools, given, approved, undo)
         )
 
     def send(self, reaction: Reaction, token: str | None = None) -> None:
@@ -73,7 +59,7 @@ class ToolRules:
         state, step = reaction.state, self.step
         match given:
             case inputs.Authorization() if given.version == step.version:
-                if capped := budget.cap(state, given.decision):
+                if not step.undoes and (capped := budget.cap(state, given.decision)):
                     reaction.record(capped)
                 # A dispatch that is never sent would still read as one that may have taken effect.
                 if not state.overdue(reaction.now):
@@ -91,6 +77,7 @@ class ToolRules:
             case inputs.SubTaskWaits() | inputs.SpawnedFinished():
                 for fact in spawning.on_news(state, step, given):
                     reaction.record(fact)
+                signals.deliver(reaction)
 
     def on_wait_over(self, reaction: Reaction) -> None:
         step = self.step
@@ -114,10 +101,7 @@ class ToolRules:
         return Step(capability=self.step.capability, input=self.step.written)
 
     def changed_nothing(self, state: State) -> bool:
-        step = self.step
-        # An idempotent tool may have had its effect in any attempt, and any other in its last alone.
-        ran = step.succeeded or step.entered or step.attempt > 1
-        return (step.is_read_only or not ran) and all(spawned.read_only for spawned in step.spawned.values())
+        return not self.step.may_have_written and all(spawned.read_only for spawned in self.step.spawned.values())
 
     def _input(self, reaction: Reaction) -> bytes:
         """The input as JSON, or nothing if it is large, since the runtime fills those in a few at a time."""
@@ -135,6 +119,9 @@ class ToolRules:
     def _authorized(self, reaction: Reaction, given: inputs.Authorization) -> None:
         state, step, limits = reaction.state, self.step, reaction.limits
         decision, refusal = given.decision, given.refusal
+        if decision.undo_denial and len(decision.denials) < len(step.route.tools) - step.tool_at:
+            reaction.fail(step, checks.without_undo(decision.undo_denial))
+            return
         denials = [*decision.denials, refusal.error] if refusal and refusal.until is None else decision.denials
         for denied, error in zip(step.route.tools[step.tool_at :], denials, strict=False):
             reaction.record(

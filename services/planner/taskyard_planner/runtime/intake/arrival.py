@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+import taskyard_conditions
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -46,7 +47,9 @@ class Arrival:
             raise TaskyardError("invalid_task", f"{self.caller[:140]!r} cannot name a caller.")
         if len(self.delivery.header(subjects.CORRELATION_ID) or "") > _CORRELATION_CHARS:
             raise TaskyardError("too_large", f"The Correlation-Id is over {_CORRELATION_CHARS:,} characters.")
-        task = parse_task(self.body, settings, self.subtask.parent.depth if self.subtask else 0)
+        task = parse_task(
+            self.body, settings, self.subtask.parent.depth if self.subtask else 0, taskyard_conditions.check
+        )
         if self.subtask and self.subtask.retry_of:
             return msgspec.structs.replace(task, retry_of=self.subtask.retry_of, force=self.subtask.force)
         return task
@@ -105,6 +108,7 @@ class Arrival:
             retry_of=task.retry_of,
             dry_run=task.dry_run,
             demo=demo,
+            labels=(sub.labels if sub else retried.labels if retried else {}) | task.labels,
             secrets=[*secrets, salt] if salt else None,
         )
 

@@ -135,7 +135,7 @@ class TaskIntake:
             await journal.read()
             if (state := journal.state()) is None or state.message_id != arrival.delivery.id:
                 return await lifecycle.reject(context, arrival, journal.task_id, error)
-            entries = rules.react(state, inputs.Aborted(error), now(), context.limits).entries
+            entries = rules.react(state, inputs.Aborted(error, at_once=True), now(), context.limits).entries
             with contextlib.suppress(StaleJournalError):
                 await lifecycle.append(context, journal, state, entries)
                 await lifecycle.close(context, journal, state)

@@ -1,4 +1,4 @@
-"""Handles a wake: a cancel, an operator's decision, a parked task's timer, a new sub-task, or news of one."""
+"""Handles a wake: a cancel, an operator's decision, a signal, a parked task's timer, a new sub-task, or news of one."""
 
 import asyncio
 import contextlib
@@ -46,6 +46,8 @@ class WakeIntake:
                     given = inputs.Cancelled(wake.by)
                 case wakes.ApprovalDecision():
                     given = inputs.OperatorDecided(wake.step, wake.version, wake.approved, wake.by, wake.reason)
+                case wakes.Signal():
+                    given = inputs.Signalled(wake.name, wake.signal_id, wake.by, wake.data, wake.to_step)
                 case _:
                     assert_never(wake)
             return await self._apply(delivery, self._context.journals.open(caller, wake.task_id), given, after)

@@ -1,0 +1,115 @@
+"""The control verb `signal`. It tells a sender nothing of the task but what became of the signal."""
+
+import asyncio
+import uuid
+from typing import Any
+
+import msgspec
+
+from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
+from taskyard.contract.references import nested_deeper
+from taskyard.contract.result import Result, SignalReceipt
+from taskyard.contract.steps import timing
+from taskyard.contract.task import Id
+from taskyard.journal.state import State
+from taskyard.journal.store import Journal
+from taskyard_planner import signal_data
+from taskyard_planner.adapters import wakes
+from taskyard_planner.api.request import Request, Verbs
+from taskyard_planner.api.task_verbs import AboutTask, find_task
+from taskyard_planner.engine.inputs import Signalled
+from taskyard_planner.engine.steps import signals
+from taskyard_planner.runtime.context import PlannerContext
+from taskyard_planner.runtime.watching import wait_until
+
+verbs = Verbs()
+
+MAX_DATA_BYTES = 256 * 1024
+MAX_UNREAD = 1000
+_START_SECONDS = 10
+
+
+class Signal(AboutTask, kw_only=True):
+    name: str
+    data: Any = None
+    signal_id: Id | None = None
+    """The same name and id again does nothing."""
+    step: Id | None = None
+    """The one step that may take it."""
+
+
+@verbs.add("signal")
+async def signal(request: Request[Signal]) -> SignalReceipt:
+    context, asked = request.context, request.body
+    _check_form(asked, context.settings.max_json_depth)
+    owner = await request.owner(asked.owner, scope=f"signal:{asked.name}")
+    journal = Journal(request.bus, owner, asked.task_id)
+    given = Signalled(asked.name, asked.signal_id or uuid.uuid4().hex, request.caller, asked.data, asked.step)
+    state = await _planned(context, journal)
+    if not _is_stored(state, given):
+        _check_wanted(state, given)
+        await context.queues.send_wake(owner, wakes.Signal(task_id=asked.task_id, **msgspec.structs.asdict(given)))
+    await _see_through(context, journal, given)
+    return SignalReceipt(task_id=asked.task_id, name=given.name, signal_id=given.signal_id)
+
+
+def _check_form(asked: Signal, max_depth: int) -> None:
+    try:
+        timing.signal_name(asked.name)
+    except ValueError as error:
+        raise TaskyardError("invalid_input", f"name: {error}") from None
+    if nested_deeper(asked.data, max_depth):
+        raise TaskyardError("too_large", f"data: it is nested more than {max_depth} deep (TASKYARD_MAX_JSON_DEPTH).")
+    if (size := len(encode(asked.data))) > MAX_DATA_BYTES:
+        raise TaskyardError("too_large", f"data: it has {size:,} bytes, and the limit is {MAX_DATA_BYTES:,}.")
+
+
+async def _planned(context: PlannerContext, journal: Journal) -> State:
+    """The task once it has a plan, whose waits say what a signal must hold. One that is queued starts out of turn."""
+    try:
+        async with asyncio.timeout(_START_SECONDS):
+            while isinstance(found := (await find_task(context, journal))[0], Result):
+                if found.finished:
+                    raise TaskyardError("conflict", f"Task {journal.task_id!r} was rejected, and takes no signal.")
+            return found if found.plan else await wait_until(context, journal, lambda state: state.plan)
+    except TimeoutError:
+        message = f"Task {journal.task_id!r} has not started yet, so the signal was not stored. Send it again."
+        raise TaskyardError("unavailable", message) from None
+
+
+def _check_wanted(state: State, given: Signalled) -> None:
+    if late := signals.too_late(state, given):
+        raise TaskyardError(late.code, late.message)
+    if given.to_step and not ((step := state.steps.get(given.to_step)) and step.shown.wait and not step.outcome):
+        raise TaskyardError("not_found", f"The task has no step {given.to_step!r} that waits for a signal.")
+    waiting = list(signals.open_waits(state, given.name, given.to_step))
+    if len(waiting) > 1 and any(pause.question for pause in waiting):
+        advice = "Say which: send it to that question's task_id, with its step."
+        raise TaskyardError("conflict", f"{len(waiting)} questions wait for the signal {given.name!r}. {advice}")
+    later = [] if waiting else signals.later_waits(state, given.name)
+    misfits = [signal_data.misfit(given.data, wait.schema) for wait in waiting or later]
+    if misfits and all(misfits):
+        raise TaskyardError("invalid_input", f"The signal does not fit the schema of its wait. {misfits[0]}")
+    if not waiting and len(state.mailbox.unread) >= MAX_UNREAD:
+        raise TaskyardError("overloaded", f"The task has {MAX_UNREAD:,} signals that no step has taken yet.")
+
+
+async def _see_through(context: PlannerContext, journal: Journal, given: Signalled) -> None:
+    """Wait until the signal is stored, also by any sub-task that it went on to. It raises if the signal is late."""
+    state = await wait_until(context, journal, lambda state: _is_stored(state, given) or signals.too_late(state, given))
+    if not _is_stored(state, given) and (late := signals.too_late(state, given)):
+        raise TaskyardError(late.code, late.message)
+    for (task_id, step), passed in state.mailbox.passed.items():
+        if (passed.name, passed.signal_id) == (given.name, given.signal_id) and not (state.finish or state.stop):
+            try:
+                below = context.journals.open(journal.caller, task_id)
+                await _see_through(context, below, msgspec.structs.replace(given, to_step=step))
+            except TaskyardError as error:
+                if error.code != "conflict":
+                    raise
+                raise TaskyardError("conflict", f"The wait for {given.name!r} ended before the signal came.") from None
+
+
+def _is_stored(state: State, given: Signalled) -> bool:
+    return (given.name, given.signal_id) in state.mailbox.seen

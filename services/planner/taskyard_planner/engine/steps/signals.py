@@ -1,0 +1,90 @@
+"""Which signals a task accepts, and which step takes each."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from taskyard.contract.errors import Error
+from taskyard.contract.result import Pause
+from taskyard.contract.steps.needs import steps_in
+from taskyard.contract.task import SignalWait, Task
+from taskyard.journal import facts
+from taskyard.journal.mailbox import real_data
+from taskyard.journal.state import State
+from taskyard.journal.step_state import PauseStep
+from taskyard.telemetry.masking import conceal
+from taskyard_planner import signal_data
+from taskyard_planner.engine.commands import PassSignal
+from taskyard_planner.engine.inputs import Signalled
+from taskyard_planner.engine.reaction import Reaction
+
+
+def receive(reaction: Reaction, given: Signalled) -> None:
+    """Store a signal, unless it is a repeat or has come too late."""
+    state = reaction.state
+    if (given.name, given.signal_id) in state.mailbox.seen or too_late(state, given):
+        return
+    shown = conceal(given.data, (), state.known_secrets)
+    secrets = None if shown == given.data else {"data": given.data}
+    reaction.record(
+        facts.Signal(
+            name=given.name, signal_id=given.signal_id, by=given.by, data=shown, to_step=given.to_step, secrets=secrets
+        )
+    )
+    deliver(reaction)
+
+
+def too_late(state: State, given: Signalled) -> Error | None:
+    """Why no step can take a signal any more. This never stops holding, so a signal and a timeout never both win."""
+    if state.finish or state.stop:
+        return Error("conflict", f"Task {state.task_id!r} has ended, so the signal was not stored.")
+    steps = [state.steps.get(given.to_step)] if given.to_step else state.work
+    waits = [step for step in steps if isinstance(step, PauseStep) and step.pause and step.pause.signal == given.name]
+    if given.to_step and waits and waits[0].outcome:
+        return Error("conflict", f"The wait of step {given.to_step!r} is over, so the signal was not stored.")
+    if waits and waits[-1].timed_out and not later_waits(state, given.name):
+        return Error("conflict", f"The wait for {given.name!r} has timed out, so the signal was not stored.")
+    return None
+
+
+def deliver(reaction: Reaction) -> None:
+    """Give each unread signal, oldest first, to the first step that waits for it, here or in a sub-task."""
+    state = reaction.state
+    for signal in list(state.mailbox.unread.values()) if state.waits else ():
+        takers = open_waits(state, signal.name, signal.to_step)
+        pause = next((each for each in takers if not signal_data.misfit(real_data(signal), each.schema)), None)
+        if pause is None:
+            continue
+        if pause.task_id == state.task_id:
+            reaction.record(facts.WaitEnded(step=pause.step, signal_id=signal.signal_id))
+        else:
+            to = {"to_task": pause.task_id, "to_step": pause.step}
+            reaction.record(facts.SignalPassed(name=signal.name, signal_id=signal.signal_id, **to))
+            reaction.commands.append(PassSignal(signal, **to))
+
+
+def resume(reaction: Reaction) -> None:
+    """Send again the signals that a sub-task has not been seen to take, and deliver any that a crash left unread."""
+    state = reaction.state
+    for pause in state.pauses if state.mailbox.passed else ():
+        if signal := state.mailbox.passed.get((pause.task_id, pause.step)):
+            reaction.commands.append(PassSignal(signal, pause.task_id, pause.step))
+    deliver(reaction)
+
+
+def open_waits(state: State, name: str, to_step: str | None) -> Iterator[Pause]:
+    """The waits that a signal of this name could end now, in the order in which they began."""
+    for pause in state.pauses:
+        is_meant = to_step is None or (pause.task_id, pause.step) == (state.task_id, to_step)
+        if pause.signal == name and is_meant and (pause.task_id, pause.step) not in state.mailbox.passed:
+            yield pause
+
+
+def later_waits(state: State, name: str) -> list[SignalWait]:
+    """The waits in the steps that have not ended, at any depth, that are or may come to be for this name."""
+    waits = []
+    for step in state.work:
+        if step.outcome is None:
+            inner = msgspec.convert(step.written, Task).steps if step.shown.task else None
+            waits += [step.exact.wait, *(each.wait for each, _ in steps_in(inner))]
+    return [wait for wait in waits if wait and (wait.signal == name or "${" in wait.signal)]

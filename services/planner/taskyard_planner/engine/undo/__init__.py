@@ -1,0 +1,1 @@
+"""Taking back what a task did: which undos are owed, and stopping the task to run them."""
