@@ -32,7 +32,11 @@ NAMES = frozenset(
 BOOLEAN = frozenset({"bool", "dyn", "matches", *_TEXT_TESTS})
 """Those that can give a boolean."""
 _LIBRARY_CALL_COST = 40
-_UNICODE_CLASS_SIZE = 4000
+_CLASS_SIZES = (
+    (re.compile(r"\\[pP]"), 4000),
+    (re.compile(r"(?<!\\)\.|\\\\\.|\[\^|\[:\^|\\[DSWx]|[^\x00-\x7f]"), 10),
+)
+"""RE2 matches bytes, so a Unicode class takes many instructions, and whatever else reaches beyond ASCII takes a few."""
 _FORMS = {"timestamp": ". It takes a time like 2030-01-31T09:00:00Z", "duration": ". It takes a length like 1h30m"}
 _AS_TEXT = {datetime: "timestamp", timedelta: "duration"}  # The library takes these only as text.
 
@@ -133,15 +137,15 @@ def _spend_on_texts(name: str, texts: list[str | bytes], allowance: Allowance) -
 
 
 def _pattern_size(pattern: str) -> int:
-    """About how many instructions RE2 makes of a pattern. A repeat copies its part, and a Unicode class is large."""
-    unicode_classes = pattern.count("\\p") + pattern.count("\\P")
-    size, copies = len(pattern) + _UNICODE_CLASS_SIZE * unicode_classes, 1
+    """About how many instructions RE2 makes of a pattern. A repeat copies its part."""
+    classes = [size for kind_of_class, size in _CLASS_SIZES for _ in kind_of_class.finditer(pattern)]
+    size, copies = len(pattern) + sum(classes), 1
     for of_group, low, high in re.findall(r"(\)?)\{(\d{1,4})(?:,(\d{0,4}))?\}", pattern):
         times = max(int(low), int(high or 0), 1)
         if of_group:
             copies = min(copies * times, 1000)  # RE2 refuses more.
         else:
-            size += times * (_UNICODE_CLASS_SIZE if unicode_classes else 1)
+            size += times * max(classes, default=1)
     return size * copies
 
 
