@@ -10,6 +10,7 @@ from taskyard.contract import subjects
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import encode
 from taskyard.journal import facts
+from taskyard.journal.event import JOURNAL_FORMAT
 from taskyard.journal.store import Journal
 from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.memory.services import MemoryRouter, MemoryScoper
@@ -22,7 +23,9 @@ TOOL = Manifest(name="read", agent="absent", capabilities=["read"], scope="test:
 READ = {"steps": [{"id": "read", "capability": "read"}]}
 """No agent answers, so it runs until it is cancelled."""
 MANY_DELIVERIES = SETTINGS.lease_seconds * (SETTINGS.max_crashes + 10)
-NEWER = pytest.mark.parametrize("newer", [{"type": "taskyard.task.signal"}, {"format": 2}], ids=["fact", "format"])
+NEWER = pytest.mark.parametrize(
+    "newer", [{"type": "taskyard.task.signal"}, {"format": JOURNAL_FORMAT + 1}], ids=["fact", "format"]
+)
 
 
 def on_a_planner(scene):
