@@ -177,6 +177,29 @@ async def test_approve_if_runs_a_high_risk_step_unasked_only_if_it_is_surely_fal
     assert "its input decides" in mesh.command("policy", "explain", "clerk", "launch", "--caller", "ops").stdout
 
 
+async def test_a_step_whose_undo_would_be_denied_neither_runs_nor_asks(alice, ops, mesh):
+    def undone_by(name, capability, undo, **input):
+        return step(name, capability, value=5) | {"undo": {"capability": undo, "input": input}}
+
+    task = plan(
+        undone_by("over", "write", "buy", amount=500),
+        undone_by("risky", "launch", "calculator", expression="1"),
+        undone_by("unknown", "write", "buy", amount="${output.value}"),
+        undone_by("asks", "write", "launch"),
+        on_failure="continue",
+    )
+
+    asked = await alice.ask(task)
+    assert [approval.step for approval in asked.approvals] == ["asks.undo"]
+    await ops.approve(asked.task_id, "asks.undo", owner="alice")
+    result = await alice.wait(asked.task_id)
+
+    assert [codes(result)[name] for name in ("over", "risky")] == ["denied", "denied"]
+    assert "amount" in result.results["over"].error.message
+    assert "calc:eval" in result.results["risky"].error.message
+    assert steps_that(mesh, result.task_id, "began") == ["unknown", "asks", "asks.undo", "unknown.undo"]
+
+
 async def test_decisions_out_of_order_each_reach_only_their_own_step(alice, ops, mesh):
     gated = [step(name, "launch", value=f"{name} of ${{seed.value}}") for name in "abc"]
     task_id = new_id()
