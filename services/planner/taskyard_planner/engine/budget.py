@@ -17,6 +17,7 @@ from taskyard.journal.step_state import StepState
 
 LEDGER_FORMAT = 1
 _NANO = 10**9
+_UNDO = "-undo"
 
 Amount = tuple[int, int, int]
 """Billionths of a dollar, steps and tokens. Whole numbers, so that three tenths make 0.3."""
@@ -141,9 +142,10 @@ def accounts_of(state: State, step: StepState, ceiling: Budget | None = None) ->
     top, *rest = [*above, Account(run, state.budget)]
     if step.undoes:
         # The task may have failed for lack of budget, so its undos get as much again.
-        return [Account(top.key, Budget()), Account(f"{top.key}-undo", lowest(top.budget, ceiling))]
+        return [Account(top.key, Budget()), Account(top.key + _UNDO, lowest(top.budget, ceiling))]
     own = [Account(f"{run}.{(step.loop or step).index}", step.shown.budget)] if step.shown.budget else []
-    return [Account(top.key, lowest(top.budget, ceiling)), *rest, *own]
+    serves_undo = any(account.key.endswith(_UNDO) for account in rest)
+    return [Account(top.key, lowest(top.budget, None if serves_undo else ceiling)), *rest, *own]
 
 
 def lowest(budget: Budget, ceiling: Budget | None) -> Budget:

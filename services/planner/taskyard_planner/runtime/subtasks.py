@@ -105,7 +105,7 @@ def _new_subtask(state: State, step_id: str, subtask: str, body: bytes) -> wakes
             step=step_id,
             depth=state.depth + 1,
             accounts=accounts_of(state, step),
-            elapsed=state.seconds_before + state.seconds_spent(now()),
+            elapsed=0.0 if step.undoes else state.seconds_before + state.seconds_spent(now()),
             read_only=bool((above and above.read_only) or (spawned and spawned.read_only)),
         ),
         scopes=state.start.scopes,

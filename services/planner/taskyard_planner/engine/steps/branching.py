@@ -85,4 +85,4 @@ def _values(state: State, step: StepState) -> dict[str, Any]:
 
 
 def _failed(step: StepState, error: TaskyardError) -> TaskyardError:
-    return TaskyardError(error.code, f"Its condition, {step.shown.if_}, cannot be worked out. {error.message}")
+    return TaskyardError(error.code, f"{error.message} The condition is: {step.shown.if_}")
