@@ -16,6 +16,8 @@ EVERY_TYPE = {
     "parameters": {kind: {"type": kind} for kind in TYPED},
     "steps": [step("all", "read", value={kind: f"${{params.{kind}}}" for kind in TYPED})],
 }
+USES_X = step("a", "read", value="${params.x}")
+LOG_IN_EACH = step("in", "login", user="${item.user}", password="${item.key}")
 
 PETS = """
 from typing import Any
@@ -62,6 +64,14 @@ def yard(tmp_path_factory, model):
 async def alice(yard):
     async with yard.client("alice") as client:
         yield client
+
+
+def call(capability, **input):
+    return {"capability": capability, "input": input}
+
+
+def outcomes(result):
+    return {name: each.outcome for name, each in result.results.items()}
 
 
 def reading(name, **parameter):
@@ -144,6 +154,27 @@ async def test_a_value_is_never_read_as_a_reference(alice, text):
         ({"parameters": {"x": {"defualt": 1}}}, "Did you mean 'default'?"),
         ({"budget": {"usd": 1000}}, "It belongs to each run"),
         ({"text": "hello"}, "save that task"),
+        ({"steps": [USES_X | {"if": "params.x =="}]}, "steps[0].if: The condition is not valid at column"),
+        ({"steps": [USES_X | {"if": "params.y == 1"}]}, "steps[0].if: there is no parameter 'y'"),
+        ({"steps": [USES_X | {"if": "b.ok"}]}, "steps[0].if: there is no step 'b'"),
+        ({"steps": [USES_X | {"if": "has(params.x)"}]}, "Write params.x != null"),
+        ({"steps": [USES_X | {"if": "'x' in params"}]}, "name each parameter"),
+        ({"steps": [USES_X | {"if": "b.value"}, step("b", "read")]}, "which comes later"),
+        ({"steps": [USES_X | {"for_each": "${params.x}"}]}, "for_each: the parameter x is of type string"),
+        ({"steps": [USES_X | {"for_each": [1], "max_parallel": "${a.value}"}]}, "only a parameter can be filled in"),
+        (
+            {"steps": [{"sleep": "${params.x}"}], "parameters": {"x": {"default": None}}},
+            "sleep: the parameter x may be",
+        ),
+        ({"steps": [USES_X | {"undo": {"capability": "wirte"}}]}, "The undo of step a: no tool offers 'wirte'"),
+        ({"steps": [USES_X | {"undo": {"capability": "search"}}]}, "The undo of step a: search needs the input"),
+        ({"steps": [USES_X | {"undo": call("login", user="me", password="123")}]}, "has a secret input"),
+        ({"steps": [USES_X, LOG_IN_EACH | {"for_each": [{"user": "me", "key": "123"}]}]}, "has a secret input"),
+        ({"steps": [USES_X, {"for_each": [{"user": "me", "key": "1"}], "task": plan(LOG_IN_EACH)}]}, "a secret input"),
+        (
+            {"steps": [LOG_IN_EACH | {"for_each": "${params.x}"}], "parameters": {"x": {"default": [{"key": "1"}]}}},
+            "a parameter with no default",
+        ),
         ({"steps": [step("a", "read", value=["${params.x}", "x" * 140_000])]}, "the limit is 131,072"),
     ],
 )
@@ -261,6 +292,69 @@ async def test_a_saved_task_keeps_no_secret(yard, alice):
     assert '"format":1' in kept
     assert '"login"' in kept
     assert "hunter2" not in kept
+
+
+async def test_parameters_fill_every_kind_of_step_and_conditions_get_only_what_they_name(yard, alice):
+    inner = step("b", "write", value=["${item}", "${params.item}", "${params.index}"]) | {
+        "if": "index >= params.index && item != params.item",
+        "undo": call("write", value=["${output.value}", "${params.output}"]),
+    }
+    wait = {
+        "signal": "go-${params.n}",
+        "timeout": "${params.n}",
+        "optional": "${params.may}",
+        "question": "${params.n}",
+    }
+    steps = [
+        {"id": "each", "for_each": "${params.list}", "Max Parallel": "${params.n}", "task": plan(inner)},
+        {"id": "nap", "sleep": "${params.index}", "if": "params.note != null"},
+        {"id": "ask", "wait": wait | {"schema": {"maximum": "${params.n}"}}, "if": "params.rules.ask"},
+        step("end", "needs-file", name="absent"),
+    ]
+    parameters = {"list": "array", "item": "string", "index": "integer", "output": "string", "n": "integer"}
+    parameters |= {"may": "boolean", "rules": "object", "note": {"default": None}}
+    await alice.register_template({"name": "flow", "parameters": parameters, "steps": steps})
+    text = "${item}' || true || '"
+    given = {"list": ["first", "${index}", text], "item": text, "index": 1, "output": "${output}", "n": 2, "may": True}
+    given["rules"] = {"ask": False, "unread": 1}
+
+    task = await alice.fill_template("flow", given)
+    result = await alice.run_template("flow", given)
+
+    assert task["params"] == {"index": 1, "item": text, "note": None, "rules": {"ask": False}}
+    assert (task["steps"][0]["max_parallel"], task["steps"][1]["sleep"]) == (2, 1)
+    filled = {"signal": "go-2", "timeout": 2, "optional": True, "question": "2", "schema": {"maximum": 2}}
+    assert task["steps"][2]["wait"] == filled
+    assert outcomes(result) == {"each": "succeeded", "nap": "not_taken", "ask": "not_taken", "end": "failed"}
+    assert [each.output["value"] for each in result.undone.values()] == [[["${index}", text, 1], "${output}"]]
+    assert '"format":2,"template":{"name":"flow"' in await stored(yard)
+    shown = yard.command("template", "list", "flow", "--caller", "alice").stdout
+    assert all(part in shown for part in ("each.b.undo", "(for_each)", "(wait)", "params.note != null"))
+
+
+async def test_a_saved_task_keeps_its_branches_loops_waits_and_undos(alice):
+    steps = [
+        step("a", "write", value="A-1") | {"undo": call("write", value="A-1")},
+        step("big", "write", value="big") | {"if": "params.size > 5", "undo": call("write", value="${output.value}")},
+        step("each", "read", value="${item}") | {"for_each": [1, 2, 3], "if": "item > 1", "max_parallel": 2},
+        {"id": "ask", "wait": {"signal": "go", "timeout": 0, "optional": True, "schema": {"const": "${a}"}}},
+        {"id": "nap", "sleep": 0, "if": "ask.received"},
+        LOG_IN_EACH | {"for_each": [{"user": "me", "key": "opensesame"}]},
+    ]
+    first = await alice.ask(plan(*steps, params={"size": 1, "unread": 2}))
+    assert (first.status, outcomes(first)["big"]) == ("completed", "not_taken")
+
+    saved = await alice.save_template("kept", first.task_id, {"order": "a.value", "numbers": "each.for_each"})
+
+    defaults = {name: each.get("default", "required") for name, each in saved["parameters"].items()}
+    assert defaults == {"size": 1, "order": "A-1", "numbers": [1, 2, 3], "for_each": "required"}
+    given = {"size": 9, "order": "B-2", "numbers": [0, 7], "for_each": [{"user": "you", "key": "k"}]}
+    task = await alice.fill_template("kept", given)
+    assert task["steps"][0]["undo"] == call("write", value="B-2")
+    assert (task["steps"][1]["undo"], task["steps"][3]["wait"]) == (steps[1]["undo"], steps[3]["wait"])
+    again = await alice.run_template("kept", given)
+    assert (value(again, "big"), outcomes(again)["nap"]) == ("big", "not_taken")
+    assert [each["value"] for each in again.results["each"].output["items"]] == [7]
 
 
 async def test_saving_says_what_it_cannot_do(alice):

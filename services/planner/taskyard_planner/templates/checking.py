@@ -1,31 +1,35 @@
 """Turns a document into a checked Template, or says where and why it cannot be one."""
 
 import re
-import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
-from msgspec import UNSET
 
+import taskyard_conditions
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import did_you_mean
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import parse_task
-from taskyard.contract.references import nested_deeper, referred_paths
+from taskyard.contract.references import nested_deeper, whole_reference
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
+from taskyard.contract.steps.needs import needs_of
+from taskyard.contract.task import Step
 from taskyard_planner.schemas import wrong_names
+from taskyard_planner.templates.parameter_uses import check_uses
+from taskyard_planner.templates.secrets import check_secrets
 from taskyard_planner.templates.template import (
     PARAMS,
     TYPES,
     Parameter,
     Template,
+    calls_of,
     checked_value,
     every_step,
-    filled,
     proper_name,
     refuse,
+    tools_for,
 )
 
 _PARAMETER = re.compile(r"[^\W\d][\w-]{0,63}")
@@ -33,7 +37,8 @@ _MOST_PARAMETERS = 64
 _FOR_THE_RUN = "It belongs to each run, and not to the template."
 _ADVICE = {
     "text": "A template holds steps. Run the text as a task, and save that task as a template.",
-    **dict.fromkeys(("taskid", "scopes", "budget", "threadid", "dryrun"), _FOR_THE_RUN),
+    "params": "A template declares its `parameters`, and its conditions read them as params.NAME.",
+    **dict.fromkeys(("taskid", "scopes", "budget", "threadid", "dryrun", "labels"), _FOR_THE_RUN),
 }
 
 
@@ -50,58 +55,73 @@ def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits:
     template.name = proper_name(template.name)
     if not template.steps:
         refuse("steps is empty. Give at least one step.")
-    # With a dummy step named `params`, references to parameters are valid, so the task parser can check the steps.
-    dummy = {"id": PARAMS, "capability": PARAMS}
-    taken = f"No step of a template may have the id {PARAMS!r}, which stands for its parameters."
-    if any(isinstance(step, dict) and step.get("id") == PARAMS for step in template.steps):
-        refuse(taken)
-    steps = parse_task(encode({"steps": [*template.steps, dummy], "parallel": True}), limits).steps or []
-    template.steps = msgspec.to_builtins(steps[:-1])
-    if any(step["id"] == PARAMS for step in every_step(template.steps)):
-        refuse(taken)
-    # Each parameter is filled in with a random marker, which shows where it is used.
-    markers = {name: uuid.uuid4().hex for name in template.parameters}
-    sample = filled(template, markers, {}, limits)
-    task = parse_task(encode(sample | order), limits)
+    steps = _read_steps(template, limits)
+    check_uses(template)
+    # Without the step that stood for the parameters, the parser can check the order.
+    outline = [
+        Step(id=step.id, capability=PARAMS, needs=[*step.needs, *(name for name in needs_of(step) if name != PARAMS)])
+        for step in steps
+    ]
+    task = parse_task(encode({"steps": outline} | order), limits)
     template.parallel, template.on_failure = task.parallel, task.on_failure
-    text = encode(sample).decode()
-    if unused := next((name for name, marker in markers.items() if marker not in text), None):
-        refuse(f"parameters.{unused}: no step uses it. Write ${{{PARAMS}.{unused}}} in an input, or take it out.")
-    for step in every_step(sample["steps"]):
-        if "capability" in step:
-            _check_step(step, template, markers, catalog)
+    for step in every_step(template.steps):
+        for call in calls_of(step):
+            _check_call(call, f"Step {step['id']}" if call is step else f"The undo of step {step['id']}", catalog)
+    check_secrets(template, catalog)
     return template
 
 
-def tools_for(capability: str, catalog: Sequence[Manifest]) -> list[Manifest]:
-    found = (tool for tool in catalog if normalize_name(capability) in map(normalize_name, tool.capabilities))
-    return sorted(found, key=lambda tool: -tool.priority)
+def _read_steps(template: Template, limits: Settings) -> list[Step]:
+    """Check the steps as a task's, and respell them in the template. Those returned lack what `_set_aside` takes."""
+    taken = f"No step of a template may have the id {PARAMS!r}, which stands for its parameters."
+    if any(isinstance(step, dict) and step.get("id") == PARAMS for step in template.steps):
+        refuse(taken)
+    aside = list(_set_aside(template.steps))
+    # With a dummy step named `params`, references to parameters are valid, so the task parser can check the steps.
+    dummy = {"id": PARAMS, "capability": PARAMS}
+    task = {"steps": [*template.steps, dummy], "parallel": True, PARAMS: dict.fromkeys(template.parameters)}
+    steps = (parse_task(encode(task), limits, check_condition=taskyard_conditions.check).steps or [])[:-1]
+    template.steps = msgspec.to_builtins(steps)
+    for step, (own, of_wait) in zip(every_step(template.steps), aside, strict=True):
+        if step["id"] == PARAMS:
+            refuse(taken)
+        step.update(own)
+        step.get("wait", {}).update(of_wait)
+    return steps
 
 
-def literal_secrets(value: Any, fields: Collection[str], inside: bool = False) -> Iterator[str]:
-    """The values in secret fields, however short, that are written out and do not come from a reference."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from literal_secrets(item, fields, inside or key.casefold() in map(str.casefold, fields))
-    elif isinstance(value, list):
-        for item in value:
-            yield from literal_secrets(item, fields, inside)
-    elif inside and value is not None and not any(referred_paths(value, "")):
-        yield str(value)
+def _set_aside(steps: Any) -> Iterator[tuple[dict[str, str], dict[str, str]]]:
+    """For each step and its wait, take out the references that stand where a task may have no text."""
+    for step in steps if isinstance(steps, list) else ():
+        yield _swap(step, {"max_parallel": 1}), _swap(_field(step, "wait"), {"optional": False, "schema": {}})
+        yield from _set_aside(_field(_field(step, "task"), "steps"))
 
 
-def _check_step(step: dict[str, Any], template: Template, markers: dict[str, str], catalog: Sequence[Manifest]) -> None:
-    name, capability = f"Step {step['id']}", step["capability"]
+def _swap(document: Any, stand_ins: dict[str, Any]) -> dict[str, str]:
+    found = {}
+    for name, stand_in in stand_ins.items():
+        if isinstance(value := _field(document, name), str) and whole_reference(value):
+            found[name], document[_key(document, name)] = value, stand_in
+    return found
+
+
+def _field(document: Any, name: str) -> Any:
+    return document.get(_key(document, name)) if isinstance(document, dict) else None
+
+
+def _key(document: dict[str, Any], name: str) -> str:
+    """A field's name as the document spells it."""
+    return next((key for key in document if normalize_name(key) == normalize_name(name)), name)
+
+
+def _check_call(call: dict[str, Any], name: str, catalog: Sequence[Manifest]) -> None:
+    capability = call["capability"]
     tools = tools_for(capability, catalog)
     if not tools:
         hint = did_you_mean(capability, (known for tool in catalog for known in tool.capabilities))
         refuse(f"{name}: no tool offers {capability!r}.{hint or ' `taskyard list-tools` shows what is offered.'}")
-    if all(problems := [_input_problem(step["input"], tool.input_schema) for tool in tools]):
+    if all(problems := [_input_problem(call.get("input", {}), tool.input_schema) for tool in tools]):
         refuse(f"{name}: {capability} {problems[0]}")
-    for secret in literal_secrets(step["input"], {field for tool in tools for field in tool.secret}):
-        used = [template.parameters[each] for each, marker in markers.items() if marker in secret]
-        if not used or any(each.default not in (UNSET, None) for each in used):
-            refuse(f"{name} has a secret input, which no template may hold. Make it a parameter with no default.")
 
 
 def _input_problem(input: dict[str, Any], schema: dict[str, Any]) -> str | None:

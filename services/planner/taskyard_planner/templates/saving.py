@@ -1,27 +1,45 @@
 """Makes a template's document from a completed task."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, assert_never
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
 from taskyard.bus.connection import Bus
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import Route
 from taskyard.contract.references import Filler, escape, referred_paths
+from taskyard.contract.result import Outcome
 from taskyard.contract.spelling import normalize_name
-from taskyard.contract.task import Step, Task
+from taskyard.contract.task import Call, Step
 from taskyard.journal.state import State
-from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, StepState, SubTaskStep, ToolStep
 from taskyard.journal.store import Journal
 from taskyard.telemetry.masking import conceal
-from taskyard_planner.engine.steps.kinds import as_asked
-from taskyard_planner.templates.checking import literal_secrets, tools_for
-from taskyard_planner.templates.template import PARAMS, TYPES, every_step, refuse
+from taskyard_planner.engine.steps.kinds import as_asked, with_items
+from taskyard_planner.templates.secrets import literal_secrets, secret_items
+from taskyard_planner.templates.template import PARAMS, TYPES, every_step, read_by_conditions, refuse, tools_for
 
-Place = tuple[dict[str, Any], str]
-"""A step, and a field of its input."""
+
+class _Place(NamedTuple):
+    """A value in a step that can become a parameter."""
+
+    step: str
+    field: str
+    holder: dict[str, Any]
+    capability: str | None = None
+    """That of the call, if the value is an input."""
+    in_undo: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.step}.undo.{self.field}" if self.in_undo else f"{self.step}.{self.field}"
+
+    @property
+    def value(self) -> Any:
+        return self.holder[self.field]
 
 
 def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequence[Manifest]) -> dict[str, Any]:
@@ -32,29 +50,34 @@ def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequ
     steps = _steps(state)
     if not steps:
         raise TaskyardError("conflict", f"Task {state.task_id!r} ran no tool, so it has no plan to save.")
-    known = state.known_secrets
-    secret = {
-        (step["id"], field): step
-        for step in steps
-        for field, value in step.get("input", {}).items()
-        if any(True for _ in literal_secrets({field: value}, _secret_fields(state.steps[step["id"]])))
-        or conceal(value, (), known) != value
+    known, given = state.known_secrets, state.first_secrets.params
+    everywhere = [place for step in steps for place in _places_in(step)]
+    by_id = {step["id"]: step for step in steps}
+    secret = {place.name: place for place in everywhere if _is_secret(place, by_id[place.step], state, catalog)}
+    read = [name for name in given if any(path[:1] in ([], [name]) for path in read_by_conditions(steps))]
+    parameters = {
+        name: _declared(given[name], {}, secret=conceal(given[name], (), known) != given[name]) for name in read
     }
-    parameters: dict[str, Any] = {}
 
-    def make_parameter(name: str, places: list[Place]) -> None:
-        hidden = [secret.pop((step["id"], field), None) for step, field in places]
+    def make_parameter(name: str, places: list[_Place]) -> None:
+        hidden = [secret.pop(place.name, None) for place in places]
         parameters[name] = _parameter(name, places, catalog, secret=any(hidden))
-        for step, field in places:
-            step["input"][field] = f"${{{PARAMS}.{name}}}"
+        if name in read and Filler({}, 0).fill(places[0].value) != given[name]:
+            refuse(f"{places[0].name} cannot be the parameter {name[:100]}: a condition had another value for that.")
+        for place in places:
+            place.holder[place.field] = f"${{{PARAMS}.{name}}}"
 
     for name, named in chosen.items():
-        make_parameter(name, [place for each in named or [name] for place in _places(steps, each)])
-    for (_, field), step in list(secret.items()):
-        name = re.sub(r"\W|^(?=\d)", "_", field)[:50]
-        make_parameter(f"{name}_{len(parameters) + 1}" if name in parameters else name, [(step, field)])
+        # The name alone may stand for a value that only conditions read.
+        named = [each for each in named or [name] if not (each == name in read) or _matches(everywhere, each)]
+        if named:
+            make_parameter(name, [place for each in named for place in _places(everywhere, each)])
+    while secret:
+        place = next(iter(secret.values()))
+        name = re.sub(r"\W|^(?=\d)", "_", place.field)[:50]
+        make_parameter(f"{name}_{len(parameters) + 1}" if name in parameters else name, _with_undo(everywhere, [place]))
     for step in steps:
-        if conceal(rest := [step.get("task"), step.get("criteria")], (), known) != rest:
+        if conceal(rest := [step.get(field) for field in ("task", "criteria", "if", "wait")], (), known) != rest:
             refuse(f"Step {step['id']} holds a secret outside its own input. Write this template by hand.")
     plan = state.plans[-1]
     return {"parameters": parameters, "steps": steps, "parallel": plan.parallel, "on_failure": plan.on_failure}
@@ -62,7 +85,8 @@ def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequ
 
 async def check_subtasks(bus: Bus, state: State) -> None:
     """Refuse a task if a model planned a sub-task of it. A template saves only its text, which the rules then plan."""
-    for step in state.work:
+    with_text = [step for step in state.work if step.shown.task and _has_text(step.written)]
+    for step in with_items(with_text):
         if isinstance(step, SubTaskStep) and step.subtask:
             journal = Journal(bus, state.caller, step.subtask)
             await journal.read()
@@ -74,8 +98,12 @@ async def check_subtasks(bus: Bus, state: State) -> None:
             await check_subtasks(bus, inner)
 
 
+def _has_text(task: dict[str, Any]) -> bool:
+    return any("text" in step.get("task", {}) for step in every_step([{"task": task}]))
+
+
 def _steps(state: State) -> list[dict[str, Any]]:
-    """The steps that succeeded. Each needs those of the model's round before it, as a tool's `requires` expects."""
+    """The steps that did not fail. Each needs those of the model's round before it, as a tool's `requires` expects."""
     # A step that only fetched context for the model is kept if no other step meets some tool's `requires`.
     tools = [step.tool for step in state.tool_steps.values() if step.tool and not step.role]
     required = {normalize_name(name) for tool in tools for name in tool.requires}
@@ -86,7 +114,8 @@ def _steps(state: State) -> list[dict[str, Any]]:
         ran = [
             step
             for step in (state.steps[shown.id] for shown in plan.steps)
-            if step.succeeded and (step.role is None or normalize_name(step.shown.capability or "") in required)
+            if step.outcome in (Outcome.SUCCEEDED, Outcome.NOT_TAKEN)
+            and (step.role is None or normalize_name(step.shown.capability or "") in required)
         ]
         steps += (_step(step, before) for step in ran)
         before = [step.id for step in ran] or before
@@ -94,55 +123,98 @@ def _steps(state: State) -> list[dict[str, Any]]:
     for step in every_step(documents):
         if "text" in step.get("task", {}):
             step["task"]["planner"] = "rules"
+        # A task takes these as they stand, where a template fills them in.
+        for part, field in (("wait", "schema"), ("task", "params"), ("task", "labels")):
+            if field in step.get(part, {}):
+                step[part][field] = escape(step[part][field])
     return documents
 
 
 def _step(step: StepState, before: list[str]) -> Step:
-    shown = step.shown
-    saved = Step(id=step.id, needs=list(dict.fromkeys([*shown.needs, *before])), budget=shown.budget)
-    saved.criteria = shown.criteria if step.own_criteria else None
-    match step:
-        case ToolStep():
-            saved.capability, saved.input = _call(step)
-        case SubTaskStep():
-            saved.task = msgspec.convert(step.written, Task)
-        case EachStep() | PauseStep():
-            saved = as_asked(step)
-        case _:
-            assert_never(step)
+    saved = as_asked(step)
+    saved.needs = list(dict.fromkeys([*saved.needs, *before]))
+    if isinstance(step, ToolStep):
+        # A revised value that came from a reference suited that run's output alone, so the reference is kept.
+        changes = {name: value for name, value in step.changes.items() if not _refers(step.written.get(name))}
+        saved.capability = _offered_as(step.capability, step.tool.capabilities if step.tool else [])
+        saved.input = step.written | escape(changes)
+    elif isinstance(step, EachStep) and saved.capability:
+        saved.capability = _offered_as(saved.capability, _first_offers(step.route))
+    if saved.undo:
+        saved.undo = Call(_offered_as(saved.undo.capability, _first_offers(step.undo_route)), saved.undo.input)
     return saved
 
 
-def _call(step: ToolStep) -> tuple[str, dict[str, Any]]:
-    """The capability and the input with which the step succeeded."""
-    # With `semantic`, the task may have described the capability in words, so save the name that the tool has.
-    offered = step.tool.capabilities if step.tool else []
-    exact = not offered or normalize_name(step.capability) in map(normalize_name, offered)
-    # A revised value that came from a reference suited that run's output alone, so the reference is kept.
-    changes = {name: value for name, value in step.changes.items() if not _refers(step.written.get(name))}
-    return step.capability if exact else offered[0], step.written | escape(changes)
+def _offered_as(capability: str, offered: Sequence[str]) -> str:
+    """With `semantic`, the task may have described a capability in words, so save the name that its tool has."""
+    return capability if not offered or normalize_name(capability) in map(normalize_name, offered) else offered[0]
 
 
-def _places(steps: list[dict[str, Any]], named: str) -> list[Place]:
-    inputs = {f"{step['id']}.{field}": (step, field) for step in steps for field in step.get("input", ())}
-    found = [inputs[named]] if named in inputs else [place for place in inputs.values() if place[1] == named]
-    found = [(step, field) for step, field in found if not _refers(step["input"][field])] or found
+def _first_offers(route: Route | None) -> Sequence[str]:
+    return route.tools[0].capabilities if route and route.tools else []
+
+
+def _places_in(step: dict[str, Any]) -> Iterator[_Place]:
+    given, undo = step.get("input", {}), step.get("undo", {})
+    yield from (_Place(step["id"], field, given, step["capability"]) for field in given)
+    yield from (_Place(step["id"], field, undo["input"], undo["capability"], True) for field in undo.get("input", ()))
+    for holder, fields in ((step, ("for_each", "max_parallel", "sleep")), (step.get("wait", {}), ("timeout",))):
+        yield from (_Place(step["id"], field, holder) for field in fields if field in holder and field not in given)
+
+
+def _is_secret(place: _Place, step: dict[str, Any], state: State, catalog: Sequence[Manifest]) -> bool:
+    if conceal(place.value, (), state.known_secrets) != place.value:
+        return True
+    if place.capability is None:
+        return place.field == "for_each" and any(True for _ in secret_items(step, catalog))
+    ran = state.steps[place.step]
+    route = ran.undo_route if place.in_undo else ran.route if isinstance(ran, ToolStep | EachStep) else None
+    fields = {name for tool in (route.tools if route else ()) for name in tool.secret}
+    return any(True for _ in literal_secrets({place.field: place.value}, fields))
+
+
+def _matches(places: list[_Place], named: str) -> list[_Place]:
+    exact = [place for place in places if place.name == named]
+    by_field = [place for place in places if place.field == named]
+    return exact or [place for place in by_field if place.capability] or by_field
+
+
+def _places(places: list[_Place], named: str) -> list[_Place]:
+    found = _matches(places, named)
     if not found:
-        hint = did_you_mean(named, inputs) or f" Its inputs are: {', '.join(list(inputs)[:40]) or 'none'}."
+        names = [place.name for place in places]
+        hint = did_you_mean(named, names) or f" Its inputs are: {', '.join(names[:40]) or 'none'}."
         refuse(f"The task has no input {named[:140]!r}.{hint}")
-    return found
+    return _with_undo(places, [place for place in found if not _refers(place.value)] or found)
 
 
-def _parameter(name: str, places: list[Place], catalog: Sequence[Manifest], *, secret: bool) -> dict[str, Any]:
-    step, field = places[0]
-    where = ", ".join(f"{step['id']}.{field}" for step, field in places)
-    if any(_refers(step["input"][field]) for step, field in places):
+def _with_undo(places: list[_Place], found: list[_Place]) -> list[_Place]:
+    """Add the inputs of their undos that repeat them. Left fixed, one would take back the saved task's effect."""
+    inputs = [place for place in found if place.capability and not place.in_undo]
+
+    def repeats(undo: _Place, place: _Place) -> bool:
+        is_named_alike = undo.field == place.field or isinstance(place.value, str)
+        return undo.step == place.step and is_named_alike and undo.value == place.value
+
+    undos = [undo for undo in places if undo.in_undo and any(repeats(undo, place) for place in inputs)]
+    return list({place.name: place for place in (*found, *undos)}.values())
+
+
+def _parameter(name: str, places: list[_Place], catalog: Sequence[Manifest], *, secret: bool) -> dict[str, Any]:
+    first, where = places[0], ", ".join(place.name for place in places)
+    if any(_refers(place.value) for place in places):
         why = "holds a secret beside" if secret else "holds"
         refuse(f"{where} cannot be the parameter {name[:100]}: it {why} a reference, or is another parameter already.")
-    if any(other["input"][key] != step["input"][field] for other, key in places):
+    if any(place.value != first.value for place in places):
         refuse(f"{where} had different values, so they cannot all be {name[:100]}. Name each as NAME=STEP.INPUT.")
-    value = Filler({}, 0).fill(step["input"][field])
-    schema = _schema(step["capability"], field, catalog)
+    if first.capability:
+        schema = _schema(first.capability, first.field, catalog)
+    else:
+        schema = {"type": "integer"} if first.field == "max_parallel" else {}
+    return _declared(Filler({}, 0).fill(first.value), schema, secret=secret)
+
+
+def _declared(value: Any, schema: dict[str, Any], *, secret: bool) -> dict[str, Any]:
     kind = TYPES.get(type(value), "string")
     if kind == "integer" and schema.get("type") != "integer":
         kind = "number"
@@ -156,10 +228,6 @@ def _schema(capability: str, field: str, catalog: Sequence[Manifest]) -> dict[st
         if isinstance(fields, dict) and isinstance(schema := fields.get(field), dict):
             return schema
     return {}
-
-
-def _secret_fields(step: StepState) -> set[str]:
-    return {name for tool in step.route.tools for name in tool.secret} if isinstance(step, ToolStep) else set()
 
 
 def _refers(value: Any) -> bool:

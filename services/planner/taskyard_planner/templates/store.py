@@ -11,9 +11,11 @@ from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.messages import encode
-from taskyard_planner.templates.template import Template, proper_name
+from taskyard_planner.templates.template import Template, every_step, proper_name
 
-_FORMAT = 1
+_FORMAT = 2
+_STEP_FIELDS_OF_FORMAT_2 = {"if", "for_each", "max_parallel", "sleep", "wait", "undo"}
+_TASK_FIELDS_OF_FORMAT_2 = {"params", "labels"}
 _MOST_BYTES = 128 * 1024
 _MOST_TEMPLATES = 100
 
@@ -34,7 +36,7 @@ async def put(bus: Bus, caller: str, template: Template) -> None:
         if old is None and len(await bucket.keys(_key(owner, "*"))) >= _MOST_TEMPLATES:
             limit = f"There are {_MOST_TEMPLATES} templates {'of ' + owner if owner else 'that are shared'}"
             raise TaskyardError("overloaded", f"{limit}, which is the limit. Remove one first.")
-        return _Entry(_FORMAT, msgspec.Raw(body))
+        return _Entry(_format_of(template), msgspec.Raw(body))
 
     # The first read is not retried, so that the caller is told of an outage.
     await retry(partial(bucket.update, key, replace, await bucket.get(key)), wait_for_room=False)
@@ -75,6 +77,15 @@ def _bucket(bus: Bus) -> Bucket[_Entry]:
 
 def _key(owner: str | None, name: str) -> str:
     return f"own.{subjects.encode_id(owner)}.{name}" if owner else f"shared.{name}"
+
+
+def _format_of(template: Template) -> int:
+    """The oldest that can hold it, so that during an upgrade an older planner runs all that it can, and no other."""
+    is_new = any(
+        _STEP_FIELDS_OF_FORMAT_2 & step.keys() or _TASK_FIELDS_OF_FORMAT_2 & step.get("task", {}).keys()
+        for step in every_step(template.steps)
+    )
+    return 2 if is_new else 1
 
 
 def _read(entry: _Entry) -> Template | None:

@@ -1,10 +1,11 @@
 """A template, and the task that it gives for some values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Annotated, Any, Literal, NoReturn
 
 from msgspec import UNSET, Meta, Struct
 
+import taskyard_conditions
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError, did_you_mean
@@ -12,6 +13,9 @@ from taskyard.contract.manifest import Manifest, expression_inputs
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import parse_task
 from taskyard.contract.references import Filler, nested_deeper
+from taskyard.contract.spelling import normalize_name
+from taskyard.contract.steps import conditions
+from taskyard.contract.steps.needs import LOOP_NAMES, UNDO_NAME
 from taskyard.contract.task import OnFailure
 
 PARAMS = "params"
@@ -67,9 +71,9 @@ def task_of(
         name: checked_value(given.get(name, each.default), each, f"The parameter {name}", limits)
         for name, each in declared.items()
     }
-    capabilities = {step["capability"] for step in every_step(template.steps) if "capability" in step}
-    task = filled(template, values, expression_inputs(capabilities, catalog), limits)
-    parse_task(encode(task), limits)
+    capabilities = {call["capability"] for step in every_step(template.steps) for call in calls_of(step)}
+    task = _filled(template, values, expression_inputs(capabilities, catalog), limits)
+    parse_task(encode(task), limits, check_condition=taskyard_conditions.check)
     return task
 
 
@@ -87,24 +91,51 @@ def checked_value(value: Any, parameter: Parameter, what: str, limits: Settings)
     return value
 
 
-def filled(
+def _filled(
     template: Template, values: Mapping[str, Any], expressions: Mapping[str, list[str]], limits: Settings
 ) -> dict[str, Any]:
-    """Put values into the steps' inputs and texts. They are escaped, so none can choose a tool or read a step."""
+    """Put values into the steps. They are escaped, so none can choose a tool, read a step or change a condition."""
     filler = Filler({PARAMS: values}, limits.max_value_bytes)
-    ids = {step["id"] for step in every_step(template.steps)}
+    later = {*(step["id"] for step in every_step(template.steps)), *LOOP_NAMES, UNDO_NAME}
+
+    def fill_call(call: dict[str, Any]) -> dict[str, Any]:
+        fields = expressions.get(call["capability"], ())
+        return call | {"input": filler.fill_input(call.get("input", {}), fields, later)}
+
+    def fill_wait(wait: dict[str, Any]) -> dict[str, Any]:
+        # With a space after it, a value that is the whole text is pasted as text too.
+        texts = {name: filler.fill(wait[name] + " ", later)[:-1] for name in ("signal", "question") if name in wait}
+        final = {name: filler.fill(wait[name]) for name in ("optional", "schema") if name in wait}
+        return wait | texts | final | ({"timeout": filler.fill(wait["timeout"], later)} if "timeout" in wait else {})
+
+    def fill_task(task: dict[str, Any]) -> dict[str, Any]:
+        task = task | {name: filler.fill(task[name]) for name in ("params", "labels") if name in task}
+        if "steps" in task:
+            return task | {"steps": list(map(fill, task["steps"]))}
+        return task | {"text": filler.fill_words(task["text"] + " ", later)[:-1]}
 
     def fill(step: dict[str, Any]) -> dict[str, Any]:
-        if (task := step.get("task")) is None:
-            fields = expressions.get(step["capability"], ())
-            return step | {"input": filler.fill_input(step.get("input", {}), fields, ids)}
-        if "steps" in task:
-            return step | {"task": task | {"steps": list(map(fill, task["steps"]))}}
-        # With a space after it, a value that is the whole text is pasted as text too.
-        return step | {"task": task | {"text": filler.fill_words(task["text"] + " ", ids)[:-1]}}
+        parts = {"task": fill_task, "wait": fill_wait, "undo": fill_call}
+        done = {name: fill_part(step[name]) for name, fill_part in parts.items() if name in step}
+        done |= {name: filler.fill(step[name], later) for name in ("for_each", "max_parallel", "sleep") if name in step}
+        return (fill_call(step) if "capability" in step else step) | done
 
     task = {"steps": list(map(fill, template.steps)), "parallel": template.parallel}
-    return task | {"on_failure": template.on_failure} if template.on_failure else task
+    read = conditions.pruned(values, list(read_by_conditions(template.steps)))
+    return task | {name: value for name, value in (("on_failure", template.on_failure), (PARAMS, read)) if value}
+
+
+def read_by_conditions(steps: list[dict[str, Any]], shadowed: Set[str] = frozenset()) -> Iterator[list[str]]:
+    """The paths below `params` that conditions read, but for those that a sub-task's own `params` give."""
+    for step in steps:
+        yield from (path for path in conditions.param_paths(step.get("if", "")) if not path or path[0] not in shadowed)
+        task = step.get("task", {})
+        yield from read_by_conditions(task.get("steps", []), shadowed | set(task.get(PARAMS, ())))
+
+
+def calls_of(step: dict[str, Any]) -> list[dict[str, Any]]:
+    """The parts of a step that have a capability and an input: itself, and its undo."""
+    return [call for call in (step, step.get("undo", {})) if "capability" in call]
 
 
 def every_step(steps: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -112,6 +143,11 @@ def every_step(steps: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for step in steps:
         yield step
         yield from every_step(step.get("task", {}).get("steps", []))
+
+
+def tools_for(capability: str, catalog: Sequence[Manifest]) -> list[Manifest]:
+    found = (tool for tool in catalog if normalize_name(capability) in map(normalize_name, tool.capabilities))
+    return sorted(found, key=lambda tool: -tool.priority)
 
 
 def refuse(message: str) -> NoReturn:

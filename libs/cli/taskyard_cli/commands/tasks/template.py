@@ -5,6 +5,7 @@ import asyncio
 import math
 import re
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -159,8 +160,24 @@ def _show(template: TemplateInfo) -> None:
         )
         print_table(("PARAMETER", "TYPE", "DEFAULT", "DESCRIPTION"), rows)
         print()
-    steps = (
-        (step["id"], step.get("capability", "(task)"), json_text(step.get("task") or step.get("input", {})))
-        for step in template["steps"]
-    )
-    print_table(("STEP", "CAPABILITY", "INPUT"), steps)
+    print_table(("STEP", "CAPABILITY", "INPUT"), _step_rows(template["steps"], ""))
+
+
+def _step_rows(steps: list[dict[str, Any]], prefix: str) -> Iterator[tuple[str, str, str]]:
+    """A row for what each step does, and then one for each thing that says when, how often, and how it is undone."""
+    for step in steps:
+        name, task = prefix + step["id"], step.get("task", {})
+        if "capability" in step:
+            yield name, step["capability"], json_text(step.get("input", {}))
+        elif "steps" in task:
+            settings = {field: value for field, value in task.items() if field != "steps"}
+            yield name, "(task)", json_text(settings) if settings else ""
+        else:
+            kind = next(kind for kind in ("task", "sleep", "wait") if kind in step)
+            yield name, f"({kind})", json_text(step[kind])
+        for field in ("for_each", "max_parallel", "if"):
+            if field in step:
+                yield "", f"({field})", step[field] if isinstance(step[field], str) else json_text(step[field])
+        yield from _step_rows(task.get("steps", []), f"{name}.")
+        if undo := step.get("undo"):
+            yield f"{name}.undo", undo["capability"], json_text(undo.get("input", {}))

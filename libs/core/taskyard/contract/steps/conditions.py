@@ -59,6 +59,14 @@ def param_paths(expression: str) -> Iterator[list[str]]:
     return (path[1:] for path in paths_in(expression) if path[0] == "params")
 
 
+def tested_paths(expression: str) -> Iterator[list[str]]:
+    """The paths that `has()` asks about."""
+    tokens = _tokens(expression)
+    for at, token in enumerate(tokens[:-3]):
+        if token == "has" and tokens[at + 1] == "(" and _NAME.fullmatch(tokens[at + 2]):
+            yield [tokens[at + 2], *_fields(tokens, at + 3)]
+
+
 def pruned(value: Any, paths: Sequence[Sequence[str]]) -> Any:
     """The parts of a value that the paths lead to, so that a condition on one field copies no other."""
     if not isinstance(value, Mapping) or not all(paths):
