@@ -77,9 +77,11 @@ class Progress:
     @property
     def waits_for_a_person(self) -> bool:
         """Whether a person must decide something, and no step is at work meanwhile."""
-        if (state := self._state) is None or not state.is_waiting:
+        if (state := self._state) is None or not state.is_waiting or state.phases[Phase.READY]:
             return False
-        return all(_wait_of(state, step) for step in state.steps.values() if step.phase is Phase.RUNNING)
+        # This is asked at each event, so it counts, and does not walk through a loop's thousands of items.
+        running = {name for name, _ in state.waits if state.steps[name].phase is Phase.RUNNING}
+        return len(running) == state.phases[Phase.RUNNING]
 
     def is_paused_at(self, result: Result) -> bool:
         """Whether the Result shows a task that only waits for a person, and the events so far have led up to it."""

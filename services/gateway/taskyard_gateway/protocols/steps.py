@@ -3,19 +3,29 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from typing import NamedTuple
 
+import msgspec
+
 from taskyard import Event
 from taskyard.client.admin import AdminClient
-from taskyard.contract.result import Approval, Result
+from taskyard.contract.result import Approval, Question, Result
 from taskyard.journal.progress import Progress, StepProgress
+from taskyard_gateway.protocols.pauses import needs_person
+
+_ALWAYS_SHOWN = ("taskyard.dispatch", "taskyard.observe", "taskyard.loop", "taskyard.wait")
 
 
 class StepEvent(NamedTuple):
-    """An event that begins or ends an attempt or a step, and where that step then stands."""
+    """An event that begins or ends an attempt, a loop, a wait or a step, and where that step then stands.
+
+    A step that is not taken ends with no error, so look at `step.status`.
+    """
 
     event: Event
     step: StepProgress
     capability: str | None
     """None for a step that was never routed to a tool."""
+    loop: StepProgress | None = None
+    """For an item: where its loop then stands."""
 
     @property
     def name(self) -> str:
@@ -23,14 +33,21 @@ class StepEvent(NamedTuple):
 
 
 async def follow_steps(
-    client: AdminClient, task_id: str, submit: Callable[[], Awaitable[object]], decided: Collection[Approval] = ()
+    client: AdminClient,
+    task_id: str,
+    submit: Callable[[], Awaitable[object]],
+    decided: Collection[Approval | Question] = (),
+    *,
+    stops_at: Callable[[Result], bool] = needs_person,
 ) -> AsyncGenerator[StepEvent | str | Result | None]:
     """The events of the task's own steps, pieces of the answer, None while all is quiet, and last the Result.
 
-    A parent shows its sub-task's approvals for a moment after they are `decided`, so those are no reason to stop.
+    That is the final Result, or one in which no step is at work and of which `stops_at` is true. A parent shows its
+    sub-task's approvals and questions for a moment after they are `decided`, so those are no reason to stop.
     """
     progress = Progress(client.read)
     capabilities: dict[str, str] = {}
+    stored = 0
     async with client.connection.follow(task_id) as updates:
         await submit()
         async for update in updates:
@@ -39,14 +56,24 @@ async def follow_steps(
                 continue
             if update["type"] == "taskyard.route":
                 capabilities[update["data"]["step"]] = update["data"]["capability"]
-            for step in await progress.add(update):
-                is_attempt = update["type"] in ("taskyard.dispatch", "taskyard.observe")
-                if step.role is None and (is_attempt or (step.just_ended and "step" in update["data"])):
-                    yield StepEvent(update, step, capabilities.get(step.shown.id))
-            if progress.waits_for_a_person:
-                result = await client.get(task_id)
-                if progress.is_paused_at(result) and not any(approval in decided for approval in result.approvals):
+            if (steps := await progress.add(update)) and "step" in update["data"]:
+                step, *loop = steps
+                if step.role is None and (step.just_ended or update["type"] in _ALWAYS_SHOWN):
+                    yield StepEvent(update, step, capabilities.get(step.loop or step.shown.id), *loop)
+            # A long history has many pauses that are over, and each look makes a planner read the whole journal.
+            parks = update["type"] == "taskyard.park"
+            if update["seq"] >= stored and (parks or progress.waits_for_a_person):
+                result, stored = await _look(client, task_id, update["seq"])
+                is_idle = (parks and stored == update["seq"]) or progress.is_paused_at(result)
+                is_stale = any(each in decided for each in (*result.approvals, *result.questions))
+                if is_idle and not is_stale and stops_at(result):
                     break
         else:
             result = await client.get(task_id)
     yield result
+
+
+async def _look(client: AdminClient, task_id: str, seen: int) -> tuple[Result, int]:
+    """The Result so far, and the `seq` of the last event in it."""
+    history = await client.connection.request("get", task_id=task_id, events=True, after=seen)
+    return msgspec.convert(history, Result), history["events"][-1]["seq"] if history["events"] else seen

@@ -1,0 +1,43 @@
+"""Tells why a task is idle: it needs a person, sleeps, or waits for a signal."""
+
+import time
+
+from taskyard import Event
+from taskyard.contract.result import Pause, Result
+from taskyard.contract.steps.timing import rfc3339
+
+_SHORT_SECONDS = 30
+"""A call waits through a pause that ends this soon. Many clients give up on a call after a minute."""
+_MOST_NAMED = 5
+
+
+def needs_person(result: Result) -> bool:
+    return result.status == "waiting"
+
+
+def may_need_person(event: Event) -> bool:
+    """Whether this event may have made a task's status `waiting`."""
+    if event["type"] == "taskyard.subtask_paused":
+        pauses = event["data"]["pauses"]
+        return pauses is None or any("question" in pause for pause in pauses)
+    return event["type"] == "taskyard.approval_required" or (
+        event["type"] == "taskyard.wait" and "question" in event["data"] | event["data"].get("refs", {})
+    )
+
+
+def is_long_pause(result: Result) -> bool:
+    """Whether the task only sleeps or waits for signals, and none of that ends by itself soon."""
+    is_idle = result.waiting_for == "timer" or (result.waiting_for or "").startswith("signal:")
+    return is_idle and all(pause.expires_at > time.time() + _SHORT_SECONDS for pause in result.pauses)
+
+
+def describe_pauses(result: Result) -> list[str]:
+    """A sentence for each of the sleeps and waits that end first. Questions are left out."""
+    pauses = sorted((pause for pause in result.pauses if not pause.question), key=lambda pause: pause.expires_at)
+    more = [f"{len(pauses) - _MOST_NAMED:,} more steps sleep or wait."] if len(pauses) > _MOST_NAMED else []
+    return [*map(_describe, pauses[:_MOST_NAMED]), *more]
+
+
+def _describe(pause: Pause) -> str:
+    what = f"waits for the signal {pause.signal!r}" if pause.signal else "sleeps"
+    return f"The step {pause.step!r} {what} until {rfc3339(pause.expires_at)}."
