@@ -346,6 +346,11 @@ class SubTaskPaused(StepFact, kw_only=True):
 
     subtask: str
     pauses: list[Pause]
+    has_question: bool = False
+    """For the auditor, which cannot read `pauses` if they are too large for the event."""
+
+    def __post_init__(self) -> None:
+        self.has_question = any(pause.question for pause in self.pauses)
 
 
 Standing = Literal["no_undo", "unknown", "undo_failed"]

@@ -13,7 +13,7 @@ from taskyard_auditor.storage.schema import events, tasks
 from taskyard_auditor.storage.summary import FoldState
 
 _waiting = sa.select(tasks.c.run, tasks.c.progress).where(tasks.c.status == "waiting")
-_questions = sa.select(events.c.id, events.c.time, events.c.body).where(
+_requests = sa.select(events.c.id, events.c.time, events.c.body).where(
     events.c.id.in_(sa.bindparam("ids", expanding=True))
 )
 _decode_progress = msgspec.json.Decoder(FoldState).decode
@@ -28,14 +28,14 @@ class ApprovalGauges:
         known = self._asked_at
         with engine.connect() as connection:
             ids = [
-                f"{run}-{seq}"
+                f"{run}-{request.seq}"
                 for run, progress in connection.execute(_waiting).all()
-                for seq, undecided in _decode_progress(progress).approvals.values()
-                if undecided
+                if (asking := _decode_progress(progress).asking)
+                for request in asking.open_approvals()
             ]
             asked_at = {name: known[name] for name in ids if name in known}
             for some in in_lists([name for name in ids if name not in known]):
-                for name, time, body in connection.execute(_questions, {"ids": some}):
+                for name, time, body in connection.execute(_requests, {"ids": some}):
                     asked_at[name] = time if _is_own(body) else None
         self._asked_at = asked_at
         now = times.now()

@@ -13,6 +13,7 @@ from msgspec import Struct
 from taskyard.journal import facts
 from taskyard.telemetry.tracing import parse_trace
 from taskyard_auditor.chain.records import NUL_STAND_IN, UNREADABLE_ERRORS, Record, exact_subject, storable
+from taskyard_auditor.storage.asking import Asking, Request, StepRequests
 from taskyard_auditor.storage.database import in_lists
 from taskyard_auditor.storage.schema import tasks
 
@@ -22,8 +23,6 @@ _INDEXED_CHARS = 256
 
 _START = facts.EVENT_TYPES[facts.Start]
 _FINISH = facts.EVENT_TYPES[facts.Finish]
-_REQUIRED = facts.EVENT_TYPES[facts.ApprovalRequired]
-_DECIDED = facts.EVENT_TYPES[facts.ApprovalDecided]
 
 _known = sa.select(tasks).where(tasks.c.run.in_(sa.bindparam("runs", expanding=True)))
 _insert = tasks.insert()
@@ -38,18 +37,25 @@ class FoldState(Struct, omit_defaults=True):
     ahead: set[int] = set()
     """The `seq` of each event that is sealed while an earlier one is still missing."""
     finish: int | None = None
+    asking: Asking | None = None
+    """None while the task asks nothing, and nothing must be kept for events that are late."""
     approvals: dict[str, tuple[int, bool]] = {}
-    """By step, or `<step>.<sub-task>` for one that its tool started: the latest event's `seq`, and whether it asks."""
+    """What earlier releases stored in place of `asking`, by `<step>` or `<step>.<sub-task>`."""
     task_id: str | None = None
     """The exact id, if its column cannot hold it."""
+
+    def __post_init__(self) -> None:
+        for key, (seq, is_open) in self.approvals.items():
+            step, _, subtask = key.partition(".")
+            self.asking = self.asking or Asking()
+            self.asking.steps.setdefault(step, StepRequests()).approvals[subtask] = Request(seq, is_open)
+        self.approvals = {}
 
 
 class _Data(Struct):
     text: str | None = None
     traceparent: str | None = None
     status: str = "failed"
-    step: str = ""
-    subtask: str | None = None
 
 
 class Summary(Struct):
@@ -72,7 +78,18 @@ class Summary(Struct):
             summary.progress.task_id = exact_subject(record)
         return summary
 
-    def add(self, record: Record) -> None:
+    def add(self, *records: Record) -> None:
+        progress = self.progress
+        asking = progress.asking or Asking()
+        for record in records:
+            self._add(record, asking)
+        asking.forget(progress.through)
+        if progress.finish is None:
+            self.status = "waiting" if asking.is_waiting else "running"
+        progress.asking = asking if progress.finish is None and asking != Asking() else None
+        self.sealed = progress.finish is not None and progress.through >= progress.finish
+
+    def _add(self, record: Record, asking: Asking) -> None:
         progress = self.progress
         progress.ahead.add(record.seq)
         while progress.through + 1 in progress.ahead:
@@ -87,14 +104,8 @@ class Summary(Struct):
         elif record.type == _FINISH:
             self.status = storable(_read(record).status)[:_INDEXED_CHARS]
             self.finished_at, progress.finish = record.time, record.seq
-            progress.approvals = {}
-        elif record.type in (_REQUIRED, _DECIDED) and progress.finish is None:
-            data = _read(record)
-            step = f"{data.step}.{data.subtask}" if data.subtask else data.step
-            latest = (record.seq, record.type == _REQUIRED)
-            progress.approvals[step] = max(latest, progress.approvals.get(step, latest))
-            self.status = "waiting" if any(undecided for _, undecided in progress.approvals.values()) else "running"
-        self.sealed = progress.finish is not None and progress.through >= progress.finish
+        elif progress.finish is None:
+            asking.add(record, progress.task_id or self.task_id, is_in_order=record.seq <= progress.through)
 
     def to_row(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self) | {"progress": msgspec.json.encode(self.progress).decode()}
@@ -126,8 +137,7 @@ def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> None:
     added, changed = [], []
     for run, own in by_run.items():
         summary = Summary.from_row(known[run]) if run in known else Summary.begin(run, own[0])
-        for record in own:
-            summary.add(record)
+        summary.add(*own)
         row = summary.to_row()
         if run in known:
             row["known_run"] = row.pop("run")
