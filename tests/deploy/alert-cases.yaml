@@ -152,3 +152,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Steps cost over 10 USD in the last hour."}
+
+  - # One undo fails among many that succeed, and its planner then restarts
+    interval: 1m
+    input_series:
+      - {series: 'taskyard_undos_total{outcome="succeeded", instance="a"}', values: 0+5x80}
+      - {series: 'taskyard_undos_total{outcome="failed", instance="a"}', values: 0x9 1x9 0x60}
+      - {series: 'taskyard_undos_total{outcome="failed", instance="b"}', values: 0x80}
+    alert_rule_test:
+      - {alertname: TaskyardUndoFailed, eval_time: 9m}
+      - alertname: TaskyardUndoFailed
+        eval_time: 10m
+        exp_alerts: &undo-failed
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "An undo failed in the last hour, so an effect that was to be taken back may stand."}
+      - {alertname: TaskyardUndoFailed, eval_time: 60m, exp_alerts: *undo-failed}
+      - {alertname: TaskyardUndoFailed, eval_time: 75m}

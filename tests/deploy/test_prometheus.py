@@ -87,6 +87,11 @@ async def test_every_metric_moves_and_every_dashboard_query_has_data(watched):
         async def every_query_has_risen():
             await client.ask(plan(step("buy", "buy"), step("flaky", "flaky", until=2)))
             await client.ask(plan(step("denied", "read"), scopes=["calc:eval"]))
+            undone = step("paid", "write") | {"for_each": [1], "undo": {"capability": "write"}}
+            others = ({"id": "nap", "sleep": 0}, step("no", "read") | {"if": "false"}, {"wait": {"signal": "go"}})
+            task_id = await client.submit(plan(undone, *others, step("fails", "flaky", code="no_data")))
+            await client.signal(task_id, "go")
+            await client.wait(task_id)
             flat.difference_update([query for query in flat if any(values(query))])
             return not flat
 

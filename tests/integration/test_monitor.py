@@ -124,6 +124,53 @@ async def test_each_thing_is_counted_once_and_approvals_outlive_a_planner(mesh):
         assert (found["denials_total:refused"], found["queue_wait_seconds_count:planner"]) == (1, 0)
 
 
+async def test_waits_signals_items_and_undos_are_counted_and_only_approvals_wait(mesh):
+    planner, auditor = address_of(mesh.services["planner"]), address_of(mesh.services["auditor"])
+    undo = {"capability": "flaky", "input": {"until": "${item}", "code": "no_data"}}
+    task = plan(
+        step("each", "write") | {"for_each": [0, 5, 99], "if": "item != 5", "undo": undo},
+        step("never", "read") | {"if": "false"},
+        {"id": "nap", "sleep": 0},
+        {"id": "inner", "task": plan({"id": "parcel", "wait": {"signal": "shipped"}})},
+        {"id": "asked", "wait": {"signal": "ok", "question": "Go on?"}},
+    )
+    before = scrape(planner)
+    async with mesh.client("local") as client:
+
+        async def listed_as_waiting():
+            return task_id in [row.task_id for row in (await client.list(status="waiting")).tasks]
+
+        task_id = await client.submit(task)
+        for name in ("shipped", "unwanted"):
+            await client.signal(task_id, name)
+        await eventually(listed_as_waiting)
+        await eventually(lambda: scrape(auditor).get("approvals_waiting") == 0)
+        await client.cancel(task_id)
+        await client.wait(task_id)
+
+    def counted():
+        names = ("waits_total", "wait_seconds_count", "signals", "undos", "loop_items", "steps_not_taken")
+        risen = {key: number - before.get(key, 0) for key, number in scrape(planner).items() if key.startswith(names)}
+        return {key: number for key, number in risen.items() if number}
+
+    await eventually(lambda: "signals_total:unread" in counted())
+    assert counted() == {
+        "waits_total:sleep:elapsed": 1,
+        "waits_total:signal:received": 1,
+        "waits_total:question:stopped": 1,
+        "wait_seconds_count:sleep": 1,
+        "wait_seconds_count:signal": 1,
+        "wait_seconds_count:question": 1,
+        "signals_total:taken": 1,
+        "signals_total:unread": 1,
+        "undos_total:succeeded": 1,
+        "undos_total:failed": 1,
+        "loop_items_total:succeeded": 2,
+        "loop_items_total:not_taken": 1,
+        "steps_not_taken_total": 1,
+    }
+
+
 async def test_a_strangers_agent_logs_json_and_is_live_unless_stuck(mesh):
     agent = mesh.serve(mesh.folder / "stranger.py", env={"TASKYARD_LOG_FORMAT": "json", "TASKYARD_LEASE_SECONDS": "1"})
     address = address_of(agent)

@@ -9,6 +9,7 @@ from tests.collector import Collector, orphans
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, new_id, open_gate, plan, step, until_step
 
+TASK = "invoke_workflow taskyard"
 CALLER_SPAN = "b7ad6b7169203331"
 
 
@@ -118,6 +119,92 @@ async def test_content_is_recorded_on_request_but_secrets_reach_no_record(traced
     for record in (repr(spans), json.dumps(events), result.answer, traced.command("audit", "export").stdout, *logs):
         assert password not in record
         assert password[::-1] not in record
+
+
+def outline(spans):
+    """The planner's spans of steps: each one's step, name, outcome and error, and the name of its parent."""
+    names = {span.id: span.name for span in spans}
+    return sorted(
+        (own["taskyard.step"], span.name, own.get("taskyard.outcome"), own.get("error.type"), names[span.parent])
+        for span in spans
+        if span.service == "planner" and "taskyard.step" in (own := span.attributes)
+    )
+
+
+async def test_waits_loops_and_branches_are_spans_without_their_data(traced, collector):
+    task = plan(
+        step("each", "read", value="${item}") | {"for_each": [1, 2, 3], "if": "item != 2"},
+        step("never", "read") | {"if": "size(each.items) > 5"},
+        {"id": "nap", "sleep": 0.1},
+        {"id": "parcel", "wait": {"signal": "shipped"}},
+        {"id": "maybe", "wait": {"signal": "tip", "timeout": 0.1, "optional": True}},
+        {"id": "asked", "wait": {"signal": "ok", "timeout": 0.1, "question": "Is it private?"}},
+    )
+    async with traced.client("ann") as client:
+        task_id = await client.submit(task)
+        await client.signal(task_id, "shipped", "private words")
+        result = await client.wait(task_id)
+
+    spans = await whole_trace(collector, result.trace_id, {"planner", "probe"})
+    assert outline(spans) == [
+        ("asked", "question ok", "timed_out", "timeout", TASK),
+        ("each", "for_each read", "succeeded", None, TASK),
+        ("each[0]", "invoke_agent probe", None, None, "for_each read"),
+        ("each[2]", "invoke_agent probe", None, None, "for_each read"),
+        ("maybe", "wait tip", "timed_out", None, TASK),
+        ("nap", "sleep", "elapsed", None, TASK),
+        ("never", "not_taken", "not_taken", None, TASK),
+        ("parcel", "wait shipped", "received", None, TASK),
+    ]
+    by_name = {span.name: span for span in spans}
+    assert by_name["sleep"].seconds >= 0.099
+    assert by_name["wait shipped"].attributes["taskyard.by"] == "ann"
+    assert by_name["for_each read"].attributes["taskyard.items.not_taken"] == 1
+    assert "private" not in repr(spans)
+
+
+async def test_a_cancel_ends_every_span_and_each_undo_has_its_own(traced, collector):
+    task_id = new_id()
+    task = plan(
+        step("kept", "write") | {"undo": {"capability": "flaky", "input": {"code": "no_data"}}},
+        step("paid", "write", ["kept"]) | {"undo": {"capability": "launch"}},
+        step("slow", "read", ["paid"], gate=task_id),
+        step("risky", "launch"),
+        {"id": "nap", "sleep": 3600},
+        parallel=True,
+    )
+    async with traced.client("local") as client:
+
+        async def asked():
+            return [approval.step for approval in (await client.get(task_id)).approvals]
+
+        async def asks_for_the_undo():
+            return await asked() == ["paid.undo"]
+
+        await client.submit(task, task_id=task_id)
+        await until_step(traced, task_id, "slow")
+        await eventually(asked)
+        await client.cancel(task_id)
+        await eventually(asks_for_the_undo)
+        trace_id = (await client.get(task_id)).trace_id
+        await eventually(lambda: any(s.error and s.service == "planner" for s in collector.trace(trace_id)))  # `slow`
+        await client.approve(task_id, "paid.undo")
+        result = await client.wait(task_id)
+
+    spans = await whole_trace(collector, result.trace_id, {"planner", "probe"})
+    assert outline(spans) == [
+        ("kept", "invoke_agent probe", None, None, TASK),
+        ("kept.undo", "invoke_agent probe", None, "no_data", "undo flaky"),
+        ("kept.undo", "undo flaky", "failed", "no_data", TASK),
+        ("nap", "sleep", "stopped", None, TASK),
+        ("paid", "invoke_agent probe", None, None, TASK),
+        ("paid.undo", "approval launch", "approved", None, "undo launch"),
+        ("paid.undo", "invoke_agent probe", None, None, "undo launch"),
+        ("paid.undo", "undo launch", "succeeded", None, TASK),
+        ("risky", "approval launch", "stopped", None, TASK),
+        ("slow", "invoke_agent probe", None, "skipped", TASK),
+    ]
+    assert f"Task {task_id!r} of local could not undo: kept" in traced.services["planner"].log()
 
 
 async def test_a_trace_stays_whole_when_its_planner_is_killed(traced, collector):

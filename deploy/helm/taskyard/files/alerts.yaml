@@ -107,6 +107,13 @@ groups:
         annotations:
           summary: "A step has waited over an hour for an operator."
 
+      - alert: TaskyardUndoFailed
+        expr: sum(increase(taskyard_undos_total{outcome="failed"}[1h])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "An undo failed in the last hour, so an effect that was to be taken back may stand."
+
       - alert: TaskyardSpendingHigh
         expr: sum(increase(taskyard_spent_usd_total[1h])) > 10
         labels:

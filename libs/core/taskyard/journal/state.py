@@ -186,6 +186,8 @@ class State:
 
     def _apply_to_step(self, at: float, fact: facts.StepFact, step: StepState) -> list[StepState]:
         before = step.phase
+        if step.began_at is None and not isinstance(fact, facts.Routed):
+            step.began_at = at
         match fact:
             case facts.Dispatch(tool=str()) if not step.attempts:
                 self._spend(Spent(steps=1))
@@ -198,7 +200,7 @@ class State:
             case facts.LargeInput():
                 self.large_inputs_size += fact.size
             case facts.WaitBegan() if isinstance(step, PauseStep):
-                step.begin(at, self.task_id, fact)
+                step.begin(self.task_id, fact)
             case facts.WaitEnded() if isinstance(step, PauseStep) and step.pause:
                 self._keep_wait_output(step.pause, fact.signal_id)
             case facts.Fail() | facts.LoopEnded(error=Error()):
@@ -352,7 +354,7 @@ class State:
 
     def _cut_short(self, step: StepState, error: Error | None, cause: str) -> None:
         if step.phase is not Phase.DONE:
-            step.abandoned = step.is_running
+            step.abandoned, step.cut_short_by = step.is_running, self.finish or self.stop
             self._end(step, Outcome.FAILED, step.error_if_cut_short(error, cause))
 
     def _end(self, step: StepState, outcome: Outcome, error: Error | None = None) -> None:

@@ -71,6 +71,10 @@ class _Step:
     ran_on: str | None = None
     abandoned: bool = False
     """It was ended while an attempt was still running."""
+    began_at: float | None = None
+    """The time of the first fact about it, other than its route."""
+    cut_short_by: facts.Stop | facts.Finish | None = None
+    """Set if it has no fact of its own for its end."""
 
     @property
     def attempt(self) -> int:
@@ -172,6 +176,8 @@ class ToolStep(_Step):
     amendments: list[facts.Revise] = field(default_factory=list)
     approval: Approval | None = None
     """The last that it asked for."""
+    approval_requests: list[tuple[float, str]] = field(default_factory=list)
+    """When it asked for each approval, and for which tool. `decisions` has the answers, in the same order."""
     approved_schema: str = ""
     """The digest of the schema for which that was asked."""
     exact_input: dict[str, Any] | None = None
@@ -259,6 +265,7 @@ class ToolStep(_Step):
                 self._revise(at, fact)
             case facts.ApprovalRequired(approvals=[approval]):
                 self.approval, self.approved_schema, self.exact_input = approval, fact.schema, fact.secrets
+                self.approval_requests.append((at, approval.tool))
                 self.decision = None
                 self.wait_for(Wait(Reason.APPROVAL, approval.expires_at, stops_clock=True, approvals=[approval]))
             case facts.ApprovalDecided():
@@ -358,11 +365,9 @@ class PauseStep(_Step):
 
     pause: Pause | None = None
     """Set once it has begun."""
-    began_at: float = 0.0
     timed_out: bool = False
 
-    def begin(self, at: float, task_id: str, fact: facts.WaitBegan) -> None:
-        self.began_at = at
+    def begin(self, task_id: str, fact: facts.WaitBegan) -> None:
         self.pause = pause = Pause(
             task_id=task_id,
             step=self.id,

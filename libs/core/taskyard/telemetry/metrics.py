@@ -1,6 +1,6 @@
 """Every Prometheus metric, in one place. It is imported only by a process that can be scraped."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import get_args
 
 from prometheus_client import Counter, Histogram, disable_created_metrics
@@ -15,6 +15,14 @@ _MOST_AGENTS = 100
 _OTHER_AGENTS = "_other"
 """No agent can have this name."""
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+_DAY = 86400
+_WAIT_SECONDS = (1, 10, 60, 300, 1800, 3600, 4 * 3600, _DAY, 3 * _DAY, 7 * _DAY, 30 * _DAY, 366 * _DAY)
+_WAIT_OUTCOMES = {
+    "sleep": ("elapsed", "stopped"),
+    "signal": ("received", "timed_out", "stopped"),
+    "question": ("received", "timed_out", "stopped"),
+    "approval": ("approved", "refused", "timed_out", "stopped"),
+}
 _GAUGES = {
     "live": ("", "1 unless the process's event loop is stuck."),
     "ready": ("component", "1 while this replica serves, and is connected to NATS."),
@@ -42,6 +50,12 @@ class Metrics:
         self.denials = Counter("taskyard_denials", "Times that a step was refused a tool.", ["reason"])
         self.usd = Counter("taskyard_spent_usd", "What steps cost, in US dollars.", ["agent"])
         self.tokens = Counter("taskyard_spent_tokens", "What steps cost, in a model's tokens.", ["agent"])
+        self.waits = Counter("taskyard_waits", "Sleeps and waits that ended.", ["kind", "outcome"])
+        self.wait_seconds = _histogram("wait_seconds", "How long a sleep or a wait lasted.", "kind", _WAIT_SECONDS)
+        self.signals = Counter("taskyard_signals", "Signals that a step took, or that a task left unread.", ["outcome"])
+        self.undos = Counter("taskyard_undos", "Undos that ended.", ["outcome"])
+        self.loop_items = Counter("taskyard_loop_items", "Items of loops that ended.", ["outcome"])
+        self.steps_not_taken = Counter("taskyard_steps_not_taken", "Steps that had no reason to run.")
         self.readers: list[Callable[[], Awaitable[Readings]]] = []
         """Functions that read gauges. They are called only at a scrape, since they query NATS or a database."""
         self._agents: set[str] = set()
@@ -55,6 +69,17 @@ class Metrics:
         self.queue_wait.labels("planner")
         for reason in ("denied", "blocked", "over_budget", "refused", "expired"):
             self.denials.labels(reason)
+        for kind, outcomes in _WAIT_OUTCOMES.items():
+            self.wait_seconds.labels(kind)
+            for outcome in outcomes:
+                self.waits.labels(kind, outcome)
+        for counter, outcomes in (
+            (self.signals, ("taken", "unread")),
+            (self.undos, ("succeeded", "failed")),
+            (self.loop_items, ("succeeded", "failed", "skipped", "not_taken")),
+        ):
+            for outcome in outcomes:
+                counter.labels(outcome)
 
     def agent(self, name: str) -> str:
         """An agent's label. On an open mesh anyone can add agents, so only the first get one of their own."""
@@ -84,5 +109,5 @@ class Gauges:
             yield gauge
 
 
-def _histogram(name: str, meaning: str, label: str) -> Histogram:
-    return Histogram(f"taskyard_{name}", meaning, [label], buckets=_SECONDS)
+def _histogram(name: str, meaning: str, label: str, buckets: Sequence[float] = _SECONDS) -> Histogram:
+    return Histogram(f"taskyard_{name}", meaning, [label], buckets=buckets)

@@ -15,6 +15,7 @@ from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters.clock import now
+from taskyard_planner.adapters.telemetry import endings
 
 if TYPE_CHECKING:
     from taskyard.telemetry.metrics import Metrics, Readings
@@ -41,6 +42,7 @@ def record(node: Node, state: State, entries: Sequence[Entry]) -> None:
             node.count(failed=fact.status == "failed")
         if node.metrics:
             _measure(node.metrics, state, at, fact)
+            _measure_endings(node.metrics, state, at, fact)
 
 
 def record_rejection(node: Node) -> None:
@@ -67,12 +69,31 @@ def _measure(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> N
             metrics.denials.labels(fact.error.code).inc()
         case facts.ApprovalDecided(approved=False):
             metrics.denials.labels("refused" if fact.by else "expired").inc()
+        case facts.NotTaken():
+            metrics.steps_not_taken.inc()
+        case facts.LoopBegan():
+            metrics.loop_items.labels("not_taken").inc(len(fact.not_taken))
+        case facts.WaitEnded() if fact.signal_id is not None:
+            metrics.signals.labels("taken").inc()
         case facts.Finish():
+            metrics.signals.labels("unread").inc(len(state.mailbox.unread))
             metrics.tasks.labels(fact.status).inc()
             metrics.task_seconds.labels(fact.status).observe(max(0.0, at - state.start.queued_at))
             for step in state.tool_steps.values():
                 if step.abandoned and step.tool:
                     _spend(metrics, metrics.agent(step.tool.agent), step.tool.cost_usd, step.tool.cost_tokens)
+
+
+def _measure_endings(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> None:
+    ended = endings.ended_steps(state, fact)
+    for wait in endings.ended_waits(state, fact, ended):
+        metrics.waits.labels(wait.kind, wait.outcome).inc()
+        metrics.wait_seconds.labels(wait.kind).observe(max(0.0, at - wait.began_at))
+    for step in ended:
+        if step.undoes:
+            metrics.undos.labels(str(step.outcome)).inc()
+        elif step.loop:
+            metrics.loop_items.labels(endings.item_outcome(step)).inc()
 
 
 def _spend(metrics: "Metrics", agent: str, usd: float, tokens: int) -> None:

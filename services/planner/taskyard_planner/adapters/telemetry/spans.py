@@ -13,6 +13,7 @@ from taskyard.runtime.service import Node
 from taskyard.telemetry import tracing
 from taskyard.telemetry.tracing import Trace
 from taskyard_planner.adapters.clock import now
+from taskyard_planner.adapters.telemetry import step_spans
 
 _QUOTATION = re.compile(r"""(?<=\s)['"].*""", re.DOTALL)
 _TASK_SPAN = "invoke_workflow taskyard"
@@ -23,8 +24,9 @@ def task_trace(state: State) -> Trace:
     return Trace(trace_id, span_id, flags == "01")
 
 
-def step_trace(state: State, step: StepState, attempt: int) -> Trace:
-    return task_trace(state).at(hashlib.sha256(f"{state.start.run}/{step.index}/{attempt}".encode()).hexdigest()[:16])
+def step_trace(state: State, step: StepState, part: int | str) -> Trace:
+    """The span of a step's attempt, by its number, or that of another part of the step, by its name."""
+    return task_trace(state).at(hashlib.sha256(f"{state.start.run}/{step.index}/{part}".encode()).hexdigest()[:16])
 
 
 def record(node: Node, state: State, entries: Sequence[Entry]) -> None:
@@ -32,34 +34,26 @@ def record(node: Node, state: State, entries: Sequence[Entry]) -> None:
     if exporter is None or not (trace := task_trace(state)).sampled:
         return
     common = _common(node, state)
-
-    def attempt_span(step: StepState, attempt: int, end: float, error: Error | None) -> None:
-        began, tool = step.attempts[attempt - 1]
-        attributes: dict[str, Any] = common | {"taskyard.step": step.id, "taskyard.attempt": attempt}
-        if tool:
-            attributes |= tracing.messaging_attributes("send", "taskyard.step.{agent}") | {"taskyard.tool": tool.name}
-        agent = tool.agent if tool else "planner"
-        attributes |= tracing.genai_attributes("invoke_agent", {"agent.name": agent})
-        own = step_trace(state, step, attempt)
-        name = f"invoke_agent {agent}"
-        exporter.record(name, attributes, kind="client", parent=trace, start=began, end=end, own=own, error=error)
-
     for at, fact in entries:
-        match fact:
-            case facts.Start():
-                queued = common | tracing.messaging_attributes("receive", "taskyard.submit.{caller}")
-                name = "receive taskyard.submit"
-                exporter.record(name, queued, kind="consumer", parent=trace, start=fact.queued_at, end=at)
-            case facts.Observe():
-                attempt_span(state.steps[fact.step], fact.attempt, at, fact.error)
-            case facts.Fail() if state.steps[fact.step].observed is None:
-                attributes: dict[str, Any] = common | {"taskyard.step": fact.step}
-                exporter.record("step", attributes, kind="internal", parent=trace, start=at, end=at, error=fact.error)
-            case facts.Finish():
-                for step in state.steps.values():
-                    if step.abandoned:
-                        attempt_span(step, step.attempt, at, step.error)
-                record_task(node, state, at, fact.status, fact.error)
+        if isinstance(fact, facts.Start):
+            queued = common | tracing.messaging_attributes("receive", "taskyard.submit.{caller}")
+            name = "receive taskyard.submit"
+            exporter.record(name, queued, kind="consumer", parent=trace, start=fact.queued_at, end=at)
+        for span in step_spans.ended_by(state, fact, with_content=node.settings.trace_content):
+            step = span.step
+            whole = None if span.part == step_spans.WHOLE else step if step.undoes else step.loop
+            exporter.record(
+                span.name,
+                common | {"taskyard.step": step.id} | span.attributes,
+                kind="client" if isinstance(span.part, int) else "internal",
+                parent=step_trace(state, whole, step_spans.WHOLE) if whole else trace,
+                start=at if span.start is None else span.start,
+                end=at,
+                own=step_trace(state, step, span.part),
+                error=span.error,
+            )
+        if isinstance(fact, facts.Finish):
+            record_task(node, state, at, fact.status, fact.error)
 
 
 def record_task(node: Node, state: State, end: float, status: str, error: Error | None = None) -> None:

@@ -109,6 +109,8 @@ async def close(context: PlannerContext, journal: Journal, state: State) -> None
     if finish := state.finish:
         if finish.error:
             log.info("Task %r of %s ended %s: %s", state.task_id, state.caller, finish.status, finish.error.code)
+        if failed := [step.undoes for step in state.tool_steps.values() if step.undoes and step.error]:
+            log.warning("Task %r of %s could not undo: %s", state.task_id, state.caller, ", ".join(failed[:10]))
         await cancel_unfinished_work(context, state)
         await context.threads.remember(state)
         await send_result(context, state, state.start.reply_to, state.start.correlation_id)
