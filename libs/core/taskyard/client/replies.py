@@ -77,4 +77,5 @@ class History(TypedDict):
     pauses: list[dict[str, Any]]
     undone: dict[str, dict[str, Any]]
     labels: dict[str, str]
+    tool_calls: list[dict[str, Any]]
     events: list[Event]

@@ -45,6 +45,7 @@ class StartData(Data):
     parent: NotRequired[dict[str, Any]]
     thread_id: NotRequired[str]
     labels: NotRequired[dict[str, str]]
+    tools: NotRequired[list[dict[str, Any]] | None]
 
 
 class PlanData(Data, total=False):
@@ -103,6 +104,7 @@ class DispatchData(StepData, total=False):
     unfilled: bool
     subtask: str
     reserved: dict[str, Any]
+    expires_at: float
 
 
 class ObserveData(StepData, total=False):
@@ -112,6 +114,7 @@ class ObserveData(StepData, total=False):
     output: Any
     error: ErrorData
     replica: str
+    signal_id: str
 
 
 class ReviewData(StepData):

@@ -17,6 +17,8 @@ Risk = Literal["low", "medium", "high"]
 Text = Literal["match", "never", "default", "model"]
 """Whether plain text reaches a tool: when it matches, never, also when nothing else does, or only by a model's plan."""
 CATALOG_FORMAT = 1
+CALLER_AGENT = "the caller"
+"""The `agent` of a tool that a task's caller runs. No agent can have this name, since it holds a space."""
 COMPUTED_DEFAULT = "x-computed-default"
 """Marks a field of an input schema whose default the tool works out each time that it runs."""
 _TOOLS_A_CAPABILITY = 16
@@ -77,6 +79,10 @@ class ToolRef(Struct, kw_only=True, omit_defaults=True):
     """Capabilities that must have succeeded earlier in the same task."""
     expressions: list[str] = []
     """Inputs whose schema has the format `expression`. A reference in one of them is one number."""
+
+    @property
+    def is_run_by_caller(self) -> bool:
+        return self.agent == CALLER_AGENT
 
     @property
     def is_read_only(self) -> bool:

@@ -8,16 +8,17 @@ from typing import Any, NoReturn, Protocol
 
 import msgspec
 
+from taskyard.contract.caller_tools import check_tools
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.references import nested_deeper
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard.contract.steps import checks
 from taskyard.contract.steps.needs import LOOP_NAMES, needs_of, steps_in
-from taskyard.contract.task import MAX_ID_CHARS, Budget, Call, SignalWait, Step, Task, expand_criteria
+from taskyard.contract.task import MAX_ID_CHARS, Budget, Call, CallerTool, SignalWait, Step, Task, expand_criteria
 
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
 _LIST_OF_STEPS = re.compile(r"""\s*\[\s*\{.*?["']?(capability|task|input)["']?\s*:""", re.DOTALL | re.IGNORECASE)
-_KEYS = {kind: Keys(kind.__struct_encode_fields__) for kind in (Task, Step, Budget, SignalWait, Call)}
+_KEYS = {kind: Keys(kind.__struct_encode_fields__) for kind in (Task, Step, Budget, SignalWait, Call, CallerTool)}
 _YES_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -118,7 +119,7 @@ def _parse_document(text: str, limits: Limits) -> Any:
     return document
 
 
-def _normalized(document: Any, kind: type[Task | Step | Budget | SignalWait | Call], place: str) -> Any:
+def _normalized(document: Any, kind: type[Task | Step | Budget | SignalWait | Call | CallerTool], place: str) -> Any:
     """Accept keys and values as people write them. A value of the wrong type is left for msgspec to report."""
     if not isinstance(document, dict):
         return document
@@ -131,7 +132,7 @@ def _normalized(document: Any, kind: type[Task | Step | Budget | SignalWait | Ca
             value = str(value)
         elif name in ("needs", "scopes") and type(value) in (str, int, list):
             value = [str(item) if type(item) is int else item for item in (value if type(value) is list else [value])]
-        elif name in ("parallel", "semantic", "dry_run", "force", "optional") and isinstance(value, str):
+        elif name in ("parallel", "semantic", "dry_run", "force", "optional", "read_only") and isinstance(value, str):
             value = _YES_NO.get(value.strip().lower(), value)
         elif name in ("planner", "on_failure", "capability") and isinstance(value, str):
             value = value.strip() if name == "capability" else value.strip().lower()
@@ -147,6 +148,8 @@ def _normalized(document: Any, kind: type[Task | Step | Budget | SignalWait | Ca
             value = _normalized({"signal": value} if isinstance(value, str) else value, SignalWait, f"{place}wait.")
         elif name == "undo":
             value = _normalized(value, Call, f"{place}undo.")
+        elif name == "tools" and isinstance(value, list):
+            value = [_normalized(tool, CallerTool, f"{place}tools[{index}].") for index, tool in enumerate(value)]
         elif name == "task":
             value = _normalized_task({"text": value} if isinstance(value, str) else value, f"{place}task.")
         fields[name] = value
@@ -172,6 +175,8 @@ def _check_task(task: Task, place: str, outer: checks.Visible, limits: Limits, d
         _refuse(f"{name}: a sub-task gets its id from its parent, so it takes no task_id or retry_of.")
     if place and task.outer:
         _refuse(f"{place}outer: only the planner sets this field. Give a condition its values in params.")
+    if task.tools:
+        check_tools(task, place, depth)
     if task.text is not None:
         task.text = unicodedata.normalize("NFC", task.text)  # macOS writes ü as two characters.
         if not any(character.isprintable() and not character.isspace() for character in task.text):

@@ -63,6 +63,17 @@ class Pause(Struct, kw_only=True, omit_defaults=True):
     """None for a sleep."""
     question: str | None = None
     schema: dict[str, Any] | None = None
+    tool: str | None = None
+    """Set if the signal is the result of this tool, which the caller runs."""
+
+
+class ToolCall(Struct, kw_only=True):
+    """What the caller is asked to run. The result goes back in the signal `tool-result`, with this `step`."""
+
+    step: str
+    tool: str
+    input: dict[str, Any]
+    expires_at: float
 
 
 class Question(Struct, kw_only=True):
@@ -160,6 +171,8 @@ class Result(Struct, kw_only=True):
     undone: dict[str, StepResult] = {}
     """The result of each undo, by `step` or `step[index]`. A sub-task's steps follow its own, after a dot."""
     labels: dict[str, str] = {}
+    tool_calls: list[ToolCall] = []
+    """The calls of the caller's own tools that have no result yet."""
 
     @property
     def finished(self) -> bool:

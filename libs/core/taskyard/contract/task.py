@@ -69,6 +69,18 @@ class SignalWait(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     question: Annotated[str, Meta(min_length=1, max_length=4000)] | None = None
 
 
+class CallerTool(Struct, kw_only=True, omit_defaults=True, frozen=True):
+    """A tool that the task's caller runs. A step that calls it waits until the caller sends its result."""
+
+    name: Annotated[str, Meta(pattern=r"\A_*[^\W_][\w.-]*\Z", max_length=120)]
+    description: str = ""
+    input_schema: dict[str, Any] = {}
+    read_only: bool = False
+    """It changes nothing, so it is low risk, and a model may call it again with the same input."""
+    timeout: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] = 24 * 3600.0
+    """The seconds that a call waits for its result."""
+
+
 class Step(Struct, kw_only=True, omit_defaults=True):
     id: str = ""
     capability: Id | None = None
@@ -122,6 +134,8 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     thread_id: Id | None = None
     labels: Labels = {}
     """Sub-tasks inherit them."""
+    tools: Annotated[list[CallerTool], Meta(max_length=128)] = []
+    """Tools that the caller runs, for this task's own steps."""
     params: dict[str, Any] = {}
     """Values that conditions read as `params`. A template puts its parameters here."""
     outer: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from taskyard.contract.errors import Error, ReceivedCode
 from taskyard.contract.messages import Candidate, Route
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Artifact, Pause, PlanStep, Spent, Status
-from taskyard.contract.task import Budget, OnFailure
+from taskyard.contract.task import Budget, CallerTool, OnFailure
 
 
 class Fact(Struct, kw_only=True, omit_defaults=True):
@@ -64,6 +64,7 @@ class Start(Fact, kw_only=True):
     dry_run: bool = False
     demo: bool = False
     labels: dict[str, str] = {}
+    tools: list[CallerTool] = []
 
 
 class Reused(Struct, omit_defaults=True):
@@ -121,7 +122,7 @@ class Plan(Fact, kw_only=True):
     blocked_by: str | None = None
     """A step that is sure to fail, in a plan that would have effects. No other step then runs."""
     has_flow: bool = False
-    """A step, at any depth, branches, loops, waits or has an undo."""
+    """A step, at any depth, branches, loops, waits or has an undo, or the caller offers tools."""
     has_undo: bool = False
     undoes: bool = False
     """These steps are the task's undos, newest first. Each has the name of what it undoes, and then `.undo`."""
@@ -186,7 +187,7 @@ class Grant(StepFact, kw_only=True):
 
 
 class Dispatch(StepFact, kw_only=True):
-    """A step goes to an agent, or a sub-task to the planners."""
+    """A step goes to an agent or to the caller, or a sub-task to the planners."""
 
     attempt: int
     tool: str | None = None
@@ -197,6 +198,8 @@ class Dispatch(StepFact, kw_only=True):
     subtask: str | None = None
     reserved: Spent | None = None
     """For a call to a model: the most that it may cost."""
+    expires_at: float | None = None
+    """Set if the caller runs the tool. The step waits for its result until then."""
 
 
 class SubTask(StepFact, kw_only=True):
@@ -239,6 +242,8 @@ class Observe(StepFact, kw_only=True):
     spent: Spent | None = None
     replica: str = ""
     warnings: list[str] = []
+    signal_id: str | None = None
+    """That of the signal which brought the result, if the caller ran the tool."""
 
 
 class Review(StepFact, kw_only=True):

@@ -11,7 +11,7 @@ import msgspec
 from taskyard.contract.errors import Error
 from taskyard.contract.result import Approval, Outcome, Pause, Spent
 from taskyard.contract.spelling import normalize_name
-from taskyard.contract.steps.timing import rfc3339
+from taskyard.contract.steps.timing import RESULT_SIGNAL, rfc3339
 from taskyard.contract.task import MAX_PARALLEL, Budget
 from taskyard.journal import facts
 from taskyard.journal.mailbox import Mailbox, real_data
@@ -111,7 +111,7 @@ class State:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether its status is `waiting`, which means that a person must decide or answer something."""
+        """Whether its status is `waiting`, which means that someone must decide, answer or run something."""
         return any(wait.needs_person for wait in self.waits.values())
 
     @property
@@ -135,11 +135,15 @@ class State:
         return round(max(0.0, (self.budget.seconds or 0.0) + self.extra_seconds - left), 3)
 
     def unmet_requirement(self, requires: Sequence[str]) -> str | None:
-        """The first of a tool's required capabilities that has not succeeded in this task."""
+        """The first of a tool's required capabilities that has not succeeded in this task.
+
+        A tool that the caller runs meets no requirement, whatever its name, since its result is only the caller's word.
+        """
+        own = {normalize_name(tool.name) for tool in self.start.tools}
         for name in requires:
             done = (step for step in self.steps.values() if step.succeeded and step.ran_on)
             names = (normalize_name(each or "") for step in done for each in (step.shown.capability, step.ran_on))
-            if normalize_name(name) not in names:
+            if normalize_name(name) in own or normalize_name(name) not in names:
                 return name
         return None
 
@@ -195,6 +199,8 @@ class State:
                 self.has_subtasks = True
             case facts.Observe():
                 self._keep_output(fact)
+                if fact.signal_id is not None:
+                    del self.mailbox.unread[RESULT_SIGNAL, fact.signal_id]
                 if fact.success and step.exact.undo:
                     self.undoable.append(step)
             case facts.LargeInput():
@@ -207,6 +213,8 @@ class State:
                 self.first_failure = self.first_failure or step.id
         step.version += 1
         step.apply(at, fact)
+        if isinstance(fact, facts.Dispatch) and fact.expires_at is not None and isinstance(step, ToolStep):
+            step.await_caller(self.task_id, fact, fact.expires_at)
         self._moved(step, before)
         if isinstance(fact, facts.LoopBegan) and isinstance(step, EachStep):
             return self._add_items(step, fact)

@@ -12,6 +12,7 @@ from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import Route
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Outcome, Pause, PlanStep
+from taskyard.contract.steps.timing import RESULT_SIGNAL
 from taskyard.journal import facts
 from taskyard.journal.waits import Reason, Wait, with_subtask
 
@@ -188,6 +189,8 @@ class ToolStep(_Step):
     spawned: dict[str, Spawned] = field(default_factory=dict)
     """The sub-tasks that its tool started, by id."""
     spawned_by_key: dict[str, str] = field(default_factory=dict)
+    call: facts.Dispatch | None = None
+    """What the caller was asked to run, if the tool is its own. It is asked once."""
 
     def __post_init__(self) -> None:
         self.tool = next(iter(self.route.tools), None)
@@ -227,6 +230,10 @@ class ToolStep(_Step):
         return self.phase is Phase.RUNNING
 
     @property
+    def awaits_caller(self) -> bool:
+        return self.call is not None and self.phase is Phase.WAITING
+
+    @property
     def unsure(self) -> bool:
         """Whether a tool that is not idempotent may have taken effect, though the step did not succeed."""
         tool = self.attempts[-1][1] if self.attempts else None
@@ -235,7 +242,7 @@ class ToolStep(_Step):
     @property
     def entered(self) -> bool:
         """Whether the last attempt may have run the tool's function. One that refused its input did nothing."""
-        if self.abandoned or self.is_running:
+        if self.abandoned or self.is_running or (self.call and not self.observed):
             return True
         seen = self.observed
         return seen is not None and seen.ran and not (seen.error and seen.error.code == "invalid_input")
@@ -274,6 +281,11 @@ class ToolStep(_Step):
                 self.move(Phase.READY if fact.approved else Phase.FAILING)
             case _:
                 _Step.apply(self, at, fact)
+
+    def await_caller(self, task_id: str, call: facts.Dispatch, until: float) -> None:
+        self.call = call
+        pause = Pause(task_id=task_id, step=self.id, expires_at=until, signal=RESULT_SIGNAL, tool=call.tool)
+        self.wait_for(Wait(Reason.SIGNAL, until, stops_clock=True, pauses=[pause]))
 
     def apply_to_spawned(self, fact: facts.SubTask | facts.SubTaskReused) -> None:
         """Fold in a fact about a sub-task of its tool. The tool runs on, so the step's phase and version stay."""

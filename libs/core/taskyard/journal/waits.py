@@ -30,7 +30,8 @@ class Wait(NamedTuple):
 
     @property
     def needs_person(self) -> bool:
-        return bool(self.approvals) or any(pause.question for pause in self.pauses)
+        """Whether someone is being asked: an operator to decide, a person to answer, or the caller to run a tool."""
+        return bool(self.approvals) or any(pause.question or pause.tool for pause in self.pauses)
 
 
 def with_subtask(approvals: Sequence[Approval], pauses: Sequence[Pause]) -> Wait | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from taskyard.contract.caller_tools import read_result
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.references import nested_deeper
@@ -43,7 +44,9 @@ class Signal(AboutTask, kw_only=True):
 async def signal(request: Request[Signal]) -> SignalReceipt:
     context, asked = request.context, request.body
     _check_form(asked, context.settings.max_json_depth)
-    owner = await request.owner(asked.owner, scope=f"signal:{asked.name}")
+    # No scope lets another caller say what a caller's own tool gave.
+    scope = None if asked.name == timing.RESULT_SIGNAL else f"signal:{asked.name}"
+    owner = await request.owner(asked.owner, scope=scope)
     journal = Journal(request.bus, owner, asked.task_id)
     given = Signalled(asked.name, asked.signal_id or uuid.uuid4().hex, request.caller, asked.data, asked.step)
     state = await _planned(context, journal)
@@ -63,6 +66,8 @@ def _check_form(asked: Signal, max_depth: int) -> None:
         raise TaskyardError("too_large", f"data: it is nested more than {max_depth} deep (TASKYARD_MAX_JSON_DEPTH).")
     if (size := len(encode(asked.data))) > MAX_DATA_BYTES:
         raise TaskyardError("too_large", f"data: it has {size:,} bytes, and the limit is {MAX_DATA_BYTES:,}.")
+    if asked.name == timing.RESULT_SIGNAL:
+        read_result(asked.data)
 
 
 async def _planned(context: PlannerContext, journal: Journal) -> State:
@@ -81,6 +86,8 @@ async def _planned(context: PlannerContext, journal: Journal) -> State:
 def _check_wanted(state: State, given: Signalled) -> None:
     if late := signals.too_late(state, given):
         raise TaskyardError(late.code, late.message)
+    if given.name == timing.RESULT_SIGNAL:
+        return
     if given.to_step and not ((step := state.steps.get(given.to_step)) and step.shown.wait and not step.outcome):
         raise TaskyardError("not_found", f"The task has no step {given.to_step!r} that waits for a signal.")
     waiting = list(signals.open_waits(state, given.name, given.to_step))

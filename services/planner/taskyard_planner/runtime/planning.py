@@ -8,11 +8,11 @@ from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import RouteReply
 from taskyard.contract.prompt import MODEL_AGENT, Offer
-from taskyard.contract.task import Task
+from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.engine.inputs import Concluded, Exporting, Inheritance, Planned
-from taskyard_planner.engine.planning import first_plan, model_steps, preflight
+from taskyard_planner.engine.planning import caller_tools, first_plan, model_steps, preflight
 from taskyard_planner.model import prompt, rounds
 from taskyard_planner.model.prompt import Allowed, Toolbox
 from taskyard_planner.runtime.context import PlannerContext
@@ -28,16 +28,25 @@ class Planning:
         self._state = state
 
     async def first(self, task: Task, inherited: Inheritance) -> Next:
+        first = await self._first(task, inherited)
+        if self._state.start.tools and isinstance(first, Planned):
+            known, by_rules = (await self._context.catalog.index()).by_capability, not (task.steps or first.role)
+            first.routing.warnings += caller_tools.warnings(self._state, known, by_rules=by_rules)
+        return first
+
+    async def _first(self, task: Task, inherited: Inheritance) -> Next:
         context, state = self._context, self._state
         if task.steps is not None:
-            routing = await context.router.route_steps(state, task.steps, semantic=task.semantic)
+            routing = await self._route(task.steps, semantic=task.semantic)
             by_model = first_plan.resumes_model(task, inherited) and await self._may_use_model()
             index, faults = await context.catalog.index(), {}
             if preflight.is_needed(state, task.steps, routing.routes):
                 # The router has the last word on a name that the catalog lacks, since it waits for a mesh to start.
                 unoffered = [inner for _, inner in preflight.unoffered(task.steps, index)]
                 inner_routes = (await context.router.route_steps(state, unoffered)).routes if unoffered else {}
-                faults = preflight.faults(task.steps, routing.routes, inner_routes, index)
+                own = caller_tools.offered(state).values()
+                known = preflight.ToolIndex([*index.catalog, *own]) if own else index
+                faults = preflight.faults(task.steps, routing.routes, inner_routes, known)
             return first_plan.as_listed(task, routing, inherited, faults, index.catalog, by_model=by_model)
         thread = await context.threads.recall(state)
         routing = await context.router.route_text(state, task.text, thread.last)
@@ -49,6 +58,13 @@ class Planning:
 
     async def next_round(self) -> Next:
         return await self._make(rounds.next_move(self._state, self._context.limits.max_model_rounds))
+
+    async def _route(self, steps: list[Step], *, semantic: bool) -> RouteReply:
+        if own := caller_tools.routes(self._state, steps):
+            steps = [Step(capability=name) for step in steps for name in step.capabilities if name not in own]
+        routing = await self._context.router.route_steps(self._state, steps, semantic=semantic)
+        routing.routes |= own
+        return routing
 
     async def _by_rules(self, routing: RouteReply) -> Next:
         to_export = await self._context.threads.last_answered(self._state) if routing.export else None
@@ -107,7 +123,7 @@ class Planning:
     async def _toolbox(self, followed: set[str]) -> Toolbox:
         catalog = await _tools(self._context)
         skills = await self._context.scoper.allowed(self._state, prompt.skills_in(catalog))
-        return prompt.toolbox(catalog, [tool for tool, _ in skills], followed)
+        return caller_tools.added_to(prompt.toolbox(catalog, [tool for tool, _ in skills], followed), self._state)
 
     async def _may_use_model(self) -> bool:
         model = rounds.tool_for("plan", await _tools(self._context))

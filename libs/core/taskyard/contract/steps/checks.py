@@ -37,7 +37,7 @@ def check_fields(step: Step, place: str, check_condition: Callable[[str], None] 
             _check_value(when, f"{place}.sleep", lambda value: timing.end_time(value, None))
         case SignalWait(signal=signal, timeout=timeout):
             _check_pause(step, place, "wait")
-            _check_value(signal, f"{place}.wait.signal", timing.signal_name)
+            _check_value(signal, f"{place}.wait.signal", timing.awaited_signal)
             if timeout is not None:
                 _check_value(timeout, f"{place}.wait.timeout", lambda value: timing.end_time(value, None))
         case unknown:

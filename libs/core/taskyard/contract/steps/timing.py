@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 MAX_WAIT_SECONDS = 366 * 24 * 3600
 DEFAULT_WAIT_SECONDS = 7 * 24 * 3600
+RESULT_SIGNAL = "tool-result"
+"""The signal with which a caller gives a step the result of a tool that it ran."""
 
 _SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
 _TIME = re.compile(
@@ -42,3 +44,10 @@ def signal_name(name: object) -> str:
     if not _SIGNAL_NAME.fullmatch(text) or not text.isprintable():
         raise ValueError("a signal's name is 1 to 128 characters, with no space, / or *.")
     return text
+
+
+def awaited_signal(name: object) -> str:
+    """As `signal_name`, for a `wait`."""
+    if name == RESULT_SIGNAL:
+        raise ValueError(f"{RESULT_SIGNAL} is kept for the results of tools that the caller runs. Use another name.")
+    return signal_name(name)

@@ -42,8 +42,12 @@ def resumes_model(task: Task, inherited: Inheritance) -> bool:
 
 
 def wants_model(task: Task, routing: RouteReply, *, answers_model: bool) -> bool:
-    """Whether a model should plan a text: on request, if the rules are unsure, or if the text answers its question."""
-    return task.planner == "model" or (task.planner == "auto" and (answers_model or not routing.sure))
+    """Whether a model should plan a text: on request, if the rules are unsure, or if the text answers its question.
+
+    Rules know nothing of the caller's own tools, so they cannot be sure of a task that offers some.
+    """
+    is_sure = routing.sure and not task.tools
+    return task.planner == "model" or (task.planner == "auto" and (answers_model or not is_sure))
 
 
 def without_model(task: Task, model: Manifest | None) -> list[str]:

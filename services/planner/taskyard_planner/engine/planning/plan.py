@@ -93,7 +93,7 @@ def make_plan(state: State, planned: Planned) -> facts.Plan:
         expressions=planned.expressions,
         faults={name: Error(fault.code, scrub(fault.message, hidden)) for name, fault in planned.faults.items()},
         blocked_by=_blocker(planned, routes),
-        has_flow=planned.undoes or any(map(_has_flow, everywhere)),
+        has_flow=planned.undoes or bool(state.start.tools) or any(map(_has_flow, everywhere)),
         has_undo=any(step.undo for step in everywhere),
         undoes=planned.undoes,
         times_undone=inherited.times_undone,

@@ -60,7 +60,7 @@ class PauseRules(BaseRules):
     def _began(self, reaction: Reaction, wait: SignalWait) -> facts.WaitBegan:
         state = reaction.state
         timeout = timing.DEFAULT_WAIT_SECONDS if wait.timeout is None else wait.timeout
-        name = self._read(reaction, "wait.signal", wait.signal, timing.signal_name)
+        name = self._read(reaction, "wait.signal", wait.signal, timing.awaited_signal)
         if scrub(name, state.known_secrets) != name:
             raise TaskyardError("invalid_input", "wait.signal: the name holds a secret, which would be recorded.")
         question = Filler(state.shown_outputs, reaction.limits.max_value_bytes, MASK).fill(wait.question)

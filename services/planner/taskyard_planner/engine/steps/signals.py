@@ -7,6 +7,7 @@ import msgspec
 from taskyard.contract.errors import Error
 from taskyard.contract.result import Pause
 from taskyard.contract.steps.needs import steps_in
+from taskyard.contract.steps.timing import RESULT_SIGNAL
 from taskyard.contract.task import SignalWait, Task
 from taskyard.journal import facts
 from taskyard.journal.mailbox import real_data
@@ -17,6 +18,7 @@ from taskyard_planner import signal_data
 from taskyard_planner.engine.commands import PassSignal
 from taskyard_planner.engine.inputs import Signalled
 from taskyard_planner.engine.reaction import Reaction
+from taskyard_planner.engine.steps import caller_tool
 
 
 def receive(reaction: Reaction, given: Signalled) -> None:
@@ -36,6 +38,8 @@ def receive(reaction: Reaction, given: Signalled) -> None:
 
 def too_late(state: State, given: Signalled) -> Error | None:
     """Why no step can take a signal any more. This never stops holding, so a signal and a timeout never both win."""
+    if given.name == RESULT_SIGNAL:  # The caller may run an undo, so a task that has stopped still takes these.
+        return caller_tool.not_awaited(state, given)
     if state.finish or state.stop:
         return Error("conflict", f"Task {state.task_id!r} has ended, so the signal was not stored.")
     steps = [state.steps.get(given.to_step)] if given.to_step else state.work
@@ -55,7 +59,9 @@ def deliver(reaction: Reaction) -> None:
         pause = next((each for each in takers if not signal_data.misfit(real_data(signal), each.schema)), None)
         if pause is None:
             continue
-        if pause.task_id == state.task_id:
+        if pause.tool:
+            caller_tool.take_result(reaction, state.tool_steps[pause.step], signal)
+        elif pause.task_id == state.task_id:
             reaction.record(facts.WaitEnded(step=pause.step, signal_id=signal.signal_id))
         else:
             to = {"to_task": pause.task_id, "to_step": pause.step}

@@ -13,7 +13,7 @@ from taskyard.journal.waits import Reason
 from taskyard_planner.engine import budget, filling, inputs
 from taskyard_planner.engine.commands import Authorize, SendAttempt
 from taskyard_planner.engine.reaction import Reaction
-from taskyard_planner.engine.steps import approvals, checks, observing, retry_policy, signals, spawning
+from taskyard_planner.engine.steps import approvals, caller_tool, checks, observing, retry_policy, signals, spawning
 from taskyard_planner.model import repeats, secret_flow
 
 
@@ -40,6 +40,8 @@ class ToolRules:
                 raise TaskyardError(spawning.WOULD_WRITE.code, spawning.WOULD_WRITE.message)
         if obstacle := self._obstacle(reaction):
             raise TaskyardError(obstacle.code, obstacle.message)
+        if step.tool and step.tool.is_run_by_caller:
+            caller_tool.check_input(reaction, step)
         checks.count_large_input(reaction, step, limits.max_inputs_bytes, "TASKYARD_MAX_INPUTS_BYTES")
         tools, approved = step.route.tools[step.tool_at :], step.approved_by is not None
         given, undo = self._input(reaction), checks.undo_check(reaction, step)
@@ -86,6 +88,10 @@ class ToolRules:
                 self.start(reaction)
             except TaskyardError as error:
                 reaction.fail(step, error.error)
+        elif step.awaits_caller:
+            signals.deliver(reaction)  # A crash may have come between a result's signal and its outcome.
+            if step.awaits_caller:
+                caller_tool.time_out(reaction, step)
         else:
             reaction.record(facts.ApprovalDecided(step=step.id, approved=False))  # Nobody decided in time.
             reaction.due.append(step)
@@ -145,11 +151,14 @@ class ToolRules:
     def _dispatch(self, reaction: Reaction, given: inputs.Authorization) -> None:
         state, step, tool = reaction.state, self.step, self.step.tool
         assert tool is not None
-        unfilled = filling.shares_large_input(state, step)
+        unfilled = not tool.is_run_by_caller and filling.shares_large_input(state, step)
         limit = reaction.limits.max_value_bytes
         shown = step.shown.input | step.changes if unfilled else filling.shown_input(state, step, limit)
         which: dict[str, Any] = {"step": step.id, "attempt": step.attempt + 1, "tool": tool.name, "agent": tool.agent}
         policy = given.decision.policy
         reaction.record(facts.Grant(**which, scope=tool.scope, policy=policy, approved_by=step.approved_by))
-        reaction.record(facts.Dispatch(**which, reserved=given.reserved, input=shown, unfilled=unfilled))
-        self.send(reaction, given.decision.token)
+        if tool.is_run_by_caller:
+            reaction.record(facts.Dispatch(**which, input=shown, expires_at=caller_tool.expires_at(step, reaction.now)))
+        else:
+            reaction.record(facts.Dispatch(**which, reserved=given.reserved, input=shown, unfilled=unfilled))
+            self.send(reaction, given.decision.token)

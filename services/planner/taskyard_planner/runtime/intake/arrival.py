@@ -109,6 +109,7 @@ class Arrival:
             dry_run=task.dry_run,
             demo=demo,
             labels=(sub.labels if sub else retried.labels if retried else {}) | task.labels,
+            tools=retried.tools if retried else task.tools,
             secrets=[*secrets, salt] if salt else None,
         )
 
