@@ -56,6 +56,16 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/TaskPage'
+      SignalReceipt:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/SignalReceipt'
       Tools:
         headers:
           type: object
@@ -311,6 +321,22 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/Approve'
+  signal:
+    address: taskyard.control.{caller}.signal
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/SendSignal'
   tools:
     address: taskyard.control.{caller}.tools
     parameters:
@@ -462,7 +488,7 @@ channels:
 operations:
   ask:
     action: receive
-    summary: Store and run a task. The reply comes when it ends or first needs an approval, and may come twice.
+    summary: Store and run a task. The reply comes when it ends or first needs a person, and may come twice.
     channel:
       $ref: '#/channels/ask'
     messages:
@@ -563,6 +589,20 @@ operations:
         $ref: '#/channels/inbox'
       messages:
       - $ref: '#/channels/inbox/messages/Result'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  signal:
+    action: receive
+    summary: Store a signal, or the answer to a question, for a step that waits.
+    channel:
+      $ref: '#/channels/signal'
+    messages:
+    - $ref: '#/channels/signal/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/SignalReceipt'
       - $ref: '#/channels/inbox/messages/Failure'
       - $ref: '#/channels/inbox/messages/LargeReply'
   tools:
@@ -968,6 +1008,21 @@ components:
           - type: 'null'
           default: null
       required: []
+    Call:
+      title: Call
+      description: 'A call of a tool: what most steps ask for, and every undo.'
+      type: object
+      properties:
+        capability:
+          type: string
+          maxLength: 128
+          minLength: 1
+        input:
+          type: object
+          default: {}
+      required:
+      - capability
+      additionalProperties: false
     Candidate:
       title: Candidate
       type: object
@@ -1210,6 +1265,16 @@ components:
           - taskyard.revise
           - taskyard.approval_required
           - taskyard.approval_decided
+          - taskyard.not_taken
+          - taskyard.loop
+          - taskyard.loop_ended
+          - taskyard.wait
+          - taskyard.wait_ended
+          - taskyard.signal
+          - taskyard.signal_passed
+          - taskyard.subtask_paused
+          - taskyard.undos_adopted
+          - taskyard.stop
           - taskyard.error
           - taskyard.takeover
           - taskyard.park
@@ -1391,6 +1456,106 @@ components:
             data:
               anyOf:
               - $ref: '#/components/schemas/ApprovalDecided'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.not_taken
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/NotTaken'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.loop
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/LoopBegan'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.loop_ended
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/LoopEnded'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.wait
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/WaitBegan'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.wait_ended
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/WaitEnded'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.signal
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/Signal'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.signal_passed
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/SignalPassed'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.subtask_paused
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/SubTaskPaused'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.undos_adopted
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/UndosAdopted'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.stop
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/Stop'
               - $ref: '#/components/schemas/LargeData'
       - if:
           properties:
@@ -1673,6 +1838,38 @@ components:
           default: null
       required: []
       additionalProperties: false
+    LoopBegan:
+      title: LoopBegan
+      description: A step with `for_each` adds a step for each item, named `step[index]`.
+      type: object
+      properties:
+        step:
+          type: string
+        count:
+          type: integer
+        not_taken:
+          type: array
+          items:
+            type: integer
+          default: []
+          description: The items for which its condition is false.
+      required:
+      - step
+      - count
+    LoopEnded:
+      title: LoopEnded
+      description: Every item has ended. The loop's output is made from theirs, and is not stored again.
+      type: object
+      properties:
+        step:
+          type: string
+        error:
+          anyOf:
+          - $ref: '#/components/schemas/Error'
+          - type: 'null'
+          default: null
+      required:
+      - step
     Manifest:
       title: Manifest
       description: A tool's entry in the catalog. `Agent.tool` describes the fields that a person sets.
@@ -1831,6 +2028,22 @@ components:
       - rates
       - fixed_tokens
       - max_reply
+    NotTaken:
+      title: NotTaken
+      description: A step's condition is false, or it refers to a step that was not taken.
+      type: object
+      properties:
+        step:
+          type: string
+        reason:
+          type: string
+        values:
+          type: object
+          default: {}
+          description: The short values that its condition read, by path.
+      required:
+      - step
+      - reason
     Nothing:
       title: Nothing
       type: object
@@ -1867,6 +2080,12 @@ components:
       - step
       - attempt
       - success
+    Outcome:
+      title: Outcome
+      enum:
+      - failed
+      - not_taken
+      - succeeded
     Page:
       title: Page
       type: object
@@ -1952,9 +2171,41 @@ components:
       type: object
       properties: {}
       required: []
+    Pause:
+      title: Pause
+      description: A step that sleeps, or waits for a signal. `task_id` is a sub-task's, if the step belongs to one.
+      type: object
+      properties:
+        task_id:
+          type: string
+        step:
+          type: string
+        expires_at:
+          type: number
+          description: When it wakes or times out, in seconds since 1970.
+        signal:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: None for a sleep.
+        question:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        schema:
+          anyOf:
+          - type: object
+          - type: 'null'
+          default: null
+      required:
+      - task_id
+      - step
+      - expires_at
     Plan:
       title: Plan
-      description: Steps to add. Only a task that a model plans has more than one of these.
+      description: Steps to add. A task has more than one of these if a model plans it, or if it is undone.
       type: object
       properties:
         steps:
@@ -1988,6 +2239,10 @@ components:
           - type: 'null'
           default: null
           description: Why the model's last plan was sent back.
+        undoes:
+          type: boolean
+          default: false
+          description: These steps are the task's undos, newest first. Each has the name of what it undoes, and then `.undo`.
       required:
       - steps
     PlanStep:
@@ -2022,6 +2277,38 @@ components:
           items:
             $ref: '#/components/schemas/Criterion'
           default: []
+        if:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        for_each:
+          anyOf:
+          - type: array
+          - type: string
+          - type: 'null'
+          default: null
+        max_parallel:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        sleep:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        wait:
+          anyOf:
+          - $ref: '#/components/schemas/SignalWait'
+          - type: 'null'
+          default: null
+        undo:
+          anyOf:
+          - $ref: '#/components/schemas/Call'
+          - type: 'null'
+          default: null
       required:
       - id
       - capability
@@ -2079,6 +2366,32 @@ components:
           description: 'Alone: asks for the auditor''s own verdict on its chain, in place of a page.'
       required: []
       additionalProperties: false
+    Question:
+      title: Question
+      description: What a person is asked. The answer is the data of a signal to `task_id`.
+      type: object
+      properties:
+        task_id:
+          type: string
+        step:
+          type: string
+        signal:
+          type: string
+        question:
+          type: string
+        schema:
+          anyOf:
+          - type: object
+          - type: 'null'
+        expires_at:
+          type: number
+      required:
+      - task_id
+      - step
+      - signal
+      - question
+      - schema
+      - expires_at
     Rate:
       title: Rate
       description: USD for a million tokens, when the prompt has more than `above` of them.
@@ -2193,6 +2506,28 @@ components:
           items:
             $ref: '#/components/schemas/Artifact'
           default: []
+        questions:
+          type: array
+          items:
+            $ref: '#/components/schemas/Question'
+          default: []
+        pauses:
+          type: array
+          items:
+            $ref: '#/components/schemas/Pause'
+          default: []
+          description: Every sleep and wait that is under way, here or in a sub-task.
+        undone:
+          type: object
+          additionalProperties:
+            $ref: '#/components/schemas/StepResult'
+          default: {}
+          description: The result of each undo, by `step` or `step[index]`. A sub-task's steps follow its own, after a dot.
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
         events:
           type: array
           items:
@@ -2213,6 +2548,10 @@ components:
       - approvals
       - spent
       - artifacts
+      - questions
+      - pauses
+      - undone
+      - labels
     Review:
       title: Review
       description: An output has been judged by its step's criteria.
@@ -2346,6 +2685,133 @@ components:
       - name
       - task_id
       additionalProperties: false
+    SendSignal:
+      title: SendSignal
+      type: object
+      properties:
+        task_id:
+          type: string
+          maxLength: 128
+          minLength: 1
+        owner:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        name:
+          type: string
+        data:
+          default: null
+        signal_id:
+          anyOf:
+          - type: string
+            maxLength: 128
+            minLength: 1
+          - type: 'null'
+          default: null
+          description: The same name and id again does nothing.
+        step:
+          anyOf:
+          - type: string
+            maxLength: 128
+            minLength: 1
+          - type: 'null'
+          default: null
+          description: The one step that may take it.
+      required:
+      - task_id
+      - name
+      additionalProperties: false
+    Signal:
+      title: Signal
+      description: A signal has arrived. It is kept until a step takes it.
+      type: object
+      properties:
+        name:
+          type: string
+        signal_id:
+          type: string
+        by:
+          type: string
+        data:
+          default: null
+        to_step:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Set if it is for that step alone.
+      required:
+      - name
+      - signal_id
+      - by
+    SignalPassed:
+      title: SignalPassed
+      description: A signal goes on to a step of a sub-task, which is waiting for it.
+      type: object
+      properties:
+        name:
+          type: string
+        signal_id:
+          type: string
+        to_task:
+          type: string
+        to_step:
+          type: string
+      required:
+      - name
+      - signal_id
+      - to_task
+      - to_step
+    SignalReceipt:
+      title: SignalReceipt
+      description: Says that a signal is stored. It tells its sender nothing else of the task.
+      type: object
+      properties:
+        task_id:
+          type: string
+        name:
+          type: string
+        signal_id:
+          type: string
+      required:
+      - task_id
+      - name
+      - signal_id
+    SignalWait:
+      title: SignalWait
+      description: A wait for a signal. With a `question`, a person is being asked.
+      type: object
+      properties:
+        signal:
+          type: string
+        timeout:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+          description: Seconds, an RFC 3339 time, or a reference to either. It defaults to 7 days.
+        optional:
+          type: boolean
+          default: false
+          description: 'At the timeout, succeed with `received: false`.'
+        schema:
+          anyOf:
+          - type: object
+          - type: 'null'
+          default: null
+          description: The JSON Schema of the signal's data.
+        question:
+          anyOf:
+          - type: string
+            maxLength: 4000
+            minLength: 1
+          - type: 'null'
+          default: null
+      required:
+      - signal
+      additionalProperties: false
     Skill:
       title: Skill
       description: Instructions for a model. A tool carries it into the catalog, and that tool's scope says who gets it.
@@ -2432,6 +2898,11 @@ components:
           - type: string
           - type: 'null'
           default: null
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
       required:
       - correlation_id
       - traceparent
@@ -2480,6 +2951,44 @@ components:
           - type: 'null'
           default: null
           description: Used in place of the tool's own criteria.
+        if:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: A condition in CEL. If it is false, the step is not taken.
+        for_each:
+          anyOf:
+          - type: array
+          - type: string
+          - type: 'null'
+          default: null
+          description: A list, or a reference to one. The tool or the sub-task runs for each of its items.
+        max_parallel:
+          anyOf:
+          - type: integer
+            minimum: 1
+            maximum: 10000
+          - type: 'null'
+          default: null
+        sleep:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+          description: Seconds, or an RFC 3339 time, in place of a capability.
+        wait:
+          anyOf:
+          - $ref: '#/components/schemas/SignalWait'
+          - type: 'null'
+          default: null
+        undo:
+          anyOf:
+          - $ref: '#/components/schemas/Call'
+          - type: 'null'
+          default: null
+          description: What takes the step's effect back, if the task does not complete.
       required: []
       additionalProperties: false
       oneOf:
@@ -2493,6 +3002,18 @@ components:
         - task
         properties:
           task:
+            not:
+              type: 'null'
+      - required:
+        - sleep
+        properties:
+          sleep:
+            not:
+              type: 'null'
+      - required:
+        - wait
+        properties:
+          wait:
             not:
               type: 'null'
     StepResult:
@@ -2510,11 +3031,34 @@ components:
           anyOf:
           - $ref: '#/components/schemas/Error'
           - type: 'null'
+        outcome:
+          anyOf:
+          - $ref: '#/components/schemas/Outcome'
+          - type: 'null'
+          default: null
+          description: Never None once it is made. It has a default since a Result that was stored may lack it.
       required:
       - success
       - tool
       - output
       - error
+    Stop:
+      title: Stop
+      description: A task that has undos will not complete. It starts no more steps, and is undone once none is running.
+      type: object
+      properties:
+        error:
+          anyOf:
+          - $ref: '#/components/schemas/Error'
+          - type: 'null'
+          default: null
+        by:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Who cancelled it.
+      required: []
     SubTask:
       title: SubTask
       description: A running tool started a sub-task, or with `spent`, that one has ended.
@@ -2532,6 +3076,23 @@ components:
       required:
       - step
       - subtask
+    SubTaskPaused:
+      title: SubTaskPaused
+      description: The sleeps and waits that are under way in a step's sub-task have changed.
+      type: object
+      properties:
+        step:
+          type: string
+        subtask:
+          type: string
+        pauses:
+          type: array
+          items:
+            $ref: '#/components/schemas/Pause'
+      required:
+      - step
+      - subtask
+      - pauses
     SubTaskReused:
       title: SubTaskReused
       description: A running tool asked for a sub-task that an earlier call of it had started, and gets that one.
@@ -2628,6 +3189,21 @@ components:
             minLength: 1
           - type: 'null'
           default: null
+        labels:
+          type: object
+          propertyNames:
+            maxLength: 128
+            minLength: 1
+          additionalProperties:
+            type: string
+            maxLength: 256
+          maxProperties: 16
+          default: {}
+          description: Sub-tasks inherit them.
+        params:
+          type: object
+          default: {}
+          description: Values that conditions read as `params`. A template puts its parameters here.
       required: []
       additionalProperties: false
       oneOf:
@@ -2854,6 +3430,24 @@ components:
             $ref: '#/components/schemas/Manifest'
       required:
       - tools
+    UndosAdopted:
+      title: UndosAdopted
+      description: A sub-task has ended. If it completed, its parent runs its undos should the parent not complete.
+      type: object
+      properties:
+        step:
+          type: string
+        subtask:
+          type: string
+        undos:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
+          description: The capability of each, oldest first, by the name of what it undoes. Their inputs are in `secrets`.
+      required:
+      - step
+      - subtask
     Verdict:
       title: Verdict
       type: object
@@ -2943,6 +3537,47 @@ components:
           description: A heading and the template of its cell. Steps whose views have the same headings share one table.
       required: []
       additionalProperties: false
+    WaitBegan:
+      title: WaitBegan
+      description: A step sleeps, or with `signal`, waits for one.
+      type: object
+      properties:
+        step:
+          type: string
+        expires_at:
+          type: number
+        signal:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        question:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        schema:
+          anyOf:
+          - type: object
+          - type: 'null'
+          default: null
+      required:
+      - step
+      - expires_at
+    WaitEnded:
+      title: WaitEnded
+      description: A step has taken a signal, or with no `signal_id`, its time is up and that is no failure.
+      type: object
+      properties:
+        step:
+          type: string
+        signal_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - step
     traceparent:
       type: string
       description: The W3C trace context, which the task continues.

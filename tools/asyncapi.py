@@ -18,13 +18,13 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import CODES, Error
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Failure, ListRequest
-from taskyard.contract.result import BlobRef, Result, Status, TaskPage
+from taskyard.contract.result import BlobRef, Result, SignalReceipt, Status, TaskPage
 from taskyard.contract.task import Task
 from taskyard.journal.event import CONTENT_TYPE, Event
 from taskyard.journal.facts import EVENT_TYPES
 from taskyard_auditor.query.chain_check import Verdict
 from taskyard_auditor.query.messages import Page, Query
-from taskyard_planner.api import task_verbs, template_verbs
+from taskyard_planner.api import signal_verb, task_verbs, template_verbs
 from taskyard_planner.templates.template import Template
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -58,6 +58,10 @@ class LargeData(Struct):
     refs: dict[str, BlobRef]
 
 
+class _SendSignal(signal_verb.Signal):
+    """The event has the name Signal."""
+
+
 # The planner gives these as plain objects. The tests hold them to real replies.
 _Nothing = defstruct("Nothing", [])
 _Capability = defstruct("Capability", [("name", str), ("needs_approval", bool), ("tools", list[Manifest])])
@@ -67,6 +71,7 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
     "list": ("A page of tasks, newest first.", ListRequest, TaskPage),
     "cancel": ("Stop a task. One that has ended keeps its Result.", task_verbs.AboutTask, Result),
     "approve": ("For operators: allow or refuse a step that waits.", task_verbs.Approve, Result),
+    "signal": ("Store a signal, or the answer to a question, for a step that waits.", _SendSignal, SignalReceipt),
     "tools": ("Every manifest in the catalog.", _Nothing, defstruct("Tools", [("tools", list[Manifest])])),
     "capabilities": (
         "What the policy lets this caller use.",
@@ -129,7 +134,7 @@ def document() -> Json:
         return {"Task": _message(_schema(Task), *headers), "Words": _message(words, *headers, media="text/plain")}
 
     caller, task_id = "{caller}", "{task_id}"
-    summary = "Store and run a task. The reply comes when it ends or first needs an approval, and may come twice."
+    summary = "Store and run a task. The reply comes when it ends or first needs a person, and may come twice."
     add("ask", "receive", subjects.ask(caller), summary, task(*asked), Result, LargeReply)
     summary = "Store a task, even with every planner down. Send no Nats-Msg-Id."
     add("submit", "receive", subjects.submit(caller), summary, task(*submitted), Acknowledgement)
@@ -222,14 +227,16 @@ def _nested(info: Any, seen: set[type]) -> set[type]:
     return seen
 
 
-def _field_docs(struct: type) -> dict[str, str]:
-    """The string under each field, which Python does not keep."""
+def _field_docs(struct: type[Struct]) -> dict[str, str]:
+    """The string under each field, which Python does not keep, by the field's name on the wire."""
+    source = signal_verb.Signal if struct is _SendSignal else struct
     try:
-        body = ast.parse(textwrap.dedent(inspect.getsource(struct))).body[0].body
+        body = ast.parse(textwrap.dedent(inspect.getsource(source))).body[0].body
     except (OSError, TypeError):
         return {}  # defstruct made it.
+    on_wire = dict(zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True))
     return {
-        field.target.id: ast.literal_eval(under.value)
+        on_wire[field.target.id]: ast.literal_eval(under.value)
         for field, under in itertools.pairwise(body)
         if isinstance(field, ast.AnnAssign) and isinstance(under, ast.Expr)
     }
@@ -240,9 +247,10 @@ def _describe_requests(schemas: Json, requests: set[type[Struct]]) -> None:
     for name in ("Task", "Step", *map(_name, requests)):
         schemas[name]["additionalProperties"] = False
     del schemas["Get"]["properties"]["sent"]  # The gateway's own.
-    del schemas["Query"]["description"]
+    del schemas["Task"]["properties"]["outer"]  # The planner's own.
+    del schemas["Query"]["description"], schemas["SendSignal"]["description"]
     schemas["ListRequest"]["properties"]["owner"]["description"] = "For operators: a caller, or `*` for everyone."
-    for name, choices in (("Task", ("text", "steps", "retry_of")), ("Step", ("capability", "task"))):
+    for name, choices in (("Task", ("text", "steps", "retry_of")), ("Step", ("capability", "task", "sleep", "wait"))):
         given = {"not": {"type": "null"}}
         schemas[name]["oneOf"] = [{"required": [field], "properties": {field: given}} for field in choices]
     criteria = schemas["Step"]["properties"]["criteria"]["anyOf"][0]

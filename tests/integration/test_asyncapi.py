@@ -96,7 +96,17 @@ def test_the_document_is_valid():
 
 
 @pytest.mark.parametrize(
-    "task", [{}, {"text": "a", "steps": []}, {"txet": "a"}, {"text": "a", "planner": "b"}, plan({"id": "a"})]
+    "task",
+    [
+        {},
+        {"text": "a", "steps": []},
+        {"txet": "a"},
+        {"text": "a", "planner": "b"},
+        {"text": "a", "outer": {}},
+        plan({"id": "a"}),
+        plan({"capability": "a", "sleep": 1}),
+        plan({"wait": {"timeout": 1}}),
+    ],
 )
 def test_a_wrong_task_does_not_fit(task):
     assert not fits({"$ref": "#/components/schemas/Task"}, task)
@@ -139,8 +149,13 @@ async def test_a_submitted_task_s_events_and_result_fit(send, connection):
         {"id": "inner", "task": plan(step("a", "read"))},
         step("reader", "measure", text="${large.text}"),
         step("replayed", "delegate", task=plan(step("a", "flaky"))),
+        step("each", "write", value="${item}") | {"for_each": [1, 2], "if": "item > 1", "undo": {"capability": "read"}},
+        step("never", "read") | {"if": "false"},
+        {"id": "nap", "sleep": 0},
+        {"id": "below", "task": plan({"wait": {"signal": "go", "question": "Go?", "schema": {"type": "boolean"}}})},
         step("asks", "launch"),
         on_failure="continue",
+        labels={"customer": "C-4"},
         task_id=task_id,
     )
 
@@ -152,12 +167,17 @@ async def test_a_submitted_task_s_events_and_result_fit(send, connection):
         check(DOCUMENT["operations"]["events"]["messages"], batch := json.loads(message.data), ours)
         seen |= (kinds := {event["type"] for event in batch})
         if "taskyard.park" in kinds:
-            assert (await send("get", {"task_id": task_id}))[1]["approvals"]
-            assert (await send("approve", {"task_id": task_id, "step": "asks", "approved": True}))[0] == "Result"
+            _, result = await send("get", {"task_id": task_id})
+            if result["questions"] and "taskyard.signal" not in seen:
+                answer = {"task_id": task_id, "name": "go", "data": True, "signal_id": "1"}
+                assert (await send("signal", answer))[0] == "SignalReceipt"
+            elif result["approvals"]:
+                assert (await send("approve", {"task_id": task_id, "step": "asks", "approved": True}))[0] == "Result"
     final = await results.next_msg(30)
 
     assert seen == set(EVENT_TYPES.values())
     assert check(DOCUMENT["operations"]["result"]["messages"], json.loads(final.data), final.headers) == "Result"
+    assert list(json.loads(final.data)["undone"]) == ["each[1]"]
     assert not fits({"$ref": "#/components/schemas/Event"}, batch[-1] | {"data": {"status": "over"}})
 
 
@@ -170,6 +190,7 @@ async def test_every_verb_fits(send, connection):
         ("list", {"owner": "*", "limit": 5}, "TaskPage"),
         ("cancel", about, "Result"),
         ("approve", about | {"step": "a", "approved": False, "approval": "1", "reason": "No"}, "Failure"),
+        ("signal", about | {"name": "late"}, "Failure"),
         ("tools", {}, "Tools"),
         ("capabilities", {}, "Capabilities"),
         ("audit", about, "Page"),
