@@ -42,6 +42,8 @@ DOOMED = [
     (step("bad", "write", value="${order.lines[0].skew}"), "no field 'skew'"),
     ({"id": "bad", "task": "mail ${order.address}"}, "It has: email, total"),
     ({"id": "bad", "task": plan(step("inner", "pay", amount="${order.totl}"))}, "'inner' of its sub-task"),
+    (step("bad", "write") | {"for_each": "${order.lines}", "if": "item.cuont > 1"}, "steps[2].if: Cannot read item"),
+    (step("bad", "write") | {"undo": {"capability": "pay"}}, "steps[2].undo.input: pay cannot take this input"),
 ]
 
 

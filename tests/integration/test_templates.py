@@ -168,6 +168,8 @@ async def test_a_value_is_never_read_as_a_reference(alice, text):
         ),
         ({"steps": [USES_X | {"undo": {"capability": "wirte"}}]}, "The undo of step a: no tool offers 'wirte'"),
         ({"steps": [USES_X | {"undo": {"capability": "search"}}]}, "The undo of step a: search needs the input"),
+        ({"steps": [USES_X, {"wait": {"signal": "a", "schema": {"type": "thing"}}}]}, "steps[1].wait.schema: it is no"),
+        ({"steps": [{"id": "w", "wait": "a"}, USES_X | {"if": "w.came"}]}, "steps[1].if: Cannot read w.came"),
         ({"steps": [USES_X | {"undo": call("login", user="me", password="123")}]}, "has a secret input"),
         ({"steps": [USES_X, LOG_IN_EACH | {"for_each": [{"user": "me", "key": "123"}]}]}, "has a secret input"),
         ({"steps": [USES_X, {"for_each": [{"user": "me", "key": "1"}], "task": plan(LOG_IN_EACH)}]}, "a secret input"),

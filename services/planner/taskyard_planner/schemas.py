@@ -5,25 +5,23 @@ the agent has the last word on the rest. No message quotes a value, which may be
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import pydantic_core
 
 from taskyard.contract.errors import did_you_mean
-from taskyard.contract.manifest import COMPUTED_DEFAULT, Manifest, alternatives
+from taskyard.contract.manifest import COMPUTED_DEFAULT, Manifest
+from taskyard.contract.shapes import Schema, forms_of, properties_of
 
-_MOST_FORMS = 64
-"""Bounds the work of one check, since a schema comes from an agent and may be made to cause a lot."""
 _MOST_VISITS = 100_000
+"""Bounds the work of one check, since a schema comes from an agent and may be made to cause a lot."""
 _BOUNDS = {"minimum": "ge", "maximum": "le", "exclusiveMinimum": "gt", "exclusiveMaximum": "lt"}
 _TEXT_RULES = {"minLength": "min_length", "maxLength": "max_length", "pattern": "pattern"}
 _SCALARS = {"integer": "int", "number": "float", "boolean": "bool", "string": "str", "null": "none"}
 _FORMATS = {"date": "date", "date-time": "datetime", "time": "time", "duration": "timedelta", "uuid": "uuid"}
 _COMPUTED = "[chosen by the tool when it runs]"
-
-Schema = dict[str, Any]
 
 
 def misfit(input: dict[str, Any], tool: Manifest, *, has_references: bool) -> str | None:
@@ -45,30 +43,17 @@ def wrong_names(input: dict[str, Any], schema: Schema) -> tuple[list[str], list[
     return missing, [name for name in input if name not in fields and schema.get("additionalProperties") is False]
 
 
-def missing_field(path: Sequence[str], schema: Schema) -> str | None:
-    """Why an output of this schema has nothing at a path, if the schema lists its fields and that is none of them."""
-    forms = _forms(schema, schema)
-    for field in path:
-        inner = [found for form in forms for found in _schemas_of(field, form)]
-        if not inner:
-            known = [name for form in forms for name in _properties(form)]
-            hint = did_you_mean(field, known) or f" It has: {', '.join(known[:20])}."
-            return f"there is no field {field[:128]!r}.{hint}" if known else None
-        forms = [form for each in inner[:_MOST_FORMS] for form in _forms(each, schema)]
-    return None
-
-
 def with_defaults(input: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """The input as the tool will see it: with the default of each field that it leaves out, at any depth."""
 
     def fill(value: Any, part: Any) -> Any:
         kind = "object" if isinstance(value, dict) else "array" if isinstance(value, list) else None
-        forms = [form for form in _forms(part, schema) if form.get("type", kind) == kind] if kind else []
+        forms = [form for form in forms_of(part, schema) if form.get("type", kind) == kind] if kind else []
         if len(forms) != 1:
             return value
         if isinstance(value, list):
             return [fill(item, forms[0].get("items")) for item in value]
-        fields = _properties(forms[0])
+        fields = properties_of(forms[0])
         defaults = {
             name: field.get("default", _COMPUTED)
             for name, field in fields.items()
@@ -96,7 +81,7 @@ class _Checker:
         ):
             return []
         found = []
-        for form in _forms(schema, self._root):
+        for form in forms_of(schema, self._root):
             if not (problems := list(self._of_form(value, form, place))):
                 return []
             found.append(problems)
@@ -122,7 +107,7 @@ class _Checker:
                 yield f"{place}: {error.errors()[0]['msg']}."
 
     def _of_object(self, value: dict[str, Any], form: Schema, prefix: str) -> Iterator[str]:
-        fields, required = _properties(form), form.get("required")
+        fields, required = properties_of(form), form.get("required")
         for name in map(str, required) if isinstance(required, list) else ():
             if name not in value and not _has_default(fields.get(name)):
                 yield f"{prefix}{name}: Field required."
@@ -150,43 +135,6 @@ def _scalar_validator(encoded: bytes) -> pydantic_core.SchemaValidator | None:
         return pydantic_core.SchemaValidator(schema, {"coerce_numbers_to_str": True, "allow_inf_nan": False})
     except (pydantic_core.SchemaError, TypeError, ValueError):
         return None
-
-
-def _forms(schema: Any, root: Schema) -> list[Schema]:
-    """The alternatives that a schema allows, with references followed. `{}` stands for one that allows anything."""
-    forms: list[Schema] = []
-    waiting = [schema]
-    for _ in range(_MOST_FORMS):
-        if not waiting:
-            return forms
-        form = waiting.pop(0)
-        if not isinstance(form, dict):
-            forms.append({})
-        elif options := alternatives(form, root):
-            waiting += options
-        elif isinstance(kinds := form.get("type"), list):
-            waiting += [form | {"type": kind} for kind in kinds]
-        else:
-            forms.append({} if "allOf" in form else form)
-    return [{}]
-
-
-def _schemas_of(field: str, form: Schema) -> list[Any]:
-    """The schema of what a field or an index may lead to in one form. Empty if the form rules it out."""
-    if form.get("type") == "null":
-        return []
-    if form.get("type") == "array":
-        return [None if "prefixItems" in form else form.get("items")]
-    fields = _properties(form)
-    if field in fields:
-        return [fields[field]]
-    is_open = not fields or form.get("additionalProperties", False) is not False or "patternProperties" in form
-    return [None] if is_open else []
-
-
-def _properties(form: Schema) -> dict[str, Any]:
-    fields = form.get("properties")
-    return fields if isinstance(fields, dict) else {}
 
 
 def _has_default(field: Any) -> bool:

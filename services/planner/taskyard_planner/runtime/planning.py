@@ -42,11 +42,11 @@ class Planning:
             index, faults = await context.catalog.index(), {}
             if preflight.is_needed(state, task.steps, routing.routes):
                 # The router has the last word on a name that the catalog lacks, since it waits for a mesh to start.
-                unoffered = [inner for _, inner in preflight.unoffered(task.steps, index)]
+                unoffered = preflight.unoffered(task.steps, index)
                 inner_routes = (await context.router.route_steps(state, unoffered)).routes if unoffered else {}
                 own = caller_tools.offered(state).values()
                 known = preflight.ToolIndex([*index.catalog, *own]) if own else index
-                faults = preflight.faults(task.steps, routing.routes, inner_routes, known)
+                faults = preflight.faults(task, routing.routes, inner_routes, known, is_subtask=state.depth > 0)
             return first_plan.as_listed(task, routing, inherited, faults, index.catalog, by_model=by_model)
         thread = await context.threads.recall(state)
         routing = await context.router.route_text(state, task.text, thread.last)

@@ -12,10 +12,12 @@ from taskyard.contract.errors import did_you_mean
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import parse_task
-from taskyard.contract.references import nested_deeper, whole_reference
+from taskyard.contract.references import nested_deeper, paths_in, whole_reference
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
-from taskyard.contract.steps.needs import needs_of
+from taskyard.contract.steps.mistakes import offered_by
+from taskyard.contract.steps.needs import needs_of, steps_in
 from taskyard.contract.task import Step
+from taskyard_planner import plan_checks
 from taskyard_planner.schemas import wrong_names
 from taskyard_planner.templates.parameter_uses import check_uses
 from taskyard_planner.templates.secrets import check_secrets
@@ -68,11 +70,13 @@ def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits:
         for call in calls_of(step):
             _check_call(call, f"Step {step['id']}" if call is step else f"The undo of step {step['id']}", catalog)
     check_secrets(template, catalog)
+    if mistake := next(plan_checks.mistakes(steps, offered_by(catalog), None), None):
+        refuse(str(mistake))
     return template
 
 
 def _read_steps(template: Template, limits: Settings) -> list[Step]:
-    """Check the steps as a task's, and respell them in the template. Those returned lack what `_set_aside` takes."""
+    """Check the steps as a task's, and respell them in the template. Those returned lack what only values can fill."""
     taken = f"No step of a template may have the id {PARAMS!r}, which stands for its parameters."
     if any(isinstance(step, dict) and step.get("id") == PARAMS for step in template.steps):
         refuse(taken)
@@ -87,6 +91,9 @@ def _read_steps(template: Template, limits: Settings) -> list[Step]:
             refuse(taken)
         step.update(own)
         step.get("wait", {}).update(of_wait)
+    for parsed, _ in steps_in(steps):
+        if parsed.wait and any(paths_in(parsed.wait.schema)):  # It can be checked only once it is filled in.
+            parsed.wait = msgspec.structs.replace(parsed.wait, schema=None)
     return steps
 
 

@@ -59,6 +59,30 @@ def param_paths(expression: str) -> Iterator[list[str]]:
     return (path[1:] for path in paths_in(expression) if path[0] == "params")
 
 
+def field_paths(expression: str) -> Iterator[list[str | None]]:
+    """As `step_paths`, and on through lists, where None is any item: `a.b.exists(x, x.c)` gives `a, b, None, c`."""
+    tokens = _tokens(expression)
+    bound: list[tuple[str, list[str | None]]] = []  # For each open bracket, its variable and what that ranges over.
+    ending_at: dict[int, list[str | None]] = {}
+    for at, token in enumerate(tokens[:-3]):
+        if token == "(":
+            is_macro = tokens[at - 1] in _MACROS and tokens[at - 2] == "."
+            items = [*ending_at[at - 2], None] if at - 2 in ending_at else []
+            bound.append((tokens[at + 1] if is_macro else "", items))
+        elif token == ")" and bound:
+            bound.pop()
+        elif _NAME.fullmatch(token) and tokens[at - 1] != "." and tokens[at + 1] != "(":
+            start = next((items for name, items in reversed(bound) if name == token), None)
+            path, end = _through_lists(tokens, at + 1)
+            if start is None and token != "params":
+                path = path if token == "steps" else [token, *path]
+            else:
+                path = [*start, *path] if start else []
+            if path:
+                ending_at[end] = path
+                yield path
+
+
 def tested_paths(expression: str) -> Iterator[list[str]]:
     """The paths that `has()` asks about."""
     tokens = _tokens(expression)
@@ -83,6 +107,20 @@ def _tokens(expression: str) -> list[str]:
 def _calls_math(tokens: list[str], at: int) -> bool:
     """Whether this starts a call such as `math.abs(x)`, and is not a step called `math`."""
     return tokens[at : at + 2] == ["math", "."] and tokens[at + 3] == "(" and tokens[at + 2] not in (*_MACROS, "size")
+
+
+def _through_lists(tokens: list[str], at: int) -> tuple[list[str | None], int]:
+    """The fields and the plain indexes from here on, and the position after them."""
+    path: list[str | None] = []
+    while True:
+        if (field := next(_fields(tokens, at), None)) is not None:
+            path.append(field)
+            at += 2 if tokens[at] == "." else 3
+        elif tokens[at] == "[" and tokens[at + 1].isdigit() and tokens[at + 2] == "]":
+            path.append(None)
+            at += 3
+        else:
+            return path, at
 
 
 def _fields(tokens: list[str], at: int) -> Iterator[str]:

@@ -1,16 +1,15 @@
 """Finds the steps of a plan that are sure to fail, before any step has had an effect."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import assert_never
 
-from taskyard.contract.errors import Error
+from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Route
-from taskyard.contract.references import paths_in
 from taskyard.contract.spelling import normalize_name
-from taskyard.contract.task import Call, SignalWait, Sleep, Step, Task
+from taskyard.contract.steps.mistakes import Mistake
+from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
-from taskyard_planner import schemas, signal_data
+from taskyard_planner import plan_checks
 from taskyard_planner.engine.planning.plan import calls_in, is_costly
 
 
@@ -39,61 +38,50 @@ def is_needed(state: State, steps: Sequence[Step], routes: Mapping[str, Route]) 
 
 
 def faults(
-    steps: Sequence[Step], routes: Mapping[str, Route], inner_routes: Mapping[str, Route], index: ToolIndex
+    task: Task, routes: Mapping[str, Route], inner_routes: Mapping[str, Route], index: ToolIndex, *, is_subtask: bool
 ) -> dict[str, Error]:
     """Why each step that is sure to fail will, by step id. `inner_routes` are the router's for the `unoffered`."""
-    tools: dict[str, list[Manifest]] = {}
-    for step in steps:
-        route = routes.get(step.capability or "") or Route()
-        listed = [index.by_name.get((tool.agent, tool.name)) for tool in route.tools]
-        tools[step.id] = [tool for tool in listed if tool] if all(listed) and step.for_each is None else []
-    problems = {step.id: next(_problems(step, tools, index), None) for step in steps}
-    found = {name: Error("invalid_input", problem) for name, problem in problems.items() if problem}
-    for name, inner in unoffered(steps, index):
-        if (error := inner_routes.get(inner.capability or "", Route()).error) and name not in found:
-            found[name] = Error(error.code, f"In step {inner.id!r} of its sub-task: {error.message}")
+
+    def tools_for(capability: str) -> list[Manifest]:
+        if capability not in routes:
+            return index.by_capability.get(normalize_name(capability), [])
+        listed = [index.by_name.get((tool.agent, tool.name)) for tool in routes[capability].tools]
+        return [tool for tool in listed if tool] if all(listed) else []
+
+    steps = task.steps or []
+    found: dict[str, Error] = {}
+    for mistake in plan_checks.mistakes(steps, tools_for, task.params, is_filled_in=is_subtask):
+        found.setdefault(mistake.steps[0], _error("invalid_input", mistake))
+    for position, step in enumerate(steps):
+        if step.undo and (error := routes.get(step.undo.capability, Route()).error):
+            message = f"It could not have been undone. steps[{position}].undo: {error.message}"
+            found.setdefault(step.id, Error(error.code, message))
+    for ids, place, capability in _unoffered(steps, index):
+        if error := inner_routes.get(capability, Route()).error:
+            found.setdefault(ids[0], _error(error.code, Mistake(ids, place, error.message)))
     return found
 
 
-def unoffered(steps: Sequence[Step], index: ToolIndex) -> Iterator[tuple[str, Step]]:
-    """The steps of sub-tasks whose capability the catalog lacks, each with the id of the step that holds it."""
-    for step in steps:
-        for task, inner, call in calls_in(step.kind) if isinstance(step.kind, Task) else ():
-            if not task.semantic and normalize_name(call.capability) not in index.by_capability:
-                yield step.id, Step(id=inner.id, capability=call.capability)
+def unoffered(steps: Sequence[Step], index: ToolIndex) -> list[Step]:
+    """A step for each capability that a sub-task names, for a step or an undo, and that the catalog lacks."""
+    names = dict.fromkeys(capability for *_, capability in _unoffered(steps, index))
+    return [Step(id=f"step{number}", capability=name) for number, name in enumerate(names, 1)]
 
 
-def _problems(step: Step, tools: Mapping[str, list[Manifest]], index: ToolIndex) -> Iterator[str]:
-    """Why a step's input cannot be right. `tools` are by step id, and a problem counts only if all of them have it."""
-    match step.kind:
-        case Call(input=given):
-            misfits = [schemas.misfit(given, tool, has_references=True) for tool in tools[step.id]]
-            if misfits and all(misfits):
-                yield str(misfits[0])
-            yield from _missing_fields(given, tools)
-        case Task(text=text, steps=steps):
-            yield from _missing_fields(text, tools)
-            inner = {
-                each.id: index.by_capability.get(normalize_name(each.capability or ""), []) for each in steps or ()
-            }
-            visible = {**tools, **inner}
-            for each in steps or ():
-                yield from (
-                    f"In step {each.id!r} of its sub-task: {problem}" for problem in _problems(each, visible, index)
-                )
-        case SignalWait(schema=schema):
-            if schema and (problem := signal_data.schema_problem(schema)):
-                yield f"wait.schema: {problem}"
-        case Sleep():
-            pass
-        case unknown:
-            assert_never(unknown)
+def _unoffered(
+    steps: Sequence[Step], index: ToolIndex, ids: tuple[str, ...] = (), place: str = ""
+) -> Iterator[tuple[tuple[str, ...], str, str]]:
+    for position, step in enumerate(steps):
+        if (task := step.task) is None:
+            continue
+        above, here = (*ids, step.id), f"{place}steps[{position}].task."
+        for at, inner in enumerate(() if task.semantic else task.steps or ()):
+            for field, name in (("capability", inner.capability), ("undo", inner.undo and inner.undo.capability)):
+                if name and normalize_name(name) not in index.by_capability:
+                    yield (*above, inner.id), f"{here}steps[{at}].{field}", name
+        yield from _unoffered(task.steps or (), index, above, here)
 
 
-def _missing_fields(value: object, tools: Mapping[str, list[Manifest]]) -> Iterator[str]:
-    """The references in a value to fields that an earlier step's output cannot have."""
-    for source, *path in paths_in(value):
-        causes = [schemas.missing_field(path, tool.output_schema) for tool in tools.get(source, ())]
-        if causes and all(causes):
-            reference = ".".join([source, *path])[:512]
-            yield f"Cannot fill in ${{{reference}}}: in the output of {tools[source][0].name}, {causes[0]}"
+def _error(code: ErrorCode, mistake: Mistake) -> Error:
+    inside = f"In step {mistake.steps[-1]!r} of its sub-task, at " if mistake.steps[1:] else ""
+    return Error(code, f"{inside}{mistake}")
