@@ -196,7 +196,7 @@ async def test_stdio_offers_what_the_policy_allows(shop, mode):
         asked = await client.call_tool("ask", {"text": "What is 6 * 7?"}, meta={"traceparent": TRACEPARENT})
         renamed, denied = await client.call_tool("ask_"), await client.call_tool("order")
 
-    assert names == ["ask", "get-task", "ask_", "calculator", "look"]
+    assert names == ["ask", "get-task", "answer-question", "ask_", "calculator", "look"]
     assert ("42" in asked.content[0].text, asked.structured_content["trace_id"]) == (True, TRACE)
     assert json.loads(renamed.content[1].text) == {"who": "the shop"}
     assert (denied.is_error, denied.structured_content["error"]["code"]) == (True, "denied")

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from typing import NamedTuple
 
 from starlette.datastructures import Headers
 
@@ -17,12 +17,18 @@ from taskyard_gateway.settings import GatewaySettings
 log = logging.getLogger(__name__)
 
 
+class Identity(NamedTuple):
+    caller: str
+    key: api_keys.ApiKey | None = None
+    """The API key with which it logged in, if it used one."""
+
+
 class Login:
     def __init__(self, settings: GatewaySettings) -> None:
         self._path = settings.api_keys.expanduser() if settings.api_keys else settings.data / api_keys.FILE_NAME
         self._anonymous = settings.caller
         self._file_version: object = None
-        self._callers: dict[str, str] = {}
+        self._by_digest: dict[str, api_keys.ApiKey] = {}
         self.issuer = Issuer(settings) if settings.oidc_issuer else None
         self._mesh = MeshAccess(settings)
         self._has_callers = bool(settings.api_keys or self.issuer)
@@ -42,26 +48,30 @@ class Login:
     def can_anyone_log_in(self) -> bool:
         return bool(self._mesh.token()) or self.has_callers()
 
-    async def caller(self, headers: Headers, address: str) -> str:
+    async def identify(self, headers: Headers, address: str, key_in_url: str = "") -> Identity:
         if not self.is_needed():
-            return self._anonymous
+            return Identity(self._anonymous)
+        if key_in_url:
+            # Proxies log addresses, so a key that could do more than send a signal must not work from one.
+            if (key := self._keys().get(api_keys.digest(key_in_url))) and key.signals:
+                return Identity(key.caller, key)
+            advice = "An address may hold only one that `taskyard api-key add CALLER --signal NAME` issued."
+            raise WrongKeyError(f"The key in the address is unknown, revoked, or no signal key. {advice}")
         if not (token := _token_in(headers)):
             raise UnauthenticatedError("Log in: send `Authorization: Bearer KEY`, or `X-API-Key: KEY`.")
         # Hashes are compared, so the time that it takes says nothing about the secret.
-        if caller := self._keys().get(digest := api_keys.digest(token)):
-            return caller
+        if key := self._keys().get(digest := api_keys.digest(token)):
+            return Identity(key.caller, key)
         if (own := self._mesh.token()) and api_keys.digest(own) == digest:
-            return LOCAL_CALLER
+            return Identity(LOCAL_CALLER)
         if self.issuer is None or headers.get("x-api-key", "").strip() or token.startswith(api_keys.PREFIX):
             raise WrongKeyError("That API key is unknown or revoked. `taskyard api-key add CALLER` issues one.")
-        return await self.issuer.caller(token, address)
+        return Identity(await self.issuer.caller(token, address))
 
-    def revocation_check(self, headers: Headers) -> Callable[[], bool] | None:
-        """A function that says whether this request's API key has since been revoked. None if it used no key."""
-        digest = api_keys.digest(_token_in(headers))
-        return (lambda: digest not in self._keys()) if digest in self._callers else None
+    def is_revoked(self, key: api_keys.ApiKey) -> bool:
+        return key.sha256.lower() not in self._keys()
 
-    def _keys(self) -> dict[str, str]:
+    def _keys(self) -> dict[str, api_keys.ApiKey]:
         try:
             found = self._path.stat()
             version: object = found.st_ino, found.st_ctime_ns, found.st_size
@@ -69,12 +79,12 @@ class Login:
             version = None
         if version != self._file_version:
             # A file that cannot be read admits nobody, since the change may have been a revocation.
-            self._file_version, self._callers = version, {}
+            self._file_version, self._by_digest = version, {}
             try:
-                self._callers = {key.sha256.lower(): key.caller for key in api_keys.read_keys(self._path)}
+                self._by_digest = {key.sha256.lower(): key for key in api_keys.read_keys(self._path)}
             except TaskyardError as error:
                 log.error("No API key works until this is mended. %s", error)
-        return self._callers
+        return self._by_digest
 
 
 def _token_in(headers: Headers) -> str:

@@ -2,10 +2,12 @@
 
 import asyncio
 import math
+import re
 from collections import Counter
+from functools import partial
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, QueryParams
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -22,6 +24,7 @@ from taskyard_gateway.settings import LOOPBACK_HOSTS, GatewaySettings, host_name
 _PROBES = ("/health", "/readiness", "/v1/health")
 _PUBLIC = ("/", "/console", "/openapi.json", "/v1/capabilities", *_PROBES)
 _PUBLIC_FOLDERS = ("/console/", "/.well-known/")
+_SIGNAL_PATH = re.compile(rb"/job/[^/]+/signal/[^/]+")
 _MAX_OPEN = 2_000
 _MAX_BODIES = 64
 """One caller's open requests may hold as many bytes as this many bodies of the largest size."""
@@ -29,7 +32,7 @@ _BODY_SECONDS = 30
 
 
 class AdmissionMiddleware:
-    """Sets `request.state.caller` on every route that is not public."""
+    """Sets `request.state.caller` and `request.state.api_key`, which may be None, on every route that is not public."""
 
     def __init__(self, app: ASGIApp, settings: GatewaySettings, login: Login) -> None:
         self._app = app
@@ -52,8 +55,8 @@ class AdmissionMiddleware:
             return await problem(error)(scope, receive, send)
         if name and (refusal := self._over_limit(name)):
             return await refusal(scope, receive, send)
-        if "caller" in scope["state"] and (is_revoked := self._login.revocation_check(headers)):
-            send = until_revoked(send, is_revoked)
+        if key := scope["state"].get("api_key"):
+            send = until_revoked(send, partial(self._login.is_revoked, key))
         self._open_requests[name] += 1
         body = bytearray()
         try:
@@ -89,8 +92,15 @@ class AdmissionMiddleware:
         address = _address(scope)
         if reads and (path in _PUBLIC or path.startswith(_PUBLIC_FOLDERS)):
             return "" if path in _PROBES else f"address {address}"  # No caller's name holds a space.
-        caller = scope["state"]["caller"] = await self._login.caller(headers, address)
-        return caller
+        is_signal = scope["method"] == "POST" and bool(_SIGNAL_PATH.fullmatch(scope["raw_path"]))
+        key_in_url = QueryParams(scope["query_string"]).get("key", "") if is_signal else ""
+        caller, key = await self._login.identify(headers, address, key_in_url)
+        scope["state"].update(caller=caller, api_key=key)
+        if key is None or not key.signals:
+            return caller
+        if not is_signal:
+            raise TaskyardError("denied", "This key only sends signals, at POST /job/{id}/signal/{name}.")
+        return f"key {key.id}"  # A busy sender must not use up its caller's own limits.
 
     def _refuse_login(self, error: UnauthenticatedError, address: str) -> Response:
         """A 401, or a 429 after many wrong keys. Only wrong keys are limited, so they cannot lock out a good one."""

@@ -63,7 +63,7 @@ async def follow_steps(
             # A long history has many pauses that are over, and each look makes a planner read the whole journal.
             parks = update["type"] == "taskyard.park"
             if update["seq"] >= stored and (parks or progress.waits_for_a_person):
-                result, stored = await _look(client, task_id, update["seq"])
+                result, stored = await look(client, task_id, update["seq"])
                 is_idle = (parks and stored == update["seq"]) or progress.is_paused_at(result)
                 is_stale = any(each in decided for each in (*result.approvals, *result.questions))
                 if is_idle and not is_stale and stops_at(result):
@@ -73,7 +73,7 @@ async def follow_steps(
     yield result
 
 
-async def _look(client: AdminClient, task_id: str, seen: int) -> tuple[Result, int]:
+async def look(client: AdminClient, task_id: str, seen: int) -> tuple[Result, int]:
     """The Result so far, and the `seq` of the last event in it."""
     history = await client.connection.request("get", task_id=task_id, events=True, after=seen)
     return msgspec.convert(history, Result), history["events"][-1]["seq"] if history["events"] else seen

@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from taskyard.config.environment import EnvironmentSettings, HomePath
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.security.api_keys import FILE_NAME, PREFIX, ApiKey, KeyFile, digest, read_keys
+from taskyard.contract.steps.timing import signal_name
+from taskyard.security.api_keys import FILE_NAME, PREFIX, ApiKey, digest, key_file_of, read_keys
 from taskyard.security.keys import write_whole
 from taskyard_cli.admin.identity.registry import Registry
 
@@ -50,13 +51,20 @@ def mesh_folder(settings: Settings) -> Path:
     raise TaskyardError("invalid_input", f"Name the mesh's data folder with --data DIR: {cause}.")
 
 
-def add_key(path: Path, caller: str) -> tuple[str, ApiKey]:
+def add_key(path: Path, caller: str, signals: Sequence[str] = (), owner: str | None = None) -> tuple[str, ApiKey]:
     """Make a key for a caller. Return the key, which is stored nowhere, and its entry in the file."""
-    if not subjects.is_caller(caller):
-        message = f"{caller[:140]!r} cannot name a caller. Use up to 128 characters, with no space, dot, * or >."
-        raise TaskyardError("invalid_input", message)
+    for name in (caller, owner):
+        if name is not None and not subjects.is_caller(name):
+            message = f"{name[:140]!r} cannot name a caller. Use up to 128 characters, with no space, dot, * or >."
+            raise TaskyardError("invalid_input", message)
+    if owner and not signals:
+        raise TaskyardError("invalid_input", "--owner is for a key that only sends signals. Add --signal NAME.")
+    try:
+        names = list(dict.fromkeys(map(signal_name, signals)))
+    except ValueError as error:
+        raise TaskyardError("invalid_input", f"--signal: {error}") from None
     key = PREFIX + secrets.token_hex(24)
-    entry = ApiKey(caller, digest(key), datetime.now(UTC).isoformat(timespec="seconds"))
+    entry = ApiKey(caller, digest(key), datetime.now(UTC).isoformat(timespec="seconds"), names or None, owner)
     with _changing(path) as keys:
         keys.append(entry)
     return key, entry
@@ -78,6 +86,6 @@ def _changing(path: Path) -> Iterator[list[ApiKey]]:
             fcntl.flock(lock, fcntl.LOCK_EX)
             keys = read_keys(path) if path.exists() else []
             yield keys
-            write_whole(path, msgspec.json.format(msgspec.json.encode(KeyFile(1, keys))) + b"\n")
+            write_whole(path, msgspec.json.format(msgspec.json.encode(key_file_of(keys))) + b"\n")
     except OSError as error:
         raise TaskyardError("invalid_input", f"Cannot write {path}: {error.strerror}.") from None

@@ -1,11 +1,13 @@
 """An A2A task, as a chain of Taskyard tasks.
 
-A question ends a Taskyard task, but an A2A client answers on the same id. So each answer starts another task on the
-same thread, whose id is derived from the first. Only one task can have an id, so only one answer to a question counts.
+A request for what a text left out ends a Taskyard task, but an A2A client answers on the same id. So each such answer
+starts another task on the same thread, whose id is derived from the first. Only one task can have an id, so only one
+answer counts. A step's question does not end its task, and so adds none.
 """
 
 import hashlib
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
@@ -15,7 +17,8 @@ import msgspec
 from taskyard import Event
 from taskyard.client.admin import AdminClient
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.result import Approval, Result
+from taskyard.contract.result import Approval, Question, Result
+from taskyard_gateway.protocols.questions import open_questions
 
 CANCEL = "a2a1-cancel"
 """The correlation id of a task that withdraws the question before it."""
@@ -56,6 +59,8 @@ class TaskChain:
         self.id = task_id
         self.owner = owner
         self.tasks: list[ChainedTask] = []
+        self.refusal: str | None = None
+        """Why this request's answer to a question was not taken."""
         self._context_id = context_id
 
     @property
@@ -101,6 +106,16 @@ class TaskChain:
             for each in self.last.result.approvals
         }
 
+    @property
+    def questions(self) -> dict[str, Question]:
+        """The open questions of steps, by name. No name is used twice in a chain."""
+        return open_questions(self.last.result, self.id)
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether it was cancelled or has failed, and is being undone."""
+        return not self.last.result.finished and any(event["type"] == "taskyard.stop" for event in self.last.events)
+
     def has_decided(self, name: str | None, approved: bool) -> bool:
         """Whether a decision only repeats one that the journal has."""
         if name in self.approvals or (name is None and self.approvals_asked > 1):
@@ -127,8 +142,24 @@ class TaskChain:
             self.tasks.append(task)
 
     async def refresh(self) -> None:
-        self.tasks[-1] = await self._read(self.last.result.task_id)
+        known = self.last.events
+        later = await self._read(self.last.result.task_id, after=len(known))
+        self.tasks[-1] = ChainedTask(later.result, known + later.events)
 
-    async def _read(self, task_id: str) -> ChainedTask:
-        history = await self.client.history(task_id, owner=self.owner)
+    async def refresh_until(self, condition: Callable[[], bool]) -> None:
+        """Refresh, and again at each event until the condition holds. A parent hears of its sub-task a moment late."""
+        await self.refresh()
+        if condition():
+            return
+        task_id, seen = self.last.result.task_id, len(self.last.events)
+        async with self.client.connection.follow(task_id, after=seen, owner=self.owner) as events:
+            async for event in events:
+                if isinstance(event, dict) and event["seq"] > len(self.last.events):
+                    await self.refresh()
+                if condition():
+                    return
+
+    async def _read(self, task_id: str, after: int = 0) -> ChainedTask:
+        about = {"task_id": task_id, "owner": self.owner, "after": after}
+        history = await self.client.connection.request("get", events=True, **about)
         return ChainedTask(msgspec.convert(history, Result), history["events"])

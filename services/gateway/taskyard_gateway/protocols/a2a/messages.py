@@ -1,5 +1,6 @@
-"""What a client's message says: a task, or a decision on an approval."""
+"""What a client's message says: a task, an answer to a question, or a decision on an approval."""
 
+import contextlib
 import re
 from typing import Any
 
@@ -13,6 +14,7 @@ from taskyard.contract.parsing import is_json
 from taskyard.contract.spelling import normalize_name
 from taskyard_gateway.http.bodies import task_in
 
+_ONE_DATA_PART = "A message may have one data part, which holds an object."
 _DECISION = re.compile(r"(?P<word>approve|approved|yes|deny|denied|reject|no)(?:\s+(?P<name>.+)|[.!])?", re.IGNORECASE)
 
 
@@ -36,6 +38,23 @@ def task_of(message: Message) -> dict[str, Any]:
     return fields if not text or names & {"steps", "retryof"} else fields | {"text": text}
 
 
+def contents_of(message: Message) -> tuple[str, list[Any]]:
+    """A message's text, and the value of its data part if it has one."""
+    if any(part.WhichOneof("content") in ("raw", "url") for part in message.parts):
+        raise ContentTypeNotSupportedError("Files are not read. Send text, or a task as a data part.")
+    if len(data := get_data_parts(message.parts)) > 1:
+        raise TaskyardError("invalid_input", _ONE_DATA_PART)
+    return "\n".join(get_text_parts(message.parts)).lstrip("\ufeff").strip(), _whole_numbers(data)
+
+
+def owner_in(message: Message) -> str | None:
+    """The caller whose task an operator's decision is for. What is no decision may yet answer a question."""
+    with contextlib.suppress(TaskyardError):
+        if decision := decision_in_data(message):
+            return decision.owner
+    return None
+
+
 def decision_in_data(message: Message) -> ApprovalDecision | None:
     text, fields = _read(message)
     if "approved" not in fields:
@@ -46,7 +65,7 @@ def decision_in_data(message: Message) -> ApprovalDecision | None:
         raise TaskyardError(
             "invalid_input", f"The decision cannot be read, and nothing was decided: {error}."
         ) from None
-    if text and not ((said := _decision(text)) and said.approved == decision.approved and said.step is None):
+    if text and not ((said := decision_in_words(text)) and said.approved == decision.approved and said.step is None):
         raise TaskyardError(
             "invalid_input", "The text may disagree with the decision, so nothing was decided. Put it in `reason`."
         )
@@ -56,26 +75,23 @@ def decision_in_data(message: Message) -> ApprovalDecision | None:
 def decision_in_text(message: Message, *, yes_counts: bool) -> ApprovalDecision | None:
     """The decision in a message's text. Only a whole message counts, so "yes, but only half" decides nothing."""
     text, fields = _read(message)
-    return None if fields or (not yes_counts and text.lower().startswith(("yes", "no"))) else _decision(text)
+    return None if fields or (not yes_counts and text.lower().startswith(("yes", "no"))) else decision_in_words(text)
 
 
-def _decision(text: str) -> ApprovalDecision | None:
+def decision_in_words(text: str) -> ApprovalDecision | None:
     if not (found := _DECISION.fullmatch(text)):
         return None
     return ApprovalDecision(approved=found["word"].lower() in ("approve", "approved", "yes"), step=found["name"])
 
 
 def _read(message: Message) -> tuple[str, dict[str, Any]]:
-    if any(part.WhichOneof("content") in ("raw", "url") for part in message.parts):
-        raise ContentTypeNotSupportedError("Files are not read. Send text, or a task as a data part.")
-    data = get_data_parts(message.parts)
-    if len(data) > 1 or (data and not isinstance(data[0], dict)):
-        raise TaskyardError("invalid_input", "A message may have one data part, which holds an object.")
-    text = "\n".join(get_text_parts(message.parts)).lstrip("\ufeff").strip()
+    text, data = contents_of(message)
+    if data and not isinstance(data[0], dict):
+        raise TaskyardError("invalid_input", _ONE_DATA_PART)
     if is_json(text) and not data:
         # JSON in a text part is also the way to send a whole number that a data part would round.
         return "", task_in(text)
-    return text, _whole_numbers(data[0]) if data else {}
+    return text, data[0] if data else {}
 
 
 def _whole_numbers(value: Any) -> Any:
@@ -87,7 +103,7 @@ def _whole_numbers(value: Any) -> Any:
             return list(map(_whole_numbers, value))
         case float() if 2**53 <= abs(value) < 1e21:
             raise TaskyardError(
-                "invalid_input", f"A data part may have rounded {value:.0f}. Send the task as JSON in a text part."
+                "invalid_input", f"A data part may have rounded {value:.0f}. Send it as JSON in a text part."
             )
         case float() if value.is_integer() and abs(value) < 2**53:
             return int(value)

@@ -9,8 +9,15 @@ from a2a.utils.errors import TaskNotCancelableError
 from taskyard.client.admin import AdminClient
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.task import MAX_ID_CHARS
+from taskyard_gateway.protocols.a2a import answering
 from taskyard_gateway.protocols.a2a.chain import CANCEL, TaskChain, correlation_id, digest
-from taskyard_gateway.protocols.a2a.messages import ApprovalDecision, decision_in_data, decision_in_text, task_of
+from taskyard_gateway.protocols.a2a.messages import (
+    ApprovalDecision,
+    decision_in_data,
+    decision_in_text,
+    owner_in,
+    task_of,
+)
 
 _MESSAGE_ID_BYTES = 256
 _CONFLICT_SECONDS = 2.0
@@ -22,21 +29,25 @@ async def send(client: AdminClient, message: Message, traceparent: str | None, *
         raise TaskyardError("invalid_input", f"A messageId may have {_MESSAGE_ID_BYTES} bytes.")
     if max(len(message.task_id), len(message.context_id)) > MAX_ID_CHARS:
         raise TaskyardError("invalid_input", f"The id of a task or a context may have {MAX_ID_CHARS} characters.")
-    decision = decision_in_data(message)
-    if decision and not message.task_id:
-        raise TaskyardError("invalid_input", "A decision needs the taskId of the task that waits for it.")
     if not message.task_id:
+        if decision_in_data(message):
+            raise TaskyardError("invalid_input", "A decision needs the taskId of the task that waits for it.")
         return await _start(client, message, traceparent)
-    chain = TaskChain(client, message.task_id, owner=decision.owner if decision else None)
+    chain = TaskChain(client, message.task_id, owner=owner_in(message))
     try:
         await chain.read_all()
     except TaskyardError as error:
         if error.code == "denied":
             raise TaskyardError("not_found", f"There is no task {chain.id!r}.") from None
-        if error.code != "not_found" or decision or not may_start:
+        # A decision that cannot be read names no owner, so that is the better error.
+        if error.code != "not_found" or decision_in_data(message) or not may_start:
             raise
         return await _start(client, message, traceparent)
-    if may_start and not decision:
+    asked = await answering.questions_asked(chain)
+    if may_start and chain.questions:
+        if await _is_first_message(chain, message):
+            return chain
+    elif may_start and not decision_in_data(message):
         # Such a client may send no messageId, so a repeat is known by what it says.
         text = task_of(message).get("text")
         if chain.last.result.status == "rejected" or not (text or chain.needs_input):
@@ -45,10 +56,13 @@ async def send(client: AdminClient, message: Message, traceparent: str | None, *
             return chain
     if message.context_id not in ("", chain.context_id):
         raise TaskyardError("invalid_input", f"The task's context is {chain.context_id!r}, and not the message's.")
+    if asked and not chain.owner and await answering.answer(chain, message, asked):
+        return chain
+    decision = decision_in_data(message)
     if not decision and await _answer(chain, message, traceparent):
         return chain
     # A yes that was meant for a question must not land on the approval that follows it.
-    await _decide(chain, decision or decision_in_text(message, yes_counts=len(chain.tasks) == 1))
+    await _decide(chain, decision or decision_in_text(message, yes_counts=len(chain.tasks) == 1 and not asked))
     return chain
 
 
@@ -66,6 +80,8 @@ async def cancel(chain: TaskChain, traceparent: str | None) -> None:
         else:
             await chain.client.cancel(chain.last.result.task_id)
             await chain.refresh()
+            if chain.is_stopping:
+                return  # Its undos take long, or wait for an operator.
     if not chain.withdrawn and chain.last.result.status != "cancelled":
         raise TaskNotCancelableError(f"The task has ended, as {chain.last.result.status}.")
 
@@ -87,6 +103,18 @@ async def _start(client: AdminClient, message: Message, traceparent: str | None)
         raise TaskyardError("conflict" if message.task_id else "invalid_input", cause)
     await chain.read_all()
     return chain
+
+
+async def _is_first_message(chain: TaskChain, message: Message) -> bool:
+    """Whether an early client, which may send no messageId, is only starting the same task again."""
+    try:
+        sent = task_of(message) | {"task_id": chain.id, "thread_id": message.context_id or chain.id}
+        await chain.client.connection.request("get", task_id=chain.id, sent=sent)
+    except TaskyardError as error:
+        if error.code == "unavailable":
+            raise
+        return False
+    return True
 
 
 async def _answer(chain: TaskChain, message: Message, traceparent: str | None) -> bool:
@@ -134,12 +162,4 @@ async def _decide(chain: TaskChain, decision: ApprovalDecision | None) -> None:
         approval=approval.id,
         owner=chain.owner,
     )
-    await chain.refresh()
-    if name in chain.approvals:
-        # It was a sub-task's, and the parent has yet to hear.
-        async with chain.client.connection.follow(chain.last.result.task_id, owner=chain.owner) as events:
-            async for event in events:
-                if isinstance(event, dict) and event["seq"] > len(chain.last.events):
-                    await chain.refresh()
-                if name not in chain.approvals:
-                    return
+    await chain.refresh_until(lambda: name not in chain.approvals)

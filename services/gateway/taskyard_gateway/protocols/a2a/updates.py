@@ -1,20 +1,30 @@
 """Follows a task until it ends or needs its client. Each A2A update is the difference between two views of it."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from a2a.types import Artifact, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
 from starlette.requests import Request
 
+from taskyard import Event
 from taskyard_gateway.http.waiting import while_connected
 from taskyard_gateway.protocols.a2a import views
 from taskyard_gateway.protocols.a2a.chain import TaskChain
+from taskyard_gateway.protocols.pauses import is_long_pause, may_need_person
 
 Update = Task | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
 _BUSY = (TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
-_STOPS = ("taskyard.approval_required", "taskyard.finish")
-_CHANGES = ("taskyard.start", "taskyard.observe", "taskyard.error", *_STOPS)
+_TASK_CHANGES = ("taskyard.start", "taskyard.plan", "taskyard.stop")
+_STEP_CHANGES = (
+    "taskyard.observe",
+    "taskyard.error",
+    "taskyard.not_taken",
+    "taskyard.loop_ended",
+    "taskyard.wait",
+    "taskyard.wait_ended",
+    "taskyard.subtask_paused",
+)
 
 
 def is_settled(update: Update) -> bool:
@@ -23,7 +33,15 @@ def is_settled(update: Update) -> bool:
 
 async def updates(chain: TaskChain, *, sent: bool = False) -> AsyncGenerator[Update]:
     """A task's updates. If a message was just `sent`, they end with a status update, however quick the task was."""
-    async with aclosing(_follow(chain, _CHANGES)) as changes:
+
+    def changes_view(event: Event) -> bool:
+        if event["type"] not in _STEP_CHANGES:
+            return event["type"] in _TASK_CHANGES or _may_settle(event)
+        # A loop's items are not in the plan, or in the view. There may be 10,000, and a refresh reads them all.
+        step = dict(event["data"])["step"]
+        return may_need_person(event) or any(each.id == step for each in chain.last.result.plan)
+
+    async with aclosing(_follow(chain, changes_view)) as changes:
         await anext(changes, None)
         shown = task = views.task_view(chain)
         if sent and is_settled(task):
@@ -43,17 +61,26 @@ async def updates(chain: TaskChain, *, sent: bool = False) -> AsyncGenerator[Upd
 
 
 async def wait_until_settled(chain: TaskChain, request: Request) -> None:
-    """Wait until the task ends or needs its client, or the client leaves."""
+    """Wait until the task ends or needs its client, or the client leaves.
+
+    A long pause ends the wait too. No connection lasts for days, and a client that gave up would not have the id.
+    """
 
     async def to_the_end() -> None:
-        async for _ in _follow(chain, _STOPS):
-            pass
+        async with aclosing(_follow(chain, _may_settle)) as changes:
+            async for _ in changes:
+                if is_long_pause(chain.last.result):
+                    return
 
     await while_connected(request.receive, to_the_end())
 
 
-async def _follow(chain: TaskChain, types: tuple[str, ...]) -> AsyncGenerator[str | None]:
-    """Gives pieces of the answer, and None once it has subscribed and after each refresh that these `types` cause."""
+def _may_settle(event: Event) -> bool:
+    return event["type"] in ("taskyard.finish", "taskyard.park") or may_need_person(event)
+
+
+async def _follow(chain: TaskChain, matters: Callable[[Event], bool]) -> AsyncGenerator[str | None]:
+    """Gives pieces of the answer, and None once it has subscribed and after the refresh for each event that matters."""
     if chain.withdrawn or chain.last.result.status != "running":
         return
     task_id, listening = chain.last.result.task_id, False
@@ -64,7 +91,7 @@ async def _follow(chain: TaskChain, types: tuple[str, ...]) -> AsyncGenerator[st
                 yield None
             if isinstance(item, str):
                 yield item
-            elif item and item["type"] in types and item["seq"] > len(chain.last.events):
+            elif item and item["seq"] > len(chain.last.events) and matters(item):
                 await chain.refresh()
                 yield None
                 if chain.last.result.status != "running":
@@ -76,7 +103,7 @@ async def _follow(chain: TaskChain, types: tuple[str, ...]) -> AsyncGenerator[st
 def _differences(old: Task, new: Task) -> list[Update]:
     known = {artifact.artifact_id for artifact in old.artifacts}
     added: list[Update] = [_artifact_update(new, each) for each in new.artifacts if each.artifact_id not in known]
-    if new.status.state != old.status.state:
+    if new.status.state != old.status.state or new.status.message.parts != old.status.message.parts:
         about = {"task_id": new.id, "context_id": new.context_id}
         added.append(TaskStatusUpdateEvent(**about, status=new.status, metadata=new.metadata))
     return added

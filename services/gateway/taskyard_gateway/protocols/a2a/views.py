@@ -9,7 +9,9 @@ from a2a.types import Artifact, Message, Part, Role, Task, TaskState, TaskStatus
 
 from taskyard import Event
 from taskyard.contract.result import Result
-from taskyard_gateway.protocols.a2a.chain import ChainedTask, TaskChain
+from taskyard_gateway.protocols.a2a.chain import ChainedTask, TaskChain, digest
+from taskyard_gateway.protocols.pauses import describe_pauses
+from taskyard_gateway.protocols.questions import describe_question
 
 ANSWER = "answer"
 DATA_DEPTH = 20
@@ -25,7 +27,18 @@ _STATES = {
     "rejected": TaskState.TASK_STATE_REJECTED,
     "cancelled": TaskState.TASK_STATE_CANCELED,
 }
-_REPORTED = ("task_id", "status", "error", "warnings", "demo", "trace_id", "trace_url", "spent")
+_REPORTED = (
+    "task_id",
+    "status",
+    "error",
+    "warnings",
+    "demo",
+    "trace_id",
+    "trace_url",
+    "spent",
+    "labels",
+    "waiting_for",
+)
 
 
 def task_view(chain: TaskChain) -> Task:
@@ -43,7 +56,7 @@ def task_view(chain: TaskChain) -> Task:
     status = TaskStatus(state=_STATES[result.status] if events or result.finished else TaskState.TASK_STATE_SUBMITTED)
     if events:
         status.timestamp.FromDatetime(datetime.fromisoformat(events[-1]["time"]))
-    if result.status != "running":
+    if result.status != "running" or result.pauses or chain.is_stopping:
         status.message.CopyFrom(_status_message(chain, chain.last))
     task.status.CopyFrom(status)
     task.artifacts.extend(_artifacts(result))
@@ -66,15 +79,9 @@ def _changes(chained: ChainedTask) -> list[Event]:
 
 def _status_message(chain: TaskChain, chained: ChainedTask) -> Message:
     """The status message. It says all that a user must know, since some clients show nothing else."""
-    result, data = chained.result, []
-    if result.status == "waiting":
-        lines = [
-            f"An operator must approve {each.tool}, with {msgspec.json.encode(each.input).decode()}. "
-            f'Reply "approve {name}" or "deny {name}".'
-            for name, each in chain.approvals.items()
-        ]
-        waiting = [msgspec.to_builtins(each) | {"name": name} for name, each in chain.approvals.items()]
-        data = [_data({"approvals": waiting})]
+    result, data = chained.result, list[Part]()
+    if not result.finished:
+        lines, data = _waits(chain)
     elif result.status == "partial":
         failures = (f"{step}: {each.error.message}" for step, each in result.results.items() if each.error)
         lines = ["Only some steps succeeded. The artifacts have what they gave.", *failures]
@@ -82,7 +89,29 @@ def _status_message(chain: TaskChain, chained: ChainedTask) -> Message:
         summaries = {"completed": "Completed.", "planned": "This was a dry run, and no tool was called."}
         lines = [summaries.get(result.status) or result.answer or result.status]
     lines += [f"Warning: {warning}" for warning in result.warnings]
-    return message(chain, f"{result.task_id}-{len(_changes(chained))}", [Part(text="\n\n".join(lines)), *data])
+    message_id = f"{result.task_id}-{len(_changes(chained))}"
+    if chain.refusal and chained is chain.last:
+        lines, message_id = [chain.refusal, *lines], f"{message_id}-{digest(chain.refusal)[:8]}"
+    return message(chain, message_id, [Part(text="\n\n".join(lines)), *data])
+
+
+def _waits(chain: TaskChain) -> tuple[list[str], list[Part]]:
+    """What an unfinished task waits for, in words and as data."""
+    result, approvals, questions = chain.last.result, chain.approvals, chain.questions
+    lines = ["The task has stopped, and what it did is being undone."] if chain.is_stopping else []
+    for name, question in questions.items():
+        lines.append(f'{describe_question(question)} Reply "answer {name}: YOUR ANSWER".')
+    lines += [
+        f"An operator must approve {each.tool}, with {msgspec.json.encode(each.input).decode()}. "
+        f'Reply "approve {name}" or "deny {name}".'
+        for name, each in approvals.items()
+    ]
+    listed = {
+        "approvals": [msgspec.to_builtins(each) | {"name": name} for name, each in approvals.items()],
+        "questions": [msgspec.to_builtins(each) | {"name": name} for name, each in questions.items()],
+        "pauses": [each for each in result.pauses if not each.question],
+    }
+    return lines + describe_pauses(result), [_data({kind: each for kind, each in listed.items() if each})]
 
 
 def _artifacts(result: Result) -> list[Artifact]:
@@ -94,6 +123,8 @@ def _artifacts(result: Result) -> list[Artifact]:
         artifacts.append(Artifact(artifact_id=f"{each.kind}-{number}", name=each.title, parts=[part], metadata=about))
     if result.status == "planned":
         artifacts.append(Artifact(artifact_id="plan", name="plan", parts=[_data({"steps": result.plan})]))
+    if result.undone and result.finished:
+        artifacts.append(Artifact(artifact_id="undone", name="undone", parts=[_data(result.undone)]))
     steps = result.results.items()
     return artifacts + [Artifact(artifact_id=f"step-{step}", name=step, parts=[_data(each)]) for step, each in steps]
 

@@ -19,16 +19,15 @@ from taskyard_gateway.http.waiting import unless_rejected
 from taskyard_gateway.protocols.rest.openapi import Decision, Retry, content, documented
 from taskyard_gateway.protocols.rest.starting import DOTS, IdempotencyKey, Wait, start
 
-TaskId = Annotated[
-    str,
-    Path(description=f"Up to {MAX_ID_CHARS} characters."),
-    AfterValidator(lambda raw: unquote(raw.removeprefix(DOTS))),
-]
+UNESCAPED = AfterValidator(lambda raw: unquote(raw.removeprefix(DOTS)))
+"""For every parameter in a path under `/job/`, since those are routed as they were sent."""
+TaskId = Annotated[str, Path(description=f"Up to {MAX_ID_CHARS} characters."), UNESCAPED]
 Owner = Annotated[str, Query(description="For an operator: the caller whose task it is.")]
 Seq = Annotated[str, Header(pattern="^[0-9]{0,12}$", description="The `seq` of the last event that was read.")]
 
 STARTED = {200: ("It ended within `wait`", content(Result)), 202: ("The Result so far", content(Result))}
 _RESULT = {200: ("The Result so far", content(Result))}
+_CANCELLED = {200: ("It has ended", content(Result)), 202: ("It is still being undone", content(Result))}
 _EVENTS: dict[int, tuple[str, dict[str, Any]]] = {
     200: ("CloudEvents, and pieces of a model's answer as the event `text`", {"text/event-stream": {}}),
     204: ("The task has ended, and has no later event", {}),
@@ -78,11 +77,12 @@ def install(app: FastAPI, gateway: Gateway) -> None:
 
         return await event_stream(frames(), "text/event-stream")
 
-    @app.delete("/job/{id}", **documented(_RESULT))
+    @app.delete("/job/{id}", **documented(_CANCELLED))
     async def cancel_task(request: Request, id: TaskId, owner: Owner = "") -> Response:
-        """Stop a task. One that has ended keeps its Result."""
+        """Stop a task, and run its undos. One that has ended keeps its Result."""
         async with gateway.client_for_task(request.state.caller, id, owner) as client:
-            return json_response(await client.cancel(id, owner=owner or None))
+            result = await client.cancel(id, owner=owner or None)
+        return json_response(result, 200 if result.finished else 202)
 
     @app.post("/job/{id}/approve", **documented(_RESULT, content(Decision)))
     async def approve_step(request: Request, id: TaskId, owner: Owner = "") -> Response:

@@ -6,8 +6,8 @@ import msgspec
 from fastapi import FastAPI
 from msgspec import Meta, Struct
 
-from taskyard.contract.result import Result, TaskPage
-from taskyard.contract.task import Id, OnFailure, Task
+from taskyard.contract.result import Result, SignalReceipt, TaskPage
+from taskyard.contract.task import Id, Labels, OnFailure, Task
 from taskyard_gateway.http.problems import MEDIA_TYPE, Problem
 
 _REFERENCE = "#/components/schemas/{name}"
@@ -34,6 +34,7 @@ class TemplateRun(Struct, forbid_unknown_fields=True):
     parameters: dict[str, Any] = {}
     task_id: Id | None = None
     dry_run: bool = False
+    labels: Labels = {}
 
 
 class Template(Struct):
@@ -70,7 +71,7 @@ class Me(Struct):
 
 
 _REQUESTS = (Task, Decision, Retry, TemplateRun, Template)
-_RESPONSES = (Result, TaskPage, Templates, Tools, Services, Me, Problem)
+_RESPONSES = (Result, SignalReceipt, TaskPage, Templates, Tools, Services, Me, Problem)
 
 
 def content(kind: type, media_type: str = "application/json") -> dict[str, Any]:
@@ -112,6 +113,12 @@ def install(app: FastAPI) -> None:
                     "description": "An API key, an OIDC token, or the mesh's token.",
                 },
                 "apiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
+                "signalKey": {
+                    "type": "apiKey",
+                    "in": "query",
+                    "name": "key",
+                    "description": "A key that only sends signals.",
+                },
             }
         return whole
 

@@ -6,11 +6,12 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.protocols.rest import jobs, mesh, openapi
+from taskyard_gateway.protocols.rest import jobs, mesh, openapi, signals
 
 
 async def install(app: FastAPI, gateway: Gateway) -> None:
     jobs.install(app, gateway)
+    signals.install(app, gateway)
     mesh.install(app, gateway)
     openapi.install(app)
     app.add_middleware(_route_on_raw_ids)
