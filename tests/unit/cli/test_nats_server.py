@@ -1,5 +1,7 @@
 import hashlib
 import io
+import socket
+import sys
 import tarfile
 import threading
 from functools import partial
@@ -131,3 +133,12 @@ def test_a_package_with_another_checksum_is_never_run(settings, package, tmp_pat
         get_nats_server(settings, print)
     assert not (tmp_path / "ran").exists()
     assert list(settings.cache.iterdir()) == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can reserve a port.")
+def test_a_reserved_port_is_kept_while_its_server_is_down():
+    with nats_server.reserved_port() as port:
+        for _ in range(2):
+            with socket.socket() as stranger, pytest.raises(OSError, match="in use"):
+                stranger.bind((nats_server.HOST, port))
+            socket.create_server((nats_server.HOST, port)).close()

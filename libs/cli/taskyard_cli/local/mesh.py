@@ -31,7 +31,7 @@ from taskyard_cli.local.process_group import ProcessGroup, taskyard_command
 from taskyard_cli.local.prometheus_targets import Targets
 from taskyard_cli.local.server.configuration import configuration
 from taskyard_cli.local.server.full_disk import DiskWatch
-from taskyard_cli.local.server.nats_server import HOST, READY_LINE, free_port, get_nats_server
+from taskyard_cli.local.server.nats_server import HOST, READY_LINE, get_nats_server, reserved_port
 from taskyard_cli.local.server.reloading import Reloader, forget_loaded
 
 _PROBLEM = re.compile(r"\[(WRN|ERR|FTL)\]|^[\d:]+ (ERROR|CRITICAL) ")
@@ -80,7 +80,9 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
             log(f"nats-server: {line}")
 
     with locked(layout.data), contextlib.ExitStack() as stack:
-        port = free_port(layout.port)
+        for address in layout.http_addresses:
+            stack.enter_context(reserved_port(int(address.rpartition(":")[2])))
+        port = stack.enter_context(reserved_port(layout.port))
         token = mesh_token(layout.data) if layout.private else None
         tls = layout.secure and TlsFiles(layout.data).exist()
         url = f"{'tls' if tls else 'nats'}://{f'{token}@' if token else ''}{HOST}:{port}"

@@ -6,8 +6,9 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -97,8 +98,13 @@ def checked(path: Path) -> NatsServer:
     return NatsServer(path, found[1])
 
 
-def free_port(wanted: int = 0) -> int:
-    """`wanted` if nothing listens there, or any free port for 0."""
+@contextlib.contextmanager
+def reserved_port(wanted: int = 0) -> Iterator[int]:
+    """`wanted` if nothing listens there, or any free port for 0.
+
+    On Linux, no program that asks for any free port is given it during the block, so it is still free when its
+    server starts, or starts again.
+    """
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -107,7 +113,9 @@ def free_port(wanted: int = 0) -> int:
             advice = "Choose another with --port, or any free one with --port 0."
             raise TaskyardError("unavailable", f"Cannot listen on port {wanted}: {error.strerror}. {advice}") from None
         port: int = probe.getsockname()[1]
-        return port
+        if sys.platform != "linux":  # Only Linux lets a server listen beside a socket that is bound and idle.
+            probe.close()
+        yield port
 
 
 def _cached(settings: Settings) -> Path:
