@@ -23,11 +23,12 @@ def quoted(text, ways):
 
 @given(secrets, quotings)
 def test_no_copy_survives_any_quoting(secret, ways):
-    text = f"It refused {quoted(secret, ways)} today."
+    # The next word starts with a letter that no escape has. After a space, "t" would read as more of "zqj \t".
+    text = f"It refused {quoted(secret, ways)} promptly."
 
     assert found_in(encode({"given": text}), [secret, "other"]) == [secret]
     for masked in (scrub(text, [secret]), scrub_pieces(text, [secret])):
-        assert ("zqj" in masked, masked.startswith("It refused"), masked.endswith("today.")) == (False, True, True)
+        assert ("zqj" in masked, masked.startswith("It refused"), masked.endswith("promptly.")) == (False, True, True)
 
 
 @given(secrets, quotings, st.integers(0, 50))
