@@ -53,6 +53,7 @@ async def test_a_step_waits_parked_for_its_caller_s_result(client):
     assert [event["format"] for event in events if event["type"] == "taskyard.plan"] == [2]
     await reply(client, asked.task_id, "w", {"output": {"sky": "clear"}}, signal_id="first")
     assert await refusal(reply(client, asked.task_id, "w", {"output": "rain"})) == "conflict"
+    assert await refusal(client.save_template("weather", asked.task_id)) == "conflict"
 
 
 async def test_only_a_call_that_was_made_takes_a_result_and_only_from_its_caller_or_an_operator(client, alice, probe):

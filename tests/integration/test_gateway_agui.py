@@ -45,6 +45,9 @@ class Thread:
             {"id": new_id(), "role": "user", "content": task if type(task) is str else json.dumps(task)}
         )
 
+    def reply(self, call_id, content, **more):
+        self.messages.append({"id": new_id(), "role": "tool", "toolCallId": call_id, "content": content} | more)
+
     def request(self, headers=(), **more):
         body = {"threadId": self.id, "runId": new_id(), "messages": self.messages} | more
         headers = self.gateway.headers(self.caller) | {"Content-Type": "application/json"} | dict(headers)
@@ -198,6 +201,73 @@ def test_a_sub_task_s_approval_is_an_interrupt(operator):
     asked = operator.say(plan({"id": "outer", "task": plan(step("inner", "launch"))})).interrupts["inner"]
 
     assert operator.resume(answer(asked, True)).last["result"]["status"] == "completed"
+
+
+def asks(name, **more):
+    return {"id": name, "wait": {"signal": "answer", "question": f"What is {name}?"} | more}
+
+
+def test_each_question_is_an_interrupt_of_its_own_that_any_caller_answers(thread):
+    number = {"type": "integer"}
+    first = thread.say(plan(asks("a", schema=number), asks("b"), {"id": "sub", "task": plan(asks("c"))}, parallel=True))
+    a, b, c = (first.interrupts[name] for name in "abc")
+
+    misfit = thread.post(resume=[answer(a, "seven")])
+    second = thread.resume(answer(c, False), answer(a), answer(b, "no", status="cancelled"))
+    last = thread.resume(answer(a, 7), answer(b, {"any": "thing"}), answer(c, True))
+
+    assert (a["reason"], a["message"], a["responseSchema"]) == ("input_required", "What is a?", number)
+    assert len({a["id"], b["id"], c["id"]}) == 3
+    assert (misfit.status_code, "step 'a' is still open" in misfit.json()["detail"]) == (400, True)
+    assert second.interrupts == {"a": a, "b": b}
+    outputs = {name: each["output"] for name, each in last.last["result"]["results"].items()}
+    assert (outputs["a"]["data"], outputs["b"]["data"]) == (7, {"any": "thing"})
+    assert outputs["sub"]["results"]["c"]["output"]["data"] is False
+
+
+def test_cancelling_a_question_undoes_the_task_and_an_undo_may_need_an_approval(operator):
+    undo = {"capability": "launch", "input": {"value": "${output.value}"}}
+    loop = step("each", "write", value="${item}") | {"for_each": ["x"], "undo": undo}
+    first = operator.say(plan(loop, step("never", "read") | {"if": "false"}, {"id": "nap", "sleep": 0}, asks("q")))
+
+    undoing = operator.resume(answer(first.interrupts["q"], status="cancelled"))
+    last = operator.resume(answer(undoing.interrupts["each[0].undo"], True))
+
+    assert first.all("STEP_STARTED", "stepName") == ["each", "each[0]", "nap", "q"]
+    assert first.all("CUSTOM", "name") == ["taskyard.not_taken", "taskyard.wait", "taskyard.wait"]
+    assert undoing.all("TOOL_CALL_START", "toolCallName") == ["write", "launch"]
+    assert undoing.interrupts["each[0].undo"]["toolCallId"] == undoing.all("TOOL_CALL_START", "toolCallId")[1]
+    assert (last.last["outcome"], last.text.count("Undone: each")) == ({"type": "cancelled"}, 1)
+
+
+async def test_a_run_stays_open_until_its_signal_comes(thread, alice):
+    thread.add(plan({"id": "w", "wait": "shipped"}))
+    async with httpx.AsyncClient() as http, http.stream("POST", **thread.request()) as response:
+        async for line in response.aiter_lines():
+            if line.startswith("data: ") and (event := json.loads(line[6:]))["type"] == "CUSTOM":
+                await alice.signal(event["value"]["task_id"], event["value"]["signal"], "P-1")
+
+    assert event["result"]["results"]["w"]["output"]["data"] == "P-1"
+
+
+def test_the_client_runs_its_own_tools_and_is_shown_each_call_only_while_it_is_open(thread):
+    tools = [{"name": "pickColor", "description": "Asks for a color.", "parameters": {"type": "object"}}]
+    picks = [step(name, "pickColor", part=name) for name in ("door", "roof")]
+    task = plan(*picks, step("paint", "read", value="${door.color}"), asks("q"), parallel=True, on_failure="continue")
+
+    first = thread.say(task, tools=tools)
+    door, roof = first.all("TOOL_CALL_START", "toolCallId")
+    thread.reply(door, '{"color": "red"}')
+    second = Run(thread.post(tools=tools))
+    thread.reply(roof, "", error="The dialog was closed.")
+    third = Run(thread.post())
+    last = thread.resume(answer(third.interrupts["q"], "Done."))
+
+    assert first.last["outcome"] == {"type": "success", "pendingToolCallIds": [door, roof]}
+    assert (first.outputs, first.all("TOOL_CALL_ARGS", "delta")) == ([], ['{"part":"door"}', '{"part":"roof"}'])
+    assert (second.outputs[0]["value"], second.last["outcome"]["pendingToolCallIds"]) == ("red", [roof])
+    assert "pickColor" not in third.all("TOOL_CALL_START", "toolCallName")
+    assert (last.last["code"], last.last["message"]) == ("tool_failed", "The dialog was closed.")
 
 
 @pytest.mark.parametrize(

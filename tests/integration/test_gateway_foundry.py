@@ -11,11 +11,13 @@ from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from taskyard.contract.result import Result
+from taskyard_gateway.protocols.foundry import ids
 from taskyard_gateway.protocols.foundry import responses as adapter
 from tests.gateway import RunningGateway
 from tests.probing import PROBE, ledger, new_id, open_gate, plan, step, until_step
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object", "required": ["city"]}}
 
 
 @pytest.fixture
@@ -109,7 +111,7 @@ async def test_a_model_s_words_are_sent_as_they_come_unless_the_stream_may_be_re
         async def get(self, task_id):
             return Result(task_id=task_id, status="completed", answer="One two three.")
 
-    client, response_id = Writing(), adapter.new_id(background=background)
+    client, response_id = Writing(), ids.new_id(background=background)
     frames = [frame async for frame in adapter.events(client, response_id, client.submit)]
     events = [json.loads(line[5:]) for line in b"".join(frames).splitlines() if line.startswith(b"data:")]
 
@@ -182,10 +184,104 @@ async def test_a_response_waits_for_an_operator(probe, responses):
     assert last.type == "response.completed"
 
 
+async def test_a_long_pause_or_a_question_leaves_a_response_in_progress(alice, responses, http):
+    asks = {"id": "q", "wait": {"signal": "ok", "question": "Go on?"}}
+    waiting = responses.create(input=json.dumps(plan({"sleep": 0.05}, {"wait": "shipped"}, asks)))
+    sleeping = await http.post("/invocations", json=plan({"sleep": 3600}))
+    asking = responses.create(input=json.dumps(plan(asks, step("no", "read") | {"if": "!q.data"})))
+    with responses.retrieve(asking.id, stream=True) as stream:
+        await alice.signal(asking.id, "ok", True)
+        *_, last = stream
+
+    assert (waiting.status, waiting.taskyard["waiting_for"]) == ("in_progress", "signal:shipped")
+    assert (sleeping.status_code, sleeping.json()["waiting_for"]) == (202, "timer")
+    assert (asking.status, asking.taskyard["questions"][0]["question"]) == ("in_progress", "Go on?")
+    assert (last.type, last.response.error) == ("response.completed", None)
+
+
+def calling(*cities):
+    """A task that calls the client's function for each city at once, and then for Oslo."""
+    each = step("each", "weather", city="${item}") | {"for_each": list(cities)}
+    return json.dumps(plan(each, step("last", "weather", city="Oslo"), step("echo", "read", value="${last.sky}")))
+
+
+def outputs_for(response):
+    return [
+        {"type": "function_call_output", "call_id": call.call_id, "output": json.dumps({"sky": call.arguments})}
+        for call in response.output
+    ]
+
+
+def cities_in(response):
+    return [json.loads(call.arguments)["city"] for call in response.output]
+
+
+def test_function_calls_are_answered_in_the_next_request_and_each_response_stays_as_it_was(responses):
+    first = responses.create(input=calling("Paris", "Rome"), tools=[WEATHER])
+    second, again = [responses.create(input=outputs_for(first), previous_response_id=first.id) for _ in range(2)]
+    third = responses.create(input=outputs_for(second), previous_response_id=second.id, tools=[WEATHER])
+
+    assert [(each.status, cities_in(each)) for each in (first, second)] == [
+        ("completed", ["Paris", "Rome"]),
+        ("completed", ["Oslo"]),
+    ]
+    assert (again.id, again.output, first.tools[0].name) == (second.id, second.output, "weather")
+    assert (third.status, third.taskyard["task_id"]) == ("completed", first.id)
+    assert third.taskyard["results"]["echo"]["output"]["value"] == '{"city":"Oslo"}'
+    for response in (first, second, third):
+        Response.model_validate(response.to_dict())
+        assert responses.retrieve(response.id).output == response.output
+        assert list(responses.retrieve(response.id, stream=True))[-1].response.output == response.output
+    assert max(len(each) for each in (third.id, second.output[0].call_id)) <= 64
+    assert "42" in responses.create(input="What is 6 * 7?", previous_response_id=third.id).output_text
+
+
+def test_a_client_may_stream_send_the_whole_exchange_and_take_one_call_at_a_time(responses):
+    exchange, asked = [{"role": "user", "content": calling("Paris", "Rome")}], []
+    while True:
+        with responses.stream(model="any", input=exchange, tools=[WEATHER], parallel_tool_calls=False) as stream:
+            response = stream.get_final_response()
+        if response.output_text:
+            break
+        asked.append(cities_in(response))
+        exchange += [*response.output, *outputs_for(response)]
+    events = list(responses.retrieve(response.taskyard["task_id"], stream=True))
+
+    assert (asked, response.status) == ([["Paris"], ["Rome"], ["Oslo"]], "completed")
+    assert [event.type.removeprefix("response.") for event in events] == [
+        *("created", "in_progress", "output_item.added", "function_call_arguments.delta"),
+        *("function_call_arguments.done", "output_item.done", "completed"),
+    ]
+    for event in events:
+        TypeAdapter(ResponseStreamEvent).validate_python(event.to_dict())
+
+
+async def test_outputs_that_do_not_match_the_calls_are_refused(gateway, responses, http):
+    first, other = [responses.create(input=calling("Paris", "Rome"), tools=[WEATHER]) for _ in range(2)]
+    paris, rome = outputs_for(first)
+
+    async def refusal(*items, headers=None, **more):
+        refused = await http.post("/responses", json={"input": items} | more, headers=headers)
+        return refused.status_code, refused.json()["error"]["message"]
+
+    assert await refusal(paris) == (400, f"No tool output found for function call {rome['call_id']}.")
+    assert "two outputs" in (await refusal(paris, paris, rome))[1]
+    assert "No response has made" in (await refusal(paris, rome, rome | {"call_id": f"{rome['call_id']}0"}))[1]
+    assert "did not make" in (await refusal(paris, rome, previous_response_id=other.id))[1]
+    assert "A new message" in (await refusal(paris, rome, {"role": "user", "content": "And Oslo?"}))[1]
+    assert (await refusal(paris, rome, headers=gateway.headers("bob")))[0] == 404
+    assert (await http.get(f"/responses/{first.id}_f2")).status_code == 404
+    assert len(responses.retrieve(first.id).taskyard["tool_calls"]) == 2
+    responses.create(input=[paris, rome], background=True)
+    assert (await refusal(paris | {"output": "Rain."}, rome))[0] == 409
+    responses.cancel(other.id)
+    assert (await refusal(*outputs_for(other)))[0] == 409
+
+
 @pytest.mark.parametrize(
     ("given", "param"),
     [
-        ({"tools": [{"type": "function", "name": "f", "parameters": {}}]}, "tools"),
+        ({"tools": [{"type": "web_search"}]}, "tools"),
         ({"tool_choice": "none"}, "tool_choice"),
         ({"instructions": "Be brief."}, "instructions"),
         ({"text": {"format": {"type": "json_object"}}}, "text"),

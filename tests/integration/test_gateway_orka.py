@@ -1,4 +1,4 @@
-"""Orka's `orka.harness.v1`, in observed mode."""
+"""Orka's `orka.harness.v1`."""
 
 import asyncio
 import json
@@ -72,7 +72,7 @@ def test_it_is_off_by_default_and_only_two_routes_are_open(gateway, orka):
     health, capabilities = (httpx.get(f"{orka.url}/v1/{name}").json() for name in ("health", "capabilities"))
 
     assert (health["version"], health["status"], health["ready"]) == (VERSION, "ok", True)
-    assert (capabilities["protocolVersion"], capabilities["toolExecutionModes"]) == (VERSION, ["observed"])
+    assert (capabilities["protocolVersion"], capabilities["toolExecutionModes"]) == (VERSION, ["observed", "brokered"])
     assert httpx.post(f"{orka.url}/v1/turns", json=turn("Hi")).status_code == 401
     assert httpx.get(f"{orka.url}/v1/turns/a/events").status_code == 401
     assert httpx.get(f"{gateway.url}/v1/health").status_code == 404
@@ -149,7 +149,7 @@ async def test_a_turn_outlives_its_stream_and_only_its_caller_cancels_it(orka, p
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"toolExecutionMode": "brokered"}, "Brokered mode is not supported"),
+        ({"toolExecutionMode": "brokered", "input": {"prompt": "Hi", "tools": [{"name": "a b"}]}}, "tools[0].name"),
         ({"version": "orka.harness.v2"}, "version"),
         ({"turnID": "a/b"}, "turnID"),
         ({"runtimeSessionID": ""}, "runtimeSessionID"),
@@ -165,8 +165,75 @@ async def test_a_bad_turn_is_refused(http, fields, cause):
     assert cause in refused.json()["error"]
 
 
-async def test_what_observed_mode_lacks_is_refused(http):
-    assert "Brokered mode" in (await http.post("/v1/turns/a/continue", json={})).json()["error"]
+def brokered(task):
+    tools = [{"name": "lookup_ticket", "brokeredClass": "read"}, {"name": "close_ticket", "brokeredClass": "write"}]
+    return turn("", toolExecutionMode="brokered", input={"prompt": json.dumps(task), "tools": tools})
+
+
+async def continued(http, asked, *results, **options):
+    body = ids(asked) | {"toolResults": [ids(asked) | {"approved": True} | each for each in results]}
+    return await http.post(path(asked, "continue"), json=body, **options)
+
+
+async def test_in_brokered_mode_orka_is_asked_to_run_its_own_tools_and_no_others(http):
+    lookup, close = step("b", "lookup_ticket", text="${a.text}"), step("c", "close_ticket", id="${b.id}")
+    asked = brokered(plan(step("a", "make-text", size=100_000), lookup, close))
+
+    seen = await run(http, asked, until="ToolCallRequested")
+    found = {"toolCallID": seen[-1]["toolCallID"], "output": {"id": 7}}
+    accepted = [await continued(http, asked, found) for _ in range(2)]
+    seen += await frames(http, asked, seen[-1]["seq"], until="ToolCallRequested")
+    await continued(
+        http, asked, {"toolCallID": seen[-1]["toolCallID"], "error": {"code": "declined", "message": "No."}}
+    )
+    seen += await frames(http, asked, seen[-1]["seq"])
+
+    assert [(each.status_code, each.json()) for each in accepted] == [(202, ids(asked) | {"accepted": True})] * 2
+    calls = [(each["type"], each["toolName"], each["content"]) for each in seen if each["type"].startswith("Tool")]
+    assert len(calls[0][2].pop("text")) == 100_000
+    assert calls == [
+        ("ToolCallRequested", "lookup_ticket", {}),
+        ("ToolResultReceived", "lookup_ticket", {"id": 7}),
+        ("ToolCallRequested", "close_ticket", {"id": 7}),
+        ("ToolResultReceived", "close_ticket", None),
+    ]
+    assert seen[-1]["failed"] == {"reason": "tool_failed", "message": "declined: No."}
+    assert [each["seq"] for each in seen] == list(range(1, len(seen) + 1))
+
+
+async def test_a_result_that_fits_no_open_call_is_refused(orka, http):
+    asked = brokered(plan(step("a", "close_ticket")))
+    done = {"toolCallID": (await run(http, asked, until="ToolCallRequested"))[-1]["toolCallID"], "output": None}
+
+    refused = [
+        await continued(http, asked),
+        await continued(http, asked, done, done),
+        await continued(http, asked, {"toolCallID": done["toolCallID"]}),
+        await continued(http, asked, done | {"turnID": "other"}),
+        await continued(http, asked | {"correlationID": "other"}, done),
+        await continued(http, asked, done | {"toolCallID": "b:1"}),
+        await continued(http, asked, done, headers=orka.headers("bob")),
+    ]
+    await continued(http, asked, done)
+
+    assert [each.status_code for each in refused] == [400] * 5 + [404] * 2
+    assert (await continued(http, asked, done | {"output": 2})).status_code == 409
+    assert (await frames(http, asked))[-1]["type"] == "TurnCompleted"
+
+
+async def test_a_question_is_logged_with_what_it_takes_to_answer_it(alice, http):
+    asks = {"id": "q", "wait": {"signal": "ok", "question": "Go on?"}}
+    asked = turn(plan(asks, step("no", "read") | {"if": "!q.data"}))
+
+    await http.post("/v1/turns", json=asked)
+    await alice.signal(f"orka-{asked['turnID']}", "ok", True)
+    seen = {each["summary"]: each for each in await frames(http, asked)}
+
+    assert (seen["wait q"]["contentText"], seen["wait q"]["content"]["signal"]) == ("Go on?", "ok")
+    assert (seen["not_taken no"]["severity"], seen["completed"]["type"]) == ("info", "TurnCompleted")
+
+
+async def test_what_a_turn_lacks_is_refused(http):
     assert (await http.get("/v1/turns/a/output?ref=b")).status_code == 404
     assert (await http.get("/v1/turns/a/events?afterSeq=-1")).status_code == 400
 

@@ -83,6 +83,11 @@ class Progress:
         running = {name for name, _ in state.waits if state.steps[name].phase is Phase.RUNNING}
         return len(running) == state.phases[Phase.RUNNING]
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether the task's clock has stopped, since every step that could run is waiting."""
+        return self._state is not None and self._state.paused_at is not None
+
     def is_paused_at(self, result: Result) -> bool:
         """Whether the Result shows a task that only waits for a person, and the events so far have led up to it."""
         if (state := self._state) is None or result.status != "waiting":

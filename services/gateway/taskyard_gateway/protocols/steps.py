@@ -35,7 +35,7 @@ class StepEvent(NamedTuple):
 async def follow_steps(
     client: AdminClient,
     task_id: str,
-    submit: Callable[[], Awaitable[object]],
+    submit: Callable[[], Awaitable[object]] | None,
     decided: Collection[Approval | Question] = (),
     *,
     stops_at: Callable[[Result], bool] = needs_person,
@@ -49,7 +49,8 @@ async def follow_steps(
     capabilities: dict[str, str] = {}
     stored = 0
     async with client.connection.follow(task_id) as updates:
-        await submit()
+        if submit:
+            await submit()
         async for update in updates:
             if not isinstance(update, dict):
                 yield update

@@ -47,6 +47,10 @@ def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequ
     if state.finish is None or state.finish.status != "completed":
         status = state.finish.status if state.finish else "not finished"
         raise TaskyardError("conflict", f"Task {state.task_id!r} is {status}. Only a completed task can be saved.")
+    if own := next((step.call.tool for step in state.tool_steps.values() if step.call), None):
+        raise TaskyardError(
+            "conflict", f"The caller itself ran {own}, and a template can use only the catalog's tools."
+        )
     steps = _steps(state)
     if not steps:
         raise TaskyardError("conflict", f"Task {state.task_id!r} ran no tool, so it has no plan to save.")

@@ -7,9 +7,11 @@ from typing import Any
 import msgspec
 from ag_ui import core
 
+from taskyard.contract.manifest import CALLER_AGENT
 from taskyard.contract.messages import encode
-from taskyard.contract.result import Approval, Result
-from taskyard_gateway.protocols.agui.runs import digest, interrupt_id
+from taskyard.contract.result import Approval, Question, Result
+from taskyard_gateway.protocols.agui.runs import call_id, digest, interrupt_id
+from taskyard_gateway.protocols.caller_tools import is_call
 from taskyard_gateway.protocols.steps import StepEvent
 
 _DECISION_SCHEMA = {
@@ -43,35 +45,45 @@ class RunEvents:
     def _step(self, change: StepEvent) -> Iterator[core.BaseEvent]:
         event, step = change.event, change.step.shown.id
         data, refs = event["data"], event["data"].get("refs", {})
+        if event["type"] == "taskyard.not_taken":
+            yield self._custom(change)
+            return
         if step not in self._open:
             self._open.append(step)
             yield core.StepStartedEvent(step_name=step)
-        if event["type"] == "taskyard.dispatch":
+        if event["type"] == "taskyard.wait":
+            yield self._custom(change)
+        elif event["type"] == "taskyard.dispatch":
             self._attempts[step] = event["data"]["attempt"]
-            if change.capability:
+            # A client runs a call of its own tool on sight, so only the run's end shows those that are still open.
+            if change.capability and not is_call(event):
                 given = _TOO_LARGE if "input" in refs else data.get("input") or {}
                 yield from self._call(self._call_id(step), change.capability, given)
         else:
             # An error after the last attempt answers the call that was shown for an approval, if one was.
-            call_id = self._call_id(step, ahead=event["type"] == "taskyard.error")
-            if call_id in self._called and call_id not in self._answered:
-                self._answered.add(call_id)
+            called = self._call_id(step, ahead=event["type"] == "taskyard.error")
+            if called in self._called and called not in self._answered:
+                self._answered.add(called)
                 output = _TOO_LARGE if "output" in refs else data.get("output")
                 content = encode({"error": error} if (error := data.get("error")) else output).decode()
-                yield core.ToolCallResultEvent(message_id=f"{call_id}:result", tool_call_id=call_id, content=content)
+                yield core.ToolCallResultEvent(message_id=f"{called}:result", tool_call_id=called, content=content)
         if change.step.just_ended:
             self._open.remove(step)
             yield core.StepFinishedEvent(step_name=step)
 
-    def _call_id(self, step: str, *, ahead: bool = False) -> str:
-        return f"{self._task_id}:{step}:{self._attempts.get(step, 0) + ahead}"
+    def _custom(self, change: StepEvent) -> core.CustomEvent:
+        data = {name: value for name, value in change.event["data"].items() if name != "refs"}
+        return core.CustomEvent(name=change.event["type"], value={"task_id": self._task_id} | data)
 
-    def _call(self, call_id: str, name: str, arguments: Any) -> Iterator[core.BaseEvent]:
-        if call_id not in self._called:
-            self._called.add(call_id)
-            yield core.ToolCallStartEvent(tool_call_id=call_id, tool_call_name=name)
-            yield core.ToolCallArgsEvent(tool_call_id=call_id, delta=encode(arguments).decode())
-            yield core.ToolCallEndEvent(tool_call_id=call_id)
+    def _call_id(self, step: str, *, ahead: bool = False) -> str:
+        return call_id(self._task_id, step, self._attempts.get(step, 0) + ahead)
+
+    def _call(self, called: str, name: str, arguments: Any) -> Iterator[core.BaseEvent]:
+        if called not in self._called:
+            self._called.add(called)
+            yield core.ToolCallStartEvent(tool_call_id=called, tool_call_name=name)
+            yield core.ToolCallArgsEvent(tool_call_id=called, delta=encode(arguments).decode())
+            yield core.ToolCallEndEvent(tool_call_id=called)
 
     def _write(self, text: str) -> Iterator[core.BaseEvent]:
         if text:
@@ -89,15 +101,25 @@ class RunEvents:
         if self._written:
             yield core.TextMessageEndEvent(message_id=self._message_id)
         yield from (core.StepFinishedEvent(step_name=step) for step in self._open)
-        capabilities = {(result.task_id, step.id): step.capability for step in result.plan}
-        interrupts = []
-        for approval in result.approvals:
-            call_id = None
-            if capability := capabilities.get((approval.task_id, approval.step)):
-                yield from self._call(call_id := self._call_id(approval.step, ahead=True), capability, approval.input)
-            interrupts.append(_interrupt(result.task_id, approval, call_id))
         ids: dict[str, Any] = {"thread_id": self._run.thread_id, "run_id": self._run.run_id}
-        if interrupts:
+        if result.tool_calls:  # They need no person, so they go first. The next run has any interrupts.
+            calls = {call_id(result.task_id, call.step): call for call in result.tool_calls}
+            pending = core.RunFinishedSuccessOutcome(
+                pending_tool_call_ids=[each for each in calls if each not in self._called]
+            )
+            for called, call in calls.items():
+                yield from self._call(called, call.tool, call.input)
+            yield core.RunFinishedEvent(**ids, result=msgspec.to_builtins(result), outcome=pending)
+        elif result.approvals or result.questions:
+            interrupts = []
+            for approval in result.approvals:
+                shown = None
+                # The client's own tool must not be shown as a call before it is approved.
+                is_own_step = approval.task_id == result.task_id and approval.agent != CALLER_AGENT
+                if is_own_step and (capability := _capability_of(result, approval.step)):
+                    yield from self._call(shown := self._call_id(approval.step, ahead=True), capability, approval.input)
+                interrupts.append(_approval(result.task_id, approval, shown))
+            interrupts += [_question(result.task_id, question) for question in result.questions]
             yield core.RunFinishedEvent(**ids, outcome=core.RunFinishedInterruptOutcome(interrupts=interrupts))
         elif result.status == "cancelled":
             yield core.RunFinishedEvent(**ids, outcome=core.RunFinishedCancelledOutcome())
@@ -108,12 +130,32 @@ class RunEvents:
             yield core.RunFinishedEvent(**ids, result=msgspec.to_builtins(result))
 
 
-def _interrupt(task_id: str, approval: Approval, call_id: str | None) -> core.Interrupt:
+def _capability_of(result: Result, name: str) -> str | None:
+    """That of a step, an item or an undo of the plan. None for a model's own step, or the undo of a sub-task's."""
+    planned, _, rest = name.partition(".")
+    step = next((step for step in result.plan if step.id == planned.partition("[")[0]), None)
+    if step is None or not rest:
+        return step.capability if step else None
+    return step.undo.capability if step.undo and rest == "undo" else None
+
+
+def _question(task_id: str, question: Question) -> core.Interrupt:
+    return core.Interrupt(
+        id=interrupt_id(task_id, question),
+        reason="input_required",
+        message=question.question,
+        response_schema=question.schema,
+        expires_at=datetime.fromtimestamp(question.expires_at, UTC).isoformat(timespec="seconds"),
+        metadata=msgspec.to_builtins(question),
+    )
+
+
+def _approval(task_id: str, approval: Approval, called: str | None) -> core.Interrupt:
     return core.Interrupt(
         id=interrupt_id(task_id, approval),
-        reason="tool_call" if call_id else "confirmation",
+        reason="tool_call" if called else "confirmation",
         message=f"Run {approval.tool} with {encode(approval.input).decode()}? An operator must decide.",
-        tool_call_id=call_id,
+        tool_call_id=called,
         response_schema=_DECISION_SCHEMA,
         expires_at=datetime.fromtimestamp(approval.expires_at, UTC).isoformat(timespec="seconds"),
         metadata=msgspec.to_builtins(approval),

@@ -1,6 +1,8 @@
 """Finds the task that an AG-UI run stands for: a new message's, one that it resumes, or one that is unfinished."""
 
+import contextlib
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -8,8 +10,12 @@ from ag_ui import core
 
 from taskyard import TaskyardError
 from taskyard.client.admin import AdminClient
-from taskyard.contract.result import UNFINISHED, Approval
+from taskyard.contract.caller_tools import ToolResult
+from taskyard.contract.errors import Error
+from taskyard.contract.result import UNFINISHED, Approval, Question
 from taskyard_gateway.http.bodies import task_in
+from taskyard_gateway.protocols.caller_tools import offering, output_in, send_result
+from taskyard_gateway.protocols.questions import send_answer
 
 
 class _ApprovalDecision(msgspec.Struct, forbid_unknown_fields=True):
@@ -23,11 +29,18 @@ class RunTask(msgspec.Struct):
     task_id: str
     task: dict[str, Any] | None = None
     """None for a task that has been submitted."""
-    decided: list[Approval] = []
+    decided: list[Approval | Question] = []
 
 
 async def task_of_run(client: AdminClient, run: core.RunAgentInput) -> RunTask:
-    return await _resume(client, run) if run.resume else _new_task(run) or await _unfinished(client, run)
+    """The run's task, once it has the decisions, answers and tools' results that the run brings."""
+    run_task = await _resume(client, run) if run.resume else _new_task(run) or await _unfinished(client, run)
+    await _send_results(client, run, run_task)
+    return run_task
+
+
+def call_id(task_id: str, step: str, attempt: int = 1) -> str:
+    return f"{task_id}:{step}:{attempt}"
 
 
 def digest(*parts: str) -> str:
@@ -43,13 +56,47 @@ def _new_task(run: core.RunAgentInput) -> RunTask | None:
     message = next((each for each in reversed(run.messages) if isinstance(each, core.UserMessage)), None)
     if message is None:
         return None
+    text = _text_of(message)
+    tools = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in run.tools or ()
+    ]
+    task = offering(task_in(text), tools)
+    return RunTask(_prefix(run) + digest(message.id, text), task | {"thread_id": run.thread_id})
+
+
+def _text_of(message: core.UserMessage | core.ToolMessage) -> str:
     parts = [core.TextPart(text=message.content)] if isinstance(message.content, str) else message.content
     if other := next((part for part in parts if not isinstance(part, core.TextPart)), None):
         raise TaskyardError(
             "invalid_input", f"A message may hold only text, and this one has a part of type {other.type}."
         )
-    text = "\n".join(part.text for part in parts if isinstance(part, core.TextPart))
-    return RunTask(_prefix(run) + digest(message.id, text), task_in(text) | {"thread_id": run.thread_id})
+    return "\n".join(part.text for part in parts if isinstance(part, core.TextPart))
+
+
+async def _send_results(client: AdminClient, run: core.RunAgentInput, run_task: RunTask) -> None:
+    """Give each open call of the client's own tools the result that a tool message has for it."""
+    task_id = run_task.task_id
+    messages = {each.tool_call_id: each for each in run.messages if isinstance(each, core.ToolMessage)}
+    if not any(name.startswith(f"{task_id}:") for name in messages):
+        return
+    run_task.task = None  # The client has seen it run. If it has expired since, it must not run again.
+    for call in (await client.get(task_id)).tool_calls:
+        if message := messages.get(call_id(task_id, call.step)):
+            failure = Error("tool_failed", message.error) if message.error else None
+            result = ToolResult(error=failure) if failure else ToolResult(output_in(_text_of(message)))
+            with _unless_too_late():
+                await send_result(client, task_id, call.step, result)
+
+
+@contextlib.contextmanager
+def _unless_too_late() -> Iterator[None]:
+    """What comes too late changes nothing, and the run shows what happened instead."""
+    try:
+        yield
+    except TaskyardError as error:
+        if error.code != "conflict":
+            raise
 
 
 async def _unfinished(client: AdminClient, run: core.RunAgentInput) -> RunTask:
@@ -65,19 +112,21 @@ async def _unfinished(client: AdminClient, run: core.RunAgentInput) -> RunTask:
     raise TaskyardError("not_found", "The run has no user's message, and its thread has no unfinished task.")
 
 
-def interrupt_id(task_id: str, approval: Approval) -> str:
-    return f"{task_id}:{digest(approval.task_id, approval.step, approval.id)}"
+def interrupt_id(task_id: str, asked: Approval | Question) -> str:
+    return f"{task_id}:{digest(asked.task_id, asked.step, asked.id if isinstance(asked, Approval) else 'question')}"
 
 
 async def _resume(client: AdminClient, run: core.RunAgentInput) -> RunTask:
-    """Store the run's decisions. One that comes too late changes nothing, and the run shows what happened instead."""
+    """Store the run's decisions and answers."""
     entries = {entry.interrupt_id: entry for entry in run.resume or ()}
     if len(entries) < len(run.resume or ()):
         raise TaskyardError("invalid_input", "resume answers an interrupt twice.")
     task_id, *others = {name.partition(":")[0] for name in entries}
     if others or not task_id.startswith(_prefix(run)):
         raise TaskyardError("not_found", "resume names an interrupt that this thread's run did not give.")
-    waiting = {interrupt_id(task_id, approval): approval for approval in (await client.get(task_id)).approvals}
+    result = await client.get(task_id)
+    interrupts: list[Approval | Question] = [*result.approvals, *result.questions]
+    waiting = {interrupt_id(task_id, asked): asked for asked in interrupts}
     if all(entry.status == "cancelled" for entry in entries.values()):
         if waiting and waiting.keys() <= entries.keys():
             await client.cancel(task_id)
@@ -87,16 +136,23 @@ async def _resume(client: AdminClient, run: core.RunAgentInput) -> RunTask:
             return run_task
     run_task = RunTask(task_id)
     for name, entry in entries.items():
-        if (approval := waiting.get(name)) and (decision := _decision_of(entry)):
-            try:
-                await client.approve(
-                    approval.task_id, approval.step, approval=approval.id, **msgspec.structs.asdict(decision)
-                )
-            except TaskyardError as error:
-                if error.code != "conflict":
-                    raise
-            run_task.decided.append(approval)
+        asked = waiting.get(name)
+        if isinstance(asked, Approval) and (decision := _decision_of(entry)):
+            with _unless_too_late():
+                await client.approve(asked.task_id, asked.step, approval=asked.id, **msgspec.structs.asdict(decision))
+            run_task.decided.append(asked)
+        elif isinstance(asked, Question) and entry.status == "resolved" and entry.payload is not None:
+            await _answer(client, asked, entry.payload)
+            run_task.decided.append(asked)
     return run_task
+
+
+async def _answer(client: AdminClient, question: Question, payload: Any) -> None:
+    try:
+        with _unless_too_late():
+            await send_answer(client, question, payload)
+    except TaskyardError as error:
+        raise TaskyardError(error.code, f"The question of step {question.step!r} is still open. {error}") from None
 
 
 def _decision_of(entry: core.ResumeEntry) -> _ApprovalDecision | None:

@@ -1,25 +1,18 @@
-"""OpenAI's Responses API in Taskyard's terms: a request as a task, and a task as a response and its events."""
+"""A task as a response of OpenAI's Responses API, and as that response's events."""
 
 import itertools
-import re
-import secrets
-import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
-
-import msgspec
-from fastapi import Request
 
 from taskyard import TaskyardError
 from taskyard.client.admin import AdminClient
+from taskyard.contract.messages import encode
 from taskyard.contract.result import Result
 from taskyard_gateway.http import sse
-from taskyard_gateway.http.bodies import json_of, task_in
 from taskyard_gateway.http.waiting import unless_rejected
-from taskyard_gateway.protocols.hosting import start_data
+from taskyard_gateway.protocols.foundry.function_calls import FunctionCall, FunctionCalls
+from taskyard_gateway.protocols.foundry.ids import ResponseId
 
-_ID = re.compile(r"resp_([bf])([0-9a-f]{8})[0-9a-f]{24}")
-"""A response's id holds what the journal does not: whether it runs in the background, and when it was created."""
 _STATUSES = {
     "running": "in_progress",
     "waiting": "in_progress",
@@ -28,120 +21,58 @@ _STATUSES = {
     "cancelled": "cancelled",
 }
 _ERRORS = {"rate_limited": "rate_limit_exceeded", "invalid_input": "invalid_prompt", "no_tool": "invalid_prompt"}
-_OWN_TOOLS = "Taskyard picks and runs its own tools, and the client can run none (Foundry's brokered mode)."
-_BUDGET = "Send a task in JSON with a budget."
-_UNSUPPORTED = {
-    "tools": _OWN_TOOLS,
-    "tool_choice": _OWN_TOOLS,
-    "instructions": "The operator sets the prompt, with TASKYARD_SYSTEM_PROMPT and skills.",
-    "prompt": "Send the text as input.",
-    "text": "Answers are Markdown. The response's `taskyard` field has each step's output as JSON.",
-    "max_output_tokens": _BUDGET,
-    "max_tool_calls": _BUDGET,
-}
 
 
-class UnsupportedError(TaskyardError):
-    def __init__(self, param: str, message: str) -> None:
-        super().__init__("invalid_input", message)
-        self.param = param
+async def retrieve(client: AdminClient, response_id: ResponseId) -> dict[str, Any]:
+    calls = FunctionCalls(client, response_id)
+    return response_of(response_id, await calls.read(), calls)
 
 
-class _Conversation(msgspec.Struct):
-    id: str
-
-
-class _Part(msgspec.Struct):
-    type: str
-    text: str = ""
-
-
-class _Item(msgspec.Struct):
-    type: str | None = None
-    role: str | None = None
-    content: str | list[_Part] | None = None
-
-
-class CreateResponse(msgspec.Struct):
-    input: str | list[_Item] = ""
-    stream: bool | None = None
-    background: bool | None = None
-    previous_response_id: str | None = None
-    conversation: str | _Conversation | None = None
-
-    @classmethod
-    async def read(cls, request: Request) -> "CreateResponse":
-        fields = await json_of(request, dict[str, Any])
-        if isinstance(text := fields.get("text"), dict) and text.get("format") in (None, {"type": "text"}):
-            del fields["text"]
-        for name, reason in _UNSUPPORTED.items():
-            if fields.get(name) not in (None, "", [], "auto"):
-                raise UnsupportedError(name, f"`{name}` is not supported. {reason}")
-        return await json_of(request, cls)
-
-    async def task(self, client: AdminClient, response_id: str) -> dict[str, Any]:
-        items = [_Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input
-        if not (prompt := "\n".join(text for item in items for text in _texts(item))).strip():
-            raise UnsupportedError("input", "`input` must hold some text.")
-        thread = self.conversation.id if isinstance(self.conversation, _Conversation) else self.conversation
-        if self.previous_response_id and thread:
-            raise UnsupportedError("conversation", "Give `conversation` or `previous_response_id`, and not both.")
-        if self.previous_response_id:
-            thread = (await start_data(client, checked_id(self.previous_response_id))).get("thread_id")
-        return {"thread_id": response_id} | task_in(prompt) | ({"thread_id": thread} if thread else {})
-
-
-def _texts(item: _Item) -> Iterator[str]:
-    if item.type not in (None, "message"):
-        raise UnsupportedError("input", f"An item of type {str(item.type)[:100]!r} is not supported. Send messages.")
-    if item.role != "user":
-        advice = "Send only the user's new message, with `previous_response_id` or `conversation` for a follow-up."
-        raise UnsupportedError("input", f"A message with the role {str(item.role)[:100]!r} is not supported. {advice}")
-    for part in [_Part("input_text", item.content)] if isinstance(item.content, str) else item.content or ():
-        if part.type != "input_text":
-            raise UnsupportedError("input", f"Content of type {part.type[:100]!r} is not supported. Send input_text.")
-        yield part.text
-
-
-def new_id(*, background: bool) -> str:
-    return f"resp_{'b' if background else 'f'}{int(time.time()):08x}{secrets.token_hex(12)}"
-
-
-def checked_id(response_id: str) -> str:
-    if not _ID.fullmatch(response_id):
-        raise TaskyardError("not_found", f"There is no response {response_id[:140]!r}.")
-    return response_id
-
-
-def in_background(response_id: str) -> bool:
-    return response_id.startswith("resp_b")
-
-
-def response_of(result: Result) -> dict[str, Any]:
+def response_of(response_id: ResponseId, result: Result, calls: FunctionCalls | None = None) -> dict[str, Any]:
     status, error = _STATUSES.get(unless_rejected(result).status, "completed"), None
+    output = [_message(response_id, result.answer)] if result.finished else []
+    if calls and calls.listed:
+        status, output = "completed", [_function_call(response_id, call) for call in calls.listed]
     if status == "failed" and result.error:
         error = {"code": _ERRORS.get(result.error.code, "server_error"), "message": result.error.message}
     return {
-        "id": result.task_id,
+        "id": str(response_id),
         "object": "response",
-        "created_at": int(_ID.sub(r"\2", result.task_id), 16),
+        "created_at": response_id.created_at,
         "status": status,
-        "background": in_background(result.task_id),
+        "background": response_id.in_background,
         "model": "taskyard",
-        "output": [_message(result.task_id, result.answer)] if result.finished else [],
+        "output": output,
         "error": error,
         "incomplete_details": None,
         "store": True,
-        "tools": [],
+        "tools": [_function(tool) for tool in calls.tools] if calls else [],
         "tool_choice": "auto",
-        "parallel_tool_calls": True,
+        "parallel_tool_calls": response_id.has_parallel_calls,
         "taskyard": result,
     }
 
 
-def _message(response_id: str, text: str | None) -> dict[str, Any]:
+def _function(tool: dict[str, Any]) -> dict[str, Any]:
+    about = {"description": tool.get("description"), "parameters": tool.get("input_schema")}
+    return {"type": "function", "name": tool["name"], **about, "strict": False}
+
+
+def _function_call(response_id: ResponseId, call: FunctionCall) -> dict[str, Any]:
+    call_id = response_id.call_id(call.seq)
     return {
-        "id": f"msg_{response_id.removeprefix('resp_')}",
+        "id": f"fc_{call_id.removeprefix('call_')}",
+        "type": "function_call",
+        "status": "completed",
+        "call_id": call_id,
+        "name": call.name,
+        "arguments": encode(call.arguments).decode(),
+    }
+
+
+def _message(response_id: ResponseId, text: str | None) -> dict[str, Any]:
+    return {
+        "id": f"msg_{str(response_id).removeprefix('resp_')}",
         "type": "message",
         "role": "assistant",
         "status": "in_progress" if text is None else "completed",
@@ -154,54 +85,96 @@ def _part(text: str) -> dict[str, Any]:
 
 
 async def events(
-    client: AdminClient, response_id: str, submit: Callable[[], Awaitable[object]] | None = None, after: int = -1
+    client: AdminClient, response_id: ResponseId, begin: Callable[[], Awaitable[object]] | None = None, after: int = -1
 ) -> AsyncGenerator[bytes]:
-    """A response's stream, from the event after `after`.
+    """A response's stream, from the event after `after`. `begin` submits its task, or sends its functions' outputs.
 
     A background response leaves out the pieces of a model's answer. They are not stored, so a replica that resumed
     the stream could not give its events the same numbers.
     """
-    numbers = itertools.count()
-    where = {"item_id": _message(response_id, None)["id"], "output_index": 0, "content_index": 0}
-
-    def frame(kind: str, **fields: Any) -> bytes:
-        event = {"type": kind, "sequence_number": (number := next(numbers)), **fields}
-        return sse.frame(event, event=kind) if number > after else b""
-
-    written, begun = "", False
+    stream, calls, begun = _Stream(response_id, after), FunctionCalls(client, response_id), False
     try:
-        async with client.connection.follow(response_id) as updates:
-            if submit:
-                await submit()
+        async with client.connection.follow(response_id.task_id) as updates:
+            if begin:
+                await begin()
             async for item in updates:
+                if isinstance(item, dict):
+                    await calls.add(item)
                 if not begun:
-                    begun, empty = True, response_of(Result(task_id=response_id, status="running"))
-                    yield (
-                        frame("response.created", response=empty)
-                        + frame("response.in_progress", response=empty)
-                        + frame("response.output_item.added", output_index=0, item=_message(response_id, None))
-                        + frame("response.content_part.added", **where, part=_part(""))
-                    )
+                    begun = True
+                    yield stream.start(calls)
+                if calls.listed:
+                    break
                 if item is None:
                     yield sse.KEEP_ALIVE
-                elif isinstance(item, str) and submit and not in_background(response_id):
-                    written += item
-                    yield frame("response.output_text.delta", **where, delta=item, logprobs=[])
-        response = response_of(result := await client.get(response_id))
+                elif isinstance(item, str) and begin and not response_id.in_background:
+                    yield stream.write(item)
+        result = await client.get(response_id.task_id)
+        response = response_of(response_id, result, calls)
     except TaskyardError as error:
         if not begun:
             raise
+        yield stream.error(error)
+        return
+    yield stream.end_with_calls(response) if calls.listed else stream.end_with_text(response, result.answer)
+
+
+class _Stream:
+    """Numbers a response's events, and leaves out those up to `after`."""
+
+    def __init__(self, response_id: ResponseId, after: int) -> None:
+        self._id = response_id
+        self._after = after
+        self._numbers = itertools.count()
+        self._where = {"item_id": _message(response_id, None)["id"], "output_index": 0, "content_index": 0}
+        self._written: str | None = None
+        """None until the message has been opened."""
+
+    def start(self, calls: FunctionCalls) -> bytes:
+        empty = response_of(self._id, Result(task_id=self._id.task_id, status="running"), calls)
+        frames = self._frame("response.created", response=empty) + self._frame("response.in_progress", response=empty)
+        # A response that may end with function calls has no message until there are words for one.
+        return frames if self._id.has_tools else frames + self.write("")
+
+    def write(self, text: str) -> bytes:
+        frames = b""
+        if self._written is None:
+            frames += self._frame("response.output_item.added", output_index=0, item=_message(self._id, None))
+            frames += self._frame("response.content_part.added", **self._where, part=_part(""))
+        if text:
+            frames += self._frame("response.output_text.delta", **self._where, delta=text, logprobs=[])
+        self._written = (self._written or "") + text
+        return frames
+
+    def end_with_text(self, response: dict[str, Any], answer: str) -> bytes:
+        written, last = self._written or "", "incomplete" if response["status"] == "cancelled" else response["status"]
+        return (
+            self.write(answer.removeprefix(written) if answer.startswith(written) else "")
+            + self._frame("response.output_text.done", **self._where, text=answer, logprobs=[])
+            + self._frame("response.content_part.done", **self._where, part=_part(answer))
+            + self._frame("response.output_item.done", output_index=0, item=response["output"][0])
+            + self._frame(f"response.{last}", response=response)
+        )
+
+    def end_with_calls(self, response: dict[str, Any]) -> bytes:
+        frames = []
+        for index, call in enumerate(response["output"]):
+            where, arguments = {"item_id": call["id"], "output_index": index}, call["arguments"]
+            begun = call | {"status": "in_progress", "arguments": ""}
+            frames += [
+                self._frame("response.output_item.added", output_index=index, item=begun),
+                self._frame("response.function_call_arguments.delta", **where, delta=arguments),
+                self._frame("response.function_call_arguments.done", **where, name=call["name"], arguments=arguments),
+                self._frame("response.output_item.done", output_index=index, item=call),
+            ]
+        return b"".join([*frames, self._frame("response.completed", response=response)])
+
+    def error(self, error: TaskyardError) -> bytes:
         # The `openai` client raises only for an event that has `error`.
         about = {"code": error.code, "message": error.message, "param": None}
-        after = -1
-        yield frame("error", **about, error=about)
-        return
-    if result.answer.startswith(written) and (rest := result.answer.removeprefix(written)):
-        yield frame("response.output_text.delta", **where, delta=rest, logprobs=[])
-    last = "incomplete" if response["status"] == "cancelled" else response["status"]
-    yield (
-        frame("response.output_text.done", **where, text=result.answer, logprobs=[])
-        + frame("response.content_part.done", **where, part=_part(result.answer))
-        + frame("response.output_item.done", output_index=0, item=response["output"][0])
-        + frame(f"response.{last}", response=response)
-    )
+        self._after = -1
+        return self._frame("error", **about, error=about)
+
+    def _frame(self, kind: str, **fields: Any) -> bytes:
+        event = {"type": kind, "sequence_number": (number := next(self._numbers)), **fields}
+        return sse.frame(event, event=kind) if number > self._after else b""

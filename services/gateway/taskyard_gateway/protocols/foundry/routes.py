@@ -3,7 +3,7 @@
 import contextlib
 import re
 import uuid
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -13,18 +13,25 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from taskyard import TaskyardError
 from taskyard.bus.connection import UnavailableError
 from taskyard.client.admin import AdminClient
+from taskyard.client.sending import identified
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.result import Result
-from taskyard_gateway.gateway import Gateway
+from taskyard_gateway.gateway import DrainingError, Gateway
 from taskyard_gateway.http.bodies import json_response, task_in, text_of
 from taskyard_gateway.http.problems import status_of
 from taskyard_gateway.http.sse import event_stream
 from taskyard_gateway.http.waiting import unless_rejected, while_connected
 from taskyard_gateway.protocols.foundry import responses
+from taskyard_gateway.protocols.foundry.ids import ResponseId, read_id
+from taskyard_gateway.protocols.foundry.requests import CreateResponse, UnsupportedError
 from taskyard_gateway.protocols.hosting import router_with_errors
+from taskyard_gateway.protocols.pauses import is_long_pause, needs_person
+from taskyard_gateway.protocols.steps import follow_steps
 
 _ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _INVOCATION, _SESSION = "x-agent-invocation-id", "x-agent-session-id"
+
+_Begin = Callable[[AdminClient], Awaitable[object]]
 
 
 class _StoppingError(TaskyardError):
@@ -59,7 +66,7 @@ def _error_response(error: TaskyardError) -> Response:
     body = {
         "message": error.message,
         "type": "server_error" if status >= 500 else "invalid_request_error",
-        "param": error.param if isinstance(error, responses.UnsupportedError) else None,
+        "param": error.param if isinstance(error, UnsupportedError) else None,
         "code": error.code,
     }
     # The `openai` client would send the request again, and that would be a second task.
@@ -67,14 +74,35 @@ def _error_response(error: TaskyardError) -> Response:
     return json_response({"error": body}, status, {"x-should-retry": "false"} if is_final else None)
 
 
-async def _ask(gateway: Gateway, client: AdminClient, request: Request, task: dict[str, Any], task_id: str) -> Result:
-    asking = client.ask(task, task_id=task_id, traceparent=request.state.traceparent)
-    if result := await while_connected(request.receive, asking, gateway.draining):
-        return unless_rejected(result)
-    await client.submit(task, task_id=task_id, traceparent=request.state.traceparent)  # It may not have been sent.
+async def _settle(
+    gateway: Gateway, client: AdminClient, request: Request, task_id: str, name: str, sent: dict[str, Any] | None = None
+) -> Result:
+    """Wait until a task ends, needs someone, or pauses for long. `name` is what the client would retrieve it by.
+
+    With `sent`, it raises if the id turns out to belong to a task with another body.
+    """
+
+    async def follow() -> Result | None:
+        unchecked = sent and msgspec.Raw(identified(sent, task_id)[1])
+        async with contextlib.aclosing(follow_steps(client, task_id, None, stops_at=_is_settled)) as updates:
+            async for item in updates:
+                if item is not None and unchecked:
+                    await client.connection.request("get", task_id=task_id, sent=unchecked)
+                    unchecked = None
+                if isinstance(item, Result):
+                    return unless_rejected(item)
+        return None
+
+    with contextlib.suppress(DrainingError):
+        if result := await while_connected(request.receive, follow(), gateway.draining):
+            return result
     if gateway.draining.is_set():
-        raise _StoppingError(task_id)
+        raise _StoppingError(name)
     return Result(task_id=task_id, status="running")
+
+
+def _is_settled(result: Result) -> bool:
+    return needs_person(result) or is_long_pause(result)
 
 
 def _add_invocations(routes: APIRouter, gateway: Gateway) -> None:
@@ -90,8 +118,11 @@ def _add_invocations(routes: APIRouter, gateway: Gateway) -> None:
         for name in ("message", "input"):
             if "text" not in task and isinstance(task.get(name), str):
                 task["text"] = task.pop(name)
+        task = {"thread_id": session} | task
         async with gateway.client(request.state.caller) as client:
-            result = await _ask(gateway, client, request, {"thread_id": session} | task, task_id)
+            await client.submit(task, task_id=task_id, traceparent=request.state.traceparent)
+            sent = task if request.headers.get(_INVOCATION) else None
+            result = await _settle(gateway, client, request, task_id, task_id, sent)
         return result_response(result, {_INVOCATION: task_id, _SESSION: session})
 
     @routes.get("/invocations/{task_id}")
@@ -124,51 +155,65 @@ async def _refuse_unsafe_retry(client: AdminClient, request: Request) -> None:
             raise _RepeatedError
 
 
+async def _prepare(client: AdminClient, request: Request, body: CreateResponse) -> tuple[ResponseId, _Begin]:
+    """The id of the response that a request asks for, and the call that sets its task going."""
+    if body.answers_calls:  # This is safe to repeat, since the ids of the calls name their task.
+        answered = body.answered_response()
+        return answered.next(background=bool(body.background)), partial(body.send_outputs, answered=answered)
+    await _refuse_unsafe_retry(client, request)
+    response_id, task = await body.new_task(client)
+    trace = request.state.traceparent
+    return response_id, partial(AdminClient.submit, task=task, task_id=response_id.task_id, traceparent=trace)
+
+
 def _add_responses(routes: APIRouter, gateway: Gateway) -> None:
     async def events(
-        request: Request, response_id: str, task: dict[str, Any] | None = None, after: int = -1
+        request: Request, response_id: ResponseId, begin: _Begin | None = None, after: int = -1
     ) -> AsyncGenerator[bytes]:
         async with gateway.client(request.state.caller) as client:
-            trace = request.state.traceparent
-            submit = partial(client.submit, task, task_id=response_id, traceparent=trace) if task else None
-            async with contextlib.aclosing(responses.events(client, response_id, submit, after)) as frames:
+            stream = responses.events(client, response_id, partial(begin, client) if begin else None, after)
+            async with contextlib.aclosing(stream) as frames:
                 async for frame in frames:
                     yield frame
 
     @routes.post("/responses")
     async def create(request: Request) -> Response:
-        body = await responses.CreateResponse.read(request)
-        response_id = responses.new_id(background=bool(body.background))
+        body = await CreateResponse.read(request)
         async with gateway.client(request.state.caller) as client:
-            await _refuse_unsafe_retry(client, request)
-            task = await body.task(client, response_id)
+            response_id, begin = await _prepare(client, request, body)
             if body.stream:
-                return await event_stream(events(request, response_id, task))
+                return await event_stream(events(request, response_id, begin))
+            await begin(client)
             if not body.background:
-                return json_response(responses.response_of(await _ask(gateway, client, request, task, response_id)))
-            await client.submit(task, task_id=response_id, traceparent=request.state.traceparent)
+                result = await _settle(gateway, client, request, response_id.task_id, str(response_id))
+                if not response_id.has_tools:
+                    return json_response(responses.response_of(response_id, result))
             try:
-                result = await client.get(response_id)
+                return json_response(await responses.retrieve(client, response_id))
             except UnavailableError:
-                result = Result(task_id=response_id, status="running", waiting_for="planner")
-        return json_response(responses.response_of(result))
+                result = Result(task_id=response_id.task_id, status="running", waiting_for="planner")
+        return json_response(responses.response_of(response_id, result))
 
     @routes.get("/responses/{response_id}")
     async def retrieve(
         response_id: str, request: Request, *, stream: bool = False, starting_after: int = -1
     ) -> Response:
-        responses.checked_id(response_id)
-        if starting_after >= 0 and not responses.in_background(response_id):
-            raise responses.UnsupportedError("starting_after", "Only a background response's stream can be resumed.")
-        if stream:
-            return await event_stream(events(request, response_id, after=starting_after))
-        async with gateway.client(request.state.caller) as client:
-            return json_response(responses.response_of(await client.get(response_id)))
+        wanted = read_id(response_id)
+        if starting_after >= 0 and not wanted.in_background:
+            raise UnsupportedError("starting_after", "Only a background response's stream can be resumed.")
+        if wanted.round or not stream:  # Only the journal tells whether a task has had so many responses.
+            async with gateway.client(request.state.caller) as client:
+                response = await responses.retrieve(client, wanted)
+            if not stream:
+                return json_response(response)
+        return await event_stream(events(request, wanted, after=starting_after))
 
     @routes.post("/responses/{response_id}/cancel")
     async def cancel(response_id: str, request: Request) -> Response:
+        wanted = read_id(response_id)
         async with gateway.client(request.state.caller) as client:
-            return json_response(responses.response_of(await client.cancel(responses.checked_id(response_id))))
+            await client.cancel(wanted.task_id)
+            return json_response(await responses.retrieve(client, wanted))
 
     @routes.delete("/responses/{response_id}")
     @routes.get("/responses/{response_id}/input_items")

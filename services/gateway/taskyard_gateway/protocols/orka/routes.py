@@ -1,7 +1,7 @@
-"""Orka's `orka.harness.v1`, in observed mode. Orka's turn is a task, and a frame's `seq` is its event's."""
+"""Orka's `orka.harness.v1`. Orka's turn is a task, and a frame's `seq` is its event's."""
 
 import hashlib
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 from urllib.parse import quote, unquote
@@ -9,25 +9,31 @@ from urllib.parse import quote, unquote
 import msgspec
 from fastapi import FastAPI, Request, Response
 
-from taskyard import Event, TaskyardError
+from taskyard import TaskyardError
 from taskyard.client.admin import AdminClient
-from taskyard.contract.result import Result
+from taskyard.contract.caller_tools import ToolResult
+from taskyard.contract.errors import Error
 from taskyard.contract.task import MAX_SECONDS, Id
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http import sse
 from taskyard_gateway.http.bodies import json_of, json_response, task_in
 from taskyard_gateway.http.problems import status_of
 from taskyard_gateway.http.waiting import unless_rejected
+from taskyard_gateway.protocols.caller_tools import offering, send_result
 from taskyard_gateway.protocols.hosting import router_with_errors, start_data
+from taskyard_gateway.protocols.orka.frames import frame_of, last_frames, step_of
 
 _VERSION = "orka.harness.v1"
-_OBSERVED_ONLY = "Brokered mode is not supported: Taskyard runs its own tools. Use toolExecutionMode observed."
+_BROKERED = {"orka-mode": "brokered"}
+"""The label by which any replica knows a turn's mode."""
 _CAPABILITIES = {
     "protocolVersion": _VERSION,
     "transport": "http+sse",
     "runtimeName": "taskyard",
     "providerKind": "kubernetes-service",
-    "toolExecutionModes": ["observed"],
+    "toolExecutionModes": ["observed", "brokered"],
+    "brokeredToolClasses": ["read", "write", "coordination"],
+    "supportsContinuation": True,
     "supportsCancel": True,
     "supportsRuntimeSessions": True,
 }
@@ -44,8 +50,20 @@ class _Turn(msgspec.Struct):
         return {"runtimeSessionID": self.session, "turnID": self.turn, "correlationID": self.correlation}
 
 
+class _Tool(msgspec.Struct, rename="camel"):
+    name: str
+    description: str = ""
+    brokered_class: str = ""
+    parameters: Any = None
+
+    def offered(self) -> dict[str, Any]:
+        about = {"name": self.name, "description": self.description, "input_schema": self.parameters}
+        return about | {"read_only": self.brokered_class == "read"}
+
+
 class _Input(msgspec.Struct):
     prompt: str
+    tools: list[_Tool] = []
 
 
 class _StartTurn(_Turn, kw_only=True):
@@ -54,15 +72,50 @@ class _StartTurn(_Turn, kw_only=True):
     mode: Literal["", "observed", "brokered"] = msgspec.field(default="", name="toolExecutionMode")
 
     def task(self) -> dict[str, Any]:
-        if self.mode == "brokered":
-            raise TaskyardError("invalid_input", _OBSERVED_ONLY)
         if (seconds := (self.deadline - datetime.now(UTC)).total_seconds()) <= 0:
             raise TaskyardError("invalid_input", "The turn's deadline has passed.")
         task = task_in(self.input.prompt)
         if isinstance(budget := task.get("budget") or {}, dict):
             own = budget.get("seconds")
             task["budget"] = budget | {"seconds": min(seconds, own if isinstance(own, int | float) else MAX_SECONDS)}
+        if self.mode == "brokered":
+            task = offering(task, [tool.offered() for tool in self.input.tools])
+            if isinstance(labels := task.get("labels") or {}, dict):
+                task["labels"] = labels | _BROKERED
         return task | {"thread_id": self.session}
+
+
+class _ToolError(msgspec.Struct):
+    code: str = ""
+    message: str = ""
+
+
+class _ToolCallResult(msgspec.Struct):
+    call: str = msgspec.field(name="toolCallID")
+    session: str | None = msgspec.field(default=None, name="runtimeSessionID")
+    turn: str | None = msgspec.field(default=None, name="turnID")
+    output: Any = msgspec.UNSET
+    error: _ToolError | None = None
+
+
+class _ContinueTurn(_Turn, kw_only=True):
+    results: Annotated[list[_ToolCallResult], msgspec.Meta(min_length=1)] = msgspec.field(name="toolResults")
+
+    def results_by_step(self) -> dict[str, ToolResult]:
+        found: dict[str, ToolResult] = {}
+        for index, given in enumerate(self.results):
+            if given.session not in (None, self.session) or given.turn not in (None, self.turn):
+                raise TaskyardError("invalid_input", f"toolResults[{index}] has the ids of another turn.")
+            if (step := step_of(given.call)) is None or step in found:
+                raise TaskyardError("invalid_input", f"toolResults[{index}].toolCallID names no call, or repeats one.")
+            if given.error:
+                message = ": ".join(filter(None, (given.error.code, given.error.message))) or "Orka gave no cause."
+                found[step] = ToolResult(error=Error("tool_failed", message))
+            elif given.output is msgspec.UNSET:
+                raise TaskyardError("invalid_input", f"toolResults[{index}] needs an output or an error.")
+            else:
+                found[step] = ToolResult(given.output)
+        return found
 
 
 async def install(app: FastAPI, gateway: Gateway) -> None:
@@ -107,14 +160,19 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
     async def cancel(turn_id: str, request: Request) -> Response:
         turn = await json_of(request, _Turn)
         async with gateway.client(request.state.caller) as client:
-            if turn.ids != await _ids(client, turn_id):
-                raise TaskyardError("invalid_input", "The ids in the body are not those of this turn.")
+            await _check_ids(client, turn, turn_id)
             await client.cancel(_task_id(turn_id))
         return _reply(turn.ids | {"accepted": True}, 202)
 
     @routes.post("/v1/turns/{turn_id}/continue")
-    async def resume() -> Response:
-        raise TaskyardError("invalid_input", _OBSERVED_ONLY)
+    async def resume(turn_id: str, request: Request) -> Response:
+        turn = await json_of(request, _ContinueTurn)
+        results = turn.results_by_step()
+        async with gateway.client(request.state.caller) as client:
+            await _check_ids(client, turn, turn_id)
+            for step, result in results.items():
+                await send_result(client, _task_id(turn_id), step, result)
+        return _reply(turn.ids | {"accepted": True}, 202)
 
     @routes.get("/v1/turns/{turn_id}/output")
     async def output() -> Response:
@@ -131,8 +189,12 @@ def _task_id(turn_id: str) -> str:
     return f"orka-{turn_id if len(turn_id) <= 100 else hashlib.sha512(turn_id.encode()).hexdigest()[:120]}"
 
 
-async def _ids(client: AdminClient, turn_id: str) -> dict[str, Any]:
-    start = await start_data(client, _task_id(turn_id))
+async def _check_ids(client: AdminClient, turn: _Turn, turn_id: str) -> None:
+    if turn.ids != _ids(turn_id, await start_data(client, _task_id(turn_id))):
+        raise TaskyardError("invalid_input", "The ids in the body are not those of this turn.")
+
+
+def _ids(turn_id: str, start: dict[str, Any]) -> dict[str, Any]:
     return _Turn("orka.harness.v1", start.get("thread_id", ""), turn_id, unquote(start["correlation_id"])).ids
 
 
@@ -149,7 +211,9 @@ async def _stream(gateway: Gateway, caller: str, turn_id: str, after: int) -> As
     """A turn's frames. If the mesh or this replica goes away they end early, and Orka resumes with `afterSeq`."""
     task_id = _task_id(turn_id)
     async with gateway.client(caller) as client:
-        common = {"version": _VERSION, **await _ids(client, turn_id), "severity": "info"}
+        start = await start_data(client, task_id)
+        common = {"version": _VERSION, **_ids(turn_id, start), "severity": "info"}
+        is_brokered = _BROKERED.items() <= start.get("labels", {}).items()
         yield sse.KEEP_ALIVE
         # Start one event early, since `finish` gives two frames.
         async with client.connection.follow(task_id, after=max(after - 1, 0), text=False) as updates:
@@ -157,37 +221,10 @@ async def _stream(gateway: Gateway, caller: str, turn_id: str, after: int) -> As
                 if not isinstance(event, dict):
                     yield sse.KEEP_ALIVE
                     continue
-                last = event["type"] == "taskyard.finish"
-                frames = _last_frames(await client.get(task_id), event["seq"] + 1) if last else [_frame(event)]
+                if event["type"] == "taskyard.finish":
+                    frames = list(last_frames(await client.get(task_id), event["seq"] + 1))
+                else:
+                    frames = [await frame_of(client, event, is_brokered=is_brokered)]
                 for seq, frame in enumerate(frames, event["seq"]):
                     if seq > after:
                         yield sse.frame(common | {"seq": seq, "createdAt": event["time"]} | frame)
-
-
-def _frame(event: Event) -> dict[str, Any]:
-    kind, step = event["type"].removeprefix("taskyard."), event["data"].get("step")
-    frame: dict[str, Any] = {"type": "RuntimeLog", "summary": f"{kind} {step}" if step else kind}
-    if event["type"] == "taskyard.start":
-        return frame | {"type": "TurnStarted", "content": {"task_id": event["subject"]}}
-    if event["type"] == "taskyard.approval_required":
-        asked = {"approvalID": f"{step}:{event['seq']}", "content": {"approvals": event["data"]["approvals"]}}
-        return frame | {"type": "ApprovalRequested", "severity": "warning"} | asked
-    if (event["type"] == "taskyard.dispatch" or event["type"] == "taskyard.observe") and event["data"].get("tool"):
-        frame |= {"toolName": event["data"]["tool"], "toolCallID": f"{step}:{event['data']['attempt']}"}
-        if event["type"] == "taskyard.dispatch":
-            return frame | {"type": "ToolCallRequested", "content": event["data"].get("input")}
-        frame |= {"type": "ToolResultReceived", "content": event["data"].get("output")}
-    return frame | ({"severity": "warning", "error": error} if (error := event["data"].get("error")) else {})
-
-
-def _last_frames(result: Result, last: int) -> Iterator[dict[str, Any]]:
-    about = {"status": result.status, "warnings": result.warnings, "trace_id": result.trace_id, "demo": result.demo}
-    yield {"type": "RuntimeOutput", "summary": "answer", "contentText": result.answer, "content": about}
-    if result.status == "cancelled":
-        yield {"type": "TurnCancelled", "summary": result.status}
-    elif result.status in ("partial", "failed") and result.error:
-        failed = {"reason": result.error.code, "message": result.error.message}
-        yield {"type": "TurnFailed", "summary": result.status, "severity": "error", "failed": failed}
-    else:
-        completed = {"result": result.answer, "finalEventSeq": last}
-        yield {"type": "TurnCompleted", "summary": result.status, "completed": completed}
