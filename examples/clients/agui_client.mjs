@@ -26,10 +26,13 @@ for (const content of turns) {
   await agent.runAgent();
   while (agent.pendingInterrupts.length && !process.exitCode) {
     const resume = [];
-    for (const { id, message } of agent.pendingInterrupts) {
-      console.log(`${message} [yes/no]`);
-      const approved = (await lines.next()).value?.trim().toLowerCase() === "yes";
-      resume.push({ interruptId: id, status: "resolved", payload: { approved } });
+    for (const { id, reason, message, responseSchema } of agent.pendingInterrupts) {
+      const isQuestion = reason === "input_required";
+      const isText = (responseSchema?.type ?? "string") === "string";
+      console.log(isQuestion ? `${message}${isText ? "" : " [JSON]"}` : `${message} [yes/no]`);
+      const typed = (await lines.next()).value?.trim() ?? "";
+      const payload = !isQuestion ? { approved: typed.toLowerCase() === "yes" } : isText ? typed : JSON.parse(typed);
+      resume.push({ interruptId: id, status: "resolved", payload });
     }
     await agent.runAgent({ resume });
   }

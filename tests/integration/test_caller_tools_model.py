@@ -10,11 +10,11 @@ from taskyard.testing import ScriptedModel
 from tests.gateway import RunningGateway, gateway_here
 from tests.integration.test_gateway_agui import Run, Thread, answer
 from tests.mesh import ROOT, Mesh
-from tests.probing import PROBE, codes, plan, step
+from tests.probing import codes, plan, step
 
 POLICY = """
 callers:
-  alice: {scopes: ["model:*", "probe:*", "office:*", "caller:get_*"]}
+  alice: {scopes: ["model:*", "office:*", "caller:get_*"]}
   local: {scopes: ["*"]}
   webhook: {scopes: ["signal:*"]}
 tools:
@@ -38,7 +38,7 @@ def model():
 def mesh(tmp_path_factory, model):
     (policy := tmp_path_factory.mktemp("caller-tools") / "policy.yaml").write_text(POLICY)
     with Mesh(policy.parent, model.env | {"TASKYARD_EMBEDDINGS": "off", "TASKYARD_POLICY": str(policy)}) as running:
-        running.serve("planner", "router", "scoper", "model-agent", PROBE, ROOT / "tests/agents/office.py")
+        running.serve("planner", "router", "scoper", "model-agent", ROOT / "tests/agents/office.py")
         yield running
 
 
@@ -89,7 +89,7 @@ def test_a_front_end_is_not_shown_its_tool_s_call_until_an_operator_allows_it(ga
 
 
 async def test_a_model_may_not_repeat_a_call_leak_a_secret_or_pass_the_policy(mesh, model):
-    login = step("login", "login", user="u", password="hunter2")
+    login = step("login", "sign-in")
     others = (login, step("leak", "get_weather", city="${login.token}"), step("p", "pay", amount=1))
     model.add(propose(PARIS, last=False), propose(PARIS | {"id": "again"}), propose(*others), propose(), ACCEPT, "So.")
     tools = [{"name": "get_weather"}, PAY]
@@ -107,12 +107,9 @@ async def test_a_model_may_not_repeat_a_call_leak_a_secret_or_pass_the_policy(me
 
 async def test_a_caller_s_tool_meets_no_requirement_of_the_catalog_s(mesh):
     async with mesh.client("local") as client:
-        guarded = next(tool for tool in await client.tools() if tool["requires"])
-        (required,) = guarded["requires"]
-        given = dict.fromkeys(guarded["input_schema"].get("required", ()), "1")
-        task = plan(step("own", required), step("b", guarded["name"], **given), tools=[{"name": required}])
+        task = plan(step("own", "list-fields"), step("b", "filter-rows", field="city"), tools=[{"name": "list-fields"}])
         task_id = (await client.ask(task)).task_id
         await client.signal(task_id, "tool-result", {"output": "Checked."}, step="own")
         result = await client.wait(task_id)
 
-    assert f"requires {required} to have run first" in result.results["b"].error.message
+    assert "requires list-fields to have run first" in result.results["b"].error.message

@@ -176,7 +176,7 @@ async def continued(http, asked, *results, **options):
 
 
 async def test_in_brokered_mode_orka_is_asked_to_run_its_own_tools_and_no_others(http):
-    lookup, close = step("b", "lookup_ticket", text="${a.text}"), step("c", "close_ticket", id="${b.id}")
+    lookup, close = step("b", "lookup_ticket", text="${a.text}"), step("c", "close_ticket", ticket="${b.id}")
     asked = brokered(plan(step("a", "make-text", size=100_000), lookup, close))
 
     seen = await run(http, asked, until="ToolCallRequested")
@@ -194,7 +194,7 @@ async def test_in_brokered_mode_orka_is_asked_to_run_its_own_tools_and_no_others
     assert calls == [
         ("ToolCallRequested", "lookup_ticket", {}),
         ("ToolResultReceived", "lookup_ticket", {"id": 7}),
-        ("ToolCallRequested", "close_ticket", {"id": 7}),
+        ("ToolCallRequested", "close_ticket", {"ticket": 7}),
         ("ToolResultReceived", "close_ticket", None),
     ]
     assert seen[-1]["failed"] == {"reason": "tool_failed", "message": "declined: No."}

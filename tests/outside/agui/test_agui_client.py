@@ -74,6 +74,26 @@ def test_three_gated_steps_are_decided_out_of_order_after_a_reload(node):
     assert (len(calls), sorted(results)) == (3, [("a", "a"), ("b", None), ("c", "c")])
 
 
+def test_the_example_answers_a_question(node):
+    asks = {"id": "q", "wait": {"signal": "count", "question": "How many?", "schema": {"type": "integer"}}}
+    printed = node(EXAMPLE, plan(asks, step("sum", "calculator", expression="${q.data} * 2")), typed="21\n")
+
+    assert "42" in printed.partition("How many? [JSON]")[2]
+
+
+def test_the_client_runs_each_call_of_its_own_tool_once_among_loops_branches_and_a_question(node):
+    each = step("each", "double", n="${item}") | {"for_each": [1, 2, 3], "max_parallel": 2}
+    asks = {"id": "q", "wait": {"signal": "more", "question": "Which number?"}}
+    last = step("last", "double", n="${q.data}")
+    seen = json.loads(
+        node(DRIVE, plan(each, step("no", "read") | {"if": "false"}, {"sleep": 0}, asks, last), {"q": 21})
+    )
+
+    assert [json.loads(each["content"])["n"] for each in seen["messages"] if each["role"] == "tool"] == [2, 4, 6, 42]
+    assert [len(run["interrupts"]) for run in seen["runs"]] == [0, 0, 1, 1, 0, 0]
+    assert "42" in seen["messages"][-1]["content"]
+
+
 def test_a_model_s_answer_arrives_in_pieces_as_one_message(node, model):
     steps = [{"id": "sum", "capability": "calculator", "input": {"expression": "6*7"}}]
     model.add({"steps": steps, "last": True}, {"verdict": "accept"}, "It is 42, as ever.")

@@ -47,6 +47,8 @@ def test_the_table_names_real_extras_and_every_optional_agent():
     [
         ([], 0, ""),
         (["Templates", "secure_mesh"], 0, ""),
+        (["loops", "caller-tools", "foundry-brokered"], 0, ""),
+        (["orka-brokered"], 2, "set TASKYARD_ORKA"),
         (["tasks", "model"], 2, "model is off. To use it: set TASKYARD_MODEL."),
         (["a2a-push-notifications"], 2, "is not supported"),
         (["tempaltes"], 1, "Did you mean 'templates'?"),

@@ -67,7 +67,7 @@ class Pause(Struct, kw_only=True, omit_defaults=True):
     """Set if the signal is the result of this tool, which the caller runs."""
 
 
-class ToolCall(Struct, kw_only=True):
+class PendingCall(Struct, kw_only=True):
     """What the caller is asked to run. The result goes back in the signal `tool-result`, with this `step`."""
 
     step: str
@@ -171,7 +171,7 @@ class Result(Struct, kw_only=True):
     undone: dict[str, StepResult] = {}
     """The result of each undo, by `step` or `step[index]`. A sub-task's steps follow its own, after a dot."""
     labels: dict[str, str] = {}
-    tool_calls: list[ToolCall] = []
+    tool_calls: list[PendingCall] = []
     """The calls of the caller's own tools that have no result yet."""
 
     @property

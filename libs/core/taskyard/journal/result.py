@@ -5,7 +5,7 @@ from typing import Any, assert_never
 
 import msgspec
 
-from taskyard.contract.result import Approval, Outcome, Question, Result, StepResult, ToolCall
+from taskyard.contract.result import Approval, Outcome, PendingCall, Question, Result, StepResult
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, SubTaskStep, ToolStep
 from taskyard.journal.waits import Reason
@@ -44,7 +44,7 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
             msgspec.convert(pause, Question, from_attributes=True) for pause in result.pauses if pause.question
         ]
         result.tool_calls = [
-            ToolCall(step=pause.step, tool=pause.tool, input=call.input or {}, expires_at=pause.expires_at)
+            PendingCall(step=pause.step, tool=pause.tool, input=call.input or {}, expires_at=pause.expires_at)
             for pause in result.pauses
             if pause.tool and (call := state.tool_steps[pause.step].call)
         ]
