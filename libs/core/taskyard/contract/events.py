@@ -188,6 +188,7 @@ class SignalPassedData(Data):
 class SubTaskPausedData(StepData):
     subtask: str
     pauses: list[dict[str, Any]] | None
+    ended: NotRequired[list[dict[str, Any]] | None]
 
 
 class UndosAdoptedData(StepData):

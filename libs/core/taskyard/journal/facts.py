@@ -216,6 +216,8 @@ class SubTask(StepFact, kw_only=True):
     """It is certain to change nothing, or to have changed nothing."""
     unsure: bool = False
     """One of its steps failed, and may have taken effect."""
+    has_undo: bool = False
+    """One of its steps has an undo."""
 
 
 class SubTaskReused(StepFact, kw_only=True):
@@ -346,11 +348,24 @@ class SignalPassed(Fact, kw_only=True):
     to_step: str
 
 
+class EndedWait(Struct, kw_only=True, omit_defaults=True):
+    """How a sub-task's wait for a signal ended."""
+
+    task_id: str
+    step: str
+    signal: str
+    signal_id: str | None = None
+    """That of the signal which it took."""
+    timed_out: bool = False
+
+
 class SubTaskPaused(StepFact, kw_only=True):
     """The sleeps and waits that are under way in a step's sub-task have changed."""
 
     subtask: str
     pauses: list[Pause]
+    ended: list[EndedWait] = []
+    """A signal that was passed on to one of these, and that it did not take, is unread again."""
     has_question: bool = False
     """For the auditor, which cannot read `pauses` if they are too large for the event."""
 

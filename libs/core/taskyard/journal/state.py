@@ -150,10 +150,13 @@ class State:
     def apply(self, at: float, fact: facts.Fact) -> list[StepState]:
         """Fold in one fact, and give the steps that it made ready."""
         ready: list[StepState] = []
+        if isinstance(fact, facts.SubTaskPaused):
+            self._note_ended_waits(fact)
         match fact:
             case facts.SubTask() | facts.SubTaskReused():
                 self.has_subtasks = True
                 self.tool_steps[fact.step].apply_to_spawned(fact)
+                self.has_undo |= isinstance(fact, facts.SubTask) and fact.has_undo
                 if isinstance(fact, facts.SubTask) and fact.spent:
                     self._spend(fact.spent)
             case facts.ApprovalRequired(subtask=str()) | facts.ApprovalDecided(subtask=str()):
@@ -232,6 +235,12 @@ class State:
             self.waits[key], self.has_waited = wait, True
         else:
             self.waits.pop(key, None)
+
+    def _note_ended_waits(self, fact: facts.SubTaskPaused) -> None:
+        for wait in fact.ended:
+            self.mailbox.take_back(wait)
+            if wait.timed_out and fact.step not in self.tool_steps:  # A tool may start another sub-task that waits.
+                self.mailbox.timed_out_below[wait.signal] = fact.step, wait.step
 
     def _keep_wait_output(self, pause: Pause, signal_id: str | None) -> None:
         output: dict[str, Any] = {"received": False, "data": None, "by": None}

@@ -42,8 +42,8 @@ class _Step:
     """The same, with no secret masked in its condition, list, wait or undo."""
     written: dict[str, Any]
     """Its input or its sub-task as the plan gave it, with references and secrets."""
-    loop: "EachStep | None" = None
-    """Set for a loop's item."""
+    loop: "EachStep | None" = field(default=None, compare=False, repr=False)
+    """Set for a loop's item. The loop holds its items in turn."""
     position: int = 0
     """An item's place in its loop's list."""
     undoes: str | None = None
@@ -378,6 +378,8 @@ class PauseStep(_Step):
     pause: Pause | None = None
     """Set once it has begun."""
     timed_out: bool = False
+    signal_id: str | None = None
+    """That of the signal which it took."""
 
     def begin(self, task_id: str, fact: facts.WaitBegan) -> None:
         self.pause = pause = Pause(
@@ -393,7 +395,7 @@ class PauseStep(_Step):
 
     def apply(self, at: float, fact: facts.StepFact) -> None:
         if isinstance(fact, facts.WaitEnded):
-            self.timed_out = fact.signal_id is None
+            self.timed_out, self.signal_id = fact.signal_id is None, fact.signal_id
             self.end(Outcome.SUCCEEDED)
         else:
             self.timed_out = isinstance(fact, facts.Fail) and fact.error.code == "timeout"

@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from taskyard.contract.result import Result, SignalReceipt
 from taskyard.contract.steps import timing
 from taskyard.contract.task import Id
 from taskyard.journal.state import State
+from taskyard.journal.step_state import PauseStep
 from taskyard.journal.store import Journal
 from taskyard_planner import signal_data
 from taskyard_planner.adapters import wakes
@@ -103,19 +105,42 @@ def _check_wanted(state: State, given: Signalled) -> None:
 
 
 async def _see_through(context: PlannerContext, journal: Journal, given: Signalled) -> None:
-    """Wait until the signal is stored, also by any sub-task that it went on to. It raises if the signal is late."""
+    """Wait until the signal is stored, and any sub-task that it went on to has taken it or let it come back.
+
+    It raises if no step can take the signal any more.
+    """
     state = await wait_until(context, journal, lambda state: _is_stored(state, given) or signals.too_late(state, given))
     if not _is_stored(state, given) and (late := signals.too_late(state, given)):
         raise TaskyardError(late.code, late.message)
-    for (task_id, step), passed in state.mailbox.passed.items():
-        if (passed.name, passed.signal_id) == (given.name, given.signal_id) and not (state.finish or state.stop):
-            try:
-                below = context.journals.open(journal.caller, task_id)
-                await _see_through(context, below, msgspec.structs.replace(given, to_step=step))
-            except TaskyardError as error:
-                if error.code != "conflict":
-                    raise
-                raise TaskyardError("conflict", f"The wait for {given.name!r} ended before the signal came.") from None
+    while wait := _passed_to(state, given):
+        if await _is_taken_below(context, state, wait, given):
+            return
+        state = await wait_until(context, journal, partial(_has_seen_end, wait))
+        if _passed_to(state, given) == wait:  # The sub-task was given up, so nothing comes back from it.
+            raise _missed(given)
+    key = given.name, given.signal_id
+    if key in state.mailbox.returned and key in state.mailbox.unread and signals.too_late(state, given):
+        raise _missed(given)
+
+
+def _passed_to(state: State, given: Signalled) -> tuple[str, str] | None:
+    """The sub-task and the step that a signal has gone on to."""
+    passed = state.mailbox.passed.items()
+    return next((to for to, each in passed if (each.name, each.signal_id) == (given.name, given.signal_id)), None)
+
+
+async def _is_taken_below(context: PlannerContext, state: State, wait: tuple[str, str], given: Signalled) -> bool:
+    task_id, step = wait
+    below = await wait_until(context, context.journals.open(state.caller, task_id), lambda it: it.steps[step].outcome)
+    return isinstance(taker := below.steps[step], PauseStep) and taker.signal_id == given.signal_id
+
+
+def _has_seen_end(wait: tuple[str, str], state: State) -> bool:
+    return all((pause.task_id, pause.step) != wait for pause in state.pauses)
+
+
+def _missed(given: Signalled) -> TaskyardError:
+    return TaskyardError("conflict", f"The wait for {given.name!r} ended before the signal came.")
 
 
 def _is_stored(state: State, given: Signalled) -> bool:

@@ -10,7 +10,7 @@ from taskyard.contract.messages import AttemptReply, PolicyDecision, RouteReply
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Pause, Result, Spent
 from taskyard.contract.task import OnFailure, Step
-from taskyard.journal.facts import EarlierSubTask, Origin, Reused, UndosAdopted
+from taskyard.journal.facts import EarlierSubTask, EndedWait, Origin, Reused, UndosAdopted
 from taskyard.journal.state import State
 
 
@@ -168,6 +168,8 @@ class SubTaskWaits(StepInput, frozen=True):
     subtask: str
     approvals: list[Approval]
     pauses: list[Pause] = []
+    ended: list[EndedWait] = []
+    """The waits for signals that it was last known to have, and that are over."""
 
 
 class SubTaskFinished(StepInput, frozen=True):
@@ -191,6 +193,7 @@ class SpawnRequested(StepInput, frozen=True):
     """The key as it would be if the order of the task's fields counted."""
     read_only: bool = False
     """Whether the sub-task is to be kept from changing anything."""
+    has_undo: bool = False
 
 
 class SpawnedFinished(StepInput, frozen=True):

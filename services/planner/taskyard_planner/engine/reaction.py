@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from taskyard.contract.errors import Error
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
-from taskyard.journal.step_state import Phase, StepState
+from taskyard.journal.step_state import Phase, StepState, ToolStep
 from taskyard.telemetry.masking import scrub
-from taskyard_planner.engine.commands import CancelSubTask, Command
+from taskyard_planner.engine.commands import CancelSubTask, Command, WatchSpawned
 from taskyard_planner.engine.inputs import Limits
 
 
@@ -31,6 +31,8 @@ class Reaction:
         self.due.extend(self.state.apply(self.now, fact))
         if isinstance(fact, facts.Observe | facts.Fail) and (step := self.state.steps[fact.step]).phase is Phase.DONE:
             self.commands += map(CancelSubTask, step.running_subtasks)
+            if self.state.stop and isinstance(step, ToolStep):  # The task waits for them to be undone.
+                self.commands += (WatchSpawned(step.id, subtask) for subtask in step.running_subtasks)
         elif isinstance(fact, facts.Finish):
             self.commands.clear()
 

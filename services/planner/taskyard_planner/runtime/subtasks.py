@@ -1,5 +1,7 @@
 """Sub-tasks, declared in a plan or started by a tool. Each is a task of its own, which the parent follows."""
 
+import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -7,13 +9,13 @@ import msgspec
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import parse_task
-from taskyard.contract.result import Result, rejected
+from taskyard.contract.result import Pause, Result, rejected
 from taskyard.contract.task import Budget
 from taskyard.journal import facts
 from taskyard.journal.mailbox import real_data
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Spawned
+from taskyard.journal.step_state import PauseStep, Spawned
 from taskyard.telemetry.masking import found_in
 from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.clock import now
@@ -50,7 +52,11 @@ async def run_spawned(runner: RunningTask, step: str, subtask: str, body: bytes 
     else:
         result, read_only = result_of(ended), changed_nothing(ended)
     unsure = isinstance(ended, State) and any(each.unsure for each in ended.work)
-    runner.post(SpawnedFinished(step, subtask, result.spent, read_only, unsure, _undos_of(runner, step, ended)))
+    finished = SpawnedFinished(step, subtask, result.spent, read_only, unsure, _undos_of(runner, step, ended))
+    if finished.undos and finished.undos.undos:
+        await runner.store(finished)  # Before the tool goes on, so that its undos keep their place through a crash.
+    else:
+        runner.post(finished)
     return result
 
 
@@ -74,16 +80,54 @@ async def _run(runner: RunningTask, step_id: str, subtask: str, body: bytes | No
                 return await context.callers.find_rejection(state.caller, subtask) or rejected(subtask, gone)
             await runner.confirm_held()
             await context.queues.send_wake(state.caller, _new_subtask(runner.state, step_id, subtask, body))
-        reported = None
-        while child is None or child.finish is None:
-            if child is None:
-                if rejection := await context.callers.find_rejection(state.caller, subtask):
-                    return rejection
-            elif (news := SubTaskWaits(step_id, subtask, child.approvals, child.pauses)) != reported:
-                reported = news
-                runner.post(news)
-            child = await look()
-    return child
+        while child is None:
+            if rejection := await context.callers.find_rejection(state.caller, subtask):
+                return rejection
+            is_given_up = await _is_given_up(runner, step_id, subtask)
+            if (child := await look()) is None and is_given_up:
+                return rejected(subtask, Error("skipped", "Its step ended before it was queued."))
+        reported = SubTaskWaits(step_id, "", [])
+        while True:
+            news = await _news_of(context, runner.state, step_id, child, reported.pauses)
+            if news != reported and (child.finish is None or news.ended):
+                runner.post(reported := news)
+            if child.finish:
+                return child
+            child = await look() or child
+
+
+async def _is_given_up(runner: RunningTask, step_id: str, subtask: str) -> bool:
+    """Whether nothing will start a tool's sub-task. A crash may have come between its record and its message."""
+    if not ((step := runner.state.tool_steps.get(step_id)) and step.outcome):
+        return False
+    await asyncio.sleep(runner.context.settings.lease_seconds / 2)  # Its message may be on its way.
+    return not await runner.context.queues.has_subtask(runner.state.caller, subtask)
+
+
+async def _news_of(
+    context: PlannerContext, parent: State, step: str, child: State, reported: Sequence[Pause] = ()
+) -> SubTaskWaits:
+    """What a sub-task waits for now, and what became of the waits for signals that its parent knows or was told of."""
+    known = parent.waits.get((step, child.task_id if step in parent.tool_steps else None))
+    approvals, pauses = ([], []) if child.finish else (child.approvals, child.pauses)
+    over = {(each.task_id, each.step): each.signal for each in (*reported, *(known.pauses if known else ()))}
+    for pause in pauses:
+        over.pop((pause.task_id, pause.step), None)
+    ended = []
+    for (task_id, name), signal in over.items():
+        if signal is None:
+            continue
+        holder = child if task_id == child.task_id else await _read(context, child.caller, task_id)
+        if holder and isinstance(wait := holder.steps[name], PauseStep) and wait.outcome:
+            how: dict[str, Any] = {"signal_id": wait.signal_id, "timed_out": wait.timed_out}
+            ended.append(facts.EndedWait(task_id=task_id, step=name, signal=signal, **how))
+    return SubTaskWaits(step, child.task_id, approvals, pauses, ended)
+
+
+async def _read(context: PlannerContext, caller: str, task_id: str) -> State | None:
+    journal = context.journals.open(caller, task_id)
+    await journal.read()
+    return journal.state()
 
 
 def _spawned(state: State, step_id: str, subtask: str) -> Spawned | None:
@@ -123,10 +167,8 @@ async def news_for(context: PlannerContext, parked: State) -> list[SubTaskWaits]
     """What the sub-tasks of a parked task wait for now. A task that is held watches them itself."""
     news = []
     for step, subtask in waits.awaited_subtasks(parked):
-        journal = context.journals.open(parked.caller, subtask)
-        await journal.read()
-        child = journal.state()
-        news.append(SubTaskWaits(step, subtask, child.approvals if child else [], child.pauses if child else []))
+        child = await _read(context, parked.caller, subtask)
+        news.append(await _news_of(context, parked, step, child) if child else SubTaskWaits(step, subtask, []))
     return news
 
 

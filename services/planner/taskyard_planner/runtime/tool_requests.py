@@ -6,9 +6,12 @@ import hashlib
 
 import msgspec
 
+from taskyard.config.settings import Settings
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import SubTaskReply, SubTaskRequest, encode
+from taskyard.contract.parsing import parse_task
 from taskyard.contract.result import Result
+from taskyard.contract.steps.needs import steps_in
 from taskyard.journal.step_state import Phase, ToolStep
 from taskyard.journal.store import NewerReleaseError
 from taskyard_planner.adapters.ports import STEP_ENDED
@@ -32,6 +35,12 @@ async def answer(runner: RunningTask, send: SendAttempt, request: SubTaskRequest
     await runner.context.agents.answer(inbox, reply or SubTaskReply())
 
 
+def _has_undo(body: bytes, settings: Settings) -> bool:
+    with contextlib.suppress(TaskyardError):  # Such a task is rejected as it starts.
+        return b"undo" in body.lower() and any(step.undo for step, _ in steps_in(parse_task(body, settings).steps))
+    return False
+
+
 class _Call:
     """One `ctx.run`, from the request to the sub-task's Result."""
 
@@ -40,7 +49,10 @@ class _Call:
         self._agent = send.tool.agent
         self._body = bytes(request.task)
         written_key = f"{hashlib.sha256(self._body).hexdigest()[:32]}-{request.key.rpartition('-')[2]}"
-        self._asked = SpawnRequested(send.step, send.attempt, request.execution, request.key, written_key)
+        has_undo = _has_undo(self._body, runner.context.settings)
+        self._asked = SpawnRequested(
+            send.step, send.attempt, request.execution, request.key, written_key, has_undo=has_undo
+        )
 
     async def reply(self) -> SubTaskReply:
         try:

@@ -42,7 +42,7 @@ def expires_at(step: ToolStep, now: float) -> float:
     return now + min(step.tool.timeout, own or step.tool.timeout)
 
 
-def not_awaited(state: State, given: Signalled) -> Error | None:
+def not_awaited(state: State, given: Signalled | facts.Signal) -> Error | None:
     """Why no step takes this result. None is kept for later, since only a call that was made can have one."""
     if given.to_step is None:
         return Error("invalid_input", "step: a tool's result needs the step of its call, as `tool_calls` lists it.")

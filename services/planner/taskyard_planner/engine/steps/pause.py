@@ -39,6 +39,9 @@ class PauseRules(BaseRules):
 
     def on_wait_over(self, reaction: Reaction) -> None:
         step, wait = self.step, self.step.exact.wait
+        signals.deliver(reaction)  # A crash may have come between a signal and the wait that takes it.
+        if step.outcome:
+            return
         if wait is None or wait.optional:
             reaction.record(facts.WaitEnded(step=step.id))
         elif pause := step.pause:

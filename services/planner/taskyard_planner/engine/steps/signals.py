@@ -36,7 +36,7 @@ def receive(reaction: Reaction, given: Signalled) -> None:
     deliver(reaction)
 
 
-def too_late(state: State, given: Signalled) -> Error | None:
+def too_late(state: State, given: Signalled | facts.Signal) -> Error | None:
     """Why no step can take a signal any more. This never stops holding, so a signal and a timeout never both win."""
     if given.name == RESULT_SIGNAL:  # The caller may run an undo, so a task that has stopped still takes these.
         return caller_tool.not_awaited(state, given)
@@ -46,7 +46,8 @@ def too_late(state: State, given: Signalled) -> Error | None:
     waits = [step for step in steps if isinstance(step, PauseStep) and step.pause and step.pause.signal == given.name]
     if given.to_step and waits and waits[0].outcome:
         return Error("conflict", f"The wait of step {given.to_step!r} is over, so the signal was not stored.")
-    if waits and waits[-1].timed_out and not later_waits(state, given.name):
+    has_timed_out = (waits and waits[-1].timed_out) or given.name in state.mailbox.timed_out_below
+    if has_timed_out and not later_waits(state, given.name):
         return Error("conflict", f"The wait for {given.name!r} has timed out, so the signal was not stored.")
     return None
 
@@ -57,7 +58,8 @@ def deliver(reaction: Reaction) -> None:
     for signal in list(state.mailbox.unread.values()) if state.waits else ():
         takers = open_waits(state, signal.name, signal.to_step)
         pause = next((each for each in takers if not signal_data.misfit(real_data(signal), each.schema)), None)
-        if pause is None:
+        # The sender of a signal that came back too late has been told so.
+        if pause is None or ((signal.name, signal.signal_id) in state.mailbox.returned and too_late(state, signal)):
             continue
         if pause.tool:
             caller_tool.take_result(reaction, state.tool_steps[pause.step], signal)
@@ -89,8 +91,13 @@ def open_waits(state: State, name: str, to_step: str | None) -> Iterator[Pause]:
 def later_waits(state: State, name: str) -> list[SignalWait]:
     """The waits in the steps that have not ended, at any depth, that are or may come to be for this name."""
     waits = []
+    holder, timed_out = state.mailbox.timed_out_below.get(name, (None, None))
     for step in state.work:
         if step.outcome is None:
-            inner = msgspec.convert(step.written, Task).steps if step.shown.task else None
-            waits += [step.exact.wait, *(each.wait for each, _ in steps_in(inner))]
+            steps = msgspec.convert(step.written, Task).steps if step.shown.task else None
+            inner = [each for each, _ in steps_in(steps)]
+            over = [each for each in inner if each.id == timed_out]
+            if step.id == holder and len(over) == 1 and all(each.for_each is None for each in inner):
+                inner.remove(over[0])
+            waits += [step.exact.wait, *(each.wait for each in inner)]
     return [wait for wait in waits if wait and (wait.signal == name or "${" in wait.signal)]

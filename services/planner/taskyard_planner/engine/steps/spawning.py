@@ -32,6 +32,7 @@ def on_request(state: State, step: ToolStep, asked: inputs.SpawnRequested) -> fa
             execution=asked.execution,
             retry_of=known,
             read_only=asked.read_only,
+            has_undo=asked.has_undo,
         )
     if step.spawned[known].key and asked.execution in step.spawned[known].executions:
         return None
@@ -44,11 +45,12 @@ def on_news(state: State, step: ToolStep, news: inputs.SubTaskWaits | inputs.Spa
     if spawned is None or spawned.ended:
         return []
     found: list[facts.StepFact] = []
-    is_open = isinstance(news, inputs.SubTaskWaits) and step.phase is not Phase.DONE
+    is_open = isinstance(news, inputs.SubTaskWaits) and _is_awaited(state, step)
     approvals, pauses = (news.approvals, news.pauses) if isinstance(news, inputs.SubTaskWaits) and is_open else ([], [])
+    ended = news.ended if isinstance(news, inputs.SubTaskWaits) else []
     wait = state.waits.get((step.id, news.subtask))
     if pauses != list(wait.pauses if wait else ()):
-        found.append(facts.SubTaskPaused(step=step.id, subtask=news.subtask, pauses=pauses))
+        found.append(facts.SubTaskPaused(step=step.id, subtask=news.subtask, pauses=pauses, ended=ended))
     if approvals != list(wait.approvals if wait else ()):
         if approvals:
             found.append(facts.ApprovalRequired(step=step.id, subtask=news.subtask, approvals=approvals))
@@ -65,11 +67,16 @@ def on_news(state: State, step: ToolStep, news: inputs.SubTaskWaits | inputs.Spa
     return found
 
 
-def commands_for(step: ToolStep) -> list[Command]:
-    """A tool's running sub-tasks are watched while its step is open, and cancelled once it has ended."""
-    if step.phase is Phase.DONE:
-        return [CancelSubTask(subtask) for subtask in step.running_subtasks]
-    return [WatchSpawned(step.id, subtask) for subtask in step.running_subtasks]
+def commands_for(state: State, step: ToolStep) -> list[Command]:
+    """A tool's running sub-tasks are cancelled once its step has ended, and watched for as long as they matter."""
+    cancelled = step.running_subtasks if step.phase is Phase.DONE else []
+    watched = step.running_subtasks if _is_awaited(state, step) else []
+    return [*map(CancelSubTask, cancelled), *(WatchSpawned(step.id, subtask) for subtask in watched)]
+
+
+def _is_awaited(state: State, step: ToolStep) -> bool:
+    """Whether the task waits for the step's sub-tasks. One that has stopped does, since they are undone before it."""
+    return step.phase is not Phase.DONE or (state.stop is not None and not state.is_undoing)
 
 
 def unclaimed_effects(state: State, step: ToolStep, execution: str) -> list[str]:

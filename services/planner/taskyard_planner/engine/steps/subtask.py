@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import msgspec
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.contract.result import Approval, Pause
 from taskyard.contract.task import Step, Task
 from taskyard.journal import facts
 from taskyard.journal.state import State
@@ -46,10 +45,10 @@ class SubTaskRules(BaseRules):
             case inputs.Authorization() if given.version == step.version and not state.overdue(reaction.now):
                 self._undo_checked(reaction, given.decision.undo_denial)
             case inputs.SubTaskWaits() if step.is_running:
-                self._wait_with(reaction, given.approvals, given.pauses)
+                self._wait_with(reaction, given)
                 signals.deliver(reaction)
             case inputs.SubTaskFinished() if step.is_running:
-                self._wait_with(reaction, [], [])
+                self._wait_with(reaction, inputs.SubTaskWaits(step.id, step.subtask or "", []))
                 if given.undos and given.undos.subtask not in state.adopted:
                     reaction.record(given.undos)
                 observing.record(reaction, step, observing.of_subtask(state, step, given, reaction.limits))
@@ -85,11 +84,12 @@ class SubTaskRules(BaseRules):
         reaction.record(facts.Dispatch(step=step.id, attempt=1, subtask=subtask))
         reaction.commands.append(RunSubTask(step.id, subtask, body))
 
-    def _wait_with(self, reaction: Reaction, approvals: list[Approval], pauses: list[Pause]) -> None:
+    def _wait_with(self, reaction: Reaction, news: inputs.SubTaskWaits) -> None:
         """Record what has changed in what the sub-task waits for."""
-        step, before = self.step, self.step.wait
+        step, before, approvals = self.step, self.step.wait, news.approvals
         if approvals != list(before.approvals if before else ()):
             asked = facts.ApprovalRequired(step=step.id, approvals=approvals)
             reaction.record(asked if approvals else facts.ApprovalDecided(step=step.id, approved=None))
-        if pauses != list(before.pauses if before else ()):
-            reaction.record(facts.SubTaskPaused(step=step.id, subtask=step.subtask or "", pauses=pauses))
+        if news.pauses != list(before.pauses if before else ()):
+            paused = facts.SubTaskPaused(step=step.id, subtask=news.subtask, pauses=news.pauses, ended=news.ended)
+            reaction.record(paused)

@@ -55,7 +55,7 @@ class ToolRules:
         reaction.commands.append(SendAttempt(step.id, step.attempt, step.tool, self._input(reaction), token))
 
     def resume(self, reaction: Reaction) -> None:
-        reaction.commands += spawning.commands_for(self.step)
+        reaction.commands += spawning.commands_for(reaction.state, self.step)
 
     def take(self, reaction: Reaction, given: inputs.StepInput) -> None:
         state, step = reaction.state, self.step

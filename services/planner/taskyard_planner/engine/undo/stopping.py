@@ -35,7 +35,7 @@ def resume(reaction: Reaction) -> None:
 def move_on(reaction: Reaction) -> None:
     """Take the next turn towards the end of a task that has stopped, if one is due."""
     state = reaction.state
-    if state.all_done:
+    if state.all_done and not _awaits_spawned(state, reaction.now):
         if state.is_undoing or not (undos := owed.undos(state, reaction.limits)):
             reaction.record(ending.stopped(state, reaction.now))
         else:
@@ -44,6 +44,12 @@ def move_on(reaction: Reaction) -> None:
         _give_up(reaction)
     elif not state.is_undoing:
         _settle(reaction)
+
+
+def _awaits_spawned(state: State, now: float) -> bool:
+    """Whether a sub-task that a tool started has yet to undo itself, or to hand over its undos."""
+    is_open = any(step.running_subtasks for step in state.tool_steps.values())
+    return is_open and not (state.is_undoing or state.overdue(now))
 
 
 def _settle(reaction: Reaction) -> None:

@@ -1,0 +1,89 @@
+"""Races between signals, timeouts, stops and sub-tasks, each played out by hand on the engine."""
+
+from taskyard.contract.messages import Route
+from taskyard.contract.result import Pause, Spent
+from taskyard.journal import facts
+from taskyard_planner.engine import inputs
+from taskyard_planner.engine.commands import CancelSubTask, WatchSpawned
+from taskyard_planner.engine.steps import signals
+from tests.unit.planner.planner import EPOCH, Planner, Shadowed, tool
+
+WAIT = {"id": "inner", "wait": {"signal": "go", "timeout": 5, "optional": True}}
+SUB = {"id": "sub", "task": {"steps": [WAIT, {"id": "nap", "sleep": 60}]}}
+FIRST, SECOND = (inputs.Signalled("go", name, "ann", name, None) for name in ("first", "second"))
+
+
+def passed_on(*later_steps):
+    """A task that has passed its first signal on to a sub-task."""
+    planner = Planner([SUB, *later_steps], {}, parallel=False)
+    child = planner.state.steps["sub"].subtask
+    pause = Pause(task_id=child, step="inner", expires_at=EPOCH + 5, signal="go")
+    planner.react(inputs.SubTaskWaits("sub", child, [], [pause]))
+    planner.react(FIRST)
+    assert planner.facts(facts.SignalPassed)
+    return planner
+
+
+def end_inner_wait(planner, **how):
+    child = planner.state.steps["sub"].subtask
+    ended = facts.EndedWait(task_id=child, step="inner", signal="go", **how)
+    planner.react(inputs.SubTaskWaits("sub", child, [], [], [ended]))
+
+
+def unread(planner):
+    return [signal_id for _, signal_id in planner.state.mailbox.unread]
+
+
+def test_a_signal_that_a_sub_task_took_stays_taken():
+    end_inner_wait(planner := passed_on(), signal_id="first")
+
+    assert unread(planner) == []
+
+
+def test_a_signal_that_misses_a_sub_task_s_wait_comes_back_ahead_of_later_ones():
+    planner = passed_on(WAIT | {"id": "later"})
+    planner.react(SECOND)
+
+    end_inner_wait(planner, timed_out=True)
+
+    assert unread(planner) == ["first", "second"]
+    assert signals.too_late(planner.state, FIRST) is None
+
+
+def test_a_signal_to_a_parent_is_refused_once_the_only_wait_below_has_timed_out():
+    end_inner_wait(planner := passed_on(), timed_out=True)
+    planner.react(SECOND)
+
+    assert signals.too_late(planner.state, FIRST).code == "conflict"
+    assert unread(planner) == ["first"]
+
+
+def test_a_signal_that_was_stored_just_before_a_crash_beats_the_timeout():
+    planner = Planner([WAIT], {})
+    planner.react(FIRST)
+    while not isinstance(planner.journal[-1].fact, facts.Signal):
+        planner.journal.pop()
+    planner.state, planner.now = Shadowed(planner.journal), EPOCH + 10
+
+    planner.react(inputs.Tick())
+
+    assert planner.state.outputs["inner"]["data"] == "first"
+
+
+def test_a_cancel_waits_for_a_tool_s_sub_task_and_runs_the_undos_that_it_hands_over():
+    planner = Planner([{"id": "flow", "capability": "flow"}], {"flow": [tool("flow", idempotent=True)]})
+    planner.rule("flow")
+    planner.react(inputs.SpawnRequested("flow", 1, "execution", "key", "key", has_undo=True))
+    (child,) = planner.state.steps["flow"].subtasks
+
+    commands = planner.react(inputs.Cancelled("me"))
+
+    assert {CancelSubTask(child), WatchSpawned("flow", child)} <= set(commands)
+    assert planner.state.finish is None
+
+    routes = {"refund": Route(tools=[tool("refund")])}
+    owed = facts.UndosAdopted(step="flow", subtask=child, undos={"pay": "refund"}, routes=routes)
+    planner.react(inputs.SpawnedFinished("flow", child, Spent(), undos=owed))
+    planner.succeed(f"flow.{child}.pay.undo")
+
+    assert (planner.state.finish.status, planner.state.finish.warnings) == ("cancelled", [])
