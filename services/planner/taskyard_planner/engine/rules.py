@@ -7,14 +7,13 @@ from taskyard.contract.result import Outcome
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, Phase, StepState
-from taskyard_planner.engine import ending, inputs, waits
+from taskyard_planner.engine import ending, inputs, stopping, waits
 from taskyard_planner.engine.commands import MakePlan
 from taskyard_planner.engine.planning.plan import make_plan
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.engine.steps import branching, checks, signals
 from taskyard_planner.engine.steps.each import EachRules
 from taskyard_planner.engine.steps.kinds import as_asked, rules_for
-from taskyard_planner.engine.undo import stopping
 
 
 def react(state: State, given: inputs.Input, now: float, limits: inputs.Limits) -> Reaction:

@@ -20,12 +20,11 @@ from taskyard.telemetry.masking import found_in
 from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.telemetry import spans
-from taskyard_planner.engine import filling, waits
+from taskyard_planner.engine import filling, undos, waits
 from taskyard_planner.engine.budget import accounts_of
 from taskyard_planner.engine.commands import PassSignal, RunSubTask
 from taskyard_planner.engine.inputs import SpawnedFinished, SubTaskFinished, SubTaskWaits
 from taskyard_planner.engine.steps.kinds import changed_nothing
-from taskyard_planner.engine.undo import owed
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.running_task import RunningTask
 from taskyard_planner.runtime.watching import following
@@ -35,12 +34,12 @@ async def run_declared(runner: RunningTask, command: RunSubTask) -> None:
     """Run a step's sub-task to its end."""
     ended = await _run(runner, command.step, command.subtask, command.body)
     result = ended if isinstance(ended, Result) else result_of(ended)
-    undos = _undos_of(runner, command.step, ended)
+    adopted = _undos_of(runner, command.step, ended)
     if isinstance(ended, Result) or ended.outputs == ended.shown_outputs:
-        runner.post(SubTaskFinished(command.step, result, len(encode(result)), undos=undos))
+        runner.post(SubTaskFinished(command.step, result, len(encode(result)), undos=adopted))
     else:
         whole, known = result_of(ended, secrets=True), sorted(ended.known_secrets)
-        runner.post(SubTaskFinished(command.step, result, len(encode(whole)), whole, known, undos))
+        runner.post(SubTaskFinished(command.step, result, len(encode(whole)), whole, known, adopted))
 
 
 async def run_spawned(runner: RunningTask, step: str, subtask: str, body: bytes | None) -> Result:
@@ -61,7 +60,7 @@ async def run_spawned(runner: RunningTask, step: str, subtask: str, body: bytes 
 
 
 def _undos_of(runner: RunningTask, step: str, ended: State | Result) -> facts.UndosAdopted | None:
-    return owed.for_parent(runner.state, step, ended, runner.context.limits) if isinstance(ended, State) else None
+    return undos.for_parent(runner.state, step, ended, runner.context.limits) if isinstance(ended, State) else None
 
 
 async def _run(runner: RunningTask, step_id: str, subtask: str, body: bytes | None) -> State | Result:

@@ -9,10 +9,10 @@ from taskyard.contract.task import Task
 from taskyard.journal.facts import EarlierSubTask, Reused, UndosAdopted
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
+from taskyard_planner.engine import undos
 from taskyard_planner.engine.filling import origin_of
 from taskyard_planner.engine.inputs import Inheritance
 from taskyard_planner.engine.steps.kinds import as_asked, changed_nothing, with_items
-from taskyard_planner.engine.undo import owed
 from taskyard_planner.model.rounds import criteria_of
 
 
@@ -144,7 +144,7 @@ def _pass_on_items(old: State, afresh: Set[str], inheritance: Inheritance) -> No
 
 def _unsure(old: State, endings: Mapping[str, Ending], afresh: Set[str]) -> Iterator[str]:
     """The steps, at any depth, that may have taken effect and would run again."""
-    yield from (name for name, _ in (owed.standing(old) if afresh else ()) if _top_level(name) in afresh)
+    yield from (name for name, _ in (undos.standing(old) if afresh else ()) if _top_level(name) in afresh)
     for step in with_items(step for step in old.work if step.id not in afresh):
         if step.unsure and not isinstance(step, EachStep):
             yield step.id

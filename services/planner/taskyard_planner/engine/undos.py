@@ -36,7 +36,7 @@ class Undo(NamedTuple):
     """Why its input could not be filled in."""
 
 
-def undos(state: State, limits: Limits) -> list[Undo]:
+def owed(state: State, limits: Limits) -> list[Undo]:
     """The undo of each step that has succeeded, at any depth, oldest first."""
     found: list[Undo] = []
     room = limits.max_outputs_bytes
@@ -58,16 +58,16 @@ def for_parent(parent: State, step: str, child: State, limits: Limits) -> facts.
     if not (parent.has_undo or child.has_undo):
         return None
     is_complete = child.finish is not None and child.finish.status == "completed"
-    owed = undos(child, limits) if is_complete else []
-    secrets = facts.AdoptedSecrets({undo.name: undo.input for undo in owed}, sorted(child.known_secrets))
+    passed = owed(child, limits) if is_complete else []
+    secrets = facts.AdoptedSecrets({undo.name: undo.input for undo in passed}, sorted(child.known_secrets))
     return facts.UndosAdopted(
         step=step,
         subtask=child.task_id,
-        undos={undo.name: undo.capability for undo in owed},
-        routes={undo.capability: undo.route for undo in owed},
-        faults={undo.name: undo.fault for undo in owed if undo.fault},
+        undos={undo.name: undo.capability for undo in passed},
+        routes={undo.capability: undo.route for undo in passed},
+        faults={undo.name: undo.fault for undo in passed if undo.fault},
         standing=dict(standing(child, is_passed_on=is_complete)),
-        secrets=msgspec.to_builtins(secrets) if owed else None,
+        secrets=msgspec.to_builtins(secrets) if passed else None,
     )
 
 

@@ -7,13 +7,12 @@ from taskyard.contract.task import Step
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import UNDO_SUFFIX, Phase
-from taskyard_planner.engine import ending
+from taskyard_planner.engine import ending, undos
 from taskyard_planner.engine.commands import CancelAttempts
 from taskyard_planner.engine.inputs import Planned
 from taskyard_planner.engine.planning.plan import make_plan
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.engine.steps.kinds import rules_for
-from taskyard_planner.engine.undo import owed
 
 SETTLE_SECONDS = 10.0
 """How long a step that has an undo may go on after a stop. If it ends by then it can be undone, and otherwise not."""
@@ -36,10 +35,10 @@ def move_on(reaction: Reaction) -> None:
     """Take the next turn towards the end of a task that has stopped, if one is due."""
     state = reaction.state
     if state.all_done and not _awaits_spawned(state, reaction.now):
-        if state.is_undoing or not (undos := owed.undos(state, reaction.limits)):
+        if state.is_undoing or not (owed := undos.owed(state, reaction.limits)):
             reaction.record(ending.stopped(state, reaction.now))
         else:
-            reaction.record(make_plan(state, _plan_of(undos)))
+            reaction.record(make_plan(state, _plan_of(owed)))
     elif state.overdue(reaction.now):
         _give_up(reaction)
     elif not state.is_undoing:
@@ -79,16 +78,13 @@ def _has_abandoned(state: State) -> bool:
     return any(step.abandoned and not step.undoes for step in state.tool_steps.values())
 
 
-def _plan_of(undos: list[owed.Undo]) -> Planned:
+def _plan_of(owed: list[undos.Undo]) -> Planned:
     """One undo at a time, newest first. One that fails does not keep the others from running."""
     return Planned(
-        [
-            Step(id=each.name + UNDO_SUFFIX, capability=each.capability, input=escape(each.input))
-            for each in undos[::-1]
-        ],
+        [Step(id=each.name + UNDO_SUFFIX, capability=each.capability, input=escape(each.input)) for each in owed[::-1]],
         False,
-        RouteReply(routes={each.capability: each.route for each in undos}),
+        RouteReply(routes={each.capability: each.route for each in owed}),
         on_failure="continue",
-        faults={each.name + UNDO_SUFFIX: each.fault for each in undos if each.fault},
+        faults={each.name + UNDO_SUFFIX: each.fault for each in owed if each.fault},
         undoes=True,
     )
