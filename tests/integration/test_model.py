@@ -145,6 +145,22 @@ async def test_the_model_sees_what_its_steps_found_and_adds_more(model, alice):
     assert 0 < result.spent.usd == pytest.approx(sum(charge["usd"] for charge in charges))
 
 
+async def test_the_model_branches_and_loops_and_is_told_what_came_of_it(model, alice):
+    found = step("a", "peek", value=[{"n": 1}, {"n": 2}, {"n": 3}])
+    each = step("b", "peek", value="${item.n}") | {"for_each": "${a.seen}", "if": "item.n >= 2", "max_parallel": 1}
+    unneeded = step("c", "peek") | {"if": "size(b.items) == 0"}
+    model(propose(found, each | {"if": "item.n >="}), propose(found, each, unneeded), ACCEPT, "Two of them.")
+
+    result = await alice.ask(task())
+
+    assert (result.status, result.results["c"].outcome) == ("completed", "not_taken")
+    assert result.results["b"].output == {"items": [{"seen": 2}, {"seen": 3}]}
+    assert '"for_each": "${a.orders}"' in model.prompts[0]
+    assert "steps[1].if: The condition is not valid" in model.prompts[1]
+    assert "items: 3 in the list: 1 not taken, 2 succeeded." in model.prompts[2]
+    assert "not_taken: Its condition is false: size(b.items) == 0" in model.prompts[2]
+
+
 async def test_only_what_the_caller_may_use_is_offered(mesh, model, alice):
     model(*[DONE, "Nothing to do."] * 3)
 

@@ -10,7 +10,7 @@ import msgspec
 from taskyard import Agent, Context, TaskyardError, ToolError
 from taskyard.providers import Judgement, Prompt, Proposal, Written
 from taskyard_model.prompting import ChatMessages, chat_messages
-from taskyard_model.replies import SCHEMAS, AnswerText, read_judgement, read_plan
+from taskyard_model.replies import PLAIN_PLAN, SCHEMAS, AnswerText, read_judgement, read_plan
 from taskyard_model.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -50,7 +50,9 @@ def build() -> Agent:
 
     def model_tool(role: str) -> Callable[[Callable[..., Any]], object]:
         """Declare the tool for a role. It is not idempotent, so that a call is claimed, and is never paid for twice."""
-        meter = models[role].meter(chat_messages(role, Prompt(request=""), settings), SCHEMAS.get(role))
+        meter = models[role].meter(
+            chat_messages(role, Prompt(request="", may_branch=role == "plan"), settings), SCHEMAS.get(role)
+        )
         seconds = settings.seconds * 1.05
         return agent.tool(name=f"model-{role}", scope=_SCOPE, risk="low", text="never", timeout=seconds, meter=meter)
 
@@ -65,12 +67,14 @@ def build() -> Agent:
     @model_tool("plan")
     async def model_plan(brief: dict[str, Any], ctx: Context) -> Proposal:
         """Ask the model for a task's next steps."""
-        reply = await models["plan"].ask(messages("plan", brief, ctx), "plan", SCHEMAS["plan"], ctx)
+        may_branch = brief.get("may_branch") is True
+        schema = SCHEMAS["plan"] if may_branch else PLAIN_PLAN
+        reply = await models["plan"].ask(messages("plan", brief, ctx), "plan", schema, ctx)
         if reply.cut and reply.by_budget:
             raise ToolError("over_budget", f"The model's plan was cut at {reply.limit}.")
         if reply.cut:
             return Proposal(invalid=f"The reply was cut at {reply.limit}. Give a shorter plan.")
-        return read_plan(reply.text)
+        return read_plan(reply.text, may_branch=may_branch)
 
     @model_tool("review")
     async def model_review(brief: dict[str, Any], ctx: Context) -> Judgement:

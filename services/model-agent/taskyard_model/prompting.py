@@ -23,7 +23,7 @@ def chat_messages(role: str, prompt: Prompt, settings: ModelSettings) -> ChatMes
         _file("data"),
         _section("What the operator wants you to know", [settings.domain_context]),
         _section("Skills", _skills(prompt)),
-        _section("Your job", [_file(role)]),
+        _section("Your job", [_file(role), _file("branching") if prompt.may_branch else None]),
     ]
     user = [
         _section("Tools", [_fence(*map(_json, prompt.tools)) or ("None." if role == "plan" else None)]),

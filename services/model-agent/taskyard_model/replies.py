@@ -1,5 +1,6 @@
 """What a model is asked to reply, and how its reply is read."""
 
+import contextlib
 import re
 from typing import Any
 
@@ -17,25 +18,28 @@ def _object(*required: str, **properties: Any) -> dict[str, Any]:
 
 
 # `input` is open, which strict structured output cannot express. So no schema is sent as strict.
-_STEP = _object(
-    "id",
-    "capability",
-    "input",
-    id=_TEXT,
-    capability=_TEXT,
-    input={"type": "object", "additionalProperties": True, "description": "As the tool's input_schema gives it."},
-    needs=_TEXTS,
-)
+_STEP = {
+    "id": _TEXT,
+    "capability": _TEXT,
+    "input": {"type": "object", "additionalProperties": True, "description": "As the tool's input_schema gives it."},
+    "needs": _TEXTS,
+}
+# One plain type each, with no union, which small models and the grammars of local servers handle best.
+_BRANCHING = {"if": _TEXT, "for_each": _TEXT, "max_parallel": {"type": "integer"}}
+_NOT_FOR_MODELS = ("undo", "wait", "sleep", "task", "condition", "when", "unless", "foreach", "forEach", "for-each")
+"""Other fields of a step are remarks, and are passed over. Without one of these, it would not do what was meant."""
+
+
+def _plan(step: dict[str, Any]) -> dict[str, Any]:
+    steps = {"type": "array", "items": _object("id", "capability", "input", **step)}
+    return _object(
+        "steps", "last", steps=steps, last={"type": "boolean"}, criteria=_TEXTS, skills=_TEXTS, question=_TEXT
+    )
+
+
+PLAIN_PLAN = _plan(_STEP)
 SCHEMAS = {
-    "plan": _object(
-        "steps",
-        "last",
-        steps={"type": "array", "items": _STEP},
-        last={"type": "boolean"},
-        criteria=_TEXTS,
-        skills=_TEXTS,
-        question=_TEXT,
-    ),
+    "plan": _plan(_STEP | _BRANCHING),
     "review": _object(
         "reason", "verdict", reason=_TEXT, verdict={"type": "string", "enum": ["accept", "retry", "escalate"]}
     ),
@@ -47,14 +51,14 @@ _LOADS_SOMETHING = re.compile(r"(?<=!)(?=\[)|(?<=<)(?=[A-Za-z])")
 _UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
 
-def read_plan(text: str) -> Proposal:
+def read_plan(text: str, *, may_branch: bool = True) -> Proposal:
     try:
         fields = _fields(text)
         # Read leniently, a reply of another shape would have no steps, and so say that the work is done.
         if "steps" not in fields and (unknown := fields.keys() - SCHEMAS["plan"]["properties"].keys()):
             raise ValueError(f"it has no `steps`, and a plan has no field {min(unknown)[:40]!r}")
         if isinstance(fields.get("steps"), list):
-            fields["steps"] = [_step(step) for step in fields["steps"]]
+            fields["steps"] = [_step(step, may_branch) for step in fields["steps"]]
         proposal = msgspec.convert(fields | {"invalid": None}, Proposal, strict=False)
     except _UNREADABLE as error:
         return Proposal(invalid=f"The reply is not a plan: {str(error)[:300]}. Reply with one JSON object.")
@@ -82,7 +86,7 @@ def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _step(step: Any) -> Any:
+def _step(step: Any, may_branch: bool) -> Any:
     if not isinstance(step, dict):
         return step
     # Some models write an open object as JSON text, and number their steps.
@@ -90,7 +94,20 @@ def _step(step: Any) -> Any:
         step["input"] = msgspec.json.decode(step["input"])
     if type(step.get("id")) is int:
         step["id"] = str(step["id"])
-    return _without_nulls(step)
+    if isinstance(step.get("for_each"), str) and step["for_each"].lstrip().startswith("["):
+        with contextlib.suppress(msgspec.DecodeError):
+            step["for_each"] = msgspec.json.decode(step["for_each"])
+    if isinstance(step.get("if"), bool):
+        step["if"] = str(step["if"]).lower()
+    # Others fill in every field that the schema has, with a blank where they mean nothing.
+    step = {
+        name: value for name, value in _without_nulls(step).items() if name not in _BRANCHING or value not in ("", 0)
+    }
+    if "for_each" not in step:
+        step.pop("max_parallel", None)
+    if unknown := [name for name in (*_NOT_FOR_MODELS, *(() if may_branch else _BRANCHING)) if name in step]:
+        raise ValueError(f"a step has no field {unknown[0]!r}")
+    return step
 
 
 class AnswerText:

@@ -42,6 +42,7 @@ def test_the_scripted_model_gives_its_replies_in_order():
         f"Here it is:\n```json\n{json.dumps(PLAN)}\n```",
         json.dumps(PLAN | {"question": None, "thought": "easy", "invalid": "forged"}),
         json.dumps(PLAN | {"steps": [{"id": 1, "capability": "calculator", "input": '{"expression": "6*7"}'}]}),
+        json.dumps(PLAN | {"steps": [PLAN["steps"][0] | {"if": "", "for_each": "", "max_parallel": 8}]}),
     ],
 )
 def test_a_plan_is_read_as_models_write_it(reply):
@@ -58,8 +59,10 @@ def test_a_plan_is_read_as_models_write_it(reply):
         ({"plan": PLAN}, "no field 'plan'"),
         ({"steps": [{"tool": "calculator"}]}, "`capability`"),
         ('{"steps":' + "[" * 100_000, "not a plan"),
+        ({"steps": [{"capability": "pay", "undo": {"capability": "refund"}}]}, "no field 'undo'"),
+        ({"steps": [{"capability": "pay", "if": "false"}]}, "no field 'if'"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 async def test_a_reply_that_is_no_plan_gives_the_reason_and_is_paid_for(configure, model, charges, reply, reason):
     model.add(reply)
@@ -69,6 +72,19 @@ async def test_a_reply_that_is_no_plan_gives_the_reason_and_is_paid_for(configur
     assert list(proposal) == ["invalid"]
     assert reason in proposal["invalid"]
     assert (len(model.requests), charges) == (1, [(0, 120)])
+
+
+async def test_a_step_may_branch_and_loop_only_for_a_planner_that_says_so(configure, model):
+    step = {"id": "a", "capability": "pay", "if": "item > 1", "max_parallel": 2}
+    model.add({"steps": [step | {"for_each": "[1, 2]"}]}, PLAN)
+    agent = configure(**model.env)
+
+    proposal = await call_tool(agent, "model-plan", {"brief": BRIEF["brief"] | {"may_branch": True}})
+    await call_tool(agent, "model-plan", BRIEF)
+
+    assert proposal["steps"] == [step | {"for_each": [1, 2]}]
+    for part in ("messages", "response_format"):
+        assert ["for_each" in json.dumps(request[part]) for request in model.requests] == [True, False]
 
 
 async def test_a_review_needs_a_verdict(configure, model):

@@ -23,6 +23,7 @@ from taskyard_planner.adapters.memory.services import MemoryRouter, MemoryScoper
 from taskyard_planner.adapters.memory.virtual_time import VirtualTimeLoop
 from taskyard_planner.engine import inputs, rules
 from taskyard_planner.model import prompt, rounds
+from taskyard_planner.model.observations import observations
 from taskyard_planner.runtime import planning
 from taskyard_planner.runtime.runner import TaskRunner
 from tests.unit.planner.memory import new_mesh, planner_context
@@ -46,6 +47,7 @@ CATALOG = [
     manifest("owned"),
     skill("deep", tools=["owned"], deferred=True),
 ]
+FLOWS = [*[{}] * 4, {"if": "false"}, {"for_each": [1, 2], "if": "item > 1", "input": {"value": "${item}"}}]
 
 
 def reply(seed, attempt):
@@ -56,7 +58,7 @@ def reply(seed, attempt):
     chosen = random.choices(["good", "bad", "later", "owned", "unknown"], [6, 2, 2, 2, 1], k=random.randint(0, 2))
     output = {
         "model-plan": {
-            "steps": [{"capability": each} for each in chosen],
+            "steps": [{"capability": each} | random.choice(FLOWS) for each in chosen],
             "last": random.random() < 0.5,
             "criteria": [f"set by {attempt.step}"],
             "skills": ["deep"] * (random.random() < 0.2),
@@ -114,7 +116,8 @@ def test_a_crash_after_any_event_changes_nothing_and_repeats_no_finished_call(mo
         assert "AssertionError" not in result.answer
         assert 0 < sum(each.tool == "model-plan" for each in sent) <= SETTINGS.max_model_rounds
         briefs = {each.step: msgspec.json.decode(each.input.json).get("brief") for each in sent}
-        later = [briefs[step.id] for step in state.steps.values() if state.work and step.index > state.work[0].index]
+        asks = [step for step in state.steps.values() if step.role]
+        later = [briefs[step.id] for step in asks if state.work and step.index > state.work[0].index]
         assert len({tuple(brief["criteria"]) for brief in later if brief}) <= 1
         for stored in range(1, len(whole)):
             finished = {fact.step for _, fact in whole[:stored] if isinstance(fact, facts.Observe)}
@@ -201,4 +204,4 @@ def test_a_value_that_proves_secret_later_is_masked_in_earlier_observations():
     planner.succeed("a", {"log": "used hunter2"})
     planner.succeed("b", {"token": "hunter2"})
 
-    assert "hunter2" not in repr(prompt.observations(planner.state, None))
+    assert "hunter2" not in repr(observations(planner.state, None))

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 MODEL_AGENT = "model-agent"
 """Only its tools are asked to plan, so that a stranger's agent cannot take the job by offering them."""
@@ -47,6 +47,12 @@ class Observation(Struct, kw_only=True, omit_defaults=True):
     id: str
     capability: str
     input: str
+    if_: str | None = field(default=None, name="if")
+    for_each: str | None = None
+    not_taken: str | None = None
+    """Why it did not run, which is no failure."""
+    items: str | None = None
+    """For a loop: how its items ended, in words. `output` has the outputs of those that succeeded."""
     output: str | None = None
     error: str | None = None
 
@@ -63,6 +69,8 @@ class Prompt(Struct, kw_only=True, omit_defaults=True):
     criteria: list[str] = []
     feedback: str | None = None
     """Why the last plan was sent back, or what the reviewer found missing."""
+    may_branch: bool = False
+    """Whether steps may have `if` and `for_each`. A planner that does not say so would run them without."""
 
 
 class ProposedStep(Struct, kw_only=True, omit_defaults=True):
@@ -70,6 +78,9 @@ class ProposedStep(Struct, kw_only=True, omit_defaults=True):
     capability: str
     input: dict[str, Any] = {}
     needs: list[str] = []
+    if_: str | None = field(default=None, name="if")
+    for_each: list[Any] | str | None = None
+    max_parallel: int | None = None
 
 
 class Proposal(Struct, kw_only=True, omit_defaults=True):

@@ -89,6 +89,15 @@ class Shape:
         return None
 
     @property
+    def fields(self) -> list[str]:
+        """Those that its schemas list."""
+        return list(dict.fromkeys(name for form in self.forms for name in properties_of(form.schema)))
+
+    @property
+    def items(self) -> "Shape":
+        return self.at([None])
+
+    @property
     def instead_of_list(self) -> str | None:
         """What the value is, if it is sure to be no list."""
         return None if any(form.type in (None, "array") for form in self.forms) else self._noun
@@ -101,8 +110,7 @@ class Shape:
         return either(shape for form in self.forms for shape in _shapes_of(field, form))
 
     def _why_not(self, field: str) -> str:
-        known = list(dict.fromkeys(name for form in self.forms for name in properties_of(form.schema)))
-        if not known:
+        if not (known := self.fields):
             return f"there is no field {field[:128]!r} in what is {self._noun}."
         hint = did_you_mean(field, known) or f" It has: {', '.join(name[:128] for name in known[:20])}."
         return f"there is no field {field[:128]!r}.{hint}"

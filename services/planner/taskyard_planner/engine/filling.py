@@ -11,7 +11,7 @@ import msgspec
 
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Route, encode, step_key
-from taskyard.contract.references import Filler, follow, lookup, paths_in, whole_reference
+from taskyard.contract.references import Filler, lookup, paths_in
 from taskyard.contract.steps import conditions
 from taskyard.contract.steps.needs import LOOP_NAMES, UNDO_NAME, references_in, steps_in
 from taskyard.contract.task import Step, Task
@@ -19,6 +19,7 @@ from taskyard.journal.facts import Origin
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, StepState, SubTaskStep, ToolStep
 from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
+from taskyard_planner import loops
 
 
 def sources(state: State, step: StepState, *, masked: bool = False) -> Mapping[str, Any]:
@@ -26,24 +27,11 @@ def sources(state: State, step: StepState, *, masked: bool = False) -> Mapping[s
     outputs = state.shown_outputs if masked else state.outputs
     if step.loop is None:
         return outputs
-    given = step.loop.exact.for_each
-    if isinstance(given, list):
-        item = Filler(outputs, sys.maxsize, MASK if masked else None).fill(given[step.position])
-    else:
-        listed = lookup(outputs, ".".join(whole_reference(given or "") or ()))
-        item = listed[step.position] if isinstance(listed, list) else MASK  # The whole list may be a secret.
-    return ChainMap({"item": item, "index": step.position}, outputs)
+    return loops.with_item(outputs, step.loop.exact.for_each, step.position, masked=masked)
 
 
 def items_of(state: State, loop: EachStep, limit: int) -> list[Any]:
-    given = loop.exact.for_each
-    if isinstance(given, list):
-        return list(Filler(state.outputs, limit).fill(given))
-    found = follow(state.outputs, whole_reference(given or "") or ())
-    if not isinstance(found, list):
-        kind = "null" if found is None else "an object" if isinstance(found, dict) else "a single value"
-        raise TaskyardError("invalid_input", f"for_each needs a list, and {loop.shown.for_each} is {kind}.")
-    return found
+    return loops.list_of(state.outputs, loop.exact.for_each, limit)
 
 
 def _filled(step: ToolStep, filler: Filler) -> dict[str, Any]:

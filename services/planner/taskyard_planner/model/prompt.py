@@ -3,29 +3,25 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from taskyard.contract import shapes
 from taskyard.contract.manifest import Manifest, Skill
-from taskyard.contract.messages import encode
 from taskyard.contract.prompt import (
     MODEL_AGENT,
     SKILL_AGENTS,
     Exchange,
-    Observation,
     Offer,
     Prompt,
     Proposal,
-    Role,
     SkillOffer,
 )
 from taskyard.contract.spelling import normalize_name
 from taskyard.journal.state import State
-from taskyard.journal.step_state import ToolStep
-from taskyard.telemetry.masking import conceal, scrub
+from taskyard.telemetry.masking import scrub
+from taskyard_planner.model.observations import observations
 from taskyard_planner.model.rounds import Ask, criteria_of, proposals
 
-_ALL_OUTPUTS_CHARS = 32_000
 _SHORTLIST = 20
-_LEAST_CHARS = 200
-_MOST_CHARS = 8_000
+_MOST_FIELDS = 40
 _DESCRIPTION_CHARS = 1_000
 
 
@@ -148,46 +144,27 @@ def build(state: State, ask: Ask, box: Toolbox, offers: list[Offer], history: li
         observations=observations(state, None),
         criteria=criteria_of(state),
         feedback=ask.feedback,
+        may_branch=ask.role == "plan",
     )
 
 
 def offer(key: str, tool: Manifest, *, needs_approval: bool, trouble: str | None) -> Offer:
-    fields = tool.output_schema.get("properties")
     return Offer(
         capability=next(name for name in tool.capabilities if normalize_name(name) == key),
         description=tool.description[:_DESCRIPTION_CHARS],
         input_schema=tool.input_schema,
-        output_fields=list(fields)[:40] if isinstance(fields, dict) else [],
+        output_fields=_output_fields(tool),
         requires=tool.requires,
         needs_approval=needs_approval,
         trouble=trouble,
     )
 
 
-def observations(state: State, role: Role | None) -> list[Observation]:
-    steps = [step for step in state.tool_steps.values() if step.role == role and (step.succeeded or role is None)]
-    room = min(max(_ALL_OUTPUTS_CHARS // max(len(steps), 1), _LEAST_CHARS), _MOST_CHARS)
-    return [_observation(state, step, room) for step in steps]
-
-
-def _observation(state: State, step: ToolStep, room: int) -> Observation:
-    def text(value: object, room: int) -> str:
-        # Again, since a later step may have shown that a value here is secret.
-        return _cut(encode(conceal(value, (), state.known_secrets)).decode(), room)
-
-    return Observation(
-        id=step.id,
-        capability=step.capability,
-        input=text(step.shown.input | step.changes, room // 4),
-        output=text(state.shown_outputs[step.id], room) if step.succeeded else None,
-        error=_cut(scrub(f"{step.error.code}: {step.error.message}", state.known_secrets), room)
-        if step.error
-        else None,
-    )
-
-
-def _cut(text: str, room: int) -> str:
-    return text if len(text) <= room else f"{text[:room]}… (cut: {len(text) - room:,} more characters)"
+def _output_fields(tool: Manifest) -> list[str]:
+    """The output's own, and then those of its lists' items, which a loop's `item` has."""
+    output = shapes.of_schema(tool.output_schema)
+    own = output.fields[:_MOST_FIELDS]
+    return [*own, *(f"{name}.0.{field}" for name in own for field in output.at([name]).items.fields)][:_MOST_FIELDS]
 
 
 def _skill(tool: Manifest) -> Skill:

@@ -84,7 +84,7 @@ def next_move(state: State, rounds: int) -> Move:
             if written and written.text.strip():
                 return End(written.text.strip())
             return End() if state.work else give_up(state, _fault(step))
-    went_well = all(state.steps[each.id].succeeded for each in batch.steps)
+    went_well = not any(state.steps[each.id].error for each in batch.steps)  # A step that was not taken has none.
     # A retry starts with steps that no proposal of its own made.
     is_last = any(proposal.last for proposal in proposals(state)[-1:])
     return Ask("review") if went_well and is_last else plan_again(state, rounds)

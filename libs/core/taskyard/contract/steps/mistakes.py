@@ -106,7 +106,7 @@ def _loop_sources(step: Step, visible: Mapping[str, Source]) -> dict[str, Source
     if step.for_each is None:
         return {}
     if isinstance(step.for_each, str):
-        item = Source(f"an item of {step.for_each[:512]}", _of_values([step.for_each], visible).at([None]))
+        item = Source(f"an item of {step.for_each[:512]}", _of_values([step.for_each], visible).items)
     else:
         # A list that is written out is only this run's. A condition may well guard a field that none of its items has.
         is_guarded = any(each.if_ for each, _ in steps_in([step]))

@@ -76,7 +76,7 @@ def proposed(state: State, proposal: Proposal, box: Toolbox, allowed: Allowed, l
     # The model saw the first tool that the policy allows. A step with none goes on, to be denied on the record.
     tools = {key: allowed.first(box.tools[key]) or box.tools[key][0] for key in box.used_by(proposal)}
     try:
-        steps = validate(proposal, state, tools)
+        steps = validate(proposal, state, tools, box.tools_for(box.tools))
     except TaskyardError as error:
         return rounds.send_back(state, most, error.message)
     if len(state.work) + len(steps) > limits.max_steps:

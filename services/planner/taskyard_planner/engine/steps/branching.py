@@ -16,6 +16,7 @@ from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, StepState
 from taskyard.telemetry.masking import conceal
+from taskyard_planner.model import secret_flow
 
 _MOST_VALUES = 8
 _VALUE_BYTES = 200
@@ -48,8 +49,10 @@ def items_not_taken(state: State, loop: EachStep, items: Sequence[Any]) -> list[
     """The items for which the condition is false. All are judged first, so that an error leaves no loop half done."""
     if (expression := loop.exact.if_) is None or not _is_about_items(loop):
         return []
-    each = [{"item": item, "index": index} for index, item in enumerate(items)]
     try:
+        if state.plans[-1].by_model:
+            items = secret_flow.items_for(state, expression, loop.exact.for_each, list(items))
+        each = [{"item": item, "index": index} for index, item in enumerate(items)]
         answers = taskyard_conditions.holds_for_each(expression, _variables(state, loop), each)
     except TaskyardError as error:
         raise _failed(loop, error) from None
@@ -66,9 +69,14 @@ def _is_about_items(step: StepState) -> bool:
 
 
 def _variables(state: State, step: StepState) -> dict[str, Any]:
-    known = ChainMap(state.outputs, state.first_secrets.outer)
-    names = {path[0] for path in conditions.step_paths(step.exact.if_ or "")}
-    named = {name: known[name] for name in names - set(LOOP_NAMES if isinstance(step, EachStep) else ())}
+    expression = step.exact.if_ or ""
+    names = {path[0] for path in conditions.step_paths(expression)}
+    names -= set(LOOP_NAMES if isinstance(step, EachStep) else ())
+    if state.plans[-1].by_model:
+        named = secret_flow.outputs_for(state, expression, names)
+    else:
+        known = ChainMap(state.outputs, state.first_secrets.outer)
+        named = {name: known[name] for name in names}
     return named | {"steps": named, "params": state.first_secrets.params}
 
 

@@ -14,6 +14,7 @@ from taskyard_planner.engine import filling
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.engine.steps import branching, checks
 from taskyard_planner.engine.steps.base import BaseRules
+from taskyard_planner.model import repeats
 
 _LOOPS_OF_FULL_SIZE = 10
 _MOST_NAMED = 10
@@ -45,6 +46,8 @@ class EachRules(BaseRules):
         if len(state.steps) - len(state.work) + len(items) > (most := _LOOPS_OF_FULL_SIZE * limits.max_items):
             raise TaskyardError("too_large", f"The task's loops would pass {most:,} items in all (TASKYARD_MAX_ITEMS).")
         not_taken = branching.items_not_taken(state, step, items)
+        if repeat := repeats.late_repeat_in(state, step, sorted(set(range(len(items))).difference(not_taken))):
+            raise TaskyardError(repeat.code, repeat.message)
         reaction.record(facts.LoopBegan(step=step.id, count=len(items), not_taken=not_taken))
 
     def end(self, reaction: Reaction) -> None:
