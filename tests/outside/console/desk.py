@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from taskyard import Agent, Context
+from taskyard import Agent, Context, ToolError
 
 agent = Agent("desk-agent")
 harmless = {"scope": "desk:read", "risk": "low", "idempotent": True, "text": "never"}
@@ -34,3 +34,17 @@ async def settle(ctx: Context, order: int) -> dict[str, str]:
     """Refund an order through a task of its own."""
     result = await ctx.run({"steps": [{"id": "pay", "capability": "refund", "input": {"order": order, "amount": 5}}]})
     return {"status": result.status}
+
+
+@agent.tool(scope="desk:write", risk="medium", text="never")
+async def book(seat: int) -> dict[str, int]:
+    """Book a seat. There is no seat 13."""
+    if seat == 13:
+        raise ToolError("no_data", "There is no seat 13.")
+    return {"seat": seat}
+
+
+@agent.tool(**harmless)
+async def look(seat: int) -> dict[str, int]:
+    """Look at a seat."""
+    return await book(seat)

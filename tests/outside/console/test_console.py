@@ -285,6 +285,121 @@ def test_a_parent_s_page_decides_its_child_s_approval_and_not_its_own(visit, gat
     clear_inbox(gateway, "alice", [task_id])
 
 
+def test_a_loop_a_branch_and_waits_show_as_what_they_are(visit, gateway):
+    seats = {"id": "seats", "capability": "look", "input": {"seat": "${item}"}, "if": "item != 2"}
+    task_id = run(
+        gateway,
+        "gina",
+        seats | {"for_each": [1, 2, 13, 4]},
+        step("a", "repeat", text="one"),
+        step("never", "repeat", text="two") | {"if": "a.text == 'other'"},
+        {"id": "nap", "sleep": 0},
+        {"id": "rest", "sleep": 86400 * 3},
+        {"id": "parcel", "wait": {"signal": "shipped"}},
+        wait=0,
+    )
+    page = visit("gina", f"task?id={task_id}")
+
+    expect(node(page, "seats")).to_have_text("Each: look1 of 4 failedFailed")
+    expect(node(page, "never")).to_have_text("repeatif a.text == 'other'Not taken")
+    expect(node(page, "never")).to_have_attribute("data-tone", "off")
+    expect(node(page, "rest")).to_have_text(re.compile(r"Sleepuntil \w+ \d+Waiting"))
+    expect(page.locator(".waits")).to_contain_text("Step parcel waits for the signal shipped, until")
+    expect(page.locator(".heading .badge")).to_have_text("Running")
+    expect(page.locator(".step")).to_have_count(6)
+    node(page, "seats").click()
+    expect(page.locator("[data-item]")).to_contain_text(["seats[0]", "Not taken", "There is no seat 13.", "seats[3]"])
+    page.locator("[data-item] summary").last.click()
+    expect(page.locator("[data-item] .detail")).to_contain_text('"seat": 4')
+    node(page, "never").click()
+    expect(page.locator('details[data-step="never"]')).to_contain_text('"a.text": "one"')
+    assert "ub-task" not in page.locator("main").text_content()
+
+    signal = f"{gateway.url}/job/{task_id}/signal/shipped"
+    httpx.post(signal, json={}, headers=gateway.headers("gina"), timeout=30).raise_for_status()
+    expect(node(page, "parcel")).to_contain_text("Signal: shippedfrom gina")
+    expect(page.locator(".waits")).not_to_contain_text("shipped")
+    button(page, "Cancel").click()
+    expect(node(page, "rest")).to_have_attribute("data-status", "cancelled")
+    expect(page.locator(".waits")).to_be_hidden()
+
+
+def test_questions_show_in_the_inbox_and_are_answered_there(visit, gateway):
+    def question(name, words, **more):
+        return {"id": name, "wait": {"signal": "answer", "question": words, **more}}
+
+    inner = {"id": "inner", "task": {"steps": [question("many", "How many?", schema={"type": "integer"})]}}
+    asked = (question("sure", HOSTILE, schema={"type": "boolean"}), question("why", "Why?"), inner)
+    task_id = run(gateway, "hal", *asked, wait=0)
+    inbox, own = visit("hal", "approvals"), visit("hal", f"task?id={task_id}")
+    sure, why, many = (inbox.locator(".question", has_text=each) for each in (HOSTILE, "Why?", "How many?"))
+    for page in (inbox, own):
+        expect(page.locator(".question")).to_have_count(3)
+        expect(page.locator("main img, main script")).to_have_count(0)
+
+    button(sure, "No").click()
+    expect(own.locator(".question", has_text=HOSTILE)).to_contain_text("It was answered by hal.")
+    why.get_by_label("Answer").fill("42")
+    button(why, "Answer").click()
+    many.get_by_label("Answer").fill('"few"')
+    inbox.keyboard.press("Enter")
+    expect(many.get_by_role("alert")).to_contain_text("does not fit")
+    many.get_by_label("Answer").fill("3")
+    inbox.keyboard.press("Enter")
+
+    expect(own.locator(".heading .badge")).to_have_text("Completed")
+    expect(inbox.get_by_text("Nothing is waiting")).to_be_visible()
+    results = result(gateway, "hal", task_id)["results"]
+    answers = [each["output"]["data"] for each in (results["sure"], results["why"])]
+    assert (answers, results["inner"]["output"]["results"]["many"]["output"]["data"]) == ([False, "42"], 3)
+
+
+def test_approvals_of_items_and_undos_are_decided_and_undos_show_their_results(visit, gateway):
+    order = {"order": "${item}", "amount": 5}
+    task_id = run(
+        gateway,
+        "local",
+        step("seat", "book", seat=1) | {"undo": {"capability": "book", "input": {"seat": 13}}},
+        step("pay", "refund", ["seat"], **order) | {"for_each": [7], "undo": {"capability": "refund", "input": order}},
+        step("last", "book", ["pay"], seat=13),
+        wait=0,
+    )
+    page = visit("local", f"task?id={task_id}")
+
+    expect(node(page, "pay")).to_have_text("Each: refund0 of 1Waiting")
+    button(page.locator(".approval", has_text="pay[0]"), "Approve").click()
+    undo = page.locator(".approval", has_text="to undo pay[0]")
+    expect(undo).to_be_visible()
+    expect(page.locator(".waits")).to_contain_text("The step last failed. The task has stopped")
+    expect(node(page, "pay")).to_contain_text("Undoing")
+    expect(button(page, "Cancel")).to_have_count(0)
+    button(undo, "Approve").click()
+
+    expect(page.locator(".heading .badge")).to_have_text("Failed")
+    expect(node(page, "pay")).to_contain_text("Undone")
+    expect(node(page, "seat")).to_contain_text("Undo failed")
+    undos = page.locator('details[data-step$=".undo"] > summary')
+    expect(undos).to_contain_text(["Undo: refundpay[0]", "Undo: bookseat"])
+    undos.last.click()
+    expect(page.locator(".timeline .detail")).to_contain_text("There is no seat 13.")
+
+
+def test_a_loop_too_large_for_its_events_is_one_node_and_a_short_list(visit, gateway):
+    items = [{"seat": index, "note": "x" * 10} for index in range(10_000)]
+    loop = {"for_each": items, "if": "item.seat < 200"}
+    task_id = run(gateway, "local", step("seats", "look", seat="${item.seat}") | loop)
+    page = visit("local", f"task?id={task_id}")
+
+    expect(node(page, "seats")).to_contain_text("1 of 10,000 failed")
+    node(page, "seats").click()
+    expect(page.locator(".tally")).to_contain_text("Not taken9,800")
+    expect(page.locator("[data-item]")).to_have_count(50)
+    page.get_by_text("Events", exact=True).click()
+    expect(page.locator(".events details")).to_have_count(500)
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator(".events summary").last).to_contain_text("finish")
+
+
 def test_the_link_logs_in_and_its_token_leaves_the_address(visit, gateway):
     token = uuid.uuid4().hex
     with RunningGateway(gateway.mesh, (), {"TASKYARD_GATEWAY_TOKEN": token}) as private:
@@ -322,7 +437,9 @@ def test_the_catalog_the_agents_and_the_audit(visit, gateway):
     page.get_by_role("link", name="Mesh").click()
     expect(page.get_by_role("row", name="desk-agent").locator("td")).to_contain_text(["desk-agent", "1 up", "0"])
     expect(page.get_by_role("table").last).to_contain_text("gateway")
-    expect(page.locator(".audit")).to_contain_text(re.compile(r"The audit verifiesThe signed chain of [1-9]\d* events"))
+    expect(page.locator(".audit")).to_contain_text(
+        re.compile(r"The audit verifiesThe signed chain of [1-9][\d,]* events")
+    )
     broken = {"verified": False, "checked_at": "2026-01-01T00:00:00Z", "problem": "Event 9 changed.", "checking": None}
     page.route("**/console-api/audit*", lambda route: route.fulfill(json=broken))
     expect(page.locator(".audit")).to_contain_text("The audit does not verifyEvent 9 changed.")

@@ -9,13 +9,14 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 
-from taskyard import Event, TaskyardError
-from taskyard.journal.progress import Progress
+from taskyard import TaskyardError
+from taskyard_gateway.console.events import EventReader
 from taskyard_gateway.console.markdown import tree_of
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_response
 from taskyard_gateway.http.sse import KEEP_ALIVE, event_stream, update_frame
 
+_EVENTS_A_TURN = 200
 _STATIC = Path(__file__).with_name("static")
 # Not `mimetypes`, which trusts the machine's own table.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -56,19 +57,22 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
 
     @app.get("/console-api/history", include_in_schema=False)
     async def history(request: Request, task_id: str, owner: str = "") -> Response:
-        """As `GET /job/{id}?events=true`, and each event has the `statuses` of the steps that it is about."""
+        """As `GET /job/{id}?events=true`, and each event has the additions of `EventReader`."""
         async with gateway.client_for_task(request.state.caller, task_id, owner) as client:
             found = await client.history(task_id, owner=owner or None)
-        progress = Progress(partial(read_as, owner or request.state.caller))
-        events = [{**event, "statuses": await _statuses(progress, event)} for event in found["events"]]
+        reader, events = EventReader(partial(read_as, owner or request.state.caller)), []
+        for event in found["events"]:
+            events.append({**event, **await reader.additions(event)})
+            if len(events) % _EVENTS_A_TURN == 0:
+                await asyncio.sleep(0)  # A long loop's events must not hold up other requests.
         return json_response({**found, "events": events})
 
     @app.get("/console-api/stream", include_in_schema=False)
     async def stream(request: Request, task_id: str, owner: str = "", after: int = 0) -> Response:
-        """The events above `after`, with their `statuses`. Those before are read too, since the fold needs them."""
+        """The events above `after`, with the same additions. Those before are read too, since the fold needs them."""
 
         async def frames() -> AsyncGenerator[bytes]:
-            progress = Progress(partial(read_as, owner or request.state.caller))
+            reader = EventReader(partial(read_as, owner or request.state.caller))
             async with (
                 gateway.client_for_task(request.state.caller, task_id, owner) as client,
                 client.connection.follow(task_id, owner=owner or None) as updates,
@@ -77,8 +81,11 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
                     if not isinstance(update, dict):
                         yield update_frame(update)
                         continue
-                    statuses = await _statuses(progress, update)
-                    yield update_frame(update, statuses=statuses) if update["seq"] > after else KEEP_ALIVE
+                    additions = await reader.additions(update)
+                    if update["seq"] > after:
+                        yield update_frame(update, **additions)
+                    elif update["seq"] % _EVENTS_A_TURN == 1:
+                        yield KEEP_ALIVE
 
         return await event_stream(frames())
 
@@ -91,10 +98,6 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
     async def audit(request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
             return json_response(await client.audit(verify=True))
-
-
-async def _statuses(progress: Progress, event: Event) -> dict[str, str]:
-    return {step.shown.id: step.status for step in await progress.add(event)}
 
 
 def _file(request: Request, content: bytes, suffix: str) -> Response:

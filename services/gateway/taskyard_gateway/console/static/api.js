@@ -17,7 +17,7 @@ export function takeToken() {
 }
 
 // A browser would take the ids "." and ".." out of a path.
-const segment = (id) => ([".", ".."].includes(id) ? "%FF" : "") + encodeURIComponent(id);
+export const segment = (id) => ([".", ".."].includes(id) ? "%FF" : "") + encodeURIComponent(id);
 export const job = (id, verb) => `job/${segment(id)}${verb ? `/${verb}` : ""}`;
 export const newId = () =>
   Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
@@ -30,17 +30,18 @@ export class Problem extends Error {
 }
 
 /** An integer too large for JavaScript keeps its digits, since an approval must show what will run. */
-export const parse = (text) =>
-  JSON.parse(text, (_, value, context) =>
-    typeof value === "number" && Math.abs(value) >= 2 ** 53 && context ? JSON.rawJSON(context.source) : value,
-  );
+export const parse = (text) => JSON.parse(text, MAY_BE_HUGE.test(text) ? keepDigits : undefined);
+// A reviver makes parsing many times slower, which shows on a long loop's events.
+const MAY_BE_HUGE = /(?:^|[\s:,[])-?(?:\d{16}|[\d.]+e\+?\d+(?:$|[\s,\]}]))/i;
+const keepDigits = (_, value, context) =>
+  typeof value === "number" && Math.abs(value) >= 2 ** 53 && context ? JSON.rawJSON(context.source) : value;
 
 export async function send(path, { query = {}, method, body, headers, signal } = {}) {
   const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
   headers = { ...headers };
-  if (body) headers["Content-Type"] = "application/json";
+  if (body !== undefined) headers["Content-Type"] = "application/json";
   if (hasKey()) headers.Authorization = `Bearer ${sessionStorage.getItem(KEY)}`;
-  method ??= body ? "POST" : "GET";
+  method ??= body === undefined ? "GET" : "POST";
   let response;
   try {
     response = await fetch(`${path}?${search}`, { method, headers, signal, body: JSON.stringify(body) });
@@ -59,7 +60,7 @@ export async function send(path, { query = {}, method, body, headers, signal } =
 }
 
 export async function request(path, options = {}) {
-  const signal = AbortSignal.any([options.signal, AbortSignal.timeout(30e3)].filter(Boolean));
+  const signal = AbortSignal.any([options.signal, AbortSignal.timeout(options.timeout ?? 30e3)].filter(Boolean));
   try {
     return parse(await (await send(path, { ...options, signal })).text());
   } catch (error) {

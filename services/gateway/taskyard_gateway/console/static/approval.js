@@ -2,29 +2,9 @@
 import { job, pause, request } from "./api.js";
 import { fill, h } from "./dom.js";
 import { moment } from "./format.js";
-import { action, address, chip, data, facts, notice, risk } from "./parts.js";
+import { action, address, chip, data, facts, risk, settle } from "./parts.js";
 
-/**
- * Gives a function that shows the `{approval, caller, text}` that wait. A card never leaves or changes its place,
- * since the next one would slide under the pointer, and take a click that was not meant for it.
- */
-export function approvalCards(parent, me, decided = () => {}) {
-  const cards = new Map();
-  const keyOf = ({ caller, approval }) => JSON.stringify([caller, approval.task_id, approval.step, approval.id]);
-  return (waiting) => {
-    for (const each of waiting) {
-      if (!cards.has(keyOf(each))) {
-        cards.set(keyOf(each), approvalCard(each, me, decided));
-        parent.append(cards.get(keyOf(each)).node);
-      }
-      cards.get(keyOf(each)).update(each);
-    }
-    const listed = new Set(waiting.map(keyOf));
-    for (const [key, card] of cards) if (!listed.has(key)) card.check();
-  };
-}
-
-function approvalCard({ approval, caller }, me, decided) {
+export function approvalCard({ approval, caller }, me, decided) {
   const { task_id: id, step, tool, agent, scope } = approval;
   const owner = caller === me.caller ? null : caller;
   const [link, input, problems] = [h("a", { href: address("task", { id, owner }) }, id), h("div"), h("div")];
@@ -40,10 +20,11 @@ function approvalCard({ approval, caller }, me, decided) {
         ]
       : h("p.quiet", "An operator must decide."),
   );
+  const purpose = step.endsWith(".undo") && `, to undo ${step.slice(0, -".undo".length)}`;
   const node = h(
     "article.card.approval",
     { "aria-label": `Approval of ${tool}` },
-    h("header", h("h2", h("b", caller), " wants to run ", h("b", tool)), risk(approval.risk)),
+    h("header", h("h2", h("b", caller), " wants to run ", h("b", tool), purpose), risk(approval.risk)),
     facts("facts", {
       Task: link,
       Step: step,
@@ -67,12 +48,8 @@ function approvalCard({ approval, caller }, me, decided) {
   function conclude(tone, text) {
     if (said === text) return;
     said = text;
-    const hadFocus = node.contains(document.activeElement);
-    node.style.minHeight = `${node.getBoundingClientRect().height}px`;
-    node.dataset.decided = "";
     fill(problems);
-    fill(footer, notice(tone, text));
-    if (hadFocus) footer.focus({ preventScroll: true });
+    settle(node, footer, tone, text);
   }
 
   async function decide(approved) {

@@ -5,11 +5,19 @@ export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).repl
 export const money = (usd) => `$${usd.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 6 })}`;
 export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
+/** A time in little room: the hour if it is today, and else the day. */
+export function soon(time) {
+  const [date, now] = [new Date(time), new Date()];
+  if (date.toDateString() === now.toDateString()) return date.toLocaleTimeString([], { timeStyle: "short" });
+  return date.toLocaleDateString([], { month: "short", day: "numeric" });
+}
+
 export function duration(ms) {
   if (ms < 1) return "<1 ms";
   if (ms < 999.5) return `${Math.round(ms)} ms`;
   if (ms < 60e3) return `${(ms / 1e3).toFixed(ms < 10e3 ? 2 : 1)} s`;
-  const [large, size, small, part] = ms < 3600e3 ? ["min", 60e3, "s", 1e3] : ["h", 3600e3, "min", 60e3];
+  const [large, size, small, part] =
+    ms < 3600e3 ? ["min", 60e3, "s", 1e3] : ms < 86400e3 ? ["h", 3600e3, "min", 60e3] : ["d", 86400e3, "h", 3600e3];
   return `${Math.floor(ms / size)} ${large} ${Math.floor((ms % size) / part)} ${small}`;
 }
 

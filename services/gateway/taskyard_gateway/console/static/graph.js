@@ -1,20 +1,14 @@
 // The plan as a graph, whose steps and edges light up as it runs.
 import { fill, h, svg } from "./dom.js";
-import { count, duration, words } from "./format.js";
+import { count, words } from "./format.js";
 import { icon } from "./icons.js";
+import { stateOf, statusOf, subtitleOf, titleOf, undoOf } from "./labels.js";
 import { layOut, spread } from "./layout.js";
 import { toneOf } from "./parts.js";
-import { runTime } from "./record.js";
+import { openIn } from "./record.js";
 
 const MOST_STEPS = 100;
 const [STEP_HEIGHT, END_WIDTH, END_HEIGHT, PADDING] = [52, 72, 28, 20];
-
-export const titleOf = (step) => (step.role ? `Model: ${step.role}` : (step.capability ?? "Sub-task"));
-
-function subtitleOf(step) {
-  const values = step.role ? [] : Object.values(step.input ?? {}).filter((value) => typeof value !== "object");
-  return values.join(" · ").slice(0, 80) || step.tool || step.id;
-}
 
 /** `choose` gets the id of a step that was picked. */
 export function graph(choose) {
@@ -96,22 +90,33 @@ export function graph(choose) {
 
 function light({ nodes, edges }, record) {
   for (const { step, end, element } of nodes) {
-    const status = step ? step.status : end === "task" ? "completed" : record.finish?.status;
-    if (element.dataset.status === status) continue;
-    Object.assign(element.dataset, { status, tone: toneOf(status) });
-    if (!step) continue;
-    const time = status === "completed" && runTime(step) !== null ? duration(runTime(step)) : words(status);
-    const after = step.after.size ? `, after ${[...step.after].join(", ")}` : "";
-    element.ariaLabel = element.title = `${step.id}: ${titleOf(step)}, ${status}${after}`;
-    fill(
-      element,
-      icon(toneOf(status)),
-      h("b", titleOf(step)),
-      h("small", h("span", subtitleOf(step)), h("span", time)),
-    );
+    if (step) lightStep(step, element);
+    else {
+      const status = end === "task" ? "completed" : record.finish?.status;
+      Object.assign(element.dataset, { status, tone: toneOf(status) });
+    }
   }
   for (const path of edges) {
-    const [from, to] = [path[0], path.at(-1)].map((each) => each.element.dataset.tone);
+    const [from, to] = [path[0], path.at(-1)].map((each) => toneOf(each.element.dataset.status));
     path.element.dataset.flow = from !== "good" || ["idle", "off"].includes(to) ? "" : to === "busy" ? "live" : "done";
   }
+}
+
+function lightStep(step, element) {
+  const [status, undo] = [statusOf(step), undoOf(step)];
+  const [title, subtitle, state] = [titleOf(step), subtitleOf(step), stateOf(step)];
+  const after = step.after.size ? `, after ${[...step.after].join(", ")}` : "";
+  const label = `${step.id}: ${title}, ${subtitle}, ${words(status)}${undo ? `, ${undo.text}` : ""}${after}`;
+  const tone = undo?.tone ?? toneOf(status);
+  if (element.title === label && element.dataset.tone === tone) return;
+  element.ariaLabel = element.title = label;
+  Object.assign(element.dataset, { status, tone });
+  const all = step.items?.length;
+  fill(
+    element,
+    icon(undo?.tone === "off" ? "undo" : tone),
+    h("b", title),
+    h("small", h("span", subtitle), h("span", state)),
+    all && !step.ended && h("i.progress", { style: { width: `${100 - (100 * openIn(step.itemTally)) / all}%` } }),
+  );
 }

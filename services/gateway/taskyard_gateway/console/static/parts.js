@@ -77,3 +77,12 @@ export function action(kind, label, problems, work) {
   });
   return button;
 }
+
+/** Puts what became of a card in place of its controls. It keeps its height, and the focus. */
+export function settle(card, footer, tone, text) {
+  const hadFocus = card.contains(document.activeElement);
+  card.style.minHeight = `${card.getBoundingClientRect().height}px`;
+  card.dataset.decided = "";
+  fill(footer, notice(tone, text));
+  if (hadFocus) footer.focus({ preventScroll: true });
+}

@@ -1,44 +1,119 @@
 // What a task's events say of each step: its times, costs and notes. Its status comes from the gateway.
 
+const OPEN = ["pending", "running", "waiting"];
+const UNDO = ".undo";
+
 export class TaskRecord {
   events = [];
+  /** The plan's steps. `all` also has the loops' items and the undos. */
   steps = new Map();
+  all = new Map();
+  undos = [];
+  scopes = new Set();
+  revisions = 0;
   start = null;
+  stop = null;
   finish = null;
   #leaves = [];
+  #reused = {};
+  #signals = new Map();
 
   add(event) {
     this.events.push(event);
-    const { data } = event;
+    const data = { ...event.data, ...event.large };
     const [type, time] = [event.type.replace("taskyard.", ""), Date.parse(event.time)];
+    const step = this.all.get(data.step);
     if (type === "start")
       this.start = { ...data, time, caller: event.caller, queued: Math.min(data.queued_at * 1e3, time) };
+    else if (type === "plan" && data.undoes) this.#undos(data, time);
     else if (type === "plan") this.#plan(data, time);
-    else if (type === "finish") this.#finish(data, time);
-    else if (this.steps.has(data.step)) addTo(this.steps.get(data.step), type, data, time);
+    else if (type === "signal") this.#signals.set(`${data.name} ${data.signal_id}`, data);
+    else if (type === "stop" || type === "finish") this[type] = { ...data, time };
+    else if (type === "loop" && step) this.#items(step, data, time);
+    else if (type === "wait_ended" && step) endWait(step, this.#signals.get(`${step.pause.signal} ${data.signal_id}`));
+    else if (step) addTo(step, type, data, time);
+    if (type === "grant") this.scopes.add(data.scope);
+    if (type === "revise") this.revisions++;
     for (const [id, status] of Object.entries(event.statuses))
-      if (this.steps.has(id)) this.steps.get(id).status = status;
+      if (this.all.has(id)) setStatus(this.all.get(id), status, time);
+  }
+
+  /** `tallies` are the counts by status that the step is one of. */
+  #add(step, time, more) {
+    const lists = { spans: [], notes: [], scopes: new Set(), held: new Set(), paused: new Map(), after: new Set() };
+    const reused = Object.hasOwn(this.#reused, step.id) && this.#reused[step.id];
+    const added = { ...step, ...lists, planned: time, usd: 0, tokens: 0, tallies: [], ...reused, ...more };
+    this.all.set(step.id, added);
+    setStatus(added, reused ? "reused" : "pending", time);
+    return added;
   }
 
   /** `after` adds to `needs` the order that a serial plan, or a model's rounds, impose. */
   #plan({ steps, parallel, reused, role, routes }, time) {
     if (!steps?.length) return;
+    this.#reused = reused ?? this.#reused;
     for (const [index, step] of steps.entries()) {
       const after = new Set(step.needs);
       if (!parallel && index) after.add(steps[index - 1].id);
       if (!steps.some((other) => after.has(other.id))) for (const id of this.#leaves) after.add(id);
-      const prices = new Map(routes?.[step.capability]?.tools?.map((tool) => [tool.name, tool.cost_usd]));
-      const blank = { planned: time, prices, spans: [], scopes: new Set(), held: new Set(), notes: [], usd: 0, tokens: 0 };
-      this.steps.set(step.id, { ...step, ...blank, ...reused?.[step.id], role, after });
+      this.steps.set(step.id, this.#add(step, time, { role, after, prices: pricesOf(step, routes) }));
     }
     const followed = new Set(steps.flatMap(({ id }) => [...this.steps.get(id).after]));
     this.#leaves = steps.map(({ id }) => id).filter((id) => !followed.has(id));
   }
 
-  #finish(data, time) {
-    this.finish = { ...data, time };
-    for (const step of this.steps.values()) close(step, time);
+  #items(loop, { count, not_taken: left = [] }, time) {
+    const { capability, input, task, prices } = loop;
+    const tallies = [(loop.itemTally = {})];
+    loop.items = Array.from({ length: count }, (_, index) =>
+      this.#add({ id: `${loop.id}[${index}]`, capability, input, task }, time, { loop, prices, tallies }),
+    );
+    for (const index of left) setStatus(loop.items[index], "not_taken", time);
+    open(loop, "run", time);
   }
+
+  /** An undo counts for the step of the plan that its name begins with: `pay`, `pay[3]`, or `pay.inner`. */
+  #undos({ steps, routes }, time) {
+    for (const step of steps ?? []) {
+      const undoes = step.id.slice(0, -UNDO.length);
+      const planned = this.steps.get(undoes.split(/[.[]/)[0]);
+      const after = new Set(this.undos.slice(-1).map(({ id }) => id));
+      const tallies = planned ? [(planned.undoTally ??= {})] : [];
+      const undo = this.#add(step, time, { undoes, after, tallies, prices: pricesOf(step, routes) });
+      this.undos.push(undo);
+      if (this.all.has(undoes)) this.all.get(undoes).undoneBy = undo;
+    }
+  }
+}
+
+const pricesOf = (step, routes) => new Map(routes?.[step.capability]?.tools?.map((tool) => [tool.name, tool.cost_usd]));
+
+/** How many of a tally have one of these statuses. */
+export const among = (tally, ...statuses) => statuses.reduce((sum, status) => sum + (tally[status] ?? 0), 0);
+export const openIn = (tally) => among(tally, ...OPEN);
+
+function setStatus(step, status, time) {
+  for (const tally of step.tallies) {
+    if (step.status) tally[step.status]--;
+    tally[status] = (tally[status] ?? 0) + 1;
+  }
+  step.status = status;
+  if (OPEN.includes(status)) return;
+  step.ended ??= time;
+  close(step, time);
+}
+
+function endWait(step, signal) {
+  if (signal) step.output = { received: true, data: signal.data ?? null, by: signal.by };
+  else if (step.wait) step.output = { received: false, data: null, by: null };
+  step.large = !!signal?.refs?.data;
+}
+
+/** Goes on with whatever the step's sub-tasks wait for now. */
+function follow(step, time) {
+  const kind = step.held.size ? "approval" : step.paused.size ? "wait" : "run";
+  const last = step.spans.at(-1);
+  if (!step.ended && (last?.kind !== kind || last.to)) open(step, kind, time);
 }
 
 function close(step, time) {
@@ -53,42 +128,64 @@ function open(step, kind, time) {
 
 function addTo(step, type, data, time) {
   const note = (kind, text) => step.notes.push({ kind, text });
+  const charged = step.loop ? [step, step.loop] : [step];
   switch (type) {
     case "route":
       step.reason = data.reason;
       break;
     case "grant":
-      step.scopes.add(data.scope);
+      for (const each of charged) each.scopes.add(data.scope);
       break;
     case "deny":
       note("Denied", `${data.tool}: ${data.error.message}`);
       break;
+    case "not_taken":
+      step.untaken = data;
+      break;
+    case "wait":
+      step.pause = data;
+      open(step, "wait", time);
+      break;
+    case "subtask_paused":
+      if (data.pauses?.length) step.paused.set(data.subtask, data.pauses);
+      else step.paused.delete(data.subtask);
+      follow(step, time);
+      break;
     case "approval_required":
-      open(step, "approval", time);
       // With `subtask`, it is a task that the step's tool has started that waits. Several may wait at once.
-      if (data.subtask) step.held.add(data.subtask);
-      else step.tool = step.subtask ? null : data.approvals?.[0]?.tool;
+      if (data.subtask || step.subtask) {
+        step.held.add(data.subtask ?? step.subtask);
+        follow(step, time);
+      } else {
+        step.tool = data.approvals?.[0]?.tool;
+        open(step, "approval", time);
+      }
       break;
     case "approval_decided":
-      if (step.held.delete(data.subtask) && step.held.size) break;
+      if (data.approved == null) {
+        step.held.delete(data.subtask ?? step.subtask);
+        follow(step, time);
+        break;
+      }
       close(step, time);
-      if (data.approved == null) open(step, "run", time);
-      else
-        note(
-          data.approved ? "Approved" : "Refused",
-          [data.by ?? "Nobody decided in time", data.reason].filter(Boolean).join(": "),
-        );
+      note(
+        data.approved ? "Approved" : "Refused",
+        [data.by ?? "Nobody decided in time", data.reason].filter(Boolean).join(": "),
+      );
       break;
     case "dispatch":
-      open(step, "run", time);
+      open(step, data.expires_at ? "wait" : "run", time);
+      if (data.expires_at) step.pause = { tool: data.tool, expires_at: data.expires_at };
       Object.assign(step, { tool: data.tool, agent: data.agent, subtask: data.subtask });
       Object.assign(step, { attempts: data.attempt, input: data.input ?? step.input });
       break;
     case "observe":
       close(step, time);
       Object.assign(step, { output: data.output, large: !!data.refs?.output, replica: data.replica });
-      step.usd += data.spent?.usd ?? (data.ran === false ? 0 : (step.prices.get(data.tool) ?? 0));
-      step.tokens += data.spent?.tokens ?? 0;
+      for (const each of charged) {
+        each.usd += data.spent?.usd ?? (data.ran === false ? 0 : (step.prices.get(data.tool) ?? 0));
+        each.tokens += data.spent?.tokens ?? 0;
+      }
       if (!data.success && step.spans.length) step.spans.at(-1).kind = "failed";
       break;
     case "review":
@@ -101,13 +198,17 @@ function addTo(step, type, data, time) {
       );
       break;
     case "error":
-      close(step, time);
+    case "loop_ended":
       step.error = data.error;
   }
 }
 
-/** The milliseconds that a step spent with its agents, or null before the first has answered. */
-export function runTime(step) {
-  const runs = step.spans.filter((span) => span.kind !== "approval" && span.to);
-  return runs.length ? runs.reduce((sum, span) => sum + span.to - span.from, 0) : null;
+function timeIn(step, ...kinds) {
+  const spans = step.spans.filter((span) => kinds.includes(span.kind) && span.to);
+  return spans.length ? spans.reduce((sum, span) => sum + span.to - span.from, 0) : null;
 }
+
+/** The milliseconds that a step spent with its agents, or null before the first has answered. */
+export const runTime = (step) => timeIn(step, "run", "failed");
+/** The same, for its sleeps and its waits for signals. */
+export const waitTime = (step) => timeIn(step, "wait");

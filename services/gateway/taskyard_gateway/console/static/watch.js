@@ -1,9 +1,11 @@
 // Follows one task to its end, through dropped streams and gateways that restart.
-import { parse, pause, Problem, request, send } from "./api.js";
+import { job, parse, pause, Problem, request, send } from "./api.js";
 import { TaskRecord } from "./record.js";
 
 const SILENT_MS = 60e3;
+const HISTORY_MS = 180e3;
 const STEP_ENDS = ["taskyard.observe", "taskyard.error"];
+const CHANGES_WAITS = /^taskyard\.(approval_|wait|subtask_paused|stop)/;
 export const ended = (result) => !!result && !["running", "waiting"].includes(result.status);
 
 /** Calls `show` with `{record, result, draft, tree, reconnecting, error}` whenever one of them changes. */
@@ -17,26 +19,40 @@ export async function watch(id, owner, signal, show) {
     else if (item.seq > record.events.length) record.add(item);
   }
 
-  async function refresh() {
-    const { events = [], ...result } = await request("console-api/history", { query, signal });
-    events.forEach(take);
+  async function adopt(result) {
     if (ended(result)) task.tree = await request("console-api/answer", { query, signal });
     show(Object.assign(task, { result, reconnecting: false }));
   }
 
+  async function load() {
+    const { events = [], ...result } = await request("console-api/history", { query, signal, timeout: HISTORY_MS });
+    events.forEach(take);
+    await adopt(result);
+  }
+
+  async function refresh() {
+    const result = await request(job(id), { query: { owner }, signal });
+    // The last events may still be on their way.
+    if (ended(result) && !record.finish) show(task);
+    else await adopt(result);
+  }
+
+  /** Only the Result has all that a task waits for, and an approval's exact input, which its event may mask. */
+  function outdates({ type, data }) {
+    if (CHANGES_WAITS.test(type) || data?.expires_at) return true;
+    // A step that ends takes its waits with it, and those of its sub-tasks.
+    return STEP_ENDS.includes(type) && [task.result.approvals, task.result.pauses].some((each) => each?.length);
+  }
+
   for (let wait = 250; !signal.aborted; wait = Math.min(wait * 2, 4000)) {
     try {
-      await refresh();
+      await load();
       if (ended(task.result)) return;
       task.draft = "";
       for await (const events of stream({ ...query, after: record.events.length }, signal)) {
         events.forEach(take);
         wait = 250;
-        // The Result has an approval's exact input, which its event may mask.
-        const asks = events.some(({ type }) => type?.startsWith("taskyard.approval"));
-        // A step that ends takes its sub-tasks' approvals with it.
-        const ends = task.result.approvals?.length && events.some(({ type }) => STEP_ENDS.includes(type));
-        if (record.finish || asks || ends) await refresh();
+        if (record.finish || events.some(outdates)) await refresh();
         else show(task);
         if (ended(task.result)) return;
       }

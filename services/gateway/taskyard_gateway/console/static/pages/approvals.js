@@ -1,54 +1,62 @@
-// The inbox: every step that waits for a person, oldest first.
+// The inbox: every approval and question that waits for a person, oldest first.
 import { job, poll, request } from "../api.js";
-import { approvalCards } from "../approval.js";
+import { askedIn, cards, keyOf } from "../cards.js";
 import { fill, h, slot } from "../dom.js";
 import { count } from "../format.js";
 import { empty, failure, heading, loading } from "../parts.js";
 
-const MOST_TASKS = 10;
+const TASKS_AT_A_TIME = 10;
 
 export const waitingTasks = (me, signal) =>
   request("job", { query: { status: "waiting", owner: me.operator && "*" }, signal });
 
 export function approvals({ me, signal, showWaiting }) {
-  const [cards, problems, rest] = [h("div.stack"), h("div"), h("div", loading())];
-  const [showCards, showProblem, showRest] = [approvalCards(cards, me, decided), slot(problems), slot(rest)];
-  let [round, loaded] = [0, false];
+  const [list, problems, rest] = [h("div.stack"), h("div"), h("div", loading())];
+  const [showCards, showProblem, showRest] = [cards(list, me, reload), slot(problems), slot(rest)];
+  let [round, loaded, most] = [0, false, TASKS_AT_A_TIME];
 
   async function waitingIn({ task_id: id, caller, text }) {
     const result = await request(job(id), { query: { owner: caller }, signal }).catch((error) => {
       if (error.status !== 404) throw error;
     });
-    return (result?.approvals ?? []).map((approval) => ({
-      approval,
-      caller,
-      text: approval.task_id === id ? text : null,
-    }));
+    return { asked: askedIn(result, caller, text), callsTools: result?.tool_calls?.length > 0 };
   }
 
   async function load() {
     const mine = ++round;
     const page = await waitingTasks(me, signal);
-    const all = (await Promise.all(page.tasks.slice(-MOST_TASKS).reverse().map(waitingIn))).flat();
+    const tasks = await Promise.all(page.tasks.slice(-most).reverse().map(waitingIn));
     if (mine !== round) return;
-    // A parent repeats the approvals of its sub-task, which is younger, so its own copy comes last.
-    const nameOf = ({ caller, approval }) => JSON.stringify([caller, approval.task_id, approval.step]);
-    const waiting = [...Map.groupBy(all, nameOf).values()].map((copies) => copies.at(-1));
-    showCards(waiting);
+    // A parent repeats what its sub-task asks. That one is younger, so its own copy comes last.
+    const copies = Map.groupBy(
+      tasks.flatMap(({ asked }) => asked),
+      keyOf,
+    );
+    showCards([...copies.values()].map((same) => same.at(-1)));
     showWaiting(page);
     loaded = true;
-    const left = page.tasks.length - MOST_TASKS;
-    showRest([waiting.length > 0, left, !!page.cursor], () => {
-      if (left > 0)
-        return h("p.quiet", `${page.cursor ? "Over " : ""}${count(left, "more task")} will show as these are decided.`);
-      return (
-        !waiting.length &&
-        empty("approvals", "Nothing is waiting", "A step that needs a person's approval shows here before it runs.")
-      );
-    });
+    const [left, calling] = [page.tasks.length - most, tasks.filter(({ callsTools }) => callsTools).length];
+    showRest([copies.size > 0, left, calling, !!page.cursor], () => [
+      left > 0 &&
+        h(
+          "p.quiet.actions",
+          `${page.cursor ? "Over " : ""}${count(left, "more task")} will show as these are settled.`,
+          h("button.button.small", { type: "button", onclick: showMore }, "Show more"),
+        ),
+      left <= 0 &&
+        !copies.size &&
+        empty("approvals", "Nothing is waiting", "A step that needs a person's approval or answer shows here."),
+      calling > 0 && h("p.quiet", `Not shown: ${count(calling, "task")} whose caller must run a tool.`),
+    ]);
   }
 
-  function decided() {
+  /** A question may stand for days, and must not hide the approvals behind it. */
+  function showMore() {
+    most += TASKS_AT_A_TIME;
+    reload();
+  }
+
+  function reload() {
     load().catch(report);
   }
 
@@ -58,6 +66,6 @@ export function approvals({ me, signal, showWaiting }) {
   }
 
   poll(signal, 3, load, report);
-  const lead = me.operator ? "Nothing here runs until you allow it." : "Your steps that wait for an operator.";
-  return h("div.page", heading("Approvals", lead), problems, cards, rest);
+  const lead = me.operator ? "Nothing here goes on until you decide or answer." : "Your steps that wait for an operator, or for your answer.";
+  return h("div.page", heading("Approvals", lead), problems, list, rest);
 }

@@ -1,12 +1,12 @@
 // A thread: type a task, watch it run, read the answer, and follow up.
 import { job, newId, parse, Problem, request } from "../api.js";
+import { stepDetail, versionOf } from "../detail.js";
 import { fill, h, slot } from "../dom.js";
 import { count, duration, money } from "../format.js";
 import { graph } from "../graph.js";
 import { icon } from "../icons.js";
 import { panels } from "../panels.js";
 import { action, address, failure, status } from "../parts.js";
-import { stepDetail, versionOf } from "../timeline.js";
 import { ended, watch } from "../watch.js";
 
 const MOST_SUGGESTIONS = 4;
@@ -138,7 +138,7 @@ function turn(id, text, me, signal) {
         [count(result.plan.length, "step"), duration(result.spent.seconds * 1e3), money(result.spent.usd)].join(" · "),
       );
     } else fill(cost, result?.waiting_for && !record.steps.size && `Waiting for the ${result.waiting_for}`);
-    cancel.hidden = !result || ended(result);
+    cancel.hidden = !result || ended(result) || !!record.stop;
     card.hidden = !record.steps.size;
     plan.update(record);
     const step = record.steps.get(chosen);
@@ -149,5 +149,5 @@ function turn(id, text, me, signal) {
   watch(id, null, signal, show);
   const details = h("a.button.small", { href: address("task", { id }) }, "Timeline", icon("open"));
   const header = h("header", title, h("div.actions", state, cost, h("span.grow"), cancel, details));
-  return h("article.turn", header, problems, parts.trouble, card, parts.approvals, parts.answer);
+  return h("article.turn", header, problems, parts.trouble, card, parts.asked, parts.waits, parts.answer);
 }

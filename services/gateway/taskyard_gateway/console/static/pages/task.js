@@ -9,6 +9,8 @@ import { action, address, chip, data, facts, loading, notice, outsideLink, secti
 import { timeline } from "../timeline.js";
 import { ended, watch } from "../watch.js";
 
+const EVENTS_A_PAGE = 500;
+
 export function task({ me, query, signal }) {
   const id = query.get("id") ?? "";
   const owner = query.get("owner") === me.caller ? null : query.get("owner");
@@ -22,16 +24,30 @@ export function task({ me, query, signal }) {
   const [showTitle, showActions, showFigures, showLog] = [slot(title), slot(actions), slot(figures), keyed(log)];
   const [parts, lanes] = [panels(me), timeline()];
   const plan = graph(lanes.open);
+  const moreEvents = h("button.button.small", { type: "button", onclick: () => listEvents(EVENTS_A_PAGE) });
   const sections = {
     plan: section("Plan", h("div.card", plan.node)),
     timeline: section("Timeline", lanes.node),
     answer: section("Answer", parts.answer),
-    events: h("details.section", h("summary", "Events"), log),
+    events: h("details.section", { ontoggle: () => listEvents() }, h("summary", "Events"), log, moreEvents),
   };
   for (const each of Object.values(sections)) each.hidden = true;
   const link = (other) => other && h("a", { href: address("task", { id: other, owner }) }, other);
   const retryId = newId();
   let latest;
+  let listedEvents = EVENTS_A_PAGE;
+
+  function listEvents(more = 0) {
+    if (!sections.events.open) return;
+    const { start, events } = latest.record;
+    showLog(
+      events.slice(0, (listedEvents += more)),
+      (event) => eventRow(event, start),
+      (event) => event.seq,
+    );
+    moreEvents.hidden = events.length <= listedEvents;
+    fill(moreEvents, `Show more of the ${count(events.length, "event")}`);
+  }
 
   async function retry(force) {
     try {
@@ -47,24 +63,21 @@ export function task({ me, query, signal }) {
     }
   }
 
-  function buttons({ result, record: { start } }) {
+  function buttons({ result, record: { start, stop } }) {
     const thread = !owner && start?.thread_id;
     const unfinished = ["failed", "partial", "cancelled"].includes(result.status);
     return [
       result.trace_url && outsideLink(result.trace_url, "a.button", "Open in Jaeger", icon("outside")),
       thread && ended(result) && h("a.button", { href: address("ask", { thread, task: id }) }, "Follow up"),
       !ended(result) &&
+        !stop &&
         action("button.button", "Cancel", problems, () => request(job(id), { method: "DELETE", query: { owner } })),
       // A retry runs as whoever asks for it, so it is its own caller's to make.
       unfinished && !owner && action("button.button.primary", "Retry", problems, () => retry(false)),
     ];
   }
 
-  function summary({ result, record: { start, finish, steps } }) {
-    const scopes = new Set([...steps.values()].flatMap((step) => [...step.scopes]));
-    const revisions = [...steps.values()]
-      .flatMap((step) => step.notes)
-      .filter(({ kind }) => kind.startsWith("Revision"));
+  function summary({ result, record: { start, finish, scopes, revisions } }) {
     const spent = finish && result.spent;
     return h(
       "div.card",
@@ -73,13 +86,14 @@ export function task({ me, query, signal }) {
         "Run time": finish ? duration(finish.time - start.time) : "–",
         Cost: spent ? money(spent.usd) : "–",
         Tokens: spent ? spent.tokens.toLocaleString("en") : "–",
-        Revisions: String(revisions.length),
+        Revisions: String(revisions),
       }),
       facts("facts", {
         Caller: start.caller,
         Started: moment(start.time),
         "Scopes used": scopes.size && [...scopes].map(chip),
         "Limited to": start.scopes?.length && start.scopes.at(-1).map(chip),
+        Labels: start.labels && Object.entries(start.labels).map(([name, value]) => chip(`${name}=${value}`)),
         "Part of": link(start.parent?.task_id),
         "Retry of": link(start.retry_of),
         Trace: h("code", result.trace_id),
@@ -89,26 +103,22 @@ export function task({ me, query, signal }) {
 
   function show(task) {
     const { record, result } = (latest = task);
-    const { start, events } = record;
+    const { start } = record;
     const waiting = result?.waiting_for && !record.steps.size && `Waiting for the ${result.waiting_for}`;
     showTitle([result?.status, !!start, waiting, record.steps.size], () => [
       h("h1", start?.text ?? (result?.plan?.length ? `A plan of ${count(result.plan.length, "step")}` : "Task")),
       h("p.actions", { role: "status" }, result && status(result.status), h("code", id), waiting),
     ]);
-    showActions([result?.status, !!start], () => result && buttons(task));
+    showActions([result?.status, !!start, !!record.stop], () => result && buttons(task));
     parts.update(task);
     sections.answer.hidden = !task.tree && !task.draft;
     if (!start || !result) return;
     sections.timeline.hidden = sections.events.hidden = false;
     sections.plan.hidden = !record.steps.size;
-    showFigures([events.length, result.status], () => summary(task));
+    showFigures([record.scopes.size, record.revisions, !!record.finish, result.status], () => summary(task));
     plan.update(record);
     lanes.update(task);
-    showLog(
-      events,
-      (event) => eventRow(event, start),
-      (event) => event.seq,
-    );
+    listEvents();
   }
 
   watch(id, owner, signal, show);
@@ -122,7 +132,8 @@ export function task({ me, query, signal }) {
     h("header.heading", title, actions),
     problems,
     parts.trouble,
-    parts.approvals,
+    parts.asked,
+    parts.waits, // Below the cards, which must not move when it changes.
     figures,
     Object.values(sections),
   );
@@ -134,7 +145,7 @@ function eventRow(event, start) {
     "summary",
     h("span.quiet", `+${duration(Date.parse(event.time) - start.time)}`),
     name,
-    event.data.step,
+    event.data.step ?? event.data.name,
   );
   const row = h("details", { ontoggle: () => row.children.length === 1 && row.append(data(event.data)) }, summary);
   return row;
