@@ -171,7 +171,9 @@ async def test_a_cancel_ends_every_span_and_each_undo_has_its_own(traced, collec
         step("slow", "read", ["paid"], gate=task_id),
         step("risky", "launch"),
         {"id": "nap", "sleep": 3600},
+        step("own", "paint"),
         parallel=True,
+        tools=[{"name": "paint", "read_only": True}],
     )
     async with traced.client("local") as client:
 
@@ -184,10 +186,11 @@ async def test_a_cancel_ends_every_span_and_each_undo_has_its_own(traced, collec
         await client.submit(task, task_id=task_id)
         await until_step(traced, task_id, "slow")
         await eventually(asked)
+        assert [call.step for call in (await client.get(task_id)).tool_calls] == ["own"]
         await client.cancel(task_id)
         await eventually(asks_for_the_undo)
         trace_id = (await client.get(task_id)).trace_id
-        await eventually(lambda: any(s.error and s.service == "planner" for s in collector.trace(trace_id)))  # `slow`
+        await eventually(lambda: any(s.error and s.name == "invoke_agent probe" for s in collector.trace(trace_id)))
         await client.approve(task_id, "paid.undo")
         result = await client.wait(task_id)
 
@@ -197,6 +200,7 @@ async def test_a_cancel_ends_every_span_and_each_undo_has_its_own(traced, collec
         ("kept.undo", "invoke_agent probe", None, "no_data", "undo flaky"),
         ("kept.undo", "undo flaky", "failed", "no_data", TASK),
         ("nap", "sleep", "stopped", None, TASK),
+        ("own", "invoke_agent the caller", None, "skipped", TASK),
         ("paid", "invoke_agent probe", None, None, TASK),
         ("paid.undo", "approval launch", "approved", None, "undo launch"),
         ("paid.undo", "invoke_agent probe", None, None, "undo launch"),

@@ -88,6 +88,13 @@ STORIES = {
         (facts.Observe(step="flow", attempt=1, success=False, error=LATE), "waiting"),
         (facts.Observe(step="flow", attempt=2, success=True), "running"),
     ],
+    "a tool that the caller runs": [
+        (facts.Dispatch(step="plain", attempt=1, tool="t"), "running"),
+        (facts.Dispatch(step="own", attempt=1, tool="t", expires_at=1), "waiting"),
+        (facts.Observe(step="own", attempt=1, success=False, error=LATE), "running"),
+        (facts.Dispatch(step="next", attempt=1, tool="t", expires_at=1), "waiting"),
+        (STOP, "running"),
+    ],
     "a stop and its undos": [
         (asks("pay[1]"), "waiting"),
         (facts.WaitBegan(step="ask", expires_at=0, **QUESTION), "waiting"),

@@ -21,6 +21,7 @@ _WAIT_OUTCOMES = {
     "sleep": ("elapsed", "stopped"),
     "signal": ("received", "timed_out", "stopped"),
     "question": ("received", "timed_out", "stopped"),
+    "tool": ("received", "timed_out", "stopped"),
     "approval": ("approved", "refused", "timed_out", "stopped"),
 }
 _GAUGES = {

@@ -1,4 +1,4 @@
-"""What a task asks of people: its open approvals and questions, from events that may come in any order."""
+"""What a task asks of people: approvals, questions, and tools that its caller runs. Events come in any order."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,8 +10,8 @@ from taskyard.journal import facts
 from taskyard_auditor.chain.records import UNREADABLE_ERRORS, Record
 
 _ENDS_STEP = (facts.Observe, facts.Fail, facts.WaitEnded)
-_OPENS_OR_CLOSES = (facts.ApprovalRequired, facts.ApprovalDecided, facts.WaitBegan, facts.SubTaskPaused, facts.Stop)
-_KINDS = {facts.EVENT_TYPES[kind]: kind for kind in (*_ENDS_STEP, *_OPENS_OR_CLOSES)}
+_ASKS = (facts.ApprovalRequired, facts.WaitBegan, facts.SubTaskPaused, facts.Dispatch)
+_KINDS = {facts.EVENT_TYPES[kind]: kind for kind in (*_ENDS_STEP, *_ASKS, facts.ApprovalDecided, facts.Stop)}
 
 
 class Request(Struct, array_like=True, order=True):
@@ -28,6 +28,7 @@ class StepRequests(Struct, omit_defaults=True):
 
     approvals: dict[str, Request] = {}
     questions: dict[str, Request] = {}
+    """The call of a tool that the caller runs counts as one."""
     ended: int = 0
     """The `seq` of the event that ended the step, and with it every request."""
 
@@ -44,6 +45,7 @@ class _Data(Struct):
     schema: Any = None
     question: str | None = None
     has_question: bool = False
+    expires_at: float | None = None
     refs: dict[str, msgspec.Raw] = {}
 
 
@@ -59,10 +61,13 @@ class Asking(Struct, omit_defaults=True):
             self.stop = record.seq
         elif kind in _ENDS_STEP and is_in_order and not self.steps:
             pass  # Most events end here, unread.
-        elif kind is not None and (data := _read(record)):
+        elif kind is not None and (data := _read(record)) and (kind is not facts.Dispatch or data.expires_at):
             step, name = self.steps.setdefault(data.step, StepRequests()), data.subtask or ""
             if kind in _ENDS_STEP:
                 step.ended = max(step.ended, record.seq if data.success else 0)
+                _keep(step.questions, "", Request(record.seq, False))  # A failed attempt ends this one too.
+            elif kind is facts.Dispatch:
+                _keep(step.questions, "", Request(record.seq, True, True))
             elif kind is facts.WaitBegan:
                 _keep(step.questions, name, Request(record.seq, bool(data.question) or "question" in data.refs, True))
             elif kind is facts.SubTaskPaused:

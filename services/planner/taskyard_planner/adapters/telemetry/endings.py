@@ -15,7 +15,7 @@ from taskyard.journal.step_state import PauseStep, StepState, ToolStep
 class EndedWait(NamedTuple):
     step: StepState
     kind: str
-    """`sleep`, `signal`, `question` or `approval`."""
+    """`sleep`, `signal`, `question`, `approval`, or `tool` for one that the caller runs."""
     outcome: str
     """One that `taskyard.telemetry.metrics` lists for its kind."""
     began_at: float
@@ -39,9 +39,14 @@ def ended_waits(state: State, fact: facts.Fact, ended: list[StepState]) -> Itera
         number = next(number for number, decision in enumerate(asker.decisions) if decision is fact)
         outcome = "approved" if fact.approved else "refused" if fact.by else "timed_out"
         yield EndedWait(asker, "approval", outcome, asker.approval_requests[number][0], number)
+    if isinstance(fact, facts.Observe) and (called := state.tool_steps.get(fact.step)) and called.call:
+        outcome = "timed_out" if fact.signal_id is None else "received"
+        yield EndedWait(called, "tool", outcome, called.attempts[fact.attempt - 1][0])
     for step in ended:
         if isinstance(step, ToolStep) and len(step.approval_requests) > (number := len(step.decisions)):
             yield EndedWait(step, "approval", "stopped", step.approval_requests[number][0], number)
+        elif _lacks_callers_result(step):
+            yield EndedWait(step, "tool", "stopped", step.attempts[-1][0])
         elif isinstance(step, PauseStep) and step.pause and step.began_at is not None:
             kind = "question" if step.pause.question else "signal" if step.pause.signal else "sleep"
             if step.timed_out:
@@ -51,8 +56,17 @@ def ended_waits(state: State, fact: facts.Fact, ended: list[StepState]) -> Itera
             yield EndedWait(step, kind, outcome, step.began_at)
 
 
+def left_an_attempt(step: StepState) -> bool:
+    """Whether a step ended while its last attempt was unanswered."""
+    return step.abandoned or _lacks_callers_result(step)
+
+
 def item_outcome(item: StepState) -> str:
     """How a loop's item ended. One that was `skipped` did not run, or was stopped, for another step's failure."""
     if item.error and (item.error.code == "skipped" or (item.cut_short_by and not item.attempts)):
         return "skipped"
     return str(item.outcome)
+
+
+def _lacks_callers_result(step: StepState) -> bool:
+    return isinstance(step, ToolStep) and step.call is not None and step.observed is None

@@ -59,7 +59,8 @@ def _measure(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> N
             metrics.retries.labels(metrics.agent(fact.agent)).inc(fact.attempt > 1)
         case facts.Observe():
             began, tool = state.steps[fact.step].attempts[fact.attempt - 1]
-            if tool:  # A sub-task has counted its own steps.
+            # A sub-task has counted its own steps, and a tool that the caller runs counts as a wait.
+            if tool and not tool.is_run_by_caller:
                 agent = metrics.agent(tool.agent)
                 metrics.steps.labels(agent, "ok" if fact.success else "error").inc()
                 metrics.step_seconds.labels(agent).observe(max(0.0, at - began))
@@ -73,8 +74,6 @@ def _measure(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> N
             metrics.steps_not_taken.inc()
         case facts.LoopBegan():
             metrics.loop_items.labels("not_taken").inc(len(fact.not_taken))
-        case facts.WaitEnded() if fact.signal_id is not None:
-            metrics.signals.labels("taken").inc()
         case facts.Finish():
             metrics.signals.labels("unread").inc(len(state.mailbox.unread))
             metrics.tasks.labels(fact.status).inc()
@@ -89,6 +88,7 @@ def _measure_endings(metrics: "Metrics", state: State, at: float, fact: facts.Fa
     for wait in endings.ended_waits(state, fact, ended):
         metrics.waits.labels(wait.kind, wait.outcome).inc()
         metrics.wait_seconds.labels(wait.kind).observe(max(0.0, at - wait.began_at))
+        metrics.signals.labels("taken").inc(wait.outcome == "received")
     for step in ended:
         if step.undoes:
             metrics.undos.labels(str(step.outcome)).inc()

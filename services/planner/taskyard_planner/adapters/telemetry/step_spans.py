@@ -34,9 +34,12 @@ def ended_by(state: State, fact: facts.Fact, *, with_content: bool) -> Iterator[
     if isinstance(fact, facts.Observe):
         yield _attempt(state.steps[fact.step], fact.attempt, fact.error)
     for wait in endings.ended_waits(state, fact, ended):
-        yield _approval(wait) if wait.kind == "approval" else _pause(state, wait, with_content)
+        if wait.kind == "approval":
+            yield _approval(wait)
+        elif wait.kind != "tool":  # That wait is an attempt, which has its span.
+            yield _pause(state, wait, with_content)
     for step in ended:
-        if step.abandoned:
+        if endings.left_an_attempt(step):
             yield _attempt(step, step.attempt, step.error)
         if step.undoes:
             yield _undo(step)
@@ -50,7 +53,7 @@ def ended_by(state: State, fact: facts.Fact, *, with_content: bool) -> Iterator[
 
 def _shows_its_failure(step: StepState) -> bool:
     """Whether another span does. A loop only counts the items that it skipped, since they may be thousands."""
-    if step.observed or step.abandoned or (isinstance(step, PauseStep) and step.pause):
+    if step.observed or endings.left_an_attempt(step) or (isinstance(step, PauseStep) and step.pause):
         return True
     return step.loop is not None and endings.item_outcome(step) == "skipped"
 
@@ -60,7 +63,9 @@ def _attempt(step: StepState, attempt: int, error: Error | None) -> StepSpan:
     agent = tool.agent if tool else "planner"
     attributes = tracing.genai_attributes("invoke_agent", {"agent.name": agent}) | {"taskyard.attempt": attempt}
     if tool:
-        attributes |= tracing.messaging_attributes("send", "taskyard.step.{agent}") | {"taskyard.tool": tool.name}
+        attributes["taskyard.tool"] = tool.name
+    if tool and not tool.is_run_by_caller:
+        attributes |= tracing.messaging_attributes("send", "taskyard.step.{agent}")
     return StepSpan(f"invoke_agent {agent}", step, attempt, attributes, began, error)
 
 
