@@ -29,14 +29,21 @@ STORED_EVENTS, EVENTS_A_TASK = 1_000_000, 15
 
 
 @contextlib.contextmanager
-def secure_mesh(env=None):
+def secure_mesh(env=None, fsync=True):
     """As `taskyard up --secure` runs it."""
     with tempfile.TemporaryDirectory() as folder:
         mesh = Mesh(Path(folder), env, secure=True)
-        (mesh.data / "nats.conf").write_text(configuration(mesh.data, secure=True, fsync=True))
+        (mesh.data / "nats.conf").write_text(configuration(mesh.data, secure=True, fsync=fsync))
         with mesh:
             mesh.serve_each(*SERVICES)
             yield mesh
+
+
+def set_syncing(mesh):
+    """Start a mesh's NATS again, so that it syncs from now on."""
+    mesh.nats.terminate()
+    (mesh.data / "nats.conf").write_text(configuration(mesh.data, secure=True, fsync=True))
+    mesh.start_nats()
 
 
 def cpu_seconds(mesh):
@@ -47,14 +54,14 @@ def cpu_seconds(mesh):
     return seconds
 
 
-async def compare(**meshes):
+async def compare(meshes, rounds=ROUNDS):
     """The meshes take turns at going first, so that the machine's moods fall on both. The first named is the base."""
-    rounds = {name: [] for name in meshes}
+    measured = {name: [] for name in meshes}
     async with contextlib.AsyncExitStack() as stack:
         clients = {name: await stack.enter_async_context(mesh.client()) for name, mesh in meshes.items()}
         for client in clients.values():
             await run_many(client, 200, IN_FLIGHT)
-        for name, mesh in [*meshes.items(), *reversed(meshes.items())] * (ROUNDS // 2):
+        for name, mesh in [*meshes.items(), *reversed(meshes.items())] * (rounds // 2):
             alone = statistics.median(await run_many(clients[name], 25, 1))
             await asyncio.sleep(1.5)  # Spans and the audit are a second behind.
             before, began = cpu_seconds(mesh), time.monotonic()
@@ -62,11 +69,11 @@ async def compare(**meshes):
             rate = TASKS / (time.monotonic() - began)
             await asyncio.sleep(1.5)
             spent = {part: seconds * 1000 / TASKS for part, seconds in (cpu_seconds(mesh) - before).items()}
-            rounds[name].append({"tasks/s": rate, "ms alone": alone * 1000, "CPU ms": sum(spent.values()), **spent})
-    for name, found in rounds.items():
+            measured[name].append({"tasks/s": rate, "ms alone": alone * 1000, "CPU ms": sum(spent.values()), **spent})
+    for name, found in measured.items():
         medians = {what: statistics.median(each.get(what, 0) for each in found) for what in found[0]}
         print(f"  {name}:", ", ".join(f"{what} {value:.2f}" for what, value in medians.items() if value >= 0.05))
-    losses = [1 - base["CPU ms"] / other["CPU ms"] for base, other in zip(*rounds.values(), strict=True)]
+    losses = [1 - base["CPU ms"] / other["CPU ms"] for base, other in zip(*measured.values(), strict=True)]
     low, middle, high = statistics.quantiles(losses)
     print(f"  Throughput lost, by CPU a task: {middle:.1%}. Half of the rounds lie from {low:.0%} to {high:.0%}.")
 
@@ -89,7 +96,7 @@ async def tracing():
         multiprocessing.get_context("fork").Process(target=sink.serve_forever, daemon=True).start()
         collector = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{HOST}:{sink.server_port}"}
         with secure_mesh() as plain, secure_mesh(collector) as traced:
-            await compare(untraced=plain, traced=traced)
+            await compare({"untraced": plain, "traced": traced})
 
 
 async def stored():
@@ -97,7 +104,7 @@ async def stored():
         async with full.client() as client:
             await run_many(client, STORED_EVENTS // EVENTS_A_TASK + 1, IN_FLIGHT)
         with secure_mesh() as empty:
-            await compare(empty=empty, full=full)
+            await compare({"empty": empty, "full": full})
 
 
 async def cluster():
@@ -109,7 +116,7 @@ async def cluster():
             stack.enter_context(mesh)
             await asyncio.gather(*map(mesh.start_node, range(nodes)))
             mesh.serve_each(*SERVICES, env={"TASKYARD_LEASE_SECONDS": None, "TASKYARD_CLAIM_SECONDS": None})
-        await compare(**meshes)
+        await compare(meshes)
 
 
 async def held():
