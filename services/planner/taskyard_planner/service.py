@@ -19,6 +19,7 @@ from taskyard_planner.adapters.callers import NatsCallers
 from taskyard_planner.adapters.clients import RouterClient, ScoperClient
 from taskyard_planner.adapters.journals import NatsJournals
 from taskyard_planner.adapters.queues import NatsQueues
+from taskyard_planner.adapters.recent_journals import RecentJournals
 from taskyard_planner.adapters.stores.blobs import BlobStore
 from taskyard_planner.adapters.stores.catalog import IndexedCatalog
 from taskyard_planner.adapters.stores.crashes import CrashCounts
@@ -67,6 +68,7 @@ async def connect(node: Node) -> PlannerContext:
     return PlannerContext(
         node=node,
         journals=journals,
+        recent=RecentJournals(bus),
         queues=NatsQueues(bus),
         agents=NatsAgents(bus, inbox, catalog, roll_calls, settings.claim_seconds),
         router=RouterClient(bus, catalog, settings.max_sent_steps),

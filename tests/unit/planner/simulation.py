@@ -17,7 +17,7 @@ from taskyard.contract.messages import Attempt, encode
 from taskyard.journal import facts, store
 from taskyard.journal.event import Event
 from taskyard.journal.state import Entry, fold
-from taskyard_planner.adapters import wakes
+from taskyard_planner.adapters import recent_journals, wakes
 from taskyard_planner.adapters.callers import NatsCallers
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.memory.bus import MemoryBus
@@ -236,6 +236,7 @@ class Simulation:
             patch.object(store, "fold", lambda _, task_id, entries: Shadowed(entries, task_id)),
             patch.object(lifecycle, "begin", lambda _, task_id, *start: Shadowed([Entry(*start)], task_id)),
             patch.object(store, "_APPEND_BYTES", 1 if self.scenario.splits_appends else store._APPEND_BYTES),
+            patch.object(recent_journals, "_LEAST_EVENTS", 1 if self.scenario.seed % 2 else 200),
             patch("os.urandom", Random(self.scenario.seed).randbytes),
             patch.object(logging.root, "handlers", [errors]),
         ):

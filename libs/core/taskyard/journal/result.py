@@ -82,7 +82,7 @@ def _waiting_for(state: State) -> str | None:
     """The service whose answer the task needs next, or else the signal or the timer that it waits for."""
     if state.plan is None:
         return "router"
-    for step in state.steps.values():
+    for step in state.active_in_order:
         match step:
             case ToolStep():
                 pausing = step.wait is not None and step.wait.reason is Reason.RETRY

@@ -37,6 +37,8 @@ class State:
     holder: str | None
     """Names the planner that holds the task. It is new at each takeover."""
     known_secrets: set[str]
+    folded: int = 1
+    """How many facts it is the fold of."""
     plans: list[facts.Plan] = field(default_factory=list)
     first_secrets: facts.PlanSecrets = field(default_factory=facts.PlanSecrets)
     """Those of the first plan, which has the values for conditions and what a retry took over."""
@@ -45,6 +47,8 @@ class State:
     """The steps that the Result shows: not a loop's items, the undos, or the calls to a model."""
     tool_steps: dict[str, ToolStep] = field(default_factory=dict)
     """Those of `steps` that call a tool."""
+    active: dict[str, StepState] = field(default_factory=dict)
+    """Those that have had their turn and are not done, or that left a sub-task running. Few, even in a long loop."""
     phases: Counter[Phase] = field(default_factory=Counter)
     waits: dict[tuple[str, str | None], Wait] = field(default_factory=dict)
     """By step id, and then None for the step's own wait, or the id of a sub-task that its tool started."""
@@ -100,6 +104,10 @@ class State:
         return self.plan is not None and self.phases[Phase.DONE] == len(self.steps)
 
     @property
+    def active_in_order(self) -> list[StepState]:
+        return sorted(self.active.values(), key=lambda step: step.index)
+
+    @property
     def approvals(self) -> list[Approval]:
         """What operators are asked now, here or in a sub-task."""
         return [approval for wait in self.waits.values() for approval in wait.approvals]
@@ -152,6 +160,7 @@ class State:
         ready: list[StepState] = []
         if isinstance(fact, facts.SubTaskPaused):
             self._note_ended_waits(fact)
+        self.folded += 1
         match fact:
             case facts.SubTask() | facts.SubTaskReused():
                 self.has_subtasks = True
@@ -384,6 +393,10 @@ class State:
         """Bring all that is kept about steps up to date with one that may have changed."""
         self.phases[before] -= 1
         self.phases[step.phase] += 1
+        if step.phase is Phase.DONE and not step.running_subtasks:
+            self.active.pop(step.id, None)
+        elif step.phase is not Phase.BLOCKED:
+            self.active[step.id] = step
         if step.phase is Phase.DONE and before is not Phase.DONE:
             if step.loop:
                 step.loop.open_items -= 1

@@ -48,16 +48,48 @@ class Journal:
         self.used_blobs = False
         self.refusable = False
         """If set, a store at its limit fails the first append with NoRoomError. Later ones always wait for room."""
+        self.strict = strict
         self._bus = bus
-        self._strict = strict
         self._sequence = 0
+        self._last_hash = 0
+        """That of the message at `_sequence`."""
+        self._latest: tuple[State, int] | None = None
+        """A state, and how many of the entries it is known to be the fold of."""
+        self._reading: asyncio.Lock | None = None
 
     def state(self, unstored: Sequence[Entry] = ()) -> State | None:
         entries = [*self.entries, *unstored]
         return fold(self.caller, self.task_id, entries) if entries else None
 
+    def latest(self) -> State | None:
+        """Like `state`, but it brings the one that it last gave up to date, unless facts were applied to that since."""
+        if self._latest is None or self._latest[0].folded != self._latest[1]:
+            state = self.state()
+        else:
+            state = self._latest[0]
+            for entry in self.entries[state.folded :]:
+                state.apply(*entry)
+        if state is not None:
+            self.agree(state)
+        return state
+
+    def agree(self, state: State) -> None:
+        """Say that a state is the fold of `entries`, as it is once all the facts that were applied to it are stored."""
+        self._latest = state, len(self.entries)
+
+    async def is_intact(self) -> bool:
+        """Whether what was last read or appended is still stored. The task may have expired, or NATS lost its end."""
+        sequence, last_hash = self._sequence, self._last_hash
+        last = await retry(partial(jetstream.get_at, self._bus, streams.JOURNAL, sequence))
+        return last is not None and hash(last.body) == last_hash
+
     async def read(self) -> list[Event]:
         """Catch up, and give the events that are new."""
+        self._reading = self._reading or asyncio.Lock()
+        async with self._reading:
+            return await self._read()
+
+    async def _read(self) -> list[Event]:
         found: list[Event] = []
         while message := await self._next():
             events = _decode_events(message.body)
@@ -66,12 +98,12 @@ class Journal:
                     raise TaskyardError("not_found", f"The journal of task {self.task_id!r} has a gap.")
                 await self.erase(events[0].run)  # What is left of an expired task, whose id is free again.
                 continue
-            if self._strict and (
+            if self.strict and (
                 unknown := next((each.type for each in events if each.type not in facts.FACT_TYPES), None)
             ):
                 raise NewerReleaseError(f"Task {self.task_id!r} has a {unknown} event, which is new to this release.")
             self.entries += [await restore(self._bus, event) for event in events]
-            self._sequence = message.sequence
+            self._sequence, self._last_hash = message.sequence, hash(message.body)
             found += events
         return found
 
@@ -92,7 +124,8 @@ class Journal:
         for index, event in enumerate(encoded):
             size += len(event) + 1
             if index + 1 == len(encoded) or size + len(encoded[index + 1]) >= _APPEND_BYTES:
-                self._sequence = await self._store(b"[%b]" % b",".join(encoded[first : index + 1]), headers)
+                body = b"[%b]" % b",".join(encoded[first : index + 1])
+                self._sequence, self._last_hash = await self._store(body, headers), hash(body)
                 self.entries += entries[first : index + 1]
                 first, size = index + 1, 0
 

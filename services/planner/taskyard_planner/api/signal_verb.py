@@ -49,7 +49,7 @@ async def signal(request: Request[Signal]) -> SignalReceipt:
     # No scope lets another caller say what a caller's own tool gave.
     scope = None if asked.name == timing.RESULT_SIGNAL else f"signal:{asked.name}"
     owner = await request.owner(asked.owner, scope=scope)
-    journal = Journal(request.bus, owner, asked.task_id)
+    journal = await context.recent.view(owner, asked.task_id)
     given = Signalled(asked.name, asked.signal_id or uuid.uuid4().hex, request.caller, asked.data, asked.step)
     state = await _planned(context, journal)
     if not _is_stored(state, given):

@@ -53,7 +53,10 @@ class Approve(AboutTask, kw_only=True):
 @verbs.add("get")
 async def get(request: Request[Get]) -> Result | dict[str, Any]:
     asked = request.body
-    found, events = await find_task(request.context, await _journal(request, asked))
+    found, events = await find_task(request.context, journal := await _journal(request, asked))
+    # A cursor that was kept gives only the events since its last use.
+    if asked.events and isinstance(found, State) and _lacks_some(events, asked.after, found):
+        found, events = await find_task(request.context, Journal(request.bus, journal.caller, journal.task_id))
     sent = parse_task(encode(asked.sent), request.context.settings) if asked.sent is not None else None
     if sent and isinstance(found, State) and not is_same_task(sent, found.start):
         raise TaskyardError("conflict", f"The id {asked.task_id!r} belongs to another task. Use a new id.")
@@ -93,7 +96,7 @@ async def cancel(request: Request[AboutTask]) -> Result:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_UNDO_WAIT_SECONDS):
                     await wait_until(request.context, journal, lambda state: state.is_undoing and state.is_waiting)
-            found = journal.state() or found
+            found = journal.latest() or found
     return _result(request, found)
 
 
@@ -133,7 +136,8 @@ async def find_task(context: PlannerContext, journal: Journal) -> tuple[State | 
     caller, task_id = journal.caller, journal.task_id
     for pause in _PAUSES:
         events = await journal.read()
-        if (state := journal.state()) is not None:
+        if (state := journal.latest()) is not None:
+            context.recent.keep(journal)
             return state, events
         if pause > _PAUSES[0] and await context.callers.find_rejection(caller, task_id):
             break
@@ -143,7 +147,7 @@ async def find_task(context: PlannerContext, journal: Journal) -> tuple[State | 
     if not (context.journals.is_held(journal) or await context.queues.find_task(caller, task_id)):
         unstarted = await context.callers.find_rejection(caller, task_id)
     events = await journal.read()  # It may have started, and even left the queue, meanwhile.
-    if (state := journal.state()) is not None:
+    if (state := journal.latest()) is not None:
         return state, events
     if unstarted is None:
         raise TaskyardError("not_found", f"{caller} has no task {task_id!r}. Finished tasks expire after a time.")
@@ -151,7 +155,11 @@ async def find_task(context: PlannerContext, journal: Journal) -> tuple[State | 
 
 
 async def _journal(request: Request[Any], task: AboutTask) -> Journal:
-    return Journal(request.bus, await request.owner(task.owner), task.task_id)
+    return await request.context.recent.view(await request.owner(task.owner), task.task_id)
+
+
+def _lacks_some(events: list[Event], after: int, state: State) -> bool:
+    return sum(event.seq > after for event in events) < state.folded - max(after, 0)
 
 
 def _result(request: Request[Any], state: State) -> Result:

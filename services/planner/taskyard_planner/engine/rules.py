@@ -29,9 +29,9 @@ def resume(state: State, now: float, limits: inputs.Limits) -> Reaction:
     """All that a task still needs, for a planner that has none of its work under way."""
     reaction = Reaction(state, now, limits)
     if state.finish is None:
-        for step in state.steps.values():
+        for step in (active := state.active_in_order):
             rules_for(step).resume(reaction)
-        reaction.due.extend(state.steps.values())
+        reaction.due.extend(active)
         stopping.resume(reaction)
         signals.resume(reaction)
         _end_waits(reaction, since=0.0)

@@ -1,12 +1,14 @@
 """What all the tasks in one planner share."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters import ports
 from taskyard_planner.adapters.agents.roll_call import RollCalls
 from taskyard_planner.adapters.caps import Caps
+from taskyard_planner.adapters.recent_journals import RecentJournals
 from taskyard_planner.adapters.stores.blobs import BlobStore
 from taskyard_planner.adapters.stores.catalog import IndexedCatalog
 from taskyard_planner.adapters.stores.crashes import CrashCounts
@@ -14,7 +16,7 @@ from taskyard_planner.adapters.stores.health import HealthStore
 from taskyard_planner.adapters.stores.ledgers import LedgerStore
 from taskyard_planner.adapters.stores.retries import RetryStore
 from taskyard_planner.adapters.stores.threads import ThreadStore
-from taskyard_planner.engine.inputs import Limits
+from taskyard_planner.engine.inputs import Input, Limits
 
 _LARGE_INPUTS_AT_ONCE = 2
 
@@ -25,6 +27,7 @@ class PlannerContext:
 
     node: Node
     journals: ports.Journals
+    recent: RecentJournals
     queues: ports.Queues
     agents: ports.Agents
     router: ports.Router
@@ -42,6 +45,8 @@ class PlannerContext:
     def __post_init__(self) -> None:
         self.settings = settings = self.node.settings
         self.limits = Limits(**{name: getattr(settings, name) for name in Limits.__struct_fields__})
+        self.offers: dict[str, Callable[[Input], Awaitable[None]]] = {}
+        """`TaskRunner.offer` for each task that runs here, by its journal's subject."""
         self.attempts_out = Caps(settings.max_sent_steps)
         self.large_inputs = asyncio.Semaphore(_LARGE_INPUTS_AT_ONCE)
         """Held while a large input is filled in and sent, so that memory does not grow with the number of steps."""

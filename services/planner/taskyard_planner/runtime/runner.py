@@ -89,10 +89,17 @@ class TaskRunner:
         """Set if a sub-task's journal is a newer release's. The parent then waits for a newer planner too."""
         self._confirmed_at = monotonic()
         self._confirmed = asyncio.Event()
+        self._offered: list[asyncio.Event] = []
 
     def post(self, given: inputs.Input) -> None:
         self._inbox.append(given)
         self._wakeup.set()
+
+    async def offer(self, given: inputs.Input) -> None:
+        """Give the engine an input, and return once that is dealt with, or this runner has stopped."""
+        self.post(given)
+        self._offered.append(is_over := asyncio.Event())
+        await is_over.wait()
 
     async def confirm_held(self) -> None:
         while monotonic() - self._confirmed_at > self.context.settings.lease_seconds / 2:
@@ -114,6 +121,8 @@ class TaskRunner:
     async def run(self) -> State:
         """Run the task until it finishes or parks."""
         tracing.current.set(spans.task_trace(self.state))
+        offers, subject = self.context.offers, self._journal.subject
+        offers[subject] = self.offer
         with self.context.journals.on_nudge(self._journal, self._nudge):
             try:
                 return await self._loop()
@@ -123,6 +132,14 @@ class TaskRunner:
             finally:
                 for work in self._running.values():
                     work.cancel()
+                if offers.get(subject) == self.offer:
+                    del offers[subject]
+                self._end_offers(len(self._offered))
+
+    def _end_offers(self, count: int) -> None:
+        for is_over in self._offered[:count]:
+            is_over.set()
+        del self._offered[:count]
 
     async def _loop(self) -> State:
         resumed = False
@@ -132,12 +149,14 @@ class TaskRunner:
             try:
                 if self._nudged and resumed:
                     resumed = not await self._catch_up()
+                offered = len(self._offered)
                 self._decide(resume=not resumed)
                 resumed = True
                 if park := waits.park(self.state):
                     await self._park(park)
                 if self._store_by is None or monotonic() >= self._store_by:
                     await self._store()
+                    self._end_offers(offered)
             except StaleJournalError:
                 if not await self._catch_up():
                     raise SupersededError from None
@@ -263,6 +282,7 @@ class TaskRunner:
                 self._unstored = self._unstored[len(stored) :]
                 spans.record(self.context.node, self.state, stored)
                 metrics.record(self.context.node, self.state, stored)
+            self._journal.agree(self.state)
             self._set_confirmed(began)
             await self._on_stored(self.state)
         self._unstored_inputs = []
@@ -307,7 +327,7 @@ class TaskRunner:
         if not await self._journal.read():
             self._set_confirmed(began)
             return False
-        state = self._journal.state()
+        state = self._journal.latest()
         if state is None or state.holder != self._holder:
             raise SupersededError
         self.state = state

@@ -14,7 +14,7 @@ T = TypeVar("T")
 class RunningTask(Protocol):
     context: PlannerContext
     state: State
-    """Read it again after each await, since it is replaced when another planner has appended."""
+    """Read it again after each await, since it may be replaced when another planner has appended."""
 
     def post(self, given: Input) -> None:
         """Give the engine an input."""

@@ -14,22 +14,14 @@ async def following(context: PlannerContext, journal: Journal) -> AsyncIterator[
     """Yields a call that gives the task's state: at once the first time, and then after a change or a pause."""
     changed = asyncio.Event()
     changed.set()
-    state = journal.state()
 
     async def look() -> State | None:
-        nonlocal state
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(context.settings.lease_seconds / 2):
                 await changed.wait()
         changed.clear()
-        known = len(journal.entries)
         await journal.read()
-        if state is None:
-            state = journal.state()
-        else:
-            for entry in journal.entries[known:]:
-                state.apply(*entry)
-        return state
+        return journal.latest()
 
     async with context.journals.on_append(journal, changed.set):
         yield look

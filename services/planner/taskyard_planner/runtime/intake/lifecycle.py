@@ -65,6 +65,15 @@ async def take_over(context: PlannerContext, delivery: Delivery, journal: Journa
     return state
 
 
+async def unpark(
+    context: PlannerContext, delivery: Delivery, journal: Journal, state: State, entries: list[Entry]
+) -> None:
+    """Take over a parked task, in one append with the facts that end its wait. `state` has those folded in."""
+    takeover = Entry(entries[0].at, facts.Takeover(driver=delivery.id, holder=_new_holder(context)))
+    state.apply(*takeover)  # It only names the holder, so the state is the same as if it had come first.
+    await append(context, journal, state, [takeover, *entries])
+
+
 async def run(
     context: PlannerContext,
     delivery: Delivery,
@@ -95,11 +104,13 @@ async def run(
     if journal.entries:
         await on_stored(state)
     await close(context, journal, await runner.run())
+    context.recent.keep(journal)
     await delivery.ack()
 
 
 async def append(context: PlannerContext, journal: Journal, state: State, entries: list[Entry]) -> None:
     await journal.append(state.start, entries)
+    journal.agree(state)
     spans.record(context.node, state, entries)
     metrics.record(context.node, state, entries)
 

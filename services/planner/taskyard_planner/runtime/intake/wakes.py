@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from typing import assert_never
 
+from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.journal.state import Entry, State
 from taskyard.journal.store import Journal, StaleJournalError
@@ -50,40 +51,55 @@ class WakeIntake:
                     given = inputs.Signalled(wake.name, wake.signal_id, wake.by, wake.data, wake.to_step)
                 case _:
                     assert_never(wake)
-            return await self._apply(delivery, self._context.journals.open(caller, wake.task_id), given, after)
+            return await self._apply(delivery, caller, wake.task_id, given, after)
 
-    async def _apply(self, delivery: Delivery, journal: Journal, given: inputs.Input, after: int) -> None:
+    async def _apply(self, delivery: Delivery, caller: str, task_id: str, given: inputs.Input, after: int) -> None:
         """Give a task an input. A parked task is run from here. One that is held gets the facts, and a nudge."""
         context = self._context
+        offer = context.offers.get(subjects.journal(caller, task_id))
+        if offer and isinstance(given, inputs.OperatorDecided | inputs.Signalled):
+            await offer(given)  # Only to save work: two writers that race must each fold the journal again.
+        async with context.recent.turn(caller, task_id):
+            journal = await context.recent.take(caller, task_id)
+            if (taken := await self._store(delivery, journal, given, after)) is None:
+                return context.recent.keep(journal)
+        return await lifecycle.run(context, delivery, journal, taken, [given])
+
+    async def _store(self, delivery: Delivery, journal: Journal, given: inputs.Input, after: int) -> State | None:
+        """Store what follows from an input. It gives the state if this wake is now to run the task."""
+        context = self._context
+        await journal.read()
         while True:
-            await journal.read()
-            state = journal.state()
+            state = journal.latest()
             if state is None:
                 if await self._before_start(delivery, journal, given):
                     return None
+                await journal.read()
                 continue
             if state.message_id == delivery.id:
-                return await self._run(delivery, journal, state, [given])
+                return await lifecycle.take_over(context, delivery, journal, state)
             if len(journal.entries) < after:
-                return await delivery.nak(min(0.02 * delivery.count, 1.0))
+                await delivery.nak(min(0.02 * delivery.count, 1.0))
+                return None
             parked = state.message_id is None
             news = [given, *(await subtasks.news_for(context, state) if parked and given == inputs.Tick() else ())]
             entries = [entry for each in news for entry in rules.react(state, each, now(), context.limits).entries]
-            with contextlib.suppress(StaleJournalError, SupersededError):
+            with contextlib.suppress(StaleJournalError):
                 if entries and parked:
-                    return await self._run(delivery, journal, journal.state() or state, news)
+                    await lifecycle.unpark(context, delivery, journal, state, entries)
+                    return state
                 if entries:
                     await lifecycle.append(context, journal, state, entries)
                 await context.journals.nudge(journal)
                 if state.finish:
                     await lifecycle.cancel_unfinished_work(context, state)  # Its holder does too, but may be dead.
-                return await delivery.ack()
-            if (latest := journal.state()) and latest.message_id == delivery.id:
+                await delivery.ack()
+                return None
+            await journal.read()
+            # Another planner may have been given this same wake, and have taken the task with it.
+            latest = journal.latest()
+            if latest and latest.message_id == delivery.id and latest.holder != state.holder:
                 raise SupersededError
-
-    async def _run(self, delivery: Delivery, journal: Journal, state: State, news: list[inputs.Input]) -> None:
-        state = await lifecycle.take_over(self._context, delivery, journal, state)
-        await lifecycle.run(self._context, delivery, journal, state, news)
 
     async def _before_start(self, delivery: Delivery, journal: Journal, given: inputs.Input) -> bool:
         """Deal with a wake for a task that has no journal. False if it turns out to have one.
