@@ -163,7 +163,9 @@ async def time_timers(mesh, count, spread):
         await eventually(lambda: len(late) == count, 300)
     assert len(parked) == count, "Some sleeps were due before their tasks had parked. The machine is too busy."
     what = f"{count:,} timers " + (f"over {spread:g} s" if spread else "due together")
-    print(f"  {what}: late by {min(late):.3f} s to {max(late):.3f} s, and at the median {statistics.median(late):.3f} s")
+    print(
+        f"  {what}: late by {min(late):.3f} s to {max(late):.3f} s, and at the median {statistics.median(late):.3f} s"
+    )
 
 
 async def time_all_timers(mesh, options):

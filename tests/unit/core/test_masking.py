@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskyard.contract.messages import encode
-from taskyard.telemetry.masking import MASK, found_in, scrub, scrub_pieces
+from taskyard.telemetry.masking import MASK, KnownSecrets, conceal, found_in, scrub, scrub_pieces
 
 awkward = st.text(st.sampled_from(list("\"'\\\n\r\t ${}%/&é😀")), max_size=3)
 secrets = st.lists(st.tuples(awkward, awkward), min_size=1, max_size=20).map(
@@ -40,3 +40,17 @@ def test_a_long_secret_that_is_cut_short_is_masked_in_a_message(secret, ways, cu
 
 def test_a_short_secret_is_masked_only_where_it_stands_alone():
     assert scrub("code 123, order 41234", ["123"]) == f"code {MASK}, order 41234"
+
+
+@given(st.lists(secrets | awkward | st.integers().map(str), min_size=1, max_size=4), quotings)
+def test_many_secrets_are_masked_as_each_would_be_and_few_are_looked_for(copied, ways):
+    known = KnownSecrets(f"token-{number:04}-end" for number in range(200))
+    known.near("")
+    known.update(copied)
+    text = quoted(f"before {' and '.join(copied)} token-0007-end", ways)
+    value = {text: [text, *(int(each) for each in copied if each.isdecimal())]}
+
+    assert conceal(value, (), known) == conceal(value, (), set(known))
+    assert scrub(text, known) == scrub(text, set(known))
+    assert found_in(encode(value), known) == found_in(encode(value), set(known))
+    assert len(known.near(text)) < 50

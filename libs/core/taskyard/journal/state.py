@@ -17,6 +17,7 @@ from taskyard.journal import facts
 from taskyard.journal.mailbox import Mailbox, real_data
 from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, ToolStep, new_step
 from taskyard.journal.waits import Wait, with_subtask
+from taskyard.telemetry.masking import KnownSecrets
 
 
 class Entry(NamedTuple):
@@ -36,7 +37,7 @@ class State:
     """The unacknowledged message that brings the task back if its planner dies. None while the task is parked."""
     holder: str | None
     """Names the planner that holds the task. It is new at each takeover."""
-    known_secrets: set[str]
+    known_secrets: KnownSecrets
     folded: int = 1
     """How many facts it is the fold of."""
     plans: list[facts.Plan] = field(default_factory=list)
@@ -425,9 +426,8 @@ class State:
 
 def begin(caller: str, task_id: str, at: float, start: facts.Start) -> State:
     deadline = at + (start.budget.seconds or 0.0)
-    return State(
-        caller, task_id, start, at, start.budget, deadline, start.driver, start.holder, set(start.secrets or ())
-    )
+    known = KnownSecrets(start.secrets or ())
+    return State(caller, task_id, start, at, start.budget, deadline, start.driver, start.holder, known)
 
 
 def fold(caller: str, task_id: str, entries: Iterable[Entry]) -> State:

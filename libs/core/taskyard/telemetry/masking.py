@@ -16,6 +16,39 @@ _SHORT = 4
 _PIECE = 10
 """In a message, this many characters in a row from a secret count as a copy of it."""
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
+_FEW = 64
+"""Up to this many secrets, it is quicker to look for each than to use an index."""
+_KEY_CHARS = 6
+
+
+class KnownSecrets(set[str]):
+    """A set of secrets that only grows. Masking stays quick with many, as when a loop's items add one each."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        super().__init__(secrets)
+        self._indexed: set[str] = set()
+        self._by_key: dict[str, list[str]] = {}
+        """By a few characters of each spelling. Those with a shorter spelling are under the empty key."""
+
+    def near(self, *values: Any) -> set[str]:
+        """Some of the secrets, among which are all that these JSON values hold in any spelling."""
+        if len(self) <= _FEW:
+            return set(self)
+        for secret in self - self._indexed if len(self) > len(self._indexed) else ():
+            self._index(secret)
+        text = _bare("\0".join(_words(values)))
+        keys = (text[at : at + _KEY_CHARS] for at in range(len(text)))
+        return {
+            secret for key in {"", *filter(self._by_key.__contains__, keys)} for secret in self._by_key.get(key, ())
+        }
+
+    def _index(self, secret: str) -> None:
+        self._indexed.add(secret)
+        for bare in set(map(_bare, _spellings([secret]))):
+            last = len(bare) - _KEY_CHARS
+            # Tokens often begin or end alike, so take the part that the fewest others have.
+            keys = [bare[at : at + _KEY_CHARS] for at in (last, last // 2, 0)] if last >= 0 else [""]
+            self._by_key.setdefault(min(keys, key=lambda key: len(self._by_key.get(key, ()))), []).append(secret)
 
 
 def secrets_in(value: Any, fields: Collection[str]) -> Iterator[str]:
@@ -45,12 +78,12 @@ def conceal(value: Any, fields: Collection[str], known: Collection[str]) -> Any:
     """Mask the named fields, and any known secret that was copied elsewhere."""
     if fields:
         value = _mask_fields(value, fields)
-    return _mask_copies(value, _spellings(known)) if known else value
+    return _mask_copies(value, _spellings(_near(known, value))) if known else value
 
 
 def scrub(text: str, known: Collection[str]) -> str:
     """Mask each known secret in a text, as it is or as it reads once quoted."""
-    return _scrub(text, _spellings(known))
+    return _scrub(text, _spellings(_near(known, text)))
 
 
 def scrub_pieces(text: str, known: Collection[str]) -> str:
@@ -72,13 +105,31 @@ def scrub_pieces(text: str, known: Collection[str]) -> str:
 def found_in(encoded: bytes, known: Collection[str]) -> list[str]:
     """Those of the known secrets that a JSON document may hold."""
     text = _bare(encoded.decode()) if known else ""
-    return sorted(secret for secret in known if any(_bare(spelling) in text for spelling in _spellings([secret])))
+    near = _near(known, text)
+    return sorted(secret for secret in near if any(_bare(spelling) in text for spelling in _spellings([secret])))
 
 
 def without_words(error: BaseException) -> str:
     """An exception's traceback and type, less its message, which may quote a secret in any form."""
     frames = "".join(traceback.format_tb(error.__traceback__))
     return f"Traceback (most recent call last):\n{frames}{type(error).__name__}"
+
+
+def _near(known: Collection[str], value: Any) -> Collection[str]:
+    return known.near(value) if len(known) > _FEW and isinstance(known, KnownSecrets) else known
+
+
+def _words(value: Any) -> Iterator[str]:
+    """Each text, key and number in a value."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _words(item)
+    elif isinstance(value, str):
+        yield value
+    elif isinstance(value, int | float):
+        yield str(value)
 
 
 def _texts(value: Any, shortest: int) -> Iterator[str]:

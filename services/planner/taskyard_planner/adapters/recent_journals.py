@@ -1,4 +1,4 @@
-"""Keeps long journals for a short while after their use. Reading one afresh at each wake would make a loop quadratic."""
+"""Keeps long journals for a while after their use. Reading one afresh at each wake would make a loop quadratic."""
 
 import asyncio
 import weakref

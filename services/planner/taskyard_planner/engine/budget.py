@@ -9,7 +9,7 @@ from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import AttemptReply, PolicyDecision
 from taskyard.contract.metering import Meter, estimate_tokens
-from taskyard.contract.result import Spent
+from taskyard.contract.result import BlobRef, Spent
 from taskyard.contract.task import Budget
 from taskyard.journal.facts import Account, Capped
 from taskyard.journal.state import State
@@ -50,6 +50,8 @@ class Ledger(msgspec.Struct):
     """By account."""
     entries: dict[str, Amount] = {}
     """By attempt, so that reserving or settling twice counts once."""
+    earlier: BlobRef | None = None
+    """The ledger as it was when it last grew long. What is missing here is there, or in one before that."""
 
     def grant(self, charge: Charge) -> Spent | Error:
         """Reserve a charge, and give what was reserved. A model gets the longest reply that all budgets allow."""
@@ -80,8 +82,8 @@ class Ledger(msgspec.Struct):
 
     def settle(self, accounts: Sequence[Account], attempt: str, spent: Spent) -> None:
         """Put what an attempt really cost in place of what it reserved."""
-        old, new = self.entries.pop(attempt, _NOTHING), _amount(spent)
-        if new != _NOTHING:
+        old, new = self.entries.get(attempt, _NOTHING), _amount(spent)
+        if new != old:
             self.entries[attempt] = new
         for account in accounts if old != new else ():
             total = self.totals.get(account.key, _NOTHING)

@@ -81,7 +81,7 @@ def shown_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
     # Only some secrets are masked. With all, a caller could hide any input from the audit by typing it as a password.
     copied = {*(state.start.secrets or ()), *secrets_sent(state, step)}
     if step.undoes:  # Its references were filled in from the real outputs.
-        copied |= state.known_secrets
+        copied |= state.known_secrets.near(filled)
     shown: dict[str, Any] = conceal(filled, step.secret_fields, copied)
     return shown
 

@@ -13,7 +13,7 @@ from taskyard.contract.steps.needs import needs_of, steps_in
 from taskyard.contract.task import Call, SignalWait, Sleep, Step, Task
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
+from taskyard.telemetry.masking import MASK, KnownSecrets, conceal, scrub, secrets_in
 from taskyard_planner.engine.inputs import Planned
 
 _FLOW_FIELDS = ("if_", "for_each", "max_parallel", "sleep", "wait", "undo")
@@ -31,7 +31,7 @@ def make_plan(state: State, planned: Planned) -> facts.Plan:
         for secret in secrets_in(call.input, fields[call.capability])
         if not any(referred_paths(secret, step.id))
     }
-    hidden = known | state.known_secrets
+    hidden = KnownSecrets(known | state.known_secrets)
 
     def masked(step: Step, call: Call) -> dict[str, Any]:
         # Any field may be secret if no tool says which are, or if the input does not fit the tool.

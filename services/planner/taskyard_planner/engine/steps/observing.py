@@ -34,7 +34,7 @@ def of_reply(state: State, step: ToolStep, replied: Replied, limits: Limits) -> 
         *secrets_in(replied.output, tool.secret),
         *secrets_at(replied.output, reply.secret_paths),
     }
-    hidden = state.known_secrets if known <= state.known_secrets else known | state.known_secrets
+    hidden = known | state.known_secrets.near(replied.output, error and error.message, reply.instead, reply.warnings)
     observed = facts.Observe(
         step=step.id,
         attempt=step.attempt,
