@@ -54,7 +54,7 @@ async def test_replay_takes_the_events_from_a_planner_if_the_stream_is_out_of_re
 
     monkeypatch.setattr(reader.bus, "request", as_in_its_own_account)
 
-    replayed = await asyncio.wait_for(replay._replay(reader, client.caller, result.task_id), 30)
+    replayed, _ = await asyncio.wait_for(replay._replay(reader, client.caller, result.task_id), 30)
     assert msgspec.to_builtins(replayed) == msgspec.to_builtins(result)
 
 

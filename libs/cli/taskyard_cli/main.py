@@ -21,6 +21,7 @@ COMMANDS = {
     "tail": "Follow events as they are stored.",
     "cancel": "Stop a task.",
     "approve": "Allow or refuse a step that waits for an operator.",
+    "signal": "Send a signal to a task, or answer its question.",
     "retry": "Run a finished task again, reusing its successful steps.",
     "replay": "Rebuild a task's Result from the journal, and call nothing.",
     "dead-letters": "Show the messages that were given up on.",

@@ -102,16 +102,16 @@ async def test_a_slow_first_task_bounds_how_far_the_rest_run_ahead(monkeypatch):
     monkeypatch.setattr(pipeline, "_AHEAD", 50)
     asked, delivered, full = [], [], asyncio.Event()
 
-    class Client:
-        async def ask(self, task):
-            asked.append(task)
-            assert len(asked) - len(delivered) <= 50
-            if len(asked) == 50:
-                full.set()
-            if task == "0":
-                await full.wait()
-            return Result(task_id=task, status="completed")
+    async def ask(client, task, task_id, leave):
+        asked.append(task)
+        assert len(asked) - len(delivered) <= 50
+        if len(asked) == 50:
+            full.set()
+        if task == "0":
+            await full.wait()
+        return Result(task_id=task, status="completed")
 
-    await pipeline.Pipeline(Client(), delivered.append).run(Job(n, str(n), str(n)) for n in range(200))
+    monkeypatch.setattr(pipeline, "ask_or_leave", ask)
+    await pipeline.Pipeline(None, delivered.append).run(Job(n, str(n), str(n)) for n in range(200))
 
     assert [json.loads(outcome.line)["task_id"] for outcome in delivered] == list(map(str, range(200)))

@@ -7,29 +7,31 @@ from rich.console import Console
 from taskyard import Result
 from taskyard.contract.result import PlanStep, StepResult
 from taskyard.journal.facts import EVENT_TYPES
-from taskyard.journal.progress import Progress
 from taskyard_cli.display.events import event_line
 from taskyard_cli.display.markdown import print_markdown
 from taskyard_cli.display.result import print_result
+from taskyard_cli.display.rows import PlanRows
 from taskyard_cli.display.tree import PlanTree
+from taskyard_cli.display.waits import clock_time
 from tests.events import APPROVAL, START, event
 
 HOSTILE = "\x1b]0;title\x07\x9b2J\r\u202e[bold red]x[/nope] &#x202e; &#27;"
+LATER = clock_time(9e9)
 
 
 def obeyed(text):
     return set(text) & set("\x1b\x07\x9b\r\u202e")
 
 
-async def feed(tree, *events):
+async def feed(rows, *events):
     for each in (START, *events):
-        await tree.on_event(each)
+        await rows.add(each)
 
 
 def shown(*events, result=None):
     console = Console(file=io.StringIO(), width=120, height=12)
-    with PlanTree("t", Progress(None), console) as tree:
-        asyncio.run(feed(tree, *events))
+    with PlanTree("t", rows := PlanRows(None), console) as tree:
+        asyncio.run(feed(rows, *events))
         if result:
             tree.on_result(result)
     return console.file.getvalue()
@@ -115,6 +117,22 @@ def test_tail_says_something_of_every_type_of_event():
         (event("approval_decided", step="a", approved=False), "a: nobody decided in time"),
         (event("approval_decided", step="a", approved=None), "a: its sub-task waits no more"),
         (event("error", step="a", error=error), "a: denied: No."),
+        (event("not_taken", step="a", reason="It is false: b.n > 1", values={"b.n": 0}), "b.n > 1 (b.n is 0)"),
+        (event("loop", step="a", count=2000, not_taken=[1, 2]), "a: 2,000 items, 2 not taken"),
+        (event("loop_ended", step="a"), "a: done"),
+        (event("loop_ended", step="a", error=error), "a: denied: No."),
+        (event("wait", step="a", expires_at=9e9), f"a: sleeps until {LATER}"),
+        (event("wait", step="a", expires_at=9e9, signal="go"), f"a: waits for the signal go until {LATER}"),
+        (event("wait", step="a", expires_at=9e9, signal="go", question="Pay?"), "and asks: Pay?"),
+        (event("wait_ended", step="a"), "a: its time is up"),
+        (event("wait_ended", step="a", signal_id="7"), "a: took the signal with the id 7"),
+        (event("signal", name="go", by="ann", signal_id="7", data=False), "go from ann, with the id 7: false"),
+        (event("signal_passed", name="go", to_task="s", to_step="b"), "go goes on to step b of sub-task s"),
+        (event("subtask_paused", step="a", subtask="s", pauses=[{"step": "b"}]), "its sub-task s is paused at b"),
+        (event("subtask_paused", step="a", subtask="s", pauses=[]), "a: its sub-task goes on"),
+        (event("undos_adopted", step="a", subtask="s", undos={"b": "x"}), "leaves the undos of b to this task"),
+        (event("stop", by="ann"), "cancelled by ann"),
+        (event("plan", undoes=True, steps=[{"id": "b.undo"}, {"id": "a[0].undo"}]), "in this order: b, a[0]"),
         (event("takeover"), "a planner took the task up"),
         (event("park", until=1.0), "while it waits"),
         (event("finish", status="completed"), "completed"),
@@ -133,9 +151,9 @@ def test_json_is_safe_on_a_terminal_and_loses_nothing(capsys):
 
 def test_a_model_s_words_show_while_they_come_and_then_give_way_to_the_result():
     console = Console(file=io.StringIO(), width=120, height=20)
-    tree = PlanTree("t", Progress(None), console)
+    tree = PlanTree("t", rows := PlanRows(None), console)
     step = {"id": "answer:1", "capability": "model-answer", "input": {"brief": {"request": "x"}}, "needs": []}
-    asyncio.run(feed(tree, event("plan", role="answer", steps=[step])))
+    asyncio.run(feed(rows, event("plan", role="answer", steps=[step])))
     for piece in ("It is ", f"42. {HOSTILE}"):
         tree.on_text(piece)
     console.print(tree.render())

@@ -114,3 +114,57 @@ def test_validate_reports_every_file_and_exits_1(taskyard, tmp_path):
     assert [line.split()[0] for line in lines] == ["invalid", "invalid", "invalid", "ok"]
     assert "task.yaml: steps[0].needs" in lines[0]
     assert "Did you mean 'callers'?" in lines[1]
+
+
+QUOTE = "steps:\n- {id: q, capability: stock-quote, input: {symbol: AAPL}}\n- id: b\n"
+ECHO = "\n  capability: echo"
+COUNTER = """
+import pydantic, taskyard
+agent = taskyard.Agent("counter")
+
+@agent.tool(scope="text:read")
+def count_words() -> pydantic.create_model("Count", words=int):
+    "Count words."
+"""
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ("if: q.price >" + ECHO, "steps[1].if: The condition is not valid at column 10"),
+        ("if: quote.price > 1" + ECHO, "steps[1].if: there is no step 'quote'"),
+        ("if: q.prise > 1" + ECHO, "steps[1].if: Cannot read q.prise"),
+        ("forEach: ${q.price}" + ECHO, "steps[1].for_each: It needs a list"),
+        ("if: ! has(q.price)" + ECHO, "line 4: not valid YAML: a value that starts with ! needs quotes"),
+        ("if: !has(q.price)" + ECHO, "Put the whole condition in quotes"),
+        ('if: q.symbol == "a: b"' + ECHO, "Put the whole condition in quotes"),
+        ("if:" + ECHO, "line 4: not valid YAML: if has no condition"),
+        ("input: {value: ${q.price}}" + ECHO, "a value with ${ or ? needs quotes"),
+        ("sleep: 1:30", "steps[1].sleep: give seconds"),
+        ("sleep: 2999-01-31T09:00:00Z", "steps[1].sleep: it may be up to a year from now"),
+        ("wait: 30s", "steps[1].wait: it names a signal. To wait for a time, use sleep"),
+        ("wait: {signal: go, timeout: 3d}", "steps[1].wait.timeout: give seconds"),
+        ("wait: {signal: go, schema: {type: bool}}", "steps[1].wait.schema: it is no JSON Schema"),
+    ],
+)
+def test_validate_names_the_place_of_a_mistake_in_a_step(taskyard, tmp_path, fields, cause):
+    (tmp_path / "task.yaml").write_text(f"{QUOTE}  {fields}\n")
+    code, out, _ = taskyard("validate", "task.yaml")
+    assert code == 1
+    assert cause in out
+
+
+def test_validate_checks_a_task_against_the_agents_that_it_is_given(taskyard, tmp_path):
+    (tmp_path / "task.yaml").write_text("- {id: a, capability: count-words}\n- {if: a.wrds > 1, sleep: 1}\n")
+    code, out, _ = taskyard("validate", "task.yaml")
+    assert code == 0
+    assert "What it reads of count-words is not checked" in out
+    (tmp_path / "counter.py").write_text(COUNTER)
+    code, out, _ = taskyard("validate", "task.yaml", "counter.py")
+    assert code == 1
+    assert "Did you mean 'words'?" in out
+
+
+def test_a_temporary_mesh_is_not_started_for_a_bad_condition_or_to_be_left(taskyard):
+    assert "steps[0].if" in taskyard("run", '{"steps": [{"if": "1 >", "sleep": 1}]}')[2]
+    assert "--detach needs a mesh" in taskyard("run", "--detach", "What time is it?")[2]

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from taskyard import TaskyardError
-from taskyard.config.settings import Settings
+from taskyard.config.settings import Settings, load_settings
 from taskyard.contract.parsing import parse_task
-from taskyard_cli.client.task_source import body_of, read_task, with_fields
+from taskyard_cli.client.task_source import body_of, check_task, read_task, with_fields
 
 STEPS = [{"capability": "stock-quote", "input": {"symbol": "ON"}}]
 YAML = "# A task\nsteps:\n  - capability: stock-quote\n    input: {symbol: ON}\n"
@@ -86,3 +86,28 @@ def test_an_input_that_is_not_finite_does_not_become_null(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(TaskyardError, match="not a finite number"):
         read_task(str(tmp_path / name))
+
+
+def test_steps_in_yaml_mean_what_their_writer_meant(tmp_path):
+    (path := tmp_path / "task.yaml").write_text("""
+        - {id: a, if: true, sleep: 2020-01-31T09:00:00Z}
+        - id: b
+          if: '!has(a.until) || a.until == "b: #c"'
+          forEach: ${a.until}
+          maxParallel: 2
+          capability: echo
+        - wait:
+            signal: 2fa
+            optional: yes
+            schema:
+              additionalProperties: no
+              properties: {sure: {type: boolean, default: no}, word: {enum: [yes, no], default: no}}
+    """)
+    a, b, c = check_task(read_task(str(path)), load_settings({})).steps
+    assert (a.if_, a.sleep) == ("true", "2020-01-31T09:00:00Z")
+    assert (b.if_, b.for_each, b.max_parallel) == ('!has(a.until) || a.until == "b: #c"', "${a.until}", 2)
+    assert c.wait.optional is True
+    assert c.wait.schema == {
+        "additionalProperties": False,
+        "properties": {"sure": {"type": "boolean", "default": False}, "word": {"enum": ["yes", "no"], "default": "no"}},
+    }

@@ -4,15 +4,18 @@ import asyncio
 import random
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
-from taskyard import Client, Result, TaskyardError
+from taskyard import Result, TaskyardError
 from taskyard.bus.retry import backoff
+from taskyard.client.admin import AdminClient
 from taskyard.contract.errors import Error
 from taskyard.contract.result import rejected
 from taskyard_cli.batch.jobs import Job
+from taskyard_cli.client.pauses import ask_or_leave
 from taskyard_cli.display.output import json_line, say
 
 IN_FLIGHT = 32
@@ -28,14 +31,27 @@ class ResultLine(NamedTuple):
 
 
 class Pipeline:
-    """Sends jobs, and passes each Result to `deliver` once all earlier ones have been passed."""
+    """Sends jobs, and passes each Result to `deliver` once all earlier ones have been passed.
 
-    def __init__(self, client: Client, deliver: Callable[[ResultLine], None]) -> None:
+    `on_wait` is told of each job whose task waits. With `detach`, such a task's Result is passed on as it stands.
+    """
+
+    def __init__(
+        self,
+        client: AdminClient,
+        deliver: Callable[[ResultLine], None],
+        on_wait: Callable[[Job, Result], None] = lambda *_: None,
+        *,
+        detach: bool = False,
+    ) -> None:
         self._client = client
+        self._on_wait = on_wait
+        self._detach = detach
         self._deliver = deliver
         self._window: deque[asyncio.Task[ResultLine]] = deque()
         self._changed = asyncio.Event()
-        self._running = 0
+        self._running: set[int] = set()
+        """The lines of the tasks at work. One that sleeps or waits for a signal has given up its place."""
         self._held_bytes = 0
         self._closed = False
         self._said_overloaded = False
@@ -50,7 +66,7 @@ class Pipeline:
                 await self._deliver_until(self._has_room)
                 if self._closed:
                     break
-                self._running += 1
+                self._running.add(job.line)
                 self._window.append(asyncio.create_task(self._result_line(job)))
             await self._deliver_until(lambda: not self._window)
         finally:
@@ -59,7 +75,7 @@ class Pipeline:
             await asyncio.gather(*self._window, return_exceptions=True)
 
     def _has_room(self) -> bool:
-        return self._running < IN_FLIGHT and len(self._window) < _AHEAD and self._held_bytes < _AHEAD_BYTES
+        return len(self._running) < IN_FLIGHT and len(self._window) < _AHEAD and self._held_bytes < _AHEAD_BYTES
 
     async def _deliver_until(self, condition: Callable[[], bool]) -> None:
         while True:
@@ -78,12 +94,20 @@ class Pipeline:
             if result.status == "rejected" and result.error:
                 error = Error(result.error.code, f"Line {job.line}: {result.error.message}")
                 result = msgspec.structs.replace(result, task_id=job.task_id, error=error, answer=error.message)
+            if result.status == "waiting":
+                self._on_wait(job, result)
             line = json_line(result)
             self._held_bytes += len(line)
             return ResultLine(result.status, line)
         finally:
-            self._running -= 1
+            self._running.discard(job.line)
             self._changed.set()
+
+    def _on_pause(self, job: Job, result: Result) -> bool:
+        self._running.discard(job.line)
+        self._changed.set()
+        self._on_wait(job, result)
+        return self._detach
 
     async def _result(self, job: Job) -> Result:
         if isinstance(job.task, Error):
@@ -91,7 +115,7 @@ class Pipeline:
         pauses = backoff(0.1, _LONGEST_PAUSE)
         while True:
             try:
-                result = await self._client.ask(job.task)
+                result = await ask_or_leave(self._client, job.task, job.task_id, partial(self._on_pause, job))
             except TaskyardError as error:
                 if error.code not in ("invalid_task", "too_large", "overloaded"):
                     raise  # The task may have run, so `rejected` would be untrue.

@@ -7,9 +7,10 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from taskyard.contract.result import UNFINISHED
 from taskyard_cli.batch.pipeline import ResultLine
-from taskyard_cli.display.output import write_out
-from taskyard_cli.display.text import counted
+from taskyard_cli.display.output import say, write_out
+from taskyard_cli.display.text import counted, plain
 from taskyard_cli.exits import SUCCESS, exit_code_of_status
 
 
@@ -41,7 +42,18 @@ class Report:
 
     @property
     def failed(self) -> int:
-        return sum(count for status, count in self.statuses.items() if exit_code_of_status(status) != SUCCESS)
+        ended = ((status, count) for status, count in self.statuses.items() if status not in UNFINISHED)
+        return sum(count for status, count in ended if exit_code_of_status(status) != SUCCESS)
+
+    @property
+    def unfinished(self) -> int:
+        return sum(self.statuses[status] for status in UNFINISHED)
+
+    def say(self, message: str) -> None:
+        if self._bar.disable:
+            say(message)
+        else:
+            self._bar.console.out(plain(message), highlight=False)  # Above the bar, with no command cut into lines.
 
     def add(self, result: ResultLine) -> None:
         self.statuses[result.status] += 1

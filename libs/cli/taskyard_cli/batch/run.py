@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import shlex
 import shutil
 import sys
 import tempfile
@@ -10,8 +11,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from taskyard import Client, TaskyardError
+from taskyard import TaskyardError
 from taskyard.bus.login import is_agent
+from taskyard.client.admin import AdminClient
 from taskyard.config.files import read_lines
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
@@ -20,9 +22,11 @@ from taskyard_cli.batch.jobs import Job, jobs_of
 from taskyard_cli.batch.pipeline import Pipeline
 from taskyard_cli.batch.report import Report
 from taskyard_cli.batch.rows import Row, rows_of
+from taskyard_cli.batch.waits import WaitNotices
 from taskyard_cli.client.mesh_status import mesh_status
 from taskyard_cli.display.output import say
 from taskyard_cli.display.text import one_line
+from taskyard_cli.display.waits import Address
 from taskyard_cli.exits import FAILURE, INTERRUPTED, SUCCESS
 from taskyard_cli.interrupts import stop_requests
 from taskyard_cli.local.data_folder import make_private
@@ -48,7 +52,14 @@ def run_batch(name: str, path: str, flags: dict[str, Any], options: argparse.Nam
     if report.statuses.total() < total:
         say("Stopped, and nothing was cancelled. To resume, run the same command again.")
         return INTERRUPTED
-    return FAILURE if report.failed else SUCCESS
+    if report.unfinished and names_a_mesh(settings):
+        say("Those that have not ended stay on the mesh. For their final Results, run the same command again.")
+    elif report.unfinished:
+        serve = shlex.join(
+            ["taskyard", "up", *(["--demo"] if settings.demo else []), f"--data={_folder(name, settings)}"]
+        )
+        say(f"Those that wait are kept. To answer or decide them, start their mesh again: {serve}")
+    return FAILURE if report.failed or (report.unfinished and not options.detach) else SUCCESS
 
 
 def _say_skipped(row: Row) -> None:
@@ -67,14 +78,18 @@ def _copy_of(path: str) -> Iterator[IO[bytes]]:
         yield copy
 
 
+def _folder(name: str, settings: Settings) -> Path:
+    # A folder for each batch lets it run beside `up` and other batches. Sample data never answers a live run.
+    return settings.data / ("demo-batches" if settings.demo else "batches") / subjects.encode_id(name)
+
+
 @contextlib.contextmanager
 def _lasting_mesh(name: str, settings: Settings) -> Iterator[str]:
     """The URL of the mesh at NATS_URL, or of a local one whose data is kept for the batch's next run."""
     if names_a_mesh(settings):
         yield settings.nats_url
         return
-    # A folder for each batch lets it run beside `up` and other batches. Sample data never answers a live run.
-    data = settings.data / ("demo-batches" if settings.demo else "batches") / subjects.encode_id(name)
+    data = _folder(name, settings)
     names = plugins.wanted_services()
     # Agents have a process of their own, so that the planner outlasts their drain.
     processes = [[name for name in names if is_agent(name) == agents] for agents in (False, True)]
@@ -99,9 +114,11 @@ def _lasting_mesh(name: str, settings: Settings) -> Iterator[str]:
 
 
 async def _run(url: str, jobs: Iterable[Job], report: Report, options: argparse.Namespace, settings: Settings) -> None:
-    async with Client(url, caller=options.caller) as client:
+    async with AdminClient(url, caller=options.caller) as client:
         await mesh_status(client, require_demo=options.demo)
-        pipeline = Pipeline(client, report.add)
+        address = Address(client.caller, None if names_a_mesh(settings) else url)
+        notices = WaitNotices(address, report.say, detach=options.detach)
+        pipeline = Pipeline(client, report.add, notices.add, detach=options.detach)
         with stop_requests() as requests, report:
             running = asyncio.create_task(pipeline.run(jobs))
             work: list[asyncio.Task[Any]] = [running, asyncio.create_task(requests.get())]

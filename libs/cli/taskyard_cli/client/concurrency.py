@@ -1,8 +1,8 @@
-"""Keeps a fixed number of tasks in flight."""
+"""Runs calls side by side: a fixed number at a time, or as a race."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,3 +22,15 @@ async def map_concurrently(call: Callable[[T], Awaitable[R]], items: Iterable[T]
         for worker in workers:
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
+
+
+async def first_of(*work: Coroutine[Any, Any, T]) -> T:
+    """What the first to end gives or raises. The others are cancelled, and in a tie the earlier one wins."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -2,103 +2,131 @@
 
 import asyncio
 import contextlib
-import itertools
+import signal
 import sys
-from collections.abc import AsyncIterator
-from typing import Any, Protocol
 
-from taskyard import Client, Event, Result, TaskyardError
-from taskyard.bus.retry import retry
+from taskyard import Result, TaskyardError
+from taskyard.client.admin import AdminClient
+from taskyard.contract.result import Question
+from taskyard_cli.client.concurrency import first_of
+from taskyard_cli.client.pauses import ask_or_leave
+from taskyard_cli.client.questions import answer_question, can_ask
 from taskyard_cli.client.task_source import RawTask
-from taskyard_cli.display.output import say
+from taskyard_cli.client.watcher import Watcher
+from taskyard_cli.display.rows import PlanRows
+from taskyard_cli.display.waits import Address, describe_need
 from taskyard_cli.interrupts import stop_requests
 
-_POLL_SECONDS = 2.0
 _CANCEL_SECONDS = 5.0
 
 
-class Watcher(Protocol):
-    async def on_event(self, event: Event) -> None: ...
+async def follow_on_screen(
+    client: AdminClient, task: RawTask, task_id: str, *, as_json: bool, detach: bool = False, url: str | None = None
+) -> Result:
+    """Send the task and give its Result. On a terminal, the plan is a live tree and questions are asked.
 
-    def on_text(self, piece: str) -> None: ...
+    With `detach`, it returns once the task only waits. `url` is that of a temporary mesh, which ends with the command.
+    """
+    plan, tree = PlanRows(client.read), None
+    if sys.stdout.isatty() and not as_json:
+        from taskyard_cli.display.tree import PlanTree
 
-
-async def follow_on_screen(client: Client, task: RawTask, task_id: str, *, as_json: bool) -> Result:
-    """`follow`, with the plan as a live tree if the output is a terminal."""
-    if as_json or not sys.stdout.isatty():
-        return await follow(client, task, task_id, None)
-    from taskyard.journal.progress import Progress
-    from taskyard_cli.display.tree import PlanTree
-
-    with PlanTree(task_id, Progress(client.read)) as tree:
-        result = await follow(client, task, task_id, tree)
-        tree.on_result(result)
-        return result
-
-
-async def follow(client: Client, task: RawTask, task_id: str, watcher: Watcher | None) -> Result:
-    """Send the task and give its Result. Ctrl-C cancels the task, and a second Ctrl-C does not wait for that."""
-    with stop_requests() as requests:
-        asking = asyncio.create_task(client.ask(task))
-        checking = asyncio.create_task(_report_waiting(client, task_id))
-        stopping = asyncio.create_task(requests.get())
-        work: list[asyncio.Task[Any]] = [asking, checking, stopping]
-        if watcher:
-            work.append(asyncio.create_task(_pass_events(client, task_id, watcher)))
+        tree = PlanTree(task_id, plan)
+    with tree or contextlib.nullcontext(), stop_requests() as requests:
+        watcher = Watcher(client, task_id, Address(client.caller, url), plan, tree)
+        follower = _Follower(client, task, task_id, watcher, requests)
+        work = [
+            asyncio.create_task(each) for each in (watcher.follow_events(), watcher.report_steps(pauses=not detach))
+        ]
         try:
-            await asyncio.wait([asking, checking, stopping], return_when=asyncio.FIRST_COMPLETED)
-            if asking.done():
-                return asking.result()
-            if checking.done():
-                checking.result()
-            work += (cancelling := asyncio.create_task(_cancel(client, task_id)), asyncio.create_task(requests.get()))
-            await asyncio.wait(work[-2:], timeout=_CANCEL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            if cancelling.done():
-                return cancelling.result()
-            advice = f"To be sure, run: taskyard cancel {task_id}"
-            raise TaskyardError("unavailable", f"The mesh did not confirm that the task is cancelled. {advice}")
+            result = await follower.follow(detach=detach, asks=tree is not None and can_ask(), is_temporary=bool(url))
+            await watcher.catch_up(result)
         finally:
             for unfinished in work:
                 unfinished.cancel()
             await asyncio.gather(*work, return_exceptions=True)
+        if tree:
+            tree.on_result(result)
+        return result
 
 
-async def _cancel(client: Client, task_id: str) -> Result:
-    result = await client.cancel(task_id)
-    return result if result.finished else await client.wait(task_id)
+class _Follower:
+    def __init__(
+        self, client: AdminClient, task: RawTask, task_id: str, watcher: Watcher, requests: asyncio.Queue[int]
+    ) -> None:
+        self._client = client
+        self._task = task
+        self._task_id = task_id
+        self._watcher = watcher
+        self._requests = requests
 
+    async def follow(self, *, detach: bool, asks: bool, is_temporary: bool) -> Result:
+        """Ctrl-C cancels the task, and a second Ctrl-C does not wait for that."""
+        ended = await first_of(self._leave() if detach else self._stay(asks), self._requests.get())
+        if not isinstance(ended, Result):
+            if ended == signal.SIGHUP and self._watcher.is_paused and not is_temporary:
+                return await self._client.get(self._task_id)  # A closed terminal must not undo days of waiting.
+            return await self._cancel(is_temporary)
+        if is_temporary and not ended.finished:
+            # Nobody can decide it once the mesh is gone, so its undos run now or never.
+            cancelled = await self._cancel(is_temporary)
+            if cancelled.undone or not cancelled.finished:
+                self._watcher.say(f"{describe_need(ended)} Its mesh ends with this command, so it was cancelled.")
+                return cancelled
+        return ended
 
-async def _report_waiting(client: Client, task_id: str) -> None:
-    """Say what a task is queued for. It raises only if no planner has ever answered: later, one may be restarting."""
-    answered = False
-    before = said = None
-    while True:
-        await asyncio.sleep(_POLL_SECONDS)
-        try:
-            waiting_for = (await client.get(task_id)).waiting_for
-        except TaskyardError as error:
-            if error.code == "unavailable" and not answered:
-                advice = f"The task may still run. Before you send it again: taskyard status {task_id}"
-                raise TaskyardError(error.code, f"{error.message} {advice}") from None
-            waiting_for = "planner" if error.code == "unavailable" else None
-        answered = True
-        if waiting_for and waiting_for == before and waiting_for != said:  # An ordinary step is not worth a line.
-            say(f"Waiting for {waiting_for}... Ctrl-C cancels.")
-            said = waiting_for
-        before = waiting_for
+    async def _leave(self) -> Result:
+        leaving = ask_or_leave(self._client, self._task, self._task_id, lambda _: True)
+        return await first_of(leaving, self._watcher.report_queue())
 
+    async def _stay(self, asks: bool) -> Result:
+        watcher, asked = self._watcher, set[tuple[str, str]]()
+        result = await first_of(self._client.ask(self._task), watcher.report_queue())
+        while asks and result.questions:
+            if question := next((each for each in result.questions if (each.task_id, each.step) not in asked), None):
+                asked.add((question.task_id, question.step))
+                if not await self._answer(question):
+                    return await self._client.get(self._task_id)
+            else:
+                await asyncio.sleep(0.1)  # A parent hears a moment later that its sub-task has its answer.
+            result = await first_of(watcher.next_result(), watcher.report_queue(answered=True))
+        return result
 
-async def _pass_events(client: Client, task_id: str, watcher: Watcher) -> None:
-    async def pass_text(pieces: AsyncIterator[str]) -> None:
-        with contextlib.suppress(TaskyardError):
-            async for piece in pieces:
-                watcher.on_text(piece)
+    async def _answer(self, question: Question) -> bool:
+        """Ask until the question is closed, here or elsewhere. False if the user leaves it open."""
+        watcher = self._watcher
 
-    async def pass_events() -> None:
-        async for event in client.events(task_id):
-            await watcher.on_event(event)
-            if event["type"] == "taskyard.plan" and event["data"].get("role") == "answer":
-                group.create_task(pass_text(pieces))
+        def is_open() -> bool:
+            return any((each.task_id, each.step) == (question.task_id, question.step) for each in watcher.plan.pauses)
 
-    async with client.text(task_id) as pieces, asyncio.TaskGroup() as group:
-        await retry(pass_events, on=TaskyardError, pauses=itertools.repeat(0.1))  # The task may not be stored yet.
+        async def closed_elsewhere() -> None:
+            await watcher.until(lambda: is_open() or watcher.has_finished)
+            await watcher.until(lambda: not is_open() or watcher.has_finished)
+
+        with watcher.aside():
+            return await answer_question(self._client, question, self._task_id, closed_elsewhere)
+
+    async def _cancel(self, is_temporary: bool) -> Result:
+        if isinstance(ended := await first_of(self._cancelled(), self._unconfirmed(), self._requests.get()), Result):
+            return ended
+        if not self._watcher.plan.is_undoing:
+            advice = f"To be sure, run: taskyard cancel {self._task_id}"
+            raise TaskyardError("unavailable", f"The mesh did not confirm that the task is cancelled. {advice}")
+        if is_temporary:
+            message = "The temporary mesh ended before the task's undos did, so some of its effects may stand."
+            raise TaskyardError("outcome_unknown", message)
+        return await self._client.get(self._task_id)
+
+    async def _cancelled(self) -> Result:
+        result = await self._client.cancel(self._task_id)
+        while not (result.finished or result.approvals):
+            await asyncio.sleep(0.1)
+            result = await self._watcher.next_result()
+        return result
+
+    async def _unconfirmed(self) -> None:
+        """Return if the cancel has had no effect for a while. Undos get all the time that they need."""
+        await asyncio.sleep(_CANCEL_SECONDS)
+        if self._watcher.plan.is_undoing:
+            self._watcher.say("Waiting for the undos... Ctrl-C does not wait.")
+            await asyncio.Event().wait()

@@ -11,8 +11,9 @@ import msgspec
 
 from taskyard.config.files import decode_text, parse_document, read_text, unfenced
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.parsing import is_json
+from taskyard.contract.parsing import Limits, is_json, parse_task
 from taskyard.contract.spelling import normalize_name
+from taskyard.contract.task import Task
 
 DOCUMENTS = (".json", ".yaml", ".yml")
 _MOST_BYTES = 64 * 1024 * 1024
@@ -78,6 +79,17 @@ def body_of(task: RawTask, *, sort_keys: bool = False) -> bytes:
         return msgspec.json.encode(task, order="sorted" if sort_keys else None)
     except (TypeError, ValueError, RecursionError) as error:
         raise TaskyardError("invalid_task", f"The task cannot be written as JSON: {error}.") from None
+
+
+def check_task(task: RawTask, limits: Limits) -> Task:
+    """The task, checked as a planner checks it."""
+    return parse_task(body_of(task), limits, check_condition=_check_condition)
+
+
+def _check_condition(expression: str) -> None:
+    import taskyard_conditions  # Most tasks have no condition.
+
+    taskyard_conditions.check(expression)
 
 
 def _read(file: IO[bytes], name: str) -> str:

@@ -27,8 +27,11 @@ class Parser(argparse.ArgumentParser):
     def add_data(self, what: str = "the data folder") -> None:
         self.add_argument("--data", type=_folder, metavar="DIR", help=f"{what} (default: TASKYARD_DATA, or .taskyard)")
 
-    def add_owner(self) -> None:
-        self.add_argument("--owner", metavar="NAME", help="for operators: the caller whose task it is")
+    def add_owner(self, who: str = "for operators") -> None:
+        self.add_argument("--owner", metavar="NAME", help=f"{who}: the caller whose task it is")
+
+    def add_detach(self) -> None:
+        self.add_argument("--detach", action="store_true", help="once the task only sleeps or waits, leave it running")
 
     def error(self, message: str) -> NoReturn:
         self.print_usage(sys.stderr)

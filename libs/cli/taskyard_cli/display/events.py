@@ -1,12 +1,14 @@
 """Describes an event in one line, for `taskyard tail`."""
 
 import json
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, cast
 
 from taskyard import Event
 from taskyard.contract.prompt import MODEL_AGENT
-from taskyard_cli.display.text import one_line
+from taskyard_cli.display.text import counted, one_line
+from taskyard_cli.display.waits import clock_time
 
 ROLES = {
     "context": "gathering context",
@@ -22,12 +24,20 @@ def event_line(event: Event, *, with_task: bool) -> str:
     task = f"{one_line(event['subject'])}  " if with_task else ""
     step = f"{data['step']}: " if "step" in data else ""
     time = datetime.fromisoformat(event["time"]).astimezone().strftime("%H:%M:%S.%f")[:-3]
-    return f"{time}  {task}{kind:<9} {one_line(step + _detail(kind, data))}".rstrip()
+    return f"{time}  {task}{kind:<9} {one_line(step + _detail(kind, data), 400)}".rstrip()
 
 
 def describe_input(input: dict[str, Any] | None) -> str:
     pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in (input or {}).items())
     return one_line(" ".join(pairs), 80)
+
+
+def why_not_taken(data: Mapping[str, Any]) -> str:
+    """A `not_taken` event's reason, and the values that its condition read."""
+    values = (
+        f"{path} is {json.dumps(value, ensure_ascii=False)}" for path, value in (data.get("values") or {}).items()
+    )
+    return f"{data.get('reason') or ''} ({', '.join(values)})".removesuffix(" ()")
 
 
 def _detail(kind: str, data: dict[str, Any]) -> str:
@@ -38,6 +48,9 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
             return data.get("text") or (f"a retry of {data['retry_of']}" if data.get("retry_of") else "given as steps")
         case "plan" if data.get("question"):
             return f"asks: {data['question']}"
+        case "plan" if data.get("undoes"):
+            names = [step["id"].removesuffix(".undo") for step in data.get("steps") or ()]
+            return f"to undo, in this order: {', '.join(names) or 'too many to list'}"
         case "plan":
             steps = ", ".join(step["id"] for step in data.get("steps") or ()) or "no steps listed"
             return f"{steps}. The last plan was sent back: {data['rejected']}" if data.get("rejected") else steps
@@ -73,6 +86,42 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
             return "no planner holds the task while it waits"
         case "finish":
             return f"{data.get('status')} {error}"
+    return _flow_detail(kind, data, error)
+
+
+def _flow_detail(kind: str, data: dict[str, Any], error: str) -> str:
+    """The same for the events of conditions, loops, waits and undos."""
+    match kind:
+        case "not_taken":
+            return why_not_taken(data)
+        case "loop":
+            left_out = len(data.get("not_taken") or ())
+            said = f", {left_out:,} not taken" if left_out else ", some not taken" if data.get("refs") else ""
+            return counted(data.get("count", 0), "item") + said
+        case "loop_ended":
+            return error or "done"
+        case "wait":
+            what = f"waits for the signal {data['signal']}" if data.get("signal") else "sleeps"
+            asks = f", and asks: {data['question']}" if data.get("question") else ""
+            return f"{what} until {clock_time(data['expires_at'])}{asks}"
+        case "wait_ended":
+            return f"took the signal with the id {data['signal_id']}" if data.get("signal_id") else "its time is up"
+        case "signal":
+            given = "" if data.get("data") is None else f": {json.dumps(data['data'], ensure_ascii=False)}"
+            return f"{data.get('name')} from {data.get('by')}, with the id {data.get('signal_id')}{given}"
+        case "signal_passed":
+            return f"{data.get('name')} goes on to step {data.get('to_step')} of sub-task {data.get('to_task')}"
+        case "subtask_paused" if data.get("pauses") == []:
+            return "its sub-task goes on"
+        case "subtask_paused":
+            steps = ", ".join(pause["step"] for pause in data.get("pauses") or ())
+            return f"its sub-task {data.get('subtask')} is paused at {steps or 'many steps'}"
+        case "undos_adopted":
+            undos = ", ".join(data.get("undos") or ()) or ("many steps" if "undos" in data.get("refs", ()) else "")
+            return f"its sub-task leaves {f'the undos of {undos}' if undos else 'no undo'} to this task"
+        case "stop":
+            cause = f"cancelled by {data['by']}" if data.get("by") else error or f"{data.get('failed_step')} failed"
+            return f"no more steps start, and the undos follow: {cause}"
     return error
 
 

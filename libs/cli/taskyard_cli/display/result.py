@@ -1,12 +1,20 @@
 """Prints a Result: rendered on a terminal, plain in a pipe, or as JSON."""
 
-import json
-import shlex
+import itertools
 import sys
+from typing import TYPE_CHECKING
 
 from taskyard import Result
-from taskyard_cli.display.output import json_text, print_json, print_table, say
-from taskyard_cli.display.text import one_line
+from taskyard_cli.display.output import print_json, print_table, say
+from taskyard_cli.display.text import counted, one_line, some_of
+from taskyard_cli.display.waits import Address, is_paused, say_waits, summarize_pauses
+
+if TYPE_CHECKING:
+    from taskyard_cli.display.rows import PlanRows
+
+_MOST_LISTED = 10
+_WARNING_CHARS = 2000
+_STATES = {"pending": "-", "completed": "done", "reused": "done", "not_taken": "not taken"}
 
 
 def print_result(result: Result, *, as_json: bool, owner: str) -> None:
@@ -22,34 +30,31 @@ def print_result(result: Result, *, as_json: bool, owner: str) -> None:
             say(f"Trace {one_line(result.trace_url, 2000)}")
 
 
-def print_task(result: Result, *, as_json: bool, owner: str) -> None:
+def print_task(result: Result, plan: "PlanRows", owner: str) -> None:
     """A task that was looked up: its status and steps, and then its answer."""
-    if as_json:
-        print_json(result)
-        return
-    print(f"Task {one_line(result.task_id)}: {describe_status(result)}")
+    print(f"Task {one_line(result.task_id)}: {describe_status(result, is_undoing=plan.is_undoing)}")
     if result.trace_id:
         print(f"Trace {one_line(result.trace_url or result.trace_id, 2000)}")
     if result.plan:
         print()
-        print_steps(result)
+        print_steps(plan)
     print(flush=True)
     print_answer(result, owner)
 
 
 def print_answer(result: Result, owner: str) -> None:
-    """Print the answer, and then on standard error any approvals, error and warnings."""
+    """Print the answer, and then on standard error any waits, errors and warnings."""
     if result.answer and sys.stdout.isatty():
         from taskyard_cli.display.markdown import print_markdown
 
         print_markdown(result.answer)
     elif result.answer:
         _print_piped(result)
-    say_approvals(result, owner)
+    say_waits(result, Address(owner))
     if result.error and not result.answer:
         say(f"{result.error.code}: {result.error.message}")
-    for warning in result.warnings:
-        say(f"warning: {warning}")
+    say_failed_items(result)
+    say_warnings(result.warnings)
 
 
 def _print_piped(result: Result) -> None:
@@ -64,37 +69,46 @@ def _print_piped(result: Result) -> None:
         print(to_text(result.answer), flush=True)
 
 
-def say_approvals(result: Result, owner: str) -> None:
-    """Print each open approval. Its input is whole and has nothing invisible, since a person decides by it."""
-    for approval in result.approvals:
-        ids = [approval.task_id, approval.step]
-        if any(word.startswith("-") for word in (owner, *ids)):
-            arguments = [f"--owner={owner}", "--", *ids]
-        else:
-            arguments = [*ids, "--owner", owner]
-        if approval.id != "1":
-            arguments.insert(0, f"--approval={approval.id}")
-        shown = "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in json_text(approval.input))
-        say(
-            f"Step {approval.step} waits for an operator to allow {approval.tool} ({approval.risk} risk).\n"
-            f"  Tool:    {approval.tool} of {approval.agent}, with the scope {approval.scope}\n"
-            f"  Input:   {shown}\n"
-            f"  Allow:   taskyard approve {shlex.join(arguments)}\n"
-            f"  Refuse:  taskyard approve --refuse {shlex.join(arguments)}"
-        )
-
-
-def print_steps(result: Result) -> None:
-    rows = []
+def say_failed_items(result: Result) -> None:
+    """Print why a loop's items failed. The answer has only the first cause."""
     for step in result.plan:
         outcome = result.results.get(step.id)
-        state = "-" if outcome is None else outcome.error.code if outcome.error else "done"
-        rows.append((step.id, step.capability or "(sub-task)", (outcome and outcome.tool) or "-", state))
-    if rows:
-        print_table(("STEP", "CAPABILITY", "TOOL", "STATE"), rows)
+        failed = outcome.output.get("failed", []) if step.for_each is not None and outcome and outcome.output else []
+        causes: dict[str, list[str]] = {}
+        for item in failed if len(failed) > 1 else ():
+            cause = f"{item['error']['code']}: {item['error']['message']}"
+            causes.setdefault(cause, []).append(f"{step.id}[{item['index']}]")
+        for cause, names in itertools.islice(causes.items(), _MOST_LISTED):
+            say(f"{some_of(names, 3)} failed: {one_line(cause, 500)}")
+        if more := sum(map(len, itertools.islice(causes.values(), _MOST_LISTED, None))):
+            say(f"And {counted(more, 'more item')} of {step.id} failed. --json lists them all.")
 
 
-def describe_status(result: Result) -> str:
+def say_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        is_long = len(warning) > _WARNING_CHARS  # It may name each of a loop's items.
+        say(f"warning: {warning[:_WARNING_CHARS]}{'… --json has the rest.' if is_long else ''}")
+
+
+def print_steps(plan: "PlanRows") -> None:
+    rows = [
+        (
+            row.id,
+            row.kind if row.calls_tool else f"({row.kind})",
+            row.tool or "-",
+            row.code or _STATES.get(row.status, row.status),
+            row.progress or row.message,
+        )
+        for row in plan.rows.values()
+    ]
+    columns = 5 if any(row[4] for row in rows) else 4
+    print_table(("STEP", "CAPABILITY", "TOOL", "STATE", "DETAIL")[:columns], (row[:columns] for row in rows))
+
+
+def describe_status(result: Result, *, is_undoing: bool = False) -> str:
+    status = f"{result.status}, undoing" if is_undoing and not result.finished else result.status
+    if is_paused(result):
+        return f"{status}, {one_line(summarize_pauses(result.pauses))}".removeprefix("waiting, ")
     if result.waiting_for:
-        return f"{result.status}, waiting for {one_line(result.waiting_for)}"
-    return f"{result.status} ({one_line(result.error.code)})" if result.error else result.status
+        return f"{status}, waiting for {one_line(result.waiting_for)}"
+    return f"{status} ({one_line(result.error.code)})" if result.error else status

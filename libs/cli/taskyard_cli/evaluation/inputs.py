@@ -12,9 +12,10 @@ from taskyard_cli.evaluation.routes import Routes
 
 def inputs_agree(expected: Sequence[ExpectedStep], result: Result, routes: Routes) -> bool:
     """Each expected step has a planned step of its own, in any order, and none is left over."""
-    if len(expected) != len(result.plan):
+    plan = [step for step in result.plan if step.sleep is None and step.wait is None]  # No row can name these.
+    if len(expected) != len(plan):
         return False
-    fits = [[n for n, step in enumerate(result.plan) if _fits(wanted, step, result, routes)] for wanted in expected]
+    fits = [[n for n, step in enumerate(plan) if _fits(wanted, step, result, routes)] for wanted in expected]
     taken: dict[int, int] = {}
 
     def place(wanted: int, tried: set[int]) -> bool:

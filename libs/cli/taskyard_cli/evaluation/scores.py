@@ -8,6 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from taskyard import Result
+from taskyard.contract.result import Outcome, PlanStep
+from taskyard_cli.display.rows import kind_of
+from taskyard_cli.display.waits import summarize_pauses
 from taskyard_cli.evaluation.cases import ExpectedStep
 from taskyard_cli.evaluation.inputs import inputs_agree
 from taskyard_cli.evaluation.routes import Routes
@@ -129,8 +133,25 @@ def _miss(trial: Trial, checks: dict[str, bool]) -> Miss:
         expected_route=case.labels,
         expected_steps=case.steps,
         expected_status=case.status if "status" in checks else None,
-        plan=[{"capability": step.capability, "input": step.input} for step in result.plan],
+        plan=[_planned(step, result) for step in result.plan],
         status=result.status,
         revised=trial.revised,
-        message=result.error.message if result.error else result.answer if result.status == "needs_input" else None,
+        message=_message(result),
+    )
+
+
+def _planned(step: PlanStep, result: Result) -> dict[str, Any]:
+    shown: dict[str, Any] = {"capability": step.capability, "input": step.input}
+    if kind_of(step) != step.capability:
+        shown["kind"] = kind_of(step)
+    if (outcome := result.results.get(step.id)) and outcome.outcome is Outcome.NOT_TAKEN:
+        shown["not_taken"] = True
+    return shown
+
+
+def _message(result: Result) -> str | None:
+    if result.error:
+        return result.error.message
+    return (
+        summarize_pauses(result.pauses) if result.pauses else result.answer if result.status == "needs_input" else None
     )

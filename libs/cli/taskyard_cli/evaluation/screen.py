@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -71,9 +72,14 @@ def _print_miss(miss: Miss) -> None:
     wanted = " + ".join(miss.expected_route)
     if miss.expected_steps and "input" in miss.wrong:
         wanted = " + ".join(f"{step.capability} {json_text(step.input | step.output)}" for step in miss.expected_steps)
-    got = " + ".join(f"{step['capability']} {json_text(step['input'])}" for step in miss.plan)
+    got = " + ".join(map(_describe_step, miss.plan))
     print(f"\nline {miss.line}, wrong {' and '.join(miss.wrong)}: {one_line(miss.text)}")
     print(f"  expected: {one_line(wanted) or 'no steps'}{f', {miss.expected_status}' if miss.expected_status else ''}")
     print(f"  got:      {one_line(got) or 'no steps'}, {miss.status}{', revised' if miss.revised else ''}")
     if miss.message:
         print(f"            {one_line(miss.message)}")
+
+
+def _describe_step(step: dict[str, Any]) -> str:
+    given = f" {json_text(step['input'])}" if step["capability"] else ""
+    return f"{step.get('kind', step['capability'])}{given}{' (not taken)' if step.get('not_taken') else ''}"

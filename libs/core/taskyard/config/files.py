@@ -136,13 +136,25 @@ def _parse_yaml(text: str, name: str) -> Any:
         documents = [document for document in yaml.load_all(text, _yaml_loader()) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = _yaml_hint(error.problem or "", text, error.problem_mark.line if error.problem_mark else 0)
         raise TaskyardError("invalid_task", f"{name}{line}: not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise TaskyardError("invalid_task", f"{name} is not valid YAML: {error}.") from None
     if len(documents) > 1:
         raise TaskyardError("invalid_task", f"{name} holds {len(documents)} YAML documents. Keep one in each file.")
     return documents[0] if documents else None
+
+
+def _yaml_hint(problem: str, text: str, number: int) -> str:
+    """Advice for what people most often get wrong. `number` counts lines from 0."""
+    line = "".join(text.splitlines()[number : number + 1])
+    if "'\\t'" in problem:
+        return " Indent with spaces, not tabs."
+    if re.search(r"\b(approve_)?if:\s+\S", line) and "repeated" not in problem:
+        return """ Put the whole condition in quotes, as in if: '!a.ok && a.text == "b: c"'."""
+    if problem.startswith("expected ',' or") and re.search(r"\$\{|\?", line):
+        return " Inside { } or [ ], a value with ${ or ? needs quotes."
+    return ""
 
 
 @cache
@@ -153,12 +165,22 @@ def _yaml_loader() -> Any:
     class Loader(yaml.SafeLoader):
         yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
+        def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+            if (event := self.peek_event()).tag == "!":  # type: ignore[no-untyped-call]
+                # It would be dropped, which turns `if: ! found.ok` into its opposite.
+                problem = "a value that starts with ! needs quotes"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+            return super().compose_scalar_node(anchor)
+
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
             seen = set()
-            for key, _ in node.value:
+            for key, value in node.value:
                 if not isinstance(key, yaml.ScalarNode) or key.value in seen:
                     problem = f"the key {key.value!r} is repeated" if key.id == "scalar" else "a key must be text"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                if key.value == "if" and value.value == "" and not value.style:
+                    # As null it would count as left out, and its step would always run.
+                    raise yaml.MarkedYAMLError(problem="if has no condition", problem_mark=key.start_mark)
                 seen.add(key.value)
                 if key.value != "<<":
                     key.tag = "tag:yaml.org,2002:str"

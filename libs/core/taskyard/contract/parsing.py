@@ -19,6 +19,7 @@ from taskyard.contract.task import MAX_ID_CHARS, Budget, Call, CallerTool, Signa
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
 _LIST_OF_STEPS = re.compile(r"""\s*\[\s*\{.*?["']?(capability|task|input)["']?\s*:""", re.DOTALL | re.IGNORECASE)
 _KEYS = {kind: Keys(kind.__struct_encode_fields__) for kind in (Task, Step, Budget, SignalWait, Call, CallerTool)}
+_DURATION = re.compile(r"([0-9][0-9.]* ?(m?s|[mhdw]|(sec|second|min|minute|hour|day|week)s?))+|[0-9]+[.:][0-9.:]+")
 _YES_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -144,7 +145,11 @@ def _normalized(document: Any, kind: type[Task | Step | Budget | SignalWait | Ca
             value = "true" if value else "false"
         elif name == "labels" and isinstance(value, dict):
             value = {label: str(text) if type(text) is int else text for label, text in value.items()}
+        elif name == "schema":
+            value = _normalized_schema(value)
         elif name == "wait":
+            if type(value) in (int, float) or (isinstance(value, str) and _DURATION.fullmatch(value[:40])):
+                _refuse(f"{place}wait: it names a signal. To wait for a time, use sleep, with a number of seconds.")
             value = _normalized({"signal": value} if isinstance(value, str) else value, SignalWait, f"{place}wait.")
         elif name == "undo":
             value = _normalized(value, Call, f"{place}undo.")
@@ -154,6 +159,22 @@ def _normalized(document: Any, kind: type[Task | Step | Budget | SignalWait | Ca
             value = _normalized_task({"text": value} if isinstance(value, str) else value, f"{place}task.")
         fields[name] = value
     return fields
+
+
+def _normalized_schema(schema: Any) -> Any:
+    """A JSON Schema with YAML's `yes` and `no` as booleans, in the places where only a boolean can be meant."""
+    if not isinstance(schema, dict):
+        return schema
+    keywords = ["additionalProperties", "uniqueItems", *(["default", "const"] * (schema.get("type") == "boolean"))]
+    found = dict(schema)
+    for name, value in schema.items():
+        if name in keywords and isinstance(value, str):
+            found[name] = _YES_NO.get(value.lower(), value)
+        elif name in ("properties", "$defs") and isinstance(value, dict):
+            found[name] = {field: _normalized_schema(inner) for field, inner in value.items()}
+        elif name in ("items", "additionalProperties"):
+            found[name] = _normalized_schema(value)
+    return found
 
 
 def _normalized_task(document: Any, place: str) -> Any:

@@ -41,6 +41,8 @@ class StepProgress(NamedTuple):
     """For an undo: the name of what it undoes."""
     items: tuple[int, int] | None = None
     """For a loop that has begun: how many of its items have ended, and how many it has."""
+    items_not_taken: int = 0
+    """How many of those that have ended were left out by its condition."""
 
 
 class Progress:
@@ -51,6 +53,7 @@ class Progress:
         self._state: State | None = None
         self._begun: set[str] = set()
         self._cut_short: set[str] = set()
+        self._items_not_taken: dict[str, int] = {}
 
     async def add(self, event: Event) -> list[StepProgress]:
         """Fold in an event, and give the steps that it is about. One that is not understood is passed over."""
@@ -70,6 +73,8 @@ class Progress:
                 names = list(state.steps) if isinstance(fact, facts.Stop | facts.Finish) else []
         ended = {name for name in names if name in state.steps and state.steps[name].outcome}
         state.apply(at, fact)
+        if isinstance(fact, facts.LoopBegan):
+            self._items_not_taken[fact.step] = len(fact.not_taken)
         if isinstance(fact, facts.Stop | facts.Finish):
             self._cut_short |= {name for name in names if name not in ended and state.steps[name].outcome}
         return [self._progress_of(state, state.steps[name], was_open=name not in ended) for name in names]
@@ -130,7 +135,8 @@ class Progress:
         just_ended = was_open and step.outcome is not None
         found = StepProgress(step.shown, step.role, status, just_ended, step.ran_on, wait, step.error)
         if isinstance(step, EachStep) and step.items is not None:
-            return found._replace(items=(len(step.items) - step.open_items, len(step.items)))
+            items = len(step.items) - step.open_items, len(step.items)
+            return found._replace(items=items, items_not_taken=self._items_not_taken[step.id])
         return found._replace(loop=step.loop.id if step.loop else None, undoes=step.undoes)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import encode
 from taskyard.contract.result import Artifact, Outcome, StepResult
+from taskyard.journal.facts import NotTaken
 from taskyard.journal.result import is_sample
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
@@ -130,7 +131,7 @@ def _part(state: State, section: Section) -> str:
     if step.error:
         return f"{name} {'was skipped' if step.error.code == 'skipped' else 'failed'}: {escape(step.error.message)}"
     if step.outcome is Outcome.NOT_TAKEN:
-        return f"{name} was not taken. {escape(step.not_taken.reason if step.not_taken else '')}"
+        return f"{name} was not taken. {escape(_why(step.not_taken) if step.not_taken else '')}"
     if isinstance(step, SubTaskStep):
         return str(output["answer"])
     if isinstance(step, PauseStep):
@@ -140,6 +141,11 @@ def _part(state: State, section: Section) -> str:
     text = render(view, output, shown.asked_at)
     # A tool's own view says what it is about. A bare value needs its step's name.
     return text if view or len(state.work) == 1 else f"{name}\n\n{text}"
+
+
+def _why(not_taken: NotTaken) -> str:
+    values = ", ".join(f"{path} is {encode(value).decode()}" for path, value in not_taken.values.items())
+    return f"{not_taken.reason} ({values})" if values else not_taken.reason
 
 
 def _pause(step: PauseStep, output: Mapping[str, Any]) -> str:

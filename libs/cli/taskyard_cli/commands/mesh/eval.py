@@ -5,7 +5,7 @@ import asyncio
 import re
 from decimal import Decimal
 
-from taskyard import Client
+from taskyard.client.admin import AdminClient
 from taskyard_cli.client.mesh_status import mesh_status
 from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.display.output import print_json, say
@@ -52,7 +52,7 @@ def accuracy(text: str) -> float:
 
 
 async def _evaluate(url: str, cases: list[Case], options: argparse.Namespace) -> Report:
-    async with Client(url, caller=options.caller) as client:
+    async with AdminClient(url, caller=options.caller) as client:
         mesh = await mesh_status(client, require_demo=options.demo)
         routes = Routes(await client.tools())
         first_lines = {label: case.line for case in reversed(cases) for label in case.labels}

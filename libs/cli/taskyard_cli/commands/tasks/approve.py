@@ -3,8 +3,9 @@
 from taskyard import SyncClient
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json
-from taskyard_cli.display.result import describe_status, say_approvals
+from taskyard_cli.display.result import describe_status
 from taskyard_cli.display.text import one_line
+from taskyard_cli.display.waits import Address, say_waits
 from taskyard_cli.exits import SUCCESS
 
 
@@ -31,5 +32,5 @@ def main(argv: list[str]) -> int:
     else:
         decision = f"Step {one_line(options.step)} is {'refused' if options.refuse else 'approved'}."
         print(f"{decision} Task {one_line(result.task_id)}: {describe_status(result)}.", flush=True)
-        say_approvals(result, options.owner or client.caller)
+        say_waits(result, Address(options.owner or client.caller))
     return SUCCESS

@@ -1,10 +1,16 @@
 """`taskyard cancel`: stops a task."""
 
-from taskyard import SyncClient
+import sys
+
+from taskyard import Result, SyncClient
 from taskyard_cli.commands.arguments import Parser
-from taskyard_cli.display.output import print_json_or_text
-from taskyard_cli.display.text import one_line
+from taskyard_cli.display.output import print_json
+from taskyard_cli.display.result import say_warnings
+from taskyard_cli.display.text import one_line, some_of
+from taskyard_cli.display.waits import Address, say_waits
 from taskyard_cli.exits import FAILURE, SUCCESS
+
+_MOST_NAMED = 10
 
 
 def main(argv: list[str]) -> int:
@@ -14,9 +20,25 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     with SyncClient(caller=options.caller) as client:
         result = client.cancel(options.task_id, owner=options.owner)
-    if too_late := result.finished and result.status != "cancelled":
-        state = f"had already ended: {result.status}"
+    if options.json:
+        print_json(result)
     else:
-        state = "is cancelled" if result.finished else "is being cancelled"
-    print_json_or_text(options.json, result, f"Task {one_line(result.task_id)} {state}.")
-    return FAILURE if too_late else SUCCESS
+        _print_outcome(result, Address(options.owner or client.caller))
+    return FAILURE if result.finished and result.status != "cancelled" else SUCCESS
+
+
+def _print_outcome(result: Result, address: Address) -> None:
+    if not result.finished:
+        state = "has stopped, and is still undoing its steps"
+    else:
+        state = "is cancelled" if result.status == "cancelled" else f"had already ended: {result.status}"
+    print(f"Task {one_line(result.task_id)} {state}.")
+    for words, success in (("Undone", True), ("Could not be undone", False)):
+        if names := [name for name, undo in result.undone.items() if undo.success is success]:
+            print(one_line(f"{words}: {some_of(names, _MOST_NAMED)}.", 2000))
+    if not result.finished:
+        print(f"To follow it: {address.command('tail', [result.task_id])}")
+    sys.stdout.flush()
+    say_waits(result, address)
+    if result.status == "cancelled" or result.undone:
+        say_warnings(result.warnings)  # They name the effects that stand.

@@ -4,7 +4,8 @@ import argparse
 import asyncio
 import uuid
 
-from taskyard import Client, Result
+from taskyard import Result
+from taskyard.client.admin import AdminClient
 from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.result import print_result
@@ -16,16 +17,17 @@ def main(argv: list[str]) -> int:
     parser = Parser("retry")
     parser.add_argument("task_id", metavar="ID", help="the finished task's id")
     parser.add_argument("--force", action="store_true", help="also repeat a step that may have taken effect")
+    parser.add_detach()
     options = parser.parse_args(argv)
-    client = Client(caller=options.caller)
+    client = AdminClient(caller=options.caller)
     interrupt_on_stop()
     result = asyncio.run(_retry(client, options))
     print_result(result, as_json=options.json, owner=client.caller)
-    return exit_code_of_status(result.status)
+    return exit_code_of_status(result.status, detached=options.detach)
 
 
-async def _retry(client: Client, options: argparse.Namespace) -> Result:
+async def _retry(client: AdminClient, options: argparse.Namespace) -> Result:
     task_id = uuid.uuid4().hex
     task = {"task_id": task_id, "retry_of": options.task_id, "force": options.force}
     async with client:
-        return await follow_on_screen(client, task, task_id, as_json=options.json)
+        return await follow_on_screen(client, task, task_id, as_json=options.json, detach=options.detach)

@@ -5,12 +5,13 @@ import asyncio
 import uuid
 
 from taskyard import Client, Result, TaskyardError
+from taskyard.client.admin import AdminClient
 from taskyard.config.settings import Settings
-from taskyard.contract.parsing import named_id, parse_task
+from taskyard.contract.parsing import named_id
 from taskyard.contract.result import rejected
 from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.client.mesh_status import mesh_status
-from taskyard_cli.client.task_source import RawTask, body_of, has_id, read_task, with_fields
+from taskyard_cli.client.task_source import RawTask, body_of, check_task, has_id, read_task, with_fields
 from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.display.output import say
 from taskyard_cli.display.result import print_result
@@ -24,6 +25,8 @@ def main(argv: list[str]) -> int:
     options = parser.parse_intermixed_args(argv)
     settings = settings_of(options)
     caller = Client(caller=options.caller).caller  # A wrong name is refused before any mesh starts.
+    if options.detach and not names_a_mesh(settings):
+        parser.error("--detach needs a mesh that outlasts this command. Start `taskyard up`, and set NATS_URL")
     interrupt_on_stop()
     if options.batch is not None:
         if len(options.task) != 1 or options.task_id is not None or options.thread is not None:
@@ -35,7 +38,7 @@ def main(argv: list[str]) -> int:
     try:
         task, task_id = _task(options, task_id)
         if not names_a_mesh(settings):
-            parse_task(body_of(task), settings)  # Refuse a bad task before a temporary mesh is started for it.
+            check_task(task, settings)  # Refuse a bad task before a temporary mesh is started for it.
     except TaskyardError as error:
         result = rejected(task_id, error.error)
     else:
@@ -48,7 +51,7 @@ def main(argv: list[str]) -> int:
         )
     if options.thread is not None and not names_a_mesh(settings):
         say("This thread ended with its temporary mesh. To keep one, start `taskyard up` and set NATS_URL.")
-    return exit_code_of_status(result.status)
+    return exit_code_of_status(result.status, detached=options.detach)
 
 
 def _parser() -> Parser:
@@ -63,6 +66,7 @@ def _parser() -> Parser:
     parser.add_argument("--dry-run", action="store_true", help="plan and route, and call no tool")
     parser.add_argument("--task-id", metavar="ID", help="the same id again gives the same Result, and runs nothing")
     parser.add_argument("--thread", metavar="ID", help="reply to, follow up or export the last task with this ID")
+    parser.add_detach()
     parser.add_argument("--batch", metavar="NAME", help="run each line of FILE as a task. The same NAME again resumes")
     return parser
 
@@ -87,7 +91,8 @@ def _task(options: argparse.Namespace, fresh_id: str) -> tuple[RawTask, str]:
 
 
 async def _run(url: str, task: RawTask, task_id: str, options: argparse.Namespace, settings: Settings) -> Result:
-    async with Client(url, caller=options.caller) as client:
+    async with AdminClient(url, caller=options.caller) as client:
         if options.demo and names_a_mesh(settings):
             await mesh_status(client, require_demo=True)
-        return await follow_on_screen(client, task, task_id, as_json=options.json)
+        own_url = None if names_a_mesh(settings) else url
+        return await follow_on_screen(client, task, task_id, as_json=options.json, detach=options.detach, url=own_url)

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from taskyard import Client, TaskyardError
 from taskyard.contract.result import TaskSummary
+from taskyard_cli.client.history import look_up
 from taskyard_cli.client.mesh_status import MeshStatus, mesh_status
 from taskyard_cli.client.watch import watch
 from taskyard_cli.commands.arguments import Parser
@@ -42,9 +43,11 @@ async def _show(options: argparse.Namespace) -> None:
             await watch(client, as_json=options.json)
         elif options.task_id is None:
             await _show_mesh(client, options)
+        elif options.json:
+            print_json(await client.get(options.task_id, owner=options.owner))
         else:
-            result = await client.get(options.task_id, owner=options.owner)
-            print_task(result, as_json=options.json, owner=options.owner or client.caller)
+            result, plan = await look_up(client, options.task_id, options.owner)
+            print_task(result, plan, options.owner or client.caller)
 
 
 async def _show_mesh(client: Client, options: argparse.Namespace) -> None:

@@ -11,9 +11,11 @@ from taskyard import Event, TaskyardError
 from taskyard.bus.connection import flush
 from taskyard.client.admin import AdminClient
 from taskyard.contract import subjects
+from taskyard.contract.events import FinishData
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.events import event_line
 from taskyard_cli.display.output import print_json, say
+from taskyard_cli.display.result import say_warnings
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.interrupts import interrupt_on_stop
 
@@ -41,6 +43,15 @@ async def _tail(options: argparse.Namespace) -> None:
                 print_json(event)
             else:
                 print(event_line(event, with_task=everything), flush=True)
+                if event["type"] == "taskyard.finish" and not everything:
+                    say_warnings(await _warnings(client, event["data"], options))
+
+
+async def _warnings(client: AdminClient, finish: FinishData, options: argparse.Namespace) -> list[str]:
+    """They name any effects that stand. A long list is not in the event."""
+    if "warnings" in finish.get("refs", {}):
+        return (await client.get(options.task_id, owner=options.owner)).warnings
+    return finish.get("warnings") or []
 
 
 async def _events(client: AdminClient, task_id: str, owner: str | None) -> AsyncIterator[Event]:

@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 
-from taskyard import Client, TaskyardError, TemplateInfo
+from taskyard import TaskyardError, TemplateInfo
+from taskyard.client.admin import AdminClient
 from taskyard.config.files import parse_document
 from taskyard.contract.spelling import normalize_name
 from taskyard_cli.client.follow import follow_on_screen
@@ -28,7 +29,7 @@ _ACTIONS = {
     "register": ("FILE|-", 1, 1, ("shared",)),
     "save": ("NAME TASK_ID [PARAMETER[=STEP.INPUT]...]", 2, math.inf, ("shared", "description")),
     "list": ("[NAME]", 0, 1, ()),
-    "run": ("NAME [PARAMETER=VALUE...]", 1, math.inf, ("task_id", "dry_run")),
+    "run": ("NAME [PARAMETER=VALUE...]", 1, math.inf, ("task_id", "dry_run", "detach")),
     "remove": ("NAME", 1, 1, ("shared",)),
 }
 _YES_NO = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -47,20 +48,21 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--description", metavar="TEXT", help="for save: what the template does")
     parser.add_argument("--task-id", metavar="ID", help="for run: the same id again gives the same Result")
     parser.add_argument("--dry-run", action="store_true", help="for run: plan and route, and call no tool")
+    parser.add_detach()
     options = parser.parse_intermixed_args(argv)
     takes, least, most, allowed = _ACTIONS[options.action]
     if not least <= len(options.words) <= most:
         parser.error(f"{options.action} takes {takes}")
-    for option in ("shared", "description", "task_id", "dry_run"):
+    for option in ("shared", "description", "task_id", "dry_run", "detach"):
         if getattr(options, option) and option not in allowed:
             parser.error(f"{options.action} takes no --{option.replace('_', '-')}")
     document = _document(options.words[0]) if options.action == "register" else {}
-    client = Client(caller=options.caller)
+    client = AdminClient(caller=options.caller)
     interrupt_on_stop()
     return asyncio.run(_act(client, options, document))
 
 
-async def _act(client: Client, options: argparse.Namespace, document: dict[str, Any]) -> int:
+async def _act(client: AdminClient, options: argparse.Namespace, document: dict[str, Any]) -> int:
     name, *rest = options.words or [None]
     answer: object
     async with client:
@@ -88,7 +90,7 @@ async def _act(client: Client, options: argparse.Namespace, document: dict[str, 
     return SUCCESS
 
 
-async def _run(client: Client, name: str, words: list[str], options: argparse.Namespace) -> int:
+async def _run(client: AdminClient, name: str, words: list[str], options: argparse.Namespace) -> int:
     (template,) = await client.templates(name)
     values: dict[str, Any] = {}
     for word in words:
@@ -99,9 +101,9 @@ async def _run(client: Client, name: str, words: list[str], options: argparse.Na
         values[key] = _parameter_value(key, text, template["parameters"].get(key, {}).get("type", "string"))
     task_id = uuid.uuid4().hex if options.task_id is None else options.task_id
     task = await client.fill_template(name, values) | {"task_id": task_id, "dry_run": options.dry_run}
-    result = await follow_on_screen(client, task, task_id, as_json=options.json)
+    result = await follow_on_screen(client, task, task_id, as_json=options.json, detach=options.detach)
     print_result(result, as_json=options.json, owner=client.caller)
-    return exit_code_of_status(result.status)
+    return exit_code_of_status(result.status, detached=options.detach)
 
 
 def _parameter_value(name: str, text: str, kind: str) -> Any:
