@@ -20,6 +20,8 @@ def may_need_person(event: Event) -> bool:
     if event["type"] == "taskyard.subtask_paused":
         pauses = event["data"]["pauses"]
         return pauses is None or any("question" in pause for pause in pauses)
+    if event["type"] == "taskyard.dispatch":
+        return "expires_at" in event["data"]  # The caller is to run the tool.
     return event["type"] == "taskyard.approval_required" or (
         event["type"] == "taskyard.wait" and "question" in event["data"] | event["data"].get("refs", {})
     )
@@ -40,4 +42,6 @@ def describe_pauses(result: Result) -> list[str]:
 
 def _describe(pause: Pause) -> str:
     what = f"waits for the signal {pause.signal!r}" if pause.signal else "sleeps"
+    if pause.tool:
+        what = f"waits for its caller to run {pause.tool}, and to send the signal {pause.signal!r},"
     return f"The step {pause.step!r} {what} until {rfc3339(pause.expires_at)}."

@@ -1,6 +1,7 @@
 """Routes each request on `taskyard.control.<caller>.<verb>` to its verb's handler, and sends exactly one reply."""
 
 import asyncio
+import time
 from typing import Any, get_args, get_type_hints
 
 import msgspec
@@ -19,10 +20,24 @@ VERBS = task_verbs.verbs | signal_verb.verbs | mesh_verbs.verbs | template_verbs
 
 _PREFIX = "taskyard.control."
 _REPLY_SECONDS = 20
+_RESEND_SECONDS = 0.5
+"""The same request to the same inbox after this long is a Client sending it again, and not one of a burst."""
 
 
 def router(context: PlannerContext) -> NatsRouter:
     """One subscriber with a filter for each verb, since unknown verbs need an answer too."""
+
+    under_way: dict[tuple[str, str, bytes], float] = {}
+
+    async def reply_once(call_next: CallNext, message: Incoming) -> None:
+        """Drop a resend of a request that is still under way. Its copies would slow a slow one until none ended."""
+        key, now = (message.raw_message.subject, message.reply_to, message.body), time.monotonic()
+        if message.reply_to and now - under_way.setdefault(key, now) > _RESEND_SECONDS:
+            return
+        try:
+            await reply(call_next, message)
+        finally:
+            under_way.pop(key, None)
 
     async def reply(call_next: CallNext, message: Incoming) -> None:
         caller, verb = _address(message)
@@ -51,7 +66,7 @@ def router(context: PlannerContext) -> NatsRouter:
 
         subscriber(handler, filter=matches, decoder=decode)
 
-    routes = new_router(context.node, reply)
+    routes = new_router(context.node, reply_once)
     subscriber = routes.subscriber(f"{_PREFIX}>", queue=context.node.name, no_reply=True)
     for name, handler in VERBS.items():
         add(name, handler)

@@ -109,6 +109,7 @@ def _waits(chain: TaskChain) -> tuple[list[str], list[Part]]:
     listed = {
         "approvals": [msgspec.to_builtins(each) | {"name": name} for name, each in approvals.items()],
         "questions": [msgspec.to_builtins(each) | {"name": name} for name, each in questions.items()],
+        "tool_calls": result.tool_calls,
         "pauses": [each for each in result.pauses if not each.question],
     }
     return lines + describe_pauses(result), [_data({kind: each for kind, each in listed.items() if each})]
