@@ -19,7 +19,7 @@ from tests.gateway import RunningGateway
 from tests.integration.test_gateway import refusal
 from tests.integration.test_gateway_a2a import Peer, state
 from tests.mesh import Mesh, eventually
-from tests.probing import PROBE, new_id, plan, step
+from tests.probing import PROBE, new_id, open_gate, plan, step, until_step
 
 POLICY = """
 callers:
@@ -206,6 +206,27 @@ async def test_a_cancel_is_accepted_while_its_undos_go_on(gateway, http):
         (202, "waiting"),
     ]
     assert [each["undone"]["a"]["success"] for each in (done.json(), await ended(http, slow))] == [True, True]
+
+
+async def test_a_slow_request_that_is_sent_again_is_carried_out_once(mesh, http):
+    task_id, gate = new_id(), new_id()
+    write = step("a", "write") | {"undo": {"capability": "write", "input": {"gate": gate}}}
+    await until(http, await start(http, write, wait("b"), task_id=task_id), lambda result: result["pauses"])
+
+    async with await mesh.connect() as nats:
+        replies = await nats.subscribe(inbox := nats.new_inbox())
+        cancel = ("taskyard.control.alice.cancel", json.dumps({"task_id": task_id}).encode(), inbox)
+        await nats.publish(*cancel)
+        await until_step(mesh, task_id, "a.undo")
+        await asyncio.sleep(0.6)  # Only a copy that comes this much later counts as a resend.
+        await nats.publish(*cancel)
+        await nats.request("taskyard.control.alice.role", b"", timeout=20)
+        open_gate(mesh, gate)
+        first = await replies.next_msg(20)
+        await nats.publish("taskyard.control.alice.role", b"", inbox)
+        second = await replies.next_msg(20)
+
+    assert (json.loads(first.data)["status"], "operator" in json.loads(second.data)) == ("cancelled", True)
 
 
 async def test_a_template_with_conditions_runs_with_labels_and_a_bad_condition_is_a_400(http):

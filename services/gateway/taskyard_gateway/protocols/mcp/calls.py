@@ -90,7 +90,10 @@ class Call:
         value = answer_in(answer, question.schema) if isinstance(answer, str) else answer
         await send_answer(self._client, question, value)
         self._answered.append(question)
-        return await self._ask(await self._follow(task_id))
+        try:
+            return await self._ask(await self._follow(task_id))
+        except TaskyardError as error:
+            raise _with_advice(error, task_id) from None
 
     async def resume(self) -> Outcome:
         try:
