@@ -65,7 +65,7 @@ def python_names():
                 yield from members(name, value)
     # What the Client gives back holds these, under no exported name.
     for name, schema in msgspec.json.schema_components([taskyard.Result, TaskPage])[1].items():
-        yield from (f"{name}.{field}" for field in schema["properties"] if name != "Result")
+        yield from (f"{name}.{field}" for field in schema.get("properties", ()) if name != "Result")
 
 
 def options(parser):
