@@ -5,7 +5,9 @@ import json
 import os
 import stat
 import subprocess
+import time
 import zipfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest import mock
@@ -21,10 +23,26 @@ from taskyard_cli.local.process_group import taskyard_command
 from taskyard_cli.main import main
 from tests.mesh import Mesh, eventually
 from tests.postgres import running_postgres
-from tests.probing import PROBE, QUICK, codes, ledger, open_gate, plan, step, steps_that, until_step
+from tests.probing import PROBE, QUICK, codes, kinds, ledger, open_gate, plan, step, steps_that, until_step
 
 EVERYTHING = ("planner", "router", "scoper", "auditor", PROBE)
 LARGE = "x" * 100_000
+YEAR = 365 * 24 * 3600
+SHIPPED = {"id": "shipped", "wait": {"signal": "shipped", "timeout": YEAR}}
+
+
+def undoable(name, **undo_input):
+    return step(name, "write") | {"undo": {"capability": "write", "input": undo_input}}
+
+
+async def until_parked(client, task_id, after="wait"):
+    """The task's events up to the first park that follows an event of this kind."""
+    seen = []
+    async for event in client.events(task_id):
+        seen.append(event)
+        if event["type"] == "taskyard.park" and after in kinds(seen):
+            return seen
+    raise AssertionError("The task finished, and never parked.")
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +69,16 @@ async def _work_and_back_up(mesh, taken):
         await client.submit(plan(step("w", "write", gate="open")), task_id="cut-off")
         await client.submit(plan(step("w", "write", gate="claimed")), task_id="claimed")
         await asyncio.gather(until_step(mesh, "cut-off", "w"), until_step(mesh, "claimed", "w"))
+        stuck = step("broken", "flaky", code="invalid_input")
+        await client.submit(plan(undoable("a"), undoable("b", gate="claimed"), undoable("c"), stuck), task_id="undoing")
+        await until_step(mesh, "undoing", "b.undo")
+        last_events, taken.subtasks = {}, {}
+        for name in ("waiting", "cancelled-late"):
+            await client.submit(plan(undoable("w"), {"id": "sub", "task": plan(SHIPPED)}), task_id=name)
+            await until_parked(client, name, "subtask_paused")
+            taken.subtasks[name] = child = (await client.get(name)).pauses[0].task_id
+            last_events[child] = len(await until_parked(client, child))
+        await client.signal("waiting", "early", 1)
         await client.list()
         copy, read = saving._copy, saving._read
 
@@ -61,12 +89,31 @@ async def _work_and_back_up(mesh, taken):
                 await client.ask(plan(step("l", "launch")), task_id="parked-late")
                 await client.approve("approved-late", "l")
                 await asyncio.gather(until_step(mesh, "late", "r"), until_step(mesh, "approved-late", "r"))
+                # It parks, and is woken before its timer, which it will count on when it parks again.
+                go, held = (
+                    {"id": "go", "wait": {"signal": "go", "timeout": YEAR + 60}},
+                    step("r", "read", ["go"], gate="open"),
+                )
+                await client.submit(plan(SHIPPED, go, held, parallel=True), task_id="woken-late")
+                await until_parked(client, "woken-late")
+                await client.signal("woken-late", "go")
+                await until_step(mesh, "woken-late", "r")
+                # The journal's copy ends when the parent has stopped, and its cancel has yet to reach the sub-task.
+                await client.cancel("cancelled-late")
+                last_events["cancelled-late"] = len(await until_parked(client, "cancelled-late", "stop"))
+                await client.wait("cancelled-late")
             elif stream == streams.JOURNAL:
                 open_gate(mesh, "claimed")
-                await client.wait("claimed")
+                await asyncio.gather(client.wait("claimed"), client.wait("undoing"))
+
+        def is_after_the_copy(message):
+            first = saving.events_in(message)[0]
+            return first.seq > last_events.get(first.subject, first.seq)
 
         async def read_while_a_task_expires(bus, stream):
             async for message in read(bus, stream):
+                if stream == streams.JOURNAL and is_after_the_copy(message):
+                    continue
                 if stream != streams.JOURNAL or not message.subject.endswith(".expiring"):
                     yield message
                 elif b"taskyard.start" in message.body:
@@ -111,6 +158,29 @@ async def audit_equals_journal(taskyard, mesh, client):
     return {task.task_id for task in tasks}
 
 
+async def timers_by_task(streams_api):
+    timers = defaultdict(list)
+    for sequence in range((await streams_api.stream_info(streams.WAKE)).state.messages):
+        wake = json.loads((await streams_api.get_msg(streams.WAKE, sequence + 1)).data)
+        timers[wake["task_id"]] += [wake["at"]] if wake["kind"] == "timer" else []
+    return timers
+
+
+async def waits_and_undos_go_on(mesh, client):
+    for name in ("waiting", "woken-late"):
+        await client.signal(name, "shipped", name)
+    results = {
+        name: await client.wait(name, timeout=60) for name in ("waiting", "woken-late", "undoing", "cancelled-late")
+    }
+    assert results["waiting"].results["sub"].output["results"]["shipped"]["output"]["data"] == "waiting"
+    assert results["waiting"].warnings == ["These signals came, and no step took them: early."]
+    assert [result.status for result in results.values()] == ["completed", "completed", "failed", "cancelled"]
+    undone = [name for result in results.values() for name, undo in result.undone.items() if undo.success]
+    assert undone == ["c", "b", "a", "w"]
+    assert [line for line in ledger(mesh) if line["step"].endswith(".undo")] == []
+    return {*results}
+
+
 async def _events(client, task_id):
     return (await client._connection.request("get", task_id=task_id, events=True))["events"]
 
@@ -123,11 +193,12 @@ async def test_every_task_goes_on_from_where_it_stood_and_so_does_the_audit(back
         assert restored.returncode == 0, restored.stderr
         planner = await mesh.connect("planner", "")
         assert (await planner.jsm().consumer_info(streams.STEPS, "probe")).num_pending == 0
-        timers = (await planner.jsm().stream_info(streams.WAKE)).state.messages
+        timers = await timers_by_task(planner.jsm())
         journal = await planner.jsm().stream_info(streams.JOURNAL, "taskyard.journal.local.*")
         await planner.close()
         assert "taskyard.journal.local.expiring" not in journal.state.subjects
-        assert timers == 5  # Two from the backup, one for the task that parked late, and two as drivers.
+        assert [len(timers[name]) for name in ("parked", "parked-late", "late", "finished")] == [1, 1, 1, 0]
+        assert max(timers["woken-late"]) > time.time() + YEAR / 2
         open_gate(mesh, "open")
         mesh.serve(*EVERYTHING)
         async with mesh.client("local") as client:
@@ -142,6 +213,7 @@ async def test_every_task_goes_on_from_where_it_stood_and_so_does_the_audit(back
             assert codes(await client.wait("cut-off", timeout=60)) == {"w": "outcome_unknown"}
             assert [line for line in ledger(mesh) if line["step"] == "w"] == []
             assert steps_that(mesh, "approved-late", "began") == ["r"]
+            names += [*await waits_and_undos_go_on(mesh, client), *backup.subtasks.values()]
             assert await audit_equals_journal(taskyard, mesh, client) == {*names, "finished", "cut-off"}
         assert (
             taskyard(mesh, "audit", "export", "--data", mesh.data, "--task", "finished").stdout.splitlines()
@@ -171,8 +243,8 @@ async def test_an_audit_moves_to_postgresql_and_back_through_a_pipe_on_open_mesh
             bodies = [message.body for message in messages(archive, streams.JOURNAL)]
             sealed = {json.loads(row)[1] for row in archive.read("audit/events.jsonl").splitlines()}
         journal = {event["id"] for body in bodies for event in json.loads(body)}
-        # It adds what was not yet sealed, and a takeover for each of the five tasks that were running.
-        await eventually(lambda: verified(first)["events"] == len(sealed | journal) + 5)
+        # It adds what was not yet sealed, and takeovers: of seven running tasks, two parents and their sub-tasks.
+        await eventually(lambda: verified(first)["events"] == len(sealed | journal) + 11)
 
         saved = subprocess.run(taskyard_command("backup", "-"), env=first.env, capture_output=True, check=True)  # noqa: ASYNC221
         kept = taskyard(

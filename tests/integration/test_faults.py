@@ -340,6 +340,28 @@ async def test_idle_services_outlive_a_restart_of_nats(yard, mesh, client):
     assert all(process.alive for process in yard.parts.values())
 
 
+async def test_a_sleep_and_a_wait_outlive_a_restart_of_everything(yard, mesh, client):
+    shipped = {"id": "shipped", "wait": {"signal": "shipped", "timeout": 365 * 24 * 3600}}
+    paid = step("pay", "write") | {"undo": {"capability": "write"}}
+    waiting = await client.submit(
+        plan(paid, {"id": "sub", "task": plan(shipped)}, step("x", "flaky", code="invalid_input"))
+    )
+    await has_event(client, waiting, "park")
+    sleeping = await client.submit(plan({"id": "nap", "sleep": 2}, step("w", "write")))
+    await has_event(client, sleeping, "wait")
+
+    for process in yard.parts.values():
+        process.kill()
+    mesh.kill_nats()
+    await yard.heal()
+
+    assert (await client.wait(sleeping, timeout=60)).status == "completed"
+    assert (await client.get(waiting)).waiting_for == "signal:shipped"
+    await client.signal(waiting, "shipped")
+    assert list((await client.wait(waiting, timeout=60)).undone) == ["pay"]
+    assert steps_that(mesh, waiting, "began") == ["pay", "x", "pay.undo"]
+
+
 async def test_services_start_before_nats_and_in_any_order(tmp_path):
     with Mesh(tmp_path, QUICK, nats=False) as mesh:
         agent = mesh.serve(PROBE, wait=False)

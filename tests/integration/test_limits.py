@@ -21,6 +21,10 @@ async def is_gone(client, task_id):
     return False
 
 
+async def output_of(client, task_id, name):
+    return (result := (await client.get(task_id)).results.get(name)) and result.output
+
+
 async def test_a_caller_whose_queue_is_full_is_refused_and_others_are_not(bare_mesh):
     bare_mesh.serve(*CORE, env=QUICK | {"TASKYARD_MAX_QUEUED_TASKS": "3"})
     held = plan(step("r", "read", gate="open"))
@@ -46,6 +50,11 @@ async def test_only_tasks_that_are_finished_and_audited_expire(bare_mesh):
         await client.ask(big)
         parked = await client.ask(plan(step("l", "launch")))
         running = await client.submit(plan(step("r", "read", gate="open")))
+        nested = {"id": "sub", "task": plan({"id": "inner", "task": plan(step("w", "write"))})}
+        waiting = await client.submit(plan(nested, {"id": "shipped", "wait": {"signal": "shipped"}}))
+        child = (await eventually(lambda: output_of(client, waiting, "sub")))["task_id"]
+        grandchild = (await output_of(client, child, "inner"))["task_id"]
+        last = (await client.ask(plan(step("r", "read")))).task_id
         await asyncio.sleep(1)  # Well past the retention, with no auditor.
         assert (await client.get("done")).status == "completed"
 
@@ -53,6 +62,11 @@ async def test_only_tasks_that_are_finished_and_audited_expire(bare_mesh):
         await eventually(lambda: is_gone(client, "done"))
 
         assert [(await client.get(name)).status for name in (parked.task_id, running)] == ["waiting", "running"]
+        # A finished sub-task is kept for as long as its parent.
+        await eventually(lambda: is_gone(client, last))
+        assert [(await client.get(name)).status for name in (child, grandchild)] == ["completed", "completed"]
+        await client.signal(waiting, "shipped")
+        await eventually(lambda: is_gone(client, grandchild))
 
         async def no_blob_is_left():
             return (await plain.jetstream().stream_info("TASKYARD_BLOBS")).state.messages == 0

@@ -95,6 +95,8 @@ class _Restore:
         self._new_ids: dict[str, str] = {}
         """Each queued message's new id."""
         self._wakes: set[tuple[str, bytes]] = set()
+        self._subtasks: set[str] = set()
+        """The runs of the unfinished tasks that have a parent."""
 
     async def run(self, settings: Settings) -> None:
         for stream in self._contents.messages:
@@ -132,8 +134,12 @@ class _Restore:
                 self._unfinished[message.subject] = event
                 if event.type == facts.EVENT_TYPES[facts.Finish]:
                     del self._unfinished[message.subject]
-                elif event.type == facts.EVENT_TYPES[facts.Start] and (driver := _field(event, "driver")) in queued:
-                    self._started[driver] = event.subject
+                    self._subtasks.discard(event.run)
+                elif event.type == facts.EVENT_TYPES[facts.Start]:
+                    if (driver := _field(event, "driver")) in queued:
+                        self._started[driver] = event.subject
+                    if _field(event, "parent"):
+                        self._subtasks.add(event.run)
 
     async def _fill_queue(self, stream: str) -> None:
         for message in messages(self._archive, stream):
@@ -145,14 +151,15 @@ class _Restore:
             self._new_ids[message.id] = await self._enqueue(stream, message)
 
     async def _resume(self, last: Event) -> None:
-        """Give a task a timer or a driver. It may lack one if it changed while the backup was being taken."""
+        """Give a task its timer and its driver. It may lack them if it changed while the backup was being taken.
+
+        The backup may also lack a wake between a parent and its sub-task: news, a signal or a cancel. So those tasks
+        get a driver even if they are parked, and the planner that runs them sends what is missing.
+        """
         caller, task_id = last.caller, last.subject
-        if last.type == facts.EVENT_TYPES[facts.Park]:
-            timer = _wake(caller, "timer", task_id, at=_field(last, "until"))
-            if (timer.subject, timer.body) not in self._wakes:
-                await self._store(timer)
-            if _field(last, "subtasks"):  # They may have gone on while the backup was being made.
-                await self._store(_wake(caller, "news", task_id))
+        is_parked = last.type == facts.EVENT_TYPES[facts.Park]
+        if is_parked and last.run not in self._subtasks and not _field(last, "subtasks"):
+            await self._ensure_timer(caller, task_id, _field(last, "until"))
             return
         journal = Journal(self._bus, caller, task_id)
         try:
@@ -162,6 +169,8 @@ class _Restore:
             return
         if (state := journal.state()) is None:
             return
+        if state.timer_at is not None and state.timer_at > time.time():
+            await self._ensure_timer(caller, task_id, state.timer_at)  # Parking until then again queues no other.
         driver = self._new_ids.get(state.message_id or "")
         if driver is None:
             # With neither a plan nor its own message, nothing says what the task was.
@@ -169,6 +178,11 @@ class _Restore:
             wake = _wake(caller, "cancel", task_id, by=_BY) if lost else _wake(caller, "timer", task_id, at=0.0)
             driver = await self._enqueue(streams.WAKE, wake)
         await journal.append(state.start, [Entry(time.time(), facts.Takeover(driver=driver, holder=_BY))])
+
+    async def _ensure_timer(self, caller: str, task_id: str, at: float) -> None:
+        timer = _wake(caller, "timer", task_id, at=at)
+        if (timer.subject, timer.body) not in self._wakes:
+            await self._store(timer)
 
     async def _store(self, message: Message) -> int:
         return await jetstream.store(self._bus, message.subject, message.body, message.headers)

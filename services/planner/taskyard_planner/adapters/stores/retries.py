@@ -22,12 +22,15 @@ class RetryStore:
 
     async def find(self, state: State) -> tuple[str | None, int]:
         """The id of the task that retries this one, and the revision of that record."""
-        record, revision = await retry(partial(self._bucket.get, _subject(state)))
+        return await self.find_for_run(state.start.run)
+
+    async def find_for_run(self, run: str) -> tuple[str | None, int]:
+        record, revision = await retry(partial(self._bucket.get, _subject(run)))
         return record.task_id if record else None, revision
 
     async def record(self, state: State, retry_id: str, revision: int, *, wait_for_room: bool) -> bool:
         """False if the record has changed since that revision."""
-        write = partial(self._bucket.put, _subject(state), _RetriedAs(task_id=retry_id), revision)
+        write = partial(self._bucket.put, _subject(state.start.run), _RetriedAs(task_id=retry_id), revision)
         try:
             await retry(write, wait_for_room=wait_for_room)
         except jetstream.ConflictError:
@@ -35,6 +38,6 @@ class RetryStore:
         return True
 
 
-def _subject(state: State) -> str:
+def _subject(run: str) -> str:
     """Among the retried task's blobs, so that the record lasts exactly as long as that task."""
-    return blobs.prefix(blobs.MESH, state.start.run) + "retried.0"
+    return blobs.prefix(blobs.MESH, run) + "retried.0"

@@ -1,22 +1,33 @@
-"""Deletes what has expired: old finished tasks, and large replies."""
+"""Deletes what has expired: old finished tasks, and large replies.
+
+A task can wait for far longer than finished ones are kept, and then need one of them: its own sub-task, or the task
+that it retries. Such a task is noted among the blobs of the one that needs it, and is deleted with that one.
+"""
 
 import asyncio
+import contextlib
 import logging
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import Bus
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask, encode
 from taskyard.journal import facts
+from taskyard.journal.event import Event
 from taskyard.journal.store import Journal
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters.clock import now
+from taskyard_planner.adapters.stores.retries import RetryStore
 
 log = logging.getLogger(__name__)
+
+_FINISH = facts.EVENT_TYPES[facts.Finish]
 
 
 async def erase_lasting_replies(bus: Bus) -> None:
@@ -44,16 +55,54 @@ async def expire_tasks(node: Node) -> None:
             reply = await node.bus.request(subjects.AUDIT_EXPIRED, encode(request), timeout=10)
             deleted = []
             for task in msgspec.json.decode(reply.data, type=ExpiredReply).tasks:
-                await _expire(node.bus, task)
-                deleted.append(task)
+                # With no room for its note, a task that is needed stays listed, and the others make room.
+                with contextlib.suppress(jetstream.FullError):
+                    await expire(node.bus, task)
+                    deleted.append(task)
         except TaskyardError as error:
             log.debug("Nothing expires for now: %s", error)
             deleted = []
 
 
-async def _expire(bus: Bus, task: ExpiredTask) -> None:
+async def expire(bus: Bus, task: ExpiredTask) -> None:
+    """Delete a finished task, unless another still needs it, and then those that were kept for it."""
     journal = Journal(bus, task.caller, task.task_id)
     last = await journal.last_event()
-    if last is None or last.run != task.run or last.type == facts.EVENT_TYPES[facts.Finish]:
-        await journal.erase(task.run)
-        await blobs.erase(bus, "*", task.run)
+    if last and last.run == task.run and (last.type != _FINISH or await _keep_if_needed(bus, journal, task)):
+        return
+    # The journal goes first, so that a note which is added from here on is seen to be too late.
+    await journal.erase(task.run)
+    sequence = 0
+    while note := await retry(partial(jetstream.get_next, bus, streams.BLOBS, _note(task.run, "*"), sequence)):
+        await expire(bus, msgspec.json.decode(note.body, type=ExpiredTask))
+        sequence = note.sequence
+    await blobs.erase(bus, "*", task.run)
+
+
+async def _keep_if_needed(bus: Bus, journal: Journal, task: ExpiredTask) -> bool:
+    """Leave a task to its parent, or else to a retry of it that has not ended. False if it has neither."""
+    retried_as, _ = await RetryStore(bus).find_for_run(task.run)
+    parent = await _parent_of(bus, journal)
+    for other in filter(None, (parent, retried_as)):
+        keeper = Journal(bus, task.caller, other)
+        if (last := await keeper.last_event()) is None or (other != parent and last.type == _FINISH):
+            continue
+        subject = _note(last.run, task.run)
+        await jetstream.store(bus, subject, encode(task))
+        if (still := await keeper.last_event()) and still.run == last.run:
+            return True
+        await retry(partial(jetstream.call, bus, f"STREAM.PURGE.{streams.BLOBS}", {"filter": subject}))
+    return False
+
+
+async def _parent_of(bus: Bus, journal: Journal) -> str | None:
+    first = await retry(partial(jetstream.get_next, bus, streams.JOURNAL, journal.subject, 0))
+    if first is None or (event := msgspec.json.decode(first.body, type=list[Event])[0]).seq != 1:
+        return None  # It is already being deleted.
+    parent = msgspec.json.decode(event.data).get("parent")
+    return parent["task_id"] if parent else None
+
+
+def _note(keeper: str, kept: str) -> str:
+    """The subject that says that one run is kept for another."""
+    return f"{blobs.prefix(blobs.MESH, keeper)}kept.{kept}"
