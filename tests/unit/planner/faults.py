@@ -111,3 +111,8 @@ class ProcessLoop(VirtualTimeLoop):
                 return nothing
 
         self._ready = Ready()
+        self._clock_resolution = 1e-7  # Years on, a float no longer holds a nanosecond.
+
+    def skip(self, seconds):
+        """Let time pass with nothing run, as if every process and the server had been suspended."""
+        self._clock.select(seconds)

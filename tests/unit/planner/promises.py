@@ -40,7 +40,8 @@ def check_at_rest(states, timers):
         for (step, spawned), wait in state.waits.items():
             if wait.reason is Reason.SUBTASK:
                 child = states[spawned or state.steps[step].subtask]
-                assert child.approvals == list(wait.approvals), "a parent sleeps on though its sub-task has gone on"
+                awaited = list(wait.approvals), list(wait.pauses)
+                assert (child.approvals, child.pauses) == awaited, "a parent sleeps on though its sub-task has gone on"
 
 
 def check_is_final(state, late_inputs):
@@ -54,12 +55,16 @@ def check_is_final(state, late_inputs):
     assert state.phases[Phase.DONE] == len(state.steps)
 
 
-def check_journal(journal, scenario):
+def check_journal(journal):
     story = [fact for _, fact in journal]
     assert [fact for fact in story if isinstance(fact, facts.Finish)] == story[-1:], "there is not one finish, last"
     for fact in story:
         assert SECRET not in public(fact), f"a secret is in {fact}"
-    _check_order(story, scenario)
+
+
+def check_steps(journal, scenario):
+    """For a plan of tools and sub-tasks alone. `flow_promises` has those for the other kinds of step."""
+    _check_order([fact for _, fact in journal], scenario)
     _check_permission(journal, scenario)
 
 

@@ -44,11 +44,13 @@ _HANDLING = contextvars.ContextVar("handling", default=False)
 
 
 class Simulation:
+    new_world = World
+
     def __init__(self, scenario, *, retry=False, crash_after=None):
         """With `retry`, the task is then retried. With `crash_after`, planners die once that many events are stored."""
         self.scenario = scenario
         self.random = Random(scenario.seed)
-        self.world = World(scenario, self.random, self.root_of)
+        self.world = self.new_world(scenario, self.random, self.root_of)
         self.journals = defaultdict(list)
         """By task id. The entries have their secrets once the run is over."""
         self.rejections = {}
@@ -58,6 +60,8 @@ class Simulation:
         self._processes = []
         self._inputs = defaultdict(list)
         self._broken = []
+        self._handlers = []
+        """The bus of a planner, and a message that it is at work on."""
 
     def run(self):
         loop = ProcessLoop(EPOCH, self._maybe_crash)
@@ -65,9 +69,14 @@ class Simulation:
         with self._instrumented():
             loop.run(self._main())
         for task_id, journal in self.journals.items():
-            promises.check_journal(journal, self.scenario)
+            promises.check_journal(journal)
             promises.check_is_final(self.state(task_id), self._inputs[task_id])
+        self._check()
         return self
+
+    def _check(self):
+        for journal in self.journals.values():
+            promises.check_steps(journal, self.scenario)
 
     def state(self, task_id="task"):
         return fold("me", task_id, self.journals[task_id])
@@ -87,10 +96,7 @@ class Simulation:
         for _ in range(_PLANNERS):
             self._start_planner()
         try:
-            await self._see_through(scenario.task | {"task_id": "task", "budget": {"seconds": scenario.seconds}})
-            if self._retry:
-                retry = {"task_id": "retry", "retry_of": "task", "force": scenario.force, "budget": {"seconds": 3600}}
-                await self._see_through(retry)
+            await self._run_tasks()
             for task_id in self.journals:
                 await (journal := store.Journal(self._bus, "me", task_id)).read()
                 self.journals[task_id] = journal.entries
@@ -103,6 +109,13 @@ class Simulation:
                 for task in others:
                     task.cancel()
                 await asyncio.sleep(0)
+
+    async def _run_tasks(self):
+        scenario = self.scenario
+        await self._see_through(scenario.task | {"task_id": "task", "budget": {"seconds": scenario.seconds}})
+        if self._retry:
+            retry = {"task_id": "retry", "retry_of": "task", "force": scenario.force, "budget": {"seconds": 3600}}
+            await self._see_through(retry)
 
     async def _see_through(self, task):
         """Submit a task, perhaps twice, and wait until nothing is left to do for it or its sub-tasks."""
@@ -122,11 +135,15 @@ class Simulation:
                 break
             if all(isinstance(wake, wakes.Timer) and wake.at > now() for wake in queued):
                 promises.check_at_rest({each: self.state(each) for each in self.journals}, {w.task_id for w in queued})
+                self._at_rest(min(wake.at for wake in queued))
         else:
             raise AssertionError("the task is stuck")
         if task_id not in self.journals:
             self.rejections[task_id] = await NatsCallers(self._bus).find_rejection("me", task_id)
             assert self.rejections[task_id], "a task has neither a journal nor a rejection"
+
+    def _at_rest(self, until):
+        """Every task is parked, and the first timer is due at `until`."""
 
     # Planners
 
@@ -171,13 +188,19 @@ class Simulation:
             assert event.seq == len(journal) + 1, "a planner wrote to a journal that it had not read to the end"
             fact = msgspec.json.decode(event.data, type=_FACTS[event.type])
             journal.append(Entry(event.time.timestamp(), fact))
-            if isinstance(fact, facts.ApprovalRequired) and fact.approvals[0].task_id == event.subject:
-                self._decide_later(event.subject, fact.step)
+            self._on_fact(event.subject, fact)
         self._maybe_cancel(self.root_of(event.subject))
-        if event.subject == "task" and len(journal) == self._crash_after:
+        if self._is_time_to_crash(event.subject):
             for process in self._planners():
                 process.kill()
                 self._start_planner()
+
+    def _on_fact(self, task_id, fact):
+        if isinstance(fact, facts.ApprovalRequired) and fact.approvals[0].task_id == task_id:
+            self._decide_later(task_id, fact.step)
+
+    def _is_time_to_crash(self, task_id):
+        return task_id == "task" and len(self.journals[task_id]) == self._crash_after
 
     def _on_attempt(self, message):
         attempt = msgspec.json.decode(message.data, type=Attempt)
@@ -217,9 +240,15 @@ class Simulation:
         """Hold each live state against its replay, give the engine old inputs again, and catch what is only logged."""
         post, handling = TaskRunner.post, lifecycle.handling
 
-        def mark_handling(delivery):
+        @contextlib.asynccontextmanager
+        async def mark_handling(delivery):
             _HANDLING.set(True)
-            return handling(delivery)
+            self._handlers.append(handler := (delivery._queue.bus, delivery))
+            try:
+                async with handling(delivery):
+                    yield
+            finally:
+                self._handlers.remove(handler)
 
         def post_and_repeat(runner, given):
             post(runner, given)

@@ -52,33 +52,38 @@ class World(MemoryScoper):
     async def serve_agents(self, bus):
         async def handle(delivery):
             await self._take_a_while()
-            attempt = msgspec.json.decode(delivery.body, type=Attempt)
-            tool = self._scenario.tools_by_name[attempt.tool]
-            if tool.idempotent and attempt.step in self._scenario.spawns:
-                await self._spawn(bus, delivery.header(subjects.REPLY_TO), attempt, tool.agent)
-            reply = self._work(attempt)
-            await self._take_a_while()
-            await bus.publish(delivery.header(subjects.REPLY_TO), encode(reply))
+            attempt, planner = msgspec.json.decode(delivery.body, type=Attempt), delivery.header(subjects.REPLY_TO)
+            if reply := await self._answer(bus, planner, attempt):
+                await bus.publish(planner, encode(reply))
             await delivery.ack()
 
         await bus.start()
         await retry(lambda: streams.create_consumer(bus, SETTINGS, streams.STEPS, "agents"))
         Queue(bus, streams.STEPS, "agents", handle, slots=100, lease=SETTINGS.lease_seconds).start()
 
-    async def _spawn(self, bus, planner, attempt, agent):
+    async def _answer(self, bus, planner, attempt):
+        tool = self._scenario.tools_by_name[attempt.tool]
+        if tool.idempotent and attempt.step in self._scenario.spawns:
+            await self._spawn(bus, planner, encode(self._scenario.spawns[attempt.step]), tool.agent)
+        reply = self._work(attempt)
+        await self._take_a_while()
+        return reply
+
+    async def _spawn(self, bus, planner, body, agent):
         """Ask for a sub-task until it has ended, as `ctx.run` does. After a while with no answer, go on without it."""
         execution, answers = f"{self._random.getrandbits(64):x}", asyncio.Queue()
-        task = msgspec.Raw(encode(self._scenario.spawns[attempt.step]))
+        task, final = msgspec.Raw(body), None
         inbox = await bus.subscribe(f"{subjects.service_inbox(agent)}.{execution}", answers.put_nowait)
         request, silences = encode(SubTaskRequest(key=f"{'0' * 32}-1", task=task, execution=execution)), 0
         while silences < 5:
             await bus.publish(planner, request, reply=inbox.subject)
             await asyncio.sleep(2.2)
             heard = [answers.get_nowait().data for _ in range(answers.qsize())]
-            if any(body not in (b"", encode(SubTaskReply())) for body in heard):
+            if final := next((each for each in heard if each not in (b"", encode(SubTaskReply()))), None):
                 break
             silences += not any(heard)
         await bus.unsubscribe(inbox)
+        return final and msgspec.json.decode(final, type=SubTaskReply)
 
     def _decide(self, ask):
         denials = []
