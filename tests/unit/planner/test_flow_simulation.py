@@ -9,10 +9,9 @@ from taskyard.contract.messages import step_key
 from taskyard.journal import facts
 from taskyard.journal.mailbox import Mailbox
 from taskyard.journal.state import State
-from taskyard_planner.engine import filling, waits
+from taskyard_planner.engine import filling, undos, waits
 from taskyard_planner.engine.planning import inheritance
 from taskyard_planner.engine.steps import signals
-from taskyard_planner.engine.undo import owed
 from tests.unit.planner.flow_scenarios import flow_scenario
 from tests.unit.planner.flow_simulation import FlowSimulation
 from tests.unit.planner.test_simulation import SCALE
@@ -64,11 +63,11 @@ def _same_key(caller, task_id, run, step, changes):
     return step_key(caller, task_id, run, step.removesuffix(".1"), changes)
 
 
-_undos, _next_items = owed.undos, State._next_items
+_owed, _next_items = undos.owed, State._next_items
 BREAKS = {
-    "undos ran oldest first": (11, owed, "undos", lambda *given: _undos(*given)[::-1]),
-    "an undo that was owed was never tried": (3, owed, "undos", lambda *given: _undos(*given)[1:]),
-    "an effect is neither undone nor named": (0, owed, "warnings", lambda _: []),
+    "undos ran oldest first": (11, undos, "owed", lambda *given: _owed(*given)[::-1]),
+    "an undo that was owed was never tried": (3, undos, "owed", lambda *given: _owed(*given)[1:]),
+    "an effect is neither undone nor named": (0, undos, "warnings", lambda _: []),
     "under its old key": (39, filling, "step_key", _same_key),
     "an effect was repeated": (116, inheritance, "_unsure", lambda *_: []),
     "too many items": (39, State, "_next_items", lambda state, loop, most: _next_items(state, loop, most + 1)),
