@@ -79,8 +79,10 @@ async def test_a_call_that_failed_or_timed_out_is_made_again_only_by_force(clien
     await reply(client, task_id, "w", {"error": {"code": "unavailable", "message": "No network."}})
     failed = await client.wait(task_id)
     late = await client.wait(await client.submit(offering(PARIS, tools=[WEATHER | {"timeout": 0.05}])))
+    hurried = await client.wait(await client.submit(offering(PARIS | {"budget": {"seconds": 0.05}})))
 
     assert (failed.status, failed.error.code, late.error.code) == ("failed", "unavailable", "timeout")
+    assert hurried.error.code == "timeout"
     assert kinds(await all_events(client, task_id)).count("dispatch") == 1
     assert await refusal(reply(client, late.task_id, "w", {"output": 1})) == "conflict"
     for ended in (failed, late):
@@ -121,6 +123,7 @@ async def test_the_caller_is_not_asked_past_a_scope_a_budget_a_schema_or_a_secre
         (offering(step("a", "make-text", size=300_000), step("w", "get_weather", city="${a.text}")), "too_large"),
     ]
 
+    assert "get_weather on the caller" in (await client.ask(offering(PARIS, dry_run=True))).answer
     for task, code in refused:
         assert codes(await client.ask(task))["w"] == code, task
     assert (await client.ask(offering(PARIS, tools=[looks_ahead], scopes=["caller:get_weather"]))).status == "waiting"
