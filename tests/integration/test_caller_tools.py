@@ -1,5 +1,7 @@
 """Tools that a task's own caller runs, through the contract."""
 
+import shlex
+
 import pytest
 
 from taskyard import TaskyardError
@@ -127,6 +129,17 @@ async def test_the_caller_is_not_asked_past_a_scope_a_budget_a_schema_or_a_secre
     for task, code in refused:
         assert codes(await client.ask(task))["w"] == code, task
     assert (await client.ask(offering(PARIS, tools=[looks_ahead], scopes=["caller:get_weather"]))).status == "waiting"
+
+
+async def test_the_command_prints_how_to_send_a_result(probe):
+    async with probe.client("local") as client:
+        task_id = (await client.ask(offering(PARIS))).task_id
+        shown = probe.command("status", task_id)
+        line = (shown.stdout + shown.stderr).partition("Result:  taskyard")[2].splitlines()[0]
+        sent = probe.command(*shlex.split(line.replace("JSON", "21")))
+
+        assert ("waiting for its caller to run get_weather" in shown.stdout, sent.returncode) == (True, 0), sent.stderr
+        assert (await client.wait(task_id)).results["w"].output == 21
 
 
 async def test_a_tool_that_hides_one_of_the_catalog_says_so(client):

@@ -61,6 +61,8 @@ def describe_need(result: Result) -> str:
         return f"Step {result.approvals[0].step} needs an operator to allow {result.approvals[0].tool}."
     if result.questions:
         return f"Step {result.questions[0].step} asks {one_line(result.questions[0].question)!r}, and has no answer."
+    if result.tool_calls:
+        return f"Step {result.tool_calls[0].step} needs its caller to run {result.tool_calls[0].tool}."
     return "The task has not ended."
 
 
@@ -81,6 +83,13 @@ def describe_pause(pause: Pause, task_id: str, address: Address) -> str:
     step, until = step_of(pause, task_id), f"{clock_time(pause.expires_at)} ({time_left(pause.expires_at)})"
     if pause.signal is None:
         return f"{step} sleeps until {until}."
+    if pause.tool:
+        result = address.command("signal", [task_id, pause.signal, '{"output": JSON}'], f"--step={pause.step}")
+        return (
+            f"{step} waits for its caller to run {pause.tool} until {until}.\n"
+            f"  Input:   in tool_calls of {address.command('status', [task_id], '--json')}\n"
+            f"  Result:  {result}"
+        )
     if pause.question:
         lines = [f"{step} asks: {indented(pause.question)}", f"  Until:   {until}"]
         words, options = [pause.task_id, pause.signal], [f"--step={pause.step}"]
@@ -100,6 +109,7 @@ def summarize_pauses(pauses: Sequence[Pause]) -> str:
     """In a few words, the pause that most needs someone to act."""
     first = min(pauses, key=lambda pause: (not pause.question, not pause.signal, pause.expires_at))
     what = "sleeping" if first.signal is None else f"waiting for the signal {first.signal}"
+    what = f"waiting for its caller to run {first.tool}" if first.tool else what
     more = f", and {len(pauses) - 1:,} more" if len(pauses) > 1 else ""
     return f"{'waiting for an answer' if first.question else what} until {clock_time(first.expires_at)}{more}"
 
