@@ -10,7 +10,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import AttemptReply, CancelRun, Payload, PolicyDecision, encode, step_key
 from taskyard_planner.adapters.clock import now
-from taskyard_planner.engine.undo.stopping import SETTLE_SECONDS
+from taskyard_planner.engine.stopping import SETTLE_SECONDS
 from tests.unit.planner.flow_scenarios import LISTED, SPAWNED_AT, Node
 from tests.unit.planner.scenarios import SECRET
 from tests.unit.planner.world import World
