@@ -112,14 +112,14 @@ async def test_on_a_terminal_questions_are_asked_until_they_close(probe, client)
     assert (await client.cancel(task_id)).status == "cancelled"
 
 
-def test_ctrl_c_waits_for_the_undos_and_a_closed_terminal_cancels_no_wait(probe):
+def test_ctrl_c_waits_for_the_undos_and_sigterm_cancels_no_wait(probe):
     task_id = new_id()
     task = plan(step("pay", "write") | undone_by("write", gate=task_id), {"id": "nap", "sleep": DAYS}, task_id=task_id)
-    for number in (signal.SIGHUP, signal.SIGINT):
-        run = probe.start_command("run", json.dumps(task))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        run = probe.start_command("run", "--wait", json.dumps(task))
         run.wait_for_log("Step nap sleeps until")
         run.signal(number)
-        if number == signal.SIGHUP:
+        if number == signal.SIGTERM:
             assert (run.wait(), steps_that(probe, task_id, "began")) == (2, ["pay"])
     run.wait_for_log("is undoing its steps")
     open_gate(probe, task_id)
@@ -129,8 +129,9 @@ def test_ctrl_c_waits_for_the_undos_and_a_closed_terminal_cancels_no_wait(probe)
 
 def test_cancel_says_that_an_undo_waits_and_tail_which_effects_stand(probe):
     steps = step("mail", "write"), step("pay", "write") | undone_by("launch"), {"id": "nap", "sleep": DAYS}
-    left = probe.command("run", "--detach", json.dumps(plan(*steps, task_id=(task_id := new_id()))))
-    assert left.returncode == 0
+    left = probe.command("run", json.dumps(plan(*steps, task_id=(task_id := new_id()))))
+    assert left.returncode == 2
+    assert "It stays on the mesh." in left.stderr
     assert "Step nap sleeps until" in left.stderr
 
     cancel = probe.command("cancel", task_id)
@@ -147,7 +148,7 @@ def test_a_batch_says_which_lines_wait_and_runs_the_others_meanwhile(probe):
     rows += [plan(step("no", "write") | {"if": "false"}, step(name, "write")), plan(question("why"))]
     (probe.folder / name).write_text("\n".join(map(json.dumps, rows)))
 
-    batch = probe.start_command("run", "--batch", name, name)
+    batch = probe.start_command("run", "--batch", name, name, "--wait")
     batch.wait_for_log(lambda log: "waits for the signal go" in log and name in steps_that(probe, None, "ended"))
     assert batch.terminate() == 2
 

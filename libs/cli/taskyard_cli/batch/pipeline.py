@@ -1,6 +1,7 @@
 """Runs jobs a few at a time, and hands on their Results in the order of the input."""
 
 import asyncio
+import math
 import random
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -15,7 +16,7 @@ from taskyard.client.admin import AdminClient
 from taskyard.contract.errors import Error
 from taskyard.contract.result import rejected
 from taskyard_cli.batch.jobs import Job
-from taskyard_cli.client.pauses import ask_or_leave
+from taskyard_cli.client.pauses import ask_or_leave, time_to_first_end
 from taskyard_cli.display.output import json_line, say
 
 IN_FLIGHT = 32
@@ -33,7 +34,8 @@ class ResultLine(NamedTuple):
 class Pipeline:
     """Sends jobs, and passes each Result to `deliver` once all earlier ones have been passed.
 
-    `on_wait` is told of each job whose task waits. With `detach`, such a task's Result is passed on as it stands.
+    `on_wait` is told of each job whose task waits. If that may last over `patience` seconds, its Result is passed
+    on as it stands.
     """
 
     def __init__(
@@ -42,11 +44,11 @@ class Pipeline:
         deliver: Callable[[ResultLine], None],
         on_wait: Callable[[Job, Result], None] = lambda *_: None,
         *,
-        detach: bool = False,
+        patience: float = math.inf,
     ) -> None:
         self._client = client
         self._on_wait = on_wait
-        self._detach = detach
+        self._patience = patience
         self._deliver = deliver
         self._window: deque[asyncio.Task[ResultLine]] = deque()
         self._changed = asyncio.Event()
@@ -107,7 +109,7 @@ class Pipeline:
         self._running.discard(job.line)
         self._changed.set()
         self._on_wait(job, result)
-        return self._detach
+        return time_to_first_end(result.pauses) >= self._patience
 
     async def _result(self, job: Job) -> Result:
         if isinstance(job.task, Error):

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import math
 import shlex
 import shutil
 import sys
@@ -59,7 +60,7 @@ def run_batch(name: str, path: str, flags: dict[str, Any], options: argparse.Nam
             ["taskyard", "up", *(["--demo"] if settings.demo else []), f"--data={_folder(name, settings)}"]
         )
         say(f"Those that wait are kept. To answer or decide them, start their mesh again: {serve}")
-    return FAILURE if report.failed or (report.unfinished and not options.detach) else SUCCESS
+    return FAILURE if report.failed or (report.unfinished and options.patience) else SUCCESS
 
 
 def _say_skipped(row: Row) -> None:
@@ -117,8 +118,8 @@ async def _run(url: str, jobs: Iterable[Job], report: Report, options: argparse.
     async with AdminClient(url, caller=options.caller) as client:
         await mesh_status(client, require_demo=options.demo)
         address = Address(client.caller, None if names_a_mesh(settings) else url)
-        notices = WaitNotices(address, report.say, detach=options.detach)
-        pipeline = Pipeline(client, report.add, notices.add, detach=options.detach)
+        patience = options.patience if names_a_mesh(settings) else math.inf  # Its own mesh stops with it.
+        pipeline = Pipeline(client, report.add, WaitNotices(address, report.say, patience).add, patience=patience)
         with stop_requests() as requests, report:
             running = asyncio.create_task(pipeline.run(jobs))
             work: list[asyncio.Task[Any]] = [running, asyncio.create_task(requests.get())]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import signal
 import sys
 
@@ -9,7 +10,7 @@ from taskyard import Result, TaskyardError
 from taskyard.client.admin import AdminClient
 from taskyard.contract.result import Question
 from taskyard_cli.client.concurrency import first_of
-from taskyard_cli.client.pauses import ask_or_leave
+from taskyard_cli.client.pauses import get_sent
 from taskyard_cli.client.questions import answer_question, can_ask
 from taskyard_cli.client.task_source import RawTask
 from taskyard_cli.client.watcher import Watcher
@@ -21,11 +22,12 @@ _CANCEL_SECONDS = 5.0
 
 
 async def follow_on_screen(
-    client: AdminClient, task: RawTask, task_id: str, *, as_json: bool, detach: bool = False, url: str | None = None
+    client: AdminClient, task: RawTask, task_id: str, *, as_json: bool, patience: float, url: str | None = None
 ) -> Result:
     """Send the task and give its Result. On a terminal, the plan is a live tree and questions are asked.
 
-    With `detach`, it returns once the task only waits. `url` is that of a temporary mesh, which ends with the command.
+    It leaves a task that only waits, and may do so for over `patience` seconds. `url` is that of a temporary mesh,
+    on which no task is left, since it ends with the command.
     """
     plan, tree = PlanRows(client.read), None
     if sys.stdout.isatty() and not as_json:
@@ -33,13 +35,11 @@ async def follow_on_screen(
 
         tree = PlanTree(task_id, plan)
     with tree or contextlib.nullcontext(), stop_requests() as requests:
-        watcher = Watcher(client, task_id, Address(client.caller, url), plan, tree)
+        watcher = Watcher(client, task_id, Address(client.caller, url), plan, tree, math.inf if url else patience)
         follower = _Follower(client, task, task_id, watcher, requests)
-        work = [
-            asyncio.create_task(each) for each in (watcher.follow_events(), watcher.report_steps(pauses=not detach))
-        ]
+        work = [asyncio.create_task(each) for each in (watcher.follow_events(), watcher.report_steps())]
         try:
-            result = await follower.follow(detach=detach, asks=tree is not None and can_ask(), is_temporary=bool(url))
+            result = await follower.follow(asks=bool(tree and patience and can_ask()), is_temporary=bool(url))
             await watcher.catch_up(result)
         finally:
             for unfinished in work:
@@ -60,12 +60,13 @@ class _Follower:
         self._watcher = watcher
         self._requests = requests
 
-    async def follow(self, *, detach: bool, asks: bool, is_temporary: bool) -> Result:
+    async def follow(self, *, asks: bool, is_temporary: bool) -> Result:
         """Ctrl-C cancels the task, and a second Ctrl-C does not wait for that."""
-        ended = await first_of(self._leave() if detach else self._stay(asks), self._requests.get())
+        ended = await first_of(self._stay(asks), self._requests.get())
         if not isinstance(ended, Result):
-            if ended == signal.SIGHUP and self._watcher.is_paused and not is_temporary:
-                return await self._client.get(self._task_id)  # A closed terminal must not undo days of waiting.
+            if ended != signal.SIGINT and self._watcher.plan.is_paused and not is_temporary:
+                # A closed terminal or a job's timeout must not undo days of waiting.
+                return await self._client.get(self._task_id)
             return await self._cancel(is_temporary)
         if is_temporary and not ended.finished:
             # Nobody can decide it once the mesh is gone, so its undos run now or never.
@@ -75,13 +76,18 @@ class _Follower:
                 return cancelled
         return ended
 
-    async def _leave(self) -> Result:
-        leaving = ask_or_leave(self._client, self._task, self._task_id, lambda _: True)
-        return await first_of(leaving, self._watcher.report_queue())
+    async def _long_pause(self) -> Result:
+        """The Result once the task is paused for long, which `ask` does not report."""
+        while True:
+            await self._watcher.until(self._watcher.is_long_paused)
+            with contextlib.suppress(TaskyardError):  # If the events are another task's, `ask` says so.
+                if self._watcher.is_left_at(result := await get_sent(self._client, self._task, self._task_id)):
+                    return result
+            await asyncio.sleep(0.5)
 
     async def _stay(self, asks: bool) -> Result:
         watcher, asked = self._watcher, set[tuple[str, str]]()
-        result = await first_of(self._client.ask(self._task), watcher.report_queue())
+        result = await first_of(self._client.ask(self._task), self._long_pause(), watcher.report_queue())
         while asks and result.questions:
             if question := next((each for each in result.questions if (each.task_id, each.step) not in asked), None):
                 asked.add((question.task_id, question.step))

@@ -10,9 +10,6 @@ from taskyard_cli.display.rows import PlanRows
 
 async def look_up(client: Client, task_id: str, owner: str | None) -> tuple[Result, PlanRows]:
     """A task's Result so far, and its rows."""
-    result = await client.get(task_id, owner=owner)
-    if not needs_events(result):
-        return result, await rows_of(client, result, ())
     history = await client.history(task_id, owner=owner)
     result = msgspec.convert(history, Result)
     return result, await rows_of(client, result, history.get("events", ()))
@@ -26,7 +23,7 @@ def needs_events(result: Result) -> bool:
 async def rows_of(client: Client, result: Result, events: Iterable[Event]) -> PlanRows:
     plan = PlanRows(client.read)
     try:
-        for event in events:
+        for event in events if needs_events(result) else ():
             await plan.add(event)
     except TaskyardError:
         # On a secure mesh, an operator cannot read another caller's large values. Half a history would mislead.

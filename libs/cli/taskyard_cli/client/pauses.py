@@ -2,19 +2,31 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from taskyard import Result, TaskyardError
 from taskyard.client.admin import AdminClient
+from taskyard.contract.result import Pause
 from taskyard_cli.client.concurrency import first_of
 from taskyard_cli.client.task_source import RawTask
 from taskyard_cli.display.waits import is_paused
 
-_FIRST_PAUSE = 0.5
-_LONGEST_PAUSE = 2.0
-_LONGEST_WHILE_PAUSED = 30.0
 LOOK_RATIO = 10
-"""A planner reads the whole journal for each `get`. A pause this many times as long keeps a large loop linear."""
+"""A planner reads the whole journal for each `get`. A gap this many times as long keeps a large loop linear."""
+_FIRST_GAP = 0.5
+_LONGEST_GAP = 2.0
+_LONGEST_GAP_WHILE_PAUSED = 30.0
+
+
+def time_to_first_end(pauses: Sequence[Pause]) -> float:
+    """The seconds until one of them ends by itself."""
+    return max(min(pause.expires_at for pause in pauses) - time.time(), 0.0)
+
+
+async def get_sent(client: AdminClient, task: RawTask, task_id: str) -> Result:
+    """`get`, which raises `conflict` if the id belongs to another task."""
+    sent = task if isinstance(task, dict) else None
+    return await client.connection.request_as(Result, "get", task_id=task_id, sent=sent)
 
 
 async def ask_or_leave(client: AdminClient, task: RawTask, task_id: str, leave: Callable[[Result], bool]) -> Result:
@@ -23,18 +35,17 @@ async def ask_or_leave(client: AdminClient, task: RawTask, task_id: str, leave: 
 
 
 async def _until_left(client: AdminClient, task: RawTask, task_id: str, leave: Callable[[Result], bool]) -> Result:
-    pause, sent = _FIRST_PAUSE, task if isinstance(task, dict) else None
+    gap = _FIRST_GAP
     while True:
-        await asyncio.sleep(pause)
-        began, longest = time.monotonic(), _LONGEST_PAUSE
+        await asyncio.sleep(gap)
+        began, longest = time.monotonic(), _LONGEST_GAP
         try:
-            # With `sent`, another task that has this id is not taken for this one.
-            result = await client.connection.request_as(Result, "get", task_id=task_id, sent=sent)
+            result = await get_sent(client, task, task_id)
         except TaskyardError:
             pass  # It may still be queued, and `ask` reports anything worse.
         else:
             if is_paused(result):
-                longest = _LONGEST_WHILE_PAUSED
                 if leave(result):
                     return result
-        pause = max(min(pause * 2, longest), LOOK_RATIO * (time.monotonic() - began))
+                longest = min(max(time_to_first_end(result.pauses), _LONGEST_GAP), _LONGEST_GAP_WHILE_PAUSED)
+        gap = max(min(gap * 2, longest), LOOK_RATIO * (time.monotonic() - began))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 from taskyard import Client, Result, TaskyardError
 from taskyard.bus.retry import retry
 from taskyard_cli.client.history import needs_events
-from taskyard_cli.client.pauses import LOOK_RATIO
+from taskyard_cli.client.pauses import LOOK_RATIO, time_to_first_end
 from taskyard_cli.display.output import say
 from taskyard_cli.display.rows import PlanRows, top_step
 from taskyard_cli.display.text import one_line
@@ -26,7 +26,10 @@ _CATCH_UP_SECONDS = 10.0
 
 
 class Watcher:
-    def __init__(self, client: Client, task_id: str, address: Address, plan: PlanRows, tree: "PlanTree | None") -> None:
+    def __init__(
+        self, client: Client, task_id: str, address: Address, plan: PlanRows, tree: "PlanTree | None", patience: float
+    ) -> None:
+        self._patience = patience
         self.plan = plan
         self._client = client
         self._task_id = task_id
@@ -47,9 +50,9 @@ class Watcher:
         with self.aside():
             say(message)
 
-    @property
-    def is_paused(self) -> bool:
-        return any(row.status == "waiting" for row in self.plan.rows.values()) and bool(self.plan.pauses)
+    def is_long_paused(self) -> bool:
+        """Whether the task only waits, and may do so for longer than the command stays."""
+        return self.plan.is_paused and time_to_first_end(self.plan.pauses) >= self._patience
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Wait for the events that make it true."""
@@ -58,12 +61,16 @@ class Watcher:
             await self._changed.wait()
 
     async def next_result(self) -> Result:
-        """The Result, once the task has ended or needs a person."""
+        """The Result, once the task has ended, needs a person, or is paused for long."""
         while True:
-            await self.until(lambda: self.has_finished or any(wait.needs_person for wait in self.plan.waits.values()))
-            if (result := await self._client.get(self._task_id)).status != "running":
+            await self.until(lambda: self.has_finished or self._needs_person() or self.is_long_paused())
+            result = await self._client.get(self._task_id)
+            if result.status != "running" or self.is_left_at(result):
                 return result
             await asyncio.sleep(_TICK_SECONDS)  # The events are behind.
+
+    def is_left_at(self, result: Result) -> bool:
+        return is_paused(result) and time_to_first_end(result.pauses) >= self._patience
 
     async def catch_up(self, result: Result) -> None:
         """Wait for the events that the tree needs, since the Result can arrive before them."""
@@ -95,12 +102,12 @@ class Watcher:
         async with client.text(task_id) as pieces, asyncio.TaskGroup() as group:
             await retry(pass_events, on=TaskyardError, pauses=itertools.repeat(0.1))  # The task may not be stored yet.
 
-    async def report_steps(self, *, pauses: bool) -> NoReturn:
+    async def report_steps(self) -> NoReturn:
         """Announce each pause and the undos. With no tree, also give the progress of loops now and then."""
         has_said_undoing, due = False, time.monotonic() + _PROGRESS_SECONDS
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            if pauses:
+            if not self.is_long_paused():  # Otherwise the Result is about to say it.
                 self._announce_pauses()
             if self._tree or self.has_finished:
                 continue
@@ -120,7 +127,7 @@ class Watcher:
         while True:
             await asyncio.sleep(pause)
             began, waiting_for = time.monotonic(), None
-            if began - self._last_event_at > _POLL_SECONDS / 2 and not (self.is_paused and before == "pause"):
+            if began - self._last_event_at > _POLL_SECONDS / 2 and not (self.plan.is_paused and before == "pause"):
                 try:
                     result = await self._client.get(self._task_id)
                     waiting_for = "pause" if is_paused(result) else result.waiting_for
@@ -137,6 +144,9 @@ class Watcher:
                 self.say(f"Waiting for {waiting_for}... Ctrl-C cancels.")
                 said = waiting_for
             before = waiting_for
+
+    def _needs_person(self) -> bool:
+        return any(wait.needs_person for wait in self.plan.waits.values())
 
     def _has_seen(self, result: Result) -> bool:
         approvals = sum(len(wait.approvals) for wait in self.plan.waits.values())
@@ -159,6 +169,6 @@ class Watcher:
         if self._address.url:
             return (
                 "\nThis command waits with the task, since its mesh is temporary. Ctrl-C cancels the task. "
-                "For a task that outlasts the command, start `taskyard up`, set NATS_URL and add --detach."
+                "For a task that outlasts the command, start `taskyard up` and set NATS_URL."
             )
-        return f"\nWaiting with task {one_line(self._task_id)}. Ctrl-C cancels it. --detach would leave it on the mesh."
+        return f"\nWaiting with task {one_line(self._task_id)}. Ctrl-C cancels it."

@@ -1,6 +1,7 @@
 """What the commands' options have in common."""
 
 import argparse
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from taskyard.config.settings import Settings, load_settings
 from taskyard_cli.display.text import plain
 from taskyard_cli.exits import USAGE
 from taskyard_cli.main import COMMANDS
+
+_PATIENCE_SECONDS = 60
 
 
 class Parser(argparse.ArgumentParser):
@@ -30,8 +33,15 @@ class Parser(argparse.ArgumentParser):
     def add_owner(self, who: str = "for operators") -> None:
         self.add_argument("--owner", metavar="NAME", help=f"{who}: the caller whose task it is")
 
-    def add_detach(self) -> None:
-        self.add_argument("--detach", action="store_true", help="once the task only sleeps or waits, leave it running")
+    def add_patience(self) -> None:
+        """`patience` is how long a pause may last for the command to stay. At a longer one, it leaves the task."""
+        self.set_defaults(patience=_PATIENCE_SECONDS)
+        group = self.add_mutually_exclusive_group()
+        for flag, seconds, purpose in (
+            ("--wait", math.inf, "stay for a sleep or a wait that may last over a minute"),
+            ("--detach", 0, "leave the task on the mesh at any sleep or wait, and exit 0"),
+        ):
+            group.add_argument(flag, dest="patience", action="store_const", const=seconds, help=purpose)
 
     def error(self, message: str) -> NoReturn:
         self.print_usage(sys.stderr)

@@ -26,6 +26,8 @@ def print_result(result: Result, *, as_json: bool, owner: str) -> None:
         print_answer(result, owner)
         if result.status not in ("completed", "planned"):
             say(f"Task {one_line(result.task_id)}: {describe_status(result)}.")
+        if result.status == "running":
+            say(f"It stays on the mesh. To follow it: {Address(owner).command('tail', [result.task_id])}")
         if result.trace_url:
             say(f"Trace {one_line(result.trace_url, 2000)}")
 

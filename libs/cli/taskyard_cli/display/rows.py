@@ -106,6 +106,11 @@ class PlanRows:
     def pauses(self) -> list[Pause]:
         return [pause for wait in self.waits.values() for pause in wait.pauses]
 
+    @property
+    def is_paused(self) -> bool:
+        """Whether the task sleeps or waits for a signal, and has nothing else to do meanwhile."""
+        return self._progress.is_idle and any(wait.pauses for wait in self.waits.values())
+
     async def add(self, event: Event) -> None:
         if event["type"] == "taskyard.finish":
             return  # `end` shows that.

@@ -13,7 +13,7 @@ from taskyard.journal.event import Event
 from taskyard.journal.result import result_of
 from taskyard.journal.state import State, fold
 from taskyard.journal.store import Journal, restore
-from taskyard_cli.client.history import needs_events, rows_of
+from taskyard_cli.client.history import rows_of
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json, say
 from taskyard_cli.display.result import print_task
@@ -57,7 +57,7 @@ async def _replay(client: AdminClient, owner: str, task_id: str) -> tuple[Result
                 raise TaskyardError("not_found", f"{owner} has no journal for a task {task_id!r}. {causes}")
             result = result_of(state, secrets=owner == client.caller)
             as_followed = (msgspec.json.decode(msgspec.json.encode(event)) for event in events)
-            return result, await rows_of(client, result, as_followed if needs_events(result) else ())
+            return result, await rows_of(client, result, as_followed)
     except TimeoutError:
         raise UnavailableError(f"The journal of task {task_id!r} could not be read within {_SECONDS} s.") from None
 

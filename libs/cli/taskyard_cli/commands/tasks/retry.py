@@ -17,17 +17,17 @@ def main(argv: list[str]) -> int:
     parser = Parser("retry")
     parser.add_argument("task_id", metavar="ID", help="the finished task's id")
     parser.add_argument("--force", action="store_true", help="also repeat a step that may have taken effect")
-    parser.add_detach()
+    parser.add_patience()
     options = parser.parse_args(argv)
     client = AdminClient(caller=options.caller)
     interrupt_on_stop()
     result = asyncio.run(_retry(client, options))
     print_result(result, as_json=options.json, owner=client.caller)
-    return exit_code_of_status(result.status, detached=options.detach)
+    return exit_code_of_status(result.status, detached=not options.patience)
 
 
 async def _retry(client: AdminClient, options: argparse.Namespace) -> Result:
     task_id = uuid.uuid4().hex
     task = {"task_id": task_id, "retry_of": options.task_id, "force": options.force}
     async with client:
-        return await follow_on_screen(client, task, task_id, as_json=options.json, detach=options.detach)
+        return await follow_on_screen(client, task, task_id, as_json=options.json, patience=options.patience)

@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
     options = parser.parse_intermixed_args(argv)
     settings = settings_of(options)
     caller = Client(caller=options.caller).caller  # A wrong name is refused before any mesh starts.
-    if options.detach and not names_a_mesh(settings):
+    if not options.patience and not names_a_mesh(settings):
         parser.error("--detach needs a mesh that outlasts this command. Start `taskyard up`, and set NATS_URL")
     interrupt_on_stop()
     if options.batch is not None:
@@ -51,7 +51,7 @@ def main(argv: list[str]) -> int:
         )
     if options.thread is not None and not names_a_mesh(settings):
         say("This thread ended with its temporary mesh. To keep one, start `taskyard up` and set NATS_URL.")
-    return exit_code_of_status(result.status, detached=options.detach)
+    return exit_code_of_status(result.status, detached=not options.patience)
 
 
 def _parser() -> Parser:
@@ -66,7 +66,7 @@ def _parser() -> Parser:
     parser.add_argument("--dry-run", action="store_true", help="plan and route, and call no tool")
     parser.add_argument("--task-id", metavar="ID", help="the same id again gives the same Result, and runs nothing")
     parser.add_argument("--thread", metavar="ID", help="reply to, follow up or export the last task with this ID")
-    parser.add_detach()
+    parser.add_patience()
     parser.add_argument("--batch", metavar="NAME", help="run each line of FILE as a task. The same NAME again resumes")
     return parser
 
@@ -95,4 +95,6 @@ async def _run(url: str, task: RawTask, task_id: str, options: argparse.Namespac
         if options.demo and names_a_mesh(settings):
             await mesh_status(client, require_demo=True)
         own_url = None if names_a_mesh(settings) else url
-        return await follow_on_screen(client, task, task_id, as_json=options.json, detach=options.detach, url=own_url)
+        return await follow_on_screen(
+            client, task, task_id, as_json=options.json, patience=options.patience, url=own_url
+        )

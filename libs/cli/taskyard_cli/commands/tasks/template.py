@@ -29,7 +29,7 @@ _ACTIONS = {
     "register": ("FILE|-", 1, 1, ("shared",)),
     "save": ("NAME TASK_ID [PARAMETER[=STEP.INPUT]...]", 2, math.inf, ("shared", "description")),
     "list": ("[NAME]", 0, 1, ()),
-    "run": ("NAME [PARAMETER=VALUE...]", 1, math.inf, ("task_id", "dry_run", "detach")),
+    "run": ("NAME [PARAMETER=VALUE...]", 1, math.inf, ("task_id", "dry_run")),
     "remove": ("NAME", 1, 1, ("shared",)),
 }
 _YES_NO = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -48,14 +48,16 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--description", metavar="TEXT", help="for save: what the template does")
     parser.add_argument("--task-id", metavar="ID", help="for run: the same id again gives the same Result")
     parser.add_argument("--dry-run", action="store_true", help="for run: plan and route, and call no tool")
-    parser.add_detach()
+    parser.add_patience()
     options = parser.parse_intermixed_args(argv)
     takes, least, most, allowed = _ACTIONS[options.action]
     if not least <= len(options.words) <= most:
         parser.error(f"{options.action} takes {takes}")
-    for option in ("shared", "description", "task_id", "dry_run", "detach"):
+    for option in ("shared", "description", "task_id", "dry_run"):
         if getattr(options, option) and option not in allowed:
             parser.error(f"{options.action} takes no --{option.replace('_', '-')}")
+    if options.action != "run" and options.patience != parser.get_default("patience"):
+        parser.error(f"{options.action} takes no --wait or --detach")
     document = _document(options.words[0]) if options.action == "register" else {}
     client = AdminClient(caller=options.caller)
     interrupt_on_stop()
@@ -101,9 +103,9 @@ async def _run(client: AdminClient, name: str, words: list[str], options: argpar
         values[key] = _parameter_value(key, text, template["parameters"].get(key, {}).get("type", "string"))
     task_id = uuid.uuid4().hex if options.task_id is None else options.task_id
     task = await client.fill_template(name, values) | {"task_id": task_id, "dry_run": options.dry_run}
-    result = await follow_on_screen(client, task, task_id, as_json=options.json, detach=options.detach)
+    result = await follow_on_screen(client, task, task_id, as_json=options.json, patience=options.patience)
     print_result(result, as_json=options.json, owner=client.caller)
-    return exit_code_of_status(result.status, detached=options.detach)
+    return exit_code_of_status(result.status, detached=not options.patience)
 
 
 def _parameter_value(name: str, text: str, kind: str) -> Any:
