@@ -117,3 +117,18 @@ def test_a_long_ledger_is_written_in_small_pieces_and_answers_as_a_whole_one_doe
     largest_write, whole_size = on_a_planner(scene)
 
     assert largest_write < whole_size / 3
+
+
+def test_a_task_that_goes_on_early_leaves_only_the_timer_that_it_needs():
+    async def scene(context):
+        async def timers_after(name):
+            await context.queues.send_wake("me", wakes.Signal(task_id="task", name=name, signal_id="1", by="me"))
+            await asyncio.sleep(1)
+            queued = context.node.bus.server.streams[streams.WAKE].messages.values()
+            return [round((wakes.decode(each.body).at - EPOCH) / 1000) for each in queued]
+
+        steps = [{"wait": {"signal": "a", "timeout": 9000}}, {"wait": {"signal": "b", "timeout": 5000}}]
+        await run_until(context, steps, lambda state: state.holder is None)
+        return [await timers_after(name) for name in ("other", "a", "b")]
+
+    assert on_a_planner(scene) == [[9], [5], []]

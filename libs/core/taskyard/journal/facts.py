@@ -428,6 +428,8 @@ class Park(Fact, kw_only=True):
     until: float
     subtasks: list[str] = []
     """Those that it waits with. They wake it when they go on."""
+    timer: int = 0
+    """Where its timer is in the wake queue, so that it can be deleted if the task goes on sooner."""
 
 
 class Finish(Fact, kw_only=True):

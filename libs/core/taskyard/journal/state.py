@@ -66,8 +66,7 @@ class State:
     stop: facts.Stop | None = None
     extra_seconds: float = 0.0
     """The time that it was given beyond its budget, to be undone."""
-    timer_at: float | None = None
-    """The time of the wake that was queued when it last parked."""
+    last_park: facts.Park | None = None
     outputs: dict[str, Any] = field(default_factory=dict)
     shown_outputs: dict[str, Any] = field(default_factory=dict)
     """The same, with secrets masked."""
@@ -193,7 +192,7 @@ class State:
                 self.message_id, self.holder = fact.driver, fact.holder
             case facts.Park():
                 self.message_id = self.holder = None
-                self.timer_at = fact.until
+                self.last_park = fact
             case facts.Stop():
                 ready = self._stop(at, fact)
             case facts.Finish():

@@ -21,6 +21,7 @@ from taskyard.contract.messages import (
 )
 from taskyard.contract.result import Result
 from taskyard.contract.task import Step
+from taskyard.journal.facts import Park
 from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard_planner.adapters.wakes import Wake
@@ -63,7 +64,11 @@ class Journals(Protocol):
 class Queues(Protocol):
     """The task queue, the wake queue and the dead letters."""
 
-    async def send_wake(self, caller: str, wake: Wake) -> None: ...
+    async def send_wake(self, caller: str, wake: Wake) -> int:
+        """Queue a wake, and give its sequence."""
+
+    async def withdraw_timer(self, caller: str, task_id: str, park: Park) -> None:
+        """Delete the timer of a task that has gone on before its time. It tries once, as one left is harmless."""
 
     async def find_task(self, caller: str, task_id: str) -> Delivery | None:
         """A task's message, ahead of its turn."""

@@ -11,13 +11,18 @@ from taskyard.bus import dead_letters, jetstream, streams
 from taskyard.bus.connection import Bus
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import named_id
+from taskyard.journal.facts import Park
 from taskyard_planner.adapters import wakes
+from taskyard_planner.adapters.clock import now
 
 _AT_ONCE = 32
 _INDEX_SECONDS = 300.0
 """How long an index is kept. It remembers messages that have left the queue, so it must not grow for ever."""
+_DUE_SOON_SECONDS = 10.0
+"""Such a timer is left alone. By another planner's clock it may be due, and be the message that holds the task."""
 
 
 class QueuedTask:
@@ -98,8 +103,18 @@ class NatsQueues:
         self._indexes: dict[str, _Index] = {}
         """One for each caller's subject, so that no caller's task is found under another's name."""
 
-    async def send_wake(self, caller: str, wake: wakes.Wake) -> None:
-        await retry(partial(jetstream.store, self._bus, subjects.wake(caller), encode(wake)))
+    async def send_wake(self, caller: str, wake: wakes.Wake) -> int:
+        return await retry(partial(jetstream.store, self._bus, subjects.wake(caller), encode(wake)))
+
+    async def withdraw_timer(self, caller: str, task_id: str, park: Park) -> None:
+        if not park.timer or park.until < now() + _DUE_SOON_SECONDS:
+            return
+        with contextlib.suppress(TaskyardError):
+            # After a restore, another wake may have that sequence.
+            found = await jetstream.get_at(self._bus, streams.WAKE, park.timer)
+            timer = subjects.wake(caller), encode(wakes.Timer(task_id=task_id, at=park.until))
+            if found and (found.subject, found.body) == timer:
+                await jetstream.delete(self._bus, streams.WAKE, park.timer)
 
     async def dead_letter(self, reason: str, caller: str, task_id: str = "", body: object = None) -> None:
         await dead_letters.keep(self._bus, "planner", reason, caller, task_id, body=body)

@@ -263,13 +263,18 @@ class TaskRunner:
         await self._store()
         # The wakes come first: once the task is parked, nothing else may be left to wake it.
         send_wake, task_id = partial(self.context.queues.send_wake, self.state.caller), self.state.task_id
-        if park.until != self.state.timer_at or park.until <= now():  # Otherwise that timer is still queued.
-            await send_wake(wakes.Timer(task_id=task_id, at=park.until))
+        before = self.state.last_park
+        if before and before.until == park.until > now():
+            park.timer = before.timer  # It is still queued.
+        else:
+            park.timer = await send_wake(wakes.Timer(task_id=task_id, at=park.until))
         if park.subtasks:  # A sub-task may go on just before this task parks, so they are checked once more after.
             await send_wake(wakes.SubTaskNews(task_id=task_id, after=len(self._journal.entries) + 1))
         self._unstored.append(parked := Entry(now(), park))
         self.state.apply(*parked)
-        self._store_by = None
+        await self._store()
+        if before and before.until != park.until:
+            await self.context.queues.withdraw_timer(self.state.caller, task_id, before)
 
     async def _store(self) -> None:
         if self._unstored:

@@ -125,6 +125,8 @@ async def close(context: PlannerContext, journal: Journal, state: State) -> None
         await cancel_unfinished_work(context, state)
         await context.threads.remember(state)
         await send_result(context, state, state.start.reply_to, state.start.correlation_id)
+        if state.last_park:
+            await context.queues.withdraw_timer(state.caller, state.task_id, state.last_park)
         if journal.used_blobs:
             await context.blobs.erase_copies(state)
 
