@@ -3,8 +3,6 @@
 import asyncio
 from random import Random
 
-import pytest
-
 from taskyard.bus import jetstream, streams
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
@@ -12,7 +10,7 @@ from taskyard.contract.result import Spent
 from taskyard.contract.task import Budget
 from taskyard.journal.facts import Account
 from taskyard.journal.store import Journal
-from taskyard_planner.adapters import recent_journals, wakes
+from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.memory.services import MemoryRouter, MemoryScoper
 from taskyard_planner.adapters.memory.virtual_time import VirtualTimeLoop
 from taskyard_planner.adapters.stores.ledgers import LedgerStore
@@ -22,11 +20,6 @@ from taskyard_planner.runtime.watching import wait_until
 from taskyard_planner.service import running_tasks
 from tests.unit.planner.memory import new_mesh, planner_context
 from tests.unit.planner.planner import EPOCH, SETTINGS
-
-
-@pytest.fixture(autouse=True)
-def few_events_make_a_task_long(monkeypatch):
-    monkeypatch.setattr(recent_journals, "_LEAST_EVENTS", 20)
 
 
 def on_a_planner(scene):

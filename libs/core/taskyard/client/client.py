@@ -25,6 +25,8 @@ from taskyard.contract.events import Event
 from taskyard.contract.result import BlobRef, Result, SignalReceipt, TaskPage, rejected
 
 _CHECKS_AT_ONCE = 16
+_PAST_EVERY_EVENT = 2**53
+"""Following from here fetches no event, and still ends with the task. A long loop's events are many megabytes."""
 
 
 class Client:
@@ -109,8 +111,9 @@ class Client:
     async def wait(self, task_id: str, *, owner: str | None = None, timeout: float | None = None) -> Result:
         """The final Result, once there is one."""
         async with self._deadline(timeout, task_id):
-            async for _ in self.events(task_id, owner=owner):
-                pass
+            async with self._connection.follow(task_id, after=_PAST_EVERY_EVENT, owner=owner, text=False) as updates:
+                async for _ in updates:
+                    pass
             return await self.get(task_id, owner=owner)
 
     async def events(self, task_id: str, *, owner: str | None = None) -> AsyncIterator[Event]:

@@ -80,6 +80,8 @@ class Journal:
     async def is_intact(self) -> bool:
         """Whether what was last read or appended is still stored. The task may have expired, or NATS lost its end."""
         sequence, last_hash = self._sequence, self._last_hash
+        if not sequence:
+            return True
         last = await retry(partial(jetstream.get_at, self._bus, streams.JOURNAL, sequence))
         return last is not None and hash(last.body) == last_hash
 
