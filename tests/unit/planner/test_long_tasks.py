@@ -125,3 +125,14 @@ def test_a_task_that_goes_on_early_leaves_only_the_timer_that_it_needs():
         return [await timers_after(name) for name in ("other", "a", "b")]
 
     assert on_a_planner(scene) == [[9], [5], []]
+
+
+def test_events_that_were_read_before_can_be_read_again_from_any_place():
+    async def scene(context):
+        await run_until(context, [naps(3)], lambda _: False)
+        events = await (journal := Journal(context.node.bus, "me", "task")).read()
+        for after in range(-1, len(events)):
+            for until in (after + 1, len(events)):
+                assert await journal.read_again(after, until) == events[max(after, 0) : until]
+
+    on_a_planner(scene)

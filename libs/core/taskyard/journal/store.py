@@ -1,6 +1,7 @@
 """Reads and appends one task's journal."""
 
 import asyncio
+import bisect
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -56,6 +57,8 @@ class Journal:
         self._latest: tuple[State, int] | None = None
         """A state, and how many of the entries it is known to be the fold of."""
         self._reading: asyncio.Lock | None = None
+        self._read_from: list[tuple[int, int]] = []
+        """For each message that was read: how many events came before it, and the sequence of the one before."""
 
     def state(self, unstored: Sequence[Entry] = ()) -> State | None:
         entries = [*self.entries, *unstored]
@@ -104,9 +107,24 @@ class Journal:
                 unknown := next((each.type for each in events if each.type not in facts.FACT_TYPES), None)
             ):
                 raise NewerReleaseError(f"Task {self.task_id!r} has a {unknown} event, which is new to this release.")
-            self.entries += [await restore(self._bus, event) for event in events]
+            restored = [await restore(self._bus, event) for event in events]
+            self._read_from.append((len(self.entries), self._sequence))
+            self.entries += restored
             self._sequence, self._last_hash = message.sequence, hash(message.body)
             found += events
+        return found
+
+    async def read_again(self, after: int, until: int) -> list[Event]:
+        """The events above one `seq` and up to another, which `read` has given before."""
+        place = bisect.bisect_right(self._read_from, max(after, 0), key=lambda start: start[0]) - 1
+        seen, sequence = self._read_from[place]
+        found: list[Event] = []
+        while seen < until:
+            message = await retry(partial(jetstream.get_next, self._bus, streams.JOURNAL, self.subject, sequence))
+            if message is None or (events := _decode_events(message.body))[0].seq != seen + 1:
+                raise TaskyardError("not_found", f"The journal of task {self.task_id!r} has a gap.")
+            found += (event for event in events if after < event.seq <= until)
+            seen, sequence = events[-1].seq, message.sequence
         return found
 
     async def append(self, start: facts.Start, entries: Sequence[Entry]) -> None:

@@ -54,9 +54,6 @@ class Approve(AboutTask, kw_only=True):
 async def get(request: Request[Get]) -> Result | dict[str, Any]:
     asked = request.body
     found, events = await find_task(request.context, journal := await _journal(request, asked))
-    # A cursor that was kept gives only the events since its last use.
-    if asked.events and isinstance(found, State) and _lacks_some(events, asked.after, found):
-        found, events = await find_task(request.context, Journal(request.bus, journal.caller, journal.task_id))
     sent = parse_task(encode(asked.sent), request.context.settings) if asked.sent is not None else None
     if sent and isinstance(found, State) and not is_same_task(sent, found.start):
         raise TaskyardError("conflict", f"The id {asked.task_id!r} belongs to another task. Use a new id.")
@@ -67,6 +64,9 @@ async def get(request: Request[Get]) -> Result | dict[str, Any]:
     if not asked.events:
         return result
     later = [event for event in events if event.seq > asked.after]
+    # A view gives only the events that no other request has read yet.
+    if isinstance(found, State) and len(later) < (last := found.folded) - max(asked.after, 0):
+        later = await journal.read_again(asked.after, last)
     return msgspec.structs.asdict(callers.linked(result)) | {"events": later}
 
 
@@ -156,10 +156,6 @@ async def find_task(context: PlannerContext, journal: Journal) -> tuple[State | 
 
 async def _journal(request: Request[Any], task: AboutTask) -> Journal:
     return await request.context.recent.view(await request.owner(task.owner), task.task_id)
-
-
-def _lacks_some(events: list[Event], after: int, state: State) -> bool:
-    return sum(event.seq > after for event in events) < state.folded - max(after, 0)
 
 
 def _result(request: Request[Any], state: State) -> Result:
