@@ -22,6 +22,7 @@ from taskyard.journal.event import CONTENT_TYPE, JOURNAL_FORMAT, Event
 from taskyard.journal.state import Entry, State, fold
 
 _APPEND_BYTES = 256 * 1024
+_AGAIN_AT_ONCE = 32
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 
 
@@ -57,8 +58,8 @@ class Journal:
         self._latest: tuple[State, int] | None = None
         """A state, and how many of the entries it is known to be the fold of."""
         self._reading: asyncio.Lock | None = None
-        self._read_from: list[tuple[int, int]] = []
-        """For each message that was read: how many events came before it, and the sequence of the one before."""
+        self._read_at: list[tuple[int, int]] = []
+        """For each message that was read: the `seq` of its last event, and its sequence."""
 
     def state(self, unstored: Sequence[Entry] = ()) -> State | None:
         entries = [*self.entries, *unstored]
@@ -107,24 +108,24 @@ class Journal:
                 unknown := next((each.type for each in events if each.type not in facts.FACT_TYPES), None)
             ):
                 raise NewerReleaseError(f"Task {self.task_id!r} has a {unknown} event, which is new to this release.")
-            restored = [await restore(self._bus, event) for event in events]
-            self._read_from.append((len(self.entries), self._sequence))
-            self.entries += restored
+            self.entries += [await restore(self._bus, event) for event in events]
+            self._read_at.append((len(self.entries), message.sequence))
             self._sequence, self._last_hash = message.sequence, hash(message.body)
             found += events
         return found
 
     async def read_again(self, after: int, until: int) -> list[Event]:
         """The events above one `seq` and up to another, which `read` has given before."""
-        place = bisect.bisect_right(self._read_from, max(after, 0), key=lambda start: start[0]) - 1
-        seen, sequence = self._read_from[place]
+        first, end = (bisect.bisect_left(self._read_at, (seq,)) for seq in (after + 1, until))
+        places = self._read_at[first : end + 1]
+        get = partial(jetstream.get_at, self._bus, streams.JOURNAL)
         found: list[Event] = []
-        while seen < until:
-            message = await retry(partial(jetstream.get_next, self._bus, streams.JOURNAL, self.subject, sequence))
-            if message is None or (events := _decode_events(message.body))[0].seq != seen + 1:
-                raise TaskyardError("not_found", f"The journal of task {self.task_id!r} has a gap.")
-            found += (event for event in events if after < event.seq <= until)
-            seen, sequence = events[-1].seq, message.sequence
+        for start in range(0, len(places), _AGAIN_AT_ONCE):
+            some = places[start : start + _AGAIN_AT_ONCE]
+            for message in await asyncio.gather(*(retry(partial(get, sequence)) for _, sequence in some)):
+                if message is None:
+                    raise TaskyardError("not_found", f"The journal of task {self.task_id!r} has a gap.")
+                found += (event for event in _decode_events(message.body) if after < event.seq <= until)
         return found
 
     async def append(self, start: facts.Start, entries: Sequence[Entry]) -> None:
