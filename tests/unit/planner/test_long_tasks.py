@@ -8,7 +8,8 @@ from taskyard.contract import subjects
 from taskyard.contract.messages import encode
 from taskyard.contract.result import Spent
 from taskyard.contract.task import Budget
-from taskyard.journal.facts import Account
+from taskyard.journal.facts import Account, Park
+from taskyard.journal.state import Entry
 from taskyard.journal.store import Journal
 from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.memory.services import MemoryRouter, MemoryScoper
@@ -19,7 +20,7 @@ from taskyard_planner.engine.budget import Charge, Ledger
 from taskyard_planner.runtime.watching import wait_until
 from taskyard_planner.service import running_tasks
 from tests.unit.planner.memory import new_mesh, planner_context
-from tests.unit.planner.planner import EPOCH, SETTINGS
+from tests.unit.planner.planner import EPOCH, SETTINGS, first_entry
 
 
 def on_a_planner(scene):
@@ -136,3 +137,20 @@ def test_events_that_were_read_before_can_be_read_again_from_any_place():
                 assert await journal.read_again(after, until) == events[max(after, 0) : until]
 
     on_a_planner(scene)
+
+
+@pytest.mark.parametrize("appends", [32, 33, 34, 500])
+def test_a_long_journal_is_read_whole_and_in_order_among_those_of_other_tasks(appends):
+    async def main():
+        bus, random, start = await new_mesh(SETTINGS), Random(appends), first_entry()
+        journals = [Journal(bus, "me", name) for name in ("task", "other")]
+        for journal in journals:
+            await journal.append(start.fact, [start])
+        while len(journals[0].entries) < appends:
+            await random.choice(journals).append(start.fact, [Entry(EPOCH, Park(until=random.random()))])
+        reader = Journal(bus, "me", "task")
+        assert [event.seq for event in await reader.read()] == list(range(1, appends + 1))
+        assert reader.entries == journals[0].entries
+        await reader.append(start.fact, [Entry(EPOCH, Park(until=0))])
+
+    VirtualTimeLoop(EPOCH).run(main())

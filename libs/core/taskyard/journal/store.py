@@ -2,8 +2,9 @@
 
 import asyncio
 import bisect
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -23,6 +24,8 @@ from taskyard.journal.state import Entry, State, fold
 
 _APPEND_BYTES = 256 * 1024
 _AGAIN_AT_ONCE = 32
+_READ_ONE_BY_ONE = 32
+_READ_PARTS = 32
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 
 
@@ -97,7 +100,7 @@ class Journal:
 
     async def _read(self) -> list[Event]:
         found: list[Event] = []
-        while message := await self._next():
+        async for message in self._unread():
             events = _decode_events(message.body)
             if events[0].seq != len(self.entries) + 1:
                 if self.entries or not await self._is_expiring():
@@ -166,6 +169,41 @@ class Journal:
     async def _is_expiring(self) -> bool:
         last = await self.last_event()
         return last is None or last.type == facts.EVENT_TYPES[facts.Finish]
+
+    async def _unread(self) -> AsyncIterator[jetstream.Stored]:
+        """The messages after the cursor, at least up to the last that is stored when this is called.
+
+        One round trip for each would never catch up with a long loop that is running, so a backlog is read in parts,
+        side by side.
+        """
+        for count in itertools.count():
+            if count >= _READ_ONE_BY_ONE and self.entries:
+                break
+            if (message := await self._next()) is None:
+                return
+            yield message
+        last = await retry(lambda: jetstream.get_last(self._bus, streams.JOURNAL, self.subject))
+        if last is None or (span := last.sequence - self._sequence) <= 0:
+            return
+        bounds = sorted({self._sequence + span * part // _READ_PARTS for part in range(_READ_PARTS + 1)})
+        parts = [asyncio.ensure_future(self._between(*pair)) for pair in itertools.pairwise(bounds)]
+        try:
+            messages = [message for found in await asyncio.gather(*parts) for message in found]
+        finally:
+            for part in parts:
+                part.cancel()
+        for message in messages:
+            yield message
+
+    async def _between(self, after: int, last: int) -> list[jetstream.Stored]:
+        found = []
+        while after < last:
+            message = await retry(partial(jetstream.get_next, self._bus, streams.JOURNAL, self.subject, after))
+            if message is None or message.sequence > last:
+                break
+            found.append(message)
+            after = message.sequence
+        return found
 
     async def _next(self) -> jetstream.Stored | None:
         return await retry(lambda: jetstream.get_next(self._bus, streams.JOURNAL, self.subject, self._sequence))
