@@ -58,7 +58,7 @@ def faults(*steps, catalog=CATALOG, is_subtask=False, **fields):
         return {name: Route(tools=[tools[0].ref()]) if tools else missing for name, tools in found.items()}
 
     inner = routes(preflight.unoffered(task.steps, index))
-    found = preflight.faults(task, routes(task.steps), inner, index, is_subtask=is_subtask)
+    found = preflight.faults(task, routes(task.steps), inner, index, 0.0, is_subtask=is_subtask)
     return [error.message for error in found.values()]
 
 

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.steps import timing
-from taskyard.contract.steps.mistakes import mistakes_in, offered_by
+from taskyard.contract.steps.mistakes import late_times, mistakes_in, offered_by
 from taskyard.contract.steps.needs import UNDO_NAME, steps_in, uses_in
 from taskyard.contract.task import Task
 
@@ -18,7 +17,9 @@ def check_against_tools(task: Task, catalog: Callable[[], Sequence[Manifest]]) -
     """Raise for the task's mistakes, or give the capabilities whose outputs it reads and no known tool offers."""
     read = _capabilities_read(task)
     tools = catalog() if read else ()
-    found = itertools.chain(mistakes_in(task, tools), _bad_schemas(task), _late_times(task))
+    found = itertools.chain(
+        mistakes_in(task, tools), _bad_schemas(task), map(str, late_times(task.steps or [], time.time()))
+    )
     if mistakes := list(itertools.islice(found, _MOST_MISTAKES)):
         raise TaskyardError("invalid_task", "\n".join(mistakes))
     tools_for = offered_by(tools)
@@ -43,16 +44,3 @@ def _bad_schemas(task: Task) -> Iterator[str]:
                 jsonschema.Draft202012Validator.check_schema(step.wait.schema)
             except jsonschema.SchemaError as error:
                 yield f"{place}.wait.schema: it is no JSON Schema: at {error.json_path}, {error.message[:300]}."
-
-
-def _late_times(task: Task) -> Iterator[str]:
-    """The times that are too far off for a task that starts now, even after each other pause has lasted a year."""
-    pauses = [(step, place) for step, place in steps_in(task.steps) if step.wait or step.sleep is not None]
-    latest_start = time.time() + (len(pauses) - 1) * timing.MAX_WAIT_SECONDS
-    for step, place in pauses:
-        field, when = ("wait.timeout", step.wait.timeout) if step.wait else ("sleep", step.sleep)
-        if isinstance(when, str) and "${" not in when:
-            try:
-                timing.end_time(when, latest_start)
-            except ValueError as error:
-                yield f"{place}.{field}: {error}"

@@ -80,7 +80,8 @@ class Client:
                 with contextlib.suppress(UnavailableError):
                     if reply := await self._ask_once(task_id, body, headers):
                         result = msgspec.json.decode(await self._connection.unwrap(reply), type=Result)
-                        if not (sent_before and await self._is_rejected_duplicate(result)):
+                        is_paused = result.status == "running"  # Only a copy of a task that is parked gets that.
+                        if not (is_paused or (sent_before and await self._is_rejected_duplicate(result))):
                             return result
                 sent_before = True
                 await asyncio.sleep(0.2)

@@ -56,6 +56,8 @@ class Start(Fact, kw_only=True):
     holder: str
     """Names the planner that holds the task."""
     reply_to: str | None = None
+    is_ask: bool = False
+    """Its caller is also to be answered when the task first needs a person."""
     budget: Budget
     scopes: list[list[str]] = []
     parent: Parent | None = None

@@ -55,6 +55,7 @@ class State:
     """By step id, and then None for the step's own wait, or the id of a sub-task that its tool started."""
     has_waited: bool = False
     """Whether it has ever had a wait that stops the clock."""
+    has_parked_for_person: bool = False
     has_subtasks: bool = False
     mailbox: Mailbox = field(default_factory=Mailbox)
     has_undo: bool = False

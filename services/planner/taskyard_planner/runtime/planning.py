@@ -46,7 +46,7 @@ class Planning:
                 inner_routes = (await context.router.route_steps(state, unoffered)).routes if unoffered else {}
                 own = caller_tools.offered(state).values()
                 known = preflight.ToolIndex([*index.catalog, *own]) if own else index
-                faults = preflight.faults(task, routing.routes, inner_routes, known, is_subtask=state.depth > 0)
+                faults = preflight.faults(task, routing.routes, inner_routes, known, now(), is_subtask=state.depth > 0)
             return first_plan.as_listed(task, routing, inherited, faults, index.catalog, by_model=by_model)
         thread = await context.threads.recall(state)
         routing = await context.router.route_text(state, task.text, thread.last)

@@ -1,4 +1,4 @@
-"""Finds where steps read a field that cannot be there, or loop over what cannot be a list. Schemas tell both."""
+"""Finds where steps read a field that cannot be there, loop over what cannot be a list, or wait for too long."""
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from taskyard.contract.references import whole_reference
 from taskyard.contract.result import Result, StepResult
 from taskyard.contract.shapes import ANYTHING, Path, Shape
 from taskyard.contract.spelling import normalize_name
-from taskyard.contract.steps import conditions
+from taskyard.contract.steps import conditions, timing
 from taskyard.contract.steps.needs import UNDO_NAME, steps_in, uses_in
 from taskyard.contract.task import Call, SignalWait, Sleep, Step, Task
 
@@ -150,3 +150,26 @@ def _problems(
 def _missing(source: Source | None, path: Path) -> str | None:
     cause = source and source.shape.lacks(path)
     return f"in {source.what}, {cause}" if source and cause else None
+
+
+def late_times(steps: Sequence[Step], now: float) -> Iterator[Mistake]:
+    """The times that are too far off for a task that starts now, even after each other pause has lasted a year."""
+    pauses = list(_pauses(steps, (), ""))
+    latest_start = now + (len(pauses) - 1) * timing.MAX_WAIT_SECONDS
+    for ids, place, when in pauses:
+        if isinstance(when, str) and "${" not in when:
+            try:
+                timing.end_time(when, latest_start)
+            except ValueError as error:
+                yield Mistake(ids, place, str(error))
+
+
+def _pauses(steps: Sequence[Step], ids: tuple[str, ...], place: str) -> Iterator[tuple[tuple[str, ...], str, object]]:
+    for index, step in enumerate(steps):
+        own, here = (*ids, step.id), f"{place}steps[{index}]"
+        if step.task:
+            yield from _pauses(step.task.steps or (), own, f"{here}.task.")
+        elif step.wait:
+            yield own, f"{here}.wait.timeout", step.wait.timeout
+        elif step.sleep is not None:
+            yield own, f"{here}.sleep", step.sleep

@@ -28,7 +28,7 @@ def end_time(when: object, now: float | None) -> float:
             at = datetime.fromisoformat(re.sub(r" (?=[Z+-])", "", text)).timestamp()
             seconds = 0.0 if now is None else max(at - now, 0.0)
     if not isinstance(seconds, int | float) or isinstance(seconds, bool) or not seconds >= 0:
-        raise ValueError("give seconds, such as 259200, or a time with its offset, such as 2030-01-31T09:00:00Z.")
+        raise ValueError("give seconds, such as 259200, or a time with its offset, as in YYYY-MM-DDThh:mm:ssZ.")
     if seconds > MAX_WAIT_SECONDS:
         raise ValueError(f"it may be up to a year from now ({MAX_WAIT_SECONDS:,} s), and this is later.")
     return (now or 0.0) + seconds

@@ -6,7 +6,7 @@ from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Route
 from taskyard.contract.spelling import normalize_name
-from taskyard.contract.steps.mistakes import Mistake
+from taskyard.contract.steps.mistakes import Mistake, late_times
 from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
 from taskyard_planner import plan_checks
@@ -38,7 +38,13 @@ def is_needed(state: State, steps: Sequence[Step], routes: Mapping[str, Route]) 
 
 
 def faults(
-    task: Task, routes: Mapping[str, Route], inner_routes: Mapping[str, Route], index: ToolIndex, *, is_subtask: bool
+    task: Task,
+    routes: Mapping[str, Route],
+    inner_routes: Mapping[str, Route],
+    index: ToolIndex,
+    now: float,
+    *,
+    is_subtask: bool,
 ) -> dict[str, Error]:
     """Why each step that is sure to fail will, by step id. `inner_routes` are the router's for the `unoffered`."""
 
@@ -50,7 +56,10 @@ def faults(
 
     steps = task.steps or []
     found: dict[str, Error] = {}
-    for mistake in plan_checks.mistakes(steps, tools_for, task.params, is_filled_in=is_subtask):
+    for mistake in (
+        *plan_checks.mistakes(steps, tools_for, task.params, is_filled_in=is_subtask),
+        *late_times(steps, now),
+    ):
         found.setdefault(mistake.steps[0], _error("invalid_input", mistake))
     for position, step in enumerate(steps):
         if step.undo and (error := routes.get(step.undo.capability, Route()).error):

@@ -101,6 +101,7 @@ class Arrival:
             driver=self.delivery.id,
             holder=holder,
             reply_to=(self.reply_to or "")[:1024] or None,
+            is_ask=self.is_ask,
             budget=budget,
             scopes=scopes if task.scopes is None else [*scopes, task.scopes],
             parent=sub.parent if sub else None,

@@ -85,7 +85,8 @@ async def run(
     inherited: inputs.Inheritance | None = None,
 ) -> None:
     """Run a task that this planner holds until it finishes or parks, and then acknowledge its message."""
-    is_unanswered_ask = delivery.header(subjects.ASK_ID) is not None
+    is_ask = state.start.is_ask or delivery.header(subjects.ASK_ID) is not None
+    is_unanswered_ask = is_ask and not state.has_parked_for_person
 
     async def on_stored(state: State) -> None:
         nonlocal is_unanswered_ask

@@ -1,5 +1,6 @@
 """Handles a task's message: starts the task, takes it over from a planner that died, or answers a duplicate."""
 
+import asyncio
 import contextlib
 from functools import partial
 
@@ -21,6 +22,9 @@ from taskyard_planner.runtime.intake.poison import PoisonGuard
 from taskyard_planner.runtime.intake.task_retries import inherit
 from taskyard_planner.runtime.runner import SupersededError
 from taskyard_planner.runtime.watching import wait_until
+
+_PARKED_SECONDS = 60
+"""How long a copy of a task takes up a planner's memory, if the task itself only sleeps or waits."""
 
 
 class TaskIntake:
@@ -122,9 +126,19 @@ class TaskIntake:
             return await lifecycle.reject(context, arrival, state.task_id, conflict, id_is_taken=True)
         if arrival.reply_to:
             if state.finish is None:
-                state = await wait_until(context, journal, lambda state: arrival.is_ask and state.is_waiting)
+                state = await self._until_answerable(arrival, journal)
             await lifecycle.send_result(context, state, arrival.reply_to, arrival.correlation_id(state.task_id))
         return await arrival.delivery.ack()
+
+    async def _until_answerable(self, arrival: Arrival, journal: Journal) -> State:
+        """Wait for the task to end, or for an ask, to need a person. A task that stays parked is not waited for."""
+        context = self._context
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PARKED_SECONDS):
+                    return await wait_until(context, journal, lambda state: arrival.is_ask and state.is_waiting)
+            if (state := journal.latest()) and state.holder is None and state.pauses:
+                return state
 
     async def _give_up(self, arrival: Arrival, error: Error) -> None:
         """End a task that crashes planners, without parsing it or deciding anything more for it."""
