@@ -3,6 +3,8 @@
 import asyncio
 from random import Random
 
+import pytest
+
 from taskyard.bus import jetstream, streams
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode

@@ -3,7 +3,7 @@
 from random import Random
 from types import SimpleNamespace
 
-from hypothesis import Phase, given, settings
+import pytest
 
 from taskyard.journal.result import result_of
 from taskyard.journal.state import fold
@@ -13,8 +13,9 @@ from taskyard_auditor.chain.records import read_message
 from taskyard_auditor.storage.summary import Summary
 from taskyard_planner.adapters.telemetry import spans
 from tests.unit.auditor.journal import Run, message
-from tests.unit.planner.scenarios import scenarios
-from tests.unit.planner.simulation import Simulation
+from tests.unit.planner.flow_scenarios import flow_scenario
+from tests.unit.planner.flow_simulation import FlowSimulation
+from tests.unit.planner.test_simulation import SCALE
 
 NODE = SimpleNamespace(replica="planner", settings=SimpleNamespace(trace_content=True))
 
@@ -53,10 +54,10 @@ def check_spans(task_id, journal):
     found = exported(final, journal)
     in_step = zip(states_of(task_id, journal), journal, strict=True)
     assert found == [span for state, entry in in_step for span in exported(state, [entry])]
-    *inner, whole = found
+    queued, *inner, whole = found
     by_id = {span.own: span for span in found if span.own}
     assert len(by_id) == len(found) - 1, "only the time in the queue has no id of its own"
-    assert whole.own == spans.task_trace(final)
+    assert queued.parent == whole.own == spans.task_trace(final)
     for span in inner:
         assert by_id[span.parent].start <= span.start <= span.end <= by_id[span.parent].end
     of_steps = [span.attributes.get("taskyard.step") for span in found if span.name != "step"]
@@ -78,9 +79,8 @@ def check_list(task_id, journal, random):
                 assert summary.status == statuses[index]
 
 
-@settings(max_examples=40, phases=[Phase.generate])
-@given(scenarios())
-def test_each_span_is_sent_once_under_its_parent_and_list_gives_the_status_of_the_result(scenario):
-    for task_id, journal in Simulation(scenario).run().journals.items():
+@pytest.mark.parametrize("seed", range(max(1, round(20 * SCALE))))
+def test_each_span_is_sent_once_under_its_parent_and_list_gives_the_status_of_the_result(seed):
+    for task_id, journal in FlowSimulation(flow_scenario(seed)).run().journals.items():
         check_spans(task_id, journal)
-        check_list(task_id, journal, Random(scenario.seed))
+        check_list(task_id, journal, Random(seed))
