@@ -100,3 +100,9 @@ def test_no_package_has_more_than_fifteen_entries_at_its_top():
 
     assert "engine" in entries["taskyard_planner"]
     assert {name: len(found) for name, found in entries.items() if len(found) > 15} == {}
+
+
+def test_the_orders_tutorial_shows_the_example_s_own_files():
+    files = [(ROOT / "examples" / "orders" / name).read_text() for name in ("refund-late.yaml", "policy.yaml")]
+
+    assert blocks(page("orders.md"), "yaml") == files

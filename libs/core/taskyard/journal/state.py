@@ -192,6 +192,7 @@ class State:
             case facts.Takeover():
                 self.message_id, self.holder = fact.driver, fact.holder
             case facts.Park():
+                self.has_parked_for_person |= self.is_waiting
                 self.message_id = self.holder = None
                 self.last_park = fact
             case facts.Stop():
