@@ -7,6 +7,7 @@ import pytest
 
 from taskyard.bus import jetstream, streams
 from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import encode
 from taskyard.journal import facts
@@ -15,6 +16,7 @@ from taskyard.journal.store import Journal
 from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.memory.services import MemoryRouter, MemoryScoper
 from taskyard_planner.adapters.memory.virtual_time import VirtualTimeLoop
+from taskyard_planner.runtime.intake.arrival import Arrival
 from taskyard_planner.service import running_tasks
 from tests.unit.planner.memory import new_mesh, planner_context
 from tests.unit.planner.planner import EPOCH, SETTINGS
@@ -91,6 +93,34 @@ def test_a_task_with_a_newer_event_is_left_with_its_wakes(newer):
 
     assert newer.items() <= left_in(bus, streams.JOURNAL)[-1][-1].items()
     assert [len(left_in(bus, stream)) for stream in (streams.TASKS, streams.WAKE, streams.DEAD)] == [1, 1, 0]
+
+
+def refuse_every_body(monkeypatch):
+    def parse(*_):
+        raise TaskyardError("invalid_task", "It has a field that is new to this release.")
+
+    monkeypatch.setattr(Arrival, "parse", parse)
+
+
+@NEWER
+def test_a_started_task_keeps_its_message_though_its_body_has_newer_fields(newer, monkeypatch):
+    async def scene(context):
+        await submit(context, READ | {"task_id": "task"})
+        refuse_every_body(monkeypatch)
+        await append_as_a_newer_planner(context, "task", newer)
+
+    assert len(left_in(on_a_planner(scene), streams.TASKS)) == 1
+
+
+def test_a_started_task_goes_on_under_a_planner_that_would_have_refused_its_body(monkeypatch):
+    async def scene(context):
+        await submit(context, READ | {"task_id": "task", "budget": {"seconds": 3 * SETTINGS.lease_seconds}})
+        refuse_every_body(monkeypatch)
+        await (journal := context.journals.open("me", "task")).read()
+        driver = encode({"driver": journal.state().message_id, "holder": "one that then dies"})
+        await append_as_a_newer_planner(context, "task", {"data": msgspec.Raw(driver)})
+
+    assert left_in(on_a_planner(scene), streams.JOURNAL)[-1][-1]["data"]["error"]["code"] == "timeout"
 
 
 @NEWER

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from functools import partial
 
+from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.task import Task
 from taskyard.journal import facts
@@ -43,7 +44,7 @@ class TaskIntake:
         try:
             task = arrival.parse(context.settings)
         except TaskyardError as error:
-            return await lifecycle.reject(context, arrival, arrival.task_id(None), error.error)
+            return await self._refuse(arrival, error.error)
         journal = context.journals.open(arrival.caller, arrival.task_id(task))
         # Most tasks are new, so the first append finds out. Reading first would cost every task a round trip.
         may_have_started = arrival.delivery.count > 1 or task.retry_of or context.journals.is_held(journal)
@@ -65,6 +66,20 @@ class TaskIntake:
             return await self._answer_duplicate(arrival, task, journal, state)
         finally:
             ticket.release()
+
+    async def _refuse(self, arrival: Arrival, error: Error) -> None:
+        """Reject a body that this planner cannot take, unless another planner has started it from this message.
+
+        That one may be of a newer release, or have higher limits. Without its message, nothing would run the task.
+        """
+        context, delivery, task_id = self._context, arrival.delivery, arrival.task_id(None)
+        if delivery.count > 1 and subjects.is_caller(arrival.caller):
+            await (journal := context.journals.open(arrival.caller, task_id)).read()
+            if (state := journal.state()) and state.message_id == delivery.id:
+                state = await lifecycle.take_over(context, delivery, journal, state)
+                first_inputs = [] if state.plan else [inputs.Aborted(error)]
+                return await lifecycle.run(context, delivery, journal, state, first_inputs)
+        return await lifecycle.reject(context, arrival, task_id, error)
 
     async def _start(self, arrival: Arrival, task: Task, journal: Journal, ticket: Ticket) -> bool:
         """Run a new task, or reject it. False if another message turns out to have started it."""
