@@ -1,4 +1,6 @@
-"""A finished task is kept for a retry that may still need it."""
+"""What is kept for a task that waits long, and what is dropped once it has ended."""
+
+import asyncio
 
 from taskyard.bus import streams
 from taskyard.contract.messages import ExpiredTask
@@ -6,10 +8,12 @@ from taskyard.contract.result import Spent
 from taskyard.journal import facts
 from taskyard.journal.state import Entry
 from taskyard.journal.store import Journal
+from taskyard_planner.adapters import wakes
 from taskyard_planner.adapters.stores.retries import RetryStore
 from taskyard_planner.adapters.upkeep.expiry import expire
 from tests.unit.planner.memory import new_mesh
 from tests.unit.planner.planner import EPOCH, SETTINGS, first_entry
+from tests.unit.planner.test_newer_releases import left_in, on_a_planner, submit
 
 FINISH = Entry(EPOCH, facts.Finish(status="failed", answer="", spent=Spent()))
 
@@ -31,3 +35,13 @@ async def test_a_task_is_kept_while_its_retry_waits_and_expires_with_it():
     await retry.append(retry.state().start, [FINISH])
     await expire(bus, ExpiredTask(caller="me", task_id="retry", run="retry"))
     assert [bus.server.streams[name].messages for name in (streams.JOURNAL, streams.BLOBS)] == [{}, {}]
+
+
+def test_the_timer_of_a_task_that_has_ended_is_dropped_long_before_it_is_due():
+    async def scene(context):
+        for name in ("ended", "waiting"):
+            await submit(context, {"task_id": name, "steps": [{"sleep": 365 * 24 * 3600}]})
+        await context.queues.send_wake("me", wakes.Cancel(task_id="ended", by="me"))
+        await asyncio.sleep(600)
+
+    assert [wake["task_id"] for wake in left_in(on_a_planner(scene), streams.WAKE)] == ["waiting"]

@@ -6,6 +6,7 @@ from typing import assert_never
 
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
+from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.store import Journal, StaleJournalError
 from taskyard_planner.adapters import wakes
@@ -18,6 +19,8 @@ from taskyard_planner.runtime.intake import lifecycle
 from taskyard_planner.runtime.intake.arrival import Arrival
 from taskyard_planner.runtime.intake.tasks import TaskIntake
 from taskyard_planner.runtime.runner import SupersededError
+
+_FIRST_LOOK_SECONDS = 600.0
 
 
 class WakeIntake:
@@ -39,7 +42,7 @@ class WakeIntake:
                     return await self._tasks.handle(delivery, caller, wake)
                 case wakes.Timer():
                     if wake.at > now():
-                        return await delivery.nak(wake.at - now() + 0.01)
+                        return await self._keep_timer(delivery, caller, wake)
                     given = inputs.Tick()
                 case wakes.SubTaskNews():
                     given, after = inputs.Tick(), wake.after
@@ -52,6 +55,18 @@ class WakeIntake:
                 case _:
                     assert_never(wake)
             return await self._apply(delivery, caller, wake.task_id, given, after)
+
+    async def _keep_timer(self, delivery: Delivery, caller: str, timer: wakes.Timer) -> None:
+        """Hand back a timer that is not due, unless its task has ended.
+
+        Most waits end long before their timeout, which may be a year off. So a timer is looked at now and then.
+        """
+        if delivery.count > 1:
+            last = await self._context.journals.open(caller, timer.task_id).last_event()
+            if last is None or last.type == facts.EVENT_TYPES[facts.Finish]:
+                return await delivery.ack()
+        pause = max(_FIRST_LOOK_SECONDS, 3 * (now() - delivery.stored_at))
+        return await delivery.nak(min(max(timer.at - now(), 0.0) + 0.01, pause))
 
     async def _apply(self, delivery: Delivery, caller: str, task_id: str, given: inputs.Input, after: int) -> None:
         """Give a task an input. A parked task is run from here. One that is held gets the facts, and a nudge."""
