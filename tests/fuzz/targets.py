@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import msgspec
 
+import taskyard_conditions
 from taskyard import TaskyardError
 from taskyard.config.settings import Settings
 from taskyard.contract.parsing import named_id, parse_task
 from taskyard.contract.references import Filler, escape, referred_paths
+from taskyard.contract.steps import conditions, timing
 from taskyard_utility.calculator import calculate
 
 _LIMITS = Settings()
 _OUTER = {"a": {"items": [{"url": "u"}, 2.5, None], "sign": "$", "brace": "{b}", "trap": "${b.n}"}}
 _INNER = {"b": {"n": 7, "trap": "$${a}"}}
+_OUTPUTS = _OUTER | _INNER | {"math": {"n": 1}, "list": [1, 2], "x": True, "stock-quote": {"n": 3, "a b": None}}
+_NOW = 1_800_000_000.0
 _MESSAGE_CHARS = 10_000
 
 
@@ -59,4 +64,43 @@ def calculator(data: bytes) -> None:
         assert msgspec.json.decode(msgspec.json.encode(result)) == result
 
 
-TARGETS: dict[str, Callable[[bytes], None]] = {"tasks": tasks, "references": references, "calculator": calculator}
+def condition_names(data: bytes) -> None:
+    """A step waits for the steps that its condition names, and a sub-task gets only those parts of their outputs."""
+    expression = data.decode(errors="replace")
+    list(conditions.fields_in(expression))
+    with _refusals():
+        paths = list(conditions.step_paths(expression))
+        taskyard_conditions.check(expression)
+        assert _answer(expression, conditions.pruned(_OUTPUTS, paths)) == _answer(expression, _OUTPUTS)
+
+
+def _answer(expression: str, outputs: dict[str, Any]) -> bool | None:
+    with _refusals():
+        return taskyard_conditions.holds(expression, outputs | {"steps": outputs})
+    return None
+
+
+def times(data: bytes) -> None:
+    text = data.decode(errors="replace")
+    values: list[object] = [text]
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        values.append(msgspec.json.decode(data))
+    for value in values:
+        with suppress(ValueError):
+            assert 0 < len(timing.signal_name(value).encode()) <= 4 * 128
+        try:
+            at = timing.end_time(value, _NOW)
+        except ValueError:
+            continue
+        timing.end_time(value, None)  # What can run must pass the check before the run.
+        assert _NOW <= at <= _NOW + timing.MAX_WAIT_SECONDS
+        assert abs(at - timing.end_time(timing.rfc3339(at), _NOW)) <= 1
+
+
+TARGETS: dict[str, Callable[[bytes], None]] = {
+    "tasks": tasks,
+    "references": references,
+    "calculator": calculator,
+    "condition_names": condition_names,
+    "times": times,
+}
