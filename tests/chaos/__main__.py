@@ -14,7 +14,7 @@ from tests.chaos.broken import BREAKS
 from tests.chaos.disk import why_no_disk
 from tests.chaos.faults import KINDS, draw_faults
 from tests.chaos.run import run
-from tests.chaos.workload import draw_jobs
+from tests.chaos.workload import draw_jobs, with_orders
 from tests.mesh import nats_server
 
 
@@ -36,7 +36,7 @@ def main():
         if "fill disk" in (asked.only or ()):
             parser.error(no_disk)
         say(f"No disk will fill in this run. {no_disk}")
-    jobs = draw_jobs(asked.seed, asked.tasks)
+    jobs = with_orders(asked.seed, draw_jobs(asked.seed, asked.tasks))
     faults = draw_faults(asked.seed, asked.faults, asked.only, without=["fill disk"] if no_disk else [])
     report = uvloop.run(run(folder, jobs, faults, nodes=asked.nodes, broken=asked.broken, say=say))
     say(f"\n{report}\n")

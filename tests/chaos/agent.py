@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import os
+import time
 import uuid
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,23 @@ async def pay_and_raise(ctx: Context, mark: str, seconds: float, how: str, after
     raise TimeoutError if how == "timeout" else ToolError(how, "The bank hung up.")
 
 
+@agent.tool(**WRITES)
+async def book(ctx: Context, order: str, name: str, seconds: float):
+    return await _enter(ctx, "booked", order, name, seconds, uuid.uuid4().hex)
+
+
+@agent.tool(**WRITES)
+async def unbook(ctx: Context, order: str, name: str, seconds: float, receipt: str):
+    return await _enter(ctx, "unbooked", order, name, seconds, receipt)
+
+
+async def _enter(ctx, what, order, name, seconds, receipt):
+    place = {"task": ctx.task_id, "key": ctx.idempotency_key, "at": time.time()}
+    note({"what": what, "order": order, "name": name, "receipt": receipt} | place)
+    await asyncio.sleep(seconds)
+    return {"receipt": receipt}
+
+
 @agent.tool(**SAFE, retries=0)
 async def stumble(mark: str):
     """Fails the first time, with no effect, so a retry needs no force."""
@@ -83,7 +101,7 @@ async def flow(ctx: Context, mark: str, steps: list[dict], seconds: float, stumb
             await asyncio.sleep(seconds)
             note({"what": "resumed", "mark": mark})
     except asyncio.CancelledError:
-        # No task is cancelled in a chaos run, so this is a hand-over, and another replica will finish the flow.
+        # No task with a flow is cancelled, so this is a hand-over, and another replica will finish the flow.
         # If this payment is let through, the checker finds an effect that no Result tells of.
         with contextlib.suppress(TaskyardError):
             await ctx.run({"steps": [{"capability": "pay", "input": {"mark": f"undo of {mark}", "seconds": 0}}]})

@@ -101,7 +101,11 @@ class Striker:
 
     def _paused_flows(self, replicas):
         pids = {process.pid for process in replicas}
-        last = {line["mark"]: line["what"] for line in self._fleet.ledger()[-2000:] if line["pid"] in pids}
+        last = {
+            line["mark"]: line["what"]
+            for line in self._fleet.ledger()[-2000:]
+            if line["pid"] in pids and "mark" in line
+        }
         return [mark for mark, what in last.items() if what == "paused"]
 
     async def _terminate(self, name, process):
@@ -172,7 +176,7 @@ class Striker:
         """If so, it is left frozen."""
         process.freeze()
         own = [line["what"] for line in self._fleet.ledger()[-500:] if line["pid"] == process.pid and "receipt" in line]
-        if own[-1:] == ["effect"]:
+        if own[-1:] in (["effect"], ["unbooked"]):
             return True
         process.thaw()
         return False

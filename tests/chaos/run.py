@@ -14,6 +14,7 @@ from tests.chaos.check import Evidence, Violation, check, unknown_marks
 from tests.chaos.disk import Disk
 from tests.chaos.faults import Striker
 from tests.chaos.fleet import CONCURRENCY, Fleet
+from tests.chaos.orders import check_orders
 from tests.chaos.workload import Load
 
 _FAULTS_AT_ONCE = 3
@@ -62,7 +63,8 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
         export = await asyncio.to_thread(fleet.command, "audit", "export", "--data", fleet.data)
         verify = await asyncio.to_thread(fleet.command, "audit", "verify", "--data", fleet.data)
         audit = [json.loads(line) for line in export.stdout.split("\n")[:-1]]
-        effects = [line for line in fleet.ledger() if line["what"] == "effect"]
+        ledger = fleet.ledger()
+        effects = [line for line in ledger if line["what"] == "effect"]
     evidence = Evidence(
         load.answers,
         effects,
@@ -76,8 +78,11 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
     )
     figures = {
         "tasks": f"{len(jobs):,} in {seconds:.0f} s",
-        "results": _tally(_ending(load.answers[job.task_id]) for job in jobs),
+        "results": _tally(_ending(load.answers[job.task_id]) for job in jobs if job.task_id in load.answers),
         "retries": _tally(_ending(load.answers[task_id]) for task_id in load.retries),
+        "orders, with retries": _tally(_ending([told.result] if told.result else []) for told in load.orders),
+        "undos in the ledger": sum(line["what"] == "unbooked" for line in ledger),
+        "signals": _tally(answers[0] for told in load.orders for answers in told.signals.values() if answers),
         "faults": f"{len(faults)}, {under_load} with tasks in flight: {_tally(fault.kind for fault in faults)}",
         "takeovers": f"{sum(event['type'] == 'taskyard.takeover' for event in journal):,}",
         "effects in the ledger": f"{len(effects):,}",
@@ -87,7 +92,7 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
         "outcome_unknown": f"{len(unknown_marks(evidence))}, from {len(striker.struck_agents)} agents killed or frozen",
         "events in the audit": f"{len(audit):,}",
     }
-    return Report(figures, check(evidence))
+    return Report(figures, [*check(evidence), *check_orders(load.orders, ledger, journal, striker.struck_agents)])
 
 
 async def _until_routable(client):
@@ -141,11 +146,21 @@ async def _settle(bus, patience):
             except jetstream.RefusedError:
                 left.append(f"{stream} has no consumer")
             else:
-                if count := info["num_pending"] + info["num_ack_pending"]:
+                count = info["num_pending"] + info["num_ack_pending"]
+                if count := count - (await _timers_not_due(bus) if count and stream == streams.WAKE else 0):
                     left.append(f"{stream} still has {count} messages for {consumer}")
         if not left or time.monotonic() > give_up:
             return left
         await asyncio.sleep(0.2)
+
+
+async def _timers_not_due(bus):
+    """A wait that a signal has ended leaves its timer in the queue for a while."""
+    count = sequence = 0
+    while found := await retry(partial(jetstream.get_next, bus, streams.WAKE, ">", sequence)):
+        sequence, wake = found.sequence, json.loads(found.body)
+        count += wake["kind"] == "timer" and wake["at"] > time.time()
+    return count
 
 
 _CONSUMERS = (

@@ -5,7 +5,7 @@ import pytest
 from tests.chaos.disk import why_no_disk
 from tests.chaos.faults import draw_faults
 from tests.chaos.run import run
-from tests.chaos.workload import draw_jobs
+from tests.chaos.workload import draw_jobs, with_orders
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -25,11 +25,12 @@ ONE_OF_EACH = [
 
 
 async def test_mixed_faults_lose_nothing_and_repeat_nothing(tmp_path):
-    report = await run(tmp_path, draw_jobs(1, 400), draw_faults(1, len(ONE_OF_EACH), ONE_OF_EACH))
+    report = await run(tmp_path, with_orders(1, draw_jobs(1, 400)), draw_faults(1, len(ONE_OF_EACH), ONE_OF_EACH))
 
     assert not report.violations, str(report)
     assert report.figures["flows deployed again"], str(report)
     assert report.figures["effects repeated"], str(report)
+    assert report.figures["undos in the ledger"], str(report)
 
 
 async def test_a_disk_that_fills_loses_nothing_and_repeats_nothing(tmp_path):

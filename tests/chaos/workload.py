@@ -10,10 +10,12 @@ import msgspec
 from taskyard import Client, TaskyardError
 from taskyard.bus.retry import retry
 from tests.chaos.check import Retry
+from tests.chaos.orders import Order, Told, draw_order
 from tests.probing import plan, step
 
 IN_FLIGHT = 200
 _REPEAT_EVERY = 10
+_ORDER_EVERY = 12
 
 
 class Job(NamedTuple):
@@ -43,6 +45,12 @@ def draw_jobs(seed, count):
         )
         for n, shape in enumerate(rng.choices(list(weights), list(weights.values()), k=count))
     ]
+
+
+def with_orders(seed, jobs):
+    """The jobs, with some replaced by tasks that branch, loop, sleep, wait and undo."""
+    rng = random.Random(f"orders {seed}")
+    return [draw_order(rng, job.task_id) if n % _ORDER_EVERY == 1 else job for n, job in enumerate(jobs)]
 
 
 def _pay(rng, mark, name, **more):
@@ -101,12 +109,25 @@ def _large(rng, mark):
     return plan(step("g", "grow", size=size), step("w", "weigh", text="${g.text}", size=size), _pay(rng, mark, "z"))
 
 
+async def _persist(call):
+    """Repeat a request for as long as the mesh cannot take it."""
+    while True:
+        try:
+            return await call()
+        except TaskyardError as error:
+            if error.code not in ("unavailable", "overloaded"):
+                raise
+        await asyncio.sleep(0.2)
+
+
 class Load:
     """Sends jobs as they are released, so that the faults are spread over all of them."""
 
-    def __init__(self, clients: list[Client], jobs: list[Job], *, disk_fills=False):
-        self.answers = {job.task_id: [] for job in jobs}
+    def __init__(self, clients: list[Client], jobs: list[Job | Order], *, disk_fills=False):
+        self.answers = {job.task_id: [] for job in jobs if isinstance(job, Job)}
         """Every Result that a caller was given for each task."""
+        self.orders = []
+        """What was told of each order, and of each retry of one."""
         self.retries = {}
         """Each retry that was sent, by its own id, the earliest first."""
         self.overloaded = 0
@@ -157,6 +178,9 @@ class Load:
         async with self._places:
             self.in_flight += 1
             try:
+                if isinstance(job, Order):
+                    await self._order(client, job)
+                    return
                 await self._answer(client, job, job.task_id, job.task)
                 latest = job.task_id
                 for force in () if job.retries == "never" else (False, True) if job.forces else (False,):
@@ -166,6 +190,43 @@ class Load:
                 self.in_flight -= 1
                 self.ended += 1
                 self._news_at = time.monotonic()
+
+    async def _order(self, client, order):
+        first = await self._see_through(client, Told(order, order.task_id), order.task)
+        if order.is_retried and first["status"] != "completed":
+            await self._see_through(client, Told(order, f"{order.task_id}-retry"), {"retry_of": order.task_id})
+
+    async def _see_through(self, client, told, task):
+        """Submit an order or its retry, send each of its signals twice, and perhaps cancel it."""
+        order, task_id, is_first = told.order, told.task_id, told.task_id == told.order.task_id
+        self.orders.append(told)
+
+        async def signal(name, own_id, after=0.0):
+            await asyncio.sleep(after)
+            signal_id = f"{task_id}/{own_id}"
+            for _ in range(2):
+                try:
+                    await _persist(lambda: client.signal(task_id, name, signal_id, signal_id=signal_id))
+                except TaskyardError as error:
+                    told.signals[signal_id].append(error.code)
+                else:
+                    told.signals[signal_id].append("stored")
+
+        async def cancel():
+            await asyncio.sleep(order.cancel_after)
+            await _persist(lambda: client.cancel(task_id))
+
+        await _persist(lambda: client.submit(task, task_id=task_id))
+        async with asyncio.TaskGroup() as group:
+            if is_first:
+                group.create_task(signal("race", "race", order.race_after))
+            if is_first and order.cancel_after is not None:
+                group.create_task(cancel())
+            group.create_task(signal("shipped", "shipped", 3 * order.race_after))
+            for number in (1, 2):
+                await signal("note", f"note-{number}")
+        told.result = msgspec.to_builtins(await _persist(lambda: client.wait(task_id)))
+        return told.result
 
     async def _retry(self, client, job, failed, force):
         """The id of the retry that ran, or `failed` if none did."""
