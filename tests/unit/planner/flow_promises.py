@@ -189,7 +189,9 @@ def _effects_accounted_for(seen):
         names = seen.names(task_id, step)
         assert words.intersection(names), "an effect is neither undone nor named"
         if is_owed:
-            assert any(name in result.undone for name in names), "an undo that was owed was never tried"
+            # A tool's sub-task that fails tells of its undos in its own Result alone.
+            tried = [*result.undone, *(names[-1] for name in seen.results[task_id].undone if name == step)]
+            assert set(names) & set(tried), "an undo that was owed was never tried"
 
 
 def _is_declared(node):

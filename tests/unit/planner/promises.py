@@ -58,6 +58,7 @@ def check_is_final(state, late_inputs):
 def check_journal(journal):
     story = [fact for _, fact in journal]
     assert [fact for fact in story if isinstance(fact, facts.Finish)] == story[-1:], "there is not one finish, last"
+    assert [fact for fact in story if isinstance(fact, facts.Start)] == story[:1], "there is not one start, first"
     for fact in story:
         assert SECRET not in public(fact), f"a secret is in {fact}"
 

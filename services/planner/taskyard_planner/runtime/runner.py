@@ -85,6 +85,8 @@ class TaskRunner:
         self._told_parent: list[Approval | Pause] | None = None if journal.entries else []
         """The waits that its parent may have parked with. None if an earlier planner held the task."""
         self._nudged = False
+        self._is_catching_up = False
+        """The journal's cursor may be ahead of the state, and an append would then not be fenced."""
         self._too_new: NewerReleaseError | None = None
         """Set if a sub-task's journal is a newer release's. The parent then waits for a newer planner too."""
         self._confirmed_at = monotonic()
@@ -329,7 +331,10 @@ class TaskRunner:
         """Fold in what others have written, and decide again what was not yet stored. False if there was nothing."""
         self._nudged = False
         began = monotonic()
-        if not await self._journal.read():
+        self._is_catching_up = True
+        news = await self._journal.read()
+        self._is_catching_up = False
+        if not news:
             self._set_confirmed(began)
             return False
         state = self._journal.latest()
@@ -367,6 +372,8 @@ class TaskRunner:
 
     async def _hand_over(self) -> None:
         """Store the replies that have come, so that the next planner need not ask for them again."""
+        if self._is_catching_up:
+            return
         for given in self._inbox:
             if isinstance(given, inputs.Replied):
                 self._keep(rules.react(self.state, given, now(), self.context.limits))
