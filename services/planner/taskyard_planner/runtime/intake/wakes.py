@@ -71,13 +71,18 @@ class WakeIntake:
     async def _apply(self, delivery: Delivery, caller: str, task_id: str, given: inputs.Input, after: int) -> None:
         """Give a task an input. A parked task is run from here. One that is held gets the facts, and a nudge."""
         context = self._context
-        offer = context.offers.get(subjects.journal(caller, task_id))
-        if offer and isinstance(given, inputs.OperatorDecided | inputs.Signalled):
-            await offer(given)  # Only to save work: two writers that race must each fold the journal again.
-        async with context.recent.turn(caller, task_id):
-            journal = await context.recent.take(caller, task_id)
-            if (taken := await self._store(delivery, journal, given, after)) is None:
-                return context.recent.keep(journal)
+        can_be_many, offered = isinstance(given, inputs.OperatorDecided | inputs.Signalled), None
+        while True:
+            async with context.recent.turn(caller, task_id):
+                offer = context.offers.get(subjects.journal(caller, task_id)) if can_be_many else None
+                if offer is None or offer == offered:
+                    journal = await context.recent.take(caller, task_id)
+                    if taken := await self._store(delivery, journal, given, after):
+                        break
+                    return context.recent.keep(journal)
+            # A runner here gets it first. That only saves work: two writers that race must each fold the journal again.
+            await offer(given)
+            offered = offer
         return await lifecycle.run(context, delivery, journal, taken, [given])
 
     async def _store(self, delivery: Delivery, journal: Journal, given: inputs.Input, after: int) -> State | None:
