@@ -394,6 +394,7 @@ def test_a_loop_too_large_for_its_events_is_one_node_and_a_short_list(visit, gat
     node(page, "seats").click()
     expect(page.locator(".tally")).to_contain_text("Not taken9,800")
     expect(page.locator("[data-item]")).to_have_count(50)
+    expect(page.locator("[data-item]").first).to_contain_text("There is no seat 13.")
     page.get_by_text("Events", exact=True).click()
     expect(page.locator(".events details")).to_have_count(500)
     page.get_by_role("button", name="Show more").click()

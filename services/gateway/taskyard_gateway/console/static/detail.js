@@ -21,14 +21,14 @@ export function queued(step, record) {
   return gaps.filter(({ from, to }) => to > from);
 }
 
-/** At most `most` of the steps, in their order. Those that failed or are under way are chosen first. */
+/** The steps, or if there are too many, `most` of them. Those that failed or are under way then come first. */
 export function telling(steps, most) {
   if (steps.length <= most) return steps;
   const chosen = new Set();
   const isUrgent = URGENT.map((status) => (step) => [step.status, step.undoneBy?.status].includes(status));
   for (const wanted of [...isUrgent, () => true])
     for (const step of steps) if (chosen.size < most && wanted(step)) chosen.add(step);
-  return steps.filter((step) => chosen.has(step));
+  return [...chosen];
 }
 
 /** Changes whenever a step's detail would. */
@@ -61,7 +61,9 @@ export function stepDetail(step, task) {
     }),
     step.reason && h("p.quiet", step.reason),
     step.untaken && notice("off", h("b", "Not taken"), " ", step.untaken.reason),
-    step.loop && step.status === "not_taken" && notice("off", h("b", "Not taken"), ` Its condition is false: ${step.loop.if}`),
+    step.loop &&
+      step.status === "not_taken" &&
+      notice("off", h("b", "Not taken"), ` Its condition is false: ${step.loop.if}`),
     step.pause?.question && h("p.asked", step.pause.question),
     pauses.map((pause) => h("p.quiet", `Its sub-task's step ${sentenceOf(pause)}`)),
     step.notes.map(({ kind, text }) => notice(kind === "Approved" ? "good" : "warn", h("b", kind), " ", text)),
@@ -107,7 +109,8 @@ function items(loop, task) {
         "div.card.items",
         listed.map((item) => itemRow(item, task)),
       ),
-    left > 0 && h("p.quiet", `The list leaves out ${count(left, "item")}. It prefers those that failed or are under way.`),
+    left > 0 &&
+      h("p.quiet", `The list leaves out ${count(left, "item")}. Those that failed or are under way come first.`),
   ];
 }
 

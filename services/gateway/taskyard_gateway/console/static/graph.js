@@ -106,7 +106,7 @@ function lightStep(step, element) {
   const [status, undo] = [statusOf(step), undoOf(step)];
   const [title, subtitle, state] = [titleOf(step), subtitleOf(step), stateOf(step)];
   const after = step.after.size ? `, after ${[...step.after].join(", ")}` : "";
-  const label = `${step.id}: ${title}, ${subtitle}, ${words(status)}${undo ? `, ${undo.text}` : ""}${after}`;
+  const label = `${step.id}: ${title}, ${subtitle}, ${[...new Set([words(status), state])].join(", ")}${after}`;
   const tone = undo?.tone ?? toneOf(status);
   if (element.title === label && element.dataset.tone === tone) return;
   element.ariaLabel = element.title = label;

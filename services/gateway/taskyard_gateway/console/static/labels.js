@@ -18,7 +18,7 @@ export function subtitleOf(step) {
   if (step.items) {
     const [failed, all] = [among(step.itemTally, "failed"), step.items.length];
     if (step.ended) return failed ? `${number(failed)} of ${number(all)} failed` : itemsRun(step);
-    return `${number(all - openIn(step.itemTally))} of ${number(all)}${failed ? `, ${number(failed)} failed` : ""}`;
+    return `${number(all - openIn(step.itemTally))} of ${number(all)}`;
   }
   const pause = step.status === "waiting" && (step.pause ?? [...step.paused.values()][0]?.[0]);
   if (pause) return `until ${soon(pause.expires_at * 1e3)}`;
@@ -54,6 +54,7 @@ export function timeOf(step) {
 }
 
 export function stateOf(step) {
+  if (!step.ended && step.itemTally?.failed) return `${number(step.itemTally.failed)} failed`;
   return undoOf(step)?.text ?? ((step.status === "completed" && timeOf(step)) || words(statusOf(step)));
 }
 

@@ -81,7 +81,8 @@ export function questionCard({ question, caller }, me, answered) {
     if (said || sending || isGone) return;
     isGone = true;
     const result = await request(job(id), { query: { owner } }).catch(() => null);
-    if (!result || sending || result.questions.some((each) => each.task_id === id && each.step === step)) isGone = false;
+    if (!result || sending || result.questions.some((each) => each.task_id === id && each.step === step))
+      isGone = false;
     else {
       const by = result.results[step]?.output?.by;
       conclude("warn", by ? `It was answered by ${by}.` : "It waits no more, and had no answer.");
@@ -96,6 +97,7 @@ export function questionCard({ question, caller }, me, answered) {
 function choicesOf(schema) {
   const values = schema?.enum ?? (schema?.type === "boolean" ? [true, false] : null);
   if (!values || values.length > MOST_CHOICES) return null;
-  const label = (value) => (typeof value === "boolean" ? (value ? "Yes" : "No") : exact(value).replace(/^"(.+)"$/, "$1"));
+  const label = (value) =>
+    typeof value === "boolean" ? (value ? "Yes" : "No") : exact(value).replace(/^"(.+)"$/, "$1");
   return values.map((value) => [label(value), value]);
 }

@@ -54,7 +54,10 @@ export function timeline() {
     fill(own, h("div.lane", lane(task.result.status, h("b", "Task"), spans, duration(whole))));
     const listed = [...steps.values(), ...telling(undos, MOST_UNDOS)];
     const left = undos.length - MOST_UNDOS;
-    fill(more, left > 0 && `The timeline leaves out ${count(left, "undo")}. It prefers those that failed or are under way.`);
+    fill(
+      more,
+      left > 0 && `The timeline leaves out ${count(left, "undo")}. Those that failed or are under way come first.`,
+    );
     show(listed, row, (step) => step.id);
     for (const step of listed) {
       const { summary, refresh } = rows.get(step.id);

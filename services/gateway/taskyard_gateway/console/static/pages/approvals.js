@@ -66,6 +66,8 @@ export function approvals({ me, signal, showWaiting }) {
   }
 
   poll(signal, 3, load, report);
-  const lead = me.operator ? "Nothing here goes on until you decide or answer." : "Your steps that wait for an operator, or for your answer.";
+  const lead = me.operator
+    ? "Nothing here goes on until you decide or answer."
+    : "Your steps that wait for an operator, or for your answer.";
   return h("div.page", heading("Approvals", lead), problems, list, rest);
 }
