@@ -1023,6 +1023,32 @@ components:
       required:
       - capability
       additionalProperties: false
+    CallerTool:
+      title: CallerTool
+      description: A tool that the task's caller runs. A step that calls it waits until the caller sends its result.
+      type: object
+      properties:
+        name:
+          type: string
+          maxLength: 120
+        description:
+          type: string
+          default: ''
+        input_schema:
+          type: object
+          default: {}
+        read_only:
+          type: boolean
+          default: false
+          description: It changes nothing, so it is low risk, and a model may call it again with the same input.
+        timeout:
+          type: number
+          exclusiveMinimum: 0
+          maximum: 604800
+          default: 86400.0
+          description: The seconds that a call waits for its result.
+      required:
+      - name
     Candidate:
       title: Candidate
       type: object
@@ -1166,7 +1192,7 @@ components:
       - policy
     Dispatch:
       title: Dispatch
-      description: A step goes to an agent, or a sub-task to the planners.
+      description: A step goes to an agent or to the caller, or a sub-task to the planners.
       type: object
       properties:
         step:
@@ -1203,6 +1229,12 @@ components:
           - type: 'null'
           default: null
           description: 'For a call to a model: the most that it may cost.'
+        expires_at:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+          description: Set if the caller runs the tool. The step waits for its result until then.
       required:
       - step
       - attempt
@@ -2076,6 +2108,12 @@ components:
         replica:
           type: string
           default: ''
+        signal_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: That of the signal which brought the result, if the caller ran the tool.
       required:
       - step
       - attempt
@@ -2199,9 +2237,33 @@ components:
           - type: object
           - type: 'null'
           default: null
+        tool:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Set if the signal is the result of this tool, which the caller runs.
       required:
       - task_id
       - step
+      - expires_at
+    PendingCall:
+      title: PendingCall
+      description: What the caller is asked to run. The result goes back in the signal `tool-result`, with this `step`.
+      type: object
+      properties:
+        step:
+          type: string
+        tool:
+          type: string
+        input:
+          type: object
+        expires_at:
+          type: number
+      required:
+      - step
+      - tool
+      - input
       - expires_at
     Plan:
       title: Plan
@@ -2528,6 +2590,12 @@ components:
           additionalProperties:
             type: string
           default: {}
+        tool_calls:
+          type: array
+          items:
+            $ref: '#/components/schemas/PendingCall'
+          default: []
+          description: The calls of the caller's own tools that have no result yet.
         events:
           type: array
           items:
@@ -2552,6 +2620,7 @@ components:
       - pauses
       - undone
       - labels
+      - tool_calls
     Review:
       title: Review
       description: An output has been judged by its step's criteria.
@@ -2903,6 +2972,11 @@ components:
           additionalProperties:
             type: string
           default: {}
+        tools:
+          type: array
+          items:
+            $ref: '#/components/schemas/CallerTool'
+          default: []
       required:
       - correlation_id
       - traceparent
@@ -3200,6 +3274,13 @@ components:
           maxProperties: 16
           default: {}
           description: Sub-tasks inherit them.
+        tools:
+          type: array
+          items:
+            $ref: '#/components/schemas/CallerTool'
+          maxItems: 128
+          default: []
+          description: Tools that the caller runs, for this task's own steps.
         params:
           type: object
           default: {}
