@@ -76,8 +76,11 @@ class EachRules(BaseRules):
         items = self.step.items or []
         errors = [(item.id, item.error) for item in items if item.error]
         failed = [(name, error) for name, error in errors if error.code != "skipped"]
+        if not errors:
+            return None
         if not failed:
-            return errors[0][1] if errors else None
+            first, error = errors[0]
+            return Error("skipped", f"{len(errors):,} of {len(items):,} items were skipped. {first}: {error.message}")
         names = ", ".join(name for name, _ in failed[:_MOST_NAMED]) + (", …" if len(failed) > _MOST_NAMED else "")
         skipped = f", and {len(errors) - len(failed):,} did not run" if len(errors) > len(failed) else ""
         first, error = failed[0]
