@@ -169,8 +169,8 @@ class _Restore:
             return
         if (state := journal.state()) is None:
             return
-        if state.timer_at is not None and state.timer_at > time.time():
-            await self._ensure_timer(caller, task_id, state.timer_at)  # Parking until then again queues no other.
+        if (park := state.last_park) and park.until > time.time():
+            await self._ensure_timer(caller, task_id, park.until)  # Parking until then again queues no other.
         driver = self._new_ids.get(state.message_id or "")
         if driver is None:
             # With neither a plan nor its own message, nothing says what the task was.
