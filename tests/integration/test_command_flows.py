@@ -162,6 +162,14 @@ def test_a_batch_says_which_lines_wait_and_runs_the_others_meanwhile(probe):
     assert sum(line["step"] == name for line in ledger(probe, None, "began")) == 1
 
 
+async def test_an_operator_sees_a_task_whose_plan_is_too_large_for_an_event(probe, alice):
+    loop = step("each", "read") | {"for_each": ["x" * 50_000] * 2, "if": "index == 0"}
+    result = await alice.ask(plan(loop))
+    shown = probe.command("status", result.task_id, "--owner", "alice")
+    assert "1 item done" in shown.stdout
+    assert "which only its caller can read" in shown.stderr
+
+
 def test_validate_knows_the_tools_of_the_mesh(probe):
     task = plan(step("a", "read"), step("b", "teleport"), step("c", "read", value="${a.value} ${b.value}"))
     done = probe.command("validate", "-", input=json.dumps(task))

@@ -2,12 +2,14 @@
 
 import argparse
 import json
+from unittest import mock
 
 import pytest
 
 from taskyard import Result, TaskyardError
-from taskyard.contract.result import PlanStep, StepResult
+from taskyard.contract.result import Outcome, Pause, PlanStep, StepResult
 from taskyard_cli.commands.mesh.eval import accuracy
+from taskyard_cli.evaluation import running
 from taskyard_cli.evaluation.cases import Case, ExpectedStep, cases_in, read_cases
 from taskyard_cli.evaluation.inputs import inputs_agree, matches
 from taskyard_cli.evaluation.routes import Routes
@@ -158,3 +160,33 @@ def test_an_accuracy_is_a_fraction_or_a_percentage(text, least):
 def test_anything_else_is_no_accuracy(text):
     with pytest.raises(argparse.ArgumentTypeError):
         accuracy(text)
+
+
+async def test_a_task_that_sleeps_past_the_limit_is_cancelled_with_a_word_and_undone(monkeypatch, capsys):
+    plan = [PlanStep("nap", None, {}, [], sleep=1e6), PlanStep("pay", "pay", {"usd": 5}, [], if_="false")]
+    asleep = Result(
+        task_id="t",
+        status="running",
+        plan=plan,
+        results={"pay": StepResult(False, None, None, None, Outcome.NOT_TAKEN)},
+        pauses=[Pause(task_id="t", step="nap", expires_at=9e9)],
+        waiting_for="timer",
+    )
+
+    async def ask(client, task, task_id, leave):
+        assert leave(asleep)
+        return asleep
+
+    monkeypatch.setattr(running, "ask_or_leave", ask)
+    client = mock.AsyncMock(**{"cancel.return_value": asleep, "history.return_value": {}})
+    client.wait.return_value = Result(task_id="t", status="cancelled")
+    cases = cases_in('{"text": "x", "steps": [{"capability": "pay", "input": {"usd": 5}}]}', "f")
+    trials = await running.run_cases(client, cases, lambda: None, dry_run=False)
+    routes = Routes([{"agent": "bank", "capabilities": ["pay"]}])
+    print_report(score(trials, routes, demo=True, dry_run=False, least=None))
+
+    out, err = capsys.readouterr()
+    client.wait.assert_awaited_once()
+    assert "line 1: its task is cancelled, and scored as it stood: running, sleeping until" in err
+    assert "line 1, wrong status:" in out
+    assert 'got:      sleep + pay {"usd":5} (not taken), running' in out

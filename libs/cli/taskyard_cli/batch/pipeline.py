@@ -18,6 +18,7 @@ from taskyard.contract.result import rejected
 from taskyard_cli.batch.jobs import Job
 from taskyard_cli.client.pauses import ask_or_leave, time_to_first_end
 from taskyard_cli.display.output import json_line, say
+from taskyard_cli.display.waits import is_paused
 
 IN_FLIGHT = 32
 # While an early task is slow, later Results wait in memory. These limit how many.
@@ -106,9 +107,11 @@ class Pipeline:
             self._changed.set()
 
     def _on_pause(self, job: Job, result: Result) -> bool:
+        self._on_wait(job, result)
+        if not is_paused(result):
+            return False
         self._running.discard(job.line)
         self._changed.set()
-        self._on_wait(job, result)
         return time_to_first_end(result.pauses) >= self._patience
 
     async def _result(self, job: Job) -> Result:

@@ -30,7 +30,7 @@ async def get_sent(client: AdminClient, task: RawTask, task_id: str) -> Result:
 
 
 async def ask_or_leave(client: AdminClient, task: RawTask, task_id: str, leave: Callable[[Result], bool]) -> Result:
-    """`ask`. While the task is paused, `leave` gets its Result now and then, and true ends the waiting for it."""
+    """`ask`. While a step sleeps or waits, `leave` gets the Result now and then, and true ends the waiting."""
     return await first_of(client.ask(task), _until_left(client, task, task_id, leave))
 
 
@@ -44,8 +44,8 @@ async def _until_left(client: AdminClient, task: RawTask, task_id: str, leave: C
         except TaskyardError:
             pass  # It may still be queued, and `ask` reports anything worse.
         else:
+            if result.pauses and leave(result):
+                return result
             if is_paused(result):
-                if leave(result):
-                    return result
                 longest = min(max(time_to_first_end(result.pauses), _LONGEST_GAP), _LONGEST_GAP_WHILE_PAUSED)
         gap = max(min(gap * 2, longest), LOOK_RATIO * (time.monotonic() - began))

@@ -35,6 +35,7 @@ class Watcher:
         self._task_id = task_id
         self._address = address
         self._tree = tree
+        self._seen = 0
         self._last_event_at = 0.0
         self.has_finished = False
         self._changed = asyncio.Event()
@@ -89,8 +90,11 @@ class Watcher:
 
         async def pass_events() -> None:
             async for event in client.events(task_id):
+                if event["seq"] <= self._seen:
+                    continue  # After an error they come again from the start.
                 self._last_event_at = time.monotonic()
                 await self.plan.add(event)
+                self._seen = event["seq"]
                 self._changed.set()
                 if tree and event["type"] == "taskyard.plan" and event["data"].get("role") == "answer":
                     group.create_task(pass_text(pieces, tree))

@@ -17,6 +17,9 @@ from taskyard_cli.display.events import ROLES, describe_input, why_not_taken
 from taskyard_cli.display.text import counted, some_of
 from taskyard_cli.display.waits import summarize_pauses
 
+Reader = Callable[[Mapping[str, Any]], Awaitable[bytes]]
+"""Fetches a field that is too large for its event."""
+
 _MOST_NAMED = 3
 _ENDED: tuple[StepStatus, ...] = ("completed", "reused", "failed", "skipped", "cancelled", "not_taken")
 
@@ -89,9 +92,9 @@ class Row:
 
 
 class PlanRows:
-    """Give it a task's events in order, and then its Result. `read` fetches the fields too large for an event."""
+    """Give it a task's events in order, and then its Result."""
 
-    def __init__(self, read: Callable[[Mapping[str, Any]], Awaitable[bytes]]) -> None:
+    def __init__(self, read: Reader) -> None:
         self.status = "planning"
         self.rows: dict[str, Row] = {}
         self.waits: dict[str, Wait] = {}

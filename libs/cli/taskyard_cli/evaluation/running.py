@@ -59,7 +59,7 @@ async def _ask(client: AdminClient, task: dict[str, Any]) -> Result:
     task_id, deadline = uuid.uuid4().hex, time.time() + _TASK_SECONDS
 
     def outlasts(result: Result) -> bool:
-        return all(pause.expires_at > deadline for pause in result.pauses)
+        return any(pause.expires_at > deadline for pause in result.pauses)
 
     try:
         async with asyncio.timeout(_TASK_SECONDS):

@@ -57,7 +57,7 @@ async def _replay(client: AdminClient, owner: str, task_id: str) -> tuple[Result
                 raise TaskyardError("not_found", f"{owner} has no journal for a task {task_id!r}. {causes}")
             result = result_of(state, secrets=owner == client.caller)
             as_followed = (msgspec.json.decode(msgspec.json.encode(event)) for event in events)
-            return result, await rows_of(client, result, as_followed)
+            return result, await rows_of(result, as_followed, client.read)
     except TimeoutError:
         raise UnavailableError(f"The journal of task {task_id!r} could not be read within {_SECONDS} s.") from None
 
