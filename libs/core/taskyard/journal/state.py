@@ -417,6 +417,8 @@ class State:
 
     def _keep_clock(self, at: float) -> None:
         """Stop the clock when nothing is left but waits that allow it, and start it again when that changes."""
+        if not self.waits and self.paused_at is None:
+            return
         busy = self.phases[Phase.READY] or self.phases[Phase.RUNNING] or self.phases[Phase.FAILING]
         if self.waits and not busy and all(wait.stops_clock for wait in self.waits.values()):
             self.paused_at = self.paused_at or at

@@ -35,7 +35,8 @@ def references_in(step: Step, place: str = "") -> Iterator[Use]:
 def uses_in(step: Step, place: str = "") -> Iterator[Use]:
     """As `references_in`, and with the uses of the step's own `item`, `index` and `output` too."""
     in_loop = LOOP_NAMES if step.for_each is not None else ()
-    yield from _uses(step.for_each, f"{place}.for_each")
+    if in_loop:
+        yield from _uses(step.for_each, f"{place}.for_each")
     if step.if_ is not None:
         paths = conditions.step_paths(step.if_, f"{place}.if")
         yield from _owning((Use(path, f"{place}.if", in_condition=True) for path in paths), in_loop)
@@ -75,4 +76,4 @@ def _uses(unfilled: object, place: str) -> Iterator[Use]:
 
 
 def _owning(uses: Iterable[Use], names: Collection[str]) -> Iterator[Use]:
-    return (use._replace(own=True) if use.path[0] in names else use for use in uses)
+    return (use._replace(own=True) if use.path[0] in names else use for use in uses) if names else iter(uses)

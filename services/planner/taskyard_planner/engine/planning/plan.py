@@ -1,5 +1,6 @@
 """Makes the plan that the journal keeps, with its secrets set apart."""
 
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any, assert_never
 
@@ -17,6 +18,7 @@ from taskyard.telemetry.masking import MASK, KnownSecrets, conceal, scrub, secre
 from taskyard_planner.engine.inputs import Planned
 
 _FLOW_FIELDS = ("if_", "for_each", "max_parallel", "sleep", "wait", "undo")
+_flow_of, _NO_FLOW = operator.attrgetter(*_FLOW_FIELDS), (None,) * len(_FLOW_FIELDS)
 
 
 def make_plan(state: State, planned: Planned) -> facts.Plan:
@@ -150,7 +152,7 @@ def _route(planned: Planned, capability: str) -> Route:
 
 
 def _has_flow(step: Step) -> bool:
-    return any(getattr(step, name) is not None for name in _FLOW_FIELDS)
+    return _flow_of(step) != _NO_FLOW
 
 
 def _masked_flow(exact: PlanStep, hidden: set[str], *, hides_list: bool) -> PlanStep:
