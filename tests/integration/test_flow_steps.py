@@ -225,3 +225,55 @@ async def test_another_caller_cannot_signal_a_task(client, alice):
     with pytest.raises(TaskyardError, match="the scope signal:go"):
         await alice.signal(task_id, "go", owner="tester")
     assert (await client.cancel(task_id)).status == "cancelled"
+
+
+async def test_a_refused_item_withdraws_the_approvals_of_those_that_would_be_skipped(client, probe):
+    result = await client.ask(plan(step("pay", "launch") | {"for_each": [1, 2]}))
+    await parked(client, result.task_id)
+
+    async with probe.client("local") as operator:
+        await operator.approve(result.task_id, "pay[0]", approved=False, owner="tester")
+
+    output = (await client.wait(result.task_id)).results["pay"].output
+    assert ([each["index"] for each in output["failed"]], output["skipped"]) == ([0], [1])
+
+
+async def test_a_repeated_answer_does_not_decide_a_question_that_is_not_open_yet(client, probe):
+    ask = {"signal": "ok", "question": "Pay?"}
+    inner = plan({"id": "first", "wait": ask}, step("slow", "read", gate="never"), {"id": "second", "wait": ask})
+    result = await client.ask(plan({"id": "sub", "task": inner}))
+    await client.signal(result.task_id, "ok", True, step="first")
+
+    with pytest.raises(TaskyardError, match="has been answered"):
+        await client.signal(result.task_id, "ok", True)
+    await client.cancel(result.task_id)
+
+
+async def test_a_signal_s_secrets_reach_their_tool_and_no_event(client):
+    schema = {"properties": {"pin": {"type": "string", "writeOnly": True}}}
+    login = step("in", "login", user="${w.data.user}", password="${w.data.password}")
+    task_id = await client.submit(plan(waits("w", "go", schema=schema), login))
+
+    await client.signal(task_id, "go", {"user": "ann", "password": "hunter-two", "pin": "pin-code"})
+
+    assert (await client.wait(task_id)).results["in"].output["token"] == "token-for-owt-retnuh"
+    recorded = json.dumps(await all_events(client, task_id))
+    assert ["hunter-two" in recorded, "pin-code" in recorded, '"ann"' in recorded] == [False, False, True]
+
+
+async def test_a_retry_gets_the_signal_that_came_before_its_task_failed(client, probe):
+    gate, name = new_id(), new_id()
+    steps = step("slow", "read", gate=gate), step("file", "needs-file", name=name), waits("w", "go")
+    task_id = await client.submit(plan(*steps))
+    await client.signal(task_id, "go", "early")
+    open_gate(probe, gate)
+    await client.wait(task_id)
+    open_gate(probe, name)
+
+    assert (await client.ask({"retry_of": task_id})).results["w"].output["data"] == "early"
+
+
+async def test_a_null_does_not_name_a_signal(client):
+    result = await client.ask(plan(step("a", "read"), waits("w", "parcel-${a.value}")))
+
+    assert codes(result) == {"a": "ok", "w": "invalid_input"}

@@ -163,3 +163,37 @@ async def test_a_secret_output_reaches_the_undo_and_no_event(client):
     assert [each.output for each in result.undone.values()] == [{"size": len("token-for-owt-retnuh")}] * 2
     recorded = json.dumps(await all_events(client, result.task_id))
     assert ("hunter-two" in recorded, "owt-retnuh" in recorded) == (False, False)
+
+
+async def test_a_step_that_ends_just_after_the_deadline_is_undone(client, probe):
+    gate = new_id()
+    task_id = await client.submit(plan(undoable("a", gate=gate), budget={"seconds": 2}))
+    async for event in client.events(task_id):
+        if event["type"] == "taskyard.stop":
+            open_gate(probe, gate)
+
+    result = await client.get(task_id)
+    assert (result.status, result.error.code, taken_back(result)) == ("failed", "timeout", {"a": "back a"})
+
+
+async def test_a_retry_after_an_undo_asks_and_checks_again_but_repeats_no_other_write(client, probe):
+    name, ask = new_id(), {"id": "ask", "wait": {"signal": "keep", "question": "Keep it?"}}
+    first = await client.ask(
+        plan(undoable("a"), step("check", "read"), step("once", "write"), ask, step("file", "needs-file", name=name))
+    )
+    await client.signal(first.task_id, "keep", True)
+    await client.wait(first.task_id)
+
+    again = await client.ask({"retry_of": first.task_id})
+
+    assert [each.step for each in again.questions] == ["ask"]
+    assert steps_that(probe, again.task_id, "began") == ["a", "check"]
+    await client.cancel(again.task_id)
+
+
+async def test_a_sub_task_of_a_plan_with_undos_is_retried_only_through_its_parent(client):
+    first = await client.ask(plan(undoable("a"), {"id": "sub", "task": plan(FAILS)}))
+
+    again = await client.ask({"retry_of": first.results["sub"].output["task_id"]})
+
+    assert (again.status, again.error.code, first.task_id in again.error.message) == ("rejected", "conflict", True)

@@ -4,6 +4,7 @@ import re
 import zoneinfo
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +53,8 @@ def call(name: str, method: bool, arguments: Sequence[Any], allowance: Allowance
         return first
     if name == "type":
         return Type(TYPE_NAMES[type(first)])
+    if name == "string" and type(first) is float:  # The library writes 1234567 as 1.234567e+06.
+        return str(int(first)) if first.is_integer() else format(Decimal(repr(first)), "f")
     if name == "size" and isinstance(first, str | bytes | list | dict):
         return Int(len(first))
     if name in _TEXT_TESTS and isinstance(first, str) and isinstance(part := arguments[1], str):

@@ -1,8 +1,10 @@
 """CEL's operators. Where CEL would round, or call values of two kinds unequal, these give an error."""
 
 import operator
+import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 from taskyard_conditions.values import BYTES_A_CHAR, Allowance, EvaluationError, Int, integer, kind, read
@@ -16,6 +18,7 @@ ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "_%_": operator.mod,
 }
 _NUMBERS = (Int, float)
+_DECIMAL = re.compile(r"[+-]?[0-9]{1,40}(\.[0-9]{1,40})?")
 _SEQUENCES = (str, bytes, list)
 _TIME_ARITHMETIC = {
     ("_+_", datetime, timedelta),
@@ -63,7 +66,12 @@ def order(name: str, left: Any, right: Any, allowance: Allowance) -> bool:
         raise _incomparable(kind(left), kind(right))
     if isinstance(left, str | bytes):
         allowance.spend_on(min(len(left), len(right)))
-    return bool(ORDERINGS[name](left, right))
+    answer = bool(ORDERINGS[name](left, right))
+    # Money often comes as text, and as text "900.10" is above "2000".
+    numbers = [Decimal(each) for each in (left, right) if isinstance(each, str) and _DECIMAL.fullmatch(each)]
+    if len(numbers) == 2 and answer != ORDERINGS[name](*numbers):
+        raise EvaluationError("these strings hold numbers, which sort otherwise as text. Write double(x)")
+    return answer
 
 
 class Members:

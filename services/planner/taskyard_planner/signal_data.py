@@ -75,6 +75,22 @@ def misfit(data: Any, schema: dict[str, Any] | None) -> str | None:
     return f"data{error.json_path[1:]}: {error.message[-_MESSAGE_CHARS:]}." if error else None
 
 
+def write_only(schema: Any, name: str) -> Iterator[str]:
+    """The names of the fields that a schema marks `writeOnly`, at any depth. `name` is that of the whole value."""
+    if isinstance(schema, list):
+        for part in schema:
+            yield from write_only(part, name)
+    elif isinstance(schema, dict):
+        if schema.get("writeOnly") is True:
+            yield name
+        for keyword, part in schema.items():
+            if keyword == "properties" and isinstance(part, dict):
+                for field, inner in part.items():
+                    yield from write_only(inner, field)
+            else:
+                yield from write_only(part, name)
+
+
 def _parts(resource: Any) -> Iterator[dict[str, Any]]:
     if isinstance(resource.contents, dict):
         yield resource.contents

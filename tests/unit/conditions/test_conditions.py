@@ -220,3 +220,13 @@ def test_the_library_is_not_imported_until_a_condition_is_met():
     program = "import sys, taskyard_conditions, taskyard_scoper.service; sys.exit('cel_expr_python' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(("number", "text"), [(1234567, "1234567"), (1234567.25, "1234567.25"), (-0.00001, "-0.00001")])
+def test_a_number_is_written_out_in_full(number, text):
+    assert holds("string(n) == text", {"n": number, "text": text})
+
+
+def test_numbers_in_strings_are_not_ordered_as_text_where_that_differs():
+    assert "double(x)" in failure("invalid_input", holds, "pay > '2000'", {"pay": "900.10"})
+    assert holds("code < '10001' && day < '2030-10-01'", {"code": "02134", "day": "2030-09-30"})

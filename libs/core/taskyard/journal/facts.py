@@ -35,6 +35,8 @@ class Parent(Struct, kw_only=True, omit_defaults=True):
     """The seconds that the topmost task had spent when this one was asked for."""
     read_only: bool = False
     """Set if no step of this sub-task may change anything, since that could repeat an effect."""
+    has_undo: bool = False
+    """Whether a task above it has undos."""
 
 
 class Start(Fact, kw_only=True):

@@ -184,6 +184,7 @@ class State:
                 ready = self._add_plan(at, fact)
             case facts.Signal():
                 self.mailbox.add(fact)
+                self.known_secrets.update((fact.secrets or {}).get("known", ()))
             case facts.SignalPassed():
                 self.mailbox.pass_on(fact)
             case facts.Capped():

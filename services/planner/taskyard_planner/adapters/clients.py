@@ -34,6 +34,7 @@ from taskyard.journal.state import State
 from taskyard.telemetry import tracing
 from taskyard_planner.adapters.caps import Caps
 from taskyard_planner.adapters.telemetry import spans
+from taskyard_planner.engine import stopping
 from taskyard_planner.engine.commands import Authorize
 
 _REQUEST_BYTES = 256 * 1024
@@ -149,7 +150,7 @@ class ScoperClient(_Client):
                 caller=state.caller,
                 task_id=state.task_id,
                 run=state.run,
-                deadline=state.deadline,
+                deadline=stopping.last_moment(state),
                 seconds=0.0 if state.stop else (state.budget.seconds or 0.0) + state.seconds_before,
                 scopes=state.start.scopes,
                 steps=steps,

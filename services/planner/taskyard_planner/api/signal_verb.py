@@ -90,13 +90,16 @@ def _check_wanted(state: State, given: Signalled) -> None:
         raise TaskyardError(late.code, late.message)
     if given.name == timing.RESULT_SIGNAL:
         return
-    if given.to_step and not ((step := state.steps.get(given.to_step)) and step.shown.wait and not step.outcome):
+    waiting, step = list(signals.open_waits(state, given.name, given.to_step)), state.steps.get(given.to_step or "")
+    if given.to_step and not (waiting or (step and step.shown.wait and not step.outcome)):
         raise TaskyardError("not_found", f"The task has no step {given.to_step!r} that waits for a signal.")
-    waiting = list(signals.open_waits(state, given.name, given.to_step))
     if len(waiting) > 1 and any(pause.question for pause in waiting):
         advice = "Say which: send it to that question's task_id, with its step."
         raise TaskyardError("conflict", f"{len(waiting)} questions wait for the signal {given.name!r}. {advice}")
     later = [] if waiting else signals.later_waits(state, given.name)
+    # It may be a repeat of the last answer, and would then decide a question that nobody has seen.
+    if any(wait.question for wait in later) and not given.to_step and signals.was_answered(state, given.name):
+        raise TaskyardError("conflict", f"The question for {given.name!r} has been answered, and no other is open yet.")
     misfits = [signal_data.misfit(given.data, wait.schema) for wait in waiting or later]
     if misfits and all(misfits):
         raise TaskyardError("invalid_input", f"The signal does not fit the schema of its wait. {misfits[0]}")

@@ -96,9 +96,12 @@ def _status(state: State, error: Error | None) -> tuple[Status, Error | None]:
 
 def _cut_short(state: State) -> Iterator[str]:
     """Warnings about the steps that a task's end stops after they have started sub-tasks."""
-    for step in with_items(state.work):
-        if step.outcome is None and step.subtasks and not rules_for(step).changed_nothing(state):
-            advice = f"Check the sub-tasks: {', '.join(step.subtasks[:10])}."
+    for step in state.work:
+        stopped = (each for each in with_items([step]) if each.outcome is None and each.subtasks)
+        if subtasks := [
+            name for each in stopped if not rules_for(each).changed_nothing(state) for name in each.subtasks
+        ]:
+            advice = f"Check the sub-tasks: {', '.join(subtasks)}."
             yield f"Step {step.id} was stopped, and what it had started may have taken effect. {advice}"
 
 

@@ -10,7 +10,7 @@ from taskyard.contract.messages import AttemptReply, PolicyDecision, RouteReply
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Pause, Result, Spent
 from taskyard.contract.task import OnFailure, Step
-from taskyard.journal.facts import EarlierSubTask, EndedWait, Origin, Reused, UndosAdopted
+from taskyard.journal.facts import EarlierSubTask, EndedWait, Origin, Reused, Signal, UndosAdopted
 from taskyard.journal.state import State
 
 
@@ -43,6 +43,8 @@ class Inheritance(Struct, frozen=True):
     by_model: bool = False
     criteria: list[str] = []
     times_undone: dict[str, int] = {}
+    signals: list[Signal] = []
+    """Those that no step took."""
 
 
 class Planned(Struct, frozen=True):

@@ -11,7 +11,7 @@ from taskyard_planner.engine import ending, inputs, stopping, waits
 from taskyard_planner.engine.commands import MakePlan
 from taskyard_planner.engine.planning.plan import make_plan
 from taskyard_planner.engine.reaction import Reaction
-from taskyard_planner.engine.steps import branching, checks, signals
+from taskyard_planner.engine.steps import approvals, branching, checks, signals
 from taskyard_planner.engine.steps.each import EachRules
 from taskyard_planner.engine.steps.kinds import as_asked, rules_for
 
@@ -52,6 +52,8 @@ def _take(reaction: Reaction, given: inputs.Input) -> None:
             pass  # It answers a request from before the latest plan.
         case inputs.Planned():
             reaction.record(make_plan(state, given))
+            for signal in given.inherited.signals:
+                reaction.record(signal)
             for planned in given.steps:
                 rules_for(state.steps[planned.id]).planned(reaction, given.routing.choices.get(planned.id))
         case inputs.Concluded():
@@ -110,8 +112,11 @@ def _move_on(reaction: Reaction) -> None:
 
 def _end_if_due(reaction: Reaction) -> None:
     state, now = reaction.state, reaction.now
-    # A task that is sure to be undone does not first wait for its timers, signals or approvals.
-    if (state.all_done and not state.is_model_planned) or (state.paused_at and checks.is_doomed(state)):
+    if (refusal := checks.write_refusal(state)) and (asking := approvals.asking(state)):
+        for step in asking:  # An operator must not be asked to allow a step that would be skipped all the same.
+            reaction.fail(step, refusal)
+    # A task that is sure to be undone does not first wait for its timers or signals.
+    elif (state.all_done and not state.is_model_planned) or (state.paused_at and checks.is_doomed(state)):
         _end(reaction, ending.conclude(state, now), state.first_failure)
     elif state.overdue(now):
         _end(reaction, ending.timed_out(state, now))

@@ -18,6 +18,11 @@ SETTLE_SECONDS = 10.0
 """How long a step that has an undo may go on after a stop. If it ends by then it can be undone, and otherwise not."""
 
 
+def last_moment(state: State) -> float:
+    """When a tool that is sent now must have ended. With undos that is after the deadline, so that steps can settle."""
+    return state.deadline + (SETTLE_SECONDS if state.has_undo and not state.stop else 0.0)
+
+
 def stop(reaction: Reaction, error: Error | None, *, by: str | None = None, failed_step: str | None = None) -> None:
     settle_until, seconds = reaction.now + SETTLE_SECONDS, reaction.limits.undo_seconds
     reaction.record(facts.Stop(error=error, by=by, failed_step=failed_step, settle_until=settle_until, seconds=seconds))

@@ -150,6 +150,7 @@ def _new_subtask(state: State, step_id: str, subtask: str, body: bytes) -> wakes
             accounts=accounts_of(state, step),
             elapsed=0.0 if step.undoes else state.seconds_before + state.seconds_spent(now()),
             read_only=bool((above and above.read_only) or (spawned and spawned.read_only)),
+            has_undo=state.has_undo or bool(above and above.has_undo),
         ),
         scopes=state.start.scopes,
         budget=Budget(seconds=max(round(seconds, 3), 0.001)),

@@ -1,5 +1,6 @@
 """What a new task takes over from the one that it retries."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple, assert_never
@@ -54,6 +55,13 @@ def is_empty_retry(state: State) -> bool:
     return bool(state.finish and state.start.retry_of and (state.plan is None or state.start.dry_run))
 
 
+def check_own_retry(old: State) -> None:
+    """Refuse a caller's retry of a sub-task if undos are about. Its parent would not know what it did, or owes."""
+    if (parent := old.start.parent) and (old.has_undo or parent.has_undo):
+        message = f"Task {old.task_id!r} is a sub-task in a plan with undos. Retry its parent, {parent.task_id!r}."
+        raise TaskyardError("conflict", message)
+
+
 def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task, Inheritance]:
     """The old plan as a task, and the steps of it that need not run again."""
     name = repr(old.task_id)
@@ -85,6 +93,8 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
         by_model=any(plan.by_model for plan in old.plans),
         criteria=criteria_of(old),
         times_undone=first.times_undone | {name: first.times_undone.get(name, 0) + 1 for name in afresh},
+        # After an undo, a signal may be about an effect that is gone.
+        signals=[] if afresh else list(old.mailbox.unread.values()),
     )
     _pass_on_items(old, afresh, inheritance)
     for step in left:
@@ -114,11 +124,18 @@ def _top_level(name: str) -> str:
 
 
 def _undone_steps(old: State) -> set[str]:
-    """The steps that owed an undo, and all that need them. A retry runs those afresh, and reuses nothing of them."""
+    """The steps that owed an undo, and all that need them. A retry runs those afresh, and reuses nothing of them.
+
+    In a plan in order, so are the later steps that changed nothing, such as a question about what was undone.
+    """
     if old.finish is None or old.finish.status == "completed":
         return set()
     owing = (each.step if isinstance(each, UndosAdopted) else each.id for each in old.undoable if _has_undos(each))
     names = set(map(_top_level, owing))
+    if names and not old.plans[0].parallel:
+        stands = {_top_level(name) for name, _ in undos.standing(old)}
+        later = itertools.dropwhile(lambda step: step.id not in names, old.work)
+        names |= {step.id for step in later if step.succeeded and step.id not in stands}
     while more := {step.id for step in old.work if step.id not in names and names.intersection(step.shown.needs)}:
         names |= more
     return names
@@ -145,6 +162,11 @@ def _pass_on_items(old: State, afresh: Set[str], inheritance: Inheritance) -> No
 def _unsure(old: State, endings: Mapping[str, Ending], afresh: Set[str]) -> Iterator[str]:
     """The steps, at any depth, that may have taken effect and would run again."""
     yield from (name for name, _ in (undos.standing(old) if afresh else ()) if _top_level(name) in afresh)
+    for step in with_items(step for step in old.work if step.id in afresh):
+        retries = (child.ending(endings) for child in _children(old, step))
+        yield from (
+            each.task_id for each in retries if each and each.task_id not in step.subtasks and not each.read_only
+        )
     for step in with_items(step for step in old.work if step.id not in afresh):
         if step.unsure and not isinstance(step, EachStep):
             yield step.id

@@ -17,6 +17,10 @@ def is_asking(step: ToolStep) -> bool:
     return step.wait is not None and step.wait.reason is Reason.APPROVAL
 
 
+def asking(state: State) -> list[ToolStep]:
+    return [state.tool_steps[name] for (name, _), wait in state.waits.items() if wait.reason is Reason.APPROVAL]
+
+
 def waiting_steps(state: State) -> str:
     return ", ".join(dict.fromkeys(step for (step, _), wait in state.waits.items() if wait.approvals)) or "none"
 

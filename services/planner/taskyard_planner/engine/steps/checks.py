@@ -33,12 +33,20 @@ def is_doomed(state: State) -> bool:
     return state.has_undo and state.first_failure is not None and not goes_on
 
 
+def write_refusal(state: State, why: str = "may change something") -> Error | None:
+    """The error for a step that could change something, once one has failed in a plan in order or with undos."""
+    if (failed := state.first_failure) is None:
+        return None
+    plan, advice = state.plans[-1], 'To go on after a failure, set "on_failure": "continue".'
+    is_refused = (not plan.parallel and plan.on_failure != "continue") or is_doomed(state)
+    return (
+        Error("skipped", f"The step {failed!r} failed before it, and this one {why}. {advice}") if is_refused else None
+    )
+
+
 def check_may_write(state: State, why: str = "may change something") -> None:
-    """Refuse a step that could change something, once one has failed in a plan that runs in order or has undos."""
-    plan, failed = state.plans[-1], state.first_failure
-    if failed is not None and ((not plan.parallel and plan.on_failure != "continue") or is_doomed(state)):
-        advice = 'To go on after a failure, set "on_failure": "continue".'
-        raise TaskyardError("skipped", f"The step {failed!r} failed before it, and this one {why}. {advice}")
+    if refusal := write_refusal(state, why):
+        raise TaskyardError(refusal.code, refusal.message)
 
 
 def undo_check(reaction: Reaction, step: StepState) -> UndoCheck | None:

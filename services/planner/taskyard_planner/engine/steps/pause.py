@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.messages import encode
-from taskyard.contract.references import Filler
+from taskyard.contract.references import Filler, lookup, paths_in
 from taskyard.contract.steps import timing
 from taskyard.contract.task import SignalWait, Step
 from taskyard.journal import facts
@@ -64,6 +64,8 @@ class PauseRules(BaseRules):
         state = reaction.state
         timeout = timing.DEFAULT_WAIT_SECONDS if wait.timeout is None else wait.timeout
         name = self._read(reaction, "wait.signal", wait.signal, timing.awaited_signal)
+        if any(lookup(state.outputs, ".".join(path)) is None for path in paths_in(wait.signal)):
+            raise TaskyardError("invalid_input", "wait.signal: a value that it refers to is null.")
         if scrub(name, state.known_secrets) != name:
             raise TaskyardError("invalid_input", "wait.signal: the name holds a secret, which would be recorded.")
         question = Filler(state.shown_outputs, reaction.limits.max_value_bytes, MASK).fill(wait.question)

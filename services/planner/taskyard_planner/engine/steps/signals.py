@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from taskyard.contract.errors import Error
+from taskyard.contract.references import lookup, paths_in
 from taskyard.contract.result import Pause
 from taskyard.contract.steps.needs import steps_in
 from taskyard.contract.steps.timing import RESULT_SIGNAL
@@ -12,8 +13,8 @@ from taskyard.contract.task import SignalWait, Task
 from taskyard.journal import facts
 from taskyard.journal.mailbox import real_data
 from taskyard.journal.state import State
-from taskyard.journal.step_state import PauseStep
-from taskyard.telemetry.masking import conceal
+from taskyard.journal.step_state import EachStep, PauseStep, ToolStep
+from taskyard.telemetry.masking import conceal, secrets_at, secrets_in
 from taskyard_planner import signal_data
 from taskyard_planner.engine.commands import PassSignal
 from taskyard_planner.engine.inputs import Signalled
@@ -26,8 +27,9 @@ def receive(reaction: Reaction, given: Signalled) -> None:
     state = reaction.state
     if (given.name, given.signal_id) in state.mailbox.seen or too_late(state, given):
         return
-    shown = conceal(given.data, (), state.known_secrets)
-    secrets = None if shown == given.data else {"data": given.data}
+    known = sorted(set(_secrets_of(state, given)))
+    shown = conceal(given.data, (), {*known, *state.known_secrets} if known else state.known_secrets)
+    secrets = None if shown == given.data else {"data": given.data, "known": known}
     reaction.record(
         facts.Signal(
             name=given.name, signal_id=given.signal_id, by=given.by, data=shown, to_step=given.to_step, secrets=secrets
@@ -41,7 +43,8 @@ def too_late(state: State, given: Signalled | facts.Signal) -> Error | None:
     if given.name == RESULT_SIGNAL:  # The caller may run an undo, so a task that has stopped still takes these.
         return caller_tool.not_awaited(state, given)
     if state.finish or state.stop:
-        return Error("conflict", f"Task {state.task_id!r} has ended, so the signal was not stored.")
+        how = "has ended" if state.finish else "has stopped"
+        return Error("conflict", f"Task {state.task_id!r} {how}, so the signal was not stored.")
     steps = [state.steps.get(given.to_step)] if given.to_step else state.work
     waits = [step for step in steps if isinstance(step, PauseStep) and step.pause and step.pause.signal == given.name]
     if given.to_step and waits and waits[0].outcome:
@@ -83,9 +86,17 @@ def resume(reaction: Reaction) -> None:
 def open_waits(state: State, name: str, to_step: str | None) -> Iterator[Pause]:
     """The waits that a signal of this name could end now, in the order in which they began."""
     for pause in state.pauses:
-        is_meant = to_step is None or (pause.task_id, pause.step) == (state.task_id, to_step)
+        # A step of the task's own comes before a sub-task's of the same id.
+        is_meant = to_step is None or (
+            pause.step == to_step and (pause.task_id == state.task_id or to_step not in state.steps)
+        )
         if pause.signal == name and is_meant and (pause.task_id, pause.step) not in state.mailbox.passed:
             yield pause
+
+
+def was_answered(state: State, name: str) -> bool:
+    """Whether a wait has taken a signal of this name, here or in a sub-task."""
+    return any(key[0] == name and key not in state.mailbox.unread for key in state.mailbox.seen)
 
 
 def later_waits(state: State, name: str) -> list[SignalWait]:
@@ -101,3 +112,21 @@ def later_waits(state: State, name: str) -> list[SignalWait]:
                 inner.remove(over[0])
             waits += [step.exact.wait, *(each.wait for each in inner)]
     return [wait for wait in waits if wait and (wait.signal == name or "${" in wait.signal)]
+
+
+def _secrets_of(state: State, given: Signalled) -> Iterator[str]:
+    """The secrets in a signal: what a schema marks `writeOnly`, and what the plan puts in a secret input."""
+    for wait in later_waits(state, given.name):
+        yield from secrets_in({"data": given.data}, set(signal_data.write_only(wait.schema or {}, "data")))
+    takers = {step.id for step in state.work if step.exact.wait and step.outcome is None}
+    output = {"data": given.data}
+    for step in state.work if takers else ():
+        route = step.route if isinstance(step, ToolStep | EachStep) else None
+        for tools, written in (
+            (route, step.written),
+            (step.undo_route, step.exact.undo.input if step.exact.undo else {}),
+        ):
+            fields = {field for tool in (tools.tools if tools else ()) for field in tool.secret}
+            for source, *path in paths_in(list(secrets_in(written, fields))):
+                if source in takers:
+                    yield from secrets_at([lookup(output, ".".join(path or ["data"]))], [[0]])

@@ -24,6 +24,8 @@ async def inherit(
         if arrival.subtask and task.force:
             return task, inputs.Inheritance(), None
         raise TaskyardError("not_found", f"There is no task {task.retry_of!r} to retry. It may have expired.")
+    if arrival.subtask is None:
+        inheritance.check_own_retry(old)
     while True:
         other, revision = await context.retries.find(old)
         if other not in (None, own_id):
