@@ -76,6 +76,8 @@ class FlowWorld(World):
         if node.breaks and not is_undo and self._root_of(attempt.task_id) == "task":
             return AttemptReply(error=Error("invalid_input", f"It choked on {given}."))
         failure = self._call(attempt.step, given) if self._unlucky() else None
+        if failure and failure.error and failure.error.code == "invalid_input" and _key(attempt) in self._by_key:
+            failure = None  # A tool does not refuse an input that it has already acted on.
         if failure and failure.error and (is_undo or failure.error.code == "invalid_input" or self._unlucky(2)):
             return failure
         work = self._do(attempt, tool, node, given, self.undos if is_undo else self.work)
@@ -93,7 +95,7 @@ class FlowWorld(World):
         return AttemptReply(output=Payload(json=msgspec.Raw(encode(output))))
 
     def _do(self, attempt, tool, node, given, record):
-        key = attempt.idempotency_key or step_key(attempt.caller, attempt.task_id, attempt.run, attempt.step)
+        key = _key(attempt)
         if not tool.idempotent or key not in self._by_key:
             receipt = given.get("receipt", f"receipt-{len(record)}")
             record.append(Work(node, receipt, given.get("at", ""), now()))
@@ -108,3 +110,7 @@ class FlowWorld(World):
         if not (reply and reply.result):
             return False
         return msgspec.json.decode(await blobs.unpack(bus, reply.result))["status"] == "completed"
+
+
+def _key(attempt):
+    return attempt.idempotency_key or step_key(attempt.caller, attempt.task_id, attempt.run, attempt.step)

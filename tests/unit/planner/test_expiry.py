@@ -1,7 +1,5 @@
 """What is kept for a task that waits long, and what is dropped once it has ended."""
 
-import asyncio
-
 from taskyard.bus import streams
 from taskyard.contract.messages import ExpiredTask
 from taskyard.contract.result import Spent
@@ -42,6 +40,5 @@ def test_the_timer_of_a_task_that_has_ended_is_dropped_long_before_it_is_due():
         for name in ("ended", "waiting"):
             await submit(context, {"task_id": name, "steps": [{"sleep": 365 * 24 * 3600}]})
         await context.queues.send_wake("me", wakes.Cancel(task_id="ended", by="me"))
-        await asyncio.sleep(600)
 
     assert [wake["task_id"] for wake in left_in(on_a_planner(scene), streams.WAKE)] == ["waiting"]

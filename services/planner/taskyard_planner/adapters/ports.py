@@ -35,7 +35,10 @@ class Delivery(Protocol):
     """The same at every delivery of the message."""
     body: bytes
     count: int
+    sequence: int
     stored_at: float
+    received: float
+    """When this planner got it, by its monotonic clock."""
 
     def header(self, name: str) -> str | None: ...
 
@@ -66,6 +69,9 @@ class Queues(Protocol):
 
     async def send_wake(self, caller: str, wake: Wake) -> int:
         """Queue a wake, and give its sequence."""
+
+    async def has_wake(self, delivery: Delivery) -> bool:
+        """Whether a wake that was delivered is still in its queue."""
 
     async def withdraw_timer(self, caller: str, task_id: str, park: Park) -> None:
         """Delete the timer of a task that has gone on before its time. It tries once, as one left is harmless."""

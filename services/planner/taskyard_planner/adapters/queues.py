@@ -16,7 +16,8 @@ from taskyard.contract.messages import encode
 from taskyard.contract.parsing import named_id
 from taskyard.journal.facts import Park
 from taskyard_planner.adapters import wakes
-from taskyard_planner.adapters.clock import now
+from taskyard_planner.adapters.clock import monotonic, now
+from taskyard_planner.adapters.ports import Delivery
 
 _AT_ONCE = 32
 _INDEX_SECONDS = 300.0
@@ -35,6 +36,7 @@ class QueuedTask:
         self.count = 1
         self.sequence = stored.sequence
         self.stored_at = stored.nanoseconds / 1e9
+        self.received = monotonic()
         self.id = f"{streams.TASKS}:{stored.sequence}:{stored.nanoseconds}"
 
     def header(self, name: str) -> str | None:
@@ -105,6 +107,9 @@ class NatsQueues:
 
     async def send_wake(self, caller: str, wake: wakes.Wake) -> int:
         return await retry(partial(jetstream.store, self._bus, subjects.wake(caller), encode(wake)))
+
+    async def has_wake(self, delivery: Delivery) -> bool:
+        return await retry(partial(jetstream.get_at, self._bus, streams.WAKE, delivery.sequence)) is not None
 
     async def withdraw_timer(self, caller: str, task_id: str, park: Park) -> None:
         if not park.timer or park.until < now() + _DUE_SOON_SECONDS:

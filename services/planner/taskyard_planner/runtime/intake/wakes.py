@@ -6,11 +6,10 @@ from typing import assert_never
 
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.store import Journal, StaleJournalError
 from taskyard_planner.adapters import wakes
-from taskyard_planner.adapters.clock import now
+from taskyard_planner.adapters.clock import monotonic, now
 from taskyard_planner.adapters.ports import Delivery
 from taskyard_planner.engine import inputs, rules
 from taskyard_planner.runtime import subtasks
@@ -19,8 +18,6 @@ from taskyard_planner.runtime.intake import lifecycle
 from taskyard_planner.runtime.intake.arrival import Arrival
 from taskyard_planner.runtime.intake.tasks import TaskIntake
 from taskyard_planner.runtime.runner import SupersededError
-
-_FIRST_LOOK_SECONDS = 600.0
 
 
 class WakeIntake:
@@ -42,7 +39,7 @@ class WakeIntake:
                     return await self._tasks.handle(delivery, caller, wake)
                 case wakes.Timer():
                     if wake.at > now():
-                        return await self._keep_timer(delivery, caller, wake)
+                        return await delivery.nak(wake.at - now() + 0.01)
                     given = inputs.Tick()
                 case wakes.SubTaskNews():
                     given, after = inputs.Tick(), wake.after
@@ -55,18 +52,6 @@ class WakeIntake:
                 case _:
                     assert_never(wake)
             return await self._apply(delivery, caller, wake.task_id, given, after)
-
-    async def _keep_timer(self, delivery: Delivery, caller: str, timer: wakes.Timer) -> None:
-        """Hand back a timer that is not due, unless its task has ended.
-
-        Most waits end long before their timeout, which may be a year off. So a timer is looked at now and then.
-        """
-        if delivery.count > 1:
-            last = await self._context.journals.open(caller, timer.task_id).last_event()
-            if last is None or last.type == facts.EVENT_TYPES[facts.Finish]:
-                return await delivery.ack()
-        pause = max(_FIRST_LOOK_SECONDS, 3 * (now() - delivery.stored_at))
-        return await delivery.nak(min(max(timer.at - now(), 0.0) + 0.01, pause))
 
     async def _apply(self, delivery: Delivery, caller: str, task_id: str, given: inputs.Input, after: int) -> None:
         """Give a task an input. A parked task is run from here. One that is held gets the facts, and a nudge."""
@@ -106,6 +91,8 @@ class WakeIntake:
             entries = [entry for each in news for entry in rules.react(state, each, now(), context.limits).entries]
             with contextlib.suppress(StaleJournalError):
                 if entries and parked:
+                    if self._is_slow(delivery) and not await context.queues.has_wake(delivery):
+                        return None  # Another planner has acknowledged it, so it could not keep the task alive.
                     await lifecycle.unpark(context, delivery, journal, state, entries)
                     return state
                 if entries:
@@ -113,6 +100,8 @@ class WakeIntake:
                 await context.journals.nudge(journal)
                 if state.finish:
                     await lifecycle.cancel_unfinished_work(context, state)  # Its holder does too, but may be dead.
+                if self._is_slow(delivery) and await journal.read() and _is_driver(delivery, journal):
+                    raise SupersededError
                 await delivery.ack()
                 return None
             await journal.read()
@@ -120,6 +109,10 @@ class WakeIntake:
             latest = journal.latest()
             if latest and latest.message_id == delivery.id and latest.holder != state.holder:
                 raise SupersededError
+
+    def _is_slow(self, delivery: Delivery) -> bool:
+        """Whether this planner may have been frozen for so long that another one got the same wake."""
+        return monotonic() - delivery.received > self._context.settings.lease_seconds / 2
 
     async def _before_start(self, delivery: Delivery, journal: Journal, given: inputs.Input) -> bool:
         """Deal with a wake for a task that has no journal. False if it turns out to have one.
@@ -160,3 +153,7 @@ class WakeIntake:
         await lifecycle.append(context, journal, state, [Entry(state.started_at, state.start), *ending])
         await lifecycle.close(context, journal, state)
         return await arrival.delivery.ack()
+
+
+def _is_driver(delivery: Delivery, journal: Journal) -> bool:
+    return (state := journal.latest()) is not None and state.message_id == delivery.id
