@@ -190,7 +190,8 @@ def _effects_accounted_for(seen):
         assert words.intersection(names), "an effect is neither undone nor named"
         if is_owed:
             # A tool's sub-task that fails tells of its undos in its own Result alone.
-            tried = [*result.undone, *(names[-1] for name in seen.results[task_id].undone if name == step)]
+            tasks = dict(seen.holders(task_id, step))
+            tried = [seen.names(each, name)[-1] for each in tasks for name in seen.results[each].undone]
             assert set(names) & set(tried), "an undo that was owed was never tried"
 
 

@@ -1,6 +1,7 @@
 """Races between signals, timeouts, stops and sub-tasks, each played out by hand on the engine."""
 
-from taskyard.contract.messages import Route
+from taskyard.contract.errors import Error
+from taskyard.contract.messages import PolicyDecision, Route
 from taskyard.contract.result import Pause, Spent
 from taskyard.journal import facts
 from taskyard_planner.engine import inputs
@@ -87,3 +88,14 @@ def test_a_cancel_waits_for_a_tool_s_sub_task_and_runs_the_undos_that_it_hands_o
     planner.succeed(f"flow.{child}.pay.undo")
 
     assert (planner.state.finish.status, planner.state.finish.warnings) == ("cancelled", [])
+
+
+def test_a_write_that_failed_is_named_though_its_next_try_was_denied():
+    steps = [{"id": "put", "capability": "put", "undo": {"capability": "put"}}]
+    planner = Planner(steps, {"put": [tool(name, risk="medium", idempotent=True) for name in ("first", "spare")]})
+    planner.fail("put", "no_data", transient=False)
+
+    denial = PolicyDecision(denials=[Error("denied", "No.")])
+    planner.react(inputs.Authorization("put", planner.state.steps["put"].version, denial))
+
+    assert planner.state.finish.warnings[-1].endswith("so check them: put.")

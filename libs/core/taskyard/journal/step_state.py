@@ -189,6 +189,8 @@ class ToolStep(_Step):
     spawned: dict[str, Spawned] = field(default_factory=dict)
     """The sub-tasks that its tool started, by id."""
     spawned_by_key: dict[str, str] = field(default_factory=dict)
+    entered_before: bool = False
+    """Whether an attempt that was followed by another try may have run the tool's function."""
     call: facts.Dispatch | None = None
     """What the caller was asked to run, if the tool is its own. It is asked once."""
 
@@ -251,7 +253,7 @@ class ToolStep(_Step):
     def may_have_written(self) -> bool:
         """Whether its own tool may have changed something, whatever the sub-tasks that the tool started did."""
         # An idempotent tool may have had its effect in any attempt, and any other in its last alone.
-        return not self.is_read_only and (self.succeeded or self.entered or self.attempt > 1)
+        return not self.is_read_only and (self.succeeded or self.entered or self.entered_before or self.attempt > 1)
 
     def apply(self, at: float, fact: facts.StepFact) -> None:
         match fact:
@@ -312,6 +314,7 @@ class ToolStep(_Step):
         self.spawned_by_key[earlier.key] = subtask
 
     def _revise(self, at: float, fact: facts.Revise) -> None:
+        self.entered_before |= self.entered
         if fact.action == "fallback":
             self._give_up_tool(Error(fact.code, fact.reason))
         elif fact.action == "amend":
