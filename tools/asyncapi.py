@@ -58,10 +58,6 @@ class LargeData(Struct):
     refs: dict[str, BlobRef]
 
 
-class _SendSignal(signal_verb.Signal):
-    """The event has the name Signal."""
-
-
 # The planner gives these as plain objects. The tests hold them to real replies.
 _Nothing = defstruct("Nothing", [])
 _Capability = defstruct("Capability", [("name", str), ("needs_approval", bool), ("tools", list[Manifest])])
@@ -71,7 +67,11 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
     "list": ("A page of tasks, newest first.", ListRequest, TaskPage),
     "cancel": ("Stop a task. One that has ended keeps its Result.", task_verbs.AboutTask, Result),
     "approve": ("For operators: allow or refuse a step that waits.", task_verbs.Approve, Result),
-    "signal": ("Store a signal, or the answer to a question, for a step that waits.", _SendSignal, SignalReceipt),
+    "signal": (
+        "Store a signal, or the answer to a question, for a step that waits.",
+        signal_verb.SendSignal,
+        SignalReceipt,
+    ),
     "tools": ("Every manifest in the catalog.", _Nothing, defstruct("Tools", [("tools", list[Manifest])])),
     "capabilities": (
         "What the policy lets this caller use.",
@@ -229,9 +229,8 @@ def _nested(info: Any, seen: set[type]) -> set[type]:
 
 def _field_docs(struct: type[Struct]) -> dict[str, str]:
     """The string under each field, which Python does not keep, by the field's name on the wire."""
-    source = signal_verb.Signal if struct is _SendSignal else struct
     try:
-        body = ast.parse(textwrap.dedent(inspect.getsource(source))).body[0].body
+        body = ast.parse(textwrap.dedent(inspect.getsource(struct))).body[0].body
     except (OSError, TypeError):
         return {}  # defstruct made it.
     on_wire = dict(zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True))

@@ -33,7 +33,7 @@ MAX_UNREAD = 1000
 _START_SECONDS = 10
 
 
-class Signal(AboutTask, kw_only=True):
+class SendSignal(AboutTask, kw_only=True):
     name: str
     data: Any = None
     signal_id: Id | None = None
@@ -43,7 +43,7 @@ class Signal(AboutTask, kw_only=True):
 
 
 @verbs.add("signal")
-async def signal(request: Request[Signal]) -> SignalReceipt:
+async def signal(request: Request[SendSignal]) -> SignalReceipt:
     context, asked = request.context, request.body
     _check_form(asked, context.settings.max_json_depth)
     # No scope lets another caller say what a caller's own tool gave.
@@ -59,7 +59,7 @@ async def signal(request: Request[Signal]) -> SignalReceipt:
     return SignalReceipt(task_id=asked.task_id, name=given.name, signal_id=given.signal_id)
 
 
-def _check_form(asked: Signal, max_depth: int) -> None:
+def _check_form(asked: SendSignal, max_depth: int) -> None:
     try:
         timing.signal_name(asked.name)
     except ValueError as error:
