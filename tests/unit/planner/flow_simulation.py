@@ -25,7 +25,7 @@ _WAKE_EARLY = 3.0
 class Sent:
     """A signal, as its sender knows it."""
 
-    request: signal_verb.Signal
+    request: signal_verb.SendSignal
     sent_at: float
     told: list[str] = field(default_factory=list)
     """`stored` or an error's code, for each time that it was sent and answered."""
@@ -112,7 +112,7 @@ class FlowSimulation(Simulation):
     def _signal_later(self, seconds, name, task_id, step):
         def start():
             data = {"number": len(self.signals), "fits": self.random.random() < 0.85}
-            request = signal_verb.Signal(
+            request = signal_verb.SendSignal(
                 task_id=task_id, name=name, data=data, signal_id=str(data["number"]), step=step
             )
             self.signals.append(sent := Sent(request, now()))
