@@ -177,6 +177,7 @@ async def time_all_timers(mesh, options):
 async def timers(options):
     with secure_mesh() as mesh:
         await time_all_timers(mesh, options)
+        print(f"  The planner's peak: {megabytes(mesh.services['planner'], 'VmHWM'):.0f} MB")
 
 
 async def waiting(options):
@@ -215,13 +216,14 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a tenth of each size or less. Too small to quote")
     parser.add_argument("--items", type=int, help="in the smaller loop. `shapes` takes a fifth (default: 1000)")
     parser.add_argument("--waiting", type=int, help="tasks, in steps of 5000 (default: 100000)")
+    parser.add_argument("--bursts", type=int, nargs="+", help="timers that are due together (default: 100 1000)")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     options = parser.parse_args()
     if unknown := set(options.names) - MEASURES.keys():
         parser.error(f"there is no measure {unknown.pop()!r}. They are: {', '.join(MEASURES)}")
     options.items = options.items or (100 if options.quick else 1000)
     options.waiting = options.waiting or (5000 if options.quick else 100_000)
-    options.bursts = (100,) if options.quick else (100, 1000)
+    options.bursts = options.bursts or ([100] if options.quick else [100, 1000])
     for name in options.names or DEFAULT:
         print(name, flush=True)
         uvloop.run(MEASURES[name](options))
