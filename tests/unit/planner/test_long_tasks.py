@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from taskyard.bus import jetstream, streams
+from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.messages import encode
 from taskyard.contract.result import Spent
@@ -25,10 +26,10 @@ from tests.unit.planner.memory import new_mesh, planner_context
 from tests.unit.planner.planner import EPOCH, SETTINGS, first_entry
 
 
-def on_a_planner(scene):
+def on_a_planner(scene, settings=SETTINGS):
     async def main():
-        bus = await new_mesh(SETTINGS)
-        context = await planner_context(bus, SETTINGS, router=MemoryRouter({}), scoper=MemoryScoper())
+        bus = await new_mesh(settings)
+        context = await planner_context(bus, settings, router=MemoryRouter({}), scoper=MemoryScoper())
         async with running_tasks(context):
             return await scene(context)
 
@@ -156,3 +157,15 @@ def test_a_long_journal_is_read_whole_and_in_order_among_those_of_other_tasks(ap
         await reader.append(start.fact, [Entry(EPOCH, Park(until=0))])
 
     VirtualTimeLoop(EPOCH).run(main())
+
+
+def test_more_timers_than_a_planner_may_hold_are_put_off_and_all_fire():
+    async def scene(context):
+        bus, names = context.node.bus, [f"task-{number}" for number in range(6)]
+        for name in names:
+            await jetstream.store(bus, subjects.submit("me"), encode({"task_id": name, "steps": [{"sleep": 100}]}))
+        ends = [await wait_until(context, Journal(bus, "me", name), lambda _: False) for name in names]
+        assert {state.finish.status for state in ends} == {"completed"}
+        return [(await Journal(bus, "me", name).last_event()).time.timestamp() - EPOCH for name in names]
+
+    assert sum(seconds < 101 for seconds in on_a_planner(scene, Settings(max_held_tasks=2))) == 2

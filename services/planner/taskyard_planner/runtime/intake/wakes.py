@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 from typing import assert_never
 
 from taskyard.contract import subjects
@@ -24,6 +25,8 @@ class WakeIntake:
     def __init__(self, context: PlannerContext, tasks: TaskIntake) -> None:
         self._context = context
         self._tasks = tasks
+        self._firing = 0
+        """The timers being handled, with those whose tasks still run here."""
 
     async def handle(self, delivery: Delivery, caller: str) -> None:
         async with lifecycle.handling(delivery):
@@ -40,7 +43,7 @@ class WakeIntake:
                 case wakes.Timer():
                     if wake.at > now():
                         return await delivery.nak(wake.at - now() + 0.01)
-                    given = inputs.Tick()
+                    return await self._fire(delivery, caller, wake.task_id)
                 case wakes.SubTaskNews():
                     given, after = inputs.Tick(), wake.after
                 case wakes.Cancel():
@@ -52,6 +55,17 @@ class WakeIntake:
                 case _:
                     assert_never(wake)
             return await self._apply(delivery, caller, wake.task_id, given, after)
+
+    async def _fire(self, delivery: Delivery, caller: str, task_id: str) -> None:
+        """Handle a timer that is due, or put it off. Any number may fall due together, and each takes memory."""
+        settings = self._context.settings
+        if self._firing >= settings.max_held_tasks:
+            return await delivery.nak(settings.lease_seconds * random.uniform(0.5, 1.5))
+        self._firing += 1
+        try:
+            return await self._apply(delivery, caller, task_id, inputs.Tick(), 0)
+        finally:
+            self._firing -= 1
 
     async def _apply(self, delivery: Delivery, caller: str, task_id: str, given: inputs.Input, after: int) -> None:
         """Give a task an input. A parked task is run from here. One that is held gets the facts, and a nudge."""
