@@ -85,9 +85,10 @@ class _Seen:
     def undos_of(self, work):
         """Its own undo, and those of the steps that hold it, which stand in for it."""
         receipts = {work.receipt}
-        for task_id, step in work.steps:
-            outer = list(self.holders(task_id, step))[1:]
-            receipts |= {self.receipt(*holder) for holder in outer if self.succeeded(*holder)}
+        tasks = {task_id for call in work.steps for task_id, _ in self.holders(*call)}
+        for task_id, state in self.states.items():  # In a retry, a tool may hold a sub-task of the task before.
+            holders = (step for step in state.steps.values() if step.succeeded and tasks.intersection(step.subtasks))
+            receipts |= {self.receipt(task_id, step.id) for step in holders}
         return [undo for undo in self.undos if undo.receipt in receipts]
 
     def _waits(self):
@@ -249,8 +250,11 @@ def _check_untaken(seen, sent, waits):
 
 def _is_for(seen, sent, wait):
     request, schema = sent.request, wait.fact.schema
-    if request.name != wait.fact.signal or (schema and not request.data["fits"]):
+    if request.task_id not in seen.states or request.name != wait.fact.signal or (schema and not request.data["fits"]):
         return False
+    roots = [seen.run.roots.index(seen.run.root_of(each)) for each in (request.task_id, wait.task_id)]
+    if roots[0] < roots[1]:
+        return wait.number == request.data["number"]  # A retry takes over the signals that are unread.
     if request.step:
         return (request.task_id, request.step) == (wait.task_id, wait.fact.step)
     return any(task_id == request.task_id for task_id, _ in seen.holders(wait.task_id, wait.fact.step))

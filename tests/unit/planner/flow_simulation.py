@@ -72,7 +72,8 @@ class FlowSimulation(Simulation):
     def _at_rest(self, until):
         """Time skips only while no planner holds anything. So a wait that held something would leave the run stuck."""
         alive = {process.bus for process in self._planners()}
-        if not self._senders and not any(bus in alive for bus, _ in self._handlers):
+        is_quiet = now() - self._handled_at > 0.2  # A timer that was handed back has reached the server.
+        if is_quiet and not self._senders and not any(bus in alive for bus, _ in self._handlers):
             until = min([until, *(at for at in self._due if at > now())])
             asyncio.get_running_loop().skip(max(0.0, until - now() - _WAKE_EARLY))
 

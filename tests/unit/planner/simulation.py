@@ -62,6 +62,7 @@ class Simulation:
         self._broken = []
         self._handlers = []
         """The bus of a planner, and a message that it is at work on."""
+        self._handled_at = 0.0
 
     def run(self):
         loop = ProcessLoop(EPOCH, self._maybe_crash)
@@ -249,6 +250,7 @@ class Simulation:
                     yield
             finally:
                 self._handlers.remove(handler)
+                self._handled_at = now()
 
         def post_and_repeat(runner, given):
             post(runner, given)

@@ -99,3 +99,14 @@ def test_a_write_that_failed_is_named_though_its_next_try_was_denied():
     planner.react(inputs.Authorization("put", planner.state.steps["put"].version, denial))
 
     assert planner.state.finish.warnings[-1].endswith("so check them: put.")
+
+
+def test_a_token_that_comes_after_a_stop_starts_nothing_whatever_its_version():
+    steps = [{"id": name, "capability": "pay", "undo": {"capability": "pay"}} for name in ("first", "second")]
+    planner = Planner(steps, {"pay": [tool("pay")]})
+    planner.succeed("first")
+    planner.react(inputs.Cancelled("me"))
+
+    planner.rule("second")
+
+    assert [fact.step for fact in planner.facts(facts.Dispatch)] == ["first"]

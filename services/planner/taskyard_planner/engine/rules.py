@@ -44,7 +44,10 @@ def resume(state: State, now: float, limits: inputs.Limits) -> Reaction:
 def _take(reaction: Reaction, given: inputs.Input) -> None:
     state, now = reaction.state, reaction.now
     if isinstance(given, inputs.StepInput):
-        if (step := state.steps.get(given.step)) and step.phase is not Phase.BLOCKED:
+        step = state.steps.get(given.step)
+        # The version that was asked about may never have been stored, and a stop may have given the step that number.
+        is_void = step and step.outcome and isinstance(given, inputs.Authorization | inputs.InputRefused)
+        if step and step.phase is not Phase.BLOCKED and not is_void:
             rules_for(step).take(reaction, given)
         return
     match given:
