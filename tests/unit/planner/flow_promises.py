@@ -143,7 +143,8 @@ def _undos(seen):
         assert seen.node(seen.origin(undo)[1]) is undo.node, "an undo got another step's output"
         assert seen.results[task_id].status != "completed", "a task that completed ran an undo"
         assert undo.began <= seen.ended_at(task_id), "an undo ran after its task had finished"
-        if seen.results[root := seen.run.root_of(task_id)].status != "completed":
+        # A task cannot know of undos that lie only in what its sub-task's tool goes on to ask for.
+        if seen.results[root := seen.run.root_of(task_id)].status != "completed" and seen.states[root].has_undo:
             assert undo.began <= seen.ended_at(root), "a sub-task was undone after its parent had finished"
     for work in seen.work:
         if all(
@@ -189,7 +190,7 @@ def _effects_accounted_for(seen):
         words = set(re.findall(r"[\w\[\]-]+(?:\.[\w\[\]-]+)*", " ".join(result.warnings)))
         names = seen.names(task_id, step)
         assert words.intersection(names), "an effect is neither undone nor named"
-        if is_owed:
+        if is_owed and seen.states[result.task_id].has_undo:
             # A tool's sub-task that fails tells of its undos in its own Result alone.
             tasks = dict(seen.holders(task_id, step))
             tried = [seen.names(each, name)[-1] for each in tasks for name in seen.results[each].undone]
