@@ -6,8 +6,9 @@ from taskyard.contract.result import Pause, Spent
 from taskyard.journal import facts
 from taskyard_planner.engine import inputs
 from taskyard_planner.engine.commands import CancelSubTask, WatchSpawned
+from taskyard_planner.engine.planning.inheritance import inherit
 from taskyard_planner.engine.steps import signals
-from tests.unit.planner.planner import EPOCH, Planner, Shadowed, tool
+from tests.unit.planner.planner import EPOCH, Planner, Shadowed, parse, tool
 
 WAIT = {"id": "inner", "wait": {"signal": "go", "timeout": 5, "optional": True}}
 SUB = {"id": "sub", "task": {"steps": [WAIT, {"id": "nap", "sleep": 60}]}}
@@ -57,6 +58,15 @@ def test_a_signal_to_a_parent_is_refused_once_the_only_wait_below_has_timed_out(
 
     assert signals.too_late(planner.state, FIRST).code == "conflict"
     assert unread(planner) == ["first"]
+
+
+def test_a_retry_does_not_take_over_a_signal_that_came_too_late():
+    end_inner_wait(planner := passed_on(), timed_out=True)
+    planner.react(inputs.Cancelled("me"))
+
+    _, inherited = inherit(parse({"retry_of": "task"}), planner.state, {})
+
+    assert inherited.signals == []
 
 
 def test_a_signal_that_was_stored_just_before_a_crash_beats_the_timeout():

@@ -94,7 +94,8 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
         criteria=criteria_of(old),
         times_undone=first.times_undone | {name: first.times_undone.get(name, 0) + 1 for name in afresh},
         # After an undo, a signal may be about an effect that is gone.
-        signals=[] if afresh else list(old.mailbox.unread.values()),
+        # The sender of one that came back from a sub-task may have been told that it was too late.
+        signals=[] if afresh else [each for key, each in old.mailbox.unread.items() if key not in old.mailbox.returned],
     )
     _pass_on_items(old, afresh, inheritance)
     for step in left:
