@@ -2199,6 +2199,10 @@ components:
           type: boolean
           default: false
           description: Set if no step of this sub-task may change anything, since that could repeat an effect.
+        has_undo:
+          type: boolean
+          default: false
+          description: Whether a task above it has undos.
       required:
       - task_id
       - step
@@ -2778,7 +2782,7 @@ components:
             minLength: 1
           - type: 'null'
           default: null
-          description: The same name and id again does nothing.
+          description: The same name and id again, from the same sender, does nothing.
         step:
           anyOf:
           - type: string

@@ -247,7 +247,7 @@ def _describe_requests(schemas: Json, requests: set[type[Struct]]) -> None:
         schemas[name]["additionalProperties"] = False
     del schemas["Get"]["properties"]["sent"]  # The gateway's own.
     del schemas["Task"]["properties"]["outer"]  # The planner's own.
-    del schemas["Query"]["description"], schemas["SendSignal"]["description"]
+    del schemas["Query"]["description"]
     schemas["ListRequest"]["properties"]["owner"]["description"] = "For operators: a caller, or `*` for everyone."
     for name, choices in (("Task", ("text", "steps", "retry_of")), ("Step", ("capability", "task", "sleep", "wait"))):
         given = {"not": {"type": "null"}}

@@ -277,3 +277,28 @@ async def test_a_null_does_not_name_a_signal(client):
     result = await client.ask(plan(step("a", "read"), waits("w", "parcel-${a.value}")))
 
     assert codes(result) == {"a": "ok", "w": "invalid_input"}
+
+
+async def test_two_senders_may_choose_the_same_signal_id(client, probe):
+    task_id = await client.submit(plan(waits("one", "paid"), waits("two", "paid")))
+
+    await client.signal(task_id, "paid", signal_id="1")
+    async with probe.client("local") as operator:
+        assert (await operator.signal(task_id, "paid", signal_id="1", owner="tester")).signal_id == "1"
+
+    assert [each.output["by"] for each in (await client.wait(task_id)).results.values()] == ["tester", "local"]
+
+
+async def test_a_second_answer_is_refused(client):
+    result = await client.ask(plan(waits("ask", "ok", question="Pay?"), waits("later", "never")))
+    await client.signal(result.task_id, "ok", True)
+
+    with pytest.raises(TaskyardError, match="has been answered"):
+        await client.signal(result.task_id, "ok", False)
+    await client.cancel(result.task_id)
+
+
+async def test_a_reference_in_a_schema_is_refused(client):
+    result = await client.ask(plan(step("a", "read"), waits("w", "go", schema={"const": "${a.value}"})))
+
+    assert "a reference is not filled in" in result.error.message

@@ -214,11 +214,13 @@ def test_each_question_is_an_interrupt_of_its_own_that_any_caller_answers(thread
 
     misfit = thread.post(resume=[answer(a, "seven")])
     second = thread.resume(answer(c, False), answer(a), answer(b, "no", status="cancelled"))
-    last = thread.resume(answer(a, 7), answer(b, {"any": "thing"}), answer(c, True))
+    contrary = thread.post(resume=[answer(a, 8), answer(c, True)])
+    last = thread.resume(answer(a, 7), answer(b, {"any": "thing"}), answer(c, False))
 
     assert (a["reason"], a["message"], a["responseSchema"]) == ("input_required", "What is a?", number)
     assert len({a["id"], b["id"], c["id"]}) == 3
     assert (misfit.status_code, "step 'a' is still open" in misfit.json()["detail"]) == (400, True)
+    assert (contrary.status_code, "'c' was answered otherwise" in contrary.json()["detail"]) == (409, True)
     assert second.interrupts == {"a": a, "b": b}
     outputs = {name: each["output"] for name, each in last.last["result"]["results"].items()}
     assert (outputs["a"]["data"], outputs["b"]["data"]) == (7, {"any": "thing"})
@@ -248,6 +250,15 @@ async def test_a_run_stays_open_until_its_signal_comes(thread, alice):
                 await alice.signal(event["value"]["task_id"], event["value"]["signal"], "P-1")
 
     assert event["result"]["results"]["w"]["output"]["data"] == "P-1"
+
+
+async def test_a_tool_s_result_reaches_its_task_though_a_new_message_comes_with_it(thread, alice):
+    first = thread.say(plan(step("p", "pick")), tools=[{"name": "pick", "description": "Picks."}])
+    (call,) = first.last["outcome"]["pendingToolCallIds"]
+    thread.reply(call, "red")
+
+    assert thread.say(plan(step("a", "read", value=1))).outputs[0]["value"] == 1
+    assert (await alice.wait(call.partition(":")[0])).results["p"].output == "red"
 
 
 def test_the_client_runs_its_own_tools_and_is_shown_each_call_only_while_it_is_open(thread):

@@ -26,6 +26,10 @@ from taskyard import Agent, ToolError
 agent = Agent("pets")
 TERMS = {"scope": "pets:read", "risk": "low", "idempotent": True, "text": "model"}
 
+@agent.tool(scope="pets:write", text="model")
+async def feed_pets():
+    return {}
+
 @agent.tool(**TERMS)
 async def find_pets(query: str, limit: int):
     if query != query.lower():
@@ -271,6 +275,19 @@ async def test_a_task_that_a_model_planned_runs_again_with_no_model(yard, model,
     assert len(model.requests) == 4
 
 
+async def test_a_model_s_round_that_makes_up_for_a_branch_not_taken_is_not_saved(model, alice):
+    maybe = step("maybe", "feed-pets") | {"if": "size(find.items) > 9"}
+    model.add(
+        {"steps": [step("find", "find-pets", query="cats", limit=2), maybe], "last": False},
+        {"steps": [step("anyway", "feed-pets")], "last": True},
+        {"verdict": "accept", "reason": "Done."},
+        "Fed.",
+    )
+    first = await alice.ask({"text": "Feed the pets", "planner": "model"})
+
+    assert "On other data both could act" in await refusal(alice.save_template("feed", first.task_id))
+
+
 async def test_a_saved_task_keeps_no_secret(yard, alice):
     steps = [
         step("in", "login", user="me", password="hunter2-${$}"),
@@ -339,7 +356,7 @@ async def test_a_saved_task_keeps_its_branches_loops_waits_and_undos(alice):
         step("a", "write", value="A-1") | {"undo": call("write", value="A-1")},
         step("big", "write", value="big") | {"if": "params.size > 5", "undo": call("write", value="${output.value}")},
         step("each", "read", value="${item}") | {"for_each": [1, 2, 3], "if": "item > 1", "max_parallel": 2},
-        {"id": "ask", "wait": {"signal": "go", "timeout": 0, "optional": True, "schema": {"const": "${a}"}}},
+        {"id": "ask", "wait": {"signal": "go", "timeout": 0, "optional": True, "schema": {"title": "${a}"}}},
         {"id": "nap", "sleep": 0, "if": "ask.received"},
         LOG_IN_EACH | {"for_each": [{"user": "me", "key": "opensesame"}]},
     ]

@@ -4,6 +4,7 @@ A schema comes from a caller, so the work of a check is bounded, and nothing is 
 """
 
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ import pydantic_core
 
 _MOST_REFERENCES = 10_000
 _MESSAGE_CHARS = 300
+_REFERENCE = re.compile(r"\$\{(?!params\.)[^{}]+\}")
 _UNBOUNDED = ("patternProperties", "$dynamicRef")
 """Keywords whose work the library does not let us bound."""
 
@@ -34,6 +36,9 @@ def schema_problem(schema: dict[str, Any]) -> str | None:
                 return f"{keyword} is not supported."
             if "$schema" in part and part is not schema:
                 return "only its top level may have $schema."
+            allowed = [part.get("const"), *part.get("enum", ())]
+            if any(isinstance(each, str) and _REFERENCE.fullmatch(each) for each in allowed):
+                return "a reference is not filled in here. Compare the data in a later step's `if`."
             if "pattern" in part:
                 _matcher(part["pattern"])
             if "$ref" in part:

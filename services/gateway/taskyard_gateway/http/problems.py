@@ -22,6 +22,7 @@ _STATUSES: dict[ErrorCode, int] = {
     "conflict": 409,
     "too_large": 413,
     "no_tool": 422,
+    "outcome_unknown": 409,
     "no_data": 422,
     "rate_limited": 429,
     "overloaded": 503,

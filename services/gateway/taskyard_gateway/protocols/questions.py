@@ -2,19 +2,41 @@
 
 import contextlib
 import hashlib
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import msgspec
 
+from taskyard import Event
 from taskyard.client.admin import AdminClient
 from taskyard.contract.messages import encode
 from taskyard.contract.result import Question, Result
 from taskyard.contract.steps.timing import rfc3339
+from taskyard_gateway.protocols.pauses import may_need_person
 
 _BOOLEANS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _TYPES = {bool: "boolean", int: "number", float: "number", list: "array", dict: "object", type(None): "null"}
 _MOST_PARTS = 100
 """How many of a schema's parts are looked at, since its references may form a cycle."""
+
+
+class Asked(NamedTuple):
+    task_id: str
+    step: str
+
+
+async def asked_in(task_id: str, events: Iterable[Event], client: AdminClient | None) -> list[Asked]:
+    """Every question that a task or its sub-tasks have asked, oldest first. `client` reads a list that is long."""
+    asked: list[Asked] = []
+    for event in filter(may_need_person, events):
+        if event["type"] == "taskyard.wait":
+            asked.append(Asked(task_id, event["data"]["step"]))
+        elif event["type"] == "taskyard.subtask_paused":
+            pauses = event["data"]["pauses"]
+            if pauses is None and client:
+                pauses = msgspec.json.decode(await client.read(event["data"]["refs"]["pauses"]))
+            asked += [Asked(each["task_id"], each["step"]) for each in pauses or () if "question" in each]
+    return list(dict.fromkeys(asked))
 
 
 def question_name(root_id: str, task_id: str, step: str) -> str:

@@ -37,7 +37,7 @@ class SendSignal(AboutTask, kw_only=True):
     name: str
     data: Any = None
     signal_id: Id | None = None
-    """The same name and id again does nothing."""
+    """The same name and id again, from the same sender, does nothing."""
     step: Id | None = None
     """The one step that may take it."""
 
@@ -50,13 +50,16 @@ async def signal(request: Request[SendSignal]) -> SignalReceipt:
     scope = None if asked.name == timing.RESULT_SIGNAL else f"signal:{asked.name}"
     owner = await request.owner(asked.owner, scope=scope)
     journal = await context.recent.view(owner, asked.task_id)
-    given = Signalled(asked.name, asked.signal_id or uuid.uuid4().hex, request.caller, asked.data, asked.step)
+    signal_id = asked.signal_id or uuid.uuid4().hex
+    # Senders choose their ids apart, so one's id must not pass for a repeat of another's.
+    own_id = signal_id if request.caller == owner else f"{request.caller} {signal_id}"
+    given = Signalled(asked.name, own_id, request.caller, asked.data, asked.step)
     state = await _planned(context, journal)
     if not _is_stored(state, given):
         _check_wanted(state, given)
         await context.queues.send_wake(owner, wakes.Signal(task_id=asked.task_id, **msgspec.structs.asdict(given)))
     await _see_through(context, journal, given)
-    return SignalReceipt(task_id=asked.task_id, name=given.name, signal_id=given.signal_id)
+    return SignalReceipt(task_id=asked.task_id, name=given.name, signal_id=signal_id)
 
 
 def _check_form(asked: SendSignal, max_depth: int) -> None:
@@ -97,9 +100,11 @@ def _check_wanted(state: State, given: Signalled) -> None:
         advice = "Say which: send it to that question's task_id, with its step."
         raise TaskyardError("conflict", f"{len(waiting)} questions wait for the signal {given.name!r}. {advice}")
     later = [] if waiting else signals.later_waits(state, given.name)
-    # It may be a repeat of the last answer, and would then decide a question that nobody has seen.
-    if any(wait.question for wait in later) and not given.to_step and signals.was_answered(state, given.name):
-        raise TaskyardError("conflict", f"The question for {given.name!r} has been answered, and no other is open yet.")
+    # A second answer would change nothing, or decide a later question that nobody has seen.
+    if not waiting and not given.to_step and signals.was_answered(state, given.name):
+        own = [step.pause for step in state.work if isinstance(step, PauseStep) and step.pause]
+        if any([wait.question for wait in later] or [pause.question for pause in own if pause.signal == given.name]):
+            raise TaskyardError("conflict", f"The question for {given.name!r} has been answered, and no other is open.")
     misfits = [signal_data.misfit(given.data, wait.schema) for wait in waiting or later]
     if misfits and all(misfits):
         raise TaskyardError("invalid_input", f"The signal does not fit the schema of its wait. {misfits[0]}")

@@ -11,7 +11,7 @@ from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Route
 from taskyard.contract.references import Filler, escape, referred_paths
-from taskyard.contract.result import Outcome
+from taskyard.contract.result import Outcome, PlanStep
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Call, Step
 from taskyard.journal.state import State
@@ -51,6 +51,7 @@ def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequ
         raise TaskyardError(
             "conflict", f"The caller itself ran {own}, and a template can use only the catalog's tools."
         )
+    _check_rounds(state)
     steps = _steps(state)
     if not steps:
         raise TaskyardError("conflict", f"Task {state.task_id!r} ran no tool, so it has no plan to save.")
@@ -100,6 +101,28 @@ async def check_subtasks(bus: Bus, state: State) -> None:
                 advice = f"Save that sub-task, {step.subtask}, as a template of its own."
                 raise TaskyardError("conflict", f"A model planned the sub-task of step {step.id}. {advice}")
             await check_subtasks(bus, inner)
+
+
+def _check_rounds(state: State) -> None:
+    """Refuse a model's plan in which one round makes up for what another's condition or loop left out.
+
+    The model chose the later step by what it had seen. On other data both would run, and have the effect twice.
+    """
+    earlier: dict[str, PlanStep] = {}
+    for plan in (plan for plan in state.plans if plan.by_model):
+        calls = [
+            (tool.name, step)
+            for step in plan.steps
+            if step.capability
+            for tool in plan.routes[step.capability].tools
+            if not tool.is_read_only
+        ]
+        for tool, step in calls:
+            if (twin := earlier.get(tool)) and any(each.if_ or each.for_each is not None for each in (twin, step)):
+                message = f"A model called {tool} in {twin.id}, and then in {step.id} by what that had done."
+                raise TaskyardError("conflict", f"{message} On other data both could act. Write this template by hand.")
+        # A step with a condition or a loop is the one to remember.
+        earlier |= {tool: step for tool, step in calls if tool not in earlier or step.if_ or step.for_each is not None}
 
 
 def _has_text(task: dict[str, Any]) -> bool:

@@ -3,7 +3,6 @@
 import re
 from typing import Any, NamedTuple
 
-import msgspec
 from a2a.types import Message
 
 from taskyard import Event
@@ -11,18 +10,12 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.result import Question
 from taskyard_gateway.protocols.a2a.chain import TaskChain, digest
 from taskyard_gateway.protocols.a2a.messages import contents_of, decision_in_words
-from taskyard_gateway.protocols.pauses import may_need_person
-from taskyard_gateway.protocols.questions import alternatives, answer_in, question_name, send_answer
+from taskyard_gateway.protocols.questions import Asked, alternatives, answer_in, asked_in, question_name, send_answer
 
 _NAMED = re.compile(r"answer\s+(?P<name>\S+?):(?:\s+(?P<text>.*))?", re.IGNORECASE | re.DOTALL)
 _SIGNAL_ID = "a2a:"
 _MOST_SUBTASKS = 20
 """A sub-task's answers are in its own journal. Past this many journals to read, an answer must name its question."""
-
-
-class Asked(NamedTuple):
-    task_id: str
-    step: str
 
 
 class _Reply(NamedTuple):
@@ -39,15 +32,7 @@ class _RefusedError(TaskyardError):
 
 async def questions_asked(chain: TaskChain) -> dict[str, Asked]:
     """Every question that the chain's last task or its sub-tasks have asked, by name, oldest first."""
-    asked: list[Asked] = []
-    for event in filter(may_need_person, chain.last.events):
-        if event["type"] == "taskyard.wait":
-            asked.append(Asked(chain.last.result.task_id, event["data"]["step"]))
-        elif event["type"] == "taskyard.subtask_paused":
-            pauses = event["data"]["pauses"]
-            if pauses is None and not chain.owner:
-                pauses = msgspec.json.decode(await chain.client.read(event["data"]["refs"]["pauses"]))
-            asked += [Asked(each["task_id"], each["step"]) for each in pauses or () if "question" in each]
+    asked = await asked_in(chain.last.result.task_id, chain.last.events, None if chain.owner else chain.client)
     return {question_name(chain.id, *each): each for each in asked}
 
 
@@ -85,6 +70,9 @@ def _reply_in(message: Message, chain: TaskChain) -> _Reply:
     text, data = contents_of(message)
     if not data:
         found = _NAMED.fullmatch(text)
+        lines = (_NAMED.fullmatch(line.strip()) for line in text.splitlines()[1:])
+        if any(line and line["name"] in chain.questions for line in lines):
+            raise _RefusedError("It answers several questions. Send one message for each.")
         return _Reply(found["name"], found["text"] or "", []) if found else _Reply(None, text, [])
     fields = data[0]
     if not isinstance(fields, dict) or "answer" not in fields or fields.keys() - {"question", "answer"}:

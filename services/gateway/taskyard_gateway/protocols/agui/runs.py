@@ -2,7 +2,8 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from taskyard.contract.errors import Error
 from taskyard.contract.result import UNFINISHED, Approval, Question
 from taskyard_gateway.http.bodies import task_in
 from taskyard_gateway.protocols.caller_tools import offering, output_in, send_result
-from taskyard_gateway.protocols.questions import send_answer
+from taskyard_gateway.protocols.questions import asked_in, send_answer
 
 
 class _ApprovalDecision(msgspec.Struct, forbid_unknown_fields=True):
@@ -35,7 +36,17 @@ class RunTask(msgspec.Struct):
 async def task_of_run(client: AdminClient, run: core.RunAgentInput) -> RunTask:
     """The run's task, once it has the decisions, answers and tools' results that the run brings."""
     run_task = await _resume(client, run) if run.resume else _new_task(run) or await _unfinished(client, run)
-    await _send_results(client, run, run_task)
+    messages = {each.tool_call_id: each for each in run.messages if isinstance(each, core.ToolMessage)}
+    if any(name.startswith(f"{run_task.task_id}:") for name in messages):
+        run_task.task = None  # The client has seen it run. If it has expired since, it must not run again.
+        await _send_results(client, run_task.task_id, messages)
+    # A user may write while the client runs a tool. That tool has had its effect, so its own task gets the result.
+    latest = itertools.takewhile(lambda each: not isinstance(each, core.AssistantMessage), reversed(run.messages))
+    others = {each.tool_call_id.partition(":")[0] for each in latest if isinstance(each, core.ToolMessage)}
+    for task_id in sorted(others - {run_task.task_id}):
+        if task_id.startswith(_prefix(run)):
+            with _unless("not_found"):
+                await _send_results(client, task_id, messages)
     return run_task
 
 
@@ -74,28 +85,23 @@ def _text_of(message: core.UserMessage | core.ToolMessage) -> str:
     return "\n".join(part.text for part in parts if isinstance(part, core.TextPart))
 
 
-async def _send_results(client: AdminClient, run: core.RunAgentInput, run_task: RunTask) -> None:
+async def _send_results(client: AdminClient, task_id: str, messages: Mapping[str, core.ToolMessage]) -> None:
     """Give each open call of the client's own tools the result that a tool message has for it."""
-    task_id = run_task.task_id
-    messages = {each.tool_call_id: each for each in run.messages if isinstance(each, core.ToolMessage)}
-    if not any(name.startswith(f"{task_id}:") for name in messages):
-        return
-    run_task.task = None  # The client has seen it run. If it has expired since, it must not run again.
     for call in (await client.get(task_id)).tool_calls:
         if message := messages.get(call_id(task_id, call.step)):
             failure = Error("tool_failed", message.error) if message.error else None
             result = ToolResult(error=failure) if failure else ToolResult(output_in(_text_of(message)))
-            with _unless_too_late():
+            with _unless("conflict"):
                 await send_result(client, task_id, call.step, result)
 
 
 @contextlib.contextmanager
-def _unless_too_late() -> Iterator[None]:
+def _unless(code: str) -> Iterator[None]:
     """What comes too late changes nothing, and the run shows what happened instead."""
     try:
         yield
     except TaskyardError as error:
-        if error.code != "conflict":
+        if error.code != code:
             raise
 
 
@@ -113,7 +119,13 @@ async def _unfinished(client: AdminClient, run: core.RunAgentInput) -> RunTask:
 
 
 def interrupt_id(task_id: str, asked: Approval | Question) -> str:
-    return f"{task_id}:{digest(asked.task_id, asked.step, asked.id if isinstance(asked, Approval) else 'question')}"
+    if isinstance(asked, Question):
+        return _question_id(task_id, asked.task_id, asked.step)
+    return f"{task_id}:{digest(asked.task_id, asked.step, asked.id)}"
+
+
+def _question_id(task_id: str, owner: str, step: str) -> str:
+    return f"{task_id}:{digest(owner, step, 'question')}"
 
 
 async def _resume(client: AdminClient, run: core.RunAgentInput) -> RunTask:
@@ -134,11 +146,14 @@ async def _resume(client: AdminClient, run: core.RunAgentInput) -> RunTask:
         # This is also how a client gets past an interrupt to a new message.
         if (run_task := _new_task(run)) and run_task.task_id != task_id:
             return run_task
+    resolved = {name: entry.payload for name, entry in entries.items() if entry.status == "resolved"}
+    closed = {name: payload for name, payload in resolved.items() if name not in waiting and payload is not None}
+    await _check_closed(client, task_id, closed)
     run_task = RunTask(task_id)
     for name, entry in entries.items():
         asked = waiting.get(name)
         if isinstance(asked, Approval) and (decision := _decision_of(entry)):
-            with _unless_too_late():
+            with _unless("conflict"):
                 await client.approve(asked.task_id, asked.step, approval=asked.id, **msgspec.structs.asdict(decision))
             run_task.decided.append(asked)
         elif isinstance(asked, Question) and entry.status == "resolved" and entry.payload is not None:
@@ -149,10 +164,22 @@ async def _resume(client: AdminClient, run: core.RunAgentInput) -> RunTask:
 
 async def _answer(client: AdminClient, question: Question, payload: Any) -> None:
     try:
-        with _unless_too_late():
-            await send_answer(client, question, payload)
+        await send_answer(client, question, payload)
     except TaskyardError as error:
-        raise TaskyardError(error.code, f"The question of step {question.step!r} is still open. {error}") from None
+        stands = "was closed before this answer came" if error.code == "conflict" else "is still open"
+        raise TaskyardError(error.code, f"The question of step {question.step!r} {stands}. {error}") from None
+
+
+async def _check_closed(client: AdminClient, task_id: str, answers: Mapping[str, Any]) -> None:
+    """Refuse an answer to a question that is closed, unless it is the one that was taken."""
+    events = (await client.history(task_id))["events"] if answers else []
+    for owner, step in await asked_in(task_id, events, client):
+        name = _question_id(task_id, owner, step)
+        ended = (await client.get(owner)).results.get(step) if name in answers else None
+        if ended and (ended.output or {}).get("data") != answers[name]:
+            how = "was answered otherwise" if ended.output and ended.output["received"] else "is over"
+            message = f"The question of step {step!r} {how}, so no entry of this resume was taken."
+            raise TaskyardError("conflict", f"{message} Leave that entry out, or cancel the task.")
 
 
 def _decision_of(entry: core.ResumeEntry) -> _ApprovalDecision | None:
