@@ -30,7 +30,7 @@ async def test_plain_text_gets_a_whole_result(plain):
         ("analyst-ratings", {"symbol": "NVDA"}, []),
         ("company-news", {"symbol": "NVDA"}, []),
     ]
-    assert [set(step) for step in result["results"].values()] == [{"success", "tool", "output", "error"}] * 2
+    assert [set(step) for step in result["results"].values()] == [{"success", "tool", "output", "error", "outcome"}] * 2
     assert (result["error"], result["warnings"], result["demo"]) == (None, [], True)
     assert re.fullmatch("[0-9a-f]{32}", result["trace_id"])
     assert "sample data" in result["answer"]
