@@ -94,8 +94,11 @@ def scrub_pieces(text: str, known: Collection[str]) -> str:
     kept = [index for index, character in enumerate(text) if character != "\\"]
     parts: list[str] = []
     end = 0
-    for start in range(len(bare) - _PIECE + 1) if len(haystack) >= _PIECE else ():
-        if bare[start : start + _PIECE].lower() in haystack:
+    # Sets keep this linear, where a search for each piece would stall an agent on a long secret.
+    shorter, longer = sorted((haystack, bare), key=len)
+    shared = set(_pieces(shorter)).intersection(_pieces(longer)) if len(shorter) >= _PIECE else set()
+    for start, piece in enumerate(_pieces(bare) if shared else ()):
+        if piece in shared:
             if kept[start] > end or not parts:
                 parts += [text[end : kept[start]], MASK]
             end = kept[start + _PIECE - 1] + 1
@@ -154,6 +157,10 @@ def _spellings(known: Collection[str]) -> set[str]:
             spellings |= {json.dumps(secret, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)}
             spellings |= {quote(raw), quote(raw, safe=""), quote_plus(raw), secret.replace("${", "$${")}
     return spellings - {""}
+
+
+def _pieces(text: str) -> Iterator[str]:
+    return (text[start : start + _PIECE].lower() for start in range(len(text) - _PIECE + 1))
 
 
 def _bare(text: str) -> str:
