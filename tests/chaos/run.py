@@ -147,20 +147,26 @@ async def _settle(bus, patience):
                 left.append(f"{stream} has no consumer")
             else:
                 count = info["num_pending"] + info["num_ack_pending"]
-                if count := count - (await _timers_not_due(bus) if count and stream == streams.WAKE else 0):
+                if count and stream == streams.WAKE:
+                    left += [f"{stream} still has {wake}" for wake in await _wakes_left(bus)]
+                elif count:
                     left.append(f"{stream} still has {count} messages for {consumer}")
         if not left or time.monotonic() > give_up:
             return left
         await asyncio.sleep(0.2)
 
 
-async def _timers_not_due(bus):
-    """A wait that a signal has ended leaves its timer in the queue for a while."""
-    count = sequence = 0
+async def _wakes_left(bus):
+    """The queued wakes, but for timers that are not due.
+
+    The consumer's count will not do: a server that is killed just after a timer is deleted goes on counting it.
+    """
+    left, sequence = [], 0
     while found := await retry(partial(jetstream.get_next, bus, streams.WAKE, ">", sequence)):
         sequence, wake = found.sequence, json.loads(found.body)
-        count += wake["kind"] == "timer" and wake["at"] > time.time()
-    return count
+        if wake["kind"] != "timer" or wake["at"] <= time.time():
+            left.append(wake)
+    return left
 
 
 _CONSUMERS = (
