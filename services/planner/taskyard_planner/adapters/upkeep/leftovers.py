@@ -13,9 +13,16 @@ from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.messages import encode
+from taskyard.journal.facts import EVENT_TYPES, Finish
+from taskyard.journal.store import Journal, NewerReleaseError
 from taskyard.runtime.service import Node
+from taskyard_planner.adapters import wakes
+from taskyard_planner.adapters.clock import now
 
 log = logging.getLogger(__name__)
+
+_WAKES_A_SWEEP = 32
 
 
 class _Queue:
@@ -44,11 +51,43 @@ class _Queue:
         self._floor = info["ack_floor"]["stream_seq"]
 
 
+class FinishedWakes:
+    """Finds leftover wakes by their tasks, since a timer that is far off keeps the queue's floor below them."""
+
+    def __init__(self, bus: Bus, lease_seconds: float) -> None:
+        self._bus = bus
+        self._age = 3 * lease_seconds
+        """By then a wake that can still be delivered has been."""
+        self._sequence = 0
+
+    async def sweep(self) -> None:
+        """Look at the next few wakes. The queue may hold a timer for each of very many tasks."""
+        for _ in range(_WAKES_A_SWEEP):
+            found = await jetstream.get_next(self._bus, streams.WAKE, subjects.wake("*"), self._sequence)
+            self._sequence = found.sequence if found else 0
+            if found is None:
+                return
+            with contextlib.suppress(NewerReleaseError, *wakes.UNREADABLE):
+                if await self._is_done_with(found, wake := wakes.decode(found.body)):
+                    log.info("Deleting message %d of %s, whose task has ended.", found.sequence, streams.WAKE)
+                    # If this wake held the task, its planner may have died before it told the task's parent.
+                    await jetstream.store(self._bus, found.subject, encode(wakes.SubTaskNews(task_id=wake.task_id)))
+                    await jetstream.delete(self._bus, streams.WAKE, found.sequence)
+
+    async def _is_done_with(self, found: jetstream.Stored, wake: wakes.Wake) -> bool:
+        due = wake.at if isinstance(wake, wakes.Timer) else 0.0
+        if max(due, found.nanoseconds / 1e9) > now() - self._age:
+            return False
+        last = await Journal(self._bus, found.subject.rpartition(".")[2], wake.task_id).last_event()
+        return last is not None and last.type == EVENT_TYPES[Finish] and last.time.timestamp() < now() - self._age
+
+
 async def sweep(node: Node, catalog: Catalog) -> None:
     bus, planner = node.bus, node.name
-    own = [
+    own: list[_Queue | FinishedWakes] = [
         _Queue(bus, streams.TASKS, planner, subjects.submit("*")),
         _Queue(bus, streams.WAKE, planner, subjects.wake("*")),
+        FinishedWakes(bus, node.settings.lease_seconds),
     ]
     of_agents: dict[str, _Queue] = {}
     while True:
