@@ -309,9 +309,15 @@ async def test_a_tool_gets_its_sub_task_s_result_after_nats_and_its_planner_have
 
 
 async def test_a_known_capability_needs_no_router_until_the_catalog_changes(yard, mesh, client):
-    assert (await client.ask(plan(step("r", "read")))).status == "completed"
-    yard["router"].kill()
-    assert (await client.ask(plan(step("r", "read")))).status == "completed"
+    async def asked_with_no_router():
+        await yard.heal()
+        assert (await client.ask(plan(step("r", "read")))).status == "completed"
+        yard["router"].kill()
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(client.ask(plan(step("r", "read"))), 10)
+
+    # A route is kept for one revision of the catalog. After an earlier test's restart of NATS, that may still change.
+    assert (await eventually(asked_with_no_router, timeout=60)).status == "completed"
 
     await yard.add("utility-agent")
     await eventually(lambda: offers(client, "echo"))
