@@ -17,7 +17,7 @@ from taskyard.contract.steps.needs import LOOP_NAMES, UNDO_NAME, references_in, 
 from taskyard.contract.task import Step, Task
 from taskyard.journal.facts import Origin
 from taskyard.journal.state import State
-from taskyard.journal.step_state import EachStep, StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
 from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
 from taskyard_planner import loops
 
@@ -28,10 +28,6 @@ def sources(state: State, step: StepState, *, masked: bool = False) -> Mapping[s
     if step.loop is None:
         return outputs
     return loops.with_item(outputs, step.loop.exact.for_each, step.position, masked=masked)
-
-
-def items_of(state: State, loop: EachStep, limit: int) -> list[Any]:
-    return loops.list_of(state.outputs, loop.exact.for_each, limit)
 
 
 def _filled(step: ToolStep, filler: Filler) -> dict[str, Any]:

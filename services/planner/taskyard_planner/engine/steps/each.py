@@ -10,7 +10,7 @@ from taskyard.contract.task import Step, Task
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep
-from taskyard_planner.engine import filling
+from taskyard_planner import loops
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.engine.steps import branching, checks
 from taskyard_planner.engine.steps.base import BaseRules
@@ -39,7 +39,7 @@ class EachRules(BaseRules):
             raise TaskyardError(self.fault.code, self.fault.message)
         if step.route is None or not all(tool.is_read_only for tool in step.route.tools):
             checks.check_may_write(state)
-        items = filling.items_of(state, step, limits.max_value_bytes)
+        items = loops.list_of(state.outputs, step.exact.for_each, limits.max_value_bytes)
         if len(items) > limits.max_items:
             message = f"The list has {len(items):,} items, and the limit is {limits.max_items:,}"
             raise TaskyardError("too_large", f"{message} (TASKYARD_MAX_ITEMS).")
