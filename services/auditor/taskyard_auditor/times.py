@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+from taskyard import clock
 from taskyard.contract.errors import TaskyardError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -21,7 +22,7 @@ LATEST = microseconds(datetime.max.replace(tzinfo=UTC))
 
 
 def now() -> int:
-    return microseconds(datetime.now(UTC))
+    return round(clock.now() * 1e6)
 
 
 def rfc3339(time: int) -> str:
@@ -32,7 +33,7 @@ def parse_time(name: str, text: str) -> int:
     """The value of the filter `name`: a date, a time (UTC unless it says otherwise), or an age."""
     value = text.strip()
     if age := _AGE.fullmatch(value):
-        return microseconds(datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])}))
+        return microseconds(datetime.fromtimestamp(clock.now(), UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])}))
     try:
         # Without its dashes, a count of seconds could pass for a date.
         if _DATE.match(value):

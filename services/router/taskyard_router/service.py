@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from datetime import datetime
+from datetime import UTC, datetime
 
+from taskyard import clock
 from taskyard.bus import streams
 from taskyard.bus.catalog import Catalog
 from taskyard.contract import subjects
@@ -47,7 +48,7 @@ class Router:
     async def _plan(self, text: str, earlier: PreviousTask | None, *, ranking: bool) -> RouteReply:
         await self._wait_for_model()
         tools = (await self._current()).tools
-        today = datetime.now().astimezone().date()
+        today = datetime.fromtimestamp(clock.now(), UTC).astimezone().date()
         if ranking:
             return RouteReply(ranked=await self._indexer.use(tools, lambda index: rank(index, text, today)))
         reply = await self._indexer.use(tools, lambda index: plan(index, text, today, earlier))

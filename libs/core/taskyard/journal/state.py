@@ -1,6 +1,8 @@
 """A task's state, as a fold over its facts. It is the one fold: planners, `get` and replay all run it."""
 
+import bisect
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -32,12 +34,15 @@ class State:
     start: facts.Start
     started_at: float
     budget: Budget
-    deadline: float
+    due: float
+    """The deadline, as it was when the clock last started. Read `deadline`."""
     message_id: str | None
     """The unacknowledged message that brings the task back if its planner dies. None while the task is parked."""
     holder: str | None
     """Names the planner that holds the task. It is new at each takeover."""
     known_secrets: KnownSecrets
+    skips: Sequence[tuple[float, float]] = ()
+    """Where a test set the clock forward, as `taskyard.clock.skips` gives it."""
     folded: int = 1
     """How many facts it is the fold of."""
     plans: list[facts.Plan] = field(default_factory=list)
@@ -76,6 +81,8 @@ class State:
     spent: Spent = field(default_factory=Spent)
     paused_at: float | None = None
     """When the clock stopped, while it is stopped. The deadline then moves by the length of the stop."""
+    resumed_at: float | None = None
+    """When the clock last started again."""
     first_failure: str | None = None
     """The id of the first step that failed for good."""
     finish: facts.Finish | None = None
@@ -136,6 +143,23 @@ class State:
         """What the tasks above this one had spent when it began."""
         return self.start.parent.elapsed if self.start.parent else 0.0
 
+    @property
+    def deadline(self) -> float:
+        """When its time is up."""
+        return self._deadline_at(math.inf)
+
+    def _deadline_at(self, moment: float) -> float:
+        if not self.skips:
+            return self.due
+        # Time that a test skips is not spent by work that is in progress meanwhile.
+        return (
+            self.due + self._skipped_by(self.paused_at or moment) - self._skipped_by(self.resumed_at or self.started_at)
+        )
+
+    def _skipped_by(self, moment: float) -> float:
+        count = bisect.bisect(self.skips, (moment, math.inf))
+        return self.skips[count - 1][1] if count else 0.0
+
     def overdue(self, now: float) -> bool:
         return (self.paused_at or now) >= self.deadline
 
@@ -188,7 +212,7 @@ class State:
             case facts.SignalPassed():
                 self.mailbox.pass_on(fact)
             case facts.Capped():
-                self.deadline -= (self.budget.seconds or 0.0) - (fact.budget.seconds or 0.0)
+                self.due -= (self.budget.seconds or 0.0) - (fact.budget.seconds or 0.0)
                 self.budget = fact.budget
             case facts.Takeover():
                 self.message_id, self.holder = fact.driver, fact.holder
@@ -370,9 +394,9 @@ class State:
         return self.stop.error.message if self.stop and self.stop.error else "The task was cancelled."
 
     def _give_time(self, at: float, seconds: float) -> None:
-        deadline = (self.paused_at or at) + seconds
-        self.extra_seconds += deadline - self.deadline
-        self.deadline = deadline
+        extra = (self.paused_at or at) + seconds - self._deadline_at(at)
+        self.extra_seconds += extra
+        self.due += extra
 
     def _finish(self, finish: facts.Finish) -> None:
         """End the task, and with it every step that is not done. Items end before their loops."""
@@ -424,20 +448,20 @@ class State:
         if self.waits and not busy and all(wait.stops_clock for wait in self.waits.values()):
             self.paused_at = self.paused_at or at
         elif self.paused_at is not None:
-            self.deadline += max(0.0, at - self.paused_at)
-            self.paused_at = None
+            self.due = self.deadline + max(0.0, at - self.paused_at)
+            self.paused_at, self.resumed_at = None, at
 
 
-def begin(caller: str, task_id: str, at: float, start: facts.Start) -> State:
+def begin(caller: str, task_id: str, at: float, start: facts.Start, skips: Sequence[tuple[float, float]] = ()) -> State:
     deadline = at + (start.budget.seconds or 0.0)
     known = KnownSecrets(start.secrets or ())
-    return State(caller, task_id, start, at, start.budget, deadline, start.driver, start.holder, known)
+    return State(caller, task_id, start, at, start.budget, deadline, start.driver, start.holder, known, skips)
 
 
-def fold(caller: str, task_id: str, entries: Iterable[Entry]) -> State:
+def fold(caller: str, task_id: str, entries: Iterable[Entry], skips: Sequence[tuple[float, float]] = ()) -> State:
     (at, start), *rest = entries
     assert isinstance(start, facts.Start)
-    state = begin(caller, task_id, at, start)
+    state = begin(caller, task_id, at, start, skips)
     for entry in rest:
         state.apply(*entry)
     return state

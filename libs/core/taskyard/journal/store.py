@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from taskyard import clock
 from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.connection import Bus
 from taskyard.bus.retry import retry
@@ -66,7 +67,7 @@ class Journal:
 
     def state(self, unstored: Sequence[Entry] = ()) -> State | None:
         entries = [*self.entries, *unstored]
-        return fold(self.caller, self.task_id, entries) if entries else None
+        return fold(self.caller, self.task_id, entries, clock.skips()) if entries else None
 
     def latest(self) -> State | None:
         """Like `state`, but it brings the one that it last gave up to date, unless facts were applied to that since."""

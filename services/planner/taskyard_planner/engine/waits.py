@@ -6,9 +6,14 @@ from taskyard.journal.step_state import StepState
 from taskyard.journal.waits import Reason
 
 
+def ends(state: State, since: float) -> list[float]:
+    """When each wait runs out, for those that had not by `since`."""
+    return [wait.until for wait in state.waits.values() if wait.until is not None and wait.until > since]
+
+
 def next_alarm(state: State, since: float = 0.0) -> float | None:
     """When a Tick would next change something. It ignores waits that had run out by `since`."""
-    times = [wait.until for wait in state.waits.values() if wait.until is not None and wait.until > since]
+    times = ends(state, since)
     if state.stop and state.stop.settle_until > since and not state.is_undoing and not state.paused_at:
         times.append(state.stop.settle_until)
     return min(times if state.paused_at else [*times, state.deadline], default=None)

@@ -366,7 +366,8 @@ class TaskRunner:
         if self._store_by is not None:
             await self._wakeup.wait(self._store_by - monotonic() + 0.001)
         elif (alarm := waits.next_alarm(self.state, self._decided_at)) is not None:
-            await self._wakeup.wait(alarm - now() + 0.001)
+            end = min(waits.ends(self.state, self._decided_at), default=None)
+            await self._wakeup.wait(alarm - now() + 0.001, until=end and end + 0.001)
         elif not await self._wakeup.wait(self.context.settings.lease_seconds):
             self._nudged = True
 

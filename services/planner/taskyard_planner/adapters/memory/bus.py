@@ -13,9 +13,9 @@ from typing import Any, cast
 import msgspec
 from nats.aio.msg import Msg
 
+from taskyard import clock
 from taskyard.bus.connection import Bus, Headers
 from taskyard.contract.messages import encode
-from taskyard_planner.adapters import clock
 from taskyard_planner.adapters.memory.jetstream import Stream, matches
 
 _API = re.compile(r"\$JS\.(?:API\.)?([A-Z.]+)\.(\w*_\w*)\.?(.*)")

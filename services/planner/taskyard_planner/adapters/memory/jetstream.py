@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
+from taskyard import clock
 from taskyard.bus.connection import Headers
 from taskyard.bus.jetstream import EXPECTED_SEQUENCE, Stored
 from taskyard.bus.nats_internals import write_headers
-from taskyard_planner.adapters import clock
 
 Send = Callable[..., bool]
 """`MemoryNats.send`."""

@@ -5,12 +5,12 @@ import selectors
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from taskyard_planner.adapters import clock
+from taskyard import clock
 
 T = TypeVar("T")
 
 
-class _VirtualClock(selectors.SelectSelector):
+class _VirtualClock(selectors.SelectSelector, clock.Clock):
     """The loop waits for its next timer in `select`, so that is where time skips ahead."""
 
     def __init__(self, start: float) -> None:

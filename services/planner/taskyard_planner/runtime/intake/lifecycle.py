@@ -15,7 +15,7 @@ from taskyard.journal.result import result_of
 from taskyard.journal.state import Entry, State, begin
 from taskyard.journal.store import Journal, NewerReleaseError, StaleJournalError
 from taskyard.telemetry import tracing
-from taskyard_planner.adapters.clock import now
+from taskyard_planner.adapters.clock import now, skips
 from taskyard_planner.adapters.ports import Delivery
 from taskyard_planner.adapters.telemetry import metrics, spans
 from taskyard_planner.engine import inputs, rules
@@ -45,7 +45,7 @@ async def handling(delivery: Delivery) -> AsyncIterator[None]:
 async def new_state(context: PlannerContext, arrival: Arrival, task: Task, retried: facts.Start | None) -> State:
     """The state of a task that this planner is about to start. Nothing is stored yet."""
     start = arrival.start(task, _new_holder(context), context.settings.demo, retried, await context.catalog.index())
-    return begin(arrival.caller, arrival.task_id(task), now(), start)
+    return begin(arrival.caller, arrival.task_id(task), now(), start, skips())
 
 
 async def take_over(context: PlannerContext, delivery: Delivery, journal: Journal, state: State) -> State:
