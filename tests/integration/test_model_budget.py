@@ -25,7 +25,7 @@ class Wordy(BaseHTTPRequestHandler):
         role = body.get("response_format", {}).get("json_schema", {}).get("name")
         text = json.dumps({"plan": self.server.plan, "review": {"verdict": "accept"}}[role]) if role else "It is 42."
         words = {"role": "assistant", "content": text}
-        end = "length" if written < self.server.needs else "stop"
+        end = "length" if written < self.server.needs else self.server.ends.get(role, "stop")
         reply = json.dumps(
             {
                 "id": "c",
@@ -70,7 +70,7 @@ def mesh(tmp_path_factory, server):
 
 @pytest.fixture
 async def client(mesh, server):
-    server.calls, server.plan, server.needs = [], PLAN, 0
+    server.calls, server.plan, server.needs, server.ends = [], PLAN, 0, {}
     async with mesh.client() as connected:
         yield connected
 
@@ -118,6 +118,26 @@ async def test_a_plan_that_the_budget_cut_is_not_asked_for_again(client, server)
 
     assert len(server.calls) == 1
     assert "all that the budget had left" in result.warnings[0]
+
+
+async def test_a_plan_that_was_filtered_is_not_asked_for_again(client, server):
+    server.ends = {"plan": "content_filter"}
+
+    result = await client.ask(SUM)
+
+    assert (len(server.calls), result.spent.tokens) == (1, billed(server)["tokens"])
+    assert "content filter" in result.warnings[0]
+
+
+async def test_an_answer_that_broke_off_is_left_out_with_a_warning(client, server):
+    server.ends = {None: None}
+
+    result = await client.ask(SUM)
+
+    assert (result.status, "It is" in result.answer) == ("completed", False)
+    assert result.warnings == [
+        "The model did not write the answer. The model openai:gpt-4o broke off before the end of its reply."
+    ]
 
 
 async def test_parallel_sub_tasks_share_the_budget_for_their_calls(client, server):

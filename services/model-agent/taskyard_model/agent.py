@@ -10,7 +10,7 @@ import msgspec
 from taskyard import Agent, Context, TaskyardError, ToolError
 from taskyard.providers import Judgement, Prompt, Proposal, Written
 from taskyard_model.prompting import ChatMessages, chat_messages
-from taskyard_model.replies import PLAIN_PLAN, SCHEMAS, AnswerText, read_judgement, read_plan
+from taskyard_model.replies import PLAIN_PLAN, SCHEMAS, AnswerText, read_judgement, read_plan, without_reasoning
 from taskyard_model.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def build() -> Agent:
             raise ToolError("over_budget", f"The model's plan was cut at {reply.limit}.")
         if reply.cut:
             return Proposal(invalid=f"The reply was cut at {reply.limit}. Give a shorter plan.")
-        return read_plan(reply.text, may_branch=may_branch)
+        return read_plan(reply.response, may_branch=may_branch)
 
     @model_tool("review")
     async def model_review(brief: dict[str, Any], ctx: Context) -> Judgement:
@@ -82,7 +82,7 @@ def build() -> Agent:
         reply = await models["review"].ask(messages("review", brief, ctx), "review", SCHEMAS["review"], ctx)
         if reply.cut:
             raise ToolError(reply.failure, f"The model's review was cut at {reply.limit}.")
-        return read_judgement(reply.text)
+        return read_judgement(reply.response)
 
     @model_tool("answer")
     async def model_answer(brief: dict[str, Any], ctx: Context) -> Written:
@@ -94,6 +94,10 @@ def build() -> Agent:
                 await ctx.stream(added)
 
         reply = await models["answer"].stream(messages("answer", brief, ctx), write, ctx)
+        # Only now can it be known that a model which never did so before opened with its reasoning.
+        if (text := without_reasoning(reply.response.text or "")) != reply.response.text:
+            answer = AnswerText()
+            answer.add(text)
         if not answer.text:
             raise ToolError(reply.failure, f"The model wrote nothing{f' within {reply.limit}' if reply.cut else ''}.")
         if reply.cut:

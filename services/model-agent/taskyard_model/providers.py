@@ -1,22 +1,64 @@
-"""A pydantic-ai model for each provider. Each imports only its own SDK, and none retries."""
+"""The pydantic-ai model for a choice. Its provider and profile know the API, and import only their own SDK."""
 
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
+from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic_ai.models import Model
+from pydantic_ai.models import Model, infer_model
+from pydantic_ai.profiles.openai import OpenAIModelProfile, openai_model_profile
+from pydantic_ai.providers import infer_provider_class
 
 from taskyard import ToolError
 from taskyard_model.settings import Choice, bad_setting
 
-_NO_KEY = "none"
-"""OpenAI's SDK insists on a key, and a local server ignores it."""
+_ADDED_BY_SDK = {"anthropic": "/v1", "groq": "/openai/v1"}
 
 
 def connect(choice: Choice) -> Model:
     """Make the model's client. No request is sent yet."""
-    return _BY_PROVIDER[choice.provider](choice)
+    make: Any = infer_provider_class(choice.server)
+    provider = make(**_arguments(choice, make.credential_env_vars))
+    host = urlsplit(provider.base_url).hostname or ""
+    if choice.server == "openai" and not choice.api and not f".{host}".endswith(".openai.com"):
+        from pydantic_ai.models.openai import OpenAIChatModel
+
+        # Many servers pass over `max_completion_tokens`, and only OpenAI's reasoning models refuse `max_tokens`.
+        reasons = openai_model_profile(choice.name.rpartition("/")[2]).get("openai_supports_reasoning")
+        profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=reasons or host.endswith(".azure.com"))
+        return OpenAIChatModel(choice.name, provider=provider, profile=profile)
+    return infer_model(f"{choice.server}{choice.api}:{choice.name}", lambda _: provider)
+
+
+def _arguments(choice: Choice, key_variables: tuple[str, ...]) -> dict[str, Any]:
+    url = choice.base_url and choice.base_url.removesuffix(_ADDED_BY_SDK.get(choice.server, ""))
+    key = choice.key
+    match choice.server:
+        case "azure":
+            return {"openai_client": _azure_client(choice)}
+        case "anthropic" if _variable("ANTHROPIC_FEDERATION_RULE_ID") and not key:
+            from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient
+
+            http = DefaultAsyncHttpxClient(follow_redirects=False)
+            return {"anthropic_client": AsyncAnthropic(base_url=url, http_client=http)}
+        case "google-cloud" if not key:
+            if not (project := _variable("GOOGLE_CLOUD_PROJECT")):
+                raise bad_setting(f"{choice} needs GOOGLE_CLOUD_PROJECT, or a key in TASKYARD_MODEL_API_KEY.")
+            # From Gemini 3 on, no single region serves them.
+            is_global = choice.name.startswith("gemini-") and not choice.name.startswith(("gemini-1.", "gemini-2."))
+            location = _variable("GOOGLE_CLOUD_LOCATION") or ("global" if is_global else None)
+            return {"project": project, "location": location, "base_url": url}
+        case "ollama":
+            url = (url or _variable("OLLAMA_BASE_URL") or "http://127.0.0.1:11434").rstrip("/")
+            return {"api_key": key, "base_url": url if urlsplit(url).path else f"{url}/v1"}
+        case "openai" if url:
+            key = key or "none"  # A key for OpenAI that happens to be in the environment is not for another server.
+    if not (key := key or next(filter(None, map(_variable, key_variables)), None)):
+        raise bad_setting(
+            f"{choice} needs a key. Set {key_variables[0]}, or TASKYARD_MODEL_API_KEY for TASKYARD_MODEL's provider."
+        )
+    return {"api_key": key, "base_url": url}
 
 
 def _variable(name: str) -> str | None:
@@ -24,68 +66,25 @@ def _variable(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
-def _key(choice: Choice, *variables: str) -> str:
-    if key := choice.key or next(filter(None, map(_variable, variables)), None):
-        return key
-    raise bad_setting(
-        f"{choice} needs a key. Set {variables[0]}, or TASKYARD_MODEL_API_KEY for TASKYARD_MODEL's provider."
-    )
+def _azure_client(choice: Choice) -> object:
+    """A client of the v1 API, which serves every model, or of the dated version that the operator named."""
+    from openai import AsyncAzureOpenAI, AsyncOpenAI, DefaultAsyncHttpxClient
 
-
-def _openai(choice: Choice) -> Model:
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    # A key for OpenAI that happens to be in the environment is not for another server.
-    key = (choice.key or _NO_KEY) if choice.base_url else _key(choice, "OPENAI_API_KEY")
-    provider = OpenAIProvider(base_url=choice.base_url, api_key=key)
-    provider.client.max_retries = 0
-    return OpenAIChatModel(choice.name, provider=provider)
-
-
-def _ollama(choice: Choice) -> Model:
-    from pydantic_ai.models.ollama import OllamaModel
-    from pydantic_ai.providers.ollama import OllamaProvider
-
-    url = (choice.base_url or _variable("OLLAMA_BASE_URL") or "http://127.0.0.1:11434").rstrip("/")
-    provider = OllamaProvider(base_url=url if urlsplit(url).path else f"{url}/v1", api_key=choice.key)
-    provider.client.max_retries = 0
-    return OllamaModel(choice.name, provider=provider)
-
-
-def _openrouter(choice: Choice) -> Model:
-    from pydantic_ai.models.openrouter import OpenRouterModel
-    from pydantic_ai.providers.openrouter import OpenRouterProvider
-
-    provider = OpenRouterProvider(base_url=choice.base_url, api_key=_key(choice, "OPENROUTER_API_KEY"))
-    provider.client.max_retries = 0
-    return OpenRouterModel(choice.name, provider=provider)
-
-
-def _azure(choice: Choice) -> Model:
-    from openai import AsyncAzureOpenAI, DefaultAsyncHttpxClient
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.providers.azure import AzureProvider
-
-    if not (endpoint := choice.base_url or _variable("AZURE_OPENAI_ENDPOINT")):
-        raise bad_setting(
-            f"{choice} needs its resource's address. Set TASKYARD_MODEL_BASE_URL or AZURE_OPENAI_ENDPOINT."
-        )
-    if not (version := choice.api_version or _variable("OPENAI_API_VERSION")):
-        raise bad_setting(f"{choice} needs an API version, such as 2024-10-21. Set TASKYARD_MODEL_API_VERSION.")
+    if not (address := choice.base_url or _variable("AZURE_OPENAI_ENDPOINT")):
+        raise bad_setting(f"{choice} needs an address. Set TASKYARD_MODEL_BASE_URL or AZURE_OPENAI_ENDPOINT.")
+    # The portal shows a deployment's whole address, and the SDK adds that part itself.
+    parts = urlsplit(address)
+    endpoint = parts._replace(path=f"{parts.path}/".partition("/openai/")[0].rstrip("/"), query="").geturl()
+    version = choice.api_version or _variable("OPENAI_API_VERSION") or "v1"
     key = choice.key or _variable("AZURE_OPENAI_API_KEY")
-    parts = urlsplit(endpoint)
-    client = AsyncAzureOpenAI(
-        # The portal shows a deployment's whole address, and the SDK adds that part itself.
-        azure_endpoint=parts._replace(path=f"{parts.path}/".partition("/openai/")[0], query="").geturl(),
-        api_version=version,
-        api_key=key,
-        azure_ad_token_provider=None if key else _entra_token(),
-        max_retries=0,
-        # The SDK's own client would take the key and the prompt to wherever a redirect leads.
-        http_client=DefaultAsyncHttpxClient(follow_redirects=False),
+    # The SDK's own client would take the key and the prompt to wherever a redirect leads.
+    http = DefaultAsyncHttpxClient(follow_redirects=False)
+    if version == "v1" or "/openai/v1" in parts.path:
+        return AsyncOpenAI(base_url=f"{endpoint}/openai/v1", api_key=key or _entra_token(), http_client=http)
+    identity = None if key else _entra_token()
+    return AsyncAzureOpenAI(
+        azure_endpoint=endpoint, api_version=version, api_key=key, azure_ad_token_provider=identity, http_client=http
     )
-    return OpenAIChatModel(choice.name, provider=AzureProvider(openai_client=client))
 
 
 def _entra_token() -> Callable[[], Awaitable[str]]:
@@ -101,60 +100,3 @@ def _entra_token() -> Callable[[], Awaitable[str]]:
             raise ToolError("unavailable", "Azure gave no token for this identity, and no key is set.") from None
 
     return token
-
-
-def _anthropic(choice: Choice) -> Model:
-    from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient
-    from pydantic_ai.models.anthropic import AnthropicModel
-    from pydantic_ai.providers.anthropic import AnthropicProvider
-
-    federated = _variable("ANTHROPIC_FEDERATION_RULE_ID") and not choice.key
-    key = None if federated else _key(choice, "ANTHROPIC_API_KEY")
-    client = AsyncAnthropic(
-        api_key=key,
-        base_url=choice.base_url and choice.base_url.removesuffix("/v1"),
-        max_retries=0,
-        http_client=DefaultAsyncHttpxClient(follow_redirects=False),
-    )
-    return AnthropicModel(choice.name, provider=AnthropicProvider(anthropic_client=client))
-
-
-def _google(choice: Choice) -> Model:
-    from google.genai.types import HttpRetryOptions
-    from pydantic_ai.models.google import GoogleModel
-    from pydantic_ai.providers.google import GoogleProvider
-    from pydantic_ai.providers.google_cloud import GoogleCloudProvider
-
-    once = HttpRetryOptions(attempts=1)
-    if choice.provider == "google":
-        key = _key(choice, "GOOGLE_API_KEY", "GEMINI_API_KEY")
-        return GoogleModel(
-            choice.name, provider=GoogleProvider(api_key=key, base_url=choice.base_url, retry_options=once)
-        )
-    project = None if choice.key else _variable("GOOGLE_CLOUD_PROJECT")
-    if not (choice.key or project):
-        raise bad_setting(f"{choice} needs GOOGLE_CLOUD_PROJECT, or a key in TASKYARD_MODEL_API_KEY.")
-    cloud = GoogleCloudProvider(api_key=choice.key, project=project, base_url=choice.base_url, retry_options=once)
-    return GoogleModel(choice.name, provider=cloud)
-
-
-def _groq(choice: Choice) -> Model:
-    from pydantic_ai.models.groq import GroqModel
-    from pydantic_ai.providers.groq import GroqProvider
-
-    url = choice.base_url and choice.base_url.removesuffix("/openai/v1")
-    provider = GroqProvider(base_url=url, api_key=_key(choice, "GROQ_API_KEY"))
-    provider.client.max_retries = 0
-    return GroqModel(choice.name, provider=provider)
-
-
-_BY_PROVIDER = {
-    "openai": _openai,
-    "azure": _azure,
-    "anthropic": _anthropic,
-    "google": _google,
-    "google-cloud": _google,
-    "groq": _groq,
-    "openrouter": _openrouter,
-    "ollama": _ollama,
-}

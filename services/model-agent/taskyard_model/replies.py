@@ -1,13 +1,17 @@
 """What a model is asked to reply, and how its reply is read."""
 
 import contextlib
+import json
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from taskyard import ToolError
 from taskyard.providers import Judgement, Proposal
+
+if TYPE_CHECKING:
+    from pydantic_ai.messages import ModelResponse
 
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
@@ -45,41 +49,88 @@ SCHEMAS = {
     ),
 }
 
-_FENCED = re.compile(r"^```\w*[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
+_REASONING = re.compile(r".*(?<!`)</think>", re.DOTALL)
+"""Some chat templates put the opening tag in the prompt, and pydantic-ai drops only what has both tags."""
+_OBJECT_OR_TAG = re.compile(r"""\{\s*(?:["'/]|\w+\s*:)|</think>""")
+_AFTER_BROKEN_OBJECT = re.compile(r"```|</think>|\Z")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _LOADS_SOMETHING = re.compile(r"(?<=!)(?=\[)|(?<=<)(?=[A-Za-z])")
 _UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
 
-def read_plan(text: str, *, may_branch: bool = True) -> Proposal:
+def without_reasoning(text: str) -> str:
+    return text[found.end() :] if (found := _REASONING.match(text)) else text
+
+
+def arguments(response: "ModelResponse") -> list[str]:
+    """The JSON of each tool call, as the model wrote it."""
+    return [call.args if isinstance(call.args, str) else json.dumps(call.args or {}) for call in response.tool_calls]
+
+
+def read_plan(response: "ModelResponse", *, may_branch: bool = True) -> Proposal:
     try:
-        fields = _fields(text)
+        fields = _fields(response, "plan", "steps")
         # Read leniently, a reply of another shape would have no steps, and so say that the work is done.
         if "steps" not in fields and (unknown := fields.keys() - SCHEMAS["plan"]["properties"].keys()):
             raise ValueError(f"it has no `steps`, and a plan has no field {min(unknown)[:40]!r}")
+        if not ("steps" in fields or any(map(fields.get, ("last", "question", "skills")))):
+            raise ValueError("it has no `steps`")
         if isinstance(fields.get("steps"), list):
             fields["steps"] = [_step(step, may_branch) for step in fields["steps"]]
         proposal = msgspec.convert(fields | {"invalid": None}, Proposal, strict=False)
     except _UNREADABLE as error:
-        return Proposal(invalid=f"The reply is not a plan: {str(error)[:300]}. Reply with one JSON object.")
+        return Proposal(invalid=f"The reply is not a plan: {_shown(error)}. Reply with one JSON object.")
     # The question reaches the caller as the answer, so it is cleaned like one.
     proposal.question = AnswerText().add(proposal.question or "") or None
     return proposal
 
 
-def read_judgement(text: str) -> Judgement:
+def read_judgement(response: "ModelResponse") -> Judgement:
     try:
-        fields = _fields(text)
+        fields = _fields(response, "review", "verdict")
         judgement = msgspec.convert(fields | {"verdict": str(fields.get("verdict")).strip().lower()}, Judgement)
     except _UNREADABLE as error:
-        raise ToolError("tool_failed", f"The model's reply is not a review: {str(error)[:300]}.") from None
+        raise ToolError("tool_failed", f"The model's reply is not a review: {_shown(error)}.") from None
     judgement.reason = AnswerText().add(judgement.reason)
     return judgement
 
 
-def _fields(text: str) -> dict[str, Any]:
-    fenced = _FENCED.search(text)
-    return _without_nulls(msgspec.json.decode(fenced[1] if fenced else text, type=dict[str, Any]))
+def _shown(error: Exception) -> str:
+    return AnswerText().add(str(error)[:300])
+
+
+def _fields(response: "ModelResponse", tool: str, main_field: str) -> dict[str, Any]:
+    """The one object in a reply: the arguments of its call of `tool`, or else what its text holds."""
+    if other := next((call for call in response.tool_calls if call.tool_name != tool), None):
+        raise ValueError(f"it calls {other.tool_name[:40]!r}, and nothing can be called but {tool!r}")
+    text = response.text or ""
+    texts = arguments(response) or _objects(text)
+    if not texts:
+        raise ValueError(f"it holds no JSON object, and says {without_reasoning(text).strip()[:200]!r}")
+    objects = [msgspec.json.decode(each, type=dict[str, Any]) for each in texts]
+    first, *others = [each for each in objects if main_field in each] or objects
+    if any(each != first for each in others):
+        raise ValueError("it holds several JSON objects that differ")
+    return _without_nulls(first)
+
+
+def _objects(text: str) -> list[str]:
+    """The outermost JSON objects in a text, after any reasoning. Raises if the last is broken."""
+    found: list[str] = []
+    at, broken = 0, None
+    while start := _OBJECT_OR_TAG.search(text, at):
+        at, broken = start.end(), None
+        if start[0] == "</think>":
+            found.clear()
+            continue
+        try:
+            at = json.JSONDecoder().raw_decode(text, start.start())[1]
+            found.append(text[start.start() : at])
+        except ValueError as error:  # An object inside a broken one is not the reply.
+            at, broken = next(_AFTER_BROKEN_OBJECT.finditer(text, at)).start(), error
+    if broken:
+        raise ValueError(f"its JSON is malformed: {broken}")
+    return found
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:

@@ -12,8 +12,10 @@ from taskyard import TaskyardError
 from taskyard.providers import EnvironmentSettings, Rate, did_you_mean, read_text
 
 ROLES = ("plan", "review", "answer")
-_PROVIDERS = ("openai", "azure", "anthropic", "google", "google-cloud", "groq", "openrouter", "ollama")
-_ALIASES = {"gemini": "google", "google-gla": "google", "google-vertex": "google-cloud", "openai-chat": "openai"}
+_PROVIDERS = ("openai", "azure", "anthropic", "google", "google-cloud", "groq", "openrouter", "deepseek", "ollama")
+_ALIASES = {"gemini": "google", "google-gla": "google", "google-vertex": "google-cloud"}
+_APIS = {"openai-chat": "-chat", "openai-responses": "-responses", "azure-responses": "-responses"}
+_HOSTS = {"api.deepseek.com": "deepseek", "api.groq.com": "groq"}
 _PRICE = re.compile(r"(\S+?)\s*=\s*([0-9]{1,5}(?:\.[0-9]+)?)\s*/\s*([0-9]{1,5}(?:\.[0-9]+)?)")
 
 
@@ -23,11 +25,25 @@ class Choice:
 
     provider: str
     name: str
+    api: str
+    """`-chat` or `-responses` if the operator named one of OpenAI's two APIs, and else empty."""
+    given_max_tokens: int | None
     base_url: str | None = field(default=None, repr=False)
     key: str | None = field(default=None, repr=False)
     api_version: str | None = None
     rate: Rate | None = None
     """Its price, if the operator gave one."""
+
+    @property
+    def server(self) -> str:
+        """The provider whose dialect is spoken, which the address may give away."""
+        address = urlsplit(self.base_url if self.provider == "openai" and self.base_url and not self.api else "")
+        return "ollama" if address.port == 11434 else _HOSTS.get(address.hostname or "", self.provider)
+
+    @property
+    def max_tokens(self) -> int:
+        """The longest reply. Groq counts it against the limit for a minute, which may be only 6,000 tokens."""
+        return self.given_max_tokens or (2048 if self.server == "groq" else 4096)
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"
@@ -44,7 +60,7 @@ class ModelSettings(EnvironmentSettings):
     model_api_key: str | None = Field(None, repr=False)
     model_api_version: str | None = None
     model_prices: str = ""
-    model_max_tokens: int = 4096
+    model_max_tokens: int | None = None
     model_wait_seconds: PositiveFloat = 120
     """How long the planner waits for one call. It reads the same variable, with the same default."""
     system_prompt: str | None = None
@@ -64,12 +80,12 @@ class ModelSettings(EnvironmentSettings):
         return _priced({role: self._choice(role) for role in ROLES}, self.model_prices)
 
     def _choice(self, role: str) -> Choice:
-        main = _provider_and_name("TASKYARD_MODEL", self.model)
+        main = _parsed("TASKYARD_MODEL", self.model)
         own = getattr(self, f"model_{role}")
-        provider, name = _provider_and_name(self.variable(f"model_{role}"), own) if own else main
+        provider, name, api = _parsed(self.variable(f"model_{role}"), own) if own else main
         # One provider's key never goes to another.
         base_url, key = (self.model_base_url, self.model_api_key) if provider == main[0] else (None, None)
-        return Choice(provider, name, base_url, key, self.model_api_version)
+        return Choice(provider, name, api, self.model_max_tokens, base_url, key, self.model_api_version)
 
     @field_validator("model_max_tokens", mode="before")
     @classmethod
@@ -130,15 +146,17 @@ def _priced(choices: dict[str, Choice], prices: str) -> dict[str, Choice]:
     return {role: replace(each, rate=rates.get(str(each), rates.get(each.name))) for role, each in choices.items()}
 
 
-def _provider_and_name(variable: str, text: str) -> tuple[str, str]:
+def _parsed(variable: str, text: str) -> tuple[str, str, str]:
+    """The provider, the model's name, and the API."""
     provider, _, name = (part.strip() for part in text.partition(":"))
     if not name:
         now = f"is {text[:100]!r}" if text else "is not set"
         raise bad_setting(f"{variable} {now}. Give provider:name, such as openai:gpt-5.4-mini or ollama:qwen3.")
-    provider = _ALIASES.get(provider.lower(), provider.lower())
+    api = _APIS.get(provider.lower(), "")
+    provider = _ALIASES.get(provider.lower(), provider.lower().removesuffix(api))
     if provider not in _PROVIDERS:
         raise bad_setting(
             f"{variable} names the provider {provider[:40]!r}.{did_you_mean(provider, _PROVIDERS)} The providers are: "
             f"{', '.join(_PROVIDERS)}. For another with OpenAI's API, use openai:NAME and TASKYARD_MODEL_BASE_URL."
         )
-    return provider, name
+    return provider, name, api

@@ -10,10 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from pydantic_ai.messages import ModelResponse, TextPart
 
 from taskyard.contract.errors import TaskyardError, ToolError
 from taskyard.testing import ScriptedModel, ToolCall, call_tool
-from taskyard_model.replies import AnswerText, read_plan
+from taskyard_model import replies
+from taskyard_model.replies import AnswerText
 from tests.collector import Collector
 from tests.mesh import Mesh, eventually
 
@@ -23,16 +25,20 @@ GPT_4O = {"TASKYARD_MODEL": "openai:gpt-4o"}
 GPT_4O_USD = (100 * 2.5 + 20 * 10) / 1e6
 
 
+def read_plan(text):
+    return replies.read_plan(ModelResponse([TextPart(text)]))
+
+
 def test_the_scripted_model_gives_its_replies_in_order():
     with ScriptedModel("text", {"a": 1}, ToolCall("look", {"b": 2}), 429) as model:
         model.add(lambda body: body["model"])
-        replies = [httpx.post(f"{model.url}/chat/completions", json={"model": f"m{n}"}) for n in range(6)]
+        given = [httpx.post(f"{model.url}/chat/completions", json={"model": f"m{n}"}) for n in range(6)]
 
-    assert [reply.status_code for reply in replies] == [200, 200, 200, 429, 200, 400]
-    text, data, call, echo = (reply.json()["choices"][0]["message"] for reply in replies if reply.is_success)
+    assert [reply.status_code for reply in given] == [200, 200, 200, 429, 200, 400]
+    text, data, call, echo = (reply.json()["choices"][0]["message"] for reply in given if reply.is_success)
     assert [text["content"], data["content"], echo["content"]] == ["text", '{"a": 1}', "m4"]
     assert call["tool_calls"][0]["function"] == {"name": "look", "arguments": '{"b": 2}'}
-    assert "no reply left" in replies[5].text
+    assert "no reply left" in given[5].text
     assert len(model.requests) == 6
 
 
@@ -40,6 +46,12 @@ def test_the_scripted_model_gives_its_replies_in_order():
     "reply",
     [
         f"Here it is:\n```json\n{json.dumps(PLAN)}\n```",
+        f"```{json.dumps(PLAN)}```",
+        f"\ufeff~~~JSON\r\n{json.dumps(PLAN, indent=2)}\r\n~~~\r\nIt gives ${{1.result}}.",
+        f'I pass {{"expression": "6*7"}} to {{the tool}}: {json.dumps(PLAN)} That is all.',
+        f'It has the form {{"steps": [...]}}:\n```json\n{json.dumps(PLAN)}\n```',
+        f"{json.dumps(PLAN)}\nAgain: {json.dumps(PLAN)}",
+        f'{{"steps": []}}? No.</think>\n{json.dumps(PLAN | {"thought": "</think> ``` {"})}',
         json.dumps(PLAN | {"question": None, "thought": "easy", "invalid": "forged"}),
         json.dumps(PLAN | {"steps": [{"id": 1, "capability": "calculator", "input": '{"expression": "6*7"}'}]}),
         json.dumps(PLAN | {"steps": [PLAN["steps"][0] | {"if": "", "for_each": "", "max_parallel": 8}]}),
@@ -53,16 +65,23 @@ def test_a_plan_is_read_as_models_write_it(reply):
 @pytest.mark.parametrize(
     ("reply", "reason"),
     [
-        ("I would multiply.", "malformed"),
+        ("I would multiply.", "no JSON object, and says 'I would multiply.'"),
         ("", "not a plan"),
-        ("[1]", "Expected `object`"),
+        ("[1]", "no JSON object"),
+        ({"steps": None, "last": False}, "no `steps`"),
+        (ToolCall("plan"), "no `steps`"),
+        (ToolCall("finish"), "it calls 'finish'"),
+        (f'{json.dumps(PLAN)} or {{"steps": []}}', "several JSON objects"),
+        (f'{json.dumps(PLAN)} No: {{"steps": [', "malformed"),
+        ('{"steps": [{"capability": "ask", "input": {"question": "Why?"}},]}', "malformed"),
+        ('{steps: [{capability: "ask", input: {"steps": []}}]}', "malformed"),
         ({"plan": PLAN}, "no field 'plan'"),
         ({"steps": [{"tool": "calculator"}]}, "`capability`"),
         ('{"steps":' + "[" * 100_000, "not a plan"),
         ({"steps": [{"capability": "pay", "undo": {"capability": "refund"}}]}, "no field 'undo'"),
         ({"steps": [{"capability": "pay", "if": "false"}]}, "no field 'if'"),
     ],
-    ids=range(8),
+    ids=range(15),
 )
 async def test_a_reply_that_is_no_plan_gives_the_reason_and_is_paid_for(configure, model, charges, reply, reason):
     model.add(reply)
@@ -214,6 +233,7 @@ async def test_a_task_streams_its_answer_and_is_charged_and_traced(tmp_path, mod
             "gen_ai.request.model": "gpt-4o",
             "gen_ai.request.max_tokens": 4096,
             "gen_ai.response.model": "gpt-4o",
+            "gen_ai.response.finish_reasons": ["stop"],
             "gen_ai.usage.input_tokens": 100,
             "gen_ai.usage.output_tokens": 20,
             "gen_ai.usage.cost": pytest.approx(GPT_4O_USD),

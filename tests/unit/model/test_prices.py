@@ -108,7 +108,7 @@ async def test_what_the_planner_reserves_covers_the_prompt_and_the_longest_reply
         charge = metered(Charge([account], "attempt", Spent()), meter(agent, role), encode(given))
         await call(agent, role, given, Ledger().grant(charge))
 
-        assert model.requests[-1]["max_completion_tokens"] == 48, seed
+        assert model.requests[-1]["max_tokens"] == 48, seed
 
 
 async def test_a_prompt_beyond_its_reservation_is_not_sent_and_is_free(configure, model, charges):

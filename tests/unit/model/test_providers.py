@@ -2,132 +2,20 @@
 
 import json
 import socket
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
 import pytest
 
 from taskyard.contract.errors import TaskyardError, ToolError
 from taskyard.testing import call_tool
+from taskyard_model.providers import connect
+from taskyard_model.settings import ModelSettings
 from tests.replay import Replay
+from tests.unit.model.wire import BRIEF, KEY, PLAN, PROVIDERS, variables
 
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 
-KEY = "sk-not-to-be-seen"
-PLAN = {"steps": [{"id": "a", "capability": "echo", "input": {"value": {"any": [1]}}}], "last": True}
-BRIEF = {"brief": {"request": "Say it back"}}
-BEARER = ("authorization", f"Bearer {KEY}")
-# The model, what follows the host in its base URL, the path that it asks for, and the header with the key.
-PROVIDERS = {
-    "openai": ("gpt-4o", "/v1", "/v1/chat/completions", BEARER),
-    "azure": ("gpt-4o", "", "/openai/deployments/gpt-4o/chat/completions?api-version=2024-10-21", ("api-key", KEY)),
-    "anthropic": ("claude-sonnet-4-5", "", "/v1/messages", BEARER),
-    "google": ("gemini-2.5-flash", "", "/v1beta/models/gemini-2.5-flash:generateContent", ("x-goog-api-key", KEY)),
-    "groq": ("llama-3.3-70b-versatile", "/openai/v1", "/openai/v1/chat/completions", BEARER),
-    "openrouter": ("openai/gpt-4o", "/api/v1", "/api/v1/chat/completions", BEARER),
-    "ollama": ("qwen3:8b", "", "/v1/chat/completions", BEARER),
-}
 each_provider = pytest.mark.parametrize("provider", PROVIDERS)
-
-
-def chat_completions(body):
-    head = {"id": "c", "created": 1, "model": body["model"], "provider": "OpenAI"}
-    usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
-    if body["stream"]:
-        head["object"] = "chat.completion.chunk"
-        words = [head | {"choices": [{"index": 0, "delta": {"content": word}}]} for word in ("Hello ", "there")]
-        end = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
-        return [*words, head | end | {"usage": usage, "x_groq": {"id": "c", "usage": usage}}]
-    call = {"id": "t", "type": "function", "function": {"name": "plan", "arguments": json.dumps(PLAN)}}
-    message = {"role": "assistant"} | ({"tool_calls": [call]} if "tools" in body else {"content": json.dumps(PLAN)})
-    choice = {"index": 0, "message": message, "finish_reason": "stop"}
-    return head | {"object": "chat.completion", "choices": [choice], "usage": usage}
-
-
-def messages(body):
-    usage = {"input_tokens": 100, "output_tokens": 20}
-    message = {"id": "m", "type": "message", "role": "assistant", "model": body["model"], "usage": usage}
-    if "tools" not in body:
-        start, deltas = {"type": "text", "text": "Hello "}, {"type": "text_delta", "text": "there"}
-    elif body.get("stream"):
-        start = {"type": "tool_use", "id": "t", "name": "plan", "input": {}}
-        deltas = {"type": "input_json_delta", "partial_json": json.dumps(PLAN)}
-    else:
-        use = {"type": "tool_use", "id": "t", "name": "plan", "input": PLAN}
-        return message | {"content": [use], "stop_reason": "tool_use"}
-    return [
-        {"type": "message_start", "message": message | {"content": []}},
-        {"type": "content_block_start", "index": 0, "content_block": start},
-        {"type": "content_block_delta", "index": 0, "delta": deltas},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 20}},
-        {"type": "message_stop"},
-    ]
-
-
-def generate_content(streamed):
-    def part(text, **more):
-        usage = {"promptTokenCount": 100, "candidatesTokenCount": 20, "totalTokenCount": 120}
-        candidate = {"content": {"role": "model", "parts": [{"text": text}]}, **more}
-        return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": "gemini-2.5-flash"}
-
-    if streamed:
-        return [part("Hello "), part("there", finishReason="STOP")]
-    return part(json.dumps(PLAN), finishReason="STOP")
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.seen.append(SimpleNamespace(path=self.path, headers=self.headers, body=body))
-        if self.server.status != 200:
-            reply = {"error": {"code": self.server.status, "message": f"No luck with {KEY}"}}
-        elif "/oauth/token" in self.path:
-            reply = {"access_token": "exchanged", "token_type": "Bearer", "expires_in": 3600}
-        elif "/messages" in self.path:
-            reply = messages(body)
-        elif "/models/" in self.path:
-            reply = generate_content("stream" in self.path)
-        else:
-            reply = chat_completions(body)
-        kind, text = "application/json", json.dumps(reply)
-        if self.server.garbage:
-            text = self.server.garbage
-        elif isinstance(reply, list):
-            kind = "text/event-stream"
-            text = "".join(
-                f"{'event: ' + e['type'] + chr(10) if 'type' in e else ''}data: {json.dumps(e)}\n\n" for e in reply
-            )
-        self.send_response(self.server.status)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", str(len(text)))
-        self.end_headers()
-        self.wfile.write(text.encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        running.seen, running.status, running.url = [], 200, f"http://127.0.0.1:{running.server_port}"
-        running.garbage = None
-        threading.Thread(target=running.serve_forever, args=(0.005,), daemon=True).start()
-        yield running
-        running.shutdown()
-
-
-def variables(provider, url, key=KEY):
-    name, suffix, *_ = PROVIDERS[provider]
-    return {
-        "TASKYARD_MODEL": f"{provider}:{name}",
-        "TASKYARD_MODEL_BASE_URL": url + suffix,
-        "TASKYARD_MODEL_API_KEY": key,
-        "TASKYARD_MODEL_API_VERSION": "2024-10-21",
-    }
 
 
 @each_provider
@@ -177,7 +65,7 @@ async def test_a_key_and_a_prompt_do_not_follow_a_redirect_to_another_server(con
 
 @pytest.mark.parametrize("garbage", ["{}", "{not json", json.dumps({"choices": [], "created": "x" * 60 + KEY[:-2]})])
 async def test_a_reply_of_another_form_is_named_and_not_quoted(configure, server, garbage):
-    server.garbage = garbage
+    server.raw = garbage
 
     with pytest.raises(ToolError) as raised:
         await call_tool(configure(**variables("openai", server.url)), "model-plan", BRIEF)
@@ -204,6 +92,7 @@ async def test_a_dead_endpoint_is_unavailable_and_free(configure, charges, provi
         ("google", "GEMINI_API_KEY"),
         ("groq", "GROQ_API_KEY"),
         ("openrouter", "OPENROUTER_API_KEY"),
+        ("deepseek", "DEEPSEEK_API_KEY"),
     ],
 )
 async def test_a_provider_s_usual_variable_gives_the_key(configure, server, provider, variable):
@@ -235,7 +124,8 @@ async def test_azure_takes_the_address_that_its_portal_shows(configure, server):
     assert server.seen[0].path == path
 
 
-async def test_azure_with_no_key_uses_its_identity(configure, server, monkeypatch):
+@pytest.mark.parametrize("version", ["2024-10-21", ""])
+async def test_azure_with_no_key_uses_its_identity(configure, server, monkeypatch, version):
     from azure.core.credentials import AccessToken
     from azure.core.exceptions import ClientAuthenticationError
 
@@ -248,7 +138,8 @@ async def test_azure_with_no_key_uses_its_identity(configure, server, monkeypatc
             return AccessToken(f"for {scope}", int(time.time()) + 3600)
 
     monkeypatch.setattr("azure.identity.DefaultAzureCredential", Identity)
-    await call_tool(configure(**variables("azure", server.url, key="")), "model-plan", BRIEF)
+    given = variables("azure", server.url, key="") | {"TASKYARD_MODEL_API_VERSION": version}
+    await call_tool(configure(**given), "model-plan", BRIEF)
     Identity.known = False
     with pytest.raises(ToolError, match="Azure gave no token"):
         await call_tool(configure(), "model-plan", BRIEF)
@@ -257,15 +148,80 @@ async def test_azure_with_no_key_uses_its_identity(configure, server, monkeypatc
     assert request.headers["authorization"] == "Bearer for https://cognitiveservices.azure.com/.default"
 
 
-async def test_google_cloud_with_no_key_uses_its_identity(configure, server, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "chosen", "location"),
+    [("gemini-2.5-flash", "", "us-central1"), ("gemini-3-flash-preview", "", "global"), ("gemini-3-pro", "eu", "eu")],
+)
+async def test_google_cloud_uses_its_identity_where_the_model_is(
+    configure, server, monkeypatch, name, chosen, location
+):
     from google.oauth2.credentials import Credentials
 
     monkeypatch.setattr("google.auth.default", lambda **_: (Credentials("identity"), "shop"))
-    given = variables("google", server.url, key="") | {"TASKYARD_MODEL": "google-cloud:gemini-2.5-flash"}
+    given = variables("google", server.url, key="") | {"TASKYARD_MODEL": f"google-cloud:{name}"}
+    agent = configure(**given, GOOGLE_CLOUD_PROJECT="shop", GOOGLE_CLOUD_LOCATION=chosen)
 
-    assert await call_tool(configure(**given, GOOGLE_CLOUD_PROJECT="shop"), "model-plan", BRIEF) == PLAN
+    assert await call_tool(agent, "model-plan", BRIEF) == PLAN
     assert server.seen[0].headers["authorization"] == "Bearer identity"
-    assert "/projects/shop/" in server.seen[0].path
+    assert f"/projects/shop/locations/{location}/" in server.seen[0].path
+
+
+@pytest.mark.parametrize(
+    ("model", "suffix", "version", "path"),
+    [
+        ("azure:o3", "", "", "/openai/v1/chat/completions"),
+        ("azure:o3", "/openai/v1/", "2024-10-21", "/openai/v1/chat/completions"),
+        ("azure-responses:gpt-5-pro", "", "", "/openai/v1/responses"),
+    ],
+)
+async def test_azure_s_v1_api_needs_no_version(configure, server, model, suffix, version, path):
+    given = variables("azure", server.url + suffix) | {"TASKYARD_MODEL": model, "TASKYARD_MODEL_API_VERSION": version}
+
+    assert await call_tool(configure(**given), "model-plan", BRIEF) == PLAN
+    assert (server.seen[0].path, server.seen[0].headers["authorization"]) == (path, f"Bearer {KEY}")
+
+
+@pytest.mark.parametrize(
+    ("model", "setting", "limit"),
+    [
+        ("ollama:qwen3", "", {"max_tokens": 4096}),
+        ("deepseek:deepseek-chat", "", {"max_tokens": 4096}),
+        ("openai:deepseek-chat", "", {"max_tokens": 4096}),
+        ("openai:gpt-5.4-mini", "", {"max_completion_tokens": 4096}),
+        ("openai-chat:my-alias", "", {"max_completion_tokens": 4096}),
+        ("openai-responses:gpt-5-pro", "", {"max_output_tokens": 4096, "store": False}),
+        ("groq:llama-3.3-70b-versatile", "", {"max_tokens": 2048}),
+        ("groq:llama-3.3-70b-versatile", "9000", {"max_tokens": 9000}),
+    ],
+)
+async def test_the_longest_reply_goes_in_the_field_that_the_server_reads(configure, server, model, setting, limit):
+    agent = configure(**variables("openai", server.url) | {"TASKYARD_MODEL": model}, TASKYARD_MODEL_MAX_TOKENS=setting)
+
+    await call_tool(agent, "model-plan", BRIEF)
+    await call_tool(agent, "model-answer", BRIEF)
+
+    for request in server.seen:
+        assert {name: value for name, value in request.body.items() if name.startswith(("max_", "store"))} == limit
+
+
+@pytest.mark.parametrize(
+    ("given", "kind", "system"),
+    [
+        ({}, "OpenAIResponsesModel", "openai"),
+        ({"TASKYARD_MODEL_BASE_URL": "https://eu.api.openai.com/v1"}, "OpenAIResponsesModel", "openai"),
+        ({"TASKYARD_MODEL": "openai-chat:x"}, "OpenAIChatModel", "openai"),
+        ({"OPENAI_BASE_URL": "http://127.0.0.1:9/v1"}, "OpenAIChatModel", "openai"),
+        ({"TASKYARD_MODEL_BASE_URL": "https://api.deepseek.com"}, "OpenAIChatModel", "deepseek"),
+        ({"TASKYARD_MODEL_BASE_URL": "https://api.groq.com/openai/v1"}, "GroqModel", "groq"),
+        ({"TASKYARD_MODEL_BASE_URL": "http://127.0.0.1:11434/v1"}, "OllamaModel", "ollama"),
+    ],
+)
+def test_an_address_chooses_the_api_and_nothing_is_sent(configure, given, kind, system):
+    configure(**{"TASKYARD_MODEL": "openai:x", "TASKYARD_MODEL_API_KEY": KEY} | given)
+
+    model = connect(ModelSettings.load().choices["plan"])
+
+    assert (type(model).__name__, model.system) == (kind, system)
 
 
 async def test_anthropic_exchanges_an_identity_token(configure, server, tmp_path):
@@ -294,7 +250,6 @@ async def test_anthropic_exchanges_an_identity_token(configure, server, tmp_path
         ({"TASKYARD_MODEL": "Gemini: x"}, "Set GOOGLE_API_KEY"),
         ({"TASKYARD_MODEL": "google-cloud:x"}, "GOOGLE_CLOUD_PROJECT"),
         ({"TASKYARD_MODEL": "azure:x"}, "AZURE_OPENAI_ENDPOINT"),
-        ({"TASKYARD_MODEL": "azure:x", "AZURE_OPENAI_ENDPOINT": "http://127.0.0.1"}, "TASKYARD_MODEL_API_VERSION"),
         ({"TASKYARD_MODEL_REVIEW": "small"}, "TASKYARD_MODEL_REVIEW is 'small'"),
         ({"TASKYARD_MODEL_BASE_URL": "localhost:11434"}, "TASKYARD_MODEL_BASE_URL must be"),
         ({"TASKYARD_MODEL_BASE_URL": "http://localhost:port"}, "TASKYARD_MODEL_BASE_URL must be"),

@@ -37,7 +37,7 @@ _VARIABLES_OF: dict[str, list[str]] = {
     "knowledge-agent": [r"TASKYARD_KNOWLEDGE\w*", _EMBEDDINGS],
     "model-agent": [
         r"TASKYARD_(MODEL\w*|SYSTEM_PROMPT|DOMAIN_CONTEXT|SKILLS)",
-        r"(OPENAI|AZURE|ANTHROPIC|GOOGLE|GEMINI|GROQ|OPENROUTER|OLLAMA)_\w+",
+        r"(OPENAI|AZURE|ANTHROPIC|GOOGLE|GEMINI|GROQ|OPENROUTER|DEEPSEEK|OLLAMA)_\w+",
         # Azure's and Google's libraries find a workload's identity through these.
         r"(IDENTITY|MSI|IMDS|CLOUDSDK|GCE_METADATA)_\w+",
     ],
