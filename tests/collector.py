@@ -92,4 +92,9 @@ def orphans(spans, *outside):
 
 
 def _values(attributes):
-    return {found.key: getattr(found.value, found.value.WhichOneof("value")) for found in attributes}
+    return {found.key: _value(found.value) for found in attributes}
+
+
+def _value(value):
+    kind = value.WhichOneof("value")
+    return [_value(each) for each in value.array_value.values] if kind == "array_value" else getattr(value, kind)

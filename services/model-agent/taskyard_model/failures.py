@@ -34,7 +34,7 @@ _UNSPLIT = re.compile(r"[^\w\n]?[^\W\d]+|\d{1,3}|[^\w\s]+")
 
 def of_error(error: Exception) -> Failure:
     if isinstance(error, errors.ModelHTTPError):
-        code = next((code for kind, code in _CODES if isinstance(error, kind)), "tool_failed")
+        code: ErrorCode = next((code for kind, code in _CODES if isinstance(error, kind)), "tool_failed")
         if error.status_code == 401:  # What the provider says is left out, since some quote part of the key.
             return code, "refused the key or identity (HTTP 401)"
         said = _said(error.body)

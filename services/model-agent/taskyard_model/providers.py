@@ -25,7 +25,7 @@ def connect(choice: Choice) -> Model:
         from pydantic_ai.models.openai import OpenAIChatModel
 
         # Many servers pass over `max_completion_tokens`, and only OpenAI's reasoning models refuse `max_tokens`.
-        reasons = openai_model_profile(choice.name.rpartition("/")[2]).get("openai_supports_reasoning")
+        reasons = bool(openai_model_profile(choice.name.rpartition("/")[2]).get("openai_supports_reasoning"))
         profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=reasons or host.endswith(".azure.com"))
         return OpenAIChatModel(choice.name, provider=provider, profile=profile)
     return infer_model(f"{choice.server}{choice.api}:{choice.name}", lambda _: provider)
