@@ -21,7 +21,7 @@ from taskyard.providers import Meter, estimate_tokens, mask, span
 from taskyard_model import failures
 from taskyard_model.prices import Prices
 from taskyard_model.prompting import ChatMessages
-from taskyard_model.providers import connect
+from taskyard_model.providers import connect, keeping_tags
 from taskyard_model.replies import AnswerText, arguments, without_reasoning
 from taskyard_model.settings import Choice, ModelSettings, bad_setting
 
@@ -72,6 +72,7 @@ class LanguageModel:
             self.model = connect(choice)
         except (exceptions.UserError, ValueError) as error:
             raise bad_setting(self._hide_keys(f"Cannot use {choice}: {error}")) from None
+        self._for_json = keeping_tags(self.model)
         self._native = choice.server not in _BY_TOOL_CALL and self.model.profile.get("supports_json_schema_output")
         self._reasons_in_text = choice.server in ("openai", "ollama") and bool(_REASONING_MODEL.search(choice.name))
         """Whether its text may open with reasoning that only a closing tag marks."""
@@ -150,7 +151,7 @@ class LanguageModel:
         # The Responses API would keep the prompt, unless it is told not to.
         kept = {"openai_store": False} if type(self.model).__name__ == "OpenAIResponsesModel" else {}
         request = {
-            "model": self.model,
+            "model": self._for_json if schema else self.model,
             "messages": [ai.ModelRequest([ai.SystemPromptPart(chat.system), ai.UserPromptPart(chat.user)])],
             "model_settings": {"max_tokens": longest, "max_retries": 0} | kept,
         }
@@ -180,7 +181,7 @@ class LanguageModel:
             attributes |= _genai(self._charge(chat, reply, ctx, broke_off=failure == failures.BROKE_OFF))
             if failure:
                 raise self._error(failure)
-            reasoned = without_reasoning(text := reply.response.text or "") != text
+            reasoned = without_reasoning(text := reply.response.text or "") != text and "<think>" not in text
             if reasoned or not (schema or reply.cut):  # A reply that is held to a schema, or cut, may not show it.
                 self._reasons_in_text = reasoned
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from pydantic_ai.models import Model, infer_model
@@ -29,6 +29,13 @@ def connect(choice: Choice) -> Model:
         profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=reasons or host.endswith(".azure.com"))
         return OpenAIChatModel(choice.name, provider=provider, profile=profile)
     return infer_model(f"{choice.server}{choice.api}:{choice.name}", lambda _: provider)
+
+
+def keeping_tags(model: Model) -> Model:
+    """The same model, with its text as it was written. pydantic-ai would cut `<think>` out of a JSON string too."""
+    make: Any = type(model)
+    profile = {**model.profile, "thinking_tags": ("\0<", ">\0")}
+    return cast(Model, make(model.model_name, provider=model.provider, profile=profile))
 
 
 def _arguments(choice: Choice, key_variables: tuple[str, ...]) -> dict[str, Any]:

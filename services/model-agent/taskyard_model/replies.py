@@ -116,6 +116,8 @@ def _fields(response: "ModelResponse", tool: str, main_field: str) -> dict[str, 
 
 def _objects(text: str) -> list[str]:
     """The outermost JSON objects in a text, after any reasoning. Raises if the last is broken."""
+    if text.lstrip().startswith("<think>") and "</think>" not in text:
+        raise ValueError("its reasoning never ends")
     found: list[str] = []
     at, broken = 0, None
     while start := _OBJECT_OR_TAG.search(text, at):

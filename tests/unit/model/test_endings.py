@@ -105,6 +105,18 @@ async def test_an_answer_may_quote_the_tag(configure, server):
     }
 
 
+async def test_tags_mark_reasoning_around_a_plan_and_are_text_inside_it(configure, server, provider):
+    agent = configure(**variables(provider, server.url))
+
+    for value in ("a<think>b", "a<think>b</think>c"):
+        plan = {"steps": [{"capability": "echo", "input": {"value": value}}]}
+        server.says = Says(f'<think>Perhaps {{"steps": []}}</think>{json.dumps(plan)}')
+        assert await call_tool(agent, "model-plan", BRIEF) == plan
+
+    server.says = Says('<think>Perhaps {"steps": []}')
+    assert "reasoning never ends" in (await call_tool(agent, "model-plan", BRIEF))["invalid"]
+
+
 async def test_only_a_call_of_the_plan_is_a_plan(configure, server, provider):
     agent = configure(**variables(provider, server.url))
 
