@@ -15,12 +15,13 @@ from a2a.client import Client, ClientConfig, ClientFactory
 from a2a.client.card_resolver import parse_agent_card
 from a2a.helpers import get_data_parts, get_text_parts, new_data_part, new_text_part
 from a2a.types import TaskState
+from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
 
-from taskyard import ErrorCode, ToolError
+from taskyard import Context, ErrorCode, ToolError
 from taskyard_bridge.auth import RefusedError
-from taskyard_bridge.config import Entry
+from taskyard_bridge.config.entries import Entry
 from taskyard_bridge.outputs import as_output, attachment
-from taskyard_bridge.remote import LostError, Remote, RemoteTool, as_lost, cause_of
+from taskyard_bridge.remote import LostError, Remote, RemoteTool, UnreadableError, about_step, as_lost, cause_of
 
 _CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _CANCEL_SECONDS = 5
@@ -87,15 +88,15 @@ class A2aAgent(Remote):
             for skill in card.skills
         ]
 
-    async def _call(self, tool: str, input: dict[str, Any], caller: str) -> Any:
+    async def _call(self, tool: str, input: dict[str, Any], ctx: Context) -> Any:
         # The agent sees one client, so each message's id says which of our callers it is from.
-        caller_digest = hashlib.sha256(caller.encode()).hexdigest()[:16]
+        caller_digest = hashlib.sha256(ctx.caller.encode()).hexdigest()[:16]
         message = types.Message(
             role=types.Role.ROLE_USER,
             message_id=f"{caller_digest}-{uuid.uuid4().hex}",
             task_id=input.get("task_id"),
             parts=[new_text_part(input["text"]), *([new_data_part(input["data"])] if "data" in input else [])],
-            metadata={"skillId": tool},
+            metadata={"skillId": tool, **about_step(ctx)},
         )
         asked = None
         if message.task_id:
@@ -115,7 +116,7 @@ class A2aAgent(Remote):
         said = task.status.message.parts
         if task.status.state == TaskState.TASK_STATE_COMPLETED:
             last = [each.parts for each in task.history if each.role == types.Role.ROLE_AGENT][-1:]
-            parts = [part for artifact in task.artifacts for part in artifact.parts]
+            parts = [part for artifact in task.artifacts for part in _joined(artifact.parts)]
             return _output(parts or said or (last[0] if last else []))
         code, what = _FAILURES[task.status.state]
         if code == "invalid_input":
@@ -131,7 +132,11 @@ class A2aAgent(Remote):
         except Exception as error:
             if cause_of(error, httpx2.RequestError):
                 raise as_lost(error) from error
+            if unreadable := cause_of(error, ValueError) or cause_of(error, ParseError):
+                raise UnreadableError(str(unreadable).partition("\n")[0]) from None
             raise
+        if not reply.HasField("message") and not reply.task.id:
+            raise UnreadableError("it has neither a message nor a task")
         return reply
 
     async def _poll(self, task: types.Task, asked: types.TaskStatus | None) -> types.Task:
@@ -141,7 +146,10 @@ class A2aAgent(Remote):
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, 1.0)
             try:
-                task, missed = await self._client.get_task(types.GetTaskRequest(id=task.id)), 0
+                latest = await self._client.get_task(types.GetTaskRequest(id=task.id))
+                if latest.status.state == TaskState.TASK_STATE_UNSPECIFIED:
+                    raise ValueError("it gives its task no known state")
+                task, missed = latest, 0
             except Exception as error:
                 if (missed := missed + 1) == _MISSED_POLLS:
                     # The agent has the task, so a refusal now does not mean that nothing ran.
@@ -174,6 +182,12 @@ def _still_asks(status: types.TaskStatus, asked: types.TaskStatus | None) -> boo
     )
 
 
+def _joined(parts: Sequence[types.Part]) -> list[types.Part]:
+    """An artifact's parts with its text as one, since an agent that streams appends a part for each token."""
+    texts = get_text_parts(parts)
+    return [*([new_text_part("".join(texts))] if texts else []), *(part for part in parts if not part.HasField("text"))]
+
+
 def _output(parts: Sequence[types.Part]) -> dict[str, Any]:
     texts, data = get_text_parts(parts), _whole_numbers(get_data_parts(parts))
     files = [
@@ -183,8 +197,7 @@ def _output(parts: Sequence[types.Part]) -> dict[str, Any]:
         for part in parts
         if part.url or part.raw
     ]
-    words = {"text": "\n".join(texts)} if texts else {}
-    return words | as_output(data[0] if len(data) == 1 else data or None, texts, files)
+    return as_output(data[0] if len(data) == 1 else data or None, texts, files, keep_text=True)
 
 
 def _whole_numbers(value: Any) -> Any:

@@ -15,8 +15,10 @@ def build() -> Agent:
         raise TaskyardError("invalid_input", "bridge-agent needs TASKYARD_MCP_CONFIG to name a file of mcpServers.")
     from taskyard_bridge.bridge import bridging
     from taskyard_bridge.capabilities import NAME
-    from taskyard_bridge.config import read_config
+    from taskyard_bridge.config.reading import read_config
 
-    entries = read_config(path.expanduser())
-    agent: Agent = Agent(NAME, concurrency=32, lifespan=lambda: bridging(agent, entries))
+    config = read_config(path.expanduser())
+    if needed := [each for each in config.skipped if each.is_needed]:
+        raise TaskyardError("invalid_input", f"{path}: {needed[0]} Its `expect` says that the bridge needs it.")
+    agent: Agent = Agent(NAME, concurrency=32, lifespan=lambda: bridging(agent, config))
     return agent

@@ -7,13 +7,15 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote_plus
 
 import httpx2
 
 from taskyard import ErrorCode, TaskyardError
 from taskyard.providers import read_text, traceparent
-from taskyard_bridge.config import CREDENTIAL_CHARS, Auth, Entry
+from taskyard_bridge import wire
+from taskyard_bridge.config.entries import CREDENTIAL_CHARS, Auth, Entry
 
 _CONNECT_SECONDS = 10
 _TOKEN = re.compile(r"[!-~]+")
@@ -35,6 +37,10 @@ def _is_same_server(own: httpx2.URL, asked: httpx2.URL) -> bool:
     return (own.host, own.port) == (asked.host, asked.port) and (own.scheme == asked.scheme or is_upgrade)
 
 
+async def _mend(response: httpx2.Response) -> None:
+    wire.rewrite(response)
+
+
 class Credentials(httpx2.Auth):
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
@@ -44,9 +50,13 @@ class Credentials(httpx2.Auth):
         self._issued: deque[str] = deque()
 
     def client(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(**self.client_options())
+
+    def client_options(self) -> dict[str, Any]:
+        """The arguments of an `httpx2.AsyncClient`."""
         # Only the step's own timeout limits a read: a tool may be silent for long.
         timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
-        return httpx2.AsyncClient(headers=self._entry.headers, auth=self, timeout=timeout)
+        return {"headers": self._entry.headers, "auth": self, "timeout": timeout, "event_hooks": {"response": [_mend]}}
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         # Every request carries the entry's headers and token, whether a redirect or the server's reply named it.

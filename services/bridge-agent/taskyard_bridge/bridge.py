@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from typing import Any
 
 from taskyard import Agent, TaskyardError, Tool
 from taskyard.providers import did_you_mean
 from taskyard_bridge.capabilities import capabilities, expected
-from taskyard_bridge.config import Entry
-from taskyard_bridge.remote import Remote, cancel_all
+from taskyard_bridge.config.entries import Entry
+from taskyard_bridge.config.reading import Config
+from taskyard_bridge.remote import Remote, cancel_all, printable
 
 log = logging.getLogger(__name__)
 
@@ -19,11 +20,14 @@ _SILENCED = ("mcp.client", "mcp.shared", "client", "a2a.client", "httpcore2")
 
 
 @contextlib.asynccontextmanager
-async def bridging(agent: Agent, entries: Sequence[Entry]) -> AsyncIterator[list[Remote]]:
+async def bridging(agent: Agent, config: Config) -> AsyncIterator[list[Remote]]:
     for name in _SILENCED:
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    skipped = [printable(str(each), 500) for each in config.skipped]
+    for warning in [*skipped, *config.warnings]:
+        log.warning("%s", printable(warning, 500))
     changed = asyncio.Event()
-    remotes = [_remote(entry) for entry in entries]
+    remotes = [_remote(entry) for entry in config.entries]
     tasks = [asyncio.create_task(remote.stay_connected(changed.set)) for remote in remotes]
     try:
         for remote in remotes:
@@ -35,7 +39,7 @@ async def bridging(agent: Agent, entries: Sequence[Entry]) -> AsyncIterator[list
             problems = _disconnected(remotes)
         if problems:
             raise TaskyardError("unavailable", f"{agent.name} cannot start. {' '.join(problems)}")
-        tasks.append(asyncio.create_task(_track_changes(agent, remotes, listed, changed)))
+        tasks.append(asyncio.create_task(_track_changes(agent, remotes, listed, changed, skipped)))
         yield remotes
     finally:
         for remote in remotes:
@@ -69,11 +73,12 @@ async def _offer(agent: Agent, remotes: list[Remote]) -> dict[Remote, dict[str, 
     return offered
 
 
-async def _track_changes(agent: Agent, remotes: list[Remote], listed: list[Any], changed: asyncio.Event) -> None:
+async def _track_changes(
+    agent: Agent, remotes: list[Remote], listed: list[Any], changed: asyncio.Event, skipped: list[str]
+) -> None:
     while True:
-        await changed.wait()
         changed.clear()
-        agent.set_warning(" ".join(_disconnected(remotes)))
+        agent.set_warning(" ".join([*_disconnected(remotes), *skipped]))
         if listed != (latest := _listed(remotes)):
             listed = latest
             try:
@@ -82,6 +87,7 @@ async def _track_changes(agent: Agent, remotes: list[Remote], listed: list[Any],
                         log.warning("%s", problem)
             except Exception:
                 log.exception("The catalog could not be brought up to date.")
+        await changed.wait()
 
 
 def _missing_tools(remote: Remote, tools: dict[str, Tool]) -> str | None:

@@ -1,6 +1,7 @@
 """Turns remote tools and skills into the bridge's own: their names, scopes, risk and share of the catalog."""
 
 import dataclasses
+import fnmatch
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,9 @@ import msgspec
 
 from taskyard import Agent, TaskyardError, Tool
 from taskyard.providers import did_you_mean, normalize_name
-from taskyard_bridge.config import Risk, ToolOptions
+from taskyard_bridge.config.entries import Risk, ToolOptions
+from taskyard_bridge.config.restrictions import matches
+from taskyard_bridge.outputs import ADDED_FIELDS
 from taskyard_bridge.remote import Remote, RemoteTool, printable
 from taskyard_bridge.schemas import bounded
 from taskyard_skills import offering, skill_files
@@ -45,7 +48,7 @@ def expected(remote: Remote) -> list[str]:
 
 def _tools(remote: Remote, taken: set[str]) -> Iterator[tuple[str, Tool]]:
     server, wanted = _slug(remote.entry.name), expected(remote)
-    listed = {tool.name: tool for tool in reversed(remote.tools) if tool.name not in remote.entry.disabled_tools}
+    listed = {tool.name: tool for tool in reversed(_admitted(remote))}
     if len(listed) > _TOOLS_A_SERVER:
         remote.warn(f"It has {len(listed):,} tools, and only {_TOOLS_A_SERVER} are offered.")
     # In an order that does not depend on the server's, so that replicas agree.
@@ -67,6 +70,21 @@ def _tools(remote: Remote, taken: set[str]) -> Iterator[tuple[str, Tool]]:
             yield name, tool
 
 
+def _admitted(remote: Remote) -> list[RemoteTool]:
+    """The tools that the file does not forbid."""
+    rules = remote.entry.tool_filter
+    admitted = [tool for tool in remote.tools if rules.admits(remote.entry.name, tool.name)]
+    if remote.tools and not admitted:
+        remote.warn("The file leaves out every one of its tools.")
+    names = [tool.name for tool in remote.tools]
+    for name in rules.left_out if names else ():
+        if not any(matches(known, name) for known in names):
+            remote.warn(f"The file leaves out {name[:80]!r}, and it has no such tool.{did_you_mean(name, names)}")
+    for name in (name for kept in rules.kept for name in kept if names and not fnmatch.filter(names, name)):
+        remote.warn(f"The file keeps {name[:80]!r}, and it has no such tool.{did_you_mean(name, names)}")
+    return admitted
+
+
 def _options(remote: Remote, tool: RemoteTool, server: str, short: str) -> dict[str, Any]:
     options = remote.entry.options
     own = options.tools.get(tool.name, ToolOptions())
@@ -76,6 +94,8 @@ def _options(remote: Remote, tool: RemoteTool, server: str, short: str) -> dict[
         output_schema = bounded(tool.output_schema)
     except ValueError:
         output_schema = {}  # It is only for information.
+    if output_schema.get("additionalProperties") is False:
+        output_schema["properties"] = ADDED_FIELDS | output_schema.get("properties", {})
     return {
         "name": f"{server}-{short}",
         # It cannot match a built-in scope, nor end in `:read`, which the policy takes to mean that it only reads.

@@ -12,23 +12,26 @@ from typing import IO, Any
 
 import anyio
 from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
 
-from taskyard_bridge.config import Entry
+from taskyard_bridge.config.entries import Entry
+from taskyard_bridge.mcp_replies import Replies
+from taskyard_bridge.wire import MESSAGE_BYTES, decoded
 
 log = logging.getLogger(__name__)
 
-MESSAGE_BYTES = 32 * 1024 * 1024
 # This shell leads the server's process group. Its input closes however the bridge ends, and it then ends the group.
 _WATCHDOG = 'trap "" HUP INT TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0'
 _EXIT_SECONDS = 1.0
 
 
 class Child:
-    def __init__(self, entry: Entry, safe_text: Callable[[str], str], ended: Callable[[], None]) -> None:
+    def __init__(
+        self, entry: Entry, replies: Replies, safe_text: Callable[[str], str], ended: Callable[[], None]
+    ) -> None:
         self.ending: str | None = None
         """How it ended, if it did so by itself."""
         self._entry = entry
+        self._replies = replies
         self._safe_text = safe_text
         self._ended = ended
         self._last_lines: deque[str] = deque(maxlen=3)
@@ -110,12 +113,10 @@ class Child:
                     process.wait()
 
     def _parse(self, line: bytes) -> SessionMessage | None:
-        text = line.decode(errors="replace")
-        try:
-            return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
-        except ValueError:
-            self._log_line(text)  # A banner, or a stray print.
-            return None
+        if message := self._replies.read(text := decoded(line)):
+            return SessionMessage(message)
+        self._log_line(text)  # A banner, or a stray print.
+        return None
 
     async def _read_stderr(self, stderr: asyncio.StreamReader) -> None:
         while not stderr.at_eof():

@@ -6,7 +6,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from importlib import metadata
 from typing import Any
 
+import httpx2
 import mcp
+import pydantic
 from mcp import types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
@@ -16,50 +18,99 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types.methods import validate_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from taskyard import ToolError
+from taskyard import Context, TaskyardError, ToolError
 from taskyard.providers import traceparent
-from taskyard_bridge.child import MESSAGE_BYTES, Child
+from taskyard_bridge.child import Child
+from taskyard_bridge.mcp_http import SseClient, StreamableClient
+from taskyard_bridge.mcp_replies import Replies
 from taskyard_bridge.outputs import as_output, attachment
-from taskyard_bridge.remote import LostError, Remote, RemoteTool, as_lost, cancel_all
+from taskyard_bridge.remote import (
+    LostError,
+    Remote,
+    RemoteTool,
+    UnreadableError,
+    about_step,
+    as_lost,
+    cancel_all,
+    cause_of,
+)
+from taskyard_bridge.wire import MESSAGE_BYTES
 
 _PAGES = 100
 _SKILLS = 50
+_OTHER_TRANSPORT = (400, 404, 405, 406)
+"""How a server answers the first request of a transport that it does not speak."""
+_ENDPOINT_SECONDS = 10
 _CHANGES = (types.ToolListChangedNotification, types.ResourceListChangedNotification)
 
 
 class McpServer(Remote):
     _client: mcp.Client
+    _replies: Replies
     _child: Child | None = None
 
     @contextlib.asynccontextmanager
     async def _connect(self) -> AsyncIterator[None]:
+        self._replies = Replies()
         async with contextlib.AsyncExitStack() as stack:
-            url = self.entry.url
-            if not url:
-                self._child = Child(self.entry, self.safe_text, self._check_connection)
-                transport: Any = self._child.streams()
-            elif self.entry.type.lower() == "sse":
-                http = self._credentials.client
-                transport = sse_client(url, httpx_client_factory=lambda **_: http(), max_sse_event_size=MESSAGE_BYTES)  # type: ignore[arg-type]
+            if not self.entry.url:
+                self._child = Child(self.entry, self._replies, self.safe_text, self._check_connection)
+                client = await self._open(self._child.streams(), stack)
+            elif self.entry.type == "sse":
+                client = await self._open_sse(stack)
             else:
-                transport = streamable_http_client(
-                    url,
-                    http_client=await stack.enter_async_context(self._credentials.client()),
-                    max_sse_event_size=MESSAGE_BYTES,
-                    keep_open_on_network_error=True,
-                )
-            client = mcp.Client(
-                transport,
-                client_info=types.Implementation(name="taskyard", version=metadata.version("taskyard")),
-                message_handler=self._on_notification,
-                middleware=[self._drop_malformed],
-                cache=None,
-                validate_tool_results=False,  # It would run a stranger's schema, and fail a call that took effect.
-            )
-            self._client = await stack.enter_async_context(client)
+                client = await self._open_http(stack)
+            self._client = client
             if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 stack.push_async_callback(cancel_all, asyncio.create_task(self._listen(client)))
             yield
+
+    async def _open_http(self, stack: contextlib.AsyncExitStack) -> mcp.Client:
+        """Connect over streamable HTTP. If the entry names no transport, try the older one next, as MCP advises."""
+        http = await stack.enter_async_context(StreamableClient(self._credentials))
+        transport = streamable_http_client(
+            self.entry.url, http_client=http, max_sse_event_size=MESSAGE_BYTES, keep_open_on_network_error=True
+        )
+        try:
+            return await self._open(transport, stack)
+        except Exception as error:
+            if http.status not in _OTHER_TRANSPORT:
+                raise
+            status = f"HTTP {http.status}"
+            said = "" if (cause := self._explain(error)) == status else f" ({cause})"
+        if not self.entry.type:
+            with contextlib.suppress(Exception):
+                async with asyncio.timeout(_ENDPOINT_SECONDS):
+                    client = await self._open_sse(stack)
+                self.warn(f'It answered a POST with {status}, so the older SSE transport is used. Set "type": "sse".')
+                return client
+        remedy = 'Check the url. If the server has only the older SSE transport, set "type": "sse"'
+        raise TaskyardError("unavailable", f"it answered a POST with {status}{said}. {remedy}")
+
+    async def _open_sse(self, stack: contextlib.AsyncExitStack) -> mcp.Client:
+        def http(*_: Any, **__: Any) -> httpx2.AsyncClient:
+            return SseClient(self._credentials, self._replies)
+
+        try:
+            transport = sse_client(self.entry.url, httpx_client_factory=http, max_sse_event_size=MESSAGE_BYTES)
+            return await self._open(transport, stack)
+        except Exception as error:
+            refusal = cause_of(error, httpx2.HTTPStatusError)
+            if not refusal or (status := refusal.response.status_code) not in _OTHER_TRANSPORT:
+                raise
+        remedy = 'Check the url. If the server has streamable HTTP, set "type": "http"'
+        raise TaskyardError("unavailable", f"it answered a GET with HTTP {status}. {remedy}")
+
+    async def _open(self, transport: Any, stack: contextlib.AsyncExitStack) -> mcp.Client:
+        client = mcp.Client(
+            transport,
+            client_info=types.Implementation(name="taskyard", version=metadata.version("taskyard")),
+            message_handler=self._on_notification,
+            middleware=[self._drop_malformed],
+            cache=None,
+            validate_tool_results=False,  # It would run a stranger's schema, and fail a call that took effect.
+        )
+        return await stack.enter_async_context(client)
 
     async def _on_notification(self, message: Any) -> None:
         if isinstance(message, _CHANGES):
@@ -95,6 +146,9 @@ class McpServer(Remote):
         return page | {"tools": kept}
 
     async def _list(self) -> None:
+        await self._replies.wait_for(self._read_lists(), is_tool_call=False)
+
+    async def _read_lists(self) -> None:
         client = self._client
         listed = await self._pages(client.list_tools, "tools") if client.server_capabilities.tools is not None else []
         if self.entry.options.skills:
@@ -136,10 +190,13 @@ class McpServer(Remote):
                 self.warn(f"The skill {uri} is left out: {error}")
         return skills
 
-    async def _call(self, tool: str, input: dict[str, Any], caller: str) -> Any:
-        meta: Any = {"traceparent": header} if (header := traceparent()) else None
+    async def _call(self, tool: str, input: dict[str, Any], ctx: Context) -> Any:
+        meta: Any = about_step(ctx) | ({"traceparent": header} if (header := traceparent()) else {})
         try:
-            result = await self._client.call_tool(tool, input, meta=meta)
+            result = await self._replies.wait_for(self._client.call_tool(tool, input, meta=meta))
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            raise UnreadableError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
         except SessionNotFoundError as error:
             raise LostError(sent=False) from error
         except ConnectionClosedError as error:
@@ -147,6 +204,8 @@ class McpServer(Remote):
         except MCPError as error:
             if error.code == types.INVALID_PARAMS:
                 raise ToolError("invalid_input", f"{self.entry.name} refused the input: {error}") from None
+            if error.code == types.PARSE_ERROR:
+                raise UnreadableError(str(error).partition("\n")[0]) from None
             raise
         texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
         if result.is_error:

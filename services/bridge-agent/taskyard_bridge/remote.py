@@ -14,7 +14,7 @@ import httpx2
 from taskyard import Context, TaskyardError, ToolError
 from taskyard.providers import mask
 from taskyard_bridge.auth import Credentials, RefusedError
-from taskyard_bridge.config import Entry
+from taskyard_bridge.config.entries import Entry
 
 log = logging.getLogger(__name__)
 E = TypeVar("E", bound=BaseException)
@@ -26,6 +26,7 @@ _PROBE_SECONDS = 10.0
 _LONGEST_PAUSE = 30.0
 _SETTLE_SECONDS = 0.05
 """Gathers a burst of notices into one listing."""
+_NOT_REPEATED = "The tool is not idempotent, so it was not called again. Check whether it took effect."
 
 
 @dataclass
@@ -47,6 +48,10 @@ class LostError(Exception):
 
     def __init__(self, *, sent: bool = True) -> None:
         self.sent = sent
+
+
+class UnreadableError(Exception):
+    """A call was answered, so it may have taken effect, but its reply cannot be read."""
 
 
 class Remote(ABC):
@@ -77,7 +82,7 @@ class Remote(ABC):
         """Set `tools` and `skills`."""
 
     @abstractmethod
-    async def _call(self, tool: str, input: dict[str, Any], caller: str) -> Any: ...
+    async def _call(self, tool: str, input: dict[str, Any], ctx: Context) -> Any: ...
 
     async def stay_connected(self, changed: Callable[[], None]) -> None:
         """Stay connected until cancelled. `changed` is called after each listing and each failure."""
@@ -108,29 +113,31 @@ class Remote(ABC):
         """A tool's function that passes its input on to this remote's tool."""
 
         async def function(input: dict[str, Any], ctx: Context) -> Any:
-            return await self._relay(tool, input, ctx.caller, idempotent=idempotent)
+            return await self._relay(tool, input, ctx, idempotent=idempotent)
 
         return function
 
-    async def _relay(self, tool: str, input: dict[str, Any], caller: str, *, idempotent: bool) -> Any:
+    async def _relay(self, tool: str, input: dict[str, Any], ctx: Context, *, idempotent: bool) -> Any:
         name = self.entry.name
         self._calls += 1
         try:
             try:
-                return await self._call_connected(tool, input, caller)
+                return await self._call_connected(tool, input, ctx)
             except LostError as loss:
                 if loss.sent:
                     raise
-            return await self._call_connected(tool, input, caller)
+            return await self._call_connected(tool, input, ctx)
         except LostError as loss:
             cause = self._explain(loss.__cause__ or loss)
             if idempotent or not loss.sent:
                 raise ToolError("unavailable", f"{name} did not answer: {cause}.") from None
-            raise ToolError(
-                "outcome_unknown",
-                f"The connection to {name} failed during the call: {cause}. The tool is not idempotent, "
-                "so it was not called again. Check whether it took effect.",
-            ) from None
+            message = f"The connection to {name} failed during the call: {cause}. {_NOT_REPEATED}"
+            raise ToolError("outcome_unknown", message) from None
+        except UnreadableError as error:
+            message = f"The reply of {name} cannot be read: {self._explain(error)}."
+            if idempotent:
+                raise ToolError("tool_failed", message) from None
+            raise ToolError("outcome_unknown", f"{message} {_NOT_REPEATED}") from None
         finally:
             self._calls -= 1
 
@@ -186,7 +193,7 @@ class Remote(ABC):
                 await self._stale.wait()
         await asyncio.sleep(_SETTLE_SECONDS)
 
-    async def _call_connected(self, tool: str, input: dict[str, Any], caller: str) -> Any:
+    async def _call_connected(self, tool: str, input: dict[str, Any], ctx: Context) -> Any:
         name = self.entry.name
         if self.problem:
             self._check_connection()
@@ -195,9 +202,11 @@ class Remote(ABC):
             raise ToolError("unavailable", f"{name} is not connected: {self.problem}.")
         try:
             # A server may repeat its key, in a dump of its environment or of a request.
-            return mask(await self._call(tool, input, caller), tuple(self.entry.credentials))
+            return mask(await self._call(tool, input, ctx), tuple(self.entry.credentials))
         except ToolError as error:
             raise ToolError(error.code, self.safe_text(error.message, 1500)) from None
+        except UnreadableError:
+            raise
         except Exception as error:
             if refused := cause_of(error, RefusedError):
                 message = f"{name} was not called: {self.safe_text(str(refused))}."
@@ -219,6 +228,11 @@ class Remote(ABC):
                 error = error.exceptions[0]
             text = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
         return self.safe_text(text).rstrip(".: ") or type(error).__name__
+
+
+def about_step(ctx: Context) -> dict[str, str]:
+    """What a remote is told of the step that calls it, in MCP's `_meta` or an A2A message's metadata."""
+    return {f"taskyard/{name}": getattr(ctx, name) for name in ("idempotency_key", "caller", "task_id", "step")}
 
 
 async def cancel_all(*tasks: asyncio.Task[None]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import socket
 import sys
 import threading
@@ -30,6 +31,23 @@ def serving(app):
         finally:
             server.should_exit = True
             thread.join(10)
+
+
+def garbling(app, changes):
+    """The app, with its replies changed by patterns. No SDK would itself send what these give."""
+
+    async def changed(scope, receive, send):
+        async def sending(message):
+            if message["type"] == "http.response.start":
+                message["headers"] = [each for each in message["headers"] if each[0] != b"content-length"]
+            elif message["type"] == "http.response.body":
+                for pattern, new in changes.items():
+                    message["body"] = re.sub(pattern, new, message.get("body", b""))
+            await send(message)
+
+        await app(scope, receive, sending)
+
+    return changed
 
 
 def modern_server(seen):
@@ -77,6 +95,15 @@ def travel_agent(seen, version="1.0", binding="JSONRPC"):
                 await asyncio.Event().wait()
             if end := {"fail": task.failed, "reject": task.reject, "ask": task.requires_input}.get(text):
                 return await end(task.new_agent_message([helpers.new_text_part("Which city?")]))
+            if text == "stream":
+                for name, tokens in {
+                    "a": ["The total is $", "12", "50 for Ams", "ter", "dam."],
+                    "b": ["By", "e"],
+                }.items():
+                    for number, token in enumerate(tokens):
+                        await task.add_artifact([helpers.new_text_part(token)], name, append=number > 0)
+                await task.add_artifact([helpers.new_data_part(dict(context.message.metadata))])
+                return await task.complete()
             await task.add_artifact([helpers.new_text_part(f"Booked {text}"), helpers.new_data_part({"seats": 2})])
             return await task.complete()
 

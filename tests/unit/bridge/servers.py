@@ -80,7 +80,10 @@ def over_stdio():
     print("A banner, which is not JSON", flush=True)
     server = Server(send)
     for line in sys.stdin:
-        if reply := server.answer(json.loads(line)):
+        message = json.loads(line)
+        if raw := (message.get("params") or {}).get("arguments", {}).get("raw"):
+            print(raw.replace("ID", str(message["id"])), flush=True)
+        elif reply := server.answer(message):
             send(reply)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from taskyard import TaskyardError
 from taskyard_bridge.auth import Credentials, RefusedError
-from taskyard_bridge.config import Entry
+from taskyard_bridge.config.entries import Entry
 from tests.replay import Replay
 from tests.unit.bridge.remotes import stdio
 

@@ -14,7 +14,7 @@ from mcp.server.mcpserver import MCPServer
 
 from taskyard import TaskyardError, ToolError
 from taskyard.telemetry import tracing
-from taskyard_bridge.config import INHERITED
+from taskyard_bridge.config.entries import INHERITED
 from tests.mesh import eventually
 from tests.ports import free_port
 from tests.unit.bridge.remotes import MOCK, modern_server, serving, stdio
@@ -126,7 +126,11 @@ async def test_outputs_are_objects_and_an_error_is_a_failure(bridge):
         ({"content": [text("[not json")]}, {"text": "[not json"}),
         ({"content": [text("[1]")]}, {"items": [1]}),
         ({"content": [text('{"n": 1}'), text('{"n": 2}')]}, {"items": [{"n": 1}, {"n": 2}]}),
-        ({"content": [text("one")], "structuredContent": {"n": 1}}, {"n": 1}),
+        ({"content": [text("one")], "structuredContent": {"n": 1}}, {"text": "one", "n": 1}),
+        ({"content": [text('{ "n": 1 }'), text("Done")], "structuredContent": {"n": 1}}, {"text": "Done", "n": 1}),
+        ({"content": [text("a")], "structuredContent": {"text": "b"}}, {"text": "b", "text_2": "a"}),
+        ({"content": [text('{"n": 1}')], "structuredContent": {}}, {"n": 1}),
+        ({"content": [text('{"cut": "\\ud83d"}')]}, {"cut": "\ufffd"}),
         ({"content": [image]}, {"attachments": [{"media_type": "image/png", "base64": "AA=="}]}),
         ({"content": [text("x" * 2_000_000)]}, {"text": "x" * 2_000_000}),
     ]

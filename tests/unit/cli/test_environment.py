@@ -49,6 +49,24 @@ def test_the_bridge_alone_gets_what_its_file_names(tmp_path):
     assert getting("FOUR", TASKYARD_MCP_CONFIG=str(file)) == set()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"env": {"A": "$ONE", "B": "%TWO%", "FOUR": "4"}}',
+        '{"a": "{env:ONE} ${{ secrets.TWO }}"}',
+        'env_vars = [\n"ONE",\n]\nbearer_token_env_var = "TWO"\nargs = ["FOUR"]',
+        'env_http_headers = {A = "ONE"}\n[a.env_http_headers]\nB = "TWO"\n[b]\nc = "FOUR"',
+        "env_keys:\n  - ONE\n  - TWO\nname: FOUR",
+    ],
+)
+def test_the_bridge_gets_what_its_file_names_as_other_hosts_do(tmp_path, text):
+    (file := tmp_path / "config").write_text(text)
+
+    got = [getting(name, TASKYARD_MCP_CONFIG=str(file)) for name in ("ONE", "TWO", "FOUR")]
+
+    assert got == [{"bridge-agent"}, {"bridge-agent"}, set()]
+
+
 def test_an_added_agent_gets_all_but_the_mesh_s_own_secrets():
     kept = service_environment(["stock-agent"], dict.fromkeys(OWNERS, "x"))
     assert OWNERS.keys() - kept == {"TASKYARD_AUDIT_DATABASE", "TASKYARD_OIDC_CLIENT_SECRET", "TASKYARD_GATEWAY_TOKEN"}

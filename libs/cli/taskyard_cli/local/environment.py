@@ -46,7 +46,12 @@ _VARIABLES_OF: dict[str, list[str]] = {
 BUILT_IN = frozenset(_VARIABLES_OF)
 _MESH_SECRETS = ("TASKYARD_AUDIT_DATABASE", "TASKYARD_OIDC_CLIENT_SECRET", "TASKYARD_GATEWAY_TOKEN")
 """No tool has any use for these, so not even an added agent gets them."""
-_PLACEHOLDER = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)")
+_PLACEHOLDER = re.compile(r"(?:\$\{(?:(env|localEnv|input):)?|\{env:|\{\{\s*secrets\.)([\w.-]+)|[$%]([A-Z_][A-Z0-9_]*)")
+# Codex and Goose name variables as values: one, a list, an inline table, or a table under a heading.
+_NAMING_KEY = re.compile(
+    r"""(?:env_?vars?|env_?keys|env_?http_?headers)["']?(?:\s*[=:]\s*(\[[^]]*|\{[^}]*|(?:-.*\s*)+|.*)|\]([^[]*))""",
+    re.IGNORECASE,
+)
 
 
 def server_environment(variables: Mapping[str, str]) -> dict[str, str]:
@@ -66,10 +71,11 @@ def service_environment(services: Collection[str], variables: Mapping[str, str])
 
 
 def _named_in(bridge_file: str) -> set[str]:
-    """The variables that `${...}` stands for in the bridge's file."""
+    """The variables that the bridge's file names, as `${NAME}` or in another host's way."""
     try:
         text = read_text(Path(os.path.expanduser(bridge_file.strip())))  # noqa: PTH111 (Path's raises for an unknown user)
     except TaskyardError:
         return set()  # The bridge says what is wrong with its file.
     found = _PLACEHOLDER.findall(text)
-    return {re.sub(r"\W", "_", name).upper() if kind == "input" else name for kind, name in found}
+    names = {re.sub(r"\W", "_", name).upper() if kind == "input" else name or bare for kind, name, bare in found}
+    return names | {name for values in _NAMING_KEY.findall(text) for name in re.findall(r"\w+", " ".join(values))}

@@ -4,8 +4,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -91,8 +91,15 @@ def read_document(path: Path) -> Any:
     return parse_document(read_text(path), str(path))
 
 
-def parse_document(text: str, name: str) -> Any:
-    """JSON or YAML as plain JSON values. A repeated key, NaN or infinity is an error, since a value would be lost."""
+def parse_document(
+    text: str, name: str, *, respelled: Callable[[str], Any] = float, repeated: Callable[[str], None] | None = None
+) -> Any:
+    """JSON or YAML as plain JSON values. A repeated key, NaN or infinity is an error, since a value would be lost.
+
+    Args:
+        respelled: Reads a number that would not be written back as it stands, such as 10.10 or 12e45.
+        repeated: Is told of a key that a JSON object repeats. The last value then counts.
+    """
     text = unfenced(text)
     if is_json := name.lower().endswith(".json") and text.lstrip().startswith(("{", "[", "//", "/*")):
         # Editors allow comments and a comma after the last item. Spaces in their place keep lines and columns.
@@ -100,40 +107,43 @@ def parse_document(text: str, name: str) -> Any:
         for pattern in (_JSON_COMMENT, TRAILING_COMMA):
             text = pattern.sub(lambda found: found[0] if found.lastindex else re.sub(".", " ", found[0]), text)
     try:
-        number = partial(_finite, name=name)
-        return json.loads(
-            text, object_pairs_hook=partial(_unique, name=name), parse_float=number, parse_constant=number
+        number, unique = (
+            partial(_number, name=name, respelled=respelled),
+            partial(_unique, name=name, repeated=repeated),
         )
+        return json.loads(text, object_pairs_hook=unique, parse_float=number, parse_constant=number)
     except RecursionError:
         raise TaskyardError("invalid_task", f"{name} is nested too deeply.") from None
     except ValueError as error:
         if is_json:
             raise TaskyardError("invalid_task", f"{name} is not valid JSON: {error}.") from None
-    return _parse_yaml(text, name)
+    return _parse_yaml(text, name, respelled)
 
 
-def _finite(text: str, name: str) -> float:
+def _number(text: str, name: str, respelled: Callable[[str], Any]) -> Any:
     if not math.isfinite(number := float(text)):
         raise TaskyardError("invalid_task", f"{name} holds {text[:40]}, which is not a finite number.")
-    return number
+    return number if repr(number) == text else respelled(text)
 
 
-def _unique(pairs: list[tuple[str, Any]], name: str) -> dict[str, Any]:
+def _unique(pairs: list[tuple[str, Any]], name: str, repeated: Callable[[str], None] | None) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise TaskyardError("invalid_task", f"{name} has the key {key!r} twice in one object.")
+            if not repeated:
+                raise TaskyardError("invalid_task", f"{name} has the key {key!r} twice in one object.")
+            repeated(key)
         found[key] = value
     return found
 
 
-def _parse_yaml(text: str, name: str) -> Any:
+def _parse_yaml(text: str, name: str, respelled: Callable[[str], Any]) -> Any:
     import yaml
 
     # Text pasted from a page has no-break spaces where YAML needs plain ones.
     text = _YAML_SPACING.sub(lambda found: found[0].replace("\xa0", " "), text)
     try:
-        documents = [document for document in yaml.load_all(text, _yaml_loader()) if document is not None]
+        documents = [document for document in yaml.load_all(text, _yaml_loader(respelled)) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = _yaml_hint(error.problem or "", text, error.problem_mark.line if error.problem_mark else 0)
@@ -157,8 +167,8 @@ def _yaml_hint(problem: str, text: str, number: int) -> str:
     return ""
 
 
-@cache
-def _yaml_loader() -> Any:
+@lru_cache(8)
+def _yaml_loader(respelled: Callable[[str], Any]) -> Any:
     """A loader with JSON's scalars. YAML 1.1 would read the ticker ON as true, and 007 or 12:30 as numbers."""
     import yaml
 
@@ -186,11 +196,11 @@ def _yaml_loader() -> Any:
                     key.tag = "tag:yaml.org,2002:str"
             return super().construct_mapping(node, deep)
 
-        def construct_finite(self, node: yaml.ScalarNode) -> float:
+        def construct_finite(self, node: yaml.ScalarNode) -> Any:
             if not math.isfinite(number := self.construct_yaml_float(node)):
                 problem = f"{node.value[:40]} is not a finite number"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-            return number
+            return number if repr(number) == node.value else respelled(node.value)
 
     Loader.add_constructor("tag:yaml.org,2002:float", Loader.construct_finite)
     for tag, pattern in {
