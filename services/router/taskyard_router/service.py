@@ -78,6 +78,7 @@ class Router:
         return self._directory
 
     async def _wait_for_model(self) -> None:
+        self._indexer.wanted.set()
         try:
             await asyncio.wait_for(self._indexer.loaded.wait(), _MODEL_WAIT_SECONDS)
         except TimeoutError:
@@ -87,7 +88,10 @@ class Router:
 @contextlib.asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[None]:
     with contextlib.closing(Indexer(node.settings, node.notes)) as indexer:
-        node.spawn(indexer.load())
+        if node.bus.is_in_process:  # Few tests need the model, and each starts a router.
+            node.spawn(indexer.load_when_wanted())
+        else:
+            node.spawn(indexer.load())
         await streams.create_streams(node.bus, node.settings)
         catalog = Catalog(node.bus)
         await catalog.start()

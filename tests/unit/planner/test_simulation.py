@@ -9,7 +9,7 @@ from hypothesis import Phase, given, settings
 from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.journal import facts
 from taskyard.journal.result import result_of
-from taskyard_planner.adapters.memory.jetstream import Stream
+from taskyard.testing.memory.jetstream import Stream
 from tests.unit.planner.planner import tool
 from tests.unit.planner.scenarios import Scenario, output_of, scenarios
 from tests.unit.planner.simulation import Simulation

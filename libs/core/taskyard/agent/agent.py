@@ -51,8 +51,8 @@ class Agent:
             else lifespan or contextlib.nullcontext
         )
         self._tools: dict[str, Tool] = {}
-        self._worker: Worker | None = None
-        """Set from before the lifespan is entered until after it is left."""
+        self._workers: dict[str, Worker] = {}
+        """By the mesh's address, from before the lifespan is entered until after it is left. Tests may have several."""
 
     @property
     def tools(self) -> Mapping[str, Tool]:
@@ -140,17 +140,18 @@ class Agent:
         self._tools.clear()
         for tool in wanted:
             self._add(tool)
-        if self._worker:
-            await self._worker.update_catalog()
+        for worker in list(self._workers.values()):
+            await worker.update_catalog()
 
     async def catalog_names(self) -> set[str] | None:
         """The name of every tool and capability in the mesh's catalog, or None if the agent is not on a mesh."""
-        return await self._worker.catalog_names() if self._worker else None
+        worker = next(iter(self._workers.values()), None)
+        return await worker.catalog_names() if worker else None
 
     def set_warning(self, message: str) -> None:
         """Report a problem of this replica in `taskyard status`, `doctor` and the metrics. "" clears it."""
-        if self._worker:
-            self._worker.node.notes["warning"] = message
+        for worker in self._workers.values():
+            worker.node.notes["warning"] = message
 
     def run(self) -> None:
         """Serve as `taskyard serve` does, until SIGTERM or SIGINT. It sets up logging, and runs an event loop."""
@@ -207,14 +208,14 @@ class Agent:
     async def _serve(self, node: "Node") -> AsyncIterator[None]:
         from taskyard.agent.worker import Worker
 
-        if self._worker:
+        if (url := node.settings.nats_url) in self._workers:
             raise RuntimeError(f"{self.name} is already serving. Start one process for each replica.")
-        self._worker = Worker(node, self._tools, self.concurrency)
+        worker = self._workers[url] = Worker(node, self._tools, self.concurrency)
         try:
-            async with self.lifespan() as state, self._worker.taking_steps(state):
+            async with self.lifespan() as state, worker.taking_steps(state):
                 yield
         finally:
-            self._worker = None
+            del self._workers[url]
 
     def _add(self, tool: Tool) -> None:
         tool.manifest.agent = self.name

@@ -62,6 +62,7 @@ class Worker:
         self._shared.state = state
         await self.node.bus.nats.subscribe(subjects.cancel(self.node.name), cb=self._cancel)
         self._is_serving = True
+        self.node.on_kill.append(self._kill)
         await self.update_catalog()
         self._queue.start()
         try:
@@ -91,6 +92,15 @@ class Worker:
             for task, handler in self._handlers.get(run, {}).items():
                 handler.stop()
                 task.cancel()
+
+    def _kill(self) -> None:
+        """Cancel every running step, and again if it holds on, since its cleanup may wait for the mesh."""
+        for run in self._handlers.values():
+            for task, handler in run.items():
+                handler.stop()
+                task.cancel()
+        if self._handlers:
+            asyncio.get_running_loop().call_later(_DRAIN_POLL_SECONDS, self._kill)
 
     async def _drain(self) -> None:
         """Take no more steps, and let the running ones end. One that is not idempotent gets its whole timeout."""

@@ -13,6 +13,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.aio.transport import Transport
 
 from taskyard.bus import local, nats_internals
 from taskyard.contract.errors import TaskyardError
@@ -26,6 +27,9 @@ _REQUEST_SECONDS = 3.0
 _ANY_SECONDS = 30.0
 _FOLLOW_UP_SECONDS = 1.0
 _REFUSED = re.compile(r'permissions violation for publish to "(.*)"')
+
+in_process: dict[str, Callable[[], Transport]] = {}
+"""By URL, what connects to each NATS that `taskyard.testing.mesh` is running in this process."""
 
 
 class UnavailableError(TaskyardError):
@@ -90,6 +94,11 @@ class Bus:
     @property
     def has_jetstream(self) -> bool:
         return bool(nats_internals.server_info(self.nats).get("jetstream"))
+
+    @property
+    def is_in_process(self) -> bool:
+        """Whether the server is a test's."""
+        return self.servers[0] in in_process
 
     @property
     def is_clustered(self) -> bool:
@@ -294,6 +303,14 @@ class Bus:
 def _give_up(reply: "asyncio.Future[Msg | None]") -> None:
     if not reply.done():
         reply.set_exception(TimeoutError())
+
+
+async def connect(servers: list[str], **options: Any) -> Client:
+    """Like `nats.connect`, but it reaches a NATS in this process too."""
+    new_transport = in_process.get(servers[0])
+    connection = nats_internals.client_on(new_transport()) if new_transport else Client()
+    await connection.connect(servers, **options)
+    return connection
 
 
 async def flush(connection: Client) -> None:

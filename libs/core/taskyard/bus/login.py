@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from taskyard.bus import local
+from taskyard.bus.connection import in_process
 from taskyard.config.files import read_text
 from taskyard.config.settings import ConnectionSettings
 from taskyard.contract.errors import TaskyardError
@@ -81,6 +82,8 @@ def credentials_file(settings: ConnectionSettings, identity: str) -> Path | None
 
 
 def load_login(settings: ConnectionSettings, identity: str) -> Login:
+    if settings.nats_url in in_process:
+        return Login()
     tls = _tls(settings)
     if (path := credentials_file(settings, identity)) is None:
         url = local.direct_url(settings.nats_url)

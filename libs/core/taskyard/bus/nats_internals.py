@@ -18,6 +18,7 @@ from typing import Any
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.transport import Transport
 from nats.protocol.parser import Parser
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,17 @@ def patch(connection: Client) -> None:
     take_over_reading(connection)
     _abort_when_lost(connection)
     _keep_flushes_cancellable(connection)
+
+
+def client_on(transport: Transport) -> Client:
+    """A client whose `connect` opens no socket, and speaks through this transport."""
+    connection = Client()
+
+    async def connect_to_server(_: object) -> None:
+        connection._transport = transport
+
+    connection._connect_to_server = connect_to_server  # type: ignore[assignment]
+    return connection
 
 
 def server_info(connection: Client) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import nats
 from cachetools import TTLCache
 
 from taskyard.bus import blobs
-from taskyard.bus.connection import Bus, UnavailableError, flush
+from taskyard.bus.connection import Bus, UnavailableError, connect, flush
 from taskyard.bus.login import caller_identity, load_login
 from taskyard.bus.retry import for_seconds, retry
 from taskyard.client.feed import Feed
@@ -85,7 +85,7 @@ class Connection:
     async def open(self) -> None:
         # Only the first connection may give up, so that a wrong address is reported at once.
         try:
-            connection = await nats.connect(**self.bus.options(wait=False), **self._login.options(), name=self.caller)
+            connection = await connect(**self.bus.options(wait=False), **self._login.options(), name=self.caller)
         except (OSError, nats.errors.Error) as error:
             raise self.bus.cannot_connect(error) from None
         connection.options["max_reconnect_attempts"] = -1

@@ -16,9 +16,10 @@ import uvloop
 from faststream.exceptions import SetupError
 from faststream.nats import NatsBroker
 from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
+from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from taskyard.bus.connection import Bus, flush
+from taskyard.bus.connection import Bus, connect, flush
 from taskyard.bus.login import Login, is_agent, load_login, service_identity
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
@@ -31,6 +32,14 @@ if TYPE_CHECKING:
     from taskyard.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
+
+
+class _Broker(NatsBroker):
+    async def _connect(self) -> Client:
+        """As FastStream does, but through the `connect` that also reaches a test's NATS."""
+        connection = await connect(**self._connection_kwargs)
+        self.config.connect(connection)
+        return connection
 
 
 def serve(services: Sequence[Service], settings: Settings) -> None:
@@ -95,13 +104,18 @@ async def _serve_all(services: Sequence[Service], settings: Settings) -> None:
 
 @contextlib.asynccontextmanager
 async def running(
-    service: Service, settings: Settings, metrics: "Metrics | None" = None, *, wait_for_nats: bool = True
+    service: Service,
+    settings: Settings,
+    metrics: "Metrics | None" = None,
+    *,
+    wait_for_nats: bool = True,
+    replica: str = "",
 ) -> AsyncIterator[Node]:
     """One replica of a service, for the length of the block.
 
     Without `wait_for_nats`, it raises if NATS is not there at the start. It always waits out a later outage.
     """
-    replica = f"{socket.gethostname()}-{os.getpid()}"
+    replica = replica or f"{socket.gethostname()}-{os.getpid()}"
     logs.service.set(service.name)
     async with contextlib.AsyncExitStack() as stack:
         if tracing.collector_is_set():
@@ -113,7 +127,7 @@ async def running(
         bus = Bus(settings.nats_url, subjects.service_inbox(service.name), secure=settings.is_secure)
         security = _security(load_login(settings, service_identity(service.name)))
         try:
-            broker = NatsBroker(
+            broker = _Broker(
                 **bus.options(wait=wait_for_nats),
                 security=security,
                 name=service.name,

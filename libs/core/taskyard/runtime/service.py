@@ -56,6 +56,7 @@ class Node:
         self.broker = broker
         self.subscriptions: list[Subscription] = []
         """Those that `stop_listening` drains."""
+        self.on_kill: list[Callable[[], None]] = []
         self._requests: set[asyncio.Task[None]] = set()
         self._background: set[asyncio.Task[None]] = set()
 
@@ -85,6 +86,13 @@ class Node:
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run something in the background until it ends or the service stops."""
         self._track(self._background, work)
+
+    def kill(self) -> None:
+        """Stop all work at once, with nothing drained. It is for a test's crash, after the connection is cut."""
+        for task in self._requests | self._background:
+            task.cancel()
+        for callback in self.on_kill:
+            callback()
 
     async def stop_listening(self) -> None:
         """Take no more requests, and answer those that have arrived."""

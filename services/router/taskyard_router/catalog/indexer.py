@@ -27,6 +27,8 @@ class Indexer:
         """`notes` are what the router tells `doctor`."""
         self.loaded = asyncio.Event()
         """Set once the model is in use, or has been given up on."""
+        self.wanted = asyncio.Event()
+        """Set once a request has needed the model."""
         self.warning: str | None = None
         self._settings = settings
         self._notes = notes
@@ -35,6 +37,10 @@ class Indexer:
         self._encoder: Encoder = WordEncoder()
         self._store: VectorStore | None = None
         self._latest: tuple[Sequence[Manifest], Index] | None = None
+
+    async def load_when_wanted(self) -> None:
+        await self.wanted.wait()
+        await self.load()
 
     async def load(self) -> None:
         try:

@@ -42,7 +42,7 @@ class WakeIntake:
                     return await self._tasks.handle(delivery, caller, wake)
                 case wakes.Timer():
                     if wake.at > now():
-                        return await delivery.nak(wake.at - now() + 0.01)
+                        return await delivery.nak(wake.at - now() + 0.001)
                     return await self._fire(delivery, caller, wake.task_id)
                 case wakes.SubTaskNews():
                     given, after = inputs.Tick(), wake.after
