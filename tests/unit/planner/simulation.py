@@ -264,8 +264,8 @@ class Simulation:
         with (
             patch.object(TaskRunner, "post", post_and_repeat),
             patch.object(lifecycle, "handling", mark_handling),
-            patch.object(store, "fold", lambda _, task_id, entries: Shadowed(entries, task_id)),
-            patch.object(lifecycle, "begin", lambda _, task_id, *start: Shadowed([Entry(*start)], task_id)),
+            patch.object(store, "fold", lambda _, task_id, entries, __: Shadowed(entries, task_id)),
+            patch.object(lifecycle, "begin", lambda _, task_id, at, start, __: Shadowed([Entry(at, start)], task_id)),
             patch.object(store, "_APPEND_BYTES", 1 if self.scenario.splits_appends else store._APPEND_BYTES),
             patch.object(recent_journals, "_LEAST_EVENTS", 1 if self.scenario.seed % 2 else 200),
             patch("os.urandom", Random(self.scenario.seed).randbytes),
