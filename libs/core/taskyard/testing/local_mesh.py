@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import math
 import os
 import tempfile
@@ -223,6 +224,7 @@ def _settings(
     return Settings(**{**inherited.model_dump(exclude_unset=True), **_DEFAULTS, **own, **given})
 
 
+@functools.cache
 def _service(name: str) -> Service:
     for entry in metadata.entry_points(group="taskyard.services", name=name):
         service: Service = entry.load()
