@@ -13,8 +13,8 @@ from importlib import metadata
 import pytest
 import uvloop
 
-from taskyard import Agent, Client, Context, TaskyardError, Tool, ToolError, testing
-from taskyard.testing import local_mesh, mesh_client
+from taskyard import Agent, Client, Context, Store, TaskyardError, Tool, ToolError, testing
+from taskyard.testing import local_mesh, mesh_client, replica
 from tests.probing import codes, plan, step
 from tests.unit.test_docs import blocks, page
 
@@ -183,6 +183,37 @@ async def test_nothing_that_a_crashed_tool_does_reaches_the_mesh(mesh, shop, is_
 
     assert (await mesh.client.wait(task_id)).results["a"].output == "second run"
     assert shop.notes == ["down", "up"]
+
+
+async def test_a_crashed_agent_can_neither_store_nor_submit_as_it_unwinds_and_a_stopped_one_can(monkeypatch):
+    monkeypatch.setattr(replica, "_UNWIND_SECONDS", 0.05)
+    store, began, seen = Store(int, 0), asyncio.Event(), []
+
+    async def lifespan():
+        seen.append(await store.get("stops"))
+        yield
+        await store.update("stops", lambda count: count + 1)
+        seen.append(await store.get("stops"))
+
+    agent = Agent("tidy", lifespan=lifespan)
+
+    @agent.tool(scope="shop:write")
+    async def pay():
+        try:
+            began.set()
+            await asyncio.Event().wait()
+        finally:
+            async with Client(mesh.url) as client:
+                await client.submit(plan({"sleep": 0}), task_id="refund")
+
+    async with testing.mesh(agent) as mesh:
+        task_id = await mesh.client.submit(plan(step("a", "pay")))
+        await began.wait()
+        mesh.crash(agent)
+        await mesh.advance(patience=30)
+
+        assert [row.task_id for row in (await mesh.client.list()).tasks] == [task_id]
+    assert seen == [0, 0, 1]
 
 
 async def test_a_crashed_tools_thread_is_told_and_not_heard():

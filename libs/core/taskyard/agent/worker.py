@@ -47,6 +47,7 @@ class Worker:
             node, tools, tokens.PublicKeys(node.bus, node.settings.stream_replicas), self._queue, asyncio.Lock()
         )
         self._is_serving = False
+        self._is_killed = False
         self._registered: list[Manifest] | None = None
         self._registering = asyncio.Lock()
         self._handlers: dict[str, dict[asyncio.Task[Any], AttemptHandler]] = {}
@@ -95,6 +96,7 @@ class Worker:
 
     def _kill(self) -> None:
         """Cancel every running step, and again if it holds on, since its cleanup may wait for the mesh."""
+        self._is_killed = True
         for run in self._handlers.values():
             for task, handler in run.items():
                 handler.stop()
@@ -126,6 +128,8 @@ class Worker:
         await self._queue.drain(_REPORT_SECONDS)
 
     async def _take(self, delivery: Delivery) -> None:
+        if self._is_killed:
+            return None
         bus, name = self.node.bus, self.node.name
         reply_to = delivery.header(subjects.REPLY_TO) or ""
         if self._queue_wait and delivery.count == 1:

@@ -29,7 +29,7 @@ from taskyard.runtime.service import Service
 from taskyard.testing.memory.server import MemoryNats
 from taskyard.testing.memory.transport import MemoryTransport
 from taskyard.testing.mesh_client import MeshClient
-from taskyard.testing.replica import Replica, transports
+from taskyard.testing.replica import Replica, note_connection
 from taskyard.testing.timekeeper import Timekeeper
 from taskyard.testing.virtual_clock import VirtualClock
 
@@ -154,14 +154,17 @@ class Mesh:
         stand_ins = [self._server.subscribe(subject, hold) for subject in wanted]
 
     def _new_transport(self) -> MemoryTransport:
-        self._require_usable()
+        self._require_own_loop()
         transport = MemoryTransport(self._server)
-        transports.get([]).append(transport)
+        note_connection(transport)
         return transport
 
     def _require_usable(self) -> None:
         if not self._is_open:
             raise RuntimeError("This mesh has ended. Use it inside its `async with` block.")
+        self._require_own_loop()
+
+    def _require_own_loop(self) -> None:
         with contextlib.suppress(RuntimeError):
             if asyncio.get_running_loop() is self._loop:
                 return
@@ -171,7 +174,7 @@ class Mesh:
         self._is_open = False
         for task in self._background:
             task.cancel()
-        endings = [replica.close(cut=replica in self._agents.values()) for replica in self._replicas]
+        endings = [replica.close() for replica in self._replicas]
         for outcome in await asyncio.gather(*self._background, *endings, return_exceptions=True):
             if isinstance(outcome, Exception):
                 raise outcome

@@ -9,8 +9,17 @@ from taskyard.runtime import host
 from taskyard.runtime.service import Node, Service
 from taskyard.testing.memory.transport import MemoryTransport
 
-transports: contextvars.ContextVar[list[MemoryTransport]] = contextvars.ContextVar("transports")
-"""The connections that a replica has made, with those of any Client in its tools."""
+_UNWIND_SECONDS = 1.0
+"""How long a crashed agent's lifespan has to end. It may be waiting for the mesh, which will never answer."""
+_current: contextvars.ContextVar["_Run | None"] = contextvars.ContextVar("run", default=None)
+
+
+def note_connection(transport: MemoryTransport) -> None:
+    """If a replica's code is making this connection, even a Client in a tool, it is cut when that replica crashes."""
+    if run := _current.get():
+        run.transports.append(transport)
+        if run.has_crashed:
+            transport.cut()
 
 
 class Replica:
@@ -27,16 +36,13 @@ class Replica:
     def crash(self, successor: Service) -> None:
         """Cut it off from the mesh, and only then stop its work, so that nothing it does as it unwinds is heard."""
         self._service = successor
-        self._run.cut()
-        self._run.stop()
+        self._run.crash()
         if self.started.done():
             self.started = asyncio.create_task(self._start(), context=self._context.copy())
 
-    async def close(self, *, cut: bool) -> None:
+    async def close(self) -> None:
         """Stop for good. It raises what an agent's lifespan raises as it is left, or the reason of a failed restart."""
         self._is_closed = True
-        if cut:
-            self._run.cut()
         self._run.stop()
         try:
             await self._run.ended()
@@ -56,8 +62,9 @@ class _Run:
     """From one start to the next stop. A task of its own keeps its context variables out of the test's code."""
 
     def __init__(self, service: Service, settings: Settings, context: contextvars.Context) -> None:
+        self.transports: list[MemoryTransport] = []
+        self.has_crashed = False
         self._node: Node | None = None
-        self._transports: list[MemoryTransport] = []
         self._serving = asyncio.Event()
         self._stop = asyncio.Event()
         self._task = asyncio.create_task(self._serve(service, settings), context=context.copy())
@@ -67,9 +74,11 @@ class _Run:
     def is_stopped(self) -> bool:
         return self._stop.is_set()
 
-    def cut(self) -> None:
-        for transport in self._transports:
+    def crash(self) -> None:
+        self.has_crashed = True
+        for transport in self.transports:
             transport.cut()
+        self.stop()
 
     def stop(self) -> None:
         if not self.is_stopped:
@@ -82,12 +91,15 @@ class _Run:
             await self._task
 
     async def ended(self) -> None:
-        await asyncio.wait([self._task])
-        if self._node:
-            self._task.result()
+        while not (await asyncio.wait([self._task], timeout=_UNWIND_SECONDS))[0]:
+            if self.has_crashed:
+                self._task.cancel()
+        error = None if self._task.cancelled() else self._task.exception()
+        if error and self._node and not self.has_crashed:
+            raise error
 
     async def _serve(self, service: Service, settings: Settings) -> None:
-        transports.set(self._transports)
+        _current.set(self)
         async with host.running(service, settings, replica=f"test-{uuid.uuid4().hex[:8]}") as self._node:
             self._serving.set()
             await self._stop.wait()
