@@ -177,6 +177,12 @@ def test_validate_knows_the_tools_of_the_mesh(probe):
     assert "What it reads of teleport is not checked" in done.stdout
 
 
+def test_an_unquoted_number_reaches_an_input_of_text_as_it_is_written(probe, tmp_path):
+    (path := tmp_path / "a.yaml").write_text("steps: [{id: a, capability: calculator, input: {expression: 10.10}}]")
+    done = probe.command("run", str(path), "--json")
+    assert json.loads(done.stdout)["results"]["a"]["output"]["expression"] == "10.10"
+
+
 def test_a_temporary_mesh_takes_signals_and_undoes_a_task_that_it_cannot_keep(bare_mesh):
     steps = step("pay", "echo", value=1) | undone_by("echo", value=2), {"id": "go", "wait": "go"}, question("why")
     run = bare_mesh.start_command("run", json.dumps(plan(*steps)), env={"NATS_URL": None, "TASKYARD_EMBEDDINGS": "off"})

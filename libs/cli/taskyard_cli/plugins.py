@@ -40,6 +40,12 @@ def policy_function(name: Literal["load", "explain"]) -> Callable[..., Any]:
     return function
 
 
+def file_reader(kind: Literal["mcp", "template"]) -> Callable[..., Any]:
+    """The function with which a service checks a kind of file, so that `validate` finds what that service will."""
+    function: Callable[..., Any] = _group("taskyard.files")[kind].load()
+    return function
+
+
 def version() -> str:
     return metadata.version("taskyard")
 

@@ -4,14 +4,15 @@ import asyncio
 import itertools
 import logging
 import time
+from collections.abc import Callable
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import msgspec
 
-from taskyard import Agent, Tool
+from taskyard import Agent, TaskyardError, Tool
 from taskyard.providers import did_you_mean, normalize_name
-from taskyard_skills.skill_files import Parsed, files_in, read, refuse
+from taskyard_skills.skill_files import Parsed, UnfitError, files_in, is_shared_format, read, refuse
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +27,22 @@ _offered: WeakKeyDictionary[Tool, Parsed] = WeakKeyDictionary()
 """By the tool that carries each, so that a skill is forgotten with its tool."""
 
 
-def offer_folder(agent: Agent, folder: Path) -> list[Parsed]:
-    skills = [read(path) for path in files_in(folder)]
-    for parsed in skills:
-        offer(agent, parsed)
+def offer_folder(
+    agent: Agent, folder: Path, warn: Callable[[str], None] = log.warning, *, strict: bool = False
+) -> list[Parsed]:
+    """Offer a folder's skills. One that is unfit is skipped, and so is a SKILL.md with a mistake, unless `strict`."""
+    skills = []
+    for path in files_in(folder):
+        try:
+            offer(agent, parsed := read(path))
+        except TaskyardError as error:
+            if not isinstance(error, UnfitError) and (strict or not is_shared_format(path.name)):
+                raise
+            warn(f"A skill is skipped. {error.message}")
+        else:
+            skills.append(parsed)
+            for warning in parsed.warnings:
+                warn(warning)
     return skills
 
 
@@ -40,10 +53,12 @@ def offer(agent: Agent, parsed: Parsed) -> Tool:
         refuse(f"{parsed.origin}: {twin.origin} has the id {twin.skill.id!r} too.")
     every = [*others, parsed]
     if len(every) > _MOST_SKILLS or _size(every) > _ALL_BYTES:
-        refuse(f"{parsed.origin}: an agent may offer {_MOST_SKILLS} skills, with {_ALL_BYTES:,} bytes in all.")
+        raise UnfitError(
+            f"{parsed.origin}: an agent may offer {_MOST_SKILLS} skills, with {_ALL_BYTES:,} bytes in all."
+        )
     if _size([each for each in every if not each.skill.deferred]) > _PROMPT_BYTES:
         limit = f"skills that are always loaded may have {_PROMPT_BYTES:,} bytes in all"
-        refuse(f"{parsed.origin}: {limit}. Set `defer_loading: true` in some.")
+        raise UnfitError(f"{parsed.origin}: {limit}. Set `defer_loading: true` in some.")
 
     async def instructions() -> dict[str, str]:
         return {"body": skill.body}
@@ -68,16 +83,23 @@ def offer(agent: Agent, parsed: Parsed) -> Tool:
 
 
 async def check_tools(agent: Agent) -> None:
-    """Fail if one of the agent's skills names a tool that no agent has. Call it in the agent's lifespan."""
+    """Fail if one of the agent's skills names a tool that no agent has. Call it in the agent's lifespan.
+
+    For a SKILL.md it only warns, since that may name another program's tools.
+    """
     known = {name for tool in agent.tools.values() for name in (tool.manifest.name, *tool.manifest.capabilities)}
-    if not _missing(agent, known):
+    shared = [parsed for parsed in _skills_of(agent) if is_shared_format(parsed.origin)]
+    own = [parsed for parsed in _skills_of(agent) if parsed not in shared]
+    if not _missing([*own, *shared], known):
         return
     deadline = None
     for asked in itertools.count():
         if (in_catalog := await agent.catalog_names()) is None:
             return
         known |= in_catalog
-        if not (missing := _missing(agent, known)):
+        if not (missing := _missing(own, known)):
+            for warning in _missing(shared, known)[:100]:
+                log.warning("%s The skill goes without it until one does.", warning)
             return
         deadline = deadline or time.monotonic() + REGISTER_SECONDS
         if time.monotonic() > deadline:
@@ -87,11 +109,11 @@ async def check_tools(agent: Agent) -> None:
         await asyncio.sleep(0.25)
 
 
-def _missing(agent: Agent, known: set[str]) -> list[str]:
+def _missing(skills: list[Parsed], known: set[str]) -> list[str]:
     normalized = set(map(normalize_name, known))
     return [
         f"{parsed.origin}, line {line}: no agent offers the tool {tool[:140]!r}.{did_you_mean(tool, known)}"
-        for parsed in _skills_of(agent)
+        for parsed in skills
         for tool, line in parsed.lines.items()
         if normalize_name(tool) not in normalized
     ]

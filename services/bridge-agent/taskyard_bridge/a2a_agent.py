@@ -15,7 +15,7 @@ from a2a.client import Client, ClientConfig, ClientFactory
 from a2a.client.card_resolver import parse_agent_card
 from a2a.helpers import get_data_parts, get_text_parts, new_data_part, new_text_part
 from a2a.types import TaskState
-from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
+from a2a.utils.errors import A2AError
 
 from taskyard import Context, ErrorCode, ToolError
 from taskyard_bridge.auth import RefusedError
@@ -132,7 +132,8 @@ class A2aAgent(Remote):
         except Exception as error:
             if cause_of(error, httpx2.RequestError):
                 raise as_lost(error) from error
-            if unreadable := cause_of(error, ValueError) or cause_of(error, ParseError):
+            # The SDK wraps a refusal and broken JSON, and lets out whatever a reply of the wrong shape raises.
+            if unreadable := cause_of(error, ValueError) if isinstance(error, A2AError) else error:
                 raise UnreadableError(str(unreadable).partition("\n")[0]) from None
             raise
         if not reply.HasField("message") and not reply.task.id:

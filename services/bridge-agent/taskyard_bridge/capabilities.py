@@ -124,11 +124,12 @@ def _skills(remote: Remote, tools: dict[str, Tool], carrier: Agent, taken: set[s
             parsed = skill_files.parse(text, address, address.split("/")[-2])
             for name, line in parsed.lines.items():
                 if normalize_name(name) not in own:
-                    raise ValueError(f"{address}, line {line}: it has no tool {name!r}.{did_you_mean(name, tools)}")
+                    problem = f"it has no tool {name!r}, so the skill goes without it.{did_you_mean(name, tools)}"
+                    remote.warn(f"{address}, line {line}: {problem}")
             skill = msgspec.structs.replace(
                 parsed.skill,
                 id=f"{_slug(remote.entry.name)[:50]}-{parsed.skill.id}",
-                tools=[own[normalize_name(name)] for name in parsed.skill.tools],
+                tools=[own[normalize_name(name)] for name in parsed.skill.tools if normalize_name(name) in own],
                 advertise=False,
             )
             if normalize_name(f"skill-{skill.id}") in taken:

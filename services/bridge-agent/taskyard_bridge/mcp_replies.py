@@ -87,12 +87,19 @@ class Replies:
             error = types.ErrorData(code=types.PARSE_ERROR, message=problem)
             return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
         if is_reply or not (may_be_log or _METHOD.search(line[:100])):
-            self._fail_all(problem)
+            self._fail_all(problem, may_be_log=may_be_log and not _START.match(line))
         return None
 
-    def _fail_all(self, problem: str) -> None:
+    def _fail_all(self, problem: str, *, may_be_log: bool = False) -> None:
         """Fail each call that the reply may have been for, unless its own comes soon."""
-        asyncio.get_running_loop().call_later(_GRACE_SECONDS, _fail, list(self._waiting), UnreadableError(problem))
+        waited = set(self._waiting)
+
+        def fail() -> None:
+            # If one of them has had its reply since, a line that may be a log was one.
+            if not may_be_log or waited <= self._waiting:
+                _fail(list(waited), UnreadableError(problem))
+
+        asyncio.get_running_loop().call_later(_GRACE_SECONDS, fail)
 
 
 def _fail(failures: list[asyncio.Future[Exception]], error: Exception) -> None:

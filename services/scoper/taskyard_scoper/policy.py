@@ -49,6 +49,16 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _as_names(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+def _as_phrases(value: Any) -> Any:
+    if isinstance(value, str) and ", " in value:
+        raise ValueError("it may be one phrase or several. Write a list, as in [rm -rf, drop table]")
+    return _as_list(value)
+
+
 def _as_condition(value: Any) -> Any:
     if value is False:
         # It could mean "there is no condition", and would then let a high-risk tool run by accident.
@@ -57,7 +67,7 @@ def _as_condition(value: Any) -> Any:
 
 
 _Condition = Annotated[str, BeforeValidator(_as_condition), AfterValidator(approve_if.check)]
-_Scopes = Annotated[list[Annotated[str, AfterValidator(_scope_pattern)]], BeforeValidator(_as_list)]
+_Scopes = Annotated[list[Annotated[str, AfterValidator(_scope_pattern)]], BeforeValidator(_as_names)]
 _Risk = Annotated[Risk, BeforeValidator(lambda risk: risk.lower() if isinstance(risk, str) else risk)]
 _Caller = Annotated[str, AfterValidator(_caller_name)]
 
@@ -110,7 +120,7 @@ class Limit(_Section):
 
 
 class ToolRule(_Section):
-    agents: Annotated[list[str], BeforeValidator(_as_list)] | None = None
+    agents: Annotated[list[str], BeforeValidator(_as_names)] | None = None
     risk: _Risk | None = None
     limits: dict[str, Limit] = {}
     approve_if: _Condition | None = None
@@ -120,12 +130,12 @@ class ToolRule(_Section):
 class Policy(_Section):
     version: Literal[1] = 1
     callers: dict[_Caller, CallerRule] = {}
-    operators: Annotated[list[_Caller], BeforeValidator(_as_list)] = []
+    operators: Annotated[list[_Caller], BeforeValidator(_as_names)] = []
     tools: dict[str, ToolRule] = {}
     """By a tool's name, or by a capability."""
     approval_risk: _Risk = "high"
     """The lowest risk that waits for an operator."""
-    blocklist: Annotated[list[Annotated[str, Field(pattern=r"\S")]], BeforeValidator(_as_list)] = list(_BLOCKLIST)
+    blocklist: Annotated[list[Annotated[str, Field(pattern=r"\S")]], BeforeValidator(_as_phrases)] = list(_BLOCKLIST)
 
     @cached_property
     def document(self) -> str:

@@ -284,7 +284,7 @@ async def test_skills_come_only_from_a_server_where_they_are_turned_on(bridge, c
     }
     env = {"SKILLS": json.dumps(skills)}
     async with bridge(on=stdio(env, skills=True), off=stdio(env)) as opened:
-        (skill,) = [tool.skill for tool in opened.tools().values() if tool.skill]
+        skill, grabbing = [tool.skill for tool in opened.tools().values() if tool.skill]
 
     assert (skill.id, skill.tools, skill.body, skill.advertise) == (
         "on-echoing",
@@ -292,6 +292,7 @@ async def test_skills_come_only_from_a_server_where_they_are_turned_on(bridge, c
         "Say it back.",
         False,
     )
+    assert grabbing.tools == []
     assert "skill://grabbing/SKILL.md, line 4: it has no tool 'off-give'" in caplog.text
     assert "skill://broken/SKILL.md, line 1" in caplog.text
 

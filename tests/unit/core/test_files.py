@@ -1,5 +1,7 @@
 """Files and settings, as people save them."""
 
+from pathlib import Path
+
 import pytest
 from hypothesis import example, given, seed
 from hypothesis import strategies as st
@@ -59,12 +61,65 @@ def test_a_file_pasted_from_a_page_reads_like_a_typed_one():
         ("f.json", '{"a": 1\n"b": 2}', "line 2 column 1"),
         ("f.json", '// A pattern\n{"a": "\\d+"}', "escape: line 2 column 8"),
         ("f.json", '{"a": NaN,}', "NaN, which is not a finite number"),
+        ("f.yaml", "a: Order #12", "# starts a comment here"),
+        ("f.yaml", "a: 1\nchannel: #sales", "line 2: .*# starts a comment here"),
+        ("f.yaml", "a: {amount: 1,000}", "a value with a comma needs quotes"),
+        ("f.yaml", "a: {amount:1}", "a space after its colon"),
+        ("f.yaml", "a: [1,250, 300]", "a comma here starts the next item"),
+        ("f.yaml", "a: [\u201crm -rf\u201d]", "a word processor's"),
+        ("f.yaml", "a: &a [*a]", "recursive"),
+        ("f.yaml", "a: @bob", "needs quotes"),
+        ("f.yaml", "a:\n\tb: 1", "Indent with spaces"),
+        ("f.yaml", "approve_if:", "approve_if has no condition"),
+        ("f.yaml", r'a: "C:\temp\new"', "Write each one of a path twice"),
+        ("f.json", r'{"a": "C:\temp"}', "Write each one of a path twice"),
+        ("f.json", "{\u201ca\u201d: 1}", "only plain double quotes"),
         ("f.yaml", "a: 1\n---\nb: 2", "2 YAML documents"),
     ],
 )
 def test_a_file_that_could_be_misread_is_refused(name, text, says):
     with pytest.raises(TaskyardError, match=says):
         parse_document(text, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("f.yaml", "a:\tb\t# c\n\t\n", "b"),
+        ("f.yaml", "a: b #note", "b"),
+        ("f.yaml", "a: 30 #30 s", 30),
+        ("f.yaml", "a: #note\n  - C# 12 # note", ["C# 12"]),
+        ("f.yaml", "a: [100,200]", [100, 200]),
+        ("f.yaml", "a: {b: , c: &c [1], d: *c}", {"b": None, "c": [1], "d": [1]}),
+        ("f.yaml", r"a: 'C:\temp'", r"C:\temp"),
+        ("f.jsonc", '// c\n{\xa0"a":\xa0"C:\\\\temp\xa0"}', "C:\\temp\xa0"),
+    ],
+)
+def test_what_only_looks_like_such_a_mistake_is_read(name, text, value):
+    assert parse_document(text, name) == {"a": value}
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ('$env:DEMO_MODE="1"', "line 1: expected NAME=value"),
+        ('"TASKYARD_CONTEXT_TOOLS=a,b"', "line 1: expected NAME=value"),
+        ("A=1\nKEY=\u201csesame\u201d", "line 2: these quotes"),
+        ('A=1\n\nTASKYARD_DATA="C:\\temp"', "line 3: between double quotes"),
+        ("TASKYARD_MAX_STEPS=2.000", "may be 2 or 2000"),
+    ],
+)
+def test_a_dotenv_that_could_be_misread_is_refused(tmp_path, text, says):
+    (tmp_path / ".env").write_text(text)
+
+    with pytest.raises(TaskyardError, match=says):
+        load_settings(read_dotenv(tmp_path / ".env"))
+
+
+def test_a_pasted_dotenv_with_a_path_from_home(tmp_path):
+    (tmp_path / ".env").write_text("```sh\n\u200bTASKYARD_DATA=${HOME}/yard\n```\n")
+
+    assert load_settings(read_dotenv(tmp_path / ".env")).data == Path.home() / "yard"
 
 
 def test_dotenv_from_windows_gives_the_same_settings(tmp_path):

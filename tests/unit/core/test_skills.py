@@ -61,7 +61,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, raw):
         ("artifact: table", "artifact: tabel", "a.md, line 9: there is no artifact 'tabel'. Did you mean 'table'"),
         ("defer_loading", "defer_loadnig", "a.md, line 10: unknown key 'defer_loadnig'. Did you mean 'defer_loading'"),
         ("true", "maybe", "a.md, line 10: defer_loading is 'maybe'"),
-        ("Compares shares.", "Use when: asked", "a.md, line 2: not valid YAML"),
+        ("[money, shares]", "[money, shares", "a.md, line 4: not valid YAML"),
         ("Compares shares.", "", "a.md, line 2: a skill needs a description"),
         ("tags:", "id: a b\ntags:", "a.md, line 3: 'a b' cannot be an id"),
         ("---\ndesc", "\n\n---\ncolour: red\ndesc", "a.md, line 4: unknown key 'colour'"),
@@ -92,18 +92,54 @@ async def test_a_folder_gives_its_files_and_its_skill_folders(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("texts", "message"),
+    ("files", "message"),
     [
-        (["---\nid: same\ndescription: d\n---\n"] * 2, r"1\.md: .*0\.md has the id 'same' too"),
-        (["---\ndescription: d\n---\n" + "x" * 40_000] * 2, "Set `defer_loading: true` in some"),
-        (["---\ndescription: d\n---\n"] * 101, "may offer 100 skills"),
+        ({"b.md": TEXT + "x" * 70_000}, "b.md has 70,"),
+        ({"b/SKILL.md": TEXT + "x" * 70_000}, "a skill may have 65,536"),
+        ({"b/SKILL.md": "---\nname: b\n---\n"}, "needs a description"),
+        ({"b/SKILL.md": "---\nname: a\ndescription: d\n---\n"}, "has the id 'a' too"),
+        ({"b/SKILL.md": "---\ndescription: d\ndisable-model-invocation: true\n---\n"}, "only a model loads"),
+        ({"CHANGELOG.md": "# Changes"}, "starts with front matter"),
+        (dict.fromkeys(["b.md", "c.md"], "---\ndescription: d\n---\n" + "x" * 40_000), "`defer_loading: true` in some"),
+        ({f"b{number}.md": "---\ndescription: d\n---\n" for number in range(100)}, "may offer 100 skills"),
     ],
 )
-def test_limits_on_a_folder(tmp_path, texts, message):
-    write(tmp_path, {f"{number}.md": text for number, text in enumerate(texts)})
+def test_a_skill_that_cannot_be_offered_is_skipped(tmp_path, caplog, files, message):
+    found = offering.offer_folder(Agent("skilled"), write(tmp_path, {"a.md": TEXT} | files))
 
-    with pytest.raises(TaskyardError, match=message):
+    assert (found[0].skill, len(found)) == (SKILL, len(files))
+    assert message in caplog.text
+
+
+def test_a_mistake_in_a_file_of_our_own_format_stops_the_folder(tmp_path):
+    write(tmp_path, dict.fromkeys(["0.md", "1.md"], "---\nid: same\ndescription: d\n---\n"))
+
+    with pytest.raises(TaskyardError, match=r"1\.md: .*0\.md has the id 'same' too"):
         offering.offer_folder(Agent("skilled"), tmp_path)
+
+
+@pytest.mark.parametrize("prose", ["Use when: asked", "Fix issue #12", '"a" and b', "[beta]", "\n  Use when:\n  asked"])
+def test_another_program_s_front_matter(prose):
+    others = "argument-hint: [a] [b]\ndescription_zh: c\nexamples: [{input: a}]\nmetadata:\n  a: b: c"
+
+    parsed = skill_files.parse(f"---\ndescription: {prose}\n{others}\ntools: Read\n---\n", "SKILL.md", "My skill (2)")
+
+    assert (parsed.skill.id, parsed.description) == ("My-skill-2", " ".join(prose.split()))
+    assert parsed.lines == {"Read": 8 + prose.count("\n")}
+    assert ["examples is not read" in warning for warning in parsed.warnings] == [True]
+
+
+async def test_another_program_s_tools_are_only_a_warning(tmp_path, monkeypatch, caplog):
+    async def catalog_names(_):
+        return {"stock-quote"}
+
+    monkeypatch.setattr(Agent, "catalog_names", catalog_names)
+    write(tmp_path, {"b/SKILL.md": "---\ndescription: d\ntools: Read, Glob, stock-quote\n---\n"})
+    offering.offer_folder(agent := Agent("skilled"), tmp_path)
+
+    await offering.check_tools(agent)
+
+    assert [record.getMessage().split("'")[1] for record in caplog.records] == ["Read", "Glob"]
 
 
 def test_validate_checks_skills(tmp_path, capsys):

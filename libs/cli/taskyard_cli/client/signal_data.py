@@ -6,7 +6,9 @@ from typing import Any
 
 from taskyard.config.files import decode_text, parse_document, unfenced
 from taskyard.contract.errors import TaskyardError
+from taskyard_cli.client.numerals import Numeral, as_numbers, doubt
 from taskyard_cli.client.task_source import DOCUMENTS, read_input
+from taskyard_cli.display.output import say
 
 _QUOTING = """Text needs JSON's quotes inside the shell's, as in '"yes"' or '{"parcel": "P-1"}'."""
 
@@ -23,8 +25,12 @@ def read_data(argument: str) -> Any:
     text, name = read_input(argument)
     if not name.lower().endswith((".yaml", ".yml")):
         return parse_json(text, name)
-    if (data := parse_document(text, name)) is None:
+    if (data := parse_document(text, name, respelled=Numeral)) is None:
         raise TaskyardError("invalid_input", f"{name} is empty. For a signal with no data, leave the file out.")
+    places: list[str] = []
+    data = as_numbers(data, "data", places)
+    if places:
+        say(f"warning: {doubt(places)}")
     return data
 
 
@@ -34,7 +40,7 @@ def parse_json(text: str, name: str) -> Any:
     if not text.strip():
         raise TaskyardError("invalid_input", f"{name} is empty.")
     # `parse_document` holds such a file to JSON itself, and allows it comments.
-    if not (name.lower().endswith(".json") and text.lstrip().startswith(("{", "[", "//", "/*"))):
+    if not (name.lower().endswith((".json", ".jsonc")) and text.lstrip().startswith(("{", "[", "//", "/*"))):
         try:
             json.loads(text)
         except (ValueError, RecursionError) as error:

@@ -14,16 +14,22 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import Limits, is_json, parse_task
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Task
+from taskyard_cli.client.numerals import Numeral, as_numbers, has_numerals, settled
 
-DOCUMENTS = (".json", ".yaml", ".yml")
+DOCUMENTS = (".json", ".jsonc", ".yaml", ".yml")
 _MOST_BYTES = 64 * 1024 * 1024
 """As much as any NATS message can hold. It keeps an endless file from being read for ever."""
 # With no suffix to go by, YAML is told from prose by its first line and by one of a task's keys.
 _YAML_TASK = re.compile(r"\A(?:[ \t]*(?:#.*|---)?\n)*(?=\w+:)(?:.*\n)*?(?:steps|text):\s", re.IGNORECASE)
+_YAML_STEPS = re.compile(r"(?:[ \t]*(?:#.*|---)?\n)*+- +\{?(?:id|capability|task|sleep|wait|for_each|if): ")
+_COMMENTED_JSON = re.compile(r'(?:\s*(?://.*|/\*(?s:.*?)\*/))++\s*\[?\s*\{\s*"')
 _LIST_OF_STEPS = re.compile(r'\s*\[\s*\{\s*"')
 
 RawTask = str | dict[str, Any]
-"""A task before it is checked: a JSON object, plain words, or broken JSON whose error the planner will give."""
+"""A task before it is checked: a JSON object, plain words, or broken JSON whose error the planner will give.
+
+One from `read_task` may hold a `Numeral`, so it goes through `settled` before it is sent.
+"""
 
 
 def read_input(path: str) -> tuple[str, str]:
@@ -50,13 +56,15 @@ def read_task_file(path: Path) -> RawTask:
             text = _read(file, str(path))
     except OSError as error:
         raise TaskyardError("invalid_task", f"Cannot read {path}: {error.strerror}.") from None
-    if path.suffix.lower() in DOCUMENTS:
-        return _from_document(parse_document(text, str(path)), str(path))
+    # Notepad adds .txt to a name.
+    if (name := re.sub(r"(?i)\.txt\Z", "", str(path))).lower().endswith(DOCUMENTS):
+        return _from_document(parse_document(text, name, respelled=Numeral), str(path))
     return _from_text(text, str(path))
 
 
 def task_in_line(line: str) -> RawTask:
-    return _from_text(line, "It", maybe_yaml=False)
+    task = _from_text(line, "It", maybe_yaml=False)
+    return as_numbers(task) if has_numerals(task) else task
 
 
 def with_fields(task: RawTask, fields: dict[str, Any]) -> RawTask:
@@ -76,14 +84,14 @@ def body_of(task: RawTask, *, sort_keys: bool = False) -> bytes:
     try:
         if isinstance(task, str):
             return task.encode()
-        return msgspec.json.encode(task, order="sorted" if sort_keys else None)
+        return msgspec.json.encode(task, enc_hook=float, order="sorted" if sort_keys else None)
     except (TypeError, ValueError, RecursionError) as error:
         raise TaskyardError("invalid_task", f"The task cannot be written as JSON: {error}.") from None
 
 
 def check_task(task: RawTask, limits: Limits) -> Task:
     """The task, checked as a planner checks it."""
-    return parse_task(body_of(task), limits, check_condition=_check_condition)
+    return parse_task(body_of(settled(task, ())[0]), limits, check_condition=_check_condition)
 
 
 def _check_condition(expression: str) -> None:
@@ -106,9 +114,11 @@ def _from_text(text: str, name: str, *, maybe_yaml: bool = True) -> RawTask:
             if _LIST_OF_STEPS.match(text):
                 raise TaskyardError("invalid_task", f"{name} was read as a list of steps. {error}.") from None
             return text
-    elif not (maybe_yaml and _YAML_TASK.match(text[:4096])):
+    elif maybe_yaml and _COMMENTED_JSON.match(text[:4096]):
+        name += " as .json"
+    elif not (maybe_yaml and (_YAML_TASK.match(text[:4096]) or _YAML_STEPS.match(text[:4096]))):
         return unicodedata.normalize("NFC", text)  # Text from macOS may have its accents as separate characters.
-    return _from_document(parse_document(text, name), name)
+    return _from_document(parse_document(text, name, respelled=Numeral), name)
 
 
 def _from_document(document: Any, name: str) -> RawTask:

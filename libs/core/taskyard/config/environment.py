@@ -11,7 +11,7 @@ from dotenv.parser import parse_stream
 from pydantic import AfterValidator, AliasGenerator, BeforeValidator, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
-from taskyard.config.files import read_text
+from taskyard.config.files import CURLY_ADVICE, check_backslashes, is_curly_quoted, read_text, unfenced
 from taskyard.contract.errors import TaskyardError
 
 NO_DOTENV = "TASKYARD_NO_DOTENV"
@@ -23,8 +23,12 @@ def _split_names(names: object) -> object:
     return tuple(dict.fromkeys(names.replace(",", " ").split())) if isinstance(names, str) else names
 
 
-HomePath = Annotated[Path, AfterValidator(Path.expanduser)]
-"""A path that may start with `~`, which no shell has expanded if it came from `.env`."""
+def _from_home(path: Path) -> Path:
+    return Path(re.sub(r"\A\$(HOME|\{HOME\})(?=/|\Z)", "~", str(path))).expanduser()
+
+
+HomePath = Annotated[Path, AfterValidator(_from_home)]
+"""A path that may start with `~` or `$HOME`, which no shell has expanded if it came from `.env`."""
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
 """A list with commas or spaces between its items."""
 AnyCase = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
@@ -54,7 +58,7 @@ class EnvironmentSettings(BaseSettings):
         source = EnvSettingsSource(cls)
         source.env_vars = {name: text for name in names if (text := environment.get(name, "").strip())}
         try:
-            return cls(**source(), **(known.model_dump(exclude_unset=True) if known else {}))
+            settings = cls(**source(), **(known.model_dump(exclude_unset=True) if known else {}))
         except ValidationError as error:
             problems = (
                 f"{problem['loc'][0]} is {problem['input']!r}: "
@@ -62,6 +66,11 @@ class EnvironmentSettings(BaseSettings):
                 for problem in error.errors()
             )
             raise TaskyardError("invalid_input", ". ".join(problems) + ".") from None
+        for field, value in settings:
+            if type(value) is int and (text := source.env_vars.get(cls.variable(field)) or "").endswith(".000"):
+                problem = f"{cls.variable(field)} is {text!r}, which may be {value} or {value}000"
+                raise TaskyardError("invalid_input", f"{problem}. Write it with no separator.")
+        return settings
 
     @classmethod
     def variable(cls, field: str) -> str:
@@ -99,15 +108,24 @@ def read_dotenv(path: Path = Path(".env"), only: Collection[str] | None = None) 
         content = read_text(path)
     except TaskyardError as error:
         raise UnreadableDotenvError(error.code, error.message) from None
+    return parse_dotenv(content, path, only)
+
+
+def parse_dotenv(content: str, path: Path, only: Collection[str] | None = None) -> dict[str, str]:
     values = {}
-    for line in parse_stream(io.StringIO(content)):
+    for line in parse_stream(io.StringIO(re.sub("(?m)^\u200b+", "", unfenced(content)))):
         if only is not None and not ((name := _DOTENV_NAME.match(line.original.string)) and name[1].upper() in only):
             continue
-        if line.error or (line.key and line.value is None):
-            # The parser counts blank lines as the start of the next entry.
-            text = line.original.string
-            number = line.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+        # The parser counts blank lines as the start of the next entry.
+        text = line.original.string
+        number = line.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+        # It would take PowerShell's `$env:NAME`, or the quote that a spreadsheet puts first, for a part of the name.
+        if line.error or (line.key and (line.value is None or line.key.startswith(("$", '"')))):
             raise TaskyardError("invalid_input", f"{path}, line {number}: expected NAME=value.")
+        if line.value and is_curly_quoted(line.value) and not text.rstrip().endswith(("'", '"')):
+            raise TaskyardError("invalid_input", f"{path}, line {number}: {CURLY_ADVICE}.")
+        if line.value and not line.value.isprintable():
+            check_backslashes("\n" * (number - 1) + text.lstrip(), str(path))
         if line.key and line.value is not None:
             is_ours = line.key.upper().startswith(("TASKYARD_", "NATS_", "OTEL_", "DEMO_MODE"))
             values[line.key.upper() if is_ours else line.key] = line.value

@@ -1,5 +1,6 @@
 """Reads text, JSON and YAML as people and their editors save them."""
 
+import itertools
 import json
 import math
 import os
@@ -20,6 +21,10 @@ _LONGEST_LINE = 64 * 1024 * 1024
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _JSON_COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)\*/|(/\*(?s:.*))")
 TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
+_ODD_SPACE = re.compile(rf"{_STRING}|[\xa0\u200b]")
+_WINDOWS_PATH = re.compile(r'(?<!\\)"[CD]:\\[a-z][\w.-]+[\\"]')
+_CURLY_QUOTED = re.compile("[\u201c\u201e\u2018][^\u201c\u201d]*[\u201d\u201c\u2019]")
+CURLY_ADVICE = "these quotes are a word processor's, and would be a part of the value. Use plain ones"
 _YAML_SPACING = re.compile(r"^[ \xa0-]*([\w*-]+:[ \xa0]+)?", re.MULTILINE)
 
 
@@ -63,6 +68,18 @@ def unfenced(text: str) -> str:
     return f"\n{fenced[1]}" if (fenced := _FENCED.fullmatch(text)) else text
 
 
+def is_curly_quoted(value: str) -> bool:
+    return _CURLY_QUOTED.fullmatch(value) is not None
+
+
+def check_backslashes(text: str, name: str) -> None:
+    r"""Refuse "C:\temp\new", which every format here would read with a tab and a line break."""
+    if found := _WINDOWS_PATH.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        problem = "between double quotes, a backslash starts an escape. Write each one of a path twice"
+        raise TaskyardError("invalid_task", f"{name}, line {line}: {problem}.")
+
+
 def _not_text(name: str) -> TaskyardError:
     return TaskyardError("invalid_task", f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
 
@@ -101,10 +118,11 @@ def parse_document(
         repeated: Is told of a key that a JSON object repeats. The last value then counts.
     """
     text = unfenced(text)
-    if is_json := name.lower().endswith(".json") and text.lstrip().startswith(("{", "[", "//", "/*")):
+    check_backslashes(text, name)
+    if is_json := name.lower().endswith((".json", ".jsonc")) and text.lstrip().startswith(("{", "[", "//", "/*")):
         # Editors allow comments and a comma after the last item. Spaces in their place keep lines and columns.
         # A JSON5 parser would also drop in silence the backslash of "\d+" or "C:\Users", which JSON refuses.
-        for pattern in (_JSON_COMMENT, TRAILING_COMMA):
+        for pattern in (_JSON_COMMENT, _ODD_SPACE, TRAILING_COMMA):
             text = pattern.sub(lambda found: found[0] if found.lastindex else re.sub(".", " ", found[0]), text)
     try:
         number, unique = (
@@ -116,8 +134,15 @@ def parse_document(
         raise TaskyardError("invalid_task", f"{name} is nested too deeply.") from None
     except ValueError as error:
         if is_json:
-            raise TaskyardError("invalid_task", f"{name} is not valid JSON: {error}.") from None
+            raise TaskyardError("invalid_task", f"{name} is not valid JSON: {error}.{_json_hint(error)}") from None
     return _parse_yaml(text, name, respelled)
+
+
+def _json_hint(error: ValueError) -> str:
+    found = error.doc[error.pos : error.pos + 1] if isinstance(error, json.JSONDecodeError) else ""
+    if found and found in "'\u2018\u201c\u201d\u201e":
+        return ' JSON has only plain double quotes, as in "a".'
+    return " Write each backslash twice." if found == "\\" else ""
 
 
 def _number(text: str, name: str, respelled: Callable[[str], Any]) -> Any:
@@ -160,11 +185,43 @@ def _yaml_hint(problem: str, text: str, number: int) -> str:
     line = "".join(text.splitlines()[number : number + 1])
     if "'\\t'" in problem:
         return " Indent with spaces, not tabs."
+    if (
+        re.search(r"token|alias|alphabetic|constructor|mapping values|a key must be text", problem)
+        and "if:" not in line
+    ):
+        return " A value needs quotes if it has `: ` in it, or starts with one of * & @ % ! ` { [."
     if re.search(r"\b(approve_)?if:\s+\S", line) and "repeated" not in problem:
         return """ Put the whole condition in quotes, as in if: '!a.ok && a.text == "b: c"'."""
     if problem.startswith("expected ',' or") and re.search(r"\$\{|\?", line):
         return " Inside { } or [ ], a value with ${ or ? needs quotes."
     return ""
+
+
+def _after(node: Any) -> str:
+    """The start of the text that follows a YAML node."""
+    return str(node.end_mark.buffer[node.end_mark.pointer : node.end_mark.pointer + 200])
+
+
+def _indents(text: str, tab: int) -> bool:
+    """Whether a tab is among the spaces that start a line with a value."""
+    before, after = text[max(tab - 200, 0) : tab].rpartition("\n")[2], text[tab : tab + 200].lstrip(" \t")
+    return not before.strip(" \t-") and after[:1] not in "#\n\0"
+
+
+def _has_thousands(items: list[Any]) -> bool:
+    """Whether a list reads like `[1,000, 2,500]`. `[100,200]` does not, since all its commas are alike."""
+    pairs = [
+        (str(a.value), str(b.value), b.start_mark.index - a.end_mark.index)
+        for a, b in itertools.pairwise(items)
+        if a.id == b.id == "scalar" and not (a.style or b.style)
+    ]
+    tight = [b for a, b, gap in pairs if gap == 1 and re.fullmatch(r"-?\d{1,3},\d{3}(\.\d+)?", f"{a},{b}")]
+    return bool(tight) and (any(gap > 1 for *_, gap in pairs) or "000" in tight)
+
+
+def _is_cut_short(value: str, after: str) -> bool:
+    """Whether a # that looks like a part of the value ends it, as in `Order #12`, `Post to #sales` or `#sales`."""
+    return bool(re.match(r" #\d" if value and " " not in value else r" #\w", after))
 
 
 @lru_cache(8)
@@ -175,12 +232,35 @@ def _yaml_loader(respelled: Callable[[str], Any]) -> Any:
     class Loader(yaml.SafeLoader):
         yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
+        def scan_to_next_token(self) -> None:
+            super().scan_to_next_token()
+            # YAML forbids a tab only as indentation, and PyYAML anywhere.
+            while self.peek() == "\t" and not _indents(self.buffer, self.pointer):
+                self.forward()
+                super().scan_to_next_token()
+
+        def construct_document(self, node: yaml.Node) -> Any:
+            return self.construct_object(node, deep=True)  # It refuses a value that holds itself.
+
+        def compose_sequence_node(self, anchor: Any) -> yaml.SequenceNode:
+            node = super().compose_sequence_node(anchor)
+            if node.flow_style and _has_thousands(node.value):
+                problem = "a comma here starts the next item. Write 1000 for 1,000, or a space after each comma"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+            return node
+
         def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
             if (event := self.peek_event()).tag == "!":  # type: ignore[no-untyped-call]
                 # It would be dropped, which turns `if: ! found.ok` into its opposite.
                 problem = "a value that starts with ! needs quotes"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
-            return super().compose_scalar_node(anchor)
+            node = super().compose_scalar_node(anchor)
+            if not node.style and node.tag.endswith((":str", ":null")) and _is_cut_short(node.value, _after(node)):
+                problem = "# starts a comment here. Put the value in quotes, or a space after the # of a comment"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.end_mark)
+            if not node.style and is_curly_quoted(node.value):
+                raise yaml.MarkedYAMLError(problem=CURLY_ADVICE, problem_mark=node.start_mark)
+            return node
 
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
             seen = set()
@@ -188,9 +268,13 @@ def _yaml_loader(respelled: Callable[[str], Any]) -> Any:
                 if not isinstance(key, yaml.ScalarNode) or key.value in seen:
                     problem = f"the key {key.value!r} is repeated" if key.id == "scalar" else "a key must be text"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                if key.value == "if" and value.value == "" and not value.style:
-                    # As null it would count as left out, and its step would always run.
-                    raise yaml.MarkedYAMLError(problem="if has no condition", problem_mark=key.start_mark)
+                if key.value in ("if", "approve_if") and value.value == "" and not value.style:
+                    # As null it would count as left out, and its step would always run, or run unasked.
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} has no condition", problem_mark=key.start_mark)
+                if node.flow_style and value.value == "" and not _after(key).lstrip().startswith(":"):
+                    # `{amount: 1,000}` would be 1, and a key `000` with no value.
+                    problem = "inside { }, a value with a comma needs quotes, and a key needs a space after its colon"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
                 if key.value != "<<":
                     key.tag = "tag:yaml.org,2002:str"

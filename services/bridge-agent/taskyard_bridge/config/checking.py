@@ -1,5 +1,6 @@
 """What `taskyard validate` says of the file. It starts no server, and connects to none."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,9 +11,9 @@ from taskyard_bridge.config.reading import read_config, read_file
 from taskyard_bridge.config.variables import NotHereError
 
 
-def check_file(path: Path, warn: Callable[[str], None]) -> str | None:
-    """A summary of the file, or None if it is of another kind. It raises if the file is not valid."""
-    is_named_so = "mcp" in path.name.lower()
+def check_file(path: Path, warn: Callable[[str], None], *, is_known: bool) -> str | None:
+    """A summary of the file, or None if it is of another kind and not `is_known`. It raises for a mistake."""
+    is_named_so = is_known or re.search(r"(?i)(^|[._-])mcp([._-](config|settings|servers))?\.json", path.name)
     try:
         if not is_config(read_file(path)) and not is_named_so:
             return None

@@ -131,8 +131,7 @@ def _check_rest(keys: Unread, warn: Callable[[str], None]) -> None:
     unread = [key for key, value in keys.left.items() if value not in ([], {}, "")]
     for key in unread:
         name = normalize_name(key.rpartition(".")[2])
-        is_lifted = keys.left[key] is False and re.search("sandbox|only|disab", name)
-        if RESTRICTS.search(name) and not is_lifted:
+        if _may_restrict(name, keys.left[key]):
             raise ValueError(
                 f"{key[:80]} may restrict it, and the bridge cannot enforce that. To run it without, remove it"
             )
@@ -140,6 +139,14 @@ def _check_rest(keys: Unread, warn: Callable[[str], None]) -> None:
             raise OwnKeyError(f"{key[:80]!r} is not a key. Did you mean 'taskyard'?")
     if unread:
         warn(f"these keys have no effect here: {', '.join(key[:80] for key in unread[:20])}.")
+
+
+def _may_restrict(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        return bool(RESTRICTS.search(name)) and not name.startswith(("always", "auto")) and not name.endswith("reason")
+    if re.search("sandbox|only|restrict|disab|block|deny", name):
+        return value and not re.search("log|telemetry|cache", name)
+    return not value and bool(re.search("allow|permi|enabl.*(tool|write)", name))
 
 
 def _check_placeholders(fields: dict[str, Any], warn: Callable[[str], None]) -> None:

@@ -29,7 +29,7 @@ def entries_in(document: Any, default_name: str, warn: Callable[[str], None]) ->
     """Raises ValueError if the document has no place for any."""
     if not isinstance(document, dict | list):
         raise ValueError('it must hold an object, such as {"mcpServers": {}}')
-    if not (sections := list(_sections(document, default_name, warn))):
+    if not (sections := list(_sections(document, default_name, warn))) and document:
         known = ("mcpServers", "servers", "a2aAgents")
         hint = next(filter(None, (did_you_mean(str(key), known) for key in document)), "")
         raise ValueError(f"it has none of {', '.join(known)}, and no server at its top.{hint}")

@@ -101,7 +101,7 @@ def _add(config: Config, listed: Listed, rules: FileRules, folder: Path, inputs:
         ):
             raise ValueError(f"it is named like {twin.name}, since case and separators do not count")
         entry = _entry(listed, translated(keys, warn), folder, Variables(folder, inputs, warn))
-    except (ValueError, RecursionError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         own = given.get("taskyard") if isinstance(given, dict) else None
         config.skipped.append(Skipped(name, _plain(error), isinstance(own, dict) and bool(own.get("expect"))))
     else:

@@ -44,7 +44,10 @@ _ADVICE = {
 }
 
 
-def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits: Settings) -> Template:
+def read_template(
+    document: dict[str, Any], catalog: Sequence[Manifest], limits: Settings, unknown: set[str] | None = None
+) -> Template:
+    """With `unknown`, a capability that the catalog lacks is added to it, and is no mistake."""
     if nested_deeper(document, limits.max_json_depth):
         refuse(f"The template is nested more than {limits.max_json_depth} deep (TASKYARD_MAX_JSON_DEPTH).")
     fields = _respell(document, Template.__struct_fields__, "")
@@ -68,6 +71,9 @@ def read_template(document: dict[str, Any], catalog: Sequence[Manifest], limits:
     template.parallel, template.on_failure = task.parallel, task.on_failure
     for step in every_step(template.steps):
         for call in calls_of(step):
+            if unknown is not None and not tools_for(call["capability"], catalog):
+                unknown.add(call["capability"])
+                continue
             _check_call(call, f"Step {step['id']}" if call is step else f"The undo of step {step['id']}", catalog)
     check_secrets(template, catalog)
     if mistake := next(plan_checks.mistakes(steps, offered_by(catalog), None), None):

@@ -11,6 +11,7 @@ from taskyard.contract.parsing import named_id
 from taskyard.contract.result import rejected
 from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.client.mesh_status import mesh_status
+from taskyard_cli.client.numerals import settled, settled_on
 from taskyard_cli.client.task_source import RawTask, body_of, check_task, has_id, read_task, with_fields
 from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.display.output import say
@@ -83,7 +84,7 @@ def _task(options: argparse.Namespace, fresh_id: str) -> tuple[RawTask, str]:
         task = with_fields(task, {"thread_id": options.thread})
     if options.task_id is not None:
         return with_fields(task, {"task_id": options.task_id}), options.task_id
-    if own_id := named_id(body_of(task)):
+    if own_id := named_id(body_of(settled(task, ())[0])):
         return task, own_id
     if has_id(task):
         return task, fresh_id  # An id that is not valid is rejected, not replaced.
@@ -94,6 +95,7 @@ async def _run(url: str, task: RawTask, task_id: str, options: argparse.Namespac
     async with AdminClient(url, caller=options.caller) as client:
         if options.demo and names_a_mesh(settings):
             await mesh_status(client, require_demo=True)
+        task = await settled_on(client, task)
         own_url = None if names_a_mesh(settings) else url
         return await follow_on_screen(
             client, task, task_id, as_json=options.json, patience=options.patience, url=own_url

@@ -6,17 +6,15 @@ import math
 import re
 import uuid
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from taskyard import TaskyardError, TemplateInfo
 from taskyard.client.admin import AdminClient
-from taskyard.config.files import parse_document
-from taskyard.contract.spelling import normalize_name
 from taskyard_cli.client.follow import follow_on_screen
-from taskyard_cli.client.task_source import read_input
+from taskyard_cli.client.numerals import settled_on
+from taskyard_cli.client.template_source import read_template
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import json_text, print_json, print_table
 from taskyard_cli.display.result import print_result
@@ -58,7 +56,7 @@ def main(argv: list[str]) -> int:
             parser.error(f"{options.action} takes no --{option.replace('_', '-')}")
     if options.action != "run" and options.patience != parser.get_default("patience"):
         parser.error(f"{options.action} takes no --wait or --detach")
-    document = _document(options.words[0]) if options.action == "register" else {}
+    document = read_template(options.words[0]) if options.action == "register" else {}
     client = AdminClient(caller=options.caller)
     interrupt_on_stop()
     return asyncio.run(_act(client, options, document))
@@ -77,6 +75,7 @@ async def _act(client: AdminClient, options: argparse.Namespace, document: dict[
             templates = await client.templates(name)
             answer = {"templates": templates}
         elif options.action == "register":
+            document = await settled_on(client, document)
             templates = [answer := await client.register_template(document, shared=options.shared)]
         else:
             about = {"description": options.description, "shared": options.shared}
@@ -131,22 +130,6 @@ def _parameter_places(words: list[str]) -> dict[str, list[str]]:
         name, _, place = word.partition("=")
         chosen.setdefault(name, []).append(place or name)
     return chosen
-
-
-def _document(source: str) -> dict[str, Any]:
-    document = parse_document(*read_input(source))
-    match document:
-        case {"templates": [only]}:  # What `list NAME --json` prints.
-            document = only
-        case list():
-            document = {"steps": document}
-    if not isinstance(document, dict):
-        raise TaskyardError(
-            "invalid_input", f"{source} is not a template, which has `steps` and may have `parameters`."
-        )
-    if source != "-" and "name" not in map(normalize_name, document):
-        document["name"] = Path(source).stem
-    return document
 
 
 def _row(template: TemplateInfo) -> tuple[str, ...]:

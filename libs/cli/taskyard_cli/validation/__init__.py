@@ -1,0 +1,1 @@
+"""What `taskyard validate` does with each kind of file."""
