@@ -185,7 +185,9 @@ services:
       TASKYARD_OIDC_CLIENT_ID:
       TASKYARD_OIDC_CLIENT_SECRET:
       TASKYARD_OIDC_ISSUER:
+      TASKYARD_OIDC_SCOPES:
       TASKYARD_ORKA:
+      TASKYARD_TRUSTED_PROXIES: proxy,${TASKYARD_TRUSTED_PROXIES:-}
     ports: ["127.0.0.1::8080"] # A free port for each replica. `proxy` has the fixed one.
     volumes: [{<<: *own, volume: {subpath: own/gateway, nocopy: true}}]
 

@@ -142,13 +142,15 @@ def test_a_path_on_the_host_is_mounted_read_only_for_its_agent_alone(everything,
 
 
 def test_the_proxy_leads_from_the_public_address_to_the_gateways():
-    services = resolve(GATEWAY_PORT="8123")
+    services = resolve(GATEWAY_PORT="8123", TASKYARD_TRUSTED_PROXIES="172.18.0.1")
     (published,), settings = services["proxy"]["ports"], services["gateway"]["environment"]
     configuration = (ROOT / "deploy" / "compose" / "proxy.conf").read_text()
 
     assert settings["TASKYARD_PUBLIC_URL"] == f"http://{published['host_ip']}:{published['published']}"
     assert f"listen 0.0.0.0:{published['target']};" in configuration
     assert f" {settings['TASKYARD_HTTP_ADDRESS'].replace('0.0.0.0', 'gateway')};" in configuration
+    assert "proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;" in configuration
+    assert settings["TASKYARD_TRUSTED_PROXIES"] == "proxy,172.18.0.1"
 
 
 @pytest.mark.parametrize(

@@ -430,6 +430,30 @@ async def test_each_caller_has_a_rate_of_its_own(mesh, gateway):
     assert int(second.headers["retry-after"]) > 1
 
 
+@pytest.mark.parametrize(
+    ("variables", "statuses"),
+    [
+        ({}, [200, 429, 429, 429, 429]),
+        ({"TRUSTED_PROXIES": "127.0.0.2,"}, [200, 429, 429, 429, 429]),
+        ({"TRUSTED_PROXIES": "localhost, 10.0.5.0/24"}, [200, 200, 429, 429, 429]),
+    ],
+)
+async def test_only_a_trusted_proxy_gives_a_client_an_address_and_a_rate_of_its_own(mesh, variables, statuses):
+    claims_another, through_two = "192.0.2.3, 192.0.2.1", "192.0.2.4, 192.0.2.2:4711, 10.0.5.9"
+    ways = ["192.0.2.1", "192.0.2.2", claims_another, through_two, "192.0.2.2, ::ffff:10.0.5.9"]
+    async with gateway_here(mesh, HTTP_RATE="0.001", **variables) as here:
+        answers = [await here.get("/", headers={"X-Forwarded-For": way}) for way in ways]
+
+    assert [answer.status_code for answer in answers] == statuses
+
+
+@pytest.mark.parametrize("proxies", ["*", "0.0.0.0/0", "::/0", "10.0.0.256", "http://proxy", "proxy:8080"])
+def test_proxies_that_are_misspelt_or_would_be_anyone_are_refused(monkeypatch, proxies):
+    monkeypatch.setenv("TASKYARD_TRUSTED_PROXIES", proxies)
+    with pytest.raises(TaskyardError, match="TASKYARD_TRUSTED_PROXIES"):
+        GatewaySettings.load()
+
+
 async def test_one_caller_s_open_bodies_are_limited_and_a_get_s_is_not_read(mesh, gateway):
     async def status(caller):
         return (await here.post("/nothing", content=b"a" * 100, headers=gateway.headers(caller))).status_code

@@ -66,8 +66,13 @@ gateway:
     issuer: ""
     audience: ""
     claim: sub
+    # What an MCP host is to ask the issuer for.
+    scopes: []
     # A Secret with client-id and client-secret, to introspect opaque tokens.
     clientSecret: ""
+  # The networks or host names of the proxies before it, such as the ingress controller's pods. Without them, all
+  # clients have the proxy's address. Whoever sends from one of them can claim any address.
+  trustedProxies: []
   # There is an Ingress once it has a host.
   ingress:
     host: ""

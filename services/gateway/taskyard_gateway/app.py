@@ -5,11 +5,13 @@ from importlib import metadata
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
+from taskyard_gateway.auth import resource_metadata
 from taskyard_gateway.auth.login import Login
 from taskyard_gateway.console import routes as console
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.problems import add_error_handlers
 from taskyard_gateway.middleware.admission import AdmissionMiddleware
+from taskyard_gateway.middleware.proxies import ProxiesMiddleware
 from taskyard_gateway.middleware.telemetry import TelemetryMiddleware
 from taskyard_gateway.protocols.a2a import routes as a2a
 from taskyard_gateway.protocols.agui import routes as agui
@@ -30,4 +32,7 @@ async def build(gateway: Gateway, login: Login) -> ASGIApp:
     add_error_handlers(app)
     for routes in (rest, a2a, agui, mcp, foundry, orka, console):
         await routes.install(app, gateway)
-    return TelemetryMiddleware(AdmissionMiddleware(app, gateway.settings, login))
+    if login.issuer:
+        resource_metadata.install(app, gateway.settings, login.issuer)
+    admitted = TelemetryMiddleware(AdmissionMiddleware(app, gateway.settings, login))
+    return ProxiesMiddleware(admitted, gateway.settings.trusted_proxies)

@@ -55,6 +55,7 @@ async def serve(node: Node) -> AsyncIterator[None]:
             log_level="warning",
             access_log=False,
             server_header=False,
+            proxy_headers=False,  # It would believe any client on this machine.
             timeout_keep_alive=75,  # Longer than a proxy's, which would otherwise reuse a closing connection.
             timeout_graceful_shutdown=int(min(settings.drain_seconds, _GRACE_SECONDS)),
         )

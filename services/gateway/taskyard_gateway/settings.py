@@ -1,5 +1,7 @@
 """The gateway's own settings, beside those of every service."""
 
+import ipaddress
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,6 +11,8 @@ from taskyard.config.settings import MIB, Settings
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 _URL = r"^https?://[^\s/?#@]+(/[^\s?#]*)?$"
+_HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z][a-z0-9_-]{0,62}\.?", re.IGNORECASE | re.ASCII)
+_SCOPE = re.compile(r"[!#-\[\]-~]+")
 
 
 class GatewaySettings(Settings):
@@ -17,6 +21,8 @@ class GatewaySettings(Settings):
     """Where clients reach the gateway, with no slash at its end. The default is the address that it listens on."""
     allowed_hosts: tuple[str, ...] = ()
     """Names without ports, besides loopback and `public_url`'s. With a login and none of these, any Host will do."""
+    trusted_proxies: tuple[str, ...] = ()
+    """Networks and host names whose X-Forwarded-For is believed. An address is kept as a network of one."""
     http_rate: PositiveFloat = 200
     """Requests a second, for each caller on each replica."""
     max_body_bytes: PositiveInt = MIB
@@ -27,6 +33,9 @@ class GatewaySettings(Settings):
     api_keys: Path | None = None
     oidc_issuer: str | None = Field(None, pattern=_URL)
     oidc_audience: str | None = None
+    """One, or several that commas separate."""
+    oidc_scopes: tuple[str, ...] = ()
+    """What a client that logs in by itself is to ask the issuer for."""
     oidc_claim: str = "sub"
     oidc_client_id: str | None = None
     oidc_client_secret: str | None = Field(None, repr=False)
@@ -41,6 +50,32 @@ class GatewaySettings(Settings):
     @classmethod
     def _names(cls, hosts: object) -> object:
         return tuple(map(host_name, hosts.replace(",", " ").split())) if isinstance(hosts, str) else hosts
+
+    @field_validator("trusted_proxies", mode="before")
+    @classmethod
+    def _proxies(cls, proxies: object) -> object:
+        return tuple(map(_proxy, proxies.replace(",", " ").split())) if isinstance(proxies, str) else proxies
+
+    @field_validator("oidc_scopes", mode="before")
+    @classmethod
+    def _scopes(cls, scopes: object) -> object:
+        if not isinstance(scopes, str):
+            return scopes
+        if not all(map(_SCOPE.fullmatch, names := scopes.replace(",", " ").split())):
+            raise ValueError("a scope is printable ASCII, with no quote or backslash")
+        return tuple(names)
+
+
+def _proxy(text: str) -> str:
+    if _HOST_NAME.fullmatch(text):
+        return text
+    try:
+        network = ipaddress.ip_network(text, strict=False)
+    except ValueError:
+        raise ValueError(f"{text!r} is no address, host name, or network such as 10.0.0.0/24") from None
+    if not network.prefixlen:
+        raise ValueError(f"{text} would let every client choose its own address")
+    return str(network)
 
 
 def host_name(address: str) -> str:

@@ -70,6 +70,8 @@
   {{- $_ := set $env "TASKYARD_PUBLIC_URL" (include "taskyard.gatewayUrl" $root) -}}
   {{- /* With this set, a gateway that has no keys admits nobody. */ -}}
   {{- $_ := set $env "TASKYARD_API_KEYS" "/etc/taskyard/api-keys/api-keys.json" -}}
+  {{- with $service.trustedProxies }}{{ $_ := set $env "TASKYARD_TRUSTED_PROXIES" (join "," .) }}{{ end -}}
+  {{- with $service.oidc.scopes }}{{ $_ := set $env "TASKYARD_OIDC_SCOPES" (join " " .) }}{{ end -}}
   {{- with $service.oidc.issuer -}}
     {{- $_ := set $env "TASKYARD_OIDC_ISSUER" . -}}
     {{- $_ := set $env "TASKYARD_OIDC_AUDIENCE" (required "gateway.oidc.issuer needs gateway.oidc.audience." $service.oidc.audience) -}}

@@ -27,7 +27,10 @@ _VARIABLES_OF: dict[str, list[str]] = {
     "scoper": [],
     "router": [_EMBEDDINGS],
     "auditor": [r"TASKYARD_AUDIT_\w+|PG[A-Z_]+|KRB5\w+"],
-    "gateway": [r"TASKYARD_((GATEWAY|HTTP|OIDC)_\w+|PUBLIC_URL|ALLOWED_HOSTS|MAX_BODY_BYTES|API_KEYS|ORKA)"],
+    "gateway": [
+        r"TASKYARD_((GATEWAY|HTTP|OIDC)_\w+|PUBLIC_URL|ALLOWED_HOSTS|TRUSTED_PROXIES|MAX_BODY_BYTES|API_KEYS|ORKA)",
+        "FOUNDRY_AGENT_SESSION_ID",
+    ],
     "finance-agent": [_providers("YAHOO|FINNHUB|FRANKFURTER"), "FINNHUB_API_KEY"],
     "websearch-agent": [
         _providers("SEARXNG|TAVILY|BRAVE|DUCKDUCKGO|WIKIPEDIA|GITHUB"),

@@ -49,7 +49,8 @@ def caller_named(value: str) -> str:
 
 class Issuer:
     def __init__(self, settings: GatewaySettings) -> None:
-        if not settings.oidc_audience:
+        self._audiences = [name for each in (settings.oidc_audience or "").split(",") if (name := each.strip())]
+        if not self._audiences:
             message = "TASKYARD_OIDC_ISSUER needs TASKYARD_OIDC_AUDIENCE, or a token meant for any program would do."
             raise TaskyardError("invalid_input", message)
         if bool(settings.oidc_client_id) != bool(settings.oidc_client_secret):
@@ -70,6 +71,13 @@ class Issuer:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    async def identifier(self) -> str:
+        """Its URL as it spells it itself. Clients compare the two, down to a slash at the end."""
+        if not self._configuration:
+            with contextlib.suppress(TaskyardError):
+                await self._fetch(_KEYS_SECONDS)
+        return str(self._configuration.get("issuer", self._settings.oidc_issuer))
 
     async def caller(self, token: str, address: str) -> str:
         if trusted := self._trusted.get(hashed := digest(token)):
@@ -98,12 +106,14 @@ class Issuer:
                             jwt.PyJWK(key, header["alg"]).key,
                             [header["alg"]],
                             {"require": ["exp", "iss", "aud"]},
-                            audience=self._settings.oidc_audience,
+                            audience=self._audiences,
                             issuer=self._configuration["issuer"],
                             leeway=_LEEWAY_SECONDS,
                         )
                     except (jwt.InvalidSignatureError, jwt.InvalidKeyError, jwt.PyJWKError):
                         continue
+                    except jwt.InvalidAudienceError:
+                        raise _other_audience(jwt.decode(token, options={"verify_signature": False})["aud"]) from None
                     except (jwt.InvalidTokenError, OverflowError) as error:
                         raise UnauthenticatedError(f"The token is refused: {error}.") from None
         raise WrongKeyError("The token is not signed by any key that the issuer publishes.")
@@ -127,16 +137,17 @@ class Issuer:
             raise UnauthenticatedError("The issuer says that the token is not active.")
         if claims.get("iss", self._configuration["issuer"]) != self._configuration["issuer"]:
             raise UnauthenticatedError("The token is from another issuer.")
-        if self._settings.oidc_audience not in (audience if isinstance(audience, list) else [audience]):
-            raise UnauthenticatedError("The token is meant for another audience.")
+        if not any(each in self._audiences for each in (audience if isinstance(audience, list) else [audience])):
+            raise _other_audience(audience)
         return claims
 
     def _caller_in(self, claims: dict[str, Any]) -> str:
         name = self._settings.oidc_claim
         if not isinstance(value := claims.get(name), str) or not value:
             raise UnauthenticatedError(f"The token has no text in its claim {name!r} (TASKYARD_OIDC_CLAIM).")
-        if name == "email" and claims.get("email_verified") not in (True, "true"):
-            raise UnauthenticatedError("The token does not say that its email is verified.")
+        if name == "email" and not _has_verified_email(claims):
+            advice = "It needs `email_verified`, or Entra ID's optional claim `xms_edov`."
+            raise UnauthenticatedError(f"The token does not say that its email is verified. {advice}")
         caller = caller_named(value)
         if caller == LOCAL_CALLER:
             raise UnauthenticatedError(f"No token can name {LOCAL_CALLER!r}, the mesh's own operator.")
@@ -182,6 +193,17 @@ class Issuer:
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             cause = type(error).__name__
         raise TaskyardError("unavailable", f"The OIDC issuer's {what} gave no JSON object: {cause}.")
+
+
+def _other_audience(audience: object) -> UnauthenticatedError:
+    cause = f"{ascii(audience)[:200]} is not in TASKYARD_OIDC_AUDIENCE"
+    return UnauthenticatedError(f"The token is meant for another audience: {cause}.")
+
+
+def _has_verified_email(claims: dict[str, Any]) -> bool:
+    """Entra ID has `xms_edov` in place of `email_verified`. Issuers write either as a boolean, or as text."""
+    said = [claims[name] for name in ("email_verified", "xms_edov") if claims.get(name) is not None]
+    return bool(said) and all(str(each).lower() in ("true", "1") for each in said)
 
 
 def _is_https_or_loopback(url: str) -> bool:

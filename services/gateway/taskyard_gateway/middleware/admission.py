@@ -13,6 +13,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from taskyard.contract.errors import TaskyardError
+from taskyard_gateway.auth import resource_metadata
 from taskyard_gateway.auth.login import Login
 from taskyard_gateway.auth.oidc import UnauthenticatedError, WrongKeyError
 from taskyard_gateway.auth.wrong_keys import WrongKeys
@@ -50,7 +51,7 @@ class AdmissionMiddleware:
         try:
             name = await self._admit(scope, headers)
         except UnauthenticatedError as error:
-            return await self._refuse_login(error, _address(scope))(scope, receive, send)
+            return await self._refuse_login(error, scope, headers)(scope, receive, send)
         except TaskyardError as error:
             return await problem(error)(scope, receive, send)
         if name and (refusal := self._over_limit(name)):
@@ -102,10 +103,12 @@ class AdmissionMiddleware:
             raise TaskyardError("denied", "This key only sends signals, at POST /job/{id}/signal/{name}.")
         return f"key {key.id}"  # A busy sender must not use up its caller's own limits.
 
-    def _refuse_login(self, error: UnauthenticatedError, address: str) -> Response:
+    def _refuse_login(self, error: UnauthenticatedError, scope: Scope, headers: Headers) -> Response:
         """A 401, or a 429 after many wrong keys. Only wrong keys are limited, so they cannot lock out a good one."""
-        challenge = {"WWW-Authenticate": "Bearer"}
-        if isinstance(error, WrongKeyError) and (wait := self._wrong_keys.count(address)):
+        host, has_token = headers.get("host", ""), "authorization" in headers
+        how = resource_metadata.challenge(self._settings, host, scope["path"], has_token=has_token)
+        challenge = {"WWW-Authenticate": how}
+        if isinstance(error, WrongKeyError) and (wait := self._wrong_keys.count(_address(scope))):
             limited = TaskyardError("rate_limited", f"Too many wrong keys have been sent. {error.message}")
             return problem(limited, headers=challenge | {"Retry-After": str(math.ceil(wait))})
         return problem(error, 401, challenge)
@@ -145,5 +148,5 @@ class AdmissionMiddleware:
 
 
 def _address(scope: Scope) -> str:
-    """The client's address. It is cut short, since a proxy on this machine may give any text for it."""
+    """The client's address. It is cut short, since a trusted proxy may give any text for it."""
     return str(scope["client"][0])[:64] if scope.get("client") else ""
