@@ -11,14 +11,17 @@ const agent = new HttpAgent({ url: `${url}/agui`, headers });
 const terminal = createInterface({ input: process.stdin });
 const lines = terminal[Symbol.asyncIterator]();
 
+function fail({ code, message }) {
+  console.error(`${code}: ${message}`);
+  process.exitCode = 1;
+}
+
 agent.subscribe({
   onToolCallEndEvent: ({ toolCallName, toolCallArgs }) => console.log(`> ${toolCallName}`, toolCallArgs),
   onTextMessageContentEvent: ({ event }) => void process.stdout.write(event.delta),
   onTextMessageEndEvent: () => console.log(),
-  onRunErrorEvent: ({ event }) => {
-    console.error(`${event.code}: ${event.message}`);
-    process.exitCode = 1;
-  },
+  onRunErrorEvent: ({ event }) => fail(event),
+  onRunFinishedEvent: ({ result }) => void (["partial", "failed"].includes(result?.status) && fail(result.error)),
 });
 
 for (const content of turns) {

@@ -23,6 +23,8 @@ from tests.probing import PROBE, ledger, new_id, open_gate, plan, step, steps_th
 POLICY = """
 callers:
   alice: {scopes: ["probe:*", "calc:*", "weather:*", "finance:*"]}
+  carol: {scopes: ["probe:*", "weather:*"]}
+  dana: {scopes: ["caller:*"]}
   bob: {scopes: ["calc:*"]}
   writer: {scopes: ["model:*"]}
   local: {scopes: ["probe:*"]}
@@ -50,7 +52,8 @@ def mesh(tmp_path_factory, replies):
         with Mesh(folder, env | model.env | {"TASKYARD_EMBEDDINGS": "off"}, secure=True) as running:
             for name in ("probe", "model-agent"):
                 running.admit("agent", name)
-            running.serve("planner", "router", "scoper", "utility-agent", "finance-agent", "model-agent", PROBE)
+            agents = ("utility-agent", "finance-agent", "model-agent", PROBE)
+            running.serve("planner", "router", "scoper", "auditor", *agents)
             yield running
 
 
@@ -111,6 +114,9 @@ class Peer:
 
     async def get(self, task_id, **fields):
         return await self.plain.get_task(types.GetTaskRequest(id=task_id, **fields))
+
+    async def list(self, **fields):
+        return await self.plain.list_tasks(types.ListTasksRequest(**fields))
 
     async def cancel(self, task_id):
         return await self.plain.cancel_task(types.CancelTaskRequest(id=task_id))
@@ -450,3 +456,49 @@ def test_the_example_answers_a_question(gateway):
     ran = subprocess.run(command, input="Paris\n", env=env, capture_output=True, text=True, timeout=90)
 
     assert (ran.returncode, "Paris" in ran.stdout) == (0, True), ran.stderr
+
+
+async def test_list_tasks_filters_pages_and_shows_a_caller_only_its_own(peer, replica):
+    def ids(page):
+        return [task.id for task in page.tasks]
+
+    carol, context = peer("carol"), new_id()
+    parent = await carol.send(plan({"id": "inner", "task": plan(step("a", "read"))}), context_id=context)
+    asked = await carol.send("what's the weather", context_id=context)
+    parked = await carol.send(plan({"id": "q", "wait": {"signal": "go", "question": "Go?"}}))
+    dropped = await carol.cancel((await carol.send("what's the weather")).id)
+    await carol.send("Paris", task_id=asked.id)
+    newest_first = [asked.id, dropped.id, parked.id, parent.id]
+
+    whole = await carol.list(include_artifacts=True)
+    assert (ids(whole), whole.total_size, whole.page_size, whole.next_page_token) == (newest_first, 4, 50, "")
+    assert whole.tasks[0] == await carol.get(asked.id)
+    first = await carol.list(page_size=3, history_length=1)
+    second = await peer("carol", replica).list(page_size=3, page_token=first.next_page_token)
+    assert (ids(first) + ids(second), second.total_size, second.next_page_token) == (newest_first, 4, "")
+    assert (first.tasks[0].history[:], first.tasks[0].artifacts[:]) == (whole.tasks[0].history[-1:], [])
+    assert ids(await carol.list(context_id=context)) == [asked.id, parent.id]
+    assert ids(await carol.list(status="TASK_STATE_INPUT_REQUIRED")) == [parked.id]
+    assert ids(await carol.list(status="TASK_STATE_CANCELED")) == [dropped.id]
+    for count, task in enumerate(whole.tasks, 1):
+        assert ids(await carol.list(status_timestamp_after=task.status.timestamp)) == newest_first[:count]
+    assert [(await peer(other).list(context_id=context)).total_size for other in ("bob", "local")] == [0, 0]
+    for wrong in ({"page_size": 0}, {"page_size": 101}, {"page_token": "é"}, {"history_length": -1}, {"status": 99}):
+        with pytest.raises(errors.InvalidParamsError):
+            await carol.list(**wrong)
+
+
+@both
+async def test_a_client_sends_the_result_of_its_own_tool(peer):
+    dana, task = peer("dana"), plan(step("p", "pick"), step("q", "pick", n="${p.n}"), tools=[{"name": "pick"}])
+    waiting = await dana.send(task)
+    with pytest.raises(errors.InvalidParamsError, match="waits for you to run pick"):
+        await dana.send("Is it done?", task_id=waiting.id)
+    second, again = [await dana.send({"step": "p", "output": {"n": 7}}, task_id=waiting.id) for _ in range(2)]
+    with pytest.raises(errors.UnsupportedOperationError):
+        await dana.send({"step": "p", "output": {"n": 8}}, task_id=waiting.id)
+    ended = await dana.send('{"step": "q", "error": {"code": "tool_failed", "message": "Shut."}}', task_id=waiting.id)
+
+    assert [state(each) for each in (waiting, second, again, ended)] == ["input_required"] * 3 + ["failed"]
+    assert said(second).startswith('Run pick with {"n":7}. Reply {"step": "q", "output": ')
+    assert (output(ended, "p"), "Shut." in said(ended)) == ({"n": 7}, True)

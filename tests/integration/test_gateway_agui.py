@@ -152,7 +152,7 @@ def test_each_of_three_decisions_reaches_only_its_own_step(operator, probe):
     operator.messages.append({"id": "m", "role": "assistant", "toolCalls": [call]})
     third = operator.resume(answer(b, {"approved": False, "reason": "Not today."}), answer(a, True))
     results = dict(zip(third.all("TOOL_CALL_RESULT", "toolCallId"), third.outputs, strict=True))
-    assert (third.last["code"], results[a["toolCallId"]]["value"]) == ("denied", "a")
+    assert (third.last["result"]["error"]["code"], results[a["toolCallId"]]["value"]) == ("denied", "a")
     assert "Not today." in results[b["toolCallId"]]["error"]["message"]
     assert steps_that(probe, task_of(a), "began") == ["free", "c", "a"]
 
@@ -186,6 +186,45 @@ async def test_cancelling_an_interrupt_makes_way_for_a_new_message(thread, probe
     assert "42" in thread.say("What is 6 * 7?", resume=[answer(asked, status="cancelled")]).text
     async with probe.client("alice") as client:
         assert (await client.get(task_of(asked))).status == "cancelled"
+
+
+def test_a_resumed_run_that_fails_is_finished_and_has_the_error_in_its_result(operator):
+    asked = operator.say(plan(step("a", "launch"))).interrupts["a"]
+    run = operator.resume(answer(asked, False))
+
+    assert (run.last["type"], run.last["result"]["error"]["code"]) == ("RUN_FINISHED", "denied")
+    assert run.all("TOOL_CALL_RESULT", "toolCallId") == [asked["toolCallId"]]
+
+
+def test_a_call_that_is_cancelled_gets_a_result(thread):
+    asked = thread.say(plan(step("a", "launch"))).interrupts["a"]
+    run = thread.resume(answer(asked, status="cancelled"))
+
+    assert run.all("TOOL_CALL_RESULT", "toolCallId") == [asked["toolCallId"]]
+    assert run.outputs[0]["error"]["code"] == "skipped"
+
+
+def test_a_message_that_comes_with_a_resume_is_run_too_though_the_first_task_then_sleeps(operator):
+    asked = operator.say(plan(step("a", "launch", value="up"), {"id": "nap", "sleep": 3600})).interrupts["a"]
+    run = operator.say("What is 6 * 7?", resume=[answer(asked, True)])
+
+    assert (run.outputs[0]["value"], run.outputs[1]["result"]) == ("up", 42)
+    assert "'nap' sleeps until" in run.text
+
+
+def test_a_resume_does_not_run_its_own_message_again_under_a_new_id(operator):
+    asked = operator.say(plan(step("a", "launch", value="up"))).interrupts["a"]
+    operator.messages[0]["id"] = new_id()
+    operator.messages.append({"id": new_id(), "role": "assistant", "content": "May I?"})
+
+    assert operator.resume(answer(asked, True)).last["result"]["status"] == "completed"
+
+
+def test_an_interrupt_whose_task_has_expired_can_be_cancelled(thread):
+    name = thread.say(plan(asks("q"))).interrupts["q"]["id"]
+    gone = {"id": name.replace(":", "0:")}
+
+    assert "42" in thread.say("What is 6 * 7?", resume=[answer(gone, status="cancelled")]).text
 
 
 def test_a_yes_does_not_reach_the_step_s_next_question(operator):
@@ -278,7 +317,8 @@ def test_the_client_runs_its_own_tools_and_is_shown_each_call_only_while_it_is_o
     assert (first.outputs, first.all("TOOL_CALL_ARGS", "delta")) == ([], ['{"part":"door"}', '{"part":"roof"}'])
     assert (second.outputs[0]["value"], second.last["outcome"]["pendingToolCallIds"]) == ("red", [roof])
     assert "pickColor" not in third.all("TOOL_CALL_START", "toolCallName")
-    assert (last.last["code"], last.last["message"]) == ("tool_failed", "The dialog was closed.")
+    error = last.last["result"]["error"]
+    assert (error["code"], error["message"]) == ("tool_failed", "The dialog was closed.")
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import secrets
 
 import httpx
 import openai
@@ -13,7 +14,7 @@ from pydantic import TypeAdapter
 from taskyard.contract.result import Result
 from taskyard_gateway.protocols.foundry import ids
 from taskyard_gateway.protocols.foundry import responses as adapter
-from tests.gateway import RunningGateway
+from tests.gateway import RunningGateway, gateway_here
 from tests.probing import PROBE, ledger, new_id, open_gate, plan, step, until_step
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
@@ -254,6 +255,74 @@ def test_a_client_may_stream_send_the_whole_exchange_and_take_one_call_at_a_time
     ]
     for event in events:
         TypeAdapter(ResponseStreamEvent).validate_python(event.to_dict())
+
+
+def platform_id():
+    return f"caresp_{secrets.token_hex(25)}"
+
+
+def under(name):
+    return {"extra_headers": {"x-agent-response-id": name}}
+
+
+def test_the_id_and_the_session_that_foundry_sends_are_the_response_s(gateway, responses):
+    name, agent = platform_id(), {"type": "agent_reference", "name": "yard", "version": "3"}
+    asked = {"input": "Price of AAPL?", "extra_body": {"agent_session_id": "s-1", "agent_reference": agent}}
+    raw = responses.with_raw_response.create(**asked, extra_headers={"x-agent-response-id": name, "x-request-id": "7"})
+    made, again = raw.parse(), responses.create(**asked, **under(name))
+    later = responses.create(input="And NVDA?", previous_response_id=name, extra_body={"response_id": f"{name}2"})
+
+    assert (made.id, made.agent_session_id, made.agent_reference) == (name, "s-1", agent)
+    assert (raw.headers["x-agent-session-id"], raw.request_id) == ("s-1", "7")
+    assert (responses.retrieve(name).to_dict(), again.taskyard) == (made.to_dict(), made.taskyard)
+    assert (later.id, later.taskyard["plan"][0]["capability"]) == (f"{name}2", "stock-quote")
+    with pytest.raises(openai.ConflictError, match=name):
+        responses.create(input="Price of MSFT?", **under(name))
+    with pytest.raises(openai.BadRequestError, match="x-agent-response-id"):
+        responses.create(input="Price of MSFT?", **under("a/b"))
+    with pytest.raises(openai.NotFoundError, match=name):
+        responses.retrieve(name, extra_headers=gateway.headers("bob"))
+
+
+def test_a_thread_has_one_session_and_a_background_response_keeps_its_given_id(responses):
+    name, conversation = platform_id(), new_id()
+    first = responses.create(input="What is 6 * 7?", conversation=conversation)
+    task = json.dumps(plan({"id": "w", "wait": "never"}))
+    made = responses.create(input=task, background=True, conversation=conversation, **under(name))
+    cancelled = responses.cancel(name)
+    *_, last = responses.retrieve(name, stream=True, starting_after=0)
+
+    assert [(each.id, each.background) for each in (made, cancelled, last.response)] == [(name, True)] * 3
+    assert (cancelled.status, cancelled.conversation.id) == ("cancelled", conversation)
+    assert {each.agent_session_id for each in (made, cancelled, last.response)} == {first.agent_session_id}
+
+
+def test_each_response_of_an_exchange_has_the_id_that_foundry_gave_it(responses):
+    names, made = [platform_id() for _ in range(3)], []
+    asked = {"input": calling("Paris"), "tools": [WEATHER], "parallel_tool_calls": False}
+    for name in names:
+        with responses.stream(model="any", **asked, **under(name)) as stream:
+            made.append(stream.get_final_response())
+        if not made[-1].output_text:
+            asked = {"input": outputs_for(made[-1]), "previous_response_id": name}
+    found = [responses.retrieve(name) for name in names]
+
+    assert [each.id for each in made] == [each.id for each in found] == names
+    assert [cities_in(each) for each in found[:2]] == [["Paris"], ["Oslo"]]
+    assert (found[2].output_text, found[2].parallel_tool_calls) == (made[2].output_text, False)
+    assert "42" in responses.create(input="What is 6 * 7?", previous_response_id=names[2]).output_text
+    with pytest.raises(openai.ConflictError, match=names[1]):
+        responses.create(input=outputs_for(made[1]), **under(names[1]))
+
+
+async def test_the_container_s_session_is_the_default(mesh, gateway, monkeypatch):
+    monkeypatch.setenv("FOUNDRY_AGENT_SESSION_ID", session := new_id())
+    async with gateway_here(mesh, API_KEYS=str(gateway.key_file)) as here:
+        here.headers.update(gateway.headers("alice"))
+        answers = [await here.post(path, json={"input": "What is 6 * 7?"}) for path in ("/responses", "/invocations")]
+
+    assert [each.headers["x-agent-session-id"] for each in answers] == [session, session]
+    assert answers[0].json()["agent_session_id"] == session
 
 
 async def test_outputs_that_do_not_match_the_calls_are_refused(gateway, responses, http):

@@ -112,10 +112,10 @@ def paths(routes):
 
 
 async def routes(data):
-    gateway = Gateway(GatewaySettings(orka=True, data=data))
+    gateway = Gateway(GatewaySettings(orka=True, data=data, oidc_issuer="http://127.0.0.1", oidc_audience="yard"))
     async with gateway.exit_stack:
         outer = await gateway_app.build(gateway, Login(gateway.settings))
-    return list(paths(outer._app._app.routes))
+    return list(paths(outer._app._app._app.routes))
 
 
 async def test_the_public_surface_is_the_one_that_is_listed(monkeypatch, tmp_path):

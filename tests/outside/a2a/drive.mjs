@@ -46,6 +46,9 @@ const resumed = client.resubscribeTask({ id: slow.id });
 const snapshot = (await resumed.next()).value.payload.value;
 const cancelled = await client.cancelTask({ id: slow.id });
 
+// 0.3 cannot list over JSON-RPC.
+const listed = version === "1.0" && (await client.listTasks({ contextId: asked.contextId, includeArtifacts: true }));
+
 console.log(
   JSON.stringify({
     skills: card.skills.map((skill) => skill.id),
@@ -55,6 +58,7 @@ console.log(
     approval: [gated, approved].map(state),
     cancel: [snapshot, cancelled, (await read(resumed)).at(-1).value].map(state),
     missing: await client.getTask({ id: randomUUID() }).catch((error) => error.name),
+    listed: listed && listed.tasks.map((task) => [task.id === asked.id, state(task), task.artifacts[0].name]),
     methods: [...methods],
   }),
 );

@@ -39,3 +39,4 @@ def test_it_sends_streams_gets_cancels_and_resubscribes(gateway, probe, version,
     assert saw["question"] == saw["approval"] == ["INPUT_REQUIRED", "COMPLETED"]
     assert saw["cancel"] in [[first, "CANCELED", "CANCELED"] for first in ("SUBMITTED", "WORKING")]
     assert "TaskNotFound" in saw["missing"]
+    assert saw["listed"] == (version == "1.0" and [[True, "COMPLETED", "answer"]])

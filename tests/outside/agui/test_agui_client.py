@@ -16,6 +16,7 @@ pytestmark = [pytest.mark.outside, pytest.mark.timeout(300)]
 
 EXAMPLE = ROOT / "examples/clients/agui_client.mjs"
 DRIVE = ROOT / "tests/outside/agui/drive.mjs"
+CHAT = ROOT / "tests/outside/agui/chat.mjs"
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +73,36 @@ def test_three_gated_steps_are_decided_out_of_order_after_a_reload(node):
         if each["role"] == "tool"
     ]
     assert (len(calls), sorted(results)) == (3, [("a", "a"), ("b", None), ("c", "c")])
+
+
+def chat(node, *turns):
+    """The steps that wait after each turn, what each tool call gave, and how many answers there are."""
+    seen = json.loads(node(CHAT, *turns))
+    calls = [call["id"] for each in seen["messages"] for call in each.get("toolCalls", ())]
+    results = {each["toolCallId"]: json.loads(each["content"]) for each in seen["messages"] if each["role"] == "tool"}
+    assert sorted(calls) == sorted(results)
+    gave = [results[call]["error"]["code"] if "error" in results[call] else results[call]["value"] for call in calls]
+    answers = [each for each in seen["messages"] if each["role"] == "assistant" and each.get("content")]
+    return seen["waiting"], gave, len(answers)
+
+
+def says(name, capability):
+    return {"says": plan(step(name, capability, value=name))}
+
+
+@pytest.mark.parametrize(("reply", "gave"), [(False, "denied"), ("cancelled", "skipped"), (True, "a")])
+def test_a_message_may_follow_any_reply_to_an_approval_or_come_with_it(node, reply, gave):
+    gated, replies, more = says("a", "launch"), {"replies": reply}, says("b", "read")
+
+    assert chat(node, gated, replies, more) == ([["a"], [], []], [gave, "b"], 2)
+    assert chat(node, gated, replies | more) == ([["a"], []], [gave, "b"], 2)
+
+
+def test_two_tasks_that_wait_are_asked_about_in_turn_and_each_is_answered_once(node):
+    twice, yes = {"says": plan(step("a", "launch", value="a"), step("b", "launch", value="b"))}, {"replies": True}
+
+    assert chat(node, twice, yes | says("c", "launch"), yes, yes) == ([["a"], ["b"], ["c"], []], ["a", "b", "c"], 2)
+    assert chat(node, twice, yes | says("c", "read"), yes)[::2] == ([["a"], ["b"], []], 2)
 
 
 def test_the_example_answers_a_question(node):

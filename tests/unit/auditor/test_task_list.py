@@ -179,8 +179,19 @@ def test_list_is_newest_first_and_filters(filled):
             started_at="2026-03-01T12:01:00.001000Z",
             finished_at="2026-03-01T12:01:00.007000Z",
             trace_id=TRACE_ID,
+            updated_at="2026-03-01T12:01:00.007000Z",
+            correlation_id="b",
         )
     ]
+    assert listed(filled, active_since="2026-03-01T12:01:00.007Z") == ["d", "c", "b"]
+    assert listed(filled, active_since="2027-01-01") == ["d"]
+
+
+def test_parking_is_no_update(store):
+    run = Run("a")
+    store.seal([message(run.start() + run.require("pay") + run.add(facts.Park(until=0)))])
+
+    assert tasks.list_tasks(store.engine, ListRequest()).tasks[0].updated_at == "2026-03-01T12:00:00.003000Z"
 
 
 def test_pages_fit_and_skip_nothing_while_tasks_arrive(store):

@@ -310,6 +310,8 @@ class ListRequest(Message):
     """Everyone's tasks, if absent."""
     status: str | None = None
     since: str | None = None
+    active_since: str | None = None
+    """Leaves out the tasks that finished before this time."""
     cursor: str | None = None
     limit: Annotated[int, Meta(ge=1, le=500)] = 100
 

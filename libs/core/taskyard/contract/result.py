@@ -189,6 +189,12 @@ class TaskSummary(Struct, kw_only=True):
     started_at: str
     finished_at: str | None
     trace_id: str
+    updated_at: str | None = None
+    """When it last did something. Parking and a takeover do not count."""
+    thread_id: str | None = None
+    correlation_id: str | None = None
+    parent_id: str | None = None
+    """For a sub-task: the task that started it."""
 
 
 class TaskPage(Struct):

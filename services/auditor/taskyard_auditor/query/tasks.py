@@ -11,11 +11,12 @@ from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask
 from taskyard.contract.result import Status, TaskPage, TaskSummary
 from taskyard_auditor import times
 from taskyard_auditor.chain.records import storable
+from taskyard_auditor.query import task_events
 from taskyard_auditor.query.messages import PAGE_BYTES
 from taskyard_auditor.storage.database import in_lists, writing
 from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.schema import tasks
-from taskyard_auditor.storage.summary import exact_id
+from taskyard_auditor.storage.summary import exact_id, sealed_through
 
 _EXPIRED_TASKS = 256
 _STATUSES = get_args(Status)
@@ -26,9 +27,13 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
     newest_first = sa.select(tasks).where(*_conditions(request)).order_by(tasks.c.started_at.desc(), tasks.c.run.desc())
     with engine.connect() as connection:
         rows = connection.execute(newest_first.limit(request.limit + 1)).all()
+        starts = task_events.starts(connection, (row.run for row in rows))
+        unfinished = {row.run: sealed_through(row.progress) for row in rows if row.finished_at is None}
+        changes = task_events.last_changes(connection, unfinished)
     page: list[TaskSummary] = []
     size = 0
     for row in rows[: request.limit]:
+        start = starts.get(row.run) or task_events.Start()
         task = TaskSummary(
             task_id=exact_id(row.task_id, row.progress),
             caller=row.caller,
@@ -37,6 +42,10 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
             started_at=times.rfc3339(row.started_at),
             finished_at=None if row.finished_at is None else times.rfc3339(row.finished_at),
             trace_id=row.trace_id,
+            updated_at=times.rfc3339(row.finished_at or changes.get(row.run, row.started_at)),
+            thread_id=start.thread_id,
+            correlation_id=start.correlation_id,
+            parent_id=start.parent.task_id if start.parent else None,
         )
         size += len(encode(task)) + 1
         if page and size > PAGE_BYTES:
@@ -80,6 +89,9 @@ def _conditions(request: ListRequest) -> list[sa.ColumnElement[bool]]:
         conditions.append(tasks.c.status == request.status)
     if request.since is not None:
         conditions.append(tasks.c.started_at >= times.parse_time("since", request.since))
+    if request.active_since is not None:
+        earliest = times.parse_time("active_since", request.active_since)
+        conditions.append(tasks.c.finished_at.is_(None) | (tasks.c.finished_at >= earliest))
     if request.cursor:
         if not (cursor := _CURSOR.fullmatch(request.cursor)):
             raise TaskyardError("invalid_input", "cursor is not one that `list` gave. Leave it out to start again.")

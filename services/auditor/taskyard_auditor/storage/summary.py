@@ -123,6 +123,11 @@ def exact_id(task_id: str, progress: str) -> str:
     return msgspec.json.decode(progress, type=FoldState).task_id or task_id
 
 
+def sealed_through(progress: str) -> int:
+    """The `seq` up to which every event of a task is in the audit, from the column `progress`."""
+    return msgspec.json.decode(progress, type=FoldState).through
+
+
 def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> None:
     """Bring the table `tasks` up to date with records that have not been stored before."""
     by_run: dict[str, list[Record]] = {}

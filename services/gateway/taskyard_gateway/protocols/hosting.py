@@ -1,6 +1,7 @@
 """What the routes for the hosting platforms, Foundry and Orka, share."""
 
 import asyncio
+import re
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -11,10 +12,14 @@ from taskyard import TaskyardError
 from taskyard.client.admin import AdminClient
 
 _START_SECONDS = 20
+_REQUEST_ID = re.compile(r"[!-~]{1,256}")
 
 
 def router_with_errors(error_response: Callable[[TaskyardError], Response]) -> APIRouter:
-    """A router whose routes give errors in their protocol's own form, and not as problem+json."""
+    """A router whose routes give errors in their protocol's own form, and not as problem+json.
+
+    They send back a request's `x-request-id`, by which a platform pairs its logs.
+    """
 
     class Route(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -22,9 +27,12 @@ def router_with_errors(error_response: Callable[[TaskyardError], Response]) -> A
 
             async def handled(request: Request) -> Response:
                 try:
-                    return await handle(request)
+                    response = await handle(request)
                 except TaskyardError as error:
-                    return error_response(error)
+                    response = error_response(error)
+                if _REQUEST_ID.fullmatch(request_id := request.headers.get("x-request-id", "")):
+                    response.headers["x-request-id"] = request_id
+                return response
 
             return handled
 

@@ -53,6 +53,11 @@ def digest(*words: object) -> str:
     return hashlib.sha256(msgspec.json.encode(words)).hexdigest()[:32]
 
 
+def later_id(first_id: str, place: int) -> str:
+    """The id of a chain's task, from place 1 on."""
+    return f"{digest(first_id)}-{place}"
+
+
 class TaskChain:
     def __init__(self, client: AdminClient, task_id: str, *, owner: str | None = None, context_id: str = "") -> None:
         self.client = client
@@ -69,7 +74,7 @@ class TaskChain:
 
     @property
     def next_id(self) -> str:
-        return f"{digest(self.id)}-{len(self.tasks)}" if self.tasks else self.id
+        return later_id(self.id, len(self.tasks)) if self.tasks else self.id
 
     @property
     def thread_id(self) -> str | None:

@@ -16,7 +16,7 @@ from starlette.requests import Request
 
 from taskyard.contract.errors import TaskyardError
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.protocols.a2a import sending
+from taskyard_gateway.protocols.a2a import listing, sending
 from taskyard_gateway.protocols.a2a.chain import TaskChain
 from taskyard_gateway.protocols.a2a.updates import Update, updates, wait_until_settled
 from taskyard_gateway.protocols.a2a.views import task_view
@@ -118,8 +118,13 @@ class Handler(RequestHandler):
                         raise errors.UnsupportedOperationError("The task has ended. Read it with GetTask.")
                     yield update
 
-    async def on_list_tasks(self, params: Any, context: ServerCallContext) -> NoReturn:
-        raise errors.UnsupportedOperationError("Tasks are listed at GET /job.")
+    @validate_request_params
+    async def on_list_tasks(
+        self, params: types.ListTasksRequest, context: ServerCallContext
+    ) -> types.ListTasksResponse:
+        with _as_a2a_errors():
+            async with self._gateway.client(context.state["request"].state.caller) as client:
+                return await listing.list_tasks(client, params)
 
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.UnsupportedOperationError("There is only the public card.")

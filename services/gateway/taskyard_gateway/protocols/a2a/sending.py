@@ -1,4 +1,4 @@
-"""Acts on a message: starts a task, answers its question, or decides its approval. Each is safe to repeat."""
+"""Acts on a message: starts a task, or gives it an answer, a tool's result or a decision. Each is safe to repeat."""
 
 import contextlib
 from typing import Any
@@ -18,6 +18,8 @@ from taskyard_gateway.protocols.a2a.messages import (
     owner_in,
     task_of,
 )
+from taskyard_gateway.protocols.a2a.tool_results import take_result
+from taskyard_gateway.protocols.a2a.views import how_to_reply
 
 _MESSAGE_ID_BYTES = 256
 _CONFLICT_SECONDS = 2.0
@@ -44,7 +46,7 @@ async def send(client: AdminClient, message: Message, traceparent: str | None, *
             raise
         return await _start(client, message, traceparent)
     asked = await answering.questions_asked(chain)
-    if may_start and chain.questions:
+    if may_start and (chain.questions or chain.last.result.tool_calls):
         if await _is_first_message(chain, message):
             return chain
     elif may_start and not decision_in_data(message):
@@ -56,6 +58,8 @@ async def send(client: AdminClient, message: Message, traceparent: str | None, *
             return chain
     if message.context_id not in ("", chain.context_id):
         raise TaskyardError("invalid_input", f"The task's context is {chain.context_id!r}, and not the message's.")
+    if not chain.owner and await take_result(chain, message):
+        return chain
     if asked and not chain.owner and await answering.answer(chain, message, asked):
         return chain
     decision = decision_in_data(message)
@@ -144,6 +148,9 @@ async def _decide(chain: TaskChain, decision: ApprovalDecision | None) -> None:
     waiting = chain.approvals
     if decision and chain.has_decided(decision.step, decision.approved):
         return
+    if not waiting and (calls := chain.last.result.tool_calls):
+        cause = f"The task waits for you to run {calls[0].tool}, and this message is not its result."
+        raise TaskyardError("invalid_input", f"{cause} {how_to_reply(calls[0])}")
     if not waiting:
         state = "has ended" if chain.ended else "waits for no approval" if decision else "is still working"
         raise TaskyardError("conflict", f"The task {state}. To follow up, send the contextId with no taskId.")

@@ -8,7 +8,8 @@ from a2a.helpers import new_data_part
 from a2a.types import Artifact, Message, Part, Role, Task, TaskState, TaskStatus
 
 from taskyard import Event
-from taskyard.contract.result import Result
+from taskyard.contract.result import PendingCall, Result
+from taskyard.contract.steps.timing import rfc3339
 from taskyard_gateway.protocols.a2a.chain import ChainedTask, TaskChain, digest
 from taskyard_gateway.protocols.pauses import describe_pauses
 from taskyard_gateway.protocols.questions import describe_question
@@ -16,7 +17,7 @@ from taskyard_gateway.protocols.questions import describe_question
 ANSWER = "answer"
 DATA_DEPTH = 20
 """Protobuf refuses 100 levels, and each level of JSON costs it three."""
-_STATES = {
+STATES = {
     "running": TaskState.TASK_STATE_WORKING,
     "waiting": TaskState.TASK_STATE_INPUT_REQUIRED,
     "needs_input": TaskState.TASK_STATE_INPUT_REQUIRED,
@@ -49,13 +50,14 @@ def task_view(chain: TaskChain) -> Task:
             task.history.append(message(chain, said, [Part(text=text)], Role.ROLE_USER))
         if chained is not chain.last:
             task.history.append(_status_message(chain, chained))
-    if chain.withdrawn:
-        task.status.state = TaskState.TASK_STATE_CANCELED
-        return task
     result, events = chain.last.result, _changes(chain.last)
-    status = TaskStatus(state=_STATES[result.status] if events or result.finished else TaskState.TASK_STATE_SUBMITTED)
+    status = TaskStatus(state=STATES[result.status] if events or result.finished else TaskState.TASK_STATE_SUBMITTED)
     if events:
         status.timestamp.FromDatetime(datetime.fromisoformat(events[-1]["time"]))
+    if chain.withdrawn:
+        status.state = TaskState.TASK_STATE_CANCELED
+        task.status.CopyFrom(status)
+        return task
     if result.status != "running" or result.pauses or chain.is_stopping:
         status.message.CopyFrom(_status_message(chain, chain.last))
     task.status.CopyFrom(status)
@@ -70,6 +72,10 @@ def answer(text: str) -> Artifact:
 
 def message(chain: TaskChain, message_id: str, parts: list[Part], role: Role = Role.ROLE_AGENT) -> Message:
     return Message(message_id=message_id, task_id=chain.id, context_id=chain.context_id, role=role, parts=parts)
+
+
+def how_to_reply(call: PendingCall) -> str:
+    return f'Reply {{"step": "{call.step}", "output": ITS OUTPUT}}, by {rfc3339(call.expires_at)}.'
 
 
 def _changes(chained: ChainedTask) -> list[Event]:
@@ -98,6 +104,7 @@ def _status_message(chain: TaskChain, chained: ChainedTask) -> Message:
 def _waits(chain: TaskChain) -> tuple[list[str], list[Part]]:
     """What an unfinished task waits for, in words and as data."""
     result, approvals, questions = chain.last.result, chain.approvals, chain.questions
+    calls = result.tool_calls
     lines = ["The task has stopped, and what it did is being undone."] if chain.is_stopping else []
     for name, question in questions.items():
         lines.append(f'{describe_question(question)} Reply "answer {name}: YOUR ANSWER".')
@@ -106,13 +113,17 @@ def _waits(chain: TaskChain) -> tuple[list[str], list[Part]]:
         f'Reply "approve {name}" or "deny {name}".'
         for name, each in approvals.items()
     ]
+    lines += [
+        f"Run {each.tool} with {msgspec.json.encode(each.input).decode()}. {how_to_reply(each)}" for each in calls
+    ]
     listed = {
         "approvals": [msgspec.to_builtins(each) | {"name": name} for name, each in approvals.items()],
         "questions": [msgspec.to_builtins(each) | {"name": name} for name, each in questions.items()],
-        "tool_calls": result.tool_calls,
+        "tool_calls": calls,
         "pauses": [each for each in result.pauses if not each.question],
     }
-    return lines + describe_pauses(result), [_data({kind: each for kind, each in listed.items() if each})]
+    others = msgspec.structs.replace(result, pauses=[each for each in result.pauses if not each.tool])
+    return lines + describe_pauses(others), [_data({kind: each for kind, each in listed.items() if each})]
 
 
 def _artifacts(result: Result) -> list[Artifact]:

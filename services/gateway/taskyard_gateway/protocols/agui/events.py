@@ -7,11 +7,13 @@ from typing import Any
 import msgspec
 from ag_ui import core
 
+from taskyard.contract.errors import Error
 from taskyard.contract.manifest import CALLER_AGENT
 from taskyard.contract.messages import encode
 from taskyard.contract.result import Approval, Question, Result
-from taskyard_gateway.protocols.agui.runs import call_id, digest, interrupt_id
+from taskyard_gateway.protocols.agui.runs import RunTask, call_id, digest, interrupt_id
 from taskyard_gateway.protocols.caller_tools import is_call
+from taskyard_gateway.protocols.pauses import describe_pauses
 from taskyard_gateway.protocols.steps import StepEvent
 
 _DECISION_SCHEMA = {
@@ -23,19 +25,27 @@ _DECISION_SCHEMA = {
 _TOO_LARGE = {"omitted": "It is too large for an event. The task's Result has it."}
 
 
-class RunEvents:
+class TaskEvents:
     """Turns a task's updates into one run's events, leaving out the tool calls that the client already has."""
 
-    def __init__(self, run: core.RunAgentInput, task_id: str) -> None:
+    def __init__(self, run: core.RunAgentInput, run_task: RunTask) -> None:
         self._run = run
-        self._task_id = task_id
+        self._task_id = task_id = run_task.task_id
         said = [message for message in run.messages if isinstance(message, core.AssistantMessage)]
         self._called = {call.id for message in said for call in message.tool_calls or ()}
         self._answered = {message.tool_call_id for message in run.messages if isinstance(message, core.ToolMessage)}
+        self._refused = {each.step for each in run_task.refused if _is_shown(task_id, each)}
+        """Steps whose calls an earlier run showed, which a client need not send back with its refusal."""
         self._attempts: dict[str, int] = {}
+        self._dispatched: set[str] = set()
         self._open: list[str] = []
         self._message_id = f"{task_id}:{digest(run.run_id)}"
         self._written = ""
+        self._result = Result(task_id=task_id, status="running")
+
+    @property
+    def waits_for_client(self) -> bool:
+        return bool(self._result.tool_calls or self._result.approvals or self._result.questions)
 
     def of(self, item: StepEvent | str | Result) -> Iterator[core.BaseEvent]:
         if isinstance(item, StepEvent):
@@ -55,6 +65,7 @@ class RunEvents:
             yield self._custom(change)
         elif event["type"] == "taskyard.dispatch":
             self._attempts[step] = event["data"]["attempt"]
+            self._dispatched.add(self._call_id(step))
             # A client runs a call of its own tool on sight, so only the run's end shows those that are still open.
             if change.capability and not is_call(event):
                 given = _TOO_LARGE if "input" in refs else data.get("input") or {}
@@ -62,11 +73,11 @@ class RunEvents:
         else:
             # An error after the last attempt answers the call that was shown for an approval, if one was.
             called = self._call_id(step, ahead=event["type"] == "taskyard.error")
+            if event["type"] == "taskyard.error" and change.capability and step in self._refused:
+                self._called.add(called)
             if called in self._called and called not in self._answered:
-                self._answered.add(called)
                 output = _TOO_LARGE if "output" in refs else data.get("output")
-                content = encode({"error": error} if (error := data.get("error")) else output).decode()
-                yield core.ToolCallResultEvent(message_id=f"{called}:result", tool_call_id=called, content=content)
+                yield self._answer(called, {"error": error} if (error := data.get("error")) else output)
         if change.step.just_ended:
             self._open.remove(step)
             yield core.StepFinishedEvent(step_name=step)
@@ -85,6 +96,11 @@ class RunEvents:
             yield core.ToolCallArgsEvent(tool_call_id=called, delta=encode(arguments).decode())
             yield core.ToolCallEndEvent(tool_call_id=called)
 
+    def _answer(self, called: str, value: Any) -> core.ToolCallResultEvent:
+        self._answered.add(called)
+        content = encode(value).decode()
+        return core.ToolCallResultEvent(message_id=f"{called}:result", tool_call_id=called, content=content)
+
     def _write(self, text: str) -> Iterator[core.BaseEvent]:
         if text:
             if not self._written:
@@ -93,14 +109,30 @@ class RunEvents:
             yield core.TextMessageContentEvent(message_id=self._message_id, delta=text)
 
     def _close(self, result: Result) -> Iterator[core.BaseEvent]:
-        if not result.answer.startswith(self._written):
+        self._result = result
+        if result.finished:  # A call with no result shows as running for ever, and models refuse such a history.
+            self._called |= {self._call_id(step, ahead=True) for step in self._refused if _capability_of(result, step)}
+            for called in sorted(self._called - self._answered):
+                if called.startswith(f"{self._task_id}:"):
+                    yield self._answer(called, {"error": self._cut_short(called, result)})
+        answer = result.answer or ("" if self.waits_for_client else " ".join(describe_pauses(result)))
+        if not answer.startswith(self._written):
             # The model broke off, so the Result's answer is a message of its own.
             yield core.TextMessageEndEvent(message_id=self._message_id)
             self._message_id, self._written = f"{self._message_id}:final", ""
-        yield from self._write(result.answer[len(self._written) :])
+        yield from self._write(answer[len(self._written) :])
         if self._written:
             yield core.TextMessageEndEvent(message_id=self._message_id)
         yield from (core.StepFinishedEvent(step_name=step) for step in self._open)
+
+    def _cut_short(self, called: str, result: Result) -> Error:
+        if result.plan and called not in self._dispatched:
+            return Error("skipped", f"The task ended as {result.status} before this call was made.")
+        return Error("outcome_unknown", f"The task ended as {result.status}, and this call gave no result.")
+
+    def end_run(self) -> Iterator[core.BaseEvent]:
+        """The run's last events, by where this task stands."""
+        result = self._result
         ids: dict[str, Any] = {"thread_id": self._run.thread_id, "run_id": self._run.run_id}
         if result.tool_calls:  # They need no person, so they go first. The next run has any interrupts.
             calls = {call_id(result.task_id, call.step): call for call in result.tool_calls}
@@ -114,20 +146,24 @@ class RunEvents:
             interrupts = []
             for approval in result.approvals:
                 shown = None
-                # The client's own tool must not be shown as a call before it is approved.
-                is_own_step = approval.task_id == result.task_id and approval.agent != CALLER_AGENT
-                if is_own_step and (capability := _capability_of(result, approval.step)):
+                if _is_shown(result.task_id, approval) and (capability := _capability_of(result, approval.step)):
                     yield from self._call(shown := self._call_id(approval.step, ahead=True), capability, approval.input)
                 interrupts.append(_approval(result.task_id, approval, shown))
             interrupts += [_question(result.task_id, question) for question in result.questions]
             yield core.RunFinishedEvent(**ids, outcome=core.RunFinishedInterruptOutcome(interrupts=interrupts))
         elif result.status == "cancelled":
             yield core.RunFinishedEvent(**ids, outcome=core.RunFinishedCancelledOutcome())
-        elif result.error and result.status in ("partial", "failed", "rejected"):
+        elif result.error and result.status in ("partial", "failed", "rejected") and not self._run.resume:
+            # Only RUN_FINISHED clears a client's interrupts, so a run that resumes has its error in the Result.
             about = {"task_id": result.task_id, "status": result.status}
             yield core.RunErrorEvent(message=result.error.message, code=result.error.code, metadata=about)
         else:
             yield core.RunFinishedEvent(**ids, result=msgspec.to_builtins(result))
+
+
+def _is_shown(task_id: str, approval: Approval) -> bool:
+    """Whether it may be shown as a call. The client's own tool must not be, since the client would run it."""
+    return approval.task_id == task_id and approval.agent != CALLER_AGENT
 
 
 def _capability_of(result: Result, name: str) -> str | None:

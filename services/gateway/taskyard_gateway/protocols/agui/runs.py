@@ -1,4 +1,4 @@
-"""Finds the task that an AG-UI run stands for: a new message's, one that it resumes, or one that is unfinished."""
+"""Finds the tasks that an AG-UI run stands for: one that it resumes, a new message's, or one that is unfinished."""
 
 import contextlib
 import hashlib
@@ -13,7 +13,7 @@ from taskyard import TaskyardError
 from taskyard.client.admin import AdminClient
 from taskyard.contract.caller_tools import ToolResult
 from taskyard.contract.errors import Error
-from taskyard.contract.result import UNFINISHED, Approval, Question
+from taskyard.contract.result import UNFINISHED, Approval, Question, Result
 from taskyard_gateway.http.bodies import task_in
 from taskyard_gateway.protocols.caller_tools import offering, output_in, send_result
 from taskyard_gateway.protocols.questions import asked_in, send_answer
@@ -31,23 +31,37 @@ class RunTask(msgspec.Struct):
     task: dict[str, Any] | None = None
     """None for a task that has been submitted."""
     decided: list[Approval | Question] = []
+    refused: list[Approval] = []
+    ended: Result | None = None
+    """Stands in for a task that has expired, and so cannot be followed."""
 
 
-async def task_of_run(client: AdminClient, run: core.RunAgentInput) -> RunTask:
-    """The run's task, once it has the decisions, answers and tools' results that the run brings."""
-    run_task = await _resume(client, run) if run.resume else _new_task(run) or await _unfinished(client, run)
+async def tasks_of_run(client: AdminClient, run: core.RunAgentInput) -> list[RunTask]:
+    """The run's tasks, oldest first, once they have the decisions, answers and tools' results that the run brings."""
+    latest = _latest_task(run)
+    if run.resume:
+        tasks = [await _resume(client, run, may_be_gone=latest is not None)]
+        tasks += [latest] if latest and _is_after(run, latest, tasks[0]) else []
+    else:
+        tasks = [latest or await _unfinished(client, run)]
     messages = {each.tool_call_id: each for each in run.messages if isinstance(each, core.ToolMessage)}
-    if any(name.startswith(f"{run_task.task_id}:") for name in messages):
-        run_task.task = None  # The client has seen it run. If it has expired since, it must not run again.
-        await _send_results(client, run_task.task_id, messages)
+    for run_task in tasks:
+        if not run_task.ended and any(name.startswith(f"{run_task.task_id}:") for name in messages):
+            run_task.task = None  # The client has seen it run. If it has expired since, it must not run again.
+            await _send_results(client, run_task.task_id, messages)
     # A user may write while the client runs a tool. That tool has had its effect, so its own task gets the result.
-    latest = itertools.takewhile(lambda each: not isinstance(each, core.AssistantMessage), reversed(run.messages))
-    others = {each.tool_call_id.partition(":")[0] for each in latest if isinstance(each, core.ToolMessage)}
-    for task_id in sorted(others - {run_task.task_id}):
+    newest = itertools.takewhile(lambda each: not isinstance(each, core.AssistantMessage), reversed(run.messages))
+    others = {each.tool_call_id.partition(":")[0] for each in newest if isinstance(each, core.ToolMessage)}
+    earlier = []
+    for task_id in sorted(others - {each.task_id for each in tasks}):
         if task_id.startswith(_prefix(run)):
             with _unless("not_found"):
-                await _send_results(client, task_id, messages)
-    return run_task
+                if await _send_results(client, task_id, messages):
+                    earlier.append(RunTask(task_id))
+    if not (earlier or run.resume):
+        return tasks
+    # A later task may have been answered in an earlier run, while the one before it waited.
+    return earlier + [each for each in tasks if each is not latest or not _is_answered(run, each)]
 
 
 def call_id(task_id: str, step: str, attempt: int = 1) -> str:
@@ -63,7 +77,7 @@ def _prefix(run: core.RunAgentInput) -> str:
     return f"agui-{digest(run.thread_id)}-"
 
 
-def _new_task(run: core.RunAgentInput) -> RunTask | None:
+def _latest_task(run: core.RunAgentInput) -> RunTask | None:
     message = next((each for each in reversed(run.messages) if isinstance(each, core.UserMessage)), None)
     if message is None:
         return None
@@ -73,7 +87,30 @@ def _new_task(run: core.RunAgentInput) -> RunTask | None:
         for tool in run.tools or ()
     ]
     task = offering(task_in(text), tools)
-    return RunTask(_prefix(run) + digest(message.id, text), task | {"thread_id": run.thread_id})
+    return RunTask(_task_id(run, message), task | {"thread_id": run.thread_id})
+
+
+def _task_id(run: core.RunAgentInput, message: core.UserMessage) -> str:
+    return _prefix(run) + digest(message.id, _text_of(message))
+
+
+def _is_after(run: core.RunAgentInput, latest: RunTask, resumed: RunTask) -> bool:
+    """Whether the user wrote the latest message after that of the resumed task. It is not that one under a new id."""
+    if latest.task_id == resumed.task_id:
+        return False
+    said = [each for each in run.messages if isinstance(each, core.UserMessage | core.AssistantMessage)]
+    if isinstance(said[-1], core.UserMessage):
+        return True
+    for message in said:
+        with _unless("invalid_input"):
+            if isinstance(message, core.UserMessage) and _task_id(run, message) == resumed.task_id:
+                return True
+    return False
+
+
+def _is_answered(run: core.RunAgentInput, run_task: RunTask) -> bool:
+    said = (each for each in run.messages if isinstance(each, core.AssistantMessage) and each.content)
+    return any(each.id.startswith(f"{run_task.task_id}:") for each in said)
 
 
 def _text_of(message: core.UserMessage | core.ToolMessage) -> str:
@@ -85,14 +122,17 @@ def _text_of(message: core.UserMessage | core.ToolMessage) -> str:
     return "\n".join(part.text for part in parts if isinstance(part, core.TextPart))
 
 
-async def _send_results(client: AdminClient, task_id: str, messages: Mapping[str, core.ToolMessage]) -> None:
-    """Give each open call of the client's own tools the result that a tool message has for it."""
+async def _send_results(client: AdminClient, task_id: str, messages: Mapping[str, core.ToolMessage]) -> bool:
+    """Give each open call of the client's own tools the result that a tool message has for it. False if none has."""
+    has_sent = False
     for call in (await client.get(task_id)).tool_calls:
         if message := messages.get(call_id(task_id, call.step)):
             failure = Error("tool_failed", message.error) if message.error else None
             result = ToolResult(error=failure) if failure else ToolResult(output_in(_text_of(message)))
             with _unless("conflict"):
                 await send_result(client, task_id, call.step, result)
+            has_sent = True
+    return has_sent
 
 
 @contextlib.contextmanager
@@ -128,33 +168,37 @@ def _question_id(task_id: str, owner: str, step: str) -> str:
     return f"{task_id}:{digest(owner, step, 'question')}"
 
 
-async def _resume(client: AdminClient, run: core.RunAgentInput) -> RunTask:
-    """Store the run's decisions and answers."""
+async def _resume(client: AdminClient, run: core.RunAgentInput, *, may_be_gone: bool) -> RunTask:
+    """Store the run's decisions and answers. With `may_be_gone`, it can cancel a task that has expired."""
     entries = {entry.interrupt_id: entry for entry in run.resume or ()}
     if len(entries) < len(run.resume or ()):
         raise TaskyardError("invalid_input", "resume answers an interrupt twice.")
     task_id, *others = {name.partition(":")[0] for name in entries}
     if others or not task_id.startswith(_prefix(run)):
         raise TaskyardError("not_found", "resume names an interrupt that this thread's run did not give.")
-    result = await client.get(task_id)
+    gives_up = all(entry.status == "cancelled" for entry in entries.values())
+    try:
+        result = await client.get(task_id)
+    except TaskyardError as error:
+        # A client sends nothing else on its thread until a run has taken its interrupts, however old they are.
+        if error.code == "not_found" and gives_up and may_be_gone:
+            return RunTask(task_id, ended=Result(task_id=task_id, status="cancelled"))
+        raise
     interrupts: list[Approval | Question] = [*result.approvals, *result.questions]
     waiting = {interrupt_id(task_id, asked): asked for asked in interrupts}
-    if all(entry.status == "cancelled" for entry in entries.values()):
-        if waiting and waiting.keys() <= entries.keys():
-            await client.cancel(task_id)
-            waiting = {}
-        # This is also how a client gets past an interrupt to a new message.
-        if (run_task := _new_task(run)) and run_task.task_id != task_id:
-            return run_task
+    run_task = RunTask(task_id)
+    if gives_up and waiting and waiting.keys() <= entries.keys():
+        await client.cancel(task_id)
+        run_task.refused, waiting = list(result.approvals), {}
     resolved = {name: entry.payload for name, entry in entries.items() if entry.status == "resolved"}
     closed = {name: payload for name, payload in resolved.items() if name not in waiting and payload is not None}
     await _check_closed(client, task_id, closed)
-    run_task = RunTask(task_id)
     for name, entry in entries.items():
         asked = waiting.get(name)
         if isinstance(asked, Approval) and (decision := _decision_of(entry)):
             with _unless("conflict"):
                 await client.approve(asked.task_id, asked.step, approval=asked.id, **msgspec.structs.asdict(decision))
+                run_task.refused += [] if decision.approved else [asked]
             run_task.decided.append(asked)
         elif isinstance(asked, Question) and entry.status == "resolved" and entry.payload is not None:
             await _answer(client, asked, entry.payload)
@@ -179,7 +223,7 @@ async def _check_closed(client: AdminClient, task_id: str, answers: Mapping[str,
         if ended and (ended.output or {}).get("data") != answers[name]:
             how = "was answered otherwise" if ended.output and ended.output["received"] else "is over"
             message = f"The question of step {step!r} {how}, so no entry of this resume was taken."
-            raise TaskyardError("conflict", f"{message} Leave that entry out, or cancel the task.")
+            raise TaskyardError("conflict", f"{message} Send that entry with no payload, or cancel the task.")
 
 
 def _decision_of(entry: core.ResumeEntry) -> _ApprovalDecision | None:

@@ -12,8 +12,10 @@ from taskyard.contract.caller_tools import ToolResult
 from taskyard.contract.spelling import normalize_name
 from taskyard_gateway.http.bodies import json_of, task_in
 from taskyard_gateway.protocols.caller_tools import offering, output_in, send_result
+from taskyard_gateway.protocols.foundry import notes
 from taskyard_gateway.protocols.foundry.function_calls import FunctionCalls
-from taskyard_gateway.protocols.foundry.ids import ResponseId, new_id, read_id, response_of_call
+from taskyard_gateway.protocols.foundry.ids import ResponseId, is_own, new_id, response_of_call, task_named_after
+from taskyard_gateway.protocols.foundry.sessions import checked_id
 from taskyard_gateway.protocols.hosting import start_data
 
 _BUDGET = "Send a task in JSON with a budget."
@@ -26,6 +28,7 @@ _UNSUPPORTED = {
     "max_tool_calls": _BUDGET,
 }
 _OUTPUT = "function_call_output"
+_RESPONSE_ID = "x-agent-response-id"
 
 
 class UnsupportedError(TaskyardError):
@@ -36,6 +39,11 @@ class UnsupportedError(TaskyardError):
 
 class _Conversation(msgspec.Struct):
     id: str
+
+
+class _AgentReference(msgspec.Struct):
+    name: str
+    version: str | None = None
 
 
 class _Part(msgspec.Struct):
@@ -72,6 +80,9 @@ class CreateResponse(msgspec.Struct):
     conversation: str | _Conversation | None = None
     tools: list[_Tool] | None = None
     parallel_tool_calls: bool | None = None
+    response_id: str | None = None
+    agent_session_id: str | None = None
+    agent_reference: _AgentReference | None = None
 
     @classmethod
     async def read(cls, request: Request) -> "CreateResponse":
@@ -81,7 +92,21 @@ class CreateResponse(msgspec.Struct):
         for name, reason in _UNSUPPORTED.items():
             if fields.get(name) not in (None, "", [], "auto"):
                 raise UnsupportedError(name, f"`{name}` is not supported. {reason}")
-        return await json_of(request, cls)
+        body = await json_of(request, cls)
+        body.response_id = request.headers.get(_RESPONSE_ID, "").strip() or (body.response_id or "").strip()
+        if body.response_id and is_own(checked_id(_RESPONSE_ID, body.response_id)):
+            raise UnsupportedError("response_id", "That id has the form of the gateway's own. Choose another.")
+        return body
+
+    def applied_to(self, response_id: ResponseId) -> ResponseId:
+        """The response, with the id, the session and the agent that Foundry names."""
+        response_id = response_id._replace(given=self.response_id or "")
+        if session := (self.agent_session_id or "").strip():
+            response_id = response_id._replace(session=checked_id("agent_session_id", session))
+        if agent := self.agent_reference:
+            version = agent.version and checked_id("agent_reference.version", agent.version)
+            response_id = response_id._replace(agent=(checked_id("agent_reference.name", agent.name), version or ""))
+        return response_id
 
     @property
     def items(self) -> list[_Item]:
@@ -98,21 +123,25 @@ class CreateResponse(msgspec.Struct):
         if self.previous_response_id and thread:
             raise UnsupportedError("conversation", "Give `conversation` or `previous_response_id`, and not both.")
         if self.previous_response_id:
-            thread = (await start_data(client, read_id(self.previous_response_id).task_id)).get("thread_id")
+            previous = await notes.find(client, self.previous_response_id)
+            thread = previous.thread_id or (await start_data(client, previous.task_id)).get("thread_id")
         task = offering(task_in(prompt), [tool.offered() for tool in self.tools or ()])
         response_id = new_id(
             background=bool(self.background),
             has_tools=not {"tools", "retryof"}.isdisjoint(map(normalize_name, task)),  # A retry may inherit some.
             has_parallel_calls=self.parallel_tool_calls is not False,
         )
-        return response_id, {"thread_id": response_id.task_id} | task | ({"thread_id": thread} if thread else {})
+        if self.response_id:
+            response_id = response_id._replace(task_id=task_named_after(self.response_id))
+        task = {"thread_id": response_id.task_id} | task | ({"thread_id": thread} if thread else {})
+        return self.applied_to(response_id._replace(thread_id=str(task["thread_id"] or ""))), task
 
-    def answered_response(self) -> ResponseId:
+    async def answered_response(self, client: AdminClient) -> ResponseId:
         """The response whose calls this answers. If the whole exchange is sent, it is the last that is named."""
         call_id = next(item.call_id or "" for item in reversed(self.items) if item.type == _OUTPUT)
         if (answered := response_of_call(call_id)) is None:
             raise UnsupportedError("input", f"No response has made the function call {call_id[:140]!r}.")
-        if self.previous_response_id and read_id(self.previous_response_id)[:2] != answered[:2]:
+        if self.previous_response_id and (await notes.find(client, self.previous_response_id))[:2] != answered[:2]:
             raise UnsupportedError("previous_response_id", f"That response did not make the function call {call_id}.")
         # A message before the task's first call is the one that began it, unless the client leaves the past to us.
         is_new = bool(self.previous_response_id or self.conversation)
@@ -121,7 +150,7 @@ class CreateResponse(msgspec.Struct):
             if is_new and item.role == "user":
                 advice = "Send the outputs alone, and the message with `previous_response_id` once the task has ended."
                 raise UnsupportedError("input", f"A new message cannot come with or after function outputs. {advice}")
-        return answered
+        return await notes.find(client, answered.own)
 
     async def send_outputs(self, client: AdminClient, answered: ResponseId) -> None:
         """Give each call of that response its output. Nothing is sent unless all have one."""

@@ -11,7 +11,8 @@ from taskyard.contract.result import Result
 from taskyard_gateway.http import sse
 from taskyard_gateway.http.waiting import unless_rejected
 from taskyard_gateway.protocols.foundry.function_calls import FunctionCall, FunctionCalls
-from taskyard_gateway.protocols.foundry.ids import ResponseId
+from taskyard_gateway.protocols.foundry.ids import ResponseId, is_own
+from taskyard_gateway.protocols.foundry.sessions import session_of
 
 _STATUSES = {
     "running": "in_progress",
@@ -49,8 +50,19 @@ def response_of(response_id: ResponseId, result: Result, calls: FunctionCalls | 
         "tools": [_function(tool) for tool in calls.tools] if calls else [],
         "tool_choice": "auto",
         "parallel_tool_calls": response_id.has_parallel_calls,
+        **_foundry_fields(response_id),
         "taskyard": result,
     }
+
+
+def _foundry_fields(response_id: ResponseId) -> dict[str, Any]:
+    fields: dict[str, Any] = {"response_id": str(response_id), "agent_session_id": session_of(response_id)}
+    if response_id.thread_id and not is_own(response_id.thread_id):
+        fields["conversation"] = {"id": response_id.thread_id}
+    if response_id.agent:
+        named = {key: value for key, value in zip(("name", "version"), response_id.agent, strict=True) if value}
+        fields["agent_reference"] = {"type": "agent_reference"} | named
+    return fields
 
 
 def _function(tool: dict[str, Any]) -> dict[str, Any]:
@@ -72,7 +84,7 @@ def _function_call(response_id: ResponseId, call: FunctionCall) -> dict[str, Any
 
 def _message(response_id: ResponseId, text: str | None) -> dict[str, Any]:
     return {
-        "id": f"msg_{str(response_id).removeprefix('resp_')}",
+        "id": f"msg_{response_id.own.removeprefix('resp_')}",
         "type": "message",
         "role": "assistant",
         "status": "in_progress" if text is None else "completed",

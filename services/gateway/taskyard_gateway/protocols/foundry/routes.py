@@ -1,11 +1,11 @@
 """The routes of a Foundry hosted agent: `/readiness`, `/invocations` and `/responses`."""
 
 import contextlib
-import re
 import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -21,15 +21,15 @@ from taskyard_gateway.http.bodies import json_response, task_in, text_of
 from taskyard_gateway.http.problems import status_of
 from taskyard_gateway.http.sse import event_stream
 from taskyard_gateway.http.waiting import unless_rejected, while_connected
-from taskyard_gateway.protocols.foundry import responses
-from taskyard_gateway.protocols.foundry.ids import ResponseId, read_id
+from taskyard_gateway.protocols.foundry import notes, responses
+from taskyard_gateway.protocols.foundry.ids import ResponseId
 from taskyard_gateway.protocols.foundry.requests import CreateResponse, UnsupportedError
+from taskyard_gateway.protocols.foundry.sessions import SESSION_HEADER, checked_id, container_session, session_of
 from taskyard_gateway.protocols.hosting import router_with_errors
 from taskyard_gateway.protocols.pauses import is_long_pause, needs_person
 from taskyard_gateway.protocols.steps import follow_steps
 
-_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
-_INVOCATION, _SESSION = "x-agent-invocation-id", "x-agent-session-id"
+_INVOCATION = "x-agent-invocation-id"
 
 _Begin = Callable[[AdminClient], Awaitable[object]]
 
@@ -106,14 +106,19 @@ def _is_settled(result: Result) -> bool:
 
 
 def _add_invocations(routes: APIRouter, gateway: Gateway) -> None:
-    def result_response(result: Result, headers: dict[str, str] | None = None) -> Response:
+    def result_response(result: Result, session: str) -> Response:
+        headers = {_INVOCATION: quote(result.task_id, safe=":")} | ({SESSION_HEADER: session} if session else {})
         return json_response(unless_rejected(result), 200 if result.finished else 202, headers)
+
+    def session_in(request: Request) -> str:
+        session = request.query_params.get("agent_session_id")
+        return checked_id("agent_session_id", session) if session else container_session()
 
     @routes.post("/invocations")
     async def invoke(request: Request) -> Response:
-        task_id = _checked_id(_INVOCATION, request.headers.get(_INVOCATION) or str(uuid.uuid4()))
+        task_id = checked_id(_INVOCATION, request.headers.get(_INVOCATION) or str(uuid.uuid4()))
         # The same invocation must give the same task, so a new session is named after it.
-        session = _checked_id("agent_session_id", request.query_params.get("agent_session_id") or task_id)
+        session = session_in(request) or task_id
         task = task_in(await text_of(request))
         for name in ("message", "input"):
             if "text" not in task and isinstance(task.get(name), str):
@@ -123,23 +128,18 @@ def _add_invocations(routes: APIRouter, gateway: Gateway) -> None:
             await client.submit(task, task_id=task_id, traceparent=request.state.traceparent)
             sent = task if request.headers.get(_INVOCATION) else None
             result = await _settle(gateway, client, request, task_id, task_id, sent)
-        return result_response(result, {_INVOCATION: task_id, _SESSION: session})
+        return result_response(result, session)
 
     @routes.get("/invocations/{task_id}")
     async def invocation(task_id: str, request: Request) -> Response:
         async with gateway.client(request.state.caller) as client:
-            return result_response(await client.get(task_id))
+            return result_response(await client.get(task_id), session_in(request))
 
     @routes.post("/invocations/{task_id}/cancel")
     async def cancel_invocation(task_id: str, request: Request) -> Response:
+        session = session_in(request)
         async with gateway.client(request.state.caller) as client:
-            return result_response(await client.cancel(task_id))
-
-
-def _checked_id(name: str, value: str) -> str:
-    if not _ID.fullmatch(value):
-        raise TaskyardError("invalid_input", f"{name} may have up to 128 letters, digits and any of _ . : -")
-    return value
+            return result_response(await client.cancel(task_id), session)
 
 
 async def _refuse_unsafe_retry(client: AdminClient, request: Request) -> None:
@@ -157,13 +157,21 @@ async def _refuse_unsafe_retry(client: AdminClient, request: Request) -> None:
 
 async def _prepare(client: AdminClient, request: Request, body: CreateResponse) -> tuple[ResponseId, _Begin]:
     """The id of the response that a request asks for, and the call that sets its task going."""
+    trace = request.state.traceparent
     if body.answers_calls:  # This is safe to repeat, since the ids of the calls name their task.
-        answered = body.answered_response()
-        return answered.next(background=bool(body.background)), partial(body.send_outputs, answered=answered)
+        answered = await body.answered_response(client)
+        response_id = body.applied_to(answered.next(background=bool(body.background)))
+        if response_id.given:
+            await notes.point_to(client, response_id, trace)
+        return response_id, partial(body.send_outputs, answered=answered)
     await _refuse_unsafe_retry(client, request)
     response_id, task = await body.new_task(client)
-    trace = request.state.traceparent
-    return response_id, partial(AdminClient.submit, task=task, task_id=response_id.task_id, traceparent=trace)
+    return response_id, partial(notes.submit, response_id=response_id, task=task, traceparent=trace)
+
+
+def _in_session(response_id: ResponseId, response: Response) -> Response:
+    response.headers[SESSION_HEADER] = session_of(response_id)
+    return response
 
 
 def _add_responses(routes: APIRouter, gateway: Gateway) -> None:
@@ -182,38 +190,39 @@ def _add_responses(routes: APIRouter, gateway: Gateway) -> None:
         async with gateway.client(request.state.caller) as client:
             response_id, begin = await _prepare(client, request, body)
             if body.stream:
-                return await event_stream(events(request, response_id, begin))
+                return _in_session(response_id, await event_stream(events(request, response_id, begin)))
             await begin(client)
             if not body.background:
                 result = await _settle(gateway, client, request, response_id.task_id, str(response_id))
                 if not response_id.has_tools:
-                    return json_response(responses.response_of(response_id, result))
+                    return _in_session(response_id, json_response(responses.response_of(response_id, result)))
             try:
-                return json_response(await responses.retrieve(client, response_id))
+                response = await responses.retrieve(client, response_id)
             except UnavailableError:
                 result = Result(task_id=response_id.task_id, status="running", waiting_for="planner")
-        return json_response(responses.response_of(response_id, result))
+                response = responses.response_of(response_id, result)
+        return _in_session(response_id, json_response(response))
 
     @routes.get("/responses/{response_id}")
     async def retrieve(
         response_id: str, request: Request, *, stream: bool = False, starting_after: int = -1
     ) -> Response:
-        wanted = read_id(response_id)
-        if starting_after >= 0 and not wanted.in_background:
-            raise UnsupportedError("starting_after", "Only a background response's stream can be resumed.")
-        if wanted.round or not stream:  # Only the journal tells whether a task has had so many responses.
-            async with gateway.client(request.state.caller) as client:
+        async with gateway.client(request.state.caller) as client:
+            wanted = await notes.find(client, response_id)
+            if starting_after >= 0 and not wanted.in_background:
+                raise UnsupportedError("starting_after", "Only a background response's stream can be resumed.")
+            if wanted.round or not stream:  # Only the journal tells whether a task has had so many responses.
                 response = await responses.retrieve(client, wanted)
-            if not stream:
-                return json_response(response)
-        return await event_stream(events(request, wanted, after=starting_after))
+                if not stream:
+                    return _in_session(wanted, json_response(response))
+        return _in_session(wanted, await event_stream(events(request, wanted, after=starting_after)))
 
     @routes.post("/responses/{response_id}/cancel")
     async def cancel(response_id: str, request: Request) -> Response:
-        wanted = read_id(response_id)
         async with gateway.client(request.state.caller) as client:
+            wanted = await notes.find(client, response_id)
             await client.cancel(wanted.task_id)
-            return json_response(await responses.retrieve(client, wanted))
+            return _in_session(wanted, json_response(await responses.retrieve(client, wanted)))
 
     @routes.delete("/responses/{response_id}")
     @routes.get("/responses/{response_id}/input_items")
