@@ -2,7 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
@@ -22,6 +22,9 @@ class Span:
     attributes: dict
     error: str | None
     seconds: float
+    state: str = ""
+    events: dict = field(default_factory=dict)
+    resource: dict = field(default_factory=dict)
 
 
 class Collector(rpc.TraceServiceServicer):
@@ -53,6 +56,7 @@ class Collector(rpc.TraceServiceServicer):
                 "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}",
                 "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
                 "OTEL_BSP_SCHEDULE_DELAY": "50",
+                "TASKYARD_TRACE_LIVE_SECONDS": "0",  # Or a slow machine would send some spans in two parts.
             }
             for protocol, port in ports.items()
         }
@@ -65,10 +69,10 @@ class Collector(rpc.TraceServiceServicer):
 
     def Export(self, request, context):  # noqa: N802
         for group in request.resource_spans:
-            service = _values(group.resource.attributes)["service.name"]
+            resource = _values(group.resource.attributes)
             self.spans += [
                 Span(
-                    service,
+                    resource["service.name"],
                     span.name,
                     span.trace_id.hex(),
                     span.span_id.hex(),
@@ -76,6 +80,9 @@ class Collector(rpc.TraceServiceServicer):
                     _values(span.attributes),
                     span.status.message if span.status.code == STATUS_ERROR else None,
                     (span.end_time_unix_nano - span.start_time_unix_nano) / 1e9,
+                    span.trace_state,
+                    {event.name: _values(event.attributes) for event in span.events},
+                    resource,
                 )
                 for scope in group.scope_spans
                 for span in scope.spans
@@ -89,6 +96,25 @@ class Collector(rpc.TraceServiceServicer):
 def orphans(spans, *outside):
     known = {span.id for span in spans} | {"", *outside}
     return [span for span in spans if span.parent not in known]
+
+
+def joined(spans):
+    """A trace with each span that came in two parts as one. One that is still open keeps the name of its start."""
+    starts = {span.id: span for span in spans if span.attributes.get("taskyard.started")}
+    wholes = {
+        span.parent: span
+        for span in spans
+        if (start := starts.get(span.parent)) and span.id not in starts and _subject(span) == _subject(start)
+    }
+    return [
+        replace(wholes[span.id], id=span.id, parent=span.parent) if span.id in wholes else span
+        for span in spans
+        if wholes.get(span.parent) is not span
+    ]
+
+
+def _subject(span):
+    return span.name.split()[0], span.attributes.get("taskyard.task.id"), span.attributes.get("taskyard.step")
 
 
 def _values(attributes):

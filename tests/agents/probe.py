@@ -125,6 +125,16 @@ async def measure(text: str):
 
 
 @agent.tool(**SAFE)
+def traced():
+    """What an instrumented library finds. It also makes a span."""
+    from opentelemetry import baggage, trace
+
+    with trace.get_tracer("a library").start_as_current_span("query") as span:
+        own = span.get_span_context()
+    return {"trace_id": f"{own.trace_id:032x}", "state": own.trace_state.to_header(), **baggage.get_all()}
+
+
+@agent.tool(**SAFE)
 async def crash(ctx: Context):
     note(ctx, "began")
     os._exit(1)

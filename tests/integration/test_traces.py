@@ -1,11 +1,14 @@
 """A task is one trace across every service."""
 
+import contextlib
 import json
 import socket
+from datetime import datetime
 
+import nats
 import pytest
 
-from tests.collector import Collector, orphans
+from tests.collector import Collector, joined, orphans
 from tests.mesh import Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, new_id, open_gate, plan, step, until_step
 
@@ -23,6 +26,7 @@ def collector():
 def traced(collector, tmp_path_factory):
     """Live mode, with providers that refuse every connection. Some services export by gRPC, and some by HTTP."""
     env = QUICK | collector.env["http/protobuf"] | {"DEMO_MODE": "0", "TASKYARD_COOL_SECONDS": "0"}
+    env |= {"TASKYARD_TRACE_LIVE_SECONDS": "0.2"}
     with Mesh(tmp_path_factory.mktemp("traced"), env) as mesh:
         started = [
             mesh.serve("planner", wait=False),
@@ -37,8 +41,9 @@ def traced(collector, tmp_path_factory):
 
 async def whole_trace(collector, trace_id, services):
     def whole():
-        spans = collector.trace(trace_id)
+        spans = joined(collector.trace(trace_id))
         ended = any(span.name == "invoke_workflow taskyard" and span.parent in ("", CALLER_SPAN) for span in spans)
+        ended = ended and not any(span.attributes.get("taskyard.started") for span in spans)
         return ended and {span.service for span in spans} >= services and not orphans(spans, CALLER_SPAN) and spans
 
     return await eventually(whole)
@@ -58,6 +63,9 @@ async def test_every_service_joins_the_caller_s_trace(traced, collector):
         "receive taskyard.submit",
         "process taskyard.route",
         "process taskyard.scope.steps",
+        "step first: echo",
+        "step second: task",
+        "step calculator: calculator",
         "invoke_agent utility-agent",
         "invoke_agent planner",
         "receive taskyard.step",
@@ -92,7 +100,8 @@ async def test_a_failed_step_is_red_and_its_provider_request_is_a_child(traced, 
     for tool in tool_spans():
         assert (tool.attributes["error.type"], tool.error) == ("unavailable", result.results["sky"].error.message)
         assert [child.attributes["server.address"] for child in spans if child.parent == tool.id] == ["127.0.0.1"]
-    assert [span.attributes["error.type"] for span in spans if span.name == "step"] == ["no_tool"]
+    assert [span.attributes["error.type"] for span in spans if span.name == "step typo: ecko"] == ["no_tool"]
+    assert [span.name for span in spans if span.name.startswith("backoff")] == ["backoff open-meteo-weather"] * 2
 
 
 async def test_content_is_recorded_on_request_but_secrets_reach_no_record(traced, collector):
@@ -114,6 +123,8 @@ async def test_content_is_recorded_on_request_but_secrets_reach_no_record(traced
 
     assert result.results["use"].output["value"] == f"Bearer token-for-{password[::-1]}"
     assert "visible-user" in repr(spans)
+    (failed,) = (span for span in spans if span.events)
+    assert "in login" in failed.events["exception"]["exception.stacktrace"]
     assert f"trace_id={result.trace_id}" in traced.services[str(PROBE)].log()
     logs = [process.log() for process in traced.services.values()]
     for record in (repr(spans), json.dumps(events), result.answer, traced.command("audit", "export").stdout, *logs):
@@ -147,19 +158,21 @@ async def test_waits_loops_and_branches_are_spans_without_their_data(traced, col
 
     spans = await whole_trace(collector, result.trace_id, {"planner", "probe"})
     assert outline(spans) == [
-        ("asked", "question ok", "timed_out", "timeout", TASK),
-        ("each", "for_each read", "succeeded", None, TASK),
-        ("each[0]", "invoke_agent probe", None, None, "for_each read"),
-        ("each[2]", "invoke_agent probe", None, None, "for_each read"),
-        ("maybe", "wait tip", "timed_out", None, TASK),
-        ("nap", "sleep", "elapsed", None, TASK),
-        ("never", "not_taken", "not_taken", None, TASK),
-        ("parcel", "wait shipped", "received", None, TASK),
+        ("asked", "question asked: ok", "timed_out", "timeout", TASK),
+        ("each", "for_each each: read", "succeeded", None, TASK),
+        ("each[0]", "invoke_agent probe", None, None, "step each[0]: read"),
+        ("each[0]", "step each[0]: read", "succeeded", None, "for_each each: read"),
+        ("each[2]", "invoke_agent probe", None, None, "step each[2]: read"),
+        ("each[2]", "step each[2]: read", "succeeded", None, "for_each each: read"),
+        ("maybe", "wait maybe: tip", "timed_out", None, TASK),
+        ("nap", "sleep nap", "elapsed", None, TASK),
+        ("never", "not_taken never", "not_taken", None, TASK),
+        ("parcel", "wait parcel: shipped", "received", None, TASK),
     ]
     by_name = {span.name: span for span in spans}
-    assert by_name["sleep"].seconds >= 0.099
-    assert by_name["wait shipped"].attributes["taskyard.by"] == "ann"
-    assert by_name["for_each read"].attributes["taskyard.items.not_taken"] == 1
+    assert by_name["sleep nap"].seconds >= 0.099
+    assert by_name["wait parcel: shipped"].attributes["taskyard.by"] == "ann"
+    assert by_name["for_each each: read"].attributes["taskyard.items.not_taken"] == 1
     assert "private" not in repr(spans)
 
 
@@ -196,36 +209,114 @@ async def test_a_cancel_ends_every_span_and_each_undo_has_its_own(traced, collec
 
     spans = await whole_trace(collector, result.trace_id, {"planner", "probe"})
     assert outline(spans) == [
-        ("kept", "invoke_agent probe", None, None, TASK),
-        ("kept.undo", "invoke_agent probe", None, "no_data", "undo flaky"),
-        ("kept.undo", "undo flaky", "failed", "no_data", TASK),
-        ("nap", "sleep", "stopped", None, TASK),
-        ("own", "invoke_agent the caller", None, "skipped", TASK),
-        ("paid", "invoke_agent probe", None, None, TASK),
-        ("paid.undo", "approval launch", "approved", None, "undo launch"),
-        ("paid.undo", "invoke_agent probe", None, None, "undo launch"),
-        ("paid.undo", "undo launch", "succeeded", None, TASK),
-        ("risky", "approval launch", "stopped", None, TASK),
-        ("slow", "invoke_agent probe", None, "skipped", TASK),
+        ("kept", "invoke_agent probe", None, None, "step kept: write"),
+        ("kept", "step kept: write", "succeeded", None, TASK),
+        ("kept.undo", "invoke_agent probe", None, "no_data", "undo kept: flaky"),
+        ("kept.undo", "undo kept: flaky", "failed", "no_data", TASK),
+        ("nap", "sleep nap", "stopped", None, TASK),
+        ("own", "invoke_agent the caller", None, "skipped", "step own: paint"),
+        ("own", "step own: paint", "stopped", "skipped", TASK),
+        ("paid", "invoke_agent probe", None, None, "step paid: write"),
+        ("paid", "step paid: write", "succeeded", None, TASK),
+        ("paid.undo", "approval launch", "approved", None, "undo paid: launch"),
+        ("paid.undo", "invoke_agent probe", None, None, "undo paid: launch"),
+        ("paid.undo", "undo paid: launch", "succeeded", None, TASK),
+        ("risky", "approval launch", "stopped", None, "step risky: launch"),
+        ("risky", "step risky: launch", "failed", "skipped", TASK),
+        ("slow", "invoke_agent probe", None, "skipped", "step slow: read"),
+        ("slow", "step slow: read", "failed", "skipped", TASK),
     ]
+    assert [span.attributes["taskyard.by"] for span in spans if span.name == "stop"] == ["local"]
     assert f"Task {task_id!r} of local could not undo: kept" in traced.services["planner"].log()
 
 
-async def test_a_trace_stays_whole_when_its_planner_is_killed(traced, collector):
-    task_id = new_id()
-    async with traced.client() as client:
-        await client.submit(plan(step("a", "read", gate=task_id)), task_id=task_id)
-        await until_step(traced, task_id, "a")
+async def until_doing(collector, trace_id, *names):
+    """Wait until a trace is one tree, whose open spans are these. Gives it."""
+
+    def shown():
+        spans = joined(collector.trace(trace_id))
+        found = sorted(span.name for span in spans if span.attributes.get("taskyard.started"))
+        return found == sorted(f"{name} (started)" for name in names) and not orphans(spans, CALLER_SPAN) and spans
+
+    return await eventually(shown)
+
+
+async def test_a_trace_shows_what_its_task_is_doing_and_tools_keep_the_caller_s_context(traced, collector):
+    task_id, trace_id = new_id(), new_id()
+    task = plan(
+        step("each", "read", gate="${item}") | {"for_each": ["", task_id]},
+        step("risky", "launch"),
+        {"id": "sub", "task": plan({"id": "parcel", "wait": {"signal": "shipped"}}, step("deep", "traced"))},
+        step("last", "traced"),
+        task_id=task_id,
+    )
+    headers = {"traceparent": f"00-{trace_id}-{CALLER_SPAN}-01", "tracestate": "vendor=1", "baggage": "tenant=acme"}
+    looping = (TASK, "for_each each: read", "step each[1]: read", "invoke_agent probe")
+    async with traced.client("local") as client, await traced.connect() as plain:
+
+        async def is_recorded():
+            with contextlib.suppress(nats.js.errors.NotFoundError):
+                mark = await plain.jetstream().get_last_msg("KV_taskyard_claims", f"$KV.taskyard_claims.{key}")
+                return json.loads(mark.data)["until"] >= dispatched
+
+        await plain.request("taskyard.submit.local", json.dumps(task).encode(), 20, headers=headers)
+        await until_doing(collector, trace_id, *looping)
+        async for event in client.events(task_id):
+            if event["type"] == "taskyard.dispatch" and event["data"]["step"] == "each[1]":
+                key = f"planner.{event['id'].partition('-')[0]}-spans"
+                dispatched = datetime.fromisoformat(event["time"]).timestamp()
+                break
+        await eventually(is_recorded)
         traced.services["planner"].kill()
         traced.serve("planner")
+        await eventually(lambda: any(span.name == "take_over" for span in collector.trace(trace_id)))
         open_gate(traced, task_id)
+        await until_doing(collector, trace_id, TASK, "step risky: launch", "approval launch")
+        await client.approve(task_id, "risky")
+        waiting = (TASK, "step sub: task", "invoke_agent planner", TASK, "wait parcel: shipped")
+        await until_doing(collector, trace_id, *waiting)
+        await client.signal(task_id, "shipped")
         result = await client.wait(task_id)
 
-    spans = await whole_trace(collector, result.trace_id, {"planner", "router", "scoper", "auditor", "probe"})
-    assert [span.name for span in spans if span.name.startswith("invoke")] == [
-        "invoke_agent probe",
-        "invoke_workflow taskyard",
-    ]
+    spans = await whole_trace(collector, trace_id, {"planner", "router", "scoper", "auditor", "probe"})
+    found = {"trace_id": trace_id, "state": "vendor=1", "tenant": "acme"}
+    assert result.results["last"].output == result.results["sub"].output["results"]["deep"]["output"] == found
+    sent = collector.trace(trace_id)
+    assert len({span.id for span in sent}) == len(sent)
+    assert {span.state for span in sent} == {"vendor=1"}
+    (root,) = (span for span in spans if span.parent == CALLER_SPAN)
+    assert (root.name, root.attributes["taskyard.status"]) == (TASK, "completed")
+
+
+async def test_a_caller_that_does_not_sample_gets_no_span_from_anyone(traced, collector):
+    trace_id = new_id()
+    async with traced.client() as client:
+        unsampled = await client.ask(plan(step("a", "traced")), traceparent=f"00-{trace_id}-{CALLER_SPAN}-00")
+        sampled = await client.ask(plan(step("a", "traced")))
+
+    await whole_trace(collector, sampled.trace_id, {"planner", "probe"})
+    await eventually(lambda: any(span.name == "query" for span in collector.trace(sampled.trace_id)))
+    assert unsampled.results["a"].output["trace_id"] == trace_id
+    assert collector.trace(trace_id) == []
+
+
+async def test_a_failure_shows_where_it_was_raised_and_a_retry_what_it_reused(traced, collector):
+    task = plan(step("fine", "read"), step("bug", "flaky", code="raise", until=2), step("stuck", "hang"), parallel=True)
+    async with traced.client() as client:
+        result = await client.ask(task)
+        retried = await client.ask({"retry_of": result.task_id})
+
+    def stacks():
+        failed = [span for span in collector.trace(result.trace_id) if span.events]
+        return len(failed) == 3 and {span.name: span.events["exception"] for span in failed}
+
+    found = await eventually(stacks)
+    assert found["execute_tool flaky"]["exception.type"] == "RuntimeError"
+    assert found["execute_tool flaky"]["exception.stacktrace"].endswith("RuntimeError: the pipe burst\n")
+    assert "in work" in found["execute_tool hang"]["exception.stacktrace"]
+    by_name = {span.name: span for span in await whole_trace(collector, retried.trace_id, {"planner"})}
+    assert by_name[TASK].attributes["taskyard.retry_of"] == result.task_id
+    assert by_name.keys() >= {"reuse fine: read", "reuse bug: flaky", "step stuck: hang"}
 
 
 async def test_a_collector_that_never_answers_holds_up_no_task_and_no_exit(bare_mesh):

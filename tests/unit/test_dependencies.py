@@ -17,6 +17,7 @@ NAMED_AT_RUN_TIME = {
     "httptools",  # uvicorn
     "opentelemetry-exporter-otlp-proto-grpc",  # taskyard.telemetry.otlp
     "opentelemetry-exporter-otlp-proto-http",
+    "opentelemetry-propagator-b3",  # OTEL_PROPAGATORS
     "tzdata",  # zoneinfo
 }
 """What a library, or our own code, loads by name."""

@@ -150,7 +150,7 @@ class Intake:
             return
         await delivery.ack()
         if exporter := tracing.exporter.get():
-            parent = tracing.parse_trace(delivery.header(subjects.TRACEPARENT))
+            parent = tracing.parse_trace(delivery.header(subjects.TRACEPARENT), delivery.header(subjects.TRACESTATE))
             if parent and parent.sampled and parent not in self._traced:
                 self._traced.add(parent)
                 correlation_id = delivery.header(subjects.CORRELATION_ID) or message.task_id

@@ -13,7 +13,7 @@ from urllib.parse import quote_plus
 import httpx2
 
 from taskyard import ErrorCode, TaskyardError
-from taskyard.providers import read_text, traceparent
+from taskyard.providers import read_text, trace_headers
 from taskyard_bridge import wire
 from taskyard_bridge.config.entries import CREDENTIAL_CHARS, Auth, Entry
 
@@ -63,8 +63,7 @@ class Credentials(httpx2.Auth):
         if not _is_same_server(httpx2.URL(self._entry.url), request.url):
             raise RefusedError("denied", "it named another host, port or scheme, which must not get its credentials")
         auth, token = self._entry.options.auth, ""
-        if header := traceparent():
-            request.headers["traceparent"] = header
+        request.headers.update(trace_headers())
         if auth:
             token = await self._bearer(auth)
             request.headers["Authorization"] = f"Bearer {token}"

@@ -19,7 +19,7 @@ from mcp_types.methods import validate_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from taskyard import Context, TaskyardError, ToolError
-from taskyard.providers import traceparent
+from taskyard.providers import trace_headers
 from taskyard_bridge.child import Child
 from taskyard_bridge.mcp_http import SseClient, StreamableClient
 from taskyard_bridge.mcp_replies import Replies
@@ -191,7 +191,7 @@ class McpServer(Remote):
         return skills
 
     async def _call(self, tool: str, input: dict[str, Any], ctx: Context) -> Any:
-        meta: Any = about_step(ctx) | ({"traceparent": header} if (header := traceparent()) else {})
+        meta: Any = about_step(ctx) | trace_headers()
         try:
             result = await self._replies.wait_for(self._client.call_tool(tool, input, meta=meta))
         except pydantic.ValidationError as error:

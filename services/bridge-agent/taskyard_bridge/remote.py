@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import httpx2
 
 from taskyard import Context, TaskyardError, ToolError
-from taskyard.providers import mask
+from taskyard.providers import mask, span
 from taskyard_bridge.auth import Credentials, RefusedError
 from taskyard_bridge.config.entries import Entry
 
@@ -113,7 +113,9 @@ class Remote(ABC):
         """A tool's function that passes its input on to this remote's tool."""
 
         async def function(input: dict[str, Any], ctx: Context) -> Any:
-            return await self._relay(tool, input, ctx, idempotent=idempotent)
+            # In this span, the SDKs find none of the caller's baggage to send on.
+            with span(f"call {self.entry.name}", {"gen_ai.tool.name": tool}):
+                return await self._relay(tool, input, ctx, idempotent=idempotent)
 
         return function
 

@@ -1,18 +1,23 @@
 """Our spans reach a collector as the SDK would have sent them, and obey its settings."""
 
+import contextlib
+import contextvars
 import sys
+from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry import baggage as otel_baggage
+from opentelemetry import propagate
 from opentelemetry import trace as otel
 from opentelemetry.exporter.otlp.proto.common import trace_encoder
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from taskyard import TaskyardError
+from taskyard import TaskyardError, providers
 from taskyard.contract.errors import Error
-from taskyard.telemetry import otlp, otlp_encoding
-from taskyard.telemetry.tracing import Span, Trace
+from taskyard.telemetry import otlp, otlp_encoding, tracing
+from taskyard.telemetry.tracing import Trace
 from tests.collector import Collector
 
 PARENT = Trace("ab" * 16, "cd" * 8)
@@ -41,7 +46,8 @@ def sent(work, **environment):
             patch.setenv(name, value)
         exporter = otlp.OtlpExporter("service", "replica")
         work(exporter)
-        exporter._provider.shutdown()
+        exporter._provider.force_flush()
+        exporter.close()
         return collector.get_finished_spans()
 
 
@@ -58,7 +64,7 @@ def one_span(exporter):
 def test_they_are_encoded_as_the_sdk_encodes_them(records):
     def work(exporter):
         for record in records:
-            exporter.record("ours", **record, start=1.5, end=2.5, own=PARENT.at("ef" * 8))
+            exporter.record("ours", **record, start=1.5, end=2.5, own=PARENT.at("ef" * 8)._replace(state="a=1,b=2"))
         exporter._provider.get_tracer("a library").start_span("theirs").end()
 
     spans = sent(work)
@@ -67,16 +73,99 @@ def test_they_are_encoded_as_the_sdk_encodes_them(records):
     assert flat(otlp_encoding.encode_spans(spans)) == flat(trace_encoder.encode_spans(spans))
 
 
-def test_a_library_s_span_hangs_below_the_current_one():
+@contextlib.contextmanager
+def in_a_tool(exporter, parent=PARENT, baggage=""):
+    resets = tracing.exporter.set(exporter), tracing.baggage.set(baggage)
+    try:
+        with tracing.span("tool", {}, parent=parent):
+            yield exporter._provider.get_tracer("a library")
+    finally:
+        tracing.exporter.reset(resets[0])
+        tracing.baggage.reset(resets[1])
+
+
+def test_a_library_s_span_hangs_below_the_current_one_and_ours_below_a_library_s():
     def work(exporter):
-        with exporter.span("tool", "internal", PARENT, Span({})):
-            exporter._provider.get_tracer("a library").start_span("theirs").end()
+        with in_a_tool(exporter) as library, library.start_as_current_span("theirs"), providers.span("ours", {}):
+            pass
         assert otel.get_current_span() is otel.INVALID_SPAN
 
-    theirs, tool = sent(work)
+    ours, theirs, tool = sent(work)
 
     assert (theirs.context.trace_id, theirs.parent.span_id) == (tool.context.trace_id, tool.context.span_id)
+    assert ours.parent.span_id == theirs.context.span_id
     assert f"{tool.parent.span_id:016x}" == PARENT.span_id
+
+
+def test_a_library_starts_no_trace_under_a_parent_that_is_not_sampled():
+    def work(exporter):
+        with in_a_tool(exporter, PARENT._replace(sampled=False)) as library:
+            library.start_span("theirs").end()
+            assert providers.trace_headers() == {"traceparent": f"00-{PARENT.trace_id}-{PARENT.span_id}-00"}
+
+    assert sent(work) == ()
+
+
+@pytest.mark.parametrize("is_forwarded", [False, True])
+def test_a_tool_has_the_caller_s_baggage_and_an_outside_service_has_it_only_on_request(is_forwarded):
+    def work(exporter):
+        tracing.forwards_baggage.set(is_forwarded)
+        with in_a_tool(exporter, PARENT._replace(state="vendor=1"), "tenant=acme"):
+            assert dict(otel_baggage.get_all()) == {"tenant": "acme"}
+            by_us, by_a_library = providers.trace_headers(), {}
+            with providers.span("GET provider", {}):
+                propagate.inject(by_a_library)
+        for headers in (by_us, by_a_library):
+            assert headers["tracestate"] == "vendor=1"
+            assert headers.get("baggage") == ("tenant=acme" if is_forwarded else None)
+
+    assert len(contextvars.copy_context().run(sent, work)) == 2
+
+
+@pytest.mark.parametrize("sdk", ["mcp-python-sdk", "a2a-python-sdk"])
+def test_the_protocols_sdks_make_no_spans_and_keep_the_context(sdk):
+    def work(exporter):
+        tracer = exporter._provider.get_tracer(sdk)
+        tracer.start_span("ping").end()
+        with in_a_tool(exporter), tracer.start_as_current_span("call"):
+            assert providers.traceparent() == tracing.current.get().header
+
+    assert [span.name for span in sent(work)] == ["tool"]
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, ("service", "replica")),
+        ({"OTEL_SERVICE_NAME": "orders"}, ("orders", "replica")),
+        ({"OTEL_RESOURCE_ATTRIBUTES": "service.name=shop,service.instance.id=pod-1"}, ("shop", "pod-1")),
+        ({"OTEL_SERVICE_NAME": "orders", "OTEL_RESOURCE_ATTRIBUTES": "service.name=shop"}, ("orders", "replica")),
+    ],
+)
+def test_the_standard_variables_name_the_service(environment, expected):
+    [span] = sent(one_span, **environment)
+
+    about = span.resource.attributes
+    assert (about["service.name"], about["service.instance.id"], about["taskyard.service"]) == (*expected, "service")
+
+
+@pytest.mark.parametrize("text", ["x" * 16384, "語" * 5461], ids=["ascii", "three bytes each"])
+def test_a_batch_larger_than_grpc_s_limit_is_delivered(text, monkeypatch):
+    monkeypatch.setattr(otlp.otel, "set_tracer_provider", lambda _: None)
+    with Collector() as collector:
+        for name, value in (collector.env["grpc"] | {"OTEL_BSP_SCHEDULE_DELAY": "60000"}).items():
+            monkeypatch.setenv(name, value)
+        exporter = otlp.OtlpExporter("service", "replica")
+        for _ in range(300):
+            exporter.record("ours", {"text": text}, kind="client", parent=PARENT, start=1, end=2)
+        exporter._queue.force_flush()
+        for _ in range(300):
+            with exporter._provider.get_tracer("a library").start_span("theirs") as span:
+                span.add_event("content", {"texts": [text]})
+        exporter._queue.force_flush()
+        exporter.close()
+
+        assert Counter(span.name for span in collector.spans) == {"ours": 300, "theirs": 300}
 
 
 def test_a_sampler_that_does_not_follow_the_parent_has_the_last_word():

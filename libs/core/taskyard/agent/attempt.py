@@ -106,6 +106,7 @@ class AttemptHandler:
             transient = error.code in _TRANSIENT or isinstance(error, tokens.UnknownKeyError)
             return self._failure(error.code, error.message, ran=False, transient=transient)
         except Exception as error:  # A validator of the tool's own has raised it.
+            self._secrets.record_failure(span, error)
             return self._failure("invalid_input", self._secrets.describe(error), ran=False)
         return None
 
@@ -221,7 +222,9 @@ class AttemptHandler:
             if timer.expired() or (task and task.cancelling()):
                 self._cancelled.set()
             if self._stopping or (task and task.cancelling()):
+                span.attributes["taskyard.outcome"] = "stopped"
                 raise asyncio.CancelledError from None
+            self._secrets.record_failure(span, error)
             if timer.expired():
                 effect = "" if manifest.idempotent else " It may have taken effect."
                 message = f"{attempt.tool} did not finish within {seconds:.3g} s.{effect}"

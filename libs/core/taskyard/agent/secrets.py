@@ -1,12 +1,14 @@
 """The secrets of one attempt, and keeping them out of its errors, logs and spans."""
 
 import logging
+import traceback
 from typing import Any
 
 from taskyard.agent.tool import MESSAGE_WITHHELD
+from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Attempt, encode
 from taskyard.telemetry import logs, tracing
-from taskyard.telemetry.masking import conceal, scrub, scrub_pieces, secrets_in
+from taskyard.telemetry.masking import conceal, scrub, scrub_pieces, secrets_in, without_words
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,26 @@ class Secrets:
             record.exc_text = self.mask_text(logs.traceback_of(error))
             log.handle(record)
 
+    def record_failure(self, span: tracing.Span, error: BaseException) -> None:
+        """Put an exception's stack trace on a tool's span, masked. That of a timeout shows where the tool waited."""
+        if tracing.exporter.get() is None:
+            return
+        if self.present or isinstance(error, TaskyardError):
+            # A tool that words its own error may do so to keep back what the cause says.
+            text = "\n\nThis led to:\n\n".join(map(without_words, reversed(_chain(error))))
+        else:
+            text = "".join(traceback.format_exception(error))
+        span.raised = tracing.raised(error, self.mask_text(text))
+
     def record(self, span: tracing.Span, name: str, value: Any) -> None:
         """Put a tool's arguments or result on its span, masked."""
         shown = encode(conceal(value, self.fields, {*self.values, *secrets_in(value, self.fields)}))
         span.attributes |= tracing.genai_attributes("execute_tool", {f"tool.call.{name}": tracing.excerpt(shown)})
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """An exception, and then each one's cause."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) and cause not in chain:
+        chain.append(cause)
+    return chain

@@ -167,7 +167,8 @@ class Worker:
     async def _handle(self, handler: AttemptHandler, delivery: Delivery) -> bytes:
         """Admit and run an attempt inside its span, and give the encoded reply."""
         attempt = handler.attempt
-        parent = tracing.parse_trace(delivery.header(subjects.TRACEPARENT))
+        parent = tracing.parse_trace(delivery.header(subjects.TRACEPARENT), delivery.header(subjects.TRACESTATE))
+        tracing.baggage.set(delivery.header(subjects.BAGGAGE) or "")
         exporter = tracing.exporter.get()
         attributes: dict[str, Any] = {}
         if exporter is not None and parent is not None and parent.sampled:
@@ -193,6 +194,8 @@ class Worker:
                 with handler.lending_slot():
                     await asyncio.wait([first])
             known = self._replies.get(key)
+            if known:
+                span.attributes["taskyard.replayed"] = True
             self._running[key] = asyncio.get_running_loop().create_future()
             try:
                 reply = known or await handler.run(delivery.count, span)
@@ -210,5 +213,6 @@ class Worker:
             "taskyard.step": attempt.step,
             "taskyard.tool": attempt.tool,
             "taskyard.attempt": attempt.attempt,
+            "taskyard.delivery": delivery.count,
             "taskyard.replica": self.node.replica,
         }

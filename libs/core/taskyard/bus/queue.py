@@ -68,6 +68,10 @@ class Delivery:
         """The same for every delivery of this message, and for no other message."""
         self.received = queue.bus.now()
 
+    @property
+    def headers(self) -> Headers | None:
+        return self.message.headers
+
     def header(self, name: str) -> str | None:
         return header(self.message, name)
 

@@ -1,7 +1,6 @@
 """The body and the headers with which the Client sends a task."""
 
 import json
-import sys
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +13,8 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import named_id, task_document
 from taskyard.contract.spelling import normalize_name
+from taskyard.telemetry import propagation
+from taskyard.telemetry.tracing import parse_trace
 
 
 def identified(task: str | Mapping[str, Any], task_id: str | None) -> tuple[str, bytes]:
@@ -48,14 +49,10 @@ def encode_exactly(document: Mapping[str, Any]) -> bytes:
 
 
 def headers_of(correlation_id: str | None, traceparent: str | None) -> Headers:
-    headers: Headers = {}
-    if traceparent:
-        headers[subjects.TRACEPARENT] = traceparent
-    elif "opentelemetry.trace" in sys.modules:
-        # The program uses OpenTelemetry, so the task joins its current trace.
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-        TraceContextTextMapPropagator().inject(headers)
+    trace, baggage = propagation.current()
+    if traceparent and not (trace and trace.header == traceparent):
+        trace = parse_trace(traceparent)
+    headers: Headers = propagation.message_headers(propagation.Incoming(trace, baggage))
     if correlation_id:
         headers[subjects.CORRELATION_ID] = correlation_id
     return headers

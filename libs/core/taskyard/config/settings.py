@@ -55,6 +55,9 @@ class Settings(ConnectionSettings):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     log_format: Annotated[Literal["auto", "json", "text"], AnyCase] = "auto"
     trace_content: bool = False
+    trace_live_seconds: Annotated[float, Field(ge=0, le=86400)] = 2
+    """How long a span may be open before its start is sent. With 0, spans are sent only when they end."""
+    forward_baggage: bool = False
     monitor_address: str | None = None
     """Where a process serves its health checks and metrics, as `host:port`."""
     jaeger_url: str | None = Field(None, pattern=r"^https?://")

@@ -5,6 +5,8 @@ from urllib.parse import quote, unquote
 
 CORRELATION_ID = "Correlation-Id"
 TRACEPARENT = "traceparent"
+TRACESTATE = "tracestate"
+BAGGAGE = "baggage"
 LOGGED_IN = "Taskyard-Logged-In"
 """On a control request: the caller logged in at the gateway, so it need not be the mesh's owner."""
 REPLY_TO = "Reply-To"

@@ -51,6 +51,11 @@ class Start(Fact, kw_only=True):
     """The hash is also salted with the last of `secrets`, so that nobody can test guesses of a secret against it."""
     correlation_id: str
     traceparent: str
+    tracestate: str = ""
+    baggage: str = ""
+    """The caller's, as a W3C header."""
+    live_seconds: float = 0.0
+    """`TASKYARD_TRACE_LIVE_SECONDS` if the task is traced, so that all its planners go by the same."""
     parent_span: str | None = None
     queued_at: float
     driver: str

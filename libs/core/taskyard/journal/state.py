@@ -73,6 +73,8 @@ class State:
     extra_seconds: float = 0.0
     """The time that it was given beyond its budget, to be undone."""
     last_park: facts.Park | None = None
+    parked_at: float = 0.0
+    """When it last parked, if it has."""
     outputs: dict[str, Any] = field(default_factory=dict)
     shown_outputs: dict[str, Any] = field(default_factory=dict)
     """The same, with secrets masked."""
@@ -219,7 +221,7 @@ class State:
             case facts.Park():
                 self.has_parked_for_person |= self.is_waiting
                 self.message_id = self.holder = None
-                self.last_park = fact
+                self.last_park, self.parked_at = fact, at
             case facts.Stop():
                 ready = self._stop(at, fact)
             case facts.Finish():

@@ -65,6 +65,10 @@ class Journal:
         self._read_at: list[tuple[int, int]] = []
         """For each message that was read: the `seq` of its last event, and its sequence."""
 
+    @property
+    def is_reading(self) -> bool:
+        return self._reading is not None and self._reading.locked()
+
     def state(self, unstored: Sequence[Entry] = ()) -> State | None:
         entries = [*self.entries, *unstored]
         return fold(self.caller, self.task_id, entries, clock.skips()) if entries else None
@@ -145,6 +149,8 @@ class Journal:
             subjects.TRACEPARENT: start.traceparent,
             subjects.CORRELATION_ID: start.correlation_id,
         }
+        if start.tracestate:
+            headers[subjects.TRACESTATE] = start.tracestate
         first = size = 0
         for index, event in enumerate(encoded):
             size += len(event) + 1

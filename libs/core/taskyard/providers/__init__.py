@@ -14,7 +14,7 @@ from taskyard.providers.environment import api_key, demo_mode
 from taskyard.providers.provider import Provider
 from taskyard.providers.reply import Reply
 from taskyard.providers.sourced import SAMPLE, Sourced
-from taskyard.providers.telemetry import mask, span, traceparent
+from taskyard.providers.telemetry import mask, span, trace_headers, traceparent
 
 __all__ = [
     "SAMPLE",
@@ -42,5 +42,6 @@ __all__ = [
     "read_csv",
     "read_text",
     "span",
+    "trace_headers",
     "traceparent",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from taskyard.contract.errors import Error, TaskyardError
-from taskyard.telemetry import logs, tracing
+from taskyard.telemetry import logs, propagation, tracing
 from taskyard.telemetry.masking import conceal, scrub, scrub_pieces
 
 
@@ -15,6 +15,7 @@ def span(name: str, attributes: tracing.Attributes) -> Iterator[dict[str, Any]]:
     """A client span under the running step's. It yields its attributes, which the block may add to.
 
     The step's secrets and the environment's keys are masked in its name, its attributes and its error.
+    Libraries find none of the caller's baggage inside it, so they cannot send that on.
     """
     secrets = {*(logs.hidden.get() or ()), *logs.provider_keys()}
     with tracing.span(scrub(name, secrets), attributes, kind="client") as opened:
@@ -29,7 +30,15 @@ def span(name: str, attributes: tracing.Attributes) -> Iterator[dict[str, Any]]:
 
 def traceparent() -> str | None:
     """The W3C `traceparent` header that continues the running step's trace, or None outside one."""
-    return trace.header if (trace := tracing.current.get()) else None
+    return trace.header if (trace := tracing.innermost()) else None
+
+
+def trace_headers() -> dict[str, str]:
+    """The headers that continue the running step's trace in another service, as `OTEL_PROPAGATORS` formats them.
+
+    The caller's baggage is among them only with `TASKYARD_FORWARD_BAGGAGE`.
+    """
+    return propagation.outgoing_headers()
 
 
 def mask(value: Any, secrets: str | Collection[str] = (), *, environment: bool = False) -> Any:

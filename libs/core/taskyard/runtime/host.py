@@ -26,7 +26,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Replica, RollCall, encode
 from taskyard.runtime.service import Node, Service, current_node
-from taskyard.telemetry import logs, tracing
+from taskyard.telemetry import logs, propagation, tracing
 
 if TYPE_CHECKING:
     from taskyard.telemetry.metrics import Metrics
@@ -117,6 +117,8 @@ async def running(
     """
     replica = replica or f"{socket.gethostname()}-{os.getpid()}"
     logs.service.set(service.name)
+    propagation.load_propagators()
+    tracing.forwards_baggage.set(settings.forward_baggage)
     async with contextlib.AsyncExitStack() as stack:
         if tracing.collector_is_set():
             from taskyard.telemetry.otlp import OtlpExporter

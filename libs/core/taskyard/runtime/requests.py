@@ -61,7 +61,7 @@ async def respond(
     async def reply(message: Msg, read: Callable[[], Awaitable[R]], handle: Callable[[R], Awaitable[Any]]) -> None:
         correlation_id = header(message, subjects.CORRELATION_ID) or ""
         headers = {subjects.CORRELATION_ID: correlation_id} if correlation_id else None
-        parent = tracing.parse_trace(header(message, subjects.TRACEPARENT))
+        parent = tracing.parse_trace(header(message, subjects.TRACEPARENT), header(message, subjects.TRACESTATE))
         with tracing.span(f"process {subject}", attributes, kind="consumer", parent=parent) as span:
             try:
                 request = await read()

@@ -8,28 +8,32 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import urlsplit
 
-from opentelemetry import context as otel_context
 from opentelemetry import trace as otel
 from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.context import Context
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision, ParentBased
 from pydantic import Field
 
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.telemetry.otlp_encoding import SCOPE, encode_spans
-from taskyard.telemetry.tracing import Attributes, Kind, Span, Trace, TraceSettings
+from taskyard.telemetry.tracing import Attributes, Kind, Raised, Span, Trace, TraceSettings, span_context
 
 _GRPC_PORT = 4317
 _FLUSH_SECONDS = 1.5
 _KINDS = {kind.name.lower(): kind for kind in otel.SpanKind}
-_SAMPLED = otel.TraceFlags(otel.TraceFlags.SAMPLED)
+_REQUEST_BYTES = 1_000_000
+"""Well under gRPC's limit of 4 MiB, and under that of nginx too."""
+_FLUSH_GAP_SECONDS = 0.05
+_MUTED = ("mcp-python-sdk", "a2a-python-sdk")
+"""Their spans repeat ours, and each of their pings would start a trace."""
 _UNSET = otel.Status()
 _ids = random.Random()  # Our own, since a tool may seed the shared one.
 
@@ -46,36 +50,58 @@ class OtlpExporter:
 
     def __init__(self, service: str, replica: str) -> None:
         settings = OtlpSettings.load()
-        self._resource = Resource.create({"service.name": service, "service.instance.id": replica})
-        self._provider = TracerProvider(resource=self._resource, shutdown_on_exit=False)
+        ours = Resource.create({"service.name": service, "service.instance.id": replica, "taskyard.service": service})
+        self._resource = ours.merge(OTELResourceDetector().detect())  # The standard variables have the last word.
+        self._provider = _Provider(resource=self._resource, shutdown_on_exit=False)
         # A full queue drops spans, so a dead collector never holds up a task.
         self._queue = BatchSpanProcessor(
-            _span_exporter(settings), max_queue_size=settings.queue_size, schedule_delay_millis=settings.delay_ms
+            _InParts(_span_exporter(settings)),
+            max_queue_size=settings.queue_size,
+            schedule_delay_millis=settings.delay_ms,
         )
         self._provider.add_span_processor(self._queue)
         self._follows_parent = isinstance(self._provider.sampler, ParentBased)
         self._limits = SpanLimits()
+        self._is_closed = False
+        self._flush_wanted = threading.Event()
+        threading.Thread(target=self._flush_when_wanted, name="flush-spans", daemon=True).start()
         if isinstance(otel.get_tracer_provider(), otel.ProxyTracerProvider):
             # So that spans made by a tool's own libraries join the task's trace.
             otel.set_tracer_provider(self._provider)
 
-    def samples(self, trace_id: str) -> bool:
-        decision = self._provider.sampler.should_sample(Context(), int(trace_id, 16), "task").decision
+    def samples(self, trace_id: str, parent: Trace | None = None) -> bool:
+        context = Context()
+        if parent:
+            context = otel.set_span_in_context(otel.NonRecordingSpan(span_context(parent, remote=True)), context)
+        decision = self._provider.sampler.should_sample(context, int(trace_id, 16), "task").decision
         return decision is Decision.RECORD_AND_SAMPLE
+
+    def flush_soon(self) -> None:
+        self._flush_wanted.set()
+
+    def _flush_when_wanted(self) -> None:
+        while self._flush_wanted.wait() and not self._is_closed:
+            self._flush_wanted.clear()
+            self._queue.force_flush()
+            time.sleep(_FLUSH_GAP_SECONDS)
 
     @contextmanager
     def span(self, name: str, kind: Kind, parent: Trace, details: Span) -> Iterator[Trace]:
         own, start = parent.at(_new_id()), time.time()
-        # Make it the SDK's current span, so that a library's spans go under it. Request handlers call no such library.
-        current = None if kind == "consumer" else otel.set_span_in_context(otel.NonRecordingSpan(_context(own)))
-        reset = otel_context.attach(current) if current else None
         try:
             yield own
         finally:
-            if reset:
-                otel_context.detach(reset)
-            attributes, error = details.attributes, details.error
-            self.record(name, attributes, kind=kind, parent=parent, start=start, end=time.time(), own=own, error=error)
+            self.record(
+                name,
+                details.attributes,
+                kind=kind,
+                parent=parent,
+                start=start,
+                end=time.time(),
+                own=own,
+                error=details.error,
+                raised=details.raised,
+            )
 
     def record(
         self,
@@ -88,6 +114,7 @@ class OtlpExporter:
         end: float,
         own: Trace | None = None,
         error: Error | None = None,
+        raised: Raised | None = None,
     ) -> None:
         if own is None:
             assert parent is not None
@@ -95,14 +122,22 @@ class OtlpExporter:
         if not (self._follows_parent or self.samples(own.trace_id)):
             return
         attributes = {**attributes, "error.type": error.code} if error else attributes
+        events = []
+        if raised:
+            about = {"exception.type": raised.type, "exception.stacktrace": raised.stacktrace}
+            attributes = {**attributes, **about}  # Viewers that read Zipkin's format show only an event's name.
+            about |= {"exception.message": error.message} if error else {}
+            within = BoundedAttributes(attributes=about, max_value_len=self._limits.max_attribute_length)
+            events.append(Event("exception", within, int(end * 1e9)))
         most, longest = self._limits.max_span_attributes, self._limits.max_span_attribute_length
         bounded = longest is not None or (most is not None and len(attributes) > most)
         span = ReadableSpan(
             name,
-            _context(own),
-            _context(parent, remote=True) if parent else None,
+            span_context(own),
+            span_context(parent, remote=True) if parent else None,
             self._resource,
             BoundedAttributes(most, attributes, max_value_len=longest) if bounded else attributes,
+            events,
             kind=_KINDS[kind],
             status=otel.Status(otel.StatusCode.ERROR, error.message) if error else _UNSET,
             start_time=int(start * 1e9),
@@ -113,6 +148,8 @@ class OtlpExporter:
 
     def close(self) -> None:
         """Send what is left, but do not let a dead collector hold up the exit."""
+        self._is_closed = True
+        self._flush_wanted.set()
         flush = threading.Thread(target=self._provider.shutdown, daemon=True)
         flush.start()
         flush.join(_FLUSH_SECONDS)
@@ -124,8 +161,47 @@ def _new_id() -> str:
     return f"{_ids.getrandbits(64) or 1:016x}"
 
 
-def _context(trace: Trace, *, remote: bool = False) -> otel.SpanContext:
-    return otel.SpanContext(int(trace.trace_id, 16), int(trace.span_id, 16), remote, _SAMPLED)
+class _Provider(TracerProvider):
+    def get_tracer(self, instrumenting_module_name: str, *arguments: Any, **options: Any) -> otel.Tracer:
+        if instrumenting_module_name in _MUTED:
+            return otel.NoOpTracer()
+        return super().get_tracer(instrumenting_module_name, *arguments, **options)
+
+
+class _InParts(SpanExporter):
+    """Sends a batch in requests of a size that collectors accept. The SDK only counts a batch's spans."""
+
+    def __init__(self, exporter: SpanExporter) -> None:
+        self._exporter = exporter
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        parts: list[list[ReadableSpan]] = []
+        room = 0
+        for span in spans:
+            if (size := _most_bytes(span)) > room:
+                parts.append([])
+                room = _REQUEST_BYTES
+            parts[-1].append(span)
+            room -= size
+        results = [self._exporter.export(part) for part in parts]
+        return SpanExportResult.FAILURE if SpanExportResult.FAILURE in results else SpanExportResult.SUCCESS
+
+    def shutdown(self) -> None:
+        self._exporter.shutdown()
+
+
+def _most_bytes(span: ReadableSpan) -> int:
+    """About the most that a span takes when it is encoded."""
+    size = 128 + _size_of(span.name) + _size_of(span.status.description)
+    for attributes in (span.attributes, *(e.attributes for e in span.events), *(k.attributes for k in span.links)):
+        size += 32 + sum([len(key) + _size_of(value) for key, value in (attributes or {}).items()])
+    return size
+
+
+def _size_of(value: Any) -> int:
+    if isinstance(value, str):
+        return 16 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
+    return 16 if isinstance(value, int | float | None) else _size_of(repr(value)) + 8 * len(value)
 
 
 def _span_exporter(settings: OtlpSettings) -> SpanExporter:

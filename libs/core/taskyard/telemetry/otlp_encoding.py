@@ -41,13 +41,14 @@ def encode_spans(spans: Sequence[ReadableSpan]) -> ExportTraceServiceRequest:
 def _encode_plain(span: ReadableSpan) -> trace_pb2.Span | None:
     """None for a library's span, a failed one, or one with an unusual attribute."""
     own, parent = span.context, span.parent
-    if span.instrumentation_scope is not SCOPE or own is None or not span.status.is_unset:
+    if span.instrumentation_scope is not SCOPE or own is None or not span.status.is_unset or span.events:
         return None
     try:
         encoded = trace_pb2.Span(
             trace_id=own.trace_id.to_bytes(16),
             span_id=own.span_id.to_bytes(8),
             parent_span_id=parent.span_id.to_bytes(8) if parent else b"",
+            trace_state=own.trace_state.to_header() if own.trace_state else "",
             name=span.name,
             kind=trace_pb2.Span.SpanKind.ValueType(span.kind.value + 1),
             start_time_unix_nano=span.start_time or 0,

@@ -7,8 +7,7 @@ from prometheus_client import Counter, Gauge, disable_created_metrics
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from taskyard.contract import subjects
-from taskyard.telemetry import logs, tracing
+from taskyard.telemetry import logs, propagation, tracing
 from taskyard.telemetry.tracing import Trace
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -27,15 +26,16 @@ class TelemetryMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         method = scope["method"] if scope["method"] in ("GET", "HEAD", "POST", "DELETE") else "_OTHER"
-        own = parent = tracing.parse_trace(Headers(scope=scope).get(subjects.TRACEPARENT))
-        out = self._exporter
+        parent, baggage = propagation.extract(Headers(scope=scope).items())
+        own, out = parent, self._exporter
         if out and (parent or method == "POST"):  # Polls and probes start no trace.
-            trace_id = os.urandom(16).hex()
-            own = (parent or Trace(trace_id, "", out.samples(trace_id))).at(os.urandom(8).hex())
+            own = (parent or Trace(os.urandom(16).hex(), "")).at(os.urandom(8).hex())
+            own = own._replace(sampled=out.samples(own.trace_id, parent))
         state = scope.setdefault("state", {})
         state["traceparent"] = own and own.header
         logs.service.set(self._service)
         tracing.current.set(own)
+        tracing.baggage.set(baggage)
         status, start = 499, time.time()
 
         async def send_and_note(message: Message) -> None:

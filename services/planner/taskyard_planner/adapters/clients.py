@@ -54,7 +54,7 @@ class _Client:
 
     async def _ask(self, state: State, subject: str, request: Message, kind: type[R]) -> R:
         body = encode(request)
-        headers = {subjects.TRACEPARENT: state.start.traceparent, subjects.CORRELATION_ID: state.start.correlation_id}
+        headers = spans.task_trace(state).headers | {subjects.CORRELATION_ID: state.start.correlation_id}
 
         async def attempt() -> R:
             reply = msgspec.json.decode((await self._bus.request_any(subject, body, headers)).data, type=kind)

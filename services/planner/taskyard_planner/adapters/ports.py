@@ -40,6 +40,9 @@ class Delivery(Protocol):
     received: float
     """When this planner got it, by its monotonic clock."""
 
+    @property
+    def headers(self) -> dict[str, str] | None: ...
+
     def header(self, name: str) -> str | None: ...
 
     async def ack(self) -> None: ...

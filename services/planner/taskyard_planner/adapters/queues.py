@@ -31,7 +31,7 @@ class QueuedTask:
 
     def __init__(self, bus: Bus, stored: jetstream.Stored) -> None:
         self._bus = bus
-        self._headers = {name.lower(): value for name, value in stored.headers.items()}
+        self.headers = {name.lower(): value for name, value in stored.headers.items()}
         self.body = stored.body
         self.count = 1
         self.sequence = stored.sequence
@@ -40,7 +40,7 @@ class QueuedTask:
         self.id = f"{streams.TASKS}:{stored.sequence}:{stored.nanoseconds}"
 
     def header(self, name: str) -> str | None:
-        return self._headers.get(name.lower())
+        return self.headers.get(name.lower())
 
     async def ack(self) -> None:
         await retry(partial(jetstream.delete, self._bus, streams.TASKS, self.sequence))

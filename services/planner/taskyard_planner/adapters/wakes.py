@@ -60,6 +60,8 @@ class NewSubTask(_Wake, kw_only=True, tag="subtask"):
     budget: Budget
     """What the parent has left."""
     traceparent: str
+    tracestate: str = ""
+    baggage: str = ""
     correlation_id: str
     secrets: list[str] = []
     retry_of: str | None = None

@@ -12,6 +12,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import check_size, named_id
 from taskyard.contract.result import rejected
+from taskyard.telemetry import propagation
 from taskyard_planner.adapters.telemetry import metrics
 from taskyard_planner.runtime.context import PlannerContext
 
@@ -19,9 +20,9 @@ from taskyard_planner.runtime.context import PlannerContext
 async def queue(context: PlannerContext, message: Msg) -> None:
     caller = message.subject.removeprefix(subjects.ask(""))
     ask_id = os.urandom(16).hex()
-    headers = {
-        name: value for name in (subjects.CORRELATION_ID, subjects.TRACEPARENT) if (value := header(message, name))
-    }
+    headers = propagation.message_headers(propagation.extract_from_message(message.headers))
+    if given := header(message, subjects.CORRELATION_ID):
+        headers[subjects.CORRELATION_ID] = given
     inbox = message.reply or header(message, subjects.REPLY_TO) or ""
     headers |= {subjects.ASK_ID: ask_id, subjects.REPLY_TO: inbox}
     try:

@@ -13,6 +13,7 @@ from taskyard.contract.messages import encode
 from taskyard.contract.result import Result
 from taskyard.contract.task import Id
 from taskyard.journal.store import Journal
+from taskyard.telemetry import propagation
 from taskyard_planner.api.request import Request, Verbs
 from taskyard_planner.api.task_verbs import find_task
 from taskyard_planner.templates import checking, saving, store
@@ -81,8 +82,9 @@ async def fill(request: Request[FillTemplate]) -> dict[str, Any]:
 async def run(request: Request[RunTemplate]) -> Result:
     request.task_id = request.task_id or uuid.uuid4().hex
     body = encode(await _filled_task(request, request.body) | {"task_id": request.task_id})
-    passed = (subjects.CORRELATION_ID, subjects.TRACEPARENT, subjects.REPLY_TO)
+    passed = (subjects.CORRELATION_ID, subjects.REPLY_TO)
     headers = {name: value for name in passed if (value := header(request.message, name))}
+    headers |= propagation.message_headers(propagation.extract_from_message(request.message.headers))
     try:
         await jetstream.store(request.bus, subjects.submit(request.caller), body, headers)
     except jetstream.FullError as full:

@@ -112,8 +112,10 @@ class AttemptSender:
         state, send = self._runner.state, self._send
         headers = {
             subjects.CORRELATION_ID: state.start.correlation_id,
-            subjects.TRACEPARENT: spans.step_trace(state, state.tool_steps[send.step], send.attempt).header,
+            **spans.step_trace(state, state.tool_steps[send.step], send.attempt).headers,
         }
+        if state.start.baggage:
+            headers[subjects.BAGGAGE] = state.start.baggage
         while self._reply is None:
             await self._runner.confirm_held()
             if await self._agents.send(self._id, attempt, headers):

@@ -155,6 +155,8 @@ def _new_subtask(state: State, step_id: str, subtask: str, body: bytes) -> wakes
         scopes=state.start.scopes,
         budget=Budget(seconds=max(round(seconds, 3), 0.001)),
         traceparent=spans.step_trace(state, step, step.attempt).header,
+        tracestate=state.start.tracestate,
+        baggage=state.start.baggage,
         correlation_id=state.start.correlation_id,
         secrets=found_in(body, state.known_secrets),
         retry_of=spawned.retry_of if spawned else state.plans[0].retried.get(step_id),

@@ -15,7 +15,7 @@ from taskyard import TaskyardError
 from taskyard.client.admin import AdminClient
 from taskyard.contract.result import Question, Result
 from taskyard.contract.task import Id
-from taskyard.telemetry.tracing import parse_trace
+from taskyard.telemetry import propagation, tracing
 from taskyard_gateway.protocols.mcp.forms import answer_of, form_of
 from taskyard_gateway.protocols.mcp.progress import Notes
 from taskyard_gateway.protocols.mcp.replies import how_to_get_outcome
@@ -179,9 +179,13 @@ class Call:
                     self._refusals[name] = error.message
 
     def _traceparent(self) -> str | None:
-        given = (self._context.meta or {}).get("traceparent")
-        if isinstance(given, str) and parse_trace(given):
-            return given
+        """Make the context in the call's `_meta` the current one. What it lacks is the HTTP request's."""
+        trace, baggage = propagation.extract((self._context.meta or {}).items())
+        if baggage:
+            tracing.baggage.set(baggage)
+        if trace:
+            tracing.current.set(trace)
+            return trace.header
         return self._context.request.state.traceparent if self._context.request else None
 
 

@@ -36,7 +36,8 @@ def ended_steps(state: State, fact: facts.Fact) -> list[StepState]:
 def ended_waits(state: State, fact: facts.Fact, ended: list[StepState]) -> Iterator[EndedWait]:
     """The task's own waits that are over by this fact, which `ended` these steps. A sub-task reports its own."""
     if isinstance(fact, facts.ApprovalDecided) and not fact.subtask and (asker := state.tool_steps.get(fact.step)):
-        number = next(number for number, decision in enumerate(asker.decisions) if decision is fact)
+        same = (number for number, decision in enumerate(asker.decisions) if decision is fact)
+        number = next(same, len(asker.decisions) - 1)
         outcome = "approved" if fact.approved else "refused" if fact.by else "timed_out"
         yield EndedWait(asker, "approval", outcome, asker.approval_requests[number][0], number)
     if isinstance(fact, facts.Observe) and (called := state.tool_steps.get(fact.step)) and called.call:

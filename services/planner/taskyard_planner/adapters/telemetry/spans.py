@@ -1,27 +1,39 @@
-"""The planner's spans, made from stored facts. Their ids follow from the task, so any planner can end them."""
+"""The planner's spans, made from stored facts. Their ids follow from the task, so any planner can end them.
+
+A span cannot be changed once it is sent, and it is sent when it ends. So one that lasts long, or that is open when its
+task parks, goes in two parts. `live_spans` sends its start, which has its id and so its children. The whole span is
+sent from here when it ends, as one more of those children.
+"""
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from taskyard.clock import now
 from taskyard.contract.errors import Error
+from taskyard.contract.steps.timing import rfc3339
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.step_state import StepState
 from taskyard.runtime.service import Node
 from taskyard.telemetry import tracing
 from taskyard.telemetry.tracing import Trace
-from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.telemetry import step_spans
+from taskyard_planner.adapters.telemetry.step_spans import WHOLE, Span
 
 _QUOTATION = re.compile(r"""(?<=\s)['"].*""", re.DOTALL)
 _TASK_SPAN = "invoke_workflow taskyard"
+_KNOWN_AT_START = {
+    f"taskyard.{name}"
+    for name in ("tool", "attempt", "signal", "until", "question", "undoes", "items.count", "retry_of")
+} | {"gen_ai.conversation.id"}
+"""A start has no `gen_ai.operation.name`, or viewers that count operations would count it twice."""
 
 
 def task_trace(state: State) -> Trace:
     _, trace_id, span_id, flags = state.start.traceparent.split("-")  # A planner wrote it.
-    return Trace(trace_id, span_id, flags == "01")
+    return Trace(trace_id, span_id, flags == "01", state.start.tracestate)
 
 
 def step_trace(state: State, step: StepState, part: int | str) -> Trace:
@@ -29,54 +41,37 @@ def step_trace(state: State, step: StepState, part: int | str) -> Trace:
     return task_trace(state).at(hashlib.sha256(f"{state.start.run}/{step.index}/{part}".encode()).hexdigest()[:16])
 
 
+def exporter_for(state: State) -> tracing.Exporter | None:
+    """None unless the task is traced."""
+    exporter = tracing.exporter.get()
+    return exporter if exporter and task_trace(state).sampled else None
+
+
 def record(node: Node, state: State, entries: Sequence[Entry]) -> None:
-    exporter = tracing.exporter.get()
-    if exporter is None or not (trace := task_trace(state)).sampled:
-        return
-    common = _common(node, state)
-    for at, fact in entries:
-        if isinstance(fact, facts.Start):
-            queued = common | tracing.messaging_attributes("receive", "taskyard.submit.{caller}")
-            name = "receive taskyard.submit"
-            exporter.record(name, queued, kind="consumer", parent=trace, start=fact.queued_at, end=at)
-        for span in step_spans.ended_by(state, fact, with_content=node.settings.trace_content):
-            step = span.step
-            whole = None if span.part == step_spans.WHOLE else step if step.undoes else step.loop
-            exporter.record(
-                span.name,
-                common | {"taskyard.step": step.id} | span.attributes,
-                kind="client" if isinstance(span.part, int) else "internal",
-                parent=step_trace(state, whole, step_spans.WHOLE) if whole else trace,
-                start=at if span.start is None else span.start,
-                end=at,
-                own=step_trace(state, step, span.part),
-                error=span.error,
-            )
-        if isinstance(fact, facts.Finish):
-            record_task(node, state, at, fact.status, fact.error)
+    """Send the spans that end with facts which this planner has just appended."""
+    if exporter := exporter_for(state):
+        for at, fact in entries:
+            for span in ended_by(node, state, at, fact):
+                _send(exporter, node, state, span, at)
 
 
-def record_task(node: Node, state: State, end: float, status: str, error: Error | None = None) -> None:
-    exporter = tracing.exporter.get()
-    if exporter is None or not (trace := task_trace(state)).sampled:
-        return
-    start = state.start
-    names = {"workflow.name": "taskyard"} | ({"conversation.id": start.thread_id} if start.thread_id else {})
-    if node.settings.trace_content:
-        content = {"input.messages": start.text, "output.messages": state.finish.answer if state.finish else None}
-        for (name, text), role in zip(content.items(), ("user", "assistant"), strict=True):
-            if text:
-                names[name] = tracing.message_list(role, text)
-    exporter.record(
-        _TASK_SPAN,
-        _common(node, state) | tracing.genai_attributes("invoke_workflow", names) | {"taskyard.status": status},
-        kind="server",
-        parent=trace.at(start.parent_span) if start.parent_span else None,
-        start=min(start.queued_at, state.started_at),
-        end=end,
-        own=trace,
-        error=error,
-    )
+def record_duplicate(node: Node, state: State) -> None:
+    """Send the span of a task that was not stored, since another copy was stored first."""
+    if exporter := exporter_for(state):
+        _send(exporter, node, state, _task(node, state, "duplicate")._replace(part=None), now(), task_trace(state))
+
+
+def record_takeover(node: Node, state: State, at: float, holder_before: str | None) -> None:
+    if (exporter := exporter_for(state)) and holder_before:
+        attributes = {"taskyard.previous_replica": holder_before.rpartition("/")[0]}
+        _send(exporter, node, state, Span("take_over", None, None, attributes), at)
+
+
+def record_start(exporter: tracing.Exporter, node: Node, state: State, span: Span, until: float) -> None:
+    """Send the first part of a span, which covers it so far."""
+    known = {name: value for name, value in span.attributes.items() if name in _KNOWN_AT_START}
+    start = Span(f"{span.name} (started)", span.step, span.part, known | {"taskyard.started": True}, span.start)
+    _send(exporter, node, state, start, until, own_trace(state, span))
 
 
 def record_rejection(attributes: dict[str, Any], own: Trace, parent: Trace | None, start: float, error: Error) -> None:
@@ -90,6 +85,87 @@ def record_rejection(attributes: dict[str, Any], own: Trace, parent: Trace | Non
         )
 
 
-def _common(node: Node, state: State) -> dict[str, Any]:
+def ended_by(node: Node, state: State, at: float, fact: facts.Fact) -> Iterator[Span]:
+    """The spans that end with a fact."""
+    yield from step_spans.ended_by(state, at, fact, with_content=node.settings.trace_content)
+    match fact:
+        case facts.Start():
+            queued = tracing.messaging_attributes("receive", "taskyard.submit.{caller}")
+            yield Span("receive taskyard.submit", None, None, queued, fact.queued_at, kind="consumer")
+        case facts.Park():
+            yield Span("park", None, None, {"taskyard.until": rfc3339(fact.until)})
+        case facts.Stop():
+            failure = f"The step {fact.failed_step!r} failed." if fact.failed_step else None
+            reason = failure or (fact.error.message if fact.error else "The task was cancelled.")
+            yield Span("stop", None, None, {"taskyard.reason": reason} | ({"taskyard.by": fact.by} if fact.by else {}))
+        case facts.Finish():
+            yield _task(node, state, fact.status, fact.error)
+
+
+def open_spans(node: Node, state: State) -> Iterator[Span]:
+    if state.finish is None:
+        yield _task(node, state, "running")
+        yield from step_spans.open_spans(state, with_content=node.settings.trace_content)
+
+
+def own_trace(state: State, span: Span) -> Trace:
+    assert span.part is not None
+    return step_trace(state, span.step, span.part) if span.step else task_trace(state)
+
+
+def opened_at(state: State, span: Span) -> float | None:
+    """When a planner first knew of a span, which for a task's is after the queue. None if it is never open."""
+    return None if span.part is None else span.start if span.step else state.started_at
+
+
+def _is_in_two_parts(state: State, span: Span, end: float) -> bool:
+    """It follows from the journal, since the planner that ends a span may not be the one that sent its start."""
+    seconds, opened = state.start.live_seconds, opened_at(state, span)
+    return bool(seconds) and opened is not None and (end - opened >= seconds or opened <= state.parked_at)
+
+
+def _send(
+    exporter: tracing.Exporter, node: Node, state: State, span: Span, at: float, own: Trace | None = None
+) -> None:
+    """`own` is given for a span that is not to be taken for a second part."""
     attributes = tracing.task_attributes(state.caller, state.task_id, state.start.correlation_id)
-    return attributes | {"taskyard.replica": node.replica}
+    attributes["taskyard.replica"] = node.replica
+    if span.step:
+        attributes["taskyard.step"] = span.step.id
+    if own is None and _is_in_two_parts(state, span, at):
+        parent: Trace | None = own_trace(state, span)
+    else:
+        own = own or (None if span.part is None else own_trace(state, span))
+        parent = _parent(state, span, own)
+    exporter.record(
+        span.name,
+        attributes | span.attributes,
+        kind=span.kind,
+        parent=parent,
+        start=at if span.start is None else span.start,
+        end=span.end or at,
+        own=own,
+        error=span.error,
+    )
+
+
+def _parent(state: State, span: Span, own: Trace | None) -> Trace | None:
+    task = task_trace(state)
+    if own == task:
+        return task.at(state.start.parent_span) if state.start.parent_span else None
+    above = span.step and (span.step.loop if span.part == WHOLE else span.step)
+    return step_trace(state, above, WHOLE) if above else task
+
+
+def _task(node: Node, state: State, status: str, error: Error | None = None) -> Span:
+    start = state.start
+    names = {"workflow.name": "taskyard"} | ({"conversation.id": start.thread_id} if start.thread_id else {})
+    if node.settings.trace_content:
+        content = {"input.messages": start.text, "output.messages": state.finish.answer if state.finish else None}
+        for (name, text), role in zip(content.items(), ("user", "assistant"), strict=True):
+            if text:
+                names[name] = tracing.message_list(role, text)
+    attributes = tracing.genai_attributes("invoke_workflow", names) | {"taskyard.status": status}
+    if start.retry_of:
+        attributes["taskyard.retry_of"] = start.retry_of
+    return Span(_TASK_SPAN, None, WHOLE, attributes, min(start.queued_at, state.started_at), error, "server")

@@ -9,56 +9,99 @@ from taskyard.contract.messages import encode
 from taskyard.contract.steps.timing import rfc3339
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import EachStep, PauseStep, StepState, ToolStep
+from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, ToolStep
 from taskyard.telemetry import tracing
 from taskyard_planner.adapters.telemetry import endings
 
 WHOLE = "whole"
-"""The part of a loop or an undo that its other spans hang below."""
+"""The part of a step, or of the task, that its other spans hang below."""
 
 
-class StepSpan(NamedTuple):
+class Span(NamedTuple):
     name: str
-    step: StepState
-    part: int | str
-    """An attempt's number, or a name that no other span of the step has."""
+    step: StepState | None
+    """None for a span of the task itself."""
+    part: int | str | None
+    """An attempt's number, or a name that no other span of the step has. None for a span that is sent as it begins."""
     attributes: dict[str, Any]
     start: float | None = None
-    """None for a span that takes no time."""
+    """None for a span that begins with its fact."""
     error: Error | None = None
+    kind: tracing.Kind = "internal"
+    end: float | None = None
+    """None for a span that ends with its fact."""
 
 
-def ended_by(state: State, fact: facts.Fact, *, with_content: bool) -> Iterator[StepSpan]:
+def ended_by(state: State, at: float, fact: facts.Fact, *, with_content: bool) -> Iterator[Span]:
     """The spans that end with a fact."""
+    match fact:
+        case facts.Observe():
+            yield _attempt(state.steps[fact.step], fact.attempt, fact.error)
+        case facts.Deny():
+            yield Span(f"deny {fact.tool}", state.steps[fact.step], None, {"taskyard.tool": fact.tool}, at, fact.error)
+        case facts.Revise() if fact.not_before > at:
+            about = {"taskyard.tool": fact.tool, "taskyard.reason": fact.reason}
+            yield Span(f"backoff {fact.tool}", state.steps[fact.step], None, about, end=fact.not_before)
+        case facts.Plan():
+            yield from _reused(state, fact)
     ended = endings.ended_steps(state, fact)
-    if isinstance(fact, facts.Observe):
-        yield _attempt(state.steps[fact.step], fact.attempt, fact.error)
+    waits = {}
     for wait in endings.ended_waits(state, fact, ended):
         if wait.kind == "approval":
-            yield _approval(wait)
-        elif wait.kind != "tool":  # That wait is an attempt, which has its span.
-            yield _pause(state, wait, with_content)
+            assert isinstance(wait.step, ToolStep)
+            yield _approval(wait.step, wait.number, wait.outcome)
+        else:
+            waits[wait.step.id] = wait.outcome
     for step in ended:
         if endings.left_an_attempt(step):
             yield _attempt(step, step.attempt, step.error)
-        if step.undoes:
-            yield _undo(step)
-        elif isinstance(step, EachStep) and step.items is not None:
-            yield _loop(step)
-        elif isinstance(fact, facts.NotTaken):
+        if isinstance(fact, facts.NotTaken):
             yield _not_taken(step, fact, with_content)
-        elif isinstance(fact, facts.Fail) and not _shows_its_failure(step):
-            yield StepSpan("step", step, "failure", {}, error=fact.error)
+        elif step.undoes or not _never_began(step, at):
+            yield _whole(state, step, waits.get(step.id) or str(step.outcome), with_content)
 
 
-def _shows_its_failure(step: StepState) -> bool:
-    """Whether another span does. A loop only counts the items that it skipped, since they may be thousands."""
-    if step.observed or endings.left_an_attempt(step) or (isinstance(step, PauseStep) and step.pause):
+def open_spans(state: State, *, with_content: bool) -> Iterator[Span]:
+    """The spans that have begun and not ended, each before its children."""
+    for step in state.active_in_order:
+        if step.phase is Phase.DONE or step.began_at is None:
+            continue
+        yield _whole(state, step, "", with_content)
+        if isinstance(step, ToolStep) and len(step.approval_requests) > len(step.decisions):
+            yield _approval(step, len(step.decisions), "")
+        if step.is_running or (isinstance(step, ToolStep) and step.awaits_caller):
+            yield _attempt(step, step.attempt, None)
+
+
+def _never_began(step: StepState, at: float) -> bool:
+    """Whether a step was cut short before its turn. A loop only counts the items that it skipped: they may be many."""
+    if step.loop and step.began_at == at and not step.attempts and endings.item_outcome(step) == "skipped":
         return True
-    return step.loop is not None and endings.item_outcome(step) == "skipped"
+    return step.began_at is None
 
 
-def _attempt(step: StepState, attempt: int, error: Error | None) -> StepSpan:
+def _whole(state: State, step: StepState, outcome: str, with_content: bool) -> Span:
+    """A step's own span. Its name has the step's id and its tool, since a viewer's rows show nothing else."""
+    attributes: dict[str, Any] = {"taskyard.outcome": outcome}
+    if isinstance(step, PauseStep) and step.pause:
+        return _pause(state, step, outcome, with_content)
+    if isinstance(step, EachStep):
+        counts = Counter(map(endings.item_outcome, step.items or ()) if outcome else ())
+        attributes["taskyard.items.count"] = len(step.items or ())
+        attributes |= {f"taskyard.items.{ending}": count for ending, count in counts.items()}
+        name = f"for_each {step.id}: {step.shown.capability or 'task'}"
+    elif isinstance(step, ToolStep):
+        if tool := step.ran_on or (step.tool and step.tool.name):
+            attributes["taskyard.tool"] = tool
+        if step.undoes:
+            attributes["taskyard.undoes"] = step.undoes
+        name = f"{f'undo {step.undoes}' if step.undoes else f'step {step.id}'}: {tool or step.capability}"
+    else:
+        name = f"step {step.id}: {'wait' if isinstance(step, PauseStep) else 'task'}"
+    return Span(name, step, WHOLE, attributes, step.began_at, step.error)
+
+
+def _attempt(step: StepState, attempt: int, error: Error | None) -> Span:
     began, tool = step.attempts[attempt - 1]
     agent = tool.agent if tool else "planner"
     attributes = tracing.genai_attributes("invoke_agent", {"agent.name": agent}) | {"taskyard.attempt": attempt}
@@ -66,53 +109,48 @@ def _attempt(step: StepState, attempt: int, error: Error | None) -> StepSpan:
         attributes["taskyard.tool"] = tool.name
     if tool and not tool.is_run_by_caller:
         attributes |= tracing.messaging_attributes("send", "taskyard.step.{agent}")
-    return StepSpan(f"invoke_agent {agent}", step, attempt, attributes, began, error)
+    return Span(f"invoke_agent {agent}", step, attempt, attributes, began, error, "client")
 
 
-def _approval(wait: endings.EndedWait) -> StepSpan:
-    step = wait.step
-    assert isinstance(step, ToolStep)
-    _, tool = step.approval_requests[wait.number]
-    attributes = {"taskyard.tool": tool, "taskyard.outcome": wait.outcome}
-    if wait.outcome in ("approved", "refused"):
-        attributes["taskyard.by"] = step.decisions[wait.number].by or ""
-    return StepSpan(f"approval {tool}", step, f"approval-{wait.number}", attributes, wait.began_at)
+def _approval(step: ToolStep, number: int, outcome: str) -> Span:
+    began, tool = step.approval_requests[number]
+    attributes = {"taskyard.tool": tool, "taskyard.outcome": outcome}
+    if outcome in ("approved", "refused"):
+        attributes["taskyard.by"] = step.decisions[number].by or ""
+    elif not outcome and step.approval:
+        attributes["taskyard.until"] = rfc3339(step.approval.expires_at)
+    return Span(f"approval {tool}", step, f"approval-{number}", attributes, began)
 
 
-def _pause(state: State, wait: endings.EndedWait, with_content: bool) -> StepSpan:
-    step = wait.step
-    assert isinstance(step, PauseStep)
-    assert step.pause is not None
-    name, signal = "wait" if wait.kind == "signal" else wait.kind, step.pause.signal
-    attributes = {"taskyard.outcome": wait.outcome, "taskyard.until": rfc3339(step.pause.expires_at)}
-    if signal:
-        attributes["taskyard.signal"] = signal
-        if step.shown.wait and step.shown.wait.signal == signal:  # One that references make may hold an id.
-            name += f" {signal}"
-    if with_content and step.pause.question:
-        attributes["taskyard.question"] = tracing.excerpt(step.pause.question.encode())
-    if wait.outcome == "received":
+def _pause(state: State, step: PauseStep, outcome: str, with_content: bool) -> Span:
+    pause = step.pause
+    assert pause is not None
+    name = f"{'question' if pause.question else 'wait' if pause.signal else 'sleep'} {step.id}"
+    attributes = {"taskyard.outcome": outcome, "taskyard.until": rfc3339(pause.expires_at)}
+    if pause.signal:
+        attributes["taskyard.signal"] = pause.signal
+        if step.shown.wait and step.shown.wait.signal == pause.signal:  # One that references make may hold data.
+            name += f": {pause.signal}"
+    if with_content and pause.question:
+        attributes["taskyard.question"] = tracing.excerpt(pause.question.encode())
+    if outcome == "received":
         output = state.shown_outputs[step.id]
         attributes["taskyard.by"] = output["by"]
         if with_content:
             attributes["taskyard.signal.data"] = tracing.excerpt(encode(output["data"]))
-    return StepSpan(name, step, "wait", attributes, wait.began_at, step.error if step.timed_out else None)
+    return Span(name, step, WHOLE, attributes, step.began_at, step.error if step.timed_out else None)
 
 
-def _loop(loop: EachStep) -> StepSpan:
-    counts = Counter(map(endings.item_outcome, loop.items or ()))
-    attributes: dict[str, Any] = {"taskyard.outcome": str(loop.outcome), "taskyard.items.count": counts.total()}
-    attributes |= {f"taskyard.items.{outcome}": count for outcome, count in counts.items()}
-    return StepSpan(f"for_each {loop.shown.capability or 'task'}", loop, WHOLE, attributes, loop.began_at, loop.error)
-
-
-def _undo(step: StepState) -> StepSpan:
-    attributes = {"taskyard.undoes": step.undoes, "taskyard.outcome": str(step.outcome)}
-    return StepSpan(f"undo {step.shown.capability}", step, WHOLE, attributes, step.began_at, step.error)
-
-
-def _not_taken(step: StepState, fact: facts.NotTaken, with_content: bool) -> StepSpan:
+def _not_taken(step: StepState, fact: facts.NotTaken, with_content: bool) -> Span:
     attributes = {"taskyard.outcome": "not_taken", "taskyard.reason": fact.reason}
     if with_content and fact.values:
         attributes["taskyard.condition.values"] = tracing.excerpt(encode(fact.values))
-    return StepSpan("not_taken", step, "not-taken", attributes)
+    return Span(f"not_taken {step.id}", step, WHOLE, attributes)
+
+
+def _reused(state: State, plan: facts.Plan) -> Iterator[Span]:
+    """The steps whose outputs a retry takes from the task before it."""
+    for shown in plan.steps:
+        if reused := state.plans[0].reused.get(shown.id):
+            name = f"reuse {shown.id}: {reused.tool}" if reused.tool else f"reuse {shown.id}"
+            yield Span(name, state.steps[shown.id], WHOLE, {"taskyard.outcome": "reused"})

@@ -13,7 +13,7 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import named_id, parse_task
 from taskyard.contract.task import Budget, Task
 from taskyard.journal import facts
-from taskyard.telemetry import tracing
+from taskyard.telemetry import propagation, tracing
 from taskyard.telemetry.masking import scrub
 from taskyard_planner.adapters.ports import Delivery
 from taskyard_planner.adapters.wakes import NewSubTask
@@ -69,19 +69,22 @@ class Arrival:
         plain = task_id.isprintable() and task_id == task_id.strip()
         return given[:_CORRELATION_CHARS] if given else task_id if plain else subjects.encode_id(task_id)
 
-    def parent_trace(self) -> tracing.Trace | None:
-        return tracing.parse_trace(self.subtask.traceparent if self.subtask else self.delivery.header("traceparent"))
+    def caller_context(self) -> propagation.Incoming:
+        if sub := self.subtask:
+            return propagation.Incoming(tracing.parse_trace(sub.traceparent, sub.tracestate), sub.baggage)
+        return propagation.extract_from_message(self.delivery.headers)
 
-    def trace(self) -> tracing.Trace:
+    def trace(self, parent: tracing.Trace | None) -> tracing.Trace:
         """Derived from the message, so that spans from a planner that died before its first append have a parent."""
-        run = self._hash("run")[:16]
-        if parent := self.parent_trace():
-            return parent.at(run)
-        trace_id, exporter = self._hash("trace")[:32], tracing.exporter.get()
-        return tracing.Trace(trace_id, run, exporter is None or exporter.samples(trace_id))
+        run, exporter = self._hash("run")[:16], tracing.exporter.get()
+        own = parent.at(run) if parent else tracing.Trace(self._hash("trace")[:32], run)
+        return own._replace(sampled=exporter.samples(own.trace_id, parent)) if exporter else own
 
-    def start(self, task: Task, holder: str, demo: bool, retried: facts.Start | None, tools: ToolIndex) -> facts.Start:
-        trace, parent, sub = self.trace(), self.parent_trace(), self.subtask
+    def start(
+        self, task: Task, holder: str, settings: Settings, retried: facts.Start | None, tools: ToolIndex
+    ) -> facts.Start:
+        parent, baggage = self.caller_context()
+        trace, sub = self.trace(parent), self.subtask
         scopes = sub.scopes if sub else retried.scopes if retried else []
         budget = _with_defaults(task.budget, sub.budget if sub else retried.budget if retried else DEFAULT_BUDGET)
         if sub and budget.seconds and sub.budget.seconds:
@@ -96,6 +99,9 @@ class Arrival:
             salted=bool(salt),
             correlation_id=self.correlation_id(self.task_id(task)),
             traceparent=trace.header,
+            tracestate=trace.state,
+            baggage=baggage,
+            live_seconds=settings.trace_live_seconds if trace.sampled and tracing.exporter.get() else 0.0,
             parent_span=parent.span_id if parent else None,
             queued_at=self.delivery.stored_at,
             driver=self.delivery.id,
@@ -108,7 +114,7 @@ class Arrival:
             thread_id=task.thread_id,
             retry_of=task.retry_of,
             dry_run=task.dry_run,
-            demo=demo,
+            demo=settings.demo,
             labels=(sub.labels if sub else retried.labels if retried else {}) | task.labels,
             tools=retried.tools if retried else task.tools,
             secrets=[*secrets, salt] if salt else None,

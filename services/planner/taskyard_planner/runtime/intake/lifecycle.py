@@ -17,7 +17,7 @@ from taskyard.journal.store import Journal, NewerReleaseError, StaleJournalError
 from taskyard.telemetry import tracing
 from taskyard_planner.adapters.clock import now, skips
 from taskyard_planner.adapters.ports import Delivery
-from taskyard_planner.adapters.telemetry import metrics, spans
+from taskyard_planner.adapters.telemetry import live_spans, metrics, spans
 from taskyard_planner.engine import inputs, rules
 from taskyard_planner.runtime import subtasks
 from taskyard_planner.runtime.context import PlannerContext
@@ -44,7 +44,7 @@ async def handling(delivery: Delivery) -> AsyncIterator[None]:
 
 async def new_state(context: PlannerContext, arrival: Arrival, task: Task, retried: facts.Start | None) -> State:
     """The state of a task that this planner is about to start. Nothing is stored yet."""
-    start = arrival.start(task, _new_holder(context), context.settings.demo, retried, await context.catalog.index())
+    start = arrival.start(task, _new_holder(context), context.settings, retried, await context.catalog.index())
     return begin(arrival.caller, arrival.task_id(task), now(), start, skips())
 
 
@@ -60,6 +60,7 @@ async def take_over(context: PlannerContext, delivery: Delivery, journal: Journa
             if state.holder != before:
                 raise SupersededError from None
         else:
+            spans.record_takeover(context.node, state, entries[0].at, before)
             await context.journals.nudge(journal)
             break
     return state
@@ -104,7 +105,9 @@ async def run(
         runner.post(inputs.Cancelled("its parent"))
     if journal.entries:
         await on_stored(state)
-    await close(context, journal, await runner.run())
+    async with live_spans.sending(context.node, journal, lambda: runner.state):
+        await runner.run()
+    await close(context, journal, runner.state)
     context.recent.keep(journal)
     await delivery.ack()
 
@@ -146,12 +149,13 @@ async def reject(
     context: PlannerContext, arrival: Arrival, task_id: str, error: Error, *, id_is_taken: bool = False
 ) -> None:
     """Refuse a task that has no journal. A submitted task's rejection is kept under its id, unless that is taken."""
-    trace = arrival.trace()
+    parent = arrival.caller_context().trace
+    trace = arrival.trace(parent)
     result = rejected(task_id, error, trace.trace_id)
     result.demo = context.settings.demo
     correlation_id = arrival.correlation_id(task_id)
     attributes = tracing.task_attributes(arrival.caller, task_id, correlation_id)
-    spans.record_rejection(attributes, trace, arrival.parent_trace(), arrival.delivery.stored_at, error)
+    spans.record_rejection(attributes, trace, parent, arrival.delivery.stored_at, error)
     if not arrival.is_ask and not id_is_taken and subjects.is_caller(arrival.caller):
         await context.callers.keep_rejection(arrival.caller, result)
     metrics.record_rejection(context.node)

@@ -12,7 +12,7 @@ from taskyard.journal.state import State
 from taskyard.journal.store import Journal, NewerReleaseError, StaleJournalError
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.ports import Delivery
-from taskyard_planner.adapters.telemetry import spans
+from taskyard_planner.adapters.telemetry import live_spans, spans
 from taskyard_planner.adapters.wakes import NewSubTask
 from taskyard_planner.engine import inputs, rules
 from taskyard_planner.runtime.context import PlannerContext
@@ -114,7 +114,7 @@ class TaskIntake:
             if not isinstance(first, facts.Start) or first.run == state.start.run:
                 raise
             # The router and the scoper were asked under this copy's span, so it must exist.
-            spans.record_task(context.node, state, now(), "duplicate")
+            spans.record_duplicate(context.node, state)
             await context.blobs.erase_run(state.start.run)
             return False
         return True
@@ -167,5 +167,6 @@ class TaskIntake:
             entries = rules.react(state, inputs.Aborted(error, at_once=True), now(), context.limits).entries
             with contextlib.suppress(StaleJournalError):
                 await lifecycle.append(context, journal, state, entries)
+                await live_spans.send_owed(context.node, journal, state)
                 await lifecycle.close(context, journal, state)
                 return await arrival.delivery.ack()
