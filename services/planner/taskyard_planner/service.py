@@ -28,7 +28,7 @@ from taskyard_planner.adapters.stores.ledgers import LedgerStore
 from taskyard_planner.adapters.stores.retries import RetryStore
 from taskyard_planner.adapters.stores.threads import ThreadStore
 from taskyard_planner.adapters.telemetry import metrics
-from taskyard_planner.adapters.upkeep import expiry, leftovers, ownership, step_queues
+from taskyard_planner.adapters.upkeep import expiry, leftovers, ownership, step_queues, versions
 from taskyard_planner.api import asks, control
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.intake.tasks import TaskIntake
@@ -52,6 +52,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         node.spawn(ownership.keep_recorded(node, context.catalog))
         node.spawn(leftovers.sweep(node, context.catalog))
         node.spawn(expiry.expire_tasks(node))
+        await versions.serve(node, context.catalog, context.roll_calls)
         await questions.serve(node, context.catalog)
         await node.listen("taskyard.ask.>", partial(asks.queue, context))
         await requests.serve(node, control.router(context))

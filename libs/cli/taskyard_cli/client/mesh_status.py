@@ -1,11 +1,13 @@
 """What the control verb `status` says about a mesh."""
 
+from collections import Counter
 from typing import Any
 
 import msgspec
 
 from taskyard import Client, TaskyardError
 from taskyard.contract.ownership import KeptOut
+from taskyard.contract.versions import version_name
 
 
 class ReplicaStatus(msgspec.Struct):
@@ -13,6 +15,8 @@ class ReplicaStatus(msgspec.Struct):
     notes: dict[str, Any] = {}
     handled: int = 0
     errors: int = 0
+    version: str = ""
+    version_id: str = ""
 
 
 class ServiceStatus(msgspec.Struct):
@@ -20,6 +24,17 @@ class ServiceStatus(msgspec.Struct):
     replicas: list[ReplicaStatus] = []
     backlog: int | None = None
     """None for a service that has no queue."""
+
+    @property
+    def versions(self) -> str:
+        """The versions that are up, with how many replicas each has. Empty for a single one that has no name."""
+        counts = Counter(sorted((replica.version, replica.version_id) for replica in self.replicas))
+        if len(counts) == 1:
+            return self.replicas[0].version
+        labels = Counter(label for label, _ in counts)
+        # Two versions may have been given one label, and their ids then tell them apart.
+        names = (name + version_name("", own) if labels[name] > 1 else version_name(name, own) for name, own in counts)
+        return ", ".join(f"{name} ({count})" for name, count in zip(names, counts.values(), strict=True))
 
 
 class MeshStatus(msgspec.Struct):

@@ -41,4 +41,5 @@ async def _forget(agents: list[str], settings: Settings) -> None:
         names = await retry(lambda: jetstream.call(bus, "STREAM.NAMES"))
         if streams.bucket_stream(streams.CATALOG) in (names["streams"] or ()):
             for agent in agents:
+                await catalog.clear_versions(bus, agent)
                 await catalog.register(bus, agent, [])

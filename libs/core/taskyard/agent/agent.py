@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,6 +14,7 @@ from taskyard.agent.tool import Tool, tool_name
 from taskyard.config.environment import export_dotenv
 from taskyard.config.settings import load_settings
 from taskyard.contract import subjects
+from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Risk, Skill, Text
 from taskyard.contract.metering import Meter
 
@@ -30,12 +32,21 @@ class Agent:
 
     Args:
         name: Letters, digits, `-` and `_`. Replicas share it, and its queue.
+        version: A name for this code, such as "2.1", which `status` shows. Replicas whose tools differ serve side by
+            side without one too, and a step goes only to one that it fits.
         concurrency: How many steps one replica runs at once.
         lifespan: An async context manager, or an async generator function, that takes no arguments.
             It is entered once, and what it yields is `ctx.state`.
     """
 
-    def __init__(self, name: str, *, concurrency: int = 8, lifespan: Callable[[], Any] | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: str | int | None = None,
+        concurrency: int = 8,
+        lifespan: Callable[[], Any] | None = None,
+    ) -> None:
         if not subjects.NAME.fullmatch(name) or name in _RESERVED:
             raise ValueError(
                 f"{name!r} cannot name an agent. Use up to 64 letters, digits, - and _, "
@@ -43,6 +54,9 @@ class Agent:
             )
         if concurrency < 1:
             raise ValueError(f"The concurrency of {name} is {concurrency}, and must be at least 1.")
+        self.version = "" if version is None else str(version)
+        if not re.fullmatch(r"[!-~]{0,64}", self.version):
+            raise ValueError(f"{version!r} cannot be the version of {name}. Use up to 64 ASCII characters, no space.")
         self.name = name
         self.concurrency = concurrency
         self.lifespan: Callable[[], contextlib.AbstractAsyncContextManager[Any]] = (
@@ -137,8 +151,16 @@ class Agent:
         wanted = list(tools)
         if len({tool.manifest.name for tool in wanted}) < len(wanted):
             raise ValueError(f"{self.name} was given two tools of one name.")
+        before = list(self._tools.values())
+        try:
+            await self._replace_tools(wanted)
+        except TaskyardError:  # The catalog has refused them, so no step could reach them.
+            await self._replace_tools(before)
+            raise
+
+    async def _replace_tools(self, tools: list[Tool]) -> None:
         self._tools.clear()
-        for tool in wanted:
+        for tool in tools:
             self._add(tool)
         for worker in list(self._workers.values()):
             await worker.update_catalog()
@@ -210,7 +232,7 @@ class Agent:
 
         if (url := node.settings.nats_url) in self._workers:
             raise RuntimeError(f"{self.name} is already serving. Start one process for each replica.")
-        worker = self._workers[url] = Worker(node, self._tools, self.concurrency)
+        worker = self._workers[url] = Worker(node, self._tools, self.concurrency, self.version)
         try:
             async with self.lifespan() as state, worker.taking_steps(state):
                 yield

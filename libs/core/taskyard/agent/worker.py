@@ -12,14 +12,14 @@ from cachetools import FIFOCache
 from nats.aio.msg import Msg
 
 from taskyard.agent.attempt import AttemptHandler, Shared
+from taskyard.agent.membership import Membership
 from taskyard.agent.tool import Tool
-from taskyard.bus import catalog, dead_letters, streams
+from taskyard.bus import dead_letters, streams
 from taskyard.bus.queue import Delivery, Queue
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
-from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Attempt, AttemptReply, CancelRun, encode
+from taskyard.contract.messages import Attempt, AttemptReply, CancelRun, Pass, encode
 from taskyard.runtime.service import Node
 from taskyard.security import tokens
 from taskyard.telemetry import tracing
@@ -36,7 +36,7 @@ _REPORT_SECONDS = 5
 
 
 class Worker:
-    def __init__(self, node: Node, tools: Mapping[str, Tool], concurrency: int) -> None:
+    def __init__(self, node: Node, tools: Mapping[str, Tool], concurrency: int, version: str = "") -> None:
         """`tools` is the agent's own mapping, which may change while it serves."""
         self.node = node
         self._queue_wait = node.metrics.queue_wait.labels(node.name) if node.metrics else None
@@ -48,8 +48,7 @@ class Worker:
         )
         self._is_serving = False
         self._is_killed = False
-        self._registered: list[Manifest] | None = None
-        self._registering = asyncio.Lock()
+        self._membership = Membership(node, version)
         self._handlers: dict[str, dict[asyncio.Task[Any], AttemptHandler]] = {}
         """By run: each delivery that is being handled."""
         self._running: dict[tuple[str, str, int], asyncio.Future[None]] = {}
@@ -70,16 +69,14 @@ class Worker:
             yield
         finally:
             self._is_serving = False
+            await self._queue.stop_pulling()
+            await self._membership.leave()
             await self._drain()
 
     async def update_catalog(self) -> None:
         """Store the tools' manifests, if they have changed and the replica is serving."""
-        async with self._registering:  # Or an older list could be stored last.
-            manifests = [tool.manifest for tool in self._shared.tools.values()]
-            if self._is_serving and manifests != self._registered:
-                await catalog.register(self.node.bus, self.node.name, manifests)
-                self._registered = manifests
-                self.node.spawn(catalog.warn_if_kept_out(self.node.bus, self.node.name))
+        if self._is_serving:
+            await self._membership.offer([tool.manifest for tool in self._shared.tools.values()])
 
     async def catalog_names(self) -> set[str]:
         """The name of every tool and capability in the catalog. It waits for a planner to answer."""
@@ -105,8 +102,7 @@ class Worker:
             asyncio.get_running_loop().call_later(_DRAIN_POLL_SECONDS, self._kill)
 
     async def _drain(self) -> None:
-        """Take no more steps, and let the running ones end. One that is not idempotent gets its whole timeout."""
-        await self._queue.stop_pulling()
+        """Let the running steps end. One that is not idempotent gets its whole timeout."""
         give_up = time.monotonic() + self.node.settings.drain_seconds
         announced: set[AttemptHandler] = set()
         handed_over: set[AttemptHandler] = set()
@@ -132,8 +128,6 @@ class Worker:
             return None
         bus, name = self.node.bus, self.node.name
         reply_to = delivery.header(subjects.REPLY_TO) or ""
-        if self._queue_wait and delivery.count == 1:
-            self._queue_wait.observe(max(0.0, time.time() - delivery.stored_at))
         try:
             attempt = _decode_attempt(delivery.body)
         except msgspec.DecodeError as error:
@@ -143,6 +137,12 @@ class Worker:
             return await self._reply(delivery, reply_to, encode(AttemptReply(error=Error("denied", reason), ran=False)))
         if attempt.run in self._cancelled:
             return await delivery.ack()
+        attempt.attempt = attempt.real_attempt or attempt.attempt
+        if attempt.versions is not None and self.node.version_id not in attempt.versions:
+            other = Error("unavailable", f"This replica of {name} is of another version than the step needs.")
+            return await self._reply(delivery, reply_to, self._pass_on(attempt, delivery, other))
+        if self._queue_wait and delivery.count == 1:
+            self._queue_wait.observe(max(0.0, time.time() - delivery.stored_at))
         task = asyncio.current_task()
         assert task is not None
         handlers = self._handlers.setdefault(attempt.run, {})
@@ -157,6 +157,14 @@ class Worker:
             if not handlers:
                 del self._handlers[attempt.run]
         return await self._reply(delivery, reply_to, reply)
+
+    def _pass_on(self, attempt: Attempt, delivery: Delivery, error: Error) -> bytes:
+        """The reply that has the planner queue an attempt afresh. After a nak, it would look as if it had crashed."""
+        passed, node = Pass(deliveries=attempt.deliveries + delivery.count - 1), self.node
+        reply = AttemptReply(
+            error=error, ran=False, transient=True, replica=node.replica, version=node.version_id, passed=passed
+        )
+        return encode(reply)
 
     async def _reply(self, delivery: Delivery, reply_to: str, reply: bytes) -> None:
         if reply_to:
@@ -186,7 +194,9 @@ class Worker:
             attributes |= tracing.genai_attributes("execute_tool", names)
         with tracing.span(f"execute_tool {attempt.tool}", attributes, parent=parent) as span:
             if refusal := await handler.admit(span):
-                span.error = refusal.error
+                if attempt.has_choice and refusal.error and refusal.error.code == "invalid_input":
+                    return self._pass_on(attempt, delivery, refusal.error)
+                span.error, refusal.version = refusal.error, self.node.version_id
                 self.node.count(failed=True)
                 return await handler.refuse(refusal)
             key = (attempt.run, attempt.step, attempt.attempt)
@@ -198,7 +208,7 @@ class Worker:
                 span.attributes["taskyard.replayed"] = True
             self._running[key] = asyncio.get_running_loop().create_future()
             try:
-                reply = known or await handler.run(delivery.count, span)
+                reply = known or await handler.run(attempt.deliveries + delivery.count, span)
             finally:
                 self._running.pop(key).set_result(None)
             self._replies[key] = reply

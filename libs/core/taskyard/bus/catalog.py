@@ -1,7 +1,7 @@
 """The catalog: each agent's manifests, kept in a bucket so that they outlive the agent.
 
-The bucket also holds what each agent owns, and the policy's pins. Those keys have a dot in them, and an agent's
-account can write only the key that is its own name.
+The bucket also holds each agent's versions, what it owns, and the policy's pins. Those keys have a dot in them, and an
+agent's account can write only the key that is its own name.
 """
 
 import asyncio
@@ -14,19 +14,23 @@ import msgspec
 from nats.aio.msg import Msg
 
 from taskyard.bus import jetstream, streams
+from taskyard.bus.catalog_entries import SLOTS, AgentEntries
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
-from taskyard.contract import ownership, subjects
+from taskyard.contract import ownership, subjects, versions
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import CATALOG_FORMAT, CatalogEntry, Manifest, oversized
 from taskyard.contract.messages import encode
 from taskyard.contract.ownership import KeptOut
+from taskyard.contract.versions import Version
 
 log = logging.getLogger(__name__)
 
 _STREAM = streams.bucket_stream(streams.CATALOG)
 _TRUST_SECONDS = 5.0
 """How long a copy is used without asking, in case a notice of a change was lost."""
+_SPARE_BYTES = 512
+"""Room in a message for what a planner adds to an entry, and for its headers."""
 _OWNED = streams.bucket_subject(streams.CATALOG, "owned.")
 PINS = streams.bucket_subject(streams.CATALOG, "policy.pins")
 
@@ -47,14 +51,31 @@ class _Record(NamedTuple):
 
 
 async def register(bus: Bus, agent: str, tools: list[Manifest]) -> None:
-    """Put an agent's tools in the catalog, in place of those that it offered before."""
-    if problem := oversized(tools):
+    """Put tools that have no version in the catalog, in place of any such that the agent offered before."""
+    await store_entry(bus, agent, encode_entry(bus, agent, CatalogEntry(CATALOG_FORMAT, tools)))
+
+
+def encode_entry(bus: Bus, agent: str, entry: CatalogEntry) -> bytes:
+    """It raises TaskyardError, with the limit, if the catalog could not take the entry."""
+    if problem := oversized(entry.tools):
         raise TaskyardError("too_large", f"{agent} cannot join the catalog. {problem}")
-    subject = streams.bucket_subject(streams.CATALOG, agent)
+    body = encode(entry)
+    if len(body) > (limit := bus.room(None) - _SPARE_BYTES):
+        raise TaskyardError(
+            "too_large",
+            f"{agent} cannot join the catalog. Its {len(entry.tools):,} tools take {len(body):,} bytes, and one "
+            f"agent's may take {limit:,}, which is about {len(entry.tools) * limit // len(body):,} such tools. Share "
+            "them among several agents, shorten their descriptions and schemas, or raise max_payload in NATS.",
+        )
+    return body
+
+
+async def store_entry(bus: Bus, agent: str, body: bytes) -> None:
+    """Write an agent's own key. It needs no planner, once one has made the bucket."""
 
     async def store() -> None:
         try:
-            await jetstream.store(bus, subject, encode(CatalogEntry(CATALOG_FORMAT, tools)))
+            await jetstream.store(bus, streams.bucket_subject(streams.CATALOG, agent), body)
         except UnavailableError as error:
             hint = " No planner has started on this NATS yet." if error.no_responders else ""
             raise UnavailableError(f"Cannot add {agent} to the catalog.{hint or ' ' + error.message}") from None
@@ -71,7 +92,25 @@ async def warn_if_kept_out(bus: Bus, agent: str) -> None:
 
 async def forget(bus: Bus, agent: str) -> None:
     """Take an agent's tools out, and free its capabilities. Registering no tools would leave it their owner."""
-    await retry(lambda: jetstream.store(bus, streams.bucket_subject(streams.CATALOG, agent), b""))
+    await clear_versions(bus, agent)
+    await store_entry(bus, agent, b"")
+
+
+async def clear_versions(bus: Bus, agent: str) -> None:
+    """Take out each version of an agent, but for the one under its own key."""
+    await retry(lambda: _empty(bus, f"{SLOTS}{agent}.*"))
+
+
+def agent_of(subject: str) -> str | None:
+    """The agent whose tools a subject of the bucket holds, if it holds any."""
+    match subject.removeprefix(streams.bucket_subject(streams.CATALOG, "")).split("."):
+        case [agent]:
+            pass
+        case [_, agent, slot] if subject.startswith(SLOTS) and slot.isdecimal():
+            pass
+        case _:
+            return None
+    return agent if subjects.NAME.fullmatch(agent) else None
 
 
 async def store_pins(bus: Bus, pins: dict[str, list[str]]) -> None:
@@ -86,8 +125,12 @@ def is_ownership(subject: str) -> bool:
 
 async def clear_ownership(bus: Bus) -> None:
     """Empty every record of what an agent owns, so that a backup's records can take their place."""
+    await _empty(bus, f"{_OWNED}*")
+
+
+async def _empty(bus: Bus, pattern: str) -> None:
     sequence = 0
-    while entry := await jetstream.get_next(bus, _STREAM, f"{_OWNED}*", sequence):
+    while entry := await jetstream.get_next(bus, _STREAM, pattern, sequence):
         sequence = entry.sequence
         if entry.body:
             await jetstream.store(bus, entry.subject, b"")
@@ -104,10 +147,12 @@ class Catalog:
         """Two copies with the same revision hold the same tools."""
         self.kept_out: list[KeptOut] = []
         """The tools that are offered and not in the catalog, as of the last call of `tools`."""
+        self.versions: dict[str, list[Version]] = {}
+        """Each agent's, newest first, as of the last call of `tools`."""
+        self.entries: dict[str, AgentEntries] = {}
         self._bus = bus
         self._read_to = 0
         self._offers: dict[str, list[Manifest]] = {}
-        self._forgotten: set[str] = set()
         self._recorded: dict[str, _Record] = {}
         self._pins: dict[str, list[str]] = {}
         self._owners: dict[str, str] = {}
@@ -126,6 +171,11 @@ class Catalog:
                 if self._bus.now() >= self._trusted_until:
                     await self._read()
         return self._tools
+
+    async def refresh(self) -> None:
+        """Read on now, without waiting for the notice of a change."""
+        async with self._lock:
+            await self._read()
 
     async def agents(self) -> list[str]:
         """Every agent that offers a tool, even one that is kept out: a task that was routed earlier may need it."""
@@ -171,9 +221,13 @@ class Catalog:
             self._read_to = entry.sequence
             self._apply(entry)
         if self.revision != self._read_to:
-            kept = {agent: record.names for agent, record in self._recorded.items() if agent not in self._forgotten}
+            forgotten = {agent for agent, entries in self.entries.items() if entries.is_forgotten}
+            kept = {agent: record.names for agent, record in self._recorded.items() if agent not in forgotten}
+            stored = {agent: entries.versions() for agent, entries in self.entries.items()}
+            self._offers = versions.all_offers(stored)
             self._owners = ownership.find_owners(self._offers, kept)
-            tools, self.kept_out = ownership.admit(self._offers, self._owners, self._pins)
+            self.versions, self.kept_out = versions.admit(stored, self._owners, self._pins)
+            tools = [tool for agent in sorted(self.versions) for tool in versions.tools_of(self.versions[agent])]
             if tools != self._tools:
                 self._tools = tools
             self.revision = self._read_to
@@ -182,30 +236,15 @@ class Catalog:
 
     def _apply(self, entry: jetstream.Stored) -> None:
         """Add an entry to this copy. The dicts keep the bucket's order, so that every copy finds the same owners."""
-        agent = entry.subject.rpartition(".")[2]
+        last = entry.subject.rpartition(".")[2]
         if entry.subject == PINS:
             self._pins = msgspec.json.decode(entry.body, type=_Pins).pins if entry.body else {}
         elif is_ownership(entry.subject):
             names = msgspec.json.decode(entry.body, type=_Owned).capabilities if entry.body else []
-            self._recorded.pop(agent, None)
-            self._recorded[agent] = _Record(entry.sequence, names)
-        elif entry.subject == streams.bucket_subject(streams.CATALOG, agent):
-            self._offers.pop(agent, None)
-            self._offers[agent] = _manifests(agent, entry.body)
-            (self._forgotten.discard if entry.body else self._forgotten.add)(agent)
-
-
-def _manifests(agent: str, body: bytes) -> list[Manifest]:
-    if not body or not subjects.NAME.fullmatch(agent):
-        return []
-    try:
-        tools = msgspec.json.decode(body, type=CatalogEntry).tools
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        log.warning("The catalog entry of %s cannot be read, so its tools are left out: %s", agent, error)
-        return []
-    for tool in tools:
-        tool.agent = agent  # NATS vouches for the key, and not for the body.
-    if problem := oversized(tools):
-        log.warning("The tools of %s are left out of the catalog. %s", agent, problem)
-        return []
-    return tools
+            self._recorded.pop(last, None)
+            self._recorded[last] = _Record(entry.sequence, names)
+        elif agent := agent_of(entry.subject):
+            self.entries[agent] = self.entries.pop(agent, AgentEntries(agent))
+            self.entries[agent].apply(
+                int(last) if entry.subject.startswith(SLOTS) else None, entry.sequence, entry.body
+            )

@@ -26,6 +26,8 @@ _BYTES_A_CAPABILITY = 16 * 1024
 
 Name = Annotated[str, Meta(pattern=r"\A[\w][\w.-]{0,127}\Z")]
 Scope = Annotated[str, Meta(pattern=r"\A[^\s*]{1,128}\Z")]
+VersionId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{0,32}\Z")]
+VersionLabel = Annotated[str, Meta(pattern=r"\A[!-~]{0,64}\Z")]
 
 
 class Chart(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -135,11 +137,15 @@ class Manifest(ToolRef, kw_only=True, omit_defaults=False):
         return ToolRef(**{name: getattr(self, name) for name in ToolRef.__struct_fields__})
 
 
-class CatalogEntry(Struct):
-    """All of one agent's tools, stored under its name, so that a tool it drops is dropped at once."""
+class CatalogEntry(Struct, omit_defaults=True):
+    """All the tools of one version of an agent."""
 
     format: int
     tools: list[Manifest]
+    id: VersionId = ""
+    """The version's `version_id`."""
+    version: VersionLabel = ""
+    """The `version=` of its `Agent`."""
 
 
 def build_manifest(fields: dict[str, Any]) -> Manifest:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from taskyard.contract.errors import Error
-from taskyard.contract.manifest import Risk, ToolRef
+from taskyard.contract.manifest import Risk, ToolRef, VersionId, VersionLabel
 from taskyard.contract.result import BlobRef, Spent
 from taskyard.contract.task import Budget, Step
 
@@ -226,11 +226,26 @@ class Attempt(Message):
     """If an operator approved the step: the `schema_digest` of the tool as they saw it."""
     idempotency_key: str | None = None
     """In place of the step's own `step_key`, if it is retried from another task or its input was revised."""
+    versions: list[str] | None = None
+    """The ids of the versions that may run it. A replica of any other passes it on."""
+    has_choice: bool = False
+    """Other versions are up, so a replica that cannot take the input passes it on too."""
+    deliveries: int = 0
+    """How often it was delivered and not answered, before it was last passed on."""
+    real_attempt: int | None = None
+    """Set, with an `attempt` of 0, so that a replica which does not read `versions` refuses the token."""
 
 
 def step_key(caller: str, task_id: str, run: str, step: str, changes: dict[str, Any] | None = None) -> str:
     """A key that stands for one step of one task, and for no other."""
     return hashlib.sha256(encode([caller, task_id, run, step, *([changes] if changes else [])])).hexdigest()[:32]
+
+
+class Pass(Message):
+    """A replica leaves an attempt to others. It has run nothing, and has taken no claim."""
+
+    deliveries: Annotated[int, Meta(ge=0, le=10**6)] = 0
+    """For `Attempt.deliveries`."""
 
 
 class AttemptReply(Message, tag="outcome"):
@@ -252,6 +267,15 @@ class AttemptReply(Message, tag="outcome"):
     secret_paths: list[list[str | int]] = []
     """Where the output holds a value that the tool gave as a secret, whatever its manifest says."""
     warnings: Annotated[list[Annotated[str, Meta(max_length=1000)]], Meta(max_length=10)] = []
+    version: VersionId = ""
+    """In a refusal: the id of the replica's version."""
+    passed: Pass | None = None
+
+
+class Joined(Message):
+    """A planner's answer to a replica that offers its version."""
+
+    error: Error | None = None
 
 
 class Words(Message, tag="words"):
@@ -351,3 +375,5 @@ class Replica(Message):
     """Since the process started: a planner's tasks, an agent's steps, an auditor's events, or others' requests."""
     errors: int = 0
     """Those of them that failed. For an auditor, the tries at sealing that failed."""
+    version: VersionLabel = ""
+    version_id: VersionId = ""

@@ -88,7 +88,7 @@ def reply(service: str, inbox: str, key: str) -> str:
 def still_out(agent: str) -> str:
     """Where an agent asks whether an attempt is still wanted.
 
-    This and the next two look like reply subjects, since an agent's account may publish to no others.
+    This and the next three look like reply subjects, since an agent's account may publish to no others.
     """
     return reply(agent, "any", "step")
 
@@ -101,6 +101,16 @@ def tool_names(agent: str) -> str:
 def kept_out(agent: str) -> str:
     """Where an agent asks which of its tools are kept out of the catalog."""
     return reply(agent, "any", "kept-out")
+
+
+def join(agent: str) -> str:
+    """Where a replica has a planner put its version in the catalog, beside the others that are up."""
+    return reply(agent, "any", "join")
+
+
+def version(agent: str, id: str) -> str:
+    """Where the replicas of one version hear from planners. Nobody listens there once they have all gone."""
+    return f"{service_inbox(agent)}.version.{id}"
 
 
 def cancel(agent: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from taskyard.contract.errors import Error, ReceivedCode
+from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import Candidate, Route
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Artifact, Pause, PlanStep, Spent, Status
@@ -255,6 +256,8 @@ class Observe(StepFact, kw_only=True):
     warnings: list[str] = []
     signal_id: str | None = None
     """That of the signal which brought the result, if the caller ran the tool."""
+    declared: ToolRef | None = None
+    """No version that is up has the tool as it was authorized. This is the tool as one has it now."""
 
 
 class Review(StepFact, kw_only=True):
@@ -269,7 +272,7 @@ class Revise(StepFact, kw_only=True):
     """A step will be tried again, perhaps with another input or tool."""
 
     action: str
-    """`retry`, `fallback`, `amend` with `changes` to the input, or `wait` for a tool that is cooling off."""
+    """`retry`, `fallback`, `amend` with `changes`, `wait` for a tool that is cooling off, or `redeclare`."""
     tool: str
     reason: str
     code: ReceivedCode = "unavailable"

@@ -320,6 +320,10 @@ class ToolStep(_Step):
         elif fact.action == "amend":
             self.amendments.append(fact)
             self.tries, self.decision = 0, None  # An approval was for the input before.
+        elif fact.action == "redeclare" and self.observed and self.observed.declared:
+            tools = list(self.route.tools)  # Other steps share the route.
+            tools[self.tool_at] = self.tool = self.observed.declared
+            self.route, self.tries, self.decision = msgspec.structs.replace(self.route, tools=tools), 0, None
         if fact.not_before > at:
             self.waited += fact.not_before - at
             self.wait_for(Wait(Reason.RETRY, fact.not_before, stops_clock=False))

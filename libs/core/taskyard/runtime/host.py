@@ -174,7 +174,13 @@ async def _answer_roll_calls(node: Node) -> None:
     async def answer(message: Msg) -> None:
         call = msgspec.json.decode(message.data, type=RollCall)
         present = Replica(
-            service=node.name, replica=node.replica, notes=node.notes, handled=node.handled, errors=node.errors
+            service=node.name,
+            replica=node.replica,
+            notes=node.notes,
+            handled=node.handled,
+            errors=node.errors,
+            version=node.version,
+            version_id=node.version_id,
         )
         await node.bus.publish(subjects.reply(node.name, call.inbox, call.key), encode(present))
 

@@ -49,6 +49,8 @@ class Node:
         self.bus = bus
         self.notes: dict[str, Any] = {}
         """Anything to report in a roll call, by which a planner learns which replicas are running."""
+        self.version = self.version_id = ""
+        """An agent's `version=`, and the id of the version that this replica has now."""
         self.handled = 0
         self.errors = 0
         self.metrics: Metrics | None = None

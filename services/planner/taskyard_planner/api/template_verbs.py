@@ -102,7 +102,7 @@ async def remove(request: Request[RemoveTemplate]) -> dict[str, Any]:
 
 
 async def _check_and_store(request: Request[Any], document: dict[str, Any]) -> Template:
-    template = checking.read_template(document, await request.context.catalog.tools(), request.context.settings)
+    template = checking.read_template(document, await request.context.catalog.forms(), request.context.settings)
     if template.shared:
         await request.require_operator("share a template")
     await store.put(request.bus, request.caller, template)
@@ -111,4 +111,4 @@ async def _check_and_store(request: Request[Any], document: dict[str, Any]) -> T
 
 async def _filled_task(request: Request[Any], asked: FillTemplate) -> dict[str, Any]:
     template = await store.find(request.bus, request.caller, asked.name)
-    return task_of(template, asked.parameters, await request.context.catalog.tools(), request.context.settings)
+    return task_of(template, asked.parameters, await request.context.catalog.forms(), request.context.settings)

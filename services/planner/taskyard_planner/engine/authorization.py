@@ -1,6 +1,6 @@
 """What stands between a ready step and its dispatch, in order: the policy, the circuit breaker, and the budget."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from taskyard.contract.errors import Error
@@ -47,8 +47,7 @@ class Candidate:
         elif self.tool.meter:
             self.reserved = granted
 
-    def answer(self, manifests: Mapping[tuple[str, str], Manifest]) -> Authorization:
-        manifest = manifests.get((self.tool.agent, self.tool.name)) if self.needs_manifest else None
+    def answer(self, manifest: Manifest | None) -> Authorization:
         return Authorization(
             self.command.step, self.command.version, self.decision, self.refusal, self.reserved, manifest
         )

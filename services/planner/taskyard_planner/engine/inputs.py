@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from taskyard.contract.errors import Error
-from taskyard.contract.manifest import Manifest
+from taskyard.contract.manifest import Manifest, ToolRef
 from taskyard.contract.messages import AttemptReply, PolicyDecision, RouteReply
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Pause, Result, Spent
@@ -162,6 +162,8 @@ class Replied(StepInput, frozen=True):
     reply: AttemptReply
     output: Any = None
     size: int = 0
+    declared: ToolRef | None = None
+    """As in `facts.Observe`."""
 
 
 class SubTaskWaits(StepInput, frozen=True):

@@ -6,6 +6,7 @@ import msgspec
 
 from taskyard.contract import subjects
 from taskyard.contract.errors import CODES, Error, ErrorCode, TaskyardError
+from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import ATTEMPT_FORMAT, Attempt, AttemptReply, SubTaskRequest, Words, encode, step_key
 from taskyard.contract.references import nested_deeper
 from taskyard.contract.result import Spent
@@ -17,6 +18,7 @@ from taskyard_planner.engine import filling
 from taskyard_planner.engine.commands import Authorize, SendAttempt
 from taskyard_planner.engine.inputs import Replied
 from taskyard_planner.runtime import tool_requests
+from taskyard_planner.runtime.passing import Steering
 from taskyard_planner.runtime.running_task import RunningTask
 from taskyard_planner.runtime.wakeup import Wakeup
 
@@ -37,11 +39,18 @@ class AttemptSender:
         self._id = AttemptId(send.tool.agent, runner.state.run, f"{self._step.index}-{send.attempt}")
         self._reply: AttemptReply | None = None
         self._replied = Wakeup()
+        self._steering = Steering(runner.context, runner.state, self._step)
+        self._attempt: Attempt | None = None
+        self._passed: AttemptReply | None = None
+        """Set from when a replica passes the attempt on until it is queued again."""
+        self._may_have_run = send.token is None
+        self._declared: ToolRef | None = None
 
     async def run(self) -> None:
         context, state, send = self._context, self._runner.state, self._send
         with self._agents.listen(self._id, self._on_message):
             if send.token is None and await self._agents.is_queued(self._id):
+                await self._steering.aim()
                 await self._get_reply(queued=True)  # An earlier planner's copy is still queued or running.
             else:
                 # Sub-tasks have places of their own, since their parents' tools may be holding all of these.
@@ -64,10 +73,30 @@ class AttemptSender:
             while not await self._replied_within(self._context.settings.lease_seconds / 2):
                 if self._step.role and now() > self._step.attempts[-1][0] + self._model_timeout()[0]:
                     await self._give_up_on_model()
+                elif self._passed:
+                    await self._pass_on(self._passed)
                 elif await self._end_if_agent_removed():
                     return
-                elif not await self._agents.is_queued(self._id) and not await self._replied_within(0.1):
+                elif not (await self._agents.is_queued(self._id) or await self._replied_within(0.1) or self._passed):
+                    self._may_have_run = True
                     await self._queue()
+
+    async def _pass_on(self, passed: AttemptReply) -> None:
+        """Queue the attempt for another replica, unless no version that is up fits it."""
+        tool, outcome = self._send.tool, await self._steering.after_pass(passed)
+        # For a tool that is not idempotent, its claim tells.
+        ran = tool.idempotent and (self._may_have_run or self._steering.deliveries > 0)
+        if isinstance(outcome, float):
+            if self._reply is None and outcome:
+                await self._replied.wait(outcome)
+            await self._queue(self._attempt)
+        elif isinstance(outcome, Error):
+            await self._end(AttemptReply(error=outcome, ran=ran), f"{tool.agent} has been replaced")
+        else:
+            changed = f"No version of {tool.agent} that is up can run the step as it was authorized."
+            reply = AttemptReply(error=Error("unavailable", changed), ran=ran, transient=not ran)
+            await self._end(reply, f"{tool.agent} has been replaced")
+            self._declared = outcome if self._reply == reply else None
 
     def _model_timeout(self) -> tuple[float, str]:
         """For a call that the planner makes to a model: its seconds, and what sets them."""
@@ -84,12 +113,16 @@ class AttemptSender:
         await self._agents.withdraw(self._id)
 
     async def _end_if_agent_removed(self) -> bool:
-        """End with `no_tool`, unless the tool is not idempotent and a replica had begun the attempt."""
-        state, send, tool = self._runner.state, self._send, self._send.tool
+        tool = self._send.tool
         if not await self._agents.is_removed(tool.agent):
             return False
         gone = f"{tool.agent} has been taken out of the catalog"
-        reply = AttemptReply(error=Error("no_tool", f"{gone}, so {tool.name} cannot run."), ran=False)
+        await self._end(AttemptReply(error=Error("no_tool", f"{gone}, so {tool.name} cannot run."), ran=False), gone)
+        return True
+
+    async def _end(self, reply: AttemptReply, gone: str) -> None:
+        """End with this reply, unless the tool is not idempotent and a replica had begun the attempt."""
+        state, send, tool = self._runner.state, self._send, self._send.tool
         if not tool.idempotent:
             key = f"{step_key(state.caller, state.task_id, self._id.run, send.step)}-{send.attempt}"
             reason = f"{gone}, and it had begun {tool.name}, which is not idempotent. Check whether it took effect."
@@ -97,18 +130,18 @@ class AttemptSender:
             reply = await self._agents.close_claim(tool.agent, key, reply, unknown)
         self._set_reply(reply)
         await self._agents.withdraw(self._id)
-        return True
 
     async def _replied_within(self, seconds: float) -> bool:
-        if self._reply is None:
+        if self._reply is None and self._passed is None:
             await self._replied.wait(seconds)
         return self._reply is not None
 
-    async def _queue(self) -> None:
+    async def _queue(self, made: Attempt | None = None) -> None:
         async with contextlib.nullcontext() if self._send.input else self._context.large_inputs:
-            attempt = await self._make_attempt()
-        if attempt is None:
-            return
+            self._attempt = made or await self._make_attempt()
+            if self._attempt is None:
+                return
+            attempt, self._passed = await self._steering.addressed(self._attempt), None
         state, send = self._runner.state, self._send
         headers = {
             subjects.CORRELATION_ID: state.start.correlation_id,
@@ -164,7 +197,10 @@ class AttemptSender:
         return decision.token
 
     def _on_message(self, message: AttemptReply | SubTaskRequest | Words, inbox: str) -> None:
-        if isinstance(message, AttemptReply):
+        if isinstance(message, AttemptReply) and self._steering.is_pass(message):
+            self._passed = message
+            self._replied.set()
+        elif isinstance(message, AttemptReply):
             self._set_reply(message)
         elif isinstance(message, SubTaskRequest):
             self._context.node.spawn(tool_requests.answer(self._runner, self._send, message, inbox))
@@ -184,7 +220,7 @@ class AttemptSender:
             reply.error = Error(code, error.message[:_MESSAGE_CHARS])
             if len(encode(reply.instead)) > _MESSAGE_CHARS or nested_deeper(reply.instead, 8):
                 reply.instead = None
-            return Replied(send.step, send.attempt, reply)
+            return Replied(send.step, send.attempt, reply, declared=self._declared)
         try:
             raw = b"null"
             if reply.output is not None:

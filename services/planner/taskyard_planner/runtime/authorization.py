@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from taskyard.contract.manifest import Manifest
 from taskyard.journal.state import State
 from taskyard_planner.engine.authorization import Candidate, charges_for
 from taskyard_planner.engine.commands import Authorize
 from taskyard_planner.engine.inputs import Authorization
+from taskyard_planner.runtime import passing
 from taskyard_planner.runtime.context import PlannerContext
 
 
@@ -20,5 +22,11 @@ async def authorize(context: PlannerContext, state: State, wave: Sequence[Author
     if charges := charges_for(state, runnable):
         for candidate, granted in zip(runnable, await context.ledgers.reserve(charges), strict=True):
             candidate.take_grant(granted)
-    manifests = (await context.catalog.index()).by_name if any(each.needs_manifest for each in candidates) else {}
-    return [candidate.answer(manifests) for candidate in candidates]
+    return [each.answer(await _manifest(context, state, each) if each.needs_manifest else None) for each in candidates]
+
+
+async def _manifest(context: PlannerContext, state: State, candidate: Candidate) -> Manifest | None:
+    choice = await passing.choice_for(context, state, state.tool_steps[candidate.command.step], candidate.tool)
+    if choice.approved_schema and not choice.fitting():  # The approval will be asked for again.
+        choice.approved_schema = ""
+    return choice.manifest()

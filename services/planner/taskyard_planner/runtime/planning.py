@@ -45,7 +45,7 @@ class Planning:
                 unoffered = preflight.unoffered(task.steps, index)
                 inner_routes = (await context.router.route_steps(state, unoffered)).routes if unoffered else {}
                 own = caller_tools.offered(state).values()
-                known = preflight.ToolIndex([*index.catalog, *own]) if own else index
+                known = preflight.ToolIndex([*index.forms, *own]) if own else index
                 faults = preflight.faults(task, routing.routes, inner_routes, known, now(), is_subtask=state.depth > 0)
             return first_plan.as_listed(task, routing, inherited, faults, index.catalog, by_model=by_model)
         thread = await context.threads.recall(state)

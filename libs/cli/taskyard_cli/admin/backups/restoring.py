@@ -116,12 +116,15 @@ class _Restore:
             await self._store_all(each for each in messages(self._archive, stream) if not blobs.is_reply(each.subject))
             return
         await catalog.clear_ownership(self._bus)
+        missing = []
         for message in {each.subject: each for each in messages(self._archive, stream)}.values():
             # An agent that has already started knows its tools better than the backup does.
-            if catalog.is_ownership(message.subject) or not await jetstream.get_last(
-                self._bus, stream, message.subject
-            ):
-                await self._store(message)
+            agent = catalog.agent_of(message.subject)
+            key = streams.bucket_subject(streams.CATALOG, agent) if agent else message.subject
+            if catalog.is_ownership(key) or not await jetstream.get_last(self._bus, stream, key):
+                missing.append(message)
+        for message in missing:
+            await self._store(message)
 
     def _read_journal(self) -> Iterator[Message]:
         queued = {message.id for message in messages(self._archive, streams.TASKS)}

@@ -144,6 +144,8 @@ def _service(service: ServiceStatus) -> Finding:
         level: Level = "problem" if service.backlog or service.name in _NEEDED else "warning"
         return level, f"It has no replica{waiting}. Start one with `taskyard serve`."
     replicas = counted(len(service.replicas), "replica")
+    if versions := service.versions:
+        replicas += f", of version{'s' if ', ' in versions else ''} {versions}"
     warnings = dict.fromkeys(str(each.notes["warning"]) for each in service.replicas if each.notes.get("warning"))
     return ("warning", f"{replicas}. {' '.join(warnings)}") if warnings else ("ok", replicas)
 

@@ -58,8 +58,9 @@ async def _show_mesh(client: Client, options: argparse.Namespace) -> None:
         return
     if mesh.demo:
         print("Demo mode: answers come from sample data.\n")
-    services = ((s.name, len(s.replicas), "-" if s.backlog is None else s.backlog) for s in mesh.services)
-    print_table(("SERVICE", "REPLICAS", "BACKLOG"), services)
+    services = [(s.name, len(s.replicas), "-" if s.backlog is None else s.backlog, s.versions) for s in mesh.services]
+    columns = 4 if any(versions for *_, versions in services) else 3
+    print_table(("SERVICE", "REPLICAS", "BACKLOG", "VERSIONS")[:columns], (row[:columns] for row in services))
     if tasks:
         print()
         print_table(("TASK", "CALLER", "STATUS", "STARTED", "TEXT"), map(_task_row, tasks))

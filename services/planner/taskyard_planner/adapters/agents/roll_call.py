@@ -11,15 +11,16 @@ from nats.aio.msg import Msg
 
 from taskyard.bus import jetstream, streams
 from taskyard.bus.catalog import Catalog
-from taskyard.bus.connection import Bus, UnavailableError
+from taskyard.bus.connection import Bus, UnavailableError, header
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Replica, RollCall, encode
+from taskyard.contract.versions import NO_ID
 from taskyard_planner.adapters.agents.inbox import Inbox
 
 _ANSWER_SECONDS = 0.4
 _SILENT_SECONDS = 2.0
-_SHOWN = ("replica", "notes", "handled", "errors")
+_SHOWN = ("replica", "notes", "handled", "errors", "version", "version_id")
 _MESH = {"planner": streams.TASKS, "router": None, "scoper": None, "auditor": streams.JOURNAL, "gateway": None}
 """The mesh's own services, each with the stream that it consumes."""
 
@@ -60,6 +61,25 @@ class RollCalls:
         if reconnects != self._bus.reconnects or not self._bus.connected.is_set():
             raise UnavailableError("The connection to NATS was lost during a roll call.")
         return answered.is_set()
+
+    async def is_up(self, agent: str, version: str, seconds: float) -> bool | None:
+        """Whether a replica of a version takes steps. None if nothing answered in time, though one may be connected."""
+        answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+
+        def hear(message: Msg) -> None:
+            with contextlib.suppress(msgspec.DecodeError, asyncio.InvalidStateError):
+                if version != NO_ID:
+                    answer.set_result(header(message, "Status") != "503")
+                elif msgspec.json.decode(message.data, type=Replica).version_id == NO_ID:
+                    answer.set_result(True)
+
+        key = uuid.uuid4().hex
+        with await self._call([agent], hear) if version == NO_ID else self._inbox.listen(agent, key, hear):
+            if version != NO_ID:
+                inbox = subjects.reply(agent, self._inbox.id, key)
+                await self._bus.publish(subjects.version(agent, version), reply=inbox)
+            await asyncio.wait([answer], timeout=seconds)
+        return answer.result() if answer.done() else None
 
     async def _call(self, services: Iterable[str], listener: Callable[[Msg], None]) -> contextlib.ExitStack:
         """Send a roll call. The listener hears the answers until the stack is closed."""

@@ -16,11 +16,14 @@ from taskyard_planner.engine.planning.plan import calls_in, is_costly
 class ToolIndex:
     """The catalog's manifests, by a tool's agent and name, and by normalized capability."""
 
-    def __init__(self, catalog: Sequence[Manifest]) -> None:
+    def __init__(self, catalog: Sequence[Manifest], forms: Sequence[Manifest] | None = None) -> None:
         self.catalog = catalog
-        self.by_name = {(tool.agent, tool.name): tool for tool in catalog}
+        self.forms = catalog if forms is None else forms
+        """Each tool once for each version that has it, newest first. An input is wrong only if all would refuse it."""
+        self.by_name: dict[tuple[str, str], list[Manifest]] = {}
         self.by_capability: dict[str, list[Manifest]] = {}
-        for tool in catalog:
+        for tool in self.forms:
+            self.by_name.setdefault((tool.agent, tool.name), []).append(tool)
             for capability in tool.capabilities:
                 self.by_capability.setdefault(normalize_name(capability), []).append(tool)
 
@@ -52,7 +55,7 @@ def faults(
         if capability not in routes:
             return index.by_capability.get(normalize_name(capability), [])
         listed = [index.by_name.get((tool.agent, tool.name)) for tool in routes[capability].tools]
-        return [tool for tool in listed if tool] if all(listed) else []
+        return [tool for forms in listed for tool in forms or ()] if all(listed) else []
 
     steps = task.steps or []
     found: dict[str, Error] = {}

@@ -48,6 +48,7 @@ def of_reply(state: State, step: ToolStep, replied: Replied, limits: Limits) -> 
         instead=reply.instead if conceal(reply.instead, step.secret_fields, hidden) == reply.instead else None,
         spent=cost if cost.usd or cost.tokens else None,
         replica=reply.replica,
+        declared=replied.declared,
     )
     if error is not None:
         return [observed]

@@ -30,6 +30,11 @@ def after_failure(state: State, step: ToolStep, now: float, limits: Limits) -> f
     if seen.ran and not tool.idempotent:
         passed_over = f" {tool.name} is not idempotent, so {fallback.name} was not tried." if fallback else ""
         return _fail(step, Error(error.code, error.message + passed_over))
+    if new := seen.declared:
+        if (seen.ran or step.entered_before) and not tool.is_read_only and not new.idempotent:
+            again = f" It may have run before, and {new.name} is not idempotent now, so it was not run again."
+            return _fail(step, Error("outcome_unknown", error.message + again))
+        return _revise(step, "redeclare", new, error)
     if changes := _amendment(step, seen):
         return msgspec.structs.replace(_revise(step, "amend", tool, error), changes=changes)
     patience = max(0.0, limits.retry_wait_seconds - step.waited)

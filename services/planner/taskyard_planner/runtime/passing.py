@@ -1,0 +1,110 @@
+"""Steers one attempt to a version of its agent that fits it.
+
+An agent's replicas share one queue. One that an attempt is not for passes it back, and it is queued afresh.
+"""
+
+import random
+
+import msgspec
+
+from taskyard.contract.errors import Error
+from taskyard.contract.manifest import ToolRef
+from taskyard.contract.messages import Attempt, AttemptReply
+from taskyard.contract.versions import NO_ID
+from taskyard.journal.state import State
+from taskyard.journal.step_state import ToolStep
+from taskyard_planner.adapters.clock import monotonic, now
+from taskyard_planner.engine import filling
+from taskyard_planner.engine.version_choice import VersionChoice
+from taskyard_planner.runtime.context import PlannerContext
+
+_FIRST_PAUSE = 0.005
+_LONGEST_PAUSE = 0.5
+
+
+async def choice_for(
+    context: PlannerContext, state: State, step: ToolStep, tool: ToolRef, refusals: dict[str, Error] | None = None
+) -> VersionChoice:
+    await context.catalog.index()
+    return VersionChoice(
+        context.catalog.versions.get(tool.agent, ()),
+        tool,
+        step.capability,
+        lambda: filling.filled_input(state, step, context.limits.max_value_bytes),
+        state.started_at,
+        step.approved_schema if step.approved_by else "",
+        bool(step.readers or step.loop or step.shown.undo or step.shown.criteria or tool.criteria),
+        refusals or {},
+    )
+
+
+class Steering:
+    def __init__(self, context: PlannerContext, state: State, step: ToolStep) -> None:
+        self.deliveries = 0
+        """How often a replica had the attempt, and neither answered nor passed it on."""
+        self._context = context
+        self._state = state
+        self._step = step
+        self._tool = step.route.tools[step.tool_at]  # The step's own `tool` has the cost of this one input.
+        self._is_fenced = False
+        self._refusals: dict[str, Error] = {}
+        self._passers: set[str] = set()
+        self._pause = _FIRST_PAUSE
+        self._first_pass: float | None = None
+
+    async def aim(self) -> tuple[VersionChoice, list[str]]:
+        """Find the ids of the versions that fit, and whether replicas that give no id must be kept from the attempt."""
+        choice = await self._choice()
+        ids, known = [version.id for version in choice.fitting()], {version.id for version in choice.versions}
+        self._is_fenced = NO_ID in known and len(known) > 1 and NO_ID not in ids
+        return choice, ids
+
+    async def addressed(self, attempt: Attempt) -> Attempt:
+        """The attempt, for the versions that fit it."""
+        choice, ids = await self.aim()
+        return msgspec.structs.replace(
+            attempt,
+            versions=ids,
+            has_choice=len(choice.offered) > 1,
+            deliveries=self.deliveries,
+            attempt=0 if self._is_fenced else attempt.attempt,
+            real_attempt=attempt.attempt if self._is_fenced else None,
+        )
+
+    def is_pass(self, reply: AttemptReply) -> bool:
+        return reply.passed is not None or (self._is_fenced and not reply.ran and reply.version == NO_ID)
+
+    async def after_pass(self, reply: AttemptReply) -> float | ToolRef | Error:
+        """The seconds until the attempt is queued again, or else the tool to authorize in its place, or its error."""
+        lease = self._context.settings.lease_seconds
+        self._first_pass = self._first_pass or monotonic()
+        if reply.passed:
+            self.deliveries = max(self.deliveries, reply.passed.deliveries)
+            if reply.error and reply.error.code == "invalid_input":
+                self._refusals[reply.version] = reply.error
+        choice = await self._choice()
+        # A replica is up whose version is not in the catalog. It is about to join, and may be the one that fits.
+        is_joining = all(version.id != reply.version for version in choice.offered)
+        if is_joining and reply.version == NO_ID:
+            await self._context.catalog.offer_again(self._tool.agent, NO_ID)
+        if not choice.fitting():
+            if not is_joining and (replacement := choice.replacement(self._step.route.tools)):
+                return replacement
+            last = choice.last_fit()
+            has_fallback = self._step.tool_at + 1 < len(self._step.route.tools)
+            may_return = last is not None and now() < (last.retired_at or 0.0) + lease and not has_fallback
+            if not (is_joining or may_return) or monotonic() > self._first_pass + lease:
+                return choice.replacement(self._step.route.tools) or choice.error()
+        return self._next_pause(reply.replica)
+
+    async def _choice(self) -> VersionChoice:
+        return await choice_for(self._context, self._state, self._step, self._tool, self._refusals)
+
+    def _next_pause(self, replica: str) -> float:
+        """NATS serves the replicas that are free in turn. So once one passes twice, those that fit are busy or down."""
+        if replica not in self._passers:
+            self._passers.add(replica)
+            return 0.0
+        self._passers = {replica}
+        self._pause = min(self._pause * 1.5, _LONGEST_PAUSE)
+        return self._pause * random.uniform(0.5, 1)
