@@ -107,7 +107,8 @@ class FileReader:
 
     def _settle(self, document: Any, catalog: Catalog) -> Any:
         document, places = settled(document, catalog() if has_numerals(document) else ())
-        self.warnings += [doubt(places)] if places else []
+        if places:
+            self.warnings.append(f"{doubt(places)} A tool that is not known here may still get it as text.")
         return document
 
     def _batch(self) -> str:
