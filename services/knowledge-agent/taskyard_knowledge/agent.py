@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import re
 import threading
 from collections.abc import AsyncIterator
@@ -14,7 +15,7 @@ from pydantic import Field
 from taskyard import Agent, Context, TaskyardError, ToolError
 from taskyard.providers import EnvironmentSettings
 from taskyard_knowledge import examples, memory, views
-from taskyard_knowledge.documents import Documents
+from taskyard_knowledge.documents.library import Documents
 from taskyard_knowledge.embedder import Embedder
 from taskyard_knowledge.folder import report
 from taskyard_knowledge.memory import MAX_NOTE_CHARS
@@ -28,6 +29,8 @@ Output = dict[str, Any]
 Limit = Annotated[int, Field(ge=1, le=50)]
 _FEW = Field(max_length=20)
 _TABLES_SHOWN = 10
+_READING_SECONDS = 30
+"""How long a search waits for new documents to be read."""
 _UNPRINTABLE = re.compile("[\\s\x00-\x1f\ud800-\udfff]+")
 
 
@@ -102,10 +105,22 @@ async def forget(ctx: Context, id: str | None = None, everything: bool = False) 
 def _doc_search(documents: Documents) -> Any:
     def doc_search(query: str, limit: Limit = 5) -> Output:
         """Search our internal documents. It gives passages of the operator's files, by meaning, word or code."""
-        library = documents.current()
+        library = documents.current(_READING_SECONDS)
         found = library.search_index.search(query, limit)
-        passages = [library.passages[position]._asdict() for position in found.positions]
-        return _output(passages=passages, count=len(passages), notice=found.notice, skipped=report(library.skipped))
+        passages = [
+            _output(
+                file=name,
+                place=", ".join(filter(None, [name, each.place])),
+                line=each.line,
+                page=each.page,
+                heading=each.heading,
+                text=each.text,
+            )
+            for name, each in (library.passages[position] for position in found.positions)
+        ]
+        notices = [found.notice, *library.notices([each["file"] for each in passages])]
+        notice = " ".join(filter(None, notices)) or None
+        return _output(passages=passages, count=len(passages), notice=notice, skipped=report(library.skipped))
 
     return doc_search
 
@@ -173,9 +188,12 @@ def _read_ahead(documents: Documents | None, embedder: Embedder, stopping: threa
         if reason := embedder.why_missing():
             log.warning("Searches use keywords alone, since %s.", reason)
         if documents:
-            library = documents.current()
+            library = documents.current(math.inf, stopping)
             for name, why in library.skipped.items():
                 log.warning("%s is skipped. %s", name, why)
+            for name, content in library.contents.items():
+                for gap in content.gaps:
+                    log.warning("%s: %s", name, gap)
             for text in library.search_index.texts:
                 if not stopping.is_set():
                     embedder.vector(text)

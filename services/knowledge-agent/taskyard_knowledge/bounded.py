@@ -1,6 +1,7 @@
 """Runs a file's parser in a child process, so that no file can hang the agent, crash it or fill its memory."""
 
 import contextlib
+import gc
 import os
 import pickle
 import selectors
@@ -122,10 +123,11 @@ def _resident(child: subprocess.Popen[bytes]) -> int:
 
 def serve() -> None:
     """The child's side: answer calls until the parent closes the pipe."""
-    replies = os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a parser prints must not reach the pipe.
-    while sys.stdin.buffer.peek(1):
-        seconds, function, args, kwargs = pickle.load(sys.stdin.buffer)
+    gc.set_threshold(100_000)  # Parsers make millions of objects, and the default spends half their time on them.
+    while requests.peek(1):
+        seconds, function, args, kwargs = pickle.load(requests)
         # The signal ends the process even in native code, and even if the parent has died.
         signal.setitimer(signal.ITIMER_PROF, seconds)
         try:

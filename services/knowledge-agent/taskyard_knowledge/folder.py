@@ -7,12 +7,20 @@ from typing import NamedTuple
 
 from taskyard import ToolError
 
-DOCUMENTS = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc", ".org")
+TEXTS = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc", ".org")
+HTML = (".html", ".htm", ".xhtml")
+PDF = (".pdf",)
+WORD = (".docx", ".docm", ".dotx", ".dotm")
+DOCUMENTS = (*TEXTS, *HTML, *PDF, *WORD)
 SHEETS = (".csv", ".tsv")
 DATABASES = (".sqlite", ".sqlite3", ".db")
 _MAX_ENTRIES = 10_000
 _MOST_REPORTED = 10
 _SIDE_FILES = ("-wal", "-shm", "-journal")
+_OTHER_KIND = "This kind of file is not read."
+_SAVE_AS = dict.fromkeys((".doc", ".dot", ".rtf", ".odt", ".pages"), ".docx") | dict.fromkeys(
+    (".ppt", ".pptx", ".odp", ".mht", ".mhtml"), ".pdf"
+)
 
 
 class File(NamedTuple):
@@ -44,7 +52,7 @@ def scan(folder: Path) -> tuple[list[File], dict[str, str]]:
             elif stat.S_ISDIR(status.st_mode):
                 entries = [] if path in seen else sorted(path.iterdir())
                 seen.add(path)
-                entries = [each for each in entries if not each.name.startswith(".")]
+                entries = [each for each in entries if not _is_hidden(each.name)]
                 count += len(entries)
                 waiting += (
                     (f"{name}/{each.name}".lstrip("/").encode(errors="replace").decode(), each) for each in entries
@@ -53,7 +61,8 @@ def scan(folder: Path) -> tuple[list[File], dict[str, str]]:
                 version = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns, *_log_version(path))
                 files.append(File(name, path, status.st_size, version))
             elif not name.endswith(_SIDE_FILES):
-                skipped[name] = "This kind of file is not read."
+                other = _SAVE_AS.get(Path(name).suffix.lower())
+                skipped[name] = f"{_OTHER_KIND} Save it as {other}." if other else _OTHER_KIND
         except (OSError, RuntimeError) as error:  # A loop of links is a RuntimeError.
             cause = getattr(error, "strerror", "Its links form a loop")
             if not name:
@@ -66,9 +75,16 @@ def scan(folder: Path) -> tuple[list[File], dict[str, str]]:
 
 def report(skipped: dict[str, str]) -> str | None:
     """The skipped files, as a few sentences for an answer."""
-    told = [f"{name}: {why.removeprefix(name).lstrip(',: ')}" for name, why in sorted(skipped.items())[:_MOST_REPORTED]]
+    # A folder of pictures must not crowd out a document that is broken.
+    first = sorted(skipped.items(), key=lambda each: (each[1].startswith(_OTHER_KIND), each[1] == _OTHER_KIND, each))
+    told = [f"{name}: {why.removeprefix(name).lstrip(',: ')}" for name, why in first[:_MOST_REPORTED]]
     more = [f"And {len(skipped) - _MOST_REPORTED:,} more."] if len(skipped) > _MOST_REPORTED else []
     return " ".join(["Skipped", *told, *more]) if skipped else None
+
+
+def _is_hidden(name: str) -> bool:
+    """Whether a file is one that a program keeps for itself, such as Office's lock on a document that is open."""
+    return name.startswith((".", "~$")) or name.lower() in ("thumbs.db", "desktop.ini", "__macosx")
 
 
 def _log_version(path: Path) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ NOTES = {
 PASSAGES = {
     "text": ["Passages found: {count}.", "{notice}", "{skipped}"],
     "rows": "passages",
-    "link": {"title": "{file}, line {line}", "note": "{text}"},
+    "link": {"title": "{place}", "note": "{text}"},
 }
 FIELDS = {
     "title": "Fields",

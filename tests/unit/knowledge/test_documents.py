@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from taskyard import TaskyardError
 from taskyard.testing import call_tool, open_agent
 from taskyard_knowledge.agent import build
-from taskyard_knowledge.documents import split
+from taskyard_knowledge.documents.passages import split
+from taskyard_knowledge.documents.text import blocks_of
 from tests.mesh import ROOT
 
 
@@ -99,7 +100,7 @@ def test_without_a_folder_there_is_memory_alone(monkeypatch, folder):
 
 @given(st.lists(st.sampled_from(["", " ", "word", "two words", "long " * 150, "x" * 900]), max_size=12))
 def test_passages_hold_every_letter_once_and_start_on_their_line(lines):
-    passages = list(split("a.txt", "\n".join(lines)))
+    passages = list(split(list(blocks_of("\n".join(lines), ".txt"))))
 
     assert "".join("".join(each.text.split()) for each in passages) == "".join("".join(lines).split())
     assert all(each.text.split("\n")[0] in lines[each.line - 1] and len(each.text) < 402 for each in passages)
