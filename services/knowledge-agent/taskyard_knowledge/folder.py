@@ -13,6 +13,7 @@ PDF = (".pdf",)
 WORD = (".docx", ".docm", ".dotx", ".dotm")
 DOCUMENTS = (*TEXTS, *HTML, *PDF, *WORD)
 SHEETS = (".csv", ".tsv")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 DATABASES = (".sqlite", ".sqlite3", ".db")
 _MAX_ENTRIES = 10_000
 _MOST_REPORTED = 10
@@ -57,7 +58,7 @@ def scan(folder: Path) -> tuple[list[File], dict[str, str]]:
                 waiting += (
                     (f"{name}/{each.name}".lstrip("/").encode(errors="replace").decode(), each) for each in entries
                 )
-            elif stat.S_ISREG(status.st_mode) and name.lower().endswith((*DOCUMENTS, *SHEETS, *DATABASES)):
+            elif stat.S_ISREG(status.st_mode) and name.lower().endswith((*DOCUMENTS, *SHEETS, *WORKBOOKS, *DATABASES)):
                 version = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns, *_log_version(path))
                 files.append(File(name, path, status.st_size, version))
             elif not name.endswith(_SIDE_FILES):

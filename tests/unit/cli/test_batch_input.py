@@ -61,6 +61,15 @@ def test_a_quote_that_is_not_closed_costs_a_spreadsheet_one_row(jobs):
     assert [isinstance(job.task, Error) for job in found] == [False, True, False, False]
 
 
+def test_a_line_that_is_taken_for_windows_1252_is_told(tmp_path):
+    (tmp_path / "b").write_bytes("Zürich\n".encode() + "Łomża\n".encode("cp1250"))
+    guessed = []
+
+    with (tmp_path / "b").open("rb") as file:
+        assert list(read_lines(file, "b", guessed.append)) == ["Zürich", "£om¿a"]
+    assert guessed == [2]
+
+
 def test_a_byte_order_mark_is_dropped_from_a_line_that_another_editor_changed(jobs):
     assert [job.task["text"] for job in jobs(b"\xef\xbb\xbfZ\xfcrich")] == ["Zürich"]
 
@@ -72,6 +81,8 @@ def test_a_byte_order_mark_is_dropped_from_a_line_that_another_editor_changed(jo
         ("b", json.dumps({"text": "a"}, indent=2), "spread over several lines"),
         ("b.csv", "id;task\n1;a, b\n", "line 1 has 2 columns"),
         ("b.csv", 'id,task\n1,"two\nlines"\n', "line 1 has 2 columns"),
+        ("b.csv", "one\nt\0wo\nthree\n", "line 2 has a NUL"),
+        pytest.param("b.csv", "a" + "," * 300_000, "over 200,000 cells", id="a huge row"),
         ("b.yaml", "- a\n- b", "is YAML"),
         ("b.xlsx", b"PK\x03\x04abcd", "is not text"),
     ],

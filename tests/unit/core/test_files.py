@@ -36,6 +36,12 @@ def test_a_file_that_breaks_its_own_byte_order_mark_is_refused():
         decode_text("é".encode("utf-8-sig") + "é".encode("cp1252"), "f")
 
 
+def test_a_stray_nul_is_named_and_does_not_make_a_file_utf_16():
+    with pytest.raises(TaskyardError, match="line 2 has a NUL"):
+        decode_text(b"a: 1\nb: x\0\nc: 3\n", "f")
+    assert decode_text("город\nМосква\n".encode("utf-16-le"), "f") == "город\nМосква\n"  # noqa: RUF001
+
+
 def test_a_binary_file_is_refused():
     with pytest.raises(TaskyardError, match="Save it as UTF-8"):
         decode_text(b"PK\x03\x04\0\0\0\0\x81\x8d\x00", "tasks.xlsx")

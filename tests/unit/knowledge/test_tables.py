@@ -8,20 +8,10 @@ import pytest
 
 from taskyard import ToolError
 from taskyard.testing import call_tool
-from taskyard_knowledge.tables import sources
+from taskyard_knowledge.tables import databases
 
 CLEAN = "id,region,amount\n007,North,1200.10\n008,Süd,0.20\n009,north,0.20\n"
 SUM = [{"op": "sum", "field": "amount"}]
-
-
-@pytest.fixture
-def query(by_keywords, folder):
-    async def run(content=None, table="t", **input):
-        if content is not None:
-            (folder / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return await call_tool(by_keywords, "table-query", {"table": table, **input})
-
-    return run
 
 
 def database(path, script):
@@ -171,7 +161,7 @@ async def test_it_agrees_with_sqlite_and_leaves_the_file_alone(query, folder):
 
 
 async def test_a_view_that_never_ends_is_stopped(query, folder, monkeypatch):
-    monkeypatch.setattr(sources, "_READ_SECONDS", 0.2)
+    monkeypatch.setattr(databases, "_READ_SECONDS", 0.2)
     endless = "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c) SELECT count(*) FROM c"
     database(folder / "a.db", f"CREATE VIEW t AS {endless};")
 

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -42,7 +43,13 @@ def run_batch(name: str, path: str, flags: dict[str, Any], options: argparse.Nam
     label = "Standard input" if path == "-" else path
     with _copy_of(path) as file:
         # A first pass counts, and refuses a file of the wrong kind before any of it runs.
-        total = sum(1 for _ in rows_of(read_lines(file, label), label, _say_skipped))
+        guessed: deque[int] = deque(maxlen=1)
+        total = sum(1 for _ in rows_of(read_lines(file, label, guessed.append), label, _say_skipped))
+        if guessed:
+            say(
+                f"Lines that are not UTF-8, such as line {guessed[0]}, are taken for Windows-1252. "
+                "If letters look wrong, save the file as UTF-8."
+            )
         if not total:
             raise TaskyardError("invalid_task", f"{label} holds no task. Write one on each line.")
         report = Report(name, total)

@@ -37,28 +37,33 @@ def decode_text(raw: bytes, name: str) -> str:
     found = from_bytes(
         raw, cp_isolation=_encodings(raw, name), steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
     ).best()
-    if found is None or "\0" in (text := str(found)):
+    if found is None:
         raise _not_text(name)
+    text = re.sub(r"(?<!\r)\r++\n", "\n", str(found)).replace("\r", "\n")
+    _refuse_nul(text, name)
     # Files that were joined end to end have a mark at the start of a line.
-    return re.sub(r"\r+\n|\r", "\n", text).replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
+    return text.replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
 
 
-def read_lines(file: IO[bytes], name: str) -> Iterator[str]:
-    """The lines of a file of any size, from its start. Only CR and LF end one, and a bad byte reads as U+FFFD."""
+def read_lines(file: IO[bytes], name: str, guessed: Callable[[int], None] = lambda _: None) -> Iterator[str]:
+    """The lines of a file of any size, from its start. Only CR and LF end one, and a bad byte reads as U+FFFD.
+
+    `guessed` is told the number of each line that is not UTF-8, and so is taken for Windows-1252.
+    """
     file.flush()
     head = os.pread(file.fileno(), 4096, 0)
     encoding = _encodings(head, name)[0]
-    if "\0" in head.decode(encoding, errors="ignore"):
-        raise _not_text(name)
+    _refuse_nul(head.decode(encoding, errors="ignore"), name)
     encoding, errors = ("utf-8-sig", "surrogateescape") if encoding == "utf_8" else (encoding, "replace")
     # A TextIOWrapper round `file` would close it.
     with open(file.fileno(), encoding=encoding, errors=errors, closefd=False) as text:
         text.seek(0)
-        while line := text.readline(_LONGEST_LINE):
+        for number, line in enumerate(iter(partial(text.readline, _LONGEST_LINE), ""), 1):
             if len(line) == _LONGEST_LINE:
                 raise TaskyardError("too_large", f"{name} has a line of over {_LONGEST_LINE:,} characters.")
             # Each line is judged alone, so that one which another editor added does not change how the rest read.
             if _UNDECODED.search(line):
+                guessed(number)
                 line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
             yield line.lstrip("\ufeff").rstrip("\n\x1a")
 
@@ -84,6 +89,14 @@ def _not_text(name: str) -> TaskyardError:
     return TaskyardError("invalid_task", f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
 
 
+def _refuse_nul(text: str, name: str) -> None:
+    if (position := text.find("\0")) >= 0:
+        line = text.count("\n", 0, position) + 1
+        raise TaskyardError(
+            "invalid_task", f"{name} is not text, or is damaged: line {line} has a NUL character. Save it as UTF-8."
+        )
+
+
 def _encodings(raw: bytes, name: str) -> list[str]:
     """The encodings that a file may be in, the likeliest first."""
     from charset_normalizer.utils import identify_sig_or_bom
@@ -93,7 +106,11 @@ def _encodings(raw: bytes, name: str) -> list[str]:
     if (marked := identify_sig_or_bom(raw)[0]) in ("utf_8", "utf_16", "utf_32"):
         return [str(marked)]
     if b"\0" in (head := raw[:4096]):  # UTF-16 with no mark. The library often takes the wrong byte order.
-        return ["utf_16_le" if head[1::2].count(0) > head[::2].count(0) else "utf_16_be"]
+        encoding = "utf_16_le" if head[1::2].count(0) > head[::2].count(0) else "utf_16_be"
+        # A stray NUL does not make it so. In UTF-16, much of the text has one, or else the line ends do.
+        line_ends = sum(map(head.decode(encoding, errors="ignore").count, "\r\n"))
+        if 4 * head.count(0) >= len(head) or 2 * line_ends > sum(map(head.count, b"\r\n")):
+            return [encoding]
     return ["utf_8", "cp1252"]
 
 

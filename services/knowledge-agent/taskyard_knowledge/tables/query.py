@@ -12,12 +12,15 @@ import pydantic
 
 from taskyard import ToolError
 from taskyard.providers import did_you_mean, normalize_name
-from taskyard_knowledge.tables.fields import Field, Table, Value, as_json, number
+from taskyard_knowledge.tables.cells import fold
+from taskyard_knowledge.tables.fields import Field, Table, Value, as_json
+from taskyard_knowledge.tables.numbers import CURRENCY, EXACT, amount
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _PERIOD = re.compile(r"\d{4}(-(0[1-9]|1[0-2])(-[0-3]\d(T\d\d:\d\d(:\d\d)?)?)?)?")
-_EXACT_DIGITS = 2_200
-"""Enough for the sum of any numbers that a cell can hold."""
+_ZONE = re.compile(r"(?:Z|[+-]\d\d:\d\d| \w+)$")
+_CURRENCY = re.compile(CURRENCY)
+_SIDE = re.compile(r"credit|debit|cr|dr|crdt|dbit|soll|haben|af|bij|crédit|débit", re.IGNORECASE)
 _AVERAGE = decimal.Context(prec=15)
 
 
@@ -88,7 +91,9 @@ class Query:
         return Answer(rows, len(positions), matched, list(dict.fromkeys(self._notices)))
 
     def _field(self, name: str) -> Field:
-        return self._read(_named(name, self._table.headings, self._table.name))
+        field = self._read(_named(name, self._table.headings, self._table.name))
+        self._notices += field.notices
+        return field
 
     def _test(self, field: Field, condition: Filter) -> Callable[[Value], bool]:
         op, given = condition.op, condition.value
@@ -97,7 +102,7 @@ class Query:
         if op == "contains":
             if field.kind == "number":
                 raise _invalid(f"{field.name} holds numbers, and 'contains' is for text.")
-            return lambda value: value is not None and str(given).casefold() in str(value).casefold()
+            return lambda value: value is not None and fold(str(given)) in fold(str(value))
         if op in _ORDERS:
             _need(field, op, "number", "date")
             bound = _wanted(field, str(given))
@@ -109,7 +114,7 @@ class Query:
             return lambda value: any(_compared(field, value, each) == each for each in wanted) != (op == "!=")
         if field.kind == "text":
             known = {str(value) for value in field.values if value}
-            for absent in sorted(wanted - {None} - set(map(str.casefold, known)))[:3]:
+            for absent in sorted(wanted - {None} - set(map(fold, known)))[:3]:
                 hint = did_you_mean(absent, known) if len(known) < 1_000 else ""
                 self._notices.append(f"No row has {absent[:80]!r} in {field.name}.{hint}")
         return lambda value: (_key(value) in wanted) != (op == "!=")
@@ -120,12 +125,27 @@ class Query:
         for position in positions:
             groups.setdefault(tuple(_key(field.values[position]) for field in fields), []).append(position)
         result = [field._replace(values=[field.values[group[0]] for group in groups.values()]) for field in fields]
+        if any(each.op in ("sum", "avg") for each in aggregates):
+            self._note_mixed(list(groups.values()))
         for each in aggregates:
             made = self._aggregate(each, list(groups.values()))
             if any(made.name == field.name for field in fields):
                 made = made._replace(name=f"{made.name}_2")
             result.append(made)
         return result
+
+    def _note_mixed(self, groups: list[list[int]]) -> None:
+        """Say so if another field shows that a sum adds up unlike amounts."""
+        rows = self._table.rows
+        for position, name in enumerate(self._table.headings):
+            for pattern, what in ((_CURRENCY, "currencies"), (_SIDE, "debits and credits")):
+                if not all(pattern.fullmatch(row[position]) for row in rows if row[position]):
+                    continue
+                held = ({rows[i][position] for i in group} - {""} for group in groups)
+                if mixed := next((each for each in held if len(each) > 1), None):
+                    self._notices.append(
+                        f"These figures mix {what}: {name} has {', '.join(sorted(mixed)[:5])}. Group or filter by it."
+                    )
 
     def _aggregate(self, aggregate: Aggregate, groups: list[list[int]]) -> Field:
         op = aggregate.op
@@ -144,7 +164,7 @@ class Query:
             _need(field, op, "number", "date")
             return field._replace(name=name, values=[(min if op == "min" else max)(v, default=None) for v in filled])
         _need(field, op, "number")
-        with decimal.localcontext(prec=_EXACT_DIGITS):
+        with decimal.localcontext(EXACT):
             sums = [sum(values, Decimal(0)) if values else None for values in filled]
         if op == "avg":
             sums = [total and _AVERAGE.divide(total, len(values)) for total, values in zip(sums, filled, strict=True)]
@@ -152,7 +172,7 @@ class Query:
 
 
 def _named(name: str, names: list[str], owner: str) -> str:
-    for form in (str, str.casefold, normalize_name):
+    for form in (str, fold, normalize_name):
         if len(found := [each for each in names if form(each) == form(name)]) == 1:
             return found[0]
     hint = did_you_mean(name, names)
@@ -171,21 +191,22 @@ def _wanted(field: Field, given: str) -> Any:
     if not (given := given.strip()):
         return None
     if field.kind == "number":
-        if (value := number(given, ".")) is None:
+        if (found := amount(given, ".")) is None or found.side:
             raise _invalid(f"{field.name} holds numbers, and {given[:80]!r} is not one. Write it as 1234.5.")
-        return value
+        return found.value
     if field.kind == "date":
         if not _PERIOD.fullmatch(moment := given.replace(" ", "T")):
             raise _invalid(f"{field.name} holds dates. Write {given[:80]!r} as 2030, 2030-01 or 2030-01-31.")
         return moment
-    return given.casefold()
+    return fold(given)
 
 
 def _compared(field: Field, value: Value, wanted: Any) -> Any:
     """A value as a filter compares it. A date is cut to the filter's length, so "<= 2030-01" has all of January."""
     if field.kind != "date" or not isinstance(value, str) or wanted is None:
         return value
-    return (value + "0000-00-00T00:00:00"[len(value) :])[: len(wanted)]
+    local = _ZONE.sub("", value) if "T" in value else value
+    return (local + "0000-01-01T00:00:00"[len(local) :])[: len(wanted)]
 
 
 def _sorted(positions: Sequence[int], field: Field, *, descending: bool) -> list[int]:
@@ -198,7 +219,7 @@ def _sorted(positions: Sequence[int], field: Field, *, descending: bool) -> list
 
 
 def _key(value: Value) -> Any:
-    return value.casefold() if isinstance(value, str) else value
+    return fold(value) if isinstance(value, str) else value
 
 
 def _invalid(message: str) -> ToolError:
