@@ -249,7 +249,6 @@ _WEB = {
         "web": {
             "results": [page | {"description": "A <strong>bold</strong> claim"} for page in _pages(4, "description")]
         },
-        "news": {"results": _pages(1, "description", "news.example")},
     },
     "duckduckgo/html-results.html": "<html><body>{}{}{}</body></html>".format(
         _duckduckgo_result("https://duckduckgo.com/y.js?ad=1", "An advertisement", "Buy now"),

@@ -1,6 +1,7 @@
 """Providers that stand in for each other, and replicas that share one's limit, on a secure mesh."""
 
 import asyncio
+import threading
 import time
 
 import pytest
@@ -69,4 +70,42 @@ async def test_two_replicas_space_their_searches_a_second_apart(live, replay):
             # Load can delay a request, and so shorten the next gap. It cannot make one early.
             arrivals = sorted(request.arrived for request in replay.asked(BRAVE))
             assert all(arrived - started >= n for n, arrived in enumerate(arrivals))
+        found = {"query": {"altered": "python"}, "web": {"results": [{"url": "https://pages.example/"}]}}
+        replay.on(BRAVE, found, q="pyhton")
+        altered = await client.ask(step("web-search", query="pyhton"))
+    assert altered.warnings == ["Step it: Brave Search searched for “python” in place of “pyhton”."]
+    assert "in place of" in altered.answer
     assert not any("paces Brave Search alone" in replica.log() for replica in replicas)
+
+
+class Crowded(Replay):
+    """Holds each request for a moment, in which a fifth could join it, and counts those that it holds."""
+
+    def __init__(self):
+        super().__init__()
+        self._changed, self._held, self.most = threading.Condition(), 0, 0
+
+    def _route(self, request):
+        with self._changed:
+            self._held += 1
+            self.most = max(self.most, self._held)
+            self._changed.wait(0.15)
+            self._held -= 1
+        return super()._route(request)
+
+
+async def test_two_replicas_have_four_requests_in_flight_between_them(live):
+    with Crowded() as meteo:
+        meteo.on("/v1/forecast", Replies()["open-meteo/forecast-New-York.json"])
+        towns = [f"Town{letter}" for letter in "abcdefghijklmnop"]
+        for number, town in enumerate(towns):
+            meteo.on("/v1/search", {"results": [{"name": town, "latitude": number, "longitude": 0}]}, name=town)
+        replicas = [live.serve("utility-agent", env=meteo.env, wait=False) for _ in range(2)]
+        for replica in replicas:
+            replica.wait_ready()
+        async with live.client() as client:
+            results = await asyncio.gather(*(client.ask(step("weather", location=town)) for town in towns))
+
+    assert {result.status for result in results} == {"completed"}
+    assert (len(meteo.requests), meteo.most <= 4) == (32, True)
+    assert not any("alone for now" in replica.log() for replica in replicas)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec import Struct, field
 
 from taskyard import ToolError
-from taskyard.providers import Provider, Reply
+from taskyard.providers import ConcurrencyLimit, Provider, Reply
 from taskyard_utility.days import find_day
 from taskyard_utility.outputs import Weather
 from taskyard_utility.places import Town, choose, fold, readings
@@ -17,7 +17,9 @@ from taskyard_utility.places import Town, choose, fold, readings
 T = TypeVar("T", "_Towns", "_Forecast")
 _MAX_DAYS = 16
 _FREE_PLAN = "600/min, 5000/h, 10000/day"
-_LIMITS = {b"minutely": 60, b"hourly": 3_600, b"daily": 86_400}
+_MOST_IN_FLIGHT = 4
+"""It holds five requests for an address, and refuses the next."""
+_LIMITS = {b"concurrent": 1, b"minutely": 60, b"hourly": 3_600, b"daily": 86_400}
 _CONDITIONS = {
     0: "clear",
     1: "mainly clear",
@@ -139,11 +141,10 @@ class OpenMeteo:
 
 @contextlib.contextmanager
 def open_meteo() -> Iterator[OpenMeteo]:
+    limits: dict[str, Any] = {"limit": _FREE_PLAN, "concurrency": ConcurrencyLimit("Open-Meteo", _MOST_IN_FLIGHT)}
     with (
-        Provider("Open-Meteo", "OPEN_METEO", "https://api.open-meteo.com", limit=_FREE_PLAN) as forecasts,
-        Provider(
-            "Open-Meteo geocoding", "GEOCODING", "https://geocoding-api.open-meteo.com", limit=_FREE_PLAN
-        ) as geocoder,
+        Provider("Open-Meteo", "OPEN_METEO", "https://api.open-meteo.com", **limits) as forecasts,
+        Provider("Open-Meteo geocoding", "GEOCODING", "https://geocoding-api.open-meteo.com", **limits) as geocoder,
     ):
         yield OpenMeteo(forecasts, geocoder)
 
@@ -154,7 +155,9 @@ def _read(reply: Reply, shape: type[T]) -> T:
         window = next((seconds for word, seconds in _LIMITS.items() if word in reply.body.lower()), 60)
         wait = int(window - time.time() % window) + 1
         raise ToolError("rate_limited", f"{reply.provider} has rate limited us for {wait} s.", retry_after=wait)
+    if reply.status == 400 and (reason := reply.reason()):
+        raise ToolError("tool_failed", f"{reply.provider} refused the request (HTTP 400): {reason}")
     found = reply.json(shape)
     if found.error:
-        raise ToolError("tool_failed", f"{reply.provider} answered with an error.")
+        raise ToolError("tool_failed", f"{reply.provider} answered with an error. {reply.reason()}".strip())
     return found

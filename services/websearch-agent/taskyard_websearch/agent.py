@@ -68,14 +68,12 @@ def build() -> Agent:
         @search(name=f"{engine}-search", capability="web-search", examples=examples.WEB, text="default")
         async def web(ctx: Context, query: Query) -> Pages:
             """Search the web for pages on any subject: general questions, how-to guides, advice, products, places."""
-            output: Pages = await _cached(ctx.state[engine], ("web", query), lambda it: it.search(query, news=False))
-            return output
+            return await _search(ctx, engine, query, news=False)
 
         @search(name=f"{engine}-news", capability="news-search", examples=examples.NEWS)
         async def news(ctx: Context, query: Query) -> Pages:
             """Search recent news and headlines on world events, politics, sport, science or any other topic."""
-            output: Pages = await _cached(ctx.state[engine], ("news", query), lambda it: it.search(query, news=True))
-            return output
+            return await _search(ctx, engine, query, news=True)
 
     for engine, priority in engines.items():
         offer_engine(engine, priority)
@@ -95,6 +93,13 @@ def build() -> Agent:
         return output
 
     return agent
+
+
+async def _search(ctx: Context, engine: str, query: str, *, news: bool) -> Pages:
+    output: Pages = await _cached(ctx.state[engine], (news, query), lambda it: it.search(query, news=news))
+    if notice := output.get("notice"):
+        ctx.warn(notice)
+    return output
 
 
 async def _cached(source: Any, key: object, ask: Callable[[Any], Awaitable[Any]]) -> Any:

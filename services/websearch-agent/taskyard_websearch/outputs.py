@@ -1,5 +1,7 @@
 """What the tools give back."""
 
+from typing import NotRequired
+
 from typing_extensions import TypedDict
 
 from taskyard.providers import Sourced
@@ -16,6 +18,7 @@ class Page(TypedDict):
 class Pages(Sourced):
     query: str
     items: list[Page]
+    notice: NotRequired[str]
 
 
 class Article(Sourced):

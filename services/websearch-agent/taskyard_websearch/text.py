@@ -7,10 +7,13 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from taskyard import ToolError
+from taskyard.providers import Reply
 from taskyard_websearch.outputs import MAX_ITEMS, Page
 
 _MAX_QUERY = 500
 _MAX_SNIPPET = 500
+_HIGHLIGHT = re.compile(r"""</?(?:b|em|i|mark|span|strong)(?:\s+[\w-]+=(?:"[^"<>]*"|'[^'<>]*'))*\s*>""")
+_ENTITY = re.compile(r"&#?\w+;")
 
 
 class Hit(Struct):
@@ -33,7 +36,14 @@ def literal_query(query: str) -> str:
 
 
 def strip_tags(markup: str) -> str:
-    return " ".join(html.unescape(re.sub(r"<[^<>]*>", "", markup)).split())
+    """A snippet without the engine's highlighting. Other angle brackets are the page's own, as in `List<int>`."""
+    return " ".join(_ENTITY.sub(lambda entity: html.unescape(entity[0]), _HIGHLIGHT.sub("", markup)).split())
+
+
+def check_refusal(reply: Reply) -> None:
+    """Raise with the provider's own reason, if it has refused the request and gives one."""
+    if 400 <= reply.status < 500 and reply.status not in (404, 408, 429) and (reason := reply.reason()):
+        raise ToolError("tool_failed", f"{reply.provider} refused the request (HTTP {reply.status}): {reason}")
 
 
 def web_pages(found: Iterable[tuple[str, str, str]], most: int = MAX_ITEMS) -> list[Page]:

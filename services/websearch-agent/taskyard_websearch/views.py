@@ -2,7 +2,7 @@
 
 PAGES = {
     "title": "{query}",
-    "text": ["Results for “{query}”."],
+    "text": ["Results for “{query}”.", "{notice}"],
     "rows": "items",
     "link": {"title": "{title}", "url": "{url}", "note": "{snippet}"},
 }

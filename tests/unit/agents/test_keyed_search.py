@@ -66,8 +66,10 @@ async def test_brave_gives_pages_and_news_as_text(tools, keys, replay, replies):
     assert (len(pages), pages[0]["snippet"]) == replies.pick(
         (4, "A bold claim"), (20, "The official home of the Python Programming Language")
     )
+    story = {"title": "A story", "url": "https://news.example/1", "description": "For &lt; 5 kg"}
+    replay.on("/res/v1/news/search", {"type": "news", "results": [story]}, q="python")
     news = (await tools.call("brave-news", query="python"))["items"]
-    assert news[0]["url"].startswith(replies.pick("https://news.example/", "https://techcrunch.com/"))
+    assert news == [{"title": "A story", "url": "https://news.example/1", "snippet": "For < 5 kg"}]
     assert all(r.headers["x-subscription-token"] == KEY and KEY not in str(r.fields) for r in replay.requests)
 
 
@@ -102,3 +104,30 @@ async def test_braves_second_and_month_are_kept_apart(tools, keys, replay, limit
 @pytest.mark.parametrize("tool", ["tavily-search", "brave-search"])
 async def test_a_query_too_long_for_one_engine_is_left_to_the_next(tools, keys, replay, tool):
     assert ((await tools.error(tool, query="x" * 401)).code, replay.requests) == ("tool_failed", [])
+
+
+@pytest.mark.parametrize(
+    ("tool", "status", "body", "words"),
+    [
+        ("brave-search", 402, "", "spending limit is used up"),
+        ("brave-search", 402, {"error": {"status": 402, "detail": "Usage limit exceeded."}}, "Usage limit exceeded."),
+        ("brave-search", 422, {"error": {"code": "VALIDATION", "detail": "Bad freshness"}}, "Bad freshness"),
+        ("tavily-search", 400, {"detail": {"error": f"Too short,\n{KEY}"}}, "(HTTP 400): Too short, [secret]"),
+        ("tavily-search", 422, {"detail": [{"loc": ["query"], "msg": "Field required"}]}, "Field required"),
+        ("tavily-search", 400, "<html>", "refused the request (HTTP 400)."),
+        ("searxng-search", 400, {"error": "Invalid value"}, "Invalid value"),
+    ],
+)
+async def test_a_refusal_gives_its_reason(tools, keys, replay, tool, status, body, words):
+    replay.on(BRAVE if tool == "brave-search" else "/search", body, status=status)
+    error = await tools.error(tool, query="python")
+    assert (error.code, words in error.message) == ("tool_failed", True)
+
+
+async def test_only_highlighting_is_taken_out_of_a_snippet(tools, keys, replay):
+    text = "List<int> for < 5 kg and > 2 kg at ?a=1&copy=2"
+    hit = {"url": "https://pages.example/", "title": text, "description": f"<strong>{text}</strong> &amp;"}
+    replay.on(BRAVE, {"query": {"altered": "Python"}, "web": {"results": [hit]}})
+    output = await tools.call("brave-search", query="python")
+    assert (output["items"][0]["title"], output["items"][0]["snippet"]) == (text, f"{text} &")
+    assert "notice" not in output

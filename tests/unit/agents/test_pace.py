@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskyard import ToolError
-from taskyard.providers import Provider
+from taskyard.providers import ConcurrencyLimit, Provider
 from taskyard.providers.limits import Bookings, parse_limits
 
 
@@ -62,3 +62,22 @@ async def test_a_long_wait_is_rate_limited_and_a_setting_lifts_the_limit(replay,
         await acme.get("/a")
         await acme.get("/a")
     assert len(replay.requests) == 3
+
+
+async def test_a_place_in_flight_comes_back_after_a_cancel_and_a_long_queue_is_refused(monkeypatch):
+    limit, entered = ConcurrencyLimit("Acme", 1), asyncio.Event()
+
+    async def hold():
+        async with limit.slot():
+            entered.set()
+            await asyncio.Event().wait()
+
+    holder = asyncio.create_task(hold())
+    await entered.wait()
+    with monkeypatch.context() as patched:
+        patched.setattr("taskyard.providers.concurrency._LONGEST_WAIT", 0.01)
+        with pytest.raises(ToolError, match="1 requests at once"):
+            await hold()
+    holder.cancel()
+    async with limit.slot():
+        assert holder.cancelled()

@@ -174,3 +174,39 @@ async def test_githubs_403_is_a_rate_limit_with_its_wait(tools, replay, replies)
 async def test_githubs_other_outcomes_are_kept_apart(tools, replay, status, body, code):
     replay.on(GITHUB, body, status=status)
     assert (await tools.error("github-search", query="x")).code == code
+
+
+async def test_duckduckgos_results_are_as_on_the_page(tools, replay):
+    links = [
+        "https://a.example/Annual%20Report.pdf?q=c%23+x",
+        "//duckduckgo.com/l/?uddg=https%3A%2F%2Fb.example%2Fc%2523",
+    ]
+    snippets = ['<a class="result__snippet">for &lt; 5 <b>kg</b> and &gt; 2 kg, &amp;amp;</a>', ""]
+    results = (
+        f'<div class="result__body"><h2><a class="result__a" href="{link}">List&lt;T&gt;</a></h2>{snippet}</div>'
+        for link, snippet in zip(links, snippets, strict=True)
+    )
+    replay.on("/html/", f"<html><body>{''.join(results)}")
+    assert (await tools.call("duckduckgo-search", query="x"))["items"] == [
+        {"title": "List<T>", "url": links[0], "snippet": "for < 5 kg and > 2 kg, &amp;"},
+        {"title": "List<T>", "url": "https://b.example/c%23", "snippet": ""},
+    ]
+
+
+async def test_searxng_is_not_given_a_timeout_by_the_query(tools, replay):
+    replay.on("/search", {"results": [{"url": "https://pages.example/"}]})
+    await tools.call("searxng-search", query="<3 laptops <500 a<5 <5kg")
+    assert replay.requests[0].fields["q"] == "< 3 laptops < 500 a<5 <5kg"
+
+
+@pytest.mark.parametrize(
+    ("said", "code"),
+    [
+        ("cirrussearch-backend-error", "unavailable"),
+        ("cirrussearch-regex-too-busy-error", "unavailable"),
+        ("cirrussearch-query-too-long", "tool_failed"),
+    ],
+)
+async def test_wikipedias_passing_errors_are_retried(tools, replay, said, code):
+    replay.on(WIKI, {"error": {"code": said}})
+    assert (await tools.error("wikipedia", query="x")).code == code

@@ -79,3 +79,11 @@ async def test_failures_are_kept_apart(tools, replay, meteo, replies):
     replay.on(FORECAST, {"error": True, "reason": "Minutely API request limit exceeded."}, status=429)
     error = await tools.error("weather", location="Paris")
     assert (error.code, 0 < error.retry_after <= 61) == ("rate_limited", True)
+
+
+async def test_a_refusal_gives_its_reason_and_too_many_at_once_is_a_short_wait(tools, replay, meteo):
+    replay.on(FORECAST, {"error": True, "reason": "Latitude must be in range"}, status=400)
+    assert "Latitude must be in range" in (await tools.error("weather", location="Paris")).message
+    replay.on(FORECAST, {"error": True, "reason": "Too many concurrent requests"}, status=429)
+    error = await tools.error("weather", location="Paris")
+    assert (error.code, error.retry_after) == ("rate_limited", 1)

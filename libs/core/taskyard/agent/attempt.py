@@ -28,6 +28,7 @@ from taskyard.telemetry import tracing
 from taskyard.telemetry.masking import secrets_at
 
 _TRANSIENT = ("timeout", "unavailable", "rate_limited")
+_MOST_WARNINGS, _WARNING_CHARS = 10, 500
 _MESSAGE_CHARS = 2000
 _FREE_DELIVERIES = 2
 """A step that is delivered more often than this is suspected of crashing its workers."""
@@ -196,6 +197,7 @@ class AttemptHandler:
 
     async def _call(self, span: tracing.Span) -> bytes:
         attempt, manifest = self.attempt, self._tool.manifest
+        warned: list[str] = []
         context = Context(
             state=self._shared.state,
             caller=attempt.caller,
@@ -208,6 +210,7 @@ class AttemptHandler:
             _run=self._run_subtask,
             _charge=self._charge,
             _stream=self._stream,
+            _warn=warned.append,
         )
         seconds = min(manifest.timeout, attempt.seconds or manifest.timeout, self._expires - time.time())
         timer = self._timer = asyncio.timeout(seconds)
@@ -245,6 +248,7 @@ class AttemptHandler:
             self._secrets.record(span, "result", result)
         payload = await blobs.pack(self._node.bus, blobs.of_agent(self._node.name), attempt.run, output.json)
         warnings = list(map(self._secrets.mask_text, output.warnings))
+        warnings += [self._secrets.mask_text(str(each))[:_WARNING_CHARS] for each in warned[:_MOST_WARNINGS]]
         return encode(self._reply(output=payload, secret_paths=output.secret_paths, warnings=warnings))
 
     def _failure_for(self, error: BaseException) -> AttemptReply:

@@ -28,6 +28,7 @@ class Context:
     _run: Callable[[str | Mapping[str, Any]], Awaitable[Result]] = field(repr=False)
     _charge: Callable[[float, int], None] | None = field(default=None, repr=False)
     _stream: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
+    _warn: Callable[[str], None] | None = field(default=None, repr=False)
 
     async def run(self, task: str | Mapping[str, Any]) -> Result:
         """Run a sub-task for the same caller, within this task's scopes and budget, and give its Result."""
@@ -39,6 +40,11 @@ class Context:
             raise ValueError(f"Cannot charge {usd} USD and {tokens} tokens.")
         if self._charge:
             self._charge(usd, int(tokens))
+
+    def warn(self, message: str) -> None:
+        """Add to the Result's `warnings`, if this attempt succeeds. The first ten are kept, to 500 characters each."""
+        if self._warn:
+            self._warn(message)
 
     async def stream(self, text: str) -> None:
         """Send the next piece of the task's answer to its followers. The planner drops it unless this step answers."""

@@ -10,6 +10,7 @@ from taskyard.contract.errors import did_you_mean
 from taskyard.contract.metering import Meter, Rate, estimate_tokens
 from taskyard.contract.prompt import Judgement, Prompt, Proposal, Written
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
+from taskyard.providers.concurrency import ConcurrencyLimit
 from taskyard.providers.environment import api_key, demo_mode
 from taskyard.providers.provider import Provider
 from taskyard.providers.reply import Reply
@@ -19,6 +20,7 @@ from taskyard.providers.telemetry import mask, span, trace_headers, traceparent
 __all__ = [
     "SAMPLE",
     "BadKeyError",
+    "ConcurrencyLimit",
     "EnvironmentSettings",
     "Judgement",
     "Keys",

@@ -19,6 +19,7 @@ from urllib.parse import quote, urlencode, urljoin, urlsplit, urlunsplit
 
 from taskyard.contract.errors import ToolError
 from taskyard.providers.cache import Cache, Flights
+from taskyard.providers.concurrency import ConcurrencyLimit
 from taskyard.providers.environment import ProviderSettings, replaced_address
 from taskyard.providers.origins import may_follow
 from taskyard.providers.rate_limiter import RateLimiter
@@ -45,6 +46,7 @@ class Provider:
         url: Its own scheme and host.
         headers: Sent with every `get` and `post`. A key belongs here.
         limit: Its rate limits, such as `30/s, 60/min`, for all replicas together. `TASKYARD_<key>_RATE_LIMIT` wins.
+        concurrency: Its limit of requests in flight, which several providers may share.
         timeout: Seconds for one request.
     """
 
@@ -61,6 +63,7 @@ class Provider:
         *,
         headers: Mapping[str, str] | None = None,
         limit: str = "off",
+        concurrency: ConcurrencyLimit | None = None,
         timeout: float = 10.0,
     ) -> None:
         self.name = name
@@ -69,6 +72,7 @@ class Provider:
         self._headers = dict(headers or {})
         self._replacement = replaced_address(key)
         self._limiter = RateLimiter(name, key, limit)
+        self._slot = concurrency.slot if concurrency else contextlib.nullcontext
         self._cache = Cache()
         self._settings = ProviderSettings.load()
         self._flights: Flights[Reply] = Flights()
@@ -106,15 +110,16 @@ class Provider:
         return output
 
     async def run(self, blocking: Callable[[], T]) -> T:
-        """Wait until the rate limit allows one request, and call a blocking function in a thread."""
+        """Wait until the limits allow one request, and call a blocking function in a thread."""
         # The client is loaded first. Loading is slow, and would bunch up requests that the limit had spaced out.
         if not self._prepared:
             await self._in_thread(self._prepare_once)
-        await self._limiter.wait()
         try:
-            # A client's own timeout is for one read or exchange, and a call can make many.
-            async with asyncio.timeout(2 * self.timeout):
-                return await self._in_thread(blocking)
+            async with self._slot():
+                await self._limiter.wait()
+                # A client's own timeout is for one read or exchange, and a call can make many.
+                async with asyncio.timeout(2 * self.timeout):
+                    return await self._in_thread(blocking)
         except TimeoutError:
             raise ToolError("unavailable", f"{self.name} did not answer in time. Try again later.") from None
 

@@ -1,5 +1,6 @@
 """A provider's reply, and the error that its status stands for."""
 
+import json
 import math
 import time
 from collections.abc import Mapping
@@ -10,8 +11,10 @@ from typing import TypeVar
 import msgspec
 
 from taskyard.contract.errors import ToolError
+from taskyard.providers.telemetry import mask
 
 T = TypeVar("T")
+_REASON_FIELDS = ("reason", "detail", "message", "msg", "error")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,18 @@ class Reply:
             except (ValueError, OverflowError):
                 return None
         return max(seconds, 0.0) if math.isfinite(seconds) else None
+
+    def reason(self) -> str:
+        """Why the request was refused, in the words of a JSON body, or nothing. The environment's keys are masked."""
+        try:
+            said = json.loads(self.body)
+        except (ValueError, RecursionError):
+            return ""
+        while isinstance(said, dict | list):
+            inner = [said.get(name) for name in _REASON_FIELDS] if isinstance(said, dict) else said
+            said = next((each for each in inner if each and isinstance(each, str | dict | list)), None)
+        text = said.encode(errors="replace").decode() if isinstance(said, str) else ""
+        return " ".join(mask(text, environment=True).split())[:300]
 
     def check(self) -> None:
         """Raise the ToolError that the status stands for, unless it is a success."""

@@ -1,6 +1,7 @@
 """Web search on DuckDuckGo's HTML page.
 
-ddgs builds the form and reads the page. Its own `search` is not used, because it reads throttling as no results.
+ddgs builds the form and parses the page. Its own `search` is not used, because it reads throttling as no results.
+Nor are its results: they decode an address, and drop all that lies between a < and a >.
 """
 
 import math
@@ -13,6 +14,9 @@ from taskyard.providers import Provider
 from taskyard_websearch.outputs import Pages
 from taskyard_websearch.text import literal_query, web_pages
 from taskyard_websearch.widening import found_nothing
+
+_FIELDS = (".//h2//text()", "(.//h2//a/@href | ./a/@href)[1]", "./a//text()")
+"""Where a result has its title, its link and its snippet, which it may lack."""
 
 
 class DuckDuckGo(Provider):
@@ -42,8 +46,9 @@ class DuckDuckGo(Provider):
         if reply.status != 404:
             reply.check()
         page = reply.body.decode(errors="replace")
-        results = engine.post_extract_results(engine.extract_results(page)) if "result__a" in page else []
-        found = [(result.title, url, result.body) for result in results if (url := _target(result.href))]
+        results = engine.extract_tree(page).xpath(engine.items_xpath) if "result__a" in page else []
+        texts = ([" ".join("".join(result.xpath(path)).split()) for path in _FIELDS] for result in results)
+        found = [(title, url, snippet) for title, href, snippet in texts if (url := _target(href))]
         if not found and "no-results" in page:
             raise found_nothing(f"DuckDuckGo found nothing for {query!r}.", query)
         if not found:
@@ -65,7 +70,7 @@ class DuckDuckGo(Provider):
 
 def _target(href: str) -> str:
     """The page itself, where the link is DuckDuckGo's redirect to it. Nothing for an advertisement."""
-    if not href.startswith(("//duckduckgo.com/l/?", "https://duckduckgo.com/l/?")):
-        return href if href.startswith(("http://", "https://")) else ""
-    target = parse_qs(urlsplit(href).query).get("uddg", [""])[0]
-    return "" if target.startswith("https://duckduckgo.com/y.js") else target
+    if href.startswith(("//duckduckgo.com/l/?", "https://duckduckgo.com/l/?")):
+        href = parse_qs(urlsplit(href).query.replace("+", "%2B")).get("uddg", [""])[0]
+    is_page = href.startswith(("http://", "https://")) and not href.startswith("https://duckduckgo.com/y.js")
+    return href if is_page else ""

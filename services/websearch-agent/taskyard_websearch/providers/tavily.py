@@ -5,7 +5,7 @@ from msgspec import Struct
 from taskyard import ToolError
 from taskyard.providers import Provider
 from taskyard_websearch.outputs import MAX_ITEMS, Pages
-from taskyard_websearch.text import Hit, web_pages
+from taskyard_websearch.text import Hit, check_refusal, web_pages
 from taskyard_websearch.widening import found_nothing
 
 _MAX_QUERY = 400
@@ -34,6 +34,7 @@ class Tavily(Provider):
             raise ToolError("tool_failed", f"Tavily refused (HTTP {reply.status}). The key's credits are used up.")
         if reply.status == 404:
             raise ToolError("tool_failed", "Tavily has no /search (HTTP 404). Check TASKYARD_TAVILY_URL.")
+        check_refusal(reply)
         found = reply.json(_Results).results
         if items := web_pages(map(Hit.texts, found)):
             return {"query": query, "items": items, "source": self.name}

@@ -1,6 +1,7 @@
 """The summary of the English Wikipedia's best article for a query."""
 
 import contextlib
+import re
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -16,6 +17,8 @@ T = TypeVar("T")
 _HOST = "https://en.wikipedia.org"
 _MAX_QUERY = 300
 _MAX_CHOICES = 8
+_PASSING = re.compile("maxlag|readonly|internal_api_error|backend|too-busy|timeout|timed-out|concurrency")
+"""In the code of an error that a retry may mend, such as `cirrussearch-backend-error`."""
 
 
 class _Hit(Struct):
@@ -107,8 +110,9 @@ class Wikipedia(Provider):
         message = f"Wikipedia answered with an error: {str(answer.error.get('info', code))[:200]}"
         if code == "ratelimited":
             raise ToolError("rate_limited", message, retry_after=reply.retry_after)
-        passing = code.startswith(("maxlag", "readonly", "internal_api_error", "cirrussearch-too-busy"))
-        raise ToolError("unavailable" if passing else "tool_failed", message)
+        raise ToolError(
+            "unavailable" if _PASSING.search(code) else "tool_failed", message, retry_after=reply.retry_after
+        )
 
     def _read(self, reply: Reply, shape: type[T]) -> T:
         if reply.status == 403:
