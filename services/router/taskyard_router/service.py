@@ -42,16 +42,18 @@ class Router:
         while True:
             self._catalog.changed.clear()
             with contextlib.suppress(TaskyardError):  # The next request reads the catalog again.
-                await self._indexer.use(await self._catalog.tools(), lambda _: None)
+                self._indexer.follow(await self._catalog.tools())
             await self._catalog.changed.wait()
 
     async def _plan(self, text: str, earlier: PreviousTask | None, *, ranking: bool) -> RouteReply:
         await self._wait_for_model()
-        tools = (await self._current()).tools
+        self._indexer.follow((await self._current()).tools)
         today = datetime.fromtimestamp(clock.now(), UTC).astimezone().date()
         if ranking:
-            return RouteReply(ranked=await self._indexer.use(tools, lambda index: rank(index, text, today)))
-        reply = await self._indexer.use(tools, lambda index: plan(index, text, today, earlier))
+            return await self._indexer.answer(text, lambda index: RouteReply(ranked=rank(index, text, today)))
+        # A follow-up is about the tools of the task before it, whatever its own words.
+        about = " ".join([*(name for step in (earlier.steps if earlier else ()) for name in step.capabilities), text])
+        reply = await self._indexer.answer(about, lambda index: plan(index, text, today, earlier))
         if self._indexer.warning:
             reply.warnings.append("The router has no embedding model, so it matched words. `taskyard doctor` says why.")
         return reply
@@ -64,7 +66,8 @@ class Router:
             return RouteReply(routes=routes, revision=self._catalog.revision)
         if semantic:
             await self._wait_for_model()
-            more, warnings = await self._indexer.use(directory.tools, lambda i: route_unknown(directory, unknown, i))
+            self._indexer.follow((await self._current()).tools)
+            more, warnings = await self._indexer.use(lambda index: route_unknown(directory, unknown, index))
         else:
             more, warnings = await self._indexer.run(lambda: route_unknown(directory, unknown, None))
         return RouteReply(routes=routes | more, warnings=warnings)

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import tempfile
+import threading
 import zlib
 from pathlib import Path
 
@@ -25,22 +26,28 @@ class VectorStore:
         self._path = cache / "router" / f"vectors-{_FORMAT}-{model.digest[:16]}.bin"
         self._vectors = self._load()
         self._changed = False
+        self._room = max(_MAX_VECTORS, len(self._vectors))
+        self._lock = threading.Lock()
 
     def encode(self, text: str) -> Vector:
         """Encode one of the catalog's phrases. Never pass a caller's text, which must not reach the disk."""
         key = hashlib.blake2b(text.encode(errors="replace"), digest_size=16).digest()
-        vector = self._vectors.pop(key, None)
-        if vector is None:
-            vector, self._changed = self._model.encode(text), True
-        self._vectors[key] = vector  # The most recently used come last.
+        known = self._vectors.get(key)
+        vector = self._model.encode(text) if known is None else known
+        with self._lock:
+            self._changed |= self._vectors.pop(key, None) is None
+            self._vectors[key] = vector  # The most recently used come last.
         return vector
 
-    def save(self) -> None:
-        if not self._changed:
-            return
-        self._changed = False
-        self._vectors = dict(list(self._vectors.items())[-_MAX_VECTORS:])
-        body = np.array(list(self._vectors.items()), dtype=_RECORD).tobytes()
+    def save(self, in_use: int = 0) -> None:
+        """Write the file. It keeps at least the vectors `in_use`, or each change to a large catalog would cost them."""
+        with self._lock:
+            self._room = max(self._room, 2 * in_use)
+            if not self._changed:
+                return
+            self._changed = False
+            self._vectors = dict(records := list(self._vectors.items())[-self._room :])
+        body = np.array(records, dtype=_RECORD).tobytes()
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._path.parent) as scratch:
