@@ -102,9 +102,9 @@ agents:
   knowledge-agent:
     enabled: false
     autoscaling: {minReplicas: 1}
-    resources:
+    resources: # The processes that read its documents and tables count too.
       requests: {memory: 256Mi}
-      limits: {memory: 1Gi}
+      limits: {memory: 2Gi}
   bridge-agent:
     enabled: false
     autoscaling: {minReplicas: 1}

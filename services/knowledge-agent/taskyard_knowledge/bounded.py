@@ -8,6 +8,7 @@ import selectors
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any, ParamSpec, Self, TypeVar
@@ -121,11 +122,18 @@ def _resident(child: subprocess.Popen[bytes]) -> int:
         return 0
 
 
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
 def serve() -> None:
     """The child's side: answer calls until the parent closes the pipe."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a parser prints must not reach the pipe.
     gc.set_threshold(100_000)  # Parsers make millions of objects, and the default spends half their time on them.
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     while requests.peek(1):
         seconds, function, args, kwargs = pickle.load(requests)
         # The signal ends the process even in native code, and even if the parent has died.

@@ -66,7 +66,7 @@ class Samples:
             Page(title=title, url=f"https://example.com/{kind}/{'-'.join(_words(topic))}/{n}", snippet=snippet)
             for n, (title, snippet) in enumerate(zip(titles, snippets, strict=True), 1)
         ]
-        return {"query": query, "items": items, **SAMPLE}
+        return {"query": query, "items": items, "source": SAMPLE["source"], "sample": True}
 
     async def article(self, query: str) -> Article:
         title = _match(query, _ARTICLES, "Wikipedia article", exactly=True)
