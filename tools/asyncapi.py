@@ -99,6 +99,8 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
 _HEADERS = {
     subjects.CORRELATION_ID: "Up to 1,024 characters. It is echoed, and defaults to the task's id.",
     subjects.TRACEPARENT: "The W3C trace context, which the task continues.",
+    subjects.TRACESTATE: "The W3C trace state, which goes with `traceparent`.",
+    subjects.BAGGAGE: "W3C baggage, which reaches the task's tools. It is stored with the task.",
     subjects.REPLY_TO: "The inbox for the final Result of a submit, or of template-run.",
     subjects.OFFSET: "How many characters came before this piece. It returns to 0 if the model starts again.",
 }
@@ -109,7 +111,7 @@ _PARAMETERS = {
 
 
 def document() -> Json:
-    asked = (subjects.CORRELATION_ID, subjects.TRACEPARENT)
+    asked = (subjects.CORRELATION_ID, subjects.TRACEPARENT, subjects.TRACESTATE, subjects.BAGGAGE)
     submitted = (*asked, subjects.REPLY_TO)
     requests = {request for _, request, *_ in VERBS.values()}
     replies = [Failure, LargeReply, *(reply for _, _, *replies in VERBS.values() for reply in replies)]

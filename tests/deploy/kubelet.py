@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import urllib.request
+from urllib.parse import urlsplit
 
 from taskyard.security.keys import write_whole
 from taskyard_cli.local.process_group import taskyard_command
@@ -168,6 +169,17 @@ class Kubelet:
                 if consumer["name"] == trigger["consumer"] and consumer["cluster"].get("leader") == node:
                     return consumer["num_pending"] + consumer["num_ack_pending"]
         return None
+
+    def whole_backlog(self, trigger):
+        """As KEDA's metrics-api scaler reads it, from the first pod behind the Service."""
+        url = urlsplit(trigger["url"])
+        service = self.objects.of("Service")["planner"]
+        (port,) = service["spec"]["ports"]
+        assert url.netloc == f"{service['metadata']['name']}.{service['metadata']['namespace']}.svc:{port['port']}"
+        pods, selector = self.objects.pods().items(), service["spec"]["selector"].items()
+        name, pod = next((name, pod) for name, pod in pods if selector <= pod["metadata"]["labels"].items())
+        ports = {each["name"]: each["containerPort"] for each in pod["spec"]["containers"][0]["ports"]}
+        return json.loads(self.get(name, ports[port["targetPort"]], url.path))[trigger["valueLocation"]]
 
     def _local(self, name, text):
         nats = self.objects.of("StatefulSet")["nats"]

@@ -312,7 +312,8 @@ def test_network_policies(offline):
     for service in ("planner", "router", "scoper"):
         assert rules(own, service, "egress") == needed
         assert rules(existing, service, "egress") == {("kube-system", 53), ("bus", 4222), ("192.0.2.7/32", 4333)}
-        assert rules(own, service, "ingress") == {("any namespaceSelector", 9464)}
+        keda = {("keda", 9464)} if service == "planner" else set()
+        assert rules(own, service, "ingress") == {("any namespaceSelector", 9464), *keda}
     assert rules(own, "auditor", "egress") == needed | {("anywhere", 5432)}
     assert rules(own, "gateway", "egress") == needed | {("anywhere", 443)}
     assert rules(existing, "gateway", "egress") == rules(existing, "planner", "egress")
@@ -441,6 +442,10 @@ async def test_the_installed_release_runs_scales_and_upgrades(cluster, tmp_path)
             for number in range(12):
                 await local.submit(SUM, task_id=f"queued-{number}")
             await eventually(lambda: kubelet.backlog(trigger) == 12, 60)
+            assert (
+                kubelet.whole_backlog(first.of("ScaledObject")["utility-agent"]["spec"]["triggers"][1]["metadata"])
+                == 12
+            )
             assert kubelet.backlog(triggers(first)["finance-agent"]) == 0
             kubelet.start("utility-agent", first.pods()["utility-agent"])
             await eventually(lambda: kubelet.backlog(trigger) == 0, 60)

@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from taskyard.telemetry import tracing
 from tests.mesh import Mesh, eventually, eventually_sync
+from tests.probing import all_events
 from tests.unit.bridge.remotes import serving, stdio, travel_agent
 
 TRACE_ID = "ab" * 16
@@ -69,6 +71,19 @@ async def test_a_child_gets_the_trace_and_none_of_the_mesh_s_credentials(ops):
 
     assert TRACE_ID in seen["meta"]["traceparent"]
     assert [name for name in seen["env"] if name.startswith(("NATS", "TASKYARD", "KEY"))] == []
+
+
+async def test_a_server_gets_the_caller_s_tracestate_and_not_its_baggage(yard, ops):
+    resets = tracing.current.set(tracing.parse_trace(TRACEPARENT, "vendor=1")), tracing.baggage.set("tenant=acme")
+    try:
+        result = await ops.ask(task(("mock-about", {}), ("travel-book_trip", {"text": "Oslo"})))
+    finally:
+        tracing.current.reset(resets[0])
+        tracing.baggage.reset(resets[1])
+
+    assert (await all_events(ops, result.task_id))[0]["data"]["baggage"] == "tenant=acme"
+    for seen in (result.results["s0"].output["meta"], yard.seen[-1][1]):
+        assert (seen["tracestate"], "baggage" in seen) == ("vendor=1", False)
 
 
 async def test_is_error_fails_the_step(ops):

@@ -277,11 +277,12 @@ async def test_the_gateway_s_account_speaks_as_callers_and_no_more(mesh, gateway
     await pool.close()
 
 
-async def test_one_trace_runs_from_each_edge_to_the_tool(alice, collector):
+async def test_one_trace_runs_from_each_edge_to_the_tool(mesh, alice, collector):
     outside = "1" * 16
 
     async def given(path, body, headers):
         headers["traceparent"] = f"00-{(trace_id := new_id())}-{outside}-01"
+        headers |= {"tracestate": "vendor=1", "baggage": "tenant=acme"}
         assert (await alice.post(path, content=body, headers=headers)).is_success, path
         return trace_id, path.partition("?")[0]
 
@@ -292,6 +293,11 @@ async def test_one_trace_runs_from_each_edge_to_the_tool(alice, collector):
         await eventually(lambda each=each: {"gateway", "probe"} <= {span.service for span in collector.trace(each)})
         await eventually(lambda each=each: not orphans(collector.trace(each), outside))
         assert [span.name for span in collector.trace(each) if span.parent in ("", outside)] == [f"POST {path}"]
+    async with mesh.client("alice") as client:
+        for each, _ in traces:
+            (tool,) = await eventually(lambda each=each: [s for s in collector.trace(each) if "execute_tool" in s.name])
+            start, *_ = [event async for event in client.events(tool.attributes["taskyard.task.id"])]
+            assert (tool.state, start["data"]["baggage"]) == ("vendor=1", "tenant=acme")
 
 
 async def test_on_each_edge_a_client_that_leaves_holds_nothing_and_cancels_nothing(mesh, gateway):

@@ -101,6 +101,17 @@ async def test_the_trace_is_continued_from_meta_or_the_header(connect):
     assert [each.structured_content["trace_id"] for each in (from_meta, from_header)] == [TRACE, "1" * 32]
 
 
+async def test_baggage_and_tracestate_reach_the_tool_from_meta_or_the_headers(connect):
+    context = {"traceparent": TRACEPARENT, "tracestate": "vendor=1", "baggage": "tenant=acme"}
+    async with connect(traceparent=TRACEPARENT, tracestate="http=1", baggage="tenant=http") as client:
+        results = [await client.call_tool("traced", meta=meta) for meta in (context, None)]
+
+    assert [json.loads(result.content[1].text) for result in results] == [
+        {"trace_id": TRACE, "state": "vendor=1", "tenant": "acme"},
+        {"trace_id": TRACE, "state": "http=1", "tenant": "http"},
+    ]
+
+
 async def test_failures_are_errors_that_name_the_cause(connect):
     calls = [
         ("flaky", {"code": "tool_failed"}, "tool_failed", "flaky"),

@@ -208,6 +208,37 @@ async def test_a_strangers_agent_logs_json_and_is_live_unless_stuck(mesh):
         await eventually(lambda: scrape(address_of(mesh.services["planner"])).get("step_backlog:stranger"))
 
 
+async def test_a_backlog_counts_the_steps_that_every_planner_holds_back(mesh):
+    first = address_of(mesh.services["planner"])
+    async with mesh.client("local") as client:
+
+        async def figures():
+            (status,) = (each["backlog"] for each in (await client.status())["services"] if each["name"] == "probe")
+            found = [get(each, "/backlog/probe").json()["backlog"] for each in (first, second)]
+            return {status, *found, *(scrape(each)["step_backlog:probe"] for each in (first, second))}
+
+        async def until_backlog(steps):
+            async def is_so():
+                return await figures() == {steps}
+
+            await eventually(is_so)
+
+        steps = [step(f"s{number}", "read", gate="never") for number in range(50)]
+        tasks = [await client.submit(plan(*steps, parallel=True)) for _ in range(4)]
+        await eventually(lambda: get(first, "/backlog/probe").json() == {"backlog": 200})
+        holder = mesh.services["planner"]
+        second = address_of(idle := mesh.serve("planner"))
+        await until_backlog(200)
+        for task_id in tasks:
+            await client.cancel(task_id)
+        await until_backlog(0)
+
+    assert [get(first, f"/backlog/{name}").status_code for name in ("nobody", "a.*", "")] == [404] * 3
+    assert get(address_of(mesh.services["auditor"]), "/backlog/probe").status_code == 404
+    idle.terminate()
+    mesh.services["planner"] = holder
+
+
 def test_a_service_is_live_without_nats_and_ready_only_with_it(tmp_path):
     with Mesh(tmp_path, MONITORED, nats=False) as mesh:
         planner = mesh.serve("planner", wait=False)

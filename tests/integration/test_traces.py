@@ -272,6 +272,7 @@ async def test_a_trace_shows_what_its_task_is_doing_and_tools_keep_the_caller_s_
         await eventually(lambda: any(span.name == "take_over" for span in collector.trace(trace_id)))
         open_gate(traced, task_id)
         await until_doing(collector, trace_id, TASK, "step risky: launch", "approval launch")
+        await eventually(lambda: any(span.name == "park for approval" for span in collector.trace(trace_id)))
         await client.approve(task_id, "risky")
         waiting = (TASK, "step sub: task", "invoke_agent planner", TASK, "wait parcel: shipped")
         await until_doing(collector, trace_id, *waiting)

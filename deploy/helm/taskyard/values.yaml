@@ -121,7 +121,7 @@ agentDefaults:
     requests: {cpu: 100m, memory: 96Mi}
     limits: {memory: 512Mi}
 
-# KEDA for agents, and CPU for the planner, router, scoper and gateway. A service's own `autoscaling` beats this.
+# KEDA 2.20 or later for agents, and CPU for the planner, router, scoper and gateway. A service's own `autoscaling` beats this.
 autoscaling:
   enabled: false
   minReplicas: 0 # Of an agent. The others never go below their `replicas`

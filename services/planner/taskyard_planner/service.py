@@ -13,6 +13,7 @@ from taskyard.runtime import requests
 from taskyard.runtime.service import Node, Service
 from taskyard_planner.adapters.agents import questions
 from taskyard_planner.adapters.agents.attempts import NatsAgents
+from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.agents.inbox import Inbox
 from taskyard_planner.adapters.agents.roll_call import RollCalls
 from taskyard_planner.adapters.callers import NatsCallers
@@ -46,7 +47,8 @@ async def _serve(node: Node) -> AsyncIterator[None]:
     await retry(partial(expiry.erase_lasting_replies, node.bus))
     await streams.create_streams(node.bus, node.settings, update=True)
     context = await connect(node)
-    metrics.start(node, context.catalog)
+    metrics.start(node, context.catalog, context.backlogs)
+    node.spawn(context.backlogs.share())
     async with running_tasks(context):
         node.spawn(step_queues.keep_consumers(node, context.catalog))
         node.spawn(ownership.keep_recorded(node, context.catalog))
@@ -65,7 +67,8 @@ async def connect(node: Node) -> PlannerContext:
     catalog, inbox, journals = IndexedCatalog(bus), Inbox(bus), NatsJournals(bus)
     for subscriber in (catalog, inbox, journals):
         await subscriber.start()
-    roll_calls = RollCalls(bus, inbox, catalog, demo=settings.demo)
+    backlogs = Backlogs(bus, inbox.id, settings.max_sent_steps)
+    roll_calls = RollCalls(bus, inbox, catalog, backlogs, demo=settings.demo)
     return PlannerContext(
         node=node,
         journals=journals,
@@ -83,6 +86,7 @@ async def connect(node: Node) -> PlannerContext:
         retries=RetryStore(bus),
         crashes=CrashCounts(bus, settings.claim_seconds),
         roll_calls=roll_calls,
+        backlogs=backlogs,
     )
 
 

@@ -105,8 +105,7 @@ def test_spans_in_two_parts_make_one_tree_whenever_a_task_parks_and_at_its_end(s
 
         async def _run_tasks(self):
             await super()._run_tasks()
-            while self._handlers:  # The last append is stored, and its planner may not have heard so yet.
-                await asyncio.sleep(1)
+            await asyncio.sleep(30)  # In virtual time. The last append is stored, and its planner is yet to hear so.
 
     def check_tree():
         ids = Counter(span.own for span in found if span.own)

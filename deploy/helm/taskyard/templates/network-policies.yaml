@@ -34,13 +34,14 @@
 {{- end }}
 
 {{- $keda := false }}
+{{- range $services }}{{ if and .autoscaling.enabled (eq .kind "agent") }}{{ $keda = true }}{{ end }}{{ end }}
 {{- range $name, $service := $services }}
-{{- if and $service.autoscaling.enabled (eq $service.kind "agent") }}{{ $keda = true }}{{ end }}
 {{- /* An agent's providers could be anywhere, until its entry says where. */}}
 {{- $egress := concat $needed (dig "egress" (ternary (list dict) list (eq $service.kind "agent")) $service) }}
 {{- if and $.Values.audit.databaseSecret (has $name (list "auditor" "admin")) }}{{ $egress = concat $egress $to.database }}{{ end }}
 {{- $ingress := list }}
 {{- with $from.prometheus }}{{ $ingress = append $ingress (dict "from" . "ports" (list (dict "port" 9464))) }}{{ end }}
+{{- with and $keda (eq $name "planner") $from.keda }}{{ $ingress = append $ingress (dict "from" . "ports" (list (dict "port" 9464))) }}{{ end }}
 {{- if eq $name "gateway" }}
   {{- with concat $from.gateway (ternary list $from.ingress (empty $service.ingress.host)) }}
     {{- $ingress = append $ingress (dict "from" . "ports" (list (dict "port" 8080))) }}

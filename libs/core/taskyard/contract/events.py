@@ -40,6 +40,8 @@ class StartData(Data):
     text: NotRequired[str | None]
     correlation_id: str
     traceparent: str
+    tracestate: NotRequired[str]
+    baggage: NotRequired[str]
     budget: dict[str, Any]
     scopes: NotRequired[list[list[str]]]
     parent: NotRequired[dict[str, Any]]

@@ -1,4 +1,4 @@
-"""The monitor: an HTTP server for a process's `/livez`, `/readyz` and `/metrics`.
+"""The monitor: an HTTP server for a process's `/livez`, `/readyz` and `/metrics`, and a planner's `/backlog`.
 
 It answers from threads, so that it can report an event loop that is stuck.
 """
@@ -6,6 +6,7 @@ It answers from threads, so that it can report an event loop that is stuck.
 import asyncio
 import contextlib
 import errno
+import json
 import logging
 import socket
 import socketserver
@@ -29,6 +30,8 @@ log.setLevel(logging.INFO)  # When the port is taken, only this log tells of the
 
 _STUCK_LEASES = 3
 _READ_SECONDS = 2.0
+_BACKLOG = "/backlog/"
+_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 Answer = tuple[int, bytes]
 
@@ -48,7 +51,8 @@ class Monitor:
     def listen(self, address: str) -> None:
         """Answer for as long as the process lives."""
         host, port = host_and_port(address, "TASKYARD_MONITOR_ADDRESS", 9464)
-        handler = partial(_Handler, {"/livez": self._livez, "/readyz": self._readyz, "/metrics": self._scrape})
+        routes = {"/livez": self._livez, "/readyz": self._readyz, "/metrics": self._scrape}
+        handler = partial(_Handler, routes, self._backlog)
         try:
             server = _bind(host, port, handler)
         except OSError as error:
@@ -96,6 +100,20 @@ class Monitor:
             reading.cancel()
         return 200, generate_latest() + generate_latest(Gauges(readings))
 
+    def _backlog(self, agent: str) -> Answer:
+        """For an autoscaler, which must get an error and not a zero if the figure is unknown."""
+        if self.metrics.backlog_of is None:
+            return 404, b"Only a planner that is serving knows an agent's backlog.\n"
+        reading = asyncio.run_coroutine_threadsafe(self.metrics.backlog_of(agent), self._loop)
+        try:
+            backlog = reading.result(_READ_SECONDS)
+        except (TaskyardError, TimeoutError):
+            reading.cancel()
+            return _answer("NATS did not give the backlog.")
+        if backlog is None:
+            return 404, b"No agent of that name has a queue.\n"
+        return 200, json.dumps({"backlog": backlog}).encode()
+
     async def _read(self) -> Readings:
         readings: dict[str, Any] = {}
 
@@ -140,16 +158,21 @@ def _bind(host: str, port: int, handler: Callable[..., BaseHTTPRequestHandler]) 
 class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
-    def __init__(self, routes: dict[str, Callable[[], Answer]], *arguments: Any) -> None:
+    def __init__(
+        self, routes: dict[str, Callable[[], Answer]], backlog: Callable[[str], Answer], *arguments: Any
+    ) -> None:
         self._routes = routes
+        self._backlog = backlog
         with contextlib.suppress(OSError):  # A prober that gave up has hung up.
             super().__init__(*arguments)
 
     def do_GET(self) -> None:
-        route = self._routes.get(self.path.partition("?")[0])
+        path = self.path.partition("?")[0]
+        is_backlog = path.startswith(_BACKLOG)
+        route = partial(self._backlog, path.removeprefix(_BACKLOG)) if is_backlog else self._routes.get(path)
         status, body = route() if route else (404, f"Ask for one of: {', '.join(self._routes)}\n".encode())
         self.send_response(status)
-        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        self.send_header("Content-Type", "application/json" if is_backlog and status == 200 else _TEXT)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if self.command == "GET":

@@ -1,7 +1,7 @@
 """Every Prometheus metric, in one place. It is imported only by a process that can be scraped."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import get_args
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from typing import Any, get_args
 
 from prometheus_client import Counter, Histogram, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -29,7 +29,7 @@ _GAUGES = {
     "ready": ("component", "1 while this replica serves, and is connected to NATS."),
     "warning": ("component", "1 while this replica has a warning, which `taskyard doctor` shows."),
     "task_backlog": ("", "Unfinished tasks that are not parked. Mesh-wide: take the max."),
-    "step_backlog": ("agent", "Steps that are queued or running. Mesh-wide: take the max."),
+    "step_backlog": ("agent", "Steps that are held back, queued or running. Mesh-wide: take the max."),
     "audit_backlog": ("", "Appends to the journal that are not yet sealed. Mesh-wide: take the max."),
     "audit_lag_seconds": ("", "The age of the oldest append that is not yet sealed. Mesh-wide: take the max."),
     "approvals_waiting": ("", "Steps that wait for an operator. Mesh-wide: take the max."),
@@ -59,6 +59,8 @@ class Metrics:
         self.steps_not_taken = Counter("taskyard_steps_not_taken", "Steps that had no reason to run.")
         self.readers: list[Callable[[], Awaitable[Readings]]] = []
         """Functions that read gauges. They are called only at a scrape, since they query NATS or a database."""
+        self.backlog_of: Callable[[str], Coroutine[Any, Any, int | None]] | None = None
+        """Set by a planner. It gives one agent's backlog, or None for an agent that has no queue."""
         self._agents: set[str] = set()
 
     def expect_tasks(self) -> None:

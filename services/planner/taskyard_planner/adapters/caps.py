@@ -3,17 +3,20 @@
 import asyncio
 from collections import deque
 from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
 
 
-class Caps:
+class Caps(Generic[K]):
     """A semaphore for each key, which takes no memory while the key is not in use."""
 
     def __init__(self, cap: int) -> None:
         self._cap = cap
-        self._out: dict[Hashable, int] = {}
-        self._waiters: dict[Hashable, deque[asyncio.Future[None]]] = {}
+        self._out: dict[K, int] = {}
+        self._waiters: dict[K, deque[asyncio.Future[None]]] = {}
 
-    async def acquire(self, key: Hashable) -> None:
+    async def acquire(self, key: K) -> None:
         """Wait for a place, which must then be released."""
         if (out := self._out.get(key, 0)) < self._cap:
             self._out[key] = out + 1
@@ -27,7 +30,11 @@ class Caps:
                 self.release(key)
             raise
 
-    def release(self, key: Hashable) -> None:
+    def waiting(self) -> dict[K, int]:
+        """How many wait for a place."""
+        return {key: sum(not waiter.done() for waiter in waiters) for key, waiters in self._waiters.items()}
+
+    def release(self, key: K) -> None:
         waiters = self._waiters.get(key)
         while waiters:
             if not (waiter := waiters.popleft()).done():

@@ -50,7 +50,7 @@ class _Client:
     def __init__(self, bus: Bus, cap: int) -> None:
         """`cap` bounds one caller's unanswered requests on each subject."""
         self._bus = bus
-        self._requests_out = Caps(cap)
+        self._requests_out: Caps[tuple[str, str]] = Caps(cap)
 
     async def _ask(self, state: State, subject: str, request: Message, kind: type[R]) -> R:
         body = encode(request)

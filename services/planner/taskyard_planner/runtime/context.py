@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters import ports
+from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.agents.roll_call import RollCalls
-from taskyard_planner.adapters.caps import Caps
 from taskyard_planner.adapters.recent_journals import RecentJournals
 from taskyard_planner.adapters.stores.blobs import BlobStore
 from taskyard_planner.adapters.stores.catalog import IndexedCatalog
@@ -41,12 +41,13 @@ class PlannerContext:
     retries: RetryStore
     crashes: CrashCounts
     roll_calls: RollCalls
+    backlogs: Backlogs
 
     def __post_init__(self) -> None:
         self.settings = settings = self.node.settings
         self.limits = Limits(**{name: getattr(settings, name) for name in Limits.__struct_fields__})
         self.offers: dict[str, Callable[[Input], Awaitable[None]]] = {}
         """`TaskRunner.offer` for each task that runs here, by its journal's subject."""
-        self.attempts_out = Caps(settings.max_sent_steps)
+        self.attempts_out = self.backlogs.attempts_out
         self.large_inputs = asyncio.Semaphore(_LARGE_INPUTS_AT_ONCE)
         """Held while a large input is filled in and sent, so that memory does not grow with the number of steps."""

@@ -9,13 +9,14 @@ from typing import Any
 import msgspec
 from nats.aio.msg import Msg
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import streams
 from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus, UnavailableError, header
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Replica, RollCall, encode
 from taskyard.contract.versions import NO_ID
+from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.agents.inbox import Inbox
 
 _ANSWER_SECONDS = 0.4
@@ -26,10 +27,11 @@ _MESH = {"planner": streams.TASKS, "router": None, "scoper": None, "auditor": st
 
 
 class RollCalls:
-    def __init__(self, bus: Bus, inbox: Inbox, catalog: Catalog, *, demo: bool) -> None:
+    def __init__(self, bus: Bus, inbox: Inbox, catalog: Catalog, backlogs: Backlogs, *, demo: bool) -> None:
         self._bus = bus
         self._inbox = inbox
         self._catalog = catalog
+        self._backlogs = backlogs
         self._demo = demo
 
     async def mesh_status(self) -> dict[str, Any]:
@@ -94,7 +96,8 @@ class RollCalls:
         if stream is None:
             return None
         try:
-            info = await jetstream.call(self._bus, f"CONSUMER.INFO.{stream}.{consumer}")
+            if stream == streams.STEPS:
+                return await self._backlogs.of_agent(consumer)
+            return await self._backlogs.queued(stream, consumer)
         except TaskyardError:
             return None
-        return int(info["num_pending"] + info["num_ack_pending"])

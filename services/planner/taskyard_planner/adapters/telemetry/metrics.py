@@ -14,6 +14,7 @@ from taskyard.bus.connection import Bus
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.runtime.service import Node
+from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.telemetry import endings
 
@@ -25,12 +26,13 @@ _DENIALS = ("denied", "blocked", "over_budget")
 _CALLS_AT_ONCE = 32
 
 
-def start(node: Node, catalog: Catalog) -> None:
+def start(node: Node, catalog: Catalog, backlogs: Backlogs) -> None:
     if metrics := node.metrics:
         metrics.expect_tasks()
+        metrics.backlog_of = backlogs.of_agent
         metrics.readers += [
-            partial(_task_backlog, node.bus),
-            partial(_step_backlog, node.bus, catalog, metrics),
+            partial(_task_backlog, backlogs),
+            partial(_step_backlog, backlogs, catalog, metrics),
             partial(_audit_lag, node.bus),
         ]
 
@@ -101,19 +103,19 @@ def _spend(metrics: "Metrics", agent: str, usd: float, tokens: int) -> None:
     metrics.tokens.labels(agent).inc(max(0, tokens))
 
 
-async def _task_backlog(bus: Bus) -> "Readings":
-    return {"task_backlog": (await _consumer(bus, streams.TASKS, "planner"))[0]}
+async def _task_backlog(backlogs: Backlogs) -> "Readings":
+    return {"task_backlog": await backlogs.queued(streams.TASKS, "planner") or 0}
 
 
-async def _step_backlog(bus: Bus, catalog: Catalog, metrics: "Metrics") -> "Readings":
+async def _step_backlog(backlogs: Backlogs, catalog: Catalog, metrics: "Metrics") -> "Readings":
     """From the agents' consumers, which planners keep whether or not a replica runs."""
     backlog: Counter[str] = Counter()
-    agents = await catalog.agents()
+    agents, held_back = await catalog.agents(), backlogs.held_back()
     for first in range(0, len(agents), _CALLS_AT_ONCE):
         some = agents[first : first + _CALLS_AT_ONCE]
-        found = await asyncio.gather(*(_consumer(bus, streams.STEPS, agent) for agent in some))
-        for agent, (steps, _) in zip(some, found, strict=True):
-            backlog[metrics.agent(agent)] += steps
+        found = await asyncio.gather(*(backlogs.queued(streams.STEPS, agent) for agent in some))
+        for agent, steps in zip(some, found, strict=True):
+            backlog[metrics.agent(agent)] += (steps or 0) + held_back[agent]
     return {"step_backlog": backlog}
 
 

@@ -67,6 +67,14 @@ def record_takeover(node: Node, state: State, at: float, holder_before: str | No
         _send(exporter, node, state, Span("take_over", None, None, attributes), at)
 
 
+def record_park(node: Node, state: State) -> None:
+    """Say what a task that has just parked waits for. It is the trace's last row until the task goes on."""
+    if state.last_park and state.finish is None and (exporter := exporter_for(state)):
+        reasons = ", ".join(sorted({wait.reason for wait in state.waits.values()}))
+        span = Span(f"park for {reasons}", None, None, {"taskyard.until": rfc3339(state.last_park.until)})
+        _send(exporter, node, state, span, state.parked_at)
+
+
 def record_start(exporter: tracing.Exporter, node: Node, state: State, span: Span, until: float) -> None:
     """Send the first part of a span, which covers it so far."""
     known = {name: value for name, value in span.attributes.items() if name in _KNOWN_AT_START}
@@ -92,8 +100,6 @@ def ended_by(node: Node, state: State, at: float, fact: facts.Fact) -> Iterator[
         case facts.Start():
             queued = tracing.messaging_attributes("receive", "taskyard.submit.{caller}")
             yield Span("receive taskyard.submit", None, None, queued, fact.queued_at, kind="consumer")
-        case facts.Park():
-            yield Span("park", None, None, {"taskyard.until": rfc3339(fact.until)})
         case facts.Stop():
             failure = f"The step {fact.failed_step!r} failed." if fact.failed_step else None
             reason = failure or (fact.error.message if fact.error else "The task was cancelled.")

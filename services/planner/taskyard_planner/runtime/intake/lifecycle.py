@@ -106,7 +106,7 @@ async def run(
     if journal.entries:
         await on_stored(state)
     async with live_spans.sending(context.node, journal, lambda: runner.state):
-        await runner.run()
+        spans.record_park(context.node, await runner.run())
     await close(context, journal, runner.state)
     context.recent.keep(journal)
     await delivery.ack()
