@@ -179,6 +179,8 @@ async def test_a_fence_in_a_cell_stays(query):
         ("k,weight,height / ,(kg),(cm) / a,70,180", "k|weight (kg)|height (cm)", 1),
         (",Sales,,Costs, / k,Q1,Q2,Q1,Q2 / a,1,2,3,4", "k|Sales Q1|Sales Q2|Costs Q1|Costs Q2", 1),
         ("k,Sales, / ,2029,2030 / a,1,2", "k|Sales 2029|Sales 2030", 1),
+        ("k,amount,n / ,$,- / a,1,2", "k|amount|n", 1),
+        ("time,heat / s,°C / 0,21.5 / 1,22", "time|heat", 2),
         ("n,n,n 2 / 1,2,3", "n|n 3|n 2", 1),
     ],
 )
@@ -219,6 +221,7 @@ async def test_a_second_table_in_a_file_is_one_of_its_own(query):
         ("12,5 %|-2,5 %|0", 10),
         ("+000012.50|-000002.00", 10.5),
         ("'-5.00|7", 2),
+        ("\uff11\uff12\uff0e\uff15|1", 13.5),
         ("1.5E+3|2.5e2", 1750),
         ("5|--|\u2014|..|...|:|n.a.|N/A|NULL|\\N|[x]|$ -|#DIV/0!|7", 12),
         ("0.1000000000000000000000000000000001|(0.1)", "0.0000000000000000000000000000000001"),
@@ -348,8 +351,10 @@ async def test_a_damaged_file_is_refused_with_its_line(query, content, cause):
         await query(content)
 
 
-@pytest.mark.parametrize("start", ["", "k,amount\n"])
-@pytest.mark.parametrize("piece", [",", "a,", "a", "\n", "\r", '"\n",'])
+@pytest.mark.parametrize(
+    ("start", "piece"),
+    [("", ","), ("k,amount\n", ","), ("k\n", "a,"), ("", "a"), ("k\n", "\r"), ("", '"\n",' + "," * 50)],
+)
 async def test_a_huge_row_is_refused_in_little_memory(by_keywords, query, folder, start, piece):
     (folder / "t.csv").write_text(start + piece * (1_200_000 // len(piece)) + "x", newline="")
     tracemalloc.start()

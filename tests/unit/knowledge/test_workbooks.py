@@ -9,7 +9,7 @@ import pytest
 
 from taskyard import ToolError
 from taskyard.testing import call_tool
-from taskyard_knowledge.tables import workbooks
+from taskyard_knowledge.tables import grids, workbooks
 from taskyard_knowledge.tables.query import Aggregate, Query
 
 SUM = [{"op": "sum", "field": "amount"}]
@@ -159,6 +159,14 @@ def test_a_workbook_that_unpacks_past_the_limit_is_not_unpacked(path, monkeypatc
     rewrite(path, SHEET, lambda xml: xml + " " * 1024**2)
 
     with pytest.raises(ToolError, match="unpacks to over 1 MiB"):
+        answer(path)
+
+
+def test_a_text_that_many_cells_share_counts_for_each(path, monkeypatch):
+    monkeypatch.setattr(grids, "MAX_BYTES", 1024**2)
+    book_of(["k"], *[["a" * 32_000]] * 40)[0].save(path)
+
+    with pytest.raises(ToolError, match="1 MiB of text"):
         answer(path)
 
 

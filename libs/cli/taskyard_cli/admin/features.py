@@ -80,7 +80,7 @@ FEATURES = {
     ),
     "memory": _of_agent("knowledge-agent", None, "Notes that are private to a caller"),
     "documents": _of_agent("knowledge-agent", None, "Search of an operator's PDF, Word, HTML and text files"),
-    "tables": _of_agent("knowledge-agent", None, "Read-only queries of an operator's CSV and SQLite tables"),
+    "tables": _of_agent("knowledge-agent", None, "Read-only queries of an operator's CSV, Excel and SQLite tables"),
     "mcp-tools": _of_agent("bridge-agent", "bridge", "The tools of MCP servers, over stdio or streamable HTTP"),
     "a2a-agents": _of_agent("bridge-agent", "bridge", "The skills of remote A2A agents, as tools"),
     "gateway": _of_gateway("HTTP for those who do not speak NATS, with API keys"),

@@ -1,1 +1,1 @@
-"""The operator's CSV and SQLite files: reading them as tables, and querying those."""
+"""The operator's CSV, Excel and SQLite files: reading them as tables, and querying those."""

@@ -21,6 +21,8 @@ _LIKE_A_DATE = re.compile(r"\d{1,4}([-/. ])\w{1,9}\1\d{2,4}\b|[A-Za-z]{3,9}\.? \
 _DAY_IN_DIGITS = re.compile(r"\d\d?([-/.])\d\d?\1\d\d(\d\d)?\b")
 _DATE_HEADING = re.compile(r"dat[aeu]|day|tag\b|fecha", re.IGNORECASE)
 _COMPACT_DAY = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)")
+_SERIAL_HEADING = re.compile(r"date(?![a-z])|datum", re.IGNORECASE)
+_SERIAL_DAY = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?")
 _PHONE = re.compile(r"\+\d[\d ]{8,}")
 _ROUNDED_ID = re.compile(r"\d(?:[.,]\d{1,5})?E\+[1-3]\d")
 
@@ -125,6 +127,8 @@ class Table:
                 notices.append(f"In {name}, {cells[at]!r} is read as {amounts[at].value}, as other numbers show.")
         if not stored and (rounded := next(filter(_ROUNDED_ID.fullmatch, cells), None)):
             notices.append(f"In {name}, {rounded} may be a long number that a spreadsheet rounded.")
+        if _SERIAL_HEADING.search(name) and all(map(_SERIAL_DAY.fullmatch, cells)):
+            notices.append(f"{name} is read as numbers. If they are a spreadsheet's days, save them as 2030-01-31.")
         values, signs = _signed(name, amounts)
         return _Reading(values, notices + signs, _unit(amounts))
 

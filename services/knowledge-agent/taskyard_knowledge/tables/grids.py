@@ -11,11 +11,11 @@ from functools import cached_property, lru_cache
 
 from taskyard import ToolError
 from taskyard_knowledge.tables.cells import INVISIBLE, Formula, Stored
-from taskyard_knowledge.tables.fields import MAX_FIELDS
+from taskyard_knowledge.tables.fields import MAX_BYTES, MAX_FIELDS
 from taskyard_knowledge.tables.numbers import CURRENCY
 from taskyard_knowledge.tables.rows import shape
 
-MAX_BOOK_CELLS = 1_000_000
+_MAX_CELLS = 1_000_000
 _LITERAL = re.compile(r'"[^"]*"|\\.|\[[^]]*]|[_*].')
 _LOCALE = re.compile(r"\[\$([^]-]*)[^]]*]|\[[^]]*]|[_*].")
 _CURRENCY = re.compile(CURRENCY)
@@ -28,14 +28,16 @@ class Grid:
     rows: dict[int, dict[int, str]] = field(default_factory=dict)
     """Only the filled cells, so one in a far corner costs no more than any other."""
     notices: list[str] = field(default_factory=list)
-    _count: int = 0
+    cells: int = 0
+    characters: int = 0
+    """A workbook stores a text once, however many cells hold it, so its own size is no bound."""
 
     def put(self, line: int, column: int, text: str) -> None:
         if text:
             self.rows.setdefault(line, {})[column] = text
-            self._count += 1
-            if self._count > MAX_BOOK_CELLS:
-                raise ToolError("too_large", f"It has over {MAX_BOOK_CELLS:,} cells.")
+            self.cells += 1
+            self.characters += len(text)
+            check_size(self.cells, self.characters)
 
     def merge_down(self, top: int, bottom: int, column: int) -> None:
         """Give a label or a date to each row that its merged cell spans. An amount must count once, so it stays."""
@@ -57,6 +59,11 @@ class Grid:
     @cached_property
     def _lines(self) -> list[int]:
         return sorted(self.rows)
+
+
+def check_size(cells: int, characters: int) -> None:
+    if cells > _MAX_CELLS or characters > MAX_BYTES:
+        raise ToolError("too_large", f"It has over {_MAX_CELLS:,} cells or {MAX_BYTES // 1024**2} MiB of text.")
 
 
 def cell_text(value: object, number_format: str = "") -> str:

@@ -10,6 +10,7 @@ from taskyard_knowledge.tables.rows import Row, shape, value_columns
 
 _TITLE_ROWS = 100
 _ROWS_BELOW = 20
+_LONGEST_UNIT = 16
 _DIGITS = re.compile(r"\d+")
 _UNIT = re.compile(r"[(\[].*[)\]]")
 
@@ -42,6 +43,11 @@ def find_headings(rows: Sequence[Row]) -> Headings:
     elif not is_heading(row):
         values = [cell for cell in row.cells if shape(cell) not in ("word", "empty")]
         notices.append(f"Line {row.line} is read as the headings, though {values[0]!r} could be a value.")
+    if len(held) == 1 and below and _is_units(below[0], below[1:]):
+        units = ", ".join(f"{row.cell(i)} in {cell}" for i, cell in enumerate(below[0].cells) if shape(cell) == "word")
+        return Headings(
+            row.cells, [row, below[0]], start + 1, [*notices, f"Line {below[0].line} gives units: {units}."]
+        )
     return Headings(_joined(*held) if len(held) > 1 else row.cells, held, start, notices)
 
 
@@ -115,6 +121,14 @@ def _is_lower(upper: Row, row: Row, below: Sequence[Row]) -> bool:
         and all(shape(row.cell(i)) in ("word", "year", "date") for i in figures)
         and (any(not upper.cell(i) for i in figures) or all(shape(row.cell(i)) == "word" for i in figures))
     )
+
+
+def _is_units(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row has only a short word over each of some numbers, such as "kg", and nothing that a record has."""
+    columns = value_columns(below)
+    words = [i for i, cell in enumerate(row.cells) if shape(cell) != "empty"]
+    short = all(i in columns and shape(row.cells[i]) == "word" and len(row.cells[i]) <= _LONGEST_UNIT for i in words)
+    return short and len(words) > words.count(0)
 
 
 def _is_upper(row: Row, lower: Row) -> bool:

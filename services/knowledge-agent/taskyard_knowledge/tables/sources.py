@@ -20,6 +20,7 @@ from taskyard_knowledge.tables.workbooks import Problem, read_workbook
 
 _SUFFIXES = (*SHEETS, *WORKBOOKS, *DATABASES)
 _WORKBOOK_SECONDS = 40
+_LARGE_BYTES = 4 * 1024**2
 _EXAMPLES = 5
 
 
@@ -97,6 +98,9 @@ class Tables:
 
     def _load(self, file: File, only: str | None = None) -> Iterator[tuple[str, Table | Problem]]:
         """Read a file's tables, and keep the latest of them for the queries that follow."""
+        if file.size > _LARGE_BYTES:
+            with self._kept:
+                self._recent.clear()  # Reading it needs the memory.
         for name, table in _read(file, only):
             if isinstance(table, Table):
                 with self._kept:

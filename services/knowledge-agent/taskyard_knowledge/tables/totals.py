@@ -4,6 +4,7 @@ A firm may be called Total, so a label is not enough. The row must also add up, 
 """
 
 import decimal
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
@@ -28,6 +29,7 @@ _NOTICES: dict[_Verdict, str] = {
     "adds up": "A row that is the sum of the others counts as data, since it is not labelled as a total: {}.",
 }
 _RANKS: tuple[Label, ...] = ("balance", "total", "in name", "statistic")
+_SUMS_COLUMN = re.compile(r"=(?:SUM\(|SUBTOTAL\(\d+, ?)\$?([A-Z]+)\$?\d+:\$?\1\$?\d", re.IGNORECASE)
 _LAST_ROWS = 6
 _MAX_GROUPINGS = 8
 _ROUNDING = Decimal("0.002")
@@ -43,9 +45,11 @@ class _Sum(NamedTuple):
 class _Figures:
     """A column of numbers, and its sums as rows are left out from the top down."""
 
-    def __init__(self, values: list[Decimal | None]) -> None:
+    def __init__(self, values: list[Decimal | None], suspects: set[int]) -> None:
         self.values = values
-        self._before = [_ZERO, *accumulate(value or _ZERO for value in values)]
+        sums = enumerate(accumulate((value or _ZERO for value in values), initial=_ZERO))
+        self._before = {i: total for i, total in sums if i in suspects or i - 1 in suspects}
+        """The sum of the rows above each row that could be a total, and above the row after it."""
         self._left_out = self._section = _Sum(_ZERO, 0)
         self._sections: dict[Decimal, int] = {}
         """The sum and the count of the rows that were kept above each total."""
@@ -92,11 +96,12 @@ class _Judge:
         columns = [[row[j] for row in rows] for j in range(len(table.headings))]
         ends = {0, len(rows) - 1}
         self._labels = _labels(columns)
-        self._figures = _figures(table, columns, self._labels.keys() | ends)
-        self._keys = [j for j in range(len(columns)) if j not in self._figures]
+        figures = _figures(table, columns, self._labels.keys() | ends)
+        self._keys = [j for j in range(len(columns)) if j not in figures]
         """The columns that say what a row is about: its words, dates, years and running numbers."""
         self._bare = {i for i, row in enumerate(rows) if self._keys and not any(map(row.__getitem__, self._keys))}
         self._suspects = self._labels.keys() | self._bare | ends
+        self._figures = {j: _Figures(values, self._suspects) for j, values in figures.items()}
         records = [row for i, row in enumerate(rows) if i not in self._suspects]
         records = records or [row for i, row in enumerate(rows[:-1]) if i not in self._labels]
         self._shapes = {
@@ -132,7 +137,7 @@ class _Judge:
         if kind == "statistic":
             is_mean = any(s.rows > 1 and _near(own[j], s.value / s.rows, 1) for j in own for s in sums[j])
             return "statistic" if below < _LAST_ROWS and (lacks or last_total == i - 1 or is_mean) else None
-        if (kind or i in self._bare) and any(isinstance(c, Formula) and c[:3].upper() == "=SU" for c in self._rows[i]):
+        if (kind or i in self._bare) and any(isinstance(c, Formula) and _SUMS_COLUMN.match(c) for c in self._rows[i]):
             return "total"
         # One row is its own sum, which proves little unless the table has other totals.
         fewest = 1 if kind == "total" or (kind and (lacks or self._likely or last_total is not None)) else 2
@@ -212,7 +217,7 @@ def _labels(columns: list[list[str]]) -> dict[int, Label]:
     return found
 
 
-def _figures(table: Table, columns: list[list[str]], suspects: set[int]) -> dict[int, _Figures]:
+def _figures(table: Table, columns: list[list[str]], suspects: set[int]) -> dict[int, list[Decimal | None]]:
     """The values of each column that a total could sum. Years and running numbers are not summed."""
     found: dict[int, list[Decimal | None]] = {}
     keys = []
@@ -229,7 +234,7 @@ def _figures(table: Table, columns: list[list[str]], suspects: set[int]) -> dict
             counting = len(given) == len(cells) > 2 and all(b - a == 1 for a, b in pairwise(given))
             if counting or all(shape(cell) == "year" for cell in cells if cell):
                 keys.append(position)
-    return {j: _Figures(values) for j, values in found.items() if j not in keys or len(keys) == len(found)}
+    return {j: values for j, values in found.items() if j not in keys or len(keys) == len(found)}
 
 
 def _near(total: Decimal, value: Decimal, rows: int) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from taskyard import TaskyardError, ToolError
 from taskyard_knowledge.tables.fields import Table
-from taskyard_knowledge.tables.grids import MAX_BOOK_CELLS, Grid, cell_text
+from taskyard_knowledge.tables.grids import Grid, cell_text, check_size
 from taskyard_knowledge.tables.layout import collect, find_tables
 from taskyard_knowledge.tables.sheets import read_sheet
 
@@ -28,10 +28,11 @@ def read_workbook(name: str, path: Path) -> dict[str, Table | Problem]:
             raise ToolError("invalid_input", "It is not a workbook, whatever its name says. Save it as .xlsx or CSV.")
         return {table.name: table for table in read_sheet(name, raw)}
     found: dict[str, Table | Problem] = {}
-    cells = 0
+    cells = characters = 0
     for count, grid in enumerate(_grids(raw), 1):
-        if (cells := cells + sum(map(len, grid.rows.values()))) > MAX_BOOK_CELLS or count > _MAX_SHEETS:
-            raise ToolError("too_large", f"It has over {MAX_BOOK_CELLS:,} cells or {_MAX_SHEETS} sheets.")
+        check_size(cells := cells + grid.cells, characters := characters + grid.characters)
+        if count > _MAX_SHEETS:
+            raise ToolError("too_large", f"It has over {_MAX_SHEETS} sheets.")
         full = f"{name}:{grid.name}"
         try:
             if grid.hidden:
