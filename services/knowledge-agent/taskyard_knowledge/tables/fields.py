@@ -17,7 +17,10 @@ MAX_BYTES = 32 * 1024**2
 MAX_CELLS = 2_000_000
 MAX_FIELDS = 200
 _SAMPLE_CELLS = 50_000
-_LIKE_A_DATE = re.compile(r"\d{1,4}([-/. ])\w{1,9}\1\d{2,4}\b|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}")
+_LIKE_A_DATE = re.compile(
+    r"\d{1,4}([-/. ])\w{1,9}\1\d{2,4}\b|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}"
+    r"|(?:\w{3} |\d\d?[- ])?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[- ]\d|(?<=\d[- ]...)$)"
+)
 _DAY_IN_DIGITS = re.compile(r"\d\d?([-/.])\d\d?\1\d\d(\d\d)?\b")
 _DATE_HEADING = re.compile(r"dat[aeu]|day|tag\b|fecha", re.IGNORECASE)
 _COMPACT_DAY = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)")

@@ -76,6 +76,14 @@ def _top(rows: Sequence[Row]) -> int:
     # Headings may be missing from most columns.
     if first and sample[first - 1].filled > 1 and not sample[first].after_gap and not is_heading(sample[first]):
         first -= is_heading(sample[first - 1])
+    # Where there are none, the first payments may have fewer cells than later ones.
+    while (
+        first
+        and not sample[first].after_gap
+        and sample[first - 1].filled > 1
+        and _both_dated(*sample[first - 1 : first + 1])
+    ):
+        first -= 1
     most = max(row.filled for row in sample[: first + 1])
     for i, row in enumerate(sample[first + 1 : -1], first + 1):
         apart = row.after_gap and not sample[i + 1].after_gap
@@ -90,10 +98,15 @@ def _top(rows: Sequence[Row]) -> int:
     return first
 
 
+def _both_dated(row: Row, other: Row) -> bool:
+    return shape(row.cell(0)) == shape(other.cell(0)) == "date"
+
+
 def _why_data(row: Row, below: Sequence[Row]) -> str | None:
     """Why the first row is no row of headings, if it is not."""
     columns = value_columns(below or [row])
     alike = [row.cell(i) for i, usual in columns.items() if shape(row.cell(i)) in (usual, "number")]
+    alike += [row.cell(i) for i in columns if row.cell(i).upper() in ("--", "N/A", "NULL")]
     # A heading may be a whole number, such as a size or a month.
     if alike and (not words_over_values(row, below) or any(shape(cell) == "date" for cell in alike)):
         return f"{alike[0]!r} is a value like those below it" if below else f"{alike[0]!r} is a value"

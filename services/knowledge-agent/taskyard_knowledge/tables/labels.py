@@ -22,7 +22,7 @@ _ONLY_TOTAL = re.compile(rf"\W*(?:(?:{_QUALIFIER}) )?(?:{_TOTAL})(?: (?:{_QUALIF
 _ALSO_A_NAME = re.compile(r"(?:totals?|sum|summ?a|som|somm?[ae]|ensemble|ergebnis)(?: ?\(.*\))?\.?")
 _BALANCE_WORD = r"balance|saldo|solde|kontostand"
 _IN_NAME = re.compile(
-    rf"\b(?:{_TOTAL}|{_BALANCE_WORD})\b|^all\b|^(?:overall|net|gross|netto|brutto|amount due)\W*$"
+    rf"\b(?:{_TOTAL}|{_BALANCE_WORD})\b(?!-\w)|^all\b|^(?:overall|net|gross|netto|brutto|amount due)\W*$"
     r"|(?:合计|总计|小计|合計|總計|小計)$"
 )
 _BALANCE = re.compile(

@@ -161,7 +161,7 @@ def _is_record(row: Row, columns: dict[int, Shape], width: int) -> bool:
         return width == 1 or (2 * row.filled > width and not _NOTE.match(row.first))
     shapes = [shape(row.cell(position)) for position in columns]
     values = sum(each not in ("word", "empty") for each in shapes)
-    if (note := _NOTE.match(row.first)) and note[0].endswith((":", "©")):  # "Source: ONS, 2030" has two cells.
+    if _NOTE.match(row.first) and "number" not in shapes:  # "Source: ONS, 2030" has two cells.
         return False
     if len(row.cells) == 2 and len(row.first) < 3 and len(row.cells[1].split()) >= _PROSE_WORDS:  # A numbered note.
         return width == 2 and 1 not in columns

@@ -30,7 +30,6 @@ _NOTICES: dict[_Verdict, str] = {
 }
 _RANKS: tuple[Label, ...] = ("balance", "total", "in name", "statistic")
 _SUMS_COLUMN = re.compile(r"=(?:SUM\(|SUBTOTAL\(\d+, ?)\$?([A-Z]+)\$?\d+:\$?\1\$?\d", re.IGNORECASE)
-_LAST_ROWS = 6
 _MAX_GROUPINGS = 8
 _ROUNDING = Decimal("0.002")
 """The most, as a share of it, by which a total of rounded figures may differ from their sum."""
@@ -108,6 +107,9 @@ class _Judge:
             j: shape(cell) for j, cell in enumerate(records[0] if records else ()) if all(r[j] for r in records)
         }
         """What each column holds that every record fills."""
+        self._last_record = max(
+            (i for i in range(len(rows)) if i not in self._labels and i not in self._bare), default=0
+        )
         self._likely = {
             i for i in self._labels.keys() | self._bare if self._labels.get(i) in ("total", "balance") or self._lacks(i)
         }
@@ -136,7 +138,7 @@ class _Judge:
         sums = {j: list(self._sums(i, j)) for j in own}
         if kind == "statistic":
             is_mean = any(s.rows > 1 and _near(own[j], s.value / s.rows, 1) for j in own for s in sums[j])
-            return "statistic" if below < _LAST_ROWS and (lacks or last_total == i - 1 or is_mean) else None
+            return "statistic" if i > self._last_record and (lacks or last_total == i - 1 or is_mean) else None
         if (kind or i in self._bare) and any(isinstance(c, Formula) and _SUMS_COLUMN.match(c) for c in self._rows[i]):
             return "total"
         # One row is its own sum, which proves little unless the table has other totals.
@@ -152,12 +154,16 @@ class _Judge:
             return "adds up" if adds_up and (telling or len(self._rows) > 3) and i not in self._bare else None
         record = not lacks and self._has_own_key(i)
         certain = kind == "total" and any(map(is_never_a_name, self._rows[i]))
-        if adds_up and (not record or certain or (kind == "total" and telling and not below)):
+        if adds_up and (not record or certain or (telling and not below)):
             return "total"
-        # "Total Wine" may only lack its phone number.
-        at_an_end = below < _LAST_ROWS or not i
+        # A firm called Total may only lack its phone number.
         lacks_much = len(lacks) > 1 or any(self._shapes[j] == "date" for j in lacks)
-        if (certain and not record) or (lacks and kind == "total") or (lacks_much and at_an_end):
+        at_the_end = i > self._last_record
+        if kind == "total":
+            no_record = (certain and not record) or lacks_much or bool(lacks and (at_the_end or last_total is not None))
+        else:
+            no_record = (lacks_much and (at_the_end or not i)) or (at_the_end and last_total == i - 1 and not record)
+        if no_record:
             return "unproven" if own else "total"
         return "labelled" if kind == "total" or adds_up or lacks or not (below or record) else None
 
