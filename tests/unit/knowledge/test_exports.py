@@ -91,6 +91,7 @@ async def test_totals_and_balances_are_left_out_and_named(query, text, total, co
         ("k,phone,amount / a,x,5 / b,y,6 / Total,,20 / c,z,1", 32, "line 4"),
         ("sku,amount / A1,5 / A2,6 / SUM-1,11 / A4,3", 25, ""),
         ("k,amount / a,5 / Note: refund,6", 11, ""),
+        ("day,k,amount / 2030-01-15,BP,50 / 2030-01-15,Total,50 / 2030-01-16,BP,1", 101, "line 3"),
         ("k,amount / Good,5 / Poor,7 / Average,9", 21, ""),
         ("k,amount / a,5 / ,9 / b,1", 15, ""),
         ("k,amount / a,10 / b,20 / c,30", 60, ""),

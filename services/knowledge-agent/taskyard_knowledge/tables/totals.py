@@ -103,6 +103,7 @@ class _Judge:
         self._figures = {j: _Figures(values, self._suspects) for j, values in figures.items()}
         records = [row for i, row in enumerate(rows) if i not in self._suspects]
         records = records or [row for i, row in enumerate(rows[:-1]) if i not in self._labels]
+        records = records or [row for row in rows if all(row)]
         self._shapes = {
             j: shape(cell) for j, cell in enumerate(records[0] if records else ()) if all(r[j] for r in records)
         }
@@ -142,7 +143,7 @@ class _Judge:
         if (kind or i in self._bare) and any(isinstance(c, Formula) and _SUMS_COLUMN.match(c) for c in self._rows[i]):
             return "total"
         # One row is its own sum, which proves little unless the table has other totals.
-        fewest = 1 if kind == "total" or (kind and (lacks or self._likely or last_total is not None)) else 2
+        fewest = 1 if kind and (lacks or last_total is not None or len(self._rows) - 1 in self._likely) else 2
         agreeing = [own[j] for j in own if any(s.rows >= fewest and _near(own[j], s.value, s.rows) for s in sums[j])]
         # Small whole numbers agree by chance, and no total sums prices or rates.
         telling = any(len((value if kind else value.normalize()).as_tuple().digits) > 2 for value in agreeing)
@@ -162,7 +163,8 @@ class _Judge:
         if kind == "total":
             no_record = (certain and not record) or lacks_much or bool(lacks and (at_the_end or last_total is not None))
         else:
-            no_record = (lacks_much and (at_the_end or not i)) or (at_the_end and last_total == i - 1 and not record)
+            under_total = last_total == i - 1 and not self._filled_keys(i)  # As "Total with tax" is.
+            no_record = (lacks_much and (at_the_end or not i)) or (at_the_end and under_total)
         if no_record:
             return "unproven" if own else "total"
         return "labelled" if kind == "total" or adds_up or lacks or not (below or record) else None
@@ -204,7 +206,7 @@ class _Judge:
     def _has_own_key(self, i: int) -> bool:
         """Whether it has a date or an id of its own, as a record has. A total shares those with the rows it sums."""
         row, keys = self._rows[i], self._filled_keys(i)
-        if tuple(row[k] for k in keys) in self._groups.get(keys, ()):
+        if i in self._likely and tuple(row[k] for k in keys) in self._groups.get(keys, ()):
             return False
         beside = [self._rows[k] for k in (i - 1, i + 1) if 0 <= k < len(self._rows)]
         return any(all(other[k] != row[k] for other in beside) for k in keys)
