@@ -2,8 +2,10 @@
 
 import contextlib
 import contextvars
+import importlib.util
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -97,6 +99,20 @@ def test_a_library_s_span_hangs_below_the_current_one_and_ours_below_a_library_s
     assert f"{tool.parent.span_id:016x}" == PARENT.span_id
 
 
+def test_a_library_s_span_is_that_of_the_service_which_called_it_even_after_the_first_has_stopped():
+    providers_made = []
+    sent(lambda exporter: providers_made.append(exporter._provider), OTEL_SERVICE_NAME="first")
+
+    def work(exporter):
+        with in_a_tool(exporter):
+            providers_made[0].get_tracer("a library").start_span("theirs").end()
+
+    assert [(span.name, span.resource.attributes["service.name"]) for span in sent(work)] == [
+        ("theirs", "service"),
+        ("tool", "service"),
+    ]
+
+
 def test_a_library_starts_no_trace_under_a_parent_that_is_not_sampled():
     def work(exporter):
         with in_a_tool(exporter, PARENT._replace(sampled=False)) as library:
@@ -122,8 +138,10 @@ def test_a_tool_has_the_caller_s_baggage_and_an_outside_service_has_it_only_on_r
     assert len(contextvars.copy_context().run(sent, work)) == 2
 
 
-@pytest.mark.parametrize("sdk", ["mcp-python-sdk", "a2a-python-sdk"])
-def test_the_protocols_sdks_make_no_spans_and_keep_the_context(sdk):
+@pytest.mark.parametrize(
+    ("sdk", "module"), [("mcp-python-sdk", "mcp.shared._otel"), ("a2a-python-sdk", "a2a.utils.telemetry")]
+)
+def test_the_protocols_sdks_make_no_spans_and_keep_the_context(sdk, module):
     def work(exporter):
         tracer = exporter._provider.get_tracer(sdk)
         tracer.start_span("ping").end()
@@ -131,6 +149,9 @@ def test_the_protocols_sdks_make_no_spans_and_keep_the_context(sdk):
             assert providers.traceparent() == tracing.current.get().header
 
     assert [span.name for span in sent(work)] == ["tool"]
+    assert f'"{sdk}"' in Path(importlib.util.find_spec(module).origin).read_text().replace("'", '"'), (
+        "the SDK has renamed its tracer"
+    )
 
 
 @pytest.mark.parametrize(

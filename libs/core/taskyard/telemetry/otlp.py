@@ -3,6 +3,7 @@
 Our own spans go to the SDK's queue already finished, since its live spans spend much CPU on locks and checks.
 """
 
+import copy
 import importlib
 import logging
 import random
@@ -17,12 +18,13 @@ from opentelemetry import trace as otel
 from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, TracerProvider
+from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision, ParentBased
 from pydantic import Field
 
 from taskyard.contract.errors import Error, TaskyardError
+from taskyard.telemetry import tracing
 from taskyard.telemetry.otlp_encoding import SCOPE, encode_spans
 from taskyard.telemetry.tracing import Attributes, Kind, Raised, Span, Trace, TraceSettings, span_context
 
@@ -59,7 +61,7 @@ class OtlpExporter:
             max_queue_size=settings.queue_size,
             schedule_delay_millis=settings.delay_ms,
         )
-        self._provider.add_span_processor(self._queue)
+        self._provider.add_span_processor(_ToItsService(self))
         self._follows_parent = isinstance(self._provider.sampler, ParentBased)
         self._limits = SpanLimits()
         self._is_closed = False
@@ -146,11 +148,21 @@ class OtlpExporter:
         )
         self._queue.on_end(span)
 
+    def record_library_span(self, span: ReadableSpan) -> None:
+        if span.resource is not self._resource:
+            span = copy.copy(span)
+            span._resource = self._resource  # The SDK has no other way to change it.
+        self._queue.on_end(span)
+
+    def _shut_down(self) -> None:
+        self._queue.shutdown()
+        self._provider.shutdown()
+
     def close(self) -> None:
         """Send what is left, but do not let a dead collector hold up the exit."""
         self._is_closed = True
         self._flush_wanted.set()
-        flush = threading.Thread(target=self._provider.shutdown, daemon=True)
+        flush = threading.Thread(target=self._shut_down, daemon=True)
         flush.start()
         flush.join(_FLUSH_SECONDS)
         if flush.is_alive():
@@ -166,6 +178,20 @@ class _Provider(TracerProvider):
         if instrumenting_module_name in _MUTED:
             return otel.NoOpTracer()
         return super().get_tracer(instrumenting_module_name, *arguments, **options)
+
+
+class _ToItsService(SpanProcessor):
+    """Gives a library's span to the service whose code made it. A process has one provider, and may run several."""
+
+    def __init__(self, first: OtlpExporter) -> None:
+        self._first = first
+
+    def on_end(self, span: ReadableSpan) -> None:
+        own = tracing.exporter.get()
+        (own if isinstance(own, OtlpExporter) else self._first).record_library_span(span)
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return self._first._queue.force_flush(timeout_millis)
 
 
 class _InParts(SpanExporter):
