@@ -56,12 +56,12 @@ class OtlpExporter:
         self._resource = ours.merge(OTELResourceDetector().detect())  # The standard variables have the last word.
         self._provider = _Provider(resource=self._resource, shutdown_on_exit=False)
         # A full queue drops spans, so a dead collector never holds up a task.
-        self._queue = BatchSpanProcessor(
+        self._queue: SpanProcessor = BatchSpanProcessor(
             _InParts(_span_exporter(settings)),
             max_queue_size=settings.queue_size,
             schedule_delay_millis=settings.delay_ms,
         )
-        self._provider.add_span_processor(_ToItsService(self))
+        self._provider.add_span_processor(_ToItsService(self, self._queue))
         self._follows_parent = isinstance(self._provider.sampler, ParentBased)
         self._limits = SpanLimits()
         self._is_closed = False
@@ -151,18 +151,14 @@ class OtlpExporter:
     def record_library_span(self, span: ReadableSpan) -> None:
         if span.resource is not self._resource:
             span = copy.copy(span)
-            span._resource = self._resource  # The SDK has no other way to change it.
+            span._resource = self._resource  # noqa: SLF001 (the SDK has no other way to change it)
         self._queue.on_end(span)
-
-    def _shut_down(self) -> None:
-        self._queue.shutdown()
-        self._provider.shutdown()
 
     def close(self) -> None:
         """Send what is left, but do not let a dead collector hold up the exit."""
         self._is_closed = True
         self._flush_wanted.set()
-        flush = threading.Thread(target=self._shut_down, daemon=True)
+        flush = threading.Thread(target=self._provider.shutdown, daemon=True)
         flush.start()
         flush.join(_FLUSH_SECONDS)
         if flush.is_alive():
@@ -183,15 +179,20 @@ class _Provider(TracerProvider):
 class _ToItsService(SpanProcessor):
     """Gives a library's span to the service whose code made it. A process has one provider, and may run several."""
 
-    def __init__(self, first: OtlpExporter) -> None:
+    def __init__(self, first: OtlpExporter, queue: SpanProcessor) -> None:
+        """`first` is the provider's own service, and `queue` is where its spans wait."""
         self._first = first
+        self._queue = queue
 
     def on_end(self, span: ReadableSpan) -> None:
         own = tracing.exporter.get()
         (own if isinstance(own, OtlpExporter) else self._first).record_library_span(span)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        return self._first._queue.force_flush(timeout_millis)
+        return self._queue.force_flush(timeout_millis)
+
+    def shutdown(self) -> None:
+        self._queue.shutdown()
 
 
 class _InParts(SpanExporter):
