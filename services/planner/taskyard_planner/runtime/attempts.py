@@ -60,6 +60,7 @@ class AttemptSender:
                 finally:
                     context.attempts_out.release(place)
         assert self._reply is not None
+        self._steering.free_slot()
         await context.health.observe(state.caller, send.tool, self._reply)
         await context.ledgers.settle(self._runner.state, send.step, send.attempt, send.tool, self._reply)
         self._runner.post(await self._read(self._reply))
@@ -88,7 +89,7 @@ class AttemptSender:
         ran = tool.idempotent and (self._may_have_run or self._steering.deliveries > 0)
         if isinstance(outcome, float):
             if self._reply is None and outcome:
-                await self._replied.wait(outcome)
+                await self._steering.pause(outcome, self._replied)
             await self._queue(self._attempt)
         elif isinstance(outcome, Error):
             await self._end(AttemptReply(error=outcome, ran=ran), f"{tool.agent} has been replaced")

@@ -17,6 +17,7 @@ from taskyard_planner.adapters.stores.ledgers import LedgerStore
 from taskyard_planner.adapters.stores.retries import RetryStore
 from taskyard_planner.adapters.stores.threads import ThreadStore
 from taskyard_planner.engine.inputs import Input, Limits
+from taskyard_planner.runtime.wakeup import Wakeup
 
 _LARGE_INPUTS_AT_ONCE = 2
 
@@ -49,5 +50,7 @@ class PlannerContext:
         self.offers: dict[str, Callable[[Input], Awaitable[None]]] = {}
         """`TaskRunner.offer` for each task that runs here, by its journal's subject."""
         self.attempts_out = self.backlogs.attempts_out
+        self.passed_on: dict[tuple[str, str], dict[Wakeup, None]] = {}
+        """By agent and tool: the attempts that pause since no replica that fits is free, oldest first."""
         self.large_inputs = asyncio.Semaphore(_LARGE_INPUTS_AT_ONCE)
         """Held while a large input is filled in and sent, so that memory does not grow with the number of steps."""

@@ -17,9 +17,10 @@ from taskyard_planner.adapters.clock import monotonic, now
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.version_choice import VersionChoice
 from taskyard_planner.runtime.context import PlannerContext
+from taskyard_planner.runtime.wakeup import Wakeup
 
-_FIRST_PAUSE = 0.005
-_LONGEST_PAUSE = 0.5
+_FIRST_PAUSE = 0.003
+_LONGEST_PAUSE = 1.0
 
 
 async def choice_for(
@@ -100,11 +101,29 @@ class Steering:
     async def _choice(self) -> VersionChoice:
         return await choice_for(self._context, self._state, self._step, self._tool, self._refusals)
 
+    async def pause(self, seconds: float, wakeup: Wakeup) -> None:
+        """Wait before the attempt is queued again, or until another call of its tool has freed a slot."""
+        lines, key = self._context.passed_on, (self._tool.agent, self._tool.name)
+        lines.setdefault(key, {})[wakeup] = None
+        try:
+            if await wakeup.wait(seconds):
+                self._pause, self._passers = _FIRST_PAUSE, set()
+        finally:
+            lines.get(key, {}).pop(wakeup, None)
+            if not lines.get(key):
+                lines.pop(key, None)
+
+    def free_slot(self) -> None:
+        """Call this once the attempt has ended."""
+        if line := self._context.passed_on.get((self._tool.agent, self._tool.name)):
+            del line[first := next(iter(line))]
+            first.set()
+
     def _next_pause(self, replica: str) -> float:
         """NATS serves the replicas that are free in turn. So once one passes twice, those that fit are busy or down."""
         if replica not in self._passers:
             self._passers.add(replica)
             return 0.0
         self._passers = {replica}
-        self._pause = min(self._pause * 1.5, _LONGEST_PAUSE)
+        self._pause = min(self._pause * 3, _LONGEST_PAUSE)
         return self._pause * random.uniform(0.5, 1)
