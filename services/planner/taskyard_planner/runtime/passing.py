@@ -96,7 +96,7 @@ class Steering:
             may_return = last is not None and now() < (last.retired_at or 0.0) + lease and not has_fallback
             if not (is_joining or may_return) or monotonic() > self._first_pass + lease:
                 return choice.replacement(self._step.route.tools) or choice.error()
-        return self._next_pause(reply.replica)
+        return self._next_pause(f"{reply.replica} {reply.version}")
 
     async def _choice(self) -> VersionChoice:
         return await choice_for(self._context, self._state, self._step, self._tool, self._refusals)
@@ -105,10 +105,12 @@ class Steering:
         """Wait before the attempt is queued again, or until another call of its tool has freed a slot."""
         lines, key = self._context.passed_on, (self._tool.agent, self._tool.name)
         lines.setdefault(key, {})[wakeup] = None
+        self._context.backlogs.passed_on[self._tool.agent] += 1
         try:
             if await wakeup.wait(seconds):
-                self._pause, self._passers = _FIRST_PAUSE, set()
+                self._pause = _FIRST_PAUSE
         finally:
+            self._context.backlogs.passed_on[self._tool.agent] -= 1
             lines.get(key, {}).pop(wakeup, None)
             if not lines.get(key):
                 lines.pop(key, None)
@@ -124,6 +126,6 @@ class Steering:
         if replica not in self._passers:
             self._passers.add(replica)
             return 0.0
-        self._passers = {replica}
+        self._passers = set()  # The next round starts with whichever is then first in turn.
         self._pause = min(self._pause * 3, _LONGEST_PAUSE)
         return self._pause * random.uniform(0.5, 1)

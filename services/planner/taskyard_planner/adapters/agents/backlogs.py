@@ -31,6 +31,8 @@ class Backlogs:
         """`planner` tells this one apart from all others."""
         self.attempts_out: Caps[tuple[str, str, int]] = Caps(max_sent_steps)
         """By caller, agent and depth. A step that waits for a place here is in no queue."""
+        self.passed_on: Counter[str] = Counter()
+        """By agent: the steps that pause between one replica and the next, and so are in no queue either."""
         self._bus = bus
         self._planner = planner
         self._others: dict[str, tuple[float, dict[str, int]]] = {}
@@ -65,7 +67,7 @@ class Backlogs:
         return None if queued is None else queued + self.held_back()[agent]
 
     def _held_here(self) -> Counter[str]:
-        held: Counter[str] = Counter()
+        held = self.passed_on.copy()
         for (_, agent, _), count in self.attempts_out.waiting().items():
             held[agent] += count
         return +held
