@@ -48,6 +48,9 @@ class Steering:
         self._step = step
         self._tool = step.route.tools[step.tool_at]  # The step's own `tool` has the cost of this one input.
         self._is_fenced = False
+        self._line: tuple[str, ...] = ()
+        """Its key in `passed_on`."""
+        self._has_waited = False
         self._refusals: dict[str, Error] = {}
         self._passers: set[str] = set()
         self._pause = _FIRST_PAUSE
@@ -57,6 +60,7 @@ class Steering:
         """Find the ids of the versions that fit, and whether replicas that give no id must be kept from the attempt."""
         choice = await self._choice()
         ids, known = [version.id for version in choice.fitting()], {version.id for version in choice.versions}
+        self._line = (self._tool.agent, self._tool.name, *ids)
         self._is_fenced = NO_ID in known and len(known) > 1 and NO_ID not in ids
         return choice, ids
 
@@ -103,7 +107,8 @@ class Steering:
 
     async def pause(self, seconds: float, wakeup: Wakeup) -> None:
         """Wait before the attempt is queued again, or until another call of its tool has freed a slot."""
-        lines, key = self._context.passed_on, (self._tool.agent, self._tool.name)
+        lines, key = self._context.passed_on, self._line
+        self._has_waited = True
         lines.setdefault(key, {})[wakeup] = None
         self._context.backlogs.passed_on[self._tool.agent] += 1
         try:
@@ -117,12 +122,15 @@ class Steering:
 
     def free_slot(self) -> None:
         """Call this once the attempt has ended."""
-        if line := self._context.passed_on.get((self._tool.agent, self._tool.name)):
+        if line := self._context.passed_on.get(self._line):
             del line[first := next(iter(line))]
             first.set()
 
     def _next_pause(self, replica: str) -> float:
         """NATS serves the replicas that are free in turn. So once one passes twice, those that fit are busy or down."""
+        if not self._has_waited and self._line in self._context.passed_on:  # Others have found that, and go first.
+            self._pause, self._passers = _LONGEST_PAUSE, set()
+            return self._pause * random.uniform(0.5, 1)
         if replica not in self._passers:
             self._passers.add(replica)
             return 0.0

@@ -169,6 +169,7 @@ class Consumer:
                 self._reached = max(self._reached, sequence)
                 self._lease(sequence)
                 self._inboxes[sequence] = inbox
+                del self._pulls[inbox]  # It goes to the back, since NATS serves the open pulls in turn.
                 self._pulls[inbox] = wanted - 1, expiry
             if wanted == 1 or not is_heard:
                 self._end_pull(inbox)
