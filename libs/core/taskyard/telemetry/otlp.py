@@ -220,8 +220,10 @@ class _InParts(SpanExporter):
 def _most_bytes(span: ReadableSpan) -> int:
     """About the most that a span takes when it is encoded."""
     size = 128 + _size_of(span.name) + _size_of(span.status.description)
-    for attributes in (span.attributes, *(e.attributes for e in span.events), *(k.attributes for k in span.links)):
-        size += 32 + sum([len(key) + _size_of(value) for key, value in (attributes or {}).items()])
+    for attributes in (span.attributes, *[e.attributes for e in span.events], *[k.attributes for k in span.links]):
+        size += 32
+        for key, value in (attributes or {}).items():
+            size += len(key) + (16 + len(value) if type(value) is str and value.isascii() else _size_of(value))
     return size
 
 

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
 
 from pydantic import Field
@@ -191,12 +192,15 @@ def otel_context(trace: Trace | None, carried: str | None) -> "Context":
     from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
     context = otel.get_current()
-    if carried is not None:
-        context = W3CBaggagePropagator().extract({BAGGAGE: carried}, otel_baggage.clear(context))
+    if carried is not None and otel_baggage.get_all(context):
+        context = otel_baggage.clear(context)
+    if carried:
+        context = W3CBaggagePropagator().extract({BAGGAGE: carried}, context)
     return set_span_in_context(NonRecordingSpan(span_context(trace)), context) if trace else context
 
 
-def span_context(trace: Trace, *, remote: bool = False) -> "SpanContext":
+@lru_cache(maxsize=1024)  # A span is the parent of several.
+def span_context(trace: Trace, remote: bool = False) -> "SpanContext":
     from opentelemetry import trace as otel
 
     state = otel.TraceState.from_header([trace.state]) if trace.state else otel.DEFAULT_TRACE_STATE

@@ -8,6 +8,7 @@ sent from here when it ends, as one more of those children.
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from taskyard.clock import now
@@ -32,13 +33,18 @@ _KNOWN_AT_START = {
 
 
 def task_trace(state: State) -> Trace:
-    _, trace_id, span_id, flags = state.start.traceparent.split("-")  # A planner wrote it.
-    return Trace(trace_id, span_id, flags == "01", state.start.tracestate)
+    return _trace_of(state.start.traceparent, state.start.tracestate)
 
 
 def step_trace(state: State, step: StepState, part: int | str) -> Trace:
     """The span of a step's attempt, by its number, or that of another part of the step, by its name."""
     return task_trace(state).at(hashlib.sha256(f"{state.start.run}/{step.index}/{part}".encode()).hexdigest()[:16])
+
+
+@lru_cache(maxsize=256)
+def _trace_of(traceparent: str, tracestate: str) -> Trace:
+    _, trace_id, span_id, flags = traceparent.split("-")  # A planner wrote it.
+    return Trace(trace_id, span_id, flags == "01", tracestate)
 
 
 def exporter_for(state: State) -> tracing.Exporter | None:
@@ -95,6 +101,8 @@ def record_rejection(attributes: dict[str, Any], own: Trace, parent: Trace | Non
 
 def ended_by(node: Node, state: State, at: float, fact: facts.Fact) -> Iterator[Span]:
     """The spans that end with a fact."""
+    if isinstance(fact, facts.Routed | facts.Grant | facts.Dispatch):  # Most facts, and they end none.
+        return
     yield from step_spans.ended_by(state, at, fact, with_content=node.settings.trace_content)
     match fact:
         case facts.Start():
