@@ -22,7 +22,7 @@ _QUIET_TURNS = 16
 """More turns of the event loop than any service takes to act on a message, unless it waits for something else."""
 _POLL_SECONDS = 0.002
 _SLACK_SECONDS = 0.005
-"""A planner sets a timer a little late, so that it is sure to be due."""
+"""A planner that holds a task sets its alarm a little late, so that it is sure to be due."""
 _PLANNING_SECONDS = 30.0
 """The router may have its embedding model to load."""
 _decode_events = msgspec.json.Decoder(list[Event]).decode

@@ -41,8 +41,8 @@ class WakeIntake:
                 case wakes.NewSubTask():
                     return await self._tasks.handle(delivery, caller, wake)
                 case wakes.Timer():
-                    if wake.at > now():
-                        return await delivery.nak(wake.at - now() + 0.001)
+                    if (left := wake.at - now()) > 0:
+                        return await delivery.nak(left)
                     return await self._fire(delivery, caller, wake.task_id)
                 case wakes.SubTaskNews():
                     given, after = inputs.Tick(), wake.after
