@@ -7,6 +7,7 @@ from taskyard.agent.agent import Agent
 from taskyard.agent.context import Context
 from taskyard.agent.store import Store
 from taskyard.agent.tool import Tool
+from taskyard.agent.workflows.flow import Flow
 from taskyard.client.client import Client
 from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo
 from taskyard.client.sync_client import SyncClient
@@ -22,6 +23,7 @@ __all__ = [
     "Context",
     "ErrorCode",
     "Event",
+    "Flow",
     "History",
     "MeshInfo",
     "Result",

@@ -17,6 +17,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Risk, Skill, Text
 from taskyard.contract.metering import Meter
+from taskyard.contract.task import MAX_SECONDS
 
 if TYPE_CHECKING:  # These load FastStream, which only a program that serves needs.
     from taskyard.agent.worker import Worker
@@ -24,6 +25,7 @@ if TYPE_CHECKING:  # These load FastStream, which only a program that serves nee
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_VERSION_CHARS = 18
 _RESERVED = (*subjects.MESH_SERVICES, "gateway")
 
 
@@ -132,10 +134,42 @@ class Agent:
             meter: For a call to a language model: its prices, from which the cost of each input is worked out.
             skill: Instructions for the model that plans, which this tool carries into the catalog.
         """
-        options = {option: value for option, value in locals().items() if option != "self"}
+        return self._declarer({option: value for option, value in locals().items() if option != "self"})
 
+    def workflow(
+        self,
+        *,
+        scope: str,
+        version: int | str = 1,
+        name: str | None = None,
+        capability: str | Sequence[str] | None = None,
+        description: str | None = None,
+        examples: Sequence[str] = (),
+        risk: Risk = "medium",
+        priority: int = 0,
+        secret: Sequence[str] = (),
+        criteria: Sequence[str | Mapping[str, Any]] = (),
+        view: Mapping[str, Any] | None = None,
+        vocabulary: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
+        text: Text = "match",
+        requires: Sequence[str] = (),
+        display_name: str | None = None,
+    ) -> Callable[[F], F]:
+        """Declare an async function that takes a `Flow` as a workflow. It is offered, and called, as a tool is.
+
+        Args:
+            scope: What a step needs to start it. Each of its calls needs its own tool's scope too.
+            version: What `flow.version` gives in the runs that this code begins. The rest is as for `tool`.
+        """
+        options = {option: value for option, value in locals().items() if option != "self"}
+        if type(version) not in (int, str) or not 0 < len(str(version)) <= _VERSION_CHARS:
+            raise ValueError(f"A workflow's version is a whole number, or a text of up to {_VERSION_CHARS} characters.")
+        # Only its task's budget bounds it, and its calls have retries of their own.
+        return self._declarer(options | {"workflow": True, "timeout": MAX_SECONDS, "retries": 0})
+
+    def _declarer(self, options: dict[str, Any]) -> Callable[[F], F]:
         def declare(function: F) -> F:
-            own_name = name or tool_name(function)
+            own_name = options["name"] or tool_name(function)
             if own_name in self._tools:
                 raise ValueError(f"{self.name} has two tools named {own_name!r}.")
             try:

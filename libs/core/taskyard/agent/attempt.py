@@ -12,9 +12,12 @@ import msgspec
 import pydantic_core
 
 from taskyard.agent.context import Context
+from taskyard.agent.outputs import Output
+from taskyard.agent.planner_line import PlannerLine
 from taskyard.agent.secrets import Secrets
 from taskyard.agent.subtasks import SubTasks
 from taskyard.agent.tool import Tool
+from taskyard.agent.workflows.runner import SuspendedError, WorkflowRunner
 from taskyard.bus import blobs, dead_letters
 from taskyard.bus.claims import Claim
 from taskyard.bus.queue import Queue
@@ -61,7 +64,10 @@ class AttemptHandler:
         self._cancelled = threading.Event()
         self._stopping = False
         self._drain_until = 0.0
-        self._subtasks = SubTasks(shared.node, attempt, reply_to)
+        self._line = PlannerLine(shared.node, attempt, reply_to)
+        self._subtasks = SubTasks(self._line)
+        self._workflow: WorkflowRunner | None = None
+        self._is_draining = False
         self._shown_input: Any = None
         self._charged: tuple[float, int] | None = None
         self._waits = 0
@@ -117,7 +123,7 @@ class AttemptHandler:
         For a tool that is not idempotent it goes through the claim, since another delivery may have run the tool.
         """
         tool = self._shared.tools.get(self.attempt.tool)
-        if tool is not None and tool.manifest.idempotent:
+        if tool is not None and (tool.manifest.idempotent or tool.manifest.workflow):
             return encode(refusal)
 
         async def refused() -> bytes:
@@ -127,6 +133,11 @@ class AttemptHandler:
 
     async def run(self, deliveries: int, span: tracing.Span) -> bytes:
         """Run the tool, and give the encoded reply."""
+        if self._tool.manifest.workflow:  # It needs no claim: the planner lets one execution speak for an attempt.
+            self._workflow = WorkflowRunner(self, self._line, self._tool.version)
+            if self._is_draining:
+                self._workflow.hand_over()
+            return await self._call(span)
         if not self._tool.manifest.idempotent:
             return await self._run_once(lambda: self._call(span))
         if deliveries > _FREE_DELIVERIES:
@@ -139,7 +150,15 @@ class AttemptHandler:
 
         That holds after the tool has returned too, since its reply is lost unless it is stored.
         """
+        if self._workflow and not (self._workflow.execution and self._workflow.execution.must_finish_step):
+            return 0.0
         return max(0.0, self._drain_until - time.monotonic())
+
+    def begin_drain(self) -> None:
+        """The replica is stopping. A workflow need not end here, so it goes on at another."""
+        self._is_draining = True
+        if self._workflow:
+            self._workflow.hand_over()
 
     def stop(self) -> None:
         """Call this before the attempt is cancelled, so that its tool can start nothing as it unwinds."""
@@ -213,13 +232,19 @@ class AttemptHandler:
             _warn=warned.append,
         )
         seconds = min(manifest.timeout, attempt.seconds or manifest.timeout, self._expires - time.time())
-        timer = self._timer = asyncio.timeout(seconds)
+        # A workflow may stay loaded while its task's clock is stopped, so its token's end is no limit for it.
+        timer = self._timer = asyncio.timeout(attempt.seconds if self._workflow else seconds)
         if not manifest.idempotent:
             self._drain_until = time.monotonic() + seconds
         try:
             async with timer:
-                output = await self._run_tool(context)
+                output = await (
+                    self._workflow.run(self._run_tool, context) if self._workflow else self._run_tool(context)
+                )
                 self._check_running()  # The tool may have swallowed the cancellation, and so done only a part.
+        except SuspendedError as suspended:
+            reply = await self.success(suspended.input, attempt.tool) if suspended.input else self._reply()
+            return encode(msgspec.structs.replace(reply, suspension=suspended.suspension))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if timer.expired() or (task and task.cancelling()):
@@ -234,24 +259,34 @@ class AttemptHandler:
                 # If the caller's budget set the time, another try would have no more.
                 return encode(self._failure("timeout", message, transient=seconds == manifest.timeout))
             if self._subtasks.conflict is None:
-                return encode(self._failure_for(error))
+                return encode(self.failure_for(error, attempt.tool))
         finally:
             self._timer = None
         if conflict := self._subtasks.conflict:  # A sub-task was refused, so the step fails even if the tool went on.
             return encode(self._failure(conflict.code, conflict.message))
-        if len(output.json) > (limit := self._node.settings.max_value_bytes):
-            message = f"{attempt.tool} returned {len(output.json):,} bytes, and the limit is {limit:,}"
-            return encode(self._failure("too_large", f"{message} (TASKYARD_MAX_VALUE_BYTES)."))
-        if self._node.settings.trace_content:
+        reply = await self.success(output, attempt.tool)
+        if self._node.settings.trace_content and reply.error is None:
             result = msgspec.json.decode(output.json)
             self._secrets.values.update(secrets_at(result, output.secret_paths))
             self._secrets.record(span, "result", result)
-        payload = await blobs.pack(self._node.bus, blobs.of_agent(self._node.name), attempt.run, output.json)
-        warnings = list(map(self._secrets.mask_text, output.warnings))
-        warnings += [self._secrets.mask_text(str(each))[:_WARNING_CHARS] for each in warned[:_MOST_WARNINGS]]
-        return encode(self._reply(output=payload, secret_paths=output.secret_paths, warnings=warnings))
+        reply.warnings += [self._secrets.mask_text(str(each))[:_WARNING_CHARS] for each in warned[:_MOST_WARNINGS]]
+        return encode(reply)
 
-    def _failure_for(self, error: BaseException) -> AttemptReply:
+    async def success(self, output: Output, name: str) -> AttemptReply:
+        """The reply for what a function returned."""
+        if len(output.json) > (limit := self._node.settings.max_value_bytes):
+            message = f"{name} returned {len(output.json):,} bytes, and the limit is {limit:,}"
+            return self._failure("too_large", f"{message} (TASKYARD_MAX_VALUE_BYTES).")
+        warnings = list(map(self._secrets.mask_text, output.warnings))
+        return self._reply(
+            output=await self._line.pack(output.json), secret_paths=output.secret_paths, warnings=warnings
+        )
+
+    def describe(self, error: BaseException) -> str:
+        return self._secrets.mask_text(self._secrets.describe(error))[:300]
+
+    def failure_for(self, error: BaseException, name: str) -> AttemptReply:
+        """The reply for what a function raised."""
         if isinstance(error, ToolError):
             wait = None if error.retry_after is None else max(0.0, float(error.retry_after))
             instead = pydantic_core.to_jsonable_python(error.instead, fallback=str)
@@ -260,10 +295,8 @@ class AttemptHandler:
             return self._failure(error.code, error.message, transient=transient, retry_after=wait, instead=instead)
         if isinstance(error, TaskyardError):
             return self._failure(error.code, error.message)
-        self._secrets.log_failure(self.attempt.tool, error)
-        return self._failure(
-            "tool_failed", f"{self.attempt.tool} raised {self._secrets.describe(error)}", transient=True
-        )
+        self._secrets.log_failure(name, error)
+        return self._failure("tool_failed", f"{name} raised {self._secrets.describe(error)}", transient=True)
 
     def _failure(self, code: ErrorCode, message: str, **details: Any) -> AttemptReply:
         message = self._secrets.mask_text(message)
@@ -272,10 +305,11 @@ class AttemptHandler:
         return self._reply(error=Error(code, message), **details)
 
     def _reply(self, **fields: Any) -> AttemptReply:
+        if workflow := self._workflow:
+            fields |= {"execution": workflow.id, "failed_call": workflow.failed_call}
         usd, spent_tokens = self._charged or (None, 0)
-        return AttemptReply(
-            replica=self._node.replica, usd=usd, tokens=spent_tokens, execution=self._subtasks.execution, **fields
-        )
+        fields = {"execution": self._subtasks.execution, "instance": self._node.instance, **fields}
+        return AttemptReply(replica=self._node.replica, usd=usd, tokens=spent_tokens, **fields)
 
     def _check_running(self) -> None:
         """Raise CancelledError if the attempt has been stopped, has timed out or has ended."""

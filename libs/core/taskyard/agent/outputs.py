@@ -1,20 +1,43 @@
-"""What writing a tool's output as JSON would lose in silence: secret values, and numbers that are not finite."""
+"""Writes a function's output as JSON, and notes what that would hide: secrets, and numbers that are not finite."""
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import pydantic
 import pydantic_core
+
+from taskyard.contract.errors import ToolError
 
 Path = list[str | int]
 
 _STARS = "**********"
 """What pydantic writes in place of a secret."""
 _MOST_PATHS = 1000
+
+
+class Output(NamedTuple):
+    """What a tool's function returned."""
+
+    json: bytes
+    secret_paths: list[Path]
+    warnings: list[str]
+
+
+def encode_output(output: Any, name: str) -> Output:
+    """What a function returned, as JSON."""
+    try:
+        encoded = pydantic_core.to_json(output, inf_nan_mode="null", fallback=msgspec.to_builtins)
+    except (pydantic_core.PydanticSerializationError, ValueError, TypeError) as error:
+        raise ToolError("tool_failed", f"{name} returned something that is not JSON: {error}") from None
+    encoded, secret_paths = with_secrets(output, encoded)
+    where = ", ".join(place[:100] for place in itertools.islice(not_finite(output, encoded), 5))
+    warnings = [f"{name} returned NaN or infinity, which reads as null, at: {where}."] if where else []
+    return Output(encoded, secret_paths, warnings)
 
 
 def not_finite(output: Any, encoded: bytes) -> Iterator[str]:

@@ -1,22 +1,23 @@
 """A function as a tool: its manifest, the check of its input, and the call."""
 
 import inspect
-import itertools
 import re
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
 import pydantic
 import pydantic_core
 from pydantic.fields import FieldInfo
 
-from taskyard.agent import outputs, signatures
+from taskyard.agent import signatures
 from taskyard.agent.context import Context
+from taskyard.agent.outputs import Output, encode_output
+from taskyard.agent.workflows.flow import Flow
 from taskyard.contract.errors import ToolError, did_you_mean
 from taskyard.contract.manifest import Manifest, build_manifest
+from taskyard.contract.workflows import Version
 from taskyard.runtime.threads import in_daemon_thread
 
 MESSAGE_WITHHELD = "Its message is left out, since the step holds a secret."
@@ -24,24 +25,20 @@ _SCHEMAS = ("input_schema", "output_schema")
 _LISTS = ("capabilities", "examples", "secret", "requires")
 
 
-class Output(NamedTuple):
-    """What a tool's function returned."""
-
-    json: bytes
-    secret_paths: list[outputs.Path]
-    warnings: list[str]
-
-
 class Tool:
     """A function as a tool, for `Agent.set_tools`. `options` are those of `Agent.tool`, which makes one of these."""
 
-    def __init__(self, function: Callable[..., Any], *, relay: bool = False, **options: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, relay: bool = False, version: Version = 1, **options: Any
+    ) -> None:
         fields = _manifest_fields(function, options)
+        self.version = version
+        """That of a workflow's code."""
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
         hints = typing.get_type_hints(function, include_extras=True)
         signature = inspect.signature(function).parameters.values()
-        self._context_name = next((p.name for p in signature if hints.get(p.name) is Context), None)
+        self._context_name = _injected(fields, signature, hints, is_async=self._is_async)
         parameters = [p for p in signature if p.name != self._context_name]
         checked = ("input_schema",) if relay else _SCHEMAS
         self._validators = {name: _validator(fields[name]) for name in checked if name in fields}
@@ -68,7 +65,7 @@ class Tool:
         self.manifest: Manifest = build_manifest(fields | {"secret": secret, "lenient_inputs": lenient})
         """Its entry in the catalog."""
 
-    def __call__(self, input: Any, *, holds_secret: bool = False) -> Callable[[Context], Awaitable[Output]]:
+    def __call__(self, input: Any, *, holds_secret: bool = False) -> Callable[[Context | Flow], Awaitable[Output]]:
         """Check an input, and give a function that runs the tool on it. Users have `taskyard.testing.call_tool`.
 
         Raises:
@@ -88,7 +85,7 @@ class Tool:
         model = self._model.model_validate(input)
         return {name: getattr(model, key) for key, name in self._names.items()} | (model.model_extra or {})
 
-    async def _run(self, arguments: dict[str, Any], context: Context) -> Output:
+    async def _run(self, arguments: dict[str, Any], context: Context | Flow) -> Output:
         name = self.manifest.name
         if self._context_name:
             arguments = arguments | {self._context_name: context}
@@ -98,18 +95,12 @@ class Tool:
             output = await in_daemon_thread(lambda: self._function(**arguments))
             if inspect.isawaitable(output):
                 output = await output
-        try:
-            encoded = pydantic_core.to_json(output, inf_nan_mode="null", fallback=msgspec.to_builtins)
-        except (pydantic_core.PydanticSerializationError, ValueError, TypeError) as error:
-            raise ToolError("tool_failed", f"{name} returned something that is not JSON: {error}") from None
-        encoded, secret_paths = outputs.with_secrets(output, encoded)
+        encoded = encode_output(output, name)
         if "output_schema" in self._validators and (
-            problems := self._violations("output_schema", pydantic_core.from_json(encoded))
+            problems := self._violations("output_schema", pydantic_core.from_json(encoded.json))
         ):
             raise ToolError("tool_failed", f"{name} broke its output_schema. {' '.join(problems[:10])}")
-        where = ", ".join(place[:100] for place in itertools.islice(outputs.not_finite(output, encoded), 5))
-        warnings = [f"{name} returned NaN or infinity, which reads as null, at: {where}."] if where else []
-        return Output(encoded, secret_paths, warnings)
+        return encoded
 
     def _violations(self, schema: str, value: Any) -> list[str]:
         """How a value breaks one of the declared schemas, if that was declared."""
@@ -133,6 +124,20 @@ class Tool:
         if holds_secret and error["type"] in ("value_error", "assertion_error"):
             return f"{place}: a validator refused it. {MESSAGE_WITHHELD}"
         return f"{place}: {error['msg']}."
+
+
+def _injected(
+    fields: dict[str, Any], parameters: Collection[inspect.Parameter], hints: dict[str, Any], *, is_async: bool
+) -> str | None:
+    """The name of the parameter that gets a tool's Context, or a workflow's Flow."""
+    context, flow = (next((p.name for p in parameters if hints.get(p.name) is kind), None) for kind in (Context, Flow))
+    if not fields.get("workflow"):
+        if flow:
+            raise TypeError(f"{fields['name']} takes a Flow, so declare it with @agent.workflow.")
+        return context
+    if context or not flow or not is_async:
+        raise TypeError(f"The workflow {fields['name']} must be an async function that takes a Flow, and no Context.")
+    return flow
 
 
 def tool_name(function: Callable[..., Any]) -> str:

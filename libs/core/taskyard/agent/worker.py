@@ -30,6 +30,7 @@ _decode_attempt = msgspec.json.Decoder(Attempt).decode
 _decode_reply = msgspec.json.Decoder(AttemptReply).decode
 _RECENT_REPLIES = 256
 _RECENT_CANCELS = 10_000
+_MOST_PASSES, _PASS_SECONDS = 40, 0.025
 _DRAIN_POLL_SECONDS = 0.1
 _REPORT_SECONDS = 5
 """At the end of a drain, the time that steps have to store and send their replies."""
@@ -108,6 +109,7 @@ class Worker:
         handed_over: set[AttemptHandler] = set()
         while running := {task: handler for run in self._handlers.values() for task, handler in run.items()}:
             for task, handler in running.items():
+                handler.begin_drain()
                 if seconds := handler.drain_seconds:
                     if handler not in announced:
                         attempt = handler.attempt
@@ -137,6 +139,9 @@ class Worker:
             return await self._reply(delivery, reply_to, encode(AttemptReply(error=Error("denied", reason), ran=False)))
         if attempt.run in self._cancelled:
             return await delivery.ack()
+        # If no other replica takes it, this one does, and the task parks again.
+        if self.node.instance in attempt.avoid and delivery.count <= _MOST_PASSES:
+            return await delivery.nak(_PASS_SECONDS)
         attempt.attempt = attempt.real_attempt or attempt.attempt
         if attempt.versions is not None and self.node.version_id not in attempt.versions:
             other = Error("unavailable", f"This replica of {name} is of another version than the step needs.")

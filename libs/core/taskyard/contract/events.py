@@ -58,6 +58,8 @@ class PlanData(Data, total=False):
     role: str
     rejected: str
     undoes: bool
+    workflow: str
+    calls: list[dict[str, Any]] | None
 
 
 class BudgetData(Data):
@@ -198,6 +200,24 @@ class UndosAdoptedData(StepData):
     undos: NotRequired[dict[str, str] | None]
 
 
+class ExecutionData(StepData):
+    attempt: int
+    version: int | str
+    replica: NotRequired[str]
+    replayed: NotRequired[int]
+
+
+class SuspendData(StepData):
+    attempt: int
+    reason: Literal["wait", "handover", "crash", "code", "continue"]
+    differs: NotRequired[str]
+    input: NotRequired[dict[str, Any] | None]
+
+
+class DropData(StepData):
+    key: str
+
+
 class StopData(Data, total=False):
     error: ErrorData
     by: str
@@ -236,6 +256,9 @@ Event = (
     | CloudEvent[Literal["taskyard.signal_passed"], SignalPassedData]
     | CloudEvent[Literal["taskyard.subtask_paused"], SubTaskPausedData]
     | CloudEvent[Literal["taskyard.undos_adopted"], UndosAdoptedData]
+    | CloudEvent[Literal["taskyard.execution"], ExecutionData]
+    | CloudEvent[Literal["taskyard.suspend"], SuspendData]
+    | CloudEvent[Literal["taskyard.drop"], DropData]
     | CloudEvent[Literal["taskyard.stop"], StopData]
     | CloudEvent[Literal["taskyard.error"], FailureData]
     | CloudEvent[Literal["taskyard.takeover", "taskyard.park"], Data]

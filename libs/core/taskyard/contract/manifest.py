@@ -81,6 +81,8 @@ class ToolRef(Struct, kw_only=True, omit_defaults=True):
     """Capabilities that must have succeeded earlier in the same task."""
     expressions: list[str] = []
     """Inputs whose schema has the format `expression`. A reference in one of them is one number."""
+    workflow: bool = False
+    """Its calls are steps of the task that runs it, and it is replayed after a crash or a long wait."""
 
     @property
     def is_run_by_caller(self) -> bool:

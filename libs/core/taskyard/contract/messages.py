@@ -234,6 +234,8 @@ class Attempt(Message):
     """How often it was delivered and not answered, before it was last passed on."""
     real_attempt: int | None = None
     """Set, with an `attempt` of 0, so that a replica which does not read `versions` refuses the token."""
+    avoid: list[str] = []
+    """For a workflow: the replicas whose code does not match its history, by their `instance`."""
 
 
 def step_key(caller: str, task_id: str, run: str, step: str, changes: dict[str, Any] | None = None) -> str:
@@ -246,6 +248,19 @@ class Pass(Message):
 
     deliveries: Annotated[int, Meta(ge=0, le=10**6)] = 0
     """For `Attempt.deliveries`."""
+
+
+SuspendReason = Literal["wait", "handover", "crash", "code", "continue"]
+
+
+class Suspension(Message):
+    """Why a workflow has let go of its worker before its end."""
+
+    reason: SuspendReason
+    seen: int = 0
+    """How many records of its history it had."""
+    differs: Annotated[str, Meta(max_length=4000)] = ""
+    """With `code`: how this replica's code differs from the history."""
 
 
 class AttemptReply(Message, tag="outcome"):
@@ -267,6 +282,12 @@ class AttemptReply(Message, tag="outcome"):
     secret_paths: list[list[str | int]] = []
     """Where the output holds a value that the tool gave as a secret, whatever its manifest says."""
     warnings: Annotated[list[Annotated[str, Meta(max_length=1000)]], Meta(max_length=10)] = []
+    suspension: Suspension | None = None
+    """With the reason `continue`, `output` is the workflow's next input."""
+    failed_call: Annotated[str, Meta(max_length=2000)] = ""
+    """The key of the call whose failure ended a workflow."""
+    instance: Annotated[str, Meta(max_length=32)] = ""
+    """As in `Replica`."""
     version: VersionId = ""
     """In a refusal: the id of the replica's version."""
     passed: Pass | None = None
@@ -369,6 +390,8 @@ class RollCall(Message):
 class Replica(Message):
     service: str
     replica: str
+    instance: str = ""
+    """New at each start. A container that is restarted with other code keeps its `replica`."""
     notes: dict[str, Any] = {}
     """What `doctor` should know. A `warning` is shown as one."""
     handled: int = 0

@@ -31,6 +31,10 @@ class PlanStep(Struct, omit_defaults=True):
     sleep: float | str | None = None
     wait: SignalWait | None = None
     undo: Call | None = None
+    workflow: str | None = None
+    """For a workflow's call: the id of that workflow's step."""
+    local: str | None = None
+    """The name of a workflow's local step, which has no capability."""
 
 
 class Outcome(enum.StrEnum):
@@ -60,11 +64,20 @@ class Pause(Struct, kw_only=True, omit_defaults=True):
     expires_at: float
     """When it wakes or times out, in seconds since 1970."""
     signal: str | None = None
-    """None for a sleep."""
+    """None for a sleep, and for a wait for code."""
     question: str | None = None
     schema: dict[str, Any] | None = None
     tool: str | None = None
     """Set if the signal is the result of this tool, which the caller runs."""
+    code: str | None = None
+    """Set if a workflow waits for a replica whose code matches its history. It says what differs."""
+
+
+class ProgressNote(Struct, frozen=True):
+    """What a step last said of how far it has come."""
+
+    text: str
+    fraction: float | None = None
 
 
 class PendingCall(Struct, kw_only=True):
@@ -173,6 +186,8 @@ class Result(Struct, kw_only=True):
     labels: dict[str, str] = {}
     tool_calls: list[PendingCall] = []
     """The calls of the caller's own tools that have no result yet."""
+    progress: dict[str, ProgressNote] = {}
+    """By step, for those that have not ended."""
 
     @property
     def finished(self) -> bool:

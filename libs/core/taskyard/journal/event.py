@@ -4,9 +4,9 @@ from datetime import datetime
 
 from msgspec import Raw, Struct
 
-JOURNAL_FORMAT = 2
-"""The newest. Only a plan that branches, loops, waits or undoes is stored in it, so that a planner which knows
-format 1 alone leaves that task, where it would otherwise run a step whose condition it cannot see."""
+JOURNAL_FORMAT = 3
+"""The newest. A plan is in format 2 if it branches, loops, waits or undoes, and in 3 if it runs a workflow. So an older
+planner leaves that task, where it would otherwise run a step whose condition it cannot see."""
 CONTENT_TYPE = "application/cloudevents-batch+json"
 
 

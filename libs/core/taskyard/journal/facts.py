@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from taskyard.contract.errors import Error, ReceivedCode
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import Candidate, Route
+from taskyard.contract.messages import Candidate, Route, SuspendReason
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Artifact, Pause, PlanStep, Spent, Status
 from taskyard.contract.task import Budget, CallerTool, OnFailure
+from taskyard.contract.workflows import CallKind, Version
 
 
 class Fact(Struct, kw_only=True, omit_defaults=True):
@@ -97,8 +98,25 @@ class EarlierSubTask(Struct, kw_only=True, omit_defaults=True):
     read_only: bool = False
 
 
+class WorkflowCall(Struct, kw_only=True, omit_defaults=True):
+    """A call that a workflow made. The last three fields are for one that a retry takes over."""
+
+    key: str
+    kind: CallKind
+    step: str | None = None
+    """None for a value or a note of progress."""
+    digest: str = ""
+    """In a task that has secrets it is among them, so that nobody can test guesses against it."""
+    value: Any = None
+    idempotent: bool = False
+    error: Error | None = None
+    dropped: bool = False
+    optional: bool = False
+    """A replay need not ask for it."""
+
+
 class Plan(Fact, kw_only=True):
-    """Steps to add. A task has more than one of these if a model plans it, or if it is undone."""
+    """Steps to add. A task has more than one of these if a model or a workflow plans it, or if it is undone."""
 
     steps: list[PlanStep]
     parallel: bool = False
@@ -138,6 +156,30 @@ class Plan(Fact, kw_only=True):
     """These steps are the task's undos, newest first. Each has the name of what it undoes, and then `.undo`."""
     times_undone: dict[str, int] = {}
     """By step: how often the tasks that this one retries undid it. Each time, it gets new idempotency keys."""
+    workflow: str | None = None
+    """Set if these steps are calls of the workflow that this step runs."""
+    calls: list[WorkflowCall] = []
+    end_order: list[str] = []
+    """The keys of the calls that a retry takes over, in the order in which they ended."""
+
+    @property
+    def format(self) -> int:
+        """The journal format that a planner must know to run this plan."""
+        if self.workflow or any(tool.workflow for route in self.routes.values() for tool in route.tools):
+            return 3
+        return 2 if self.has_flow else 1
+
+
+class History(Struct, kw_only=True, omit_defaults=True):
+    """What a workflow takes over from its run in the task that this one retries."""
+
+    calls: Plan | None = None
+    version: Version | None = None
+    generation: int = 1
+    input: dict[str, Any] | None = None
+    """What `continue_as` last gave it."""
+    had_effect: bool = False
+    """Whether a call of an earlier generation may have changed something."""
 
 
 class PlanSecrets(Struct, omit_defaults=True):
@@ -148,6 +190,10 @@ class PlanSecrets(Struct, omit_defaults=True):
     """The steps whose condition, list, wait or undo is shown masked, as they really are."""
     params: dict[str, Any] = {}
     outer: dict[str, Any] = {}
+    digests: dict[str, str] = {}
+    """Those of a workflow's calls, by key."""
+    histories: dict[str, History] = {}
+    """By the id of a workflow's step."""
 
 
 class Capped(Fact, kw_only=True):
@@ -258,6 +304,44 @@ class Observe(StepFact, kw_only=True):
     """That of the signal which brought the result, if the caller ran the tool."""
     declared: ToolRef | None = None
     """No version that is up has the tool as it was authorized. This is the tool as one has it now."""
+    failed_call: str = ""
+    """The key of the call whose failure ended a workflow."""
+
+
+class Execution(StepFact, kw_only=True):
+    """A replica has begun to run a workflow's function from the top. An attempt has only one of these."""
+
+    attempt: int
+    execution: str
+    version: Version
+    """That of the replica's code. The first is the run's, until it starts afresh."""
+    replica: str = ""
+    replayed: int = 0
+    """How many calls were on record."""
+
+
+class Suspend(StepFact, kw_only=True):
+    """A workflow's attempt has ended, and the workflow has not.
+
+    After `wait` it runs again when one of its calls ends, and after `code` when a new replica is up. After the
+    other reasons it runs again at once.
+    """
+
+    attempt: int
+    reason: SuspendReason
+    differs: str = ""
+    instance: str = ""
+    """With `code`: the replica whose code differs."""
+    expires_at: float = 0.0
+    """With `code`: when it is tried again in any case."""
+    input: dict[str, Any] | None = None
+    """With `continue`: the next input."""
+
+
+class Drop(StepFact, kw_only=True):
+    """A workflow no longer waits for one of its calls. A signal that the call took is unread again."""
+
+    key: str
 
 
 class Review(StepFact, kw_only=True):
@@ -272,7 +356,7 @@ class Revise(StepFact, kw_only=True):
     """A step will be tried again, perhaps with another input or tool."""
 
     action: str
-    """`retry`, `fallback`, `amend` with `changes`, `wait` for a tool that is cooling off, or `redeclare`."""
+    """`retry`, `fallback`, `amend` with `changes`, `wait` for a tool that is cooling off, `redeclare` or `replay`."""
     tool: str
     reason: str
     code: ReceivedCode = "unavailable"
@@ -480,6 +564,9 @@ EVENT_TYPES: dict[type[Fact], str] = {
     SignalPassed: "taskyard.signal_passed",
     SubTaskPaused: "taskyard.subtask_paused",
     UndosAdopted: "taskyard.undos_adopted",
+    Execution: "taskyard.execution",
+    Suspend: "taskyard.suspend",
+    Drop: "taskyard.drop",
     Stop: "taskyard.stop",
     Fail: "taskyard.error",
     Takeover: "taskyard.takeover",

@@ -20,6 +20,8 @@ class Mailbox:
     """Those that have come back from a sub-task, whose wait had ended first."""
     timed_out_below: dict[str, tuple[str, str]] = field(default_factory=dict)
     """By name: the step whose sub-task last timed out in a wait for it, and the id of that wait's step."""
+    taken: dict[str, facts.Signal] = field(default_factory=dict)
+    """Those that a workflow's waits took, by step."""
 
     def add(self, signal: facts.Signal) -> None:
         self.seen[signal.name, signal.signal_id] = len(self.seen)
@@ -32,9 +34,12 @@ class Mailbox:
         """Put the signal that was passed on to a wait back in its place, unless that wait took it."""
         signal = self.passed.get((wait.task_id, wait.step))
         if signal and signal.signal_id != wait.signal_id:
-            self.returned.add(key := (signal.name, signal.signal_id))
-            self.unread[key] = self.passed.pop((wait.task_id, wait.step))
-            self.unread = dict(sorted(self.unread.items(), key=lambda item: self.seen[item[0]]))
+            self.returned.add((signal.name, signal.signal_id))
+            self.put_back(self.passed.pop((wait.task_id, wait.step)))
+
+    def put_back(self, signal: facts.Signal) -> None:
+        self.unread[signal.name, signal.signal_id] = signal
+        self.unread = dict(sorted(self.unread.items(), key=lambda item: self.seen[item[0]]))
 
 
 def real_data(signal: facts.Signal) -> Any:

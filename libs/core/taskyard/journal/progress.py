@@ -67,6 +67,8 @@ class Progress:
                 names = [fact.step, *([loop.id] if (loop := state.steps[fact.step].loop) else [])]
             case facts.StepFact():
                 return []
+            case facts.Plan(workflow=str(name)) if name not in state.steps:
+                return []
             case facts.Plan():
                 names = [step.id for step in fact.steps]
             case _:
@@ -86,7 +88,7 @@ class Progress:
             return False
         # This is asked at each event, so it counts, and does not walk through a loop's thousands of items.
         running = {name for name, _ in state.waits if state.steps[name].phase is Phase.RUNNING}
-        return len(running) == state.phases[Phase.RUNNING]
+        return len(running) + len(state.attending) == state.phases[Phase.RUNNING]
 
     @property
     def is_idle(self) -> bool:
@@ -127,7 +129,7 @@ class Progress:
         elif step.outcome is Outcome.NOT_TAKEN:
             status = "not_taken"
         elif step.outcome:
-            is_reused = not begun and any(step.id in plan.reused for plan in state.plans)
+            is_reused = not begun and step.succeeded and (step.began_at is None or step.id in state.plans[0].reused)
             status = "reused" if is_reused else _ended_as(step.error)
         else:
             # The pause before a retry counts as work, as it does for the task's clock.

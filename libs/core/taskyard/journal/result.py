@@ -1,13 +1,13 @@
 """The Result that a state stands for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, assert_never
 
 import msgspec
 
 from taskyard.contract.result import Approval, Outcome, PendingCall, Question, Result, StepResult
 from taskyard.journal.state import State
-from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, SubTaskStep, ToolStep, WorkflowStep
 from taskyard.journal.waits import Reason
 
 
@@ -18,7 +18,7 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
     With `exact`, an approval shows secrets that references copied into its input. That is for whoever decides.
     """
     outputs = state.outputs if secrets else state.shown_outputs
-    work = state.work
+    work = list(shown_steps(state))
     result = Result(
         task_id=state.task_id,
         status="waiting" if state.is_waiting else "running",
@@ -38,8 +38,12 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
     else:
         result.approvals = [_exact(state, each) for each in state.approvals] if exact or secrets else state.approvals
         result.waiting_for = _waiting_for(state)
-        result.warnings = state.warnings
         result.pauses = state.pauses
+        differences = [f"Step {pause.step} waits for other code. {pause.code}" for pause in result.pauses if pause.code]
+        result.warnings = state.warnings + differences
+        result.progress = {
+            step.id: step.progress for step in state.active.values() if isinstance(step, WorkflowStep) and step.progress
+        }
         result.questions = [
             msgspec.convert(pause, Question, from_attributes=True) for pause in result.pauses if pause.question
         ]
@@ -49,6 +53,14 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
             if pause.tool and (call := state.tool_steps[pause.step].call)
         ]
     return result
+
+
+def shown_steps(state: State, steps: Iterable[StepState] | None = None) -> Iterator[StepState]:
+    """The steps that the Result lists: the task's own, and after a workflow, its calls since it last started afresh."""
+    for step in state.work if steps is None else steps:
+        yield step
+        if isinstance(step, WorkflowStep):
+            yield from shown_steps(state, (call.step for call in step.calls.values() if call.step))
 
 
 def undone(state: State, outputs: Mapping[str, Any]) -> dict[str, StepResult]:
@@ -82,8 +94,12 @@ def _waiting_for(state: State) -> str | None:
     """The service whose answer the task needs next, or else the signal or the timer that it waits for."""
     if state.plan is None:
         return "router"
+    if any(pause.code for pause in state.pauses):
+        return "code"
     for step in state.active_in_order:
         match step:
+            case WorkflowStep() if step.is_attending:
+                pass
             case ToolStep():
                 pausing = step.wait is not None and step.wait.reason is Reason.RETRY
                 if step.tool and (step.is_running or (step.tries and (pausing or step.phase is Phase.READY))):

@@ -6,18 +6,30 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.result import Approval, Outcome, Pause, Spent
+from taskyard.contract.messages import Route
+from taskyard.contract.result import Approval, Outcome, Pause, ProgressNote, Spent
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.timing import RESULT_SIGNAL, rfc3339
 from taskyard.contract.task import MAX_PARALLEL, Budget
 from taskyard.journal import facts
 from taskyard.journal.mailbox import Mailbox, real_data
-from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, ToolStep, new_step
+from taskyard.journal.step_state import (
+    CallState,
+    EachStep,
+    HistoryEntry,
+    LocalStep,
+    PauseStep,
+    Phase,
+    StepState,
+    ToolStep,
+    WorkflowStep,
+    new_step,
+)
 from taskyard.journal.waits import Wait, with_subtask
 from taskyard.telemetry.masking import KnownSecrets
 
@@ -50,11 +62,15 @@ class State:
     """Those of the first plan, which has the values for conditions and what a retry took over."""
     steps: dict[str, StepState] = field(default_factory=dict)
     work: list[StepState] = field(default_factory=list)
-    """The steps that the Result shows: not a loop's items, the undos, or the calls to a model."""
+    """The steps whose outcomes are the task's: not a loop's items, a workflow's calls, undos, or calls to a model."""
     tool_steps: dict[str, ToolStep] = field(default_factory=dict)
     """Those of `steps` that call a tool."""
     active: dict[str, StepState] = field(default_factory=dict)
     """Those that have had their turn and are not done, or that left a sub-task running. Few, even in a long loop."""
+    attending: set[str] = field(default_factory=set)
+    """The running workflows that have calls under way."""
+    call_routes: dict[str, Route] = field(default_factory=dict)
+    """The latest route of each capability that a workflow has called. A fact has one only if it has changed."""
     phases: Counter[Phase] = field(default_factory=Counter)
     waits: dict[tuple[str, str | None], Wait] = field(default_factory=dict)
     """By step id, and then None for the step's own wait, or the id of a sub-task that its tool started."""
@@ -91,7 +107,7 @@ class State:
 
     @property
     def plan(self) -> facts.Plan | None:
-        """The latest."""
+        """The latest, apart from workflows' calls."""
         return self.plans[-1] if self.plans else None
 
     @property
@@ -176,11 +192,16 @@ class State:
         """
         own = {normalize_name(tool.name) for tool in self.start.tools}
         for name in requires:
-            done = (step for step in self.steps.values() if step.succeeded and step.ran_on)
+            done = (step for step in self.steps.values() if step.succeeded and step.ran_on and not step.shown.local)
             names = (normalize_name(each or "") for step in done for each in (step.shown.capability, step.ran_on))
             if normalize_name(name) in own or normalize_name(name) not in names:
                 return name
         return None
+
+    def workflow(self, step_id: str) -> WorkflowStep:
+        step = self.steps[step_id]
+        assert isinstance(step, WorkflowStep)
+        return step
 
     def apply(self, at: float, fact: facts.Fact) -> list[StepState]:
         """Fold in one fact, and give the steps that it made ready."""
@@ -204,8 +225,12 @@ class State:
                 self.undoable.append(fact)
                 self.has_undo |= bool(fact.undos)
                 self.known_secrets.update((fact.secrets or {}).get("known", ()))
+            case facts.Drop():
+                ready = self._drop(self.workflow(fact.step), fact.key)
             case facts.StepFact():
                 ready = self._apply_to_step(at, fact, self.steps[fact.step])
+            case facts.Plan(workflow=str(name)):
+                ready = self._add_calls(self.workflow(name), fact)
             case facts.Plan():
                 ready = self._add_plan(at, fact)
             case facts.Signal():
@@ -250,16 +275,85 @@ class State:
                 step.begin(self.task_id, fact)
             case facts.WaitEnded() if isinstance(step, PauseStep) and step.pause:
                 self._keep_wait_output(step.pause, fact.signal_id)
-            case facts.Fail() | facts.LoopEnded(error=Error()):
+            case facts.Suspend(secrets={"known": known}):
+                self.known_secrets.update(known)
+            case facts.Fail() | facts.LoopEnded(error=Error()) if not step.workflow:  # A workflow may go on from one.
                 self.first_failure = self.first_failure or step.id
         step.version += 1
         step.apply(at, fact)
         if isinstance(fact, facts.Dispatch) and fact.expires_at is not None and isinstance(step, ToolStep):
             step.await_caller(self.task_id, fact, fact.expires_at)
+        elif isinstance(fact, facts.Suspend) and fact.reason == "code" and isinstance(step, WorkflowStep):
+            step.await_code(self.task_id, fact)
         self._moved(step, before)
         if isinstance(fact, facts.LoopBegan) and isinstance(step, EachStep):
             return self._add_items(step, fact)
-        return self._unblock(step) if step.phase is Phase.DONE and before is not Phase.DONE else []
+        due = self._unblock(step) if step.phase is Phase.DONE and before is not Phase.DONE else []
+        if isinstance(step, WorkflowStep):
+            due += self._follow_workflow(step, fact)
+        if step.workflow and isinstance(step, LocalStep) and isinstance(fact, facts.Dispatch):
+            self._note(step.workflow, "started", step.key)
+        return [*due, step] if step.dropped and step.wait else due
+
+    def _follow_workflow(self, workflow: WorkflowStep, fact: facts.StepFact) -> list[StepState]:
+        """What a fact about a workflow means for its calls. It gives those that are due."""
+        if workflow.outcome or (isinstance(fact, facts.Suspend) and fact.reason == "continue"):
+            return [due for call in workflow.open_calls.values() for due in _give_up(call)]
+        if isinstance(fact, facts.Execution):
+            return self._make_ready([step for step in workflow.open_local_steps if step.phase is Phase.BLOCKED])
+        for step in workflow.open_local_steps if isinstance(fact, facts.Suspend) else ():
+            before = step.phase  # No process can run it until the workflow is replayed.
+            step.version += 1
+            step.move(Phase.BLOCKED)
+            self._moved(step, before)
+        return []
+
+    def _add_calls(self, workflow: WorkflowStep, plan: facts.Plan) -> list[StepState]:
+        secrets = msgspec.convert(plan.secrets or {}, facts.PlanSecrets)
+        self.known_secrets.update(secrets.known)
+        self.has_undo |= plan.has_undo
+        self.call_routes |= plan.routes
+        routed = msgspec.structs.replace(plan, routes=self.call_routes)
+        added = {
+            shown.id: new_step(index, shown, routed, secrets) for index, shown in enumerate(plan.steps, len(self.steps))
+        }
+        self._add_steps(list(added.values()))
+        workflow.inherited, workflow.crashes = None, 0
+        workflow.called += added.values()
+        workflow.open_calls |= added
+        for asked in plan.calls:
+            step = added.get(asked.step or "")
+            workflow.calls[asked.key] = CallState(asked, secrets.digests.get(asked.key, asked.digest), step)
+            self._note(workflow, "added", asked.key)
+            if step:
+                step.workflow, step.key, step.fault = workflow, asked.key, plan.faults.get(step.id)
+            if isinstance(step, LocalStep):
+                step.run_as(workflow.tool, idempotent=asked.idempotent)
+            elif asked.kind == "progress":
+                workflow.progress = msgspec.convert(asked.value, ProgressNote)
+        for key in plan.end_order or [asked.key for asked in plan.calls if asked.step is None]:
+            asked, _, step = workflow.calls[key]
+            if step is None:
+                self._note(workflow, "ended", key)
+            elif asked.error:
+                self._end(step, Outcome.FAILED, asked.error)
+            else:
+                self._reuse(step, plan.reused[step.id], secrets)
+            if asked.dropped:
+                self._drop(workflow, key)
+        self._moved(workflow, workflow.phase)
+        return self._make_ready(list(added.values()))
+
+    def _drop(self, workflow: WorkflowStep, key: str) -> list[StepState]:
+        self._note(workflow, "dropped", key)
+        if (step := workflow.calls[key].step) is None:
+            return []
+        if signal := self.mailbox.taken.pop(step.id, None):
+            self.mailbox.put_back(signal)
+        return _give_up(step)
+
+    def _note(self, workflow: WorkflowStep, event: Literal["added", "started", "ended", "dropped"], key: str) -> None:
+        workflow.history.append(HistoryEntry(event, workflow.calls[key], self.folded))
 
     def _wait_with_spawned(self, fact: facts.ApprovalRequired | facts.ApprovalDecided | facts.SubTaskPaused) -> None:
         """Follow what a sub-task that a tool started waits for."""
@@ -287,6 +381,8 @@ class State:
             output = {"until": rfc3339(pause.expires_at)}
         elif signal_id is not None:
             signal = self.mailbox.unread.pop((pause.signal, signal_id))
+            if self.steps[pause.step].workflow:
+                self.mailbox.taken[pause.step] = signal
             output, real = {"received": True, "data": signal.data, "by": signal.by}, {"data": real_data(signal)}
         self.shown_outputs[pause.step], self.outputs[pause.step] = output, output | real
 
@@ -346,11 +442,16 @@ class State:
                 for subtask, earlier in first.earlier_subtasks.get(step.id, {}).items():
                     step.inherit_spawned(subtask, earlier)
                     self.has_subtasks = True
+            if isinstance(step, WorkflowStep) and (history := self.first_secrets.histories.get(step.id)):
+                step.take_over(history)
             if reused := first.reused.get(step.id):
-                self.shown_outputs[step.id] = reused.output
-                self.outputs[step.id] = self.first_secrets.outputs.get(step.id, reused.output)
-                step.ran_on = reused.tool
-                self._end(step, Outcome.SUCCEEDED)
+                self._reuse(step, reused, self.first_secrets)
+
+    def _reuse(self, step: StepState, reused: facts.Reused, secrets: facts.PlanSecrets) -> None:
+        self.shown_outputs[step.id] = reused.output
+        self.outputs[step.id] = secrets.outputs.get(step.id, reused.output)
+        step.ran_on = reused.tool
+        self._end(step, Outcome.SUCCEEDED)
 
     def _next_items(self, loop: EachStep, most: int) -> list[StepState]:
         """Give up to `most` more items their turn. Once every item has ended, it is the loop's turn again."""
@@ -364,6 +465,9 @@ class State:
     def _unblock(self, done: StepState) -> list[StepState]:
         if done.loop:
             return self._next_items(done.loop, 1)
+        if workflow := done.workflow:
+            wakes = workflow.phase is Phase.LOOPING and not (done.dropped and workflow.open_calls)
+            return self._make_ready([workflow] if wakes else [])
         followers = [self.steps[name] for name in done.followers]
         for step in followers:
             step.blockers -= 1
@@ -430,9 +534,17 @@ class State:
             if step.loop:
                 step.loop.open_items -= 1
                 step.loop.ran_on = step.loop.ran_on or step.ran_on
+            elif workflow := step.workflow:
+                del workflow.open_calls[step.id]
+                workflow.crashes = 0
+                if (call := workflow.calls.get(step.key)) and call.step is step:  # Or it has started afresh.
+                    self._note(workflow, "ended", step.key)
+                self._moved(workflow, workflow.phase)
             elif isinstance(step, EachStep) and step.items is not None:
                 self.outputs[step.id] = step.output(self.outputs)
                 self.shown_outputs[step.id] = step.output(self.shown_outputs)
+        if isinstance(step, WorkflowStep):
+            (self.attending.add if step.is_attending else self.attending.discard)(step.id)
         if step.wait:
             self.waits[step.id, None] = step.wait
             self.has_waited |= step.wait.stops_clock
@@ -446,12 +558,20 @@ class State:
         """Stop the clock when nothing is left but waits that allow it, and start it again when that changes."""
         if not self.waits and self.paused_at is None:
             return
-        busy = self.phases[Phase.READY] or self.phases[Phase.RUNNING] or self.phases[Phase.FAILING]
+        running = self.phases[Phase.RUNNING] - len(self.attending)
+        busy = self.phases[Phase.READY] or running or self.phases[Phase.FAILING]
         if self.waits and not busy and all(wait.stops_clock for wait in self.waits.values()):
             self.paused_at = self.paused_at or at
         elif self.paused_at is not None:
             self.due = self.deadline + max(0.0, at - self.paused_at)
             self.paused_at, self.resumed_at = None, at
+
+
+def _give_up(call: StepState) -> list[StepState]:
+    """Note that a call's workflow no longer waits for it. It gives the call if the engine may now have to end it."""
+    call.dropped = True
+    is_plain_tool = isinstance(call, ToolStep) and not isinstance(call, WorkflowStep | LocalStep)
+    return [] if call.outcome or (is_plain_tool and call.wait is None) else [call]
 
 
 def begin(caller: str, task_id: str, at: float, start: facts.Start, skips: Sequence[tuple[float, float]] = ()) -> State:

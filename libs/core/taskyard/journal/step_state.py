@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -11,10 +11,13 @@ from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import Route
 from taskyard.contract.prompt import Role
-from taskyard.contract.result import Approval, Outcome, Pause, PlanStep
+from taskyard.contract.result import Approval, Outcome, Pause, PlanStep, ProgressNote
 from taskyard.contract.steps.timing import RESULT_SIGNAL
+from taskyard.contract.workflows import Version
 from taskyard.journal import facts
 from taskyard.journal.waits import Reason, Wait, with_subtask
+
+_MOST_AVOIDED = 200
 
 
 class Phase(enum.IntEnum):
@@ -25,7 +28,7 @@ class Phase(enum.IntEnum):
     """Its `wait` says for what."""
     RUNNING = enum.auto()
     LOOPING = enum.auto()
-    """Its items are under way. It is they that keep the task busy, or wait."""
+    """Its items, or a suspended workflow's calls, are under way. It is they that keep the task busy, or wait."""
     FAILING = enum.auto()
     """An attempt has failed, and what comes next is not yet decided."""
     DONE = enum.auto()
@@ -46,6 +49,14 @@ class _Step:
     """Set for a loop's item. The loop holds its items in turn."""
     position: int = 0
     """An item's place in its loop's list."""
+    workflow: "WorkflowStep | None" = field(default=None, compare=False, repr=False)
+    """Set for a workflow's call. The workflow holds its calls in turn."""
+    key: str = ""
+    """A call's key in its workflow."""
+    dropped: bool = False
+    """Its workflow no longer waits for it."""
+    fault: Error | None = None
+    """Why a call's input cannot be right."""
     undoes: str | None = None
     """For an undo: the name of what it undoes."""
     undo_route: Route | None = None
@@ -84,6 +95,16 @@ class _Step:
     @property
     def succeeded(self) -> bool:
         return self.outcome is Outcome.SUCCEEDED
+
+    @property
+    def is_part_of_undo(self) -> bool:
+        """Whether it is an undo, or a call of a workflow that is one."""
+        return self.undoes is not None or (self.workflow is not None and self.workflow.is_part_of_undo)
+
+    @property
+    def depth(self) -> int:
+        """How many workflows it is inside."""
+        return self.workflow.depth + 1 if self.workflow else 0
 
     @property
     def is_running(self) -> bool:
@@ -337,6 +358,135 @@ class ToolStep(_Step):
         self.tries, self.waited, self.decision = 0, 0.0, None
 
 
+class CallState(NamedTuple):
+    asked: facts.WorkflowCall
+    digest: str
+    step: "StepState | None"
+
+
+class HistoryEntry(NamedTuple):
+    event: Literal["added", "started", "ended", "dropped"]
+    call: CallState
+    seq: int
+    """That of the fact which made it. A workflow is told of it only once that is stored."""
+
+
+@dataclass(slots=True, kw_only=True)
+class WorkflowStep(ToolStep):
+    """A step whose route has a workflow. Each attempt runs the function from the top, against the history so far."""
+
+    calls: dict[str, CallState] = field(default_factory=dict)
+    """By key, since it last started afresh."""
+    history: list[HistoryEntry] = field(default_factory=list)
+    called: "list[StepState]" = field(default_factory=list)
+    """The steps of all its calls, those from before it started afresh too."""
+    open_calls: "dict[str, StepState]" = field(default_factory=dict)
+    """Those of them that have no outcome, by id."""
+    code_version: Version | None = None
+    """The `version=` of its code when it began. None until then."""
+    generation: int = 1
+    input: dict[str, Any] | None = None
+    """What `continue_as` gave it, in place of its own."""
+    shown_input: dict[str, Any] | None = None
+    inherited: facts.Plan | None = None
+    """The calls that it takes over in a retry, until they have been added."""
+    had_effect: bool = False
+    """Whether an earlier task's calls, which it does not have, may have changed something."""
+    execution: str | None = None
+    """The one that may speak for the current attempt."""
+    suspended: facts.Suspend | None = None
+    """How the last attempt ended, if it did not end the workflow."""
+    crashes: int = 0
+    """How often in a row its worker has died while it made no progress."""
+    avoid: list[str] = field(default_factory=list)
+    """The replicas whose code has not matched its history."""
+    progress: ProgressNote | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self.code_version is not None or self.generation > 1
+
+    @property
+    def entered(self) -> bool:
+        """A workflow has no effect of its own: its calls answer for themselves. The route may have a tool too."""
+        tool = self.attempts[-1][1] if self.attempts else None
+        return tool is not None and not tool.workflow and super(WorkflowStep, self).entered
+
+    @property
+    def may_have_written(self) -> bool:
+        has_run_tool = any(tool and not tool.workflow for _, tool in self.attempts)
+        is_reused = self.succeeded and not self.attempts
+        return self.had_effect or ((has_run_tool or is_reused) and super(WorkflowStep, self).may_have_written)
+
+    @property
+    def is_attending(self) -> bool:
+        """Whether its function is loaded, and has calls under way. Those say whether the task is busy."""
+        return self.is_running and self.execution is not None and bool(self.open_calls)
+
+    @property
+    def only_waits(self) -> bool:
+        """Whether it has calls under way, and each of them waits for a timer, a signal or a person."""
+        return bool(self.open_calls) and all(
+            call.only_waits
+            if isinstance(call, WorkflowStep) and call.phase is Phase.LOOPING
+            else call.wait is not None and call.wait.stops_clock
+            for call in self.open_calls.values()
+        )
+
+    @property
+    def open_local_steps(self) -> "list[LocalStep]":
+        return [call for call in self.open_calls.values() if isinstance(call, LocalStep)]
+
+    def take_over(self, history: facts.History) -> None:
+        self.inherited, self.code_version, self.generation = history.calls, history.version, history.generation
+        self.input, self.had_effect = history.input, history.had_effect
+
+    def apply(self, at: float, fact: facts.StepFact) -> None:
+        match fact:
+            case facts.Dispatch():
+                self.execution = self.suspended = None
+                ToolStep.apply(self, at, fact)
+            case facts.Execution():
+                self.execution = fact.execution
+                self.code_version = fact.version if self.code_version is None else self.code_version
+                # No other tool could go on from this one's history.
+                self.route = Route(tools=self.route.tools[: self.tool_at + 1])
+            case facts.Suspend():
+                self._suspend(fact)
+            case _:
+                ToolStep.apply(self, at, fact)
+
+    def await_code(self, task_id: str, fact: facts.Suspend) -> None:
+        self.avoid = [*self.avoid, fact.instance][-_MOST_AVOIDED:]
+        pause = Pause(task_id=task_id, step=self.id, expires_at=fact.expires_at, code=fact.differs)
+        self.wait_for(Wait(Reason.CODE, fact.expires_at, stops_clock=True, pauses=[pause]))
+
+    def _suspend(self, fact: facts.Suspend) -> None:
+        self.suspended, self.execution, self.tries = fact, None, 0
+        # A worker that dies while the workflow waits for another process did not die of it.
+        self.crashes += fact.reason == "crash" and len(self.open_calls) == len(self.open_local_steps)
+        self.move(Phase.LOOPING if fact.reason == "wait" else Phase.READY)
+        if fact.reason == "continue":
+            self.calls, self.history, self.code_version = {}, [], None
+            self.generation += 1
+            self.input, self.shown_input = fact.secrets["input"] if fact.secrets else fact.input or {}, fact.input
+            self.decision = None  # An approval was for the input before.
+
+
+@dataclass(slots=True, kw_only=True)
+class LocalStep(ToolStep):
+    """A function that a workflow runs in its own process, under its own token."""
+
+    def run_as(self, workflow: ToolRef | None, *, idempotent: bool) -> None:
+        tool = ToolRef(name=self.capability, scope="", idempotent=idempotent, retries=0)
+        if workflow:
+            risk = "low" if idempotent else "medium"
+            tool = msgspec.structs.replace(
+                tool, agent=workflow.agent, scope=workflow.scope, secret=workflow.secret, risk=risk
+            )
+        self.tool, self.route = tool, Route(tools=[tool])
+
+
 @dataclass(slots=True, kw_only=True)
 class SubTaskStep(_Step):
     """A step that runs a task of its own, and whose output is that task's Result."""
@@ -435,7 +585,7 @@ class EachStep(_Step):
         common |= {"loop": self, "position": position, "own_criteria": self.own_criteria, "undo_route": self.undo_route}
         if self.route is None:
             return SubTaskStep(**common)
-        return ToolStep(**common, capability=shown.capability or "", route=self.route, routed=True)
+        return _kind_for(self.route)(**common, capability=shown.capability or "", route=self.route, routed=True)
 
     def output(self, outputs: dict[str, Any]) -> dict[str, Any]:
         """The outputs of the items that succeeded. If the loop did not, also which those are, and which failed."""
@@ -463,6 +613,7 @@ class EachStep(_Step):
 
 
 StepState = ToolStep | SubTaskStep | EachStep | PauseStep
+"""A `WorkflowStep` and a `LocalStep` are each a `ToolStep` too, since they are authorized and charged as one."""
 UNDO_SUFFIX = ".undo"
 """Ends the id of an undo. A caller's ids hold no dot and no bracket, so none is taken for an undo's or an item's."""
 
@@ -482,10 +633,16 @@ def new_step(index: int, shown: PlanStep, plan: facts.Plan, secrets: facts.PlanS
     }
     if shown.sleep is not None or shown.wait:
         return PauseStep(**common)
+    if shown.local is not None:
+        return LocalStep(**common, capability=shown.local, route=Route(), routed=True)
     route = None if shown.capability is None else plan.routes.get(shown.capability) or Route()
     if shown.for_each is not None:
         return EachStep(**common, route=route)
     if shown.task is not None:
         return SubTaskStep(**common)
     assert route is not None, f"step {shown.id} is of no known kind"
-    return ToolStep(**common, capability=shown.capability or "", route=route)
+    return _kind_for(route)(**common, capability=shown.capability or "", route=route)
+
+
+def _kind_for(route: Route) -> type[ToolStep]:
+    return WorkflowStep if any(tool.workflow for tool in route.tools) else ToolStep

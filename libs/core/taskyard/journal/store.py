@@ -243,7 +243,7 @@ class Journal:
             subject=self.task_id,
             caller=self.caller,
             seq=number,
-            format=2 if isinstance(entry.fact, facts.Plan) and entry.fact.has_flow else 1,
+            format=entry.fact.format if isinstance(entry.fact, facts.Plan) else 1,
             data=msgspec.Raw(data),
         )
         return encode(event)

@@ -13,6 +13,8 @@ class Reason(enum.StrEnum):
     SIGNAL = "signal"
     SUBTASK = "subtask"
     """A sub-task is waiting for a person, a timer or a signal."""
+    CODE = "code"
+    """No replica has been found whose code matches a workflow's history."""
     RETRY = "retry"
     """The pause before another attempt."""
 

@@ -176,6 +176,7 @@ async def _answer_roll_calls(node: Node) -> None:
         present = Replica(
             service=node.name,
             replica=node.replica,
+            instance=node.instance,
             notes=node.notes,
             handled=node.handled,
             errors=node.errors,

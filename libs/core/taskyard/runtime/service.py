@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import uuid
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
@@ -45,6 +46,7 @@ class Node:
     def __init__(self, name: str, replica: str, settings: Settings, broker: "NatsBroker", bus: Bus) -> None:
         self.name = name
         self.replica = replica
+        self.instance = uuid.uuid4().hex[:16]
         self.settings = settings
         self.bus = bus
         self.notes: dict[str, Any] = {}

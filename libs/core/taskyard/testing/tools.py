@@ -44,6 +44,8 @@ async def open_agent(
             tool = agent.tools.get(name) or max(offering, key=lambda t: t.manifest.priority, default=None)
             if tool is None:
                 raise ToolError("no_tool", f"{agent.name} has no tool {name!r}.{did_you_mean(name, agent.tools)}")
+            if tool.manifest.workflow:
+                raise TypeError(f"{name} is a workflow, whose calls need a mesh. Use taskyard.testing.mesh.")
             key = uuid.uuid4().hex
             context = Context(
                 state=state, caller=caller, task_id=key, step=name, attempt=1, idempotency_key=key, _run=run or no_mesh

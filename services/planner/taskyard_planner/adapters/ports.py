@@ -21,6 +21,7 @@ from taskyard.contract.messages import (
 )
 from taskyard.contract.result import Result
 from taskyard.contract.task import Step
+from taskyard.contract.workflows import WorkflowReply, WorkflowRequest
 from taskyard.journal.facts import Park
 from taskyard.journal.state import State
 from taskyard.journal.store import Journal
@@ -98,7 +99,8 @@ class AttemptId(NamedTuple):
     """`<the step's index>-<the attempt's number>`."""
 
 
-Listener = Callable[[AttemptReply | SubTaskRequest | Words, str], None]
+FromAgent = AttemptReply | SubTaskRequest | WorkflowRequest | Words
+Listener = Callable[[FromAgent, str], None]
 """Takes a message about an attempt, and the inbox for an answer to it."""
 
 
@@ -121,7 +123,7 @@ class Agents(Protocol):
     def overhear(self, which: AttemptId, listener: Listener) -> AbstractAsyncContextManager[None]:
         """Listen to what is sent to other planners about the attempt."""
 
-    async def answer(self, inbox: str, reply: SubTaskReply) -> None: ...
+    async def answer(self, inbox: str, reply: SubTaskReply | WorkflowReply) -> None: ...
 
     async def is_removed(self, agent: str) -> bool:
         """Whether an agent has neither tools in the catalog nor a replica. False during an outage."""

@@ -51,6 +51,20 @@ class SubTaskNews(_Wake, kw_only=True, tag="news"):
     """How many events its journal must have first."""
 
 
+class CodeWait(_Wake, kw_only=True, tag="code"):
+    """A workflow waits for other code. This stays queued until its agent has a replica that is not among `tried`."""
+
+    step: str
+    attempt: int
+    agent: str
+    tried: list[str]
+
+
+class NewReplica(_Wake, kw_only=True, tag="replica"):
+    step: str
+    attempt: int
+
+
 class NewSubTask(_Wake, kw_only=True, tag="subtask"):
     """Sub-tasks come this way so that a planner that is full of their parents still takes them."""
 
@@ -69,7 +83,7 @@ class NewSubTask(_Wake, kw_only=True, tag="subtask"):
     labels: dict[str, str] = {}
 
 
-Wake = Cancel | ApprovalDecision | Signal | Timer | SubTaskNews | NewSubTask
+Wake = Cancel | ApprovalDecision | Signal | Timer | SubTaskNews | NewSubTask | CodeWait | NewReplica
 UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _decode = msgspec.json.Decoder(Wake).decode
 _KINDS = [kind.__struct_config__.tag for kind in get_args(Wake)]

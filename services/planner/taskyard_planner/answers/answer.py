@@ -87,6 +87,14 @@ def step_warnings(state: State) -> Iterator[str]:
     for step in (step for step in state.steps.values() if step.role is None):
         yield from _revisions(step)
         yield from (f"Step {step.id}: {warning}" for warning in (step.observed.warnings if step.observed else ()))
+        if (
+            step.dropped
+            and step.error
+            and step.error.code != "skipped"
+            and isinstance(step, ToolStep)
+            and step.attempts
+        ):
+            yield f"Step {step.id} failed after its workflow had stopped waiting for it: {step.error.message}"
         if isinstance(step, SubTaskStep) and step.succeeded and step.subtask:
             yield from state.shown_outputs[step.id]["warnings"]
 

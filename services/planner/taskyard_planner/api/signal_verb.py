@@ -14,6 +14,7 @@ from taskyard.contract.references import nested_deeper
 from taskyard.contract.result import Result, SignalReceipt
 from taskyard.contract.steps import timing
 from taskyard.contract.task import Id
+from taskyard.contract.workflows import ANSWER_SIGNAL
 from taskyard.journal.state import State
 from taskyard.journal.step_state import PauseStep
 from taskyard.journal.store import Journal
@@ -96,6 +97,8 @@ def _check_wanted(state: State, given: Signalled) -> None:
     waiting, step = list(signals.open_waits(state, given.name, given.to_step)), state.steps.get(given.to_step or "")
     if given.to_step and not (waiting or (step and step.shown.wait and not step.outcome)):
         raise TaskyardError("not_found", f"The task has no step {given.to_step!r} that waits for a signal.")
+    if not waiting and given.name.startswith(ANSWER_SIGNAL) and not signals.is_planned_for(state, given.name):
+        raise TaskyardError("conflict", f"No question waits for the signal {given.name!r}.")
     if len(waiting) > 1 and any(pause.question for pause in waiting):
         advice = "Say which: send it to that question's task_id, with its step."
         raise TaskyardError("conflict", f"{len(waiting)} questions wait for the signal {given.name!r}. {advice}")

@@ -142,9 +142,11 @@ def accounts_of(state: State, step: StepState, ceiling: Budget | None = None) ->
     run = state.start.run
     above = state.start.parent.accounts if state.start.parent else []
     top, *rest = [*above, Account(run, state.budget)]
-    if step.undoes:
+    if step.is_part_of_undo:
         # The task may have failed for lack of budget, so its undos get as much again.
         return [Account(top.key, Budget()), Account(top.key + _UNDO, lowest(top.budget, ceiling))]
+    while step.workflow:  # A workflow's budget is for its calls.
+        step = step.workflow
     own = [Account(f"{run}.{(step.loop or step).index}", step.shown.budget)] if step.shown.budget else []
     serves_undo = any(account.key.endswith(_UNDO) for account in rest)
     return [Account(top.key, lowest(top.budget, None if serves_undo else ceiling)), *rest, *own]

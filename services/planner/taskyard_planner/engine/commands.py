@@ -34,6 +34,8 @@ class Authorize(Struct, frozen=True):
     """Empty if it is large. It is then filled in as it is sent."""
     approved: bool
     undo: UndoCheck | None = None
+    is_local: bool = False
+    """It runs under its workflow's token, so only the budget is asked."""
 
 
 class SendAttempt(Struct, frozen=True):
@@ -80,6 +82,15 @@ class PassSignal(Struct, frozen=True):
     to_step: str
 
 
-AfterStore = SendAttempt | RunSubTask | WatchSpawned | CancelSubTask | CancelAttempts | PassSignal
+class AwaitCode(Struct, frozen=True):
+    """Have a workflow woken when its agent has a replica that is not among `tried`."""
+
+    step: str
+    attempt: int
+    agent: str
+    tried: list[str]
+
+
+AfterStore = AwaitCode | SendAttempt | RunSubTask | WatchSpawned | CancelSubTask | CancelAttempts | PassSignal
 """The commands that have effects. Each is carried out only once the facts that came with it are stored."""
 Command = MakePlan | Authorize | AfterStore

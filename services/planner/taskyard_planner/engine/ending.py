@@ -7,14 +7,16 @@ from taskyard.contract.result import Outcome, PlanStep, Spent, Status
 from taskyard.journal import facts
 from taskyard.journal.result import undone
 from taskyard.journal.state import State
+from taskyard.journal.step_state import WorkflowStep
 from taskyard.telemetry.masking import scrub
 from taskyard_planner.answers import answer
 from taskyard_planner.answers.answer import Answer
 from taskyard_planner.engine import undos
 from taskyard_planner.engine.inputs import Concluded
-from taskyard_planner.engine.steps.kinds import rules_for, with_items
+from taskyard_planner.engine.steps.kinds import rules_for, with_calls, with_items
 from taskyard_planner.model import rounds
 
+_MOST_NAMES = 20
 _UNDONE_AT: tuple[Status, ...] = ("failed", "partial", "cancelled")
 
 
@@ -95,9 +97,14 @@ def _status(state: State, error: Error | None) -> tuple[Status, Error | None]:
 
 
 def _cut_short(state: State) -> Iterator[str]:
-    """Warnings about the steps that a task's end stops after they have started sub-tasks."""
+    """Warnings about the steps that end half done: after they have started sub-tasks, or made calls."""
     for step in state.work:
-        stopped = (each for each in with_items([step]) if each.outcome is None and each.subtasks)
+        ended = (each for each in with_items([step]) if isinstance(each, WorkflowStep) and not each.succeeded)
+        if calls := [each.id for each in with_calls(ended) if not rules_for(each).changed_nothing(state)]:
+            more = f", and {len(calls) - _MOST_NAMES:,} more" if len(calls) > _MOST_NAMES else ""
+            names = ", ".join(calls[:_MOST_NAMES]) + more
+            yield f"Step {step.id} did not complete, and these of its calls may have taken effect: {names}."
+        stopped = (each for each in with_calls([step]) if each.outcome is None and each.subtasks)
         if subtasks := [
             name for each in stopped if not rules_for(each).changed_nothing(state) for name in each.subtasks
         ]:

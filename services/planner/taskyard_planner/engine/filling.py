@@ -17,7 +17,7 @@ from taskyard.contract.steps.needs import LOOP_NAMES, UNDO_NAME, references_in, 
 from taskyard.contract.task import Step, Task
 from taskyard.journal.facts import Origin
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep, WorkflowStep
 from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
 from taskyard_planner import loops
 
@@ -31,6 +31,8 @@ def sources(state: State, step: StepState, *, masked: bool = False) -> Mapping[s
 
 
 def _filled(step: ToolStep, filler: Filler) -> dict[str, Any]:
+    if isinstance(step, WorkflowStep) and step.input is not None:
+        return step.input
     return filler.fill_input(step.written, expressions_of(step.route))
 
 
@@ -76,7 +78,8 @@ def shown_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
     filled = _filled(step, Filler(sources(state, step, masked=True), limit * len(encode(MASK)), MASK)) | step.changes
     # Only some secrets are masked. With all, a caller could hide any input from the audit by typing it as a password.
     copied = {*(state.start.secrets or ()), *secrets_sent(state, step)}
-    if step.undoes:  # Its references were filled in from the real outputs.
+    # An undo's references were filled in from the real outputs, and a workflow has those too.
+    if step.undoes or step.workflow or (isinstance(step, WorkflowStep) and step.input is not None):
         copied |= state.known_secrets.near(filled)
     shown: dict[str, Any] = conceal(filled, step.secret_fields, copied)
     return shown
@@ -97,12 +100,21 @@ def idempotency_key(state: State, step: ToolStep) -> str | None:
     """The key that the step's tool is given, unless it is the one that an agent works out by itself."""
     if step.undoes:  # Each task's undo takes back an effect of its own.
         return step_key(state.caller, state.task_id, state.run, step.id, step.changes)
+    if step.workflow:  # A retry may run mended code, which gives the same call another input.
+        call = {"input": hashlib.sha256(msgspec.json.encode(step.written | step.changes, order="sorted")).hexdigest()}
+        return step_key(
+            state.caller, "", idempotency_key(state, step.workflow) or _own_key(state, step.workflow), step.id, call
+        )
     if state.plans[0].origin is None and not step.amendments:
         return None
     origin, times = origin_of(state), state.plans[0].times_undone.get((step.loop or step).id)
     # With its old key, a step that was undone would be taken for a repeat, and do nothing.
     name = f"{step.id}.{times}" if times else step.id
     return step_key(state.caller, origin.task_id, origin.run, name, step.changes)
+
+
+def _own_key(state: State, step: ToolStep) -> str:
+    return step_key(state.caller, state.task_id, state.run, step.id)
 
 
 def subtask_id(run: str, step: str, key: str = "") -> str:

@@ -6,11 +6,12 @@ from msgspec import Struct, field
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest, ToolRef
-from taskyard.contract.messages import AttemptReply, PolicyDecision, RouteReply
+from taskyard.contract.messages import AttemptReply, PolicyDecision, Route, RouteReply
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Pause, Result, Spent
 from taskyard.contract.task import OnFailure, Step
-from taskyard.journal.facts import EarlierSubTask, EndedWait, Origin, Reused, Signal, UndosAdopted
+from taskyard.contract.workflows import Ask, Version
+from taskyard.journal.facts import EarlierSubTask, EndedWait, History, Origin, Reused, Signal, UndosAdopted
 from taskyard.journal.state import State
 
 
@@ -28,6 +29,8 @@ class Limits(Struct, frozen=True):
     max_model_rounds: int
     model_wait_seconds: float
     context_tools: tuple[str, ...]
+    max_crashes: int
+    max_subtask_depth: int
 
 
 class Inheritance(Struct, frozen=True):
@@ -45,6 +48,7 @@ class Inheritance(Struct, frozen=True):
     times_undone: dict[str, int] = {}
     signals: list[Signal] = []
     """Those that no step took."""
+    histories: dict[str, History] = {}
 
 
 class Planned(Struct, frozen=True):
@@ -208,6 +212,33 @@ class SpawnedFinished(StepInput, frozen=True):
     read_only: bool = False
     unsure: bool = False
     undos: UndosAdopted | None = None
+
+
+class WorkflowLoaded(StepInput, frozen=True):
+    """A replica is about to run a workflow's function."""
+
+    attempt: int
+    execution: str
+    version: Version
+    replica: str
+
+
+class WorkflowAsked(StepInput, frozen=True):
+    """A running workflow has made calls, given some up, or ended local steps."""
+
+    attempt: int
+    asks: list[Ask] = []
+    routes: dict[str, Route] = {}
+    faults: dict[str, Error] = {}
+    """By step id: why its input cannot be right."""
+    drops: list[str] = []
+    reports: list[Replied] = []
+
+
+class NewReplica(StepInput, frozen=True):
+    """A replica is up that a workflow, which waits for other code since this attempt, has not tried."""
+
+    attempt: int
 
 
 Input = Planned | Concluded | Exporting | Cancelled | Aborted | Signalled | TookOver | Tick | StepInput

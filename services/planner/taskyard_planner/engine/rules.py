@@ -9,9 +9,9 @@ from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, Phase, StepState
 from taskyard_planner.engine import ending, inputs, stopping, waits
 from taskyard_planner.engine.commands import MakePlan
-from taskyard_planner.engine.planning.plan import make_plan
+from taskyard_planner.engine.plan import make_plan
 from taskyard_planner.engine.reaction import Reaction
-from taskyard_planner.engine.steps import approvals, branching, checks, signals
+from taskyard_planner.engine.steps import approvals, branching, checks, signals, workflow
 from taskyard_planner.engine.steps.each import EachRules
 from taskyard_planner.engine.steps.kinds import as_asked, rules_for
 
@@ -115,8 +115,9 @@ def _move_on(reaction: Reaction) -> None:
 
 def _end_if_due(reaction: Reaction) -> None:
     state, now = reaction.state, reaction.now
-    if (refusal := checks.write_refusal(state)) and (asking := approvals.asking(state)):
-        for step in asking:  # An operator must not be asked to allow a step that would be skipped all the same.
+    asking = approvals.asking(state) if state.first_failure else ()
+    if refused := [(step, refusal) for step in asking if (refusal := checks.write_refusal(state, step))]:
+        for step, refusal in refused:  # An operator must not be asked to allow a step that would be skipped anyway.
             reaction.fail(step, refusal)
     # A task that is sure to be undone does not first wait for its timers or signals.
     elif (state.all_done and not state.is_model_planned) or (state.paused_at and checks.is_doomed(state)):
@@ -131,6 +132,8 @@ def _advance(reaction: Reaction, step: StepState) -> None:
     rules = rules_for(step)
     if step.phase is Phase.FAILING:
         rules.recover(reaction)
+    if step.dropped:
+        workflow.end_if_given_up(reaction, step)
     try:
         if step.is_running:
             rules.send(reaction)
@@ -158,7 +161,7 @@ def _not_taken(state: State, step: StepState) -> facts.NotTaken | None:
 def _check_may_start(state: State, step: StepState, own_fault: Error | None) -> None:
     """Raise why a step of any kind must not start: its plan is sure to fail, or a step that it needs has failed."""
     plan = state.plans[-1]
-    if fault := plan.faults.get(step.id):
+    if fault := step.fault or plan.faults.get(step.id):
         raise TaskyardError(fault.code, fault.message)
     if blocker := plan.blocked_by or (next(iter(plan.faults), None) if state.start.dry_run else None):
         fault = own_fault or Error("skipped", f"The step {blocker!r} is sure to fail, so no step was run.")

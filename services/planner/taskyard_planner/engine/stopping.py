@@ -10,7 +10,7 @@ from taskyard.journal.step_state import UNDO_SUFFIX, Phase
 from taskyard_planner.engine import ending, undos
 from taskyard_planner.engine.commands import CancelAttempts
 from taskyard_planner.engine.inputs import Planned
-from taskyard_planner.engine.planning.plan import make_plan
+from taskyard_planner.engine.plan import make_plan
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.engine.steps.kinds import rules_for
 
@@ -73,14 +73,14 @@ def _give_up(reaction: Reaction) -> None:
     late = Error("timeout", f"The undos did not finish within {state.stop.seconds:g} s (TASKYARD_UNDO_SECONDS).")
     # Last first, so that ending one step does not give the next its turn.
     for step in reversed(state.steps.values()):
-        if (step.undoes and step.phase is not Phase.DONE) or step.is_running:
+        if (step.is_part_of_undo and step.phase is not Phase.DONE) or step.is_running:
             reaction.fail(step, step.error_if_cut_short(late, late.message) if step.unsure else late)
     if not state.is_undoing:
         resume(reaction)
 
 
 def _has_abandoned(state: State) -> bool:
-    return any(step.abandoned and not step.undoes for step in state.tool_steps.values())
+    return any(step.abandoned and not step.is_part_of_undo for step in state.tool_steps.values())
 
 
 def _plan_of(owed: list[undos.Undo]) -> Planned:

@@ -16,7 +16,7 @@ from taskyard.journal.step_state import UNDO_SUFFIX, EachStep, PauseStep, StepSt
 from taskyard.telemetry.masking import scrub
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.inputs import Limits
-from taskyard_planner.engine.steps.kinds import rules_for, with_items
+from taskyard_planner.engine.steps.kinds import rules_for, with_calls
 
 _WARNINGS: dict[facts.Standing, str] = {
     "unknown": "These steps may have taken effect, and were not undone, so check them",
@@ -41,6 +41,8 @@ def owed(state: State, limits: Limits) -> list[Undo]:
     found: list[Undo] = []
     room = limits.max_outputs_bytes
     for entry in state.undoable:
+        if _is_inside_undone(state.steps[entry.step] if isinstance(entry, facts.UndosAdopted) else entry):
+            continue
         if not isinstance(entry, facts.UndosAdopted):
             found.append(_of_step(state, entry, min(room, limits.max_value_bytes)))
             room -= len(encode(found[-1].input))
@@ -79,7 +81,9 @@ def standing(state: State, *, is_passed_on: bool = False) -> Iterator[tuple[str,
         if not (is_passed_on or (undo and undo.succeeded)):
             yield name, "undo_failed"
 
-    for step in with_items(state.work):
+    for step in with_calls(state.work):
+        if _is_inside_undone(step):
+            continue
         if _has_own_undo(step):
             yield from unless_undone(step.id)
             continue
@@ -106,6 +110,11 @@ def warnings(state: State) -> Iterator[str]:
 def _has_own_undo(step: StepState) -> bool:
     """Whether the step's own undo is owed. It then stands in for those of its sub-tasks."""
     return step.succeeded and step.exact.undo is not None and bool(step.attempts)
+
+
+def _is_inside_undone(step: StepState) -> bool:
+    """Whether the step is a call of a workflow whose own undo stands in for those of its calls."""
+    return step.workflow is not None and (_has_own_undo(step.workflow) or _is_inside_undone(step.workflow))
 
 
 def _may_have_own_effect(state: State, step: StepState) -> bool:

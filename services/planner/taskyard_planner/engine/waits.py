@@ -32,6 +32,8 @@ def park(state: State) -> facts.Park | None:
     """The fact with which a planner lets go of a task whose clock has stopped, or None if it must hold on."""
     if state.finish or state.paused_at is None or state.holder is None:
         return None
+    if state.attending:  # A workflow's function is still loaded, and needs a planner to talk to.
+        return None
     # A sub-task keeps its own timer and wakes its parent, so for that wait the time is only a safeguard.
     until = next_alarm(state) or min(
         [each.expires_at for each in state.approvals] + [each.expires_at for each in state.pauses]

@@ -2,28 +2,26 @@
 
 import contextlib
 
-import msgspec
-
 from taskyard.contract import subjects
-from taskyard.contract.errors import CODES, Error, ErrorCode, TaskyardError
+from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import ATTEMPT_FORMAT, Attempt, AttemptReply, SubTaskRequest, Words, encode, step_key
-from taskyard.contract.references import nested_deeper
+from taskyard.contract.messages import ATTEMPT_FORMAT, Attempt, AttemptReply, SubTaskRequest, encode, step_key
 from taskyard.contract.result import Spent
+from taskyard.contract.workflows import WorkflowRequest
+from taskyard.journal.step_state import WorkflowStep
 from taskyard.telemetry.masking import found_in
 from taskyard_planner.adapters.clock import now
-from taskyard_planner.adapters.ports import AttemptId
+from taskyard_planner.adapters.ports import AttemptId, FromAgent
 from taskyard_planner.adapters.telemetry import spans
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.commands import Authorize, SendAttempt
-from taskyard_planner.engine.inputs import Replied
 from taskyard_planner.runtime import tool_requests
 from taskyard_planner.runtime.passing import Steering
+from taskyard_planner.runtime.replies import read_reply
 from taskyard_planner.runtime.running_task import RunningTask
 from taskyard_planner.runtime.wakeup import Wakeup
+from taskyard_planner.runtime.workflow_channel import WorkflowChannel
 
-_OUTPUT_DEPTH = 200
-_MESSAGE_CHARS = 4000
 _SECRET_CHARS = 16 * 1024
 
 
@@ -45,16 +43,19 @@ class AttemptSender:
         """Set from when a replica passes the attempt on until it is queued again."""
         self._may_have_run = send.token is None
         self._declared: ToolRef | None = None
+        self._channel = WorkflowChannel(runner, send, self._id, self._set_reply) if send.tool.workflow else None
 
     async def run(self) -> None:
         context, state, send = self._context, self._runner.state, self._send
-        with self._agents.listen(self._id, self._on_message):
+        with self._agents.listen(self._id, self._on_message), self._channel or contextlib.nullcontext():
             if send.token is None and await self._agents.is_queued(self._id):
                 await self._steering.aim()
                 await self._get_reply(queued=True)  # An earlier planner's copy is still queued or running.
             else:
-                # Sub-tasks have places of their own, since their parents' tools may be holding all of these.
-                await context.attempts_out.acquire(place := (state.caller, send.tool.agent, state.depth))
+                # Sub-tasks and workflows' calls have places of their own, since their parents may hold all of these.
+                await context.attempts_out.acquire(
+                    place := (state.caller, send.tool.agent, state.depth, self._step.depth)
+                )
                 try:
                     await self._get_reply(queued=False)
                 finally:
@@ -63,7 +64,8 @@ class AttemptSender:
         self._steering.free_slot()
         await context.health.observe(state.caller, send.tool, self._reply)
         await context.ledgers.settle(self._runner.state, send.step, send.attempt, send.tool, self._reply)
-        self._runner.post(await self._read(self._reply))
+        replied = await read_reply(context, self._id, send.step, send.attempt, send.tool.name, self._reply)
+        self._runner.post(msgspec.structs.replace(replied, declared=self._declared) if self._declared else replied)
 
     async def _get_reply(self, *, queued: bool) -> None:
         # A tool that an earlier planner started still replies to that one, even if NATS has lost the attempt.
@@ -182,6 +184,7 @@ class AttemptSender:
             more_secrets=await blobs.pack(agent, run, encode(secrets)) if are_many else None,
             schema=step.approved_schema if step.approved_by else "",
             idempotency_key=filling.idempotency_key(state, step),
+            avoid=step.avoid if isinstance(step, WorkflowStep) else [],
         )
 
     async def _new_token(self, input: bytes) -> str | None:
@@ -197,7 +200,7 @@ class AttemptSender:
             self._set_reply(AttemptReply(error=Error(code, f"The policy changed while the step was out. {cause}")))
         return decision.token
 
-    def _on_message(self, message: AttemptReply | SubTaskRequest | Words, inbox: str) -> None:
+    def _on_message(self, message: FromAgent, inbox: str) -> None:
         if isinstance(message, AttemptReply) and self._steering.is_pass(message):
             self._passed = message
             self._replied.set()
@@ -205,6 +208,9 @@ class AttemptSender:
             self._set_reply(message)
         elif isinstance(message, SubTaskRequest):
             self._context.node.spawn(tool_requests.answer(self._runner, self._send, message, inbox))
+        elif isinstance(message, WorkflowRequest):
+            if self._channel:
+                self._channel.receive(message, inbox)
         elif self._step.role == "answer":
             self._context.node.spawn(self._context.callers.send_words(self._runner.state, message))
 
@@ -212,29 +218,3 @@ class AttemptSender:
         if self._reply is None:
             self._reply = reply
             self._replied.set()
-
-    async def _read(self, reply: AttemptReply) -> Replied:
-        """Decode the output, and bound whatever the agent sent."""
-        send, limit = self._send, self._context.limits.max_value_bytes
-        if error := reply.error:
-            code = error.code if error.code in CODES else "tool_failed"
-            reply.error = Error(code, error.message[:_MESSAGE_CHARS])
-            if len(encode(reply.instead)) > _MESSAGE_CHARS or nested_deeper(reply.instead, 8):
-                reply.instead = None
-            return Replied(send.step, send.attempt, reply, declared=self._declared)
-        try:
-            raw = b"null"
-            if reply.output is not None:
-                raw = await self._context.blobs.unpack_output(self._id.agent, self._id.run, reply.output, limit)
-            output = msgspec.json.decode(raw)
-            if raw.count(b"[") + raw.count(b"{") > _OUTPUT_DEPTH and nested_deeper(output, _OUTPUT_DEPTH):
-                raise RecursionError
-        except RecursionError:
-            reply.error = Error("too_large", f"The output is nested more than {_OUTPUT_DEPTH} deep.")
-        except (msgspec.DecodeError, UnicodeError) as problem:
-            reply.error = Error("tool_failed", f"The output of {send.tool.name} is not JSON: {problem}")
-        except TaskyardError as problem:
-            reply.error = problem.error
-        else:
-            return Replied(send.step, send.attempt, reply, output, len(raw))
-        return Replied(send.step, send.attempt, reply)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import PolicyDecision
 from taskyard.journal.state import State
 from taskyard_planner.engine.authorization import Candidate, charges_for
 from taskyard_planner.engine.commands import Authorize
@@ -12,11 +13,13 @@ from taskyard_planner.runtime.context import PlannerContext
 
 
 async def authorize(context: PlannerContext, state: State, wave: Sequence[Authorize]) -> list[Authorization]:
-    decisions = await context.scoper.authorize(state, wave)
+    asked = [command for command in wave if not command.is_local]
+    answers = iter(await context.scoper.authorize(state, asked) if asked else ())
+    decisions = [PolicyDecision(token="") if command.is_local else next(answers) for command in wave]
     candidates = [Candidate(*pair) for pair in zip(wave, decisions, strict=True)]
     for candidate in candidates:
         # An undo has no later chance, so it tries even a tool that is cooling off.
-        if candidate.may_run and not state.is_undoing:
+        if candidate.may_run and not state.is_undoing and not candidate.command.is_local:
             candidate.refusal = await context.health.refusal(state.caller, candidate.tool)
     runnable = [candidate for candidate in candidates if candidate.may_run]
     if charges := charges_for(state, runnable):

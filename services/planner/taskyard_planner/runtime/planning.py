@@ -37,7 +37,7 @@ class Planning:
     async def _first(self, task: Task, inherited: Inheritance) -> Next:
         context, state = self._context, self._state
         if task.steps is not None:
-            routing = await self._route(task.steps, semantic=task.semantic)
+            routing = await self.route(task.steps, semantic=task.semantic)
             by_model = first_plan.resumes_model(task, inherited) and await self._may_use_model()
             index, faults = await context.catalog.index(), {}
             if preflight.is_needed(state, task.steps, routing.routes):
@@ -59,7 +59,7 @@ class Planning:
     async def next_round(self) -> Next:
         return await self._make(rounds.next_move(self._state, self._context.limits.max_model_rounds))
 
-    async def _route(self, steps: list[Step], *, semantic: bool) -> RouteReply:
+    async def route(self, steps: list[Step], *, semantic: bool) -> RouteReply:
         if own := caller_tools.routes(self._state, steps):
             steps = [Step(capability=name) for step in steps for name in step.capabilities if name not in own]
         routing = await self._context.router.route_steps(self._state, steps, semantic=semantic)

@@ -24,6 +24,7 @@ from taskyard_planner.engine import filling, inputs, rules, waits
 from taskyard_planner.engine.commands import (
     AfterStore,
     Authorize,
+    AwaitCode,
     CancelAttempts,
     CancelSubTask,
     Command,
@@ -92,6 +93,11 @@ class TaskRunner:
         self._confirmed_at = monotonic()
         self._confirmed = asyncio.Event()
         self._offered: list[asyncio.Event] = []
+        self.on_change: set[Callable[[], None]] = set()
+
+    @property
+    def stored(self) -> int:
+        return self.state.folded - len(self._unstored)
 
     def post(self, given: inputs.Input) -> None:
         self._inbox.append(given)
@@ -305,6 +311,9 @@ class TaskRunner:
                 case SendAttempt():
                     if self.state.steps[command.step].is_running:  # A stop may have ended it since.
                         self.start(("send", command.step, command.attempt), AttemptSender(self, command).run)
+                case AwaitCode():
+                    wake = wakes.CodeWait(task_id=self.state.task_id, **msgspec.structs.asdict(command))
+                    await self.context.queues.send_wake(self.state.caller, wake)
                 case CancelAttempts():
                     await self._cancel_attempts()
                 case PassSignal():
@@ -320,7 +329,7 @@ class TaskRunner:
                     assert_never(command)
 
     async def _cancel_attempts(self) -> None:
-        abandoned = [step for step in self.state.tool_steps.values() if step.abandoned and not step.undoes]
+        abandoned = [step for step in self.state.tool_steps.values() if step.abandoned and not step.is_part_of_undo]
         for step in abandoned:
             if sender := self._running.get(("send", step.id, step.attempt)):
                 sender.cancel()  # It would queue the attempt again.
@@ -351,6 +360,8 @@ class TaskRunner:
             self._confirmed_at = at
             self._confirmed.set()
             self._confirmed.clear()
+            for listener in self.on_change:
+                listener()
 
     def _nudge(self) -> None:
         self._nudged = True

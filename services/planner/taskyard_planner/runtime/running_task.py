@@ -15,6 +15,15 @@ class RunningTask(Protocol):
     context: PlannerContext
     state: State
     """Read it again after each await, since it may be replaced when another planner has appended."""
+    on_change: set[Callable[[], None]]
+    """Each is called when the journal has been written or read."""
+
+    @property
+    def stored(self) -> int:
+        """How many of the facts in `state` are stored."""
+
+    async def offer(self, given: Input) -> None:
+        """Give the engine an input, and return once all that follows from it at once is stored."""
 
     def post(self, given: Input) -> None:
         """Give the engine an input."""

@@ -50,7 +50,7 @@ async def run_spawned(runner: RunningTask, step: str, subtask: str, body: bytes 
         result, read_only = ended, runner.state.tool_steps[step].spawned[subtask].retry_of is None
     else:
         result, read_only = result_of(ended), changed_nothing(ended)
-    unsure = isinstance(ended, State) and any(each.unsure for each in ended.work)
+    unsure = isinstance(ended, State) and any(each.unsure for each in ended.steps.values())
     finished = SpawnedFinished(step, subtask, result.spent, read_only, unsure, _undos_of(runner, step, ended))
     if finished.undos and finished.undos.undos:
         await runner.store(finished)  # Before the tool goes on, so that its undos keep their place through a crash.

@@ -15,12 +15,13 @@ from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import Attempt, AttemptReply, CancelRun, SubTaskReply, SubTaskRequest, Words, encode
+from taskyard.contract.messages import Attempt, AttemptReply, CancelRun, SubTaskReply, SubTaskRequest, encode
+from taskyard.contract.workflows import WorkflowReply, WorkflowRequest
 from taskyard_planner.adapters.agents.inbox import Inbox, is_inbox_of
 from taskyard_planner.adapters.agents.roll_call import RollCalls
-from taskyard_planner.adapters.ports import AttemptId, Listener
+from taskyard_planner.adapters.ports import AttemptId, FromAgent, Listener
 
-_decode = msgspec.json.Decoder(AttemptReply | SubTaskRequest | Words).decode
+_decode = msgspec.json.Decoder(FromAgent).decode
 
 
 class NatsAgents:
@@ -72,7 +73,7 @@ class NatsAgents:
         finally:
             await self._bus.unsubscribe(subscription)
 
-    async def answer(self, inbox: str, reply: SubTaskReply) -> None:
+    async def answer(self, inbox: str, reply: SubTaskReply | WorkflowReply) -> None:
         await self._bus.publish(inbox, encode(reply))
 
     async def is_removed(self, agent: str) -> bool:
@@ -106,5 +107,5 @@ def _pass_on(agent: str, listener: Listener, message: Msg) -> None:
         sent = _decode(message.data)
     except (msgspec.DecodeError, RecursionError) as error:
         sent = AttemptReply(error=Error("tool_failed", f"{agent} sent a reply that is not valid: {error}"))
-    if not isinstance(sent, SubTaskRequest) or is_inbox_of(agent, message.reply):
+    if not isinstance(sent, SubTaskRequest | WorkflowRequest) or is_inbox_of(agent, message.reply):
         listener(sent, message.reply)

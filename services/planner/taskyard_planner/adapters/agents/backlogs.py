@@ -29,7 +29,7 @@ class _HeldBack(msgspec.Struct):
 class Backlogs:
     def __init__(self, bus: Bus, planner: str, max_sent_steps: int) -> None:
         """`planner` tells this one apart from all others."""
-        self.attempts_out: Caps[tuple[str, str, int]] = Caps(max_sent_steps)
+        self.attempts_out: Caps[tuple[str, str, int, int]] = Caps(max_sent_steps)
         """By caller, agent and depth. A step that waits for a place here is in no queue."""
         self.passed_on: Counter[str] = Counter()
         """By agent: the steps that pause between one replica and the next, and so are in no queue either."""
@@ -68,7 +68,7 @@ class Backlogs:
 
     def _held_here(self) -> Counter[str]:
         held = self.passed_on.copy()
-        for (_, agent, _), count in self.attempts_out.waiting().items():
+        for (_, agent, *_), count in self.attempts_out.waiting().items():
             held[agent] += count
         return +held
 

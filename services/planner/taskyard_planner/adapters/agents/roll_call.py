@@ -33,6 +33,7 @@ class RollCalls:
         self._catalog = catalog
         self._backlogs = backlogs
         self._demo = demo
+        self._instances: dict[str, tuple[float, asyncio.Task[set[str]]]] = {}
 
     async def mesh_status(self) -> dict[str, Any]:
         """Each service's replicas and backlog, and the tools that are kept out of the catalog."""
@@ -53,6 +54,24 @@ class RollCalls:
         ]
         kept_out = [tool for name in queues for tool in self._catalog.kept_out_of(name)]
         return {"services": services, "demo": self._demo, "kept_out": kept_out}
+
+    async def instances(self, agent: str) -> set[str]:
+        """The replicas of an agent that are up. All who ask at about the same time share one roll call."""
+        began, call = self._instances.get(agent, (0.0, None))
+        if call is None or (call.done() and self._bus.now() - began > 2 * _ANSWER_SECONDS):
+            self._instances[agent] = self._bus.now(), (call := asyncio.create_task(self._find_instances(agent)))
+        return await asyncio.shield(call)
+
+    async def _find_instances(self, agent: str) -> set[str]:
+        found: set[str] = set()
+
+        def add(message: Msg) -> None:
+            with contextlib.suppress(msgspec.DecodeError):
+                found.add(msgspec.json.decode(message.data, type=Replica).instance)
+
+        with await self._call([agent], add):
+            await asyncio.sleep(_ANSWER_SECONDS)
+        return found
 
     async def has_replica(self, service: str) -> bool:
         """Whether any replica of a service answers. It raises if the planner could not have heard one."""

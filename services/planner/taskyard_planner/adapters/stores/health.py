@@ -61,7 +61,7 @@ class HealthStore:
         key = f"{tool.agent}.{subjects.encode_id(tool.name)}.{subjects.encode_id(caller)}"
         if (copy := self._copies.get(key)) and change(health := copy.value or Health()) == health:
             return health, health
-        if not self._seconds or tool.is_run_by_caller:
+        if not self._seconds or tool.is_run_by_caller or tool.workflow:  # A workflow fails for its calls' faults.
             return Health(), Health()
 
         async def if_different(stored: Health | None) -> Health | None:

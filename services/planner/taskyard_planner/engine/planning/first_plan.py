@@ -8,7 +8,7 @@ from taskyard.contract.messages import RouteReply
 from taskyard.contract.task import Task
 from taskyard.journal.state import State
 from taskyard_planner.engine.inputs import Exporting, Inheritance, Planned
-from taskyard_planner.engine.planning.plan import calls_in
+from taskyard_planner.engine.plan import calls_in
 
 
 def as_listed(

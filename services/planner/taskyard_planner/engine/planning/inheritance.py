@@ -9,11 +9,12 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.task import Task
 from taskyard.journal.facts import EarlierSubTask, Reused, UndosAdopted
 from taskyard.journal.state import State
-from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep, WorkflowStep
 from taskyard_planner.engine import undos
 from taskyard_planner.engine.filling import origin_of
 from taskyard_planner.engine.inputs import Inheritance
-from taskyard_planner.engine.steps.kinds import as_asked, changed_nothing, with_items
+from taskyard_planner.engine.planning.histories import Histories
+from taskyard_planner.engine.steps.kinds import as_asked, changed_nothing, with_calls, with_items
 from taskyard_planner.model.rounds import criteria_of
 
 
@@ -41,12 +42,14 @@ class _Child(NamedTuple):
 
 def subtasks_to_read(old: State) -> list[str]:
     """The sub-tasks whose endings `inherit` and `ending_of` need. Those with no journal are left out of them."""
-    return [each for step in with_items(old.work) for child in _children(old, step) for each in child.ids]
+    return [each for step in with_calls(old.work) for child in _children(old, step) for each in child.ids]
 
 
 def ending_of(state: State, endings: Mapping[str, Ending]) -> Ending:
     completed = state.finish is not None and state.finish.status == "completed"
-    unsure = [f"{step} of sub-task {state.task_id}" for step in _unsure(state, endings, _undone_steps(state))]
+    afresh = _undone_steps(state)
+    names = _unsure(state, endings, afresh, _histories(state, afresh, force=False))
+    unsure = [f"{step} of sub-task {state.task_id}" for step in names]
     return Ending(state.task_id, completed, changed_nothing(state), unsure)
 
 
@@ -72,7 +75,15 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
             raise TaskyardError("invalid_task", f"Task {name} ended without a whole plan. Send it again as a new task.")
         return task, Inheritance()
     afresh = _undone_steps(old)
-    if not task.force and (unsure := list(_unsure(old, endings, afresh))):
+    histories = _histories(old, afresh, force=task.force)
+    if not task.force and histories.reactions:
+        raise TaskyardError(
+            "conflict",
+            f"In task {name}, a workflow ran {', '.join(histories.reactions[:10])} after the call that failed, which "
+            "may have taken back what it did before. A retry reuses all of those calls, and tries that one again. "
+            'If that is right, retry with --force ("force": true). Otherwise send a new task.',
+        )
+    if not task.force and (unsure := list(_unsure(old, endings, afresh, histories))):
         raise TaskyardError(
             "outcome_unknown",
             f"In task {name}, {', '.join(unsure[:10])} may have taken effect, and is not safe to repeat. "
@@ -96,9 +107,10 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
         # After an undo, a signal may be about an effect that is gone.
         # The sender of one that came back from a sub-task may have been told that it was too late.
         signals=[] if afresh else [each for key, each in old.mailbox.unread.items() if key not in old.mailbox.returned],
+        histories=histories.by_step,
     )
     _pass_on_items(old, afresh, inheritance)
-    for step in left:
+    for step in (*left, *histories.again):
         for child in _children(old, step):
             if (ending := child.ending(endings)) is None:
                 continue
@@ -121,7 +133,7 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending]) -> tuple[Task
 
 def _top_level(name: str) -> str:
     """The step of the plan that an item, or a sub-task's step, belongs to."""
-    return re.split(r"[.\[]", name)[0]
+    return re.split(r"[.\[@~]", name)[0]
 
 
 def _undone_steps(old: State) -> set[str]:
@@ -142,6 +154,24 @@ def _undone_steps(old: State) -> set[str]:
     return names
 
 
+def _histories(old: State, afresh: Set[str], *, force: bool) -> Histories:
+    """What the workflows that did not succeed, or were undone, take over."""
+    histories = Histories(old, force)
+    undone = [
+        old.steps[each.step] if isinstance(each, UndosAdopted) else each for each in old.undoable if _has_undos(each)
+    ]
+    for step in with_items(old.work):
+        top = _top_level(step.id)
+        if not isinstance(step, WorkflowStep) or not afresh.isdisjoint(step.shown.needs):
+            continue
+        if top not in afresh and not step.succeeded:
+            histories.add(step, None)
+        elif top in afresh and not step.succeeded:
+            own = [each.index for each in undone if each.id.startswith((f"{step.id}.", f"{step.id}@"))]
+            histories.add(step, min(own, default=None))
+    return histories
+
+
 def _has_undos(entry: StepState | UndosAdopted) -> bool:
     return not isinstance(entry, UndosAdopted) or bool(entry.undos)
 
@@ -156,19 +186,22 @@ def _pass_on_items(old: State, afresh: Set[str], inheritance: Inheritance) -> No
     for name in filter(is_kept, first.reused):
         inheritance.reused[name] = first.reused[name]
         inheritance.outputs[name] = old.first_secrets.outputs.get(name, first.reused[name].output)
+    unused = old.first_secrets.histories.items()
+    inheritance.histories.update({name: each for name, each in unused if is_kept(name)})
     inheritance.subtasks.update({name: each for name, each in first.retried.items() if is_kept(name)})
     inheritance.earlier_subtasks.update({name: each for name, each in first.earlier_subtasks.items() if is_kept(name)})
 
 
-def _unsure(old: State, endings: Mapping[str, Ending], afresh: Set[str]) -> Iterator[str]:
+def _unsure(old: State, endings: Mapping[str, Ending], afresh: Set[str], histories: Histories) -> Iterator[str]:
     """The steps, at any depth, that may have taken effect and would run again."""
-    yield from (name for name, _ in (undos.standing(old) if afresh else ()) if _top_level(name) in afresh)
+    standing = (name for name, _ in (undos.standing(old) if afresh else ()) if _top_level(name) in afresh)
+    yield from (name for name in standing if name not in histories.kept)
     for step in with_items(step for step in old.work if step.id in afresh):
         retries = (child.ending(endings) for child in _children(old, step))
         yield from (
             each.task_id for each in retries if each and each.task_id not in step.subtasks and not each.read_only
         )
-    for step in with_items(step for step in old.work if step.id not in afresh):
+    for step in (*with_items(step for step in old.work if step.id not in afresh), *histories.again):
         if step.unsure and not isinstance(step, EachStep):
             yield step.id
         for child in _children(old, step):

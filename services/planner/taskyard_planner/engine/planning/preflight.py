@@ -10,7 +10,7 @@ from taskyard.contract.steps.mistakes import Mistake, late_times
 from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
 from taskyard_planner import plan_checks
-from taskyard_planner.engine.planning.plan import calls_in, is_costly
+from taskyard_planner.engine.plan import calls_in, is_costly
 
 
 class ToolIndex:

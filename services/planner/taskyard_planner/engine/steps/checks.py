@@ -6,7 +6,7 @@ from taskyard.contract.references import Filler, paths_in
 from taskyard.contract.steps.needs import UNDO_NAME
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import StepState
+from taskyard.journal.step_state import StepState, WorkflowStep
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.commands import UndoCheck
 from taskyard_planner.engine.reaction import Reaction
@@ -33,9 +33,14 @@ def is_doomed(state: State) -> bool:
     return state.has_undo and state.first_failure is not None and not goes_on
 
 
-def write_refusal(state: State, why: str = "may change something") -> Error | None:
+def write_refusal(state: State, step: StepState, why: str = "may change something") -> Error | None:
     """The error for a step that could change something, once one has failed in a plan in order or with undos."""
-    if (failed := state.first_failure) is None:
+    if (failed := state.first_failure) is None or step.is_part_of_undo:
+        return None
+    # A workflow that has begun goes on to its end, as a tool would, unless all is to be undone.
+    if (step.workflow or (isinstance(step, WorkflowStep) and step.attempts and step.has_begun)) and not is_doomed(
+        state
+    ):
         return None
     plan, advice = state.plans[-1], 'To go on after a failure, set "on_failure": "continue".'
     is_refused = (not plan.parallel and plan.on_failure != "continue") or is_doomed(state)
@@ -44,8 +49,8 @@ def write_refusal(state: State, why: str = "may change something") -> Error | No
     )
 
 
-def check_may_write(state: State, why: str = "may change something") -> None:
-    if refusal := write_refusal(state, why):
+def check_may_write(state: State, step: StepState, why: str = "may change something") -> None:
+    if refusal := write_refusal(state, step, why):
         raise TaskyardError(refusal.code, refusal.message)
 
 

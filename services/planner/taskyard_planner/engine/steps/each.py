@@ -38,7 +38,7 @@ class EachRules(BaseRules):
         if self.fault:
             raise TaskyardError(self.fault.code, self.fault.message)
         if step.route is None or not all(tool.is_read_only for tool in step.route.tools):
-            checks.check_may_write(state)
+            checks.check_may_write(state, step)
         items = loops.list_of(state.outputs, step.exact.for_each, limits.max_value_bytes)
         if len(items) > limits.max_items:
             message = f"The list has {len(items):,} items, and the limit is {limits.max_items:,}"

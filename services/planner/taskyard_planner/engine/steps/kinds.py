@@ -7,13 +7,14 @@ from taskyard.contract.errors import Error
 from taskyard.contract.messages import Choice
 from taskyard.contract.task import Step
 from taskyard.journal.state import State
-from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import EachStep, LocalStep, PauseStep, StepState, SubTaskStep, ToolStep, WorkflowStep
 from taskyard_planner.engine.inputs import StepInput
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.engine.steps.each import EachRules
 from taskyard_planner.engine.steps.pause import PauseRules
 from taskyard_planner.engine.steps.subtask import SubTaskRules
 from taskyard_planner.engine.steps.tool import ToolRules
+from taskyard_planner.engine.steps.workflow import LocalRules, WorkflowRules
 
 
 class StepRules(Protocol):
@@ -56,6 +57,10 @@ class StepRules(Protocol):
 
 def rules_for(step: StepState) -> StepRules:
     match step:
+        case WorkflowStep():
+            return WorkflowRules(step)
+        case LocalStep():
+            return LocalRules(step)
         case ToolStep():
             return ToolRules(step)
         case SubTaskStep():
@@ -70,7 +75,7 @@ def rules_for(step: StepState) -> StepRules:
 
 def changed_nothing(state: State) -> bool:
     """Whether a finished task is certain to have had no effect."""
-    return all(rules_for(step).changed_nothing(state) for step in with_items(state.work))
+    return all(rules_for(step).changed_nothing(state) for step in with_calls(state.work))
 
 
 def with_items(steps: Iterable[StepState]) -> Iterator[StepState]:
@@ -79,6 +84,14 @@ def with_items(steps: Iterable[StepState]) -> Iterator[StepState]:
         yield step
         if isinstance(step, EachStep):
             yield from step.items or ()
+
+
+def with_calls(steps: Iterable[StepState]) -> Iterator[StepState]:
+    """As `with_items`, and after a workflow, its calls at any depth."""
+    for step in with_items(steps):
+        yield step
+        if isinstance(step, WorkflowStep):
+            yield from with_calls(step.called)
 
 
 def as_asked(step: StepState) -> Step:

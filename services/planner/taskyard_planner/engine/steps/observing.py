@@ -8,7 +8,7 @@ from taskyard.contract.errors import Error
 from taskyard.contract.task import Criterion
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import Phase, StepState, SubTaskStep, ToolStep
+from taskyard.journal.step_state import Phase, StepState, SubTaskStep, ToolStep, WorkflowStep
 from taskyard.telemetry.masking import conceal, scrub, secrets_at, secrets_in
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.budget import cost_of
@@ -49,6 +49,7 @@ def of_reply(state: State, step: ToolStep, replied: Replied, limits: Limits) -> 
         spent=cost if cost.usd or cost.tokens else None,
         replica=reply.replica,
         declared=replied.declared,
+        failed_call=reply.failed_call,
     )
     if error is not None:
         return [observed]
@@ -62,6 +63,8 @@ def of_reply(state: State, step: ToolStep, replied: Replied, limits: Limits) -> 
         observed.warnings.append(
             f"Its tool went on, though a step of {', '.join(unsure[:10])} failed and may have taken effect."
         )
+    if isinstance(step, WorkflowStep):
+        observed.warnings += _passed_over(step)
     if observed.output is not replied.output and observed.output != replied.output:
         observed.secrets = {"output": replied.output, "known": sorted(known)}
     return _reviewed(observed, replied.output, step.shown.criteria if step.own_criteria else tool.criteria)
@@ -81,6 +84,22 @@ def of_subtask(state: State, step: SubTaskStep, seen: SubTaskFinished, limits: L
         output = msgspec.to_builtins(seen.unmasked)
         observed.secrets = {"output": output, "known": seen.known_secrets}
     return [observed] if error else _reviewed(observed, output, step.shown.criteria)
+
+
+def _passed_over(workflow: WorkflowStep) -> list[str]:
+    """Warnings for a workflow that succeeded, about its failed calls that may have changed something."""
+    names = [
+        call.id
+        for call in workflow.called
+        if call.error and (call.unsure or (isinstance(call, WorkflowStep) and any(map(_may_have_written, call.called))))
+    ]
+    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
+    return [f"It went on, though {', '.join(names[:10])}{more} failed and may have taken effect."] if names else []
+
+
+def _may_have_written(call: StepState) -> bool:
+    calls = call.called if isinstance(call, WorkflowStep) else ()
+    return isinstance(call, ToolStep) and (call.may_have_written or any(map(_may_have_written, calls)))
 
 
 def _reviewed(observed: facts.Observe, output: Any, criteria: list[Criterion]) -> list[facts.StepFact]:

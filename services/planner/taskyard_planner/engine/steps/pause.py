@@ -11,7 +11,7 @@ from taskyard.contract.steps import timing
 from taskyard.contract.task import SignalWait, Step
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import PauseStep
+from taskyard.journal.step_state import PauseStep, Phase, StepState
 from taskyard.telemetry.masking import MASK, scrub
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.engine.steps import checks, signals
@@ -27,10 +27,14 @@ class PauseRules(BaseRules):
     step: PauseStep
 
     def start(self, reaction: Reaction) -> None:
-        checks.check_may_write(reaction.state, "would only hold the task up")
+        checks.check_may_write(reaction.state, self.step, "would only hold the task up")
         if wait := self.step.exact.wait:
-            reaction.record(self._began(reaction, wait))
-            signals.deliver(reaction)
+            try:
+                reaction.record(self._began(reaction, wait))
+            finally:
+                # Waits that a workflow asks for together all begin first, so that the oldest signal wins their race.
+                if not (reaction.due and _is_next_wait(reaction.due[0])):
+                    signals.deliver(reaction)
         else:
             at = self._read(reaction, "sleep", self.step.exact.sleep, lambda when: timing.end_time(when, reaction.now))
             reaction.record(facts.WaitBegan(step=self.step.id, expires_at=at))
@@ -88,3 +92,8 @@ class PauseRules(BaseRules):
             return read(Filler(reaction.state.outputs, reaction.limits.max_value_bytes).fill(written))
         except ValueError as error:
             raise TaskyardError("invalid_input", f"{field}: {error}") from None
+
+
+def _is_next_wait(step: StepState) -> bool:
+    is_sure_to_begin = step.phase is Phase.READY and not (step.dropped or step.fault)
+    return step.workflow is not None and step.exact.wait is not None and is_sure_to_begin

@@ -25,7 +25,7 @@ def after_failure(state: State, step: ToolStep, now: float, limits: Limits) -> f
         return facts.Fail(step=step.id, error=_why_denied(step))
     error, fallback = seen.error, _fallback(step)
     assert tool is not None
-    if error.code in _INPUT_FAULTS or (state.stop and not step.undoes):
+    if error.code in _INPUT_FAULTS or (state.stop and not step.is_part_of_undo):
         return _fail(step, error)
     if seen.ran and not tool.idempotent:
         passed_over = f" {tool.name} is not idempotent, so {fallback.name} was not tried." if fallback else ""

@@ -10,16 +10,20 @@ from taskyard.contract.result import Pause
 from taskyard.contract.steps.needs import steps_in
 from taskyard.contract.steps.timing import RESULT_SIGNAL
 from taskyard.contract.task import SignalWait, Task
+from taskyard.contract.workflows import ANSWER_SIGNAL
 from taskyard.journal import facts
 from taskyard.journal.mailbox import real_data
 from taskyard.journal.state import State
-from taskyard.journal.step_state import EachStep, PauseStep, ToolStep
+from taskyard.journal.step_state import EachStep, PauseStep, StepState, ToolStep
 from taskyard.telemetry.masking import conceal, secrets_at, secrets_in
 from taskyard_planner import signal_data
 from taskyard_planner.engine.commands import PassSignal
 from taskyard_planner.engine.inputs import Signalled
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.engine.steps import caller_tool
+
+_ANY_SIGNAL = SignalWait("${}")
+"""Stands for the waits that a workflow has yet to ask for."""
 
 
 def receive(reaction: Reaction, given: Signalled) -> None:
@@ -45,6 +49,8 @@ def too_late(state: State, given: Signalled | facts.Signal) -> Error | None:
     if state.finish or state.stop:
         how = "has ended" if state.finish else "has stopped"
         return Error("conflict", f"Task {state.task_id!r} {how}, so the signal was not stored.")
+    if (question := question_of(state, given.name)) and question.outcome:
+        return Error("conflict", f"The question of step {question.id!r} is over, so the signal was not stored.")
     steps = [state.steps.get(given.to_step)] if given.to_step else state.work
     waits = [step for step in steps if isinstance(step, PauseStep) and step.pause and step.pause.signal == given.name]
     if given.to_step and waits and waits[0].outcome:
@@ -53,6 +59,12 @@ def too_late(state: State, given: Signalled | facts.Signal) -> Error | None:
     if has_timed_out and not later_waits(state, given.name):
         return Error("conflict", f"The wait for {given.name!r} has timed out, so the signal was not stored.")
     return None
+
+
+def question_of(state: State, name: str) -> StepState | None:
+    """The workflow's question that a signal of this name answers."""
+    step = state.steps.get(name.removeprefix(ANSWER_SIGNAL)) if name.startswith(ANSWER_SIGNAL) else None
+    return step if step and step.workflow else None
 
 
 def deliver(reaction: Reaction) -> None:
@@ -90,7 +102,9 @@ def open_waits(state: State, name: str, to_step: str | None) -> Iterator[Pause]:
         is_meant = to_step is None or (
             pause.step == to_step and (pause.task_id == state.task_id or to_step not in state.steps)
         )
-        if pause.signal == name and is_meant and (pause.task_id, pause.step) not in state.mailbox.passed:
+        if pause.signal != name or (pause.task_id == state.task_id and state.steps[pause.step].dropped):
+            continue
+        if is_meant and (pause.task_id, pause.step) not in state.mailbox.passed:
             yield pause
 
 
@@ -111,7 +125,16 @@ def later_waits(state: State, name: str) -> list[SignalWait]:
             if step.id == holder and len(over) == 1 and all(each.for_each is None for each in inner):
                 inner.remove(over[0])
             waits += [step.exact.wait, *(each.wait for each in inner)]
+            route = step.route if isinstance(step, ToolStep | EachStep) else None
+            if route and any(tool.workflow for tool in route.tools):
+                waits.append(_ANY_SIGNAL)
+    waits += [step.exact.wait for step in state.active.values() if step.workflow and not step.outcome]
     return [wait for wait in waits if wait and (wait.signal == name or "${" in wait.signal)]
+
+
+def is_planned_for(state: State, name: str) -> bool:
+    """Whether the plan has a wait that may take this signal, apart from what workflows have yet to ask for."""
+    return any(wait is not _ANY_SIGNAL for wait in later_waits(state, name))
 
 
 def _secrets_of(state: State, given: Signalled) -> Iterator[str]:

@@ -22,7 +22,7 @@ class SubTaskRules(BaseRules):
 
     def start(self, reaction: Reaction) -> None:
         step, limits = self.step, reaction.limits
-        checks.check_may_write(reaction.state)
+        checks.check_may_write(reaction.state, self.step)
         checks.count_large_input(reaction, step, limits.max_outputs_bytes, "TASKYARD_MAX_OUTPUTS_BYTES")
         if undo := checks.undo_check(reaction, step):
             reaction.commands.append(Authorize(step.id, step.version, 1, "", [], b"{}", False, undo))

@@ -8,7 +8,7 @@ from taskyard.contract.messages import Choice
 from taskyard.contract.task import Step
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import ToolStep
+from taskyard.journal.step_state import ToolStep, WorkflowStep
 from taskyard.journal.waits import Reason
 from taskyard_planner.engine import budget, filling, inputs
 from taskyard_planner.engine.commands import Authorize, SendAttempt
@@ -35,7 +35,7 @@ class ToolRules:
         if step.route.error:
             raise TaskyardError(step.route.error.code, step.route.error.message)
         if not step.is_read_only:
-            checks.check_may_write(state)
+            checks.check_may_write(state, step)
             if state.start.parent and state.start.parent.read_only and not step.role:
                 raise TaskyardError(spawning.WOULD_WRITE.code, spawning.WOULD_WRITE.message)
         if obstacle := self._obstacle(reaction):
@@ -61,7 +61,7 @@ class ToolRules:
         state, step = reaction.state, self.step
         match given:
             case inputs.Authorization() if given.version == step.version:
-                if not step.undoes and (capped := budget.cap(state, given.decision)):
+                if not step.is_part_of_undo and (capped := budget.cap(state, given.decision)):
                     reaction.record(capped)
                 # A dispatch that is never sent would still read as one that may have taken effect.
                 if not state.overdue(reaction.now):
@@ -120,6 +120,10 @@ class ToolRules:
         if step.tool and step.tool.requires and (missing := state.unmet_requirement(step.tool.requires)):
             advice = "Add a step for it, and list that in this step's `needs`."
             return Error("invalid_input", f"{step.tool.name} requires {missing} to have run first. {advice}")
+        if step.tool and not step.tool.workflow and step.id in state.first_secrets.histories:
+            return Error("conflict", f"A workflow began this step, and {step.tool.name} cannot go on from its calls.")
+        if step.workflow:  # Code asked for it, and the two checks below are on what a model asks for.
+            return None
         return repeats.late_repeat(state, step) or secret_flow.leak(state, step, reaction.limits.max_value_bytes)
 
     def _authorized(self, reaction: Reaction, given: inputs.Authorization) -> None:
@@ -141,7 +145,7 @@ class ToolRules:
             reaction.fail(step, obstacle)
         elif decision.token is None or approvals.is_outdated(step, given.manifest):
             try:
-                checks.check_may_write(state)  # The policy may hold a tool to be riskier than its manifest says.
+                checks.check_may_write(state, step)  # The policy may hold a tool to be riskier than its manifest says.
                 reaction.record(approvals.request(state, step, given, reaction.now, limits))
             except TaskyardError as error:
                 reaction.fail(step, error.error)
@@ -154,11 +158,14 @@ class ToolRules:
         unfilled = not tool.is_run_by_caller and filling.shares_large_input(state, step)
         limit = reaction.limits.max_value_bytes
         shown = step.shown.input | step.changes if unfilled else filling.shown_input(state, step, limit)
+        is_replay = isinstance(step, WorkflowStep) and step.code_version is not None and bool(step.attempts)
         which: dict[str, Any] = {"step": step.id, "attempt": step.attempt + 1, "tool": tool.name, "agent": tool.agent}
         policy = given.decision.policy
         reaction.record(facts.Grant(**which, scope=tool.scope, policy=policy, approved_by=step.approved_by))
         if tool.is_run_by_caller:
             reaction.record(facts.Dispatch(**which, input=shown, expires_at=caller_tool.expires_at(step, reaction.now)))
         else:
-            reaction.record(facts.Dispatch(**which, reserved=given.reserved, input=shown, unfilled=unfilled))
+            reaction.record(
+                facts.Dispatch(**which, reserved=given.reserved, input=None if is_replay else shown, unfilled=unfilled)
+            )
             self.send(reaction, given.decision.token)

@@ -139,7 +139,7 @@ async def cancel_unfinished_work(context: PlannerContext, state: State) -> None:
     """Stop the attempts and the sub-tasks that were under way when a task ended, and tell its parent."""
     abandoned = [(step, step.tool) for step in state.tool_steps.values() if step.abandoned and step.tool]
     for run, is_undo in ((state.start.run, False), (state.run, True)):
-        if agents := {tool.agent for step, tool in abandoned if bool(step.undoes) is is_undo}:
+        if agents := {tool.agent for step, tool in abandoned if step.is_part_of_undo is is_undo}:
             await context.agents.cancel_run(run, sorted(agents))
     await subtasks.cancel_all(context, state)
     await subtasks.wake_parent(context, state)

@@ -1,4 +1,4 @@
-"""Handles a wake: a cancel, an operator's decision, a signal, a parked task's timer, a new sub-task, or news of one."""
+"""Handles a wake: a cancel, an operator's decision, a signal, a timer, or news of a sub-task or of a replica."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,8 @@ from taskyard_planner.runtime.intake import lifecycle
 from taskyard_planner.runtime.intake.arrival import Arrival
 from taskyard_planner.runtime.intake.tasks import TaskIntake
 from taskyard_planner.runtime.runner import SupersededError
+
+_LONGEST_LOOK_SECONDS = 30
 
 
 class WakeIntake:
@@ -44,6 +46,10 @@ class WakeIntake:
                     if (left := wake.at - now()) > 0:
                         return await delivery.nak(left)
                     return await self._fire(delivery, caller, wake.task_id)
+                case wakes.CodeWait():
+                    return await self._look_for_code(delivery, caller, wake)
+                case wakes.NewReplica():
+                    given = inputs.NewReplica(wake.step, wake.attempt)
                 case wakes.SubTaskNews():
                     given, after = inputs.Tick(), wake.after
                 case wakes.Cancel():
@@ -55,6 +61,16 @@ class WakeIntake:
                 case _:
                     assert_never(wake)
             return await self._apply(delivery, caller, wake.task_id, given, after)
+
+    async def _look_for_code(self, delivery: Delivery, caller: str, wake: wakes.CodeWait) -> None:
+        """Wake a workflow if a new replica is up. Otherwise look again later, and less often as the wait grows."""
+        context = self._context
+        if not (await context.roll_calls.instances(wake.agent)).difference(wake.tried):
+            return await delivery.nak(min(max((now() - delivery.stored_at) / 10, 0.5), _LONGEST_LOOK_SECONDS))
+        # It takes a wake of its own, since the one that unparks a task must bring it back whatever is up by then.
+        found = wakes.NewReplica(task_id=wake.task_id, step=wake.step, attempt=wake.attempt)
+        await context.queues.send_wake(caller, found)
+        return await delivery.ack()
 
     async def _fire(self, delivery: Delivery, caller: str, task_id: str) -> None:
         """Handle a timer that is due, or put it off. Any number may fall due together, and each takes memory."""

@@ -72,8 +72,10 @@ def make_plan(state: State, planned: Planned) -> facts.Plan:
                 exact_steps[step.id] = exact
         shown_steps.append(shown)
     everywhere = [step for step, _ in steps_in(planned.steps)]
+    has_workflow = any(tool.workflow for route in routes.values() for tool in route.tools)
     outputs = {name: output for name, output in inherited.outputs.items() if output != inherited.reused[name].output}
     secrets = facts.PlanSecrets(templates, outputs, sorted(known), exact_steps, planned.params, planned.outer)
+    secrets.histories = inherited.histories
     return facts.Plan(
         steps=shown_steps,
         parallel=planned.parallel,
@@ -95,7 +97,7 @@ def make_plan(state: State, planned: Planned) -> facts.Plan:
         expressions=planned.expressions,
         faults={name: Error(fault.code, scrub(fault.message, hidden)) for name, fault in planned.faults.items()},
         blocked_by=_blocker(planned, routes),
-        has_flow=planned.undoes or bool(state.start.tools) or any(map(_has_flow, everywhere)),
+        has_flow=planned.undoes or bool(state.start.tools) or has_workflow or any(map(_has_flow, everywhere)),
         has_undo=any(step.undo for step in everywhere),
         undoes=planned.undoes,
         times_undone=inherited.times_undone,

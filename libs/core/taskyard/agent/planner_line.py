@@ -1,0 +1,59 @@
+"""How a running tool or workflow asks the planner that holds its task."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+
+from taskyard.bus import blobs
+from taskyard.bus.connection import UnavailableError
+from taskyard.contract import subjects
+from taskyard.contract.errors import Error, TaskyardError
+from taskyard.contract.messages import Attempt, Message, Payload, StillOut, SubTaskReply, encode
+from taskyard.runtime.service import Node
+
+T = TypeVar("T")
+
+
+class PlannerLine:
+    def __init__(self, node: Node, attempt: Attempt, reply_to: str) -> None:
+        self.replica = node.replica
+        self._node = node
+        self._attempt = attempt
+        self._reply_to = reply_to
+        self._still_out: asyncio.Task[Error | None] | None = None
+
+    async def ask(self, request: Message, kind: type[T], check_running: Callable[[], None] = lambda: None) -> T:
+        """Ask until a planner answers. It raises if the attempt is over, and so may `check_running`."""
+        body = encode(request)
+        while True:
+            check_running()
+            try:
+                answer = await self._node.bus.request(self._reply_to, body, timeout=3)
+            except UnavailableError:
+                await self._check_still_out()
+            else:
+                return msgspec.json.decode(answer.data, type=kind)
+
+    async def pack(self, value: bytes) -> Payload:
+        return await blobs.pack(self._node.bus, blobs.of_agent(self._node.name), self._attempt.run, value)
+
+    async def unpack(self, payload: Payload) -> bytes:
+        return await blobs.unpack(self._node.bus, payload)
+
+    async def _check_still_out(self) -> None:
+        """Raise if the step has ended. A planner reads the whole journal to tell, so sub-tasks share one question."""
+        if self._still_out is None or self._still_out.done():
+            self._still_out = asyncio.create_task(self._ask_if_still_out())
+        if error := await asyncio.shield(self._still_out):
+            raise TaskyardError(error.code, error.message)
+
+    async def _ask_if_still_out(self) -> Error | None:
+        await asyncio.sleep(0.5)
+        question = encode(msgspec.convert(self._attempt, StillOut, from_attributes=True))
+        try:
+            answer = await self._node.bus.request(subjects.still_out(self._node.name), question)
+        except UnavailableError:
+            return None
+        return msgspec.json.decode(answer.data, type=SubTaskReply).error
