@@ -9,7 +9,7 @@ import nats
 import pytest
 
 from tests.collector import Collector, joined, orphans
-from tests.mesh import Mesh, eventually
+from tests.mesh import ROOT, Mesh, eventually
 from tests.probing import PROBE, QUICK, all_events, new_id, open_gate, plan, step, until_step
 
 TASK = "invoke_workflow taskyard"
@@ -287,6 +287,45 @@ async def test_a_trace_shows_what_its_task_is_doing_and_tools_keep_the_caller_s_
     assert {span.state for span in sent} == {"vendor=1"}
     (root,) = (span for span in spans if span.parent == CALLER_SPAN)
     assert (root.name, root.attributes["taskyard.status"]) == (TASK, "completed")
+
+
+async def test_a_workflow_s_trace_has_its_calls_its_replays_and_its_wait_for_code(traced, collector):
+    file, task_id, trace_id = ROOT / "tests" / "agents" / "traced_workflow.py", new_id(), new_id()
+    headers = {"traceparent": f"00-{trace_id}-{CALLER_SPAN}-01", "baggage": "tenant=acme"}
+    agent, workflow = traced.serve(file), "workflow order: ship"
+
+    async def until_parked(reason):
+        await eventually(lambda: any(span.name == f"park for {reason}" for span in collector.trace(trace_id)))
+
+    async with traced.client("local") as client, await traced.connect() as plain:
+        task = plan(step("order", "ship"), task_id=task_id)
+        await plain.request("taskyard.submit.local", json.dumps(task).encode(), 20, headers=headers)
+        await until_parked("signal")
+        await until_doing(collector, trace_id, TASK, workflow, "wait shipped")
+        agent.terminate()
+        agent = traced.serve(file, env={"CHANGED": "1"})
+        await client.signal(task_id, "shipped")
+        await until_parked("code")
+        parked = await until_doing(collector, trace_id, TASK, workflow, "wait for code")
+        agent.terminate()
+        traced.serve(file)
+        result = await client.wait(task_id)
+
+    assert result.results["order"].output == {"tenant": "acme"}
+    assert ["o-17" in span.attributes["taskyard.reason"] for span in parked if "for code (" in span.name] == [True]
+    await eventually(lambda: any(span.name == "query" for span in collector.trace(trace_id)))
+    spans = await whole_trace(collector, trace_id, {"planner", "orders", "probe"})
+    by_id, by_name = {span.id: span for span in spans}, {span.name: span for span in spans}
+    below = [span for span in spans if span.parent == by_name[workflow].id]
+    endings = {span.attributes.get("taskyard.suspension") for span in below if span.name == "invoke_agent orders"}
+    assert endings >= {"wait", "code", None}
+    assert {span.name for span in below} >= {"invoke_agent orders", "replay", "wait for code"}
+    calls = [span.name for span in below if span.attributes["taskyard.step"] != "order" or span.name == "progress"]
+    assert sorted(calls) == ["local break", "local look", "progress", "step read[o-17]: read", "wait shipped"]
+    tool = by_id[by_name["query"].parent]
+    assert (tool.name, by_id[tool.parent].name) == ("execute_tool look", "local look")
+    assert "in break_down" in by_name["execute_tool break"].attributes["exception.stacktrace"]
+    assert "Private" not in repr(spans)
 
 
 async def test_a_caller_that_does_not_sample_gets_no_span_from_anyone(traced, collector):

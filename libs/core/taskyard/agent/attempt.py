@@ -243,6 +243,7 @@ class AttemptHandler:
                 )
                 self._check_running()  # The tool may have swallowed the cancellation, and so done only a part.
         except SuspendedError as suspended:
+            span.attributes["taskyard.suspension"] = suspended.suspension.reason
             reply = await self.success(suspended.input, attempt.tool) if suspended.input else self._reply()
             return encode(msgspec.structs.replace(reply, suspension=suspended.suspension))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -262,6 +263,8 @@ class AttemptHandler:
                 return encode(self.failure_for(error, attempt.tool))
         finally:
             self._timer = None
+            if self._workflow and self._workflow.is_replay:
+                span.attributes["taskyard.replayed"] = True
         if conflict := self._subtasks.conflict:  # A sub-task was refused, so the step fails even if the tool went on.
             return encode(self._failure(conflict.code, conflict.message))
         reply = await self.success(output, attempt.tool)
@@ -281,6 +284,17 @@ class AttemptHandler:
         return self._reply(
             output=await self._line.pack(output.json), secret_paths=output.secret_paths, warnings=warnings
         )
+
+    def local_span(self, name: str) -> contextlib.AbstractContextManager[tracing.Span]:
+        """The span of a workflow's local step. Its parent is the planner's for that step, which is the current one."""
+        attempt = self.attempt
+        attributes = tracing.genai_attributes("execute_tool", {"tool.name": name, "agent.name": self._node.name})
+        attributes |= {"taskyard.task.id": attempt.task_id, "taskyard.caller": attempt.caller}
+        attributes["taskyard.replica"] = self._node.replica
+        return tracing.span(f"execute_tool {name}", attributes, parent=tracing.current.get())
+
+    def record_failure(self, span: tracing.Span, error: BaseException) -> None:
+        self._secrets.record_failure(span, error)
 
     def describe(self, error: BaseException) -> str:
         return self._secrets.mask_text(self._secrets.describe(error))[:300]

@@ -120,6 +120,8 @@ class Record(Message, kw_only=True):
     """A replay need not ask for it."""
     output: Any = None
     error: Error | None = None
+    span: str = ""
+    """With `started`, in a task that is traced: the id of the local step's span."""
 
 
 class WorkflowReply(Message):

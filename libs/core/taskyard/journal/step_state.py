@@ -396,6 +396,10 @@ class WorkflowStep(ToolStep):
     """The one that may speak for the current attempt."""
     suspended: facts.Suspend | None = None
     """How the last attempt ended, if it did not end the workflow."""
+    suspensions: dict[int, tuple[float, facts.Suspend]] = field(default_factory=dict)
+    """By attempt: when and why each ended that did not end the workflow."""
+    code_found: dict[int, float] = field(default_factory=dict)
+    """By attempt: when the wait for other code that followed it ended in a replay."""
     crashes: int = 0
     """How often in a row its worker has died while it made no progress."""
     avoid: list[str] = field(default_factory=list)
@@ -452,7 +456,11 @@ class WorkflowStep(ToolStep):
                 # No other tool could go on from this one's history.
                 self.route = Route(tools=self.route.tools[: self.tool_at + 1])
             case facts.Suspend():
+                self.suspensions[fact.attempt] = at, fact
                 self._suspend(fact)
+            case facts.Revise(action="replay"):
+                self.code_found[self.attempt] = at
+                ToolStep.apply(self, at, fact)
             case _:
                 ToolStep.apply(self, at, fact)
 

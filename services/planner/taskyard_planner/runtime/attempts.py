@@ -2,6 +2,8 @@
 
 import contextlib
 
+import msgspec
+
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import ToolRef

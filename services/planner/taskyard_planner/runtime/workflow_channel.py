@@ -24,6 +24,8 @@ from taskyard.journal import history
 from taskyard.journal.step_state import LocalStep, WorkflowStep
 from taskyard_planner.adapters.clock import monotonic, now
 from taskyard_planner.adapters.ports import AttemptId
+from taskyard_planner.adapters.telemetry import spans
+from taskyard_planner.adapters.telemetry.span import WHOLE
 from taskyard_planner.engine import calls, inputs
 from taskyard_planner.engine.commands import SendAttempt
 from taskyard_planner.engine.planning import preflight
@@ -127,6 +129,8 @@ class WorkflowChannel:
         page: list[bytes] = []
         size, more = 0, False
         for record in history.records(state, step, after, self._runner.stored):
+            if record.event == "started" and spans.exporter_for(state) and (local := step.calls[record.key].step):
+                record.span = spans.step_trace(state, local, WHOLE).span_id
             encoded = encode(record)
             if more := bool(page) and size + len(encoded) > _PAGE_BYTES:
                 break

@@ -15,6 +15,7 @@ from taskyard.agent.workflows import differences, idleness
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import AttemptReply
 from taskyard.contract.workflows import Ask, Drop, Item, Record, Report, Version, branch_of, has_own_key
+from taskyard.telemetry import tracing
 
 LocalFunction = Callable[[], Awaitable[AttemptReply]]
 
@@ -59,6 +60,7 @@ class _Call:
     function: LocalFunction | None = None
     context: contextvars.Context | None = None
     idempotent: bool = False
+    span: str = ""
 
 
 class Execution:
@@ -120,7 +122,7 @@ class Execution:
             if record.event == "added":
                 call.added, call.added_at = record, self.seen
             elif record.event == "started":
-                call.is_due = True
+                call.is_due, call.span = True, record.span
                 self._run_if_due(call)
             elif record.event == "ended":
                 call.ended, call.ended_at, call.is_due = record, self.seen, False
@@ -323,6 +325,8 @@ class Execution:
 
     async def _run_step(self, call: _Call) -> AttemptReply:
         assert call.function is not None
+        if call.span and (trace := tracing.current.get()):
+            tracing.current.set(trace.at(call.span))
         # Once it is on record it runs, as a tool's call does, unless nothing is lost by leaving it out.
         return AttemptReply(error=_NOT_RUN, ran=False) if call.dropped and call.idempotent else await call.function()
 

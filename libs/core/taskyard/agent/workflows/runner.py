@@ -18,6 +18,7 @@ from taskyard.agent.workflows.flow import CallError, Continued, Flow, LocalRun
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import AttemptReply, SuspendReason, Suspension, encode
 from taskyard.contract.workflows import MOST_ITEMS, Record, Version, WorkflowReply, WorkflowRequest
+from taskyard.telemetry import tracing
 
 _REQUEST_BYTES = 48 * 1024
 _LINGER_SECONDS = (0.02, 0.001, 5.0)
@@ -46,6 +47,10 @@ class Host(Protocol):
 
     def lending_slot(self) -> contextlib.AbstractContextManager[None]: ...
 
+    def local_span(self, name: str) -> contextlib.AbstractContextManager[tracing.Span]: ...
+
+    def record_failure(self, span: tracing.Span, error: BaseException) -> None: ...
+
 
 class WorkflowRunner:
     def __init__(self, host: Host, line: PlannerLine, version: Version) -> None:
@@ -53,6 +58,8 @@ class WorkflowRunner:
         self.failed_call = ""
         """The key of the call whose failure ended the function."""
         self.execution: Execution | None = None
+        self.is_replay = False
+        """Whether it began with calls on record."""
         self._host = host
         self._line = line
         self._version = version
@@ -75,6 +82,7 @@ class WorkflowRunner:
     async def run(self, function: Callable[[Any], Awaitable[Output]], context: Context) -> Output:
         """Give the workflow's output, or raise its failure, or SuspendedError."""
         history, version = await self._fetch_history()
+        self.is_replay = bool(history)
         execution = self.execution = Execution(history, version)
         execution.is_leaving, execution.differs = self._is_leaving, differences.in_version(version, self._version)
         if execution.differs:
@@ -196,10 +204,13 @@ class WorkflowRunner:
         return reply, _decode_records(await self._line.unpack(reply.records))
 
     async def _run_local(self, local: LocalRun, function: Callable[[], Awaitable[Any]]) -> AttemptReply:
-        try:
-            reply = await self._host.success(encode_output(await function(), local.name), local.name)
-        except (Exception, SystemExit) as error:
-            reply = self._host.failure_for(error, local.name)
+        with self._host.local_span(local.name) as span:
+            try:
+                reply = await self._host.success(encode_output(await function(), local.name), local.name)
+            except (Exception, SystemExit) as error:
+                self._host.record_failure(span, error)
+                reply = self._host.failure_for(error, local.name)
+            span.error = reply.error
         reply.usd, reply.tokens, reply.instead = local.usd, local.tokens, None
         return reply
 

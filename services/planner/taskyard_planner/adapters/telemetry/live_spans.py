@@ -12,7 +12,7 @@ from taskyard.runtime.service import Node
 from taskyard.telemetry import tracing
 from taskyard_planner.adapters.stores import sent_spans
 from taskyard_planner.adapters.telemetry import spans
-from taskyard_planner.adapters.telemetry.step_spans import Span
+from taskyard_planner.adapters.telemetry.span import Span
 
 _MARGIN = 1.1
 """A start is sent a little late, in case another planner has just ended the span in one part."""

@@ -13,6 +13,7 @@ from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
+from taskyard.journal.step_state import WorkflowStep
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.clock import now
@@ -58,7 +59,9 @@ def _measure(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> N
         case facts.Start():
             metrics.queue_wait.labels("planner").observe(max(0.0, at - fact.queued_at))
         case facts.Dispatch() if fact.agent:
-            metrics.retries.labels(metrics.agent(fact.agent)).inc(fact.attempt > 1)
+            step = state.steps[fact.step]
+            goes_on = isinstance(step, WorkflowStep) and fact.attempt - 1 in step.suspensions
+            metrics.retries.labels(metrics.agent(fact.agent)).inc(fact.attempt > 1 and not goes_on)
         case facts.Observe():
             began, tool = state.steps[fact.step].attempts[fact.attempt - 1]
             # A sub-task has counted its own steps, and a tool that the caller runs counts as a wait.

@@ -21,13 +21,13 @@ from taskyard.runtime.service import Node
 from taskyard.telemetry import tracing
 from taskyard.telemetry.tracing import Trace
 from taskyard_planner.adapters.telemetry import step_spans
-from taskyard_planner.adapters.telemetry.step_spans import WHOLE, Span
+from taskyard_planner.adapters.telemetry.span import WHOLE, Span
 
 _QUOTATION = re.compile(r"""(?<=\s)['"].*""", re.DOTALL)
 _TASK_SPAN = "invoke_workflow taskyard"
 _KNOWN_AT_START = {
     f"taskyard.{name}"
-    for name in ("tool", "attempt", "signal", "until", "question", "undoes", "items.count", "retry_of")
+    for name in ("tool", "attempt", "signal", "until", "question", "reason", "undoes", "items.count", "retry_of")
 } | {"gen_ai.conversation.id"}
 """A start has no `gen_ai.operation.name`, or viewers that count operations would count it twice."""
 
@@ -167,7 +167,7 @@ def _parent(state: State, span: Span, own: Trace | None) -> Trace | None:
     task = task_trace(state)
     if own == task:
         return task.at(state.start.parent_span) if state.start.parent_span else None
-    above = span.step and (span.step.loop if span.part == WHOLE else span.step)
+    above = span.step and ((span.step.loop or span.step.workflow) if span.part == WHOLE else span.step)
     return step_trace(state, above, WHOLE) if above else task
 
 

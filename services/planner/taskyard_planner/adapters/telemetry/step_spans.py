@@ -2,41 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import encode
 from taskyard.contract.steps.timing import rfc3339
 from taskyard.journal import facts
 from taskyard.journal.state import State
-from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, ToolStep
+from taskyard.journal.step_state import EachStep, LocalStep, PauseStep, Phase, StepState, ToolStep, WorkflowStep
 from taskyard.telemetry import tracing
-from taskyard_planner.adapters.telemetry import endings
-
-WHOLE = "whole"
-"""The part of a step, or of the task, that its other spans hang below."""
-
-
-class Span(NamedTuple):
-    name: str
-    step: StepState | None
-    """None for a span of the task itself."""
-    part: int | str | None
-    """An attempt's number, or a name that no other span of the step has. None for a span that is sent as it begins."""
-    attributes: dict[str, Any]
-    start: float | None = None
-    """None for a span that begins with its fact."""
-    error: Error | None = None
-    kind: tracing.Kind = "internal"
-    end: float | None = None
-    """None for a span that ends with its fact."""
+from taskyard_planner.adapters.telemetry import endings, workflow_spans
+from taskyard_planner.adapters.telemetry.span import WHOLE, Span
 
 
 def ended_by(state: State, at: float, fact: facts.Fact, *, with_content: bool) -> Iterator[Span]:
     """The spans that end with a fact."""
     match fact:
         case facts.Observe():
-            yield _attempt(state.steps[fact.step], fact.attempt, fact.error)
+            yield from _attempt(state.steps[fact.step], fact.attempt, fact.error)
+        case facts.Suspend():
+            crash = tracing.span_error("crash", "Its replica stopped.") if fact.reason == "crash" else None
+            yield from _attempt(state.steps[fact.step], fact.attempt, crash, fact.reason)
         case facts.Deny():
             yield Span(f"deny {fact.tool}", state.steps[fact.step], None, {"taskyard.tool": fact.tool}, at, fact.error)
         case facts.Revise() if fact.not_before > at:
@@ -45,6 +31,7 @@ def ended_by(state: State, at: float, fact: facts.Fact, *, with_content: bool) -
         case facts.Plan():
             yield from _reused(state, fact)
     ended = endings.ended_steps(state, fact)
+    yield from workflow_spans.ended_by(state, at, fact, ended, with_content)
     waits = {}
     for wait in endings.ended_waits(state, fact, ended):
         if wait.kind == "approval":
@@ -54,7 +41,7 @@ def ended_by(state: State, at: float, fact: facts.Fact, *, with_content: bool) -
             waits[wait.step.id] = wait.outcome
     for step in ended:
         if endings.left_an_attempt(step):
-            yield _attempt(step, step.attempt, step.error)
+            yield from _attempt(step, step.attempt, step.error)
         if isinstance(fact, facts.NotTaken):
             yield _not_taken(step, fact, with_content)
         elif step.undoes or not _never_began(step, at):
@@ -70,7 +57,8 @@ def open_spans(state: State, *, with_content: bool) -> Iterator[Span]:
         if isinstance(step, ToolStep) and len(step.approval_requests) > len(step.decisions):
             yield _approval(step, len(step.decisions), "")
         if step.is_running or (isinstance(step, ToolStep) and step.awaits_caller):
-            yield _attempt(step, step.attempt, None)
+            yield from _attempt(step, step.attempt, None)
+        yield from workflow_spans.open_wait(step)
 
 
 def _never_began(step: StepState, at: float) -> bool:
@@ -95,13 +83,27 @@ def _whole(state: State, step: StepState, outcome: str, with_content: bool) -> S
             attributes["taskyard.tool"] = tool
         if step.undoes:
             attributes["taskyard.undoes"] = step.undoes
-        name = f"{f'undo {step.undoes}' if step.undoes else f'step {step.id}'}: {tool or step.capability}"
+        name = _subject(step) if isinstance(step, LocalStep) else f"{_subject(step)}: {tool or step.capability}"
     else:
         name = f"step {step.id}: {'wait' if isinstance(step, PauseStep) else 'task'}"
     return Span(name, step, WHOLE, attributes, step.began_at, step.error)
 
 
-def _attempt(step: StepState, attempt: int, error: Error | None) -> Span:
+def _subject(step: ToolStep) -> str:
+    if step.undoes:
+        return f"undo {step.undoes}"
+    kind = "workflow" if isinstance(step, WorkflowStep) else "local" if isinstance(step, LocalStep) else "step"
+    return f"{kind} {_short_id(step)}"
+
+
+def _short_id(step: StepState) -> str:
+    """A call's id without that of its workflow, whose span is right above."""
+    return step.id.removeprefix(step.workflow.id).removeprefix(".") if step.workflow else step.id
+
+
+def _attempt(step: StepState, attempt: int, error: Error | None, suspension: str = "") -> Iterator[Span]:
+    if isinstance(step, LocalStep):  # It is sent to no agent.
+        return
     began, tool = step.attempts[attempt - 1]
     agent = tool.agent if tool else "planner"
     attributes = tracing.genai_attributes("invoke_agent", {"agent.name": agent}) | {"taskyard.attempt": attempt}
@@ -109,7 +111,9 @@ def _attempt(step: StepState, attempt: int, error: Error | None) -> Span:
         attributes["taskyard.tool"] = tool.name
     if tool and not tool.is_run_by_caller:
         attributes |= tracing.messaging_attributes("send", "taskyard.step.{agent}")
-    return Span(f"invoke_agent {agent}", step, attempt, attributes, began, error, "client")
+    if suspension:
+        attributes["taskyard.suspension"] = suspension
+    yield Span(f"invoke_agent {agent}", step, attempt, attributes, began, error, "client")
 
 
 def _approval(step: ToolStep, number: int, outcome: str) -> Span:
@@ -125,11 +129,12 @@ def _approval(step: ToolStep, number: int, outcome: str) -> Span:
 def _pause(state: State, step: PauseStep, outcome: str, with_content: bool) -> Span:
     pause = step.pause
     assert pause is not None
-    name = f"{'question' if pause.question else 'wait' if pause.signal else 'sleep'} {step.id}"
+    name = f"{'question' if pause.question else 'wait' if pause.signal else 'sleep'} {_short_id(step)}"
     attributes = {"taskyard.outcome": outcome, "taskyard.until": rfc3339(pause.expires_at)}
     if pause.signal:
         attributes["taskyard.signal"] = pause.signal
-        if step.shown.wait and step.shown.wait.signal == pause.signal:  # One that references make may hold data.
+        # One that references make may hold data, and the id of a workflow's wait has the name already.
+        if step.shown.wait and step.shown.wait.signal == pause.signal and not step.workflow:
             name += f": {pause.signal}"
     if with_content and pause.question:
         attributes["taskyard.question"] = tracing.excerpt(pause.question.encode())
@@ -151,6 +156,7 @@ def _not_taken(step: StepState, fact: facts.NotTaken, with_content: bool) -> Spa
 def _reused(state: State, plan: facts.Plan) -> Iterator[Span]:
     """The steps whose outputs a retry takes from the task before it."""
     for shown in plan.steps:
-        if reused := state.plans[0].reused.get(shown.id):
-            name = f"reuse {shown.id}: {reused.tool}" if reused.tool else f"reuse {shown.id}"
-            yield Span(name, state.steps[shown.id], WHOLE, {"taskyard.outcome": "reused"})
+        if reused := (plan if plan.workflow else state.plans[0]).reused.get(shown.id):
+            step = state.steps[shown.id]
+            name = f"reuse {_short_id(step)}" + (f": {reused.tool}" if reused.tool else "")
+            yield Span(name, step, WHOLE, {"taskyard.outcome": "reused"})
