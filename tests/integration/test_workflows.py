@@ -50,10 +50,10 @@ async def until(mesh, task_id, waiting_for, *, parked=True):
     """The Result once the task waits for this. It has then let go of its worker, unless `parked` is false."""
     async with asyncio.timeout(20):
         while True:
-            history = await mesh.client.history(task_id)
-            result = history.result
+            events = (await mesh.client.history(task_id))["events"]
+            result = await mesh.client.get(task_id)
             assert not result.finished, result
-            is_parked = history.events and history.events[-1]["type"] == "taskyard.park"
+            is_parked = events and events[-1]["type"] == "taskyard.park"
             if (result.waiting_for or "").startswith(waiting_for) and (is_parked or not parked):
                 return result
             await asyncio.sleep(0.005)
@@ -133,6 +133,7 @@ async def test_code_that_differs_parks_until_matching_code_is_served(shop):
         result = await mesh.client.wait(task_id)
 
     assert parked.warnings == [
-        "Step w waits for other code. The code gives write another input than the history has: value was 5, and is now 7."
+        "Step w waits for other code. "
+        "The code gives write another input than the history has: value was 5, and is now 7."
     ]
     assert (result.status, shop.effects) == ("completed", [5, "last"])

@@ -18,6 +18,8 @@ from taskyard_planner.engine import inputs, rules
 EPOCH = 1_800_000_000.0
 SETTINGS = Settings()
 LIMITS = inputs.Limits(
+    max_crashes=4,
+    max_subtask_depth=8,
     max_items=10_000,
     undo_seconds=3600,
     max_value_bytes=10**6,

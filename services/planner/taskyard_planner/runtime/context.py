@@ -51,6 +51,6 @@ class PlannerContext:
         """`TaskRunner.offer` for each task that runs here, by its journal's subject."""
         self.attempts_out = self.backlogs.attempts_out
         self.passed_on: dict[tuple[str, ...], dict[Wakeup, None]] = {}
-        """By agent, tool and the versions that fit: the attempts that pause since none of those is free, oldest first."""
+        """By agent, tool and the versions that fit: the attempts that pause as none of those is free, oldest first."""
         self.large_inputs = asyncio.Semaphore(_LARGE_INPUTS_AT_ONCE)
         """Held while a large input is filled in and sent, so that memory does not grow with the number of steps."""
