@@ -12,8 +12,13 @@ from tests.mesh import ROOT, Mesh, eventually
 from tests.probing import PROBE, all_events, codes, kinds, new_id, open_gate, plan, step, steps_that, until_step
 
 WORDS = ROOT / "examples" / "agent.py"
+PARCELS = PROBE.with_name("parcels.py")
 POLICY = {
-    "callers": {"local": {"scopes": ["*"]}, "reader": {"scopes": ["probe:read"]}, "dock": {"scopes": ["signal:go"]}},
+    "callers": {
+        "local": {"scopes": ["*"]},
+        "reader": {"scopes": ["probe:read", "parcels:run"]},
+        "dock": {"scopes": ["signal:go"]},
+    },
     "operators": ["local"],
     "tools": {"buy": {"approve_if": "input.amount > 50", "limits": {"amount": {"max": 500}}}},
 }
@@ -60,7 +65,7 @@ def processes(tmp_path_factory):
     with Mesh(folder, {f"TASKYARD_{name.upper()}": str(value) for name, value in settings.items()}) as mesh:
         started = [
             mesh.serve("planner", "router", "scoper", "auditor", WORDS, wait=False),
-            mesh.serve(PROBE, wait=False),
+            *(mesh.serve(file, wait=False) for file in (PROBE, PARCELS)),
         ]
         for process in started:
             process.wait_ready()
@@ -73,7 +78,7 @@ def loaded(tmp_path_factory):
     data = tmp_path_factory.mktemp("probe")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TASKYARD_DATA", str(data))
-        return {file: runpy.run_path(str(file))["agent"] for file in (PROBE, WORDS)}, data
+        return {file: runpy.run_path(str(file))["agent"] for file in (PROBE, PARCELS, WORDS)}, data
 
 
 @pytest.fixture(params=["test", "real"])
@@ -260,6 +265,61 @@ async def test_after_a_crash_only_an_idempotent_tool_runs_again(mesh, client):
 
     assert codes(await client.wait(task_id)) == {"r": "ok", "w": "outcome_unknown"}
     assert (sorted(steps_that(mesh, task_id, "began")), steps_that(mesh, task_id, "ended")) == (["r", "r", "w"], ["r"])
+
+
+async def test_a_workflow_records_its_steps_and_waits_for_a_signal_and_a_person(mesh, client):
+    task_id = await client.submit(plan(step("a", "ship")))
+    await until_result(client, task_id, lambda result: result.waiting_for == "signal:go")
+    await client.signal(task_id, "go", "P-1")
+    (question,) = (await until_result(client, task_id, lambda result: result.questions)).questions
+    await client.signal(task_id, question.signal, True)
+
+    shown = outputs(await client.wait(task_id))
+    (written,) = steps_that(mesh, task_id, "ended")
+    assert shown["a"] == {"stamp": shown[written]["value"], "parcel": "P-1", "tell": True}
+
+
+async def test_a_workflow_whose_wait_times_out_is_undone(mesh, client):
+    task_id = await client.submit(plan(step("a", "ship", timeout=mesh.day)))
+
+    await mesh.advance(mesh.day)
+
+    result = await client.wait(task_id)
+    assert (result.status, result.error.code) == ("failed", "timeout")
+    assert [each.output["value"] for each in result.undone.values()] == ["back"]
+
+
+async def test_a_workflow_sleeps_races_and_reads_the_meshs_clock(mesh, client):
+    task_id = await client.submit(plan(step("a", "remind", every=mesh.day)))
+
+    await mesh.advance(2 * mesh.day)
+
+    assert outputs(await client.wait(task_id))["a"]["periods"] >= 2
+
+
+async def test_a_workflow_is_denied_a_call_that_its_caller_may_not_make(mesh):
+    result = await (await mesh.client_for("reader")).ask(plan(step("a", "ship")))
+
+    assert (codes(result)["a"], steps_that(mesh, result.task_id, "began")) == ("denied", [])
+    assert "probe:write" in result.error.message
+
+
+async def test_after_a_crash_workflows_replay_and_repeat_no_call_or_local_step(mesh, client):
+    gate = new_id()
+    packing, paying = [await client.submit(plan(each)) for each in (step("a", "pack", gate=gate), step("a", "pay"))]
+    await eventually(lambda: len(steps_that(mesh, packing, "began")) == 2)
+
+    async def is_charging():
+        return kinds((await client.history(paying)).get("events", [])).count("dispatch") == 2
+
+    await eventually(is_charging)
+
+    await mesh.crash(PARCELS)
+    open_gate(mesh, gate)
+
+    assert outputs(await client.wait(packing))["a"]["value"] == "held"
+    assert len(steps_that(mesh, packing, "began")) == 2
+    assert codes(await client.wait(paying))["a"] == "outcome_unknown"
 
 
 async def test_a_retry_of_a_task_repeats_nothing_that_succeeded(mesh, client):

@@ -13,7 +13,7 @@ from importlib import metadata
 import pytest
 import uvloop
 
-from taskyard import Agent, Client, Context, Store, TaskyardError, Tool, ToolError, testing
+from taskyard import Agent, Client, Context, Flow, Store, TaskyardError, Tool, ToolError, testing
 from taskyard.testing import local_mesh, mesh_client, replica
 from tests.probing import codes, plan, step
 from tests.unit.test_docs import blocks, page
@@ -243,6 +243,49 @@ async def test_an_agent_can_restart_as_another(mesh, shop):
     assert (await mesh.client.ask(plan(step("a", "novelty")))).results["a"].output == "new"
     with pytest.raises(ValueError, match="not one of this mesh's agents"):
         mesh.crash(shop.agent)
+
+
+def reminders(text):
+    agent = Agent("reminders")
+
+    @agent.workflow(scope="shop:read")
+    async def remind(flow: Flow):
+        for _ in range(3):
+            await flow.race(flow.sleep(DAY), flow.wait("paid", timeout=2 * DAY))
+            await flow.call("note", {"text": text})
+
+    @agent.workflow(scope="shop:read")
+    async def impatient(flow: Flow):
+        await asyncio.wait_for(flow.wait("paid"), 3600)
+
+    return agent
+
+
+async def test_a_workflow_keeps_pace_with_the_clock_and_waits_for_code_that_matches(shop, monkeypatch):
+    monkeypatch.setattr(mesh_client, "IDLE_SECONDS", 0.02)
+    first, changed = reminders("pay"), reminders("pay now")
+    async with testing.mesh(shop.agent, first) as mesh:
+        task_id = await mesh.client.submit(plan(step("a", "remind")))
+        await mesh.advance(seconds=2 * DAY)
+        assert shop.notes == ["up", "pay", "pay"]
+
+        mesh.crash(first, restart_as=changed)
+        await mesh.advance(seconds=DAY)
+        assert (await mesh.client.get(task_id)).waiting_for == "code"
+        with pytest.raises(TaskyardError, match="waits for code"):
+            await mesh.client.wait(task_id)
+
+        mesh.crash(changed, restart_as=first)
+        await mesh.advance()
+        assert (await mesh.client.get(task_id)).status == "completed"
+        assert shop.notes == ["up", "pay", "pay", "pay"]
+
+
+async def test_a_workflow_that_stays_loaded_while_it_waits_does_not_hang_a_test(monkeypatch):
+    monkeypatch.setattr(mesh_client, "IDLE_SECONDS", 0.02)
+    async with testing.mesh(reminders("pay")) as mesh:
+        with pytest.raises(TaskyardError, match="waits for the signal 'paid'"):
+            await mesh.client.ask(plan(step("a", "impatient")))
 
 
 async def test_a_lifespan_that_fails_is_raised_at_the_start_or_after_a_crash_that_nobody_awaited():

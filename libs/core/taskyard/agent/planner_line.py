@@ -19,6 +19,7 @@ T = TypeVar("T")
 class PlannerLine:
     def __init__(self, node: Node, attempt: Attempt, reply_to: str) -> None:
         self.replica = node.replica
+        self.is_in_process = node.bus.is_in_process
         self._node = node
         self._attempt = attempt
         self._reply_to = reply_to

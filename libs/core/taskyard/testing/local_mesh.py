@@ -121,6 +121,7 @@ class Mesh:
         await streams.create_streams(own.bus, self._settings)
         self._timekeeper = Timekeeper(self._server, self._clock, own.bus)
         self._background.append(asyncio.create_task(self._timekeeper.skip_retry_pauses()))
+        self._background.append(asyncio.create_task(self._timekeeper.announce_replicas()))
         for replica in [self._start(_service(name)) for name in _AT_START]:
             await replica.started
         self._start_on_demand("auditor", _NEED_AUDITOR)

@@ -69,11 +69,13 @@ class MeshClient(Client):
             await journal.read()
             state = journal.latest()
             is_idle = time.monotonic() - self._timekeeper.last_event_at >= IDLE_SECONDS * 0.9
-            if state and only_waits(state) and is_idle and (reason := self._why_stuck(state)):
+            if state and (state.paused_at or only_waits(state)) and is_idle and (reason := self._why_stuck(state)):
                 limit.reschedule(0)
                 return f"Task {state.task_id!r} {reason} Or pass `timeout=` to wait in real time."
 
     def _why_stuck(self, state: State) -> str | None:
+        if differs := next((each.code for each in state.pauses if each.code), None):
+            return f"waits for code that matches its history. {differs} Call `mesh.crash(agent, restart_as=...)`."
         waits = [
             (each.expires_at, f"waits for an approval of step {each.step!r}", "`client.approve`, or ")
             for each in state.approvals

@@ -9,6 +9,7 @@ from nats.aio.msg import Msg
 
 from taskyard.bus import streams
 from taskyard.bus.connection import Bus
+from taskyard.contract import subjects
 from taskyard.journal import facts
 from taskyard.journal.event import Event
 from taskyard.journal.state import State
@@ -20,6 +21,8 @@ from taskyard.testing.virtual_clock import VirtualClock
 
 _QUIET_TURNS = 16
 """More turns of the event loop than any service takes to act on a message, unless it waits for something else."""
+_ROLL_CALL_TURNS = 64
+"""Enough for a roll call that began too soon to hear of a new replica to end."""
 _POLL_SECONDS = 0.002
 _SLACK_SECONDS = 0.005
 """A planner that holds a task sets its alarm a little late, so that it is sure to be due."""
@@ -38,7 +41,9 @@ class Timekeeper:
         """The tasks that have begun, and have neither parked nor ended."""
         self._retry_at = 0.0
         self._has_retry = asyncio.Event()
+        self._has_new_replica = asyncio.Event()
         self._advancing = asyncio.Lock()
+        server.on_subscribe = self._on_subscribe
         server.subscribe("taskyard.events.>", self._on_events)
 
     async def advance(self, seconds: float, patience: float) -> None:
@@ -62,11 +67,25 @@ class Timekeeper:
             else:
                 self._has_retry.clear()
 
+    async def announce_replicas(self) -> None:
+        """Until cancelled, deliver the delayed wakes whenever a replica starts, for the workflows that wait for code.
+
+        A timer that comes early is only handed back.
+        """
+        while True:
+            await self._has_new_replica.wait()
+            await self._until_quiet(_ROLL_CALL_TURNS)
+            self._has_new_replica.clear()
+            for consumer in self._server.streams[streams.WAKE].consumers.values():
+                consumer.end_delays()
+
     async def _settle(self, patience: float, left_running: set[tuple[str, int]]) -> None:
         """Wait until every task only waits. Work that shows no progress for `patience` seconds is left running."""
         began = time.monotonic()
         while True:
             await self._until_quiet()
+            if self._has_new_replica.is_set():
+                continue
             if not (work := dict.fromkeys(self._unfinished_messages(), 0)):
                 return
             seen, limit = self.last_event_at, patience
@@ -85,9 +104,9 @@ class Timekeeper:
                     return
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _until_quiet(self) -> None:
+    async def _until_quiet(self, enough: int = _QUIET_TURNS) -> None:
         turns = 0
-        while turns < _QUIET_TURNS:
+        while turns < enough:
             traffic = self._server.traffic
             await asyncio.sleep(0)
             turns = turns + 1 if traffic == self._server.traffic else 0
@@ -100,6 +119,10 @@ class Timekeeper:
             if len(delayed) < len(stream.messages):
                 for sequence in stream.messages.keys() - delayed:
                     yield f"{name}:{sequence}:{stream.messages[sequence].nanoseconds}"
+
+    def _on_subscribe(self, subject: str) -> None:
+        if subject == subjects.ROLL_CALL:
+            self._has_new_replica.set()
 
     def _on_events(self, message: Msg) -> None:
         self.last_event_at = time.monotonic()
@@ -116,7 +139,10 @@ class Timekeeper:
 
 
 def only_waits(state: State) -> bool:
-    """Whether a task has nothing to do until a timer, a signal or a person lets it. A tool may wait with a sub-task."""
+    """Whether a task has nothing to do until a timer, a signal or a person lets it. A tool may wait with a sub-task.
+
+    A workflow that is loaded may be about to make another call, so it counts as work until it is let go.
+    """
     if state.finish or not state.waits or any(wait.reason is Reason.RETRY for wait in state.waits.values()):
         return False
     waiting = {step for step, _ in state.waits}

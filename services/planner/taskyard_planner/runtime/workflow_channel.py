@@ -113,7 +113,8 @@ class WorkflowChannel:
     def _take_over(self) -> WorkflowReply:
         """Answer a second delivery of the attempt. The attempt ends, so that one execution at most can speak for it."""
         # NATS may only have been restarted, and the first may be about to report a step that cannot run again.
-        if any(step.unsure for step in self._step.open_local_steps) and monotonic() - self._heard_at < _SILENCE_SECONDS:
+        may_live = monotonic() - self._heard_at < _SILENCE_SECONDS and not self._context.node.bus.is_in_process
+        if may_live and any(step.unsure for step in self._step.open_local_steps):
             return WorkflowReply(busy=True)
         self._end_attempt(AttemptReply(suspension=Suspension(reason="crash")))
         return _ENDED

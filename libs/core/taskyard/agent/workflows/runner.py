@@ -141,7 +141,9 @@ class WorkflowRunner:
         if self._is_leaving and (execution.is_replaying or not execution.has_local_work):
             raise self._suspended("handover")
         least, each, most = _LINGER_SECONDS
-        has_lingered = clock.monotonic() - self._waiting_since >= min(least + each * execution.seen, most)
+        # A test's clock skips only once the workflow is let go, and each replay is one more check of its code.
+        linger = 0.0 if self._line.is_in_process else min(least + each * execution.seen, most)
+        has_lingered = clock.monotonic() - self._waiting_since >= linger
         if self._is_waiting and has_lingered and not self._has_more and execution.is_idle():
             raise self._suspended("wait")
 

@@ -179,6 +179,10 @@ class Consumer:
         for sequence in [sequence for sequence, inbox in self._inboxes.items() if inbox in inboxes]:
             self._make_due(sequence)
 
+    def end_delays(self) -> None:
+        for sequence in sorted(self.delayed):
+            self._make_due(sequence)
+
     def forget(self, sequence: int) -> None:
         if timer := self._timers.pop(sequence, None):
             timer.cancel()

@@ -40,11 +40,13 @@ class MemoryNats:
         self.subscriptions: list[Subscription] = []
         self.traffic = 0
         """Counts the messages that have come and gone."""
+        self.on_subscribe: Callable[[str], object] = lambda _: None
         self._clock = own_clock or clock.current.get()
 
     def subscribe(self, subject: str, receive: Callable[[Msg], None], queue: str = "") -> Subscription:
         """`receive` is called in the middle of a send, so it must not publish."""
         self.subscriptions.append(subscription := Subscription(self, subject, receive, queue))
+        self.on_subscribe(subject)
         return subscription
 
     def receive(self, subject: str, body: bytes, headers: Headers, reply: str) -> None:

@@ -20,6 +20,8 @@ from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.agents.inbox import Inbox
 
 _ANSWER_SECONDS = 0.4
+_ANSWER_TURNS = 32
+"""On a test mesh, every replica has answered after these turns of the event loop."""
 _SILENT_SECONDS = 2.0
 _SHOWN = ("replica", "notes", "handled", "errors", "version", "version_id")
 _MESH = {"planner": streams.TASKS, "router": None, "scoper": None, "auditor": streams.JOURNAL, "gateway": None}
@@ -58,7 +60,7 @@ class RollCalls:
     async def instances(self, agent: str) -> set[str]:
         """The replicas of an agent that are up. All who ask at about the same time share one roll call."""
         began, call = self._instances.get(agent, (0.0, None))
-        if call is None or (call.done() and self._bus.now() - began > 2 * _ANSWER_SECONDS):
+        if call is None or (call.done() and (self._bus.is_in_process or self._bus.now() - began > 2 * _ANSWER_SECONDS)):
             self._instances[agent] = self._bus.now(), (call := asyncio.create_task(self._find_instances(agent)))
         return await asyncio.shield(call)
 
@@ -70,8 +72,15 @@ class RollCalls:
                 found.add(msgspec.json.decode(message.data, type=Replica).instance)
 
         with await self._call([agent], add):
-            await asyncio.sleep(_ANSWER_SECONDS)
+            await self._hear_answers()
         return found
+
+    async def _hear_answers(self) -> None:
+        if not self._bus.is_in_process:
+            return await asyncio.sleep(_ANSWER_SECONDS)
+        for _ in range(_ANSWER_TURNS):
+            await asyncio.sleep(0)
+        return None
 
     async def has_replica(self, service: str) -> bool:
         """Whether any replica of a service answers. It raises if the planner could not have heard one."""

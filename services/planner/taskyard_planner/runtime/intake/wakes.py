@@ -7,6 +7,7 @@ from typing import assert_never
 
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
+from taskyard.contract.steps.timing import MAX_WAIT_SECONDS
 from taskyard.journal.state import Entry, State
 from taskyard.journal.store import Journal, StaleJournalError
 from taskyard_planner.adapters import wakes
@@ -66,7 +67,9 @@ class WakeIntake:
         """Wake a workflow if a new replica is up. Otherwise look again later, and less often as the wait grows."""
         context = self._context
         if not (await context.roll_calls.instances(wake.agent)).difference(wake.tried):
-            return await delivery.nak(min(max((now() - delivery.stored_at) / 10, 0.5), _LONGEST_LOOK_SECONDS))
+            pause = min(max((now() - delivery.stored_at) / 10, 0.5), _LONGEST_LOOK_SECONDS)
+            # A test's NATS ends the delay when a replica starts, so that skipping days takes no looks.
+            return await delivery.nak(MAX_WAIT_SECONDS if context.node.bus.is_in_process else pause)
         # It takes a wake of its own, since the one that unparks a task must bring it back whatever is up by then.
         found = wakes.NewReplica(task_id=wake.task_id, step=wake.step, attempt=wake.attempt)
         await context.queues.send_wake(caller, found)
