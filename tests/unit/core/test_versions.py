@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from pydantic import BaseModel, Field, field_validator
 
-from taskyard import Agent, TaskyardError, Tool, testing
+from taskyard import Agent, Flow, TaskyardError, Tool, testing
 from taskyard.bus import catalog, catalog_entries, jetstream, streams
 from taskyard.client.admin import AdminClient
 from taskyard.contract import subjects
@@ -331,3 +331,37 @@ async def test_an_entry_with_no_version_is_offered_until_no_replica_of_it_answer
 def test_a_version_is_a_short_word(version):
     with pytest.raises(ValueError, match="cannot be the version of shop"):
         Agent("shop", version=version)
+
+
+def with_workflow(first, scope="shop:write", name="order"):
+    """An agent whose workflow calls a tool with `first`, and gives that once it has the signal `go`."""
+    agent = shop(1, function=lambda text: text)
+
+    @agent.workflow(name=name, scope=scope)
+    async def order(flow: Flow):
+        await flow.call("pay", {"text": first})
+        await flow.wait("go")
+        return first
+
+    return agent
+
+
+@pytest.mark.parametrize(
+    "new",
+    [{"first": "other"}, {"first": "other", "scope": "new:write"}, {"first": "pay", "name": "unrelated"}],
+    ids=["other code", "other code and scope", "no such workflow"],
+)
+async def test_a_workflow_waits_for_code_that_matches_and_goes_on_beside_a_replica_that_does_not(mesh, up, new):
+    async def waits_for(reason):
+        return (await mesh.client.get(task)).waiting_for == reason
+
+    stop_old = await up(with_workflow("pay"))
+    task = await mesh.client.submit(plan(step("a", "order")))
+    await eventually(lambda: waits_for("signal:go"))
+    await stop_old()
+    await up(with_workflow(**new))
+    await mesh.client.signal(task, "go")
+    await eventually(lambda: waits_for("code"))
+    await up(with_workflow("pay"))
+    assert (await mesh.client.wait(task, timeout=20)).results["a"].output == "pay"
+    assert kinds(await all_events(mesh.client, task)).count("revise") <= 3

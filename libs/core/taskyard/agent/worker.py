@@ -30,7 +30,6 @@ _decode_attempt = msgspec.json.Decoder(Attempt).decode
 _decode_reply = msgspec.json.Decoder(AttemptReply).decode
 _RECENT_REPLIES = 256
 _RECENT_CANCELS = 10_000
-_MOST_PASSES, _PASS_SECONDS = 40, 0.025
 _DRAIN_POLL_SECONDS = 0.1
 _REPORT_SECONDS = 5
 """At the end of a drain, the time that steps have to store and send their replies."""
@@ -139,11 +138,9 @@ class Worker:
             return await self._reply(delivery, reply_to, encode(AttemptReply(error=Error("denied", reason), ran=False)))
         if attempt.run in self._cancelled:
             return await delivery.ack()
-        # If no other replica takes it, this one does, and the task parks again.
-        if self.node.instance in attempt.avoid and delivery.count <= _MOST_PASSES:
-            return await delivery.nak(_PASS_SECONDS)
         attempt.attempt = attempt.real_attempt or attempt.attempt
-        if attempt.versions is not None and self.node.version_id not in attempt.versions:
+        is_other = attempt.versions is not None and self.node.version_id not in attempt.versions
+        if is_other or self.node.instance in attempt.avoid:
             other = Error("unavailable", f"This replica of {name} is of another version than the step needs.")
             return await self._reply(delivery, reply_to, self._pass_on(attempt, delivery, other))
         if self._queue_wait and delivery.count == 1:
@@ -167,7 +164,13 @@ class Worker:
         """The reply that has the planner queue an attempt afresh. After a nak, it would look as if it had crashed."""
         passed, node = Pass(deliveries=attempt.deliveries + delivery.count - 1), self.node
         reply = AttemptReply(
-            error=error, ran=False, transient=True, replica=node.replica, version=node.version_id, passed=passed
+            error=error,
+            ran=False,
+            transient=True,
+            replica=node.replica,
+            instance=node.instance,
+            version=node.version_id,
+            passed=passed,
         )
         return encode(reply)
 

@@ -404,6 +404,8 @@ class WorkflowStep(ToolStep):
     """How often in a row its worker has died while it made no progress."""
     avoid: list[str] = field(default_factory=list)
     """The replicas whose code has not matched its history."""
+    code_differs: str = ""
+    """How the last of them differed."""
     progress: ProgressNote | None = None
 
     @property
@@ -466,6 +468,7 @@ class WorkflowStep(ToolStep):
 
     def await_code(self, task_id: str, fact: facts.Suspend) -> None:
         self.avoid = [*self.avoid, fact.instance][-_MOST_AVOIDED:]
+        self.code_differs = fact.differs
         pause = Pause(task_id=task_id, step=self.id, expires_at=fact.expires_at, code=fact.differs)
         self.wait_for(Wait(Reason.CODE, fact.expires_at, stops_clock=True, pauses=[pause]))
 

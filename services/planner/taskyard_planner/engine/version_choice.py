@@ -1,6 +1,6 @@
 """Which versions of its agent may run a step, and what becomes of a step that none may."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -51,17 +51,17 @@ class VersionChoice:
         having = self.fitting() or [version for version in self.offered if self.tool.name in version.tools]
         return having[0].tools[self.tool.name] if having else None
 
-    def replacement(self, route: Sequence[ToolRef]) -> ToolRef | None:
-        """If no version fits: a tool that is declared otherwise or has been renamed, and takes the input."""
+    def replacement(self, route: Sequence[ToolRef], among: Container[str] | None = None) -> ToolRef | None:
+        """A tool that is declared otherwise or has been renamed, and takes the input. `among` has versions' ids."""
         in_route = {tool.name for tool in route if tool.agent == self.tool.agent}
         asked = {normalize_name(self.capability)}
         wanted = asked & _names(self.tool.capabilities) or _names(self.tool.capabilities)
         is_gone = not any(self.tool.name in version.tools for version in self.offered)
-        for version in self.offered:
+        for version in (each for each in self.offered if among is None or each.id in among):
             for name, tool in version.tools.items():
                 is_heir = name == self.tool.name or (is_gone and name not in in_route)
                 serves = name not in version.kept_out and wanted & _names(tool.capabilities)
-                if is_heir and serves and not self._refusal(version, tool):
+                if is_heir and serves and tool.workflow == self.tool.workflow and not self._refusal(version, tool):
                     secret = list(dict.fromkeys([*self.tool.secret, *tool.secret]))
                     return msgspec.structs.replace(tool.ref(), secret=secret)
         return None
@@ -92,6 +92,9 @@ class VersionChoice:
         if causes:
             each = " ".join(f"In version {' and '.join(names)}, {cause}" for cause, names in causes.items())
             return Error("invalid_input", f"No version of {agent} that is up takes this input. {each}{gone}")
+        if any(name in each.tools and each.tools[name].workflow != self.tool.workflow for each in self.offered):
+            kind = "no longer" if self.tool.workflow else "now"
+            return Error("no_tool", f"{name} is {kind} a workflow, so a step that was planned before cannot run.{gone}")
         up = ", ".join(version.name for version in self.offered)
         return Error("no_tool", f"No version of {agent} that is up ({up}) offers {name} for {self.capability}.{gone}")
 
@@ -144,6 +147,7 @@ def _is_declared_as(tool: Manifest, authorized: ToolRef, *, is_guarded: bool) ->
     """
     return (
         tool.scope == authorized.scope
+        and tool.workflow == authorized.workflow
         and tool.idempotent == authorized.idempotent
         and (tool.risk == authorized.risk or (not is_guarded and (tool.risk == "low" or authorized.risk == "high")))
         and set(tool.secret) <= set(authorized.secret)

@@ -10,7 +10,6 @@ from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import ATTEMPT_FORMAT, Attempt, AttemptReply, SubTaskRequest, encode, step_key
 from taskyard.contract.result import Spent
 from taskyard.contract.workflows import WorkflowRequest
-from taskyard.journal.step_state import WorkflowStep
 from taskyard.telemetry.masking import found_in
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.ports import AttemptId, FromAgent
@@ -90,13 +89,18 @@ class AttemptSender:
         """Queue the attempt for another replica, unless no version that is up fits it."""
         tool, outcome = self._send.tool, await self._steering.after_pass(passed)
         # For a tool that is not idempotent, its claim tells.
-        ran = tool.idempotent and (self._may_have_run or self._steering.deliveries > 0)
+        ran = tool.idempotent and not tool.workflow and (self._may_have_run or self._steering.deliveries > 0)
         if isinstance(outcome, float):
             if self._reply is None and outcome:
                 await self._steering.pause(outcome, self._replied)
             await self._queue(self._attempt)
         elif isinstance(outcome, Error):
-            await self._end(AttemptReply(error=outcome, ran=ran), f"{tool.agent} has been replaced")
+            if tool.workflow and self._runner.state.workflow(self._step.id).calls:  # It waits for its code to return.
+                outcome = Error("unavailable", outcome.message)
+            await self._end(
+                AttemptReply(error=outcome, ran=ran, instance=self._steering.instance),
+                f"{tool.agent} has been replaced",
+            )
         else:
             changed = f"No version of {tool.agent} that is up can run the step as it was authorized."
             reply = AttemptReply(error=Error("unavailable", changed), ran=ran, transient=not ran)
@@ -128,7 +132,7 @@ class AttemptSender:
     async def _end(self, reply: AttemptReply, gone: str) -> None:
         """End with this reply, unless the tool is not idempotent and a replica had begun the attempt."""
         state, send, tool = self._runner.state, self._send, self._send.tool
-        if not tool.idempotent:
+        if not (tool.idempotent or tool.workflow):
             key = f"{step_key(state.caller, state.task_id, self._id.run, send.step)}-{send.attempt}"
             reason = f"{gone}, and it had begun {tool.name}, which is not idempotent. Check whether it took effect."
             unknown = AttemptReply(error=Error("outcome_unknown", reason))
@@ -186,7 +190,6 @@ class AttemptSender:
             more_secrets=await blobs.pack(agent, run, encode(secrets)) if are_many else None,
             schema=step.approved_schema if step.approved_by else "",
             idempotency_key=filling.idempotency_key(state, step),
-            avoid=step.avoid if isinstance(step, WorkflowStep) else [],
         )
 
     async def _new_token(self, input: bytes) -> str | None:

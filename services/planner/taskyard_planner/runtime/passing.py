@@ -12,7 +12,7 @@ from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import Attempt, AttemptReply
 from taskyard.contract.versions import NO_ID
 from taskyard.journal.state import State
-from taskyard.journal.step_state import ToolStep
+from taskyard.journal.step_state import ToolStep, WorkflowStep
 from taskyard_planner.adapters.clock import monotonic, now
 from taskyard_planner.engine import filling
 from taskyard_planner.engine.version_choice import VersionChoice
@@ -21,6 +21,8 @@ from taskyard_planner.runtime.wakeup import Wakeup
 
 _FIRST_PAUSE = 0.003
 _LONGEST_PAUSE = 1.0
+_AVOID_SECONDS = 1.0
+"""How long a workflow looks for a replica whose code it has not tried."""
 
 
 async def choice_for(
@@ -34,7 +36,7 @@ async def choice_for(
         lambda: filling.filled_input(state, step, context.limits.max_value_bytes),
         state.started_at,
         step.approved_schema if step.approved_by else "",
-        bool(step.readers or step.loop or step.shown.undo or step.shown.criteria or tool.criteria),
+        bool(step.readers or step.loop or step.workflow or step.shown.undo or step.shown.criteria or tool.criteria),
         refusals or {},
     )
 
@@ -55,6 +57,9 @@ class Steering:
         self._passers: set[str] = set()
         self._pause = _FIRST_PAUSE
         self._first_pass: float | None = None
+        self._avoid = list(step.avoid) if isinstance(step, WorkflowStep) else []
+        self._untried: dict[str, str] = {}
+        """For each replica that has passed and is not one to avoid, by its instance: its version."""
 
     async def aim(self) -> tuple[VersionChoice, list[str]]:
         """Find the ids of the versions that fit, and whether replicas that give no id must be kept from the attempt."""
@@ -72,6 +77,7 @@ class Steering:
             versions=ids,
             has_choice=len(choice.offered) > 1,
             deliveries=self.deliveries,
+            avoid=self._avoid,
             attempt=0 if self._is_fenced else attempt.attempt,
             real_attempt=attempt.attempt if self._is_fenced else None,
         )
@@ -87,12 +93,21 @@ class Steering:
             self.deliveries = max(self.deliveries, reply.passed.deliveries)
             if reply.error and reply.error.code == "invalid_input":
                 self._refusals[reply.version] = reply.error
+        if reply.instance not in self._avoid:
+            self._untried[reply.instance] = reply.version
         choice = await self._choice()
+        is_looking = bool(self._avoid) and monotonic() < self._first_pass + _AVOID_SECONDS
         # A replica is up whose version is not in the catalog. It is about to join, and may be the one that fits.
         is_joining = all(version.id != reply.version for version in choice.offered)
         if is_joining and reply.version == NO_ID:
             await self._context.catalog.offer_again(self._tool.agent, NO_ID)
-        if not choice.fitting():
+        if fitting := choice.fitting():
+            if self._avoid and not is_looking:
+                # No replica that fits has other code. One that does not fit may have, so it gets its turn first.
+                if others := set(self._untried.values()) - {version.id for version in fitting}:
+                    return choice.replacement(self._step.route.tools, others) or self._why_waiting()
+                self._avoid = []  # The replica that takes it will find that its code differs, and the task parks again.
+        elif not (is_looking and not self._untried):
             if not is_joining and (replacement := choice.replacement(self._step.route.tools)):
                 return replacement
             last = choice.last_fit()
@@ -101,6 +116,14 @@ class Steering:
             if not (is_joining or may_return) or monotonic() > self._first_pass + lease:
                 return choice.replacement(self._step.route.tools) or choice.error()
         return self._next_pause(f"{reply.replica} {reply.version}")
+
+    @property
+    def instance(self) -> str:
+        """A replica that passed, for a workflow to avoid. It waits for code until one is up that it has not tried."""
+        return next(reversed(self._untried), "")
+
+    def _why_waiting(self) -> Error:
+        return Error("unavailable", self._step.code_differs if isinstance(self._step, WorkflowStep) else "")
 
     async def _choice(self) -> VersionChoice:
         return await choice_for(self._context, self._state, self._step, self._tool, self._refusals)

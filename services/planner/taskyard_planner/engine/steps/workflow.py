@@ -109,6 +109,8 @@ class WorkflowRules(ToolRules):
         suspension = reply.suspension if reply.error is None else None
         if step.execution and reply.execution != step.execution:
             suspension = Suspension(reason="crash")  # It is from a later delivery, so the first has been lost.
+        elif given.declared:
+            pass  # A version that declares it otherwise may well have the code for its history.
         elif step.calls and not reply.ran and reply.error and reply.error.code in ("invalid_input", "unavailable"):
             suspension = Suspension(reason="code", differs=reply.error.message)
         if suspension is None:
