@@ -106,7 +106,9 @@ class AttemptHandler:
             self._secrets.fields.update(manifest.secret)
             self._secrets.find_in(given)
             self._shown_input = attempt.input.ref or self._secrets.mask(given)
-            self._run_tool = self._tool(given, holds_secret=self._secrets.present)
+            self._run_tool = self._tool(
+                given, holds_secret=self._secrets.present, limit=self._node.settings.max_value_bytes
+            )
             if self._node.settings.trace_content:  # Only after the check, since a misspelt field may hold a secret.
                 self._secrets.record(span, "arguments", given)
         except TaskyardError as error:

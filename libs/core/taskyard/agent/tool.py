@@ -3,7 +3,7 @@
 import inspect
 import re
 import typing
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -11,16 +11,17 @@ import pydantic
 import pydantic_core
 from pydantic.fields import FieldInfo
 
-from taskyard.agent import signatures
+from taskyard.agent import callables, collecting, injection, signatures
 from taskyard.agent.context import Context
 from taskyard.agent.outputs import Output, encode_output
 from taskyard.agent.workflows.flow import Flow
+from taskyard.config.settings import Settings
 from taskyard.contract.errors import ToolError, did_you_mean
 from taskyard.contract.manifest import Manifest, build_manifest
 from taskyard.contract.workflows import Version
-from taskyard.runtime.threads import in_daemon_thread
 
 MESSAGE_WITHHELD = "Its message is left out, since the step holds a secret."
+_DEFAULT_LIMIT: int = Settings.model_fields["max_value_bytes"].default
 _SCHEMAS = ("input_schema", "output_schema")
 _LISTS = ("capabilities", "examples", "secret", "requires")
 
@@ -34,12 +35,10 @@ class Tool:
         fields = _manifest_fields(function, options)
         self.version = version
         """That of a workflow's code."""
-        self._function = function
-        self._is_async = inspect.iscoroutinefunction(function)
-        hints = typing.get_type_hints(function, include_extras=True)
-        signature = inspect.signature(function).parameters.values()
-        self._context_name = _injected(fields, signature, hints, is_async=self._is_async)
-        parameters = [p for p in signature if p.name != self._context_name]
+        signature = self._signature = callables.Signature(function, fields["name"], {"Context": Context, "Flow": Flow})
+        self._injected = _injected(fields, signature)
+        hints, parameters = signature.hints, [p for p in signature.parameters if p.name not in self._injected]
+        self._positional = [p.name for p in signature.parameters if p.kind is p.POSITIONAL_ONLY]
         checked = ("input_schema",) if relay else _SCHEMAS
         self._validators = {name: _validator(fields[name]) for name in checked if name in fields}
         self._model: type[pydantic.BaseModel] | None = None
@@ -65,8 +64,12 @@ class Tool:
         self.manifest: Manifest = build_manifest(fields | {"secret": secret, "lenient_inputs": lenient})
         """Its entry in the catalog."""
 
-    def __call__(self, input: Any, *, holds_secret: bool = False) -> Callable[[Context | Flow], Awaitable[Output]]:
+    def __call__(
+        self, input: Any, *, holds_secret: bool = False, limit: int = _DEFAULT_LIMIT
+    ) -> Callable[[Context | Flow], Awaitable[Output]]:
         """Check an input, and give a function that runs the tool on it. Users have `taskyard.testing.call_tool`.
+
+        `limit` is the most bytes that are collected from a generator.
 
         Raises:
             ToolError: `invalid_input`. It names fields and never quotes values, which may be secret.
@@ -74,7 +77,7 @@ class Tool:
         given = self._defaults | input if self._model and isinstance(input, dict) else input
         if not (problems := self._violations("input_schema", given)):
             try:
-                return partial(self._run, self._arguments(given))
+                return partial(self._run, self._arguments(given), limit)
             except pydantic.ValidationError as error:
                 problems = [self._problem(found, holds_secret) for found in error.errors()]
         raise ToolError("invalid_input", f"{self.manifest.name} cannot take this input. {' '.join(problems[:10])}")
@@ -83,18 +86,16 @@ class Tool:
         if self._model is None:
             return {self._relayed_as: input}
         model = self._model.model_validate(input)
+        if taken := sorted((model.model_extra or {}).keys() & self._signature.fixed):
+            raise ToolError("invalid_input", f"{self.manifest.name} cannot take this input. {taken[0]}: unknown field.")
         return {name: getattr(model, key) for key, name in self._names.items()} | (model.model_extra or {})
 
-    async def _run(self, arguments: dict[str, Any], context: Context | Flow) -> Output:
+    async def _run(self, arguments: dict[str, Any], limit: int, context: Context | Flow) -> Output:
         name = self.manifest.name
-        if self._context_name:
-            arguments = arguments | {self._context_name: context}
-        if self._is_async:
-            output = await self._function(**arguments)
-        else:
-            output = await in_daemon_thread(lambda: self._function(**arguments))
-            if inspect.isawaitable(output):
-                output = await output
+        named = arguments | {key: injection.as_asked(kind, context) for key, kind in self._injected.items()}
+        first = [named.pop(key) for key in self._positional]
+        call = partial(self._signature.function, *first, **named)
+        output = await collecting.call(call, name, limit, is_async=self._signature.is_async)
         encoded = encode_output(output, name)
         if "output_schema" in self._validators and (
             problems := self._violations("output_schema", pydantic_core.from_json(encoded.json))
@@ -126,23 +127,21 @@ class Tool:
         return f"{place}: {error['msg']}."
 
 
-def _injected(
-    fields: dict[str, Any], parameters: Collection[inspect.Parameter], hints: dict[str, Any], *, is_async: bool
-) -> str | None:
-    """The name of the parameter that gets a tool's Context, or a workflow's Flow."""
-    context, flow = (next((p.name for p in parameters if hints.get(p.name) is kind), None) for kind in (Context, Flow))
+def _injected(fields: dict[str, Any], signature: callables.Signature) -> dict[str, type]:
+    """The parameters that get a tool's Context, or a workflow's Flow."""
+    context, flow = (injection.parameters_of(kind, signature, fields["name"]) for kind in (Context, Flow))
     if not fields.get("workflow"):
         if flow:
             raise TypeError(f"{fields['name']} takes a Flow, so declare it with @agent.workflow.")
         return context
-    if context or not flow or not is_async:
+    if context or not flow or not signature.is_async:
         raise TypeError(f"The workflow {fields['name']} must be an async function that takes a Flow, and no Context.")
     return flow
 
 
 def tool_name(function: Callable[..., Any]) -> str:
     """The name of a tool that is given none: its function's, in kebab case."""
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_+", "-", function.__name__.strip("_")).lower()
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_+", "-", callables.name_of(function).strip("_")).lower()
 
 
 def _manifest_fields(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
@@ -150,7 +149,7 @@ def _manifest_fields(function: Callable[..., Any], options: dict[str, Any]) -> d
     fields = {option: value for option, value in options.items() if value is not None}
     fields["name"] = fields.get("name") or tool_name(function)
     fields["capabilities"] = fields.pop("capability", None) or fields["name"]
-    fields.setdefault("description", inspect.getdoc(function) or "")
+    fields.setdefault("description", callables.docstring_of(function))
     if unknown := fields.keys() - set(Manifest.__struct_fields__):
         raise TypeError(f"A tool has no option {min(unknown)!r}.")
     for name in fields.keys() & _LISTS:
@@ -165,8 +164,11 @@ def _input_model(name: str, parameters: list[inspect.Parameter], hints: dict[str
         if parameter.kind is parameter.VAR_KEYWORD:
             open_ended = True
             continue
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
-            raise TypeError(f"The tool {name} must take {parameter.name!r} by name, since its input is a JSON object.")
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            raise TypeError(
+                f"The tool {name} must take {parameter.name!r} by name, since its input is a JSON object. "
+                "If a decorator has hidden its parameters, give that functools.wraps."
+            )
         kind, default = hints.get(parameter.name, Any), parameter.default
         if isinstance(default, FieldInfo):
             kind, default = typing.Annotated[kind, default], parameter.empty
