@@ -5,7 +5,7 @@ import asyncio
 import pydantic
 import pytest
 
-from taskyard import Agent, Flow, ToolError, testing
+from taskyard import Agent, Flow, TaskyardError, ToolError, testing
 
 
 class Shop:
@@ -137,3 +137,346 @@ async def test_code_that_differs_parks_until_matching_code_is_served(shop):
         "The code gives write another input than the history has: value was 5, and is now 7."
     ]
     assert (result.status, shop.effects) == ("completed", [5, "last"])
+
+
+async def run(shop, function, *, policy=None, **options):
+    async with testing.mesh(shop.agent, agent_of(function), policy=policy) as mesh:
+        return await mesh.client.ask(job() | options)
+
+
+def write(flow, value, **options):
+    return flow.call("write", {"value": value}, **options)
+
+
+async def deploy(shop, old, new, waiting_for, **options):
+    """Run `old` up to its wait for `go`, and go on with `new`. It gives the Result at the end, or at `waiting_for`."""
+    async with testing.mesh(shop.agent, first := agent_of(old)) as mesh:
+        task_id = await mesh.client.submit(job())
+        await until(mesh, task_id, "signal:go")
+        await mesh.crash(first, restart_as=agent_of(new, **options))
+        await mesh.client.signal(task_id, "go")
+        return await (until(mesh, task_id, waiting_for) if waiting_for else mesh.client.wait(task_id))
+
+
+async def original(flow: Flow) -> None:
+    await flow.call("write", {"value": 1, "note": "n"})
+    for name in "ab":
+        await write(flow, name, key=name)
+    await flow.wait("go")
+    await write(flow, "last")
+
+
+async def reordered(flow: Flow) -> None:
+    await flow.call("write", {"note": "n", "value": 1.0})
+    await write(flow, "new", key="new")
+    for name in "ba":
+        await write(flow, name, key=name)
+    await flow.progress("Added")
+    await flow.wait("go")
+    await write(flow, "last")
+
+
+async def test_reordering_and_a_new_call_with_a_key_repeat_nothing(shop):
+    result = await deploy(shop, original, reordered, None)
+
+    assert (result.status, shop.effects) == ("completed", [1, "a", "b", "new", "last"])
+
+
+async def inserts(flow: Flow) -> None:
+    await flow.call("wire", {"value": "new"})
+    await original(flow)
+
+
+async def leaves_out(flow: Flow) -> None:
+    await flow.call("write", {"value": 1, "note": "n"})
+    await flow.wait("go")
+    await write(flow, "last")
+
+
+async def rekeys(flow: Flow) -> None:
+    await flow.call("write", {"value": 1, "note": "n"})
+    await write(flow, "a", key="other")
+
+
+async def raises(flow: Flow) -> None:
+    raise KeyError("typo")
+
+
+async def takes_more(customer: str, flow: Flow) -> None:
+    await original(flow)
+
+
+@pytest.mark.parametrize(
+    ("new", "says"),
+    [
+        (inserts, "asks for wire, and has not asked for write,"),
+        (leaves_out, "asks for write:2, and has not asked for write[a],"),
+        (rekeys, "asks for write[other], and has not asked for write[a],"),
+        (raises, "raised KeyError: 'typo', and has not asked for write,"),
+        (takes_more, "customer"),
+    ],
+)
+async def test_code_that_asks_for_something_else_runs_nothing(shop, new, says):
+    result = await deploy(shop, original, new, "code")
+
+    assert says in result.pauses[0].code
+    assert (result.status, shop.effects) == ("running", [1, "a", "b"])
+
+
+async def test_a_run_keeps_the_version_that_it_began_under(shop):
+    async def second(flow: Flow) -> int:
+        if flow.version >= 2:
+            await write(flow, "check")
+        await original(flow)
+        return flow.version
+
+    result = await deploy(shop, original, second, None, version=2)
+
+    assert (result.results["w"].output, shop.effects) == (1, [1, "a", "b", "last"])
+
+
+async def test_a_signal_that_loses_a_race_is_kept_and_the_oldest_wins(shop):
+    async def function(flow: Flow) -> list:
+        await flow.wait("go")
+        return [await flow.race(flow.wait("a"), flow.wait("b"), flow.sleep(60)) for _ in range(3)]
+
+    async with testing.mesh(agent_of(function)) as mesh:
+        task_id = await mesh.client.submit(job())
+        for name, data in (("b", 1), ("a", 2), ("b", 3), ("go", None)):
+            await mesh.client.signal(task_id, name, data)
+        result = await mesh.client.wait(task_id)
+
+    assert (result.results["w"].output, result.warnings) == ([1, 2, 3], [])
+
+
+async def test_it_stays_loaded_while_a_task_of_its_own_is_at_work(shop):
+    async def function(flow: Flow) -> None:
+        async def slow():
+            await asyncio.sleep(0.3)
+            await write(flow, "slow")
+
+        async def limited():
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0.6):
+                    await flow.wait("never")
+            await write(flow, "limited")
+
+        await asyncio.gather(flow.wait("go"), slow(), limited())
+
+    async with testing.mesh(shop.agent, agent_of(function)) as mesh:
+        task_id = await mesh.client.submit(job())
+        await until(mesh, task_id, "signal:go")
+        assert shop.effects == ["slow", "limited"]
+        await mesh.client.signal(task_id, "go")
+        assert (await mesh.client.wait(task_id)).status == "completed"
+    assert shop.effects == ["slow", "limited"]
+
+
+async def test_unloading_is_no_cancel_and_cannot_be_acted_on(shop):
+    caught = []
+
+    async def function(flow: Flow) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(flow.wait("go"))
+                group.create_task(flow.sleep(60))
+        except (Exception, asyncio.CancelledError) as error:
+            caught.append(error)
+        finally:
+            await write(flow, "finally")
+
+    async with testing.mesh(shop.agent, agent_of(function)) as mesh:
+        task_id = await mesh.client.submit(job())
+        await until(mesh, task_id, "signal:go")
+        await mesh.client.signal(task_id, "go")
+        await until(mesh, task_id, "timer")
+        assert (shop.effects, caught) == ([], [])
+        await mesh.advance(seconds=60)
+        assert (await mesh.client.wait(task_id)).status == "completed"
+    assert (shop.effects, caught) == (["finally"], [])
+
+
+async def test_each_call_meets_the_policy_and_the_budget(shop):
+    async def function(flow: Flow) -> list:
+        codes = []
+        for _ in range(3):
+            try:
+                await write(flow, "a")
+            except ToolError as error:
+                codes.append(error.code)
+        return codes
+
+    denied = await run(shop, function, scopes=["flows:run"])
+    limited = await run(shop, function, budget={"steps": 3})
+
+    assert (denied.results["w"].output, limited.results["w"].output) == (["denied"] * 3, ["over_budget"])
+    assert shop.effects == ["a", "a"]
+
+
+async def test_what_local_steps_charge_counts_as_it_goes(shop):
+    async def function(flow: Flow) -> None:
+        for _ in range(10):
+            await flow.step("think", lambda: flow.charge(tokens=40), idempotent=True)
+
+    result = await run(shop, function, budget={"tokens": 100})
+
+    assert (result.status, result.error.code, result.spent.tokens) == ("failed", "over_budget", 120)
+
+
+async def test_text_stays_text(shop):
+    async def function(flow: Flow) -> None:
+        undo = ("write", {"value": "${w.x} ${output.value}"})
+        await write(flow, "${found.x} $${y}", key="a/b c.${d}", undo=undo)
+        await flow.ask("Is ${this} text?", bool, timeout=0)
+
+    result = await run(shop, function)
+
+    assert shop.effects == ["${found.x} $${y}", "${w.x} ${found.x} $${y}"]
+    assert result.error.code == "timeout"
+
+
+async def test_secrets_reach_the_tool_and_no_event(shop):
+    async def function(flow: Flow) -> None:
+        def fetch() -> pydantic.SecretStr:
+            return pydantic.SecretStr("first-marker-of-a-secret")
+
+        await write(flow, (await flow.step("fetch", fetch)).get_secret_value())
+        await write(flow, pydantic.SecretStr("second-marker-of-a-secret"))
+        await flow.sleep(60)
+
+    async with testing.mesh(shop.agent, agent_of(function)) as mesh:
+        task_id = await mesh.client.submit(job())
+        await mesh.advance(seconds=61)
+        history = await mesh.client.history(task_id)
+
+    assert (history["status"], shop.effects) == ("completed", ["first-marker-of-a-secret", "second-marker-of-a-secret"])
+    assert "marker" not in str(history["events"])
+
+
+async def test_continue_as_starts_afresh_with_the_unread_signals(shop):
+    async def function(flow: Flow, seen: tuple[int, ...] = ()) -> tuple[int, ...]:
+        if len(seen) == 3:
+            return seen
+        await write(flow, number := await flow.wait("number"))
+        flow.continue_as({"seen": [*seen, number]})
+
+    async with testing.mesh(shop.agent, agent_of(function)) as mesh:
+        task_id = await mesh.client.submit(job())
+        for number in (4, 5, 6):
+            await mesh.client.signal(task_id, "number", number)
+        result = await mesh.client.wait(task_id)
+
+    assert (result.results["w"].output, list(result.results), shop.effects) == ([4, 5, 6], ["w"], [4, 5, 6])
+
+
+async def test_a_workflow_calls_itself_and_parks_with_it(shop):
+    async def function(flow: Flow, depth: int = 0) -> int:
+        return await (flow.call("job", {"depth": depth + 1}) if depth < 2 else flow.wait("go"))
+
+    async with testing.mesh(agent_of(function)) as mesh:
+        task_id = await mesh.client.submit(job())
+        await until(mesh, task_id, "signal:go")
+        await mesh.client.signal(task_id, "go", 7)
+        result = await mesh.client.wait(task_id)
+
+    assert (result.results["w"].output, list(result.results)) == (7, ["w", "w.job", "w.job.job", "w.job.job.go"])
+
+
+async def test_questions_side_by_side_have_a_signal_each_and_take_one_answer(shop):
+    async def function(flow: Flow) -> list:
+        answers = await flow.map(lambda name: flow.ask(f"How many {name}?", int), ["cats", "dogs"])
+        await flow.wait("go")
+        return answers
+
+    async with testing.mesh(agent_of(function)) as mesh:
+        task_id = await mesh.client.submit(job())
+        cats, dogs = (await until(mesh, task_id, "signal:answer")).questions
+        with pytest.raises(TaskyardError, match="does not fit"):
+            await mesh.client.signal(task_id, dogs.signal, "many")
+        await mesh.client.signal(task_id, dogs.signal, 2)
+        with pytest.raises(TaskyardError, match="is over"):
+            await mesh.client.signal(task_id, dogs.signal, 3)
+        await mesh.client.signal(task_id, cats.signal, 1)
+        await mesh.client.signal(task_id, "go")
+        assert (await mesh.client.wait(task_id)).results["w"].output == [1, 2]
+
+
+async def fail_and_retry(shop, function, **options):
+    shop.broken.add("c")
+    async with testing.mesh(shop.agent, agent_of(function)) as mesh:
+        failed = await mesh.client.ask(job())
+        assert failed.status == "failed"
+        shop.broken.remove("c")
+        return failed, await mesh.client.ask({"retry_of": failed.task_id, **options})
+
+
+async def test_a_retry_reuses_the_calls_that_finished_and_the_failures_that_were_caught(shop):
+    shop.broken.add("x")
+
+    async def function(flow: Flow) -> None:
+        await write(flow, str(await flow.uuid()))
+        try:
+            await write(flow, "x")
+        except ToolError:
+            shop.broken.discard("x")
+            await write(flow, "instead")
+        await write(flow, "c")
+
+    failed, retried = await fail_and_retry(shop, function)
+
+    assert failed.error.message == "w.write:4 failed: c is broken."
+    assert failed.warnings == [
+        "Step w did not complete, and these of its calls may have taken effect: w.write, w.write:3."
+    ]
+    assert (retried.status, shop.effects[1:]) == ("completed", ["instead", "c"])
+
+
+async def test_a_retry_starts_again_from_the_first_call_that_was_undone(shop):
+    async def function(flow: Flow) -> None:
+        await write(flow, "a")
+        await write(flow, "b", undo=("write", {"value": "back"}))
+        await write(flow, "c")
+
+    _, retried = await fail_and_retry(shop, function)
+
+    assert (retried.status, shop.effects) == ("completed", ["a", "b", "back", "b", "c"])
+
+
+async def test_a_retry_is_refused_if_the_workflow_acted_on_its_failure(shop):
+    async def function(flow: Flow) -> None:
+        await write(flow, "reserve")
+        try:
+            await write(flow, "c")
+        except ToolError:
+            await write(flow, "release")
+            raise
+
+    _, retried = await fail_and_retry(shop, function)
+
+    assert (retried.status, retried.error.code, shop.effects) == ("rejected", "conflict", ["reserve", "release"])
+
+
+async def twice(flow):
+    for value in (1, 2):
+        await write(flow, value, key="same")
+
+
+@pytest.mark.parametrize(
+    ("misuse", "says"),
+    [
+        (lambda flow: flow.map(lambda _: twice(flow), [0]), "twice"),
+        (lambda flow: flow.step("inner", lambda: flow.now()), "cannot use flow"),
+        (lambda flow: write(flow, float("nan")), "JSON has no nan"),
+        (lambda flow: flow.map(flow.sleep, {1, 2}), "Sort it first"),
+        (lambda flow: flow.call("write", {"value": 1}, output=int), "is not a valid int"),
+        (lambda flow: flow.call("wrte"), "write"),
+    ],
+)
+async def test_a_mistake_fails_the_step_and_is_named(shop, misuse, says):
+    async def function(flow: Flow) -> None:
+        await misuse(flow)
+
+    result = await run(shop, function)
+
+    assert result.status == "failed"
+    assert says in result.error.message
