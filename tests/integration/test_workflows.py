@@ -198,6 +198,11 @@ async def rekeys(flow: Flow) -> None:
     await write(flow, "a", key="other")
 
 
+async def swaps(flow: Flow) -> None:
+    await flow.call("write", {"value": 1, "note": "n"})
+    await flow.step("other", print, key="a")
+
+
 async def raises(flow: Flow) -> None:
     raise KeyError("typo")
 
@@ -212,6 +217,7 @@ async def takes_more(customer: str, flow: Flow) -> None:
         (inserts, "asks for wire, and has not asked for write,"),
         (leaves_out, "asks for write:2, and has not asked for write[a],"),
         (rekeys, "asks for write[other], and has not asked for write[a],"),
+        (swaps, "asks for other[a], and has not asked for write[a],"),
         (raises, "raised KeyError: 'typo', and has not asked for write,"),
         (takes_more, "customer"),
     ],
@@ -355,10 +361,10 @@ async def test_secrets_reach_the_tool_and_no_event(shop):
 
 async def test_continue_as_starts_afresh_with_the_unread_signals(shop):
     async def function(flow: Flow, seen: tuple[int, ...] = ()) -> tuple[int, ...]:
-        if len(seen) == 3:
-            return seen
-        await write(flow, number := await flow.wait("number"))
-        flow.continue_as({"seen": [*seen, number]})
+        if len(seen) < 3:
+            await write(flow, number := await flow.wait("number"))
+            flow.continue_as({"seen": [*seen, number]})
+        return seen
 
     async with testing.mesh(shop.agent, agent_of(function)) as mesh:
         task_id = await mesh.client.submit(job())

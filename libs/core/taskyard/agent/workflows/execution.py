@@ -289,13 +289,14 @@ class Execution:
             self.differs = differences.in_waiting(key)
 
     def _replaces(self, ask: Ask) -> bool:
-        """Whether a new call with a key is a recorded one under another key, or comes after one that was left out."""
-        branch = branch_of(ask.key)
-        return any(
-            (call.added and call.added.digest == ask.digest)
-            or (not has_own_key(key) and branch_of(key) == branch and call.added_at < self._last_claimed.get(branch, 0))
-            for key, call in self._unclaimed.items()
-        )
+        """Whether a new call with a key may stand in for a recorded one, so that running it could repeat an effect."""
+        branch, own_key = branch_of(ask.key), ask.key[ask.key.rindex("[") :]
+        for key, call in self._unclaimed.items():
+            is_rekeyed = call.added is not None and call.added.digest == ask.digest
+            is_left_out = not has_own_key(key) and call.added_at < self._last_claimed.get(branch, 0)
+            if is_rekeyed or (branch_of(key) == branch and (key.endswith(own_key) or is_left_out)):
+                return True
+        return False
 
     def _deliver_soon(self, call: _Call) -> None:
         if call.ended and not call.dropped and call.key in self._waiting:
