@@ -163,6 +163,10 @@ channels:
               $ref: '#/components/schemas/Correlation-Id'
             traceparent:
               $ref: '#/components/schemas/traceparent'
+            tracestate:
+              $ref: '#/components/schemas/tracestate'
+            baggage:
+              $ref: '#/components/schemas/baggage'
         correlationId:
           location: $message.header#/Correlation-Id
         payload:
@@ -176,6 +180,10 @@ channels:
               $ref: '#/components/schemas/Correlation-Id'
             traceparent:
               $ref: '#/components/schemas/traceparent'
+            tracestate:
+              $ref: '#/components/schemas/tracestate'
+            baggage:
+              $ref: '#/components/schemas/baggage'
         correlationId:
           location: $message.header#/Correlation-Id
         payload:
@@ -195,6 +203,10 @@ channels:
               $ref: '#/components/schemas/Correlation-Id'
             traceparent:
               $ref: '#/components/schemas/traceparent'
+            tracestate:
+              $ref: '#/components/schemas/tracestate'
+            baggage:
+              $ref: '#/components/schemas/baggage'
             Reply-To:
               $ref: '#/components/schemas/Reply-To'
         correlationId:
@@ -210,6 +222,10 @@ channels:
               $ref: '#/components/schemas/Correlation-Id'
             traceparent:
               $ref: '#/components/schemas/traceparent'
+            tracestate:
+              $ref: '#/components/schemas/tracestate'
+            baggage:
+              $ref: '#/components/schemas/baggage'
             Reply-To:
               $ref: '#/components/schemas/Reply-To'
         correlationId:
@@ -234,6 +250,10 @@ channels:
               $ref: '#/components/schemas/Correlation-Id'
             traceparent:
               $ref: '#/components/schemas/traceparent'
+            tracestate:
+              $ref: '#/components/schemas/tracestate'
+            baggage:
+              $ref: '#/components/schemas/baggage'
         correlationId:
           location: $message.header#/Correlation-Id
         payload:
@@ -463,6 +483,10 @@ channels:
               $ref: '#/components/schemas/Correlation-Id'
             traceparent:
               $ref: '#/components/schemas/traceparent'
+            tracestate:
+              $ref: '#/components/schemas/tracestate'
+            baggage:
+              $ref: '#/components/schemas/baggage'
             Reply-To:
               $ref: '#/components/schemas/Reply-To'
         correlationId:
@@ -1238,6 +1262,18 @@ components:
       required:
       - step
       - attempt
+    Drop:
+      title: Drop
+      description: A workflow no longer waits for one of its calls. A signal that the call took is unread again.
+      type: object
+      properties:
+        step:
+          type: string
+        key:
+          type: string
+      required:
+      - step
+      - key
     Error:
       title: Error
       type: object
@@ -1306,6 +1342,9 @@ components:
           - taskyard.signal_passed
           - taskyard.subtask_paused
           - taskyard.undos_adopted
+          - taskyard.execution
+          - taskyard.suspend
+          - taskyard.drop
           - taskyard.stop
           - taskyard.error
           - taskyard.takeover
@@ -1582,6 +1621,36 @@ components:
       - if:
           properties:
             type:
+              const: taskyard.execution
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/Execution'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.suspend
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/Suspend'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.drop
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/Drop'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
               const: taskyard.stop
         then:
           properties:
@@ -1629,6 +1698,32 @@ components:
               anyOf:
               - $ref: '#/components/schemas/Finish'
               - $ref: '#/components/schemas/LargeData'
+    Execution:
+      title: Execution
+      description: A replica has begun to run a workflow's function from the top. An attempt has only one of these.
+      type: object
+      properties:
+        step:
+          type: string
+        attempt:
+          type: integer
+        version:
+          anyOf:
+          - type: integer
+          - type: string
+            maxLength: 64
+          description: That of the replica's code. The first is the run's, until it starts afresh.
+        replica:
+          type: string
+          default: ''
+        replayed:
+          type: integer
+          default: 0
+          description: How many calls were on record.
+      required:
+      - step
+      - attempt
+      - version
     Fail:
       title: Fail
       description: A step has failed for good.
@@ -1847,6 +1942,12 @@ components:
           - type: string
           - type: 'null'
           default: null
+        active_since:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Leaves out the tasks that finished before this time.
         cursor:
           anyOf:
           - type: string
@@ -1980,6 +2081,9 @@ components:
           items:
             type: string
           default: []
+        workflow:
+          type: boolean
+          default: false
         display_name:
           type: string
           default: ''
@@ -2230,7 +2334,7 @@ components:
           - type: string
           - type: 'null'
           default: null
-          description: None for a sleep.
+          description: None for a sleep, and for a wait for code.
         question:
           anyOf:
           - type: string
@@ -2247,6 +2351,12 @@ components:
           - type: 'null'
           default: null
           description: Set if the signal is the result of this tool, which the caller runs.
+        code:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Set if a workflow waits for a replica whose code matches its history. It says what differs.
       required:
       - task_id
       - step
@@ -2271,7 +2381,7 @@ components:
       - expires_at
     Plan:
       title: Plan
-      description: Steps to add. A task has more than one of these if a model plans it, or if it is undone.
+      description: Steps to add. A task has more than one of these if a model or a workflow plans it, or if it is undone.
       type: object
       properties:
         steps:
@@ -2309,6 +2419,17 @@ components:
           type: boolean
           default: false
           description: These steps are the task's undos, newest first. Each has the name of what it undoes, and then `.undo`.
+        workflow:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Set if these steps are calls of the workflow that this step runs.
+        calls:
+          type: array
+          items:
+            $ref: '#/components/schemas/WorkflowCall'
+          default: []
       required:
       - steps
     PlanStep:
@@ -2375,11 +2496,37 @@ components:
           - $ref: '#/components/schemas/Call'
           - type: 'null'
           default: null
+        workflow:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: 'For a workflow''s call: the id of that workflow''s step.'
+        local:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: The name of a workflow's local step, which has no capability.
       required:
       - id
       - capability
       - input
       - needs
+    ProgressNote:
+      title: ProgressNote
+      description: What a step last said of how far it has come.
+      type: object
+      properties:
+        text:
+          type: string
+        fraction:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+      required:
+      - text
     Query:
       title: Query
       type: object
@@ -2600,6 +2747,12 @@ components:
             $ref: '#/components/schemas/PendingCall'
           default: []
           description: The calls of the caller's own tools that have no result yet.
+        progress:
+          type: object
+          additionalProperties:
+            $ref: '#/components/schemas/ProgressNote'
+          default: {}
+          description: By step, for those that have not ended.
         events:
           type: array
           items:
@@ -2625,6 +2778,7 @@ components:
       - undone
       - labels
       - tool_calls
+      - progress
     Review:
       title: Review
       description: An output has been judged by its step's criteria.
@@ -2651,7 +2805,8 @@ components:
           type: string
         action:
           type: string
-          description: '`retry`, `fallback`, `amend` with `changes` to the input, or `wait` for a tool that is cooling off.'
+          description: '`retry`, `fallback`, `amend` with `changes`, `wait` for a tool that is cooling off, `redeclare` or
+            `replay`.'
         tool:
           type: string
         reason:
@@ -2952,6 +3107,13 @@ components:
           type: string
         traceparent:
           type: string
+        tracestate:
+          type: string
+          default: ''
+        baggage:
+          type: string
+          default: ''
+          description: The caller's, as a W3C header.
         budget:
           $ref: '#/components/schemas/Budget'
         scopes:
@@ -3183,6 +3345,40 @@ components:
       required:
       - step
       - subtask
+    Suspend:
+      title: Suspend
+      description: 'A workflow''s attempt has ended, and the workflow has not.
+
+
+        After `wait` it runs again when one of its calls ends, and after `code` when a new replica is up. After the
+
+        other reasons it runs again at once.'
+      type: object
+      properties:
+        step:
+          type: string
+        attempt:
+          type: integer
+        reason:
+          enum:
+          - code
+          - continue
+          - crash
+          - handover
+          - wait
+        differs:
+          type: string
+          default: ''
+        input:
+          anyOf:
+          - type: object
+          - type: 'null'
+          default: null
+          description: 'With `continue`: the next input.'
+      required:
+      - step
+      - attempt
+      - reason
     Takeover:
       title: Takeover
       description: Another planner holds the task from here on.
@@ -3357,6 +3553,28 @@ components:
           - type: 'null'
         trace_id:
           type: string
+        updated_at:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: When it last did something. Parking and a takeover do not count.
+        thread_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        correlation_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        parent_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: 'For a sub-task: the task that started it.'
       required:
       - task_id
       - caller
@@ -3502,6 +3720,10 @@ components:
             type: string
           default: []
           description: Inputs whose schema has the format `expression`. A reference in one of them is one number.
+        workflow:
+          type: boolean
+          default: false
+          description: Its calls are steps of the task that runs it, and it is replayed after a crash or a long wait.
       required:
       - name
       - scope
@@ -3663,6 +3885,57 @@ components:
           default: null
       required:
       - step
+    WorkflowCall:
+      title: WorkflowCall
+      description: A call that a workflow made. The last three fields are for one that a retry takes over.
+      type: object
+      properties:
+        key:
+          type: string
+        kind:
+          enum:
+          - call
+          - progress
+          - sleep
+          - step
+          - value
+          - wait
+        step:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: None for a value or a note of progress.
+        digest:
+          type: string
+          default: ''
+          description: In a task that has secrets it is among them, so that nobody can test guesses against it.
+        value:
+          default: null
+        idempotent:
+          type: boolean
+          default: false
+        error:
+          anyOf:
+          - $ref: '#/components/schemas/Error'
+          - type: 'null'
+          default: null
+        dropped:
+          type: boolean
+          default: false
+        optional:
+          type: boolean
+          default: false
+          description: A replay need not ask for it.
+      required:
+      - key
+      - kind
+    baggage:
+      type: string
+      description: W3C baggage, which reaches the task's tools. It is stored with the task.
     traceparent:
       type: string
       description: The W3C trace context, which the task continues.
+    tracestate:
+      type: string
+      description: The W3C trace state, which goes with `traceparent`.

@@ -106,3 +106,6 @@ def test_the_orders_tutorial_shows_the_example_s_own_files():
     files = [(ROOT / "examples" / "orders" / name).read_text() for name in ("refund-late.yaml", "policy.yaml")]
 
     assert blocks(page("orders.md"), "yaml") == files
+    (function,) = blocks(page("orders.md"), "python")
+    assert (ROOT / "examples" / "orders" / "refunds.py").read_text().endswith(function)
+    assert len(function.splitlines()) < 30

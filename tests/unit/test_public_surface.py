@@ -39,10 +39,13 @@ def signature(function):
 
 
 def members(name, kind):
-    # Only the SDK makes a Context or a Mesh, and settings are made by `load`.
-    if kind not in (taskyard.Context, testing.Mesh, providers.EnvironmentSettings) and inspect.isfunction(
-        kind.__init__
-    ):
+    # Only the SDK makes a Context, a Flow or a Mesh, and settings are made by `load`.
+    if kind not in (
+        taskyard.Context,
+        taskyard.Flow,
+        testing.Mesh,
+        providers.EnvironmentSettings,
+    ) and inspect.isfunction(kind.__init__):
         yield f"{name}{signature(kind.__init__)}"
     ours = [base for base in kind.__mro__ if base.__module__.startswith("taskyard")]
     for base in ours:

@@ -62,6 +62,7 @@ FEATURES = {
     "loops": Feature("Conditions and loops in a plan"),
     "waits": Feature("Steps that sleep, wait for a signal or ask a person, for up to a year"),
     "undo": Feature("Steps that are taken back if their task does not complete"),
+    "workflows": Feature("Python functions whose calls are steps, replayed after a crash or a wait"),
     "caller-tools": Feature("Tools that a task offers, and that its own caller runs"),
     "threads": Feature("Follow-ups to an earlier task"),
     "batches": Feature("One task a line, resumed when run again"),
