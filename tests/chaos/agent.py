@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from taskyard import Agent, Context, TaskyardError, ToolError
+from taskyard import Agent, Context, Flow, TaskyardError, ToolError
 
 FOLDER = Path(os.environ["TILL_FOLDER"])
 VERSION = int(os.environ.get("TILL_VERSION", "0"))
@@ -138,3 +138,80 @@ async def weigh(text: str, size: int):
 @agent.tool(**SAFE)
 async def delegate(ctx: Context, task: Any):
     return msgspec.to_builtins(await ctx.run(task))
+
+
+class Errands:
+    """The calls that the workflows make. Each writes to the ledger under the errand's mark."""
+
+    def __init__(self, flow, job):
+        self._flow, self._mark, self._pauses, self._stamps = flow, job["mark"], job["pauses"], job["stamps"]
+
+    def note(self, what, **more):
+        note({"what": what, "order": self._mark, "task": self._flow.task_id} | more)
+
+    async def book(self, name):
+        given = {"order": self._mark, "name": name, "seconds": self._pauses.get(name, 0)}
+        undo = ("unbook", given | {"receipt": "${output.receipt}"})
+        return {name: (await self._flow.call("book", given, key=name, undo=undo))["receipt"]}
+
+    async def stamp(self, name):
+        def stamp():
+            self.note("stamped", name=name, receipt=(receipt := uuid.uuid4().hex))
+            time.sleep(self._pauses[name])
+            return {name: receipt}
+
+        return await self._flow.step(name, stamp, key=name) if name in self._stamps else {}
+
+    async def square_and_book(self, number):
+        async def square(number):
+            self.note("squared", name=number, key=self._flow.idempotency_key)
+            await asyncio.sleep(self._pauses["square"])
+            return number**2
+
+        return await self._flow.step("square", square, number, idempotent=True), await self.book(f"each-{number}")
+
+    async def echo(self, value, key):
+        return (await self._flow.call("look", {"seconds": 0, "after": value}, key=key))["receipt"]
+
+
+@agent.workflow(scope="till:write", text="never")
+async def errand(flow: Flow, job: dict, continues: bool = False, receipts: dict | None = None):
+    """Makes every kind of call. Later inputs hold what earlier calls gave, so a replay that gets another would park."""
+    calls = Errands(flow, job)
+    calls.note("loaded")
+    try:
+        receipts = receipts or await calls.stamp("first") | await calls.book("a")
+        if continues:
+            flow.continue_as({"job": job, "receipts": receipts})
+        token = str(await flow.uuid())
+        winner = await flow.race(flow.wait("race"), flow.sleep(0.5))
+        items, beside = await flow.gather(flow.map(calls.square_and_book, range(3), 2), calls.stamp("beside"))
+        echoes = await asyncio.gather(calls.echo(winner, "winner"), calls.echo(token, "token"))
+        await flow.sleep(job["pauses"]["nap"])
+        shipped, inner = await flow.call("ship", {"job": job})
+        notes = [await flow.wait("note") for _ in range(2)]
+        for more in (*(booked for _, booked in items), beside, inner, await calls.stamp("last"), await calls.book("z")):
+            receipts = receipts | more
+        if job["fails"]:
+            await flow.call("stumble", {"mark": f"{job['mark']}/s"})
+    except asyncio.CancelledError:
+        calls.note("cancelled")
+        raise
+    except BaseException as error:
+        if not (isinstance(error, Exception) or continues):  # It is being let go, so this call must go nowhere.
+            await calls.book("unloaded")
+        raise
+    return {
+        "receipts": receipts,
+        "winner": winner,
+        "squares": [square for square, _ in items],
+        "echoes": [echoes[0], echoes[1] == token],
+        "shipped": shipped,
+        "notes": notes,
+    }
+
+
+@agent.workflow(scope="till:write", text="never")
+async def ship(flow: Flow, job: dict):
+    booked = await Errands(flow, job).book("inner")
+    return [await flow.wait("shipped"), booked]

@@ -176,7 +176,7 @@ class Striker:
         """If so, it is left frozen."""
         process.freeze()
         own = [line["what"] for line in self._fleet.ledger()[-500:] if line["pid"] == process.pid and "receipt" in line]
-        if own[-1:] in (["effect"], ["unbooked"]):
+        if own[-1:] in (["effect"], ["unbooked"], ["stamped"]):
             return True
         process.thaw()
         return False

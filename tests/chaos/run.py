@@ -12,6 +12,7 @@ from taskyard.bus import jetstream, streams
 from taskyard.bus.retry import retry
 from tests.chaos.check import Evidence, Violation, check, unknown_marks
 from tests.chaos.disk import Disk
+from tests.chaos.errands import Errand, check_errands
 from tests.chaos.faults import Striker
 from tests.chaos.fleet import CONCURRENCY, Fleet
 from tests.chaos.orders import check_orders
@@ -76,11 +77,15 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
         mishaps,
         load.retries,
     )
+    errands = [told for told in load.orders if isinstance(told.order, Errand)]
+    orders = [told for told in load.orders if not isinstance(told.order, Errand)]
     figures = {
         "tasks": f"{len(jobs):,} in {seconds:.0f} s",
         "results": _tally(_ending(load.answers[job.task_id]) for job in jobs if job.task_id in load.answers),
         "retries": _tally(_ending(load.answers[task_id]) for task_id in load.retries),
-        "orders, with retries": _tally(_ending([told.result] if told.result else []) for told in load.orders),
+        "orders, with retries": _tally(_ending([told.result] if told.result else []) for told in orders),
+        "workflows, with retries": _tally(_ending([told.result] if told.result else []) for told in errands),
+        "workflows let go": _tally(event["data"]["reason"] for event in journal if event["type"] == "taskyard.suspend"),
         "undos in the ledger": sum(line["what"] == "unbooked" for line in ledger),
         "signals": _tally(answers[0] for told in load.orders for answers in told.signals.values() if answers),
         "faults": f"{len(faults)}, {under_load} with tasks in flight: {_tally(fault.kind for fault in faults)}",
@@ -92,7 +97,8 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
         "outcome_unknown": f"{len(unknown_marks(evidence))}, from {len(striker.struck_agents)} agents killed or frozen",
         "events in the audit": f"{len(audit):,}",
     }
-    return Report(figures, [*check(evidence), *check_orders(load.orders, ledger, journal, striker.struck_agents)])
+    facts = ledger, journal, striker.struck_agents
+    return Report(figures, [*check(evidence), *check_orders(orders, *facts), *check_errands(errands, *facts)])
 
 
 async def _until_routable(client):

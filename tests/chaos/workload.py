@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from taskyard import Client, TaskyardError
 from taskyard.bus.retry import retry
 from tests.chaos.check import Retry
+from tests.chaos.errands import draw_errand
 from tests.chaos.orders import Order, Told, draw_order
 from tests.probing import plan, step
 
@@ -48,9 +50,12 @@ def draw_jobs(seed, count):
 
 
 def with_orders(seed, jobs):
-    """The jobs, with some replaced by tasks that branch, loop, sleep, wait and undo."""
-    rng = random.Random(f"orders {seed}")
-    return [draw_order(rng, job.task_id) if n % _ORDER_EVERY == 1 else job for n, job in enumerate(jobs)]
+    """The jobs, with some replaced by tasks that branch, loop, sleep, wait and undo: as plans, and as workflows."""
+    draws = {
+        1: partial(draw_order, random.Random(f"orders {seed}")),
+        7: partial(draw_errand, random.Random(f"errands {seed}")),
+    }
+    return [draw(job.task_id) if (draw := draws.get(n % _ORDER_EVERY)) else job for n, job in enumerate(jobs)]
 
 
 def _pay(rng, mark, name, **more):
