@@ -18,6 +18,7 @@ from taskyard.contract.workflows import Ask, Drop, Item, Record, Report, Version
 from taskyard.telemetry import tracing
 
 LocalFunction = Callable[[], Awaitable[AttemptReply]]
+_Waits = dict[asyncio.Task[Any], asyncio.Future[Any] | None]
 
 SETTLING_TURNS = 12
 """Turns of the event loop in which a workflow's tasks take in one result, and get to their next calls."""
@@ -91,6 +92,8 @@ class Execution:
         self._results: list[tuple[int, str]] = []
         self._delivery: asyncio.Task[None] | None = None
         self._main: asyncio.Task[Any] | None = None
+        self._last_waits: _Waits | None = None
+        """What each task waited for when they last looked idle, in an earlier turn."""
         self._refusals = 0
         self._is_closed = False
         self._context = contextvars.copy_context()
@@ -164,10 +167,17 @@ class Execution:
         return next(iter(self._waiting), None) if all(self._calls[key].dropped for key in self._waiting) else None
 
     def is_idle(self) -> bool:
-        """Whether the function can do nothing until a call ends."""
-        if self._results:
+        """Whether the function can do nothing until a call ends. It sets `changed` if it must be asked again.
+
+        A task that has just ended wakes the one that joins it a turn later, and between the two all look idle.
+        So they must be seen to wait for the same things in two turns of the event loop.
+        """
+        if self._results or not idleness.are_idle(tasks := idleness.tasks_with(_owner, self), self._waiting.values()):
             return False
-        return idleness.are_idle(idleness.tasks_with(_owner, self), self._waiting.values())
+        if (waits := {task: idleness.awaited(task) for task in tasks}) == self._last_waits:
+            return True
+        asyncio.get_running_loop().call_soon(self._keep_waits, waits, context=self._context)
+        return False
 
     def finish(self) -> None:
         """The function has ended, so give up the calls of the tasks that it has left behind."""
@@ -233,6 +243,10 @@ class Execution:
 
     def _call(self, key: str) -> _Call:
         return self._calls.get(key) or self._calls.setdefault(key, _Call(key))
+
+    def _keep_waits(self, waits: _Waits) -> None:
+        self._last_waits = waits
+        self.changed.set()
 
     async def _check_open(self) -> None:
         if self._is_closed:
