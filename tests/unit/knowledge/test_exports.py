@@ -377,3 +377,97 @@ async def test_a_huge_row_is_refused_in_little_memory(by_keywords, query, folder
     assert raised.value.code == "too_large"
     assert peak < 30_000_000
     assert "t.csv: " in (await call_tool(by_keywords, "table-fields", {"query": ""}))["skipped"]
+
+
+@pytest.mark.parametrize(
+    ("text", "total"),
+    [
+        ("k,amount / North,30 / Ann,10 / Bob,20 / South,7 / Cy,7 / Grand Total,37", 37),
+        ("k,amount / Ann,10 / Bob,10 / North,20 / Cy,7 / South,7 / Total,27", 27),
+        ("k,amount / Jan,10 / Feb,21 / Mar,33 / Q1,64 / Apr,11 / May,12 / Jun,14 / Q2,37 / H1,101", 101),
+        ("doc,account,amount / 1,A,1000 / 2,A,250- / *,A,750 / 3,B,40 / *,B,40 / **,,790", 790),
+        ("k,sex,amount / N,Male,10 / N,Female,12 / N,Both sexes,22 / S,Male,7 / S,Female,9 / S,Both sexes,16", 38),
+        ("k;amount / Personal;1000 / davon Überstunden;120 / Miete;500 / Summe;1500", 1500),
+        ("k;amount / Insgesamt;100 / davon Männer;60 / davon Frauen;40", 100),
+        (
+            "day;k;amount / 13.01.2030;a;10,00 / 14.01.2030;b;25,00 / ;Übertrag;35,00 / day;k;amount / ;Übertrag;35,00"
+            " / 15.01.2030;c;7,00 / 16.01.2030;d;8,00 / ;Summe;50,00",
+            50,
+        ),
+        (
+            "day;k;amount / 02/01/2030;SALDO ANTERIOR;900,00 / 13/01/2030;PIX;-50,00 / 13/01/2030;SALDO DO DIA;850,00"
+            " / 14/01/2030;TED;20,00 / 14/01/2030;SALDO DO DIA;870,00",
+            -30,
+        ),
+    ],
+)
+async def test_rows_that_are_shown_to_repeat_amounts_are_left_out(query, text, total):
+    found, _, notice = await sum_and_count(query, text)
+
+    assert found == total
+    assert "left out" in notice
+    assert "not the sum" not in notice
+
+
+@pytest.mark.parametrize(
+    ("text", "total", "says"),
+    [
+        ("k,amount / a,10 / b,21 / North,31 / c,7 / d,9 / South,16", 94, "not labelled as a total: lines 4, 7"),
+        ("k,amount / England,563 / North,151 / Midlands,110 / South,302 / Wales,31", 1157, "as a total: line 2"),
+        ("k,amount / Staff,1000 / of which overtime,120 / Rent,500", 1620, "may be too high: line 3"),
+        ("k,amount / Sales,900 / Materials,300 / Gross Profit,600 / Rent,100", 1900, "may be too high: line 4"),
+        ("k,q,amount / a,Q1,10 / b,Q1,20 / c,Q1,30", 60, ""),
+        ("k,amount / Q1,10 / Q2,20 / Q3,35 / Q4,5", 70, ""),
+        ("k,amount / a,50 / b,50 / c,70 / d,70", 240, ""),
+        ("k,amount / a,1 / b,1 / c,2 / d,1 / e,2 / f,3 / g,4", 14, ""),
+        ("day;k;amount / 13.01.2030;a;10,00 / 14.01.2030;Übertrag;25,00 / 15.01.2030;b;1,00", 36, ""),
+        ("k,amount,Soll/Haben / a,8,S / b,25,H", 33, "mix debits and credits"),
+        ("k,amount,grade / a,8,C / b,25,D", 33, ""),
+        ("k,amount,unit / a,10,kg / b,500,g", 510, "mix units: unit has g, kg"),
+        ("k,qty,unit,amount / a,10,kg,3 / b,500,g,4", 7, ""),
+        ("k,amount / a,Rp 15.000 / b,Rp 5.500", 20500, "'Rp 15.000' is read as 15000"),
+        ("k,amount / a,$3.459 / b,$3.500", 6.959, "'$3.459' is read as 3.459"),
+        ("k,amount / a,1.250 / b,2.000", 3.25, ""),
+        ("k,amount / a,1.125 / b,2", 3.125, ""),
+    ],
+)
+async def test_a_sum_that_may_mislead_says_why(query, text, total, says):
+    found, _, notice = await sum_and_count(query, text)
+
+    assert found == total
+    assert says in notice if says else not notice
+
+
+@pytest.mark.parametrize("cells", ["1.250 / b,25.000 / c,990", "$1.250 / b,$25.000"])
+async def test_dots_that_look_like_thousands_are_not_summed_though_commas_separate(query, cells):
+    with pytest.raises(ToolError, match=r"may be 1\.250 or 1250"):
+        await query(lines(f"k,amount / a,{cells}"), aggregate=SUM)
+
+
+async def test_a_version_is_no_number(query):
+    assert (await query(column("1.1|1.10", "App version"), group_by=["App version"]))["total"] == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "says"),
+    [
+        ("Ann,Sales,London / Bob,Ops,Paris / Cy,IT,Rome", 2, "If 'Ann' is data"),
+        ("Ann,,London / Bob,20,Paris / Cy,30,Rome", 2, "If 'Ann' is data"),
+        ("First name,Town / Bob,Paris", 1, ""),
+        ("Shop,1,2,3 / A,10,20,31 / B,11,22,31", 2, "read as the headings, though '1'"),
+        ("Boot,36,38,40,42,44 / A,1,0,3,2,2 / B,1,2,0,0,1", 2, "read as the headings, though '36'"),
+        ("Ann,1,2,3 / Bob,4,1,7", 2, "fields are numbered"),
+    ],
+)
+async def test_a_first_row_that_is_in_doubt_is_named(query, text, count, says):
+    output = await query(lines(text))
+
+    assert output["total"] == count
+    assert says in output["notice"] if says else "notice" not in output
+
+
+@pytest.mark.parametrize("asked", [{"group_by": ["team"]}, {"where": [{"field": "team", "value": "Sales"}]}])
+async def test_a_label_that_only_its_first_row_has_is_named(query, asked):
+    output = await query(lines("team,k,amount / Sales,a,30 / ,b,25 / Ops,c,7 / ,d,1"), aggregate=SUM, **asked)
+
+    assert "Rows with no team: 2. They do not count under the team above them." in output["notice"]

@@ -193,3 +193,11 @@ def test_a_text_file_that_is_named_as_a_workbook(folder):
     assert answer(folder / "bank.xls").rows == [{"k": "a", "amount": 5}]
     with pytest.raises(ToolError, match="not a workbook"):
         answer(folder / "page.xls")
+
+
+def test_a_row_that_sums_its_column_is_a_total_whatever_its_label(path):
+    rows = [["a", 10, "=SUM(B$2:B2)"], ["b", 21, "=SUM(B$2:B3)"], ["North", "=SUM(B2:B3)"], ["c", 7], ["d", 1]]
+    book_of(["k", "amount", "so far"], *rows)[0].save(path)
+    store(path, 10, 31, 31)
+
+    assert answer(path, "amount").rows == [{"sum_amount": 39}]

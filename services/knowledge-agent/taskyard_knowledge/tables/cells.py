@@ -20,6 +20,12 @@ class Stored(str):
     __slots__ = ()
 
 
+class ColumnSum(Stored):
+    """The stored value of a formula that sums cells of its own column."""
+
+    __slots__ = ()
+
+
 class Formula(str):
     """A formula for which a workbook stores no value."""
 

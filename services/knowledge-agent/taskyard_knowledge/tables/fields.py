@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from taskyard_knowledge.tables import dates
 from taskyard_knowledge.tables.cells import ERROR, Formula, Stored, is_missing
-from taskyard_knowledge.tables.numbers import MARKS, Amount, Mark, amount, shown_marks
+from taskyard_knowledge.tables.numbers import MARKS, WHOLE_CURRENCIES, Amount, Mark, amount, shown_marks
 
 Value = Decimal | str | None
 
@@ -26,6 +26,10 @@ _DATE_HEADING = re.compile(r"dat[aeu]|day|tag\b|fecha", re.IGNORECASE)
 _COMPACT_DAY = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)")
 _SERIAL_HEADING = re.compile(r"date(?![a-z])|datum", re.IGNORECASE)
 _SERIAL_DAY = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?")
+_NUMBERING_HEADING = re.compile(
+    r"(?:\w+[ _])?(?:version|release|section|clause|wbs)(?:[ _](?:no\.?|number))?", re.IGNORECASE
+)
+_THREE_DECIMALS = re.compile(r"\.\d{3}\b")
 _PHONE = re.compile(r"\+\d[\d ]{8,}")
 _ROUNDED_ID = re.compile(r"\d(?:[.,]\d{1,5})?E\+[1-3]\d")
 
@@ -120,13 +124,20 @@ class Table:
         ways = {mark: way for mark in marks if (way := _amounts(cells, mark))}
         if not ways or all(map(_PHONE.fullmatch, cells)):
             return None
+        # Version 1.10 is not 1.1.
+        if not stored and _NUMBERING_HEADING.fullmatch(name) and any("." in cell for cell in cells):
+            raise _DoubtError(f"it holds a numbering such as {cells[0]!r}")
         notices, (amounts, *others) = [], ways.values()
         if others and amounts != others[0]:
             at = next(i for i, each in enumerate(amounts) if each != others[0][i])
-            if self._file_mark is None:
+            has_dot, unit = "." in cells[at], amounts[at].unit
+            mark = "," if has_dot and unit in WHOLE_CURRENCIES else self._file_mark
+            if mark is None or (mark == "." and has_dot and _may_be_thousands(cells, amounts)):
                 raise _DoubtError(f"{cells[at]!r} may be {amounts[at].value} or {others[0][at].value}")
-            amounts = ways[self._file_mark]
-            if not self.mark:
+            amounts = ways[mark]
+            if has_dot and unit not in ("", "%", "‰") and self.mark:
+                notices.append(f"In {name}, {cells[at]!r} is read as {amounts[at].value}.")
+            elif not self.mark:
                 notices.append(f"In {name}, {cells[at]!r} is read as {amounts[at].value}, as other numbers show.")
         if not stored and (rounded := next(filter(_ROUNDED_ID.fullmatch, cells), None)):
             notices.append(f"In {name}, {rounded} may be a long number that a spreadsheet rounded.")
@@ -155,6 +166,14 @@ class Table:
 
 def _has_stored_point(cells: list[str]) -> bool:
     return any(type(cell) is Stored and "." in cell for cell in cells)
+
+
+def _may_be_thousands(cells: list[str], amounts: list[Amount]) -> bool:
+    """Whether dots look like those of thousands. Who writes 1.250 for one and a quarter writes 990.000, and not 990."""
+    padded = [found[0].endswith("0") for cell in cells if (found := _THREE_DECIMALS.search(cell))]
+    has_whole = any(each.value and "." not in cell for cell, each in zip(cells, amounts, strict=True))
+    is_money = any(each.unit not in ("", "%", "‰") for each in amounts)
+    return (any(padded) and has_whole) or (all(padded) and is_money)
 
 
 def _amounts(cells: list[str], mark: Mark) -> list[Amount] | None:

@@ -12,6 +12,13 @@ _TITLE_ROWS = 100
 _ROWS_BELOW = 20
 _LONGEST_UNIT = 16
 _DIGITS = re.compile(r"\d+")
+_USUAL = re.compile(
+    r"(?<![^\W_])(?:(?:first|last|sur|user|vor|nach)?names?|id|code|key|type|status|title|description|category|e-?mail|city"
+    r"|country|region|address|phone|department|team|role|customer|product|item|shop|store|style|size|month|question|answer"
+    r"|term|notes?|comments?|nom|nombre|nome|naam|navn|namn|nazwa|ort|stadt|land|bezeichnung)(?![^\W_])",
+    re.IGNORECASE,
+)
+"""Words that tell headings from a record, where both have words alone."""
 _UNIT = re.compile(r"[(\[].*[)\]]")
 
 
@@ -43,6 +50,8 @@ def find_headings(rows: Sequence[Row]) -> Headings:
     elif not is_heading(row):
         values = [cell for cell in row.cells if shape(cell) not in ("word", "empty")]
         notices.append(f"Line {row.line} is read as the headings, though {values[0]!r} could be a value.")
+    elif below and not words_over_values(row, below) and not any(map(_USUAL.search, row.cells)):
+        notices.append(f"Line {row.line} is read as the headings. If {row.first[:40]!r} is data, add a row above it.")
     if len(held) == 1 and below and _is_units(below[0], below[1:]):
         units = ", ".join(f"{row.cell(i)} in {cell}" for i, cell in enumerate(below[0].cells) if shape(cell) == "word")
         return Headings(
@@ -104,6 +113,8 @@ def _both_dated(row: Row, other: Row) -> bool:
 
 def _why_data(row: Row, below: Sequence[Row]) -> str | None:
     """Why the first row is no row of headings, if it is not."""
+    if _is_series(row) and below and not any(map(_is_series, below)):
+        return None
     columns = value_columns(below or [row])
     alike = [row.cell(i) for i, usual in columns.items() if shape(row.cell(i)) in (usual, "number")]
     alike += [row.cell(i) for i in columns if row.cell(i).upper() in ("--", "N/A", "NULL")]
@@ -119,6 +130,16 @@ def _why_data(row: Row, below: Sequence[Row]) -> str | None:
         if "@" in cell.lstrip("@") or (cell and 3 * same > len(others)):
             return f"{cell[:40]!r} is a value like those below it"
     return None
+
+
+def _is_series(row: Row) -> bool:
+    """Whether whole numbers rise evenly after its first cell, as months or sizes do in headings."""
+    if shape(row.cell(0)) not in ("word", "empty"):
+        return False
+    numbers = [int(cell) for cell in row.cells[1:] if cell.isdecimal() and len(cell) < 5]
+    steps = {later - earlier for earlier, later in pairwise(numbers)}
+    fewest = 3 if not row.cell(0) or _USUAL.search(row.cell(0)) else 5
+    return len(numbers) >= fewest and len(steps) == 1 and min(steps) > 0
 
 
 def _is_lower(upper: Row, row: Row, below: Sequence[Row]) -> bool:

@@ -23,12 +23,15 @@ _ALSO_A_NAME = re.compile(r"(?:totals?|sum|summ?a|som|somm?[ae]|ensemble|ergebni
 _BALANCE_WORD = r"balance|saldo|solde|kontostand"
 _IN_NAME = re.compile(
     rf"\b(?:{_TOTAL}|{_BALANCE_WORD})\b(?!-\w)|^all\b|^(?:overall|net|gross|netto|brutto|amount due)\W*$"
+    r"|^(?:both sexes|(?:seiten)?übertrag|vortrag|à reporter|suma y sigue|riporto|a transportar)\b"
     r"|(?:合计|总计|小计|合計|總計|小計)$"
 )
 _BALANCE = re.compile(
     r"\W*(?:(?:opening|closing|beginning|ending|starting|previous|final|initial|statement) (?:ledger |cash )?balance"
     r"|(?:balance )?(?:brought|carried) forward|balance (?:forward|[bc]/?[fd]|b/fwd|c/fwd)"
     r"|(?:anfangs|end|eröffnungs|schluss|begin|eind)(?:saldo|bestand)|(?:alter|neuer) (?:kontostand|saldo)"
+    r"|(?:(?:ending|closing) )?daily (?:ending |closing |ledger )?balance|end of day balance|saldo (?:do dia|del día)"
+    r"|tages(?:end)?saldo|dagsaldo|solde du jour|остаток на (?:начало|конец) (?:дня|периода)"
     r"|saldovortrag|(?:ancien|nouveau) solde|solde (?:initial|final|précédent)|(?:in|ut)gående saldo"
     r"|saldo (?:inicial|final|anterior|iniziale|finale|początkowe|końcowe)|(?:входящий|исходящий) остаток|期[初末]余额)"
     r"(?: (?:as of|as at|on|at|am|per|zum|au|al))?[\W\d]*(?:[a-z]{3,9}\W+\d[\W\d]*)?"
@@ -36,6 +39,24 @@ _BALANCE = re.compile(
 _STATISTIC = re.compile(
     r"(?:average|avg|mean|median|count|minimum|maximum|durchschnitt|mittelwert|moyenne|promedio)\W*"
 )
+_GROUP = re.compile(
+    r"\*{1,4}|(?:\d{4}\W)?(?:[qh]|quarter |quartal )[1-4](?:\W\d{4})?|[1-4]\. ?quartal|year|ytd|persons"
+)
+_DERIVED = re.compile(
+    r"\W*(?:of which|thereof|davon|darunter|dont|di cui|de l[oa]s (?:cuales|que)|d[oa]s quais|waarvan|varav"
+    r"|heraf|hvorav|w tym|z toho|в том числе|из них|其中|うち)\b.*"
+    r"|(?:gross|net|operating) (?:operating )?(?:profit|income|loss|earnings)(?: \(loss\))?|ebit(?:da)?|rohertrag"
+)
+
+
+def is_group(cell: str) -> bool:
+    """Whether it may stand for the rows round it, as "Q1" and SAP's stars do. It proves nothing unless they add up."""
+    return len(cell) <= _LONGEST and bool(_GROUP.fullmatch(fold(cell)))
+
+
+def is_derived(cell: str) -> bool:
+    """Whether its row's amount is in other rows too, as that of "of which overtime" or "Gross profit" is."""
+    return len(cell) <= _LONGEST and bool(_DERIVED.fullmatch(fold(cell)))
 
 
 def label(cell: str) -> Label | None:

@@ -18,6 +18,8 @@ CURRENCY = (
     "|AED|ARS|AUD|BGN|BRL|BTC|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|ISK|JPY|KES|KRW|MXN|MYR|NGN"
     "|NOK|NZD|PHP|PKR|PLN|RMB|RON|RSD|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
 )
+WHOLE_CURRENCIES = ("Rp", "IDR", "CLP", "COP", "VND", "₫", "Ft", "HUF", "ISK", "₲")
+"""Those that are written with dots between thousands, and never with three decimals."""
 _SAME_UNIT = {"EUR": "€", "Euro": "€", "GBP": "£", "INR": "₹", "US$": "USD"}
 _MAX_CHARS = 60
 _PLAIN_FORMS = str.maketrans("\u2212\u2010\u2011\u2012\u2013\xa0\u202f\u2009\u2019\uffe5", "-----   '¥") | {

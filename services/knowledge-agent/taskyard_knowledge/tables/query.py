@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import pydantic
@@ -20,7 +21,16 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 _PERIOD = re.compile(r"\d{4}(-(0[1-9]|1[0-2])(-[0-3]\d(T\d\d:\d\d(:\d\d)?)?)?)?")
 _ZONE = re.compile(r"(?:Z|[+-]\d\d:\d\d| \w+)$")
 _CURRENCY = re.compile(CURRENCY)
-_SIDE = re.compile(r"credit|debit|cr|dr|crdt|dbit|soll|haben|af|bij|crédit|débit", re.IGNORECASE)
+_SIDE = re.compile(
+    r"cr[eé]dit[oe]?|d[eé]bit[oe]?|debet|kredit|cr|dr|crdt|dbit|soll|haben|af|bij|dare|avere|debe|haber|cargo|abono"
+    r"|income|expense|einnahme|ausgabe|deposit|withdrawal",
+    re.IGNORECASE,
+)
+_SIDE_HEADING = re.compile(r"soll|haben|d[eé]b[ie]t|\b(?:s/?h|d/?c|c/?d|d/?k|dr|cr|sign|direction)\b", re.IGNORECASE)
+_SIDE_LETTER = re.compile(r"[SHDCK+-]|in|out", re.IGNORECASE)
+_UNIT_HEADING = re.compile(r"unit(?:[ _]of)?(?:[ _]measure)?|uom|einheit|unité|unidade?|eenheid", re.IGNORECASE)
+_QUANTITY_HEADING = re.compile(r"(?:obs_)?value|qty|quantit[yé]|menge|wert|cantidad", re.IGNORECASE)
+_UNIT = re.compile(r"\D.*")
 _AVERAGE = decimal.Context(prec=15)
 
 
@@ -70,6 +80,8 @@ class Query:
         positions: Sequence[int] = range(len(self._table.rows))
         for each in where:
             field = self._field(each.field)
+            if each.value is not None:
+                self._note_outline(field)
             holds = functools.cache(self._test(field, each))
             positions = [position for position in positions if holds(field.values[position])]
         matched = len(positions)
@@ -121,12 +133,14 @@ class Query:
 
     def _grouped(self, positions: Sequence[int], names: Sequence[str], aggregates: Sequence[Aggregate]) -> list[Field]:
         fields = [self._field(name) for name in names]
+        for field in fields:
+            self._note_outline(field)
         groups: dict[tuple[Value, ...], list[int]] = {} if fields else {(): []}
         for position in positions:
             groups.setdefault(tuple(_key(field.values[position]) for field in fields), []).append(position)
         result = [field._replace(values=[field.values[group[0]] for group in groups.values()]) for field in fields]
-        if any(each.op in ("sum", "avg") for each in aggregates):
-            self._note_mixed(list(groups.values()))
+        if summed := [self._field(each.field).name for each in aggregates if each.field and each.op in ("sum", "avg")]:
+            self._note_mixed(list(groups.values()), summed)
         for each in aggregates:
             made = self._aggregate(each, list(groups.values()))
             if any(made.name == field.name for field in fields):
@@ -134,11 +148,30 @@ class Query:
             result.append(made)
         return result
 
-    def _note_mixed(self, groups: list[list[int]]) -> None:
+    def _note_outline(self, field: Field) -> None:
+        """Say so if a field seems to have each label on the first of its rows alone, as a pivot table has."""
+        values = field.values
+        if field.kind == "number" or field.name not in self._table.headings[:2] or not values or values[0] is None:
+            return
+        empty = values.count(None)
+        if 5 * empty >= len(values) and not any(a is not None and a == b for a, b in pairwise(values)):
+            self._notices.append(
+                f"Rows with no {field.name}: {empty:,}. They do not count under the {field.name} above them. "
+                "If they should, fill it in."
+            )
+
+    def _note_mixed(self, groups: list[list[int]], summed: list[str]) -> None:
         """Say so if another field shows that a sum adds up unlike amounts."""
         rows = self._table.rows
         for position, name in enumerate(self._table.headings):
-            for pattern, what in ((_CURRENCY, "currencies"), (_SIDE, "debits and credits")):
+            kinds = [(_CURRENCY, "currencies"), (_SIDE, "debits and credits")]
+            if _SIDE_HEADING.search(name):
+                kinds.append((_SIDE_LETTER, "debits and credits"))
+            # A unit is that of the number before it, or of a quantity. It is not that of a price.
+            measured = self._table.headings[position - 1] in summed or any(map(_QUANTITY_HEADING.fullmatch, summed))
+            if measured and _UNIT_HEADING.fullmatch(name):
+                kinds.append((_UNIT, "units"))
+            for pattern, what in kinds:
                 if not all(pattern.fullmatch(row[position]) for row in rows if row[position]):
                     continue
                 held = ({rows[i][position] for i in group} - {""} for group in groups)

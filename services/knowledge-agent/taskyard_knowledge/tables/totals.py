@@ -12,14 +12,15 @@ from functools import cache
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
-from taskyard_knowledge.tables.cells import Formula, is_missing
+from taskyard_knowledge.tables.cells import ColumnSum, Formula, is_missing
 from taskyard_knowledge.tables.fields import Table
-from taskyard_knowledge.tables.labels import Label, is_never_a_name, label
+from taskyard_knowledge.tables.labels import Label, is_derived, is_group, is_never_a_name, label
 from taskyard_knowledge.tables.numbers import EXACT, is_number
 from taskyard_knowledge.tables.rows import on_lines, shape
+from taskyard_knowledge.tables.subtotals import subtotals, sums_of_runs
 
-_Verdict = Literal["total", "unproven", "balance", "statistic", "labelled", "adds up"]
-_LEFT_OUT: tuple[_Verdict, ...] = ("total", "unproven", "balance", "statistic")
+_Verdict = Literal["total", "unproven", "balance", "statistic", "labelled", "adds up", "part", "derived"]
+_LEFT_OUT: tuple[_Verdict, ...] = ("total", "unproven", "balance", "statistic", "part")
 _NOTICES: dict[_Verdict, str] = {
     "total": "Rows of totals are left out: {}.",
     "unproven": "Rows that look like totals are left out, though they are not the sum of the rows above: {}.",
@@ -27,10 +28,15 @@ _NOTICES: dict[_Verdict, str] = {
     "statistic": "Averages and counts under the table are left out: {}.",
     "labelled": "A row that is labelled like a total counts as data, since it is not clearly the sum of others: {}.",
     "adds up": "A row that is the sum of the others counts as data, since it is not labelled as a total: {}.",
+    "part": "Rows that are part of another are left out, as the table's total shows: {}.",
+    "derived": "Rows whose amounts may be in other rows too count as data, so a sum may be too high: {}.",
 }
 _RANKS: tuple[Label, ...] = ("balance", "total", "in name", "statistic")
 _SUMS_COLUMN = re.compile(r"=(?:SUM\(|SUBTOTAL\(\d+, ?)\$?([A-Z]+)\$?\d+:\$?\1\$?\d", re.IGNORECASE)
 _MAX_GROUPINGS = 8
+_REPORT_CELLS = 100_000
+"""A larger table is a list of records, and is not searched for subtotals that have no label."""
+_SHORT_REPORT_ROWS = 300
 _ROUNDING = Decimal("0.002")
 """The most, as a share of it, by which a total of rounded figures may differ from their sum."""
 _ZERO = Decimal(0)
@@ -80,7 +86,7 @@ def drop_totals(table: Table, lines: Sequence[int]) -> None:
     with decimal.localcontext(EXACT):
         verdicts = _Judge(table).verdicts()
     for verdict, notice in _NOTICES.items():
-        if found := [i for i, each in verdicts.items() if each == verdict]:
+        if found := sorted(i for i, each in verdicts.items() if each == verdict):
             quoted = found[:2] if verdict == "balance" else found[:1]
             shown = "; ".join(", ".join(filter(None, table.rows[i]))[:80] for i in quoted)
             table.notices.append(notice.format(f"{on_lines([lines[i] for i in found])} ({shown})"))
@@ -95,6 +101,9 @@ class _Judge:
         columns = [[row[j] for row in rows] for j in range(len(table.headings))]
         ends = {0, len(rows) - 1}
         self._labels = _labels(columns)
+        self._summed = {i for i, row in enumerate(rows) if ColumnSum in map(type, row)}
+        """The rows that a workbook's formulas show to be totals."""
+        self._labels |= dict.fromkeys(self._summed, "total")
         figures = _figures(table, columns, self._labels.keys() | ends)
         self._keys = [j for j in range(len(columns)) if j not in figures]
         """The columns that say what a row is about: its words, dates, years and running numbers."""
@@ -128,12 +137,45 @@ class _Judge:
                 last_total = i
                 for figures in self._figures.values():
                     figures.leave_out(i)
+        if len(self._rows) * len(self._rows[0]) <= _REPORT_CELLS:
+            found |= self._counted_twice(found)
         return found
+
+    def _counted_twice(self, found: dict[int, _Verdict]) -> dict[int, _Verdict]:
+        """The other rows that repeat amounts. They go only if a total or their labels bear out the arithmetic."""
+        kept = [i for i in range(len(self._rows)) if found.get(i) not in _LEFT_OUT]
+        odd_totals = [i for i, verdict in found.items() if verdict in ("unproven", "labelled")]
+        cells = {cell for row in self._rows for cell in row}
+        derived, named = (
+            {i for i in kept if not labels.isdisjoint(self._rows[i])}
+            for labels in (set(filter(is_derived, cells)), set(filter(is_group, cells)))
+        )
+        noted: dict[int, _Verdict] = dict.fromkeys(derived, "derived")
+        for figures in self._figures.values():
+            records = [i for i in kept if i not in odd_totals]
+            values = [figures.values[i] or _ZERO for i in records]
+            groups = {records[at]: count for at, count in subtotals(values).items()}
+            several = sum(count > 1 for count in groups.values())
+            candidates: tuple[tuple[set[int], _Verdict], ...] = (
+                (set(groups) if several else set(), "total"),
+                (derived, "part"),
+            )
+            for rows, verdict in candidates:
+                rest = sum((value for i, value in zip(records, values, strict=True) if i not in rows), _ZERO)
+                if rows and rest and (proofs := [i for i in odd_totals if figures.values[i] == rest]):
+                    return noted | dict.fromkeys(rows, verdict) | dict.fromkeys(proofs, "total")
+            if several and groups.keys() == named:
+                return noted | dict.fromkeys(groups, "total")
+            if several > 1 and max(map(abs, values)) >= 10:
+                noted |= dict.fromkeys(groups, "adds up")
+            elif len(records) <= _SHORT_REPORT_ROWS and "date" not in self._shapes.values():
+                noted |= dict.fromkeys((records[at] for at in sums_of_runs(values)), "adds up")
+        return noted
 
     def _verdict(self, i: int, last_total: int | None) -> _Verdict | None:
         kind, lacks, below = self._labels.get(i), self._lacks(i), len(self._rows) - 1 - i
-        if kind == "balance":
-            return "balance"
+        if kind == "balance" or i in self._summed:
+            return "balance" if kind == "balance" else "total"
         given = {j: value for j, figures in self._figures.items() if (value := figures.values[i]) is not None}
         own = {j: value for j, value in given.items() if value} or (given if kind == "total" else {})
         sums = {j: list(self._sums(i, j)) for j in own}
@@ -220,7 +262,7 @@ def _labels(columns: list[list[str]]) -> dict[int, Label]:
         rows = {i: known[cell] for i, cell in enumerate(cells) if cell in known} if known else {}
         balances = sum(kind == "balance" for kind in rows.values())
         for i, kind in rows.items() if len(known) > 1 or len(rows) < len(cells) else ():
-            if kind != "balance" or balances <= max(2, len(cells) // 2):
+            if kind != "balance" or balances <= max(2, len(cells) // 2 + 1):
                 found[i] = min(kind, found.get(i, kind), key=_RANKS.index)
     return found
 

@@ -12,13 +12,15 @@ from typing import Any
 
 import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.utils import get_column_letter
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
 
-from taskyard_knowledge.tables.cells import Formula
+from taskyard_knowledge.tables.cells import ColumnSum, Formula
 from taskyard_knowledge.tables.grids import Grid, cell_text
 
 _TRUE = ("1", "true")
+_SUM = re.compile(r"=\+?(?:SUM\(|SUBTOTAL\((?:10)?9, ?)\$?([A-Z]+)\$?\d+:\$?\1\$?\d+\)")
 
 
 class _Parser(WorkSheetParser):  # type: ignore[misc]
@@ -30,6 +32,14 @@ class _Parser(WorkSheetParser):  # type: ignore[misc]
             if cell["value"] is None and (element.get("t") != "str" or element.find(VALUE_TAG) is None):
                 cell["value"] = cell["formula"]
         return cell
+
+
+def _sums_its_column(cell: dict[str, Any], row: list[dict[str, Any]]) -> bool:
+    """Whether it makes its row a total. A number that was typed in that row may be of a table beside this one."""
+    found = _SUM.fullmatch(cell["formula"])
+    if not found or found[1] != get_column_letter(cell["column"]):
+        return False
+    return all("formula" in each for each in row if type(each["value"]) in (int, float))
 
 
 def read_grids(raw: bytes) -> Iterator[Grid]:
@@ -58,7 +68,8 @@ def _fill(grid: Grid, sheet: Any, *, uncalculated: bool) -> None:
                 if type(value) is str and "_x" in value:
                     value = unescape(value)
                 text = cell_text(value, number_format(cell["style_id"]) if cell["style_id"] else "")
-                grid.put(line, cell["column"], text)
+                is_sum = "formula" in cell and type(value) in (int, float) and _sums_its_column(cell, cells)
+                grid.put(line, cell["column"], ColumnSum(text) if is_sum else text)
     # XlsxWriter stores 0 for every formula, and asks the spreadsheet to work them out.
     for cell in zeros if uncalculated else ():
         grid.put(cell["row"], cell["column"], cell["formula"])
