@@ -88,7 +88,8 @@ def test_the_light_install_is_small_and_has_all_that_the_core_imports(light, tmp
     imports = """
 import pkgutil, taskyard
 for module in pkgutil.walk_packages(taskyard.__path__, "taskyard."):
-    __import__(module.name)
+    if not module.name.startswith("taskyard.integrations."):  # Each has an extra.
+        __import__(module.name)
 """
     with Mesh(tmp_path, nats=False) as machine:
         light.run(machine, "python", "-c", imports)

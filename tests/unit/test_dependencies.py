@@ -32,7 +32,8 @@ def requirements(project):
 def test_the_light_install_has_the_roots_version_and_limits():
     assert (CORE["name"], CORE["version"]) == (WHOLE["name"], f"{WHOLE['version']}+core")
     assert CORE["requires-python"] == WHOLE["requires-python"]
-    assert requirements(CORE) - set(map(Requirement, WHOLE["dependencies"])) == set()
+    shared = [*WHOLE["dependencies"], *WHOLE["optional-dependencies"]["pydantic-ai"]]
+    assert requirements(CORE) - set(map(Requirement, shared)) == set()
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings
 import taskyard
 from taskyard import providers, testing
 from taskyard.contract.result import TaskPage
+from taskyard.integrations.pydantic_ai import TaskyardDurability
 from taskyard.providers.environment import ProviderSettings
 from taskyard_bridge.agent import BridgeSettings
 from taskyard_cli import plugins
@@ -68,6 +69,8 @@ def python_names():
             yield name + (signature(value) if inspect.isfunction(value) else "")
             if inspect.isclass(value):
                 yield from members(name, value)
+    # Its members are pydantic-ai's to name.
+    yield f"{TaskyardDurability.__module__}.{TaskyardDurability.__name__}"
     # What the Client gives back holds these, under no exported name.
     for name, schema in msgspec.json.schema_components([taskyard.Result, TaskPage])[1].items():
         yield from (f"{name}.{field}" for field in schema.get("properties", ()) if name != "Result")

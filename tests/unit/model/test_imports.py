@@ -17,7 +17,7 @@ others = {entry.module.partition(".")[0] for entry in entries.values()}
 others -= {"taskyard_model", "taskyard_bridge", "taskyard_gateway"}
 for package in ["taskyard", "taskyard_cli", *others]:
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, package + "."):
-        if not module.name.endswith("__main__") and ".migrations" not in module.name:
+        if not any(part in module.name for part in ("__main__", ".migrations", "taskyard.integrations.")):
             importlib.import_module(module.name)
 before = loaded()
 entries["model-agent"].load()()

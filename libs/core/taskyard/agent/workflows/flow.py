@@ -61,6 +61,16 @@ class LocalRun:
 
 RunLocal = Callable[[LocalRun, Callable[[], Awaitable[Any]]], Awaitable[AttemptReply]]
 _local_run: contextvars.ContextVar[LocalRun | None] = contextvars.ContextVar("local_run", default=None)
+_flow: contextvars.ContextVar["Flow | None"] = contextvars.ContextVar("flow", default=None)
+
+
+def current() -> "Flow | None":
+    """For integrations: the Flow of the workflow whose code is running. None elsewhere, and inside a local step."""
+    return None if _local_run.get() else _flow.get()
+
+
+def current_branch() -> str:
+    return branch.prefix if (branch := branches.current.get()) else ""
 
 
 class Flow:
@@ -82,6 +92,7 @@ class Flow:
         self._run_local = run_local
         self._root = Branch()
         self._keys: set[str] = set()
+        _flow.set(self)  # It is made in the workflow's own task.
 
     @overload
     def call(
