@@ -125,13 +125,12 @@ async def test_a_replay_that_asks_the_model_something_else_runs_nothing():
     shop = Shop([("pay", 1)])
     run = shop.run
 
-
     async def run_by_newer_code(question, flow):
         return await run("Stop" if shop.done else question, flow)
 
     shop.run = run_by_newer_code
 
-    with pytest.raises(TaskyardError, match="waits for code .* other arguments"):
+    with pytest.raises(TaskyardError, match=r"waits for code .* other arguments"):
         await shop.crashed_at("model 1")
 
     assert shop.done == ["model 0", "pay 1", "model 1"]
