@@ -108,6 +108,22 @@ async def test_a_deploy_hands_over_at_once_but_lets_a_local_step_finish_and_show
     assert "Traceback" not in old.log()
 
 
+async def test_a_deploy_keeps_the_report_of_a_local_step_until_a_planner_takes_it(mesh, client):
+    worker(mesh).kill()
+    old = await asyncio.to_thread(mesh.serve, JOURNEYS, env={"TASKYARD_DRAIN_SECONDS": "0.01"})
+    task_id = (await start_held(mesh, client, "once"))["once"]
+    mesh.services["planner"].kill()
+    open_gate(mesh, task_id)
+    await until_step(mesh, task_id, "once", "ended")
+
+    old.signal(signal.SIGTERM)
+    await asyncio.to_thread(old.wait_for_log, "Waiting up to")
+    await asyncio.to_thread(mesh.serve_each, "planner", JOURNEYS)
+
+    assert await finish(mesh, client, task_id) == (CLEAN_OUTPUT, CLEAN_STEPS)
+    assert await asyncio.to_thread(old.wait) == 0
+
+
 @pytest.mark.parametrize("victim", ["planner", "nats"])
 async def test_the_loss_of_the_planner_or_of_nats_repeats_nothing(mesh, client, victim):
     tasks = await start_held(mesh, client, "wait", "call", "once")

@@ -152,8 +152,8 @@ class AttemptHandler:
 
         That holds after the tool has returned too, since its reply is lost unless it is stored.
         """
-        if self._workflow and not (self._workflow.execution and self._workflow.execution.must_finish_step):
-            return 0.0
+        if self._workflow:
+            return self._workflow.drain_seconds
         return max(0.0, self._drain_until - time.monotonic())
 
     def begin_drain(self) -> None:

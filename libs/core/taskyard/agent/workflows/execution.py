@@ -158,8 +158,9 @@ class Execution:
 
     @property
     def must_finish_step(self) -> bool:
-        """Whether a local step is under way that could not run again."""
-        return any(not self._calls[key].idempotent for key in (*self.running, *self._open))
+        """Whether a local step that could not run again is under way, or has a report that is not yet stored."""
+        reported = (item.key for item in self.outbox if isinstance(item, Report))
+        return any(not self._calls[key].idempotent for key in (*self.running, *self._open, *reported))
 
     @property
     def awaits_given_up(self) -> str | None:

@@ -25,6 +25,8 @@ _LINGER_SECONDS = (0.02, 0.001, 5.0)
 """How long a workflow stays loaded while it only waits: at least, for each record that a replay would need, at most."""
 _LOOK_SECONDS = (0.02, 1.0)
 """The first and the longest pause between looks at whether the function has become idle."""
+_STEP_SECONDS, _PLANNER_SECONDS = 3600.0, 30.0
+"""How long a replica that is stopping waits for a local step that could not run again, and for a silent planner."""
 _decode_records = msgspec.json.Decoder(list[Record]).decode
 
 
@@ -64,6 +66,8 @@ class WorkflowRunner:
         self._line = line
         self._version = version
         self._is_leaving = False
+        self._leaving_since = 0.0
+        self._heard_at = 0.0
         self._is_waiting = False
         self._waiting_since = 0.0
         self._has_more = False
@@ -74,10 +78,21 @@ class WorkflowRunner:
 
     def hand_over(self) -> None:
         """Have it go on at another replica, as soon as its local steps have ended."""
-        self._is_leaving = True
+        if not self._is_leaving:
+            self._is_leaving, self._leaving_since = True, clock.monotonic()
         if self.execution:
             self.execution.is_leaving = True
             self.execution.changed.set()
+
+    @property
+    def drain_seconds(self) -> float:
+        """How much longer a drain must wait for its handover."""
+        if not (self.execution and self.execution.must_finish_step):
+            return 0.0
+        until = self._leaving_since + _STEP_SECONDS
+        if not self.execution.running:
+            until = min(until, max(self._leaving_since, self._heard_at) + _PLANNER_SECONDS)
+        return max(0.0, until - clock.monotonic())
 
     async def run(self, function: Callable[[Any], Awaitable[Output]], context: Context) -> Output:
         """Give the workflow's output, or raise its failure, or SuspendedError."""
@@ -203,6 +218,7 @@ class WorkflowRunner:
             reply = None
         if reply is None or reply.error:  # The attempt is over, and whatever it replies is passed over.
             raise SuspendedError(Suspension(reason="handover"))
+        self._heard_at = clock.monotonic()
         return reply, _decode_records(await self._line.unpack(reply.records))
 
     async def _run_local(self, local: LocalRun, function: Callable[[], Awaitable[Any]]) -> AttemptReply:
