@@ -15,8 +15,8 @@ pytestmark = [pytest.mark.outside, pytest.mark.timeout(300)]
 PYTHON = ROOT / ".outside" / "frameworks" / "bin" / "python"
 EXAMPLES = sorted((ROOT / "examples" / "frameworks").glob("*.py"))
 QUOTE = ToolCall("stock_quote", {"symbol": "AAPL"})
-as_tool = pytest.mark.parametrize("capability", ["ask-microsoft"])
-as_workflow = pytest.mark.parametrize("capability", ["ask-langgraph", "ask-pydantic-ai"])
+as_tool = pytest.mark.parametrize("capability", ["ask-langgraph", "ask-microsoft"])
+as_workflow = pytest.mark.parametrize("capability", ["ask-langgraph-workflow", "ask-pydantic-ai"])
 
 
 def analyst(body):
@@ -64,9 +64,9 @@ async def sub_tasks(client, result):
     return [await client.get(task_id) for task_id in ids]
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
-def test_an_example_is_short(path):
-    assert len(path.read_text().splitlines()) < (40 if "langgraph" in path.name else 30)
+@pytest.mark.parametrize("framework", ["langgraph", "microsoft", "pydantic_ai"])
+def test_a_framework_joins_in_under_30_lines(framework):
+    assert len((ROOT / "examples" / "frameworks" / f"{framework}_agent.py").read_text().splitlines()) < 30
 
 
 @as_tool
