@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 from taskyard.agent import callables, collecting, injection, signatures
 from taskyard.agent.context import Context
 from taskyard.agent.outputs import Output, encode_output
+from taskyard.agent.workflows import defaults
 from taskyard.agent.workflows.flow import Flow
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import ToolError, did_you_mean
@@ -77,21 +78,28 @@ class Tool:
         given = self._defaults | input if self._model and isinstance(input, dict) else input
         if not (problems := self._violations("input_schema", given)):
             try:
-                return partial(self._run, self._arguments(given), limit)
+                return partial(self._run, given, self._read(given) if self._model else None, limit)
             except pydantic.ValidationError as error:
                 problems = [self._problem(found, holds_secret) for found in error.errors()]
         raise ToolError("invalid_input", f"{self.manifest.name} cannot take this input. {' '.join(problems[:10])}")
 
-    def _arguments(self, input: Any) -> dict[str, Any]:
-        if self._model is None:
-            return {self._relayed_as: input}
+    def _read(self, input: Any) -> pydantic.BaseModel:
+        assert self._model is not None
         model = self._model.model_validate(input)
         if taken := sorted((model.model_extra or {}).keys() & self._signature.fixed):
             raise ToolError("invalid_input", f"{self.manifest.name} cannot take this input. {taken[0]}: unknown field.")
+        return model
+
+    def _arguments(self, input: Any, model: pydantic.BaseModel | None) -> dict[str, Any]:
+        if model is None:
+            return {self._relayed_as: input}
         return {name: getattr(model, key) for key, name in self._names.items()} | (model.model_extra or {})
 
-    async def _run(self, arguments: dict[str, Any], limit: int, context: Context | Flow) -> Output:
+    async def _run(self, input: Any, model: pydantic.BaseModel | None, limit: int, context: Context | Flow) -> Output:
         name = self.manifest.name
+        if model and isinstance(context, Flow):
+            model = await defaults.settled(input, model, self._read, self.manifest.secret)
+        arguments = self._arguments(input, model)
         named = arguments | {key: injection.as_asked(kind, context) for key, kind in self._injected.items()}
         first = [named.pop(key) for key in self._positional]
         call = partial(self._signature.function, *first, **named)

@@ -118,6 +118,8 @@ class Record(Message, kw_only=True):
     """What was asked, with secrets masked, if that is short. It is only there to explain a difference."""
     optional: bool = False
     """A replay need not ask for it."""
+    is_stray: bool = False
+    """It was added by a replay that then turned out to differ from the history."""
     output: Any = None
     error: Error | None = None
     span: str = ""

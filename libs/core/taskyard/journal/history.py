@@ -22,6 +22,7 @@ def records(state: State, workflow: WorkflowStep, after: int = 0, stored: int | 
         if event == "added":
             record.digest, record.optional = digest, asked.optional or asked.kind == "progress"
             record.asked = _asked(step) if step else None
+            record.is_stray = asked.key in workflow.strays
         elif event == "ended" and step is None:
             record.output = asked.value
         elif event == "ended" and step is not None:

@@ -7,7 +7,16 @@ import msgspec
 
 from taskyard.contract.result import Approval, Outcome, PendingCall, Question, Result, StepResult
 from taskyard.journal.state import State
-from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, SubTaskStep, ToolStep, WorkflowStep
+from taskyard.journal.step_state import (
+    EachStep,
+    LocalStep,
+    PauseStep,
+    Phase,
+    StepState,
+    SubTaskStep,
+    ToolStep,
+    WorkflowStep,
+)
 from taskyard.journal.waits import Reason
 
 
@@ -23,7 +32,12 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
         task_id=state.task_id,
         status="waiting" if state.is_waiting else "running",
         plan=[step.shown for step in work],
-        results={step.id: _step_result(step, outputs) for step in work if step.phase is Phase.DONE},
+        results={
+            # A local step's secrets are its agent's own, such as a key from a vault. No scope gives them to the caller.
+            step.id: _step_result(step, state.shown_outputs if isinstance(step, LocalStep) else outputs)
+            for step in work
+            if step.phase is Phase.DONE
+        },
         undone=undone(state, outputs),
         labels=state.start.labels,
         trace_id=state.start.traceparent.split("-")[1],

@@ -406,6 +406,10 @@ class WorkflowStep(ToolStep):
     """The replicas whose code has not matched its history."""
     code_differs: str = ""
     """How the last of them differed."""
+    replayed: int = 0
+    """How many calls were on record when the current execution began."""
+    strays: set[str] = field(default_factory=set)
+    """The keys of the calls that replays added before they differed, since one last got as far as a wait."""
     progress: ProgressNote | None = None
 
     @property
@@ -453,7 +457,7 @@ class WorkflowStep(ToolStep):
                 self.execution = self.suspended = None
                 ToolStep.apply(self, at, fact)
             case facts.Execution():
-                self.execution = fact.execution
+                self.execution, self.replayed = fact.execution, fact.replayed
                 self.code_version = fact.version if self.code_version is None else self.code_version
                 # No other tool could go on from this one's history.
                 self.route = Route(tools=self.route.tools[: self.tool_at + 1])
@@ -473,6 +477,10 @@ class WorkflowStep(ToolStep):
         self.wait_for(Wait(Reason.CODE, fact.expires_at, stops_clock=True, pauses=[pause]))
 
     def _suspend(self, fact: facts.Suspend) -> None:
+        if fact.reason == "code" and self.execution:
+            self.strays.update(list(self.calls)[self.replayed :])
+        elif fact.reason in ("wait", "continue"):
+            self.strays.clear()
         self.suspended, self.execution, self.tries = fact, None, 0
         # A worker that dies while the workflow waits for another process did not die of it.
         self.crashes += fact.reason == "crash" and len(self.open_calls) == len(self.open_local_steps)

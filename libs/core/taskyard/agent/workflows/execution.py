@@ -79,6 +79,8 @@ class Execution:
         """Set it to have no more calls sent, before a handover."""
         self.running: dict[str, asyncio.Task[AttemptReply]] = {}
         """The local steps that are being run, by key."""
+        self.continued: BaseException | None = None
+        """What `continue_as` raised. It holds even if the function catches it, as `return_exceptions=True` does."""
         self._calls: dict[str, _Call] = {}
         self._unclaimed: dict[str, _Call] = {}
         """The recorded calls that the function has yet to ask for, oldest first."""
@@ -110,9 +112,12 @@ class Execution:
         async def run() -> Any:
             _owner.set(self)
             try:
-                return await function()
+                output = await function()
             except SystemExit as error:  # From a task, it would end the event loop.
                 raise RuntimeError("SystemExit") from error
+            if self.continued:
+                raise self.continued
+            return output
 
         self._main = asyncio.create_task(run())
         self._main.add_done_callback(lambda _: self.changed.set())
@@ -234,6 +239,9 @@ class Execution:
             self._held.append(ask)
             self.changed.set()
 
+    def has_recorded(self, key: str) -> bool:
+        return key in self._calls and self._calls[key].added is not None
+
     def has_begun(self, branch: Branch) -> bool:
         return branch.prefix in self._in_branch
 
@@ -306,10 +314,13 @@ class Execution:
     def _replaces(self, ask: Ask) -> bool:
         """Whether a new call with a key may stand in for a recorded one, so that running it could repeat an effect."""
         branch, own_key = branch_of(ask.key), ask.key[ask.key.rindex("[") :]
+        name = ask.key.removesuffix(own_key)
         for key, call in self._unclaimed.items():
             is_rekeyed = call.added is not None and call.added.digest == ask.digest
             is_left_out = not has_own_key(key) and call.added_at < self._last_claimed.get(branch, 0)
-            if is_rekeyed or (branch_of(key) == branch and (key.endswith(own_key) or is_left_out)):
+            # Its key and input may come from a clock or `uuid4()`, and then each replica would run it once more.
+            is_again = call.added is not None and call.added.is_stray and key.startswith(f"{name}[")
+            if is_rekeyed or is_again or (branch_of(key) == branch and (key.endswith(own_key) or is_left_out)):
                 return True
         return False
 
@@ -364,3 +375,10 @@ class Execution:
         for future in futures:
             if future and not future.done():
                 future.set_exception(Unloaded())
+
+
+def current() -> Execution:
+    """The execution whose function is running."""
+    execution = _owner.get()
+    assert execution is not None
+    return execution

@@ -265,17 +265,17 @@ class Flow:
         ask = self._ask("value", "race", key, len(work))
         return branches.run_race(self._execution, branches.below(self._branch, ask.key, len(work)), work, ask)
 
-    def now(self) -> Pending[datetime]:
+    def now(self, *, key: Key = None) -> Pending[datetime]:
         """The time, in UTC, at which the workflow first got here."""
-        return self._then(self._ask("value", "now"), lambda seconds: datetime.fromtimestamp(seconds, UTC))
+        return self._then(self._ask("value", "now", key), lambda seconds: datetime.fromtimestamp(seconds, UTC))
 
-    def uuid(self) -> Pending[UUID]:
+    def uuid(self, *, key: Key = None) -> Pending[UUID]:
         """A random UUID, which is the same in every replay."""
-        return self._then(self._ask("value", "uuid", value=str(uuid4())), UUID)
+        return self._then(self._ask("value", "uuid", key, value=str(uuid4())), UUID)
 
-    def random(self) -> Pending[float]:
+    def random(self, *, key: Key = None) -> Pending[float]:
         """A random number from 0 to 1, which is the same in every replay."""
-        return self._then(self._ask("value", "random", value=random.random()), float)
+        return self._then(self._ask("value", "random", key, value=random.random()), float)
 
     async def progress(self, text: str, fraction: float | None = None) -> None:
         """Say how far the workflow has come. A replay does not say it again, and may leave it out or change it."""
@@ -289,7 +289,8 @@ class Flow:
         """End this history, and run the workflow afresh on another input. Unread signals and owed undos stay."""
         self._check_outside_step()
         _as_input(input, [], "The input for continue_as")
-        raise Continued(input or {})
+        self._execution.continued = continued = Continued(input or {})
+        raise continued
 
     def charge(self, *, usd: float = 0.0, tokens: int = 0) -> None:
         """Inside a local step: say what it has cost. Once the budget is spent, the next step fails as `over_budget`."""

@@ -1,5 +1,6 @@
 """Which signals a task accepts, and which step takes each."""
 
+import itertools
 from collections.abc import Iterator
 
 import msgspec
@@ -139,7 +140,10 @@ def is_planned_for(state: State, name: str) -> bool:
 
 def _secrets_of(state: State, given: Signalled) -> Iterator[str]:
     """The secrets in a signal: what a schema marks `writeOnly`, and what the plan puts in a secret input."""
-    for wait in later_waits(state, given.name):
+    # A workflow has not asked for its next wait yet, so the last one that took this signal stands in for it.
+    taken = (name for name, signal in reversed(state.mailbox.taken.items()) if signal.name == given.name)
+    earlier = [wait for name in itertools.islice(taken, 1) if (wait := state.steps[name].exact.wait)]
+    for wait in (*later_waits(state, given.name), *earlier):
         yield from secrets_in({"data": given.data}, set(signal_data.write_only(wait.schema or {}, "data")))
     takers = {step.id for step in state.work if step.exact.wait and step.outcome is None}
     output = {"data": given.data}

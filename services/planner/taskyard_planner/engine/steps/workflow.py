@@ -135,6 +135,11 @@ class WorkflowRules(ToolRules):
                 message = f"continue_as takes a JSON object, nested up to {_INPUT_DEPTH} deep."
                 reaction.fail(step, Error("invalid_input", message))
                 return
+            # Rounds with no step would otherwise go on, and grow the journal, until the task's time is up.
+            if step.generation >= (most := reaction.limits.max_items * _HISTORIES_OF_FULL_SIZE):
+                message = f"A workflow may run {most:,} rounds of continue_as (TASKYARD_MAX_ITEMS). Start a new task."
+                reaction.fail(step, Error("too_large", message))
+                return
             known = {*secrets_in(real, step.secret_fields), *secrets_at(real, given.reply.secret_paths)}
             fact.input = conceal(real, step.secret_fields, known | state.known_secrets.near(real))
             fact.secrets = None if fact.input == real else {"input": real, "known": sorted(known)}
