@@ -15,7 +15,7 @@ from taskyard_cli.client.mesh_status import mesh_status
 from tests.mesh import eventually
 from tests.probing import all_events, kinds, plan, step
 
-LEASE = 0.4
+LEASE = 0.25
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from taskyard_planner.adapters.clock import monotonic, now
 
 log = logging.getLogger(__name__)
 
-_GONE_SECONDS = 0.25
+_GONE_SECONDS = 1.0
 """How long to wait for NATS to say that a version has no replica. It says so at once, if at all."""
 
 
@@ -87,18 +87,17 @@ class _Keeper:
                 break
         self._silent_since.pop((agent, record.id), None)
         if is_new:
-            await self._retire_replaced(agent)
+            await self._retire_replaced(agent, record.id)
 
-    async def _retire_replaced(self, agent: str) -> None:
+    async def _retire_replaced(self, agent: str, new: str) -> None:
         """A version that had stopped before a new one started is not restarting, so it is given no time."""
         await self._catalog.refresh()
-        others = [version for version in self._offered(agent) if version.id != NO_ID]
-        if len(others) > 1:
-            writes = [self._retirement(agent, version) for version in others]
-            found = await asyncio.gather(*(self._roll_calls.is_up(agent, v.id, _GONE_SECONDS) for v in others))
-            for version, write, is_up in zip(others, writes, found, strict=True):
-                if is_up is False and any(found):
-                    await self._retire(agent, version, write)
+        others = [version for version in self._offered(agent) if version.id not in (NO_ID, new)]
+        writes = [self._retirement(agent, version) for version in others]
+        found = await asyncio.gather(*(self._roll_calls.is_up(agent, each.id, _GONE_SECONDS) for each in others))
+        for version, write, is_up in zip(others, writes, found, strict=True):
+            if is_up is False:
+                await self._retire(agent, version, write)
 
     async def _retire_silent(self, agent: str) -> None:
         versions, asked = self._offered(agent), monotonic()
