@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from taskyard.config.files import read_document
+from taskyard.config.files import parse_document, read_text
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Risk
@@ -57,6 +57,24 @@ def _as_phrases(value: Any) -> Any:
     if isinstance(value, str) and ", " in value:
         raise ValueError("it may be one phrase or several. Write a list, as in [rm -rf, drop table]")
     return _as_list(value)
+
+
+class _Numeral(float):
+    """A number that would not be written back as it stands in the file, such as 10.10."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        numeral = super().__new__(cls, text)
+        numeral.text = text
+        return numeral
+
+
+def _as_choices(value: Any) -> Any:
+    """An unquoted 10.10 may be a price or a version, so it allows that number and that text, but never "10.1"."""
+    if not isinstance(value, list):
+        return value
+    return [form for each in value for form in ((float(each), each.text) if isinstance(each, _Numeral) else (each,))]
 
 
 def _as_condition(value: Any) -> Any:
@@ -110,7 +128,7 @@ class CallerRule(_Section):
 class Limit(_Section):
     min: float | None = None
     max: float | None = None
-    one_of: list[JsonValue] | None = None
+    one_of: Annotated[list[JsonValue] | None, BeforeValidator(_as_choices)] = None
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
@@ -171,7 +189,7 @@ def default_policy(*, secure: bool) -> Policy:
 
 
 def load_policy(path: Path) -> Policy:
-    document = read_document(path)
+    document = parse_document(read_text(path), str(path), respelled=_Numeral)
     if not isinstance(document, dict):
         found = "is empty" if document is None else "is not a mapping"
         raise TaskyardError(

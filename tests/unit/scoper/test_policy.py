@@ -169,3 +169,16 @@ def test_an_undo_is_denied_ahead_only_if_all_its_tools_are():
 
     assert undo_denial(OPEN, "ann", [["spare:run"]], tools, {}, []) is None
     assert "shell:run" in undo_denial(OPEN, "ann", [["web:read"]], tools, {}, []).message
+
+
+@pytest.mark.parametrize(("value", "allowed"), [("10.10", True), (10.1, True), ("10.1", False), ("10.2", False)])
+def test_an_unquoted_choice_keeps_its_spelling(tmp_path, value, allowed):
+    (tmp_path / "policy.yaml").write_text(
+        "callers: {ann: {scopes: '*', budget: {usd: 0.50}}}\n"
+        "tools: {shell: {limits: {v: {one_of: [10.10], max: 20.50}}}}"
+    )
+    policy = load_policy(tmp_path / "policy.yaml")
+
+    assert (decide(policy, "ann", [], SHELL, {"v": value}).denial is None) == allowed
+    assert policy.callers["ann"].budget.as_budget.usd == 0.5
+    assert '"10.10"' in policy.document
