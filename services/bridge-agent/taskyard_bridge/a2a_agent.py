@@ -117,7 +117,10 @@ class A2aAgent(Remote):
         if task.status.state == TaskState.TASK_STATE_COMPLETED:
             last = [each.parts for each in task.history if each.role == types.Role.ROLE_AGENT][-1:]
             parts = [part for artifact in task.artifacts for part in _joined(artifact.parts)]
-            return _output(parts or said or (last[0] if last else []))
+            output = _output(parts or said or (last[0] if last else []))
+            # Beside artifacts, it may be all that says that they are incomplete.
+            remark = "\n".join(get_text_parts(said)) if parts else ""
+            return {"status_text": remark} | output if remark and remark != output.get("text") else output
         code, what = _FAILURES[task.status.state]
         if code == "invalid_input":
             self._questions.append((task.id, caller_digest))

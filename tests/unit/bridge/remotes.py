@@ -105,7 +105,8 @@ def travel_agent(seen, version="1.0", binding="JSONRPC"):
                 await task.add_artifact([helpers.new_data_part(dict(context.message.metadata))])
                 return await task.complete()
             await task.add_artifact([helpers.new_text_part(f"Booked {text}"), helpers.new_data_part({"seats": 2})])
-            return await task.complete()
+            remark = task.new_agent_message([helpers.new_text_part("Only 2 of 5 seats")]) if text == "five" else None
+            return await task.complete(remark)
 
         async def cancel(self, context, event_queue):
             seen.append(("cancelled", {}))

@@ -22,6 +22,7 @@ async def test_each_ending(bridge, version, binding):
             assert (tool.risk, tool.idempotent, tool.examples) == ("high", False, ["Book Oslo"])
             assert repr(await book("Oslo", data={"a": 1})) == "{'text': 'Booked Oslo', 'seats': 2}"
             assert seen[0][1]["authorization"] == "Bearer sesame"
+            assert await book("five") == {"text": "Booked five", "seats": 2, "status_text": "Only 2 of 5 seats"}
             assert await book("chat") == {"text": "Hello there"}
             for text, code in {"fail": "tool_failed", "reject": "denied", "ask": "invalid_input"}.items():
                 with pytest.raises(ToolError, match="Which city") as raised:
