@@ -6,6 +6,7 @@ files/ holds one handbook, written for these tests: from pandoc, from groff and 
 import shutil
 import threading
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -312,3 +313,38 @@ def test_passages_end_at_sentences_and_none_is_a_scrap(sentences):
 
     assert all(each.startswith("Start") and each.endswith(("end.", "end?", 'end."', "終。")) for each in passages)
     assert len(passages) == 1 or min(map(len, passages)) > 50
+
+
+@pytest.mark.parametrize(
+    ("change", "gaps"),
+    [
+        (lambda packed: packed, []),
+        (lambda packed: bytes(len(packed)), ["It is damaged, so text may be missing or wrong. Page 2 has none."]),
+        (lambda packed: packed.replace(b"28", b"23"), ["It is damaged, so text may be missing or wrong."]),
+    ],
+)
+def test_a_damaged_page_of_a_pdf_is_named(tmp_path, change, gaps):
+    path = pdf(tmp_path / "a.pdf", lines("Cover"), "PAGE")
+    packed = change(zlib.compress(lines("You have 28 days.").encode(), 0))
+    stream = b"<</Length %d/Filter/FlateDecode>>stream\n%s" % (len(packed), packed)
+    path.write_bytes(path.read_bytes().replace(b"<</Length 4>>stream\nPAGE", stream))
+
+    assert read_pdf(path).gaps == gaps
+
+
+def test_a_price_that_a_style_strikes_out_is_marked(tmp_path):
+    markup = '<p>Now <span style="color:red; text-decoration: line-through">$60</span> $40'
+
+    assert read(page(tmp_path, markup))[0][1] == "Now ~~$60~~ $40"
+
+
+def test_each_passage_of_a_long_markdown_table_has_its_headings():
+    rows = [f"| part {n} | {n} | {7 * n} |" for n in range(80)]
+    text = "\n".join(["| Code | Min | Max |", "|---|--:|--:|", *rows])
+
+    passages = list(split(list(blocks_of(text, ".md"))))
+
+    assert len(passages) > 2
+    assert all(each.text.startswith("| Code | Min | Max |\n") for each in passages)
+    assert [line for each in passages for line in each.text.split("\n") if "part" in line] == rows
+    assert passages[1].text.split("\n")[1] == text.split("\n")[passages[1].line - 1]

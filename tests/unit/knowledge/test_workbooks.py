@@ -3,6 +3,7 @@
 import datetime
 import re
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -170,12 +171,20 @@ def test_a_text_that_many_cells_share_counts_for_each(path, monkeypatch):
         answer(path)
 
 
-def test_an_open_document_spreadsheet(folder):
+@pytest.mark.parametrize(
+    ("kind", "total", "says"),
+    [
+        ('"float"', 3.234, ""),
+        ('"percentage"', 323.4, "is in %"),
+        ('"currency" office:currency="USD"', 3.234, "is in USD"),
+    ],
+)
+def test_an_open_document_spreadsheet(folder, kind, total, says):
     def row(text, value):
         return f'<table:table-row><table:table-cell office:value-type="string"><text:p>{text}</text:p></table:table-cell><table:table-cell {value}/></table:table-row>'  # noqa: E501
 
     rows = row("k", 'office:value-type="string" office:string-value="amount"')
-    rows += "".join(row("a", f'office:value-type="float" office:value="{n}"') for n in (1.234, 2))
+    rows += "".join(row("a", f'office:value-type={kind} office:value="{n}"') for n in (1.234, 2))
     with zipfile.ZipFile(folder / "t.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
@@ -183,7 +192,18 @@ def test_an_open_document_spreadsheet(folder):
             "content.xml", f'<office:spreadsheet><table:table table:name="S">{rows}</table:table></office:spreadsheet>'
         )
 
-    assert answer(folder / "t.ods", "amount").rows == [{"sum_amount": 3.234}]
+    found = answer(folder / "t.ods", "amount")
+
+    assert found.rows == [{"sum_amount": total}]
+    assert found.notices == ([f"sum_amount {says}."] if says else [])
+
+
+def test_an_old_workbook_has_its_formats():
+    """xlwt wrote rates.xls, whose first row and column are empty."""
+    found = answer(Path(__file__).with_name("rates.xls"))
+
+    assert found.rows == [{"k": "a", "rate": 7.5, "zip": "00501", "amount": 1.234}]
+    assert found.notices == ["rate is in %.", "amount is in €."]
 
 
 def test_a_text_file_that_is_named_as_a_workbook(folder):

@@ -26,6 +26,7 @@ _UNREAD = frozenset(
 _UNREAD_ROLES = ("navigation", "search", "menu", "menubar", "doc-toc", "doc-backlink")
 _MENU_NAMES = re.compile(r"(?i)(?:(?:main|top|site|side)[-_]?)?(?:nav|navbar|navigation|breadcrumbs?)")
 _INVISIBLE = re.compile(r"(?i)(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden)")
+_STRUCK = re.compile(r"(?i)text-decoration(?:-line)?\s*:[^;]*line-through")
 _CHARSET = re.compile(r"""(?i)(?:charset|encoding)\s*=\s*["']?\s*([\w:.-]+)""")
 _NOTE_MARK = re.compile(r"\[?(\d{1,4}|[*†‡]+)\]?")
 _HEAD_BYTES = 65_536
@@ -144,7 +145,7 @@ class _Reader:
     def _inline(self, element: LexborNode) -> str | None:
         """The text for an element whose own text would mislead: 10<sup>6</sup> is not 106."""
         attributes = element.attributes
-        match element.tag:
+        match "s" if _STRUCK.search(attributes.get("style") or "") else element.tag:
             case "br":
                 return "\n"
             case "img":

@@ -22,6 +22,8 @@ _ABBREVIATION = re.compile(
     r"|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)|(?:^|\n)\s*\d{1,3}(?:\.\d+)*)\Z"
 )
 _PAUSES = [re.compile(each) for each in (r"[.!?]\s+", r"\n\s*", r"[;:]\s+", r",\s+|[、，]", r"\s+")]  # noqa: RUF001
+_TABLE_HEAD = re.compile(r"^[^\n|]*+\|.*\n *\|? *:?-+:? *[|+][-:|+ ]*\n", re.MULTILINE)
+"""The headings of a table in Markdown or Org, and the rule under them."""
 _BROKEN_WORD = re.compile(rf"\b(\w+)-?{LINE_BREAK}(?=(\w+))")
 
 
@@ -64,8 +66,13 @@ def split(blocks: list[Block]) -> Iterator[Passage]:
         if block.is_heading and following and not following.is_heading and following.heading == block.heading:
             continue
         line = block.line
+        table = _TABLE_HEAD.search(block.text) if block.line else None
+        done = 0
         for piece in [block.text] if block.is_whole and len(block.text) <= _LONGEST_WHOLE else _pieces(block.text):
+            is_rows = table and done >= table.end() and "|" in piece and len(table[0]) <= 2 * PASSAGE_CHARS
+            done += len(piece)
             if text := piece.strip():
+                text = table[0].partition("\n")[0] + "\n" + text if table and is_rows else text
                 spellings = " ".join(f"{a}{b} {a} {b}" for a, b in _BROKEN_WORD.findall(text))
                 yield Passage(text.replace(LINE_BREAK, ""), block.heading, line, block.page, spellings)
             line = line and line + piece.count("\n")

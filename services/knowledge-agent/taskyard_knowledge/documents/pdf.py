@@ -12,6 +12,7 @@ from pypdfium2 import raw as pdfium
 
 from taskyard import ToolError
 from taskyard_knowledge.documents.passages import Block, Document, gathered
+from taskyard_knowledge.documents.pdf_damage import is_damaged
 from taskyard_knowledge.documents.pdf_layout import paragraphs, text_of, words_of
 
 _MAX_PAGES = 2_000
@@ -30,6 +31,7 @@ def read_pdf(path: Path) -> Document:
         document.init_forms()
         pages = [_read_page(document, index) for index in range(len(document))]
         attachments = document.count_attachments()
+        damaged = pdfium.FPDF_GetSecurityHandlerRevision(document) < 0 and is_damaged(path)
     unread = [number for number, (_, is_whole) in enumerate(pages, 1) if not is_whole]
     words = words_of([text for text, _ in pages])
     blocks = gathered(
@@ -39,8 +41,11 @@ def read_pdf(path: Path) -> Document:
         if paragraph != str(number)
     )
     if not blocks:
-        raise ToolError("no_data", f"It has {_NO_TEXT}")
+        raise ToolError("no_data", "It is damaged, and no text is left." if damaged else f"It has {_NO_TEXT}")
     gaps = [f"{_name_pages(unread)} little or {_NO_TEXT}"] if unread else []
+    if damaged:
+        empty = [number for number, (text, is_whole) in enumerate(pages, 1) if is_whole and not text]
+        gaps.append(f"It is damaged, so text may be missing or wrong.{f' {_name_pages(empty)} none.' if empty else ''}")
     return Document(blocks, gaps + (["The files that are attached to it are not read."] if attachments else []))
 
 

@@ -1,5 +1,6 @@
 """A workbook's tables, one for each sheet. Call it in a bounded process: a small file can unpack to any size."""
 
+import contextlib
 import io
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -10,12 +11,14 @@ from taskyard_knowledge.tables.fields import Table
 from taskyard_knowledge.tables.grids import Grid, cell_text, check_size
 from taskyard_knowledge.tables.layout import collect, find_tables
 from taskyard_knowledge.tables.sheets import read_sheet
+from taskyard_knowledge.tables.units import FormatOf, ods_text, ods_with_units, xls_formats
 
 Problem = tuple[str, str]
 """An error's code and message."""
 
 _MAX_UNPACKED_BYTES = 256 * 1024**2
 _MAX_SHEETS = 200
+_NO_FORMATS = "Its cells' formats could not be read, so 7.5% is 0.075, and amounts have no currency."
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
@@ -66,21 +69,35 @@ def _other_grids(raw: bytes) -> Iterator[Grid]:
     locked = ToolError("invalid_input", "It has a password. Save a copy without one.")
     if "EncryptedPackage".encode("utf-16-le") in raw:
         raise locked
+    is_ods = b"opendocument" in raw[:100]  # It is the one kind whose ZIP starts with its media type.
     try:
-        book = calamine.load_workbook(io.BytesIO(raw))
+        book = calamine.load_workbook(io.BytesIO(ods_with_units(raw) if is_ods else raw))
     except calamine.PasswordError:
         raise locked from None
+    formats = None
+    # xlrd is stricter than calamine, and raises errors of any kind.
+    with contextlib.suppress(Exception):
+        formats = xls_formats(raw) if raw.startswith(_OLD_OFFICE) else None
     for about in book.sheets_metadata:
         grid = Grid(about.name, hidden=about.visible != calamine.SheetVisibleEnum.Visible)
         if about.typ == calamine.SheetTypeEnum.WorkSheet and not grid.hidden:
-            # The library has no merged cells for .ods, the one kind whose ZIP starts with its media type.
-            merges = b"opendocument" not in raw[:100]
+            merges = not is_ods  # The library has none for .ods.
+            format_of: FormatOf | None = None
+            with contextlib.suppress(Exception):
+                format_of = formats(about.name) if formats else None
+            if not format_of and not is_ods:
+                grid.notices.append(_NO_FORMATS)
             sheet = book.get_sheet_by_name(about.name, load_merged_cells=merges)
             first_line, first_column = sheet.start or (0, 0)
             rows: Sequence[Sequence[object]] = sheet.to_python(preserve_errors=True)
             for line, row in enumerate(rows, first_line + 1):
                 for column, value in enumerate(row, first_column + 1):
-                    grid.put(line, column, value.value if isinstance(value, calamine.CellError) else cell_text(value))
+                    if isinstance(value, calamine.CellError):
+                        grid.put(line, column, value.value)
+                    elif format_of and isinstance(value, int | float):
+                        grid.put(line, column, cell_text(value, format_of(line, column)))
+                    else:
+                        grid.put(line, column, ods_text(value) if is_ods else cell_text(value))
             for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
                 grid.merge_down(top + 1, bottom + 1, left + 1)
         yield grid
