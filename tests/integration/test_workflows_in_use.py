@@ -62,8 +62,30 @@ async def test_a_default_that_a_function_makes_is_the_same_in_each_replay(shop):
     assert len({line.id for line in first[0].lines}) == 3
 
 
-async def test_newer_code_may_add_a_default_that_a_function_makes(shop):
-    async def old(order: Order, flow: Flow) -> None:
+async def test_so_is_one_in_the_type_of_an_output_or_a_signal(shop):
+    seen = []
+
+    async def function(flow: Flow) -> None:
+        lines = await flow.map(lambda n: flow.call("write", {"value": n}, output=Line), range(2))
+        order = await flow.race(flow.wait("order", output=Order), flow.wait("withdrawn"))
+        seen.append((lines, order))
+        await flow.sleep(60)
+
+    async with testing.mesh(shop.agent, agent_of(function)) as mesh:
+        task_id = await mesh.client.submit(job())
+        await until(mesh, task_id, "signal:")
+        await mesh.client.signal(task_id, "order", {"lines": [{}]})
+        await until(mesh, task_id, "timer")
+        await mesh.advance(seconds=61)
+
+        assert (await mesh.client.get(task_id)).status == "completed"
+    first, again = seen
+    assert first == again
+    assert first[0][0] != first[0][1]
+
+
+async def test_newer_code_may_add_and_remove_a_default_that_a_function_makes(shop):
+    async def old(order: Order, flow: Flow, trace: str = pydantic.Field(default_factory=new_id)) -> None:
         await flow.wait("go")
 
     async def new(order: Order, flow: Flow, batch: str = pydantic.Field(default_factory=new_id)) -> None:

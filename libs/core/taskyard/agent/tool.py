@@ -98,7 +98,7 @@ class Tool:
     async def _run(self, input: Any, model: pydantic.BaseModel | None, limit: int, context: Context | Flow) -> Output:
         name = self.manifest.name
         if model and isinstance(context, Flow):
-            model = await defaults.settled(input, model, self._read, self.manifest.secret)
+            model = defaults.settled(model, input, self._read, secret=self.manifest.secret)
         arguments = self._arguments(input, model)
         named = arguments | {key: injection.as_asked(kind, context) for key, kind in self._injected.items()}
         first = [named.pop(key) for key in self._positional]

@@ -21,6 +21,8 @@ Key = Annotated[str, Meta(pattern=r"\A[\w@:~.\[\]-]{1,2000}\Z")]
 
 ANSWER_SIGNAL = "answer:"
 """With the id of its step, the signal that answers a workflow's question. So each question has its own."""
+DEFAULT = "_default"
+"""The name of a recorded value that a model's `default_factory` made. A replay need not ask for it."""
 POLL_SECONDS = 2.0
 """A planner answers within this time, so that a workflow can tell a slow call from a lost planner."""
 MOST_ITEMS = 250

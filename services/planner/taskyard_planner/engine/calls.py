@@ -65,6 +65,7 @@ def plan_of(state: State, workflow: WorkflowStep, asks: Sequence[Ask], given: Wo
             call.value = ask.value | {"text": conceal(ask.value["text"], (), state.known_secrets)}
         else:
             call.value = now if ask.name == "now" else ask.value  # Replicas' clocks may differ from the journal's.
+            call.optional = ask.name == workflows.DEFAULT
         if hides_digests:
             secrets.digests[ask.key] = ask.digest
         else:

@@ -1,6 +1,6 @@
-"""Records the defaults in a workflow's input that a function makes, such as a new id or the time.
+"""Records the defaults that a function makes, such as a new id or the time, in what a workflow is given.
 
-The input is read again for each replay. Unrecorded, `Field(default_factory=uuid4)` would give each another value.
+An input or an output is read again for each replay. Unrecorded, `default_factory=uuid4` would give each its own id.
 """
 
 import copy
@@ -10,38 +10,51 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic
 
 from taskyard.agent.workflows import execution, values
 from taskyard.contract.errors import ToolError
-from taskyard.contract.workflows import Ask, as_name
+from taskyard.contract.messages import encode
+from taskyard.contract.workflows import DEFAULT, Ask, as_name, branch_of
 
+T = TypeVar("T")
 Path = tuple[str | int, ...]
 
 _MAY_BE_A_TIME = (datetime.date, datetime.time, int, float)
 """Two readings of a clock may be the same, and the next differ."""
 
 
-async def settled(
-    input: Any, first: pydantic.BaseModel, read: Callable[[Any], pydantic.BaseModel], secret: Collection[str]
-) -> pydantic.BaseModel:
-    """The input as the run first read it. `first` is what `read` has just made of it."""
+def settled(first: T, given: Any, read: Callable[[Any], T], *, call: str = "", secret: Collection[str] = ()) -> T:
+    """A value as the run first read it. `first` is what `read` has just made of the JSON `given`.
+
+    `call` is the key of the call whose output that is, and is empty for the workflow's input.
+    """
     # With a record for each field's name, newer code may add a field.
-    by_key: dict[str, dict[Path, Any]] = defaultdict(dict)
-    for path, value in sorted(_made(first, input, ()), key=lambda found: str(found[0])):
-        by_key[f"_default[{as_name(str(path[-1]))}]"][path] = value
-    if not by_key:
+    by_field: dict[str, dict[Path, Any]] = defaultdict(dict)
+    for path, value in _made(first, given, ()):
+        by_field[str(path[-1])][path] = value
+    if not by_field:
         return first
-    running, again, filled = execution.current(), dict(_made(read(input), input, ())), copy.deepcopy(input)
-    for key, made in by_key.items():
-        if running.has_recorded(key) or any(_varies(value, again.get(path)) for path, value in made.items()):
-            fresh = [_as_json(path, value, secret) for path, value in made.items()]
-            ask = Ask(key=key, kind="value", name="_default", digest=values.digest(key, list(made)), value=fresh)
-            for path, value in zip(made, (await running.result(ask, execution.Branch())).output, strict=True):
-                functools.reduce(operator.getitem, path[:-1], filled)[path[-1]] = value
-    return first if filled == input else read(filled)
+    running, again, filled = execution.current(), dict(_made(read(given), given, ())), copy.deepcopy(given)
+    for field, made in by_field.items():
+        key = f"{branch_of(call)}{DEFAULT}[{as_name(f'{call} {field}')}]"
+        ask = Ask(key=key, kind="value", name=DEFAULT, digest=values.digest(key))
+        if recorded := running.recall(ask):
+            ask.value = recorded.output
+        elif any(_varies(value, again.get(path)) for path, value in made.items()):
+            ask.value = {_place(path): _as_json(path, value, secret) for path, value in made.items()}
+            # It is not awaited, or a wait that has its signal could still lose a race.
+            running.note(ask)
+        for path in made:
+            if (place := _place(path)) in (ask.value or ()):
+                functools.reduce(operator.getitem, path[:-1], filled)[path[-1]] = copy.deepcopy(ask.value[place])
+    return first if filled == given else read(filled)
+
+
+def _place(path: Path) -> str:
+    return encode(path).decode()
 
 
 def _made(value: Any, given: Any, path: Path) -> Iterator[tuple[Path, Any]]:

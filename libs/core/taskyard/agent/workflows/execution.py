@@ -239,9 +239,6 @@ class Execution:
             self._held.append(ask)
             self.changed.set()
 
-    def has_recorded(self, key: str) -> bool:
-        return key in self._calls and self._calls[key].added is not None
-
     def has_begun(self, branch: Branch) -> bool:
         return branch.prefix in self._in_branch
 

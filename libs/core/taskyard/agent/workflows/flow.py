@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar, overload
 from uuid import UUID, uuid4
 
 from taskyard.agent.context import Context
-from taskyard.agent.workflows import branches, values
+from taskyard.agent.workflows import branches, defaults, values
 from taskyard.agent.workflows.execution import Branch, Execution
 from taskyard.contract.errors import CODES, Error, ToolError
 from taskyard.contract.messages import AttemptReply, step_key
@@ -337,12 +337,12 @@ class Flow:
         schema = None if kind is None else values.adapter(kind).json_schema()
         wait = SignalWait(signal, until, schema=schema, question=question)
         ask = self._ask("wait", signal, key, [question, until], wait=wait)
-        return self._then(ask, lambda output: values.as_type(output["data"], kind, f"The data for {ask.key}"))
+        return self._then(ask, lambda output: _as_type(output["data"], kind, "The data for", ask.key))
 
     def _result(
         self, ask: Ask, kind: Any, function: Callable[[], Awaitable[AttemptReply]] | None = None
     ) -> Pending[Any]:
-        return self._then(ask, lambda output: values.as_type(output, kind, f"The output of {ask.key}"), function)
+        return self._then(ask, lambda output: _as_type(output, kind, "The output of", ask.key), function)
 
     async def _then(
         self, ask: Ask, read: Callable[[Any], T], function: Callable[[], Awaitable[AttemptReply]] | None = None
@@ -368,6 +368,13 @@ async def _call_any(function: Callable[..., Any], arguments: tuple[Any, ...]) ->
     is_async = inspect.iscoroutinefunction(function)
     result = function(*arguments) if is_async else await in_daemon_thread(lambda: function(*arguments))
     return await result if inspect.isawaitable(result) else result
+
+
+def _as_type(value: Any, kind: Any, what: str, key: str) -> Any:
+    if kind is None:
+        return value
+    read = partial(values.as_type, kind=kind, what=f"{what} {key}")
+    return defaults.settled(read(value), value, read, call=key)
 
 
 def _as_input(input: Any, secrets: list[str], what: str) -> dict[str, Any]:
