@@ -80,5 +80,6 @@ class ToolError(TaskyardError):
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known word is close."""
     by_lower = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
+    close = difflib.get_close_matches(typed := word[:100].lower(), by_lower)
+    close.sort(key=lambda name: sorted(name) != sorted(typed))  # difflib counts two swapped letters as a large change.
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
