@@ -1,13 +1,15 @@
 """What a caller gets back. Fields are only ever added."""
 
 import enum
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, overload
 
 import msgspec
 from msgspec import Struct
 
-from taskyard.contract.errors import Error
+from taskyard.contract.errors import CODES, Error, TaskyardError, did_you_mean
 from taskyard.contract.task import Budget, Call, Criterion, SignalWait
+
+T = TypeVar("T")
 
 Status = Literal[
     "running", "waiting", "completed", "partial", "failed", "rejected", "cancelled", "planned", "needs_input"
@@ -192,6 +194,42 @@ class Result(Struct, kw_only=True):
     @property
     def finished(self) -> bool:
         return self.status not in UNFINISHED
+
+    @overload
+    def output(self, step: str, type: type[T]) -> T: ...
+
+    @overload
+    def output(self, step: str, type: Any = None) -> Any: ...
+
+    def output(self, step: str, type: Any = None) -> Any:
+        """The output of a step that succeeded: as it is, or as a `type` such as a model or `list[int]`.
+
+        Raises:
+            TaskyardError: With the step's own code if it failed, `skipped` if it was not taken, `not_found` if there
+                is no such step or it has not run, and `invalid_input` if the output does not fit the type.
+        """
+        ended = self.results.get(step)
+        if ended is None:
+            raise TaskyardError("not_found", self._why_no_result(step))
+        if ended.outcome is Outcome.NOT_TAKEN:
+            raise TaskyardError("skipped", f"The step {step!r} was not taken, so it has no output.")
+        if not ended.success:
+            error = ended.error or Error("tool_failed", "")
+            code = error.code if error.code in CODES else "tool_failed"
+            raise TaskyardError(code, f"The step {step!r} failed, so it has no output. {error.message}")
+        if type is None:
+            return ended.output
+        from taskyard.contract.typed_output import as_type
+
+        return as_type(ended.output, type, f"The output of step {step!r}")
+
+    def _why_no_result(self, step: str) -> str:
+        ids = [each.id for each in self.plan]
+        if step in ids or not ids:
+            why = f" {self.error.message}" if self.error else ""
+            return f"The step {step!r} has no output{'' if self.finished else ' yet'}: the task is {self.status}.{why}"
+        listed = f" Its steps are: {', '.join(ids[:10])}{', …' if len(ids) > 10 else ''}."
+        return f"The task has no step {step!r}.{did_you_mean(str(step), ids) or listed}"
 
 
 class TaskSummary(Struct, kw_only=True):
