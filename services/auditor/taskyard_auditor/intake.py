@@ -78,8 +78,8 @@ class Intake:
         self._arrived.set()
         await self._sealer
 
-    async def catch_up(self) -> None:
-        """Wait, but not for long, until all that is in the journal now has been sealed."""
+    async def catch_up(self) -> bool:
+        """Wait, but not for long, until all that is in the journal now has been sealed. It says whether it has."""
         bus = self._node.bus
         with contextlib.suppress(TimeoutError, TaskyardError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
@@ -90,10 +90,11 @@ class Intake:
                     # The ack floor never reaches a deleted message. The counts lag a little, so ask twice.
                     idle = not info["num_pending"] and not info["num_ack_pending"]
                     if info["ack_floor"]["stream_seq"] >= last or (idle and was_idle):
-                        return
+                        return True
                     was_idle = idle
                     self._hurry.set()
                     await asyncio.sleep(0.025)
+        return False
 
     async def _create(self) -> None:
         await streams.create_consumer(

@@ -12,10 +12,11 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ListRequest
 from taskyard.contract.result import TaskPage
+from taskyard.contract.runs import RunsPage, RunsRequest
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
 from taskyard_auditor.intake import Intake
-from taskyard_auditor.query import export, tasks
+from taskyard_auditor.query import export, tasks, workflows
 from taskyard_auditor.query.approvals import ApprovalGauges
 from taskyard_auditor.query.chain_check import ChainCheck, Verdict
 from taskyard_auditor.query.messages import Page, Query
@@ -74,6 +75,12 @@ async def _answer_requests(node: Node, store: Store, intake: Intake, chain_check
             await intake.catch_up()
         return await read(tasks.list_tasks, request)
 
+    async def list_runs(request: RunsRequest) -> RunsPage:
+        is_behind = not (request.cursor or await intake.catch_up())
+        page = await read(workflows.list_runs, request)
+        page.is_behind = is_behind
+        return page
+
     async def expired(request: ExpiredRequest) -> ExpiredReply:
         return await read(tasks.expired, store.folder, request)
 
@@ -92,6 +99,7 @@ async def _answer_requests(node: Node, store: Store, intake: Intake, chain_check
         return page
 
     await respond(node, subjects.AUDIT_LIST, ListRequest, list_tasks, counted=False)
+    await respond(node, subjects.AUDIT_WORKFLOWS, RunsRequest, list_runs, counted=False)
     await respond(node, subjects.AUDIT_EXPIRED, ExpiredRequest, expired, counted=False)
     await respond(node, subjects.AUDIT_QUERY, Query, query, counted=False)
     if node.metrics:

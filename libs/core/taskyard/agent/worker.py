@@ -76,6 +76,9 @@ class Worker:
     async def update_catalog(self) -> None:
         """Store the tools' manifests, if they have changed and the replica is serving."""
         if self._is_serving:
+            self.node.notes.pop("workflows", None)
+            if versions := {name: tool.version for name, tool in self._shared.tools.items() if tool.manifest.workflow}:
+                self.node.notes["workflows"] = versions
             await self._membership.offer([tool.manifest for tool in self._shared.tools.values()])
 
     async def catalog_names(self) -> set[str]:

@@ -8,6 +8,7 @@ from taskyard.bus.connection import Bus
 from taskyard.client.client import Client
 from taskyard.client.connection import Connection
 from taskyard.contract.messages import Explanation
+from taskyard.contract.runs import RunHistories, RunHistory, RunsPage
 
 
 class AdminClient(Client):
@@ -33,6 +34,13 @@ class AdminClient(Client):
         """What the policy in force would do if `caller` called the tools of this name."""
         reply = await self._connection.request("explain", owner=caller, tool=tool, input=input)
         return msgspec.convert(reply["tools"], list[Explanation])
+
+    async def open_runs(self, **request: Any) -> RunsPage:
+        """A page of the workflow runs that have not ended. It takes the fields of a `RunsRequest`."""
+        return await self._connection.request_as(RunsPage, "workflows", **request)
+
+    async def run_histories(self, owner: str, task_id: str) -> list[RunHistory]:
+        return (await self._connection.request_as(RunHistories, "workflow-history", owner=owner, task_id=task_id)).runs
 
     async def forget_agent(self, agent: str) -> None:
         """Remove an agent's tools from the catalog."""

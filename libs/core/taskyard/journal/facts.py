@@ -308,7 +308,16 @@ class Observe(StepFact, kw_only=True):
     """The key of the call whose failure ended a workflow."""
 
 
-class Execution(StepFact, kw_only=True):
+class RunFact(StepFact, kw_only=True):
+    """A fact about a workflow's run. It says whose code the run needs, since the auditor gets facts in any order."""
+
+    agent: str = ""
+    tool: str = ""
+    run_version: Version = ""
+    """The workflow's version when the run began."""
+
+
+class Execution(RunFact, kw_only=True):
     """A replica has begun to run a workflow's function from the top. An attempt has only one of these."""
 
     attempt: int
@@ -320,7 +329,7 @@ class Execution(StepFact, kw_only=True):
     """How many calls were on record."""
 
 
-class Suspend(StepFact, kw_only=True):
+class Suspend(RunFact, kw_only=True):
     """A workflow's attempt has ended, and the workflow has not.
 
     After `wait` it runs again when one of its calls ends, and after `code` when a new replica is up. After the

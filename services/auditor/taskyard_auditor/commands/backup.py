@@ -38,14 +38,15 @@ def save(archive: ZipFile, settings: Settings) -> str:
             in_file = heads.stored_head(connection)
         # Without this check, a backup and a restore would hide that the last events were cut off.
         head = heads.check_end(connection, folder, in_file, key)
-        for table in schema.metadata.sorted_tables:
+        layout = database.revision_of(connection, folder) or schema.REVISION
+        for table in schema.tables_at(layout):
             rows = connection.execute(table.select().order_by(*table.primary_key).execution_options(yield_per=_ROWS))
             with archive.open(f"audit/{table.name}.jsonl", "w", force_zip64=True) as file:
                 for row in rows:
                     file.write(msgspec.json.encode(tuple(row)) + b"\n")
     with archive.open(_KEY, "w") as file:
         file.write(folder.private_key.read_bytes())
-    archive.writestr(_STATE, msgspec.json.encode(_State(schema.REVISION, head.text, public_pem(key))))
+    archive.writestr(_STATE, msgspec.json.encode(_State(layout, head.text, public_pem(key))))
     return f"an audit of {head.position:,} events with its key"
 
 
@@ -54,8 +55,8 @@ def restore(archive: ZipFile, settings: Settings) -> Iterator[None]:
     """Restore the audit. Any refusal comes before the `with` block, and it commits only if the block succeeds."""
     folder = AuditFolder.of(settings)
     state = msgspec.json.decode(archive.read(_STATE), type=_State)
-    if state.layout != schema.REVISION:
-        problem = f"The backup's audit has the layout {state.layout!r}, and this release restores {schema.REVISION!r}."
+    if state.layout not in schema.REVISIONS:
+        problem = f"The backup's audit has the layout {state.layout!r}, and the newest here is {schema.REVISION!r}."
         raise TaskyardError("conflict", f"{problem} Restore it with the release that wrote it.")
     head, key = read_seal(state.head, "head", "The backup's head"), parse_public_key(state.public_key.encode(), _STATE)
     folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -75,7 +76,7 @@ def restore(archive: ZipFile, settings: Settings) -> Iterator[None]:
                 problem = f"{folder.database_name} or {folder.head} holds an audit, and a restore overwrites nothing."
                 raise TaskyardError("conflict", f"{problem} Keep both as evidence, and restore to empty ones.")
             connection.execute(schema.head.delete())
-            for table in schema.metadata.sorted_tables:
+            for table in schema.tables_at(state.layout):
                 with archive.open(f"audit/{table.name}.jsonl") as lines:
                     while rows := [tuple(msgspec.json.decode(line)) for line in itertools.islice(lines, _ROWS)]:
                         database.insert_rows(connection, table, rows)

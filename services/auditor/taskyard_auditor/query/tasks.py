@@ -15,7 +15,7 @@ from taskyard_auditor.query import task_events
 from taskyard_auditor.query.messages import PAGE_BYTES
 from taskyard_auditor.storage.database import in_lists, writing
 from taskyard_auditor.storage.folder import AuditFolder
-from taskyard_auditor.storage.schema import tasks
+from taskyard_auditor.storage.schema import tasks, workflow_runs
 from taskyard_auditor.storage.summary import exact_id, sealed_through
 
 _EXPIRED_TASKS = 256
@@ -71,6 +71,8 @@ def expired(engine: Engine, folder: AuditFolder, request: ExpiredRequest) -> Exp
         with writing(engine, folder) as connection:
             for runs in in_lists([storable(task.run) for task in request.deleted]):
                 connection.execute(tasks.delete().where(tasks.c.run.in_(runs), tasks.c.sealed))
+                # An auditor of the first release may have sealed the task's end.
+                connection.execute(workflow_runs.delete().where(workflow_runs.c.run.in_(runs)))
     with engine.connect() as connection:
         rows = connection.execute(oldest).all()
     return ExpiredReply(

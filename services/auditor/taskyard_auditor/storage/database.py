@@ -56,7 +56,7 @@ def writing(engine: Engine, folder: AuditFolder) -> Iterator[Connection]:
 def migrate(connection: Connection, folder: AuditFolder) -> None:
     if folder.server:
         folder.server.check_encoding(connection)
-    revision = _revision(connection, folder)
+    revision = revision_of(connection, folder)
     if revision is None:
         schema.metadata.create_all(connection, checkfirst=False)
         _version.create(connection)
@@ -67,14 +67,13 @@ def migrate(connection: Connection, folder: AuditFolder) -> None:
 
 @contextmanager
 def reading(folder: AuditFolder) -> Iterator[Engine]:
-    """Open the database for reading alone, which works beside a running auditor."""
+    """Open the database for reading alone, which works beside a running auditor. Its layout may be an older one."""
     engine = folder.server.engine() if folder.server else _sqlite_for_reading(folder.database)
     try:
         with plain_errors(folder):
             with engine.connect() as connection:
-                if _revision(connection, folder) != schema.REVISION:
-                    problem = f"{folder.database_name} is empty, or from an earlier release."
-                    raise TaskyardError("conflict", f"{problem} Start the auditor on it once.")
+                if revision_of(connection, folder) is None:
+                    raise TaskyardError("conflict", f"{folder.database_name} is empty. Start the auditor on it once.")
             yield engine
     finally:
         engine.dispose()
@@ -122,7 +121,7 @@ def in_lists(values: Sequence[T]) -> Iterator[Sequence[T]]:
     return (values[start : start + _IN_LIST] for start in range(0, len(values), _IN_LIST))
 
 
-def _revision(connection: Connection, folder: AuditFolder) -> str | None:
+def revision_of(connection: Connection, folder: AuditFolder) -> str | None:
     if not sa.inspect(connection).has_table(_version.name):
         return None
     revision: str | None = connection.scalar(sa.select(_version.c.version_num))

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
-REVISIONS = ("1",)
+REVISIONS = ("1", "2")
 """Oldest first. Listed here so that Alembic, which is slow to import, is not needed to tell that there is no work."""
 REVISION = REVISIONS[-1]
 
@@ -57,3 +57,24 @@ tasks = Table(
     Index("tasks_by_caller", "caller", "started_at", "run"),
     Index("tasks_by_status", "status", "started_at", "run"),
 )
+
+workflow_runs = Table(
+    "workflow_runs",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("step", Text, primary_key=True),
+    Column("caller", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("workflow", Text, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("waits_for_code", Boolean, nullable=False),
+    Column("differs", Text),
+    Index("workflow_runs_by_version", "agent", "workflow", "version", "waits_for_code", "caller"),
+    Index("workflow_runs_by_caller", "caller", "run", "step"),
+    Index("workflow_runs_by_wait", "waits_for_code", "run", "step"),
+)
+
+
+def tables_at(revision: str) -> list[Table]:
+    """Those that a layout has. A later one has only added tables, so each of these reads the same in both."""
+    return [table for table in metadata.sorted_tables if revision != "1" or table is not workflow_runs]

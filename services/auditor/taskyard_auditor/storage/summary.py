@@ -15,7 +15,8 @@ from taskyard.telemetry.tracing import parse_trace
 from taskyard_auditor.chain.records import NUL_STAND_IN, UNREADABLE_ERRORS, Record, exact_subject, storable
 from taskyard_auditor.storage.asking import Asking, Request, StepRequests
 from taskyard_auditor.storage.database import in_lists
-from taskyard_auditor.storage.schema import tasks
+from taskyard_auditor.storage.schema import tasks, workflow_runs
+from taskyard_auditor.storage.workflow_runs import Run, WorkflowRuns, rows_of
 
 _TEXT_CHARS = 200
 _INDEXED_CHARS = 256
@@ -43,6 +44,8 @@ class FoldState(Struct, omit_defaults=True):
     """What earlier releases stored in place of `asking`, by `<step>` or `<step>.<sub-task>`."""
     task_id: str | None = None
     """The exact id, if its column cannot hold it."""
+    workflows: WorkflowRuns | None = None
+    """None while no workflow is under way, and nothing must be kept for events that are late."""
 
     def __post_init__(self) -> None:
         for key, (seq, is_open) in self.approvals.items():
@@ -80,16 +83,22 @@ class Summary(Struct):
 
     def add(self, *records: Record) -> None:
         progress = self.progress
-        asking = progress.asking or Asking()
+        asking, workflows = progress.asking or Asking(), progress.workflows or WorkflowRuns()
         for record in records:
-            self._add(record, asking)
+            self._add(record, asking, workflows)
         asking.forget(progress.through)
+        workflows.forget(progress.through)
+        progress.workflows = workflows if progress.finish is None and workflows != WorkflowRuns() else None
         if progress.finish is None:
             self.status = "waiting" if asking.is_waiting else "running"
         progress.asking = asking if progress.finish is None and asking != Asking() else None
         self.sealed = progress.finish is not None and progress.through >= progress.finish
 
-    def _add(self, record: Record, asking: Asking) -> None:
+    @property
+    def open_runs(self) -> dict[str, Run]:
+        return self.progress.workflows.open() if self.progress.workflows else {}
+
+    def _add(self, record: Record, asking: Asking, workflows: WorkflowRuns) -> None:
         progress = self.progress
         progress.ahead.add(record.seq)
         while progress.through + 1 in progress.ahead:
@@ -106,6 +115,7 @@ class Summary(Struct):
             self.finished_at, progress.finish = record.time, record.seq
         elif progress.finish is None:
             asking.add(record, progress.task_id or self.task_id, is_in_order=record.seq <= progress.through)
+            workflows.add(record, is_in_order=record.seq <= progress.through)
 
     def to_row(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self) | {"progress": msgspec.json.encode(self.progress).decode()}
@@ -129,7 +139,7 @@ def sealed_through(progress: str) -> int:
 
 
 def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> None:
-    """Bring the table `tasks` up to date with records that have not been stored before."""
+    """Bring the tables `tasks` and `workflow_runs` up to date with records that have not been stored before."""
     by_run: dict[str, list[Record]] = {}
     for record in records:
         if (run := _run_of(record)) is not None:
@@ -140,9 +150,15 @@ def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> None:
         for row in connection.execute(_known, {"runs": runs}).mappings()
     }
     added, changed = [], []
+    stale: list[str] = []
+    fresh: list[dict[str, Any]] = []
     for run, own in by_run.items():
         summary = Summary.from_row(known[run]) if run in known else Summary.begin(run, own[0])
+        before = summary.open_runs
         summary.add(*own)
+        if (after := summary.open_runs) != before:
+            stale.append(run)
+            fresh += rows_of(run, summary.caller, after)
         row = summary.to_row()
         if run in known:
             row["known_run"] = row.pop("run")
@@ -153,6 +169,10 @@ def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> None:
         connection.execute(_insert, added)
     if changed:
         connection.execute(_update, changed)
+    for runs in in_lists(stale):
+        connection.execute(workflow_runs.delete().where(workflow_runs.c.run.in_(runs)))
+    if fresh:
+        connection.execute(workflow_runs.insert(), fresh)
 
 
 def _run_of(record: Record) -> str | None:

@@ -10,39 +10,16 @@ from typing import Any
 import msgspec
 
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.messages import Route, encode, step_key
+from taskyard.contract.messages import encode, step_key
 from taskyard.contract.references import Filler, lookup, paths_in
 from taskyard.contract.steps import conditions
 from taskyard.contract.steps.needs import LOOP_NAMES, UNDO_NAME, references_in, steps_in
 from taskyard.contract.task import Step, Task
 from taskyard.journal.facts import Origin
 from taskyard.journal.state import State
+from taskyard.journal.step_input import fill_with, filled_input, sources
 from taskyard.journal.step_state import StepState, SubTaskStep, ToolStep, WorkflowStep
 from taskyard.telemetry.masking import MASK, conceal, scrub, secrets_in
-from taskyard_planner import loops
-
-
-def sources(state: State, step: StepState, *, masked: bool = False) -> Mapping[str, Any]:
-    """What a step's references read: the outputs so far, and in a loop, its `item` and `index`."""
-    outputs = state.shown_outputs if masked else state.outputs
-    if step.loop is None:
-        return outputs
-    return loops.with_item(outputs, step.loop.exact.for_each, step.position, masked=masked)
-
-
-def _filled(step: ToolStep, filler: Filler) -> dict[str, Any]:
-    if isinstance(step, WorkflowStep) and step.input is not None:
-        return step.input
-    return filler.fill_input(step.written, expressions_of(step.route))
-
-
-def expressions_of(route: Route) -> set[str]:
-    """The fields that are expressions. One input serves every tool of a route, so it is enough that one says so."""
-    return {name for tool in route.tools for name in tool.expressions}
-
-
-def filled_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
-    return _filled(step, Filler(sources(state, step), limit)) | step.changes
 
 
 def real_input(state: State, step: ToolStep, limit: int) -> bytes:
@@ -75,7 +52,7 @@ def shares_large_input(state: State, step: ToolStep) -> bool:
 def shown_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
     # Masks can be longer than what they hide, and the real input is known to fit.
     # It starts from the input as written, since in the plan's shown input a mask may have broken its references.
-    filled = _filled(step, Filler(sources(state, step, masked=True), limit * len(encode(MASK)), MASK)) | step.changes
+    filled = fill_with(step, Filler(sources(state, step, masked=True), limit * len(encode(MASK)), MASK)) | step.changes
     # Only some secrets are masked. With all, a caller could hide any input from the audit by typing it as a password.
     copied = {*(state.start.secrets or ()), *secrets_sent(state, step)}
     # An undo's references were filled in from the real outputs, and a workflow has those too.
@@ -88,7 +65,7 @@ def shown_input(state: State, step: ToolStep, limit: int) -> dict[str, Any]:
 def secrets_sent(state: State, step: ToolStep) -> set[str]:
     """The values in the step's secret fields, including those that references filled in after the plan was made."""
     fields = step.secret_fields
-    return set(secrets_in(_filled(step, Filler(sources(state, step), sys.maxsize)), fields)) if fields else set()
+    return set(secrets_in(fill_with(step, Filler(sources(state, step), sys.maxsize)), fields)) if fields else set()
 
 
 def origin_of(state: State) -> Origin:

@@ -10,11 +10,10 @@ from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.messages import Route, encode
 from taskyard.contract.references import Filler
 from taskyard.contract.steps.needs import UNDO_NAME
-from taskyard.journal import facts
+from taskyard.journal import facts, step_input
 from taskyard.journal.state import State
 from taskyard.journal.step_state import UNDO_SUFFIX, EachStep, PauseStep, StepState, SubTaskStep, ToolStep
 from taskyard.telemetry.masking import scrub
-from taskyard_planner.engine import filling
 from taskyard_planner.engine.inputs import Limits
 from taskyard_planner.engine.steps.kinds import rules_for, with_calls
 
@@ -138,9 +137,9 @@ def _below(state: State, adopted: facts.UndosAdopted, name: str) -> str:
 def _of_step(state: State, step: StepState, limit: int) -> Undo:
     undo, route = step.exact.undo, step.undo_route or Route()
     assert undo is not None
-    known = ChainMap[str, Any]({UNDO_NAME: state.outputs.get(step.id)}, filling.sources(state, step))  # type: ignore[arg-type]
+    known = ChainMap[str, Any]({UNDO_NAME: state.outputs.get(step.id)}, step_input.sources(state, step))  # type: ignore[arg-type]
     try:
-        filled = Filler(known, limit).fill_input(undo.input, filling.expressions_of(route))
+        filled = Filler(known, limit).fill_input(undo.input, step_input.expressions_of(route))
     except TaskyardError as error:
         return Undo(step.id, undo.capability, route, {}, Error(error.code, scrub(error.message, state.known_secrets)))
     return Undo(step.id, undo.capability, route, filled)

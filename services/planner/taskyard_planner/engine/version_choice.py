@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from taskyard.contract.errors import Error
+from taskyard.contract.fields import has_fields_of, named_fields
 from taskyard.contract.manifest import Manifest, ToolRef, schema_digest
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.versions import Version
@@ -43,7 +44,7 @@ class VersionChoice:
             found = [each for each in found if set(self.tool.secret) <= set(each.tools[name].secret)] or found
         if len(found) > 1 and self.needs_output:  # The plan may read any field that the catalog shows.
             newest = found[0].tools[name].output_schema
-            found = [each for each in found if schemas.has_fields_of(each.tools[name].output_schema, newest)]
+            found = [each for each in found if has_fields_of(each.tools[name].output_schema, newest)]
         return found
 
     def manifest(self) -> Manifest | None:
@@ -116,9 +117,9 @@ class VersionChoice:
             return None
         if problem := schemas.misfit(self._input, tool, has_references=False):
             return problem
-        known = schemas.named_fields(self._input, tool.input_schema) if others else set()
+        known = named_fields(self._input, tool.input_schema) if others else set()
         for other in others:
-            if lost := sorted(schemas.named_fields(self._input, other.input_schema) - known):
+            if lost := sorted(named_fields(self._input, other.input_schema) - known):
                 place = ".".join(lost[0])
                 return f"{tool.name} cannot take this input. {place}: only another version has this field."
         return None

@@ -14,9 +14,9 @@ from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps import conditions
 from taskyard.contract.steps.needs import LOOP_NAMES
 from taskyard.contract.task import Step
+from taskyard.journal import loops
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, ToolStep
-from taskyard_planner import loops
 from taskyard_planner.model import secret_flow
 
 _TOOK_EFFECT = "which has taken effect and is not safe to run twice."

@@ -11,10 +11,10 @@ from typing import Any
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.references import Filler
 from taskyard.contract.steps import conditions
+from taskyard.journal import loops
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, StepState, ToolStep
 from taskyard.telemetry.masking import MASK, conceal
-from taskyard_planner import loops
 
 
 def leak(state: State, step: ToolStep, limit: int) -> Error | None:

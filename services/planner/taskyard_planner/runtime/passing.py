@@ -11,10 +11,10 @@ from taskyard.contract.errors import Error
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import Attempt, AttemptReply
 from taskyard.contract.versions import NO_ID
+from taskyard.journal import step_input
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep, WorkflowStep
 from taskyard_planner.adapters.clock import monotonic, now
-from taskyard_planner.engine import filling
 from taskyard_planner.engine.version_choice import VersionChoice
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.wakeup import Wakeup
@@ -33,7 +33,7 @@ async def choice_for(
         context.catalog.versions.get(tool.agent, ()),
         tool,
         step.capability,
-        lambda: filling.filled_input(state, step, context.limits.max_value_bytes),
+        lambda: step_input.filled_input(state, step, context.limits.max_value_bytes),
         state.started_at,
         step.approved_schema if step.approved_by else "",
         bool(step.readers or step.loop or step.workflow or step.shown.undo or step.shown.criteria or tool.criteria),

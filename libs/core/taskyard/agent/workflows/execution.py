@@ -153,6 +153,11 @@ class Execution:
         return list(self._unclaimed)
 
     @property
+    def awaited(self) -> list[str]:
+        """The calls that the function waits for, and that have neither ended nor been given up."""
+        return [key for key in self._waiting if not (self._calls[key].ended or self._calls[key].dropped)]
+
+    @property
     def is_replaying(self) -> bool:
         return bool(self._unclaimed)
 

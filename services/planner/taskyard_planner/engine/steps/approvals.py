@@ -3,7 +3,7 @@
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.manifest import Manifest, schema_digest
 from taskyard.contract.result import Approval
-from taskyard.journal import facts
+from taskyard.journal import facts, step_input
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
 from taskyard.journal.waits import Reason
@@ -56,7 +56,7 @@ def request(state: State, step: ToolStep, given: Authorization, now: float, limi
     assert tool is not None
     if step.large_input:
         filling.check_copies(state.large_inputs_size, limits.max_outputs_bytes, "TASKYARD_MAX_OUTPUTS_BYTES")
-    real = filling.filled_input(state, step, limits.max_value_bytes)
+    real = step_input.filled_input(state, step, limits.max_value_bytes)
     if manifest and (problem := schemas.misfit(real, manifest, has_references=False)):
         raise TaskyardError("invalid_input", problem)
     schema = manifest.input_schema if manifest else {}

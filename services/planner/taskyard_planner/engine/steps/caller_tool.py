@@ -5,7 +5,7 @@ from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.messages import AttemptReply, encode
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.timing import rfc3339
-from taskyard.journal import facts
+from taskyard.journal import facts, step_input
 from taskyard.journal.mailbox import real_data
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
@@ -20,7 +20,7 @@ def check_input(reaction: Reaction, step: ToolStep) -> None:
     """Refuse an input that the caller must not be given. No agent stands before its tool to check one."""
     state, limit = reaction.state, reaction.limits.max_value_bytes
     tool = next(tool for tool in state.start.tools if normalize_name(tool.name) == normalize_name(step.capability))
-    given = filling.filled_input(state, step, limit)
+    given = step_input.filled_input(state, step, limit)
     if (size := len(encode(given))) > caller_tools.MAX_INPUT_BYTES:
         limit_words = f"a tool that the caller runs takes {caller_tools.MAX_INPUT_BYTES:,}"
         raise TaskyardError("too_large", f"The input has {size:,} bytes, and {limit_words}.")

@@ -4,7 +4,7 @@ from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.messages import Choice, Route, encode
 from taskyard.contract.references import Filler, paths_in
 from taskyard.contract.steps.needs import UNDO_NAME
-from taskyard.journal import facts
+from taskyard.journal import facts, step_input
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState, WorkflowStep
 from taskyard_planner.engine import filling
@@ -60,12 +60,12 @@ def undo_check(reaction: Reaction, step: StepState) -> UndoCheck | None:
     if undo is None or step.attempts:
         return None
     unknown = [name for name, value in undo.input.items() if any(path[0] == UNDO_NAME for path in paths_in(value))]
-    filler = Filler(filling.sources(reaction.state, step), reaction.limits.max_value_bytes)
+    filler = Filler(step_input.sources(reaction.state, step), reaction.limits.max_value_bytes)
     try:
         if route.error:
             raise TaskyardError(route.error.code, route.error.message)
         known = {name: value for name, value in undo.input.items() if name not in unknown}
-        return UndoCheck(route.tools, encode(filler.fill_input(known, filling.expressions_of(route))), unknown)
+        return UndoCheck(route.tools, encode(filler.fill_input(known, step_input.expressions_of(route))), unknown)
     except TaskyardError as error:
         refusal = without_undo(error.error)
         raise TaskyardError(refusal.code, refusal.message) from None

@@ -7,10 +7,9 @@ import msgspec
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.messages import Choice
 from taskyard.contract.task import Step, Task
-from taskyard.journal import facts
+from taskyard.journal import facts, loops
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep
-from taskyard_planner import loops
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.engine.steps import branching, checks
 from taskyard_planner.engine.steps.base import BaseRules

@@ -1,6 +1,7 @@
 """A step that runs a workflow, and a workflow's local step. Each is a tool's step with a few rules of its own."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -8,6 +9,7 @@ from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.messages import Suspension
 from taskyard.contract.references import nested_deeper
 from taskyard.contract.steps.timing import MAX_WAIT_SECONDS
+from taskyard.contract.workflows import Version
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import LocalStep, Phase, StepState, WorkflowStep
@@ -49,7 +51,7 @@ class WorkflowRules(ToolRules):
         match given:
             case inputs.WorkflowLoaded() if self._is_current(given.attempt) and step.execution is None:
                 fields = msgspec.structs.asdict(given)
-                reaction.record(facts.Execution(**fields, replayed=len(step.calls)))
+                reaction.record(facts.Execution(**fields, **self._whose(given.version), replayed=len(step.calls)))
             case inputs.WorkflowAsked() if self._is_current(given.attempt):
                 self._take_items(reaction, given)
             case inputs.Replied() if self._is_current(given.attempt) and step.tool and step.tool.workflow:
@@ -74,6 +76,11 @@ class WorkflowRules(ToolRules):
     @property
     def _awaits_code(self) -> bool:
         return self.step.wait is not None and self.step.wait.reason is Reason.CODE
+
+    def _whose(self, if_new: Version) -> dict[str, Any]:
+        """The fields of a `RunFact`. They are left out for a run that has not begun."""
+        tool, version = self.step.tool, if_new if self.step.code_version is None else self.step.code_version
+        return {"agent": tool.agent, "tool": tool.name, "run_version": version} if tool and version != "" else {}
 
     def _is_current(self, attempt: int) -> bool:
         return self.step.is_running and attempt == self.step.attempt
@@ -124,7 +131,7 @@ class WorkflowRules(ToolRules):
 
     def _suspend(self, reaction: Reaction, given: inputs.Replied, suspension: Suspension) -> None:
         state, step = reaction.state, self.step
-        fact = facts.Suspend(step=step.id, attempt=step.attempt, reason=suspension.reason)
+        fact = facts.Suspend(step=step.id, attempt=step.attempt, reason=suspension.reason, **self._whose(""))
         if fact.reason == "wait" and (len(step.history) != suspension.seen or not step.only_waits):
             fact.reason = "handover"  # One of its calls went on as it let go.
         elif fact.reason == "code":
