@@ -23,7 +23,7 @@ COMMANDS = {
     "approve": "Allow or refuse a step that waits for an operator.",
     "signal": "Send a signal to a task, or answer its question.",
     "retry": "Run a finished task again, reusing its successful steps.",
-    "replay": "Rebuild a task's Result from the journal, and call nothing.",
+    "replay": "Rebuild a task's Result, or try new code on open workflow runs. It calls nothing.",
     "dead-letters": "Show the messages that were given up on.",
     "init": "Write the keys, NATS configuration and credentials of a secure mesh.",
     "caller": "Add, remove or list the callers of a secure mesh.",

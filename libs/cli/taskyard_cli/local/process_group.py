@@ -35,15 +35,16 @@ class ProcessGroup:
         self,
         command: Sequence[str],
         environment: Mapping[str, str],
-        output: IO[bytes] | int,
+        output: IO[bytes] | int | None,
         cwd: Path | None = None,
         umask: int = -1,
     ) -> subprocess.Popen[bytes]:
+        """With no `output`, it writes where this process does."""
         return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=output,
-            stderr=subprocess.STDOUT,
+            stderr=None if output is None else subprocess.STDOUT,
             env=environment,
             cwd=cwd,
             umask=umask,

@@ -1,1 +1,1 @@
-"""What `taskyard validate` does with each kind of file."""
+"""Checks files without running a task: each kind for `taskyard validate`, and workflows for `replay --against`."""

@@ -1,6 +1,7 @@
 """The checks of `taskyard doctor`. Nothing here downloads or changes anything."""
 
 import difflib
+import itertools
 import os
 import platform
 import shutil
@@ -19,7 +20,8 @@ from taskyard.security import keys
 from taskyard_cli import plugins
 from taskyard_cli.admin.identity.isolation import faults_in_accounts, identities_in
 from taskyard_cli.admin.identity.registry import Registry
-from taskyard_cli.client.mesh_status import ServiceStatus, mesh_status
+from taskyard_cli.client.mesh_status import MeshStatus, ServiceStatus, mesh_status
+from taskyard_cli.client.open_runs import OpenRuns, VersionRuns, open_runs
 from taskyard_cli.display.text import counted
 from taskyard_cli.local.mesh import names_a_mesh
 from taskyard_cli.local.server.nats_server import find_nats_server
@@ -96,6 +98,7 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
                 return [Check("mesh", "problem", f"NATS at {client.bus.address} has no JetStream. Start it with -js.")]
             mesh = await mesh_status(client)
             catalog = await client.tools()
+            workflows = await _check_workflows(client, mesh)
     except TaskyardError as error:
         if connected or names_a_mesh(settings):
             return [Check("mesh", "problem", error.message)]
@@ -103,6 +106,7 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
     services = {name: ServiceStatus(name) for name in (*_NEEDED, "auditor")} | {s.name: s for s in mesh.services}
     found = Check("mesh", "ok", f"{client.bus.address}, in {'demo' if mesh.demo else 'live'} mode")
     checks = [found, *(Check(name, *_service(service)) for name, service in services.items())]
+    checks += workflows
     checks += _kept_out(mesh.kept_out)
     checks += _policy_in_force(services["scoper"], catalog)
     tools = {tool["name"] for tool in catalog}
@@ -110,6 +114,34 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
     if lacking and not mesh.demo:
         checks.append(Check("providers", "warning", " ".join(lacking)))
     return checks
+
+
+async def _check_workflows(client: AdminClient, mesh: MeshStatus) -> list[Check]:
+    """A check for each workflow that has open runs. If a service that this needs is down, its own check says so."""
+    if not {"auditor", "scoper"} <= {service.name for service in mesh.services if service.replicas}:
+        return []
+    try:
+        runs = await open_runs(client, mesh)
+    except TaskyardError as error:
+        return [Check("workflows", "warning", f"Their open runs cannot be listed. {error.message}")]
+    groups = itertools.groupby(runs.counts, lambda each: f"{each.agent} {each.workflow}")
+    return [Check(name, *_workflow(list(counts), runs)) for name, counts in groups]
+
+
+def _workflow(counts: list[VersionRuns], runs: OpenRuns) -> Finding:
+    first, up = counts[0], counts[0].versions_up
+    began = ", ".join(f"{each.open:,} under version {each.version}" for each in counts)
+    whose = "" if runs.owner is None else f" of {runs.owner}"
+    message = f"{counted(sum(each.open for each in counts), 'open run')}{whose}, begun {began}."
+    if not up:
+        message += " No replica that is up has this workflow."
+    elif other := [each.version for each in counts if each.version not in up]:
+        message += f" Version {', '.join(up)} is up, and needs the code for version {', '.join(other)} until they end."
+    if waiting := sum(each.waiting_for_code for each in counts):
+        message += f" {waiting:,} {'waits' if waiting == 1 else 'wait'} for code."
+        own = (run for run in runs.waiting_for_code if (run.agent, run.workflow) == (first.agent, first.workflow))
+        message += next((f" In task {run.task_id} of {run.caller}: {run.differs}" for run in own), "")
+    return "warning" if waiting or not up else "ok", message
 
 
 def _policy_in_force(scoper: ServiceStatus, catalog: list[ToolInfo]) -> Iterator[Check]:

@@ -1,5 +1,6 @@
 """`taskyard serve`: runs services in this process."""
 
+import asyncio
 import logging
 import os
 from collections import Counter
@@ -22,11 +23,14 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "targets", nargs="+", metavar="NAME|FILE|FOLDER", help="a service's name, a Python file, or YAML manifests"
     )
+    parser.add_argument("--reload", action="store_true", help="start again whenever a file is saved")
     parser.add_demo()
     options = parser.parse_intermixed_args(argv)
     if options.demo:
         os.environ["DEMO_MODE"] = "1"
     settings = load_settings()
+    if options.reload:
+        return _serve_and_reload(options.targets)
     logs.configure_logs(settings.log_level, settings.log_format)
     try:
         _serve(options.targets, settings)
@@ -47,6 +51,16 @@ def _serve(targets: list[str], settings: Settings) -> None:
     host.serve(services, settings)
 
 
+def _serve_and_reload(targets: list[str]) -> int:
+    from taskyard_cli.local.reloading import Sources, serve_and_reload
+
+    paths = [_existing(target) for target in targets if target not in plugins.services()]
+    if not paths:
+        raise TaskyardError("invalid_input", "--reload watches a file or a folder, and only names were given.")
+    asyncio.run(serve_and_reload(targets, Sources(paths)))
+    return SUCCESS
+
+
 def _resolve(target: str) -> list[Service | Agent]:
     entries = plugins.services()
     if target in entries:
@@ -60,9 +74,13 @@ def _resolve(target: str) -> list[Service | Agent]:
         if not isinstance(found, Service | Agent):
             raise TaskyardError("invalid_input", f"{entries[target].value} gives neither a Service nor an Agent.")
         return [found]
-    if not os.path.exists(target):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-        hint = did_you_mean(target, entries) or f" The services are: {', '.join(entries)}."
-        raise TaskyardError("invalid_input", f"{target[:200]!r} is not a service, a file or a folder.{hint}")
     from taskyard.agent.loading import load_agents
 
-    return list(load_agents(Path(target)))
+    return list(load_agents(_existing(target)))
+
+
+def _existing(target: str) -> Path:
+    if not os.path.exists(target):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        hint = did_you_mean(target, plugins.services()) or f" The services are: {', '.join(plugins.services())}."
+        raise TaskyardError("invalid_input", f"{target[:200]!r} is not a service, a file or a folder.{hint}")
+    return Path(target)

@@ -6,9 +6,11 @@ import contextlib
 from datetime import datetime
 
 from taskyard import Client, TaskyardError
+from taskyard.client.admin import AdminClient
 from taskyard.contract.result import TaskSummary
 from taskyard_cli.client.history import look_up
 from taskyard_cli.client.mesh_status import MeshStatus, mesh_status
+from taskyard_cli.client.open_runs import OpenRuns, open_runs
 from taskyard_cli.client.watch import watch
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json, print_table, say
@@ -38,7 +40,7 @@ def main(argv: list[str]) -> int:
 
 
 async def _show(options: argparse.Namespace) -> None:
-    async with Client(caller=options.caller) as client:
+    async with AdminClient(caller=options.caller) as client:
         if options.watch:
             await watch(client, as_json=options.json)
         elif options.task_id is None:
@@ -50,17 +52,20 @@ async def _show(options: argparse.Namespace) -> None:
             print_task(result, plan, options.owner or client.caller)
 
 
-async def _show_mesh(client: Client, options: argparse.Namespace) -> None:
+async def _show_mesh(client: AdminClient, options: argparse.Namespace) -> None:
     mesh = await mesh_status(client)
     tasks = await _recent_tasks(client, mesh, options.owner)
+    runs = None if tasks is None else await _open_runs(client, mesh, options.owner)
     if options.json:
-        print_json({"services": mesh.services, "demo": mesh.demo, "tasks": tasks})
+        print_json({"services": mesh.services, "demo": mesh.demo, "tasks": tasks, "workflows": runs})
         return
     if mesh.demo:
         print("Demo mode: answers come from sample data.\n")
     services = [(s.name, len(s.replicas), "-" if s.backlog is None else s.backlog, s.versions) for s in mesh.services]
     columns = 4 if any(versions for *_, versions in services) else 3
     print_table(("SERVICE", "REPLICAS", "BACKLOG", "VERSIONS")[:columns], (row[:columns] for row in services))
+    if runs and runs.counts:
+        _print_runs(runs)
     if tasks:
         print()
         print_table(("TASK", "CALLER", "STATUS", "STARTED", "TEXT"), map(_task_row, tasks))
@@ -80,6 +85,34 @@ async def _recent_tasks(client: Client, mesh: MeshStatus, owner: str | None) -> 
             raise
         say(f"warning: Recent tasks cannot be listed. {error}")
         return None
+
+
+async def _open_runs(client: AdminClient, mesh: MeshStatus, owner: str | None) -> OpenRuns | None:
+    try:
+        runs = await open_runs(client, mesh, owner)
+    except TaskyardError as error:
+        say(f"warning: The open runs of workflows cannot be listed. {error}")
+        return None
+    if runs.is_behind and runs.counts:
+        say("warning: The auditor is behind the journal, so the counts of open runs may be too.")
+    return runs
+
+
+def _print_runs(runs: OpenRuns) -> None:
+    print()
+    print_table(
+        ("AGENT", "WORKFLOW", "BEGAN UNDER", "VERSIONS UP", "OPEN RUNS", "WAITING FOR CODE"),
+        (
+            (c.agent, c.workflow, c.version, ", ".join(c.versions_up) or "-", f"{c.open:,}", f"{c.waiting_for_code:,}")
+            for c in runs.counts
+        ),
+    )
+    if waiting := runs.waiting_for_code:
+        print()
+        rows = ((run.task_id, run.caller, run.step, run.workflow, run.differs) for run in waiting)
+        print_table(("WAITING FOR CODE", "CALLER", "STEP", "WORKFLOW", "WHAT DIFFERS"), rows)
+        if (more := sum(each.waiting_for_code for each in runs.counts) - len(waiting)) > 0:
+            print(f"And {more:,} more. `taskyard replay --against FILE` lists them all.")
 
 
 def _task_row(task: TaskSummary) -> tuple[str, ...]:
