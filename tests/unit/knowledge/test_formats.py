@@ -334,8 +334,10 @@ def test_a_damaged_page_of_a_pdf_is_named(tmp_path, change, gaps):
 
 def test_a_price_that_a_style_strikes_out_is_marked(tmp_path):
     markup = '<p>Now <span style="color:red; text-decoration: line-through">$60</span> $40'
+    cell = '<table><tr><td>Tea<td style="text-decoration:line-through">$6</table>'
 
     assert read(page(tmp_path, markup))[0][1] == "Now ~~$60~~ $40"
+    assert read(page(tmp_path, cell))[0][1] == "| Tea | ~~$6~~ |"
 
 
 def test_each_passage_of_a_long_markdown_table_has_its_headings():

@@ -107,12 +107,15 @@ class _Reader:
         )
 
     def _children(self, element: LexborNode) -> None:
+        is_struck = element.tag in ("p", "li", "td") and _STRUCK.search(element.attributes.get("style") or "")
+        self._held.append("~~" if is_struck else "")
         for child in element.iter(include_text=True):
             if child.is_text_node:
                 text = child.text_content or ""
                 self._held.append(text if self._is_preformatted else text.replace("\n", " "))
             elif child.is_element_node and not _is_unread(child):
                 self._element(child)
+        self._held.append("~~" if is_struck else "")
 
     def _element(self, element: LexborNode) -> None:
         tag, attributes = element.tag, element.attributes

@@ -22,10 +22,10 @@ WHOLE_CURRENCIES = ("Rp", "IDR", "CLP", "COP", "VND", "₫", "Ft", "HUF", "ISK",
 """Those that are written with dots between thousands, and never with three decimals."""
 _SAME_UNIT = {"EUR": "€", "Euro": "€", "GBP": "£", "INR": "₹", "US$": "USD"}
 _MAX_CHARS = 60
-_PLAIN_FORMS = str.maketrans("\u2212\u2010\u2011\u2012\u2013\xa0\u202f\u2009\u2019\uffe5", "-----   '¥") | {
+_PLAIN_FORMS = str.maketrans("\u2212\u2010\u2011\u2012\u2013\xa0\u202f\u2009\u2019\uffe5▲△", "-----   '¥--") | {
     0xFEE0 + code: code for code in range(0x21, 0x7F)
 }
-"""Typographic dashes, spaces and apostrophes, and East Asia's full-width forms."""
+"""Typographic dashes, spaces and apostrophes, East Asia's full-width forms, and Japan's triangles for a minus."""
 _PLAIN = {mark: re.compile(rf"-?(?:0|[1-9][0-9]*)(?:[{mark}][0-9]+)?") for mark in MARKS}
 _PARTS = re.compile(r"(\D*?)([.,]?[0-9](?:[0-9.,' ]*[0-9])?(?:[eE][+-]?[0-9]{1,3})?)(?:([.,])-{1,2})?(\D*)")
 _BEFORE = re.compile(rf"([(+-]?) ?({CURRENCY}|%|) ?([(+-]?) ?")
