@@ -18,7 +18,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import CODES, Error
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Failure, ListRequest
-from taskyard.contract.result import BlobRef, Result, SignalReceipt, Status, TaskPage
+from taskyard.contract.result import BlobRef, Result, SignalReceipt, Status, StepNote, TaskPage
 from taskyard.contract.task import Task
 from taskyard.journal.event import CONTENT_TYPE, Event
 from taskyard.journal.facts import EVENT_TYPES
@@ -147,6 +147,14 @@ def document() -> Json:
     add("events", "send", events, "A task's CloudEvents, once stored.", batch)
     piece = {"Piece": _message({"type": "string"}, subjects.OFFSET, media="text/plain")}
     add("text", "send", text, "A model's answer as it is written.", piece)
+    progress = subjects.decode_id(subjects.progress(caller, task_id))
+    add(
+        "progress",
+        "send",
+        progress,
+        "A running tool's latest note. It may be repeated.",
+        {"Note": _message(_schema(StepNote))},
+    )
     for verb, (summary, request, *given) in VERBS.items():
         body = _message(_schema(request), *(submitted if verb == "template-run" else [subjects.CORRELATION_ID]))
         add(verb, "receive", subjects.control(caller, verb), summary, {"Request": body}, *given, Failure, LargeReply)

@@ -15,6 +15,7 @@ from taskyard_planner.adapters.agents import questions
 from taskyard_planner.adapters.agents.attempts import NatsAgents
 from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.agents.inbox import Inbox
+from taskyard_planner.adapters.agents.notes import HeardNotes
 from taskyard_planner.adapters.agents.roll_call import RollCalls
 from taskyard_planner.adapters.callers import NatsCallers
 from taskyard_planner.adapters.clients import RouterClient, ScoperClient
@@ -64,8 +65,8 @@ async def _serve(node: Node) -> AsyncIterator[None]:
 async def connect(node: Node) -> PlannerContext:
     """Give each port its adapter, on the node's bus."""
     bus, settings = node.bus, node.settings
-    catalog, inbox, journals = IndexedCatalog(bus), Inbox(bus), NatsJournals(bus)
-    for subscriber in (catalog, inbox, journals):
+    catalog, inbox, journals, notes = IndexedCatalog(bus), Inbox(bus), NatsJournals(bus), HeardNotes(bus)
+    for subscriber in (catalog, inbox, journals, notes):
         await subscriber.start()
     backlogs = Backlogs(bus, inbox.id, settings.max_sent_steps)
     roll_calls = RollCalls(bus, inbox, catalog, backlogs, demo=settings.demo)
@@ -87,6 +88,7 @@ async def connect(node: Node) -> PlannerContext:
         crashes=CrashCounts(bus, settings.claim_seconds),
         roll_calls=roll_calls,
         backlogs=backlogs,
+        notes=notes,
     )
 
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from taskyard.testing import ScriptedModel
 from tests.gateway import RunningGateway
-from tests.mesh import SERVICES, Mesh
+from tests.mesh import ROOT, SERVICES, Mesh
 
 QUIET = ["--disable-gpu", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 POLICY = """
@@ -40,7 +40,7 @@ def gateway(browser, model, tmp_path_factory):
     (folder / "policy.yaml").write_text(POLICY)
     env = {"TASKYARD_POLICY": str(folder / "policy.yaml"), "TASKYARD_JAEGER_URL": "http://jaeger.invalid"}
     with Mesh(folder, env | model.env | {"TASKYARD_HTTP_RATE": "10000"}) as mesh:
-        mesh.serve(*SERVICES, "model-agent", Path(__file__).with_name("desk.py"))
+        mesh.serve(*SERVICES, "model-agent", Path(__file__).with_name("desk.py"), ROOT / "tests/agents/errands.py")
         yield RunningGateway(mesh)
 
 

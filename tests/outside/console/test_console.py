@@ -447,6 +447,37 @@ def test_the_catalog_the_agents_and_the_audit(visit, gateway):
     expect(visit("bob", "mesh").locator(".audit")).to_contain_text("Only an operator")
 
 
+def test_a_workflow_has_its_calls_below_it_and_its_question_is_answered(visit, gateway, tmp_path):
+    task_id = run(gateway, "alice", step("w", "errand", gate=str(gate := tmp_path / "gate")), wait=0)
+    page = visit("alice", f"task?id={task_id}")
+
+    def lane(name):
+        return page.locator(f'.timeline details[data-step="{name}"] > summary')
+
+    expect(lane("w.weigh")).to_contain_text("25% weighing")
+    gate.touch()
+    expect(node(page, "w")).to_contain_text("50% asking")
+    expect(node(page, "w")).to_have_attribute("data-status", "waiting")
+    button(page, "Yes").click()
+    expect(node(page, "w")).to_contain_text("5 calls")
+    expect(lane("w.peek")).to_contain_text("Caught")
+    expect(lane("w.sleep")).to_contain_text("Dropped")
+    assert result(gateway, "alice", task_id)["results"]["w"]["output"] == {"weight": 5}
+
+
+def test_a_workflow_takes_a_text_a_number_and_an_approval(visit, gateway):
+    task_id = run(gateway, "olga", step("w", "survey"), step("pay", "repayments"), wait=0)
+    page = visit("olga", f"task?id={task_id}")
+    button(page, "Approve").click()
+    button(page, "No").click()
+    for name in ("w.ask:2", "w.ask:3"):
+        page.get_by_label(f"Question of step {name}").get_by_label("Answer").fill("12")
+        page.keyboard.press("Enter")
+    for name in ("w", "pay"):
+        expect(node(page, name)).to_have_attribute("data-status", "completed")
+    assert result(gateway, "olga", task_id)["results"]["w"]["output"] == [False, "12", 12]
+
+
 def test_hostile_text_stays_text(visit, gateway):
     steps = (
         step("<b>x", "repeat", text=HOSTILE, url="javascript:alert(3)"),

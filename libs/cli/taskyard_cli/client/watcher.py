@@ -1,4 +1,4 @@
-"""Follows a task's events, and says on standard error what the task waits for and how far its loops have come."""
+"""Follows a task's events, and says on standard error what the task waits for and how far its steps have come."""
 
 import asyncio
 import contextlib
@@ -7,13 +7,15 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, NoReturn
 
-from taskyard import Client, Result, TaskyardError
+from taskyard import Result, TaskyardError
 from taskyard.bus.retry import retry
+from taskyard.client.admin import AdminClient
+from taskyard.contract.result import StepNote
 from taskyard_cli.client.history import needs_events
 from taskyard_cli.client.pauses import LOOK_RATIO, time_to_first_end
 from taskyard_cli.display.output import say
 from taskyard_cli.display.rows import PlanRows, top_step
-from taskyard_cli.display.text import one_line
+from taskyard_cli.display.text import counted, one_line
 from taskyard_cli.display.waits import MOST_SHOWN, Address, describe_pause, is_brief, is_paused
 
 if TYPE_CHECKING:
@@ -23,11 +25,18 @@ _TICK_SECONDS = 0.25
 _POLL_SECONDS = 2.0
 _PROGRESS_SECONDS = 10.0
 _CATCH_UP_SECONDS = 10.0
+_MOST_CALLS = 3
 
 
 class Watcher:
     def __init__(
-        self, client: Client, task_id: str, address: Address, plan: PlanRows, tree: "PlanTree | None", patience: float
+        self,
+        client: AdminClient,
+        task_id: str,
+        address: Address,
+        plan: PlanRows,
+        tree: "PlanTree | None",
+        patience: float,
     ) -> None:
         self._patience = patience
         self.plan = plan
@@ -39,8 +48,8 @@ class Watcher:
         self._last_event_at = 0.0
         self.has_finished = False
         self._changed = asyncio.Event()
-        self._said: set[tuple[str, str | None]] = set()
-        """The plan's steps whose pause has been announced, each with its signal."""
+        self._said: set[tuple[str, str | None, str | None]] = set()
+        """The plan's steps whose pause has been announced, each with its signal, or what differs in its code."""
         self._has_advised = False
 
     def aside(self) -> contextlib.AbstractContextManager[None]:
@@ -89,15 +98,17 @@ class Watcher:
                     tree.on_text(piece)
 
         async def pass_events() -> None:
-            async for event in client.events(task_id):
-                if event["seq"] <= self._seen:
-                    continue  # After an error they come again from the start.
-                self._last_event_at = time.monotonic()
-                await self.plan.add(event)
-                self._seen = event["seq"]
-                self._changed.set()
-                if tree and event["type"] == "taskyard.plan" and event["data"].get("role") == "answer":
-                    group.create_task(pass_text(pieces, tree))
+            async with client.connection.follow(task_id, after=self._seen, text=False, notes=True) as updates:
+                async for update in updates:
+                    if isinstance(update, StepNote):
+                        self.plan.set_note(update.step, update)
+                    elif isinstance(update, dict):
+                        self._last_event_at = time.monotonic()
+                        await self.plan.add(update)
+                        self._seen = update["seq"]
+                        self._changed.set()
+                        if tree and update["type"] == "taskyard.plan" and update["data"].get("role") == "answer":
+                            group.create_task(pass_text(pieces, tree))
             self.has_finished = True
             self._changed.set()
 
@@ -107,7 +118,7 @@ class Watcher:
             await retry(pass_events, on=TaskyardError, pauses=itertools.repeat(0.1))  # The task may not be stored yet.
 
     async def report_steps(self) -> NoReturn:
-        """Announce each pause and the undos. With no tree, also give the progress of loops now and then."""
+        """Announce each pause and the undos. With no tree, also give the steps' progress now and then."""
         has_said_undoing, due = False, time.monotonic() + _PROGRESS_SECONDS
         while True:
             await asyncio.sleep(_TICK_SECONDS)
@@ -120,9 +131,10 @@ class Watcher:
                 say("The task has stopped, and is undoing its steps.")
             if time.monotonic() >= due:
                 due = time.monotonic() + _PROGRESS_SECONDS
-                for row in self.plan.rows.values():
-                    if row.status == "running" and row.progress:
-                        say(one_line(f"{row.id}: {row.progress}"))
+                for row in self.plan.listed(_MOST_CALLS):
+                    calls = f"{counted(len(row.calls.statuses), 'call')} so far" if row.calls.statuses else ""
+                    if row.status == "running" and (said := "; ".join(filter(None, (row.progress, calls, row.note)))):
+                        say(one_line(f"{row.id}: {said}"))
 
     async def report_queue(self, *, answered: bool = False) -> NoReturn:
         """Say what a task is queued for. It raises only if no planner has ever answered: later, one may restart."""
@@ -134,7 +146,8 @@ class Watcher:
             if began - self._last_event_at > _POLL_SECONDS / 2 and not (self.plan.is_paused and before == "pause"):
                 try:
                     result = await self._client.get(self._task_id)
-                    waiting_for = "pause" if is_paused(result) else result.waiting_for
+                    is_at_work = bool(result.progress) and not is_paused(result)  # It says so, and is in no queue.
+                    waiting_for = None if is_at_work else "pause" if is_paused(result) else result.waiting_for
                     pause = max(_POLL_SECONDS, LOOK_RATIO * (time.monotonic() - began))
                 except TaskyardError as error:
                     if error.code == "unavailable" and not answered:
@@ -162,7 +175,7 @@ class Watcher:
         # A question is asked, or printed, when `ask` returns.
         news = ((name, pause) for name, pause in waits if not (pause.question or is_brief(pause)))
         for name, pause in itertools.islice(news, MOST_SHOWN):
-            if (key := (top_step(name), pause.signal)) not in self._said:
+            if (key := (top_step(name), pause.signal, pause.code)) not in self._said:
                 self._said.add(key)
                 self.say(describe_pause(pause, self._task_id, self._address) + self._advice())
 

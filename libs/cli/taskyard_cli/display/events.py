@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, cast
 
 from taskyard import Event
+from taskyard.client.following import notes_in
 from taskyard.contract.prompt import MODEL_AGENT
-from taskyard_cli.display.text import counted, one_line
+from taskyard.contract.result import ProgressNote, StepNote
+from taskyard.journal.progress import is_given_up
+from taskyard_cli.display.text import counted, one_line, some_of
 from taskyard_cli.display.waits import clock_time
 
 ROLES = {
@@ -17,14 +20,40 @@ ROLES = {
     "escalate": "an operator reviews",
     "answer": "the model answers",
 }
+_MOST_CALLS = 5
+_SUSPENSIONS = {
+    "wait": "lets go of its worker while it waits",
+    "handover": "is handed over to another worker",
+    "crash": "its worker was lost, so it goes on at another",
+    "continue": "starts afresh with a new input",
+}
 
 
 def event_line(event: Event, *, with_task: bool) -> str:
     kind, data = event["type"].removeprefix("taskyard."), cast(dict[str, Any], event["data"])
-    task = f"{one_line(event['subject'])}  " if with_task else ""
-    step = f"{data['step']}: " if "step" in data else ""
-    time = datetime.fromisoformat(event["time"]).astimezone().strftime("%H:%M:%S.%f")[:-3]
-    return f"{time}  {task}{kind:<9} {one_line(step + _detail(kind, data), 400)}".rstrip()
+    at, task_id = datetime.fromisoformat(event["time"]), event["subject"] if with_task else None
+    notes = notes_in(event)
+    lines = [note_line(note, task_id, at) for note in notes]
+    if not notes or len(notes) < len(data["calls"]):
+        step = data.get("step") or data.get("workflow")
+        if kind == "error" and data.get("error") and is_given_up(data["error"]["code"], data["error"]["message"]):
+            kind = "dropped"
+        lines.append(_line(at, task_id, kind, f"{step}: " * bool(step) + _detail(kind, data)))
+    return "\n".join(lines)
+
+
+def note_line(note: StepNote, task_id: str | None = None, at: datetime | None = None) -> str:
+    return _line(at or datetime.now(UTC), task_id, "progress", f"{note.step}: {describe_note(note)}")
+
+
+def describe_note(note: StepNote | ProgressNote) -> str:
+    """The share comes first, since a long text is cut."""
+    return note.text if note.fraction is None else f"{note.fraction:.0%} {note.text}".rstrip()
+
+
+def _line(at: datetime, task_id: str | None, kind: str, words: str) -> str:
+    task = "" if task_id is None else f"{one_line(task_id)}  "
+    return f"{at.astimezone().strftime('%H:%M:%S.%f')[:-3]}  {task}{kind:<9} {one_line(words, 400)}".rstrip()
 
 
 def describe_input(input: dict[str, Any] | None) -> str:
@@ -46,6 +75,8 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
     match kind:
         case "start":
             return data.get("text") or (f"a retry of {data['retry_of']}" if data.get("retry_of") else "given as steps")
+        case "plan" if data.get("workflow"):
+            return _calls(data)
         case "plan" if data.get("question"):
             return f"asks: {data['question']}"
         case "plan" if data.get("undoes"):
@@ -74,6 +105,8 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
             return f"{data.get('subtask')} was asked for again, and is not repeated"
         case "review":
             return "meets its criteria" if data.get("accepted") else f"unmet: {'; '.join(data.get('unmet') or ())}"
+        case "revise" if data.get("action") == "replay":
+            return f"is replayed. {data.get('reason')}"
         case "revise":
             return f"{data.get('action')} with {data.get('tool')}. {data.get('reason')}"
         case "approval_required":
@@ -122,7 +155,35 @@ def _flow_detail(kind: str, data: dict[str, Any], error: str) -> str:
         case "stop":
             cause = f"cancelled by {data['by']}" if data.get("by") else error or f"{data.get('failed_step')} failed"
             return f"no more steps start, and the undos follow: {cause}"
+    return _workflow_detail(kind, data, error)
+
+
+def _workflow_detail(kind: str, data: dict[str, Any], error: str) -> str:
+    match kind:
+        case "execution":
+            what = f"replays {counted(data['replayed'], 'recorded call')}" if data.get("replayed") else "begins"
+            return f"{what}, with version {data.get('version')} on {data.get('replica') or 'a replica'}"
+        case "suspend" if data.get("reason") == "code":
+            return f"waits for other code. {data.get('differs') or ''}"
+        case "suspend":
+            return _SUSPENSIONS.get(data.get("reason", ""), data.get("reason", ""))
+        case "drop":
+            return f"no longer waits for {data.get('key')}"
+        case "dropped":
+            return "ends, since its workflow no longer waits for it"
     return error
+
+
+def _calls(plan: dict[str, Any]) -> str:
+    """What a workflow adds to its history. A value, such as the time or a race's winner, is no step."""
+    if (calls := plan.get("calls")) is None:
+        return "adds too many calls to list"
+    keys = {
+        "adds": [call["key"] for call in calls if call.get("step")],
+        "records": [call["key"] for call in calls if call["kind"] == "value"],
+    }
+    said = "; ".join(f"{verb} {some_of(some, _MOST_CALLS)}" for verb, some in keys.items() if some)
+    return f"from the task that this one retries, {said}" if plan.get("end_order") else said
 
 
 def _decision(data: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from taskyard_cli.display.rows import PlanRows
 
 _MOST_LISTED = 10
+_MOST_CALLS = 50
 _WARNING_CHARS = 2000
 _STATES = {"pending": "-", "completed": "done", "reused": "done", "not_taken": "not taken"}
 
@@ -56,7 +57,8 @@ def print_answer(result: Result, owner: str) -> None:
     if result.error and not result.answer:
         say(f"{result.error.code}: {result.error.message}")
     say_failed_items(result)
-    say_warnings(result.warnings)
+    said = tuple(pause.code for pause in result.pauses if pause.code)
+    say_warnings([warning for warning in result.warnings if not warning.endswith(said)])
 
 
 def _print_piped(result: Result) -> None:
@@ -99,9 +101,9 @@ def print_steps(plan: "PlanRows") -> None:
             row.kind if row.calls_tool else f"({row.kind})",
             row.tool or "-",
             row.code or _STATES.get(row.status, row.status),
-            row.progress or row.message,
+            "; ".join(filter(None, (row.progress or row.message, row.remark, row.calls_left_out(_MOST_CALLS)))),
         )
-        for row in plan.rows.values()
+        for row in plan.listed(_MOST_CALLS)
     ]
     columns = 5 if any(row[4] for row in rows) else 4
     print_table(("STEP", "CAPABILITY", "TOOL", "STATE", "DETAIL")[:columns], (row[:columns] for row in rows))

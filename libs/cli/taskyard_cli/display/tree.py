@@ -1,6 +1,7 @@
 """A task's plan as a tree that changes as its events arrive."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Self
 
@@ -15,6 +16,8 @@ from taskyard_cli.display.rows import PlanRows, Row
 from taskyard_cli.display.text import counted, one_line, plain
 
 _LINES_OF_TEXT = 6
+_MOST_CALLS = 12
+_CAUGHT = ("!", "yellow")
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 # In the order in which steps are kept when the screen cannot hold them all.
 _LOOKS: dict[StepStatus, tuple[str, str]] = {
@@ -26,6 +29,7 @@ _LOOKS: dict[StepStatus, tuple[str, str]] = {
     "cancelled": ("-", "dim"),
     "skipped": ("-", "dim"),
     "not_taken": ("○", "dim"),
+    "dropped": ("○", "dim"),
     "completed": ("✓", "green"),
     "reused": ("✓", "green"),
 }
@@ -70,12 +74,13 @@ class PlanTree:
 
     def render(self) -> RenderableType:
         title = Text.assemble((self._plan.status, "bold"), (f"  task {one_line(self._task_id)}", "dim"))
-        tree, rows = Tree(title, guide_style="dim"), list(self._plan.rows.values())
+        tree, rows = Tree(title, guide_style="dim"), self._plan.listed(_MOST_CALLS)
         room = max(self._console.height - 4 - (_LINES_OF_TEXT + 2 if self._text else 0), 5)
-        kept = set(map(id, sorted(rows, key=lambda row: list(_LOOKS).index(row.status))[:room]))
+        kept = set(map(id, sorted(rows, key=_urgency)[:room]))
+        branches: dict[int, Tree] = {}
         for row in rows:
             if id(row) in kept:
-                tree.add(self._label(row))
+                branches[id(row)] = branches.get(id(row.workflow), tree).add(self._label(row))
         if len(rows) > room:
             done = sum(row.status in ("completed", "reused") for row in rows)
             tree.add(Text(f"and {counted(len(rows) - room, 'more step')}; {done:,} of {len(rows):,} done", "dim"))
@@ -91,19 +96,31 @@ class PlanTree:
             live.stop()
 
     def _label(self, row: Row) -> Text:
-        mark, style = _LOOKS[row.status]
+        mark, style = _CAUGHT if row.is_caught else _LOOKS[row.status]
         mark = mark or _SPINNER[int(self._console.get_time() * 12) % len(_SPINNER)]
-        name = row.id if row.id == row.kind else f"{row.id}: {row.kind}"
+        name = row.name if _says_kind(row) else f"{row.name}: {row.kind}"
         label = Text.assemble((mark, style), " ", one_line(name), no_wrap=True, overflow="ellipsis")
         if row.status == "not_taken":
             parts = [(f"not taken. {row.message}".removesuffix(". "), style)]
         elif progress := row.progress:
             parts = [(progress, style)]
         else:
-            tool = f"via {row.tool}" if row.tool and not name.endswith(row.tool) else ""
+            tool = f"via {row.tool}" if row.tool not in ("", row.kind) and not name.endswith(row.tool) else ""
             note = row.revision if row.status == "running" else ": ".join(filter(None, (row.code, row.message)))
             parts = [(row.input, "dim"), (tool, "dim"), (note, style)]
-        for words, look in parts:
+        for words, look in [*parts, (row.remark, style), (row.calls_left_out(_MOST_CALLS), "dim")]:
             if words:
                 label.append(f"  {one_line(words)}", look)
         return label
+
+
+def _says_kind(row: Row) -> bool:
+    """A call is named after its capability, as in `map@3.refund[o-1]`."""
+    last = re.split(r"[\[:]", row.id.rpartition(".")[2])[0]
+    return row.kind == (last if row.workflow else row.id)
+
+
+def _urgency(row: Row) -> int:
+    """A workflow is kept before any of its calls, which are drawn below it."""
+    own = list(_LOOKS).index(row.status)
+    return max(own, _urgency(row.workflow)) if row.workflow else own

@@ -35,18 +35,18 @@ class Address(NamedTuple):
 
 
 def is_paused(result: Result) -> bool:
-    """Whether the task sleeps or waits for a signal, and has nothing else to do meanwhile."""
-    return bool(result.pauses) and str(result.waiting_for).startswith(("timer", "signal:"))
+    """Whether the task sleeps, or waits for a signal or for code, and has nothing else to do meanwhile."""
+    return bool(result.pauses) and str(result.waiting_for).startswith(("timer", "signal:", "code"))
 
 
 def is_brief(pause: Pause) -> bool:
     """Whether it is a sleep that ends too soon to be worth a word."""
-    return pause.signal is None and pause.expires_at < time.time() + _BRIEF_SECONDS
+    return not (pause.signal or pause.code) and pause.expires_at < time.time() + _BRIEF_SECONDS
 
 
 def say_waits(result: Result, address: Address) -> None:
     """Print each open approval, question, wait and sleep."""
-    pauses = sorted(result.pauses, key=lambda pause: (not pause.question, not pause.signal))
+    pauses = sorted(result.pauses, key=lambda pause: (not pause.code, not pause.question, not pause.signal))
     for approval in result.approvals[:MOST_SHOWN]:
         say(describe_approval(approval, address))
     for pause in pauses[:MOST_SHOWN]:
@@ -81,6 +81,13 @@ def describe_approval(approval: Approval, address: Address) -> str:
 def describe_pause(pause: Pause, task_id: str, address: Address) -> str:
     """A sleep, a wait or a question of the task `task_id` or of a sub-task, with the command that ends it."""
     step, until = step_of(pause, task_id), f"{clock_time(pause.expires_at)} ({time_left(pause.expires_at)})"
+    if pause.code:
+        return (
+            f"{step} waits for other code, since the workflow that is served does not match its history.\n"
+            f"  Differs: {one_line(pause.code, 2000)}\n"
+            "  It goes on once a replica with matching code is up.\n"
+            f"  Give up: {address.command('cancel', [task_id])}"
+        )
     if pause.signal is None:
         return f"{step} sleeps until {until}."
     if pause.tool:
@@ -107,7 +114,9 @@ def describe_pause(pause: Pause, task_id: str, address: Address) -> str:
 
 def summarize_pauses(pauses: Sequence[Pause]) -> str:
     """In a few words, the pause that most needs someone to act."""
-    first = min(pauses, key=lambda pause: (not pause.question, not pause.signal, pause.expires_at))
+    first = min(pauses, key=lambda pause: (not pause.code, not pause.question, not pause.signal, pause.expires_at))
+    if first.code:
+        return "waiting for other code"
     what = "sleeping" if first.signal is None else f"waiting for the signal {first.signal}"
     what = f"waiting for its caller to run {first.tool}" if first.tool else what
     more = f", and {len(pauses) - 1:,} more" if len(pauses) > 1 else ""

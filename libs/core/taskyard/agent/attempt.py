@@ -12,6 +12,7 @@ import msgspec
 import pydantic_core
 
 from taskyard.agent.context import Context
+from taskyard.agent.notes import Notes
 from taskyard.agent.outputs import Output
 from taskyard.agent.planner_line import PlannerLine
 from taskyard.agent.secrets import Secrets
@@ -61,6 +62,7 @@ class AttemptHandler:
         self._node = shared.node
         self._key = step_key(attempt.caller, attempt.task_id, attempt.run, attempt.step)
         self._secrets = Secrets(attempt)
+        self.notes = Notes(shared.node.bus, shared.node.name, attempt, self._secrets.mask_text)
         self._cancelled = threading.Event()
         self._stopping = False
         self._drain_until = 0.0
@@ -232,6 +234,7 @@ class AttemptHandler:
             _charge=self._charge,
             _stream=self._stream,
             _warn=warned.append,
+            _note=self.notes.take,
         )
         seconds = min(manifest.timeout, attempt.seconds or manifest.timeout, self._expires - time.time())
         # A workflow may stay loaded while its task's clock is stopped, so its token's end is no limit for it.
@@ -265,6 +268,8 @@ class AttemptHandler:
                 return encode(self.failure_for(error, attempt.tool))
         finally:
             self._timer = None
+            self.notes.close()
+            await self.notes.end()
             if self._workflow and self._workflow.is_replay:
                 span.attributes["taskyard.replayed"] = True
         if conflict := self._subtasks.conflict:  # A sub-task was refused, so the step fails even if the tool went on.

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from taskyard.agent.notes import Noted, checked_fraction
 from taskyard.contract.result import Result, Spent
 
 
@@ -29,6 +30,7 @@ class Context:
     _charge: Callable[[float, int], None] | None = field(default=None, repr=False)
     _stream: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
     _warn: Callable[[str], None] | None = field(default=None, repr=False)
+    _note: Callable[[str, float | None], Noted] | None = field(default=None, repr=False)
 
     async def run(self, task: str | Mapping[str, Any]) -> Result:
         """Run a sub-task for the same caller, within this task's scopes and budget, and give its Result."""
@@ -45,6 +47,14 @@ class Context:
         """Add to the Result's `warnings`, if this attempt succeeds. The first ten are kept, to 500 characters each."""
         if self._warn:
             self._warn(message)
+
+    def progress(self, text: str, fraction: float | None = None) -> Awaitable[None]:
+        """Say how far this step has come, in up to 500 characters, and from 0 to 1. Call it as often as you like.
+
+        An `async` tool awaits it. A plain one only calls it, from any thread.
+        """
+        fraction = checked_fraction(fraction)
+        return self._note(str(text), fraction) if self._note else Noted()
 
     async def stream(self, text: str) -> None:
         """Send the next piece of the task's answer to its followers. The planner drops it unless this step answers."""

@@ -143,12 +143,12 @@ class Connection:
 
     @contextlib.asynccontextmanager
     async def follow(
-        self, task_id: str, *, after: int = 0, owner: str | None = None, text: bool = True
+        self, task_id: str, *, after: int = 0, owner: str | None = None, text: bool = True, notes: bool = False
     ) -> AsyncIterator[AsyncIterator[Update]]:
         """Subscribe to a task, and give its events above `after`, pieces of a model's answer, and None while idle.
 
         Pieces are not stored, so submit a new task inside this block. The first update comes as soon as the task is
-        found, and the last is `finish`. A rejected task has no events.
+        found, and the last is `finish`. A rejected task has no events. `notes` adds tools' notes of progress.
         """
         if not subjects.is_caller(owner or self.caller) or not 0 < len(task_id) <= MAX_ID_CHARS:
             # Such a name must not get into a subject. The planner refuses it, and says why.
@@ -168,8 +168,8 @@ class Connection:
 
         poll_seconds = self.poll_seconds if owner in (None, self.caller) else self.others_poll_seconds
         async with (
-            (feed := Feed()).listening(self.bus, owner or self.caller, task_id, text=text),
-            contextlib.aclosing(merge_with_stored(feed, fetch, after, poll_seconds)) as updates,
+            (feed := Feed()).listening(self.bus, owner or self.caller, task_id, text=text, notes=notes),
+            contextlib.aclosing(merge_with_stored(feed, fetch, after, poll_seconds, notes=notes)) as updates,
         ):
             yield updates
 

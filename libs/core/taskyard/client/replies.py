@@ -26,6 +26,7 @@ class ToolInfo(TypedDict):
     output_schema: dict[str, Any]
     text: str
     skill: dict[str, Any] | None
+    workflow: bool
 
 
 class CapabilityInfo(TypedDict):

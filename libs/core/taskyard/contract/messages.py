@@ -306,6 +306,21 @@ class Words(Message, tag="words"):
     offset: int = 0
 
 
+NOTE_CHARS = 500
+
+
+class AttemptNote(Message, kw_only=True):
+    """How far a running tool has come. Every planner hears it, and none stores it."""
+
+    run: Annotated[str, Meta(max_length=64)]
+    step: Annotated[str, Meta(max_length=256)]
+    attempt: int
+    key: Annotated[str, Meta(max_length=2000)] = ""
+    """Set if it is from that local step of a workflow."""
+    text: Annotated[str, Meta(max_length=NOTE_CHARS)]
+    fraction: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+
 class SubTaskRequest(Message, tag="subtask"):
     """A running tool asks for a sub-task, and asks again until it has the Result."""
 

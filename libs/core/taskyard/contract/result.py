@@ -82,6 +82,14 @@ class ProgressNote(Struct, frozen=True):
     fraction: float | None = None
 
 
+class StepNote(Struct, frozen=True):
+    """A note of progress, as a task's followers get it."""
+
+    step: str
+    text: str
+    fraction: float | None = None
+
+
 class PendingCall(Struct, kw_only=True):
     """What the caller is asked to run. The result goes back in the signal `tool-result`, with this `step`."""
 

@@ -70,6 +70,15 @@ def text(caller: str, task_id: str) -> str:
     return f"taskyard.text.{caller}.{encode_id(task_id)}"
 
 
+def progress(caller: str, task_id: str) -> str:
+    """It is below the subject for text, which every caller's credentials may hear."""
+    return f"{text(caller, task_id)}.progress"
+
+
+def all_progress(caller: str) -> str:
+    return f"taskyard.text.{caller}.*.progress"
+
+
 def journal(caller: str, task_id: str) -> str:
     return f"taskyard.journal.{caller}.{encode_id(task_id)}"
 
@@ -90,7 +99,7 @@ def reply(service: str, inbox: str, key: str) -> str:
 def still_out(agent: str) -> str:
     """Where an agent asks whether an attempt is still wanted.
 
-    This and the next three look like reply subjects, since an agent's account may publish to no others.
+    This and the next four look like reply subjects, since an agent's account may publish to no others.
     """
     return reply(agent, "any", "step")
 
@@ -108,6 +117,11 @@ def kept_out(agent: str) -> str:
 def join(agent: str) -> str:
     """Where a replica has a planner put its version in the catalog, beside the others that are up."""
     return reply(agent, "any", "join")
+
+
+def notes(agent: str) -> str:
+    """Where an agent tells all planners how far its tools have come."""
+    return reply(agent, "any", "notes")
 
 
 def version(agent: str, id: str) -> str:

@@ -23,6 +23,8 @@ ANSWER_SIGNAL = "answer:"
 """With the id of its step, the signal that answers a workflow's question. So each question has its own."""
 DEFAULT = "_default"
 """The name of a recorded value that a model's `default_factory` made. A replay need not ask for it."""
+GIVEN_UP = "Its workflow no longer waits for it."
+"""Begins the error of a call that was dropped, such as the loser of a race."""
 POLL_SECONDS = 2.0
 """A planner answers within this time, so that a workflow can tell a slow call from a lost planner."""
 MOST_ITEMS = 250

@@ -13,14 +13,26 @@ from taskyard.contract.errors import Error
 from taskyard.contract.events import Event
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Outcome, PlanStep, Result, StepResult
+from taskyard.contract.workflows import GIVEN_UP
 from taskyard.journal import facts
 from taskyard.journal.state import State, begin
 from taskyard.journal.step_state import EachStep, Phase, StepState
 from taskyard.journal.waits import Wait
 
 StepStatus = Literal[
-    "pending", "running", "waiting", "completed", "reused", "failed", "skipped", "not_taken", "cancelled", "planned"
+    "pending",
+    "running",
+    "waiting",
+    "completed",
+    "reused",
+    "failed",
+    "skipped",
+    "not_taken",
+    "cancelled",
+    "planned",
+    "dropped",
 ]
+"""A call is `dropped` if it ended because its workflow no longer waited for it, which is no fault."""
 
 _UNREAD = ("secrets", "input", "output", "data", "artifacts")
 """No status depends on these fields. A follower may not read the first, and the others can be very large."""
@@ -101,7 +113,9 @@ class Progress:
             return False
         listed, seen = ({(each.task_id, each.step, each.id) for each in source.approvals} for source in (result, state))
         is_same = listed == seen and result.pauses == state.pauses
-        needs_no_service = result.waiting_for in (None, "timer") or str(result.waiting_for).startswith("signal:")
+        needs_no_service = result.waiting_for in (None, "timer", "code") or str(result.waiting_for).startswith(
+            "signal:"
+        )
         # A tool that waits for its sub-task is still running, so the Result names that tool's agent.
         is_idle = needs_no_service or any(subtask for _, subtask in state.waits)
         return is_idle and is_same and all(step.outcome for step in state.work if step.id in result.results)
@@ -147,7 +161,13 @@ def status_of(result: StepResult) -> StepStatus:
     return "not_taken" if result.outcome is Outcome.NOT_TAKEN else _ended_as(result.error)
 
 
+def is_given_up(code: str, message: str) -> bool:
+    return code == "skipped" and message.startswith(GIVEN_UP)
+
+
 def _ended_as(error: Error | None) -> StepStatus:
+    if error and is_given_up(error.code, error.message):
+        return "dropped"
     return "completed" if error is None else "skipped" if error.code == "skipped" else "failed"
 
 

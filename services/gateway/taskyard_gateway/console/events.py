@@ -8,7 +8,7 @@ import msgspec
 from taskyard import Event
 from taskyard.journal.progress import Progress
 
-_DRAWN = ("steps", "not_taken", "pauses", "question", "reused")
+_DRAWN = ("steps", "not_taken", "pauses", "question", "reused", "calls")
 """The fields that the page draws a plan from. A long loop, or its undos, makes them too large for an event."""
 
 

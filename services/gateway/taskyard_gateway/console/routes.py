@@ -75,7 +75,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
             reader = EventReader(partial(read_as, owner or request.state.caller))
             async with (
                 gateway.client_for_task(request.state.caller, task_id, owner) as client,
-                client.connection.follow(task_id, owner=owner or None) as updates,
+                client.connection.follow(task_id, owner=owner or None, notes=True) as updates,
             ):
                 async for update in updates:
                     if not isinstance(update, dict):

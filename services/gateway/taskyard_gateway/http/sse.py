@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from taskyard.client.following import Update
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
+from taskyard.contract.result import StepNote
 from taskyard_gateway.http.waiting import while_connected
 
 KEEP_ALIVE = ServerSentEvent(comment="keep-alive", sep="\n").encode()
@@ -26,6 +27,8 @@ def update_frame(update: Update, **extra: Any) -> bytes:
     """An update as REST and the console send it. An event's id is its `seq`, from which a client resumes."""
     if isinstance(update, dict):
         return frame({**update, **extra}, id=str(update["seq"]))
+    if isinstance(update, StepNote):
+        return frame(update, event="progress")
     return KEEP_ALIVE if update is None else frame({"text": update}, event="text")
 
 

@@ -1,9 +1,10 @@
-"""Tells why a task is idle: it needs a person, sleeps, or waits for a signal."""
+"""Tells why a task is idle: it needs a person, sleeps, or waits for a signal or for code."""
 
+import itertools
 import time
 
 from taskyard import Event
-from taskyard.contract.result import Pause, Result
+from taskyard.contract.result import Pause, ProgressNote, Result, StepNote
 from taskyard.contract.steps.timing import rfc3339
 
 _SHORT_SECONDS = 30
@@ -28,19 +29,32 @@ def may_need_person(event: Event) -> bool:
 
 
 def is_long_pause(result: Result) -> bool:
-    """Whether the task only sleeps or waits for signals, and none of that ends by itself soon."""
-    is_idle = result.waiting_for == "timer" or (result.waiting_for or "").startswith("signal:")
+    """Whether the task only sleeps, or waits for signals or code, and none of that ends by itself soon."""
+    is_idle = result.waiting_for in ("timer", "code") or (result.waiting_for or "").startswith("signal:")
     return is_idle and all(pause.expires_at > time.time() + _SHORT_SECONDS for pause in result.pauses)
 
 
 def describe_pauses(result: Result) -> list[str]:
     """A sentence for each of the sleeps and waits that end first. Questions are left out."""
-    pauses = sorted((pause for pause in result.pauses if not pause.question), key=lambda pause: pause.expires_at)
+    pauses = sorted(
+        (pause for pause in result.pauses if not pause.question), key=lambda pause: (not pause.code, pause.expires_at)
+    )
     more = [f"{len(pauses) - _MOST_NAMED:,} more steps sleep or wait."] if len(pauses) > _MOST_NAMED else []
     return [*map(_describe, pauses[:_MOST_NAMED]), *more]
 
 
+def describe_notes(result: Result) -> list[str]:
+    """What the first few steps that are under way last said of their progress."""
+    return [describe_note(*each) for each in itertools.islice(result.progress.items(), _MOST_NAMED)]
+
+
+def describe_note(step: str, note: ProgressNote | StepNote) -> str:
+    return f"{step}: {note.text}" + ("" if note.fraction is None else f" ({note.fraction:.0%})")
+
+
 def _describe(pause: Pause) -> str:
+    if pause.code:
+        return f"The step {pause.step!r} waits for a replica whose code matches its history. {pause.code}"
     what = f"waits for the signal {pause.signal!r}" if pause.signal else "sleeps"
     if pause.tool:
         what = f"waits for its caller to run {pause.tool}, and to send the signal {pause.signal!r},"

@@ -1,5 +1,6 @@
 """The `Callers` port, over NATS."""
 
+import contextlib
 import logging
 import re
 from functools import partial
@@ -9,11 +10,11 @@ import msgspec
 
 from taskyard.bus import blobs, streams
 from taskyard.bus.bucket import Bucket
-from taskyard.bus.connection import Bus
+from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import Words, encode
-from taskyard.contract.result import BlobRef, Result
+from taskyard.contract.result import BlobRef, Result, StepNote
 from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard.runtime.service import current_node
@@ -64,6 +65,10 @@ class NatsCallers:
     async def send_words(self, state: State, words: Words) -> None:
         subject = subjects.text(state.caller, state.task_id)
         await self._bus.publish(subject, words.text.encode(), {subjects.OFFSET: str(words.offset)})
+
+    async def send_note(self, state: State, note: StepNote) -> None:
+        with contextlib.suppress(UnavailableError):
+            await self._bus.publish(subjects.progress(state.caller, state.task_id), encode(note))
 
     async def keep_rejection(self, caller: str, result: Result) -> None:
         key = f"{caller}.{subjects.encode_id(result.task_id)}"

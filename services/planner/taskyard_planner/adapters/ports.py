@@ -19,7 +19,7 @@ from taskyard.contract.messages import (
     SubTaskRequest,
     Words,
 )
-from taskyard.contract.result import Result
+from taskyard.contract.result import Result, StepNote
 from taskyard.contract.task import Step
 from taskyard.contract.workflows import WorkflowReply, WorkflowRequest
 from taskyard.journal.facts import Park
@@ -160,6 +160,9 @@ class Callers(Protocol):
 
     async def send_words(self, state: State, words: Words) -> None:
         """Pass on a piece of an answer that a model is writing."""
+
+    async def send_note(self, state: State, note: StepNote) -> None:
+        """Pass on a running tool's note of progress."""
 
     async def keep_rejection(self, caller: str, result: Result) -> None:
         """Store a rejection under its task's id, for a caller who left no inbox."""

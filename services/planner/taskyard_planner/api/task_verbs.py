@@ -160,4 +160,6 @@ async def _journal(request: Request[Any], task: AboutTask) -> Journal:
 
 def _result(request: Request[Any], state: State) -> Result:
     request.about = state
-    return result_of(state, secrets=request.caller == state.caller, exact=True)
+    result = result_of(state, secrets=request.caller == state.caller, exact=True)
+    result.progress = result.progress | request.context.notes.of_task(state)
+    return result

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from taskyard.contract import workflows
-from taskyard.contract.messages import RouteReply
+from taskyard.contract.messages import NOTE_CHARS, RouteReply
 from taskyard.contract.references import escape
 from taskyard.contract.result import PlanStep
 from taskyard.contract.task import Step
@@ -13,7 +13,7 @@ from taskyard.contract.workflows import ANSWER_SIGNAL, Ask
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import WorkflowStep
-from taskyard.telemetry.masking import conceal
+from taskyard.telemetry.masking import scrub, scrub_pieces
 from taskyard_planner.engine.inputs import Inheritance, Planned, WorkflowAsked
 from taskyard_planner.engine.plan import make_plan
 
@@ -62,7 +62,7 @@ def plan_of(state: State, workflow: WorkflowStep, asks: Sequence[Ask], given: Wo
             shown.workflow, call.step = workflow.id, name
             plan.steps.append(shown)
         elif ask.kind == "progress":
-            call.value = ask.value | {"text": conceal(ask.value["text"], (), state.known_secrets)}
+            call.value = ask.value | {"text": _masked_note(ask.value["text"], state)}
         else:
             call.value = now if ask.name == "now" else ask.value  # Replicas' clocks may differ from the journal's.
             call.optional = ask.name == workflows.DEFAULT
@@ -73,3 +73,8 @@ def plan_of(state: State, workflow: WorkflowStep, asks: Sequence[Ask], given: Wo
         plan.calls.append(call)
     plan.secrets = msgspec.to_builtins(secrets) or None
     return plan
+
+
+def _masked_note(text: str, state: State) -> str:
+    """A note that was cut short may end in a part of a secret."""
+    return (scrub_pieces if len(text) >= NOTE_CHARS else scrub)(text, state.known_secrets)

@@ -7,14 +7,24 @@ import msgspec
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import ATTEMPT_FORMAT, Attempt, AttemptReply, SubTaskRequest, encode, step_key
-from taskyard.contract.result import Spent
+from taskyard.contract.messages import (
+    ATTEMPT_FORMAT,
+    Attempt,
+    AttemptNote,
+    AttemptReply,
+    SubTaskRequest,
+    encode,
+    step_key,
+)
+from taskyard.contract.result import Spent, StepNote
 from taskyard.contract.workflows import WorkflowRequest
+from taskyard.journal.step_state import LocalStep, StepState, WorkflowStep
 from taskyard.telemetry.masking import found_in
+from taskyard_planner.adapters.agents.notes import masked
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.ports import AttemptId, FromAgent
 from taskyard_planner.adapters.telemetry import spans
-from taskyard_planner.engine import filling
+from taskyard_planner.engine import calls, filling
 from taskyard_planner.engine.commands import Authorize, SendAttempt
 from taskyard_planner.runtime import tool_requests
 from taskyard_planner.runtime.passing import Steering
@@ -48,7 +58,11 @@ class AttemptSender:
 
     async def run(self) -> None:
         context, state, send = self._context, self._runner.state, self._send
-        with self._agents.listen(self._id, self._on_message), self._channel or contextlib.nullcontext():
+        with (
+            self._agents.listen(self._id, self._on_message),
+            context.notes.listen(self._id.agent, self._id.run, send.step, send.attempt, self._on_note),
+            self._channel or contextlib.nullcontext(),
+        ):
             if send.token is None and await self._agents.is_queued(self._id):
                 await self._steering.aim()
                 await self._get_reply(queued=True)  # An earlier planner's copy is still queued or running.
@@ -218,6 +232,18 @@ class AttemptSender:
                 self._channel.receive(message, inbox)
         elif self._step.role == "answer":
             self._context.node.spawn(self._context.callers.send_words(self._runner.state, message))
+
+    def _on_note(self, note: AttemptNote) -> None:
+        state = self._runner.state
+        step: StepState | None = state.steps[note.step]
+        if note.key:
+            local = state.steps.get(calls.id_of(step, note.key)) if isinstance(step, WorkflowStep) else None
+            step = local if isinstance(local, LocalStep) else None
+        if step and step.is_running:
+            shown = masked(state, note)
+            self._context.node.spawn(
+                self._context.callers.send_note(state, StepNote(step.id, shown.text, shown.fraction))
+            )
 
     def _set_reply(self, reply: AttemptReply) -> None:
         if self._reply is None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters import ports
 from taskyard_planner.adapters.agents.backlogs import Backlogs
+from taskyard_planner.adapters.agents.notes import HeardNotes
 from taskyard_planner.adapters.agents.roll_call import RollCalls
 from taskyard_planner.adapters.recent_journals import RecentJournals
 from taskyard_planner.adapters.stores.blobs import BlobStore
@@ -43,6 +44,7 @@ class PlannerContext:
     crashes: CrashCounts
     roll_calls: RollCalls
     backlogs: Backlogs
+    notes: HeardNotes
 
     def __post_init__(self) -> None:
         self.settings = settings = self.node.settings

@@ -28,4 +28,5 @@ def main(argv: list[str]) -> int:
 def _row(tool: ToolInfo) -> tuple[str, ...]:
     schema = tool["input_schema"]
     fields = (name if name in schema.get("required", ()) else f"{name}?" for name in schema.get("properties", ()))
-    return ", ".join(tool["capabilities"]), tool["name"], tool["agent"], tool["scope"], tool["risk"], ", ".join(fields)
+    name = f"{tool['name']} (workflow)" if tool.get("workflow") else tool["name"]
+    return ", ".join(tool["capabilities"]), name, tool["agent"], tool["scope"], tool["risk"], ", ".join(fields)

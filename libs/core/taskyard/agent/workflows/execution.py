@@ -14,7 +14,7 @@ from typing import Any
 from taskyard.agent.workflows import differences, idleness
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import AttemptReply
-from taskyard.contract.workflows import Ask, Drop, Item, Record, Report, Version, branch_of, has_own_key
+from taskyard.contract.workflows import GIVEN_UP, Ask, Drop, Item, Record, Report, Version, branch_of, has_own_key
 from taskyard.telemetry import tracing
 
 LocalFunction = Callable[[], Awaitable[AttemptReply]]
@@ -23,7 +23,7 @@ _Waits = dict[asyncio.Task[Any], asyncio.Future[Any] | None]
 SETTLING_TURNS = 12
 """Turns of the event loop in which a workflow's tasks take in one result, and get to their next calls."""
 _MOST_REFUSALS = 1000
-_NOT_RUN = Error("skipped", "Its workflow no longer waits for it.")
+_NOT_RUN = Error("skipped", GIVEN_UP)
 
 _owner: contextvars.ContextVar["Execution | None"] = contextvars.ContextVar("execution", default=None)
 """Set in the function's task, and so in every task that it starts."""

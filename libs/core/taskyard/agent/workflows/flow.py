@@ -12,10 +12,11 @@ from typing import Any, NoReturn, TypeVar, overload
 from uuid import UUID, uuid4
 
 from taskyard.agent.context import Context
+from taskyard.agent.notes import Noted, checked_fraction
 from taskyard.agent.workflows import branches, defaults, values
 from taskyard.agent.workflows.execution import Branch, Execution
 from taskyard.contract.errors import CODES, Error, ToolError
-from taskyard.contract.messages import AttemptReply, step_key
+from taskyard.contract.messages import NOTE_CHARS, AttemptReply, step_key
 from taskyard.contract.references import map_strings
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps import timing
@@ -31,7 +32,6 @@ When = float | timedelta | datetime
 
 _NOT_OUTPUT = re.compile(r"\$\{(?!\s*output\s*(?:[.\[][^{}]*)?\})")
 _QUESTION_CHARS = 4000
-_PROGRESS_CHARS = 500
 
 
 class CallError(ToolError):
@@ -57,6 +57,7 @@ class LocalRun:
     key: str
     usd: float = 0.0
     tokens: int = 0
+    note: Callable[[str, float | None], Noted] | None = None
 
 
 RunLocal = Callable[[LocalRun, Callable[[], Awaitable[Any]]], Awaitable[AttemptReply]]
@@ -277,13 +278,19 @@ class Flow:
         """A random number from 0 to 1, which is the same in every replay."""
         return self._then(self._ask("value", "random", key, value=random.random()), float)
 
-    async def progress(self, text: str, fraction: float | None = None) -> None:
-        """Say how far the workflow has come. A replay does not say it again, and may leave it out or change it."""
-        if fraction is not None and not 0 <= fraction <= 1:
-            raise ValueError(f"fraction is {fraction}, and must be from 0 to 1.")
-        ask = self._ask("progress", "_progress", value={"text": str(text)[:_PROGRESS_CHARS], "fraction": fraction})
+    def progress(self, text: str, fraction: float | None = None) -> Awaitable[None]:
+        """Say how far the workflow has come. A replay does not say it again, and may leave it out or change it.
+
+        Inside a local step it is as `Context.progress`: the note is that step's, and is not recorded.
+        """
+        fraction = checked_fraction(fraction)
+        if local := _local_run.get():
+            return local.note(str(text), fraction) if local.note else Noted()
+        shown = str(text)[:NOTE_CHARS].encode(errors="replace").decode()
+        ask = self._ask("progress", "_progress", value={"text": shown, "fraction": fraction})
         if not self._execution.is_replaying:
             self._execution.note(ask)
+        return Noted()
 
     def continue_as(self, input: Any) -> NoReturn:
         """End this history, and run the workflow afresh on another input. Unread signals and owed undos stay."""

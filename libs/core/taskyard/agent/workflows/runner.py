@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Protocol
 
 import msgspec
 
 from taskyard import clock
 from taskyard.agent.context import Context
+from taskyard.agent.notes import Notes
 from taskyard.agent.outputs import Output, encode_output
 from taskyard.agent.planner_line import PlannerLine
 from taskyard.agent.workflows import differences
@@ -40,6 +42,8 @@ class SuspendedError(Exception):
 
 class Host(Protocol):
     """What a workflow needs of the attempt that it runs in."""
+
+    notes: Notes
 
     def describe(self, error: BaseException) -> str: ...
 
@@ -222,6 +226,7 @@ class WorkflowRunner:
         return reply, _decode_records(await self._line.unpack(reply.records))
 
     async def _run_local(self, local: LocalRun, function: Callable[[], Awaitable[Any]]) -> AttemptReply:
+        local.note = partial(self._host.notes.take, key=local.key)
         with self._host.local_span(local.name) as span:
             try:
                 reply = await self._host.success(encode_output(await function(), local.name), local.name)
@@ -229,6 +234,8 @@ class WorkflowRunner:
                 self._host.record_failure(span, error)
                 reply = self._host.failure_for(error, local.name)
             span.error = reply.error
+        local.note = None
+        await self._host.notes.end(local.key)
         reply.usd, reply.tokens, reply.instead = local.usd, local.tokens, None
         return reply
 

@@ -2,9 +2,9 @@
 import { fill, h } from "./dom.js";
 import { count, duration, moment, money, words } from "./format.js";
 import { icon } from "./icons.js";
-import { stateOf, titleOf, waitsFor } from "./labels.js";
+import { nameOf, noteOf, stateOf, statusOf, titleOf, waitsFor } from "./labels.js";
 import { address, chip, data, facts, notice, toneOf } from "./parts.js";
-import { runTime, waitTime } from "./record.js";
+import { codeAwaited, runTime, waitTime } from "./record.js";
 
 const MOST_LISTED = 50;
 const URGENT = ["failed", "waiting", "running", "cancelled"];
@@ -33,7 +33,10 @@ export function telling(steps, most) {
 
 /** Changes whenever a step's detail would. */
 export const versionOf = (step) =>
-  step && [step.id, step.status, step.spans, step.notes.length, step.itemTally, step.undoTally, step.paused.size];
+  step && [
+    [step.id, step.status, step.spans, step.notes.length, step.paused.size, step.progress],
+    [step.itemTally, step.undoTally, step.callTally],
+  ];
 
 export function stepDetail(step, task) {
   const { record, result, owner } = task;
@@ -46,7 +49,10 @@ export function stepDetail(step, task) {
       Step: step.id,
       Undoes: step.undoes,
       Condition: step.if && h("code", step.if),
-      Tool: step.tool && [step.tool, step.agent].filter(Boolean).join(" on "),
+      [step.local ? "Local step" : step.calls ? "Workflow" : "Tool"]:
+        step.tool && [step.tool, step.agent].filter(Boolean).join(" on "),
+      Version: step.version != null && String(step.version),
+      Progress: noteOf(step),
       "Sub-task": step.subtask && h("a", { href: address("task", { id: step.subtask, owner }) }, step.subtask),
       Signal: step.pause?.signal && chip(step.pause.signal),
       [step.sleep == null ? "Timeout" : "Until"]: step.pause && moment(step.pause.expires_at * 1e3),
@@ -55,6 +61,7 @@ export function stepDetail(step, task) {
       Ran: runTime(step) !== null && duration(runTime(step)),
       Waited: waitTime(step) !== null && duration(waitTime(step)),
       Tries: step.attempts > 1 && step.attempts,
+      Replays: step.replays,
       Cost: step.spans.length && !isPause && money(step.usd) + (step.tokens ? `, ${count(step.tokens, "token")}` : ""),
       Replica: step.replica,
       Undo: step.undo && chip(step.undo.capability),
@@ -67,13 +74,16 @@ export function stepDetail(step, task) {
     step.pause?.question && h("p.asked", step.pause.question),
     pauses.map((pause) => h("p.quiet", `Its sub-task's step ${sentenceOf(pause)}`)),
     step.notes.map(({ kind, text }) => notice(kind === "Approved" ? "good" : "warn", h("b", kind), " ", text)),
-    step.error && notice("warn", h("b", words(step.error.code)), " ", step.error.message),
+    codeAwaited(step) && notice("hold", h("b", "Waits for other code"), " ", codeAwaited(step).differs),
+    step.error && notice(step.status === "dropped" ? "off" : "warn", h("b", words(step.error.code)), " ", step.error.message),
     step.undoneBy && undoNotice(step.undoneBy),
     step.items ? items(step, task) : values(step, isPause, result),
+    step.calls?.length > 0 && calls(step, task),
   );
 }
 
-export const sentenceOf = (pause) => `${pause.step} ${waitsFor(pause)}, until ${moment(pause.expires_at * 1e3)}.`;
+export const sentenceOf = (pause) =>
+  `${pause.step} ${waitsFor(pause)}` + (pause.code ? `. ${pause.code}` : `, until ${moment(pause.expires_at * 1e3)}.`);
 
 function values(step, isPause, result) {
   const part = (title, body) => h("div", h("h3", title), body);
@@ -84,7 +94,7 @@ function values(step, isPause, result) {
   if (isPause && !step.large) return output && part("Output", data(output));
   return h(
     "div.pair",
-    !isPause && part("Input", data(step.task ?? step.input)),
+    !isPause && !step.local && part("Input", data(step.task ?? step.input)),
     part("Output", output != null ? data(output) : h("p.quiet", step.large ? "Too large for an event." : "None.")),
   );
 }
@@ -93,9 +103,32 @@ const undoWords = ({ status }) => (status === "completed" ? "Undone" : `Undo ${w
 const undoNotice = (undo) =>
   notice(toneOf(undo.status), h("b", undoWords(undo)), ` (${undo.capability}) `, undo.error?.message);
 
+const counts = (tally) => Object.entries(tally).filter(([, n]) => n);
+const named = (tally, name) => counts(tally).map(([status, n]) => [name(status), n.toLocaleString("en")]);
+
+/** Up to `most` of a workflow's calls, in the order in which it made them. */
+export const callsOf = (workflow, most) =>
+  telling(workflow.calls ?? [], most).toSorted((a, b) => a.position - b.position);
+
+/** The timeline lists the calls of a step of the plan, so they are listed here only for an item or an undo. */
+function calls(workflow, task) {
+  let top = workflow;
+  while (top.parent) top = top.parent;
+  const listed = top.loop || top.undoes ? callsOf(workflow, MOST_LISTED) : [];
+  return [
+    facts("facts.tally", {
+      Calls: workflow.calls.length.toLocaleString("en"),
+      ...Object.fromEntries(named(workflow.callTally, words)),
+    }),
+    listed.length > 0 &&
+      h(
+        "div.card.items",
+        listed.map((call) => itemRow(call, task)),
+      ),
+  ];
+}
+
 function items(loop, task) {
-  const counts = (tally) => Object.entries(tally).filter(([, n]) => n);
-  const named = (tally, name) => counts(tally).map(([status, n]) => [name(status), n.toLocaleString("en")]);
   const listed = telling(loop.items, MOST_LISTED);
   const left = loop.items.length - listed.length;
   return [
@@ -116,7 +149,7 @@ function items(loop, task) {
 
 function itemRow(item, task) {
   const [undo, body] = [item.undoneBy, h("div")];
-  const tone = toneOf(item.status);
+  const tone = toneOf(statusOf(item));
   const draw = () => fill(body, stepDetail(item, task));
   // The list is drawn again as the loop goes on, so the item remembers whether it is open.
   if (item.isOpen) draw();
@@ -125,8 +158,8 @@ function itemRow(item, task) {
     { "data-item": item.id, open: !!item.isOpen, ontoggle: ({ target }) => (item.isOpen = target.open) && draw() },
     h(
       "summary",
-      h("span.name", { "data-tone": tone, title: titleOf(item) }, icon(tone), h("b", item.id)),
-      h("span.quiet", item.error?.message ?? (undo && undoWords(undo))),
+      h("span.name", { "data-tone": tone, title: titleOf(item) }, icon(tone), h("b", nameOf(item))),
+      h("span.quiet", item.error?.message ?? noteOf(item) ?? (undo && undoWords(undo))),
       h("span.time", stateOf(item)),
       icon("open"),
     ),

@@ -112,11 +112,12 @@ function lightStep(step, element) {
   element.ariaLabel = element.title = label;
   Object.assign(element.dataset, { status, tone });
   const all = step.items?.length;
+  const done = all ? 1 - openIn(step.itemTally) / all : step.progress?.fraction;
   fill(
     element,
     icon(undo?.tone === "off" ? "undo" : tone),
     h("b", title),
     h("small", h("span", subtitle), h("span", state)),
-    all && !step.ended && h("i.progress", { style: { width: `${100 - (100 * openIn(step.itemTally)) / all}%` } }),
+    done != null && !step.ended && h("i.progress", { style: { width: `${100 * done}%` } }),
   );
 }

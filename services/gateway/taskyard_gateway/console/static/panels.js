@@ -17,7 +17,7 @@ export function panels(me) {
       reconnecting && notice("busy", "Reconnecting. The task goes on, and this page will catch up."),
     ]);
     const stop = !record.finish && record.stop;
-    const pauses = (result?.pauses ?? []).filter((pause) => !pause.question);
+    const pauses = (result?.pauses ?? []).filter((pause) => !pause.question).sort((a, b) => !!b.code - !!a.code);
     showWaits([!!stop, pauses.slice(0, MOST_PAUSES), pauses.length], () => [
       stop && notice("warn", `${causeOf(stop)} The task has stopped, and what it did is being undone.`),
       pauses.length > 0 && notice("hold", pauseLines(pauses, result.task_id)),

@@ -15,6 +15,8 @@ const TONES = {
   cancelled: "off",
   skipped: "off",
   not_taken: "off",
+  dropped: "off",
+  caught: "warn",
 };
 
 export const toneOf = (status) => TONES[status] ?? "idle";

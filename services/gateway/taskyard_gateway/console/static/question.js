@@ -12,6 +12,7 @@ export function questionCard({ question, caller }, me, answered) {
   const [link, problems] = [h("a", { href: address("task", { id, owner }) }, id), h("div")];
   const choices = choicesOf(schema);
   const isText = !schema || schema.type === "string";
+  const number = { integer: "A whole number", number: "A number" }[schema?.type];
   const footer = h("footer", { tabindex: -1 }, choices ? buttons() : field());
   const node = h(
     "article.card.question",
@@ -39,7 +40,8 @@ export function questionCard({ question, caller }, me, answered) {
   function field() {
     const button = action("button.button.primary", "Answer", problems, async () => send(read(input.value)));
     const onkeydown = (event) => event.key === "Enter" && !event.isComposing && button.click();
-    const input = h("input", { "aria-label": "Answer", placeholder: isText ? "Your answer" : "JSON", onkeydown });
+    const placeholder = isText ? "Your answer" : (number ?? "JSON");
+    const input = h("input", { "aria-label": "Answer", placeholder, onkeydown });
     return [input, button];
   }
 
@@ -48,7 +50,7 @@ export function questionCard({ question, caller }, me, answered) {
     try {
       return isText ? text : parse(text);
     } catch (error) {
-      throw new Problem(`The answer must be JSON. ${error.message}`);
+      throw new Problem(number ? `Type ${number.toLowerCase()}.` : `The answer must be JSON. ${error.message}`);
     }
   }
 

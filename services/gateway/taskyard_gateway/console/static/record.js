@@ -5,7 +5,7 @@ const UNDO = ".undo";
 
 export class TaskRecord {
   events = [];
-  /** The plan's steps. `all` also has the loops' items and the undos. */
+  /** The plan's steps. `all` also has the loops' items, the workflows' calls and the undos. */
   steps = new Map();
   all = new Map();
   undos = [];
@@ -17,6 +17,8 @@ export class TaskRecord {
   #leaves = [];
   #reused = {};
   #signals = new Map();
+  /** The latest route of each capability that a workflow has called. An event has one only if it has changed. */
+  #callRoutes = {};
 
   add(event) {
     this.events.push(event);
@@ -26,6 +28,7 @@ export class TaskRecord {
     if (type === "start")
       this.start = { ...data, time, caller: event.caller, queued: Math.min(data.queued_at * 1e3, time) };
     else if (type === "plan" && data.undoes) this.#undos(data, time);
+    else if (type === "plan" && data.workflow) this.#calls(this.all.get(data.workflow), data, time);
     else if (type === "plan") this.#plan(data, time);
     else if (type === "signal") this.#signals.set(`${data.name} ${data.signal_id}`, data);
     else if (type === "stop" || type === "finish") this[type] = { ...data, time };
@@ -33,9 +36,16 @@ export class TaskRecord {
     else if (type === "wait_ended" && step) endWait(step, this.#signals.get(`${step.pause.signal} ${data.signal_id}`));
     else if (step) addTo(step, type, data, time);
     if (type === "grant") this.scopes.add(data.scope);
-    if (type === "revise") this.revisions++;
+    if (type === "revise" && data.action !== "replay") this.revisions++;
     for (const [id, status] of Object.entries(event.statuses))
       if (this.all.has(id)) setStatus(this.all.get(id), status, time);
+  }
+
+  /** Takes a step's note of progress. That of an item shows on its loop too. */
+  note({ step: id, text, fraction }) {
+    const step = this.all.get(id);
+    if (step) step.progress = { text, fraction };
+    if (step?.loop) step.loop.progress = { text: `${id}: ${text}` };
   }
 
   /** `tallies` are the counts by status that the step is one of. */
@@ -60,6 +70,19 @@ export class TaskRecord {
     }
     const followed = new Set(steps.flatMap(({ id }) => [...this.steps.get(id).after]));
     this.#leaves = steps.map(({ id }) => id).filter((id) => !followed.has(id));
+  }
+
+  #calls(workflow, { steps, calls, routes, reused }, time) {
+    if (!workflow) return;
+    Object.assign(this.#callRoutes, routes);
+    const tallies = [(workflow.callTally ??= {})];
+    workflow.calls ??= [];
+    for (const step of steps ?? []) {
+      const taken = reused && Object.hasOwn(reused, step.id) && reused[step.id];
+      const more = { ...taken, parent: workflow, position: workflow.calls.length, tallies };
+      workflow.calls.push(this.#add(step, time, { ...more, prices: pricesOf(step, this.#callRoutes) }));
+    }
+    for (const { kind, value } of calls ?? []) if (kind === "progress") workflow.progress = value;
   }
 
   #items(loop, { count, not_taken: left = [] }, time) {
@@ -90,6 +113,8 @@ const pricesOf = (step, routes) => new Map(routes?.[step.capability]?.tools?.map
 
 /** How many of a tally have one of these statuses. */
 export const among = (tally, ...statuses) => statuses.reduce((sum, status) => sum + (tally[status] ?? 0), 0);
+/** Its `suspend`, if the step is a workflow that waits for other code. */
+export const codeAwaited = (step) => step.status === "waiting" && step.suspended?.reason === "code" && step.suspended;
 export const openIn = (tally) => among(tally, ...OPEN);
 
 function setStatus(step, status, time) {
@@ -128,7 +153,8 @@ function open(step, kind, time) {
 
 function addTo(step, type, data, time) {
   const note = (kind, text) => step.notes.push({ kind, text });
-  const charged = step.loop ? [step, step.loop] : [step];
+  const charged = [];
+  for (let each = step; each; each = each.loop ?? each.parent) charged.push(each);
   switch (type) {
     case "route":
       step.reason = data.reason;
@@ -175,9 +201,24 @@ function addTo(step, type, data, time) {
       break;
     case "dispatch":
       open(step, data.expires_at ? "wait" : "run", time);
+      if (step.suspended) step.replays = (step.replays ?? 0) + 1;
+      else step.progress = null;
+      step.suspended = null;
       if (data.expires_at) step.pause = { tool: data.tool, expires_at: data.expires_at };
       Object.assign(step, { tool: data.tool, agent: data.agent, subtask: data.subtask });
-      Object.assign(step, { attempts: data.attempt, input: data.input ?? step.input });
+      Object.assign(step, { attempts: data.attempt - (step.replays ?? 0), input: data.input ?? step.input });
+      break;
+    case "execution":
+      step.version ??= data.version;
+      step.replica = data.replica;
+      step.callTally ??= {};
+      step.calls ??= [];
+      break;
+    case "suspend":
+      step.suspended = data;
+      if (data.reason === "continue") step.version = null;
+      if (["wait", "code"].includes(data.reason)) open(step, "wait", time);
+      else close(step, time);
       break;
     case "observe":
       close(step, time);
@@ -192,6 +233,10 @@ function addTo(step, type, data, time) {
       if (!data.accepted) note("Unmet criteria", data.unmet?.join("; "));
       break;
     case "revise":
+      if (data.action === "replay") {
+        close(step, time);
+        break;
+      }
       note(
         `Revision: ${data.action}`,
         `${data.tool}: ${data.reason} ${data.changes ? JSON.stringify(data.changes) : ""}`,

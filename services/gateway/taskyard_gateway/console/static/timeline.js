@@ -1,13 +1,18 @@
 // When each step waited and ran, and below them, the undos.
-import { queued, stepDetail, telling, versionOf } from "./detail.js";
+import { callsOf, queued, stepDetail, telling, versionOf } from "./detail.js";
 import { fill, h, keyed, slot } from "./dom.js";
 import { count, duration, words } from "./format.js";
 import { icon } from "./icons.js";
-import { statusOf, timeOf, titleOf } from "./labels.js";
+import { nameOf, noteOf, statusOf, timeOf, titleOf } from "./labels.js";
 import { toneOf } from "./parts.js";
 
 const MOST_UNDOS = 100;
+const MOST_CALLS = 50;
+const MOST_LANES = 300;
+const UNTIMED = ["waiting", "dropped", "caught"];
 const KINDS = { queue: "Queued", approval: "Awaiting approval", wait: "Waiting", run: "Running", failed: "Failed try" };
+
+const depthOf = (step) => (step.parent ? depthOf(step.parent) + 1 : 0);
 
 export function timeline() {
   const [axis, own, list, more] = [h("div.axis"), h("div"), h("div"), h("p.quiet.more")];
@@ -23,6 +28,7 @@ export function timeline() {
     const detail = slot(body);
     const refresh = () => node.open && detail([versionOf(step), task.result?.status], () => stepDetail(step, task));
     const node = h("details", { "data-step": step.id, ontoggle: refresh }, summary, body);
+    if (step.parent) node.style.setProperty("--depth", depthOf(step));
     rows.set(step.id, { node, summary, refresh });
     return node;
   }
@@ -52,17 +58,28 @@ export function timeline() {
       { kind: "run", from: start.time },
     ];
     fill(own, h("div.lane", lane(task.result.status, h("b", "Task"), spans, duration(whole))));
-    const listed = [...steps.values(), ...telling(undos, MOST_UNDOS)];
-    const left = undos.length - MOST_UNDOS;
-    fill(
-      more,
-      left > 0 && `The timeline leaves out ${count(left, "undo")}. Those that failed or are under way come first.`,
-    );
+    const listed = [];
+    let [callsLeft, room] = [0, MOST_LANES];
+    function add(step) {
+      listed.push(step);
+      const calls = callsOf(step, Math.min(MOST_CALLS, room));
+      room -= calls.length;
+      callsLeft += (step.calls?.length ?? 0) - calls.length;
+      calls.forEach(add);
+    }
+    steps.forEach(add);
+    listed.push(...telling(undos, MOST_UNDOS));
+    const left = Object.entries({ call: callsLeft, undo: undos.length - MOST_UNDOS }).filter(([, n]) => n > 0);
+    const named = left.map(([noun, n]) => count(n, noun)).join(" and ");
+    fill(more, named && `The timeline leaves out ${named}. Those that failed or are under way come first.`);
     show(listed, row, (step) => step.id);
+    const shown = new Set(listed.map((step) => step.id));
+    for (const id of rows.keys()) if (!shown.has(id)) rows.delete(id);
     for (const step of listed) {
       const { summary, refresh } = rows.get(step.id);
-      const time = (step.status !== "waiting" && timeOf(step)) || words(statusOf(step));
-      const name = [h("b", titleOf(step)), step.id !== titleOf(step) && h("small", step.undoes ?? step.id)];
+      const time = (!UNTIMED.includes(statusOf(step)) && timeOf(step)) || words(statusOf(step));
+      const small = noteOf(step) ?? step.undoes ?? nameOf(step);
+      const name = [h("b", titleOf(step)), small !== titleOf(step) && h("small", { title: small }, small)];
       fill(summary, lane(statusOf(step), name, [...queued(step, task.record), ...step.spans], time), icon("open"));
       refresh();
     }

@@ -15,11 +15,13 @@ export async function watch(id, owner, signal, show) {
   const query = { task_id: id, owner };
 
   function take(item) {
-    if (!item.seq) task.draft += item.text ?? "";
+    if (!item.seq && item.step) record.note(item);
+    else if (!item.seq) task.draft += item.text ?? "";
     else if (item.seq > record.events.length) record.add(item);
   }
 
   async function adopt(result) {
+    for (const [step, note] of Object.entries(result.progress ?? {})) record.note({ step, ...note });
     if (ended(result)) task.tree = await request("console-api/answer", { query, signal });
     show(Object.assign(task, { result, reconnecting: false }));
   }
@@ -39,7 +41,7 @@ export async function watch(id, owner, signal, show) {
 
   /** Only the Result has all that a task waits for, and an approval's exact input, which its event may mask. */
   function outdates({ type, data }) {
-    if (CHANGES_WAITS.test(type) || data?.expires_at) return true;
+    if (CHANGES_WAITS.test(type) || data?.expires_at || data?.action === "replay") return true;
     // A step that ends takes its waits with it, and those of its sub-tasks.
     return STEP_ENDS.includes(type) && [task.result.approvals, task.result.pauses].some((each) => each?.length);
   }
@@ -65,7 +67,7 @@ export async function watch(id, owner, signal, show) {
   }
 }
 
-/** Batches of events and of pieces of a model's answer. EventSource cannot send a key, so this reads the stream itself. */
+/** Batches of events, notes and pieces of an answer. EventSource cannot send a key, so this reads the stream itself. */
 async function* stream(query, signal) {
   const response = await send("console-api/stream", { query, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

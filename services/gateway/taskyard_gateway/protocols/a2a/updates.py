@@ -7,6 +7,8 @@ from a2a.types import Artifact, Task, TaskArtifactUpdateEvent, TaskState, TaskSt
 from starlette.requests import Request
 
 from taskyard import Event
+from taskyard.client.following import notes_in
+from taskyard.contract.result import ProgressNote, StepNote
 from taskyard_gateway.http.waiting import while_connected
 from taskyard_gateway.protocols.a2a import views
 from taskyard_gateway.protocols.a2a.chain import TaskChain
@@ -35,13 +37,22 @@ async def updates(chain: TaskChain, *, sent: bool = False) -> AsyncGenerator[Upd
     """A task's updates. If a message was just `sent`, they end with a status update, however quick the task was."""
 
     def changes_view(event: Event) -> bool:
+        if event["type"] == "taskyard.plan" and "workflow" in event["data"]:
+            return bool(notes_in(event))
+        if event["type"] == "taskyard.revise":
+            return event["data"]["action"] == "replay"
         if event["type"] not in _STEP_CHANGES:
             return event["type"] in _TASK_CHANGES or _may_settle(event)
-        # A loop's items are not in the plan, or in the view. There may be 10,000, and a refresh reads them all.
-        step = dict(event["data"])["step"]
-        return may_need_person(event) or any(each.id == step for each in chain.last.result.plan)
+        # A loop's items are not in the view, nor are a workflow's calls but for their waits and notes. There may be
+        # 10,000, and a refresh reads them all.
+        step, result = str(dict(event["data"])["step"]), chain.last.result
+        if may_need_person(event) or step in result.progress:
+            return True
+        if "." in step:
+            return event["type"] == "taskyard.wait" or any(each.step == step for each in result.pauses)
+        return any(each.id == step for each in result.plan)
 
-    async with aclosing(_follow(chain, changes_view)) as changes:
+    async with aclosing(_follow(chain, changes_view, notes=True)) as changes:
         await anext(changes, None)
         shown = task = views.task_view(chain)
         if sent and is_settled(task):
@@ -79,18 +90,26 @@ def _may_settle(event: Event) -> bool:
     return event["type"] in ("taskyard.finish", "taskyard.park") or may_need_person(event)
 
 
-async def _follow(chain: TaskChain, matters: Callable[[Event], bool]) -> AsyncGenerator[str | None]:
-    """Gives pieces of the answer, and None once it has subscribed and after the refresh for each event that matters."""
+async def _follow(
+    chain: TaskChain, matters: Callable[[Event], bool], *, notes: bool = False
+) -> AsyncGenerator[str | None]:
+    """Gives pieces of the answer, and None once it has subscribed and after each note or event that matters."""
     if chain.withdrawn or chain.last.result.status != "running":
         return
     task_id, listening = chain.last.result.task_id, False
-    async with chain.client.connection.follow(task_id, after=len(chain.last.events), owner=chain.owner) as items:
+    async with chain.client.connection.follow(
+        task_id, after=len(chain.last.events), owner=chain.owner, notes=notes
+    ) as items:
         async for item in items:
             if not listening:
                 listening = True
                 yield None
             if isinstance(item, str):
                 yield item
+            elif isinstance(item, StepNote):
+                if item.step not in chain.last.result.results:
+                    chain.last.result.progress[item.step] = ProgressNote(item.text, item.fraction)
+                    yield None
             elif item and item["seq"] > len(chain.last.events) and matters(item):
                 await chain.refresh()
                 yield None

@@ -11,8 +11,9 @@ from taskyard import Event
 from taskyard.contract.result import PendingCall, Result
 from taskyard.contract.steps.timing import rfc3339
 from taskyard_gateway.protocols.a2a.chain import ChainedTask, TaskChain, digest
-from taskyard_gateway.protocols.pauses import describe_pauses
+from taskyard_gateway.protocols.pauses import describe_notes, describe_pauses
 from taskyard_gateway.protocols.questions import describe_question
+from taskyard_gateway.protocols.steps import without_calls
 
 ANSWER = "answer"
 DATA_DEPTH = 20
@@ -58,10 +59,10 @@ def task_view(chain: TaskChain) -> Task:
         status.state = TaskState.TASK_STATE_CANCELED
         task.status.CopyFrom(status)
         return task
-    if result.status != "running" or result.pauses or chain.is_stopping:
+    if result.status != "running" or result.pauses or result.progress or chain.is_stopping:
         status.message.CopyFrom(_status_message(chain, chain.last))
     task.status.CopyFrom(status)
-    task.artifacts.extend(_artifacts(result))
+    task.artifacts.extend(_artifacts(without_calls(result)))
     task.metadata.update({"taskyard": msgspec.to_builtins({name: getattr(result, name) for name in _REPORTED})})
     return task
 
@@ -85,17 +86,21 @@ def _changes(chained: ChainedTask) -> list[Event]:
 
 def _status_message(chain: TaskChain, chained: ChainedTask) -> Message:
     """The status message. It says all that a user must know, since some clients show nothing else."""
-    result, data = chained.result, list[Part]()
+    result, data = without_calls(chained.result), list[Part]()
     if not result.finished:
         lines, data = _waits(chain)
+        lines += describe_notes(result)
     elif result.status == "partial":
         failures = (f"{step}: {each.error.message}" for step, each in result.results.items() if each.error)
         lines = ["Only some steps succeeded. The artifacts have what they gave.", *failures]
     else:
         summaries = {"completed": "Completed.", "planned": "This was a dry run, and no tool was called."}
         lines = [summaries.get(result.status) or result.answer or result.status]
-    lines += [f"Warning: {warning}" for warning in result.warnings]
+    said = tuple(pause.code for pause in result.pauses if pause.code)
+    lines += [f"Warning: {warning}" for warning in result.warnings if not warning.endswith(said)]
     message_id = f"{result.task_id}-{len(_changes(chained))}"
+    if result.progress:
+        message_id += f"-{digest(result.progress)[:8]}"
     if chain.refusal and chained is chain.last:
         lines, message_id = [chain.refusal, *lines], f"{message_id}-{digest(chain.refusal)[:8]}"
     return message(chain, message_id, [Part(text="\n\n".join(lines)), *data])
@@ -121,6 +126,7 @@ def _waits(chain: TaskChain) -> tuple[list[str], list[Part]]:
         "questions": [msgspec.to_builtins(each) | {"name": name} for name, each in questions.items()],
         "tool_calls": calls,
         "pauses": [each for each in result.pauses if not each.question],
+        "progress": result.progress,
     }
     others = msgspec.structs.replace(result, pauses=[each for each in result.pauses if not each.tool])
     return lines + describe_pauses(others), [_data({kind: each for kind, each in listed.items() if each})]

@@ -1,5 +1,6 @@
 """A task as the events of an AG-UI run."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
@@ -10,7 +11,8 @@ from ag_ui import core
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import CALLER_AGENT
 from taskyard.contract.messages import encode
-from taskyard.contract.result import Approval, Question, Result
+from taskyard.contract.result import Approval, Question, Result, StepNote
+from taskyard.journal.step_state import UNDO_SUFFIX
 from taskyard_gateway.protocols.agui.runs import RunTask, call_id, digest, interrupt_id
 from taskyard_gateway.protocols.caller_tools import is_call
 from taskyard_gateway.protocols.pauses import describe_pauses
@@ -47,9 +49,12 @@ class TaskEvents:
     def waits_for_client(self) -> bool:
         return bool(self._result.tool_calls or self._result.approvals or self._result.questions)
 
-    def of(self, item: StepEvent | str | Result) -> Iterator[core.BaseEvent]:
+    def of(self, item: StepEvent | StepNote | str | Result) -> Iterator[core.BaseEvent]:
         if isinstance(item, StepEvent):
             return self._step(item)
+        if isinstance(item, StepNote):
+            value = {"task_id": self._task_id} | msgspec.to_builtins(item)
+            return iter([core.CustomEvent(name="taskyard.progress", value=value)])
         return self._write(item) if isinstance(item, str) else self._close(item)
 
     def _step(self, change: StepEvent) -> Iterator[core.BaseEvent]:
@@ -61,7 +66,7 @@ class TaskEvents:
         if step not in self._open:
             self._open.append(step)
             yield core.StepStartedEvent(step_name=step)
-        if event["type"] == "taskyard.wait":
+        if event["type"] in ("taskyard.wait", "taskyard.suspend"):
             yield self._custom(change)
         elif event["type"] == "taskyard.dispatch":
             self._attempts[step] = event["data"]["attempt"]
@@ -167,12 +172,13 @@ def _is_shown(task_id: str, approval: Approval) -> bool:
 
 
 def _capability_of(result: Result, name: str) -> str | None:
-    """That of a step, an item or an undo of the plan. None for a model's own step, or the undo of a sub-task's."""
-    planned, _, rest = name.partition(".")
-    step = next((step for step in result.plan if step.id == planned.partition("[")[0]), None)
-    if step is None or not rest:
+    """That of a step, a call, an item or an undo. None for a model's own step, or the undo of a sub-task's."""
+    planned = name.removesuffix(UNDO_SUFFIX)
+    names = (planned, re.sub(r"\[[0-9]+\]\Z", "", planned))  # A call's key is in brackets too.
+    step = next((step for each in names for step in result.plan if step.id == each), None)
+    if step is None or planned == name:
         return step.capability if step else None
-    return step.undo.capability if step.undo and rest == "undo" else None
+    return step.undo.capability if step.undo else None
 
 
 def _question(task_id: str, question: Question) -> core.Interrupt:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from taskyard import TaskyardError
 from taskyard.client.admin import AdminClient
 from taskyard.contract.errors import Error
-from taskyard.contract.result import Result, rejected
+from taskyard.contract.result import Result, StepNote, rejected
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_of
 from taskyard_gateway.http.sse import KEEP_ALIVE, event_stream
@@ -56,7 +56,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
 
 async def _follow(
     client: AdminClient, run_task: RunTask, request: Request, *, is_last: bool
-) -> AsyncGenerator[StepEvent | str | Result | None]:
+) -> AsyncGenerator[StepEvent | StepNote | str | Result | None]:
     """A task's updates. A long pause does not hold up the message that came after it."""
 
     async def submit() -> None:

@@ -13,13 +13,13 @@ from mcp.server import ServerRequestContext
 
 from taskyard import TaskyardError
 from taskyard.client.admin import AdminClient
-from taskyard.contract.result import Question, Result
+from taskyard.contract.result import Question, Result, StepNote
 from taskyard.contract.task import Id
 from taskyard.telemetry import propagation, tracing
 from taskyard_gateway.protocols.mcp.forms import answer_of, form_of
 from taskyard_gateway.protocols.mcp.progress import Notes
 from taskyard_gateway.protocols.mcp.replies import how_to_get_outcome
-from taskyard_gateway.protocols.pauses import is_long_pause, needs_person
+from taskyard_gateway.protocols.pauses import describe_note, is_long_pause, needs_person
 from taskyard_gateway.protocols.questions import answer_in, open_questions, send_answer
 from taskyard_gateway.protocols.steps import StepEvent, follow_steps
 
@@ -113,11 +113,15 @@ class Call:
         submit: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0),
         stops_at: Callable[[Result], bool] = lambda result: needs_person(result) or is_long_pause(result),
     ) -> Result:
-        following = follow_steps(self._client, task_id, submit, self._answered, stops_at=stops_at)
+        following = follow_steps(
+            self._client, task_id, submit, self._answered, stops_at=stops_at, notes_after=self._notes.seen
+        )
         async with contextlib.aclosing(following) as updates:
             while not isinstance(item := await anext(updates), Result):
                 if isinstance(item, StepEvent):
                     await self._notes.step(item)
+                elif isinstance(item, StepNote):
+                    await self._notes.say(describe_note(item.step, item))
                 elif item is None:
                     await self._notes.say(f"Task {task_id} is still running.")
         return item

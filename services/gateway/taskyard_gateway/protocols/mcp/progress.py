@@ -7,7 +7,8 @@ from mcp.server.session import ServerSession
 from taskyard_gateway.protocols.steps import StepEvent
 
 _LOOP_SECONDS = 1.0
-"""The least time between notes of a loop's items."""
+"""The least time between notes of a loop's items, or of a workflow's calls after the first few."""
+_CALLS_IN_FULL = 20
 _ENDINGS = {"completed": "is done", "reused": "is done", "not_taken": "is not taken", "skipped": "is skipped"}
 
 
@@ -15,7 +16,9 @@ class Notes:
     def __init__(self, session: ServerSession) -> None:
         self._session = session
         self._count = 0
-        self._seen = 0
+        self.seen = 0
+        """The `seq` of the last event that it was given."""
+        self._calls = 0
         self._next_item_at = 0.0
 
     async def say(self, message: str) -> None:
@@ -24,10 +27,21 @@ class Notes:
 
     async def step(self, change: StepEvent) -> None:
         """Tell of a change, unless it was told before the call stopped to ask a question."""
-        if change.event["seq"] > self._seen:
-            self._seen = change.event["seq"]
-            if message := self._of_item(change) if change.loop else _of_step(change):
+        if change.event["seq"] > self.seen:
+            self.seen = change.event["seq"]
+            describe = self._of_item if change.loop else self._of_call if change.step.shown.workflow else _of_step
+            if message := describe(change):
                 await self.say(message)
+
+    def _of_call(self, change: StepEvent) -> str | None:
+        """A call is named as it begins. How it ends is for its workflow to judge."""
+        if change.step.just_ended or (message := _of_step(change)) is None:
+            return None
+        self._calls += 1
+        if self._calls > _CALLS_IN_FULL and time.monotonic() < self._next_item_at:
+            return None
+        self._next_item_at = time.monotonic() + _LOOP_SECONDS
+        return message
 
     def _of_item(self, change: StepEvent) -> str | None:
         if not (change.loop and change.loop.items and change.step.just_ended) or time.monotonic() < self._next_item_at:
@@ -42,6 +56,8 @@ def _of_step(change: StepEvent) -> str | None:
     name = f"The undo of {step.undoes}" if step.undoes else change.name
     if step.just_ended:
         return f"{name} {_ENDINGS.get(step.status, 'has failed')}."
+    if event["type"] == "taskyard.suspend":
+        return f"{name} waits for other code. {event['data'].get('differs', '')}"
     if event["type"] == "taskyard.wait":
         if "signal" not in event["data"]:
             return f"{name} sleeps."

@@ -8,8 +8,9 @@ from mcp import types
 from taskyard import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.result import Result
-from taskyard_gateway.protocols.pauses import describe_pauses
+from taskyard_gateway.protocols.pauses import describe_notes, describe_pauses
 from taskyard_gateway.protocols.questions import describe_question, open_questions
+from taskyard_gateway.protocols.steps import without_calls
 
 _REPLY_BYTES = 1_000_000
 """The SDK's client reads no event over 1 MiB."""
@@ -17,10 +18,14 @@ _REPLY_BYTES = 1_000_000
 
 def reply(result: Result, tool: str, notices: Sequence[str]) -> types.CallToolResult:
     texts = [result.answer if result.finished else _how_it_stands(result)]
-    if tool != "ask" and result.status == "completed" and len(result.results) == 1:
+    own = [result.results.get(step.id) for step in result.plan if step.workflow is None]
+    if tool != "ask" and result.status == "completed" and len(own) == 1:
         # Some hosts show a model the text alone, and an answer may leave fields out.
-        texts += [encode(step.output).decode() for step in result.results.values() if step.success]
+        texts += [encode(step.output).decode() for step in own if step and step.success]
     content = msgspec.to_builtins(result)
+    if len(own) < len(result.plan) and len(encode([texts, content])) > _REPLY_BYTES:
+        content = msgspec.to_builtins(without_calls(result))
+        texts.append("The workflows' calls are left out of the Result, since they are too large.")
     if len(encode([texts, content])) > _REPLY_BYTES:
         content = {key: content[key] for key in ("task_id", "status", "error")}
         cut = f"The Result is over {_REPLY_BYTES:,} bytes, so it is left out. The task's id is {result.task_id}."
@@ -51,4 +56,5 @@ def _how_it_stands(result: Result) -> str:
     waits += describe_pauses(result)
     if not (waits or questions):
         waits = ["The task is still running."]
-    return "\n\n".join([*questions, " ".join([*waits, how_to_get_outcome(result.task_id)])])
+    notes = describe_notes(result)
+    return "\n\n".join([*questions, *notes, " ".join([*waits, how_to_get_outcome(result.task_id)])])

@@ -70,7 +70,7 @@ def install(app: FastAPI, gateway: Gateway) -> None:
         async def frames() -> AsyncGenerator[bytes]:
             async with (
                 gateway.client_for_task(request.state.caller, id, owner) as client,
-                client.connection.follow(id, after=int(last_event_id or 0), owner=owner or None) as updates,
+                client.connection.follow(id, after=int(last_event_id or 0), owner=owner or None, notes=True) as updates,
             ):
                 async for update in updates:
                     yield update_frame(update)

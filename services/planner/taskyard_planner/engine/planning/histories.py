@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 import msgspec
 
 from taskyard.contract.errors import Error
-from taskyard.contract.workflows import branch_of
+from taskyard.contract.workflows import GIVEN_UP, branch_of
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import CallState, PauseStep, StepState, ToolStep, WorkflowStep
 from taskyard_planner.engine.steps.kinds import rules_for, with_calls
 
-_NOT_AWAITED = Error("skipped", "Its workflow no longer waits for it.")
+_NOT_AWAITED = Error("skipped", GIVEN_UP)
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.messages import Suspension
 from taskyard.contract.references import nested_deeper
 from taskyard.contract.steps.timing import MAX_WAIT_SECONDS
-from taskyard.contract.workflows import Version
+from taskyard.contract.workflows import GIVEN_UP, Version
 from taskyard.journal import facts
 from taskyard.journal.state import State
 from taskyard.journal.step_state import LocalStep, Phase, StepState, WorkflowStep
@@ -23,7 +23,6 @@ from taskyard_planner.engine.steps.tool import ToolRules
 
 _HISTORIES_OF_FULL_SIZE = 10
 _INPUT_DEPTH = 64
-_GIVEN_UP = "Its workflow no longer waits for it."
 
 
 @dataclass(slots=True)
@@ -205,7 +204,7 @@ class LocalRules(ToolRules):
         if step.is_running:
             observing.record(reaction, step, observing.of_reply(reaction.state, step, given, reaction.limits))
         elif step.phase is not Phase.FAILING:
-            reaction.fail(step, step.error_if_cut_short(None, _GIVEN_UP))
+            reaction.fail(step, step.error_if_cut_short(None, GIVEN_UP))
 
     def lose_worker(self, reaction: Reaction) -> None:
         """Its workflow's attempt has ended. It runs again with the next, unless it may have had its effect."""
@@ -218,7 +217,7 @@ class LocalRules(ToolRules):
             )
             reaction.fail(self.step, Error("outcome_unknown", message))
         elif self.step.dropped:
-            reaction.fail(self.step, self.step.error_if_cut_short(None, _GIVEN_UP))
+            reaction.fail(self.step, self.step.error_if_cut_short(None, GIVEN_UP))
 
 
 def is_stopped(state: State, step: StepState) -> bool:
@@ -235,7 +234,7 @@ def end_if_given_up(reaction: Reaction, call: StepState) -> None:
         goes_on = bool(call.shown.capability) and not (call.wait and call.wait.stops_clock)
         goes_on &= not (isinstance(call, WorkflowStep) and call.tool and call.tool.workflow)
     if not (goes_on or call.outcome):
-        reaction.fail(call, call.error_if_cut_short(None, _GIVEN_UP))
+        reaction.fail(call, call.error_if_cut_short(None, GIVEN_UP))
 
 
 def _naming(call: StepState, error: Error) -> Error:

@@ -105,8 +105,9 @@ export function task({ me, query, signal }) {
     const { record, result } = (latest = task);
     const { start } = record;
     const waiting = result?.waiting_for && !record.steps.size && `Waiting for the ${result.waiting_for}`;
+    const own = result?.plan?.filter((step) => !step.workflow).length;
     showTitle([result?.status, !!start, waiting, record.steps.size], () => [
-      h("h1", start?.text ?? (result?.plan?.length ? `A plan of ${count(result.plan.length, "step")}` : "Task")),
+      h("h1", start?.text ?? (own ? `A plan of ${count(own, "step")}` : "Task")),
       h("p.actions", { role: "status" }, result && status(result.status), h("code", id), waiting),
     ]);
     showActions([result?.status, !!start, !!record.stop], () => result && buttons(task));
