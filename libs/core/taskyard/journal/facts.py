@@ -115,6 +115,11 @@ class WorkflowCall(Struct, kw_only=True, omit_defaults=True):
     """A replay need not ask for it."""
 
 
+class CallEvent(Struct):
+    event: Literal["added", "ended", "dropped"]
+    key: str
+
+
 class Plan(Fact, kw_only=True):
     """Steps to add. A task has more than one of these if a model or a workflow plans it, or if it is undone."""
 
@@ -159,8 +164,8 @@ class Plan(Fact, kw_only=True):
     workflow: str | None = None
     """Set if these steps are calls of the workflow that this step runs."""
     calls: list[WorkflowCall] = []
-    end_order: list[str] = []
-    """The keys of the calls that a retry takes over, in the order in which they ended."""
+    order: list[CallEvent] = []
+    """For the calls that a retry takes over: what happened to each, in the order of the earlier history."""
 
     @property
     def format(self) -> int:

@@ -4,7 +4,7 @@ import bisect
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -324,23 +324,23 @@ class State:
         for asked in plan.calls:
             step = added.get(asked.step or "")
             workflow.calls[asked.key] = CallState(asked, secrets.digests.get(asked.key, asked.digest), step)
-            self._note(workflow, "added", asked.key)
             if step:
                 step.workflow, step.key, step.fault = workflow, asked.key, plan.faults.get(step.id)
             if isinstance(step, LocalStep):
                 step.run_as(workflow.tool, idempotent=asked.idempotent)
             elif asked.kind == "progress":
                 workflow.progress = msgspec.convert(asked.value, ProgressNote)
-        for key in plan.end_order or [asked.key for asked in plan.calls if asked.step is None]:
+        for each in plan.order or _order_of_new(plan.calls):
+            event, key = each.event, each.key
             asked, _, step = workflow.calls[key]
-            if step is None:
-                self._note(workflow, "ended", key)
+            if event == "dropped":
+                self._drop(workflow, key)
+            elif event == "added" or step is None:
+                self._note(workflow, event, key)
             elif asked.error:
                 self._end(step, Outcome.FAILED, asked.error)
             else:
                 self._reuse(step, plan.reused[step.id], secrets)
-            if asked.dropped:
-                self._drop(workflow, key)
         self._moved(workflow, workflow.phase)
         return self._make_ready(list(added.values()))
 
@@ -565,6 +565,12 @@ class State:
         elif self.paused_at is not None:
             self.due = self.deadline + max(0.0, at - self.paused_at)
             self.paused_at, self.resumed_at = None, at
+
+
+def _order_of_new(calls: Sequence[facts.WorkflowCall]) -> Iterator[facts.CallEvent]:
+    """New calls are added together, and those that are no steps end at once."""
+    yield from (facts.CallEvent("added", call.key) for call in calls)
+    yield from (facts.CallEvent("ended", call.key) for call in calls if call.step is None)
 
 
 def _give_up(call: StepState) -> list[StepState]:

@@ -93,7 +93,7 @@ class TaskRunner:
         self._confirmed_at = monotonic()
         self._confirmed = asyncio.Event()
         self._offered: list[asyncio.Event] = []
-        self.on_change: set[Callable[[], None]] = set()
+        self.on_change: list[Callable[[], None]] = []
 
     @property
     def stored(self) -> int:

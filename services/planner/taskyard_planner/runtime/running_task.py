@@ -15,7 +15,7 @@ class RunningTask(Protocol):
     context: PlannerContext
     state: State
     """Read it again after each await, since it may be replaced when another planner has appended."""
-    on_change: set[Callable[[], None]]
+    on_change: list[Callable[[], None]]
     """Each is called when the journal has been written or read."""
 
     @property

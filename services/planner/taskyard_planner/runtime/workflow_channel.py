@@ -58,11 +58,11 @@ class WorkflowChannel:
         self._is_open = True
 
     def __enter__(self) -> None:
-        self._runner.on_change.add(self._wakeup.set)
+        self._runner.on_change.append(self._wakeup.set)
         self._runner.start(self, self._serve)
 
     def __exit__(self, *_: object) -> None:
-        self._runner.on_change.discard(self._wakeup.set)
+        self._runner.on_change.remove(self._wakeup.set)
         self._is_open = False
         self._wakeup.set()
 

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from taskyard import clock
 from taskyard.agent.workflows import differences, idleness
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import AttemptReply
@@ -22,6 +23,8 @@ _Waits = dict[asyncio.Task[Any], asyncio.Future[Any] | None]
 
 SETTLING_TURNS = 12
 """Turns of the event loop in which a workflow's tasks take in one result, and get to their next calls."""
+_PATIENCE_SECONDS = 120.0
+"""How long a replay holds a result back for a busy task. It may be one that never ends, such as a heartbeat."""
 _MOST_REFUSALS = 1000
 _NOT_RUN = Error("skipped", GIVEN_UP)
 
@@ -96,6 +99,7 @@ class Execution:
         self._main: asyncio.Task[Any] | None = None
         self._last_waits: _Waits | None = None
         """What each task waited for when they last looked idle, in an earlier turn."""
+        self._is_patient = True
         self._refusals = 0
         self._is_closed = False
         self._context = contextvars.copy_context()
@@ -103,7 +107,8 @@ class Execution:
         for call in self._calls.values():
             for end in (at + 1 for at, character in enumerate(call.key) if character == "."):
                 self._in_branch[call.key[:end]].append(call.key)
-            if call.added and not call.added.optional:
+            # The task that asked for a call which was given up may now be cancelled before it gets that far.
+            if call.added and not (call.added.optional or call.dropped):
                 self._unclaimed[call.key] = call
 
     # For whoever runs the function.
@@ -178,17 +183,8 @@ class Execution:
         return next(iter(self._waiting), None) if all(self._calls[key].dropped for key in self._waiting) else None
 
     def is_idle(self) -> bool:
-        """Whether the function can do nothing until a call ends. It sets `changed` if it must be asked again.
-
-        A task that has just ended wakes the one that joins it a turn later, and between the two all look idle.
-        So they must be seen to wait for the same things in two turns of the event loop.
-        """
-        if self._results or not idleness.are_idle(tasks := idleness.tasks_with(_owner, self), self._waiting.values()):
-            return False
-        if (waits := {task: idleness.awaited(task) for task in tasks}) == self._last_waits:
-            return True
-        asyncio.get_running_loop().call_soon(self._keep_waits, waits, context=self._context)
-        return False
+        """Whether the function can do nothing until a call ends. It sets `changed` if it must be asked again."""
+        return not self._results and self._stay_idle(idleness.tasks_with(_owner, self))
 
     def finish(self) -> None:
         """The function has ended, so give up the calls of the tasks that it has left behind."""
@@ -255,6 +251,18 @@ class Execution:
     def _call(self, key: str) -> _Call:
         return self._calls.get(key) or self._calls.setdefault(key, _Call(key))
 
+    def _stay_idle(self, tasks: list[asyncio.Task[Any]]) -> bool:
+        """Whether the tasks are idle, and were so in an earlier turn of the event loop.
+
+        A task that has just ended wakes the one that joins it a turn later, and between the two all look idle.
+        """
+        if not idleness.are_idle(tasks, self._waiting.values()):
+            return False
+        if (waits := {task: idleness.awaited(task) for task in tasks}) == self._last_waits:
+            return True
+        asyncio.get_running_loop().call_soon(self._keep_waits, waits, context=self._context)
+        return False
+
     def _keep_waits(self, waits: _Waits) -> None:
         self._last_waits = waits
         self.changed.set()
@@ -290,7 +298,7 @@ class Execution:
             self.outbox += items
             keys = set(map(id, items))
             self._held = [item for item in self._held if id(item) not in keys]
-        for key in list(self._open):
+        for key in sorted(self._open):
             self._run_if_due(self._calls[key])
 
     def _when_stuck(self, describe: Callable[[BaseException], str]) -> None:
@@ -337,11 +345,28 @@ class Execution:
         while self._results:
             for _ in range(SETTLING_TURNS):
                 await asyncio.sleep(0)
+            await self._await_earlier_calls()
             call = self._calls[heapq.heappop(self._results)[1]]
             future = self._waiting.get(call.key)
             if future and call.ended and not (future.done() or self.differs):
                 future.set_result(call.ended)
         self.changed.set()
+
+    async def _await_earlier_calls(self) -> None:
+        """In a replay, hold the next result back until the calls that were made before it ended are made again.
+
+        A task may await other things on its way to one, and the result could have it cancelled first.
+        """
+        turns, began = 0, clock.monotonic()
+        while self._unclaimed and next(iter(self._unclaimed.values())).added_at < self._results[0][0]:
+            tasks = idleness.tasks_with(_owner, self)
+            if not self._is_patient or self.differs or idleness.is_hurried(tasks, self._waiting.values()):
+                return
+            if self._stay_idle(tasks):  # Newer code makes them in another order.
+                return
+            turns += 1
+            await asyncio.sleep(0 if turns <= SETTLING_TURNS else min((clock.monotonic() - began) / 8 + 0.001, 0.25))
+            self._is_patient = clock.monotonic() - began < _PATIENCE_SECONDS
 
     def _run_if_due(self, call: _Call) -> None:
         may_run = not self.differs and (not self._unclaimed or has_own_key(call.key))

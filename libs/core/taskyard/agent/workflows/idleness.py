@@ -24,13 +24,13 @@ def tasks_with(variable: contextvars.ContextVar[Any], value: object) -> list[asy
 def are_idle(tasks: Collection[asyncio.Task[Any]], calls: Collection[asyncio.Future[Any]]) -> bool:
     """Whether each task waits for one of the calls or for another of the tasks, with no time limit of its own."""
     known = {*tasks, *calls}
-    for task in tasks:
-        future, chain = awaited(task), list(_chain(task))
-        if future is None or future.done() or not chain or any(_has_time_limit(*link) for link in chain):
-            return False
-        if not (_ends_with(future, known) or _joins(chain[-1][1])):
-            return False
-    return True
+    return all(_is_blocked(task, known) and not _is_limited(task) for task in tasks)
+
+
+def is_hurried(tasks: Collection[asyncio.Task[Any]], calls: Collection[asyncio.Future[Any]]) -> bool:
+    """Whether a task waits for one of the calls or for another of the tasks, and has a time limit for that."""
+    known = {*tasks, *calls}
+    return any(_is_limited(task) and _is_blocked(task, known) for task in tasks)
 
 
 def awaited(task: asyncio.Task[Any]) -> asyncio.Future[Any] | None:
@@ -41,6 +41,17 @@ def awaited(task: asyncio.Task[Any]) -> asyncio.Future[Any] | None:
 def is_asleep(task: asyncio.Task[Any]) -> bool:
     chain = list(_chain(task))
     return bool(chain) and chain[-1][1].f_code is asyncio.sleep.__code__
+
+
+def _is_blocked(task: asyncio.Task[Any], known: Collection[asyncio.Future[Any]]) -> bool:
+    future, chain = awaited(task), list(_chain(task))
+    if future is None or future.done() or not chain:
+        return False
+    return _ends_with(future, known) or _joins(chain[-1][1])
+
+
+def _is_limited(task: asyncio.Task[Any]) -> bool:
+    return any(_has_time_limit(*link) for link in _chain(task))
 
 
 def _context(task: asyncio.Task[Any]) -> contextvars.Context | None:

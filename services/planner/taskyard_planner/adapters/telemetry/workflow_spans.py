@@ -23,7 +23,7 @@ def ended_by(state: State, at: float, fact: facts.Fact, ended: list[StepState], 
             workflow = state.workflow(fact.step)
             attempt = next(attempt for attempt, found_at in reversed(workflow.code_found.items()) if found_at <= at)
             yield _wait_for_code(workflow, attempt, "replayed")
-        case facts.Plan(workflow=str(name)) if not fact.end_order:  # A retry's would be the earlier task's notes.
+        case facts.Plan(workflow=str(name)) if not fact.order:  # A retry's would be the earlier task's notes.
             for call in fact.calls:
                 if call.kind == "progress":
                     yield _progress(state.steps[name], call.value, with_content)

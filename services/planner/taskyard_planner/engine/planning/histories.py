@@ -68,8 +68,9 @@ class Histories:
                 plan.reused[step.id] = facts.Reused(step.ran_on, shown := self.old.shown_outputs[step.id])
                 if self.old.outputs[step.id] != shown:
                     secrets.outputs[step.id] = self.old.outputs[step.id]
-        plan.end_order = [each.call.asked.key for each in workflow.history if each.event == "ended"]
-        plan.end_order = [key for key in plan.end_order if key in kept]
+        for event, call, _ in workflow.history:
+            if (key := call.asked.key) in kept and event != "started" and (event != "dropped" or kept[key].dropped):
+                plan.order.append(facts.CallEvent(event, key))
         plan.secrets = msgspec.to_builtins(secrets) or None
         return plan if kept else None
 
