@@ -1,0 +1,118 @@
+"""Random workflows give the result and the effects of their code, whatever crashes. SIMULATION_SCALE=50 runs more."""
+
+import itertools
+from dataclasses import replace
+
+import pytest
+
+from taskyard.agent.attempt import AttemptHandler
+from taskyard.agent.workflows.execution import Execution
+from taskyard.journal import facts
+from taskyard_planner.engine import undos
+from taskyard_planner.engine.planning.histories import Histories
+from taskyard_planner.engine.steps.workflow import LocalRules
+from tests.unit.planner import workflow_promises
+from tests.unit.planner.test_simulation import SCALE
+from tests.unit.planner.workflow_programs import DAY, Node, has_effect
+from tests.unit.planner.workflow_simulation import (
+    WorkflowScenario,
+    WorkflowSimulation,
+    retry_scenario,
+    workflow_scenario,
+)
+
+
+def seeds(count):
+    return range(max(1, round(count * SCALE)))
+
+
+def is_rich(scenario):
+    """Whether it has a race, a replay after a long wait, and both kinds of effect."""
+    nodes = scenario.nodes.values()
+    kinds, effects = {node.kind for node in nodes}, {node.kind for node in nodes if has_effect(node)}
+    return "race" in kinds and kinds & {"wait", "ask"} and effects == {"write", "local"}
+
+
+@pytest.mark.parametrize("start", seeds(1))
+@pytest.mark.parametrize(("number", "fault"), list(enumerate(["worker", "planner", "drain"])))
+def test_a_crash_after_any_one_event_changes_no_result_and_no_effect(start, number, fault):
+    scenarios = (workflow_scenario(seed, size=7) for seed in itertools.count(1000 * (3 * start + number)))
+    scenario = replace(next(filter(is_rich, scenarios)), splits_appends=True)
+    journal = WorkflowSimulation(scenario).run().journals["task"]
+
+    for stored in range(1, len(journal)):
+        WorkflowSimulation(scenario, fault=fault, after=stored).run()
+        if fault != "planner" and isinstance(journal[stored - 1].fact, facts.Dispatch):  # And while the step runs.
+            WorkflowSimulation(scenario, fault=fault, after=stored, late=True).run()
+
+
+@pytest.mark.parametrize("seed", seeds(15))
+def test_a_workflow_does_what_its_code_says_whatever_is_lost_and_whoever_crashes(seed):
+    faults = {"crashes": 0.01, "losses": seed % 2 / 100, "splits_appends": seed % 3 > 0}
+    run = WorkflowSimulation(replace(workflow_scenario(seed, size=12), **faults)).run()
+
+    workflow_promises.check_prefixes(run.journals["task"])
+
+
+@pytest.mark.parametrize("seed", seeds(15))
+def test_a_retry_repeats_no_effect_and_ends_as_a_clean_run_or_is_refused(seed):
+    run = WorkflowSimulation(replace(retry_scenario(seed), cancels=0.05 * (seed % 4 == 0))).run()
+
+    workflow_promises.check_prefixes(run.journals[run.roots[-1]])
+
+
+_names = (f"n{number}" for number in itertools.count())
+
+
+def node(kind, *parts, name=None, **details):
+    """A node with a key. In `parts`, a text stands for a leaf of that kind."""
+    bodies = [[node(each) if isinstance(each, str) else each for each in body] for body in parts]
+    return Node(kind, name or next(_names), bodies, keyed=True, **details)
+
+
+LONG_SLEEP = node("sleep", number=DAY)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_replay_cancels_no_task_of_a_group_before_it_has_made_its_calls_again(seed):
+    group = node("task-group", ["idle", "write", "idle", "write"], ["read", "read", "read", "fail"])
+
+    WorkflowSimulation(WorkflowScenario(seed, node("workflow", [node("try", [group]), LONG_SLEEP, "write"]))).run()
+
+
+def test_a_second_retry_still_keeps_a_failure_that_the_workflow_went_on_from():
+    went_on = [node("try", [node("write", name="caught")]), "write"]
+    root = node("workflow", [node("gather", went_on, [node("write", name="last")])])
+    broken = [dict.fromkeys(labels, "invalid_input") for labels in (["caught", "last"], ["last"])]
+
+    run = WorkflowSimulation(WorkflowScenario(0, root, broken=broken, retries=2)).run()
+
+    assert run.state("retry-2").finish.status == "completed"
+
+
+def _cut_short(handler):
+    handler._node.kill()
+
+
+_owed = undos.owed
+_LOCAL = node("workflow", [node("local"), node("write", flag=True), node("write", name="last")])
+_NO_UNDO = node("workflow", ["write", node("write", name="last")])
+_RACE = node("workflow", [node("race", ["idle"], ["idle", "progress"]), "write", LONG_SLEEP])
+_BROKEN = {"broken": [{"last": "invalid_input"}]}
+BREAKS = [
+    ("an effect was repeated", _LOCAL, {}, "worker", (LocalRules, "lose_worker", lambda *_: None)),
+    ("an outcome is unknown", _LOCAL, {}, "drain", (AttemptHandler, "begin_drain", _cut_short)),
+    ("found to differ", _RACE, {}, None, (Execution, "note", lambda *_: None)),
+    ("an undo was lost", _LOCAL, _BROKEN, None, (undos, "owed", lambda *given: _owed(*given)[1:])),
+    ("an effect was repeated", _NO_UNDO, _BROKEN | {"retries": 1}, None, (Histories, "_plan", lambda *_: None)),
+]
+"""What the simulation must say, a workflow, its scenario and its fault, and a way to break the engine."""
+
+
+@pytest.mark.parametrize(("complaint", "root", "details", "fault", "patched"), BREAKS)
+def test_the_simulation_fails_if_the_engine_is_broken(monkeypatch, complaint, root, details, fault, patched):
+    monkeypatch.setattr(*patched)
+
+    with pytest.raises(AssertionError, match=complaint):  # noqa: PT012
+        for seed in range(50):
+            WorkflowSimulation(WorkflowScenario(seed, root, **details), fault=fault, after=fault and 8, late=True).run()
