@@ -153,6 +153,18 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Steps cost over 10 USD in the last hour."}
 
+  - # A rolling deploy holds a task up for two minutes, and a later one strands it
+    interval: 1m
+    input_series:
+      - {series: 'taskyard_tasks_waiting_for_code{instance="a"}', values: 0 1 1 0x9 2x20}
+    alert_rule_test:
+      - {alertname: TaskyardWaitingForCode, eval_time: 12m}
+      - alertname: TaskyardWaitingForCode
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "For 10 minutes, a task has waited for a replica whose workflow matches its history."}
+
   - # One undo fails among many that succeed, and its planner then restarts
     interval: 1m
     input_series:

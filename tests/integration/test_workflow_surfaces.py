@@ -19,6 +19,7 @@ from tests.gateway import RunningGateway
 from tests.integration.test_gateway_a2a import Peer, state
 from tests.integration.test_gateway_agui import Thread, answer
 from tests.mesh import ROOT, Mesh, eventually
+from tests.monitoring import MONITORED, address_of, scrape
 
 POLICY = 'callers: {"*": {scopes: ["*"]}}\noperators: [local]\n'
 
@@ -30,7 +31,7 @@ def mesh(tmp_path_factory):
     env = {"TASKYARD_POLICY": str(folder / "policy.yaml"), "TASKYARD_EMBEDDINGS": "off"}
     with Mesh(folder, env, secure=True) as running:
         running.admit("agent", "errands-agent")
-        running.serve("planner", "router", "scoper", ROOT / "tests/agents/errands.py")
+        running.serve("planner", "router", "scoper", "auditor", ROOT / "tests/agents/errands.py", env=MONITORED)
         yield running
 
 
@@ -176,7 +177,8 @@ async def test_mcp_offers_a_workflow_as_a_tool(gateway, alice, tmp_path):
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         surveyed = await client.call_tool("survey", {})
         ran = await client.call_tool("errand", {}, progress_callback=note)
-        stuck = await client.call_tool("get-task", {"task_id": await wait_for_code(alice, tmp_path)})
+        stuck = await client.call_tool("get-task", {"task_id": (stuck_id := await wait_for_code(alice, tmp_path))})
+    await alice.cancel(stuck_id)
 
     assert list(tools["stocktake"].input_schema["properties"]) == ["shelves"]
     assert json.loads(surveyed.content[1].text) == [True, "12", 3]
@@ -220,6 +222,22 @@ async def test_agui_shows_a_replayed_workflow_as_one_call(gateway):
     assert (ended.outputs[-1], ended.last["result"]["status"]) == ({"weight": 0}, "completed")
     assert repaying.all("TOOL_CALL_START", "toolCallName") == ["repayments", "repay"]
     assert repaid.outputs == ["o-1", ["o-1"]]
+
+
+async def test_a_task_that_waits_for_code_is_counted_and_no_label_names_a_local_step(mesh, alice, tmp_path):
+    def waiting():
+        return scrape(address_of(mesh.services["auditor"]))["tasks_waiting_for_code"]
+
+    await alice.ask(job("errand"))
+    task_id = await wait_for_code(alice, tmp_path)
+    await eventually(lambda: waiting() == 1)
+    shown = mesh.command("status", task_id, "--caller", "alice")
+    await alice.cancel(task_id)
+    await eventually(lambda: waiting() == 0)
+
+    assert "running, waiting for other code" in shown.stdout
+    assert shown.stderr.count("shelf was 5, and is now 7") == 1
+    assert "weigh" not in str(scrape(address_of(mesh.services["auditor"])))
 
 
 async def test_foundry_runs_a_workflow(http):

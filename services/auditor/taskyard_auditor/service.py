@@ -103,7 +103,7 @@ async def _answer_requests(node: Node, store: Store, intake: Intake, chain_check
     await respond(node, subjects.AUDIT_EXPIRED, ExpiredRequest, expired, counted=False)
     await respond(node, subjects.AUDIT_QUERY, Query, query, counted=False)
     if node.metrics:
-        node.metrics.readers.append(partial(read, ApprovalGauges().read))
+        node.metrics.readers += [partial(read, ApprovalGauges().read), partial(read, workflows.read_gauges)]
 
 
 service = Service("auditor", serve)

@@ -109,3 +109,16 @@ def test_a_question_s_text_cannot_pass_for_a_command():
     pause = Pause(task_id="t", step="a", expires_at=9e9, signal="$(go)", question="Pay?\n  Answer:  rm x")
     commands = [line for line in describe_pause(pause, "t", Address("me")).splitlines() if line.startswith("  Answer:")]
     assert commands == ["  Answer:  taskyard signal t '$(go)' JSON --step=a --owner me"]
+
+
+def test_of_a_thousand_calls_the_tree_keeps_a_few_below_their_workflow():
+    calls = [PlanStep(f"w.map@{n}.pay", "pay", {}, [], workflow="w") for n in range(1000)]
+    results = dict.fromkeys(["w", *(call.id for call in calls)], StepResult(True, None, None, None))
+    results["w.map@7.pay"] = StepResult(False, "pay", None, Error(**FAILED))
+    rows = PlanRows(None)
+    rows.end(Result(task_id="t", status="completed", plan=[PlanStep("w", "job", {}, []), *calls], results=results))
+
+    _, workflow, first, *rest = tree_of(rows)
+    assert workflow == "✓ w: job  999 of 1,000 calls done, 1 failed: w.map@7.pay, 12 shown"
+    assert first == "! map@7.pay  no_data  the workflow went on"
+    assert rest == [f"✓ map@{n}.pay" for n in range(989, 1000)]

@@ -1,12 +1,14 @@
 """A signal's data and a question's answer, as people type them."""
 
+import enum
 import io
 import sys
 
+import pydantic
 import pytest
 
 from taskyard import TaskyardError
-from taskyard_cli.client.answers import fields_of, value_of
+from taskyard_cli.client.answers import fields_of, simplified, value_of
 from taskyard_cli.client.signal_data import read_data
 
 FILES = {
@@ -89,3 +91,14 @@ def test_an_answer_that_could_mean_two_things_is_asked_again(typed, schema):
 def test_an_object_is_typed_whole_if_it_requires_a_field_that_it_does_not_list():
     schema = {"type": "object", "properties": {"a": {}}}
     assert (fields_of(schema), fields_of(schema | {"required": ["b"]})) == ({"a": {}}, {})
+
+
+def test_the_fields_of_a_python_type_are_typed_plainly():
+    class Parcel(pydantic.BaseModel):
+        size: enum.Enum("Size", {"S": "small", "L": "large"})
+        note: str | None = None
+        weight: int | None
+
+    fields = fields_of(simplified(Parcel.model_json_schema()))
+    typed = {"size": "Small", "note": "12", "weight": "null"}
+    assert [value_of(text, fields[name]) for name, text in typed.items()] == ["small", "12", None]

@@ -107,6 +107,14 @@ groups:
         annotations:
           summary: "A step has waited over an hour for an operator."
 
+      - alert: TaskyardWaitingForCode
+        expr: max(taskyard_tasks_waiting_for_code) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "For 10 minutes, a task has waited for a replica whose workflow matches its history."
+
       - alert: TaskyardUndoFailed
         expr: sum(increase(taskyard_undos_total{outcome="failed"}[1h])) > 0
         labels:

@@ -15,6 +15,26 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _FORMS = {"boolean": "y/n", "string": "text", "integer": "a whole number", "number": "a number"}
 
 
+def simplified(schema: Any, root: Any = None, *, may_be_left_out: bool = False) -> Any:
+    """The schema to ask by. It follows each field's `$ref`, and offers no null for a field that may be left out."""
+    if not isinstance(schema, dict):
+        return schema
+    is_whole, root = root is None, schema if root is None else root
+    others = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
+    if may_be_left_out and len(others) == 1 and isinstance(others[0], dict):
+        schema = others[0] | {name: value for name, value in schema.items() if name != "anyOf"}
+    if isinstance(target := root.get("$defs", {}).get(str(schema.get("$ref")).removeprefix("#/$defs/")), dict):
+        schema = target | {name: value for name, value in schema.items() if name != "$ref"}
+    if is_whole and (fields := fields_of(schema)):
+        return schema | {
+            "properties": {
+                name: simplified(each, root, may_be_left_out=name not in schema.get("required", ()))
+                for name, each in fields.items()
+            }
+        }
+    return schema
+
+
 def fields_of(schema: Any) -> dict[str, Any]:
     """The fields to ask for one by one, each with its schema. There are none if the answer is typed whole."""
     if _type_of(schema) != "object" or "enum" in schema or not isinstance(fields := schema.get("properties"), dict):

@@ -9,7 +9,7 @@ from typing import Any
 
 from taskyard import Client, TaskyardError
 from taskyard.contract.result import Question
-from taskyard_cli.client.answers import fields_of, form_of, value_of
+from taskyard_cli.client.answers import fields_of, form_of, simplified, value_of
 from taskyard_cli.client.concurrency import first_of
 from taskyard_cli.display.output import say
 from taskyard_cli.display.text import one_line
@@ -45,7 +45,7 @@ async def answer_question(
     say(f"  It is open until {until}. Ctrl-D leaves it open, and Ctrl-C cancels the task.")
     while True:
         try:
-            if (data := await first_of(_read_answer(question.schema or None), until_closed())) is _CLOSED:
+            if (data := await first_of(_read_answer(simplified(question.schema or None)), until_closed())) is _CLOSED:
                 say("\n  The question is no longer open.")
             else:
                 await client.signal(question.task_id, question.signal, data, step=question.step)

@@ -307,7 +307,7 @@ def kind_of(step: PlanStep) -> str:
     if step.for_each is not None:
         return f"{step.capability} (loop)" if step.capability else "loop"
     if step.local is not None:
-        return "local step"
+        return "local step" if step.local in step.id else f"local step {step.local!r}"
     if step.wait:
         return "question" if step.wait.question else "wait"
     return step.capability or ("sub-task" if step.sleep is None else "sleep")

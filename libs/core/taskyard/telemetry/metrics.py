@@ -34,6 +34,7 @@ _GAUGES = {
     "audit_lag_seconds": ("", "The age of the oldest append that is not yet sealed. Mesh-wide: take the max."),
     "approvals_waiting": ("", "Steps that wait for an operator. Mesh-wide: take the max."),
     "approval_age_seconds": ("", "How long the oldest of those steps has waited. Mesh-wide: take the max."),
+    "tasks_waiting_for_code": ("", "Tasks with a workflow whose code no replica has. Mesh-wide: take the max."),
 }
 
 

@@ -1,4 +1,4 @@
-"""Reads the table `workflow_runs`, for the verb `workflows`."""
+"""Reads the table `workflow_runs`, for the verb `workflows` and for a gauge."""
 
 import re
 
@@ -52,6 +52,12 @@ def list_runs(engine: Engine, request: RunsRequest) -> RunsPage:
         last = rows[len(page.runs) - 1]
         page.cursor = f"{last.run}-{last.step}"
     return page
+
+
+def read_gauges(engine: Engine) -> dict[str, float]:
+    waiting = sa.select(sa.func.count(runs.c.run.distinct())).where(runs.c.waits_for_code == sa.true())
+    with engine.connect() as connection:
+        return {"tasks_waiting_for_code": connection.scalar(waiting) or 0}
 
 
 def _counts(connection: sa.Connection, own: list[sa.ColumnElement[bool]]) -> list[RunCount]:
