@@ -24,6 +24,10 @@ def usage(mesh):
     return Counter({"s": time.monotonic(), "CPU s": cpu.total(), **parts})
 
 
+def listed(spent):
+    return ", ".join(f"{what} {value:.2f}" for what, value in spent.items())
+
+
 def check(result, count):
     assert result.status == "completed", result.answer
     assert result.results["w"].output == sum(range(count))
@@ -34,7 +38,7 @@ async def run(client, shape, count):
     task_id = await client.submit(plan(step("w", f"bench-{shape}", count=count)))
     seen = Counter()
     async for event in client.events(task_id):
-        if event["type"] == "taskyard.wait_began":
+        if event["type"] == "taskyard.wait":
             await client.signal(task_id, "next", seen[event["type"]])
         seen[event["type"]] += 1
     check(await client.get(task_id), count)
@@ -77,7 +81,7 @@ async def replay(mesh, client, options):
         check(await client.wait(task_id), count)
         spent = usage(mesh) - before
         if count > 1:  # The first warms the planner up.
-            print(f"  {count:,} calls:", ", ".join(f"{what} {value:.2f}" for what, value in spent.items()))
+            print(f"  {count:,} calls: {listed(spent)}")
 
 
 async def parked(mesh, client, options):
@@ -88,6 +92,11 @@ async def parked(mesh, client, options):
     for share in (options.parked // 10, options.parked - options.parked // 10):
         tasks += await map_concurrently(partial(park, client), [1] * share, IN_FLIGHT)
         print(f"  With {len(tasks):,}, it has {megabytes(agent):.0f} MB")
+    before = usage(mesh)
+    await map_concurrently(lambda task_id: client.signal(task_id, "go"), tasks, IN_FLIGHT)
+    for result in await map_concurrently(client.wait, tasks, IN_FLIGHT):
+        check(result, 1)
+    print(f"  Waking them all: {listed(usage(mesh) - before)}. The agent's peak: {megabytes(agent, 'VmHWM'):.0f} MB")
 
 
 MEASURES = {shape: partial(compare_sizes, shape) for shape in ("calls", "steps", "signals", "map")}
