@@ -67,5 +67,9 @@ async def octuple(flow: Flow, number: int) -> int:
 @agent.workflow(**RUN)
 async def fatal(flow: Flow):
     await flow.call("write", {"value": "first"}, key="first", undo=("write", {"value": "back"}))
-    note(flow, "top", "died")
-    os._exit(1)
+
+    def die():
+        note(flow, "die", "died")
+        os._exit(1)
+
+    await flow.gather(flow.wait("never"), flow.step("die", die, idempotent=True))

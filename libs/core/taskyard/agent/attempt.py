@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -141,7 +141,9 @@ class AttemptHandler:
             self._workflow = WorkflowRunner(self, self._line, self._tool.version)
             if self._is_draining:
                 self._workflow.hand_over()
-            return await self._call(span)
+            # Each crash ends its attempt, so it is the planner that counts them and gives up.
+            async with self._alone() if deliveries > _FREE_DELIVERIES else contextlib.nullcontext():
+                return await self._call(span)
         if not self._tool.manifest.idempotent:
             return await self._run_once(lambda: self._call(span))
         if deliveries > _FREE_DELIVERIES:
@@ -195,14 +197,22 @@ class AttemptHandler:
             await self._dead_letter(reason)
         return reply
 
-    async def _run_in_quarantine(self, span: tracing.Span) -> bytes:
-        """Run a step that may be crashing its workers. Such steps start one at a time, to show which one it is."""
-        settings = self._node.settings
-        count = self._claim("-tries")
+    @contextlib.asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        """Steps that may be crashing their workers start one at a time, to show which one it is."""
         with contextlib.ExitStack() as alone:
             with self.lending_slot():
                 await self._shared.quarantine.acquire()
             alone.callback(self._shared.quarantine.release)
+            # After one lease it leaves the quarantine, or long steps would hold up one another.
+            alone.callback(asyncio.get_running_loop().call_later(self._node.settings.lease_seconds, alone.close).cancel)
+            yield
+
+    async def _run_in_quarantine(self, span: tracing.Span) -> bytes:
+        """Run a tool that may be crashing its workers, or give it up."""
+        settings = self._node.settings
+        count = self._claim("-tries")
+        async with self._alone():
             if _FREE_DELIVERIES + await count.count_try(1) > settings.max_crashes:
                 reason = (
                     f"{self._node.name} stopped {settings.max_crashes} times while it ran {self.attempt.tool}, "
@@ -210,8 +220,6 @@ class AttemptHandler:
                 )
                 await self._dead_letter(reason)
                 return encode(self._failure("tool_failed", reason))
-            # After one lease it leaves the quarantine, or long steps would hold up one another.
-            alone.callback(asyncio.get_running_loop().call_later(settings.lease_seconds, alone.close).cancel)
             try:
                 return await self._call(span)
             except asyncio.CancelledError:

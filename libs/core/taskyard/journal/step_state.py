@@ -482,8 +482,8 @@ class WorkflowStep(ToolStep):
         elif fact.reason in ("wait", "continue"):
             self.strays.clear()
         self.suspended, self.execution, self.tries = fact, None, 0
-        # A worker that dies while the workflow waits for another process did not die of it.
-        self.crashes += fact.reason == "crash" and len(self.open_calls) == len(self.open_local_steps)
+        # A worker that dies while the workflow only waits for other processes did not die of it.
+        self.crashes += fact.reason == "crash" and bool(self.open_local_steps or not self.open_calls)
         self.move(Phase.LOOPING if fact.reason == "wait" else Phase.READY)
         if fact.reason == "continue":
             self.calls, self.history, self.code_version = {}, [], None

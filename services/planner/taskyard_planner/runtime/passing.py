@@ -43,7 +43,7 @@ async def choice_for(
 
 class Steering:
     def __init__(self, context: PlannerContext, state: State, step: ToolStep) -> None:
-        self.deliveries = 0
+        self.deliveries = step.crashes if isinstance(step, WorkflowStep) else 0
         """How often a replica had the attempt, and neither answered nor passed it on."""
         self._context = context
         self._state = state
