@@ -18,21 +18,24 @@ _CURSOR = re.compile(r"([^\0-]*)-([^\0]*)")
 
 
 def list_runs(engine: Engine, request: RunsRequest) -> RunsPage:
-    own = [] if request.owner is None else [runs.c.caller == storable(request.owner)]
-    if request.agent is not None:
-        # As an expression it matches no index. SQLite would take that one, and sort all of an agent's runs for a page.
-        own.append(runs.c.agent + "" == storable(request.agent))
+    def matching(column: sa.Column[str], value: str | None, *, by_index: bool = False) -> list[sa.ColumnElement[bool]]:
+        # SQLite has no statistics, and would take a column's index though every row matched. An expression has none.
+        compared = column if by_index or engine.dialect.name != "sqlite" else column + ""
+        return [] if value is None else [compared == storable(value)]
+
+    of_agent = matching(runs.c.agent, request.agent)
+    of_owner = matching(runs.c.caller, request.owner, by_index=not request.waiting_for_code)
     listed = (
         sa.select(runs, tasks.c.task_id, tasks.c.progress)
         .join_from(runs, tasks, runs.c.run == tasks.c.run)
-        .where(*own, *_conditions(request))
+        .where(*of_agent, *of_owner, *_conditions(request))
         .order_by(runs.c.run, runs.c.step)
     )
     page = RunsPage(owner=request.owner)
     with engine.connect() as connection:
         rows = connection.execute(listed.limit(request.limit + 1)).all()
         if not request.cursor:
-            page.counts = _counts(connection, own)
+            page.counts = _counts(connection, [*of_agent, *matching(runs.c.caller, request.owner)])
     size = len(encode(page))
     for row in rows[: request.limit]:
         run = OpenRun(

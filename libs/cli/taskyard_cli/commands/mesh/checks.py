@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 
 from taskyard import TaskyardError, ToolInfo
+from taskyard.agent.workflows.differences import in_version
 from taskyard.client.admin import AdminClient
 from taskyard.config.settings import Settings
 from taskyard.contract.errors import did_you_mean
@@ -130,18 +131,21 @@ async def _check_workflows(client: AdminClient, mesh: MeshStatus) -> list[Check]
 
 def _workflow(counts: list[VersionRuns], runs: OpenRuns) -> Finding:
     first, up = counts[0], counts[0].versions_up
-    began = ", ".join(f"{each.open:,} under version {each.version}" for each in counts)
+    began = ", ".join(f"{each.open:,} began under version {each.version}" for each in counts)
     whose = "" if runs.owner is None else f" of {runs.owner}"
-    message = f"{counted(sum(each.open for each in counts), 'open run')}{whose}, begun {began}."
+    message = f"{counted(sum(each.open for each in counts), 'open run')}{whose}: {began}."
+    too_new = [each.version for each in counts if all(in_version(each.version, own) for own in up)]
     if not up:
         message += " No replica that is up has this workflow."
+    elif too_new:
+        message += f" Only version {', '.join(up)} is up, which takes no run of version {', '.join(too_new)}."
     elif other := [each.version for each in counts if each.version not in up]:
         message += f" Version {', '.join(up)} is up, and needs the code for version {', '.join(other)} until they end."
     if waiting := sum(each.waiting_for_code for each in counts):
         message += f" {waiting:,} {'waits' if waiting == 1 else 'wait'} for code."
         own = (run for run in runs.waiting_for_code if (run.agent, run.workflow) == (first.agent, first.workflow))
         message += next((f" In task {run.task_id} of {run.caller}: {run.differs}" for run in own), "")
-    return "warning" if waiting or not up else "ok", message
+    return "warning" if waiting or too_new else "ok", message
 
 
 def _policy_in_force(scoper: ServiceStatus, catalog: list[ToolInfo]) -> Iterator[Check]:
