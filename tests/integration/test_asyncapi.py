@@ -15,7 +15,7 @@ from tests.probing import PROBE, new_id, plan, step
 from tools import asyncapi
 
 DOCUMENT = yaml.safe_load(asyncapi.TARGET.read_text(encoding="utf-8"))
-INTERNAL_VERBS = {"explain", "forget", "status", "role", "chunk", "dead-letters"}
+INTERNAL_VERBS = {"explain", "forget", "status", "role", "chunk", "dead-letters", "workflows", "workflow-history"}
 POLICY = """
 callers:
   me: {scopes: ["probe:*", "calc:*", "weather:*", "wiki:*", "github:*", "finance:*"], budget: {usd: 1}}
