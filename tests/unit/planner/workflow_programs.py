@@ -12,7 +12,7 @@ from functools import partial
 from taskyard import Agent, Flow, ToolError
 
 DAY = 86400
-_LEAVES = {"write": 9, "read": 2, "local": 4, "sleep": 2, "wait": 2, "ask": 1, "value": 2, "progress": 1, "idle": 2}
+_LEAVES = {"write": 9, "read": 2, "local": 4, "sleep": 2, "wait": 2, "ask": 1, "value": 2, "progress": 1, "idle": 2, "shared": 2}
 _FAILURES = ("fail", "raise", "timeout", "bad-local")
 _FORKS = ("map", "gather", "race", "plain-gather", "task-group")
 
@@ -22,7 +22,7 @@ class Node:
     kind: str
     name: str
     parts: list[list["Node"]] = field(default_factory=list)
-    """The branches of a fork, the one body of a `map` or a `try`, or a workflow's body for each `continue_as`."""
+    """The branches of a fork, the body of a `map` or a `try`, a body and its `finally`, or a workflow's rounds."""
     keyed: bool = False
     flag: bool = False
     """A write or a workflow has an undo, a local step is idempotent, or a signal comes before its wait."""
@@ -64,11 +64,13 @@ def random_workflow(random, *, size, failures, undos):
             made.flag = random.random() < (undos if made.kind == "write" else 0.4)
             made.number = random.choice([0, 1, DAY])
             return made
-        made.kind = random.choice([*_FORKS, "race", "try", "try", "workflow"])
+        made.kind = random.choice([*_FORKS, "race", "try", "try", "finally", "workflow", "workflow"])
         count = min(size, random.choice([2, 2, 3]))
         inner = partial(body, depth=depth + 1, needs_keys=made.kind in ("plain-gather", "task-group"))
         if made.kind == "try":
             made.parts = [inner(size, needs_keys=needs_keys, failures=max(failures, 0.25))]
+        elif made.kind == "finally":
+            made.parts = [inner(each, needs_keys=needs_keys, failures=failures) for each in (size - 1, 1)]
         elif made.kind == "map":
             made.number, made.parts = count + random.randint(0, 1), [inner(size // count, failures=failures)]
         else:
@@ -131,6 +133,8 @@ class Interpreter:
                 return await self.world.take_a_while()
             case "wait":
                 return await flow.wait(label, timeout=300 * DAY, key=key)
+            case "shared":
+                return self.note(label, await flow.wait("shared", timeout=300 * DAY, key=key))
             case "timeout":
                 return await flow.wait("never", timeout=node.number + 1, key=key)
             case "ask":
@@ -161,6 +165,11 @@ class Interpreter:
                 if error:
                     raise error
                 return result
+            case "finally":
+                try:
+                    return await work[0]()
+                finally:
+                    await work[1]()
             case "try":
                 result = "caught"
                 try:
@@ -202,7 +211,7 @@ class UndecidedError(Exception):
 class Model:
     """What a tree must give and do. It takes from a run only what the code leaves open: `choices`, by label.
 
-    Those are a race's winner, a random value, and the error of a write that was made to fail.
+    Those are a race's winner, a random value, which signal a wait took, and the error of a write that was made to fail.
     """
 
     def __init__(self, choices):
@@ -232,7 +241,9 @@ class Model:
             self.effects[label] = carry
         if node.kind in ("write", "read", "local"):
             return mix(label, carry)
-        return self._choice(label) if node.kind == "value" else label if node.kind in ("wait", "ask") else None
+        if node.kind in ("value", "shared"):
+            return self._choice(label)
+        return label if node.kind in ("wait", "ask") else None
 
     def _fork(self, node, path, label, carry):
         branches = node.branches(path)
@@ -243,6 +254,11 @@ class Model:
                 return self._body(*branches[0], carry)
             except FailedError:
                 return "caught"
+        if node.kind == "finally":
+            try:
+                return self._body(*branches[0], carry)
+            finally:
+                self._body(*branches[1], carry)
         if node.kind == "race":
             winner = branches.pop(self._choice(label))
             self._cut_short(branches)

@@ -50,6 +50,9 @@ def _check_against_model(run, last):
             outputs.append(model.workflow(scenario.root, path, 0))
         except (FailedError, UndecidedError) as error:
             outputs.append(type(error))
+    shared = (label for label, node in scenario.nodes.items() if node.kind == "shared" and label not in model.optional)
+    taken = [run.world.choices[label] for label in shared if label in run.world.choices]
+    assert len(run.roots) > 1 or len(taken) == len(set(taken)), "a signal was taken twice"
     if FailedError in outputs:
         assert last.finish.status != "completed", "a failure was lost"
         if len(run.roots) > len(scenario.broken) > 0 and not run.has_lost_worker:

@@ -80,7 +80,8 @@ def retry_scenario(seed, size=8):
     scenario = WorkflowScenario(seed, root, random.choice([[""], [""], ["-a", "-b"]]), force=random.random() < 0.15)
     writes = [label for label, node in scenario.nodes.items() if programs.has_effect(node)]
     for _ in range(random.choice([1, 1, 2, 3]) if writes else 0):
-        scenario.broken.append({random.choice(writes): random.choice(["invalid_input"] * 5 + ["tool_failed"])})
+        labels = random.choices(writes, k=random.choice([1, 1, 2]))
+        scenario.broken.append({label: random.choice(["invalid_input"] * 7 + ["tool_failed"]) for label in labels})
     scenario.retries = len(scenario.broken)
     return scenario
 
@@ -291,16 +292,17 @@ class WorkflowSimulation(FlowSimulation):
                     self._signal(task_id, label, label, 0)
         elif isinstance(fact, facts.WaitBegan) and fact.signal not in (None, "never"):
             seconds = self.random.choice([0.05, 1, programs.DAY]) * self.random.random()
-            self._signal(task_id, fact.signal, fact.question or fact.signal, seconds)
+            data = f"{task_id} {fact.step}" if fact.signal == "shared" else fact.question or fact.signal
+            self._signal(task_id, fact.signal, data, seconds)
 
     def _signal(self, task_id, name, data, seconds):
         def start():
-            request = signal_verb.SendSignal(task_id=task_id, name=name, data=data, signal_id=task_id)
+            request = signal_verb.SendSignal(task_id=task_id, name=name, data=data, signal_id=str(programs.mix(task_id, data)))
             self._senders.add(sender := asyncio.create_task(self._send(Sent(request, clock.now()))))
             sender.add_done_callback(self._sender_ended)
 
-        if (task_id, name) not in self._signalled:
-            self._signalled.add((task_id, name))
+        if (task_id, data) not in self._signalled:
+            self._signalled.add((task_id, data))
             self._later(seconds, start)
 
     def _on_attempt(self, message):
