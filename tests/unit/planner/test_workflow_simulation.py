@@ -90,6 +90,23 @@ def test_a_second_retry_still_keeps_a_failure_that_the_workflow_went_on_from():
     assert run.state("retry-2").finish.status == "completed"
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_race_is_replayed_though_its_loser_was_cancelled_in_a_cleanup(seed):
+    loser = node("finally", ["idle", "idle"], [node("sleep", number=9 * DAY)])
+    race = node("race", [loser], [node("sleep", number=3), "idle" if seed % 2 else "read"])
+
+    WorkflowSimulation(WorkflowScenario(seed, node("workflow", [race, LONG_SLEEP, "write"]))).run()
+
+
+@pytest.mark.parametrize("rest", [[], ["read"]])
+def test_a_workflow_cannot_catch_the_refusal_of_a_call_in_a_task_that_is_to_be_undone(rest):
+    caught = [node("sleep", number=1), "read", node("try", [node("write", flag=True)])]
+    root = node("workflow", [node("write", name="first"), node("try", [node("workflow", [*caught, *rest])])])
+    scenario = WorkflowScenario(0, root, ["-a", "-b"], [{"first-a": "invalid_input"}], retries=1)
+
+    assert WorkflowSimulation(scenario).run().state("retry-1").finish.status == "completed"
+
+
 def _cut_short(handler):
     handler._node.kill()
 

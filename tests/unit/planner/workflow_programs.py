@@ -12,7 +12,18 @@ from functools import partial
 from taskyard import Agent, Flow, ToolError
 
 DAY = 86400
-_LEAVES = {"write": 9, "read": 2, "local": 4, "sleep": 2, "wait": 2, "ask": 1, "value": 2, "progress": 1, "idle": 2, "shared": 2}
+_LEAVES = {
+    "write": 9,
+    "read": 2,
+    "local": 4,
+    "sleep": 2,
+    "wait": 2,
+    "ask": 1,
+    "value": 2,
+    "progress": 1,
+    "idle": 2,
+    "shared": 2,
+}
 _FAILURES = ("fail", "raise", "timeout", "bad-local")
 _FORKS = ("map", "gather", "race", "plain-gather", "task-group")
 
@@ -236,7 +247,7 @@ class Model:
             raise FailedError
         if node.kind in ("write", "local") and (code := self._choice(label)):
             self.optional |= {label} if code != "invalid_input" else set()
-            raise FailedError
+            raise FailedError if code in ("invalid_input", "tool_failed", "outcome_unknown") else UndecidedError
         if has_effect(node):
             self.effects[label] = carry
         if node.kind in ("write", "read", "local"):

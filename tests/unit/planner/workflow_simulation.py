@@ -297,7 +297,9 @@ class WorkflowSimulation(FlowSimulation):
 
     def _signal(self, task_id, name, data, seconds):
         def start():
-            request = signal_verb.SendSignal(task_id=task_id, name=name, data=data, signal_id=str(programs.mix(task_id, data)))
+            request = signal_verb.SendSignal(
+                task_id=task_id, name=name, data=data, signal_id=str(programs.mix(task_id, data))
+            )
             self._senders.add(sender := asyncio.create_task(self._send(Sent(request, clock.now()))))
             sender.add_done_callback(self._sender_ended)
 

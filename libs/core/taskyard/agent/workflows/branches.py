@@ -61,6 +61,7 @@ async def run_race(execution: Execution, branches: list[Branch], work: Sequence[
             for branch, task in zip(branches, tasks, strict=True):
                 branch.has_lost = False  # As it unwinds, it may make calls.
                 if task is not tasks[index]:
+                    branch.is_cancelled = True
                     task.cancel()
 
     tasks = [asyncio.create_task(compete(index)) for index in range(len(work))]

@@ -6,8 +6,9 @@ New calls are held back until the function has asked for all that the history ha
 import asyncio
 import contextvars
 import heapq
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,12 +44,18 @@ class Branch:
     prefix: str = ""
     has_lost: bool = False
     """The history says that it loses its race, so it may ask for nothing new."""
+    is_cancelled: bool = False
+    """Its race is over, and it is unwinding."""
     parent: "Branch | None" = None
     counts: Counter[str] = field(default_factory=Counter)
 
     @property
     def is_losing(self) -> bool:
         return self.has_lost or (self.parent is not None and self.parent.is_losing)
+
+    @property
+    def is_unwinding(self) -> bool:
+        return self.is_cancelled or (self.parent is not None and self.parent.is_unwinding)
 
 
 @dataclass(slots=True)
@@ -87,6 +94,8 @@ class Execution:
         self._calls: dict[str, _Call] = {}
         self._unclaimed: dict[str, _Call] = {}
         """The recorded calls that the function has yet to ask for, oldest first."""
+        self._expected: dict[str, _Call] = {}
+        """The same, and those that it need not ask for, since their tasks were cancelled."""
         self._in_branch: dict[str, list[str]] = defaultdict(list)
         self._last_claimed: dict[str, int] = {}
         """By branch: when the latest of the calls that it has asked for was recorded."""
@@ -94,6 +103,8 @@ class Execution:
         self._open: set[str] = set()
         """The local steps that are in the outbox or the history, and have not been reported."""
         self._waiting: dict[str, asyncio.Future[Record]] = {}
+        self._owed_cancels: set[str] = set()
+        """The given-up calls that a cleanup waits for. The cancel that once ended each has come sooner this time."""
         self._results: list[tuple[int, str]] = []
         self._delivery: asyncio.Task[None] | None = None
         self._main: asyncio.Task[Any] | None = None
@@ -107,9 +118,10 @@ class Execution:
         for call in self._calls.values():
             for end in (at + 1 for at, character in enumerate(call.key) if character == "."):
                 self._in_branch[call.key[:end]].append(call.key)
-            # The task that asked for a call which was given up may now be cancelled before it gets that far.
-            if call.added and not (call.added.optional or call.dropped):
-                self._unclaimed[call.key] = call
+            if call.added and not call.added.optional:
+                self._expected[call.key] = call
+                if not call.dropped:  # Or its task may now be cancelled before it gets that far.
+                    self._unclaimed[call.key] = call
 
     # For whoever runs the function.
 
@@ -148,7 +160,10 @@ class Execution:
         """Send the calls that were held back, or find that the code differs. `describe` is for the function's error."""
         if self.differs or self._is_closed:
             return
-        if not self._unclaimed:
+        if self._owed_cancels and self.is_idle():
+            for key in sorted(self._owed_cancels):
+                self._waiting[key].cancel()
+        elif not self._unclaimed:
             self._release(self._held)
         elif self.is_idle():
             self._when_stuck(describe)
@@ -212,6 +227,9 @@ class Execution:
         if call.added:
             self._claim(call, ask)
             self._run_if_due(call)
+            task = asyncio.current_task()
+            if call.dropped and (branch.is_unwinding or (task and task.cancelling())):
+                self._owed_cancels.add(ask.key)
         elif is_known:
             self._held.append(ask)
         future: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
@@ -226,6 +244,7 @@ class Execution:
             raise
         finally:
             del self._waiting[ask.key]
+            self._owed_cancels.discard(ask.key)
 
     def recall(self, ask: Ask) -> Record | None:
         """A value that is on record, at once and out of its turn."""
@@ -277,6 +296,7 @@ class Execution:
     def _claim(self, call: _Call, ask: Ask) -> None:
         assert call.added is not None
         self._unclaimed.pop(call.key, None)
+        self._expected.pop(call.key, None)
         branch = branch_of(call.key)
         self._last_claimed[branch] = max(call.added_at, self._last_claimed.get(branch, 0))
         if call.added.digest != ask.digest:
@@ -358,15 +378,21 @@ class Execution:
         A task may await other things on its way to one, and the result could have it cancelled first.
         """
         turns, began = 0, clock.monotonic()
-        while self._unclaimed and next(iter(self._unclaimed.values())).added_at < self._results[0][0]:
+        while next(self._earlier_calls(), None):
             tasks = idleness.tasks_with(_owner, self)
             if not self._is_patient or self.differs or idleness.is_hurried(tasks, self._waiting.values()):
                 return
-            if self._stay_idle(tasks):  # Newer code makes them in another order.
+            if self._stay_idle(tasks):  # Its task has been cancelled, or newer code makes the calls in another order.
+                for key in list(self._earlier_calls()):
+                    del self._expected[key]
                 return
             turns += 1
             await asyncio.sleep(0 if turns <= SETTLING_TURNS else min((clock.monotonic() - began) / 8 + 0.001, 0.25))
             self._is_patient = clock.monotonic() - began < _PATIENCE_SECONDS
+
+    def _earlier_calls(self) -> Iterator[str]:
+        """The keys that have yet to be asked for, and were added before the next result."""
+        return itertools.takewhile(lambda key: self._calls[key].added_at < self._results[0][0], self._expected)
 
     def _run_if_due(self, call: _Call) -> None:
         may_run = not self.differs and (not self._unclaimed or has_own_key(call.key))

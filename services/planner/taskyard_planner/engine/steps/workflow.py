@@ -87,18 +87,21 @@ class WorkflowRules(ToolRules):
     def _take_items(self, reaction: Reaction, given: inputs.WorkflowAsked) -> None:
         state, step = reaction.state, self.step
         asks = calls.new_asks(step, given.asks)
-        if asks and not is_stopped(state, step):
+        refusal = None if state.stop else _refusal_if_doomed(state, step)
+        if asks and not (refusal or is_stopped(state, step)):
             if too_many := self._too_many(reaction, len(asks)):
                 reaction.fail(step, too_many)
                 return
             reaction.record(calls.plan_of(state, step, asks, given, reaction.now))
-        for key in given.drops:
+        for key in () if refusal else given.drops:
             if (call := step.calls.get(key)) and not (call.step and call.step.dropped):
                 reaction.record(facts.Drop(step=step.id, key=key))
         for report in given.reports:
             if isinstance(local := step.open_calls.get(report.step), LocalStep):
                 LocalRules(local).report(reaction, report)
-        if given.drops:
+        if refusal and not any(local.is_running for local in step.open_local_steps):
+            reaction.fail(step, refusal)
+        elif given.drops:
             signals.deliver(reaction)
 
     def _too_many(self, reaction: Reaction, more: int) -> Error | None:
@@ -119,7 +122,11 @@ class WorkflowRules(ToolRules):
             pass  # A version that declares it otherwise may well have the code for its history.
         elif step.calls and not reply.ran and reply.error and reply.error.code in ("invalid_input", "unavailable"):
             suspension = Suspension(reason="code", differs=reply.error.message)
-        if suspension is None:
+        if reply.error is None and (error := _error_if_misled(reaction.state, step)):
+            for local in step.open_local_steps:
+                LocalRules(local).lose_worker(reaction)
+            reaction.fail(step, error)
+        elif suspension is None:
             if reply.error and (failed := step.calls.get(reply.failed_call)) and failed.step:
                 reply = msgspec.structs.replace(reply, error=_naming(failed.step, reply.error))
             ToolRules.take(self, reaction, msgspec.structs.replace(given, reply=reply))
@@ -223,6 +230,20 @@ class LocalRules(ToolRules):
 def is_stopped(state: State, step: StepState) -> bool:
     """Whether a workflow may make no more calls, since its task is to be undone."""
     return state.stop is not None and not step.is_part_of_undo
+
+
+def _refusal_if_doomed(state: State, step: WorkflowStep) -> Error | None:
+    """A workflow is stopped once its task is sure to be undone, since it would take each refusal for a call's own."""
+    return checks.write_refusal(state, step) if checks.is_doomed(state) else None
+
+
+def _error_if_misled(state: State, step: WorkflowStep) -> Error | None:
+    """Why a workflow's end does not count: it went on from a call that failed only because the task is ending."""
+    error = step.error_if_cut_short(None, state.why_stopped) if is_stopped(state, step) else None
+    if not (error := error or _refusal_if_doomed(state, step)):
+        return None
+    failed = ((call, call.error.code) for call in step.called if call.error and not call.dropped)
+    return error if any(code == "skipped" or call.cut_short_by or call.abandoned for call, code in failed) else None
 
 
 def end_if_given_up(reaction: Reaction, call: StepState) -> None:
