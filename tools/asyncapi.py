@@ -115,7 +115,7 @@ def document() -> Json:
     submitted = (*asked, subjects.REPLY_TO)
     requests = {request for _, request, *_ in VERBS.values()}
     replies = [Failure, LargeReply, *(reply for _, _, *replies in VERBS.values() for reply in replies)]
-    schemas = _schemas([Task, Acknowledgement, Event, LargeData, *requests, *replies, *EVENT_TYPES])
+    schemas = _schemas([StepNote, Task, Acknowledgement, Event, LargeData, *requests, *replies, *EVENT_TYPES])
     _describe_requests(schemas, requests - {Template})
     _describe_replies(schemas)
     _describe_events(schemas)

@@ -68,6 +68,14 @@ async def errand(flow: Flow, gate: str = "") -> dict[str, int]:
 
 
 @workflow
+async def laps(flow: Flow, left: int) -> None:
+    """Win a race, and start afresh."""
+    await flow.race(flow.sleep(3600), flow.call("peek", {"shelf": 1}))
+    if left:
+        flow.continue_as({"left": left - 1})
+
+
+@workflow
 async def survey(flow: Flow) -> list[object]:
     """Ask for a boolean, a text and a number."""
     return [await flow.ask("Sure?", bool), await flow.ask("Name?"), await flow.ask("How many?", int)]

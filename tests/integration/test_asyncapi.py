@@ -18,7 +18,7 @@ DOCUMENT = yaml.safe_load(asyncapi.TARGET.read_text(encoding="utf-8"))
 INTERNAL_VERBS = {"explain", "forget", "status", "role", "chunk", "dead-letters", "workflows", "workflow-history"}
 POLICY = """
 callers:
-  me: {scopes: ["probe:*", "calc:*", "weather:*", "wiki:*", "github:*", "finance:*"], budget: {usd: 1}}
+  me: {scopes: ["probe:*", "desk:*", "calc:*", "weather:*", "wiki:*", "github:*", "finance:*"], budget: {usd: 1}}
 operators: [me]
 """
 
@@ -54,7 +54,7 @@ def mesh(tmp_path_factory):
     folder = tmp_path_factory.mktemp("asyncapi")
     (folder / "policy.yaml").write_text(POLICY)
     with Mesh(folder, {"TASKYARD_EMBEDDINGS": "off", "TASKYARD_POLICY": str(folder / "policy.yaml")}) as running:
-        running.serve(*SERVICES, PROBE)
+        running.serve(*SERVICES, PROBE, ROOT / "tests/agents/errands.py")
         yield running
 
 
@@ -152,6 +152,7 @@ async def test_a_submitted_task_s_events_and_result_fit(send, connection):
         step("each", "write", value="${item}") | {"for_each": [1, 2], "if": "item > 1", "undo": {"capability": "read"}},
         step("never", "read") | {"if": "false"},
         {"id": "nap", "sleep": 0},
+        step("workflow", "laps", left=1),
         {"id": "below", "task": plan({"wait": {"signal": "go", "question": "Go?", "schema": {"type": "boolean"}}})},
         step("asks", "launch"),
         on_failure="continue",

@@ -79,4 +79,5 @@ class History(TypedDict):
     undone: dict[str, dict[str, Any]]
     labels: dict[str, str]
     tool_calls: list[dict[str, Any]]
+    progress: dict[str, dict[str, Any]]
     events: list[Event]
