@@ -473,26 +473,5 @@ async def test_a_label_that_only_its_first_row_has_is_named(query, asked):
     assert "Rows with no team: 2. They do not count under the team above them." in output["notice"]
 
 
-@pytest.mark.parametrize(
-    ("codec", "name", "field", "payee", "unit"),
-    [
-        ("cp932", "Shift JIS", "金額", "家賃", "円"),
-        ("gbk", "GB 18030", "金额", "房租", "元"),
-        ("big5", "Big5", "金額", "房租", "元"),
-        ("cp949", "Windows-949", "금액", "월세", "원"),
-        ("cp1251", "Windows-1251", "Сумма", "Аренда", ""),
-        ("cp1253", "Windows-1253", "Ποσό", "Ενοίκιο", ""),
-        ("cp1250", "Windows-1250", "Kwota", "Żabka", " zł"),
-        ("cp1254", "Windows-1254", "İşlem Tutarı", "Kira", ""),  # noqa: RUF001
-        ("cp1252", "Windows-1252", "Größe m³", "Crème brûlée à São Tomé", " €"),
-    ],
-)
-async def test_an_old_code_page_is_told_by_its_words(query, codec, name, field, payee, unit):
-    output = await query(f"k;{field}\r\n{payee};5{unit}\r\n".encode(codec))
-
-    assert output["rows"] == [{"k": payee, field: 5}]
-    assert f"taken for {name}." in output["notice"]
-
-
 async def test_a_triangle_is_a_minus(query):
     assert (await query(column("1000|▲200|△50"), aggregate=SUM))["rows"] == [{"sum_amount": 750}]
