@@ -1,6 +1,7 @@
 """What a workflow can do, on the mesh that runs in one process."""
 
 import asyncio
+import uuid
 
 import pydantic
 import pytest
@@ -150,7 +151,7 @@ def write(flow, value, **options):
 
 async def deploy(shop, old, new, waiting_for, **options):
     """Run `old` up to its wait for `go`, and go on with `new`. It gives the Result at the end, or at `waiting_for`."""
-    async with testing.mesh(shop.agent, first := agent_of(old)) as mesh:
+    async with testing.mesh(shop.agent, first := agent_of(old), settings={"lease_seconds": 2}) as mesh:
         task_id = await mesh.client.submit(job())
         await until(mesh, task_id, "signal:go")
         await mesh.crash(first, restart_as=agent_of(new, **options))
@@ -331,13 +332,14 @@ async def test_what_local_steps_charge_counts_as_it_goes(shop):
 
 async def test_text_stays_text(shop):
     async def function(flow: Flow) -> None:
-        undo = ("write", {"value": "${w.x} ${output.value}"})
-        await write(flow, "${found.x} $${y}", key="a/b c.${d}", undo=undo)
+        undo = ("write", {"value": "${w.x} ${output.value}", "note": "${output.x} $${y}"})
+        await write(flow, "${output.x} $${y}", key="a/b c.${d}", undo=undo)
         await flow.ask("Is ${this} text?", bool, timeout=0)
 
     result = await run(shop, function)
 
-    assert shop.effects == ["${found.x} $${y}", "${w.x} ${found.x} $${y}"]
+    assert shop.effects == ["${output.x} $${y}", "${w.x} ${output.x} $${y}"]
+    assert [undo.output["note"] for undo in result.undone.values()] == ["${output.x} $${y}"]
     assert result.error.code == "timeout"
 
 
@@ -486,3 +488,71 @@ async def test_a_mistake_fails_the_step_and_is_named(shop, misuse, says):
 
     assert result.status == "failed"
     assert says in result.error.message
+
+
+async def test_a_key_that_is_made_up_in_each_run_repeats_nothing(shop):
+    async def function(flow: Flow) -> None:
+        await write(flow, key := str(uuid.uuid4()), key=key)
+        await flow.wait("go")
+
+    result = await deploy(shop, function, function, "code")
+
+    assert (len(shop.effects), "has not asked for write[" in result.pauses[0].code) == (1, True)
+
+
+async def test_ids_from_a_result_may_be_keys_in_any_order(shop):
+    def version(order):
+        async def function(flow: Flow) -> None:
+            ids = await flow.step("ids", lambda: [str(uuid.uuid4()) for _ in range(2)])
+            for position in order:
+                await (flow.wait("go") if position is None else write(flow, ids[position], key=ids[position]))
+
+        return function
+
+    result = await deploy(shop, version([0, None, 1]), version([1, 0, None]), None)
+
+    assert (result.status, len(shop.effects), len(set(shop.effects))) == ("completed", 2, 2)
+
+
+async def test_a_closure_does_not_get_the_result_of_another_item(shop):
+    def version(items):
+        async def function(flow: Flow) -> None:
+            await flow.map(lambda item: flow.step("double", lambda: 2 * item), items)
+            await flow.wait("go")
+
+        return function
+
+    result = await deploy(shop, version([1, 2]), version([2, 1]), "code")
+
+    assert "gives map@0.double other arguments" in result.pauses[0].code
+
+
+async def test_a_signal_that_comes_early_keeps_its_secrets_out_of_the_events():
+    class Login(pydantic.BaseModel):
+        user: str
+        password: pydantic.SecretStr
+
+    async def function(flow: Flow) -> int:
+        await flow.wait("go")
+        return len((await flow.wait("login", output=Login)).password.get_secret_value())
+
+    async with testing.mesh(agent_of(function)) as mesh:
+        task_id = await mesh.client.submit(job())
+        await mesh.client.signal(task_id, "login", {"user": "ann", "password": "marker-of-a-secret"})
+        await mesh.client.signal(task_id, "go")
+        result = await mesh.client.wait(task_id)
+        events = (await mesh.client.history(task_id))["events"]
+
+    shown = [event["data"].get("data") for event in events if event["type"] == "taskyard.wait_ended"]
+    assert (result.results["w"].output, shown) == (18, [None, {"user": "ann", "password": "[secret]"}])
+    assert "marker" not in str(events)
+
+
+async def test_a_loser_that_takes_effect_is_named(shop):
+    async def function(flow: Flow) -> None:
+        await flow.race(flow.now(), write(flow, "shipped"))
+
+    result = await run(shop, function)
+
+    assert (result.status, shop.effects) == ("completed", ["shipped"])
+    assert result.warnings == ["Step w.write took effect, though its workflow had stopped waiting for it."]

@@ -138,10 +138,13 @@ def _flow_detail(kind: str, data: dict[str, Any], error: str) -> str:
             asks = f", and asks: {data['question']}" if data.get("question") else ""
             return f"{what} until {clock_time(data['expires_at'])}{asks}"
         case "wait_ended":
-            return f"took the signal with the id {data['signal_id']}" if data.get("signal_id") else "its time is up"
+            return (
+                f"took the signal with the id {data['signal_id']}{_signal_data(data)}"
+                if data.get("signal_id")
+                else "its time is up"
+            )
         case "signal":
-            given = "" if data.get("data") is None else f": {json.dumps(data['data'], ensure_ascii=False)}"
-            return f"{data.get('name')} from {data.get('by')}, with the id {data.get('signal_id')}{given}"
+            return f"{data.get('name')} from {data.get('by')}, with the id {data.get('signal_id')}{_signal_data(data)}"
         case "signal_passed":
             return f"{data.get('name')} goes on to step {data.get('to_step')} of sub-task {data.get('to_task')}"
         case "subtask_paused" if data.get("pauses") == []:
@@ -192,3 +195,7 @@ def _decision(data: dict[str, Any]) -> str:
     if data.get("by") is None:
         return "nobody decided in time"
     return f"{'approved' if data['approved'] else 'refused'} by {data['by']}. {data.get('reason') or ''}"
+
+
+def _signal_data(data: Mapping[str, Any]) -> str:
+    return "" if data.get("data") is None else f": {json.dumps(data['data'], ensure_ascii=False)}"

@@ -70,6 +70,7 @@ class AttemptHandler:
         self._subtasks = SubTasks(self._line)
         self._workflow: WorkflowRunner | None = None
         self._is_draining = False
+        self._input: Any = None
         self._shown_input: Any = None
         self._charged: tuple[float, int] | None = None
         self._waits = 0
@@ -107,6 +108,7 @@ class AttemptHandler:
                 )
             self._secrets.fields.update(manifest.secret)
             self._secrets.find_in(given)
+            self._input = given
             self._shown_input = attempt.input.ref or self._secrets.mask(given)
             self._run_tool = self._tool(
                 given, holds_secret=self._secrets.present, limit=self._node.settings.max_value_bytes
@@ -138,7 +140,7 @@ class AttemptHandler:
     async def run(self, deliveries: int, span: tracing.Span) -> bytes:
         """Run the tool, and give the encoded reply."""
         if self._tool.manifest.workflow:  # It needs no claim: the planner lets one execution speak for an attempt.
-            self._workflow = WorkflowRunner(self, self._line, self._tool.version)
+            self._workflow = WorkflowRunner(self, self._line, self._tool.version, self._input)
             if self._is_draining:
                 self._workflow.hand_over()
             # Each crash ends its attempt, so it is the planner that counts them and gives up.

@@ -173,6 +173,7 @@ class WaitData(StepData, total=False):
 
 class WaitEndedData(StepData):
     signal_id: NotRequired[str]
+    data: NotRequired[Any]
 
 
 class SignalData(Data):
@@ -180,6 +181,7 @@ class SignalData(Data):
     signal_id: str
     by: str
     data: NotRequired[Any]
+    withheld: NotRequired[bool]
 
 
 class SignalPassedData(Data):

@@ -436,6 +436,8 @@ class WaitEnded(StepFact, kw_only=True):
     """A step has taken a signal, or with no `signal_id`, its time is up and that is no failure."""
 
     signal_id: str | None = None
+    data: Any = None
+    """The signal's, if that withheld it."""
 
 
 class Signal(Fact, kw_only=True):
@@ -447,6 +449,8 @@ class Signal(Fact, kw_only=True):
     data: Any = None
     to_step: str | None = None
     """Set if it is for that step alone."""
+    withheld: bool = False
+    """Its data is only in `secrets`. It came before a workflow's wait, whose schema will say what in it is secret."""
 
 
 class SignalPassed(Fact, kw_only=True):

@@ -274,7 +274,7 @@ class State:
             case facts.WaitBegan() if isinstance(step, PauseStep):
                 step.begin(self.task_id, fact)
             case facts.WaitEnded() if isinstance(step, PauseStep) and step.pause:
-                self._keep_wait_output(step.pause, fact.signal_id)
+                self._keep_wait_output(step.pause, fact)
             case facts.Suspend(secrets={"known": known}):
                 self.known_secrets.update(known)
             case facts.Fail() | facts.LoopEnded(error=Error()) if not step.workflow:  # A workflow may go on from one.
@@ -374,16 +374,18 @@ class State:
             if wait.timed_out and fact.step not in self.tool_steps:  # A tool may start another sub-task that waits.
                 self.mailbox.timed_out_below[wait.signal] = fact.step, wait.step
 
-    def _keep_wait_output(self, pause: Pause, signal_id: str | None) -> None:
+    def _keep_wait_output(self, pause: Pause, ended: facts.WaitEnded) -> None:
         output: dict[str, Any] = {"received": False, "data": None, "by": None}
         real = {}
         if pause.signal is None:
             output = {"until": rfc3339(pause.expires_at)}
-        elif signal_id is not None:
-            signal = self.mailbox.unread.pop((pause.signal, signal_id))
+        elif ended.signal_id is not None:
+            signal = self.mailbox.unread.pop((pause.signal, ended.signal_id))
+            self.known_secrets.update(ended.secrets or ())
+            shown = ended.data if signal.withheld else signal.data
             if self.steps[pause.step].workflow:
                 self.mailbox.taken[pause.step] = signal
-            output, real = {"received": True, "data": signal.data, "by": signal.by}, {"data": real_data(signal)}
+            output, real = {"received": True, "data": shown, "by": signal.by}, {"data": real_data(signal)}
         self.shown_outputs[pause.step], self.outputs[pause.step] = output, output | real
 
     def _keep_output(self, fact: facts.Observe) -> None:

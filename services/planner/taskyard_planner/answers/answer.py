@@ -87,16 +87,18 @@ def step_warnings(state: State) -> Iterator[str]:
     for step in (step for step in state.steps.values() if step.role is None):
         yield from _revisions(step)
         yield from (f"Step {step.id}: {warning}" for warning in (step.observed.warnings if step.observed else ()))
-        if (
-            step.dropped
-            and step.error
-            and step.error.code != "skipped"
-            and isinstance(step, ToolStep)
-            and step.attempts
-        ):
-            yield f"Step {step.id} failed after its workflow had stopped waiting for it: {step.error.message}"
+        if step.dropped and isinstance(step, ToolStep) and step.attempts:
+            yield from _unawaited(step)
         if isinstance(step, SubTaskStep) and step.succeeded and step.subtask:
             yield from state.shown_outputs[step.id]["warnings"]
+
+
+def _unawaited(call: ToolStep) -> Iterator[str]:
+    """What became of a call that its workflow had stopped waiting for, such as a race's loser."""
+    if call.error and call.error.code != "skipped":
+        yield f"Step {call.id} failed after its workflow had stopped waiting for it: {call.error.message}"
+    elif call.succeeded and call.may_have_written and call.workflow and call.workflow.succeeded:
+        yield f"Step {call.id} took effect, though its workflow had stopped waiting for it."
 
 
 def _of_steps(state: State, lead: str) -> Answer:

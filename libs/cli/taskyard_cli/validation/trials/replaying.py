@@ -40,7 +40,7 @@ class Replay:
         self._stands_in_none = stands_in_none
         self._has_used_stand_in = False
         self._waits = set(trial.run.waits)
-        self._execution = Execution(trial.run.records, version)
+        self._execution = Execution(trial.run.records, version, trial.run.input)
 
     def stand_in(self, name: str) -> Any:
         return unknown(partial(self._note_use, name))

@@ -16,7 +16,7 @@ current: contextvars.ContextVar[Branch | None] = contextvars.ContextVar("branch"
 
 
 def below(parent: Branch, key: str, count: int) -> list[Branch]:
-    return [Branch(f"{key}@{index}.", parent=parent) for index in range(count)]
+    return [Branch(f"{key}@{index}.", parent=parent, item=parent.item) for index in range(count)]
 
 
 async def run_all(execution: Execution, branches: list[Branch], work: Sequence[Work[T]], at_once: int) -> list[T]:

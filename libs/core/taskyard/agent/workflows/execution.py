@@ -7,6 +7,7 @@ import asyncio
 import contextvars
 import heapq
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from typing import Any
 from taskyard import clock
 from taskyard.agent.workflows import differences, idleness
 from taskyard.contract.errors import Error
-from taskyard.contract.messages import AttemptReply
+from taskyard.contract.messages import AttemptReply, encode
 from taskyard.contract.workflows import GIVEN_UP, Ask, Drop, Item, Record, Report, Version, branch_of, has_own_key
 from taskyard.telemetry import tracing
 
@@ -27,6 +28,7 @@ SETTLING_TURNS = 12
 _PATIENCE_SECONDS = 120.0
 """How long a replay holds a result back for a busy task. It may be one that never ends, such as a heartbeat."""
 _MOST_REFUSALS = 1000
+_ID_OR_TIME = re.compile(r"(?:[0-9a-fA-F]-?){9,}[0-9a-fA-F]")
 _NOT_RUN = Error("skipped", GIVEN_UP)
 
 _owner: contextvars.ContextVar["Execution | None"] = contextvars.ContextVar("execution", default=None)
@@ -48,6 +50,8 @@ class Branch:
     """Its race is over, and it is unwinding."""
     parent: "Branch | None" = None
     counts: Counter[str] = field(default_factory=Counter)
+    item: str = ""
+    """A hash of the items of each `flow.map` that it is in."""
 
     @property
     def is_losing(self) -> bool:
@@ -75,8 +79,9 @@ class _Call:
 
 
 class Execution:
-    def __init__(self, history: Iterable[Record], version: Version) -> None:
+    def __init__(self, history: Iterable[Record], version: Version, input: Any = None) -> None:
         self.version = version
+        self._input = input
         self.outbox: list[Item] = []
         """What the planner is to be told, in order. Whoever sends it takes it out, once it is stored."""
         self.seen = 0
@@ -344,15 +349,23 @@ class Execution:
     def _replaces(self, ask: Ask) -> bool:
         """Whether a new call with a key may stand in for a recorded one, so that running it could repeat an effect."""
         branch, own_key = branch_of(ask.key), ask.key[ask.key.rindex("[") :]
-        name = ask.key.removesuffix(own_key)
+        name, is_made_up = ask.key.removesuffix(own_key), self._is_made_up(own_key)
         for key, call in self._unclaimed.items():
             is_rekeyed = call.added is not None and call.added.digest == ask.digest
             is_left_out = not has_own_key(key) and call.added_at < self._last_claimed.get(branch, 0)
             # Its key and input may come from a clock or `uuid4()`, and then each replica would run it once more.
-            is_again = call.added is not None and call.added.is_stray and key.startswith(f"{name}[")
+            is_stray = call.added is not None and call.added.is_stray
+            is_again = (is_stray or is_made_up) and key.startswith(f"{name}[")
             if is_rekeyed or is_again or (branch_of(key) == branch and (key.endswith(own_key) or is_left_out)):
                 return True
         return False
+
+    def _is_made_up(self, own_key: str) -> bool:
+        """Whether a key looks like a random id or a time, and is in nothing that the function has been given."""
+        if (found := _ID_OR_TIME.search(own_key)) is None:
+            return False
+        given = [self._input, *(call.ended.output for call in self._calls.values() if call.ended)]
+        return found[0].replace("-", "").lower() not in re.sub(r"[-:.]", "", encode(given).decode()).lower()
 
     def _deliver_soon(self, call: _Call) -> None:
         if call.ended and not call.dropped and call.key in self._waiting:

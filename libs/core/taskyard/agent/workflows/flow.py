@@ -1,5 +1,6 @@
 """`Flow`: what a workflow's code calls."""
 
+import contextlib
 import contextvars
 import inspect
 import random
@@ -17,7 +18,7 @@ from taskyard.agent.workflows import branches, defaults, values
 from taskyard.agent.workflows.execution import Branch, Execution
 from taskyard.contract.errors import CODES, Error, ToolError
 from taskyard.contract.messages import NOTE_CHARS, AttemptReply, step_key
-from taskyard.contract.references import map_strings
+from taskyard.contract.references import escape, map_strings
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps import timing
 from taskyard.contract.task import Call, SignalWait
@@ -145,7 +146,7 @@ class Flow:
             if not (isinstance(undo, tuple | list) and len(undo) == 2 and isinstance(undo[0], str)):
                 raise TypeError('undo must be a capability and its input, as in ("cancel", {"id": "${output.id}"}).')
             written = _as_input(undo[1], secrets, f"The input for {undo[0]}")
-            ask.undo = Call(undo[0], map_strings(written, partial(_NOT_OUTPUT.sub, "$${")))
+            ask.undo = Call(undo[0], _with_references(written, given))
         return self._result(ask, output)
 
     @overload
@@ -249,8 +250,12 @@ class Flow:
             raise ValueError(f"max_parallel is {max_parallel}, and must be at least 1.")
         if isinstance(items, set | frozenset):
             raise TypeError("A set has another order in each process, so flow.map takes none. Sort it first.")
-        work = [partial(function, item) for item in items]
-        return branches.run_all(self._execution, self._branches("map", key, len(work)), work, max_parallel)
+        listed = list(items)
+        each = self._branches("map", key, len(listed))
+        for branch, item in zip(each, listed, strict=True):
+            with contextlib.suppress(RecursionError):  # It refers to itself.
+                branch.item = values.digest(branch.item, values.as_json(item, [], strict=False))
+        return branches.run_all(self._execution, each, [partial(function, item) for item in listed], max_parallel)
 
     def gather(self, *work: branches.Work[Any], key: Key = None) -> Pending[list[Any]]:
         """As `map`, for awaitables or for functions of no arguments, which all begin at once."""
@@ -334,6 +339,8 @@ class Flow:
             raise TypeError(f"A call's name must be a text that is not empty, and this is {name!r}.")
         spelt = normalize_name(name) if kind == "call" else name
         whole = self._key(name, key)
+        if kind in ("step", "wait") and self._branch.item:  # A closure or a wait does not show which item it is for.
+            compared = [compared, self._branch.item]
         return Ask(key=whole, kind=kind, name=name[:128], digest=values.digest(kind, spelt, compared), **fields)
 
     def _branches(self, name: str, key: Key, count: int) -> list[Branch]:
@@ -382,6 +389,16 @@ def _as_type(value: Any, kind: Any, what: str, key: str) -> Any:
         return value
     read = partial(values.as_type, kind=kind, what=f"{what} {key}")
     return defaults.settled(read(value), value, read, call=key)
+
+
+def _with_references(undo: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """An undo's input, in which only `${output...}` is a reference, and not even that in a text of the call's own."""
+    texts: set[str] = set()
+    map_strings(given, texts.add)
+    escaped: dict[str, Any] = map_strings(
+        undo, lambda text: escape(text) if text in texts else _NOT_OUTPUT.sub("$${", text)
+    )
+    return escaped
 
 
 def _as_input(input: Any, secrets: list[str], what: str) -> dict[str, Any]:

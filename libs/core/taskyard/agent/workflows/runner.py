@@ -59,7 +59,7 @@ class Host(Protocol):
 
 
 class WorkflowRunner:
-    def __init__(self, host: Host, line: PlannerLine, version: Version) -> None:
+    def __init__(self, host: Host, line: PlannerLine, version: Version, input: Any) -> None:
         self.id = os.urandom(8).hex()
         self.failed_call = ""
         """The key of the call whose failure ended the function."""
@@ -69,6 +69,7 @@ class WorkflowRunner:
         self._host = host
         self._line = line
         self._version = version
+        self._input = input
         self._is_leaving = False
         self._leaving_since = 0.0
         self._heard_at = 0.0
@@ -102,7 +103,7 @@ class WorkflowRunner:
         """Give the workflow's output, or raise its failure, or SuspendedError."""
         history, version = await self._fetch_history()
         self.is_replay = bool(history)
-        execution = self.execution = Execution(history, version)
+        execution = self.execution = Execution(history, version, self._input)
         execution.is_leaving, execution.differs = self._is_leaving, differences.in_version(version, self._version)
         if execution.differs:
             raise self._suspended("code")

@@ -1,6 +1,5 @@
 """Which signals a task accepts, and which step takes each."""
 
-import itertools
 from collections.abc import Iterator
 
 import msgspec
@@ -34,12 +33,11 @@ def receive(reaction: Reaction, given: Signalled) -> None:
         return
     known = sorted(set(_secrets_of(state, given)))
     shown = conceal(given.data, (), {*known, *state.known_secrets} if known else state.known_secrets)
-    secrets = None if shown == given.data else {"data": given.data, "known": known}
-    reaction.record(
-        facts.Signal(
-            name=given.name, signal_id=given.signal_id, by=given.by, data=shown, to_step=given.to_step, secrets=secrets
-        )
-    )
+    signal = facts.Signal(name=given.name, signal_id=given.signal_id, by=given.by, data=shown, to_step=given.to_step)
+    if _is_early_for_workflow(state, given):
+        signal.data, signal.withheld = None, True
+    signal.secrets = None if signal.data == given.data else {"data": given.data, "known": known}
+    reaction.record(signal)
     deliver(reaction)
 
 
@@ -80,7 +78,7 @@ def deliver(reaction: Reaction) -> None:
         if pause.tool:
             caller_tool.take_result(reaction, state.tool_steps[pause.step], signal)
         elif pause.task_id == state.task_id:
-            reaction.record(facts.WaitEnded(step=pause.step, signal_id=signal.signal_id))
+            reaction.record(_taken(state, pause, signal))
         else:
             to = {"to_task": pause.task_id, "to_step": pause.step}
             reaction.record(facts.SignalPassed(name=signal.name, signal_id=signal.signal_id, **to))
@@ -138,12 +136,26 @@ def is_planned_for(state: State, name: str) -> bool:
     return any(wait is not _ANY_SIGNAL for wait in later_waits(state, name))
 
 
+def _is_early_for_workflow(state: State, given: Signalled) -> bool:
+    """Whether a workflow may yet wait for a signal that no wait is open for."""
+    if given.data is None or given.name == RESULT_SIGNAL or any(open_waits(state, given.name, given.to_step)):
+        return False
+    return any(wait is _ANY_SIGNAL for wait in later_waits(state, given.name))
+
+
+def _taken(state: State, pause: Pause, signal: facts.Signal) -> facts.WaitEnded:
+    """The end of a wait by a signal. If that withheld its data, this shows it, less what the wait marks as secret."""
+    ended = facts.WaitEnded(step=pause.step, signal_id=signal.signal_id)
+    if signal.withheld:
+        data = real_data(signal)
+        known = sorted(set(secrets_in({"data": data}, set(signal_data.write_only(pause.schema or {}, "data")))))
+        ended.data, ended.secrets = conceal(data, (), {*known, *state.known_secrets}), known or None
+    return ended
+
+
 def _secrets_of(state: State, given: Signalled) -> Iterator[str]:
     """The secrets in a signal: what a schema marks `writeOnly`, and what the plan puts in a secret input."""
-    # A workflow has not asked for its next wait yet, so the last one that took this signal stands in for it.
-    taken = (name for name, signal in reversed(state.mailbox.taken.items()) if signal.name == given.name)
-    earlier = [wait for name in itertools.islice(taken, 1) if (wait := state.steps[name].exact.wait)]
-    for wait in (*later_waits(state, given.name), *earlier):
+    for wait in later_waits(state, given.name):
         yield from secrets_in({"data": given.data}, set(signal_data.write_only(wait.schema or {}, "data")))
     takers = {step.id for step in state.work if step.exact.wait and step.outcome is None}
     output = {"data": given.data}
