@@ -277,6 +277,17 @@ channels:
               $ref: '#/components/schemas/Taskyard-Offset'
         payload:
           type: string
+  progress:
+    address: taskyard.text.{caller}.{task_id}.progress
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+      task_id:
+        $ref: '#/components/parameters/task_id'
+    messages:
+      Note:
+        payload:
+          $ref: '#/components/schemas/StepNote'
   get:
     address: taskyard.control.{caller}.get
     parameters:
@@ -559,6 +570,13 @@ operations:
       $ref: '#/channels/text'
     messages:
     - $ref: '#/channels/text/messages/Piece'
+  progress:
+    action: send
+    summary: A running tool's latest note. It may be repeated.
+    channel:
+      $ref: '#/channels/progress'
+    messages:
+    - $ref: '#/channels/progress/messages/Note'
   get:
     action: receive
     summary: The Result so far, with its events if asked.
@@ -1705,6 +1723,18 @@ components:
       properties:
         step:
           type: string
+        agent:
+          type: string
+          default: ''
+        tool:
+          type: string
+          default: ''
+        run_version:
+          anyOf:
+          - type: integer
+          - type: string
+            maxLength: 64
+          default: ''
         attempt:
           type: integer
         version:
@@ -2969,6 +2999,11 @@ components:
           - type: 'null'
           default: null
           description: Set if it is for that step alone.
+        withheld:
+          type: boolean
+          default: false
+          description: Its data is only in `secrets`. It came before a workflow's wait, whose schema will say what in it is
+            secret.
       required:
       - name
       - signal_id
@@ -3256,6 +3291,23 @@ components:
           wait:
             not:
               type: 'null'
+    StepNote:
+      title: StepNote
+      description: A note of progress, as a task's followers get it.
+      type: object
+      properties:
+        step:
+          type: string
+        text:
+          type: string
+        fraction:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+      required:
+      - step
+      - text
     StepResult:
       title: StepResult
       type: object
@@ -3357,6 +3409,18 @@ components:
       properties:
         step:
           type: string
+        agent:
+          type: string
+          default: ''
+        tool:
+          type: string
+          default: ''
+        run_version:
+          anyOf:
+          - type: integer
+          - type: string
+            maxLength: 64
+          default: ''
         attempt:
           type: integer
         reason:
@@ -3883,6 +3947,9 @@ components:
           - type: string
           - type: 'null'
           default: null
+        data:
+          default: null
+          description: The signal's, if that withheld it.
       required:
       - step
     WorkflowCall:
