@@ -100,7 +100,7 @@ async def test_a_deploy_hands_over_at_once_but_lets_a_local_step_finish_and_show
 
     assert old.alive
     assert "w.write[finally]" not in steps_that(mesh, tasks["call"], "began")
-    for place in ("call", "wait", "once"):
+    for place in ("once", "call", "wait"):
         assert await finish(mesh, client, tasks[place]) == (CLEAN_OUTPUT, CLEAN_STEPS)
     assert await asyncio.to_thread(old.wait) == 0
     ran_in = {line["step"]: line["pid"] for line in ledger(mesh, tasks["once"], "ended")}
