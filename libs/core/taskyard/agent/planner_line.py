@@ -45,10 +45,14 @@ class PlannerLine:
 
     async def _check_still_out(self) -> None:
         """Raise if the step has ended. A planner reads the whole journal to tell, so sub-tasks share one question."""
-        if self._still_out is None or self._still_out.done():
-            self._still_out = asyncio.create_task(self._ask_if_still_out())
-        if error := await asyncio.shield(self._still_out):
-            raise TaskyardError(error.code, error.message)
+        question = self._still_out = self._still_out or asyncio.create_task(self._ask_if_still_out())
+        # A slow answer must not keep it silent, or a planner that has taken over would take it for dead.
+        await asyncio.wait([question], timeout=1)
+        if question.done():
+            if self._still_out is question:
+                self._still_out = None
+            if error := question.result():
+                raise TaskyardError(error.code, error.message)
 
     async def _ask_if_still_out(self) -> Error | None:
         await asyncio.sleep(0.5)

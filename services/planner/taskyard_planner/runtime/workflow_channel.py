@@ -35,7 +35,8 @@ from taskyard_planner.runtime.running_task import RunningTask
 from taskyard_planner.runtime.wakeup import Wakeup
 
 _PAGE_BYTES = 48 * 1024
-_SILENCE_SECONDS = POLL_SECONDS + 1.5
+_SILENCE_SECONDS = 6.0
+"""An execution whose request was lost asks again within 4 s."""
 _ENDED = WorkflowReply(error=Error("skipped", "This attempt of the workflow has ended."))
 _decode_items = msgspec.json.Decoder(list[Item]).decode
 
@@ -54,7 +55,8 @@ class WorkflowChannel:
         self._requests: dict[str, tuple[WorkflowRequest, str]] = {}
         """The latest of each execution, and its inbox. It holds all that an unanswered one before it did."""
         self._wakeup = Wakeup()
-        self._heard_at = monotonic()
+        self._doubted_at: float | None = None
+        """When a second delivery came, unless the first has spoken since. Until then NATS may have been down."""
         self._is_open = True
 
     def __enter__(self) -> None:
@@ -101,7 +103,7 @@ class WorkflowChannel:
             return _ENDED
         if request.execution != self._step.execution:
             return self._take_over()
-        self._heard_at = monotonic()
+        self._doubted_at = None
         if request.items:
             await self._runner.offer(await self._read_items(request))
         give_up = monotonic() + POLL_SECONDS
@@ -113,7 +115,8 @@ class WorkflowChannel:
     def _take_over(self) -> WorkflowReply:
         """Answer a second delivery of the attempt. The attempt ends, so that one execution at most can speak for it."""
         # NATS may only have been restarted, and the first may be about to report a step that cannot run again.
-        may_live = monotonic() - self._heard_at < _SILENCE_SECONDS and not self._context.node.bus.is_in_process
+        self._doubted_at = self._doubted_at or monotonic()
+        may_live = monotonic() - self._doubted_at < _SILENCE_SECONDS and not self._context.node.bus.is_in_process
         if may_live and any(step.unsure for step in self._step.open_local_steps):
             return WorkflowReply(busy=True)
         self._end_attempt(AttemptReply(suspension=Suspension(reason="crash")))
