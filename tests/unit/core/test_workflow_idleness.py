@@ -1,6 +1,7 @@
 """A workflow counts as idle only if it can do nothing until a call ends. Otherwise sound code would seem to differ."""
 
 import asyncio
+import gc
 
 import pytest
 
@@ -40,3 +41,13 @@ async def test_it_is_idle_once_nothing_has_moved_for_a_turn():
 
     assert execution.changed.is_set()
     main.cancel()
+
+
+async def test_a_failure_that_nobody_reads_after_a_handover_is_not_logged(caplog):
+    async def fail():
+        raise ValueError("Its replay raises this again.")
+
+    await asyncio.wait([Execution([], 1).start(fail)])
+    gc.collect()
+
+    assert "never retrieved" not in caplog.text

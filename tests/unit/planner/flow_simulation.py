@@ -74,7 +74,7 @@ class FlowSimulation(Simulation):
         alive = {process.bus for process in self._planners()}
         is_quiet = now() - self._handled_at > 0.2  # A timer that was handed back has reached the server.
         if is_quiet and not self._senders and not any(bus in alive for bus, _ in self._handlers):
-            until = min([until, *(at for at in self._due if at > now())])
+            until = min([until, *(at for at in self._due if at > now() - 0.001)])  # One may be due this very turn.
             asyncio.get_running_loop().skip(max(0.0, until - now() - _WAKE_EARLY))
 
     def _later(self, seconds, callback):

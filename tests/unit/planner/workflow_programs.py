@@ -23,6 +23,7 @@ _LEAVES = {
     "progress": 1,
     "idle": 2,
     "shared": 2,
+    "deadline": 3,
 }
 _FAILURES = ("fail", "raise", "timeout", "bad-local")
 _FORKS = ("map", "gather", "race", "plain-gather", "task-group")
@@ -146,6 +147,9 @@ class Interpreter:
                 return await flow.wait(label, timeout=300 * DAY, key=key)
             case "shared":
                 return self.note(label, await flow.wait("shared", timeout=300 * DAY, key=key))
+            case "deadline":  # A race of calls that are made before it, and so in its own branch.
+                rival = flow.sleep(node.number, key=key) if node.flag else flow.call("read", given, key=key)
+                return self.note(label, await flow.race(flow.wait(label, timeout=300 * DAY, key=key), rival, key=key))
             case "timeout":
                 return await flow.wait("never", timeout=node.number + 1, key=key)
             case "ask":
@@ -252,7 +256,7 @@ class Model:
             self.effects[label] = carry
         if node.kind in ("write", "read", "local"):
             return mix(label, carry)
-        if node.kind in ("value", "shared"):
+        if node.kind in ("value", "shared", "deadline"):
             return self._choice(label)
         return label if node.kind in ("wait", "ask") else None
 
