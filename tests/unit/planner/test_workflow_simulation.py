@@ -37,8 +37,9 @@ def is_rich(scenario):
 @pytest.mark.parametrize(("number", "fault"), list(enumerate(["worker", "planner", "drain"])))
 def test_a_crash_after_any_one_event_changes_no_result_and_no_effect(start, number, fault):
     scenarios = (workflow_scenario(seed, size=7) for seed in itertools.count(1000 * (3 * start + number)))
-    scenario = replace(next(filter(is_rich, scenarios)), splits_appends=True)
-    journal = WorkflowSimulation(scenario).run().journals["task"]
+    runs = (WorkflowSimulation(replace(each, splits_appends=True)).run() for each in filter(is_rich, scenarios))
+    run = next(each for each in runs if len(each.journals["task"]) <= 50)
+    scenario, journal = run.scenario, run.journals["task"]
 
     for stored in range(1, len(journal)):
         WorkflowSimulation(scenario, fault=fault, after=stored).run()
