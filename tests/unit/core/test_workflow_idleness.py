@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import time
 
 import pytest
 
-from taskyard.agent.workflows.execution import Execution
+from taskyard.agent.workflows import branches
+from taskyard.agent.workflows.execution import Branch, Execution, Unloaded
 
 
 async def by_wait(inner):
@@ -51,3 +53,27 @@ async def test_a_failure_that_nobody_reads_after_a_handover_is_not_logged(caplog
     gc.collect()
 
     assert "never retrieved" not in caplog.text
+
+
+async def test_branches_that_are_all_unloaded_log_nothing(caplog):
+    async def unloaded():
+        raise Unloaded
+
+    with pytest.raises(Unloaded):
+        await branches.run_all(Execution([], 1), branches.below(Branch(), "gather", 2), [unloaded] * 2, 2)
+    gc.collect()
+
+    assert "never retrieved" not in caplog.text
+
+
+async def test_a_sleep_that_ends_in_the_turn_of_an_unload_logs_nothing(caplog):
+    execution = Execution([], 1)
+    main = execution.start(lambda: asyncio.sleep(0.001))
+    await asyncio.sleep(0)
+    time.sleep(0.005)  # noqa: ASYNC251 (its timer is then due in the next turn, after this task)
+    await asyncio.sleep(0)
+
+    execution.unload()
+    await asyncio.wait([main])
+
+    assert not caplog.text

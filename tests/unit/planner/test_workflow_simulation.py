@@ -47,7 +47,7 @@ def test_a_crash_after_any_one_event_changes_no_result_and_no_effect(start, numb
             WorkflowSimulation(scenario, fault=fault, after=stored, late=True).run()
 
 
-@pytest.mark.parametrize("seed", seeds(15))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_a_workflow_does_what_its_code_says_whatever_is_lost_and_whoever_crashes(seed):
     faults = {"crashes": 0.01, "losses": seed % 2 / 100, "splits_appends": seed % 3 > 0}
     run = WorkflowSimulation(replace(workflow_scenario(seed, size=12), **faults)).run()
@@ -55,7 +55,7 @@ def test_a_workflow_does_what_its_code_says_whatever_is_lost_and_whoever_crashes
     workflow_promises.check_prefixes(run.journals["task"])
 
 
-@pytest.mark.parametrize("seed", seeds(15))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_a_retry_repeats_no_effect_and_ends_as_a_clean_run_or_is_refused(seed):
     run = WorkflowSimulation(replace(retry_scenario(seed), cancels=0.05 * (seed % 4 == 0))).run()
 

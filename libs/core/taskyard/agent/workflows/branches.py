@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from taskyard.agent.workflows.execution import Branch, Execution
+from taskyard.agent.workflows.execution import Branch, Execution, mark_seen
 from taskyard.contract.workflows import Ask
 
 T = TypeVar("T")
@@ -90,6 +90,8 @@ async def _run(branch: Branch, work: Work[T]) -> T:
 
 async def _join(tasks: list[asyncio.Task[None]], work: Sequence[Work[Any]]) -> None:
     """Wait for all the tasks. A cancel goes on to each, and so does the end of the workflow in one of them."""
+    for task in tasks:
+        task.add_done_callback(mark_seen)  # Only the first exception is raised.
     try:
         if tasks:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)

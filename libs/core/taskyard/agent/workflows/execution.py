@@ -143,7 +143,7 @@ class Execution:
 
         self._main = asyncio.create_task(run())
         self._main.add_done_callback(lambda _: self.changed.set())
-        self._main.add_done_callback(_mark_seen)  # It may end just as it is handed over.
+        self._main.add_done_callback(mark_seen)  # It may end just as it is handed over.
         return self._main
 
     def receive(self, records: Iterable[Record]) -> None:
@@ -437,14 +437,14 @@ class Execution:
         self._is_closed = True
         futures: list[asyncio.Future[Any] | None] = [*self._waiting.values()]
         for task in idleness.tasks_with(_owner, self) if has_tasks else ():
-            task.add_done_callback(_mark_seen)
-            futures.append(idleness.awaited(task) if idleness.is_asleep(task) else None)
+            task.add_done_callback(mark_seen)
+            futures.append(idleness.stop_sleep(task))
         for future in futures:
             if future and not future.done():
                 future.set_exception(Unloaded())
 
 
-def _mark_seen(task: asyncio.Task[Any]) -> None:
+def mark_seen(task: asyncio.Task[Any]) -> None:
     """Keep asyncio from logging a task's exception."""
     if not task.cancelled():
         task.exception()

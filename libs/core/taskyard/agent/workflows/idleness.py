@@ -38,9 +38,15 @@ def awaited(task: asyncio.Task[Any]) -> asyncio.Future[Any] | None:
     return getattr(task, "_fut_waiter", None)
 
 
-def is_asleep(task: asyncio.Task[Any]) -> bool:
+def stop_sleep(task: asyncio.Task[Any]) -> asyncio.Future[Any] | None:
+    """If a task is in `asyncio.sleep`, cancel its timer and give its future, which the caller must then end."""
     chain = list(_chain(task))
-    return bool(chain) and chain[-1][1].f_code is asyncio.sleep.__code__
+    if not chain or (frame := chain[-1][1]).f_code is not asyncio.sleep.__code__:
+        return None
+    for value in frame.f_locals.values():
+        if callable(cancel := getattr(value, "cancel", None)) and hasattr(value, "when"):  # uvloop has its own type.
+            cancel()
+    return awaited(task)
 
 
 def _is_blocked(task: asyncio.Task[Any], known: Collection[asyncio.Future[Any]]) -> bool:
