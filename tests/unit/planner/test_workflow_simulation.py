@@ -108,6 +108,14 @@ def test_a_workflow_cannot_catch_the_refusal_of_a_call_in_a_task_that_is_to_be_u
     assert WorkflowSimulation(scenario).run().state("retry-1").finish.status == "completed"
 
 
+@pytest.mark.parametrize("force", [False, True])
+def test_a_losers_cleanup_after_a_failure_that_won_the_race_is_retried_only_by_force(force):
+    race = node("race", [node("finally", [LONG_SLEEP], ["write"])], [node("write", name="won")])
+    scenario = WorkflowScenario(0, node("workflow", [race]), broken=[{"won": "invalid_input"}], retries=1, force=force)
+
+    assert bool(WorkflowSimulation(scenario).run().rejections) != force
+
+
 def _cut_short(handler):
     handler._node.kill()
 

@@ -100,6 +100,10 @@ class Histories:
             for call in calls
             if at["added", call.asked.key] > failed_at and _are_in_line(call.asked.key, cause)
         }
+        # If that failure won a race, it also led to all that the losers did as they were cancelled.
+        for race in [key for key in reactions if cause.startswith(f"{key}@")]:
+            losers = (call.asked.key for call in calls if call.asked.key.startswith(f"{race}@"))
+            reactions.update(key for key in losers if at["added", key] > at["added", race])
         for key in (
             call.asked.key for call in calls if call.asked.key not in reactions and call.asked.kind != "progress"
         ):
