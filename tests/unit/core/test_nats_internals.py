@@ -20,6 +20,7 @@ _BODIES = st.sampled_from([b"", b"\r\n", b"MSG a 1 0\r\n\r\n"]) | st.binary(max_
 _HEADS = st.just(b"") | st.binary(max_size=20).map(lambda junk: b"NATS/1.0" + junk + b"\r\n\r\n")
 
 _METHODS = {
+    "_connect_to_server": "async s",
     "_flush_pending": "async force_flush",
     "_notify_connection_lost": "",
     "_process_headers": "async headers",
