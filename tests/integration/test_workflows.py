@@ -556,3 +556,24 @@ async def test_a_loser_that_takes_effect_is_named(shop):
 
     assert (result.status, shop.effects) == ("completed", ["shipped"])
     assert result.warnings == ["Step w.write took effect, though its workflow had stopped waiting for it."]
+
+
+async def test_code_that_kills_its_worker_beside_an_open_wait_is_given_up():
+    reached = asyncio.Queue()
+
+    async def function(flow: Flow) -> None:
+        async def deadly():
+            await flow.now()
+            reached.put_nowait(None)
+            await asyncio.sleep(60)
+
+        await asyncio.gather(flow.wait("go"), deadly())
+
+    async with testing.mesh(agent := agent_of(function), settings={"max_crashes": 3}) as mesh:
+        task_id = await mesh.client.submit(job())
+        for _ in range(15):
+            await reached.get()
+            await mesh.crash(agent)
+        result = await mesh.client.wait(task_id)
+
+    assert (result.status, "stopped 15 times in a row" in result.error.message) == ("failed", True)

@@ -538,7 +538,7 @@ class State:
                 step.loop.ran_on = step.loop.ran_on or step.ran_on
             elif workflow := step.workflow:
                 del workflow.open_calls[step.id]
-                workflow.crashes = 0
+                workflow.crashes = workflow.crashes_in_wait = 0
                 if (call := workflow.calls.get(step.key)) and call.step is step:  # Or it has started afresh.
                     self._note(workflow, "ended", step.key)
                 self._moved(workflow, workflow.phase)

@@ -402,6 +402,8 @@ class WorkflowStep(ToolStep):
     """By attempt: when the wait for other code that followed it ended in a replay."""
     crashes: int = 0
     """How often in a row its worker has died while it made no progress."""
+    crashes_in_wait: int = 0
+    """The same while it had calls under way elsewhere, when the worker is less likely to have died of it."""
     avoid: list[str] = field(default_factory=list)
     """The replicas whose code has not matched its history."""
     code_differs: str = ""
@@ -482,8 +484,12 @@ class WorkflowStep(ToolStep):
         elif fact.reason in ("wait", "continue"):
             self.strays.clear()
         self.suspended, self.execution, self.tries = fact, None, 0
-        # A worker that dies while the workflow only waits for other processes did not die of it.
-        self.crashes += fact.reason == "crash" and bool(self.open_local_steps or not self.open_calls)
+        if fact.reason == "crash" and (self.open_local_steps or not self.open_calls):
+            self.crashes += 1
+        elif fact.reason == "crash":
+            self.crashes_in_wait += 1
+        elif fact.reason == "wait":
+            self.crashes_in_wait = 0
         self.move(Phase.LOOPING if fact.reason == "wait" else Phase.READY)
         if fact.reason == "continue":
             self.calls, self.history, self.code_version = {}, [], None

@@ -22,6 +22,7 @@ from taskyard_planner.engine.steps import checks, observing, signals
 from taskyard_planner.engine.steps.tool import ToolRules
 
 _HISTORIES_OF_FULL_SIZE = 10
+_MORE_CRASHES_IN_WAIT = 5
 _INPUT_DEPTH = 64
 
 
@@ -34,8 +35,12 @@ class WorkflowRules(ToolRules):
         if step.depth > most:
             message = f"Workflows may call workflows {most} deep (TASKYARD_MAX_SUBTASK_DEPTH)."
             raise TaskyardError("too_large", message)
-        if step.crashes >= reaction.limits.max_crashes and step.tool:
-            message = f"{step.tool.agent} stopped {step.crashes} times in a row at the same place in {step.tool.name}"
+        if (
+            max(step.crashes, step.crashes_in_wait // _MORE_CRASHES_IN_WAIT) >= reaction.limits.max_crashes
+            and step.tool
+        ):
+            times = step.crashes + step.crashes_in_wait
+            message = f"{step.tool.agent} stopped {times} times in a row at the same place in {step.tool.name}"
             raise TaskyardError("tool_failed", f"{message}, so the step was given up (TASKYARD_MAX_CRASHES).")
         if step.inherited:
             reaction.record(step.inherited)
