@@ -434,7 +434,11 @@ def test_the_catalog_the_agents_and_the_audit(visit, gateway):
     expect(page.get_by_role("heading", name="finance-agent")).to_be_visible()
     page.keyboard.press("/")
     page.keyboard.type("billing")
-    expect(page.locator(".entry")).to_have_text([re.compile("refund.*billing:writeHigh risk")])
+    found = [re.compile(f"^{name}.*billing:writeHigh risk") for name in ("refund", "repay")]
+    expect(page.locator(".entry")).to_have_text(found)
+    page.keyboard.press("Control+a")
+    page.keyboard.type("customer's money")
+    expect(page.locator(".entry")).to_have_text(found[:1])
     page.get_by_role("link", name="Mesh").click()
     expect(page.get_by_role("row", name="desk-agent").locator("td")).to_contain_text(["desk-agent", "1 up", "0"])
     expect(page.get_by_role("table").last).to_contain_text("gateway")
