@@ -21,11 +21,13 @@ from taskyard_router.threads.wording import asks_for_export
 
 _MAX_CORRECTED_CHARS = 400
 _MAX_RANKED = 200
+_SHORTLIST = 8
 
 
 def plan(index: Index, text: str, today: date, previous: PreviousTask | None = None) -> RouteReply:
     if asks_for_export(text):
         return RouteReply(export=True, sure=True)
+    as_written = text
     if previous:
         in_thread = plan_in_thread(index, text, today, previous)
         if isinstance(in_thread, RouteReply):
@@ -42,15 +44,21 @@ def plan(index: Index, text: str, today: date, previous: PreviousTask | None = N
     must_confirm = not is_order_certain and not all(part.match.is_harmless for part in parts)
     if must_confirm:
         parts = [replace(part, stage=position) for position, part in enumerate(parts)]
+    is_simple = len(parts) == 1 and not operations and text == as_written
     builder = PlanBuilder(index)
     for part in parts:
         if part.match.profile is None:
-            return RouteReply(error=_no_tool(part))
+            return _shortlisted(RouteReply(error=_no_tool(part)), index, text, today, simple=is_simple)
         builder.add_part(part, part.match.profile, operations if part is parts[-1] else [])
     if must_confirm:
         builder.confirm_order()
     reply = builder.reply()
     reply.sure = not (reply.question or reply.warnings) and all(map(is_sure, parts))
+    return reply if reply.sure else _shortlisted(reply, index, text, today, simple=is_simple)
+
+
+def _shortlisted(reply: RouteReply, index: Index, text: str, today: date, *, simple: bool) -> RouteReply:
+    reply.shortlist, reply.simple = rank(index, text, today)[:_SHORTLIST], simple
     return reply
 
 

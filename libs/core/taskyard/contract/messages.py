@@ -88,6 +88,10 @@ class RouteReply(Message):
     """Whether the plan for a text is clear enough to need no model."""
     ranked: list[str] = []
     """Capabilities, nearest to the text first."""
+    shortlist: list[str] = []
+    """For a text that is not `sure`, the few capabilities that are nearest to it, for a model to choose from."""
+    simple: bool = False
+    """Whether a text that is not `sure` reads as one request, which leans on no earlier turn."""
     revision: int | None = None
     """Set if the routes are by exact name, and so hold for as long as the catalog has this revision."""
     warnings: list[str] = []
