@@ -147,7 +147,7 @@ def test_talk_of_a_later_action_does_not_ask_for_it(route, text):
 def test_the_order_outlasts_a_question(route):
     asked = route("{stop}, then {back}, then {stop}, then delete the database")
 
-    reply = route("db-9", PreviousTask(steps=asked.steps, question=asked.question))
+    reply = route("db-9", PreviousTask(steps=asked.steps, question=asked.question, pending=asked.pending))
 
     assert (needs(reply), reply.question) == (
         {STOP: [], BACK: [STOP], f"{STOP}-2": [BACK], DELETE: [f"{STOP}-2"]},

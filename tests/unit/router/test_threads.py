@@ -20,7 +20,7 @@ def talk(model, built_in):
         previous = None
         for text in texts.split(" / "):
             reply = plan(index, text, WEDNESDAY, previous)
-            previous = PreviousTask(text=text, steps=reply.steps, question=reply.question)
+            previous = PreviousTask(text=text, steps=reply.steps, question=reply.question, pending=reply.pending)
         return reply
 
     return last_reply

@@ -34,12 +34,26 @@ class Payload(Message):
 # planner and router
 
 
+class Pending(Message, frozen=True):
+    """One thing that a plan must hear from its caller before it runs."""
+
+    kind: Literal["input", "confirm"] = "confirm"
+    """`input` awaits a value for one input of one step. `confirm` awaits a yes or a no to the whole plan."""
+    step: str = ""
+    input: str = ""
+    text: str = ""
+    """The words in which it is asked. They are shown again, and never read."""
+
+
 class PreviousTask(Message):
     """The last task on a thread. Inputs are as its plan had them, less any secrets."""
 
     text: str | None = None
     steps: list[Step] = []
     question: str | None = None
+    """Its answer, if it ended in a question."""
+    pending: list[Pending] = []
+    """What that question asks."""
 
 
 class RouteRequest(Message):
@@ -81,7 +95,9 @@ class RouteReply(Message):
     choices: dict[str, Choice] = {}
     """By step id."""
     question: str | None = None
-    """What to ask the caller, if a step lacks an input."""
+    """What to ask the caller, if a step lacks an input or the plan needs a yes."""
+    pending: list[Pending] = []
+    """The same as data, by which the thread's next text is read."""
     export: bool = False
     """The text asks for the thread's last answer as a file, and has no steps."""
     sure: bool = False

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from taskyard.contract.errors import Error, ReceivedCode
 from taskyard.contract.manifest import ToolRef
-from taskyard.contract.messages import Candidate, Route, SuspendReason
+from taskyard.contract.messages import Candidate, Pending, Route, SuspendReason
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Artifact, Pause, PlanStep, Spent, Status
 from taskyard.contract.task import Budget, CallerTool, OnFailure
@@ -139,6 +139,8 @@ class Plan(Fact, kw_only=True):
     own_criteria: list[str] = []
     """Steps that gave criteria. The others are held to those of whichever tool in `routes` runs."""
     question: str | None = None
+    pending: list[Pending] = []
+    """What `question` asks, for the task's thread."""
     warnings: list[str] = []
     role: Role | None = None
     by_model: bool = False

@@ -88,6 +88,7 @@ def make_plan(state: State, planned: Planned) -> facts.Plan:
         own_criteria=[step.id for step in planned.steps if step.criteria is not None],
         force=inherited.force,
         question=planned.routing.question,
+        pending=planned.routing.pending,
         warnings=planned.routing.warnings,
         role=planned.role,
         by_model=planned.by_model,

@@ -7,22 +7,18 @@ from typing import Any
 
 from taskyard.contract import references
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Choice, RouteReply
+from taskyard.contract.messages import Choice, Pending, RouteReply
 from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step
 from taskyard_router.catalog.capabilities import route_to
 from taskyard_router.catalog.index import Index, Profile, is_harmless
 from taskyard_router.domains.currency import unused_currencies
 from taskyard_router.domains.operations import Operation, answer_field, input_for, is_priced, price_operations
+from taskyard_router.inputs.reader import Slot
 from taskyard_router.plans.filling import question
 from taskyard_router.plans.parts import Part
 
 _CONFIRM = "Reply yes to run it, or no."
-
-
-def confirmations_in(asked: str) -> list[str]:
-    """The yes-or-no lines of a question. A thread stores only the question's text, so they are read from it."""
-    return [line for line in asked.split("\n") if line.endswith(_CONFIRM)]
 
 
 def describe_input(input: dict[str, Any]) -> str:
@@ -36,14 +32,12 @@ class PlanBuilder:
         self._steps: list[Step] = []
         self._choices: dict[str, Choice] = {}
         self._tools: dict[str, Sequence[Manifest]] = {}
-        self.questions: list[str] = []
-        self.confirmations: list[str] = []
+        self.pending: list[Pending] = []
         self.warnings: list[str] = []
         self._stages: list[list[str]] = []
         """The ids of the steps of each stage."""
 
     def add_part(self, part: Part, profile: Profile, operations: list[Operation]) -> None:
-        self.questions += [question(profile, slot) for slot in part.filled.to_ask]
         own, used = price_operations(profile, part.features, part.filled.unused, len(part.filled.inputs))
         if part.stage == len(self._stages):
             self._stages.append([])
@@ -51,6 +45,7 @@ class PlanBuilder:
         for values in map(references.escape, part.filled.inputs):
             needs = waits_for if part.match.is_harmless else [*waits_for, *self._acting_on(profile, values)]
             step = self.add(profile, values, part.match.tools, part.match.choice, needs)
+            self.ask(step, profile, part.filled.to_ask)
             self.add_operations(step, profile, [*own, *operations])
         self._stages[-1] += (step.id for step in self._steps[known:])
         currencies = unused_currencies(profile, part.features, part.filled.taken)
@@ -123,9 +118,13 @@ class PlanBuilder:
                 waiting += needs_of(steps[name])
         return found
 
+    def ask(self, step: str, profile: Profile, slots: Sequence[Slot]) -> None:
+        """Have the caller give these inputs of a step before the plan runs."""
+        self.pending += [Pending(kind="input", step=step, input=s.name, text=question(profile, s)) for s in slots]
+
     def confirm(self, warning: str) -> None:
         """Have the caller say yes to this before the plan runs."""
-        self.confirmations.append(f"{warning} {_CONFIRM}")
+        self.pending.append(Pending(kind="confirm", text=f"{warning} {_CONFIRM}"))
 
     def confirm_order(self) -> None:
         calls = (f"{step.capability} with {describe_input(step.input) or 'no input'}" for step in self._steps)
@@ -133,11 +132,14 @@ class PlanBuilder:
         self.confirm(f"{cause} It would run {', then '.join(calls)}, and check nothing else.")
 
     def reply(self) -> RouteReply:
-        asked = " ".join(dict.fromkeys(self.questions))
+        pending = list(dict.fromkeys(self.pending))
+        asked = " ".join(dict.fromkeys(each.text for each in pending if each.kind == "input"))
         return RouteReply(
             routes={name: route_to(tools) for name, tools in self._tools.items()},
             steps=self._steps,
             choices=self._choices,
-            question="\n".join(filter(None, [asked, *dict.fromkeys(self.confirmations)])) or None,
+            question="\n".join(filter(None, [asked, *(each.text for each in pending if each.kind == "confirm")]))
+            or None,
+            pending=pending,
             warnings=self.warnings,
         )

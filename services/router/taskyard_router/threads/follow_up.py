@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from taskyard.contract.messages import PreviousTask, RouteReply
+from taskyard.contract.messages import Pending, PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
 from taskyard_router.domains.arithmetic import expression_in
 from taskyard_router.domains.currency import lone_currency, names_two_currencies
 from taskyard_router.domains.operations import is_priced
-from taskyard_router.plans.builder import confirmations_in, describe_input
+from taskyard_router.plans.builder import describe_input
 from taskyard_router.plans.parts import opens_a_request
 from taskyard_router.ranking.choosing import choose
 from taskyard_router.text.features import Features
@@ -36,10 +36,14 @@ def plan_in_thread(index: Index, text: str, today: date, previous: PreviousTask)
     is_open = any(each.to_ask for each in steps)
     if previous.question and wording.consent(text) is False:
         return RouteReply(question="Nothing was run. What should be done instead?")
-    if previous.question and not is_open and wording.consent(text):
+    confirmations = [each for each in previous.pending if each.kind == "confirm"]
+    if previous.question and not previous.pending:  # An earlier release asked it, and kept only its words.
+        calls = ", then ".join(f"{s.profile.name} with {describe_input(s.step.input) or 'no input'}" for s in steps)
+        confirmations = [Pending(kind="confirm", text=f"That would run {calls}. Reply yes to run it, or no.")]
+    if previous.pending and not is_open and wording.consent(text):
         return replan(index, steps, {}, "The caller confirmed it.").reply()
     if previous.question and is_open:
-        if not is_empty and (reply := follow_up.as_answer(previous.question, loosely=not is_new)):
+        if not is_empty and (reply := follow_up.as_answer(confirmations, loosely=not is_new)):
             return reply
     elif not is_empty:
         if not is_new and (reply := follow_up.as_new_values(loosely=False)):
@@ -50,9 +54,9 @@ def plan_in_thread(index: Index, text: str, today: date, previous: PreviousTask)
             return reply
     if not previous.question or is_new or len(features.content) > _MAX_REPLY_NAMES:
         return text
-    again = replan(index, steps, {}, "The reply does not answer the question.").reply()
-    again.question = previous.question
-    return again
+    again = replan(index, steps, {}, "The reply does not answer the question.")
+    again.pending += confirmations
+    return again.reply()
 
 
 def _is_a_request(index: Index, features: Features) -> bool:
@@ -75,13 +79,13 @@ class _FollowUp:
     steps: Sequence[PreviousStep]
     features: Features
 
-    def as_answer(self, asked: str, *, loosely: bool) -> RouteReply | None:
+    def as_answer(self, confirmations: list[Pending], *, loosely: bool) -> RouteReply | None:
         """The previous plan, with the words as the inputs that its question asked for."""
         # Guess only if no step takes the value for certain.
         for guess in dict.fromkeys((False, loosely)):
             if changes := {each.step.id: rows for each in self.steps if (rows := self._answer(each, guess))}:
                 builder = replan(self.index, self.steps, changes, "The text answers the thread's question.")
-                builder.confirmations += confirmations_in(asked)
+                builder.pending += confirmations
                 return builder.reply()
         return None
 

@@ -17,7 +17,7 @@ from taskyard_router.domains.operations import Operation, is_priced
 from taskyard_router.inputs.dates import is_timed
 from taskyard_router.inputs.reader import Slot
 from taskyard_router.plans.builder import PlanBuilder
-from taskyard_router.plans.filling import MAX_STEPS, question
+from taskyard_router.plans.filling import MAX_STEPS
 from taskyard_router.threads.values import Rows
 
 
@@ -46,7 +46,8 @@ def previous_steps(index: Index, previous: PreviousTask) -> list[PreviousStep]:
         if profile is None or not {each.step.id for each in steps}.issuperset(needs):
             return []
         missing = [slot for slot in profile.slots if slot.name not in step.input]
-        asked = [slot for slot in missing if slot.required or question(profile, slot) in (previous.question or "")]
+        names = {each.input for each in previous.pending if each.kind == "input" and each.step == step.id}
+        asked = [slot for slot in missing if slot.required or slot.name in names]
         steps.append(PreviousStep(step, profile, needs, asked))
     return steps if len(steps) == len(previous.steps) else []
 
@@ -81,9 +82,9 @@ def replan(
             names = dict(zip(each.needs, sources, strict=True))
             values = _merged(each, row, names)
             missing = [s for s in each.profile.slots if s.name not in values and (s.required or s in each.to_ask)]
-            builder.questions += [question(each.profile, slot) for slot in missing]
             needs = [names[name] for name in each.step.needs]
             step = builder.add(each.profile, values, _tools(index, each.profile), Choice(reason=why), needs)
+            builder.ask(step, each.profile, missing)
             copies[each.step.id] += [step] * (step not in copies[each.step.id])
             if origin := step if is_priced(each.profile) else next(filter(None, map(priced.get, sources)), ""):
                 priced[step] = origin

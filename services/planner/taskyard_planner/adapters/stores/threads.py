@@ -18,13 +18,15 @@ from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard.telemetry.masking import MASK, scrub
 
+_FORMAT = 2
+"""Format 1 has a question's words alone. The router shows such a plan again before it runs it."""
 _PREVIOUS_BYTES = 128 * 1024
 _EXCHANGES = 8
 _EXCHANGE_CHARS = 1500
 
 
 class Thread(msgspec.Struct, kw_only=True):
-    format: int = 1
+    format: int = _FORMAT
     started_at: float = 0.0
     last: PreviousTask | None = None
     answered: tuple[str, str] | None = None
@@ -87,30 +89,16 @@ class ThreadStore:
         """Add a finished task to its thread. Call it before the reply goes out, so that a follow-up finds it."""
         if not (key := _key(state)):
             return
-        has_flow = any(plan.has_flow for plan in state.plans)
-        steps = [
-            Step(
-                id=step.id,
-                capability=step.capability,
-                needs=step.shown.needs,
-                input=_unmasked(step.shown.input) | escape(step.changes),
-            )
-            for step in state.tool_steps.values()
-            if step.role is None and not has_flow
-        ]
-        question = state.plan.question if state.plan else None
-        previous = PreviousTask(text=state.start.text, steps=steps, question=question)
+        previous = _as_previous(state)
 
         async def add_task(stored: Thread | None) -> Thread | None:
             thread = stored or Thread()
             if thread.started_at >= state.started_at:
                 return None
-            thread.started_at, thread.replying = state.started_at, None
-            thread.model_asked = (
-                state.is_model_planned and state.finish is not None and state.finish.status == "needs_input"
-            )
-            # A model may copy outputs into inputs, and rules know no conditions, so they must not use such steps again.
-            if state.is_model_planned or has_flow:
+            thread.format, thread.started_at, thread.replying = _FORMAT, state.started_at, None
+            has_asked = state.finish is not None and state.finish.status == "needs_input"
+            thread.model_asked = has_asked and state.is_model_planned and previous is None
+            if previous is None:
                 thread.last = None
             # A task with no plan, such as an export, keeps the last plan, unless that has a question to close.
             elif previous.steps or previous.question or (thread.last and thread.last.question):
@@ -128,6 +116,28 @@ class ThreadStore:
         # With no room, the Result matters more, and the next follow-up asks a question.
         with contextlib.suppress(jetstream.NoRoomError):
             await retry(partial(self._bucket.update, key, add_task), wait_for_room=False)
+
+
+def _as_previous(state: State) -> PreviousTask | None:
+    """The task's plan, if rules may use it again.
+
+    They know no conditions, and a model that has run steps may have copied their outputs into inputs.
+    """
+    question, pending = (state.plan.question, state.plan.pending) if state.plan else (None, [])
+    is_a_reading = bool(pending) and not any(step.outcome for step in state.work)
+    if any(plan.has_flow for plan in state.plans) or (state.is_model_planned and not is_a_reading):
+        return None
+    steps = [
+        Step(
+            id=step.id,
+            capability=step.capability,
+            needs=step.shown.needs,
+            input=_unmasked(step.shown.input) | escape(step.changes),
+        )
+        for step in state.tool_steps.values()
+        if step.role is None
+    ]
+    return PreviousTask(text=state.start.text, steps=steps, question=question, pending=pending)
 
 
 def _key(state: State) -> str | None:
