@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from taskyard import Result, TaskyardError
 from taskyard.client.admin import AdminClient
+from taskyard.contract.prompt import MODEL_AGENT
 from taskyard_cli.client.concurrency import map_concurrently
 from taskyard_cli.client.pauses import ask_or_leave
 from taskyard_cli.display.output import say
@@ -17,6 +18,8 @@ from taskyard_cli.evaluation.cases import Case
 
 _IN_FLIGHT = 4
 _TASK_SECONDS = 120
+_SECONDS_WITH_MODEL = 900
+"""A model on the CPU may be slow, and its first task waits for it to be fetched."""
 
 
 class Trial(NamedTuple):
@@ -27,34 +30,42 @@ class Trial(NamedTuple):
     seconds: float
     revised: bool
 
+    @property
+    def used_model(self) -> bool:
+        return self.result.spent.tokens > 0
+
 
 async def run_cases(
-    client: AdminClient, cases: Sequence[Case], done: Callable[[], None], *, dry_run: bool
+    client: AdminClient, cases: Sequence[Case], done: Callable[[], None], *, dry_run: bool, one_by_one: bool = False
 ) -> list[Trial]:
+    """With a model, tasks always go one by one, or the latency would count their wait for each other."""
+    has_model = any(tool["agent"] == MODEL_AGENT for tool in await client.tools())
+    limit = _SECONDS_WITH_MODEL if has_model else _TASK_SECONDS
+
     async def run_one(case: Case) -> Trial:
-        trial = await _run_case(client, case, dry_run)
+        trial = await _run_case(client, case, dry_run, limit)
         done()
         return trial
 
-    trials = await map_concurrently(run_one, cases, _IN_FLIGHT)
+    trials = await map_concurrently(run_one, cases, 1 if one_by_one or has_model else _IN_FLIGHT)
     return sorted(trials, key=lambda trial: trial.case.line)
 
 
-async def _run_case(client: AdminClient, case: Case, dry_run: bool) -> Trial:
+async def _run_case(client: AdminClient, case: Case, dry_run: bool, limit: float) -> Trial:
     fields: dict[str, Any] = {"dry_run": dry_run}
     if case.earlier:
         fields["thread_id"] = uuid.uuid4().hex
     for text in case.earlier:
-        await _cancel_if_unfinished(client, case, await _ask(client, {"text": text, **fields}))
+        await _cancel_if_unfinished(client, case, await _ask(client, {"text": text, **fields}, limit))
     started = time.perf_counter()
-    result = await _ask(client, {"text": case.text, **fields})
+    result = await _ask(client, {"text": case.text, **fields}, limit)
     seconds = time.perf_counter() - started
     await _cancel_if_unfinished(client, case, result)
     ran = not dry_run and result.status != "rejected"
     return Trial(case, result, seconds, ran and await _was_revised(client, result.task_id))
 
 
-async def _ask(client: AdminClient, task: dict[str, Any]) -> Result:
+async def _ask(client: AdminClient, task: dict[str, Any], limit: float) -> Result:
     """The final Result, or the one that is scored as it stands, since the task needs a person or too much time."""
     task_id, deadline = uuid.uuid4().hex, time.time() + _TASK_SECONDS
 
@@ -62,7 +73,7 @@ async def _ask(client: AdminClient, task: dict[str, Any]) -> Result:
         return any(pause.expires_at > deadline for pause in result.pauses)
 
     try:
-        async with asyncio.timeout(_TASK_SECONDS):
+        async with asyncio.timeout(limit):
             return await ask_or_leave(client, task | {"task_id": task_id}, task_id, outlasts)
     except TimeoutError:
         return await client.get(task_id)

@@ -16,6 +16,7 @@ from taskyard_cli.evaluation.cases import ExpectedStep
 from taskyard_cli.evaluation.inputs import inputs_agree
 from taskyard_cli.evaluation.routes import Routes
 from taskyard_cli.evaluation.running import Trial
+from taskyard_cli.evaluation.verdicts import StepsVerdict, judge_steps
 
 SEVERAL, NONE, WRONG_MIX = "(several)", "(none)", "(wrong mix)"
 
@@ -31,6 +32,7 @@ class Miss(Struct, kw_only=True):
     text: str
     wrong: list[str]
     """The checks that failed, of `route`, `input`, `status` and `revision`."""
+    verdict: StepsVerdict | None
     expected_route: list[str]
     expected_steps: list[ExpectedStep] | None
     expected_status: str | None
@@ -53,9 +55,15 @@ class Report(Struct, kw_only=True):
     by_route: dict[str, Share | None]
     confusion: dict[str, dict[str, int]]
     input_accuracy: Share | None
+    right: Share | None
+    wrong: Share | None
+    asked: Share | None
+    refused: Share | None
     revision_rate: Share | None
     expected_revision: Share | None
+    used_model: Share | None
     latency_ms: dict[str, float]
+    model_latency_ms: dict[str, float]
     misses: list[Miss]
     min_accuracy: float | None
     passed: bool
@@ -73,29 +81,47 @@ def score(trials: Sequence[Trial], routes: Routes, *, demo: bool, dry_run: bool,
     ran = [] if dry_run else trials
 
     def share_of(name: str) -> Share | None:
-        return _share(check[name] for check in checks if name in check)
+        return share(check[name] for check in checks if name in check)
 
     routing = share_of("route")
-    seconds = sorted(trial.seconds for trial in trials)
-    latency = {"median": statistics.median(seconds), "p95": seconds[math.ceil(len(seconds) * 0.95) - 1]}
+    verdicts = [judge_steps(trial.case, trial.result, routes, dry_run=dry_run) for trial in trials]
+    judged = list(filter(None, verdicts))
     return Report(
         mode="demo" if demo else "live",
         dry_run=dry_run,
         tasks=len(trials),
         statuses=dict(Counter[str](trial.result.status for trial in trials).most_common()),
-        completion=_share(trial.result.status == "completed" for trial in ran if trial.case.status == "completed"),
+        completion=share(trial.result.status == "completed" for trial in ran if trial.case.status == "completed"),
         expected_status=share_of("status"),
         routing_accuracy=routing,
-        by_route={name: _share(got == name for got in confusion[name].elements()) for name in order},
+        by_route={name: share(got == name for got in confusion[name].elements()) for name in order},
         confusion={name: dict(confusion[name].most_common()) for name in order},
         input_accuracy=share_of("input"),
-        revision_rate=_share(trial.revised for trial in ran),
+        right=share(verdict == "right" for verdict in judged),
+        wrong=share(verdict == "wrong" for verdict in judged),
+        asked=share(verdict == "asked" for verdict in judged),
+        refused=share(verdict == "refused" for verdict in judged),
+        revision_rate=share(trial.revised for trial in ran),
         expected_revision=share_of("revision"),
-        latency_ms={name: round(value * 1000, 1) for name, value in (latency | {"max": seconds[-1]}).items()},
-        misses=[_miss(trial, check) for trial, check in zip(trials, checks, strict=True) if not all(check.values())],
+        used_model=share(trial.used_model for trial in trials),
+        latency_ms=latencies(trials),
+        model_latency_ms=latencies([trial for trial in trials if trial.used_model]),
+        misses=[
+            _miss(trial, check, verdict)
+            for trial, check, verdict in zip(trials, checks, verdicts, strict=True)
+            if not all(check.values()) or verdict not in ("right", None)
+        ],
         min_accuracy=least,
         passed=least is None or (routing is not None and routing.rate >= least),
     )
+
+
+def latencies(trials: Sequence[Trial]) -> dict[str, float]:
+    """The median, p95 and max, in milliseconds. Empty if there are no trials."""
+    if not (times := sorted(trial.seconds * 1000 for trial in trials)):
+        return {}
+    found = {"median": statistics.median(times), "p95": times[math.ceil(len(times) * 0.95) - 1], "max": times[-1]}
+    return {name: round(value, 1) for name, value in found.items()}
 
 
 def _capabilities(trial: Trial) -> list[str]:
@@ -119,28 +145,29 @@ def _group(names: Iterable[str], many: str) -> str:
     return many if others else first
 
 
-def _share(outcomes: Iterable[bool]) -> Share | None:
+def share(outcomes: Iterable[bool]) -> Share | None:
     counts = Counter(outcomes)
     return Share(counts[True], counts.total(), counts[True] / counts.total()) if counts else None
 
 
-def _miss(trial: Trial, checks: dict[str, bool]) -> Miss:
+def _miss(trial: Trial, checks: dict[str, bool], verdict: StepsVerdict | None) -> Miss:
     case, result = trial.case, trial.result
     return Miss(
         line=case.line,
         text=case.text,
         wrong=[name for name, right in checks.items() if not right],
+        verdict=verdict,
         expected_route=case.labels,
         expected_steps=case.steps,
         expected_status=case.status if "status" in checks else None,
-        plan=[_planned(step, result) for step in result.plan],
+        plan=[planned_step(step, result) for step in result.plan],
         status=result.status,
         revised=trial.revised,
-        message=_message(result),
+        message=message_of(result),
     )
 
 
-def _planned(step: PlanStep, result: Result) -> dict[str, Any]:
+def planned_step(step: PlanStep, result: Result) -> dict[str, Any]:
     shown: dict[str, Any] = {"capability": step.capability, "input": step.input}
     if kind_of(step) != step.capability:
         shown["kind"] = kind_of(step)
@@ -149,7 +176,7 @@ def _planned(step: PlanStep, result: Result) -> dict[str, Any]:
     return shown
 
 
-def _message(result: Result) -> str | None:
+def message_of(result: Result) -> str | None:
     if result.error:
         return result.error.message
     return (

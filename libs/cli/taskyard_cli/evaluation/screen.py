@@ -3,14 +3,17 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from taskyard_cli.display.output import json_text, print_table
 from taskyard_cli.display.text import counted, one_line
+from taskyard_cli.evaluation.call_scores import CallMiss, CallReport
 from taskyard_cli.evaluation.scores import Miss, Report, Share
+
+M = TypeVar("M")
 
 _MOST_MISSES = 50
 
@@ -27,33 +30,67 @@ def progress(total: int) -> Iterator[Callable[[], None]]:
         yield lambda: bar.advance(task)
 
 
-def print_report(report: Report) -> None:
+def print_report(report: Report, most_misses: int = _MOST_MISSES) -> None:
     mode = "demo mode (sample data)" if report.mode == "demo" else "live mode"
-    statuses = ", ".join(f"{count:,} {status}" for status, count in report.statuses.items())
-    print(f"{counted(report.tasks, 'task')} in {mode}{', dry run' if report.dry_run else ''}: {statuses}.\n")
+    print(f"{counted(report.tasks, 'task')} in {mode}{', dry run' if report.dry_run else ''}: {_statuses(report)}.\n")
     shares = {
         "Completion": report.completion,
         "Expected status": report.expected_status,
         "Routing accuracy": report.routing_accuracy,
         "Input accuracy": report.input_accuracy,
+        "Right": report.right,
+        "Wrong": report.wrong,
+        "Asked": report.asked,
+        "Refused": report.refused,
         "Revision rate": report.revision_rate,
         "Expected revision": report.expected_revision,
     }
-    latency = ", ".join(f"{name} {value:,.0f} ms" for name, value in report.latency_ms.items())
-    rows = [(name, format_share(share)) for name, share in shares.items() if share]
-    print_table(("MEASURE", "VALUE"), [*rows, ("Latency", latency)])
+    _print_measures(report, shares)
     print("\nConfusion: a row is a label, and a column is where its tasks went.\n")
     _print_confusion(report)
-    if report.misses:
-        print("\nMisses:")
-    for miss in report.misses[:_MOST_MISSES]:
-        _print_miss(miss)
-    if (more := len(report.misses) - _MOST_MISSES) > 0:
-        print(f"\n{more:,} more are left out. --json lists them all.")
+    _print_misses(report.misses, _print_miss, most_misses)
+
+
+def print_call_report(report: CallReport, most_misses: int = _MOST_MISSES) -> None:
+    print(f"{counted(report.tasks, 'task')} for the rows' own tools, dry run: {_statuses(report)}.\n")
+    shares = {
+        "Right": report.right,
+        "Wrong": report.wrong,
+        "Asked": report.asked,
+        "Elsewhere": report.elsewhere,
+        "Needless": report.needless,
+        "Another row's tool": report.other_tool,
+    }
+    _print_measures(report, shares)
+    worst_first = sorted(report.misses, key=lambda miss: miss.verdict not in ("wrong", "needless"))
+    _print_misses(worst_first, _print_call_miss, most_misses)
 
 
 def format_share(share: Share | None) -> str:
     return f"{share.rate:.1%} ({share.count:,} of {share.total:,})" if share else ""
+
+
+def _statuses(report: Report | CallReport) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in report.statuses.items())
+
+
+def _print_measures(report: Report | CallReport, shares: dict[str, Share | None]) -> None:
+    rows = [(name, format_share(share)) for name, share in shares.items() if share]
+    if report.model_latency_ms:
+        rows.append(("Used a model", format_share(report.used_model)))
+    for name, latency in (("Latency", report.latency_ms), ("Latency with a model", report.model_latency_ms)):
+        if latency:
+            rows.append((name, ", ".join(f"{measure} {value:,.0f} ms" for measure, value in latency.items())))
+    print_table(("MEASURE", "VALUE"), rows)
+
+
+def _print_misses(misses: list[M], print_one: Callable[[M], None], most: int) -> None:
+    if misses:
+        print("\nMisses:")
+    for miss in misses[:most]:
+        print_one(miss)
+    if (more := len(misses) - most) > 0:
+        print(f"\n{more:,} more are left out. --json lists them all.")
 
 
 def _print_confusion(report: Report) -> None:
@@ -70,14 +107,24 @@ def _print_confusion(report: Report) -> None:
 
 def _print_miss(miss: Miss) -> None:
     wanted = " + ".join(miss.expected_route)
-    if miss.expected_steps and "input" in miss.wrong:
+    if miss.expected_steps and ("input" in miss.wrong or miss.verdict == "wrong"):
         wanted = " + ".join(f"{step.capability} {json_text(step.input | step.output)}" for step in miss.expected_steps)
     got = " + ".join(map(_describe_step, miss.plan))
-    print(f"\nline {miss.line}, wrong {' and '.join(miss.wrong)}: {one_line(miss.text)}")
+    fault = f"wrong {' and '.join(miss.wrong)}" if miss.wrong else miss.verdict
+    print(f"\nline {miss.line}, {fault}: {one_line(miss.text)}")
     print(f"  expected: {one_line(wanted) or 'no steps'}{f', {miss.expected_status}' if miss.expected_status else ''}")
     print(f"  got:      {one_line(got) or 'no steps'}, {miss.status}{', revised' if miss.revised else ''}")
     if miss.message:
         print(f"            {one_line(miss.message)}")
+
+
+def _print_call_miss(miss: CallMiss) -> None:
+    wanted = f"no call of {miss.tool}" if miss.accepted is None else f"{miss.tool} {json_text(miss.accepted)}"
+    print(f"\nline {miss.line}, {miss.verdict}: {one_line(miss.text)}")
+    print(f"  expected: {one_line(wanted)}")
+    print(f"  got:      {one_line(' + '.join(map(_describe_step, miss.plan))) or 'no steps'}, {miss.status}")
+    for note in filter(None, [miss.message, *miss.warnings]):
+        print(f"            {one_line(note)}")
 
 
 def _describe_step(step: dict[str, Any]) -> str:

@@ -56,7 +56,7 @@ def _holds_cases(text: str) -> bool:
         with contextlib.suppress(TaskyardError):
             # A lone object with both is likelier a task with a mistake.
             cases = cases_in(line, "")
-            return cases[0].route is not None or text.count('"text"') > 1
+            return cases[0].route is not None or cases[0].tool is not None or text.count('"text"') > 1
     return False
 
 
