@@ -181,6 +181,7 @@ def test_list_is_newest_first_and_filters(filled):
             trace_id=TRACE_ID,
             updated_at="2026-03-01T12:01:00.007000Z",
             correlation_id="b",
+            title="Refund $20",
         )
     ]
     assert listed(filled, active_since="2026-03-01T12:01:00.007Z") == ["d", "c", "b"]

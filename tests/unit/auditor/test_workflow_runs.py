@@ -17,6 +17,7 @@ from taskyard.security.keys import create_key
 from taskyard_auditor.chain.records import read_message
 from taskyard_auditor.commands import backup
 from taskyard_auditor.query.workflows import list_runs
+from taskyard_auditor.storage import schema
 from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.postgres import SETTING
 from taskyard_auditor.storage.store import Store
@@ -127,7 +128,8 @@ def test_an_audit_in_the_first_layout_is_read_saved_restored_and_migrated(new_se
     with opened(old) as store:
         run = seal(store, Run("a"))
         with store.engine.begin() as connection:
-            connection.execute(sa.text("DROP TABLE workflow_runs"))
+            for table in set(schema.metadata.sorted_tables) - set(schema.tables_at("1")):
+                table.drop(connection)
             connection.execute(sa.text("UPDATE alembic_version SET version_num = '1'"))
 
     with ZipFile(archive, "w") as written:

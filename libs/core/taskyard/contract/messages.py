@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Risk, ToolRef, VersionId, VersionLabel
 from taskyard.contract.result import BlobRef, Spent
-from taskyard.contract.task import Budget, Step
+from taskyard.contract.task import Budget, Id, Labels, Step
 
 encode = msgspec.json.Encoder().encode
 
@@ -385,13 +385,25 @@ class DeadLetter(Message, kw_only=True):
 # planner and auditor
 
 
-class ListRequest(Message):
+class ListRequest(Message, forbid_unknown_fields=True):
+    """A task must pass every filter. An unknown field is refused, since to ignore a filter gives a wrong answer."""
+
     owner: str | None = None
     """Everyone's tasks, if absent."""
     status: str | None = None
     since: str | None = None
+    """Started at or after this time."""
+    until: str | None = None
+    """Started before this time."""
     active_since: str | None = None
     """Leaves out the tasks that finished before this time."""
+    labels: Labels = {}
+    text: Annotated[str, Meta(max_length=256)] | None = None
+    """Words, or an id."""
+    capability: Id | None = None
+    parent: Id | None = None
+    """Keeps the sub-tasks of this task."""
+    order: Literal["newest", "oldest"] = "newest"
     cursor: str | None = None
     limit: Annotated[int, Meta(ge=1, le=500)] = 100
 

@@ -255,7 +255,13 @@ class TaskSummary(Struct, kw_only=True):
     thread_id: str | None = None
     correlation_id: str | None = None
     parent_id: str | None = None
-    """For a sub-task: the task that started it."""
+    """The same as `parent`."""
+    title: str = ""
+    """Its text, or else its template, or else its capabilities. A task with none of those has its id."""
+    labels: dict[str, str] = {}
+    error: Error | None = None
+    parent: str | None = None
+    """For a sub-task: the id of the task that started it."""
 
 
 class TaskPage(Struct):

@@ -3,10 +3,11 @@
 import re
 from typing import get_args
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Engine
 
-from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.errors import Error, TaskyardError, did_you_mean
 from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask, ListRequest, encode
 from taskyard.contract.result import Status, TaskPage, TaskSummary
 from taskyard_auditor import times
@@ -15,18 +16,27 @@ from taskyard_auditor.query import task_events
 from taskyard_auditor.query.messages import PAGE_BYTES
 from taskyard_auditor.storage.database import in_lists, writing
 from taskyard_auditor.storage.folder import AuditFolder
-from taskyard_auditor.storage.schema import tasks, workflow_runs
+from taskyard_auditor.storage.schema import listings, tasks, workflow_runs
+from taskyard_auditor.storage.search import index, terms
+from taskyard_auditor.storage.search.finding import Place, Search, find
 from taskyard_auditor.storage.summary import exact_id, sealed_through
 
 _EXPIRED_TASKS = 256
 _STATUSES = get_args(Status)
 _CURSOR = re.compile(r"(-?[0-9]{1,18})\.([^\0]*)")
+_rows = (
+    sa.select(tasks, listings.c.title, listings.c.labels, listings.c.error)
+    .join_from(tasks, listings, listings.c.run == tasks.c.run)
+    .where(tasks.c.run.in_(sa.bindparam("runs", expanding=True)))
+)
 
 
 def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
-    newest_first = sa.select(tasks).where(*_conditions(request)).order_by(tasks.c.started_at.desc(), tasks.c.run.desc())
+    search = _search(request)
     with engine.connect() as connection:
-        rows = connection.execute(newest_first.limit(request.limit + 1)).all()
+        runs = [place.run for place in find(connection, search, request.limit + 1)]
+        by_run = {row.run: row for some in in_lists(runs) for row in connection.execute(_rows, {"runs": some})}
+        rows = [by_run[run] for run in runs]
         starts = task_events.starts(connection, (row.run for row in rows))
         unfinished = {row.run: sealed_through(row.progress) for row in rows if row.finished_at is None}
         changes = task_events.last_changes(connection, unfinished)
@@ -34,8 +44,9 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
     size = 0
     for row in rows[: request.limit]:
         start = starts.get(row.run) or task_events.Start()
+        task_id, parent = exact_id(row.task_id, row.progress), start.parent.task_id if start.parent else None
         task = TaskSummary(
-            task_id=exact_id(row.task_id, row.progress),
+            task_id=task_id,
             caller=row.caller,
             status=row.status,
             text=row.text,
@@ -45,7 +56,11 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
             updated_at=times.rfc3339(row.finished_at or changes.get(row.run, row.started_at)),
             thread_id=start.thread_id,
             correlation_id=start.correlation_id,
-            parent_id=start.parent.task_id if start.parent else None,
+            parent_id=parent,
+            title=row.title or task_id,
+            labels=msgspec.json.decode(row.labels) if row.labels else {},
+            error=Error(**msgspec.json.decode(row.error)) if row.error else None,
+            parent=parent,
         )
         size += len(encode(task)) + 1
         if page and size > PAGE_BYTES:
@@ -70,7 +85,9 @@ def expired(engine: Engine, folder: AuditFolder, request: ExpiredRequest) -> Exp
     if request.deleted:
         with writing(engine, folder) as connection:
             for runs in in_lists([storable(task.run) for task in request.deleted]):
-                connection.execute(tasks.delete().where(tasks.c.run.in_(runs), tasks.c.sealed))
+                is_gone = tasks.c.run.in_(runs) & tasks.c.sealed
+                index.remove(connection, connection.scalars(sa.select(tasks.c.run).where(is_gone)).all())
+                connection.execute(tasks.delete().where(is_gone))
                 # An auditor of the first release may have sealed the task's end.
                 connection.execute(workflow_runs.delete().where(workflow_runs.c.run.in_(runs)))
     with engine.connect() as connection:
@@ -80,22 +97,31 @@ def expired(engine: Engine, folder: AuditFolder, request: ExpiredRequest) -> Exp
     )
 
 
-def _conditions(request: ListRequest) -> list[sa.ColumnElement[bool]]:
-    conditions: list[sa.ColumnElement[bool]] = [tasks.c.started_at.is_not(None)]
+def _search(request: ListRequest) -> Search:
+    search = Search(terms=_terms(request), status=request.status, is_newest_first=request.order == "newest")
     if request.owner is not None:
-        conditions.append(tasks.c.caller == storable(request.owner))
-    if request.status is not None:
-        if request.status not in _STATUSES:
-            problem = f"status is {request.status[:100]!r}. Use one of: {', '.join(_STATUSES)}."
-            raise TaskyardError("invalid_input", problem + did_you_mean(request.status, _STATUSES))
-        conditions.append(tasks.c.status == request.status)
+        search.caller = storable(request.owner)
+    if request.status is not None and request.status not in _STATUSES:
+        problem = f"status is {request.status[:100]!r}. Use one of: {', '.join(_STATUSES)}."
+        raise TaskyardError("invalid_input", problem + did_you_mean(request.status, _STATUSES))
     if request.since is not None:
-        conditions.append(tasks.c.started_at >= times.parse_time("since", request.since))
+        search.since = times.parse_time("since", request.since)
+    if request.until is not None:
+        search.until = times.parse_time("until", request.until)
     if request.active_since is not None:
-        earliest = times.parse_time("active_since", request.active_since)
-        conditions.append(tasks.c.finished_at.is_(None) | (tasks.c.finished_at >= earliest))
+        search.active_since = times.parse_time("active_since", request.active_since)
     if request.cursor:
         if not (cursor := _CURSOR.fullmatch(request.cursor)):
             raise TaskyardError("invalid_input", "cursor is not one that `list` gave. Leave it out to start again.")
-        conditions.append(sa.tuple_(tasks.c.started_at, tasks.c.run) < (int(cursor[1]), cursor[2]))
-    return conditions
+        search.after = Place(int(cursor[1]), cursor[2])
+    return search
+
+
+def _terms(request: ListRequest) -> list[terms.Term]:
+    found = [] if request.parent is None else [terms.of_field("parent", request.parent)]
+    found += [terms.of_label(name, value) for name, value in request.labels.items()]
+    if request.text is not None:
+        if not (words := terms.of_query(request.text)):
+            raise TaskyardError("invalid_input", "text is blank. Give words or an id, or leave it out.")
+        found += words
+    return found if request.capability is None else [*found, terms.of_capability(request.capability)]

@@ -111,7 +111,21 @@ def insert_rows(connection: Connection, table: sa.Table, rows: Sequence[tuple[st
         connection.exec_driver_sql(_insert_statement(table, connection.dialect), list(rows))
 
 
-@lru_cache(maxsize=8)
+def upsert_rows(connection: Connection, table: sa.Table, rows: Sequence[tuple[str | int | None, ...]]) -> None:
+    """Like `insert_rows`, but a row takes the place of one with its key."""
+    if rows and connection.dialect.name == "postgresql":
+        postgres.upsert_rows(connection, table, rows, _on_conflict(table))
+    elif rows:
+        connection.exec_driver_sql(f"{_insert_statement(table, connection.dialect)} {_on_conflict(table)}", list(rows))
+
+
+@lru_cache(maxsize=16)
+def _on_conflict(table: sa.Table) -> str:
+    changes = ", ".join(f"{column.name} = excluded.{column.name}" for column in table.c if not column.primary_key)
+    return f"ON CONFLICT ({', '.join(column.name for column in table.primary_key)}) DO UPDATE SET {changes}"
+
+
+@lru_cache(maxsize=16)
 def _insert_statement(table: sa.Table, dialect: sa.Dialect) -> str:
     return str(table.insert().compile(dialect=dialect))
 

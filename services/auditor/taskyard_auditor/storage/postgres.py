@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection, Engine
 
@@ -101,6 +102,17 @@ def is_transient(error: sa.exc.DBAPIError) -> bool:
     if error.connection_invalidated:
         return True
     return isinstance(error, sa.exc.OperationalError) and not _REFUSED.search(str(error.orig))
+
+
+def upsert_rows(
+    connection: Connection, table: sa.Table, rows: Sequence[tuple[str | int | None, ...]], on_conflict: str
+) -> None:
+    """One statement with one parameter, since the driver's work for each value would cost more than the server's."""
+    values = ", ".join(
+        f"(given ->> {index})::{column.type.compile(connection.dialect)}" for index, column in enumerate(table.c)
+    )
+    statement = f"INSERT INTO {table.name} SELECT {values} FROM jsonb_array_elements(%s::jsonb) AS given {on_conflict}"
+    connection.exec_driver_sql(statement, (msgspec.json.encode(rows).decode(),))
 
 
 def copy_rows(connection: Connection, table: sa.Table, rows: Sequence[tuple[str | int | None, ...]]) -> None:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
-REVISIONS = ("1", "2")
+REVISIONS = ("1", "2", "3")
 """Oldest first. Listed here so that Alembic, which is slow to import, is not needed to tell that there is no work."""
 REVISION = REVISIONS[-1]
 
@@ -74,7 +74,49 @@ workflow_runs = Table(
     Index("workflow_runs_by_wait", "waits_for_code", "run", "step"),
 )
 
+listings = Table(
+    "listings",
+    metadata,
+    Column("number", _POSITION, primary_key=True, autoincrement=False),
+    Column("run", Text, nullable=False),
+    Column("title", Text),
+    Column("title_seq", BigInteger),
+    Column("labels", Text),
+    Column("error", Text),
+    Index("listings_by_run", "run", unique=True),
+)
+
+search_terms = Table(
+    "search_terms",
+    metadata,
+    Column("segment", BigInteger, primary_key=True, autoincrement=False),
+    Column("term", BigInteger, primary_key=True, autoincrement=False),
+    Column("first_bit", Integer, nullable=False),
+    Column("bits", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+search_segments = Table(
+    "search_segments",
+    metadata,
+    Column("segment", Integer, primary_key=True, autoincrement=False),
+    Column("first_start", BigInteger, nullable=False),
+    Column("last_start", BigInteger, nullable=False),
+    Column("last_finish", BigInteger, nullable=False),
+)
+
+search_progress = Table(
+    "search_progress",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("position", BigInteger, nullable=False),
+    Column("numbers", BigInteger, nullable=False),
+)
+
+_ADDED_IN = {workflow_runs: "2", listings: "3", search_terms: "3", search_segments: "3", search_progress: "3"}
+
 
 def tables_at(revision: str) -> list[Table]:
     """Those that a layout has. A later one has only added tables, so each of these reads the same in both."""
-    return [table for table in metadata.sorted_tables if revision != "1" or table is not workflow_runs]
+    reached = REVISIONS[: REVISIONS.index(revision) + 1]
+    return [table for table in metadata.sorted_tables if _ADDED_IN.get(table, "1") in reached]

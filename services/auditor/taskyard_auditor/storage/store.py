@@ -1,5 +1,6 @@
 """Seals journal messages into the database. Every call blocks, so none belongs on the event loop."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from taskyard_auditor.chain.records import UNREADABLE, JournalMessage, Record, r
 from taskyard_auditor.chain.seals import BrokenError, Seal
 from taskyard_auditor.storage import database, heads, schema
 from taskyard_auditor.storage.folder import AuditFolder
+from taskyard_auditor.storage.search import index
 from taskyard_auditor.storage.summary import update_tasks
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class Store:
                 self.head = self._starting_head(connection)
             folder.write_public_key(self.public_key)
             folder.write_head(self.head)
+            self._index_earlier_events()
         except BrokenError as error:
             self.close()
             if folder.server:
@@ -65,12 +68,25 @@ class Store:
             if records:
                 connection.execute(_lock_head)
             head = self._current_head(connection)
+            while self.folder.server and not index.catch_up(connection, head.position):
+                pass  # A replica of an earlier release seals, but does not index.
             for ids in database.in_lists(list(records)):
                 for stored in connection.scalars(_stored_ids, {"ids": ids}):
                     del records[stored]
             if records:
                 head = self._append(connection, head, list(records.values()))
         self._save_head(head)
+
+    def _index_earlier_events(self) -> None:
+        """After a migration. Each part is a transaction, so other replicas seal meanwhile, and a restart goes on."""
+        for part in itertools.count():
+            with database.writing(self.engine, self.folder) as connection:
+                if index.catch_up(connection, self.head.position):
+                    return
+            if not part:
+                log.info(
+                    "Indexing the tasks among %s events, for search. This is done once.", f"{self.head.position:,}"
+                )
 
     def _save_head(self, head: Seal) -> None:
         # Replicas may share the folder. If one overwrites a newer head with an older, its next call mends that.
@@ -125,7 +141,7 @@ class Store:
         database.insert_rows(connection, schema.events, rows)
         connection.execute(_insert_block, {"position": block.seal.position, "seal": block.seal.text})
         connection.execute(_move_head, {"seal": block.head.text})
-        update_tasks(connection, records)
+        index.add(connection, update_tasks(connection, records), block.head.position)
         for record in records:
             if record.type == UNREADABLE:
                 log.warning("A journal message cannot be read. Its bytes are kept in the event %s.", record.id)

@@ -107,7 +107,7 @@ class Summary(Struct):
         if record.type == _START:
             data = _read(record)
             trace = parse_trace(data.traceparent)
-            self.text = data.text and _shorten(storable(data.text))
+            self.text = data.text and shorten(storable(data.text))
             self.trace_id = trace.trace_id if trace else ""
             self.started_at = record.time
         elif record.type == _FINISH:
@@ -138,22 +138,31 @@ def sealed_through(progress: str) -> int:
     return msgspec.json.decode(progress, type=FoldState).through
 
 
-def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> None:
-    """Bring the tables `tasks` and `workflow_runs` up to date with records that have not been stored before."""
+def summaries(connection: sa.Connection, runs: Sequence[str]) -> dict[str, Summary]:
+    """Those of the runs that have a row."""
+    return {
+        row["run"]: Summary.from_row(dict(row))
+        for some in in_lists(runs)
+        for row in connection.execute(_known, {"runs": some}).mappings()
+    }
+
+
+def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> list[tuple[Summary, list[Record]]]:
+    """Bring the tables `tasks` and `workflow_runs` up to date with records that have not been stored before.
+
+    It gives each task that they changed, with its records.
+    """
     by_run: dict[str, list[Record]] = {}
     for record in records:
         if (run := _run_of(record)) is not None:
             by_run.setdefault(run, []).append(record)
-    known = {
-        row["run"]: dict(row)
-        for runs in in_lists(list(by_run))
-        for row in connection.execute(_known, {"runs": runs}).mappings()
-    }
-    added, changed = [], []
+    known = summaries(connection, list(by_run))
+    updated, added, changed = [], [], []
     stale: list[str] = []
     fresh: list[dict[str, Any]] = []
     for run, own in by_run.items():
-        summary = Summary.from_row(known[run]) if run in known else Summary.begin(run, own[0])
+        summary = known.get(run) or Summary.begin(run, own[0])
+        updated.append((summary, own))
         before = summary.open_runs
         summary.add(*own)
         if (after := summary.open_runs) != before:
@@ -173,6 +182,7 @@ def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> None:
         connection.execute(workflow_runs.delete().where(workflow_runs.c.run.in_(runs)))
     if fresh:
         connection.execute(workflow_runs.insert(), fresh)
+    return updated
 
 
 def _run_of(record: Record) -> str | None:
@@ -188,5 +198,5 @@ def _read(record: Record) -> _Data:
         return _Data()
 
 
-def _shorten(text: str) -> str:
-    return text if len(text) <= _TEXT_CHARS else text[: _TEXT_CHARS - 1] + "…"
+def shorten(text: str, most: int = _TEXT_CHARS) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
