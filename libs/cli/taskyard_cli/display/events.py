@@ -73,6 +73,10 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
     """What the event says. Any field may be absent, since defaults are left out and large values are references."""
     error = f"{data['error']['code']}: {data['error']['message']}" if data.get("error") else ""
     match kind:
+        case "start" if rerun := data.get("rerun"):
+            changed = [f"{step}.{name}" for step, names in rerun["set"].items() for name in names]
+            start = f" from {rerun['from']}" if rerun["from"] else ""
+            return f"a rerun of {data['retry_of']}{start}" + (f", with a new {', '.join(changed)}" if changed else "")
         case "start":
             return data.get("text") or (f"a retry of {data['retry_of']}" if data.get("retry_of") else "given as steps")
         case "plan" if data.get("workflow"):

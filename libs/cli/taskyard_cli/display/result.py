@@ -36,6 +36,8 @@ def print_result(result: Result, *, as_json: bool, owner: str) -> None:
 def print_task(result: Result, plan: "PlanRows", owner: str) -> None:
     """A task that was looked up: its status and steps, and then its answer."""
     print(f"Task {one_line(result.task_id)}: {describe_status(result, is_undoing=plan.is_undoing)}")
+    if result.retry_of:
+        print(f"A {'rerun' if result.rerun else 'retry'} of {one_line(result.retry_of)}")
     if result.trace_id:
         print(f"Trace {one_line(result.trace_url or result.trace_id, 2000)}")
     if result.plan:

@@ -149,6 +149,28 @@ class Client:
             with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
+    async def retry(
+        self,
+        task_id: str,
+        *,
+        from_step: str | None = None,
+        set: Mapping[str, Mapping[str, Any]] | None = None,
+        force: bool = False,
+        new_id: str | None = None,
+        timeout: float | None = None,
+    ) -> Result:
+        """`ask` for a new task that has a finished one's plan, and reuses the steps that succeeded.
+
+        Args:
+            from_step: A step that is to run again, with all that follows from it.
+            set: New inputs, as `{step: {name: value}}`. Those steps run again too.
+            force: Also repeat steps that have taken effect, or may have. Without it, such a retry is rejected.
+            new_id: The new task's id.
+        """
+        task = {"retry_of": task_id, "force": force, "from": from_step, "set": set or None}
+        given = {name: value for name, value in task.items() if value is not None}
+        return await self.ask(given, task_id=new_id, timeout=timeout)
+
     async def cancel(self, task_id: str, *, owner: str | None = None) -> Result:
         """Stop a task, its running tools and its sub-tasks. A task that has ended keeps its Result.
 

@@ -55,6 +55,7 @@ class SyncClient:
     submit = _blocking(Client.submit)
     get = _blocking(Client.get)
     wait = _blocking(Client.wait)
+    retry = _blocking(Client.retry)
     cancel = _blocking(Client.cancel)
     approve = _blocking(Client.approve)
     signal = _blocking(Client.signal)

@@ -46,6 +46,8 @@ class StartData(Data):
     scopes: NotRequired[list[list[str]]]
     parent: NotRequired[dict[str, Any]]
     thread_id: NotRequired[str]
+    retry_of: NotRequired[str]
+    rerun: NotRequired[dict[str, Any] | None]
     labels: NotRequired[dict[str, str]]
     tools: NotRequired[list[dict[str, Any]] | None]
 

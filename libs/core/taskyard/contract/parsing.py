@@ -65,6 +65,11 @@ def parse_task(
     return task
 
 
+def check_steps(task: Task) -> None:
+    """Check what the steps of a parsed task refer to, and their order, after a change to their inputs."""
+    _check_steps(task, "", checks.Visible(frozenset(), frozenset(task.outer), frozenset()), None, 0)
+
+
 def is_json(text: str) -> bool:
     """Whether a task's text is read as JSON, and not as plain words. Every way in follows this rule."""
     return text.lstrip("\ufeff").lstrip().startswith("{")
@@ -129,7 +134,7 @@ def _normalized(document: Any, kind: type[Task | Step | Budget | SignalWait | Ca
     except BadKeyError as error:
         _refuse(f"{place}{error}")
     for name, value in fields.items():
-        if name in ("id", "task_id", "thread_id", "retry_of", "signal") and type(value) is int:
+        if name in ("id", "task_id", "thread_id", "retry_of", "from", "signal") and type(value) is int:
             value = str(value)
         elif name in ("needs", "scopes") and type(value) in (str, int, list):
             value = [str(item) if type(item) is int else item for item in (value if type(value) is list else [value])]
@@ -190,6 +195,10 @@ def _check_task(task: Task, place: str, outer: checks.Visible, limits: Limits, d
         limit = f"{limits.max_subtask_depth} deep (TASKYARD_MAX_SUBTASK_DEPTH)"
         _refuse(f"{name}: sub-tasks may be nested {limit}, and this one is deeper.")
     given = [field for field in ("text", "steps", "retry_of") if getattr(task, field) is not None]
+    if task.is_rerun and task.retry_of is None:
+        _refuse(f"{name} has from or set, which go with retry_of: the id of the task to run again.")
+    if empty := [step for step, inputs in task.set_.items() if not inputs]:
+        _refuse(f"set: {empty[0][:140]!r} has no inputs. To run a step again as it was, use from.")
     if len(given) != 1:
         _refuse(f"{name} needs either text or steps, and has {' and '.join(given) or 'neither'}.")
     if depth and (task.task_id or task.retry_of):
@@ -208,14 +217,23 @@ def _check_task(task: Task, place: str, outer: checks.Visible, limits: Limits, d
     if task.steps is not None:
         if not task.steps:
             _refuse(f"{place}steps is empty. Give at least one step.")
-        order = _assign_ids(task.steps, place)
-        visible = outer._replace(steps=outer.steps | order.keys(), params=outer.params | task.params.keys())
-        for index, step in enumerate(task.steps):
-            if step.task:
-                inner = visible._replace(given=visible.given | set(LOOP_NAMES if step.for_each is not None else ()))
+        _check_steps(task, place, outer, limits, depth)
+
+
+def _check_steps(task: Task, place: str, outer: checks.Visible, limits: Limits | None, depth: int) -> None:
+    """With no `limits`, only the steps of sub-tasks are checked, and not their other fields."""
+    steps = task.steps or []
+    order = _assign_ids(steps, place)
+    visible = outer._replace(steps=outer.steps | order.keys(), params=outer.params | task.params.keys())
+    for index, step in enumerate(steps):
+        if step.task:
+            inner = visible._replace(given=visible.given | set(LOOP_NAMES if step.for_each is not None else ()))
+            if limits:
                 _check_task(step.task, f"{place}steps[{index}].task.", inner, limits, depth + 1)
-            checks.check_names(step, f"{place}steps[{index}]", order, visible)
-        _check_order(task.steps, order, task.parallel, place)
+            else:
+                _check_steps(step.task, f"{place}steps[{index}].task.", inner, None, depth + 1)
+        checks.check_names(step, f"{place}steps[{index}]", order, visible)
+    _check_order(steps, order, task.parallel, place)
 
 
 def _assign_ids(steps: list[Step], place: str) -> dict[str, int]:

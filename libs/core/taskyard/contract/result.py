@@ -170,6 +170,14 @@ class Artifact(Struct, kw_only=True, omit_defaults=True):
     """An export's text."""
 
 
+class Rerun(Struct, kw_only=True):
+    """What a rerun was asked to change in the task that it retries."""
+
+    from_step: str | None = msgspec.field(default=None, name="from")
+    inputs: dict[str, list[str]] = msgspec.field(default_factory=dict, name="set")
+    """The names of the new inputs, by step. Their values are in the plan, where secrets are masked."""
+
+
 class Result(Struct, kw_only=True):
     """Where a task stands. `msgspec.to_builtins(result)` gives its JSON form."""
 
@@ -198,6 +206,9 @@ class Result(Struct, kw_only=True):
     """The calls of the caller's own tools that have no result yet."""
     progress: dict[str, ProgressNote] = {}
     """By step, for those that have not ended."""
+    retry_of: str | None = None
+    rerun: Rerun | None = None
+    """Set if the retry had `from` or `set`."""
 
     @property
     def finished(self) -> bool:

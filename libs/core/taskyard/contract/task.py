@@ -122,7 +122,11 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     retry_of: Id | None = None
     """A finished task whose plan and successful steps this one takes over."""
     force: bool = False
-    """With `retry_of`: also repeat a step that is not idempotent and may have run."""
+    """With `retry_of`: also repeat a step that has taken effect, or may have."""
+    from_: Annotated[str, Meta(min_length=1, max_length=1024)] | None = field(default=None, name="from")
+    """With `retry_of`: a step that is to run again, with all that follows from it."""
+    set_: dict[str, dict[str, Any]] = field(default_factory=dict, name="set")
+    """With `retry_of`: new inputs, by step and name. Those steps run again too."""
     parallel: bool = False
     on_failure: OnFailure | None = None
     """Whether steps that run in order go on after a failure. By default, only those that change nothing do."""
@@ -140,3 +144,7 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     """Values that conditions read as `params`. A template puts its parameters here."""
     outer: dict[str, Any] = {}
     """Internal: what a sub-task's conditions read of the tasks above it, by name."""
+
+    @property
+    def is_rerun(self) -> bool:
+        return self.from_ is not None or bool(self.set_)

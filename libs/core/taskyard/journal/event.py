@@ -4,9 +4,9 @@ from datetime import datetime
 
 from msgspec import Raw, Struct
 
-JOURNAL_FORMAT = 3
+JOURNAL_FORMAT = 4
 """The newest. A plan is in format 2 if it branches, loops, waits or undoes, and in 3 if it runs a workflow. So an older
-planner leaves that task, where it would otherwise run a step whose condition it cannot see."""
+planner leaves that task, where it would otherwise run a step whose condition it cannot see. A rerun is in 4."""
 CONTENT_TYPE = "application/cloudevents-batch+json"
 
 

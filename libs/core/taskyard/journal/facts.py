@@ -8,7 +8,7 @@ from taskyard.contract.errors import Error, ReceivedCode
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import Candidate, Pending, Route, SuspendReason
 from taskyard.contract.prompt import Role
-from taskyard.contract.result import Approval, Artifact, Pause, PlanStep, Spent, Status
+from taskyard.contract.result import Approval, Artifact, Pause, PlanStep, Rerun, Spent, Status
 from taskyard.contract.task import Budget, CallerTool, OnFailure
 from taskyard.contract.workflows import CallKind, Version
 
@@ -72,10 +72,16 @@ class Start(Fact, kw_only=True):
     parent: Parent | None = None
     thread_id: str | None = None
     retry_of: str | None = None
+    rerun: Rerun | None = None
     dry_run: bool = False
     demo: bool = False
     labels: dict[str, str] = {}
     tools: list[CallerTool] = []
+
+    @property
+    def format(self) -> int:
+        """The journal format that a planner must know to run this task, or to retry it."""
+        return 4 if self.rerun else 1
 
 
 class Reused(Struct, omit_defaults=True):
@@ -163,6 +169,10 @@ class Plan(Fact, kw_only=True):
     """These steps are the task's undos, newest first. Each has the name of what it undoes, and then `.undo`."""
     times_undone: dict[str, int] = {}
     """By step: how often the tasks that this one retries undid it. Each time, it gets new idempotency keys."""
+    keyed_by: dict[str, str] = {}
+    """By step: the run that last gave it new idempotency keys, since a rerun made it another call."""
+    effects: dict[str, str] = {}
+    """By step: an earlier retry or rerun of the same task in which it had an effect that this journal does not show."""
     workflow: str | None = None
     """Set if these steps are calls of the workflow that this step runs."""
     calls: list[WorkflowCall] = []
@@ -172,6 +182,8 @@ class Plan(Fact, kw_only=True):
     @property
     def format(self) -> int:
         """The journal format that a planner must know to run this plan."""
+        if self.keyed_by or self.effects.keys() - self.reused.keys():
+            return 4
         if self.workflow or any(tool.workflow for route in self.routes.values() for tool in route.tools):
             return 3
         return 2 if self.has_flow else 1

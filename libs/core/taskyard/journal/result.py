@@ -40,6 +40,8 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
         },
         undone=undone(state, outputs),
         labels=state.start.labels,
+        retry_of=state.start.retry_of,
+        rerun=state.start.rerun,
         trace_id=state.start.traceparent.split("-")[1],
         demo=state.start.demo or any(map(is_sample, state.shown_outputs.values())),
         spent=state.spent,

@@ -243,7 +243,7 @@ class Journal:
             subject=self.task_id,
             caller=self.caller,
             seq=number,
-            format=entry.fact.format if isinstance(entry.fact, facts.Plan) else 1,
+            format=entry.fact.format if isinstance(entry.fact, facts.Start | facts.Plan) else 1,
             data=msgspec.Raw(data),
         )
         return encode(event)

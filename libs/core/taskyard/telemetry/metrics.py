@@ -58,6 +58,7 @@ class Metrics:
         self.undos = Counter("taskyard_undos", "Undos that ended.", ["outcome"])
         self.loop_items = Counter("taskyard_loop_items", "Items of loops that ended.", ["outcome"])
         self.steps_not_taken = Counter("taskyard_steps_not_taken", "Steps that had no reason to run.")
+        self.task_retries = Counter("taskyard_task_retries", "Tasks that began as a retry or a rerun.", ["kind"])
         self.readers: list[Callable[[], Awaitable[Readings]]] = []
         """Functions that read gauges. They are called only at a scrape, since they query NATS or a database."""
         self.backlog_of: Callable[[str], Coroutine[Any, Any, int | None]] | None = None

@@ -13,6 +13,7 @@ from taskyard_planner.answers import answer
 from taskyard_planner.answers.answer import Answer
 from taskyard_planner.engine import undos
 from taskyard_planner.engine.inputs import Concluded
+from taskyard_planner.engine.planning import reruns
 from taskyard_planner.engine.steps.kinds import rules_for, with_calls, with_items
 from taskyard_planner.model import rounds
 
@@ -115,6 +116,7 @@ def _cut_short(state: State) -> Iterator[str]:
 def _finish(state: State, now: float, status: Status, shown: Answer, error: Error | None = None) -> facts.Finish:
     warnings = [*state.warnings, *rounds.warnings(state), *answer.step_warnings(state), *shown.warnings]
     warnings += undos.warnings(state) if state.has_undo and status in _UNDONE_AT else _cut_short(state)
+    warnings += reruns.warnings(state)
     if unread := dict.fromkeys(name for name, _ in state.mailbox.unread):
         warnings.append(f"These signals came, and no step took them: {', '.join(list(unread)[:20])}.")
     # A step that is still running may have had its cost, so it is charged what it reserved.

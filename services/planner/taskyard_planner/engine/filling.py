@@ -87,6 +87,8 @@ def idempotency_key(state: State, step: ToolStep) -> str | None:
     origin, times = origin_of(state), state.plans[0].times_undone.get((step.loop or step).id)
     # With its old key, a step that was undone would be taken for a repeat, and do nothing.
     name = f"{step.id}.{times}" if times else step.id
+    if rerun := state.plans[0].keyed_by.get((step.loop or step).id):
+        name = f"{name}.{rerun}"
     return step_key(state.caller, origin.task_id, origin.run, name, step.changes)
 
 

@@ -46,6 +46,12 @@ class Inheritance(Struct, frozen=True):
     by_model: bool = False
     criteria: list[str] = []
     times_undone: dict[str, int] = {}
+    keyed_by: dict[str, str] = {}
+    new_keys: list[str] = []
+    """The steps that get idempotency keys of this task's own."""
+    effects: dict[str, str] = {}
+    needs_model: bool = False
+    """Steps that a model chose were left out, for it to choose anew."""
     signals: list[Signal] = []
     """Those that no step took."""
     histories: dict[str, History] = {}

@@ -102,6 +102,8 @@ def make_plan(state: State, planned: Planned) -> facts.Plan:
         has_undo=any(step.undo for step in everywhere),
         undoes=planned.undoes,
         times_undone=inherited.times_undone,
+        keyed_by=inherited.keyed_by | dict.fromkeys(inherited.new_keys, state.start.run),
+        effects=inherited.effects,
         secrets=msgspec.to_builtins(secrets) or None,
     )
 

@@ -22,6 +22,7 @@ _WARNINGS: dict[facts.Standing, str] = {
     "undo_failed": "The undos of these steps did not succeed, so their effects may stand",
     "no_undo": "These steps have no undo, so their effects stand",
 }
+_REUSED = "These steps ran in an earlier task and were not undone, so their effects stand"
 _MOST_CAUSES = 10
 
 
@@ -101,6 +102,9 @@ def warnings(state: State) -> Iterator[str]:
         f"The undo of {step.undoes} failed: {step.error.message}" for step in failed[:_MOST_CAUSES] if step.error
     )
     left = dict(standing(state))
+    if reused := [name for name in left if name in state.plans[0].reused and state.steps[name].exact.undo]:
+        yield f"{_REUSED}: {', '.join(reused)}."
+        left = {name: why for name, why in left.items() if name not in reused}
     for kind, words in _WARNINGS.items():
         if names := [name for name, why in left.items() if why == kind]:
             yield f"{words}: {', '.join(names)}."

@@ -3,10 +3,12 @@
 import argparse
 import asyncio
 import uuid
+from typing import Any
 
 from taskyard import Result
 from taskyard.client.admin import AdminClient
 from taskyard_cli.client.follow import follow_on_screen
+from taskyard_cli.client.rerun_fields import rerun_fields
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import exit_code_of_status
@@ -16,18 +18,27 @@ from taskyard_cli.interrupts import interrupt_on_stop
 def main(argv: list[str]) -> int:
     parser = Parser("retry")
     parser.add_argument("task_id", metavar="ID", help="the finished task's id")
-    parser.add_argument("--force", action="store_true", help="also repeat a step that may have taken effect")
+    parser.add_argument("--force", action="store_true", help="also repeat steps that have taken effect, or may have")
+    parser.add_argument("--from", dest="from_step", metavar="STEP", help="run it again, with all that follows from it")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="STEP.INPUT=VALUE",
+        help="run a step again with another input. VALUE is JSON, or else text. It can be repeated",
+    )
     parser.add_patience()
     options = parser.parse_args(argv)
+    changes = rerun_fields(options.from_step, options.set)
     client = AdminClient(caller=options.caller)
     interrupt_on_stop()
-    result = asyncio.run(_retry(client, options))
+    result = asyncio.run(_retry(client, options, changes))
     print_result(result, as_json=options.json, owner=client.caller)
     return exit_code_of_status(result.status, detached=not options.patience)
 
 
-async def _retry(client: AdminClient, options: argparse.Namespace) -> Result:
+async def _retry(client: AdminClient, options: argparse.Namespace, changes: dict[str, Any]) -> Result:
     task_id = uuid.uuid4().hex
-    task = {"task_id": task_id, "retry_of": options.task_id, "force": options.force}
+    task = {"task_id": task_id, "retry_of": options.task_id, "force": options.force} | changes
     async with client:
         return await follow_on_screen(client, task, task_id, as_json=options.json, patience=options.patience)

@@ -103,9 +103,11 @@ def install(app: FastAPI, gateway: Gateway) -> None:
         request: Request, id: TaskId, owner: Owner = "", wait: Wait = 0, idempotency_key: IdempotencyKey = ""
     ) -> Response:
         """Start a new task that reuses a finished one's successful steps. Only its own caller can."""
-        force = (await json_of(request, Retry)).force
+        asked = await json_of(request, Retry)
         async with gateway.client_for_task(request.state.caller, id, owner) as client:
             unless_rejected(await client.get(id, owner=owner or None))
         if owner not in ("", request.state.caller):
             raise TaskyardError("invalid_input", f"Only {owner} can retry that task, since it runs with their scopes.")
-        return await start(gateway, request, encode({"retry_of": id, "force": force}).decode(), wait, idempotency_key)
+        task = {"retry_of": id, "force": asked.force, "from": asked.from_, "set": asked.set_}
+        body = encode({name: value for name, value in task.items() if value is not None})
+        return await start(gateway, request, body.decode(), wait, idempotency_key)

@@ -25,9 +25,14 @@ class Decision(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class Retry(Struct, forbid_unknown_fields=True):
-    """With `force`, a step that may have taken effect is repeated too."""
+    """`from` is a step to run again, with all that follows from it. `set` has new inputs, by step and name.
+
+    With `force`, a step that has taken effect, or may have, is repeated too.
+    """
 
     force: bool = False
+    from_: str | None = msgspec.field(default=None, name="from")
+    set_: dict[str, dict[str, Any]] | None = msgspec.field(default=None, name="set")
 
 
 class TemplateRun(Struct, forbid_unknown_fields=True):

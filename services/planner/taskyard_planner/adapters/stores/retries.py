@@ -1,4 +1,4 @@
-"""Records which task retries which, so that each task is retried once."""
+"""Records the order of a task's retries and reruns: each names the next, so that no two run at once."""
 
 from functools import partial
 
@@ -21,7 +21,7 @@ class RetryStore:
         self._bucket = Bucket(bus, streams.BLOBS, _RetriedAs, is_stream=True)
 
     async def find(self, state: State) -> tuple[str | None, int]:
-        """The id of the task that retries this one, and the revision of that record."""
+        """The id of the retry or rerun that came after this task, and the revision of that record."""
         return await self.find_for_run(state.start.run)
 
     async def find_for_run(self, run: str) -> tuple[str | None, int]:

@@ -58,6 +58,8 @@ def _measure(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> N
     match fact:
         case facts.Start():
             metrics.queue_wait.labels("planner").observe(max(0.0, at - fact.queued_at))
+            if fact.retry_of and not fact.parent:
+                metrics.task_retries.labels("rerun" if fact.rerun else "retry").inc()
         case facts.Dispatch() if fact.agent:
             step = state.steps[fact.step]
             goes_on = isinstance(step, WorkflowStep) and fact.attempt - 1 in step.suspensions

@@ -20,6 +20,9 @@ def as_listed(
     *,
     by_model: bool,
 ) -> Planned:
+    if inherited.needs_model and not by_model:
+        cause = "A model chose the steps after that one, and would have to choose them anew, but this rerun has none."
+        raise TaskyardError("no_tool", cause)
     steps = task.steps or []
     inner = {call.capability for holder, _, call in calls_in(task) if holder is not task}
     return Planned(

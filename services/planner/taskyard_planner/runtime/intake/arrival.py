@@ -11,6 +11,7 @@ from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.parsing import named_id, parse_task
+from taskyard.contract.result import Rerun
 from taskyard.contract.task import Budget, Task
 from taskyard.journal import facts
 from taskyard.telemetry import propagation, tracing
@@ -91,7 +92,8 @@ class Arrival:
             budget = msgspec.structs.replace(budget, seconds=min(budget.seconds, sub.budget.seconds))
         text = task.text or (retried.text if retried else None)
         secrets = sub.secrets if sub else []
-        salt = os.urandom(16).hex() if secrets or may_hold_secret(task, tools) else ""
+        salt = os.urandom(16).hex() if secrets or task.set_ or may_hold_secret(task, tools) else ""
+        names = {step: list(inputs) for step, inputs in task.set_.items()}
         return facts.Start(
             run=trace.span_id,
             text=scrub(text, sub.secrets) if sub and text else text,
@@ -113,6 +115,7 @@ class Arrival:
             parent=sub.parent if sub else None,
             thread_id=task.thread_id,
             retry_of=task.retry_of,
+            rerun=Rerun(from_step=task.from_, inputs=names) if task.is_rerun else None,
             dry_run=task.dry_run,
             demo=settings.demo,
             labels=(sub.labels if sub else retried.labels if retried else {}) | task.labels,
