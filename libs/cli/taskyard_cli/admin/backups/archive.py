@@ -1,25 +1,28 @@
 """The backup file: a ZIP of `backup.json`, a file of JSON lines for each stream, and what services add.
 
 It holds messages, and not the server's own snapshots, so it does not depend on NATS's version or a cluster's size.
+An encrypted backup is the same ZIP as an age file.
 """
 
 import contextlib
+import io
 import os
 import shutil
 import stat
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, Any, NoReturn, cast
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import msgspec
 
 from taskyard import TaskyardError
 from taskyard.security.keys import sync_folder
+from taskyard_cli.admin.backups import encryption
 from taskyard_cli.display.text import counted
 
 FORMAT = 1
@@ -87,13 +90,23 @@ def _path(name: str) -> Path:
 
 
 @contextlib.contextmanager
-def writing(name: str) -> Iterator[ZipFile]:
+def _new_zip(file: IO[bytes], recipients: Sequence[Any]) -> Iterator[ZipFile]:
+    with (
+        encryption.encrypting(file, recipients) if recipients else contextlib.nullcontext(file) as target,
+        ZipFile(target, "w", ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        yield archive
+
+
+@contextlib.contextmanager
+def writing(name: str, encrypt_to: Sequence[str] = ()) -> Iterator[ZipFile]:
     """Open a new backup. It appears whole or not at all, and only its owner can read it. `-` is standard output."""
+    recipients = encryption.recipients_of(encrypt_to)
     if name == "-":
         if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
             with contextlib.suppress(OSError):  # Some file systems have no modes.
                 os.fchmod(sys.stdout.fileno(), 0o600)
-        with ZipFile(sys.stdout.buffer, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        with _new_zip(sys.stdout.buffer, recipients) as archive:
             yield archive
         return
     path = _path(name)
@@ -101,7 +114,7 @@ def writing(name: str) -> Iterator[ZipFile]:
         raise TaskyardError("conflict", f"{path} exists, and a backup replaces nothing. Give another name.")
     try:
         with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
-            with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+            with _new_zip(draft, recipients) as archive:
                 yield archive
             draft.flush()
             os.fsync(draft.fileno())
@@ -114,9 +127,10 @@ def writing(name: str) -> Iterator[ZipFile]:
 
 
 @contextlib.contextmanager
-def reading(name: str) -> Iterator[tuple[ZipFile, Contents]]:
+def reading(name: str, identity_files: Sequence[str] = ()) -> Iterator[tuple[ZipFile, Contents]]:
     """Open a backup, once all its checksums are found right. `-` is standard input."""
     shown = "Standard input" if name == "-" else name
+    identities = encryption.identities_in(identity_files)
 
     def refuse(problem: str) -> NoReturn:
         raise TaskyardError("invalid_input", f"{shown} {problem} Nothing was restored.") from None
@@ -126,8 +140,17 @@ def reading(name: str) -> Iterator[tuple[ZipFile, Contents]]:
             if name == "-":
                 file: IO[bytes] = stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(sys.stdin.buffer, file)
+                file.seek(0)
             else:
                 file = stack.enter_context(_path(name).open("rb"))
+            if encryption.is_encrypted(cast(io.BufferedReader, file)):
+                if not identities:
+                    refuse("is encrypted. Give the file that holds its private key, with --identity.")
+                file = stack.enter_context(encryption.decrypted(file, identities))
+        except encryption.WrongKeyError:
+            refuse(f"is not encrypted to any key in {', '.join(identity_files)}.")
+        except ValueError:
+            refuse("cannot be decrypted, since it is cut short or damaged.")
         except OSError as error:
             refuse(f"cannot be read: {error.strerror}.")
         try:

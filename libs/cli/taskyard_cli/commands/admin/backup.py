@@ -18,15 +18,24 @@ def main(argv: list[str]) -> int:
     parser.add_argument("file", metavar="FILE", help="a new file, or - for standard output")
     parser.add_data("the auditor's folder")
     parser.add_argument("--no-audit", action="store_true", help="leave out the audit and its key")
+    parser.add_argument(
+        "--encrypt-to",
+        action="append",
+        default=[],
+        metavar="RECIPIENT",
+        help="encrypt it with age, to this public key (age1… or SSH). Repeat it, and any one of the keys opens it",
+    )
     options = parser.parse_args(argv)
     if options.file == "-" and (options.json or sys.stdout.isatty()):
         parser.error("with -, standard output is the backup. Redirect it, use no terminal, and leave out --json")
     settings = settings_of(options)
     interrupt_on_stop()
-    with writing(options.file) as archive:
+    with writing(options.file, options.encrypt_to) as archive:
         contents = uvloop.run(save(archive, settings, audit=not options.no_audit))
     if options.json:
         print_json(contents)
+    elif options.encrypt_to:
+        say(f"Backed up {contents}. It is encrypted, so `taskyard restore` needs --identity.")
     else:
         say(f"Backed up {contents}. The backup holds secrets, so keep it private.")
     return SUCCESS

@@ -15,10 +15,17 @@ def main(argv: list[str]) -> int:
     parser.epilog = "NATS must be up and hold no tasks, and no planner or auditor may be running."
     parser.add_argument("file", metavar="FILE", help="a file from `taskyard backup`, or - for standard input")
     parser.add_data("the auditor's folder")
+    parser.add_argument(
+        "--identity",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="for an encrypted backup: a file from `age-keygen`, or a private SSH key",
+    )
     options = parser.parse_args(argv)
     settings = settings_of(options)
     interrupt_on_stop()
-    with reading(options.file) as (archive, contents):
+    with reading(options.file, options.identity) as (archive, contents):
         uvloop.run(restore(archive, contents, settings))
     if options.json:
         print_json(contents)
