@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest import mock
 
+import pyrage
 import pytest
 
 from taskyard.bus import streams
@@ -246,12 +247,16 @@ async def test_an_audit_moves_to_postgresql_and_back_through_a_pipe_on_open_mesh
         # It adds what was not yet sealed, and takeovers: of seven running tasks, two parents and their sub-tasks.
         await eventually(lambda: verified(first)["events"] == len(sealed | journal) + 11)
 
-        saved = subprocess.run(taskyard_command("backup", "-"), env=first.env, capture_output=True, check=True)  # noqa: ASYNC221
+        (identity := tmp_path / "backup.key").write_text(str(key := pyrage.x25519.Identity.generate()))
+        encrypted = taskyard_command("backup", "-", "--encrypt-to", str(key.to_public()))
+        saved = subprocess.run(encrypted, env=first.env, capture_output=True, check=True)  # noqa: ASYNC221
         kept = taskyard(
             second, "restore", backup.file, env={"TASKYARD_AUDIT_DATABASE": first.env["TASKYARD_AUDIT_DATABASE"]}
         )
         assert (kept.returncode, "holds an audit" in kept.stderr) == (2, True)
-        subprocess.run(taskyard_command("restore", "-"), env=second.env, input=saved.stdout, check=True)  # noqa: ASYNC221
+        assert saved.stdout.startswith(b"age-encryption.org/v1")
+        decrypting = taskyard_command("restore", "-", "--identity", str(identity))
+        subprocess.run(decrypting, env=second.env, input=saved.stdout, check=True)  # noqa: ASYNC221
         assert verified(second) == verified(first)
 
 

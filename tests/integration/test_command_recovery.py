@@ -24,6 +24,9 @@ def test_retry_runs_only_the_step_that_failed(probe):
     result = json.loads(done.stdout)
     assert (done.returncode, result["status"]) == (0, "completed")
     assert steps_that(probe, result["task_id"], "began") == ["file"]
+    changed = ("retry", result["task_id"], "--from", "file", "--set", "pay.value=7", "--json")
+    assert "pay (in task" in probe.command(*changed).stdout
+    assert json.loads(probe.command(*changed, "--force").stdout)["results"]["pay"]["output"]["value"] == 7
 
 
 def test_replay_gives_a_large_and_secret_result_whole_with_every_service_down(tmp_path):

@@ -184,6 +184,8 @@ async def test_a_wait_that_runs_out_leaves_a_task_to_cancel_and_retry(mesh, alic
     assert (await alice.delete(job)).json()["status"] == "cancelled"
     open_gate(mesh, gate)
     assert (await alice.post(f"{job}/retry?wait=50")).json()["status"] == "completed"
+    rerun = (await alice.post(f"{job}/retry?wait=50", json={"from": "a", "set": {"a": {"value": 7}}})).json()
+    assert (rerun["results"]["a"]["output"]["value"], rerun["rerun"]) == (7, {"from": "a", "set": {"a": ["value"]}})
 
 
 async def test_only_an_operator_approves_or_sees_another_s_task(alice, bob, operator):

@@ -293,6 +293,21 @@ async def test_rules_do_not_start_again_what_the_model_began(model, alice):
     assert "A high bar" in model.prompts[3]
 
 
+async def test_a_rerun_has_the_model_choose_its_later_rounds_anew(model, alice):
+    model(propose(step("a", "peek", value=1), last=False), propose(step("b", "peek", value=11)), ACCEPT, "It is 11.")
+    first = await alice.ask(task(SUM))
+    model(propose(step("b", "peek", value=12)), ACCEPT, "It is 12.")
+
+    both = await alice.retry(first.task_id, set={"a": {"value": 2}, "b": {"value": 3}})
+    unaided = await alice.ask({"retry_of": first.task_id, "from": "a", "scopes": ["office:*"]})
+    again = await alice.retry(first.task_id, set={"a": {"value": 2}})
+
+    assert "The model chose 'b' after 'a'" in both.error.message
+    assert (unaided.status, "choose them anew" in unaided.error.message) == ("failed", True)
+    assert (again.answer, again.output("a"), again.output("b")) == ("It is 12.", {"seen": 2}, {"seen": 12})
+    assert "replace what I asked above: a.value." in model.prompts[4]
+
+
 async def test_a_thread_keeps_a_trimmed_history_for_its_caller(mesh, model, alice):
     thread = new_id()
     for number in range(9):

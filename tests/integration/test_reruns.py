@@ -208,6 +208,16 @@ async def test_a_secret_in_set_is_in_no_event(shop):
     assert histories[0]["events"][0]["data"]["salted"]
 
 
+async def test_the_plan_of_a_text_or_a_template_is_changed_like_any_other(shop):
+    listed = [step("a", "look", 1), step("b", "look", "${a.n}", **{"if": "params.go"})]
+    await shop.client.register_template({"name": "two", "parameters": {"go": {"type": "boolean"}}, "steps": listed})
+    await shop.client.run_template("two", {"go": True}, task_id="template")
+    text = await shop.client.ask("Look a number up: 5")
+
+    assert (await shop.retry("template", set={"a": {"n": 2}})).output("b") == {"n": 2}
+    assert (await shop.retry(text.task_id, set={text.plan[0].id: {"n": 6}})).output(text.plan[0].id) == {"n": 6}
+
+
 async def test_a_sub_task_needs_force_only_if_it_changed_something(shop):
     def sub(id, capability):
         return {"id": id, "task": {"steps": [{"id": "deep", "task": {"steps": [step("in", capability, 1)]}}]}}

@@ -129,7 +129,11 @@ def followed_skills(state: State, *, but_last: bool = False) -> set[str]:
 
 
 def request(state: State) -> str:
-    return scrub(state.start.text or "", state.known_secrets)
+    text = state.start.text or ""
+    if (rerun := state.start.rerun) and rerun.inputs:
+        changed = ", ".join(f"{step}.{name}" for step, names in rerun.inputs.items() for name in names)
+        text += f"\n\nI have since changed these inputs, and their new values replace what I asked above: {changed}."
+    return scrub(text, state.known_secrets)
 
 
 def build(state: State, ask: Ask, box: Toolbox, offers: list[Offer], history: list[Exchange]) -> Prompt:
