@@ -1,10 +1,10 @@
-"""The routing baseline: `python -m tests.benchmarks.keyword_rule FILE`, on a file that `taskyard eval` reads."""
+"""A routing baseline: `python -m tests.benchmarks.keyword_rule FILE [--rows odd]`, on a file of `taskyard eval`."""
 
+import argparse
 import re
-import sys
 from collections import Counter
 
-from taskyard_cli.evaluation.cases import read_cases
+from taskyard_cli.evaluation.cases import HALVES, read_cases
 
 FINANCE_WORDS = re.compile(
     r"\b(stock|share|price|ticker|quote|market|analyst|recommendation|earning|dividend|invest|finance|financial)s?\b",
@@ -25,16 +25,24 @@ def route(text):
     return "finance" if FINANCE_WORDS.search(text) or TICKER.search(text) else "websearch"
 
 
-def main(path):
+def is_right(case):
+    return set(case.labels) <= SERVES[route(case.text)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file")
+    parser.add_argument("--rows", choices=HALVES, default="all")
+    options = parser.parse_args()
     asked, right = Counter(), Counter()
-    for case in read_cases(path):
+    for case in read_cases(options.file, options.rows):
         group = case.labels[0] if len(case.labels) == 1 else "(several)"
         asked[group] += 1
-        right[group] += set(case.labels) <= SERVES[route(case.text)]
+        right[group] += is_right(case)
     for group in sorted(asked):
         print(f"{group:<18}{right[group]} of {asked[group]}")
     print(f"{'all':<18}{right.total()} of {asked.total()}, {right.total() / asked.total():.1%}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -79,6 +79,12 @@ async def test_a_stranger_s_tool_is_scored_and_its_task_is_not_left_waiting(buil
         await eventually(is_cancelled)
 
 
+def test_rows_tools_are_kept_out_of_a_mesh_in_use(built_in):
+    done = built_in.command("eval", ROOT / "evals" / "team-tools.jsonl")
+    assert done.returncode == 1
+    assert "Unset NATS_URL" in done.stderr
+
+
 def test_bench_keeps_its_own_tools_out_of_a_mesh_in_use(built_in):
     done = built_in.command("bench", "parked")
     assert done.returncode == 1
