@@ -15,6 +15,7 @@ from taskyard.contract.errors import ErrorCode, TaskyardError, ToolError
 from taskyard.contract.events import Event
 from taskyard.contract.manifest import Skill
 from taskyard.contract.result import Result, SignalReceipt, Status, TaskPage
+from taskyard.contract.schedules import Schedule
 
 __all__ = [
     "Agent",
@@ -27,6 +28,7 @@ __all__ = [
     "History",
     "MeshInfo",
     "Result",
+    "Schedule",
     "SignalReceipt",
     "Skill",
     "Status",

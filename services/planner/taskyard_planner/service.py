@@ -35,6 +35,8 @@ from taskyard_planner.api import asks, control
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.intake.tasks import TaskIntake
 from taskyard_planner.runtime.intake.wakes import WakeIntake
+from taskyard_planner.schedules import runs
+from taskyard_planner.schedules.timers import Timers
 
 _FINISH_SECONDS = 2.0
 """How long a planner that is stopping lets quick tasks end. It hands over the rest."""
@@ -55,6 +57,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         node.spawn(ownership.keep_recorded(node, context.catalog))
         node.spawn(leftovers.sweep(node, context.catalog))
         node.spawn(expiry.expire_tasks(node))
+        await Timers(context).start()
         await versions.serve(node, context.catalog, context.roll_calls)
         await questions.serve(node, context.catalog)
         await node.listen("taskyard.ask.>", partial(asks.queue, context))
@@ -98,7 +101,7 @@ async def running_tasks(context: PlannerContext) -> AsyncIterator[None]:
     node, settings = context.node, context.settings
     tasks = TaskIntake(context)
     queues = [
-        await _pull(node, streams.TASKS, tasks.handle, settings.max_held_tasks),
+        await _pull(node, streams.TASKS, partial(runs.admit, context, tasks), settings.max_held_tasks),
         await _pull(node, streams.WAKE, WakeIntake(context, tasks).handle, _WAKE_SLOTS),
     ]
     try:

@@ -28,6 +28,7 @@ PACES = "taskyard_paces"
 THREADS = "taskyard_threads"
 REJECTIONS = "taskyard_rejections"
 TEMPLATES = "taskyard_templates"
+SCHEDULES = "taskyard_schedules"
 MEMORY = "taskyard_memory"
 
 _SECOND = 10**9
@@ -93,6 +94,7 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
         _bucket(THREADS, 7 * _DAY),
         _bucket(PACES, _DAY),
         _bucket(TEMPLATES),
+        _bucket(SCHEDULES),
         _bucket(MEMORY),
         _bucket(CLAIMS, MAX_SECONDS + _DAY),
         _bucket(REJECTIONS, _DAY, discard="old", max_msgs=100_000),

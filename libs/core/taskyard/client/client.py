@@ -23,6 +23,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.events import Event
 from taskyard.contract.result import BlobRef, Result, SignalReceipt, TaskPage, rejected
+from taskyard.contract.schedules import Overlap, Schedule, Schedules
 
 _CHECKS_AT_ONCE = 16
 _PAST_EVERY_EVENT = 2**53
@@ -285,6 +286,49 @@ class Client:
 
     async def remove_template(self, name: str, *, shared: bool = False) -> None:
         await self._connection.request("template-remove", name=name, shared=shared)
+
+    async def set_schedule(
+        self,
+        name: str,
+        task: str | Mapping[str, Any] | None = None,
+        *,
+        cron: str | None = None,
+        zone: str | None = None,
+        every: float | None = None,
+        template: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        overlap: Overlap = "skip",
+        paused: bool | None = None,
+    ) -> Schedule:
+        """Run a `task`, or a `template` with `parameters`, by `cron` in a `zone` or `every` so many seconds.
+
+        It replaces any schedule of that name. With the same times, no tick is run, lost or moved by that.
+        """
+        when = {"cron": cron, "zone": zone, "every": every, "overlap": overlap, "paused": paused}
+        what = {"task": task if task is None or isinstance(task, str) else dict(task), "template": template}
+        values = dict(parameters) if parameters else None
+        return await self._connection.request_as(Schedule, "schedule-set", name=name, parameters=values, **when, **what)
+
+    async def schedules(self, name: str | None = None, *, owner: str | None = None) -> builtins.list[Schedule]:
+        """This caller's schedules, or the one with a `name`, with their next ticks and their last runs and skips."""
+        return (await self._connection.request_as(Schedules, "schedule-list", name=name, owner=owner)).schedules
+
+    async def pause_schedule(self, name: str, *, owner: str | None = None) -> Schedule:
+        """Skip its ticks until it is resumed. A run that has begun goes on."""
+        return await self._connection.request_as(Schedule, "schedule-pause", name=name, owner=owner)
+
+    async def resume_schedule(self, name: str, *, owner: str | None = None) -> Schedule:
+        """Go on from its next tick."""
+        return await self._connection.request_as(Schedule, "schedule-resume", name=name, owner=owner)
+
+    async def run_schedule(self, name: str, *, request_id: str | None = None, owner: str | None = None) -> str:
+        """Start a run now, even if it is paused, and give the task's id. The same `request_id` gives the same run."""
+        about = {"name": name, "owner": owner, "request_id": request_id or uuid.uuid4().hex}
+        return (await self._connection.request_as(Result, "schedule-run", **about)).task_id
+
+    async def remove_schedule(self, name: str, *, owner: str | None = None) -> None:
+        """A run that has begun goes on."""
+        await self._connection.request("schedule-remove", name=name, owner=owner)
 
     async def _ask_once(self, task_id: str, body: bytes, headers: Headers) -> bytes | None:
         """Send the task and wait for the reply. None means that it should be sent again."""

@@ -72,6 +72,12 @@ class SyncClient:
     capabilities = _blocking(Client.capabilities)
     run_template = _blocking(Client.run_template)
     remove_template = _blocking(Client.remove_template)
+    set_schedule = _blocking(Client.set_schedule)
+    schedules = _blocking(Client.schedules)
+    pause_schedule = _blocking(Client.pause_schedule)
+    resume_schedule = _blocking(Client.resume_schedule)
+    run_schedule = _blocking(Client.run_schedule)
+    remove_schedule = _blocking(Client.remove_schedule)
 
     def events(self, task_id: str, *, owner: str | None = None) -> Iterator[Event]:
         """A task's CloudEvents from `start` to `finish`."""

@@ -50,6 +50,8 @@ class Settings(ConnectionSettings):
     """A folder that holds the embedding model, or `off` to match words."""
     policy: HomePath | None = None
     context_tools: Names = ()
+    removed_callers: Names = ()
+    """Callers whose schedules stop, beside those that are marked as removed under `data`."""
     audit_database: str | None = Field(None, repr=False)
     """A PostgreSQL URL. Without one, the audit is SQLite under `data`."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"

@@ -26,6 +26,7 @@ AUDIT_WORKFLOWS = "taskyard.audit.workflows"
 AUDIT_EXPIRED = "taskyard.audit.expired"
 HELD_BACK = "taskyard.held-back"
 NUDGE = "taskyard.nudge"
+SCHEDULE_CHANGED = "taskyard.schedule-changed"
 ROLL_CALL = "taskyard.rollcall"
 CATALOG_CHANGED = "taskyard.catalog"
 

@@ -7,6 +7,7 @@ from prometheus_client import Counter, Histogram, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from taskyard.contract.result import UNFINISHED, Status
+from taskyard.contract.schedules import SkipReason
 
 Readings = Mapping[str, float | Mapping[str, float]]
 """Gauges by name. One that has a label gives a number for each of the label's values."""
@@ -59,6 +60,7 @@ class Metrics:
         self.loop_items = Counter("taskyard_loop_items", "Items of loops that ended.", ["outcome"])
         self.steps_not_taken = Counter("taskyard_steps_not_taken", "Steps that had no reason to run.")
         self.task_retries = Counter("taskyard_task_retries", "Tasks that began as a retry or a rerun.", ["kind"])
+        self.schedule_ticks = Counter("taskyard_schedule_ticks", "Ticks of schedules, run or skipped.", ["outcome"])
         self.readers: list[Callable[[], Awaitable[Readings]]] = []
         """Functions that read gauges. They are called only at a scrape, since they query NATS or a database."""
         self.backlog_of: Callable[[str], Coroutine[Any, Any, int | None]] | None = None
@@ -82,6 +84,7 @@ class Metrics:
             (self.signals, ("taken", "unread")),
             (self.undos, ("succeeded", "failed")),
             (self.loop_items, ("succeeded", "failed", "skipped", "not_taken")),
+            (self.schedule_ticks, ("ran", *get_args(SkipReason))),
         ):
             for outcome in outcomes:
                 counter.labels(outcome)

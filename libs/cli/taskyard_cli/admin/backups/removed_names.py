@@ -28,7 +28,7 @@ def restore(archive: ZipFile, settings: Settings) -> None:
     registry = _registry(settings)
     for identity in msgspec.json.decode(archive.read(_MEMBER), type=_Removed).identities:
         kind, _, name = identity.partition("-")
-        registry.removed.add(identity)
+        registry.mark_removed(identity)
         if kind == "caller" and withdraw(registry, kind, name):
             say(f"warning: The backup holds the data of a removed caller {name}, so this mesh's {name} is removed too.")
 

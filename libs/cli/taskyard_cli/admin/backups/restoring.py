@@ -32,6 +32,7 @@ from taskyard_cli.display.output import say
 
 _QUEUES = (streams.TASKS, streams.WAKE)
 _CATALOG = streams.bucket_stream(streams.CATALOG)
+_SCHEDULES = streams.bucket_stream(streams.SCHEDULES)
 _WRITTEN_AT_START = (_CATALOG, streams.bucket_stream(streams.KEYS))
 """Services write to these as they start, so they say nothing of whether a mesh has been used."""
 _BY = "taskyard restore"
@@ -111,6 +112,9 @@ class _Restore:
             await streams.create_consumer(self._bus, settings, each.stream, each.name, each.subject)
 
     async def _fill(self, stream: str) -> None:
+        if stream == _SCHEDULES:
+            await self._store_all(map(_as_restored, messages(self._archive, stream)))
+            return
         if stream != _CATALOG:
             # Nobody waits for an old reply, and it would be stored without its expiry.
             await self._store_all(each for each in messages(self._archive, stream) if not blobs.is_reply(each.subject))
@@ -202,6 +206,14 @@ class _Restore:
         if found is None:
             raise TaskyardError("conflict", "A planner is running. Stop it, and leave NATS up.")
         return found.id
+
+
+def _as_restored(schedule: Message) -> Message:
+    """A schedule whose ticks up to now are skipped, since the mesh that was backed up may have run them."""
+    if schedule.body:
+        fields = msgspec.json.decode(schedule.body, type=dict[str, msgspec.Raw])
+        schedule.body = encode({**fields, "restored_at": time.time()})
+    return schedule
 
 
 def _field(event: Event, name: str) -> Any:

@@ -16,8 +16,8 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.subjects import LOCAL_CALLER, MESH_SERVICES
 from taskyard.security import keys
+from taskyard.security.removed import RemovedNames
 from taskyard_cli.admin.identity.accounts import accounts
-from taskyard_cli.admin.identity.removed import RemovedNames
 
 
 class Registry:
@@ -102,6 +102,12 @@ class Registry:
             path.unlink(missing_ok=True)
             self._own_copy(path.stem).unlink(missing_ok=True)
 
+    def mark_removed(self, identity: str) -> None:
+        """Keep a name that has no credentials here from being issued, and tell the planners of it."""
+        self.removed.add(identity)
+        if self.is_split:
+            self.removed.copy_to(self.own / "planner")
+
     def _existing(self, kind: str, name: str) -> Path:
         if name not in self.names(kind):
             raise TaskyardError("not_found", f"{self.folder} has no {kind} {name!r}.")
@@ -144,6 +150,7 @@ class Registry:
                 if self.is_split:
                     for path in self.folder.glob("*.json"):
                         keys.write_whole(self._own_copy(path.stem), path.read_bytes())
+                    self.removed.copy_to(self.own / "planner")
         except OSError as error:
             raise TaskyardError("invalid_input", f"Cannot write under {self.data}: {error.strerror}.") from None
 

@@ -13,7 +13,7 @@ def withdraw(registry: Registry, kind: str, name: str) -> bool:
     if has_credentials:
         registry.remove(kind, name)
     elif keys:
-        registry.removed.add(f"{kind}-{name}")
+        registry.mark_removed(f"{kind}-{name}")
     for key in keys:
         revoke_key(path, key.id)
     return has_credentials or bool(keys)

@@ -1,8 +1,8 @@
 """`taskyard api-key`: the keys with which callers log in to the gateway."""
 
 from taskyard.security.api_keys import ApiKey, read_keys
+from taskyard.security.removed import RemovedNames
 from taskyard_cli.admin.identity.api_keys import add_key, key_file, mesh_folder, revoke_key
-from taskyard_cli.admin.identity.removed import RemovedNames
 from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.display.output import print_json, print_json_or_text, print_table, say
 from taskyard_cli.exits import SUCCESS

@@ -1,0 +1,1 @@
+"""Schedules: tasks that are started at the ticks of a cron expression or an interval."""
