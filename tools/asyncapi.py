@@ -19,12 +19,13 @@ from taskyard.contract.errors import CODES, Error
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Failure, ListRequest
 from taskyard.contract.result import BlobRef, Result, SignalReceipt, Status, StepNote, TaskPage
+from taskyard.contract.schedules import NamedSchedule, Schedule, Schedules
 from taskyard.contract.task import Task
 from taskyard.journal.event import CONTENT_TYPE, Event
 from taskyard.journal.facts import EVENT_TYPES
 from taskyard_auditor.query.chain_check import Verdict
 from taskyard_auditor.query.messages import Page, Query
-from taskyard_planner.api import signal_verb, task_verbs, template_verbs
+from taskyard_planner.api import schedule_verbs, signal_verb, task_verbs, template_verbs
 from taskyard_planner.templates.template import Template
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -60,6 +61,7 @@ class LargeData(Struct):
 
 # The planner gives these as plain objects. The tests hold them to real replies.
 _Nothing = defstruct("Nothing", [])
+_Removed = defstruct("Removed", [("removed", str)])
 _Capability = defstruct("Capability", [("name", str), ("needs_approval", bool), ("tools", list[Manifest])])
 
 VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
@@ -92,7 +94,13 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
         defstruct("Filled", [("task", Task)]),
     ),
     "template-run": ("Submit the task that a template gives.", template_verbs.RunTemplate, Result),
-    "template-remove": ("Remove a template.", template_verbs.RemoveTemplate, defstruct("Removed", [("removed", str)])),
+    "template-remove": ("Remove a template.", template_verbs.RemoveTemplate, _Removed),
+    "schedule-set": ("Check and keep a schedule, in place of any of that name.", NamedSchedule, Schedule),
+    "schedule-list": ("Schedules, with their next ticks and last runs.", schedule_verbs.ListSchedules, Schedules),
+    "schedule-pause": ("Skip a schedule's ticks until it is resumed.", schedule_verbs.AboutSchedule, Schedule),
+    "schedule-resume": ("Go on from a schedule's next tick.", schedule_verbs.AboutSchedule, Schedule),
+    "schedule-run": ("Start a run of a schedule now.", schedule_verbs.RunSchedule, Result),
+    "schedule-remove": ("Remove a schedule.", schedule_verbs.AboutSchedule, _Removed),
 }
 """For each public verb: what it does, its request, and its replies."""
 

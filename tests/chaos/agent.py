@@ -63,6 +63,12 @@ async def pay_and_raise(ctx: Context, mark: str, seconds: float, how: str, after
 
 
 @agent.tool(**WRITES)
+async def chime(ctx: Context, seconds: float):
+    note({"what": "chimed", "task": ctx.task_id})
+    await asyncio.sleep(seconds)
+
+
+@agent.tool(**WRITES)
 async def book(ctx: Context, order: str, name: str, seconds: float):
     return await _enter(ctx, "booked", order, name, seconds, uuid.uuid4().hex)
 

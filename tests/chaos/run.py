@@ -16,6 +16,7 @@ from tests.chaos.errands import Errand, check_errands
 from tests.chaos.faults import Striker
 from tests.chaos.fleet import CONCURRENCY, Fleet
 from tests.chaos.orders import check_orders
+from tests.chaos.schedules import Ticking, check_schedules
 from tests.chaos.workload import Load
 
 _FAULTS_AT_ONCE = 3
@@ -54,11 +55,15 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
             await _until_routable(clients[0])
             load, striker, began = Load(clients, jobs, disk_fills=fills), Striker(fleet, bus), time.monotonic()
             stack.callback(load.stop)
+            ticking = Ticking(await stack.enter_async_context(fleet.client("clock")))
+            await ticking.start()
+            stack.callback(ticking.cancel)
             under_load = await _strike_all(faults, striker, load, len(jobs), patience, say)
             all_ended = await load.finish(patience)
             seconds = time.monotonic() - began
             if not all_ended:
                 patience = 0  # The run has failed, and its queues will not empty.
+            await ticking.finish(patience)
             mishaps = [*striker.bad_exits, *await _settle(bus, patience), *(f"{name} died" for name in fleet.dead())]
             journal = await _read_journal(bus)
         export = await asyncio.to_thread(fleet.command, "audit", "export", "--data", fleet.data)
@@ -88,6 +93,7 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
         "workflows let go": _tally(event["data"]["reason"] for event in journal if event["type"] == "taskyard.suspend"),
         "undos in the ledger": sum(line["what"] == "unbooked" for line in ledger),
         "signals": _tally(answers[0] for told in load.orders for answers in told.signals.values() if answers),
+        "ticks of schedules": _tally(ticking.tally()),
         "faults": f"{len(faults)}, {under_load} with tasks in flight: {_tally(fault.kind for fault in faults)}",
         "takeovers": f"{sum(event['type'] == 'taskyard.takeover' for event in journal):,}",
         "effects in the ledger": f"{len(effects):,}",
@@ -98,7 +104,8 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
         "events in the audit": f"{len(audit):,}",
     }
     facts = ledger, journal, striker.struck_agents
-    return Report(figures, [*check(evidence), *check_orders(orders, *facts), *check_errands(errands, *facts)])
+    violations = [*check(evidence), *check_orders(orders, *facts), *check_errands(errands, *facts)]
+    return Report(figures, [*violations, *check_schedules(ticking.seen.values(), *facts)])
 
 
 async def _until_routable(client):

@@ -31,6 +31,7 @@ async def test_mixed_faults_lose_nothing_and_repeat_nothing(tmp_path):
     assert report.figures["flows deployed again"], str(report)
     assert report.figures["effects repeated"], str(report)
     assert report.figures["undos in the ledger"], str(report)
+    assert "overlap" in report.figures["ticks of schedules"], str(report)
     assert "completed" in report.figures["workflows, with retries"], str(report)
 
 
@@ -55,4 +56,4 @@ async def test_without_fencing_a_journal_forks(tmp_path):
 async def test_without_claims_an_effect_happens_twice(tmp_path):
     report = await run(tmp_path, draw_jobs(1, 120), draw_faults(1, 2, ["kill agent"]), broken="claims")
 
-    assert report.rules == {"effect twice"}, str(report)
+    assert report.rules - {"tick twice"} == {"effect twice"}, str(report)

@@ -180,3 +180,16 @@ tests:
             exp_annotations: {summary: "An undo failed in the last hour, so an effect that was to be taken back may stand."}
       - {alertname: TaskyardUndoFailed, eval_time: 60m, exp_alerts: *undo-failed}
       - {alertname: TaskyardUndoFailed, eval_time: 75m}
+
+  - name: a refused tick fires, and other skips do not
+    input_series:
+      - {series: 'taskyard_schedule_ticks_total{outcome="overlap"}', values: 0+1x80}
+      - {series: 'taskyard_schedule_ticks_total{outcome="refused"}', values: 0x9 1x70}
+    alert_rule_test:
+      - {alertname: TaskyardScheduleRefused, eval_time: 9m}
+      - alertname: TaskyardScheduleRefused
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A schedule could not start its task in the last hour."}
+      - {alertname: TaskyardScheduleRefused, eval_time: 75m}

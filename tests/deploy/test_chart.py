@@ -377,6 +377,9 @@ def test_a_removed_name_is_not_issued_again_and_a_disabled_agent_keeps_its_own(c
     assert files(cluster.install(namespace, both)) == files(first)
     for _ in range(2):
         cluster.install(namespace, {"callers": ["local"]})
+    planners = cluster.run("kubectl", "get", "-n", namespace, "deployment", "taskyard-planner", "-o", "json").stdout
+    (container,) = json.loads(planners)["spec"]["template"]["spec"]["containers"]
+    assert {"name": "TASKYARD_REMOVED_CALLERS", "value": "alice"} in container["env"]
 
     for field, identity in (("callers", "caller-alice"), ("agents", "agent-billing")):
         refused = cluster.helm("upgrade", "-n", namespace, "taskyard", values={field: both[field]}, check=False)

@@ -202,6 +202,12 @@ async def test_every_verb_fits(send, connection):
         ("template-fill", named, "Filled"),
         ("template-run", named, "Result"),
         ("template-remove", {"name": "sum"}, "Removed"),
+        ("schedule-set", {"name": "daily", "cron": "0 0 29 2 *", "zone": "Asia/Tokyo", "task": "6 * 7"}, "Schedule"),
+        ("schedule-pause", {"name": "daily"}, "Schedule"),
+        ("schedule-run", {"name": "daily", "request_id": "1"}, "Result"),
+        ("schedule-resume", {"name": "daily"}, "Schedule"),
+        ("schedule-list", {}, "Schedules"),
+        ("schedule-remove", {"name": "daily"}, "Removed"),
     ]
 
     for verb, request, expected in exchanges:

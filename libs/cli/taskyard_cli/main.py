@@ -16,6 +16,7 @@ COMMANDS = {
     "serve": "Run services or your own agents in this process.",
     "list-tools": "List the tools in the catalog.",
     "template": "Register, save, list, run or remove a named plan with parameters.",
+    "schedule": "Set, list, pause, resume, run or remove a task that runs at set times.",
     "validate": "Check tasks, agents, policies and other files without running them.",
     "status": "Show a task's Result so far, or the services and recent tasks.",
     "tail": "Follow events as they are stored.",

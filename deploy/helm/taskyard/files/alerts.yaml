@@ -122,6 +122,13 @@ groups:
         annotations:
           summary: "An undo failed in the last hour, so an effect that was to be taken back may stand."
 
+      - alert: TaskyardScheduleRefused
+        expr: sum(increase(taskyard_schedule_ticks_total{outcome="refused"}[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A schedule could not start its task in the last hour."
+
       - alert: TaskyardSpendingHigh
         expr: sum(increase(taskyard_spent_usd_total[1h])) > 10
         labels:

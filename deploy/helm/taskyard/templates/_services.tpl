@@ -65,6 +65,13 @@
 {{- if and $values.audit.databaseSecret (has $name (list "auditor" "admin")) -}}
   {{- $_ := set $env "TASKYARD_AUDIT_DATABASE" (dict "valueFrom" (dict "secretKeyRef" (dict "name" $values.audit.databaseSecret "key" "url"))) -}}
 {{- end -}}
+{{- if eq $name "planner" -}}
+  {{- $removed := list -}}
+  {{- range keys ($root.issued | default dict) | sortAlpha -}}
+    {{- if regexMatch "^caller-.+\\.removed$" . }}{{ $removed = append $removed (trimPrefix "caller-" . | trimSuffix ".removed") }}{{ end -}}
+  {{- end -}}
+  {{- with $removed }}{{ $_ := set $env "TASKYARD_REMOVED_CALLERS" (join "," .) }}{{ end -}}
+{{- end -}}
 {{- if eq $name "gateway" -}}
   {{- $_ := set $env "TASKYARD_HTTP_ADDRESS" "0.0.0.0:8080" -}}
   {{- $_ := set $env "TASKYARD_PUBLIC_URL" (include "taskyard.gatewayUrl" $root) -}}

@@ -30,6 +30,12 @@ class ScheduleSpec(Struct, kw_only=True, forbid_unknown_fields=True):
     """If it is left out, a schedule that exists stays as it is."""
 
 
+class NamedSchedule(ScheduleSpec, kw_only=True):
+    """A schedule to set, in place of any of that name."""
+
+    name: str
+
+
 class ScheduledRun(Struct, kw_only=True):
     task_id: str
     at: datetime

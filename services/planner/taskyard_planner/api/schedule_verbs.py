@@ -10,11 +10,11 @@ from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.result import Result
-from taskyard.contract.schedules import Schedule, Schedules, ScheduleSpec
+from taskyard.contract.schedules import NamedSchedule, Schedule, Schedules
 from taskyard.contract.task import Id
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.api.request import Request, Verbs
-from taskyard_planner.schedules import jobs, ticking
+from taskyard_planner.schedules import jobs, runs, ticking
 from taskyard_planner.schedules.listing import described
 from taskyard_planner.schedules.record import Record
 from taskyard_planner.schedules.store import ScheduleStore, key_of
@@ -22,10 +22,6 @@ from taskyard_planner.schedules.timing import is_same, read_timing
 from taskyard_planner.templates.template import refuse
 
 verbs = Verbs()
-
-
-class SetSchedule(ScheduleSpec, kw_only=True):
-    name: str
 
 
 class ListSchedules(msgspec.Struct):
@@ -44,7 +40,7 @@ class RunSchedule(AboutSchedule):
 
 
 @verbs.add("schedule-set")
-async def set_schedule(request: Request[SetSchedule]) -> Schedule:
+async def set_schedule(request: Request[NamedSchedule]) -> Schedule:
     asked, owner, name = request.body, request.caller, _proper_name(request.body.name)
     read_timing(asked, now())
     job = await jobs.read_job(request.context, owner, name, asked)
@@ -88,7 +84,7 @@ async def resume(request: Request[AboutSchedule]) -> Schedule:
 
 @verbs.add("schedule-run")
 async def run_now(request: Request[RunSchedule]) -> Result:
-    request_id = request.body.request_id or uuid.uuid4().hex
+    context, request_id = request.context, request.body.request_id or uuid.uuid4().hex
 
     async def add_run(record: Record | None, moment: float) -> Record | None:
         if record and request_id not in record.requests:
@@ -100,8 +96,9 @@ async def run_now(request: Request[RunSchedule]) -> Result:
     record = await _change(request, *await _named(request), add_run)
     if (task_id := record.requests.get(request_id)) is None:
         raise TaskyardError("conflict", f"The run was skipped. `taskyard schedule list {record.name}` says why.")
-    if (run := record.run(task_id)) and run.copy is None:
-        raise TaskyardError("unavailable", f"The run {task_id} is not queued yet. It will be within a few seconds.")
+    # The planner that took an earlier copy of this request may have died before it queued the run.
+    if (run := record.run(task_id)) and run.copy is None and (refusal := await runs.queue(context, record, run)):
+        raise refusal
     request.task_id = task_id
     return Result(task_id=task_id, status="running", waiting_for="planner")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import math
 from functools import partial
@@ -91,4 +92,5 @@ class Timers:
         if self._busy.pop(key):
             self._look(key)
         elif due < math.inf:
-            self._timers[key] = due, clock.call_at(due, partial(self._look, key))
+            # A test mesh's clock calls back in the context of the test, where the clock is the machine's.
+            self._timers[key] = due, clock.call_at(due, partial(contextvars.copy_context().run, self._look, key))

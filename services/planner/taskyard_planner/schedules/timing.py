@@ -50,9 +50,8 @@ class Interval(msgspec.Struct, frozen=True, tag="interval"):
     """When it was first set. Its ticks are counted from there, however late each one runs."""
 
     def ticks(self, after: float) -> Iterator[int]:
-        return itertools.count(
-            self.origin + (int(after - self.origin) // self.seconds + 1) * self.seconds, self.seconds
-        )
+        passed = int(after - self.origin) // self.seconds
+        return itertools.count(self.origin + (passed + 1) * self.seconds, self.seconds)
 
     def local(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment, UTC)
@@ -93,15 +92,17 @@ def _read_cron(text: str, zone: str, now: float) -> Cron:
     if (count := len(expression.split())) != 5:
         refuse(f"cron: {text!r} needs 5 fields, and has {count}. They are the {_FIELDS}. For seconds, use every.")
     cron = Cron(expression, zone)
+    fires = False
     try:
-        if next_tick(cron, now) < math.inf:
-            return cron
+        fires = next_tick(cron, now) < math.inf
     except CronSimError as error:
         if not _is_valid_in_any_month(expression):
             refuse(f"cron: {text!r} has a {str(error).lower()}. The fields are the {_FIELDS}.")
     except (AssertionError, TypeError):  # cronsim's, at a step after `#` or `L`.
         refuse(f"cron: {text!r} cannot be read. The fields are the {_FIELDS}.")
-    refuse(f"cron: {text!r} never fires, since no date matches it.")
+    if not fires:
+        refuse(f"cron: {text!r} never fires, since no date matches it.")
+    return cron
 
 
 def _is_valid_in_any_month(expression: str) -> bool:

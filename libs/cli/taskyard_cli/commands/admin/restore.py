@@ -2,6 +2,7 @@
 
 import uvloop
 
+from taskyard.bus import streams
 from taskyard_cli.admin.backups.archive import reading
 from taskyard_cli.admin.backups.restoring import restore
 from taskyard_cli.commands.arguments import Parser, settings_of
@@ -31,4 +32,6 @@ def main(argv: list[str]) -> int:
         print_json(contents)
     else:
         say(f"Restored {contents}, as of {contents.taken_at}. Start the services.")
+    if contents.messages.get(streams.bucket_stream(streams.SCHEDULES)):
+        say("Schedules go on from now. Their ticks since the backup may have run already, and are skipped as restored.")
     return SUCCESS

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from taskyard import TaskyardError, TemplateInfo
+from taskyard import Client, TaskyardError, TemplateInfo
 from taskyard.client.admin import AdminClient
 from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.client.numerals import settled_on
@@ -91,7 +91,8 @@ async def _act(client: AdminClient, options: argparse.Namespace, document: dict[
     return SUCCESS
 
 
-async def _run(client: AdminClient, name: str, words: list[str], options: argparse.Namespace) -> int:
+async def parameter_values(client: Client, name: str, words: list[str]) -> dict[str, Any]:
+    """The values of a template's parameters, from words of the form NAME=VALUE."""
     (template,) = await client.templates(name)
     values: dict[str, Any] = {}
     for word in words:
@@ -100,6 +101,11 @@ async def _run(client: AdminClient, name: str, words: list[str], options: argpar
             problem = f"{key[:100]} is given twice" if equals else "A parameter is given as NAME=VALUE, with no spaces"
             raise TaskyardError("invalid_input", f"{problem}. `taskyard template list {name}` shows them.")
         values[key] = _parameter_value(key, text, template["parameters"].get(key, {}).get("type", "string"))
+    return values
+
+
+async def _run(client: AdminClient, name: str, words: list[str], options: argparse.Namespace) -> int:
+    values = await parameter_values(client, name, words)
     task_id = uuid.uuid4().hex if options.task_id is None else options.task_id
     task = await client.fill_template(name, values) | {"task_id": task_id, "dry_run": options.dry_run}
     result = await follow_on_screen(client, task, task_id, as_json=options.json, patience=options.patience)

@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from msgspec import Meta, Struct
 
 from taskyard.contract.result import Result, SignalReceipt, TaskPage
+from taskyard.contract.schedules import NamedSchedule, Schedules
 from taskyard.contract.task import Id, Labels, OnFailure, Task
 from taskyard_gateway.http.problems import MEDIA_TYPE, Problem
 
@@ -75,8 +76,8 @@ class Me(Struct):
     login: bool
 
 
-_REQUESTS = (Task, Decision, Retry, TemplateRun, Template)
-_RESPONSES = (Result, SignalReceipt, TaskPage, Templates, Tools, Services, Me, Problem)
+_REQUESTS = (NamedSchedule, Task, Decision, Retry, TemplateRun, Template)
+_RESPONSES = (Schedules, Result, SignalReceipt, TaskPage, Templates, Tools, Services, Me, Problem)
 
 
 def content(kind: type, media_type: str = "application/json") -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""REST: tasks as `/job`, templates, and what the console asks about the mesh."""
+"""REST: tasks as `/job`, templates, schedules, and what the console asks about the mesh."""
 
 from urllib.parse import quote
 
@@ -6,12 +6,13 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.protocols.rest import jobs, mesh, openapi, signals
+from taskyard_gateway.protocols.rest import jobs, mesh, openapi, schedules, signals
 
 
 async def install(app: FastAPI, gateway: Gateway) -> None:
     jobs.install(app, gateway)
     signals.install(app, gateway)
+    schedules.install(app, gateway)
     mesh.install(app, gateway)
     openapi.install(app)
     app.add_middleware(_route_on_raw_ids)
