@@ -181,7 +181,8 @@ tests:
       - {alertname: TaskyardUndoFailed, eval_time: 60m, exp_alerts: *undo-failed}
       - {alertname: TaskyardUndoFailed, eval_time: 75m}
 
-  - name: a refused tick fires, and other skips do not
+  - # A refused tick fires, and other skips do not
+    interval: 1m
     input_series:
       - {series: 'taskyard_schedule_ticks_total{outcome="overlap"}', values: 0+1x80}
       - {series: 'taskyard_schedule_ticks_total{outcome="refused"}', values: 0x9 1x70}
