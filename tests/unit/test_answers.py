@@ -56,7 +56,7 @@ def result(*steps):
 
 def exported(earlier):
     state = fold("me", "export", [first_entry()])
-    state.apply(EPOCH, ending.export(state, EPOCH, earlier))
+    state.apply(EPOCH, ending.export(state, EPOCH, [earlier]))
     return state
 
 

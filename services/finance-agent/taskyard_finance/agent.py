@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, TypeVar
 
@@ -26,6 +27,8 @@ Amount = Annotated[float, Field(description="How much of the base currency", ge=
 _DATE: dict[str, Any] = {"format": "date"}
 Start = Annotated[str | None, Field(description="The first day, in place of a period", json_schema_extra=_DATE)]
 End = Annotated[str | None, Field(description="The last day. Left out, it is today", json_schema_extra=_DATE)]
+_NO_SHARE = re.compile(r"[\^=:]|-[A-Z]{3}\Z")
+"""As in ^GSPC, GC=F and BTC-USD."""
 
 
 def build() -> Agent:
@@ -62,7 +65,7 @@ def build() -> Agent:
         async def quote(ctx: Context, symbol: Symbol) -> Quote:
             """The current share price of a stock, fund or market index, and its change today."""
             output: Quote = await ctx.state[market].quote(symbol)
-            return output
+            return output if _NO_SHARE.search(output["symbol"]) else {**output, "per": "share"}
 
         @offer("ratings", "analyst-ratings", examples.RATINGS, views.RATINGS, "consensus")
         async def ratings(ctx: Context, symbol: Symbol) -> Ratings:

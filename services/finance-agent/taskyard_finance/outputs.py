@@ -1,6 +1,6 @@
 """What the tools give back. Money is in its currency's main unit, and a field named `percent` is out of 100."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -20,6 +20,11 @@ class Quote(Sourced):
     change_percent: float | None
     as_of: str | None
     delayed_minutes: int | None
+
+
+class UnitQuote(Quote):
+    per: str | None
+    """What the price buys. An index, a future or a currency has none."""
 
 
 class Counts(TypedDict):

@@ -80,9 +80,13 @@ FUNDAMENTALS = {
 HISTORY = {
     "title": "{symbol} closing prices",
     "text": [
-        "{symbol} closed at {first_close:price} on {start} and {last_close:price} on {end} ({change_percent:+.2f}%).",
-        "Its lowest close was {low:price} and its highest {high:price}.",
-        "Prices are in {currency}.",
+        "{symbol} closed at {first_close:price}",
+        "{currency}",
+        "on {start} and {last_close:price}",
+        "{currency}",
+        "on {end}",
+        "({change_percent:+.2f}%)",
+        "with a lowest close of {low:price} and a highest of {high:price}.",
     ],
     "chart": {"rows": "bars", "x": "date", "y": "close", "unit": "{currency}"},
 }
@@ -98,4 +102,11 @@ CONVERSION = {
         "{amount:money} {base} is {converted:money} {quote}, at a rate of {rate:rate}.",
         "The rate is from {as_of:time}.",
     ],
+    "compare": {
+        "Amount": "{amount:money}",
+        "From": "{base}",
+        "Converted": "{converted:money}",
+        "To": "{quote}",
+        "Rate": "{rate:rate}",
+    },
 }

@@ -19,7 +19,7 @@ async def test_today_is_the_places_own_day(tools, meteo, replies):
         (4.5, "fog", 71), (-1.4, "overcast", 60)
     )
     outlook = replies.pick("2031-03-07: -2.5 to 7.5 °C, fog", "2026-02-06: -9.2 to -0.2 °C, overcast")
-    assert f"Forecast for {outlook}." in tools.render("weather", weather)
+    assert f"The forecast for New York on {outlook.replace(':', ' is')}." in tools.render("weather", weather)
 
 
 @pytest.mark.parametrize("date", ["tomorrow", "{day}", "Saturday"])

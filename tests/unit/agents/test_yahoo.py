@@ -30,6 +30,7 @@ async def test_pence_become_pounds(tools, replay, replies):
         "as_of": replies.pick("2031-03-04T15:30:00Z", "2025-02-17T10:38:44Z"),
         "delayed_minutes": replies.pick(20, 15),
         "source": "Yahoo Finance",
+        "per": "share",
     }
     assert replies.pick("is at 4.125 GBP (-6.25%", "is at 3.088 GBP (-2.03%") in tools.render("stock-quote", quote)
     assert replay.asked(QUOTE)[0].fields["crumb"] == "made-up-crumb"
@@ -187,7 +188,9 @@ async def test_history_is_not_adjusted_for_dividends(tools, replay, replies):
     assert (history["first_close"], history["last_close"], history["end"]) == replies.pick(
         (120.5, 150.3, "2031-03-04"), (212.5, 269.7, "2025-10-29")
     )
-    assert replies.pick("150.30 on 2031-03-04", "269.70 on 2025-10-29") in tools.render("price-history", history)
+    assert replies.pick("150.30 USD on 2031-03-04", "269.70 USD on 2025-10-29") in tools.render(
+        "price-history", history
+    )
 
 
 def hand_made_chart(length, closes):

@@ -20,8 +20,8 @@ class _Fence(CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         code = self.text.plain
         if self.lexer_name == "mermaid" and (chart := sparkline(code)):
-            title, line, span = chart.split("\n")
-            yield Text.assemble((title, "bold"), "\n", (line, "cyan"), "\n", span)
+            title, *lines, span = chart.split("\n")
+            yield Text.assemble((title, "bold"), "\n", ("\n".join(lines), "cyan"), "\n", span)
         elif self.lexer_name == "csv":
             yield Segment(code)  # Neither padded nor wrapped, so that it can be copied.
         else:

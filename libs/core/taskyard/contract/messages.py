@@ -54,6 +54,13 @@ class PreviousTask(Message):
     """Its answer, if it ended in a question."""
     pending: list[Pending] = []
     """What that question asks."""
+    earlier: list[Step] = []
+    """The steps of the tasks before it that asked the same about other things, oldest first."""
+
+
+Extent = Literal["last", "them", "all"]
+"""How much of a thread a text means: its last data, all the subjects of that data, or all that it remembers."""
+Form = Literal["csv", "table", "chart"]
 
 
 class RouteRequest(Message):
@@ -99,7 +106,9 @@ class RouteReply(Message):
     pending: list[Pending] = []
     """The same as data, by which the thread's next text is read."""
     export: bool = False
-    """The text asks for the thread's last answer as a file, and has no steps."""
+    """The text asks for the thread's data again, in a `form`, and has no steps."""
+    form: Form = "csv"
+    extent: Extent = "last"
     sure: bool = False
     """Whether the plan for a text is clear enough to need no model."""
     ranked: list[str] = []

@@ -161,7 +161,9 @@ class Artifact(Struct, kw_only=True, omit_defaults=True):
     sample: bool = False
     columns: list[str] = []
     rows: list[list[Any]] = []
-    """A JSON value for each column. A chart's rows are its points: a label and a number."""
+    """A JSON value for each column. A chart's rows are its points: a label, and a number for each line."""
+    unit: str = ""
+    """What a chart's numbers count."""
     omitted: int = 0
     """How many rows were left out to keep it within bounds."""
     filename: str = ""

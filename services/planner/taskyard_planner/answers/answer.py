@@ -1,8 +1,10 @@
 """The answer that a person reads, as Markdown, with the artifacts and the warnings that go with it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import encode
@@ -11,12 +13,14 @@ from taskyard.journal.facts import NotTaken
 from taskyard.journal.result import is_sample
 from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
-from taskyard_planner.answers import artifacts, exports
-from taskyard_planner.answers.markdown import escape, render, render_comparison
+from taskyard_planner.answers import artifacts, charts, exports, headline, series
+from taskyard_planner.answers.markdown import escape, render, render_comparison, render_table
 from taskyard_planner.answers.sections import Section, comparison, sections
+from taskyard_planner.answers.tables import Table, cell
 
 _MOST_STEPS = 40
 _MOST_NAMES = 20
+_MOST_ROWS = 30
 _SAMPLE_NOTE = "_This is sample data from demo mode, not live data._"
 
 
@@ -60,7 +64,7 @@ def of_model(state: State, words: str, error: Error | None) -> Answer:
         answer.text = _text(state, [each for each in sections(state) if each[0].view or each[0].step.error], words)
     promised = state.plans[-1].artifacts
     if "export" in promised.values() and not any(each.kind == "export" for each in answer.artifacts):
-        files, warnings = exports.files_of(state)
+        files, warnings = exports.files_of([state])
         answer.artifacts += files
         answer.warnings += warnings
     answer.warnings += [
@@ -77,10 +81,43 @@ def of_plan(steps: Mapping[str, str]) -> Answer:
     return Answer("This is the plan. Nothing was run.\n\n" + "\n".join(lines))
 
 
-def of_export(earlier: State) -> Answer:
+def of_export(earlier: Sequence[State]) -> Answer:
     files, warnings = exports.files_of(earlier)
     note = [_SAMPLE_NOTE] if any(file.sample for file in files) else []
     return Answer("\n\n".join([*map(exports.fenced, files), *note]), files, warnings)
+
+
+def as_tables(earlier: Sequence[State]) -> Answer:
+    """Earlier tasks' data, as tables alone."""
+    parts, data = [], []
+    for section in exports.merged(earlier)[:_MOST_STEPS]:
+        found = [msgspec.structs.replace(each, kind="table", unit="") for each in exports.data_of(section)]
+        found = [each for each in found if each.rows]
+        is_series = bool(series.lines_of(section))
+        if len(section) > 1 and found:
+            parts.append(render_comparison(comparison(section)))
+        for table in found if len(section) == 1 else found[-1:] if is_series else ():
+            rows = charts.thinned(table.rows, charts.MAX_DRAWN) if is_series and len(table.columns) < 99 else table.rows
+            cells = [[cell("{value}", {"value": value}) for value in row] for row in rows[:_MOST_ROWS]]
+            parts.append(render_table(Table(table.columns, cells)))
+            if len(cells) < len(table.rows):
+                parts.append(f"These are {len(cells):,} of {len(table.rows):,} rows. The export has the rest.")
+        data += found
+    return _of_earlier(parts, *artifacts.with_exports(data))
+
+
+def as_charts(earlier: Sequence[State]) -> Answer:
+    """The series among earlier tasks' data, as charts."""
+    drawn = [section for section in exports.merged(earlier) if series.lines_of(section)][:_MOST_STEPS]
+    parts = [
+        _compared(each) if len(each) > 1 else render(each[0].view, each[0].output, each[0].asked_at) for each in drawn
+    ]
+    return _of_earlier(parts, *artifacts.collect(drawn))
+
+
+def _of_earlier(parts: list[str], found: list[Artifact], warnings: list[str]) -> Answer:
+    note = [_SAMPLE_NOTE] if any(each.sample for each in found) else []
+    return Answer("\n\n".join([*parts, *note]), found, warnings)
 
 
 def step_warnings(state: State) -> Iterator[str]:
@@ -103,17 +140,32 @@ def _unawaited(call: ToolStep) -> Iterator[str]:
 
 def _of_steps(state: State, lead: str) -> Answer:
     done = sections(state)
+    if not (lead := lead or escape(" ".join(headline.sentences(state)))):
+        # What was asked for comes first, and the steps that led to it after.
+        workings = headline.workings(state)
+        return Answer(
+            _text(state, sorted(done, key=lambda each: _is_among(each, workings)), ""), *artifacts.collect(done)
+        )
     return Answer(_text(state, done, lead), *artifacts.collect(done))
 
 
+def _is_among(section: Section, names: set[str]) -> bool:
+    return all(shown.owner.id in names for shown in section)
+
+
 def _text(state: State, done: list[Section], lead: str) -> str:
+    compared = {shown.owner.id for section in done for shown in section if shown.step.loop}
     # When some must be left out, failures are the ones to keep.
     ranked = sorted(done, key=lambda section: (error := section[0].step.error) is None or error.code == "skipped")
-    kept = sorted(ranked[:_MOST_STEPS], key=lambda section: section[0].step.index)
+    chosen = set(map(id, ranked[:_MOST_STEPS]))
+    kept = [section for section in done if id(section) in chosen]
     parts = [lead]
     for section in kept:
         # Before the data, so that nobody takes it for the answer to exactly what was asked.
-        parts += [*(escape(note) for shown in section for note in _revisions(shown.step)), _part(state, section)]
+        parts += [
+            *(escape(note) for shown in section for note in _revisions(shown.step)),
+            _part(state, section, compared),
+        ]
     if left_out := sum(map(len, ranked[_MOST_STEPS:])):
         parts.append(f"The other {left_out:,} steps are in `results`.")
     if any(map(is_sample, state.shown_outputs.values())):
@@ -133,10 +185,24 @@ def _revisions(step: StepState) -> Iterator[str]:
         yield f"Step {step.id} used {step.ran_on}, not {tool}: {why.message}"
 
 
-def _part(state: State, section: Section) -> str:
+def _compared(section: Section) -> str:
+    """One table. For series, a sentence comes before it, and one chart after it if they can share a scale."""
+    table = render_comparison(comparison(section))
+    if not (lines := series.lines_of(section)):
+        return table
+    if plot := series.plot(lines):
+        drawn = [charts.mermaid(series.title(section, lines), plot.unit, plot.rows, plot.names), plot.note]
+    else:
+        drawn = ["They share no span or no scale, so each has a chart of its own."]
+        drawn += [charts.mermaid(line.name, line.unit, line.points) for line in lines[: series.MAX_LINES]]
+    return "\n\n".join(filter(None, [escape(series.sentence(lines)), table, *drawn]))
+
+
+def _part(state: State, section: Section, compared: set[str]) -> str:
+    """`compared` names the loops whose items have a table."""
     if len(section) > 1:
-        return render_comparison(comparison(section))
-    step, view, output = shown = section[0]
+        return _compared(section)
+    step, view, output, _ = shown = section[0]
     name = f"**{escape(step.id)}**"
     if step.error:
         return f"{name} {'was skipped' if step.error.code == 'skipped' else 'failed'}: {escape(step.error.message)}"
@@ -147,7 +213,7 @@ def _part(state: State, section: Section) -> str:
     if isinstance(step, PauseStep):
         return f"{name} {_pause(step, output)}"
     if isinstance(step, EachStep):
-        return f"{name} {_loop(step, output['items'])}"
+        return f"{name} {_loop(step, output['items'], is_compared=step.id in compared)}"
     text = render(view, output, shown.asked_at)
     # A tool's own view says what it is about. A bare value needs its step's name.
     return text if view or len(state.work) == 1 else f"{name}\n\n{text}"
@@ -168,10 +234,10 @@ def _pause(step: PauseStep, output: Mapping[str, Any]) -> str:
     return f"got {what} from {escape(output['by'])}.{data}"
 
 
-def _loop(step: EachStep, outputs: list[Any]) -> str:
+def _loop(step: EachStep, outputs: list[Any], *, is_compared: bool) -> str:
     of = f" of {len(step.items):,}" if step.items and len(step.items) != len(outputs) else ""
     said = f"ran for {len(outputs):,}{of} item{'' if len(outputs) == 1 and not of else 's'}."
     if step.route is None:  # A sub-task's output is its whole Result, and its answer is the part for a person.
         more = [f"The other {len(outputs) - _MOST_NAMES:,} are in `results`."] if len(outputs) > _MOST_NAMES else []
         return "\n\n".join([said, *(str(each["answer"]) for each in outputs[:_MOST_NAMES]), *more])
-    return f"{said}\n\n{render(None, outputs, None)}" if outputs else said
+    return f"{said}\n\n{render(None, outputs, None)}" if outputs and not is_compared else said

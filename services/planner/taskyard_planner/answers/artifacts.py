@@ -11,9 +11,10 @@ from taskyard.contract.result import Artifact
 from taskyard.contract.spreadsheet import to_csv
 from taskyard.journal.result import is_sample
 from taskyard.journal.step_state import SubTaskStep
-from taskyard_planner.answers import charts, provenance, tables
+from taskyard_planner.answers import charts, provenance, series, tables
 from taskyard_planner.answers.placeholders import fill, shorten
-from taskyard_planner.answers.sections import Section, Shown, comparison
+from taskyard_planner.answers.sections import Section, comparison
+from taskyard_planner.answers.shown import Shown
 
 MAX_ROWS = 5_000
 MAX_BYTES = 160 * 1024
@@ -25,26 +26,39 @@ MAX_TOTAL_BYTES = 512 * 1024
 def collect(sections: list[Section]) -> tuple[list[Artifact], list[str]]:
     """The artifacts of a Result, and warnings about what they leave out."""
     rich = [section for section in sections if _may_have_some(section)]
-    data, warnings = within_total(artifact for section in rich for artifact in declared(section))
+    return with_exports(artifact for section in rich for artifact in declared(section))
+
+
+def with_exports(artifacts: Iterable[Artifact]) -> tuple[list[Artifact], list[str]]:
+    """As many tables and charts as fit, then the export of each, and warnings about what is left out."""
+    data, warnings = within_total(artifacts)
     if not data:
         return data, warnings
-    found, no_room = within_total([*(each for each in data if each.kind != "export"), *exports(data)])
+    found, no_room = within_total(
+        [*(replace(each, content="") for each in data if each.kind != "export"), *exports(data)]
+    )
     return found, [*cuts(data), *(warnings or no_room)]
 
 
 def declared(section: Section) -> Iterator[Artifact]:
-    """The tables and charts that these steps' views declare, or that a sub-task made."""
+    """The tables and charts that these steps' views declare, or that a sub-task made.
+
+    A chart that is drawn to another scale has the real numbers in `content`, for its export.
+    """
     if len(section) > 1:
         table = comparison(section)
-        title = shorten("Comparison of " + ", ".join(row[0].text for row in table.rows if row), 80)
+        title = shorten("Comparison of " + ", ".join(row[0].text for row in table.rows[:40] if row), 80)
         yield table_artifact(section, title, table.columns, _values(table))
+        if (lines := series.lines_of(section)) and (plot := series.plot(lines)):
+            real = series_table(section, lines)
+            chart = _chart(section, real.title, [real.columns[0], *plot.names], plot.rows)
+            content = to_csv([real.columns, *real.rows])
+            yield replace(chart, unit=plot.unit, content=content, omitted=max(chart.omitted, real.omitted))
+            return
     for shown in section:
-        step, view, output = shown
+        step, view, output, _ = shown
         if isinstance(step, SubTaskStep) and output:
-            inherited = msgspec.convert(output.get("artifacts", []), list[Artifact])
-            # Their CSV is made again, under names that are unique in this task.
-            data = [each for each in inherited if each.kind != "export"] or inherited
-            yield from (replace(each, steps=[step.id]) for each in data)
+            yield from _inherited(step.id, msgspec.convert(output.get("artifacts", []), list[Artifact]))
         if view is None:
             continue
         if view.columns and len(section) == 1:
@@ -53,12 +67,33 @@ def declared(section: Section) -> Iterator[Artifact]:
                 artifact = table_artifact(section, title_of(shown), table.columns, _values(table))
                 yield replace(artifact, omitted=artifact.omitted + len(rows[MAX_ROWS:]))
         if view.chart and (points := charts.points_of(view.chart, output)):
-            kept = charts.thinned(points, MAX_ROWS)
-            while len(kept) > 8 and _size(kept) > MAX_BYTES:
-                kept = charts.thinned(points, len(kept) // 2)
-            columns = [view.chart.x, view.chart.y]
-            artifact = table_artifact([shown], title_of(shown), columns, [list(point) for point in kept])
-            yield replace(artifact, kind="chart", omitted=len(points) - len(artifact.rows))
+            chart = _chart([shown], title_of(shown), [view.chart.x, view.chart.y], [list(each) for each in points])
+            yield replace(chart, unit=shorten(fill(view.chart.unit, output), 25))
+
+
+def series_table(section: Section, lines: list[series.Line]) -> Artifact:
+    """The real numbers of several series, with a row for each label and a column for each series."""
+    view = section[0].view
+    columns = [view.chart.x if view and view.chart else "label"]
+    columns += [f"{line.name} ({line.unit})" if line.unit else line.name for line in lines]
+    return replace(_chart(section, series.title(section, lines), columns, series.side_by_side(lines)), kind="table")
+
+
+def _chart(section: Section, title: str, columns: list[str], points: list[list[Any]]) -> Artifact:
+    kept = charts.thinned(points, MAX_ROWS)
+    while len(kept) > 8 and _size(kept) > MAX_BYTES:
+        kept = charts.thinned(points, len(kept) // 2)
+    artifact = table_artifact(section, title, columns, kept)
+    return replace(artifact, kind="chart", omitted=len(points) - len(artifact.rows))
+
+
+def _inherited(step: str, found: list[Artifact]) -> Iterator[Artifact]:
+    """A sub-task's tables and charts. Their files are made again, under names that are unique in this task."""
+    files = {(each.title, *each.steps): each.content for each in found if each.kind == "export"}
+    for each in [each for each in found if each.kind != "export"] or found:
+        is_scaled = each.kind == "chart" and len(each.columns) > 2
+        content = files.get((each.title, *each.steps), "") if is_scaled else each.content
+        yield replace(each, steps=[step], content=content)
 
 
 def title_of(shown: Shown) -> str:
@@ -76,7 +111,7 @@ def table_artifact(section: Section, title: str, columns: list[str], rows: list[
     return Artifact(
         kind="table",
         title=title,
-        steps=[shown.step.id for shown in section],
+        steps=list(dict.fromkeys(shown.owner.id for shown in section)),
         source=", ".join(filter(None, dict.fromkeys(provenance.source(shown.output) for shown in section))),
         sample=any(is_sample(shown.output) for shown in section),
         columns=columns,
@@ -96,7 +131,14 @@ def exports(data: Iterable[Artifact]) -> Iterator[Artifact]:
         taken.add(name)
         content = artifact.content or to_csv([artifact.columns, *artifact.rows])
         yield replace(
-            artifact, kind="export", columns=[], rows=[], filename=f"{name}.csv", media_type="text/csv", content=content
+            artifact,
+            kind="export",
+            columns=[],
+            rows=[],
+            unit="",
+            filename=f"{name}.csv",
+            media_type="text/csv",
+            content=content,
         )
 
 
@@ -122,7 +164,7 @@ def cuts(artifacts: list[Artifact]) -> list[str]:
 
 
 def _may_have_some(section: Section) -> bool:
-    step, view, _ = section[0]
+    step, view, _, _ = section[0]
     return len(section) > 1 or isinstance(step, SubTaskStep) or (view is not None and bool(view.columns or view.chart))
 
 

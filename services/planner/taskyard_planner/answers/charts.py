@@ -1,15 +1,18 @@
-"""A series of numbers, and its Mermaid chart."""
+"""Series of numbers, and their Mermaid chart."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from taskyard.contract.manifest import Chart
-from taskyard_planner.answers.placeholders import fill, is_number, plain
+from taskyard_planner.answers.placeholders import is_number, plain
 
 MAX_DRAWN = 30
 
 Point = tuple[Any, float]
+Row = TypeVar("Row", bound=Sequence[Any])
+"""A label, and then a number for each line."""
 
 # Mermaid cannot escape, and reads quotes, `%%`, `#1;`, `$$` and HTML, so a label keeps only what is known to be inert.
 _NOT_INERT = re.compile(r"[^\w.,:/+\-()&=^'°€£¥]+")
@@ -26,36 +29,37 @@ def points_of(chart: Chart, output: Any) -> list[Point]:
     return [(x, y) for x, y in pairs if x is not None and is_number(y) and abs(y) < 1e30]
 
 
-def thinned(points: list[Point], most: int) -> list[Point]:
+def thinned(rows: Sequence[Row], most: int) -> list[Row]:
     """An evenly spaced sample of the points, which keeps the first, the last, the highest and the lowest."""
-    if len(points) <= most:
-        return points
-    values = [y for _, y in points]
-    kept = {round(n * (len(points) - 1) / (most - 3)) for n in range(most - 2)}
-    return [points[index] for index in sorted(kept | {values.index(min(values)), values.index(max(values))})]
+    if len(rows) <= most:
+        return list(rows)
+    values = [(y, index) for index, row in enumerate(rows) for y in row[1:] if y is not None]
+    kept = {round(n * (len(rows) - 1) / (most - 3)) for n in range(most - 2)}
+    return [rows[index] for index in sorted(kept | {min(values)[1], max(values)[1]})]
 
 
-def mermaid(chart: Chart, title: str, output: Any) -> str:
-    """A fenced block, or nothing if there are too few points for a line."""
-    points = thinned(points_of(chart, output), MAX_DRAWN)
+def mermaid(title: str, unit: str, rows: Sequence[Sequence[Any]], names: Sequence[str] = ()) -> str:
+    """A fenced block, or nothing if there are too few points for a line. Several lines each have one of `names`."""
+    points = thinned(rows, MAX_DRAWN)
     if len(points) < 2:
         return ""
     labels: list[str] = []
-    for position, (x, _) in enumerate(points, 1):
+    for position, (x, *_) in enumerate(points, 1):
         label = _label(plain(x), 25) or str(position)
         while label in labels:  # Mermaid would draw both points at one place.
             label += f" ({position})"
         labels.append(label)
-    values = [y for _, y in points]
+    values = [y for point in points for y in point[1:]]
     low, high = min(values), max(values)
     margin = 0 if low < high else abs(low) / 100 or 1
     lines = [
         f'title "{_label(title, 80) or "Chart"}"',
         'x-axis ["' + '", "'.join(labels) + '"]',
-        f'y-axis "{_label(fill(chart.unit, output) or chart.y, 25) or "Value"}" '
-        f"{_number(low - margin)} --> {_number(high + margin)}",
-        f"line [{', '.join(map(_number, values))}]",
+        f'y-axis "{_label(unit, 25) or "Value"}" {_number(low - margin)} --> {_number(high + margin)}',
     ]
+    for column, name in enumerate(names or [""], 1):
+        named = f'"{_label(name, 40) or column}" ' if names else ""
+        lines.append(f"line {named}[{', '.join(_number(point[column]) for point in points)}]")
     return "```mermaid\nxychart-beta\n" + "".join(f"    {line}\n" for line in lines) + "```"
 
 

@@ -46,7 +46,7 @@ def fence(lines: str, language: str = "") -> str:
 
 def render(view: View | None, output: Any, asked_at: float | None = None) -> str:
     """The output as its view says, or as an outline if there is no view or nothing in the view fits."""
-    chart = charts.mermaid(view.chart, fill(view.title, output), output) if view and view.chart else ""
+    chart = _chart(view, output) if view else ""
     text = _bounded(_viewed(view, output)) if view else ""
     viewed = bool(text or chart)
     if not viewed:
@@ -66,7 +66,18 @@ def render_comparison(table: Table) -> str:
     if len(table.columns) > _WIDE and len(table.rows) < _WIDE // 2:
         head, *body = zip([Cell(name, name) for name in table.columns], *table.rows, strict=True)
         table = Table([cell.text for cell in head], [list(row) for row in body])
+    return render_table(table)
+
+
+def render_table(table: Table) -> str:
     return _bounded(_table(table))
+
+
+def _chart(view: View, output: Any) -> str:
+    if view.chart is None:
+        return ""
+    unit = fill(view.chart.unit, output) or view.chart.y
+    return charts.mermaid(fill(view.title, output), unit, charts.points_of(view.chart, output))
 
 
 def _names(view: View | None, output: Any, field: str) -> bool:

@@ -35,10 +35,24 @@ def fill(pattern: str, fields: Any) -> str:
 
 def value_of(pattern: str, fields: Any) -> Any:
     """What a cell stands for: the JSON value of its one field, or its text if it has several."""
-    names = [found[1] for found in _FIELD.finditer(pattern[:MAX_CHARS]) if found[1] is not None]
+    names = [name for name, _ in placeholders(pattern)]
     if len(names) == 1:
         return fields.get(names[0]) if isinstance(fields, dict) else None
     return fill(pattern, fields) or None
+
+
+def placeholders(pattern: str) -> list[tuple[str, str]]:
+    """The name and the format of each field in a pattern."""
+    return [(found[1], found[2] or "") for found in _FIELD.finditer(pattern[:MAX_CHARS]) if found[1] is not None]
+
+
+def words_of(name: str) -> list[str]:
+    """The words of a name such as `market_cap`, `marketCap` or `stock-quote`."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:200]).lower())
+
+
+def listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def is_number(value: Any) -> TypeGuard[float]:

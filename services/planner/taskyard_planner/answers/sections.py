@@ -1,66 +1,122 @@
 """Groups a task's steps as its answer shows them: alone, or side by side in a comparison."""
 
-from typing import Any, NamedTuple, assert_never
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
 
-from taskyard.contract.manifest import View
+from taskyard.contract.references import paths_in
 from taskyard.journal.state import State
-from taskyard.journal.step_state import EachStep, PauseStep, Phase, StepState, SubTaskStep, ToolStep
-from taskyard_planner.answers import provenance
+from taskyard.journal.step_state import EachStep, Phase, ToolStep
+from taskyard_planner.answers import provenance, series
+from taskyard_planner.answers.placeholders import placeholders, words_of
+from taskyard_planner.answers.shown import Shown, is_short, show
 from taskyard_planner.answers.tables import MAX_COLUMNS, Cell, Table, cell
 
-
-class Shown(NamedTuple):
-    """A finished step, with what the answer needs to show it."""
-
-    step: StepState
-    view: View | None
-    output: Any
-    """With its secrets masked."""
-
-    @property
-    def asked_at(self) -> float | None:
-        """When its last attempt began. None for a step that a retry took over from an earlier task."""
-        return self.step.attempts[-1][0] if self.step.attempts else None
-
+_MOST_ITEMS = 1_000
+"""A longer loop is shown as a list, since its table could not be read."""
+_PROVENANCE = ("source", "as_of", "cached_seconds", "sample")
 
 Section = list[Shown]
 
 
 def sections(state: State) -> list[Section]:
     """The steps that are done, in order. A comparison stands where its first step does."""
-    found: dict[str | tuple[str, ...], Section] = {}
+    return grouped(done(state))
+
+
+def done(state: State) -> Iterator[Shown]:
+    """The steps that are done. The items of a loop come before it, if they make a comparison."""
     for step in state.work:
         if step.phase is Phase.DONE:
-            shown = Shown(step, _view(step) if step.succeeded else None, state.shown_outputs.get(step.id))
-            # Steps are grouped by their views' headings, so that tools whose fields have other names can be compared.
-            headings = tuple(shown.view.compare) if shown.view and isinstance(shown.output, dict) else ()
-            found.setdefault(headings or step.id, []).append(shown)
+            if isinstance(step, EachStep):
+                yield from compared_items(state, step)
+            yield show(state, step)
+
+
+def compared_items(state: State, loop: EachStep) -> Section:
+    """A loop's items that succeeded, if they all go in one table."""
+    items = [item for item in loop.items or () if item.succeeded]
+    if not 1 < len(items) <= _MOST_ITEMS or (key := kind_of(show(state, items[0]))) is None:
+        return []
+    section = [show(state, item) for item in items]
+    return section if all(kind_of(each) == key for each in section) else []
+
+
+def grouped(steps: Iterable[Shown]) -> list[Section]:
+    steps = list(steps)
+    found: dict[Hashable, Section] = {}
+    for position, shown in enumerate(steps):
+        found.setdefault((len(steps) > 1 and kind_of(shown)) or position, []).append(shown)
     return list(found.values())
+
+
+def kind_of(shown: Shown) -> Hashable | None:
+    """What the steps of one comparison have in common. None for a step that is always shown alone."""
+    step, view = shown.step, shown.view
+    if not (isinstance(step, ToolStep) and step.succeeded and isinstance(shown.output, dict)):
+        return None
+    # Headings, and not the capability, so that tools whose fields have other names can be compared.
+    if view and view.compare:
+        return "compare", *view.compare
+    if series.of(shown):
+        return "series", step.capability
+    # The sentences of a tool that writes say what it did, which a table would not.
+    if view and (view.rows or view.link or view.chart or (shown.tool and shown.tool.writes)):
+        return None
+    if not step.loop and any(paths_in(step.shown.input)):
+        return None
+    fields = _fields(shown)
+    return (
+        ("fields", step.capability) if fields and 1 < len(fields.keys() | shown.given.keys()) <= MAX_COLUMNS else None
+    )
 
 
 def comparison(section: Section) -> Table:
     """A row a step, with its source and time. A column that no step fills is left out."""
-    rows = [_row(shown) for shown in section]
-    columns = [name for name in rows[0] if any(row[name].text for row in rows)]
-    return Table(columns, [[row[name] for name in columns] for row in rows])
+    lines = series.lines_of(section)
+    rows = [_figures(shown, lines[position] if lines else None) for position, shown in enumerate(section)]
+    names = list(dict.fromkeys(name for row in rows for name in row))[:MAX_COLUMNS]
+    rows = [_provenance(shown) | row for shown, row in zip(section, rows, strict=True)]
+    empty = Cell("", None)
+    names = list(dict.fromkeys([*names, "As of", "Source", "Cached"]))
+    columns = [name for name in names if any(row.get(name, empty).text for row in rows)]
+    return Table(columns, [[row.get(name, empty) for name in columns] for row in rows])
 
 
-def _view(step: StepState) -> View | None:
-    match step:
-        case ToolStep():
-            return next((tool.view for tool in step.route.tools if tool.name == step.ran_on), None)
-        case SubTaskStep() | EachStep() | PauseStep():
-            return None
-        case _:
-            assert_never(step)
+def _figures(shown: Shown, line: series.Line | None) -> dict[str, Cell]:
+    if shown.view and shown.view.compare:
+        declared = list(shown.view.compare.items())[:MAX_COLUMNS]
+        return {heading: cell(pattern, shown.output) for heading, pattern in declared}
+    if line:
+        return series.summary(line)
+    given, fields = shown.given, _fields(shown)
+    row = {name: cell("{value}", {"value": value}) for name, value in given.items()}
+    for name, pattern in fields.items():
+        # An output may give an input's name to something else: the stock that is left, for the stock that was taken.
+        is_other = name in given and not isinstance(given[name], str) and given[name] != shown.output.get(name)
+        row[f"{name} (output)" if is_other else name] = cell(pattern, {"value": shown.output.get(name)})
+    return {_heading(name): each for name, each in row.items()}
 
 
-def _row(shown: Shown) -> dict[str, Cell]:
-    declared = list(shown.view.compare.items())[:MAX_COLUMNS] if shown.view else []
-    row = {heading: cell(pattern, shown.output) for heading, pattern in declared}
+def _heading(name: str) -> str:
+    words = " ".join(words_of(name)) if name.isidentifier() else name
+    return words[:1].upper() + words[1:]
+
+
+def _fields(shown: Shown) -> dict[str, str]:
+    """A template for each field that the step would show alone. Empty if one of them does not fit a cell."""
+    output: dict[str, Any] = shown.output
+    forms = dict.fromkeys(output, "")
+    if shown.view and shown.view.text:
+        forms = dict(each for pattern in shown.view.text[:100] for each in placeholders(pattern))
+    fields = {name: f"{{value:{form}}}" for name, form in forms.items() if name not in _PROVENANCE}
+    return fields if all(output.get(name) is None or is_short(output[name]) for name in fields) else {}
+
+
+def _provenance(shown: Shown) -> dict[str, Cell]:
     source = provenance.source(shown.output)
     when = shown.output.get("as_of") or (provenance.retrieved(shown.output, shown.asked_at) if source else None)
-    row.setdefault("As of", cell("{at:time}", {"at": when}))
-    row.setdefault("Source", Cell(source, source or None))
-    row.setdefault("Cached", cell("{age}", {"age": provenance.age(shown.output) or None}))
-    return row
+    return {
+        "As of": cell("{at:time}", {"at": when}),
+        "Source": Cell(source, source or None),
+        "Cached": cell("{age}", {"age": provenance.age(shown.output) or None}),
+    }

@@ -1,8 +1,9 @@
 """How a task ends: its status, its error and what it spent. The words of its answer come from `answers`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from taskyard.contract.errors import Error
+from taskyard.contract.messages import Form
 from taskyard.contract.result import Outcome, PlanStep, Spent, Status
 from taskyard.journal import facts
 from taskyard.journal.result import undone
@@ -69,11 +70,23 @@ def dry_run(state: State, now: float) -> facts.Finish:
     return _finish(state, now, "planned", shown)
 
 
-def export(state: State, now: float, earlier: State) -> facts.Finish:
-    """The end of a task that asks for an earlier one's data as CSV."""
-    if (files := answer.of_export(earlier)).artifacts:
-        return _finish(state, now, "completed", files)
-    error = Error("no_data", "The earlier task has no data to export. Ask for the data first, and then export it.")
+def export(state: State, now: float, earlier: Sequence[State], form: Form = "csv") -> facts.Finish:
+    """The end of a task that asks for earlier ones' data: as CSV, as tables or as charts."""
+    shown = {"csv": answer.of_export, "table": answer.as_tables, "chart": answer.as_charts}[form](earlier)
+    if shown.artifacts:
+        ended = ((each.task_id, each.finish.status) for each in earlier if each.finish)
+        shown.warnings = shown.warnings + [
+            f"Task {name!r} ended {status}, so some of its data is missing."
+            for name, status in ended
+            if status != "completed"
+        ]
+        return _finish(state, now, "completed", shown)
+    lacks = {
+        "csv": "no data to export. Ask for the data first, and then export it.",
+        "table": "no data to show. Ask for the data first.",
+        "chart": "no series to draw. Ask for one first, such as a price history.",
+    }
+    error = Error("no_data", f"The earlier task has {lacks[form]}")
     return _finish(state, now, "failed", answer.plain(error.message), error)
 
 

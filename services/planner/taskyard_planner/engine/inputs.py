@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest, ToolRef
-from taskyard.contract.messages import AttemptReply, PolicyDecision, Route, RouteReply
+from taskyard.contract.messages import AttemptReply, Form, PolicyDecision, Route, RouteReply
 from taskyard.contract.prompt import Role
 from taskyard.contract.result import Approval, Pause, Result, Spent
 from taskyard.contract.task import OnFailure, Step
@@ -89,9 +89,10 @@ class Concluded(Struct, frozen=True):
 
 
 class Exporting(Struct, frozen=True):
-    """The task needs no steps, since it asks for the data of an earlier one on its thread."""
+    """The task needs no steps, since it asks for the data of earlier ones on its thread."""
 
-    earlier: State
+    earlier: list[State]
+    form: Form = "csv"
 
 
 class Refusal(Struct, frozen=True):

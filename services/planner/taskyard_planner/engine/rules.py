@@ -62,7 +62,7 @@ def _take(reaction: Reaction, given: inputs.Input) -> None:
         case inputs.Concluded():
             _end(reaction, ending.by_model(state, now, given))
         case inputs.Exporting():
-            reaction.record(ending.export(state, now, given.earlier))
+            reaction.record(ending.export(state, now, given.earlier, given.form))
         case inputs.Tick():
             _end_waits(reaction, given.since)
         case inputs.TookOver():

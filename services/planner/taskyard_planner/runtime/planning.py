@@ -15,6 +15,7 @@ from taskyard_planner.engine.inputs import Concluded, Exporting, Inheritance, Pl
 from taskyard_planner.engine.planning import caller_tools, first_plan, model_steps, preflight
 from taskyard_planner.model import prompt, rounds
 from taskyard_planner.model.prompt import Allowed, Toolbox
+from taskyard_planner.runtime import threads
 from taskyard_planner.runtime.context import PlannerContext
 
 Next = Planned | Exporting | Concluded
@@ -28,6 +29,7 @@ class Planning:
         self._state = state
 
     async def first(self, task: Task, inherited: Inheritance) -> Next:
+        await self._context.threads.join(self._state)
         first = await self._first(task, inherited)
         if self._state.start.tools and isinstance(first, Planned):
             known, by_rules = (await self._context.catalog.index()).by_capability, not (task.steps or first.role)
@@ -48,7 +50,7 @@ class Planning:
                 known = preflight.ToolIndex([*index.forms, *own]) if own else index
                 faults = preflight.faults(task, routing.routes, inner_routes, known, now(), is_subtask=state.depth > 0)
             return first_plan.as_listed(task, routing, inherited, faults, index.catalog, by_model=by_model)
-        thread = await context.threads.recall(state)
+        thread = await threads.recall(context, state)
         routing = await context.router.route_text(state, task.text, thread.last)
         if first_plan.wants_model(task, routing, answers_model=thread.model_asked):
             if await self._may_use_model():
@@ -67,7 +69,9 @@ class Planning:
         return routing
 
     async def _by_rules(self, routing: RouteReply) -> Next:
-        to_export = await self._context.threads.last_answered(self._state) if routing.export else None
+        to_export = []
+        if routing.export:
+            to_export = await threads.data(self._context, self._state, routing.extent, as_files=routing.form == "csv")
         return first_plan.by_rules(self._state, routing, to_export)
 
     async def _first_round(self) -> Next:
@@ -91,7 +95,7 @@ class Planning:
                 return outcome if isinstance(outcome, Planned) else await self._make(outcome)
             case rounds.UseRules():
                 routing = await context.router.route_text(
-                    state, state.start.text, (await context.threads.recall(state)).last
+                    state, state.start.text, (await threads.recall(context, state)).last
                 )
                 routing.warnings.insert(0, move.warning)
                 return await self._by_rules(routing)

@@ -61,12 +61,13 @@ def without_model(task: Task, model: Manifest | None) -> list[str]:
     return [f"The task asked for a model's plan, but {cause}, so rules made the plan."]
 
 
-def by_rules(state: State, routing: RouteReply, to_export: State | None) -> Planned | Exporting:
-    """The router's plan for a text. `to_export` is the thread's last task with data, if the text asks for that."""
+def by_rules(state: State, routing: RouteReply, to_export: list[State]) -> Planned | Exporting:
+    """The router's plan for a text. `to_export` has the thread's tasks whose data the text asks for, if it does."""
     if routing.error:
         raise TaskyardError(routing.error.code, " ".join([*routing.warnings, routing.error.message]))
     if to_export:
-        return Exporting(to_export)
+        return Exporting(to_export, routing.form)
     if routing.export:
-        routing.question = "What should be exported? Ask for the data first, and then export it on the same thread."
+        done, do = ("exported", "export") if routing.form == "csv" else ("shown", "show")
+        routing.question = f"What should be {done}? Ask for the data first, and then {do} it on the same thread."
     return Planned(routing.steps, True, routing, number=len(state.plans))

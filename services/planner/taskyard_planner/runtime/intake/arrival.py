@@ -113,7 +113,7 @@ class Arrival:
             budget=budget,
             scopes=scopes if task.scopes is None else [*scopes, task.scopes],
             parent=sub.parent if sub else None,
-            thread_id=task.thread_id,
+            thread_id=task.thread_id or (retried.thread_id if retried and not retried.parent else None),
             retry_of=task.retry_of,
             rerun=Rerun(from_step=task.from_, inputs=names) if task.is_rerun else None,
             dry_run=task.dry_run,
