@@ -138,6 +138,14 @@ async def test_a_loop_is_one_table_that_names_its_subjects_and_its_failures(ask)
     assert "There is no gin." in result.answer
 
 
+async def test_a_loop_that_filters_another_has_the_only_table(ask):
+    every = step("all", "product", sku="${item}") | {"for_each": list(GOODS)}
+    heavy = step("heavy", "postage", weight="${item.weight_kg}") | {"for_each": "${all.items}"}
+    result = await ask(every, heavy | {"if": "item.weight_kg > 1.0"})
+    assert [(each.steps, len(each.rows)) for each in result.artifacts if each.kind == "table"] == [(["heavy"], 2)]
+    assert result.answer.endswith("**all** ran for 3 items.")
+
+
 async def test_series_share_a_table_a_scale_and_a_file(ask):
     result = await ask(*lines(("Ayr", "GBP", [10, None, 9, 15]), ("Ube", "JPY", [2000, 2200, 1000, 1500])))
     table, chart, _, file = result.artifacts

@@ -11,7 +11,7 @@ from pydantic import Field, StringConstraints
 from taskyard import Agent, Context
 from taskyard.providers import api_key, demo_mode
 from taskyard_finance import examples, views
-from taskyard_finance.outputs import Conversion, Fundamentals, History, News, Period, Quote, Ratings
+from taskyard_finance.outputs import Conversion, Fundamentals, History, News, Period, Quote, Ratings, UnitQuote
 from taskyard_finance.symbols import companies
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -62,10 +62,10 @@ def build() -> Agent:
             return ranked(capability=capability, examples=phrases, view=view, criteria=[criterion])
 
         @offer("quote", "stock-quote", examples.QUOTE, views.QUOTE, "price")
-        async def quote(ctx: Context, symbol: Symbol) -> Quote:
+        async def quote(ctx: Context, symbol: Symbol) -> UnitQuote:
             """The current share price of a stock, fund or market index, and its change today."""
             output: Quote = await ctx.state[market].quote(symbol)
-            return output if _NO_SHARE.search(output["symbol"]) else {**output, "per": "share"}
+            return {**output, "per": None if _NO_SHARE.search(output["symbol"]) else "share"}
 
         @offer("ratings", "analyst-ratings", examples.RATINGS, views.RATINGS, "consensus")
         async def ratings(ctx: Context, symbol: Symbol) -> Ratings:

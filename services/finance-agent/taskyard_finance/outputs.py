@@ -1,6 +1,6 @@
 """What the tools give back. Money is in its currency's main unit, and a field named `percent` is out of 100."""
 
-from typing import Literal, NotRequired
+from typing import Literal
 
 from typing_extensions import TypedDict
 

@@ -34,7 +34,7 @@ class Payload(Message):
 # planner and router
 
 
-class Pending(Message, frozen=True):
+class Pending(Struct, kw_only=True, omit_defaults=True, frozen=True):
     """One thing that a plan must hear from its caller before it runs."""
 
     kind: Literal["input", "confirm"] = "confirm"

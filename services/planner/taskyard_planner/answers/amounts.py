@@ -99,8 +99,8 @@ def label(shown: Shown, field: str) -> str:
     """A field in words: its heading in the view, or else its name without its unit."""
     unit = _ENDINGS.get("".join(words_of(field)[-1:]), "%")
     for heading, pattern in shown.view.compare.items() if shown.view else ():
-        if [name for name, _ in placeholders(pattern)] == [field] and (words := heading.removesuffix(unit).strip()):
-            return words[0].lower() + words[1:] if words[1:2].islower() else words
+        if [name for name, _ in placeholders(pattern)] == [field] and (said := heading.removesuffix(unit).strip()):
+            return said[0].lower() + said[1:] if said[1:2].islower() else said
     words = words_of(shown.step.shown.capability or shown.step.id) if field in _NAMELESS else words_of(field)
     return " ".join(words[:-1] if len(words) > 1 and words[-1] in _ENDINGS else words)
 

@@ -15,7 +15,7 @@ from taskyard.journal.state import State
 from taskyard.journal.step_state import EachStep, PauseStep, StepState, SubTaskStep, ToolStep
 from taskyard_planner.answers import artifacts, charts, exports, headline, series
 from taskyard_planner.answers.markdown import escape, render, render_comparison, render_table
-from taskyard_planner.answers.sections import Section, comparison, sections
+from taskyard_planner.answers.sections import Section, comparison, feeds_a_loop, is_comparison, sections
 from taskyard_planner.answers.tables import Table, cell
 
 _MOST_STEPS = 40
@@ -94,9 +94,9 @@ def as_tables(earlier: Sequence[State]) -> Answer:
         found = [msgspec.structs.replace(each, kind="table", unit="") for each in exports.data_of(section)]
         found = [each for each in found if each.rows]
         is_series = bool(series.lines_of(section))
-        if len(section) > 1 and found:
+        if is_comparison(section) and found:
             parts.append(render_comparison(comparison(section)))
-        for table in found if len(section) == 1 else found[-1:] if is_series else ():
+        for table in found if not is_comparison(section) else found[-1:] if is_series else ():
             rows = charts.thinned(table.rows, charts.MAX_DRAWN) if is_series and len(table.columns) < 99 else table.rows
             cells = [[cell("{value}", {"value": value}) for value in row] for row in rows[:_MOST_ROWS]]
             parts.append(render_table(Table(table.columns, cells)))
@@ -200,7 +200,7 @@ def _compared(section: Section) -> str:
 
 def _part(state: State, section: Section, compared: set[str]) -> str:
     """`compared` names the loops whose items have a table."""
-    if len(section) > 1:
+    if is_comparison(section):
         return _compared(section)
     step, view, output, _ = shown = section[0]
     name = f"**{escape(step.id)}**"
@@ -213,7 +213,8 @@ def _part(state: State, section: Section, compared: set[str]) -> str:
     if isinstance(step, PauseStep):
         return f"{name} {_pause(step, output)}"
     if isinstance(step, EachStep):
-        return f"{name} {_loop(step, output['items'], is_compared=step.id in compared)}"
+        is_brief = step.id in compared or feeds_a_loop(state, step)
+        return f"{name} {_loop(step, output['items'], is_brief=is_brief)}"
     text = render(view, output, shown.asked_at)
     # A tool's own view says what it is about. A bare value needs its step's name.
     return text if view or len(state.work) == 1 else f"{name}\n\n{text}"
@@ -234,10 +235,10 @@ def _pause(step: PauseStep, output: Mapping[str, Any]) -> str:
     return f"got {what} from {escape(output['by'])}.{data}"
 
 
-def _loop(step: EachStep, outputs: list[Any], *, is_compared: bool) -> str:
+def _loop(step: EachStep, outputs: list[Any], *, is_brief: bool) -> str:
     of = f" of {len(step.items):,}" if step.items and len(step.items) != len(outputs) else ""
     said = f"ran for {len(outputs):,}{of} item{'' if len(outputs) == 1 and not of else 's'}."
     if step.route is None:  # A sub-task's output is its whole Result, and its answer is the part for a person.
         more = [f"The other {len(outputs) - _MOST_NAMES:,} are in `results`."] if len(outputs) > _MOST_NAMES else []
         return "\n\n".join([said, *(str(each["answer"]) for each in outputs[:_MOST_NAMES]), *more])
-    return f"{said}\n\n{render(None, outputs, None)}" if outputs and not is_compared else said
+    return f"{said}\n\n{render(None, outputs, None)}" if outputs and not is_brief else said

@@ -13,7 +13,7 @@ from taskyard.journal.result import is_sample
 from taskyard.journal.step_state import SubTaskStep
 from taskyard_planner.answers import charts, provenance, series, tables
 from taskyard_planner.answers.placeholders import fill, shorten
-from taskyard_planner.answers.sections import Section, comparison
+from taskyard_planner.answers.sections import Section, comparison, is_comparison
 from taskyard_planner.answers.shown import Shown
 
 MAX_ROWS = 5_000
@@ -45,7 +45,7 @@ def declared(section: Section) -> Iterator[Artifact]:
 
     A chart that is drawn to another scale has the real numbers in `content`, for its export.
     """
-    if len(section) > 1:
+    if is_comparison(section):
         table = comparison(section)
         title = shorten("Comparison of " + ", ".join(row[0].text for row in table.rows[:40] if row), 80)
         yield table_artifact(section, title, table.columns, _values(table))
@@ -61,7 +61,7 @@ def declared(section: Section) -> Iterator[Artifact]:
             yield from _inherited(step.id, msgspec.convert(output.get("artifacts", []), list[Artifact]))
         if view is None:
             continue
-        if view.columns and len(section) == 1:
+        if view.columns and not is_comparison(section):
             rows = tables.rows_of(view, output)
             if (table := tables.table_of(view, rows[:MAX_ROWS])).rows:
                 artifact = table_artifact(section, title_of(shown), table.columns, _values(table))
@@ -165,7 +165,11 @@ def cuts(artifacts: list[Artifact]) -> list[str]:
 
 def _may_have_some(section: Section) -> bool:
     step, view, _, _ = section[0]
-    return len(section) > 1 or isinstance(step, SubTaskStep) or (view is not None and bool(view.columns or view.chart))
+    return (
+        is_comparison(section)
+        or isinstance(step, SubTaskStep)
+        or (view is not None and bool(view.columns or view.chart))
+    )
 
 
 def _values(table: tables.Table) -> list[list[Any]]:

@@ -27,17 +27,30 @@ def done(state: State) -> Iterator[Shown]:
     """The steps that are done. The items of a loop come before it, if they make a comparison."""
     for step in state.work:
         if step.phase is Phase.DONE:
-            if isinstance(step, EachStep):
+            if isinstance(step, EachStep) and not feeds_a_loop(state, step):
                 yield from compared_items(state, step)
             yield show(state, step)
+
+
+def feeds_a_loop(state: State, loop: EachStep) -> bool:
+    """Whether another loop went through this one's items, so that it is that one's which were asked for."""
+    later = (step for step in state.work if isinstance(step, EachStep) and step.succeeded)
+    return any(path == [loop.id, "items"] for step in later for path in paths_in(step.shown.for_each))
+
+
+def is_comparison(section: Section) -> bool:
+    """A loop's table stays one when only one item is taken."""
+    return len(section) > 1 or section[0].step.loop is not None
 
 
 def compared_items(state: State, loop: EachStep) -> Section:
     """A loop's items that succeeded, if they all go in one table."""
     items = [item for item in loop.items or () if item.succeeded]
-    if not 1 < len(items) <= _MOST_ITEMS or (key := kind_of(show(state, items[0]))) is None:
+    if not 0 < len(items) <= _MOST_ITEMS or (key := kind_of(show(state, items[0]))) is None:
         return []
     section = [show(state, item) for item in items]
+    if len(section) == 1 and not (section[0].view and section[0].view.compare):
+        return []
     return section if all(kind_of(each) == key for each in section) else []
 
 
