@@ -43,6 +43,8 @@ class Postgres:
             nobody = pwd.getpwnam("nobody")
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)
             self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        if (folder / "data").exists():
+            return
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         login = ["--username=admin", "--pwfile=password", "--auth=scram-sha-256"]
@@ -91,15 +93,18 @@ def sql(url: str, statement: str) -> list[tuple]:
 
 
 @contextlib.contextmanager
-def running_postgres() -> Iterator[Postgres]:
+def running_postgres(kept_in: Path | None = None) -> Iterator[Postgres]:
+    """With `kept_in`, its files outlast it, and a later one goes on with them."""
     programs = find_programs()
     if programs is None:
         pytest.skip("PostgreSQL is not installed. Install Debian's `postgresql`, or put its `initdb` on the PATH.")
     # Not under pytest's own folder, which another user cannot enter.
     with tempfile.TemporaryDirectory(prefix="taskyard-postgres-") as folder:
-        server = Postgres(programs, Path(folder))
+        server = Postgres(programs, kept_in or Path(folder))
         try:
             server.start()
             yield server
+            if kept_in:
+                sql(server.url("postgres"), "CHECKPOINT")
         finally:
             server.crash()

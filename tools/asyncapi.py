@@ -66,7 +66,7 @@ _Capability = defstruct("Capability", [("name", str), ("needs_approval", bool), 
 
 VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
     "get": ("The Result so far, with its events if asked.", task_verbs.Get, Result),
-    "list": ("A page of tasks, newest first.", ListRequest, TaskPage),
+    "list": ("A page of the tasks that pass every filter.", ListRequest, TaskPage),
     "cancel": ("Stop a task. One that has ended keeps its Result.", task_verbs.AboutTask, Result),
     "approve": ("For operators: allow or refuse a step that waits.", task_verbs.Approve, Result),
     "signal": (
@@ -91,7 +91,7 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
     "template-fill": (
         "The task that a template gives.",
         template_verbs.FillTemplate,
-        defstruct("Filled", [("task", Task)]),
+        defstruct("Filled", [("task", Task), ("template", str)]),
     ),
     "template-run": ("Submit the task that a template gives.", template_verbs.RunTemplate, Result),
     "template-remove": ("Remove a template.", template_verbs.RemoveTemplate, _Removed),

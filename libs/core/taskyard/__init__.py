@@ -14,7 +14,7 @@ from taskyard.client.sync_client import SyncClient
 from taskyard.contract.errors import ErrorCode, TaskyardError, ToolError
 from taskyard.contract.events import Event
 from taskyard.contract.manifest import Skill
-from taskyard.contract.result import Result, SignalReceipt, Status, TaskPage
+from taskyard.contract.result import Result, Selection, SignalReceipt, Status, TaskOutcome, TaskPage, TaskSummary
 from taskyard.contract.schedules import Schedule
 
 __all__ = [
@@ -29,12 +29,15 @@ __all__ = [
     "MeshInfo",
     "Result",
     "Schedule",
+    "Selection",
     "SignalReceipt",
     "Skill",
     "Status",
     "Store",
     "SyncClient",
+    "TaskOutcome",
     "TaskPage",
+    "TaskSummary",
     "TaskyardError",
     "TemplateInfo",
     "Tool",

@@ -71,9 +71,11 @@ async def _answer_requests(node: Node, store: Store, intake: Intake, chain_check
             return await asyncio.to_thread(work, store.engine, *arguments)
 
     async def list_tasks(request: ListRequest) -> TaskPage:
-        if not request.cursor:
-            await intake.catch_up()
-        return await read(tasks.list_tasks, request)
+        is_behind = not (request.cursor or await intake.catch_up())
+        with node.metrics.search_seconds.time() if node.metrics else contextlib.nullcontext():
+            page = await read(tasks.list_tasks, request)
+        page.is_behind = is_behind
+        return page
 
     async def list_runs(request: RunsRequest) -> RunsPage:
         is_behind = not (request.cursor or await intake.catch_up())

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Raw
 
+from taskyard.contract.errors import Error
 from taskyard.contract.messages import encode
 from taskyard.contract.result import Approval, PlanStep, Spent, Status
 from taskyard.contract.task import Budget
@@ -41,7 +42,7 @@ class Run:
         )
         return [event]
 
-    def start(self, text: str = "Refund $20") -> list[Event]:
+    def start(self, text: str | None = "Refund $20", steps: list[PlanStep] | None = None, **fields) -> list[Event]:
         start = facts.Start(
             run=self.run,
             text=text,
@@ -52,8 +53,9 @@ class Run:
             driver="TASKYARD_TASKS:1:1772366400000000000",
             holder="1",
             budget=Budget(usd=5),
+            **fields,
         )
-        return self.add(start) + self.add(facts.Plan(steps=[PlanStep("pay", "refund", {"amount": 20}, [])]))
+        return self.add(start) + self.add(facts.Plan(steps=steps or [PlanStep("pay", "refund", {"amount": 20}, [])]))
 
     def step(self, step: str = "pay", tool: str = "refund") -> list[Event]:
         scope = "billing:write"
@@ -75,8 +77,8 @@ class Run:
     def decide(self, step: str) -> list[Event]:
         return self.add(facts.ApprovalDecided(step=step, approved=True, by="ops"))
 
-    def finish(self, status: Status = "completed") -> list[Event]:
-        return self.add(facts.Finish(status=status, answer="Done.", spent=Spent()))
+    def finish(self, status: Status = "completed", error: Error | None = None) -> list[Event]:
+        return self.add(facts.Finish(status=status, answer="Done.", error=error, spent=Spent()))
 
     def whole(self, tool: str = "refund") -> list[Event]:
         """Seven events."""

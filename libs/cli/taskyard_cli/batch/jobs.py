@@ -11,7 +11,7 @@ import msgspec
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.parsing import named_id
 from taskyard_cli.batch.rows import Row
-from taskyard_cli.client.task_source import RawTask, body_of, has_id, task_in_line, with_fields
+from taskyard_cli.client.task_source import RawTask, body_of, has_id, task_in_line, with_fields, with_labels
 
 _PIECE_OF_JSON = re.compile(r'"[^"]*"\s*:\s*(?:["\[{]|(?:true|false|null|[-\d.]+),?$)|[\[\]{}, ]+$')
 _LIST_OF_TEXTS = re.compile(r'\[\s*".*"\s*\]')
@@ -24,7 +24,9 @@ class Job(NamedTuple):
     """An error, if the line cannot be sent."""
 
 
-def jobs_of(rows: Iterable[Row], name: str, flags: dict[str, Any]) -> Iterator[Job]:
+def jobs_of(
+    rows: Iterable[Row], name: str, flags: dict[str, Any], labels: dict[str, str] | None = None
+) -> Iterator[Job]:
     """A job for each row. Its id comes from its content and how many like it came before, and not from its place."""
     seen: Counter[bytes] = Counter()
     named: dict[str, tuple[bytes, int]] = {}
@@ -49,7 +51,7 @@ def jobs_of(rows: Iterable[Row], name: str, flags: dict[str, Any]) -> Iterator[J
                     task = Error("conflict", f"Line {first_line} has the task_id {own_id!r} too, for another task.")
         elif not isinstance(task, Error):
             task = with_fields(task, flags | {"task_id": task_id})
-        yield Job(row.number, task_id, task)
+        yield Job(row.number, task_id, task if isinstance(task, Error) else with_labels(task, labels))
 
 
 def _task(row: Row) -> RawTask:

@@ -53,7 +53,7 @@ def run_batch(name: str, path: str, flags: dict[str, Any], options: argparse.Nam
         if not total:
             raise TaskyardError("invalid_task", f"{label} holds no task. Write one on each line.")
         report = Report(name, total)
-        jobs = jobs_of(rows_of(read_lines(file, label), label), name, flags)
+        jobs = jobs_of(rows_of(read_lines(file, label), label), name, flags, options.labels)
         with contextlib.suppress(KeyboardInterrupt), _lasting_mesh(name, settings) as url:
             asyncio.run(_run(url, jobs, report, options, settings))
     say(report.summary())

@@ -75,6 +75,16 @@ def with_fields(task: RawTask, fields: dict[str, Any]) -> RawTask:
     return {key: value for key, value in task.items() if normalize_name(key) not in replaced} | fields
 
 
+def with_labels(task: RawTask, labels: dict[str, str] | None) -> RawTask:
+    """The task with these labels beside its own, and in place of those of the same name."""
+    if not labels:
+        return task
+    own = [value for key, value in task.items() if normalize_name(key) == "labels"] if isinstance(task, dict) else []
+    if len(own) > 1 or (own and not isinstance(own[0], dict | None)):
+        return task  # It is rejected for its own labels, which these must not hide.
+    return with_fields(task, {"labels": ((own and own[0]) or {}) | labels})
+
+
 def has_id(task: RawTask) -> bool:
     """Whether it gives a `task_id`, valid or not."""
     return isinstance(task, dict) and any(normalize_name(key) == "taskid" and task[key] is not None for key in task)

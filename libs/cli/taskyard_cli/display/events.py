@@ -78,7 +78,7 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
             start = f" from {rerun['from']}" if rerun["from"] else ""
             return f"a rerun of {data['retry_of']}{start}" + (f", with a new {', '.join(changed)}" if changed else "")
         case "start":
-            return data.get("text") or (f"a retry of {data['retry_of']}" if data.get("retry_of") else "given as steps")
+            return _start(data)
         case "plan" if data.get("workflow"):
             return _calls(data)
         case "plan" if data.get("question"):
@@ -100,9 +100,16 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
         case "dispatch" if "brief" in (data.get("input") or {}) and data.get("agent") == MODEL_AGENT:
             return str(data.get("tool"))
         case "dispatch":
-            return f"{data['tool']} {describe_input(data.get('input'))}" if data.get("tool") else "a sub-task"
+            return f"{data['tool']} {describe_input(data.get('input'))}" if data.get("tool") else _subtask(data)
+        case "observe" if (
+            not data.get("tool") and isinstance(output := data.get("output"), dict) and _is_result(output)
+        ):
+            tools = [each["tool"] for each in output.get("results", {}).values() if each.get("tool")]
+            return _subtask_end(output.get("task_id"), output.get("status"), tools, error)
         case "observe":
             return error or "done"
+        case "subtask" if data.get("status"):
+            return _subtask_end(data.get("subtask"), data["status"], data.get("tools") or [], error)
         case "subtask":
             return f"{data.get('subtask')} {'ended' if data.get('spent') else 'started'}"
         case "subtask_reused":
@@ -124,6 +131,27 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
         case "finish":
             return f"{data.get('status')} {error}"
     return _flow_detail(kind, data, error)
+
+
+def _start(data: dict[str, Any]) -> str:
+    what = data.get("text") or (f"a retry of {data['retry_of']}" if data.get("retry_of") else "")
+    what = what or (f"the template {data['template']}" if data.get("template") else "given as steps")
+    return f"a sub-task of {data['parent']['task_id']}: {what}" if data.get("parent") else what
+
+
+def _is_result(output: dict[str, Any]) -> bool:
+    """Whether an output is a sub-task's. A workflow's local step has no tool either."""
+    return output.keys() >= {"task_id", "status", "plan", "trace_id"} and isinstance(output.get("results"), dict)
+
+
+def _subtask(dispatch: dict[str, Any]) -> str:
+    return f"a sub-task, {dispatch['subtask']}" if dispatch.get("subtask") else "a sub-task"
+
+
+def _subtask_end(task_id: str | None, status: str | None, tools: list[str], error: str) -> str:
+    ran = f" ({some_of(list(dict.fromkeys(tools)), _MOST_CALLS)})" if tools else ""
+    cause = error.replace(f"The sub-task {task_id} ended {status}: ", "")
+    return f"{task_id}{ran} ended {status}" + (f". {cause}" if cause else "")
 
 
 def _flow_detail(kind: str, data: dict[str, Any], error: str) -> str:

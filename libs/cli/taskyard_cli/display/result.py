@@ -38,6 +38,10 @@ def print_task(result: Result, plan: "PlanRows", owner: str) -> None:
     print(f"Task {one_line(result.task_id)}: {describe_status(result, is_undoing=plan.is_undoing)}")
     if result.retry_of:
         print(f"A {'rerun' if result.rerun else 'retry'} of {one_line(result.retry_of)}")
+    if result.parent:
+        print(f"Parent {one_line(result.parent)}")
+    if result.labels:
+        print(one_line("Labels " + " ".join(f"{name}={value}" for name, value in result.labels.items()), 2000))
     if result.trace_id:
         print(f"Trace {one_line(result.trace_url or result.trace_id, 2000)}")
     if result.plan:

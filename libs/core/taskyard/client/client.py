@@ -6,7 +6,7 @@ import contextlib
 import os
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, Unpack, cast
 
 import msgspec
 import nats
@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 from taskyard.bus.connection import Headers, UnavailableError
 from taskyard.bus.queue import enqueue
 from taskyard.bus.retry import for_seconds
+from taskyard.client import bulk
 from taskyard.client.connection import RETRY_SECONDS, Connection
 from taskyard.client.following import CHECK_SECONDS
 from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo
@@ -22,7 +23,7 @@ from taskyard.client.sending import headers_of, identified
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.events import Event
-from taskyard.contract.result import BlobRef, Result, SignalReceipt, TaskPage, rejected
+from taskyard.contract.result import BlobRef, Result, Selection, SignalReceipt, TaskOutcome, TaskPage, rejected
 from taskyard.contract.schedules import Overlap, Schedule, Schedules
 
 _CHECKS_AT_ONCE = 16
@@ -218,10 +219,43 @@ class Client:
         cursor: str | None = None,
         owner: str | None = None,
         limit: int | None = None,
+        labels: Mapping[str, str] | None = None,
+        text: str | None = None,
+        capability: str | None = None,
+        parent: str | None = None,
+        until: str | None = None,
+        order: Literal["newest", "oldest"] | None = None,
     ) -> TaskPage:
-        """One page of tasks, newest first. Pass its `cursor` for the next."""
-        page = {"cursor": cursor, "limit": limit}
-        return await self._connection.request_as(TaskPage, "list", status=status, since=since, owner=owner, **page)
+        """One page of the tasks that pass every filter, newest first by default. Pass its `cursor` for the next.
+
+        `text` is words or an id. `since` and `until` bound the start, as RFC 3339 times or ages such as `2h`.
+        """
+        what = {"labels": labels, "text": text, "capability": capability, "parent": parent, "status": status}
+        when = {"since": since, "until": until, "order": order, "cursor": cursor, "limit": limit}
+        return await self._list(owner=owner, **what, **when)
+
+    async def preview(
+        self, action: bulk.Action, *, limit: int | None = None, **filters: Unpack[bulk.Filters]
+    ) -> Selection:
+        """The tasks that a `cancel` or a `retry` with the filters of `list` would touch. It changes nothing.
+
+        Pass its `tasks` to `cancel_all` or `retry_all`. It refuses over 10,000, unless `limit` takes the oldest.
+        """
+        return await bulk.Chooser(self._list, self.caller).choose(action, filters, limit)
+
+    async def cancel_all(self, tasks: Sequence[bulk.Named]) -> builtins.list[TaskOutcome]:
+        """Cancel exactly these rows of `preview` or `list`, and give the outcome of each."""
+        outcomes: builtins.list[TaskOutcome] = []
+        await bulk.cancel_each(self, tasks, outcomes.append)
+        return bulk.in_order(outcomes, tasks)
+
+    async def retry_all(
+        self, tasks: Sequence[bulk.Named], *, force: bool = False, wait: float = 0
+    ) -> builtins.list[TaskOutcome]:
+        """Retry exactly these rows of `preview` or `list`. Each retry is given `wait` seconds to end."""
+        outcomes: builtins.list[TaskOutcome] = []
+        await bulk.retry_each(self, tasks, outcomes.append, force=force, wait=wait)
+        return bulk.in_order(outcomes, tasks)
 
     async def tools(self) -> builtins.list[ToolInfo]:
         """The manifest of every tool in the catalog."""
@@ -271,7 +305,7 @@ class Client:
     async def fill_template(self, name: str, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The task that a template gives, for `ask` or `submit`. Add a `budget` or other fields as to any task."""
         reply = await self._connection.request("template-fill", name=name, parameters=dict(parameters or {}))
-        return dict(reply["task"])
+        return dict(reply["task"]) | ({"template": reply["template"]} if "template" in reply else {})
 
     async def run_template(
         self,
@@ -280,9 +314,11 @@ class Client:
         *,
         task_id: str | None = None,
         timeout: float | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Result:
         """`ask` for the task that a template gives."""
-        return await self.ask(await self.fill_template(name, parameters), task_id=task_id, timeout=timeout)
+        task = await self.fill_template(name, parameters) | ({"labels": dict(labels)} if labels else {})
+        return await self.ask(task, task_id=task_id, timeout=timeout)
 
     async def remove_template(self, name: str, *, shared: bool = False) -> None:
         await self._connection.request("template-remove", name=name, shared=shared)
@@ -329,6 +365,9 @@ class Client:
     async def remove_schedule(self, name: str, *, owner: str | None = None) -> None:
         """A run that has begun goes on."""
         await self._connection.request("schedule-remove", name=name, owner=owner)
+
+    async def _list(self, labels: Mapping[str, str] | None = None, **fields: Any) -> TaskPage:
+        return await self._connection.request_as(TaskPage, "list", labels=dict(labels) if labels else None, **fields)
 
     async def _ask_once(self, task_id: str, body: bytes, headers: Headers) -> bytes | None:
         """Send the task and wait for the reply. None means that it should be sent again."""

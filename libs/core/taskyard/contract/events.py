@@ -49,6 +49,7 @@ class StartData(Data):
     retry_of: NotRequired[str]
     rerun: NotRequired[dict[str, Any] | None]
     labels: NotRequired[dict[str, str]]
+    template: NotRequired[str]
     tools: NotRequired[list[dict[str, Any]] | None]
 
 
@@ -150,6 +151,9 @@ class ApprovalDecidedData(StepData, total=False):
 class SubTaskData(StepData):
     subtask: str
     spent: NotRequired[dict[str, Any]]
+    status: NotRequired[Status]
+    error: NotRequired[ErrorData]
+    tools: NotRequired[list[str]]
 
 
 class NotTakenData(StepData):

@@ -412,6 +412,8 @@ class ListRequest(Message, forbid_unknown_fields=True):
     capability: Id | None = None
     parent: Id | None = None
     """Keeps the sub-tasks of this task."""
+    retries: bool = False
+    """Keeps only the tasks that retry another."""
     order: Literal["newest", "oldest"] = "newest"
     cursor: str | None = None
     limit: Annotated[int, Meta(ge=1, le=500)] = 100

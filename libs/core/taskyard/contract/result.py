@@ -208,6 +208,8 @@ class Result(Struct, kw_only=True):
     """The calls of the caller's own tools that have no result yet."""
     progress: dict[str, ProgressNote] = {}
     """By step, for those that have not ended."""
+    parent: str | None = None
+    """For a sub-task: the id of the task that started it."""
     retry_of: str | None = None
     rerun: Rerun | None = None
     """Set if the retry had `from` or `set`."""
@@ -275,11 +277,36 @@ class TaskSummary(Struct, kw_only=True):
     error: Error | None = None
     parent: str | None = None
     """For a sub-task: the id of the task that started it."""
+    retry_of: str | None = None
 
 
 class TaskPage(Struct):
     tasks: list[TaskSummary]
     cursor: str | None
+    is_behind: bool = False
+    """The auditor had not caught up with the journal, so the latest tasks and changes may be missing."""
+
+
+class Selection(Struct):
+    """The tasks that a cancel or a retry of many would touch, oldest first."""
+
+    tasks: list[TaskSummary]
+    is_behind: bool = False
+
+
+class TaskOutcome(Struct, kw_only=True):
+    """What became of one task in a cancel or a retry of many."""
+
+    task_id: str
+    caller: str
+    done: bool
+    """Whether the task was stopped, or its retry was accepted."""
+    retry_id: str | None = None
+    status: Status | None = None
+    """That of the task, or of its retry. None if the request was refused."""
+    error: Error | None = None
+    """Why it was refused, or else the error of that task."""
+    warnings: list[str] = []
 
 
 def rejected(task_id: str, error: Error, trace_id: str = "") -> Result:

@@ -138,6 +138,8 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     thread_id: Id | None = None
     labels: Labels = {}
     """Sub-tasks inherit them."""
+    template: Id | None = None
+    """The name of the template that gave it. It is the task's title in a list, and changes nothing else."""
     tools: Annotated[list[CallerTool], Meta(max_length=128)] = []
     """Tools that the caller runs, for this task's own steps."""
     params: dict[str, Any] = {}

@@ -76,6 +76,7 @@ class Start(Fact, kw_only=True):
     dry_run: bool = False
     demo: bool = False
     labels: dict[str, str] = {}
+    template: str | None = None
     tools: list[CallerTool] = []
 
     @property
@@ -293,6 +294,10 @@ class SubTask(StepFact, kw_only=True):
     """One of its steps failed, and may have taken effect."""
     has_undo: bool = False
     """One of its steps has an undo."""
+    status: Status | None = None
+    error: Error | None = None
+    tools: list[str] = []
+    """The first few that its steps ran on."""
 
 
 class SubTaskReused(StepFact, kw_only=True):

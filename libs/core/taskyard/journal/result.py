@@ -40,6 +40,7 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
         },
         undone=undone(state, outputs),
         labels=state.start.labels,
+        parent=state.start.parent.task_id if state.start.parent else None,
         retry_of=state.start.retry_of,
         rerun=state.start.rerun,
         trace_id=state.start.traceparent.split("-")[1],

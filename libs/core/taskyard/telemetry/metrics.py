@@ -61,6 +61,7 @@ class Metrics:
         self.steps_not_taken = Counter("taskyard_steps_not_taken", "Steps that had no reason to run.")
         self.task_retries = Counter("taskyard_task_retries", "Tasks that began as a retry or a rerun.", ["kind"])
         self.schedule_ticks = Counter("taskyard_schedule_ticks", "Ticks of schedules, run or skipped.", ["outcome"])
+        self.search_seconds = Histogram("taskyard_search_seconds", "How long a page of `list` took.", buckets=_SECONDS)
         self.readers: list[Callable[[], Awaitable[Readings]]] = []
         """Functions that read gauges. They are called only at a scrape, since they query NATS or a database."""
         self.backlog_of: Callable[[str], Coroutine[Any, Any, int | None]] | None = None

@@ -23,6 +23,7 @@ class Start(Struct):
     thread_id: str | None = None
     correlation_id: str | None = None
     parent: _Parent | None = None
+    retry_of: str | None = None
 
 
 class _StartEvent(Struct):

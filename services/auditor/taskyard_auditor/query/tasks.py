@@ -61,6 +61,7 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
             labels=msgspec.json.decode(row.labels) if row.labels else {},
             error=Error(**msgspec.json.decode(row.error)) if row.error else None,
             parent=parent,
+            retry_of=start.retry_of,
         )
         size += len(encode(task)) + 1
         if page and size > PAGE_BYTES:
@@ -119,6 +120,7 @@ def _search(request: ListRequest) -> Search:
 
 def _terms(request: ListRequest) -> list[terms.Term]:
     found = [] if request.parent is None else [terms.of_field("parent", request.parent)]
+    found += [terms.RETRY] if request.retries else []
     found += [terms.of_label(name, value) for name, value in request.labels.items()]
     if request.text is not None:
         if not (words := terms.of_query(request.text)):

@@ -79,6 +79,7 @@ listings = Table(
     metadata,
     Column("number", _POSITION, primary_key=True, autoincrement=False),
     Column("run", Text, nullable=False),
+    Column("started_at", BigInteger),
     Column("title", Text),
     Column("title_seq", BigInteger),
     Column("labels", Text),

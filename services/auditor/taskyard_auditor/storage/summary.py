@@ -3,6 +3,7 @@
 That is why it cannot use the journal's fold, which needs every event in order. It keeps no step's status.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from taskyard.journal import facts
 from taskyard.telemetry.tracing import parse_trace
 from taskyard_auditor.chain.records import NUL_STAND_IN, UNREADABLE_ERRORS, Record, exact_subject, storable
 from taskyard_auditor.storage.asking import Asking, Request, StepRequests
-from taskyard_auditor.storage.database import in_lists
+from taskyard_auditor.storage.database import in_lists, upsert_rows
 from taskyard_auditor.storage.schema import tasks, workflow_runs
 from taskyard_auditor.storage.workflow_runs import Run, WorkflowRuns, rows_of
 
@@ -25,9 +26,8 @@ _INDEXED_CHARS = 256
 _START = facts.EVENT_TYPES[facts.Start]
 _FINISH = facts.EVENT_TYPES[facts.Finish]
 
+_columns = operator.itemgetter(*tasks.c.keys())
 _known = sa.select(tasks).where(tasks.c.run.in_(sa.bindparam("runs", expanding=True)))
-_insert = tasks.insert()
-_update = tasks.update().where(tasks.c.run == sa.bindparam("known_run"))
 
 
 class FoldState(Struct, omit_defaults=True):
@@ -157,7 +157,7 @@ def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> list[t
         if (run := _run_of(record)) is not None:
             by_run.setdefault(run, []).append(record)
     known = summaries(connection, list(by_run))
-    updated, added, changed = [], [], []
+    updated = []
     stale: list[str] = []
     fresh: list[dict[str, Any]] = []
     for run, own in by_run.items():
@@ -168,16 +168,7 @@ def update_tasks(connection: sa.Connection, records: Sequence[Record]) -> list[t
         if (after := summary.open_runs) != before:
             stale.append(run)
             fresh += rows_of(run, summary.caller, after)
-        row = summary.to_row()
-        if run in known:
-            row["known_run"] = row.pop("run")
-            changed.append(row)
-        else:
-            added.append(row)
-    if added:
-        connection.execute(_insert, added)
-    if changed:
-        connection.execute(_update, changed)
+    upsert_rows(connection, tasks, [_columns(summary.to_row()) for summary, _ in updated])
     for runs in in_lists(stale):
         connection.execute(workflow_runs.delete().where(workflow_runs.c.run.in_(runs)))
     if fresh:

@@ -28,6 +28,8 @@ verbs = Verbs()
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 """Between looks for a task that may just have been submitted."""
 _UNDO_WAIT_SECONDS = 12
+_FIRST_FILTERS = {"owner", "status", "since", "active_since", "cursor", "limit"}
+"""The fields of `list` that an auditor of any release may be given."""
 
 
 class AboutTask(msgspec.Struct, kw_only=True):
@@ -74,7 +76,17 @@ async def get(request: Request[Get]) -> Result | dict[str, Any]:
 async def list_tasks(request: Request[ListRequest]) -> msgspec.Raw:
     owner = await request.owner(request.body.owner, everyone=True)
     request.body.owner = None if owner == "*" else owner
-    return await request.ask("auditor", subjects.AUDIT_LIST, encode(request.body))
+    reply = await request.ask("auditor", subjects.AUDIT_LIST, body := encode(request.body))
+    if msgspec.json.decode(body).keys() - _FIRST_FILTERS and _is_from_first_release(reply):
+        raise TaskyardError(
+            "conflict", "The auditor is of an earlier release, which ignores these filters. Upgrade it."
+        )
+    return reply
+
+
+def _is_from_first_release(reply: msgspec.Raw) -> bool:
+    fields = msgspec.json.decode(reply, type=dict[str, msgspec.Raw])
+    return "tasks" in fields and "is_behind" not in fields
 
 
 @verbs.add("cancel")

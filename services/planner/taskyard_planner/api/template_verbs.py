@@ -11,7 +11,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.result import Result
-from taskyard.contract.task import Id
+from taskyard.contract.task import Id, Labels
 from taskyard.journal.store import Journal
 from taskyard.telemetry import propagation
 from taskyard_planner.api.request import Request, Verbs
@@ -46,6 +46,7 @@ class FillTemplate(msgspec.Struct):
 
 class RunTemplate(FillTemplate):
     task_id: Id | None = None
+    labels: Labels = {}
 
 
 @verbs.add("template-register")
@@ -75,13 +76,16 @@ async def list_templates(request: Request[ListTemplates]) -> dict[str, Any]:
 
 @verbs.add("template-fill")
 async def fill(request: Request[FillTemplate]) -> dict[str, Any]:
-    return {"task": await _filled_task(request, request.body)}
+    task = await _filled_task(request, request.body)
+    # The name is apart from the task, where a gateway of the first release would refuse it.
+    return {"template": task.pop("template"), "task": task}
 
 
 @verbs.add("template-run")
 async def run(request: Request[RunTemplate]) -> Result:
     request.task_id = request.task_id or uuid.uuid4().hex
-    body = encode(await _filled_task(request, request.body) | {"task_id": request.task_id})
+    labels = {"labels": request.body.labels} if request.body.labels else {}
+    body = encode(await _filled_task(request, request.body) | labels | {"task_id": request.task_id})
     passed = (subjects.CORRELATION_ID, subjects.REPLY_TO)
     headers = {name: value for name in passed if (value := header(request.message, name))}
     headers |= propagation.message_headers(propagation.extract_from_message(request.message.headers))

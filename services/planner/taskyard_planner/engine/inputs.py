@@ -219,6 +219,7 @@ class SpawnedFinished(StepInput, frozen=True):
     read_only: bool = False
     unsure: bool = False
     undos: UndosAdopted | None = None
+    result: Result | None = None
 
 
 class WorkflowLoaded(StepInput, frozen=True):

@@ -51,7 +51,7 @@ async def run_spawned(runner: RunningTask, step: str, subtask: str, body: bytes 
     else:
         result, read_only = result_of(ended), changed_nothing(ended)
     unsure = isinstance(ended, State) and any(each.unsure for each in ended.steps.values())
-    finished = SpawnedFinished(step, subtask, result.spent, read_only, unsure, _undos_of(runner, step, ended))
+    finished = SpawnedFinished(step, subtask, result.spent, read_only, unsure, _undos_of(runner, step, ended), result)
     if finished.undos and finished.undos.undos:
         await runner.store(finished)  # Before the tool goes on, so that its undos keep their place through a crash.
     else:

@@ -74,7 +74,7 @@ def task_of(
     capabilities = {call["capability"] for step in every_step(template.steps) for call in calls_of(step)}
     task = _filled(template, values, expression_inputs(capabilities, catalog), limits)
     parse_task(encode(task), limits, check_condition=taskyard_conditions.check)
-    return task
+    return task | {"template": template.name}
 
 
 def checked_value(value: Any, parameter: Parameter, what: str, limits: Settings) -> Any:

@@ -1,4 +1,4 @@
-"""`taskyard cancel`: stops a task."""
+"""`taskyard cancel`: stops a task, or all that match filters."""
 
 import sys
 
@@ -9,15 +9,19 @@ from taskyard_cli.display.result import say_warnings
 from taskyard_cli.display.text import one_line, some_of
 from taskyard_cli.display.waits import Address, say_waits
 from taskyard_cli.exits import FAILURE, SUCCESS
+from taskyard_cli.finding.bulk import act_on_many
+from taskyard_cli.finding.options import add_bulk, is_bulk
 
 _MOST_NAMED = 10
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("cancel")
-    parser.add_argument("task_id", metavar="ID", help="the task's id")
-    parser.add_owner()
+    parser.add_argument("task_id", nargs="?", metavar="ID", help="the task's id, unless filters are given")
+    add_bulk(parser, owner="for operators: the caller whose task it is, or with no ID, '*' for everyone")
     options = parser.parse_args(argv)
+    if is_bulk(parser, options):
+        return act_on_many("cancel", options)
     with SyncClient(caller=options.caller) as client:
         result = client.cancel(options.task_id, owner=options.owner)
     if options.json:

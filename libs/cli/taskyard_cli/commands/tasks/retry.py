@@ -1,4 +1,4 @@
-"""`taskyard retry`: a new task that reuses a finished one's successful steps."""
+"""`taskyard retry`: a new task that reuses a finished one's successful steps, or one for each that matches filters."""
 
 import argparse
 import asyncio
@@ -12,12 +12,14 @@ from taskyard_cli.client.rerun_fields import rerun_fields
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import exit_code_of_status
+from taskyard_cli.finding.bulk import act_on_many
+from taskyard_cli.finding.options import add_bulk, is_bulk
 from taskyard_cli.interrupts import interrupt_on_stop
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("retry")
-    parser.add_argument("task_id", metavar="ID", help="the finished task's id")
+    parser.add_argument("task_id", nargs="?", metavar="ID", help="the finished task's id, unless filters are given")
     parser.add_argument("--force", action="store_true", help="also repeat steps that have taken effect, or may have")
     parser.add_argument("--from", dest="from_step", metavar="STEP", help="run it again, with all that follows from it")
     parser.add_argument(
@@ -28,9 +30,16 @@ def main(argv: list[str]) -> int:
         help="run a step again with another input. VALUE is JSON, or else text. It can be repeated",
     )
     parser.add_patience()
+    add_bulk(parser, owner="only yourself, since a retry runs with its caller's scopes")
     options = parser.parse_args(argv)
+    if is_bulk(parser, options):
+        if options.from_step is not None or options.set:
+            parser.error("--from and --set name the steps of one task, so they need its ID")
+        return act_on_many("retry", options)
     changes = rerun_fields(options.from_step, options.set)
     client = AdminClient(caller=options.caller)
+    if options.owner not in (None, client.caller):
+        parser.error("only a task's own caller can retry it, since it runs with their scopes")
     interrupt_on_stop()
     result = asyncio.run(_retry(client, options, changes))
     print_result(result, as_json=options.json, owner=client.caller)

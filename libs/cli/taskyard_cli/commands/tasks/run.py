@@ -12,11 +12,12 @@ from taskyard.contract.result import rejected
 from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.client.mesh_status import mesh_status
 from taskyard_cli.client.numerals import settled, settled_on
-from taskyard_cli.client.task_source import RawTask, body_of, check_task, has_id, read_task, with_fields
+from taskyard_cli.client.task_source import RawTask, body_of, check_task, has_id, read_task, with_fields, with_labels
 from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.display.output import say
 from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import exit_code_of_status
+from taskyard_cli.finding.options import add_labels
 from taskyard_cli.interrupts import interrupt_on_stop
 from taskyard_cli.local.mesh import names_a_mesh, reachable_mesh
 
@@ -67,6 +68,7 @@ def _parser() -> Parser:
     parser.add_argument("--dry-run", action="store_true", help="plan and route, and call no tool")
     parser.add_argument("--task-id", metavar="ID", help="the same id again gives the same Result, and runs nothing")
     parser.add_argument("--thread", metavar="ID", help="reply to, follow up or export the last task with this ID")
+    add_labels(parser, "give the task, or each of a batch, this label. Repeat it for several")
     parser.add_patience()
     parser.add_argument("--batch", metavar="NAME", help="run each line of FILE as a task. The same NAME again resumes")
     return parser
@@ -79,7 +81,7 @@ def _flags(options: argparse.Namespace) -> dict[str, bool]:
 def _task(options: argparse.Namespace, fresh_id: str) -> tuple[RawTask, str]:
     """The task with the options applied, and its id."""
     task = read_task(" ".join(options.task))
-    task = with_fields(task, _flags(options))
+    task = with_labels(with_fields(task, _flags(options)), options.labels)
     if options.thread is not None:
         task = with_fields(task, {"thread_id": options.thread})
     if options.task_id is not None:

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import contextlib
-from datetime import datetime
 
 from taskyard import Client, TaskyardError
 from taskyard.client.admin import AdminClient
@@ -15,8 +14,8 @@ from taskyard_cli.client.watch import watch
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json, print_table, say
 from taskyard_cli.display.result import print_task
-from taskyard_cli.display.text import one_line
 from taskyard_cli.exits import SUCCESS
+from taskyard_cli.finding.table import print_tasks
 from taskyard_cli.interrupts import interrupt_on_stop
 
 _RECENT = 10
@@ -68,7 +67,7 @@ async def _show_mesh(client: AdminClient, options: argparse.Namespace) -> None:
         _print_runs(runs)
     if tasks:
         print()
-        print_table(("TASK", "CALLER", "STATUS", "STARTED", "TEXT"), map(_task_row, tasks))
+        print_tasks(tasks, with_caller=True)
     elif tasks is not None:
         print("\nNo tasks yet.")
 
@@ -113,8 +112,3 @@ def _print_runs(runs: OpenRuns) -> None:
         print_table(("WAITING FOR CODE", "CALLER", "STEP", "WORKFLOW", "WHAT DIFFERS"), rows)
         if (more := sum(each.waiting_for_code for each in runs.counts) - len(waiting)) > 0:
             print(f"And {more:,} more. `taskyard replay --against FILE` lists them all.")
-
-
-def _task_row(task: TaskSummary) -> tuple[str, ...]:
-    started = datetime.fromisoformat(task.started_at).astimezone().strftime("%Y-%m-%d %H:%M:%S")
-    return task.task_id, task.caller, task.status, started, one_line(task.text or "-", 50)

@@ -20,6 +20,7 @@ from taskyard_cli.display.output import json_text, print_json, print_table
 from taskyard_cli.display.result import print_result
 from taskyard_cli.display.text import one_line
 from taskyard_cli.exits import SUCCESS, exit_code_of_status
+from taskyard_cli.finding.options import add_labels
 from taskyard_cli.interrupts import interrupt_on_stop
 
 _ACTIONS = {
@@ -27,7 +28,7 @@ _ACTIONS = {
     "register": ("FILE|-", 1, 1, ("shared",)),
     "save": ("NAME TASK_ID [PARAMETER[=STEP.INPUT]...]", 2, math.inf, ("shared", "description")),
     "list": ("[NAME]", 0, 1, ()),
-    "run": ("NAME [PARAMETER=VALUE...]", 1, math.inf, ("task_id", "dry_run")),
+    "run": ("NAME [PARAMETER=VALUE...]", 1, math.inf, ("task_id", "dry_run", "labels")),
     "remove": ("NAME", 1, 1, ("shared",)),
 }
 _YES_NO = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -46,14 +47,15 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--description", metavar="TEXT", help="for save: what the template does")
     parser.add_argument("--task-id", metavar="ID", help="for run: the same id again gives the same Result")
     parser.add_argument("--dry-run", action="store_true", help="for run: plan and route, and call no tool")
+    add_labels(parser, "for run: give the task this label. Repeat it for several")
     parser.add_patience()
     options = parser.parse_intermixed_args(argv)
     takes, least, most, allowed = _ACTIONS[options.action]
     if not least <= len(options.words) <= most:
         parser.error(f"{options.action} takes {takes}")
-    for option in ("shared", "description", "task_id", "dry_run"):
+    for option in ("shared", "description", "task_id", "dry_run", "labels"):
         if getattr(options, option) and option not in allowed:
-            parser.error(f"{options.action} takes no --{option.replace('_', '-')}")
+            parser.error(f"{options.action} takes no --{option.replace('_', '-').removesuffix('s')}")
     if options.action != "run" and options.patience != parser.get_default("patience"):
         parser.error(f"{options.action} takes no --wait or --detach")
     document = read_template(options.words[0]) if options.action == "register" else {}
@@ -108,6 +110,7 @@ async def _run(client: AdminClient, name: str, words: list[str], options: argpar
     values = await parameter_values(client, name, words)
     task_id = uuid.uuid4().hex if options.task_id is None else options.task_id
     task = await client.fill_template(name, values) | {"task_id": task_id, "dry_run": options.dry_run}
+    task |= {"labels": options.labels} if options.labels else {}
     result = await follow_on_screen(client, task, task_id, as_json=options.json, patience=options.patience)
     print_result(result, as_json=options.json, owner=client.caller)
     return exit_code_of_status(result.status, detached=not options.patience)

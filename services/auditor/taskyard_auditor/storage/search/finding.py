@@ -1,5 +1,6 @@
 """Finds the first tasks that match a search, in the order of their start."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from taskyard_auditor.storage.search.terms import Term
 
 _FIRST_SEGMENTS = 16
 """How many segments are looked at first. A common value fills its page from those."""
-_EVERY_TASK = (1 << bitmaps.SEGMENT_TASKS) - 1
-_ROWS = """SELECT tasks.started_at, tasks.run, tasks.finished_at, tasks.caller, tasks.status
+_PLACES = "SELECT started_at, run, number FROM listings WHERE number IN ({numbers}) AND started_at IS NOT NULL"
+_ROWS = """SELECT listings.number, tasks.finished_at, tasks.caller, tasks.status
     FROM listings JOIN tasks ON tasks.run = listings.run WHERE listings.number IN ({numbers})"""
 
 
@@ -50,7 +51,8 @@ def find(connection: sa.Connection, search: Search, count: int) -> list[Place]:
     numbers: list[int] = []
 
     def look_up() -> None:
-        found[:] = sorted([*found, *_matches(connection, search, numbers)], reverse=search.is_newest_first)[:count]
+        more = itertools.islice(_matches(connection, search, numbers, count), count)
+        found[:] = sorted([*found, *more], reverse=search.is_newest_first)[:count]
         numbers.clear()
 
     def is_past_page(segment: _Segment) -> bool:
@@ -101,7 +103,7 @@ def _candidates(connection: sa.Connection, search: Search, segments: Sequence[_S
     wanted = [*search.terms]
     wanted += [] if search.status is None else [terms.of_field("status", search.status)]
     wanted += [] if search.caller is None else [terms.of_field("caller", search.caller)]
-    left = {each.segment: _EVERY_TASK for each in segments}
+    left = dict.fromkeys((each.segment for each in segments), (1 << bitmaps.SEGMENT_TASKS) - 1)
     if search.active_since is not None:
         quiet = [each.segment for each in segments if each.last_finish < search.active_since]
         running, waiting = (bitmaps.read(connection, terms.of_field("status", status), quiet) for status in UNFINISHED)
@@ -112,17 +114,30 @@ def _candidates(connection: sa.Connection, search: Search, segments: Sequence[_S
     return left
 
 
-def _matches(connection: sa.Connection, search: Search, numbers: list[int]) -> Iterator[Place]:
-    # Given a time or an order, a query planner may walk the index of start times, and read every task.
-    rows = connection.exec_driver_sql(_ROWS.format(numbers=bitmaps.integers(numbers))).all() if numbers else ()
-    for started_at, run, finished_at, caller, status in rows:
-        place = Place(started_at, run)
-        if (
-            started_at is not None
-            and search.since <= started_at < search.until
-            and (search.after is None or (place < search.after if search.is_newest_first else place > search.after))
-            and (search.active_since is None or finished_at is None or finished_at >= search.active_since)
-            and search.caller in (None, caller)
-            and search.status in (None, status)
-        ):
-            yield place
+def _matches(connection: sa.Connection, search: Search, numbers: list[int], at_once: int) -> Iterator[Place]:
+    """Those of the candidates that match, in order. Only as many rows of `tasks` are read as are asked for."""
+    rows = connection.exec_driver_sql(_PLACES.format(numbers=bitmaps.integers(numbers))).all() if numbers else ()
+    after, is_newest_first = search.after, search.is_newest_first
+    places = [
+        (started_at, run, number)
+        for started_at, run, number in rows
+        if search.since <= started_at < search.until
+        and (after is None or ((started_at, run) < after if is_newest_first else (started_at, run) > after))
+    ]
+    places.sort(reverse=is_newest_first)
+    for first in range(0, len(places), at_once):
+        some = places[first : first + at_once]
+        passed = _passing(connection, search, [number for *_, number in some])
+        yield from (Place(started_at, run) for started_at, run, number in some if number in passed)
+
+
+def _passing(connection: sa.Connection, search: Search, numbers: list[int]) -> set[int]:
+    """The task's own row has the last word, so that whose task it is never rests on a hash."""
+    rows = connection.exec_driver_sql(_ROWS.format(numbers=bitmaps.integers(numbers))).all()
+    return {
+        number
+        for number, finished_at, caller, status in rows
+        if (search.active_since is None or finished_at is None or finished_at >= search.active_since)
+        and search.caller in (None, caller)
+        and search.status in (None, status)
+    }

@@ -45,6 +45,7 @@ def add(connection: sa.Connection, changed: Iterable[tuple[Summary, Sequence[Rec
         if listing is None:
             listing, numbers = Listing(numbers, run), numbers + 1
             found |= _identity(summary)
+        listing.started_at = summary.started_at
         for record in records:
             found |= listing.add(record)
         changes.add(listing.number, found, instead_of=_unfinished)
@@ -84,9 +85,8 @@ def erase(connection: sa.Connection, runs: Sequence[str]) -> None:
     """
     known = _listings(connection, runs)
     bitmaps.clear(connection, [listing.number for listing in known.values()])
-    upsert_rows(
-        connection, listings, [msgspec.structs.astuple(Listing(each.number, run)) for run, each in known.items()]
-    )
+    blank = (Listing(each.number, each.run, each.started_at) for each in known.values())
+    upsert_rows(connection, listings, [msgspec.structs.astuple(listing) for listing in blank])
     for some in in_lists(runs):
         connection.execute(tasks.update().where(tasks.c.run.in_(some)).values(text=None))
     changes = bitmaps.Changes()

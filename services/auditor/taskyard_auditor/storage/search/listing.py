@@ -37,6 +37,7 @@ class _Start(Struct):
     template: str | None = None
     labels: dict[str, str] | None = None
     parent: _Parent | None = None
+    retry_of: str | None = None
 
 
 class _Wait(Struct):
@@ -76,6 +77,7 @@ class _Finish(Struct):
 class Listing(Struct):
     number: int
     run: str
+    started_at: int | None = None
     title: str | None = None
     title_seq: int | None = None
     """The earliest event that can give a title does."""
@@ -102,6 +104,7 @@ class Listing(Struct):
         self._offer_title(record, start.text or start.template)
         found = terms.of_text(" ".join([start.text or "", start.template or "", *labels.values()]))
         found.update(terms.of_label(name, value) for name, value in labels.items())
+        found.update([terms.RETRY] if start.retry_of else [])
         return found | {terms.of_field("parent", start.parent.task_id)} if start.parent else found
 
     def _add_plan(self, record: Record, plan: _Plan) -> set[Term]:

@@ -17,6 +17,8 @@ from taskyard.telemetry.masking import MASK
 
 Term = int
 
+RETRY: Term = 0
+"""That of every task that retries another."""
 _JOINERS = frozenset("-_./:'")
 """Between two words, one of these makes a compound, such as C-4."""
 _ASCII_TOKEN = re.compile(r"[a-z0-9]+|.")

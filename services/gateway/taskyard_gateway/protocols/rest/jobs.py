@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import is_json
-from taskyard.contract.result import Result, Status, TaskPage
+from taskyard.contract.result import Result
 from taskyard.contract.task import MAX_ID_CHARS, Task
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.bodies import json_of, json_response, text_of
@@ -42,20 +42,6 @@ def install(app: FastAPI, gateway: Gateway) -> None:
         if "json" in request.headers.get("content-type", "").lower() and not is_json(task):
             raise TaskyardError("invalid_task", 'A JSON task is an object, such as {"text": "What is 6 * 7?"}.')
         return await start(gateway, request, task, wait, idempotency_key)
-
-    @app.get("/job", **documented({200: ("One page", content(TaskPage))}))
-    async def list_tasks(
-        request: Request,
-        status: Annotated[Status | None, Query()] = None,
-        since: Annotated[str, Query(description="An RFC 3339 time.")] = "",
-        cursor: Annotated[str, Query(description="From the page before.")] = "",
-        limit: Annotated[int, Query(ge=1, le=500)] = 100,
-        owner: Annotated[str, Query(description="For an operator: a caller, or `*` for everyone.")] = "",
-    ) -> Response:
-        """List tasks, newest first."""
-        given = {name: value for name, value in (("since", since), ("cursor", cursor), ("owner", owner)) if value}
-        async with gateway.client(request.state.caller) as client:
-            return json_response(await client.list(status=status, limit=limit, **given))
 
     @app.get("/job/{id}", **documented(_RESULT))
     async def get_task(request: Request, id: TaskId, owner: Owner = "", events: bool = False) -> Response:

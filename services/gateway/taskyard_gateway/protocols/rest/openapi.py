@@ -6,11 +6,13 @@ import msgspec
 from fastapi import FastAPI
 from msgspec import Meta, Struct
 
-from taskyard.contract.result import Result, SignalReceipt, TaskPage
+from taskyard.contract.result import Result, Selection, SignalReceipt, TaskOutcome, TaskPage
 from taskyard.contract.schedules import NamedSchedule, Schedules
 from taskyard.contract.task import Id, Labels, OnFailure, Task
 from taskyard_gateway.http.problems import MEDIA_TYPE, Problem
 
+MOST_CHOSEN = 1000
+"""How many tasks one request may cancel or retry."""
 _REFERENCE = "#/components/schemas/{name}"
 
 
@@ -41,6 +43,31 @@ class TemplateRun(Struct, forbid_unknown_fields=True):
     task_id: Id | None = None
     dry_run: bool = False
     labels: Labels = {}
+
+
+class ChosenTask(Struct):
+    """A row of a preview will do. Its other fields are passed over."""
+
+    task_id: Id
+    caller: str = ""
+    parent: str | None = None
+
+
+class Chosen(Struct, forbid_unknown_fields=True):
+    """The tasks to act on. A preview can be posted as it is."""
+
+    tasks: Annotated[list[ChosenTask], Meta(max_length=MOST_CHOSEN)]
+    is_behind: bool = False
+
+
+class ChosenToRetry(Chosen):
+    """With `force`, a step that may have taken effect is repeated too."""
+
+    force: bool = False
+
+
+class Outcomes(Struct):
+    outcomes: list[TaskOutcome]
 
 
 class Template(Struct):
@@ -76,8 +103,8 @@ class Me(Struct):
     login: bool
 
 
-_REQUESTS = (NamedSchedule, Task, Decision, Retry, TemplateRun, Template)
-_RESPONSES = (Schedules, Result, SignalReceipt, TaskPage, Templates, Tools, Services, Me, Problem)
+_REQUESTS = (NamedSchedule, Chosen, ChosenToRetry, Task, Decision, Retry, TemplateRun, Template)
+_RESPONSES = (Schedules, Selection, Outcomes, Result, SignalReceipt, TaskPage, Templates, Tools, Services, Me, Problem)
 
 
 def content(kind: type, media_type: str = "application/json") -> dict[str, Any]:

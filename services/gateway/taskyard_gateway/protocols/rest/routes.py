@@ -2,18 +2,22 @@
 
 from urllib.parse import quote
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.protocols.rest import jobs, mesh, openapi, schedules, signals
+from taskyard_gateway.protocols.rest import finding, jobs, mesh, openapi, queries, schedules, signals
 
 
 async def install(app: FastAPI, gateway: Gateway) -> None:
+    # Routes take the router's dependencies as they are added. The other protocols have their own rules for queries.
+    app.router.dependencies.append(strict := Depends(queries.refuse_unknown))
     jobs.install(app, gateway)
+    finding.install(app, gateway)
     signals.install(app, gateway)
     schedules.install(app, gateway)
     mesh.install(app, gateway)
+    app.router.dependencies.remove(strict)
     openapi.install(app)
     app.add_middleware(_route_on_raw_ids)
 

@@ -44,6 +44,7 @@ def install(app: FastAPI, gateway: Gateway) -> None:
         signal_id: _IdInQuery = "",
         idempotency_key: _IdInHeader = "",
         webhook_id: _IdInHeader = "",
+        _key: Annotated[str, Query(alias="key", include_in_schema=False)] = "",  # The login has read it.
     ) -> Response:
         """Send a signal, or answer a question. The body is its data. It is kept until a step waits for it."""
         if (key := request.state.api_key) and key.signals:

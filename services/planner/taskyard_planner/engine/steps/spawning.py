@@ -10,6 +10,7 @@ from taskyard_planner.engine.commands import CancelSubTask, Command, WatchSpawne
 from taskyard_planner.engine.filling import origin_of, subtask_id
 
 WOULD_WRITE = Error("conflict", "This step may change something, and the tool that asked for it may only read for now.")
+_MOST_TOOLS = 10
 
 
 def find(state: State, step: ToolStep, asked: inputs.SpawnRequested) -> str | None:
@@ -59,12 +60,18 @@ def on_news(state: State, step: ToolStep, news: inputs.SubTaskWaits | inputs.Spa
     if isinstance(news, inputs.SpawnedFinished):
         if news.undos and news.subtask not in state.adopted and not state.is_undoing:
             found.append(news.undos)
-        found.append(
-            facts.SubTask(
-                step=step.id, subtask=news.subtask, spent=news.spent, read_only=news.read_only, unsure=news.unsure
-            )
-        )
+        found.append(_ended(step, news))
     return found
+
+
+def _ended(step: ToolStep, news: inputs.SpawnedFinished) -> facts.SubTask:
+    fact = facts.SubTask(
+        step=step.id, subtask=news.subtask, spent=news.spent, read_only=news.read_only, unsure=news.unsure
+    )
+    if result := news.result:
+        fact.status, fact.error = result.status, result.error
+        fact.tools = list(dict.fromkeys(each.tool for each in result.results.values() if each.tool))[:_MOST_TOOLS]
+    return fact
 
 
 def commands_for(state: State, step: ToolStep) -> list[Command]:

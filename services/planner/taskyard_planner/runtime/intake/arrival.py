@@ -15,7 +15,7 @@ from taskyard.contract.result import Rerun
 from taskyard.contract.task import Budget, Task
 from taskyard.journal import facts
 from taskyard.telemetry import propagation, tracing
-from taskyard.telemetry.masking import scrub
+from taskyard.telemetry.masking import conceal, scrub
 from taskyard_planner.adapters.ports import Delivery
 from taskyard_planner.adapters.wakes import NewSubTask
 from taskyard_planner.engine.planning.preflight import ToolIndex, may_hold_secret
@@ -92,6 +92,7 @@ class Arrival:
             budget = msgspec.structs.replace(budget, seconds=min(budget.seconds, sub.budget.seconds))
         text = task.text or (retried.text if retried else None)
         secrets = sub.secrets if sub else []
+        own_labels = conceal(task.labels, (), secrets)  # A reference may have put a secret into one.
         salt = os.urandom(16).hex() if secrets or task.set_ or may_hold_secret(task, tools) else ""
         names = {step: list(inputs) for step, inputs in task.set_.items()}
         return facts.Start(
@@ -118,7 +119,8 @@ class Arrival:
             rerun=Rerun(from_step=task.from_, inputs=names) if task.is_rerun else None,
             dry_run=task.dry_run,
             demo=settings.demo,
-            labels=(sub.labels if sub else retried.labels if retried else {}) | task.labels,
+            labels=(sub.labels if sub else retried.labels if retried else {}) | own_labels,
+            template=task.template or (retried.template if retried else None),
             tools=retried.tools if retried else task.tools,
             secrets=[*secrets, salt] if salt else None,
         )
@@ -134,7 +136,8 @@ def is_same_task(task: Task, start: facts.Start) -> bool:
 
 def _digest(task: Task, salt: str) -> str:
     """The same for two bodies that differ only in spacing, key order or spelt-out defaults."""
-    return hashlib.sha256(salt.encode() + _encode_sorted(msgspec.structs.replace(task, task_id=None))).hexdigest()
+    unnamed = msgspec.structs.replace(task, task_id=None, template=None)
+    return hashlib.sha256(salt.encode() + _encode_sorted(unnamed)).hexdigest()
 
 
 def _with_defaults(asked: Budget | None, default: Budget) -> Budget:

@@ -12,6 +12,7 @@ def upgrade() -> None:
         "listings",
         Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
         Column("run", Text, nullable=False),
+        Column("started_at", BigInteger),
         Column("title", Text),
         Column("title_seq", BigInteger),
         Column("labels", Text),

@@ -1,0 +1,48 @@
+"""`taskyard list`: finds tasks."""
+
+import argparse
+import asyncio
+
+from taskyard import Client, TaskPage
+from taskyard_cli.commands.arguments import Parser, whole_number
+from taskyard_cli.display.output import print_json, say
+from taskyard_cli.exits import SUCCESS
+from taskyard_cli.finding.options import add_filters, filters_of
+from taskyard_cli.finding.table import print_tasks, warn_if_behind
+
+_PAGE_ROWS = 500
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("list")
+    parser.add_argument("words", nargs="*", default=[], metavar="WORD", help="the same as --text")
+    add_filters(parser, owner="for operators: another caller's tasks, or '*' for everyone's")
+    parser.add_argument("--order", choices=("newest", "oldest"), help="which come first (default: newest)")
+    parser.add_argument(
+        "--limit", type=whole_number(1, 100_000), default=50, metavar="N", help="how many (default: 50)"
+    )
+    parser.add_argument("--cursor", help="go on where an earlier list, with the same options, ended")
+    options = parser.parse_intermixed_args(argv)
+    if options.words:
+        options.text = " ".join([*options.words, options.text or ""]).strip()
+    page = asyncio.run(_read(options))
+    warn_if_behind(page.is_behind)
+    if options.json:
+        print_json(page)
+    elif page.tasks:
+        print_tasks(page.tasks, with_caller=options.owner is not None)
+    else:
+        say("No task matches." if filters_of(options) or options.cursor else "No tasks yet.")
+    if page.cursor and not options.json:
+        say(f"There are more. Raise --limit, or add --cursor={page.cursor}")
+    return SUCCESS
+
+
+async def _read(options: argparse.Namespace) -> TaskPage:
+    whole = TaskPage([], options.cursor or "")
+    async with Client(caller=options.caller) as client:
+        while whole.cursor is not None and (left := options.limit - len(whole.tasks)):
+            limit, cursor = min(left, _PAGE_ROWS), whole.cursor or None
+            page = await client.list(**filters_of(options), order=options.order, limit=limit, cursor=cursor)
+            whole = TaskPage(whole.tasks + page.tasks, page.cursor, whole.is_behind or page.is_behind)
+    return whole

@@ -1,0 +1,1 @@
+"""Finding tasks by filters, to list, cancel or retry them."""
