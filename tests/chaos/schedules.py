@@ -112,9 +112,11 @@ def check_schedules(schedules, ledger, journal, struck_agents):
             yield Violation("tick moved", f"{task_id} ran, and is no tick of its schedule")
         for task_id, tick in ticks.items():
             reasons = seen.skips.get(tick, set())
-            if started[task_id] + len(reasons) > 1 or chimes[task_id] > started[task_id]:
+            if started[task_id] + len(reasons) > 1 or (chimes[task_id] and not started[task_id]):
                 detail = f"started {started[task_id]} times, chimed {chimes[task_id]}, and has the skips {reasons}"
                 yield Violation("tick twice", f"{task_id} {detail}")
+            elif chimes[task_id] > 1:
+                yield Violation("effect twice", f"{task_id} chimed {chimes[task_id]} times")
             elif not started[task_id] and not reasons:
                 yield Violation("tick lost", f"{task_id} neither ran nor is a recorded skip")
             _, finish = place.get((task_id, "taskyard.finish"), (0, None))

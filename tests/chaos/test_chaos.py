@@ -56,4 +56,4 @@ async def test_without_fencing_a_journal_forks(tmp_path):
 async def test_without_claims_an_effect_happens_twice(tmp_path):
     report = await run(tmp_path, draw_jobs(1, 120), draw_faults(1, 2, ["kill agent"]), broken="claims")
 
-    assert report.rules - {"tick twice"} == {"effect twice"}, str(report)
+    assert report.rules == {"effect twice"}, str(report)

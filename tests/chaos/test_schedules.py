@@ -30,7 +30,7 @@ def test_ticks_that_each_ran_or_were_skipped_pass():
         ({"skipped": ()}, "tick lost"),
         ({"skipped": (11, 12)}, "tick twice"),
         ({"ran": (10, 12, 12)}, "tick twice"),
-        ({"chimed": (10, 12, 12)}, "tick twice"),
+        ({"chimed": (10, 12, 12)}, "effect twice"),
         ({"chimed": (10, 11, 12)}, "tick twice"),
         ({"chimed": (10,)}, "failure"),
         ({"ran": (9, 10, 12)}, "tick moved"),

@@ -8,6 +8,7 @@ import pytest
 
 from taskyard import Agent, Context, TaskyardError, testing
 from taskyard.bus import jetstream, streams
+from taskyard.bus.bucket import Bucket
 from taskyard.contract import subjects
 from taskyard.journal.store import Journal
 from taskyard.security.removed import RemovedNames
@@ -168,6 +169,38 @@ async def test_a_planner_that_freezes_as_it_queues_a_run_repeats_nothing_after_a
 
     assert (len(calls), (await only(mesh.client)).totals) == (1, {"ran": 1})
     assert not mesh._server.streams[streams.TASKS].messages
+
+
+async def test_a_run_that_was_queued_at_a_backup_is_skipped_after_the_restore(mesh, calls, monkeypatch):
+    real, held = jetstream.store, []
+
+    async def holding(bus, subject, *more, **options):
+        if subject == subjects.submit("alice"):
+            return held.append((bus, subject, *more))
+        return await real(bus, subject, *more, **options)
+
+    monkeypatch.setattr(jetstream, "store", holding)
+    await mesh.client.set_schedule("hourly", NOTE, every=HOUR)
+    await mesh.advance(HOUR + 0.5)
+    bucket = Bucket(mesh.client._bus, streams.SCHEDULES, dict)
+    await bucket.put("alice.hourly", (await bucket.get("alice.hourly")).value | {"restored_at": mesh.now.timestamp()})
+
+    await real(*held[0])
+    await mesh.advance()
+
+    schedule = await only(mesh.client)
+    assert (calls, schedule.runs, schedule.totals) == ([], [], {"ran": 0, "restored": 1})
+
+
+async def test_a_run_that_has_begun_outlives_its_schedule(mesh):
+    await mesh.client.set_schedule("slow", SLOW, every=HOUR)
+    await mesh.advance(1.5 * HOUR)
+    (run,) = (await only(mesh.client)).runs
+
+    await mesh.client.remove_schedule("slow")
+    await mesh.advance(3 * HOUR)
+
+    assert (await mesh.client.get(run.task_id)).status == "completed"
 
 
 async def test_a_template_is_filled_in_at_each_tick(mesh, calls):

@@ -15,7 +15,7 @@ from taskyard.contract.task import Id
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.api.request import Request, Verbs
 from taskyard_planner.schedules import jobs, runs, ticking
-from taskyard_planner.schedules.listing import described
+from taskyard_planner.schedules.listing import all_described, described
 from taskyard_planner.schedules.record import Record
 from taskyard_planner.schedules.store import ScheduleStore, key_of
 from taskyard_planner.schedules.timing import is_same, read_timing
@@ -69,7 +69,7 @@ async def list_schedules(request: Request[ListSchedules]) -> Schedules:
         records = [record]
     else:
         raise await store.not_found(owner, name)
-    return Schedules([await described(request.context, record) for record in records])
+    return Schedules(await all_described(request.context, records))
 
 
 @verbs.add("schedule-pause")

@@ -1,5 +1,6 @@
 """A schedule as a caller sees it."""
 
+import asyncio
 import itertools
 
 from taskyard.contract.schedules import Schedule, ScheduledRun, Skip
@@ -9,6 +10,14 @@ from taskyard_planner.schedules.record import Record
 from taskyard_planner.schedules.timing import Cron, Interval
 
 _NEXT_TICKS = 5
+_AT_ONCE = 32
+
+
+async def all_described(context: PlannerContext, records: list[Record]) -> list[Schedule]:
+    found: list[Schedule] = []
+    for first in range(0, len(records), _AT_ONCE):
+        found += await asyncio.gather(*(described(context, record) for record in records[first : first + _AT_ONCE]))
+    return found
 
 
 async def described(context: PlannerContext, record: Record) -> Schedule:

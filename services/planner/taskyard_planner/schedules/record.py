@@ -130,7 +130,7 @@ class Record(Struct, kw_only=True):
         """Skip the runs that were never queued, if a restore or a later tick has come between."""
         for run in self.unqueued:
             if run.decided_at <= self.restored_at:
-                self.withdraw(run, "restored", _RESTORED)
+                self.withdraw_restored(run)
             elif not run.manual and max(run.decided_at + RESEND_SECONDS, next_tick(self.timing, self.handled)) <= now:
                 self.withdraw(run, "missed", _MISSED)
 
@@ -140,10 +140,15 @@ class Record(Struct, kw_only=True):
             self._count("ran", 1)
 
     def withdraw(self, run: Run, reason: SkipReason, message: str) -> None:
-        """Make a skip of a run that has no copy. Any message of it that is queued is then dropped."""
+        """Make a skip of a run that has not started. Any message of it that is queued is then dropped."""
+        if run.copy and not run.manual:
+            self._count("ran", -1)
         self.runs.remove(run)
         self.requests = {request: task_id for request, task_id in self.requests.items() if task_id != run.task_id}
         self._skip(reason, message, run.at, run.at, 1, manual=run.manual)
+
+    def withdraw_restored(self, run: Run) -> None:
+        self.withdraw(run, "restored", _RESTORED)
 
     def _add(self, run: Run) -> None:
         self.runs.append(run)

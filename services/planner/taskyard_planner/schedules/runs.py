@@ -67,8 +67,7 @@ async def admit(context: PlannerContext, tasks: TaskIntake, delivery: Delivery, 
     name, task_id, copy = words
     is_chosen = False
     async with lifecycle.handling(delivery):
-        offer = partial(_offer_copy, ScheduleStore(context.node), key_of(caller, name), task_id, copy)
-        if not (is_chosen := await retry(offer) or await _has_started(context, delivery, caller, task_id)):
+        if not (is_chosen := await retry(partial(_is_chosen, context, delivery, caller, name, task_id, copy))):
             await delivery.ack()
     return await tasks.handle(delivery, caller) if is_chosen else None
 
@@ -81,22 +80,37 @@ async def note_endings(context: PlannerContext, record: Record) -> None:
         run.status = status
 
 
-async def _offer_copy(store: ScheduleStore, key: str, task_id: str, copy: str) -> bool:
-    """Whether this copy is the one that may start the run."""
+async def _offer_copy(store: ScheduleStore, key: str, task_id: str, copy: str) -> Record | None:
+    """Make this copy the one that may start the run, unless another is."""
 
     async def choose(record: Record | None) -> Record | None:
         if record and (run := record.run(task_id)) and run.copy is None:
             record.choose_copy(run, copy)
         return record
 
-    run = record.run(task_id) if (record := await store.update(key, choose)) else None
-    return run is not None and run.copy == copy and run.status is None
+    return await store.update(key, choose)
 
 
-async def _has_started(context: PlannerContext, delivery: Delivery, caller: str, task_id: str) -> bool:
-    """Whether a task depends on this message. It goes on though its schedule has been removed."""
+async def _is_chosen(
+    context: PlannerContext, delivery: Delivery, caller: str, name: str, task_id: str, copy: str
+) -> bool:
+    store, key = ScheduleStore(context.node), key_of(caller, name)
+    run = record.run(task_id) if (record := await _offer_copy(store, key, task_id, copy)) else None
+    is_awaited = run is not None and run.copy == copy and run.status is None
+    if record and run and is_awaited and run.decided_at > record.restored_at:
+        return True
     await (journal := context.journals.open(caller, task_id)).read()
-    return (state := journal.state()) is not None and state.message_id == delivery.id
+    if state := journal.state():
+        return state.message_id == delivery.id  # A task that has begun goes on, even without its schedule.
+
+    async def withdraw(record: Record | None) -> Record | None:
+        if record and (run := record.run(task_id)):
+            record.withdraw_restored(run)
+        return record
+
+    if is_awaited:  # It was still queued at a backup, and the mesh that was backed up may have run it.
+        await store.update(key, withdraw)
+    return False
 
 
 async def _withdraw(

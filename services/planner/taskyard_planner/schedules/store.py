@@ -55,7 +55,7 @@ class ScheduleStore:
         await self._bucket.update(key, change_stored)
         if record and (metrics := self._node.metrics):
             for outcome, total in record.totals.items():
-                metrics.schedule_ticks.labels(outcome).inc(total - totals.get(outcome, 0))
+                metrics.schedule_ticks.labels(outcome).inc(max(0, total - totals.get(outcome, 0)))
         return record
 
     async def remove(self, key: str) -> bool:
