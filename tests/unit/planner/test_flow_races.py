@@ -7,6 +7,7 @@ from taskyard.journal import facts
 from taskyard_planner.engine import inputs
 from taskyard_planner.engine.commands import CancelSubTask, WatchSpawned
 from taskyard_planner.engine.planning.inheritance import inherit
+from taskyard_planner.engine.planning.reruns import Scope
 from taskyard_planner.engine.steps import signals
 from tests.unit.planner.planner import EPOCH, Planner, Shadowed, parse, tool
 
@@ -64,7 +65,7 @@ def test_a_retry_does_not_take_over_a_signal_that_came_too_late():
     end_inner_wait(planner := passed_on(), timed_out=True)
     planner.react(inputs.Cancelled("me"))
 
-    _, inherited = inherit(parse({"retry_of": "task"}), planner.state, {})
+    _, inherited = inherit(parse({"retry_of": "task"}), planner.state, {}, Scope())
 
     assert inherited.signals == []
 

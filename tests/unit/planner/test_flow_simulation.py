@@ -69,7 +69,7 @@ BREAKS = {
     "an undo that was owed was never tried": (3, undos, "owed", lambda *given: _owed(*given)[1:]),
     "an effect is neither undone nor named": (0, undos, "warnings", lambda _: []),
     "under its old key": (39, filling, "step_key", _same_key),
-    "an effect was repeated": (116, inheritance, "_unsure", lambda *_: []),
+    "an effect was repeated": (116, inheritance, "_unsure", lambda *_, **__: []),
     "too many items": (39, State, "_next_items", lambda state, loop, most: _next_items(state, loop, most + 1)),
     "a signal was taken twice": (56, Mailbox, "add", _add_twice),
     "a wait timed out, though": (0, signals, "open_waits", lambda *_: []),

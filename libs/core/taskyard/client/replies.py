@@ -80,4 +80,6 @@ class History(TypedDict):
     labels: dict[str, str]
     tool_calls: list[dict[str, Any]]
     progress: dict[str, dict[str, Any]]
+    retry_of: str | None
+    rerun: dict[str, Any] | None
     events: list[Event]
