@@ -13,7 +13,6 @@ from taskyard_cli.client.questions import can_ask
 from taskyard_cli.display.output import print_json, say
 from taskyard_cli.display.text import counted, one_line
 from taskyard_cli.exits import FAILURE, SUCCESS, USAGE, exit_code_of_status
-from taskyard_cli.finding.options import filters_of
 from taskyard_cli.finding.table import print_tasks, warn_if_behind
 from taskyard_cli.interrupts import interrupt_on_stop
 
@@ -23,9 +22,9 @@ _NONE = {
 }
 
 
-def act_on_many(action: bulk.Action, options: argparse.Namespace) -> int:
+def act_on_many(action: bulk.Action, filters: bulk.Filters, options: argparse.Namespace) -> int:
     interrupt_on_stop()
-    selection = asyncio.run(_preview(action, options))
+    selection = asyncio.run(_preview(action, filters, options))
     tasks = selection.tasks
     warn_if_behind(selection.is_behind)
     if tasks:
@@ -51,9 +50,9 @@ def act_on_many(action: bulk.Action, options: argparse.Namespace) -> int:
     return SUCCESS if all(_is_success(action, each, options) for each in outcomes) else FAILURE
 
 
-async def _preview(action: bulk.Action, options: argparse.Namespace) -> Selection:
+async def _preview(action: bulk.Action, filters: bulk.Filters, options: argparse.Namespace) -> Selection:
     async with Client(caller=options.caller) as client:
-        return await client.preview(action, limit=options.limit, **filters_of(options))
+        return await client.preview(action, limit=options.limit, **filters)
 
 
 def _refuse(action: bulk.Action, tasks: list[TaskSummary], *, as_json: bool) -> int:

@@ -230,9 +230,9 @@ class Client:
 
         `text` is words or an id. `since` and `until` bound the start, as RFC 3339 times or ages such as `2h`.
         """
-        what = {"labels": labels, "text": text, "capability": capability, "parent": parent, "status": status}
+        what = {"text": text, "capability": capability, "parent": parent, "status": status}
         when = {"since": since, "until": until, "order": order, "cursor": cursor, "limit": limit}
-        return await self._list(owner=owner, **what, **when)
+        return await self._list(labels, owner=owner, **what, **when)
 
     async def preview(
         self, action: bulk.Action, *, limit: int | None = None, **filters: Unpack[bulk.Filters]

@@ -4,13 +4,13 @@ import sys
 
 from taskyard import Result, SyncClient
 from taskyard_cli.commands.arguments import Parser
+from taskyard_cli.commands.filters import add_bulk, filters_of, is_bulk
 from taskyard_cli.display.output import print_json
 from taskyard_cli.display.result import say_warnings
 from taskyard_cli.display.text import one_line, some_of
 from taskyard_cli.display.waits import Address, say_waits
 from taskyard_cli.exits import FAILURE, SUCCESS
 from taskyard_cli.finding.bulk import act_on_many
-from taskyard_cli.finding.options import add_bulk, is_bulk
 
 _MOST_NAMED = 10
 
@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
     add_bulk(parser, owner="for operators: the caller whose task it is, or with no ID, '*' for everyone")
     options = parser.parse_args(argv)
     if is_bulk(parser, options):
-        return act_on_many("cancel", options)
+        return act_on_many("cancel", filters_of(options), options)
     with SyncClient(caller=options.caller) as client:
         result = client.cancel(options.task_id, owner=options.owner)
     if options.json:

@@ -10,10 +10,10 @@ from taskyard.client.admin import AdminClient
 from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.client.rerun_fields import rerun_fields
 from taskyard_cli.commands.arguments import Parser
+from taskyard_cli.commands.filters import add_bulk, filters_of, is_bulk
 from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import exit_code_of_status
 from taskyard_cli.finding.bulk import act_on_many
-from taskyard_cli.finding.options import add_bulk, is_bulk
 from taskyard_cli.interrupts import interrupt_on_stop
 
 
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
     if is_bulk(parser, options):
         if options.from_step is not None or options.set:
             parser.error("--from and --set name the steps of one task, so they need its ID")
-        return act_on_many("retry", options)
+        return act_on_many("retry", filters_of(options), options)
     changes = rerun_fields(options.from_step, options.set)
     client = AdminClient(caller=options.caller)
     if options.owner not in (None, client.caller):

@@ -14,10 +14,10 @@ from taskyard_cli.client.mesh_status import mesh_status
 from taskyard_cli.client.numerals import settled, settled_on
 from taskyard_cli.client.task_source import RawTask, body_of, check_task, has_id, read_task, with_fields, with_labels
 from taskyard_cli.commands.arguments import Parser, settings_of
+from taskyard_cli.commands.filters import add_labels
 from taskyard_cli.display.output import say
 from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import exit_code_of_status
-from taskyard_cli.finding.options import add_labels
 from taskyard_cli.interrupts import interrupt_on_stop
 from taskyard_cli.local.mesh import names_a_mesh, reachable_mesh
 

@@ -16,11 +16,11 @@ from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.client.numerals import settled_on
 from taskyard_cli.client.template_source import read_template
 from taskyard_cli.commands.arguments import Parser
+from taskyard_cli.commands.filters import add_labels
 from taskyard_cli.display.output import json_text, print_json, print_table
 from taskyard_cli.display.result import print_result
 from taskyard_cli.display.text import one_line
 from taskyard_cli.exits import SUCCESS, exit_code_of_status
-from taskyard_cli.finding.options import add_labels
 from taskyard_cli.interrupts import interrupt_on_stop
 
 _ACTIONS = {
