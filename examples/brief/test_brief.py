@@ -27,4 +27,5 @@ async def test_the_brief_lists_the_movers_at_seven_on_each_weekday(monkeypatch: 
         assert {f"{run.at:%a %H:%M}" for run in week} == {f"{day} 07:00" for day in ("Mon", "Tue", "Wed", "Thu", "Fri")}
         assert ({run.status for run in week}, brief.skips) == ({"completed"}, [])
         result = await mesh.client.get(week[0].task_id)
-        assert [quote["symbol"] for quote in result.results["movers"].output["items"]] == ["TSLA"]
+        rows = [line.split("|")[1].strip() for line in result.answer.splitlines() if line.startswith("|")]
+        assert (rows[0], rows[2:]) == ("Symbol", ["TSLA"]), result.answer

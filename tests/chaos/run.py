@@ -105,7 +105,7 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
     }
     facts = ledger, journal, striker.struck_agents
     violations = [*check(evidence), *check_orders(orders, *facts), *check_errands(errands, *facts)]
-    return Report(figures, [*violations, *check_schedules(ticking.seen.values(), *facts)])
+    return Report(figures, [*violations, *check_schedules(ticking.seen.values(), *facts, disk_fills=fills)])
 
 
 async def _until_routable(client):

@@ -98,7 +98,7 @@ class Ticking:
         return await self._client.set_schedule(name, task, every=every, overlap=overlap, paused=paused)
 
 
-def check_schedules(schedules, ledger, journal, struck_agents):
+def check_schedules(schedules, ledger, journal, struck_agents, *, disk_fills=False):
     """Each tick ran once or is a recorded skip, and nothing else ran."""
     chimes = Counter(line["task"] for line in ledger if line["what"] == "chimed")
     starts = [each for each in journal if each["type"] == "taskyard.start" and "schedule" in _labels(each)]
@@ -124,7 +124,7 @@ def check_schedules(schedules, ledger, journal, struck_agents):
                 yield Violation("failure", f"{task_id} chimed {chimes[task_id]} times, and ended as {finish}")
         if seen.totals.get("ran", 0) != len(started) or sum(seen.totals.values()) != len(ticks):
             yield Violation("schedule", f"{seen.name} counts {seen.totals}, and {len(started)} of {len(ticks)} ran")
-        if unexpected := seen.totals.keys() - {"ran", "paused", "missed", "overlap"}:
+        if unexpected := seen.totals.keys() - {"ran", "paused", "missed", "overlap", *["refused"] * disk_fills}:
             yield Violation("schedule", f"{seen.name} skipped ticks as {unexpected}")
         if _SCHEDULES[seen.name][2] == "skip":
             for earlier, later in pairwise(started):

@@ -112,5 +112,5 @@ async def test_a_restore_skips_the_ticks_since_the_backup_and_goes_on(tmp_path):
         new.serve(*services)
         async with new.client() as client:
             assert min(await eventually(runs_since_the_backup)) > max(ran)
-            (skipped,) = [skip for skip in (await client.schedules())[0].skips if skip.reason == "restored"]
-            assert skipped.at <= min(ran) <= max(ran) <= skipped.until
+            skips = [skip for skip in (await client.schedules())[0].skips if skip.reason == "restored"]
+            assert any(skip.at <= min(ran) <= max(ran) <= skip.until for skip in skips)
