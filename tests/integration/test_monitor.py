@@ -171,6 +171,19 @@ async def test_waits_signals_items_and_undos_are_counted_and_only_approvals_wait
     }
 
 
+async def test_retries_and_reruns_are_counted_apart(mesh):
+    async with mesh.client("local") as client:
+        task_id = (await client.ask(plan(step("a", "read")))).task_id
+        for from_step in (None, "a", "a"):
+            await client.retry(task_id, from_step=from_step)
+
+    def counted():
+        found = scrape(address_of(mesh.services["planner"]))
+        return [found.get(f"task_retries_total:{kind}") for kind in ("retry", "rerun")]
+
+    await eventually(lambda: counted() == [1, 2])
+
+
 async def test_a_strangers_agent_logs_json_and_is_live_unless_stuck(mesh):
     agent = mesh.serve(mesh.folder / "stranger.py", env={"TASKYARD_LOG_FORMAT": "json", "TASKYARD_LEASE_SECONDS": "1"})
     address = address_of(agent)

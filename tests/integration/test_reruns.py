@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 from types import SimpleNamespace
 from typing import Annotated
 
@@ -134,6 +135,31 @@ async def test_no_sibling_or_chain_repeats_what_another_did(shop):
     shop.broken = set()
     assert "p (in task" in refusal(await shop.retry("late"))
     assert [name for name, _ in shop.calls].count("pay") == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_without_force_no_order_of_retries_and_reruns_pays_twice(shop, seed):
+    chance = random.Random(seed)
+    paying = [
+        step("p", "pay", 1, needs=["a"]),
+        step("loop", "pay", "${item}", for_each=[2, 3], needs=["b"]),
+        {"id": "sub", "task": {"steps": [step("in", "pay", 4), step("on", "look", 0)]}},
+        step("w", "settle", 5),
+    ]
+    steps = [step("a", "look", 0), step("b", "book", 0), *chance.sample(paying, 4)]
+    shop.broken = {"look", "book"}
+    await shop.client.ask({"steps": steps, "parallel": seed % 2 == 0}, task_id="t")
+    ran = ["t"]
+
+    for _ in range(10):
+        shop.broken = {name for name in ("look", "book", "pay") if chance.random() < 0.4}
+        starts = [chance.choice([None, "a", chance.choice(steps)["id"]]) for _ in range(2)]
+        results = await asyncio.gather(*(shop.retry(chance.choice(ran), from_step=each) for each in starts))
+        ran += [each.task_id for each in results if each.status != "rejected"]
+
+    paid = [n for name, n in shop.calls if name == "pay"]
+    assert len(paid) == len(set(paid))
+    assert len(ran) > 1
 
 
 async def test_a_plain_retry_may_follow_a_rerun_but_only_once(shop):
