@@ -122,6 +122,17 @@ def test_an_answer_has_tables_and_charts_and_takes_a_follow_up(visit):
     expect(page.locator(".chart")).to_have_count(2)
 
 
+def test_a_comparison_is_one_chart_with_a_line_for_each(visit):
+    page = visit("alice")
+    ask(page, {"steps": [step(name, "price-history", symbol=name) for name in ("AAPL", "MSFT", "NVDA")]})
+    lines = page.locator(".chart > svg .line")
+    expect(lines).to_have_count(3)
+    assert len({line.evaluate("node => getComputedStyle(node).stroke") for line in lines.all()}) == 3
+    assert int(page.locator(".chart > svg").get_attribute("aria-label").split()[5]) > 30
+    page.locator(".chart > svg").press("Home")
+    expect(page.locator(".chart li")).to_have_text(["AAPL0", "MSFT0", "NVDA0"])
+
+
 def test_a_models_rounds_follow_each_other_and_its_words_load_nothing(visit, model):
     plan = {"steps": [step("a", "calculator", expression="6 * 7")], "last": True}
     model.add(plan, {"verdict": "accept", "reason": "Fine."}, f"It is **42**. {HOSTILE}")

@@ -60,7 +60,7 @@ class PreviousTask(Message):
 
 Extent = Literal["last", "them", "all"]
 """How much of a thread a text means: its last data, all the subjects of that data, or all that it remembers."""
-Form = Literal["csv", "table", "chart"]
+Form = Literal["csv", "table", "chart", "comparison"]
 
 
 class RouteRequest(Message):
@@ -109,6 +109,10 @@ class RouteReply(Message):
     """The text asks for the thread's data again, in a `form`, and has no steps."""
     form: Form = "csv"
     extent: Extent = "last"
+    resets_subjects: bool = False
+    """The plan has all the subjects that its thread is now about, as after "drop Nvidia"."""
+    units: dict[str, str] = {}
+    """By step id: the unit in which the text asks for a number, if the tool does not know it: "5 miles in km"."""
     sure: bool = False
     """Whether the plan for a text is clear enough to need no model."""
     ranked: list[str] = []

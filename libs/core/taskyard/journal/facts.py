@@ -148,6 +148,10 @@ class Plan(Fact, kw_only=True):
     question: str | None = None
     pending: list[Pending] = []
     """What `question` asks, for the task's thread."""
+    resets_subjects: bool = False
+    """Its thread is no longer about the subjects of the tasks before it."""
+    units: dict[str, str] = {}
+    """By step: the unit of its number, if only the task's text gives that."""
     warnings: list[str] = []
     role: Role | None = None
     by_model: bool = False

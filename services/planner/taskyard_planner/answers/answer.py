@@ -107,12 +107,21 @@ def as_tables(earlier: Sequence[State]) -> Answer:
 
 
 def as_charts(earlier: Sequence[State]) -> Answer:
-    """The series among earlier tasks' data, as charts."""
-    drawn = [section for section in exports.merged(earlier) if series.lines_of(section)][:_MOST_STEPS]
+    """The series among earlier tasks' data."""
+    return _again([section for section in exports.merged(earlier) if series.lines_of(section)])
+
+
+def as_comparisons(earlier: Sequence[State]) -> Answer:
+    """Those of earlier tasks' steps that can stand side by side."""
+    return _again([section for section in exports.merged(earlier) if len(section) > 1])
+
+
+def _again(found: list[Section]) -> Answer:
     parts = [
-        _compared(each) if len(each) > 1 else render(each[0].view, each[0].output, each[0].asked_at) for each in drawn
+        _compared(each) if len(each) > 1 else render(each[0].view, each[0].output, each[0].asked_at)
+        for each in found[:_MOST_STEPS]
     ]
-    return _of_earlier(parts, *artifacts.collect(drawn))
+    return _of_earlier(parts, *artifacts.collect(found))
 
 
 def _of_earlier(parts: list[str], found: list[Artifact], warnings: list[str]) -> Answer:

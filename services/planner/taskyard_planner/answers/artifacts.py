@@ -12,7 +12,7 @@ from taskyard.contract.spreadsheet import to_csv
 from taskyard.journal.result import is_sample
 from taskyard.journal.step_state import SubTaskStep
 from taskyard_planner.answers import charts, provenance, series, tables
-from taskyard_planner.answers.placeholders import fill, shorten
+from taskyard_planner.answers.placeholders import fill, is_number, shorten
 from taskyard_planner.answers.sections import Section, comparison, is_comparison
 from taskyard_planner.answers.shown import Shown
 
@@ -47,7 +47,10 @@ def declared(section: Section) -> Iterator[Artifact]:
     """
     if is_comparison(section):
         table = comparison(section)
-        title = shorten("Comparison of " + ", ".join(row[0].text for row in table.rows[:40] if row), 80)
+        firsts = [row[0] for row in table.rows[:40] if row]
+        is_named = not any(is_number(each.value) for each in firsts)
+        names = [each.text for each in firsts] if is_named else dict.fromkeys(map(title_of, section[:40]))
+        title = shorten("Comparison of " + ", ".join(names), 80)
         yield table_artifact(section, title, table.columns, _values(table))
         if (lines := series.lines_of(section)) and (plot := series.plot(lines)):
             real = series_table(section, lines)

@@ -34,7 +34,10 @@ def sentences(state: State) -> list[str]:
     for step in state.work:
         if isinstance(step, ToolStep) and step.succeeded and step.id not in read:
             shown = show(state, step)
-            if any(read_by(step)):
+            if unit := next((plan.units[step.id] for plan in state.plans if step.id in plan.units), None):
+                amount = amount_at(shown, [main_field(shown.output) or ""])
+                found += [replace(amount, name="that", unit=unit)] if amount else []
+            elif any(read_by(step)):
                 found += chains.ending_in(shown)
             elif state.start.text:
                 found += _asked_for(shown, state.start.text)

@@ -19,6 +19,12 @@ from taskyard_planner.engine.steps.kinds import rules_for, with_calls, with_item
 from taskyard_planner.model import rounds
 
 _MOST_NAMES = 20
+_FORMS = {
+    "csv": (answer.of_export, "no data to export. Ask for the data first, and then export it."),
+    "table": (answer.as_tables, "no data to show. Ask for the data first."),
+    "chart": (answer.as_charts, "no series to draw. Ask for one first, such as a price history."),
+    "comparison": (answer.as_comparisons, "nothing to compare. Ask the same about another subject first."),
+}
 _UNDONE_AT: tuple[Status, ...] = ("failed", "partial", "cancelled")
 
 
@@ -72,7 +78,8 @@ def dry_run(state: State, now: float) -> facts.Finish:
 
 def export(state: State, now: float, earlier: Sequence[State], form: Form = "csv") -> facts.Finish:
     """The end of a task that asks for earlier ones' data: as CSV, as tables or as charts."""
-    shown = {"csv": answer.of_export, "table": answer.as_tables, "chart": answer.as_charts}[form](earlier)
+    show, lack = _FORMS[form]
+    shown = show(earlier)
     if shown.artifacts:
         ended = ((each.task_id, each.finish.status) for each in earlier if each.finish)
         shown.warnings = shown.warnings + [
@@ -81,12 +88,7 @@ def export(state: State, now: float, earlier: Sequence[State], form: Form = "csv
             if status != "completed"
         ]
         return _finish(state, now, "completed", shown)
-    lacks = {
-        "csv": "no data to export. Ask for the data first, and then export it.",
-        "table": "no data to show. Ask for the data first.",
-        "chart": "no series to draw. Ask for one first, such as a price history.",
-    }
-    error = Error("no_data", f"The earlier task has {lacks[form]}")
+    error = Error("no_data", f"The earlier task has {lack}")
     return _finish(state, now, "failed", answer.plain(error.message), error)
 
 

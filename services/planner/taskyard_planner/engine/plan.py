@@ -89,6 +89,8 @@ def make_plan(state: State, planned: Planned) -> facts.Plan:
         force=inherited.force,
         question=planned.routing.question,
         pending=planned.routing.pending,
+        resets_subjects=planned.routing.resets_subjects,
+        units=planned.routing.units,
         warnings=planned.routing.warnings,
         role=planned.role,
         by_model=planned.by_model,

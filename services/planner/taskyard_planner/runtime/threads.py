@@ -7,7 +7,7 @@ from collections.abc import Callable
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Extent
 from taskyard.journal.state import State
-from taskyard_planner.adapters.stores.threads import TaskRef, Thread, as_previous
+from taskyard_planner.adapters.stores.threads import TaskRef, Thread
 from taskyard_planner.answers.sections import sections
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.watching import wait_until
@@ -27,7 +27,7 @@ async def recall(context: PlannerContext, state: State) -> Thread:
         await context.threads.remember(running)
         return await context.threads.recall(state)
     if running and running.plan:
-        thread.follow(as_previous(running))
+        thread.follow(running)
     return thread
 
 
@@ -50,7 +50,7 @@ async def data(context: PlannerContext, state: State, extent: Extent, *, as_file
         else:
             found.append(earlier)
             # "Them" reaches back over tasks that each asked the same of one subject, as far as a comparison.
-            if extent == "last" or (extent == "them" and any(len(each) > 1 for each in sections(earlier))):
+            if extent == "last" or (extent == "them" and _is_a_list_of_its_own(earlier)):
                 break
     return found[::-1]
 
@@ -79,6 +79,10 @@ async def _read(
             async with asyncio.timeout(_PLAN_SECONDS):
                 found = await wait_until(context, journal, is_enough)
     return found if found and found.start.run == task.run else None
+
+
+def _is_a_list_of_its_own(state: State) -> bool:
+    return any(plan.resets_subjects for plan in state.plans) or any(len(each) > 1 for each in sections(state))
 
 
 def _has_asked(state: State) -> bool:

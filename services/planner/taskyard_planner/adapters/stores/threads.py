@@ -1,6 +1,7 @@
 """What a thread remembers: its last plan for a follow-up, its tasks for an export, and its history for a model."""
 
 import contextlib
+import sys
 from functools import partial
 
 import msgspec
@@ -10,11 +11,13 @@ from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
-from taskyard.contract.messages import PreviousTask, encode
+from taskyard.contract.messages import Pending, PreviousTask, encode
 from taskyard.contract.prompt import Exchange
-from taskyard.contract.references import escape
+from taskyard.contract.references import Filler, escape, paths_in
 from taskyard.contract.task import Step
+from taskyard.journal import loops
 from taskyard.journal.state import State
+from taskyard.journal.step_state import EachStep, StepState
 from taskyard.journal.store import Journal
 from taskyard.telemetry.masking import MASK, scrub
 
@@ -40,6 +43,8 @@ class Thread(msgspec.Struct, kw_only=True):
     started_at: float = 0.0
     """That of the task which `last` is from."""
     last: PreviousTask | None = None
+    before_question: PreviousTask | None = None
+    """While `last` has a question: the plan to go back to if that comes to nothing."""
     tasks: list[TaskRef] = []
     """The latest tasks, oldest first. Each is listed from when it is planned."""
     answered: tuple[str, str] | None = None
@@ -69,16 +74,18 @@ class Thread(msgspec.Struct, kw_only=True):
         self.tasks = sorted([*others, task], key=lambda each: each.started_at)[-_TASKS:]
         return task in self.tasks
 
-    def follow(self, previous: PreviousTask | None) -> None:
+    def follow(self, state: State) -> None:
         """Make a task's plan the one that the next text is read against."""
-        last = self.last
-        # A task with no plan, such as an export, keeps the last plan, unless that has a question to close.
-        if previous and not (previous.steps or previous.question or (last and last.question)):
-            return
+        previous = _as_previous(state)
+        settled = self.before_question if self.last and self.last.question else self.last
+        self.before_question = settled if previous and previous.steps and previous.question else None
+        # A task with no steps, such as an export or a no, closes any question, and leaves the thread where it was.
+        if previous and not previous.steps:
+            previous = settled
         # A task with several subjects is a list of its own.
-        if previous and last and len(previous.steps) == len(asked := _capabilities(previous)):
-            steps = [*last.earlier, *(() if last.question else last.steps)]
-            previous.earlier = steps[-_EARLIER_STEPS:] if asked == _capabilities(last) else []
+        elif previous and settled and len(previous.steps) == len(asked := _capabilities(previous)):
+            is_same = asked == _capabilities(settled) and not any(plan.resets_subjects for plan in state.plans)
+            previous.earlier = [*settled.earlier, *settled.steps][-_EARLIER_STEPS:] if is_same else []
         self.last = previous if previous and len(encode(previous)) <= _PREVIOUS_BYTES else None
 
 
@@ -139,13 +146,15 @@ class ThreadStore:
 
         async def add_task(stored: Thread | None) -> Thread | None:
             thread = stored or Thread()
-            is_changed = thread.list_task(state)
             if thread.started_at >= state.started_at:
-                return thread if is_changed else None
-            thread.started_at, thread.replying, previous = state.started_at, None, as_previous(state)
+                # A task that is not listed has been forgotten, and must not come back as the latest.
+                is_listed = any(each.run == state.start.run for each in thread.tasks)
+                return thread if is_listed and thread.list_task(state) else None
+            thread.list_task(state)
+            thread.started_at, thread.replying = state.started_at, None
             has_asked = state.finish is not None and state.finish.status == "needs_input"
-            thread.model_asked = has_asked and state.is_model_planned and previous is None
-            thread.follow(previous)
+            thread.model_asked = has_asked and state.is_model_planned and _as_previous(state) is None
+            thread.follow(state)
             if state.start.text and state.finish:
                 said = (
                     scrub(text, state.known_secrets)[:_EXCHANGE_CHARS]
@@ -161,26 +170,43 @@ class ThreadStore:
             await retry(partial(self._bucket.update, key, add_task), wait_for_room=False)
 
 
-def as_previous(state: State) -> PreviousTask | None:
+def _as_previous(state: State) -> PreviousTask | None:
     """The task's plan, if rules may use it again.
 
     They know no conditions, and a model that has run steps may have copied their outputs into inputs.
     """
     question, pending = (state.plan.question, state.plan.pending) if state.plan else (None, [])
     is_a_reading = bool(pending) and not any(step.outcome for step in state.work)
-    if any(plan.has_flow for plan in state.plans) or (state.is_model_planned and not is_a_reading):
+    has_flow = any(plan.has_flow for plan in state.plans) and not all(map(_is_a_plain_loop, state.work))
+    if has_flow or state.start.tools or (state.is_model_planned and not is_a_reading):
         return None
-    steps = [
-        Step(
-            id=step.id,
-            capability=step.capability,
-            needs=step.shown.needs,
-            input=_unmasked(step.shown.input) | escape(step.changes),
+    steps, pending = [], list(pending)
+    for step in (step for step in state.tool_steps.values() if step.role is None):
+        given = step.shown.input
+        if step.loop:
+            item = loops.with_item({}, step.loop.shown.for_each, step.position, masked=True)
+            given = escape(Filler(item, sys.maxsize, MASK).fill(given))
+        kept = _unmasked(given) | escape(step.changes)
+        steps.append(
+            Step(
+                id=f"{step.loop.id}-{step.position}" if step.loop else step.id,
+                capability=step.capability,
+                needs=step.shown.needs,
+                input=kept,
+            )
         )
-        for step in state.tool_steps.values()
-        if step.role is None
-    ]
+        # A secret is not kept, so a yes must not run the step without it.
+        pending += [Pending(kind="input", step=step.id, input=name) for name in given if question and name not in kept]
     return PreviousTask(text=state.start.text, steps=steps, question=question, pending=pending)
+
+
+def _is_a_plain_loop(step: StepState) -> bool:
+    """Whether a step only calls one tool for each value of a short list that is written out."""
+    shown = step.shown
+    is_short = isinstance(shown.for_each, list) and len(shown.for_each) <= _EARLIER_STEPS
+    is_alone = not (shown.needs or shown.if_ or shown.undo or any(paths_in(shown.for_each)))
+    tools = step.route.tools if isinstance(step, EachStep) and step.route else []
+    return is_short and is_alone and bool(tools) and not any(tool.workflow for tool in tools)
 
 
 def _capabilities(task: PreviousTask) -> set[str | None]:
