@@ -16,6 +16,7 @@ from msgspec import Struct, defstruct
 
 from taskyard.contract import subjects
 from taskyard.contract.errors import CODES, Error
+from taskyard.contract.limits import PausedList
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Failure, ListRequest
 from taskyard.contract.result import BlobRef, Result, SignalReceipt, Status, StepNote, TaskPage
@@ -25,7 +26,7 @@ from taskyard.journal.event import CONTENT_TYPE, Event
 from taskyard.journal.facts import EVENT_TYPES
 from taskyard_auditor.query.chain_check import Verdict
 from taskyard_auditor.query.messages import Page, Query
-from taskyard_planner.api import schedule_verbs, signal_verb, task_verbs, template_verbs
+from taskyard_planner.api import pause_verbs, schedule_verbs, signal_verb, task_verbs, template_verbs
 from taskyard_planner.templates.template import Template
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -69,6 +70,9 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
     "list": ("A page of the tasks that pass every filter.", ListRequest, TaskPage),
     "cancel": ("Stop a task. One that has ended keeps its Result.", task_verbs.AboutTask, Result),
     "approve": ("For operators: allow or refuse a step that waits.", task_verbs.Approve, Result),
+    "pause": ("For operators: have the steps of an agent or a tool wait.", pause_verbs.PauseTools, PausedList),
+    "resume": ("For operators: end a pause.", pause_verbs.Resume, PausedList),
+    "paused": ("The agents and tools that are paused.", None, PausedList),
     "signal": (
         "Store a signal, or the answer to a question, for a step that waits.",
         signal_verb.SendSignal,

@@ -26,6 +26,8 @@ COMMANDS = {
     "signal": "Send a signal to a task, or answer its question.",
     "retry": "Run a finished task again, reusing its successful steps, or all that match filters.",
     "replay": "Rebuild a task's Result, or try new code on open workflow runs. It calls nothing.",
+    "pause": "Have the steps of an agent or a tool wait, or list what is paused.",
+    "resume": "Let the steps of a paused agent or tool go on.",
     "dead-letters": "Show the messages that were given up on.",
     "init": "Write the keys, NATS configuration and credentials of a secure mesh.",
     "caller": "Add, remove or list the callers of a secure mesh.",

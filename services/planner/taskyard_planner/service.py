@@ -20,6 +20,9 @@ from taskyard_planner.adapters.agents.roll_call import RollCalls
 from taskyard_planner.adapters.callers import NatsCallers
 from taskyard_planner.adapters.clients import RouterClient, ScoperClient
 from taskyard_planner.adapters.journals import NatsJournals
+from taskyard_planner.adapters.limits.pauses import PauseStore
+from taskyard_planner.adapters.limits.priorities import PriorityNotices
+from taskyard_planner.adapters.limits.tickets import TicketStore
 from taskyard_planner.adapters.queues import NatsQueues
 from taskyard_planner.adapters.recent_journals import RecentJournals
 from taskyard_planner.adapters.stores.blobs import BlobStore
@@ -35,6 +38,7 @@ from taskyard_planner.api import asks, control
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.intake.tasks import TaskIntake
 from taskyard_planner.runtime.intake.wakes import WakeIntake
+from taskyard_planner.runtime.limiter import Limiter
 from taskyard_planner.schedules import runs
 from taskyard_planner.schedules.timers import Timers
 
@@ -92,21 +96,29 @@ async def connect(node: Node) -> PlannerContext:
         roll_calls=roll_calls,
         backlogs=backlogs,
         notes=notes,
+        tickets=TicketStore(bus, catalog, settings.max_value_bytes),
+        pauses=PauseStore(bus),
+        priorities=PriorityNotices(node),
     )
 
 
 @contextlib.asynccontextmanager
 async def running_tasks(context: PlannerContext) -> AsyncIterator[None]:
-    """Pull tasks and wakes, and run them. On the way out, hand back those that are unfinished."""
+    """Run tasks and wakes, and give queued steps their turns. On the way out, hand back what is unfinished."""
     node, settings = context.node, context.settings
     tasks = TaskIntake(context)
     queues = [
         await _pull(node, streams.TASKS, partial(runs.admit, context, tasks), settings.max_held_tasks),
         await _pull(node, streams.WAKE, WakeIntake(context, tasks).handle, _WAKE_SLOTS),
     ]
+    limiter = Limiter(context)
+    limiting = node.spawn(limiter.run())
+    metrics.watch_limits(node, limiter.waiting, context.pauses)
     try:
         yield
     finally:
+        limiting.cancel()
+        await limiter.resign()
         await asyncio.gather(*(queue.stop_pulling() for queue in queues))
         await asyncio.gather(*(queue.drain(min(_FINISH_SECONDS, settings.drain_seconds)) for queue in queues))
 

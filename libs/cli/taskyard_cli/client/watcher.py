@@ -158,7 +158,7 @@ class Watcher:
                 continue  # It is still paused.
             answered = True
             if waiting_for == before and waiting_for not in (None, "pause", said):  # An ordinary step is worth no line.
-                self.say(f"Waiting for {waiting_for}... Ctrl-C cancels.")
+                self.say(f"Waiting for {'its turn' if waiting_for == 'queue' else waiting_for}... Ctrl-C cancels.")
                 said = waiting_for
             before = waiting_for
 

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from taskyard import Event
 from taskyard.client.following import notes_in
+from taskyard.contract.limits import describe_queue
 from taskyard.contract.prompt import MODEL_AGENT
 from taskyard.contract.result import ProgressNote, StepNote
 from taskyard.journal.progress import is_given_up
@@ -169,6 +170,10 @@ def _flow_detail(kind: str, data: dict[str, Any], error: str) -> str:
             what = f"waits for the signal {data['signal']}" if data.get("signal") else "sleeps"
             asks = f", and asks: {data['question']}" if data.get("question") else ""
             return f"{what} until {clock_time(data['expires_at'])}{asks}"
+        case "queued":
+            return describe_queue(data["reason"], data["tool"])
+        case "dequeued":
+            return f"has its turn at {data['tool']}, after {data['seconds']:.1f} s"
         case "wait_ended":
             return (
                 f"took the signal with the id {data['signal_id']}{_signal_data(data)}"

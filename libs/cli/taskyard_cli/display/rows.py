@@ -162,7 +162,7 @@ class PlanRows:
     @property
     def is_paused(self) -> bool:
         """Whether the task sleeps or waits for a signal, and has nothing else to do meanwhile."""
-        return self._progress.is_idle and any(wait.pauses for wait in self.waits.values())
+        return self._progress.is_idle and bool(self.pauses) and not any(pause.queue for pause in self.pauses)
 
     def listed(self, most_calls: int, rows: Iterable[Row] | None = None) -> list[Row]:
         """Each row, and after a workflow, up to `most_calls` of its calls."""

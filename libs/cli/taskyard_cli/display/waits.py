@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from taskyard import Result
+from taskyard.contract.limits import describe_queue
 from taskyard.contract.result import Approval, Pause, Question
 from taskyard_cli.display.output import json_text, say
 from taskyard_cli.display.text import counted, one_line
@@ -40,7 +41,9 @@ def is_paused(result: Result) -> bool:
 
 
 def is_brief(pause: Pause) -> bool:
-    """Whether it is a sleep that ends too soon to be worth a word."""
+    """Whether it is a sleep that ends too soon to be worth a word, or an ordinary wait for a turn."""
+    if pause.queue:
+        return pause.queue != "paused"
     return not (pause.signal or pause.code) and pause.expires_at < time.time() + _BRIEF_SECONDS
 
 
@@ -88,6 +91,9 @@ def describe_pause(pause: Pause, task_id: str, address: Address) -> str:
             "  It goes on once a replica with matching code is up.\n"
             f"  Give up: {address.command('cancel', [task_id])}"
         )
+    if pause.queue:
+        advice = " `taskyard pause` says by whom." * (pause.queue == "paused")
+        return f"{step} {describe_queue(pause.queue, pause.queued_for)}.{advice}"
     if pause.signal is None:
         return f"{step} sleeps until {until}."
     if pause.tool:
@@ -117,9 +123,11 @@ def summarize_pauses(pauses: Sequence[Pause]) -> str:
     first = min(pauses, key=lambda pause: (not pause.code, not pause.question, not pause.signal, pause.expires_at))
     if first.code:
         return "waiting for other code"
+    more = f", and {len(pauses) - 1:,} more" if len(pauses) > 1 else ""
+    if first.queue:
+        return describe_queue(first.queue, first.queued_for).replace("waits", "waiting", 1) + more
     what = "sleeping" if first.signal is None else f"waiting for the signal {first.signal}"
     what = f"waiting for its caller to run {first.tool}" if first.tool else what
-    more = f", and {len(pauses) - 1:,} more" if len(pauses) > 1 else ""
     return f"{'waiting for an answer' if first.question else what} until {clock_time(first.expires_at)}{more}"
 
 

@@ -90,6 +90,8 @@ class Agent:
         cost_tokens: int = 0,
         timeout: float = 900.0,
         retries: int = 2,
+        rate: str | None = None,
+        exclusive: str | None = None,
         secret: Sequence[str] = (),
         criteria: Sequence[str | Mapping[str, Any]] = (),
         view: Mapping[str, Any] | None = None,
@@ -120,6 +122,8 @@ class Agent:
             cost_tokens: The same, for a model's tokens.
             timeout: Seconds for one attempt.
             retries: Further attempts after a transient failure.
+            rate: How often it may be called, such as "5/s" or "300/min", across all replicas and callers.
+            exclusive: The name of an input. For each of its values, calls run one at a time, in order of arrival.
             secret: Input and output fields to keep out of events, logs and spans.
             criteria: What an output must hold for its step to succeed, unless the step gives its own.
             view: How the output reads in an answer.

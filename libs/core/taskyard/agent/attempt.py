@@ -12,6 +12,7 @@ import msgspec
 import pydantic_core
 
 from taskyard.agent.context import Context
+from taskyard.agent.limits.gate import Gate, KeyLease, TooSoonError
 from taskyard.agent.notes import Notes
 from taskyard.agent.outputs import Output
 from taskyard.agent.planner_line import PlannerLine
@@ -23,6 +24,7 @@ from taskyard.bus import blobs, dead_letters
 from taskyard.bus.claims import Claim
 from taskyard.bus.queue import Queue
 from taskyard.contract.errors import Error, ErrorCode, TaskyardError, ToolError
+from taskyard.contract.limits import QueueReason, exclusive_key
 from taskyard.contract.manifest import schema_digest
 from taskyard.contract.messages import Attempt, AttemptReply, Words, encode, step_key
 from taskyard.contract.result import Result
@@ -46,6 +48,7 @@ class Shared:
     tools: Mapping[str, Tool]
     keys: tokens.PublicKeys
     queue: Queue
+    gate: Gate
     quarantine: asyncio.Lock
     """Held by the one step that is running under suspicion of crashing its workers."""
     state: Any = None
@@ -138,7 +141,27 @@ class AttemptHandler:
         return await self._run_once(refused)
 
     async def run(self, deliveries: int, span: tracing.Span) -> bytes:
-        """Run the tool, and give the encoded reply."""
+        """Run the tool within its limits, and give the encoded reply."""
+        manifest = self._tool.manifest
+        try:
+            async with contextlib.AsyncExitStack() as held:
+                if manifest.exclusive:
+                    key = exclusive_key(manifest.name, self._tool.exclusive_value(self._input))
+                    lease = KeyLease(self._node, key, f"{self._key}-{self.attempt.attempt}")
+                    await lease.take(self.lending_slot)
+                    await held.enter_async_context(lease.holding(manifest.timeout, self._interrupt))
+                await self._shared.gate.pace(manifest)
+                return await self._run(deliveries, span)
+        except TooSoonError as error:
+            return await self.hand_back(error.reason, error.seconds, ran=manifest.idempotent and deliveries > 1)
+
+    async def hand_back(self, reason: QueueReason, seconds: float, *, ran: bool = False) -> bytes:
+        """The reply that has the step queue again. `ran` says that an earlier delivery may have run the tool."""
+        message = f"{self.attempt.tool} is paused." if reason == "paused" else f"{self.attempt.tool} is at its limit."
+        details = {"ran": ran, "transient": True, "retry_after": seconds, "returned": reason}
+        return await self.refuse(self._failure("rate_limited", message, **details))
+
+    async def _run(self, deliveries: int, span: tracing.Span) -> bytes:
         if self._tool.manifest.workflow:  # It needs no claim: the planner lets one execution speak for an attempt.
             self._workflow = WorkflowRunner(self, self._line, self._tool.version, self._input)
             if self._is_draining:

@@ -83,6 +83,12 @@ class Tool:
                 problems = [self._problem(found, holds_secret) for found in error.errors()]
         raise ToolError("invalid_input", f"{self.manifest.name} cannot take this input. {' '.join(problems[:10])}")
 
+    def exclusive_value(self, input: dict[str, Any]) -> Any:
+        """What the function gets for its exclusive input, as JSON. `input` must have been checked."""
+        name = self.manifest.exclusive or ""
+        given = self._arguments(input, self._read(self._defaults | input)) if self._model else input
+        return pydantic_core.to_jsonable_python(given.get(name), fallback=lambda _: input.get(name))
+
     def _read(self, input: Any) -> pydantic.BaseModel:
         assert self._model is not None
         model = self._model.model_validate(input)

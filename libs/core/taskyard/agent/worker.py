@@ -12,6 +12,8 @@ from cachetools import FIFOCache
 from nats.aio.msg import Msg
 
 from taskyard.agent.attempt import AttemptHandler, Shared
+from taskyard.agent.limits.gate import Gate
+from taskyard.agent.limits.recalls import Recalls
 from taskyard.agent.membership import Membership
 from taskyard.agent.tool import Tool
 from taskyard.bus import dead_letters, streams
@@ -19,6 +21,7 @@ from taskyard.bus.queue import Delivery, Queue
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
+from taskyard.contract.limits import PAUSE_CACHE_SECONDS
 from taskyard.contract.messages import Attempt, AttemptReply, CancelRun, Pass, encode
 from taskyard.runtime.service import Node
 from taskyard.security import tokens
@@ -43,9 +46,9 @@ class Worker:
         self._queue = Queue(
             node.bus, streams.STEPS, node.name, self._take, slots=concurrency, lease=node.settings.lease_seconds
         )
-        self._shared = Shared(
-            node, tools, tokens.PublicKeys(node.bus, node.settings.stream_replicas), self._queue, asyncio.Lock()
-        )
+        keys = tokens.PublicKeys(node.bus, node.settings.stream_replicas)
+        self._shared = Shared(node, tools, keys, self._queue, Gate(node), asyncio.Lock())
+        self._recalls = Recalls(node.bus, node.name)
         self._is_serving = False
         self._is_killed = False
         self._membership = Membership(node, version)
@@ -146,8 +149,6 @@ class Worker:
         if is_other or self.node.instance in attempt.avoid:
             other = Error("unavailable", f"This replica of {name} is of another version than the step needs.")
             return await self._reply(delivery, reply_to, self._pass_on(attempt, delivery, other))
-        if self._queue_wait and delivery.count == 1:
-            self._queue_wait.observe(max(0.0, time.time() - delivery.stored_at))
         task = asyncio.current_task()
         assert task is not None
         handlers = self._handlers.setdefault(attempt.run, {})
@@ -163,9 +164,9 @@ class Worker:
                 del self._handlers[attempt.run]
         return await self._reply(delivery, reply_to, reply)
 
-    def _pass_on(self, attempt: Attempt, delivery: Delivery, error: Error) -> bytes:
+    def _pass_on(self, attempt: Attempt, delivery: Delivery, error: Error, *, yields: bool = False) -> bytes:
         """The reply that has the planner queue an attempt afresh. After a nak, it would look as if it had crashed."""
-        passed, node = Pass(deliveries=attempt.deliveries + delivery.count - 1), self.node
+        passed, node = Pass(deliveries=attempt.deliveries + delivery.count - 1, yields=yields), self.node
         reply = AttemptReply(
             error=error,
             ran=False,
@@ -186,6 +187,15 @@ class Worker:
     async def _handle(self, handler: AttemptHandler, delivery: Delivery) -> bytes:
         """Admit and run an attempt inside its span, and give the encoded reply."""
         attempt = handler.attempt
+        # One that was delivered before may have begun, so it goes on.
+        if attempt.deliveries + delivery.count == 1:
+            if await self._recalls.is_paused(attempt.tool):
+                return await handler.hand_back("paused", PAUSE_CACHE_SECONDS)
+            if await self._recalls.must_yield(attempt, delivery.stored_at):
+                urgent = Error("unavailable", "A more urgent step of its caller goes first.")
+                return self._pass_on(attempt, delivery, urgent, yields=True)
+        if self._queue_wait and delivery.count == 1:
+            self._queue_wait.observe(max(0.0, time.time() - delivery.stored_at))
         parent = tracing.parse_trace(delivery.header(subjects.TRACEPARENT), delivery.header(subjects.TRACESTATE))
         tracing.baggage.set(delivery.header(subjects.BAGGAGE) or "")
         exporter = tracing.exporter.get()
@@ -223,7 +233,10 @@ class Worker:
             finally:
                 self._running.pop(key).set_result(None)
             self._replies[key] = reply
-            span.error = _decode_reply(reply).error
+            if (decoded := _decode_reply(reply)).returned:
+                span.attributes["taskyard.outcome"] = "returned"
+                return reply
+            span.error = decoded.error
             if not known:
                 self.node.count(failed=span.error is not None)
             return reply

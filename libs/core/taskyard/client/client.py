@@ -23,6 +23,7 @@ from taskyard.client.sending import headers_of, identified
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.events import Event
+from taskyard.contract.limits import Paused, PausedList
 from taskyard.contract.result import BlobRef, Result, Selection, SignalReceipt, TaskOutcome, TaskPage, rejected
 from taskyard.contract.schedules import Overlap, Schedule, Schedules
 
@@ -268,6 +269,18 @@ class Client:
     async def status(self) -> MeshInfo:
         """Each service's replicas and backlog."""
         return cast(MeshInfo, await self._connection.request("status"))
+
+    async def pause(self, name: str, *, reason: str = "") -> builtins.list[Paused]:
+        """For operators: have the steps of an agent, a tool or a capability wait. It gives all that is paused."""
+        return (await self._connection.request_as(PausedList, "pause", name=name, reason=reason)).paused
+
+    async def resume(self, name: str) -> builtins.list[Paused]:
+        """For operators: end a pause. It gives all that is still paused."""
+        return (await self._connection.request_as(PausedList, "resume", name=name)).paused
+
+    async def paused(self) -> builtins.list[Paused]:
+        """The agents and tools that are paused."""
+        return (await self._connection.request_as(PausedList, "paused")).paused
 
     async def is_operator(self) -> bool:
         return bool((await self._connection.request("role"))["operator"])

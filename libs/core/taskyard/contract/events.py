@@ -136,6 +136,20 @@ class ReviseData(StepData):
     changes: NotRequired[dict[str, Any] | None]
 
 
+class QueuedData(StepData):
+    tool: str
+    agent: str
+    reason: str
+    returned: NotRequired[int]
+
+
+class DequeuedData(StepData):
+    tool: str
+    agent: str
+    reason: str
+    seconds: float
+
+
 class ApprovalRequiredData(StepData):
     approvals: list[dict[str, Any]] | None
     subtask: NotRequired[str]
@@ -258,6 +272,8 @@ Event = (
     | CloudEvent[Literal["taskyard.not_taken"], NotTakenData]
     | CloudEvent[Literal["taskyard.loop"], LoopData]
     | CloudEvent[Literal["taskyard.loop_ended"], LoopEndedData]
+    | CloudEvent[Literal["taskyard.queued"], QueuedData]
+    | CloudEvent[Literal["taskyard.dequeued"], DequeuedData]
     | CloudEvent[Literal["taskyard.wait"], WaitData]
     | CloudEvent[Literal["taskyard.wait_ended"], WaitEndedData]
     | CloudEvent[Literal["taskyard.signal"], SignalData]

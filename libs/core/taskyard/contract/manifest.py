@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from taskyard.contract.errors import TaskyardError, did_you_mean
+from taskyard.contract.limits import interval_of
 from taskyard.contract.metering import Meter
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Criteria, expand_criteria
@@ -83,6 +84,10 @@ class ToolRef(Struct, kw_only=True, omit_defaults=True):
     """Inputs whose schema has the format `expression`. A reference in one of them is one number."""
     workflow: bool = False
     """Its calls are steps of the task that runs it, and it is replayed after a crash or a long wait."""
+    rate: str | None = None
+    """How often it may be called, by all callers on all replicas, such as `5/s`."""
+    exclusive: str | None = None
+    """An input. For each of its values, one call runs at a time."""
 
     @property
     def is_run_by_caller(self) -> bool:
@@ -134,6 +139,13 @@ class Manifest(ToolRef, kw_only=True, omit_defaults=False):
         fields = self.input_schema.get("properties")
         named = fields.items() if isinstance(fields, dict) else ()
         self.expressions = [name for name, field in named if _is_expression(field, self.input_schema)]
+        if self.rate is not None:
+            interval_of(self.rate)
+        if self.exclusive is not None and self.exclusive not in (names := [name for name, _ in named]):
+            hint = did_you_mean(self.exclusive, names)
+            raise ValueError(f"exclusive: {self.name} has no input {self.exclusive[:140]!r}.{hint}")
+        if self.workflow and (self.rate or self.exclusive):
+            raise ValueError("a workflow has no rate or exclusive input. Give them to the tools that it calls")
 
     def ref(self) -> ToolRef:
         return ToolRef(**{name: getattr(self, name) for name in ToolRef.__struct_fields__})

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from taskyard.contract.errors import Error
+from taskyard.contract.limits import QueueReason
 from taskyard.contract.manifest import Risk, ToolRef, VersionId, VersionLabel
 from taskyard.contract.result import BlobRef, Spent
 from taskyard.contract.task import Budget, Id, Labels, Step
@@ -269,6 +270,9 @@ class Attempt(Message):
     """Set, with an `attempt` of 0, so that a replica which does not read `versions` refuses the token."""
     avoid: list[str] = []
     """For a workflow: the replicas whose code does not match its history, by their `instance`."""
+    priority: int = 0
+    sent_at: float | None = None
+    """By the planner's clock, to compare with `Priorities`."""
 
 
 def step_key(caller: str, task_id: str, run: str, step: str, changes: dict[str, Any] | None = None) -> str:
@@ -281,6 +285,8 @@ class Pass(Message):
 
     deliveries: Annotated[int, Meta(ge=0, le=10**6)] = 0
     """For `Attempt.deliveries`."""
+    yields: bool = False
+    """It makes way for a more urgent attempt of the same caller."""
 
 
 SuspendReason = Literal["wait", "handover", "crash", "code", "continue"]
@@ -324,6 +330,8 @@ class AttemptReply(Message, tag="outcome"):
     version: VersionId = ""
     """In a refusal: the id of the replica's version."""
     passed: Pass | None = None
+    returned: QueueReason | None = None
+    """In a refusal: the step must queue again, for `retry_after` at least."""
 
 
 class Joined(Message):

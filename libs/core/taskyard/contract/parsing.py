@@ -142,6 +142,8 @@ def _normalized(document: Any, kind: type[Task | Step | Budget | SignalWait | Ca
             value = _YES_NO.get(value.strip().lower(), value)
         elif name in ("planner", "on_failure", "capability") and isinstance(value, str):
             value = value.strip() if name == "capability" else value.strip().lower()
+        elif name == "priority" and isinstance(value, str) and re.fullmatch(r"\s*[+-]?[0-9]{1,3}\s*", value):
+            value = int(value)
         elif name == "criteria":
             value = expand_criteria(value)
         elif name == "budget":

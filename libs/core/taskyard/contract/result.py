@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from taskyard.contract.errors import CODES, Error, TaskyardError, did_you_mean
+from taskyard.contract.limits import QueueReason
 from taskyard.contract.task import Budget, Call, Criterion, SignalWait
 
 T = TypeVar("T")
@@ -59,7 +60,7 @@ class StepResult(Struct):
 
 
 class Pause(Struct, kw_only=True, omit_defaults=True):
-    """A step that sleeps, or waits for a signal. `task_id` is a sub-task's, if the step belongs to one."""
+    """A step that sleeps, or waits for a signal or its turn. `task_id` is a sub-task's, if it belongs to one."""
 
     task_id: str
     step: str
@@ -73,6 +74,10 @@ class Pause(Struct, kw_only=True, omit_defaults=True):
     """Set if the signal is the result of this tool, which the caller runs."""
     code: str | None = None
     """Set if a workflow waits for a replica whose code matches its history. It says what differs."""
+    queue: QueueReason | None = None
+    """Set if the step waits for its turn. It never times out: at `expires_at` it only checks its place."""
+    queued_for: str | None = None
+    """With `queue`: the tool."""
 
 
 class ProgressNote(Struct, frozen=True):

@@ -29,6 +29,7 @@ NUDGE = "taskyard.nudge"
 SCHEDULE_CHANGED = "taskyard.schedule-changed"
 ROLL_CALL = "taskyard.rollcall"
 CATALOG_CHANGED = "taskyard.catalog"
+LIMITS_CHANGED = "taskyard.limits"
 
 MESH_SERVICES = ("planner", "router", "scoper", "auditor")
 LOCAL_CALLER = "local"

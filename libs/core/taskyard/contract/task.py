@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from taskyard.contract.limits import Priority
+
 OnFailure = Literal["continue"]
 
 MAX_ID_CHARS = 128
@@ -140,6 +142,8 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     """Sub-tasks inherit them."""
     template: Id | None = None
     """The name of the template that gave it. It is the task's title in a list, and changes nothing else."""
+    priority: Priority | None = None
+    """Among one caller's tasks, the highest goes first. It defaults to its parent's, or else 0."""
     tools: Annotated[list[CallerTool], Meta(max_length=128)] = []
     """Tools that the caller runs, for this task's own steps."""
     params: dict[str, Any] = {}

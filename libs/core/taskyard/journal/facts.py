@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from taskyard.contract.errors import Error, ReceivedCode
+from taskyard.contract.limits import QueueReason
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import Candidate, Pending, Route, SuspendReason
 from taskyard.contract.prompt import Role
@@ -77,6 +78,7 @@ class Start(Fact, kw_only=True):
     demo: bool = False
     labels: dict[str, str] = {}
     template: str | None = None
+    priority: int = 0
     tools: list[CallerTool] = []
 
     @property
@@ -401,6 +403,31 @@ class Revise(StepFact, kw_only=True):
     not_before: float = 0.0
 
 
+class Queued(StepFact, kw_only=True):
+    """A step that may run waits for its turn at its tool."""
+
+    tool: str
+    agent: str
+    reason: QueueReason
+    expires_at: float
+    """When it queues again, in the same place, in case its ticket has been lost."""
+    not_before: float = 0.0
+    returned: int = 0
+    """The attempt that this ends, if a replica handed one back."""
+    ran: bool = False
+    """An earlier delivery of that attempt may have run."""
+
+
+class Dequeued(StepFact, kw_only=True):
+    """A step's turn has come. It is authorized again, since the policy may have changed meanwhile."""
+
+    tool: str
+    agent: str
+    reason: QueueReason
+    seconds: float
+    """How long it waited."""
+
+
 class ApprovalRequired(StepFact, kw_only=True):
     """A step waits for an operator, or its sub-task does."""
 
@@ -594,6 +621,8 @@ EVENT_TYPES: dict[type[Fact], str] = {
     Observe: "taskyard.observe",
     Review: "taskyard.review",
     Revise: "taskyard.revise",
+    Queued: "taskyard.queued",
+    Dequeued: "taskyard.dequeued",
     ApprovalRequired: "taskyard.approval_required",
     ApprovalDecided: "taskyard.approval_decided",
     NotTaken: "taskyard.not_taken",

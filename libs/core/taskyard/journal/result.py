@@ -108,7 +108,7 @@ def _exact(state: State, approval: Approval) -> Approval:
 
 
 def _waiting_for(state: State) -> str | None:
-    """The service whose answer the task needs next, or else the signal or the timer that it waits for."""
+    """The service whose answer the task needs next, or else the queue, signal or timer that it waits for."""
     if state.plan is None:
         return "router"
     if any(pause.code for pause in state.pauses):
@@ -130,5 +130,7 @@ def _waiting_for(state: State) -> str | None:
                 assert_never(step)
     if state.phases[Phase.READY] or any(wait.reason is Reason.RETRY for wait in state.waits.values()):
         return "scoper"
+    if any(pause.queue for pause in state.pauses):
+        return "queue"
     signals = (f"signal:{pause.signal}" for pause in state.pauses if pause.signal)
     return next(signals, "timer" if state.pauses else None)

@@ -74,6 +74,8 @@ class State:
     phases: Counter[Phase] = field(default_factory=Counter)
     waits: dict[tuple[str, str | None], Wait] = field(default_factory=dict)
     """By step id, and then None for the step's own wait, or the id of a sub-task that its tool started."""
+    moved_in_queue: dict[str, int] = field(default_factory=dict)
+    """The steps with a place in a queue that have moved since the task last parked, and `folded` then. Oldest first."""
     has_waited: bool = False
     """Whether it has ever had a wait that stops the clock."""
     has_parked_for_person: bool = False
@@ -247,6 +249,7 @@ class State:
                 self.has_parked_for_person |= self.is_waiting
                 self.message_id = self.holder = None
                 self.last_park, self.parked_at = fact, at
+                self.moved_in_queue.clear()
             case facts.Stop():
                 ready = self._stop(at, fact)
             case facts.Finish():
@@ -271,6 +274,10 @@ class State:
                     self.undoable.append(step)
             case facts.LargeInput():
                 self.large_inputs_size += fact.size
+            case facts.Queued() if isinstance(step, ToolStep):
+                # Tasks start side by side, so only the time of its task's arrival gives a first step its true place.
+                is_first = not (self.phases[Phase.DONE] or self.last_park or step.decisions)
+                step.queue(self.task_id, at, self.start.queued_at if is_first else at, fact)
             case facts.WaitBegan() if isinstance(step, PauseStep):
                 step.begin(self.task_id, fact)
             case facts.WaitEnded() if isinstance(step, PauseStep) and step.pause:
@@ -545,6 +552,9 @@ class State:
             elif isinstance(step, EachStep) and step.items is not None:
                 self.outputs[step.id] = step.output(self.outputs)
                 self.shown_outputs[step.id] = step.output(self.shown_outputs)
+        if isinstance(step, ToolStep) and step.place:
+            self.moved_in_queue.pop(step.id, None)
+            self.moved_in_queue[step.id] = self.folded
         if isinstance(step, WorkflowStep):
             (self.attending.add if step.is_attending else self.attending.discard)(step.id)
         if step.wait:

@@ -15,6 +15,7 @@ from taskyard.contract.result import Approval, Outcome, Pause, PlanStep, Progres
 from taskyard.contract.steps.timing import RESULT_SIGNAL
 from taskyard.contract.workflows import Version
 from taskyard.journal import facts
+from taskyard.journal.queueing import Place
 from taskyard.journal.waits import Reason, Wait, with_subtask
 
 _MOST_AVOIDED = 200
@@ -214,6 +215,10 @@ class ToolStep(_Step):
     """Whether an attempt that was followed by another try may have run the tool's function."""
     call: facts.Dispatch | None = None
     """What the caller was asked to run, if the tool is its own. It is asked once."""
+    place: Place | None = None
+    """Set once it has queued for its turn."""
+    returned: int = 0
+    """How many of its attempts a replica handed back unrun."""
 
     def __post_init__(self) -> None:
         self.tool = next(iter(self.route.tools), None)
@@ -253,6 +258,10 @@ class ToolStep(_Step):
         return self.phase is Phase.RUNNING
 
     @property
+    def is_queued(self) -> bool:
+        return self.wait is not None and self.wait.reason is Reason.QUEUE
+
+    @property
     def awaits_caller(self) -> bool:
         return self.call is not None and self.phase is Phase.WAITING
 
@@ -274,7 +283,8 @@ class ToolStep(_Step):
     def may_have_written(self) -> bool:
         """Whether its own tool may have changed something, whatever the sub-tasks that the tool started did."""
         # An idempotent tool may have had its effect in any attempt, and any other in its last alone.
-        return not self.is_read_only and (self.succeeded or self.entered or self.entered_before or self.attempt > 1)
+        is_repeated = self.attempt - self.returned > 1
+        return not self.is_read_only and (self.succeeded or self.entered or self.entered_before or is_repeated)
 
     def apply(self, at: float, fact: facts.StepFact) -> None:
         match fact:
@@ -286,7 +296,13 @@ class ToolStep(_Step):
                 self.attempts.append((at, self.tool))
                 self.tries += 1
                 self.ran_on = fact.tool
+                if self.place:
+                    self.place.has_turn = False
                 self.move(Phase.RUNNING)
+            case facts.Dequeued() if self.place:
+                self.place.is_waiting, self.place.has_turn = False, True
+                self.place.holds_key = fact.reason == "exclusive" or bool(self.tool and self.tool.exclusive)
+                self.move(Phase.READY)
             case facts.Deny():
                 self._give_up_tool(fact.error)
                 self.observed = None
@@ -296,6 +312,7 @@ class ToolStep(_Step):
             case facts.ApprovalRequired(approvals=[approval]):
                 self.approval, self.approved_schema, self.exact_input = approval, fact.schema, fact.secrets
                 self.approval_requests.append((at, approval.tool))
+                self._give_up_turn()
                 self.decision = None
                 self.wait_for(Wait(Reason.APPROVAL, approval.expires_at, stops_clock=True, approvals=[approval]))
             case facts.ApprovalDecided():
@@ -304,6 +321,23 @@ class ToolStep(_Step):
                 self.move(Phase.READY if fact.approved else Phase.FAILING)
             case _:
                 _Step.apply(self, at, fact)
+
+    def queue(self, task_id: str, at: float, arrived_at: float, fact: facts.Queued) -> None:
+        if fact.returned:
+            self.observed = None
+            self.entered_before |= fact.ran
+            self.returned += not fact.ran
+            self.tries -= not fact.ran
+        if place := self.place:
+            place.began_at = place.began_at if self.is_queued else at
+            place.queued, place.number, place.is_waiting, place.has_turn = fact, place.number + 1, True, False
+        else:
+            place = self.place = Place(queued=fact, arrived_at=arrived_at, began_at=at)
+        self.wait_for(place.wait(task_id))
+
+    def _give_up_turn(self) -> None:
+        if self.place:
+            self.place.give_up_turn()
 
     def await_caller(self, task_id: str, call: facts.Dispatch, until: float) -> None:
         self.call = call
@@ -340,6 +374,7 @@ class ToolStep(_Step):
             self._give_up_tool(Error(fact.code, fact.reason))
         elif fact.action == "amend":
             self.amendments.append(fact)
+            self._give_up_turn()
             self.tries, self.decision = 0, None  # An approval was for the input before.
         elif fact.action == "redeclare" and self.observed and self.observed.declared:
             tools = list(self.route.tools)  # Other steps share the route.
@@ -353,6 +388,7 @@ class ToolStep(_Step):
 
     def _give_up_tool(self, error: Error) -> None:
         self.setbacks.append((self.route.tools[self.tool_at].name, error))
+        self._give_up_turn()
         self.tool_at += 1
         self.tool = next(iter(self.route.tools[self.tool_at :]), None)
         self.tries, self.waited, self.decision = 0, 0.0, None

@@ -15,6 +15,8 @@ class Reason(enum.StrEnum):
     """A sub-task is waiting for a person, a timer or a signal."""
     CODE = "code"
     """No replica has been found whose code matches a workflow's history."""
+    QUEUE = "queue"
+    """Its tool has a rate or an exclusive input, or is paused."""
     RETRY = "retry"
     """The pause before another attempt."""
 

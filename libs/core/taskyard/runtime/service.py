@@ -87,9 +87,9 @@ class Node:
         log.error("A request failed.", exc_info=error)
         return Error("tool_failed", f"The {self.name} failed with {type(error).__name__}. Its log has the details.")
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run something in the background until it ends or the service stops."""
-        self._track(self._background, work)
+        return self._track(self._background, work)
 
     def kill(self) -> None:
         """Stop all work at once, with nothing drained. It is for a test's crash, after the connection is cut."""
@@ -112,7 +112,7 @@ class Node:
                 task.cancel()
             await asyncio.wait(left, timeout=2)
 
-    def _track(self, group: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:
+    def _track(self, group: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def done(task: asyncio.Task[None]) -> None:
             group.discard(task)
             if not task.cancelled() and (error := task.exception()):
@@ -121,3 +121,4 @@ class Node:
         task = asyncio.create_task(work)
         group.add(task)
         task.add_done_callback(done)
+        return task

@@ -23,6 +23,7 @@ _WAIT_OUTCOMES = {
     "signal": ("received", "timed_out", "stopped"),
     "question": ("received", "timed_out", "stopped"),
     "tool": ("received", "timed_out", "stopped"),
+    "queue": ("served", "stopped"),
     "approval": ("approved", "refused", "timed_out", "stopped"),
 }
 _GAUGES = {
@@ -31,6 +32,11 @@ _GAUGES = {
     "warning": ("component", "1 while this replica has a warning, which `taskyard doctor` shows."),
     "task_backlog": ("", "Unfinished tasks that are not parked. Mesh-wide: take the max."),
     "step_backlog": ("agent", "Steps that are held back, queued or running. Mesh-wide: take the max."),
+    "queued_steps": ("agent", "Steps that wait for a rate, a key or a resume. Mesh-wide: take the max."),
+    "paused": (
+        "agent",
+        "How many of the agent's tools are paused. The whole agent counts as one. Mesh-wide: take the max.",
+    ),
     "audit_backlog": ("", "Appends to the journal that are not yet sealed. Mesh-wide: take the max."),
     "audit_lag_seconds": ("", "The age of the oldest append that is not yet sealed. Mesh-wide: take the max."),
     "approvals_waiting": ("", "Steps that wait for an operator. Mesh-wide: take the max."),
@@ -50,6 +56,7 @@ class Metrics:
         self.step_seconds = _histogram("step_seconds", "From an attempt's dispatch to its reply.", "agent")
         self.queue_wait = _histogram("queue_wait_seconds", "How long a task or a step lay in its queue.", "component")
         self.retries = Counter("taskyard_retries", "Attempts after a step's first.", ["agent"])
+        self.yields = Counter("taskyard_yields", "Times that a queued step made way for a more urgent one.", ["agent"])
         self.denials = Counter("taskyard_denials", "Times that a step was refused a tool.", ["reason"])
         self.usd = Counter("taskyard_spent_usd", "What steps cost, in US dollars.", ["agent"])
         self.tokens = Counter("taskyard_spent_tokens", "What steps cost, in a model's tokens.", ["agent"])

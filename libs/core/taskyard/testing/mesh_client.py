@@ -10,7 +10,8 @@ from datetime import timedelta
 from taskyard.client.client import Client
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.events import Event
-from taskyard.contract.result import Result
+from taskyard.contract.limits import interval_of
+from taskyard.contract.result import Pause, Result
 from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard.testing.timekeeper import Timekeeper, only_waits
@@ -76,6 +77,8 @@ class MeshClient(Client):
     def _why_stuck(self, state: State) -> str | None:
         if differs := next((each.code for each in state.pauses if each.code), None):
             return f"waits for code that matches its history. {differs} Call `mesh.crash(agent, restart_as=...)`."
+        if queued := [each for each in state.pauses if each.queue]:
+            return _why_stuck_in_queue(state, queued)
         waits = [
             (each.expires_at, f"waits for an approval of step {each.step!r}", "`client.approve`, or ")
             for each in state.approvals
@@ -95,3 +98,13 @@ class MeshClient(Client):
         seconds = math.ceil(left)
         advance = f"`await mesh.advance(seconds={seconds})`"
         return f"{what}, for another {timedelta(seconds=seconds)}. Call {remedy}{advance}."
+
+
+def _why_stuck_in_queue(state: State, queued: list[Pause]) -> str | None:
+    """None if a turn may come soon by itself, as when another call holds the key."""
+    if all(each.queue == "paused" for each in queued):
+        return f"waits for {queued[0].queued_for}, which is paused. Call `client.resume`."
+    for step in state.tool_steps.values():
+        if step.is_queued and step.tool and step.tool.rate and interval_of(step.tool.rate) > _SOON_SECONDS:
+            return f"waits for its turn at {step.tool.name}, whose rate is {step.tool.rate}. Call `mesh.advance`."
+    return None

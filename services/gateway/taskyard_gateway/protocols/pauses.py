@@ -4,6 +4,7 @@ import itertools
 import time
 
 from taskyard import Event
+from taskyard.contract.limits import describe_queue
 from taskyard.contract.result import Pause, ProgressNote, Result, StepNote
 from taskyard.contract.steps.timing import rfc3339
 
@@ -55,6 +56,8 @@ def describe_note(step: str, note: ProgressNote | StepNote) -> str:
 def _describe(pause: Pause) -> str:
     if pause.code:
         return f"The step {pause.step!r} waits for a replica whose code matches its history. {pause.code}"
+    if pause.queue:
+        return f"The step {pause.step!r} {describe_queue(pause.queue, pause.queued_for)}."
     what = f"waits for the signal {pause.signal!r}" if pause.signal else "sleeps"
     if pause.tool:
         what = f"waits for its caller to run {pause.tool}, and to send the signal {pause.signal!r},"

@@ -65,6 +65,13 @@ class NewReplica(_Wake, kw_only=True, tag="replica"):
     attempt: int
 
 
+class Turn(_Wake, kw_only=True, tag="turn"):
+    """A step that has queued may go."""
+
+    step: str
+    number: int
+
+
 class NewSubTask(_Wake, kw_only=True, tag="subtask"):
     """Sub-tasks come this way so that a planner that is full of their parents still takes them."""
 
@@ -81,9 +88,10 @@ class NewSubTask(_Wake, kw_only=True, tag="subtask"):
     retry_of: str | None = None
     force: bool = False
     labels: dict[str, str] = {}
+    priority: int = 0
 
 
-Wake = Cancel | ApprovalDecision | Signal | Timer | SubTaskNews | NewSubTask | CodeWait | NewReplica
+Wake = Cancel | ApprovalDecision | Signal | Timer | SubTaskNews | NewSubTask | CodeWait | NewReplica | Turn
 UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _decode = msgspec.json.Decoder(Wake).decode
 _KINDS = [kind.__struct_config__.tag for kind in get_args(Wake)]

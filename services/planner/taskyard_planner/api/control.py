@@ -12,12 +12,20 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError, did_you_mean
 from taskyard.contract.messages import Failure
 from taskyard.runtime.requests import CallNext, Incoming, new_router
-from taskyard_planner.api import mesh_verbs, schedule_verbs, signal_verb, task_verbs, template_verbs, workflow_verbs
+from taskyard_planner.api import (
+    mesh_verbs,
+    pause_verbs,
+    schedule_verbs,
+    signal_verb,
+    task_verbs,
+    template_verbs,
+    workflow_verbs,
+)
 from taskyard_planner.api.request import Handler, Request
 from taskyard_planner.runtime.context import PlannerContext
 
 VERBS = task_verbs.verbs | signal_verb.verbs | mesh_verbs.verbs | template_verbs.verbs | workflow_verbs.verbs
-VERBS |= schedule_verbs.verbs
+VERBS |= schedule_verbs.verbs | pause_verbs.verbs
 
 _PREFIX = "taskyard.control."
 _REPLY_SECONDS = 20

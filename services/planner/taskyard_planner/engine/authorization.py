@@ -1,9 +1,10 @@
-"""What stands between a ready step and its dispatch, in order: the policy, the circuit breaker, and the budget."""
+"""What a ready step must pass to be sent, in order: the policy, its queue, the circuit breaker, and the budget."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from taskyard.contract.errors import Error
+from taskyard.contract.limits import QueueReason
 from taskyard.contract.manifest import Manifest, ToolRef
 from taskyard.contract.messages import PolicyDecision
 from taskyard.contract.result import Spent
@@ -21,6 +22,7 @@ class Candidate:
     decision: PolicyDecision
     refusal: Refusal | None = None
     reserved: Spent | None = field(default=None, init=False)
+    queue: QueueReason | None = field(default=None, init=False)
 
     @property
     def tool(self) -> ToolRef:
@@ -29,12 +31,19 @@ class Candidate:
 
     @property
     def may_run(self) -> bool:
-        return bool(self.command.tools) and self.decision.token is not None and self.refusal is None
+        return bool(self.command.tools) and self.decision.token is not None and self.refusal is None and not self.queue
 
     @property
     def needs_manifest(self) -> bool:
         """Whether it needs an approval or has had one, since an approval is for the tool as the catalog has it now."""
         return bool(self.decision.needs_approval or (self.decision.token and self.command.approved))
+
+    def check_limits(self, *, is_paused: bool) -> None:
+        tool, has_turn = self.tool, self.command.has_turn and not self.decision.denials
+        if is_paused:
+            self.queue = "paused"
+        elif not has_turn:
+            self.queue = "exclusive" if tool.exclusive else "rate" if tool.rate else None
 
     def charge(self, state: State) -> budget.Charge:
         command, tool = self.command, self.tool
@@ -49,7 +58,7 @@ class Candidate:
 
     def answer(self, manifest: Manifest | None) -> Authorization:
         return Authorization(
-            self.command.step, self.command.version, self.decision, self.refusal, self.reserved, manifest
+            self.command.step, self.command.version, self.decision, self.refusal, self.reserved, manifest, self.queue
         )
 
 

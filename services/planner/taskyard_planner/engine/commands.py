@@ -36,6 +36,8 @@ class Authorize(Struct, frozen=True):
     undo: UndoCheck | None = None
     is_local: bool = False
     """It runs under its workflow's token, so only the budget is asked."""
+    has_turn: bool = False
+    """It has queued for the first of `tools`, and its turn has come."""
 
 
 class SendAttempt(Struct, frozen=True):

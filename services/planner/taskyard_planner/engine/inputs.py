@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from taskyard.contract.errors import Error
+from taskyard.contract.limits import QueueReason
 from taskyard.contract.manifest import Manifest, ToolRef
 from taskyard.contract.messages import AttemptReply, Form, PolicyDecision, Route, RouteReply
 from taskyard.contract.prompt import Role
@@ -149,6 +150,15 @@ class Authorization(StepInput, frozen=True):
     """What the ledger set aside, if the tool has a meter."""
     manifest: Manifest | None = None
     """The tool as the catalog has it now, if the step needs an approval or has had one."""
+    queue: QueueReason | None = None
+    """Set if it must first wait for its turn."""
+
+
+class Turn(StepInput, frozen=True):
+    """A step that has queued may go."""
+
+    number: int
+    """How often it had queued."""
 
 
 class InputRefused(StepInput, frozen=True):

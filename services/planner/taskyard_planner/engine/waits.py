@@ -5,6 +5,8 @@ from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
 from taskyard.journal.waits import Reason
 
+_QUEUED_HOLD_SECONDS = 2.0
+
 
 def ends(state: State, since: float) -> list[float]:
     """When each wait runs out, for those that had not by `since`."""
@@ -26,6 +28,13 @@ def ended(state: State, since: float, now: float) -> list[StepState]:
         for (step, _), wait in state.waits.items()
         if wait.until is not None and since < wait.until <= now
     ]
+
+
+def hold_until(state: State) -> float:
+    """Until when a task whose step has just queued is not parked. Most turns come soon, and parking costs writes."""
+    places = (state.tool_steps[step].place for (step, _), wait in state.waits.items() if wait.reason is Reason.QUEUE)
+    began = (place.began_at for place in places if place and place.queued.reason != "paused")
+    return max(began, default=-_QUEUED_HOLD_SECONDS) + _QUEUED_HOLD_SECONDS
 
 
 def park(state: State) -> facts.Park | None:

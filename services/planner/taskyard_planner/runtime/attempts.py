@@ -1,9 +1,12 @@
 """Sends one attempt of a step to its agent, and gives the engine the reply."""
 
+import asyncio
 import contextlib
+from functools import partial
 
 import msgspec
 
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import ToolRef
@@ -54,6 +57,7 @@ class AttemptSender:
         """Set from when a replica passes the attempt on until it is queued again."""
         self._may_have_run = send.token is None
         self._declared: ToolRef | None = None
+        self._priority_notice: asyncio.TimerHandle | None = None
         self._channel = WorkflowChannel(runner, send, self._id, self._set_reply) if send.tool.workflow else None
 
     async def run(self) -> None:
@@ -69,7 +73,7 @@ class AttemptSender:
             else:
                 # Sub-tasks and workflows' calls have places of their own, since their parents may hold all of these.
                 await context.attempts_out.acquire(
-                    place := (state.caller, send.tool.agent, state.depth, self._step.depth)
+                    place := (state.caller, send.tool.agent, state.depth, self._step.depth), state.start.priority
                 )
                 try:
                     await self._get_reply(queued=False)
@@ -77,6 +81,10 @@ class AttemptSender:
                     context.attempts_out.release(place)
         assert self._reply is not None
         self._steering.free_slot()
+        if self._priority_notice:
+            self._priority_notice.cancel()
+        if self._reply.returned == "paused":  # The agent's copy may be out of date, if a resume was cut short.
+            await retry(partial(context.pauses.tell, send.tool.agent))
         await context.health.observe(state.caller, send.tool, self._reply)
         await context.ledgers.settle(self._runner.state, send.step, send.attempt, send.tool, self._reply)
         replied = await read_reply(context, self._id, send.step, send.attempt, send.tool.name, self._reply)
@@ -101,6 +109,11 @@ class AttemptSender:
 
     async def _pass_on(self, passed: AttemptReply) -> None:
         """Queue the attempt for another replica, unless no version that is up fits it."""
+        if passed.passed and passed.passed.yields:
+            if metrics := self._context.node.metrics:
+                metrics.yields.labels(metrics.agent(self._id.agent)).inc()
+            await self._queue(self._attempt)
+            return
         tool, outcome = self._send.tool, await self._steering.after_pass(passed)
         # For a tool that is not idempotent, its claim tells.
         ran = tool.idempotent and not tool.workflow and (self._may_have_run or self._steering.deliveries > 0)
@@ -174,7 +187,9 @@ class AttemptSender:
             headers[subjects.BAGGAGE] = state.start.baggage
         while self._reply is None:
             await self._runner.confirm_held()
+            attempt.priority, attempt.sent_at = state.start.priority, now()
             if await self._agents.send(self._id, attempt, headers):
+                self._priority_notice = self._context.priorities.sent(self._id.agent, state.caller, attempt.priority)
                 return
 
     async def _make_attempt(self) -> Attempt | None:

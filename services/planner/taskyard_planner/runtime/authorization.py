@@ -1,4 +1,4 @@
-"""Carries out `Authorize`: asks the scoper, the tools' health and the ledger, for the engine's rules."""
+"""Carries out `Authorize`: asks the scoper, the pauses, the tools' health and the ledger, for the engine's rules."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,9 @@ async def authorize(context: PlannerContext, state: State, wave: Sequence[Author
     decisions = [PolicyDecision(token="") if command.is_local else next(answers) for command in wave]
     candidates = [Candidate(*pair) for pair in zip(wave, decisions, strict=True)]
     for candidate in candidates:
+        if candidate.may_run and not candidate.command.is_local:
+            tool = candidate.tool
+            candidate.check_limits(is_paused=(await context.pauses.current()).holds(tool.agent, tool.name))
         # An undo has no later chance, so it tries even a tool that is cooling off.
         if candidate.may_run and not state.is_undoing and not candidate.command.is_local:
             candidate.refusal = await context.health.refusal(state.caller, candidate.tool)

@@ -9,6 +9,9 @@ from taskyard_planner.adapters import ports
 from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.agents.notes import HeardNotes
 from taskyard_planner.adapters.agents.roll_call import RollCalls
+from taskyard_planner.adapters.limits.pauses import PauseStore
+from taskyard_planner.adapters.limits.priorities import PriorityNotices
+from taskyard_planner.adapters.limits.tickets import TicketStore
 from taskyard_planner.adapters.recent_journals import RecentJournals
 from taskyard_planner.adapters.stores.blobs import BlobStore
 from taskyard_planner.adapters.stores.catalog import IndexedCatalog
@@ -45,6 +48,9 @@ class PlannerContext:
     roll_calls: RollCalls
     backlogs: Backlogs
     notes: HeardNotes
+    tickets: TicketStore
+    pauses: PauseStore
+    priorities: PriorityNotices
 
     def __post_init__(self) -> None:
         self.settings = settings = self.node.settings

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
@@ -34,6 +35,7 @@ from taskyard_planner.engine.commands import (
     SendAttempt,
     WatchSpawned,
 )
+from taskyard_planner.engine.lines import Ticket
 from taskyard_planner.engine.reaction import Reaction
 from taskyard_planner.runtime import subtasks
 from taskyard_planner.runtime.attempts import AttemptSender
@@ -83,6 +85,10 @@ class TaskRunner:
         self._running: dict[Hashable, asyncio.Task[Any]] = {}
         self._wakeup = Wakeup()
         self._decided_at = 0.0
+        self._tickets: dict[str, Ticket] = {}
+        """The tickets that it has written, by step."""
+        self._tickets_at = 0
+        """The state's `folded` when it last wrote them."""
         self._told_parent: list[Approval | Pause] | None = None if journal.entries else []
         """The waits that its parent may have parked with. None if an earlier planner held the task."""
         self._nudged = False
@@ -160,7 +166,7 @@ class TaskRunner:
                 offered = len(self._offered)
                 self._decide(resume=not resumed)
                 resumed = True
-                if park := waits.park(self.state):
+                if (park := waits.park(self.state)) and waits.hold_until(self.state) <= now():
                     await self._park(park)
                 if self._store_by is None or monotonic() >= self._store_by:
                     await self._store()
@@ -327,6 +333,19 @@ class TaskRunner:
                     await subtasks.cancel(self.context, self.state.caller, command.subtask)
                 case _:
                     assert_never(command)
+        if self.state.moved_in_queue:
+            await self._write_tickets()
+
+    async def _write_tickets(self) -> None:
+        """Tell the limiter of the steps that have joined or left a queue, now that the journal says so."""
+        state, store = self.state, self.context.tickets
+        moved = itertools.takewhile(lambda each: each[1] > self._tickets_at, reversed(state.moved_in_queue.items()))
+        for name in sorted((name for name, _ in moved), key=lambda name: state.steps[name].index):
+            ticket = await store.ticket_of(state, state.tool_steps[name])
+            if ticket != self._tickets.get(name):
+                await store.put(ticket)
+                self._tickets[name] = ticket
+        self._tickets_at = state.folded
 
     async def _cancel_attempts(self) -> None:
         abandoned = [step for step in self.state.tool_steps.values() if step.abandoned and not step.is_part_of_undo]
@@ -376,6 +395,8 @@ class TaskRunner:
             return
         if self._store_by is not None:
             await self._wakeup.wait(self._store_by - monotonic() + 0.001)
+        elif self.state.paused_at and (held := waits.hold_until(self.state) - now()) > 0:
+            await self._wakeup.wait(held + 0.001, until=waits.next_alarm(self.state, self._decided_at))
         elif (alarm := waits.next_alarm(self.state, self._decided_at)) is not None:
             end = min(waits.ends(self.state, self._decided_at), default=None)
             await self._wakeup.wait(alarm - now() + 0.001, until=end and end + 0.001)

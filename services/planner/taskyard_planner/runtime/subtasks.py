@@ -162,6 +162,7 @@ def _new_subtask(state: State, step_id: str, subtask: str, body: bytes) -> wakes
         retry_of=spawned.retry_of if spawned else state.plans[0].retried.get(step_id),
         force=state.plans[0].force,
         labels=state.start.labels,
+        priority=state.start.priority,
     )
 
 

@@ -40,7 +40,7 @@ _FOR_THE_RUN = "It belongs to each run, and not to the template."
 _ADVICE = {
     "text": "A template holds steps. Run the text as a task, and save that task as a template.",
     "params": "A template declares its `parameters`, and its conditions read them as params.NAME.",
-    **dict.fromkeys(("taskid", "scopes", "budget", "threadid", "dryrun", "labels"), _FOR_THE_RUN),
+    **dict.fromkeys(("taskid", "scopes", "budget", "threadid", "dryrun", "labels", "priority"), _FOR_THE_RUN),
 }
 
 

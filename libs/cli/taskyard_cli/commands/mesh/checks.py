@@ -99,7 +99,7 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
                 return [Check("mesh", "problem", f"NATS at {client.bus.address} has no JetStream. Start it with -js.")]
             mesh = await mesh_status(client)
             catalog = await client.tools()
-            workflows = await _check_workflows(client, mesh)
+            waits = [*await _check_pauses(client), *await _check_workflows(client, mesh)]
     except TaskyardError as error:
         if connected or names_a_mesh(settings):
             return [Check("mesh", "problem", error.message)]
@@ -115,6 +115,14 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
     if lacking and not mesh.demo:
         checks.append(Check("providers", "warning", " ".join(lacking)))
     return checks
+
+
+async def _check_pauses(client: AdminClient) -> list[Check]:
+    """A warning for each, since a pause that is forgotten holds its steps for good."""
+    return [
+        Check(each.name, "warning", f"{each.by} paused it at {each.since}. `taskyard resume '{each.name}'` ends that.")
+        for each in await client.paused()
+    ]
 
 
 async def _check_workflows(client: AdminClient, mesh: MeshStatus) -> list[Check]:

@@ -13,6 +13,7 @@ from taskyard_cli.client.open_runs import OpenRuns, open_runs
 from taskyard_cli.client.watch import watch
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.output import print_json, print_table, say
+from taskyard_cli.display.paused import print_paused
 from taskyard_cli.display.result import print_task
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.finding.table import print_tasks
@@ -55,14 +56,18 @@ async def _show_mesh(client: AdminClient, options: argparse.Namespace) -> None:
     mesh = await mesh_status(client)
     tasks = await _recent_tasks(client, mesh, options.owner)
     runs = None if tasks is None else await _open_runs(client, mesh, options.owner)
+    paused = await client.paused()
     if options.json:
-        print_json({"services": mesh.services, "demo": mesh.demo, "tasks": tasks, "workflows": runs})
+        print_json({"services": mesh.services, "demo": mesh.demo, "paused": paused, "tasks": tasks, "workflows": runs})
         return
     if mesh.demo:
         print("Demo mode: answers come from sample data.\n")
     services = [(s.name, len(s.replicas), "-" if s.backlog is None else s.backlog, s.versions) for s in mesh.services]
     columns = 4 if any(versions for *_, versions in services) else 3
     print_table(("SERVICE", "REPLICAS", "BACKLOG", "VERSIONS")[:columns], (row[:columns] for row in services))
+    if paused:
+        print()
+        print_paused(paused)
     if runs and runs.counts:
         _print_runs(runs)
     if tasks:

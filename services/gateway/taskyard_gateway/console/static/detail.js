@@ -83,7 +83,8 @@ export function stepDetail(step, task) {
 }
 
 export const sentenceOf = (pause) =>
-  `${pause.step} ${waitsFor(pause)}` + (pause.code ? `. ${pause.code}` : `, until ${moment(pause.expires_at * 1e3)}.`);
+  `${pause.step} ${waitsFor(pause)}` +
+  (pause.code ? `. ${pause.code}` : pause.queue ? "." : `, until ${moment(pause.expires_at * 1e3)}.`);
 
 function values(step, isPause, result) {
   const part = (title, body) => h("div", h("h3", title), body);

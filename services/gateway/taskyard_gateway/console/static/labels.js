@@ -80,7 +80,8 @@ export function stateOf(step) {
 }
 
 /** What a sleep or a wait is for, to follow a step's name. */
-export function waitsFor({ signal, question, tool, code }) {
+export function waitsFor({ signal, question, tool, code, queue, queued_for: busy }) {
+  if (queue) return queue === "paused" ? `waits for ${busy}, which is paused` : `waits for its turn at ${busy}`;
   if (code) return "waits for other code";
   if (tool) return `waits for its caller to run ${tool}`;
   return question ? "waits for an answer" : signal ? `waits for the signal ${signal}` : "sleeps";

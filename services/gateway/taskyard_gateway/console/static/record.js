@@ -165,6 +165,9 @@ function addTo(step, type, data, time) {
     case "deny":
       note("Denied", `${data.tool}: ${data.error.message}`);
       break;
+    case "dequeued":
+      note("Queued", `${data.tool}: ${data.seconds.toFixed(1)} s (${data.reason})`);
+      break;
     case "not_taken":
       step.untaken = data;
       break;

@@ -42,6 +42,8 @@ def install(app: FastAPI, gateway: Gateway) -> None:
         async with gateway.client(request.state.caller) as client:
             task = await client.fill_template(id, run.parameters)
         task |= {"task_id": run.task_id, "dry_run": run.dry_run, "labels": task.get("labels", {}) | run.labels}
+        if run.priority is not None:
+            task["priority"] = run.priority
         return await start(gateway, request, encode(task).decode(), wait, idempotency_key)
 
     @app.get("/tool", **documented({200: ("Every manifest in the catalog", content(Tools))}))

@@ -6,6 +6,7 @@ import msgspec
 from fastapi import FastAPI
 from msgspec import Meta, Struct
 
+from taskyard.contract.limits import Priority
 from taskyard.contract.result import Result, Selection, SignalReceipt, TaskOutcome, TaskPage
 from taskyard.contract.schedules import NamedSchedule, Schedules
 from taskyard.contract.task import Id, Labels, OnFailure, Task
@@ -43,6 +44,7 @@ class TemplateRun(Struct, forbid_unknown_fields=True):
     task_id: Id | None = None
     dry_run: bool = False
     labels: Labels = {}
+    priority: Priority | None = None
 
 
 class ChosenTask(Struct):

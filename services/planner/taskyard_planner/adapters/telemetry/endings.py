@@ -15,7 +15,7 @@ from taskyard.journal.step_state import PauseStep, StepState, ToolStep
 class EndedWait(NamedTuple):
     step: StepState
     kind: str
-    """`sleep`, `signal`, `question`, `approval`, or `tool` for one that the caller runs."""
+    """`sleep`, `signal`, `question`, `approval`, `queue`, or `tool` for one that the caller runs."""
     outcome: str
     """One that `taskyard.telemetry.metrics` lists for its kind."""
     began_at: float
@@ -33,7 +33,7 @@ def ended_steps(state: State, fact: facts.Fact) -> list[StepState]:
     return []
 
 
-def ended_waits(state: State, fact: facts.Fact, ended: list[StepState]) -> Iterator[EndedWait]:
+def ended_waits(state: State, at: float, fact: facts.Fact, ended: list[StepState]) -> Iterator[EndedWait]:
     """The task's own waits that are over by this fact, which `ended` these steps. A sub-task reports its own."""
     if isinstance(fact, facts.ApprovalDecided) and not fact.subtask and (asker := state.tool_steps.get(fact.step)):
         same = (number for number, decision in enumerate(asker.decisions) if decision is fact)
@@ -43,8 +43,12 @@ def ended_waits(state: State, fact: facts.Fact, ended: list[StepState]) -> Itera
     if isinstance(fact, facts.Observe) and (called := state.tool_steps.get(fact.step)) and called.call:
         outcome = "timed_out" if fact.signal_id is None else "received"
         yield EndedWait(called, "tool", outcome, called.attempts[fact.attempt - 1][0])
+    if isinstance(fact, facts.Dequeued):
+        yield EndedWait(state.steps[fact.step], "queue", "served", at - fact.seconds)
     for step in ended:
-        if isinstance(step, ToolStep) and len(step.approval_requests) > (number := len(step.decisions)):
+        if isinstance(step, ToolStep) and step.place and step.place.is_waiting:
+            yield EndedWait(step, "queue", "stopped", step.place.began_at)
+        elif isinstance(step, ToolStep) and len(step.approval_requests) > (number := len(step.decisions)):
             yield EndedWait(step, "approval", "stopped", step.approval_requests[number][0], number)
         elif _lacks_callers_result(step):
             yield EndedWait(step, "tool", "stopped", step.attempts[-1][0])

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from taskyard.journal.step_state import WorkflowStep
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.clock import now
+from taskyard_planner.adapters.limits.pauses import PauseStore
 from taskyard_planner.adapters.telemetry import endings
 
 if TYPE_CHECKING:
@@ -36,6 +37,18 @@ def start(node: Node, catalog: Catalog, backlogs: Backlogs) -> None:
             partial(_step_backlog, backlogs, catalog, metrics),
             partial(_audit_lag, node.bus),
         ]
+
+
+def watch_limits(node: Node, waiting: Callable[[], Counter[tuple[str, str]]], pauses: PauseStore) -> None:
+    """`waiting` counts the queued steps, by agent and tool."""
+
+    async def read(metrics: "Metrics") -> "Readings":
+        queued = Counter(metrics.agent(agent) for agent, _ in waiting().elements())
+        paused = Counter(metrics.agent(each.agent) for each in (await pauses.read()).paused)
+        return {"queued_steps": queued, "paused": paused}
+
+    if node.metrics:
+        node.metrics.readers.append(partial(read, node.metrics))
 
 
 def record(node: Node, state: State, entries: Sequence[Entry]) -> None:
@@ -63,7 +76,9 @@ def _measure(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> N
         case facts.Dispatch() if fact.agent:
             step = state.steps[fact.step]
             goes_on = isinstance(step, WorkflowStep) and fact.attempt - 1 in step.suspensions
-            metrics.retries.labels(metrics.agent(fact.agent)).inc(fact.attempt > 1 and not goes_on)
+            metrics.retries.labels(metrics.agent(fact.agent)).inc(
+                fact.attempt - state.tool_steps[step.id].returned > 1 and not goes_on
+            )
         case facts.Observe():
             began, tool = state.steps[fact.step].attempts[fact.attempt - 1]
             # A sub-task has counted its own steps, and a tool that the caller runs counts as a wait.
@@ -92,7 +107,7 @@ def _measure(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> N
 
 def _measure_endings(metrics: "Metrics", state: State, at: float, fact: facts.Fact) -> None:
     ended = endings.ended_steps(state, fact)
-    for wait in endings.ended_waits(state, fact, ended):
+    for wait in endings.ended_waits(state, at, fact, ended):
         metrics.waits.labels(wait.kind, wait.outcome).inc()
         metrics.wait_seconds.labels(wait.kind).observe(max(0.0, at - wait.began_at))
         metrics.signals.labels("taken").inc(wait.outcome == "received")

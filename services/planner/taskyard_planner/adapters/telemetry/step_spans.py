@@ -23,6 +23,8 @@ def ended_by(state: State, at: float, fact: facts.Fact, *, with_content: bool) -
         case facts.Suspend():
             crash = tracing.span_error("crash", "Its replica stopped.") if fact.reason == "crash" else None
             yield from _attempt(state.steps[fact.step], fact.attempt, crash, fact.reason)
+        case facts.Queued() if fact.returned:
+            yield from _attempt(state.steps[fact.step], fact.returned, None, "returned")
         case facts.Deny():
             yield Span(f"deny {fact.tool}", state.steps[fact.step], None, {"taskyard.tool": fact.tool}, at, fact.error)
         case facts.Revise() if fact.not_before > at:
@@ -33,10 +35,16 @@ def ended_by(state: State, at: float, fact: facts.Fact, *, with_content: bool) -
     ended = endings.ended_steps(state, fact)
     yield from workflow_spans.ended_by(state, at, fact, ended, with_content)
     waits = {}
-    for wait in endings.ended_waits(state, fact, ended):
+    for wait in endings.ended_waits(state, at, fact, ended):
         if wait.kind == "approval":
             assert isinstance(wait.step, ToolStep)
             yield _approval(wait.step, wait.number, wait.outcome)
+        elif wait.kind == "queue":
+            assert isinstance(wait.step, ToolStep)
+            assert wait.step.place is not None
+            queued = fact if isinstance(fact, facts.Dequeued) else wait.step.place.queued
+            about = {"taskyard.tool": queued.tool, "taskyard.reason": queued.reason, "taskyard.outcome": wait.outcome}
+            yield Span(f"queue {queued.tool}", wait.step, None, about, wait.began_at)
         else:
             waits[wait.step.id] = wait.outcome
     for step in ended:

@@ -13,7 +13,16 @@ from taskyard.journal.waits import Reason
 from taskyard_planner.engine import budget, filling, inputs
 from taskyard_planner.engine.commands import Authorize, SendAttempt
 from taskyard_planner.engine.reaction import Reaction
-from taskyard_planner.engine.steps import approvals, caller_tool, checks, observing, retry_policy, signals, spawning
+from taskyard_planner.engine.steps import (
+    approvals,
+    caller_tool,
+    checks,
+    observing,
+    queueing,
+    retry_policy,
+    signals,
+    spawning,
+)
 from taskyard_planner.model import repeats, secret_flow
 
 
@@ -45,8 +54,19 @@ class ToolRules:
         checks.count_large_input(reaction, step, limits.max_inputs_bytes, "TASKYARD_MAX_INPUTS_BYTES")
         tools, approved = step.route.tools[step.tool_at :], step.approved_by is not None
         given, undo = self._input(reaction), checks.undo_check(reaction, step)
+        has_turn = step.place is not None and step.place.has_turn
         reaction.commands.append(
-            Authorize(step.id, step.version, step.attempt + 1, step.capability, tools, given, approved, undo)
+            Authorize(
+                step.id,
+                step.version,
+                step.attempt + 1,
+                step.capability,
+                tools,
+                given,
+                approved,
+                undo,
+                has_turn=has_turn,
+            )
         )
 
     def send(self, reaction: Reaction, token: str | None = None) -> None:
@@ -69,7 +89,12 @@ class ToolRules:
             case inputs.InputRefused() if given.version == step.version:
                 reaction.fail(step, given.error)
             case inputs.Replied() if step.is_running and given.attempt == step.attempt:
-                observing.record(reaction, step, observing.of_reply(state, step, given, reaction.limits))
+                if given.reply.returned and queueing.may_queue_again(reaction, step):
+                    queueing.queue(reaction, step, given.reply.returned, given.reply)
+                else:
+                    observing.record(reaction, step, observing.of_reply(state, step, given, reaction.limits))
+            case inputs.Turn():
+                queueing.take_turn(reaction, step, given.number)
             case inputs.OperatorDecided() if approvals.is_asking(step) and given.version == step.version:
                 reaction.record(approvals.decided(step, given, reaction.now))
                 reaction.due.append(step)
@@ -88,6 +113,8 @@ class ToolRules:
                 self.start(reaction)
             except TaskyardError as error:
                 reaction.fail(step, error.error)
+        elif step.place and step.is_queued:
+            queueing.queue(reaction, step, step.place.queued.reason)
         elif step.awaits_caller:
             signals.deliver(reaction)  # A crash may have come between a result's signal and its outcome.
             if step.awaits_caller:
@@ -149,6 +176,8 @@ class ToolRules:
                 reaction.record(approvals.request(state, step, given, reaction.now, limits))
             except TaskyardError as error:
                 reaction.fail(step, error.error)
+        elif given.queue:
+            queueing.queue(reaction, step, given.queue)
         else:
             self._dispatch(reaction, given)
 

@@ -91,6 +91,7 @@ class Arrival:
         if sub and budget.seconds and sub.budget.seconds:
             budget = msgspec.structs.replace(budget, seconds=min(budget.seconds, sub.budget.seconds))
         text = task.text or (retried.text if retried else None)
+        inherited_priority = sub.priority if sub else retried.priority if retried else 0
         secrets = sub.secrets if sub else []
         own_labels = conceal(task.labels, (), secrets)  # A reference may have put a secret into one.
         salt = os.urandom(16).hex() if secrets or task.set_ or may_hold_secret(task, tools) else ""
@@ -121,6 +122,7 @@ class Arrival:
             demo=settings.demo,
             labels=(sub.labels if sub else retried.labels if retried else {}) | own_labels,
             template=task.template or (retried.template if retried else None),
+            priority=inherited_priority if task.priority is None else task.priority,
             tools=retried.tools if retried else task.tools,
             secrets=[*secrets, salt] if salt else None,
         )

@@ -1,7 +1,9 @@
 """Fairness between callers: they take turns to start tasks, so one caller's backlog does not delay another's task."""
 
 import asyncio
-from collections import OrderedDict, deque
+import heapq
+import itertools
+from collections import OrderedDict
 
 _STARTING_AT_ONCE = 64
 
@@ -31,21 +33,22 @@ class Ticket:
 
 
 class Admission:
-    """Admits tasks from each caller's line in turn, while few enough are starting."""
+    """Admits tasks from each caller's line in turn, while few enough are starting. A line is in order of priority."""
 
     def __init__(self) -> None:
         self.starting: set[Ticket] = set()
-        self._lines: OrderedDict[str, deque[Ticket]] = OrderedDict()
+        self._lines: OrderedDict[str, list[tuple[int, int, Ticket]]] = OrderedDict()
+        self._arrivals = itertools.count()
 
-    def join(self, caller: str) -> Ticket:
+    def join(self, caller: str, priority: int = 0) -> Ticket:
         ticket = Ticket(self)
-        self._lines.setdefault(caller, deque()).append(ticket)
+        heapq.heappush(self._lines.setdefault(caller, []), (-priority, next(self._arrivals), ticket))
         self.admit_next()
         return ticket
 
     def admit_next(self) -> None:
         while self._lines and len(self.starting) < _STARTING_AT_ONCE:
             caller, line = self._lines.popitem(last=False)
-            line.popleft().admit()
+            heapq.heappop(line)[-1].admit()
             if line:
                 self._lines[caller] = line

@@ -48,7 +48,7 @@ class TaskIntake:
         journal = context.journals.open(arrival.caller, arrival.task_id(task))
         # Most tasks are new, so the first append finds out. Reading first would cost every task a round trip.
         may_have_started = arrival.delivery.count > 1 or task.retry_of or context.journals.is_held(journal)
-        ticket = self._admission.join(arrival.caller)
+        ticket = self._admission.join(arrival.caller, task.priority or 0)
         try:
             if arrival.subtask:
                 ticket.admit()
@@ -152,7 +152,7 @@ class TaskIntake:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PARKED_SECONDS):
                     return await wait_until(context, journal, lambda state: arrival.is_ask and state.is_waiting)
-            if (state := journal.latest()) and state.holder is None and state.pauses:
+            if (state := journal.latest()) and state.holder is None and any(not each.queue for each in state.pauses):
                 return state
 
     async def _give_up(self, arrival: Arrival, error: Error) -> None:

@@ -1,4 +1,4 @@
-"""Handles a wake: a cancel, an operator's decision, a signal, a timer, or news of a sub-task or of a replica."""
+"""Handles a wake: a cancel, a decision, a signal, a timer, a turn, or news of a sub-task or of a replica."""
 
 import asyncio
 import contextlib
@@ -51,6 +51,8 @@ class WakeIntake:
                     return await self._look_for_code(delivery, caller, wake)
                 case wakes.NewReplica():
                     given = inputs.NewReplica(wake.step, wake.attempt)
+                case wakes.Turn():
+                    given = inputs.Turn(wake.step, wake.number)
                 case wakes.SubTaskNews():
                     given, after = inputs.Tick(), wake.after
                 case wakes.Cancel():
@@ -89,7 +91,7 @@ class WakeIntake:
     async def _apply(self, delivery: Delivery, caller: str, task_id: str, given: inputs.Input, after: int) -> None:
         """Give a task an input. A parked task is run from here. One that is held gets the facts, and a nudge."""
         context = self._context
-        can_be_many, offered = isinstance(given, inputs.OperatorDecided | inputs.Signalled), None
+        can_be_many, offered = isinstance(given, inputs.OperatorDecided | inputs.Signalled | inputs.Turn), None
         while True:
             async with context.recent.turn(caller, task_id):
                 offer = context.offers.get(subjects.journal(caller, task_id)) if can_be_many else None

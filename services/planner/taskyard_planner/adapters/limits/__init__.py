@@ -1,0 +1,1 @@
+"""What planners store so that steps queue: tickets, pauses, and the priorities that agents read."""
