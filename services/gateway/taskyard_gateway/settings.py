@@ -25,6 +25,8 @@ class GatewaySettings(Settings):
     """Networks and host names whose X-Forwarded-For is believed. An address is kept as a network of one."""
     http_rate: PositiveFloat = 200
     """Requests a second, for each caller on each replica."""
+    wrong_key_rate: PositiveFloat = 2
+    """Wrong keys a second, for each address on each replica."""
     max_body_bytes: PositiveInt = MIB
     gateway_open: bool | None = None
     """Whether it needs no login until there are keys. By default it needs none only if NATS needs none."""

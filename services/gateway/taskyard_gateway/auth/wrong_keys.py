@@ -8,16 +8,15 @@ from taskyard_gateway.http.rate_limit import RateLimiter
 
 log = logging.getLogger(__name__)
 
-_PER_ADDRESS = 2
-_IN_ALL = 20
-"""Wrong keys a second, which also limits one who sends from many addresses."""
+_ADDRESSES = 10
+"""All addresses together get the rate of this many, which limits one who sends from many."""
 _LOG_SECONDS = 10
 
 
 class WrongKeys:
-    def __init__(self) -> None:
-        self._by_address = RateLimiter(_PER_ADDRESS)
-        self._in_all = RateLimiter(_IN_ALL)
+    def __init__(self, rate: float) -> None:
+        self._by_address = RateLimiter(rate)
+        self._in_all = RateLimiter(rate * _ADDRESSES)
         self._seen = 0
         self._logged_at = -math.inf
 
