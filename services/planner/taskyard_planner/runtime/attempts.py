@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-from functools import partial
 
 import msgspec
 
-from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import ToolRef
@@ -84,7 +82,7 @@ class AttemptSender:
         if self._priority_notice:
             self._priority_notice.cancel()
         if self._reply.returned == "paused":  # The agent's copy may be out of date, if a resume was cut short.
-            await retry(partial(context.pauses.tell, send.tool.agent))
+            await context.pauses.tell(send.tool.agent)
         await context.health.observe(state.caller, send.tool, self._reply)
         await context.ledgers.settle(self._runner.state, send.step, send.attempt, send.tool, self._reply)
         replied = await read_reply(context, self._id, send.step, send.attempt, send.tool.name, self._reply)

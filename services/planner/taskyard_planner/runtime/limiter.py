@@ -12,7 +12,6 @@ from functools import partial
 
 import msgspec
 
-from taskyard.bus.retry import retry
 from taskyard.contract import limits
 from taskyard.contract.errors import TaskyardError
 from taskyard.journal.store import NewerReleaseError
@@ -87,7 +86,7 @@ class Limiter:
     async def _keep_lease(self) -> None:
         while self._is_leading:
             await asyncio.sleep(self._lease_seconds / 4)
-            await retry(partial(self._lease, self._lease_seconds))
+            await self._lease(self._lease_seconds)
 
     async def _serve(self) -> None:
         context, read_to, busy_at, most = self._context, 0, monotonic(), math.inf

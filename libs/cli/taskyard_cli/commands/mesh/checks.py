@@ -99,7 +99,7 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
                 return [Check("mesh", "problem", f"NATS at {client.bus.address} has no JetStream. Start it with -js.")]
             mesh = await mesh_status(client)
             catalog = await client.tools()
-            waits = [*await _check_pauses(client), *await _check_workflows(client, mesh)]
+            open_work = [*await _check_pauses(client), *await _check_workflows(client, mesh)]
     except TaskyardError as error:
         if connected or names_a_mesh(settings):
             return [Check("mesh", "problem", error.message)]
@@ -107,7 +107,7 @@ async def _check_services(settings: Settings, caller: str | None) -> list[Check]
     services = {name: ServiceStatus(name) for name in (*_NEEDED, "auditor")} | {s.name: s for s in mesh.services}
     found = Check("mesh", "ok", f"{client.bus.address}, in {'demo' if mesh.demo else 'live'} mode")
     checks = [found, *(Check(name, *_service(service)) for name, service in services.items())]
-    checks += workflows
+    checks += open_work
     checks += _kept_out(mesh.kept_out)
     checks += _policy_in_force(services["scoper"], catalog)
     tools = {tool["name"] for tool in catalog}

@@ -62,7 +62,7 @@ class PauseStore:
 
     async def tell(self, agent: str) -> None:
         """Bring an agent's own copy up to date. An agent can read no other bucket, and must not change the original."""
-        await self._for_agents.update(limits.paused_key(agent), partial(self._copy_for, agent))
+        await retry(partial(self._for_agents.update, limits.paused_key(agent), partial(self._copy_for, agent)))
 
     async def _copy_for(self, agent: str, _: PausedTools | None) -> PausedTools:
         return PausedTools(LIMITS_FORMAT, [each.tool for each in (await self.read()).paused if each.agent == agent])

@@ -102,5 +102,5 @@ class TicketStore:
                 return None
             return _Lease(limits.LIMITS_FORMAT, holder, time.time() + seconds)
 
-        before, after = await self._leases.update(_LEASE_KEY, unless_held)
+        before, after = await retry(partial(self._leases.update, _LEASE_KEY, unless_held))
         return after is not before
