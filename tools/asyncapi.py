@@ -72,6 +72,7 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
     "approve": ("For operators: allow or refuse a step that waits.", task_verbs.Approve, Result),
     "pause": ("For operators: have the steps of an agent or a tool wait.", pause_verbs.PauseTools, PausedList),
     "resume": ("For operators: end a pause.", pause_verbs.Resume, PausedList),
+    "paused": ("The agents and tools that are paused.", _Nothing, PausedList),
     "signal": (
         "Store a signal, or the answer to a question, for a step that waits.",
         signal_verb.SendSignal,

@@ -160,4 +160,4 @@ async def test_a_verb_that_takes_too_long_is_unavailable(release, start, monkeyp
 def test_the_asyncapi_document_gives_the_body_that_a_verb_reads(verb):
     read = control.body_type(control.VERBS[verb])
 
-    assert read is asyncapi.VERBS[verb][1] or verb in ("tools", "capabilities", "audit", "template-register")
+    assert read is asyncapi.VERBS[verb][1] or verb in ("tools", "capabilities", "paused", "audit", "template-register")
