@@ -6,6 +6,7 @@ made, and of a task's events only the first is stored, which is the one that `li
 
 import argparse
 import contextlib
+import gc
 import itertools
 import random
 import statistics
@@ -65,15 +66,13 @@ def events_of(number: int, count: int, chance: random.Random) -> list:
 
 
 def load(engine: sa.Engine, folder: AuditFolder, count: int) -> None:
+    """It goes on from where an earlier load stopped."""
     with database.writing(engine, folder) as connection:
         database.migrate(connection, folder)
-        loaded = connection.scalar(sa.select(sa.func.count()).select_from(schema.tasks))
-    if loaded == count:
-        return
-    if loaded:
-        sys.exit(f"{folder.database_name} holds {loaded:,} tasks, and not {count:,}. Name another folder.")
-    chance, start = random.Random(1), time.perf_counter()
-    for first in range(0, count, BATCH):
+        loaded = connection.scalar(sa.select(sa.func.max(schema.events.c.position))) or 0
+    start = time.perf_counter()
+    for first in range(loaded, count, BATCH):
+        chance = random.Random(first)
         numbers = range(first, min(first + BATCH, count))
         each = [read_message(message(events_of(number, count, chance))) for number in numbers]
         starts = [
@@ -81,9 +80,12 @@ def load(engine: sa.Engine, folder: AuditFolder, count: int) -> None:
             for number, (own, *_) in zip(numbers, each, strict=True)
         ]
         with database.writing(engine, folder) as connection:
+            if not folder.server:
+                connection.exec_driver_sql("PRAGMA cache_size = -500000")
             database.insert_rows(connection, schema.events, starts)
             index.add(connection, update_tasks(connection, list(itertools.chain(*each))), numbers.stop)
-    print(f"Loaded in {time.perf_counter() - start:.0f} s.", flush=True)
+    engine.dispose()  # What is timed has the auditor's own settings, and no warm connection.
+    print(f"Loaded {count - loaded:,} in {time.perf_counter() - start:.0f} s.", flush=True)
 
 
 def cases(count: int) -> dict[str, dict]:
@@ -174,7 +176,9 @@ def main() -> int:
                 engine,
                 folder,
             ):
+                gc.disable()  # A batch has many objects, and no cycles.
                 load(engine, folder, arguments.tasks)
+                gc.enable()
                 passed.append(measure(engine, arguments.tasks, arguments.repeats))
     return 0 if all(passed) else 1
 

@@ -168,6 +168,17 @@ def test_the_api_key_opens_the_gateway_which_lists_the_old_tasks(history, upgrad
     assert set(history.results) <= {task["task_id"] for task in listed}
 
 
+def test_the_old_tasks_have_titles_and_are_found_by_words_capability_and_parent(history, upgraded):
+    def found(*filters):
+        return {task["task_id"]: task for task in upgraded.ask("list", *filters)["tasks"]}
+
+    assert found("SAVINGS", "balance")["thread"]["title"] == "What is my savings balance?"
+    assert found("--capability", "log-in", "--status", "completed")["paid"]["title"] == "pay, log-in, statement"
+    assert found("failed", "--status", "partial")["failed"]["error"] == history.results["failed"]["error"]
+    assert found("--parent", "parked-in-a-flow")[history.flow_child]["parent"] == "parked-in-a-flow"
+    assert found(PASSWORD) == found(TOKEN) == {}
+
+
 def test_the_release_s_own_agent_and_command_work_with_today_s_mesh(history, upgraded):
     if history.secure:
         upgraded.do("agent", "add", "text-agent")
