@@ -78,6 +78,7 @@ class History(TypedDict):
     pauses: list[dict[str, Any]]
     undone: dict[str, dict[str, Any]]
     labels: dict[str, str]
+    parent: str | None
     tool_calls: list[dict[str, Any]]
     progress: dict[str, dict[str, Any]]
     retry_of: str | None

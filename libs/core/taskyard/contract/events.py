@@ -170,6 +170,10 @@ class SubTaskData(StepData):
     tools: NotRequired[list[str]]
 
 
+class SubTaskReusedData(StepData):
+    subtask: str
+
+
 class NotTakenData(StepData):
     reason: str
     values: NotRequired[dict[str, Any]]
@@ -268,7 +272,8 @@ Event = (
     | CloudEvent[Literal["taskyard.revise"], ReviseData]
     | CloudEvent[Literal["taskyard.approval_required"], ApprovalRequiredData]
     | CloudEvent[Literal["taskyard.approval_decided"], ApprovalDecidedData]
-    | CloudEvent[Literal["taskyard.subtask", "taskyard.subtask_reused"], SubTaskData]
+    | CloudEvent[Literal["taskyard.subtask"], SubTaskData]
+    | CloudEvent[Literal["taskyard.subtask_reused"], SubTaskReusedData]
     | CloudEvent[Literal["taskyard.not_taken"], NotTakenData]
     | CloudEvent[Literal["taskyard.loop"], LoopData]
     | CloudEvent[Literal["taskyard.loop_ended"], LoopEndedData]

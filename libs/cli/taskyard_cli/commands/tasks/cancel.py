@@ -3,6 +3,7 @@
 import sys
 
 from taskyard import Result, SyncClient
+from taskyard_cli.client.finding.bulk import act_on_many
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.commands.filters import add_bulk, filters_of, is_bulk
 from taskyard_cli.display.output import print_json
@@ -10,7 +11,6 @@ from taskyard_cli.display.result import say_warnings
 from taskyard_cli.display.text import one_line, some_of
 from taskyard_cli.display.waits import Address, say_waits
 from taskyard_cli.exits import FAILURE, SUCCESS
-from taskyard_cli.finding.bulk import act_on_many
 
 _MOST_NAMED = 10
 

@@ -4,11 +4,11 @@ import argparse
 import asyncio
 
 from taskyard import Client, TaskPage
+from taskyard_cli.client.finding.table import print_tasks, warn_if_behind
 from taskyard_cli.commands.arguments import Parser, whole_number
 from taskyard_cli.commands.filters import add_filters, filters_of
 from taskyard_cli.display.output import print_json, say
 from taskyard_cli.exits import SUCCESS
-from taskyard_cli.finding.table import print_tasks, warn_if_behind
 
 _PAGE_ROWS = 500
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from taskyard import Result
 from taskyard.client.admin import AdminClient
+from taskyard_cli.client.finding.bulk import act_on_many
 from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.client.rerun_fields import rerun_fields
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.commands.filters import add_bulk, filters_of, is_bulk
 from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import exit_code_of_status
-from taskyard_cli.finding.bulk import act_on_many
 from taskyard_cli.interrupts import interrupt_on_stop
 
 

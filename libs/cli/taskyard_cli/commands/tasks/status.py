@@ -7,6 +7,7 @@ import contextlib
 from taskyard import Client, TaskyardError
 from taskyard.client.admin import AdminClient
 from taskyard.contract.result import TaskSummary
+from taskyard_cli.client.finding.table import print_tasks
 from taskyard_cli.client.history import look_up
 from taskyard_cli.client.mesh_status import MeshStatus, mesh_status
 from taskyard_cli.client.open_runs import OpenRuns, open_runs
@@ -16,7 +17,6 @@ from taskyard_cli.display.output import print_json, print_table, say
 from taskyard_cli.display.paused import print_paused
 from taskyard_cli.display.result import print_task
 from taskyard_cli.exits import SUCCESS
-from taskyard_cli.finding.table import print_tasks
 from taskyard_cli.interrupts import interrupt_on_stop
 
 _RECENT = 10

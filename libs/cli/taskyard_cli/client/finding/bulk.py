@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from taskyard import Client, Selection, TaskOutcome, TaskSummary, TaskyardError
 from taskyard.client import bulk
 from taskyard.contract.result import UNFINISHED
+from taskyard_cli.client.finding.table import print_tasks, warn_if_behind
 from taskyard_cli.client.questions import can_ask
 from taskyard_cli.display.output import print_json, say
 from taskyard_cli.display.text import counted, one_line
 from taskyard_cli.exits import FAILURE, SUCCESS, USAGE, exit_code_of_status
-from taskyard_cli.finding.table import print_tasks, warn_if_behind
 from taskyard_cli.interrupts import interrupt_on_stop
 
 _NONE = {
