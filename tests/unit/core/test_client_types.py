@@ -38,8 +38,6 @@ def test_an_event_s_typed_fields_are_those_of_its_fact(fact, name):
     fields = {field.encode_name: field for field in msgspec.structs.fields(fact)}
     typed = get_type_hints(DATA_TYPES[name], include_extras=True)
     del typed["refs"]
-    if name == "taskyard.subtask_reused":
-        del typed["spent"]  # It shares its type with `subtask`.
 
     for key, annotation in typed.items():
         bare = get_args(annotation)[0] if get_origin(annotation) in (Required, NotRequired) else annotation
