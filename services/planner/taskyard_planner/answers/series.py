@@ -140,7 +140,7 @@ def plot(lines: Sequence[Line]) -> Plot | None:
     is_relative = all(line.is_relative for line in drawn) and min(firsts) > 1e-20
     is_alike = len(units) == 1 and not _CURRENCY.fullmatch(drawn[0].unit) and max(firsts) <= _FAR_APART * min(firsts)
     if is_relative and not is_alike:
-        rows = [[x, *(round((y / y0 - 1) * 100, 4) for y, y0 in zip(ys, firsts, strict=True))] for x, *ys in rows]
+        rows = [[x, *(round((y / y0 - 1) * 100, 2) for y, y0 in zip(ys, firsts, strict=True))] for x, *ys in rows]
         return Plot(names, f"per cent since {plain(since)[:10]}", rows, " ".join(notes))
     return Plot(names, drawn[0].unit, rows, " ".join(notes)) if len(units) == 1 else None
 

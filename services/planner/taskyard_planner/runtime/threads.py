@@ -8,26 +8,30 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import Extent
 from taskyard.journal.state import State
 from taskyard_planner.adapters.stores.threads import TaskRef, Thread
-from taskyard_planner.answers.sections import sections
+from taskyard_planner.engine.steps.kinds import with_items
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.watching import wait_until
 
 _PLAN_SECONDS = 2
 """How long a text waits for the task before it to be planned."""
+_MOST_RUNNING = 4
 
 
 async def recall(context: PlannerContext, state: State) -> Thread:
     """The task's thread. If the task before it is still running, a follow-up is read against that one's plan."""
     thread = await context.threads.recall(state)
-    latest = next(reversed(thread.before(state)), None)
-    if latest is None or latest.has_ended or thread.replying or (thread.last and thread.last.question):
+    if thread.replying or (thread.last and thread.last.question):
         return thread
-    running = await _read(context, state, latest, lambda found: found.plan)
-    if running and running.finish:
-        await context.threads.remember(running)
-        return await context.threads.recall(state)
-    if running and running.plan:
-        thread.follow(running)
+    running = [task for task in thread.before(state) if not task.has_ended and task.started_at > thread.planned_at]
+    read = (_read(context, state, task, lambda found: found.plan) for task in running[-_MOST_RUNNING:])
+    for earlier in await asyncio.gather(*read):
+        if (
+            earlier and earlier.finish and earlier.finish.status == "needs_input"
+        ):  # Only the store may hand out a question.
+            await context.threads.remember(earlier)
+            return await context.threads.recall(state)
+        if earlier and earlier.plan:
+            thread.follow(earlier)
     return thread
 
 
@@ -49,8 +53,9 @@ async def data(context: PlannerContext, state: State, extent: Extent, *, as_file
             break
         else:
             found.append(earlier)
+            has_failed = not any(step.succeeded for step in with_items(found[0].work))
             # "Them" reaches back over tasks that each asked the same of one subject, as far as a comparison.
-            if extent == "last" or (extent == "them" and _is_a_list_of_its_own(earlier)):
+            if extent == "last" or (extent == "them" and (has_failed or _is_a_list_of_its_own(earlier))):
                 break
     return found[::-1]
 
@@ -82,7 +87,8 @@ async def _read(
 
 
 def _is_a_list_of_its_own(state: State) -> bool:
-    return any(plan.resets_subjects for plan in state.plans) or any(len(each) > 1 for each in sections(state))
+    has_several = len(state.work) > len(_capabilities(state)) or any(step.shown.for_each for step in state.work)
+    return has_several or any(plan.resets_subjects for plan in state.plans)
 
 
 def _has_asked(state: State) -> bool:

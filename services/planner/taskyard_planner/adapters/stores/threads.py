@@ -41,6 +41,8 @@ class TaskRef(msgspec.Struct, omit_defaults=True):
 class Thread(msgspec.Struct, kw_only=True):
     format: int = _FORMAT
     started_at: float = 0.0
+    """That of the latest task that has ended."""
+    planned_at: float = 0.0
     """That of the task which `last` is from."""
     last: PreviousTask | None = None
     before_question: PreviousTask | None = None
@@ -86,6 +88,7 @@ class Thread(msgspec.Struct, kw_only=True):
         elif previous and settled and len(previous.steps) == len(asked := _capabilities(previous)):
             is_same = asked == _capabilities(settled) and not any(plan.resets_subjects for plan in state.plans)
             previous.earlier = [*settled.earlier, *settled.steps][-_EARLIER_STEPS:] if is_same else []
+        self.planned_at = state.started_at if state.work else self.planned_at
         self.last = previous if previous and len(encode(previous)) <= _PREVIOUS_BYTES else None
 
 
@@ -148,8 +151,16 @@ class ThreadStore:
             thread = stored or Thread()
             if thread.started_at >= state.started_at:
                 # A task that is not listed has been forgotten, and must not come back as the latest.
-                is_listed = any(each.run == state.start.run for each in thread.tasks)
-                return thread if is_listed and thread.list_task(state) else None
+                if not (any(each.run == state.start.run for each in thread.tasks) and thread.list_task(state)):
+                    return None
+                # The tasks that overtook it may have had no plan, as an export has none.
+                if (
+                    state.started_at > thread.planned_at
+                    and state.plan
+                    and not (state.plan.question or thread.model_asked)
+                ):
+                    thread.follow(state)
+                return thread
             thread.list_task(state)
             thread.started_at, thread.replying = state.started_at, None
             has_asked = state.finish is not None and state.finish.status == "needs_input"
