@@ -69,7 +69,7 @@ test-install: install downloads ## Install in each way that the docs give, and r
 test-deploy: install downloads programs ## Check the Compose file, the chart, the alerts and the dashboard
 	PATH="$(abspath $(PROGRAMS))/bin:$$PATH" $(BIN)/pytest -m deploy tests/deploy $(ARGS)
 
-test-model: install downloads ## Check the model protocol against a real llama-server. It needs micromamba
+test-model: install downloads ## Run the local model, and check the protocol against a real llama-server. It needs micromamba
 	sh tests/model/prepare
 	$(BIN)/pytest -m model tests/model $(ARGS)
 

@@ -242,16 +242,20 @@ services:
     command: [serve, model-agent]
     environment:
       <<: *settings
+      HF_ENDPOINT:
+      TASKYARD_CACHE: /cache # The local model is downloaded there, once.
       TASKYARD_DOMAIN_CONTEXT:
       TASKYARD_MODEL:
       TASKYARD_MODEL_ANSWER:
       TASKYARD_MODEL_API_KEY:
       TASKYARD_MODEL_API_VERSION:
       TASKYARD_MODEL_BASE_URL:
+      TASKYARD_MODEL_FILL:
       TASKYARD_MODEL_MAX_TOKENS:
       TASKYARD_MODEL_PLAN:
       TASKYARD_MODEL_PRICES:
       TASKYARD_MODEL_REVIEW:
+      TASKYARD_MODEL_THREADS:
       TASKYARD_SKILLS: ${TASKYARD_SKILLS:+/skills}
       TASKYARD_SYSTEM_PROMPT: ${TASKYARD_SYSTEM_PROMPT:+/prompt/system.md}
       ANTHROPIC_API_KEY:
@@ -270,6 +274,7 @@ services:
     extra_hosts: &the-host ["host.docker.internal:host-gateway"]
     volumes:
       - {<<: *own, volume: {subpath: own/agent-model-agent, nocopy: true}}
+      - {type: volume, source: models, target: /cache}
       - {<<: *named, source: "${TASKYARD_SKILLS:-/dev/null}", target: /skills}
       - {<<: *named, source: "${TASKYARD_SYSTEM_PROMPT:-/dev/null}", target: /prompt/system.md}
 
@@ -395,6 +400,7 @@ services:
 
 volumes:
   state:
+  models:
   prometheus:
   postgres:
   postgres-socket:

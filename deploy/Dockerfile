@@ -22,14 +22,14 @@ RUN TASKYARD_CACHE=/build/cache /opt/taskyard/bin/python -c \
     && mv /build/cache/models/* /opt/taskyard/model
 
 FROM base
-# A new volume that is mounted on /data takes this folder's owner.
+# A new volume that is mounted on /data or /cache takes that folder's owner.
 RUN groupadd --gid 10001 taskyard \
     && useradd --uid 10001 --gid 10001 --no-log-init --no-create-home --home-dir /tmp taskyard \
-    && install --directory --owner 10001 --group 10001 /data
+    && install --directory --owner 10001 --group 10001 /data /cache
 # The base image has no bytecode, and a read-only container would compile what it imports at each start and health check.
 RUN python -m compileall -q -x '/(site-packages|tests?|idlelib|lib2to3)/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')"
 COPY --from=build /opt/taskyard /opt/taskyard
-# Only /data and /tmp are written to, so the root file system can be read-only.
+# Only /data, /cache and /tmp are written to, so the root file system can be read-only.
 ENV PATH=/opt/taskyard/bin:$PATH \
     HOME=/tmp \
     PYTHONDONTWRITEBYTECODE=1 \

@@ -513,6 +513,61 @@ async def test_a_task_is_cancelled_while_the_model_thinks(model, alice):
     assert (result.status, codes(result)) == ("cancelled", {"a": "ok"})
 
 
+def fill(capability, sure=True, **given):
+    return {"capability": capability, "input": given, "sure": sure}
+
+
+DECLINE = fill("")
+SIMPLE = "Have a peek at the value Zanzibar"
+
+
+async def test_a_simple_request_is_one_call_with_no_review_and_no_answer(model, alice):
+    model(fill("peek", value="Zanzibar"))
+
+    result = await alice.ask(SIMPLE)
+
+    assert (result.status, result.warnings, result.spent.tokens) == ("completed", [], 120)
+    assert {name: each.output for name, each in result.results.items()} == {"peek": {"seen": "Zanzibar"}}
+    assert "peek" in offered(model.prompts[0])
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [(fill("peek", value="Timbuktu"), '"Zanzibar"'), (fill("peek", sure=False, value="Zanzibar"), "not sure")],
+)
+async def test_a_reading_in_doubt_runs_after_a_yes_with_no_further_call(model, alice, reply, cause):
+    model(reply)
+    thread, value = new_id(), reply["input"]["value"]
+
+    asked = await alice.ask({"text": SIMPLE, "thread_id": thread})
+    done = await alice.ask({"text": "yes", "thread_id": thread})
+
+    assert (asked.status, asked.results) == ("needs_input", {})
+    assert cause in asked.answer
+    assert f'peek with value "{value}"' in asked.answer
+    assert (done.status, done.spent.tokens) == ("completed", 0)
+    assert [each.output for each in done.results.values()] == [{"seen": value}]
+
+
+@pytest.mark.parametrize("reply", [DECLINE, "No JSON.", fill("open-vault"), fill("peek", value="Zanzibar", depth=3)])
+async def test_a_model_that_declines_or_makes_no_valid_call_goes_on_to_a_full_plan(model, alice, reply):
+    model(reply, propose(step("a", "peek", value="x")), ACCEPT, "Seen.")
+
+    result = await alice.ask(SIMPLE)
+
+    assert (result.status, result.answer, list(result.results)) == ("completed", "Seen.", ["a"])
+
+
+async def test_the_shortlist_has_only_what_the_caller_may_use(model, mesh):
+    model(fill("calculator", expression="6*7"), DONE, "No.")
+
+    result = await as_caller(mesh, "reader", "Have a peek at the calculator manual")
+
+    assert "peek" in offered(model.prompts[0])
+    assert "calculator" not in offered(model.prompts[0])
+    assert (result.answer, result.results) == ("No.", {})
+
+
 async def test_replay_and_export_need_no_model(mesh, model, alice):
     thread = new_id()
     model(propose(step("a", "peek", value="Oslo")), ACCEPT, "It is Oslo.")

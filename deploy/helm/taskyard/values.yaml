@@ -98,7 +98,7 @@ agents:
     autoscaling: {minReplicas: 1, backlog: 32}
     resources:
       requests: {memory: 256Mi}
-      limits: {memory: 768Mi}
+      limits: {memory: 768Mi} # Left so, with the local model these become 1Gi and 1536Mi.
   knowledge-agent:
     enabled: false
     autoscaling: {minReplicas: 1}

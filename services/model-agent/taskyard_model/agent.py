@@ -1,4 +1,4 @@
-"""The tools of model-agent. Each of plan, review and answer is one request to a language model."""
+"""The tools of model-agent. Each of fill, plan, review and answer is one request to a language model."""
 
 import contextlib
 import logging
@@ -8,13 +8,22 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from taskyard import Agent, Context, TaskyardError, ToolError
-from taskyard.providers import Judgement, Prompt, Proposal, Written
+from taskyard.providers import Filling, Judgement, Prompt, Proposal, Written
 from taskyard_model.prompting import ChatMessages, chat_messages
-from taskyard_model.replies import PLAIN_PLAN, SCHEMAS, AnswerText, read_judgement, read_plan, without_reasoning
+from taskyard_model.replies import (
+    PLAIN_PLAN,
+    SCHEMAS,
+    AnswerText,
+    read_filling,
+    read_judgement,
+    read_plan,
+    without_reasoning,
+)
 from taskyard_model.settings import ModelSettings
 
 if TYPE_CHECKING:
     from taskyard_model.calls import LanguageModel
+    from taskyard_model.local.model import LocalModel
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +34,8 @@ _SCOPE = "model:read"
 
 def build() -> Agent:
     settings = ModelSettings.load()
-    models = _connect(settings)
+    models = _connect(settings) if settings.choices else {}
+    local = _local_model(settings)
 
     async def lifespan() -> AsyncIterator[None]:
         guessed = {
@@ -44,10 +54,39 @@ def build() -> Agent:
         async with contextlib.AsyncExitStack() as stack:
             for each in set(models.values()):
                 await stack.enter_async_context(each.model)
+            if local:
+                await stack.enter_async_context(local.loaded())
             yield
 
     agent = Agent(NAME, concurrency=32, lifespan=lifespan)
+    if local:
+        _offer_local(agent, local, settings)
+    if models:
+        _offer_hosted(agent, models, settings)
+    if settings.skills:
+        from taskyard_skills.offering import offer_folder
 
+        offer_folder(agent, settings.skills.expanduser())
+    return agent
+
+
+def _offer_local(agent: Agent, model: "LocalModel", settings: ModelSettings) -> None:
+    # It costs no money and always gives the same reply, so another replica may repeat a call that a crash cut short.
+    @agent.tool(
+        scope=_SCOPE,
+        risk="low",
+        text="never",
+        idempotent=True,
+        retries=0,
+        timeout=settings.seconds * 1.05,
+        meter=model.meter,
+    )
+    async def model_fill(brief: dict[str, Any], ctx: Context) -> Filling:
+        """Ask the local model for the one call that does what a request asks."""
+        return await model.fill(_prompt("fill", brief, ctx), ctx)
+
+
+def _offer_hosted(agent: Agent, models: dict[str, "LanguageModel"], settings: ModelSettings) -> None:
     def model_tool(role: str) -> Callable[[Callable[..., Any]], object]:
         """Declare the tool for a role. It is not idempotent, so that a call is claimed, and is never paid for twice."""
         meter = models[role].meter(
@@ -56,13 +95,18 @@ def build() -> Agent:
         seconds = settings.seconds * 1.05
         return agent.tool(name=f"model-{role}", scope=_SCOPE, risk="low", text="never", timeout=seconds, meter=meter)
 
-    # The tools' input field `brief` holds a Prompt. Journals store it under that name.
     def messages(role: str, brief: dict[str, Any], ctx: Context) -> ChatMessages:
-        try:
-            return chat_messages(role, msgspec.convert(brief, Prompt), settings)
-        except msgspec.ValidationError as error:
-            ctx.charge()
-            raise ToolError("invalid_input", f"model-{role} cannot take this brief: {error}.") from None
+        return chat_messages(role, _prompt(role, brief, ctx), settings)
+
+    if "fill" in models:
+
+        @model_tool("fill")
+        async def model_fill(brief: dict[str, Any], ctx: Context) -> Filling:
+            """Ask the model for the one call that does what a request asks."""
+            reply = await models["fill"].ask(messages("fill", brief, ctx), "fill", SCHEMAS["fill"], ctx)
+            if reply.cut and reply.by_budget:
+                raise ToolError("over_budget", f"The model's reply was cut at {reply.limit}.")
+            return Filling() if reply.cut else read_filling(reply.response)
 
     @model_tool("plan")
     async def model_plan(brief: dict[str, Any], ctx: Context) -> Proposal:
@@ -109,11 +153,29 @@ def build() -> Agent:
         """The reviewer left a task's results to an operator. Approve this to have them answered."""
         return {"approved": True}
 
-    if settings.skills:
-        from taskyard_skills.offering import offer_folder
 
-        offer_folder(agent, settings.skills.expanduser())
-    return agent
+def _prompt(role: str, brief: dict[str, Any], ctx: Context) -> Prompt:
+    """The tools' input field `brief` holds a Prompt. Journals store it under that name."""
+    try:
+        return msgspec.convert(brief, Prompt)
+    except msgspec.ValidationError as error:
+        ctx.charge()
+        raise ToolError("invalid_input", f"model-{role} cannot take this brief: {error}.") from None
+
+
+def _local_model(settings: ModelSettings) -> "LocalModel | None":
+    if settings.local is None:
+        return None
+    try:
+        from taskyard_model.local.model import LocalModel
+    except ImportError as error:
+        raise _lacks("local", error) from None
+    return LocalModel(settings.local, settings)
+
+
+def _lacks(extra: str, error: ImportError) -> TaskyardError:
+    message = f"{NAME} needs the {extra} extra: pip install 'taskyard[{extra}]'. {str(error).rstrip('.')}."
+    return TaskyardError("unavailable", message)
 
 
 def _connect(settings: ModelSettings) -> dict[str, "LanguageModel"]:
@@ -123,6 +185,5 @@ def _connect(settings: ModelSettings) -> dict[str, "LanguageModel"]:
 
         models = {choice: LanguageModel(choice, settings) for choice in set(settings.choices.values())}
     except ImportError as error:
-        message = f"{NAME} needs the model extra: pip install 'taskyard[model]'. {str(error).rstrip('.')}."
-        raise TaskyardError("unavailable", message) from None
+        raise _lacks("model", error) from None
     return {role: models[choice] for role, choice in settings.choices.items()}

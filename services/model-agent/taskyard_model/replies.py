@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from taskyard import ToolError
-from taskyard.providers import Judgement, Proposal
+from taskyard.providers import Filling, Judgement, Proposal
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelResponse
@@ -43,6 +43,7 @@ def _plan(step: dict[str, Any]) -> dict[str, Any]:
 
 PLAIN_PLAN = _plan(_STEP)
 SCHEMAS = {
+    "fill": _object("capability", "input", "sure", capability=_TEXT, input=_STEP["input"], sure={"type": "boolean"}),
     "plan": _plan(_STEP | _BRANCHING),
     "review": _object(
         "reason", "verdict", reason=_TEXT, verdict={"type": "string", "enum": ["accept", "retry", "escalate"]}
@@ -83,6 +84,18 @@ def read_plan(response: "ModelResponse", *, may_branch: bool = True) -> Proposal
     # The question reaches the caller as the answer, so it is cleaned like one.
     proposal.question = AnswerText().add(proposal.question or "") or None
     return proposal
+
+
+def read_filling(response: "ModelResponse") -> Filling:
+    """A reply that cannot be read declines, so that the task goes on to a full plan."""
+    try:
+        fields = _fields(response, "fill", "capability")
+        if isinstance(fields.get("input"), str):
+            fields["input"] = msgspec.json.decode(fields["input"])
+        filling = msgspec.convert(fields, Filling, strict=False)
+    except _UNREADABLE:
+        return Filling()
+    return filling if filling.capability else Filling()
 
 
 def read_judgement(response: "ModelResponse") -> Judgement:

@@ -10,8 +10,9 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from taskyard import TaskyardError
 from taskyard.providers import EnvironmentSettings, Rate, did_you_mean, read_text
+from taskyard_embeddings.local_model import Source, source_of
 
-ROLES = ("plan", "review", "answer")
+ROLES = ("fill", "plan", "review", "answer")
 _PROVIDERS = ("openai", "azure", "anthropic", "google", "google-cloud", "groq", "openrouter", "deepseek", "ollama")
 _ALIASES = {"gemini": "google", "google-gla": "google", "google-vertex": "google-cloud"}
 _APIS = {"openai-chat": "-chat", "openai-responses": "-responses", "azure-responses": "-responses"}
@@ -53,6 +54,7 @@ class ModelSettings(EnvironmentSettings):
     """docs/models.md describes each."""
 
     model: str = ""
+    model_fill: str = ""
     model_plan: str = ""
     model_review: str = ""
     model_answer: str = ""
@@ -61,6 +63,7 @@ class ModelSettings(EnvironmentSettings):
     model_api_version: str | None = None
     model_prices: str = ""
     model_max_tokens: int | None = None
+    model_threads: int | None = Field(None, ge=1, le=256)
     model_wait_seconds: PositiveFloat = 120
     """How long the planner waits for one call. It reads the same variable, with the same default."""
     system_prompt: str | None = None
@@ -76,8 +79,21 @@ class ModelSettings(EnvironmentSettings):
 
     @cached_property
     def choices(self) -> dict[str, Choice]:
-        """The model for each role."""
-        return _priced({role: self._choice(role) for role in ROLES}, self.model_prices)
+        """The provider's model for each role that has one."""
+        for role in ROLES:
+            own, variable = getattr(self, f"model_{role}"), self.variable(f"model_{role}")
+            if own and (role != "fill" or not source_of(own)) and (source_of(own) or source_of(self.model)):
+                raise bad_setting(
+                    f"{variable} cannot be {own[:100]!r} here. The local model only chooses and fills a tool. To use "
+                    "it beside another, name that one in TASKYARD_MODEL, and set TASKYARD_MODEL_FILL=local."
+                )
+        roles = () if source_of(self.model) else [role for role in ROLES if role != "fill" or not self.local]
+        return _priced({role: self._choice(role) for role in roles}, self.model_prices)
+
+    @cached_property
+    def local(self) -> Source | None:
+        """The model that runs in this process, if one does."""
+        return source_of(self.model_fill or self.model)
 
     def _choice(self, role: str) -> Choice:
         main = _parsed("TASKYARD_MODEL", self.model)
@@ -151,7 +167,9 @@ def _parsed(variable: str, text: str) -> tuple[str, str, str]:
     provider, _, name = (part.strip() for part in text.partition(":"))
     if not name:
         now = f"is {text[:100]!r}" if text else "is not set"
-        raise bad_setting(f"{variable} {now}. Give provider:name, such as openai:gpt-5.4-mini or ollama:qwen3.")
+        raise bad_setting(
+            f"{variable} {now}. Give provider:name, such as openai:gpt-5.4-mini or ollama:qwen3, or local."
+        )
     api = _APIS.get(provider.lower(), "")
     provider = _ALIASES.get(provider.lower(), provider.lower().removesuffix(api))
     if provider not in _PROVIDERS:

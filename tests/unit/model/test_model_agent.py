@@ -125,9 +125,9 @@ async def test_each_role_has_its_model_and_its_price(configure, model, charges):
 
     assert [request["model"] for request in model.requests] == ["gpt-4o", "scripted", "gpt-4o-mini"]
     assert [usd for usd, _ in charges] == pytest.approx([GPT_4O_USD, 0, (100 * 0.15 + 20 * 0.6) / 1e6])
-    plan, review, answer, escalate = (tool.manifest for tool in agent.tools.values())
+    fill, plan, review, answer, escalate = (tool.manifest for tool in agent.tools.values())
     assert (plan.meter.rates[0].output, review.meter.rates[0].output, plan.meter.max_reply) == (10, 0, 4096)
-    assert {(t.idempotent, t.risk, t.text, t.timeout < 120) for t in (plan, review, answer)} == {
+    assert {(t.idempotent, t.risk, t.text, t.timeout < 120) for t in (fill, plan, review, answer)} == {
         (False, "low", "never", True)
     }
     assert (escalate.risk, escalate.meter) == ("high", None)

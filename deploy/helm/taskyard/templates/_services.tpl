@@ -3,6 +3,14 @@
 {{- $found := dict -}}
 {{- range $name, $own := .Values.agents -}}
   {{- $agent := mergeOverwrite (dict "enabled" true) (deepCopy $.Values.agentDefaults) (deepCopy $own) -}}
+  {{- if eq $name "model-agent" -}}
+    {{- $env := merge (deepCopy ($agent.env | default dict)) $.Values.env -}}
+    {{- $isLocal := regexMatch "(?i)^local(:|$)" (toString ($env.TASKYARD_MODEL_FILL | default $env.TASKYARD_MODEL)) -}}
+    {{- /* The local model does not fit in the memory that values.yaml gives. A limit of the operator's own is kept. */ -}}
+    {{- if and $isLocal (eq (dig "resources" "limits" "memory" "" $agent | toString) "768Mi") -}}
+      {{- $_ := mergeOverwrite $agent.resources (dict "requests" (dict "memory" "1Gi") "limits" (dict "memory" "1536Mi")) -}}
+    {{- end -}}
+  {{- end -}}
   {{- if $agent.enabled }}{{ $_ := set $found $name $agent }}{{ end -}}
 {{- end -}}
 {{- toJson $found -}}

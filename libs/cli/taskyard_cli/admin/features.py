@@ -1,13 +1,16 @@
 """What Taskyard supports, and what each feature needs. A test holds docs/features.md to this table."""
 
+import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 from taskyard.contract.errors import TaskyardError
 from taskyard_cli.plugins import OPTIONAL, is_set
+from taskyard_embeddings import local_model
 
 EXTRAS = {
     "model": ("pydantic_ai", "genai_prices"),
+    "local": ("llguidance", "onnx"),
     "bridge": ("mcp", "a2a"),
     "gateway": ("fastapi", "uvicorn", "a2a", "ag_ui", "mcp"),
     "postgres": ("psycopg",),
@@ -27,6 +30,10 @@ class Feature:
     def lacks(self) -> list[str]:
         """What the user must still install or set to use it."""
         install = [how_to_install(self.extra)] if self.extra and not is_installed(self.extra) else []
+        if self.extra == "model" and _is_local_only():
+            return [*install, f"set {self.setting} to a provider's model"]
+        if self.extra == "local":
+            return install + ([] if local_model.is_named_in(os.environ) else [f"set {self.setting}"])
         return install + ([f"set {self.setting}"] if self.setting and not is_set(self.setting) else [])
 
 
@@ -40,9 +47,15 @@ def how_to_install(extra: str) -> str:
 
 def check_installed(service: str) -> None:
     extra = next((each.extra for each in FEATURES.values() if each.service == service), None)
+    if extra == "model" and _is_local_only():
+        extra = "local"
     if extra and not is_installed(extra):
         message = f"{service} needs the extra `{extra}`. Install it with: {how_to_install(extra)}"
         raise TaskyardError("unavailable", message)
+
+
+def _is_local_only() -> bool:
+    return local_model.is_local(os.environ.get("TASKYARD_MODEL", ""))
 
 
 def _of_agent(service: str, extra: str | None, about: str) -> Feature:
@@ -76,6 +89,9 @@ FEATURES = {
     "traces": Feature("One OpenTelemetry trace a task, over OTLP", setting="OTEL_EXPORTER_OTLP_ENDPOINT"),
     "metrics": Feature("Health checks and Prometheus metrics", setting="TASKYARD_MONITOR_ADDRESS"),
     "model": _of_agent("model-agent", "model", "A language model plans, reviews and streams the answer"),
+    "local-model": Feature(
+        "A small model on the CPU chooses and fills one tool, with no key", "local", "TASKYARD_MODEL=local"
+    ),
     "skills": _of_agent(
         "model-agent", "model", "Markdown instructions for the model, from the folder in TASKYARD_SKILLS"
     ),

@@ -15,6 +15,7 @@ from taskyard_cli.display.text import counted, one_line, some_of
 from taskyard_cli.display.waits import clock_time
 
 ROLES = {
+    "fill": "the model chooses a tool",
     "context": "gathering context",
     "plan": "the model plans",
     "review": "the model reviews",

@@ -15,7 +15,7 @@ _SERVER = rf"{_SYSTEM}|GO(MAXPROCS|MEMLIMIT|GC|DEBUG)"
 _PYTHON = r"PYTHON\w+|XDG_\w+_HOME|MALLOC_\w+|\w+_NUM_THREADS|COVERAGE_PROCESS_(START|CONFIG)"
 # Any service may send spans, and so may need a proxy.
 _NETWORK = r"OTEL_\w+|(?i:(http|https|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE"
-_EMBEDDINGS = r"HF_(HOME|ENDPOINT|HUB_\w+)"
+_HUB = r"HF_(HOME|ENDPOINT|HUB_\w+)"
 
 
 def _providers(names: str) -> str:
@@ -25,7 +25,7 @@ def _providers(names: str) -> str:
 _VARIABLES_OF: dict[str, list[str]] = {
     "planner": [],
     "scoper": [],
-    "router": [_EMBEDDINGS],
+    "router": [_HUB],
     "auditor": [r"TASKYARD_AUDIT_\w+|PG[A-Z_]+|KRB5\w+"],
     "gateway": [
         r"TASKYARD_((GATEWAY|HTTP|OIDC)_\w+|PUBLIC_URL|ALLOWED_HOSTS|TRUSTED_PROXIES|MAX_BODY_BYTES|API_KEYS|ORKA)",
@@ -37,9 +37,10 @@ _VARIABLES_OF: dict[str, list[str]] = {
         "(TAVILY|BRAVE|BRAVE_SEARCH)_API_KEY|DDGS_PROXY",
     ],
     "utility-agent": [_providers("OPEN_METEO|GEOCODING")],
-    "knowledge-agent": [r"TASKYARD_KNOWLEDGE\w*", _EMBEDDINGS],
+    "knowledge-agent": [r"TASKYARD_KNOWLEDGE\w*", _HUB],
     "model-agent": [
         r"TASKYARD_(MODEL\w*|SYSTEM_PROMPT|DOMAIN_CONTEXT|SKILLS)",
+        _HUB,
         r"(OPENAI|AZURE|ANTHROPIC|GOOGLE|GEMINI|GROQ|OPENROUTER|DEEPSEEK|OLLAMA)_\w+",
         # Azure's and Google's libraries find a workload's identity through these.
         r"(IDENTITY|MSI|IMDS|CLOUDSDK|GCE_METADATA)_\w+",

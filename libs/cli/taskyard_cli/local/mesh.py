@@ -24,7 +24,7 @@ from taskyard_cli.admin.identity.registry import Registry
 from taskyard_cli.display.output import say
 from taskyard_cli.local.child import Child, drain_all, stop_all, wait_until_ready
 from taskyard_cli.local.data_folder import locked, mesh_token, store_limit, streams_in_account
-from taskyard_cli.local.downloads import fetch_model_or_warn
+from taskyard_cli.local.downloads import fetch_local_model, fetch_model_or_warn
 from taskyard_cli.local.environment import BUILT_IN, server_environment, service_environment
 from taskyard_cli.local.optional_agents import forget_absent
 from taskyard_cli.local.process_group import ProcessGroup, taskyard_command
@@ -90,6 +90,8 @@ def local_mesh(layout: Layout, settings: Settings, log: Callable[[str], None]) -
         environment = _environment(settings, url, layout, token)
         if any("router" in names for names in layout.processes):
             fetch_model_or_warn(settings)
+        if any("model-agent" in names for names in layout.processes):
+            fetch_local_model(settings)
         disk = DiskWatch(layout.data)
         server = Child("nats-server", command, [READY_LINE], log=log_problems, on_line=disk.on_line, private_files=True)
         stack.enter_context(disk.watching(server))

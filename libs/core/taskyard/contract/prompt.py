@@ -9,7 +9,7 @@ MODEL_AGENT = "model-agent"
 SKILL_AGENTS = (MODEL_AGENT, "bridge-agent")
 """Only their skills reach a prompt."""
 
-Role = Literal["context", "plan", "review", "escalate", "answer"]
+Role = Literal["fill", "context", "plan", "review", "escalate", "answer"]
 """The job of a step that the planner adds, which is not in the Result. All but `context` run `model-<role>`."""
 
 
@@ -96,6 +96,15 @@ class Proposal(Struct, kw_only=True, omit_defaults=True):
     question: str | None = None
     invalid: str | None = None
     """In place of the rest: why the model's reply is not a plan."""
+
+
+class Filling(Struct, kw_only=True, omit_defaults=True):
+    """One call of one tool that does all that a request asks. With no capability, the model declines."""
+
+    capability: str | None = None
+    input: dict[str, Any] = {}
+    sure: bool = False
+    """Whether the model is confident of both the tool and the input."""
 
 
 class Judgement(Struct, kw_only=True, omit_defaults=True):

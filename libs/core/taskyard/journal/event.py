@@ -6,7 +6,8 @@ from msgspec import Raw, Struct
 
 JOURNAL_FORMAT = 4
 """The newest. A plan is in format 2 if it branches, loops, waits or undoes, and in 3 if it runs a workflow. So an older
-planner leaves that task, where it would otherwise run a step whose condition it cannot see. A rerun is in 4."""
+planner leaves that task, where it would otherwise run a step whose condition it cannot see. A rerun is in 4, and so is
+the step in which a model chooses and fills one tool."""
 CONTENT_TYPE = "application/cloudevents-batch+json"
 
 

@@ -189,7 +189,7 @@ class Plan(Fact, kw_only=True):
     @property
     def format(self) -> int:
         """The journal format that a planner must know to run this plan."""
-        if self.keyed_by or self.effects.keys() - self.reused.keys():
+        if self.keyed_by or self.effects.keys() - self.reused.keys() or self.role == "fill":
             return 4
         if self.workflow or any(tool.workflow for route in self.routes.values() for tool in route.tools):
             return 3

@@ -8,7 +8,7 @@ from taskyard.config.environment import EnvironmentSettings
 from taskyard.config.files import decode_text, parse_document, read_text
 from taskyard.contract.errors import did_you_mean
 from taskyard.contract.metering import Meter, Rate, estimate_tokens
-from taskyard.contract.prompt import Judgement, Prompt, Proposal, Written
+from taskyard.contract.prompt import Filling, Judgement, Offer, Prompt, Proposal, Written
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard.providers.concurrency import ConcurrencyLimit
 from taskyard.providers.environment import api_key, demo_mode
@@ -22,9 +22,11 @@ __all__ = [
     "BadKeyError",
     "ConcurrencyLimit",
     "EnvironmentSettings",
+    "Filling",
     "Judgement",
     "Keys",
     "Meter",
+    "Offer",
     "Prompt",
     "Proposal",
     "Provider",

@@ -52,7 +52,8 @@ class _Client:
         self._bus = bus
         self._requests_out: Caps[tuple[str, str]] = Caps(cap)
 
-    async def _ask(self, state: State, subject: str, request: Message, kind: type[R]) -> R:
+    async def _ask(self, state: State, subject: str, request: Message, kind: type[R], *, may_refuse: bool = False) -> R:
+        """The reply. Its error is raised, unless it `may_refuse`."""
         body = encode(request)
         headers = spans.task_trace(state).headers | {subjects.CORRELATION_ID: state.start.correlation_id}
 
@@ -60,7 +61,7 @@ class _Client:
             reply = msgspec.json.decode((await self._bus.request_any(subject, body, headers)).data, type=kind)
             if reply.error and reply.error.code == "unavailable":
                 raise UnavailableError(reply.error.message)
-            if reply.error:
+            if reply.error and not may_refuse:
                 raise TaskyardError(reply.error.code, reply.error.message)
             return reply
 
@@ -81,9 +82,11 @@ class RouterClient(_Client):
     async def route_text(self, state: State, text: str | None, earlier: PreviousTask | None) -> RouteReply:
         request = RouteRequest(caller=state.caller, task_id=state.task_id, text=text, earlier=earlier)
         try:
-            return await self._ask(state, subjects.ROUTE, request, RouteReply)
+            reply = await self._ask(state, subjects.ROUTE, request, RouteReply, may_refuse=True)
         except TaskyardError as error:
             return RouteReply(error=error.error)
+        # Where rules find no tool, a model still may.
+        return RouteReply(error=reply.error, shortlist=reply.shortlist, simple=reply.simple) if reply.error else reply
 
     async def route_steps(self, state: State, steps: Sequence[Step], *, semantic: bool = False) -> RouteReply:
         """A name is routed once for each revision of the catalog. A traced task always asks, for a whole trace."""

@@ -143,7 +143,7 @@ def build(state: State, ask: Ask, box: Toolbox, offers: list[Offer], history: li
         request=request(state),
         history=history,
         context=observations(state, "context"),
-        skills=[each for each in box.skill_offers() if ask.role == "plan" or each.id in followed],
+        skills=[each for each in box.skill_offers() if ask.role in ("fill", "plan") or each.id in followed],
         tools=offers,
         observations=observations(state, None),
         criteria=criteria_of(state),

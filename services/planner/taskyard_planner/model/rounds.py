@@ -8,7 +8,7 @@ import msgspec
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.prompt import MODEL_AGENT, Judgement, Proposal, Role, Written
+from taskyard.contract.prompt import MODEL_AGENT, Filling, Judgement, Proposal, Role, Written
 from taskyard.journal.state import State
 from taskyard.journal.step_state import StepState
 
@@ -19,7 +19,7 @@ _MOST_REJECTIONS = 2
 
 @dataclass(frozen=True, slots=True)
 class Ask:
-    """Ask the model to plan, review or answer, or an operator to judge the results."""
+    """Ask the model to fill a tool, plan, review or answer, or an operator to judge the results."""
 
     role: Role
     feedback: str | None = None
@@ -32,6 +32,13 @@ class Validate:
     """Check the model's proposal against the catalog, and then run it or send it back."""
 
     proposal: Proposal
+
+
+@dataclass(frozen=True, slots=True)
+class Ground:
+    """Check the model's one call against the request. If it has declined, go on to a full plan, or to rules."""
+
+    filling: Filling
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +55,7 @@ class End:
     question: str | None = None
 
 
-Move = Ask | Validate | UseRules | End
+Move = Ask | Validate | Ground | UseRules | End
 
 
 def tool_for(role: Role, catalog: Iterable[Manifest]) -> Manifest | None:
@@ -59,6 +66,9 @@ def next_move(state: State, rounds: int) -> Move:
     batch = state.plans[-1]
     step = state.steps[batch.steps[-1].id]
     match batch.role:
+        case "fill":
+            filling = output_of(state, step, Filling)
+            return Ground(filling) if filling else give_up(state, _fault(step))
         case "context":
             return plan_again(state, rounds)
         case "plan":

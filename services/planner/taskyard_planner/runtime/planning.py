@@ -2,17 +2,18 @@
 
 import asyncio
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import assert_never
 
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import RouteReply
-from taskyard.contract.prompt import MODEL_AGENT, Offer
+from taskyard.contract.prompt import MODEL_AGENT, Filling, Offer, Role
 from taskyard.contract.task import Step, Task
 from taskyard.journal.state import State
 from taskyard_planner.adapters.clock import now
 from taskyard_planner.engine.inputs import Concluded, Exporting, Inheritance, Planned
-from taskyard_planner.engine.planning import caller_tools, first_plan, model_steps, preflight
+from taskyard_planner.engine.planning import caller_tools, first_plan, model_steps, one_call, preflight
 from taskyard_planner.model import prompt, rounds
 from taskyard_planner.model.prompt import Allowed, Toolbox
 from taskyard_planner.runtime import threads
@@ -53,6 +54,9 @@ class Planning:
         thread = await threads.recall(context, state)
         routing = await context.router.route_text(state, task.text, thread.last)
         if first_plan.wants_model(task, routing, answers_model=thread.model_asked):
+            is_one_call = first_plan.is_one_call(task, routing, answers_model=thread.model_asked)
+            if is_one_call and (asking := await self._ask_to_fill(routing.shortlist)):
+                return asking
             if await self._may_use_model():
                 return await self._first_round()
             routing.warnings += first_plan.without_model(task, rounds.tool_for("plan", await _tools(context)))
@@ -77,6 +81,32 @@ class Planning:
             to_export = await threads.data(self._context, self._state, routing.extent, as_files=routing.form == "csv")
         return first_plan.by_rules(self._state, routing, to_export)
 
+    async def _rules_again(self, *warnings: str) -> Next:
+        context, state = self._context, self._state
+        routing = await context.router.route_text(state, state.start.text, (await threads.recall(context, state)).last)
+        routing.warnings[:0] = warnings
+        return await self._by_rules(routing)
+
+    async def _ask_to_fill(self, shortlist: list[str]) -> Planned | None:
+        context, state, ask = self._context, self._state, rounds.Ask("fill")
+        if (tool := await self._model_tool("fill")) is None:
+            return None
+        box = await self._toolbox(set())
+        allowed = await self._allowed(box.tools_for(one_call.keys(box, shortlist)))
+        if not (offers := one_call.offers(box, shortlist, allowed)):
+            return None
+        shown = prompt.build(state, ask, box, offers, await context.threads.history(state))
+        return model_steps.to_ask(state, ask, tool, shown, box, now(), context.limits)
+
+    async def _ground(self, filling: Filling) -> Next:
+        if filling.capability:
+            box = await self._toolbox(set())
+            allowed = await self._allowed(box.tools_for(one_call.keys(box, [filling.capability])))
+            today = datetime.fromtimestamp(self._state.started_at, UTC).astimezone().date()
+            if planned := one_call.planned(self._state, filling, box, allowed, today):
+                return planned
+        return await (self._first_round() if await self._may_use_model() else self._rules_again())
+
     async def _first_round(self) -> Next:
         wanted = model_steps.context_tools(self._state, await _tools(self._context), self._context.limits)
         allowed = await self._allowed([tool for tools in wanted.values() for tool in tools])
@@ -96,12 +126,10 @@ class Planning:
                 allowed = await self._allowed(box.tools_for(box.used_by(move.proposal)))
                 outcome = model_steps.proposed(state, move.proposal, box, allowed, context.limits)
                 return outcome if isinstance(outcome, Planned) else await self._make(outcome)
+            case rounds.Ground():
+                return await self._ground(move.filling)
             case rounds.UseRules():
-                routing = await context.router.route_text(
-                    state, state.start.text, (await threads.recall(context, state)).last
-                )
-                routing.warnings.insert(0, move.warning)
-                return await self._by_rules(routing)
+                return await self._rules_again(move.warning)
             case rounds.End():
                 return Concluded(len(state.plans), move.text, move.error, move.question)
             case _:
@@ -133,8 +161,12 @@ class Planning:
         return caller_tools.added_to(prompt.toolbox(catalog, [tool for tool, _ in skills], followed), self._state)
 
     async def _may_use_model(self) -> bool:
-        model = rounds.tool_for("plan", await _tools(self._context))
-        return model is not None and bool(await self._context.scoper.allowed(self._state, [model]))
+        return await self._model_tool("plan") is not None
+
+    async def _model_tool(self, role: Role) -> Manifest | None:
+        """model-agent's tool for a role, if it has one and the task may use it."""
+        tool = rounds.tool_for(role, await _tools(self._context))
+        return tool if tool and await self._context.scoper.allowed(self._state, [tool]) else None
 
     async def _allowed(self, tools: Sequence[Manifest]) -> Allowed:
         return Allowed(await self._context.scoper.allowed(self._state, tools))

@@ -19,6 +19,7 @@ from taskyard.contract.ownership import KeptOut
 from taskyard.contract.spelling import normalize_name
 from taskyard.security import keys
 from taskyard_cli import plugins
+from taskyard_cli.admin import features
 from taskyard_cli.admin.identity.isolation import faults_in_accounts, identities_in
 from taskyard_cli.admin.identity.registry import Registry
 from taskyard_cli.client.mesh_status import MeshStatus, ServiceStatus, mesh_status
@@ -26,7 +27,7 @@ from taskyard_cli.client.open_runs import OpenRuns, VersionRuns, open_runs
 from taskyard_cli.display.text import counted
 from taskyard_cli.local.mesh import names_a_mesh
 from taskyard_cli.local.server.nats_server import find_nats_server
-from taskyard_embeddings import model_files
+from taskyard_embeddings import local_model, model_files
 
 Level = Literal["ok", "warning", "problem"]
 Finding = tuple[Level, str]
@@ -63,6 +64,8 @@ def check_machine(settings: Settings) -> Iterator[Check]:
         "policy": _policy,
         "embeddings": _embeddings,
     }
+    if local_model.is_named_in(os.environ):
+        checks["local model"] = _local_model
     for name, check in checks.items():
         try:
             yield Check(name, *check(settings))
@@ -253,6 +256,15 @@ def _policy(settings: Settings) -> Finding:
         return "ok", "None is set, so on a mesh started here every caller has every scope."
     policy = plugins.policy_function("load")(settings.policy)
     return "ok", f"{settings.policy}, with {counted(len(policy.callers), 'caller')}"
+
+
+def _local_model(settings: Settings) -> Finding:
+    source = local_model.source_in(os.environ)
+    if not features.is_installed("local"):
+        return "problem", f"It needs the extra `local`. Install it with: {features.how_to_install('local')}"
+    if source and (folder := local_model.find(source, settings)):
+        return "ok", str(folder)
+    return "warning", f"{source} is not downloaded. `taskyard up` or model-agent fetches it as it starts."
 
 
 def _embeddings(settings: Settings) -> Finding:

@@ -9,6 +9,7 @@ from taskyard.contract.task import Task
 from taskyard.journal.state import State
 from taskyard_planner.engine.inputs import Exporting, Inheritance, Planned
 from taskyard_planner.engine.plan import calls_in
+from taskyard_planner.engine.planning.one_call import MAX_REQUEST_CHARS
 
 
 def as_listed(
@@ -53,11 +54,17 @@ def wants_model(task: Task, routing: RouteReply, *, answers_model: bool) -> bool
     return task.planner == "model" or (task.planner == "auto" and (answers_model or not is_sure))
 
 
+def is_one_call(task: Task, routing: RouteReply, *, answers_model: bool) -> bool:
+    """Whether a text that wants a model is simple enough for it to try one tool of the router's shortlist first."""
+    is_short = len(task.text or "") <= MAX_REQUEST_CHARS
+    return task.planner == "auto" and routing.simple and is_short and not (task.tools or answers_model)
+
+
 def without_model(task: Task, model: Manifest | None) -> list[str]:
     """The warnings for a task that wants a model and may not have one."""
     if task.planner != "model":
         return []
-    cause = f"it lacks the scope {model.scope}" if model else "this mesh has no model"
+    cause = f"it lacks the scope {model.scope}" if model else "this mesh has no model that plans"
     return [f"The task asked for a model's plan, but {cause}, so rules made the plan."]
 
 

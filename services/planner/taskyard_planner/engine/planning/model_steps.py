@@ -38,13 +38,13 @@ def for_context(state: State, wanted: dict[str, list[Manifest]], allowed: Allowe
             fields = dict.fromkeys(tools[0].input_schema.get("required", [])[:1], escape(prompt.request(state)))
             steps.append(Step(id=f"context:{len(steps) + 1}", capability=name, input=fields))
             routing.routes[name] = _route(tools, _FOR_MODEL)
-    return Planned(steps, True, routing, role="context")
+    return Planned(steps, True, routing, number=len(state.plans), role="context")
 
 
 def to_ask(
     state: State, ask: rounds.Ask, tool: Manifest, shown: Prompt, box: Toolbox, now: float, limits: Limits
 ) -> Planned:
-    """The one step that asks the model to plan, review or answer, or that leaves the results to an operator."""
+    """The one step that asks the model to fill, plan, review or answer, or leaves the results to an operator."""
     budget = None
     if ask.role == "escalate":
         given = {"request": shown.request, "reason": ask.feedback, "criteria": shown.criteria}

@@ -1,0 +1,1 @@
+"""A small open model that runs in this process, on the CPU."""

@@ -1,0 +1,199 @@
+"""Finds the parts of a request that a call would drop: those that no value took, and no word of the tool explains."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from taskyard.contract.manifest import Manifest
+from taskyard.contract.shapes import properties_of
+from taskyard_planner.model.grounding.values import Request, Span, form_of, is_default
+from taskyard_planner.model.grounding.words import NEGATIONS, Word, stems_of, word_set, words_of
+
+_DEEDS = word_set(
+    "add alert approve archive assign back block book buy call cancel change charge clear close compare convert copy "
+    "create delete deploy disable download draft drop edit email enable erase explain export forward grant install "
+    "invite kill lock mail merge message move notify open order pay plot post print publish purchase reboot refund "
+    "reject remind remove rename renew reply reserve reset restart restore revoke save scale schedule sell send set "
+    "share ship start stop submit subscribe summarise summarize text transfer translate turn unlock update upload "
+    "wipe write"
+)
+_BEFORE_A_DEED = word_set("and then also please to you i we or but now")
+_SAME_DEED = [
+    stems_of(verbs)
+    for verbs in (
+        "create add make generate draft write plot draw",
+        "change edit update modify move reschedule",
+        "buy order purchase",
+        "book reserve",
+        "delete remove erase",
+    )
+]
+_NO_QUALIFIER = re.compile(r"(?:not|no) (?:exceeding|more than|less than|later than|sure)\b", re.IGNORECASE)
+"""A limit, whose number is checked as any other is, or a turn of phrase."""
+_QUALIFIERS = NEGATIONS | word_set("only")
+_CONDITIONS = word_set("if when once until after before while provided")
+_INQUIRIES = word_set(
+    "what which who why how where did does has had was were should shall might check see show tell find look know"
+)
+_ASKS = re.compile(r"\W*(?:is|are|have|(?:can|could|may|must|do|will|would) (?:i|we))\b", re.IGNORECASE)
+_MOST_CHOICES = 500
+_POWER_OF_A_UNIT = re.compile(r"\b(?:[ck]?m|s|ft)\^$")
+_PERIOD = re.compile(
+    r"\b(?:next|last|past|previous|coming|this) (?:week(?:end)?|month|quarter|year)s?\b|\bago\b", re.IGNORECASE
+)
+_CODE = re.compile(r"\S*(?:[^\W_][@_\\]\w|\w\.[^\W\d]{2}|(?<!\w)/\w|://)\S*")
+"""An address, a path or a file's name."""
+_QUOTED = re.compile(r"(?<!\w)(?:\"[^\"]+\"|'[^']+'|\u201c[^\u201d]+\u201d)(?!\w)")
+_JOINER = re.compile(r"\s*(?:,?\s*(?:and|or|vs\.?|versus)|&)\s+", re.IGNORECASE)
+_UNITS = [
+    [word_set(names) for names in kind.split(",")]
+    for kind in (
+        "ms millisecond, sec second, min minute, hr hour, day, week, month, year",
+        "mm millimeter millimetre, cm centimeter centimetre, m meter metre, km kilometer kilometre, inch inche, "
+        "ft foot feet, mile",
+        "mg milligram, g gram, kg kilogram kilo, oz ounce, lb pound, ton tonne",
+        "kb kilobyte, mb megabyte, gb gigabyte, tb terabyte, byte",
+        "celsiu, fahrenheit, kelvin",
+        "cent, usd dollar, eur euro, gbp, jpy yen",
+    )
+]
+"""By what they measure, and each name without a final s."""
+
+
+def unexplained(request: Request, tool: Manifest) -> list[Word]:
+    """Every word that says something, and that neither the input nor the tool's own wording has."""
+    known = stems_of(wording(tool))
+    own = stems_of(" ".join([*tool.capabilities, tool.description]))
+    known.update(*(verbs for verbs in _SAME_DEED if verbs & own))
+    left = (word for word in request.words if word.is_content and not request.is_taken(word))
+    return [word for word in left if word.stem not in known]
+
+
+def dropped(request: Request, tool: Manifest, given: dict[str, Any]) -> list[str]:
+    """The names, numbers, days, conditions and deeds that are lost. For a tool that could do harm, any word counts."""
+    left = unexplained(request, tool)
+    spans = [(word.start, word.end) for word in left if not tool.is_read_only or _matters(request, word)]
+    spans += [*_numbers(request, tool, given), *_units(request, tool), *_days(request, tool)]
+    spans += [*_qualifiers(request, tool), *_choices(request, tool, given)]
+    for match in (*_CODE.finditer(request.text), *_QUOTED.finditer(request.text)):
+        spans += [match.span()] * any(match.start() <= word.start < match.end() for word in left)
+    return _phrases(request.text, spans)
+
+
+def wording(tool: Manifest) -> str:
+    """What a tool says of itself. Its examples' values, and those that its schema offers, explain nothing."""
+    plain = [word.text for text in tool.examples for word in words_of(text) if word.text.islower()]
+    return " ".join([tool.name, *tool.capabilities, tool.description, *plain, *_described(tool.input_schema)])
+
+
+def _described(schema: Any) -> Iterator[str]:
+    waiting = [schema]
+    while waiting:
+        if isinstance(part := waiting.pop(), list):
+            waiting += part
+        elif isinstance(part, dict):
+            if isinstance(fields := part.get("properties"), dict):
+                yield from map(str, fields)
+            if isinstance(text := part.get("description"), str):
+                yield re.split(r"\b(?:e\.g|such as|for example|for instance|like)\b", text, flags=re.IGNORECASE)[0]
+            waiting += part.values()
+
+
+def _matters(request: Request, word: Word) -> bool:
+    """Whether a word is a name or a deed, or is listed beside a value."""
+    text, at = request.text, request.words.index(word)
+    before = request.words[at - 1] if at else None
+    gap = text[before.end : word.start] if before else "."
+    opens = bool(re.search(r"[.?!;:\n]", gap))
+    if not word.text.islower() and word.text.lower() != word.text and not (opens and word.text.istitle()):
+        return True
+    if word.lower in _DEEDS and (opens or "," in gap or (before and before.lower in _BEFORE_A_DEED)):
+        # In "plot it, and set the bins to 5", the deed only gives an input.
+        return not (before and word.lower == "set" and any(map(request.is_taken, request.words[at : at + 6])))
+    beside = [each for each in request.words[max(at - 2, 0) : at + 3] if request.is_value(each)]
+    return any(_JOINER.fullmatch(text[min(e.end, word.end) : max(e.start, word.start)]) for e in beside)
+
+
+def _qualifiers(request: Request, tool: Manifest) -> Iterator[Span]:
+    """Negations. For a tool that could do harm, also conditions, and words that ask about its deed and not for it."""
+    counted = _QUALIFIERS if tool.is_read_only else _QUALIFIERS | _CONDITIONS | _INQUIRIES
+    counted -= {word.lower for word in words_of(" ".join(tool.capabilities))}
+    for word in request.words:
+        asks = not tool.is_read_only and word is request.words[0] and _ASKS.match(request.text)
+        if (asks or word.lower in counted) and not (
+            request.is_taken(word) or _NO_QUALIFIER.match(request.text, word.start)
+        ):
+            yield word.start, word.end
+
+
+def _choices(request: Request, tool: Manifest, given: dict[str, Any]) -> Iterator[Span]:
+    """A choice that the request names, of an input that has another."""
+    own = stems_of(" ".join([*tool.capabilities, tool.description]))
+    for name, field in properties_of(tool.input_schema).items():
+        form = form_of(field, tool.input_schema)
+        listed = form.get("enum") or form_of(form.get("items"), tool.input_schema).get("enum")
+        for choice in listed[:_MOST_CHOICES] if isinstance(listed, list) else ():
+            words = words_of(choice) if isinstance(choice, str) else []
+            is_unused = name in given or not is_default(choice, field, tool.input_schema)
+            if is_unused and any(word.is_content and word.stem not in own for word in words):
+                yield from (span for span in request.runs(words) if request.taken.isdisjoint(range(*span)))
+
+
+def _numbers(request: Request, tool: Manifest, given: dict[str, Any]) -> Iterator[Span]:
+    lengths = {len(value) for value in given.values() if isinstance(value, list)}
+    own = " ".join(word.lower for word in words_of(wording(tool)))
+    for number in request.numbers:
+        if not request.taken.isdisjoint(range(number.start, number.end)) and _digits_taken(
+            request, number.start, number.end
+        ):
+            continue
+        if _POWER_OF_A_UNIT.search(request.text, 0, number.start):
+            continue
+        said, before = (
+            request.text[number.start : number.end].lower(),
+            request.text[: number.start].lower().split()[-1:],
+        )
+        after = [word.lower for word in words_of(request.text[number.end : number.end + 40])[:1]]
+        # "Type 2 diabetes" and "two points" are the tool's own words, and "the two sides" counts values.
+        is_own = any(f" {' '.join(pair)} " in f" {own} " for pair in ([*before, said], [said, *after]) if len(pair) > 1)
+        counts = said in ("two", "three") and before in (["the"], ["other"], ["between"], ["these"])
+        counts = (counts and len(given) >= max(number.values)) or (said.isalpha() and bool(lengths & number.values))
+        if not (is_own or counts):
+            yield number.start, number.end
+
+
+def _digits_taken(request: Request, start: int, end: int) -> bool:
+    """Whether a number's sign and digits are all in values. A text may have taken only some of them."""
+    return all(at in request.taken for at in range(start, end) if request.text[at] in "0123456789-\u2212")
+
+
+def _units(request: Request, tool: Manifest) -> Iterator[Span]:
+    """A number's unit, where the tool speaks only of others of that kind."""
+    own = {word.lower.removesuffix("s") for word in words_of(wording(tool))}
+    for number in request.numbers:
+        for word in [
+            word for word in request.words if 0 <= word.start - number.end <= 1 and not request.is_taken(word)
+        ]:
+            for kind in _UNITS:
+                named = [names for names in kind if names & own]
+                if named and any(word.lower.removesuffix("s") in names for names in kind if names not in named):
+                    yield number.start, word.end
+
+
+def _days(request: Request, tool: Manifest) -> Iterator[Span]:
+    """Today needs no input."""
+    yield from ((d.start, d.end) for d in request.days if d.values != {request.today} and not request.is_taken(d))
+    for match in _PERIOD.finditer(request.text):
+        if request.taken.isdisjoint(range(*match.span())) and match[0].lower() not in tool.description.lower():
+            yield match.span()
+
+
+def _phrases(text: str, spans: list[Span]) -> list[str]:
+    """The text of these spans, with those that touch joined."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and not text[joined[-1][1] : start].strip(" -"):
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+        else:
+            joined.append((start, end))
+    return list(dict.fromkeys(text[start:end].rstrip(".,;?!") for start, end in joined))
