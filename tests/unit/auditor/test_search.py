@@ -128,6 +128,15 @@ def test_text_stays_text_in_any_script_and_letter_case(store):
         listed(store, text=" \u200b")
 
 
+def test_long_texts_are_found_by_their_last_word_and_large_inputs_by_their_first(store, monkeypatch):
+    monkeypatch.setattr(index, "_MOST_UNWRITTEN", 100)
+    text, body = " ".join(f"w{number}" for number in range(300)), "first " + "x " * 995 + "halfway last"
+    store.seal([message(Run(name).start(text, [step("mail", body=body)])) for name in "abc"])
+
+    assert sorted(listed(store, text="w0 w299 first", status="running")) == ["a", "b", "c"]
+    assert listed(store, text="half") == listed(store, text="last") == []
+
+
 def test_a_row_has_a_title_labels_an_error_and_a_parent_and_each_finds_it(store):
     inner = {"steps": [{"id": "a", "capability": "send-email"}, {"id": "b", "wait": {"signal": "read"}}]}
     steps = [step("find-orders", customer="C-4", password="[secret]"), PlanStep("sub", None, {}, [], task=inner)]

@@ -46,6 +46,12 @@ class Changes:
                 if (bitmap := stored.get(term, 0) & ~cleared.get(term, 0) | added.get(term, 0)) != stored.get(term, 0)
             }
             _store(connection, segment, changed)
+        self._set.clear()
+        self._cleared.clear()
+
+    def __len__(self) -> int:
+        """How many bitmaps are to be written."""
+        return sum(map(len, self._set.values()))
 
 
 def clear(connection: sa.Connection, numbers: Iterable[int]) -> None:

@@ -16,7 +16,9 @@ from taskyard_auditor.storage.search.bitmaps import SEGMENT_TASKS
 from taskyard_auditor.storage.search.listing import TYPES_READ, Listing
 from taskyard_auditor.storage.summary import Summary, summaries
 
-_CATCH_UP_EVENTS = 10_000
+_CATCH_UP_EVENTS = 2000
+_MOST_UNWRITTEN = 20_000
+"""PostgreSQL ends a writer that is silent for a lease, as one would be while it read a whole batch of long texts."""
 
 _listed = sa.select(listings).where(listings.c.run.in_(sa.bindparam("runs", expanding=True)))
 _segments = sa.select(search_segments).where(search_segments.c.segment.in_(sa.bindparam("ids", expanding=True)))
@@ -47,7 +49,10 @@ def add(connection: sa.Connection, changed: Iterable[tuple[Summary, Sequence[Rec
             found |= _identity(summary)
         listing.started_at = summary.started_at
         for record in records:
-            found |= listing.add(record)
+            if record.type in TYPES_READ:
+                changes.add(listing.number, listing.add(record))
+                if len(changes) > _MOST_UNWRITTEN:
+                    changes.write(connection)
         changes.add(listing.number, found, instead_of=_unfinished)
         numbered[listing.number] = summary
         if (row := msgspec.structs.astuple(listing)) != before:

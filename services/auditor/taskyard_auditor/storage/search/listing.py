@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _INPUT_CHARS = 2000
 """How much of one plan's inputs is searchable. It bounds what a task with a large input costs to seal."""
+_WORD_CHARS = 100
 _ERROR_CHARS = 500
 
 _START, _PLAN, _DISPATCH, _FINISH = (
@@ -102,7 +103,7 @@ class Listing(Struct):
         labels = start.labels or {}
         self.labels = encode(labels).decode() if labels else None
         self._offer_title(record, start.text or start.template)
-        found = terms.of_text(" ".join([start.text or "", start.template or "", *labels.values()]))
+        found = terms.of_text(start.text or "") | terms.of_text(" ".join([start.template or "", *labels.values()]))
         found.update(terms.of_label(name, value) for name, value in labels.items())
         found.update([terms.RETRY] if start.retry_of else [])
         return found | {terms.of_field("parent", start.parent.task_id)} if start.parent else found
@@ -154,7 +155,8 @@ def _beginning(text: str) -> str:
     """As much as is searchable, less any word that the limit cuts in two."""
     if len(text) <= _INPUT_CHARS:
         return text
-    return text[: _INPUT_CHARS + 1].rpartition(" ")[0] or text[:_INPUT_CHARS]
+    space = text.rfind(" ", _INPUT_CHARS - _WORD_CHARS, _INPUT_CHARS + 1)
+    return text[: _INPUT_CHARS if space < 0 else space]
 
 
 def _read(record: Record, kind: type[T]) -> T | None:

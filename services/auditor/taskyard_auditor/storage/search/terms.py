@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Literal
 
 from taskyard.contract.spelling import normalize_name
@@ -19,6 +19,8 @@ Term = int
 
 RETRY: Term = 0
 """That of every task that retries another."""
+_MOST_TERMS = 5000
+"""Of one text. Each is a row to write, so this bounds what a task costs to seal."""
 _JOINERS = frozenset("-_./:'")
 """Between two words, one of these makes a compound, such as C-4."""
 _ASCII_TOKEN = re.compile(r"[a-z0-9]+|.")
@@ -48,7 +50,7 @@ def of_capability(name: str) -> Term:
 
 def of_text(text: str) -> set[Term]:
     """The terms of a text that is to be found. The mask of a secret is no word of it."""
-    return set(map(_word, set(_pieces(text.replace(MASK, " ")))))
+    return set(map(_word, islice(dict.fromkeys(_pieces(text.replace(MASK, " "))), _MOST_TERMS)))
 
 
 def of_query(text: str) -> list[Term]:
