@@ -58,7 +58,8 @@ def build() -> Agent:
                 await stack.enter_async_context(local.loaded())
             yield
 
-    agent = Agent(NAME, concurrency=32, lifespan=lifespan)
+    # The local model makes one call at a time, so a replica leaves the queue to the others.
+    agent = Agent(NAME, concurrency=32 if models else 2, lifespan=lifespan)
     if local:
         _offer_local(agent, local, settings)
     if models:

@@ -11,6 +11,9 @@ from taskyard_model.local.config import GRAPH, Config
 
 Logits = NDArray[np.float32]
 
+_MOST_AT_ONCE = 256
+"""Tokens in one pass. onnxruntime keeps the memory that its longest pass took."""
+
 
 class Decoder:
     """One sequence at a time. It keeps the keys and values of the last, so a common start is not read again."""
@@ -38,6 +41,12 @@ class Decoder:
         """The scores of what may follow each of the last `count` tokens."""
         known = min(_in_common(self._read, tokens), len(tokens) - count)
         del self._read[known:]
+        while len(tokens) - count - len(self._read) > _MOST_AT_ONCE:
+            self._run(tokens[: len(self._read) + _MOST_AT_ONCE], 1)
+        return self._run(tokens, count)
+
+    def _run(self, tokens: Sequence[int], count: int) -> Logits:
+        known = len(self._read)
         new = len(tokens) - known
         self._binding.bind_cpu_input("tokens", np.array([tokens[known:]], np.int64))
         self._binding.bind_cpu_input("last", np.array([len(tokens) - 1], np.int32))

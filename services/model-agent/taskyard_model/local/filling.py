@@ -59,14 +59,16 @@ class Filler:
         if reply.to_call < _DECLINES_BELOW:
             return reply
         matcher = self._matcher(tools)
-        source, longest = self._chat.encode(f" {request}"), min(MAX_REPLY - _DRAFT_TOKENS, budget - len(prompt)) - 1
+        source, longest = self._chat.encode(f" {request}"), min(MAX_REPLY, budget - len(prompt)) - 1
         while not (matcher.is_stopped() or stop.is_set()):
-            matcher.consume_tokens(forced := matcher.compute_ff_tokens())
+            forced = matcher.compute_ff_tokens()
+            if len(reply.tokens) + len(forced) + _DRAFT_TOKENS >= longest:
+                return reply
+            matcher.consume_tokens(forced)
             reply.tokens += forced
             reply.odds += [1.0] * len(forced)
-            if len(reply.tokens) >= longest or matcher.is_stopped():
-                break
-            self._write([*prompt, self._chat.call], reply, matcher, source)
+            if not matcher.is_stopped():
+                self._write([*prompt, self._chat.call], reply, matcher, source)
         if matcher.is_accepting():
             call = json.loads(self._vocabulary.decode_str(reply.tokens))
             sure = reply.to_call >= _SURE_TO_CALL and min(reply.odds) >= _SURE_OF_TOKEN
