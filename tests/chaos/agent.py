@@ -85,6 +85,18 @@ async def _enter(ctx, what, order, name, seconds, receipt):
     return {"receipt": receipt}
 
 
+@agent.tool(**WRITES, rate="4/s")
+async def metered(mark: str):
+    note({"what": "metered", "mark": mark, "at": time.time()})
+
+
+@agent.tool(**WRITES, exclusive="account")
+async def tally(mark: str, account: int):
+    note({"what": "tallying", "mark": mark, "account": account, "at": time.time()})
+    await asyncio.sleep(0.3)
+    note({"what": "tallied", "mark": mark, "at": time.time()})
+
+
 @agent.tool(**SAFE, retries=0)
 async def stumble(mark: str):
     """Fails the first time, with no effect, so a retry needs no force."""

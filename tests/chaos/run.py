@@ -15,6 +15,7 @@ from tests.chaos.disk import Disk
 from tests.chaos.errands import Errand, check_errands
 from tests.chaos.faults import Striker
 from tests.chaos.fleet import CONCURRENCY, Fleet
+from tests.chaos.limits import Queueing, check_limits
 from tests.chaos.orders import check_orders
 from tests.chaos.schedules import Ticking, check_schedules
 from tests.chaos.workload import Load
@@ -58,12 +59,15 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
             ticking = Ticking(await stack.enter_async_context(fleet.client("clock")))
             await ticking.start()
             stack.callback(ticking.cancel)
+            queueing = Queueing(clients[0], await stack.enter_async_context(fleet.client("local")))
+            queueing.start()
+            stack.callback(queueing.cancel)
             under_load = await _strike_all(faults, striker, load, len(jobs), patience, say)
             all_ended = await load.finish(patience)
             seconds = time.monotonic() - began
             if not all_ended:
                 patience = 0  # The run has failed, and its queues will not empty.
-            await ticking.finish(patience)
+            await asyncio.gather(ticking.finish(patience), queueing.finish(patience))
             mishaps = [*striker.bad_exits, *await _settle(bus, patience), *(f"{name} died" for name in fleet.dead())]
             journal = await _read_journal(bus)
         export = await asyncio.to_thread(fleet.command, "audit", "export", "--data", fleet.data)
@@ -94,6 +98,7 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
         "undos in the ledger": sum(line["what"] == "unbooked" for line in ledger),
         "signals": _tally(answers[0] for told in load.orders for answers in told.signals.values() if answers),
         "ticks of schedules": _tally(ticking.tally()),
+        "steps that queued": _tally(_ending([result] if result else []) for result in queueing.results.values()),
         "faults": f"{len(faults)}, {under_load} with tasks in flight: {_tally(fault.kind for fault in faults)}",
         "takeovers": f"{sum(event['type'] == 'taskyard.takeover' for event in journal):,}",
         "effects in the ledger": f"{len(effects):,}",
@@ -105,6 +110,7 @@ async def run(folder, jobs, faults, *, nodes=1, broken=None, patience=60, say=la
     }
     facts = ledger, journal, striker.struck_agents
     violations = [*check(evidence), *check_orders(orders, *facts), *check_errands(errands, *facts)]
+    violations += check_limits(queueing.results, ledger, striker.struck_agents)
     return Report(figures, [*violations, *check_schedules(ticking.seen.values(), *facts, disk_fills=fills)])
 
 

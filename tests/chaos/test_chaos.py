@@ -31,6 +31,7 @@ async def test_mixed_faults_lose_nothing_and_repeat_nothing(tmp_path):
     assert report.figures["flows deployed again"], str(report)
     assert report.figures["effects repeated"], str(report)
     assert report.figures["undos in the ledger"], str(report)
+    assert "completed" in report.figures["steps that queued"], str(report)
     assert "overlap" in report.figures["ticks of schedules"], str(report)
     assert "completed" in report.figures["workflows, with retries"], str(report)
 

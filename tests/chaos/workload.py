@@ -114,7 +114,7 @@ def _large(rng, mark):
     return plan(step("g", "grow", size=size), step("w", "weigh", text="${g.text}", size=size), _pay(rng, mark, "z"))
 
 
-async def _persist(call):
+async def persist(call):
     """Repeat a request for as long as the mesh cannot take it."""
     while True:
         try:
@@ -211,7 +211,7 @@ class Load:
             signal_id = f"{task_id}/{own_id}"
             for _ in range(2):
                 try:
-                    await _persist(lambda: client.signal(task_id, name, signal_id, signal_id=signal_id))
+                    await persist(lambda: client.signal(task_id, name, signal_id, signal_id=signal_id))
                 except TaskyardError as error:
                     told.signals[signal_id].append(error.code)
                 else:
@@ -219,9 +219,9 @@ class Load:
 
         async def cancel():
             await asyncio.sleep(order.cancel_after)
-            await _persist(lambda: client.cancel(task_id))
+            await persist(lambda: client.cancel(task_id))
 
-        await _persist(lambda: client.submit(task, task_id=task_id))
+        await persist(lambda: client.submit(task, task_id=task_id))
         async with asyncio.TaskGroup() as group:
             if is_first:
                 group.create_task(signal("race", "race", order.race_after))
@@ -230,7 +230,7 @@ class Load:
             group.create_task(signal("shipped", "shipped", 3 * order.race_after))
             for number in (1, 2):
                 await signal("note", f"note-{number}")
-        told.result = msgspec.to_builtins(await _persist(lambda: client.wait(task_id)))
+        told.result = msgspec.to_builtins(await persist(lambda: client.wait(task_id)))
         return told.result
 
     async def _retry(self, client, job, failed, force):

@@ -67,10 +67,10 @@ class _Starts:
             self._unread -= 1
         self._settled = 0
         """The length of the fold at which every open span's start had been sent."""
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
     def look_in(self, seconds: float) -> None:
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._look)
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._begin_look)
 
     def stop_looking(self) -> None:
         if self._timer:
@@ -84,17 +84,25 @@ class _Starts:
         elif moment - state.started_at >= self._seconds:
             self._send_ended(state)
 
-    def _look(self) -> None:
-        state, moment, patience = self._state(), now(), self._seconds * _MARGIN
-        oldest = None
+    def _begin_look(self) -> None:
+        self._timer = self._node.spawn(self._look())
+
+    async def _is_up_to_date(self) -> bool:
+        """Another planner may have stored a cancel, and ended the open spans, before this one hears of it."""
+        last = await self._journal.last_event()
+        return last is not None and last.seq <= len(self._journal.entries) and not self._journal.is_reading
+
+    async def _look(self) -> None:
+        moment, patience, oldest = now(), self._seconds * _MARGIN, None
         # Until its first append, another copy may win. During a read, the journal is ahead of the state.
-        if state.folded != self._settled and self._journal.entries and not self._journal.is_reading:
+        if self._state().folded != self._settled and self._journal.entries and await self._is_up_to_date():
+            state = self._state()
             count = self._send_ended(state)
             sent, oldest = self._send_open(state, moment, moment - patience)
             if count or sent:
                 self._node.spawn(sent_spans.write(self._node.bus, state.start.run, moment - patience))
             self._settled = 0 if oldest else state.folded
-        self.look_in(max((oldest or moment) + patience - moment, patience / 4))
+        self.look_in(max((oldest or moment) + patience - now(), patience / 4))
 
     def _send_ended(self, state: State) -> int:
         """Send the starts of the spans that grew long enough, and ended, between two looks. Gives their number."""
