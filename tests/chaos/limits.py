@@ -53,7 +53,12 @@ class Queueing:
             self.results[mark] = None
             task = {"task_id": mark, "priority": rng.randint(-1, 1), "steps": [step]}
             await persist(partial(self._client.submit, task))
-            self.results[mark] = msgspec.to_builtins(await persist(partial(self._client.wait, mark)))
+            result = await persist(partial(self._client.wait, mark))
+            self.results[mark] = msgspec.to_builtins(result)
+            if (
+                result.status == "rejected" and result.error.code == "overloaded"
+            ):  # The disk is full, so it never began.
+                del self.results[mark]
             await asyncio.sleep(rng.random())
 
     async def _pause_now_and_then(self):
@@ -65,7 +70,7 @@ class Queueing:
 
 
 def check_limits(results, ledger, struck_agents):
-    """A replica that was frozen goes on with a call after its lease has lapsed, so its calls are not held to the limits."""
+    """The calls of a replica that was struck are left out, since one that thaws goes on after its lease has lapsed."""
     begun = defaultdict(list)
     for line in ledger:
         if line["what"] in ("metered", "tallying"):

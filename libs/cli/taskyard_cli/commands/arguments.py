@@ -33,6 +33,10 @@ class Parser(argparse.ArgumentParser):
     def add_owner(self, who: str = "for operators") -> None:
         self.add_argument("--owner", metavar="NAME", help=f"{who}: the caller whose task it is")
 
+    def add_priority(self) -> None:
+        words = "from -10 to 10. Among your own tasks, the highest goes first"
+        self.add_argument("--priority", type=int, metavar="N", help=words)
+
     def add_patience(self) -> None:
         """`patience` is how long a pause may last for the command to stay. At a longer one, it leaves the task."""
         self.set_defaults(patience=_PATIENCE_SECONDS)

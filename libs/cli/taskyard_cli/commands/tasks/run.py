@@ -69,13 +69,15 @@ def _parser() -> Parser:
     parser.add_argument("--task-id", metavar="ID", help="the same id again gives the same Result, and runs nothing")
     parser.add_argument("--thread", metavar="ID", help="reply to, follow up or export the last task with this ID")
     add_labels(parser, "give the task, or each of a batch, this label. Repeat it for several")
+    parser.add_priority()
     parser.add_patience()
     parser.add_argument("--batch", metavar="NAME", help="run each line of FILE as a task. The same NAME again resumes")
     return parser
 
 
-def _flags(options: argparse.Namespace) -> dict[str, bool]:
-    return {flag: True for flag in ("parallel", "semantic", "dry_run") if getattr(options, flag)}
+def _flags(options: argparse.Namespace) -> dict[str, bool | int]:
+    flags = {flag: True for flag in ("parallel", "semantic", "dry_run") if getattr(options, flag)}
+    return flags | ({} if options.priority is None else {"priority": options.priority})
 
 
 def _task(options: argparse.Namespace, fresh_id: str) -> tuple[RawTask, str]:

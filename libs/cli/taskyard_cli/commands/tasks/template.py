@@ -28,7 +28,7 @@ _ACTIONS = {
     "register": ("FILE|-", 1, 1, ("shared",)),
     "save": ("NAME TASK_ID [PARAMETER[=STEP.INPUT]...]", 2, math.inf, ("shared", "description")),
     "list": ("[NAME]", 0, 1, ()),
-    "run": ("NAME [PARAMETER=VALUE...]", 1, math.inf, ("task_id", "dry_run", "labels")),
+    "run": ("NAME [PARAMETER=VALUE...]", 1, math.inf, ("task_id", "dry_run", "labels", "priority")),
     "remove": ("NAME", 1, 1, ("shared",)),
 }
 _YES_NO = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -48,12 +48,13 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--task-id", metavar="ID", help="for run: the same id again gives the same Result")
     parser.add_argument("--dry-run", action="store_true", help="for run: plan and route, and call no tool")
     add_labels(parser, "for run: give the task this label. Repeat it for several")
+    parser.add_priority()
     parser.add_patience()
     options = parser.parse_intermixed_args(argv)
     takes, least, most, allowed = _ACTIONS[options.action]
     if not least <= len(options.words) <= most:
         parser.error(f"{options.action} takes {takes}")
-    for option in ("shared", "description", "task_id", "dry_run", "labels"):
+    for option in ("shared", "description", "task_id", "dry_run", "labels", "priority"):
         if getattr(options, option) and option not in allowed:
             parser.error(f"{options.action} takes no --{option.replace('_', '-').removesuffix('s')}")
     if options.action != "run" and options.patience != parser.get_default("patience"):
@@ -111,6 +112,7 @@ async def _run(client: AdminClient, name: str, words: list[str], options: argpar
     task_id = uuid.uuid4().hex if options.task_id is None else options.task_id
     task = await client.fill_template(name, values) | {"task_id": task_id, "dry_run": options.dry_run}
     task |= {"labels": options.labels} if options.labels else {}
+    task |= {} if options.priority is None else {"priority": options.priority}
     result = await follow_on_screen(client, task, task_id, as_json=options.json, patience=options.patience)
     print_result(result, as_json=options.json, owner=client.caller)
     return exit_code_of_status(result.status, detached=not options.patience)
