@@ -11,7 +11,7 @@ from taskyard_model.local.config import GRAPH, Config
 
 Logits = NDArray[np.float32]
 
-_MOST_AT_ONCE = 256
+_MOST_AT_ONCE = 128
 """Tokens in one pass. onnxruntime keeps the memory that its longest pass took."""
 
 
