@@ -18,11 +18,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 Symbol = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
-    Field(description="A ticker such as AAPL, or a company's name", json_schema_extra={"format": "ticker"}),
+    Field(title="Company", description="A ticker such as AAPL, or a company's name", json_schema_extra={"format": "ticker"}),
 ]
 _CURRENCY: dict[str, Any] = {"format": "currency"}
-Base = Annotated[str, Field(description="The currency to convert from, such as USD", json_schema_extra=_CURRENCY)]
-Target = Annotated[str, Field(description="The currency to convert to, such as EUR", json_schema_extra=_CURRENCY)]
+Base = Annotated[str, Field(title="Currency to convert from", description="A code such as USD", json_schema_extra=_CURRENCY)]
+Target = Annotated[str, Field(title="Currency to convert to", description="A code such as EUR", json_schema_extra=_CURRENCY)]
 Amount = Annotated[float, Field(description="How much of the base currency", ge=-1e18, le=1e18)]
 _DATE: dict[str, Any] = {"format": "date"}
 Start = Annotated[str | None, Field(description="The first day, in place of a period", json_schema_extra=_DATE)]

@@ -7,20 +7,23 @@ from datetime import date
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
-from taskyard_router.domains.arithmetic import expression_in
-from taskyard_router.domains.operations import Operation, answer_field, may_be_an_operand, split_operations
 from taskyard_router.plans.builder import PlanBuilder
+from taskyard_router.plans.filling import MAX_STEPS
+from taskyard_router.plans.operations import Operation, answer_field, may_be_an_operand, split_operations
 from taskyard_router.plans.ordering import has_unread_order, put_in_order
-from taskyard_router.plans.parts import Part, is_sure, split
+from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, is_too_long, split
+from taskyard_router.plans.reading import Part
 from taskyard_router.ranking.choosing import similarity
 from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import Sentence, stem
 from taskyard_router.text.vocabulary import typo_keys
+from taskyard_router.text.word_lists import CONDITIONS
 from taskyard_router.threads.follow_up import plan_in_thread
 from taskyard_router.threads.wording import asks_for_export
 
 _MAX_CORRECTED_CHARS = 400
 _MAX_RANKED = 200
+_SURELY_ARITHMETIC = r"(?i)divide|multipl|subtract|double|halve"
 _SHORTLIST = 8
 
 
@@ -36,41 +39,61 @@ def plan(index: Index, text: str, today: date, previous: PreviousTask | None = N
             return in_thread
         text = in_thread
     parts, operations, is_order_certain = _read_in_order(index, text, today)
-    if any(map(_is_a_search, parts)) and (corrected := _fix_typos(index, text)) != text:
+    if not all(part.is_sure for part in parts) and (corrected := _fix_typos(index, text)) != text:
         again = _read_in_order(index, corrected, today)
         # A search keeps the caller's spelling, and a corrected word must not run a tool that could do harm.
-        if all(not _is_a_search(part) and part.match.is_harmless for part in again[0]):
+        if all(not part.is_search and part.match.is_harmless for part in again[0]):
             parts, operations, is_order_certain = again
-    must_confirm = not is_order_certain and not all(part.match.is_harmless for part in parts)
-    if must_confirm:
-        parts = [replace(part, stage=position) for position, part in enumerate(parts)]
-    is_simple = len(parts) == 1 and not operations and text == as_written
-    builder = PlanBuilder(index)
-    for part in parts:
-        if part.match.profile is None:
-            return _shortlisted(RouteReply(error=_no_tool(part)), index, text, today, simple=is_simple)
-        builder.add_part(part, part.match.profile, operations if part is parts[-1] else [])
-    if must_confirm:
-        builder.confirm_order()
-    reply = builder.reply()
-    reply.sure = not (reply.question or reply.warnings) and all(map(is_sure, parts))
-    return reply if reply.sure else _shortlisted(reply, index, text, today, simple=is_simple)
-
-
-def _shortlisted(reply: RouteReply, index: Index, text: str, today: date, *, simple: bool) -> RouteReply:
-    reply.shortlist, reply.simple = rank(index, text, today)[:_SHORTLIST], simple
+    reply = _refusal(index, parts) or _build(index, parts, operations, is_order_certain=is_order_certain)
+    reply.sure = not (reply.question or reply.error) and all(part.is_sure for part in parts)
+    if not reply.sure:
+        reply.shortlist = _ranked(index, parts, text, today)[:_SHORTLIST]
+        # A piece that no tool is sure of more often says more about its neighbour than asks for something else.
+        requests = sum(part.is_sure or bool(part.refusal) or not part.match.is_harmless for part in parts)
+        is_hedged = any(word in CONDITIONS for part in parts for each in part.filled.unused for word in each.value.split())
+        is_one = len(parts) == 1 or (requests == 0 and parts[-1].stage == 0)
+        reply.simple = is_one and not (operations or is_hedged or parts[0].filled.too_many) and text == as_written
     return reply
 
 
+def _refusal(index: Index, parts: list[Part]) -> RouteReply | None:
+    """The reply for a text that has no reading which a yes could run."""
+    if refusals := [part.refusal for part in parts if part.refusal]:
+        return RouteReply(question=" ".join([*dict.fromkeys(refusals), "Nothing was run. What should be done instead?"]))
+    if steps := max(part.filled.too_many for part in parts):
+        return RouteReply(question=f"That is {steps} calls, and one request may make {MAX_STEPS}. Which come first?")
+    whole = parts[0]
+    if not (whole.is_search or whole.is_sure) and is_too_long(index, whole.features):
+        limits = f"{MAX_PIECES} parts and {MAX_SPLIT_CHARS:,} characters"
+        return RouteReply(question=f"A text with several requests may have up to {limits}. Which come first?")
+    return next((RouteReply(error=_no_tool(part)) for part in parts if part.match.profile is None), None)
+
+
+def _build(index: Index, parts: list[Part], operations: list[Operation], *, is_order_certain: bool) -> RouteReply:
+    builder = PlanBuilder(index)
+    if not is_order_certain and not all(part.match.is_harmless for part in parts):
+        parts = [replace(part, stage=position) for position, part in enumerate(parts)]
+        builder.doubts.append("I am not sure of the order, and would check no condition.")
+    for part in parts:
+        if part.match.profile:
+            builder.add_part(part, part.match.profile, operations if part is parts[-1] else [])
+    return builder.reply()
+
+
 def rank(index: Index, text: str, today: date) -> list[str]:
-    """Capabilities for a model to choose from: the rules' choice, then the default, then the rest by similarity."""
-    features = Features(text, index.encoder, today)
-    vector = features.encoded(text)
+    """Capabilities for a model to plan with: the rules' choice, then the default, then the rest by similarity."""
+    parts = split(index, text, today)
+    chosen = [profile.name for profile in (*(part.match.profile for part in parts), index.default) if profile]
+    return list(dict.fromkeys([*chosen, *_ranked(index, parts, text, today)]))[:_MAX_RANKED]
+
+
+def _ranked(index: Index, parts: list[Part], text: str, today: date) -> list[str]:
+    """The rules' choice, unless it is only the default, and then every capability by similarity."""
+    vector = (parts[0].features if len(parts) == 1 else Features(text, index.encoder, today)).encoded(text)
     scores = {profile.name: similarity(profile, vector) for profile in index.profiles}
     scores |= {name: float(known @ vector) for name, known in index.for_models.items() if name not in scores}
-    chosen = [*(part.match.profile for part in split(index, text, today)), index.default]
-    names = [*(profile.name for profile in chosen if profile), *sorted(scores, key=lambda name: -scores[name])]
-    return list(dict.fromkeys(names))[:_MAX_RANKED]
+    chosen = [part.match.profile.name for part in parts if part.match.profile and part.match.is_specific]
+    return list(dict.fromkeys([*chosen, *sorted(scores, key=lambda name: -scores[name])]))
 
 
 def _read_in_order(index: Index, text: str, today: date) -> tuple[list[Part], list[Operation], bool]:
@@ -96,14 +119,11 @@ def _read_parts(index: Index, text: str, today: date) -> tuple[list[Part], list[
         is_safe &= not any(map(may_be_an_operand, last.filled.to_ask))
         # In "2 + 3 times 4", the multiplication is not on the sum.
         is_apart = re.match(r"\s*(?:[,.;?]|and\b|then\b)", text.removeprefix(request))
-        if profile and is_safe and (is_apart or not expression_in(last.features)) and answer_field(profile):
+        # "Times" and "plus" may be words of a topic. Other arithmetic on what is no number is asked about.
+        is_meant = profile and (answer_field(profile) or re.search(_SURELY_ARITHMETIC, text.removeprefix(request)))
+        if is_meant and is_safe and (is_apart or not last.is_one_value):
             return parts, operations
     return split(index, text, today), []
-
-
-def _is_a_search(part: Part) -> bool:
-    profile = part.match.profile
-    return profile is None or profile.takes("query")
 
 
 def _no_tool(part: Part) -> Error:

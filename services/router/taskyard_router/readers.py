@@ -1,77 +1,93 @@
-"""The one list of input readers, and which of them reads which input. To read a new kind of value, add it here."""
+"""The one list of input readers, which of them reads which input, and in what order."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from taskyard_router.domains.arithmetic import ExpressionReader
-from taskyard_router.domains.currency import AmountReader, CurrencyReader
-from taskyard_router.domains.ticker import TickerReader
-from taskyard_router.inputs.addresses import EmailReader, PlaceReader, TimeZoneReader, UrlReader
-from taskyard_router.inputs.choices import ChoiceReader
-from taskyard_router.inputs.dates import DateReader
-from taskyard_router.inputs.free_text import QueryReader, TextReader, is_prose
-from taskyard_router.inputs.numbers import IdentifierReader, NumberReader
-from taskyard_router.inputs.reader import Reader, Slot
-from taskyard_router.inputs.subjects import SubjectReader
+from taskyard_router.inputs.arithmetic import ExpressionReader
+from taskyard_router.inputs.choices import BooleanReader, ChoiceReader
+from taskyard_router.inputs.currency import AmountReader, CurrencyReader
+from taskyard_router.inputs.dates import DateReader, DateTimeReader, TimeReader
+from taskyard_router.inputs.free_text import ProseReader, QueryReader, TextReader
+from taskyard_router.inputs.numbers import NumberReader
+from taskyard_router.inputs.patterns import EmailReader, IdentifierReader, PathReader, UrlReader
+from taskyard_router.inputs.places import PlaceReader, TimeZoneReader
+from taskyard_router.inputs.reader import FillState, Reader, Slot
+from taskyard_router.inputs.subjects import SubjectReader, TickerReader
 from taskyard_router.text.features import Features
-from taskyard_router.text.sentence import covered, name_words
-from taskyard_router.text.vocabulary import Vocabulary
+from taskyard_router.text.sentence import covered, name_words, stem
 
-_TEXT, _VOCABULARY = TextReader(), SubjectReader()
+_TEXT, _SUBJECT = TextReader(), SubjectReader()
 _NONE = Reader()
-"""For the inputs that are never filled from text, such as booleans and lists."""
+"""For the inputs that are never filled from text, such as objects and passwords."""
 
 READERS: tuple[Reader, ...] = (
     ExpressionReader(),
     EmailReader(),
     UrlReader(),
+    PathReader(),
     ChoiceReader(),
+    BooleanReader(),
+    DateTimeReader(),
+    TimeReader(),
     DateReader(),
     CurrencyReader(),
     TickerReader(),
+    _SUBJECT,
     IdentifierReader(),
     AmountReader(),
     NumberReader(),
     TimeZoneReader(),
     PlaceReader(),
     _TEXT,
+    ProseReader(),
     QueryReader(),
     _NONE,
 )
 """The surest come first, because the words that fill one input are not offered to the next."""
+_FORMATS = {"uri": "url", "file-path": "path", "directory-path": "path", "uuid": "identifier", "password": "other"}
 
 
-def read_slots(schema: Mapping[str, Any], vocabularies: Mapping[str, Vocabulary]) -> list[Slot]:
-    """A tool's inputs. Anyone can write a schema, so any part of it may have the wrong shape."""
+def read_slots(schema: Mapping[str, Any], examples: Sequence[Features] = (), listed: Sequence[str] = ()) -> list[Slot]:
+    """A tool's inputs, of which those `listed` have a vocabulary. Any part of a schema may have the wrong shape."""
     required = schema.get("required")
     required = [name for name in required if isinstance(name, str)] if isinstance(required, list) else []
     fields: dict[str, dict[str, Any]] = {name: {} for name in required} | read_fields(schema)
-    return [
-        Slot(name, _reader_for(name, each), name in required and "default" not in each, each, vocabularies.get(name))
-        for name, each in fields.items()
-    ]
+    slots = []
+    for name, field in fields.items():
+        is_required, is_list = name in required and "default" not in field, field.get("type") == "array"
+        if is_list:
+            field = field | {"type": None} | _plain(field.get("items"), schema)
+        reader = _reader_for(name, field, examples, is_required=is_required)
+        reader = _SUBJECT if name in listed and not isinstance(reader, SubjectReader) else reader
+        slots.append(Slot(name, reader, is_required, field, is_list=is_list))
+    return slots
 
 
-def _reader_for(name: str, schema: Mapping[str, Any]) -> Reader:
-    """By the input's type, then by its `format`, then by the last word of its name."""
+def _reader_for(name: str, schema: Mapping[str, Any], examples: Sequence[Features], *, is_required: bool) -> Reader:
+    """By the input's type, then by its `format`, then by its name as far as the examples bear that out."""
     json_type = "enum" if isinstance(schema.get("enum"), list) else schema.get("type")
+    words = [stem(word) for word in name_words(name)] or [""]
     if json_type not in ("string", None):
-        return next((reader for reader in READERS if reader.takes_input(name, json_type)), _NONE)
-    hints = (str(schema.get("format")), *name_words(name)[-1:])
-    plain = _NONE if schema.get("format") in ("date-time", "time", "duration", "password") else _TEXT
-    return next((reader for hint in hints for reader in READERS if hint in reader.hints), plain)
+        typed = (each for each in READERS if json_type in each.types)
+        return next((each for each in typed if not each.names or set(words) & set(each.names)), _NONE)
+    asked = _FORMATS.get(str(schema.get("format")), schema.get("format"))
+    if reader := next((each for each in READERS if each.kind == asked and not each.types), None):
+        return reader
+    for reader in (each for each in READERS if not each.types and words[-1] in (*each.names, *each.possible_names)):
+        is_shown = any(map(reader.find, examples))
+        can_show = bool(examples) and is_required and type(reader).find is not Reader.find and reader.kind != "ticker"
+        if is_shown or (words[-1] in reader.names and not can_show):
+            return reader
+    return _TEXT
 
 
-def in_reading_order(slots: Sequence[Slot]) -> list[tuple[Slot, Reader]]:
-    """Each input with its reader. One with a vocabulary is read as a subject, as early as a ticker is."""
-    kinds = [reader.kind for reader in READERS]
-    slots = sorted(slots, key=lambda s: (kinds.index(TickerReader.kind if s.vocabulary else s.kind), not is_prose(s)))
-    return [(s, _VOCABULARY if s.vocabulary and not isinstance(s.reader, SubjectReader) else s.reader) for s in slots]
-
-
-def claimed_words(features: Features) -> set[int]:
-    """The words that are surely no part of a name, such as days."""
-    return covered(found for reader in READERS for found in reader.claims(features))
+def read_inputs(state: FillState) -> FillState:
+    """Run each input's reader, required inputs first among those of a kind."""
+    order = [type(reader) for reader in READERS]
+    for slot in sorted(state.tool.slots, key=lambda slot: (order.index(type(slot.reader)), not slot.required)):
+        state.found[slot.name] = found = slot.reader.read(state, slot)
+        state.taken |= covered(found)
+    return state
 
 
 def read_fields(schema: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

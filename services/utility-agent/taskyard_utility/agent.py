@@ -16,11 +16,12 @@ from taskyard_utility.clock import Format, tell_time
 from taskyard_utility.outputs import Calculation, Echo, Time, Weather
 
 Expression = Annotated[
-    str, Field(description="Arithmetic, such as (2 + 3) * sqrt(16)", json_schema_extra={"format": "expression"})
+    str, Field(title="Calculation", description="Arithmetic, such as (2 + 3) * sqrt(16)", json_schema_extra={"format": "expression"})
 ]
 Place = Annotated[
     str,
     Field(
+        title="Place",
         description="A town or city, with its state or country if needed",
         min_length=1,
         max_length=200,
@@ -73,7 +74,10 @@ def build() -> Agent:
         timeout=45,
     )
     async def open_meteo_weather(ctx: Context, location: Place, date: Day = None) -> Weather:
-        """The weather in a place now, or the forecast for a day: temperature, rain, snow, wind and humidity."""
+        """The weather in a place now, or the forecast for a day: temperature, rain, snow, wind and humidity.
+
+        Its units are those of the metric system: degrees Celsius (centigrade) and km/h.
+        """
         weather: Weather = await ctx.state.weather(location, date)
         return weather
 

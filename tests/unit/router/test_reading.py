@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskyard_router.domains.arithmetic import read_expression
-from taskyard_router.domains.currency import find_currencies
+from taskyard_router.inputs.arithmetic import read_expression
+from taskyard_router.inputs.currency import find_currencies
 from taskyard_router.text.days import find_days
 from taskyard_router.text.numbers import signed_numbers
 from taskyard_router.text.sentence import Sentence

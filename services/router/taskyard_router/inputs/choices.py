@@ -1,22 +1,28 @@
-"""Reads enum inputs: a value as it is written, or a length of time that equals one, as "three months" does `3mo`."""
+"""Reads inputs with few values: enums and booleans."""
 
 from taskyard.contract.spelling import normalize_name
-from taskyard_router.inputs.reader import FillState, Reader, Slot
+from taskyard_router.inputs.reader import LABELLED, FillState, Reader, Slot
 from taskyard_router.text.days import find_lengths, length_in_days
-from taskyard_router.text.sentence import Found, covered, stem
-from taskyard_router.text.word_lists import ARTICLES, AUXILIARIES, JOINERS, PREPOSITIONS, PRONOUNS
+from taskyard_router.text.sentence import Found, covered, root, stem
+from taskyard_router.text.word_lists import FUNCTION_WORDS, word_set
 
-_GRAMMAR = ARTICLES | AUXILIARIES | JOINERS | PREPOSITIONS | PRONOUNS
 _PERIODS = {"yeartodate": "ytd", "thisyear": "ytd", "alltime": "max"}
+_ON = word_set("on true yes enable enabled activate")
+_OFF = word_set("off false disable disabled deactivate")
+_SWITCHES = word_set("on enable enabled active state value power")
+_FLAG_WORDS = word_set("include only use allow want need has should enable enabled flag mode just")
+"""The words of a boolean's name that do not say what it is about."""
 
 
 class ChoiceReader(Reader):
+    """A value as it is written, or a length of time that equals one, as "three months" does `3mo`."""
+
     kind = "choice"
     types = ("enum",)
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         sentence = state.sentence
-        options = {normalize_name(stem(str(option).casefold())): option for option in slot.choices}
+        options = {_key(str(option)): option for option in slot.choices}
         lengths = {days: option for option in slot.choices if (days := length_in_days(str(option)))}
         found = []
         for length in find_lengths(sentence) if lengths else ():
@@ -25,18 +31,80 @@ class ChoiceReader(Reader):
             if same or slot.required or sum(other.kind == "date" for other in state.tool.slots) != 2:
                 found.append(Found(same, length.start, length.end))
         used = covered(found) | state.taken
-        for start in range(len(sentence.words)):
+        for start in range(min(len(sentence.words), 200)):
             for end in range(min(start + 3, len(sentence.words)), start, -1):
                 written = sentence.cut(start, end)
-                key = normalize_name(stem(written.casefold()))
-                key = _PERIODS.get(key, key) if key not in options else key
-                if key in options and written[0].isalnum() and start not in used:
+                key = _key(written)
+                key = key if key in options else _PERIODS.get(normalize_name(written), key)
+                if key not in options and end == start + 1 and len(key) > 2 and start in sentence.content:
+                    # A short form of one value: "prod", "asc".
+                    is_own = state.tool.knows(sentence.at(start)) and not state.is_example
+                    near = [each for each in options if each.startswith(key) or (len(each) > 2 and key.startswith(each))]
+                    key = near[0] if len(near) == 1 and not is_own and _is_short_for(key, near[0]) else key
+                if key in options and written[0].isalnum() and written[-1].isalnum() and start not in used:
                     found.append(Found(options[key], start, end))
                     used.update(range(start, end))
         # The value "on" or "a" is more likely to be grammar, unless the tool needs one and there is no other.
-        meant = [each for each in found if sentence.cut(each.start, each.end) not in _GRAMMAR]
-        found = meant or (found if slot.required else [])
-        state.lengths |= covered(found)
+        meant = [each for each in found if sentence.cut(each.start, each.end) not in FUNCTION_WORDS]
+        meant = [e for e in meant if not isinstance(e.value, int) or slot.required or state.mark(slot, e)]
+        found = state.untaken(meant or (found if slot.required else []))
         if not found and slot.required and len(slot.choices) == 1:
             return [Found(slot.choices[0], 0, 0)]
-        return state.assign(slot, found)
+        if len(slot.choices) == 2 and len(found) == 1 and (negation := sentence.negation_of(found[0])):
+            return [Found(next(each for each in slot.choices if each != found[0].value), negation.start, found[0].end)]
+        shared = any(each.value in peer.choices for each in found for peer in state.peers(slot))
+        return state.assign(slot, found) if shared else found
+
+
+def _key(text: str) -> str:
+    return normalize_name(root(text.casefold()))
+
+
+def _is_short_for(word: str, value: str) -> bool:
+    return (word, value[:7]) in (("prod", "product"), ("asc", "ascend"), ("desc", "descend"))
+
+
+class BooleanReader(Reader):
+    """True if the text has the words of the input's name, and false if it rules them out."""
+
+    kind = "boolean"
+    types = ("boolean",)
+
+    def read(self, state: FillState, slot: Slot) -> list[Found]:
+        sentence, labels = state.sentence, flag_labels(slot)
+        own = {root(label) for label in labels - state.tool.title} or {root(label) for label in labels}
+        found = []
+        for each in state.untaken(sentence.select(lambda word: word.text[0].isalpha())):
+            word = sentence.at(each.start)
+            bare = word.removeprefix("non-").removeprefix("un")
+            if not own.isdisjoint(map(root, word.split("-"))) or root(bare) in own:
+                found.append(self._with_context(state, slot, each, is_opposite=root(word) not in own and bare != word))
+        if not found and (not labels or labels <= _SWITCHES or (slot.required and not state.peers(slot))):
+            switches = state.untaken(sentence.select(lambda word: word.lower in _ON | _OFF))
+            # "On" is a preposition too, so it counts only after the verb or at the end, and where nothing says "off".
+            firm = [each for each in switches if each.value.casefold() != "on"]
+            last = len(sentence.words) - 3
+            switches = firm or [each for each in switches if each.start - 1 == min(sentence.content, default=0) or each.start >= last]
+            return [Found(each.value.casefold() in _ON, each.start, each.end) for each in switches]
+        named = {root(part) for each in covered(found) for part in sentence.at(each).split("-")}
+        return found if len(own) < 2 or own <= named else state.guess(slot, found)
+
+    def _with_context(self, state: FillState, slot: Slot, found: Found, *, is_opposite: bool) -> Found:
+        sentence, start, end = state.sentence, found.start, found.end
+        negation = sentence.negation_of(found)
+        value: bool | None = bool(negation) == is_opposite
+        said = end + (sentence.at(end) in ("=", ":", "is", "to"))
+        if sentence.at(said) in _OFF | (_ON - {"on"}) and state.mark(slot, Found(None, said, said + 1)) >= LABELLED:
+            value, end = value == (sentence.at(said) in _ON), said + 1
+        beside = {i for i in (*range(start - 3, start), end, end + 1) if sentence.at(i) in ("only", "just")}
+        if "only" in slot.labels:
+            state.taken |= beside
+            value = value or None  # To turn "open only" off gives all of them, and not the others.
+        elif "include" in slot.labels and beside:
+            value = None if any(sentence.at(i) == "only" for i in beside) else value
+        return Found(value, negation.start if negation else start, end)
+
+
+def flag_labels(slot: Slot) -> frozenset[str]:
+    """The words of a boolean's name that say what it is about: "archived" in `include_archived`."""
+    return frozenset(map(stem, slot.labels - _FLAG_WORDS - FUNCTION_WORDS))

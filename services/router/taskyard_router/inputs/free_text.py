@@ -1,57 +1,188 @@
-"""Reads inputs of free text and search queries: what a request is about, without the words that ask for the tool."""
+"""Reads strings of no other kind: names, prose and search queries. A value must stand where the tool's values do."""
 
-from taskyard_router.inputs.reader import FillState, Reader, Slot
-from taskyard_router.text.names import find_runs
-from taskyard_router.text.sentence import QUOTED, Found, covered, distinct, name_words, stem
-from taskyard_router.text.word_lists import AUXILIARIES, PREPOSITIONS, STOP_WORDS, word_set
+from taskyard_router.inputs.reader import HINTED, LABELLED, MARKED, FillState, Reader, Slot
+from taskyard_router.text.features import Features
+from taskyard_router.text.sentence import Found, covered, shape, stem
+from taskyard_router.text.word_lists import (
+    ARTICLES,
+    AUXILIARIES,
+    CONDITIONS,
+    FUNCTION_WORDS,
+    PREPOSITIONS,
+    REQUEST_VERBS,
+    STOP_WORDS,
+    word_set,
+)
 
-_PROSE = word_set("text message body content title phrase sentence note comment")
-_TOPIC_LINKS = word_set("about on for of regarding related to with :")
-
-
-def is_prose(slot: Slot) -> bool:
-    return not _PROSE.isdisjoint(name_words(slot.name))
+_TOPIC_LINKS = word_set("about on for regarding related to with :")
+_OWNING = word_set("for of from on in")
+"""Any of these may stand for another before a name."""
+_OPENERS = word_set(": saying says")
+_POSTPONING = CONDITIONS | word_set("when once after until")
+_ADDRESSES = ("url", "email", "path", "handle")
 
 
 class TextReader(Reader):
+    """A name, a code or a short phrase."""
+
     kind = "text"
+    is_evident = False
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
-        """What is quoted, what follows the input's name, or what is left when the request's own words are gone."""
         sentence = state.sentence
-        quoted = state.untaken(sentence.search(QUOTED))
-        names = find_runs(sentence, state.tool.cues, state.taken | covered(quoted))
-        if labelled := [each for each in (*quoted, *names) if state.is_labelled(slot, each) and state.peers(slot)]:
-            return labelled
-        rivals = [peer for peer in state.peers(slot) if peer.required and peer.name not in state.given]
-        if quoted and (is_prose(slot) or (slot.required and not rivals)):
-            return quoted
-        if not slot.required or rivals:
+        shown = {value.casefold(): value for value in (*slot.phrasing.values, *slot.samples)}
+        quoted = [each for each in state.features.quoted if each.start not in state.taken]
+        if state.tool.takes("prose"):
+            quoted = [each for each in quoted if state.mark(slot, each) >= LABELLED]
+        runs = [run for run in state.runs() if run.start < _dictation(state)]
+        # An everyday word is a name just after the input's own: "service search".
+        runs += [
+            each
+            for each in sentence.select(lambda word: word.lower in shown or word.lower in REQUEST_VERBS)
+            if each.start not in state.taken | covered([*runs, *quoted]) and 0 < each.start < _dictation(state)
+            if each.value.casefold() in shown.keys() - STOP_WORDS or _is_beside_its_label(state, slot, each)
+        ]
+        runs = sorted([*quoted, *(run for run in runs if not _is_anothers(state, slot, run))], key=lambda r: r.start)
+        seen = [run for run in runs if run.value.casefold() in shown]
+        found = state.assign(slot, runs, untaken=True) or (seen if not _is_shared(state, slot, seen) else [])
+        if not found:
             return []
-        start, end = _topic(state)
-        if is_prose(slot) and start:
-            start = _start_of_prose(state, start)
-        if start == 0 or not state.taken.isdisjoint(range(start, end)):
-            return names if len(distinct(names)) == 1 else []
-        return [Found(sentence.cut(start, end), start, end)] if start < end else []
+        # Of several lists of values, the best marked is the input's, and the others are left over.
+        best = max(found, key=lambda run: (run in quoted, run in seen, _looks_right(slot, run), state.mark(slot, run)))
+        found = _listed_with(state, best, found)
+        if best in quoted or all(run in seen or self._is_sure(state, slot, best, run) for run in found):
+            return found
+        return state.guess(slot, found) if slot.required or state.mark(slot, best) > HINTED or state.is_example else []
+
+    def _is_sure(self, state: FillState, slot: Slot, best: Found, run: Found) -> bool:
+        before, _ = state.neighbours(best)
+        mark, learnt = max(state.mark(slot, best), state.mark(slot, run)), slot.phrasing.before
+        if not _looks_right(slot, run) and (mark < LABELLED or run.end - run.start > 1 or _is_an_address(slot)):
+            return False
+        if shape(run.value.split()[0]) != "word" and (run.start or run.end > 1):
+            return slot.required or mark > HINTED or _is_an_address(slot)
+        if run.value.endswith(("est", "ly")) and run.value not in ("test", "ingest") and mark < LABELLED + 2:
+            return False
+        is_alike = any(before in group and not learnt.isdisjoint(group) for group in (_OWNING, state.tool.actions))
+        is_placed = before in learnt or mark >= LABELLED or (is_alike and slot.required)
+        return is_placed or (slot.required and state.neighbours(run)[1] in slot.phrasing.after - {"$"})
 
 
-def _start_of_prose(state: FillState, topic: int) -> int:
-    """Where a message's text starts: after a colon, or after the request and its preposition. No word is dropped."""
-    sentence = state.sentence
-    for index, word in enumerate(sentence.words[: topic + 2]):
-        if word.text == ":":
-            return index + 1
-    named = (i for i in range(topic) if sentence.words[i].is_content or i in state.taken)
-    start = max(named, default=topic - 1) + 1
-    link = next((i for i in range(start, topic) if sentence.at(i) not in AUXILIARIES | {"there"}), start)
-    return link + 1 if sentence.at(link) in PREPOSITIONS else start
+def _is_beside_its_label(state: FillState, slot: Slot, found: Found) -> bool:
+    before, after = state.neighbours(found)
+    is_alone = after == "$" or after in PREPOSITIONS or after in state.tool.cues or after == ","
+    return slot.required and (before in slot.labels or after in slot.labels or before in slot.phrasing.before) and is_alone
+
+
+def _is_an_address(slot: Slot) -> bool:
+    return bool(slot.phrasing.values) and all(shape(value) in _ADDRESSES for value in slot.phrasing.values)
+
+
+def _looks_right(slot: Slot, run: Found) -> bool:
+    """Whether it is written as the input's values in the examples are. With none, it must look like a name."""
+    first, shown = shape(run.value.split()[0]), [*slot.phrasing.values, *slot.samples]
+    shapes = {shape(value.split()[0]) for value in shown}
+    if first == "word" and run.end - run.start > 1:
+        return any(len(value.split()) >= run.end - run.start and value.islower() for value in shown)
+    if first in ("word", "name", "code"):
+        return bool(shapes & {"word", first} or (first != "code" and "name" in shapes)) if shown else first != "word"
+    return first in shapes or (not shown and first != "number")
+
+
+def _is_anothers(state: FillState, slot: Slot, run: Found) -> bool:
+    """Whether it looks like a value of another input, and not of this one."""
+    if shape(run.value) == "number" and not _looks_right(slot, run):
+        return state.mark(slot, run) < LABELLED + 2
+    others = [peer for peer in state.peers(slot) if not state.found.get(peer.name) and peer.phrasing.values]
+    return not _looks_right(slot, run) and any(_looks_right(peer, run) for peer in others)
+
+
+def _is_shared(state: FillState, slot: Slot, found: list[Found]) -> bool:
+    return any(each.value in (*peer.phrasing.values, *peer.samples) for each in found for peer in state.peers(slot))
+
+
+def _listed_with(state: FillState, best: Found, found: list[Found]) -> list[Found]:
+    first = last = found.index(best)
+    while first and state.sentence.is_listed(found[first - 1], found[first]):
+        first -= 1
+    while last + 1 < len(found) and state.sentence.is_listed(found[last], found[last + 1]):
+        last += 1
+    return found[first : last + 1]
+
+
+def _dictation(state: FillState) -> int:
+    """The position after a colon or "saying", if the tool takes prose. Otherwise, the end of the text."""
+    words, quoted = state.sentence.words, covered(state.features.quoted)
+    openers = (i for i, word in enumerate(words) if word.lower in _OPENERS and i and i not in quoted)
+    return next(openers, len(words)) + 1 if state.tool.takes("prose") else len(words) + 1
+
+
+class ProseReader(Reader):
+    """A message or a title: what is quoted, or what follows the words that lead to it in the examples."""
+
+    kind = "prose"
+    names = tuple(word_set("text message body content title phrase sentence note comment subject summary reason task"))
+    possible_names = ("description",)
+    is_evident = False
+
+    def find(self, features: Features) -> list[Found]:
+        return features.sentence.select(lambda word: word.is_content)
+
+    def read(self, state: FillState, slot: Slot) -> list[Found]:
+        sentence = state.sentence
+        if quoted := [each for each in state.features.quoted if each.start not in state.taken]:
+            found = state.assign(slot, quoted, untaken=True)
+            if found or len(quoted) > len(state.peers(slot)):
+                return found
+        spans = _stretches(state, slot)
+        found = state.assign(slot, spans, untaken=True)
+        if not found:
+            return []
+        best = max(found, key=lambda each: (each.start == _dictation(state), state.mark(slot, each) > HINTED, each.end - each.start))
+        before = state.neighbours(best)[0]
+        is_led = before in _OPENERS or state.mark(slot, Found(None, best.start, best.start)) >= MARKED or before in state.tool.actions
+        is_led |= slot.required and (best.start - 1 in state.taken or before in state.tool.title | {"that"})
+        state.taken |= {best.start - 1} if before in _OPENERS else set()
+        # In "text Sam hello if it rains", the condition may be no part of the message.
+        is_open = not state.harmless and any(sentence.at(i) in _POSTPONING for i in range(best.start, best.end))
+        return [best] if is_led and not is_open else state.guess(slot, [best])
+
+
+def _stretches(state: FillState, slot: Slot) -> list[Found]:
+    """Each stretch of words between other inputs' values, less the words at its ends that ask for the tool."""
+    sentence, size, opened = state.sentence, len(state.sentence.words), _dictation(state)
+    leads = (slot.phrasing.before | slot.labels | {"that", "about", "titled", "called", "say"}) - {"^"}
+    labels = {label for peer in state.peers(slot) for label in peer.labels}
+    breaks = [i for i in range(size) if i in state.taken or i == opened - 1 or (i < opened and stem(sentence.at(i)) in labels)]
+    found = []
+    for start, end in zip([0, *(i + 1 for i in breaks)], [*breaks, size], strict=True):
+        if start != opened:
+            new = (i for i in range(start, end) if sentence.at(i) not in FUNCTION_WORDS and sentence.at(i)[0].isalnum())
+            first = next((i for i in new if not state.tool.knows(sentence.at(i))), end)
+            # It starts after the last word that leads to such a value, or else after the request's own words.
+            led = [i for i in range(start, first) if stem(sentence.at(i)) in leads and (i or sentence.at(i) not in STOP_WORDS)]
+            own = [i for i in range(start, first) if i in sentence.content or sentence.at(i) in PREPOSITIONS | {","}]
+            start = first if first == end else max(led or own or [start - 1]) + 1
+            start += sentence.at(start) in PREPOSITIONS and start < first
+        while end > start and (sentence.at(end - 1) in ",.;" or _is_trailing(state, end - 1, is_last=end == size)):
+            end -= 1
+        if start < end and (start or state.is_example):
+            found.append(Found(sentence.cut(start, end), start, end))
+    return found
+
+
+def _is_trailing(state: FillState, index: int, *, is_last: bool) -> bool:
+    """Whether a word at the end of a stretch belongs to the request, or leads to the next value."""
+    word = state.sentence.at(index)
+    if is_last or word == "please":
+        return word == "please" or (word == "?" and state.sentence.at(0) in AUXILIARIES)
+    others = {each for slot in state.tool.slots if slot.kind != "prose" for each in slot.labels | slot.phrasing.before}
+    return word in PREPOSITIONS | ARTICLES | {"and"} or stem(word) in others
 
 
 class QueryReader(Reader):
     kind = "query"
-    hints = ("query", "q", "search", "question", "topic", "keywords", "prompt")
-    always_scored = True
+    names = ("query", "q", "search", "question", "topic", "keywords", "prompt")
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         """The topic. A question is its own best query, so the default tool gets it whole, less any "search for"."""
@@ -66,7 +197,7 @@ class QueryReader(Reader):
         asides = (i for i in range(start + 1, end) if sentence.at(i) in ",.?" and sentence.at(i + 2) == "you")
         end = next(asides, end)
         for index in range(start + 1, end - 2):
-            if not state.tool.is_default and _is_cue(state, index) and sentence.at(index + 1) in _TOPIC_LINKS - {"of"}:
+            if not state.tool.is_default and _is_cue(state, index) and sentence.at(index + 1) in _TOPIC_LINKS:
                 # "python repos for scraping" asks for python and scraping.
                 return [Found(f"{sentence.cut(start, index)} {sentence.cut(index + 2, end)}", start, end)]
         return [Found(sentence.cut(start, end), start, end)]

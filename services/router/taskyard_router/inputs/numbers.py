@@ -1,53 +1,79 @@
-"""Reads numbers, and identifiers such as an order's."""
+"""Reads numbers, with their units."""
 
-from taskyard_router.inputs.reader import UNCLEAR, FillState, Reader, Slot
+import re
+
+from taskyard_router.inputs.reader import FillState, Reader, Slot
 from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import Found, covered, stem
-from taskyard_router.text.vocabulary import with_listed
 from taskyard_router.text.word_lists import word_set
 
-_ALTERING_WORDS = word_set("% ‰ percent half twice double dozen ¢ cent cents penny pence grand")
+_ALTERING = word_set("‰ half twice double dozen ¢ cent cents penny pence grand * x times")
+_RELATIVE = word_set("by another extra additional more fewer less than over under above below least most every per")
+"""Beside one of these, a number is a change, a bound or a rate, unless the tool's own words show otherwise."""
+_COUNTS = word_set("limit count top n num number max result size")
+_SECONDS = {"second": 1, "sec": 1, "minute": 60, "min": 60, "hour": 3600, "hr": 3600, "day": 86400, "week": 604800}
+_PERCENT = ("%", "percent")
 
 
 class NumberReader(Reader):
     kind = "number"
     types = ("number", "integer")
+    is_evident = False
+
+    def find(self, features: Features) -> list[Found]:
+        return features.numbers
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
-        found = state.untaken(state.features.numbers)
-        if state.peers(slot):
-            return state.assign(slot, found)
-        if slot.required:
-            return unlabelled_numbers(state)
-        labelled = [each for each in found if state.is_labelled(slot, each)]
-        return labelled or [each for each in found if state.sentence.at(each.start - 1) in ("top", "first")]
+        sentence, numbers = state.sentence, self._candidates(state, slot)
+        found = state.assign(slot, numbers)
+        if not found and not _COUNTS.isdisjoint(slot.labels) and not any(_COUNTS & p.labels for p in state.peers(slot)):
+            found = [
+                each
+                for each in state.untaken(numbers)
+                if sentence.at(each.start - 1) in ("top", "first", "last", "latest")
+                or state.tool.title & {stem(sentence.at(each.end)), stem(sentence.at(each.end + 1))}
+            ]
+        state.taken |= {each.start - 1 for each in found if sentence.at(each.start - 1) in ("top", "first", "last")}
+        return [self.checked(state, slot, each) for each in found]
 
-    def has_label(self, features: Features, found: Found, labels: set[str]) -> bool:
-        return stem(features.sentence.at(found.end)) in labels  # "3 nights"
+    def _candidates(self, state: FillState, slot: Slot) -> list[Found]:
+        """The numbers, with those that have the input's unit joined on ("5kg") and "an hour"."""
+        sentence, found = state.sentence, []
+        is_a_length = bool(_unit(slot)) or not word_set("month year night").isdisjoint(slot.labels | slot.described)
+        dated = set() if is_a_length else covered(state.features.days)
+        for each in sentence.search(r"(?i)(?<![\w.:-])\d{1,9}(?:\.\d{1,9})?[a-z]{1,7}\b|\b(?:half )?an? (?=hour|minute|day|week)"):
+            digits = re.match(r"[\d.]*", each.value)[0]  # type: ignore[index]
+            unit, own = stem(each.value[len(digits) :].casefold()), _unit(slot)
+            if not digits and own:
+                found.append(Found(0.5 if unit.startswith("half") else 1, each.start, each.end))
+            elif digits and (unit in slot.described | slot.labels or (own and own.startswith(unit))):
+                found.append(Found(float(digits) if "." in digits else int(digits), each.start, each.end))
+        plain = [each for each in state.features.numbers if each.start not in dated | covered(found)]
+        # "Which one" counts nothing.
+        plain = [n for n in plain if sentence.at(n.start) != "one" or slot.required or state.mark(slot, n)]
+        return sorted([*found, *plain], key=lambda each: each.start)
+
+    def checked(self, state: FillState, slot: Slot, found: Found) -> Found:
+        """The number in the input's own unit, or an unclear one if the words beside it change what it means."""
+        sentence, (before, after) = state.sentence, state.neighbours(found)
+        value, end, own = found.value, found.end, slot.labels | slot.described | slot.phrasing.before | slot.phrasing.after
+        is_relative = bool({before, after} & _RELATIVE - own) or (before == "to" and slot.phrasing.before & {"by", "to"} == {"by"})
+        beside = {sentence.at(found.start - 1), sentence.at(found.end)}
+        if (is_relative and not state.is_example) or (beside & _ALTERING) - own:
+            value = None
+        elif after in _PERCENT:
+            end += 1
+            is_fraction = slot.schema.get("maximum") == 1 or bool(own & {"decimal", "fraction"})
+            is_percent = "%" in slot.description or bool(own & {"%", "percent", "percentage", "pct"})
+            value = value / 100 if is_fraction else value if is_percent or state.is_example else None
+        elif after in _SECONDS and (unit := _unit(slot)):
+            value, end = value * _SECONDS[after] / _SECONDS[unit], end + 1
+        elif after in _SECONDS and len(slot.phrasing.after & _SECONDS.keys()) > 1:
+            value = None  # Its examples have several units, and nothing says which it takes.
+        return Found(int(value) if value and value == int(value) else value, found.start, end)
 
 
-def unlabelled_numbers(state: FillState) -> list[Found]:
-    """The numbers that no input has taken. "2 * 50", "half of 50", "50%" and "50m" are unclear, and not 50."""
-    found = state.untaken(state.features.numbers)
-    words = enumerate(state.sentence.words)
-    numeric = {i for i, word in words if word.text[0].isdigit() or word.lower in _ALTERING_WORDS}
-    return found if numeric - state.taken <= covered(found) else [UNCLEAR]
-
-
-class IdentifierReader(Reader):
-    """A word with a digit, as in "order B-9", or a code in capitals after the input's name: "coupon SUMMER"."""
-
-    kind = "identifier"
-    hints = ("id", "uuid", "number", "no", "code", "sku", "reference", "ref", "key", "isbn")
-
-    def read(self, state: FillState, slot: Slot) -> list[Found]:
-        found = state.untaken(state.sentence.select(lambda word: any(map(str.isdigit, word.text))))
-        if labelled := [each for each in found if state.is_labelled(slot, each)]:
-            alike = [each for each in found if each.value[0].isdigit() == labelled[0].value[0].isdigit()]
-            return with_listed(state.sentence, labelled, alike)
-        if state.tool.takes("number") or not slot.required:
-            found = [each for each in found if each.start not in covered(state.features.numbers)]
-        if found or not slot.required:
-            return state.assign(slot, found)
-        codes = state.untaken(state.sentence.select(lambda word: word.text.isupper() and word.is_content))
-        return [code for code in codes if state.is_labelled(slot, code)]
+def _unit(slot: Slot) -> str:
+    """The unit of time that the input is in, by its name or else its description."""
+    units = sorted(slot.labels & _SECONDS.keys() - {"min"}) or sorted(slot.described & _SECONDS.keys() - {"min"})
+    return units[0] if len(units) == 1 else ""

@@ -1,69 +1,85 @@
 """The reader protocol, and what a reader is given. Every reader is registered in `taskyard_router.readers`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from taskyard_router.text.features import Features
-from taskyard_router.text.sentence import Found, Sentence, name_words, stem
+from taskyard_router.text.names import find_runs
+from taskyard_router.text.sentence import Found, Sentence, covered, name_words, root, stem
 from taskyard_router.text.vocabulary import Vocabulary
-from taskyard_router.text.word_lists import word_set
+from taskyard_router.text.word_lists import ARTICLES, FUNCTION_WORDS, word_set
 
-UNCLEAR = Found(None, 0, 0)
-"""What a reader gives when the text has a value that cannot be read for certain. The caller is then asked."""
 ABSENT = -0.05
 """What a capability's score loses when the text lacks a value that it needs."""
 
-_SOURCES = word_set("from source origin base start since")
-_TARGETS = word_set("to target destination quote end until into")
-_LABEL_LINKS = word_set(": = # is of number no . id")
+_SOURCES = word_set("from source src origin base start since departure old")
+_TARGETS = word_set("to target destination dest dst quote end until into arrival new recipient")
+_LINKS = word_set(": = # $ € £ [ ( is of as at to be being number numbered no . id name named called titled") | ARTICLES
+
+# How firmly the words around a value tie it to an input.
+HINTED, MARKED, LABELLED = 1, 2, 5
 
 
 class Reader:
-    """Reads one kind of value. A subclass sets `kind` and `read`, and overrides the rest only if it needs to."""
+    """Reads one kind of value. A subclass sets `kind` and `find`, and overrides the rest only if it needs to."""
 
     kind = "other"
-    """Inputs of one kind compete for the same values."""
+    """Inputs of one kind compete for the same values. A string input with this as its `format` gets this reader."""
     types: tuple[str, ...] = ()
     """It reads the inputs of these JSON Schema types, where "enum" counts as one."""
-    hints: tuple[str, ...] = ()
-    """It reads a string input that has one of these as its `format`, or as the last word of its name."""
+    names: tuple[str, ...] = ()
+    """It reads a string input whose name ends in one of these words, unless the tool's examples show otherwise."""
+    possible_names: tuple[str, ...] = ()
+    """As `names`, but only if an example has such a value."""
+    is_evident = True
+    """Whether a value shows its kind, as an email address does. If not, an optional input needs it to be marked."""
+    wording: frozenset[str] = frozenset()
+    """Words that go with such a value, and add nothing to it."""
     advice = ""
     """Added to the question when the value is missing."""
     preposition = ""
     """Set if the value is what a request is about, and so carries over to a follow-up: "in" for a place."""
-    always_scored = False
-    """Whether a text can ask for such an input's tool and yet be far in meaning from the tool's examples."""
+    is_whole_request = False
+    """Whether a value is all of a request, as a sum is. Such a text is never cut."""
 
-    def read(self, state: "FillState", slot: "Slot") -> list[Found]:
-        """Every value that the text offers for this input. The value None stands for one that is unclear."""
+    def find(self, features: Features) -> list[Found]:
+        """The values of this kind, as far as the text alone shows them. The value None stands for an unclear one."""
         return []
 
-    def takes_input(self, name: str, json_type: object) -> bool:
-        return json_type in self.types
+    def read(self, state: "FillState", slot: "Slot") -> list[Found]:
+        """The values that the text gives for this input."""
+        return state.assign(slot, self.find(state.features))
 
     def weigh(self, features: Features, count: int, has_subject: bool) -> tuple[float, str]:
         """What the text adds to the score of a tool that requires `count` such inputs, and the reason to show."""
         return 0.0, ""
 
-    def claims(self, features: Features) -> list[Found]:
-        """The words that are surely of this kind, and so must not be taken for a name."""
-        return []
 
-    def has_label(self, features: Features, found: Found, labels: set[str]) -> bool:
-        """Whether a value is marked as an input's in some other way than by one of `labels` before it."""
-        return False
+@dataclass
+class Phrasing:
+    """How a tool's examples give one of its inputs."""
+
+    before: set[str] = field(default_factory=set)
+    after: set[str] = field(default_factory=set)
+    """The stems of the words beside its values."""
+    values: list[str] = field(default_factory=list)
+    """As they were written."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Slot:
-    """One input of a tool."""
+    """One input of a tool. For a list, `schema` has the type of its items."""
 
     name: str
     reader: Reader
     required: bool
     schema: Mapping[str, Any]
     vocabulary: Vocabulary | None = None
+    is_list: bool = False
+    phrasing: Phrasing = field(default_factory=Phrasing)
 
     @property
     def kind(self) -> str:
@@ -76,34 +92,66 @@ class Slot:
 
     @property
     def is_free_text(self) -> bool:
-        return self.kind in ("text", "query") and not self.vocabulary
+        return self.kind in ("text", "prose", "query")
+
+    @property
+    def description(self) -> str:
+        return str(self.schema.get("description", ""))[:400]
+
+    @cached_property
+    def labels(self) -> frozenset[str]:
+        """The stems of the words in its name."""
+        return frozenset(map(stem, name_words(self.name)))
+
+    @cached_property
+    def described(self) -> frozenset[str]:
+        """The stems of the words in its title and description."""
+        return frozenset(map(stem, name_words(f"{self.schema.get('title', '')} {self.description}")))
+
+    @cached_property
+    def samples(self) -> list[str]:
+        """The values that its schema shows: the default, `examples`, and those after "such as" or in quotes."""
+        shown = [self.schema.get("default"), *(ex if isinstance(ex := self.schema.get("examples"), list) else ())]
+        if listed := re.search(r"(?:e\.g\.?|such as|for example|like|one of)[,:]? ([^.()]+)", self.description):
+            shown += re.split(r",? (?:or|and) |, ", listed[1])
+        shown += re.findall(r"(?<!\w)['\"]([^'\"]+)['\"]", self.description)
+        return [value for each in shown if isinstance(each, str) and (value := each.strip(" '\""))]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Signature:
     """What a reader may know of a capability: its first tool's inputs and outputs, and the words that ask for it."""
 
     slots: tuple[Slot, ...]
     outputs: Mapping[str, Mapping[str, Any]]
-    vocabularies: tuple[Vocabulary, ...]
     examples: tuple[str, ...]
     is_default: bool
     """Whether it takes the texts that nothing else matches."""
     title: frozenset[str]
     """The stems of the words in its name."""
-    cues: frozenset[str]
-    """The stems of the words that ask for it, such as "forecast", and not of those that give it an input."""
-    wording: frozenset[str]
-    """The stems of all the words in its examples and descriptions."""
+    wording: frozenset[str] = frozenset()
+    """The roots of the words that its manifest explains. Values in its examples are not among them."""
+    cues: frozenset[str] = frozenset()
+    """The stems of the content words that ask for it, such as "forecast"."""
+    actions: frozenset[str] = frozenset()
+    """The stems of the words that its name, descriptions and examples start with."""
+    idioms: frozenset[str] = frozenset()
+    """The numbers, dates and negations that its examples have and no input takes, with the next word: "52 week"."""
+
+    @property
+    def vocabularies(self) -> tuple[Vocabulary, ...]:
+        return tuple(dict.fromkeys(slot.vocabulary for slot in self.slots if slot.vocabulary))
+
+    def knows(self, word: str) -> bool:
+        return root(word) in self.wording or ("-" in word and all(root(w) in self.wording for w in word.split("-")))
 
     def takes(self, *kinds: str) -> bool:
         return any(slot.kind in kinds for slot in self.slots)
 
     def is_source(self, slot: Slot) -> bool:
         """Of two inputs of one kind, whether this is the "from": by its name, or else because it is listed first."""
-        words = set(name_words(slot.name))
         first = next(other for other in self.slots if other.kind == slot.kind)
-        return bool(words & _SOURCES) or (not words & _TARGETS and slot is first)
+        return bool(slot.labels & _SOURCES) or (not slot.labels & _TARGETS and slot is first)
 
 
 @dataclass
@@ -113,15 +161,15 @@ class FillState:
     tool: Signature
     features: Features
     harmless: bool
-    """False for a tool that could do harm, for which a reader must not guess."""
-    claimed: set[int]
-    """The words that any reader `claims`."""
+    """False for a tool that could do harm, whose values need firmer marks."""
+    is_example: bool = False
+    """An example is known to ask for the tool, so its values need no marks."""
     taken: set[int] = field(default_factory=set)
-    """The words that have filled an input."""
-    lengths: set[int] = field(default_factory=set)
-    """The words that filled an enum, such as "six months", and so are not the ends of a range of dates."""
-    given: set[str] = field(default_factory=set)
-    """The names of the inputs that the text has given."""
+    """The words that an input accounts for."""
+    found: dict[str, list[Found]] = field(default_factory=dict)
+    """The values of each input that has been read."""
+    guessed: list[Slot] = field(default_factory=list)
+    """The inputs whose values are only the likeliest reading."""
 
     @property
     def sentence(self) -> Sentence:
@@ -132,27 +180,81 @@ class FillState:
         return [other for other in self.tool.slots if other.kind == slot.kind and other is not slot]
 
     def untaken(self, found: Sequence[Found]) -> list[Found]:
-        return [each for each in found if each.start not in self.taken]
+        """The values that no input has, and that are not a mere part of a quotation."""
+        inside = {i for quote in self.features.quoted if quote.end - quote.start > 3 for i in covered([quote])}
+        is_prose = self.tool.takes("prose", "text", "query")
+        return [each for each in found if each.start not in self.taken and not (is_prose and each.start in inside)]
 
-    def assign(self, slot: Slot, found: Sequence[Found]) -> list[Found]:
-        """The values that are this input's. Among peers, a value goes by its label, and never by its position."""
+    def runs(self) -> list[Found]:
+        """The words that may be names, since nothing else explains them."""
+        taken = self.taken | covered([*self.features.days, *self.features.quoted])
+        return find_runs(self.sentence, self.tool.knows, taken)
+
+    def guess(self, slot: Slot, found: list[Found]) -> list[Found]:
+        self.guessed += [slot] * bool(found)
+        return found
+
+    def assign(self, slot: Slot, found: Sequence[Found], *, untaken: bool = False) -> list[Found]:
+        """The values that are this input's. Among peers, a value goes by the words around it, not by its position."""
+        found = list(found) if untaken else self.untaken(found)
         peers = self.peers(slot)
-        if not peers:
-            return list(found)
-        if labelled := [each for each in found if self.is_labelled(slot, each)]:
-            return labelled
-        if not slot.required or any(p.required and not any(self.is_labelled(p, f) for f in found) for p in peers):
-            return []
-        return [each for each in found if not any(self.is_labelled(peer, each) for peer in peers)]
+        if slot.reader.is_evident and not peers:
+            return found
+        rivals = [other for other in self.tool.slots if other is slot or not self.found.get(other.name)]
+        owners: list[Slot | None] = []
+        spent: set[int] = set()
+        for position, each in enumerate(found):
+            marks = {other: self.mark(other, each, spent) for other in rivals}
+            # An input of another kind claims a value only by its name.
+            marks = {o: m for o, m in marks.items() if m >= (HINTED if o.kind == slot.kind else LABELLED + 2)}
+            best = [other for other, mark in marks.items() if mark == max(marks.values())]
+            owner = best[0] if len(best) == 1 else None
+            if position and max(marks.values(), default=0) < LABELLED and self.sentence.is_listed(found[position - 1], each):
+                owner = owners[-1] if owners[-1] and (owners[-1].is_list or not owner) else owner
+            if owner and marks.get(owner, 0) < LABELLED + 2 and stem(self.sentence.at(each.end)) in owner.labels:
+                spent.add(each.end)  # In "2 adults 3 children", "adults" is not the label of 3.
+            owners.append(owner)
+        for position in reversed(range(len(found) - 1)):
+            if owners[position] is None and self.sentence.is_listed(found[position], found[position + 1]):
+                owners[position] = owners[position + 1]
+        if own := [each for each, owner in zip(found, owners, strict=True) if owner is slot]:
+            return own
+        free = [each for each, owner in zip(found, owners, strict=True) if owner is None]
+        waiting = [peer for peer in peers if peer in rivals and peer not in owners]
+        if self.is_example and slot.required:  # Authors tend to give values in the order of the inputs.
+            return free[:1] if any(peer.required for peer in waiting) else free
+        if slot.required:
+            return [] if any(peer.required for peer in waiting) else free
+        return free if (slot.reader.is_evident or self.is_example) and not waiting else []
 
-    def is_labelled(self, slot: Slot, found: Found) -> bool:
-        """Whether a word of the input's name marks the value, as in "order no. 17"."""
-        shared = {word for peer in self.peers(slot) for word in name_words(peer.name)}
-        labels = {stem(word) for word in name_words(slot.name) if word not in shared and word != "a"}
-        if labels & _SOURCES:
-            labels.add("from")
-        elif labels & _TARGETS:
-            labels |= {"to", "until", "into"}
-        before = (self.sentence.at(found.start - distance) for distance in (1, 2, 3))
-        label = next((word for word in before if word in labels or word not in _LABEL_LINKS), "")
-        return stem(label) in labels or slot.reader.has_label(self.features, found, labels)
+    def mark(self, slot: Slot, found: Found, spent: set[int] | None = None) -> int:
+        """How firmly the words beside a value tie it to an input: by its name, its examples or its description."""
+        sentence, peers = self.sentence, self.peers(slot)
+        labels = slot.labels.difference(*(peer.labels for peer in peers)) or (slot.labels if not peers else frozenset())
+        if labels - {"a"} and labels <= FUNCTION_WORDS and slot.name != "to" and len(slot.name) > 1:
+            labels = frozenset()
+        leading = []
+        for index in range(found.start - 1, found.start - 5, -1):
+            leading += [] if index in (spent or ()) else [stem(sentence.at(index))]
+            if sentence.at(index) not in _LINKS:
+                break
+        before, after = self.neighbours(found)
+        is_labelled = not labels.isdisjoint(word for word in leading if word not in _LINKS or leading[0] == "=")
+        mark = (LABELLED + 2) * is_labelled or LABELLED * (after in labels - FUNCTION_WORDS)
+        if slot.labels & _SOURCES and before in ("from", "since", "between", "starting"):
+            mark += MARKED + 1
+        elif slot.labels & _TARGETS and before in ("to", "until", "till", "into", "through"):
+            mark += MARKED + 1
+        elif slot.labels & _TARGETS and before == "and" and "between" in self.features.stems:
+            mark += MARKED
+        mark += MARKED * ((before in slot.phrasing.before) + (after in slot.phrasing.after))
+        hints = slot.described.difference(FUNCTION_WORDS, *(peer.described for peer in peers))
+        return mark or HINTED * (not hints.isdisjoint([*leading[-1:], after]))
+
+    def neighbours(self, found: Found) -> tuple[str, str]:
+        """The stems of the words on each side of a value, past articles and signs. At an end of the text, "^" or "$"."""
+        index = found.start - 1
+        while self.sentence.at(index) in ARTICLES - {"that"} or self.sentence.at(index) in tuple("#$€£[("):
+            index -= 1
+        after = self.sentence.at(found.end)
+        return stem(self.sentence.at(index)) or "^", "$" if after in ".?!" else stem(after)

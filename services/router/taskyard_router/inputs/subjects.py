@@ -1,51 +1,88 @@
-"""Reads an input that has a vocabulary. A name that the vocabulary lacks is passed on, for the tool to look up."""
+"""Reads what a request is about, if a vocabulary lists it or it is a ticker."""
 
-from collections.abc import Sequence
-
-from taskyard_router.inputs.reader import UNCLEAR, FillState, Reader, Slot
-from taskyard_router.text.names import find_names
+from taskyard_router.inputs.reader import HINTED, FillState, Reader, Slot
+from taskyard_router.text.features import Features, per_text
+from taskyard_router.text.names import LOCATIVES
 from taskyard_router.text.sentence import Found, covered, stem
-from taskyard_router.text.vocabulary import Mention, Strength, strongest, with_listed
+from taskyard_router.text.vocabulary import Strength, strongest, with_listed
+from taskyard_router.text.word_lists import STOP_WORDS, word_set
+
+_MARKED = 0.25
+"""What a marked ticker adds to the score of a tool that needs one."""
 
 
 class SubjectReader(Reader):
+    """A name that the vocabulary lacks is passed on, for the tool to look up."""
+
     kind = "subject"
     preposition = "for"
-    always_scored = True
+    suffixes: frozenset[str] = frozenset()
+    """These may end a name, as "Inc" does."""
+    nouns: frozenset[str] = frozenset()
+    """These show that the word before is a name, as "stock" does."""
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
-        sentence = state.sentence
+        sentence, own = state.sentence, self.find(state.features)
         mentions = state.features.mentions(slot.vocabulary) if slot.vocabulary else []
-        sure = self.sure_values(state, slot)
-        known = {(each.start, each.end): each for each in _trusted(state, mentions)}
-        cues = slot.vocabulary.cues if slot.vocabulary else state.tool.cues
-        runs = find_names(sentence, cues, state.taken | state.claimed | covered(sure), beside=sure)
-        names = [known.get((run.start, run.end), run) for run in runs]
-        if sure:
-            return state.assign(slot, with_listed(sentence, sure, names))
-        names = [name for name in names if name in mentions or self.may_be_a_value(state, name)]
-        if not names:
-            return state.assign(slot, self.guesses(state, mentions)) if state.harmless else []
-        marked = [name for name in names if name.start and sentence.words[name.start].text[0].isupper()] or names
-        listed = with_listed(sentence, marked[:1], names)
-        # Two unknown words may be one name, as "Smith and Wesson" is.
-        is_pair = len(listed) == 2 and not any(name in mentions or name.value.isupper() for name in listed)
-        return state.assign(slot, listed) if set(marked) <= set(listed) and not is_pair else [UNCLEAR]
+        # A misspelt name is corrected only for a harmless tool.
+        mentions = [m for m in mentions if (state.harmless or m.strength > Strength.MISSPELT) and m.start not in covered(own)]
+        sure = [*own, *(each for each in state.features.subjects(*state.tool.vocabularies) if each in mentions)]
+        known = {(each.start, each.end): each for each in mentions}
+        runs = [known.get((run.start, run.end), run) for run in state.runs() if covered([run]).isdisjoint(covered(sure))]
+        if sure := state.untaken(sure):
+            others = [*mentions, *(run for run in runs if run.value[0].isupper() and run.start not in covered(mentions))]
+            return state.assign(slot, with_listed(sentence, sure, others))
+        if names := [run for run in runs if self._stands_as_a_name(state, slot, run, is_known=run in mentions)]:
+            listed = with_listed(sentence, ([n for n in names if n.start and n.value[0].isupper()] or names)[:1], runs)
+            # Two unknown words may be one name, as "Smith and Wesson" is.
+            if len(listed) == 2 and not any(name in mentions or name.value.isupper() for name in listed):
+                return [Found(None, listed[0].start, listed[1].end)]
+            return state.assign(slot, listed)
+        # A value may also be an everyday word: "target" in "target stock price", but not "cost" in "share cost".
+        doubtful = [each for each in mentions if stem(sentence.at(each.start)) not in state.tool.cues]
+        doubtful = [each for each in doubtful if sentence.words[each.start].text != str(each.value).lower()]
+        return state.assign(slot, strongest(sentence, doubtful)) if state.harmless else []
 
-    def sure_values(self, state: FillState, slot: Slot) -> list[Found]:
-        return [*_trusted(state, state.features.subjects(slot.vocabulary))] if slot.vocabulary else []
+    def _stands_as_a_name(self, state: FillState, slot: Slot, run: Found, *, is_known: bool) -> bool:
+        sentence, written = state.sentence, state.sentence.cut(run.start, run.end)
+        if run.value is None or not written[0].isalpha():
+            return run.value is None
+        if is_known or written.isupper() or (written[0].isupper() and (run.start or state.mark(slot, run) > HINTED)):
+            return True
+        if not self.nouns:
+            return state.mark(slot, run) > HINTED
+        # "price of gold" is not that of a company called Gold, unless the text says "stock".
+        is_placed = sentence.at(run.start - 1) in LOCATIVES and not self.nouns.isdisjoint(state.features.stems)
+        is_unusual = not state.features.encoder.is_word(written.casefold()) and state.mark(slot, run) > HINTED
+        return run.end == run.start + 1 and written.isalpha() and (is_unusual or (is_placed and sentence.at(run.end) in ".?!"))
 
-    def may_be_a_value(self, state: FillState, name: Found) -> bool:
-        """Whether a name that the vocabulary lacks can be meant for this input."""
-        return True
 
-    def guesses(self, state: FillState, mentions: list[Mention]) -> Sequence[Found]:
-        """Values that are also everyday words: "target" in "target stock price", but not "cost" in "share cost"."""
-        doubtful = [each for each in mentions if stem(state.sentence.at(each.start)) not in state.tool.cues]
-        doubtful = [each for each in doubtful if state.sentence.words[each.start].text != str(each.value).lower()]
-        return strongest(state.sentence, doubtful)
+class TickerReader(SubjectReader):
+    kind = "ticker"
+    names = ("ticker",)
+    suffixes = word_set("inc corp corporation co company ltd plc group holdings")
+    nouns = word_set("stock share")
+    wording = suffixes | nouns | word_set("ticker symbol nyse nasdaq")
+
+    def find(self, features: Features) -> list[Found]:
+        return marked_tickers(features)
+
+    def weigh(self, features: Features, count: int, has_subject: bool) -> tuple[float, str]:
+        return (_MARKED, "it marks a ticker") if marked_tickers(features) else (0.0, "")
+
+    def read(self, state: FillState, slot: Slot) -> list[Found]:
+        # A ticker may be a stop word that the vocabulary lacks: "ON stock".
+        capitals = state.sentence.search(r"\b[A-Z]{2,5}(?= (?:stock|shares?)\b(?! (?:market|exchange)))")
+        return super().read(state, slot) or ([] if state.sentence.text.isupper() else capitals)
 
 
-def _trusted(state: FillState, mentions: list[Mention]) -> list[Mention]:
-    """A misspelt name is corrected only for a harmless tool."""
-    return [each for each in mentions if state.harmless or each.strength > Strength.MISSPELT]
+@per_text
+def marked_tickers(features: Features) -> list[Found]:
+    """The tickers that are written as such: "$meta", "(NYSE: LDI)"."""
+    marked = r"(?<![\w$])\$([A-Za-z]{1,6}(?:[.-][A-Za-z]{1,2})?)\b|\([A-Z]{3,6}: ?([A-Z.]{1,7})\)"
+    return [Found(each.value.upper(), each.start, each.end) for each in features.sentence.search(marked)]
+
+
+def as_written(value: str) -> str:
+    """A value as a caller would have to write it: a ticker that is also a word is marked, as in "$ON"."""
+    return f"${value}" if value.isupper() and (value.lower() in STOP_WORDS or len(value) == 1) else value

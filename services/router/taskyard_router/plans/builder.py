@@ -12,18 +12,12 @@ from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step
 from taskyard_router.catalog.capabilities import route_to
 from taskyard_router.catalog.index import Index, Profile, is_harmless
-from taskyard_router.domains.currency import unused_currencies
-from taskyard_router.domains.operations import Operation, answer_field, input_for, is_priced, price_operations
 from taskyard_router.inputs.reader import Slot
-from taskyard_router.plans.filling import question
-from taskyard_router.plans.parts import Part
+from taskyard_router.plans.operations import TOTALS, Operation, answer_field, input_for, is_priced
+from taskyard_router.plans.questions import describe, doubts, question
+from taskyard_router.plans.reading import Part
 
 _CONFIRM = "Reply yes to run it, or no."
-
-
-def describe_input(input: dict[str, Any]) -> str:
-    """An input on one line, for a question."""
-    return ", ".join(f"{name} {' '.join(str(value).split())[:200]}" for name, value in input.items())
 
 
 class PlanBuilder:
@@ -34,28 +28,43 @@ class PlanBuilder:
         self._tools: dict[str, Sequence[Manifest]] = {}
         self.pending: list[Pending] = []
         self.warnings: list[str] = []
+        self.doubts: list[str] = []
+        """Why the plan must not run unasked, a sentence for each cause."""
+        self._profiles: dict[str, Profile] = {}
         self._stages: list[list[str]] = []
         """The ids of the steps of each stage."""
 
     def add_part(self, part: Part, profile: Profile, operations: list[Operation]) -> None:
-        own, used = price_operations(profile, part.features, part.filled.unused, len(part.filled.inputs))
+        filled = part.filled
         if part.stage == len(self._stages):
             self._stages.append([])
-        waits_for, known = self._stages[-2] if part.stage else [], len(self._steps)
-        for values in map(references.escape, part.filled.inputs):
+        waits_for, known, ends = self._stages[-2] if part.stage else [], len(self._steps), []
+        for row, own in zip(filled.inputs, filled.operations or [[]] * len(filled.inputs), strict=True):
+            values = references.escape(row)
             needs = waits_for if part.match.is_harmless else [*waits_for, *self._acting_on(profile, values)]
             step = self.add(profile, values, part.match.tools, part.match.choice, needs)
-            self.ask(step, profile, part.filled.to_ask)
-            self.add_operations(step, profile, [*own, *operations])
+            self.ask(step, profile, filled.to_ask)
+            ends.append((step, self.add_operations(step, profile, [*own, *operations])))
+        if len(ends) > 1 and all(own[0].formula for own in filled.operations or [[Operation()]]):
+            is_converted = bool(filled.operations[0][-1].currency)
+            if is_converted or TOTALS & part.features.stems:
+                self._add_total(ends, is_converted=is_converted)
         self._stages[-1] += (step.id for step in self._steps[known:])
-        currencies = unused_currencies(profile, part.features, part.filled.taken)
-        if unused := [each for each in (*part.filled.unused, *currencies) if each not in used]:
-            listed = ", ".join(dict.fromkeys(part.features.sentence.cut(each.start, each.end) for each in unused[:5]))
-            note = f"{profile.name} has no input for this part of the text: {listed}."
-            if not part.match.is_harmless:
-                self.confirm(f"{' '.join(note.split())} It would run without that.")
-            elif not part.filled.to_ask:
-                self.warnings.append(note)
+        self.doubts += [*doubts(profile, part.features, filled), *filter(None, [part.doubt])]
+
+    def _add_total(self, ends: list[tuple[str, str]], *, is_converted: bool) -> None:
+        """Sum the last step of each holding. Those that are not yet in one currency get that of the first."""
+        terms = []
+        for priced, last in ends:
+            if not is_converted and priced != ends[0][0]:
+                conversion = Operation(currency=f"${{{ends[0][0]}.currency}}")
+                last = self.add_operations(last, self._profile_of(last), [conversion], priced_by=priced)
+            terms.append(f"(${{{last}.{answer_field(self._profile_of(last))}}})")
+        formula = " + ".join(["{}", *(term.replace("{", "{{").replace("}", "}}") for term in terms[1:])])
+        self.add_operations(ends[0][1], self._profile_of(ends[0][1]), [Operation(formula)])
+
+    def _profile_of(self, step: str) -> Profile:
+        return next(self._profiles[each.capability or ""] for each in self._steps if each.id == step)
 
     def _acting_on(self, profile: Profile, input: dict[str, Any]) -> list[str]:
         """This stage's other harmful steps on the same thing. "Back up db-9 and delete db-9" has an order."""
@@ -69,8 +78,11 @@ class PlanBuilder:
             and any(value in things for value in step.input.values())
         ]
 
-    def add_operations(self, step: str, profile: Profile, operations: list[Operation], priced_by: str = "") -> None:
-        """Chain a step for each operation on this step's answer. Its currency is its own, or that of `priced_by`."""
+    def add_operations(self, step: str, profile: Profile, operations: list[Operation], priced_by: str = "") -> str:
+        """Chain a step for each operation on this step's answer. Returns the last step's id.
+
+        The answer's currency is its own, or that of `priced_by`.
+        """
         currency = f"${{{priced_by or step}.currency}}" if priced_by or (operations and is_priced(profile)) else None
         for operation in operations:
             field = answer_field(profile)
@@ -78,10 +90,11 @@ class PlanBuilder:
             calls = ((each, input_for(each, operation, f"${{{step}.{field}}}", currency)) for each in able)
             profile, values = next((call for call in calls if call[1]), (profile, None))
             if values is None:
-                self.warnings.append(f"No tool can do all that the text asks with the answer of {step}.")
-                return
+                self.doubts.append(f"No tool here can {'convert' if operation.currency else 'do sums on'} that answer.")
+                break
             why = Choice(reason=f"The text asks for this on the answer of {step}.")
             step, currency = self.add(profile, values, profile.tools, why), operation.currency or currency
+        return step
 
     def add(
         self,
@@ -92,6 +105,7 @@ class PlanBuilder:
         needs: Sequence[str] = (),
     ) -> str:
         # Steps share their capability's route, so it holds only the tools that all of them may use.
+        self._profiles[profile.name] = profile
         allowed = self._tools.get(profile.name, tools)
         self._tools[profile.name] = [tool for tool in allowed if tool in tools] or allowed
         # The same call is made once, unless it is asked for again later: "restart it, clear it, then restart it".
@@ -126,12 +140,14 @@ class PlanBuilder:
         """Have the caller say yes to this before the plan runs."""
         self.pending.append(Pending(kind="confirm", text=f"{warning} {_CONFIRM}"))
 
-    def confirm_order(self) -> None:
-        calls = (f"{step.capability} with {describe_input(step.input) or 'no input'}" for step in self._steps)
-        cause = "The text's order, or a condition in it, is not certain."
-        self.confirm(f"{cause} It would run {', then '.join(calls)}, and check nothing else.")
+    def describe(self) -> str:
+        return describe(self._steps, self._profiles)
 
     def reply(self) -> RouteReply:
+        if self.doubts:
+            is_open = any(each.kind == "input" for each in self.pending)
+            reading = "I would go on without that." if is_open else f"My best reading is: {self.describe()}."
+            self.confirm(" ".join([*dict.fromkeys(self.doubts), reading]))
         pending = list(dict.fromkeys(self.pending))
         asked = " ".join(dict.fromkeys(each.text for each in pending if each.kind == "input"))
         return RouteReply(

@@ -1,77 +1,86 @@
-"""Fills a tool's inputs from a text, by running their readers. What is not certain is left to be asked."""
+"""Fills a tool's inputs from a text, and accounts for every other word of it."""
 
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, field
+from itertools import groupby, product
 from math import prod
 from typing import Any
 
 from taskyard_router.catalog.index import Profile
-from taskyard_router.domains.units import unused_scales
+from taskyard_router.catalog.phrasings import idiom
 from taskyard_router.inputs.reader import FillState, Slot
-from taskyard_router.ranking.guard import left_over
-from taskyard_router.readers import claimed_words, in_reading_order
-from taskyard_router.text.days import LENGTHS
+from taskyard_router.plans.operations import Operation, price_operations
+from taskyard_router.readers import read_inputs
+from taskyard_router.text.deeds import ordered_deed
 from taskyard_router.text.features import Features
-from taskyard_router.text.sentence import Found, covered, distinct, name_words, stem
+from taskyard_router.text.sentence import Found, covered, distinct, shape, stem
+from taskyard_router.text.word_lists import CONDITIONS, FUNCTION_WORDS, NEGATIONS, REQUEST_VERBS, word_set
 
 MAX_STEPS = 24
+_SIGNS = word_set("$ € £ ¥ ¢ ₹ % < > + *")
+_ASKING = REQUEST_VERBS - word_set("give get provide")
+"""These ask about a deed, and not for it: "explain the refund"."""
+_LIGHT_VERBS = word_set("issue make process perform run go take put")
+_LOOKING = word_set("see view pull bring grab read print work figure hear learn want need")
+_PARTICLES = word_set("up out")
 
 
 @dataclass(frozen=True)
 class Filled:
     inputs: list[dict[str, Any]]
     """One for each step: a text that lists several values for an input gets a step for each."""
-    to_ask: list[Slot]
+    to_ask: list[Slot] = field(default_factory=list)
     """The inputs that are required and missing, or given and unclear."""
-    given: int
+    given: int = 0
     """How many inputs the text gave."""
-    unused: list[Found]
-    """Numbers, days and scales that no input took. For a tool that could do harm, any words that are left over."""
+    unused: list[Found] = field(default_factory=list)
+    """The words that no input took and the tool's manifest does not explain."""
     taken: frozenset[int] = frozenset()
     """The positions of the words that gave an input."""
+    guessed: list[Slot] = field(default_factory=list)
+    """The inputs whose values are only the likeliest reading."""
+    operations: list[list[Operation]] = field(default_factory=list)
+    """For each step, what the text asks to be done with its price. It is empty if that is nothing."""
+    too_many: int = 0
+    """How many steps the text asks for, if that is over `MAX_STEPS`."""
+
+    @property
+    def is_accounted_for(self) -> bool:
+        """Whether every word of the text has a sure place. An input may still be missing."""
+        return not (self.unused or self.guessed)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.is_accounted_for and not self.to_ask
 
 
 def fill(profile: Profile, features: Features, *, harmless: bool) -> Filled:
-    """Read every input. For a tool that is not `harmless`, nothing is guessed, and a list of values is a question."""
-    state = FillState(profile, features, harmless, claimed_words(features))
-    values: dict[str, list[Any]] = {}
-    to_ask = []
-    for slot, reader in in_reading_order(profile.slots):
-        found = reader.read(state, slot)
-        if covered(found):
-            state.given.add(slot.name)
-        state.taken |= covered(found)
+    state = read_inputs(FillState(profile, features, harmless))
+    sentence, values, to_ask = features.sentence, {}, []
+    for slot in profile.slots:
+        found = state.found[slot.name]
+        negations = [range(0) if slot.kind in ("prose", "query") else sentence.negation_of(each) for each in found]
+        state.taken.update(*negations)
         # If the text says only what it does not want, the tool's default may be just that, so it is asked for.
-        wanted = [each for each in found if slot.is_free_text or not features.sentence.rules_out(each)]
-        options = distinct(wanted) or [None] * bool(found)
-        steps = prod(map(len, (*values.values(), options)))
-        too_many = len(options) > 1 and (not harmless or slot.kind == "number" or steps > MAX_STEPS)
-        if too_many or not all(_fits(slot, value) for value in options) or (slot.required and not options):
+        options = distinct([each for each, no in zip(found, negations, strict=True) if not no]) or [None] * bool(found)
+        is_either = not harmless and any(sentence.at(each.start - 1) == "or" for each in found)
+        is_split = len(options) > 1 and not slot.is_list
+        if not all(_fits(slot, value) for value in options) or (slot.required and not options) or is_either:
+            to_ask.append(slot)
+        elif is_split and (slot.kind in ("number", "boolean") or (not harmless and slot.kind in ("date", "choice"))):
             to_ask.append(slot)
         elif options:
-            values[slot.name] = options
-    names = [slot.name for slot in profile.slots if slot.name in values]
-    inputs = [dict(zip(names, row, strict=True)) for row in product(*(values[name] for name in names))]
-    unused = [] if profile.takes("query") else _unused(profile, state)
-    return Filled(inputs, to_ask, len(state.given), unused, frozenset(state.taken))
-
-
-def _unused(profile: Profile, state: FillState) -> list[Found]:
-    features, dated = state.features, covered(state.features.other_days)
-    numbers = [each for each in features.numbers if state.sentence.at(each.start) != "one" and each.start not in dated]
-    unused = [*features.other_days, *numbers, *unused_scales(profile, state.sentence)]
-    unused = [each for each in unused if state.taken.isdisjoint(covered([each]))]
-    if state.harmless:
-        return [each for each in unused if not _is_part_of_a_name(state, each)]
-    unused += [each for each in left_over(profile, features, state.taken) if each.start not in covered(unused)]
-    return sorted(unused, key=lambda each: each.start)
-
-
-def _is_part_of_a_name(state: FillState, found: Found) -> bool:
-    """Whether a length of time is in the examples of a tool that takes no dates, as in "52 week high"."""
-    number, unit = state.sentence.at(found.start), stem(state.sentence.at(found.end))
-    is_timeless = not state.tool.takes("date")
-    return is_timeless and number.isdigit() and unit in LENGTHS and {number, unit} <= state.tool.wording
+            values[slot.name] = [options] if slot.is_list else options
+            # A deed is not done several times unasked, and two lists may pair up and not multiply.
+            others = [name for name, each in values.items() if len(each) > 1 and name != slot.name]
+            is_apart = any(b.start > a.end and not sentence.is_listed(a, b) for a, b in zip(found, found[1:], strict=False))
+            state.guessed += [slot] * (is_split and (not harmless or (bool(others) and is_apart)))
+    if (steps := prod(map(len, values.values()))) > MAX_STEPS:
+        return Filled([{}], too_many=steps, given=len(values), taken=frozenset(state.taken))
+    inputs = [dict(zip(values, row, strict=True)) for row in product(*values.values())]
+    operations = price_operations(state, inputs)
+    given = sum(bool(covered(found)) for found in state.found.values())
+    guessed = [slot for slot in state.guessed if slot.name in values]
+    return Filled(inputs, to_ask, given, _left_over(state), frozenset(state.taken), guessed, operations)
 
 
 def _fits(slot: Slot, value: Any) -> bool:
@@ -80,10 +89,50 @@ def _fits(slot: Slot, value: Any) -> bool:
     return value is not None and not (slot.schema.get("type") == "integer" and isinstance(value, float))
 
 
-def question(profile: Profile, slot: Slot) -> str:
-    asked = f"Which {' '.join(name_words(slot.name)) or 'input'} should {profile.name} use?"
-    if slot.choices:
-        return f"{asked} Choose from: {', '.join(map(str, slot.choices[:20]))}."
-    if slot.kind in ("query", "text") and isinstance(limit := slot.schema.get("maxLength"), int):
-        return f"{asked} Give up to {limit:,} characters."
-    return f"{asked} {slot.reader.advice}".strip()
+def _left_over(state: FillState) -> list[Found]:
+    """The stretches of words that no input took, and that neither grammar nor the tool's manifest explains."""
+    sentence, features, tool = state.sentence, state.features, state.tool
+    taken = set(state.taken)
+    if query := next((state.found[slot.name] for slot in tool.slots if slot.kind == "query"), None):
+        taken |= {index for index in range(len(sentence.words)) if sentence.at(index) not in NEGATIONS} if query[0].end else set(range(len(sentence.words)))
+    # A day, a number or a negation changes a request, unless an example has that very phrase.
+    counts = [each for each in features.numbers if sentence.at(each.start) != "one"]
+    days = features.other_days if state.harmless else features.days
+    taken |= covered(each for each in features.days if each not in days or idiom(sentence, each.start, each.end) in tool.idioms)
+    for index in range(len(sentence.words)):
+        taken |= {i for size in (1, 2) if idiom(sentence, index, index + size) in tool.idioms for i in range(index, index + size)}
+    firm = covered([*days, *counts, *features.quoted])
+    if (verb := ordered_deed(sentence)) is not None and stem(sentence.at(verb)) not in tool.actions | tool.title:
+        firm |= {verb} if state.harmless and sentence.at(verb) not in _LIGHT_VERBS else set()
+    left = [i for i in range(len(sentence.words)) if i not in taken and (i in firm or not _is_explained(state, i))]
+    found: list[Found] = []
+    for _, group in groupby(enumerate(left), key=lambda pair: pair[1] - pair[0]):
+        start, *rest = (index for _, index in group)
+        # Stretches that only grammar parts are shown as one.
+        if found and start - found[-1].end < 4 and state.taken.isdisjoint(range(found[-1].end, start)):
+            rest, start = rest or [start], found.pop().start
+        end = (rest or [start])[-1] + 1
+        found.append(Found(sentence.cut(start, end), start, end))
+    return found
+
+
+def _is_explained(state: FillState, index: int) -> bool:
+    sentence, tool = state.sentence, state.tool
+    word, before, after = sentence.at(index), sentence.at(index - 1), sentence.at(index + 1)
+    if word == "if" and state.harmless:  # "tell me if it rains" has no condition.
+        return before in ("me", "us", "know", "check", "see", "wondering", "out")
+    if word in NEGATIONS or word in CONDITIONS or word in _SIGNS:
+        return False
+    if not word[0].isalnum() and len(word) == 1:
+        return True
+    if tool.knows(word) and (shape(sentence.words[index].text) != "number"):
+        return True
+    if word in ("over", "during") and any(i in state.taken for i in range(index + 1, index + 4)) and tool.takes("date"):
+        return True
+    if not state.harmless:
+        is_asked = word in _ASKING and not state.features.question_word and tool.wording.isdisjoint(_ASKING)
+        is_later = word == "when" and index > 0
+        return (word in FUNCTION_WORDS and not is_asked and not is_later) or word in _LIGHT_VERBS
+    if word in _PARTICLES:
+        return not {before, sentence.at(index - 2)}.isdisjoint(REQUEST_VERBS | _LOOKING)
+    return word in FUNCTION_WORDS or word in _LOOKING or word in _LIGHT_VERBS or (word == "all" and after != "but")

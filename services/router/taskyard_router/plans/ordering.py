@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from taskyard_router.catalog.index import Index
-from taskyard_router.domains.operations import split_operations
-from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, Part, is_own_request, is_sure, read_part
+from taskyard_router.plans.operations import split_operations
+from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, is_own_request
+from taskyard_router.plans.reading import Part, read_part
 from taskyard_router.text.clauses import Clause, Mark, as_command, order_words, read_clauses
 from taskyard_router.text.features import first_word
 from taskyard_router.text.sentence import QUOTED, covered
@@ -39,7 +40,7 @@ def put_in_order(index: Index, text: str, today: date) -> Ordered | None:
         # In "note that I must ask before deleting it", the clause may belong to the note.
         if any(slot.is_free_text for part in parts if part.match.profile for slot in part.match.profile.slots):
             return replace(_arrange(clauses), is_certain=False)
-    elif subordinate and all(part.match.is_harmless for part in parts) and not all(map(is_sure, parts)):
+    elif subordinate and all(part.match.is_harmless for part in parts) and not all(part.is_sure for part in parts):
         return None  # "How much is left after subtracting 4 from 8?" is one question.
     return _arrange(clauses)
 
@@ -55,7 +56,7 @@ def _requests(index: Index, found: Sequence[Clause], today: date) -> list[Clause
             goes_on = not clause.mark and clause.follows(r"\band\b") and clauses and clauses[-1].is_subordinate
             text = text if text and goes_on else clause.text
         is_operation = clause.mark is Mark.THEN and split_operations(f"it, {text}")[0] == "it"
-        if text and (is_operation or _is_a_request(clause, read_part(index, text, today))):
+        if text and (is_operation or _is_a_request(index, clause, read_part(index, text, today))):
             clauses.append(replace(clause, text=text))
         elif clauses:
             last, more = clauses[-1], clause.gap + clause.written
@@ -65,14 +66,14 @@ def _requests(index: Index, found: Sequence[Clause], today: date) -> list[Clause
     return clauses
 
 
-def _is_a_request(clause: Clause, part: Part) -> bool:
+def _is_a_request(index: Index, clause: Clause, part: Part) -> bool:
     profile = part.match.profile
-    if profile is None or not is_own_request(part, part):
+    if profile is None or not is_own_request(index, part, part):
         return False
     if clause.is_subordinate:
         # A look-up that states something is a condition, which no step tests: "once you check that it is sunny".
         states = any(word.lower in _STATING for word in part.features.sentence.words)
-        return not part.match.is_harmless or (is_sure(part) and not states)
+        return not part.match.is_harmless or (part.is_sure and not states)
     if clause.mark and not clause.is_marked_at_end:
         # "Next week's weather" is about next week.
         return first_word(part.features.sentence) in REQUEST_VERBS | QUESTION_WORDS | profile.actions

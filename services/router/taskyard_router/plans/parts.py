@@ -1,22 +1,20 @@
 """Splits a request into the parts that each ask for a tool, and carries the subject from one to another."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 from functools import cache
 from itertools import accumulate, pairwise
 
 from taskyard_router.catalog.index import Index
-from taskyard_router.domains.arithmetic import expression_in
-from taskyard_router.domains.currency import currencies_in, names_two_currencies
 from taskyard_router.inputs.dates import is_timed
-from taskyard_router.plans.filling import Filled, fill
-from taskyard_router.ranking.choosing import Match, choose
-from taskyard_router.ranking.guard import SURE
+from taskyard_router.plans.filling import fill
+from taskyard_router.plans.reading import Part, read_part
+from taskyard_router.text.deeds import ordered_deed
 from taskyard_router.text.features import Features
 from taskyard_router.text.names import LOCATIVES, joins_a_country
-from taskyard_router.text.sentence import QUOTED, Sentence, covered, stem
-from taskyard_router.text.word_lists import AUXILIARIES, COURTESIES, QUESTION_WORDS, REQUEST_VERBS, word_set
+from taskyard_router.text.sentence import Sentence, covered, stem
+from taskyard_router.text.word_lists import AUXILIARIES, CONDITIONS, COURTESIES, QUESTION_WORDS, REQUEST_VERBS, word_set
 
 MAX_PIECES = 12
 MAX_SPLIT_CHARS = 1000
@@ -26,32 +24,10 @@ _ALONE_SCORE = 0.5
 """The score with which a few words, with no verb, count as a request of their own."""
 
 
-@dataclass(frozen=True)
-class Part:
-    """One request of a text, with the capability that it asks for and that capability's inputs."""
-
-    features: Features
-    match: Match
-    filled: Filled
-    stage: int = 0
-    """It runs once the parts of the stage before have succeeded. Each "then" starts a stage."""
-
-
-def read_part(index: Index, text: str, today: date) -> Part:
-    features = Features(text, index.encoder, today)
-    match = choose(index, features)
-    if match.profile is None:
-        return Part(features, match, Filled([], [], 0, []))
-    return Part(features, match, fill(match.profile, features, harmless=match.is_harmless))
-
-
-def is_sure(part: Part) -> bool:
-    """Whether no model is needed: it is near a tool's examples, and they or the inputs explain each of its words."""
-    profile, sentence = part.match.profile, part.features.sentence
-    if profile is None or not part.match.is_specific or part.match.choice.candidates[0].score < SURE:
-        return False
-    untaken = {stem(sentence.at(position)) for position in sentence.content - part.filled.taken}
-    return untaken <= profile.wording or bool(expression_in(part.features))
+def is_too_long(index: Index, features: Features) -> bool:
+    """Whether the text may hold several requests, and is past the limits within which it is split."""
+    pieces = len(_pieces(index, features))
+    return pieces > MAX_PIECES or (pieces > 1 and len(features.text) > MAX_SPLIT_CHARS)
 
 
 def split(index: Index, text: str, today: date) -> list[Part]:
@@ -64,7 +40,7 @@ def split(index: Index, text: str, today: date) -> list[Part]:
 
     whole = read(text)
     spans = _pieces(index, whole.features)
-    if not 1 < len(spans) <= MAX_PIECES or len(text) > MAX_SPLIT_CHARS or expression_in(whole.features):
+    if len(spans) < 2 or is_too_long(index, whole.features) or whole.is_one_value:
         return [whole]
     first = read(text[slice(*spans[0])])
     elliptical = [_elliptical_part(index, first, text[start:end]) for start, end in spans[1:]]
@@ -73,15 +49,14 @@ def split(index: Index, text: str, today: date) -> list[Part]:
     groups: list[tuple[int, int]] = []
     last: Part | None = None
     for (start, end), piece in zip(spans, read_all(spans), strict=True):
-        stands = is_own_request(piece, read(text[start:end]))
-        if stands and last and not _continues(last, piece):
+        stands = is_own_request(index, piece, read(text[start:end]))
+        if stands and last and not _continues(last, piece, lambda: read(text[groups[-1][0] : end])):  # noqa: B023
             groups.append((start, end))
+            last = piece
         else:
             groups[-1:] = [(groups[-1][0] if groups else start, end)]
-        last = piece if stands else last
-    parts = _in_stages(read_all(groups), groups, spans, text) if len(groups) > 1 else [whole]
-    # In "if it rains, refund A-17", the refund must not be cut off from its condition.
-    return [whole] if whole.features.is_hedged and not all(part.match.is_harmless for part in parts) else parts
+            last = last or (piece if stands else None)
+    return _in_stages(read_all(groups), groups, spans, text) if len(groups) > 1 else [whole]
 
 
 def _in_stages(
@@ -104,7 +79,7 @@ def _elliptical_part(index: Index, first: Part, text: str) -> Part | None:
     is_placed = Sentence(text).at(0) in LOCATIVES
     features = Features(text if is_placed else f"for {text}", index.encoder, first.features.today)
     filled = fill(profile, features, harmless=True)
-    if not features.sentence.content <= filled.taken or filled.unused or len(first.filled.inputs) > 1:
+    if not features.sentence.content <= filled.taken or filled.unused or filled.operations or len(first.filled.inputs) > 1:
         return None
     timed = {slot.name for slot in profile.slots if is_timed(slot)}
     is_redated = bool(features.days) or not timed.isdisjoint(filled.inputs[0])
@@ -123,7 +98,7 @@ def _pieces(index: Index, features: Features) -> list[tuple[int, int]]:
     """The spans of characters between breaks. A name, a number, a quotation or a bracket is never cut."""
     sentence = features.sentence
     mentions = (mention for each in index.vocabularies for mention in features.mentions(each))
-    whole = covered([*mentions, *features.numbers, *features.days, *sentence.search(QUOTED)])
+    whole = covered([*mentions, *features.numbers, *features.days, *features.quoted])
     spans: list[tuple[int, int]] = []
     is_open = quoted = False
     depth = 0
@@ -147,7 +122,7 @@ def _pieces(index: Index, features: Features) -> list[tuple[int, int]]:
 def _with_subject(index: Index, parts: list[Part], position: int, read: Callable[[str], Part]) -> Part:
     """Give a part with no subject the nearest part's, if that fills one of its inputs."""
     part = parts[position]
-    if _subject(index, part.features) or expression_in(part.features):
+    if _subject(index, part.features) or part.is_one_value or part.refusal:
         return part
     for other in sorted(range(len(parts)), key=lambda other: abs(other - position)):
         if subject := _subject(index, parts[other].features):
@@ -158,7 +133,7 @@ def _with_subject(index: Index, parts: list[Part], position: int, read: Callable
             if any(parts[other].features.subjects(*each.vocabularies) for each in index.profiles):
                 return joined if joined.features.subjects(*profile.vocabularies) else part
             gains = profile is not part.match.profile or joined.filled.given > part.filled.given
-            return joined if gains and joined.filled.given else part
+            return joined if gains and joined.filled.given and joined.filled.is_accounted_for else part
     return part
 
 
@@ -174,20 +149,24 @@ def _subject(index: Index, features: Features) -> str:
     return "" if start is None else sentence.cut(start, named[-1] + 1)
 
 
-def is_own_request(piece: Part, alone: Part) -> bool:
+def is_own_request(index: Index, piece: Part, alone: Part) -> bool:
     """Whether a piece is a request of its own. `piece` has been given a subject, and `alone` has not."""
     sentence, profile = alone.features.sentence, piece.match.profile
+    if sentence.at(0) in CONDITIONS:
+        return False
+    if ordered_deed(sentence, index.deeds) is not None or alone.is_one_value:
+        return True
     if profile is None:
         return opens_a_request(sentence)
-    if expression_in(alone.features):
-        return True
-    values = covered([*alone.features.subjects(*profile.vocabularies), *currencies_in(alone.features)])
+    values = covered(alone.features.subjects(*profile.vocabularies))
+    if alone.match.profile is profile and not any(slot.is_free_text for slot in profile.slots):
+        values |= alone.filled.taken
+        if alone.filled.is_complete and sum(slot.required for slot in profile.slots) > 1:
+            return True
     own = {stem(sentence.at(position)) for position in sentence.content - values}
-    if names_two_currencies(alone.features) and not alone.filled.to_ask:
-        return True
     if not own:
         return bool(values) and opens_a_request(sentence)
-    if profile.is_default or piece.match.choice.candidates[0].score < _ALONE_SCORE:
+    if profile.is_default or piece.match.score < _ALONE_SCORE:
         # With no good match, only a question that refers to no other is a request of its own.
         asks = bool(alone.features.question_word) or not profile.is_default or not profile.title.isdisjoint(own)
         return asks and opens_a_request(sentence) and _BACK_REFERENCES.isdisjoint(alone.features.stems)
@@ -201,7 +180,20 @@ def opens_a_request(sentence: Sentence) -> bool:
     return len(words) > 2 and words[0] in QUESTION_WORDS | AUXILIARIES | REQUEST_VERBS
 
 
-def _continues(last: Part, piece: Part) -> bool:
-    """Whether two pieces for one tool are one request. They are, unless each has all of its inputs."""
+def _continues(last: Part, piece: Part, read_both: Callable[[], Part]) -> bool:
+    """Whether two pieces are one request: "How do Apple" and "Nvidia compare over six months"."""
     are_whole = all(each.match.is_specific and each.filled.given and not each.filled.to_ask for each in (last, piece))
-    return last.match.profile is piece.match.profile and not are_whole
+    if last.match.profile is piece.match.profile and not are_whole:
+        return not (last.refusal or piece.refusal)
+    both = read_both()
+    if not (both.is_sure and both.match.profile):
+        return False
+    if any(slot.is_free_text for slot in both.match.profile.slots) or not both.match.is_harmless:
+        # A piece that gives only more inputs belongs to the deed before it, and one that is sure by itself does not.
+        is_deed = ordered_deed(piece.features.sentence) is not None or piece.is_sure or opens_a_request(piece.features.sentence)
+        return both.match.profile is last.match.profile and not is_deed
+    rows = both.filled.inputs
+    is_one_list = sum(len({repr(row[name]) for row in rows}) > 1 for name in rows[0]) < 2
+    # A piece with no word of its own asks for whatever its neighbour does.
+    agree = all(each.match.profile is both.match.profile or not each.own_words for each in (last, piece))
+    return is_one_list and agree and (not piece.is_sure or not opens_a_request(piece.features.sentence))

@@ -1,19 +1,16 @@
-"""Chooses the capability that a piece of text asks for, by scoring each one."""
+"""Scores each capability against a piece of text."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Candidate, Choice
 from taskyard_embeddings.minilm import Vector
-from taskyard_router.catalog.index import Index, Profile, is_harmless, without_values
+from taskyard_router.catalog.index import Index, Profile, without_values
 from taskyard_router.inputs.reader import ABSENT
-from taskyard_router.ranking.guard import SURE, objection
 from taskyard_router.text.features import MAX_PHRASE_CHARS, Features, first_word, is_code
 from taskyard_router.text.sentence import Found, Sentence, covered, stem
-from taskyard_router.text.word_lists import JOINERS, STOP_WORDS
+from taskyard_router.text.word_lists import JOINERS, NEGATIONS, STOP_WORDS
 
 # What each of these adds to a capability's similarity with the text. Readers add more, in `weigh`.
 _SUBJECT = 0.15  # The text names a value in its vocabulary.
@@ -31,25 +28,18 @@ _NEAREST = 0.8
 """The default tool's examples are too varied to have a centre, so its score is this share of the nearest one's."""
 
 _MAX_WORDS = 80
-_MAX_CANDIDATES = 5
+SURE = 0.55
 _SHORTLIST = 24
 _SPECIFIC_QUESTIONS = ("who", "where", "when", "why")
 
 
 @dataclass(frozen=True)
-class Match:
-    """The capability that a text asks for, and those of its tools that the text may run."""
-
-    profile: Profile | None
-    """None if nothing matches and there is no default."""
-    tools: tuple[Manifest, ...]
-    is_specific: bool
-    """False if the default was chosen, which takes any text."""
-    choice: Choice
-
-    @property
-    def is_harmless(self) -> bool:
-        return all(map(is_harmless, self.tools))
+class Scored:
+    profile: Profile
+    score: float
+    reasons: list[str]
+    is_near: bool
+    """Whether the score is enough to take the text as a request for it."""
 
 
 def similarity(profile: Profile, vector: Vector) -> float:
@@ -58,24 +48,11 @@ def similarity(profile: Profile, vector: Vector) -> float:
     return nearest * _NEAREST if profile.is_default else (nearest + float(profile.centre @ vector)) / 2
 
 
-def choose(index: Index, features: Features) -> Match:
-    scored = [(*_score(index, profile, features), profile) for profile in _shortlist(index, features)]
-    scored.sort(key=lambda row: -row[0])
-    candidates = [Candidate(capability=each.name, score=round(score, 3)) for score, _, each in scored[:_MAX_CANDIDATES]]
-    why = "Nothing in the catalog is near enough"
-    if scored and scored[0][0] >= _least_score(index, scored[0][2], features, scored[0][1]):
-        score, reasons, profile = scored[0]
-        doubt = objection(profile, features, score, scored[1][0] if len(scored) > 1 else 0.0)
-        if tools := tuple(t for t in profile.tools if not doubt or is_harmless(t) or t.text == "default"):
-            reason = ", and ".join([f"The text is nearest to the examples of {profile.name}", *reasons])
-            if features.frame in profile.frames:
-                tools += tuple(index.topic_fallbacks(profile))
-            return Match(profile, tools, not profile.is_default, Choice(reason=f"{reason}.", candidates=candidates))
-        why = f"{profile.name} is nearest, but it is not both low risk and idempotent, and {doubt}"
-    if index.default is None:
-        return Match(None, (), False, Choice(reason=f"{why}.", candidates=candidates))
-    tools = tuple(tool for tool in index.default.tools if tool.text == "default" or is_harmless(tool))
-    return Match(index.default, tools, False, Choice(reason=f"{why}, so the default.", candidates=candidates))
+def score_all(index: Index, features: Features) -> list[Scored]:
+    """The capabilities that the text may ask for, best first."""
+    scored = [(profile, *_score(index, profile, features)) for profile in _shortlist(index, features)]
+    scored.sort(key=lambda row: -row[1])
+    return [Scored(each, score, why, score >= _least_score(index, each, features, why)) for each, score, why in scored]
 
 
 def _shortlist(index: Index, features: Features) -> list[Profile]:
@@ -112,7 +89,7 @@ def _score(index: Index, profile: Profile, features: Features) -> tuple[float, l
     if profile.takes_dictation and first_word(features.sentence) in profile.title:
         score += _DICTATED  # What follows can be about anything.
         reasons.append("it opens with the tool's name")
-    elif profile.takes_dictation and (features.question_word or features.is_hedged):
+    elif profile.takes_dictation and (features.question_word or not NEGATIONS.isdisjoint(features.stems)):
         score -= _DICTATED
     if features.question_word in _SPECIFIC_QUESTIONS and features.question_word not in profile.question_words:
         score += _OTHER_QUESTION
@@ -176,7 +153,7 @@ def _input_score(index: Index, profile: Profile, features: Features, bare: str) 
         weight, reason = reader.weigh(features, needed.count(reader), bool(features.subjects(*index.vocabularies)))
         score += weight
         reasons += [reason] if reason else []
-    if features.other_days and not profile.takes("date", "query"):
+    if features.other_days and not profile.takes("date", "date-time", "query", "prose", "number"):
         score += 2 * ABSENT
     return score, reasons
 
@@ -192,4 +169,4 @@ def _without_subjects(index: Index, profile: Profile, features: Features) -> str
         joiners = [Found(None, a.end, b.start) for a, b in pairwise(subjects) if sentence.is_listed(a, b)]
         return sentence.without([*subjects, *joiners])
     is_short = len(features.text) <= MAX_PHRASE_CHARS
-    return without_values(sentence, profile.slots, profile.cues) if is_short else features.text
+    return without_values(sentence, profile) if is_short else features.text

@@ -22,7 +22,7 @@ _VAGUE = re.compile(
     rf"(?:next|last|this|past) (?:month|year|spring|summer|autumn|fall|winter|night)|(?:in|next|last|during) {_MONTH}"
     r"|(?:\S+ )?(?:days?|weeks?|months?|years?|hours?)(?: ago| from now)|in \S+ (?:days|weeks?|months?|years?|hours)"
     r"|(?:next|last|past) (?:\S+ )?(?:days|weeks|months|years)|\d+ / \d+(?: / \d+)?|in \d{4}|the \d+(?:st|nd|rd|th)"
-    r"|\d{4}-\d+-\d+|\d+\.\d+\.\d+|christmas|easter|new year"
+    r"|\d{4}-\d+-\d+|\d+\.\d+\.\d+|christmas|easter|thanksgiving|halloween|new year"
 )
 _SHORT_LENGTHS = {"d": 1, "w": 7, "wk": 7, "m": 30, "mo": 30, "y": 365, "yr": 365}
 _LONGEST_PERIOD = 200 * 365
@@ -170,7 +170,13 @@ def find_lengths(sentence: Sentence) -> list[Found]:
         unit = LENGTHS.get(word.lower.removesuffix("s"))
         if sentence.at(index + 1) in ("ago", "to") or _is_calendar_period(sentence, index):
             continue
-        if unit and (count := counts.get(index)):
+        half = index - 2 if sentence.at(index - 1) in ("a", "-") else index - 1
+        if unit and sentence.at(half) == "half" and half not in counted:
+            found.append(Found(unit / 2, half, index + 1))
+        elif unit and sentence.cut(index + 1, min(index + 4, len(sentence.words))).casefold() == "and a half":
+            count = counts.get(index, Found(1, index - 1, index))
+            found.append(Found((float(count.value) + 0.5) * unit, count.start, index + 4))
+        elif unit and (count := counts.get(index)):
             found.append(Found(float(count.value) * unit, count.start, index + 1))
         elif unit and sentence.at(index - 1) in ("a", "the", "past", "last"):
             found.append(Found(unit, index, index + 1))

@@ -13,9 +13,9 @@ from taskyard_embeddings.minilm import Vector
 from taskyard_router.text.days import find_days
 from taskyard_router.text.encoders import Encoder
 from taskyard_router.text.numbers import signed_numbers
-from taskyard_router.text.sentence import QUOTED, Found, Sentence, covered, stem
+from taskyard_router.text.sentence import QUOTED, Found, Sentence, stem
 from taskyard_router.text.vocabulary import Mention, Vocabulary
-from taskyard_router.text.word_lists import AUXILIARIES, COURTESIES, NEGATIONS, QUESTION_WORDS, REQUEST_VERBS
+from taskyard_router.text.word_lists import AUXILIARIES, COURTESIES, QUESTION_WORDS, REQUEST_VERBS
 
 T = TypeVar("T")
 MAX_PHRASE_CHARS = 400
@@ -23,11 +23,12 @@ _MAX_TOPIC_WORDS = 4
 
 
 class Features:
-    """Each is worked out once, since every candidate capability asks for it. Domains add theirs with `per_text`."""
+    """Each is worked out once, since every candidate capability asks for it. Readers add theirs with `per_text`."""
 
     def __init__(self, text: str, encoder: Encoder, today: date) -> None:
         self.text = text
         self.today = today
+        self.encoder = encoder
         self.sentence = sentence = Sentence(text)
         self.stems = {stem(word.lower) for word in sentence.words}
         self.content = {stem(w.lower) for w in sentence.words if w.is_content and not any(map(str.isdigit, w.text))}
@@ -54,10 +55,8 @@ class Features:
         return signed_numbers(self.sentence)
 
     @cached_property
-    def is_hedged(self) -> bool:
-        """Whether the text has a negation or a condition, outside quotation marks."""
-        quoted = covered(self.sentence.search(QUOTED))
-        return any(word.lower in NEGATIONS and i not in quoted for i, word in enumerate(self.sentence.words))
+    def quoted(self) -> list[Found]:
+        return self.sentence.search(QUOTED)
 
     def subjects(self, *vocabularies: Vocabulary) -> list[Mention]:
         """The values of these vocabularies that the text is surely about."""

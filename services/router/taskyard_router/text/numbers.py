@@ -34,7 +34,8 @@ def signed_numbers(sentence: Sentence) -> list[Found]:
         touches = sign >= 0 and sentence.words[sign].end == sentence.words[sign + 1].start
         negative = sentence.at(sign) in ("minus", "negative") or (sentence.at(sign) in ("-", "\u2212") and touches)
         value = -number.value if negative else number.value
-        found.append(Found(int(value) if value == int(value) else float(value), number.start, number.end))
+        start = sign if negative and not is_money else number.start
+        found.append(Found(int(value) if value == int(value) else float(value), start, number.end))
     return found
 
 

@@ -6,13 +6,22 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from taskyard_router.text.word_lists import JOINERS, STOP_WORDS, word_set
+from taskyard_router.text.word_lists import JOINERS, NEGATIONS, STOP_WORDS, word_set
 
-_EXCLUDING = word_set("not except excluding instead")
-_LINKS = word_set("a an the in for on of")
+_EXCLUDING = NEGATIONS | word_set("instead exclude skip ignore omit hide non")
+_LINKS = word_set("a an the in for on of any yet been be include including")
 
 QUOTED = re.compile(r'"([^"]+)"|\u201c([^\u201c\u201d]+)\u201d|(?<!\w)\'([^\']+)\'(?!\w)')
-_WORD = re.compile(r"\w+(?:(?:['.&-]|(?<=\d),(?=\d{3}(?!\d)))\w+)*|\S")
+_SHAPES = {
+    "url": r"https?://\S*[^\s.,;!?)\"']",
+    "email": r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+",
+    "path": r"(?<![^\s(\"'=])(?:(?:~|\.\.?)?/(?=\.?[^\W\d])|[A-Za-z]:\\)(?:[\w.~*/\\-]*[\w*/\\])?",
+    "handle": r"(?<!\w)[#@][^\W\d](?:[\w.-]*\w)?",
+}
+_SHAPE = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _SHAPES.items()))
+_WORD = re.compile(
+    "|".join([*_SHAPES.values(), r"[^\W\d]\w*(?:['.&/:-]\w+)*|\w+(?:(?:['.&:-]|(?<=\d),(?=\d{3}(?!\d)))\w+)*|\S"])
+)
 
 
 class Word(NamedTuple):
@@ -81,12 +90,14 @@ class Sentence:
             for match in re.finditer(pattern, self.text)
         ]
 
-    def rules_out(self, found: Found) -> bool:
-        """Whether the text excludes this value: "not a suite", "except for Rome", "instead of Friday"."""
+    def negation_of(self, found: Found) -> range:
+        """The words that exclude this value, if any do: "not a suite", "no longer open", "rather than Friday"."""
         index = found.start - 1
         while self.at(index) in _LINKS:
             index -= 1
-        return self.at(index) in _EXCLUDING or (self.at(index - 1), self.at(index)) == ("rather", "than")
+        if (self.at(index - 1), self.at(index)) in (("rather", "than"), ("no", "longer"), ("but", "not")):
+            return range(index - 1, found.start)
+        return range(index, found.start) if self.at(index) in _EXCLUDING else range(0)
 
     def is_listed(self, first: Found, second: Found) -> bool:
         """Whether only "and", "or" or a comma stands between two values."""
@@ -108,6 +119,21 @@ def stem(word: str) -> str:
     """A word without its plural ending."""
     word = word[:-3] + "y" if word.endswith("ies") else word
     return word.removesuffix("s") if len(word) > 3 and not word.endswith(("ss", "ws")) else word
+
+
+def root(word: str) -> str:
+    """What the forms of a word share: "scale", "scaled" and "scaling" have one root."""
+    word = re.sub(r"(?<=\w{3})(?:ing|ied|ed|ier|ly|ion)$", "", stem(word))
+    return re.sub(r"(?<=\w{3})[ey]$|(?<=\w(\w))\1$", "", word)
+
+
+def shape(word: str) -> str:
+    """What a word looks like: a url, email, path, handle, number, code, name or word."""
+    if match := _SHAPE.fullmatch(word):
+        return str(match.lastgroup)
+    if word.isdigit():
+        return "number"
+    return "code" if re.search(r"\d|\w[_/.:]\w\w", word) else "name" if word[:1].isupper() else "word"
 
 
 def name_words(name: str) -> list[str]:

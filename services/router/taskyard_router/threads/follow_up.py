@@ -7,12 +7,11 @@ from datetime import date
 
 from taskyard.contract.messages import Pending, PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
-from taskyard_router.domains.arithmetic import expression_in
-from taskyard_router.domains.currency import lone_currency, names_two_currencies
-from taskyard_router.domains.operations import is_priced
-from taskyard_router.plans.builder import describe_input
+from taskyard_router.inputs.arithmetic import expression_in
+from taskyard_router.inputs.currency import lone_currency, names_two_currencies
+from taskyard_router.plans.operations import is_priced
 from taskyard_router.plans.parts import opens_a_request
-from taskyard_router.ranking.choosing import choose
+from taskyard_router.plans.reading import read_part
 from taskyard_router.text.features import Features
 from taskyard_router.text.word_lists import PREPOSITIONS
 from taskyard_router.threads import wording
@@ -38,7 +37,7 @@ def plan_in_thread(index: Index, text: str, today: date, previous: PreviousTask)
         return RouteReply(question="Nothing was run. What should be done instead?")
     confirmations = [each for each in previous.pending if each.kind == "confirm"]
     if previous.question and not previous.pending:  # An earlier release asked it, and kept only its words.
-        calls = ", then ".join(f"{s.profile.name} with {describe_input(s.step.input) or 'no input'}" for s in steps)
+        calls = replan(index, steps, {}, "").describe()
         confirmations = [Pending(kind="confirm", text=f"That would run {calls}. Reply yes to run it, or no.")]
     if previous.pending and not is_open and wording.consent(text):
         return replan(index, steps, {}, "The caller confirmed it.").reply()
@@ -63,7 +62,7 @@ def _is_a_request(index: Index, features: Features) -> bool:
     """Whether the text is worded as a request, or asks for a tool by one of that tool's own words."""
     if opens_a_request(features.sentence) or expression_in(features):
         return True
-    match = choose(index, features)
+    match = read_part(index, features.text, features.today).match
     if not match.is_specific or match.profile is None:
         return False
     is_whole = bool(features.subjects(*match.profile.vocabularies)) and len(features.content) > 1
@@ -98,16 +97,15 @@ class _FollowUp:
             return None
         builder = replan(self.index, steps, changes, "The text gives a new value for the thread's last task.", currency)
         harmful = {s.profile.name for s in steps if not (has_harmless_tool(s.profile) or s.profile.is_default)}
-        for step in builder.reply().steps:
-            if step.capability in harmful:
-                builder.confirm(f"That would run {step.capability} again, with {describe_input(step.input)}.")
+        if harmful:
+            builder.confirm(f"That would run it again: {builder.describe()}.")
         return builder.reply()
 
     def _answer(self, previous: PreviousStep, loosely: bool) -> Rows:
         """The values that a reply gives: for all that was asked, for one of those, or for other inputs too."""
         if not previous.to_ask:
             return []
-        singly = [[slot] for slot in sorted(previous.to_ask, key=lambda slot: slot.kind in ("text", "query"))]
+        singly = [[slot] for slot in sorted(previous.to_ask, key=lambda slot: slot.is_free_text)]
         for slots in (previous.to_ask, *singly, previous.slots):
             rows = read_values(self.index, previous.profile, slots, self.features, loosely=loosely)
             if rows and any(slot.name in rows[0] for slot in previous.to_ask):

@@ -13,11 +13,11 @@ from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step
 from taskyard_router.catalog.index import Index, Profile, is_harmless
-from taskyard_router.domains.operations import Operation, is_priced
 from taskyard_router.inputs.dates import is_timed
 from taskyard_router.inputs.reader import Slot
 from taskyard_router.plans.builder import PlanBuilder
 from taskyard_router.plans.filling import MAX_STEPS
+from taskyard_router.plans.operations import Operation, is_priced
 from taskyard_router.threads.values import Rows
 
 

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from taskyard_router.catalog.index import Index
-from taskyard_router.domains.arithmetic import expression_in
-from taskyard_router.domains.ticker import as_written
+from taskyard_router.inputs.arithmetic import expression_in
 from taskyard_router.inputs.reader import Slot
-from taskyard_router.inputs.subjects import SubjectReader
-from taskyard_router.plans.parts import Part, split
-from taskyard_router.readers import claimed_words
+from taskyard_router.inputs.subjects import SubjectReader, as_written
+from taskyard_router.plans.parts import split
+from taskyard_router.plans.reading import Part
 from taskyard_router.text.features import Features
-from taskyard_router.text.names import find_names
-from taskyard_router.text.sentence import Found
+from taskyard_router.text.names import find_runs
+from taskyard_router.text.sentence import Found, covered
 from taskyard_router.text.word_lists import PREPOSITIONS, word_set
 from taskyard_router.threads.replanning import PreviousStep
 
@@ -65,7 +64,7 @@ def _takes(part: Part, link: str, values: Sequence[str], features: Features) -> 
     if profile is None or not part.match.is_specific or not part.match.is_harmless:
         return False
     given = [row.get(slot.name) for row in part.filled.inputs for slot in profile.slots if _preposition(slot) == link]
-    names = find_names(features.sentence, profile.cues, claimed_words(features))
+    names = find_runs(features.sentence, profile.knows, covered(features.days))
     # "And last week?" asks for a tool that takes days.
     is_dated = not features.content and profile.takes("date") and not part.filled.unused
     is_asked = is_dated or not profile.words.isdisjoint(features.content)

@@ -6,18 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from taskyard_router.catalog.index import Index, Profile, is_harmless
-from taskyard_router.domains.arithmetic import expression_in
-from taskyard_router.domains.currency import currencies_in
-from taskyard_router.domains.ticker import marked_tickers
-from taskyard_router.inputs.addresses import PlaceReader
+from taskyard_router.inputs.arithmetic import expression_in
+from taskyard_router.inputs.currency import currencies_in
+from taskyard_router.inputs.places import PlaceReader
 from taskyard_router.inputs.reader import Slot
-from taskyard_router.inputs.subjects import SubjectReader
+from taskyard_router.inputs.subjects import SubjectReader, marked_tickers
 from taskyard_router.plans.filling import fill
 from taskyard_router.text.features import Features
 from taskyard_router.text.names import is_known_place
 from taskyard_router.text.sentence import QUOTED, covered, name_words, stem
 from taskyard_router.text.vocabulary import Strength
-from taskyard_router.text.word_lists import PREPOSITIONS, TIME_WORDS
+from taskyard_router.text.word_lists import CONDITIONS, NEGATIONS, PREPOSITIONS, TIME_WORDS
 
 Rows = list[dict[str, Any]]
 
@@ -31,7 +30,7 @@ def read_values(index: Index, profile: Profile, slots: Sequence[Slot], features:
         quoted = re.fullmatch(QUOTED, features.text)
         text = quoted[quoted.lastindex or 0] if quoted else features.text
         return [{slots[0].name: text}] if loosely and text else []
-    if features.is_hedged or not slots:
+    if not (NEGATIONS | CONDITIONS).isdisjoint(features.stems) or not slots:
         return []
     features = _with_preposition(index, features)
     # With its peers left out, an input needs no label: "euros" is the currency that was asked for.

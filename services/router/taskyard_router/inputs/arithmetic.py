@@ -1,11 +1,12 @@
 """Reads arithmetic, in words or signs, as an expression. Every word must be understood, or there is none."""
 
 import ast
+import math
 import re
 import warnings
 
-from taskyard_router.domains.units import read_conversion
-from taskyard_router.inputs.reader import ABSENT, FillState, Reader, Slot
+from taskyard_router.inputs.reader import ABSENT, Reader
+from taskyard_router.inputs.units import read_conversion
 from taskyard_router.text.days import find_periods
 from taskyard_router.text.features import Features, per_text
 from taskyard_router.text.numbers import with_digits
@@ -25,9 +26,13 @@ _ATOM = rf"(?:{_NUMBER}|\w*\((?:[^()]|\([^()]*\))*\))"
 _TERM = rf"({_ATOM}(?: ?\*\* ?-? ?{_ATOM})*)"
 _SIGNED = rf"(-?{_ATOM})"
 
+_POWER = r"(?= (?:squared|cubed|raised|to the)\b)"
 _FRACTION = r"(?<![\w./])\d+/\d+(?![\w/]|\.\d)"
 
 _OPERATORS = [
+    # A sign in words is part of its number: "negative 3 squared" is 9, though -3 ** 2 is -9.
+    (rf"(?:\bnegative |(?:^|(?<=[a-z] )(?<!squared )(?<!cubed )|(?<=[-+*/(] ))(?:minus |-))({_NUMBER}){_POWER}", r"(-\1)"),
+    (rf"\bnegative ({_NUMBER})(?= ?(?:\^|\*\*))", r"(-\1)"),
     # Among words, a fraction is one number: "10 divided by 2/5" is not 10 / 2 / 5.
     (rf"(\b(?:by|over|of|to|power|root|sqrt) |\u00f7 ?)({_FRACTION})", r"\1(\2)"),
     (rf"({_FRACTION})(?= (?:squared|cubed|raised|to the)\b)", r"(\1)"),
@@ -45,7 +50,7 @@ _OPERATORS = [
     (r"\b(?:modulo|mod)\b", " % "),
     (r" ?(?:%|\bper ?cent\b)(?= ?(?:of|off|tip)\b)", "%"),
     (r"(\d[\d.]*) ?\u03c0", r"(\1 * pi)"),
-    (r"\u03c0", "pi"),
+    (r"\u03c0|\bpi\b", str(math.pi)),
     (r"\$(?=\d)|(?<=\d) dollars?\b|\b(?:raise|raising)\b", ""),
 ]
 _PHRASES = [
@@ -82,19 +87,21 @@ _WHOLE_PHRASES = [
     (rf"difference between {_SIGNED} and {_SIGNED}", r"abs(\1 - \2)"),
 ]
 _NODES = (ast.Expression, ast.BinOp, ast.UnaryOp, ast.Call, ast.Name, ast.Constant, ast.operator, ast.unaryop, ast.Load)
+_FUNCTIONS = {"sqrt": [1], "abs": [1], "round": [1, 2], "min": range(1, 999), "max": range(1, 999)}
+"""The functions that an expression may have, and how many arguments each takes."""
 _WHOLE_EXPRESSION, _SOME_NUMBERS = 0.6, 0.05
 """What each adds to the score of a tool that needs an expression."""
 
 
 class ExpressionReader(Reader):
     kind = "expression"
-    hints = ("expression", "formula")
+    possible_names = ("expression", "formula")
     advice = "Write the whole of it in numbers and signs, such as (2 + 3) * 4."
-    always_scored = True
+    is_whole_request = True
 
-    def read(self, state: FillState, slot: Slot) -> list[Found]:
-        expression = expression_in(state.features)
-        return [Found(expression, 0, len(state.sentence.words))] if expression else []
+    def find(self, features: Features) -> list[Found]:
+        expression = expression_in(features)
+        return [Found(expression, 0, len(features.sentence.words))] if expression else []
 
     def weigh(self, features: Features, count: int, has_subject: bool) -> tuple[float, str]:
         if expression_in(features):
@@ -117,7 +124,7 @@ def read_expression(text: str) -> str | None:
         return conversion
     for pattern, replacement in (*_OPERATORS, *_PHRASES):
         text = " ".join(re.sub(pattern, replacement, text).split())
-    text = _without_filler(text)
+    text = re.sub(r"factorial\((\d{1,3})\)", _factorial, _without_filler(text))
     if match := re.fullmatch(rf"(?:add|add up|adding|sum|sum of) {_SIGNED}{_MORE}", text):
         text = " + ".join([match[1], *re.findall(_ATOM, match[2])])
     if match := re.fullmatch(rf"(?:average|mean) of {_SIGNED}{_MORE}", text):
@@ -129,6 +136,11 @@ def read_expression(text: str) -> str | None:
     if re.fullmatch(_ATOM, text):
         text = text[1:-1] if text.startswith("(") else text
     return text if _is_arithmetic(text) else None
+
+
+def _factorial(match: re.Match[str]) -> str:
+    factors = range(int(match[1]), 1, -1) or [1]
+    return f"({' * '.join(map(str, factors))} * 1)"
 
 
 def _with_digits(text: str) -> str:
@@ -156,11 +168,12 @@ def _is_arithmetic(text: str) -> bool:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     nodes = list(ast.walk(tree))
-    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
     return (
         all(isinstance(node, _NODES) for node in nodes)
-        and all(isinstance(function, ast.Name) for function in called)
-        and all(node in called or node.id == "pi" for node in nodes if isinstance(node, ast.Name))
+        and all(len(call.args) in _FUNCTIONS.get(getattr(call.func, "id", ""), ()) for call in calls)
+        and sum(isinstance(node, ast.Name) for node in nodes) == len(calls)
+        and all(type(node.value) in (int, float) for node in nodes if isinstance(node, ast.Constant))
         and any(isinstance(node, ast.Constant) for node in nodes)
         and any(isinstance(node, ast.BinOp | ast.Call) for node in nodes)
         and not re.search(r"[a-z] \(", text)  # "apollo (13)" is no call.

@@ -2,9 +2,7 @@
 
 import re
 
-from taskyard_router.inputs.reader import Signature
-from taskyard_router.text.sentence import Found, Sentence, name_words
-from taskyard_router.text.word_lists import SCALES, word_set
+from taskyard_router.text.word_lists import word_set
 
 # For each quantity, a unit's size and its names. Cups, pints, gallons and tons differ by country, and so are left out.
 _TABLE = """
@@ -47,10 +45,3 @@ def read_conversion(text: str) -> str | None:
     if source in _UNITS and target in _UNITS and _UNITS[source][0] == _UNITS[target][0]:
         return f"{amount} * {_UNITS[source][1]} / {_UNITS[target][1]}"
     return None
-
-
-def unused_scales(tool: Signature, sentence: Sentence) -> list[Found]:
-    """The scales that the text names and the output lacks: Fahrenheit, where there is only a `temperature_c`."""
-    given = {suffix for name in tool.outputs for suffix in name_words(name)[-1:]}
-    lacking = {scale for scale in SCALES if given.isdisjoint((scale, "c" if scale == "metric" else scale[0]))}
-    return sentence.select(lambda word: word.lower in lacking)

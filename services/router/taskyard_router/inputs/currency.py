@@ -1,35 +1,36 @@
 """Currencies, by code, sign or name, and the readers of currency inputs and amounts of money."""
 
-from collections.abc import Container
-
-from taskyard_router.inputs.numbers import NumberReader, unlabelled_numbers
-from taskyard_router.inputs.reader import ABSENT, UNCLEAR, FillState, Reader, Signature, Slot
+from taskyard_router.inputs.numbers import NumberReader
+from taskyard_router.inputs.reader import ABSENT, FillState, Reader, Slot
 from taskyard_router.text.features import Features, per_text
-from taskyard_router.text.sentence import Found, Sentence, covered, distinct, name_words, stem
+from taskyard_router.text.names import is_country
+from taskyard_router.text.sentence import Found, Sentence, covered, distinct, stem
 from taskyard_router.text.word_lists import word_set
 
-# The code, the unit, and the words that name its country.
+# For each unit: its codes, each with the start of the words that name its country.
 _TABLE = """
-USD dollar us u.s american usa, CAD dollar canadian canada, AUD dollar australian australia aussie,
-NZD dollar zealand nz, SGD dollar singapore, HKD dollar kong hk, TWD dollar taiwan, JMD dollar jamaican,
-GBP pound british uk english, EGP pound egyptian, EUR euro, JPY yen japanese, CNY yuan chinese, CNY renminbi chinese,
-CHF franc swiss, INR rupee indian, PKR rupee pakistani, LKR rupee lankan, NPR rupee nepalese, IDR rupiah indonesian,
-MXN peso mexican, ARS peso argentine argentinian, CLP peso chilean, COP peso colombian, PHP peso philippine filipino,
-SEK krona swedish, ISK krona icelandic, NOK krona norwegian, DKK krona danish, CZK koruna czech, PLN zloty polish,
-HUF forint hungarian, RON leu romanian, BGN lev bulgarian, TRY lira turkish, RUB ruble russian, UAH hryvnia ukrainian,
-BRL real brazilian, ZAR rand african, KRW won korean, THB baht thai, MYR ringgit malaysian, VND dong vietnamese,
-ILS shekel israeli, AED dirham emirati uae, MAD dirham moroccan, SAR riyal saudi, QAR riyal qatari,
-KWD dinar kuwaiti, NGN naira nigerian, KES shilling kenyan, BDT taka bangladeshi
+dollar USD us u.s americ usa, CAD canad, AUD austral aussie, NZD zealand nz, SGD singap, HKD kong hk, TWD taiwan,
+JMD jamaic, ZWG zimbab, FJD fiji, NAD namib, BSD baham, BBD barbad, BZD beliz, BND brunei, GYD guyan, LRD liberia;
+pound GBP brit uk engl, EGP egypt, LBP leban, SYP syria, SDG sudan; euro EUR; yen JPY japan; yuan CNY chin;
+renminbi CNY chin; franc CHF swiss switz, RWF rwand, CDF congo; rupiah IDR indones; koruna CZK czech; zloty PLN pol;
+rupee INR india, PKR pakistan, LKR lanka, NPR nepal, MUR maurit, SCR seychel; forint HUF hungar; leu RON roman;
+peso MXN mexic, ARS argentin, CLP chile, COP colombia, PHP philippin filipino, CUP cuba, DOP dominican, UYU uruguay;
+krona SEK swed, ISK iceland, NOK norw, DKK danish denmark; lev BGN bulgar; lira TRY turk; ruble RUB russia;
+hryvnia UAH ukrain; real BRL brazil; rand ZAR africa; won KRW korea; baht THB thai; ringgit MYR malays; taka BDT bangl;
+dong VND vietnam; shekel ILS israel; dirham AED emirat uae, MAD morocc; riyal SAR saudi, QAR qatar; naira NGN nigeria;
+dinar KWD kuwait, BHD bahrain, JOD jordan, IQD iraq, RSD serb, TND tunis, DZD alger;
+shilling KES kenya, TZS tanzan, UGX ugand
 """
-_ROWS = [row.split() for row in _TABLE.split(",")]
-_CODES = {row[0] for row in _ROWS}
-_UNITS = {row[1] for row in _ROWS}
-_BY_COUNTRY = {(owner, unit): code for code, unit, *owners in _ROWS for owner in owners}
+_UNITS = {
+    unit: {code: owners for code, *owners in map(str.split, rows.split(","))}
+    for unit, rows in (each.split(maxsplit=1) for each in _TABLE.split(";"))
+}
+_CODES = {code for codes in _UNITS.values() for code in codes}
 _SPELLINGS = {"buck": "dollar", "quid": "pound", "sterling": "pound", "rouble": "ruble", "rmb": "yuan", "lire": "lira"}
 _SPELLINGS |= {"reai": "real", "kronor": "krona", "krone": "krona", "kroner": "krona", "rs": "rupee"}
-_DEFAULT_CODES = {unit: code for code, unit, *_ in _ROWS if sum(row[1] == unit for row in _ROWS) == 1}
+_DEFAULT_CODES = {unit: next(iter(codes)) for unit, codes in _UNITS.items() if len(codes) == 1}
 _DEFAULT_CODES |= {"dollar": "USD", "pound": "GBP", "rupee": "INR"}
-_ALSO_WORDS = word_set("real won try mad cop ron php rub")
+_ALSO_WORDS = word_set("real won try mad cop ron php rub cup dop nad")
 _SIGNS = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR", "₩": "KRW"}
 _DOLLARS = {"us": "USD", "c": "CAD", "ca": "CAD", "a": "AUD", "au": "AUD", "nz": "NZD", "hk": "HKD", "s": "SGD"}
 _MONEY = word_set("amount price cost total sum fee usd budget")
@@ -39,9 +40,11 @@ _PAIR = 0.25
 
 class CurrencyReader(Reader):
     kind = "currency"
-    hints = ("currency",)
-    advice = "Give a code such as USD or MXN."
-    always_scored = True
+    names = ("currency",)
+    advice = "Name it, with its country, or give a code such as MXN."
+
+    def find(self, features: Features) -> list[Found]:
+        return currencies_in(features)
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         sentence, found = state.sentence, currencies_in(state.features)
@@ -72,32 +75,24 @@ class CurrencyReader(Reader):
             return _PAIR, "it names two currencies"
         return -_PAIR if has_subject else ABSENT, ""
 
-    def claims(self, features: Features) -> list[Found]:
-        return currencies_in(features)
-
 
 class AmountReader(NumberReader):
-    """A number that is money, by the input's name. It needs no label, and a currency beside it counts as one."""
+    """A number that is money, by the input's name. Euros must not be passed on to a tool that counts in dollars."""
 
-    def takes_input(self, name: str, json_type: object) -> bool:
-        return json_type in self.types and not _MONEY.isdisjoint(map(stem, name_words(name)))
+    names = tuple(_MONEY)
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
-        if state.peers(slot) or _MONEY.isdisjoint(name_words(slot.name)):
-            return super().read(state, slot)
-        return [UNCLEAR] if _is_foreign(state.tool, state.features) else unlabelled_numbers(state)
-
-    def has_label(self, features: Features, found: Found, labels: set[str]) -> bool:
-        is_money = any(each.end == found.start or each.start == found.end for each in currencies_in(features))
-        return super().has_label(features, found, labels) or (is_money and not labels.isdisjoint(_MONEY))
-
-
-def _is_foreign(tool: Signature, features: Features) -> bool:
-    """Whether the text's currency is not that of the tool's examples. Euros must not be passed on as dollars."""
-    if tool.takes("currency") or not currencies_in(features):
-        return False
-    known = {found.value for example in tool.examples for found in find_currencies(Sentence(example))}
-    return bool(known) and any(each.value not in known for each in currencies_in(features))
+        numbers, money = state.untaken(state.features.numbers), currencies_in(state.features)
+        beside = {each: c for each in numbers for c in money if c.end == each.start or c.start == each.end}
+        has_rival = any(isinstance(peer.reader, AmountReader) for peer in state.peers(slot))
+        found = [self.checked(state, slot, each) for each in beside if not has_rival] or super().read(state, slot)
+        if state.tool.takes("currency"):
+            return found or [self.checked(state, slot, each) for each in numbers if not state.peers(slot)]
+        shown = Sentence(" , ".join([*slot.labels, slot.description, *state.tool.examples]))
+        own = {each.value for each in find_currencies(shown)} or {"USD"}
+        units = [c for number, c in beside.items() if number.start in covered(found)]
+        state.taken |= covered(units)
+        return found if all(c.value in own for c in units) else [Found(None, each.start, each.end) for each in found]
 
 
 @per_text
@@ -114,14 +109,9 @@ def wanted_currencies(features: Features) -> list[Found]:
     wanted: list[Found] = []
     for each in currencies_in(features):
         is_listed = bool(wanted) and features.sentence.is_listed(wanted[-1], each)
-        if is_listed or features.sentence.at(each.start - 1) in ("in", "into", "to"):
+        if is_listed or (not wanted and features.sentence.at(each.start - 1) in ("in", "into", "to")):
             wanted.append(each)
     return wanted
-
-
-def unused_currencies(tool: Signature, features: Features, taken: Container[int]) -> list[Found]:
-    """The currencies that the answer should be in, and that no input took."""
-    return [] if tool.takes("currency", "query") else [c for c in wanted_currencies(features) if c.start not in taken]
 
 
 def lone_currency(features: Features) -> str:
@@ -135,7 +125,7 @@ def find_currencies(sentence: Sentence) -> list[Found]:
     """Each currency as its ISO code. One that several countries share, such as a peso, has the value None."""
     found: list[Found] = []
     for index in range(len(sentence.words)):
-        if {(pair := sentence.at(index).upper())[:3], pair[3:]} <= _CODES:  # "EURUSD"
+        if {(pair := sentence.at(index).upper().replace("/", ""))[:3], pair[3:]} <= _CODES:  # "EURUSD"
             found += [Found(code, index, index + 1) for code in (pair[:3], pair[3:])]
         if not (currency := _read(sentence, index)):
             continue
@@ -164,12 +154,21 @@ def _read(sentence: Sentence, index: int) -> Found | None:
     unit = _SPELLINGS.get(stem(word.lower), stem(word.lower))
     if unit not in _UNITS:
         return None
-    if code := _BY_COUNTRY.get((before, unit)):
-        return Found(code, index - 1 - (sentence.at(index - 2) in ("new", "hong", "sri", "south")), index + 1)
-    if code := _BY_COUNTRY.get((sentence.at(index + 1), unit)):
-        return Found(code, index, index + 2)
+    owner = index + 1 + (sentence.at(index + 1) == "of")
+    for code, owners in _UNITS[unit].items():
+        if any(_names(before, each) for each in owners):
+            return Found(code, index - 1 - (sentence.at(index - 2) in ("new", "hong", "sri", "south")), index + 1)
+        if any(_names(sentence.at(owner), each) for each in owners) and stem(sentence.at(owner + 1)) not in _UNITS:
+            return Found(code, index, owner + 1)
     if unit in _ALSO_WORDS and word.lower != "reais" and not before[:1].isdigit():
         return None
-    # "Fijian dollars" are not the usual ones.
-    foreign = before.isalpha() and before.endswith(("an", "ese", "ish", "i")) and before not in ("an", "than", "i")
-    return Found(None if foreign else _DEFAULT_CODES.get(unit), index, index + 1)
+    # The dollars of a country that the table lacks are not the usual ones.
+    is_a_people = before.isalpha() and before.endswith(("an", "ese", "ish", "i")) and before not in ("an", "than", "i")
+    is_named = index > 1 and sentence.words[index - 1].text.istitle() and sentence.at(index - 2) in ("in", "to", "into")
+    if is_a_people or is_named or is_country(before):
+        return Found(None, index - 1, index + 1)
+    return Found(_DEFAULT_CODES.get(unit), index, index + 1)
+
+
+def _names(word: str, owner: str) -> bool:
+    return word == owner or (word.startswith(owner) and len(owner) > 2 and owner != "usa")

@@ -4,12 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from taskyard_router.domains.arithmetic import read_expression
-from taskyard_router.domains.currency import find_currencies, wanted_currencies
-from taskyard_router.inputs.reader import Signature, Slot
-from taskyard_router.text.features import Features
+from taskyard_router.inputs.arithmetic import read_expression
+from taskyard_router.inputs.currency import find_currencies, wanted_currencies
+from taskyard_router.inputs.reader import FillState, Signature, Slot
 from taskyard_router.text.numbers import with_digits
-from taskyard_router.text.sentence import Found, Sentence, covered, distinct, stem
+from taskyard_router.text.sentence import Sentence, covered, distinct, stem
 from taskyard_router.text.word_lists import word_set
 
 _MAX_OPERATIONS = 4
@@ -35,7 +34,8 @@ _HEAD = re.compile(rf"(?i)(?:what is |what's |calculate )?{_N} ?(?:(%|percent) o
 _PRICES = ("price", "amount", "cost", "total")
 _ANSWERS = ("result", "converted", *_PRICES)
 _MAX_CURRENCIES = 3
-_COUNTED = word_set("share unit")
+_COUNTED = word_set("share unit stock")
+TOTALS = word_set("total together altogether combined sum")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,8 @@ def _read(tail: str) -> Operation | None:
 
 def answer_field(tool: Signature) -> str | None:
     """The number in a tool's output that "it" stands for: by its name, or because there is no other."""
-    numbers = [name for name, field in tool.outputs.items() if field.get("type") in ("number", "integer")]
+    fields = {} if tool.takes("query") else tool.outputs
+    numbers = [n for n, each in fields.items() if each.get("type") in ("number", "integer") and n != "cached_seconds"]
     return next((name for name in _ANSWERS if name in numbers), numbers[0] if len(numbers) == 1 else None)
 
 
@@ -93,29 +94,32 @@ def is_priced(tool: Signature) -> bool:
     return answer_field(tool) in _PRICES and "currency" in tool.outputs
 
 
-def price_operations(
-    tool: Signature, features: Features, unused: list[Found], steps: int
-) -> tuple[list[Operation], list[Found]]:
-    """The operations that a count of shares and "in euros" ask for on a price, and the words that they use."""
+def price_operations(state: FillState, inputs: list[dict[str, Any]]) -> list[list[Operation]]:
+    """For each step, what a count of shares and "in euros" ask to be done with its price. It takes those words."""
+    tool, sentence = state.tool, state.sentence
     if not is_priced(tool) or tool.takes("currency"):
-        return [], []
-    sentence = features.sentence
-    subjects = covered(features.subjects(*tool.vocabularies))
-    counts = [
-        number
-        for number in unused
-        if number in features.numbers
-        and (
-            stem(sentence.at(number.end)) in _COUNTED
-            or (number.end in subjects and stem(sentence.at(max(subjects) + 1)) in _COUNTED | {"in", "worth"})
-            or sentence.at(number.start - 1) in ("times", "*", "x")
-        )
-    ]
-    # With several numbers or subjects, it is not certain which count is whose.
-    counts = counts if len(counts) == len(unused) == steps == 1 else []
-    operations = [Operation(f"{{}} * {count.value}") for count in counts]
-    wanted = [each for each in wanted_currencies(features) if each.value][:_MAX_CURRENCIES]
-    return [*operations, *(Operation(currency=code) for code in distinct(wanted))], [*counts, *wanted]
+        return []
+    subjects = [each for slot in tool.slots if slot.reader.preposition for each in state.found[slot.name]]
+    is_counted = bool(state.features.stems & (_COUNTED | {"worth", "value"})) or bool(wanted_currencies(state.features))
+    counts: dict[Any, Any] = {}
+    for number in state.untaken(state.features.numbers):
+        has_unit = stem(sentence.at(number.end)) in _COUNTED
+        start = number.end + has_unit + (sentence.at(number.end + has_unit) in ("of", "in"))
+        owners = [each.value for each in subjects if each.start == start and is_counted]
+        if not owners and len(inputs) == 1 and (has_unit or sentence.at(number.start - 1) in ("times", "*", "x")):
+            owners = [each.value for each in subjects[:1]] or [None]
+        if owners and owners[0] not in counts:
+            counts[owners[0]] = number
+    if len(counts) != len(inputs):  # In "25 shares of Apple and Microsoft", it is not certain whose the count is.
+        counts = {}
+    wanted = [each for each in wanted_currencies(state.features) if each.value][:_MAX_CURRENCIES]
+    state.taken |= covered([*counts.values(), *wanted])
+    if len(counts) > 1:
+        state.taken |= covered(sentence.select(lambda word: word.lower in TOTALS))
+    conversions = [Operation(currency=code) for code in distinct(wanted)]
+    owned = ([n for owner, n in counts.items() if owner is None or owner in row.values()] for row in inputs)
+    operations = [[*(Operation(f"{{}} * {count.value}") for count in own), *conversions] for own in owned]
+    return operations if any(operations) else []
 
 
 def input_for(tool: Signature, operation: Operation, amount: str, currency: str | None) -> dict[str, Any] | None:

@@ -1,1 +1,0 @@
-"""What the router knows of tickers, currencies, arithmetic and units, with the readers of such inputs."""

@@ -1,0 +1,96 @@
+"""Reads places and time zones."""
+
+from functools import cache
+from itertools import pairwise
+
+from taskyard_embeddings.minilm import Vector, unit
+from taskyard_router.inputs.reader import FillState, Reader, Slot
+from taskyard_router.text.encoders import Encoder
+from taskyard_router.text.names import is_country, is_known_place
+from taskyard_router.text.sentence import Found, Sentence
+from taskyard_router.text.word_lists import word_set
+
+_PLACED = word_set("in at for near of around to from between")
+_KINDS_OF_PLACE = word_set("town city area region country state location place beach airport home house office")
+_LIKELY, _POSSIBLE = 0.12, -0.05
+"""How much nearer in meaning to places than to other words an everyday word must be: anywhere, and after "in"."""
+
+
+class PlaceReader(Reader):
+    kind = "place"
+    names: tuple[str, ...] = ("place", "location", "city", "town", "country", "destination", "origin")
+    preposition = "in"
+    is_evident = False
+
+    def read(self, state: FillState, slot: Slot) -> list[Found]:
+        sentence, runs = state.sentence, state.runs()
+        lists: list[list[Found]] = []
+        for name in (run for run in runs if _is_a_place(state, run)):
+            if lists and sentence.is_listed(lists[-1][-1], name):
+                lists[-1].append(name)
+            else:
+                lists.append([name])
+        if state.peers(slot):
+            return state.assign(slot, [place for listed in lists for place in _with_regions(sentence, listed)])
+
+        def rank(listed: list[Found]) -> tuple[bool, bool, int]:
+            before = sentence.before(listed[0].start)
+            return before == "in", before in _PLACED, state.mark(slot, listed[0])
+
+        best = max(lists, key=rank, default=[])
+        if best and (rank(best)[1] or (slot.required and not state.tool.takes("text")) or is_known_place(best[0].value)):
+            places = _with_regions(sentence, best)
+            is_clear = rank(best)[1] or is_known_place(best[0].value) or _nearness(state, best[0].value) > _POSSIBLE
+            return places if is_clear else state.guess(slot, places)
+        placed = [run for run in runs if sentence.at(run.start - 1) == "in" and run.value not in _KINDS_OF_PLACE]
+        return state.guess(slot, placed[:1]) if slot.required else []
+
+
+def _is_a_place(state: FillState, run: Found) -> bool:
+    """A capital shows a name. Any other word must mean a place, as "miami" does and "local" does not."""
+    name, before = run.value.casefold(), state.sentence.at(run.start - 1)
+    if name in _KINDS_OF_PLACE or not name[0].isalpha() or (before == "on" and not is_known_place(name)):
+        return False
+    if (run.value[0].isupper() and run.start) or is_known_place(name):
+        return True
+    if before in _PLACED and not all(map(state.features.encoder.is_word, name.split())):
+        return True
+    nearness = _nearness(state, name)
+    return nearness > _LIKELY or (nearness > _POSSIBLE and before in ("in", "to", "from", "and"))
+
+
+def _nearness(state: FillState, name: str) -> float:
+    return float(state.features.encoded(name) @ _towards_places(state.features.encoder))
+
+
+@cache
+def _towards_places(encoder: Encoder) -> Vector:
+    def centre(words: str) -> Vector:
+        return unit(sum(map(encoder.encode, words.split()), start=0 * encoder.encode("")))
+
+    places = centre("paris denver leeds osaka texas nairobi peru springfield")
+    return places - centre("local highest usual daily effect using work trip")
+
+
+def _with_regions(sentence: Sentence, listed: list[Found]) -> list[Found]:
+    """Join each town to its region: "Paris, Texas" is one place, and "Paris, Rome and Oslo" are three."""
+    commas = [sentence.at(name.end) == "," and name.end + 1 == after.start for name, after in pairwise(listed)]
+    regions = [is_country(name.value) or (name.value.isupper() and len(name.value) <= 3) for name in listed]
+    is_list = not any(regions[1:]) if commas and not commas[-1] else len(listed) > 2 and all(commas) and not regions[-1]
+    places = listed[:1]
+    for name, comma in zip(listed[1:], commas, strict=True):
+        if comma and not is_list and not is_country(places[-1].value):
+            start = places.pop().start
+            name = Found(sentence.cut(start, name.end), start, name.end)
+        places.append(name)
+    return places
+
+
+class TimeZoneReader(PlaceReader):
+    kind = "timezone"
+    names = ("timezone", "zone", "tz")
+
+    def read(self, state: FillState, slot: Slot) -> list[Found]:
+        zone = r"(?i:\b(?:utc|gmt) ?(?:[+-] ?\d[\d:]*)?(?<! )(?!\w)|\b[a-z]+(?:/[a-z][\w+-]+)+)|\b[A-Z]{1,3}[SDE]T\b"
+        found = state.sentence.search(zone)
+        return state.assign(slot, found) or found[: not state.peers(slot)] or super().read(state, slot)

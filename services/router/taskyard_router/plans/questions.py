@@ -1,0 +1,73 @@
+"""Words the router's questions for a person."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from taskyard.contract.task import Step
+from taskyard_router.catalog.index import Profile
+from taskyard_router.inputs.reader import Slot
+from taskyard_router.plans.filling import Filled
+from taskyard_router.text.features import Features
+from taskyard_router.text.sentence import covered, name_words
+from taskyard_router.text.word_lists import CONDITIONS, FUNCTION_WORDS
+
+
+def label(slot: Slot) -> str:
+    """What a person calls an input: its title, or else its name."""
+    return " ".join(name_words(str(slot.schema.get("title") or slot.name)[:80])) or "value"
+
+
+def question(profile: Profile, slot: Slot) -> str:
+    """Ask for an input, by its title and the first sentence of its description."""
+    name = label(slot)
+    about = re.split(r"(?<!e\.g)(?<!i\.e)\.(?:\s|$)", " ".join(slot.description.split()), maxsplit=1)[0][:200]
+    if slot.kind == "boolean":
+        return f"{(about or name).rstrip('?').capitalize()}: yes or no?"
+    if set(name.split()) <= FUNCTION_WORDS or len(name) < 3:
+        asked = f"What should “{name}” be, for {' '.join(name_words(profile.name))}?"
+    elif slot.kind == "number" and name.endswith("s") and not slot.is_list:
+        asked = f"How many {name}?"
+    else:
+        asked = f"What {name}?" if slot.kind in ("number", "prose", "time") else f"Which {name}?"
+    if slot.choices:
+        advice = f"Choose from: {', '.join(map(str, slot.choices[:20]))}."
+    elif slot.is_free_text and isinstance(limit := slot.schema.get("maxLength"), int):
+        advice = f"Give up to {limit:,} characters."
+    else:
+        advice = slot.reader.advice
+    return " ".join(filter(None, [asked, about and not (slot.reader.advice and not slot.choices) and f"{about}.", advice]))
+
+
+def doubts(profile: Profile, features: Features, filled: Filled) -> list[str]:
+    """Why a reading is not sure, a sentence for each cause."""
+    tool, sentence, said = " ".join(name_words(profile.name)), features.sentence, []
+    for each in filled.unused[:3]:
+        words, shown = covered([each]), " ".join(each.value.split())[:120]
+        if any(sentence.at(index) in CONDITIONS for index in words):
+            said.append(f"I cannot check “{shown}”.")
+        elif words & covered(features.days) or re.search(r"(?i)(?<!\d)(?:19|20)\d\d\b|\b(?:fy ?\d\d|q[1-4])\b", shown):
+            said.append(f"The {tool} tool has {'no figures' if profile.is_harmless else 'no input'} for “{shown}”.")
+        else:
+            said.append(f"I found no place for “{shown}”.")
+    return [*said, *(f"I am not sure of the {label(slot)}." for slot in filled.guessed)]
+
+
+def describe(steps: Sequence[Step], profiles: dict[str, Profile]) -> str:
+    """A plan in words: "stock quote (company: AAPL), then calculator (expression: the price * 2)"."""
+    text = ""
+    for step in steps:
+        profile = profiles[step.capability or ""]
+        shown = ", ".join(f"{label(s)}: {_shown(step.input[s.name])}" for s in profile.slots if s.name in step.input)
+        link = "" if not text else ", then " if step.needs or "${" in str(step.input).replace("$${", "") else " and "
+        text += f"{link}{' '.join(name_words(profile.name))}{shown and f' ({shown})'}"
+    return text
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return " and ".join(map(_shown, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    text = re.sub(r"\(?(?<!\$)\$\{[^{}.]+\.(\w+)\}\)?", r"that \1", str(value)).replace("$${", "${")
+    return " ".join(text.split())[:200]
