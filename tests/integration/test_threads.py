@@ -108,7 +108,7 @@ async def test_a_harmful_call_is_filled_reply_by_reply_and_repeated_only_on_a_ye
 
 def test_the_command_takes_a_thread(mesh):
     thread = uuid.uuid4().hex
-    assert "Which symbol" in mesh.command("run", "--thread", thread, "what do analysts say?").stdout
+    assert "Which company" in mesh.command("run", "--thread", thread, "what do analysts say?").stdout
     result = json.loads(mesh.command("run", "--thread", thread, "--json", "apple").stdout)
     assert (result["status"], list(result["results"])) == ("completed", ["analyst-ratings"])
 

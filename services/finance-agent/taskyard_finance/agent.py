@@ -18,11 +18,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 Symbol = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
-    Field(title="Company", description="A ticker such as AAPL, or a company's name", json_schema_extra={"format": "ticker"}),
+    Field(
+        title="Company",
+        description="A ticker such as AAPL, or a company's name",
+        json_schema_extra={"format": "ticker"},
+    ),
 ]
 _CURRENCY: dict[str, Any] = {"format": "currency"}
-Base = Annotated[str, Field(title="Currency to convert from", description="A code such as USD", json_schema_extra=_CURRENCY)]
-Target = Annotated[str, Field(title="Currency to convert to", description="A code such as EUR", json_schema_extra=_CURRENCY)]
+Base = Annotated[
+    str, Field(title="Currency to convert from", description="A code such as USD", json_schema_extra=_CURRENCY)
+]
+Target = Annotated[
+    str, Field(title="Currency to convert to", description="A code such as EUR", json_schema_extra=_CURRENCY)
+]
 Amount = Annotated[float, Field(description="How much of the base currency", ge=-1e18, le=1e18)]
 _DATE: dict[str, Any] = {"format": "date"}
 Start = Annotated[str | None, Field(description="The first day, in place of a period", json_schema_extra=_DATE)]
@@ -63,7 +71,10 @@ def build() -> Agent:
 
         @offer("quote", "stock-quote", examples.QUOTE, views.QUOTE, "price")
         async def quote(ctx: Context, symbol: Symbol) -> UnitQuote:
-            """The current share price of a stock, fund or market index, and its change today."""
+            """The current share price of a stock, fund or market index, and its change today.
+
+            That is what one share costs or sold for in its last trade, and whether it has gone up or dropped.
+            """
             output: Quote = await ctx.state[market].quote(symbol)
             return {**output, "per": None if _NO_SHARE.search(output["symbol"]) else "share"}
 
@@ -75,7 +86,10 @@ def build() -> Agent:
 
         @offer("fundamentals", "fundamentals", examples.FUNDAMENTALS, views.FUNDAMENTALS, "symbol")
         async def fundamentals(ctx: Context, symbol: Symbol) -> Fundamentals:
-            """A company's key financial figures: market cap, P/E ratio, earnings, revenue, margin, debt, dividend."""
+            """A company's key financial figures: market cap, P/E ratio, earnings, revenue, margin, debt, dividend.
+
+            These are the latest figures, such as how big it is by market capitalisation.
+            """
             output: Fundamentals = await ctx.state[market].fundamentals(symbol)
             return output
 

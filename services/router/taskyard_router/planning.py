@@ -50,7 +50,9 @@ def plan(index: Index, text: str, today: date, previous: PreviousTask | None = N
         reply.shortlist = _ranked(index, parts, text, today)[:_SHORTLIST]
         # A piece that no tool is sure of more often says more about its neighbour than asks for something else.
         requests = sum(part.is_sure or bool(part.refusal) or not part.match.is_harmless for part in parts)
-        is_hedged = any(word in CONDITIONS for part in parts for each in part.filled.unused for word in each.value.split())
+        is_hedged = any(
+            word in CONDITIONS for part in parts for each in part.filled.unused for word in each.value.split()
+        )
         is_one = len(parts) == 1 or (requests == 0 and parts[-1].stage == 0)
         reply.simple = is_one and not (operations or is_hedged or parts[0].filled.too_many) and text == as_written
     return reply
@@ -59,7 +61,9 @@ def plan(index: Index, text: str, today: date, previous: PreviousTask | None = N
 def _refusal(index: Index, parts: list[Part]) -> RouteReply | None:
     """The reply for a text that has no reading which a yes could run."""
     if refusals := [part.refusal for part in parts if part.refusal]:
-        return RouteReply(question=" ".join([*dict.fromkeys(refusals), "Nothing was run. What should be done instead?"]))
+        return RouteReply(
+            question=" ".join([*dict.fromkeys(refusals), "Nothing was run. What should be done instead?"])
+        )
     if steps := max(part.filled.too_many for part in parts):
         return RouteReply(question=f"That is {steps} calls, and one request may make {MAX_STEPS}. Which come first?")
     whole = parts[0]

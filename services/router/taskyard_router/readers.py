@@ -54,7 +54,7 @@ def read_slots(schema: Mapping[str, Any], examples: Sequence[Features] = (), lis
     fields: dict[str, dict[str, Any]] = {name: {} for name in required} | read_fields(schema)
     slots = []
     for name, field in fields.items():
-        is_required, is_list = name in required and "default" not in field, field.get("type") == "array"
+        is_required, is_list = name in required, field.get("type") == "array"
         if is_list:
             field = field | {"type": None} | _plain(field.get("items"), schema)
         reader = _reader_for(name, field, examples, is_required=is_required)

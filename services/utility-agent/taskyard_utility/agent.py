@@ -16,7 +16,12 @@ from taskyard_utility.clock import Format, tell_time
 from taskyard_utility.outputs import Calculation, Echo, Time, Weather
 
 Expression = Annotated[
-    str, Field(title="Calculation", description="Arithmetic, such as (2 + 3) * sqrt(16)", json_schema_extra={"format": "expression"})
+    str,
+    Field(
+        title="Calculation",
+        description="Arithmetic, such as (2 + 3) * sqrt(16)",
+        json_schema_extra={"format": "expression"},
+    ),
 ]
 Place = Annotated[
     str,
@@ -76,6 +81,8 @@ def build() -> Agent:
     async def open_meteo_weather(ctx: Context, location: Place, date: Day = None) -> Weather:
         """The weather in a place now, or the forecast for a day: temperature, rain, snow, wind and humidity.
 
+        It says whether a day is good or bad, and how hot, hotter, cold, colder, cool, mild, wet, dry, humid or clear,
+        with the condition and outlook: sun, cloud, showers, drizzle, thunder, fog, frost or a breeze.
         Its units are those of the metric system: degrees Celsius (centigrade) and km/h.
         """
         weather: Weather = await ctx.state.weather(location, date)
@@ -83,7 +90,7 @@ def build() -> Agent:
 
     @tool(scope="time:read", examples=examples.TIME, view=views.TIME, criteria=["time"], timeout=10)
     def time(zone: Zone = None, format: Format = "iso") -> Time:
-        """The current time and date, in UTC or in a city or time zone."""
+        """The current time and date, in UTC or in a city or time zone. A city's is its local time."""
         return tell_time(datetime.now(UTC), zone, format)
 
     @tool(scope="echo:run", text="never", view=views.ECHO, timeout=3660)

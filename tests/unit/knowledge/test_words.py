@@ -30,12 +30,12 @@ def steps():
 @pytest.mark.parametrize(
     ("text", "step"),
     [
-        ("remember that I prefer euros", ("remember", "that I prefer euros")),
-        ("Remember that I don't like flying", ("remember", "that I don't like flying")),
-        ("remember that I live in Paris and work in Rome", ("remember", "that I live in Paris and work in Rome")),
+        ("remember that I prefer euros", ("remember", "I prefer euros")),
+        ("Remember that I don't like flying", ("remember", "I don't like flying")),
+        ("remember that I live in Paris and work in Rome", ("remember", "I live in Paris and work in Rome")),
         ('remember "I hold 25 shares of Apple"', ("remember", "I hold 25 shares of Apple")),
-        ("Remember that I hold 25 shares of Apple", ("remember", "that I hold 25 shares of Apple")),
-        ("please remember that it rains in Oslo", ("remember", "that it rains in Oslo")),
+        ("Remember that I hold 25 shares of Apple", ("remember", "I hold 25 shares of Apple")),
+        ("please remember that it rains in Oslo", ("remember", "it rains in Oslo")),
         ("what did I tell you about euros?", ("recall", "euros")),
         ("what did I tell you about Apple?", ("recall", "Apple")),
         ("do you remember that I prefer euros?", ("recall", "prefer euros")),

@@ -108,7 +108,7 @@ def test_the_later_step_needs_the_earlier(route, text):
         ("{back} and delete database db-8", {BACK: [], DELETE: [BACK]}),
         ("weather in Paris then the AAPL price", {"weather": [], "stock-quote": ["weather"]}),
         ("note 'back it up then delete it'", {"note": []}),
-        ("who was president before Lincoln", {"wikipedia": []}),
+        ("who was president before Lincoln", {"web-search": []}),
         ("get the AAPL price and after that multiply it by 10", {"stock-quote": [], "calculator": []}),
     ],
 )

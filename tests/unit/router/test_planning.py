@@ -192,7 +192,7 @@ def test_an_unclear_input_is_asked_for_and_not_guessed(by_meaning, text, capabil
     reply = by_meaning(text)
     [step] = reply.steps
     assert (step.capability, missing in step.input) == (capability, False)
-    assert missing in reply.question
+    assert missing in [each.input for each in reply.pending]
 
 
 def test_a_step_refers_to_the_output_that_it_needs(by_meaning):
@@ -204,21 +204,19 @@ def test_a_step_refers_to_the_output_that_it_needs(by_meaning):
     }
 
 
-def test_a_day_that_the_tool_cannot_take_is_reported(by_meaning):
-    [warning] = by_meaning("100 USD to EUR yesterday").warnings
-    assert "yesterday" in warning
-
-
-@pytest.mark.parametrize("text", ["Apple market cap in euros", "Apple stock price in pesos"])
-def test_a_currency_that_the_answer_is_not_in_is_reported(by_meaning, text):
-    [warning] = by_meaning(text).warnings
-    assert text.split()[-1] in warning
-
-
-def test_a_scale_that_the_tool_does_not_give_is_reported(by_meaning):
-    reply = by_meaning("temperature in New York in Fahrenheit")
-    assert steps(reply) == [("weather", "New York")]
-    assert "Fahrenheit" in reply.warnings[0]
+@pytest.mark.parametrize(
+    "text",
+    [
+        "100 USD to EUR yesterday",
+        "Apple market cap in euros",
+        "Apple stock price in pesos",
+        "temperature in New York in Fahrenheit",
+    ],
+)
+def test_a_value_that_nothing_takes_is_a_question(by_meaning, text):
+    reply = by_meaning(text)
+    assert (reply.sure, reply.warnings, [each.kind for each in reply.pending]) == (False, [], ["confirm"])
+    assert f"{text.split()[-1]}”" in reply.question
 
 
 def test_a_bare_topic_falls_back_to_the_default(by_meaning):

@@ -19,29 +19,34 @@ from tests.unit.router.conftest import WEDNESDAY
         ("city", {"type": "string", "format": "currency"}, "CurrencyReader"),
         ("homeCity", {"type": ["string", "null"]}, "PlaceReader"),
         ("total_cost", {"type": "number"}, "AmountReader"),
-        ("city", {"type": "boolean"}, "Reader"),
+        ("city", {"type": "boolean"}, "BooleanReader"),
+        ("city", {"type": "object"}, "Reader"),
+        ("cities", {"type": "array", "items": {"type": "string"}}, "PlaceReader"),
+        ("symbol", {"type": "string"}, "TextReader"),
+        ("symbol", {"type": "string", "format": "ticker"}, "TickerReader"),
+        ("formula", {"type": "string"}, "TextReader"),
         ("city", {"type": {"no": "type"}}, "Reader"),
         ("secret", {"type": "string", "format": "password"}, "Reader"),
-        ("note", {}, "TextReader"),
+        ("note", {}, "ProseReader"),
     ],
 )
 def test_a_reader_is_chosen_by_type_then_format_then_name(name, schema, reader):
-    [slot] = readers.read_slots({"properties": {name: schema}}, {})
+    [slot] = readers.read_slots({"properties": {name: schema}})
     assert type(slot.reader).__name__ == reader
 
 
-def test_no_hint_belongs_to_two_readers():
-    hints = [hint for reader in readers.READERS for hint in reader.hints]
-    assert len(hints) == len(set(hints))
+def test_no_name_belongs_to_two_readers():
+    names = [name for reader in readers.READERS for name in reader.names]
+    assert len(names) == len(set(names))
 
 
 class ColourReader(Reader):
     kind = "colour"
-    hints = ("colour",)
+    names = ("colour",)
     advice = "Give one such as #ff0000."
 
-    def read(self, state, slot):
-        return state.assign(slot, state.sentence.search(r"#[0-9a-f]{6}"))
+    def find(self, features):
+        return features.sentence.search(r"#[0-9a-f]{6}")
 
 
 def test_a_new_reader_needs_only_a_place_in_the_list(monkeypatch):

@@ -129,7 +129,8 @@ def test_days_from_a_wednesday(text, days):
         ("$20 CAD in pounds sterling", ["CAD", "GBP"]),
         ("HK$5 in New Zealand dollars", ["HKD", "NZD"]),
         ("Mexican pesos or just pesos", ["MXN", None]),
-        ("Fijian dollars", [None]),
+        ("Fijian dollars, Zimbabwe dollars, pesos of Chile", ["FJD", "ZWG", "CLP"]),
+        ("Surinamese dollars", [None]),
         ("who won the real race, try $meta", []),
     ],
 )

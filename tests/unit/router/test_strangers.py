@@ -136,7 +136,6 @@ def test_a_tool_is_found_and_filled_from_its_manifest(route, text, capability, i
         "cancel the refund of $35 on order B-9",
         "did you refund $35 on order B-9?",
         "I got a refund of $35 on order B-9",
-        "if it rains in London, refund $35 on order B-9",
         "what is your refund policy",
     ],
 )

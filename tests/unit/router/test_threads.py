@@ -103,14 +103,14 @@ def test_an_unrelated_text_ignores_the_thread(talk, texts):
 @pytest.mark.parametrize(
     ("texts", "asked"),
     [
-        ("what's the stock price? / I don't know", "Which symbol"),
-        ("what's the weather / yes", "Which location"),
-        ("convert 100 dollars / banana", "Which quote"),
-        ("refund an order / B-9", "Which amount"),
-        ("refund order B-9 / €35", "Which amount"),
+        ("what's the stock price? / I don't know", "Which company"),
+        ("what's the weather / yes", "Which place"),
+        ("convert 100 dollars / banana", "Which currency to convert to"),
+        ("refund an order / B-9", "What amount"),
+        ("refund order B-9 / €35", "What amount"),
         ("refund order B-9 next week / $35", "next week"),
-        ("refund $35 on order B-9 / and order B-10?", "refund again, with order_id B-10, amount 35"),
-        ("refund $35 on order B-9 / and order B-10? / yes but later", "refund again"),
+        ("refund $35 on order B-9 / and order B-10?", "again: refund (order id: B-10, amount: 35)"),
+        ("refund $35 on order B-9 / and order B-10? / yes but later", "again: refund"),
     ],
 )
 def test_it_asks_and_keeps_the_plan(talk, texts, asked):

@@ -151,7 +151,9 @@ class Index:
             return slot
         key = msgspec.json.encode(entries[slot.name])
         if key not in self._vocabularies:
-            self._vocabularies[key] = Vocabulary(entries[slot.name], self.encoder.is_word, reader.suffixes, reader.nouns)
+            self._vocabularies[key] = Vocabulary(
+                entries[slot.name], self.encoder.is_word, reader.suffixes, reader.nouns
+            )
         return replace(slot, vocabulary=self._vocabularies[key])
 
 

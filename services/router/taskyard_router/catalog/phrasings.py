@@ -4,12 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from taskyard_router.inputs.choices import flag_labels
+from taskyard_router.inputs.dates import is_timed
 from taskyard_router.inputs.reader import FillState, Signature
 from taskyard_router.readers import read_inputs
 from taskyard_router.text.deeds import ordered_deed
 from taskyard_router.text.features import Features, first_word
 from taskyard_router.text.sentence import Found, Sentence, Word, covered, name_words, root, shape, stem
 from taskyard_router.text.word_lists import AUXILIARIES, NEGATIONS, PREPOSITIONS, STOP_WORDS
+
+_SYNONYMS = (("create", "new", "add", "make"), ("delete", "remove"), ("book", "reserve"), ("reserve", "book"))
+"""A tool that has the first of these verbs may be asked for with any of them."""
 
 
 def learn(tool: Signature, descriptions: Sequence[str], examples: Sequence[Features]) -> None:
@@ -26,7 +30,9 @@ def learn(tool: Signature, descriptions: Sequence[str], examples: Sequence[Featu
     tool.cues = _content([*tool.title, *verbs, *recurring, *(w.lower for each in summaries for w in each.words)])
     if tool.takes("query"):  # Its examples' other words are topics, and so are most of its description's.
         leading = (word for each in examples for word in _before_the_topic(each.sentence))
-        tool.cues = _content([*tool.title, *leading, *recurring])
+        tool.cues = _content([*tool.title, *leading, *recurring]) | (
+            _content(counts) & _content(w.lower for each in summaries for w in each.words)
+        )
     states = []
     for example in examples:
         # A value may recur too, so a word that does is wording only if the example can do without it.
@@ -36,13 +42,7 @@ def learn(tool: Signature, descriptions: Sequence[str], examples: Sequence[Featu
             if all(state.found[slot.name] for slot in tool.slots if slot.required and slot.kind == "text"):
                 break
         states.append(state)
-    for state in states:
-        for slot in tool.slots:
-            for found in state.found[slot.name] if slot.kind != "query" else ():
-                before, after = state.neighbours(found)
-                slot.phrasing.before |= {before} - {"^", ",", "and"}
-                slot.phrasing.after |= {after} - {"$", ",", "and"}
-                slot.phrasing.values += [found.value] if isinstance(found.value, str) and found.value.strip() else []
+        _note_phrasings(state)
     left = [word for state in states for word in _wording_of(state)]
     tool.wording = frozenset(map(root, {*declared, *left}))
     tool.idioms = frozenset(idiom for state in states for idiom in _idioms(state))
@@ -51,6 +51,17 @@ def learn(tool: Signature, descriptions: Sequence[str], examples: Sequence[Featu
     commands = [*summaries, *(s.sentence for s in states if not s.features.question_word)]
     leads = {*list(map(stem, name_words(descriptions[0])))[:1], *map(_lead, commands)} & (tool.cues | {""})
     tool.actions = frozenset(leads.difference([""], *(slot.labels for slot in tool.slots)) or leads - {""})
+    alike = frozenset(word for group in _SYNONYMS if group[0] in tool.title | tool.actions for word in group)
+    tool.wording, tool.actions = tool.wording.union(map(root, alike)), tool.actions | alike
+
+
+def _note_phrasings(state: FillState) -> None:
+    for slot in state.tool.slots:
+        for found in state.found[slot.name] if slot.kind != "query" else ():
+            before, after = state.neighbours(found)
+            slot.phrasing.before |= set() if found.start - 1 in state.taken else {before} - {"^", ",", "and"}
+            slot.phrasing.after |= set() if found.end in state.taken else {after} - {"$", ",", "and"}
+            slot.phrasing.values += [found.value] if isinstance(found.value, str) and found.value.strip() else []
 
 
 def _declared(tool: Signature, descriptions: Sequence[str]) -> set[str]:
@@ -61,16 +72,26 @@ def _declared(tool: Signature, descriptions: Sequence[str]) -> set[str]:
         # What describes a boolean or an enum may well be a way to ask for one of its values.
         words |= slot.reader.wording | slot.labels | (set() if slot.kind in ("boolean", "choice") else slot.described)
         words |= {"including", "too"} if slot.kind == "boolean" and "include" in slot.labels else set()
-    values = {w for slot in tool.slots if slot.is_free_text or slot.kind == "place" for v in slot.samples for w in name_words(v)}
+    values = {
+        w
+        for slot in tool.slots
+        if slot.is_free_text or slot.kind == "place"
+        for v in slot.samples
+        for w in name_words(v)
+    }
     values |= {label for slot in tool.slots if slot.kind == "boolean" for label in flag_labels(slot)}
-    return words - (values - tool.title - {label for slot in tool.slots if slot.kind != "boolean" for label in slot.labels})
+    return words - (
+        values - tool.title - {label for slot in tool.slots if slot.kind != "boolean" for label in slot.labels}
+    )
 
 
 def _opens_with_a_verb(tool: Signature, example: Features) -> bool:
     """Whether the first word asks for the tool. In "oslo weather" and "payments logs" it is a value."""
     sentence = example.sentence
     is_terse = stem(sentence.at(1)) in tool.title and not sentence.at(2).isalnum()
-    return ordered_deed(sentence) is not None or (not is_terse and sentence.at(0).isalpha() and not sentence.words[0].text.isupper())
+    return ordered_deed(sentence) is not None or (
+        not is_terse and sentence.at(0).isalpha() and not sentence.words[0].text.isupper()
+    )
 
 
 def _predicate(example: Features) -> set[str]:
@@ -91,13 +112,16 @@ def _wording_of(state: FillState) -> list[str]:
     sentence, tool = state.sentence, state.tool
     gone = state.taken | covered([*state.features.days, *state.features.numbers])
     # In "list resolved incidents", the adjective may set a boolean or an enum in a way that cannot be learnt.
-    is_open = any(slot.kind in ("boolean", "choice") and not state.found[slot.name] for slot in tool.slots)
-    is_open &= not all(slot.kind != "boolean" and slot.described & {"format", "period"} or slot.kind not in ("boolean", "choice") for slot in tool.slots)
+    is_open = any(s.kind in ("boolean", "choice") and not (state.found[s.name] or is_timed(s)) for s in tool.slots)
     words = []
     for index, word in enumerate(sentence.words):
         is_adjective = index and (word.lower.endswith("ed") or stem(sentence.at(index + 1)) in tool.title)
         is_name = index and shape(word.text) != "word" and (word.text.istitle() or shape(word.text) != "name")
-        if index not in gone and not (is_name and tool.takes("text", "place")) and not (is_open and is_adjective and word.is_content):
+        if (
+            index not in gone
+            and not (is_name and tool.takes("text", "place"))
+            and not (is_open and is_adjective and word.is_content)
+        ):
             words += [word.lower, *(word.lower.split("-") if word.lower[0].isalpha() else ())]
     return words
 
@@ -120,7 +144,13 @@ def _lead(sentence: Sentence) -> str:
 
 def _plain(words: Sequence[Word]) -> list[Word]:
     """The words that are not written as names or codes."""
-    return [w for w in words if w.text[0].isalpha() and (shape(w.text) == "word" or not w.start or not w.text.istitle()) and shape(w.text) in ("word", "name")]
+    return [
+        w
+        for w in words
+        if w.text[0].isalpha()
+        and (shape(w.text) == "word" or not w.start or not w.text.istitle())
+        and shape(w.text) in ("word", "name")
+    ]
 
 
 def _content(words: Iterable[str]) -> frozenset[str]:

@@ -31,7 +31,10 @@ _FRACTION = r"(?<![\w./])\d+/\d+(?![\w/]|\.\d)"
 
 _OPERATORS = [
     # A sign in words is part of its number: "negative 3 squared" is 9, though -3 ** 2 is -9.
-    (rf"(?:\bnegative |(?:^|(?<=[a-z] )(?<!squared )(?<!cubed )|(?<=[-+*/(] ))(?:minus |-))({_NUMBER}){_POWER}", r"(-\1)"),
+    (
+        rf"(?:\bnegative |(?:^|(?<=[a-z] )(?<!squared )(?<!cubed )|(?<=[-+*/(] ))(?:minus |-))({_NUMBER}){_POWER}",
+        r"(-\1)",
+    ),
     (rf"\bnegative ({_NUMBER})(?= ?(?:\^|\*\*))", r"(-\1)"),
     # Among words, a fraction is one number: "10 divided by 2/5" is not 10 / 2 / 5.
     (rf"(\b(?:by|over|of|to|power|root|sqrt) |\u00f7 ?)({_FRACTION})", r"\1(\2)"),

@@ -86,13 +86,17 @@ class AmountReader(NumberReader):
         beside = {each: c for each in numbers for c in money if c.end == each.start or c.start == each.end}
         has_rival = any(isinstance(peer.reader, AmountReader) for peer in state.peers(slot))
         found = [self.checked(state, slot, each) for each in beside if not has_rival] or super().read(state, slot)
-        if state.tool.takes("currency"):
+        if state.tool.takes("currency") or any(map(lists_currencies, state.tool.slots)):
             return found or [self.checked(state, slot, each) for each in numbers if not state.peers(slot)]
         shown = Sentence(" , ".join([*slot.labels, slot.description, *state.tool.examples]))
         own = {each.value for each in find_currencies(shown)} or {"USD"}
         units = [c for number, c in beside.items() if number.start in covered(found)]
         state.taken |= covered(units)
         return found if all(c.value in own for c in units) else [Found(None, each.start, each.end) for each in found]
+
+
+def lists_currencies(slot: Slot) -> bool:
+    return bool(slot.choices) and all(isinstance(each, str) and each in _CODES for each in slot.choices)
 
 
 @per_text

@@ -22,12 +22,12 @@ class DateReader(Reader):
         return features.days
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
-        sentence, days = state.sentence, state.untaken(state.features.days)
+        sentence, days = state.sentence, state.untaken(state.features.days, slot)
         if re.search(r"(?i)\b(?:dd|mm)[-/. ](?:mm|dd)[-/. ]yy", slot.description):
             state.guessed.append(slot)  # It may not take an ISO date.
         if len(state.peers(slot)) == 1:
             return _end_of_range(state, slot)
-        is_now = all(sentence.at(each.start) in ("today", "tonight") for each in days)
+        is_now = not state.features.other_days
         if is_now and not slot.required and state.harmless and slot.described & {"now", "today"}:
             state.taken |= covered(days)
             return []  # The tool knows better than the router which day it is at the place in question.
@@ -115,7 +115,9 @@ def _end_of_range(state: FillState, slot: Slot) -> list[Found]:
         is_open = before in ("since", "from", "after") or (slot.required and first.value[0] == last.value[1])
         if (is_open and not is_first) or (before in ("until", "to", "before") and is_first):
             return []
-    state.taken |= {i for i in (first.start - 1, last.start - 1) if sentence.at(i) in ("since", "until", "till", "through")}
+    state.taken |= {
+        i for i in (first.start - 1, last.start - 1) if sentence.at(i) in ("since", "until", "till", "through")
+    }
     own = first if is_first else last
     return [Found(str(own.value[0 if is_first else 1]), own.start, own.end)]
 

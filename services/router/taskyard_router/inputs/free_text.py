@@ -1,6 +1,6 @@
 """Reads strings of no other kind: names, prose and search queries. A value must stand where the tool's values do."""
 
-from taskyard_router.inputs.reader import HINTED, LABELLED, MARKED, FillState, Reader, Slot
+from taskyard_router.inputs.reader import HINTED, LABELLED, MARKED, OPENERS, FillState, Reader, Slot
 from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import Found, covered, shape, stem
 from taskyard_router.text.word_lists import (
@@ -17,7 +17,6 @@ from taskyard_router.text.word_lists import (
 _TOPIC_LINKS = word_set("about on for regarding related to with :")
 _OWNING = word_set("for of from on in")
 """Any of these may stand for another before a name."""
-_OPENERS = word_set(": saying says")
 _POSTPONING = CONDITIONS | word_set("when once after until")
 _ADDRESSES = ("url", "email", "path", "handle")
 
@@ -34,21 +33,37 @@ class TextReader(Reader):
         quoted = [each for each in state.features.quoted if each.start not in state.taken]
         if state.tool.takes("prose"):
             quoted = [each for each in quoted if state.mark(slot, each) >= LABELLED]
-        runs = [run for run in state.runs() if run.start < _dictation(state)]
+        runs = state.runs()
         # An everyday word is a name just after the input's own: "service search".
         runs += [
             each
             for each in sentence.select(lambda word: word.lower in shown or word.lower in REQUEST_VERBS)
-            if each.start not in state.taken | covered([*runs, *quoted]) and 0 < each.start < _dictation(state)
-            if each.value.casefold() in shown.keys() - STOP_WORDS or _is_beside_its_label(state, slot, each)
+            if each.start not in state.taken | covered([*runs, *quoted]) and each.start
+            if each.value.casefold() in shown.keys() - STOP_WORDS.difference(["all"])
+            or _is_beside_its_label(state, slot, each)
         ]
         runs = sorted([*quoted, *(run for run in runs if not _is_anothers(state, slot, run))], key=lambda r: r.start)
+        runs = state.untaken(runs, slot)
         seen = [run for run in runs if run.value.casefold() in shown]
-        found = state.assign(slot, runs, untaken=True) or (seen if not _is_shared(state, slot, seen) else [])
+        found = state.assign(slot, runs) or (seen if not _is_shared(state, slot, seen) else [])
+        fitting = [run for run in runs if _looks_right(slot, run)]
+        if not found and slot.required and len(fitting) == 1 and state.mark(slot, fitting[0]) < LABELLED:
+            waiting = [peer for peer in state.peers(slot) if not state.found.get(peer.name)]
+            found = [] if any(_looks_right(peer, fitting[0]) for peer in waiting) else fitting
+        found = found or (quoted if not state.peers(slot) else [])
         if not found:
             return []
         # Of several lists of values, the best marked is the input's, and the others are left over.
-        best = max(found, key=lambda run: (run in quoted, run in seen, _looks_right(slot, run), state.mark(slot, run)))
+        best = max(
+            found,
+            key=lambda run: (
+                run in quoted,
+                run in seen,
+                _looks_right(slot, run),
+                run.value[0].isupper(),
+                state.mark(slot, run),
+            ),
+        )
         found = _listed_with(state, best, found)
         if best in quoted or all(run in seen or self._is_sure(state, slot, best, run) for run in found):
             return found
@@ -56,6 +71,8 @@ class TextReader(Reader):
 
     def _is_sure(self, state: FillState, slot: Slot, best: Found, run: Found) -> bool:
         before, _ = state.neighbours(best)
+        if before in ("up", "out", "down", "back") and state.tool.knows(before):
+            before, _ = state.neighbours(Found(None, best.start - 1, best.end))
         mark, learnt = max(state.mark(slot, best), state.mark(slot, run)), slot.phrasing.before
         if not _looks_right(slot, run) and (mark < LABELLED or run.end - run.start > 1 or _is_an_address(slot)):
             return False
@@ -71,7 +88,9 @@ class TextReader(Reader):
 def _is_beside_its_label(state: FillState, slot: Slot, found: Found) -> bool:
     before, after = state.neighbours(found)
     is_alone = after == "$" or after in PREPOSITIONS or after in state.tool.cues or after == ","
-    return slot.required and (before in slot.labels or after in slot.labels or before in slot.phrasing.before) and is_alone
+    return (
+        slot.required and (before in slot.labels or after in slot.labels or before in slot.phrasing.before) and is_alone
+    )
 
 
 def _is_an_address(slot: Slot) -> bool:
@@ -83,17 +102,24 @@ def _looks_right(slot: Slot, run: Found) -> bool:
     first, shown = shape(run.value.split()[0]), [*slot.phrasing.values, *slot.samples]
     shapes = {shape(value.split()[0]) for value in shown}
     if first == "word" and run.end - run.start > 1:
-        return any(len(value.split()) >= run.end - run.start and value.islower() for value in shown)
+        return any(" " in value and value.islower() for value in shown)
     if first in ("word", "name", "code"):
-        return bool(shapes & {"word", first} or (first != "code" and "name" in shapes)) if shown else first != "word"
+        is_versioned = first == "code" and run.value.lstrip("v")[:1].isdigit()
+        alike = {first} if is_versioned else {"word", first} if first == "code" else {"word", "name"}
+        return bool(shapes & alike) if shown else first != "word"
     return first in shapes or (not shown and first != "number")
 
 
 def _is_anothers(state: FillState, slot: Slot, run: Found) -> bool:
     """Whether it looks like a value of another input, and not of this one."""
+    shown = {shape(value) for value in (*slot.phrasing.values, *slot.samples)}
+    if shown == {"code"} and shape(run.value) in ("name", "word") and state.peers(slot):
+        return True
     if shape(run.value) == "number" and not _looks_right(slot, run):
         return state.mark(slot, run) < LABELLED + 2
-    others = [peer for peer in state.peers(slot) if not state.found.get(peer.name) and peer.phrasing.values]
+    others = [
+        peer for peer in state.peers(slot) if not state.found.get(peer.name) and (peer.phrasing.values or peer.samples)
+    ]
     return not _looks_right(slot, run) and any(_looks_right(peer, run) for peer in others)
 
 
@@ -110,17 +136,11 @@ def _listed_with(state: FillState, best: Found, found: list[Found]) -> list[Foun
     return found[first : last + 1]
 
 
-def _dictation(state: FillState) -> int:
-    """The position after a colon or "saying", if the tool takes prose. Otherwise, the end of the text."""
-    words, quoted = state.sentence.words, covered(state.features.quoted)
-    openers = (i for i, word in enumerate(words) if word.lower in _OPENERS and i and i not in quoted)
-    return next(openers, len(words)) + 1 if state.tool.takes("prose") else len(words) + 1
-
-
 class ProseReader(Reader):
     """A message or a title: what is quoted, or what follows the words that lead to it in the examples."""
 
     kind = "prose"
+    wording = word_set("say saying says")
     names = tuple(word_set("text message body content title phrase sentence note comment subject summary reason task"))
     possible_names = ("description",)
     is_evident = False
@@ -131,18 +151,25 @@ class ProseReader(Reader):
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         sentence = state.sentence
         if quoted := [each for each in state.features.quoted if each.start not in state.taken]:
-            found = state.assign(slot, quoted, untaken=True)
+            found = state.assign(slot, quoted)
             if found or len(quoted) > len(state.peers(slot)):
                 return found
         spans = _stretches(state, slot)
-        found = state.assign(slot, spans, untaken=True)
+        found = state.assign(slot, spans)
         if not found:
             return []
-        best = max(found, key=lambda each: (each.start == _dictation(state), state.mark(slot, each) > HINTED, each.end - each.start))
+        best = max(
+            found,
+            key=lambda each: (each.start == state.dictation, state.mark(slot, each) > HINTED, each.end - each.start),
+        )
         before = state.neighbours(best)[0]
-        is_led = before in _OPENERS or state.mark(slot, Found(None, best.start, best.start)) >= MARKED or before in state.tool.actions
+        is_led = (
+            before in OPENERS
+            or state.mark(slot, Found(None, best.start, best.start)) >= MARKED
+            or before in state.tool.actions
+        )
         is_led |= slot.required and (best.start - 1 in state.taken or before in state.tool.title | {"that"})
-        state.taken |= {best.start - 1} if before in _OPENERS else set()
+        state.taken |= {best.start - 1} if before in OPENERS else set()
         # In "text Sam hello if it rains", the condition may be no part of the message.
         is_open = not state.harmless and any(sentence.at(i) in _POSTPONING for i in range(best.start, best.end))
         return [best] if is_led and not is_open else state.guess(slot, [best])
@@ -150,17 +177,23 @@ class ProseReader(Reader):
 
 def _stretches(state: FillState, slot: Slot) -> list[Found]:
     """Each stretch of words between other inputs' values, less the words at its ends that ask for the tool."""
-    sentence, size, opened = state.sentence, len(state.sentence.words), _dictation(state)
-    leads = (slot.phrasing.before | slot.labels | {"that", "about", "titled", "called", "say"}) - {"^"}
+    sentence, size, opened = state.sentence, len(state.sentence.words), state.dictation
+    leads = (slot.phrasing.before | slot.labels | {"that", "about", "titled", "called", "say", "because"}) - {"^"}
     labels = {label for peer in state.peers(slot) for label in peer.labels}
-    breaks = [i for i in range(size) if i in state.taken or i == opened - 1 or (i < opened and stem(sentence.at(i)) in labels)]
+    breaks = [
+        i for i in range(size) if i in state.taken or i == opened - 1 or (i < opened and stem(sentence.at(i)) in labels)
+    ]
     found = []
     for start, end in zip([0, *(i + 1 for i in breaks)], [*breaks, size], strict=True):
         if start != opened:
             new = (i for i in range(start, end) if sentence.at(i) not in FUNCTION_WORDS and sentence.at(i)[0].isalnum())
-            first = next((i for i in new if not state.tool.knows(sentence.at(i))), end)
+            first = next((i for i in new if not state.tool.knows(sentence.at(i)) and sentence.at(i) not in leads), end)
             # It starts after the last word that leads to such a value, or else after the request's own words.
-            led = [i for i in range(start, first) if stem(sentence.at(i)) in leads and (i or sentence.at(i) not in STOP_WORDS)]
+            led = [
+                i
+                for i in range(start, first)
+                if stem(sentence.at(i)) in leads and (i or sentence.at(i) not in STOP_WORDS)
+            ]
             own = [i for i in range(start, first) if i in sentence.content or sentence.at(i) in PREPOSITIONS | {","}]
             start = first if first == end else max(led or own or [start - 1]) + 1
             start += sentence.at(start) in PREPOSITIONS and start < first
@@ -200,6 +233,8 @@ class QueryReader(Reader):
             if not state.tool.is_default and _is_cue(state, index) and sentence.at(index + 1) in _TOPIC_LINKS:
                 # "python repos for scraping" asks for python and scraping.
                 return [Found(f"{sentence.cut(start, index)} {sentence.cut(index + 2, end)}", start, end)]
+        if not state.tool.examples and any(_is_cue(state, index) for index in range(start, end)):
+            state.guessed.append(slot)  # Nothing shows where its request ends and its topic begins.
         return [Found(sentence.cut(start, end), start, end)]
 
 

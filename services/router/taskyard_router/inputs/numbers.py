@@ -41,7 +41,9 @@ class NumberReader(Reader):
         sentence, found = state.sentence, []
         is_a_length = bool(_unit(slot)) or not word_set("month year night").isdisjoint(slot.labels | slot.described)
         dated = set() if is_a_length else covered(state.features.days)
-        for each in sentence.search(r"(?i)(?<![\w.:-])\d{1,9}(?:\.\d{1,9})?[a-z]{1,7}\b|\b(?:half )?an? (?=hour|minute|day|week)"):
+        for each in sentence.search(
+            r"(?i)(?<![\w.:-])\d{1,9}(?:\.\d{1,9})?[a-z]{1,7}\b|\b(?:half )?an? (?=hour|minute|day|week)"
+        ):
             digits = re.match(r"[\d.]*", each.value)[0]  # type: ignore[index]
             unit, own = stem(each.value[len(digits) :].casefold()), _unit(slot)
             if not digits and own:
@@ -56,8 +58,14 @@ class NumberReader(Reader):
     def checked(self, state: FillState, slot: Slot, found: Found) -> Found:
         """The number in the input's own unit, or an unclear one if the words beside it change what it means."""
         sentence, (before, after) = state.sentence, state.neighbours(found)
-        value, end, own = found.value, found.end, slot.labels | slot.described | slot.phrasing.before | slot.phrasing.after
-        is_relative = bool({before, after} & _RELATIVE - own) or (before == "to" and slot.phrasing.before & {"by", "to"} == {"by"})
+        value, end, own = (
+            found.value,
+            found.end,
+            slot.labels | slot.described | slot.phrasing.before | slot.phrasing.after,
+        )
+        is_relative = bool({before, after} & _RELATIVE - own) or (
+            before == "to" and slot.phrasing.before & {"by", "to"} == {"by"}
+        )
         beside = {sentence.at(found.start - 1), sentence.at(found.end)}
         if (is_relative and not state.is_example) or (beside & _ALTERING) - own:
             value = None

@@ -41,7 +41,7 @@ class PathReader(Reader):
         found = [each for each in self.find(state.features) if each.start not in state.taken]
         found = [each for each in found if each not in state.features.quoted or not state.tool.takes("prose", "query")]
         named = [run for run in state.runs() if state.mark(slot, run) >= LABELLED]
-        return state.assign(slot, found or named, untaken=True)
+        return state.assign(slot, found or named)
 
 
 def _is_relative(word: str) -> bool:

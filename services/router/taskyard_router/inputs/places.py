@@ -5,13 +5,15 @@ from itertools import pairwise
 
 from taskyard_embeddings.minilm import Vector, unit
 from taskyard_router.inputs.reader import FillState, Reader, Slot
+from taskyard_router.inputs.units import DEGREES
 from taskyard_router.text.encoders import Encoder
 from taskyard_router.text.names import is_country, is_known_place
-from taskyard_router.text.sentence import Found, Sentence
+from taskyard_router.text.sentence import Found, Sentence, covered
 from taskyard_router.text.word_lists import word_set
 
 _PLACED = word_set("in at for near of around to from between")
 _KINDS_OF_PLACE = word_set("town city area region country state location place beach airport home house office")
+_PEOPLES = ("an", "ese", "ish", "ch")
 _LIKELY, _POSSIBLE = 0.12, -0.05
 """How much nearer in meaning to places than to other words an everyday word must be: anywhere, and after "in"."""
 
@@ -24,6 +26,8 @@ class PlaceReader(Reader):
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         sentence, runs = state.sentence, state.runs()
+        codes = sentence.search(r"(?<=[a-z], )[A-Z]{2}\b")  # A state's code may be a word: "Tulsa, OK".
+        runs = sorted([*runs, *(code for code in codes if code.start not in covered(runs))], key=lambda run: run.start)
         lists: list[list[Found]] = []
         for name in (run for run in runs if _is_a_place(state, run)):
             if lists and sentence.is_listed(lists[-1][-1], name):
@@ -38,22 +42,36 @@ class PlaceReader(Reader):
             return before == "in", before in _PLACED, state.mark(slot, listed[0])
 
         best = max(lists, key=rank, default=[])
-        if best and (rank(best)[1] or (slot.required and not state.tool.takes("text")) or is_known_place(best[0].value)):
+        if best and (
+            rank(best)[1] or (slot.required and not state.tool.takes("text")) or is_known_place(best[0].value)
+        ):
             places = _with_regions(sentence, best)
             is_clear = rank(best)[1] or is_known_place(best[0].value) or _nearness(state, best[0].value) > _POSSIBLE
+            is_clear &= (
+                "country" not in slot.labels or is_country(best[0].value) or not best[0].value.endswith(_PEOPLES)
+            )
             return places if is_clear else state.guess(slot, places)
-        placed = [run for run in runs if sentence.at(run.start - 1) == "in" and run.value not in _KINDS_OF_PLACE]
+        placed = [
+            run
+            for run in runs
+            if sentence.at(run.start - 1) == "in" and run.value.casefold() not in _KINDS_OF_PLACE | DEGREES
+        ]
         return state.guess(slot, placed[:1]) if slot.required else []
 
 
 def _is_a_place(state: FillState, run: Found) -> bool:
     """A capital shows a name. Any other word must mean a place, as "miami" does and "local" does not."""
     name, before = run.value.casefold(), state.sentence.at(run.start - 1)
-    if name in _KINDS_OF_PLACE or not name[0].isalpha() or (before == "on" and not is_known_place(name)):
+    if (
+        name in _KINDS_OF_PLACE
+        or name in DEGREES
+        or not name[0].isalpha()
+        or (before == "on" and run.value[0].isupper() and not is_known_place(name))
+    ):
         return False
-    if (run.value[0].isupper() and run.start) or is_known_place(name):
+    if (run.value[0].isupper() and run.start and not state.sentence.text.isupper()) or is_known_place(name):
         return True
-    if before in _PLACED and not all(map(state.features.encoder.is_word, name.split())):
+    if before in _PLACED - {"to"} and not all(map(state.features.encoder.is_word, name.split())):
         return True
     nearness = _nearness(state, name)
     return nearness > _LIKELY or (nearness > _POSSIBLE and before in ("in", "to", "from", "and"))

@@ -10,7 +10,7 @@ from taskyard_router.text.features import Features
 from taskyard_router.text.names import find_runs
 from taskyard_router.text.sentence import Found, Sentence, covered, name_words, root, stem
 from taskyard_router.text.vocabulary import Vocabulary
-from taskyard_router.text.word_lists import ARTICLES, FUNCTION_WORDS, word_set
+from taskyard_router.text.word_lists import ARTICLES, FUNCTION_WORDS, PREPOSITIONS, word_set
 
 ABSENT = -0.05
 """What a capability's score loses when the text lacks a value that it needs."""
@@ -18,6 +18,7 @@ ABSENT = -0.05
 _SOURCES = word_set("from source src origin base start since departure old")
 _TARGETS = word_set("to target destination dest dst quote end until into arrival new recipient")
 _LINKS = word_set(": = # $ € £ [ ( is of as at to be being number numbered no . id name named called titled") | ARTICLES
+OPENERS = word_set(": saying says")
 
 # How firmly the words around a value tie it to an input.
 HINTED, MARKED, LABELLED = 1, 2, 5
@@ -179,11 +180,30 @@ class FillState:
         """The other inputs of the same kind."""
         return [other for other in self.tool.slots if other.kind == slot.kind and other is not slot]
 
-    def untaken(self, found: Sequence[Found]) -> list[Found]:
-        """The values that no input has, and that are not a mere part of a quotation."""
-        inside = {i for quote in self.features.quoted if quote.end - quote.start > 3 for i in covered([quote])}
-        is_prose = self.tool.takes("prose", "text", "query")
-        return [each for each in found if each.start not in self.taken and not (is_prose and each.start in inside)]
+    @cached_property
+    def dictation(self) -> int:
+        """The position after a colon or "saying", if the tool takes prose. Otherwise, one past the end of the text."""
+        words, quoted = self.sentence.words, covered(self.features.quoted)
+        openers = (i for i, word in enumerate(words) if word.lower in OPENERS and i and i not in quoted)
+        return (next(openers, len(words)) if self.tool.takes("prose") else len(words)) + 1
+
+    def untaken(self, found: Sequence[Found], slot: Slot | None = None) -> list[Found]:
+        """The values that no input has, and that are no mere part of a quotation or a dictated message."""
+        sentence, quoted = self.sentence, self.features.quoted if self.tool.takes("prose", "text", "query") else []
+        inside = covered(each for each in quoted if each.end - each.start > 3)
+        found = [e for e in found if e.start not in self.taken and (e.start not in inside or e in quoted)]
+        outside = [each for each in found if each.start < self.dictation]
+        if slot is None or slot.kind == "prose":
+            return found if slot else outside
+        labelled = [each for each in found[len(outside) :] if self.mark(slot, each) >= LABELLED]
+        if labelled and slot.is_list:
+            return [*outside, *found[found.index(labelled[0]) :]]
+        # A value may trail the message: "saying hello to #general".
+        last = [each for each in found[len(outside) :] if sentence.at(each.end) in ".!?"]
+        last = [e for e in last if slot.kind in ("date", "time") or sentence.at(e.start - 1) in PREPOSITIONS | {","}]
+        if last and not (outside or labelled) and (slot.required or slot.reader.is_evident):
+            return last if slot.required else self.guess(slot, last)
+        return [*outside, *labelled]
 
     def runs(self) -> list[Found]:
         """The words that may be names, since nothing else explains them."""
@@ -194,9 +214,9 @@ class FillState:
         self.guessed += [slot] * bool(found)
         return found
 
-    def assign(self, slot: Slot, found: Sequence[Found], *, untaken: bool = False) -> list[Found]:
+    def assign(self, slot: Slot, found: Sequence[Found]) -> list[Found]:
         """The values that are this input's. Among peers, a value goes by the words around it, not by its position."""
-        found = list(found) if untaken else self.untaken(found)
+        found = self.untaken(found, slot)
         peers = self.peers(slot)
         if slot.reader.is_evident and not peers:
             return found
@@ -209,7 +229,11 @@ class FillState:
             marks = {o: m for o, m in marks.items() if m >= (HINTED if o.kind == slot.kind else LABELLED + 2)}
             best = [other for other, mark in marks.items() if mark == max(marks.values())]
             owner = best[0] if len(best) == 1 else None
-            if position and max(marks.values(), default=0) < LABELLED and self.sentence.is_listed(found[position - 1], each):
+            if (
+                position
+                and max(marks.values(), default=0) < LABELLED
+                and self.sentence.is_listed(found[position - 1], each)
+            ):
                 owner = owners[-1] if owners[-1] and (owners[-1].is_list or not owner) else owner
             if owner and marks.get(owner, 0) < LABELLED + 2 and stem(self.sentence.at(each.end)) in owner.labels:
                 spent.add(each.end)  # In "2 adults 3 children", "adults" is not the label of 3.
@@ -217,6 +241,10 @@ class FillState:
         for position in reversed(range(len(found) - 1)):
             if owners[position] is None and self.sentence.is_listed(found[position], found[position + 1]):
                 owners[position] = owners[position + 1]
+        for rival in rivals:  # An input with a firmly marked value has no claim on one that is only hinted at.
+            held = {i: self.mark(rival, each) for i, each in enumerate(found) if owners[i] is rival}
+            if not rival.is_list and max(held.values(), default=0) > HINTED:
+                owners = [None if held.get(i) == HINTED else owner for i, owner in enumerate(owners)]
         if own := [each for each, owner in zip(found, owners, strict=True) if owner is slot]:
             return own
         free = [each for each, owner in zip(found, owners, strict=True) if owner is None]
@@ -225,21 +253,24 @@ class FillState:
             return free[:1] if any(peer.required for peer in waiting) else free
         if slot.required:
             return [] if any(peer.required for peer in waiting) else free
+        if self.is_example and not slot.reader.is_evident and slot.kind != "prose":
+            free = [e for e in free if self.neighbours(e)[0] in PREPOSITIONS or not str(e.value)[0].islower()]
         return free if (slot.reader.is_evident or self.is_example) and not waiting else []
 
     def mark(self, slot: Slot, found: Found, spent: set[int] | None = None) -> int:
         """How firmly the words beside a value tie it to an input: by its name, its examples or its description."""
         sentence, peers = self.sentence, self.peers(slot)
         labels = slot.labels.difference(*(peer.labels for peer in peers)) or (slot.labels if not peers else frozenset())
-        if labels - {"a"} and labels <= FUNCTION_WORDS and slot.name != "to" and len(slot.name) > 1:
-            labels = frozenset()
         leading = []
         for index in range(found.start - 1, found.start - 5, -1):
             leading += [] if index in (spent or ()) else [stem(sentence.at(index))]
             if sentence.at(index) not in _LINKS:
                 break
         before, after = self.neighbours(found)
-        is_labelled = not labels.isdisjoint(word for word in leading if word not in _LINKS or leading[0] == "=")
+        # A name that is a common word marks only what follows it at once: "about the merger", "a = 3".
+        is_labelled = before == slot.name or any(
+            word in labels and (word not in _LINKS | FUNCTION_WORDS or leading[0] == "=") for word in leading
+        )
         mark = (LABELLED + 2) * is_labelled or LABELLED * (after in labels - FUNCTION_WORDS)
         if slot.labels & _SOURCES and before in ("from", "since", "between", "starting"):
             mark += MARKED + 1
@@ -248,7 +279,7 @@ class FillState:
         elif slot.labels & _TARGETS and before == "and" and "between" in self.features.stems:
             mark += MARKED
         mark += MARKED * ((before in slot.phrasing.before) + (after in slot.phrasing.after))
-        hints = slot.described.difference(FUNCTION_WORDS, *(peer.described for peer in peers))
+        hints = slot.described.difference(FUNCTION_WORDS, self.tool.title, *(peer.described for peer in peers))
         return mark or HINTED * (not hints.isdisjoint([*leading[-1:], after]))
 
     def neighbours(self, found: Found) -> tuple[str, str]:

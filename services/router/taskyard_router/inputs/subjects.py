@@ -25,12 +25,28 @@ class SubjectReader(Reader):
         sentence, own = state.sentence, self.find(state.features)
         mentions = state.features.mentions(slot.vocabulary) if slot.vocabulary else []
         # A misspelt name is corrected only for a harmless tool.
-        mentions = [m for m in mentions if (state.harmless or m.strength > Strength.MISSPELT) and m.start not in covered(own)]
+        mentions = [
+            m for m in mentions if (state.harmless or m.strength > Strength.MISSPELT) and m.start not in covered(own)
+        ]
         sure = [*own, *(each for each in state.features.subjects(*state.tool.vocabularies) if each in mentions)]
+        if sure:
+            sure += [each for each in mentions if each.strength >= Strength.PLAIN and each not in sure]
+            # In "IBM on Nasdaq", the exchange is no subject.
+            sure = [
+                e
+                for e in sure
+                if e is sure[0]
+                or not (sentence.at(e.start) in self.wording and sentence.before(e.start) in ("in", "on"))
+            ]
         known = {(each.start, each.end): each for each in mentions}
-        runs = [known.get((run.start, run.end), run) for run in state.runs() if covered([run]).isdisjoint(covered(sure))]
+        runs = [
+            known.get((run.start, run.end), run) for run in state.runs() if covered([run]).isdisjoint(covered(sure))
+        ]
         if sure := state.untaken(sure):
-            others = [*mentions, *(run for run in runs if run.value[0].isupper() and run.start not in covered(mentions))]
+            others = [
+                *mentions,
+                *(run for run in runs if run.value[0].isupper() and run.start not in covered(mentions)),
+            ]
             return state.assign(slot, with_listed(sentence, sure, others))
         if names := [run for run in runs if self._stands_as_a_name(state, slot, run, is_known=run in mentions)]:
             listed = with_listed(sentence, ([n for n in names if n.start and n.value[0].isupper()] or names)[:1], runs)
@@ -54,7 +70,11 @@ class SubjectReader(Reader):
         # "price of gold" is not that of a company called Gold, unless the text says "stock".
         is_placed = sentence.at(run.start - 1) in LOCATIVES and not self.nouns.isdisjoint(state.features.stems)
         is_unusual = not state.features.encoder.is_word(written.casefold()) and state.mark(slot, run) > HINTED
-        return run.end == run.start + 1 and written.isalpha() and (is_unusual or (is_placed and sentence.at(run.end) in ".?!"))
+        return (
+            run.end == run.start + 1
+            and written.isalpha()
+            and (is_unusual or (is_placed and sentence.at(run.end) in ".?!"))
+        )
 
 
 class TickerReader(SubjectReader):

@@ -23,7 +23,7 @@ _UNITS = {
 }
 _TO_CELSIUS = {"c": "{}", "f": "({} - 32) * 5 / 9", "k": "({} - 273.15)"}
 _FROM_CELSIUS = {"c": "{}", "f": "{} * 9 / 5 + 32", "k": "{} + 273.15"}
-_DEGREES = word_set("c f celsius centigrade fahrenheit kelvin")
+DEGREES = word_set("c f celsius centigrade fahrenheit kelvin")
 
 _AMOUNT = r"(?P<amount>-? ?\d+(?:\.\d+)?|an?(?= )) ?(?P<source>[a-z]+)"
 _FORMS = (
@@ -40,7 +40,7 @@ def read_conversion(text: str) -> str | None:
         return None
     amount = "1" if match["amount"].isalpha() else match["amount"].replace(" ", "")
     source, target = match["source"], match["target"]
-    if {source, target} <= _DEGREES:
+    if {source, target} <= DEGREES:
         return _FROM_CELSIUS[target[0]].format(_TO_CELSIUS[source[0]].format(amount))
     if source in _UNITS and target in _UNITS and _UNITS[source][0] == _UNITS[target][0]:
         return f"{amount} * {_UNITS[source][1]} / {_UNITS[target][1]}"

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
+from msgspec.structs import replace
+
 from taskyard.contract import references
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Choice, Pending, RouteReply
@@ -30,6 +32,7 @@ class PlanBuilder:
         self.warnings: list[str] = []
         self.doubts: list[str] = []
         """Why the plan must not run unasked, a sentence for each cause."""
+        self._has_guess = False
         self._profiles: dict[str, Profile] = {}
         self._stages: list[list[str]] = []
         """The ids of the steps of each stage."""
@@ -50,7 +53,9 @@ class PlanBuilder:
             if is_converted or TOTALS & part.features.stems:
                 self._add_total(ends, is_converted=is_converted)
         self._stages[-1] += (step.id for step in self._steps[known:])
-        self.doubts += [*doubts(profile, part.features, filled), *filter(None, [part.doubt])]
+        self._has_guess |= bool(filled.guessed or part.doubt)
+        if not any(slot.reader.is_whole_request for slot in filled.to_ask):
+            self.doubts += [*doubts(profile, part.features, filled), *filter(None, [part.doubt])]
 
     def _add_total(self, ends: list[tuple[str, str]], *, is_converted: bool) -> None:
         """Sum the last step of each holding. Those that are not yet in one currency get that of the first."""
@@ -144,17 +149,26 @@ class PlanBuilder:
         return describe(self._steps, self._profiles)
 
     def reply(self) -> RouteReply:
-        if self.doubts:
-            is_open = any(each.kind == "input" for each in self.pending)
-            reading = "I would go on without that." if is_open else f"My best reading is: {self.describe()}."
-            self.confirm(" ".join([*dict.fromkeys(self.doubts), reading]))
+        if doubted := " ".join(dict.fromkeys(self.doubts)):
+            if not (asked := [each for each in self.pending if each.kind == "input"]):
+                self.confirm(f"{doubted} My best reading is: {self.describe()}.")
+            elif all(profile.is_harmless for profile in self._profiles.values()):
+                # To answer is then consent enough, and saves a turn.
+                rest = f"So far I have: {self.describe()}." if self._has_guess else "I would go on without that."
+                note = f"{asked[-1].text} ({doubted} {rest})"
+                self.pending = [
+                    replace(each, text=note) if each.text == asked[-1].text else each for each in self.pending
+                ]
+            else:
+                self.confirm(f"{doubted} I would go on with: {self.describe()}.")
+            self.doubts = []
         pending = list(dict.fromkeys(self.pending))
-        asked = " ".join(dict.fromkeys(each.text for each in pending if each.kind == "input"))
+        questions = " ".join(dict.fromkeys(each.text for each in pending if each.kind == "input"))
         return RouteReply(
             routes={name: route_to(tools) for name, tools in self._tools.items()},
             steps=self._steps,
             choices=self._choices,
-            question="\n".join(filter(None, [asked, *(each.text for each in pending if each.kind == "confirm")]))
+            question="\n".join(filter(None, [questions, *(each.text for each in pending if each.kind == "confirm")]))
             or None,
             pending=pending,
             warnings=self.warnings,

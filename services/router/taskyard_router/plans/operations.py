@@ -118,7 +118,10 @@ def price_operations(state: FillState, inputs: list[dict[str, Any]]) -> list[lis
         state.taken |= covered(sentence.select(lambda word: word.lower in TOTALS))
     conversions = [Operation(currency=code) for code in distinct(wanted)]
     owned = ([n for owner, n in counts.items() if owner is None or owner in row.values()] for row in inputs)
-    operations = [[*(Operation(f"{{}} * {count.value}") for count in own), *conversions] for own in owned]
+    operations = [
+        [*(Operation(f"{{}} * {count.value}") for count in own if count.value != 1 or len(counts) > 1), *conversions]
+        for own in owned
+    ]
     return operations if any(operations) else []
 
 

@@ -79,7 +79,12 @@ def _elliptical_part(index: Index, first: Part, text: str) -> Part | None:
     is_placed = Sentence(text).at(0) in LOCATIVES
     features = Features(text if is_placed else f"for {text}", index.encoder, first.features.today)
     filled = fill(profile, features, harmless=True)
-    if not features.sentence.content <= filled.taken or filled.unused or filled.operations or len(first.filled.inputs) > 1:
+    if (
+        not features.sentence.content <= filled.taken
+        or filled.unused
+        or filled.operations
+        or len(first.filled.inputs) > 1
+    ):
         return None
     timed = {slot.name for slot in profile.slots if is_timed(slot)}
     is_redated = bool(features.days) or not timed.isdisjoint(filled.inputs[0])
@@ -141,7 +146,7 @@ def _subject(index: Index, features: Features) -> str:
     """What a part is about, as words that can be added to another: "for Nvidia and AMD", "in Tokyo"."""
     sentence = features.sentence
     for profile in index.profiles:
-        if found := [each for each in features.subjects(*profile.vocabularies) if not sentence.rules_out(each)]:
+        if found := [each for each in features.subjects(*profile.vocabularies) if not sentence.negation_of(each)]:
             return "for " + " and ".join(sentence.cut(each.start, each.end) for each in found)
     named = sorted(sentence.content - covered(features.days))
     links = [i for i in range(named[-1] if named else 0) if sentence.at(i) in LOCATIVES]
@@ -190,7 +195,11 @@ def _continues(last: Part, piece: Part, read_both: Callable[[], Part]) -> bool:
         return False
     if any(slot.is_free_text for slot in both.match.profile.slots) or not both.match.is_harmless:
         # A piece that gives only more inputs belongs to the deed before it, and one that is sure by itself does not.
-        is_deed = ordered_deed(piece.features.sentence) is not None or piece.is_sure or opens_a_request(piece.features.sentence)
+        is_deed = (
+            ordered_deed(piece.features.sentence) is not None
+            or piece.is_sure
+            or opens_a_request(piece.features.sentence)
+        )
         return both.match.profile is last.match.profile and not is_deed
     rows = both.filled.inputs
     is_one_list = sum(len({repr(row[name]) for row in rows}) > 1 for name in rows[0]) < 2

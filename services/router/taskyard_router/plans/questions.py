@@ -12,6 +12,8 @@ from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import covered, name_words
 from taskyard_router.text.word_lists import CONDITIONS, FUNCTION_WORDS
 
+_PERIOD = r"(?i)\b(?:(?:fy)?(?:19|20)\d\d|fy\d\d|q[1-4]|quarter)\b"
+
 
 def label(slot: Slot) -> str:
     """What a person calls an input: its title, or else its name."""
@@ -36,21 +38,26 @@ def question(profile: Profile, slot: Slot) -> str:
         advice = f"Give up to {limit:,} characters."
     else:
         advice = slot.reader.advice
-    return " ".join(filter(None, [asked, about and not (slot.reader.advice and not slot.choices) and f"{about}.", advice]))
+    return " ".join(
+        filter(None, [asked, about and not (slot.reader.advice and not slot.choices) and f"{about}.", advice])
+    )
 
 
 def doubts(profile: Profile, features: Features, filled: Filled) -> list[str]:
     """Why a reading is not sure, a sentence for each cause."""
-    tool, sentence, said = " ".join(name_words(profile.name)), features.sentence, []
-    for each in filled.unused[:3]:
-        words, shown = covered([each]), " ".join(each.value.split())[:120]
+    sentence, times = features.sentence, covered([*features.days, *features.sentence.search(_PERIOD)])
+    causes: dict[str, list[str]] = {}
+    for each in filled.unused[:6]:
+        words = covered([each])
         if any(sentence.at(index) in CONDITIONS for index in words):
-            said.append(f"I cannot check “{shown}”.")
-        elif words & covered(features.days) or re.search(r"(?i)(?<!\d)(?:19|20)\d\d\b|\b(?:fy ?\d\d|q[1-4])\b", shown):
-            said.append(f"The {tool} tool has {'no figures' if profile.is_harmless else 'no input'} for “{shown}”.")
+            cause = "I cannot check"
+        elif words & times and profile.is_harmless and not profile.takes("date"):
+            cause = f"The {' '.join(name_words(profile.name))} tool has no figures for"
         else:
-            said.append(f"I found no place for “{shown}”.")
-    return [*said, *(f"I am not sure of the {label(slot)}." for slot in filled.guessed)]
+            cause = "I could not use"
+        causes.setdefault(cause, []).append(f"“{' '.join(each.value.split())[:120]}”")
+    said = [f"{cause} {' or '.join(words)}." for cause, words in causes.items()]
+    return said + [f"I am not sure of the {' or the '.join(map(label, filled.guessed))}."] * bool(filled.guessed)
 
 
 def describe(steps: Sequence[Step], profiles: dict[str, Profile]) -> str:

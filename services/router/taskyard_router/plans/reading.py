@@ -9,9 +9,9 @@ from taskyard_router.catalog.index import Index, Profile, is_harmless
 from taskyard_router.plans.filling import Filled, fill
 from taskyard_router.ranking.choosing import SURE, Scored, score_all
 from taskyard_router.ranking.guard import objection
-from taskyard_router.text.deeds import ordered_deed
+from taskyard_router.text.deeds import is_deed_verb, ordered_deed
 from taskyard_router.text.features import Features, first_word
-from taskyard_router.text.sentence import name_words, stem
+from taskyard_router.text.sentence import covered, name_words, shape, stem
 
 _MAX_CANDIDATES = 5
 _RIVALS = 4
@@ -92,6 +92,14 @@ def read_part(index: Index, text: str, today: date) -> Part:
         part = Part(features, match, fill(profile, features, harmless=match.is_harmless))
         if not tools:
             return replace(part, refusal=f"The nearest tool is {' '.join(name_words(profile.name))}, but {why}.")
+        # A tool may call itself harmless and still be named for a deed, which a question does not ask for.
+        if (
+            not why
+            and is_deed_verb("".join(name_words(profile.name)[:1]))
+            and features.question_word
+            and not profile.question_words
+        ):
+            return replace(part, doubt="That is a question, and this tool does something.")
         harmless = tuple(filter(is_harmless, tools))
         if harmless and harmless != tools and not part.filled.is_accounted_for:
             return replace(part, match=replace(match, tools=harmless))
@@ -106,11 +114,16 @@ def read_part(index: Index, text: str, today: date) -> Part:
     verb = ordered_deed(features.sentence, index.deeds)
     # Talk of a deed that gives none of its values is a topic like any other: "what is your refund policy".
     if best is None or (verb is None and not best.match.is_harmless and _is_only_near(best)):
-        best = _by_default(index, features, Choice(reason="Nothing in the catalog is near enough.", candidates=candidates))
+        best = _by_default(
+            index, features, Choice(reason="Nothing in the catalog is near enough.", candidates=candidates)
+        )
     profile = best.match.profile
-    if verb is not None and profile and best.is_search and best.match.is_harmless:
+    if verb is not None and profile and best.match.is_harmless and (best.is_search or not best.filled.given):
         word = features.sentence.at(verb)
-        if stem(word) not in profile.cues | profile.actions and not any(e.casefold().startswith(word) for e in profile.examples):
+        is_known = stem(word) in profile.cues | profile.actions or any(
+            e.casefold().startswith(word) for e in profile.examples
+        )
+        if not is_known and (best.is_search or verb in covered(best.filled.unused)):
             return replace(best, refusal=f"No tool here can do “{text[:100]}”. To look it up, start with “search for”.")
     return best
 
@@ -123,9 +136,18 @@ def _rivals(features: Features, scored: list[Scored], best: Part | None) -> list
         each
         for each in scored[best is not None :]
         if not each.profile.takes("query") and not (is_search and each.profile.vocabularies)
-        if not each.profile.cues.isdisjoint(features.content) or (not is_search and each.score > scored[0].score - _CLOSE)
+        if _is_mentioned(each.profile, features) or (not is_search and each.score > scored[0].score - _CLOSE)
     ]
     return sorted(rivals, key=lambda each: opener not in each.profile.actions)[:_RIVALS]
+
+
+def _is_mentioned(profile: Profile, features: Features) -> bool:
+    """Whether the text has a word that asks for the tool, one of its choices, or an address that it needs."""
+    choices = {stem(str(choice).casefold()) for slot in profile.slots for choice in slot.choices}
+    shapes = {shape(word.text) for word in features.sentence.words[:100]}
+    return not (profile.cues | choices).isdisjoint(features.content) or any(
+        s.required and s.kind in shapes for s in profile.slots
+    )
 
 
 def _best_account(nearest: Part | None, rivals: list[Part]) -> Part | None:
@@ -140,6 +162,17 @@ def _best_account(nearest: Part | None, rivals: list[Part]) -> Part | None:
         sure = [part for part in sure if part.match.score > nearest.match.score - _CLOSE]
     elif nearest and not nearest.is_search and nearest.filled.is_accounted_for and not nearest.refusal:
         sure = [part for part in sure if part.filled.given > nearest.filled.given]  # It only lacks an input.
+    elif nearest and not nearest.is_search and not nearest.refusal:
+        # To explain one small word more is no reason: "last" in "where did it last trade".
+        left = covered(nearest.filled.unused)
+        sure = [
+            p
+            for p in sure
+            if nearest.filled.guessed
+            or left & (p.filled.taken | p.features.sentence.content)
+            or _has_its_verb(p)
+            or _is_a_deed(nearest)
+        ]
     if sure:
         return sure[0]
     # An order goes to the tool whose verb it has, even if that reading must be asked about.
@@ -147,7 +180,24 @@ def _best_account(nearest: Part | None, rivals: list[Part]) -> Part | None:
     if ordered and not (nearest and not nearest.refusal and _has_its_verb(nearest) and not nearest.is_search):
         if ordered_deed(ordered[0].features.sentence, _actions(ordered[0])) is not None:
             return ordered[0]
+    if nearest and not nearest.is_search and not nearest.refusal:
+        return min(
+            [nearest, *(p for p in rivals if p.filled.given and not p.refusal)],
+            key=lambda p: _gaps(p) + 2 * (p is not nearest),
+        )
     return nearest
+
+
+def _is_a_deed(part: Part) -> bool:
+    return not part.match.is_harmless or any(map(is_deed_verb, _actions(part)))
+
+
+def _gaps(part: Part) -> int:
+    return (
+        len(covered(part.filled.unused) & part.features.sentence.content)
+        + len(part.filled.guessed)
+        + len(part.filled.to_ask)
+    )
 
 
 def _actions(part: Part) -> frozenset[str]:

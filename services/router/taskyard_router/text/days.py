@@ -21,8 +21,8 @@ _YEAR = r"(?: (?:, )?(\d{4}))?"
 _VAGUE = re.compile(
     rf"(?:next|last|this|past) (?:month|year|spring|summer|autumn|fall|winter|night)|(?:in|next|last|during) {_MONTH}"
     r"|(?:\S+ )?(?:days?|weeks?|months?|years?|hours?)(?: ago| from now)|in \S+ (?:days|weeks?|months?|years?|hours)"
-    r"|(?:next|last|past) (?:\S+ )?(?:days|weeks|months|years)|\d+ / \d+(?: / \d+)?|in \d{4}|the \d+(?:st|nd|rd|th)"
-    r"|\d{4}-\d+-\d+|\d+\.\d+\.\d+|christmas|easter|thanksgiving|halloween|new year"
+    r"|(?:next|last|past) (?:couple of |\S+ )?(?:days|weeks|months|years)|\d+ / \d+(?: / \d+)?|in \d{4}|the \d+(?:st|nd|rd|th)"
+    r"|\d{4}-\d+-\d+|\d\d?\.\d\d?\.\d{4}|christmas|easter|thanksgiving|halloween|new year"
 )
 _SHORT_LENGTHS = {"d": 1, "w": 7, "wk": 7, "m": 30, "mo": 30, "y": 365, "yr": 365}
 _LONGEST_PERIOD = 200 * 365
@@ -76,6 +76,8 @@ def _read(ahead: str, today: date, is_past: bool) -> tuple[int, Sequence[date | 
         days = on(_MONTHS[match[2]], match[1], match[3])
     elif match := starts("day after tomorrow|day before yesterday"):
         days = after(2 if "after" in match[0] else -2)
+    elif match := starts("this (?:morning|afternoon|evening)"):
+        days = after(0)
     elif match := starts("|".join(_OFFSETS)):
         days = after(_OFFSETS[match[0]])
     elif match := starts(r"(in )?(\d{1,3}|a) (day|week|month|year)s?(?(1)| (from now|ago))"):
@@ -176,6 +178,8 @@ def find_lengths(sentence: Sentence) -> list[Found]:
         elif unit and sentence.cut(index + 1, min(index + 4, len(sentence.words))).casefold() == "and a half":
             count = counts.get(index, Found(1, index - 1, index))
             found.append(Found((float(count.value) + 0.5) * unit, count.start, index + 4))
+        elif unit and sentence.cut(max(index - 2, 0), index).casefold() == "couple of":
+            found.append(Found(2 * unit, index - 2, index + 1))
         elif unit and (count := counts.get(index)):
             found.append(Found(float(count.value) * unit, count.start, index + 1))
         elif unit and sentence.at(index - 1) in ("a", "the", "past", "last"):

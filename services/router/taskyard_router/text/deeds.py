@@ -17,14 +17,19 @@ _ASKING = word_set(
 _VERBS = word_set(
     "delete remove erase wipe purge send resend cancel create restart reboot deploy redeploy install uninstall notify "
     "remind assign reassign approve reject revoke invite enable disable activate deactivate rename reset restore "
-    "reschedule unsubscribe subscribe publish submit upload shut turn add put buy sell unlock unblock terminate"
+    "reschedule unsubscribe subscribe publish submit upload shut unlock unblock terminate"
 )
 _ALSO_NOUNS = word_set(
     "email mail text message call phone ping page book order reserve schedule pay refund charge bill transfer wire "
     "ship post tweet set start stop kill close open lock block ban move copy save print play update upgrade scale run "
-    "merge push roll grant archive forward reply drop clear mark"
+    "merge push roll grant archive forward reply drop clear mark turn add put buy sell"
 )
 _OBJECTS = (ARTICLES - {"that"}) | word_set("me us him them it all every everyone everything up down off back $ € £")
+_OBJECTS |= word_set("mom mum dad home boss grandma")
+
+
+def is_deed_verb(word: str) -> bool:
+    return word in _VERBS or word in _ALSO_NOUNS
 
 
 def ordered_deed(sentence: Sentence, verbs: Container[str] = ()) -> int | None:

@@ -27,6 +27,8 @@ def find_runs(sentence: Sentence, is_known: Callable[[str], bool], taken: Contai
             return "name"
         if form in ("name", "word") and is_plain:
             return ""
+        if form == "name" and not is_cased and word.text.isupper() and len(words) > 3:
+            return "word"
         if form == "name":  # Any sentence starts with a capital.
             return "name" if index + 1 < len(words) and shape(words[index + 1].text) == "name" else "word"
         return form

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from taskyard_router.text.word_lists import JOINERS, NEGATIONS, STOP_WORDS, word_set
 
 _EXCLUDING = NEGATIONS | word_set("instead exclude skip ignore omit hide non")
-_LINKS = word_set("a an the in for on of any yet been be include including")
+_LINKS = word_set("a an the in for on of any yet been be include including run running use using")
 
 QUOTED = re.compile(r'"([^"]+)"|\u201c([^\u201c\u201d]+)\u201d|(?<!\w)\'([^\']+)\'(?!\w)')
 _SHAPES = {
@@ -102,7 +102,11 @@ class Sentence:
     def is_listed(self, first: Found, second: Found) -> bool:
         """Whether only "and", "or" or a comma stands between two values."""
         between = [self.at(index) for index in range(first.end, min(second.start, first.end + 4))]
-        return 0 < len(between) < 4 and between[0] in JOINERS and set(between) <= JOINERS | {".", "$", "the"}
+        return (
+            0 < len(between) < 4
+            and between[0] in JOINERS
+            and set(between) <= JOINERS | {".", "$", "the", "in", "for", "on"}
+        )
 
 
 def covered(found: Iterable[Found]) -> set[int]:

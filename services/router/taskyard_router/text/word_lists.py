@@ -20,8 +20,10 @@ NEGATIONS = word_set(
     "without except excluding"
 )
 CONDITIONS = word_set("if unless whenever provided assuming otherwise")
-COURTESIES = word_set("please pls kindly thanks thank hi hello hey ok okay just also then help let know want need like")
-_NOW = word_set("now today todays currently current right latest recent recently moment")
+COURTESIES = word_set(
+    "please pls kindly thanks thank hi hello hey alexa siri ok okay just also then help let know want need like"
+)
+_NOW = word_set("now today todays currently current right latest recent recently moment present fresh")
 TIME_WORDS = _NOW | word_set(
     "tonight tomorrow yesterday next last past morning afternoon evening night day days week weeks weekend month "
     "months year years"
@@ -29,7 +31,9 @@ TIME_WORDS = _NOW | word_set(
 _FILLERS = word_set(
     "be been being doing done going gonna looking much many very so well really still general specific info "
     "information details detail both given using via whether got gotta wanna wondering curious interested mind ahead "
-    "quick quickly kind sort exactly actually thx ta cheers sorry yo asap able possible named called titled"
+    "quick quickly kind sort exactly actually thx ta cheers sorry yo asap able possible named called titled "
+    "following overview regard related terms situation complete full detailed comprehensive indicate sure far "
+    "breakdown rundown"
 )
 _QUALIFIERS = word_set(
     "more most less fewer least but than up down out off outside all each every only good bad nice under above below "
