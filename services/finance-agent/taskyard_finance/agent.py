@@ -73,7 +73,8 @@ def build() -> Agent:
         async def quote(ctx: Context, symbol: Symbol) -> UnitQuote:
             """The current share price of a stock, fund or market index, and its change today.
 
-            That is what one share costs or sold for in its last trade, and whether it has gone up or dropped.
+            That is what one share costs to buy or sold for in its last trade, and whether its day is good or bad:
+            if it has gone up, increased, fallen, declined or dropped.
             """
             output: Quote = await ctx.state[market].quote(symbol)
             return {**output, "per": None if _NO_SHARE.search(output["symbol"]) else "share"}
@@ -95,7 +96,7 @@ def build() -> Agent:
 
         @offer("news", "company-news", examples.NEWS, views.NEWS, "items")
         async def news(ctx: Context, symbol: Symbol) -> News:
-            """The latest news stories and headlines about a listed company or its stock."""
+            """The latest news stories and headlines about a listed company or its stock. Each is an article's title."""
             output: News = await ctx.state[market].news(symbol)
             return output
 

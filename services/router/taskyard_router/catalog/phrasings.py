@@ -45,12 +45,17 @@ def learn(tool: Signature, descriptions: Sequence[str], examples: Sequence[Featu
         _note_phrasings(state)
     left = [word for state in states for word in _wording_of(state)]
     tool.wording = frozenset(map(root, {*declared, *left}))
+    general = {
+        root(word) for word in (*left, *name_words(" ".join(descriptions)[:2000]), *name_words(" ".join(tool.outputs)))
+    }
+    tool.input_wording = {s.name: frozenset(map(root, s.labels | s.described)) - general for s in tool.slots}
     tool.idioms = frozenset(idiom for state in states for idiom in _idioms(state))
     if not tool.takes("query"):
         tool.cues = _content([*tool.title, *left, *(word.lower for each in summaries for word in each.words)])
     commands = [*summaries, *(s.sentence for s in states if not s.features.question_word)]
-    leads = {*list(map(stem, name_words(descriptions[0])))[:1], *map(_lead, commands)} & (tool.cues | {""})
-    tool.actions = frozenset(leads.difference([""], *(slot.labels for slot in tool.slots)) or leads - {""})
+    verb = stem(descriptions[0].partition(" ")[0])
+    leads = {verb, *map(_lead, commands)} & (tool.cues | {""})
+    tool.actions = frozenset(leads.difference([""], *(slot.labels - {verb} for slot in tool.slots)) or leads - {""})
     alike = frozenset(word for group in _SYNONYMS if group[0] in tool.title | tool.actions for word in group)
     tool.wording, tool.actions = tool.wording.union(map(root, alike)), tool.actions | alike
 

@@ -87,7 +87,12 @@ class AmountReader(NumberReader):
         has_rival = any(isinstance(peer.reader, AmountReader) for peer in state.peers(slot))
         found = [self.checked(state, slot, each) for each in beside if not has_rival] or super().read(state, slot)
         if state.tool.takes("currency") or any(map(lists_currencies, state.tool.slots)):
-            return found or [self.checked(state, slot, each) for each in numbers if not state.peers(slot)]
+            vague = [Found(None, c.start - 1, c.start) for c in money if state.sentence.at(c.start - 1)[:1].isdigit()]
+            return (
+                found
+                or state.untaken(vague)
+                or [self.checked(state, slot, each) for each in numbers if not state.peers(slot)]
+            )
         shown = Sentence(" , ".join([*slot.labels, slot.description, *state.tool.examples]))
         own = {each.value for each in find_currencies(shown)} or {"USD"}
         units = [c for number, c in beside.items() if number.start in covered(found)]

@@ -62,6 +62,7 @@ class TextReader(Reader):
                 _looks_right(slot, run),
                 run.value[0].isupper(),
                 state.mark(slot, run),
+                state.neighbours(run)[0] in PREPOSITIONS,
             ),
         )
         found = _listed_with(state, best, found)
@@ -77,7 +78,7 @@ class TextReader(Reader):
         if not _looks_right(slot, run) and (mark < LABELLED or run.end - run.start > 1 or _is_an_address(slot)):
             return False
         if shape(run.value.split()[0]) != "word" and (run.start or run.end > 1):
-            return slot.required or mark > HINTED or _is_an_address(slot)
+            return (slot.required and bool(learnt or mark or " " in run.value)) or mark > HINTED or _is_an_address(slot)
         if run.value.endswith(("est", "ly")) and run.value not in ("test", "ingest") and mark < LABELLED + 2:
             return False
         is_alike = any(before in group and not learnt.isdisjoint(group) for group in (_OWNING, state.tool.actions))
@@ -140,7 +141,7 @@ class ProseReader(Reader):
     """A message or a title: what is quoted, or what follows the words that lead to it in the examples."""
 
     kind = "prose"
-    wording = word_set("say saying says")
+    wording = word_set("say saying says sentence phrase text")
     names = tuple(word_set("text message body content title phrase sentence note comment subject summary reason task"))
     possible_names = ("description",)
     is_evident = False
@@ -155,7 +156,8 @@ class ProseReader(Reader):
             if found or len(quoted) > len(state.peers(slot)):
                 return found
         spans = _stretches(state, slot)
-        found = state.assign(slot, spans)
+        found = [each for each in spans if each.start == state.dictation and not state.peers(slot)]
+        found = found or state.assign(slot, spans)
         if not found:
             return []
         best = max(
@@ -225,7 +227,7 @@ class QueryReader(Reader):
         if state.tool.is_default and not names_the_tool:
             return [Found(sentence.text.strip(), 0, len(sentence.words))]
         if start >= end:
-            return [Found(sentence.text.strip(), 0, 0)] if slot.required else []
+            return [Found(sentence.text.strip(), 0, len(sentence.words))] if slot.required else []
         # "..., can you help?" is no part of the topic.
         asides = (i for i in range(start + 1, end) if sentence.at(i) in ",.?" and sentence.at(i + 2) == "you")
         end = next(asides, end)

@@ -12,6 +12,7 @@ _RELATIVE = word_set("by another extra additional more fewer less than over unde
 """Beside one of these, a number is a change, a bound or a rate, unless the tool's own words show otherwise."""
 _COUNTS = word_set("limit count top n num number max result size")
 _SECONDS = {"second": 1, "sec": 1, "minute": 60, "min": 60, "hour": 3600, "hr": 3600, "day": 86400, "week": 604800}
+_RANKING = ("top", "first", "last", "latest")
 _PERCENT = ("%", "percent")
 
 
@@ -26,14 +27,18 @@ class NumberReader(Reader):
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         sentence, numbers = state.sentence, self._candidates(state, slot)
         found = state.assign(slot, numbers)
-        if not found and not _COUNTS.isdisjoint(slot.labels) and not any(_COUNTS & p.labels for p in state.peers(slot)):
-            found = [
-                each
-                for each in state.untaken(numbers)
-                if sentence.at(each.start - 1) in ("top", "first", "last", "latest")
-                or state.tool.title & {stem(sentence.at(each.end)), stem(sentence.at(each.end + 1))}
+        # With no examples, only a mark shows that a number is of this thing, unless it is a year.
+        is_year = "year" in slot.labels and all(1000 < each.value < 2200 for each in found)
+        is_named = any(stem(sentence.at(each.start - 1)) in slot.labels or state.mark(slot, each) for each in found)
+        if not _COUNTS.isdisjoint(slot.labels) and not any(_COUNTS & peer.labels for peer in state.peers(slot)):
+            ranked = [each for each in state.untaken(numbers) if sentence.at(each.start - 1) in _RANKING]
+            counted = [
+                n for n in state.untaken(numbers) if state.tool.title & {stem(sentence.at(n.end + i)) for i in (0, 1)}
             ]
-        state.taken |= {each.start - 1 for each in found if sentence.at(each.start - 1) in ("top", "first", "last")}
+            found, is_named = found or ranked or counted, is_named or bool(ranked or counted)
+        if not (state.tool.examples or is_named or is_year):
+            state.guess(slot, found)
+        state.taken |= {each.start - 1 for each in found if sentence.at(each.start - 1) in _RANKING}
         return [self.checked(state, slot, each) for each in found]
 
     def _candidates(self, state: FillState, slot: Slot) -> list[Found]:

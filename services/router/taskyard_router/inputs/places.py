@@ -1,5 +1,6 @@
 """Reads places and time zones."""
 
+import re
 from functools import cache
 from itertools import pairwise
 
@@ -13,6 +14,7 @@ from taskyard_router.text.word_lists import word_set
 
 _PLACED = word_set("in at for near of around to from between")
 _KINDS_OF_PLACE = word_set("town city area region country state location place beach airport home house office")
+_WANTS_MORE = re.compile(r"(?i)\b(?:format|code|coordinates|and (?:the )?(?:state|country))\b")
 _PEOPLES = ("an", "ese", "ish", "ch")
 _LIKELY, _POSSIBLE = 0.12, -0.05
 """How much nearer in meaning to places than to other words an everyday word must be: anywhere, and after "in"."""
@@ -50,6 +52,8 @@ class PlaceReader(Reader):
             is_clear &= (
                 "country" not in slot.labels or is_country(best[0].value) or not best[0].value.endswith(_PEOPLES)
             )
+            # Its schema may want more than was said: "the city and state, such as Austin, TX".
+            is_clear &= bool(state.tool.examples) or not _WANTS_MORE.search(slot.description) or "," in places[0].value
             return places if is_clear else state.guess(slot, places)
         placed = [
             run

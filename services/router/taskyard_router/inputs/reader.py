@@ -132,6 +132,8 @@ class Signature:
     """The stems of the words in its name."""
     wording: frozenset[str] = frozenset()
     """The roots of the words that its manifest explains. Values in its examples are not among them."""
+    input_wording: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """For each input, the roots in `wording` that only its schema has. They ask for that input."""
     cues: frozenset[str] = frozenset()
     """The stems of the content words that ask for it, such as "forecast"."""
     actions: frozenset[str] = frozenset()
@@ -272,18 +274,16 @@ class FillState:
             word in labels and (word not in _LINKS | FUNCTION_WORDS or leading[0] == "=") for word in leading
         )
         mark = (LABELLED + 2) * is_labelled or LABELLED * (after in labels - FUNCTION_WORDS)
-        if slot.labels & _SOURCES and before in ("from", "since", "between", "starting"):
-            mark += MARKED + 1
-        elif slot.labels & _TARGETS and before in ("to", "until", "till", "into", "through"):
-            mark += MARKED + 1
-        elif slot.labels & _TARGETS and before == "and" and "between" in self.features.stems:
-            mark += MARKED
+        is_second = before == "and" and "between" in self.features.stems
+        is_from = slot.labels & _SOURCES and before in ("from", "since", "between", "starting")
+        is_to = slot.labels & _TARGETS and (is_second or before in ("to", "until", "till", "into", "through"))
+        mark += (MARKED + 1) * bool(is_from or is_to)
         mark += MARKED * ((before in slot.phrasing.before) + (after in slot.phrasing.after))
         hints = slot.described.difference(FUNCTION_WORDS, self.tool.title, *(peer.described for peer in peers))
         return mark or HINTED * (not hints.isdisjoint([*leading[-1:], after]))
 
     def neighbours(self, found: Found) -> tuple[str, str]:
-        """The stems of the words on each side of a value, past articles and signs. At an end of the text, "^" or "$"."""
+        """The stems of the words on each side of a value, past articles and signs. At an end, "^" or "$"."""
         index = found.start - 1
         while self.sentence.at(index) in ARTICLES - {"that"} or self.sentence.at(index) in tuple("#$€£[("):
             index -= 1

@@ -157,7 +157,7 @@ def _subject(index: Index, features: Features) -> str:
 def is_own_request(index: Index, piece: Part, alone: Part) -> bool:
     """Whether a piece is a request of its own. `piece` has been given a subject, and `alone` has not."""
     sentence, profile = alone.features.sentence, piece.match.profile
-    if sentence.at(0) in CONDITIONS:
+    if sentence.at(0) in CONDITIONS | {"once", "after", "until", "only"}:
         return False
     if ordered_deed(sentence, index.deeds) is not None or alone.is_one_value:
         return True
@@ -185,10 +185,15 @@ def opens_a_request(sentence: Sentence) -> bool:
     return len(words) > 2 and words[0] in QUESTION_WORDS | AUXILIARIES | REQUEST_VERBS
 
 
+def _repeats(last: Part, piece: Part) -> bool:
+    """Whether a piece adds nothing once it has its neighbour's subject, as "gold" in "price of AAPL and gold"."""
+    return last.match.is_harmless and last.filled.inputs == piece.filled.inputs
+
+
 def _continues(last: Part, piece: Part, read_both: Callable[[], Part]) -> bool:
     """Whether two pieces are one request: "How do Apple" and "Nvidia compare over six months"."""
     are_whole = all(each.match.is_specific and each.filled.given and not each.filled.to_ask for each in (last, piece))
-    if last.match.profile is piece.match.profile and not are_whole:
+    if last.match.profile is piece.match.profile and (not are_whole or _repeats(last, piece)):
         return not (last.refusal or piece.refusal)
     both = read_both()
     if not (both.is_sure and both.match.profile):

@@ -38,9 +38,8 @@ def question(profile: Profile, slot: Slot) -> str:
         advice = f"Give up to {limit:,} characters."
     else:
         advice = slot.reader.advice
-    return " ".join(
-        filter(None, [asked, about and not (slot.reader.advice and not slot.choices) and f"{about}.", advice])
-    )
+    is_described = about and advice != (slot.reader.advice or None)
+    return " ".join(filter(None, [asked, f"{about}." if is_described else "", advice]))
 
 
 def doubts(profile: Profile, features: Features, filled: Filled) -> list[str]:

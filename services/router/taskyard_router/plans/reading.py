@@ -8,7 +8,7 @@ from taskyard.contract.messages import Candidate, Choice
 from taskyard_router.catalog.index import Index, Profile, is_harmless
 from taskyard_router.plans.filling import Filled, fill
 from taskyard_router.ranking.choosing import SURE, Scored, score_all
-from taskyard_router.ranking.guard import objection
+from taskyard_router.ranking.guard import doubt, objection
 from taskyard_router.text.deeds import is_deed_verb, ordered_deed
 from taskyard_router.text.features import Features, first_word
 from taskyard_router.text.sentence import covered, name_words, shape, stem
@@ -83,27 +83,8 @@ def read_part(index: Index, text: str, today: date) -> Part:
     candidates = [Candidate(capability=s.profile.name, score=round(s.score, 3)) for s in scored[:_MAX_CANDIDATES]]
 
     def read(each: Scored, reason: str) -> Part:
-        profile = each.profile
-        why = None if profile.is_harmless else objection(profile, features)
-        tools = tuple(tool for tool in profile.tools if not why or is_harmless(tool) or tool.text == "default")
-        tools += tuple(index.topic_fallbacks(profile)) if tools and features.frame in profile.frames else ()
         choice = Choice(reason=", and ".join([reason, *each.reasons]) + ".", candidates=candidates)
-        match = Match(profile, tools or profile.tools, choice, each.score)
-        part = Part(features, match, fill(profile, features, harmless=match.is_harmless))
-        if not tools:
-            return replace(part, refusal=f"The nearest tool is {' '.join(name_words(profile.name))}, but {why}.")
-        # A tool may call itself harmless and still be named for a deed, which a question does not ask for.
-        if (
-            not why
-            and is_deed_verb("".join(name_words(profile.name)[:1]))
-            and features.question_word
-            and not profile.question_words
-        ):
-            return replace(part, doubt="That is a question, and this tool does something.")
-        harmless = tuple(filter(is_harmless, tools))
-        if harmless and harmless != tools and not part.filled.is_accounted_for:
-            return replace(part, match=replace(match, tools=harmless))
-        return part
+        return _read_for(index, features, each, choice)
 
     best = None
     if scored and scored[0].is_near:
@@ -112,92 +93,85 @@ def read_part(index: Index, text: str, today: date) -> Part:
         rivals = [read(each, f"{each.profile.name} accounts for the text") for each in _rivals(features, scored, best)]
         best = _best_account(best, rivals)
     verb = ordered_deed(features.sentence, index.deeds)
-    # Talk of a deed that gives none of its values is a topic like any other: "what is your refund policy".
-    if best is None or (verb is None and not best.match.is_harmless and _is_only_near(best)):
-        best = _by_default(
-            index, features, Choice(reason="Nothing in the catalog is near enough.", candidates=candidates)
-        )
-    profile = best.match.profile
-    if verb is not None and profile and best.match.is_harmless and (best.is_search or not best.filled.given):
-        word = features.sentence.at(verb)
-        is_known = stem(word) in profile.cues | profile.actions or any(
-            e.casefold().startswith(word) for e in profile.examples
-        )
-        if not is_known and (best.is_search or verb in covered(best.filled.unused)):
-            return replace(best, refusal=f"No tool here can do “{text[:100]}”. To look it up, start with “search for”.")
+    if best is None or (verb is None and not best.match.is_harmless and _is_a_topic(best)):
+        choice = Choice(reason="Nothing in the catalog is near enough, so the default.", candidates=candidates)
+        if (default := index.default) is None:
+            return Part(
+                features, Match(None, (), Choice(reason="Nothing is near.", candidates=candidates)), Filled([{}])
+            )
+        tools = tuple(tool for tool in default.tools if tool.text == "default" or is_harmless(tool))
+        best = Part(features, Match(default, tools, choice), fill(default, features, harmless=True))
+    if verb is not None and _cannot_do(best, verb):
+        return replace(best, refusal=f"No tool here can do “{text[:100]}”. To look it up, start with “search for”.")
     return best
 
 
+def _read_for(index: Index, features: Features, scored: Scored, choice: Choice) -> Part:
+    profile = scored.profile
+    why = None if profile.is_harmless else objection(profile, features)
+    tools = tuple(tool for tool in profile.tools if not why or is_harmless(tool) or tool.text == "default")
+    tools += tuple(index.topic_fallbacks(profile)) if tools and features.frame in profile.frames else ()
+    match = Match(profile, tools or profile.tools, choice, scored.score)
+    filled = fill(profile, features, harmless=match.is_harmless)
+    if not filled.is_accounted_for:  # A yes to a doubtful reading runs a harmless tool, if there is one.
+        match = replace(match, tools=tuple(filter(is_harmless, tools)) or match.tools)
+    refusal = "" if tools else f"The nearest tool is {' '.join(name_words(profile.name))}, but {why}."
+    return Part(features, match, filled, doubt=doubt(profile, features), refusal=refusal)
+
+
 def _rivals(features: Features, scored: list[Scored], best: Part | None) -> list[Scored]:
-    """The other capabilities that are worth reading the text for: those that are close, or whose words it has."""
-    is_search = best is None or best.is_search
-    opener = first_word(features.sentence)
+    """The other capabilities that are worth reading the text for: those that it mentions, and those that are close."""
+    is_search, opener = best is None or best.is_search, first_word(features.sentence)
+    shapes = {shape(word.text) for word in features.sentence.words[:100]}
+
+    def is_mentioned(profile: Profile) -> bool:
+        choices = {stem(str(choice).casefold()) for slot in profile.slots for choice in slot.choices}
+        has_address = any(slot.required and slot.kind in shapes - {"number"} for slot in profile.slots)
+        return has_address or not features.content.isdisjoint(profile.cues | choices)
+
     rivals = [
         each
         for each in scored[best is not None :]
         if not each.profile.takes("query") and not (is_search and each.profile.vocabularies)
-        if _is_mentioned(each.profile, features) or (not is_search and each.score > scored[0].score - _CLOSE)
+        if is_mentioned(each.profile) or (not is_search and each.score > scored[0].score - _CLOSE)
     ]
     return sorted(rivals, key=lambda each: opener not in each.profile.actions)[:_RIVALS]
 
 
-def _is_mentioned(profile: Profile, features: Features) -> bool:
-    """Whether the text has a word that asks for the tool, one of its choices, or an address that it needs."""
-    choices = {stem(str(choice).casefold()) for slot in profile.slots for choice in slot.choices}
-    shapes = {shape(word.text) for word in features.sentence.words[:100]}
-    return not (profile.cues | choices).isdisjoint(features.content) or any(
-        s.required and s.kind in shapes for s in profile.slots
-    )
-
-
 def _best_account(nearest: Part | None, rivals: list[Part]) -> Part | None:
-    """The nearest capability, unless it leaves words over and another does not."""
+    """The nearest capability, unless another accounts for the text better."""
     sure = [part for part in rivals if part.is_sure and (part.filled.given or len(part.own_words) > 1)]
     sure.sort(key=lambda part: -part.match.score)
     if nearest and nearest.is_sure and not nearest.is_search:
-        if any(part.match.score > nearest.match.score - _TIE for part in sure):
-            return replace(nearest, doubt="More than one tool fits.")
-        return nearest
-    if nearest and nearest.is_search and nearest.is_sure:
-        sure = [part for part in sure if part.match.score > nearest.match.score - _CLOSE]
-    elif nearest and not nearest.is_search and nearest.filled.is_accounted_for and not nearest.refusal:
-        sure = [part for part in sure if part.filled.given > nearest.filled.given]  # It only lacks an input.
-    elif nearest and not nearest.is_search and not nearest.refusal:
-        # To explain one small word more is no reason: "last" in "where did it last trade".
-        left = covered(nearest.filled.unused)
-        sure = [
-            p
-            for p in sure
-            if nearest.filled.guessed
-            or left & (p.filled.taken | p.features.sentence.content)
-            or _has_its_verb(p)
-            or _is_a_deed(nearest)
-        ]
-    if sure:
-        return sure[0]
+        is_tied = any(part.match.score > nearest.match.score - _TIE for part in sure)
+        return replace(nearest, doubt="More than one tool fits.") if is_tied else nearest
+    if better := next((part for part in sure if nearest is None or _beats(part, nearest)), None):
+        return better
+    is_open = nearest is None or nearest.is_search or bool(nearest.refusal)
     # An order goes to the tool whose verb it has, even if that reading must be asked about.
-    ordered = [p for p in rivals if not p.refusal and not p.match.is_harmless and _has_its_verb(p)]
-    if ordered and not (nearest and not nearest.refusal and _has_its_verb(nearest) and not nearest.is_search):
-        if ordered_deed(ordered[0].features.sentence, _actions(ordered[0])) is not None:
-            return ordered[0]
-    if nearest and not nearest.is_search and not nearest.refusal:
-        return min(
-            [nearest, *(p for p in rivals if p.filled.given and not p.refusal)],
-            key=lambda p: _gaps(p) + 2 * (p is not nearest),
-        )
-    return nearest
+    ordered = [part for part in rivals if not (part.refusal or part.match.is_harmless) and _is_ordered(part)]
+    if ordered and (is_open or (nearest and not _has_its_verb(nearest))):
+        return ordered[0]
+    if nearest is None or is_open:
+        return nearest
+    others = (part for part in rivals if part.filled.given and not part.refusal)
+    return min([nearest, *others], key=lambda part: _gaps(part) + 2 * (part is not nearest))
 
 
-def _is_a_deed(part: Part) -> bool:
-    return not part.match.is_harmless or any(map(is_deed_verb, _actions(part)))
+def _beats(sure: Part, nearest: Part) -> bool:
+    if nearest.is_search:
+        return not nearest.is_sure or sure.match.score > nearest.match.score - _CLOSE
+    if nearest.refusal or nearest.doubt or nearest.filled.guessed or any(map(is_deed_verb, _actions(nearest))):
+        return True
+    if not nearest.filled.unused:  # It only lacks an input.
+        return sure.filled.given > nearest.filled.given
+    # To explain one small word more is no reason: "last" in "where did it last trade".
+    return bool(covered(nearest.filled.unused) & (sure.filled.taken | sure.features.sentence.content))
 
 
 def _gaps(part: Part) -> int:
-    return (
-        len(covered(part.filled.unused) & part.features.sentence.content)
-        + len(part.filled.guessed)
-        + len(part.filled.to_ask)
-    )
+    filled = part.filled
+    return len(covered(filled.unused) & part.features.sentence.content) + len(filled.guessed) + len(filled.to_ask)
 
 
 def _actions(part: Part) -> frozenset[str]:
@@ -208,15 +182,22 @@ def _has_its_verb(part: Part) -> bool:
     return first_word(part.features.sentence) in _actions(part)
 
 
-def _is_only_near(part: Part) -> bool:
-    profile = part.match.profile
-    slots = [slot for slot in profile.slots if slot.name in part.filled.inputs[0]] if profile else []
-    has_value = any(not slot.is_free_text for slot in slots) or (bool(slots) and part.filled.is_accounted_for)
+def _is_ordered(part: Part) -> bool:
+    return _has_its_verb(part) and ordered_deed(part.features.sentence, _actions(part)) is not None
+
+
+def _is_a_topic(part: Part) -> bool:
+    """Whether it only talks of a deed, and gives none of its values: "what is your refund policy"."""
+    slots = [s for s in (part.match.profile.slots if part.match.profile else ()) if s.name in part.filled.inputs[0]]
+    has_value = any(not slot.is_free_text or part.filled.is_accounted_for for slot in slots)
     return not has_value and bool(part.refusal or (part.filled.unused and not _has_its_verb(part)))
 
 
-def _by_default(index: Index, features: Features, choice: Choice) -> Part:
-    if (default := index.default) is None:
-        return Part(features, Match(None, (), choice), Filled([{}]))
-    tools = tuple(tool for tool in default.tools if tool.text == "default" or is_harmless(tool))
-    return Part(features, Match(default, tools, choice), fill(default, features, harmless=True))
+def _cannot_do(part: Part, verb: int) -> bool:
+    """Whether the tool only searches or looks up, and nothing in its manifest has the deed that is ordered."""
+    profile, word = part.match.profile, part.features.sentence.at(verb)
+    if profile is None or not part.match.is_harmless or stem(word) in profile.cues | profile.actions:
+        return False
+    if part.is_search:
+        return not any(example.casefold().startswith(word) for example in profile.examples)
+    return not part.filled.given and verb in covered(part.filled.unused)

@@ -21,7 +21,8 @@ _YEAR = r"(?: (?:, )?(\d{4}))?"
 _VAGUE = re.compile(
     rf"(?:next|last|this|past) (?:month|year|spring|summer|autumn|fall|winter|night)|(?:in|next|last|during) {_MONTH}"
     r"|(?:\S+ )?(?:days?|weeks?|months?|years?|hours?)(?: ago| from now)|in \S+ (?:days|weeks?|months?|years?|hours)"
-    r"|(?:next|last|past) (?:couple of |\S+ )?(?:days|weeks|months|years)|\d+ / \d+(?: / \d+)?|in \d{4}|the \d+(?:st|nd|rd|th)"
+    r"|(?:next|last|past) (?:couple of |\S+ )?(?:days|weeks|months|years)"
+    r"|\d+ / \d+(?: / \d+)?|in \d{4}|the \d+(?:st|nd|rd|th)"
     r"|\d{4}-\d+-\d+|\d\d?\.\d\d?\.\d{4}|christmas|easter|thanksgiving|halloween|new year"
 )
 _SHORT_LENGTHS = {"d": 1, "w": 7, "wk": 7, "m": 30, "mo": 30, "y": 365, "yr": 365}
@@ -176,8 +177,8 @@ def find_lengths(sentence: Sentence) -> list[Found]:
         if unit and sentence.at(half) == "half" and half not in counted:
             found.append(Found(unit / 2, half, index + 1))
         elif unit and sentence.cut(index + 1, min(index + 4, len(sentence.words))).casefold() == "and a half":
-            count = counts.get(index, Found(1, index - 1, index))
-            found.append(Found((float(count.value) + 0.5) * unit, count.start, index + 4))
+            whole = counts.get(index, Found(1, index - 1, index))
+            found.append(Found((float(whole.value) + 0.5) * unit, whole.start, index + 4))
         elif unit and sentence.cut(max(index - 2, 0), index).casefold() == "couple of":
             found.append(Found(2 * unit, index - 2, index + 1))
         elif unit and (count := counts.get(index)):

@@ -1,6 +1,7 @@
 """The protocol of an encoder, which turns a text into a unit vector, and the one used when MiniLM is missing."""
 
 import zlib
+from collections.abc import Hashable
 from typing import Protocol
 
 import numpy as np
@@ -9,7 +10,7 @@ from taskyard_embeddings.minilm import Vector, unit
 from taskyard_router.text.sentence import Sentence, stem
 
 
-class Encoder(Protocol):
+class Encoder(Hashable, Protocol):
     near: float
     """Below this score, a text is not taken to ask for a capability."""
 
