@@ -29,6 +29,8 @@ class ScriptedModel:
 
     A callable gets the request's body and returns one of those. Once the replies run out, every request
     gets `otherwise`, or else a 400 that says so. Each reply counts 100 tokens in and 20 out.
+
+    Asked to fill one tool when its next reply is a plan, it declines, and keeps the plan for the request that follows.
     """
 
     def __init__(self, *replies: Reply, otherwise: Reply | None = None) -> None:
@@ -67,6 +69,9 @@ class ScriptedModel:
     def _next(self, body: dict[str, Any]) -> _Plain:
         with self._lock:
             self.requests.append(body)
+            coming = self._replies[0] if self._replies else self._otherwise
+            if _asks_to_fill(body) and isinstance(coming, Mapping) and "steps" in coming:
+                return {"capability": ""}
             reply = self._replies.popleft() if self._replies else self._otherwise
         if reply is None:
             raise LookupError("The scripted model has no reply left.")
@@ -123,6 +128,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
+
+
+def _asks_to_fill(body: dict[str, Any]) -> bool:
+    wanted = [
+        (body.get("response_format") or {}).get("json_schema"),
+        *(t.get("function") for t in body.get("tools") or ()),
+    ]
+    return any(each and each.get("name") == "fill" for each in wanted)
 
 
 def _message(reply: str | Mapping[str, Any] | ToolCall) -> tuple[dict[str, Any], str]:
