@@ -43,6 +43,11 @@ _HANDLING = contextvars.ContextVar("handling", default=False)
 """Whether a callback is part of the work on a message. Crashes are not wasted on a planner that is only polling."""
 
 
+def _manifest(tool):
+    schema = {"input_schema": {"properties": {tool["exclusive"]: {}}}} if tool["exclusive"] else {}
+    return Manifest(**tool | schema | {"capabilities": [tool["name"]]})
+
+
 class Simulation:
     new_world = World
 
@@ -89,7 +94,7 @@ class Simulation:
     async def _main(self):
         scenario = self.scenario
         tools = [msgspec.structs.asdict(tool) for tool in scenario.tools_by_name.values()]
-        self._bus = await new_mesh(SETTINGS, [Manifest(**tool | {"capabilities": [tool["name"]]}) for tool in tools])
+        self._bus = await new_mesh(SETTINGS, list(map(_manifest, tools)))
         self._network = Network(self._bus.server, self.random, scenario.losses)
         await self.world.open_circuit_breakers(self._bus)
         await self._watch_the_server()
@@ -134,6 +139,8 @@ class Simulation:
             ended = all(isinstance(journal[-1].fact, facts.Finish) for journal in self.journals.values())
             if ended and not any(isinstance(wake, wakes.NewSubTask) for wake in queued):
                 break
+            if queues[streams.bucket_stream(streams.LIMITS)].messages and self._has_queued_step():
+                continue  # Its turn is on its way, and is no timer.
             if all(isinstance(wake, wakes.Timer) and wake.at > now() for wake in queued):
                 promises.check_at_rest({each: self.state(each) for each in self.journals}, {w.task_id for w in queued})
                 self._at_rest(min(wake.at for wake in queued))
@@ -142,6 +149,9 @@ class Simulation:
         if task_id not in self.journals:
             self.rejections[task_id] = await NatsCallers(self._bus).find_rejection("me", task_id)
             assert self.rejections[task_id], "a task has neither a journal nor a rejection"
+
+    def _has_queued_step(self):
+        return any(step.is_queued for each in self.journals for step in self.state(each).tool_steps.values())
 
     def _at_rest(self, until):
         """Every task is parked, and the first timer is due at `until`."""

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -27,6 +28,22 @@ def calm(seed):
 @pytest.mark.parametrize("seed", range(max(1, round(40 * SCALE))))
 def test_any_plan_keeps_its_promises_whatever_is_lost_and_whoever_crashes(seed):
     FlowSimulation(flow_scenario(seed)).run()
+
+
+@pytest.mark.parametrize("seed", range(max(1, round(12 * SCALE))))
+def test_so_does_one_whose_steps_queue_for_rates_and_keys(seed):
+    scenario, random = flow_scenario(seed), Random(seed)
+    for tool in scenario.tools_by_name.values():
+        tool.rate, tool.exclusive = random.choice([None, "20/s", "1/3s"]), random.choice([None, "key"])
+
+    for journal in FlowSimulation(scenario).run().journals.values():
+        turns = set()
+        for _, fact in journal:
+            if isinstance(fact, facts.Dequeued):
+                turns.add((fact.step, fact.tool))
+            elif isinstance(fact, facts.Dispatch) and (tool := scenario.tools_by_name.get(fact.tool)):
+                assert ((fact.step, fact.tool) in turns) == bool(tool.rate or tool.exclusive)
+                turns.discard((fact.step, fact.tool))
 
 
 def is_rich(run):

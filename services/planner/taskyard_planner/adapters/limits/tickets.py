@@ -1,7 +1,6 @@
 """Keeps the tickets of the steps that queue. The planner that holds a task writes them, and the limiter reads them."""
 
 import contextlib
-import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 
@@ -17,6 +16,7 @@ from taskyard.journal import step_input
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
 from taskyard_planner import schemas
+from taskyard_planner.adapters.clock import now
 from taskyard_planner.adapters.stores.catalog import IndexedCatalog
 from taskyard_planner.engine.lines import Ticket
 
@@ -98,9 +98,9 @@ class TicketStore:
         """Be the limiter for this long from now. False if another planner is."""
 
         async def unless_held(lease: _Lease | None) -> _Lease | None:
-            if lease and lease.holder != holder and lease.until > time.time():
+            if lease and lease.holder != holder and lease.until > now():
                 return None
-            return _Lease(limits.LIMITS_FORMAT, holder, time.time() + seconds)
+            return _Lease(limits.LIMITS_FORMAT, holder, now() + seconds)
 
         before, after = await retry(partial(self._leases.update, _LEASE_KEY, unless_held))
         return after is not before
