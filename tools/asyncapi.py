@@ -15,6 +15,7 @@ import yaml
 from msgspec import Struct, defstruct
 
 from taskyard.contract import subjects
+from taskyard.contract.erasure import EraseRequest, Erasure
 from taskyard.contract.errors import CODES, Error
 from taskyard.contract.limits import PausedList
 from taskyard.contract.manifest import Manifest
@@ -78,6 +79,7 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
         signal_verb.SendSignal,
         SignalReceipt,
     ),
+    "erase": ("Erase the content of finished tasks.", EraseRequest, Erasure),
     "tools": ("Every manifest in the catalog.", _Nothing, defstruct("Tools", [("tools", list[Manifest])])),
     "capabilities": (
         "What the policy lets this caller use.",

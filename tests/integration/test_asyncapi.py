@@ -202,6 +202,7 @@ async def test_every_verb_fits(send, connection):
         ("template-fill", named, "Filled"),
         ("template-run", named, "Result"),
         ("template-remove", {"name": "sum"}, "Removed"),
+        ("erase", about | {"dry_run": True}, "Erasure"),
         ("schedule-set", {"name": "daily", "cron": "0 0 29 2 *", "zone": "Asia/Tokyo", "task": "6 * 7"}, "Schedule"),
         ("schedule-pause", {"name": "daily"}, "Schedule"),
         ("schedule-run", {"name": "daily", "request_id": "1"}, "Result"),

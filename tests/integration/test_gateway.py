@@ -508,3 +508,19 @@ def test_up_starts_a_gateway_on_each_of_its_ports(tmp_path):
             decided = httpx.post(f"{url}/job/a/approve", json={"step": "a", "approved": True}, timeout=60)
             assert refusal(decided) == (401, "denied")
         assert up.terminate() == 0
+
+
+async def test_an_operator_erases_by_id_and_by_label(alice, operator):
+    for task_id in ("erase/1", "erase/2"):
+        await alice.post("/job?wait=30", json={"text": "What is 6 * 7?", "task_id": task_id, "labels": {"erase": "me"}})
+
+    assert refusal(await alice.post("/job/erase%2F1/erase")) == (403, "denied")
+    one = await operator.post("/job/erase%2F1/erase?owner=alice")
+    rest = await operator.post("/bulk/erase?owner=*", json={"labels": {"erase": "me"}})
+
+    assert [(each.status_code, each.json()["tasks"][0]["task_id"]) for each in (one, rest)] == [
+        (200, "erase/1"),
+        (200, "erase/2"),
+    ]
+    assert (await alice.get("/job/erase%2F2")).json()["erased"]["by"] == "local"
+    assert refusal(await alice.post("/job/erase%2F2/retry?wait=30")) == (409, "conflict")

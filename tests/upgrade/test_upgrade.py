@@ -10,7 +10,7 @@ import pytest
 from tests.formats.growth import holds
 from tests.mesh import eventually_sync, exported_url
 from tests.upgrade.history import FINISHED, LINES, NOTE, PASSWORD, TOKEN, write_history
-from tests.upgrade.installation import CALLER, Installation
+from tests.upgrade.installation import CALLER, OPERATOR, Installation
 from tests.upgrade.releases import RELEASES
 
 pytestmark = [pytest.mark.upgrade, pytest.mark.timeout(400)]
@@ -207,3 +207,18 @@ def test_the_audit_goes_on_from_where_it_was_and_verifies_with_the_old_key(histo
 
 def test_doctor_is_content(upgraded):
     upgraded.do("doctor")
+
+
+def test_the_release_s_tasks_are_erased_and_its_chain_still_verifies(history, upgraded):
+    """It comes last, since it takes tasks that the others read."""
+    forgot = upgraded.run({"steps": [{"id": "all", "capability": "forget", "input": {"everything": True}}]})
+    erasure = upgraded.ask("erase", "paid", "--owner", CALLER, "--yes", caller=OPERATOR)
+
+    assert (outputs(forgot), forgot["warnings"], erasure["status"]) == ({"all": {"erased": 1}}, [], "erased")
+    assert upgraded.ask("status", "note")["erased"]["by"] == CALLER
+    assert upgraded.run(FINISHED["paid"] | {"task_id": "paid"})["error"]["code"] == "conflict"
+    assert times_done(upgraded, "paid") == [1]
+    assert [path for path in upgraded.data.glob("audit.db*") if NOTE.encode() in path.read_bytes()] == []
+    upgraded.do("audit", "verify", "--data", upgraded.data, "--key", history.audit_key)
+    exported = upgraded.do("audit", "export", "--data", upgraded.data)
+    upgraded.do("audit", "verify", "-", "--key", history.audit_key, input=exported)

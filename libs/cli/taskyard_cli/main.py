@@ -25,6 +25,7 @@ COMMANDS = {
     "approve": "Allow or refuse a step that waits for an operator.",
     "signal": "Send a signal to a task, or answer its question.",
     "retry": "Run a finished task again, reusing its successful steps, or all that match filters.",
+    "erase": "Remove finished tasks' content from the journal and the audit.",
     "replay": "Rebuild a task's Result, or try new code on open workflow runs. It calls nothing.",
     "pause": "Have the steps of an agent or a tool wait, or list what is paused.",
     "resume": "Let the steps of a paused agent or tool go on.",

@@ -11,6 +11,7 @@ from taskyard.agent.workflows.flow import Flow
 from taskyard.client.client import Client
 from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo
 from taskyard.client.sync_client import SyncClient
+from taskyard.contract.erasure import Erasure
 from taskyard.contract.errors import ErrorCode, TaskyardError, ToolError
 from taskyard.contract.events import Event
 from taskyard.contract.manifest import Skill
@@ -22,6 +23,7 @@ __all__ = [
     "CapabilityInfo",
     "Client",
     "Context",
+    "Erasure",
     "ErrorCode",
     "Event",
     "Flow",

@@ -15,6 +15,7 @@ from taskyard.contract.result import TaskPage
 from taskyard.contract.runs import RunsPage, RunsRequest
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
+from taskyard_auditor import erasure
 from taskyard_auditor.intake import Intake
 from taskyard_auditor.query import export, tasks, workflows
 from taskyard_auditor.query.approvals import ApprovalGauges
@@ -49,6 +50,9 @@ async def serve(node: Node) -> AsyncIterator[None]:
         chain_check = ChainCheck(store)
         stack.push_async_callback(chain_check.stop)
         await _answer_requests(node, store, intake, chain_check)
+        await erasure.answer_planners(node, store, intake)
+        if days := node.settings.audit_retention_days:
+            node.spawn(erasure.keep_to_retention(node, store, days))
         yield
 
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from taskyard import Agent, Context, TaskyardError, ToolError
+from taskyard import Agent, Context, Erasure, TaskyardError, ToolError
 from taskyard.providers import EnvironmentSettings
 from taskyard_knowledge import examples, memory, views
 from taskyard_knowledge.documents.library import Documents
@@ -31,6 +31,11 @@ _FEW = Field(max_length=20)
 _TABLES_SHOWN = 10
 _READING_SECONDS = 30
 """How long a search waits for new documents to be read."""
+_MEMORY_TOOLS = ("remember", "recall", "memory-list", "forget")
+_LEFT = {
+    "unfinished": "Tasks that held the note, and are erased only once they have ended",
+    "thread": "Later tasks of a thread that held the note, which are not erased and may quote it",
+}
 _UNPRINTABLE = re.compile("[\\s\x00-\x1f\ud800-\udfff]+")
 
 
@@ -96,10 +101,23 @@ async def memory_list(ctx: Context) -> Output:
 
 
 async def forget(ctx: Context, id: str | None = None, everything: bool = False) -> Output:
-    """Erase one of this caller's notes by its id, or all of them."""
+    """Erase one of this caller's notes by its id, or all of them, and the tasks that held them."""
     if (id is None) != everything:
         raise ToolError("invalid_input", "Give either the `id` of a note, or `everything: true`.")
-    return {"erased": await memory.erase(ctx.caller, id and id.strip().lower())}
+    note = id and id.strip().lower()
+    count = await memory.erase(ctx.caller, note)
+    # Also if the note was gone already: an earlier try may have stopped here.
+    if note is None or memory.ID.fullmatch(note):
+        _warn_of_what_stays(ctx, await ctx.erase_tasks(_MEMORY_TOOLS, holding=note))
+    return {"erased": count}
+
+
+def _warn_of_what_stays(ctx: Context, erasure: Erasure) -> None:
+    if erasure.status == "pending":
+        ctx.warn(f"The tasks that held the note are not erased yet, and will be. {erasure.reason}")
+    for why, fate in _LEFT.items():
+        if ids := [task.task_id for task in erasure.left if task.why == why]:
+            ctx.warn(f"{fate} ({len(ids)}): {', '.join(ids)}")
 
 
 def _doc_search(documents: Documents) -> Any:

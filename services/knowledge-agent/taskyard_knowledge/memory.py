@@ -1,6 +1,7 @@
 """Each caller's notes, as one stored value."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -9,6 +10,7 @@ import msgspec
 from taskyard import Store, ToolError
 
 FORMAT = 1
+ID = re.compile(r"m-[0-9a-f]{10}")
 MAX_NOTES = 200
 MAX_NOTE_CHARS = 1_000
 """With `MAX_NOTES`, this keeps a caller's notes within one message."""

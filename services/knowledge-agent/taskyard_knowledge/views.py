@@ -1,7 +1,12 @@
 """How the outputs read in an answer."""
 
 REMEMBERED = {"text": ["Remembered, as {id}: {text}"]}
-FORGOTTEN = {"text": ["Notes erased: {erased}."]}
+FORGOTTEN = {
+    "text": [
+        "Notes erased: {erased}.",
+        "The tasks that held a note are erased with it, unless a warning says otherwise.",
+    ]
+}
 NOTES = {
     "title": "Notes",
     "text": ["Notes found: {count}.", "{notice}", "To erase one, send a forget step with its id."],

@@ -19,6 +19,7 @@ from taskyard_planner.adapters.agents.notes import HeardNotes
 from taskyard_planner.adapters.agents.roll_call import RollCalls
 from taskyard_planner.adapters.callers import NatsCallers
 from taskyard_planner.adapters.clients import RouterClient, ScoperClient
+from taskyard_planner.adapters.erasure import orders, removal
 from taskyard_planner.adapters.journals import NatsJournals
 from taskyard_planner.adapters.limits.pauses import PauseStore
 from taskyard_planner.adapters.limits.priorities import PriorityNotices
@@ -62,6 +63,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
         node.spawn(leftovers.sweep(node, context.catalog))
         node.spawn(expiry.expire_tasks(node))
         await Timers(context).start()
+        node.spawn(orders.finish_pending(context.erasable))
         await versions.serve(node, context.catalog, context.roll_calls)
         await questions.serve(node, context.catalog)
         await node.listen("taskyard.ask.>", partial(asks.queue, context))
@@ -77,20 +79,21 @@ async def connect(node: Node) -> PlannerContext:
         await subscriber.start()
     backlogs = Backlogs(bus, inbox.id, settings.max_sent_steps)
     roll_calls = RollCalls(bus, inbox, catalog, backlogs, demo=settings.demo)
+    queues, callers, threads = NatsQueues(bus), NatsCallers(bus), ThreadStore(bus)
     return PlannerContext(
         node=node,
         journals=journals,
         recent=RecentJournals(bus),
-        queues=NatsQueues(bus),
+        queues=queues,
         agents=NatsAgents(bus, inbox, catalog, roll_calls, settings.claim_seconds),
         router=RouterClient(bus, catalog, settings.max_sent_steps),
         scoper=ScoperClient(bus, settings.max_sent_steps),
-        callers=NatsCallers(bus),
+        callers=callers,
         catalog=catalog,
         blobs=BlobStore(bus),
         health=HealthStore(bus, settings.cool_seconds),
         ledgers=LedgerStore(bus),
-        threads=ThreadStore(bus),
+        threads=threads,
         retries=RetryStore(bus),
         crashes=CrashCounts(bus, settings.claim_seconds),
         roll_calls=roll_calls,
@@ -99,6 +102,7 @@ async def connect(node: Node) -> PlannerContext:
         tickets=TicketStore(bus, catalog, settings.max_value_bytes),
         pauses=PauseStore(bus),
         priorities=PriorityNotices(node),
+        erasable=removal.Stores(node, queues, callers, threads),
     )
 
 

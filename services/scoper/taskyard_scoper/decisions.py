@@ -19,6 +19,7 @@ from taskyard_scoper.policy import EVERYONE, Limit, Policy, ToolRule
 _RISKS: tuple[Risk, ...] = get_args(Risk)
 _MISSING = object()
 _SIGNAL = "signal:"
+_ERASE = "erase:"
 
 
 class ToolDecision(NamedTuple):
@@ -57,10 +58,11 @@ def undo_denial(
 
 
 def has_scope(policy: Policy, caller: str, scope: str) -> bool:
-    """`signal:NAME` reaches into other callers' tasks, so only a pattern that starts with `signal:` gives it."""
+    """`signal:NAME` reaches into other callers' tasks, and `erase:own` into the audit, so `*` gives neither."""
     patterns = policy.rule_for(caller).scopes
-    if scope.casefold().startswith(_SIGNAL):
-        patterns = [pattern for pattern in patterns if pattern.casefold().startswith(_SIGNAL)]
+    for prefix in (_SIGNAL, _ERASE):
+        if scope.casefold().startswith(prefix):
+            patterns = [pattern for pattern in patterns if pattern.casefold().startswith(prefix)]
     return covers(patterns, scope)
 
 

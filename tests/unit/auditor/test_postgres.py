@@ -12,15 +12,17 @@ import sqlalchemy as sa
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredRequest, ListRequest
 from taskyard.security.keys import AUDIT_KEY, create_key, write_whole
+from taskyard_auditor import times
 from taskyard_auditor.chain.seals import BrokenError
 from taskyard_auditor.query import tasks
-from taskyard_auditor.storage import database
+from taskyard_auditor.storage import database, retention, schema
 from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.postgres import SETTING, PostgresServer
 from taskyard_auditor.storage.store import Store
 from tests.mesh import eventually_sync
 from tests.postgres import PASSWORD, running_postgres, sql
 from tests.unit.auditor.journal import NOON, Run, message
+from tests.unit.auditor.test_erasure import erase, expire
 
 
 @pytest.fixture(scope="module")
@@ -196,3 +198,21 @@ def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(TaskyardError, match=r"taskyard\[postgres\]"):
         PostgresServer("postgresql://127.0.0.1/audit", 30)
+
+
+def test_one_replica_erases_and_cuts_while_another_goes_on(replica, audit, url, monkeypatch):
+    first, second = replica(), replica("second")
+    old, hidden = Run("old"), Run("hidden")
+    second.seal([message(old.whole())])
+    later = times.now() + 40 * 86400 * 10**6
+    monkeypatch.setattr(times, "now", lambda: later)
+    first.seal([message(hidden.start("Hidden words") + hidden.step() + hidden.finish())])
+
+    assert erase(first, "hidden", "alice") == 1
+    expire(first, old, hidden)
+    assert retention.cut(first, 30).events == 7
+    second.seal(whole("new"))
+
+    assert erase(second, "hidden", "alice") == 0
+    assert audit("verify").out.startswith("Verified 16 events")
+    assert [table for table in schema.metadata.tables if "Hidden" in repr(sql(url, f"SELECT * FROM {table}"))] == []

@@ -130,6 +130,8 @@ def _detail(kind: str, data: dict[str, Any]) -> str:
             return "a planner took the task up"
         case "park":
             return "no planner holds the task while it waits"
+        case "finish" if erased := data.get("erased"):
+            return f"{data.get('status')}, and erased by {erased['by']} at {erased['at']}"
         case "finish":
             return f"{data.get('status')} {error}"
     return _flow_detail(kind, data, error)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from taskyard.agent.workflows.runner import SuspendedError, WorkflowRunner
 from taskyard.bus import blobs, dead_letters
 from taskyard.bus.claims import Claim
 from taskyard.bus.queue import Queue
+from taskyard.contract.erasure import Erasure, ToolErasure, ToolErasureReply
 from taskyard.contract.errors import Error, ErrorCode, TaskyardError, ToolError
 from taskyard.contract.limits import QueueReason, exclusive_key
 from taskyard.contract.manifest import schema_digest
@@ -268,6 +269,7 @@ class AttemptHandler:
             _stream=self._stream,
             _warn=warned.append,
             _note=self.notes.take,
+            _erase=self._erase_tasks,
         )
         seconds = min(manifest.timeout, attempt.seconds or manifest.timeout, self._expires - time.time())
         # A workflow may stay loaded while its task's clock is stopped, so its token's end is no limit for it.
@@ -393,6 +395,15 @@ class AttemptHandler:
     async def _run_subtask(self, task: str | Mapping[str, Any]) -> Result:
         with self.lending_slot():
             return await self._subtasks.run(task, self._check_running)
+
+    async def _erase_tasks(self, tools: Sequence[str], holding: str | None) -> Erasure:
+        request = msgspec.convert({"tools": tools, "holding": holding}, ToolErasure)
+        while True:
+            reply = await self._line.ask(request, ToolErasureReply, self._check_running)
+            if reply.error:
+                raise TaskyardError(reply.error.code, reply.error.message)
+            if reply.erasure:
+                return reply.erasure
 
     @contextlib.contextmanager
     def lending_slot(self) -> Iterator[None]:

@@ -1,11 +1,12 @@
 """What a running tool knows about its step."""
 
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from taskyard.agent.notes import Noted, checked_fraction
+from taskyard.contract.erasure import Erasure
 from taskyard.contract.result import Result, Spent
 
 
@@ -31,10 +32,19 @@ class Context:
     _stream: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
     _warn: Callable[[str], None] | None = field(default=None, repr=False)
     _note: Callable[[str, float | None], Noted] | None = field(default=None, repr=False)
+    _erase: Callable[[Sequence[str], str | None], Awaitable[Erasure]] | None = field(default=None, repr=False)
 
     async def run(self, task: str | Mapping[str, Any]) -> Result:
         """Run a sub-task for the same caller, within this task's scopes and budget, and give its Result."""
         return await self._run(task)
+
+    async def erase_tasks(self, tools: Sequence[str], *, holding: str | None = None) -> Erasure:
+        """Erase this caller's tasks that ran these tools of this agent, and this task once it has ended.
+
+        With `holding`, an id of 8 to 128 letters, digits, `-` and `_`, only those that have it in an event.
+        The caller must be one who may erase.
+        """
+        return await self._erase(tools, holding) if self._erase else Erasure(status="erased")
 
     def charge(self, *, usd: float = 0.0, tokens: int = 0) -> None:
         """Say what this attempt has cost, in place of the tool's `cost_usd` and `cost_tokens`. Calls add up."""

@@ -103,3 +103,10 @@ class Claim:
             return False
         self._revision = after.revision
         return True
+
+
+async def replace_reply(bus: Bus, key: str, reply: bytes) -> None:
+    """Close a claim with another reply, if it was ever taken. It stays, so that a late delivery still runs nothing."""
+    bucket = Bucket(bus, streams.CLAIMS, msgspec.Raw)
+    if (await bucket.get(key)).revision:
+        await bucket.put(key, msgspec.Raw(msgspec.json.encode(_Record(CLAIM_FORMAT, "", reply))))

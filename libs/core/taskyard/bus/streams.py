@@ -31,6 +31,7 @@ TEMPLATES = "taskyard_templates"
 SCHEDULES = "taskyard_schedules"
 MEMORY = "taskyard_memory"
 LIMITS = "taskyard_limits"
+ERASURES = "taskyard_erasures"
 
 _SECOND = 10**9
 _DAY = 24 * 3600
@@ -98,6 +99,7 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
         _bucket(SCHEDULES),
         _bucket(MEMORY),
         _bucket(LIMITS, republish={"src": bucket_subject(LIMITS, ">"), "dest": f"{subjects.LIMITS_CHANGED}.>"}),
+        _bucket(ERASURES),
         _bucket(CLAIMS, MAX_SECONDS + _DAY),
         _bucket(REJECTIONS, _DAY, discard="old", max_msgs=100_000),
         _bucket(CATALOG, republish={"src": bucket_subject(CATALOG, ">"), "dest": f"{subjects.CATALOG_CHANGED}.>"}),

@@ -93,7 +93,8 @@ class Chooser:
 
         def is_wanted(row: TaskSummary) -> bool:
             # An id can be used again, so a retry counts only if it came later. A parent's retry covers its sub-tasks.
-            return retried.get(row.task_id, "") < row.started_at and row.parent == filters.get("parent")
+            is_open = retried.get(row.task_id, "") < row.started_at and row.parent == filters.get("parent")
+            return is_open and not row.erased
 
         found: list[TaskSummary] = []
         for each in _FAILED if status is None else [status]:

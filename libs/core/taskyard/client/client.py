@@ -21,6 +21,7 @@ from taskyard.client.following import CHECK_SECONDS
 from taskyard.client.replies import CapabilityInfo, History, MeshInfo, TemplateInfo, ToolInfo
 from taskyard.client.sending import headers_of, identified
 from taskyard.contract import subjects
+from taskyard.contract.erasure import Erasure
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.events import Event
 from taskyard.contract.limits import Paused, PausedList
@@ -257,6 +258,23 @@ class Client:
         outcomes: builtins.list[TaskOutcome] = []
         await bulk.retry_each(self, tasks, outcomes.append, force=force, wait=wait)
         return bulk.in_order(outcomes, tasks)
+
+    async def erase(
+        self,
+        task_id: str | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        owner: str | None = None,
+        dry_run: bool = False,
+        before: float | None = None,
+    ) -> Erasure:
+        """Erase the content of a finished task, or of all that have these labels, with their sub-tasks and retries.
+
+        Look at the reply's `status`, and at the tasks that it has `left`. Pass a dry run's `before` to erase no task
+        that has begun since.
+        """
+        about = {"task_id": task_id, "labels": labels and dict(labels), "owner": owner, "before": before}
+        return await self._connection.request_as(Erasure, "erase", dry_run=dry_run, **about)
 
     async def tools(self) -> builtins.list[ToolInfo]:
         """The manifest of every tool in the catalog."""

@@ -112,6 +112,8 @@ class Connection:
             raise TaskyardError("invalid_input", f"The request cannot be written as JSON: {error}.") from None
         # These two take over a second to find nothing. Sent again sooner, they could hit a newer task or agent.
         pause = 4.0 if verb in ("cancel", "forget") else 1.0
+        if verb == "erase":  # It answers in 15 s. A copy would find the work half done, and report only the rest.
+            pause = 16.0
         send = partial(self.bus.request_any, subjects.control(self.caller, verb), body, self.headers, pause=pause)
         try:
             reply = await retry(send, pauses=for_seconds(RETRY_SECONDS, pause=0.2))

@@ -63,6 +63,7 @@ class SyncClient:
     preview = _blocking(Client.preview)
     cancel_all = _blocking(Client.cancel_all)
     retry_all = _blocking(Client.retry_all)
+    erase = _blocking(Client.erase)
     tools = _blocking(Client.tools)
     status = _blocking(Client.status)
     pause = _blocking(Client.pause)

@@ -54,6 +54,8 @@ class Settings(ConnectionSettings):
     """Callers whose schedules stop, beside those that are marked as removed under `data`."""
     audit_database: str | None = Field(None, repr=False)
     """A PostgreSQL URL. Without one, the audit is SQLite under `data`."""
+    audit_retention_days: float = Field(0, ge=0, le=36500)
+    """How long the audit keeps an event. With 0, for good."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     log_format: Annotated[Literal["auto", "json", "text"], AnyCase] = "auto"
     trace_content: bool = False

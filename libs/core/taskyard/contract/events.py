@@ -23,6 +23,7 @@ class CloudEvent(TypedDict, Generic[TypeT, DataT]):
     caller: str
     seq: int
     format: int
+    salt: NotRequired[str]
     data: DataT
 
 
@@ -256,6 +257,7 @@ class FinishData(Data):
     warnings: NotRequired[list[str] | None]
     artifacts: NotRequired[list[dict[str, Any]] | None]
     spent: dict[str, Any]
+    erased: NotRequired[dict[str, str]]
 
 
 Event = (

@@ -185,6 +185,13 @@ class Rerun(Struct, kw_only=True):
     """The names of the new inputs, by step. Their values are in the plan, where secrets are masked."""
 
 
+class Erased(Struct, frozen=True):
+    """Who erased a task, and when, in RFC 3339."""
+
+    by: str
+    at: str
+
+
 class Result(Struct, kw_only=True):
     """Where a task stands. `msgspec.to_builtins(result)` gives its JSON form."""
 
@@ -218,6 +225,8 @@ class Result(Struct, kw_only=True):
     retry_of: str | None = None
     rerun: Rerun | None = None
     """Set if the retry had `from` or `set`."""
+    erased: Erased | None = None
+    """Set if its content has been erased. Its status, its error's code and what it spent are still its own."""
 
     @property
     def finished(self) -> bool:
@@ -252,6 +261,8 @@ class Result(Struct, kw_only=True):
         return as_type(ended.output, type, f"The output of step {step!r}")
 
     def _why_no_result(self, step: str) -> str:
+        if self.erased:
+            return f"The step {step!r} has no output. {self.answer}"
         ids = [each.id for each in self.plan]
         if step in ids or not ids:
             why = f" {self.error.message}" if self.error else ""
@@ -283,6 +294,7 @@ class TaskSummary(Struct, kw_only=True):
     parent: str | None = None
     """For a sub-task: the id of the task that started it."""
     retry_of: str | None = None
+    erased: bool = False
 
 
 class TaskPage(Struct):

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 JOURNAL_FORMAT = 4
 """The newest. A plan is in format 2 if it branches, loops, waits or undoes, and in 3 if it runs a workflow. So an older
@@ -24,6 +24,8 @@ class Event(Struct, kw_only=True):
     seq: int
     """Counts a task's events from 1."""
     format: int = 1
+    salt: str | UnsetType = UNSET
+    """Random. It is erased with the task, so that nobody can test guesses of the event against the audit's hashes."""
     data: Raw
     """The fact. A large or secret field is null there, and `refs` holds a reference under the field's name."""
 

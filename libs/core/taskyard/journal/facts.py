@@ -9,7 +9,7 @@ from taskyard.contract.limits import QueueReason
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import Candidate, Pending, Route, SuspendReason
 from taskyard.contract.prompt import Role
-from taskyard.contract.result import Approval, Artifact, Pause, PlanStep, Rerun, Spent, Status
+from taskyard.contract.result import Approval, Artifact, Erased, Pause, PlanStep, Rerun, Spent, Status
 from taskyard.contract.task import Budget, CallerTool, OnFailure
 from taskyard.contract.workflows import CallKind, Version
 
@@ -605,6 +605,8 @@ class Finish(Fact, kw_only=True):
     warnings: list[str] = []
     artifacts: list[Artifact] = []
     spent: Spent
+    erased: Erased | None = None
+    """Set in the tombstone of a task that has been erased."""
 
 
 EVENT_TYPES: dict[type[Fact], str] = {

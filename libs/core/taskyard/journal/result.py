@@ -50,7 +50,7 @@ def result_of(state: State, *, secrets: bool = False, exact: bool = False) -> Re
     if finish := state.finish:
         result.status, result.answer, result.error = finish.status, finish.answer, finish.error
         result.warnings, result.spent = finish.warnings, finish.spent
-        result.artifacts = finish.artifacts
+        result.artifacts, result.erased = finish.artifacts, finish.erased
         result.demo = result.demo or any(artifact.sample for artifact in finish.artifacts)
     else:
         result.approvals = [_exact(state, each) for each in state.approvals] if exact or secrets else state.approvals

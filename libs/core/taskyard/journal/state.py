@@ -124,8 +124,7 @@ class State:
     @property
     def run(self) -> str:
         """The run that attempts are sent under. Undos have their own, since agents drop all of a cancelled run."""
-        run = self.start.run
-        return hashlib.sha256(f"{run}/undo".encode()).hexdigest()[: len(run)] if self.is_undoing else run
+        return undo_run(self.start.run) if self.is_undoing else self.start.run
 
     @property
     def all_done(self) -> bool:
@@ -577,6 +576,10 @@ class State:
         elif self.paused_at is not None:
             self.due = self.deadline + max(0.0, at - self.paused_at)
             self.paused_at, self.resumed_at = None, at
+
+
+def undo_run(run: str) -> str:
+    return hashlib.sha256(f"{run}/undo".encode()).hexdigest()[: len(run)]
 
 
 def _order_of_new(calls: Sequence[facts.WorkflowCall]) -> Iterator[facts.CallEvent]:

@@ -18,12 +18,13 @@ from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
-from taskyard.contract.result import BlobRef
-from taskyard.journal import facts
+from taskyard.contract.result import BlobRef, Erased
+from taskyard.journal import facts, tombstone
 from taskyard.journal.event import CONTENT_TYPE, JOURNAL_FORMAT, Event
 from taskyard.journal.state import Entry, State, fold
 
 _APPEND_BYTES = 256 * 1024
+_SALT_BYTES = 12
 _AGAIN_AT_ONCE = 32
 _READ_ONE_BY_ONE = 32
 _READ_PARTS = 32
@@ -107,6 +108,8 @@ class Journal:
         found: list[Event] = []
         async for message in self._unread():
             events = _decode_events(message.body)
+            if self.entries and tombstone.is_erased(events[-1]):
+                self.entries, self._read_at, self._latest, found = [], [], None, []
             if events[0].seq != len(self.entries) + 1:
                 if self.entries or not await self._is_expiring():
                     raise TaskyardError("not_found", f"The journal of task {self.task_id!r} has a gap.")
@@ -168,6 +171,21 @@ class Journal:
         """Delete a finished run, oldest message first, so that a reader can tell what is left from a whole task."""
         while (message := await self._next()) and _decode_events(message.body)[0].run == run:
             await retry(lambda: jetstream.delete(self._bus, streams.JOURNAL, message.sequence))
+
+    async def replace_with_tombstone(self, run: str, erased: Erased) -> None:
+        """Erase a finished run. Its id is never free meanwhile, so a copy of the task cannot run it again."""
+        first = await self._next()
+        last = await retry(lambda: jetstream.get_last(self._bus, streams.JOURNAL, self.subject))
+        if first is None or last is None:
+            return
+        began, ended, sequence = _decode_events(first.body)[0], _decode_events(last.body)[-1], last.sequence
+        if ended.run != run or began.seq != 1:
+            await self.erase(run)  # It is expiring.
+            return
+        if not tombstone.is_erased(ended):
+            body, headers = tombstone.tombstone(began, ended, erased), {"Content-Type": CONTENT_TYPE}
+            sequence = await jetstream.store(self._bus, self.subject, body, headers, after=sequence)
+        await jetstream.call(self._bus, f"STREAM.PURGE.{streams.JOURNAL}", {"filter": self.subject, "seq": sequence})
 
     @property
     def _waits_for_room(self) -> bool:
@@ -244,6 +262,7 @@ class Journal:
             caller=self.caller,
             seq=number,
             format=entry.fact.format if isinstance(entry.fact, facts.Start | facts.Plan) else 1,
+            salt=os.urandom(_SALT_BYTES).hex(),
             data=msgspec.Raw(data),
         )
         return encode(event)

@@ -41,6 +41,7 @@ _GAUGES = {
     "audit_lag_seconds": ("", "The age of the oldest append that is not yet sealed. Mesh-wide: take the max."),
     "approvals_waiting": ("", "Steps that wait for an operator. Mesh-wide: take the max."),
     "approval_age_seconds": ("", "How long the oldest of those steps has waited. Mesh-wide: take the max."),
+    "erasures_pending": ("", "Erasures that were asked for and are not complete. Mesh-wide: take the max."),
     "tasks_waiting_for_code": ("", "Tasks with a workflow whose code no replica has. Mesh-wide: take the max."),
 }
 
@@ -69,6 +70,8 @@ class Metrics:
         self.task_retries = Counter("taskyard_task_retries", "Tasks that began as a retry or a rerun.", ["kind"])
         self.schedule_ticks = Counter("taskyard_schedule_ticks", "Ticks of schedules, run or skipped.", ["outcome"])
         self.search_seconds = Histogram("taskyard_search_seconds", "How long a page of `list` took.", buckets=_SECONDS)
+        self.tasks_erased = Counter("taskyard_tasks_erased", "Tasks whose content was erased.")
+        self.audit_events_cut = Counter("taskyard_audit_events_cut", "Events that the audit's retention removed.")
         self.readers: list[Callable[[], Awaitable[Readings]]] = []
         """Functions that read gauges. They are called only at a scrape, since they query NATS or a database."""
         self.backlog_of: Callable[[str], Coroutine[Any, Any, int | None]] | None = None

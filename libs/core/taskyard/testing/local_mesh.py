@@ -34,7 +34,7 @@ from taskyard.testing.timekeeper import Timekeeper
 from taskyard.testing.virtual_clock import VirtualClock
 
 _AT_START = ("planner", "router", "scoper")
-_NEED_AUDITOR = (subjects.AUDIT_LIST, subjects.AUDIT_QUERY, subjects.AUDIT_WORKFLOWS)
+_NEED_AUDITOR = (subjects.AUDIT_LIST, subjects.AUDIT_QUERY, subjects.AUDIT_WORKFLOWS, subjects.AUDIT_FIND)
 _FROM_ENVIRONMENT = ("TASKYARD_EMBEDDINGS", "TASKYARD_CACHE", "DEMO_MODE")
 _DEFAULTS = {
     "claim_seconds": 0.25,  # It is how long the mesh takes to give up on a tool whose agent has crashed.

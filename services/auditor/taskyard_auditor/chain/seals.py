@@ -18,11 +18,12 @@ FORMAT = "taskyard-audit-1"
 ORIGIN = "0" * 64
 """The chain's hash before its first event."""
 
-Kind = Literal["block", "head"]
+Kind = Literal["block", "head", "cut"]
 
 _NUMBER = r"(0|[1-9][0-9]{0,17})"
 _SEAL = re.compile(
-    rf"{FORMAT}\.(block|head)\.{_NUMBER}\.{_NUMBER}\.{_NUMBER}\.([0-9a-f]{{64}})\.([0-9a-f]{{16}})\.[\w-]{{85}}[AQgw]",
+    rf"{FORMAT}\.(block|head|cut)\.{_NUMBER}\.{_NUMBER}\.{_NUMBER}"
+    r"\.([0-9a-f]{64})\.([0-9a-f]{16})\.[\w-]{85}[AQgw]",
     re.ASCII,
 )
 
@@ -39,7 +40,8 @@ class Seal(NamedTuple):
     """A signed statement of the chain's hash at the end of a block, which is a batch of events.
 
     A head is a second seal that marks the end of the chain. Only the newest is kept, so whoever cuts blocks off
-    the end cannot pass off an earlier block's seal as the head.
+    the end cannot pass off an earlier block's seal as the head. A cut marks where the chain starts, once the retention
+    has removed the blocks up to there.
     """
 
     block: int
@@ -52,12 +54,8 @@ class Seal(NamedTuple):
     """All of the above and the signature, as it is stored."""
 
     def is_signed_by(self, key: Ed25519PublicKey) -> bool:
-        statement, _, signature = self.text.rpartition(".")
-        try:
-            key.verify(base64.urlsafe_b64decode(signature + "=="), statement.encode())
-        except InvalidSignature:
-            return False
-        return True
+        statement, _, signed = self.text.rpartition(".")
+        return is_signature(signed, key, statement)
 
 
 class Block(NamedTuple):
@@ -69,6 +67,18 @@ class Block(NamedTuple):
 
 def link(previous: str, text: str) -> str:
     return hashlib.sha256((previous + text).encode()).hexdigest()
+
+
+def signature(key: Ed25519PrivateKey, statement: str) -> str:
+    return base64.urlsafe_b64encode(key.sign(statement.encode())).decode().rstrip("=")
+
+
+def is_signature(text: str, key: Ed25519PublicKey, statement: str) -> bool:
+    try:
+        key.verify(base64.urlsafe_b64decode(text + "=="), statement.encode())
+    except InvalidSignature:
+        return False
+    return True
 
 
 def fingerprint(key: Ed25519PublicKey) -> str:
@@ -90,6 +100,11 @@ def seal_block(key: Ed25519PrivateKey, head: Seal, bodies: Sequence[str], now: i
     return Block(hashes, seal, _sign(key, "head", number, position, now, link(tip, seal.text)))
 
 
+def cut_after(key: Ed25519PrivateKey, last: Seal, now: int) -> Seal:
+    """The seal of a chain that has been cut after this block."""
+    return _sign(key, "cut", last.block, last.position, now, link(last.hash, last.text))
+
+
 def read_seal(text: object, kind: Kind, place: str) -> Seal:
     """Parse a seal, without checking its signature. `place` names it in an error."""
     match = _SEAL.fullmatch(text) if isinstance(text, str) else None
@@ -108,5 +123,4 @@ def check_signature(seal: Seal, key: Ed25519PublicKey, place: str) -> None:
 def _sign(key: Ed25519PrivateKey, kind: Kind, block: int, position: int, now: int, tip: str) -> Seal:
     name = fingerprint(key.public_key())
     statement = f"{FORMAT}.{kind}.{block}.{position}.{now}.{tip}.{name}"
-    signature = base64.urlsafe_b64encode(key.sign(statement.encode())).decode().rstrip("=")
-    return Seal(block, position, now, tip, name, f"{statement}.{signature}")
+    return Seal(block, position, now, tip, name, f"{statement}.{signature(key, statement)}")

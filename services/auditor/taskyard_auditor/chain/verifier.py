@@ -1,10 +1,11 @@
-"""Walks the chain an event at a time, in constant memory, and names the first place where it is broken."""
+"""Walks the chain an event at a time, and names the first place where it is broken."""
 
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from taskyard_auditor.chain.erasures import Place, proof_in
 from taskyard_auditor.chain.lines import read_line
 from taskyard_auditor.chain.seals import ORIGIN, BrokenError, Seal, check_signature, link, read_seal
 
@@ -13,15 +14,40 @@ _SIGNATURE_EVERY = 256
 """One signature in this many is checked. It covers the seals before it, which are checked only if it is wrong."""
 
 
+class Verified(NamedTuple):
+    head: Seal
+    cut: Seal | None
+    erased: int
+    """How many of the events are erased."""
+
+    @property
+    def position(self) -> int:
+        return self.head.position
+
+    @property
+    def events(self) -> int:
+        return self.position - (self.cut.position if self.cut else 0)
+
+    @property
+    def blocks(self) -> int:
+        return self.head.block - (self.cut.block if self.cut else 0)
+
+
 class Verifier:
-    def __init__(self, key: Ed25519PublicKey) -> None:
-        self.position = 0
+    def __init__(self, key: Ed25519PublicKey, cut: Seal | None = None) -> None:
+        if cut:
+            check_signature(cut, key, "The seal of the retention's cut")
+        self.position = cut.position if cut else 0
         self._key = key
-        self._hash = ORIGIN
-        self._block = 0
+        self._cut = cut
+        self._erased = 0
+        self._hash = cut.hash if cut else ORIGIN
+        self._block = cut.block if cut else 0
+        self._awaited: dict[int, tuple[str, int]] = {}
+        """For each record of an erasure that is yet to come, by position: its hash, and the first event it erased."""
         self._unchecked: list[tuple[int, Seal]] = []
         """Seals whose signatures are yet to be checked, each with the position of its block's first event."""
-        self._first = 1
+        self._first = self.position + 1
 
     def add(self, position: int, body: str, stated_hash: str, seal: str | None) -> None:
         expected = self.position + 1
@@ -29,19 +55,20 @@ class Verifier:
             self._fail(f"Event {expected} was removed or moved: event {position} stands in its place.", expected)
         if position < expected:
             self._fail(f"Event {position} was repeated or moved: it stands where event {expected} should.", expected)
-        self._hash = link(self._hash, body)
-        if self._hash != stated_hash:
+        if link(self._hash, body) != stated_hash and not self._is_erased(body, Place(position, stated_hash)):
             # A seal is part of the chain, so the event after a lost one does not match either.
             self._fail(
                 f"Event {position}, in block {self._block + 1}, does not match the chain: "
                 "it was changed or moved, or the seal before it was.",
                 position,
             )
-        self.position = position
+        self.position, self._hash = position, stated_hash
+        if self._awaited and (awaited := self._awaited.pop(position, None)) and awaited[0] != stated_hash:
+            self._fail(f"Event {awaited[1]} was erased, but event {position} is not the record of that.", awaited[1])
         if seal is not None:
             self._close_block(seal)
 
-    def finish(self, head: Seal) -> None:
+    def finish(self, head: Seal) -> Verified:
         """Check that the chain ends at `head`, whose signature the caller has checked."""
         self._check_signatures()
         if self.position > head.position:
@@ -50,6 +77,24 @@ class Verifier:
         if self._hash != head.hash:
             events = f"Events {min(self._first, self.position)} to {self.position}"
             raise BrokenError(f"{events} do not lead to the head: they or their seal were changed.", self.position)
+        for record, (_, erased) in self._awaited.items():
+            raise BrokenError(f"Event {erased} was erased, but the record of that, event {record}, is gone.", erased)
+        return Verified(head, self._cut, self._erased)
+
+    def finish_at(self, cut: Seal) -> None:
+        """Check that the chain has come to where it is about to be cut."""
+        self._awaited = {}  # Their records stay.
+        self.finish(cut)
+
+    def _is_erased(self, body: str, event: Place) -> bool:
+        if (proof := proof_in(body)) is None:
+            return False
+        record, position = proof.record, event.position
+        known = self._awaited.setdefault(record.position, (record.hash, position))[0]
+        if known != record.hash or not proof.holds(self._key, self._hash, event):
+            self._fail(f"Event {position} was changed: it is marked as erased, but its signature is wrong.", position)
+        self._erased += 1
+        return True
 
     def _close_block(self, text: str) -> None:
         try:
@@ -77,8 +122,8 @@ class Verifier:
         raise BrokenError(message, position)
 
 
-def verify_lines(lines: Iterable[str], key: Ed25519PublicKey) -> Seal:
-    """Verify an export, and give the head that it ends at."""
+def verify_lines(lines: Iterable[str], key: Ed25519PublicKey) -> Verified:
+    """Verify an export."""
     verifier = Verifier(key)
     head = None
     for number, text in enumerate(lines, 1):
@@ -88,7 +133,9 @@ def verify_lines(lines: Iterable[str], key: Ed25519PublicKey) -> Seal:
         if head is None and line.head is not None:
             head = read_seal(line.head, "head", _ON_FIRST_LINE)
             check_signature(head, key, _ON_FIRST_LINE)
-        elif line.head is not None:
+            if line.cut is not None:
+                verifier = Verifier(key, read_seal(line.cut, "cut", "The cut on the first line"))
+        elif line.head is not None or (head and line.cut is not None):
             raise BrokenError(f"Line {number} has a head, which only the first line of an export has.", line.position)
         try:
             verifier.add(line.position, line.body, line.hash, line.seal)
@@ -100,8 +147,7 @@ def verify_lines(lines: Iterable[str], key: Ed25519PublicKey) -> Seal:
         raise BrokenError("There are no events, so there is nothing to verify.")
     if verifier.position < head.position:
         raise tail_cut_off(verifier.position, head, _ON_FIRST_LINE)
-    verifier.finish(head)
-    return head
+    return verifier.finish(head)
 
 
 def tail_cut_off(last: int, head: Seal, place: str) -> BrokenError:

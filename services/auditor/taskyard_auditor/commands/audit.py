@@ -14,9 +14,10 @@ from taskyard.contract.errors import TaskyardError, did_you_mean
 from taskyard.contract.messages import encode
 from taskyard.journal.facts import EVENT_TYPES
 from taskyard_auditor import times
+from taskyard_auditor.chain.erasures import ERASURE, RETENTION
 from taskyard_auditor.chain.records import UNREADABLE
-from taskyard_auditor.chain.seals import BrokenError, Seal
-from taskyard_auditor.chain.verifier import verify_lines
+from taskyard_auditor.chain.seals import BrokenError
+from taskyard_auditor.chain.verifier import Verified, verify_lines
 from taskyard_auditor.commands import sources
 from taskyard_auditor.commands.spreadsheet import write_csv
 from taskyard_auditor.query.messages import Query
@@ -24,7 +25,7 @@ from taskyard_auditor.storage import database
 from taskyard_auditor.storage.folder import AuditFolder, parse_public_key
 from taskyard_auditor.storage.verify import verify_database
 
-_TYPES = [name.removeprefix("taskyard.") for name in (*EVENT_TYPES.values(), UNREADABLE)]
+_TYPES = [name.removeprefix("taskyard.") for name in (*EVENT_TYPES.values(), UNREADABLE, ERASURE, RETENTION)]
 _EXAMPLE = """Who let a tool run, with what input, under which policy:
   taskyard audit export --tool refund --type grant,dispatch"""
 
@@ -136,7 +137,7 @@ def _verify(arguments: argparse.Namespace) -> tuple[bool, str]:
     """Whether the audit is sound, and what to print."""
     report: dict[str, Any]
     try:
-        head, key_source = _verify_source(arguments)
+        verified, key_source = _verify_source(arguments)
     except (TaskyardError, OSError) as error:
         failure = error.error if isinstance(error, TaskyardError) else TaskyardError("not_found", str(error)).error
         if failure.code == "invalid_input":
@@ -145,20 +146,27 @@ def _verify(arguments: argparse.Namespace) -> tuple[bool, str]:
         report = {"verified": False, "position": position, "error": failure}
         text = f"Not verified. {failure.message}"
     else:
-        if head is None:
+        if verified is None:
             report = {"verified": True, "events": 0, "blocks": 0}
             text = "Verified: the audit has no events yet."
         else:
+            head, events, blocks = verified.head, verified.events, verified.blocks
             sealed_at = times.rfc3339(head.sealed_at)
-            report = {"verified": True, "events": head.position, "blocks": head.block, "sealed_at": sealed_at}
+            report = {"verified": True, "events": events, "blocks": blocks, "sealed_at": sealed_at}
             report |= {"hash": head.hash, "key": head.key}
-            text = f"Verified {head.position:,} events in {head.block:,} blocks, the last sealed at {sealed_at}."
+            text = f"Verified {events:,} events in {blocks:,} blocks, the last sealed at {sealed_at}."
+            if verified.erased:
+                report["erased"] = verified.erased
+                text += f"\n{verified.erased:,} of them are erased, each under a signed record."
+            if cut := verified.cut:
+                report["cut"] = cut.position
+                text += f"\nThe retention has removed the {cut.position:,} before them, under a signed record."
             text += f"\nHash {head.hash}\nKey  {head.key}, from {key_source}"
     return report["verified"], encode(report).decode() if arguments.json else text
 
 
-def _verify_source(arguments: argparse.Namespace) -> tuple[Seal | None, object]:
-    """The head, if there are events, and where the key came from."""
+def _verify_source(arguments: argparse.Namespace) -> tuple[Verified | None, object]:
+    """What was verified, if there are events, and where the key came from."""
     if arguments.file is not None:
         path = arguments.key or AuditFolder(arguments.data or load_settings().data).public_key
         if arguments.key is None and not path.is_file():
@@ -168,8 +176,8 @@ def _verify_source(arguments: argparse.Namespace) -> tuple[Seal | None, object]:
     if isinstance(source, AuditFolder):
         path = arguments.key or source.public_key
         with database.reading(source) as engine:
-            head = verify_database(engine, source, _read_key(path))
-        return head if head.block else None, path
+            verified = verify_database(engine, source, _read_key(path))
+        return verified if verified.head.block else None, path
     pinned = arguments.key and _read_key(arguments.key)
     query = Query(check=True)
     with sources.from_mesh(source) as fetch:
@@ -177,8 +185,8 @@ def _verify_source(arguments: argparse.Namespace) -> tuple[Seal | None, object]:
         if not first.lines and first.cursor is None:
             return None, None
         key = pinned or parse_public_key((first.public_key or "").encode(), "The auditor's key")
-        head = verify_lines(sources.lines_of(first, fetch, query), key)
-    return head, arguments.key or "the auditor itself. Give --key to hold it to a key that you know."
+        verified = verify_lines(sources.lines_of(first, fetch, query), key)
+    return verified, arguments.key or "the auditor itself. Give --key to hold it to a key that you know."
 
 
 def _read_key(path: Path) -> Ed25519PublicKey:

@@ -66,8 +66,8 @@ class ChainCheck:
         verdict = Verdict(checked_at=times.rfc3339(times.now()))
         try:
             with database.plain_errors(store.folder):
-                head = verify_database(store.engine, store.folder, store.public_key, self._on_progress)
-            verdict.verified, verdict.events = True, head.position
+                verified = verify_database(store.engine, store.folder, store.public_key, self._on_progress)
+            verdict.verified, verdict.events = True, verified.position
         except BrokenError as error:
             verdict.verified, verdict.problem = False, error.message
             verdict.events = self._reached

@@ -1,4 +1,4 @@
-"""Reads an export a page at a time. Rows are only ever added, so the pages need no common transaction."""
+"""Reads an export a page at a time. The pages have no common transaction, so an erasure or a cut may overtake one."""
 
 import re
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from sqlalchemy import Engine
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard_auditor import times
+from taskyard_auditor.chain.erasures import proof_in
 from taskyard_auditor.chain.lines import Line, filtered_line, sealed_line
 from taskyard_auditor.chain.records import storable
 from taskyard_auditor.chain.seals import BrokenError
@@ -42,23 +43,40 @@ class _Cursor(NamedTuple):
 def read_page(engine: Engine, folder: AuditFolder, query: Query) -> Page:
     conditions = _conditions(query)
     cursor = _parse_cursor(query.cursor) if query.cursor else _first_cursor(engine, folder)
+    with engine.connect() as connection:
+        cut = heads.stored_cut(connection)
+        if cut and cursor.after < cut.position:
+            if query.cursor or cursor.end <= cut.position:
+                raise _overtaken("The retention removed events")
+            cursor = cursor._replace(after=cut.position)
+        return _read_rows(connection, query, conditions, cursor, cut.text if cut else None)
+
+
+def _read_rows(
+    connection: sa.Connection, query: Query, conditions: list[sa.ColumnElement[bool]], cursor: _Cursor, cut: str | None
+) -> Page:
     stop = min(cursor.after + _SCAN_ROWS, cursor.end)
     rows = sealed_events(blocks.c.position > cursor.after, blocks.c.position <= stop)
     rows = rows.where(events.c.position > cursor.after, events.c.position <= stop, *conditions)
     filtered = query.filtered
     lines: list[str] = []
     size = 0
-    with engine.connect() as connection, connection.execute(rows) as result:
+    with connection.execute(rows) as result:
         for row in result:
             position, body, stated_hash, seal = row[:4]
             if query.check:
                 check_columns(row)
             if not isinstance(body, str):
                 raise BrokenError(f"Event {position} was changed: its body is not text.", position)
+            # The record of such an erasure is beyond the export's head, and a line that is partly sent has changed.
+            is_at_risk = cursor.sent or not filtered
+            record = proof.record.position if is_at_risk and (proof := proof_in(body)) else 0
+            if record > cursor.end and record <= heads.last_position(connection):
+                raise _overtaken("A task was erased")
             if filtered:
                 line = filtered_line(position, body)
             else:
-                line = sealed_line(Line(position, body, stated_hash, seal, cursor.head))
+                line = sealed_line(Line(position, body, stated_hash, seal, cursor.head, cursor.head and cut))
             line = line[cursor.sent :]
             size += len(encode(line)) + 1
             if size > PAGE_BYTES and lines:
@@ -69,6 +87,10 @@ def read_page(engine: Engine, folder: AuditFolder, query: Query) -> Page:
             lines.append(line)
             cursor = _Cursor(position, cursor.end)
     return Page(lines=lines, cursor=str(cursor._replace(after=stop)) if stop < cursor.end else None)
+
+
+def _overtaken(change: str) -> TaskyardError:
+    return TaskyardError("unavailable", f"{change} while the audit was being read. Start again.")
 
 
 def check_whole(engine: Engine, folder: AuditFolder, key: Ed25519PublicKey) -> None:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from msgspec import Struct, field
 
 from taskyard.journal import facts
+from taskyard_auditor.chain.erasures import proof_in
 from taskyard_auditor.chain.records import UNREADABLE_ERRORS
 from taskyard_auditor.storage.database import in_lists
 from taskyard_auditor.storage.schema import events
@@ -24,6 +25,7 @@ class Start(Struct):
     correlation_id: str | None = None
     parent: _Parent | None = None
     retry_of: str | None = None
+    is_erased: bool = False
 
 
 class _StartEvent(Struct):
@@ -36,6 +38,7 @@ def starts(connection: sa.Connection, runs: Iterable[str]) -> dict[str, Start]:
     for run, row in _events(connection, dict.fromkeys(runs, 1), events.c.body).items():
         try:
             found[run] = msgspec.json.decode(row.body, type=_StartEvent).data
+            found[run].is_erased = proof_in(row.body) is not None
         except UNREADABLE_ERRORS:
             continue
     return found

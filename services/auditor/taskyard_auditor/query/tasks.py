@@ -57,11 +57,12 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
             thread_id=start.thread_id,
             correlation_id=start.correlation_id,
             parent_id=parent,
-            title=row.title or task_id,
+            title="(erased)" if start.is_erased else row.title or task_id,
             labels=msgspec.json.decode(row.labels) if row.labels else {},
             error=Error(**msgspec.json.decode(row.error)) if row.error else None,
             parent=parent,
             retry_of=start.retry_of,
+            erased=start.is_erased,
         )
         size += len(encode(task)) + 1
         if page and size > PAGE_BYTES:

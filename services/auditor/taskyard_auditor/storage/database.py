@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
@@ -40,7 +40,8 @@ def open_for_writing(folder: AuditFolder) -> Engine:
     path = folder.database
     path.touch(mode=0o600)  # It holds what callers typed. SQLite gives its other files the same mode.
     # Readers never block the writer in WAL mode, and FULL puts a commit on the disk before it returns.
-    return _sqlite(path, "mode=rw", "journal_mode=WAL", "synchronous=FULL", "journal_size_limit=16777216")
+    pragmas = ("journal_mode=WAL", "synchronous=FULL", "journal_size_limit=16777216", "secure_delete=ON")
+    return _sqlite(path, "mode=rw", *pragmas)
 
 
 @contextmanager
@@ -51,6 +52,30 @@ def writing(engine: Engine, folder: AuditFolder) -> Iterator[Connection]:
             folder.server.lock(connection)
         yield connection
         connection.commit()
+
+
+def compact(engine: Engine, folder: AuditFolder) -> None:
+    """Clear the old copies of rows that were changed or deleted."""
+    with plain_errors(folder):
+        if folder.server:
+            return postgres.vacuum(engine)
+        with closing(engine.raw_connection()) as connection:
+            # Even with secure_delete, a page that was split keeps copies of rows. Only a rewrite leaves none.
+            # It needs room for a second copy, which a container's /tmp does not have.
+            place = str(folder.path.resolve())
+            cursor = connection.cursor()
+            try:
+                cursor.execute("PRAGMA temp_store_directory")
+                if cursor.fetchall() != [(place,)]:
+                    cursor.execute("PRAGMA temp_store_directory = '{}'".format(place.replace("'", "''")))
+                cursor.execute("VACUUM")
+                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                is_busy = (cursor.fetchone() or [True])[0]
+            except sqlite3.Error as error:
+                raise sa.exc.OperationalError(None, None, error) from None
+    if is_busy:
+        raise DatabaseDownError(f"A reader of {folder.database_name} keeps its write-ahead log from being emptied.")
+    return None
 
 
 def migrate(connection: Connection, folder: AuditFolder) -> None:

@@ -19,6 +19,14 @@ def stored_head(connection: Connection) -> Seal | None:
     return None if text is None else read_seal(text, "head", IN_DATABASE)
 
 
+def stored_cut(connection: Connection) -> Seal | None:
+    """Where the retention has cut the chain, if it has. An older layout has no such table."""
+    if not sa.inspect(connection).has_table(schema.cut.name):
+        return None
+    text = connection.scalar(sa.select(schema.cut.c.seal))
+    return None if text is None else read_seal(text, "cut", "The cut in the database")
+
+
 def last_position(connection: Connection) -> int:
     return connection.scalar(sa.select(sa.func.max(schema.events.c.position))) or 0
 
@@ -35,7 +43,7 @@ def check_end(connection: Connection, folder: AuditFolder, in_file: Seal | None,
         check_signature(head, key, place)
         if last < head.position:
             raise tail_cut_off(last, head, place)
-        if head.block and not _is_on_chain(connection, head):
+        if head.block and not _is_on_chain(connection, head, key):
             problem = f"Block {head.block}, which ends at event {head.position}, was removed or replaced."
             raise BrokenError(f"{problem} {place} does not match it.", head.position)
     if stored is None:
@@ -47,9 +55,11 @@ def check_end(connection: Connection, folder: AuditFolder, in_file: Seal | None,
     return stored
 
 
-def _is_on_chain(connection: Connection, head: Seal) -> bool:
+def _is_on_chain(connection: Connection, head: Seal, key: Ed25519PublicKey) -> bool:
     text = connection.scalar(sa.select(schema.blocks.c.seal).where(schema.blocks.c.position == head.position))
     if text is None:
-        return False
+        # The head of a replica that was stopped may be older than all that the retention has kept.
+        cut = stored_cut(connection)
+        return cut is not None and head.position <= cut.position and cut.is_signed_by(key)
     seal = read_seal(text, "block", f"The seal at event {head.position}")
     return link(seal.hash, seal.text) == head.hash

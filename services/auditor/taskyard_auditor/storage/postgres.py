@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, Engine
 
 from taskyard.contract.errors import TaskyardError
+from taskyard_auditor.storage import schema
 
 SETTING = "TASKYARD_AUDIT_DATABASE"
 
@@ -113,6 +114,13 @@ def upsert_rows(
     )
     statement = f"INSERT INTO {table.name} SELECT {values} FROM jsonb_array_elements(%s::jsonb) AS given {on_conflict}"
     connection.exec_driver_sql(statement, (msgspec.json.encode(rows).decode(),))
+
+
+def vacuum(engine: Engine) -> None:
+    """Remove dead rows, and take the planner's statistics again, since those hold samples of the old values."""
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        tables = ", ".join(table.name for table in schema.metadata.sorted_tables)
+        connection.exec_driver_sql(f"VACUUM (ANALYZE, INDEX_CLEANUP ON) {tables}")
 
 
 def copy_rows(connection: Connection, table: sa.Table, rows: Sequence[tuple[str | int | None, ...]]) -> None:

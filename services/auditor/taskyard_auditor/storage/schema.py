@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
-REVISIONS = ("1", "2", "3")
+REVISIONS = ("1", "2", "3", "4")
 """Oldest first. Listed here so that Alembic, which is slow to import, is not needed to tell that there is no work."""
 REVISION = REVISIONS[-1]
 
@@ -114,7 +114,31 @@ search_progress = Table(
     Column("numbers", BigInteger, nullable=False),
 )
 
+links = Table(
+    "links",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    Column("kind", Text, nullable=False),
+    Column("run", Text, nullable=False),
+    Column("caller", Text, nullable=False),
+    Column("task_id", Text, nullable=False),
+    Column("time", BigInteger, nullable=False),
+    Index("links_by_position", "position"),
+    Index("links_by_run", "run"),
+)
+
+uncompacted = Table("uncompacted", metadata, Column("position", BigInteger, primary_key=True, autoincrement=False))
+
+cut = Table(
+    "cut",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("seal", Text, nullable=False),
+)
+
 _ADDED_IN = {workflow_runs: "2", listings: "3", search_terms: "3", search_segments: "3", search_progress: "3"}
+_ADDED_IN |= {links: "4", uncompacted: "4", cut: "4"}
 
 
 def tables_at(revision: str) -> list[Table]:

@@ -2,17 +2,21 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 import sqlalchemy as sa
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import Connection
 
 from taskyard.contract.errors import TaskyardError
 from taskyard_auditor import times
 from taskyard_auditor.chain import seals
+from taskyard_auditor.chain.erasures import Place
 from taskyard_auditor.chain.records import UNREADABLE, JournalMessage, Record, read_message
 from taskyard_auditor.chain.seals import BrokenError, Seal
-from taskyard_auditor.storage import database, heads, schema
+from taskyard_auditor.storage import database, heads, links, schema
 from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.search import index
 from taskyard_auditor.storage.summary import update_tasks
@@ -26,10 +30,36 @@ _stored_ids = sa.select(schema.events.c.id).where(schema.events.c.id.in_(sa.bind
 _insert_block = schema.blocks.insert()
 
 
+class Writer:
+    """A transaction that has locked the chain."""
+
+    def __init__(self, connection: Connection, key: Ed25519PrivateKey, head: Seal) -> None:
+        self.connection = connection
+        self.key = key
+        self.head = head
+
+    def append(self, records: list[Record]) -> list[Place]:
+        """Seal these as one block."""
+        connection, bodies = self.connection, [record.body for record in records]
+        block = seals.seal_block(self.key, self.head, bodies, times.now())
+        positions = range(self.head.position + 1, block.head.position + 1)
+        rows = [
+            (position, record.id, record.time, record.caller, record.task_id, record.type, record.tool, digest, body)
+            for position, record, digest, body in zip(positions, records, block.hashes, bodies, strict=True)
+        ]
+        database.insert_rows(connection, schema.events, rows)
+        connection.execute(_insert_block, {"position": block.seal.position, "seal": block.seal.text})
+        connection.execute(_move_head, {"seal": block.head.text})
+        self.head = block.head
+        return list(map(Place, positions, block.hashes))
+
+
 class Store:
     def __init__(self, folder: AuditFolder) -> None:
         """Open and migrate the database. Raises `BrokenError` if it has lost its last events."""
         self.folder = folder
+        self._turn = threading.Lock()
+        """Held by the one thread that writes."""
         self.engine = database.open_for_writing(folder)
         try:
             with database.writing(self.engine, folder) as connection:
@@ -64,18 +94,36 @@ class Store:
         for message in messages:
             for record in read_message(message):
                 records.setdefault(record.id, record)
-        with database.writing(self.engine, self.folder) as connection:
-            if records:
-                connection.execute(_lock_head)
-            head = self._current_head(connection)
-            while self.folder.server and not index.catch_up(connection, head.position):
-                pass  # A replica of an earlier release seals, but does not index.
+        with self.writing(lock_head=bool(records)) as writer:
             for ids in database.in_lists(list(records)):
-                for stored in connection.scalars(_stored_ids, {"ids": ids}):
+                for stored in writer.connection.scalars(_stored_ids, {"ids": ids}):
                     del records[stored]
             if records:
-                head = self._append(connection, head, list(records.values()))
-        self._save_head(head)
+                self._append(writer, list(records.values()))
+
+    @contextmanager
+    def writing(self, *, lock_head: bool = True) -> Iterator[Writer]:
+        with self._turn:
+            with database.writing(self.engine, self.folder) as connection:
+                if lock_head:
+                    connection.execute(_lock_head)
+                writer = Writer(connection, self._key, self._current_head(connection))
+                while self.folder.server and not index.catch_up(connection, writer.head.position):
+                    pass  # A replica of an earlier release seals, but does not index.
+                yield writer
+            self._save_head(writer.head)
+
+    def compact(self) -> None:
+        """Clear the old copies of rows that were changed or deleted. SQLite can take no write meanwhile."""
+        with nullcontext() if self.folder.server else self._turn:
+            database.compact(self.engine, self.folder)
+
+    def link_runs(self) -> None:
+        """Bring the table `links` up to date, in transactions that are short enough for sealing to go on."""
+        has_more = True
+        while has_more:
+            with self.writing() as writer:
+                has_more = links.add_some(writer.connection)
 
     def _index_earlier_events(self) -> None:
         """After a migration. Each part is a transaction, so other replicas seal meanwhile, and a restart goes on."""
@@ -130,19 +178,9 @@ class Store:
         # The chain may have grown: by another replica, or by a commit whose head file could not be written.
         return heads.check_end(connection, self.folder, known, self.public_key)
 
-    def _append(self, connection: Connection, head: Seal, records: list[Record]) -> Seal:
-        bodies = [record.body for record in records]
-        block = seals.seal_block(self._key, head, bodies, times.now())
-        positions = range(head.position + 1, block.head.position + 1)
-        rows = [
-            (position, record.id, record.time, record.caller, record.task_id, record.type, record.tool, digest, body)
-            for position, record, digest, body in zip(positions, records, block.hashes, bodies, strict=True)
-        ]
-        database.insert_rows(connection, schema.events, rows)
-        connection.execute(_insert_block, {"position": block.seal.position, "seal": block.seal.text})
-        connection.execute(_move_head, {"seal": block.head.text})
-        index.add(connection, update_tasks(connection, records), block.head.position)
+    def _append(self, writer: Writer, records: list[Record]) -> None:
+        writer.append(records)
+        index.add(writer.connection, update_tasks(writer.connection, records), writer.head.position)
         for record in records:
             if record.type == UNREADABLE:
                 log.warning("A journal message cannot be read. Its bytes are kept in the event %s.", record.id)
-        return block.head

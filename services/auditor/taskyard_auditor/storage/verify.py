@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Engine
 
 from taskyard_auditor.chain.records import UNREADABLE_ERRORS, read_event
 from taskyard_auditor.chain.seals import BrokenError, Seal, check_signature
-from taskyard_auditor.chain.verifier import Verifier
+from taskyard_auditor.chain.verifier import Verified, Verifier
 from taskyard_auditor.storage import heads
 from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.schema import blocks, events
@@ -30,13 +30,13 @@ def sealed_events(*seals: sa.ColumnElement[bool]) -> "sa.Select[*tuple[Any, ...]
 
 def verify_database(
     engine: Engine, folder: AuditFolder, key: Ed25519PublicKey, on_progress: Callable[[int], None] = lambda _: None
-) -> Seal:
-    """Verify every event, and give the head. It reads one snapshot, so the auditor can go on writing."""
+) -> Verified:
+    """Verify every event. It reads one snapshot, so the auditor can go on writing."""
     in_file = folder.read_head()
-    verifier = Verifier(key)
     with engine.connect() as connection:
         if stored := heads.stored_head(connection):
             check_signature(stored, key, heads.IN_DATABASE)  # The wrong key should not look like a forged block.
+        verifier = Verifier(key, heads.stored_cut(connection))
         try:
             with connection.execute(sealed_events()) as rows:
                 for row in rows:
@@ -48,9 +48,9 @@ def verify_database(
             problem = f"The database cannot be read after event {verifier.position}: {str(error.orig)[:100]}."
             raise BrokenError(problem, verifier.position + 1) from None
         head = heads.check_end(connection, folder, in_file, key)
-        verifier.finish(head)
+        verified = verifier.finish(head)
         check_counts(connection, head)
-    return head
+    return verified
 
 
 def check_columns(row: "sa.Row[*tuple[Any, ...]]") -> None:
@@ -68,8 +68,9 @@ def check_columns(row: "sa.Row[*tuple[Any, ...]]") -> None:
 def check_counts(connection: Connection, head: Seal) -> None:
     """Check for added rows that a walk along the chain would not come to."""
     first = connection.scalar(sa.select(sa.func.min(events.c.position)))
-    if first is not None and first < 1:
+    cut = heads.stored_cut(connection)
+    if first is not None and first <= (cut.position if cut else 0):
         raise BrokenError(f"Event {first} was added: it lies before the start of the chain.", first)
     seals = connection.scalar(sa.select(sa.func.count()).select_from(blocks))
-    if seals != head.block:
+    if seals != head.block - (cut.block if cut else 0):
         raise BrokenError(f"The table `blocks` has {seals} rows, but the head is at block {head.block}.")

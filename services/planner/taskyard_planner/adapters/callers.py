@@ -15,6 +15,7 @@ from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.messages import Words, encode
 from taskyard.contract.result import BlobRef, Result, StepNote
+from taskyard.journal import tombstone
 from taskyard.journal.state import State
 from taskyard.journal.store import Journal
 from taskyard.runtime.service import current_node
@@ -83,8 +84,8 @@ class NatsCallers:
             return await blobs.write(self._bus, owner, blobs.REPLY, body)
         run = about.start.run
         ref = await blobs.write(self._bus, owner, run, body)
-        # The task may have expired since it was read, and then nothing else would ever erase this copy of it.
+        # The task may have expired or been erased since it was read, and then nothing else would erase this copy.
         last = await Journal(self._bus, about.caller, about.task_id).last_event()
-        if last is None or last.run != run:
+        if last is None or last.run != run or tombstone.is_erased(last):
             await blobs.erase(self._bus, owner, run)
         return ref

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from taskyard.contract.erasure import ToolErasure, ToolErasureReply
 from taskyard.contract.errors import Error
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import (
@@ -99,7 +100,7 @@ class AttemptId(NamedTuple):
     """`<the step's index>-<the attempt's number>`."""
 
 
-FromAgent = AttemptReply | SubTaskRequest | WorkflowRequest | Words
+FromAgent = AttemptReply | SubTaskRequest | ToolErasure | WorkflowRequest | Words
 Listener = Callable[[FromAgent, str], None]
 """Takes a message about an attempt, and the inbox for an answer to it."""
 
@@ -123,7 +124,7 @@ class Agents(Protocol):
     def overhear(self, which: AttemptId, listener: Listener) -> AbstractAsyncContextManager[None]:
         """Listen to what is sent to other planners about the attempt."""
 
-    async def answer(self, inbox: str, reply: SubTaskReply | WorkflowReply) -> None: ...
+    async def answer(self, inbox: str, reply: SubTaskReply | ToolErasureReply | WorkflowReply) -> None: ...
 
     async def is_removed(self, agent: str) -> bool:
         """Whether an agent has neither tools in the catalog nor a replica. False during an outage."""

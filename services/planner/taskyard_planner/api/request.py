@@ -41,15 +41,15 @@ class Request(Generic[Body]):
             raise TaskyardError("invalid_input", f"owner: {named[:140]!r} cannot name a caller.")
         if scope is None:
             await self.require_operator("ask about another caller")
-        elif not ((role := await self._role(scope)).operator or role.has_scope):
+        elif not ((role := await self.role(scope)).operator or role.has_scope):
             message = f"For another caller's task, {self.caller} must be an operator or have the scope {scope}."
             raise TaskyardError("denied", message)
         return named
 
     async def is_operator(self) -> bool:
-        return (await self._role()).operator
+        return (await self.role()).operator
 
-    async def _role(self, scope: str | None = None) -> Role:
+    async def role(self, scope: str | None = None) -> Role:
         asked = RoleRequest(caller=self.caller, logged_in=bool(header(self.message, subjects.LOGGED_IN)), scope=scope)
         return msgspec.json.decode(await self.ask("scoper", subjects.ROLE, encode(asked)), type=Role)
 

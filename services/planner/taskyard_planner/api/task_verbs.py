@@ -20,7 +20,7 @@ from taskyard_planner.adapters import callers, wakes
 from taskyard_planner.api.request import Request, Verbs
 from taskyard_planner.engine.steps import approvals
 from taskyard_planner.runtime.context import PlannerContext
-from taskyard_planner.runtime.intake.arrival import is_same_task
+from taskyard_planner.runtime.intake.arrival import if_erased, is_same_task
 from taskyard_planner.runtime.watching import wait_until
 
 verbs = Verbs()
@@ -58,6 +58,8 @@ async def get(request: Request[Get]) -> Result | dict[str, Any]:
     found, events = await find_task(request.context, journal := await _journal(request, asked))
     sent = parse_task(encode(asked.sent), request.context.settings) if asked.sent is not None else None
     if sent and isinstance(found, State) and not is_same_task(sent, found.start):
+        if erased := if_erased(found):
+            raise TaskyardError(erased.code, erased.message)
         raise TaskyardError("conflict", f"The id {asked.task_id!r} belongs to another task. Use a new id.")
     if isinstance(found, State) and found.finish:
         # The task's planner does this too, but a caller who follows events may send the thread's next task sooner.

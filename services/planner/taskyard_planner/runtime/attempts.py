@@ -6,6 +6,7 @@ import contextlib
 import msgspec
 
 from taskyard.contract import subjects
+from taskyard.contract.erasure import ToolErasure
 from taskyard.contract.errors import Error, ErrorCode
 from taskyard.contract.manifest import ToolRef
 from taskyard.contract.messages import (
@@ -27,7 +28,7 @@ from taskyard_planner.adapters.ports import AttemptId, FromAgent
 from taskyard_planner.adapters.telemetry import spans
 from taskyard_planner.engine import calls, filling
 from taskyard_planner.engine.commands import Authorize, SendAttempt
-from taskyard_planner.runtime import tool_requests
+from taskyard_planner.runtime import tool_erasures, tool_requests
 from taskyard_planner.runtime.passing import Steering
 from taskyard_planner.runtime.replies import read_reply
 from taskyard_planner.runtime.running_task import RunningTask
@@ -240,6 +241,8 @@ class AttemptSender:
             self._set_reply(message)
         elif isinstance(message, SubTaskRequest):
             self._context.node.spawn(tool_requests.answer(self._runner, self._send, message, inbox))
+        elif isinstance(message, ToolErasure):
+            self._context.node.spawn(tool_erasures.answer(self._runner, self._send, message, inbox))
         elif isinstance(message, WorkflowRequest):
             if self._channel:
                 self._channel.receive(message, inbox)

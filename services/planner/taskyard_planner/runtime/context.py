@@ -9,6 +9,7 @@ from taskyard_planner.adapters import ports
 from taskyard_planner.adapters.agents.backlogs import Backlogs
 from taskyard_planner.adapters.agents.notes import HeardNotes
 from taskyard_planner.adapters.agents.roll_call import RollCalls
+from taskyard_planner.adapters.erasure.removal import Stores
 from taskyard_planner.adapters.limits.pauses import PauseStore
 from taskyard_planner.adapters.limits.priorities import PriorityNotices
 from taskyard_planner.adapters.limits.tickets import TicketStore
@@ -51,6 +52,7 @@ class PlannerContext:
     tickets: TicketStore
     pauses: PauseStore
     priorities: PriorityNotices
+    erasable: Stores
 
     def __post_init__(self) -> None:
         self.settings = settings = self.node.settings

@@ -35,7 +35,7 @@ def act_on_many(action: bulk.Action, filters: bulk.Filters, options: argparse.Na
     if tasks and not options.yes:
         if not can_ask():
             return _refuse(action, tasks, as_json=options.json)
-        if not _is_confirmed(f"{action.capitalize()} {counted(len(tasks), 'task')}?"):
+        if not is_confirmed(f"{action.capitalize()} {counted(len(tasks), 'task')}?"):
             say("Nothing was done.")
             return FAILURE
     outcomes: list[TaskOutcome] = []
@@ -65,7 +65,7 @@ def _refuse(action: bulk.Action, tasks: list[TaskSummary], *, as_json: bool) -> 
     return USAGE
 
 
-def _is_confirmed(question: str) -> bool:
+def is_confirmed(question: str) -> bool:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the tasks were shown is no answer.
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")

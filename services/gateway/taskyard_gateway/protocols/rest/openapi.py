@@ -6,6 +6,7 @@ import msgspec
 from fastapi import FastAPI
 from msgspec import Meta, Struct
 
+from taskyard.contract.erasure import Erasure
 from taskyard.contract.limits import Priority
 from taskyard.contract.result import Result, Selection, SignalReceipt, TaskOutcome, TaskPage
 from taskyard.contract.schedules import NamedSchedule, Schedules
@@ -37,6 +38,20 @@ class Retry(Struct, forbid_unknown_fields=True):
     force: bool = False
     from_: str | None = msgspec.field(default=None, name="from")
     set_: dict[str, dict[str, Any]] | None = msgspec.field(default=None, name="set")
+
+
+class EraseOne(Struct, forbid_unknown_fields=True):
+    """With `dry_run`, it only says what it would erase."""
+
+    dry_run: bool = False
+
+
+class EraseByLabels(Struct, forbid_unknown_fields=True):
+    """Pass a dry run's `before`, to erase no task that has begun since."""
+
+    labels: Labels
+    dry_run: bool = False
+    before: float | None = None
 
 
 class TemplateRun(Struct, forbid_unknown_fields=True):
@@ -107,6 +122,7 @@ class Me(Struct):
 
 _REQUESTS = (NamedSchedule, Chosen, ChosenToRetry, Task, Decision, Retry, TemplateRun, Template)
 _RESPONSES = (Schedules, Selection, Outcomes, Result, SignalReceipt, TaskPage, Templates, Tools, Services, Me, Problem)
+_ERASING = (EraseOne, EraseByLabels, Erasure)
 
 
 def content(kind: type, media_type: str = "application/json") -> dict[str, Any]:
@@ -137,7 +153,7 @@ def install(app: FastAPI) -> None:
         whole = generate()
         components = whole.setdefault("components", {})
         if "securitySchemes" not in components:
-            _, schemas = msgspec.json.schema_components((*_REQUESTS, *_RESPONSES), ref_template=_REFERENCE)
+            _, schemas = msgspec.json.schema_components((*_REQUESTS, *_RESPONSES, *_ERASING), ref_template=_REFERENCE)
             # Python's anchors are not JSON Schema's.
             text = msgspec.json.encode(schemas).replace(rb'"\\A', b'"^').replace(rb'\\Z"', b'$"')
             components["schemas"] = components.get("schemas", {}) | msgspec.json.decode(text)

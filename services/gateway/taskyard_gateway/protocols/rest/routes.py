@@ -6,7 +6,7 @@ from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from taskyard_gateway.gateway import Gateway
-from taskyard_gateway.protocols.rest import finding, jobs, mesh, openapi, paused, queries, schedules, signals
+from taskyard_gateway.protocols.rest import erasure, finding, jobs, mesh, openapi, paused, queries, schedules, signals
 
 
 async def install(app: FastAPI, gateway: Gateway) -> None:
@@ -16,6 +16,7 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
     finding.install(app, gateway)
     signals.install(app, gateway)
     schedules.install(app, gateway)
+    erasure.install(app, gateway)
     mesh.install(app, gateway)
     paused.install(app, gateway)
     app.router.dependencies.remove(strict)

@@ -14,6 +14,7 @@ from taskyard.bus.claims import Claim
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
+from taskyard.contract.erasure import ToolErasure, ToolErasureReply
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import Attempt, AttemptReply, CancelRun, SubTaskReply, SubTaskRequest, encode
 from taskyard.contract.workflows import WorkflowReply, WorkflowRequest
@@ -73,7 +74,7 @@ class NatsAgents:
         finally:
             await self._bus.unsubscribe(subscription)
 
-    async def answer(self, inbox: str, reply: SubTaskReply | WorkflowReply) -> None:
+    async def answer(self, inbox: str, reply: SubTaskReply | ToolErasureReply | WorkflowReply) -> None:
         await self._bus.publish(inbox, encode(reply))
 
     async def is_removed(self, agent: str) -> bool:
@@ -107,5 +108,5 @@ def _pass_on(agent: str, listener: Listener, message: Msg) -> None:
         sent = _decode(message.data)
     except (msgspec.DecodeError, RecursionError) as error:
         sent = AttemptReply(error=Error("tool_failed", f"{agent} sent a reply that is not valid: {error}"))
-    if not isinstance(sent, SubTaskRequest | WorkflowRequest) or is_inbox_of(agent, message.reply):
+    if not isinstance(sent, SubTaskRequest | ToolErasure | WorkflowRequest) or is_inbox_of(agent, message.reply):
         listener(sent, message.reply)

@@ -142,6 +142,15 @@ class ThreadStore:
         thread = (await retry(partial(self._bucket.get, key))).value if (key := _key(state)) else None
         return thread.history if thread else []
 
+    async def erase(self, caller: str, thread_id: str) -> None:
+        """Have a thread forget all that it has, since its later tasks may quote an erased one."""
+
+        async def emptied(stored: Thread | None) -> Thread | None:
+            # The time stays, so that no task which it has had is added again.
+            return stored and Thread(started_at=stored.started_at)
+
+        await self._bucket.update(f"{caller}.{subjects.encode_id(thread_id)}", emptied)
+
     async def remember(self, state: State) -> None:
         """Add a finished task to its thread. Call it before the reply goes out, so that a follow-up finds it."""
         if not (key := _key(state)):

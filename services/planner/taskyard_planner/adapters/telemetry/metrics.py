@@ -36,6 +36,7 @@ def start(node: Node, catalog: Catalog, backlogs: Backlogs) -> None:
             partial(_task_backlog, backlogs),
             partial(_step_backlog, backlogs, catalog, metrics),
             partial(_audit_lag, node.bus),
+            partial(_pending_erasures, node.bus),
         ]
 
 
@@ -160,3 +161,8 @@ async def _consumer(bus: Bus, stream: str, name: str) -> tuple[int, int | None]:
     except jetstream.RefusedError:
         return 0, None
     return info["num_pending"] + info["num_ack_pending"], info["ack_floor"]["stream_seq"]
+
+
+async def _pending_erasures(bus: Bus) -> "Readings":
+    info = await jetstream.call(bus, f"STREAM.INFO.{streams.bucket_stream(streams.ERASURES)}")
+    return {"erasures_pending": info["state"]["messages"]}

@@ -9,11 +9,12 @@ import msgspec
 import taskyard_conditions
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
-from taskyard.contract.errors import TaskyardError
+from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.parsing import named_id, parse_task
 from taskyard.contract.result import Rerun
 from taskyard.contract.task import Budget, Task
 from taskyard.journal import facts
+from taskyard.journal.state import State
 from taskyard.telemetry import propagation, tracing
 from taskyard.telemetry.masking import conceal, scrub
 from taskyard_planner.adapters.ports import Delivery
@@ -134,6 +135,11 @@ class Arrival:
 def is_same_task(task: Task, start: facts.Start) -> bool:
     """Whether this is the body that a task was started with."""
     return _digest(task, start.run + (start.secrets[-1] if start.salted else "")) == start.digest
+
+
+def if_erased(state: State, advice: str = "Its id stays taken, so that it is not run twice.") -> Error | None:
+    """The refusal of a request that needs an erased task's content."""
+    return Error("conflict", f"{state.finish.answer} {advice}") if state.finish and state.finish.erased else None
 
 
 def _digest(task: Task, salt: str) -> str:

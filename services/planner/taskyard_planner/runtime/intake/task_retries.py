@@ -17,7 +17,7 @@ from taskyard.journal.state import State
 from taskyard_planner.engine import inputs
 from taskyard_planner.engine.planning import effects, inheritance, reruns
 from taskyard_planner.runtime.context import PlannerContext
-from taskyard_planner.runtime.intake.arrival import Arrival
+from taskyard_planner.runtime.intake.arrival import Arrival, if_erased
 from taskyard_planner.runtime.watching import wait_until
 
 
@@ -187,4 +187,7 @@ async def _latest_retry(context: PlannerContext, state: State) -> State:
 async def _read(context: PlannerContext, caller: str, task_id: str) -> State | None:
     journal = context.journals.open(caller, task_id)
     await journal.read()
-    return journal.state()
+    # An erased task looks like one that ran nothing, so a retry would repeat its effects.
+    if (state := journal.state()) and (erased := if_erased(state, "A retry cannot tell what it has done.")):
+        raise TaskyardError(erased.code, erased.message)
+    return state

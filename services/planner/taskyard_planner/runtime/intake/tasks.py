@@ -17,7 +17,7 @@ from taskyard_planner.adapters.wakes import NewSubTask
 from taskyard_planner.engine import inputs, rules
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.intake import lifecycle
-from taskyard_planner.runtime.intake.arrival import Arrival, is_same_task
+from taskyard_planner.runtime.intake.arrival import Arrival, if_erased, is_same_task
 from taskyard_planner.runtime.intake.fairness import Admission, Ticket
 from taskyard_planner.runtime.intake.poison import PoisonGuard
 from taskyard_planner.runtime.intake.task_retries import inherit
@@ -136,6 +136,8 @@ class TaskIntake:
     async def _answer_duplicate(self, arrival: Arrival, task: Task, journal: Journal, state: State) -> None:
         """Pass on the Result of a task that another message keeps alive, or that is parked or has finished."""
         context = self._context
+        if erased := if_erased(state):
+            return await lifecycle.reject(context, arrival, state.task_id, erased, id_is_taken=True)
         if not is_same_task(task, state.start):
             conflict = Error("conflict", f"The id {state.task_id!r} belongs to a task with another body. Use a new id.")
             return await lifecycle.reject(context, arrival, state.task_id, conflict, id_is_taken=True)

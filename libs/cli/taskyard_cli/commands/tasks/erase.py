@@ -1,0 +1,80 @@
+"""`taskyard erase`: removes finished tasks' content, after showing which."""
+
+from taskyard import Erasure, SyncClient, TaskyardError
+from taskyard.contract.erasure import NamedTask
+from taskyard_cli.client.finding.bulk import is_confirmed
+from taskyard_cli.client.questions import can_ask
+from taskyard_cli.commands.arguments import Parser
+from taskyard_cli.commands.filters import add_labels
+from taskyard_cli.display.output import print_json_or_text, say
+from taskyard_cli.display.text import counted, one_line, plain
+from taskyard_cli.exits import FAILURE, SUCCESS
+
+_MOST_SHOWN = 50
+_WHY = {
+    "asked": "",
+    "subtask": "a sub-task",
+    "retry": "a retry, which has copies",
+    "parent": "its parent, which has the sub-task's input and Result",
+    "retried": "the task that it retried",
+    "thread": "a later task of its thread",
+    "unfinished": "it has not ended, or a retry or a parent of it has not",
+    "other_caller": "another caller's. Give --owner '*'",
+}
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("erase")
+    parser.add_argument("task_id", metavar="ID", nargs="?", help="the finished task's id")
+    add_labels(parser, "erase every finished task that has this label. Repeat it for several")
+    parser.add_argument("--owner", metavar="NAME", help="for operators: the tasks' caller, or with --label, * for all")
+    parser.add_argument("--dry-run", action="store_true", help="show what would be erased, and stop")
+    parser.add_argument("--yes", action="store_true", help="do not ask first")
+    options = parser.parse_args(argv)
+    if (options.task_id is None) == (not options.labels):
+        parser.error("give either a task's ID, or --label NAME=VALUE")
+    which = {"task_id": options.task_id, "labels": options.labels, "owner": options.owner}
+    with SyncClient(caller=options.caller) as client:
+        before = None
+        if options.dry_run or not options.yes:
+            planned = client.erase(**which, dry_run=True)
+            if options.dry_run or not planned.count:
+                print_json_or_text(options.json, planned, _described(planned))
+                return SUCCESS
+            if not _ask(planned):
+                say("Nothing was erased.")
+                return FAILURE
+            before = planned.before
+        erasure = client.erase(**which, before=before)
+    print_json_or_text(options.json, erasure, _described(erasure))
+    return SUCCESS if erasure.status == "erased" else FAILURE
+
+
+def _ask(planned: Erasure) -> bool:
+    say(_described(planned))
+    if not can_ask():
+        raise TaskyardError("invalid_input", "Nothing was erased, since there is no terminal to ask on. Give --yes.")
+    return is_confirmed(f"Erase {counted(planned.count, 'task')} for good?")
+
+
+def _described(erasure: Erasure) -> str:
+    tasks = counted(erasure.count, "task")
+    if erasure.status == "pending":
+        lines = [f"Not erased yet. {erasure.reason}", "The request is stored, and the mesh goes on with it."]
+        lines.append("Run this again to see whether it is complete.")
+    elif not erasure.count:
+        lines = ["There is no finished task to erase."]
+    else:
+        lines = [f"It would erase {tasks}:" if erasure.status == "planned" else f"Erased {tasks}:"]
+        lines += _rows(erasure.tasks, erasure.count) + ([erasure.reason] if erasure.reason else [])
+    if erasure.left:
+        lines += ["Not erased, and may hold some of the same:", *_rows(erasure.left, len(erasure.left))]
+    return plain("\n".join(lines))
+
+
+def _rows(tasks: list[NamedTask], count: int) -> list[str]:
+    rows = [
+        f"  {one_line(task.task_id)} of {task.caller}" + (f": {why}" if (why := _WHY.get(task.why, task.why)) else "")
+        for task in tasks[:_MOST_SHOWN]
+    ]
+    return rows + ([f"  and {count - len(rows):,} more"] if count > len(rows) else [])

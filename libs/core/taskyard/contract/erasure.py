@@ -1,0 +1,143 @@
+"""The verb `erase`: its request and its reply, and what a planner asks of the auditor and is asked by a tool."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from taskyard.contract.errors import Error
+from taskyard.contract.messages import Message
+from taskyard.contract.task import Id, Labels
+
+SCOPE = "erase:own"
+"""Lets a caller who is no operator erase its own tasks."""
+
+Why = Literal["asked", "subtask", "retry", "parent", "retried", "thread", "unfinished", "other_caller"]
+
+
+class EraseRequest(Message, kw_only=True):
+    """It has `task_id` or `labels`."""
+
+    task_id: Id | None = None
+    labels: Labels = field(default_factory=dict)
+    owner: str | None = None
+    dry_run: bool = False
+    before: Annotated[float, Meta(ge=0, le=1e11)] | None = None
+    """A dry run's `before`, so that no task which began since is erased unseen."""
+
+
+class NamedTask(Struct, frozen=True):
+    caller: str
+    task_id: str
+    why: Why
+
+
+class Erasure(Struct, kw_only=True):
+    """What was erased, or in a dry run, would be."""
+
+    status: Literal["erased", "partial", "pending", "planned"] = "pending"
+    """`partial` if unfinished tasks were left. With `pending` the request is stored, and the mesh sees it through."""
+    count: int = 0
+    tasks: list[NamedTask] = field(default_factory=list)
+    """The first 500 of them."""
+    left: list[NamedTask] = field(default_factory=list)
+    """Up to 500 tasks that stay as they are, and may hold some of the same content."""
+    reason: str | None = None
+    """What a `pending` erasure waits for, or that a dry run has not seen every task."""
+    before: float = 0.0
+    """It covers the tasks that began before this time, in seconds since 1970."""
+
+
+# planner and agents
+
+Marker = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{8,128}\Z")]
+
+
+class ToolErasure(Message, kw_only=True, tag="erase"):
+    """A running tool asks to erase its caller's tasks that ran these tools of its agent."""
+
+    tools: Annotated[list[Id], Meta(min_length=1, max_length=32)]
+    holding: Marker | None = None
+
+
+class ToolErasureReply(Message):
+    erasure: Erasure | None = None
+    """Absent while the planner is at it."""
+    error: Error | None = None
+
+
+# planner and auditor
+
+
+class Holders(Message, kw_only=True):
+    """The tasks that ran one of an agent's tools, and have a text in any of their events."""
+
+    agent: str
+    tools: list[str]
+    holding: str | None = None
+
+
+class Run(Struct, kw_only=True, frozen=True):
+    caller: str
+    task_id: str
+    run: str
+
+
+class FindRequest(Message, kw_only=True):
+    owner: str | None = None
+    """Absent only with `labels`, for everyone's."""
+    task_id: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    holders: Holders | None = None
+    before: float
+    cursor: int = 0
+
+
+class FindReply(Message):
+    runs: list[Run] = field(default_factory=list)
+    cursor: int | None = None
+    error: Error | None = None
+
+
+class SurveyRequest(Message, kw_only=True):
+    run: Run
+    events: int = 0
+    """How many the journal has. The auditor refuses until it has them all."""
+    holders: Holders | None = None
+    cursor: str = ""
+
+
+class Survey(Message):
+    """Where else a run's content may be. The pages after the first add to `claims`, `subtasks` and `message`."""
+
+    is_erased: bool = True
+    thread_id: str | None = None
+    related: list[tuple[Why, Run]] = field(default_factory=list)
+    """Its parent, the task that it retries, its retries, and the later tasks of its thread."""
+    copies: list[Run] = field(default_factory=list)
+    """With `holders`: those later tasks that have the text too."""
+    subtasks: list[str] = field(default_factory=list)
+    """The ids that it gave to sub-tasks, whether or not they started."""
+    children: list[Run] = field(default_factory=list)
+    """Those that started, of this page's `subtasks`."""
+    claims: list[str] = field(default_factory=list)
+    message: tuple[int, str] = (0, "")
+    """The queued message that last held it, after the `seq` of the event that says so."""
+    cursor: str | None = None
+    error: Error | None = None
+
+
+class AuditErasure(Message, kw_only=True):
+    runs: list[Run] = field(default_factory=list)
+    rejected: list[Run] = field(default_factory=list)
+    """Tasks that have no events. Each gets a record all the same."""
+    by: str
+    through: str | None = None
+    """The agent whose tool asked for it."""
+    compact: bool = False
+    """Then clear what the database has freed, or refuse if that must wait."""
+
+
+class AuditErased(Message):
+    count: int = 0
+    """How many had not been erased before."""
+    error: Error | None = None

@@ -1,0 +1,183 @@
+"""Tells a planner which runs an erasure covers, and where else their content is, also once their journals are gone."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Struct, field
+from sqlalchemy import Connection, Engine
+
+from taskyard.contract.erasure import FindReply, FindRequest, Holders, Run, Survey, SurveyRequest, Why
+from taskyard.contract.messages import step_key
+from taskyard.journal import facts
+from taskyard.journal.state import undo_run
+from taskyard_auditor.chain.erasures import proof_in
+from taskyard_auditor.chain.records import UNREADABLE_ERRORS, storable
+from taskyard_auditor.storage import heads, schema
+from taskyard_auditor.storage.database import in_lists
+from taskyard_auditor.storage.links import Kind, as_column, events_of, name, read_start, run_in
+from taskyard_auditor.storage.schema import events, links
+
+_RUNS = 200
+_SCAN_ROWS = 100_000
+_EVENTS = 1000
+_LATER_TASKS = 200
+_DISPATCH, _OBSERVE, _FINISH = (facts.EVENT_TYPES[kind] for kind in (facts.Dispatch, facts.Observe, facts.Finish))
+_Row = sa.Row[*tuple[Any, ...]]
+
+
+class _Data(Struct):
+    step: str = ""
+    attempt: int = 0
+    agent: str | None = None
+    subtask: str | None = None
+    driver: str = ""
+    status: str = ""
+    refs: dict[str, msgspec.Raw] = {}
+
+
+class _Event(Struct):
+    seq: int = 0
+    subject: str = ""
+    data: _Data = field(default_factory=_Data)
+
+
+def find(engine: Engine, request: FindRequest) -> FindReply:
+    """A page of the runs that match, oldest first."""
+    before = round(request.before * 1e6)
+    with engine.connect() as connection:
+        if request.task_id is not None:
+            names = [name("id", request.owner or "", request.task_id)]
+        elif request.holders:
+            return _find_holders(connection, request, request.holders, before)
+        else:
+            names = [name("label", *label) for label in request.labels.items()]
+        first, *others = names
+        matching = sa.select(links).where(links.c.name == first, links.c.position > request.cursor)
+        for other in others:
+            also = schema.links.alias()
+            matching = matching.where(sa.exists().where(also.c.name == other, also.c.position == links.c.position))
+        if request.owner is not None:
+            matching = matching.where(links.c.caller == as_column(request.owner))
+        rows = connection.execute(matching.where(links.c.time < before).order_by(links.c.position).limit(_RUNS)).all()
+    return FindReply(runs=list(map(run_in, rows)), cursor=rows[-1].position if len(rows) == _RUNS else None)
+
+
+def count_events(engine: Engine, run: Run) -> int:
+    with engine.connect() as connection:
+        return connection.scalar(sa.select(sa.func.count()).where(events_of(storable(run.run)))) or 0
+
+
+def survey(engine: Engine, request: SurveyRequest) -> Survey:
+    run, found = request.run, Survey()
+    page = sa.select(events.c.id, events.c.type, events.c.body).where(events_of(storable(run.run)))
+    page = page.where(events.c.id > request.cursor).order_by(events.c.id).limit(_EVENTS)
+    with engine.connect() as connection:
+        rows = connection.execute(page).all()
+        for _, kind, body in rows:
+            event = _read(body)
+            found.is_erased &= proof_in(body) is not None
+            if event.data.subtask and event.data.subtask not in found.subtasks:
+                found.subtasks.append(event.data.subtask)
+            if event.data.driver:
+                found.message = max(found.message, (event.seq, event.data.driver))
+            if kind == _DISPATCH and event.data.agent:
+                found.claims += _claims(run, event.data)
+        for some in in_lists([name("id", run.caller, each) for each in found.subtasks]):
+            found.children += map(run_in, connection.execute(sa.select(links).where(links.c.name.in_(some))))
+        if not request.cursor:
+            _add_related(connection, request, found)
+    found.cursor = rows[-1].id if len(rows) == _EVENTS else None
+    return found
+
+
+def _claims(run: Run, dispatch: _Data) -> Iterator[str]:
+    for sent_under in (run.run, undo_run(run.run)) if ".undo" in dispatch.step else (run.run,):
+        yield f"{dispatch.agent}.{step_key(run.caller, run.task_id, sent_under, dispatch.step)}-{dispatch.attempt}"
+
+
+def _add_related(connection: Connection, request: SurveyRequest, found: Survey) -> None:
+    run = request.run
+
+    def linked(kind: Kind, value: str, *conditions: sa.ColumnElement[bool], most: int = _RUNS) -> list[_Row]:
+        rows = sa.select(links).where(links.c.name == name(kind, run.caller, value), *conditions)
+        return list(connection.execute(rows.order_by(links.c.position).limit(most)))
+
+    namesakes = linked("id", run.task_id)
+    if (own := next((row for row in namesakes if row.run == run.run), None)) is None:
+        return
+    # An id can be used again once its task has expired. A task that names it means the last that began before it.
+    its_time = [links.c.time < row.time for row in namesakes if row.time > own.time]
+    its_time += [links.c.time >= own.time for row in namesakes if row.time < own.time]
+    found.related += [("retry", run_in(row)) for row in linked("retry", run.task_id, *its_time)]
+    body = connection.scalar(sa.select(events.c.body).where(events.c.id == f"{storable(run.run)}-1"))
+    if body is None:  # The retention has cut its first events, which may have named some of its sub-tasks.
+        found.children += map(run_in, linked("parent", run.task_id, *its_time, most=_EVENTS))
+        return
+    start = read_start(body)
+    parent = start.parent.task_id if start.parent else None
+    sources: dict[Why, str | None] = {"parent": parent, "retried": start.retry_of}
+    for why, task_id in sources.items():
+        if task_id is not None and (rows := linked("id", task_id)):
+            earlier = [row for row in rows if row.time <= own.time] or rows[:1]
+            found.related.append((why, run_in(earlier[-1])))
+    if start.thread_id is not None and start.parent is None:
+        found.thread_id = start.thread_id
+        later = list(map(run_in, linked("thread", start.thread_id, links.c.time > own.time, most=_LATER_TASKS)))
+        found.related += [("thread", each) for each in later]
+        if request.holders:
+            found.copies = [each for each in later if _is_copy(connection, each.run, request.holders)]
+
+
+def _find_holders(connection: Connection, request: FindRequest, holders: Holders, before: int) -> FindReply:
+    cut = heads.stored_cut(connection)
+    after = max(request.cursor, cut.position if cut else 0)
+    rows = connection.execute(
+        sa.select(events.c.position, events.c.id, events.c.body)
+        .where(events.c.position > after, events.c.position <= after + _SCAN_ROWS)
+        .where(events.c.type == _DISPATCH, events.c.caller == storable(request.owner or ""))
+        .where(events.c.tool.in_(list(map(storable, holders.tools))))
+        .order_by(events.c.position)
+        .limit(_RUNS)
+    ).all()
+    ran = {
+        row.id.partition("-")[0]
+        for row in rows
+        if proof_in(row.body) is None and _read(row.body).data.agent == holders.agent
+    }
+    began = sa.select(links).where(links.c.run.in_(ran), links.c.kind == "id", links.c.time < before)
+    runs = map(run_in, connection.execute(began.order_by(links.c.position)).all())
+    reached = rows[-1].position if len(rows) == _RUNS else after + _SCAN_ROWS
+    return FindReply(
+        runs=[run for run in runs if holders.holding is None or _holds(connection, run.run, holders)],
+        cursor=reached if reached < heads.last_position(connection) else None,
+    )
+
+
+def _holds(connection: Connection, run: str, holders: Holders) -> bool:
+    """Whether a run has the text. An output that was too large for its event cannot be read, so it counts as a yes."""
+    assert holders.holding is not None
+    has_text = events.c.body.contains(holders.holding, autoescape=True)
+    if connection.scalar(sa.select(sa.exists().where(events_of(run), has_text))):
+        return True
+    outputs = sa.select(events.c.body).where(events_of(run), events.c.type == _OBSERVE)
+    outputs = outputs.where(events.c.tool.in_(list(map(storable, holders.tools))))
+    return any("output" in _read(body).data.refs for body in connection.scalars(outputs).all())
+
+
+def _is_copy(connection: Connection, run: str, holders: Holders) -> bool:
+    """With no text to look for, that is a task which completed and ran nothing, so its answer is from its thread."""
+    if holders.holding is not None:
+        return _holds(connection, run, holders)
+    if connection.scalar(sa.select(sa.exists().where(events_of(run), events.c.type == _DISPATCH))):
+        return False
+    finish = connection.scalar(sa.select(events.c.body).where(events_of(run), events.c.type == _FINISH))
+    return finish is not None and _read(finish).data.status == "completed"
+
+
+def _read(body: str) -> _Event:
+    try:
+        return msgspec.json.decode(body, type=_Event)
+    except UNREADABLE_ERRORS:
+        return _Event()

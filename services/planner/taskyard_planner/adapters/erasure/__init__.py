@@ -1,0 +1,1 @@
+"""Erases finished tasks from every store, and sees a request through a crash or an outage."""
