@@ -1,14 +1,16 @@
-"""bridge-agent on a secure mesh, with a mock MCP server and an agent built with a2a-sdk."""
+"""bridge-agent on a secure mesh, with a mock MCP server, an agent built with a2a-sdk, and a team's own NATS."""
 
 import contextlib
 import json
+import re
 from types import SimpleNamespace
 
+import nats
 import psutil
 import pytest
 
 from taskyard.telemetry import tracing
-from tests.mesh import Mesh, eventually, eventually_sync
+from tests.mesh import Mesh, eventually, eventually_sync, nats_server
 from tests.probing import all_events
 from tests.unit.bridge.remotes import serving, stdio, travel_agent
 
@@ -20,9 +22,24 @@ POLICY = {
 }
 SKILLS = {"skill://echoing/SKILL.md": "---\nname: echoing\ndescription: How to echo.\n---\nSay it back."}
 
+TEAM_NATS = """
+listen: "127.0.0.1:-1"
+authorization { users = [
+  {user: team, password: team-password}
+  {user: bridge, password: bridge-password, permissions: {publish: "orders.get", subscribe: "replies.>"}}
+]}
+"""
+
 
 def task(*steps):
     return {"steps": [{"id": f"s{n}", "capability": name, "input": given} for n, (name, given) in enumerate(steps)]}
+
+
+def start_team_nats(mesh):
+    (mesh.folder / "team.conf").write_text(TEAM_NATS)
+    server = mesh.start_program("team-nats", str(nats_server().path), "-c", "team.conf")
+    server.wait_for_log("Server is ready")
+    return "nats://" + re.search(r"client connections on (\S+)", server.log())[1]
 
 
 @pytest.fixture(scope="module")
@@ -32,11 +49,24 @@ def yard(tmp_path_factory):
     with serving(travel_agent(seen)) as url, Mesh(folder, env | {"KEY": "open-sesame"}, secure=True) as mesh:
         mock = stdio({"SKILLS": json.dumps(SKILLS)}, risk="low", skills=True, tools={"exit": {"risk": "high"}})
         agents = [{"name": "travel", "url": url, "taskyard": {"risk": "medium"}}]
-        (folder / "mcp.json").write_text(json.dumps({"mcpServers": {"mock": mock}, "a2aAgents": agents}))
+        team = start_team_nats(mesh)
+        login = {"subject": "orders.get", "url": team, "user": "bridge", "password": "bridge-password"}
+        (folder / "team.json").write_text(
+            '{"user": "bridge", "password": "bridge-password", "inbox_prefix": "replies"}'
+        )
+        tools = {
+            "order": {"subject": "orders.get", "url": team, "credentials": "team.json"},
+            "forbidden": login | {"subject": "orders.drop", "inboxPrefix": "replies"},
+            "deaf": login,
+            "stranger": login | {"password": "wrong-password"},
+            "homeless": {"subject": "orders.get"},
+        }
+        config = {"mcpServers": {"mock": mock}, "a2aAgents": agents, "natsTools": tools}
+        (folder / "mcp.json").write_text(json.dumps(config))
         (folder / "policy.json").write_text(json.dumps(POLICY))
         mesh.admit("agent", "bridge-agent")
         process = mesh.serve("planner", "router", "scoper", "bridge-agent")
-        yield SimpleNamespace(mesh=mesh, process=process, seen=seen)
+        yield SimpleNamespace(mesh=mesh, process=process, seen=seen, team=team)
 
 
 @pytest.fixture
@@ -84,6 +114,47 @@ async def test_a_server_gets_the_caller_s_tracestate_and_not_its_baggage(yard, o
     assert (await all_events(ops, result.task_id))[0]["data"]["baggage"] == "tenant=acme"
     for seen in (result.results["s0"].output["meta"], yard.seen[-1][1]):
         assert (seen["tracestate"], "baggage" in seen) == ("vendor=1", False)
+
+
+async def test_each_protocol_is_told_the_same_of_its_step(yard, ops):
+    team = await nats.connect(yard.team, user="team", password="team-password")
+
+    async def respond(message):
+        await team.publish(message.reply, json.dumps(message.headers).encode())
+
+    await team.subscribe("orders.get", cb=respond)
+    await team.request("orders.get", timeout=20)
+    steps = task(("order", {}), ("mock-about", {}), ("travel-book_trip", {"text": "stream"}))
+
+    async def told(given):
+        result = await ops.ask(given)
+        headers = result.output("s0")
+        return [[headers[name] for name in ("Idempotency-Key", "Taskyard-Caller", "Taskyard-Task-Id")]] + [
+            [meta[f"taskyard/{name}"] for name in ("idempotency_key", "caller", "task_id")]
+            for meta in (result.output("s1")["meta"], result.output("s2"))
+        ]
+
+    first, second = await told(steps | {"task_id": "first"}), await told(steps | {"task_id": "second"})
+    await team.close()
+
+    assert [each[1:] for each in first + second] == [["ops", "first"]] * 3 + [["ops", "second"]] * 3
+    assert len({each[0] for each in first + second}) == 6
+
+
+async def test_a_nats_tool_that_cannot_be_reached_says_why_in_its_step_and_in_doctor(yard, ops):
+    causes = {
+        "homeless": "the mesh is secure",
+        "stranger": "refused the login",
+        "deaf": "Set inboxPrefix",
+        "forbidden": "does not let the entry's login send to orders.drop",
+    }
+    result = await ops.ask({"steps": [{"id": name, "capability": name} for name in causes], "parallel": True})
+    doctor = " ".join(yard.mesh.command("doctor").stdout.split())
+
+    for name, cause in causes.items():
+        assert cause in result.results[name].error.message
+    assert "homeless is not connected: the mesh is secure" in doctor
+    assert "wrong-password" not in doctor + yard.process.log()
 
 
 async def test_is_error_fails_the_step(ops):

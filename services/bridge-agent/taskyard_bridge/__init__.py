@@ -1,1 +1,1 @@
-"""Offers the tools of MCP servers and A2A agents."""
+"""Offers the tools of MCP servers, A2A agents and NATS services."""

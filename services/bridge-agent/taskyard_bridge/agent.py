@@ -1,4 +1,4 @@
-"""Offers the tools of MCP servers and A2A agents."""
+"""Offers the tools of MCP servers, A2A agents and NATS services."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ class BridgeSettings(EnvironmentSettings):
 
 def build() -> Agent:
     if not (path := BridgeSettings.load().mcp_config):
-        raise TaskyardError("invalid_input", "bridge-agent needs TASKYARD_MCP_CONFIG to name a file of mcpServers.")
+        raise TaskyardError("invalid_input", "bridge-agent needs TASKYARD_MCP_CONFIG to name a file of its tools.")
     from taskyard_bridge.bridge import bridging
     from taskyard_bridge.capabilities import NAME
     from taskyard_bridge.config.reading import read_config

@@ -10,7 +10,10 @@ from taskyard import Agent, TaskyardError, Tool
 from taskyard.providers import did_you_mean
 from taskyard_bridge.capabilities import capabilities, expected
 from taskyard_bridge.config.entries import Entry
+from taskyard_bridge.config.nats_entries import NatsEntry, Server
 from taskyard_bridge.config.reading import Config
+from taskyard_bridge.nats_tools.link import Link
+from taskyard_bridge.nats_tools.service import NatsService
 from taskyard_bridge.remote import Remote, cancel_all, printable
 
 log = logging.getLogger(__name__)
@@ -27,7 +30,8 @@ async def bridging(agent: Agent, config: Config) -> AsyncIterator[list[Remote]]:
     for warning in [*skipped, *config.warnings]:
         log.warning("%s", printable(warning, 500))
     changed = asyncio.Event()
-    remotes = [_remote(entry) for entry in config.entries]
+    links: dict[Server, Link] = {}
+    remotes = [_remote(entry, links) for entry in config.entries]
     tasks = [asyncio.create_task(remote.stay_connected(changed.set)) for remote in remotes]
     try:
         for remote in remotes:
@@ -35,7 +39,7 @@ async def bridging(agent: Agent, config: Config) -> AsyncIterator[list[Remote]]:
         listed = _listed(remotes)
         offered = await _offer(agent, remotes)
         problems = [problem for remote in remotes if (problem := _missing_tools(remote, offered[remote]))]
-        if all(remote.problem for remote in remotes):
+        if all(remote.problem and not remote.may_start_late for remote in remotes):
             problems = _disconnected(remotes)
         if problems:
             raise TaskyardError("unavailable", f"{agent.name} cannot start. {' '.join(problems)}")
@@ -45,9 +49,12 @@ async def bridging(agent: Agent, config: Config) -> AsyncIterator[list[Remote]]:
         for remote in remotes:
             remote.stopping = True
         await cancel_all(*tasks)
+        await asyncio.gather(*(link.close() for link in links.values()))
 
 
-def _remote(entry: Entry) -> Remote:
+def _remote(entry: Entry, links: dict[Server, Link]) -> Remote:
+    if isinstance(entry, NatsEntry):
+        return NatsService(entry, links.setdefault(entry.server, Link(entry.server)))
     # Each SDK takes about a second to import.
     if entry.protocol == "a2a":
         from taskyard_bridge.a2a_agent import A2aAgent
@@ -92,7 +99,8 @@ async def _track_changes(
 
 def _missing_tools(remote: Remote, tools: dict[str, Tool]) -> str | None:
     name = remote.entry.name
-    if not (missing := [tool for tool in expected(remote) if tool not in tools]):
+    wanted = remote.entry.options.expect if remote.problem and remote.may_start_late else expected(remote)
+    if not (missing := [tool for tool in wanted if tool not in tools]):
         return None
     if remote.problem:
         return f"{name} must have the tool {missing[0]!r}, and is not connected: {remote.problem}."

@@ -12,6 +12,7 @@ import msgspec
 from taskyard import Agent, TaskyardError, Tool
 from taskyard.providers import did_you_mean, normalize_name
 from taskyard_bridge.config.entries import Risk, ToolOptions
+from taskyard_bridge.config.nats_entries import NatsEntry
 from taskyard_bridge.config.restrictions import matches
 from taskyard_bridge.outputs import ADDED_FIELDS
 from taskyard_bridge.remote import Remote, RemoteTool, printable
@@ -48,13 +49,14 @@ def expected(remote: Remote) -> list[str]:
 
 def _tools(remote: Remote, taken: set[str]) -> Iterator[tuple[str, Tool]]:
     server, wanted = _slug(remote.entry.name), expected(remote)
+    is_one_tool = isinstance(remote.entry, NatsEntry) and bool(remote.entry.subject)
     listed = {tool.name: tool for tool in reversed(_admitted(remote))}
     if len(listed) > _TOOLS_A_SERVER:
         remote.warn(f"It has {len(listed):,} tools, and only {_TOOLS_A_SERVER} are offered.")
     # In an order that does not depend on the server's, so that replicas agree.
     for name in sorted(listed, key=lambda name: (name not in wanted, name))[:_TOOLS_A_SERVER]:
-        short = _slug(name)
-        if not short or len(short) > _NAME_CHARS or normalize_name(server + short) in taken:
+        short = "" if is_one_tool else _slug(name)
+        if not is_one_tool and (not short or len(short) > _NAME_CHARS or normalize_name(server + short) in taken):
             digest = hashlib.sha256(msgspec.json.encode([remote.entry.name, name])).hexdigest()[:8]
             short = f"{short[:_NAME_CHARS]}-{digest}".lstrip("-")
             remote.warn(f"The tool {name[:80]!r} is offered as {server}-{short}, since its name is taken or unfit.")
@@ -96,7 +98,9 @@ def _options(remote: Remote, tool: RemoteTool, server: str, short: str) -> dict[
         output_schema = {}  # It is only for information.
     if output_schema.get("additionalProperties") is False:
         output_schema["properties"] = ADDED_FIELDS | output_schema.get("properties", {})
-    return {
+    # An entry's key holds for the tools that have that input. If none has it, it is misspelt, and they are refused.
+    keyed = [each for each in remote.tools if options.exclusive and _has_input(each, options.exclusive)]
+    usual = {
         "name": f"{server}-{short}",
         # It cannot match a built-in scope, nor end in `:read`, which the policy takes to mean that it only reads.
         "scope": f"bridge:{server}/{short}",
@@ -106,12 +110,19 @@ def _options(remote: Remote, tool: RemoteTool, server: str, short: str) -> dict[
         "idempotent": next(said for said in (own.idempotent, options.idempotent, repeatable) if said is not None),
         "timeout": own.timeout or options.timeout or _TIMEOUT,
         "text": own.text or options.text or "match",
+        "rate": own.rate or options.rate,
+        "exclusive": own.exclusive or (options.exclusive if tool in keyed or not keyed else None),
         "priority": -1,  # Another agent's tool for the same capability goes first.
         "view": {"text": ["{text}"]} if remote.entry.protocol == "a2a" else None,
         "input_schema": bounded(tool.input_schema),
         # A remote may give more than it lists, and the operator cannot edit its schema to let references reach that.
         "output_schema": {"additionalProperties": True} | output_schema if output_schema else {},
     }
+    return remote.own_options(tool, usual)
+
+
+def _has_input(tool: RemoteTool, name: str) -> bool:
+    return isinstance(fields := tool.input_schema.get("properties"), dict) and name in fields
 
 
 def _skills(remote: Remote, tools: dict[str, Tool], carrier: Agent, taken: set[str]) -> Iterator[tuple[str, Tool]]:

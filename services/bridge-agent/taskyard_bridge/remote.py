@@ -1,4 +1,4 @@
-"""The connection to one MCP server or A2A agent. It reconnects by itself, and keeps its list of tools fresh."""
+"""The connection to one MCP server, A2A agent or NATS service. It reconnects, and keeps its list of tools fresh."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import httpx2
+from prometheus_client import Counter, disable_created_metrics
 
 from taskyard import Context, TaskyardError, ToolError
 from taskyard.providers import mask, span
@@ -23,10 +24,12 @@ CONNECT_SECONDS = 45.0
 REFRESH_SECONDS = 60.0
 """How often tools are listed unasked: not every server announces a change, and a notice can be lost."""
 _PROBE_SECONDS = 10.0
-_LONGEST_PAUSE = 30.0
 _SETTLE_SECONDS = 0.05
 """Gathers a burst of notices into one listing."""
-_NOT_REPEATED = "The tool is not idempotent, so it was not called again. Check whether it took effect."
+NOT_REPEATED = "The tool is not idempotent, so it was not called again. Check whether it took effect."
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+_CALLS = Counter("taskyard_bridge_calls", "Calls to the bridge's entries that ended.", ["entry", "outcome"])
 
 
 @dataclass
@@ -55,6 +58,13 @@ class UnreadableError(Exception):
 
 
 class Remote(ABC):
+    may_start_late = False
+    """Whether the bridge starts without it, even if no other entry answers."""
+    refresh_seconds: float | None = None
+    """In place of `REFRESH_SECONDS`."""
+    longest_pause = 30.0
+    """Between two tries to connect."""
+
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
         self.tools: list[RemoteTool] = []
@@ -84,6 +94,10 @@ class Remote(ABC):
     @abstractmethod
     async def _call(self, tool: str, input: dict[str, Any], ctx: Context) -> Any: ...
 
+    def own_options(self, tool: RemoteTool, usual: dict[str, Any]) -> dict[str, Any]:
+        """The options of one of its tools, given those that any remote's would have."""
+        return usual
+
     async def stay_connected(self, changed: Callable[[], None]) -> None:
         """Stay connected until cancelled. `changed` is called after each listing and each failure."""
         pause = 0.0
@@ -98,7 +112,7 @@ class Remote(ABC):
             if problem != self.problem:
                 log.warning("%s is not connected: %s. The bridge will try again.", self.entry.name, problem)
             lasted = self.problem is None and time.monotonic() - began > 2 * CONNECT_SECONDS
-            pause = 0.0 if lasted else min(max(2 * pause, 0.25), _LONGEST_PAUSE)
+            pause = 0.0 if lasted else min(max(2 * pause, 0.25), self.longest_pause)
             was_connected, self.problem = self.problem is None, problem
             self.tried.set()
             changed()
@@ -115,7 +129,16 @@ class Remote(ABC):
         async def function(input: dict[str, Any], ctx: Context) -> Any:
             # In this span, the SDKs find none of the caller's baggage to send on.
             with span(f"call {self.entry.name}", {"gen_ai.tool.name": tool}):
-                return await self._relay(tool, input, ctx, idempotent=idempotent)
+                outcome = "stopped"
+                try:
+                    output = await self._relay(tool, input, ctx, idempotent=idempotent)
+                    outcome = "ok"
+                except ToolError as error:
+                    outcome = error.code
+                    raise
+                finally:
+                    _CALLS.labels(self.entry.name, outcome).inc()
+                return output
 
         return function
 
@@ -132,14 +155,14 @@ class Remote(ABC):
         except LostError as loss:
             cause = self._explain(loss.__cause__ or loss)
             if idempotent or not loss.sent:
-                raise ToolError("unavailable", f"{name} did not answer: {cause}.") from None
-            message = f"The connection to {name} failed during the call: {cause}. {_NOT_REPEATED}"
+                raise ToolError("unavailable", f"{name} did not answer: {cause}.", ran=loss.sent) from None
+            message = f"The connection to {name} failed during the call: {cause}. {NOT_REPEATED}"
             raise ToolError("outcome_unknown", message) from None
         except UnreadableError as error:
             message = f"The reply of {name} cannot be read: {self._explain(error)}."
             if idempotent:
                 raise ToolError("tool_failed", message) from None
-            raise ToolError("outcome_unknown", f"{message} {_NOT_REPEATED}") from None
+            raise ToolError("outcome_unknown", f"{message} {NOT_REPEATED}") from None
         finally:
             self._calls -= 1
 
@@ -173,7 +196,7 @@ class Remote(ABC):
             self.tried.set()
             while True:
                 changed()
-                await self._until_stale(REFRESH_SECONDS)
+                await self._until_stale(self.refresh_seconds or REFRESH_SECONDS)
                 await self._refresh()
 
     async def _refresh(self) -> None:
@@ -201,12 +224,13 @@ class Remote(ABC):
             self._check_connection()
         await self._settled.wait()
         if self.problem:
-            raise ToolError("unavailable", f"{name} is not connected: {self.problem}.")
+            raise ToolError("unavailable", f"{name} is not connected: {self.problem}.", ran=False)
         try:
             # A server may repeat its key, in a dump of its environment or of a request.
             return mask(await self._call(tool, input, ctx), tuple(self.entry.credentials))
         except ToolError as error:
-            raise ToolError(error.code, self.safe_text(error.message, 1500)) from None
+            message = self.safe_text(error.message, 1500)
+            raise ToolError(error.code, message, retry_after=error.retry_after, ran=error.ran) from None
         except UnreadableError:
             raise
         except Exception as error:

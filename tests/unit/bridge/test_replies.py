@@ -141,3 +141,16 @@ async def test_an_a2a_agent(bridge, version, binding):
             assert (await opened.call("travel-book_trip", {"text": "HALVES"}))["text"] == f"Booked {HALVES}"
             for words in ("BROKEN", "SHAPE"):
                 assert (await failure(opened.call("travel-book_trip", {"text": words}))).code == "outcome_unknown"
+
+
+async def test_an_entry_or_one_of_its_tools_may_set_a_rate_and_an_exclusive_input(bridge, caplog):
+    limits = {"rate": "5/s", "exclusive": "words", "tools": {"numbers": {"rate": "1/min"}}}
+    with serving(mcp_app("json")) as url, serving(travel_agent([])) as agent_url:
+        agents = [{"name": "travel", "url": agent_url, "taskyard": {"rate": "2/s", "exclusive": "text"}}]
+        misspelt = {"url": f"{url}/mcp", "taskyard": {"exclusive": "word"}}
+        async with bridge(agents, a={"url": f"{url}/mcp", "taskyard": limits}, b=misspelt) as opened:
+            found = {name: (tool.rate, tool.exclusive) for name, tool in opened.tools().items()}
+
+    assert (found["a-say"], found["a-numbers"]) == (("5/s", "words"), ("1/min", None))
+    assert found["travel-book-trip"] == ("2/s", "text")
+    assert ("b-say" in found, "has no input 'word'" in caplog.text) == (False, True)

@@ -104,6 +104,7 @@ FEATURES = {
     "tables": _of_agent("knowledge-agent", None, "Read-only queries of an operator's CSV, Excel and SQLite tables"),
     "mcp-tools": _of_agent("bridge-agent", "bridge", "The tools of MCP servers, over stdio or streamable HTTP"),
     "a2a-agents": _of_agent("bridge-agent", "bridge", "The skills of remote A2A agents, as tools"),
+    "nats-tools": _of_agent("bridge-agent", "bridge", "NATS responders and micro services, as tools"),
     "gateway": _of_gateway("HTTP for those who do not speak NATS, with API keys"),
     "oidc": _of_gateway("Logging in to the gateway with an OpenID Connect token", "TASKYARD_OIDC_ISSUER"),
     "rest": _of_gateway("Tasks and templates over REST, with OpenAPI and resumable streams"),

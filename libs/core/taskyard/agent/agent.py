@@ -267,10 +267,12 @@ class Agent:
     @contextlib.asynccontextmanager
     async def _serve(self, node: "Node") -> AsyncIterator[None]:
         from taskyard.agent.worker import Worker
+        from taskyard.bus.login import serving_as
 
         if (url := node.settings.nats_url) in self._workers:
             raise RuntimeError(f"{self.name} is already serving. Start one process for each replica.")
         worker = self._workers[url] = Worker(node, self._tools, self.concurrency, self.version)
+        serving_as.set((self.name, node.settings))
         try:
             async with self.lifespan() as state, worker.taking_steps(state):
                 yield

@@ -78,6 +78,7 @@ class AttemptHandler:
         self._shown_input: Any = None
         self._charged: tuple[float, int] | None = None
         self._waits = 0
+        self._has_run_subtask = False
         self._streamed = 0
         self._timer: asyncio.Timeout | None = None
 
@@ -300,7 +301,11 @@ class AttemptHandler:
                 # If the caller's budget set the time, another try would have no more.
                 return encode(self._failure("timeout", message, transient=seconds == manifest.timeout))
             if self._subtasks.conflict is None:
-                return encode(self.failure_for(error, attempt.tool))
+                failure = self.failure_for(error, attempt.tool)
+                # Only a claim shows that no earlier delivery ran the tool.
+                if isinstance(error, ToolError) and not manifest.idempotent and not self._workflow:
+                    failure.ran = error.ran or self._has_run_subtask
+                return encode(failure)
         finally:
             self._timer = None
             self.notes.close()
@@ -393,6 +398,7 @@ class AttemptHandler:
         await self._node.bus.publish(self.reply_to, encode(Words(text=text, offset=offset)))
 
     async def _run_subtask(self, task: str | Mapping[str, Any]) -> Result:
+        self._has_run_subtask = True
         with self.lending_slot():
             return await self._subtasks.run(task, self._check_running)
 

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,15 @@ import msgspec
 from taskyard.bus import local
 from taskyard.bus.connection import in_process
 from taskyard.config.files import read_text
-from taskyard.config.settings import ConnectionSettings
+from taskyard.config.settings import ConnectionSettings, Settings
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.subjects import MESH_SERVICES
 
 CREDENTIALS_FORMAT = 1
 GATEWAY = "gateway"
 """The gateway is neither an agent nor in the mesh's account. Its own account may speak as any caller."""
+serving_as: ContextVar[tuple[str, Settings] | None] = ContextVar("serving_as", default=None)
+"""In an agent's lifespan and its tools: its name, and the settings of the mesh that it serves."""
 
 
 class Credentials(msgspec.Struct, kw_only=True):

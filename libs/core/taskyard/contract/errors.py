@@ -60,6 +60,7 @@ class ToolError(TaskyardError):
     `timeout`, `unavailable` and `rate_limited` are retried if the tool is idempotent,
     no sooner than `retry_after` seconds. With `no_data`, `instead` holds changes to the input that may find
     something, such as a wider query. The planner may revise the step with them, and then says so.
+    `ran=False` says that the call had no effect at all, so that a tool that is not idempotent is retried too.
     """
 
     def __init__(
@@ -69,12 +70,14 @@ class ToolError(TaskyardError):
         *,
         retry_after: float | None = None,
         instead: Mapping[str, Any] | None = None,
+        ran: bool = True,
     ) -> None:
         if code not in CODES:
             raise ValueError(f"{code!r} is not an error code, so {message!r} was not sent. Use: {', '.join(CODES)}")
         super().__init__(code, str(message))
         self.retry_after = retry_after
         self.instead = dict(instead) if instead else None
+        self.ran = ran
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

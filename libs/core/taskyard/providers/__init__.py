@@ -12,6 +12,7 @@ from taskyard.contract.prompt import Filling, Judgement, Offer, Prompt, Proposal
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard.providers.concurrency import ConcurrencyLimit
 from taskyard.providers.environment import api_key, demo_mode
+from taskyard.providers.nats_connection import connect_nats
 from taskyard.providers.provider import Provider
 from taskyard.providers.reply import Reply
 from taskyard.providers.sourced import SAMPLE, Sourced
@@ -35,6 +36,7 @@ __all__ = [
     "Sourced",
     "Written",
     "api_key",
+    "connect_nats",
     "csv_separator",
     "decode_text",
     "demo_mode",

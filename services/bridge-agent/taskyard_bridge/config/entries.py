@@ -5,10 +5,12 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import msgspec
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
+from taskyard import Tool
 from taskyard.providers import did_you_mean
 from taskyard_bridge.config.restrictions import ToolFilter
 
@@ -18,13 +20,13 @@ INHERITED = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER
 """All that a child gets of the bridge's environment, unless its entry names more."""
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_SECRET_CHARS = 6
+SECRET_CHARS = 6
 CREDENTIAL_CHARS = 12
 """A shorter one, such as the password `postgres`, may be an ordinary word of an output."""
 _NAMES_A_CREDENTIAL = re.compile(r"(?i)(?:key|token|secret|password|[_-]pass|[_-]pat|authorization|cookie)$")
 
 
-class _Strict(BaseModel):
+class Strict(BaseModel):
     """A part of the file under `taskyard`, where an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", alias_generator=to_camel)
@@ -33,13 +35,18 @@ class _Strict(BaseModel):
     @classmethod
     def _spelt_right(cls, given: Any) -> Any:
         known = [to_camel(name) for name in cls.model_fields]
+        given = cls._respelled(given) if isinstance(given, dict) else given
         if isinstance(given, dict) and (unknown := [key for key in given if key not in known]):
             hint = did_you_mean(unknown[0], known) or f" The keys are: {', '.join(known)}."
             raise ValueError(f"{unknown[0]!r} is not a key.{hint}")
         return given
 
+    @classmethod
+    def _respelled(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return given
 
-class Auth(_Strict):
+
+class Auth(Strict):
     token: str = ""
     token_file: str = ""
     token_url: str = ""
@@ -59,7 +66,7 @@ class Auth(_Strict):
         return self
 
 
-class _CommonOptions(_Strict):
+class _CommonOptions(Strict):
     """The options that the operator may set for one tool, or for all of a server's."""
 
     risk: Annotated[
@@ -68,6 +75,14 @@ class _CommonOptions(_Strict):
     idempotent: bool | None = None
     timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
     text: Literal["match", "never", "default", "model"] | None = None
+    rate: str | None = None
+    exclusive: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _rate_is_readable(self) -> Self:
+        if self.rate is not None:
+            check_tool(rate=self.rate)
+        return self
 
 
 class ToolOptions(_CommonOptions):
@@ -88,7 +103,7 @@ class Entry(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
 
     name: str
-    protocol: Literal["mcp", "a2a"]
+    protocol: Literal["mcp", "a2a", "nats"]
     type: str = ""
     command: str = ""
     args: list[str] = []
@@ -104,6 +119,10 @@ class Entry(BaseModel):
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:
+        self._check_address()
+        return self
+
+    def _check_address(self) -> None:
         if self.protocol == "a2a" and (not self.url or self.options.skills or self.options.trust_annotations):
             raise ValueError("an A2A agent needs a url, and takes neither skills nor trustAnnotations")
         if bool(self.command) == bool(self.url):
@@ -115,7 +134,6 @@ class Entry(BaseModel):
         self.headers = {name: value.strip() for name, value in self.headers.items()}
         if bad := [name for name, value in self.headers.items() if not re.fullmatch(r"[ -~]*", name + value)]:
             raise ValueError(f"the header {bad[0]!r} has a line break, or a character that is not ASCII")
-        return self
 
     @property
     def secrets(self) -> set[str]:
@@ -133,6 +151,19 @@ class Entry(BaseModel):
         return {name: str(v).lower() if isinstance(v, bool) else v for name, v in given.items() if v is not None}
 
 
+def check_tool(**options: Any) -> None:
+    """Raise ValueError if no tool could have these options."""
+    try:
+        Tool(lambda given: given, relay=True, **{"name": "it", "scope": "any", **options})
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        if place.startswith(("name", "capabilities")):
+            raise ValueError("its name is a capability's, so it has only letters, digits, -, _ and .") from None
+        raise ValueError(
+            "a scope has up to 128 characters, and no space or *" if "scope" in place else problem
+        ) from None
+
+
 def find_secrets(entry: Entry, secrets: set[str]) -> None:
     """Fill in the entry's secrets and credentials. `secrets` are the values that `${...}` put into it."""
     auth = entry.options.auth
@@ -142,7 +173,7 @@ def find_secrets(entry: Entry, secrets: set[str]) -> None:
     secrets.update((auth.token.strip(), auth.client_secret) if auth else ())
     secrets.update([url.query, unquote(url.password or ""), *(value for _, value in parse_qsl(url.query))])
     secrets.update(_URL_PASSWORD.findall(" ".join([entry.url, *entry.args, *secrets])))
-    entry.secrets.update(secret for secret in secrets if len(secret) >= _SECRET_CHARS)
+    entry.secrets.update(secret for secret in secrets if len(secret) >= SECRET_CHARS)
     named = [*entry.env.items(), *parse_qsl(url.query)]
     named += ((name, value.rpartition(" ")[2]) for name, value in entry.headers.items())
     credentials = {value for name, value in named if isinstance(value, str) and _NAMES_A_CREDENTIAL.search(name)}

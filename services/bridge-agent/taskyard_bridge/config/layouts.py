@@ -8,6 +8,7 @@ from taskyard_bridge.config.keys import is_comment
 
 _SECTIONS = ("mcpservers", "contextservers", "modelcontextprotocolservers")
 """These mean the same at any depth, and after a prefix such as `amp.`."""
+_PROTOCOLS = {"a2aagents": "a2a", "natstools": "nats"}
 _WRAPPERS = ("mcp", "settings", "customizations", "vscode", "experimental", "augmentadvanced")
 _ADDRESSES = {"command", "cmd", "url", "uri", "serverurl", "httpurl", "baseurl", "transport"}
 _NESTED = {"command": "path", "transport": "type"}
@@ -30,7 +31,7 @@ def entries_in(document: Any, default_name: str, warn: Callable[[str], None]) ->
     if not isinstance(document, dict | list):
         raise ValueError('it must hold an object, such as {"mcpServers": {}}')
     if not (sections := list(_sections(document, default_name, warn))) and document:
-        known = ("mcpServers", "servers", "a2aAgents")
+        known = ("mcpServers", "servers", "a2aAgents", "natsTools")
         hint = next(filter(None, (did_you_mean(str(key), known) for key in document)), "")
         raise ValueError(f"it has none of {', '.join(known)}, and no server at its top.{hint}")
     listed = []
@@ -62,13 +63,13 @@ def _wrapped(
         if is_comment(key, value) or key.startswith("_") or len(place) > _DEEPEST:
             continue
         in_mcp = not above or normalize_name(above[-1]) == "mcp"
-        if name in (*_SECTIONS, "a2aagents") or normalize_name(key.partition(".")[2]) in _SECTIONS:
+        if name in (*_SECTIONS, *_PROTOCOLS) or normalize_name(key.partition(".")[2]) in _SECTIONS:
             # A snippet is often pasted, wrapper and all, into the section.
             inner = {each for each in value if normalize_name(each) in _SECTIONS} if isinstance(value, dict) else set()
             if inner:
                 yield from _wrapped({each: value[each] for each in sorted(inner)}, place, warn)
                 value = {each: given for each, given in value.items() if each not in inner}
-            yield "a2a" if name == "a2aagents" else "mcp", ".".join(place), value
+            yield _PROTOCOLS.get(name, "mcp"), ".".join(place), value
         elif _is_entry(value) and not above:
             continue
         elif (name == "servers" and in_mcp) or (name in ("mcp", "extensions") and _has_entries(value)):

@@ -19,6 +19,7 @@ from taskyard_bridge.config.dialects import OwnKeyError, translated
 from taskyard_bridge.config.entries import Entry, Options, find_secrets
 from taskyard_bridge.config.keys import Unread, is_comment
 from taskyard_bridge.config.layouts import Listed, entries_in
+from taskyard_bridge.config.nats_entries import nats_entry
 from taskyard_bridge.config.restrictions import FileRules, is_off
 from taskyard_bridge.config.variables import NotHereError, Variables
 
@@ -55,6 +56,9 @@ def read_config(path: Path) -> Config:
         rules = FileRules(document, {each.name for each in listed}, config.warn)
     except ValueError as error:
         raise TaskyardError("invalid_input", _sentence(" ".join([f"{path}: {error}", *config.warnings]))) from None
+    if any(each.protocol == "nats" for each in listed):  # The numbers in their schemas must be numbers.
+        exact = entries_in(read_file(path, as_written=False), "", lambda _: None)
+        listed = [each for each in listed if each.protocol != "nats"] + [e for e in exact if e.protocol == "nats"]
     holders = [document, document.get("mcp")] if isinstance(document, dict) else []
     inputs = next((each["inputs"] for each in holders if isinstance(each, dict) and "inputs" in each), None)
     for each in listed:
@@ -63,8 +67,8 @@ def read_config(path: Path) -> Config:
     return config
 
 
-def read_file(path: Path, warn: Callable[[str], None] = lambda _: None) -> Any:
-    """The file's JSON, YAML or TOML. A number such as 3.10 stays as it is written, since most values are text."""
+def read_file(path: Path, warn: Callable[[str], None] = lambda _: None, *, as_written: bool = True) -> Any:
+    """The file's JSON, YAML or TOML. With `as_written`, a number such as 3.10 stays text, as most values are."""
 
     def repeated(key: str) -> None:
         if not is_comment(key, ""):
@@ -73,13 +77,13 @@ def read_file(path: Path, warn: Callable[[str], None] = lambda _: None) -> Any:
     text, suffix = read_text(path), path.suffix.lower()
     if suffix == ".toml":
         try:
-            return tomllib.loads(text, parse_float=str)
+            return tomllib.loads(text, parse_float=str if as_written else float)
         except (ValueError, RecursionError) as error:
             raise TaskyardError("invalid_input", f"{path} is not valid TOML: {error}.") from None
     name = str(path) if suffix in (".json", ".yaml", ".yml") else f"{path} as .json"
     if suffix not in (".yaml", ".yml") and re.match(r'\s*"[^"\n]*"\s*:\s*\{', text):
         text = f"{{{text}\n}}"  # A snippet from a README.
-    return parse_document(text, name, respelled=str, repeated=repeated)
+    return parse_document(text, name, respelled=str if as_written else float, repeated=repeated)
 
 
 def _add(config: Config, listed: Listed, rules: FileRules, folder: Path, inputs: Any) -> None:
@@ -100,13 +104,27 @@ def _add(config: Config, listed: Listed, rules: FileRules, folder: Path, inputs:
             (other for other in config.entries if normalize_name(other.name) == normalize_name(name)), None
         ):
             raise ValueError(f"it is named like {twin.name}, since case and separators do not count")
-        entry = _entry(listed, translated(keys, warn), folder, Variables(folder, inputs, warn))
+        variables = Variables(folder, inputs, warn)
+        if listed.protocol == "nats":
+            entry = _nats_entry(name, keys, folder, variables)
+        else:
+            entry = _entry(listed, translated(keys, warn), folder, variables)
     except (ValueError, TypeError, RecursionError) as error:
         own = given.get("taskyard") if isinstance(given, dict) else None
-        config.skipped.append(Skipped(name, _plain(error), isinstance(own, dict) and bool(own.get("expect"))))
+        cause = _plain(error)
+        if listed.protocol == "nats":  # All of its keys are our own.
+            own, cause = own or given, cause if isinstance(cause, NotHereError) else OwnKeyError(str(cause))
+        config.skipped.append(Skipped(name, cause, isinstance(own, dict) and bool(own.get("expect"))))
     else:
         entry.tool_filter.qualified = rules.tools
         config.entries.append(entry)
+
+
+def _nats_entry(name: str, keys: Unread, folder: Path, variables: Variables) -> Entry:
+    try:
+        return nats_entry(name, keys, folder, variables)
+    except (TaskyardError, OSError, RuntimeError) as error:
+        raise NotHereError(str(error)) from None
 
 
 def _entry(listed: Listed, fields: dict[str, Any], folder: Path, variables: Variables) -> Entry:

@@ -110,7 +110,8 @@ class FileRules:
 
 def _flattened(document: Any, names: set[str], above: str = "", depth: int = 8) -> Iterator[tuple[str, Any]]:
     for key, value in document.items() if isinstance(document, dict) else ():
-        is_section = normalize_name(above).endswith(("servers", "a2aagents")) or above in ("", "mcp.", "extensions.")
+        is_section = normalize_name(above).endswith(("servers", "a2aagents", "natstools"))
+        is_section |= above in ("", "mcp.", "extensions.")
         if key in names and is_section and above.count(".") < 5 and "profiles" not in above:
             continue
         if isinstance(value, dict) and depth:
@@ -122,7 +123,7 @@ def _flattened(document: Any, names: set[str], above: str = "", depth: int = 8) 
 def _may_restrict(key: str, value: Any) -> bool:
     """Whether a key that is not read may forbid something. An editor's settings have hundreds on other things."""
     name = normalize_name(key)
-    if name.endswith(("mcpservers", "contextservers", "a2aagents")) and not RESTRICTS.search(name):
+    if name.endswith(("mcpservers", "contextservers", "a2aagents", "natstools")) and not RESTRICTS.search(name):
         return False
     is_about_tools = re.search("mcp|tool|server|permission|sandbox", name) or "." not in key
     is_limit = RESTRICTS.search(name) or value is False or name in ("tools", "toolscore", "coretools", "chatmcpaccess")

@@ -1,0 +1,1 @@
+"""NATS responders and micro services as tools."""
