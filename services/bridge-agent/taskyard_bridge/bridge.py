@@ -60,7 +60,7 @@ def _remote(entry: Entry, links: dict[Server, Link]) -> Remote:
         from taskyard_bridge.a2a_agent import A2aAgent
 
         return A2aAgent(entry)
-    from taskyard_bridge.mcp_server import McpServer
+    from taskyard_bridge.mcp_servers.server import McpServer
 
     return McpServer(entry)
 

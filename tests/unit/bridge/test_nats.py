@@ -17,6 +17,7 @@ from taskyard_bridge.nats_tools.replies import read_reply
 from taskyard_bridge.nats_tools.service import NatsService
 from taskyard_bridge.remote import UnreadableError
 from tests.mesh import Mesh, eventually
+from tests.probing import all_events
 
 ERROR, CODE = "Nats-Service-Error", "Nats-Service-Error-Code"
 
@@ -70,6 +71,16 @@ async def failure(call):
     with pytest.raises(ToolError) as raised:
         await call
     return raised.value
+
+
+async def once_sent(call, name, given):
+    """Call again while nothing has run, as a planner would."""
+    while True:
+        try:
+            return await call(name, given)
+        except ToolError as error:
+            if error.ran:
+                raise
 
 
 def calls(entry, outcome):
@@ -188,14 +199,14 @@ async def test_a_server_that_is_down_or_dies_in_a_call_is_reached_again(configur
 
             other.start_nats()
             seen = await responder(await nats.connect(other.url, allow_reconnect=False), "pay", None)
-            paying = asyncio.create_task(call("pay", {}))
+            paying = asyncio.create_task(once_sent(call, "pay", {}))
             await eventually(lambda: seen)
             other.kill_nats()
             assert (await failure(paying)).code == "outcome_unknown"
 
             other.start_nats()
             again = await responder(connection := await nats.connect(other.url), "pay")
-            assert (await call("pay", {"n": 2}), [each.data for each in again]) == ({}, [b'{"n":2}'])
+            assert (await once_sent(call, "pay", {"n": 2}), [each.data for each in again]) == ({}, [b'{"n":2}'])
             await connection.close()
 
 
@@ -290,3 +301,13 @@ def test_micro_s_error_headers_fail_the_step_whatever_the_body(headers, code):
 
     error = raised.value
     assert (error.code, error.ran, error.retry_after) == (code, True, 3 if code == "rate_limited" else None)
+
+
+async def test_a_secret_field_reaches_the_service_and_no_event(configure, plain):
+    seen = await responder(plain, "charge", b'{"card": "4111-2222-3333", "paid": "yes"}')
+    async with testing.mesh(configure(charge={"subject": "charge", "secret": ["card"]})) as mesh:
+        result = await mesh.client.ask(task("charge", card="4111-2222-3333"))
+        events = str(await all_events(mesh.client, result.task_id))
+
+    assert b"4111-2222-3333" in seen[0].data
+    assert ("paid" in events, "4111-2222-3333" in events) == (True, False)

@@ -124,7 +124,7 @@ async def test_lines_on_stdio(bridge, monkeypatch):
     async with bridge(a=stdio(tools={"say_back": {"idempotent": True}})) as opened:
         for before in ("", "Loading...", "\ufeff", *(f"{line}\n" for line in logs)):
             assert await opened.call("a-give", {"raw": before + good}) == {"text": "a\ufffd"}
-        monkeypatch.setattr("taskyard_bridge.mcp_replies._GRACE_SECONDS", 0)
+        monkeypatch.setattr("taskyard_bridge.mcp_servers.replies._GRACE_SECONDS", 0)
         for line in unreadable:
             error = await failure(opened.call("a-give", {"raw": line}))
             assert (error.code, "cannot be read" in error.message) == ("outcome_unknown", True), line[:80]

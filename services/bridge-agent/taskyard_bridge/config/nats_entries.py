@@ -53,9 +53,9 @@ class NatsToolOptions(ToolOptions, _AnySpelling):
     description: str | None = None
     input_schema: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
-    examples: _Texts = Field([], max_length=50)
+    examples: _Texts = Field(default=[], max_length=50)
     scope: str | None = None
-    secret: _Texts = Field([])
+    secret: _Texts = Field(default=[])
     retries: Annotated[int, Field(ge=0, le=100)] | None = None
     allow_empty: bool | None = None
 
@@ -70,8 +70,8 @@ class _Keys(NatsToolOptions, Server):
 
     subject: str = ""
     service: str = ""
-    expect: _Texts = Field([])
-    tools: dict[str, NatsToolOptions] = Field({})
+    expect: _Texts = Field(default=[])
+    tools: dict[str, NatsToolOptions] = Field(default={})
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

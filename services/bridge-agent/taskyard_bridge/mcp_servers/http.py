@@ -10,7 +10,7 @@ from mcp import types
 
 from taskyard_bridge import wire
 from taskyard_bridge.auth import Credentials
-from taskyard_bridge.mcp_replies import Replies
+from taskyard_bridge.mcp_servers.replies import Replies
 from taskyard_bridge.remote import as_lost
 
 

@@ -20,9 +20,9 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from taskyard import Context, TaskyardError, ToolError
 from taskyard.providers import trace_headers
-from taskyard_bridge.child import Child
-from taskyard_bridge.mcp_http import SseClient, StreamableClient
-from taskyard_bridge.mcp_replies import Replies
+from taskyard_bridge.mcp_servers.child import Child
+from taskyard_bridge.mcp_servers.http import SseClient, StreamableClient
+from taskyard_bridge.mcp_servers.replies import Replies
 from taskyard_bridge.outputs import as_output, attachment
 from taskyard_bridge.remote import (
     LostError,

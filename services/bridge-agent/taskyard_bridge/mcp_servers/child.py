@@ -14,7 +14,7 @@ import anyio
 from mcp.shared.message import SessionMessage
 
 from taskyard_bridge.config.entries import Entry
-from taskyard_bridge.mcp_replies import Replies
+from taskyard_bridge.mcp_servers.replies import Replies
 from taskyard_bridge.wire import MESSAGE_BYTES, decoded
 
 log = logging.getLogger(__name__)
