@@ -77,7 +77,14 @@ async def test_an_export_holds_the_earlier_numbers(say):
         exported = await say(text)
         assert (ran(exported), {each.kind for each in exported.artifacts}) == ([], {"export"})
         assert [str(each.output["price"]) in exported.answer for each in quotes.results.values()] == [True, True]
-    assert ran(await say("and Apple?")) == [("stock-quote", "AAPL")]
+    assert ran(await say("and Apple?")) == [("stock-quote", symbol) for symbol in ("NVDA", "AMD", "AAPL")]
+
+
+async def test_an_answer_begins_with_the_figure_that_the_thread_asked_for(say):
+    await say("what is the market cap?")
+    for text, name in (("Apple", "Apple"), ("and Microsoft?", "Microsoft")):
+        assert (await say(text)).answer.startswith(f"The market cap of {name} is $")
+    assert (await say("5 miles in km")).answer.startswith("That is 8.04672 km.")
 
 
 async def test_another_caller_shares_nothing(say):

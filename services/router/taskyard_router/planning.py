@@ -19,7 +19,6 @@ from taskyard_router.text.sentence import Sentence, stem
 from taskyard_router.text.vocabulary import typo_keys
 from taskyard_router.text.word_lists import CONDITIONS
 from taskyard_router.threads.follow_up import plan_in_thread
-from taskyard_router.threads.wording import asks_for_export
 
 _MAX_CORRECTED_CHARS = 400
 _MAX_RANKED = 200
@@ -28,16 +27,10 @@ _SHORTLIST = 8
 
 
 def plan(index: Index, text: str, today: date, previous: PreviousTask | None = None) -> RouteReply:
-    if asks_for_export(text):
-        return RouteReply(export=True, sure=True)
-    as_written = text
-    if previous:
-        in_thread = plan_in_thread(index, text, today, previous)
-        if isinstance(in_thread, RouteReply):
-            # A reply to the router's own question never goes to a model, which might plan again after a "no".
-            in_thread.sure = bool(previous.question) or not (in_thread.question or in_thread.warnings)
-            return in_thread
-        text = in_thread
+    in_thread = plan_in_thread(index, text, today, previous)
+    if isinstance(in_thread, RouteReply):
+        return in_thread
+    as_written, text = text, in_thread
     parts, operations, is_order_certain = _read_in_order(index, text, today)
     if not all(part.is_sure for part in parts) and (corrected := _fix_typos(index, text)) != text:
         again = _read_in_order(index, corrected, today)

@@ -2,9 +2,11 @@
 
 import functools
 
+import msgspec
 import pytest
 
-from taskyard.contract.messages import PreviousTask
+from taskyard.contract.messages import Pending, PreviousTask
+from taskyard.contract.task import Step
 from taskyard_router.catalog.index import Index
 from taskyard_router.planning import plan
 from tests.unit.router.conftest import WEDNESDAY, manifests
@@ -58,7 +60,7 @@ WORTH = "calculator (${stock-quote.price}) * 25; exchange-rate ${calculator.resu
         ("AAPL price / and for AMD?", "stock-quote AMD"),
         ("AAPL price / what about Nvidia and Intel", "stock-quote NVDA; stock-quote INTC"),
         ("AAPL price / in yen?", "stock-quote AAPL; exchange-rate ${stock-quote.price} ${stock-quote.currency} JPY"),
-        ("price and news for Nvidia and Intel / and AMD", "stock-quote AMD; company-news AMD"),
+        ("price and news for Nvidia and Intel / what about AMD", "stock-quote AMD; company-news AMD"),
         ("what are 25 shares of Apple worth in euros / and AMD?", f"stock-quote AMD; {WORTH} EUR"),
         ("what are 25 shares of Apple worth in euros / in yen?", f"stock-quote AAPL; {WORTH} JPY"),
         ("what are 25 shares of Apple worth / in yen?", f"stock-quote AAPL; {WORTH} JPY"),
@@ -66,7 +68,7 @@ WORTH = "calculator (${stock-quote.price}) * 25; exchange-rate ${calculator.resu
         ("100 dollars in euros / what about 250", "exchange-rate 250 USD EUR"),
         ("weather in Oslo / and in Paris? / and tomorrow?", "weather tomorrow Paris"),
         ("weather in Oslo tomorrow / and today?", "weather Oslo"),
-        ("weather in Oslo and AAPL price / what about Leeds and Rome / and in Bern", "weather Bern"),
+        ("weather in Oslo and AAPL price / what about Leeds and Rome / Bern instead", "weather Bern"),
         ("How did AAPL do last week? / and over six months?", "price-history 6mo AAPL"),
         ("who was Alan Turing / and Grace Hopper?", "wikipedia Grace Hopper"),
         ("best hotels in Rome / and in Paris?", "web-search best hotels in Paris"),
@@ -74,6 +76,16 @@ WORTH = "calculator (${stock-quote.price}) * 25; exchange-rate ${calculator.resu
         ("AAPL price / what do analysts say about it", "analyst-ratings AAPL"),
         ("AAPL price / what's its market cap", "fundamentals AAPL"),
         ("weather in Oslo / and the time?", "time Oslo"),
+        ("What is the weather? / tomorrow / Berlin", "weather tomorrow Berlin"),
+        ("AAPL price / double that", "stock-quote AAPL; calculator (${stock-quote.price}) * 2"),
+        ("2 + 2 / what about 3 * 4", "calculator 3 * 4"),
+        ("weather tomorrow / today / Berlin", "weather Berlin"),
+        ("convert 100 dollars / make it 200 / euros", "exchange-rate 200 USD EUR"),
+        (
+            "100 dollars in euros and yen / and pounds",
+            "; ".join(f"exchange-rate 100 USD {c}" for c in ("EUR", "JPY", "GBP")),
+        ),
+        ("refund $35 on order B-9 / add order B-10 / yes", "refund 35 B-10"),
     ],
 )
 def test_a_text_leans_on_its_thread(talk, texts, steps):
@@ -85,15 +97,12 @@ def test_a_text_leans_on_its_thread(talk, texts, steps):
     "texts",
     [
         "AAPL price / banana",
-        "AAPL price / and in Paris?",
         "AAPL price / what's the weather",
         "AAPL price / and the news about the election",
         "AAPL price / and 10 years of Apple history",
         "weather in Oslo / banana",
-        "weather in Oslo / what about Nvidia",
         "weather in Oslo / what time is it",
         "weather in Oslo tomorrow / weather in Rome",
-        "refund $35 on order B-9 / yes",
     ],
 )
 def test_an_unrelated_text_ignores_the_thread(talk, texts):
@@ -119,6 +128,112 @@ def test_it_asks_and_keeps_the_plan(talk, texts, asked):
     assert len(reply.steps) == 1
 
 
+@pytest.mark.parametrize(
+    ("text", "symbols"),
+    [
+        ("and Microsoft?", "AAPL NVDA MSFT"),
+        ("add Microsoft and AMD to the chart", "AAPL NVDA MSFT AMD"),
+        ("Microsoft too please", "AAPL NVDA MSFT"),
+        ("can you include Microsoft", "AAPL NVDA MSFT"),
+        ("compare them with Microsoft", "AAPL NVDA MSFT"),
+        ("add Apple", "AAPL NVDA"),
+        ("drop Nvidia", "AAPL"),
+        ("just Nvidia", "NVDA"),
+        ("Microsoft instead", "MSFT"),
+    ],
+)
+def test_a_comparison_keeps_its_subjects(talk, text, symbols):
+    reply = talk(f"Compare Apple and Nvidia over six months / {text}")
+    assert (brief(reply), reply.sure) == ("; ".join(f"price-history 6mo {each}" for each in symbols.split()), True)
+
+
+@pytest.mark.parametrize(
+    ("text", "as_one_request"),
+    [
+        ("and 50 shares?", "50 shares of Apple"),
+        ("what about fifty", "50 shares of Apple"),
+        ("what are 2.5 shares worth?", "2.5 shares of Apple"),
+        ("add 5 shares", "30 shares of Apple"),
+        ("and 10 shares of Microsoft", "10 shares of Microsoft"),
+        ("add 10 Microsoft", "25 shares of Apple and 10 shares of Microsoft"),
+        ("add 10 Microsoft / make it 40 shares of Apple", "40 shares of Apple and 10 shares of Microsoft"),
+        ("add 10 Microsoft / remove Apple", "10 shares of Microsoft"),
+    ],
+)
+def test_holdings_keep_their_currency(talk, text, as_one_request):
+    reply = talk(f"what are 25 shares of Apple worth in euros / {text}")
+    assert (reply.steps, reply.sure) == (talk(f"what are {as_one_request} worth in euros").steps, True)
+
+
+@pytest.mark.parametrize(
+    ("texts", "named"),
+    [
+        ("AAPL price / and Microsoft if it rose", "if it rose"),
+        ("AAPL price / and Microsoft in 2019", "2019"),
+        ("AAPL price / and in Paris?", "in Paris"),
+        ("AAPL price / remove Microsoft", "remove Microsoft"),
+        ("weather in Oslo / what about Nvidia", "Nvidia"),
+        ("what's the weather / Berlin unless it snows", "unless"),
+        ("25 shares of Apple in euros / and 50 shares last year", "last year"),
+        ("25 shares of Apple in euros / add 10 Microsoft / 3 shares", "whose count"),
+        ("AAPL price if it rose / and Microsoft?", "MSFT"),
+        ("refund $35 on order B-9 / yes", "No question is open"),
+    ],
+)
+def test_words_that_nothing_took_lead_to_a_question(talk, texts, named):
+    assert named in talk(texts).question
+
+
+@pytest.fixture(scope="module")
+def index(model, built_in):
+    return Index(built_in, model, functools.cache(model.encode))
+
+
+def test_a_model_s_reading_is_answered_by_rules(model, built_in):
+    tools = [msgspec.structs.replace(tool, text="model") for tool in built_in if "weather" in tool.capabilities]
+    index, steps = Index(tools, model), [Step(id="weather", capability="weather", input={"date": "tomorrow"})]
+    pending = [Pending(kind="input", step="weather", input="location"), Pending(text="Yes or no?")]
+    asked = plan(index, "Oslo", WEDNESDAY, PreviousTask(steps=steps, question="Any words.", pending=pending))
+    reply = plan(index, "yes", WEDNESDAY, PreviousTask(steps=asked.steps, question="Others.", pending=asked.pending))
+    assert (asked.question, brief(reply), reply.question, reply.sure) == (
+        "Yes or no?",
+        "weather tomorrow Oslo",
+        None,
+        True,
+    )
+    assert plan(index, "and Rome?", WEDNESDAY, PreviousTask(steps=reply.steps)).steps == []
+
+
+def test_a_plan_whose_question_was_kept_only_as_words_is_shown_again(index):
+    steps = [Step(id="a", capability="weather", input={"location": "Oslo"})]
+    reply = plan(index, "yes", WEDNESDAY, PreviousTask(steps=steps, question="Which date should weather use?"))
+    assert ([each.kind for each in reply.pending], "Oslo" in reply.question) == (["confirm"], True)
+
+
+@pytest.mark.parametrize(
+    ("text", "form", "extent"),
+    [
+        ("export all", "csv", "all"),
+        ("can you put all three in one spreadsheet", "csv", "them"),
+        ("export the chart", "csv", "last"),
+        ("show it as a table", "table", "them"),
+        ("show the chart as a table", "table", "them"),
+        ("plot everything", "chart", "all"),
+        ("how do they compare?", "comparison", "them"),
+    ],
+)
+def test_data_is_asked_for_in_a_form(talk, text, form, extent):
+    reply = talk(f"AAPL price / {text}")
+    assert (reply.export, reply.form, reply.extent) == (True, form, extent)
+
+
+@pytest.mark.parametrize(
+    ("text", "unit"), [("5 miles in km", "km"), ("20 celsius in fahrenheit", "°F"), ("2 + 2", None)]
+)
+def test_a_conversion_names_its_unit(talk, text, unit):
+    assert talk(text).units.get("calculator") == unit
+
+
 def test_a_no_is_final(talk):
     assert talk("refund $35 on order B-9 next week / no").steps == []
     assert "refund" not in talk("refund $35 on order B-9 next week / no / yes").routes
@@ -132,6 +247,8 @@ def test_an_export_has_no_steps(talk, texts):
     assert (talk(texts).export, talk(texts).steps) == (True, [])
 
 
-@pytest.mark.parametrize("text", ["export tariffs on steel", "how to export a CSV in Excel", "download excel"])
+@pytest.mark.parametrize(
+    "text", ["export tariffs on steel", "how to export a CSV in Excel", "download excel", "a table for two"]
+)
 def test_talk_of_exports_is_not_one(talk, text):
     assert not talk(f"AAPL price / {text}").export

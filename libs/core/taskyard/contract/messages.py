@@ -57,6 +57,7 @@ class PreviousTask(Message):
     """What that question asks."""
     earlier: list[Step] = []
     """The steps of the tasks before it that asked the same about other things, oldest first."""
+    cues: list[str] = []
 
 
 Extent = Literal["last", "them", "all"]
@@ -112,6 +113,8 @@ class RouteReply(Message):
     extent: Extent = "last"
     resets_subjects: bool = False
     """The plan has all the subjects that its thread is now about, as after "drop Nvidia"."""
+    cues: list[str] = []
+    """For a follow-up: the tools' own words in the request that it goes on from, such as "dividend"."""
     units: dict[str, str] = {}
     """By step id: the unit in which the text asks for a number, if the tool does not know it: "5 miles in km"."""
     sure: bool = False

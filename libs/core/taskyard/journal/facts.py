@@ -152,6 +152,8 @@ class Plan(Fact, kw_only=True):
     """What `question` asks, for the task's thread."""
     resets_subjects: bool = False
     """Its thread is no longer about the subjects of the tasks before it."""
+    cues: list[str] = []
+    """The tools' own words in the request that this one follows up. They say which figure the answer begins with."""
     units: dict[str, str] = {}
     """By step: the unit of its number, if only the task's text gives that."""
     warnings: list[str] = []

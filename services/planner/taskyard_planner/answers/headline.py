@@ -40,7 +40,7 @@ def sentences(state: State) -> list[str]:
             elif any(read_by(step)):
                 found += chains.ending_in(shown)
             elif state.start.text:
-                found += _asked_for(shown, state.start.text)
+                found += _asked_for(shown, " ".join([state.start.text, *(state.plan.cues if state.plan else ())]))
     said = list(dict.fromkeys(amount.sentence for amount in found))
     return said if len(said) <= _MOST_SENTENCES else [each.sentence for each in found if each.parts][:1]
 

@@ -90,6 +90,7 @@ def make_plan(state: State, planned: Planned) -> facts.Plan:
         question=planned.routing.question,
         pending=planned.routing.pending,
         resets_subjects=planned.routing.resets_subjects,
+        cues=planned.routing.cues,
         units=planned.routing.units,
         warnings=planned.routing.warnings,
         role=planned.role,

@@ -73,9 +73,6 @@ class Planning:
         return routing
 
     async def _by_rules(self, routing: RouteReply) -> Next:
-        # A yes may be to a model's reading, with a tool that the router's rules do not reach.
-        if unrouted := [step for step in routing.steps if step.capability not in routing.routes]:
-            routing.routes |= (await self.route(unrouted, semantic=False)).routes
         to_export = []
         if routing.export:
             to_export = await threads.data(self._context, self._state, routing.extent, as_files=routing.form == "csv")

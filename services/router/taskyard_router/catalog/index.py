@@ -69,9 +69,10 @@ class Index:
         self.encoder = encoder
         self._encode_phrase = encode_phrase or encoder.encode
         self._vocabularies: dict[bytes, Vocabulary] = {}
+        self._model_only = {each.name: each for each in group(tool for tool in tools if tool.text == "model")}
         self.for_models = {
             each.name: self._encode_phrase(normalize(" ".join([*name_words(each.name), each.tools[0].description])))
-            for each in group(tool for tool in tools if tool.text == "model")
+            for each in self._model_only.values()
         }
         """The capabilities that only a model may choose."""
         tools = [tool for tool in tools if tool.text in ("match", "default")]
@@ -100,6 +101,16 @@ class Index:
     @property
     def vocabularies(self) -> tuple[Vocabulary, ...]:
         return tuple(self._vocabularies.values())
+
+    def chosen_by_a_model(self, name: str) -> Profile | None:
+        """The profile of a capability that only a model may choose, by which to read the reply to its question."""
+        if name not in self._model_only:
+            return None
+        # An index of its own, since its vocabularies must not reach other texts.
+        tools = [
+            msgspec.structs.replace(each, text="match", capabilities=[name]) for each in self._model_only[name].tools
+        ]
+        return Index(tools, self.encoder).profiles[0]
 
     def topic_fallbacks(self, profile: Profile) -> list[Manifest]:
         """The default tools, if they take the same input. They stand behind a tool that may not know a topic."""

@@ -6,7 +6,7 @@ import re
 import warnings
 
 from taskyard_router.inputs.reader import ABSENT, Reader
-from taskyard_router.inputs.units import read_conversion
+from taskyard_router.inputs.units import read_conversion, target_unit
 from taskyard_router.text.days import find_periods
 from taskyard_router.text.features import Features, per_text
 from taskyard_router.text.numbers import with_digits
@@ -122,7 +122,7 @@ def expression_in(features: Features) -> str | None:
 def read_expression(text: str) -> str | None:
     if len(text) > _MAX_CHARS or re.search(r"[\d)] ?!|\d{4}-\d\d-\d\d", text):
         return None  # A factorial must not be taken for an exclamation, nor a date for a subtraction.
-    text = " ".join(_with_digits(text.replace("\u2019", "'").casefold()).split())
+    text = _plain(text)
     if conversion := read_conversion(_without_filler(text)):
         return conversion
     for pattern, replacement in (*_OPERATORS, *_PHRASES):
@@ -139,6 +139,15 @@ def read_expression(text: str) -> str | None:
     if re.fullmatch(_ATOM, text):
         text = text[1:-1] if text.startswith("(") else text
     return text if _is_arithmetic(text) else None
+
+
+def unit_in(text: str) -> str:
+    """The unit of the result, if the text is a conversion."""
+    return target_unit(_without_filler(_plain(text))) if len(text) <= _MAX_CHARS else ""
+
+
+def _plain(text: str) -> str:
+    return " ".join(_with_digits(text.replace("\u2019", "'").casefold()).split())
 
 
 def _factorial(match: re.Match[str]) -> str:

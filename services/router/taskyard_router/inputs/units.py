@@ -32,11 +32,20 @@ _FORMS = (
 )
 
 
+def target_unit(text: str) -> str:
+    """The unit that a conversion asks for, as it is written after a number."""
+    target = match["target"] if (match := _match(text)) and read_conversion(text) else ""
+    return {"c": "°C", "f": "°F", "k": "K"}[target[0]] if target in DEGREES else target
+
+
+def _match(text: str) -> re.Match[str] | None:
+    text = " ".join(re.sub(r"\u00b0|\bdegrees?\b", " ", text).split())
+    return next(filter(None, (re.fullmatch(form, text) for form in _FORMS)), None)
+
+
 def read_conversion(text: str) -> str | None:
     """The expression for a conversion. The text is in lower case and digits, with nothing around the request."""
-    text = " ".join(re.sub(r"\u00b0|\bdegrees?\b", " ", text).split())
-    match = next(filter(None, (re.fullmatch(form, text) for form in _FORMS)), None)
-    if match is None:
+    if (match := _match(text)) is None:
         return None
     amount = "1" if match["amount"].isalpha() else match["amount"].replace(" ", "")
     source, target = match["source"], match["target"]

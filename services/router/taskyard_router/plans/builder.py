@@ -14,6 +14,7 @@ from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step
 from taskyard_router.catalog.capabilities import route_to
 from taskyard_router.catalog.index import Index, Profile, is_harmless
+from taskyard_router.inputs.arithmetic import unit_in
 from taskyard_router.inputs.reader import Slot
 from taskyard_router.plans.operations import TOTALS, Operation, answer_field, input_for, is_priced
 from taskyard_router.plans.questions import describe, doubts, question
@@ -34,6 +35,7 @@ class PlanBuilder:
         """Why the plan must not run unasked, a sentence for each cause."""
         self._has_guess = False
         self._profiles: dict[str, Profile] = {}
+        self._units: dict[str, str] = {}
         self._stages: list[list[str]] = []
         """The ids of the steps of each stage."""
 
@@ -47,6 +49,8 @@ class PlanBuilder:
             needs = waits_for if part.match.is_harmless else [*waits_for, *self._acting_on(profile, values)]
             step = self.add(profile, values, part.match.tools, part.match.choice, needs)
             self.ask(step, profile, filled.to_ask)
+            if part.is_one_value and not operations and (unit := unit_in(part.features.text)):
+                self._units[step] = unit
             ends.append((step, self.add_operations(step, profile, [*own, *operations])))
         if len(ends) > 1 and all(own[0].formula for own in filled.operations or [[Operation()]]):
             is_converted = bool(filled.operations[0][-1].currency)
@@ -171,5 +175,6 @@ class PlanBuilder:
             question="\n".join(filter(None, [questions, *(each.text for each in pending if each.kind == "confirm")]))
             or None,
             pending=pending,
+            units=self._units,
             warnings=self.warnings,
         )

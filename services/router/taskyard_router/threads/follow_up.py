@@ -1,61 +1,133 @@
 """Decides whether a text answers the thread's question, follows up its last task, or is a new request."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date
 
-from taskyard.contract.messages import Pending, PreviousTask, RouteReply
+from taskyard.contract.messages import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
 from taskyard_router.inputs.arithmetic import expression_in
-from taskyard_router.inputs.currency import lone_currency, names_two_currencies
-from taskyard_router.plans.operations import is_priced
+from taskyard_router.inputs.currency import names_two_currencies
+from taskyard_router.plans.builder import PlanBuilder
+from taskyard_router.plans.filling import MAX_STEPS
 from taskyard_router.plans.parts import opens_a_request
 from taskyard_router.plans.reading import read_part
 from taskyard_router.text.features import Features
-from taskyard_router.text.word_lists import PREPOSITIONS
-from taskyard_router.threads import wording
-from taskyard_router.threads.replanning import PreviousStep, affected, previous_steps, replan
+from taskyard_router.text.sentence import Sentence
+from taskyard_router.threads import holdings, replies, wording
+from taskyard_router.threads.changes import Change
+from taskyard_router.threads.forms import asks_for_data
+from taskyard_router.threads.replanning import PreviousStep, previous_steps
 from taskyard_router.threads.subjects import with_subject
-from taskyard_router.threads.values import Rows, has_harmless_tool, read_values
+from taskyard_router.threads.wording import Fragment
 
+_MAX_CUES = 20
 _MAX_REPLY_NAMES = 2
-"""A text that names more things than this, and answers nothing, is a new request."""
+"""A text that names more things than this, and gives the last task nothing, is a new request."""
 
 
-def plan_in_thread(index: Index, text: str, today: date, previous: PreviousTask) -> RouteReply | str:
+def plan_in_thread(index: Index, text: str, today: date, previous: PreviousTask | None) -> RouteReply | str:
     """A plan made from the thread's previous one, or else the text to plan as a new request."""
-    steps, fragment = previous_steps(index, previous), wording.fragment(text)
-    if not steps or fragment is None:
+    steps = previous_steps(index, previous.steps, previous.pending) if previous else []
+    # Where a format is asked for, "csv" is the answer.
+    choices = {str(choice).casefold() for each in steps for slot in each.to_ask for choice in slot.choices}
+    if wording.bare(text).casefold() not in choices and (data := asks_for_data(text, has_thread=bool(previous))):
+        return data
+    if previous is None or not previous.steps or (fragment := wording.fragment(text)) is None:
         return text
-    features = Features(fragment.text, index.encoder, today)
-    follow_up = _FollowUp(index, steps, features)
+    if previous.question and steps:
+        reply = _as_reply(index, previous, steps, text, fragment, today)
+    elif wording.consent(text) is not None or not fragment.text:
+        reply = RouteReply(question="No question is open, so nothing was run. What should be done next?", sure=True)
+    else:
+        reply = _as_follow_up(index, previous, steps, text, fragment, today) if steps else None
+    if isinstance(reply, RouteReply) and reply.steps:
+        words = [*previous.cues, *(word.lower for word in Sentence(previous.text or "").words if word.is_content)]
+        reply.cues = [word for word in dict.fromkeys(words) if any(s.profile.knows(word) for s in steps)][:_MAX_CUES]
+    return text if reply is None else reply
+
+
+def _as_reply(
+    index: Index, previous: PreviousTask, steps: Sequence[PreviousStep], text: str, fragment: Fragment, today: date
+) -> RouteReply | str | None:
+    """It is sure, whatever it asks next: a model that was given the reply might plan again after a no."""
+    consent, features = wording.consent(text), Features(fragment.text, index.encoder, today)
+    is_open = any(each.to_ask for each in steps)
     is_empty = not fragment.text or wording.is_non_answer(fragment.text)
     is_new = not is_empty and _is_a_request(index, features)
-    is_open = any(each.to_ask for each in steps)
-    if previous.question and wording.consent(text) is False:
-        return RouteReply(question="Nothing was run. What should be done instead?")
-    confirmations = [each for each in previous.pending if each.kind == "confirm"]
-    if previous.question and not previous.pending:  # An earlier release asked it, and kept only its words.
-        calls = replan(index, steps, {}, "").describe()
-        confirmations = [Pending(kind="confirm", text=f"That would run {calls}. Reply yes to run it, or no.")]
-    if previous.pending and not is_open and wording.consent(text):
-        return replan(index, steps, {}, "The caller confirmed it.").reply()
-    if previous.question and is_open:
-        if not is_empty and (reply := follow_up.as_answer(confirmations, loosely=not is_new)):
-            return reply
+    reply: RouteReply | str | None = None
+    if consent is not None and (changes := replies.yes_or_no(steps, consent)):
+        reply = replies.with_values(index, previous, steps, changes)
+    elif consent is False:
+        reply = RouteReply(question="Nothing was run. What should be done instead?")
+    elif consent and previous.pending and not is_open:
+        reply = replies.confirmed(index, steps)
+    elif is_open and not is_empty and fragment.link != "remove":
+        whole = Features(wording.bare(text), index.encoder, today)
+        found = replies.answers(index, steps, features, whole, loosely=not is_new)
+        if found and not (is_new and any(each.doubts or each.operations for each in found.values())):
+            reply = replies.with_values(index, previous, steps, found)
     elif not is_empty:
-        if not is_new and (reply := follow_up.as_new_values(loosely=False)):
-            return reply
-        if carried := with_subject(index, steps, features, is_linked=fragment.is_linked):
-            return carried
-        if fragment.is_linked and not is_new and (reply := follow_up.as_new_values(loosely=True)):
-            return reply
-    if not previous.question or is_new or len(features.content) > _MAX_REPLY_NAMES:
-        return text
-    again = replan(index, steps, {}, "The reply does not answer the question.")
-    again.pending += confirmations
-    return again.reply()
+        reply = _as_follow_up(index, previous, steps, text, fragment, today)
+    if reply is None and not is_new and len(features.content) <= _MAX_REPLY_NAMES:
+        reply = replies.with_values(index, previous, steps, {})
+    if isinstance(reply, RouteReply):
+        reply.sure = True
+    return reply
+
+
+def _as_follow_up(
+    index: Index, previous: PreviousTask, steps: Sequence[PreviousStep], text: str, fragment: Fragment, today: date
+) -> RouteReply | str | None:
+    if not fragment.text or wording.is_non_answer(fragment.text):
+        return None
+    features, link = Features(fragment.text, index.encoder, today), fragment.link
+    # "Add" and "remove" may ask for a tool of their own.
+    if link in ("add", "remove") and _is_an_order(index, text, today):
+        return None
+    earlier = previous_steps(index, previous.earlier)
+    change, is_new = Change(index, steps, earlier, features, link), _is_a_request(index, features)
+    if worked_on := change.arithmetic():
+        return _reply(worked_on, previous, fragment)
+    if link in ("vary", "join") and expression_in(features):
+        return fragment.text
+    if is_new:
+        certain = holdings.follow_up(index, steps, earlier, features, link, loosely=False, is_a_request=True)
+    else:
+        certain = change.plan(loosely=False)
+    is_a_count = any(number.start == 0 for number in features.numbers) and len(features.content) < 2
+    if certain and (is_new or is_a_count or not certain.doubts):
+        return _reply(certain, previous, fragment)
+    if link != "remove" and (carried := with_subject(index, steps, earlier, features, is_linked=bool(link))):
+        return carried
+    if is_new or not link:
+        return None
+    guessed = change.plan(loosely=True)
+    if builder := guessed if guessed and not guessed.doubts else certain or guessed:
+        return _reply(builder, previous, fragment)
+    if previous.question or len(features.content) > _MAX_REPLY_NAMES:
+        return None
+    said = f"I found no place for “{text.strip()[:120].rstrip('?.!')}” in the last request."
+    return RouteReply(question=f"{said} What should be done? Give the whole request.")
+
+
+def _reply(builder: PlanBuilder, previous: PreviousTask, fragment: Fragment) -> RouteReply:
+    # What was in doubt about a reading still is, once a value in it has changed.
+    if previous.question and not builder.pending and not builder.doubts:
+        builder.confirm(f"My best reading is now: {builder.describe()}.")
+    reply = builder.reply()
+    calls = max(sum(step.capability == name for step in reply.steps) for name in reply.routes)
+    if calls > MAX_STEPS + 1:  # A total is one more.
+        return RouteReply(question=f"That is {calls} calls, and one request may make {MAX_STEPS}. Which come first?")
+    reply.sure = not reply.question
+    reply.resets_subjects = fragment.link in ("swap", "remove")
+    return reply
+
+
+def _is_an_order(index: Index, text: str, today: date) -> bool:
+    """Whether the text starts with a tool's own verb, and that tool has a place for all its words."""
+    part = read_part(index, text, today)
+    profile, verb = part.match.profile, part.features.sentence.at(0)
+    return bool(profile and part.match.is_specific and profile.is_action(verb) and part.is_sure and verb != "compare")
 
 
 def _is_a_request(index: Index, features: Features) -> bool:
@@ -68,62 +140,3 @@ def _is_a_request(index: Index, features: Features) -> bool:
     is_whole = bool(features.subjects(*match.profile.vocabularies)) and len(features.content) > 1
     cues = match.profile.cues if is_whole else match.profile.title
     return not cues.isdisjoint(features.content) or names_two_currencies(features)
-
-
-@dataclass(frozen=True)
-class _FollowUp:
-    """A few words, read against the previous task's steps. To read `loosely` is to accept names that no list has."""
-
-    index: Index
-    steps: Sequence[PreviousStep]
-    features: Features
-
-    def as_answer(self, confirmations: list[Pending], *, loosely: bool) -> RouteReply | None:
-        """The previous plan, with the words as the inputs that its question asked for."""
-        # Guess only if no step takes the value for certain.
-        for guess in dict.fromkeys((False, loosely)):
-            if changes := {each.step.id: rows for each in self.steps if (rows := self._answer(each, guess))}:
-                builder = replan(self.index, self.steps, changes, "The text answers the thread's question.")
-                builder.pending += confirmations
-                return builder.reply()
-        return None
-
-    def as_new_values(self, *, loosely: bool) -> RouteReply | None:
-        """The previous plan, with the words as new inputs. A tool that could do harm runs again only after a yes."""
-        changes = {each.step.id: rows for each in self.steps if (rows := self._values(each, loosely))}
-        currency = "" if changes else lone_currency(self.features)
-        changed = [each.step.id for each in self.steps if is_priced(each.profile)] if currency else changes
-        if not (steps := affected(self.steps, changed)):
-            return None
-        builder = replan(self.index, steps, changes, "The text gives a new value for the thread's last task.", currency)
-        harmful = {s.profile.name for s in steps if not (has_harmless_tool(s.profile) or s.profile.is_default)}
-        if harmful:
-            builder.confirm(f"That would run it again: {builder.describe()}.")
-        return builder.reply()
-
-    def _answer(self, previous: PreviousStep, loosely: bool) -> Rows:
-        """The values that a reply gives: for all that was asked, for one of those, or for other inputs too."""
-        if not previous.to_ask:
-            return []
-        singly = [[slot] for slot in sorted(previous.to_ask, key=lambda slot: slot.is_free_text)]
-        for slots in (previous.to_ask, *singly, previous.slots):
-            rows = read_values(self.index, previous.profile, slots, self.features, loosely=loosely)
-            if rows and any(slot.name in rows[0] for slot in previous.to_ask):
-                return rows
-        return []
-
-    def _values(self, previous: PreviousStep, loosely: bool) -> Rows:
-        """New values for a step's inputs, or else a new topic for its query."""
-        features, others = self.features, [slot for slot in previous.slots if slot.kind != "query"]
-        rows = read_values(self.index, previous.profile, others, features, loosely=loosely)
-        query = next((slot.name for slot in previous.slots if slot.kind == "query"), None)
-        old = previous.step.input.get(query or "")
-        if rows or not (loosely and query and features.content and isinstance(old, str)):
-            return rows
-        link = features.sentence.at(0)
-        if link in PREPOSITIONS and (previous.profile.is_default or re.search(rf"(?i)\b{link}\b", old)):
-            # "hotels in Rome", then "in Paris".
-            kept = re.sub(rf"(?i)\s{link}\s(?!.*\s{link}\s).*", "", old).rstrip("?.! ").replace("$${", "${")
-            return [{query: f"{kept} {features.text}"}]
-        topic = features.sentence.cut(int(link in PREPOSITIONS), len(features.sentence.words))
-        return [] if previous.profile.is_default else [{query: topic}]

@@ -14,10 +14,13 @@ from taskyard_router.text.sentence import Found, covered
 from taskyard_router.text.word_lists import PREPOSITIONS, word_set
 from taskyard_router.threads.replanning import PreviousStep
 
-_BACK_REFERENCES = word_set("it its they them their there that")
+_PLURAL = word_set("they them their both")
+_BACK_REFERENCES = _PLURAL | word_set("it its there that")
 
 
-def with_subject(index: Index, steps: Sequence[PreviousStep], features: Features, *, is_linked: bool) -> str | None:
+def with_subject(
+    index: Index, steps: Sequence[PreviousStep], earlier: Sequence[PreviousStep], features: Features, *, is_linked: bool
+) -> str | None:
     """The text with the previous subject added. None if it has its own, or no harmless tool takes that one."""
     sentence = features.sentence
     pronouns = [i for i, word in enumerate(sentence.words) if word.lower in _BACK_REFERENCES]
@@ -30,7 +33,8 @@ def with_subject(index: Index, steps: Sequence[PreviousStep], features: Features
     last = len(sentence.words) - 1
     ends_in_one = last in pronouns and sentence.at(last - 1) in PREPOSITIONS
     request = sentence.without([Found(None, last, last + 1)]) if ends_in_one else features.text
-    for link, values in _subjects(steps).items():
+    is_plural = any(sentence.at(i) in _PLURAL for i in pronouns)
+    for link, values in _subjects([*earlier, *steps] if is_plural else steps).items():
         written = " and ".join(map(as_written, values))
         text = f"{request} {written}" if ends_in_one else f"{request} {link} {written}"
         if all(_takes(part, link, values, features) for part in split(index, text, features.today)):

@@ -1,67 +1,82 @@
-"""Recognises the wording of replies, follow-ups and requests for an export."""
+"""Recognises the wording of replies and follow-ups."""
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from taskyard_router.text.word_lists import word_set
 
 _MAX_CHARS = 400
-_COURTESY = r"please|pls|thanks|thank you|ok|okay|oh|sorry|well|just"
-_LINK = r"and|also|now|then|but|what about|how about|what of|(?:do )?(?:the )?same(?: thing)?|i meant?|make (?:it|that)"
-_LEAD = re.compile(rf"(?i)(?:(?:({_LINK})|{_COURTESY}|it's|it is|use|try)(?:[\s,.:]+|$))+")
-_TAIL = re.compile(rf"(?i)(?:(?<=[\s,])(?:(instead|too|as well)|then|{_COURTESY})|[\s,.?!])+$")
+_COURTESY = r"please|pls|thanks|thank you|ok|okay|oh|sorry|well|just|great|cool|nice|actually"
+_POLITE = r"(?:can|could|would|will) you|let's|it's|it is|use|try"
+_THAT = r"(?:it|that|this|them|these|those|both|the (?:list|table|chart|comparison|mix))"
+_LEADS = {
+    "remove": r"remove|drop|delete|exclude|without|except|minus|leave out|take out|get rid of|lose",
+    "add": rf"(?:add|throw|put) in|add|include|plus|also|vs\.?|versus|against|(?:how do(?:es)? {_THAT} )?compared?"
+    rf"(?: {_THAT})? (?:with|to|against)",
+    "swap": r"i meant?|make (?:it|that)|no(?=,)|only|(?:switch|change)(?: it| that)? to",
+    "vary": r"now|then|but|what about|how about|what of|what if|(?:do )?(?:the )?same(?: thing)?",
+    "join": r"and",
+}
+_TAILS = {
+    "add": r"too|as well|also",
+    "swap": r"instead|only|alone",
+    "place": rf"(?:to|into|in|from|on) {_THAT}",
+}
+_LEAD = re.compile(
+    "(?i)(?:" + "|".join([*(f"(?P<{n}>{p})" for n, p in _LEADS.items()), _COURTESY, _POLITE]) + r")(?:[\s,.:!]+|$)"
+)
+_TAIL = re.compile(
+    r"(?i)(?:(?<=[\s,])(?:"
+    + "|".join([*(f"(?P<{n}>{p})" for n, p in _TAILS.items()), "then", _COURTESY])
+    + r")|[\s,.?!])$"
+)
 
-_YES = word_set("yes yeah yep yup y sure ok okay confirm confirmed proceed ahead do")
+_YES = word_set("yes yeah yep yup y sure ok okay confirm confirmed proceed ahead do correct right run")
 _NO = word_set("no nope nah n cancel stop don't dont never nevermind forget")
-_PADDING = word_set("please thanks thank you go it that mind")
+_PADDING = word_set("please thanks thank you go it that that's mind")
 _NON_ANSWERS = word_set("hm hmm hmmm uh um er huh dunno idk whatever maybe nothing anything anywhere somewhere")
 
-_THAT = (
-    r"(?:(?:all (?:of )?)?(?:that|this|it|these|those|them)|everything|(?:the|that|this|these|those|my)(?: last)? "
-    r"(?:data|results?|table|answer|numbers|figures|prices|output|chart|list|history|above))"
-)
-_FILE = r"(?:an? |the )?(?:csv|(?:excel )?spreadsheet|excel(?: sheet)?|file)(?: file| format| export)?"
-_AS_FILE = rf"(?:as|to|in|into) {_FILE}"
-_EXPORT = re.compile(
-    r"(?:(?:can|could|may|would|will) (?:you|i) (?:please )?|i(?:'d| would)? (?:like|want|need) (?:to )?)?"
-    rf"(?:export(?: csv)?|(?:export|download) {_THAT}|(?:(?:download|give me|send me|get|have) )?(?:an? |the )?csv"
-    rf"(?: file)?(?: of {_THAT})?|(?:(?:export|download|save|give me|send me|get|have|put|turn|convert) )?"
-    rf"(?:{_THAT} )?{_AS_FILE})(?: for me)?"
-)
+Link = Literal["remove", "swap", "add", "vary", "join"]
+"""What a follow-up's values do to the last ones. `swap` drops those for good, `vary` asks the same about others, and
+`join` adds to a list, if there is one."""
+_STRONGEST_FIRST: tuple[Link, ...] = ("remove", "swap", "add", "vary", "join")
 
 
 @dataclass(frozen=True)
 class Fragment:
     text: str
     """The text without the words that link it to the previous task, such as "what about"."""
-    is_linked: bool
-    """Whether it had such words, or opens with "in" or "for"."""
+    link: Link | None
+    """What those words mean. A text that opens with "in" or "for" is linked too."""
 
 
 def fragment(text: str) -> Fragment | None:
     """The text as a possible follow-up. None for a long text, which is a request of its own."""
     if len(text) > _MAX_CHARS:
         return None
-    text = text.replace("\u2019", "'").strip()
-    lead = _LEAD.match(text)
-    rest = text[lead.end() :] if lead else text
-    tail = _TAIL.search(rest)
-    rest = rest[: tail.start()] if tail else rest
-    is_linked = any(match and match[1] for match in (lead, tail))
-    return Fragment(rest, is_linked or rest.partition(" ")[0].casefold() in ("in", "for"))
+    rest, links = text.replace("\u2019", "'").strip(), set()
+    while lead := _LEAD.match(rest):
+        links.add(lead.lastgroup)
+        rest = rest[lead.end() :]
+    while (tail := _TAIL.search(rest)) and (tail.lastgroup != "place" or links & {"add", "remove"}):
+        links.add(tail.lastgroup)
+        rest = rest[: tail.start()]
+    if not any(links) and rest.partition(" ")[0].casefold() in ("in", "for"):
+        links.add("vary")
+    return Fragment(rest, next((link for link in _STRONGEST_FIRST if link in links), None))
 
 
-def asks_for_export(text: str) -> bool:
-    """Whether the whole text asks for the last data as a file. "Export of wheat" does not."""
-    found = fragment(text)
-    return bool(found and _EXPORT.fullmatch(" ".join(found.text.casefold().replace(".csv", "csv").split())))
+def bare(text: str) -> str:
+    """A reply as a value that may be any words, of which the first and the last are no links: "add salt too"."""
+    return re.sub(r"(?i)^(?:it's|it is) |,? please$", "", text.strip().rstrip(".?!").strip())
 
 
 def consent(text: str) -> bool | None:
     """True for a plain yes and False for a plain no. "Yes, but tomorrow" is neither."""
     words = set(re.findall(r"[\w']+|\?", text.replace("\u2019", "'").casefold())) - _PADDING
     if words & _NO:
-        return False if words <= _NO | {"do", "ok", "okay"} else None
+        return False if words <= _NO | {"do", "ok", "okay", "run"} else None
     return True if words and words <= _YES else None
 
 

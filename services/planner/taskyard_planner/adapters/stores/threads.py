@@ -217,7 +217,8 @@ def _as_previous(state: State) -> PreviousTask | None:
         )
         # A secret is not kept, so a yes must not run the step without it.
         pending += [Pending(kind="input", step=step.id, input=name) for name in given if question and name not in kept]
-    return PreviousTask(text=state.start.text, steps=steps, question=question, pending=pending)
+    cues = state.plan.cues if state.plan else []
+    return PreviousTask(text=state.start.text, steps=steps, question=question, pending=pending, cues=cues)
 
 
 def _is_a_plain_loop(step: StepState) -> bool:

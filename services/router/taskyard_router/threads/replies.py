@@ -1,0 +1,73 @@
+"""Reads a text as the reply to the question with which the thread's last task ended."""
+
+from collections.abc import Sequence
+
+from taskyard.contract.messages import PreviousTask, RouteReply
+from taskyard_router.catalog.index import Index
+from taskyard_router.plans.builder import PlanBuilder
+from taskyard_router.text.features import Features
+from taskyard_router.threads.replanning import PreviousStep, replan
+from taskyard_router.threads.values import Values, read_values
+
+
+def confirmed(index: Index, steps: Sequence[PreviousStep]) -> RouteReply:
+    replan(builder := PlanBuilder(index), index, steps, {}, "The caller confirmed it.")
+    return builder.reply()
+
+
+def with_values(
+    index: Index, previous: PreviousTask, steps: Sequence[PreviousStep], found: dict[str, Values]
+) -> RouteReply:
+    """The plan with these values. Whatever else its question asked is asked again."""
+    why = "The text answers the thread's question." if found else "The reply does not answer the question."
+    builder = PlanBuilder(index)
+    copies = replan(builder, index, steps, {name: values.rows for name, values in found.items()}, why)
+    builder.pending += [each for each in previous.pending if each.kind == "confirm"]
+    for name, values in found.items():
+        builder.doubts += values.doubts
+        if values.operations and len(steps) == 1 and len(copies[name]) == len(values.operations):  # "Apple, in euros".
+            for step, operations in zip(copies[name], values.operations, strict=True):
+                builder.add_operations(step, steps[0].profile, operations)
+        elif values.operations:
+            builder.doubts.append("I found no place for the count or the currency in that reply.")
+    if not previous.pending:  # An earlier release asked it, and kept only its words, so the plan is shown again.
+        builder.confirm(f"That would run {builder.describe()}.")
+    return builder.reply()
+
+
+def yes_or_no(steps: Sequence[PreviousStep], answer: bool) -> dict[str, Values]:
+    """The value for the first input that was asked for as "yes or no?", if there is one."""
+    asked = [(each, slot) for each in steps for slot in each.to_ask if slot.kind == "boolean"]
+    return {each.step.id: Values([{slot.name: answer}]) for each, slot in asked if slot is asked[0][1]}
+
+
+def answers(
+    index: Index, steps: Sequence[PreviousStep], features: Features, whole: Features, *, loosely: bool
+) -> dict[str, Values]:
+    """What the words give each step that lacks an input. `whole` has them all, for an input that is any text."""
+    found: list[dict[str, Values]] = []
+    # Guess only if no step takes the value for certain.
+    for guess in dict.fromkeys((False, loosely)):
+        read = {each.step.id: _answer(index, each, features, whole, loosely=guess) for each in steps if each.to_ask}
+        found.append({name: values for name, values in read.items() if values})
+    sure = ({name: values for name, values in each.items() if not values.doubts} for each in found)
+    return next(filter(None, (*sure, *found)), {})
+
+
+def _answer(
+    index: Index, previous: PreviousStep, features: Features, whole: Features, *, loosely: bool
+) -> Values | None:
+    """The values for all that was asked, for one of those, or for other inputs: "tomorrow", when asked where."""
+    singly = [[slot] for slot in sorted(previous.to_ask, key=lambda slot: slot.is_free_text)]
+    found = []
+    for slots in (previous.to_ask, *singly, previous.slots):
+        words = whole if len(slots) == 1 and slots[0].is_free_text else features
+        values = read_values(index, previous.profile, slots, words, loosely=loosely)
+        if values is None:
+            continue
+        names = set(values.rows[0])
+        # A text that is asked for may be any words, even ones that another input could take.
+        is_aside = names.isdisjoint(slot.name for slot in previous.to_ask)
+        if not (is_aside and any(slot.is_free_text for slot in previous.to_ask)):
+            found.append(values)
+    return min(found, key=lambda each: len(each.doubts), default=None)
