@@ -5,6 +5,7 @@ import functools
 import msgspec
 import pytest
 
+from taskyard import Agent
 from taskyard.contract.messages import Pending, PreviousTask
 from taskyard.contract.task import Step
 from taskyard_router.catalog.index import Index
@@ -79,6 +80,8 @@ WORTH = "calculator (${stock-quote.price}) * 25; exchange-rate ${calculator.resu
         ("What is the weather? / tomorrow / Berlin", "weather tomorrow Berlin"),
         ("AAPL price / double that", "stock-quote AAPL; calculator (${stock-quote.price}) * 2"),
         ("2 + 2 / what about 3 * 4", "calculator 3 * 4"),
+        ("what's the weather / Nice", "weather Nice"),
+        ("weather in Oslo / and Great Falls?", "weather Great Falls"),
         ("weather tomorrow / today / Berlin", "weather Berlin"),
         ("convert 100 dollars / make it 200 / euros", "exchange-rate 200 USD EUR"),
         (
@@ -202,6 +205,19 @@ def test_a_model_s_reading_is_answered_by_rules(model, built_in):
         True,
     )
     assert plan(index, "and Rome?", WEDNESDAY, PreviousTask(steps=reply.steps)).steps == []
+
+
+@pytest.mark.parametrize(("text", "inputs"), [("no", [{"public": False}]), ("yes", [{"public": True}]), ("cancel", [])])
+def test_yes_or_no_is_the_value_of_a_boolean_that_was_asked_for(model, text, inputs):
+    reports = Agent("reports")
+
+    @reports.tool(scope="reports:write", examples=["publish the report"])
+    def publish(public: bool):
+        """Publish the report."""
+
+    pending = [Pending(kind="input", step="a", input="public")]
+    previous = PreviousTask(steps=[Step(id="a", capability="publish")], question="Public?", pending=pending)
+    assert [step.input for step in plan(Index(manifests(reports), model), text, WEDNESDAY, previous).steps] == inputs
 
 
 def test_a_plan_whose_question_was_kept_only_as_words_is_shown_again(index):

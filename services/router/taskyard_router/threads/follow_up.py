@@ -55,7 +55,7 @@ def _as_reply(
     is_empty = not fragment.text or wording.is_non_answer(fragment.text)
     is_new = not is_empty and _is_a_request(index, features)
     reply: RouteReply | str | None = None
-    if consent is not None and (changes := replies.yes_or_no(steps, consent)):
+    if consent is not None and not wording.calls_off(text) and (changes := replies.yes_or_no(steps, consent)):
         reply = replies.with_values(index, previous, steps, changes)
     elif consent is False:
         reply = RouteReply(question="Nothing was run. What should be done instead?")
@@ -134,8 +134,8 @@ def _is_a_request(index: Index, features: Features) -> bool:
     """Whether the text is worded as a request, or asks for a tool by one of that tool's own words."""
     if opens_a_request(features.sentence) or expression_in(features):
         return True
-    match = read_part(index, features.text, features.today).match
-    if not match.is_specific or match.profile is None:
+    part = read_part(index, features.text, features.today)
+    if not (match := part.match).is_specific or match.profile is None or part.refusal:
         return False
     is_whole = bool(features.subjects(*match.profile.vocabularies)) and len(features.content) > 1
     cues = match.profile.cues if is_whole else match.profile.title

@@ -7,7 +7,9 @@ from typing import Literal
 from taskyard_router.text.word_lists import word_set
 
 _MAX_CHARS = 400
-_COURTESY = r"please|pls|thanks|thank you|ok|okay|oh|sorry|well|just|great|cool|nice|actually"
+_COURTESY = (
+    r"please|pls|thanks|thank you|ok|okay|oh|sorry|well|just|actually|(?:great|cool|nice)(?=!|, (?:and|now|thanks))"
+)
 _POLITE = r"(?:can|could|would|will) you|let's|it's|it is|use|try"
 _THAT = r"(?:it|that|this|them|these|those|both|the (?:list|table|chart|comparison|mix))"
 _LEADS = {
@@ -69,7 +71,7 @@ def fragment(text: str) -> Fragment | None:
 
 def bare(text: str) -> str:
     """A reply as a value that may be any words, of which the first and the last are no links: "add salt too"."""
-    return re.sub(r"(?i)^(?:it's|it is) |,? please$", "", text.strip().rstrip(".?!").strip())
+    return re.sub(r"(?i)^(?:it's|it is|use) (?=\S+$)|,? please$", "", text.strip().rstrip(".?!").strip())
 
 
 def consent(text: str) -> bool | None:
@@ -78,6 +80,13 @@ def consent(text: str) -> bool | None:
     if words & _NO:
         return False if words <= _NO | {"do", "ok", "okay", "run"} else None
     return True if words and words <= _YES else None
+
+
+def calls_off(text: str) -> bool:
+    """Whether it is a no to the whole task, and could not be the answer to "yes or no?"."""
+    return not (_NO - {"no", "nope", "nah", "n"}).isdisjoint(
+        re.findall(r"[\w']+", text.replace("\u2019", "'").casefold())
+    )
 
 
 def is_non_answer(text: str) -> bool:
