@@ -51,6 +51,8 @@ def document_of(state: State, chosen: Mapping[str, Sequence[str]], catalog: Sequ
         raise TaskyardError(
             "conflict", f"The caller itself ran {own}, and a template can use only the catalog's tools."
         )
+    if state.finish and state.finish.erased:
+        raise TaskyardError("conflict", f"{state.finish.answer} It has no plan to save.")
     _check_rounds(state)
     steps = _steps(state)
     if not steps:
