@@ -43,7 +43,8 @@ def plan(index: Index, text: str, today: date, previous: PreviousTask | None = N
         reply.shortlist = _ranked(index, parts, text, today)[:_SHORTLIST]
         # A piece that no tool is sure of more often says more about its neighbour than asks for something else.
         requests = sum(part.is_sure or bool(part.refusal) or not part.match.is_harmless for part in parts)
-        is_hedged = any(
+        # For a harmless tool, "if it took 20 seconds" may only give an input. The planner checks that it does.
+        is_hedged = not parts[0].match.is_harmless and any(
             word in CONDITIONS for part in parts for each in part.filled.unused for word in each.value.split()
         )
         is_one = len(parts) == 1 or (requests == 0 and parts[-1].stage == 0)

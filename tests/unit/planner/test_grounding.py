@@ -6,6 +6,11 @@ from datetime import date
 import pytest
 
 from taskyard.contract.manifest import Manifest
+from taskyard.contract.messages import Pending, RouteReply
+from taskyard.contract.prompt import Filling
+from taskyard.contract.task import Step
+from taskyard_planner.engine.inputs import Planned
+from taskyard_planner.engine.planning.one_call import yields_to
 from taskyard_planner.model.grounding.reading import check
 
 WEDNESDAY = date(2026, 3, 11)
@@ -82,6 +87,7 @@ def test_a_call_that_says_what_the_request_says_runs_as_it_is(text, which, given
         ("Trains from Oslo to Bergen at 7 pm", TRAINS, TRIP | {"time": "07:00"}, "time"),
         ("From Oslo to Bergen, but not a sleeper", TRAINS, TRIP | {"sleeper": True}, "sleeper"),
         ("A loan of 5 million at 4%", LOAN, {"amount": 5, "rate": 4}, "amount"),
+        ("A cheap loan of 500", LOAN, {"amount": 500, "rate": 500}, "rate"),
         ("A loan of 500 at -2%", LOAN, {"amount": 500, "rate": 2}, "rate"),
         ("Apple's price over six years", QUOTE, {"symbol": "AAPL", "period": "6mo"}, "period"),
         ("Read order A-17", READ, {"what": "A-1"}, "what"),
@@ -104,11 +110,13 @@ def test_a_value_that_the_request_does_not_give_is_a_guess(text, which, given, n
         ("Trains from Oslo to Bergen within 7 hours", TRAINS, TRIP | {"longest": 7}, "7 hours"),
         ("Find trains from Oslo to Bergen and book the earliest", TRAINS, TRIP, "book"),
         ("price of apple and nvidia", QUOTE, {"symbol": "AAPL"}, "nvidia"),
+        ("Read order A-17 if it rains", READ, {"what": "A-17"}, "if it rains"),
+        ("What is the term of a loan of 500 at 2%?", LOAN, {"amount": 500, "rate": 2}, "term"),
         ("Delete order A-17", READ, {"what": "A-17"}, "Delete"),
         ("Read sam@example.com", READ, {"what": "example.com"}, "sam@example.com"),
         ("Read every file except notes", READ, {"what": "notes"}, "except"),
         ("Don't refund 20 on order A-17", REFUND, {"order": "A-17", "amount": 20}, "Don't"),
-        ("refund 20 on order A-17 if it is late", REFUND, {"order": "A-17", "amount": 20}, "if"),
+        ("refund 20 on order A-17 if it is late", REFUND, {"order": "A-17", "amount": 20}, "if it is late"),
         ("Did we refund 20 on order A-17?", REFUND, {"order": "A-17", "amount": 20}, "Did"),
         ("How do I refund 20 on order A-17?", REFUND, {"order": "A-17", "amount": 20}, "How"),
         ("refund 20 euros on order A-17", REFUND, {"order": "A-17", "amount": 20}, "euros"),
@@ -158,3 +166,27 @@ def test_any_text_and_any_value_can_be_checked(seed):
         given = {"what": draw.choice([value, [value], {value: None}, 10**400, True]), "lines": [draw.random()]}
 
         assert read(text, READ, given).input.keys() <= given.keys()
+
+
+@pytest.mark.parametrize(
+    ("by_rules", "their_question", "our_question", "sure", "yields"),
+    [
+        ("search", None, "confirm", True, True),
+        ("other", None, "confirm", False, True),
+        ("other", None, "confirm", True, False),
+        ("search", "input", "input", True, True),
+        ("search", "input", "confirm", False, False),
+        ("search", "confirm", "confirm", False, False),
+        ("other", "input", "input", False, False),
+    ],
+)
+def test_a_doubtful_reading_gives_way_only_to_a_plan_of_rules_that_asks_less(
+    by_rules, their_question, our_question, sure, yields
+):
+    def routing(capability, kind):
+        pending = [Pending(kind=kind)] if kind else []
+        return RouteReply(steps=[Step(capability=capability)], question=kind, pending=pending)
+
+    ours = routing("search", our_question)
+
+    assert yields_to(routing(by_rules, their_question), Planned(ours.steps, True, ours), Filling(sure=sure)) is yields

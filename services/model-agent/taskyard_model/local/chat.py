@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ _AFTER_TOOLS = (
     "exist in the provided list of tools, notify the user that you do not have the ability to fulfill the request."
 )
 _CONTROLS = ("<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>", "<tools>", "</tools>", "<tool_call>")
-_RELATIVE_DAY = re.compile(r"\b(to(day|morrow|night)|yesterday|(mon|tues|wednes|thurs|fri|satur|sun)day)\b", re.I)
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
 class Chat:
@@ -42,13 +42,11 @@ class Chat:
     def prompt(self, request: str, tools: Mapping[str, Offer], today: date) -> list[int]:
         """Up to the start of the model's turn. `tools` are by the names under which it is to call them."""
         listed = "".join(f"\n{_signature(name, tool)}" for name, tool in tools.items())
-        # Told the date for no reason, the model puts it into inputs that the request does not give.
-        dated = f"\n\nToday is {today:%A, %Y-%m-%d}." if _RELATIVE_DAY.search(request) else ""
         system = [
             *self.encode(_BEFORE_TAGS),
             *(self._tools, self._tools_end, *self.encode(" XML tags:\n")),
             *(self._tools, *self.encode(f"{listed}\n"), self._tools_end),
-            *self.encode(_AFTER_TOOLS + dated),
+            *self.encode(_AFTER_TOOLS + _dates(request, today)),
         ]
         ending = [self.end, *self.encode("\n")]
         user = [*self._opening("user"), *self.encode(request), *ending]
@@ -56,6 +54,14 @@ class Chat:
 
     def _opening(self, role: str) -> list[int]:
         return [self._role, *self.encode(role), self._role_end]
+
+
+def _dates(request: str, today: date) -> str:
+    """The date of each day that the request names. The model cannot count days, and uses any date that it is told."""
+    offsets = {"yesterday": -1, "today": 0, "tonight": 0, "tomorrow": 1}
+    offsets |= {name: (day - today.weekday()) % 7 for day, name in enumerate(_WEEKDAYS)}
+    named = dict.fromkeys(word for word in re.findall(r"[a-z]+", request.lower()) if word in offsets)
+    return "".join(f"\n\n{word.title()} is {today + timedelta(offsets[word])}." for word in named)
 
 
 def _signature(name: str, tool: Offer) -> str:

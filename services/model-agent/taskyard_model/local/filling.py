@@ -23,7 +23,7 @@ _PROMPT_TOKENS = 900
 _DRAFT_TOKENS = 4
 _DECLINES_BELOW = 0.02
 """The probability of calling any tool."""
-_SURE_TO_CALL = 0.85
+_SURE_TO_CALL = 0.9
 _SURE_OF_TOKEN = 0.5
 
 

@@ -79,10 +79,13 @@ class Planning:
         return first_plan.by_rules(self._state, routing, to_export)
 
     async def _rules_again(self, *warnings: str) -> Next:
-        context, state = self._context, self._state
-        routing = await context.router.route_text(state, state.start.text, (await threads.recall(context, state)).last)
+        routing = await self._route_again()
         routing.warnings[:0] = warnings
         return await self._by_rules(routing)
+
+    async def _route_again(self) -> RouteReply:
+        context, state = self._context, self._state
+        return await context.router.route_text(state, state.start.text, (await threads.recall(context, state)).last)
 
     async def _ask_to_fill(self, shortlist: list[str]) -> Planned | None:
         context, state, ask = self._context, self._state, rounds.Ask("fill")
@@ -101,6 +104,10 @@ class Planning:
             allowed = await self._allowed(box.tools_for(one_call.keys(box, [filling.capability])))
             today = datetime.fromtimestamp(self._state.started_at, UTC).astimezone().date()
             if planned := one_call.planned(self._state, filling, box, allowed, today):
+                if planned.routing.question and one_call.yields_to(
+                    routing := await self._route_again(), planned, filling
+                ):
+                    return await self._by_rules(routing)
                 return planned
         return await (self._first_round() if await self._may_use_model() else self._rules_again())
 

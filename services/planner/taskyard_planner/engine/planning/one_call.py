@@ -66,6 +66,19 @@ def planned(state: State, filling: Filling, box: Toolbox, allowed: Allowed, toda
     return Planned([step], True, routing, number=len(state.plans))
 
 
+def yields_to(routing: RouteReply, planned: Planned, filling: Filling) -> bool:
+    """Whether a reading that would ask gives way to the rules' own plan, so that a model adds no needless question.
+
+    It does if the rules have no doubt about the same tool, or can go ahead while the model is not sure of its own.
+    """
+    if routing.error or not routing.steps or any(each.kind == "confirm" for each in routing.pending):
+        return False
+    is_same = [step.capability for step in routing.steps] == [step.capability for step in planned.steps]
+    if routing.question:
+        return is_same and len(routing.pending) <= sum(each.kind == "input" for each in planned.routing.pending)
+    return is_same or not filling.sure
+
+
 def _fits(given: dict[str, Any], tool: Manifest) -> bool:
     """Whether the tool takes these values. A required one may be missing, since the caller can be asked for it."""
     if nested_deeper(given, _INPUT_DEPTH):

@@ -36,6 +36,12 @@ _INQUIRIES = word_set(
     "what which who why how where did does has had was were should shall might check see show tell find look know"
 )
 _ASKS = re.compile(r"\W*(?:is|are|have|(?:can|could|may|must|do|will|would) (?:i|we))\b", re.IGNORECASE)
+_CONDITION = re.compile(r"\b(?:if|assuming|provided that|as long as|in case)\b(?:[^,;.?!]|[.,](?=\d))*", re.IGNORECASE)
+_WANTED = re.compile(
+    r"\W*(?:what(?:'s| is| are)|calculate|compute|determine) the ((?:[\w-]+ ){1,3}?)(?:of|for)\b", re.IGNORECASE
+)
+"""The quantity that is asked for. A small model takes a tool for the boiling point when asked for the freezing point."""
+_VAGUE = word_set("current latest total exact approximate estimated expected overall best value details list number")
 _MOST_CHOICES = 500
 _POWER_OF_A_UNIT = re.compile(r"\b(?:[ck]?m|s|ft)\^$")
 _PERIOD = re.compile(
@@ -74,6 +80,11 @@ def dropped(request: Request, tool: Manifest, given: dict[str, Any]) -> list[str
     left = unexplained(request, tool)
     spans = [(word.start, word.end) for word in left if not tool.is_read_only or _matters(request, word)]
     spans += [*_numbers(request, tool, given), *_units(request, tool), *_days(request, tool)]
+    if wanted := _WANTED.match(request.text):
+        within = [word for word in left if wanted.start(1) <= word.start < wanted.end(1)]
+        spans += [(word.start, word.end) for word in within if word.lower not in _VAGUE]
+    for match in _CONDITION.finditer(request.text):  # In "if it took 20 seconds", it only gives an input.
+        spans += [match.span()] * request.taken.isdisjoint(range(*match.span()))
     spans += [*_qualifiers(request, tool), *_choices(request, tool, given)]
     for match in (*_CODE.finditer(request.text), *_QUOTED.finditer(request.text)):
         spans += [match.span()] * any(match.start() <= word.start < match.end() for word in left)

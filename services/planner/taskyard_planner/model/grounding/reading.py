@@ -10,6 +10,8 @@ from taskyard_planner.model.grounding import leftovers
 from taskyard_planner.model.grounding.values import Request, is_default
 from taskyard_planner.schemas import wrong_names
 
+_TURN = {int: 0, float: 0, bool: 2}
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -26,10 +28,10 @@ class Reading:
 def check(text: str, tool: Manifest, given: dict[str, Any], today: date) -> Reading:
     request, schema = Request(text, today), tool.input_schema
     fields, required = properties_of(schema), wrong_names({}, schema)[0]
-    # A switch goes last, so that it does not take its name from another value's words.
+    # A number goes first, since a text may hold it too, and a switch last, or it would take another value's words.
     ungrounded = [
         name
-        for name, value in sorted(given.items(), key=lambda field: isinstance(field[1], bool))
+        for name, value in sorted(given.items(), key=lambda field: _TURN.get(type(field[1]), 1))
         if not request.gives(value, fields.get(name), schema, name, tool.vocabulary.get(name, {}))
     ]
     defaults = [name for name in ungrounded if is_default(given[name], fields.get(name), schema)]

@@ -80,7 +80,8 @@ class Request:
         fits = (each for each in stated if any(math.isclose(value, said, rel_tol=1e-14) for said in each.values))
         # A float cannot tell two long whole numbers apart, so their digits are compared.
         exact = (each for each in fits if not _is_long(value) or str(value) in self.text[each.start : each.end])
-        return self._take((each.start, each.end) for each in exact)
+        # One number gives one value. A model that lacks a number often repeats another.
+        return self._take((each.start, each.end) for each in exact if not self.is_taken(each))
 
     def _gives_switch(self, value: bool, name: str, description: str) -> bool:
         """Whether the request names the switch, with a negation if and only if it is off."""
