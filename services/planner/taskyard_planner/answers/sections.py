@@ -72,8 +72,7 @@ def kind_of(shown: Shown) -> Hashable | None:
         return "compare", *view.compare
     if series.of(shown):
         return "series", step.capability
-    # The sentences of a tool that writes say what it did, which a table would not.
-    if view and (view.rows or view.link or view.chart or (shown.tool and shown.tool.writes)):
+    if (view and (view.rows or view.link or view.chart)) or _is_a_deed(shown):
         return None
     if not step.loop and any(paths_in(step.shown.input)):
         return None
@@ -81,6 +80,12 @@ def kind_of(shown: Shown) -> Hashable | None:
     return (
         ("fields", step.capability) if fields and 1 < len(fields.keys() | shown.given.keys()) <= MAX_COLUMNS else None
     )
+
+
+def _is_a_deed(shown: Shown) -> bool:
+    """Deeds are told one by one. The view of a tool that may write says what it did, which a table would not."""
+    tool = shown.tool
+    return tool is not None and tool.writes and bool(shown.view or tool.risk == "high" or tool.scope.endswith(":write"))
 
 
 def comparison(section: Section) -> Table:
