@@ -32,6 +32,8 @@ SKILLS = {
 SUM = "What is 6 * 7?"
 ACCEPT = {"verdict": "accept", "reason": "Fine."}
 DONE = {"steps": [], "last": True}
+DECLINE = {"capability": ""}
+SIMPLE = "Have a peek at the value Zanzibar"
 BY_RULES = "rules made the plan"
 
 
@@ -199,7 +201,7 @@ async def test_an_invalid_plan_goes_back_twice_and_then_rules_take_over(model, a
 
 
 async def test_a_sure_request_costs_no_call_unless_it_asks(mesh, model, alice):
-    model(DONE, "Forty-two.", DONE, "Hm.")
+    model(DONE, "Forty-two.", DECLINE, DONE, "Hm.")
 
     for asked in (SUM, {"text": "Ponder the meaning of 6 * 7 in poetry", "planner": "rules"}):
         assert (await alice.ask(asked)).spent.tokens == 0
@@ -517,10 +519,6 @@ def fill(capability, sure=True, **given):
     return {"capability": capability, "input": given, "sure": sure}
 
 
-DECLINE = fill("")
-SIMPLE = "Have a peek at the value Zanzibar"
-
-
 async def test_a_simple_request_is_one_call_with_no_review_and_no_answer(model, alice):
     model(fill("peek", value="Zanzibar"))
 
@@ -585,9 +583,9 @@ async def test_replay_and_export_need_no_model(mesh, model, alice):
 
 
 async def test_a_planner_that_is_killed_repeats_no_call(mesh, model, alice):
-    model(propose(step("a", "peek"), last=False), gate := Gate(propose(step("b", "peek"))), ACCEPT, "Both.")
+    model(DECLINE, propose(step("a", "peek"), last=False), gate := Gate(propose(step("b", "peek"))), ACCEPT, "Both.")
 
-    task_id = await alice.submit(task())
+    task_id = await alice.submit(SIMPLE)
     await eventually(gate.reached.is_set)
     mesh.services["planner"].kill()
     gate.open.set()
@@ -595,7 +593,7 @@ async def test_a_planner_that_is_killed_repeats_no_call(mesh, model, alice):
     result = await alice.wait(task_id)
 
     assert (result.answer, codes(result)) == ("Both.", {"a": "ok", "b": "ok"})
-    assert (len(model.prompts), result.spent.tokens) == (4, 480)
+    assert (len(model.prompts), result.spent.tokens) == (5, 600)
     assert "takeover" in kinds(await all_events(alice, task_id))
 
 

@@ -15,6 +15,7 @@ from taskyard.journal.step_state import StepState
 T = TypeVar("T")
 
 _MOST_REJECTIONS = 2
+_BY_RULES = "The model could not plan this task, so rules made the plan."
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,8 @@ class Ground:
     """Check the model's one call against the request. If it has declined, go on to a full plan, or to rules."""
 
     filling: Filling
+    warnings: tuple[str, ...] = ()
+    """For a plan that rules make in its place."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +71,8 @@ def next_move(state: State, rounds: int) -> Move:
     match batch.role:
         case "fill":
             filling = output_of(state, step, Filling)
+            if filling is None and _fault(step).code == "invalid_input":  # Too long for this model, but not for all.
+                return Ground(Filling(), (f"{_BY_RULES} {_fault(step).message}",))
             return Ground(filling) if filling else give_up(state, _fault(step))
         case "context":
             return plan_again(state, rounds)
@@ -117,7 +122,7 @@ def give_up(state: State, cause: Error) -> Move:
     """Stop asking the model. Rules take over only if nothing has run, since their plan could repeat an effect."""
     if state.work:
         return End(error=cause)
-    return UseRules(f"The model could not plan this task, so rules made the plan. {cause.message}")
+    return UseRules(f"{_BY_RULES} {cause.message}")
 
 
 def proposals(state: State) -> list[Proposal]:

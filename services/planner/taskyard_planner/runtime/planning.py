@@ -98,7 +98,7 @@ class Planning:
         shown = prompt.build(state, ask, box, offers, await context.threads.history(state))
         return model_steps.to_ask(state, ask, tool, shown, box, now(), context.limits)
 
-    async def _ground(self, filling: Filling) -> Next:
+    async def _ground(self, filling: Filling, warnings: Sequence[str]) -> Next:
         if filling.capability:
             box = await self._toolbox(set())
             allowed = await self._allowed(box.tools_for(one_call.keys(box, [filling.capability])))
@@ -109,7 +109,7 @@ class Planning:
                 ):
                     return await self._by_rules(routing)
                 return planned
-        return await (self._first_round() if await self._may_use_model() else self._rules_again())
+        return await (self._first_round() if await self._may_use_model() else self._rules_again(*warnings))
 
     async def _first_round(self) -> Next:
         wanted = model_steps.context_tools(self._state, await _tools(self._context), self._context.limits)
@@ -131,7 +131,7 @@ class Planning:
                 outcome = model_steps.proposed(state, move.proposal, box, allowed, context.limits)
                 return outcome if isinstance(outcome, Planned) else await self._make(outcome)
             case rounds.Ground():
-                return await self._ground(move.filling)
+                return await self._ground(move.filling, move.warnings)
             case rounds.UseRules():
                 return await self._rules_again(move.warning)
             case rounds.End():

@@ -40,7 +40,7 @@ _CONDITION = re.compile(r"\b(?:if|assuming|provided that|as long as|in case)\b(?
 _WANTED = re.compile(
     r"\W*(?:what(?:'s| is| are)|calculate|compute|determine) the ((?:[\w-]+ ){1,3}?)(?:of|for)\b", re.IGNORECASE
 )
-"""The quantity that is asked for. A small model takes a tool for the boiling point when asked for the freezing point."""
+"""The quantity that is asked for. Asked for the freezing point, a small model takes a tool for the boiling point."""
 _VAGUE = word_set("current latest total exact approximate estimated expected overall best value details list number")
 _MOST_CHOICES = 500
 _POWER_OF_A_UNIT = re.compile(r"\b(?:[ck]?m|s|ft)\^$")
