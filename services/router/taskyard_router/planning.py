@@ -40,7 +40,10 @@ def plan(index: Index, text: str, today: date, previous: PreviousTask | None = N
     reply = _refusal(index, parts) or _build(index, parts, operations, is_order_certain=is_order_certain)
     reply.sure = not (reply.question or reply.error) and all(part.is_sure for part in parts)
     if not reply.sure:
-        reply.shortlist = _ranked(index, parts, text, today)[:_SHORTLIST]
+        nearest = _by_similarity(index, parts, text, today)
+        chosen = [part.match.profile.name for part in parts if part.match.profile and part.match.is_specific]
+        # A model sees the first three. The rules' choice is in doubt, so it does not push the nearest two out.
+        reply.shortlist = list(dict.fromkeys([*nearest[:2], *chosen[:1], *nearest]))[:_SHORTLIST]
         # A piece that no tool is sure of more often says more about its neighbour than asks for something else.
         requests = sum(part.is_sure or bool(part.refusal) or not part.match.is_harmless for part in parts)
         # For a harmless tool, "if it took 20 seconds" may only give an input. The planner checks that it does.
@@ -82,16 +85,14 @@ def rank(index: Index, text: str, today: date) -> list[str]:
     """Capabilities for a model to plan with: the rules' choice, then the default, then the rest by similarity."""
     parts = split(index, text, today)
     chosen = [profile.name for profile in (*(part.match.profile for part in parts), index.default) if profile]
-    return list(dict.fromkeys([*chosen, *_ranked(index, parts, text, today)]))[:_MAX_RANKED]
+    return list(dict.fromkeys([*chosen, *_by_similarity(index, parts, text, today)]))[:_MAX_RANKED]
 
 
-def _ranked(index: Index, parts: list[Part], text: str, today: date) -> list[str]:
-    """The rules' choice, unless it is only the default, and then every capability by similarity."""
+def _by_similarity(index: Index, parts: list[Part], text: str, today: date) -> list[str]:
     vector = (parts[0].features if len(parts) == 1 else Features(text, index.encoder, today)).encoded(text)
     scores = {profile.name: similarity(profile, vector) for profile in index.profiles}
     scores |= {name: float(known @ vector) for name, known in index.for_models.items() if name not in scores}
-    chosen = [part.match.profile.name for part in parts if part.match.profile and part.match.is_specific]
-    return list(dict.fromkeys([*chosen, *sorted(scores, key=lambda name: -scores[name])]))
+    return sorted(scores, key=lambda name: -scores[name])
 
 
 def _read_in_order(index: Index, text: str, today: date) -> tuple[list[Part], list[Operation], bool]:

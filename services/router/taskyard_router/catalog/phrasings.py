@@ -34,7 +34,9 @@ def learn(tool: Signature, descriptions: Sequence[str], examples: Sequence[Featu
             _content(counts) & _content(w.lower for each in summaries for w in each.words)
         )
     states = []
-    for example in examples:
+    tool.wording = frozenset(map(root, declared | verbs | recurring))
+    # An example with fewer names is easier to read, and shows how to read the others.
+    for example in sorted(examples, key=lambda each: len(FillState(tool, each, harmless=True).runs())):
         # A value may recur too, so a word that does is wording only if the example can do without it.
         for more in (recurring | _predicate(example), _predicate(example)):
             tool.wording = frozenset(map(root, declared | verbs | more))
@@ -56,6 +58,9 @@ def learn(tool: Signature, descriptions: Sequence[str], examples: Sequence[Featu
     verb = stem(descriptions[0].partition(" ")[0])
     leads = {verb, *map(_lead, commands)} & (tool.cues | {""})
     tool.actions = frozenset(leads.difference([""], *(slot.labels - {verb} for slot in tool.slots)) or leads - {""})
+    tool.openers = frozenset(
+        first_word(e.sentence) for e in examples if _opens_with_a_verb(tool, e) and not e.question_word
+    )
     alike = frozenset(word for group in _SYNONYMS if group[0] in tool.title | tool.actions for word in group)
     tool.wording, tool.actions = tool.wording.union(map(root, alike)), tool.actions | alike
 

@@ -35,7 +35,7 @@ _OPERATORS = [
         rf"(?:\bnegative |(?:^|(?<=[a-z] )(?<!squared )(?<!cubed )|(?<=[-+*/(] ))(?:minus |-))({_NUMBER}){_POWER}",
         r"(-\1)",
     ),
-    (rf"\bnegative ({_NUMBER})(?= ?(?:\^|\*\*))", r"(-\1)"),
+    (rf"\bnegative ({_NUMBER})", r"(-\1)"),
     # Among words, a fraction is one number: "10 divided by 2/5" is not 10 / 2 / 5.
     (rf"(\b(?:by|over|of|to|power|root|sqrt) |\u00f7 ?)({_FRACTION})", r"\1(\2)"),
     (rf"({_FRACTION})(?= (?:squared|cubed|raised|to the)\b)", r"(\1)"),

@@ -53,6 +53,7 @@ class ChoiceReader(Reader):
         # The value "on" or "a" is more likely to be grammar, unless the tool needs one and there is no other.
         meant = [each for each in found if sentence.cut(each.start, each.end) not in FUNCTION_WORDS]
         meant = [e for e in meant if not isinstance(e.value, int) or slot.required or state.mark(slot, e)]
+        meant = [each for each in meant if not state.is_the_order(slot, each)]
         found = state.untaken(meant or (found if slot.required else []), slot)
         if not found and slot.required and len(slot.choices) == 1:
             return [Found(slot.choices[0], 0, 0)]
@@ -105,8 +106,9 @@ class BooleanReader(Reader):
         found: list[Found] = []
         for each in state.untaken(state.sentence.select(lambda word: word.text[0].isalpha())):
             word = state.sentence.at(each.start)
-            bare = word.removeprefix("non-").removeprefix("un")
-            if not own.isdisjoint(map(root, word.split("-"))) or root(bare) in own:
+            bare = re.sub("^(?:non-?|un|in)", "", word)
+            is_own = not own.isdisjoint(map(root, word.split("-"))) or root(bare) in own
+            if is_own and not state.is_the_order(slot, each):
                 is_opposite = root(word) not in own and bare != word
                 if not (found and found[-1].end == each.start):
                     found.append(self._with_context(state, slot, each, is_opposite=is_opposite != is_inverted))

@@ -25,6 +25,9 @@ class DateReader(Reader):
         sentence, days = state.sentence, state.untaken(state.features.days, slot)
         if re.search(r"(?i)\b(?:dd|mm)[-/. ](?:mm|dd)[-/. ]yy", slot.description):
             state.guessed.append(slot)  # It may not take an ISO date.
+        passed = [sentence.cut(day.start, day.end) for day in days if day.value and day.value < state.features.today]
+        if not state.harmless and any(re.fullmatch(r"\D*\d\d?(?!\D*ago)\D*", each) for each in passed):
+            state.guessed.append(slot)  # With no year, "March 3" may be the one to come.
         if len(state.peers(slot)) == 1:
             return _end_of_range(state, slot)
         is_now = not state.features.other_days

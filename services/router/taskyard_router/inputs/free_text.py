@@ -61,8 +61,9 @@ class TextReader(Reader):
                 run in seen,
                 _looks_right(slot, run),
                 run.value[0].isupper(),
-                state.mark(slot, run),
+                state.mark(slot, run) >= LABELLED,
                 state.neighbours(run)[0] in PREPOSITIONS,
+                state.mark(slot, run),
             ),
         )
         found = _listed_with(state, best, found)
@@ -77,7 +78,10 @@ class TextReader(Reader):
         mark, learnt = max(state.mark(slot, best), state.mark(slot, run)), slot.phrasing.before
         if not _looks_right(slot, run) and (mark < LABELLED or run.end - run.start > 1 or _is_an_address(slot)):
             return False
-        if shape(run.value.split()[0]) != "word" and (run.start or run.end > 1):
+        if not slot.required and before not in learnt and mark < LABELLED and not _is_an_address(slot):
+            return False
+        is_slug = "-" in run.value and any("-" in value for value in slot.phrasing.values)
+        if is_slug or (shape(run.value.split()[0]) != "word" and (run.start or run.end > 1)):
             return (slot.required and bool(learnt or mark or " " in run.value)) or mark > HINTED or _is_an_address(slot)
         if run.value.endswith(("est", "ly")) and run.value not in ("test", "ingest") and mark < LABELLED + 2:
             return False
@@ -88,10 +92,8 @@ class TextReader(Reader):
 
 def _is_beside_its_label(state: FillState, slot: Slot, found: Found) -> bool:
     before, after = state.neighbours(found)
-    is_alone = after == "$" or after in PREPOSITIONS or after in state.tool.cues or after == ","
-    return (
-        slot.required and (before in slot.labels or after in slot.labels or before in slot.phrasing.before) and is_alone
-    )
+    is_alone = after in ("$", ",") or after in PREPOSITIONS or after in state.tool.cues
+    return is_alone and (after in slot.labels or before in slot.labels | slot.phrasing.before - {"to"})
 
 
 def _is_an_address(slot: Slot) -> bool:

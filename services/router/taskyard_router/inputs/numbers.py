@@ -10,7 +10,7 @@ from taskyard_router.text.word_lists import word_set
 _ALTERING = word_set("‰ half twice double dozen ¢ cent cents penny pence grand * x times")
 _RELATIVE = word_set("by another extra additional more fewer less than over under above below least most every per")
 """Beside one of these, a number is a change, a bound or a rate, unless the tool's own words show otherwise."""
-_COUNTS = word_set("limit count top n num number max result size")
+_COUNTS = word_set("limit count top n num number max result size quantity qty")
 _SECONDS = {"second": 1, "sec": 1, "minute": 60, "min": 60, "hour": 3600, "hr": 3600, "day": 86400, "week": 604800}
 _RANKING = ("top", "first", "last", "latest")
 _PERCENT = ("%", "percent")
@@ -35,10 +35,16 @@ class NumberReader(Reader):
             counted = [
                 n for n in state.untaken(numbers) if state.tool.title & {stem(sentence.at(n.end + i)) for i in (0, 1)}
             ]
+            if slot.labels & {"quantity", "qty"}:
+                counted += [n for n in state.untaken(numbers) if n.end in covered(state.runs())]
             found, is_named = found or ranked or counted, is_named or bool(ranked or counted)
         if not (state.tool.examples or is_named or is_year):
             state.guess(slot, found)
-        state.taken |= {each.start - 1 for each in found if sentence.at(each.start - 1) in _RANKING}
+        # The first 20 lines are not what a tool of the latest lines gives.
+        ends = (
+            ("top", "last", "latest") if any(map(state.tool.knows, ("last", "latest", "recent"))) else ("top", "first")
+        )
+        state.taken |= {each.start - 1 for each in found if sentence.at(each.start - 1) in ends}
         return [self.checked(state, slot, each) for each in found]
 
     def _candidates(self, state: FillState, slot: Slot) -> list[Found]:

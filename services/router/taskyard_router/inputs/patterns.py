@@ -41,7 +41,8 @@ class PathReader(Reader):
         found = [each for each in self.find(state.features) if each.start not in state.taken]
         found = [each for each in found if each not in state.features.quoted or not state.tool.takes("prose", "query")]
         named = [run for run in state.runs() if state.mark(slot, run) >= LABELLED]
-        return state.assign(slot, found or named)
+        placed = [run for run in state.runs() if slot.required and state.mark(slot, run) > HINTED]
+        return state.assign(slot, found or named) or state.guess(slot, state.assign(slot, [] if found else placed))
 
 
 def _is_relative(word: str) -> bool:

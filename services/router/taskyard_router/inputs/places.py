@@ -15,6 +15,7 @@ from taskyard_router.text.word_lists import word_set
 _PLACED = word_set("in at for near of around to from between")
 _KINDS_OF_PLACE = word_set("town city area region country state location place beach airport home house office")
 _WANTS_MORE = re.compile(r"(?i)\b(?:format|code|coordinates|and (?:the )?(?:state|country))\b")
+_SCALES = DEGREES | {"metric", "imperial"}
 _PEOPLES = ("an", "ese", "ish", "ch")
 _LIKELY, _POSSIBLE = 0.12, -0.05
 """How much nearer in meaning to places than to other words an everyday word must be: anywhere, and after "in"."""
@@ -32,7 +33,17 @@ class PlaceReader(Reader):
         runs = sorted([*runs, *(code for code in codes if code.start not in covered(runs))], key=lambda run: run.start)
         lists: list[list[Found]] = []
         for name in (run for run in runs if _is_a_place(state, run)):
-            if lists and sentence.is_listed(lists[-1][-1], name):
+            last = lists[-1][-1] if lists else None
+            if (
+                last
+                and sentence.is_listed(last, name)
+                and (
+                    last.value[0].islower()
+                    or not name.value[0].islower()
+                    or not last.start
+                    or is_known_place(name.value)
+                )
+            ):
                 lists[-1].append(name)
             else:
                 lists.append([name])
@@ -58,7 +69,7 @@ class PlaceReader(Reader):
         placed = [
             run
             for run in runs
-            if sentence.at(run.start - 1) == "in" and run.value.casefold() not in _KINDS_OF_PLACE | DEGREES
+            if sentence.at(run.start - 1) == "in" and run.value.casefold() not in _KINDS_OF_PLACE | _SCALES
         ]
         return state.guess(slot, placed[:1]) if slot.required else []
 
@@ -68,7 +79,7 @@ def _is_a_place(state: FillState, run: Found) -> bool:
     name, before = run.value.casefold(), state.sentence.at(run.start - 1)
     if (
         name in _KINDS_OF_PLACE
-        or name in DEGREES
+        or name in _SCALES
         or not name[0].isalpha()
         or (before == "on" and run.value[0].isupper() and not is_known_place(name))
     ):

@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 from typing import Any
 
+from taskyard_router.text.deeds import ordered_deed
 from taskyard_router.text.features import Features
 from taskyard_router.text.names import find_runs
 from taskyard_router.text.sentence import Found, Sentence, covered, name_words, root, stem
@@ -99,6 +101,11 @@ class Slot:
     def description(self) -> str:
         return str(self.schema.get("description", ""))[:400]
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        low, high = self.schema.get("minimum"), self.schema.get("maximum")
+        return low if isinstance(low, int | float) else -inf, high if isinstance(high, int | float) else inf
+
     @cached_property
     def labels(self) -> frozenset[str]:
         """The stems of the words in its name."""
@@ -138,6 +145,8 @@ class Signature:
     """The stems of the content words that ask for it, such as "forecast"."""
     actions: frozenset[str] = frozenset()
     """The stems of the words that its name, descriptions and examples start with."""
+    openers: frozenset[str] = frozenset()
+    """The stems of the first words of those of its examples that are no questions."""
     idioms: frozenset[str] = frozenset()
     """The numbers, dates and negations that its examples have and no input takes, with the next word: "52 week"."""
 
@@ -207,6 +216,11 @@ class FillState:
             return last if slot.required else self.guess(slot, last)
         return [*outside, *labelled]
 
+    def is_the_order(self, slot: Slot, found: Found) -> bool:
+        """Whether a word is the text's verb, and no value of an optional input: "open" in "open an incident"."""
+        word = stem(self.sentence.at(found.start))
+        return not slot.required and word not in self.tool.openers and found.start == ordered_deed(self.sentence)
+
     def runs(self) -> list[Found]:
         """The words that may be names, since nothing else explains them."""
         taken = self.taken | covered([*self.features.days, *self.features.quoted])
@@ -252,7 +266,8 @@ class FillState:
         free = [each for each, owner in zip(found, owners, strict=True) if owner is None]
         waiting = [peer for peer in peers if peer in rivals and peer not in owners]
         if self.is_example and slot.required:  # Authors tend to give values in the order of the inputs.
-            return free[:1] if any(peer.required for peer in waiting) else free
+            free = [each for each in free if self.neighbours(each)[0] != "by"] or free
+            return free[:1] if waiting and not slot.is_list else free
         if slot.required:
             return [] if any(peer.required for peer in waiting) else free
         if self.is_example and not slot.reader.is_evident and slot.kind != "prose":

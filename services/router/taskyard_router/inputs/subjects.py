@@ -1,5 +1,6 @@
 """Reads what a request is about, if a vocabulary lists it or it is a ticker."""
 
+from taskyard_router.inputs.currency import currencies_in
 from taskyard_router.inputs.reader import HINTED, FillState, Reader, Slot
 from taskyard_router.text.features import Features, per_text
 from taskyard_router.text.names import LOCATIVES
@@ -92,8 +93,14 @@ class TickerReader(SubjectReader):
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         # A ticker may be a stop word that the vocabulary lacks: "ON stock".
+        money = currencies_in(state.features)
         capitals = state.sentence.search(r"\b[A-Z]{2,5}(?= (?:stock|shares?)\b(?! (?:market|exchange)))")
-        return super().read(state, slot) or ([] if state.sentence.text.isupper() else capitals)
+        found = [
+            each
+            for each in super().read(state, slot)
+            if each.start not in covered(money) or each.value != state.sentence.cut(each.start, each.end)
+        ]
+        return found or ([] if state.sentence.text.isupper() else capitals)
 
 
 @per_text

@@ -4,7 +4,15 @@ from taskyard_router.catalog.phrasings import idiom
 from taskyard_router.inputs.reader import FillState
 from taskyard_router.text.deeds import is_deed_verb, ordered_deed
 from taskyard_router.text.sentence import Found, covered, root, stem
-from taskyard_router.text.word_lists import AUXILIARIES, CONDITIONS, FUNCTION_WORDS, NEGATIONS, REQUEST_VERBS, word_set
+from taskyard_router.text.word_lists import (
+    AUXILIARIES,
+    CONDITIONS,
+    FUNCTION_WORDS,
+    NEGATIONS,
+    PRONOUNS,
+    REQUEST_VERBS,
+    word_set,
+)
 
 _NEVER_WORDING = NEGATIONS | CONDITIONS | word_set("$ € £ ¥ ¢ ₹ % < > + *")
 _ASKING = REQUEST_VERBS - word_set("give get provide")
@@ -52,6 +60,16 @@ def _firm(state: FillState) -> set[int]:
         is_output = root(sentence.at(beside.start)) in map(root, tool.outputs)
         if sentence.is_listed(last, beside) and sentence.at(beside.end) in ".?!" and not is_output:
             firm |= {beside.start} & sentence.content
+    for index, word in enumerate(sentence.words if tool.takes("text") else ()):
+        # A common word is a name where it stands as one: "play Help", "who is on call for search".
+        is_noun = word.lower in REQUEST_VERBS | _LOOKING | _LIGHT_VERBS and sentence.before(index) in (
+            "for",
+            "of",
+            "in",
+        )
+        is_titled = word.text.istitle() and word.lower in FUNCTION_WORDS - PRONOUNS and sentence.at(index - 1).isalpha()
+        if (is_noun or (is_titled and not sentence.text.istitle())) and not tool.knows(word.lower):
+            firm.add(index)
     verb = ordered_deed(sentence) if state.harmless and not tool.takes("query") else None
     if verb is not None and stem(sentence.at(verb)) not in tool.actions | tool.title | _LIGHT_VERBS:
         firm.add(verb)

@@ -85,4 +85,7 @@ def _options(state: FillState, slot: Slot) -> list[Any]:
 def _fits(slot: Slot, value: Any) -> bool:
     if isinstance(value, str) and isinstance(limit := slot.schema.get("maxLength"), int):
         return len(value) <= limit
+    low, high = slot.bounds
+    if isinstance(value, int | float) and not low <= value <= high:
+        return False
     return not (slot.schema.get("type") == "integer" and isinstance(value, float))

@@ -71,14 +71,19 @@ def _in_stages(
 def _elliptical_part(index: Index, first: Part, text: str) -> Part | None:
     """Read a piece as more values for the first one's tool: "weather in Paris today and Rome on Monday"."""
     profile = first.match.profile
-    if profile is None or not first.match.is_harmless or not _is_complete_with_several_values(first):
+    if profile is None or first.refusal or not _is_complete_with_several_values(first):
         return None
     if any(slot.is_free_text for slot in profile.slots):
         return None
     # Names are found by where they stand, so a bare one is given a preposition.
     is_placed = Sentence(text).at(0) in LOCATIVES
     features = Features(text if is_placed else f"for {text}", index.encoder, first.features.today)
-    filled = fill(profile, features, harmless=True)
+    filled = fill(profile, features, harmless=first.match.is_harmless)
+    if not first.match.is_harmless:  # "refund $20 on order A-17 and $30 on order B-2"
+        is_bare = (
+            filled.is_complete and profile.actions.isdisjoint(features.stems) and not opens_a_request(Sentence(text))
+        )
+        return Part(features, first.match, filled, doubt="The text names the deed only once.") if is_bare else None
     if (
         not features.sentence.content <= filled.taken
         or filled.unused
@@ -161,7 +166,7 @@ def is_own_request(index: Index, piece: Part, alone: Part) -> bool:
         return False
     if ordered_deed(sentence, index.deeds) is not None or alone.is_one_value:
         return True
-    if profile is None:
+    if profile is None or alone.refusal:
         return opens_a_request(sentence)
     values = covered(alone.features.subjects(*profile.vocabularies))
     if alone.match.profile is profile and not any(slot.is_free_text for slot in profile.slots):
@@ -195,6 +200,10 @@ def _continues(last: Part, piece: Part, read_both: Callable[[], Part]) -> bool:
     are_whole = all(each.match.is_specific and each.filled.given and not each.filled.to_ask for each in (last, piece))
     if last.match.profile is piece.match.profile and (not are_whole or _repeats(last, piece)):
         return not (last.refusal or piece.refusal)
+    vocabularies = piece.match.profile.vocabularies if piece.match.profile else ()
+    ends = any(each.end == len(last.features.sentence.words) for each in last.features.subjects(*vocabularies))
+    if last.match.profile is piece.match.profile and ends and 0 in covered(piece.features.subjects(*vocabularies)):
+        return True  # The cut is inside one list.
     both = read_both()
     if not (both.is_sure and both.match.profile):
         return False

@@ -17,7 +17,10 @@ _PERIOD = r"(?i)\b(?:(?:fy)?(?:19|20)\d\d|fy\d\d|q[1-4]|quarter)\b"
 
 def label(slot: Slot) -> str:
     """What a person calls an input: its title, or else its name."""
-    return " ".join(name_words(str(slot.schema.get("title") or slot.name)[:80])) or "value"
+    words = name_words(str(slot.schema.get("title") or slot.name)[:80])
+    if set(words) <= FUNCTION_WORDS and slot.kind in ("time", "date", "date-time", "place", "path"):
+        return " ".join([slot.kind, *(words if words in (["from"], ["to"]) else ())])
+    return "recipient" if words == ["to"] else " ".join(words) or "value"
 
 
 def question(profile: Profile, slot: Slot) -> str:
@@ -34,6 +37,8 @@ def question(profile: Profile, slot: Slot) -> str:
         asked = f"What {name}?" if slot.kind in ("number", "prose", "time") else f"Which {name}?"
     if slot.choices:
         advice = f"Choose from: {', '.join(map(str, slot.choices[:20]))}."
+    elif limits := [f"at {end} {n:g}" for end, n in zip(("least", "most"), slot.bounds, strict=True) if abs(n) < 1e9]:
+        advice = f"Give {' and '.join(limits)}."
     elif slot.is_free_text and isinstance(limit := slot.schema.get("maxLength"), int):
         advice = f"Give up to {limit:,} characters."
     else:

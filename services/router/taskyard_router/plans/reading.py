@@ -12,12 +12,14 @@ from taskyard_router.ranking.guard import doubt, objection
 from taskyard_router.text.deeds import is_deed_verb, ordered_deed
 from taskyard_router.text.features import Features, first_word
 from taskyard_router.text.sentence import covered, name_words, shape, stem
+from taskyard_router.text.word_lists import NEGATIONS
 
 _MAX_CANDIDATES = 5
 _RIVALS = 4
 _CLOSE = 0.15
 """A capability this far behind the nearest needs no word of its own to be chosen for accounting for the text."""
 _TIE = 0.03
+_VERY_NEAR = 0.6
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,12 @@ def _read_for(index: Index, features: Features, scored: Scored, choice: Choice) 
     if not filled.is_accounted_for:  # A yes to a doubtful reading runs a harmless tool, if there is one.
         match = replace(match, tools=tuple(filter(is_harmless, tools)) or match.tools)
     refusal = "" if tools else f"The nearest tool is {' '.join(name_words(profile.name))}, but {why}."
-    return Part(features, match, filled, doubt=doubt(profile, features), refusal=refusal)
+    # Any name could be a place or a person, so a name alone asks for no tool: "and in Paris?".
+    given = [slot for slot in profile.slots if slot.name in filled.inputs[0] and not slot.vocabulary]
+    is_asked = scored.reasons or not profile.cues.isdisjoint(features.stems) or any(s.reader.is_evident for s in given)
+    is_asked = is_asked or not filled.given or (scored.score >= _VERY_NEAR and bool(features.question_word))
+    unasked = "" if is_asked else "No word says which tool is meant."
+    return Part(features, match, filled, doubt=doubt(profile, features) or unasked, refusal=refusal)
 
 
 def _rivals(features: Features, scored: list[Scored], best: Part | None) -> list[Scored]:
@@ -126,7 +133,8 @@ def _rivals(features: Features, scored: list[Scored], best: Part | None) -> list
 
     def is_mentioned(profile: Profile) -> bool:
         choices = {stem(str(choice).casefold()) for slot in profile.slots for choice in slot.choices}
-        has_address = any(slot.required and slot.kind in shapes - {"number"} for slot in profile.slots)
+        needed = {each for s in profile.slots if s.required for each in (s.kind, *map(shape, s.phrasing.values[:3]))}
+        has_address = bool(needed & shapes & {"email", "url", "path", "handle"})
         return has_address or not features.content.isdisjoint(profile.cues | choices)
 
     rivals = [
@@ -155,12 +163,15 @@ def _best_account(nearest: Part | None, rivals: list[Part]) -> Part | None:
     if nearest is None or is_open:
         return nearest
     others = (part for part in rivals if part.filled.given and not part.refusal)
-    return min([nearest, *others], key=lambda part: _gaps(part) + 2 * (part is not nearest))
+    return min([nearest, *others], key=lambda part: _gaps(part) if part is nearest else 2 * _gaps(part) + 0.5)
 
 
 def _beats(sure: Part, nearest: Part) -> bool:
     if nearest.is_search:
         return not nearest.is_sure or sure.match.score > nearest.match.score - _CLOSE
+    title = nearest.match.profile.title if nearest.match.profile else frozenset()
+    if not nearest.refusal and title & nearest.own_words - sure.own_words and _has_its_verb(nearest):
+        return False  # It takes the nearest tool's name for a value: "set an alarm" is no reminder of "an alarm".
     if nearest.refusal or nearest.doubt or nearest.filled.guessed or any(map(is_deed_verb, _actions(nearest))):
         return True
     if not nearest.filled.unused:  # It only lacks an input.
@@ -190,7 +201,8 @@ def _is_a_topic(part: Part) -> bool:
     """Whether it only talks of a deed, and gives none of its values: "what is your refund policy"."""
     slots = [s for s in (part.match.profile.slots if part.match.profile else ()) if s.name in part.filled.inputs[0]]
     has_value = any(not slot.is_free_text or part.filled.is_accounted_for for slot in slots)
-    return not has_value and bool(part.refusal or (part.filled.unused and not _has_its_verb(part)))
+    is_an_order = not NEGATIONS.isdisjoint(map(part.features.sentence.at, (0, 1)))  # "don't restart it"
+    return not (has_value or is_an_order) and bool(part.refusal or (part.filled.unused and not _has_its_verb(part)))
 
 
 def _cannot_do(part: Part, verb: int) -> bool:

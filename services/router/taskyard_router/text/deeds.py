@@ -43,6 +43,8 @@ def ordered_deed(sentence: Sentence, verbs: Container[str] = ()) -> int | None:
         else:
             break
     verb = sentence.at(at)
+    if verb == "tell" and sentence.at(at + 1) not in ("me", "us", "the", "a", "about", ""):
+        return at
     if at not in sentence.content or not verb.isalpha() or verb in _ASKING or at + 1 == len(sentence.words):
         return None
     has_object = sentence.at(at + 1) in _OBJECTS

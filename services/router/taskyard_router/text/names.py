@@ -43,7 +43,8 @@ def find_runs(sentence: Sentence, is_known: Callable[[str], bool], taken: Contai
         links = next(n for n in range(3) if n == 2 or sentence.at(end + n) not in _NAME_LINKS)
         if kinds[end - 1] == "name" and kinds[min(end + links, len(words))] == "name":
             return links + 1
-        return int((kinds[end - 1], kinds[end]) in (("word", "word"), ("name", "number")))
+        is_adverb = sentence.at(end).endswith("ly") and sentence.at(end + 1) in ",.?!"
+        return int((kinds[end - 1], kinds[end]) in (("word", "word"), ("name", "number")) and not is_adverb)
 
     kinds, runs, start = [kind(index) for index in range(len(words) + 1)], [], 0
     while start < len(words):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from taskyard_router.text.word_lists import JOINERS, NEGATIONS, STOP_WORDS, word_set
 
 _EXCLUDING = NEGATIONS | word_set("instead exclude skip ignore omit hide non")
-_LINKS = word_set("a an the in for on of any yet been be include including run running use using")
+_LINKS = word_set("a an the in for on of any yet been be include including run running use using by from with")
 
 QUOTED = re.compile(r'"([^"]+)"|\u201c([^\u201c\u201d]+)\u201d|(?<!\w)\'([^\']+)\'(?!\w)')
 _SHAPES = {
