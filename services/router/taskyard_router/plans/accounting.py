@@ -70,8 +70,8 @@ def _firm(state: FillState) -> set[int]:
         is_titled = word.text.istitle() and word.lower in FUNCTION_WORDS - PRONOUNS and sentence.at(index - 1).isalpha()
         if (is_noun or (is_titled and not sentence.text.istitle())) and not tool.knows(word.lower):
             firm.add(index)
-    verb = ordered_deed(sentence) if state.harmless and not tool.takes("query") else None
-    if verb is not None and stem(sentence.at(verb)) not in tool.actions | tool.title | _LIGHT_VERBS:
+    verb = ordered_deed(sentence) if state.harmless and not tool.takes("query", "prose") else None
+    if verb is not None and stem(sentence.at(verb)) not in tool.actions | tool.openers | tool.title | _LIGHT_VERBS:
         firm.add(verb)
     return firm
 
@@ -90,6 +90,8 @@ def _is_explained(state: FillState, index: int) -> bool:
         return True
     ahead = {s.kind for s in tool.slots if word in _LEADING for f in state.found[s.name] if 0 < f.start - index < 4}
     if ahead & _LEADING.get(word, set()) or (word == "but" and index + 1 in state.taken) or word in _LIGHT_VERBS:
+        return True
+    if word == "tell" and tool.takes("prose"):
         return True
     if not state.harmless or any(map(is_deed_verb, tool.title & tool.actions)):
         is_about = word in _ASKING and not state.features.question_word and tool.wording.isdisjoint(_ASKING)

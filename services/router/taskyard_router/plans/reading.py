@@ -121,6 +121,7 @@ def _read_for(index: Index, features: Features, scored: Scored, choice: Choice) 
     # Any name could be a place or a person, so a name alone asks for no tool: "and in Paris?".
     given = [slot for slot in profile.slots if slot.name in filled.inputs[0] and not slot.vocabulary]
     is_asked = scored.reasons or not profile.cues.isdisjoint(features.stems) or any(s.reader.is_evident for s in given)
+    is_asked = is_asked or first_word(features.sentence) in profile.openers
     is_asked = is_asked or not filled.given or (scored.score >= _VERY_NEAR and bool(features.question_word))
     unasked = "" if is_asked else "No word says which tool is meant."
     return Part(features, match, filled, doubt=doubt(profile, features) or unasked, refusal=refusal)
