@@ -81,8 +81,8 @@ def build() -> Agent:
     async def open_meteo_weather(ctx: Context, location: Place, date: Day = None) -> Weather:
         """The weather in a place now, or the forecast for a day: temperature, rain, snow, wind and humidity.
 
-        It says whether a day is good or bad, and how hot, hotter, cold, colder, cool, mild, wet, dry, humid or clear,
-        with the condition and outlook: sun, cloud, showers, drizzle, thunder, fog, frost or a breeze.
+        It says whether a day is good or bad, and how hot, hotter, cold, colder, cool, mild, wet, dry, humid or clear
+        it is out, with the condition and outlook: sun, cloud, showers, drizzle, thunder, fog, frost or a breeze.
         Its units are those of the metric system: degrees Celsius (centigrade) and km/h.
         """
         weather: Weather = await ctx.state.weather(location, date)

@@ -4,6 +4,9 @@ import json
 from collections import Counter
 
 from taskyard.contract.spelling import normalize_name
+from taskyard_cli.evaluation.cases import read_cases
+from tests.benchmarks.rules import score_rules
+from tests.mesh import ROOT
 
 ROUTES = {"web-search": "websearch", "news-search": "websearch", "wikipedia": "websearch", "github-search": "github"}
 
@@ -44,6 +47,18 @@ def test_accuracy_by_meaning(shared, by_meaning):
 def test_accuracy_by_words(shared, by_words):
     asked, right = score("by words, held-out half", by_words, read_rows(shared)[1::2])
     assert right.total() / asked.total() >= 0.82
+
+
+def test_tools_with_three_examples_are_called_right(model):
+    report = score_rules(read_cases(str(ROOT / "evals" / "team-tools.jsonl"), "odd"), model)
+    assert report.right.rate >= 0.70
+    assert report.wrong.rate <= 0.02
+
+
+def test_tools_with_no_examples_are_seldom_called_wrong(shared, model):
+    report = score_rules(read_cases(str(shared / "routing" / "calls-dev.jsonl"), "odd"), model)
+    assert report.right.rate >= 0.10
+    assert max(report.wrong.rate, report.needless.rate) <= 0.03
 
 
 def test_no_example_is_a_copy_of_a_row(shared, built_in):

@@ -120,7 +120,8 @@ def _read_for(index: Index, features: Features, scored: Scored, choice: Choice) 
     refusal = "" if tools else f"The nearest tool is {' '.join(name_words(profile.name))}, but {why}."
     # Any name could be a place or a person, so a name alone asks for no tool: "and in Paris?".
     given = [slot for slot in profile.slots if slot.name in filled.inputs[0] and not slot.vocabulary]
-    is_asked = scored.reasons or not profile.cues.isdisjoint(features.stems) or any(s.reader.is_evident for s in given)
+    own_words = features.sentence.content - filled.taken - covered(filled.unused) or profile.cues & features.stems
+    is_asked = scored.reasons or own_words or any(s.reader.is_evident for s in given)
     is_asked = is_asked or first_word(features.sentence) in profile.openers
     is_asked = is_asked or not filled.given or (scored.score >= _VERY_NEAR and bool(features.question_word))
     unasked = "" if is_asked else "No word says which tool is meant."
