@@ -33,8 +33,12 @@ Target = Annotated[
 ]
 Amount = Annotated[float, Field(description="How much of the base currency", ge=-1e18, le=1e18)]
 _DATE: dict[str, Any] = {"format": "date"}
-Start = Annotated[str | None, Field(description="The first day, in place of a period", json_schema_extra=_DATE)]
-End = Annotated[str | None, Field(description="The last day. Left out, it is today", json_schema_extra=_DATE)]
+Start = Annotated[
+    str | None, Field(title="First day", description="The first day, in place of a period", json_schema_extra=_DATE)
+]
+End = Annotated[
+    str | None, Field(title="Last day", description="The last day. Left out, it is today", json_schema_extra=_DATE)
+]
 _NO_SHARE = re.compile(r"[\^=:]|-[A-Z]{3}\Z")
 """As in ^GSPC, GC=F and BTC-USD."""
 

@@ -22,7 +22,7 @@ QUOTE = [
     "Boeing stock",
     "is Nike doing well",
     "value of Pfizer stock",
-    "today's opening price for KO",
+    "today's price for KO",
     "how did the markets close",
     "which stocks are rising or falling the most",
     "check on my stock portfolio",

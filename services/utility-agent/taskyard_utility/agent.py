@@ -40,6 +40,7 @@ Day = Annotated[
 Zone = Annotated[
     str | None,
     Field(
+        title="Place",
         description="A time zone such as Asia/Tokyo, or a large city. Left out, it is UTC",
         max_length=100,
         json_schema_extra={"format": "timezone"},

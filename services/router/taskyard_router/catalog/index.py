@@ -83,8 +83,6 @@ class Index:
             self.profiles.append(profile := self._profile(capability))
             for vocabulary in profile.vocabularies:
                 vocabulary.cues |= profile.cues
-        self.readers = {slot.reader for profile in self.profiles for slot in profile.slots}
-        """The readers that some tool asks for. No other ever sees a text."""
         self.deeds = {action for profile in self.profiles if not profile.is_harmless for action in profile.actions}
         self.frames = {frame for profile in self.profiles for frame in profile.frames}
         self.typos: dict[str, set[str]] = {}

@@ -59,7 +59,8 @@ class CurrencyReader(Reader):
             for each in found
             if each.start - 1 in counted or (sentence.at(each.end - 1) in _SIGNS and each.end in counted)
         ]
-        if len(with_amount) > 1:
+        sources = [each for each in found if sentence.at(each.start - 1) == "from"]
+        if with_amount and len({*with_amount, *sources}) > 1:  # In "100 euros from dollars", the sum is the target.
             return [Found(None, each.start, each.end) for each in with_amount]
         one = [each for each in found if sentence.at(each.start - 1) in ("a", "an", "per", "from")]
         unasked = [each for each in found if sentence.at(each.start - 1) not in ("many", "much", "in", "to", "into")]

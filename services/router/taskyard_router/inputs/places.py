@@ -13,9 +13,10 @@ from taskyard_router.text.sentence import Found, Sentence, covered
 from taskyard_router.text.word_lists import word_set
 
 _PLACED = word_set("in at for near of around to from between")
-_KINDS_OF_PLACE = word_set("town city area region country state location place beach airport home house office")
+_NO_PLACES = word_set("town city area region country state location place beach airport home house office")
+_NO_PLACES |= DEGREES | {"metric", "imperial"}
+_HERE = r"(?i)\b(?:my (?:town|city|area|country|location|time ?zone)|here|near me|local)\b"
 _WANTS_MORE = re.compile(r"(?i)\b(?:format|code|coordinates|and (?:the )?(?:state|country))\b")
-_SCALES = DEGREES | {"metric", "imperial"}
 _PEOPLES = ("an", "ese", "ish", "ch")
 _LIKELY, _POSSIBLE = 0.12, -0.05
 """How much nearer in meaning to places than to other words an everyday word must be: anywhere, and after "in"."""
@@ -28,61 +29,54 @@ class PlaceReader(Reader):
     is_evident = False
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
-        sentence, runs = state.sentence, state.runs()
-        codes = sentence.search(r"(?<=[a-z], )[A-Z]{2}\b")  # A state's code may be a word: "Tulsa, OK".
-        runs = sorted([*runs, *(code for code in codes if code.start not in covered(runs))], key=lambda run: run.start)
-        lists: list[list[Found]] = []
-        for name in (run for run in runs if _is_a_place(state, run)):
-            last = lists[-1][-1] if lists else None
-            if (
-                last
-                and sentence.is_listed(last, name)
-                and (
-                    last.value[0].islower()
-                    or not name.value[0].islower()
-                    or not last.start
-                    or is_known_place(name.value)
-                )
-            ):
-                lists[-1].append(name)
-            else:
-                lists.append([name])
+        sentence, lists = state.sentence, _listed_places(state)
         if state.peers(slot):
-            return state.assign(slot, [place for listed in lists for place in _with_regions(sentence, listed)])
+            return state.assign(slot, [place for listed in lists for place in listed])
 
         def rank(listed: list[Found]) -> tuple[bool, bool, int]:
             before = sentence.before(listed[0].start)
             return before == "in", before in _PLACED, state.mark(slot, listed[0])
 
         best = max(lists, key=rank, default=[])
-        if best and (
-            rank(best)[1] or (slot.required and not state.tool.takes("text")) or is_known_place(best[0].value)
-        ):
-            places = _with_regions(sentence, best)
-            is_clear = rank(best)[1] or is_known_place(best[0].value) or _nearness(state, best[0].value) > _POSSIBLE
-            is_clear &= (
-                "country" not in slot.labels or is_country(best[0].value) or not best[0].value.endswith(_PEOPLES)
-            )
+        name = best[0].value if best else ""
+        is_placed = bool(best) and (rank(best)[1] or is_known_place(name))
+        if is_placed or (best and slot.required and not state.tool.takes("text")):
+            is_a_people = "country" in slot.labels and name.endswith(_PEOPLES) and not is_country(name)
             # Its schema may want more than was said: "the city and state, such as Austin, TX".
-            is_clear &= bool(state.tool.examples) or not _WANTS_MORE.search(slot.description) or "," in places[0].value
-            return places if is_clear else state.guess(slot, places)
-        placed = [
-            run
-            for run in runs
-            if sentence.at(run.start - 1) == "in" and run.value.casefold() not in _KINDS_OF_PLACE | _SCALES
-        ]
-        return state.guess(slot, placed[:1]) if slot.required else []
+            is_partial = not state.tool.examples and _WANTS_MORE.search(slot.description) and "," not in name
+            is_clear = (is_placed or _nearness(state, name) > _POSSIBLE) and not (is_a_people or is_partial)
+            return best if is_clear else state.guess(slot, best)
+        if not slot.required:  # The router does not know where the caller is.
+            return [Found(None, each.start, each.end) for each in sentence.search(_HERE)]
+        placed = [run for run in state.runs() if sentence.at(run.start - 1) == "in"]
+        return state.guess(slot, [run for run in placed if run.value.casefold() not in _NO_PLACES][:1])
+
+
+def _listed_places(state: FillState) -> list[list[Found]]:
+    """The places in the text, grouped as they are listed."""
+    sentence, runs = state.sentence, state.runs()
+    codes = sentence.search(r"(?<=[a-z], )[A-Z]{2}\b")  # A state's code may be a word: "Tulsa, OK".
+    runs = sorted([*runs, *(code for code in codes if code.start not in covered(runs))], key=lambda run: run.start)
+    lists: list[list[Found]] = []
+    for name in (run for run in runs if _is_a_place(state, run)):
+        last = lists[-1][-1] if lists else Found("", 0, 0)
+        # Who gave one place a capital would give the next one too.
+        is_alike = not (last.start and last.value[0].isupper() and name.value[0].islower()) or is_known_place(
+            name.value
+        )
+        if lists and is_alike and sentence.is_listed(last, name):
+            lists[-1].append(name)
+        else:
+            lists.append([name])
+    return [_with_regions(sentence, listed) for listed in lists]
 
 
 def _is_a_place(state: FillState, run: Found) -> bool:
     """A capital shows a name. Any other word must mean a place, as "miami" does and "local" does not."""
     name, before = run.value.casefold(), state.sentence.at(run.start - 1)
-    if (
-        name in _KINDS_OF_PLACE
-        or name in _SCALES
-        or not name[0].isalpha()
-        or (before == "on" and run.value[0].isupper() and not is_known_place(name))
-    ):
+    is_a_day = state.sentence.at(run.end) in ("day", "eve") or name.endswith((" day", " eve"))
+    is_a_day |= before == "on" and run.value[0].isupper() and not is_known_place(name)
+    if name in _NO_PLACES or is_a_day or not name[0].isalpha():
         return False
     if (run.value[0].isupper() and run.start and not state.sentence.text.isupper()) or is_known_place(name):
         return True

@@ -5,7 +5,7 @@ from taskyard_router.inputs.reader import HINTED, FillState, Reader, Slot
 from taskyard_router.text.features import Features, per_text
 from taskyard_router.text.names import LOCATIVES
 from taskyard_router.text.sentence import Found, covered, stem
-from taskyard_router.text.vocabulary import Strength, strongest, with_listed
+from taskyard_router.text.vocabulary import Mention, Strength, strongest, with_listed
 from taskyard_router.text.word_lists import STOP_WORDS, word_set
 
 _MARKED = 0.25
@@ -32,13 +32,9 @@ class SubjectReader(Reader):
         sure = [*own, *(each for each in state.features.subjects(*state.tool.vocabularies) if each in mentions)]
         if sure:
             sure += [each for each in mentions if each.strength >= Strength.PLAIN and each not in sure]
-            # In "IBM on Nasdaq", the exchange is no subject.
-            sure = [
-                e
-                for e in sure
-                if e is sure[0]
-                or not (sentence.at(e.start) in self.wording and sentence.before(e.start) in ("in", "on"))
-            ]
+            # In "IBM on the Nasdaq" and "Apple in bitcoin", the second name is no subject.
+            first = min(sure, key=lambda each: each.start)
+            sure = [each for each in sure if each is first or sentence.before(each.start) not in ("in", "on")]
         known = {(each.start, each.end): each for each in mentions}
         runs = [
             known.get((run.start, run.end), run) for run in state.runs() if covered([run]).isdisjoint(covered(sure))
@@ -93,13 +89,9 @@ class TickerReader(SubjectReader):
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         # A ticker may be a stop word that the vocabulary lacks: "ON stock".
-        money = currencies_in(state.features)
         capitals = state.sentence.search(r"\b[A-Z]{2,5}(?= (?:stock|shares?)\b(?! (?:market|exchange)))")
-        found = [
-            each
-            for each in super().read(state, slot)
-            if each.start not in covered(money) or each.value != state.sentence.cut(each.start, each.end)
-        ]
+        money = covered(currencies_in(state.features))
+        found = [each for each in super().read(state, slot) if isinstance(each, Mention) or each.end - 1 not in money]
         return found or ([] if state.sentence.text.isupper() else capitals)
 
 

@@ -11,7 +11,8 @@ _ASKS = re.compile(r"(?:(?:can|could|would|will) (?:you|we)|(?:i|we)(?:'d| would
 _ASKING = word_set(
     "see read learn hear understand view browse google research name identify locate recall pull bring grab catch "
     "fill brief walk teach clarify outline review analyze analyse estimate count spell say talk discuss think figure "
-    "work confirm verify determine indicate ask try study discover explore watch meet translate rank"
+    "work confirm verify determine indicate ask try study discover explore watch meet translate rank "
+    "half twice double behind across inside within against beyond through along among beneath throughout towards"
 )
 """These ask to be told something."""
 _VERBS = word_set(

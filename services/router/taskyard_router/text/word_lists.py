@@ -33,7 +33,7 @@ _FILLERS = word_set(
     "information details detail both given using via whether got gotta wanna wondering curious interested mind ahead "
     "quick quickly kind sort exactly actually thx ta cheers sorry yo asap able possible named called titled "
     "following overview regard related terms situation complete full detailed comprehensive indicate sure far "
-    "breakdown rundown"
+    "breakdown rundown lot brief briefly exact"
 )
 _QUALIFIERS = word_set(
     "more most less fewer least but than up down out off outside all each every only good bad nice under above below "
