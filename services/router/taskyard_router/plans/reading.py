@@ -214,4 +214,5 @@ def _cannot_do(part: Part, verb: int) -> bool:
         return False
     if part.is_search:
         return not any(example.casefold().startswith(word) for example in profile.examples)
-    return not part.filled.given and verb in covered(part.filled.unused)
+    is_unrelated = not part.filled.given or profile.cues.isdisjoint(part.features.content)
+    return is_unrelated and verb in covered(part.filled.unused)
