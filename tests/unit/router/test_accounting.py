@@ -171,7 +171,7 @@ def test_a_request_that_is_accounted_for_is_sure(route, text, steps):
         ("What was Coca Cola's gross margin in FY2021?", "no figures for “gross margin in FY2021”"),
         ("price of Apple in bitcoin", "“bitcoin”"),
         ("What are 25 shares of Apple and Microsoft worth in euros?", "“25”"),
-        ("Apple's P/E in 2019", "no figures for “2019”"),
+        ("Apple's P/E in 2019", "no figures for “in 2019”"),
         ("refund $20 on order A-17 and $30 on order B-2", "order id: B-2, amount: 30"),
         ("get the first 20 log lines of service search", "“first”"),
         ("set an alarm for 7am on Friday", "“Friday”"),

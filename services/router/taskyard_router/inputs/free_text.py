@@ -170,7 +170,7 @@ class ProseReader(Reader):
         is_led = (
             before in OPENERS
             or state.mark(slot, Found(None, best.start, best.start)) >= MARKED
-            or before in state.tool.actions
+            or (before in state.tool.actions and not state.tool.actions.isdisjoint(slot.phrasing.before))
         )
         is_led |= slot.required and (best.start - 1 in state.taken or before in state.tool.title | {"that"})
         state.taken |= {best.start - 1} if before in OPENERS else set()

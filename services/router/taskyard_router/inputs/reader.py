@@ -216,14 +216,19 @@ class FillState:
             return last if slot.required else self.guess(slot, last)
         return [*outside, *labelled]
 
+    @cached_property
+    def verb(self) -> int | None:
+        """The position of the verb, if the text orders a deed."""
+        return ordered_deed(self.sentence)
+
     def is_the_order(self, slot: Slot, found: Found) -> bool:
         """Whether a word is the text's verb, and no value of an optional input: "open" in "open an incident"."""
         word = stem(self.sentence.at(found.start))
-        return not slot.required and word not in self.tool.openers and found.start == ordered_deed(self.sentence)
+        return not slot.required and word not in self.tool.openers and found.start == self.verb
 
     def runs(self) -> list[Found]:
         """The words that may be names, since nothing else explains them."""
-        taken = self.taken | covered([*self.features.days, *self.features.quoted])
+        taken = self.taken | covered([*self.features.days, *self.features.quoted]) | {self.verb}
         return find_runs(self.sentence, self.tool.knows, taken)
 
     def guess(self, slot: Slot, found: list[Found]) -> list[Found]:

@@ -2,7 +2,7 @@
 
 from taskyard_router.catalog.phrasings import idiom
 from taskyard_router.inputs.reader import FillState
-from taskyard_router.text.deeds import is_deed_verb, ordered_deed
+from taskyard_router.text.deeds import is_deed_verb
 from taskyard_router.text.sentence import Found, covered, root, stem
 from taskyard_router.text.word_lists import (
     AUXILIARIES,
@@ -70,7 +70,7 @@ def _firm(state: FillState) -> set[int]:
         is_titled = word.text.istitle() and word.lower in FUNCTION_WORDS - PRONOUNS and sentence.at(index - 1).isalpha()
         if (is_noun or (is_titled and not sentence.text.istitle())) and not tool.knows(word.lower):
             firm.add(index)
-    verb = ordered_deed(sentence) if state.harmless and not tool.takes("query", "prose") else None
+    verb = state.verb if state.harmless and not tool.takes("query", "prose") else None
     if verb is not None and stem(sentence.at(verb)) not in tool.actions | tool.openers | tool.title | _LIGHT_VERBS:
         firm.add(verb)
     return firm
