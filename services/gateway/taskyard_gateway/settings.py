@@ -25,7 +25,7 @@ class GatewaySettings(Settings):
     """Networks and host names whose X-Forwarded-For is believed. An address is kept as a network of one."""
     http_rate: PositiveFloat = 200
     """Requests a second, for each caller on each replica."""
-    wrong_key_rate: PositiveFloat = 2
+    http_wrong_key_rate: PositiveFloat = 2
     """Wrong keys a second, for each address on each replica."""
     max_body_bytes: PositiveInt = MIB
     gateway_open: bool | None = None

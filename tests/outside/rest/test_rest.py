@@ -26,7 +26,7 @@ def mesh(tmp_path_factory):
 @pytest.mark.timeout(300)
 def test_the_gateway_keeps_to_its_openapi_document(mesh, tmp_path):
     # Schemathesis sends each request with wrong keys too, as fast as the machine allows, and expects 401 every time.
-    with RunningGateway(mesh, env={"TASKYARD_WRONG_KEY_RATE": "10000", "TASKYARD_HTTP_RATE": "10000"}) as gateway:
+    with RunningGateway(mesh, env={"TASKYARD_HTTP_WRONG_KEY_RATE": "10000", "TASKYARD_HTTP_RATE": "10000"}) as gateway:
         command = [BIN / "schemathesis", "run", f"{gateway.url}/openapi.json", "--include-tag=REST", "--seed=1"]
         key = gateway.key("local")
         command += [f"--header=X-API-Key: {key}", f"--header=Authorization: Bearer {key}"]

@@ -42,7 +42,7 @@ class AdmissionMiddleware:
         self._hosts = {*LOOPBACK_HOSTS, host_name(settings.public_url), *settings.allowed_hosts} - {""}
         self._public = urlsplit(settings.public_url).netloc.lower()
         self._rates = RateLimiter(settings.http_rate)
-        self._wrong_keys = WrongKeys(settings.wrong_key_rate)
+        self._wrong_keys = WrongKeys(settings.http_wrong_key_rate)
         self._open_requests: Counter[str] = Counter()
         self._body_bytes: Counter[str] = Counter()
 
