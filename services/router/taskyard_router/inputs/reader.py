@@ -228,7 +228,8 @@ class FillState:
 
     def runs(self) -> list[Found]:
         """The words that may be names, since nothing else explains them."""
-        taken = self.taken | covered([*self.features.days, *self.features.quoted]) | {self.verb}
+        taken = self.taken | covered([*self.features.days, *self.features.quoted])
+        taken |= set() if self.verb is None else {self.verb}
         return find_runs(self.sentence, self.tool.knows, taken)
 
     def guess(self, slot: Slot, found: list[Found]) -> list[Found]:
