@@ -4,7 +4,7 @@ import re
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taskyard.contract.errors import Error
@@ -18,27 +18,29 @@ from taskyard.journal.state import fold
 from taskyard_cli.display.markdown import print_markdown
 from taskyard_cli.display.plain_text import to_text
 from taskyard_cli.display.result import print_answer
+from taskyard_cli.display.sparkline import sparkline
 from taskyard_finance import views
 from taskyard_planner.answers import artifacts, charts
 from taskyard_planner.answers.markdown import escape
 from taskyard_planner.engine import ending
 from taskyard_websearch.views import PAGES
 from tests.unit.planner.planner import EPOCH, first_entry, tool
-from tests.unit.test_views import HOSTILE, MARKDOWN, inline_tokens
+from tests.unit.test_views import HOSTILE, JSON, MARKDOWN, inline_tokens
 
 SUBTASK = object()
 NASTY = st.lists(HOSTILE | st.sampled_from(['"', "%%", "\x1b[2J", "\r", "\t", "@", ",", "\u202e", "````"]), max_size=4)
 NASTY = NASTY.map("".join)
 
 
-def finished(*steps, secrets=None):
+def finished(*steps, secrets=None, capability=None):
     """A task whose steps, each a view and an output, ran on their second tool. An `Error` fails its step."""
     state = fold("me", "task", [first_entry()])
     plan = facts.Plan(steps=[], parallel=True)
     for n, (view, _) in enumerate(steps):
-        plan.steps.append(PlanStep(f"s{n}", f"c{n}", {}, [], task={} if view is SUBTASK else None))
+        plan.steps.append(PlanStep(f"s{n}", capability or f"c{n}", {}, [], task={} if view is SUBTASK else None))
         declared = msgspec.convert(None if view is SUBTASK else view, View | None)
-        plan.routes[f"c{n}"] = Route(tools=[tool("first"), tool(f"t{n}", view=declared)])
+        route = plan.routes.setdefault(capability or f"c{n}", Route(tools=[tool("first")]))
+        route.tools.append(tool(f"t{n}", view=declared))
     state.apply(EPOCH, plan)
     for n, (_, output) in enumerate(steps):
         state.apply(EPOCH, facts.Dispatch(step=f"s{n}", attempt=1, tool=f"t{n}"))
@@ -125,6 +127,20 @@ def test_a_chart_keeps_its_extremes_and_no_label_breaks_out(closes, text):
     assert (drawn[0], drawn[-1], min(drawn), max(drawn)) == (closes[0], closes[-1], min(closes), max(closes))
     assert [row[1] for row in got.artifacts[0].rows] == closes
     assert re.search(rf"^[▁-█]{{{len(drawn)}}}$", to_text(got.answer), re.MULTILINE)
+
+
+POINTS = st.fixed_dictionaries({"date": JSON | st.sampled_from(["2027-01-01", "2027-01-02"]), "close": st.floats()})
+SERIES = st.fixed_dictionaries({"symbol": NASTY | JSON, "currency": NASTY, "bars": st.lists(POINTS, max_size=5)})
+
+
+@settings(max_examples=25)
+@given(st.lists(SERIES, min_size=2, max_size=3))
+def test_any_series_can_be_compared_in_any_form_and_stay_text(outputs):
+    state = finished(*((views.HISTORY, output) for output in outputs), capability="history")
+    for form in ("csv", "table", "chart", "comparison"):
+        for answer in (state.finish.answer, ending.export(state, EPOCH, [state, state], form).answer):
+            assert {token.type for token in inline_tokens(answer)} <= {"text"}
+            assert all(sparkline(each.content) for each in fences(answer) if each.info == "mermaid")
 
 
 def test_nothing_is_cut_silently():

@@ -48,7 +48,7 @@ def declared(section: Section) -> Iterator[Artifact]:
     if is_comparison(section):
         table = comparison(section)
         firsts = [row[0] for row in table.rows[:40] if row]
-        is_named = not any(is_number(each.value) for each in firsts)
+        is_named = not (any(is_number(each.value) for each in firsts) and section[0].view and section[0].view.title)
         names = [each.text for each in firsts] if is_named else dict.fromkeys(map(title_of, section[:40]))
         title = shorten("Comparison of " + ", ".join(names), 80)
         yield table_artifact(section, title, table.columns, _values(table))
