@@ -136,16 +136,17 @@ def cases(count: int) -> dict[str, dict]:
 
 
 def measure(engine: sa.Engine, count: int, repeats: int) -> bool:
-    print(f"{'':36}{'rows':>5}{'first':>8}{'median':>8}{'slowest':>8}  (ms)")
+    print(f"{'':36}{'rows':>5}{'first':>8}{'median':>8}{'slowest':>8}{'CPU':>8}  (ms)")
     medians = []
     for name, fields in cases(count).items():
-        took = []
+        took, cpu = [], time.process_time()
         for _ in range(repeats):
             start = time.perf_counter()
             encode(page := tasks.list_tasks(engine, ListRequest(**fields)))
             took.append((time.perf_counter() - start) * 1000)
         medians.append(statistics.median(took))
-        print(f"{name:36}{len(page.tasks):5}{took[0]:8.1f}{medians[-1]:8.1f}{max(took):8.1f}", flush=True)
+        figures = (took[0], medians[-1], max(took), (time.process_time() - cpu) * 1000 / repeats)
+        print(f"{name:36}{len(page.tasks):5}{''.join(f'{each:8.1f}' for each in figures)}", flush=True)
     print(f"The slowest median is {max(medians):.0f} ms, and the limit {LIMIT_MS}.")
     return max(medians) < LIMIT_MS
 
