@@ -56,6 +56,16 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/TaskPage'
+      PausedList:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/PausedList'
       SignalReceipt:
         headers:
           type: object
@@ -66,6 +76,16 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/SignalReceipt'
+      Erasure:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/Erasure'
       Tools:
         headers:
           type: object
@@ -146,6 +166,26 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/Removed'
+      Schedule:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/Schedule'
+      Schedules:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/Schedules'
       Acknowledgement:
         payload:
           $ref: '#/components/schemas/Acknowledgement'
@@ -352,6 +392,54 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/Approve'
+  pause:
+    address: taskyard.control.{caller}.pause
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/PauseTools'
+  resume:
+    address: taskyard.control.{caller}.resume
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/Resume'
+  paused:
+    address: taskyard.control.{caller}.paused
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/Nothing'
   signal:
     address: taskyard.control.{caller}.signal
     parameters:
@@ -368,6 +456,22 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/SendSignal'
+  erase:
+    address: taskyard.control.{caller}.erase
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/EraseRequest'
   tools:
     address: taskyard.control.{caller}.tools
     parameters:
@@ -520,6 +624,102 @@ channels:
           location: $message.header#/Correlation-Id
         payload:
           $ref: '#/components/schemas/RemoveTemplate'
+  schedule-set:
+    address: taskyard.control.{caller}.schedule-set
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/NamedSchedule'
+  schedule-list:
+    address: taskyard.control.{caller}.schedule-list
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/ListSchedules'
+  schedule-pause:
+    address: taskyard.control.{caller}.schedule-pause
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/AboutSchedule'
+  schedule-resume:
+    address: taskyard.control.{caller}.schedule-resume
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/AboutSchedule'
+  schedule-run:
+    address: taskyard.control.{caller}.schedule-run
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/RunSchedule'
+  schedule-remove:
+    address: taskyard.control.{caller}.schedule-remove
+    parameters:
+      caller:
+        $ref: '#/components/parameters/caller'
+    messages:
+      Request:
+        headers:
+          type: object
+          properties:
+            Correlation-Id:
+              $ref: '#/components/schemas/Correlation-Id'
+        correlationId:
+          location: $message.header#/Correlation-Id
+        payload:
+          $ref: '#/components/schemas/AboutSchedule'
 operations:
   ask:
     action: receive
@@ -593,7 +793,7 @@ operations:
       - $ref: '#/channels/inbox/messages/LargeReply'
   list:
     action: receive
-    summary: A page of tasks, newest first.
+    summary: A page of the tasks that pass every filter.
     channel:
       $ref: '#/channels/list'
     messages:
@@ -633,6 +833,48 @@ operations:
       - $ref: '#/channels/inbox/messages/Result'
       - $ref: '#/channels/inbox/messages/Failure'
       - $ref: '#/channels/inbox/messages/LargeReply'
+  pause:
+    action: receive
+    summary: 'For operators: have the steps of an agent or a tool wait.'
+    channel:
+      $ref: '#/channels/pause'
+    messages:
+    - $ref: '#/channels/pause/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/PausedList'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  resume:
+    action: receive
+    summary: 'For operators: end a pause.'
+    channel:
+      $ref: '#/channels/resume'
+    messages:
+    - $ref: '#/channels/resume/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/PausedList'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  paused:
+    action: receive
+    summary: The agents and tools that are paused.
+    channel:
+      $ref: '#/channels/paused'
+    messages:
+    - $ref: '#/channels/paused/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/PausedList'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
   signal:
     action: receive
     summary: Store a signal, or the answer to a question, for a step that waits.
@@ -645,6 +887,20 @@ operations:
         $ref: '#/channels/inbox'
       messages:
       - $ref: '#/channels/inbox/messages/SignalReceipt'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  erase:
+    action: receive
+    summary: Erase the content of finished tasks.
+    channel:
+      $ref: '#/channels/erase'
+    messages:
+    - $ref: '#/channels/erase/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Erasure'
       - $ref: '#/channels/inbox/messages/Failure'
       - $ref: '#/channels/inbox/messages/LargeReply'
   tools:
@@ -774,6 +1030,90 @@ operations:
       - $ref: '#/channels/inbox/messages/Removed'
       - $ref: '#/channels/inbox/messages/Failure'
       - $ref: '#/channels/inbox/messages/LargeReply'
+  schedule-set:
+    action: receive
+    summary: Check and keep a schedule, in place of any of that name.
+    channel:
+      $ref: '#/channels/schedule-set'
+    messages:
+    - $ref: '#/channels/schedule-set/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Schedule'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  schedule-list:
+    action: receive
+    summary: Schedules, with their next ticks and last runs.
+    channel:
+      $ref: '#/channels/schedule-list'
+    messages:
+    - $ref: '#/channels/schedule-list/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Schedules'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  schedule-pause:
+    action: receive
+    summary: Skip a schedule's ticks until it is resumed.
+    channel:
+      $ref: '#/channels/schedule-pause'
+    messages:
+    - $ref: '#/channels/schedule-pause/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Schedule'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  schedule-resume:
+    action: receive
+    summary: Go on from a schedule's next tick.
+    channel:
+      $ref: '#/channels/schedule-resume'
+    messages:
+    - $ref: '#/channels/schedule-resume/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Schedule'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  schedule-run:
+    action: receive
+    summary: Start a run of a schedule now.
+    channel:
+      $ref: '#/channels/schedule-run'
+    messages:
+    - $ref: '#/channels/schedule-run/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Result'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
+  schedule-remove:
+    action: receive
+    summary: Remove a schedule.
+    channel:
+      $ref: '#/channels/schedule-remove'
+    messages:
+    - $ref: '#/channels/schedule-remove/messages/Request'
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Removed'
+      - $ref: '#/channels/inbox/messages/Failure'
+      - $ref: '#/channels/inbox/messages/LargeReply'
 components:
   parameters:
     caller:
@@ -781,6 +1121,20 @@ components:
     task_id:
       description: The task's id, with each byte outside `A-Za-z0-9_-` percent-encoded.
   schemas:
+    AboutSchedule:
+      title: AboutSchedule
+      type: object
+      properties:
+        name:
+          type: string
+        owner:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - name
+      additionalProperties: false
     AboutTask:
       title: AboutTask
       type: object
@@ -980,7 +1334,11 @@ components:
           items:
             type: array
           default: []
-          description: 'A JSON value for each column. A chart''s rows are its points: a label and a number.'
+          description: 'A JSON value for each column. A chart''s rows are its points: a label, and a number for each line.'
+        unit:
+          type: string
+          default: ''
+          description: What a chart's numbers count.
         omitted:
           type: integer
           default: 0
@@ -1232,6 +1590,31 @@ components:
       - scope
       - error
       - policy
+    Dequeued:
+      title: Dequeued
+      description: A step's turn has come. It is authorized again, since the policy may have changed meanwhile.
+      type: object
+      properties:
+        step:
+          type: string
+        tool:
+          type: string
+        agent:
+          type: string
+        reason:
+          enum:
+          - exclusive
+          - paused
+          - rate
+        seconds:
+          type: number
+          description: How long it waited.
+      required:
+      - step
+      - tool
+      - agent
+      - reason
+      - seconds
     Dispatch:
       title: Dispatch
       description: A step goes to an agent or to the caller, or a sub-task to the planners.
@@ -1292,6 +1675,98 @@ components:
       required:
       - step
       - key
+    EraseRequest:
+      title: EraseRequest
+      description: It has `task_id` or `labels`.
+      type: object
+      properties:
+        task_id:
+          anyOf:
+          - type: string
+            maxLength: 128
+            minLength: 1
+          - type: 'null'
+          default: null
+        labels:
+          type: object
+          propertyNames:
+            maxLength: 128
+            minLength: 1
+          additionalProperties:
+            type: string
+            maxLength: 256
+          maxProperties: 16
+          default: {}
+        owner:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        dry_run:
+          type: boolean
+          default: false
+        before:
+          anyOf:
+          - type: number
+            minimum: 0
+            maximum: 100000000000.0
+          - type: 'null'
+          default: null
+          description: A dry run's `before`, so that no task which began since is erased unseen.
+      required: []
+      additionalProperties: false
+    Erased:
+      title: Erased
+      description: Who erased a task, and when, in RFC 3339.
+      type: object
+      properties:
+        by:
+          type: string
+        at:
+          type: string
+      required:
+      - by
+      - at
+    Erasure:
+      title: Erasure
+      description: What was erased, or in a dry run, would be.
+      type: object
+      properties:
+        status:
+          enum:
+          - erased
+          - partial
+          - pending
+          - planned
+          default: pending
+          description: '`partial` if unfinished tasks were left. With `pending` the request is stored, and the mesh sees it
+            through.'
+        count:
+          type: integer
+          default: 0
+        tasks:
+          type: array
+          items:
+            $ref: '#/components/schemas/NamedTask'
+          default: []
+          description: The first 500 of them.
+        left:
+          type: array
+          items:
+            $ref: '#/components/schemas/NamedTask'
+          default: []
+          description: Up to 500 tasks that stay as they are, and may hold some of the same content.
+        reason:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: What a `pending` erasure waits for, or that a dry run has not seen every task.
+        before:
+          type: number
+          default: 0.0
+          description: It covers the tasks that began before this time, in seconds since 1970.
+      required: []
     Error:
       title: Error
       type: object
@@ -1349,6 +1824,8 @@ components:
           - taskyard.observe
           - taskyard.review
           - taskyard.revise
+          - taskyard.queued
+          - taskyard.dequeued
           - taskyard.approval_required
           - taskyard.approval_decided
           - taskyard.not_taken
@@ -1381,6 +1858,10 @@ components:
         format:
           type: integer
           default: 1
+        salt:
+          type: string
+          description: Random. It is erased with the task, so that nobody can test guesses of the event against the audit's
+            hashes.
         data:
           description: The fact. A large or secret field is null there, and `refs` holds a reference under the field's name.
       required:
@@ -1393,6 +1874,7 @@ components:
       - caller
       - seq
       - format
+      - salt
       - data
       description: A CloudEvent 1.0.
       allOf:
@@ -1525,6 +2007,26 @@ components:
             data:
               anyOf:
               - $ref: '#/components/schemas/Revise'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.queued
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/Queued'
+              - $ref: '#/components/schemas/LargeData'
+      - if:
+          properties:
+            type:
+              const: taskyard.dequeued
+        then:
+          properties:
+            data:
+              anyOf:
+              - $ref: '#/components/schemas/Dequeued'
               - $ref: '#/components/schemas/LargeData'
       - if:
           properties:
@@ -1799,8 +2301,11 @@ components:
       properties:
         task:
           $ref: '#/components/schemas/Task'
+        template:
+          type: string
       required:
       - task
+      - template
     Finish:
       title: Finish
       description: The task has ended. It is always the last fact.
@@ -1954,6 +2459,7 @@ components:
       - ref
     ListRequest:
       title: ListRequest
+      description: A task must pass every filter. An unknown field is refused, since to ignore a filter gives a wrong answer.
       type: object
       properties:
         owner:
@@ -1972,12 +2478,60 @@ components:
           - type: string
           - type: 'null'
           default: null
+          description: Started at or after this time.
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Started before this time.
         active_since:
           anyOf:
           - type: string
           - type: 'null'
           default: null
           description: Leaves out the tasks that finished before this time.
+        labels:
+          type: object
+          propertyNames:
+            maxLength: 128
+            minLength: 1
+          additionalProperties:
+            type: string
+            maxLength: 256
+          maxProperties: 16
+          default: {}
+        text:
+          anyOf:
+          - type: string
+            maxLength: 256
+          - type: 'null'
+          default: null
+          description: Words, or an id.
+        capability:
+          anyOf:
+          - type: string
+            maxLength: 128
+            minLength: 1
+          - type: 'null'
+          default: null
+        parent:
+          anyOf:
+          - type: string
+            maxLength: 128
+            minLength: 1
+          - type: 'null'
+          default: null
+          description: Keeps the sub-tasks of this task.
+        retries:
+          type: boolean
+          default: false
+          description: Keeps only the tasks that retry another.
+        order:
+          enum:
+          - newest
+          - oldest
+          default: newest
         cursor:
           anyOf:
           - type: string
@@ -1988,6 +2542,22 @@ components:
           minimum: 1
           maximum: 500
           default: 100
+      required: []
+      additionalProperties: false
+    ListSchedules:
+      title: ListSchedules
+      type: object
+      properties:
+        name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        owner:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       required: []
       additionalProperties: false
     ListTemplates:
@@ -2114,6 +2684,16 @@ components:
         workflow:
           type: boolean
           default: false
+        rate:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        exclusive:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
         display_name:
           type: string
           default: ''
@@ -2194,6 +2774,77 @@ components:
       - rates
       - fixed_tokens
       - max_reply
+    NamedSchedule:
+      title: NamedSchedule
+      description: A schedule to set, in place of any of that name.
+      type: object
+      properties:
+        cron:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        zone:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        every:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        task:
+          anyOf:
+          - type: string
+          - type: object
+          - type: 'null'
+          default: null
+        template:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        parameters:
+          type: object
+          default: {}
+        overlap:
+          enum:
+          - allow
+          - skip
+          default: skip
+        paused:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+        name:
+          type: string
+      required:
+      - name
+      additionalProperties: false
+    NamedTask:
+      title: NamedTask
+      type: object
+      properties:
+        caller:
+          type: string
+        task_id:
+          type: string
+        why:
+          enum:
+          - asked
+          - other_caller
+          - parent
+          - retried
+          - retry
+          - subtask
+          - thread
+          - unfinished
+      required:
+      - caller
+      - task_id
+      - why
     NotTaken:
       title: NotTaken
       description: A step's condition is false, or it refers to a step that was not taken.
@@ -2349,7 +3000,7 @@ components:
       required: []
     Pause:
       title: Pause
-      description: A step that sleeps, or waits for a signal. `task_id` is a sub-task's, if the step belongs to one.
+      description: A step that sleeps, or waits for a signal or its turn. `task_id` is a sub-task's, if it belongs to one.
       type: object
       properties:
         task_id:
@@ -2387,10 +3038,73 @@ components:
           - type: 'null'
           default: null
           description: Set if a workflow waits for a replica whose code matches its history. It says what differs.
+        queue:
+          anyOf:
+          - enum:
+            - exclusive
+            - paused
+            - rate
+          - type: 'null'
+          default: null
+          description: 'Set if the step waits for its turn. It never times out: at `expires_at` it only checks its place.'
+        queued_for:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: 'With `queue`: the tool.'
       required:
       - task_id
       - step
       - expires_at
+    PauseTools:
+      title: PauseTools
+      type: object
+      properties:
+        name:
+          type: string
+          maxLength: 200
+          minLength: 1
+        reason:
+          type: string
+          maxLength: 200
+          default: ''
+      required:
+      - name
+      additionalProperties: false
+    Paused:
+      title: Paused
+      description: A tool, or a whole agent, whose steps wait until an operator resumes it.
+      type: object
+      properties:
+        agent:
+          type: string
+        tool:
+          type: string
+          description: '`*` for the whole agent.'
+        by:
+          type: string
+        since:
+          type: string
+          description: An RFC 3339 time.
+        reason:
+          type: string
+          default: ''
+      required:
+      - agent
+      - tool
+      - by
+      - since
+    PausedList:
+      title: PausedList
+      type: object
+      properties:
+        paused:
+          type: array
+          items:
+            $ref: '#/components/schemas/Paused'
+      required:
+      - paused
     PendingCall:
       title: PendingCall
       description: What the caller is asked to run. The result goes back in the signal `tool-result`, with this `step`.
@@ -2432,6 +3146,7 @@ components:
             - answer
             - context
             - escalate
+            - fill
             - plan
             - review
           - type: 'null'
@@ -2635,6 +3350,31 @@ components:
       - question
       - schema
       - expires_at
+    Queued:
+      title: Queued
+      description: A step that may run waits for its turn at its tool.
+      type: object
+      properties:
+        step:
+          type: string
+        tool:
+          type: string
+        agent:
+          type: string
+        reason:
+          enum:
+          - exclusive
+          - paused
+          - rate
+        returned:
+          type: integer
+          default: 0
+          description: The attempt that this ends, if a replica handed one back.
+      required:
+      - step
+      - tool
+      - agent
+      - reason
     Rate:
       title: Rate
       description: USD for a million tokens, when the prompt has more than `above` of them.
@@ -2679,6 +3419,25 @@ components:
     Reply-To:
       type: string
       description: The inbox for the final Result of a submit, or of template-run.
+    Rerun:
+      title: Rerun
+      description: What a rerun was asked to change in the task that it retries.
+      type: object
+      properties:
+        from:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        set:
+          type: object
+          additionalProperties:
+            type: array
+            items:
+              type: string
+          default: {}
+          description: The names of the new inputs, by step. Their values are in the plan, where secrets are masked.
+      required: []
     Result:
       title: Result
       description: Where a task stands.
@@ -2783,6 +3542,29 @@ components:
             $ref: '#/components/schemas/ProgressNote'
           default: {}
           description: By step, for those that have not ended.
+        parent:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: 'For a sub-task: the id of the task that started it.'
+        retry_of:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        rerun:
+          anyOf:
+          - $ref: '#/components/schemas/Rerun'
+          - type: 'null'
+          default: null
+          description: Set if the retry had `from` or `set`.
+        erased:
+          anyOf:
+          - $ref: '#/components/schemas/Erased'
+          - type: 'null'
+          default: null
+          description: Set if its content has been erased. Its status, its error's code and what it spent are still its own.
         events:
           type: array
           items:
@@ -2809,6 +3591,22 @@ components:
       - labels
       - tool_calls
       - progress
+      - parent
+      - retry_of
+      - rerun
+      - erased
+    Resume:
+      title: Resume
+      type: object
+      properties:
+        name:
+          type: string
+          maxLength: 200
+          minLength: 1
+          description: An agent, a tool, a capability, or `agent/tool`.
+      required:
+      - name
+      additionalProperties: false
     Review:
       title: Review
       description: An output has been judged by its step's criteria.
@@ -2895,6 +3693,28 @@ components:
       - capability
       - tools
       - reason
+    RunSchedule:
+      title: RunSchedule
+      type: object
+      properties:
+        name:
+          type: string
+        owner:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        request_id:
+          anyOf:
+          - type: string
+            maxLength: 128
+            minLength: 1
+          - type: 'null'
+          default: null
+          description: The same one again gives the same run.
+      required:
+      - name
+      additionalProperties: false
     RunTemplate:
       title: RunTemplate
       type: object
@@ -2911,6 +3731,16 @@ components:
             minLength: 1
           - type: 'null'
           default: null
+        labels:
+          type: object
+          propertyNames:
+            maxLength: 128
+            minLength: 1
+          additionalProperties:
+            type: string
+            maxLength: 256
+          maxProperties: 16
+          default: {}
       required:
       - name
       additionalProperties: false
@@ -2943,6 +3773,110 @@ components:
       - name
       - task_id
       additionalProperties: false
+    Schedule:
+      title: Schedule
+      type: object
+      properties:
+        name:
+          type: string
+        owner:
+          type: string
+        cron:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        zone:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        every:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        task:
+          anyOf:
+          - type: object
+          - type: 'null'
+          default: null
+          description: If it may hold a secret, only an outline of its steps.
+        template:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        parameters:
+          type: object
+          default: {}
+          description: If one may be a secret, all are masked.
+        overlap:
+          enum:
+          - allow
+          - skip
+          default: skip
+        paused:
+          type: boolean
+          default: false
+        next:
+          type: array
+          items:
+            type: string
+          default: []
+          description: The next ticks. A paused schedule has none.
+        runs:
+          type: array
+          items:
+            $ref: '#/components/schemas/ScheduledRun'
+          default: []
+          description: The last ones, newest first.
+        skips:
+          type: array
+          items:
+            $ref: '#/components/schemas/Skip'
+          default: []
+          description: The last ones, newest first.
+        totals:
+          type: object
+          additionalProperties:
+            type: integer
+          default: {}
+          description: All its ticks so far, under `ran` or the reason for which they did not.
+      required:
+      - name
+      - owner
+    ScheduledRun:
+      title: ScheduledRun
+      type: object
+      properties:
+        task_id:
+          type: string
+        at:
+          type: string
+          description: Its nominal time.
+        status:
+          type: string
+          description: '`running` until it ends, and then its Result''s. It is `unknown` if the task was deleted before that
+            was seen.'
+        manual:
+          type: boolean
+          default: false
+          description: It was asked for, and is no tick.
+      required:
+      - task_id
+      - at
+      - status
+    Schedules:
+      title: Schedules
+      type: object
+      properties:
+        schedules:
+          type: array
+          items:
+            $ref: '#/components/schemas/Schedule'
+      required:
+      - schedules
     SendSignal:
       title: SendSignal
       type: object
@@ -3111,6 +4045,38 @@ components:
           default: false
       required:
       - id
+    Skip:
+      title: Skip
+      description: Ticks in a row that did not run, for one reason.
+      type: object
+      properties:
+        reason:
+          enum:
+          - missed
+          - overlap
+          - paused
+          - refused
+          - removed
+          - restored
+        message:
+          type: string
+        at:
+          type: string
+          description: The nominal time of the first.
+        until:
+          type: string
+          description: That of the last.
+        count:
+          type: integer
+        manual:
+          type: boolean
+          default: false
+      required:
+      - reason
+      - message
+      - at
+      - until
+      - count
     Spent:
       title: Spent
       type: object
@@ -3168,11 +4134,29 @@ components:
           - type: string
           - type: 'null'
           default: null
+        retry_of:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        rerun:
+          anyOf:
+          - $ref: '#/components/schemas/Rerun'
+          - type: 'null'
+          default: null
         labels:
           type: object
           additionalProperties:
             type: string
           default: {}
+        template:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        priority:
+          type: integer
+          default: 0
         tools:
           type: array
           items:
@@ -3365,6 +4349,31 @@ components:
           - $ref: '#/components/schemas/Spent'
           - type: 'null'
           default: null
+        status:
+          anyOf:
+          - enum:
+            - cancelled
+            - completed
+            - failed
+            - needs_input
+            - partial
+            - planned
+            - rejected
+            - running
+            - waiting
+          - type: 'null'
+          default: null
+        error:
+          anyOf:
+          - $ref: '#/components/schemas/Error'
+          - type: 'null'
+          default: null
+        tools:
+          type: array
+          items:
+            type: string
+          default: []
+          description: The first few that its steps ran on.
       required:
       - step
       - subtask
@@ -3483,7 +4492,21 @@ components:
         force:
           type: boolean
           default: false
-          description: 'With `retry_of`: also repeat a step that is not idempotent and may have run.'
+          description: 'With `retry_of`: also repeat a step that has taken effect, or may have.'
+        from:
+          anyOf:
+          - type: string
+            maxLength: 1024
+            minLength: 1
+          - type: 'null'
+          default: null
+          description: 'With `retry_of`: a step that is to run again, with all that follows from it.'
+        set:
+          type: object
+          additionalProperties:
+            type: object
+          default: {}
+          description: 'With `retry_of`: new inputs, by step and name. Those steps run again too.'
         parallel:
           type: boolean
           default: false
@@ -3538,6 +4561,22 @@ components:
           maxProperties: 16
           default: {}
           description: Sub-tasks inherit them.
+        template:
+          anyOf:
+          - type: string
+            maxLength: 128
+            minLength: 1
+          - type: 'null'
+          default: null
+          description: The name of the template that gave it. It is the task's title in a list, and changes nothing else.
+        priority:
+          anyOf:
+          - type: integer
+            minimum: -10
+            maximum: 10
+          - type: 'null'
+          default: null
+          description: Among one caller's tasks, the highest goes first. It defaults to its parent's, or else 0.
         tools:
           type: array
           items:
@@ -3582,6 +4621,10 @@ components:
           anyOf:
           - type: string
           - type: 'null'
+        is_behind:
+          type: boolean
+          default: false
+          description: The auditor had not caught up with the journal, so the latest tasks and changes may be missing.
       required:
       - tasks
       - cursor
@@ -3638,7 +4681,35 @@ components:
           - type: string
           - type: 'null'
           default: null
-          description: 'For a sub-task: the task that started it.'
+          description: The same as `parent`.
+        title:
+          type: string
+          default: ''
+          description: Its text, or else its template, or else its capabilities. A task with none of those has its id.
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
+        error:
+          anyOf:
+          - $ref: '#/components/schemas/Error'
+          - type: 'null'
+          default: null
+        parent:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: 'For a sub-task: the id of the task that started it.'
+        retry_of:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        erased:
+          type: boolean
+          default: false
       required:
       - task_id
       - caller
@@ -3788,6 +4859,18 @@ components:
           type: boolean
           default: false
           description: Its calls are steps of the task that runs it, and it is replayed after a crash or a long wait.
+        rate:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: How often it may be called, by all callers on all replicas, such as `5/s`.
+        exclusive:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: An input. For each of its values, one call runs at a time.
       required:
       - name
       - scope
