@@ -87,6 +87,8 @@ def test_a_call_that_says_what_the_request_says_runs_as_it_is(text, which, given
         ("Trains from Oslo to Bergen at 7 pm", TRAINS, TRIP | {"time": "07:00"}, "time"),
         ("From Oslo to Bergen, but not a sleeper", TRAINS, TRIP | {"sleeper": True}, "sleeper"),
         ("A loan of 5 million at 4%", LOAN, {"amount": 5, "rate": 4}, "amount"),
+        ("Refund 5 on order red fox", REFUND, {"order": "the fox is red", "amount": 5}, "order"),
+        ("Read my notes", READ, {"what": "A. " * 60 + "@"}, "what"),
         ("A cheap loan of 500", LOAN, {"amount": 500, "rate": 500}, "rate"),
         ("A loan of 500 at -2%", LOAN, {"amount": 500, "rate": 2}, "rate"),
         ("Apple's price over six years", QUOTE, {"symbol": "AAPL", "period": "6mo"}, "period"),

@@ -26,7 +26,7 @@ class Reading:
 
 
 def check(text: str, tool: Manifest, given: dict[str, Any], today: date) -> Reading:
-    request, schema = Request(text, today), tool.input_schema
+    request, schema = Request(text, today, strict=not tool.is_read_only), tool.input_schema
     fields, required = properties_of(schema), wrong_names({}, schema)[0]
     # A number goes first, since a text may hold it too, and a switch last, or it would take another value's words.
     ungrounded = [

@@ -13,7 +13,7 @@ from taskyard_planner.model.grounding.words import NEGATIONS, Word, stems_of, wo
 
 Span = tuple[int, int]
 
-_PLAIN = re.compile(r"(?:[^\W_]|[\s,'\u2019]|(?<=[^\W\d])[-_]|(?<=[A-Z])\.|[.?!](?!\S))*")
+_PLAIN = re.compile(r"(?:[^\W_]|[\s,'\u2019]|(?<=[^\W\d])[-_]|(?<=[A-Z])\.|[.?!](?!\S))*+")
 """A text whose marks mean nothing. Others, such as an address or a sum, must be in the request as they are."""
 _CURRENCIES = {"usd": r"\$|\bdollars?\b|\bbucks\b", "eur": "€", "gbp": r"£|\bpounds?\b|\bsterling\b", "jpy": r"\byen\b"}
 _OFF = NEGATIONS | word_set("off false disable disabled skip omit hide")
@@ -24,8 +24,9 @@ _NEGATION_REACH = 4
 class Request:
     """A request, with the parts of it that values have taken so far."""
 
-    def __init__(self, text: str, today: date) -> None:
-        self.text, self.today = text, today
+    def __init__(self, text: str, today: date, *, strict: bool) -> None:
+        """If it is `strict`, a text must have the request's words in the request's order."""
+        self.text, self.today, self._strict = text, today, strict
         self.words = words_of(text)
         self.numbers = mentions.numbers_in(text)
         self.days = mentions.days_in(text, today)
@@ -112,7 +113,8 @@ class Request:
         if self._take(self.runs(words)) or self._take(self._short_forms(value, words)):
             return True
         # A choice or a search may have the request's words in another order. A name or an id may not.
-        if "enum" not in form and any(word.text.isdigit() for word in words) and form.get("format") != "query":
+        is_id = any(word.text.isdigit() for word in words) and form.get("format") != "query"
+        if "enum" not in form and (is_id or self._strict):
             return False
         spans = [list(self._like(word, loosely="enum" in form)) for word in words if word.is_content]
         return bool(spans) and all(spans) and all([self._take(each) for each in spans])  # noqa: C419 (each one takes)
