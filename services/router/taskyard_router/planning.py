@@ -7,13 +7,14 @@ from datetime import date
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
+from taskyard_router.inputs.reader import Operation
 from taskyard_router.plans.builder import PlanBuilder
 from taskyard_router.plans.filling import MAX_STEPS
-from taskyard_router.plans.operations import Operation, answer_field, may_be_an_operand, split_operations
 from taskyard_router.plans.ordering import has_unread_order, put_in_order
 from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, is_too_long, split
 from taskyard_router.plans.reading import Part
 from taskyard_router.ranking.choosing import similarity
+from taskyard_router.readers import split_operations
 from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import Sentence, stem
 from taskyard_router.text.vocabulary import typo_keys
@@ -22,7 +23,6 @@ from taskyard_router.threads.follow_up import plan_in_thread
 
 _MAX_CORRECTED_CHARS = 400
 _MAX_RANKED = 200
-_SURELY_ARITHMETIC = r"(?i)divide|multipl|subtract|double|halve"
 _SHORTLIST = 8
 
 
@@ -106,21 +106,17 @@ def _read_in_order(index: Index, text: str, today: date) -> tuple[list[Part], li
 
 
 def _read_parts(index: Index, text: str, today: date) -> tuple[list[Part], list[Operation]]:
-    """The parts, and any arithmetic at the end. That stays in the text unless the last part's answer is a number."""
+    """The parts, and any operations on the last one's answer. Those that may mean something else stay in the text."""
     request, operations = split_operations(text)
     if operations:
         parts = split(index, request, today)
-        last = parts[-1]
-        profile = last.match.profile
-        # In "refund $20 times 2", the arithmetic is on the input.
-        is_safe = last.match.is_harmless
-        # A missing name can be asked for, and the chain kept. A missing number may be in the arithmetic.
-        is_safe &= not any(map(may_be_an_operand, last.filled.to_ask))
+        last, profile = parts[-1], parts[-1].match.profile
+        is_meant = profile and (profile.answer_field or any(each.is_certain for each in operations))
+        # In "refund $20 times 2", or where a number is missing, the operation may be on an input.
+        lacks_a_number = any(slot.kind == "number" or slot.reader.is_whole_request for slot in last.filled.to_ask)
         # In "2 + 3 times 4", the multiplication is not on the sum.
-        is_apart = re.match(r"\s*(?:[,.;?]|and\b|then\b)", text.removeprefix(request))
-        # "Times" and "plus" may be words of a topic. Other arithmetic on what is no number is asked about.
-        is_meant = profile and (answer_field(profile) or re.search(_SURELY_ARITHMETIC, text.removeprefix(request)))
-        if is_meant and is_safe and (is_apart or not last.is_one_value):
+        is_joined = last.is_one_value and not re.match(r"\s*(?:[,.;?]|and\b|then\b)", text.removeprefix(request))
+        if is_meant and last.match.is_harmless and not (lacks_a_number or is_joined):
             return parts, operations
     return split(index, text, today), []
 

@@ -8,10 +8,11 @@ from taskyard_router.inputs.choices import BooleanReader, ChoiceReader
 from taskyard_router.inputs.currency import AmountReader, CurrencyReader
 from taskyard_router.inputs.dates import DateReader, DateTimeReader, TimeReader
 from taskyard_router.inputs.free_text import ProseReader, QueryReader, TextReader
+from taskyard_router.inputs.holdings import HoldingsReader
 from taskyard_router.inputs.numbers import NumberReader
 from taskyard_router.inputs.patterns import EmailReader, IdentifierReader, PathReader, UrlReader
 from taskyard_router.inputs.places import PlaceReader, TimeZoneReader
-from taskyard_router.inputs.reader import FillState, Reader, Slot
+from taskyard_router.inputs.reader import FillState, Operation, Reader, Slot
 from taskyard_router.inputs.subjects import SubjectReader, TickerReader
 from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import covered, name_words, stem
@@ -41,9 +42,11 @@ READERS: tuple[Reader, ...] = (
     _TEXT,
     ProseReader(),
     QueryReader(),
+    HoldingsReader(),
     _NONE,
 )
 """The surest come first, because the words that fill one input are not offered to the next."""
+_MAX_OPERATIONS = 4
 _FORMATS = {"uri": "url", "file-path": "path", "directory-path": "path", "uuid": "identifier", "password": "other"}
 
 
@@ -75,7 +78,7 @@ def _reader_for(name: str, schema: Mapping[str, Any], examples: Sequence[Feature
         return reader
     for reader in (each for each in READERS if not each.types and words[-1] in (*each.names, *each.possible_names)):
         is_shown = any(map(reader.find, examples))
-        can_show = bool(examples) and is_required and type(reader).find is not Reader.find and reader.kind != "ticker"
+        can_show = bool(examples) and is_required and reader.finds_all
         if is_shown or (words[-1] in reader.names and not can_show):
             return reader
     return _TEXT
@@ -88,6 +91,22 @@ def read_inputs(state: FillState) -> FillState:
         state.found[slot.name] = found = slot.reader.read(state, slot)
         state.taken |= covered(found)
     return state
+
+
+def read_operations(state: FillState, inputs: list[dict[str, Any]]) -> None:
+    for reader in READERS:
+        reader.read_operations(state, inputs)
+
+
+def split_operations(text: str) -> tuple[str, list[Operation]]:
+    """Split a text into the request itself and the operations on its answer, in their order."""
+    operations: list[Operation] = []
+    while len(operations) < _MAX_OPERATIONS:
+        if not (found := next(filter(None, (reader.split_operation(text) for reader in READERS)), None)):
+            break
+        text, operation = found
+        operations.insert(0, operation)
+    return text, operations
 
 
 def read_fields(schema: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import date
 
 import msgspec
@@ -24,8 +24,6 @@ from taskyard_router.text.vocabulary import Vocabulary, strongest, typo_keys
 _ANY_DAY = date(2026, 1, 1)
 """Examples are read only for where their days stand."""
 _MAX_EXAMPLES = 150
-_FAR_FROM_EXAMPLES = ("expression", "currency", "ticker", "place", "timezone", "query")
-"""A text with such a value can ask for a tool, and yet be far in meaning from its examples."""
 
 
 def is_harmless(tool: Manifest) -> bool:
@@ -92,7 +90,7 @@ class Index:
             for form in typo_keys(cue):
                 self.typos.setdefault(form, set()).add(cue)
         self.centres = np.array([profile.centre for profile in self.profiles])
-        self.always_scored = {each for each in self.profiles if each.vocabularies or each.takes(*_FAR_FROM_EXAMPLES)}
+        self.always_scored = {each for each in self.profiles if any(s.reader.is_distinctive for s in each.slots)}
         defaults = (profile for profile in self.profiles if profile.is_default)
         self.default = max(defaults, key=lambda profile: profile.tools[0].priority, default=None)
 
@@ -141,7 +139,7 @@ class Index:
         takes_topics = not tool.is_default and needed == ["query"]
         dictated = sum(first_word(example.sentence) == stem(title) for example in examples)
         return Profile(
-            **vars(tool),
+            **{each.name: getattr(tool, each.name) for each in fields(tool)},
             name=capability.name,
             tools=capability.tools,
             words=frozenset(_stems(phrases)),

@@ -5,7 +5,8 @@ import math
 import re
 import warnings
 
-from taskyard_router.inputs.reader import ABSENT, Reader
+from taskyard_router.inputs.formulas import split_formula
+from taskyard_router.inputs.reader import ABSENT, Operation, Reader
 from taskyard_router.inputs.units import read_conversion, target_unit
 from taskyard_router.text.days import find_periods
 from taskyard_router.text.features import Features, per_text
@@ -101,6 +102,7 @@ class ExpressionReader(Reader):
     possible_names = ("expression", "formula")
     advice = "Write the whole of it in numbers and signs, such as (2 + 3) * 4."
     is_whole_request = True
+    is_distinctive = True
 
     def find(self, features: Features) -> list[Found]:
         expression = expression_in(features)
@@ -112,6 +114,13 @@ class ExpressionReader(Reader):
         # One number among other words is more often part of a name than of a sum. Dates do not count.
         dated = covered([*features.days, *find_periods(features.sentence, features.today)])
         return _SOME_NUMBERS if sum(number.start not in dated for number in features.numbers) > 1 else ABSENT, ""
+
+    def result_unit(self, features: Features) -> str:
+        return target_unit(_without_filler(_plain(features.text))) if expression_in(features) else ""
+
+    def split_operation(self, text: str) -> tuple[str, Operation] | None:
+        found = split_formula(text)
+        return None if found and read_expression(text) else found
 
 
 @per_text
@@ -125,6 +134,8 @@ def read_expression(text: str) -> str | None:
     text = _plain(text)
     if conversion := read_conversion(_without_filler(text)):
         return conversion
+    if not re.search(r"\d|\u03c0|\bpi\b", text):
+        return None
     for pattern, replacement in (*_OPERATORS, *_PHRASES):
         text = " ".join(re.sub(pattern, replacement, text).split())
     text = re.sub(r"factorial\((\d{1,3})\)", _factorial, _without_filler(text))
@@ -139,11 +150,6 @@ def read_expression(text: str) -> str | None:
     if re.fullmatch(_ATOM, text):
         text = text[1:-1] if text.startswith("(") else text
     return text if _is_arithmetic(text) else None
-
-
-def unit_in(text: str) -> str:
-    """The unit of the result, if the text is a conversion."""
-    return target_unit(_without_filler(_plain(text))) if len(text) <= _MAX_CHARS else ""
 
 
 def _plain(text: str) -> str:

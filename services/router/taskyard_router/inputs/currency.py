@@ -1,11 +1,15 @@
 """Currencies, by code, sign or name, and the readers of currency inputs and amounts of money."""
 
+import re
+from dataclasses import dataclass
+from typing import Any
+
 from taskyard_router.inputs.numbers import NumberReader
-from taskyard_router.inputs.reader import ABSENT, FillState, Reader, Slot
+from taskyard_router.inputs.reader import ABSENT, Answer, FillState, Operation, Reader, Signature, Slot
 from taskyard_router.text.features import Features, per_text
 from taskyard_router.text.names import is_country
-from taskyard_router.text.sentence import Found, Sentence, covered, distinct, stem
-from taskyard_router.text.word_lists import word_set
+from taskyard_router.text.sentence import Found, Sentence, covered, distinct, split_tail, stem
+from taskyard_router.text.word_lists import THE_ANSWER, word_set
 
 # For each unit: its codes, each with the start of the words that name its country.
 _TABLE = """
@@ -38,10 +42,37 @@ _PAIR = 0.25
 """What two currencies add to the score of a tool that needs two."""
 
 
+@dataclass(frozen=True)
+class Conversion(Operation):
+    currency: str
+    action = "convert"
+
+    def input_for(self, tool: Signature, answer: Answer) -> dict[str, Any] | None:
+        slots = [slot for slot in tool.slots if slot.required or slot.kind in ("currency", "number")]
+        if not answer.unit or sorted(slot.kind for slot in slots) != ["currency", "currency", "number"]:
+            return None
+        return {
+            slot.name: answer.value if slot.kind == "number" else answer.unit if tool.is_source(slot) else self.currency
+            for slot in slots
+        }
+
+    def unit_after(self, answer: Answer) -> str:
+        return self.currency
+
+
+def _read_conversion(tail: str) -> Conversion | None:
+    if not (match := re.fullmatch(rf"convert {THE_ANSWER} (?:to|into) (.+)", tail)):
+        return None
+    target = Sentence(match[1])
+    whole = [each.value for each in find_currencies(target) if (each.start, each.end) == (0, len(target.words))]
+    return Conversion(whole[0]) if whole and whole[0] else None
+
+
 class CurrencyReader(Reader):
     kind = "currency"
     names = ("currency",)
     advice = "Name it, with its country, or give a code such as MXN."
+    is_distinctive = True
 
     def find(self, features: Features) -> list[Found]:
         return currencies_in(features)
@@ -75,6 +106,9 @@ class CurrencyReader(Reader):
         if names_two_currencies(features) and not are_targets:
             return _PAIR, "it names two currencies"
         return -_PAIR if has_subject else ABSENT, ""
+
+    def split_operation(self, text: str) -> tuple[str, Operation] | None:
+        return split_tail(text, _read_conversion)
 
 
 class AmountReader(NumberReader):

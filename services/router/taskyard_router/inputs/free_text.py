@@ -220,6 +220,8 @@ def _is_trailing(state: FillState, index: int, *, is_last: bool) -> bool:
 class QueryReader(Reader):
     kind = "query"
     names = ("query", "q", "search", "question", "topic", "keywords", "prompt")
+    is_distinctive = True
+    finds_all = False
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         """The topic. A question is its own best query, so the default tool gets it whole, less any "search for"."""

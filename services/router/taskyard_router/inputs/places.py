@@ -27,6 +27,8 @@ class PlaceReader(Reader):
     names: tuple[str, ...] = ("place", "location", "city", "town", "country", "destination", "origin")
     preposition = "in"
     is_evident = False
+    is_distinctive = True
+    finds_all = False
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         sentence, lists = state.sentence, _listed_places(state)

@@ -1,7 +1,8 @@
 """The reader protocol, and what a reader is given. Every reader is registered in `taskyard_router.readers`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
@@ -17,6 +18,7 @@ from taskyard_router.text.word_lists import ARTICLES, FUNCTION_WORDS, PREPOSITIO
 ABSENT = -0.05
 """What a capability's score loses when the text lacks a value that it needs."""
 
+_PRICES = ("price", "amount", "cost", "total")
 _SOURCES = word_set("from source src origin base start since departure old")
 _TARGETS = word_set("to target destination dest dst quote end until into arrival new recipient")
 _LINKS = word_set(": = # $ € £ [ ( is of as at to be being number numbered no . id name named called titled") | ARTICLES
@@ -47,6 +49,10 @@ class Reader:
     """Set if the value is what a request is about, and so carries over to a follow-up: "in" for a place."""
     is_whole_request = False
     """Whether a value is all of a request, as a sum is. Such a text is never cut."""
+    is_distinctive = False
+    """Whether a text with such a value can ask for a tool, and yet be far in meaning from its examples."""
+    finds_all = True
+    """Whether `find` misses no value, so that examples with none show that the input is of another kind."""
 
     def find(self, features: Features) -> list[Found]:
         """The values of this kind, as far as the text alone shows them. The value None stands for an unclear one."""
@@ -59,6 +65,17 @@ class Reader:
     def weigh(self, features: Features, count: int, has_subject: bool) -> tuple[float, str]:
         """What the text adds to the score of a tool that requires `count` such inputs, and the reason to show."""
         return 0.0, ""
+
+    def result_unit(self, features: Features) -> str:
+        """The unit of the tool's answer, if this input's value settles it."""
+        return ""
+
+    def split_operation(self, text: str) -> "tuple[str, Operation] | None":
+        """The request, and an operation on its answer, if the text has one at either end."""
+        return None
+
+    def read_operations(self, state: "FillState", inputs: list[dict[str, Any]]) -> None:
+        """Set the state's `operations`, if the words among a request's values ask for any."""
 
 
 @dataclass
@@ -150,20 +167,71 @@ class Signature:
     idioms: frozenset[str] = frozenset()
     """The numbers, dates and negations that its examples have and no input takes, with the next word: "52 week"."""
 
-    @property
+    @cached_property
     def vocabularies(self) -> tuple[Vocabulary, ...]:
         return tuple(dict.fromkeys(slot.vocabulary for slot in self.slots if slot.vocabulary))
+
+    @cached_property
+    def answer_field(self) -> str | None:
+        """The number in its output that "it" stands for: by its name, or because there is no other."""
+        fields = {} if self.takes("query") else self.outputs
+        numbers = [n for n, f in fields.items() if f.get("type") in ("number", "integer") and n != "cached_seconds"]
+        named = (name for name in ("result", "converted", *_PRICES) if name in numbers)
+        return next(named, numbers[0] if len(numbers) == 1 else None)
+
+    @property
+    def unit_field(self) -> str | None:
+        """The output that says what its answer is in."""
+        return "currency" if self.answer_field in _PRICES and "currency" in self.outputs else None
 
     def knows(self, word: str) -> bool:
         return root(word) in self.wording or ("-" in word and all(root(w) in self.wording for w in word.split("-")))
 
     def takes(self, *kinds: str) -> bool:
-        return any(slot.kind in kinds for slot in self.slots)
+        return not self._kinds.isdisjoint(kinds)
+
+    @cached_property
+    def _kinds(self) -> frozenset[str]:
+        return frozenset(slot.kind for slot in self.slots)
 
     def is_source(self, slot: Slot) -> bool:
         """Of two inputs of one kind, whether this is the "from": by its name, or else because it is listed first."""
         first = next(other for other in self.slots if other.kind == slot.kind)
         return bool(slot.labels & _SOURCES) or (not slot.labels & _TARGETS and slot is first)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The number that a step gives and the unit that it is in, as a later step's input refers to them."""
+
+    step: str
+    value: str | None
+    unit: str | None
+
+    @classmethod
+    def of(cls, step: str, tool: Signature, unit: str | None = None) -> "Answer":
+        value, own_unit = (name and f"${{{step}.{name}}}" for name in (tool.answer_field, tool.unit_field))
+        return cls(step, value, unit or own_unit)
+
+
+class Operation(ABC):
+    """Work on a step's answer, which a further step does: "multiply it by 10"."""
+
+    action: str
+    """What it does, as in "No tool here can convert that answer"."""
+    is_certain = False
+    """Whether its words can mean nothing else. "Times" and "plus" may be words of a topic."""
+
+    @abstractmethod
+    def input_for(self, tool: Signature, answer: Answer) -> dict[str, Any] | None:
+        """The input with which this tool does it, or None if it is not a tool that can."""
+
+    def unit_after(self, answer: Answer) -> str | None:
+        return answer.unit
+
+
+Combine = Callable[[Sequence[Answer], Callable[[Answer, Operation], Answer]], None]
+"""Makes one answer of several. It is given them, and a function that adds the step for an operation."""
 
 
 @dataclass
@@ -182,6 +250,9 @@ class FillState:
     """The values of each input that has been read."""
     guessed: list[Slot] = field(default_factory=list)
     """The inputs whose values are only the likeliest reading."""
+    operations: list[list[Operation]] = field(default_factory=list)
+    """For each step, what the text asks to be done with its answer. It is empty if that is nothing."""
+    combine: Combine | None = None
 
     @property
     def sentence(self) -> Sentence:

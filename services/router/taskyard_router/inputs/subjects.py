@@ -17,6 +17,8 @@ class SubjectReader(Reader):
 
     kind = "subject"
     preposition = "for"
+    is_distinctive = True
+    finds_all = False
     suffixes: frozenset[str] = frozenset()
     """These may end a name, as "Inc" does."""
     nouns: frozenset[str] = frozenset()

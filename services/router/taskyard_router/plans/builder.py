@@ -14,9 +14,7 @@ from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step
 from taskyard_router.catalog.capabilities import route_to
 from taskyard_router.catalog.index import Index, Profile, is_harmless
-from taskyard_router.inputs.arithmetic import unit_in
-from taskyard_router.inputs.reader import Slot
-from taskyard_router.plans.operations import TOTALS, Operation, answer_field, input_for, is_priced
+from taskyard_router.inputs.reader import Answer, Operation, Slot
 from taskyard_router.plans.questions import describe, doubts, question
 from taskyard_router.plans.reading import Part
 
@@ -30,7 +28,6 @@ class PlanBuilder:
         self._choices: dict[str, Choice] = {}
         self._tools: dict[str, Sequence[Manifest]] = {}
         self.pending: list[Pending] = []
-        self.warnings: list[str] = []
         self.doubts: list[str] = []
         """Why the plan must not run unasked, a sentence for each cause."""
         self._has_guess = False
@@ -43,37 +40,22 @@ class PlanBuilder:
         filled = part.filled
         if part.stage == len(self._stages):
             self._stages.append([])
-        waits_for, known, ends = self._stages[-2] if part.stage else [], len(self._steps), []
+        waits_for, known, answers = self._stages[-2] if part.stage else [], len(self._steps), []
         for row, own in zip(filled.inputs, filled.operations or [[]] * len(filled.inputs), strict=True):
             values = references.escape(row)
             needs = waits_for if part.match.is_harmless else [*waits_for, *self._acting_on(profile, values)]
             step = self.add(profile, values, part.match.tools, part.match.choice, needs)
             self.ask(step, profile, filled.to_ask)
-            if part.is_one_value and not operations and (unit := unit_in(part.features.text)):
-                self._units[step] = unit
-            ends.append((step, self.add_operations(step, profile, [*own, *operations])))
-        if len(ends) > 1 and all(own[0].formula for own in filled.operations or [[Operation()]]):
-            is_converted = bool(filled.operations[0][-1].currency)
-            if is_converted or TOTALS & part.features.stems:
-                self._add_total(ends, is_converted=is_converted)
+            for slot in profile.slots if not operations else ():
+                if unit := slot.reader.result_unit(part.features):
+                    self._units[step] = unit
+            answers.append(self.add_operations(Answer.of(step, profile), *own, *operations))
+        if filled.combine:
+            filled.combine(answers, self.add_operations)
         self._stages[-1] += (step.id for step in self._steps[known:])
         self._has_guess |= bool(filled.guessed or part.doubt)
         if not any(slot.reader.is_whole_request for slot in filled.to_ask):
             self.doubts += [*doubts(profile, part.features, filled), *filter(None, [part.doubt])]
-
-    def _add_total(self, ends: list[tuple[str, str]], *, is_converted: bool) -> None:
-        """Sum the last step of each holding. Those that are not yet in one currency get that of the first."""
-        terms = []
-        for priced, last in ends:
-            if not is_converted and priced != ends[0][0]:
-                conversion = Operation(currency=f"${{{ends[0][0]}.currency}}")
-                last = self.add_operations(last, self._profile_of(last), [conversion], priced_by=priced)
-            terms.append(f"(${{{last}.{answer_field(self._profile_of(last))}}})")
-        formula = " + ".join(["{}", *(term.replace("{", "{{").replace("}", "}}") for term in terms[1:])])
-        self.add_operations(ends[0][1], self._profile_of(ends[0][1]), [Operation(formula)])
-
-    def _profile_of(self, step: str) -> Profile:
-        return next(self._profiles[each.capability or ""] for each in self._steps if each.id == step)
 
     def _acting_on(self, profile: Profile, input: dict[str, Any]) -> list[str]:
         """This stage's other harmful steps on the same thing. "Back up db-9 and delete db-9" has an order."""
@@ -87,23 +69,18 @@ class PlanBuilder:
             and any(value in things for value in step.input.values())
         ]
 
-    def add_operations(self, step: str, profile: Profile, operations: list[Operation], priced_by: str = "") -> str:
-        """Chain a step for each operation on this step's answer. Returns the last step's id.
-
-        The answer's currency is its own, or that of `priced_by`.
-        """
-        currency = f"${{{priced_by or step}.currency}}" if priced_by or (operations and is_priced(profile)) else None
+    def add_operations(self, answer: Answer, *operations: Operation) -> Answer:
+        """Chain a step for each operation on this answer, and give the last one's."""
         for operation in operations:
-            field = answer_field(profile)
-            able = (each for each in self._index.profiles if field and each.is_harmless)
-            calls = ((each, input_for(each, operation, f"${{{step}.{field}}}", currency)) for each in able)
-            profile, values = next((call for call in calls if call[1]), (profile, None))
-            if values is None:
-                self.doubts.append(f"No tool here can {'convert' if operation.currency else 'do sums on'} that answer.")
+            able = (each for each in self._index.profiles if answer.value and each.is_harmless)
+            calls = ((each, values) for each in able if (values := operation.input_for(each, answer)))
+            if (call := next(calls, None)) is None:
+                self.doubts.append(f"No tool here can {operation.action} that answer.")
                 break
-            why = Choice(reason=f"The text asks for this on the answer of {step}.")
-            step, currency = self.add(profile, values, profile.tools, why), operation.currency or currency
-        return step
+            profile, values = call
+            why = Choice(reason=f"The text asks for this on the answer of {answer.step}.")
+            answer = Answer.of(self.add(profile, values, profile.tools, why), profile, operation.unit_after(answer))
+        return answer
 
     def add(
         self,
@@ -176,5 +153,4 @@ class PlanBuilder:
             or None,
             pending=pending,
             units=self._units,
-            warnings=self.warnings,
         )

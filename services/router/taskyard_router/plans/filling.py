@@ -6,10 +6,9 @@ from math import prod
 from typing import Any
 
 from taskyard_router.catalog.index import Profile
-from taskyard_router.inputs.reader import FillState, Slot
+from taskyard_router.inputs.reader import Combine, FillState, Operation, Slot
 from taskyard_router.plans.accounting import left_over
-from taskyard_router.plans.operations import Operation, price_operations
-from taskyard_router.readers import read_inputs
+from taskyard_router.readers import read_inputs, read_operations
 from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import Found, covered, distinct
 
@@ -31,7 +30,8 @@ class Filled:
     guessed: list[Slot] = field(default_factory=list)
     """The inputs whose values are only the likeliest reading."""
     operations: list[list[Operation]] = field(default_factory=list)
-    """For each step, what the text asks to be done with its price. It is empty if that is nothing."""
+    """For each step, what the text asks to be done with its answer. It is empty if that is nothing."""
+    combine: Combine | None = None
     too_many: int = 0
     """How many steps the text asks for, if that is over `MAX_STEPS`."""
 
@@ -59,10 +59,11 @@ def fill(profile: Profile, features: Features, *, harmless: bool) -> Filled:
     if (steps := prod(map(len, values.values()))) > MAX_STEPS:
         return Filled([{}], too_many=steps, given=len(values), taken=frozenset(state.taken))
     inputs = [dict(zip(values, row, strict=True)) for row in product(*values.values())]
-    operations = price_operations(state, inputs)
+    read_operations(state, inputs)
     given = sum(bool(covered(found)) for found in state.found.values())
     guessed = [slot for slot in dict.fromkeys(state.guessed) if slot.name in values]
-    return Filled(inputs, to_ask, given, left_over(state), frozenset(state.taken), guessed, operations)
+    unused, taken = left_over(state), frozenset(state.taken)
+    return Filled(inputs, to_ask, given, unused, taken, guessed, state.operations, state.combine)
 
 
 def _options(state: FillState, slot: Slot) -> list[Any]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from taskyard_router.catalog.index import Index
-from taskyard_router.plans.operations import split_operations
 from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, is_own_request
 from taskyard_router.plans.reading import Part, read_part
+from taskyard_router.readers import split_operations
 from taskyard_router.text.clauses import Clause, Mark, as_command, order_words, read_clauses
 from taskyard_router.text.features import first_word
 from taskyard_router.text.sentence import QUOTED, covered

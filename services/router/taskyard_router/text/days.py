@@ -25,6 +25,7 @@ _VAGUE = re.compile(
     r"|\d+ / \d+(?: / \d+)?|in \d{4}|the \d+(?:st|nd|rd|th)"
     r"|\d{4}-\d+-\d+|\d\d?\.\d\d?\.\d{4}|christmas|easter|thanksgiving|halloween|new year"
 )
+_MAY_NAME_A_TIME = re.compile(rf"\d|day|morning|afternoon|evening|week|{'|'.join(_OFFSETS)}|{_VAGUE.pattern}")
 _SHORT_LENGTHS = {"d": 1, "w": 7, "wk": 7, "m": 30, "mo": 30, "y": 365, "yr": 365}
 _LONGEST_PERIOD = 200 * 365
 
@@ -32,13 +33,15 @@ _LONGEST_PERIOD = 200 * 365
 def find_days(sentence: Sentence, today: date) -> list[Found]:
     """Each day that is named, as a date. A time that cannot be pinned to days has the value None."""
     counts = {number.start: number for number in find_numbers(sentence)}
+    plain = [_in_digits(sentence, counts, index) for index in range(len(sentence.words))]
+    if not _MAY_NAME_A_TIME.search(" ".join(plain)):
+        return []
     # "I was wondering" says nothing of when.
     words = (word.lower for i, word in enumerate(sentence.words) if not sentence.at(i + 1).endswith("ing"))
     is_past = any(word in ("was", "were", "did", "since") for word in words)
     found, index = [], 0
     while index < len(sentence.words):
-        ahead = " ".join(_in_digits(sentence, counts, i) for i in range(index, min(index + 8, len(sentence.words))))
-        length, days = _read(ahead, today, is_past)
+        length, days = _read(" ".join(plain[index : index + 8]), today, is_past)
         found += [Found(day, index, index + length) for day in days]
         index += length or 1
     return found

@@ -4,10 +4,12 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from taskyard_router.text.word_lists import JOINERS, NEGATIONS, STOP_WORDS, word_set
 
+T = TypeVar("T")
+_MAX_TAIL_WORDS = 12
 _EXCLUDING = NEGATIONS | word_set("instead exclude skip ignore omit hide non")
 _LINKS = word_set("a an the in for on of any yet been be include including run running use using by from with")
 
@@ -18,6 +20,8 @@ _SHAPES = {
     "path": r"(?<![^\s(\"'=])(?:(?:~|\.\.?)?/(?=\.?[^\W\d])|[A-Za-z]:\\)(?:[\w.~*/\\-]*[\w*/\\])?",
     "handle": r"(?<!\w)[#@][^\W\d](?:[\w.-]*\w)?",
 }
+_ENDING = re.compile(r"(?<=\w{3})(?:ing|ied|ed|ier|ly|ion)$")
+_LAST_LETTER = re.compile(r"(?<=\w{3})[ey]$|(?<=\w(\w))\1$")
 _SHAPE = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _SHAPES.items()))
 _WORD = re.compile(
     "|".join([*_SHAPES.values(), r"[^\W\d]\w*(?:['.&/:-]\w+)*|\w+(?:(?:['.&:-]|(?<=\d),(?=\d{3}(?!\d)))\w+)*|\S"])
@@ -109,6 +113,17 @@ class Sentence:
         )
 
 
+def split_tail(text: str, read: Callable[[str], T | None]) -> tuple[str, T] | None:
+    """Find the longest ending that `read` gives a value for. The rest is given without the "and" that led to it."""
+    sentence = Sentence(text.rstrip(" .?!"))
+    for start in range(max(1, len(sentence.words) - _MAX_TAIL_WORDS), len(sentence.words)):
+        if value := read(sentence.text[sentence.words[start].start :].casefold()):
+            while start > 1 and sentence.at(start - 1) in ("and", "then", ",", ".", "?", ";"):
+                start -= 1
+            return sentence.text[: sentence.words[start - 1].end], value
+    return None
+
+
 def covered(found: Iterable[Found]) -> set[int]:
     """The positions of the words that gave these values."""
     return {index for each in found for index in range(each.start, each.end)}
@@ -127,12 +142,13 @@ def stem(word: str) -> str:
 
 def root(word: str) -> str:
     """What the forms of a word share: "scale", "scaled" and "scaling" have one root."""
-    word = re.sub(r"(?<=\w{3})(?:ing|ied|ed|ier|ly|ion)$", "", stem(word))
-    return re.sub(r"(?<=\w{3})[ey]$|(?<=\w(\w))\1$", "", word)
+    return _LAST_LETTER.sub("", _ENDING.sub("", stem(word)))
 
 
 def shape(word: str) -> str:
     """What a word looks like: a url, email, path, handle, number, code, name or word."""
+    if word.isalpha():
+        return "name" if word[0].isupper() else "word"
     if match := _SHAPE.fullmatch(word):
         return str(match.lastgroup)
     if word.isdigit():

@@ -5,6 +5,8 @@ def word_set(listed: str) -> frozenset[str]:
     return frozenset(listed.split())
 
 
+THE_ANSWER = r"(?:it|that|this|them|each|the (?:result|answer|price|total))"
+"""A pattern for the words that refer to a step's answer."""
 QUESTION_WORDS = word_set("what whats which who whom whose when where why how hows")
 AUXILIARIES = word_set("is are was were am do does did has have had will would can could should shall may might must")
 REQUEST_VERBS = word_set(

@@ -7,8 +7,10 @@ from typing import Any
 
 from taskyard_router.catalog.index import Index
 from taskyard_router.inputs.currency import lone_currency
+from taskyard_router.inputs.formulas import Formula
+from taskyard_router.inputs.reader import Answer
 from taskyard_router.plans.builder import PlanBuilder
-from taskyard_router.plans.operations import is_priced, split_operations
+from taskyard_router.readers import split_operations
 from taskyard_router.text.features import Features
 from taskyard_router.text.word_lists import PREPOSITIONS
 from taskyard_router.threads import holdings
@@ -40,7 +42,7 @@ class Change:
         read = {name: found for name, found in read.items() if not found.doubts} or read
         changes = {name: found.rows for name, found in read.items()}
         currency = "" if changes else lone_currency(self.features)
-        changed = affected(steps, [each.step.id for each in steps if is_priced(each.profile)] if currency else changes)
+        changed = affected(steps, [each.step.id for each in steps if each.profile.unit_field] if currency else changes)
         if not changed:
             return None
         builder = PlanBuilder(index)
@@ -61,13 +63,13 @@ class Change:
     def arithmetic(self) -> PlanBuilder | None:
         """The plan and then a sum on its answer, if that is all that the words ask: "double that"."""
         rest, operations = split_operations(f"it {self.features.text}")
-        is_sum = rest == "it" and all(each.formula for each in operations) and self.link not in ("add", "remove")
-        if not (is_sum and all(each.profile.is_harmless for each in self.steps)):
+        is_sum = rest == "it" and all(isinstance(each, Formula) for each in operations)
+        if self.link in ("add", "remove") or not (is_sum and all(each.profile.is_harmless for each in self.steps)):
             return None
         copies = replan(builder := PlanBuilder(self.index), self.index, self.steps, {}, _WHY)
         needed = {name for each in self.steps for name in each.needs}
         for each in (each for each in self.steps if each.step.id not in needed):
-            builder.add_operations(copies[each.step.id][0], each.profile, operations)
+            builder.add_operations(Answer.of(copies[each.step.id][0], each.profile), *operations)
         return builder
 
     def _is_a_list(self, changes: dict[str, Rows]) -> bool:

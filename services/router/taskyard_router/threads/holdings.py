@@ -8,9 +8,12 @@ from typing import Any
 from taskyard.contract.messages import Choice
 from taskyard.contract.references import paths_in
 from taskyard_router.catalog.index import Index, Profile
+from taskyard_router.inputs.currency import Conversion
+from taskyard_router.inputs.formulas import Formula
+from taskyard_router.inputs.holdings import TOTALS, total_of
+from taskyard_router.inputs.reader import Operation
 from taskyard_router.plans.builder import PlanBuilder
 from taskyard_router.plans.filling import Filled
-from taskyard_router.plans.operations import TOTALS, Operation, is_priced
 from taskyard_router.plans.reading import Match, Part
 from taskyard_router.text.features import Features
 from taskyard_router.threads.replanning import PreviousStep, tools_of
@@ -44,14 +47,14 @@ def follow_up(
     Words that could be a request of their own follow up only with a count or a total: "and 5 shares of AMD".
     """
     profile, held = steps[0].profile, _read(steps)
-    if not (held and is_priced(profile) and profile.is_harmless):
+    if not (held and profile.unit_field and profile.is_harmless):
         return None
     is_counted = all(each.count is not None for each in held)
     wants_total = bool(features.content) and features.content <= TOTALS and is_counted
     values = Values([]) if wants_total else _values(index, steps[0], features, is_counted=is_counted, loosely=loosely)
     if values is None or (len(steps) == len(held) and not values.operations):
         return None
-    has_count = any(each.formula for row in values.operations for each in row)
+    has_count = any(isinstance(each, Formula) for row in values.operations for each in row)
     if is_a_request and not (wants_total or (has_count and not values.doubts and (link or not values.rows[0]))):
         return None
     if link in ("add", "remove") or wants_total:
@@ -62,7 +65,7 @@ def follow_up(
     if (changed := _changed(builder, held, values, link)) is None:
         return None
     has_total = wants_total or bool(TOTALS & features.stems) or any(_SUM.fullmatch(_formula(each)) for each in steps)
-    _build(builder, index, profile, changed, Features("total" * has_total, index.encoder, features.today))
+    _build(builder, index, profile, changed, features, has_total=has_total)
     return builder
 
 
@@ -119,7 +122,7 @@ def _values(index: Index, first: PreviousStep, features: Features, *, is_counted
         )
         for each in (read(rest) if rest.text else [Values([{}])]) if is_a_count else ():
             if len(each.rows) == 1:
-                operations = [Operation(f"{{}} * {number.value}"), *next(iter(each.operations), [])]
+                operations = [Formula(f"{{}} * {number.value}"), *next(iter(each.operations), [])]
                 found.append(Values(each.rows, [operations], each.doubts))
     return min(found, key=lambda each: len(each.doubts), default=None)
 
@@ -128,8 +131,9 @@ def _changed(builder: PlanBuilder, held: list[_Holding], values: Values, link: L
     named: list[_Holding] = []
     currency = held[-1].currency
     for row, operations in zip(values.rows, values.operations or [[]] * len(values.rows), strict=True):
-        counts = [float(times[1]) for each in operations if (times := _TIMES.fullmatch(each.formula))]
-        currencies = [each.currency for each in operations if each.currency]
+        formulas = [each.expression for each in operations if isinstance(each, Formula)]
+        counts = [float(times[1]) for times in map(_TIMES.fullmatch, formulas) if times]
+        currencies = [each.currency for each in operations if isinstance(each, Conversion)]
         if len(currencies) > 1:
             builder.doubts.append("I can give that in one currency at a time.")
         currency = next(iter(currencies), currency)
@@ -168,14 +172,14 @@ def _less(old: dict[str, _Holding], named: list[_Holding]) -> list[_Holding]:
     return list(left.values()) if named else []
 
 
-def _build(builder: PlanBuilder, index: Index, profile: Profile, held: list[_Holding], wording: Features) -> None:
-    operations = [[Operation(f"{{}} * {each.count:.15g}")] if each.count is not None else [] for each in held]
-    for own, each in zip(operations, held, strict=True):
-        own += [Operation(currency=each.currency)] if each.currency else []
+def _build(
+    builder: PlanBuilder, index: Index, profile: Profile, held: list[_Holding], wording: Features, *, has_total: bool
+) -> None:
+    operations: list[list[Operation]] = []
+    for each in held:
+        operations.append([] if each.count is None else [Formula(f"{{}} * {each.count:.15g}")])
+        operations[-1] += [Conversion(each.currency)] if each.currency else []
     match = Match(profile, tuple(tools_of(index, profile)), Choice(reason="The text changes the thread's last task."))
-    filled = Filled([each.input for each in held], operations=operations if all(operations) else [])
-    if all(operations) or not any(operations):
-        builder.add_part(Part(wording, match, filled), profile, [])
-        return
-    for each, own in zip(held, operations, strict=True):
-        builder.add_part(Part(wording, match, Filled([each.input])), profile, own)
+    total = total_of(operations, is_asked=has_total)
+    filled = Filled([each.input for each in held], operations=operations, combine=total)
+    builder.add_part(Part(wording, match, filled), profile, [])

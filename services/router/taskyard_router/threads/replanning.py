@@ -13,11 +13,11 @@ from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.needs import needs_of
 from taskyard.contract.task import Step
 from taskyard_router.catalog.index import Index, Profile, is_harmless
+from taskyard_router.inputs.currency import Conversion
 from taskyard_router.inputs.dates import is_timed
-from taskyard_router.inputs.reader import Slot
+from taskyard_router.inputs.reader import Answer, Slot
 from taskyard_router.plans.builder import PlanBuilder
 from taskyard_router.plans.filling import MAX_STEPS
-from taskyard_router.plans.operations import Operation, is_priced
 from taskyard_router.threads.values import Rows
 
 
@@ -89,7 +89,7 @@ def replan(
     It gives the ids of each step's copies.
     """
     copies: dict[str, list[str]] = {}
-    priced: dict[str, str] = {}
+    units: dict[str, str | None] = {}
     needed = {name for each in steps for name in each.needs}
     for each in steps:
         copies[each.step.id] = []
@@ -107,10 +107,9 @@ def replan(
             step = builder.add(each.profile, values, tools_of(index, each.profile), Choice(reason=why), needs)
             builder.ask(step, each.profile, missing)
             copies[each.step.id] += [step] * (step not in copies[each.step.id])
-            if origin := step if is_priced(each.profile) else next(filter(None, map(priced.get, sources)), ""):
-                priced[step] = origin
-                if currency and each.step.id not in needed:
-                    builder.add_operations(step, each.profile, [Operation(currency=currency)], priced_by=origin)
+            units[step] = Answer.of(step, each.profile).unit or next(filter(None, map(units.get, sources)), None)
+            if units[step] and currency and each.step.id not in needed:
+                builder.add_operations(Answer.of(step, each.profile, units[step]), Conversion(currency))
     return copies
 
 

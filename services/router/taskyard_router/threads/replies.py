@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from taskyard.contract.messages import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
+from taskyard_router.inputs.reader import Answer
 from taskyard_router.plans.builder import PlanBuilder
 from taskyard_router.text.features import Features
 from taskyard_router.threads.replanning import PreviousStep, replan
@@ -27,7 +28,7 @@ def with_values(
         builder.doubts += values.doubts
         if values.operations and len(steps) == 1 and len(copies[name]) == len(values.operations):  # "Apple, in euros".
             for step, operations in zip(copies[name], values.operations, strict=True):
-                builder.add_operations(step, steps[0].profile, operations)
+                builder.add_operations(Answer.of(step, steps[0].profile), *operations)
         elif values.operations:
             builder.doubts.append("I found no place for the count or the currency in that reply.")
     if not previous.pending:  # An earlier release asked it, and kept only its words, so the plan is shown again.

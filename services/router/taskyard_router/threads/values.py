@@ -9,10 +9,9 @@ from taskyard_router.catalog.index import Index, Profile, is_harmless
 from taskyard_router.inputs.arithmetic import expression_in
 from taskyard_router.inputs.currency import currencies_in
 from taskyard_router.inputs.places import PlaceReader
-from taskyard_router.inputs.reader import Slot
+from taskyard_router.inputs.reader import Operation, Slot
 from taskyard_router.inputs.subjects import SubjectReader, marked_tickers
 from taskyard_router.plans.filling import fill
-from taskyard_router.plans.operations import Operation
 from taskyard_router.plans.questions import doubts
 from taskyard_router.text.features import Features
 from taskyard_router.text.names import is_known_place
