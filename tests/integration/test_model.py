@@ -295,6 +295,17 @@ async def test_rules_do_not_start_again_what_the_model_began(model, alice):
     assert "A high bar" in model.prompts[3]
 
 
+async def test_a_retry_by_rules_asks_no_model_and_says_that_the_plan_may_not_be_whole(model, alice):
+    model(propose(step("a", "peek"), last=False), 500)
+    result = await alice.ask(task(SUM))
+    asked = len(model.prompts)
+
+    again = await alice.ask({"retry_of": result.task_id, "planner": "rules"})
+
+    assert (codes(again), again.spent.tokens, len(model.prompts)) == ({"a": "ok"}, 0, asked)
+    assert "may not be all that was asked" in " ".join(again.warnings)
+
+
 async def test_a_rerun_has_the_model_choose_its_later_rounds_anew(model, alice):
     model(propose(step("a", "peek", value=1), last=False), propose(step("b", "peek", value=11)), ACCEPT, "It is 11.")
     first = await alice.ask(task(SUM))

@@ -24,6 +24,11 @@ def as_listed(
     if inherited.needs_model and not by_model:
         cause = "A model chose the steps after that one, and would have to choose them anew, but this rerun has none."
         raise TaskyardError("no_tool", cause)
+    if inherited.by_model and not by_model:
+        routing.warnings.append(
+            "A model planned this task, and this retry has none. It ran only the steps that were planned so far, "
+            "which may not be all that was asked."
+        )
     steps = task.steps or []
     inner = {call.capability for holder, _, call in calls_in(task) if holder is not task}
     return Planned(

@@ -137,6 +137,7 @@ def inherit(task: Task, old: State, endings: Mapping[str, Ending], rerun: Scope)
         parallel=plan.parallel,
         on_failure=task.on_failure or plan.on_failure,
         semantic=task.semantic or (old.start.text is None and any(route.choice for route in plan.routes.values())),
+        planner=task.planner,
         params=old.first_secrets.params,
         outer=old.first_secrets.outer,
     )
