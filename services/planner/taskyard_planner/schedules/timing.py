@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo, available_timezones
@@ -17,6 +18,7 @@ from taskyard_planner.templates.template import refuse
 _MOST_SECONDS = 366 * 86400
 _MOST_CRON_CHARS = 500
 _FIELDS = "minute, hour, day of the month, month and day of the week, as in 0 7 * * MON-FRI"
+_SIZES = {"minute": 60, "hour": 24, "day of the month": 31, "month": 12, "day of the week": 7}
 _SHORTHANDS = {
     "@HOURLY": "0 * * * *",
     "@DAILY": "0 0 * * *",
@@ -91,6 +93,7 @@ def _read_cron(text: str, zone: str, now: float) -> Cron:
     # A sixth field is the seconds to some programs, and the year to others.
     if (count := len(expression.split())) != 5:
         refuse(f"cron: {text!r} needs 5 fields, and has {count}. They are the {_FIELDS}. For seconds, use every.")
+    _check_steps(expression)
     cron = Cron(expression, zone)
     fires = False
     try:
@@ -103,6 +106,14 @@ def _read_cron(text: str, zone: str, now: float) -> Cron:
     if not fires:
         refuse(f"cron: {text!r} never fires, since no date matches it.")
     return cron
+
+
+def _check_steps(expression: str) -> None:
+    """Cron counts a step afresh in each hour, day and so on. So it would take `*/90` minutes for once an hour."""
+    for field, (name, size) in zip(expression.split(), _SIZES.items(), strict=True):
+        for step in re.findall(r"/([0-9]+)", field):
+            if int(step) > size:
+                refuse(f"cron: the {name} has only {size} values, so it cannot go in steps of {step}. Use every.")
 
 
 def _is_valid_in_any_month(expression: str) -> bool:
