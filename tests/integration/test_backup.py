@@ -27,6 +27,7 @@ from tests.postgres import running_postgres
 from tests.probing import PROBE, QUICK, codes, kinds, ledger, open_gate, plan, step, steps_that, until_step
 
 EVERYTHING = ("planner", "router", "scoper", "auditor", PROBE)
+TICKETS = streams.bucket_stream(streams.LIMITS)
 LARGE = "x" * 100_000
 YEAR = 365 * 24 * 3600
 SHIPPED = {"id": "shipped", "wait": {"signal": "shipped", "timeout": YEAR}}
@@ -80,6 +81,9 @@ async def _work_and_back_up(mesh, taken):
             taken.subtasks[name] = child = (await client.get(name)).pauses[0].task_id
             last_events[child] = len(await until_parked(client, child))
         await client.signal("waiting", "early", 1)
+        await client.pause("measure")
+        await client.submit(plan(step("m", "measure", text="early")), task_id="queued")
+        await until_parked(client, "queued", "queued")
         await client.list()
         copy, read = saving._copy, saving._read
 
@@ -103,7 +107,12 @@ async def _work_and_back_up(mesh, taken):
                 await client.cancel("cancelled-late")
                 last_events["cancelled-late"] = len(await until_parked(client, "cancelled-late", "stop"))
                 await client.wait("cancelled-late")
+            elif stream == TICKETS:
+                await client.submit(plan(step("m", "measure", text="late")), task_id="queued-late")
+                await until_parked(client, "queued-late", "queued")
             elif stream == streams.JOURNAL:
+                await client.resume("measure")  # Their tickets go, though they still wait in the journal's copy.
+                await asyncio.gather(client.wait("queued"), client.wait("queued-late"))
                 open_gate(mesh, "claimed")
                 await asyncio.gather(client.wait("claimed"), client.wait("undoing"))
 
@@ -207,7 +216,10 @@ async def test_every_task_goes_on_from_where_it_stood_and_so_does_the_audit(back
             for name in ("parked", "parked-late"):
                 assert (await client.get(name)).status == "waiting"
                 await client.approve(name, "l")
+            assert [each.tool for each in await client.paused()] == ["measure"]
+            await client.resume("measure")
             names = ["parked", "parked-late", "approved-late", "late", "claimed", backup.unnamed]
+            names += ["queued", "queued-late"]
             results = {name: await client.wait(name, timeout=60) for name in names}
             assert {result.status for result in results.values()} == {"completed"}
             assert results["parked"].results["l"].output["value"] == "parked"
@@ -244,8 +256,9 @@ async def test_an_audit_moves_to_postgresql_and_back_through_a_pipe_on_open_mesh
             bodies = [message.body for message in messages(archive, streams.JOURNAL)]
             sealed = {json.loads(row)[1] for row in archive.read("audit/events.jsonl").splitlines()}
         journal = {event["id"] for body in bodies for event in json.loads(body)}
-        # It adds what was not yet sealed, and takeovers: of seven running tasks, two parents and their sub-tasks.
-        await eventually(lambda: verified(first)["events"] == len(sealed | journal) + 11)
+        # It adds what was not yet sealed, and takeovers: of seven running tasks, two queued ones,
+        # two parents and their sub-tasks.
+        await eventually(lambda: verified(first)["events"] == len(sealed | journal) + 13)
 
         (identity := tmp_path / "backup.key").write_text(str(key := pyrage.x25519.Identity.generate()))
         encrypted = taskyard_command("backup", "-", "--encrypt-to", str(key.to_public()))

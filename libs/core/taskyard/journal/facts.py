@@ -581,6 +581,10 @@ class Fail(StepFact, kw_only=True):
     error: Error
 
 
+RESTORE = "taskyard restore"
+"""The holder of a task from its restore until a planner takes it."""
+
+
 class Takeover(Fact, kw_only=True):
     """Another planner holds the task from here on."""
 

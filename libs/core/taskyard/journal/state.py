@@ -244,6 +244,10 @@ class State:
                 self.budget = fact.budget
             case facts.Takeover():
                 self.message_id, self.holder = fact.driver, fact.holder
+                if fact.holder == facts.RESTORE:  # The backup may lack their tickets.
+                    queued = [name for name, step in self.tool_steps.items() if step.is_queued]
+                    queued = [name for name in queued if name not in self.moved_in_queue]
+                    self.moved_in_queue |= dict.fromkeys(queued, self.folded)
             case facts.Park():
                 self.has_parked_for_person |= self.is_waiting
                 self.message_id = self.holder = None

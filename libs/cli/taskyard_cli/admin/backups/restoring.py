@@ -35,7 +35,6 @@ _CATALOG = streams.bucket_stream(streams.CATALOG)
 _SCHEDULES = streams.bucket_stream(streams.SCHEDULES)
 _WRITTEN_AT_START = (_CATALOG, streams.bucket_stream(streams.KEYS))
 """Services write to these as they start, so they say nothing of whether a mesh has been used."""
-_BY = "taskyard restore"
 
 
 async def restore(archive: ZipFile, contents: Contents, settings: Settings) -> None:
@@ -98,6 +97,8 @@ class _Restore:
         self._wakes: set[tuple[str, bytes]] = set()
         self._subtasks: set[str] = set()
         """The runs of the unfinished tasks that have a parent."""
+        self._queued: set[str] = set()
+        """The runs of the unfinished tasks in which a step has queued."""
 
     async def run(self, settings: Settings) -> None:
         for stream in self._contents.messages:
@@ -142,6 +143,9 @@ class _Restore:
                 if event.type == facts.EVENT_TYPES[facts.Finish]:
                     del self._unfinished[message.subject]
                     self._subtasks.discard(event.run)
+                    self._queued.discard(event.run)
+                elif event.type == facts.EVENT_TYPES[facts.Queued]:
+                    self._queued.add(event.run)
                 elif event.type == facts.EVENT_TYPES[facts.Start]:
                     if (driver := _field(event, "driver")) in queued:
                         self._started[driver] = event.subject
@@ -160,12 +164,13 @@ class _Restore:
     async def _resume(self, last: Event) -> None:
         """Give a task its timer and its driver. It may lack them if it changed while the backup was being taken.
 
-        The backup may also lack a wake between a parent and its sub-task: news, a signal or a cancel. So those tasks
-        get a driver even if they are parked, and the planner that runs them sends what is missing.
+        The backup may also lack a wake between a parent and its sub-task: news, a signal or a cancel. And it may lack a
+        queued step's ticket. So those tasks get a driver even if they are parked, and the planner that runs them sends
+        what is missing.
         """
         caller, task_id = last.caller, last.subject
         is_parked = last.type == facts.EVENT_TYPES[facts.Park]
-        if is_parked and last.run not in self._subtasks and not _field(last, "subtasks"):
+        if is_parked and not (last.run in self._subtasks or last.run in self._queued or _field(last, "subtasks")):
             await self._ensure_timer(caller, task_id, _field(last, "until"))
             return
         journal = Journal(self._bus, caller, task_id)
@@ -182,9 +187,11 @@ class _Restore:
         if driver is None:
             # With neither a plan nor its own message, nothing says what the task was.
             lost = state.plan is None
-            wake = _wake(caller, "cancel", task_id, by=_BY) if lost else _wake(caller, "timer", task_id, at=0.0)
+            wake = (
+                _wake(caller, "cancel", task_id, by=facts.RESTORE) if lost else _wake(caller, "timer", task_id, at=0.0)
+            )
             driver = await self._enqueue(streams.WAKE, wake)
-        await journal.append(state.start, [Entry(time.time(), facts.Takeover(driver=driver, holder=_BY))])
+        await journal.append(state.start, [Entry(time.time(), facts.Takeover(driver=driver, holder=facts.RESTORE))])
 
     async def _ensure_timer(self, caller: str, task_id: str, at: float) -> None:
         timer = _wake(caller, "timer", task_id, at=at)

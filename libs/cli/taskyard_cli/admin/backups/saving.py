@@ -2,9 +2,10 @@
 
 1. The audit, so that it holds nothing that the journal's copy lacks.
 2. The queues. A message leaves its queue only once the journal has what came of it, so none falls between the two.
-3. The journal, up to one sequence. That is the moment to which a restore returns.
-4. The buckets, so that the claims know of each step that had started by then.
-5. The blobs, which are written before whatever refers to them.
+3. The tickets, so that a step which still waits in the journal's copy keeps its place. One too many does no harm.
+4. The journal, up to one sequence. That is the moment to which a restore returns.
+5. The other buckets, so that the claims know of each step that had started by then.
+6. The blobs, which are written before whatever refers to them.
 """
 
 import asyncio
@@ -26,6 +27,7 @@ from taskyard_cli.admin.backups import access, removed_names
 from taskyard_cli.admin.backups.archive import CONTENTS, Consumer, Contents, Message, backup_plugins, stream_file
 
 _FIRST = (streams.TASKS, streams.WAKE, streams.JOURNAL)
+_ORDER = (streams.TASKS, streams.WAKE, streams.bucket_stream(streams.LIMITS), streams.JOURNAL)
 _LEFT_OUT = (streams.STEPS, streams.bucket_stream(streams.KEYS))
 """Not copied: planners queue each sent step again with a new token, and scopers publish their own key."""
 
@@ -41,7 +43,8 @@ async def save(archive: ZipFile, settings: Settings, *, audit: bool) -> Contents
         if audit or name != "audit":
             contents.parts[name] = part.save(archive, settings)
     async with access.as_planner(settings) as bus:
-        for stream in dict.fromkeys((*_FIRST, *sorted(found, key=lambda name: name == streams.BLOBS))):
+        first = [stream for stream in _ORDER if stream in found]
+        for stream in dict.fromkeys((*first, *sorted(found, key=lambda name: name == streams.BLOBS))):
             contents.consumers += [
                 Consumer(stream, info["name"], info["config"].get("filter_subject", ""))
                 for info in await access.consumer_infos(bus, stream)
