@@ -4,13 +4,16 @@ import asyncio
 import itertools
 import threading
 from collections import defaultdict
+from datetime import datetime
+from decimal import Decimal
 
 import pytest
 
 from taskyard import Agent, Flow, TaskyardError, ToolError, clock, testing
+from taskyard.agent.limits.gate import Gate
 from taskyard.bus import streams
 from taskyard.bus.bucket import Bucket
-from taskyard.contract.limits import Priorities, priorities_key
+from taskyard.contract.limits import Priorities, exclusive_key, priorities_key
 from tests.mesh import eventually
 
 
@@ -129,6 +132,59 @@ async def test_a_key_s_calls_run_in_order_and_hold_neither_a_worker_nor_another_
         assert shop.calls == ["a", "elsewhere", "b", "b", "c", "d"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "one", "same", "other"),
+    [
+        (Decimal, "1.50", 1.5, "15"),
+        (Decimal, "100", "1e2", "-100"),
+        (datetime, "2027-01-01T00:00:00Z", "2027-01-01T01:00:00+01:00", "2027-01-01T00:00:00+01:00"),
+        (dict, {"a": 1, "b": [2]}, {"b": [2.0], "a": 1.0}, {"a": 2, "b": [1]}),
+        (tuple[str, Decimal], ["a", "2.0"], ["a", 2], ["b", 2]),
+    ],
+)
+def test_equal_values_are_one_key_however_they_are_written(kind, one, same, other):
+    agent = Agent("shop")
+
+    @agent.tool(scope="shop:write", exclusive="value", rate="1/week")
+    def change(value: kind) -> None: ...
+
+    keys = [
+        exclusive_key("change", agent.tools["change"].exclusive_value({"value": each})) for each in (one, same, other)
+    ]
+    assert keys[0] == keys[1] != keys[2]
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_a_call_that_is_held_up_after_its_turn_does_not_start_together_with_the_next(monkeypatch, idempotent):
+    agent, times, pace = Agent("shop"), [], Gate.pace
+    is_held, let_go = asyncio.Event(), asyncio.Event()
+
+    @agent.tool(scope="shop:write", rate="1/h", idempotent=idempotent)
+    async def hourly(name: str) -> None:
+        times.append(clock.now())
+
+    async def stall_once(gate, tool):
+        booked = await pace(gate, tool)
+        if not is_held.is_set():
+            is_held.set()
+            await let_go.wait()
+        return booked
+
+    monkeypatch.setattr(Gate, "pace", stall_once)
+    async with testing.mesh(agent) as mesh:
+        await mesh.client.submit(task("hourly", "late"))
+        await is_held.wait()
+        await queue(mesh.client, task("hourly", "next"))
+        await mesh.advance(seconds=4000, patience=0.05)
+        await eventually(lambda: times)
+        let_go.set()
+        await eventually(lambda: _waits_for(mesh.client, "late", "queue"))
+        await mesh.advance(seconds=4000)
+
+        assert await completed(mesh.client, "late", "next")
+        assert (len(times), times[1] - times[0] >= 3600) == (2, True)
+
+
 async def test_a_step_that_waits_for_an_operator_holds_no_key_and_a_cancel_frees_one():
     shop = Shop()
     shop.hold("approved")
@@ -244,11 +300,13 @@ async def _has_notice(mesh, priority):
         ({"rate": "0/s"}, "is not like"),
         ({"rate": "5/ms"}, "is not like"),
         ({"rate": 5}, "rate"),
+        ({"rate": "1/2weeks"}, "at least one call a week"),
         ({"exclusive": "order"}, "order_id"),
+        ({"exclusive": "lines"}, "is a list"),
     ],
 )
 def test_a_limit_that_could_not_hold_is_refused_where_it_is_declared(options, said):
     with pytest.raises(ValueError, match=said):
 
         @Agent("shop").tool(scope="shop:write", **options)
-        def change(order_id: int) -> None: ...
+        def change(order_id: int, lines: list[str] | None = None) -> None: ...

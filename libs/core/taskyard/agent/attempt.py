@@ -81,6 +81,7 @@ class AttemptHandler:
         self._has_run_subtask = False
         self._streamed = 0
         self._timer: asyncio.Timeout | None = None
+        self._booked = 0.0
 
     async def admit(self, span: tracing.Span) -> AttemptReply | None:
         """Check the token, and only then the input. Gives the reply that refuses the attempt, if either is wrong."""
@@ -152,16 +153,19 @@ class AttemptHandler:
                     lease = KeyLease(self._node, key, f"{self._key}-{self.attempt.attempt}")
                     await lease.take(self.lending_slot)
                     await held.enter_async_context(lease.holding(manifest.timeout, self._interrupt))
-                await self._shared.gate.pace(manifest)
+                self._booked = await self._shared.gate.pace(manifest)
                 return await self._run(deliveries, span)
         except TooSoonError as error:
             return await self.hand_back(error.reason, error.seconds, ran=manifest.idempotent and deliveries > 1)
 
     async def hand_back(self, reason: QueueReason, seconds: float, *, ran: bool = False) -> bytes:
         """The reply that has the step queue again. `ran` says that an earlier delivery may have run the tool."""
+        return await self.refuse(self._returned(reason, seconds, ran=ran))
+
+    def _returned(self, reason: QueueReason, seconds: float, *, ran: bool) -> AttemptReply:
         message = f"{self.attempt.tool} is paused." if reason == "paused" else f"{self.attempt.tool} is at its limit."
         details = {"ran": ran, "transient": True, "retry_after": seconds, "returned": reason}
-        return await self.refuse(self._failure("rate_limited", message, **details))
+        return self._failure("rate_limited", message, **details)
 
     async def _run(self, deliveries: int, span: tracing.Span) -> bytes:
         if self._tool.manifest.workflow:  # It needs no claim: the planner lets one execution speak for an attempt.
@@ -172,7 +176,7 @@ class AttemptHandler:
             async with self._alone() if deliveries > _FREE_DELIVERIES else contextlib.nullcontext():
                 return await self._call(span)
         if not self._tool.manifest.idempotent:
-            return await self._run_once(lambda: self._call(span))
+            return await self._run_once(lambda: self._call_under_claim(span))
         if deliveries > _FREE_DELIVERIES:
             return await self._run_in_quarantine(span)
         return await self._call(span)
@@ -249,12 +253,19 @@ class AttemptHandler:
                 return encode(self._failure("tool_failed", reason))
             try:
                 return await self._call(span)
-            except asyncio.CancelledError:
-                await count.count_try(-1)  # An orderly stop is no crash.
+            except (asyncio.CancelledError, TooSoonError):
+                await count.count_try(-1)  # Neither an orderly stop nor a wait is a crash.
                 raise
+
+    async def _call_under_claim(self, span: tracing.Span) -> bytes:
+        try:
+            return await self._call(span)
+        except TooSoonError as error:  # The claim must get this reply, or it would lapse as if the tool had begun.
+            return encode(self._returned(error.reason, error.seconds, ran=False))
 
     async def _call(self, span: tracing.Span) -> bytes:
         attempt, manifest = self.attempt, self._tool.manifest
+        await self._shared.gate.keep_pace(manifest, self._booked)
         warned: list[str] = []
         context = Context(
             state=self._shared.state,

@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 
 from taskyard.agent import callables, collecting, injection, signatures
 from taskyard.agent.context import Context
+from taskyard.agent.limits.keys import one_spelling
 from taskyard.agent.outputs import Output, encode_output
 from taskyard.agent.workflows import defaults
 from taskyard.agent.workflows.flow import Flow
@@ -87,7 +88,7 @@ class Tool:
         """What the function gets for its exclusive input, as JSON. `input` must have been checked."""
         name = self.manifest.exclusive or ""
         given = self._arguments(input, self._read(self._defaults | input)) if self._model else input
-        return pydantic_core.to_jsonable_python(given.get(name), fallback=lambda _: input.get(name))
+        return pydantic_core.to_jsonable_python(one_spelling(given.get(name)), fallback=lambda _: input.get(name))
 
     def _read(self, input: Any) -> pydantic.BaseModel:
         assert self._model is not None

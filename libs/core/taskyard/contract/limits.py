@@ -15,8 +15,10 @@ WHOLE_AGENT = "*"
 """In place of a tool's name: all of an agent's tools, those that it adds later too."""
 PAUSE_CACHE_SECONDS = 0.25
 """How long a planner or a replica goes by what it last read of the pauses."""
+FIRST_CHECK_SECONDS = 600.0
+"""How long after a step queues its planner first checks its place. That is its `Pause`'s `expires_at`."""
 
-_UNITS = {"s sec second": 1, "m min minute": 60, "h hr hour": 3600, "d day": 86400}
+_UNITS = {"s sec second": 1, "m min minute": 60, "h hr hour": 3600, "d day": 86400, "w week": 7 * 86400}
 _SECONDS = {
     name + plural: seconds for names, seconds in _UNITS.items() for name in names.split() for plural in ("", "s")
 }
@@ -38,10 +40,17 @@ def interval_of(rate: str) -> float:
 
 def exclusive_key(tool: str, value: Any) -> str:
     """Stands for one value of a tool's exclusive input. 7, 7.0 and "7" count as the same."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
+    value = _with_whole_numbers(value)
     text = value.encode() if isinstance(value, str) else msgspec.json.encode(value, order="sorted")
     return hashlib.sha256(tool.encode() + b"/" + text).hexdigest()[:32]
+
+
+def _with_whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_whole_numbers(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_whole_numbers(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class Paused(Struct, kw_only=True, frozen=True):

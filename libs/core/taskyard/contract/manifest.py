@@ -144,6 +144,11 @@ class Manifest(ToolRef, kw_only=True, omit_defaults=False):
         if self.exclusive is not None and self.exclusive not in (names := [name for name, _ in named]):
             hint = did_you_mean(self.exclusive, names)
             raise ValueError(f"exclusive: {self.name} has no input {self.exclusive[:140]!r}.{hint}")
+        if any(name == self.exclusive and _is_list(field, self.input_schema) for name, field in named):
+            raise ValueError(
+                f"exclusive: {self.exclusive} is a list, so calls that share only some of its items would run at once. "
+                "Name an input that has one value."
+            )
         if self.workflow and (self.rate or self.exclusive):
             raise ValueError("a workflow has no rate or exclusive input. Give them to the tools that it calls")
 
@@ -165,6 +170,12 @@ class CatalogEntry(Struct, omit_defaults=True):
 def build_manifest(fields: dict[str, Any]) -> Manifest:
     """Build a manifest, with the checks that a reader of the catalog will apply."""
     return msgspec.convert(fields | {"criteria": expand_criteria(fields.get("criteria", []))}, Manifest)
+
+
+def _is_list(field: Any, root: dict[str, Any]) -> bool:
+    """Whether a field, or one of its forms, is an array. A tuple is one value in parts, and does not count."""
+    forms = [field, *alternatives(field, root)] if isinstance(field, dict) else []
+    return any(isinstance(form, dict) and form.get("type") == "array" and "prefixItems" not in form for form in forms)
 
 
 def _is_expression(field: Any, root: dict[str, Any]) -> bool:

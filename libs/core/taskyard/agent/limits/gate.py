@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import threading
 import time
 import uuid
@@ -25,6 +26,8 @@ _PATIENCE_SECONDS = 0.25
 _POLL_SECONDS = 0.05
 _MARGIN = 1.02
 """Calls reach a provider with some jitter, so they are spaced a little wider than the rate."""
+_MOST_BOOKINGS = 3
+"""If NATS is so slow that every booking comes back late, calls are spaced all the same, and must not starve."""
 
 
 class TooSoonError(Exception):
@@ -52,10 +55,10 @@ class Gate:
         self._last_calls = Bucket(node.bus, streams.CLAIMS, _LastCall, direct=True)
         self._booking: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def pace(self, tool: Manifest) -> None:
-        """Wait for a moment that no other call of the tool has, or raise `TooSoonError`."""
+    async def pace(self, tool: Manifest) -> float:
+        """Wait for a moment that no other call of the tool has, and give it. Or raise `TooSoonError`."""
         if tool.rate is None:
-            return
+            return math.inf
         interval, at = limits.interval_of(tool.rate) * _MARGIN, 0.0
 
         async def book(last: _LastCall | None) -> _LastCall:
@@ -69,6 +72,14 @@ class Gate:
         async with self._booking[tool.name]:
             await retry(partial(self._last_calls.update, key, book))
         await asyncio.sleep(min(at - clock.now(), _PATIENCE_SECONDS))
+        return at
+
+    async def keep_pace(self, tool: Manifest, booked: float) -> None:
+        """Book again for a call that was held up past its moment, or it would start in a burst with the next ones."""
+        slack = max(_PATIENCE_SECONDS, limits.interval_of(tool.rate) * (_MARGIN - 1)) if tool.rate else math.inf
+        for _ in range(_MOST_BOOKINGS - 1):
+            if clock.now() - booked > slack:
+                booked = await self.pace(tool)
 
 
 class KeyLease:

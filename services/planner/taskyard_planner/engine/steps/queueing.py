@@ -1,19 +1,17 @@
 """A step's wait for its turn at a tool that has a rate or an exclusive input, or is paused."""
 
-from taskyard.contract.limits import QueueReason
+from taskyard.contract.limits import FIRST_CHECK_SECONDS, QueueReason
 from taskyard.contract.messages import AttemptReply
 from taskyard.journal import facts
 from taskyard.journal.step_state import ToolStep
 from taskyard_planner.engine.reaction import Reaction
-
-_FIRST_CHECK_SECONDS = 600.0
 
 
 def queue(reaction: Reaction, step: ToolStep, reason: QueueReason, returned: AttemptReply | None = None) -> None:
     """Have a step wait. It checks its place after twice as long each time, so that a long wait adds few facts."""
     assert step.tool is not None
     now, waited = reaction.now, reaction.now - step.place.began_at if step.place and step.is_queued else 0.0
-    expires_at = now + max(_FIRST_CHECK_SECONDS, waited)
+    expires_at = now + max(FIRST_CHECK_SECONDS, waited)
     fact = facts.Queued(step=step.id, tool=step.tool.name, agent=step.tool.agent, reason=reason, expires_at=expires_at)
     if returned:
         fact.returned, fact.ran, fact.not_before = step.attempt, returned.ran, now + (returned.retry_after or 0.0)
