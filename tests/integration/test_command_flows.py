@@ -162,6 +162,23 @@ def test_a_batch_says_which_lines_wait_and_runs_the_others_meanwhile(probe):
     assert sum(line["step"] == name for line in ledger(probe, None, "began")) == 1
 
 
+def test_detach_and_sigterm_leave_a_task_in_its_queue(probe):
+    name, task = new_id(), json.dumps(plan(step("a", "write")))
+    (probe.folder / name).write_text(task)
+    probe.command("pause", "write", "--caller", "local")
+    try:
+        left = [probe.command("run", *given, "--detach") for given in ([task], ["--batch", name, name])]
+        stopped = probe.start_command("run", task, "--task-id", name)
+        stopped.wait_for_log(lambda log: "which is paused" in log)
+        stopped.terminate()
+        shown = json.loads(probe.command("status", name, "--json").stdout)
+    finally:
+        probe.command("resume", "write", "--caller", "local")
+
+    assert [(each.returncode, "write, which is paused" in each.stderr) for each in left] == 2 * [(0, True)]
+    assert (shown["status"], shown["waiting_for"]) == ("running", "queue")
+
+
 async def test_an_operator_sees_a_task_whose_plan_is_too_large_for_an_event(probe, alice):
     loop = step("each", "read") | {"for_each": ["x" * 50_000] * 2, "if": "index == 0"}
     result = await alice.ask(plan(loop))

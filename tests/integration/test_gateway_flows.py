@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import time
 
 import httpx
 import httpx2
@@ -13,8 +14,11 @@ from a2a.utils import errors
 from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
+from taskyard.contract.limits import FIRST_CHECK_SECONDS
+from taskyard.contract.result import Pause, Result
 from taskyard_cli.admin.identity.api_keys import add_key, revoke_key
 from taskyard_cli.local.process_group import taskyard_command
+from taskyard_gateway.protocols.pauses import is_long_pause
 from tests.gateway import RunningGateway
 from tests.integration.test_gateway import refusal
 from tests.integration.test_gateway_a2a import Peer, state
@@ -438,6 +442,27 @@ async def test_mcp_stops_asking_before_the_client_gives_up(gateway, http):
         result = await client.call_tool("get-task", {"task_id": task_id, "wait": 60})
 
     assert (result.structured_content["status"], "minimum of 1" in result.content[-1].text) == ("waiting", True)
+
+
+async def test_a_call_to_a_paused_tool_returns_with_its_task_s_id(gateway, http):
+    operator, card = gateway.headers("local"), (await http.get("/.well-known/agent-card.json")).json()
+    await http.post("/pause", json={"name": "read"}, headers=operator)
+    try:
+        sent = await Peer(parse_agent_card(card), http).send(plan(step("a", "read")))
+        async with connect(gateway) as client:
+            called = await client.call_tool("read", {})
+    finally:
+        await http.post("/resume", json={"name": "read"}, headers=operator)
+
+    assert (state(sent), "read, which is paused" in words(sent)) == ("working", True)
+    assert all(part in called.content[0].text for part in ("read, which is paused", "get-task"))
+
+
+@pytest.mark.parametrize(("waited", "is_long"), [(1, False), (45, True)])
+def test_a_wait_for_a_turn_is_long_once_it_has_lasted(waited, is_long):
+    pause = Pause(task_id="t", step="a", expires_at=time.time() - waited + FIRST_CHECK_SECONDS, queue="rate")
+
+    assert is_long_pause(Result(task_id="t", status="running", waiting_for="queue", pauses=[pause])) is is_long
 
 
 async def test_mcp_tells_of_each_kind_of_step_and_returns_at_a_long_sleep(gateway, http):

@@ -16,7 +16,7 @@ from taskyard.client.admin import AdminClient
 from taskyard.contract.errors import Error
 from taskyard.contract.result import rejected
 from taskyard_cli.batch.jobs import Job
-from taskyard_cli.client.pauses import ask_or_leave, time_to_first_end
+from taskyard_cli.client.pauses import ask_or_leave, is_left
 from taskyard_cli.display.output import json_line, say
 from taskyard_cli.display.waits import is_paused
 
@@ -108,11 +108,10 @@ class Pipeline:
 
     def _on_pause(self, job: Job, result: Result) -> bool:
         self._on_wait(job, result)
-        if not is_paused(result):
-            return False
-        self._running.discard(job.line)
-        self._changed.set()
-        return time_to_first_end(result.pauses) >= self._patience
+        if is_paused(result):
+            self._running.discard(job.line)
+            self._changed.set()
+        return is_left(result, self._patience)
 
     async def _result(self, job: Job) -> Result:
         if isinstance(job.task, Error):

@@ -64,7 +64,7 @@ class _Follower:
         """Ctrl-C cancels the task, and a second Ctrl-C does not wait for that."""
         ended = await first_of(self._stay(asks), self._requests.get())
         if not isinstance(ended, Result):
-            if ended != signal.SIGINT and self._watcher.plan.is_paused and not is_temporary:
+            if ended != signal.SIGINT and self._watcher.plan.is_waiting and not is_temporary:
                 # A closed terminal or a job's timeout must not undo days of waiting.
                 return await self._client.get(self._task_id)
             return await self._cancel(is_temporary)

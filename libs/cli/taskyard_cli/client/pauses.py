@@ -23,6 +23,13 @@ def time_to_first_end(pauses: Sequence[Pause]) -> float:
     return max(min(pause.expires_at for pause in pauses) - time.time(), 0.0)
 
 
+def is_left(result: Result, patience: float) -> bool:
+    """Whether a command with this patience leaves the task. Only `--detach` leaves a queue."""
+    if result.waiting_for == "queue":
+        return not patience
+    return is_paused(result) and time_to_first_end(result.pauses) >= patience
+
+
 async def get_sent(client: AdminClient, task: RawTask, task_id: str) -> Result:
     """`get`, which raises `conflict` if the id belongs to another task."""
     sent = task if isinstance(task, dict) else None

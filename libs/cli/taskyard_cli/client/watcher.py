@@ -12,7 +12,7 @@ from taskyard.bus.retry import retry
 from taskyard.client.admin import AdminClient
 from taskyard.contract.result import StepNote
 from taskyard_cli.client.history import needs_events
-from taskyard_cli.client.pauses import LOOK_RATIO, time_to_first_end
+from taskyard_cli.client.pauses import LOOK_RATIO, is_left, time_to_first_end
 from taskyard_cli.display.output import say
 from taskyard_cli.display.rows import PlanRows, top_step
 from taskyard_cli.display.text import counted, one_line
@@ -62,6 +62,8 @@ class Watcher:
 
     def is_long_paused(self) -> bool:
         """Whether the task only waits, and may do so for longer than the command stays."""
+        if not self._patience:
+            return self.plan.is_waiting
         return self.plan.is_paused and time_to_first_end(self.plan.pauses) >= self._patience
 
     async def until(self, condition: Callable[[], bool]) -> None:
@@ -80,7 +82,7 @@ class Watcher:
             await asyncio.sleep(_TICK_SECONDS)  # The events are behind.
 
     def is_left_at(self, result: Result) -> bool:
-        return is_paused(result) and time_to_first_end(result.pauses) >= self._patience
+        return is_left(result, self._patience)
 
     async def catch_up(self, result: Result) -> None:
         """Wait for the events that the tree needs, since the Result can arrive before them."""

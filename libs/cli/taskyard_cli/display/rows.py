@@ -160,9 +160,14 @@ class PlanRows:
         return [pause for wait in self.waits.values() for pause in wait.pauses]
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether the task sleeps, or waits for a signal or a turn, and has nothing else to do meanwhile."""
+        return self._progress.is_idle and bool(self.pauses)
+
+    @property
     def is_paused(self) -> bool:
         """Whether the task sleeps or waits for a signal, and has nothing else to do meanwhile."""
-        return self._progress.is_idle and bool(self.pauses) and not any(pause.queue for pause in self.pauses)
+        return self.is_waiting and not any(pause.queue for pause in self.pauses)
 
     def listed(self, most_calls: int, rows: Iterable[Row] | None = None) -> list[Row]:
         """Each row, and after a workflow, up to `most_calls` of its calls."""

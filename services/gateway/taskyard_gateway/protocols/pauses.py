@@ -4,7 +4,7 @@ import itertools
 import time
 
 from taskyard import Event
-from taskyard.contract.limits import describe_queue
+from taskyard.contract.limits import FIRST_CHECK_SECONDS, describe_queue
 from taskyard.contract.result import Pause, ProgressNote, Result, StepNote
 from taskyard.contract.steps.timing import rfc3339
 
@@ -30,9 +30,16 @@ def may_need_person(event: Event) -> bool:
 
 
 def is_long_pause(result: Result) -> bool:
-    """Whether the task only sleeps, or waits for signals or code, and none of that ends by itself soon."""
-    is_idle = result.waiting_for in ("timer", "code") or (result.waiting_for or "").startswith("signal:")
-    return is_idle and all(pause.expires_at > time.time() + _SHORT_SECONDS for pause in result.pauses)
+    """Whether the task only sleeps, or waits for signals, code or turns, and none of that ends by itself soon."""
+    is_idle = result.waiting_for in ("timer", "code", "queue") or (result.waiting_for or "").startswith("signal:")
+    return is_idle and all(map(_is_long, result.pauses))
+
+
+def _is_long(pause: Pause) -> bool:
+    left = pause.expires_at - time.time()
+    if pause.queue:  # Nobody knows when a turn will come, so this goes by how long the step has waited.
+        return pause.queue == "paused" or abs(FIRST_CHECK_SECONDS - left) > _SHORT_SECONDS
+    return left > _SHORT_SECONDS
 
 
 def describe_pauses(result: Result) -> list[str]:

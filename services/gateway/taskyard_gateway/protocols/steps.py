@@ -53,13 +53,17 @@ async def follow_steps(
     capabilities: dict[str, str] = {}
     suspended: set[str] = set()
     stored = 0
+    idle: Result | None = None
     async with client.connection.follow(task_id, notes=True) as updates:
         if submit:
             await submit()
         async for update in updates:
             if not isinstance(update, dict):
+                if update is None and idle and stops_at(result := idle):  # A wait for a turn has become long.
+                    break
                 yield update
                 continue
+            idle = None
             if update["type"] == "taskyard.route":
                 capabilities[update["data"]["step"]] = update["data"]["capability"]
             is_shown = update["type"] in _ALWAYS_SHOWN
@@ -81,7 +85,8 @@ async def follow_steps(
                 result, stored = await look(client, task_id, update["seq"])
                 is_idle = (parks and stored == update["seq"]) or progress.is_paused_at(result)
                 is_stale = any(each in decided for each in (*result.approvals, *result.questions))
-                if is_idle and not is_stale and stops_at(result):
+                idle = result if is_idle and not is_stale else None
+                if idle and stops_at(result):
                     break
         else:
             result = await client.get(task_id)

@@ -78,7 +78,7 @@ async def wait_until_settled(chain: TaskChain, request: Request) -> None:
     """
 
     async def to_the_end() -> None:
-        async with aclosing(_follow(chain, _may_settle)) as changes:
+        async with aclosing(_follow(chain, _may_settle, long_pauses=True)) as changes:
             async for _ in changes:
                 if is_long_pause(chain.last.result):
                     return
@@ -91,9 +91,12 @@ def _may_settle(event: Event) -> bool:
 
 
 async def _follow(
-    chain: TaskChain, matters: Callable[[Event], bool], *, notes: bool = False
+    chain: TaskChain, matters: Callable[[Event], bool], *, notes: bool = False, long_pauses: bool = False
 ) -> AsyncGenerator[str | None]:
-    """Gives pieces of the answer, and None once it has subscribed and after each note or event that matters."""
+    """Gives pieces of the answer, and None once it has subscribed and after each note or event that matters.
+
+    With `long_pauses`, it also gives None once a wait for a turn has become long, which no event says.
+    """
     if chain.withdrawn or chain.last.result.status != "running":
         return
     task_id, listening = chain.last.result.task_id, False
@@ -110,7 +113,11 @@ async def _follow(
                 if item.step not in chain.last.result.results:
                     chain.last.result.progress[item.step] = ProgressNote(item.text, item.fraction)
                     yield None
-            elif item and item["seq"] > len(chain.last.events) and matters(item):
+            elif (
+                item["seq"] > len(chain.last.events) and matters(item)
+                if item
+                else long_pauses and is_long_pause(chain.last.result)
+            ):
                 await chain.refresh()
                 yield None
                 if chain.last.result.status != "running":
