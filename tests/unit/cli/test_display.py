@@ -139,6 +139,8 @@ def test_tail_says_something_of_every_type_of_event():
         (event("suspend", step="w", reason="wait"), "w: lets go of its worker while it waits"),
         (event("suspend", step="w", reason="code", differs="It pays 7."), "w: waits for other code. It pays 7."),
         (event("drop", step="w", key="sleep"), "w: no longer waits for sleep"),
+        (event("queued", step="a", tool="x", reason="paused"), "a: waits for x, which is paused"),
+        (event("dequeued", step="a", tool="x", seconds=94.3), "a: has its turn at x, after 94.3 s"),
         (event("takeover"), "a planner took the task up"),
         (event("park", until=1.0), "while it waits"),
         (event("finish", status="completed"), "completed"),
