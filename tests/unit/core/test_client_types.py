@@ -30,7 +30,8 @@ def json_kinds(annotation):
 
 def test_every_type_of_event_is_typed():
     assert DATA_TYPES.keys() == set(EVENT_TYPES.values())
-    assert CloudEvent.__required_keys__ == names(stored.Event)
+    assert CloudEvent.__required_keys__ | CloudEvent.__optional_keys__ == names(stored.Event)
+    assert CloudEvent.__optional_keys__ == {"salt"}  # The first release's events have none.
 
 
 @pytest.mark.parametrize(("fact", "name"), EVENT_TYPES.items())

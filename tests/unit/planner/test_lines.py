@@ -64,6 +64,18 @@ def test_a_priority_takes_only_its_own_caller_s_place_at_a_key():
     assert order == ["t3", "t2", "t1"]
 
 
+def test_a_resume_sends_a_caller_s_urgent_steps_before_its_others_and_holds_up_no_other_caller():
+    lines = Lines()
+    for each in (ticket(1), ticket(2, priority=3), ticket(3, priority=3), ticket(4, caller="you", priority=-5)):
+        lines.put(each, 0)
+    first = turns(lines, 0).tickets
+    lines.put(replace(first[0], waits=False), 0)
+
+    assert ([each.task_id for each in first], turns(lines, 0).tickets) == (["t2", "t4", "t3"], [])
+    lines.put(replace(first[2], waits=False), 0)
+    assert [each.task_id for each in turns(lines, 0).tickets] == ["t1"]
+
+
 def test_a_free_key_goes_to_the_task_that_was_sent_first_though_its_ticket_came_second():
     lines = Lines()
     lines.put(ticket(2, key="x", is_first=True), 10)

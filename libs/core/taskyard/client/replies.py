@@ -83,4 +83,5 @@ class History(TypedDict):
     progress: dict[str, dict[str, Any]]
     retry_of: str | None
     rerun: dict[str, Any] | None
+    erased: dict[str, str] | None
     events: list[Event]

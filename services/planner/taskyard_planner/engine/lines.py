@@ -6,7 +6,7 @@ A step waits first for its key, if its tool has an exclusive input, and then in 
 import bisect
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -88,9 +88,13 @@ class _Line:
     def pop_by_arrival(self) -> str:
         return self._pop(min(self._places, key=lambda caller: self._places[caller][0]), 0, 0)
 
-    def pop_by_turns(self) -> str:
-        """Callers take turns, so that one caller's backlog does not delay another's step."""
-        caller = next(iter(self._tickets))
+    def next_caller(self, least: Mapping[str, int]) -> str | None:
+        """Whose turn it is. It passes over a caller whose best priority is under the one in `least`."""
+        best = ((caller, -ranks[0][0]) for caller, ranks in self._tickets.items())
+        return next((caller for caller, priority in best if priority >= least.get(caller, priority)), None)
+
+    def pop_for(self, caller: str) -> str:
+        """The caller then goes to the back, so that its backlog does not delay another's step."""
         self._tickets[caller] = self._tickets.pop(caller)
         return self._pop(caller, 0, 0)
 
@@ -190,12 +194,16 @@ class Lines:
         return [*(tool.key_lines[key].opens_at for key in tool.free_keys), *tool.delayed.values()]
 
     def _serve(self, tool: _Tool, now: float, interval: float, given: list[Ticket]) -> list[float]:
-        while tool.line and len(tool.unanswered) < _MOST_UNANSWERED:
+        # Steps that are let go together may start in any order. So a less urgent one waits until the others are sent.
+        under_way = sorted((self.tickets[each] for each in tool.unanswered), key=lambda ticket: ticket.priority)
+        least = {ticket.caller: ticket.priority for ticket in under_way}
+        while len(tool.unanswered) < _MOST_UNANSWERED and (caller := tool.line.next_caller(least)) is not None:
             due = max(tool.last_turn + interval, tool.not_before if interval else 0.0)
             if due > now:
                 return [due]
             tool.last_turn = due if now - due <= _CATCH_UP_SECONDS else now
-            given.append(ticket := self.tickets[tool.line.pop_by_turns()])
+            given.append(ticket := self.tickets[tool.line.pop_for(caller)])
+            least[caller] = ticket.priority
             tool.unanswered.add(ticket.id)
             self.served[ticket.id] = now
         return []
