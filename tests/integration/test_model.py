@@ -553,7 +553,7 @@ async def test_a_reading_in_doubt_runs_after_a_yes_with_no_further_call(model, a
 
     assert (asked.status, asked.results) == ("needs_input", {})
     assert cause in asked.answer
-    assert f'peek with value "{value}"' in asked.answer
+    assert f'peek (value: "{value}")' in asked.answer
     assert (done.status, done.spent.tokens) == ("completed", 0)
     assert [each.output for each in done.results.values()] == [{"seen": value}]
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from datetime import date
 from typing import Annotated, Any
 
 import pytest
@@ -60,10 +61,34 @@ def readings(place: str, unit: str, levels: list[float | None]) -> dict[str, Any
     return {"place": place, "unit": unit, "days": days}
 
 
+TIDE = {"text": ["Tides from {first}."], "chart": {"rows": "tides", "x": "day", "y": "height", "unit": "m"}}
+
+
+@shop.tool(**READS, view=TIDE, examples=["tide in Oslo on March 3", "the tide at Bergen tomorrow"])
+def tide(city: str, day: date) -> dict[str, Any]:
+    """The tide on a day."""
+    return {"first": str(day), "tides": [{"day": str(day), "height": 1.5}]}
+
+
+@shop.tool(
+    **READS,
+    view={"text": ["It is {sky}.", "Pollen is {pollen}."]},
+    examples=["pollen in Oslo on March 3", "the air and pollen at Bergen tomorrow"],
+)
+def air(city: str, day: date) -> dict[str, Any]:
+    """The air and the pollen on a day."""
+    return {"sky": "clear", "pollen": 7}
+
+
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def ask():
+async def client():
     async with testing.mesh(shop) as mesh:
-        yield lambda *steps: mesh.client.ask({"steps": list(steps)})
+        yield mesh.client
+
+
+@pytest.fixture
+def ask(client):
+    return lambda *steps: client.ask({"steps": list(steps)})
 
 
 def step(name, capability, **given):
@@ -91,6 +116,8 @@ def lines(*series):
         ("${tea.price} * ${rice.price}", "The price of tea times the price of rice is 9."),
         ("${tea.weight_kg} + ${rice.weight_kg}", "The weight of tea plus the weight of rice is 1.75 kg."),
         ("max(${tea.price}, ${rice.price})", "The highest of the price of tea and the price of rice is £4.50."),
+        ("${tea.price} * 10 / 100", "10% of the price of tea is £0.45."),
+        ("${rice.price} * (1 - 25 / 100)", "The price of rice minus 25% is £1.50."),
         ("${tea.price} // 2", "The result is 2."),
     ],
 )
@@ -178,3 +205,14 @@ async def test_a_subtask_s_chart_keeps_its_real_numbers(ask):
     steps = lines(("A", "USD", [1, 2]), ("B", "USD", [50, 40]))
     inner, outer = await ask(*steps), await ask({"id": "inner", "task": {"steps": steps}})
     assert [(each.rows, each.content) for each in outer.artifacts] == [(e.rows, e.content) for e in inner.artifacts]
+
+
+@pytest.mark.parametrize(
+    ("text", "sentence"),
+    [
+        ("tide in Rome on 2030-05-02", "The height of Rome for 2030-05-02 is 1.5 m."),
+        ("pollen in Rome on 2030-05-02", "The pollen in Rome on 2030-05-02 is 7."),
+    ],
+)
+async def test_a_figure_for_one_day_names_that_day(client, text, sentence):
+    assert to_text((await client.ask({"text": text})).answer).splitlines()[0] == sentence

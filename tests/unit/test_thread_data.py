@@ -75,6 +75,13 @@ async def test_data_is_shown_again_in_another_form(talk):
     assert (await talk.say("chart them")).error.code == "no_data"
 
 
+async def test_subjects_that_were_shown_together_are_followed_up_together(talk):
+    await talk.rain("Rome")
+    await talk.rain("Paris")
+    await talk.say("compare them")
+    assert [step.input["city"] for step in (await talk.say("and Lima?")).plan] == ["Rome", "Paris", "Lima"]
+
+
 async def test_the_task_that_is_still_running_is_the_one_that_is_meant(talk):
     await talk.rain("Rome", "Paris")
     begun["Bergen"], may_end["Bergen"] = asyncio.Event(), asyncio.Event()

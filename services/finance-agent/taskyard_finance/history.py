@@ -35,7 +35,7 @@ def summarize(symbol: str, currency: str | None, bars: list[Bar], origin: Source
         "end": bars[-1]["date"],
         "first_close": closes[0],
         "last_close": closes[-1],
-        "change_percent": change_percent(closes[0], closes[-1]),
+        "change_percent": change_percent(closes[0], closes[-1]) if len(bars) > 1 else None,
         "low": min(closes),
         "high": max(closes),
         "bars": bars,

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from taskyard.contract.manifest import Manifest
-from taskyard.contract.messages import Pending, RouteReply
+from taskyard.contract.messages import Pending, Route, RouteReply
 from taskyard.contract.prompt import Filling
 from taskyard.contract.task import Step
 from taskyard_planner.engine.inputs import Planned
@@ -192,3 +192,24 @@ def test_a_doubtful_reading_gives_way_only_to_a_plan_of_rules_that_asks_less(
     ours = routing("search", our_question)
 
     assert yields_to(routing(by_rules, their_question), Planned(ours.steps, True, ours), Filling(sure=sure)) is yields
+
+
+@pytest.mark.parametrize(("theirs", "yields"), [(REFUND, True), (READ, False)])
+def test_a_doubtful_reading_gives_way_to_a_deed_that_only_lacks_an_input(theirs, yields):
+    routes, steps = {theirs.name: Route(tools=[theirs.ref()])}, [Step(capability=theirs.name)]
+    by_rules = RouteReply(routes=routes, steps=steps, question="Which?", pending=[Pending(kind="input")])
+    ours = Planned([Step(capability="quote")], True, RouteReply(question="Yes or no?", pending=[Pending()]))
+
+    assert yields_to(by_rules, ours, Filling(sure=True)) is yields
+
+
+@pytest.mark.parametrize(
+    ("text", "is_negated"),
+    [
+        ("refund 20 on every order except A-17", True),
+        ("don't refund 20 on order A-17", True),
+        ("refund 20 on order A-17 next week", False),
+    ],
+)
+def test_a_reading_that_leaves_out_a_negation_is_marked(text, is_negated):
+    assert read(text, REFUND, {"order": "A-17", "amount": 20}).is_negated is is_negated

@@ -1,6 +1,7 @@
 """Replies, follow-ups and exports."""
 
 import functools
+from datetime import date
 
 import msgspec
 import pytest
@@ -16,8 +17,11 @@ from tests.unit.router.test_strangers import agent
 
 @pytest.fixture(scope="module")
 def talk(model, built_in):
-    """The reply to the last of some texts on one thread, given as "first / second"."""
-    index = Index([*built_in, *manifests(agent)], model, functools.cache(model.encode))
+    return talker(Index([*built_in, *manifests(agent)], model, functools.cache(model.encode)))
+
+
+def talker(index):
+    """A function for the reply to the last of some texts on one thread, given as "first / second"."""
 
     def last_reply(texts):
         previous = None
@@ -79,6 +83,10 @@ WORTH = "calculator (${stock-quote.price}) * 25; exchange-rate ${calculator.resu
         ("weather in Oslo / and the time?", "time Oslo"),
         ("What is the weather? / tomorrow / Berlin", "weather tomorrow Berlin"),
         ("AAPL price / double that", "stock-quote AAPL; calculator (${stock-quote.price}) * 2"),
+        ("6 * 7 / plus 8", "calculator 6 * 7; calculator (${calculator.result}) + 8"),
+        ("100 dollars in euros / the other way round", "exchange-rate 100 EUR USD"),
+        ("weather in Oslo / again", "weather Oslo"),
+        ("price and news for Apple / just the news", "company-news AAPL"),
         ("2 + 2 / what about 3 * 4", "calculator 3 * 4"),
         ("what's the weather / Nice", "weather Nice"),
         ("weather in Oslo / and Great Falls?", "weather Great Falls"),
@@ -143,6 +151,9 @@ def test_it_asks_and_keeps_the_plan(talk, texts, asked):
         ("drop Nvidia", "AAPL"),
         ("just Nvidia", "NVDA"),
         ("Microsoft instead", "MSFT"),
+        ("Microsoft instead of Apple", "MSFT NVDA"),
+        ("replace Nvidia with Tesla and AMD", "AAPL TSLA AMD"),
+        ("not Apple, Microsoft", "MSFT NVDA"),
     ],
 )
 def test_a_comparison_keeps_its_subjects(talk, text, symbols):
@@ -248,6 +259,120 @@ def test_data_is_asked_for_in_a_form(talk, text, form, extent):
 )
 def test_a_conversion_names_its_unit(talk, text, unit):
     assert talk(text).units.get("calculator") == unit
+
+
+hotel = Agent("hotel")
+
+
+@hotel.tool(
+    scope="hotel:write",
+    examples=[
+        "Book room 204 for Maria Lopez on March 3 for 2 nights",
+        "reserve room 17 for John Smith on Friday for 5 nights with breakfast",
+        "book room 310 for Aiko tomorrow",
+    ],
+)
+def book_room(room_number: str, guest: str, day: date, nights: int = 1, breakfast: bool = False):
+    """Book a hotel room for a guest."""
+
+
+@hotel.tool(scope="hotel:read", risk="low", idempotent=True, examples=["the bill for room 204", "balance of room 17"])
+def room_bill(room_number: str):
+    """Show the bill of a room."""
+
+
+@hotel.tool(scope="hotel:write", examples=["Send towels and soap to room 204", "deliver pillows to room 17"])
+def send_items(room_number: str, items: list[str]):
+    """Deliver items to a room."""
+
+
+@pytest.fixture(scope="module")
+def desk(model):
+    return talker(Index(manifests(hotel), model, functools.cache(model.encode)))
+
+
+@pytest.mark.parametrize(
+    ("text", "given"),
+    [
+        ("Will Smith", {"guest": "Will Smith"}),
+        ("for Ann Lee", {"guest": "Ann Lee"}),
+        ('"Hold On"', {"guest": "Hold On"}),
+        ("Ann Lee for 3 nights", {"guest": "Ann Lee", "nights": 3}),
+        ("Ann Lee, with breakfast", {"guest": "Ann Lee", "breakfast": True}),
+        ("Friday instead / Ann", {"guest": "Ann", "day": "2026-03-13"}),
+        ("actually make it room 14 / Ann", {"guest": "Ann", "room_number": "14"}),
+    ],
+)
+def test_a_name_that_was_asked_for_takes_only_its_own_words(desk, text, given):
+    reply = desk(f"book room 12 tomorrow / {text}")
+    assert [step.input for step in reply.steps] == [{"room_number": "12", "day": "2026-03-12"} | given]
+    assert reply.question is None
+
+
+def test_a_list_that_was_asked_for_has_its_items(desk):
+    assert desk("send to room 12 / towels, soap and ice").steps[0].input["items"] == ["towels", "soap", "ice"]
+
+
+@pytest.mark.parametrize(
+    "text", ["wait", "I don't know", "I'm not sure who", "hold on, let me check", "why?", "hmm, I forgot her name"]
+)
+def test_hesitation_is_no_name(desk, text):
+    reply = desk(f"book room 12 tomorrow / {text}")
+    assert ("guest" in reply.steps[0].input, [each.input for each in reply.pending]) == (False, ["guest"])
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        "book room 12 tomorrow / Ann if she confirms",
+        "book room 12 tomorrow / Friday",
+        "book a room for Ann tomorrow / room 12 and room 14",
+        "book room 12 for Ann tomorrow / again",
+        "book room 12 for Ann tomorrow / and room 14",
+    ],
+)
+def test_a_doubtful_reply_runs_no_deed_unasked(desk, texts):
+    reply = desk(texts)
+    assert (set(reply.routes), [each.kind for each in reply.pending]) == ({"book-room"}, ["confirm"])
+
+
+@pytest.mark.parametrize(
+    ("text", "changed"),
+    [
+        ("no, room 14", {"room_number": "14"}),
+        ("yes but for 3 nights", {"nights": 3}),
+        ("yes, with breakfast", {"breakfast": True}),
+        ("Bob, not Ann", {"guest": "Bob"}),
+    ],
+)
+def test_a_reading_can_be_corrected(desk, text, changed):
+    reply = desk(f"book room 12 for Ann tomorrow if it is free / {text}")
+    assert reply.steps[0].input == {"room_number": "12", "guest": "Ann", "day": "2026-03-12"} | changed
+    assert reply.question.startswith("My best reading is now")
+
+
+def test_a_reply_that_forbids_the_deed_is_a_no(desk):
+    assert desk("book a room for Ann tomorrow / don't book room 12").steps == []
+
+
+def test_a_reply_that_was_not_understood_is_named(talk):
+    assert talk("refund order B-9 / €35").question.startswith("I could not use “€35”. What amount?")
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        "yes",
+        "thanks",
+        "refund $35 on order B-9 / double that",
+        "AAPL price / why is that?",
+        "price of Apple and Nvidia / sort them by price",
+        "price of Apple and Nvidia / export it as JSON",
+    ],
+)
+def test_words_that_only_refer_back_are_not_searched_for(talk, texts):
+    reply = talk(texts)
+    assert (reply.steps, bool(reply.question), reply.sure) == ([], True, False)
 
 
 def test_a_no_is_final(talk):

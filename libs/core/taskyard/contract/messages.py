@@ -57,6 +57,8 @@ class PreviousTask(Message):
     """What that question asks."""
     earlier: list[Step] = []
     """The steps of the tasks before it that asked the same about other things, oldest first."""
+    together: bool = False
+    """Whether those were since shown beside it, in one table or chart, so that a follow-up is about them all."""
     cues: list[str] = []
 
 

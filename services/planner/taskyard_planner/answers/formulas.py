@@ -59,6 +59,25 @@ def _say(node: ast.expr, found: dict[str, Amount | None]) -> Amount:
             inner = _say(operand, found)
             sign = "-" if inner.form == _LITERAL else "minus "
             return Amount(-inner.value, sign + _operand(inner, 3), inner.unit, form=inner.form)
+        case ast.BinOp(
+            left=ast.BinOp(left=left, op=ast.Mult(), right=ast.Constant(value=number)),
+            op=ast.Div(),
+            right=ast.Constant(value=100),
+        ) if is_number(number):
+            whole = _say(left, found)
+            return Amount(0, f"{number:,}% of {_operand(whole, 9)}", _scaled(whole), binding=2)
+        case ast.BinOp(
+            left=left,
+            op=ast.Mult(),
+            right=ast.BinOp(
+                left=ast.Constant(value=1),
+                op=ast.Add() | ast.Sub() as sign_of,
+                right=ast.BinOp(left=ast.Constant(value=number), op=ast.Div(), right=ast.Constant(value=100)),
+            ),
+        ) if is_number(number):
+            whole = _say(left, found)
+            name = f"{_operand(whole, 2)} {_OPERATORS[type(sign_of)][0]} {number:,}%"
+            return Amount(0, name, _scaled(whole), binding=1)
         case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
             return _combine(_say(left, found), operator, _say(right, found))
         case ast.Call(func=ast.Name(id=function), args=arguments) if arguments:
@@ -81,6 +100,11 @@ def _combine(left: Amount, operator: ast.operator, right: Amount) -> Amount:
     word, binding = _OPERATORS[type(operator)]
     name = f"{_operand(left, binding + (binding == 3))} {word} {_operand(right, binding + 1)}"
     return Amount(0, name, unit, form=_LITERAL if left.form == right.form == _LITERAL else "", binding=binding)
+
+
+def _scaled(amount: Amount) -> str | None:
+    """The unit of a percentage of this amount."""
+    return _unit(amount, ast.Mult(), Amount(1, "")) if " per " not in (amount.unit or "") else None
 
 
 def _unit(left: Amount, operator: ast.operator, right: Amount) -> str | None:

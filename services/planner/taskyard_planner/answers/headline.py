@@ -6,15 +6,17 @@ from dataclasses import replace
 from taskyard.contract.references import whole_reference
 from taskyard.journal.state import State
 from taskyard.journal.step_state import ToolStep
-from taskyard_planner.answers import formulas
+from taskyard_planner.answers import charts, formulas
 from taskyard_planner.answers.amounts import Amount, amount_at, label, main_field
-from taskyard_planner.answers.placeholders import placeholders
+from taskyard_planner.answers.placeholders import fill, placeholders, plain, shorten
 from taskyard_planner.answers.shown import Shown, read_by, show
 
 _MOST_SENTENCES = 8
 _MOST_STEPS = 200
 _MAX_DEPTH = 12
 _MAX_NAME_CHARS = 300
+_CURRENCY = re.compile(r"[A-Z]{3}")
+_DAY = re.compile(r"\d{4}-\d\d|(?:to|yester)day$")
 _WORD = re.compile(r"[^\W_]+(?:/[^\W_]+)?")
 
 
@@ -106,8 +108,10 @@ class _Chains:
 
 def _asked_for(shown: Shown, request: str) -> list[Amount]:
     """The figures that the request names, and that the view's first sentence does not give."""
-    if not (shown.view and isinstance(shown.output, dict)) or shown.view.chart:
+    if not (shown.view and isinstance(shown.output, dict)):
         return []
+    if shown.view.chart:
+        return _only_point(shown)
     first = re.split(r"(?<=\.)\s", " ".join(shown.view.text[:100]))[0]
     said, asked = {name for name, _ in placeholders(first)}, _words(request)
     found = []
@@ -115,8 +119,28 @@ def _asked_for(shown: Shown, request: str) -> list[Amount]:
         words = _words(label(shown, field)) - {"ratio", "yield"}
         is_named = (words and words <= asked) or _words(field) <= asked
         if is_named and field not in said and (amount := amount_at(shown, [field])):
-            found.append(amount)
+            found.append(replace(amount, name=f"{amount.name} {_day(shown, amount)}".strip()))
     return found
+
+
+def _only_point(shown: Shown) -> list[Amount]:
+    """A series of one point is that figure. Its view would tell of a start, an end and no change."""
+    chart = shown.view.chart if shown.view else None
+    if chart is None or len(points := charts.points_of(chart, shown.output)) != 1:
+        return []
+    (at, value), unit = points[0], shorten(fill(chart.unit, shown.output), 25)
+    about = [each for each in shown.given.values() if isinstance(each, str) and not _DAY.match(each)]
+    subject = f"of {about[0]}" if about else ""
+    name = " ".join(filter(None, ["the", label(shown, chart.y), subject, "for", plain(at)[:40]]))
+    return [Amount(value, name, unit, form="price" if _CURRENCY.fullmatch(unit) else "")]
+
+
+def _day(shown: Shown, amount: Amount) -> str:
+    """The day that a step was asked about, unless the amount's name has it. Without it, a forecast reads as today's."""
+    days = [str(value) for name, value in shown.given.items() if name in ("date", "day")]
+    if not days or days[0] in amount.name:
+        return ""
+    return f"on {days[0]}" if days[0][:1].isdigit() else days[0]
 
 
 def _words(text: str) -> set[str]:

@@ -152,7 +152,9 @@ def _name(shown: Shown) -> tuple[str, str]:
     named = {name: shown.output.get(name) for name, _ in placeholders(pattern)}
     named = {name: value for name, value in named.items() if value is not None} or shown.given
     heading = " ".join(words_of(next(iter(named)))).capitalize() if len(named) == 1 else "Name"
-    return heading, shorten(" ".join(map(plain, named.values())).strip(), 40) or shown.step.id
+    is_a_span = len(named) == 2 and all(isinstance(each, str) and _DATE.match(each) for each in named.values())
+    name = (" to " if is_a_span else " ").join(map(plain, named.values())).strip()
+    return "Period" if is_a_span else heading, shorten(name, 40) or shown.step.id
 
 
 def _move(line: Line) -> str:

@@ -19,6 +19,8 @@ from taskyard_router.threads.values import Rows, Values, has_harmless_tool, read
 from taskyard_router.threads.wording import Link
 
 _WHY = "The text gives a new value for the thread's last task."
+_DIRECTED = ("currency", "place", "timezone", "path")
+"""Two inputs of one of these kinds are a "from" and a "to"."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Change:
     """Those of the tasks before it, which asked the same about other things."""
     features: Features
     link: Link | None
+    has_run: bool = True
+    """False if the steps are only a reading that was asked about."""
 
     def plan(self, *, loosely: bool) -> PlanBuilder | None:
         """The changed plan. Its `doubts` name the words that nothing took."""
@@ -57,14 +61,58 @@ class Change:
             changes = self._into_lists(changes)
         replan(builder, index, changed, changes, _WHY, currency)
         if not is_harmless:
-            builder.confirm(f"That would run it again: {builder.describe()}.")
+            builder.confirm(f"{self._again}: {builder.describe()}.")
         return builder
 
-    def arithmetic(self) -> PlanBuilder | None:
+    def repeated(self) -> PlanBuilder:
+        return self._with({})
+
+    def reversed(self) -> PlanBuilder | None:
+        """The plan with its "from" and its "to" exchanged. None unless each step has just one such pair."""
+        changes = {}
+        for each in self.steps:
+            given = [slot for slot in each.slots if slot.name in each.values and slot.kind in _DIRECTED]
+            if len(given) != 2 or given[0].kind != given[1].kind:
+                return None
+            one, other = (slot.name for slot in given)
+            changes[each.step.id] = [{one: each.values[other], other: each.values[one]}]
+        return self._with(changes)
+
+    def replacing(self, old: Features) -> PlanBuilder | None:
+        """The plan with these words' values in place of the `old` ones. None unless it has all of those."""
+        changes, doubts, unwanted, replaced = {}, [], set(), set()
+        for each in self.steps:
+            before = read_values(self.index, each.profile, each.slots, old, loosely=True)
+            after = self._values(each, loosely=True)
+            if not (before and after and before.rows[0] and before.rows[0].keys() == after.rows[0].keys()):
+                continue
+            unwanted |= set(map(_key, before.rows))
+            if (own := _key({name: each.values.get(name) for name in before.rows[0]})) in map(_key, before.rows):
+                changes[each.step.id] = after.rows
+                doubts += [*before.doubts, *after.doubts]
+                replaced.add(own)
+        if not changes or unwanted != replaced:
+            return None
+        builder = self._with(changes)
+        builder.doubts += doubts
+        return builder
+
+    def _with(self, changes: dict[str, Rows]) -> PlanBuilder:
+        """All of the plan, with these changes."""
+        replan(builder := PlanBuilder(self.index), self.index, self.steps, changes, _WHY)
+        if not all(has_harmless_tool(each.profile) or each.profile.is_default for each in self.steps):
+            builder.confirm(f"{self._again}: {builder.describe()}.")
+        return builder
+
+    @property
+    def _again(self) -> str:
+        return "That would run it again" if self.has_run else "My best reading is now"
+
+    def arithmetic(self, words: str) -> PlanBuilder | None:
         """The plan and then a sum on its answer, if that is all that the words ask: "double that"."""
-        rest, operations = split_operations(f"it {self.features.text}")
+        rest, operations = split_operations(f"it {words}")
         is_sum = rest == "it" and all(isinstance(each, Formula) for each in operations)
-        if self.link in ("add", "remove") or not (is_sum and all(each.profile.is_harmless for each in self.steps)):
+        if not (is_sum and all(each.profile.is_harmless for each in self.steps)):
             return None
         copies = replan(builder := PlanBuilder(self.index), self.index, self.steps, {}, _WHY)
         needed = {name for each in self.steps for name in each.needs}

@@ -113,6 +113,12 @@ def replan(
     return copies
 
 
+def together(index: Index, steps: Sequence[PreviousStep]) -> list[PreviousStep]:
+    """The steps of several tasks, oldest first, as those of one."""
+    replan(builder := PlanBuilder(index), index, steps, {}, "")
+    return previous_steps(index, builder.reply().steps)
+
+
 def tools_of(index: Index, profile: Profile) -> list[Manifest]:
     """The tools that a follow-up may run: the harmless ones if there are any, and for a topic the default too."""
     tools = [tool for tool in profile.tools if is_harmless(tool) or tool.text == "default"] or list(profile.tools)

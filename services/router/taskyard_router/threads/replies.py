@@ -1,14 +1,21 @@
 """Reads a text as the reply to the question with which the thread's last task ended."""
 
+import re
 from collections.abc import Sequence
 
 from taskyard.contract.messages import PreviousTask, RouteReply
 from taskyard_router.catalog.index import Index
-from taskyard_router.inputs.reader import Answer
+from taskyard_router.inputs.reader import Answer, Slot
 from taskyard_router.plans.builder import PlanBuilder
+from taskyard_router.plans.questions import label
 from taskyard_router.text.features import Features
+from taskyard_router.text.sentence import QUOTED, Sentence
+from taskyard_router.text.word_lists import CONDITIONS, FUNCTION_WORDS, NEGATIONS, PREPOSITIONS, word_set
 from taskyard_router.threads.replanning import PreviousStep, replan
-from taskyard_router.threads.values import Values, read_values
+from taskyard_router.threads.values import Values, has_harmless_tool, read_values
+
+_GRAMMAR = (FUNCTION_WORDS | CONDITIONS | NEGATIONS | word_set("same instead")) - word_set("of &")
+"""Words that a name seldom has, unless with a capital."""
 
 
 def confirmed(index: Index, steps: Sequence[PreviousStep]) -> RouteReply:
@@ -31,6 +38,9 @@ def with_values(
                 builder.add_operations(Answer.of(step, steps[0].profile), *operations)
         elif values.operations:
             builder.doubts.append("I found no place for the count or the currency in that reply.")
+        each = next(each for each in steps if each.step.id == name)
+        if len(values.rows) > 1 and not has_harmless_tool(each.profile):
+            builder.doubts.append(f"That is {len(values.rows)} calls.")
     if not previous.pending:  # An earlier release asked it, and kept only its words, so the plan is shown again.
         builder.confirm(f"That would run {builder.describe()}.")
     return builder.reply()
@@ -62,8 +72,11 @@ def _answer(
     singly = [[slot] for slot in sorted(previous.to_ask, key=lambda slot: slot.is_free_text)]
     found = []
     for slots in (previous.to_ask, *singly, previous.slots):
-        words = whole if len(slots) == 1 and slots[0].is_free_text else features
-        values = read_values(index, previous.profile, slots, words, loosely=loosely)
+        is_text = len(slots) == 1 and slots[0].is_free_text
+        if is_text and slots[0].kind == "text" and loosely and not re.fullmatch(QUOTED, whole.text):
+            found.append(_name(index, previous, slots[0], features, whole))
+            continue
+        values = read_values(index, previous.profile, slots, whole if is_text else features, loosely=loosely)
         if values is None:
             continue
         names = set(values.rows[0])
@@ -72,3 +85,24 @@ def _answer(
         if not (is_aside and any(slot.is_free_text for slot in previous.to_ask)):
             found.append(values)
     return min(found, key=lambda each: len(each.doubts), default=None)
+
+
+def _name(index: Index, previous: PreviousStep, slot: Slot, features: Features, whole: Features) -> Values:
+    """A reply for an input that is a name. All of it is the name, unless it also gives other inputs, or is a list."""
+    profile, others = previous.profile, [each for each in previous.slots if not each.is_free_text]
+    aside = read_values(index, profile, others, features, loosely=False) if others else None
+    if aside and not aside.doubts and features.text != whole.text:  # "Friday instead".
+        return aside
+    sentence = whole.sentence
+    if (lead := sentence.words[0].text) in PREPOSITIONS and lead in slot.phrasing.before and len(sentence.words) > 1:
+        whole = Features(sentence.cut(1, len(sentence.words)), index.encoder, whole.today)
+    labelled = Features(f"{label(slot)} {whole.text}", index.encoder, whole.today)
+    read = read_values(index, profile, [slot, *others], labelled, loosely=True) if others else None
+    if read and not read.doubts and slot.name in read.rows[0] and len(read.rows[0]) > 1:
+        return read
+    names = re.split(r",? and |, ", whole.text) if slot.is_list else [whole.text]
+    words = [word for name in names for word in Sentence(name).words]
+    is_a_sentence = any(word.lower in _GRAMMAR and not word.text.istitle() for word in words)
+    is_doubted = not has_harmless_tool(profile) and (is_a_sentence or bool(aside and not aside.doubts))
+    doubts = [f"I am not sure that this is the {label(slot)}."] * is_doubted
+    return Values([{slot.name: names if slot.is_list else whole.text}], doubts=doubts)

@@ -16,8 +16,9 @@ _LEADS = {
     "remove": r"remove|drop|delete|exclude|without|except|minus|leave out|take out|get rid of|lose",
     "add": rf"(?:add|throw|put) in|add|include|plus|also|vs\.?|versus|against|(?:how do(?:es)? {_THAT} )?compared?"
     rf"(?: {_THAT})? (?:with|to|against)",
-    "swap": r"i meant?|make (?:it|that)|no(?=,)|only|(?:switch|change)(?: it| that)? to",
-    "vary": r"now|then|but|what about|how about|what of|what if|(?:do )?(?:the )?same(?: thing)?",
+    "swap": r"i meant?|make (?:it|that)|(?:no|wait|oops)(?=,)|only|(?:switch|change)(?: it| that)? to",
+    "vary": r"now|then|(?:(?:yes|yeah|yep|sure),? )?but|(?:yes|yeah|yep)(?=, (?:for|with|in|on|at|and) )"
+    r"|just(?= the )|what about|how about|what of|what if|(?:do )?(?:the )?same(?: thing)?",
     "join": r"and",
 }
 _TAILS = {
@@ -36,8 +37,38 @@ _TAIL = re.compile(
 
 _YES = word_set("yes yeah yep yup y sure ok okay confirm confirmed proceed ahead do correct right run")
 _NO = word_set("no nope nah n cancel stop don't dont never nevermind forget")
-_PADDING = word_set("please thanks thank you go it that that's mind")
+_PADDING = word_set("please thanks thank you go it that that's mind about")
 _NON_ANSWERS = word_set("hm hmm hmmm uh um er huh dunno idk whatever maybe nothing anything anywhere somewhere")
+_INTERJECTION = r"hm+|u[hm]+|er|oh|well|ok|okay|no|sorry|actually|please|just|oops"
+_STALLING = (
+    r"wait|hold on|hang on|(?:give me |wait )?(?:one|a) (?:moment|second|sec|minute)|help|skip(?: it| that)?"
+    r"|(?:maybe )?later|not (?:now|yet)|what|why|who|which|pardon|you (?:choose|pick|decide)|up to you|good question"
+    r"|(?:it )?does(?:n't| not) matter|who(?:ever| knows)|(?:any|some|no ?)(?:one|body)"
+)
+_NOT_KNOWING = (
+    r"(?:i(?:'m| am| have|'ve)? )?(?:(?:not |un)sure|no (?:idea|clue)|forg[oe]t"
+    r"|(?:do(?:n'?t| not)|can(?:'?t|not)) (?:know|remember|recall|say|care|understand))"
+    r"(?: (?:yet|it|that|(?:who|what|which|when|where|how)\b.{0,40}|(?:the|his|her|their) (?:name|number|id)))?"
+    r"|(?:let me|i(?:'ll| will| need to| have to)) (?:check|ask|think(?: about it)?|find out|get back to you)"
+    r"|what do you (?:mean|need|want)|why do you (?:ask|need)\b.{0,20}|what are (?:the|my) (?:options|choices)"
+)
+_HESITATION = re.compile(rf"(?:(?:{_INTERJECTION})\b[\s,.!]*)*(?:(?:{_STALLING})\b[\s,.!?]*)?(?:{_NOT_KNOWING})?")
+_AGAIN = re.compile(
+    r"(?:(?:do|run|check|try|ask) (?:it |that |them )?)?(?:again|once more|one more time)"
+    r"|(?:repeat|refresh|rerun|retry|redo)(?: (?:it|that|them))?"
+)
+_REVERSED = re.compile(
+    r"(?:the )?(?:other way(?: a?round)?|reverse|opposite|inverse)|vice versa|in reverse|back|backwards"
+    r"|(?:swap|reverse|flip|invert|switch) (?:it|that|them)(?: a?round)?"
+)
+_REPLACEMENTS = [
+    re.compile(each, re.IGNORECASE)
+    for each in (
+        r"(?:replace|swap|switch|change)(?: out)? (?P<old>.+?) (?:with|for|to|by) (?P<new>.+)",
+        r"(?:instead of|rather than|not) (?P<old>.+?)(?:,? but|,) (?:use |try |i meant? )?(?P<new>.+)",
+        r"(?P<new>.+?)(?:,? instead of|,? rather than|,? in place of|, not) (?P<old>.+)",
+    )
+]
 
 Link = Literal["remove", "swap", "add", "vary", "join"]
 """What a follow-up's values do to the last ones. `swap` drops those for good, `vary` asks the same about others, and
@@ -69,6 +100,10 @@ def fragment(text: str) -> Fragment | None:
     return Fragment(rest, next((link for link in _STRONGEST_FIRST if link in links), None))
 
 
+def without_and(text: str) -> str:
+    return re.sub(r"(?i)^(?:(?:and|now|then),? )+", "", bare(text))
+
+
 def bare(text: str) -> str:
     """A reply as a value that may be any words, of which the first and the last are no links: "add salt too"."""
     return re.sub(r"(?i)^(?:it's|it is|use) (?=\S+$)|,? please$", "", text.strip().rstrip(".?!").strip())
@@ -90,4 +125,20 @@ def calls_off(text: str) -> bool:
 
 
 def is_non_answer(text: str) -> bool:
-    return text.casefold() in _NON_ANSWERS or consent(text) is not None
+    """Whether it only hesitates, asks back or says yes or no. Such words are no value, even of an input of any text."""
+    plain = text.replace("\u2019", "'").casefold().strip(" .?!")
+    return plain in _NON_ANSWERS or consent(text) is not None or bool(_HESITATION.fullmatch(plain))
+
+
+def asks_again(fragment: Fragment) -> bool:
+    return bool(_AGAIN.fullmatch(fragment.text.casefold()))
+
+
+def asks_for_reverse(fragment: Fragment) -> bool:
+    return bool(_REVERSED.fullmatch(fragment.text.casefold()))
+
+
+def replacement(fragment: Fragment) -> tuple[str, str] | None:
+    """The words for an old value and for its new one: "Tesla instead of Nvidia"."""
+    found = next(filter(None, (pattern.fullmatch(fragment.text) for pattern in _REPLACEMENTS)), None)
+    return (found["old"], found["new"]) if found else None

@@ -83,7 +83,8 @@ class Thread(msgspec.Struct, kw_only=True):
         self.before_question = settled if previous and previous.steps and previous.question else None
         # A task with no steps, such as an export or a no, closes any question, and leaves the thread where it was.
         if previous and not previous.steps:
-            previous = settled
+            is_shown = state.finish is not None and any(each.kind != "export" for each in state.finish.artifacts)
+            previous = msgspec.structs.replace(settled, together=True) if settled and is_shown else settled
         # A task with several subjects is a list of its own.
         elif previous and settled and len(previous.steps) == len(asked := _capabilities(previous)):
             is_same = asked == _capabilities(settled) and not any(plan.resets_subjects for plan in state.plans)

@@ -52,12 +52,14 @@ def planned(state: State, filling: Filling, box: Toolbox, allowed: Allowed, toda
     # A reading that is good enough for a harmless tool must not fall to one that could do harm.
     tools = [each for each in box.tools[key] if each.is_read_only or not tool.is_read_only]
     reading = check(prompt.request(state), tool, filling.input, today)
+    if reading.is_negated and not tool.is_read_only:  # A yes would do just what the request rules out.
+        return None
     step = Step(id=capability.replace(".", "-")[:100], capability=capability, input=escape(reading.input))
     asked = [Pending(kind="input", step=step.id, input=name, text=_ask(name, tool)) for name in reading.missing]
     if doubt := _doubt(reading, filling):
         hidden = conceal(reading.input, tool.secret, state.known_secrets)
-        call = f"{capability} with {_listed(hidden)}" if hidden else capability
-        asked.append(Pending(kind="confirm", text=f"{doubt} It would run {call}. Reply yes to run it, or no."))
+        call = f"{_in_words(capability)} ({_listed(hidden)})" if hidden else _in_words(capability)
+        asked.append(Pending(kind="confirm", text=f"{doubt} My best reading is: {call}. Reply yes to run it, or no."))
     routing = RouteReply(
         routes={capability: Route(tools=[each.ref() for each in tools], choice=_BY_MODEL)},
         question="\n".join(each.text for each in asked) or None,
@@ -70,12 +72,16 @@ def yields_to(routing: RouteReply, planned: Planned, filling: Filling) -> bool:
     """Whether a reading that would ask gives way to the rules' own plan, so that a model adds no needless question.
 
     It does if the rules have no doubt about the same tool, or can go ahead while the model is not sure of its own.
+    It also does if they have a place for every word of a deed, and only lack an input.
     """
     if routing.error or not routing.steps or any(each.kind == "confirm" for each in routing.pending):
         return False
     is_same = [step.capability for step in routing.steps] == [step.capability for step in planned.steps]
+    if routing.question and not is_same:
+        is_a_deed = all(tool.writes for route in routing.routes.values() for tool in route.tools)
+        return is_a_deed and any(each.kind == "confirm" for each in planned.routing.pending)
     if routing.question:
-        return is_same and len(routing.pending) <= sum(each.kind == "input" for each in planned.routing.pending)
+        return len(routing.pending) <= sum(each.kind == "input" for each in planned.routing.pending)
     return is_same or not filling.sure
 
 
@@ -106,13 +112,21 @@ def _ask(name: str, tool: Manifest) -> str:
     choices = form.get("enum") if isinstance(form.get("enum"), list) else None
     about = " ".join(str(form.get("description", "")).split())[:200].rstrip(".")
     hint = f" Choose from: {', '.join(map(str, choices[:20]))}." if choices else f" {about}." if about else ""
-    return f"What is the {_in_words(name)} for {tool.capabilities[0]}?{hint}"
+    return f"What is the {_in_words(name)} for {_in_words(tool.capabilities[0])}?{hint}"
 
 
 def _listed(given: dict[str, Any]) -> str:
-    shown = {name: json.dumps(value, ensure_ascii=False) for name, value in given.items()}
-    return ", ".join(f"{name} {text[:_SHOWN_CHARS]}{'…' * (len(text) > _SHOWN_CHARS)}" for name, text in shown.items())
+    shown = {_in_words(name): _shown(value) for name, value in given.items()}
+    return ", ".join(f"{name}: {text[:_SHOWN_CHARS]}{'…' * (len(text) > _SHOWN_CHARS)}" for name, text in shown.items())
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list) and value:
+        return " and ".join(map(_shown, value))
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _in_words(name: str) -> str:
-    return name.replace("_", " ")
+    return name.replace("_", " ").replace("-", " ")

@@ -8,6 +8,7 @@ from taskyard.contract.manifest import Manifest
 from taskyard.contract.shapes import properties_of
 from taskyard_planner.model.grounding import leftovers
 from taskyard_planner.model.grounding.values import Request, is_default
+from taskyard_planner.model.grounding.words import NEGATIONS, words_of
 from taskyard_planner.schemas import wrong_names
 
 _TURN = {int: 0, float: 0, bool: 2}
@@ -23,6 +24,11 @@ class Reading:
     """Its inputs that the request does not give, though they may follow from its words."""
     dropped: list[str]
     """The parts of the request that it leaves out."""
+
+    @property
+    def is_negated(self) -> bool:
+        """Whether one of those parts says what must not be done."""
+        return any(word.lower in NEGATIONS for part in self.dropped for word in words_of(part))
 
 
 def check(text: str, tool: Manifest, given: dict[str, Any], today: date) -> Reading:
