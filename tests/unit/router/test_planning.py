@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from taskyard.contract import references
 from taskyard.contract.messages import encode
+from taskyard_router.threads.wording import is_only_a_reply
 
 
 def steps(reply):
@@ -251,7 +252,7 @@ PIECES = (
 def test_any_text_gives_a_sound_plan(by_words, text):
     reply = by_words(text)
     assert encode(reply)
-    assert reply.steps
+    assert bool(reply.steps) != is_only_a_reply(text)
     earlier = set()
     for step in reply.steps:
         assert step.id not in earlier

@@ -45,7 +45,7 @@ def plan_in_thread(index: Index, text: str, today: date, previous: PreviousTask 
         return text
     if previous is None or not previous.steps:
         # It is not sure, since it may answer a model's words.
-        return RouteReply(question=_NOTHING_OPEN) if wording.consent(text) is not None or not fragment.text else text
+        return RouteReply(question=_NOTHING_OPEN) if wording.is_only_a_reply(text) else text
     if previous.together and steps:
         steps = together(index, [*previous_steps(index, previous.earlier), *steps])
         previous = replace(previous, earlier=[])

@@ -117,6 +117,11 @@ def consent(text: str) -> bool | None:
     return True if words and words <= _YES else None
 
 
+def is_only_a_reply(text: str) -> bool:
+    """Whether it is a yes, a no or a thank-you, which asks for nothing by itself."""
+    return consent(text) is not None or bool(re.fullmatch(r"(?i)\s*thank(?:s| you)[\s.!]*", text))
+
+
 def calls_off(text: str) -> bool:
     """Whether it is a no to the whole task, and could not be the answer to "yes or no?"."""
     return not (_NO - {"no", "nope", "nah", "n"}).isdisjoint(
