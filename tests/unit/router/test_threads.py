@@ -85,6 +85,7 @@ WORTH = "calculator (${stock-quote.price}) * 25; exchange-rate ${calculator.resu
         ("AAPL price / double that", "stock-quote AAPL; calculator (${stock-quote.price}) * 2"),
         ("6 * 7 / plus 8", "calculator 6 * 7; calculator (${calculator.result}) + 8"),
         ("100 dollars in euros / the other way round", "exchange-rate 100 EUR USD"),
+        ("100 dollars in euros / yen instead of dollars", "exchange-rate 100 JPY EUR"),
         ("weather in Oslo / again", "weather Oslo"),
         ("price and news for Apple / just the news", "company-news AAPL"),
         ("2 + 2 / what about 3 * 4", "calculator 3 * 4"),
@@ -112,6 +113,7 @@ def test_a_text_leans_on_its_thread(talk, texts, steps):
         "AAPL price / and the news about the election",
         "AAPL price / and 10 years of Apple history",
         "weather in Oslo / banana",
+        "AAPL price / who wrote It",
         "weather in Oslo / what time is it",
         "weather in Oslo tomorrow / weather in Rome",
     ],
@@ -150,6 +152,10 @@ def test_it_asks_and_keeps_the_plan(talk, texts, asked):
         ("add Apple", "AAPL NVDA"),
         ("drop Nvidia", "AAPL"),
         ("just Nvidia", "NVDA"),
+        ("all but Nvidia", "AAPL"),
+        ("not Nvidia", "AAPL"),
+        ("forget about Apple", "NVDA"),
+        ("everything except for Apple", "NVDA"),
         ("Microsoft instead", "MSFT"),
         ("Microsoft instead of Apple", "MSFT NVDA"),
         ("replace Nvidia with Tesla and AMD", "AAPL TSLA AMD"),
@@ -286,6 +292,16 @@ def send_items(room_number: str, items: list[str]):
     """Deliver items to a room."""
 
 
+@hotel.tool(
+    scope="hotel:read",
+    risk="low",
+    idempotent=True,
+    examples=["occupancy from March 1 to March 9", "occupancy last week"],
+)
+def occupancy(start_date: date, end_date: date | None = None):
+    """The hotel's occupancy over a period."""
+
+
 @pytest.fixture(scope="module")
 def desk(model):
     return talker(Index(manifests(hotel), model, functools.cache(model.encode)))
@@ -300,6 +316,7 @@ def desk(model):
         ("Ann Lee for 3 nights", {"guest": "Ann Lee", "nights": 3}),
         ("Ann Lee, with breakfast", {"guest": "Ann Lee", "breakfast": True}),
         ("Friday instead / Ann", {"guest": "Ann", "day": "2026-03-13"}),
+        ("Ann on Friday", {"guest": "Ann", "day": "2026-03-13"}),
         ("actually make it room 14 / Ann", {"guest": "Ann", "room_number": "14"}),
     ],
 )
@@ -307,6 +324,15 @@ def test_a_name_that_was_asked_for_takes_only_its_own_words(desk, text, given):
     reply = desk(f"book room 12 tomorrow / {text}")
     assert [step.input for step in reply.steps] == [{"room_number": "12", "day": "2026-03-12"} | given]
     assert reply.question is None
+
+
+def test_a_period_that_was_asked_for_has_both_ends(desk):
+    assert brief(desk("occupancy / last week")) == "occupancy 2026-03-08 2026-03-02"
+
+
+def test_a_reply_with_no_label_does_not_change_what_a_deed_already_has(desk):
+    reply = desk("book room 12 for Ann / 70F")
+    assert (reply.steps[0].input["room_number"], "70F" in reply.question) == ("12", True)
 
 
 def test_a_list_that_was_asked_for_has_its_items(desk):

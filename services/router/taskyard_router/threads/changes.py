@@ -82,15 +82,21 @@ class Change:
         """The plan with these words' values in place of the `old` ones. None unless it has all of those."""
         changes, doubts, unwanted, replaced = {}, [], set(), set()
         for each in self.steps:
-            before = read_values(self.index, each.profile, each.slots, old, loosely=True)
-            after = self._values(each, loosely=True)
-            if not (before and after and before.rows[0] and before.rows[0].keys() == after.rows[0].keys()):
-                continue
-            unwanted |= set(map(_key, before.rows))
-            if (own := _key({name: each.values.get(name) for name in before.rows[0]})) in map(_key, before.rows):
-                changes[each.step.id] = after.rows
-                doubts += [*before.doubts, *after.doubts]
-                replaced.add(own)
+            # Alone, an input needs no label, so the old value says which one is meant.
+            for slots in (each.slots, *([slot] for slot in each.slots if len(each.slots) > 1)):
+                before, after = (
+                    read_values(self.index, each.profile, slots, words, loosely=True) for words in (old, self.features)
+                )
+                if not (before and after and before.rows[0] and before.rows[0].keys() == after.rows[0].keys()):
+                    continue
+                if before.operations or after.operations:
+                    continue
+                if (own := _key({name: each.values.get(name) for name in before.rows[0]})) in map(_key, before.rows):
+                    changes[each.step.id] = after.rows
+                    doubts += [*before.doubts, *after.doubts]
+                    unwanted |= set(map(_key, before.rows))
+                    replaced.add(own)
+                    break
         if not changes or unwanted != replaced:
             return None
         builder = self._with(changes)

@@ -106,7 +106,8 @@ def _as_follow_up(
     earlier = previous_steps(index, previous.earlier)
     change = Change(index, steps, earlier, features, link, has_run=not previous.question)
     is_new = _is_a_request(index, features, steps if link else ())
-    if reworked := _reworked(change, fragment):
+    verb = features.sentence.at(0)
+    if (reworked := _reworked(change, fragment)) and not _is_an_order(index, text, today):
         return _reply(reworked, previous, fragment)
     if link in ("vary", "join") and expression_in(features):
         return fragment.text
@@ -122,7 +123,9 @@ def _as_follow_up(
     if link != "remove" and (carried := with_subject(index, steps, earlier, features, is_linked=bool(link))):
         return carried
     if is_new or not link:
-        return _no_place(text) if not previous.question and _only_refers_back(index, features) else None
+        is_a_swap = bool(wording.replacement(fragment)) and len(features.content) <= _MAX_REPLY_NAMES + 1
+        is_a_swap = is_a_swap and not (is_new or any(each.is_action(verb) for each in index.profiles))
+        return _no_place(text) if not previous.question and (is_a_swap or _only_refers_back(index, features)) else None
     # "Plus" and "minus" are arithmetic where no input takes the number.
     if link in ("add", "remove") and not certain and (worked_on := change.arithmetic(wording.without_and(text))):
         return _reply(worked_on, previous, Fragment(fragment.text, None))
@@ -135,13 +138,21 @@ def _as_follow_up(
 
 
 def _reworked(change: Change, fragment: Fragment) -> PlanBuilder | None:
-    """The whole plan again: as it was, reversed, with a sum after it, or with one value for another."""
+    """The whole plan again: as it was, reversed, with a sum after it, or with a value dropped or replaced."""
     if wording.asks_again(fragment):
         return change.repeated()
     if wording.asks_for_reverse(fragment):
         return change.reversed()
     if fragment.link in ("add", "remove"):
         return None
+    if (gone := wording.unwanted(fragment)) and not wording.replacement(fragment):
+        features = Features(gone, change.index.encoder, change.features.today)
+        less = dataclasses.replace(change, features=features, link="remove").plan(loosely=False)
+        # "No breakfast" turns a switch off, and takes no step away.
+        is_a_switch = any(
+            slot.kind == "boolean" and slot.labels & features.stems for each in change.steps for slot in each.slots
+        )
+        return less if less and not (less.doubts or is_a_switch) else None
     if words := wording.replacement(fragment):
         old, new = (Features(each, change.index.encoder, change.features.today) for each in words)
         return dataclasses.replace(change, features=new).replacing(old)
@@ -172,7 +183,10 @@ def _only_refers_back(index: Index, features: Features) -> bool:
     if features.content and not (refers and len(features.content) <= _MAX_REPLY_NAMES):
         return False
     part = read_part(index, features.text, features.today)
-    return part.is_search and not part.refusal and not (features.numbers or features.quoted)
+    words = features.sentence.words
+    has_own = any(word.text != word.lower and word.lower[:2] not in ("i", "i'") for word in words[1:])
+    has_own = has_own or bool(features.quoted) or any(word.text[0].isdigit() for word in words)
+    return part.is_search and not (part.refusal or has_own)
 
 
 def _no_place(text: str) -> RouteReply:
@@ -193,7 +207,9 @@ def _reply(builder: PlanBuilder, previous: PreviousTask, fragment: Fragment) -> 
     if calls > MAX_STEPS + 1:  # A total is one more.
         return RouteReply(question=f"That is {calls} calls, and one request may make {MAX_STEPS}. Which come first?")
     reply.sure = not reply.question
-    reply.resets_subjects = fragment.link in ("swap", "remove") or bool(wording.replacement(fragment))
+    reply.resets_subjects = fragment.link in ("swap", "remove") or bool(
+        wording.replacement(fragment) or wording.unwanted(fragment)
+    )
     return reply
 
 

@@ -114,9 +114,18 @@ def replan(
 
 
 def together(index: Index, steps: Sequence[PreviousStep]) -> list[PreviousStep]:
-    """The steps of several tasks, oldest first, as those of one."""
-    replan(builder := PlanBuilder(index), index, steps, {}, "")
+    """The steps of several tasks, oldest first, as those of one. Of a subject's series, only the latest was shown."""
+    is_chained = any(each.needs for each in steps)
+    kept = {(not is_chained and _series(each)) or position: each for position, each in enumerate(steps)}
+    replan(builder := PlanBuilder(index), index, list(kept.values()), {}, "")
     return previous_steps(index, builder.reply().steps)
+
+
+def _series(step: PreviousStep) -> str:
+    """A name for a step that draws a chart of a subject. Empty for any other."""
+    view = step.profile.tools[0].view
+    subjects = [step.values.get(slot.name) for slot in step.slots if slot.vocabulary or slot.reader.preposition]
+    return repr([step.profile.name, *subjects]) if view and view.chart and subjects else ""
 
 
 def tools_of(index: Index, profile: Profile) -> list[Manifest]:

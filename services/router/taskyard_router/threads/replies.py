@@ -70,14 +70,17 @@ def _answer(
 ) -> Values | None:
     """The values for all that was asked, for one of those, or for other inputs: "tomorrow", when asked where."""
     singly = [[slot] for slot in sorted(previous.to_ask, key=lambda slot: slot.is_free_text)]
+    asked = list(previous.to_ask)
+    if any(slot.kind == "date" for slot in asked):  # "Last week" has an end too.
+        asked += [s for s in previous.slots if s.kind == "date" and s not in asked and s.name not in previous.values]
     found = []
-    for slots in (previous.to_ask, *singly, previous.slots):
+    for slots in (asked, *singly, previous.slots):
         is_text = len(slots) == 1 and slots[0].is_free_text
         if is_text and slots[0].kind == "text" and loosely and not re.fullmatch(QUOTED, whole.text):
             found.append(_name(index, previous, slots[0], features, whole))
             continue
         values = read_values(index, previous.profile, slots, whole if is_text else features, loosely=loosely)
-        if values is None:
+        if values is None or (features.text == whole.text and _overwrites(previous, values, features)):
             continue
         names = set(values.rows[0])
         # A text that is asked for may be any words, even ones that another input could take.
@@ -85,6 +88,17 @@ def _answer(
         if not (is_aside and any(slot.is_free_text for slot in previous.to_ask)):
             found.append(values)
     return min(found, key=lambda each: len(each.doubts), default=None)
+
+
+def _overwrites(previous: PreviousStep, values: Values, features: Features) -> bool:
+    """Whether it changes an input that a deed already has, with no word for that input: "70F" is no new room."""
+    had, row = previous.values, values.rows[0]
+    changed = [
+        slot for slot in previous.slots if slot.name in had and row.get(slot.name, had[slot.name]) != had[slot.name]
+    ]
+    return not has_harmless_tool(previous.profile) and any(
+        slot.kind != "date" and slot.labels.isdisjoint(features.stems) for slot in changed
+    )
 
 
 def _name(index: Index, previous: PreviousStep, slot: Slot, features: Features, whole: Features) -> Values:
@@ -98,7 +112,8 @@ def _name(index: Index, previous: PreviousStep, slot: Slot, features: Features, 
         whole = Features(sentence.cut(1, len(sentence.words)), index.encoder, whole.today)
     labelled = Features(f"{label(slot)} {whole.text}", index.encoder, whole.today)
     read = read_values(index, profile, [slot, *others], labelled, loosely=True) if others else None
-    if read and not read.doubts and slot.name in read.rows[0] and len(read.rows[0]) > 1:
+    is_clear = read is not None and not read.doubts and not _overwrites(previous, read, whole)
+    if read and is_clear and slot.name in read.rows[0] and len(read.rows[0]) > 1:
         return read
     names = re.split(r",? and |, ", whole.text) if slot.is_list else [whole.text]
     words = [word for name in names for word in Sentence(name).words]

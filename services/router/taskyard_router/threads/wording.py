@@ -13,7 +13,8 @@ _COURTESY = (
 _POLITE = r"(?:can|could|would|will) you|let's|it's|it is|use|try"
 _THAT = r"(?:it|that|this|them|these|those|both|the (?:list|table|chart|comparison|mix))"
 _LEADS = {
-    "remove": r"remove|drop|delete|exclude|without|except|minus|leave out|take out|get rid of|lose",
+    "remove": r"remove|drop|delete|exclude|without|minus|leave out|take out|get rid of|lose"
+    r"|(?:(?:all|everything|everyone|both) )?(?:except(?: for)?|apart from|other than)|(?:all|(?:every|any)thing) but",
     "add": rf"(?:add|throw|put) in|add|include|plus|also|vs\.?|versus|against|(?:how do(?:es)? {_THAT} )?compared?"
     rf"(?: {_THAT})? (?:with|to|against)",
     "swap": r"i meant?|make (?:it|that)|(?:no|wait|oops)(?=,)|only|(?:switch|change)(?: it| that)? to",
@@ -141,6 +142,12 @@ def asks_again(fragment: Fragment) -> bool:
 
 def asks_for_reverse(fragment: Fragment) -> bool:
     return bool(_REVERSED.fullmatch(fragment.text.casefold()))
+
+
+def unwanted(fragment: Fragment) -> str:
+    """The words after "not" or the like, if that is all: "not Nvidia"."""
+    found = re.fullmatch(r"(?i)(?:not|no|forget(?: about)?|skip) ([^,]+)", fragment.text)
+    return found[1] if found else ""
 
 
 def replacement(fragment: Fragment) -> tuple[str, str] | None:
