@@ -10,6 +10,7 @@ QUOTE = [
     "current share price of Unilever",
     "is Pfizer higher or lower today",
     "is Boeing up or down",
+    "how far did Oracle move today",
     "where is the S&P 500 right now",
     "what did Walmart close at",
     "$uber",

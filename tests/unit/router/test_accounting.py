@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
+from msgspec.structs import replace
 from pydantic import Field
 
 from taskyard import Agent
@@ -183,7 +184,8 @@ def test_a_request_that_is_accounted_for_is_sure(route, text, steps):
         ("if it rains in London, refund $35 on order B-9", "cannot check"),
         ("restart payments unless it is busy", "cannot check"),
         ("restart payments tomorrow", "“tomorrow”"),
-        ("restart payments and billing", "not sure"),
+        ("Apple price at the end of 2024", "end"),
+        ("restart payments and billing", "That is 2 calls"),
         ("email sam@example.com saying go ahead if the tests pass", "not sure"),
         ("list archived incidents", "“archived”"),
         ("list the incidents of the Berlin office", "Berlin"),
@@ -310,3 +312,85 @@ TICKERS = (
 def test_a_limit_is_named(route, text, limit):
     reply = route(text)
     assert (limit in reply.question, reply.steps) == (True, [])
+
+
+@pytest.fixture(scope="module")
+def mislabelled(model, built_in):
+    """The same tools, declared harmless, so that only their words show that they do something."""
+    tools = [replace(tool, risk="low", idempotent=True) for tool in manifests(agent)]
+    index = Index([*built_in, *tools], model)
+    return lambda text: plan(index, text, WEDNESDAY)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I refunded $20 on order A-17",
+        "we scaled checkout to 3 replicas",
+        "checkout was scaled to 3 replicas",
+        "I was going to restart checkout",
+        "we might restart checkout",
+        "did you restart checkout",
+        "restart checkout?",
+        "tell me about the refund of $20 on order A-17",
+        "refund $20 off order A-17",
+        "restart the slow service",
+        "restart the failing service",
+        "restart the other service",
+        "scale the picture to 3",
+    ],
+)
+def test_a_deed_that_is_not_plainly_ordered_is_not_done(route, mislabelled, text):
+    for reply in (route(text), mislabelled(text)):
+        assert reply.question or list(reply.routes) == ["web-search"]
+
+
+@pytest.mark.parametrize(
+    ("text", "steps"),
+    [
+        ("restart the shipping service", "restart-service shipping"),
+        ("we need to restart checkout", "restart-service checkout"),
+        ("could you restart checkout?", "restart-service checkout"),
+        ("quotes for Apple, Nvidia and Tesla except Tesla", "stock-quote AAPL; stock-quote NVDA"),
+        ("weather in Paris and London except London", "weather Paris"),
+        ("weather in Toronto tonight", "weather Toronto 2026-03-11"),
+        ("Olly, what is the weather in Oslo?", "weather Oslo"),
+        ("Microsoft since the start of the year", "price-history MSFT 2026-01-01"),
+        ("price of Apple rather than Microsoft", "stock-quote AAPL"),
+        ("5 less than 20", "calculator 20 - 5"),
+        ("half of Apple's price", "stock-quote AAPL; calculator (${stock-quote.price}) * 0.5"),
+    ],
+)
+def test_plain_wording_near_to_a_doubtful_one_runs(route, text, steps):
+    reply = route(text)
+    assert (brief(reply), reply.question) == (steps, None)
+
+
+@pytest.mark.parametrize("text", ["email sam", "call olga", "pay rent", "order pizza", "translate hello into French"])
+def test_a_bare_order_is_never_searched_for(by_meaning, text):
+    reply = by_meaning(text)
+    assert reply.steps == []
+    assert "No tool here can do" in reply.question
+
+
+@pytest.mark.parametrize("text", ["email etiquette", "book reviews", "call of duty", "text editor for mac"])
+def test_a_topic_that_opens_with_such_a_verb_is_searched_for(by_meaning, text):
+    assert brief(by_meaning(text)) == f"web-search {text}"
+
+
+def test_a_yes_is_asked_for_only_once_the_inputs_are_there(route):
+    reply = route("refund order A-17 by cheque")
+    assert [each.kind for each in reply.pending] == ["input", "confirm"]
+    assert "cheque" in reply.question
+    assert "Reply yes" not in reply.question
+
+
+@pytest.mark.parametrize(
+    "text", ["price of Apple", "Hi! Prices of Apple, Disney and Intel in yen", "Berlin forecast for tomorrow, please"]
+)
+def test_a_sure_request_is_encoded_at_most_twice(route, model, monkeypatch, text):
+    route(text)
+    phrases, encode = [], model.encode
+    monkeypatch.setattr(model, "encode", lambda phrase: phrases.append(phrase) or encode(phrase))
+    assert route(text).sure
+    assert len(phrases) <= 2

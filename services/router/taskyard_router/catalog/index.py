@@ -15,6 +15,7 @@ from taskyard_router.catalog.phrasings import learn
 from taskyard_router.inputs.reader import Signature, Slot
 from taskyard_router.inputs.subjects import SubjectReader
 from taskyard_router.readers import read_fields, read_slots
+from taskyard_router.text.deeds import Mood, mood
 from taskyard_router.text.encoders import Encoder
 from taskyard_router.text.features import MAX_PHRASE_CHARS, Features, first_word, normalize
 from taskyard_router.text.names import find_runs
@@ -43,6 +44,8 @@ class Profile(Signature):
     """If it takes a query, the words with which its examples ask about a bare topic: "who was"."""
     question_words: frozenset[str]
     """The first words of those of its examples that are questions."""
+    moods: frozenset[Mood]
+    """Those of its examples."""
     takes_dictation: bool
     """Whether it takes any text, and most of its examples are its name followed by that text: "note buy milk"."""
     answers_how_to: bool
@@ -128,6 +131,7 @@ class Index:
             tuple(example.text for example in examples),
             capability.is_default,
             frozenset(_stems([title])),
+            acts=not all(map(is_harmless, capability.tools)),
         )
         learn(tool, descriptions, examples)
         # The default's examples show when a name from any vocabulary asks for no other tool: "is Spotify down".
@@ -145,6 +149,7 @@ class Index:
             words=frozenset(_stems(phrases)),
             frames=frozenset(e.frame for e in examples if takes_topics and tool.cues.isdisjoint(e.content)) - {""},
             question_words=frozenset(example.question_word for example in examples) - {""},
+            moods=frozenset(mood(example, tool.verbs) for example in examples),
             takes_dictation=needed in (["prose"], ["text"]) and 2 * dictated > len(examples),
             answers_how_to=any(example.asks_how_to for example in examples),
             vectors=vectors,

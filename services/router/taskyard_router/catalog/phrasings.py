@@ -7,10 +7,18 @@ from taskyard_router.inputs.choices import flag_labels
 from taskyard_router.inputs.dates import is_timed
 from taskyard_router.inputs.reader import FillState, Signature
 from taskyard_router.readers import read_inputs
-from taskyard_router.text.deeds import ordered_deed
+from taskyard_router.text.deeds import is_deed_verb, ordered_deed
 from taskyard_router.text.features import Features, first_word
 from taskyard_router.text.sentence import Found, Sentence, Word, covered, name_words, root, shape, stem
-from taskyard_router.text.word_lists import AUXILIARIES, NEGATIONS, PREPOSITIONS, STOP_WORDS
+from taskyard_router.text.word_lists import (
+    ARTICLES,
+    AUXILIARIES,
+    NEGATIONS,
+    PREPOSITIONS,
+    PRONOUNS,
+    REQUEST_VERBS,
+    STOP_WORDS,
+)
 
 _SYNONYMS = (("create", "new", "add", "make"), ("delete", "remove"), ("book", "reserve"), ("reserve", "book"))
 """A tool that has the first of these verbs may be asked for with any of them."""
@@ -61,8 +69,11 @@ def learn(tool: Signature, descriptions: Sequence[str], examples: Sequence[Featu
     tool.openers = frozenset(
         first_word(e.sentence) for e in examples if _opens_with_a_verb(tool, e) and not e.question_word
     )
+    tool.acts |= any(is_deed_verb(stem(text.partition(" ")[0].casefold())) for text in descriptions)
     alike = frozenset(word for group in _SYNONYMS if group[0] in tool.title | tool.actions for word in group)
     tool.wording, tool.actions = tool.wording.union(map(root, alike)), tool.actions | alike
+    looking = REQUEST_VERBS & {*name_words(descriptions[0]), *map(first_word, summaries)}
+    tool.verbs = tool.actions | looking | (tool.openers - PRONOUNS - ARTICLES)
 
 
 def _note_phrasings(state: FillState) -> None:
@@ -99,7 +110,7 @@ def _opens_with_a_verb(tool: Signature, example: Features) -> bool:
     """Whether the first word asks for the tool. In "oslo weather" and "payments logs" it is a value."""
     sentence = example.sentence
     is_terse = stem(sentence.at(1)) in tool.title and not sentence.at(2).isalnum()
-    return ordered_deed(sentence) is not None or (
+    return ordered_deed(example) is not None or (
         not is_terse and sentence.at(0).isalpha() and not sentence.words[0].text.isupper()
     )
 

@@ -22,7 +22,7 @@ _ASKING = word_set(
 )
 _FILLER = _ASKING | AUXILIARIES | COURTESIES
 
-_NUMBER = r"(?<![\w.])\d+(?:\.\d+)?(?![\w.])"
+_NUMBER = r"(?<![\w.])\d+(?:\.\d+)?(?!\w|\.\S)"
 _ATOM = rf"(?:{_NUMBER}|\w*\((?:[^()]|\([^()]*\))*\))"
 _TERM = rf"({_ATOM}(?: ?\*\* ?-? ?{_ATOM})*)"
 _SIGNED = rf"(-?{_ATOM})"
@@ -43,8 +43,11 @@ _OPERATORS = [
     (rf"(?<![/^*%] )(?<![%^*])({_FRACTION}) of (?=[\d(])", r"\1 * "),
     (r"\btake away (?=\S+ from\b)", "take "),
     (r"\baway from\b", "from"),
+    # "Is 5 less than 20" asks for no number.
+    (rf"^(?:what is |what's )?({_NUMBER}) less than ({_NUMBER})\W*$", r"\2 - \1"),
+    (rf"^(?:what is |what's )?({_NUMBER}) more than ({_NUMBER})\W*$", r"\2 + \1"),
     (r"\u00d7|\u00b7|\b(?:times|multiplied (?:by|with))\b|(?<=[\d)]) ?x ?(?=[\d(])", " * "),
-    (r"\u00f7|\b(?:divided by|over)\b", " / "),
+    (r"\u00f7|\b(?:divided (?:by|buy)|over)\b", " / "),
     (r"\^|\b(?:raised )?to the power(?: of)?\b|\braised to\b", " ** "),
     (r"\bto the (\d+)(?:st|nd|rd|th)(?: power)?\b", r" ** \1"),
     (r"\bsquared\b|\u00b2", " ** 2"),
@@ -87,6 +90,8 @@ _WHOLE_PHRASES = [
     (rf"percent(?:age)? (?:change|increase) from {_SIGNED} to {_SIGNED}", r"(\2 - \1) / \1 * 100"),
     (rf"(?:increase {_SIGNED} by|{_SIGNED} increased by) ({_NUMBER}) ?(?:%|percent)", r"\1\2 * (1 + \3 / 100)"),
     (rf"(?:decrease|reduce) {_SIGNED} by ({_NUMBER}) ?(?:%|percent)", r"\1 * (1 - \2 / 100)"),
+    (rf"(?:left|remaining|remains) after (?:subtracting|taking) {_SIGNED} from {_SIGNED}", r"\2 - \1"),
+    (rf"(?:divide|split) {_SIGNED} (?:in |into )?{_SIGNED} (?:equal )?(?:parts|ways)", r"\1 / \2"),
     (rf"(?:double|twice) {_SIGNED}", r"\1 * 2"),
     (rf"difference between {_SIGNED} and {_SIGNED}", r"abs(\1 - \2)"),
 ]

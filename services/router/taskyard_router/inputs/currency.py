@@ -71,6 +71,7 @@ def _read_conversion(tail: str) -> Conversion | None:
 class CurrencyReader(Reader):
     kind = "currency"
     names = ("currency",)
+    wording = word_set("per")
     advice = "Name it, with its country, or give a code such as MXN."
     is_distinctive = True
 

@@ -30,7 +30,7 @@ class DateReader(Reader):
             state.guessed.append(slot)  # With no year, "March 3" may be the one to come.
         if len(state.peers(slot)) == 1:
             return _end_of_range(state, slot)
-        is_now = not state.features.other_days
+        is_now = all(sentence.at(each.start) == "today" for each in days)
         if is_now and not slot.required and state.harmless and slot.described & {"now", "today"}:
             state.taken |= covered(days)
             return []  # The tool knows better than the router which day it is at the place in question.
@@ -86,7 +86,8 @@ def _with_days_between(sentence: Sentence, days: list[Found]) -> list[Found]:
     if len(days) != 2 or not all(each.value for each in days):
         return days
     first, last = days
-    if sentence.cut(first.end, last.start).casefold() not in ("to", "through", "until", "till", "-"):
+    link = "to" if sentence.before(first.start) == "between" else sentence.cut(first.end, last.start).casefold()
+    if link not in ("to", "through", "until", "till", "-"):
         return days
     inner = range(1, min((last.value - first.value).days, 100))
     return [first, *(Found(first.value + timedelta(n), first.end, last.start) for n in inner), last]

@@ -26,7 +26,7 @@ _TAILS = [
 ]
 _OPENING = re.compile("|".join(pattern.partition(_N)[0].rstrip(" ?") for pattern, _ in _TAILS))
 """The words before a tail's number. Most endings have none of them, and so their numbers need not be read."""
-_HEAD = re.compile(rf"(?i)(?:what is |what's |calculate )?{_N} ?(?:(%|percent) of|times) (?=\D)")
+_HEAD = re.compile(rf"(?i)(?:what is |what's |calculate )?(?:{_N} ?(?:(%|percent) of|times)|half of) (?=\D)")
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,9 @@ class Formula(Operation):
 def split_formula(text: str) -> tuple[str, Formula] | None:
     if found := split_tail(text, _read_tail):
         return found
-    head = _HEAD.match(text)
-    return (text[head.end() :], Formula(f"{{}} * {head[1]}{' / 100' if head[2] else ''}")) if head else None
+    if not (head := _HEAD.match(text)):
+        return None
+    return text[head.end() :], Formula(f"{{}} * {head[1] or 0.5}{' / 100' if head[2] else ''}")
 
 
 def _read_tail(tail: str) -> Formula | None:

@@ -2,6 +2,7 @@
 
 from taskyard_router.inputs.reader import HINTED, LABELLED, MARKED, OPENERS, FillState, Reader, Slot
 from taskyard_router.text.features import Features
+from taskyard_router.text.meanings import PERSON, QUALITY
 from taskyard_router.text.sentence import Found, covered, shape, stem
 from taskyard_router.text.word_lists import (
     ARTICLES,
@@ -18,6 +19,9 @@ _TOPIC_LINKS = word_set("about on for regarding related to with :")
 _OWNING = word_set("for of from on in")
 """Any of these may stand for another before a name."""
 _POSTPONING = CONDITIONS | word_set("when once after until")
+_NO_NAMES = word_set("other same another whichever whatever nobody none somebody anybody else")
+_DESCRIBING = 0.055
+"""How much nearer in meaning to qualities than to names a word must be, to be taken for one."""
 _ADDRESSES = ("url", "email", "path", "handle")
 
 
@@ -72,6 +76,8 @@ class TextReader(Reader):
         return state.guess(slot, found) if slot.required or state.mark(slot, best) > HINTED or state.is_example else []
 
     def _is_sure(self, state: FillState, slot: Slot, best: Found, run: Found) -> bool:
+        if _is_no_name(state, slot, run):
+            return False
         before, _ = state.neighbours(best)
         if before in ("up", "out", "down", "back") and state.tool.knows(before):
             before, _ = state.neighbours(Found(None, best.start - 1, best.end))
@@ -83,11 +89,27 @@ class TextReader(Reader):
         is_slug = "-" in run.value and any("-" in value for value in slot.phrasing.values)
         if is_slug or (shape(run.value.split()[0]) != "word" and (run.start or run.end > 1)):
             return (slot.required and bool(learnt or mark or " " in run.value)) or mark > HINTED or _is_an_address(slot)
-        if run.value.endswith(("est", "ly")) and run.value not in ("test", "ingest") and mark < LABELLED + 2:
-            return False
         is_alike = any(before in group and not learnt.isdisjoint(group) for group in (_OWNING, state.tool.actions))
         is_placed = before in learnt or mark >= LABELLED or (is_alike and slot.required)
         return is_placed or (slot.required and state.neighbours(run)[1] in slot.phrasing.after - {"$"})
+
+
+def _is_no_name(state: FillState, slot: Slot, run: Found) -> bool:
+    """Whether it describes a thing ("the slow service"), or is a thing of another kind ("scale the image")."""
+    sentence, word = state.sentence, state.sentence.words[run.start].text
+    if state.is_example or not (word.isalpha() and word.islower()):
+        return False
+    if word in _NO_NAMES:
+        return True
+    has_article = sentence.at(run.start - 1) in ARTICLES
+    is_for_names = bool(slot.phrasing.values) and all(value.istitle() for value in slot.phrasing.values)
+    is_named = not (state.tool.cues - state.tool.actions | slot.labels).isdisjoint(state.features.stems)
+    if has_article and state.tool.acts and (is_for_names or not is_named):
+        return True
+    if is_for_names:
+        return state.features.encoder.is_word(word) and state.features.nearness(word, PERSON) < 0
+    is_modifier = has_article or (bool(state.tool.examples) and stem(sentence.at(run.end)) in slot.labels)
+    return is_modifier and run.end == run.start + 1 and state.features.nearness(word, QUALITY) > _DESCRIBING
 
 
 def _is_beside_its_label(state: FillState, slot: Slot, found: Found) -> bool:
@@ -176,6 +198,10 @@ class ProseReader(Reader):
         state.taken |= {best.start - 1} if before in OPENERS else set()
         # In "text Sam hello if it rains", the condition may be no part of the message.
         is_open = not state.harmless and any(sentence.at(i) in _POSTPONING for i in range(best.start, best.end))
+        # In "charge $20 for 3 nights" or "for parking tomorrow", the count or the day may be no part of a note.
+        if state.tool.acts and not slot.required and before not in OPENERS:
+            counts = [*state.features.numbers, *state.features.days, *sentence.search(r"\b(?:each|every|per)\b")]
+            is_open |= not covered(counts).isdisjoint(covered([best]))
         return [best] if is_led and not is_open else state.guess(slot, [best])
 
 

@@ -50,6 +50,8 @@ def _counts(state: FillState, steps: int) -> dict[Any, Found]:
             owners = [each.value for each in subjects[:1]] or [None]
         if owners:
             counts.setdefault(owners[0], number)
+        if has_unit and sentence.at(number.end + 1) == "each":  # "25 shares each of Apple and Microsoft"
+            counts |= {each.value: Found(number.value, number.start, number.end + 2) for each in subjects}
     # In "25 shares of Apple and Microsoft", it is not certain whose the count is.
     return counts if len(counts) == steps else {}
 

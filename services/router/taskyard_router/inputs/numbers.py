@@ -3,7 +3,6 @@
 import re
 
 from taskyard_router.inputs.reader import FillState, Reader, Slot
-from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import Found, covered, stem
 from taskyard_router.text.word_lists import word_set
 
@@ -20,9 +19,6 @@ class NumberReader(Reader):
     kind = "number"
     types = ("number", "integer")
     is_evident = False
-
-    def find(self, features: Features) -> list[Found]:
-        return features.numbers
 
     def read(self, state: FillState, slot: Slot) -> list[Found]:
         sentence, numbers = state.sentence, self._candidates(state, slot)

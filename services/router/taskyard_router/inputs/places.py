@@ -1,13 +1,11 @@
 """Reads places and time zones."""
 
 import re
-from functools import cache
 from itertools import pairwise
 
-from taskyard_embeddings.minilm import Vector, unit
 from taskyard_router.inputs.reader import FillState, Reader, Slot
 from taskyard_router.inputs.units import DEGREES
-from taskyard_router.text.encoders import Encoder
+from taskyard_router.text.meanings import PLACE
 from taskyard_router.text.names import is_country, is_known_place
 from taskyard_router.text.sentence import Found, Sentence, covered
 from taskyard_router.text.word_lists import word_set
@@ -46,7 +44,10 @@ class PlaceReader(Reader):
             is_a_people = "country" in slot.labels and name.endswith(_PEOPLES) and not is_country(name)
             # Its schema may want more than was said: "the city and state, such as Austin, TX".
             is_partial = not state.tool.examples and _WANTS_MORE.search(slot.description) and "," not in name
-            is_clear = (is_placed or _nearness(state, name) > _POSSIBLE) and not (is_a_people or is_partial)
+            is_clear = (is_placed or state.features.nearness(name, PLACE) > _POSSIBLE) and not (
+                is_a_people or is_partial
+            )
+            best += [place for listed in lists if listed is not best for place in listed if sentence.negation_of(place)]
             return best if is_clear else state.guess(slot, best)
         if not slot.required:  # The router does not know where the caller is.
             return [Found(None, each.start, each.end) for each in sentence.search(_HERE)]
@@ -84,21 +85,8 @@ def _is_a_place(state: FillState, run: Found) -> bool:
         return True
     if before in _PLACED - {"to"} and not all(map(state.features.encoder.is_word, name.split())):
         return True
-    nearness = _nearness(state, name)
+    nearness = state.features.nearness(name, PLACE)
     return nearness > _LIKELY or (nearness > _POSSIBLE and before in ("in", "to", "from", "and"))
-
-
-def _nearness(state: FillState, name: str) -> float:
-    return float(state.features.encoded(name) @ _towards_places(state.features.encoder))
-
-
-@cache
-def _towards_places(encoder: Encoder) -> Vector:
-    def centre(words: str) -> Vector:
-        return unit(sum(map(encoder.encode, words.split()), start=0 * encoder.encode("")))
-
-    places = centre("paris denver leeds osaka texas nairobi peru springfield")
-    return places - centre("local highest usual daily effect using work trip")
 
 
 def _with_regions(sentence: Sentence, listed: list[Found]) -> list[Found]:

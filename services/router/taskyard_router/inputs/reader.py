@@ -164,6 +164,10 @@ class Signature:
     """The stems of the words that its name, descriptions and examples start with."""
     openers: frozenset[str] = frozenset()
     """The stems of the first words of those of its examples that are no questions."""
+    verbs: frozenset[str] = frozenset()
+    """The stems of all the words with which an order for it may start."""
+    acts: bool = False
+    """Whether it does something, and does not only look something up."""
     idioms: frozenset[str] = frozenset()
     """The numbers, dates and negations that its examples have and no input takes, with the next word: "52 week"."""
 
@@ -290,7 +294,7 @@ class FillState:
     @cached_property
     def verb(self) -> int | None:
         """The position of the verb, if the text orders a deed."""
-        return ordered_deed(self.sentence)
+        return ordered_deed(self.features)
 
     def is_the_order(self, slot: Slot, found: Found) -> bool:
         """Whether a word is the text's verb, and no value of an optional input: "open" in "open an incident"."""

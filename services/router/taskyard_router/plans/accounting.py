@@ -2,7 +2,6 @@
 
 from taskyard_router.catalog.phrasings import idiom
 from taskyard_router.inputs.reader import FillState
-from taskyard_router.text.deeds import is_deed_verb
 from taskyard_router.text.sentence import Found, covered, root, stem
 from taskyard_router.text.word_lists import (
     AUXILIARIES,
@@ -10,16 +9,22 @@ from taskyard_router.text.word_lists import (
     FUNCTION_WORDS,
     NEGATIONS,
     PRONOUNS,
+    QUESTION_WORDS,
     REQUEST_VERBS,
     word_set,
 )
 
 _NEVER_WORDING = NEGATIONS | CONDITIONS | word_set("$ € £ ¥ ¢ ₹ % < > + *")
-_ASKING = REQUEST_VERBS - word_set("give get provide")
-"""These ask about a deed, and not for it: "explain the refund"."""
 _LIGHT_VERBS = word_set("issue make process perform run go take put needs")
-_LOOKING = word_set("see view pull bring grab read print work figure hear learn catch compared showing converting")
-_COMPARING = word_set("than more less better worse best higher lower bigger larger cheaper against comparison side")
+_LOOKING = word_set(
+    "see view pull bring grab read print work figure hear learn catch compared showing converting receive understand "
+    "refer insight insights data specifically associated up-to-date real-time experiencing"
+)
+_COMPARING = word_set(
+    "expensive than more less better worse best higher lower bigger larger cheaper against comparison side"
+)
+_DIRECTED = word_set("from source origin start since sender due deadline")
+"""An input with such a name takes a value after "from" or "by"."""
 _LEADING = {word: {"date", "choice"} for word in ("over", "past", "last", "across")}
 _LEADING |= {"next": {"number"}, "within": {"number"}, "near": {"place"}}
 """Words that are mere grammar before a value of these kinds."""
@@ -44,7 +49,7 @@ def left_over(state: FillState) -> list[Found]:
 def _idioms(state: FillState) -> set[int]:
     """The days, numbers and negations that change nothing: today, and phrases that an example has, like "52 week"."""
     sentence, features, idioms = state.sentence, state.features, state.tool.idioms
-    pairs = [Found(None, index, index + 2) for index in range(len(sentence.words)) if idioms]
+    pairs = [Found(None, index, index + size) for index in range(len(sentence.words)) for size in (1, 2) if idioms]
     today = [each for each in features.days if each.value == features.today and state.harmless]
     return covered([*today, *(e for e in (*features.days, *pairs) if idiom(sentence, e.start, e.end) in idioms)])
 
@@ -54,6 +59,8 @@ def _firm(state: FillState) -> set[int]:
     sentence, features, tool = state.sentence, state.features, state.tool
     days = [each for each in features.days if state.taken.isdisjoint(covered([each]))]
     firm = covered([*days, *(each for each in features.numbers if sentence.at(each.start) != "one"), *features.quoted])
+    if tool.takes("date"):  # "At the end of 2024" is not all of that year.
+        firm |= covered(sentence.search(r"(?i)(?<=\b(?:at|by|in|on) the )(?:start|beginning|middle|end)(?= of\b)"))
     # What is listed with a subject is one too, though an example may have the word: "price of AAPL and gold".
     for last in (each for slot in tool.slots if slot.reader.preposition for each in state.found[slot.name][-1:]):
         beside = Found(None, last.end + 1, last.end + 2)
@@ -73,7 +80,22 @@ def _firm(state: FillState) -> set[int]:
     verb = state.verb if state.harmless and not tool.takes("query", "prose") else None
     if verb is not None and stem(sentence.at(verb)) not in tool.actions | tool.openers | tool.title | _LIGHT_VERBS:
         firm.add(verb)
-    return firm
+    return firm | _turning(state)
+
+
+def _turning(state: FillState) -> set[int]:
+    """The small words that turn a request into another, if no example has them: "off room 12", "what will it be"."""
+    sentence, tool = state.sentence, state.tool
+    if not tool.examples or tool.takes("query"):
+        return set()
+    if tool.acts:
+        values = [each for slot in tool.slots if not slot.labels & _DIRECTED for each in state.found[slot.name]]
+        leading = {each.start - back for each in values for back in (1, 2)}
+        found = {index for index in leading if sentence.at(index) in ("from", "off", "by")}
+    else:
+        found = covered(sentence.search(r"\bwill\b(?! you)"))
+    shown = " ".join(tool.examples).casefold().split()
+    return {index for index in found if sentence.at(index) not in shown}
 
 
 def _is_explained(state: FillState, index: int) -> bool:
@@ -91,11 +113,13 @@ def _is_explained(state: FillState, index: int) -> bool:
     ahead = {s.kind for s in tool.slots if word in _LEADING for f in state.found[s.name] if 0 < f.start - index < 4}
     if ahead & _LEADING.get(word, set()) or (word == "but" and index + 1 in state.taken) or word in _LIGHT_VERBS:
         return True
+    is_addressed = index == 0 and after in (",", "!") and sentence.at(2) in QUESTION_WORDS | AUXILIARIES
+    if is_addressed and not tool.acts and not state.features.encoder.is_word(word):  # "Olly, what is ..."
+        return True
     if word == "tell" and tool.takes("prose"):
         return True
-    if not state.harmless or any(map(is_deed_verb, tool.title & tool.actions)):
-        is_about = word in _ASKING and not state.features.question_word and tool.wording.isdisjoint(_ASKING)
-        return word in FUNCTION_WORDS and not is_about
+    if not state.harmless or (tool.acts and not tool.takes("query")):
+        return word in FUNCTION_WORDS
     if word in ("up", "out"):
         return not {before, sentence.at(index - 2)}.isdisjoint(REQUEST_VERBS | _LOOKING)
     if word in ("all", "everything", "each", "every"):  # Unless a boolean decides what is left out.

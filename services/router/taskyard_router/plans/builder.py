@@ -129,28 +129,31 @@ class PlanBuilder:
     def describe(self) -> str:
         return describe(self._steps, self._profiles)
 
+    def _ask_about_doubts(self) -> None:
+        doubted = " ".join(dict.fromkeys(self.doubts))
+        self.doubts = []
+        if not (asked := [each.text for each in self.pending if each.kind == "input"]):
+            self.confirm(f"{doubted} My best reading is: {self.describe()}.")
+            return
+        rest = f"So far I have: {self.describe()}." if self._has_guess else "I would go on without that."
+        note = f"{asked[-1]} ({doubted} {rest})"
+        self.pending = [replace(each, text=note) if each.text == asked[-1] else each for each in self.pending]
+        # For harmless tools, to give the input is consent enough, and saves a turn.
+        if not all(profile.is_harmless for profile in self._profiles.values()):
+            self.confirm(f"{doubted} I would go on with: {self.describe()}.")
+
     def reply(self) -> RouteReply:
-        if doubted := " ".join(dict.fromkeys(self.doubts)):
-            if not (asked := [each for each in self.pending if each.kind == "input"]):
-                self.confirm(f"{doubted} My best reading is: {self.describe()}.")
-            elif all(profile.is_harmless for profile in self._profiles.values()):
-                # To answer is then consent enough, and saves a turn.
-                rest = f"So far I have: {self.describe()}." if self._has_guess else "I would go on without that."
-                note = f"{asked[-1].text} ({doubted} {rest})"
-                self.pending = [
-                    replace(each, text=note) if each.text == asked[-1].text else each for each in self.pending
-                ]
-            else:
-                self.confirm(f"{doubted} I would go on with: {self.describe()}.")
-            self.doubts = []
+        if self.doubts:
+            self._ask_about_doubts()
         pending = list(dict.fromkeys(self.pending))
-        questions = " ".join(dict.fromkeys(each.text for each in pending if each.kind == "input"))
+        # A yes can run nothing until the inputs are there, so it is asked for after them.
+        inputs = " ".join(dict.fromkeys(each.text for each in pending if each.kind == "input"))
+        confirmations = "\n".join(each.text for each in pending if each.kind == "confirm")
         return RouteReply(
             routes={name: route_to(tools) for name, tools in self._tools.items()},
             steps=self._steps,
             choices=self._choices,
-            question="\n".join(filter(None, [questions, *(each.text for each in pending if each.kind == "confirm")]))
-            or None,
+            question=inputs or confirmations or None,
             pending=pending,
             units=self._units,
         )

@@ -54,6 +54,7 @@ def fill(profile: Profile, features: Features, *, harmless: bool) -> Filled:
     for slot in varying:
         # A deed is not done several times unasked, and values that are not in one list may not be meant alike.
         is_list = all(b.start <= a.end or state.sentence.is_listed(a, b) for a, b in pairwise(state.found[slot.name]))
+        is_list &= state.sentence.before(state.found[slot.name][0].start) != "between" or bool(slot.reader.preposition)
         if not harmless or not (is_list or (len(varying) == 1 and slot.reader.preposition)):
             state.guessed.append(slot)
     if (steps := prod(map(len, values.values()))) > MAX_STEPS:
@@ -75,7 +76,8 @@ def _options(state: FillState, slot: Slot) -> list[Any]:
     negations = [range(0) if slot.kind in ("prose", "query") else sentence.negation_of(each) for each in found]
     state.taken.update(*negations)
     # If the text says only what it does not want, the tool's default may be just that.
-    options = distinct([each for each, no in zip(found, negations, strict=True) if not no]) or [None] * bool(found)
+    unwanted = [each.value for each, no in zip(found, negations, strict=True) if no]
+    options = distinct([each for each in found if each.value not in unwanted]) or [None] * bool(found)
     single = ("number", "boolean") if state.harmless else ("number", "boolean", "date", "choice")
     is_either = not state.harmless and any(sentence.at(each.start - 1) == "or" for each in found)
     if is_either or (len(options) > 1 and not slot.is_list and slot.kind in single):

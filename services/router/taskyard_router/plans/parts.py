@@ -42,6 +42,8 @@ def split(index: Index, text: str, today: date) -> list[Part]:
     spans = _pieces(index, whole.features)
     if len(spans) < 2 or is_too_long(index, whole.features) or whole.is_one_value:
         return [whole]
+    if _is_one_request(whole, spans):
+        return [whole]
     first = read(text[slice(*spans[0])])
     elliptical = [_elliptical_part(index, first, text[start:end]) for start, end in spans[1:]]
     if all(elliptical):
@@ -57,6 +59,17 @@ def split(index: Index, text: str, today: date) -> list[Part]:
             groups[-1:] = [(groups[-1][0] if groups else start, end)]
             last = last or (piece if stands else None)
     return _in_stages(read_all(groups), groups, spans, text) if len(groups) > 1 else [whole]
+
+
+def _is_one_request(whole: Part, spans: list[tuple[int, int]]) -> bool:
+    """Whether a look-up is sure of it all, and all pieces but one have only values: "Hi, price of AMD and Intel"."""
+    profile, sentence = whole.match.profile, whole.features.sentence
+    if not (profile and whole.is_sure) or profile.acts or any(slot.is_free_text for slot in profile.slots):
+        return False
+    own = [sentence.words[position].start for position in sentence.content - whole.filled.taken]
+    texts = {(start, end): Sentence(sentence.text[start:end]) for start, end in spans}
+    asking = sum(opens_a_request(piece) or any(a <= at < b for at in own) for (a, b), piece in texts.items())
+    return asking < 2 and "then" not in whole.features.stems
 
 
 def _in_stages(
@@ -117,7 +130,8 @@ def _pieces(index: Index, features: Features) -> list[tuple[int, int]]:
         depth += (word.text == "(") - (word.text == ")")
         inside = quoted or depth > 0 or position in whole or joins_a_country(sentence, position)
         is_sum = word.lower == "plus" and not sentence.at(position + 1).isalpha()
-        if word.lower in _BREAKS and not inside and not is_sum:
+        is_range = word.lower == "and" and "between" in map(sentence.at, range(position - 4, position))
+        if word.lower in _BREAKS and not (inside or is_sum or is_range):
             if is_open and word.text in "!?":
                 spans[-1] = (spans[-1][0], word.end)
             is_open = False
@@ -164,7 +178,7 @@ def is_own_request(index: Index, piece: Part, alone: Part) -> bool:
     sentence, profile = alone.features.sentence, piece.match.profile
     if sentence.at(0) in CONDITIONS | {"once", "after", "until", "only"}:
         return False
-    if ordered_deed(sentence, index.deeds) is not None or alone.is_one_value:
+    if ordered_deed(alone.features, index.deeds) is not None or alone.is_one_value:
         return True
     if profile is None or alone.refusal:
         return opens_a_request(sentence)
@@ -209,11 +223,7 @@ def _continues(last: Part, piece: Part, read_both: Callable[[], Part]) -> bool:
         return False
     if any(slot.is_free_text for slot in both.match.profile.slots) or not both.match.is_harmless:
         # A piece that gives only more inputs belongs to the deed before it, and one that is sure by itself does not.
-        is_deed = (
-            ordered_deed(piece.features.sentence) is not None
-            or piece.is_sure
-            or opens_a_request(piece.features.sentence)
-        )
+        is_deed = ordered_deed(piece.features) is not None or piece.is_sure or opens_a_request(piece.features.sentence)
         return both.match.profile is last.match.profile and not is_deed
     rows = both.filled.inputs
     is_one_list = sum(len({repr(row[name]) for row in rows}) > 1 for name in rows[0]) < 2

@@ -61,7 +61,12 @@ def doubts(profile: Profile, features: Features, filled: Filled) -> list[str]:
             cause = "I could not use"
         causes.setdefault(cause, []).append(f"“{' '.join(each.value.split())[:120]}”")
     said = [f"{cause} {' or '.join(words)}." for cause, words in causes.items()]
-    return said + [f"I am not sure of the {' or the '.join(map(label, filled.guessed))}."] * bool(filled.guessed)
+    several = [slot for slot in filled.guessed if len({repr(row.get(slot.name)) for row in filled.inputs}) > 1]
+    if several and not profile.is_harmless:
+        said.append(f"That is {len(filled.inputs)} calls.")
+    elif filled.guessed:
+        said.append(f"I am not sure of the {' or the '.join(map(label, filled.guessed))}.")
+    return said
 
 
 def describe(steps: Sequence[Step], profiles: dict[str, Profile]) -> str:

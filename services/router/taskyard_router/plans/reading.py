@@ -94,7 +94,7 @@ def read_part(index: Index, text: str, today: date) -> Part:
     if not (best and best.is_sure and not best.is_search and best.match.is_harmless):
         rivals = [read(each, f"{each.profile.name} accounts for the text") for each in _rivals(features, scored, best)]
         best = _best_account(best, rivals)
-    verb = ordered_deed(features.sentence, index.deeds)
+    verb = ordered_deed(features, index.deeds)
     if best is None or (verb is None and not best.match.is_harmless and _is_a_topic(best)):
         choice = Choice(reason="Nothing in the catalog is near enough, so the default.", candidates=candidates)
         if (default := index.default) is None:
@@ -196,7 +196,7 @@ def _has_its_verb(part: Part) -> bool:
 
 
 def _is_ordered(part: Part) -> bool:
-    return _has_its_verb(part) and ordered_deed(part.features.sentence, _actions(part)) is not None
+    return _has_its_verb(part) and ordered_deed(part.features, _actions(part)) is not None
 
 
 def _is_a_topic(part: Part) -> bool:
@@ -213,6 +213,6 @@ def _cannot_do(part: Part, verb: int) -> bool:
     if profile is None or not part.match.is_harmless or stem(word) in profile.cues | profile.actions:
         return False
     if part.is_search:
-        return not any(example.casefold().startswith(word) for example in profile.examples)
+        return not any(example.casefold().startswith(f"{word} ") for example in profile.examples)
     is_unrelated = not part.filled.given or profile.cues.isdisjoint(part.features.content)
     return is_unrelated and verb in covered(part.filled.unused)

@@ -16,8 +16,7 @@ from taskyard_router.text.word_lists import JOINERS, NEGATIONS, STOP_WORDS
 _SUBJECT = 0.15  # The text names a value in its vocabulary.
 _NO_SUBJECT = -0.2  # It needs such a value, and the text has nothing but its name.
 _NAMED = 0.08  # The text has a word of its name.
-_SEARCHED = 0.4  # The text says to search there.
-_DICTATED = 0.6  # It takes dictation, and the text starts with its name.
+_ADDRESSED = 0.6  # The text says to use it, so what follows can be about anything.
 _SHARED = 0.1  # Times the share of the text's content words that its examples use.
 _OTHER_QUESTION = -0.1  # The text asks who, where, when or why, and no example does.
 _UNEXPLAINED = -0.22  # The text has a word that suggests another meaning.
@@ -27,7 +26,6 @@ _FRAMED = 0.56
 _NEAREST = 0.8
 """The default tool's examples are too varied to have a centre, so its score is this share of the nearest one's."""
 
-_MAX_WORDS = 80
 SURE = 0.55
 _SHORTLIST = 24
 _SPECIFIC_QUESTIONS = ("who", "where", "when", "why")
@@ -50,7 +48,7 @@ def similarity(profile: Profile, vector: Vector) -> float:
 
 def score_all(index: Index, features: Features) -> list[Scored]:
     """The capabilities that the text may ask for, best first."""
-    scored = [(profile, *_score(index, profile, features)) for profile in _shortlist(index, features)]
+    scored = [(each, *_score(index, each, features, bare)) for each, bare in _phrases(index, features).items()]
     scored.sort(key=lambda row: -row[1])
     return [Scored(each, score, why, score >= _least_score(index, each, features, why)) for each, score, why in scored]
 
@@ -75,22 +73,18 @@ def _least_score(index: Index, profile: Profile, features: Features, reasons: li
     return SURE if features.content or features.numbers else math.inf
 
 
-def _score(index: Index, profile: Profile, features: Features) -> tuple[float, list[str]]:
+def _score(index: Index, profile: Profile, features: Features, bare: str) -> tuple[float, list[str]]:
     """Similarity in meaning, adjusted by the words and values in the text, and the reasons to show."""
-    bare = _without_subjects(index, profile, features)
     score, reasons = _input_score(index, profile, features, bare)
     score += similarity(profile, features.encoded(bare))
     score += _SHARED * len(profile.words & features.content) / max(len(features.content), 1)
     if not profile.title.isdisjoint(features.content):
         score += _NAMED
-    if _is_searched(profile, features):
-        score += _SEARCHED
-        reasons.append("it says to search there")
-    if profile.takes_dictation and first_word(features.sentence) in profile.title:
-        score += _DICTATED  # What follows can be about anything.
+    if _is_addressed(profile, features):
+        score += _ADDRESSED
         reasons.append("it opens with the tool's name")
     elif profile.takes_dictation and (features.question_word or not NEGATIONS.isdisjoint(features.stems)):
-        score -= _DICTATED
+        score -= _ADDRESSED
     if features.question_word in _SPECIFIC_QUESTIONS and features.question_word not in profile.question_words:
         score += _OTHER_QUESTION
     if features.asks_how_to and not (reasons or profile.answers_how_to or profile.takes("query")):
@@ -119,17 +113,16 @@ def _only_qualifies(index: Index, profile: Profile, features: Features) -> bool:
         and after.text.islower()
         and index.encoder.is_word(after.lower)
         and stem(after.lower) not in known
-        for word, after in pairwise(features.sentence.words[:_MAX_WORDS])
+        for word, after in pairwise(features.sentence.words[:80])
     )
 
 
-def _is_searched(profile: Profile, features: Features) -> bool:
-    """Whether the text says "search X for Y". Y can be anything, so it must not outweigh the name X."""
-    if not profile.takes("query"):
-        return False
+def _is_addressed(profile: Profile, features: Features) -> bool:
+    """Whether the text says "search X for Y", or "note Y" to a tool that takes dictation."""
     sentence = features.sentence
-    first_words = range(min(len(sentence.words), 8))
-    return any(stem(sentence.at(i)) in profile.title and sentence.before(i) == "search" for i in first_words)
+    if profile.takes("query"):
+        return any(stem(sentence.at(i)) in profile.title and sentence.before(i) == "search" for i in range(8))
+    return profile.takes_dictation and first_word(sentence) in profile.title
 
 
 def _input_score(index: Index, profile: Profile, features: Features, bare: str) -> tuple[float, list[str]]:
@@ -158,15 +151,32 @@ def _input_score(index: Index, profile: Profile, features: Features, bare: str) 
     return score, reasons
 
 
-def _without_subjects(index: Index, profile: Profile, features: Features) -> str:
+def _phrases(index: Index, features: Features) -> dict[Profile, str]:
+    """What each capability is compared with. Encoding is most of a request's time, so they share a phrase if they can.
+
+    One that the text does not mention gets the phrase of the one that it mentions most.
+    """
+    profiles = _shortlist(index, features)
+    mentions = {
+        each: 2 * bool(features.subjects(*each.vocabularies)) + len(each.cues & features.content) for each in profiles
+    }
+    leader = max(profiles, key=mentions.__getitem__, default=None)
+    if leader is None or not mentions[leader]:
+        return {each: _without_subjects(each, features) for each in profiles}
+    shared = _without_subjects(leader, features)
+    phrases = {each: _without_subjects(each, features) if mentions[each] else shared for each in profiles}
+    # To the default, a name may mean anything, unless it is a code or has an article, as "the Dow" has.
+    sentence, names = features.sentence, features.subjects(*leader.vocabularies)
+    if index.default and names:
+        is_meant = any(is_code(sentence, n) or "the" in map(sentence.at, (n.start - 1, n.start)) for n in names)
+        phrases[index.default] = features.text if is_meant else shared
+    return phrases
+
+
+def _without_subjects(profile: Profile, features: Features) -> str:
     """The text without what it is about, so that it is near the examples that ask the same of something else."""
-    sentence, subjects = features.sentence, features.subjects(*profile.vocabularies)
-    if not subjects and profile.is_default:
-        # Another tool's value may be meant in any sense, unless it is a code or has an article, as "the Dow" has.
-        names = [each for each in features.subjects(*index.vocabularies) if not is_code(sentence, each)]
-        subjects = [each for each in names if "the" not in (sentence.at(each.start - 1), sentence.at(each.start))]
-    if subjects:
+    sentence = features.sentence
+    if subjects := features.subjects(*profile.vocabularies):
         joiners = [Found(None, a.end, b.start) for a, b in pairwise(subjects) if sentence.is_listed(a, b)]
         return sentence.without([*subjects, *joiners])
-    is_short = len(features.text) <= MAX_PHRASE_CHARS
-    return without_values(sentence, profile) if is_short else features.text
+    return without_values(sentence, profile) if len(features.text) <= MAX_PHRASE_CHARS else features.text

@@ -1,13 +1,12 @@
 """Checks that a text asks for a tool, and does not only talk of it or happen to be near it."""
 
 from taskyard_router.catalog.index import Profile
-from taskyard_router.text.deeds import is_deed_verb
+from taskyard_router.text.deeds import mood
 from taskyard_router.text.features import Features, first_word
-from taskyard_router.text.sentence import name_words, root
-from taskyard_router.text.word_lists import COURTESIES, NEGATIONS, STOP_WORDS, word_set
+from taskyard_router.text.sentence import root
+from taskyard_router.text.word_lists import NEGATIONS, STOP_WORDS, word_set
 
 _REVERSALS = word_set("cancel undo stop reverse revert avoid deny reject refuse")
-_SUBJECT_PRONOUNS = word_set("i i've we he she they you")
 
 
 def objection(profile: Profile, features: Features) -> str | None:
@@ -18,10 +17,8 @@ def objection(profile: Profile, features: Features) -> str | None:
     leading = {word.lower for word in sentence.words[:action]}
     if leading & NEGATIONS or any(not profile.knows(word) for word in leading & _REVERSALS):
         return "the text says not to"
-    if features.question_word and not profile.question_words:
-        return "the text is a question, which none of its examples is"
-    if sentence.at(0) in _SUBJECT_PRONOUNS and COURTESIES.isdisjoint(features.stems) and is_high:
-        return "the text reports something, and does not ask for it"
+    if why := _other_mood(profile, features):
+        return why
     if action is None and (is_high or not features.question_word) and profile.actions:
         return f"the text has none of its action words ({', '.join(sorted(profile.actions)[:5])})"
     return None
@@ -29,10 +26,21 @@ def objection(profile: Profile, features: Features) -> str | None:
 
 def doubt(profile: Profile, features: Features) -> str:
     """Why the choice of any tool must be confirmed, if so."""
-    acts = profile.takes_dictation or any(map(is_deed_verb, name_words(profile.name)[:1]))
-    if acts and features.question_word and not profile.question_words:
-        return "That is a question, and this tool does something."
+    if (profile.acts or profile.takes_dictation) and (why := _other_mood(profile, features)):
+        return f"This tool does something, but {why}."
+    if profile.acts and features.sentence.at(0) in profile.actions and features.text.rstrip().endswith("?"):
+        return "This tool does something, but the text ends in a question mark."
     named = set(map(root, profile.title - STOP_WORDS))
     if not profile.examples and 2 * len(named.intersection(map(root, features.stems))) < min(len(named), 3):
         return "I am not sure that this is the right tool."
     return ""
+
+
+def _other_mood(profile: Profile, features: Features) -> str | None:
+    """Why the text is no order, unless the tool's examples are worded so too."""
+    own = mood(features, profile.verbs)
+    if own == "order" or own in profile.moods:
+        return None
+    if own == "question":
+        return f"a text that starts with “{features.sentence.at(0)}” asks about it"
+    return "the text reports something, and does not ask for it"

@@ -126,7 +126,7 @@ def find_recent(sentence: Sentence, today: date) -> list[Found]:
             if sentence.at(index - 1) == "last":
                 last = first - timedelta(1)
                 first = _first_day(last, unit)
-            found.append(Found((first, last), index - 1, index + 1))
+            found.append(Found((first, last), index - (4 if _is_from_its_start(sentence, index) else 1), index + 1))
     for length in find_lengths(sentence):
         days, unit = length.value, sentence.at(length.end - 1).removesuffix("s")
         if days > _LONGEST_PERIOD or sentence.at(length.start - 1) in ("next", "coming", "first"):
@@ -141,7 +141,14 @@ def find_recent(sentence: Sentence, today: date) -> list[Found]:
 
 def _is_calendar_period(sentence: Sentence, index: int) -> bool:
     is_named = sentence.at(index - 1) in ("this", "last") and sentence.at(index - 2) != "the"
-    return is_named and sentence.at(index) in ("week", "month", "quarter", "year")
+    return sentence.at(index) in ("week", "month", "quarter", "year") and (
+        is_named or _is_from_its_start(sentence, index)
+    )
+
+
+def _is_from_its_start(sentence: Sentence, index: int) -> bool:
+    before = " ".join(map(sentence.at, range(index - 5, index)))
+    return bool(re.fullmatch("(?:since|from) the (?:start|beginning) of (?:the|this|last)", before))
 
 
 def _first_day(day: date, unit: str) -> date:

@@ -12,6 +12,7 @@ from cachetools import cached
 from taskyard_embeddings.minilm import Vector
 from taskyard_router.text.days import find_days
 from taskyard_router.text.encoders import Encoder
+from taskyard_router.text.meanings import Contrast
 from taskyard_router.text.numbers import signed_numbers
 from taskyard_router.text.sentence import QUOTED, Found, Sentence, stem
 from taskyard_router.text.vocabulary import Mention, Vocabulary
@@ -57,6 +58,9 @@ class Features:
     @cached_property
     def quoted(self) -> list[Found]:
         return self.sentence.search(QUOTED)
+
+    def nearness(self, word: str, kind: Contrast) -> float:
+        return float(self.encoded(word) @ kind.direction(self.encoder))
 
     def subjects(self, *vocabularies: Vocabulary) -> list[Mention]:
         """The values of these vocabularies that the text is surely about."""

@@ -11,6 +11,7 @@ from taskyard_router.text.word_lists import JOINERS, NEGATIONS, STOP_WORDS, word
 T = TypeVar("T")
 _MAX_TAIL_WORDS = 12
 _EXCLUDING = NEGATIONS | word_set("instead exclude skip ignore omit hide non")
+_ALL = word_set("any anything all every everything")
 _LINKS = word_set("a an the in for on of any yet been be include including run running use using by from with")
 
 QUOTED = re.compile(r'"([^"]+)"|\u201c([^\u201c\u201d]+)\u201d|(?<!\w)\'([^\']+)\'(?!\w)')
@@ -101,7 +102,8 @@ class Sentence:
             index -= 1
         if (self.at(index - 1), self.at(index)) in (("rather", "than"), ("no", "longer"), ("but", "not")):
             return range(index - 1, found.start)
-        return range(index, found.start) if self.at(index) in _EXCLUDING else range(0)
+        is_exception = self.at(index) == "but" and not _ALL.isdisjoint(map(self.at, range(index - 3, index)))
+        return range(index, found.start) if self.at(index) in _EXCLUDING or is_exception else range(0)
 
     def is_listed(self, first: Found, second: Found) -> bool:
         """Whether only "and", "or" or a comma stands between two values."""

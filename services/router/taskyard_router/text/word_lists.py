@@ -39,7 +39,8 @@ _FILLERS = word_set(
 )
 _QUALIFIERS = word_set(
     "more most less fewer least but than up down out off outside all each every only good bad nice under above below "
-    "after before since until till again everything everyone everybody anything anyone something someone nothing"
+    "after before since until till again everything everyone everybody anything anyone something someone nothing "
+    "rather"
 )
 _GRAMMAR = QUESTION_WORDS | AUXILIARIES | ARTICLES | PRONOUNS | PREPOSITIONS | JOINERS
 FUNCTION_WORDS = (_GRAMMAR | REQUEST_VERBS | COURTESIES | _NOW | _FILLERS) - word_set("why over near")
