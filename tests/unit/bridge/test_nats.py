@@ -277,6 +277,44 @@ def test_any_body_is_an_object(body, headers, output):
     assert read_reply("a", body, headers) == output
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"Error": "declined"}',
+        b'{"error": "declined", "data": null, "request_id": "r1"}',
+        b'{"error": true, "message": "declined"}',
+        b'{"statusCode": 400, "message": "declined", "error": "Bad Request"}',
+        b'{"errors": [{"message": "declined"}], "data": null}',
+        b'{"status": "error", "message": "declined"}',
+        b'{"success": false, "reason": "declined"}',
+        b'{"ok": false, "error": "declined", "order": "A-17"}',
+        b'{"jsonrpc": "2.0", "id": 1, "error": {"code": -1, "message": "declined"}}',
+        b'{"err": {"message": "declined"}, "isDisposed": true, "id": "1"}',
+    ],
+)
+def test_a_reply_that_reports_a_failure_fails_the_step(body):
+    with pytest.raises(ToolError, match="declined") as raised:
+        read_reply("a", body, {})
+
+    assert raised.value.code == "tool_failed"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"id": "job-1", "status": "error", "error": "out of memory"}',
+        b'{"status": "failed"}',
+        b'{"errors": [], "ok": true}',
+        b'{"errors": 3}',
+        b'{"error": false, "code": 0}',
+        b'{"valid": false, "errors": ["too short"]}',
+        b'{"jsonrpc": "2.0", "id": 1, "result": 2, "error": null}',
+    ],
+)
+def test_a_record_about_an_error_is_an_output(body):
+    assert read_reply("a", body, {}) == json.loads(body)
+
+
 @pytest.mark.parametrize(("body", "headers"), [(b'{"a": ', {}), (b"Done", {"content-type": "application/json"})])
 def test_broken_json_is_not_taken_for_text(body, headers):
     with pytest.raises(UnreadableError):

@@ -25,7 +25,14 @@ _STATUSES: dict[ErrorCode, tuple[str, ...]] = {
 }
 _CODES = {said: code for code, statuses in _STATUSES.items() for said in (code, *statuses)}
 _ERROR, _ERROR_CODE = "nats-service-error", "nats-service-error-code"
-_BESIDE_AN_ERROR = {"error", "code", "status", "message", "detail", "details", "type", "ok", "success"}
+_ERROR_FIELDS = ("error", "errors", "err", "errormessage", "exception")
+_ABOUT_A_REPLY = re.compile(
+    r"(error|status)?(code|type|message|details?|description)|status|msg|reason|title|ok|success|retryable"
+    r"|stack(trace)?|traceback|timestamp|(request|trace|correlation)id"
+)
+"""The names of fields that are no data, in lower case and with no separators."""
+_PROTOCOL_MARKS = {"jsonrpc", "isdisposed"}
+"""Those of JSON-RPC and NestJS, where an error is always the call's."""
 _IN_AN_ACK = {"stream", "seq", "domain", "duplicate", "error"}
 _SHOWN_BYTES = 1000
 
@@ -72,8 +79,19 @@ def _check_object(name: str, data: dict[str, Any], text: str, headers: dict[str,
             f"The subject of {name} belongs to the JetStream stream {data['stream']}, which answered in place of a "
             "service. A consumer may still act on the request. Use a subject that no stream holds.",
         )
-    if isinstance(data.get("error"), str | dict) and data["error"] and data.keys() <= _BESIDE_AN_ERROR:
+    if _is_a_failure(data):
         raise ToolError("tool_failed", f"{name} failed: {text[:_SHOWN_BYTES]}")
+
+
+def _is_a_failure(reply: dict[str, Any]) -> bool:
+    """Whether an object reports that the call failed. A record that has an error among its data does not."""
+    fields = {re.sub("[_-]", "", key.lower()): value for key, value in reply.items() if value not in (None, "", [], {})}
+    errors = [fields.pop(key) for key in _ERROR_FIELDS if key in fields]
+    has_error = any(error is True or isinstance(error, str | dict | list) for error in errors)
+    if has_error and (fields.keys() & _PROTOCOL_MARKS or any(fields.get(key) is False for key in ("ok", "success"))):
+        return True
+    is_said = has_error or fields.get("success") is False or fields.get("status") in ("error", "Error", "ERROR")
+    return is_said and all(map(_ABOUT_A_REPLY.fullmatch, fields))
 
 
 def _service_error(name: str, body: bytes, headers: dict[str, str]) -> ToolError:
