@@ -188,7 +188,16 @@ async def test_rest_finds_previews_and_acts_and_refuses_what_it_does_not_read(me
         assert [each["status"] for each in cancelled.json()["outcomes"]] == ["cancelled"] * 2
         assert [each["done"] for each in retried.json()["outcomes"]] == [True, False]
         assert ids((await http.get("/bulk/retry?status=cancelled")).json()["tasks"]) == ["two"]
-        for query, advice in (("label=a=b", "'labels'"), ("text=a&text=b", "2 times"), ("labels=a", "NAME=VALUE")):
+        assert ids((await http.get("/job?text=three&since=2020-03-01T09:30:00+02:00")).json()["tasks"]) == ["three"]
+        with pytest.raises(TaskyardError, match="not ids"):
+            await carol.cancel_all(["three"])
+        for query, advice in (
+            ("label=a=b", "'labels'"),
+            ("text=a&text=b", "2 times"),
+            ("labels=a", "NAME=VALUE"),
+            ('labels={"a":"b","a":"c"}', "two values"),
+            ("since=", "not a time"),
+        ):
             assert advice in (await http.get(f"/job?{query}")).json()["detail"]
         for path, methods in (await http.get("/openapi.json")).json()["paths"].items():
             for method in (name for name, about in methods.items() if about.get("tags") == ["REST"]):

@@ -165,7 +165,10 @@ async def retry_each(
 
 
 def unique(tasks: Sequence[Named]) -> list[Named]:
-    found = list({(task.caller, task.task_id): task for task in tasks}.values())
+    try:
+        found = list({(task.caller, task.task_id): task for task in tasks}.values())
+    except (AttributeError, TypeError):
+        raise TaskyardError("invalid_input", "Give the `tasks` of a preview or of a page of `list`, not ids.") from None
     if len(found) > MOST_TASKS:
         raise TaskyardError("too_large", f"There are {len(found):,} tasks, and the most at once is {MOST_TASKS:,}.")
     return found

@@ -26,7 +26,8 @@ _JOINERS = frozenset("-_./:'")
 _ASCII_TOKEN = re.compile(r"[a-z0-9]+|.")
 # Latin, Greek and Cyrillic accents, which capitals often lack, and marks that only change how text is drawn.
 _IGNORED = re.compile("[\u0300-\u036f\u00ad\u200c-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]")
-_ALIKE = str.maketrans({"\u0131": "i", "\u2019": "'", "\u2010": "-", "\u200b": " "})
+# Unicode does not take a stroke through a letter for an accent, but people who type without one do.
+_ALIKE = str.maketrans("øłđħŧ\u0131\u2019\u2010\u200b", "oldhti'- ")
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where a space does not end each word.
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]"

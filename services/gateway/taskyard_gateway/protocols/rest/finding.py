@@ -1,6 +1,8 @@
 """The routes that find tasks by filters: `GET /job`, and those under `/bulk`, which cancel or retry many."""
 
-from functools import partial
+import json
+import re
+from functools import partial, reduce
 from typing import Annotated, Literal
 
 import msgspec
@@ -24,6 +26,8 @@ from taskyard_gateway.protocols.rest.openapi import (
 from taskyard_gateway.protocols.rest.starting import Wait
 
 _TIME = "A date, an RFC 3339 time, or an age such as `15m`, `2h` or `7d`."
+_LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)\Z")
+"""The space that the `+` of a time's offset becomes, in a query where it was not escaped."""
 _PREVIEW = {200: ("The tasks that it would touch, oldest first. Post them to act on them", content(Selection))}
 _OUTCOMES = {200: ("What became of each, in their order", content(Outcomes))}
 
@@ -34,7 +38,7 @@ async def _filters(
     capability: Annotated[str | None, Query(description="That of a step, or its tool.")] = None,
     status: Annotated[Status | None, Query()] = None,
     parent: Annotated[str | None, Query(description="Keeps the sub-tasks of this task.")] = None,
-    since: Annotated[str, Query(description=f"Started then or later. {_TIME}")] = "",
+    since: Annotated[str | None, Query(description=f"Started then or later. {_TIME}")] = None,
     until: Annotated[str | None, Query(description="Started before then.")] = None,
     owner: Annotated[str, Query(description="For an operator: a caller, or `*` for everyone.")] = "",
 ) -> bulk.Filters:
@@ -47,17 +51,23 @@ async def _filters(
         capability=capability,
         status=status,
         parent=parent,
-        since=since or None,
-        until=until,
+        since=_with_plus(since),
+        until=_with_plus(until),
         owner=owner or None,
     )
 
 
 def _object(text: str) -> dict[str, str]:
     try:
-        return msgspec.json.decode(text, type=dict[str, str])
+        msgspec.json.decode(text, type=dict[str, str])
     except (msgspec.DecodeError, RecursionError) as error:
         raise TaskyardError("invalid_input", f"labels was read as a JSON object of texts: {error}.") from None
+    # msgspec keeps the last value of a name that comes twice.
+    return reduce(joined, ({name: value} for name, value in json.loads(text, object_pairs_hook=list)), {})
+
+
+def _with_plus(time: str | None) -> str | None:
+    return time and _LOST_PLUS.sub(r"\1+\2", time)
 
 
 _Filters = Annotated[bulk.Filters, Depends(_filters)]
