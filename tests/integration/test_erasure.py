@@ -197,6 +197,8 @@ async def test_labels_erase_the_finished_tasks_and_name_the_rest(mesh, marker):
         assert (erasure.status, named(erasure.tasks)) == ("partial", {"done": "asked"})
         assert named(erasure.left) == {"open": "unfinished", "theirs": "other_caller"}
         assert (await tidy.erase(labels=labels, dry_run=True)).left == []
+        open_only = ("erase", "--label", f"patient={marker}", "--owner", "ann", "--caller", "ops")
+        assert (await asyncio.to_thread(mesh.command, *open_only)).returncode == 2
         await ann.cancel("open")
         assert (await ops.erase("invalid", owner="ann")).status == "erased"
     command = ("erase", "--label", f"patient={marker}", "--owner", "*", "--caller", "ops")

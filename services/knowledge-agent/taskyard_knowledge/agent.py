@@ -34,7 +34,7 @@ _READING_SECONDS = 30
 _MEMORY_TOOLS = ("remember", "recall", "memory-list", "forget")
 _LEFT = {
     "unfinished": "Tasks that held the note, and are erased only once they have ended",
-    "thread": "Later tasks of a thread that held the note, which are not erased and may quote it",
+    "thread": "Other tasks of a thread that held the note, which are not erased and may quote it",
 }
 _UNPRINTABLE = re.compile("[\\s\x00-\x1f\ud800-\udfff]+")
 

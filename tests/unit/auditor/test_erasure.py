@@ -150,6 +150,19 @@ def test_a_long_run_is_surveyed_in_pages(store, monkeypatch):
     assert len(set(claims)) == len(claims) == 6
 
 
+def test_a_run_is_surveyed_however_many_share_its_id_or_retry_it(store):
+    runs = [Run("nightly", minute=minute) for minute in range(250)]
+    store.seal([message(run.start(thread_id="reports")) for run in runs])
+    store.seal([message(Run(f"again{n}", minute=300 + n).start(retry_of="nightly")) for n in range(250)])
+    store.link_runs()
+
+    found = query.survey(
+        store.engine, SurveyRequest(run=erasure.Run(caller="alice", task_id="nightly", run=runs[-1].run))
+    )
+
+    assert (found.thread_id, [why for why, _ in found.related].count("retry")) == ("reports", 250)
+
+
 @pytest.fixture
 def aged(store, skip_days):
     """Two expired tasks in three old blocks, and the end of the second in a new one."""

@@ -158,6 +158,19 @@ def test_text_that_postgresql_cannot_hold_is_sealed_listed_and_expired(replica, 
     assert tasks.expired(store.engine, store.folder, ExpiredRequest(before=later, deleted=old)).tasks == []
 
 
+def test_unfinished_tasks_are_named_in_pages_and_a_lost_one_is_dropped(replica, monkeypatch):
+    monkeypatch.setattr(tasks, "_EXPIRED_TASKS", 1)
+    store, later = replica(), NOON.timestamp() + 3600
+    store.seal([message(Run(name).start()) for name in "ab"])
+
+    first = tasks.expired(store.engine, store.folder, ExpiredRequest(before=later))
+    second = tasks.expired(store.engine, store.folder, ExpiredRequest(before=later, cursor=first.cursor))
+    third = tasks.expired(store.engine, store.folder, ExpiredRequest(before=later, lost=first.unfinished))
+
+    assert sorted(task.task_id for task in first.unfinished + second.unfinished) == ["a", "b"]
+    assert third.unfinished == second.unfinished
+
+
 def test_the_created_schema_equals_the_migrated_one(replica, url, postgres):
     replica()
     migrated = postgres.new_database()

@@ -3,15 +3,17 @@
 import pytest
 
 from taskyard import Agent, TaskyardError, testing
-from taskyard.bus import claims, jetstream
+from taskyard.bus import claims, jetstream, queue, streams
 from taskyard.bus.connection import UnavailableError
 from taskyard.client.admin import AdminClient
+from taskyard_auditor.query import tasks
 from taskyard_auditor.storage import database, erasing
 from taskyard_planner.adapters.erasure import orders
 from tests.mesh import eventually
 
 agent = Agent("desk")
 PAY = {"id": "pay", "capability": "pay", "input": {"to": "Hidden"}}
+WAIT = {"id": "go", "wait": {"signal": "go", "question": "Go on?"}}
 TASK = {"labels": {"of": "Hidden"}, "steps": [PAY, {"id": "inner", "task": {"steps": [PAY]}}]}
 
 
@@ -95,3 +97,99 @@ async def test_an_erased_task_expires_and_the_retention_then_removes_its_events(
         await eventually(is_cut)
         assert "taskyard.audit.retention" in await audit_of(mesh)
         assert await has_expired(mesh, "t")
+
+
+async def test_a_task_whose_journal_is_lost_does_not_hold_back_the_retention(monkeypatch):
+    monkeypatch.setattr(tasks, "_EXPIRED_TASKS", 1)
+    settings = {"retention_seconds": 0.2, "audit_retention_days": 1e-5}
+    async with testing.mesh(agent, settings=settings) as mesh, AdminClient(mesh.url) as admin:
+
+        async def lose(task_id):
+            purge = {"filter": f"taskyard.journal.local.{task_id}"}
+            await jetstream.call(admin.connection.bus, f"STREAM.PURGE.{streams.JOURNAL}", purge)
+
+        async def lists(*ids):
+            return [row.task_id for row in (await mesh.client.list(order="oldest")).tasks] == list(ids)
+
+        async def is_cut():
+            return "taskyard.grant" not in await audit_of(mesh)
+
+        for task_id in ("first", "waits", "last"):
+            await mesh.client.ask({"steps": [PAY, WAIT]}, task_id=task_id)
+        await mesh.advance(1)
+        await eventually(lambda: lists("first", "waits", "last"))
+        await lose("first")
+        await lose("last")
+
+        await eventually(lambda: lists("waits"))
+        await mesh.client.signal("waits", "go")
+        assert (await mesh.client.wait("waits")).status == "completed"
+        await mesh.advance(3600)
+        await eventually(is_cut)
+
+
+@pytest.mark.parametrize("steps", [[PAY], [PAY, WAIT]], ids=["at its end", "as it parked"])
+async def test_a_task_whose_message_was_never_acknowledged_is_erased_and_does_not_run_again(monkeypatch, steps):
+    real = queue.Delivery.ack
+
+    async def ack(delivery):
+        await (delivery.nak(0.02) if delivery.id.startswith(streams.TASKS) else real(delivery))
+
+    monkeypatch.setattr(orders, "_PAUSES", (0,))
+    async with testing.mesh(agent, settings={"lease_seconds": 0.4}) as mesh:
+        with monkeypatch.context() as patch:
+            patch.setattr(queue.Delivery, "ack", ack)
+            if (await mesh.client.ask({"steps": steps}, task_id="t")).questions:
+                await parked(mesh, "t")
+                await mesh.client.signal("t", "go")
+            await mesh.client.wait("t")
+            await mesh.client.list()
+
+            erasure = await mesh.client.erase("t")
+
+            assert (erasure.status, erasure.reason) == ("pending", "A planner has yet to close task 't'.")
+
+        async def is_erased():
+            return (await mesh.client.erase("t")).status == "erased"
+
+        await eventually(is_erased)
+        assert (await mesh.client.ask({"steps": steps}, task_id="t")).error.code == "conflict"
+        audit = await audit_of(mesh)
+    assert (audit.count('"taskyard.dispatch"'), "Hidden" in audit) == (1, False)
+
+
+async def parked(mesh, task_id):
+    async def has_parked():
+        return (await mesh.client.history(task_id))["events"][-1]["type"] == "taskyard.park"
+
+    await eventually(has_parked)
+
+
+async def test_labels_erase_what_list_shows_and_the_rejected_tasks_too():
+    async with testing.mesh(agent) as mesh:
+        client, labels = mesh.client, {"of": "Jose\u0301", "n": "7"}
+        await client.ask({"steps": [PAY], "labels": {"of": "Jos\u00e9", "n": "7"}}, task_id="ran")
+        for task_id, number in (("invalid", 7), ("other", 8)):
+            invalid = {"steps": [PAY | {"needs": ["Hidden"]}], "labels": {"of": "Jos\u00e9", "n": number}}
+            assert "Hidden" in (await client.wait(await client.submit(invalid, task_id=task_id))).answer
+        assert [row.task_id for row in (await client.list(labels=labels)).tasks] == ["ran"]
+        planned = await client.erase(labels=labels, dry_run=True)
+        await client.ask({"steps": [PAY], "labels": labels}, task_id="unseen")
+
+        erasure = await client.erase(labels=labels, before=planned.before)
+
+        assert [task.task_id for task in erasure.tasks] == ["ran", "invalid"]
+        assert (erasure.status, erasure.tasks) == ("erased", planned.tasks)
+        rejection = await client.get("invalid")
+        assert ("Hidden" in repr(rejection), rejection.labels) == (False, {})
+        assert [(await client.get(task_id)).erased for task_id in ("other", "unseen")] == [None, None]
+
+
+async def test_the_earlier_tasks_of_its_thread_are_named_too():
+    async with testing.mesh(agent) as mesh:
+        for task_id in ("earlier", "asked", "later"):
+            await mesh.client.ask({"steps": [PAY], "thread_id": "chat"}, task_id=task_id)
+
+        erasure = await mesh.client.erase("asked")
+
+    assert [(task.task_id, task.why) for task in erasure.left] == [("earlier", "thread"), ("later", "thread")]

@@ -112,9 +112,9 @@ class Survey(Message):
     is_erased: bool = True
     thread_id: str | None = None
     related: list[tuple[Why, Run]] = field(default_factory=list)
-    """Its parent, the task that it retries, its retries, and the later tasks of its thread."""
+    """Its parent, the task that it retries, its retries, and the other tasks of its thread."""
     copies: list[Run] = field(default_factory=list)
-    """With `holders`: those later tasks that have the text too."""
+    """With `holders`: those of its thread that came later, and have the text too."""
     subtasks: list[str] = field(default_factory=list)
     """The ids that it gave to sub-tasks, whether or not they started."""
     children: list[Run] = field(default_factory=list)
@@ -122,6 +122,8 @@ class Survey(Message):
     claims: list[str] = field(default_factory=list)
     message: tuple[int, str] = (0, "")
     """The queued message that last held it, after the `seq` of the event that says so."""
+    first_message: str = ""
+    """The one that started it, which has its body."""
     cursor: str | None = None
     error: Error | None = None
 

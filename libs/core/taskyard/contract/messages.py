@@ -447,10 +447,17 @@ class ExpiredRequest(Message):
     """Name tasks that finished before this time."""
     deleted: list[ExpiredTask] = []
     """Those named last time, which are gone from the journal now."""
+    lost: list[ExpiredTask] = []
+    """Those of the last reply's `unfinished` that the journal does not have."""
+    cursor: tuple[int, str] | None = None
 
 
 class ExpiredReply(Message):
     tasks: list[ExpiredTask] = []
+    unfinished: list[ExpiredTask] = []
+    """A page of the tasks that began before that time, and of which the audit lacks the end or another event."""
+    cursor: tuple[int, str] | None = None
+    """Where the next page of those begins. None after the last."""
     error: Error | None = None
 
 

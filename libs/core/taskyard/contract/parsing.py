@@ -14,7 +14,17 @@ from taskyard.contract.references import nested_deeper
 from taskyard.contract.spelling import BadKeyError, Keys, normalize_name
 from taskyard.contract.steps import checks
 from taskyard.contract.steps.needs import LOOP_NAMES, needs_of, steps_in
-from taskyard.contract.task import MAX_ID_CHARS, Budget, Call, CallerTool, SignalWait, Step, Task, expand_criteria
+from taskyard.contract.task import (
+    MAX_ID_CHARS,
+    Budget,
+    Call,
+    CallerTool,
+    Labels,
+    SignalWait,
+    Step,
+    Task,
+    expand_criteria,
+)
 
 _STEP_ID = re.compile(r"[^.${}\[\]]{1,128}")
 _LIST_OF_STEPS = re.compile(r"""\s*\[\s*\{.*?["']?(capability|task|input)["']?\s*:""", re.DOTALL | re.IGNORECASE)
@@ -87,12 +97,31 @@ def check_size(body: bytes, limits: Limits) -> None:
 
 def named_id(body: bytes) -> str | None:
     """The `task_id` that a body gives, even if the rest is invalid, so that its rejection can carry the id."""
+    named = _field_of(body, "taskid")
+    return str(named) if type(named) in (str, int) and 0 < len(str(named)) <= MAX_ID_CHARS else None
+
+
+def named_labels(body: bytes) -> dict[str, str]:
+    """The labels that a body gives, even if the rest is invalid, so that its rejection can be erased by them."""
+    if not isinstance(given := _field_of(body, "labels"), dict):
+        return {}
+    try:
+        labels: dict[str, str] = msgspec.convert(_as_texts(given), Labels)
+    except msgspec.ValidationError:
+        return {}
+    return labels
+
+
+def _as_texts(labels: dict[str, Any]) -> dict[str, Any]:
+    return {label: str(text) if type(text) is int else text for label, text in labels.items()}
+
+
+def _field_of(body: bytes, name: str) -> Any:
     try:
         document = msgspec.json.decode(body.decode("utf-8-sig"), type=dict[str, Any])
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
-    named = next((value for key, value in document.items() if normalize_name(key) == "taskid"), None)
-    return str(named) if type(named) in (str, int) and 0 < len(str(named)) <= MAX_ID_CHARS else None
+    return next((value for key, value in document.items() if normalize_name(key) == name), None)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -151,7 +180,7 @@ def _normalized(document: Any, kind: type[Task | Step | Budget | SignalWait | Ca
         elif name == "if" and isinstance(value, bool):
             value = "true" if value else "false"
         elif name == "labels" and isinstance(value, dict):
-            value = {label: str(text) if type(text) is int else text for label, text in value.items()}
+            value = _as_texts(value)
         elif name == "schema":
             value = _normalized_schema(value)
         elif name == "wait":

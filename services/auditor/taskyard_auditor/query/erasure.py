@@ -22,7 +22,7 @@ from taskyard_auditor.storage.schema import events, links
 _RUNS = 200
 _SCAN_ROWS = 100_000
 _EVENTS = 1000
-_LATER_TASKS = 200
+_THREAD_TASKS = 200
 _DISPATCH, _OBSERVE, _FINISH = (facts.EVENT_TYPES[kind] for kind in (facts.Dispatch, facts.Observe, facts.Finish))
 _Row = sa.Row[*tuple[Any, ...]]
 
@@ -82,6 +82,8 @@ def survey(engine: Engine, request: SurveyRequest) -> Survey:
                 found.subtasks.append(event.data.subtask)
             if event.data.driver:
                 found.message = max(found.message, (event.seq, event.data.driver))
+            if event.seq == 1:
+                found.first_message = event.data.driver
             if kind == _DISPATCH and event.data.agent:
                 found.claims += _claims(run, event.data)
         for some in in_lists([name("id", run.caller, each) for each in found.subtasks]):
@@ -100,9 +102,11 @@ def _claims(run: Run, dispatch: _Data) -> Iterator[str]:
 def _add_related(connection: Connection, request: SurveyRequest, found: Survey) -> None:
     run = request.run
 
-    def linked(kind: Kind, value: str, *conditions: sa.ColumnElement[bool], most: int = _RUNS) -> list[_Row]:
-        rows = sa.select(links).where(links.c.name == name(kind, run.caller, value), *conditions)
-        return list(connection.execute(rows.order_by(links.c.position).limit(most)))
+    def links_of(kind: Kind, value: str, *conditions: sa.ColumnElement[bool]) -> sa.Select[*tuple[Any, ...]]:
+        return sa.select(links).where(links.c.name == name(kind, run.caller, value), *conditions)
+
+    def linked(kind: Kind, value: str, *conditions: sa.ColumnElement[bool], most: int | None = None) -> list[_Row]:
+        return list(connection.execute(links_of(kind, value, *conditions).order_by(links.c.position).limit(most)))
 
     namesakes = linked("id", run.task_id)
     if (own := next((row for row in namesakes if row.run == run.run), None)) is None:
@@ -124,8 +128,11 @@ def _add_related(connection: Connection, request: SurveyRequest, found: Survey) 
             found.related.append((why, run_in(earlier[-1])))
     if start.thread_id is not None and start.parent is None:
         found.thread_id = start.thread_id
-        later = list(map(run_in, linked("thread", start.thread_id, links.c.time > own.time, most=_LATER_TASKS)))
-        found.related += [("thread", each) for each in later]
+        later = list(map(run_in, linked("thread", start.thread_id, links.c.time > own.time, most=_THREAD_TASKS)))
+        # A yes or a follow-up runs with the inputs of an earlier task, which still has them.
+        before = links_of("thread", start.thread_id, links.c.time <= own.time, links.c.run != run.run)
+        nearest = connection.execute(before.order_by(links.c.position.desc()).limit(_THREAD_TASKS))
+        found.related += [("thread", each) for each in (*map(run_in, nearest), *later)]
         if request.holders:
             found.copies = [each for each in later if _is_copy(connection, each.run, request.holders)]
 

@@ -1,7 +1,7 @@
 """Reads the table `tasks`, for the verb `list` and for the planner's expiry of finished tasks."""
 
 import re
-from typing import get_args
+from typing import Any, get_args
 
 import msgspec
 import sqlalchemy as sa
@@ -75,28 +75,43 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
 
 
 def expired(engine: Engine, folder: AuditFolder, request: ExpiredRequest) -> ExpiredReply:
-    """Drop the rows of the tasks that the planner has deleted, and name the next to delete. Their events stay."""
+    """Drop the rows of the tasks that are deleted or lost, and name the next to look at. Their events stay."""
     before = int(min(max(request.before * 1e6, times.EARLIEST), times.LATEST))
     oldest = (
-        sa.select(tasks.c.caller, tasks.c.task_id, tasks.c.run, tasks.c.progress)
+        sa.select(tasks.c.caller, tasks.c.task_id, tasks.c.run, tasks.c.progress, tasks.c.started_at)
         # A task starts before it finishes. Saying so lets the index end the search.
-        .where(tasks.c.started_at < before, tasks.c.finished_at < before, tasks.c.sealed)
-        .order_by(tasks.c.started_at)
+        .where(tasks.c.started_at < before)
+        .order_by(tasks.c.started_at, tasks.c.run)
         .limit(_EXPIRED_TASKS)
     )
-    if request.deleted:
+    unsealed = oldest.where(~tasks.c.sealed)
+    if request.cursor:
+        unsealed = unsealed.where(sa.tuple_(tasks.c.started_at, tasks.c.run) > request.cursor)
+    if request.deleted or request.lost:
         with writing(engine, folder) as connection:
-            for runs in in_lists([storable(task.run) for task in request.deleted]):
-                is_gone = tasks.c.run.in_(runs) & tasks.c.sealed
-                index.remove(connection, connection.scalars(sa.select(tasks.c.run).where(is_gone)).all())
-                connection.execute(tasks.delete().where(is_gone))
-                # An auditor of the first release may have sealed the task's end.
-                connection.execute(workflow_runs.delete().where(workflow_runs.c.run.in_(runs)))
+            _drop(connection, request.deleted, tasks.c.sealed)
+            _drop(connection, request.lost)
     with engine.connect() as connection:
-        rows = connection.execute(oldest).all()
+        ended = connection.execute(oldest.where(tasks.c.finished_at < before, tasks.c.sealed)).all()
+        unfinished = connection.execute(unsealed).all()
     return ExpiredReply(
-        tasks=[ExpiredTask(caller=row.caller, task_id=exact_id(row.task_id, row.progress), run=row.run) for row in rows]
+        tasks=list(map(_named, ended)),
+        unfinished=list(map(_named, unfinished)),
+        cursor=(unfinished[-1].started_at, unfinished[-1].run) if len(unfinished) == _EXPIRED_TASKS else None,
     )
+
+
+def _named(row: "sa.Row[*tuple[Any, ...]]") -> ExpiredTask:
+    return ExpiredTask(caller=row.caller, task_id=exact_id(row.task_id, row.progress), run=row.run)
+
+
+def _drop(connection: sa.Connection, gone: list[ExpiredTask], *conditions: sa.ColumnElement[bool]) -> None:
+    for runs in in_lists([storable(task.run) for task in gone]):
+        is_gone = sa.and_(tasks.c.run.in_(runs), *conditions)
+        index.remove(connection, connection.scalars(sa.select(tasks.c.run).where(is_gone)).all())
+        connection.execute(tasks.delete().where(is_gone))
+        # An auditor of the first release may have sealed the task's end.
+        connection.execute(workflow_runs.delete().where(workflow_runs.c.run.in_(runs)))
 
 
 def _search(request: ListRequest) -> Search:

@@ -4,6 +4,7 @@ Unlike `tasks`, it lasts as long as the events do. It is brought up to date when
 """
 
 import hashlib
+import unicodedata
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -45,6 +46,8 @@ class _StartEvent(Struct):
 
 def name(kind: Kind, *parts: str) -> str:
     """A label's parts are its name and its value. Any other's are the caller and an id."""
+    if kind == "label":  # As in the search index, so that an erasure finds what `list` shows.
+        parts = tuple(unicodedata.normalize("NFC", part) for part in parts)
     return hashlib.sha256(msgspec.json.encode([kind, *parts])).hexdigest()[:32]
 
 

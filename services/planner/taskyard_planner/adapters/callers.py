@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import re
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
 import msgspec
 
-from taskyard.bus import blobs, streams
+from taskyard.bus import blobs, jetstream, streams
 from taskyard.bus.bucket import Bucket
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
@@ -78,6 +79,15 @@ class NatsCallers:
     async def find_rejection(self, caller: str, task_id: str) -> Result | None:
         rejection, _ = await retry(partial(self._rejections.get, f"{caller}.{subjects.encode_id(task_id)}"))
         return rejection.result if rejection else None
+
+    async def rejections(self, caller: str | None, before: float) -> AsyncIterator[tuple[str, Result]]:
+        stream, prefix = streams.bucket_stream(streams.REJECTIONS), streams.bucket_subject(streams.REJECTIONS, "")
+        sequence = 0
+        while stored := await jetstream.get_next(self._bus, stream, f"{prefix}{caller or '*'}.*", sequence):
+            sequence = stored.sequence
+            if stored.body and stored.nanoseconds < before * 1e9:
+                rejection = msgspec.json.decode(stored.body, type=_Rejection)
+                yield stored.subject.removeprefix(prefix).partition(".")[0], rejection.result
 
     async def _store(self, owner: str, body: bytes, about: State | None) -> BlobRef:
         if about is None:

@@ -3,7 +3,7 @@
 A call waits out an outage of NATS or of the service that it asks, unless its docstring says otherwise.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -169,3 +169,6 @@ class Callers(Protocol):
         """Store a rejection under its task's id, for a caller who left no inbox."""
 
     async def find_rejection(self, caller: str, task_id: str) -> Result | None: ...
+
+    def rejections(self, caller: str | None, before: float) -> AsyncIterator[tuple[str, Result]]:
+        """Each rejection that was kept before that time, with its caller. With no caller, everyone's."""

@@ -17,7 +17,7 @@ _WHY = {
     "retry": "a retry, which has copies",
     "parent": "its parent, which has the sub-task's input and Result",
     "retried": "the task that it retried",
-    "thread": "a later task of its thread",
+    "thread": "another task of its thread",
     "unfinished": "it has not ended, or a retry or a parent of it has not",
     "other_caller": "another caller's. Give --owner '*'",
 }
@@ -40,7 +40,8 @@ def main(argv: list[str]) -> int:
             planned = client.erase(**which, dry_run=True)
             if options.dry_run or not planned.count:
                 print_json_or_text(options.json, planned, _described(planned))
-                return SUCCESS
+                is_unfinished = any(task.why == "unfinished" for task in planned.left)
+                return FAILURE if is_unfinished and not options.dry_run else SUCCESS
             if not _ask(planned):
                 say("Nothing was erased.")
                 return FAILURE

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import unicodedata
 import uuid
 from datetime import UTC, datetime
 
@@ -140,6 +141,8 @@ class Job:
         await self._erase(batch)
         if order.task_id is not None and order.owner is not None:
             await self._cover_rejection(order.owner, order.task_id, erase=erase)
+        if order.labels:
+            await self._cover_labelled_rejections(owner, erase=erase)
         return had_content
 
     async def _family_of(self, run: Run, known: set[Run], *, erase: bool) -> Family | None:
@@ -166,11 +169,22 @@ class Job:
             await self._erase_in_audit(AuditErasure(by=self.order.by, runs=[each.run for each in some]))
             await self.defer(self._stores.node.settings.lease_seconds)
 
+    async def _cover_labelled_rejections(self, owner: str | None, *, erase: bool) -> None:
+        """A rejected task has no events, so the auditor cannot name it."""
+        order, wanted = self.order, _composed(self.order.labels)
+        async for caller, rejection in self._stores.callers.rejections(owner, order.before):
+            if not wanted <= _composed(rejection.labels):
+                continue
+            if order.owner in (None, caller):
+                await self._cover_rejection(caller, rejection.task_id, erase=erase)
+            else:
+                self._left[Run(caller=caller, task_id=rejection.task_id, run="")] = "other_caller"
+
     async def _cover_rejection(self, caller: str, task_id: str, *, erase: bool) -> None:
         if (rejection := await self._stores.callers.find_rejection(caller, task_id)) is None:
             return
         run = Run(caller=caller, task_id=task_id, run="")
-        if not any(each.task_id == task_id for each in self._covered):
+        if not any((each.caller, each.task_id) == (caller, task_id) for each in self._covered):
             self._covered[run] = "asked"
         if erase and rejection.erased is None:
             await removal.remove_mentions(self._bus, [(caller, task_id)])
@@ -203,6 +217,11 @@ async def finish_pending(stores: Stores) -> None:
             async for order, revision in ErasureStore(stores.node.bus).all():
                 if order.due <= now():
                     await Job(stores, order).resume(revision)
+
+
+def _composed(labels: dict[str, str]) -> set[tuple[str, ...]]:
+    """An accent is the same however it is encoded, as in the audit."""
+    return {tuple(unicodedata.normalize("NFC", part) for part in label) for label in labels.items()}
 
 
 def _named(runs: dict[Run, Why]) -> list[NamedTask]:

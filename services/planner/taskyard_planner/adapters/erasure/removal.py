@@ -46,12 +46,13 @@ class _Letter(msgspec.Struct):
 async def require_closed(stores: Stores, member: Member) -> None:
     """Raise `unavailable` if a queue still holds the task or a sub-task, since a planner would then write more."""
     bus, caller = stores.node.bus, member.run.caller
-    stream, _, place = member.survey.message[1].partition(":")
-    if stream in (streams.TASKS, streams.WAKE):
-        sequence, _, nanoseconds = place.partition(":")
-        held = await jetstream.get_at(bus, stream, int(sequence))
-        if held and str(held.nanoseconds) == nanoseconds:
-            raise UnavailableError(f"A planner has yet to close task {member.run.task_id!r}.")
+    for message in {member.survey.first_message, member.survey.message[1]}:
+        stream, _, place = message.partition(":")
+        if stream in (streams.TASKS, streams.WAKE):
+            sequence, _, nanoseconds = place.partition(":")
+            held = await jetstream.get_at(bus, stream, int(sequence))
+            if held and str(held.nanoseconds) == nanoseconds:
+                raise UnavailableError(f"A planner has yet to close task {member.run.task_id!r}.")
     for subtask in set(member.survey.subtasks) - {child.task_id for child in member.survey.children}:
         if await stores.queues.has_subtask(caller, subtask) or await Journal(bus, caller, subtask).last_event():
             raise UnavailableError(f"The sub-task {subtask!r} has yet to be cancelled.")
@@ -79,7 +80,7 @@ async def remove_rejection(stores: Stores, caller: str, rejection: Result, erase
     said = tombstone.notice(rejection.task_id, erased)
     error = rejection.error and Error(rejection.error.code, said)
     await stores.callers.keep_rejection(
-        caller, msgspec.structs.replace(rejection, answer=said, error=error, erased=erased)
+        caller, msgspec.structs.replace(rejection, answer=said, error=error, labels={}, erased=erased)
     )
 
 

@@ -44,24 +44,46 @@ async def erase_lasting_replies(bus: Bus) -> None:
 
 
 async def expire_tasks(node: Node) -> None:
-    """Delete old finished tasks. The auditor names them, so none goes before it is in the audit."""
+    """Delete old finished tasks. The auditor names them, so none goes before it is in the audit.
+
+    It also names old tasks whose end it has not seen. One whose journal is lost will never end, and would otherwise
+    stay listed as running, and hold back the audit's retention, for good.
+    """
     retention = node.settings.retention_seconds
     deleted: list[ExpiredTask] = []
+    lost: list[ExpiredTask] = []
+    cursor = None
     while True:
-        if not deleted:
+        is_new_round = not (deleted or lost)
+        if is_new_round:
             await asyncio.sleep(min(retention / 4, 60))
         try:
-            request = ExpiredRequest(before=now() - retention, deleted=deleted)
-            reply = await node.bus.request(subjects.AUDIT_EXPIRED, encode(request), timeout=10)
-            deleted = []
-            for task in msgspec.json.decode(reply.data, type=ExpiredReply).tasks:
+            request = ExpiredRequest(before=now() - retention, deleted=deleted, lost=lost, cursor=cursor)
+            message = await node.bus.request(subjects.AUDIT_EXPIRED, encode(request), timeout=10)
+            reply = msgspec.json.decode(message.data, type=ExpiredReply)
+            deleted, lost = [], []
+            if is_new_round:  # Nearly all are only waiting, so one page is looked at in a round.
+                lost, cursor = [task for task in reply.unfinished if await _clear_if_lost(node.bus, task)], reply.cursor
+            for task in reply.tasks:
                 # With no room for its note, a task that is needed stays listed, and the others make room.
                 with contextlib.suppress(jetstream.FullError):
                     await expire(node.bus, task)
                     deleted.append(task)
         except TaskyardError as error:
             log.debug("Nothing expires for now: %s", error)
-            deleted = []
+            deleted, lost = [], []
+
+
+async def _clear_if_lost(bus: Bus, task: ExpiredTask) -> bool:
+    """If the journal does not have a run, delete its blobs and the tasks that were kept for it."""
+    last = await Journal(bus, task.caller, task.task_id).last_event()
+    if last and last.run == task.run:
+        return False
+    log.warning("The journal of task %r of %s was lost before the audit had it all.", task.task_id, task.caller)
+    with contextlib.suppress(jetstream.FullError):
+        await expire(bus, task)
+        return True
+    return False
 
 
 async def expire(bus: Bus, task: ExpiredTask) -> None:

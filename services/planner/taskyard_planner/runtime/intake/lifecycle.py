@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error
+from taskyard.contract.parsing import named_labels
 from taskyard.contract.result import rejected
 from taskyard.contract.task import Task
 from taskyard.journal import facts
@@ -153,6 +154,8 @@ async def reject(
     trace = arrival.trace(parent)
     result = rejected(task_id, error, trace.trace_id)
     result.demo = context.settings.demo
+    # A sub-task's labels may hold a secret, and its rejection is erased with its parent.
+    result.labels = {} if arrival.subtask else named_labels(arrival.body)
     correlation_id = arrival.correlation_id(task_id)
     attributes = tracing.task_attributes(arrival.caller, task_id, correlation_id)
     spans.record_rejection(attributes, trace, parent, arrival.delivery.stored_at, error)
