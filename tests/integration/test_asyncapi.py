@@ -160,6 +160,7 @@ async def test_a_submitted_task_s_events_and_result_fit(send, connection):
         task_id=task_id,
     )
 
+    await send("pause", {"name": "calculator"})
     assert (await send("submit", task, {subjects.REPLY_TO: inbox}))[0] == "Acknowledgement"
     seen = set()
     while "taskyard.finish" not in seen:
@@ -167,7 +168,9 @@ async def test_a_submitted_task_s_events_and_result_fit(send, connection):
         ours = [name for name in message.headers if not name.startswith("Nats-") and name != "Content-Type"]
         check(DOCUMENT["operations"]["events"]["messages"], batch := json.loads(message.data), ours)
         seen |= (kinds := {event["type"] for event in batch})
-        if "taskyard.park" in kinds:
+        if "taskyard.queued" in kinds:
+            await send("resume", {"name": "calculator"})
+        elif "taskyard.park" in kinds:
             _, result = await send("get", {"task_id": task_id})
             if result["questions"] and "taskyard.signal" not in seen:
                 answer = {"task_id": task_id, "name": "go", "data": True, "signal_id": "1"}
@@ -192,6 +195,9 @@ async def test_every_verb_fits(send, connection):
         ("cancel", about, "Result"),
         ("approve", about | {"step": "a", "approved": False, "approval": "1", "reason": "No"}, "Failure"),
         ("signal", about | {"name": "late"}, "Failure"),
+        ("pause", {"name": "weather", "reason": "A test"}, "PausedList"),
+        ("paused", {}, "PausedList"),
+        ("resume", {"name": "weather"}, "PausedList"),
         ("tools", {}, "Tools"),
         ("capabilities", {}, "Capabilities"),
         ("audit", about, "Page"),

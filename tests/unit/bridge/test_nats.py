@@ -328,6 +328,7 @@ def test_broken_json_is_not_taken_for_text(body, headers):
         ({CODE.lower(): "403"}, "denied"),
         ({CODE: "429", "Retry-After": "3"}, "rate_limited"),
         ({CODE: "503"}, "unavailable"),
+        ({"Status": "503"}, "unavailable"),
         ({CODE: "conflict"}, "conflict"),
         ({CODE: "E_ODD"}, "tool_failed"),
         ({ERROR: ""}, "tool_failed"),
@@ -339,6 +340,21 @@ def test_micro_s_error_headers_fail_the_step_whatever_the_body(headers, code):
 
     error = raised.value
     assert (error.code, error.ran, error.retry_after) == (code, True, 3 if code == "rate_limited" else None)
+
+
+async def test_a_service_s_own_503_is_not_taken_for_no_responder(configure, plain):
+    calls = []
+
+    async def overloaded(message):
+        calls.append(message)
+        await plain.publish(message.reply, b"", headers={"Status": "503"})
+
+    await plain.subscribe("charge", cb=overloaded)
+    await plain.flush()
+    async with testing.mesh(configure(charge={"subject": "charge"})) as mesh:
+        result = await mesh.client.ask(task("charge"))
+
+    assert (result.status, len(calls)) == ("failed", 1)
 
 
 async def test_a_secret_field_reaches_the_service_and_no_event(configure, plain):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import nats.errors
-from nats.aio.client import Client
+from nats.aio.client import Client, ServerVersion
 from nats.aio.msg import Msg
 
 from taskyard import TaskyardError, ToolError
@@ -30,16 +30,18 @@ class NoRespondersError(Exception):
 class Replies:
     """The replies to one request."""
 
-    def __init__(self, subject: str) -> None:
+    def __init__(self, subject: str, server: ServerVersion) -> None:
         self.subject = subject
+        # From 2.12, the server's own notice names the subject. That tells it from a service's reply with such a status.
+        names_subject = (server.major, server.minor) >= (2, 12)
+        self._notice_headers = {"Status", "Nats-Subject"} if names_subject else {"Status"}
         self.queue: asyncio.Queue[Msg | Exception] = asyncio.Queue()
 
     async def next(self) -> Msg:
         if isinstance(reply := await self.queue.get(), Exception):
             raise reply
         headers = reply.headers or {}
-        # A service may set a header `Status` of its own, but not without any other.
-        if not reply.data and headers.get("Status") == "503" and headers.keys() <= {"Status", "Nats-Subject"}:
+        if not reply.data and headers.get("Status") == "503" and headers.keys() == self._notice_headers:
             raise NoRespondersError
         return reply
 
@@ -83,7 +85,7 @@ class Link:
             message = f"The input has {len(body):,} bytes, and that NATS takes {room:,} (max_payload)."
             raise ToolError("too_large", message, ran=False)
         inbox = f"{connection.inbox}.{next(connection.numbers)}"
-        replies = connection.waiting[inbox] = Replies(subject)
+        replies = connection.waiting[inbox] = Replies(subject, client.connected_server_version)
         try:
             try:
                 await client.publish(subject, body, inbox, headers or None)

@@ -40,6 +40,8 @@ _SHOWN_BYTES = 1000
 def read_reply(name: str, body: bytes, headers: dict[str, str], *, allow_empty: bool = False) -> dict[str, Any]:
     """The step's output. Raises ToolError for a failure, and UnreadableError if it may be one."""
     headers = {key.lower(): value for key, value in headers.items()}
+    if re.fullmatch(r"[45][0-9][0-9]", headers.get("status", "").strip()):
+        headers.setdefault(_ERROR_CODE, headers["status"])
     if _ERROR in headers or _ERROR_CODE in headers:
         raise _service_error(name, body, headers)
     if not body.strip():

@@ -60,7 +60,7 @@ class MemoryNats:
         ):
             self.send(reply, encode(stream.store(subject, body, headers)))
         elif not is_heard:
-            self.send(reply, b"", {"Status": "503"})
+            self.send(reply, b"", {"Status": "503", "Nats-Subject": subject})
         return None
 
     def send(self, to: str, body: bytes, headers: Headers | None = None, reply: str = "", subject: str = "") -> bool:
