@@ -63,7 +63,7 @@ async def test_list_shows_a_task_whose_finish_was_only_just_stored(bare_mesh, bu
         expired = await ask(bus, subjects.AUDIT_EXPIRED, before=NOON.timestamp() + 1)
         assert len(expired["tasks"]) == 3
         assert await ask(bus, subjects.AUDIT_EXPIRED, before=NOON.timestamp() + 1, deleted=expired["tasks"]) == {}
-        assert await ask(bus, subjects.AUDIT_LIST) == {"tasks": [], "cursor": None}
+        assert await ask(bus, subjects.AUDIT_LIST) == {"tasks": [], "cursor": None, "is_behind": False}
         assert len((await ask(bus, subjects.AUDIT_QUERY))["lines"]) == 21
 
 

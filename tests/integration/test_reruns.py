@@ -23,7 +23,7 @@ async def shop():
         seen.calls.append((name, value))
         return {"n": value}
 
-    @agent.tool(scope="shop:read", risk="low", idempotent=True)
+    @agent.tool(scope="shop:read", risk="low", idempotent=True, examples=["Look a number up: 12"])
     async def look(n: Annotated[int, Field(ge=0)], password: SecretStr | None = None) -> dict[str, int]:
         """Look a number up."""
         return note("look", n)
