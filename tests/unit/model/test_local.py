@@ -131,6 +131,26 @@ def test_even_random_weights_give_a_call_that_fits_the_schema_and_are_not_sure_o
 
     assert (made.capability, made.sure) == ("a-lamp", False)
     jsonschema.validate(made.input, LAMP)
+    assert made.input_odds.keys() == made.input.keys()
+
+
+def test_each_value_has_the_odds_of_its_least_likely_token():
+    pieces = [
+        b'\n{"name": "',
+        b"a",
+        b'", "arguments": {"',
+        b"x",
+        b'": "',
+        b"\xc3",
+        b'\xa9"',
+        b', "y": ',
+        b"[1]",
+        b"}}\n",
+    ]
+
+    odds = filling.odds_of(pieces, [1, 0.9, 1, 0.1, 1, 0.6, 0.7, 0.2, 0.8, 0.3])
+
+    assert odds == (0.9, {"x": 0.6, "y": 0.8})
 
 
 def test_a_call_keeps_to_its_budget_and_names_its_limit(filler):

@@ -105,6 +105,10 @@ class Filling(Struct, kw_only=True, omit_defaults=True):
     input: dict[str, Any] = {}
     sure: bool = False
     """Whether the model is confident of both the tool and the input."""
+    odds: float = 0.0
+    """The probability that the model gave to calling this tool, if it can tell."""
+    input_odds: dict[str, float] = {}
+    """By input: the lowest probability that it gave to a token of the value."""
 
 
 class Judgement(Struct, kw_only=True, omit_defaults=True):

@@ -72,7 +72,15 @@ class Filler:
         if matcher.is_accepting():
             call = json.loads(self._vocabulary.decode_str(reply.tokens))
             sure = reply.to_call >= _SURE_TO_CALL and min(reply.odds) >= _SURE_OF_TOKEN
-            reply.filling = Filling(capability=tools[call["name"]].capability, input=call["arguments"], sure=sure)
+            pieces = [self._vocabulary.decode_bytes([token]) for token in reply.tokens]
+            of_name, of_inputs = odds_of(pieces, reply.odds)
+            reply.filling = Filling(
+                capability=tools[call["name"]].capability,
+                input=call["arguments"],
+                sure=sure,
+                odds=min(reply.to_call, of_name),
+                input_odds=of_inputs,
+            )
         return reply
 
     def _shown(self, request: str, offers: Sequence[Offer], today: date) -> dict[str, Offer]:
@@ -110,6 +118,21 @@ class Filler:
             if self._vocabulary.decode_bytes([token]).strip() == last:
                 return source[at : at + _DRAFT_TOKENS]
         return []
+
+
+def odds_of(pieces: Sequence[bytes], odds: Sequence[float]) -> tuple[float, dict[str, float]]:
+    """The lowest probability among the tokens of a call's name, and among those of each input's value."""
+    # In Latin-1 a character is a byte, so positions hold where a token ends within a character.
+    text, decoder = b"".join(pieces).decode("latin-1"), json.JSONDecoder()
+    by_byte = [each for piece, each in zip(pieces, odds, strict=True) for _ in piece]
+    at = text.index('"arguments": {') + len('"arguments": {')
+    of_name, of_inputs = min(by_byte[: at - 1]), {}
+    while text[at] == '"':
+        colon = decoder.raw_decode(text, at)[1]
+        end = decoder.raw_decode(text, colon + len(": "))[1]
+        of_inputs[json.loads(text[at:colon].encode("latin-1"))] = min(by_byte[colon + len(": ") : end])
+        at = end + len(", ") * (text[end] == ",")
+    return of_name, of_inputs
 
 
 def _softmax(row: Logits) -> Logits:

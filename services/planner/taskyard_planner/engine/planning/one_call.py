@@ -1,6 +1,7 @@
 """The job between rules and a full plan: a model chooses one tool and fills it, and its reading is checked."""
 
 import json
+import re
 from datetime import date
 from typing import Any
 
@@ -24,6 +25,8 @@ MAX_REQUEST_CHARS = 1_000
 """A longer text is not taken for a simple request."""
 _INPUT_DEPTH = 8
 _SHOWN_CHARS = 300
+_LIKELY = 0.5
+_PATH = re.compile(r"[a-z]/[a-z]", re.IGNORECASE)
 _BY_MODEL = Choice(reason="The model chose it from the router's shortlist.")
 
 
@@ -51,12 +54,12 @@ def planned(state: State, filling: Filling, box: Toolbox, allowed: Allowed, toda
         return None
     # A reading that is good enough for a harmless tool must not fall to one that could do harm.
     tools = [each for each in box.tools[key] if each.is_read_only or not tool.is_read_only]
-    reading = check(prompt.request(state), tool, filling.input, today)
+    reading = check(prompt.request(state), tool, filling.input, today, filling.input_odds)
     if reading.is_negated and not tool.is_read_only:  # A yes would do just what the request rules out.
         return None
     step = Step(id=capability.replace(".", "-")[:100], capability=capability, input=escape(reading.input))
     asked = [Pending(kind="input", step=step.id, input=name, text=_ask(name, tool)) for name in reading.missing]
-    if doubt := _doubt(reading, filling):
+    if doubt := _doubt(reading, filling, tool):
         hidden = conceal(reading.input, tool.secret, state.known_secrets)
         call = f"{_in_words(capability)} ({_listed(hidden)})" if hidden else _in_words(capability)
         asked.append(Pending(kind="confirm", text=f"{doubt} My best reading is: {call}. Reply yes to run it, or no."))
@@ -93,7 +96,7 @@ def _fits(given: dict[str, Any], tool: Manifest) -> bool:
     return misfit(given | missing, tool, has_references=False) is None
 
 
-def _doubt(reading: Reading, filling: Filling) -> str:
+def _doubt(reading: Reading, filling: Filling, tool: Manifest) -> str:
     causes = []
     if reading.guessed:
         causes.append(
@@ -103,8 +106,19 @@ def _doubt(reading: Reading, filling: Filling) -> str:
         parts = ", ".join(f'"{" ".join(part.split())[:80]}"' for part in reading.dropped[:5])
         causes.append(f"No input takes this part of the request: {parts}.")
     # The model must write something for a required input, so a missing one explains its doubt.
-    is_sure = filling.sure or bool(reading.missing)
+    is_sure = filling.sure or bool(reading.missing) or _is_likely(reading, filling, tool)
     return " ".join(causes) or ("" if is_sure else "The model is not sure that this is what you mean.")
+
+
+def _is_likely(reading: Reading, filling: Filling, tool: Manifest) -> bool:
+    """Whether better than even odds will do. Doubt about a value that was taken out does not count.
+
+    A tool with examples would have been known to the rules, so their doubt stands unless every word is explained.
+    """
+    # A path is in the request as it stands. Its odds are low only because there are many ways to cut it into tokens.
+    plain = (name for name, value in reading.input.items() if not (isinstance(value, str) and _PATH.search(value)))
+    odds = [filling.odds, *(filling.input_odds.get(name, 1.0) for name in plain)]
+    return tool.is_read_only and min(odds) >= _LIKELY and (reading.is_whole or not tool.examples)
 
 
 def _ask(name: str, tool: Manifest) -> str:

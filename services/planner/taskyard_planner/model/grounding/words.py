@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 _WORD = re.compile(r"([^\W\d_]+(?:(?<=n)['\u2019]t\b)?|\d+)(?:['\u2019](?:s|d|m|ll|ve|re)\b)?", re.IGNORECASE)
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_ENDING = re.compile(r"(?<=...)(?:i?ations?|ments?|ings?|ions?|ies|ied|ers?|est|ed|es|ly|(?<!s)s|e|y)$")
+_ENDING = re.compile(r"(?<=...)(?:i?ations?|ments?|ings?|ions?|ies?|ied|ers?|est|ed|es|ly|(?<!s)s|e|y)$")
+_DERIVED = re.compile(r"(?<=.{5})(?:ical|ic|al|ity|ive|ous|y|e)s?$")
+_PLURALS = {"women": "woman", "men": "man", "children": "child", "people": "person", "feet": "foot", "indices": "index"}
 
 
 def word_set(words: str) -> frozenset[str]:
@@ -34,11 +36,19 @@ class Word:
 
     @property
     def stem(self) -> str:
-        return _ENDING.sub("", self.lower)
+        word = _PLURALS.get(self.lower, self.lower)
+        stem = _ENDING.sub("", word)
+        is_doubled = word.endswith(("ing", "ed")) and len(stem) > 3 and stem[-1] == stem[-2] and stem[-1] in "bgmnpt"
+        return stem[:-1] if is_doubled else stem
 
     @property
     def is_content(self) -> bool:
         return self.lower not in _EMPTY
+
+    def is_akin(self, other: "Word") -> bool:
+        """Whether they differ as "history" and "historical" do."""
+        roots = [_DERIVED.sub("", word.lower) for word in (self, other)]
+        return self.stem == other.stem or roots[0] == roots[1]
 
 
 def words_of(text: str) -> list[Word]:
