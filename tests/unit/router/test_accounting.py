@@ -332,6 +332,7 @@ def mislabelled(model, built_in):
         "we might restart checkout",
         "did you restart checkout",
         "restart checkout?",
+        "the refund of $20 on order A-17",
         "tell me about the refund of $20 on order A-17",
         "refund $20 off order A-17",
         "restart the slow service",
@@ -357,6 +358,13 @@ def test_a_deed_that_is_not_plainly_ordered_is_not_done(route, mislabelled, text
         ("Olly, what is the weather in Oslo?", "weather Oslo"),
         ("Microsoft since the start of the year", "price-history MSFT 2026-01-01"),
         ("price of Apple rather than Microsoft", "stock-quote AAPL"),
+        ("Nvidia from January to March 2025", "price-history NVDA 2025-01-01 2025-03-31"),
+        ("Nvidia between March and May", "price-history NVDA 2025-03-01 2025-05-31"),
+        ("can I get a refund of $5 on order C-9?", "refund C-9 5"),
+        (
+            "email al@example.com: it broke and was not fixed",
+            "send-email al@example.com it broke and was not fixed",
+        ),
         ("5 less than 20", "calculator 20 - 5"),
         ("half of Apple's price", "stock-quote AAPL; calculator (${stock-quote.price}) * 0.5"),
     ],
@@ -366,7 +374,9 @@ def test_plain_wording_near_to_a_doubtful_one_runs(route, text, steps):
     assert (brief(reply), reply.question) == (steps, None)
 
 
-@pytest.mark.parametrize("text", ["email sam", "call olga", "pay rent", "order pizza", "translate hello into French"])
+@pytest.mark.parametrize(
+    "text", ["email sam", "call olga", "pay rent", "order pizza", "unassign OPS-1", "translate hello into French"]
+)
 def test_a_bare_order_is_never_searched_for(by_meaning, text):
     reply = by_meaning(text)
     assert reply.steps == []
@@ -376,6 +386,11 @@ def test_a_bare_order_is_never_searched_for(by_meaning, text):
 @pytest.mark.parametrize("text", ["email etiquette", "book reviews", "call of duty", "text editor for mac"])
 def test_a_topic_that_opens_with_such_a_verb_is_searched_for(by_meaning, text):
     assert brief(by_meaning(text)) == f"web-search {text}"
+
+
+def test_a_number_in_another_unit_is_not_offered(route):
+    reply = route("scale checkout to 3 hours")
+    assert (brief(reply), reply.pending[0].input) == ("scale-service checkout", "replicas")
 
 
 def test_a_yes_is_asked_for_only_once_the_inputs_are_there(route):

@@ -17,7 +17,7 @@ from taskyard_router.inputs.subjects import SubjectReader
 from taskyard_router.readers import read_fields, read_slots
 from taskyard_router.text.deeds import Mood, mood
 from taskyard_router.text.encoders import Encoder
-from taskyard_router.text.features import MAX_PHRASE_CHARS, Features, first_word, normalize
+from taskyard_router.text.features import MAX_PHRASE_CHARS, Features, normalize
 from taskyard_router.text.names import find_runs
 from taskyard_router.text.sentence import QUOTED, Sentence, name_words, stem
 from taskyard_router.text.vocabulary import Vocabulary, strongest, typo_keys
@@ -141,7 +141,7 @@ class Index:
         vectors = np.stack([self._encode_phrase(text) for text in dict.fromkeys(map(normalize, phrases))])
         needed = [slot.kind for slot in slots if slot.required]
         takes_topics = not tool.is_default and needed == ["query"]
-        dictated = sum(first_word(example.sentence) == stem(title) for example in examples)
+        dictated = sum(example.first_word == stem(title) for example in examples)
         return Profile(
             **{each.name: getattr(tool, each.name) for each in fields(tool)},
             name=capability.name,

@@ -8,7 +8,7 @@ from taskyard_router.inputs.dates import is_timed
 from taskyard_router.inputs.reader import FillState, Signature
 from taskyard_router.readers import read_inputs
 from taskyard_router.text.deeds import is_deed_verb, ordered_deed
-from taskyard_router.text.features import Features, first_word
+from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import Found, Sentence, Word, covered, name_words, root, shape, stem
 from taskyard_router.text.word_lists import (
     ARTICLES,
@@ -31,7 +31,7 @@ def learn(tool: Signature, descriptions: Sequence[str], examples: Sequence[Featu
     the manifest declares, those that open an example, and those that recur. What then fills no input is wording.
     """
     declared = _declared(tool, descriptions)
-    verbs = {first_word(each.sentence) for each in examples if _opens_with_a_verb(tool, each)}
+    verbs = {each.first_word for each in examples if _opens_with_a_verb(tool, each)}
     counts = Counter(word for each in examples for word in {w.lower for w in _plain(each.sentence.words)})
     recurring = {word for word, count in counts.items() if count > 1}
     summaries = [Sentence(text.partition(". ")[0]) for text in descriptions]
@@ -66,13 +66,11 @@ def learn(tool: Signature, descriptions: Sequence[str], examples: Sequence[Featu
     verb = stem(descriptions[0].partition(" ")[0])
     leads = {verb, *map(_lead, commands)} & (tool.cues | {""})
     tool.actions = frozenset(leads.difference([""], *(slot.labels - {verb} for slot in tool.slots)) or leads - {""})
-    tool.openers = frozenset(
-        first_word(e.sentence) for e in examples if _opens_with_a_verb(tool, e) and not e.question_word
-    )
+    tool.openers = frozenset(e.first_word for e in examples if _opens_with_a_verb(tool, e) and not e.question_word)
     tool.acts |= any(is_deed_verb(stem(text.partition(" ")[0].casefold())) for text in descriptions)
     alike = frozenset(word for group in _SYNONYMS if group[0] in tool.title | tool.actions for word in group)
     tool.wording, tool.actions = tool.wording.union(map(root, alike)), tool.actions | alike
-    looking = REQUEST_VERBS & {*name_words(descriptions[0]), *map(first_word, summaries)}
+    looking = REQUEST_VERBS & {*name_words(descriptions[0]), *(each.at(0) for each in summaries)}
     tool.verbs = tool.actions | looking | (tool.openers - PRONOUNS - ARTICLES)
 
 

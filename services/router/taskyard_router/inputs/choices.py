@@ -16,6 +16,7 @@ _ON = word_set("on true yes enable enabled activate")
 _OFF = word_set("off false disable disabled deactivate")
 _SWITCHES = word_set("on enable enabled active state value power")
 _LEAVING_OUT = word_set("skip no not without exclude ignore omit hide")
+_DENIAL = re.compile(r"(?i)(?:is |are )?not (?:needed|wanted|required)\b")
 _FLAG_WORDS = word_set("include only use allow want need has should enable enabled flag mode just")
 """The words of a boolean's name that do not say what it is about."""
 
@@ -122,6 +123,8 @@ class BooleanReader(Reader):
         value: bool | None = bool(negation) == is_opposite
         if negation and (again := sentence.negation_of(Found(None, negation.start, end))):  # "don't skip the tests"
             negation, value = again, not value
+        if denial := _DENIAL.match(sentence.cut(end, len(sentence.words))):
+            value, end = not value, end + len(denial[0].split())
         said = end + (sentence.at(end) in ("=", ":", "is", "to"))
         if sentence.at(said) in _OFF | (_ON - {"on"}) and state.mark(slot, Found(None, said, said + 1)) >= LABELLED:
             value, end = value == (sentence.at(said) in _ON), said + 1

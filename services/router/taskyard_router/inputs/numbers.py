@@ -3,6 +3,7 @@
 import re
 
 from taskyard_router.inputs.reader import FillState, Reader, Slot
+from taskyard_router.inputs.units import is_unit
 from taskyard_router.text.sentence import Found, covered, stem
 from taskyard_router.text.word_lists import word_set
 
@@ -73,6 +74,7 @@ class NumberReader(Reader):
         is_relative = bool({before, after} & _RELATIVE - own) or (
             before == "to" and slot.phrasing.before & {"by", "to"} == {"by"}
         )
+        written = stem(sentence.at(end + (after == "degree")))
         beside = {sentence.at(found.start - 1), sentence.at(found.end)}
         if (is_relative and not state.is_example) or (beside & _ALTERING) - own:
             value = None
@@ -85,6 +87,8 @@ class NumberReader(Reader):
             value, end = value * _SECONDS[after] / _SECONDS[unit], end + 1
         elif after in _SECONDS and len(slot.phrasing.after & _SECONDS.keys()) > 1:
             value = None  # Its examples have several units, and nothing says which it takes.
+        elif is_unit(written) and state.tool.examples and not (state.is_example or state.tool.knows(written)):
+            value = None  # "Two weeks" are not 2 nights.
         return Found(int(value) if value and value == int(value) else value, found.start, end)
 
 

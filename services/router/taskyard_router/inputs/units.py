@@ -32,6 +32,11 @@ _FORMS = (
 )
 
 
+def is_unit(word: str) -> bool:
+    """Whether it can only be a unit of measure. A pound may be money."""
+    return word != "pound" and (word in _UNITS or word in DEGREES)
+
+
 def target_unit(text: str) -> str:
     """The unit that a conversion asks for, as it is written after a number."""
     target = match["target"] if (match := _match(text)) and read_conversion(text) else ""

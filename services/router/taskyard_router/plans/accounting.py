@@ -92,6 +92,7 @@ def _turning(state: FillState) -> set[int]:
         values = [each for slot in tool.slots if not slot.labels & _DIRECTED for each in state.found[slot.name]]
         leading = {each.start - back for each in values for back in (1, 2)}
         found = {index for index in leading if sentence.at(index) in ("from", "off", "by")}
+        found -= {day.start - 1 for day in state.features.days if sentence.at(day.start - 1) == "from"}
     else:
         found = covered(sentence.search(r"\bwill\b(?! you)"))
     shown = " ".join(tool.examples).casefold().split()
@@ -115,8 +116,6 @@ def _is_explained(state: FillState, index: int) -> bool:
         return True
     is_addressed = index == 0 and after in (",", "!") and sentence.at(2) in QUESTION_WORDS | AUXILIARIES
     if is_addressed and not tool.acts and not state.features.encoder.is_word(word):  # "Olly, what is ..."
-        return True
-    if word == "tell" and tool.takes("prose"):
         return True
     if not state.harmless or (tool.acts and not tool.takes("query")):
         return word in FUNCTION_WORDS

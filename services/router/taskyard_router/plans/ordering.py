@@ -9,7 +9,6 @@ from taskyard_router.plans.parts import MAX_PIECES, MAX_SPLIT_CHARS, is_own_requ
 from taskyard_router.plans.reading import Part, read_part
 from taskyard_router.readers import split_operations
 from taskyard_router.text.clauses import Clause, Mark, as_command, order_words, read_clauses
-from taskyard_router.text.features import first_word
 from taskyard_router.text.sentence import QUOTED, covered
 from taskyard_router.text.word_lists import AUXILIARIES, QUESTION_WORDS, REQUEST_VERBS, word_set
 
@@ -76,7 +75,7 @@ def _is_a_request(index: Index, clause: Clause, part: Part) -> bool:
         return not part.match.is_harmless or (part.is_sure and not states)
     if clause.mark and not clause.is_marked_at_end:
         # "Next week's weather" is about next week.
-        return first_word(part.features.sentence) in REQUEST_VERBS | QUESTION_WORDS | profile.actions
+        return part.features.first_word in REQUEST_VERBS | QUESTION_WORDS | profile.actions
     return True
 
 

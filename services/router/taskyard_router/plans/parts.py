@@ -223,7 +223,9 @@ def _continues(last: Part, piece: Part, read_both: Callable[[], Part]) -> bool:
         return False
     if any(slot.is_free_text for slot in both.match.profile.slots) or not both.match.is_harmless:
         # A piece that gives only more inputs belongs to the deed before it, and one that is sure by itself does not.
-        is_deed = ordered_deed(piece.features) is not None or piece.is_sure or opens_a_request(piece.features.sentence)
+        sentence = piece.features.sentence
+        is_new = opens_a_request(sentence) and sentence.at(0) not in AUXILIARIES  # Not "... and was not retried".
+        is_deed = ordered_deed(piece.features) is not None or piece.is_sure or is_new
         return both.match.profile is last.match.profile and not is_deed
     rows = both.filled.inputs
     is_one_list = sum(len({repr(row[name]) for row in rows}) > 1 for name in rows[0]) < 2

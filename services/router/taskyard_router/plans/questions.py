@@ -31,7 +31,7 @@ def question(profile: Profile, slot: Slot) -> str:
         return f"{(about or name).rstrip('?').capitalize()}: yes or no?"
     if set(name.split()) <= FUNCTION_WORDS or len(name) < 3:
         asked = f"What should “{name}” be, for {' '.join(name_words(profile.name))}?"
-    elif slot.kind == "number" and name.endswith("s") and not slot.is_list:
+    elif slot.kind == "number" and name.endswith("s") and not name.endswith("us") and not slot.is_list:
         asked = f"How many {name}?"
     else:
         asked = f"What {name}?" if slot.kind in ("number", "prose", "time") else f"Which {name}?"

@@ -9,8 +9,8 @@ from taskyard_router.catalog.index import Index, Profile, is_harmless
 from taskyard_router.plans.filling import Filled, fill
 from taskyard_router.ranking.choosing import SURE, Scored, score_all
 from taskyard_router.ranking.guard import doubt, objection
-from taskyard_router.text.deeds import is_deed_verb, ordered_deed
-from taskyard_router.text.features import Features, first_word
+from taskyard_router.text.deeds import ordered_deed
+from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import covered, name_words, shape, stem
 from taskyard_router.text.word_lists import NEGATIONS
 
@@ -122,7 +122,7 @@ def _read_for(index: Index, features: Features, scored: Scored, choice: Choice) 
     given = [slot for slot in profile.slots if slot.name in filled.inputs[0] and not slot.vocabulary]
     own_words = features.sentence.content - filled.taken - covered(filled.unused) or profile.cues & features.stems
     is_asked = scored.reasons or own_words or any(s.reader.is_evident for s in given)
-    is_asked = is_asked or first_word(features.sentence) in profile.openers
+    is_asked = is_asked or features.first_word in profile.openers
     is_asked = is_asked or not filled.given or (scored.score >= _VERY_NEAR and bool(features.question_word))
     unasked = "" if is_asked else "No word says which tool is meant."
     return Part(features, match, filled, doubt=doubt(profile, features) or unasked, refusal=refusal)
@@ -130,7 +130,7 @@ def _read_for(index: Index, features: Features, scored: Scored, choice: Choice) 
 
 def _rivals(features: Features, scored: list[Scored], best: Part | None) -> list[Scored]:
     """The other capabilities that are worth reading the text for: those that it mentions, and those that are close."""
-    is_search, opener = best is None or best.is_search, first_word(features.sentence)
+    is_search, opener = best is None or best.is_search, features.first_word
     shapes = {shape(word.text) for word in features.sentence.words[:100]}
 
     def is_mentioned(profile: Profile) -> bool:
@@ -163,7 +163,9 @@ def _best_account(nearest: Part | None, rivals: list[Part]) -> Part | None:
     if ordered and (is_open or (nearest and not _has_its_verb(nearest))):
         return ordered[0]
     if nearest is None or is_open:
-        return nearest
+        # A question that is near a deed is more likely for the look-up that it names.
+        named = (part for part in rivals if part.match.is_harmless and part.filled.given and _is_named(part))
+        return next(named, nearest) if nearest and nearest.refusal and nearest.features.question_word else nearest
     others = (part for part in rivals if part.filled.given and not part.refusal)
     return min([nearest, *others], key=lambda part: _gaps(part) if part is nearest else 2 * _gaps(part) + 0.5)
 
@@ -171,15 +173,11 @@ def _best_account(nearest: Part | None, rivals: list[Part]) -> Part | None:
 def _beats(sure: Part, nearest: Part) -> bool:
     if nearest.is_search:
         return not nearest.is_sure or sure.match.score > nearest.match.score - _CLOSE
-    title = nearest.match.profile.title if nearest.match.profile else frozenset()
-    if not nearest.refusal and title & nearest.own_words - sure.own_words and _has_its_verb(nearest):
-        return False  # It takes the nearest tool's name for a value: "set an alarm" is no reminder of "an alarm".
-    if nearest.refusal or nearest.doubt or nearest.filled.guessed or any(map(is_deed_verb, _actions(nearest))):
-        return True
-    if not nearest.filled.unused:  # It only lacks an input.
+    if not (nearest.refusal or nearest.doubt or nearest.filled.guessed or nearest.filled.unused):  # It lacks an input.
         return sure.filled.given > nearest.filled.given
-    # To explain one small word more is no reason: "last" in "where did it last trade".
-    return bool(covered(nearest.filled.unused) & (sure.filled.taken | sure.features.sentence.content))
+    # It must not take the nearest tool's name for a value: "set an alarm" is no reminder of "an alarm".
+    title = nearest.match.profile.title if nearest.match.profile else frozenset()
+    return bool(nearest.refusal) or not (title & nearest.own_words - sure.own_words and _has_its_verb(nearest))
 
 
 def _gaps(part: Part) -> int:
@@ -192,7 +190,11 @@ def _actions(part: Part) -> frozenset[str]:
 
 
 def _has_its_verb(part: Part) -> bool:
-    return first_word(part.features.sentence) in _actions(part)
+    return part.features.first_word in _actions(part)
+
+
+def _is_named(part: Part) -> bool:
+    return part.match.profile is not None and part.match.profile.title <= part.features.stems
 
 
 def _is_ordered(part: Part) -> bool:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from taskyard_embeddings.minilm import Vector
 from taskyard_router.catalog.index import Index, Profile, without_values
 from taskyard_router.inputs.reader import ABSENT
-from taskyard_router.text.features import MAX_PHRASE_CHARS, Features, first_word, is_code
+from taskyard_router.text.features import MAX_PHRASE_CHARS, Features, is_code
 from taskyard_router.text.sentence import Found, Sentence, covered, stem
 from taskyard_router.text.word_lists import JOINERS, NEGATIONS, STOP_WORDS
 
@@ -122,7 +122,7 @@ def _is_addressed(profile: Profile, features: Features) -> bool:
     sentence = features.sentence
     if profile.takes("query"):
         return any(stem(sentence.at(i)) in profile.title and sentence.before(i) == "search" for i in range(8))
-    return profile.takes_dictation and first_word(sentence) in profile.title
+    return profile.takes_dictation and features.first_word in profile.title
 
 
 def _input_score(index: Index, profile: Profile, features: Features, bare: str) -> tuple[float, list[str]]:

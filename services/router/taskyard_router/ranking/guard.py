@@ -2,18 +2,18 @@
 
 from taskyard_router.catalog.index import Profile
 from taskyard_router.text.deeds import mood
-from taskyard_router.text.features import Features, first_word
+from taskyard_router.text.features import Features
 from taskyard_router.text.sentence import root
 from taskyard_router.text.word_lists import NEGATIONS, STOP_WORDS, word_set
 
-_REVERSALS = word_set("cancel undo stop reverse revert avoid deny reject refuse")
+_REVERSALS = word_set("remove delete cancel undo stop reverse revert avoid deny reject refuse")
 
 
 def objection(profile: Profile, features: Features) -> str | None:
     """Why the text is no request for a tool that could do harm, if so. Embeddings hardly tell "do" from "do not"."""
     sentence, is_high = features.sentence, any(tool.risk == "high" for tool in profile.tools)
     action = next((i for i, word in enumerate(sentence.words) if profile.is_action(word.lower)), None)
-    action = 0 if action is None and first_word(sentence) in profile.openers else action
+    action = 0 if action is None and features.first_word in profile.openers else action
     leading = {word.lower for word in sentence.words[:action]}
     if leading & NEGATIONS or any(not profile.knows(word) for word in leading & _REVERSALS):
         return "the text says not to"

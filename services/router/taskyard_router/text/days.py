@@ -160,16 +160,19 @@ def _first_day(day: date, unit: str) -> date:
 def find_periods(sentence: Sentence, today: date) -> list[Found]:
     """Each past year or month that is named, as its first and last day."""
     found: list[Found] = []
-    for index, word in enumerate(sentence.words):
+    for index, word in reversed(list(enumerate(sentence.words))):
         has_year = bool(re.fullmatch(r"(19|20)[0-9]{2}", sentence.at(index + 1)))
         led = sentence.at(index - 1) in ("in", "since", "from", "to", "until", "during", "for", "between", "and")
         if word.lower in _MONTHS and (led or has_year):
             month = _MONTHS[word.lower]
             year = int(sentence.at(index + 1)) if has_year else today.year - (month > today.month)
+            if not has_year and found and found[0].start == index + 2 and sentence.at(index + 2) in _MONTHS:
+                last = found[0].value[0]  # In "January to March 2025", the last month gives the year.
+                year = last.year - (month > last.month)
             days = date(year, month, 1), date(year, month, monthrange(year, month)[1])
-            found.append(Found(days, index, index + 1 + has_year))
-        elif re.fullmatch(r"(19|20)[0-9]{2}", word.text) and not (found and found[-1].end > index):
-            found.append(Found((date(int(word.text), 1, 1), date(int(word.text), 12, 31)), index, index + 1))
+            found.insert(0, Found(days, index, index + 1 + has_year))
+        elif re.fullmatch(r"(19|20)[0-9]{2}", word.text) and sentence.at(index - 1) not in _MONTHS:
+            found.insert(0, Found((date(int(word.text), 1, 1), date(int(word.text), 12, 31)), index, index + 1))
     return found
 
 

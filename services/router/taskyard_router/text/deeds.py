@@ -1,19 +1,13 @@
 """Tells an order from a topic, a question or a report: "email Sam", but not "email etiquette" or "I emailed Sam"."""
 
-import re
 from collections.abc import Container
 from typing import Literal
 
 from taskyard_router.text.features import Features
 from taskyard_router.text.meanings import PERSON
-from taskyard_router.text.sentence import Sentence, covered, shape, stem
-from taskyard_router.text.word_lists import ARTICLES, AUXILIARIES, COURTESIES, PREPOSITIONS, REQUEST_VERBS, word_set
+from taskyard_router.text.sentence import covered, shape, stem
+from taskyard_router.text.word_lists import ARTICLES, AUXILIARIES, PREPOSITIONS, REQUEST_VERBS, word_set
 
-_LEAD = word_set("and now first finally but so yo go ahead to quickly") | COURTESIES
-_ASKS = re.compile(
-    r"(?:(?:can|could|would|will) (?:you|we)|(?:i|we)(?:'d| would)? (?:want|need|like)(?: you)? to"
-    r"|(?:we|you) (?:should|must|have to))\b"
-)
 _ASKING = word_set(
     "see read learn hear understand view browse google research name identify locate recall pull bring grab catch "
     "fill brief walk teach clarify outline review analyze analyse estimate count spell say talk discuss think figure "
@@ -22,9 +16,9 @@ _ASKING = word_set(
 )
 """These ask to be told something."""
 _VERBS = word_set(
-    "delete remove erase wipe purge send resend cancel create restart reboot deploy redeploy install uninstall notify "
+    "delete remove erase wipe purge send resend cancel create restart reboot deploy redeploy install notify "
     "remind assign reassign approve reject revoke invite enable disable activate deactivate rename reset restore "
-    "translate reorder reschedule unsubscribe subscribe publish submit upload shut unlock unblock terminate"
+    "translate reorder reschedule subscribe publish submit upload shut terminate"
 )
 _CONTACTING = word_set("email mail text message call phone ping page")
 _SELDOM_NOUNS = word_set("book order reserve pay refund play buy sell turn put kill")
@@ -35,8 +29,9 @@ _ALSO_NOUNS = word_set(
 _TOPICS = word_set("reviews recommendation summary idea tip history status policy meaning scale gap signal club sell")
 """After a word that may be a noun, these show that it is one: "book reviews"."""
 _LOOKING_UP = REQUEST_VERBS - word_set("give get provide tell")
+_WANTING = word_set("want like need needs should must")
 _PAST = word_set("sent paid wrote written made gave given took taken got bought sold ran went been")
-_SUBJECTS = word_set("i we he she they you i've we've i'll we'll i'm we're")
+_SUBJECTS = word_set("the i we he she they you i've we've i'll we'll i'm we're")
 _OBJECTS = (ARTICLES - {"that"}) | word_set("me us him them it all every everyone everything up down off back $ € £")
 _OBJECTS |= word_set("mom mum dad home boss grandma")
 
@@ -44,18 +39,20 @@ Mood = Literal["order", "question", "report"]
 
 
 def is_deed_verb(word: str) -> bool:
-    return word in _VERBS or word in _ALSO_NOUNS
+    return word.removeprefix("un") in _VERBS or word.removeprefix("un") in _ALSO_NOUNS
 
 
 def ordered_deed(features: Features, verbs: Container[str] = ()) -> int | None:
     """The position of the verb, if the text orders a deed. `verbs` are more verbs, which may also be nouns."""
     sentence = features.sentence
-    at, is_asked = _after_courtesies(sentence)
+    at, is_asked = features.start, features.is_asked
     verb, after = sentence.at(at), sentence.at(at + 1)
     if verb == "tell" and after not in ("me", "us", "the", "a", "about", ""):
         return at
     if at not in sentence.content or not verb.isalpha() or verb in _ASKING or not after:
         return None
+    if verb.startswith("un") and is_deed_verb(verb):
+        return at
     if verb in _ALSO_NOUNS or stem(verb) in verbs:
         return at if is_asked or _has_an_object(features, at) else None
     # Any word is a verb between "please" and an object, or before "my".
@@ -80,8 +77,8 @@ def _has_an_object(features: Features, at: int) -> bool:
 def mood(features: Features, verbs: Container[str]) -> Mood:
     """Whether the text asks for the deed that `verbs` name, asks about it, or says what was, is or may be done."""
     sentence = features.sentence
-    at, is_asked = _after_courtesies(sentence)
-    if features.question_word and not is_asked:
+    at, is_asked = features.start, features.is_asked
+    if features.question_word:
         return "question"
     clauses = [at, *(i + 1 for i, word in enumerate(sentence.words) if word.lower in (",", ".", "so", "please"))]
     if any(stem(sentence.at(start)) in verbs and sentence.at(start + 1) not in AUXILIARIES for start in clauses):
@@ -89,7 +86,7 @@ def mood(features: Features, verbs: Container[str]) -> Mood:
     opening = {sentence.at(at), sentence.at(at + 2) if sentence.at(at) == "tell" else ""}
     if opening & (_LOOKING_UP | {"about", "if", "whether"}):
         return "order" if any(verb in verbs for verb in _LOOKING_UP) else "question"
-    if is_asked or ordered_deed(features) is not None or {"want", "need", "like"} & set(map(sentence.at, (1, 2))):
+    if is_asked or ordered_deed(features) is not None or not _WANTING.isdisjoint(map(sentence.at, range(4))):
         return "order"
     end = next((index for index, word in enumerate(sentence.words) if word.lower in (":", "saying")), 40)
     words = [sentence.at(index) for index in range(at, end) if index not in covered(features.quoted)]
@@ -97,19 +94,6 @@ def mood(features: Features, verbs: Container[str]) -> Mood:
 
 
 def _states(word: str) -> bool:
-    """Whether it is the verb of a statement. What should be done is asked for."""
+    """Whether it is the verb of a statement. May is also a month."""
     is_past = word in _PAST or (word.endswith("ed") and not word.endswith("eed") and len(word) > 4)
-    return (is_past or word in AUXILIARIES) and word not in ("should", "must", "may", "called", "named", "titled")
-
-
-def _after_courtesies(sentence: Sentence) -> tuple[int, bool]:
-    """Where the request itself starts, and whether the words before it ask for something to be done."""
-    at, is_asked = 0, False
-    while at < min(len(sentence.words), 12):
-        if match := _ASKS.match(" ".join(sentence.at(at + offset) for offset in range(6))):
-            at, is_asked = at + len(match[0].split()), True
-        elif sentence.at(at) in _LEAD or sentence.at(at) in ",!":
-            at, is_asked = at + 1, is_asked or sentence.at(at) in ("please", "kindly")
-        else:
-            break
-    return at, is_asked
+    return (is_past or word in AUXILIARIES) and word not in ("may", "called", "named", "titled")

@@ -16,11 +16,16 @@ from taskyard_router.text.meanings import Contrast
 from taskyard_router.text.numbers import signed_numbers
 from taskyard_router.text.sentence import QUOTED, Found, Sentence, stem
 from taskyard_router.text.vocabulary import Mention, Vocabulary
-from taskyard_router.text.word_lists import AUXILIARIES, COURTESIES, QUESTION_WORDS, REQUEST_VERBS
+from taskyard_router.text.word_lists import AUXILIARIES, COURTESIES, QUESTION_WORDS, REQUEST_VERBS, word_set
 
 T = TypeVar("T")
 MAX_PHRASE_CHARS = 400
 _MAX_TOPIC_WORDS = 4
+_LEAD = word_set("and now first finally but so yo go ahead to quickly") | COURTESIES
+_ASKS = re.compile(
+    r"(?:(?:can|could|would|will) (?:you|we)|(?:i|we)(?:'d| would)? (?:want|need|like)(?: you)? to"
+    r"|(?:we|you) (?:should|must|have to)|(?:can|could|may) i (?:get|have))\b"
+)
 
 
 class Features:
@@ -34,7 +39,10 @@ class Features:
         self.stems = {stem(word.lower) for word in sentence.words}
         self.content = {stem(w.lower) for w in sentence.words if w.is_content and not any(map(str.isdigit, w.text))}
         """The stems of the content words that have no digit."""
-        self.question_word = question_word(sentence)
+        self.start, self.is_asked = _request_start(sentence)
+        """Where the request itself starts, and whether the words before it ask for something: "could you"."""
+        self.first_word = stem(first := sentence.at(self.start))
+        self.question_word = first if first in QUESTION_WORDS | AUXILIARIES else ""
         self.frame = frame(sentence)
         self.asks_how_to = asks_how_to(text)
         self.encoded: Callable[[str], Vector] = cache(lambda phrase: encoder.encode(normalize(phrase)))
@@ -72,20 +80,16 @@ def per_text(find: Callable[[Features], T]) -> Callable[[Features], T]:
     return cached(WeakKeyDictionary(), key=lambda features: features)(find)
 
 
-def question_word(sentence: Sentence) -> str:
-    """A question's first word. It is empty for a command, even a polite one such as "Can you refund it?"."""
-    words = enumerate(sentence.words)
-    first = next((i for i, word in words if word.text[0].isalpha() and word.lower not in COURTESIES), 0)
-    word = sentence.at(first)
-    polite = word in ("can", "could", "would", "will") and sentence.at(first + 1) == "you"
-    return word if word in QUESTION_WORDS or (word in AUXILIARIES and not polite) else ""
-
-
-def first_word(sentence: Sentence) -> str:
-    """The stem of the first word, after any "please" or "could you"."""
-    words = [word.lower for word in sentence.words if word.text[0].isalpha() and word.lower not in COURTESIES]
-    is_polite = words[:1] in (["can"], ["could"], ["would"], ["will"]) and words[1:2] == ["you"]
-    return next(map(stem, words[2 * is_polite :]), "")
+def _request_start(sentence: Sentence) -> tuple[int, bool]:
+    at, is_asked = 0, False
+    while at < min(len(sentence.words), 12):
+        if match := _ASKS.match(" ".join(sentence.at(at + offset) for offset in range(6))):
+            at, is_asked = at + len(match[0].split()), True
+        elif sentence.at(at) in _LEAD or not sentence.at(at)[0].isalnum():
+            at, is_asked = at + 1, is_asked or sentence.at(at) in ("please", "kindly")
+        else:
+            break
+    return at, is_asked
 
 
 def frame(sentence: Sentence) -> str:
