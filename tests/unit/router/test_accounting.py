@@ -393,6 +393,26 @@ def test_a_number_in_another_unit_is_not_offered(route):
     assert (brief(reply), reply.pending[0].input) == ("scale-service checkout", "replicas")
 
 
+@pytest.mark.parametrize(
+    ("first", "route"),
+    [("Show me GitHub repos for chess engines and", "github-search"), ("Search for hotels in Rome.", "web-search")],
+)
+def test_a_question_after_a_search_is_a_request_of_its_own(by_meaning, first, route):
+    reply = by_meaning(f"{first} is there any news about the chess championship?")
+    assert list(reply.routes) == [route, "news-search"]
+
+
+def test_the_one_number_of_a_tool_with_no_examples_may_be_called_a_number(router):
+    numbers = Agent("numbers")
+
+    @numbers.tool(scope="numbers:read", risk="low", idempotent=True)
+    def look(n: int):
+        """Look a number up."""
+
+    reply = router(numbers)("Look up the number 5")
+    assert (brief(reply), reply.question) == ("look 5", None)
+
+
 def test_a_yes_is_asked_for_only_once_the_inputs_are_there(route):
     reply = route("refund order A-17 by cheque")
     assert [each.kind for each in reply.pending] == ["input", "confirm"]

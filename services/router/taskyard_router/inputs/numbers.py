@@ -27,6 +27,7 @@ class NumberReader(Reader):
         # With no examples, only a mark shows that a number is of this thing, unless it is a year.
         is_year = "year" in slot.labels and all(1000 < each.value < 2200 for each in found)
         is_named = any(stem(sentence.at(each.start - 1)) in slot.labels or state.mark(slot, each) for each in found)
+        is_named |= not state.peers(slot) and any(sentence.at(each.start - 1) == "number" for each in found)
         if not _COUNTS.isdisjoint(slot.labels) and not any(_COUNTS & peer.labels for peer in state.peers(slot)):
             ranked = [each for each in state.untaken(numbers) if sentence.at(each.start - 1) in _RANKING]
             counted = [

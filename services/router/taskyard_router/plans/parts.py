@@ -193,6 +193,7 @@ def is_own_request(index: Index, piece: Part, alone: Part) -> bool:
     if profile.is_default or piece.match.score < _ALONE_SCORE:
         # With no good match, only a question that refers to no other is a request of its own.
         asks = bool(alone.features.question_word) or not profile.is_default or not profile.title.isdisjoint(own)
+        asks |= alone.features.first_word == "search"
         return asks and opens_a_request(sentence) and _BACK_REFERENCES.isdisjoint(alone.features.stems)
     is_whole = not piece.filled.to_ask and piece.filled.given > 0
     is_named = not profile.title.isdisjoint(own) and (is_whole or len(own) < 3)
@@ -223,8 +224,9 @@ def _continues(last: Part, piece: Part, read_both: Callable[[], Part]) -> bool:
         return False
     if any(slot.is_free_text for slot in both.match.profile.slots) or not both.match.is_harmless:
         # A piece that gives only more inputs belongs to the deed before it, and one that is sure by itself does not.
-        sentence = piece.features.sentence
-        is_new = opens_a_request(sentence) and sentence.at(0) not in AUXILIARIES  # Not "... and was not retried".
+        # In "email Al: it broke and was not fixed", the piece goes on with the message, and is no question.
+        goes_on = both.match.profile.takes("prose") and piece.features.question_word in AUXILIARIES
+        is_new = opens_a_request(piece.features.sentence) and not goes_on
         is_deed = ordered_deed(piece.features) is not None or piece.is_sure or is_new
         return both.match.profile is last.match.profile and not is_deed
     rows = both.filled.inputs
