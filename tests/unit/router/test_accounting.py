@@ -258,6 +258,11 @@ def test_a_topic_with_such_a_word_is_searched_for(by_meaning, text):
     assert (brief(by_meaning(text)), by_meaning(text).question) == (f"web-search {text}", None)
 
 
+@pytest.mark.parametrize("text", ["When did the Battle of Hastings take place?", "Why was London so cold?"])
+def test_when_or_why_something_came_about_is_searched_for(by_meaning, text):
+    assert (brief(by_meaning(text)), by_meaning(text).question) == (f"web-search {text}", None)
+
+
 @pytest.mark.parametrize(
     "text",
     ["What are 25 shares of Apple and 10 shares of Microsoft worth in euros?", "25 Apple and 10 Microsoft in euros"],

@@ -94,7 +94,8 @@ def _turning(state: FillState) -> set[int]:
         found = {index for index in leading if sentence.at(index) in ("from", "off", "by")}
         found -= {day.start - 1 for day in state.features.days if sentence.at(day.start - 1) == "from"}
     else:
-        found = covered(sentence.search(r"\bwill\b(?! you)"))
+        # A tool that says how things are does not say when or why they came about.
+        found = covered(sentence.search(r"(?i)\bwill\b(?! you)|^(?:when|why)(?= (?:did|was|were)\b)"))
     shown = " ".join(tool.examples).casefold().split()
     return {index for index in found if sentence.at(index) not in shown}
 
