@@ -8,6 +8,7 @@ from itertools import count, pairwise
 
 import msgspec
 
+from taskyard import Result, TaskyardError
 from tests.chaos.check import Violation
 from tests.chaos.workload import persist
 
@@ -53,7 +54,10 @@ class Queueing:
             self.results[mark] = None
             task = {"task_id": mark, "priority": rng.randint(-1, 1), "steps": [step]}
             await persist(partial(self._client.submit, task))
-            result = await persist(partial(self._client.wait, mark))
+            try:
+                result = await persist(partial(self._client.wait, mark))
+            except TaskyardError as error:  # The checker reports it, with all else that went wrong.
+                result = Result(task_id=mark, status="failed", error=error.error)
             self.results[mark] = msgspec.to_builtins(result)
             if (
                 result.status == "rejected" and result.error.code == "overloaded"
