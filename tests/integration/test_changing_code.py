@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+from functools import partial
 
 import psutil
 import pytest
@@ -67,6 +68,10 @@ async def waits_for(client, task_id, what):
     return await eventually(check)
 
 
+async def is_parked(client, task_id):
+    return (await client.history(task_id))["events"][-1]["type"] == "taskyard.park"
+
+
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     """A secure mesh with two runs that ask a question, and one that holds a secret. Their agent is down."""
@@ -78,6 +83,9 @@ def shop(tmp_path_factory):
                 await waits_for(client, name, "signal:answer")
             await bob.submit(plan(step("w", "unlock", pin="s3cret-pin"), task_id="s"))
             await waits_for(bob, "s", "signal:go")
+            # A run that is still loaded when its agent stops is handed over, and the next agent would replay it.
+            for client, name in ((alice, "a"), (bob, "b"), (bob, "s")):
+                await eventually(partial(is_parked, client, name))
 
     folder = tmp_path_factory.mktemp("shop")
     (folder / "policy.json").write_text(json.dumps(POLICY))
