@@ -34,6 +34,7 @@ def patch(connection: Client) -> None:
     take_over_reading(connection)
     _abort_when_lost(connection)
     _keep_flushes_cancellable(connection)
+    _stop_reconnecting_once_closed(connection)
 
 
 def client_on(transport: Transport) -> Client:
@@ -173,6 +174,18 @@ def _abort_when_lost(connection: Client) -> None:
             asyncio.get_running_loop().call_later(_CLOSE_SECONDS, abort)
 
     connection._notify_connection_lost = on_lost  # type: ignore[method-assign]
+
+
+def _stop_reconnecting_once_closed(connection: Client) -> None:
+    """On Python 3.11, a refused try can swallow the cancel that `close` sends. The program could then never end."""
+    connect = connection._connect_to_server
+
+    async def connect_unless_closed(server: Any) -> None:
+        if connection.is_closed:
+            raise asyncio.CancelledError
+        await connect(server)
+
+    connection._connect_to_server = connect_unless_closed  # type: ignore[assignment]
 
 
 def _keep_flushes_cancellable(connection: Client) -> None:
