@@ -1,6 +1,7 @@
 """Fixtures that every test can use."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +23,20 @@ settings.load_profile("quick")
 # Hypothesis also draws literals from whichever of our modules are imported by then. Its examples would then depend on
 # the files that a worker happened to run before, and a failure in CI would not repeat when its file is run alone.
 mock.patch("hypothesis.internal.conjecture.providers.is_local_module_file", return_value=False).start()
+
+
+@pytest.fixture(autouse=True)
+def _restore_logging() -> Iterator[None]:
+    """Puts logging back as it was, since a command that a test runs in this process sets it up for good."""
+    root = logging.getLogger()
+    level, handlers = root.level, list(root.handlers)
+    yield
+    logging.captureWarnings(False)
+    root.setLevel(level)
+    # pytest adds and removes handlers of its own, which are all of subclasses.
+    for handler in list(root.handlers):
+        if type(handler) is logging.StreamHandler and handler not in handlers:
+            root.removeHandler(handler)
 
 
 @pytest.fixture(scope="session")
