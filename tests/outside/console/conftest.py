@@ -19,7 +19,7 @@ operators: [local, olga]
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("There is no chromium on PATH. Run tests/outside/console/prepare.")
@@ -28,13 +28,13 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def model():
     with ScriptedModel() as scripted:
         yield scripted
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def gateway(browser, model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     (folder / "policy.yaml").write_text(POLICY)

@@ -1,6 +1,6 @@
 // The inbox: every approval and question that waits for a person, oldest first.
 import { job, poll, request } from "../api.js";
-import { askedIn, cards, keyOf } from "../cards.js";
+import { askedIn, cards, keyOf } from "../inbox/cards.js";
 import { fill, h, slot } from "../dom.js";
 import { count } from "../format.js";
 import { empty, failure, heading, loading } from "../parts.js";

@@ -1,13 +1,13 @@
 // A thread: type a task, watch it run, read the answer, and follow up.
 import { job, newId, parse, Problem, request } from "../api.js";
-import { stepDetail, versionOf } from "../detail.js";
+import { stepDetail, versionOf } from "../task/detail.js";
 import { fill, h, slot } from "../dom.js";
 import { count, duration, money } from "../format.js";
-import { graph } from "../graph.js";
+import { graph } from "../task/graph.js";
 import { icon } from "../icons.js";
-import { panels } from "../panels.js";
+import { panels } from "../task/panels.js";
 import { action, address, failure, status } from "../parts.js";
-import { ended, watch } from "../watch.js";
+import { ended, watch } from "../task/watch.js";
 
 const MOST_SUGGESTIONS = 4;
 

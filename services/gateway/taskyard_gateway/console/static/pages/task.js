@@ -2,12 +2,12 @@
 import { job, newId, request } from "../api.js";
 import { fill, h, keyed, slot } from "../dom.js";
 import { count, duration, moment, money } from "../format.js";
-import { graph } from "../graph.js";
+import { graph } from "../task/graph.js";
 import { icon } from "../icons.js";
-import { panels } from "../panels.js";
+import { panels } from "../task/panels.js";
 import { action, address, chip, data, facts, loading, notice, outsideLink, section, status } from "../parts.js";
-import { timeline } from "../timeline.js";
-import { ended, watch } from "../watch.js";
+import { timeline } from "../task/timeline.js";
+import { ended, watch } from "../task/watch.js";
 
 const EVENTS_A_PAGE = 500;
 

@@ -1,6 +1,6 @@
 // The cards on which a person is asked something: approvals and questions.
 import { approvalCard } from "./approval.js";
-import { fill, h } from "./dom.js";
+import { fill, h } from "../dom.js";
 import { questionCard } from "./question.js";
 
 const MOST_OPEN = 50;

@@ -1,10 +1,10 @@
 // The plan as a graph, whose steps and edges light up as it runs.
-import { fill, h, svg } from "./dom.js";
-import { count, words } from "./format.js";
-import { icon } from "./icons.js";
+import { fill, h, svg } from "../dom.js";
+import { count, words } from "../format.js";
+import { icon } from "../icons.js";
 import { stateOf, statusOf, subtitleOf, titleOf, undoOf } from "./labels.js";
 import { layOut, spread } from "./layout.js";
-import { toneOf } from "./parts.js";
+import { toneOf } from "../parts.js";
 import { openIn } from "./record.js";
 
 const MOST_STEPS = 100;

@@ -1,5 +1,5 @@
 // Follows one task to its end, through dropped streams and gateways that restart.
-import { job, parse, pause, Problem, request, send } from "./api.js";
+import { job, parse, pause, Problem, request, send } from "../api.js";
 import { TaskRecord } from "./record.js";
 
 const SILENT_MS = 60e3;

@@ -1,10 +1,10 @@
 // When each step waited and ran, and below them, the undos.
 import { callsOf, queued, stepDetail, telling, versionOf } from "./detail.js";
-import { fill, h, keyed, slot } from "./dom.js";
-import { count, duration, words } from "./format.js";
-import { icon } from "./icons.js";
+import { fill, h, keyed, slot } from "../dom.js";
+import { count, duration, words } from "../format.js";
+import { icon } from "../icons.js";
 import { nameOf, noteOf, statusOf, timeOf, titleOf } from "./labels.js";
-import { toneOf } from "./parts.js";
+import { toneOf } from "../parts.js";
 
 const MOST_UNDOS = 100;
 const MOST_CALLS = 50;

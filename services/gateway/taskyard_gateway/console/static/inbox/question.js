@@ -1,8 +1,8 @@
 // A step's question to a person, and the controls that answer it.
-import { job, newId, parse, Problem, request, segment } from "./api.js";
-import { fill, h } from "./dom.js";
-import { exact, moment } from "./format.js";
-import { action, address, chip, data, facts, settle } from "./parts.js";
+import { job, newId, parse, Problem, request, segment } from "../api.js";
+import { fill, h } from "../dom.js";
+import { exact, moment } from "../format.js";
+import { action, address, chip, data, facts, settle } from "../parts.js";
 
 const MOST_CHOICES = 6;
 

@@ -1,9 +1,9 @@
 // One step in full: what it waited for, what went in and came out, a loop's items, and its undo.
-import { fill, h } from "./dom.js";
-import { count, duration, moment, money, words } from "./format.js";
-import { icon } from "./icons.js";
+import { fill, h } from "../dom.js";
+import { count, duration, moment, money, words } from "../format.js";
+import { icon } from "../icons.js";
 import { nameOf, noteOf, stateOf, statusOf, titleOf, waitsFor } from "./labels.js";
-import { address, chip, data, facts, notice, toneOf } from "./parts.js";
+import { address, chip, data, facts, notice, toneOf } from "../parts.js";
 import { codeAwaited, runTime, waitTime } from "./record.js";
 
 const MOST_LISTED = 50;

@@ -1,8 +1,8 @@
 // Approvals: exactly what will run, and for an operator, the decision.
-import { job, pause, request } from "./api.js";
-import { fill, h } from "./dom.js";
-import { moment } from "./format.js";
-import { action, address, chip, data, facts, risk, settle } from "./parts.js";
+import { job, pause, request } from "../api.js";
+import { fill, h } from "../dom.js";
+import { moment } from "../format.js";
+import { action, address, chip, data, facts, risk, settle } from "../parts.js";
 
 export function approvalCard({ approval, caller }, me, decided) {
   const { task_id: id, step, tool, agent, scope } = approval;

@@ -1,10 +1,10 @@
 // The panels that a task's page and a thread both show for a task: problems, waits, what it asks, and the answer.
-import { answer } from "./answer.js";
-import { askedIn, cards } from "./cards.js";
+import { answer } from "../answer/answer.js";
+import { askedIn, cards } from "../inbox/cards.js";
 import { sentenceOf } from "./detail.js";
-import { h, slot } from "./dom.js";
-import { count } from "./format.js";
-import { failure, notice } from "./parts.js";
+import { h, slot } from "../dom.js";
+import { count } from "../format.js";
+import { failure, notice } from "../parts.js";
 
 const MOST_PAUSES = 5;
 

@@ -1,5 +1,5 @@
 // What a step is called, and where it stands, in a few words.
-import { count, duration, soon, words } from "./format.js";
+import { count, duration, soon, words } from "../format.js";
 import { among, codeAwaited, openIn, runTime, waitTime } from "./record.js";
 
 const number = (n) => n.toLocaleString("en");

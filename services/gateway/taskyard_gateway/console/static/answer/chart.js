@@ -1,5 +1,5 @@
 // An answer's Mermaid chart, drawn as SVG.
-import { fill, h, svg } from "./dom.js";
+import { fill, h, svg } from "../dom.js";
 
 const [HEIGHT, TOP, BOTTOM] = [190, 10, 26];
 const COLOURS = 6;

@@ -1,8 +1,8 @@
 // A Result's answer, from the tree that the gateway makes of its Markdown.
 import { chartOf } from "./chart.js";
-import { h } from "./dom.js";
-import { icon } from "./icons.js";
-import { notice, outsideLink } from "./parts.js";
+import { h } from "../dom.js";
+import { icon } from "../icons.js";
+import { notice, outsideLink } from "../parts.js";
 
 const TAGS = new Set("p em strong s code br hr blockquote ul ol li thead tbody tr th td".split(" "));
 const NUMBER = /^[+−-]?[$€£¥]?[\d,]*\.?\d+( ?%| [a-z]+illion)?$/;
