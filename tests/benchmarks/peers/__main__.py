@@ -5,7 +5,6 @@ import dataclasses
 import json
 import os
 import platform
-import signal
 import sys
 import time
 from datetime import UTC, datetime
@@ -15,6 +14,7 @@ import psutil
 
 from tests.benchmarks.peers import install, report
 from tests.benchmarks.peers.chart import chart
+from tests.benchmarks.peers.options import among, positive, run
 from tests.benchmarks.peers.stage import DISK, BenchError
 from tests.benchmarks.peers.systems import OURS, SYSTEMS
 from tests.benchmarks.peers.turn import take_turn
@@ -24,23 +24,6 @@ FORMAT = 1
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    def among(known: list[str]):
-        def names(given: str) -> list[str]:
-            chosen = given.lower().replace(",", " ").split() or [given]
-            if unknown := [name for name in chosen if name not in known]:
-                raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(known)}")
-            return [name for name in known if name in chosen]
-
-        return names
-
-    def positive(kind: type):
-        def number(given: str) -> float:
-            if not 0 < kind(given) <= 1000:
-                raise argparse.ArgumentTypeError(f"{given} is not above 0 and at most 1,000")
-            return kind(given)
-
-        return number
-
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.peers", description=__doc__)
     add = parser.add_argument
     add("--peers", type=among([*SYSTEMS]), default=[*SYSTEMS], help=f"of {', '.join(SYSTEMS)}. Taskyard always runs")
@@ -99,10 +82,4 @@ def bench(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        bench(parse(sys.argv[1:]))
-    except (BenchError, OSError) as error:
-        sys.exit(f"\n{error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run(lambda: bench(parse(sys.argv[1:])))

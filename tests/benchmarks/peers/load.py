@@ -56,6 +56,15 @@ class Load:
         await asyncio.gather(*(lane() for _ in range(work.in_flight)))
         return {"tasks": len(spans), "tasks_a_second": tasks_a_second(spans, start, start + seconds)}
 
+    async def run_all(self, workload: str, tasks: int, in_flight: int) -> None:
+        numbers = iter(range(tasks))
+
+        async def lane() -> None:
+            for _ in numbers:
+                await self._task(WORKLOADS[workload])
+
+        await asyncio.gather(*(lane() for _ in range(in_flight)))
+
     async def open_loop(self, workload: str, seconds: float) -> list[float]:
         """Each task is timed from when it was due, so a generator that is held up hides nothing."""
         work, start, tasks = WORKLOADS[workload], monotonic(), []

@@ -93,18 +93,18 @@ def text(summary: dict) -> str:
     for workload, systems in summary.items():
         if workload == KILL:
             rows = [[system, _cell(row["seconds"])] for system, row in systems.items()]
-            parts.append(_table("Recovery from SIGKILL", ["System", "Seconds"], rows))
+            parts.append(table("Recovery from SIGKILL", ["System", "Seconds"], rows))
             continue
         work, rows = WORKLOADS[workload], []
         for system, row in systems.items():
             rows.append([system + " *" * (not row["kept_up"]), *(_cell(row[measure]) for measure in COLUMNS)])
         paced = f"p50 and p99 of {row['arrivals']} arrivals a run, at {work.rate:g} a second"
-        parts.append(_table(f"{work.title}: {work.in_flight} in flight; {paced}", ["System", *COLUMNS.values()], rows))
+        parts.append(table(f"{work.title}: {work.in_flight} in flight; {paced}", ["System", *COLUMNS.values()], rows))
         if not all(row["kept_up"] for row in systems.values()):
             parts.append("* It did not keep up with that rate, so its p50 and p99 grow with the length of the run.")
     if found := targets(summary):
         rows = [[each["target"], number(each["figure"]), "met" if each["met"] else "missed"] for each in found]
-        parts.append(_table("Targets, on the chain of three", ["Target", "Figure", "Verdict"], rows))
+        parts.append(table("Targets, on the chain of three", ["Target", "Figure", "Verdict"], rows))
     return "\n\n".join(parts)
 
 
@@ -113,7 +113,7 @@ def _cell(spread: dict) -> str:
     return middle if least == most else f"{middle} ({least}-{most})"
 
 
-def _table(title: str, head: list[str], rows: list[list[str]]) -> str:
+def table(title: str, head: list[str], rows: list[list[str]]) -> str:
     """In Markdown, lined up for a terminal."""
     widths = [max(map(len, column)) for column in zip(head, *rows, strict=True)]
     lines = [head, ["-" * width for width in widths], *rows]

@@ -32,6 +32,9 @@ class BenchError(Exception):
 
 
 class Stage:
+    disk: tuple[str, ...] = ()
+    """The words that go before each command. See `disks`."""
+
     def __enter__(self) -> "Stage":
         self.folder = Path(tempfile.mkdtemp(prefix="taskyard-bench-", dir=DISK))
         self.folder.chmod(0o711)  # PostgreSQL may run as another user.
@@ -56,7 +59,9 @@ class Stage:
         shutil.rmtree(self.folder)
 
     def start(self, *command: object) -> subprocess.Popen:
-        self.started.append(self._group.start([*map(str, command)], self.environment, self.log, self.folder))
+        self.started.append(
+            self._group.start([*self.disk, *map(str, command)], self.environment, self.log, self.folder)
+        )
         return self.started[-1]
 
     def run(self, *command: object, **options: object) -> None:

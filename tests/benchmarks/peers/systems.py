@@ -100,7 +100,7 @@ def _on_postgres(stage: Stage, *, module: str) -> list:
     login = ("--username=bench", "--pwfile=password", "--auth=scram-sha-256")
     stage.run(programs / "initdb", "--no-locale", "--encoding=UTF8", *login, "data", **options)
     settings = [f"--listen_addresses={HOST}", f"--port={port}", "--unix_socket_directories=", "--shared_buffers=512MB"]
-    command = ["/bin/sh", "-c", _UNTIL_CLOSED, "sh", programs / "postgres", "-D", "data", *settings]
+    command = ["/bin/sh", "-c", _UNTIL_CLOSED, "sh", *stage.disk, programs / "postgres", "-D", "data", *settings]
     shell = subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0, **options)
     stage.cleanup.callback(shell.communicate)
     stage.wait_for("PostgreSQL", lambda: "ready to accept connections" in stage.logged())
