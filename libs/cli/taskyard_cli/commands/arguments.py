@@ -16,9 +16,20 @@ from taskyard_cli.main import COMMANDS
 _PATIENCE_SECONDS = 60
 
 
+class _Paragraphs(argparse.HelpFormatter):
+    """Wraps each paragraph of an epilog by itself. One that starts with a space keeps its lines."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        fill = super()._fill_text
+        paragraphs = text.strip("\n").split("\n\n")
+        return "\n\n".join(each if each.startswith(" ") else fill(each, width, indent) for each in paragraphs)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, *, json: bool = True, caller: bool = True) -> None:
-        super().__init__(prog=f"taskyard {command}", description=COMMANDS[command], allow_abbrev=False)
+        super().__init__(
+            prog=f"taskyard {command}", description=COMMANDS[command], formatter_class=_Paragraphs, allow_abbrev=False
+        )
         if json:
             self.add_argument("--json", action="store_true", help="print JSON")
         if caller:
