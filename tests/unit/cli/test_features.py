@@ -22,14 +22,15 @@ def clean(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {})
 
 
-def test_the_docs_have_the_same_table():
+def test_the_command_prints_every_feature_with_what_it_needs(capsys, monkeypatch):
     def status(feature):
-        needs = [f"the extra `{feature.extra}`"] * bool(feature.extra) + [f"`{feature.setting}`"] * bool(
-            feature.setting
-        )
-        return "Unsupported" if not feature.supported else f"Needs {' and '.join(needs)}" if needs else "Supported"
+        needs = [f"pip install 'taskyard[{feature.extra}]'"] * bool(feature.extra)
+        needs += [f"set {feature.setting}"] * bool(feature.setting)
+        return "unsupported" if not feature.supported else f"needs: {', '.join(needs)}" if needs else "supported"
 
-    rows = re.findall(r"^\| `(.*?)` \| (.*?) \| (.*?) \|$", (ROOT / "docs" / "features.md").read_text(), re.MULTILINE)
+    monkeypatch.setattr(features, "find_spec", lambda _: None)
+    assert main(["features"]) == 0
+    rows = [tuple(re.split(r"  +", line)) for line in capsys.readouterr().out.splitlines()[1:]]
 
     assert rows == [(name, status(feature), feature.about) for name, feature in FEATURES.items()]
 

@@ -1,4 +1,4 @@
-"""What Taskyard supports, and what each feature needs. A test holds docs/features.md to this table."""
+"""What Taskyard supports, and what each feature needs. `taskyard features` prints this table."""
 
 import os
 from dataclasses import dataclass

@@ -12,7 +12,11 @@ from taskyard_cli.exits import FAILURE, SUCCESS
 
 def main(argv: list[str]) -> int:
     parser = Parser("features", caller=False)
-    parser.epilog = "With names, it exits 2 unless each of them can be used now."
+    parser.epilog = (
+        "It looks for each extra and reads each setting, and asks no mesh. With names, it exits 2 unless each of them "
+        "can be used now, and 1 for an unknown name. In a clone, `pip install '.[all]'` installs every extra. "
+        "--json gives {features: [{name, status, needs, about}]}, where status is supported, needs or unsupported."
+    )
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: every feature")
     options = parser.parse_intermixed_args(argv)
     rows = [_row(name) for name in dict.fromkeys(map(_known, options.names or FEATURES))]
