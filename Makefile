@@ -82,7 +82,7 @@ chaos: install downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TAS
 		$(if $(FAULTS),--faults $(FAULTS)) $(if $(NODES),--nodes $(NODES)) \
 		$(if $(ONLY),--only '$(ONLY)') $(if $(BREAK),--break $(BREAK))
 
-bench: install ## Measure Taskyard beside Temporal, DBOS and LangGraph. Takes PEERS, QUICK=1, ARGS
+bench: install ## Measure Taskyard beside Restate, Temporal, DBOS and LangGraph. Takes PEERS, QUICK=1, ARGS
 	$(BIN)/python -m tests.benchmarks.peers $(if $(PEERS),--peers "$(PEERS)") $(if $(filter-out 0,$(QUICK)),--quick) $(ARGS)
 
 fuzz: install ## Fuzz the parsers. ARGS go to the fuzzer

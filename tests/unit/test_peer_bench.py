@@ -1,15 +1,18 @@
 """The parts of `make bench` that need no server."""
 
 import asyncio
+import contextlib
 import random
 import statistics
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.benchmarks.peers import load, report
-from tests.benchmarks.peers.__main__ import parse
+from tests.benchmarks.peers import counts, load, report
+from tests.benchmarks.peers.__main__ import parse, turns
 from tests.benchmarks.peers.chart import chart
+from tests.benchmarks.peers.stage import BenchError, Stage
 from tests.benchmarks.peers.systems import SYSTEMS
 from tests.benchmarks.peers.work import WORKLOADS
 
@@ -36,10 +39,10 @@ class Bunches:
         self.now, self._tick = self.now + 2, None
 
 
-def run_of(system, tasks_a_second, alone=(10,), paced=(10, 10, 10)):
+def run_of(system, tasks_a_second, alone=(10,), paced=(10, 10, 10), disk="normal"):
     measured = {"tasks_a_second": tasks_a_second, "cpu_ms": 5, "peak_mb": 100}
     measured |= {"one_at_a_time_ms": list(alone), "fixed_rate_ms": list(paced)}
-    return {"system": system, "workloads": {"chain": measured}, "kill": {"seconds": 2}}
+    return {"system": system, "disk": disk, "workloads": {"chain": measured}, "kill": {"seconds": 2}}
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -90,18 +93,77 @@ def test_a_system_that_falls_behind_is_marked(tasks_a_second, paced, marked):
     assert ("dbos *" in report.text(report.summarize([run_of("dbos", tasks_a_second, paced=paced)]))) == marked
 
 
-def test_targets_compare_medians_with_the_same_sync_setting():
-    runs = [run_of("taskyard-fsync", figure, alone=[19]) for figure in (190, 200, 900)]
-    runs += [run_of("taskyard", 300, alone=[12]), run_of("temporal", 25), run_of("dbos", 100), run_of("floor", 1000)]
+def test_targets_compare_medians():
+    runs = [run_of("taskyard-fsync", figure, alone=[11]) for figure in (270, 280, 900)]
+    runs += [run_of("taskyard-steps", 300), run_of("restate-steps", 500), run_of("restate-calls", 200)]
+    runs += [run_of("dbos", 100), run_of("last-release", 250, alone=[10])]
+    runs += [run_of("taskyard-fsync", 200, disk="traced"), run_of("taskyard-fsync", 150, disk="slow")]
     summary = report.summarize(runs)
     assert [(each["figure"], each["met"]) for each in report.targets(summary)] == [
-        (8, True),
-        (2, False),
-        (0.3, False),
-        (19, True),
-        (12, False),
+        (1.4, True),
+        (0.6, False),
+        (2.8, False),
+        (75, True),
+        (1.1, False),
+        (2, True),
     ]
-    assert "| taskyard-fsync | 200 (190-900) " in report.text(summary)
+    assert "| taskyard-fsync | 280 (270-900) " in report.text(summary)
+
+
+def test_a_target_is_left_out_if_its_systems_did_not_run():
+    assert [each["figure"] for each in report.targets(report.summarize([run_of("taskyard-fsync", 200)]))] == [2]
+
+
+def test_each_slow_turn_follows_the_traced_turn_that_it_is_compared_with():
+    speeds = {"normal": 400, "traced": 200, "slow": 50}
+    planned = turns(parse(["--peers", "dbos"]))
+    runs = [run_of(name, speeds[disk] + 50 * (name == "dbos"), disk=disk) for name, disk, _ in planned]
+    kept = {name: row["kept"]["median"] for name, row in report.summarize(runs)[report.SLOW].items()}
+    assert kept == {"taskyard-fsync": 25, "dbos": 40}
+
+
+def test_a_message_counts_once_however_it_travels():
+    trace = [
+        "<<- [PUB taskyard.scope.steps _TASKYARD.planner.1 20]",
+        "->> [MSG taskyard.scope.steps 4 _TASKYARD.planner.1 20]",
+        "<<- [PUB _TASKYARD.planner.1 30]",
+        "->> [MSG _TASKYARD.planner.1 2 30]",
+        "<<- [HPUB taskyard.journal.bench.t _TASKYARD.planner.2 50 90]",
+        '<<- MSG_PAYLOAD: ["an append"]',
+        "->> [MSG _TASKYARD.planner.2 2 40]",
+        "->> [HMSG taskyard.journal.bench.t 7 $JS.ACK.TASKYARD_JOURNAL_12.auditor.1.1.1.1.0 50 90]",
+        "<<- [PUB $JS.ACK.TASKYARD_JOURNAL_12.auditor.1.1.1.1.0 0]",
+    ]
+    assert counts.count_messages(f"[9] [TRC] 127.0.0.1:5 - cid:6 - {line}" for line in trace) == {
+        "taskyard.scope": 1,
+        "reply": 1,
+        "taskyard.journal": 1,
+        "taskyard.journal, confirmed": 1,
+        "delivered from TASKYARD_JOURNAL_N": 1,
+        "acknowledged to TASKYARD_JOURNAL_N": 1,
+    }
+
+
+def test_a_sync_counts_once_though_another_interrupts_its_line():
+    trace = [
+        "7 fsync(9</data/nats/streams/TASKYARD_TASKS/msgs/1.blk> <unfinished ...>",
+        "8 fdatasync(5</data/audit.db-wal>) = 0",
+        "7 <... fsync resumed>) = 0",
+        "7 fsync(9</data/nats/streams/TASKYARD_TASKS/msgs/2.blk>) = 0",
+    ]
+    assert counts.count_syncs(trace) == {"TASKYARD_TASKS/msgs/N.blk": 2, "audit.db-wal": 1}
+
+
+@pytest.mark.parametrize(
+    ("host", "allowed"),
+    [("127.0.0.1", True), ("::1", True), ("::ffff:127.0.0.1", True), ("0.0.0.0", False), ("::", False)],
+)
+def test_a_socket_that_is_not_on_loopback_stops_the_run(monkeypatch, host, allowed):
+    listener = SimpleNamespace(laddr=(host, 9070), raddr=())
+    process = SimpleNamespace(name=lambda: "restate-server", net_connections=lambda _: [listener])
+    monkeypatch.setattr(Stage, "processes", lambda _: [process])
+    with contextlib.nullcontext() if allowed else pytest.raises(BenchError, match="restate-server has a socket at"):
+        Stage().check_loopback()
 
 
 def test_the_chart_draws_each_median_to_scale():
@@ -112,7 +174,8 @@ def test_the_chart_draws_each_median_to_scale():
 
 
 def test_taskyard_always_runs_and_the_default_is_everything():
-    assert parse(["--peers", "DBOS, dbos,"]).systems == ["taskyard-fsync", "taskyard", "dbos"]
+    assert parse(["--peers", "DBOS, dbos,"]).systems == ["taskyard-fsync", "dbos"]
+    assert parse(["--peers", "floor:batch=8,floor"]).systems == ["taskyard-fsync", "floor", "floor:batch=8"]
     assert (parse([]).systems, parse([]).workloads, parse([]).repeats) == ([*SYSTEMS], [*WORKLOADS, "kill"], 3)
     assert (parse(["--quick"]).workloads, parse(["--quick", "--repeats", "2"]).repeats) == ([*WORKLOADS], 2)
 
@@ -121,6 +184,10 @@ def test_taskyard_always_runs_and_the_default_is_everything():
     ("arguments", "cause"),
     [
         (["--peers", "dbos,celery"], "'celery' is not one of taskyard-fsync"),
+        (["--peers", "dbos:batch=8"], "'dbos:batch=8' is not one of"),
+        (["--peers", "floor:journals=0"], "'journals=0' is not NAME=NUMBER"),
+        (["--peers", "floor:shards=2"], "for one of journals, queues, batch, remove"),
+        (["--disks", "fast"], "'fast' is not one of normal, slow"),
         (["--workloads", "chains"], "'chains' is not one of one, chain"),
         (["--workloads", ","], "',' is not one of"),
         (["--repeats", "0"], "0 is not above 0"),

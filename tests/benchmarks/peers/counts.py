@@ -19,8 +19,8 @@ from tests.benchmarks.peers import install, options
 from tests.benchmarks.peers.disks import DELAY_MS, strace
 from tests.benchmarks.peers.report import table
 from tests.benchmarks.peers.stage import Stage
-from tests.benchmarks.peers.systems import SYSTEMS
-from tests.benchmarks.peers.turn import Generator
+from tests.benchmarks.peers.systems import OURS, SYSTEMS, system
+from tests.benchmarks.peers.turn import warm_up
 from tests.benchmarks.peers.work import WORKLOADS
 
 # `taskyard up` must still see the server's other lines.
@@ -103,8 +103,7 @@ def count(name: str, chosen: argparse.Namespace, server: Path) -> dict[str, dict
         script.chmod(0o755)
         stage.disk = strace(slow=chosen.slow, output=syncs)
         stage.environment["TASKYARD_NATS_SERVER"] = str(script)
-        generator = Generator(stage, SYSTEMS[name].start(stage))
-        generator.order("warm_up")
+        generator, _ = warm_up(stage, name)
         with messages.open(errors="replace") as sent, syncs.open(errors="replace") as synced:
 
             def read_on() -> dict[str, Counter[str]]:
@@ -131,14 +130,14 @@ def text(name: str, measure: str, phases: dict[str, dict[str, float]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog=f"python -m {__package__}.counts", description=__doc__)
     add = parser.add_argument
-    add("--systems", type=options.among([*SYSTEMS]), default=["taskyard-fsync"], help=f"of {', '.join(SYSTEMS)}")
+    add("--systems", type=options.systems, default=[OURS], help=f"of {', '.join(SYSTEMS)}")
     add("--workload", choices=WORKLOADS, default="chain")
     add("--tasks", type=options.positive(int, 100_000), default=1000, help="under load. A tenth as many run alone")
     add("--slow", action="store_true", help=f"add {DELAY_MS} ms to each sync")
     chosen = parser.parse_args()
     server = install.nats_server()
     for name in chosen.systems:
-        for need in SYSTEMS[name].needs:
+        for need in system(name).needs:
             install.install(need)
         for measure, phases in count(name, chosen, server.path).items():
             if any(phases.values()):

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 
 from tests.benchmarks.peers.stage import BenchError
+from tests.benchmarks.peers.systems import SYSTEMS, system
 
 
 def among(known: list[str]) -> Callable[[str], list[str]]:
@@ -16,6 +17,17 @@ def among(known: list[str]) -> Callable[[str], list[str]]:
         return [name for name in known if name in chosen]
 
     return names
+
+
+def systems(given: str) -> list[str]:
+    """Names from `SYSTEMS` in its order, and then any designs of the floor."""
+    chosen = given.lower().replace(",", " ").split() or [given]
+    try:
+        for name in chosen:
+            system(name)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return [name for name in dict.fromkeys([*SYSTEMS, *chosen]) if name in chosen]
 
 
 def positive(kind: type, most: int = 1000) -> Callable[[str], float]:

@@ -1,8 +1,13 @@
 """From raw runs to figures, targets and the text that shows them."""
 
+import itertools
 import math
+from collections.abc import Callable, Iterator
+from operator import ge, le
 from statistics import median
 
+from tests.benchmarks.peers.disks import DELAY_MS
+from tests.benchmarks.peers.systems import OURS
 from tests.benchmarks.peers.work import KILL, WORKLOADS
 
 COLUMNS = {
@@ -13,16 +18,17 @@ COLUMNS = {
     "cpu_ms": "CPU ms a task",
     "peak_mb": "Peak MB",
 }
+SLOW = "slow disk"
+_SLOW_COLUMNS = {
+    "traced": "Tasks a second, under strace",
+    "slow": "Tasks a second, slow",
+    "kept": "Kept, %",
+    "alone_ms": "One at a time, slow, ms",
+}
 # All on the chain of three.
-_TIMES_AS_FAST = (
-    ("taskyard-fsync", "temporal", 8),
-    ("taskyard-fsync", "dbos", 2.5),
-    ("taskyard-fsync", "langgraph-postgres", 2),
-    ("taskyard-fsync", "langgraph-sqlite", 1.3),
-    ("taskyard-fsync", "floor-fsync", 1 / 3),
-    ("taskyard", "floor", 1 / 3),
-)
-_MS_ALONE = {"taskyard-fsync": 20, "taskyard": 12}
+_TIMES_AS_FAST = ((OURS, "restate-calls", 1.4), ("taskyard-steps", "restate-steps", 0.7), (OURS, "dbos", 3))
+_PERCENT_KEPT = 70
+_SECONDS_TO_RECOVER = 3
 
 
 def percentile(values: list[float], share: float) -> float:
@@ -40,7 +46,7 @@ def kept_up(measured: dict, rate: float) -> bool:
 def summarize(runs: list[dict]) -> dict:
     """By workload, then by system, then by measure: the median, least and most of the repeats."""
     repeats: dict[str, dict[str, list[dict]]] = {}
-    for run in runs:
+    for run in (run for run in runs if run["disk"] == "normal"):
         for workload, measured in run["workloads"].items():
             figures = measured | {
                 "alone_ms": median(measured["one_at_a_time_ms"]),
@@ -50,10 +56,22 @@ def summarize(runs: list[dict]) -> dict:
             repeats.setdefault(workload, {}).setdefault(run["system"], []).append(figures)
         if KILL in run:
             repeats.setdefault(KILL, {}).setdefault(run["system"], []).append(run[KILL])
+    for system, figures in _on_the_slow_disk(runs):
+        repeats.setdefault(SLOW, {}).setdefault(system, []).append(figures)
     return {
         workload: {system: _row(workload, each) for system, each in systems.items()}
         for workload, systems in repeats.items()
     }
+
+
+def _on_the_slow_disk(runs: list[dict]) -> Iterator[tuple[str, dict]]:
+    """Each slow turn is compared with the same system's traced turn, which came just before it."""
+    for traced, slow in itertools.pairwise(runs):
+        if slow["disk"] == "slow":
+            before, after = (run["workloads"]["chain"] for run in (traced, slow))
+            figures = {"traced": before["tasks_a_second"], "slow": after["tasks_a_second"]}
+            kept = 100 * figures["slow"] / figures["traced"]
+            yield slow["system"], figures | {"kept": kept, "alone_ms": median(after["one_at_a_time_ms"])}
 
 
 def _row(workload: str, repeats: list[dict]) -> dict:
@@ -63,6 +81,8 @@ def _row(workload: str, repeats: list[dict]) -> dict:
 
     if workload == KILL:
         return {"seconds": spread("seconds")}
+    if workload == SLOW:
+        return {measure: spread(measure) for measure in _SLOW_COLUMNS}
     return {measure: spread(measure) for measure in COLUMNS} | {
         "kept_up": all(kept_up(each, WORKLOADS[workload].rate) for each in repeats),
         "arrivals": len(repeats[0]["fixed_rate_ms"]),
@@ -71,16 +91,22 @@ def _row(workload: str, repeats: list[dict]) -> dict:
 
 def targets(summary: dict) -> list[dict]:
     """Those whose systems were measured."""
-    chain, found = summary.get("chain", {}), []
+    found = []
+
+    def figure(workload: str, system: str, measure: str) -> float:
+        return summary[workload][system][measure]["median"] if system in summary.get(workload, {}) else math.nan
+
+    def add(target: str, value: float, meets: Callable[[float, float], bool], goal: float) -> None:
+        if not math.isnan(value):
+            found.append({"target": target.format(goal), "figure": value, "met": meets(value, goal)})
+
     for ours, theirs, goal in _TIMES_AS_FAST:
-        if ours in chain and theirs in chain:
-            ratio = chain[ours]["tasks_a_second"]["median"] / chain[theirs]["tasks_a_second"]["median"]
-            target = f"{ours}: at least {goal:.2g} times the tasks a second of {theirs}"
-            found.append({"target": target, "figure": ratio, "met": ratio >= goal})
-    for ours, goal in _MS_ALONE.items():
-        if ours in chain:
-            took = chain[ours]["alone_ms"]["median"]
-            found.append({"target": f"{ours}: under {goal} ms, one at a time", "figure": took, "met": took < goal})
+        ratio = figure("chain", ours, "tasks_a_second") / figure("chain", theirs, "tasks_a_second")
+        add(f"{ours}: at least {{}} times the tasks a second of {theirs}", ratio, ge, goal)
+    add(f"{OURS}: at least {{}}% of its throughput on the slow disk", figure(SLOW, OURS, "kept"), ge, _PERCENT_KEPT)
+    ratio = figure("chain", OURS, "alone_ms") / figure("chain", "last-release", "alone_ms")
+    add(f"{OURS}: a lone task takes at most {{}} times as long as on last-release", ratio, le, 1)
+    add(f"{OURS}: at most {{}} s from a kill to the answers", figure(KILL, OURS, "seconds"), le, _SECONDS_TO_RECOVER)
     return found
 
 
@@ -95,6 +121,11 @@ def text(summary: dict) -> str:
             rows = [[system, _cell(row["seconds"])] for system, row in systems.items()]
             parts.append(table("Recovery from SIGKILL", ["System", "Seconds"], rows))
             continue
+        if workload == SLOW:
+            rows = [[system, *(_cell(row[measure]) for measure in _SLOW_COLUMNS)] for system, row in systems.items()]
+            title = f"The chain of three, with {DELAY_MS} ms added to each sync"
+            parts.append(table(title, ["System", *_SLOW_COLUMNS.values()], rows))
+            continue
         work, rows = WORKLOADS[workload], []
         for system, row in systems.items():
             rows.append([system + " *" * (not row["kept_up"]), *(_cell(row[measure]) for measure in COLUMNS)])
@@ -104,7 +135,7 @@ def text(summary: dict) -> str:
             parts.append("* It did not keep up with that rate, so its p50 and p99 grow with the length of the run.")
     if found := targets(summary):
         rows = [[each["target"], number(each["figure"]), "met" if each["met"] else "missed"] for each in found]
-        parts.append(table("Targets, on the chain of three", ["Target", "Figure", "Verdict"], rows))
+        parts.append(table("Targets. The ratios are on the chain of three", ["Target", "Figure", "Verdict"], rows))
     return "\n\n".join(parts)
 
 

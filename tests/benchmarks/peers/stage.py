@@ -1,6 +1,7 @@
 """The processes of one system: starts them, counts their CPU and memory, and ends them."""
 
 import contextlib
+import ipaddress
 import os
 import shutil
 import subprocess
@@ -88,6 +89,15 @@ class Stage:
         """Only one system is up at a time, so they are this process's descendants."""
         return psutil.Process().children(recursive=True)
 
+    def check_loopback(self) -> None:
+        """Raise if a process listens on any address but loopback, or is connected to one."""
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for each in process.net_connections("inet"):
+                    for host, port in filter(None, (each.laddr, each.raddr)):
+                        if not is_loopback(host):
+                            raise BenchError(f"{process.name()} has a socket at {host}, port {port}: not on loopback.")
+
     def cpu_seconds(self) -> float:
         """A process that has ended is counted in its parent's total for children."""
         return self._sum(lambda process: sum(process.cpu_times()[:4]))
@@ -110,6 +120,10 @@ class Stage:
             with contextlib.suppress(psutil.NoSuchProcess):
                 total += measure(process)
         return total
+
+
+def is_loopback(host: str) -> bool:
+    return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -1,7 +1,11 @@
 """The floor: Taskyard's messages, from bare nats-py, with nothing checked, signed, traced or sealed.
 
-Each role is a process: `floor ROLE URL`. The harness makes the streams and consumers with Taskyard's own code.
+Each role is a process: `floor ROLE URL DESIGN`. There is one account with no permissions, and there are no tokens or
+heartbeats. One append serves a whole wave, the auditor only acknowledges, and nothing limits the steps that run at
+once. It cannot resume a task, so it is not killed.
+
 `Planner.drive` is the order of the messages, and the numbers are their sizes in bytes, with headers.
+`floor_storage` has the streams.
 """
 
 import asyncio
@@ -12,13 +16,9 @@ import uvloop
 from msgspec.json import decode, encode
 
 from tests.benchmarks.peers import load
+from tests.benchmarks.peers.apps.floor_storage import Design, Partitions, call, create
 
 ROLES = ("planner", "scoper", "auditor", "agent")
-CONSUMERS = {
-    "planner": ("TASKYARD_TASKS", ""),
-    "auditor": ("TASKYARD_JOURNAL", ""),
-    "agent": ("TASKYARD_STEPS", "taskyard.step.agent.>"),
-}
 running = set()
 
 
@@ -31,7 +31,13 @@ def spawn(coroutine):
     task.add_done_callback(running.discard)
 
 
-async def pull(bus, name, handle):
+async def consume(bus, design, role, handle):
+    for stream in design.streams(role):
+        await create(bus, stream, role)
+        await pull(bus, stream["name"], role, handle)
+
+
+async def pull(bus, stream, name, handle):
     """Pull in batches, and acknowledge each message once it is handled."""
     wanted = 0
 
@@ -46,7 +52,7 @@ async def pull(bus, name, handle):
             spawn(take(message))
         if wanted == 0:
             wanted = 128
-            subject = f"$JS.API.CONSUMER.MSG.NEXT.{CONSUMERS[name][0]}.{name}"
+            subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}"
             await bus.publish(subject, b'{"batch": 128}', reply=inbox.subject)
 
     inbox = await bus.subscribe(bus.new_inbox(), cb=receive)
@@ -54,23 +60,24 @@ async def pull(bus, name, handle):
 
 
 class Planner:
-    def __init__(self, bus):
+    def __init__(self, bus, design):
         self.bus = bus
+        self.design = design
+        self.queues = Partitions(bus, "submit", design.queues, design.batch)
+        self.journals = Partitions(bus, "journal", design.journals, design.batch)
         self.waiting = {}
 
     async def start(self):
         await self.bus.subscribe("taskyard.ask.bench", cb=self.on_ask)
         await self.bus.subscribe("taskyard.reply.>", cb=self.on_reply)
-        await pull(self.bus, "planner", self.drive)
+        await consume(self.bus, self.design, "planner", self.drive)
 
     async def on_ask(self, message):
-        spawn(self.store("taskyard.submit.bench", message.data, {"Reply-To": message.reply}))
+        task_id = decode(message.data)[0][0]
+        spawn(self.queues.of(task_id).store("bench", message.data, {"Reply-To": message.reply}))
 
     async def on_reply(self, message):
         self.waiting.pop(message.subject).set_result(decode(message.data)[0])
-
-    async def store(self, subject, body, headers):
-        return decode((await self.bus.request(subject, body, timeout=60, headers=headers)).data)["seq"]
 
     async def drive(self, message):
         (task_id, values, length, delay_ms), _ = decode(message.data)
@@ -79,7 +86,7 @@ class Planner:
         async def append(size):
             nonlocal sequence
             fence = {"Nats-Expected-Last-Subject-Sequence": str(sequence)}
-            sequence = await self.store(f"taskyard.journal.bench.{task_id}", padded(size), fence)
+            sequence = await self.journals.of(task_id).store(f"bench.{task_id}", padded(size), fence)
 
         for wave in range(length):
             await self.bus.request("taskyard.scope.steps", padded(330 + 200 * width, width), timeout=60)
@@ -92,7 +99,7 @@ class Planner:
     async def step(self, key, value, delay_ms):
         reply_to = f"taskyard.reply.agent.{key}"
         outcome = self.waiting[reply_to] = asyncio.get_running_loop().create_future()
-        await self.store(f"taskyard.step.agent.{key}", padded(850, [value, delay_ms]), {"Reply-To": reply_to})
+        await call(self.bus, f"taskyard.step.agent.{key}", padded(850, [value, delay_ms]), {"Reply-To": reply_to})
         return await outcome
 
 
@@ -105,7 +112,7 @@ class Caller:
         return decode((await self.bus.request("taskyard.ask.bench", task, timeout=60)).data)[0]
 
 
-async def main(role, url):
+async def main(role, url, design):
     bus = await nats.connect(url)
 
     async def scope(message):
@@ -124,17 +131,17 @@ async def main(role, url):
         case "caller":
             return await load.serve(Caller(bus))
         case "planner":
-            await Planner(bus).start()
+            await Planner(bus, design).start()
         case "scoper":
             await bus.subscribe("taskyard.scope.steps", cb=scope)
         case "auditor":
-            await pull(bus, role, audit)
+            await consume(bus, design, role, audit)
         case "agent":
-            await pull(bus, role, echo)
+            await consume(bus, design, role, echo)
     await bus.flush()
     print(f"The {role} of the floor is up.")
     return await asyncio.Future()
 
 
 if __name__ == "__main__":
-    uvloop.run(main(*sys.argv[1:3]))
+    uvloop.run(main(*sys.argv[1:3], Design.parse(sys.argv[3])))

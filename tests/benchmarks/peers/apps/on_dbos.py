@@ -1,4 +1,8 @@
-"""DBOS. Workflows are called directly, which spares them the queue's writes and its polling."""
+"""DBOS. Workflows are called directly, which spares them the queue's writes and its polling.
+
+It commits a workflow's start, each step's result, and its end. Nothing limits the steps that run at once, and there is
+no Conductor key. After the kill, `DBOS.launch` recovers the pending workflows with no time-out to wait for.
+"""
 
 import asyncio
 import sys

@@ -1,4 +1,11 @@
-"""LangGraph, with its checkpoints in PostgreSQL or in SQLite."""
+"""LangGraph, with its checkpoints in PostgreSQL or in SQLite. A task is a thread of a compiled graph.
+
+With `durability="sync"`, each step's writes and a checkpoint are stored before the next step starts. The default is
+faster, but starts the next step while the checkpoint is still being written. The SQLite saver uses WAL mode, and leaves
+`synchronous` at `FULL`. Nothing limits the steps that run at once, and LangSmith is off.
+
+After the kill, the caller invokes each thread again, with no time-out to wait for.
+"""
 
 import asyncio
 import contextlib

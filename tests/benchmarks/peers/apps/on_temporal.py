@@ -1,4 +1,11 @@
-"""Temporal. The worker shares a process with the client, since a workflow can only start eagerly that way."""
+"""Temporal. The worker shares a process with the client, since a workflow can only start eagerly that way.
+
+Workflows and activities both start eagerly, with no sandbox. Local activities would be faster, but they are recorded
+only when their workflow task ends, so a chain of quick ones would run to its end with nothing stored.
+
+After the kill, a new worker polls and the client waits on the same workflow ids. A task then waits out the workflow
+task's time-out, which is 10 s by default, or the activity's and 1 s more before its retry.
+"""
 
 import asyncio
 import sys
