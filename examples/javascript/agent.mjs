@@ -1,5 +1,8 @@
 // An agent with nothing of Taskyard's in it: npm install && node agent.mjs
 // bridge.json has the bridge find it, and offer its endpoint as the capability `shipping-quote`.
+// From the repository's root, start the mesh first, and export the NATS_URL that it prints:
+//   TASKYARD_MCP_CONFIG=examples/javascript/bridge.json taskyard up
+//   taskyard run '{"steps": [{"capability": "shipping-quote", "input": {"country": "NO", "kilos": 2}}]}'
 import { Svcm } from "@nats-io/services";
 import { connect } from "@nats-io/transport-node";
 

@@ -1,6 +1,12 @@
 """Prints the tables of docs/evaluation.md: `python -m tests.benchmarks.plain_words ../shared/routing [--model local]`.
 
 Each of Taskyard's figures is that of `taskyard eval`, on a temporary mesh in demo mode.
+
+tasks.jsonl has 157 rows: each built-in capability but echo, chains, misleading words, missing data, revisions and
+follow-ups. inputs.jsonl has 100 on the built-in tools' inputs, of which 14 must end in a question. team-tools.jsonl has
+220 for twenty tools whose examples were written before the rows, and 40 of them must not call their tool. Of the public
+sets, calls-dev.jsonl has 358 rows, of which 113 must not call their tool, and public-dev.jsonl has 800.
+tests/integration/test_eval.py and tests/unit/router/test_accuracy.py hold the floors.
 """
 
 import argparse

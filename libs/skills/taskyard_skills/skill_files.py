@@ -1,4 +1,9 @@
-"""Finds and reads skills: Markdown files of instructions for a model, with front matter."""
+"""Finds and reads skills: Markdown files of instructions for a model, with front matter.
+
+Names that start with `_` or a dot are passed over, as is README.md. A SKILL.md may have other programs' keys, such
+as `allowed-tools`, which have no effect, and nothing else in its folder is read or run. The key `id`, or else
+`name`, replaces the file's name as the skill's id, and `tags` are for the A2A card.
+"""
 
 import contextlib
 import difflib

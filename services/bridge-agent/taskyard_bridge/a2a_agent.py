@@ -1,4 +1,10 @@
-"""A remote A2A agent, on protocol 1.0 or 0.3. Each of its skills is a tool."""
+"""A remote A2A agent, on protocol 1.0 or 0.3. Each of its skills is a tool.
+
+A step's output has the reply's `text`, the fields of its data, any `attachments`, and as `status_text` what the
+agent said beside its artifacts. A task that failed or that the agent cancelled is `tool_failed`, and one that is
+rejected or needs an authorization is `denied`. The message's metadata has `skillId`, but the agent decides from the
+text.
+"""
 
 import asyncio
 import base64

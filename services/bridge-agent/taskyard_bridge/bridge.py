@@ -1,4 +1,9 @@
-"""The bridge's lifespan: connects to each remote, checks its tools, and keeps the catalog up to date with them."""
+"""The bridge's lifespan: connects to each remote, checks its tools, and keeps the catalog up to date with them.
+
+It serves once every entry has answered or failed. It does not start if an expected tool is missing, or if it has no
+NATS entry and none of the others answers. Any other entry that is down gives a warning, and its tools appear when it
+does. Each replica lists the tools itself, and the catalog holds the list of the one that wrote last.
+"""
 
 import asyncio
 import contextlib

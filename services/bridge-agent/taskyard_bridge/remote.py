@@ -1,4 +1,7 @@
-"""The connection to one MCP server, A2A agent or NATS service. It reconnects, and keeps its list of tools fresh."""
+"""The connection to one MCP server, A2A agent or NATS service. It reconnects, and keeps its list of tools fresh.
+
+A call that could not be sent is `unavailable`, and is retried even if its tool is not idempotent, since nothing ran.
+"""
 
 import asyncio
 import contextlib

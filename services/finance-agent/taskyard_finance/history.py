@@ -1,4 +1,7 @@
-"""Works out the days that a price history covers, and builds its output from the closing prices."""
+"""Works out the days that a price history covers, and builds its output from the closing prices.
+
+The period is six months by default. While a market is open, the last close is the latest price.
+"""
 
 from datetime import UTC, date, datetime, timedelta
 

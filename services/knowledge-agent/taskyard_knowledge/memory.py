@@ -1,4 +1,8 @@
-"""Each caller's notes, as one stored value."""
+"""Each caller's notes, as one stored value.
+
+Erasing replaces that value, and the bucket keeps no history. The router goes by likeness, so it may take a product's
+recall ("Toyota recall 2024") for the tool `recall`. "Search the web for ..." avoids that.
+"""
 
 import hashlib
 import re

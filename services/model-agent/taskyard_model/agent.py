@@ -1,4 +1,7 @@
-"""The tools of model-agent. Each of fill, plan, review and answer is one request to a language model."""
+"""The tools of model-agent. Each of fill, plan, review and answer is one request to a language model.
+
+It calls nobody but the provider and its identity service, and makes no check for new versions.
+"""
 
 import contextlib
 import logging

@@ -1,4 +1,9 @@
-"""One request to a model, with its span and its price."""
+"""One request to a model, with its span and its price.
+
+The span's attributes follow OpenTelemetry's GenAI conventions, and `gen_ai.usage.cost` is what was charged. A plan
+or a review that is cut at the budget's limit fails with `over_budget`, and an answer that is cut says so. A refused
+request is free.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,9 @@
-"""Why a call to a model failed, or why its response cannot be used, as one of the contract's codes and a cause."""
+"""Why a call to a model failed, or why its response cannot be used, as one of the contract's codes and a cause.
+
+A wrong key, a spent quota, a dead endpoint, a 5xx or a stream that breaks off is `unavailable`. A 429 is
+`rate_limited`, and a 408, a 504 or a late reply is `timeout`. Any other refusal, a content filter, or a prompt that
+the server cut is `tool_failed`.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""What a model costs: by the operator's setting, by the price table, or else by where it runs."""
+"""What a model costs: by the operator's setting, by the price table, or else by where it runs.
+
+A model on this machine (loopback, `localhost` or `host.docker.internal`) that the table lacks is free. The table is
+never downloaded. Unless the operator gave a price, a reply that states its own cost is charged by that.
+"""
 
 import contextlib
 import ipaddress

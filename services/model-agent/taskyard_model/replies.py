@@ -1,4 +1,10 @@
-"""What a model is asked to reply, and how its reply is read."""
+"""What a model is asked to reply, and how its reply is read.
+
+A call, a plan or a review is the one JSON object in the reply, with or without a fence or sentences round it.
+Reasoning is dropped, even where only a closing `</think>` marks it. A stream holds text back for that tag only if
+the model's name or its last reply suggests one, so another model's first answer can stream its reasoning, which the
+Result then leaves out.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,9 @@
-"""The one list of input readers, which of them reads which input, and in what order."""
+"""The one list of input readers, which of them reads which input, and in what order.
+
+To add a kind, subclass `Reader` with a `kind` and a `find` method, and list it in `READERS`. A reader's `names` are
+the input names that choose it. It may also find an `Operation` on a tool's answer, which becomes a further step.
+tests/unit/router/test_readers.py has a small reader.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -50,19 +50,28 @@ class Report(Struct, kw_only=True):
     tasks: int
     statuses: dict[str, int]
     completion: Share | None
+    """Of the tasks that should complete, those that did."""
     expected_status: Share | None
     routing_accuracy: Share | None
     by_route: dict[str, Share | None]
     confusion: dict[str, dict[str, int]]
+    """For each label, where its tasks went. `(none)` is an empty plan, and `(wrong mix)` a wrong one of several
+    routes.
+    """
     input_accuracy: Share | None
+    """Of the rows with `steps`, those whose plan has just those steps, with their inputs and outputs."""
     right: Share | None
     wrong: Share | None
     asked: Share | None
     refused: Share | None
     revision_rate: Share | None
+    """The tasks with a `revise` event, which a retry or a fallback gives too."""
     expected_revision: Share | None
+    """Of the rows with `revised`, those where it held."""
     used_model: Share | None
+    """The tasks that spent tokens."""
     latency_ms: dict[str, float]
+    """The median, p95 and max, from the ask to its Result."""
     model_latency_ms: dict[str, float]
     misses: list[Miss]
     min_accuracy: float | None

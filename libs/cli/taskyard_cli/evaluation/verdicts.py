@@ -1,4 +1,10 @@
-"""Judges one plan against its row: right, wrong, or a question."""
+"""Judges one plan against its row: right, wrong, or a question.
+
+It is the plan that is judged, so a step that was not taken counts, and a sleep or a wait does not. A wrong plan that
+goes ahead with a warning is still wrong. `refused` has neither a step nor a question. For a row that brings a tool,
+`asked` needs the tool in the plan or in the question, and anything else is `elsewhere`. Its text is compared without
+case, spaces and punctuation, and its lists in order.
+"""
 
 import re
 from typing import Any, Literal

@@ -47,6 +47,12 @@ class Strict(BaseModel):
 
 
 class Auth(Strict):
+    """How to log in: with a bearer token, a workload identity's token in a file, or OAuth2's client credentials.
+
+    With `tokenUrl`, a `tokenFile` is the client's assertion, and the token is kept until a minute before it expires
+    or until it is refused.
+    """
+
     token: str = ""
     token_file: str = ""
     token_url: str = ""
@@ -91,10 +97,17 @@ class ToolOptions(_CommonOptions):
 
 class Options(_CommonOptions):
     trust_annotations: bool = False
+    """Where the operator sets nothing, a read-only tool is low risk and idempotent, one that is not destructive is
+    medium risk, and `idempotentHint` counts.
+    """
     expect: list[str] = []
+    """Tools that must exist at start, as must those in `tools`."""
     tools: dict[str, ToolOptions] = {}
     auth: Auth | None = None
     skills: bool = False
+    """Offer each `skill://NAME/SKILL.md` that the server lists, as the skill `<server>-<name>`. It is never
+    advertised, and other files in its folder are not read.
+    """
 
 
 class Entry(BaseModel):

@@ -1,4 +1,10 @@
-"""Finds the entries in a file, wherever its host keeps them."""
+"""Finds the entries in a file, wherever its host keeps them.
+
+They may be under `mcpServers` (Claude, Cursor, Windsurf, Cline, Gemini CLI, Continue), `servers` or `mcp.servers`
+(VS Code), `context_servers` (Zed), `mcp_servers` (Codex), `mcp` (opencode) or `extensions` (Goose), or at the top,
+as in a plugin's .mcp.json. Each holds an object by name, or a list of entries with a `name`. One entry alone is
+named after its file.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple

@@ -47,6 +47,7 @@ class Server(_AnySpelling):
     cert: str = ""
     key: str = ""
     inbox_prefix: str = ""
+    """In place of `_INBOX`, for a login that may take replies only under a prefix."""
 
 
 class NatsToolOptions(ToolOptions, _AnySpelling):

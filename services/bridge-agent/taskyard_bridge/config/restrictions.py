@@ -1,4 +1,7 @@
-"""What a host's keys forbid: a server, or some of its tools. They hold here too."""
+"""What a host's keys forbid: a server, or some of its tools. They hold here too.
+
+A tool that a rule denies is left out, even if a later rule allows it.
+"""
 
 import re
 from collections.abc import Callable, Iterator

@@ -1,4 +1,9 @@
-"""Fills in `${NAME}` and the other hosts' forms of it."""
+"""Fills in `${NAME}` and the other hosts' forms of it.
+
+`${env:NAME}`, `{env:NAME}` and `${{ secrets.NAME }}` read the environment too, and `${input:api-key}` reads API_KEY,
+or else that input's default. `{file:path}` is a file's text. `${userHome}` is the home folder, and
+`${workspaceFolder}` is the file's folder, or the one above a folder such as .vscode. `$${` is a literal `${`.
+"""
 
 import os
 import re

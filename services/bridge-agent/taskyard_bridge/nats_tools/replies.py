@@ -1,4 +1,9 @@
-"""Reads a responder's reply, as an output or as an error."""
+"""Reads a responder's reply, as an output or as an error.
+
+A JSON object is the output. A list becomes `items`, a string or other text `text`, another JSON value `result`, and
+bytes `attachments`. An empty reply or null is `{}`. `_STATUSES` has the code for each error status, and any other is
+`tool_failed`, as is an object that holds an error and no data.
+"""
 
 import base64
 import re

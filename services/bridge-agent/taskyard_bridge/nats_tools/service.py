@@ -1,4 +1,9 @@
-"""A plain NATS responder, which is one tool, or a micro service, whose endpoints are tools."""
+"""A plain NATS responder, which is one tool, or a micro service, whose endpoints are tools.
+
+A service is listed every 5 seconds, and its tools stay in the catalog while it is down. An endpoint whose subject
+has a wildcard is left out, so give each subject an entry of its own. An input is checked against its schema, but an
+output is not.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,9 @@
-"""Admits or refuses each request, by its Host, its Origin, its login, and the limits on rates and bodies."""
+"""Admits or refuses each request, by its Host, its Origin, its login, and the limits on rates and bodies.
+
+While no login is needed, the Host must be loopback, the public URL's or an allowed one. An Origin must always be the
+gateway's own, the public URL's or an allowed host's. `/metrics` needs a login, so Prometheus scrapes the monitor
+address.
+"""
 
 import asyncio
 import math

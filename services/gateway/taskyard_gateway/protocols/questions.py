@@ -61,6 +61,9 @@ def answer_in(text: str, schema: Any, root: dict[str, Any] | None = None) -> Any
     """The value that the text stands for. In any doubt it stays text, which the planner then holds to the schema.
 
     `root` is the schema that references are relative to, if `schema` is only a part of it.
+
+    A boolean is yes, y, true, no, n or false, and a choice is its value, in any case. A number, a list or an object
+    is JSON, so "1,000" is no number. An object of one field may also be given as that field alone.
     """
     root = schema if root is None else root
     choices = alternatives(schema, root)

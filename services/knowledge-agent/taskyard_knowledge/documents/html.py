@@ -1,4 +1,8 @@
-"""Reads HTML as a browser shows it, without its navigation. Lexbor parses it."""
+"""Reads HTML as a browser shows it, without its navigation. Lexbor parses it.
+
+Hidden and deleted elements are left out, and struck-out text is marked as ~~60~~. No script runs, and nothing is
+fetched.
+"""
 
 import re
 import sys

@@ -1,4 +1,8 @@
-"""Reads Word's .docx. Mammoth turns it into HTML, after what it would drop or misread has been rewritten."""
+"""Reads Word's .docx. Mammoth turns it into HTML, after what it would drop or misread has been rewritten.
+
+Headers, footers, text boxes and footnotes are read. Comments, hidden text, the table of contents and automatic
+numbers are left out. So are equations, charts, diagrams and embedded files, with a notice.
+"""
 
 import io
 import re

@@ -1,4 +1,8 @@
-"""Numbers as people, banks and spreadsheets write them."""
+"""Numbers as people, banks and spreadsheets write them.
+
+1,200.50, 1.200,50, 1'200.50, 1,23,456, $5 and 5 EUR are numbers, and 5% is 5. (5), ▲5, 5.00- and 5.00 DR are -5. 007
+and +4712345678 are text, and so is the whole field that holds one.
+"""
 
 import decimal
 import re

@@ -1,6 +1,10 @@
 """Leaves out a table's totals and balances, which would count its amounts twice.
 
 A firm may be called Total, so a label is not enough. The row must also add up, or lack what every record has.
+
+A total may be labelled in some 25 languages or not at all, stand above its rows, or be off by their rounding. A
+customer called Total who has a date or an id is data, unless that is the last row and the sum of the rest to three
+digits or more. Balances, sums that are carried over a page, and averages and counts under the table go too.
 """
 
 import decimal

@@ -1,4 +1,8 @@
-"""A workbook's tables, one for each sheet. Call it in a bounded process: a small file can unpack to any size."""
+"""A workbook's tables, one for each sheet. Call it in a bounded process: a small file can unpack to any size.
+
+Nothing in a workbook is run. A number is its stored value, and not the rounded one that is shown. A .ods file has no
+leading zeros, and gives a merged label to its first row alone. A .xlsb file has no formats.
+"""
 
 import contextlib
 import io

@@ -1,4 +1,8 @@
-"""The data of a thread's earlier tasks: as CSV, whether or not their answers had a table, or as tables or charts."""
+"""The data of a thread's earlier tasks: as CSV, whether or not their answers had a table, or as tables or charts.
+
+The planner waits for an earlier task that is still running, and a retry counts as the thread's last task. If that
+task got no data, or waits for a person or a timer, the export fails, since older data must not stand in for it.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any

@@ -1,4 +1,8 @@
-"""Groups a task's steps as its answer shows them: alone, or side by side in a comparison."""
+"""Groups a task's steps as its answer shows them: alone, or side by side in a comparison.
+
+A comparison has the columns of the views' `compare`, or the start, end and change of their series. Failing those, it
+has the inputs and the fields that the view's text names, or with no view, the output's short fields.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any

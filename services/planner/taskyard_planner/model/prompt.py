@@ -1,4 +1,9 @@
-"""What a model is shown of a task and of the catalog."""
+"""What a model is shown of a task and of the catalog.
+
+The model is also told when a tool has cooled off for this caller in the last day, and for what kind of fault. A
+deferred skill shows only its id, description and first five examples. Loading it costs a round, since no step of the
+plan that names it runs. A request that the router is sure of sees no skill at all.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,11 @@
-"""Finds the earlier step or item whose effect a model's step would have again."""
+"""Finds the earlier step or item whose effect a model's step would have again.
+
+A tool that writes, is not idempotent, and failed after it may have taken effect, cannot be called again with any
+input. The same input is refused for a tool that is not idempotent, that started sub-tasks, that succeeded in the
+task which this one retries, or that an operator refused. Each item of a loop counts as a step, so to finish a loop
+that failed in part, the model loops again with an `if`. A repeat that shows only once references are filled in fails
+with `conflict`, unsent.
+"""
 
 import contextlib
 import sys

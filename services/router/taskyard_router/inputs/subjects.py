@@ -1,4 +1,8 @@
-"""Reads what a request is about, if a vocabulary lists it or it is a ticker."""
+"""Reads what a request is about, if a vocabulary lists it or it is a ticker.
+
+It does not know what a company sells, so "is Tesla down today" is left to the web search, and "Tesla stock" is a
+quote.
+"""
 
 from taskyard_router.inputs.currency import currencies_in
 from taskyard_router.inputs.reader import HINTED, FillState, Reader, Slot

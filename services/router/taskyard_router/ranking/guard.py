@@ -10,7 +10,12 @@ _REVERSALS = word_set("remove delete cancel undo stop reverse revert avoid deny 
 
 
 def objection(profile: Profile, features: Features) -> str | None:
-    """Why the text is no request for a tool that could do harm, if so. Embeddings hardly tell "do" from "do not"."""
+    """Why the text is no request for a tool that could do harm, if so. Embeddings hardly tell "do" from "do not".
+
+    A text is no request if it has none of the words with which the tool's name, description and examples start, if
+    it says not to do the deed or to cancel it, or if it asks about the deed or reports it and none of the examples
+    does.
+    """
     sentence, is_high = features.sentence, any(tool.risk == "high" for tool in profile.tools)
     action = next((i for i, word in enumerate(sentence.words) if profile.is_action(word.lower)), None)
     action = 0 if action is None and features.first_word in profile.openers else action

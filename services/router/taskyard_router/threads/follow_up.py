@@ -1,4 +1,14 @@
-"""Decides whether a text answers the thread's question, follows up its last task, or is a new request."""
+"""Decides whether a text answers the thread's question, follows up its last task, or is a new request.
+
+A reply that gives an input resumes the whole earlier plan, and any input that is still missing is asked for next. A
+value for another input is kept, and the question comes again, as it does after "I don't know" (quote such words to
+give them as a value). After a no, the thread is where it was before the question. "No, order B-10" gives a changed
+reading to confirm. Of several replies that are sent at once, one answers, and the rest are read as if there were no
+thread.
+
+The last task may be one of JSON steps, a loop over a written list, a retry, or one that is still running. The step
+of a model's single call can be followed up, but the steps of its full plan cannot.
+"""
 
 import dataclasses
 from collections.abc import Sequence

@@ -21,10 +21,39 @@ from taskyard_cli.exits import FAILURE, SUCCESS
 from taskyard_cli.interrupts import interrupt_on_stop
 from taskyard_cli.local.mesh import names_a_mesh, reachable_mesh
 
+_HELP = """
+It uses the mesh at NATS_URL, or a temporary one, and that mesh's model. Without --dry-run, the tools really run.
+A task that needs a person, or takes over two minutes (15 with a model), is scored as it stands and then cancelled.
+Misses alone exit 0. A bad row exits 1, and nothing runs.
+
+FILE has one JSON object a line, or a JSON list of them. Each row has a `text`, and a `route` or `steps`:
+
+  route     a label, or a list: a capability, an agent such as finance,
+            websearch (web, news, Wikipedia and company news) or github.
+            Each label needs a step in the plan, and each step a label
+  steps     every expected step, in any order: a `capability`, and
+            optionally its `input` or its `output`
+  status    the expected status (default: completed)
+  revised   whether the task should have a `revise` event
+  earlier   texts to send first on the same thread, which are not scored
+
+Only the fields that you name are compared. Text ignores case and spacing, numbers may differ by a millionth, and null
+means absent. {"contains": TEXT} and {"one_of": [...]} allow more, and {today} or {today+1} stands for that date.
+An `input` is compared before references are filled in or it is revised, so use `output` for such a step.
+Other fields of a row are ignored, and can hold notes.
+
+A row may instead bring its own tool, which is never called. Such rows need a file of their own, and no NATS_URL:
+
+  tool      {name, description, input_schema, examples}, or the name of a
+            tool from an earlier line. A line with only a tool declares it
+  accepted  for each input, a list of its right values, with "" if it may
+            be left out. null means that the tool must not be called
+"""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("eval")
-    parser.epilog = "It uses the mesh at NATS_URL, or a temporary one. Without --dry-run, the tools really run."
+    parser.epilog = _HELP
     parser.add_argument("file", metavar="FILE", help='rows such as {"text": "…", "route": ["weather"]}, or -')
     parser.add_demo()
     parser.add_argument("--dry-run", action="store_true", help="score the plans only, and call no tool")

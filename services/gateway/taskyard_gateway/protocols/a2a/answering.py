@@ -1,4 +1,9 @@
-"""Takes a message as the answer to a step's question. A reply that is late or repeated never answers another."""
+"""Takes a message as the answer to a step's question. A reply that is late or repeated never answers another.
+
+`answer NAME: TEXT` and the data part `{"question": NAME, "answer": VALUE}` always count. A reply with no name counts
+only if it can be meant for nothing else. An answer that is refused leaves the task waiting, with the cause in its
+status message.
+"""
 
 import re
 from typing import Any, NamedTuple

@@ -3,6 +3,8 @@
 A request for what a text left out ends a Taskyard task, but an A2A client answers on the same id. So each such answer
 starts another task on the same thread, whose id is derived from the first. Only one task can have an id, so only one
 answer counts. A step's question does not end its task, and so adds none.
+
+A thread holds one such question, so a client answers it before it starts another task in that context.
 """
 
 import hashlib

@@ -1,4 +1,7 @@
-"""The REST paths of legacy A2A clients (before 0.3), which choose a task's `id` and call its context `sessionId`."""
+"""The REST paths of legacy A2A clients (before 0.3), which choose a task's `id` and call its context `sessionId`.
+
+With no `messageId`, a repeated answer is taken for a new one, so such a client should name its question.
+"""
 
 import uuid
 from collections.abc import AsyncGenerator

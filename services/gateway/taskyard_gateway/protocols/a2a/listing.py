@@ -1,4 +1,9 @@
-"""ListTasks. The auditor's rows are filtered, counted and sorted, and only the page's tasks are read in full."""
+"""ListTasks. The auditor's rows are filtered, counted and sorted, and only the page's tasks are read in full.
+
+It lists only the caller's own tasks, even for an operator, from whatever protocol, with the latest status first.
+Queued and rejected tasks are left out. A page has 50 tasks by default and at most 100, and its token works on any
+replica.
+"""
 
 import asyncio
 import itertools

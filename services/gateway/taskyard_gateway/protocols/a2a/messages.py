@@ -1,4 +1,9 @@
-"""What a client's message says: a task, an answer to a question, or a decision on an approval."""
+"""What a client's message says: a task, an answer to a question, or a decision on an approval.
+
+A decision may be the data part `{"approved": true, "step": NAME, "reason": TEXT}`, with `owner` for another caller's
+task. A bare "approve" counts only if the task has asked for one approval, and "yes" only if it has also asked no
+question.
+"""
 
 import contextlib
 import re

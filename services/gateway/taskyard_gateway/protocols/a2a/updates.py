@@ -1,4 +1,7 @@
-"""Follows a task until it ends or needs its client. Each A2A update is the difference between two views of it."""
+"""Follows a task until it ends or needs its client. Each A2A update is the difference between two views of it.
+
+The SDK does not set `final` on a 0.3 stream's `input-required`. The stream closes there all the same.
+"""
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing

@@ -1,4 +1,9 @@
-"""The A2A Task that a chain of Taskyard tasks stands for."""
+"""The A2A Task that a chain of Taskyard tasks stands for.
+
+Its artifacts are `answer`, `table-N`, `chart-N`, `export-N`, `step-ID`, `undone`, and a dry run's `plan`. A loop or
+a workflow is one step. The status message's data part lists the open `approvals`, `questions`, `tool_calls`,
+`pauses` and `progress`. An approval is `input-required`, since `auth-required` makes clients look for credentials.
+"""
 
 from datetime import datetime
 from typing import Any

@@ -1,4 +1,9 @@
-"""A task as the events of an AG-UI run."""
+"""A task as the events of an AG-UI run.
+
+Each step, loop item and undo gives STEP_STARTED and STEP_FINISHED, and each attempt is a tool call, whose values
+over 64 KiB are omitted. A workflow is one tool call, however often it is replayed, and a model's own calls are not
+shown. The CUSTOM events are `taskyard.not_taken`, `taskyard.wait`, `taskyard.suspend` and `taskyard.progress`.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,10 @@
-"""Finds the tasks that an AG-UI run stands for: one that it resumes, a new message's, or one that is unfinished."""
+"""Finds the tasks that an AG-UI run stands for: one that it resumes, a new message's, or one that is unfinished.
+
+A run with no user message shows the thread's newest waiting or running task, which needs the auditor. A run that
+brings a new message with its `resume` shows the resumed task first. In `resume`, false or `cancelled` refuses a
+step, and any payload but a boolean or `{"approved": ...}` decides nothing. A question needs no operator, and stays
+open if it gets no payload.
+"""
 
 import contextlib
 import hashlib

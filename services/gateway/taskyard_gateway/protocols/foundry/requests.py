@@ -1,4 +1,9 @@
-"""Reads a `POST /responses`: a new task, or the outputs of the function calls that a task waits for."""
+"""Reads a `POST /responses`: a new task, or the outputs of the function calls that a task waits for.
+
+The header `x-agent-response-id`, or else the field `response_id`, gives the response its id, and makes the request
+safe to repeat. `agent_session_id` is sent back, and does not choose the thread. The same function outputs again give
+the same response, and others get a 409, as do those for a call that has timed out.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,8 @@
-"""A task as a response of OpenAI's Responses API, and as that response's events."""
+"""A task as a response of OpenAI's Responses API, and as that response's events.
+
+A task that asks what its text left out, or waits for the client's functions, is `completed`. A partial one is
+`failed`, and a cancelled one ends its stream with `response.incomplete`. A response has no `usage`.
+"""
 
 import itertools
 from collections.abc import AsyncGenerator, Awaitable, Callable

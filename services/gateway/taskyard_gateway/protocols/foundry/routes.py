@@ -1,4 +1,10 @@
-"""The routes of a Foundry hosted agent: `/readiness`, `/invocations` and `/responses`."""
+"""The routes of a Foundry hosted agent: `/readiness`, `/invocations` and `/responses`.
+
+An invocation's body is text or a task in JSON, where `message` or `input` may stand for `text`, and the query
+`agent_session_id` is its thread. It answers 200 once the task has ended, and 202 if it waits. Errors have OpenAI's
+form, but for those that come before a route, such as a failed login. `x-agent-user-id` is ignored, since any client
+can send it.
+"""
 
 import contextlib
 import uuid

@@ -1,4 +1,7 @@
-"""A task's steps as MCP's progress notifications."""
+"""A task's steps as MCP's progress notifications.
+
+The first gives the task's id. They are counted, and have no total.
+"""
 
 import time
 

@@ -1,4 +1,8 @@
-"""A Result, or an error, as the result of an MCP tool."""
+"""A Result, or an error, as the result of an MCP tool.
+
+`isError` is true for a task that is partial, failed, rejected or cancelled, which includes bad arguments and a
+denial.
+"""
 
 from collections.abc import Sequence
 

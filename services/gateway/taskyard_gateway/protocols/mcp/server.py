@@ -1,4 +1,10 @@
-"""The MCP server. Its tools are three of its own, and each capability that the caller may use. A call is a task."""
+"""The MCP server. Its tools are three of its own, and each capability that the caller may use. A call is a task.
+
+The list is read from the catalog at each request, and no notice of a change is sent. It leaves out skills and the
+model's own calls. Arguments are data, so `${...}` in them is no reference. `readOnlyHint` is true if the policy
+takes none of a capability's tools to write, `destructiveHint` is its opposite, and `idempotentHint` is true if all
+of them are idempotent.
+"""
 
 import contextlib
 import re

@@ -1,4 +1,9 @@
-"""A task's events as the frames of an Orka turn."""
+"""A task's events as the frames of an Orka turn.
+
+Each try of a tool gives ToolCallRequested and ToolResultReceived, and an event with no frame of its own is a
+RuntimeLog. RuntimeOutput has the whole answer. A partial or failed task ends in TurnFailed, and one that needs input
+in TurnCompleted.
+"""
 
 from collections.abc import Iterator
 from typing import Any

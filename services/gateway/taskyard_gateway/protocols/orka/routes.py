@@ -1,4 +1,10 @@
-"""Orka's `orka.harness.v1`. Orka's turn is a task, and a frame's `seq` is its event's."""
+"""Orka's `orka.harness.v1`. Orka's turn is a task, and a frame's `seq` is its event's.
+
+A turn that exists is a 409, and making sure that one is new takes about a second. Its deadline may be seven days
+off, and time spent in a wait does not count. Its `authIdentity`, `input.env` and policy references are neither used
+nor stored. In brokered mode, a tool whose `brokeredClass` is `read` is read-only, and results are sent to `continue`
+on any replica.
+"""
 
 import hashlib
 from collections.abc import AsyncGenerator

@@ -37,7 +37,12 @@ _EVENTS: dict[int, tuple[str, dict[str, Any]]] = {
 def install(app: FastAPI, gateway: Gateway) -> None:
     @app.post("/job", **documented(STARTED, content(Task) | {"text/plain": {"schema": {"type": "string"}}}))
     async def start_task(request: Request, wait: Wait = 0, idempotency_key: IdempotencyKey = "") -> Response:
-        """Start a task, given in plain words or as JSON."""
+        """Start a task, given in plain words or as JSON.
+
+        It answers 202 with a `Location` even while every planner is down. A sleep or a wait for a signal does not
+        end `wait`. A used Idempotency-Key with another body is a 409, if a planner has started the first task and
+        answers within 8 seconds. `Correlation-Id` and `traceparent` are continued.
+        """
         task = await text_of(request)
         if "json" in request.headers.get("content-type", "").lower() and not is_json(task):
             raise TaskyardError("invalid_task", 'A JSON task is an object, such as {"text": "What is 6 * 7?"}.')
@@ -51,7 +56,12 @@ def install(app: FastAPI, gateway: Gateway) -> None:
 
     @app.get("/job/{id}/stream", response_class=Response, **documented(_EVENTS))
     async def follow_task(request: Request, id: TaskId, owner: Owner = "", last_event_id: Seq = "") -> Response:
-        """Every event from `start` to `finish`. If the stream ends sooner, resume it on any replica."""
+        """Every event from `start` to `finish`. If the stream ends sooner, resume it on any replica.
+
+        Each event is an unnamed message whose id is its `seq`. The event `text` has a piece of a model's answer, and
+        `progress` has `{step, text, fraction}`. A comment comes at least every 15 seconds while a planner is up. A
+        rejected task gives 204.
+        """
 
         async def frames() -> AsyncGenerator[bytes]:
             async with (
@@ -65,7 +75,10 @@ def install(app: FastAPI, gateway: Gateway) -> None:
 
     @app.delete("/job/{id}", **documented(_CANCELLED))
     async def cancel_task(request: Request, id: TaskId, owner: Owner = "") -> Response:
-        """Stop a task, and run its undos. One that has ended keeps its Result."""
+        """Stop a task, and run its undos. One that has ended keeps its Result.
+
+        It answers 202 if its undos wait for an approval, or take over 12 seconds.
+        """
         async with gateway.client_for_task(request.state.caller, id, owner) as client:
             result = await client.cancel(id, owner=owner or None)
         return json_response(result, 200 if result.finished else 202)

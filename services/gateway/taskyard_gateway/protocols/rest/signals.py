@@ -46,7 +46,15 @@ def install(app: FastAPI, gateway: Gateway) -> None:
         webhook_id: _IdInHeader = "",
         _key: Annotated[str, Query(alias="key", include_in_schema=False)] = "",  # The login has read it.
     ) -> Response:
-        """Send a signal, or answer a question. The body is its data. It is kept until a step waits for it."""
+        """Send a signal, or answer a question. The body is its data. It is kept until a step waits for it.
+
+        The body is any JSON value of up to 256 KiB, and an empty one is null. A repeated id gives the same receipt,
+        even with other data or after the task has ended. With no id, each request is a new signal.
+
+        400: the JSON is broken, or misses the wait's `schema`. 403: the key or its caller may not send this signal.
+        404: there is no such task, or no such step waits. 409: the task has ended, the wait has timed out, or several
+        questions share the signal and no `step` is named. 413 and 415: the data is too large, or is not JSON.
+        """
         if (key := request.state.api_key) and key.signals:
             _check_key(key, name, owner)
             owner = key.owner or owner

@@ -1,4 +1,9 @@
-"""Checks one call against the request that it is meant to carry out."""
+"""Checks one call against the request that it is meant to carry out.
+
+A call runs unasked only if each value is in the request, in some form, or is the input's default, and no name,
+number, day, negation, condition or deed is left over. For a harmless tool, a value may also follow from the request,
+as `TX` does from "Texas", and a plain lower-case word that the call passes over is not noticed.
+"""
 
 import re
 from collections.abc import Mapping
