@@ -51,7 +51,7 @@ class Choice:
 
 
 class ModelSettings(EnvironmentSettings):
-    """docs/models.md describes each."""
+    """docs/models.md and .env.example describe each."""
 
     model: str = ""
     model_fill: str = ""
