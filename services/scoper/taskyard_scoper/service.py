@@ -17,8 +17,10 @@ from taskyard.contract.messages import (
     PolicyDecision,
     Role,
     RoleRequest,
+    ScopeReplies,
     ScopeReply,
     ScopeRequest,
+    ScopeRequests,
     StepToScope,
     UndoToScope,
 )
@@ -36,12 +38,17 @@ class Scoper:
     def __init__(self, node: Node) -> None:
         self.policy = LivePolicy(node)
         self.signer = Signer(node)
-        self._bus = node.bus
+        self._node = node
         self._has_no_policy = node.settings.policy is None
 
     async def scope(self, request: ScopeRequest) -> ScopeReply:
         await self.signer.publish_key()
         return ScopeReply(verdicts=[await self._decide(self.policy.current, request, step) for step in request.steps])
+
+    async def scope_many(self, many: ScopeRequests) -> ScopeReplies:
+        replies = [await self.scope(request) for request in many.requests]
+        self._node.handled += len(replies)
+        return ScopeReplies(replies=replies)
 
     async def role(self, request: RoleRequest) -> Role:
         policy = self.policy.current
@@ -96,7 +103,7 @@ class Scoper:
         """The input, or None if no decision depends on it, since a large one has to be fetched."""
         if not any(decisions.reads_input(policy, tool) for tool in tools):
             return None
-        return msgspec.json.decode(await blobs.unpack(self._bus, input))
+        return msgspec.json.decode(await blobs.unpack(self._node.bus, input))
 
 
 @contextlib.asynccontextmanager
@@ -110,6 +117,7 @@ async def _serve(node: Node) -> AsyncIterator[None]:
     node.spawn(scoper.signer.watch_file())
     node.spawn(scoper.policy.watch_file())
     await respond(node, subjects.SCOPE, ScopeRequest, scoper.scope, hot=True)
+    await respond(node, subjects.SCOPE_MANY, ScopeRequests, scoper.scope_many, hot=True, counted=False)
     await respond(node, subjects.ROLE, RoleRequest, scoper.role)
     await respond(node, subjects.EXPLAIN, ExplainRequest, scoper.explain)
     yield

@@ -92,6 +92,11 @@ class Bus:
         return str(nats_internals.server_info(self.nats)["version"])
 
     @property
+    def server_release(self) -> tuple[int, ...]:
+        """The first two numbers of the server's version."""
+        return tuple(map(int, re.findall(r"\d+", self.server_version)[:2]))
+
+    @property
     def has_jetstream(self) -> bool:
         return bool(nats_internals.server_info(self.nats).get("jetstream"))
 
@@ -108,7 +113,7 @@ class Bus:
     def require_supported_server(self) -> None:
         """Raise if the server that this connection last reached is older than `OLDEST_SERVER`."""
         version = self.server_version
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_SERVER:
+        if self.server_release < OLDEST_SERVER:
             needed = "Taskyard needs {}.{} or later".format(*OLDEST_SERVER)
             message = f"NATS at {self.address} is version {version}, and {needed}. Upgrade nats-server."
             raise TaskyardError("unavailable", message)

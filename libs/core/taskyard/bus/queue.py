@@ -10,7 +10,7 @@ import nats.errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from taskyard.bus import jetstream
+from taskyard.bus import group_commit, jetstream
 from taskyard.bus.connection import Bus, Headers, UnavailableError, header
 from taskyard.bus.retry import retry
 from taskyard.contract.errors import TaskyardError
@@ -25,15 +25,21 @@ _HELD_BYTES = 256 * 1024 * 1024
 
 
 async def enqueue(
-    bus: Bus, subject: str, body: bytes, headers: Headers, pauses: Iterable[float]
+    bus: Bus, subject: str, body: bytes, headers: Headers, pauses: Iterable[float], *, batched_in: str | None = None
 ) -> jetstream.FullError | None:
-    """Put a message in a queue, with retries. If it was refused for lack of room, return that error."""
+    """Put a message in a queue, with retries. If it was refused for lack of room, return that error.
+
+    Given the queue's stream as `batched_in`, it may share a batch with others.
+    """
     unanswered: UnavailableError | None = None
 
     async def store() -> jetstream.FullError | None:
         nonlocal unanswered
         try:
-            await jetstream.store(bus, subject, body, headers)
+            if batched_in:
+                await group_commit.store(bus, batched_in, subject, body, headers)
+            else:
+                await jetstream.store(bus, subject, body, headers)
         except jetstream.FullError as full:
             # A try that got no answer may have been stored, so after one, a refusal proves nothing.
             if unanswered is None:

@@ -86,7 +86,12 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
     # The journal can send a lost step again, so one server need not write it. A cluster keeps it on disk.
     steps_storage = "memory" if settings.stream_replicas == 1 else "file"
     return [
-        _stream(JOURNAL, "taskyard.journal.>", republish={"src": "taskyard.journal.>", "dest": "taskyard.events.>"}),
+        _stream(
+            JOURNAL,
+            "taskyard.journal.>",
+            allow_atomic=True,
+            republish={"src": "taskyard.journal.>", "dest": "taskyard.events.>"},
+        ),
         _stream(WAKE, subjects.wake("*"), retention="workqueue"),
         _stream(STEPS, "taskyard.step.>", retention="workqueue", storage=steps_storage),
         _stream(BLOBS, "taskyard.blob.>", max_msgs_per_subject=1, allow_direct=True, allow_msg_ttl=True),
@@ -103,7 +108,7 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
         _bucket(CLAIMS, MAX_SECONDS + _DAY),
         _bucket(REJECTIONS, _DAY, discard="old", max_msgs=100_000),
         _bucket(CATALOG, republish={"src": bucket_subject(CATALOG, ">"), "dest": f"{subjects.CATALOG_CHANGED}.>"}),
-        _stream(TASKS, subjects.submit("*"), retention="workqueue", **per_caller),
+        _stream(TASKS, subjects.submit("*"), retention="workqueue", allow_atomic=True, **per_caller),
     ]
 
 

@@ -190,6 +190,18 @@ class ScopeReply(Message):
     error: Error | None = None
 
 
+class ScopeRequests(Message):
+    """The waves of several tasks, in one request."""
+
+    requests: list[ScopeRequest]
+
+
+class ScopeReplies(Message):
+    replies: list[ScopeReply] = []
+    """One for each request, or none if there is an error."""
+    error: Error | None = None
+
+
 class RoleRequest(Message):
     caller: str
     logged_in: bool = False

@@ -18,6 +18,7 @@ ASK_ID = "Taskyard-Ask"
 
 ROUTE = "taskyard.route"
 SCOPE = "taskyard.scope.steps"
+SCOPE_MANY = "taskyard.scope.many"
 ROLE = "taskyard.scope.role"
 EXPLAIN = "taskyard.scope.explain"
 AUDIT_LIST = "taskyard.audit.list"

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from taskyard import clock
-from taskyard.bus import blobs, jetstream, streams
+from taskyard.bus import blobs, group_commit, jetstream, streams
 from taskyard.bus.connection import Bus
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
@@ -237,7 +237,15 @@ class Journal:
         while True:
             try:
                 return await retry(
-                    partial(jetstream.store, self._bus, self.subject, body, headers, after=self._sequence),
+                    partial(
+                        group_commit.store,
+                        self._bus,
+                        streams.JOURNAL,
+                        self.subject,
+                        body,
+                        headers,
+                        after=self._sequence,
+                    ),
                     wait_for_room=self._waits_for_room,
                 )
             except (jetstream.ConflictError, jetstream.NoRoomError) as error:

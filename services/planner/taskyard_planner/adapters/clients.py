@@ -1,5 +1,8 @@
 """The `Router` and `Scoper` ports, over NATS."""
 
+import asyncio
+import contextlib
+import itertools
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -23,8 +26,10 @@ from taskyard.contract.messages import (
     Route,
     RouteReply,
     RouteRequest,
+    ScopeReplies,
     ScopeReply,
     ScopeRequest,
+    ScopeRequests,
     StepToScope,
     UndoToScope,
     encode,
@@ -41,6 +46,8 @@ _REQUEST_BYTES = 256 * 1024
 _NAMES_AT_ONCE = 16
 _TOOLS_AT_ONCE = 250
 _KEPT_ROUTES = 1000
+_WAVES_AT_ONCE = 32
+_SHARED_REPLY_SECONDS = 1.0
 
 
 R = TypeVar("R", RouteReply, ScopeReply, ExplainReply)
@@ -92,7 +99,7 @@ class RouterClient(_Client):
         """A name is routed once for each revision of the catalog. A traced task always asks, for a whole trace."""
         await retry(self._catalog.tools)
         revision = self._catalog.revision
-        is_traced = tracing.exporter.get() and spans.task_trace(state).sampled
+        is_traced = _is_traced(state)
         routing, names = RouteReply(), []
         for name in dict.fromkeys(name for step in steps for name in step.capabilities):
             if not is_traced and (route := self._routes.get((revision, name))):
@@ -115,6 +122,11 @@ class RouterClient(_Client):
 
 
 class ScoperClient(_Client):
+    def __init__(self, bus: Bus, cap: int) -> None:
+        super().__init__(bus, cap)
+        self._gathered: list[tuple[ScopeRequest, asyncio.Future[ScopeReply | None]]] = []
+        self._sharing: set[asyncio.Task[None]] = set()
+
     async def allowed(self, state: State, tools: Sequence[Manifest]) -> list[tuple[Manifest, bool]]:
         found: list[Explanation] = []
         for first in range(0, len(tools), _TOOLS_AT_ONCE):
@@ -158,8 +170,45 @@ class ScoperClient(_Client):
                 scopes=state.start.scopes,
                 steps=steps,
             )
-            decisions += (await self._ask(state, subjects.SCOPE, request, ScopeReply)).verdicts
+            # A traced task asks alone, so that the scoper's span is in its trace. So does one whose input is a blob.
+            may_share = (
+                len(batches) == 1
+                and size <= _REQUEST_BYTES // _WAVES_AT_ONCE
+                and not any(step.input.ref or step.undo for step in steps)
+                and not _is_traced(state)
+            )
+            reply = await self._ask_with_others(request) if may_share else None
+            decisions += (reply or await self._ask(state, subjects.SCOPE, request, ScopeReply)).verdicts
         return decisions
+
+    async def _ask_with_others(self, request: ScopeRequest) -> ScopeReply | None:
+        """Share one request with the waves that come in the same turn of the event loop. None if it must ask alone."""
+        if not self._gathered or len(self._gathered) == _WAVES_AT_ONCE:
+            self._gathered = []
+            self._sharing.add(sharing := asyncio.create_task(self._send_gathered(self._gathered)))
+            sharing.add_done_callback(self._sharing.discard)
+        self._gathered.append((request, reply := asyncio.get_running_loop().create_future()))
+        return await reply
+
+    async def _send_gathered(self, gathered: list[tuple[ScopeRequest, "asyncio.Future[ScopeReply | None]"]]) -> None:
+        if self._gathered is gathered:
+            self._gathered = []
+        replies: list[ScopeReply] = []
+        try:
+            # On any failure each wave asks alone, which retries, and keeps one task's fault from the others.
+            if len(gathered) > 1:
+                with contextlib.suppress(TaskyardError):
+                    body = encode(ScopeRequests(requests=[request for request, _ in gathered]))
+                    answer = await self._bus.request(subjects.SCOPE_MANY, body, timeout=_SHARED_REPLY_SECONDS)
+                    replies = msgspec.json.decode(answer.data, type=ScopeReplies).replies
+        finally:
+            for (_, waiting), reply in itertools.zip_longest(gathered, replies):
+                if not waiting.done():
+                    waiting.set_result(reply)
+
+
+def _is_traced(state: State) -> bool:
+    return bool(tracing.exporter.get()) and spans.task_trace(state).sampled
 
 
 def _bare(tool: ToolRef) -> ToolRef:

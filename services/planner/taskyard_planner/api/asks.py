@@ -5,7 +5,7 @@ import os
 
 from nats.aio.msg import Msg
 
-from taskyard.bus import jetstream
+from taskyard.bus import jetstream, streams
 from taskyard.bus.connection import header
 from taskyard.bus.queue import enqueue
 from taskyard.contract import subjects
@@ -30,7 +30,12 @@ async def queue(context: PlannerContext, message: Msg) -> None:
             raise TaskyardError("invalid_task", f"{caller[:140]!r} cannot name a caller: it must be one token.")
         check_size(message.data, context.settings)
         if full := await enqueue(
-            context.node.bus, subjects.submit(caller), message.data, headers, itertools.repeat(0.2)
+            context.node.bus,
+            subjects.submit(caller),
+            message.data,
+            headers,
+            itertools.repeat(0.2),
+            batched_in=streams.TASKS,
         ):
             raise _overloaded(context, full)
     except TaskyardError as error:
