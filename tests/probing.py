@@ -44,6 +44,16 @@ async def all_events(client, task_id, **options):
     return [event async for event in client.events(task_id, **options)]
 
 
+async def until_parked(client, task_id, after="wait"):
+    """The task's events up to the first park that follows an event of this kind."""
+    seen = []
+    async for event in client.events(task_id):
+        seen.append(event)
+        if event["type"] == "taskyard.park" and after in kinds(seen):
+            return seen
+    raise AssertionError("The task finished, and never parked.")
+
+
 def kinds(events):
     return [event["type"].removeprefix("taskyard.") for event in events]
 

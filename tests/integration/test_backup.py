@@ -24,7 +24,18 @@ from taskyard_cli.local.process_group import taskyard_command
 from taskyard_cli.main import main
 from tests.mesh import Mesh, eventually
 from tests.postgres import running_postgres
-from tests.probing import PROBE, QUICK, codes, kinds, ledger, open_gate, plan, step, steps_that, until_step
+from tests.probing import (
+    PROBE,
+    QUICK,
+    codes,
+    ledger,
+    open_gate,
+    plan,
+    step,
+    steps_that,
+    until_parked,
+    until_step,
+)
 
 EVERYTHING = ("planner", "router", "scoper", "auditor", PROBE)
 TICKETS = streams.bucket_stream(streams.LIMITS)
@@ -35,16 +46,6 @@ SHIPPED = {"id": "shipped", "wait": {"signal": "shipped", "timeout": YEAR}}
 
 def undoable(name, **undo_input):
     return step(name, "write") | {"undo": {"capability": "write", "input": undo_input}}
-
-
-async def until_parked(client, task_id, after="wait"):
-    """The task's events up to the first park that follows an event of this kind."""
-    seen = []
-    async for event in client.events(task_id):
-        seen.append(event)
-        if event["type"] == "taskyard.park" and after in kinds(seen):
-            return seen
-    raise AssertionError("The task finished, and never parked.")
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,7 @@ async def _work_and_back_up(mesh, taken):
         await client.submit(plan(step("m", "measure", text="early")), task_id="queued")
         await until_parked(client, "queued", "queued")
         await client.list()
-        copy, read = saving._copy, saving._read
+        copy, copy_journal, read = saving._copy, saving._copy_journal, saving._between
 
         async def copy_while_tasks_move(bus, stream, *rest):
             await copy(bus, stream, *rest)
@@ -110,21 +111,23 @@ async def _work_and_back_up(mesh, taken):
             elif stream == TICKETS:
                 await client.submit(plan(step("m", "measure", text="late")), task_id="queued-late")
                 await until_parked(client, "queued-late", "queued")
-            elif stream == streams.JOURNAL:
-                await client.resume("measure")  # Their tickets go, though they still wait in the journal's copy.
-                await asyncio.gather(client.wait("queued"), client.wait("queued-late"))
-                open_gate(mesh, "claimed")
-                await asyncio.gather(client.wait("claimed"), client.wait("undoing"))
+
+        async def copy_journal_while_tasks_move(*arguments):
+            await copy_journal(*arguments)
+            await client.resume("measure")  # Their tickets go, though they still wait in the journal's copy.
+            await asyncio.gather(client.wait("queued"), client.wait("queued-late"))
+            open_gate(mesh, "claimed")
+            await asyncio.gather(client.wait("claimed"), client.wait("undoing"))
 
         def is_after_the_copy(message):
             first = saving.events_in(message)[0]
             return first.seq > last_events.get(first.subject, first.seq)
 
-        async def read_while_a_task_expires(bus, stream):
-            async for message in read(bus, stream):
-                if stream == streams.JOURNAL and is_after_the_copy(message):
+        async def read_while_a_task_expires(bus, stream, *sequences):
+            async for message in read(bus, stream, *sequences):
+                if message and stream == streams.JOURNAL and is_after_the_copy(message):
                     continue
-                if stream != streams.JOURNAL or not message.subject.endswith(".expiring"):
+                if not message or stream != streams.JOURNAL or not message.subject.endswith(".expiring"):
                     yield message
                 elif b"taskyard.start" in message.body:
                     yield message
@@ -132,7 +135,8 @@ async def _work_and_back_up(mesh, taken):
 
         with pytest.MonkeyPatch.context() as patch, writing(str(taken.file)) as archive:
             patch.setattr(saving, "_copy", copy_while_tasks_move)
-            patch.setattr(saving, "_read", read_while_a_task_expires)
+            patch.setattr(saving, "_copy_journal", copy_journal_while_tasks_move)
+            patch.setattr(saving, "_between", read_while_a_task_expires)
             await saving.save(archive, load_settings(mesh.env), audit=True)
         taken.audit = (await client._connection.request("audit", task_id="finished"))["lines"]
 

@@ -38,6 +38,7 @@ COMMANDS = {
     "keys": "Replace the key that signs tokens.",
     "backup": "Copy a running mesh's streams, buckets and audit to a file.",
     "restore": "Fill an empty mesh from a backup.",
+    "partitions": "Show a mesh's partitions, or grow it to more.",
     "doctor": "Check this machine and the mesh.",
     "features": "List what this install supports.",
     "eval": "Score routing, inputs and completion on a file of labelled tasks.",

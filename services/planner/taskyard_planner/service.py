@@ -9,6 +9,7 @@ from typing import Any
 from taskyard.bus import streams
 from taskyard.bus.queue import Delivery, Queue
 from taskyard.bus.retry import retry
+from taskyard.contract import subjects
 from taskyard.runtime import requests
 from taskyard.runtime.service import Node, Service
 from taskyard_planner.adapters.agents import questions
@@ -51,6 +52,8 @@ _WAKE_SLOTS = 1_000_000
 
 @contextlib.asynccontextmanager
 async def _serve(node: Node) -> AsyncIterator[None]:
+    # `taskyard partitions` looks for planners on this subject, so one listens there before it reads the layout.
+    await node.bus.subscribe(subjects.NUDGE, lambda _: None)
     await streams.create_streams(node.bus, node.settings)
     await retry(partial(expiry.erase_lasting_replies, node.bus))
     await streams.create_streams(node.bus, node.settings, update=True)

@@ -5,8 +5,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from taskyard.bus import jetstream
+from taskyard.bus import jetstream, partitions
 from taskyard.bus.connection import Bus, UnavailableError
+from taskyard.bus.partitions import Layout, Partition
 from taskyard.bus.retry import backoff, retry
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
@@ -16,7 +17,7 @@ from taskyard.contract.task import MAX_SECONDS
 TASKS = "TASKYARD_TASKS"
 WAKE = "TASKYARD_WAKE"
 STEPS = "TASKYARD_STEPS"
-JOURNAL = "TASKYARD_JOURNAL"
+JOURNAL = partitions.FIRST_JOURNAL
 BLOBS = "TASKYARD_BLOBS"
 DEAD = "TASKYARD_DEAD"
 
@@ -81,17 +82,26 @@ def _bucket(name: str, keep_seconds: int = 0, **more: Any) -> dict[str, Any]:
     )
 
 
-def _configurations(settings: Settings) -> list[dict[str, Any]]:
+def journal_configuration(layout: Layout, partition: Partition) -> dict[str, Any]:
+    """The configuration of one of the journal's streams. All of them store a task's events under the same subject."""
+    address = layout.address(partition, subjects.JOURNALS)
+    republish = {"src": subjects.JOURNALS, "dest": "taskyard.events.>"}
+    configuration = _stream(partition.journal, address, allow_atomic=True, republish=republish)
+    if layout.size > 1:
+        configuration["subject_transform"] = {"src": address, "dest": subjects.JOURNALS}
+        if partition.journal == JOURNAL:
+            # NATS never turns `allow_msg_ttl` off again. So a planner from before partitions cannot update this stream,
+            # and stops. It would otherwise wipe the layout, and run the other partitions' tasks a second time.
+            configuration |= {"metadata": layout.metadata, "allow_msg_ttl": True}
+    return configuration
+
+
+def _configurations(settings: Settings, layout: Layout) -> list[dict[str, Any]]:
     per_caller = {"max_msgs_per_subject": settings.max_queued_tasks, "discard_new_per_subject": True}
     # The journal can send a lost step again, so one server need not write it. A cluster keeps it on disk.
     steps_storage = "memory" if settings.stream_replicas == 1 else "file"
     return [
-        _stream(
-            JOURNAL,
-            "taskyard.journal.>",
-            allow_atomic=True,
-            republish={"src": "taskyard.journal.>", "dest": "taskyard.events.>"},
-        ),
+        *(journal_configuration(layout, partition) for partition in layout.partitions),
         _stream(WAKE, subjects.wake("*"), retention="workqueue"),
         _stream(STEPS, "taskyard.step.>", retention="workqueue", storage=steps_storage),
         _stream(BLOBS, "taskyard.blob.>", max_msgs_per_subject=1, allow_direct=True, allow_msg_ttl=True),
@@ -114,8 +124,17 @@ def _configurations(settings: Settings) -> list[dict[str, Any]]:
 
 async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) -> None:
     """Create missing streams. Only planners `update`, so that the limits come from their settings alone."""
-    for configuration in _configurations(settings):
-        create = partial(_create_stream, bus, configuration | {"num_replicas": settings.stream_replicas}, update)
+    layout = Layout()
+    if update:
+        await create_streams(bus, settings)
+        layout = await retry(partial(partitions.read_settled, bus))
+    await create_each(bus, _configurations(settings, layout), settings.stream_replicas, update=update)
+
+
+async def create_each(bus: Bus, configurations: list[dict[str, Any]], replicas: int, *, update: bool) -> None:
+    """Create the streams that are missing, in order. With `update`, bring the others up to date."""
+    for configuration in configurations:
+        create = partial(_create_stream, bus, configuration | {"num_replicas": replicas}, update)
         # The server tidies an account's folders in the background, and can remove one that it has just made. It gives
         # the same error for a lasting cause, such as a folder that it may not write to, so those tries are counted.
         await retry(partial(retry, create), on=_NoFilesError, pauses=islice(backoff(), _FILES_RETRIES))
@@ -139,8 +158,10 @@ async def _create_stream(bus: Bus, configuration: dict[str, Any], update: bool) 
         if error.number != _NAME_IN_USE:
             raise _unavailable_if_starting(error) from None
         if update:
-            storage = (await jetstream.call(bus, f"STREAM.INFO.{name}"))["config"]["storage"]  # It cannot change.
-            await jetstream.call(bus, f"STREAM.UPDATE.{name}", configuration | {"storage": storage})
+            stored = (await jetstream.call(bus, f"STREAM.INFO.{name}"))["config"]
+            # The storage cannot change, and the placement is the operator's, who moves a stream by it.
+            kept = {key: stored[key] for key in ("storage", "placement") if key in stored}
+            await jetstream.call(bus, f"STREAM.UPDATE.{name}", configuration | kept)
 
 
 async def create_consumer(

@@ -16,6 +16,8 @@ OFFSET = "Taskyard-Offset"
 ASK_ID = "Taskyard-Ask"
 """Marks a queued task as an ask, and holds the id that it gets if its body has none."""
 
+JOURNAL_PREFIX = "taskyard.journal."
+JOURNALS = f"{JOURNAL_PREFIX}>"
 ROUTE = "taskyard.route"
 SCOPE = "taskyard.scope.steps"
 SCOPE_MANY = "taskyard.scope.many"
@@ -86,7 +88,7 @@ def all_progress(caller: str) -> str:
 
 
 def journal(caller: str, task_id: str) -> str:
-    return f"taskyard.journal.{caller}.{encode_id(task_id)}"
+    return f"{JOURNAL_PREFIX}{caller}.{encode_id(task_id)}"
 
 
 def wake(caller: str) -> str:

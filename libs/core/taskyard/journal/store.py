@@ -12,8 +12,9 @@ from typing import Any
 import msgspec
 
 from taskyard import clock
-from taskyard.bus import blobs, group_commit, jetstream, streams
+from taskyard.bus import blobs, group_commit, jetstream, partitions
 from taskyard.bus.connection import Bus
+from taskyard.bus.partitions import Partition
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -57,6 +58,8 @@ class Journal:
         """If set, a store at its limit fails the first append with NoRoomError. Later ones always wait for room."""
         self.strict = strict
         self._bus = bus
+        self._partition = Partition(1, 1)
+        """Where the message at `_sequence` is. Until there is one, it is looked up afresh each time."""
         self._sequence = 0
         self._last_hash = 0
         """That of the message at `_sequence`."""
@@ -95,7 +98,7 @@ class Journal:
         sequence, last_hash = self._sequence, self._last_hash
         if not sequence:
             return True
-        last = await retry(partial(jetstream.get_at, self._bus, streams.JOURNAL, sequence))
+        last = await retry(partial(jetstream.get_at, self._bus, self._stream, sequence))
         return last is not None and hash(last.body) == last_hash
 
     async def read(self) -> list[Event]:
@@ -129,7 +132,7 @@ class Journal:
         """The events above one `seq` and up to another, which `read` has given before."""
         first, end = (bisect.bisect_left(self._read_at, (seq,)) for seq in (after + 1, until))
         places = self._read_at[first : end + 1]
-        get = partial(jetstream.get_at, self._bus, streams.JOURNAL)
+        get = partial(jetstream.get_at, self._bus, self._stream)
         found: list[Event] = []
         for start in range(0, len(places), _AGAIN_AT_ONCE):
             some = places[start : start + _AGAIN_AT_ONCE]
@@ -164,18 +167,23 @@ class Journal:
                 first, size = index + 1, 0
 
     async def last_event(self) -> Event | None:
-        last = await retry(lambda: jetstream.get_last(self._bus, streams.JOURNAL, self.subject))
+        last = await self._last()
         return _decode_events(last.body)[-1] if last else None
+
+    async def first_event(self) -> Event | None:
+        """The oldest that is still stored, wherever the cursor is."""
+        first = await self._next(after=0)
+        return _decode_events(first.body)[0] if first else None
 
     async def erase(self, run: str) -> None:
         """Delete a finished run, oldest message first, so that a reader can tell what is left from a whole task."""
         while (message := await self._next()) and _decode_events(message.body)[0].run == run:
-            await retry(lambda: jetstream.delete(self._bus, streams.JOURNAL, message.sequence))
+            await retry(lambda: jetstream.delete(self._bus, self._stream, message.sequence))
 
     async def replace_with_tombstone(self, run: str, erased: Erased) -> None:
         """Erase a finished run. Its id is never free meanwhile, so a copy of the task cannot run it again."""
         first = await self._next()
-        last = await retry(lambda: jetstream.get_last(self._bus, streams.JOURNAL, self.subject))
+        last = await self._last()
         if first is None or last is None:
             return
         began, ended, sequence = _decode_events(first.body)[0], _decode_events(last.body)[-1], last.sequence
@@ -184,8 +192,13 @@ class Journal:
             return
         if not tombstone.is_erased(ended):
             body, headers = tombstone.tombstone(began, ended, erased), {"Content-Type": CONTENT_TYPE}
-            sequence = await jetstream.store(self._bus, self.subject, body, headers, after=sequence)
-        await jetstream.call(self._bus, f"STREAM.PURGE.{streams.JOURNAL}", {"filter": self.subject, "seq": sequence})
+            address = (await partitions.in_use(self._bus)).address(self._partition, self.subject)
+            sequence = await jetstream.store(self._bus, address, body, headers, after=sequence)
+        await jetstream.call(self._bus, f"STREAM.PURGE.{self._stream}", {"filter": self.subject, "seq": sequence})
+
+    @property
+    def _stream(self) -> str:
+        return self._partition.journal
 
     @property
     def _waits_for_room(self) -> bool:
@@ -207,7 +220,7 @@ class Journal:
             if (message := await self._next()) is None:
                 return
             yield message
-        last = await retry(lambda: jetstream.get_last(self._bus, streams.JOURNAL, self.subject))
+        last = await self._last()
         if last is None or (span := last.sequence - self._sequence) <= 0:
             return
         bounds = sorted({self._sequence + span * part // _READ_PARTS for part in range(_READ_PARTS + 1)})
@@ -223,31 +236,46 @@ class Journal:
     async def _between(self, after: int, last: int) -> list[jetstream.Stored]:
         found = []
         while after < last:
-            message = await retry(partial(jetstream.get_next, self._bus, streams.JOURNAL, self.subject, after))
+            message = await retry(partial(jetstream.get_next, self._bus, self._stream, self.subject, after))
             if message is None or message.sequence > last:
                 break
             found.append(message)
             after = message.sequence
         return found
 
-    async def _next(self) -> jetstream.Stored | None:
-        return await retry(lambda: jetstream.get_next(self._bus, streams.JOURNAL, self.subject, self._sequence))
+    async def _locate(self) -> bool:
+        """Find the partition of a journal that has not been read yet. True if it began before the mesh last grew."""
+        if self._sequence:
+            return False
+        newest, *earlier = (await partitions.in_use(self._bus)).places(self.subject)
+        for partition in earlier:
+            if await jetstream.get_last(self._bus, partition.journal, self.subject):
+                self._partition = partition
+                return True
+        if not self._sequence:
+            self._partition = newest
+        return False
+
+    async def _next(self, after: int | None = None) -> jetstream.Stored | None:
+        await retry(self._locate)
+        after = self._sequence if after is None else after
+        return await retry(partial(jetstream.get_next, self._bus, self._stream, self.subject, after))
+
+    async def _last(self) -> jetstream.Stored | None:
+        await retry(self._locate)
+        return await retry(partial(jetstream.get_last, self._bus, self._stream, self.subject))
+
+    async def _store_once(self, body: bytes, headers: dict[str, str]) -> int:
+        if await self._locate():
+            # No journal may begin in an earlier partition, since another planner could begin it in the newest.
+            raise jetstream.ConflictError
+        address = (await partitions.in_use(self._bus)).address(self._partition, self.subject)
+        return await group_commit.store(self._bus, self._stream, address, body, headers, after=self._sequence)
 
     async def _store(self, body: bytes, headers: dict[str, str]) -> int:
         while True:
             try:
-                return await retry(
-                    partial(
-                        group_commit.store,
-                        self._bus,
-                        streams.JOURNAL,
-                        self.subject,
-                        body,
-                        headers,
-                        after=self._sequence,
-                    ),
-                    wait_for_room=self._waits_for_room,
-                )
+                return await retry(partial(self._store_once, body, headers), wait_for_room=self._waits_for_room)
             except (jetstream.ConflictError, jetstream.NoRoomError) as error:
                 if following := await self._next():
                     if following.body == body:

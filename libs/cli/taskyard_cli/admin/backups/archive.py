@@ -58,6 +58,8 @@ class Contents(msgspec.Struct, kw_only=True):
     """For each plugin, its description of what it added."""
     expired: list[int] = []
     """The journal's sequences of tasks that expired while they were being copied."""
+    partitions: int = 1
+    """How many the mesh had. The backup holds them all as one journal."""
 
     def __str__(self) -> str:
         held = f"{counted(sum(self.messages.values()), 'message')} of {len(self.messages)} streams and buckets"

@@ -15,7 +15,7 @@ from zipfile import ZipFile
 import msgspec
 
 from taskyard import TaskyardError
-from taskyard.bus import blobs, catalog, jetstream, streams
+from taskyard.bus import blobs, catalog, jetstream, partitions, streams
 from taskyard.bus.connection import Bus
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
@@ -25,6 +25,7 @@ from taskyard.journal import facts
 from taskyard.journal.event import Event
 from taskyard.journal.state import Entry
 from taskyard.journal.store import Journal
+from taskyard_cli.admin import partitioning
 from taskyard_cli.admin.backups import access, removed_names
 from taskyard_cli.admin.backups.archive import Contents, Message, backup_plugins, messages
 from taskyard_cli.admin.backups.saving import events_in
@@ -52,6 +53,8 @@ async def restore(archive: ZipFile, contents: Contents, settings: Settings) -> N
                 await streams.create_streams(bus, settings)
                 await _require_empty(bus)
                 try:
+                    if contents.partitions > (await partitions.read_settled(bus)).size:
+                        await partitioning.grow(bus, contents.partitions)
                     await _Restore(bus, archive, contents).run(settings)
                     removed_names.restore(archive, settings)
                     held.close()
@@ -68,7 +71,7 @@ async def _require_empty(bus: Bus) -> None:
         if info["state"]["messages"] and name not in _WRITTEN_AT_START:
             problem = f"The mesh at {bus.address} holds data, in {name}, and a restore overwrites nothing."
             raise TaskyardError("conflict", f"{problem} Restore to a NATS with an empty store.")
-    for stream in found.keys() & {*_QUEUES, streams.JOURNAL}:
+    for stream in (name for name in found if name.startswith((*_QUEUES, streams.JOURNAL))):
         for consumer in await access.consumer_infos(bus, stream):
             if consumer["num_waiting"]:
                 raise TaskyardError("conflict", f"The {consumer['name']} is running. Stop it, and leave NATS up.")
@@ -104,7 +107,7 @@ class _Restore:
         for stream in self._contents.messages:
             if stream not in (*_QUEUES, streams.JOURNAL):
                 await self._fill(stream)
-        await self._store_all(self._read_journal())
+        await self._store_all(self._read_journal(await partitions.in_use(self._bus)))
         for stream in _QUEUES:
             await self._fill_queue(stream)
         for last in self._unfinished.values():
@@ -131,13 +134,14 @@ class _Restore:
         for message in missing:
             await self._store(message)
 
-    def _read_journal(self) -> Iterator[Message]:
+    def _read_journal(self, layout: partitions.Layout) -> Iterator[Message]:
         queued = {message.id for message in messages(self._archive, streams.TASKS)}
         expired = set(self._contents.expired)
         for message in messages(self._archive, streams.JOURNAL):
             if message.sequence in expired:
                 continue
-            yield message
+            address = layout.address(layout.places(message.subject)[0], message.subject)
+            yield msgspec.structs.replace(message, subject=address)
             for event in events_in(message):
                 self._unfinished[message.subject] = event
                 if event.type == facts.EVENT_TYPES[facts.Finish]:

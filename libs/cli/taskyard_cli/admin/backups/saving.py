@@ -17,8 +17,9 @@ from zipfile import ZipFile
 import msgspec
 
 from taskyard import TaskyardError
-from taskyard.bus import jetstream, streams
+from taskyard.bus import jetstream, partitions, streams
 from taskyard.bus.connection import Bus
+from taskyard.bus.partitions import Layout
 from taskyard.config.settings import Settings
 from taskyard.journal import facts
 from taskyard.journal.event import Event
@@ -43,6 +44,10 @@ async def save(archive: ZipFile, settings: Settings, *, audit: bool) -> Contents
         if audit or name != "audit":
             contents.parts[name] = part.save(archive, settings)
     async with access.as_planner(settings) as bus:
+        layout = await partitions.read_settled(bus)
+        contents.partitions = layout.size
+        for partition in layout.partitions[1:]:
+            found.pop(partition.journal, None)
         first = [stream for stream in _ORDER if stream in found]
         for stream in dict.fromkeys((*first, *sorted(found, key=lambda name: name == streams.BLOBS))):
             contents.consumers += [
@@ -50,7 +55,9 @@ async def save(archive: ZipFile, settings: Settings, *, audit: bool) -> Contents
                 for info in await access.consumer_infos(bus, stream)
                 if "durable_name" in info["config"]
             ]
-            if stream not in _LEFT_OUT:
+            if stream == streams.JOURNAL:
+                await _copy_journal(bus, layout, archive, contents)
+            elif stream not in _LEFT_OUT:
                 await _copy(bus, stream, archive, contents)
     removed_names.save(archive, settings)
     archive.writestr(CONTENTS, msgspec.json.format(msgspec.json.encode(contents)))
@@ -65,41 +72,66 @@ def events_in(message: Message) -> list[Event]:
 
 
 async def _copy(bus: Bus, stream: str, archive: ZipFile, contents: Contents) -> None:
-    unfinished: dict[str, list[int]] = {}
     contents.messages[stream] = 0
     with archive.open(stream_file(stream), "w", force_zip64=True) as file:
         async for message in _read(bus, stream):
             file.write(msgspec.json.encode(message) + b"\n")
             contents.messages[stream] += 1
-            if stream == streams.JOURNAL and (events := events_in(message)):
-                unfinished.setdefault(run := events[0].run, []).append(message.sequence)
-                if events[-1].type == facts.EVENT_TYPES[facts.Finish]:
-                    del unfinished[run]
-    # A task whose end was erased before the copy came to it would pass for one that is still running.
-    for copied in unfinished.values():
-        if await access.get_message(bus, stream, copied[0]) is None:
-            contents.expired += copied
+
+
+async def _copy_journal(bus: Bus, layout: Layout, archive: ZipFile, contents: Contents) -> None:
+    """Write all partitions as one journal, each up to where it ended at one moment."""
+    names = [partition.journal for partition in layout.partitions]
+    infos = await asyncio.gather(*(jetstream.call(bus, f"STREAM.INFO.{name}") for name in names))
+    contents.messages[streams.JOURNAL] = offset = 0
+    with archive.open(stream_file(streams.JOURNAL), "w", force_zip64=True) as file:
+        for name, info in zip(names, infos, strict=True):
+            unfinished: dict[str, list[int]] = {}
+            async for message in _between(bus, name, 1, info["state"]["last_seq"]):
+                if message is None:
+                    continue
+                if events := events_in(message):
+                    unfinished.setdefault(run := events[0].run, []).append(message.sequence)
+                    if events[-1].type == facts.EVENT_TYPES[facts.Finish]:
+                        del unfinished[run]
+                # Each partition's sequences go on from those of the one before, so that `expired` is unambiguous.
+                new_id = f"{streams.JOURNAL}:{offset + message.sequence}:{message.id.rpartition(':')[2]}"
+                file.write(msgspec.json.encode(msgspec.structs.replace(message, id=new_id)) + b"\n")
+                contents.messages[streams.JOURNAL] += 1
+            # A task whose end was erased before the copy came to it would pass for one that is still running.
+            for copied in unfinished.values():
+                if await access.get_message(bus, name, copied[0]) is None:
+                    contents.expired += [offset + sequence for sequence in copied]
+            offset += info["state"]["last_seq"]
 
 
 async def _read(bus: Bus, stream: str) -> AsyncIterator[Message]:
-    sequence = 1
+    first = 1
     while True:
         info = await jetstream.call(bus, f"STREAM.INFO.{stream}")
-        last = info["state"]["last_seq"]
-        no_gaps = True
-        while sequence <= last:
-            first = await access.get_message(bus, stream, sequence, info["config"]["subjects"][0])
-            no_gaps &= first is not None and first.sequence == sequence
-            if first is None or first.sequence > last:
-                break
-            sequence = min(first.sequence + access.AT_ONCE, last + 1)
-            rest = await asyncio.gather(
-                *(access.get_message(bus, stream, n) for n in range(first.sequence + 1, sequence))
-            )
-            no_gaps &= all(rest)
-            for message in filter(None, (first, *rest)):
+        last, has_gaps = info["state"]["last_seq"], False
+        async for message in _between(bus, stream, first, last):
+            if message is None:
+                has_gaps = True
+            else:
                 yield message
         # In a bucket, a gap may be a key that was written again, so read on to find its new value.
-        if stream in _FIRST or no_gaps:
+        if stream in _FIRST or not has_gaps:
             return
-        sequence = last + 1
+        first = last + 1
+
+
+async def _between(bus: Bus, stream: str, sequence: int, last: int) -> AsyncIterator[Message | None]:
+    """The messages from one sequence up to another, with None wherever some are missing."""
+    while sequence <= last:
+        first = await access.get_message(bus, stream, sequence, ">")
+        if first is None or first.sequence != sequence:
+            yield None
+        if first is None or first.sequence > last:
+            return
+        sequence = min(first.sequence + access.AT_ONCE, last + 1)
+        yield first
+        for message in await asyncio.gather(
+            *(access.get_message(bus, stream, n) for n in range(first.sequence + 1, sequence))
+        ):
+            yield message

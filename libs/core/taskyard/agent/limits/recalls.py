@@ -1,5 +1,7 @@
 """Finds the queued attempts that planners want back: those of a paused tool, and those in a more urgent one's way."""
 
+import asyncio
+import contextlib
 import time
 from typing import Generic, TypeVar
 
@@ -43,16 +45,18 @@ class _Cached(Generic[T]):
     def __init__(self, bus: Bus, kind: type[T], seconds: float) -> None:
         self._bucket = Bucket(bus, streams.CLAIMS, kind, direct=True)
         self._values: TTLCache[str, T | None] = TTLCache(_MOST_CALLERS, seconds)
+        self._reading = asyncio.Lock()
 
     async def get(self, key: str) -> T | None:
         """None too if it cannot be read, so that no step waits on this."""
-        try:
+        with contextlib.suppress(KeyError):
             return self._values[key]
-        except KeyError:
-            pass
-        try:
-            value = (await self._bucket.get(key)).value
-        except (TaskyardError, msgspec.DecodeError):
-            value = None
-        self._values[key] = value
+        async with self._reading:  # Otherwise each attempt that came meanwhile would read it too.
+            with contextlib.suppress(KeyError):
+                return self._values[key]
+            try:
+                value = (await self._bucket.get(key)).value
+            except (TaskyardError, msgspec.DecodeError):
+                value = None
+            self._values[key] = value
         return value

@@ -1,16 +1,15 @@
 """The planner's metrics. They come from facts as they are stored, so a replay or a takeover counts nothing again."""
 
 import asyncio
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import jetstream, partitions, streams
 from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus
+from taskyard.contract import subjects
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, State
 from taskyard.journal.step_state import WorkflowStep
@@ -142,16 +141,17 @@ async def _step_backlog(backlogs: Backlogs, catalog: Catalog, metrics: "Metrics"
 
 async def _audit_lag(bus: Bus) -> "Readings":
     """How far the audit is behind the journal. Planners report it, since it matters most when no auditor runs."""
-    backlog, floor = await _consumer(bus, streams.JOURNAL, "auditor")
+    behind = [await _behind(bus, partition.journal) for partition in (await partitions.in_use(bus)).partitions]
+    return {"audit_backlog": sum(backlog for backlog, _ in behind), "audit_lag_seconds": max(lag for _, lag in behind)}
+
+
+async def _behind(bus: Bus, stream: str) -> tuple[int, float]:
+    """How many of one partition's messages are not sealed yet, and the age of the oldest."""
+    backlog, floor = await _consumer(bus, stream, "auditor")
     if floor is None:
-        backlog = (await jetstream.call(bus, f"STREAM.INFO.{streams.JOURNAL}"))["state"]["messages"]
-    lag = 0.0
-    if backlog:
-        oldest = {"seq": (floor or 0) + 1, "next_by_subj": "taskyard.journal.>"}
-        with contextlib.suppress(jetstream.RefusedError):  # It has been sealed and has expired since.
-            message = (await jetstream.call(bus, f"STREAM.MSG.GET.{streams.JOURNAL}", oldest))["message"]
-            lag = max(0.0, now() - datetime.fromisoformat(message["time"]).timestamp())
-    return {"audit_backlog": backlog, "audit_lag_seconds": lag}
+        backlog = (await jetstream.call(bus, f"STREAM.INFO.{stream}"))["state"]["messages"]
+    oldest = await jetstream.get_next(bus, stream, subjects.JOURNALS, floor or 0) if backlog else None
+    return backlog, max(0.0, now() - oldest.nanoseconds / 1e9) if oldest else 0.0
 
 
 async def _consumer(bus: Bus, stream: str, name: str) -> tuple[int, int | None]:

@@ -19,7 +19,6 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import ExpiredReply, ExpiredRequest, ExpiredTask, encode
 from taskyard.journal import facts
-from taskyard.journal.event import Event
 from taskyard.journal.store import Journal
 from taskyard.runtime.service import Node
 from taskyard_planner.adapters.clock import now
@@ -104,7 +103,7 @@ async def expire(bus: Bus, task: ExpiredTask) -> None:
 async def _keep_if_needed(bus: Bus, journal: Journal, task: ExpiredTask) -> bool:
     """Leave a task to its parent, or else to a retry of it that has not ended. False if it has neither."""
     retried_as, _ = await RetryStore(bus).find_for_run(task.run)
-    parent = await _parent_of(bus, journal)
+    parent = await _parent_of(journal)
     for other in filter(None, (parent, retried_as)):
         keeper = Journal(bus, task.caller, other)
         if (last := await keeper.last_event()) is None or (other != parent and last.type == _FINISH):
@@ -117,9 +116,9 @@ async def _keep_if_needed(bus: Bus, journal: Journal, task: ExpiredTask) -> bool
     return False
 
 
-async def _parent_of(bus: Bus, journal: Journal) -> str | None:
-    first = await retry(partial(jetstream.get_next, bus, streams.JOURNAL, journal.subject, 0))
-    if first is None or (event := msgspec.json.decode(first.body, type=list[Event])[0]).seq != 1:
+async def _parent_of(journal: Journal) -> str | None:
+    event = await journal.first_event()
+    if event is None or event.seq != 1:
         return None  # It is already being deleted.
     parent = msgspec.json.decode(event.data).get("parent")
     return parent["task_id"] if parent else None

@@ -1,0 +1,160 @@
+"""Growing a mesh to more partitions loses no task, and repeats none."""
+
+import asyncio
+import json
+
+import pytest
+
+from taskyard import TaskyardError
+from taskyard.bus import jetstream, partitions, streams
+from taskyard.bus.partitions import Layout, Partition
+from taskyard.config.settings import Settings
+from taskyard.contract import subjects
+from taskyard.journal.store import Journal, StaleJournalError
+from taskyard_cli.admin import partitioning
+from tests.mesh import Mesh
+from tests.probing import PROBE, QUICK, all_events, kinds, open_gate, plan, step, steps_that, until_parked, until_step
+from tests.unit.planner.planner import first_entry
+
+WRITE = plan(step("w", "write"))
+WAITS = plan(step("w", "write"), {"id": "go", "wait": {"signal": "go", "timeout": 3600}}, step("x", "write"))
+
+
+def messages_by_stream(mesh, *size):
+    shown = mesh.command("partitions", *size, "--json")
+    assert shown.returncode == 0, shown.stderr
+    return {stream["name"]: stream["messages"] for stream in json.loads(shown.stdout)["streams"]}
+
+
+async def test_tasks_go_on_where_they_began_and_new_ones_are_spread(tmp_path):
+    with Mesh(tmp_path / "old", QUICK, secure=True) as mesh:
+        mesh.admit("agent", "probe")
+        mesh.serve("router", "scoper", PROBE)
+        planner = mesh.serve("planner")
+        async with mesh.client("local") as client:
+            for size in (2, 5):
+                finished = await client.ask(WRITE, task_id=f"finished-{size}")
+                await client.submit(WAITS, task_id=f"waiting-{size}")
+                await until_parked(client, f"waiting-{size}")
+                await client.submit(plan(step("w", "write", gate=f"gate-{size}")), task_id=f"running-{size}")
+                await until_step(mesh, f"running-{size}", "w")
+                planner.kill()
+                await client.submit(WRITE, task_id=f"queued-{size}")
+
+                messages_by_stream(mesh, str(size))
+                planner = mesh.serve("planner")
+                open_gate(mesh, f"gate-{size}")
+
+                assert (await client.ask(WRITE, task_id=f"finished-{size}")).results == finished.results
+                for name in ("running", "queued"):
+                    assert (await client.wait(f"{name}-{size}")).status == "completed"
+            names = [f"new-{number}" for number in range(40)]
+            results = await asyncio.gather(*(client.ask(WRITE, task_id=name) for name in names))
+            assert {result.status for result in results} == {"completed"}
+            assert kinds(await all_events(client, "new-0"))[-1] == "finish"
+        assert all(messages_by_stream(mesh).values())
+        assert len(messages_by_stream(mesh)) == 1 + 2 + 5
+        names += [f"{name}-{size}" for name in ("finished", "running", "queued") for size in (2, 5)]
+        assert {name: steps_that(mesh, name, "began") for name in names} == {name: ["w"] for name in names}
+        assert mesh.command("backup", "--no-audit", tmp_path / "mesh.zip").returncode == 0
+        await finish_waiting_tasks(mesh, began=["w", "x"])
+
+    with Mesh(tmp_path / "restored", QUICK) as mesh:
+        restored = mesh.command("restore", tmp_path / "mesh.zip")
+        assert restored.returncode == 0, restored.stderr
+        mesh.serve("planner", "router", "scoper", PROBE)
+        await finish_waiting_tasks(mesh, began=["x"])
+        async with mesh.client("local") as client:
+            assert {(await client.get(name)).status for name in names} == {"completed"}
+        assert [bool(count) for count in messages_by_stream(mesh).values()] == [False] + [True] * 5
+
+
+async def finish_waiting_tasks(mesh, began):
+    async with mesh.client("local") as client:
+        for name in ("waiting-2", "waiting-5"):
+            await client.signal(name, "go")
+            assert (await client.wait(name)).status == "completed"
+            assert steps_that(mesh, name, "began") == began
+
+
+@pytest.fixture
+async def bus(bare_mesh):
+    async with bare_mesh.client() as client:
+        await streams.create_streams(client._bus, Settings())
+        yield client._bus
+
+
+async def begin(bus, task_id):
+    entry = first_entry(run=task_id)
+    await (journal := Journal(bus, "me", task_id)).append(entry.fact, [entry])
+    return journal
+
+
+async def test_an_id_is_taken_in_every_partition_until_its_task_expires(bare_mesh, bus):
+    await begin(bus, "early")
+    await partitioning.grow(bus, 3)
+
+    async with bare_mesh.client() as client:
+        with pytest.raises(StaleJournalError):
+            await begin(client._bus, "early")
+        await Journal(client._bus, "me", "early").erase("early")
+        await begin(client._bus, "early")
+    async with bare_mesh.client() as client:
+        assert await partitions.in_use(client._bus) == Layout((3,))
+        assert len(await Journal(client._bus, "me", "early").read()) == 1
+
+
+async def test_appends_that_share_a_batch_are_still_fenced_in_a_partition(bus):
+    await partitioning.grow(bus, 2)
+    names = [f"task-{number}" for number in range(60)]
+
+    await asyncio.gather(*(begin(bus, name) for name in names))
+    again = await asyncio.gather(*(begin(bus, name) for name in names), return_exceptions=True)
+
+    assert {type(answer) for answer in again} == {StaleJournalError}
+    assert [len(await Journal(bus, "me", name).read()) for name in names] == [1] * 60
+
+
+async def test_no_stream_hears_a_planner_that_missed_the_growth(bus):
+    for size in (2, 4):
+        before = await partitions.read(bus)
+        await partitioning.grow(bus, size)
+
+        for partition in before.partitions:
+            with pytest.raises(TaskyardError, match="Nothing is listening"):
+                await jetstream.store(bus, before.address(partition, subjects.journal("me", "a")), b"[]")
+    with pytest.raises(jetstream.RefusedError):
+        await streams.create_each(bus, [streams.journal_configuration(Layout(), Partition(1, 1))], 1, update=True)
+
+
+async def test_a_growth_that_was_cut_short_holds_planners_back_until_it_is_completed(bare_mesh, bus, monkeypatch):
+    create_each = streams.create_each
+
+    async def stop_halfway(bus, configurations, *rest, **options):
+        await create_each(bus, configurations[:2], *rest, **options)
+        raise KeyError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(streams, "create_each", stop_halfway)
+        with pytest.raises(KeyError):
+            await partitioning.grow(bus, 4)
+    with pytest.raises(TaskyardError, match="run `taskyard partitions 4` again"):
+        await partitions.in_use(bus)
+    with pytest.raises(TaskyardError, match="Run `taskyard partitions 4` first"):
+        await partitioning.grow(bus, 8)
+
+    assert await partitioning.grow(bus, 4) == await partitions.read(bus) == Layout((1, 4))
+
+
+async def test_it_refuses_to_shrink_and_to_grow_under_a_planner_even_a_frozen_one(bare_mesh, bus):
+    await partitioning.grow(bus, 2)
+    for size in (1, 0, -3, 257):
+        with pytest.raises(TaskyardError, match="can only grow, up to 256 partitions, and this one has 2"):
+            await partitioning.grow(bus, size)
+    bare_mesh.serve("planner").freeze()
+
+    refused = bare_mesh.command("partitions", "4")
+
+    assert refused.returncode != 0
+    assert "A planner is running" in refused.stderr
+    assert await partitions.read(bus) == Layout((1, 2))
