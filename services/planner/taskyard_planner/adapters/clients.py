@@ -187,7 +187,8 @@ class ScoperClient(_Client):
             self._gathered = []
             self._sharing.add(sharing := asyncio.create_task(self._send_gathered(self._gathered)))
             sharing.add_done_callback(self._sharing.discard)
-        self._gathered.append((request, reply := asyncio.get_running_loop().create_future()))
+        reply: asyncio.Future[ScopeReply | None] = asyncio.get_running_loop().create_future()
+        self._gathered.append((request, reply))
         return await reply
 
     async def _send_gathered(self, gathered: list[tuple[ScopeRequest, "asyncio.Future[ScopeReply | None]"]]) -> None:
