@@ -124,7 +124,7 @@ async def test_no_stream_hears_a_planner_that_missed_the_growth(bus):
             with pytest.raises(TaskyardError, match="Nothing is listening"):
                 await jetstream.store(bus, before.address(partition, subjects.journal("me", "a")), b"[]")
     with pytest.raises(jetstream.RefusedError):
-        await streams.create_each(bus, [streams.journal_configuration(Layout(), Partition(1, 1))], 1, update=True)
+        await streams.create_each(bus, [streams.journal_configuration(Layout(), Partition(0, 1))], 1, update=True)
 
 
 async def test_a_growth_that_was_cut_short_holds_planners_back_until_it_is_completed(bare_mesh, bus, monkeypatch):

@@ -28,7 +28,7 @@ _REFRESH_SECONDS = 600
 
 
 class Partition(NamedTuple):
-    """One of the `of` streams that a mesh had, or has, for new tasks."""
+    """One of the `of` streams that a mesh had, or has, for new tasks. They are numbered from 0."""
 
     number: int
     of: int
@@ -67,12 +67,12 @@ class Layout(NamedTuple):
     @property
     def partitions(self) -> list[Partition]:
         """All of them, the earlier sets first."""
-        return [Partition(number, count) for count in self.counts for number in range(1, count + 1)]
+        return [Partition(number, count) for count in self.counts for number in range(count)]
 
     def places(self, subject: str) -> list[Partition]:
         """Where the journal with this subject may be. A new one goes to the first."""
         hashed = zlib.crc32(subject.encode())
-        return [Partition(hashed % count + 1, count) for count in reversed(self.counts)]
+        return [Partition(hashed % count, count) for count in reversed(self.counts)]
 
     def address(self, partition: Partition, subject: str) -> str:
         """Where to publish, for a partition to store a message under this subject.

@@ -58,7 +58,7 @@ class Journal:
         """If set, a store at its limit fails the first append with NoRoomError. Later ones always wait for room."""
         self.strict = strict
         self._bus = bus
-        self._partition = Partition(1, 1)
+        self._partition = Partition(0, 1)
         """Where the message at `_sequence` is. Until there is one, it is looked up afresh each time."""
         self._sequence = 0
         self._last_hash = 0
