@@ -1,4 +1,9 @@
-"""The pydantic-ai model for a choice. Its provider and profile know the API, and import only their own SDK."""
+"""The pydantic-ai model for a choice. Its provider and profile know the API, and import only their own SDK.
+
+A new provider needs its name in `settings.py`, a case here if it takes more than a key, and its package in the extra
+`model`. If it must be asked for JSON by a tool call, it goes in `_BY_TOOL_CALL` in `calls.py`. Its key is listed in
+`taskyard_cli/local/environment.py` and `compose.yaml`, and its API in `tests/unit/model/wire.py`.
+"""
 
 import asyncio
 import os

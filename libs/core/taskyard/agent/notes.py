@@ -1,4 +1,7 @@
-"""Sends a running tool's notes of progress to the planners, a few times a second at most."""
+"""Sends a running tool's notes of progress to the planners, a few times a second at most.
+
+Notes are stored nowhere. The latest is repeated each second, so a planner that has just started soon has it.
+"""
 
 import asyncio
 import contextlib

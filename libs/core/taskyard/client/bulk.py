@@ -1,4 +1,7 @@
-"""Chooses many tasks by the filters of `list`, and cancels or retries exactly those."""
+"""Chooses many tasks by the filters of `list`, and cancels or retries exactly those.
+
+It sends the ordinary request for each task, so that the policy and the audit see each one.
+"""
 
 import asyncio
 import time

@@ -1,4 +1,8 @@
-"""Reads text, JSON and YAML as people and their editors save them."""
+"""Reads text, JSON and YAML as people and their editors save them.
+
+The encodings are tried in a fixed order, since charset-normalizer's own guess misreads short files, such as `£20` in
+UTF-8.
+"""
 
 import itertools
 import json

@@ -1,6 +1,10 @@
 """Answers requests through FastStream, which picks each one's handler and decodes its body.
 
 Replies go out through the `Bus`, since FastStream's would add headers and go to any address that a sender names.
+
+FastStream owns the connection and the subjects that are not hot. JetStream calls go through `taskyard.bus`, since
+FastStream's consumers buffer messages whose lease is already running. The AsyncAPI document is built from the structs,
+since FastStream's generator knows only its own subscribers.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine

@@ -1,4 +1,9 @@
-"""Keeps journals for a while after their use. Reading one afresh at each wake would make a loop quadratic."""
+"""Keeps journals for a while after their use. Reading one afresh at each wake would make a loop quadratic.
+
+A journal is kept for up to a minute. Before each use, the planner checks that its last message is still stored, and
+reads on from there. So a loop that wakes less often than that is read from its start each time, and two planners that
+race to append to one task each fold its journal again.
+"""
 
 import asyncio
 import weakref

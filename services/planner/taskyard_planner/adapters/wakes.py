@@ -1,6 +1,14 @@
 """The messages of the wake queue, which reach a task even if it is parked or no planner is up.
 
 Every wake is harmless if it is stored or delivered twice.
+
+A verb that changes a task sends one, since only the task's planner may append to its journal. To add a kind, list its
+struct in `Wake`, turn it into an input in `runtime/intake/wakes.py`, and decide its facts in `engine/rules.py`. That
+intake keeps only a cancel for as long as its task is still queued, and drops other wakes for such a task after three
+leases.
+
+A task that waits for code leaves a wake here too, which looks by roll call for a replica that has not tried it. So that
+wait needs no index, and adds nothing to the journal.
 """
 
 from typing import Any, get_args

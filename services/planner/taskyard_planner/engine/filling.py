@@ -1,4 +1,8 @@
-"""A step's input, or its sub-task, with the references filled in."""
+"""A step's input, or its sub-task, with the references filled in.
+
+When references copy over 64 KiB into an input, it is built only as it is sent. A planner builds two of those at a time,
+which bounds its memory.
+"""
 
 import hashlib
 import sys

@@ -1,4 +1,8 @@
-"""Ends a task that has undos and will not complete: it stops, lets its work settle, and then runs the undos."""
+"""Ends a task that has undos and will not complete: it stops, lets its work settle, and then runs the undos.
+
+The undos are sent under a run of their own, since agents drop every attempt of a run that was cancelled. A sub-task's
+journal ends at its `finish`, so it hands its undos to its parent, with their inputs filled in.
+"""
 
 from taskyard.contract.errors import Error
 from taskyard.contract.messages import RouteReply

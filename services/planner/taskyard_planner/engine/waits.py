@@ -1,4 +1,9 @@
-"""What follows from a task's waits: when to look at it again, and whether it can park."""
+"""What follows from a task's waits: when to look at it again, and whether it can park.
+
+A task parks when every step that could run has a wait that stops its clock. A step whose tool is still running keeps
+its task held. A parent parks while its sub-task waits, and the sub-task wakes it. A task that goes on before its timer
+is due deletes the timer.
+"""
 
 from taskyard.journal import facts
 from taskyard.journal.state import State

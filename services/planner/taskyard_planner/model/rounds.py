@@ -1,4 +1,9 @@
-"""The next move in a task that a model plans, once every step so far is done. It follows from the journal alone."""
+"""The next move in a task that a model plans, once every step so far is done. It follows from the journal alone.
+
+The moves are to plan, review, escalate, answer or end. `prompt.py` decides what the model sees, from masked outputs,
+and `validation.py` checks its proposal against the catalog. An answer's words pass through the planner to subscribers,
+and are journaled once.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,6 +1,9 @@
 """Steers one attempt to a version of its agent that fits it.
 
 An agent's replicas share one queue. One that an attempt is not for passes it back, and it is queued afresh.
+
+Sharing the queue means that a deploy needs no new grant, and that an autoscaler reads one backlog. The attempt is
+queued afresh because NATS would count a nak as a delivery, like a crash.
 """
 
 import random

@@ -1,4 +1,8 @@
-"""Brings a schedule up to the present. Any planner may do so at any time, and the first write wins."""
+"""Brings a schedule up to the present. Any planner may do so at any time, and the first write wins.
+
+A schedule has no leader: every planner keeps a timer for it, and one compare-and-set on its record decides a tick.
+NATS's own message schedules are not used, since they skip or repeat a tick at a clock change.
+"""
 
 import asyncio
 import itertools

@@ -1,4 +1,8 @@
-"""Lets a call start only within its tool's rate, and while no other call has the value of its exclusive input."""
+"""Lets a call start only within its tool's rate, and while no other call has the value of its exclusive input.
+
+Planners put queued steps in order, but the replica books the rate and takes the key, by compare-and-set, and hands back
+an attempt that is too soon. So neither a backlog at the agent nor two limiters at once can break a limit.
+"""
 
 import asyncio
 import contextlib

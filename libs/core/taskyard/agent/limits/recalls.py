@@ -1,4 +1,8 @@
-"""Finds the queued attempts that planners want back: those of a paused tool, and those in a more urgent one's way."""
+"""Finds the queued attempts that planners want back: those of a paused tool, and those in a more urgent one's way.
+
+An agent's queue has no priorities. Planners note when they last sent each priority, and a replica passes on an attempt
+of the same caller that is older and less urgent. It goes to the back, so no other caller loses a place.
+"""
 
 import asyncio
 import contextlib

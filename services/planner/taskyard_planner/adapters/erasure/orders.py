@@ -1,4 +1,7 @@
-"""Carries out an order to erase. It is stored first, so that another planner goes on with it if this one cannot."""
+"""Carries out an order to erase. It is stored first, so that another planner goes on with it if this one cannot.
+
+The auditor says what an order covers, since the journal may have expired. So the audit is erased last.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,8 @@
-"""Keeps one ledger for a task and all its sub-tasks. A step's cost is reserved before it, and settled after it."""
+"""Keeps one ledger for a task and all its sub-tasks. A step's cost is reserved before it, and settled after it.
+
+It is written by compare-and-set. Most steps cost nothing and never write to it, and they read it only if the task has
+spent something, or has a parent or a sub-task. Every 64 entries are set aside in a blob, so that a write stays small.
+"""
 
 import asyncio
 import weakref

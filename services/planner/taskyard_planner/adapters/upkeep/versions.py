@@ -1,4 +1,8 @@
-"""Keeps in the catalog the versions of each agent that are up, or the last that were."""
+"""Keeps in the catalog the versions of each agent that are up, or the last that were.
+
+A replica can write only its agent's one key in the catalog. So planners keep each version in a slot beside it, and
+retire a version once only others are up.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,8 @@
-"""The job between rules and a full plan: a model chooses one tool and fills it, and its reading is checked."""
+"""The job between rules and a full plan: a model chooses one tool and fills it, and its reading is checked.
+
+The call has the role `fill`. It becomes a plan such as rules make, with a question if it is in doubt, so no review or
+answer follows.
+"""
 
 import json
 import re

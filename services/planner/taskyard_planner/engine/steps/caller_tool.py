@@ -1,4 +1,7 @@
-"""The part of a tool's step that differs if the caller runs the tool: it waits for a signal, not for an agent."""
+"""The part of a tool's step that differs if the caller runs the tool: it waits for a signal, not for an agent.
+
+The task's `start` holds the caller's tools, so every round of a model and every retry has them.
+"""
 
 from taskyard.contract import caller_tools
 from taskyard.contract.errors import Error, TaskyardError

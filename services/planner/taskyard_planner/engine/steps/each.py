@@ -1,4 +1,7 @@
-"""A loop: it adds a step for each item of its list, and ends once they all have."""
+"""A loop: it adds a step for each item of its list, and ends once they all have.
+
+The loop's fact holds only a count, since the list is in an output already. Its own output is made from its items'.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,16 @@
-"""What every kind of step must answer, and the one place that finds the rules for a step."""
+"""What every kind of step must answer, and the one place that finds the rules for a step.
+
+Every `match` on a kind ends in `assert_never`, so mypy names the places that lack a new one. It cannot name these:
+
+- `_fill_step` in `engine/filling.py`, and `templates/template.py`, read steps as JSON.
+- `kind_of` in `taskyard_cli/display/rows.py` calls a step of no kind that it knows a sub-task.
+- A parent parks with its sub-task only for a wait that has approvals or pauses (`runtime/subtasks.py`).
+- A planner that does not know the kind must leave the task, so its plan needs a newer `format`.
+
+A kind that waits needs a `Wait` with a new `Reason`. One with facts of its own needs them in
+`taskyard/journal/facts.py`, `taskyard/contract/events.py` and `taskyard_cli/display/events.py`. One that does I/O needs
+a command in `engine/commands.py`.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Protocol, assert_never

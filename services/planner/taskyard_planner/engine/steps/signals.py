@@ -1,4 +1,8 @@
-"""Which signals a task accepts, and which step takes each."""
+"""Which signals a task accepts, and which step takes each.
+
+A signal is a fact, so the journal's order decides between it and a timeout. A parent passes one on to the sub-task that
+waits for it.
+"""
 
 from collections.abc import Iterator
 

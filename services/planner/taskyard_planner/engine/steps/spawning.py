@@ -1,4 +1,8 @@
-"""The rules for `ctx.run`: a tool that is called again gets its earlier sub-tasks back, and repeats no effect."""
+"""The rules for `ctx.run`: a tool that is called again gets its earlier sub-tasks back, and repeats no effect.
+
+The journal records each `ctx.run` by what it asked for. If the tool now asks for something else, that could be an
+earlier effect in other words. So the new sub-task may read, and is refused if it would write.
+"""
 
 from taskyard.contract.errors import Error
 from taskyard.contract.result import Result

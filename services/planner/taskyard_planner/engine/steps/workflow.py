@@ -1,4 +1,10 @@
-"""A step that runs a workflow, and a workflow's local step. Each is a tool's step with a few rules of its own."""
+"""A step that runs a workflow, and a workflow's local step. Each is a tool's step with a few rules of its own.
+
+A workflow has many attempts. Its function asks the planner for calls, and is told only what is stored. To wait, it ends
+its attempt with a `suspend`. The next attempt has a new token, and replays the history. A second delivery of an attempt
+ends that attempt, so two replicas never speak for one. While the function is loaded and has calls open, those alone say
+whether the task's clock runs.
+"""
 
 from dataclasses import dataclass
 from typing import Any

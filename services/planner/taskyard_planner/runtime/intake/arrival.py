@@ -1,4 +1,8 @@
-"""A queued task as it arrives, from a caller or from a parent, and the `start` that it is given."""
+"""A queued task as it arrives, from a caller or from a parent, and the `start` that it is given.
+
+`start` holds a hash of the body, to tell a copy of the task from another one. If the body may hold a secret, the hash
+has a secret salt, so that nobody can test guesses against it.
+"""
 
 import hashlib
 import os

@@ -2,6 +2,9 @@
 
 All the retries and reruns of a task, and theirs, run one after another, and each is recorded on the one before. So a
 new one finds those that came after the task that it names, and that task's plan has the effects of those before.
+
+Each one's id is stored beside the blobs of the one before, by compare-and-set, so two cannot both repeat a step. The
+check still holds once the first task has expired.
 """
 
 import asyncio
