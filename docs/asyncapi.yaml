@@ -4,7 +4,8 @@ info:
   title: Taskyard
   version: 0.1.0
   description: 'The contract as the mesh sees it: a caller sends what the mesh receives. Later releases only add to it, so
-    ignore fields and event types that you do not know. contract.md gives the meanings.'
+    ignore fields and event types that you do not know. contract.md is the introduction. Each field is in its usual spelling
+    and type, though the planner also reads some looser ones.'
 defaultContentType: application/json
 servers:
   local:
@@ -723,7 +724,8 @@ channels:
 operations:
   ask:
     action: receive
-    summary: Store and run a task. The reply comes when it ends or first needs a person, and may come twice.
+    summary: Store and run a task. The reply comes when it ends or first needs a person, and may come twice. If a task is
+      asked again, and is parked for a sleep or a signal a minute later, that copy gets its `running` Result.
     channel:
       $ref: '#/channels/ask'
     messages:
@@ -737,7 +739,7 @@ operations:
       - $ref: '#/channels/inbox/messages/LargeReply'
   submit:
     action: receive
-    summary: Store a task, even with every planner down. Send no Nats-Msg-Id.
+    summary: Store a task, even with every planner down. Send no Nats-Msg-Id, since all callers share those.
     channel:
       $ref: '#/channels/submit'
     messages:
@@ -765,21 +767,21 @@ operations:
     - $ref: '#/channels/events/messages/Events'
   text:
     action: send
-    summary: A model's answer as it is written.
+    summary: A model's answer as it is written. It is not stored, and the Result has the last word.
     channel:
       $ref: '#/channels/text'
     messages:
     - $ref: '#/channels/text/messages/Piece'
   progress:
     action: send
-    summary: A running tool's latest note. It may be repeated.
+    summary: A running tool's latest note. It is not stored, and is repeated every second.
     channel:
       $ref: '#/channels/progress'
     messages:
     - $ref: '#/channels/progress/messages/Note'
   get:
     action: receive
-    summary: The Result so far, with its events if asked.
+    summary: The Result so far. It waits a second for a new task, and keeps a rejection for a day.
     channel:
       $ref: '#/channels/get'
     messages:
@@ -807,7 +809,8 @@ operations:
       - $ref: '#/channels/inbox/messages/LargeReply'
   cancel:
     action: receive
-    summary: Stop a task. One that has ended keeps its Result.
+    summary: Stop a task. The Result is not final yet if its undos take over 12 s or need an approval. A task that has ended
+      keeps its Result.
     channel:
       $ref: '#/channels/cancel'
     messages:
@@ -919,7 +922,7 @@ operations:
       - $ref: '#/channels/inbox/messages/LargeReply'
   capabilities:
     action: receive
-    summary: What the policy lets this caller use.
+    summary: What the policy lets this caller use. `needs_approval` is true if any input would wait for an operator.
     channel:
       $ref: '#/channels/capabilities'
     messages:
@@ -1004,7 +1007,7 @@ operations:
       - $ref: '#/channels/inbox/messages/LargeReply'
   template-run:
     action: receive
-    summary: Submit the task that a template gives.
+    summary: Submit the task that a template gives. The reply is a `running` Result, once that is stored.
     channel:
       $ref: '#/channels/template-run'
     messages:
@@ -1119,7 +1122,7 @@ components:
     caller:
       description: 'Who is speaking: one subject token of up to 128 characters.'
     task_id:
-      description: The task's id, with each byte outside `A-Za-z0-9_-` percent-encoded.
+      description: The task's id, with each byte outside `A-Za-z0-9_-` percent-encoded in upper case.
   schemas:
     AboutSchedule:
       title: AboutSchedule
@@ -1359,7 +1362,12 @@ components:
       - steps
     BlobRef:
       title: BlobRef
-      description: A JSON value stored in chunks at `<subject>.0` to `<subject>.<chunks - 1>`.
+      description: 'A JSON value that is too large for one message, stored in chunks.
+
+
+        To read it, request `$JS.API.DIRECT.GET.TASKYARD_BLOBS.<subject>.<n>` for each `n` from 0 to `chunks - 1`, and join
+
+        the bodies. It lasts as long as its task, or for an hour if the reply is about no task.'
       type: object
       properties:
         subject:
@@ -1425,28 +1433,55 @@ components:
       additionalProperties: false
     CallerTool:
       title: CallerTool
-      description: A tool that the task's caller runs. A step that calls it waits until the caller sends its result.
+      description: 'A tool that the task''s caller runs. A step that calls it waits until the caller sends its result.
+
+
+        The policy and the task''s `scopes` must cover `caller:NAME`, and a model is offered only the tools that they do.
+        The
+
+        policy''s rules for a tool of that name, its blocklist, approvals and the budget all apply. If the catalog has the
+
+        name too, it means this tool in this task, with a warning, and meets no tool''s `requires`.
+
+
+        The result is the signal `tool-result`, with the call''s `step`. An input and a result may each have 256 KiB, and
+        an
+
+        input that would hold a secret fails the step with `denied`. Only the caller or an operator may send the result, and
+
+        no `signal:` scope does. It is refused with `not_found` before the call is made, and with `conflict` once the call
+
+        has ended. After a call that may have taken effect, a model may not call that tool again in the task.'
       type: object
       properties:
         name:
           type: string
           maxLength: 120
+          description: Case and separators do not tell two names apart.
         description:
           type: string
           default: ''
+          description: The model reads its first 1,000 characters, as data and never as the operator's instructions.
         input_schema:
           type: object
           default: {}
+          description: 'An input that misses it fails the step with `invalid_input`, and the caller is not asked. If a wait
+            could not use
+
+            the schema, only its plain types, bounds and field names are checked.'
         read_only:
           type: boolean
           default: false
-          description: It changes nothing, so it is low risk, and a model may call it again with the same input.
+          description: 'It changes nothing, so it is low risk and idempotent. Otherwise it is medium risk, and a call that
+            fails with any
+
+            code but `invalid_input` may have taken effect.'
         timeout:
           type: number
           exclusiveMinimum: 0
           maximum: 604800
           default: 86400.0
-          description: The seconds that a call waits for its result.
+          description: The seconds that a call waits for its result. A step's `budget.seconds` shortens it.
       required:
       - name
     Candidate:
@@ -1537,7 +1572,10 @@ components:
       description: Up to 1,024 characters. It is echoed, and defaults to the task's id.
     Criterion:
       title: Criterion
-      description: What a field of an output must be for its step to succeed. With no bound, it must be there and not empty.
+      description: 'What a field of an output must be for its step to succeed. With no bound, it must be there and not empty.
+
+
+        It is fixed when the plan is made. A field''s path alone is short for `{"field": path}`.'
       type: object
       properties:
         field:
@@ -1634,6 +1672,7 @@ components:
           - type: string
           - type: 'null'
           default: null
+          description: It is `the caller` for a tool that the caller runs.
         input:
           anyOf:
           - type: object
@@ -1642,7 +1681,10 @@ components:
         unfilled:
           type: boolean
           default: false
-          description: The input is shown with its references, since it is large and other steps read the same output.
+          description: 'The input keeps its references, since it is large and other steps read the same output. The value
+            is in that
+
+            output''s `observe`.'
         subtask:
           anyOf:
           - type: string
@@ -1675,6 +1717,30 @@ components:
       required:
       - step
       - key
+    EndedWait:
+      title: EndedWait
+      description: How a sub-task's wait for a signal ended.
+      type: object
+      properties:
+        task_id:
+          type: string
+        step:
+          type: string
+        signal:
+          type: string
+        signal_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: That of the signal which it took.
+        timed_out:
+          type: boolean
+          default: false
+      required:
+      - task_id
+      - step
+      - signal
     EraseRequest:
       title: EraseRequest
       description: It has `task_id` or `labels`.
@@ -1852,18 +1918,27 @@ components:
           description: The task's id.
         caller:
           type: string
+          description: Whose task it is.
         seq:
           type: integer
           description: Counts a task's events from 1.
         format:
           type: integer
           default: 1
+          description: 'The version of the journal that a reader needs. It is 2 for a plan that branches, loops, waits, undoes
+            or has the
+
+            caller''s tools, 3 for one with a workflow, 4 for a rerun or for a model''s choice of one tool, and otherwise
+            1.'
         salt:
           type: string
           description: Random. It is erased with the task, so that nobody can test guesses of the event against the audit's
             hashes.
         data:
-          description: The fact. A large or secret field is null there, and `refs` holds a reference under the field's name.
+          description: 'The fact. A field that has its default is left out. One that is over 64 KiB is null, and `refs` holds
+            a reference
+
+            under its name. An event that masks a secret has `refs.secrets`, which only the mesh can read.'
       required:
       - specversion
       - id
@@ -2341,6 +2416,12 @@ components:
           default: []
         spent:
           $ref: '#/components/schemas/Spent'
+        erased:
+          anyOf:
+          - $ref: '#/components/schemas/Erased'
+          - type: 'null'
+          default: null
+          description: Set in the tombstone of a task that has been erased.
       required:
       - status
       - answer
@@ -2361,6 +2442,7 @@ components:
         events:
           type: boolean
           default: false
+          description: Add the events whose `seq` is above `after`.
         after:
           type: integer
           default: 0
@@ -2413,6 +2495,7 @@ components:
           type: string
         size:
           type: integer
+          description: It is over 64 KiB.
       required:
       - step
       - size
@@ -2515,6 +2598,10 @@ components:
             minLength: 1
           - type: 'null'
           default: null
+          description: 'Keeps the tasks that have a step with this capability, also in a sub-task that their plan lists, or
+            that sent a
+
+            step to this tool.'
         parent:
           anyOf:
           - type: string
@@ -2580,6 +2667,7 @@ components:
           type: string
         count:
           type: integer
+          description: Until `loop_ended`, each item has a step's events, as `step[index]`.
         not_taken:
           type: array
           items:
@@ -2820,6 +2908,7 @@ components:
           default: null
         name:
           type: string
+          description: Up to 64 letters, digits, `-` and `_`. It is put in lower case.
       required:
       - name
       additionalProperties: false
@@ -3151,9 +3240,11 @@ components:
             - review
           - type: 'null'
           default: null
+          description: 'For steps that serve the planner: `fill`, `context`, `plan`, `review`, `escalate` or `answer`.'
         by_model:
           type: boolean
           default: false
+          description: The steps are a model's choices. A task that a model plans has several plans, each of which adds steps.
         rejected:
           anyOf:
           - type: string
@@ -3175,6 +3266,7 @@ components:
           items:
             $ref: '#/components/schemas/WorkflowCall'
           default: []
+          description: 'With `workflow`: its new calls. They may add no steps, as for `flow.now`.'
       required:
       - steps
     PlanStep:
@@ -3190,6 +3282,10 @@ components:
           - type: 'null'
         input:
           type: object
+          description: 'As it was asked, even if it was revised. A secret reads `[secret]`, and so does every input of a step
+            that no
+
+            tool offers, since nothing says which of those are secret.'
         needs:
           type: array
           items:
@@ -3209,6 +3305,7 @@ components:
           items:
             $ref: '#/components/schemas/Criterion'
           default: []
+          description: The step's own, or else its first tool's.
         if:
           anyOf:
           - type: string
@@ -3246,7 +3343,7 @@ components:
           - type: string
           - type: 'null'
           default: null
-          description: 'For a workflow''s call: the id of that workflow''s step.'
+          description: 'For a workflow''s call: the id of that workflow''s step. Calls do not count towards the task''s status.'
         local:
           anyOf:
           - type: string
@@ -3456,14 +3553,23 @@ components:
           - rejected
           - running
           - waiting
+          description: 'A task that a limit or a model''s refused review cuts short is at best `partial`. With `needs_input`,
+            `plan` shows
+
+            the step that lacks an input.'
         answer:
           type: string
           default: ''
+          description: Markdown for a person. It sums up at most 40 steps, and says when it leaves something out.
         plan:
           type: array
           items:
             $ref: '#/components/schemas/PlanStep'
           default: []
+          description: 'A model''s plan grows round by round, and this has the tools'' steps of every round. The model''s
+            own calls, such as
+
+            `plan:1`, `review:1` and `answer:1`, show only in events, `spent` and `approvals`.'
         results:
           type: object
           additionalProperties:
@@ -3474,6 +3580,7 @@ components:
           - $ref: '#/components/schemas/Error'
           - type: 'null'
           default: null
+          description: The first cause.
         warnings:
           type: array
           items:
@@ -3487,7 +3594,7 @@ components:
           - type: string
           - type: 'null'
           default: null
-          description: The trace in Jaeger, if the planner knows its address.
+          description: The trace in Jaeger, if the planner has `TASKYARD_JAEGER_URL`. It is in no event.
         demo:
           type: boolean
           default: false
@@ -3496,11 +3603,13 @@ components:
           - type: string
           - type: 'null'
           default: null
+          description: 'While it is `running`: a service''s name, `timer`, `signal:NAME`, `queue` or `code`.'
         approvals:
           type: array
           items:
             $ref: '#/components/schemas/Approval'
           default: []
+          description: Like a question or a tool call, each lasts until its `expires_at`, in seconds since 1970.
         spent:
           $ref: '#/components/schemas/Spent'
         artifacts:
@@ -3518,7 +3627,7 @@ components:
           items:
             $ref: '#/components/schemas/Pause'
           default: []
-          description: Every sleep and wait that is under way, here or in a sub-task.
+          description: Every sleep, wait and queued step that is under way, here or in a sub-task.
         undone:
           type: object
           additionalProperties:
@@ -3603,7 +3712,7 @@ components:
           type: string
           maxLength: 200
           minLength: 1
-          description: An agent, a tool, a capability, or `agent/tool`.
+          description: An agent, a tool or a capability. Write `AGENT/TOOL` or `AGENT/*` if a name could mean either.
       required:
       - name
       additionalProperties: false
@@ -3633,8 +3742,7 @@ components:
           type: string
         action:
           type: string
-          description: '`retry`, `fallback`, `amend` with `changes`, `wait` for a tool that is cooling off, `redeclare` or
-            `replay`.'
+          description: '`retry`, `wait`, `amend`, `fallback` or `redeclare`.'
         tool:
           type: string
         reason:
@@ -3763,6 +3871,7 @@ components:
               items:
                 type: string
           default: {}
+          description: For each parameter, the input that it replaces as `step.input`, or a list of them.
         description:
           type: string
           default: ''
@@ -3775,6 +3884,7 @@ components:
       additionalProperties: false
     Schedule:
       title: Schedule
+      description: A schedule as it is listed. Its times have the offset of its zone.
       type: object
       properties:
         name:
@@ -3824,19 +3934,19 @@ components:
           items:
             type: string
           default: []
-          description: The next ticks. A paused schedule has none.
+          description: The next five ticks. A paused schedule has none.
         runs:
           type: array
           items:
             $ref: '#/components/schemas/ScheduledRun'
           default: []
-          description: The last ones, newest first.
+          description: The last 20, and any earlier one that has not ended, newest first.
         skips:
           type: array
           items:
             $ref: '#/components/schemas/Skip'
           default: []
-          description: The last ones, newest first.
+          description: The last 50 entries, newest first.
         totals:
           type: object
           additionalProperties:
@@ -3852,6 +3962,10 @@ components:
       properties:
         task_id:
           type: string
+          description: 'The schedule''s name and the tick''s time in UTC, as in `brief-20270104T120000Z`. A manual run''s
+            has milliseconds
+
+            too.'
         at:
           type: string
           description: Its nominal time.
@@ -3982,6 +4096,7 @@ components:
       properties:
         signal:
           type: string
+          description: 'The name to wait for: up to 128 characters, with no space, `/` or `*`. It may hold references.'
         timeout:
           anyOf:
           - type: number
@@ -3998,7 +4113,10 @@ components:
           - type: object
           - type: 'null'
           default: null
-          description: The JSON Schema of the signal's data.
+          description: 'The JSON Schema (2020-12) of the signal''s data. It holds no `${...}`, its `$ref` stays within it,
+            and
+
+            `patternProperties` and look-around are refused.'
         question:
           anyOf:
           - type: string
@@ -4173,6 +4291,7 @@ components:
         id:
           type: string
           default: ''
+          description: Up to 128 characters, none of `. $ { } [ ]`. It defaults to `step1`, `step2` and so on.
         capability:
           anyOf:
           - type: string
@@ -4180,25 +4299,48 @@ components:
             minLength: 1
           - type: 'null'
           default: null
+          description: It must match exactly, apart from case and separators.
         input:
           type: object
           default: {}
+          description: 'The tool''s arguments, whose names must match exactly. A string may hold references, such as `${step}`
+            or
+
+            `${step.items.0.url}`. `$${` gives a literal `${`, and `${$}` a `$`.
+
+
+            In an input whose schema has the format `expression`, a reference among other text must be one number, or a string
+
+            that holds one: with -3, `${a.n} ** 2` is `(-3) ** 2`. Anything else, such as "1,234", fails the step with
+
+            `invalid_input`.'
         needs:
           type: array
           items:
             type: string
           default: []
+          description: The ids of the steps that must succeed first.
         task:
           anyOf:
           - $ref: '#/components/schemas/Task'
           - type: 'null'
           default: null
-          description: A sub-task, in place of a capability.
+          description: 'A sub-task, in place of a capability. It has its own id, events and Result, and its scopes are those
+            that it asks
+
+            for, within its parent''s. Its Result is the output whatever its status, and the step succeeds only if it completed.
+
+
+            A reference in it means its own step if it has one of that name, and otherwise an ancestor''s. References in its
+
+            `text` are filled in as words, and one that would put a secret there fails the step.'
         budget:
           anyOf:
           - $ref: '#/components/schemas/Budget'
           - type: 'null'
           default: null
+          description: This step's own. For a workflow, it covers the calls' cost, and the time of each stretch between two
+            waits.
         criteria:
           anyOf:
           - type: array
@@ -4215,14 +4357,23 @@ components:
           - type: string
           - type: 'null'
           default: null
-          description: A condition in CEL. If it is false, the step is not taken.
+          description: 'A condition in CEL. If it is false, the step is not taken. In a loop, a condition that names `item`
+            or `index` is
+
+            worked out for every item before any runs, and any other decides for the whole loop.'
         for_each:
           anyOf:
           - type: array
           - type: string
           - type: 'null'
           default: null
-          description: A list, or a reference to one. The tool or the sub-task runs for each of its items.
+          description: 'A list, or a reference to one, of up to `TASKYARD_MAX_ITEMS`. The tool or the sub-task runs for each
+            item.
+
+
+            The output''s `items` has the outputs of the items that were taken. After a failure, it also has the indexes that
+
+            `succeeded` and were `skipped`, and `failed`, a list of `{index, error}`.'
         max_parallel:
           anyOf:
           - type: integer
@@ -4230,24 +4381,32 @@ components:
             maximum: 10000
           - type: 'null'
           default: null
+          description: How many items are under way at a time, counting those that wait. It defaults to 8.
         sleep:
           anyOf:
           - type: number
           - type: string
           - type: 'null'
           default: null
-          description: Seconds, or an RFC 3339 time, in place of a capability.
+          description: 'Seconds, an RFC 3339 time with its offset, or a reference to either, in place of a capability. A time
+            that has
+
+            passed ends at once. The output is `{"until": TIME}`.'
         wait:
           anyOf:
           - $ref: '#/components/schemas/SignalWait'
           - type: 'null'
           default: null
+          description: A wait for a signal, in place of a capability. In the output, `by` is the caller who sent it.
         undo:
           anyOf:
           - $ref: '#/components/schemas/Call'
           - type: 'null'
           default: null
-          description: What takes the step's effect back, if the task does not complete.
+          description: 'What takes the step''s effect back, if the task does not complete. One that is not idempotent runs
+            at most once.
+
+            On a step that holds a sub-task or a workflow, it runs in place of the undos inside that.'
       required: []
       additionalProperties: false
       oneOf:
@@ -4373,7 +4532,7 @@ components:
           items:
             type: string
           default: []
-          description: The first few that its steps ran on.
+          description: Up to ten of the tools that it ran.
       required:
       - step
       - subtask
@@ -4390,6 +4549,12 @@ components:
           type: array
           items:
             $ref: '#/components/schemas/Pause'
+        ended:
+          type: array
+          items:
+            $ref: '#/components/schemas/EndedWait'
+          default: []
+          description: A signal that was passed on to one of these, and that it did not take, is unread again.
       required:
       - step
       - subtask
@@ -4442,6 +4607,7 @@ components:
         differs:
           type: string
           default: ''
+          description: 'With the reason `code`: how the code differs from the history.'
         input:
           anyOf:
           - type: object
@@ -4460,6 +4626,12 @@ components:
       required: []
     Task:
       title: Task
+      description: 'What a caller sends, as UTF-8. It has exactly one of `text`, `steps` and `retry_of`.
+
+
+        The names of its fields and its steps'' fields may be in any letter case, so `TaskId` is `task_id`. A bare list of
+
+        steps is rejected, and is never read as words.'
       type: object
       properties:
         task_id:
@@ -4469,11 +4641,16 @@ components:
             minLength: 1
           - type: 'null'
           default: null
+          description: 'With none, every send is a new task. A rejected task uses up no id. To fetch a submitted task later,
+            give it
+
+            one.'
         text:
           anyOf:
           - type: string
           - type: 'null'
           default: null
+          description: Plain words. A `${...}` in it is not a reference.
         steps:
           anyOf:
           - type: array
@@ -4488,7 +4665,26 @@ components:
             minLength: 1
           - type: 'null'
           default: null
-          description: A finished task whose plan and successful steps this one takes over.
+          description: 'A finished task whose plan and successful steps this one takes over, at any depth. Steps keep their
+            idempotency
+
+            keys.
+
+
+            If a step that is not idempotent was entered and did not fail with `invalid_input`, the retry is rejected with
+
+            `outcome_unknown`, unless it has `force`. A second retry is a `conflict` that names the first, but a dry run or
+            a
+
+            rejected retry does not count. A retry of a dry run runs its plan for real. A retry has the `tools` of its task,
+            and
+
+            a sub-task with undos is retried through its parent.
+
+
+            In a model''s plan, the failed steps run again, and the model goes on under the same criteria. With the planner
+
+            `rules`, a retry asks no model, and warns that the plan may not be whole.'
         force:
           type: boolean
           default: false
@@ -4500,29 +4696,44 @@ components:
             minLength: 1
           - type: 'null'
           default: null
-          description: 'With `retry_of`: a step that is to run again, with all that follows from it.'
+          description: 'With `retry_of`: a step that is to run again, with all that follows from it. It cannot name an item,
+            a sub-task''s
+
+            step or a workflow''s call. A sub-task is rerun through its parent.'
         set:
           type: object
           additionalProperties:
             type: object
           default: {}
-          description: 'With `retry_of`: new inputs, by step and name. Those steps run again too.'
+          description: 'With `retry_of`: new inputs, by step and name. Each replaces one input as a whole, and may hold references.
+            Those
+
+            steps run again too.'
         parallel:
           type: boolean
           default: false
+          description: Start each step once those that it needs or refers to are done. Plans made from text are parallel.
         on_failure:
           anyOf:
           - enum:
             - continue
           - type: 'null'
           default: null
-          description: Whether steps that run in order go on after a failure. By default, only those that change nothing do.
+          description: 'Whether steps that run in order go on after a failure. By default, only those whose tools are all
+            low risk and
+
+            idempotent do. The rest are `skipped`, as are sub-tasks, sleeps and waits.'
         semantic:
           type: boolean
           default: false
+          description: An unknown capability goes to the nearest low-risk tool, with a warning.
         dry_run:
           type: boolean
           default: false
+          description: 'Plan, route and check inputs, and call no tool. The task ends `planned`, or `failed` if an input cannot
+            be
+
+            right.'
         planner:
           enum:
           - auto
@@ -4550,6 +4761,7 @@ components:
             minLength: 1
           - type: 'null'
           default: null
+          description: A thread belongs to one caller, and is kept for 7 days after its last task. Sub-tasks have none.
         labels:
           type: object
           propertyNames:
@@ -4560,7 +4772,7 @@ components:
             maxLength: 256
           maxProperties: 16
           default: {}
-          description: Sub-tasks inherit them.
+          description: Sub-tasks and retries inherit them. A name has up to 128 characters.
         template:
           anyOf:
           - type: string
@@ -4583,7 +4795,10 @@ components:
             $ref: '#/components/schemas/CallerTool'
           maxItems: 128
           default: []
-          description: Tools that the caller runs, for this task's own steps.
+          description: 'Tools that the caller runs, for this task''s own steps, in up to 256 KiB. A text with tools is planned
+            by the
+
+            model, unless `planner` is `rules`. Rules never use them, and `warnings` says so.'
         params:
           type: object
           default: {}
@@ -4652,6 +4867,7 @@ components:
           anyOf:
           - type: string
           - type: 'null'
+          description: The start of its text.
         started_at:
           type: string
         finished_at:
@@ -4685,7 +4901,7 @@ components:
         title:
           type: string
           default: ''
-          description: Its text, or else its template, or else its capabilities. A task with none of those has its id.
+          description: Its text, or else its template, or else its capabilities, or else its id, in up to 200 characters.
         labels:
           type: object
           additionalProperties:
@@ -4696,6 +4912,7 @@ components:
           - $ref: '#/components/schemas/Error'
           - type: 'null'
           default: null
+          description: Its message is cut to 500 characters.
         parent:
           anyOf:
           - type: string
@@ -4723,10 +4940,26 @@ components:
       description: How many characters came before this piece. It returns to 0 if the model starts again.
     Template:
       title: Template
+      description: 'A named plan with parameters.
+
+
+        `${params.NAME}` stands for a whole value. It keeps its JSON type when it is the whole string, and is pasted as text
+
+        otherwise. In an expression, it must be one number. A condition reads `params.NAME` or `params["my-name"]`, and the
+
+        task gets only the values that its conditions name. `has(params.NAME)` would always be true, and is refused.
+
+
+        As a whole field, `for_each` takes an array, `max_parallel` an integer, `sleep` and `wait.timeout` a number or a
+
+        time in a string, `wait.signal` a string or an integer, `wait.optional` a boolean, and `wait.schema` an object. A
+
+        parameter whose default is null cannot be a whole `for_each`, `sleep`, `wait.signal` or `wait.question`.'
       type: object
       properties:
         name:
           type: string
+          description: Up to 64 letters, digits, `-` and `_`. It is put in lower case.
         description:
           type: string
           maxLength: 2000
@@ -4744,8 +4977,13 @@ components:
               - object
               - string
           default: {}
+          description: 'Each must be used. The type alone is short for `{"type": ...}`. With no type, it is the default''s,
+            or else
+
+            `string`.'
         steps:
           type: array
+          description: As a task's. No step may have the id `params`.
           items:
             $ref: '#/components/schemas/Step'
         parallel:

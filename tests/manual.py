@@ -63,6 +63,7 @@ class Shell:
         self.mesh = mesh
         self.ports = {port: str(free_port()) for port in ("4222", "8080", "9464")}
         self._exports = ""
+        self._is_shared = True
         self._started: list[Process] = []
         mesh.env["PATH"] = f"{Path(sys.executable).parent}:{mesh.env['PATH']}"
         mesh.env |= {"NATS_URL": f"nats://127.0.0.1:{self.ports['4222']}", "NO_PROXY": "*"}
@@ -85,9 +86,14 @@ class Shell:
         finally:
             for process in reversed(self._started):
                 process.terminate()
+        if self._is_shared:
+            # The catalog outlives an agent, and its tools could change how another page's words are routed.
+            for name in re.findall(r"^serving (.+)", "".join(each.log() for each in self._started), re.MULTILINE):
+                self._run(Command(f"taskyard agent forget {name}"))
 
     def up(self, line: str) -> None:
         """Start a mesh of this shell's own, with its data in `.taskyard`."""
+        self._is_shared = False
         self.ports = {port: str(free_port()) for port in self.ports}
         self.mesh.env["NATS_URL"] = f"nats://127.0.0.1:{self.ports['4222']}"
         self.mesh.env["TASKYARD_DATA"] = str(self.mesh.folder / ".taskyard")
@@ -107,7 +113,8 @@ class Shell:
         elif not line.endswith("&"):
             self._run(command)
         elif "taskyard up" not in line:
-            self._start(line).wait_for_log("serving " if "taskyard serve" in line else command.shows)
+            targets = [word for word in line.partition("taskyard serve")[2].split() if word[0] not in "-&"]
+            self._start(line).wait_for_log(lambda log: log.count("serving ") >= len(targets) and command.shows(log))
         elif not _SHARED_UP.fullmatch(line):
             self.up(line)
 

@@ -8,7 +8,7 @@ import json
 import re
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import yaml
@@ -17,6 +17,7 @@ from msgspec import Struct, defstruct
 from taskyard.contract import subjects
 from taskyard.contract.erasure import EraseRequest, Erasure
 from taskyard.contract.errors import CODES, Error
+from taskyard.contract.events import Event as TypedEvent
 from taskyard.contract.limits import PausedList
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.messages import Failure, ListRequest
@@ -67,9 +68,18 @@ _Removed = defstruct("Removed", [("removed", str)])
 _Capability = defstruct("Capability", [("name", str), ("needs_approval", bool), ("tools", list[Manifest])])
 
 VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
-    "get": ("The Result so far, with its events if asked.", task_verbs.Get, Result),
+    "get": (
+        "The Result so far. It waits a second for a new task, and keeps a rejection for a day.",
+        task_verbs.Get,
+        Result,
+    ),
     "list": ("A page of the tasks that pass every filter.", ListRequest, TaskPage),
-    "cancel": ("Stop a task. One that has ended keeps its Result.", task_verbs.AboutTask, Result),
+    "cancel": (
+        "Stop a task. The Result is not final yet if its undos take over 12 s or need an approval. "
+        "A task that has ended keeps its Result.",
+        task_verbs.AboutTask,
+        Result,
+    ),
     "approve": ("For operators: allow or refuse a step that waits.", task_verbs.Approve, Result),
     "pause": ("For operators: have the steps of an agent or a tool wait.", pause_verbs.PauseTools, PausedList),
     "resume": ("For operators: end a pause.", pause_verbs.Resume, PausedList),
@@ -82,7 +92,7 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
     "erase": ("Erase the content of finished tasks.", EraseRequest, Erasure),
     "tools": ("Every manifest in the catalog.", _Nothing, defstruct("Tools", [("tools", list[Manifest])])),
     "capabilities": (
-        "What the policy lets this caller use.",
+        "What the policy lets this caller use. `needs_approval` is true if any input would wait for an operator.",
         _Nothing,
         defstruct("Capabilities", [("capabilities", list[_Capability])]),
     ),
@@ -99,7 +109,11 @@ VERBS: dict[str, tuple[str, type[Struct], *tuple[type[Struct], ...]]] = {
         template_verbs.FillTemplate,
         defstruct("Filled", [("task", Task), ("template", str)]),
     ),
-    "template-run": ("Submit the task that a template gives.", template_verbs.RunTemplate, Result),
+    "template-run": (
+        "Submit the task that a template gives. The reply is a `running` Result, once that is stored.",
+        template_verbs.RunTemplate,
+        Result,
+    ),
     "template-remove": ("Remove a template.", template_verbs.RemoveTemplate, _Removed),
     "schedule-set": ("Check and keep a schedule, in place of any of that name.", NamedSchedule, Schedule),
     "schedule-list": ("Schedules, with their next ticks and last runs.", schedule_verbs.ListSchedules, Schedules),
@@ -120,7 +134,7 @@ _HEADERS = {
 }
 _PARAMETERS = {
     "caller": {"description": "Who is speaking: one subject token of up to 128 characters."},
-    "task_id": {"description": "The task's id, with each byte outside `A-Za-z0-9_-` percent-encoded."},
+    "task_id": {"description": "The task's id, with each byte outside `A-Za-z0-9_-` percent-encoded in upper case."},
 }
 
 
@@ -150,9 +164,12 @@ def document() -> Json:
         return {"Task": _message(_schema(Task), *headers), "Words": _message(words, *headers, media="text/plain")}
 
     caller, task_id = "{caller}", "{task_id}"
-    summary = "Store and run a task. The reply comes when it ends or first needs a person, and may come twice."
+    summary = (
+        "Store and run a task. The reply comes when it ends or first needs a person, and may come twice. If a task is "
+        "asked again, and is parked for a sleep or a signal a minute later, that copy gets its `running` Result."
+    )
     add("ask", "receive", subjects.ask(caller), summary, task(*asked), Result, LargeReply)
-    summary = "Store a task, even with every planner down. Send no Nats-Msg-Id."
+    summary = "Store a task, even with every planner down. Send no Nats-Msg-Id, since all callers share those."
     add("submit", "receive", subjects.submit(caller), summary, task(*submitted), Acknowledgement)
     summary = f"The final Result of a submitted task, to the inbox in its {subjects.REPLY_TO} header."
     operations["result"] = {"action": "send", "summary": summary, **_on("inbox", "Result", "LargeReply")}
@@ -160,13 +177,19 @@ def document() -> Json:
     events, text = (subjects.decode_id(subject(caller, task_id)) for subject in (subjects.events, subjects.text))
     add("events", "send", events, "A task's CloudEvents, once stored.", batch)
     piece = {"Piece": _message({"type": "string"}, subjects.OFFSET, media="text/plain")}
-    add("text", "send", text, "A model's answer as it is written.", piece)
+    add(
+        "text",
+        "send",
+        text,
+        "A model's answer as it is written. It is not stored, and the Result has the last word.",
+        piece,
+    )
     progress = subjects.decode_id(subjects.progress(caller, task_id))
     add(
         "progress",
         "send",
         progress,
-        "A running tool's latest note. It may be repeated.",
+        "A running tool's latest note. It is not stored, and is repeated every second.",
         {"Note": _message(_schema(StepNote))},
     )
     for verb, (summary, request, *given) in VERBS.items():
@@ -180,7 +203,8 @@ def document() -> Json:
             "title": "Taskyard",
             "version": importlib.metadata.version("taskyard"),
             "description": "The contract as the mesh sees it: a caller sends what the mesh receives. Later releases "
-            "only add to it, so ignore fields and event types that you do not know. contract.md gives the meanings.",
+            "only add to it, so ignore fields and event types that you do not know. contract.md is the introduction. "
+            "Each field is in its usual spelling and type, though the planner also reads some looser ones.",
         },
         "defaultContentType": "application/json",
         "servers": {"local": {"host": "127.0.0.1:4222", "pathname": "", "protocol": "nats"}},
@@ -251,15 +275,16 @@ def _nested(info: Any, seen: set[type]) -> set[type]:
     return seen
 
 
-def _field_docs(struct: type[Struct]) -> dict[str, str]:
+def _field_docs(struct: type) -> dict[str, str]:
     """The string under each field, which Python does not keep, by the field's name on the wire."""
     try:
         body = ast.parse(textwrap.dedent(inspect.getsource(struct))).body[0].body
     except (OSError, TypeError):
         return {}  # defstruct made it.
-    on_wire = dict(zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True))
+    fields = msgspec.structs.fields(struct) if issubclass(struct, Struct) else ()
+    on_wire = {field.name: field.encode_name for field in fields}
     return {
-        on_wire[field.target.id]: ast.literal_eval(under.value)
+        on_wire.get(field.target.id, field.target.id): inspect.cleandoc(ast.literal_eval(under.value))
         for field, under in itertools.pairwise(body)
         if isinstance(field, ast.AnnAssign) and isinstance(under, ast.Expr)
     }
@@ -295,17 +320,19 @@ def _describe_replies(schemas: Json) -> None:
 
 
 def _describe_events(schemas: Json) -> None:
-    """Limit each event's data to the fields that the table in contract.md promises. The others are internal."""
-    table = (DOCS / "contract.md").read_text().partition("| `type`, after `taskyard.` |")[2].partition("\n\n")[0]
-    rows = re.findall(r"^\| (.*?) \| (.*) \|$", table, re.MULTILINE)
+    """Limit each event's data to the fields that its type in contract/events.py promises. The others are internal."""
+    typed = {kind: get_args(each)[1] for each in get_args(TypedEvent) for kind in get_args(get_args(each)[0])}
     schemas["Event"]["description"] = "A CloudEvent 1.0."
     schemas["Event"]["required"] = list(Event.__struct_fields__)
     schemas["Event"]["properties"]["type"]["examples"] = list(EVENT_TYPES.values())
     schemas["Event"]["allOf"] = []
     for fact, kind in EVENT_TYPES.items():
-        (promised,) = [about for kinds, about in rows if f"`{kind.removeprefix('taskyard.')}`" in kinds]
+        promised = typed[kind].__annotations__
         data = schemas[_name(fact)]
-        data["properties"] = {name: each for name, each in data["properties"].items() if f"`{name}`" in promised}
+        data["properties"] = {name: each for name, each in data["properties"].items() if name in promised}
+        for name, about in _field_docs(typed[kind]).items():
+            if name in data["properties"]:
+                data["properties"][name]["description"] = about
         data["required"] = [name for name in data["required"] if name in data["properties"]]
         either = {"anyOf": [_schema(fact), _schema(LargeData)]}
         case = {"if": {"properties": {"type": {"const": kind}}}, "then": {"properties": {"data": either}}}

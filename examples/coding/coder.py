@@ -1,4 +1,9 @@
-"""Tools on a scratch git repository: taskyard serve examples/coding/coder.py. See docs/frameworks.md."""
+"""Tools on a scratch git repository: taskyard serve examples/coding/coder.py. See docs/frameworks.md.
+
+A path cannot leave the repository or enter `.git`, even through a link, and no tool runs the code. A file is UTF-8 text
+of up to 100,000 bytes. In a step's `content`, write `$${` for a literal `${`. All tasks share one working tree, so run
+one replica, and one task at a time. A change that is refused stays there, uncommitted.
+"""
 
 import os
 import subprocess

@@ -2,6 +2,12 @@
 
 The tasks go through the auditor's own folds and index, in large batches. Only the chain is left out: no hash is
 made, and of a task's events only the first is stored, which is the one that `list` reads.
+
+It times 34 searches on each database, 11 times each, and fails if a median is over 100 ms. The tasks span 30 days and
+200 callers. Each has three labels, and two in three have a text with words from 20,000. A time runs from the auditor's
+request to its encoded page of up to 100 rows, so it leaves out NATS and the wait for the latest events to be sealed.
+PostgreSQL has its default settings, but for `fsync`. The databases take about 5 GB. The cost of indexing is measured in
+blocks of 225 events of short tasks, and one of these tasks takes about 120 µs to index.
 """
 
 import argparse

@@ -8,6 +8,9 @@ from tests.unit.test_docs import PAGES
 
 WITH_EXAMPLES = [path for path in PAGES if "```console" in path.read_text()]
 
+# A page may start a mesh of its own, and the first also waits for the shared one.
+pytestmark = pytest.mark.timeout(300)
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

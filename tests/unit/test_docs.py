@@ -48,12 +48,18 @@ def test_the_agent_in_the_manual_passes_its_own_test():
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr == ""
 
 
-def test_the_manual_describes_every_name_for_agents():
-    assert [name for name in providers.__all__ if not re.search(rf"`[^`\n]*\b{name}\b", page("agents.md"))] == []
+def test_the_help_of_providers_introduces_every_name():
+    assert [name for name in providers.__all__ if f"`{name}`" not in providers.__doc__] == []
 
 
 def test_the_first_agent_in_the_manual_is_the_example():
     assert (ROOT / "examples" / "agent.py").read_text().endswith(blocks(page("agents.md"), "python")[0])
+
+
+def test_the_frameworks_page_shows_the_example():
+    (shown,) = blocks(page("frameworks.md"), "python")
+
+    assert (ROOT / "examples" / "frameworks" / "pydantic_ai_agent.py").read_text().endswith(shown)
 
 
 def anchors(path):

@@ -1,4 +1,7 @@
-"""One supervised process: its log is read, and it is started again when it dies."""
+"""One supervised process: its log is read, and it is started again when it dies.
+
+The pause before a restart grows from 0.1 s to 10 s. A process that dies before it has ever served ends the mesh.
+"""
 
 import collections
 import contextlib

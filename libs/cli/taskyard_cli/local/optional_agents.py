@@ -1,4 +1,7 @@
-"""Takes out of the catalog each optional agent that this mesh has stopped running, or tasks would wait for it."""
+"""Takes out of the catalog each optional agent that this mesh has stopped running, or tasks would wait for it.
+
+`optional.json` in the data folder records the ones that ran last time.
+"""
 
 import asyncio
 from collections.abc import Iterable

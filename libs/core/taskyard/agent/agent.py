@@ -32,10 +32,13 @@ _RESERVED = (*subjects.MESH_SERVICES, "gateway")
 class Agent:
     """Offers tools to the mesh. Serve it with `taskyard serve FILE`, `run` or `serving`.
 
+    Its `name`, `version`, `concurrency` and `lifespan` are attributes. `lifespan()` is always an async context manager.
+
     Args:
         name: Letters, digits, `-` and `_`. Replicas share it, and its queue.
-        version: A name for this code, such as "2.1", which `status` shows. Replicas whose tools differ serve side by
-            side without one too, and a step goes only to one that it fits.
+        version: A name for this code, such as "2.1", in up to 64 ASCII characters with no space. `status` shows it, or
+            else a hash of the tools. Replicas whose tools differ serve side by side without one too, and a step goes
+            only to one that it fits.
         concurrency: How many steps one replica runs at once.
         lifespan: An async context manager, or an async generator function, that takes no arguments.
             It is entered once, and what it yields is `ctx.state`.
@@ -109,6 +112,9 @@ class Agent:
 
         This signature is the one list of a tool's options. `Tool` and YAML manifests take the same ones.
 
+        Any callable will do: see `Tool`. For one capability, an agent may offer 16 tools, whose names, views and
+        criteria take 16 KiB in all.
+
         Args:
             scope: The one permission that a step needs to run it.
             name: Defaults to the function's name, in kebab case.
@@ -116,27 +122,38 @@ class Agent:
             description: Defaults to the docstring. With `examples`, it is all that the router learns from.
             examples: Requests in plain words that this tool answers.
             risk: A `high` step waits for an operator.
-            idempotent: Whether running it twice is harmless. Only then is it retried.
-            priority: Among a capability's tools, the highest is tried first.
+            idempotent: Whether running it twice is harmless. Only then is it retried, or followed by a fallback.
+            priority: Among a capability's tools, the highest is tried first. If another agent offered the capability
+                first, the policy must admit this one.
             cost_usd: Reserved from the task's budget before each run, and charged unless `ctx.charge` says less.
             cost_tokens: The same, for a model's tokens.
             timeout: Seconds for one attempt.
             retries: Further attempts after a transient failure.
-            rate: How often it may be called, such as "5/s" or "300/min", across all replicas and callers.
-            exclusive: The name of an input. For each of its values, calls run one at a time, in order of arrival.
-            secret: Input and output fields to keep out of events, logs and spans.
+            rate: How often it may be called, such as "5/s" or "1000/day", across all replicas and callers. Calls are
+                spaced about 4% wider than that, and one that is held up for over 250 ms as it starts takes a new turn.
+                A new version's rate also holds for the steps that already wait.
+            exclusive: The name of an input. For each of its values, calls run one at a time, in order of arrival. A
+                step arrives when it is ready to run, and a task's first steps when NATS stores the task. A free key
+                waits 50 ms for tasks that were sent together. A step gives its key up when it ends, falls back to
+                another tool, or needs an approval again.
+            secret: Input and output fields to keep out of events, logs and spans, by name or alias. A field of one of
+                pydantic's secret types is secret too, and in an output its value is passed on to later steps.
             criteria: What an output must hold for its step to succeed, unless the step gives its own.
             view: How the output reads in an answer.
             vocabulary: For an input, each known value and the names that people use for it.
             text: Whether plain text routes here when it matches, `never`, also by `default`, or only by a `model`.
-            requires: Capabilities that must have succeeded earlier in the same task.
+            requires: Up to 8 tools or capabilities that must have succeeded earlier in the same task. Otherwise a
+                model's plan is sent back, and any other step fails with `invalid_input`.
             display_name: A name for people.
             input_schema: A JSON Schema that each input is checked against, before the function's signature.
             output_schema: A JSON Schema that each output is checked against.
-            relay: The function passes the call on to another program. It takes the whole input, unchanged, as its
-                one argument, and its output is not checked.
-            meter: For a call to a language model: its prices, from which the cost of each input is worked out.
-            skill: Instructions for the model that plans, which this tool carries into the catalog.
+            relay: The function passes the call on to another program. It takes the whole input as its one argument,
+                beside an optional `Context`. The input is checked against `input_schema`, and gets no conversions or
+                defaults. The output is not checked, since the call has taken effect by then.
+            meter: For a call to a language model: its prices. The planner reserves the prompt and the longest reply
+                that the budget allows. Keep within `ctx.reserved`, and report the real cost with `ctx.charge`.
+            skill: Instructions for the model that plans, for callers who have this tool's scope. Only the skills of
+                agents named `model-agent` or `bridge-agent` reach a prompt.
         """
         return self._declarer({option: value for option, value in locals().items() if option != "self"})
 
@@ -163,7 +180,8 @@ class Agent:
 
         Args:
             scope: What a step needs to start it. Each of its calls needs its own tool's scope too.
-            version: What `flow.version` gives in the runs that this code begins. The rest is as for `tool`.
+            version: What `flow.version` gives in the runs that this code begins. Code with a lower number never takes a
+                run that a higher one began. The other options are as for `tool`.
         """
         options = {option: value for option, value in locals().items() if option != "self"}
         if type(version) not in (int, str) or not 0 < len(str(version)) <= _VERSION_CHARS:
@@ -185,7 +203,11 @@ class Agent:
         return declare
 
     async def set_tools(self, tools: Iterable[Tool]) -> None:
-        """Offer these tools and no others, before or while serving. A step that is running keeps its tool."""
+        """Offer these tools and no others, before or while serving. A step that is running keeps its tool.
+
+        The catalog follows at once. If it cannot take them, this raises `TaskyardError`, and the agent keeps its old
+        tools.
+        """
         wanted = list(tools)
         if len({tool.manifest.name for tool in wanted}) < len(wanted):
             raise ValueError(f"{self.name} was given two tools of one name.")
@@ -204,7 +226,10 @@ class Agent:
             await worker.update_catalog()
 
     async def catalog_names(self) -> set[str] | None:
-        """The name of every tool and capability in the mesh's catalog, or None if the agent is not on a mesh."""
+        """The name of every tool and capability in the mesh's catalog, or None if the agent is not on a mesh.
+
+        It works in the lifespan too.
+        """
         worker = next(iter(self._workers.values()), None)
         return await worker.catalog_names() if worker else None
 
@@ -214,7 +239,9 @@ class Agent:
             worker.node.notes["warning"] = message
 
     def run(self) -> None:
-        """Serve as `taskyard serve` does, until SIGTERM or SIGINT. It sets up logging, and runs an event loop."""
+        """Serve as `taskyard serve` does, until SIGTERM or SIGINT. It reads `.env`, sets up logging, and waits for
+        NATS.
+        """
         from taskyard.runtime import host
 
         export_dotenv()
@@ -225,6 +252,10 @@ class Agent:
         """Serve for the length of the block, on the caller's event loop. Signals and logging are left alone.
 
         The tools are in the catalog when the block begins, and running steps are drained when it ends.
+
+        On a NATS where no planner has ever run, entering waits for one. An outage after the first connection is waited
+        out. It serves no health checks, and adds nothing to `os.environ`. Your log handlers get a failed tool's
+        traceback with its secrets masked, but the lines that your own code logs are not masked.
 
         Args:
             url: The address of NATS. Defaults to `NATS_URL`, or else to the local mesh.

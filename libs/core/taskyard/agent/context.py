@@ -12,7 +12,7 @@ from taskyard.contract.result import Result, Spent
 
 @dataclass(kw_only=True, slots=True)
 class Context:
-    """A tool gets one by taking an argument of this type."""
+    """What a running tool knows about its step. A parameter of this type or a subclass gets one, even if optional."""
 
     state: Any
     """What the agent's lifespan yielded."""
@@ -22,9 +22,11 @@ class Context:
     attempt: int
     """Counts from 1, over retries and fallbacks."""
     idempotency_key: str
-    """The same for every attempt at this step and every retry of its task, unless its input is revised."""
+    """The same for every attempt at this step and every retry of its task, unless its input is revised. No other step
+    has it, so pass it to APIs that take one.
+    """
     cancelled: threading.Event = field(default_factory=threading.Event)
-    """Set when the step is cancelled or out of time. A plain function cannot be interrupted, so it can check this."""
+    """Set on a cancel, a timeout or a hand-over. A plain function cannot be interrupted, so it should check this."""
     reserved: Spent | None = None
     """For a tool with a `meter`: the `usd` and `tokens` that the budget has set aside for this attempt."""
     _run: Callable[[str | Mapping[str, Any]], Awaitable[Result]] = field(repr=False)
@@ -35,7 +37,21 @@ class Context:
     _erase: Callable[[Sequence[str], str | None], Awaitable[Erasure]] | None = field(default=None, repr=False)
 
     async def run(self, task: str | Mapping[str, Any]) -> Result:
-        """Run a sub-task for the same caller, within this task's scopes and budget, and give its Result."""
+        """Run a sub-task for the same caller, within this task's scopes and budget, and give its Result.
+
+        The step lends out its slot meanwhile, and the tool's `timeout` keeps running, even while the sub-task waits for
+        an approval. The task is then `waiting`, and lists that approval. Secret outputs in the Result are masked, since
+        they are another agent's. A sub-task that is still running when its step ends is cancelled.
+
+        If the tool is called again and asks for the same task, with its fields in any order, it gets the same sub-task.
+        Until it has asked again for each earlier sub-task that may have changed something, a new one may use only
+        low-risk, idempotent tools. Any other fails the step with `conflict`, unless the task is a retry with `force`.
+        The Result has a warning if the tool returns without asking again for such a sub-task, or after one that may
+        have taken effect has failed.
+
+        Once the attempt is cancelled, out of time or being handed over, this raises `CancelledError` and starts
+        nothing.
+        """
         return await self._run(task)
 
     async def erase_tasks(self, tools: Sequence[str], *, holding: str | None = None) -> Erasure:
@@ -62,6 +78,10 @@ class Context:
         """Say how far this step has come, in up to 500 characters, and from 0 to 1. Call it as often as you like.
 
         An `async` tool awaits it. A plain one only calls it, from any thread.
+
+        Up to five notes a second are sent, and always the last, with secrets masked. Only the task's caller and
+        operators see them, and a sub-task's notes are in its own Result. They are in no event and no audit. A fraction
+        that is out of range raises `ValueError`.
         """
         fraction = checked_fraction(fraction)
         return self._note(str(text), fraction) if self._note else Noted()

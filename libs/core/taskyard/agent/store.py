@@ -18,6 +18,10 @@ _KEY_CHARS = 128
 class Store(Generic[T]):
     """Values by key, kept in NATS for good. An agent's replicas share them. Use it in a tool or in the lifespan.
 
+    A key has up to 128 characters, and a value must fit in one NATS message. All of one agent's stores share its keys,
+    which belong to the agent's name. On a secure mesh, no other agent can reach them. With no mesh, as under
+    `call_tool`, both methods raise `ToolError` with the code `unavailable`.
+
     Args:
         kind: The values' type. It may be any that msgspec reads from JSON.
         default: The value of a key that has never been written.

@@ -29,7 +29,23 @@ _LISTS = ("capabilities", "examples", "secret", "requires")
 
 
 class Tool:
-    """A function as a tool, for `Agent.set_tools`. `options` are those of `Agent.tool`, which makes one of these."""
+    """A function as a tool, for `Agent.set_tools`. `options` are those of `Agent.tool`, which makes one of these.
+
+    The function may be any callable:
+
+    - A generator, an async one, or an iterator anywhere in the output gives the list of its items. They are collected
+      within the tool's `timeout` and `TASKYARD_MAX_VALUE_BYTES`. A plain generator runs in a thread, and is closed at
+      its next `yield` once its step has ended.
+    - A `functools.partial` has its function's name and docstring. What it binds is not in the schema, and no input can
+      replace it.
+    - A bound method, or an object with `__call__`, is shared by all steps. It is named after the method or the class.
+    - A decorated function has the signature that `functools.wraps` keeps.
+    - A class with `__call__` gives one instance, which is made with no arguments as the tool is declared.
+    - A dataclass, a pydantic model or a msgspec struct takes its fields, and gives the instance.
+
+    If the return type lists fields, references may name only those. NaN and infinity in an output become null, and the
+    Result's `warnings` say where.
+    """
 
     def __init__(
         self, function: Callable[..., Any], *, relay: bool = False, version: Version = 1, **options: Any

@@ -36,6 +36,10 @@ _PAST_EVERY_EVENT = 2**53
 class Client:
     """Publishes tasks to a mesh. Use it as `async with Client() as client`.
 
+    `client.caller` is the name that it speaks under. In a program that uses OpenTelemetry, a task joins the current
+    trace. The types that `taskyard` exports for its replies, such as `Event` and `ToolInfo`, are plain dicts at run
+    time. A field, an event type or an error code from a newer mesh is passed on.
+
     Args:
         url: Defaults to `NATS_URL`. Separate several servers with commas.
         caller: The name to speak under. Defaults to `TASKYARD_CALLER`, the credentials' user, or else `local`.
@@ -209,6 +213,12 @@ class Client:
         """Send a signal, or answer a question. It is stored when this returns, and kept until a step waits for it.
 
         The same `signal_id` again does nothing. With `step`, only that step can take it.
+
+        Each waiting step takes the oldest signal of its name. If several questions are open under one name, an answer
+        with no `step` is a `conflict`. So is a second answer, unless another question of that name is open. If no step
+        ever takes a signal, the Result's `warnings` say so, and a retry gets it unless the task was undone. A field is
+        masked if the wait's schema marks it `writeOnly`, or if a listed step of the same task puts it in a secret
+        input.
         """
         about = {"task_id": task_id, "signal_id": signal_id or uuid.uuid4().hex, "step": step, "owner": owner}
         return await self._connection.request_as(SignalReceipt, "signal", name=name, data=data, **about)
@@ -231,6 +241,9 @@ class Client:
         """One page of the tasks that pass every filter, newest first by default. Pass its `cursor` for the next.
 
         `text` is words or an id. `since` and `until` bound the start, as RFC 3339 times or ages such as `2h`.
+
+        Tasks that start or end meanwhile never make another repeat or go missing. A task that is still queued, or was
+        rejected, is not listed.
         """
         what = {"text": text, "capability": capability, "parent": parent, "status": status}
         when = {"since": since, "until": until, "order": order, "cursor": cursor, "limit": limit}
@@ -242,11 +255,18 @@ class Client:
         """The tasks that a `cancel` or a `retry` with the filters of `list` would touch. It changes nothing.
 
         Pass its `tasks` to `cancel_all` or `retry_all`. It refuses over 10,000, unless `limit` takes the oldest.
+
+        `cancel` takes the tasks that have not ended. `retry` takes this caller's `failed` and `partial` tasks that have
+        not been retried, unless `status` names another. A parent's retry covers its sub-tasks, so those are taken only
+        with `parent`.
         """
         return await bulk.Chooser(self._list, self.caller).choose(action, filters, limit)
 
     async def cancel_all(self, tasks: Sequence[bulk.Named]) -> builtins.list[TaskOutcome]:
-        """Cancel exactly these rows of `preview` or `list`, and give the outcome of each."""
+        """Cancel exactly these rows of `preview` or `list`, and give the outcome of each.
+
+        A parent is cancelled before its sub-tasks, which end with it even if they are not among the rows.
+        """
         outcomes: builtins.list[TaskOutcome] = []
         await bulk.cancel_each(self, tasks, outcomes.append)
         return bulk.in_order(outcomes, tasks)

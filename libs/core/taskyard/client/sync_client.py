@@ -25,7 +25,7 @@ def _blocking(
 
 
 class SyncClient:
-    """`Client`'s methods, blocking. Use it as `with SyncClient() as client`."""
+    """`Client`'s methods, blocking, apart from `text`. Use it as `with SyncClient() as client`."""
 
     def __init__(
         self, url: str | None = None, *, caller: str | None = None, credentials: str | os.PathLike[str] | None = None

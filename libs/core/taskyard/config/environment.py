@@ -38,6 +38,8 @@ class EnvironmentSettings(BaseSettings):
     """The base of every class of settings. `load` reads the environment; the constructor takes only its arguments.
 
     The field `max_steps` is set by `TASKYARD_MAX_STEPS`. `Field(validation_alias=...)` names another variable.
+
+    Each variable holds one value, and no JSON. A bad one raises `TaskyardError` with its name.
     """
 
     model_config = SettingsConfigDict(

@@ -33,7 +33,7 @@ _YAML_SPACING = re.compile(r"^[ \xa0-]*([\w*-]+:[ \xa0]+)?", re.MULTILINE)
 
 
 def decode_text(raw: bytes, name: str) -> str:
-    """The text of a file, with no byte order mark and with plain newlines."""
+    """The text of a file in UTF-8, UTF-16 or Windows-1252, with no byte order mark and with plain newlines."""
     from charset_normalizer import from_bytes
 
     # A sample of one byte turns off its guess by statistics, which reads the UTF-8 of "# £20" as "# Â£20".
@@ -119,6 +119,7 @@ def _encodings(raw: bytes, name: str) -> list[str]:
 
 
 def read_text(path: str | Path) -> str:
+    """A file's text, as `decode_text` gives it. A `TaskyardError` names the file."""
     try:
         return decode_text(Path(path).read_bytes(), str(path))
     except OSError as error:
@@ -133,6 +134,8 @@ def parse_document(
     text: str, name: str, *, respelled: Callable[[str], Any] = float, repeated: Callable[[str], None] | None = None
 ) -> Any:
     """JSON or YAML as plain JSON values. A repeated key, NaN or infinity is an error, since a value would be lost.
+
+    A `name` that ends in `.json` allows comments and trailing commas.
 
     Args:
         respelled: Reads a number that would not be written back as it stands, such as 10.10 or 12e45.

@@ -61,6 +61,9 @@ class ToolError(TaskyardError):
     no sooner than `retry_after` seconds. With `no_data`, `instead` holds changes to the input that may find
     something, such as a wider query. The planner may revise the step with them, and then says so.
     `ran=False` says that the call had no effect at all, so that a tool that is not idempotent is retried too.
+
+    The pause before a retry starts at 0.1 to 0.2 s, and doubles up to 10 s. Any other exception from a tool is
+    `tool_failed`, and its traceback goes to the log.
     """
 
     def __init__(

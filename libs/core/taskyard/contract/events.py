@@ -1,7 +1,8 @@
 """The types of the events that a caller reads. At run time an event is a plain dict.
 
-Each `*Data` lists the documented fields of one fact in `journal/facts.py`, and a test keeps the two alike. A field
-that has its default is left out, and one that is too large for an event is None.
+Each `*Data` lists the public fields of one fact in `journal/facts.py`, and a test keeps the two alike. The AsyncAPI
+document takes its fields and their descriptions from here. A field that has its default is left out, and one that is
+too large for an event is None.
 """
 
 from typing import Any, Generic, Literal, NotRequired, Required, TypedDict, TypeVar
@@ -51,6 +52,7 @@ class StartData(Data):
     rerun: NotRequired[dict[str, Any] | None]
     labels: NotRequired[dict[str, str]]
     template: NotRequired[str]
+    priority: NotRequired[int]
     tools: NotRequired[list[dict[str, Any]] | None]
 
 
@@ -59,11 +61,14 @@ class PlanData(Data, total=False):
     parallel: bool
     routes: dict[str, Any] | None
     by_model: bool
+    """The steps are a model's choices. A task that a model plans has several plans, each of which adds steps."""
     role: str
+    """For steps that serve the planner: `fill`, `context`, `plan`, `review`, `escalate` or `answer`."""
     rejected: str
     undoes: bool
     workflow: str
     calls: list[dict[str, Any]] | None
+    """With `workflow`: its new calls. They may add no steps, as for `flow.now`."""
 
 
 class BudgetData(Data):
@@ -84,6 +89,7 @@ class RouteData(StepData):
 
 class LargeInputData(StepData):
     size: int
+    """It is over 64 KiB."""
 
 
 class GrantData(StepData):
@@ -108,8 +114,12 @@ class DispatchData(StepData, total=False):
     attempt: Required[int]
     tool: str
     agent: str
+    """It is `the caller` for a tool that the caller runs."""
     input: dict[str, Any] | None
     unfilled: bool
+    """The input keeps its references, since it is large and other steps read the same output. The value is in that
+    output's `observe`.
+    """
     subtask: str
     reserved: dict[str, Any]
     expires_at: float
@@ -132,6 +142,7 @@ class ReviewData(StepData):
 
 class ReviseData(StepData):
     action: str
+    """`retry`, `wait`, `amend`, `fallback` or `redeclare`."""
     tool: str
     reason: str
     changes: NotRequired[dict[str, Any] | None]
@@ -169,6 +180,7 @@ class SubTaskData(StepData):
     status: NotRequired[Status]
     error: NotRequired[ErrorData]
     tools: NotRequired[list[str]]
+    """Up to ten of the tools that it ran."""
 
 
 class SubTaskReusedData(StepData):
@@ -182,6 +194,7 @@ class NotTakenData(StepData):
 
 class LoopData(StepData):
     count: int
+    """Until `loop_ended`, each item has a step's events, as `step[index]`."""
     not_taken: NotRequired[list[int] | None]
 
 
@@ -206,6 +219,7 @@ class SignalData(Data):
     signal_id: str
     by: str
     data: NotRequired[Any]
+    to_step: NotRequired[str]
     withheld: NotRequired[bool]
 
 
@@ -227,17 +241,24 @@ class UndosAdoptedData(StepData):
     undos: NotRequired[dict[str, str] | None]
 
 
-class ExecutionData(StepData):
+class RunData(StepData):
+    agent: NotRequired[str]
+    tool: NotRequired[str]
+    run_version: NotRequired[int | str]
+
+
+class ExecutionData(RunData):
     attempt: int
     version: int | str
     replica: NotRequired[str]
     replayed: NotRequired[int]
 
 
-class SuspendData(StepData):
+class SuspendData(RunData):
     attempt: int
     reason: Literal["wait", "handover", "crash", "code", "continue"]
     differs: NotRequired[str]
+    """With the reason `code`: how the code differs from the history."""
     input: NotRequired[dict[str, Any] | None]
 
 

@@ -439,6 +439,9 @@ class ListRequest(Message, forbid_unknown_fields=True):
     text: Annotated[str, Meta(max_length=256)] | None = None
     """Words, or an id."""
     capability: Id | None = None
+    """Keeps the tasks that have a step with this capability, also in a sub-task that their plan lists, or that sent a
+    step to this tool.
+    """
     parent: Id | None = None
     """Keeps the sub-tasks of this task."""
     retries: bool = False

@@ -63,10 +63,12 @@ class Prompt(Struct, kw_only=True, omit_defaults=True):
     request: str
     history: list[Exchange] = []
     context: list[Observation] = []
+    """The finished steps that gather context. `observations` has the other steps."""
     skills: list[SkillOffer] = []
     tools: list[Offer] = []
     observations: list[Observation] = []
     criteria: list[str] = []
+    """What the results must show."""
     feedback: str | None = None
     """Why the last plan was sent back, or what the reviewer found missing."""
     may_branch: bool = False
@@ -94,6 +96,7 @@ class Proposal(Struct, kw_only=True, omit_defaults=True):
     skills: list[str] = []
     """The skills that it follows. Naming a deferred one loads it."""
     question: str | None = None
+    """For the caller, in place of steps."""
     invalid: str | None = None
     """In place of the rest: why the model's reply is not a plan."""
 

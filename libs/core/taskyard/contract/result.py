@@ -24,10 +24,14 @@ class PlanStep(Struct, omit_defaults=True):
     id: str
     capability: str | None
     input: dict[str, Any]
+    """As it was asked, even if it was revised. A secret reads `[secret]`, and so does every input of a step that no
+    tool offers, since nothing says which of those are secret.
+    """
     needs: list[str]
     task: dict[str, Any] | None = None
     budget: Budget | None = None
     criteria: list[Criterion] = []
+    """The step's own, or else its first tool's."""
     if_: str | None = msgspec.field(default=None, name="if")
     for_each: list[Any] | str | None = None
     max_parallel: int | None = None
@@ -35,7 +39,7 @@ class PlanStep(Struct, omit_defaults=True):
     wait: SignalWait | None = None
     undo: Call | None = None
     workflow: str | None = None
-    """For a workflow's call: the id of that workflow's step."""
+    """For a workflow's call: the id of that workflow's step. Calls do not count towards the task's status."""
     local: str | None = None
     """The name of a workflow's local step, which has no capability."""
 
@@ -146,7 +150,11 @@ class Spent(Struct, frozen=True):
 
 
 class BlobRef(Struct, frozen=True):
-    """A JSON value stored in chunks at `<subject>.0` to `<subject>.<chunks - 1>`."""
+    """A JSON value that is too large for one message, stored in chunks.
+
+    To read it, request `$JS.API.DIRECT.GET.TASKYARD_BLOBS.<subject>.<n>` for each `n` from 0 to `chunks - 1`, and join
+    the bodies. It lasts as long as its task, or for an hour if the reply is about no task.
+    """
 
     subject: str
     chunks: int
@@ -197,22 +205,32 @@ class Result(Struct, kw_only=True):
 
     task_id: str
     status: Status
+    """A task that a limit or a model's refused review cuts short is at best `partial`. With `needs_input`, `plan` shows
+    the step that lacks an input.
+    """
     answer: str = ""
+    """Markdown for a person. It sums up at most 40 steps, and says when it leaves something out."""
     plan: list[PlanStep] = []
+    """A model's plan grows round by round, and this has the tools' steps of every round. The model's own calls, such as
+    `plan:1`, `review:1` and `answer:1`, show only in events, `spent` and `approvals`.
+    """
     results: dict[str, StepResult] = {}
     error: Error | None = None
+    """The first cause."""
     warnings: list[str] = []
     trace_id: str = ""
     trace_url: str | None = None
-    """The trace in Jaeger, if the planner knows its address."""
+    """The trace in Jaeger, if the planner has `TASKYARD_JAEGER_URL`. It is in no event."""
     demo: bool = False
     waiting_for: str | None = None
+    """While it is `running`: a service's name, `timer`, `signal:NAME`, `queue` or `code`."""
     approvals: list[Approval] = []
+    """Like a question or a tool call, each lasts until its `expires_at`, in seconds since 1970."""
     spent: Spent = msgspec.field(default_factory=Spent)
     artifacts: list[Artifact] = []
     questions: list[Question] = []
     pauses: list[Pause] = []
-    """Every sleep and wait that is under way, here or in a sub-task."""
+    """Every sleep, wait and queued step that is under way, here or in a sub-task."""
     undone: dict[str, StepResult] = {}
     """The result of each undo, by `step` or `step[index]`. A sub-task's steps follow its own, after a dot."""
     labels: dict[str, str] = {}
@@ -278,6 +296,7 @@ class TaskSummary(Struct, kw_only=True):
     caller: str
     status: Status
     text: str | None
+    """The start of its text."""
     started_at: str
     finished_at: str | None
     trace_id: str
@@ -288,9 +307,10 @@ class TaskSummary(Struct, kw_only=True):
     parent_id: str | None = None
     """The same as `parent`."""
     title: str = ""
-    """Its text, or else its template, or else its capabilities. A task with none of those has its id."""
+    """Its text, or else its template, or else its capabilities, or else its id, in up to 200 characters."""
     labels: dict[str, str] = {}
     error: Error | None = None
+    """Its message is cut to 500 characters."""
     parent: str | None = None
     """For a sub-task: the id of the task that started it."""
     retry_of: str | None = None

@@ -20,8 +20,11 @@ class ScheduleSpec(Struct, kw_only=True, forbid_unknown_fields=True):
     zone: str | None = None
     """The time zone of `cron`, such as `Europe/London`. It defaults to UTC."""
     every: float | None = None
-    """Whole seconds."""
+    """Whole seconds. The first tick comes one interval after the schedule was first set, and a late run moves no later
+    tick.
+    """
     task: str | dict[str, Any] | None = None
+    """Words or steps, with no `task_id` or `retry_of`."""
     template: str | None = None
     parameters: dict[str, Any] = {}
     overlap: Overlap = "skip"
@@ -34,10 +37,14 @@ class NamedSchedule(ScheduleSpec, kw_only=True):
     """A schedule to set, in place of any of that name."""
 
     name: str
+    """Up to 64 letters, digits, `-` and `_`. It is put in lower case."""
 
 
 class ScheduledRun(Struct, kw_only=True):
     task_id: str
+    """The schedule's name and the tick's time in UTC, as in `brief-20270104T120000Z`. A manual run's has milliseconds
+    too.
+    """
     at: datetime
     """Its nominal time."""
     status: str
@@ -60,6 +67,8 @@ class Skip(Struct, kw_only=True):
 
 
 class Schedule(Struct, kw_only=True):
+    """A schedule as it is listed. Its times have the offset of its zone."""
+
     name: str
     owner: str
     cron: str | None = None
@@ -73,11 +82,11 @@ class Schedule(Struct, kw_only=True):
     overlap: Overlap = "skip"
     paused: bool = False
     next: list[datetime] = []
-    """The next ticks. A paused schedule has none."""
+    """The next five ticks. A paused schedule has none."""
     runs: list[ScheduledRun] = []
-    """The last ones, newest first."""
+    """The last 20, and any earlier one that has not ended, newest first."""
     skips: list[Skip] = []
-    """The last ones, newest first."""
+    """The last 50 entries, newest first."""
     totals: dict[str, int] = {}
     """All its ticks so far, under `ran` or the reason for which they did not."""
 

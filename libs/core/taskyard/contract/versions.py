@@ -1,4 +1,12 @@
-"""The versions of an agent, and the one catalog that they make together."""
+"""The versions of an agent, and the one catalog that they make together.
+
+Replicas are of one version if they have the same label and declare the same tools. All replicas that run an earlier
+release of Taskyard count as one version, `unnamed`, with the tools of the last to start.
+
+A retired version is back as soon as one of its replicas starts. A version that starts after another has stopped
+replaces it at once, as does a sole replica that calls `set_tools`. With no replica up, the catalog keeps what it had.
+It remembers an agent's last four retired versions, and `taskyard agent forget` clears them.
+"""
 
 import hashlib
 import re

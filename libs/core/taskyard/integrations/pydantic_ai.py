@@ -64,6 +64,20 @@ class TaskyardDurability(durable_exec.BaseDurabilityCapability[AgentDepsT]):
 
     A tool runs at most once, unless it has `metadata={"taskyard": {"idempotent": True}}`. One that uses the
     workflow's `Flow` needs `durable=False`, and then its own calls are the steps.
+
+    - A model call is a local step. It is charged its tokens, and its price if `genai-prices` has one. One that is lost
+      in a crash is made again, and is not charged. A model's error keeps its class and HTTP status in a replay, so
+      `ModelFallback` works. A retry of the task starts at the call that failed.
+    - If the worker dies in a tool that is not idempotent, the model is told `outcome_unknown`, and its later calls of
+      that tool in this run are refused.
+    - A tool with `durable=False` must be async, and gets the `Flow` as `deps`. Each replay runs it again, as it does
+      output functions, validators and hooks. The model is told of a call that fails.
+    - A step records its result and not the conversation, so each turn adds about the same to the journal.
+    - A replay must give the model the same user prompts, or the task waits for code. Instructions may change.
+    - Toolsets need an `id`. Toolsets given to `run` are refused, and so is a wait for an external event: use `flow.ask`
+      in a tool with `durable=False`.
+    - An agent that runs inside a local step, as in another agent's tool, is part of that step. Charge its tokens with
+      `flow.charge`.
     """
 
     engine_spec = durable_exec.DurabilityEngineSpec(

@@ -21,13 +21,19 @@ class Event(Struct, kw_only=True):
     subject: str
     """The task's id."""
     caller: str
+    """Whose task it is."""
     seq: int
     """Counts a task's events from 1."""
     format: int = 1
+    """The version of the journal that a reader needs. It is 2 for a plan that branches, loops, waits, undoes or has the
+    caller's tools, 3 for one with a workflow, 4 for a rerun or for a model's choice of one tool, and otherwise 1.
+    """
     salt: str | UnsetType = UNSET
     """Random. It is erased with the task, so that nobody can test guesses of the event against the audit's hashes."""
     data: Raw
-    """The fact. A large or secret field is null there, and `refs` holds a reference under the field's name."""
+    """The fact. A field that has its default is left out. One that is over 64 KiB is null, and `refs` holds a reference
+    under its name. An event that masks a secret has `refs.secrets`, which only the mesh can read.
+    """
 
     @property
     def run(self) -> str:

@@ -1,6 +1,21 @@
 """What an agent needs to reach outside the mesh: HTTP APIs, language models, and an operator's settings and files.
 
-docs/agents.md describes each name.
+- To call an HTTP API: `Provider`, `Reply`, `ConcurrencyLimit` and `api_key`. Derive an output from `Sourced` to say
+  where it came from. If `demo_mode` is true, give sample data, and mark it with `SAMPLE`.
+- With a client of your own: `span`, `trace_headers`, `traceparent`, `mask` and `connect_nats`.
+- To read settings and files: `EnvironmentSettings`, `read_text`, `decode_text`, `parse_document`, `csv_separator` and
+  `read_csv`.
+- To read names in any spelling: `Keys`, `BadKeyError`, `normalize_name` and `did_you_mean`.
+- To price a call to a language model: `Meter`, `Rate` and `estimate_tokens`.
+
+To plan with a model in your own way, serve an agent named `model-agent` in place of the built-in one. Each of its tools
+has the scope `model:read` and `text="never"`. The first four take a `Prompt` as JSON in the input `brief`.
+
+- `model-fill` is optional. It gives a `Filling`, which calls the one `Offer` that does all of a simple request.
+- `model-plan` gives a `Proposal` of the next steps.
+- `model-review` gives a `Judgement`.
+- `model-answer` gives `Written`, and may stream it meanwhile with `ctx.stream`.
+- `model-escalate` takes `request`, `reason` and `criteria`. It has a high risk, so that it waits for an operator.
 """
 
 from taskyard.config.csv_files import csv_separator, read_csv

@@ -18,6 +18,8 @@ _LOGINS = ("token", "user", "user_credentials", "user_jwt_cb", "nkeys_seed", "nk
 async def connect_nats(url: str | None = None, *, credentials: Path | None = None, **options: Any) -> Client:
     """Connect to the NATS at `url`, or else to the mesh's. The mesh's login is sent to no other server.
 
+    It gives a nats-py client, which you must close.
+
     Args:
         url: One address, or several with commas.
         credentials: A `.creds` file, or JSON with `user` and `password`.

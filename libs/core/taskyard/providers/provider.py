@@ -40,6 +40,10 @@ _MAX_REDIRECTS = 8
 class Provider:
     """One outside service. Open it with `with`, in the agent's lifespan.
 
+    Each request has a span, which holds no path, query or key. A redirect is followed only to the same scheme, host and
+    port, from HTTP to HTTPS on that host, or within `redirect_domains`. Any other is `tool_failed`. For a library that
+    has an HTTP client of its own, subclass this, and use `prepare`, `run`, `request` and `read`.
+
     Args:
         name: As people know it, for messages and spans.
         key: `TASKYARD_<key>_URL` replaces the scheme and host of every request, redirects included.
@@ -47,7 +51,7 @@ class Provider:
         headers: Sent with every `get` and `post`. A key belongs here.
         limit: Its rate limits, such as `30/s, 60/min`, for all replicas together. `TASKYARD_<key>_RATE_LIMIT` wins.
         concurrency: Its limit of requests in flight, which several providers may share.
-        timeout: Seconds for one request.
+        timeout: Seconds for one request, 10 by default.
     """
 
     max_bytes = 5_000_000

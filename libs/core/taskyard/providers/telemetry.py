@@ -45,6 +45,8 @@ def mask(value: Any, secrets: str | Collection[str] = (), *, environment: bool =
     """Text or a JSON value, with `[secret]` in place of each secret, also where it is quoted or percent-encoded.
 
     With `environment`, the values of variables whose names end in KEY, TOKEN, SECRET or PASSWORD are secrets too.
+
+    Such a value counts only if it has 8 characters or more. Mask a text before you cut it short.
     """
     secrets = [secrets] if isinstance(secrets, str) else secrets
     # This raises for a value that is not JSON, in which a secret would be passed over.

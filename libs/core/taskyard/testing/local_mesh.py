@@ -46,7 +46,10 @@ _MOST_SECONDS = 100 * 365 * 86400
 
 
 class Mesh:
-    """What `testing.mesh` gives."""
+    """What `testing.mesh` gives.
+
+    Its `url` is an address for your own `Client(url)` or `agent.serving(url)`, on the same event loop.
+    """
 
     client: Client
     """It speaks as the `caller` that the mesh was given."""
@@ -81,6 +84,8 @@ class Mesh:
 
         Tools that are running are waited for first, so with no `seconds` it only lets the mesh come to rest.
 
+        The pause before a retry needs no call: it is skipped as soon as it begins, and the clock moves by that much.
+
         Args:
             patience: The real seconds to wait for a tool that does not end. It is then left running, and the time
                 that is skipped counts against neither its timeout nor its task's budget.
@@ -95,6 +100,9 @@ class Mesh:
         """Kill an agent as `kill -9` would, and start it again. It is dead when this returns, and up once awaited.
 
         Its running tools are cancelled after it is cut off, so nothing that they do as they unwind reaches the mesh.
+
+        Their `except` and `finally` blocks do run, and the lifespan is left. A plain function runs on in its thread,
+        unheard, with `ctx.cancelled` set.
 
         Args:
             restart_as: Another agent to start in its place, such as one with newer code.
@@ -189,6 +197,16 @@ async def mesh(
     settings: Mapping[str, Any] | None = None,
 ) -> AsyncIterator[Mesh]:
     """Run these agents with the real planner, router and scoper, on this event loop and with no NATS.
+
+    Each agent has one replica. Each mesh begins empty, and several can run side by side, even with the same agents. It
+    differs from a real mesh in these ways:
+
+    - Of the environment, only `DEMO_MODE`, `TASKYARD_EMBEDDINGS`, `TASKYARD_CACHE` and the tracing variables are read.
+    - The first task in plain words loads the embedding model, and may download it. `settings={"embeddings": "off"}`
+      matches words instead.
+    - The auditor starts at the first `list`.
+    - A workflow is replayed after every wait, however short.
+    - `ask`, `wait` and `events` give up after 3 idle seconds, or after their `timeout` if they have one.
 
     Args:
         policy: What a policy file would hold, or the path of one. With none, every caller is an operator.

@@ -20,7 +20,7 @@ _MOST_PAUSES = 500
 
 class Resume(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     name: Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
-    """An agent, a tool, a capability, or `agent/tool`."""
+    """An agent, a tool or a capability. Write `AGENT/TOOL` or `AGENT/*` if a name could mean either."""
 
 
 class PauseTools(Resume, kw_only=True):

@@ -39,6 +39,7 @@ class AboutTask(msgspec.Struct, kw_only=True):
 
 class Get(AboutTask, kw_only=True):
     events: bool = False
+    """Add the events whose `seq` is above `after`."""
     after: int = 0
     sent: dict[str, Any] | None = None
     """The task as it was submitted. A submit does not report an id that is taken, so `get` compares the bodies."""

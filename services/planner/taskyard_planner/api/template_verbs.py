@@ -35,6 +35,7 @@ class SaveTemplate(msgspec.Struct):
     name: str
     task_id: Id
     parameters: dict[str, str | list[str]] = {}
+    """For each parameter, the input that it replaces as `step.input`, or a list of them."""
     description: str = ""
     shared: bool = False
 

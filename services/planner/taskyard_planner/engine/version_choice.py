@@ -1,4 +1,24 @@
-"""Which versions of its agent may run a step, and what becomes of a step that none may."""
+"""Which versions of its agent may run a step, and what becomes of a step that none may.
+
+A version fits a step if all of this holds:
+
+- It declares the tool as it was authorized: with the same scope, risk, idempotence, capabilities, `requires` and cost,
+  and no further secret field. If an operator approved the step, it has the input schema that they saw.
+- It takes the input, and its schema lists each of the input's fields that another version's lists, at any depth. So a
+  nested model, `**kwargs` or a relay never drops a field that was meant for another version.
+- If the plan reads the step's output, its output schema has each field that the newest such version's has.
+
+A step that no version fits waits until its own version is retired, and gives that up to a lease to come back. Then:
+
+- If the tool is declared otherwise or has been renamed, the step is authorized and approved again, and its `revise`
+  event has the action `redeclare`. It fails with `outcome_unknown` if it may have written, and the tool is no longer
+  idempotent.
+- If there is no tool for it, it falls back or fails with `no_tool`. So does a step whose tool has become a workflow, or
+  the other way round.
+- If no version takes its input, it fails with `invalid_input`, which gives each version's reason. An input that no
+  version ever could take fails at once.
+- A workflow that has made calls does not fail. It waits for code.
+"""
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

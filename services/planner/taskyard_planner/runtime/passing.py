@@ -4,6 +4,9 @@ An agent's replicas share one queue. One that an attempt is not for passes it ba
 
 Sharing the queue means that a deploy needs no new grant, and that an autoscaler reads one backlog. The attempt is
 queued afresh because NATS would count a nak as a delivery, like a crash.
+
+Passing is neither an attempt nor a crash, and writes nothing to the journal. While the replicas that fit are busy, the
+step waits in the planner, and counts in its agent's backlog.
 """
 
 import random

@@ -41,10 +41,26 @@ class Parameter(Struct, kw_only=True):
 
 
 class Template(Struct, kw_only=True):
+    """A named plan with parameters.
+
+    `${params.NAME}` stands for a whole value. It keeps its JSON type when it is the whole string, and is pasted as text
+    otherwise. In an expression, it must be one number. A condition reads `params.NAME` or `params["my-name"]`, and the
+    task gets only the values that its conditions name. `has(params.NAME)` would always be true, and is refused.
+
+    As a whole field, `for_each` takes an array, `max_parallel` an integer, `sleep` and `wait.timeout` a number or a
+    time in a string, `wait.signal` a string or an integer, `wait.optional` a boolean, and `wait.schema` an object. A
+    parameter whose default is null cannot be a whole `for_each`, `sleep`, `wait.signal` or `wait.question`.
+    """
+
     name: str
+    """Up to 64 letters, digits, `-` and `_`. It is put in lower case."""
     description: Description = ""
     parameters: dict[str, Parameter] = {}
+    """Each must be used. The type alone is short for `{"type": ...}`. With no type, it is the default's, or else
+    `string`.
+    """
     steps: list[Any]
+    """As a task's. No step may have the id `params`."""
     parallel: bool = False
     on_failure: OnFailure | None = None
     shared: bool = False

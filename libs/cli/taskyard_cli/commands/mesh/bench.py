@@ -32,11 +32,33 @@ SCENARIOS: dict[str, Scenario] = {
 _OWN_MESH = ("audit", "planning", "scaling", "parked")
 """The scenarios that need a temporary mesh: they use its inner subjects, or add tools to its catalog."""
 _DEFAULT = ("memory", "latency", "throughput")
+_EPILOG = """
+It uses the mesh at NATS_URL, or a temporary one with a process for each service. Its usual task is a chain of three
+echo steps, each of which reads the one before. It checks every Result, and reports nothing if one is wrong. The last
+four scenarios reach inside the mesh, so they are refused if NATS_URL is set.
+
+  memory      Each service's largest resident memory, after one task.
+  latency     The median and 99th percentile of tasks, one at a time.
+  throughput  Tasks a second.
+  steps       The time of 1,000 steps against 100, as a chain and as a
+              fan-out. It gives the median of three rounds.
+  soak        Memory after each tenth of the tasks, and its growth in
+              the second half.
+  audit       The auditor's largest backlog, sampled every 0.1 s, and
+              how long it takes to catch up after the last task.
+  planning    The router's median time for a sentence, and its memory,
+              with the built-in catalog and with 200 tools.
+  scaling     Tasks a second with one replica and with eight, each with
+              4 slots, for a step that waits 500 ms. Then the tasks that
+              fail while seven replicas are stopped under load.
+  parked      Unacknowledged messages, the planner's memory and a chain's
+              latency, before and after tasks park for an approval.
+"""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("bench")
-    parser.epilog = "It uses the mesh at NATS_URL, or a temporary one with a process for each service."
+    parser.epilog = _EPILOG
     parser.add_argument(
         "scenarios", nargs="*", metavar="SCENARIO", help=f"of {', '.join(SCENARIOS)} (default: the first three)"
     )

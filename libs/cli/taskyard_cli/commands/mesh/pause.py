@@ -9,9 +9,15 @@ from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.display.paused import print_paused
 from taskyard_cli.exits import SUCCESS
 
+_EPILOG = """
+Pausing is for operators, and up to 500 things can be paused. Write AGENT/TOOL or AGENT/* if a name could mean either.
+Resuming an agent also resumes its single tools. Any caller may list the pauses.
+"""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("pause")
+    parser.epilog = _EPILOG
     parser.add_argument("name", nargs="?", metavar="NAME", help="an agent, a tool, a capability, or AGENT/TOOL")
     parser.add_argument("--reason", default="", metavar="TEXT", help="for whoever finds it paused")
     options = parser.parse_args(argv)

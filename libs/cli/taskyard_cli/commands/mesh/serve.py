@@ -17,9 +17,24 @@ from taskyard_cli.admin import features
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.exits import SUCCESS, exit_code_of_error
 
+_EPILOG = """
+It waits for NATS if need be, and prints "serving NAME" for each service. Ctrl-C or SIGTERM drains its agents and then
+its other services, and a second Ctrl-C stops at once.
+
+A Python file gives each Agent at its top level, and can import its neighbours. A folder gives one agent, named after
+the folder, with the tools of its .yaml and .yml manifests. A manifest's capability_tags are the tool's capabilities,
+and its handler is looked for beside it first. A package's entry point may name an Agent, or a function that returns
+one.
+
+--reload watches the file or the manifests, and every Python file in or below their folder, apart from hidden folders.
+If the code fails to load, it prints the error and waits for the next save. Open workflows replay on the new code. Where
+a folder gives no file events, as on some mounts, set WATCHFILES_FORCE_POLLING=1.
+"""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("serve", json=False, caller=False)
+    parser.epilog = _EPILOG
     parser.add_argument(
         "targets", nargs="+", metavar="NAME|FILE|FOLDER", help="a service's name, a Python file, or YAML manifests"
     )

@@ -23,10 +23,29 @@ from taskyard_cli.local.mesh import Layout, local_mesh, login_variables
 from taskyard_cli.local.server.nats_server import HOST
 
 _MOST_REPLICAS = 64
+_EPILOG = """
+Once every replica is serving, standard output gets the line "ready URL", a line "gateway URL" for each gateway, and
+nothing else. A service may have from 0 to 64 replicas, and the gateway's take the ports N, N+1 and so on.
+
+One `up` at a time can use a data folder, and a folder that all users share, such as /tmp, is refused. So is a folder
+that last ran with a policy, unless you give --policy or --no-policy. Demo mode opens a folder that last ran secure only
+with --open. To use disk space that you have added, start the mesh again.
+
+A private mesh keeps its token across restarts, and replaces one that other users could read. Your own clients find it
+in ~/.local/state/taskyard/meshes, when they connect to 127.0.0.1, or to localhost once the mesh is running. NATS's
+JavaScript client takes it as the option `token`.
+
+An optional agent that cannot start ends the command. One that ran last time, and does not now, is taken out of the
+catalog.
+
+Ctrl-C or SIGTERM stops agents from other packages first, then the built-in agents, then the other services, and then
+NATS. An agent gives its running steps TASKYARD_DRAIN_SECONDS, or up to its timeout for a tool that is not idempotent.
+"""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("up", json=False, caller=False)
+    parser.epilog = _EPILOG
     parser.add_demo()
     parser.add_argument(
         "--port", type=whole_number(0, 65535), default=4222, metavar="N", help="default: 4222. 0 picks a free one"

@@ -13,10 +13,17 @@ from taskyard_cli.display.waits import Address, say_waits
 from taskyard_cli.exits import FAILURE, SUCCESS
 
 _MOST_NAMED = 10
+_EPILOG = """
+It says what was undone, and which effects stand. It exits 2 if a task had already ended in another way.
+
+With filters, it shows the matching tasks that have not ended, and asks. With no terminal and no --yes, it only shows
+them, and exits 1. Over 10,000 are refused without --limit. --json then prints {outcomes}.
+"""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("cancel")
+    parser.epilog = _EPILOG
     parser.add_argument("task_id", nargs="?", metavar="ID", help="the task's id, unless filters are given")
     add_bulk(parser, owner="for operators: the caller whose task it is, or with no ID, '*' for everyone")
     options = parser.parse_args(argv)

@@ -11,10 +11,22 @@ from taskyard_cli.display.output import print_json, say
 from taskyard_cli.exits import SUCCESS
 
 _PAGE_ROWS = 500
+_EPILOG = """
+A time with no zone is in UTC. If the auditor is behind, the command warns that the latest tasks may be missing.
+
+Words: no character is an operator, so 50%, C-4 and OR find what is written so. Strokes, as in ø, make no difference. In
+Chinese, Japanese, Korean, Thai, Lao, Khmer and Burmese, any run of letters is found. A compound such as a-b-c also
+finds a task that has both a-b and b-c. A masked secret is never found.
+
+Limits: a search has up to 256 characters. Only the first 2,000 characters of an error or of one plan's inputs are
+searched, and the first 5,000 different words and symbols of a text. A text or a plan of over 64 KiB is not searched,
+apart from the plan's capabilities.
+"""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("list")
+    parser.epilog = _EPILOG
     parser.add_argument("words", nargs="*", default=[], metavar="WORD", help="the same as --text")
     add_filters(parser, owner="for operators: another caller's tasks, or '*' for everyone's")
     parser.add_argument("--order", choices=("newest", "oldest"), help="which come first (default: newest)")

@@ -7,10 +7,14 @@ from taskyard_cli.exits import SUCCESS
 from taskyard_cli.interrupts import interrupt_on_stop
 from taskyard_cli.local.mesh import reachable_mesh
 
+_EPILOG = """
+Like `run`, it asks the mesh at NATS_URL, or a temporary one if that is not set. A ? marks an optional input.
+"""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("list-tools")
-    parser.epilog = "Like `run`, it asks the mesh at NATS_URL, or a temporary one if that is not set."
+    parser.epilog = _EPILOG
     parser.add_demo()
     options = parser.parse_args(argv)
     settings = settings_of(options)

@@ -25,6 +25,26 @@ from taskyard_cli.exits import FAILURE, SUCCESS
 from taskyard_cli.interrupts import interrupt_on_stop
 
 _TRIAL_SECONDS = 10
+_EPILOG = """
+With an ID alone, it needs only NATS. A caller who may not read the journal's stream gets the events from a planner,
+with secret outputs masked.
+
+With --against, it imports the file and runs each workflow's own code, but no tool and no local step. Each run gets a
+verdict:
+
+  fits         The code asks for all that the history has.
+  differs      The run would wait for other code. A call differs or is
+               left out, the input does not fit, the workflow is gone,
+               or its version is lower than the run's.
+  cannot tell  The code reads a call that has not ended, uses flow.state,
+               hangs or exits. Or the task holds secrets, and you may
+               not read the stream, as on a secure mesh.
+
+It exits 0 if all fit or none is open, and otherwise 2. An operator gets everyone's runs. The list comes from the
+auditor, and the command fails if that is down or stays behind for 30 s. Tasks that begin meanwhile are not tried, and
+after three hangs in a row, nor are the other runs of that workflow and version. With an ID it needs no auditor, and
+tries the task's ended runs if none is open. --json prints {ok, owner, agents, runs}.
+"""
 
 
 class _Reply(msgspec.Struct):
@@ -33,6 +53,7 @@ class _Reply(msgspec.Struct):
 
 def main(argv: list[str]) -> int:
     parser = Parser("replay")
+    parser.epilog = _EPILOG
     parser.add_argument("task_id", nargs="?", metavar="ID", help="the task's id")
     parser.add_argument(
         "--against", type=Path, metavar="FILE", help="try this file's workflows on their open runs, or on that task's"

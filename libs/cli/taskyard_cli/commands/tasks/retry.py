@@ -16,9 +16,27 @@ from taskyard_cli.display.result import print_result
 from taskyard_cli.exits import exit_code_of_status
 from taskyard_cli.interrupts import interrupt_on_stop
 
+_EPILOG = """
+It shows the new task as `run` does, and the old task stays as it was.
+
+With --from or --set, it is a rerun. An unknown step or input, or a value that misses its schema, is rejected before
+anything runs, and a changed step that is then not taken gets a warning. If a step's undo has an input with the same
+name or the old value, set that too, as STEP.undo.INPUT. In a model's plan that is itself a retry, all later steps are
+planned anew.
+
+A rerun counts the effects of all the task's retries and reruns, apart from those that were undone. It waits for the one
+before it for up to TASKYARD_LEASE_SECONDS, and is rejected if that one is parked or still running, or if any of them
+has been erased. If it fails, its warnings name the reused steps whose effects stand.
+
+With filters, it takes your failed and partial tasks that have not been retried, unless --status names another. It asks
+as `cancel` does, and --force holds for every task. Each retry gets a minute to end, or with --wait until it ends or
+needs a person. It exits 2 unless every retry completed or was left by --detach.
+"""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("retry")
+    parser.epilog = _EPILOG
     parser.add_argument("task_id", nargs="?", metavar="ID", help="the finished task's id, unless filters are given")
     parser.add_argument("--force", action="store_true", help="also repeat steps that have taken effect, or may have")
     parser.add_argument("--from", dest="from_step", metavar="STEP", help="run it again, with all that follows from it")

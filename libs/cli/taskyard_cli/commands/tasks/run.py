@@ -21,6 +21,39 @@ from taskyard_cli.exits import exit_code_of_status
 from taskyard_cli.interrupts import interrupt_on_stop
 from taskyard_cli.local.mesh import names_a_mesh, reachable_mesh
 
+_EPILOG = """
+It runs on the mesh at NATS_URL, or else on a temporary one. That is private, keeps no audit, and ends with the command,
+even after kill -9. Its log is shown only after an error, or with TASKYARD_LOG_LEVEL=debug. --demo is refused if the
+mesh at NATS_URL is live. --thread and --detach need a mesh that outlasts the command.
+
+Input: a bare list is read as steps, a Markdown fence is dropped, and one word that ends in .json, .yaml or .yml must be
+a file. --label replaces a label of the same name in the task. `taskyard validate --help` has the rules for files.
+
+Output: a terminal gets rendered Markdown, with charts as sparklines. A pipe gets plain text, or the CSV alone for an
+export of one file, and a line of progress on standard error every 10 s. Up to ten causes of failed items follow the
+answer. Control characters in a tool's output are replaced. --json prints the whole Result.
+
+Waiting: on a terminal, a question's schema says what to type: y or n, one of its choices, a number, text, an object's
+fields one by one, or else JSON. No default is assumed, and Ctrl-D leaves the question open. The command stays with a
+step that queues, and leaves a workflow that waits for other code. SIGTERM or closing the terminal leaves a task that
+only sleeps, waits or queues, and the same command with its --task-id goes back to it. A second Ctrl-C does not wait for
+undos. On a temporary mesh, the command stays through any sleep or signal. If it must leave a question or an approval
+there, it first cancels the task so that its undos run.
+
+Batches: the input is read to its end before anything runs. Blank lines, and lines that start with "# " or "// ", are
+skipped. A line in quotes is the text inside them, and a line that is not UTF-8 is read as Windows-1252. A line that is
+no valid task gets a rejected Result, and the rest still run. A .csv or .tsv file must have one column, whose heading is
+skipped. Several columns, JSON that is spread over lines, YAML and workbooks are refused. A task that waits lets up to
+1,000 later lines go ahead, and `overloaded` is waited out. The exit code is 2 unless every task is completed or
+planned, or was left by --detach.
+
+A line with no task_id gets the id NAME-HASH-N, from its content and the number of identical lines before it. --dry-run
+has ids of its own, and changing --parallel or --semantic gives `conflict` for the lines that have run. Ctrl-C cancels
+nothing. With no NATS_URL, the batch's own mesh is private and synced, and keeps its data in batches/NAME or
+demo-batches/NAME under TASKYARD_DATA. Ctrl-C then gives running tasks 10 s to end, and a longer one goes on at the next
+run if its deadline has not passed.
+"""
+
 
 def main(argv: list[str]) -> int:
     parser = _parser()
@@ -58,7 +91,7 @@ def main(argv: list[str]) -> int:
 
 def _parser() -> Parser:
     parser = Parser("run")
-    parser.epilog = "It runs on the mesh at NATS_URL, or on a temporary one if that is not set."
+    parser.epilog = _EPILOG
     parser.add_argument(
         "task", nargs="+", metavar="TEXT|FILE|-", help="plain words, JSON, a task file, or - for standard input"
     )

@@ -16,19 +16,31 @@ from taskyard_cli.display.text import one_line
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.interrupts import interrupt_on_stop
 
-_USAGE = """\
-taskyard schedule set NAME (--cron FIELDS [--zone ZONE] | --every TIME) TASK|FILE|-
-taskyard schedule set NAME (--cron FIELDS [--zone ZONE] | --every TIME) --template NAME [PARAMETER=VALUE...]
-taskyard schedule list [NAME]
-taskyard schedule pause|resume|run|remove NAME"""
 _FOR_SET = ("cron", "zone", "every", "template", "overlap", "paused")
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_EPILOG = """
+  taskyard schedule set NAME (--cron FIELDS [--zone ZONE] | --every TIME) TASK|FILE|-
+  taskyard schedule set NAME (--cron FIELDS [--zone ZONE] | --every TIME) --template NAME [PARAMETER=VALUE...]
+  taskyard schedule list [NAME]
+  taskyard schedule pause|resume|run|remove NAME
+
+set refuses a bad expression or zone, an expression that never fires, and a task or parameters that cannot run. A task
+in words is planned at each run, so try it with `run --dry-run`. A template is used as it is at each run. Setting a
+schedule again leaves it paused if it was. With other times, a tick that was already due still runs.
+
+In --cron, L is the month's last day, LW its last weekday, 5L its last Friday, and MON#2 its second Monday. @hourly,
+@daily, @weekly, @monthly and @yearly work too. A step that is longer than its field, such as */90 minutes, is refused.
+So are the zones EST and MST, since they have no summer time.
+
+run starts a run now, even while the schedule is paused, and moves no tick. Unless overlap is allowed, it fails while
+another run has not ended, even one that only waits. remove also drops the history and any run that is still queued, but
+a run that has begun goes on.
+"""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("schedule")
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.epilog = _USAGE
+    parser.epilog = _EPILOG
     parser.add_argument("action", choices=("set", "list", "pause", "resume", "run", "remove"))
     parser.add_argument("words", nargs="*", default=[], metavar="WORD", help="see below")
     parser.add_argument("--cron", metavar="FIELDS", help='five fields, in quotes, such as "0 7 * * MON-FRI"')

@@ -10,10 +10,17 @@ from taskyard_cli.display.output import print_json_or_text
 from taskyard_cli.display.text import one_line
 from taskyard_cli.exits import SUCCESS
 
+_EPILOG = """
+The signal is stored when this ends, and kept until a step waits for it. With no data it carries null, and with no
+--signal-id each call is a new signal. Only a file named .yaml or .yml is read as YAML. Anything else must be JSON, so
+text needs its quotes, as in '"yes"'. The exit code is 1 for data that is not JSON or misses the wait's schema, and 2 if
+the task has ended or is not found.
+"""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("signal")
-    parser.epilog = "The signal is stored when this ends, and kept until a step waits for it."
+    parser.epilog = _EPILOG
     parser.add_argument("task_id", metavar="ID", help="the task's id")
     parser.add_argument("name", metavar="NAME", help="the signal's name")
     parser.add_argument(

@@ -20,10 +20,24 @@ from taskyard_cli.exits import SUCCESS
 from taskyard_cli.interrupts import interrupt_on_stop
 
 _RECENT = 10
+_EPILOG = """
+With an ID, each step is one line, however many items it has. Up to 50 of a workflow's calls follow it, with the open
+and the failed ones kept first.
+
+With no ID, it shows each service's replicas, backlog and versions, what is paused, and the ten newest tasks. It also
+counts the open runs of each workflow by the version that they began under, and lists the first ten that wait for code.
+An operator sees everyone's runs. With --json, they are in `workflows`.
+
+--watch goes on while no planner answers. BACKLOG counts the messages that wait for a service or that it is working on,
+and the router and the scoper have no queue. RATE/S counts the tasks, steps, events or requests handled since the last
+look. ERRORS counts the failures since each replica that is up started. With --json, each line is {time, services} or
+{time, error}.
+"""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("status")
+    parser.epilog = _EPILOG
     parser.add_argument("task_id", nargs="?", metavar="ID", help="a task's id")
     parser.add_owner()
     parser.add_argument("--watch", action="store_true", help="show the services every 2 s, until Ctrl-C")

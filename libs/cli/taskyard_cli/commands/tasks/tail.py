@@ -26,10 +26,14 @@ from taskyard_cli.interrupts import interrupt_on_stop
 _Update = Event | tuple[str, StepNote]
 """An event, or a note of progress with its task's id."""
 _MOST_HELD = 10_000
+_EPILOG = """
+With --json, each event is one line, and tools' notes of progress go to standard error.
+"""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("tail")
+    parser.epilog = _EPILOG
     parser.add_argument(
         "task_id", nargs="?", metavar="ID", help="follow this task from its start. Without it: all of yours, from now"
     )

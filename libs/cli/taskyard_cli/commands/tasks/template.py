@@ -35,12 +35,32 @@ _YES_NO = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no
 _INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _EXAMPLES = {"integer": "12", "number": "1234.5", "boolean": "true", "array": '["a", "b"]', "object": '{"a": 1}'}
+_EPILOG = """
+register names a template after its file, if it has no name of its own. It refuses a capability that the catalog lacks,
+an input that does not fit its tool, and a parameter that is undeclared or unused. `list NAME --json` prints a template
+that can be edited and registered again. Your own template comes before a shared one of the same name.
+
+run reads each value by its parameter's type: a boolean as true, false, yes, no, on, off, 1 or 0, and an array or an
+object as JSON. The same --task-id with other values, or after the template has changed, is a conflict.
+
+save gives each parameter the task's value as its default. `symbol` takes that input in every step where it is no
+reference, and `first=quote.symbol` takes it in one step. Repeat a name for several inputs that had one value.
+STEP.undo.INPUT, STEP.for_each, STEP.max_parallel, STEP.sleep and STEP.timeout can be parameters too, and an undo's
+input follows its step's if both had the same value.
+
+save keeps conditions, loops, waits, undos, steps that were not taken, and the revised input that worked. A secret input
+or list becomes a required parameter, and a value that a condition reads from params becomes one with a default. Each of
+a model's rounds needs the one before, and a sub-task's text is planned by the rules at each run. It leaves out the
+task's text, scopes, budget and labels, the model's own calls, failed steps that the model worked around, and context
+steps that no tool requires. It refuses a secret in a sub-task, a condition or a wait, a sub-task that a model planned,
+and a tool that writes in two of a model's rounds if either has a condition or a loop.
+"""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("template")
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.epilog = "\n".join(f"taskyard template {action} {takes}" for action, (takes, *_) in _ACTIONS.items())
+    parser.epilog = "".join(f"  taskyard template {action} {takes}\n" for action, (takes, *_) in _ACTIONS.items())
+    parser.epilog += _EPILOG
     parser.add_argument("action", choices=_ACTIONS)
     parser.add_argument("words", nargs="*", default=[], metavar="WORD", help="see below")
     parser.add_argument("--shared", action="store_true", help="for operators: the template that everyone may run")

@@ -18,6 +18,32 @@ from taskyard_cli.exits import SUCCESS, USAGE
 from taskyard_cli.validation.kinds import KINDS
 from taskyard_cli.validation.reader import Content, FileReader
 
+_EPILOG = r"""
+An agent's Python code is imported, so its top level runs. The fields that a task reads are checked against the agents
+among the paths, and the tools of the mesh at NATS_URL, or else the built-in ones. The summary names each capability
+that could not be checked. `run --dry-run` also checks inputs and routes. A warning leaves the exit code at 0.
+
+A file's kind is told by:
+
+  template  steps, with parameters, name or description
+  policy    callers, operators or its other keys
+  agent     .py, a manifest's keys, or a folder of manifests
+  skill     Markdown with front matter, or a folder of it
+  mcp       an MCP host's servers. A skipped entry is a warning,
+            but a mistake under taskyard or natsTools is an error
+  cases     rows with a text and a route, steps or accepted, for eval
+  batch     any other .jsonl, .csv or .tsv
+  env       a name such as .env or prod.env
+  signal    only --kind
+  task      anything else
+
+Files may have a byte order mark, and any line ending. A number that is not finite is refused, and so are curly quotes
+round a value, and "C:\temp", in which \t would be a tab. In YAML, yes and no are booleans only where nothing else fits.
+In a task or a template, an unquoted 10.10 or 12e45 stays text where the input takes only text. Elsewhere it is a
+number, with a warning if no schema says so. In a batch, in JSON signal data and on the wire, a JSON number is always a
+number.
+"""
+
 
 class FileCheck(msgspec.Struct):
     path: str
@@ -29,10 +55,7 @@ class FileCheck(msgspec.Struct):
 
 def main(argv: list[str]) -> int:
     parser = Parser("validate", caller=False)
-    parser.epilog = (
-        "An agent's Python code is imported, so its top level runs. The fields that a task reads are checked against "
-        "the agents among the paths, and the tools of the mesh at NATS_URL, or else the built-in ones."
-    )
+    parser.epilog = _EPILOG
     parser.add_argument(
         "paths",
         nargs="+",

@@ -80,6 +80,24 @@ class Flow:
 
     After a crash or a long wait, the function runs again from the top, and its calls give what they gave before.
     A call is known by its branch, its name and its `key`, or else its count within that branch.
+
+    Any other code runs again each time. An id or a time that a `default_factory` puts in the input, or in an `output`
+    type, is recorded. `state`, `caller` and `task_id` are as on a tool's `Context`. An exception that the function lets
+    out fails its step. A workflow takes one of its agent's slots only while a local step runs.
+
+    While all of its calls wait for a timer, a signal or a person, the task's clock stops, and a moment later the
+    function is unloaded. It stays loaded while one of its own tasks does anything else, such as `asyncio.sleep`, or is
+    under `asyncio.timeout` or `wait_for`. A replica that is stopping lets local steps end, and hands the workflow to
+    another.
+
+    A replay gives results in the order in which they first came, and waits up to two minutes for a slow task to get
+    back to a recorded call. These changes to the code do not count as differences: the order of a dict's keys, of calls
+    with keys or of branches' ends, `10` for `10.0`, an `undo`, and `progress`. These do: a recorded call's name, key,
+    input, timeout or question, an exception before the last recorded call, and a key that looks like a random id or a
+    time and came from neither the input nor a result. If any other key and its call's input both change, that reads as
+    a new call, and runs. The run then waits for code at its next call with no key, and later replays add no more calls
+    of that name. A run that waits for code tries each new replica, within a second at first and within 30 later on.
+    Cancelling it still runs its undos.
     """
 
     def __init__(self, execution: Execution, context: Context, run_local: RunLocal) -> None:
@@ -129,11 +147,18 @@ class Flow:
     ) -> Pending[Any]:
         """Call a tool or another workflow, as a step of this task, and give its output.
 
+        If you catch a failure that may have taken effect, the Result has a warning. Catching the failure of another
+        workflow undoes none of its calls. Once another step has failed so that the task will be undone, the workflow is
+        stopped at its next effect, and cannot catch that.
+
         Args:
             input: A mapping or a model. It is data: `${...}` in it is not a reference.
-            key: Tells this call from others of the same name, whatever their order. Use each once in a branch.
-            undo: A capability and its input, to be called if the task does not complete. That input may refer to
-                this call's output, as in `"${output.receipt}"`.
+            key: Tells this call from others of the same name, whatever their order. Using one twice in a branch raises
+                `ValueError`. In the step's id, a key with other characters than letters, digits, `-` and `_` gets a
+                hash.
+            undo: A capability and its input, to be called if the task does not complete. That input may refer to this
+                call's output, as in `"${output.receipt}"`. Any other `${...}` stays text, as does any text that the
+                call's own input has.
             output: The type to give the output as.
 
         Raises:
@@ -184,6 +209,10 @@ class Flow:
 
         The result goes through JSON, and comes back as `output`, or else as the type that the function declares.
 
+        A plain function runs in a thread. It cannot make calls through `flow`, since a replay does not run it. An
+        argument that JSON cannot hold, such as a client, counts by its type's name. Of what a closure holds, only the
+        item of a `flow.map` is checked, so pass whatever else varies as an argument.
+
         Args:
             idempotent: Whether it may run again if its worker dies. Otherwise it then fails as `outcome_unknown`.
 
@@ -203,7 +232,7 @@ class Flow:
         return self._result(ask, output or values.return_type(function), run)
 
     def sleep(self, seconds: When, *, key: Key = None) -> Pending[None]:
-        """Wait for some seconds, a timedelta, or until a datetime. Up to a year, and with no worker."""
+        """Wait for some seconds, a timedelta, or until a datetime with a zone. Up to a year, and with no worker."""
         when = _as_time(seconds, "flow.sleep")
         return self._then(self._ask("sleep", "sleep", key, when, sleep=when), lambda _: None)
 
@@ -220,7 +249,9 @@ class Flow:
 
         Args:
             timeout: Defaults to 7 days.
-            output: The type to give the data as. A signal that does not fit is refused to its sender.
+            output: The type to give the data as. While the wait is open, a signal that misses the type's JSON Schema is
+                refused to its sender. Data that only a validator refuses raises `tool_failed`. `SecretStr` fields are
+                masked, so the event of a signal that comes early is `withheld`, and `wait_ended` shows its data.
 
         Raises:
             ToolError: `timeout`.
@@ -264,7 +295,11 @@ class Flow:
     def race(self, *work: branches.Work[Any], key: Key = None) -> Pending[Any]:
         """Give the result of the first branch to end, or raise its failure. The winner is recorded.
 
-        The others are cancelled. Their waits end and take no signal. A tool that they have called runs to its end.
+        The others are cancelled. Their sleeps, waits and approvals end as `skipped`, and a signal that one took and
+        never gave to the code is kept for the next wait. A tool, or a local step that is not idempotent, runs to its
+        end and keeps its undo. The Result has a warning if it fails or changes something. A workflow that they called
+        is stopped by the same rules. These also hold for any call that is cancelled, or is still open when the function
+        ends.
         """
         if not work:
             raise ValueError("flow.race needs at least one branch.")
@@ -298,7 +333,11 @@ class Flow:
         return Noted()
 
     def continue_as(self, input: Any) -> NoReturn:
-        """End this history, and run the workflow afresh on another input. Unread signals and owed undos stay."""
+        """End this history, and run the workflow afresh on another input. Unread signals and owed undos stay.
+
+        It is the same task, with the same id, budget and journal. The new round begins under the current `version`, and
+        the Result lists only the latest round's calls.
+        """
         self._check_outside_step()
         _as_input(input, [], "The input for continue_as")
         self._execution.continued = continued = Continued(input or {})

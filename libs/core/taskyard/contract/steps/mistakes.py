@@ -1,4 +1,8 @@
-"""Finds where steps read a field that cannot be there, loop over what cannot be a list, or wait for too long."""
+"""Finds where steps read a field that cannot be there, loop over what cannot be a list, or wait for too long.
+
+A tool's output has the fields that its schema lists, unless the schema allows others or lists none. A wait's `data` may
+have any field, unless its schema forbids others.
+"""
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence

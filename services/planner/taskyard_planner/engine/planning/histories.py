@@ -2,6 +2,9 @@
 
 A call that succeeded is kept. So is a failure that the workflow went on from, since the calls after it depend on it.
 The failure that ended the workflow is tried again. So is every call from the first that was undone.
+
+A retry needs `force` if the workflow changed something after that failure, as a compensating `except` block or a race's
+loser does, since the calls that it would reuse may have been taken back.
 """
 
 from collections.abc import Iterator

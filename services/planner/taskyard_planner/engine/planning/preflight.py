@@ -1,4 +1,10 @@
-"""Finds the steps of a plan that are sure to fail, before any step has had an effect."""
+"""Finds the steps of a plan that are sure to fail, before any step has had an effect.
+
+Each input is held against its tool's schema, and each reference against the fields of its step's output schema. A step
+that is sure to fail gets `invalid_input` or `no_tool`, and if any other step may change something, all the others are
+`skipped`. A value that comes from a reference is checked once it is known, before anyone is asked to approve it. Only
+the agent runs a tool's own validators.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
