@@ -1,4 +1,7 @@
-"""Seals a million events, then times `taskyard audit verify`. Run it as `python -m tests.benchmarks.audit`."""
+"""Seals a million events, then times `taskyard audit verify`. Run it as `python -m tests.benchmarks.audit`.
+
+This calls the store directly. `tests.benchmarks.sealing` measures running auditors, in tasks a second.
+"""
 
 import argparse
 import contextlib

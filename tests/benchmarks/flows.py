@@ -1,4 +1,16 @@
-"""What loops, waiting tasks and timers cost: python -m tests.benchmarks.flows [--quick] [NAME]..."""
+"""Measure what loops, waiting tasks and timers cost, on a secure mesh that syncs. It needs Linux.
+
+loop     Runs `echo` for each item, 8 at a time, and checks every output. A round is five small loops and one of ten
+         times the items, and a figure is the median of three rounds. CPU is that of all processes, and the planner's
+         peak is its VmHWM.
+waiting  Parks tasks, of which half sleep for a week and half wait for a signal. The planner's resident memory is read
+         before them, after a tenth and after all. That mesh and an empty one then take turns over 10 rounds of 500
+         chains, and the figure is the median loss by CPU a task. `timers` follows, beside the waiting tasks.
+timers   Parks tasks that sleep until a set time: 50 over five seconds, and then bursts that share one time. Each is
+         late by the time until a subscriber gets its stored `wait_ended`.
+shapes   Runs one round of `loop`, with two small loops, for each kind of item: a plain tool, a priced one, one that
+         gives a secret, one that is undone, one that needs an approval, a sub-task, and a sub-task that sleeps.
+"""
 
 import argparse
 import asyncio
@@ -211,7 +223,11 @@ DEFAULT = ("loop", "waiting")
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.flows")
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.benchmarks.flows",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MEASURES)} (default: the first two)")
     parser.add_argument("--quick", action="store_true", help="a tenth of each size or less. Too small to quote")
     parser.add_argument("--items", type=int, help="in the smaller loop. `shapes` takes a fifth (default: 1000)")

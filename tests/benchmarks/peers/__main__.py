@@ -1,4 +1,16 @@
-"""Run the same work on Taskyard and its peers, one at a time. docs/benchmark.md gives the method."""
+"""Run the same work on Taskyard and its peers, one at a time. docs/benchmark.md gives the method.
+
+Each repeat gives every system a turn, so that a slow minute falls on all alike. A figure is the median of the repeats,
+with the least and the most beside it. A missed target does not fail the command. bench.json has the machine, the
+versions, the summary, the settings that each database read back, and every run with each task's latency.
+
+Peers are installed under .outside/bench, and the last release under .releases. The systems inherit none of your keys or
+settings. TASKYARD_NATS_SERVER chooses the server, as it does for `taskyard up`. Data goes under TMPDIR, or else
+/var/tmp, which must be on a disk.
+
+To try a design on the floor, add its settings to the name: floor-fsync:journals=8:queues=4:batch=8:remove=0.
+apps/floor_storage.py says what they mean.
+"""
 
 import argparse
 import dataclasses
@@ -25,10 +37,19 @@ FORMAT = 2
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.peers", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.benchmarks.peers",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
     add("--peers", type=systems, default=[*SYSTEMS], help=f"of {', '.join(SYSTEMS)}. {OURS} always runs")
-    add("--disks", type=among(["normal", "slow"]), default=["normal", "slow"], help="of normal, slow")
+    add(
+        "--disks",
+        type=among(["normal", "slow"]),
+        default=["normal", "slow"],
+        help="of normal, slow. The slow one runs the chain",
+    )
     add("--workloads", type=among([*WORKLOADS, KILL]), help=f"of {', '.join(WORKLOADS)}, {KILL}")
     add("--repeats", type=positive(int), help="default: 3")
     add("--scale", type=positive(float), help="multiplies the length of every phase")

@@ -62,7 +62,7 @@ def taskyard(stage: Stage, *, fsync: bool, form: str = "plan", release: Release 
     """`taskyard up --secure --demo`: nats-server and seven services, a process each, on default settings.
 
     With `fsync`, a task is synced before it runs, and each journal append before the steps that follow from it. The
-    step queue is in memory. Without, streams survive a killed process but not a power cut. The auditor syncs its own
+    step queue is in memory. Without it, streams survive a killed process but not a power cut. The auditor syncs its own
     database either way, later and in blocks. `up` starts a killed planner again.
 
     A `release` runs its own command and Client, on the same nats-server as today's code.
@@ -155,7 +155,8 @@ def temporal(stage: Stage) -> list:
 def on_postgres(stage: Stage, *, app: str) -> list:
     """PostgreSQL on its default settings, which sync each commit, but for 512 MB of `shared_buffers`.
 
-    Under root it runs as `nobody`, who must be able to read the folder that it is installed in.
+    Commits that come together share a sync. Under root it runs as `nobody`, who must be able to read the folder that
+    it is installed in.
     """
     programs, folder, port = HOME / "postgresql/bin", stage.folder / "postgres", free_port()
     folder.mkdir()

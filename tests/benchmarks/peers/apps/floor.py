@@ -1,4 +1,4 @@
-"""The floor: Taskyard's messages, from bare nats-py, with nothing checked, signed, traced or sealed.
+"""The floor: the messages of a lone Taskyard task, from bare nats-py, with nothing checked, signed, traced or sealed.
 
 Each role is a process: `floor ROLE URL DESIGN`. There is one account with no permissions, and there are no tokens or
 heartbeats. One append serves a whole wave, the auditor only acknowledges, and nothing limits the steps that run at
