@@ -59,21 +59,21 @@ test-extras: install downloads ## Test the gateway, model-agent and bridge-agent
 test-faults: install downloads ## Test kills, freezes, outages, limits and backups, one at a time
 	$(BIN)/pytest $(FAULT_TESTS) $(ARGS)
 
-test-upgrade: install downloads ## Open what each earlier release stored. It installs those from git history
+test-upgrade: install downloads ## Open what each earlier release stored. It needs git's history and Debian's apt
 	$(BIN)/python -m tests.upgrade.releases
 	$(BIN)/pytest -m upgrade tests/upgrade $(ARGS)
 
 test-install: install downloads ## Install in each way that the docs give, and run a task with each
 	$(BIN)/pytest -m install $(ARGS)
 
-test-deploy: install downloads programs ## Check the Compose file, the chart, the alerts and the dashboard
+test-deploy: install downloads programs ## Check the Compose file, the chart, the alerts and the dashboard. It needs micromamba and promtool
 	PATH="$(abspath $(PROGRAMS))/bin:$$PATH" $(BIN)/pytest -m deploy tests/deploy $(ARGS)
 
 test-model: install downloads ## Run the local model, and check the protocol against a real llama-server. It needs micromamba
 	sh tests/model/prepare
 	$(BIN)/pytest -m model tests/model $(ARGS)
 
-test-outside: install downloads ## Test with other projects' MCP servers, frameworks and clients, which it downloads
+test-outside: install downloads ## Test with other projects' MCP servers, frameworks and clients, which it downloads with micromamba, pip and npm
 	for prepare in tests/outside/*/prepare; do sh $$prepare || exit; done
 	$(BIN)/pytest -m outside tests/outside $(ARGS)
 

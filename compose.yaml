@@ -1,4 +1,6 @@
 # A secure mesh on one machine: docker compose up --build. See docs/compose.md.
+# Files under deploy/ must be readable by everyone, since the containers run as other users.
+# Images are pinned by their full version, and not by digest.
 name: taskyard
 
 x-restricted: &restricted
@@ -89,9 +91,12 @@ x-agent: &agent
   stop_grace_period: ${LONGEST_TOOL_SECONDS:-900}s${TASKYARD_DRAIN_SECONDS:-25}s15s
 
 # `init` makes a folder in this volume for each service, and a container mounts that folder alone.
+# It holds the service's credentials, and for the scoper, the auditor and NATS also their keys and data. Only `init` and
+# `admin` mount the whole volume.
 x-own: &own {type: volume, source: state, target: /data, read_only: true}
 
 # Mounts a host's file or folder that .env names. If it names none, /dev/null is mounted, and the setting stays unset.
+# The path is relative to this file. After you edit a mounted file, run `docker compose up --force-recreate NAME`.
 x-named: &named {type: bind, read_only: true, bind: {create_host_path: false}}
 
 x-caller: &caller
@@ -112,6 +117,8 @@ x-caller: &caller
     gateway: {condition: service_started}
 
 services:
+  # At each start it makes the keys and credentials that are missing, and keeps the rest. The first start also issues an
+  # API key for the operator `local`, as local.api-key. That key is never issued again.
   init:
     <<: *taskyard
     build: {context: ., dockerfile: deploy/Dockerfile}
@@ -128,7 +135,7 @@ services:
     entrypoint: [sh, /compose/nats.sh]
     command: [--config, /compose/nats.conf]
     environment:
-      NATS_STORE_BYTES:
+      NATS_STORE_BYTES: # The most that it stores. The default is what it holds, plus three quarters of the free space.
     depends_on:
       init: {condition: service_completed_successfully}
     ports: ["127.0.0.1:${NATS_PORT:-4222}:4222"]
@@ -163,6 +170,7 @@ services:
       - {<<: *own, read_only: false, volume: {subpath: own/scoper, nocopy: true}}
       - ./deploy/compose/policy:/policy:ro # The folder, since an editor replaces the file that it saves.
 
+  # On SQLite, a second replica exits after 10 s, and Compose keeps starting it until you scale back to one.
   auditor:
     <<: *service
     command: [serve, auditor]
@@ -194,10 +202,12 @@ services:
       TASKYARD_OIDC_ISSUER:
       TASKYARD_OIDC_SCOPES:
       TASKYARD_ORKA:
+      # A proxy of yours on the host has the network's gateway address, such as 172.18.0.1. This service logs it.
       TASKYARD_TRUSTED_PROXIES: proxy,${TASKYARD_TRUSTED_PROXIES:-}
     ports: ["127.0.0.1::8080"] # A free port for each replica. `proxy` has the fixed one.
     volumes: [{<<: *own, volume: {subpath: own/gateway, nocopy: true}}]
 
+  # It shares requests among the gateway's replicas. For one replica's port: docker compose port --index 2 gateway 8080
   proxy:
     <<: *restricted
     image: nginx:1.30.6-alpine
@@ -237,6 +247,9 @@ services:
     command: [serve, utility-agent]
     volumes: [{<<: *own, volume: {subpath: own/agent-utility-agent, nocopy: true}}]
 
+  # A model or an MCP server on the host is at host.docker.internal, and on Linux it must listen on more than loopback.
+  # Give any other variable or file in compose.override.yaml. For Azure's federated identity, those are AZURE_TENANT_ID,
+  # AZURE_CLIENT_ID, AZURE_FEDERATED_TOKEN_FILE and a volume with that file.
   model-agent:
     <<: *agent
     profiles: [model]
@@ -279,6 +292,7 @@ services:
       - {<<: *named, source: "${TASKYARD_SKILLS:-/dev/null}", target: /skills}
       - {<<: *named, source: "${TASKYARD_SYSTEM_PROMPT:-/dev/null}", target: /prompt/system.md}
 
+  # Without TASKYARD_KNOWLEDGE, it offers only memory.
   knowledge-agent:
     <<: *agent
     profiles: [knowledge]
@@ -290,6 +304,7 @@ services:
       - {<<: *own, volume: {subpath: own/agent-knowledge-agent, nocopy: true}}
       - {<<: *named, source: "${TASKYARD_KNOWLEDGE:-/dev/null}", target: /knowledge}
 
+  # In compose.override.yaml, pass on each variable and mount each file that its MCP file names.
   bridge-agent:
     <<: *agent
     profiles: [bridge]
@@ -303,6 +318,8 @@ services:
       - {<<: *named, source: "${TASKYARD_MCP_CONFIG:-/dev/null}", target: /bridge/mcp.json}
 
   # For `docker compose run --rm NAME`. `up` does not start these.
+  # Arguments after NAME replace the `command`. `demo` and `eval` speak as the caller `local`. Without --no-deps, they first
+  # bring the services in line with this file and .env, which undoes a --scale or a variable that only `up` was given.
 
   demo:
     <<: *caller
@@ -317,6 +334,7 @@ services:
     working_dir: /project
     volumes: [*local, "./evals:/project/evals:ro"]
 
+  # `restore -` keeps the backup in /tmp, which is this container's memory.
   admin:
     <<: *taskyard
     profiles: [commands]
@@ -340,7 +358,7 @@ services:
     environment:
       JAEGER_LISTEN_HOST: 0.0.0.0
     ports: ["127.0.0.1:${JAEGER_PORT:-16686}:16686"]
-    mem_limit: 1g # It keeps traces in memory.
+    mem_limit: 1g # It keeps traces in memory, and starts again empty once they fill this.
     restart: unless-stopped
 
   prometheus:
@@ -355,6 +373,7 @@ services:
     restart: unless-stopped
 
   # It has no network, and so needs no password: only the containers that mount its socket can reach it.
+  # To move an audit here from SQLite, back up, delete the volumes, set the profile and restore.
   postgres:
     profiles: [postgres]
     image: postgres:17.11-alpine

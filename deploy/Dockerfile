@@ -1,4 +1,16 @@
 # One image for every service. From the repository's root: docker build -f deploy/Dockerfile .
+# It has the extra `all` and the embedding model, but no nats-server, so give it NATS_URL. The packages and the model take
+# 670 MB, by `du` on the same steps outside an image.
+#
+# An MCP server with a `command` must be installed in an image that extends this one. Build such a file after
+# `docker compose build init`, make it bridge-agent's `image`, and name the installed program as the `command`:
+#
+#   FROM taskyard:local
+#   USER root
+#   RUN apt-get update && apt-get install --yes --no-install-recommends git nodejs npm
+#   RUN npm install --global @modelcontextprotocol/server-filesystem
+#   RUN python -m venv /opt/mcp && /opt/mcp/bin/pip install mcp-server-git
+#   USER 10001:10001
 FROM python:3.11.16-slim-trixie AS base
 
 FROM base AS build
@@ -15,7 +27,7 @@ RUN --mount=type=cache,target=/root/.cache/pip \
     && python -m venv --without-pip /opt/taskyard \
     && pip --python /opt/taskyard/bin/python install --quiet "$(echo dist/*.whl)[all]" \
     && rm -rf /opt/taskyard/lib/*/site-packages/pandas/tests /opt/taskyard/lib/*/site-packages/numpy/*/tests
-# This fails unless the model's files have their known checksums.
+# This fails unless the model's files have their known checksums. To use a mirror, pass --build-arg HF_ENDPOINT=URL.
 ARG HF_ENDPOINT
 RUN TASKYARD_CACHE=/build/cache /opt/taskyard/bin/python -c \
     "from taskyard.config import settings; from taskyard_embeddings import model_files; model_files.fetch_model(settings.load_settings())" \

@@ -1743,7 +1743,14 @@ components:
       - signal
     EraseRequest:
       title: EraseRequest
-      description: It has `task_id` or `labels`.
+      description: 'It has `task_id` or `labels`.
+
+
+        An id is a `conflict` while its task, a retry of it or its parent has not ended. If it was used several times, all
+
+        of those tasks are erased. Labels also find rejected tasks, whose errors may quote them, but not a task that no
+
+        planner has begun.'
       type: object
       properties:
         task_id:
@@ -1768,9 +1775,12 @@ components:
           - type: string
           - type: 'null'
           default: null
+          description: 'For operators: the tasks'' caller, or with `labels`, `*` for all. Others'' tasks that match are named
+            in `left`.'
         dry_run:
           type: boolean
           default: false
+          description: Only say what would be erased. It looks for 10 s at most.
         before:
           anyOf:
           - type: number
@@ -1795,7 +1805,18 @@ components:
       - at
     Erasure:
       title: Erasure
-      description: What was erased, or in a dry run, would be.
+      description: 'What was erased, or in a dry run, would be.
+
+
+        `status` is `erased` once all is done, even if `count` is 0, and `planned` for a dry run. It is `partial` if
+
+        unfinished tasks were left, and `pending` while the mesh waits for what `reason` says. Ask again to see if that is
+
+        over. `tasks` names up to 500 tasks that were erased. `left` names up to 500 that stay and may hold the same
+
+        content, with up to 200 earlier and 200 later ones of a thread. Pass a dry run''s `before` to the real request, and
+
+        it erases no task that has begun since.'
       type: object
       properties:
         status:
@@ -1805,8 +1826,7 @@ components:
           - pending
           - planned
           default: pending
-          description: '`partial` if unfinished tasks were left. With `pending` the request is stored, and the mesh sees it
-            through.'
+          description: With `pending` the request is stored, and the mesh sees it through.
         count:
           type: integer
           default: 0

@@ -1,4 +1,7 @@
-"""`broken.py fencing|claims serve ...` runs the command with a safeguard cut out, for the checker to notice."""
+"""`broken.py fencing|claims serve ...` runs the command with a safeguard cut out, for the checker to notice.
+
+It patches the services, since no setting turns a safeguard off.
+"""
 
 import sys
 

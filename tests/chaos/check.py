@@ -1,4 +1,22 @@
-"""The checker: holds the ledger, the Results, the journal and the audit against one another. Pure."""
+"""The checker: holds the ledger, the Results, the journal and the audit against one another. Pure.
+
+With the checks in `orders`, `errands`, `schedules` and `limits`, a run fails unless all of this holds:
+
+- Every task got one Result, and has an unbroken journal with one `finish`.
+- No effect happened twice, unless it was in doubt and a caller forced it, and then it had the same idempotency key.
+- Of a task's retries, one ran. All were refused only where an effect was in doubt and none had `force`.
+- No effect happened without a `grant`, or after a failure in a plan that runs in order.
+- Every success is in the ledger, and every effect is in a Result.
+- The only failures are the intended ones, `outcome_unknown` on agents that were struck, and the steps that those skip.
+- An order that did not complete undid each booking once, newest first and before `finish`, or names it in its Result.
+- Each signal was taken at most once and in order, and its sender was told the true winner of a race with a timeout.
+- A workflow that completed gave a clean run's output. Only an idempotent local step ran twice, and under one key. No
+  workflow waited for code, saw a cancel, or made a call as it was let go.
+- Each tick of a schedule ran once or is a recorded skip. No run is off its times, or overlapped where it must not.
+- Every queued step had its turn. Outside struck replicas, no call was a second ahead of its rate, or shared its key.
+- The audit equals the journal, and verifies.
+- The queues end empty but for timers that are not due, and no service ended by itself.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -1,4 +1,9 @@
-"""The faults of a chaos run. Each does its harm, and then puts back what it took."""
+"""The faults of a chaos run. Each does its harm, and then puts back what it took.
+
+Up to three overlap. `roll` restarts a service's replicas in turn, `down` stops them all, `delete` removes a consumer,
+and `fill disk` takes all the free space for 2 to 6 s. `deploy agent` starts a version that writes its sub-tasks' keys
+in another order.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,10 @@
-"""The tasks of a chaos run, and the callers who send them."""
+"""The tasks of a chaos run, and the callers who send them.
+
+Tasks are chains, parallel plans, sub-tasks, large values, `ctx.run` flows, and tools that raise after their effect.
+Every twelfth is an order, of which half fail and a fifth are cancelled, and another twelfth are workflows. The paying
+tools are not idempotent, and write each effect to the ledger. The seed fixes the tasks and the faults, but not how the
+processes interleave.
+"""
 
 import asyncio
 import random

@@ -19,6 +19,7 @@ from taskyard_cli.admin.identity.registry import Registry
 from tests.deploy.kubelet import Kubelet, mounted
 from tests.deploy.kubernetes import CHART, Kubernetes
 from tests.mesh import ROOT, SERVICES, Mesh, eventually, eventually_sync
+from tests.unit.test_docs import blocks, page
 
 pytestmark = [pytest.mark.deploy, pytest.mark.timeout(400)]
 
@@ -72,6 +73,7 @@ EXISTING = {
 }
 SHAPES = {
     "defaults": {},
+    "manual": yaml.safe_load(blocks(page("kubernetes.md"), "yaml")[0]),
     "everything": EVERYTHING,
     "existing": EXISTING,
     "small": {"nats": {"replicas": 1}, "networkPolicy": {"enabled": False}, "admin": {"stopServices": True}},

@@ -23,12 +23,20 @@ PANELS = json.loads((FILES / "dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 
 
-def test_promtool_sees_every_alert_fire_and_keep_quiet():
-    cases = [case for test in yaml.safe_load(CASES.read_text())["tests"] for case in test["alert_rule_test"]]
+def test_promtool_sees_every_alert_fire_and_keep_quiet(tmp_path):
+    document = yaml.safe_load(CASES.read_text())
+    cases = [case for test in document["tests"] for case in test["alert_rule_test"]]
     for fires in (True, False):
         tested = {case["alertname"] for case in cases if bool(case.get("exp_alerts")) == fires}
         assert tested == {rule["alert"] for rule in RULES}
-    done = subprocess.run(["promtool", "test", "rules", CASES], capture_output=True, text=True, timeout=100)
+    # promtool compares every annotation. Each alert must say what to do, and the cases do not repeat those words.
+    advice = {rule["alert"]: rule["annotations"]["description"] for rule in RULES}
+    for case in cases:
+        for alert in case.get("exp_alerts", ()):
+            alert["exp_annotations"]["description"] = advice[case["alertname"]]
+    whole = tmp_path / CASES.name
+    whole.write_text(yaml.safe_dump(document | {"rule_files": [str(FILES / "alerts.yaml")]}))
+    done = subprocess.run(["promtool", "test", "rules", whole], capture_output=True, text=True, timeout=100)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

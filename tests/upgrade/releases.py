@@ -1,6 +1,7 @@
 """The releases that today's code must upgrade from. Run as a module, it installs each from git history.
 
-To add a release, add a row to `RELEASES`.
+To add a release, add a row to `RELEASES`. If it stores a new kind of thing, write one in `history.py` and check it in
+`test_upgrade.py`. A new journal format also needs a sample in `tests/formats/`.
 """
 
 import os

@@ -1,4 +1,8 @@
-"""Today's code takes over a release's data folder, and its backup, with every task where it was."""
+"""Today's code takes over a release's data folder, and its backup, with every task where it was.
+
+The release writes both on a default mesh and on a secure one. To run one of the four, use a filter such as
+`make test-upgrade ARGS="-k 2432514-secure-backup"`.
+"""
 
 import itertools
 import json

@@ -32,7 +32,11 @@ _SETTLE_SECONDS = 0.05
 NOT_REPEATED = "The tool is not idempotent, so it was not called again. Check whether it took effect."
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
-_CALLS = Counter("taskyard_bridge_calls", "Calls to the bridge's entries that ended.", ["entry", "outcome"])
+_CALLS = Counter(
+    "taskyard_bridge_calls",
+    "Calls to the bridge's entries: `ok`, an error's code, or `stopped` by a cancel or the step's time limit.",
+    ["entry", "outcome"],
+)
 
 
 @dataclass

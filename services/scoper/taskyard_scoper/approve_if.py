@@ -1,4 +1,10 @@
-"""A tool rule's `approve_if`: a condition on the input and the caller, which says whether a step waits."""
+"""A tool rule's `approve_if`: a condition on the input and the caller, which says whether a step waits.
+
+The step also waits if the condition cannot be worked out. That is so when a field is missing, unless `has(input.x)`
+guards it, and when the input also spells the field in another way. Values of two types cannot be compared, even by
+`==`, `!=` and `in`, though the first two take `null`. Scopes, limits and the blocklist apply whatever the answer is.
+Models and MCP clients are told that the tool may wait, and never the condition.
+"""
 
 import functools
 from collections.abc import Sequence

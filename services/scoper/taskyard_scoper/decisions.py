@@ -51,7 +51,11 @@ def undo_denial(
     input: Any,
     unknown: Iterable[str],
 ) -> Error | None:
-    """The first tool's denial, if every tool of an undo would be denied whatever the `unknown` fields come to hold."""
+    """The first tool's denial, if every tool of an undo would be denied whatever the `unknown` fields come to hold.
+
+    It covers scopes, pins, limits and the blocklist, and the undo is checked again when it runs. An undo that only
+    needs an approval does not stop its step.
+    """
     later = set(map(normalize_name, unknown))
     denials = [next(_denials(policy, caller, task_scopes, tool, input, later), None) for tool in tools]
     return denials[0] if denials and None not in denials else None

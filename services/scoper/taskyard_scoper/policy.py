@@ -122,7 +122,9 @@ class Ceiling(_Section):
 
 class CallerRule(_Section):
     scopes: _Scopes = []
+    """`*` may end one. Signals need a pattern that starts with `signal:`, such as `signal:ship*`."""
     budget: Ceiling | None = None
+    """A ceiling on each task, whatever the task asks for. A `budget` event shows when it lowered one."""
 
 
 class Limit(_Section):
@@ -150,7 +152,7 @@ class Policy(_Section):
     callers: dict[_Caller, CallerRule] = {}
     operators: Annotated[list[_Caller], BeforeValidator(_as_names)] = []
     tools: dict[str, ToolRule] = {}
-    """By a tool's name, or by a capability."""
+    """By a tool's name, or by a capability. `agents` under a tool's name admits no second agent to a capability."""
     approval_risk: _Risk = "high"
     """The lowest risk that waits for an operator."""
     blocklist: Annotated[list[Annotated[str, Field(pattern=r"\S")]], BeforeValidator(_as_phrases)] = list(_BLOCKLIST)

@@ -15,6 +15,7 @@ from taskyard_auditor.query import erasure as query
 from taskyard_auditor.query import export, tasks
 from taskyard_auditor.query.messages import Query
 from taskyard_auditor.storage import erasing, retention
+from tests.unit.auditor.documented import verify_as_documented
 from tests.unit.auditor.journal import Run, message
 
 DAY = 86400 * 10**6
@@ -186,6 +187,16 @@ def test_the_retention_cuts_old_blocks_and_the_chain_verifies(aged, verdicts, sq
     assert sql("SELECT DISTINCT task_id FROM links") == [('"b"',)]
     assert erase(aged, "b", "bob") == 1
     assert all(said.startswith("Verified 7 events") for said in verdicts())
+
+
+def test_the_formats_of_a_cut_and_of_an_erased_event_are_as_documented(aged, folder, audit):
+    retention.cut(aged, 30)
+    erase(aged, "b", "bob")
+    export = audit("export").out
+
+    assert '"auditcut"' in export
+    assert '"auditerased"' in export
+    assert verify_as_documented(export, folder.public_key.read_bytes()).position == 17
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,9 @@
-import base64
-import hashlib
 import json
 import shutil
 
 import pytest
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +12,7 @@ from taskyard_auditor.chain.lines import Line, sealed_line
 from taskyard_auditor.chain.seals import BrokenError
 from taskyard_auditor.chain.verifier import verify_lines
 from taskyard_auditor.storage.folder import public_pem
+from tests.unit.auditor.documented import verify_as_documented
 from tests.unit.auditor.journal import Run, message
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
@@ -162,18 +161,12 @@ def test_a_filtered_export_says_that_it_cannot_be_verified(filled, audit, tmp_pa
 
 
 def test_the_format_is_as_documented(filled, folder, audit):
-    """Written from docs/audit.md, with none of the auditor's code."""
-    lines = audit("export").out.splitlines()
-    tip = "0" * 64
-    for line in lines:
-        event = json.loads(line)
-        body = line.rpartition(',"auditposition":')[0] + "}"
-        tip = hashlib.sha256((tip + body).encode()).hexdigest()
-        assert event["audithash"] == tip
-        if "auditseal" in event:
-            tip = hashlib.sha256((tip + event["auditseal"]).encode()).hexdigest()
-    statement, _, signature = json.loads(lines[0])["audithead"].rpartition(".")
-    key = load_pem_public_key(folder.public_key.read_bytes())
-    key.verify(base64.urlsafe_b64decode(signature + "=="), statement.encode())
-    name, kind, block, position, _, head_hash, _ = statement.split(".")
-    assert (name, kind, block, position, head_hash) == ("taskyard-audit-1", "head", "3", "21", tip)
+    head = verify_as_documented(audit("export").out, folder.public_key.read_bytes())
+
+    assert (head.block, head.position) == (3, 21)
+
+
+@pytest.mark.parametrize(("old", "new"), [('"alice"', '"alicf"'), (".block.2.", ".block.4."), (".head.3.", ".head.2.")])
+def test_a_verifier_that_follows_the_manual_finds_a_change(filled, folder, audit, old, new):
+    with pytest.raises((AssertionError, InvalidSignature)):
+        verify_as_documented(audit("export").out.replace(old, new, 1), folder.public_key.read_bytes())

@@ -42,6 +42,7 @@ class Settings(ConnectionSettings):
     """What the command and every service read. A service's own settings are a class in its own package."""
 
     secure: bool | None = None
+    """Set it if `NATS_CREDS` does not tell whether the mesh is secure, as when the credentials are in the URL."""
     demo: bool = Field(False, validation_alias="DEMO_MODE")
     data: HomePath = Path(".taskyard")
     cache: HomePath = Field(default_factory=_cache_folder)
@@ -51,13 +52,14 @@ class Settings(ConnectionSettings):
     policy: HomePath | None = None
     context_tools: Names = ()
     removed_callers: Names = ()
-    """Callers whose schedules stop, beside those that are marked as removed under `data`."""
+    """For planners: callers whose schedules stop, beside those that are marked as removed under `data`."""
     audit_database: str | None = Field(None, repr=False)
     """A PostgreSQL URL. Without one, the audit is SQLite under `data`."""
     audit_retention_days: float = Field(0, ge=0, le=36500)
     """How long the audit keeps an event. With 0, for good."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     log_format: Annotated[Literal["auto", "json", "text"], AnyCase] = "auto"
+    """`auto` gives JSON when standard error is a container's own log, and not a terminal."""
     trace_content: bool = False
     trace_live_seconds: Annotated[float, Field(ge=0, le=86400)] = 2
     """How long a span may be open before its start is sent. With 0, spans are sent only when they end."""
@@ -65,31 +67,45 @@ class Settings(ConnectionSettings):
     monitor_address: str | None = None
     """Where a process serves its health checks and metrics, as `host:port`."""
     jaeger_url: str | None = Field(None, pattern=r"^https?://")
+    """For planners: Jaeger's address in a browser. A trace that was not sampled gets a link that finds nothing."""
 
     lease_seconds: PositiveFloat = 10
+    """It is also how long an agent's version with no replica stays in the catalog."""
     claim_seconds: PositiveFloat = 15
+    """How long the claim on a step that is not idempotent may go unrenewed, before the step is `outcome_unknown`."""
     drain_seconds: PositiveFloat = 25
     retry_wait_seconds: float = Field(30, ge=0)
     cool_seconds: float = Field(5, ge=0)
+    """With 0, no tool cools off."""
     model_wait_seconds: PositiveFloat = 120
+    """It covers the time in the queue too, and the task then goes on without that call."""
     approval_seconds: PositiveFloat = 24 * 3600
     undo_seconds: float = Field(3600, gt=0, le=24 * 3600)
+    """It is apart from the task's own time budget."""
     retention_seconds: PositiveFloat = 7 * 24 * 3600
     max_crashes: int = Field(4, ge=3)
+    """After this many the step fails with `tool_failed`, and is kept as a dead letter."""
     stream_replicas: int = Field(1, ge=1, le=5)
+    """With 1, the step queue is made in memory, and it stays there until NATS restarts or the queue is deleted."""
 
     max_task_bytes: PositiveInt = 512 * KIB
     max_text_chars: PositiveInt = 16_000
     max_steps: PositiveInt = 1_000
     max_items: PositiveInt = 10_000
+    """All of a task's loops together may have ten times as many."""
     max_json_depth: int = Field(64, ge=8, le=200)
+    """It bounds what a caller sends. A tool's output may be nested 200 deep."""
     max_subtask_depth: int = Field(8, ge=0)
     max_value_bytes: PositiveInt = 16 * MIB
+    """An input is measured once its references are filled in."""
     max_outputs_bytes: PositiveInt = 128 * MIB
     max_inputs_bytes: PositiveInt = 1024 * MIB
+    """Only inputs over 64 KiB count. A sub-task or an approval keeps its copy, so `max_outputs_bytes` bounds those."""
     max_queued_tasks: PositiveInt = 20_000
     max_held_tasks: PositiveInt = 30_000
+    """Further tasks wait in NATS. A planner takes as many more by their timers, and puts off the rest by a lease."""
     max_sent_steps: PositiveInt = 64
+    """Further steps wait in the planner. It also bounds one caller's requests to the router."""
     max_model_rounds: PositiveInt = 8
 
     @property

@@ -15,12 +15,19 @@ Why = Literal["asked", "subtask", "retry", "parent", "retried", "thread", "unfin
 
 
 class EraseRequest(Message, kw_only=True):
-    """It has `task_id` or `labels`."""
+    """It has `task_id` or `labels`.
+
+    An id is a `conflict` while its task, a retry of it or its parent has not ended. If it was used several times, all
+    of those tasks are erased. Labels also find rejected tasks, whose errors may quote them, but not a task that no
+    planner has begun.
+    """
 
     task_id: Id | None = None
     labels: Labels = field(default_factory=dict)
     owner: str | None = None
+    """For operators: the tasks' caller, or with `labels`, `*` for all. Others' tasks that match are named in `left`."""
     dry_run: bool = False
+    """Only say what would be erased. It looks for 10 s at most."""
     before: Annotated[float, Meta(ge=0, le=1e11)] | None = None
     """A dry run's `before`, so that no task which began since is erased unseen."""
 
@@ -32,10 +39,17 @@ class NamedTask(Struct, frozen=True):
 
 
 class Erasure(Struct, kw_only=True):
-    """What was erased, or in a dry run, would be."""
+    """What was erased, or in a dry run, would be.
+
+    `status` is `erased` once all is done, even if `count` is 0, and `planned` for a dry run. It is `partial` if
+    unfinished tasks were left, and `pending` while the mesh waits for what `reason` says. Ask again to see if that is
+    over. `tasks` names up to 500 tasks that were erased. `left` names up to 500 that stay and may hold the same
+    content, with up to 200 earlier and 200 later ones of a thread. Pass a dry run's `before` to the real request, and
+    it erases no task that has begun since.
+    """
 
     status: Literal["erased", "partial", "pending", "planned"] = "pending"
-    """`partial` if unfinished tasks were left. With `pending` the request is stored, and the mesh sees it through."""
+    """With `pending` the request is stored, and the mesh sees it through."""
     count: int = 0
     tasks: list[NamedTask] = field(default_factory=list)
     """The first 500 of them."""

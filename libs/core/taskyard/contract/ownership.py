@@ -2,6 +2,10 @@
 
 A capability belongs to the agent that first offered it. Another agent's tool for it is kept out of the catalog, unless
 the policy pins the capability to agents that include that one.
+
+Planners record the owners in the catalog, where no agent of a secure mesh can write, so they outlast restarts and are
+in a backup. If two agents offer a capability before any planner has seen it, a built-in one comes first, and then the
+one that has run for longer. bridge-agent does not count as built in.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -1,6 +1,10 @@
 """The monitor: an HTTP server for a process's `/livez`, `/readyz` and `/metrics`, and a planner's `/backlog`.
 
 It answers from threads, so that it can report an event loop that is stuck.
+
+It listens before the process connects to NATS. A service that is busy, or has no NATS, is live. Every auditor on
+PostgreSQL is ready, a spare one too, and one that loses its database stays ready and sets `taskyard_warning`.
+`/backlog/AGENT` answers 404 for an agent that has never run, and 503 if NATS gives no figure in 2 s.
 """
 
 import asyncio

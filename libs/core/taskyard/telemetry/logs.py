@@ -1,4 +1,9 @@
-"""Log lines that name their service and their trace."""
+"""Log lines that name their service and their trace.
+
+A JSON line has `time`, `level`, `service` and `message`. One about a task adds `trace_id`, and one about a crash adds
+`exception`. Some lines are always plain text: `serving NAME` on standard output, an error in the settings, and those
+of `taskyard up` itself and its nats-server.
+"""
 
 import json
 import logging

@@ -1,4 +1,12 @@
-"""Every Prometheus metric, in one place. It is imported only by a process that can be scraped."""
+"""The mesh's Prometheus metrics. It is imported only by a process that can be scraped.
+
+Planners report them, except where a help text names another service. The label `component` is a service's name. The
+gateway adds `taskyard_http_*`, and bridge-agent adds `taskyard_bridge_calls`, which the dashboard does not show.
+`/metrics` also has the usual `process_*` series, and any that an agent registers with prometheus-client.
+
+Gauges are read at each scrape, and left out if that takes over 2 s. A task that sleeps, or waits for a signal or an
+answer, is in none of them, so it raises no alert.
+"""
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, get_args
@@ -39,10 +47,16 @@ _GAUGES = {
     ),
     "audit_backlog": ("", "Appends to the journal that are not yet sealed. Mesh-wide: take the max."),
     "audit_lag_seconds": ("", "The age of the oldest append that is not yet sealed. Mesh-wide: take the max."),
-    "approvals_waiting": ("", "Steps that wait for an operator. Mesh-wide: take the max."),
-    "approval_age_seconds": ("", "How long the oldest of those steps has waited. Mesh-wide: take the max."),
-    "erasures_pending": ("", "Erasures that were asked for and are not complete. Mesh-wide: take the max."),
-    "tasks_waiting_for_code": ("", "Tasks with a workflow whose code no replica has. Mesh-wide: take the max."),
+    "approvals_waiting": ("", "Steps that wait for an operator, as the auditor knows them. Mesh-wide: take the max."),
+    "approval_age_seconds": ("", "The longest wait for an operator, as the auditor knows it. Mesh-wide: take the max."),
+    "erasures_pending": (
+        "",
+        "Erasures that are not complete. The planner logs what they wait for. Mesh-wide: take the max.",
+    ),
+    "tasks_waiting_for_code": (
+        "",
+        "Tasks with a workflow whose code no replica has, as the auditor knows them. Mesh-wide: take the max.",
+    ),
 }
 
 
@@ -51,27 +65,59 @@ class Metrics:
 
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.tasks = Counter("taskyard_tasks", "Tasks that ended.", ["status"])
-        self.task_seconds = _histogram("task_seconds", "From a task's arrival in the queue to its end.", "status")
-        self.steps = Counter("taskyard_steps", "Attempts at steps that were answered.", ["agent", "outcome"])
-        self.step_seconds = _histogram("step_seconds", "From an attempt's dispatch to its reply.", "agent")
-        self.queue_wait = _histogram("queue_wait_seconds", "How long a task or a step lay in its queue.", "component")
-        self.retries = Counter("taskyard_retries", "Attempts after a step's first.", ["agent"])
+        self.tasks = Counter("taskyard_tasks", "Tasks and sub-tasks that ended or were rejected.", ["status"])
+        self.task_seconds = _histogram(
+            "task_seconds", "From a task's arrival in the queue to its end, with any sleep or wait.", "status"
+        )
+        self.steps = Counter(
+            "taskyard_steps",
+            "Attempts that were answered. A workflow's local step counts for its agent.",
+            ["agent", "outcome"],
+        )
+        self.step_seconds = _histogram(
+            "step_seconds",
+            "From an attempt's dispatch to its reply, with any time that a planner held it back.",
+            "agent",
+        )
+        self.queue_wait = _histogram(
+            "queue_wait_seconds", "How long a task or a step lay in NATS. A step's own agent reports it.", "component"
+        )
+        self.retries = Counter(
+            "taskyard_retries",
+            "Attempts after a step's first: retries, fallbacks and revised inputs, but not replays.",
+            ["agent"],
+        )
         self.yields = Counter("taskyard_yields", "Times that a queued step made way for a more urgent one.", ["agent"])
-        self.denials = Counter("taskyard_denials", "Times that a step was refused a tool.", ["reason"])
+        self.denials = Counter(
+            "taskyard_denials", "Times that the policy, a budget or an operator refused a step its tool.", ["reason"]
+        )
         self.usd = Counter("taskyard_spent_usd", "What steps cost, in US dollars.", ["agent"])
         self.tokens = Counter("taskyard_spent_tokens", "What steps cost, in a model's tokens.", ["agent"])
-        self.waits = Counter("taskyard_waits", "Sleeps and waits that ended.", ["kind", "outcome"])
+        self.waits = Counter(
+            "taskyard_waits",
+            "Sleeps and waits that ended. One is `stopped` if its task ended or stopped first.",
+            ["kind", "outcome"],
+        )
         self.wait_seconds = _histogram("wait_seconds", "How long a sleep or a wait lasted.", "kind", _WAIT_SECONDS)
         self.signals = Counter("taskyard_signals", "Signals that a step took, or that a task left unread.", ["outcome"])
-        self.undos = Counter("taskyard_undos", "Undos that ended.", ["outcome"])
+        self.undos = Counter(
+            "taskyard_undos", "Undos that ended. One that was refused, or had no time left, has failed.", ["outcome"]
+        )
         self.loop_items = Counter("taskyard_loop_items", "Items of loops that ended.", ["outcome"])
-        self.steps_not_taken = Counter("taskyard_steps_not_taken", "Steps that had no reason to run.")
-        self.task_retries = Counter("taskyard_task_retries", "Tasks that began as a retry or a rerun.", ["kind"])
-        self.schedule_ticks = Counter("taskyard_schedule_ticks", "Ticks of schedules, run or skipped.", ["outcome"])
-        self.search_seconds = Histogram("taskyard_search_seconds", "How long a page of `list` took.", buckets=_SECONDS)
+        self.steps_not_taken = Counter(
+            "taskyard_steps_not_taken", "Steps that had no reason to run, other than a loop's items."
+        )
+        self.task_retries = Counter(
+            "taskyard_task_retries", "Tasks that began as a retry or a rerun, other than sub-tasks.", ["kind"]
+        )
+        self.schedule_ticks = Counter(
+            "taskyard_schedule_ticks", "Ticks of schedules, as `ran` or the reason for a skip.", ["outcome"]
+        )
+        self.search_seconds = Histogram(
+            "taskyard_search_seconds", "How long the auditor's database took for a page of `list`.", buckets=_SECONDS
+        )
         self.tasks_erased = Counter("taskyard_tasks_erased", "Tasks whose content was erased.")
-        self.audit_events_cut = Counter("taskyard_audit_events_cut", "Events that the audit's retention removed.")
+        self.audit_events_cut = Counter("taskyard_audit_events_cut", "Events that the auditor's retention removed.")
         self.readers: list[Callable[[], Awaitable[Readings]]] = []
         """Functions that read gauges. They are called only at a scrape, since they query NATS or a database."""
         self.backlog_of: Callable[[str], Coroutine[Any, Any, int | None]] | None = None
@@ -101,7 +147,7 @@ class Metrics:
                 counter.labels(outcome)
 
     def agent(self, name: str) -> str:
-        """An agent's label. On an open mesh anyone can add agents, so only the first get one of their own."""
+        """An agent's label. On an open mesh anyone can add agents, so those after the first 100 share `_other`."""
         if name not in self._agents and len(self._agents) >= _MOST_AGENTS:
             name = _OTHER_AGENTS
         if name not in self._agents:

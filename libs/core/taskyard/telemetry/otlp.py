@@ -53,7 +53,9 @@ class OtlpExporter:
     def __init__(self, service: str, replica: str) -> None:
         settings = OtlpSettings.load()
         ours = Resource.create({"service.name": service, "service.instance.id": replica, "taskyard.service": service})
-        self._resource = ours.merge(OTELResourceDetector().detect())  # The standard variables have the last word.
+        self._resource = ours.merge(
+            OTELResourceDetector().detect()
+        )  # The standard variables have the last word, so `taskyard.service` keeps the service's own name.
         self._provider = _Provider(resource=self._resource, shutdown_on_exit=False)
         # A full queue drops spans, so a dead collector never holds up a task.
         self._queue: SpanProcessor = BatchSpanProcessor(

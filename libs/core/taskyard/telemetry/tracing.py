@@ -1,4 +1,14 @@
-"""Spans and trace context. With no collector set, OpenTelemetry is never imported and a span costs almost nothing."""
+"""Spans and trace context. With no collector set, OpenTelemetry is never imported and a span costs almost nothing.
+
+An agent sends `receive taskyard.step` as it takes an attempt, so an open attempt without it is still queued. Its
+`execute_tool` covers the token check and the tool. That span is sent once, so while it runs, the spans of the tool's
+libraries lack their parent. Its `taskyard.delivery` is above 1 if an earlier replica stopped, and `taskyard.replayed`
+marks a workflow's replay or a kept reply that was sent again.
+
+With `TASKYARD_TRACE_CONTENT`, the spans of a task and of a model have `gen_ai.input.messages` and
+`gen_ai.output.messages`, a model's also has `gen_ai.system_instructions`, and a tool's has
+`gen_ai.tool.call.arguments` and `gen_ai.tool.call.result`.
+"""
 
 import json
 import re
@@ -217,7 +227,10 @@ def raised(error: BaseException, stacktrace: str) -> Raised:
 
 
 def task_attributes(caller: str, task_id: str, correlation_id: str) -> dict[str, Any]:
-    """The attributes by which an engineer finds a task's spans."""
+    """The attributes by which an engineer finds a task's spans.
+
+    A provider's span has none of them, and a local step's `execute_tool` lacks the correlation id.
+    """
     return {
         "taskyard.task.id": task_id,
         "taskyard.caller": caller,

@@ -2,6 +2,9 @@
 
 An erased event keeps its place and its hash in the chain, which its body no longer leads to. Its proof stands in for
 the body: a signature over the remains, the hashes before and after it, and the record of the erasure.
+
+An erasure's record has the task's `caller` and `subject`. Its data has `by`, `run`, the number of `events`, and as
+`through` the agent, if a tool asked. Since no hash changes, older heads and exports still agree with the chain.
 """
 
 import re

@@ -96,7 +96,10 @@ def exact_subject(record: Record) -> str:
 
 
 def storable(text: str) -> str:
-    """The text without NULs, which not every database can hold. An event's body keeps them, as JSON escapes."""
+    """The text without NULs, which become U+FFFD, since PostgreSQL cannot hold them.
+
+    An event's body keeps them, as JSON escapes.
+    """
     return text.replace("\0", NUL_STAND_IN)
 
 

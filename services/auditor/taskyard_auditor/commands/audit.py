@@ -19,15 +19,44 @@ from taskyard_auditor.chain.records import UNREADABLE
 from taskyard_auditor.chain.seals import BrokenError
 from taskyard_auditor.chain.verifier import Verified, verify_lines
 from taskyard_auditor.commands import sources
-from taskyard_auditor.commands.spreadsheet import write_csv
+from taskyard_auditor.commands.spreadsheet import COLUMNS, write_csv
 from taskyard_auditor.query.messages import Query
 from taskyard_auditor.storage import database
 from taskyard_auditor.storage.folder import AuditFolder, parse_public_key
 from taskyard_auditor.storage.verify import verify_database
 
 _TYPES = [name.removeprefix("taskyard.") for name in (*EVENT_TYPES.values(), UNREADABLE, ERASURE, RETENTION)]
-_EXAMPLE = """Who let a tool run, with what input, under which policy:
-  taskyard audit export --tool refund --type grant,dispatch"""
+_SOURCES = """The audit is read from the database under --data, which needs no running mesh.
+Otherwise it is read from the mesh at NATS_URL, as an operator, or if that is not
+set, from under TASKYARD_DATA. With TASKYARD_AUDIT_DATABASE, the folder gives only
+the head and the public key. The exit code is 1 for a usage error, and 2 for any
+other failure."""
+_EXPORT = f"""Who let a tool run, with what input, under which policy:
+  taskyard audit export --tool refund --type grant,dispatch
+Who sent which signal (the wait_ended with its signal_id names the step):
+  taskyard audit export --type signal
+
+--tool keeps grant, deny, dispatch, observe, revise, execution and suspend, and
+approval_required by its first approval. A loop's item is a step such as
+refunds[3], and its undo is refunds[3].undo. A time with no zone is UTC.
+
+Events come in the order in which they were sealed, and `seq` gives a task's own
+order. If a task's id was used again, the part of `id` before the dash tells the
+runs apart. If an erasure or the retention overtakes an export, start it again.
+
+CSV is in UTF-8, with these columns:
+  {",".join(COLUMNS)}
+An apostrophe goes before whatever a spreadsheet could take for a formula, and a
+cell over 32,000 characters is cut short and says so. Only JSON Lines with no
+filter can be verified.
+
+{_SOURCES}"""
+_VERIFY = f"""It prints the number of events, the newest seal and the key's fingerprint, or
+else the first place that is wrong. With --json, a failure has `verified`,
+`position` and `error`. In a database, it also checks the columns that filters
+use. Without --key, the key comes from the same place as the events.
+
+{_SOURCES}"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,11 +92,10 @@ def main(argv: list[str]) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="taskyard audit", description="Read or verify the record of every event.")
     actions = parser.add_subparsers(dest="action", required=True, metavar="export|verify")
-    export = actions.add_parser(
-        "export", help="print events, one a line", epilog=_EXAMPLE, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    verify = actions.add_parser("verify", help="check that nothing was changed, removed or reordered")
+    export = actions.add_parser("export", help="print events, one a line", epilog=_EXPORT)
+    verify = actions.add_parser("verify", help="check that nothing was changed, removed or reordered", epilog=_VERIFY)
     for action in (export, verify):
+        action.formatter_class = argparse.RawDescriptionHelpFormatter
         action.add_argument(
             "--data", type=Path, metavar="DIR", help="read the database there, and not through the mesh at NATS_URL"
         )

@@ -1,4 +1,9 @@
-"""The request and the reply of the control verb `audit`."""
+"""The request and the reply of the control verb `audit`.
+
+The request is a `Query`. The reply is `{error}`, a `Page`, or for `verify` the `Verdict` in `chain_check`. A verdict is
+only the auditor's word about itself, and it repeats the last one for at least a minute. For proof, verify an export
+with your own copy of its key.
+"""
 
 from msgspec import Struct
 

@@ -1,4 +1,8 @@
-"""Erases runs from the database, and then has the database clear the space that their content took."""
+"""Erases runs from the database, and then has the database clear the space that their content took.
+
+In `list`, an erased task is then found only by its id, caller, status and times. SQLite cannot be compacted while
+`audit verify` or a backup reads it, and the erasure is pending until then.
+"""
 
 import threading
 import time

@@ -1,4 +1,8 @@
-"""Cuts old blocks off the start of the chain, and signs where it now starts."""
+"""Cuts old blocks off the start of the chain, and signs where it now starts.
+
+It verifies those blocks first. A task whose journal NATS lost before it ended holds nothing back: once it is older than
+`TASKYARD_RETENTION_SECONDS`, a planner logs the loss and the task leaves `list`. Its events stay until they are cut.
+"""
 
 from typing import NamedTuple
 

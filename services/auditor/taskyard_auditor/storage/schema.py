@@ -1,4 +1,8 @@
-"""The tables as they stand at `REVISION`. A change here needs a migration, and a test holds the two equal."""
+"""The tables as they stand at `REVISION`. A change here needs a migration, and a test holds the two equal.
+
+Times are microseconds since 1970. The table `alembic_version` has the layout's revision. An auditor migrates an older
+layout as it starts, and refuses a newer one. `audit`, `backup` and `restore` take an older one too.
+"""
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
@@ -11,6 +15,7 @@ _POSITION = BigInteger().with_variant(Integer, "sqlite")
 
 metadata = MetaData()
 
+# `body` is the CloudEvent as the journal had it, and `hash` is the chain's after it. The rest is copied from the body.
 events = Table(
     "events",
     metadata,
@@ -26,6 +31,7 @@ events = Table(
     Index("events_by_id", "id", unique=True),
 )
 
+# Each block's seal, by the position of its last event.
 blocks = Table(
     "blocks",
     metadata,
@@ -33,6 +39,7 @@ blocks = Table(
     Column("seal", Text, nullable=False),
 )
 
+# One row, with the newest head.
 head = Table(
     "head",
     metadata,
@@ -40,6 +47,7 @@ head = Table(
     Column("seal", Text, nullable=False),
 )
 
+# Each run of a task that has not expired, for `list` and expiry. Nothing from here to `links` is sealed or exported.
 tasks = Table(
     "tasks",
     metadata,
@@ -58,6 +66,7 @@ tasks = Table(
     Index("tasks_by_status", "status", "started_at", "run"),
 )
 
+# Each run of a workflow that has not ended, with the version that it began under and any wait for other code.
 workflow_runs = Table(
     "workflow_runs",
     metadata,
@@ -74,6 +83,7 @@ workflow_runs = Table(
     Index("workflow_runs_by_wait", "waits_for_code", "run", "step"),
 )
 
+# For each row of `tasks`: its number in the search index, and what `list` shows of it.
 listings = Table(
     "listings",
     metadata,
@@ -87,6 +97,7 @@ listings = Table(
     Index("listings_by_run", "run", unique=True),
 )
 
+# For each term in a segment: the tasks that have it, as a bitmap in hex that starts at `first_bit`.
 search_terms = Table(
     "search_terms",
     metadata,
@@ -97,6 +108,7 @@ search_terms = Table(
     sqlite_with_rowid=False,
 )
 
+# The span of the times of each segment's tasks.
 search_segments = Table(
     "search_segments",
     metadata,
@@ -106,6 +118,7 @@ search_segments = Table(
     Column("last_finish", BigInteger, nullable=False),
 )
 
+# One row, with the position of the last event that is indexed, and how many numbers are given out.
 search_progress = Table(
     "search_progress",
     metadata,
@@ -114,6 +127,7 @@ search_progress = Table(
     Column("numbers", BigInteger, nullable=False),
 )
 
+# Finds a run by `name`, which is the hash of its id, a label, its parent, the task that it retries, or its thread.
 links = Table(
     "links",
     metadata,
@@ -128,8 +142,10 @@ links = Table(
     Index("links_by_run", "run"),
 )
 
+# The position of the record of each erasure whose old rows the database has yet to clear.
 uncompacted = Table("uncompacted", metadata, Column("position", BigInteger, primary_key=True, autoincrement=False))
 
+# One row, with the cut's seal, once the retention has removed blocks.
 cut = Table(
     "cut",
     metadata,

@@ -11,7 +11,11 @@ from taskyard.telemetry import logs, propagation, tracing
 from taskyard.telemetry.tracing import Trace
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
-_REQUESTS = Counter("taskyard_http_requests", "Requests that the gateway answered.", ["method", "route", "status"])
+_REQUESTS = Counter(
+    "taskyard_http_requests",
+    "Requests that ended. `route` is a pattern, or empty if none matched. 499 means that the client left first.",
+    ["method", "route", "status"],
+)
 _OPEN = Gauge("taskyard_http_open_requests", "Requests that the gateway is answering, streams included.")
 
 

@@ -1,4 +1,7 @@
-"""The control verb `signal`. It tells a sender nothing of the task but what became of the signal."""
+"""The control verb `signal`. It tells a sender nothing of the task but what became of the signal.
+
+That includes why its data does not fit the schema of the wait.
+"""
 
 import asyncio
 import uuid

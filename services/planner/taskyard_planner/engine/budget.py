@@ -1,4 +1,9 @@
-"""The rules of budgets: what a step costs, which budgets it spends from, and whether they have room for it."""
+"""The rules of budgets: what a step costs, which budgets it spends from, and whether they have room for it.
+
+A reservation is settled to nothing if the tool did not run, and to what it passed to `ctx.charge` if it called that.
+Once such charges have passed a budget, no step starts under it, in the task or in any sub-task. Steps that are
+already out still finish.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""The circuit breaker: after a run of faults a tool cools off for that caller, until one trial step succeeds."""
+"""The circuit breaker: after a run of faults a tool cools off for that caller, until one trial step succeeds.
+
+All planners share the pause, and other callers' successes do not end it. It lasts for the provider's `Retry-After` if
+there is one, up to five minutes. Bad input, `no_data` and a tool's own exception never count as faults. A step that
+goes to a fallback meanwhile gets a warning.
+"""
 
 import msgspec
 

@@ -11,10 +11,22 @@ from taskyard_cli.display.output import print_json, say
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.interrupts import interrupt_on_stop
 
+_HELP = """\
+It reads NATS_URL as the planner, and the audit under --data or at TASKYARD_AUDIT_DATABASE. It changes nothing. A
+named file appears whole or not at all, with mode 0600. With -, check the exit code, and set your umask if the backup
+goes through a pipe.
+
+The backup is a ZIP file, whose backup.json has the format (1), the counts and the consumers. It leaves out queued
+steps and the token key, since planners queue and sign those steps again. If you use --no-audit, back the audit up
+first, because it must never be newer than the journal that is restored beside it.
+
+A recipient is an age1… key, or an Ed25519 or RSA key of SSH. Passphrases and age's plugins are not supported. `age -d
+-i KEY` opens the file too, and without a recipient's key it is lost. No plain copy is written to disk."""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("backup", caller=False)
-    parser.epilog = "It reads NATS_URL as the planner, and the audit under --data or at TASKYARD_AUDIT_DATABASE."
+    parser.epilog = _HELP
     parser.add_argument("file", metavar="FILE", help="a new file, or - for standard output")
     parser.add_data("the auditor's folder")
     parser.add_argument("--no-audit", action="store_true", help="leave out the audit and its key")

@@ -24,10 +24,22 @@ from taskyard_cli.local.data_folder import make_private
 from taskyard_cli.local.server.configuration import configuration
 from taskyard_cli.local.server.reloading import wait_until_loaded
 
+_HELP = """\
+It keeps what is there already, and only its owner can read what it writes: a file in credentials/ for each service,
+caller and agent, their accounts in accounts.conf, a configuration for `nats-server -c` in nats.conf, and the token
+key and the audit key in keys/. With --json, it prints every account, with no passwords.
+
+A certificate from --tls is good for 825 days. You can put your own in tls/server.pem and tls/server.key.
+
+For an existing NATS, put each user's .creds file in one folder, under the names in credentials/, and run `taskyard
+doctor` with NATS_CREDS set to that folder. In operator mode no export may contain another, so the gateway's wildcards
+are the only exports of callers' inboxes, events, text and submits. Make those private, and give each caller
+activation tokens for its own subjects alone."""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("init", caller=False)
-    parser.epilog = "It keeps what is there already. With --json, it prints every account, with no passwords."
+    parser.epilog = _HELP
     parser.add_data()
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--tls", nargs="*", metavar="HOST", help="make a new certificate, for these and loopback")

@@ -6,9 +6,14 @@ from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.display.output import print_json_or_text
 from taskyard_cli.exits import SUCCESS
 
+_HELP = """\
+Scopers take the new key up within a second, and the old public key lapses within 11 minutes. A step that was queued
+for longer is signed again, so no task fails."""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("keys", caller=False)
+    parser.epilog = _HELP
     parser.add_argument("action", choices=("rotate",))
     parser.add_data()
     options = parser.parse_args(argv)

@@ -12,12 +12,21 @@ from taskyard_cli.display.output import print_json_or_text, say
 from taskyard_cli.exits import SUCCESS
 from taskyard_cli.local.server.reloading import wait_until_loaded
 
+_HELP = """\
+Adding a name again gives the same credentials, and rotate gives new ones. A name has up to 64 letters, digits, - and
+_. These actions work whether or not the mesh is running.
+
+A removed name is not issued again, even after a restore. To give it back to the party that had it, delete its file in
+removed/ under the data folder. Only built-in agents get new credentials, at the next `init` or `up --secure`."""
+_FORGET_HELP = """\
+A removed agent keeps its tools and capabilities until an operator runs forget, which is refused while a replica
+answers. Each capability then goes to an agent that is waiting for it, or to the next that offers it. Steps that waited
+go to another tool, or fail with no_tool. One that had begun, and is not idempotent, ends as outcome_unknown."""
+
 
 def manage(kind: Literal["caller", "agent"], argv: list[str]) -> int:
     parser = Parser(kind, caller=False)
-    parser.epilog = (
-        "Adding a name again gives the same credentials, and rotate gives new ones. A removed name is not issued again."
-    )
+    parser.epilog = f"{_HELP}\n\n{_FORGET_HELP}" if kind == "agent" else _HELP
     actions = ("add", "rotate", "remove", "list", *(("forget",) if kind == "agent" else ()))
     parser.add_argument("action", choices=actions)
     parser.add_argument("name", nargs="?", metavar="NAME")

@@ -26,10 +26,14 @@ _OUTCOMES = {
     "blocked": "blocked",
 }
 _DEPENDS = "allowed, and its input decides whether it waits for an approval (try one with --input)"
+_HELP = """\
+Only an operator may ask about another caller. If the tool has an approve_if and there is no --input, it says that the
+input decides. In JSON, that is the outcome `waits` with `depends_on_input`."""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("policy")
+    parser.epilog = _HELP
     parser.add_argument("action", choices=("explain",))
     parser.add_argument("who", metavar="CALLER")
     parser.add_argument("tool", metavar="TOOL", help="a tool's name, or a capability")

@@ -9,9 +9,20 @@ from taskyard_cli.display.output import print_json_or_text
 from taskyard_cli.display.text import one_line
 from taskyard_cli.exits import FAILURE, SUCCESS
 
+_HELP = """\
+If NATS_CREDS names a folder, it sends a harmless message across each account's borders, and names any account that
+lacks a subject, reaches another's or is shared with the mesh. NATS then logs permission violations, and the planner
+counts one rejected task for each caller. It tries both forms of acknowledgement, since a server with js_ack_fc_v2
+uses the second. It does not check the gateway's account.
+
+Under KEDA, an agent has no replica and has messages waiting until its pod is ready. If an entry of the bridge's
+natsTools is not connected, start its service, or on a secure mesh give the entry a url or a login. Check the effect
+of any call that ended as outcome_unknown meanwhile, before you run it again."""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("doctor")
+    parser.epilog = _HELP
     parser.add_data("the folder with the keys")
     options = parser.parse_args(argv)
     checks = [check_python()]

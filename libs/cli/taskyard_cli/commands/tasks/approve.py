@@ -8,9 +8,21 @@ from taskyard_cli.display.text import one_line
 from taskyard_cli.display.waits import Address, say_waits
 from taskyard_cli.exits import SUCCESS
 
+_HELP = """\
+It returns once the decision is stored. The first decision holds: the same one again gives the Result, and the
+opposite is a conflict.
+
+An approval covers one step, tool, input and input schema. If any of those changes, the step asks again under the next
+id, which you pass as --approval. Without it, the request is about the first, so a repeat decides nothing new.
+
+The input is shown with the defaults that it leaves out, and with only that tool's secret fields masked. In a parent's
+Result every secret is masked. A default that a function makes reads [chosen by the tool when it runs], unless it is
+an empty list or object. Nobody is asked about an input that does not fit the tool, which fails with invalid_input."""
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("approve")
+    parser.epilog = _HELP
     parser.add_argument("task_id", metavar="ID", help="the task's id")
     parser.add_argument("step", metavar="STEP", help="the id of the step that waits")
     parser.add_argument("--refuse", action="store_true", help="fail the step without running it")

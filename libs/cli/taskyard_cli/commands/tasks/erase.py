@@ -21,10 +21,16 @@ _WHY = {
     "unfinished": "it has not ended, or a retry or a parent of it has not",
     "other_caller": "another caller's. Give --owner '*'",
 }
+_HELP = """\
+With no terminal, it needs --yes. It exits with 0 only when all is erased. An id is refused while its task, a retry of
+it or its parent has not ended, and labels do not find a task that no planner has begun.
+
+`taskyard audit export --type audit.erasure` shows who erased what."""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("erase")
+    parser.epilog = _HELP
     parser.add_argument("task_id", metavar="ID", nargs="?", help="the finished task's id")
     add_labels(parser, "erase every finished task that has this label. Repeat it for several")
     parser.add_argument("--owner", metavar="NAME", help="for operators: the tasks' caller, or with --label, * for all")

@@ -1,6 +1,9 @@
 """Carries out an order to erase. It is stored first, so that another planner goes on with it if this one cannot.
 
 The auditor says what an order covers, since the journal may have expired. So the audit is erased last.
+
+An order that is pending at a backup goes on after the restore. One by label also reads the last day's rejections. One
+from a tool reads the whole audit, and erases a task that is still running, such as the tool's own, once it has ended.
 """
 
 import asyncio

@@ -1,4 +1,10 @@
-"""Removes finished tasks' content from what NATS stores. Each function is safe to repeat."""
+"""Removes finished tasks' content from what NATS stores. Each function is safe to repeat.
+
+That covers the journal, blobs, claims, queued steps, rejections, dead letters and the task's thread. In the journal a
+`start` and a `finish` that has `erased` take the place of the task's events, under the ids of its first two. A planner
+lets go of a journal in its memory within a minute, and never serves one that was erased. An agent's cache of a
+provider's replies is left to expire.
+"""
 
 import asyncio
 import contextlib

@@ -3,6 +3,10 @@
 A span cannot be changed once it is sent, and it is sent when it ends. So one that lasts long, or that is open when its
 task parks, goes in two parts. `live_spans` sends its start, which has its id and so its children. The whole span is
 sent from here when it ends, as one more of those children.
+
+A start has `taskyard.started`, so search by the plain name for durations and errors. The task's span has
+`taskyard.status` and `taskyard.retry_of`, and `take_over` has `taskyard.previous_replica`. A task parks for an
+`approval`, a `signal`, a `timer`, a `subtask` or other `code`.
 """
 
 import hashlib

@@ -1,4 +1,19 @@
-"""What the spans of steps say: attempts, waits, loops and undos. `spans` gives them their ids and their parents."""
+"""What the spans of steps say: attempts, waits, loops and undos. `spans` gives them their ids and their parents.
+
+A step's spans have `taskyard.step`, `.tool`, `.attempt` and `.replica`. These attributes also begin with `taskyard.`:
+
+- `outcome` is `succeeded` or `failed` on a step, a loop or an undo. A wait has one of the metric `taskyard_waits`.
+- `reason` says why a step backs off, why a task stops, or which condition was false. On `queue` it is `rate`,
+  `exclusive` or `paused`.
+- `signal` and `until` name what a wait is for and when it ends, and `by` is who signalled or decided.
+- `items.count` and the other `items.*` count a loop's items. One that was skipped or not taken has no span.
+- `undoes` is the step that an undo takes back.
+- `question`, `signal.data` and `condition.values` are content, so they need `TASKYARD_TRACE_CONTENT`.
+
+A sub-task's step has the tool `task`, and its spans hang below the attempt. The agent is `the caller` for a tool that
+the caller runs. A `backoff` is sent as it begins, with its planned length. A wait is marked as failed only if its
+timeout fails its step, and a step that was not taken never is.
+"""
 
 from collections import Counter
 from collections.abc import Iterator

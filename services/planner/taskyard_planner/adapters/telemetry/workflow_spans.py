@@ -1,4 +1,10 @@
-"""The spans that only a workflow has: its replays, its notes of progress, and its waits for other code."""
+"""The spans that only a workflow has: its replays, its notes of progress, and its waits for other code.
+
+Each `invoke_agent` below a workflow is one run of its function from the top. If that did not end the workflow,
+`taskyard.suspension` is `wait`, `handover`, `crash` (which is marked as failed), `code` or `continue`. On a `replay`,
+`taskyard.calls` counts the recorded calls, which get no second span. On `wait for code`, `taskyard.reason` says which
+call differs.
+"""
 
 from collections.abc import Iterator
 from typing import Any
