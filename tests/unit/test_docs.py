@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from taskyard import providers
 from taskyard.config.settings import Settings
@@ -30,6 +31,23 @@ def test_every_setting_is_documented_with_its_default(field):
 
     default = getattr(Settings(), field)
     assert type(default) not in (int, float) or row == f"{default:,}"
+
+
+def test_the_compose_page_names_the_file_s_own_services_and_profiles():
+    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
+    profiles = {profile for service in services.values() for profile in service.get("profiles", ())}
+    run = re.findall(r"^docker compose run (?:--entrypoint \S+ |-\S+ )*(\S+)", page("compose.md"), re.MULTILINE)
+
+    assert set(run) == {"demo", "admin"} <= services.keys()
+    assert set(re.findall(r"^\| `(\w+)` \|", page("compose.md"), re.MULTILINE)) == profiles - {"commands"}
+
+
+def test_every_make_target_in_the_manual_exists():
+    targets = set(re.findall(r"^([a-z-]+):.*## ", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    named = {name for path in PAGES for name in re.findall(r"`make ([a-z-]+)", path.read_text())}
+    named |= set(re.findall(r"^make ([a-z-]+)", blocks(page("development.md"), "sh")[0], re.MULTILINE))
+
+    assert {"install", "chaos"} <= named <= targets
 
 
 def test_the_contract_names_every_code_and_event_type():

@@ -17,7 +17,8 @@ Adding a name again gives the same credentials, and rotate gives new ones. A nam
 _. These actions work whether or not the mesh is running.
 
 A removed name is not issued again, even after a restore. To give it back to the party that had it, delete its file in
-removed/ under the data folder. Only built-in agents get new credentials, at the next `init` or `up --secure`."""
+removed/ under the data folder. A built-in agent gets new credentials by itself, at the next
+`init` or `up --secure`."""
 _FORGET_HELP = """\
 A removed agent keeps its tools and capabilities until an operator runs forget, which is refused while a replica
 answers. Each capability then goes to an agent that is waiting for it, or to the next that offers it. Steps that waited
