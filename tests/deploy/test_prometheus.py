@@ -24,7 +24,7 @@ QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 
 
 def test_promtool_sees_every_alert_fire_and_keep_quiet(tmp_path):
-    document = yaml.safe_load(CASES.read_text())
+    document = yaml.load(CASES.read_text(), yaml.BaseLoader)  # As text, or the series `0x20` would become 32.
     cases = [case for test in document["tests"] for case in test["alert_rule_test"]]
     for fires in (True, False):
         tested = {case["alertname"] for case in cases if bool(case.get("exp_alerts")) == fires}
