@@ -2649,6 +2649,10 @@ components:
           minimum: 1
           maximum: 500
           default: 100
+        count:
+          type: boolean
+          default: false
+          description: Asks for the page's `total`.
       required: []
       additionalProperties: false
     ListSchedules:
@@ -4860,6 +4864,9 @@ components:
           type: boolean
           default: false
           description: The auditor had not caught up with the journal, so the latest tasks and changes may be missing.
+        total:
+          type: integer
+          description: 'Only with `count`: how many tasks pass the filters, on all pages. It stops counting at 10,000.'
       required:
       - tasks
       - cursor

@@ -16,6 +16,7 @@ from tools import asyncapi
 
 DOCUMENT = yaml.safe_load(asyncapi.TARGET.read_text(encoding="utf-8"))
 INTERNAL_VERBS = {"explain", "forget", "status", "role", "chunk", "dead-letters", "workflows", "workflow-history"}
+INTERNAL_VERBS |= {"catalog"}
 POLICY = """
 callers:
   me: {scopes: ["probe:*", "desk:*", "calc:*", "weather:*", "wiki:*", "github:*", "finance:*"], budget: {usd: 1}}

@@ -180,6 +180,10 @@ async def test_rest_finds_previews_and_acts_and_refuses_what_it_does_not_read(me
             await parked(carol, name, size=size, shop="a")
 
         page = await http.get("/job", params={"labels": ["size=50%", '{"shop": "a"}'], "order": "oldest"})
+        first = await carol.list(labels={"size": "50%"}, limit=1, count=True)
+        second = await http.get("/job", params={"labels": "size=50%", "cursor": first.cursor, "count": True})
+        assert (first.total, second.json()["total"], len(second.json()["tasks"])) == (2, 2, 1)
+        assert "total" not in page.json()
         shown = await http.get("/bulk/cancel", params={"text": "50%"})
         cancelled = await http.post("/bulk/cancel", content=shown.content)
         retried = await http.post("/bulk/retry", json={"tasks": [{"task_id": "one"}, {"task_id": "three"}]})

@@ -7,6 +7,7 @@ from starlette.types import ASGIApp
 
 from taskyard_gateway.auth import resource_metadata
 from taskyard_gateway.auth.login import Login
+from taskyard_gateway.console import lookups
 from taskyard_gateway.console import routes as console
 from taskyard_gateway.gateway import Gateway
 from taskyard_gateway.http.problems import add_error_handlers
@@ -30,7 +31,7 @@ async def build(gateway: Gateway, login: Login) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # We have our own.
     )
     add_error_handlers(app)
-    for routes in (rest, a2a, agui, mcp, foundry, orka, console):
+    for routes in (rest, a2a, agui, mcp, foundry, orka, console, lookups):
         await routes.install(app, gateway)
     if login.issuer:
         resource_metadata.install(app, gateway.settings, login.issuer)

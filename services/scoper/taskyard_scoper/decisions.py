@@ -80,9 +80,12 @@ def explain(
 ) -> Explanation:
     decision, caller_rule = decide(policy, caller, task_scopes, tool, input), policy.rule_for(caller)
     ceiling = caller_rule.budget.as_budget if caller_rule.budget else None
+    explanation = functools.partial(
+        Explanation, tool.name, tool.agent, ceiling=ceiling, policy=policy.digest, risk=decision.risk
+    )
     if decision.denial:
         outcome: Any = decision.denial.code
-        return Explanation(tool.name, tool.agent, outcome, [decision.denial.message], ceiling, policy.digest)
+        return explanation(outcome, [decision.denial.message])
     pattern = next(pattern for pattern in caller_rule.scopes if covers([pattern], tool.scope))
     entry = caller if caller in policy.callers else EVERYONE
     raised = f", raised from {tool.risk} by the policy" if decision.risk != tool.risk else ""
@@ -101,7 +104,7 @@ def explain(
         reasons.append(f"It may write, so its input must hold none of: {', '.join(policy.blocklist)}.")
     outcome = "waits" if decision.needs_approval else "runs"
     depends = input is None and {answer.holds for answer in answers.values()} - {False} == {None}
-    return Explanation(tool.name, tool.agent, outcome, reasons, ceiling, policy.digest, depends_on_input=depends)
+    return explanation(outcome, reasons, depends_on_input=depends)
 
 
 def covers(patterns: Iterable[str], scope: str) -> bool:

@@ -237,17 +237,19 @@ class Client:
         parent: str | None = None,
         until: str | None = None,
         order: Literal["newest", "oldest"] | None = None,
+        count: bool = False,
     ) -> TaskPage:
         """One page of the tasks that pass every filter, newest first by default. Pass its `cursor` for the next.
 
         `text` is words or an id. `since` and `until` bound the start, as RFC 3339 times or ages such as `2h`.
+        With `count`, the page has a `total`.
 
         Tasks that start or end meanwhile never make another repeat or go missing. A task that is still queued, or was
         rejected, is not listed.
         """
         what = {"text": text, "capability": capability, "parent": parent, "status": status}
         when = {"since": since, "until": until, "order": order, "cursor": cursor, "limit": limit}
-        return await self._list(labels, owner=owner, **what, **when)
+        return await self._list(labels, owner=owner, count=count or None, **what, **when)
 
     async def preview(
         self, action: bulk.Action, *, limit: int | None = None, **filters: Unpack[bulk.Filters]

@@ -234,6 +234,8 @@ class Explanation(Struct):
     policy: str
     depends_on_input: bool = False
     """With `waits`: no input was given, and some inputs may run unasked."""
+    risk: Risk | None = None
+    """The tool's own, or the higher one that the policy gives it."""
 
 
 class ExplainReply(Message):
@@ -449,6 +451,8 @@ class ListRequest(Message, forbid_unknown_fields=True):
     order: Literal["newest", "oldest"] = "newest"
     cursor: str | None = None
     limit: Annotated[int, Meta(ge=1, le=500)] = 100
+    count: bool = False
+    """Asks for the page's `total`."""
 
 
 class ExpiredTask(Message):

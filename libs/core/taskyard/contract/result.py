@@ -322,6 +322,8 @@ class TaskPage(Struct):
     cursor: str | None
     is_behind: bool = False
     """The auditor had not caught up with the journal, so the latest tasks and changes may be missing."""
+    total: int | msgspec.UnsetType = msgspec.UNSET
+    """Only with `count`: how many tasks pass the filters, on all pages. It stops counting at 10,000."""
 
 
 class Selection(Struct):

@@ -22,6 +22,7 @@ from taskyard_auditor.storage.search.finding import Place, Search, find
 from taskyard_auditor.storage.summary import exact_id, sealed_through
 
 _EXPIRED_TASKS = 256
+_MOST_COUNTED = 10_000
 _STATUSES = get_args(Status)
 _CURSOR = re.compile(r"(-?[0-9]{1,18})\.([^\0]*)")
 _rows = (
@@ -40,6 +41,8 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
         starts = task_events.starts(connection, (row.run for row in rows))
         unfinished = {row.run: sealed_through(row.progress) for row in rows if row.finished_at is None}
         changes = task_events.last_changes(connection, unfinished)
+        from_first = msgspec.structs.replace(search, after=None)
+        total = len(find(connection, from_first, _MOST_COUNTED)) if request.count else msgspec.UNSET
     page: list[TaskSummary] = []
     size = 0
     for row in rows[: request.limit]:
@@ -69,9 +72,9 @@ def list_tasks(engine: Engine, request: ListRequest) -> TaskPage:
             break
         page.append(task)
     if len(page) == len(rows):
-        return TaskPage(page, None)
+        return TaskPage(page, None, total=total)
     last = rows[len(page) - 1]
-    return TaskPage(page, f"{last.started_at}.{last.run}")
+    return TaskPage(page, f"{last.started_at}.{last.run}", total=total)
 
 
 def expired(engine: Engine, folder: AuditFolder, request: ExpiredRequest) -> ExpiredReply:

@@ -13,6 +13,7 @@ from taskyard.contract.errors import Error, TaskyardError, did_you_mean
 from taskyard.contract.messages import Failure
 from taskyard.runtime.requests import CallNext, Incoming, new_router
 from taskyard_planner.api import (
+    catalog_verb,
     erase_verb,
     mesh_verbs,
     pause_verbs,
@@ -26,7 +27,7 @@ from taskyard_planner.api.request import Handler, Request
 from taskyard_planner.runtime.context import PlannerContext
 
 VERBS = task_verbs.verbs | signal_verb.verbs | mesh_verbs.verbs | template_verbs.verbs | workflow_verbs.verbs
-VERBS |= schedule_verbs.verbs | pause_verbs.verbs | erase_verb.verbs
+VERBS |= schedule_verbs.verbs | pause_verbs.verbs | erase_verb.verbs | catalog_verb.verbs
 
 _PREFIX = "taskyard.control."
 _REPLY_SECONDS = 20

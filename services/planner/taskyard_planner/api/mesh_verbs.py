@@ -1,6 +1,7 @@
 """The control verbs about the mesh: its catalog, policy, services, stored values, audit and dead letters."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -9,8 +10,8 @@ from msgspec.structs import replace
 from taskyard.bus import blobs, catalog, jetstream, streams
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
-from taskyard.contract.manifest import tools_named
-from taskyard.contract.messages import ExplainReply, ExplainRequest, encode
+from taskyard.contract.manifest import Manifest, tools_named
+from taskyard.contract.messages import ExplainReply, ExplainRequest, Explanation, encode
 from taskyard.contract.prompt import MODEL_AGENT
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.task import Id
@@ -38,8 +39,12 @@ class Chunk(msgspec.Struct):
 
 @verbs.add("tools")
 async def list_tools(request: Request[bytes]) -> dict[str, Any]:
-    tools = await request.context.catalog.tools()
-    return {"tools": [replace(t, vocabulary={}, skill=t.skill and replace(t.skill, body="")) for t in tools]}
+    return {"tools": list(map(listed, await request.context.catalog.tools()))}
+
+
+def listed(tool: Manifest) -> Manifest:
+    """A manifest without the long parts that only planning reads."""
+    return replace(tool, vocabulary={}, skill=tool.skill and replace(tool.skill, body=""))
 
 
 @verbs.add("capabilities")
@@ -47,14 +52,7 @@ async def capabilities(request: Request[bytes]) -> dict[str, Any]:
     """What the policy lets the caller use, each with its tools in the order in which a step tries them."""
     # Skills and the model's own calls serve the planner, and are left out.
     tools = [tool for tool in await request.context.catalog.tools() if not tool.skill and tool.agent != MODEL_AGENT]
-    outcomes: dict[tuple[str, str], str] = {}
-    for first in range(0, len(tools), _TOOLS_AT_ONCE):
-        part = [replace(tool.ref(), view=None, criteria=[]) for tool in tools[first : first + _TOOLS_AT_ONCE]]
-        reply = await request.ask("scoper", subjects.EXPLAIN, encode(ExplainRequest(caller=request.caller, tools=part)))
-        explained = msgspec.json.decode(reply, type=ExplainReply)
-        if explained.error:
-            raise TaskyardError(explained.error.code, explained.error.message)
-        outcomes |= {(each.agent, each.tool): each.outcome for each in explained.tools}
+    outcomes = {key: each.outcome for key, each in (await explanations(request, tools)).items()}
     allowed = (tool for tool in tools if outcomes[tool.agent, tool.name] in ("runs", "waits"))
     found = [
         {
@@ -65,6 +63,19 @@ async def capabilities(request: Request[bytes]) -> dict[str, Any]:
         for key, ranked in sorted(by_capability(allowed).items())
     ]
     return {"capabilities": found}
+
+
+async def explanations(request: Request[Any], tools: Sequence[Manifest]) -> dict[tuple[str, str], Explanation]:
+    """What the policy says of the caller's use of each tool, by agent and name."""
+    found: dict[tuple[str, str], Explanation] = {}
+    for first in range(0, len(tools), _TOOLS_AT_ONCE):
+        part = [replace(tool.ref(), view=None, criteria=[]) for tool in tools[first : first + _TOOLS_AT_ONCE]]
+        reply = await request.ask("scoper", subjects.EXPLAIN, encode(ExplainRequest(caller=request.caller, tools=part)))
+        explained = msgspec.json.decode(reply, type=ExplainReply)
+        if explained.error:
+            raise TaskyardError(explained.error.code, explained.error.message)
+        found |= {(each.agent, each.tool): each for each in explained.tools}
+    return found
 
 
 @verbs.add("explain")

@@ -2,17 +2,20 @@
 import { connection, hasKey, pause, poll, request, setKey, takeToken } from "./api.js";
 import { fill, h, slot } from "./dom.js";
 import { icon } from "./icons.js";
-import { approvals, waitingTasks } from "./pages/approvals.js";
+import { counted, waitingCount } from "./inbox/waiting.js";
 import { ask } from "./pages/ask.js";
 import { catalog } from "./pages/catalog.js";
+import { inbox } from "./pages/inbox.js";
 import { mesh } from "./pages/mesh.js";
+import { schedules } from "./pages/schedules.js";
 import { signIn } from "./pages/sign-in.js";
 import { task } from "./pages/task.js";
 import { tasks } from "./pages/tasks.js";
+import { templates } from "./pages/templates.js";
 import { address, empty, notice } from "./parts.js";
 import { words } from "./format.js";
 
-const MENU = { ask, tasks, approvals, catalog, mesh };
+const MENU = { ask, tasks, inbox, templates, schedules, catalog, mesh };
 const PAGES = new Map(Object.entries({ ...MENU, task }));
 const brand = () => h("span.brand", h("img", { src: "console/mark.svg", alt: "" }), h("span", "Taskyard"));
 
@@ -59,7 +62,7 @@ const [main, banner, waiting] = [h("main", { tabindex: -1 }), h("div.banner"), h
 const tool = (name, label, onclick) =>
   h("button.tool", { type: "button", "aria-label": label, title: label, onclick }, icon(name));
 const links = Object.keys(MENU).map((name) =>
-  h("a", { href: address(name), "data-page": name }, icon(name), words(name), name === "approvals" && waiting),
+  h("a", { href: address(name), "data-page": name }, icon(name), words(name), name === "inbox" && waiting),
 );
 fill(
   document.body,
@@ -85,12 +88,12 @@ connection.addEventListener("offline", () => showBanner(true, reconnecting));
 connection.addEventListener("online", () => showBanner(false, reconnecting));
 connection.addEventListener("signed-out", () => location.reload());
 
-const showWaiting = (page) => fill(waiting, page.tasks.length > 0 && `${page.tasks.length}${page.cursor ? "+" : ""}`);
+const showWaiting = (total) => fill(waiting, total > 0 && counted(total));
 const forever = new AbortController().signal;
 poll(
   forever,
   5,
-  async () => showWaiting(await waitingTasks(me)),
+  async () => showWaiting(await waitingCount(me)),
   (error) => error && fill(waiting),
 );
 
@@ -100,7 +103,7 @@ function route() {
   visit?.abort();
   visit = new AbortController();
   const [path, search] = location.hash.slice(2).split("?");
-  const name = path || "ask";
+  const name = path === "approvals" ? "inbox" : path || "ask";
   const page = PAGES.get(name) ?? (() => empty("off", "No such page", "Choose one from the menu."));
   document.title = `${PAGES.has(name) ? words(name) : "No such page"} · Taskyard`;
   for (const link of links) link.ariaCurrent = [name, `${name}s`].includes(link.dataset.page) ? "page" : null;

@@ -82,10 +82,12 @@ def install(app: FastAPI, gateway: Gateway) -> None:
         order: Literal["newest", "oldest"] | None = None,
         cursor: Annotated[str, Query(description="From the page before.")] = "",
         limit: Annotated[int, Query(ge=1, le=500)] = 100,
+        count: Annotated[bool, Query(description="Also give the `total` of all pages, up to 10,000.")] = False,
     ) -> Response:
         """List the tasks that pass every filter, newest first unless `order` says otherwise."""
         async with gateway.client(request.state.caller) as client:
-            return json_response(await client.list(**filters, order=order, cursor=cursor or None, limit=limit))
+            page = await client.list(**filters, order=order, cursor=cursor or None, limit=limit, count=count)
+        return json_response(page)
 
     async def preview(request: Request, action: bulk.Action, filters: bulk.Filters, limit: int | None) -> Response:
         async with gateway.client(request.state.caller) as client:

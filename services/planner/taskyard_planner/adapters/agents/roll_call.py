@@ -40,15 +40,10 @@ class RollCalls:
     async def mesh_status(self) -> dict[str, Any]:
         """Each service's replicas and backlog, and the tools that are kept out of the catalog."""
         queues = _MESH | {agent: streams.STEPS for agent in await self._catalog.agents() if agent not in _MESH}
-        replicas: dict[str, list[dict[str, Any]]] = {name: [] for name in queues}
-
-        def add_replica(message: Msg) -> None:
-            with contextlib.suppress(msgspec.DecodeError):
-                replica = msgspec.json.decode(message.data, type=Replica)
-                replicas[message.subject.split(".")[2]].append({name: getattr(replica, name) for name in _SHOWN})
-
-        with await self._call(queues, add_replica):
-            await asyncio.sleep(_ANSWER_SECONDS)
+        replicas = {
+            service: [{name: getattr(replica, name) for name in _SHOWN} for replica in found]
+            for service, found in (await self.replicas(queues)).items()
+        }
         services = [
             {"name": name, "replicas": replicas[name], "backlog": await self._backlog(stream, name)}
             for name, stream in queues.items()
@@ -56,6 +51,18 @@ class RollCalls:
         ]
         kept_out = [tool for name in queues for tool in self._catalog.kept_out_of(name)]
         return {"services": services, "demo": self._demo, "kept_out": kept_out}
+
+    async def replicas(self, services: Iterable[str]) -> dict[str, list[Replica]]:
+        """The replicas of each service that answer one roll call."""
+        found: dict[str, list[Replica]] = {name: [] for name in services}
+
+        def add(message: Msg) -> None:
+            with contextlib.suppress(msgspec.DecodeError):
+                found[message.subject.split(".")[2]].append(msgspec.json.decode(message.data, type=Replica))
+
+        with await self._call(found, add):
+            await asyncio.sleep(_ANSWER_SECONDS)
+        return found
 
     async def instances(self, agent: str) -> set[str]:
         """The replicas of an agent that are up. All who ask at about the same time share one roll call."""

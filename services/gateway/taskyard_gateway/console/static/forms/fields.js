@@ -11,14 +11,15 @@ export const MASK = "(secret)";
 const MOST_ITEMS_DRAWN = 50;
 const FITS = {
   ...HOLDS,
-  group: (value, { properties }) => isObject(value) && Object.keys(value).every((key) => Object.hasOwn(properties, key)),
+  group: (value, { properties }) =>
+    isObject(value) && Object.keys(value).every((key) => Object.hasOwn(properties, key)),
   list: (value) => Array.isArray(value) && value.length <= MOST_ITEMS_DRAWN,
 };
 let fieldsMade = 0;
 
 /**
- * `place` is `{label, required, initial, secret, root, secrets, refs, bare}`. The field's `read({problems, masked})`
- * gives its value, or undefined if it is left out, and adds a `[field, message]` to `problems` for each fault.
+ * `place` is `{label, required, initial, secret, root, secrets, refs, bare}`. The field's `read(reading)`
+ * gives its value, or undefined if it is left out, and adds a `[field, message]` to `reading.problems` for each fault.
  */
 export function field(given, place) {
   const schema = flatten(given, place.root);
@@ -31,7 +32,13 @@ export function field(given, place) {
   if ((recurs && kind === "group") || (initial !== undefined && !FITS[kind](initial, schema))) kind = "json";
   if (secret && ["date", "moment"].includes(kind)) kind = "text";
   // A list draws its items on demand, so a schema that recurs through one still ends.
-  const inner = { ...place, initial, secret, bare: false, refs: kind === "list" ? [] : [...place.refs, ...schema.refs] };
+  const inner = {
+    ...place,
+    initial,
+    secret,
+    bare: false,
+    refs: kind === "list" ? [] : [...place.refs, ...schema.refs],
+  };
   const control = { ...CONTROLS, group, list }[kind](schema, inner);
   const { input, parts } = control;
   const bounds = ["json", "choice"].includes(kind) ? [] : boundsOf(schema);
@@ -47,7 +54,9 @@ export function field(given, place) {
   const hint = h("p.hint", { id: `${id}-hint` }, about.filter(Boolean).join(" "));
   // Where null is the default, leaving the field out says the same.
   const offersNull = schema.nullable && kind !== "json" && (required || schema.default !== null || startsNull);
-  const nullBox = !offersNull ? null : h("input", { type: "checkbox", checked: startsNull, "aria-label": `Null for ${label}` });
+  const nullBox = !offersNull
+    ? null
+    : h("input", { type: "checkbox", checked: startsNull, "aria-label": `Null for ${label}` });
   if (startsNull && !nullBox) input.value = "null";
   const marks = [
     required && !place.bare && !place.isItem && h("small", { "aria-hidden": "true" }, "Required"),
@@ -87,7 +96,7 @@ export function field(given, place) {
     if (control.isEmpty() && input) throw new Problem(kind === "choice" ? "Choose one." : "Fill this in.");
     const known = reading.problems.length;
     const read = control.read(reading);
-    const missed = reading.problems.length === known && !reading.masked && bounds.find(([, holds]) => !holds(read));
+    const missed = reading.problems.length === known && !reading.isPreview && bounds.find(([, holds]) => !holds(read));
     if (missed) throw new Problem(`It must be ${missed[0]}.`);
     return read;
   }

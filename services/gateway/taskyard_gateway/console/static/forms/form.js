@@ -18,7 +18,7 @@ export function schemaForm(schema, { label = "Input", initial, secrets = [], ons
 
   function draw(value) {
     top = field(asJson ? {} : schema, { ...place, initial: value });
-    toggle.hidden = !asJson && top.kind === "json";
+    toggle.hidden = !asJson && !["group", "list"].includes(top.kind) && !schema.writeOnly;
     fill(toggle, asJson ? "Edit as a form" : "Edit as JSON");
     fill(body, top.node);
   }
@@ -53,8 +53,8 @@ export function schemaForm(schema, { label = "Input", initial, secrets = [], ons
     throw new Problem(`${first.label}: ${message}${more}`, 422, "form");
   }
 
-  /** The value so far, for a preview: without the fields that are wrong, and with its secrets masked. */
-  const preview = () => top.read({ problems: [], masked: true });
+  /** The value so far, without the fields that cannot be read. Its secrets are masked, unless `masked` is false. */
+  const preview = ({ masked = true } = {}) => top.read({ problems: [], masked, isPreview: true });
 
   /** Shows the server's refusal beside the field that it names, if it names one. Says whether it did. */
   function refuse({ message }, path = PATH.exec(message)?.[1].match(/[\w-]+/g)) {
@@ -74,5 +74,10 @@ export function schemaForm(schema, { label = "Input", initial, secrets = [], ons
   }
 
   draw(initial);
-  return { node: h("div.form", { onkeydown, oninput: () => onchange?.() }, body, toggle, announced), read, preview, refuse };
+  return {
+    node: h("div.form", { onkeydown, oninput: () => onchange?.() }, body, toggle, announced),
+    read,
+    preview,
+    refuse,
+  };
 }

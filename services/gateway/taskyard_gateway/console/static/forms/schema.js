@@ -13,7 +13,13 @@ const NUMBER_BOUNDS = {
 
 /** A value as a choice or a default reads: text without its quotes, and a boolean as a word. */
 export const shown = (value) =>
-  typeof value === "boolean" ? (value ? "Yes" : "No") : exact(value).replace(/^"(.+)"$/, "$1").replace(/\n */g, " ");
+  typeof value === "boolean"
+    ? value
+      ? "Yes"
+      : "No"
+    : exact(value)
+        .replace(/^"(.+)"$/, "$1")
+        .replace(/\n */g, " ");
 
 /**
  * A schema with its `$ref`, its null and its lone alternative folded in. It gains `nullable`, and `refs`, which are
@@ -88,8 +94,7 @@ export function boundsOf(schema) {
     if (least > 0) bounds.push([`at least ${count(least, noun)}`, (value) => [...value].length >= least]);
     if (most >= 0) bounds.push([`at most ${count(most, noun)}`, (value) => [...value].length <= most]);
   }
-  if (schema.uniqueItems)
-    bounds.push(["free of repeats", (value) => new Set(value.map(exact)).size === value.length]);
+  if (schema.uniqueItems) bounds.push(["free of repeats", (value) => new Set(value.map(exact)).size === value.length]);
   if (schema.pattern) bounds.push([`a match for ${schema.pattern}`, (value) => matches(schema.pattern, value)]);
   return bounds;
 }

@@ -1,105 +1,75 @@
-// A step's question to a person, and the controls that answer it.
-import { job, newId, parse, Problem, request, segment } from "../api.js";
+// A step's question to a person, and the form that answers it.
+import { job, newId, segment } from "../api.js";
 import { fill, h } from "../dom.js";
-import { exact, moment } from "../format.js";
-import { action, address, chip, data, facts, settle } from "../parts.js";
+import { exact } from "../format.js";
+import { schemaForm } from "../forms/form.js";
+import { choicesOf, flatten, kindOf, shown } from "../forms/schema.js";
+import { action, chip, facts } from "../parts.js";
+import { card } from "./card.js";
 
-const MOST_CHOICES = 6;
+const MOST_BUTTONS = 6;
+const MOST_QUOTED = 120;
 
-export function questionCard({ question, caller }, me, answered) {
-  const { task_id: id, step, signal, schema } = question;
-  const owner = caller === me.caller ? null : caller;
-  const [link, problems] = [h("a", { href: address("task", { id, owner }) }, id), h("div")];
-  const choices = choicesOf(schema);
-  const isText = !schema || schema.type === "string";
-  const number = { integer: "A whole number", number: "A number" }[schema?.type];
-  const footer = h("footer", { tabindex: -1 }, choices ? buttons() : field());
-  const node = h(
-    "article.card.question",
-    { "aria-label": `Question of step ${step}` },
-    h("h2.asked", question.question),
-    facts("facts", {
-      Task: link,
-      Caller: caller,
-      Step: step,
-      Signal: chip(signal),
-      Expires: moment(question.expires_at * 1e3),
-    }),
-    !choices && !isText && h("div", h("h3", "The answer is JSON that fits"), data(schema)),
-    problems,
-    footer,
-  );
+export function questionCard(asked, me, answered) {
+  const { task_id: id, step, signal, question } = asked.question;
+  const schema = Object.keys(asked.question.schema ?? {}).length ? asked.question.schema : { type: "string" };
+  const parts = card(asked, me, (history, sent) => outcomeOf(step, history, sent, ids));
+  const { footer, problems } = parts;
   // The same answer keeps its id, so sending it again after a lost reply does nothing twice.
   const ids = new Map();
-  let said, sending, isGone;
+  const choices = fewChoices(schema);
+  const form = !choices && parts.draft(() => schemaForm(schema, { label: "Answer", onsubmit: () => press(form) }));
+  const choose = (value) => action("button.button", shown(value), problems, () => send(value, value));
+  fill(footer, choices?.map(choose) ?? action("button.button.primary", "Answer", problems, submit));
+  const node = h(
+    "article.card.asking.question",
+    { "aria-label": `Question of step ${step}` },
+    h("h2.asked", question),
+    facts("facts", { ...parts.facts, Caller: asked.caller, Signal: chip(signal) }),
+    form?.node,
+    footer,
+    problems,
+  );
 
-  function buttons() {
-    return choices.map(([label, value]) => action("button.button", label, problems, () => send(value)));
-  }
-
-  function field() {
-    const button = action("button.button.primary", "Answer", problems, async () => send(read(input.value)));
-    const onkeydown = (event) => event.key === "Enter" && !event.isComposing && button.click();
-    const placeholder = isText ? "Your answer" : (number ?? "JSON");
-    const input = h("input", { "aria-label": "Answer", placeholder, onkeydown });
-    return [input, button];
-  }
-
-  function read(text) {
-    if (!text.trim()) throw new Problem("Type an answer first.");
+  async function submit() {
     try {
-      return isText ? text : parse(text);
+      await send(form.read(), form.preview());
     } catch (error) {
-      throw new Problem(number ? `Type ${number.toLowerCase()}.` : `The answer must be JSON. ${error.message}`);
+      if (error.code !== "form" && !form.refuse(error)) throw error;
     }
   }
 
-  function conclude(tone, text) {
-    if (said) return;
-    said = true;
-    fill(problems);
-    settle(node, footer, tone, text);
-  }
-
-  async function send(body) {
-    if (sending) return;
-    sending = true;
-    const text = exact(body);
-    if (!ids.has(text)) ids.set(text, newId());
-    try {
-      await request(job(id, `signal/${segment(signal)}`), { query: { owner, step, signal_id: ids.get(text) }, body });
-      conclude("good", `Answered ${text}.`);
-    } catch (error) {
-      if (error.code !== "conflict") throw error;
-      conclude("bad", `Your answer came too late. ${error.message}`);
-    } finally {
-      sending = false;
-    }
+  async function send(body, masked) {
+    const [text, quoted] = [exact(body), exact(masked).replace(/\n */g, " ")];
+    if (!ids.has(text)) ids.set(text, { id: newId() });
+    const answer = ids.get(text);
+    answer.done = `Answered step ${step}${quoted.length > MOST_QUOTED ? "" : ` with ${quoted}`}.`;
+    const query = { step, signal_id: answer.id };
+    await parts.send({ noun: "answer", done: answer.done }, job(id, `signal/${segment(signal)}`), { query, body });
     answered();
   }
 
-  /** For a card that is no longer listed, which may only be that a list has moved on. */
-  async function check() {
-    if (said || sending || isGone) return;
-    isGone = true;
-    const result = await request(job(id), { query: { owner } }).catch(() => null);
-    if (!result || sending || result.questions.some((each) => each.task_id === id && each.step === step))
-      isGone = false;
-    else {
-      const by = result.results[step]?.output?.by;
-      conclude("warn", by ? `It was answered by ${by}.` : "It waits no more, and had no answer.");
-    }
-  }
-
-  const update = ({ text }) => text && text !== link.textContent && fill(link, text);
-  return { node, update, check };
+  return { node, update: ({ text }) => parts.retitle(text), check: parts.check };
 }
 
-/** The `[label, value]` of each answer that a schema allows, if they are few. */
-function choicesOf(schema) {
-  const values = schema?.enum ?? (schema?.type === "boolean" ? [true, false] : null);
-  if (!values || values.length > MOST_CHOICES) return null;
-  const label = (value) =>
-    typeof value === "boolean" ? (value ? "Yes" : "No") : exact(value).replace(/^"(.+)"$/, "$1");
-  return values.map((value) => [label(value), value]);
+/** A form that was kept from an earlier visit is in another card by now, so it looks for that card's button. */
+const press = (form) => form.node.closest(".question").querySelector("footer .primary")?.click();
+
+/** The answers that a schema allows, if they are few enough for a button each. */
+function fewChoices(schema) {
+  const flat = flatten(schema, schema);
+  if (kindOf(flat) !== "choice" || flat.writeOnly) return null;
+  const values = [...choicesOf(flat), ...(flat.nullable ? [null] : [])];
+  return values.length <= MOST_BUTTONS && new Set(values.map(shown)).size === values.length ? values : null;
+}
+
+function outcomeOf(step, { asked, events }, sent, ids) {
+  if (asked.length) return null;
+  const taken = events.findLast(({ type }) => type === "taskyard.wait_ended")?.data.signal_id;
+  // The id of another caller's signal has that caller's name before it.
+  const ours = taken && ids.values().find(({ id }) => taken.endsWith(id));
+  if (ours) return { tone: "good", text: ours.done };
+  const by = events.find(({ type, data }) => type === "taskyard.signal" && data.signal_id === taken)?.data.by;
+  const text = `Step ${step} ${taken ? `was answered${by ? ` by ${by}` : ""}` : "waits no more, and had no answer"}.`;
+  return sent ? { tone: "bad", text: `Your answer came too late. ${text}` } : { tone: "warn", text };
 }

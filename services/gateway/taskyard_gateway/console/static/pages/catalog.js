@@ -1,80 +1,41 @@
-// Every tool, by agent.
-import { poll, request } from "../api.js";
-import { fill, h, slot } from "../dom.js";
-import { count, duration, money } from "../format.js";
-import { icon } from "../icons.js";
-import { address, chip, empty, facts, failure, heading, loading, risk, section } from "../parts.js";
+// Every tool, by agent, as it stands for this caller.
+import { request } from "../api.js";
+import { h, slot } from "../dom.js";
+import { entryPage } from "../entries/list.js";
+import { toolDetail, toolSummary } from "../entries/tool.js";
+import { notice } from "../parts.js";
 
-export function catalog({ signal }) {
-  const search = h("input", { type: "search", placeholder: "Search tools", "aria-label": "Search", oninput: draw });
-  const [list, problems] = [h("div.stack", loading()), h("div")];
-  const [showList, showProblem] = [slot(list), slot(problems)];
-  let tools;
-
-  function draw() {
-    if (!tools) return;
-    const wanted = search.value.trim().toLowerCase();
-    const about = (tool) =>
-      [tool.name, tool.agent, tool.scope, tool.description, ...tool.capabilities].join("\n").toLowerCase();
-    showList(
-      tools.filter((tool) => about(tool).includes(wanted)),
-      (shown) => {
-        if (!tools.length)
-          return empty("catalog", "The catalog is empty", "An agent's tools show here once it has started.");
-        if (!shown.length) return empty("catalog", "No tools match", "Try another word.");
-        return [...Map.groupBy(shown, (tool) => tool.agent)].map(([agent, own]) =>
-          section([agent, h("small", count(own.length, "tool"))], h("div.card", own.map(entry))),
-        );
-      },
-    );
-  }
+export function catalog(visit) {
+  const notes = h("div");
+  const showNotes = slot(notes);
 
   async function load() {
-    ({ tools } = await request("tool", { signal }));
-    draw();
+    const { entries, policy_error: error } = await request("console-api/catalog", { signal: visit.signal });
+    showNotes(error, () => error && notice("warn", `Risks, denials and approvals are not known. ${error.message}`));
+    return entries;
   }
 
-  poll(signal, 10, load, (error) => {
-    showProblem(error?.message, () => error && failure(error));
-    if (!tools) fill(list);
+  return entryPage("catalog", visit, {
+    title: "Catalog",
+    lead: "What the mesh can do, and what the policy says when you call it.",
+    noun: "tool",
+    none: ["The catalog is empty", "An agent's tools show here once it has started."],
+    notes,
+    seconds: 5,
+    load,
+    // A tool is listed twice if an older version has a capability that the newest lacks.
+    keyOf: ({ tool }) => JSON.stringify([tool.agent, tool.name, tool.capabilities[0]]),
+    nameOf: ({ tool }) => tool.name,
+    groupOf: ({ tool }) => tool.agent,
+    textOf: ({ tool }) => textsOf(tool),
+    summary: toolSummary,
+    detail: toolDetail,
   });
-  return h(
-    "div.page",
-    heading("Catalog", "What the mesh can do, and the scope that each tool needs."),
-    h("div.filters", search),
-    problems,
-    list,
-  );
 }
 
-function entry(tool) {
-  const { properties = {}, required = [] } = tool.input_schema;
-  const inputs = Object.entries(properties).map(([name, schema]) =>
-    h(
-      "li",
-      chip(name),
-      " ",
-      [schema.type, required.includes(name) && "required", schema.description].filter(Boolean).join(" · "),
-    ),
-  );
-  const examples = tool.examples.slice(0, 3).map((text) => h("li", h("a", { href: address("ask", { text }) }, text)));
-  return h(
-    "details.entry",
-    h("summary", h("b", tool.name), h("span.quiet", tool.description), chip(tool.scope), risk(tool.risk), icon("open")),
-    h(
-      "div.detail",
-      h("p", tool.description),
-      facts("facts", {
-        Capabilities: tool.capabilities.map(chip),
-        "Cost a call": money(tool.cost_usd ?? 0),
-        Timeout: duration(tool.timeout * 1e3),
-        "Safe to repeat": tool.idempotent ? "Yes" : "No",
-      }),
-      h(
-        "div.pair",
-        inputs.length > 0 && h("div", h("h3", "Inputs"), h("ul", inputs)),
-        examples.length > 0 && h("div", h("h3", "Try"), h("ul", examples)),
-      ),
-    ),
-  );
+/** One text for each example. Together, a tool's many examples would hold almost any few words. */
+function textsOf({ name, display_name, agent, scope, description, capabilities, examples, input_schema }) {
+  const inputs = Object.keys(input_schema.properties ?? {});
+  const about = [name, display_name, agent, scope, description, capabilities, inputs].join(" ");
+  return ["", ...examples].map((example) => `${about} ${example}`);
 }
