@@ -33,6 +33,13 @@ def test_a_page_s_examples_print_what_it_shows(shell, path):
     shell.follow(path.read_text())
 
 
+def test_every_page_has_an_example_that_is_run():
+    need_more_than_a_mesh = {"compose", "kubernetes", "frameworks", "console"}
+    about_the_project = {"architecture", "performance", "benchmark", "development"}
+
+    assert {path.stem for path in PAGES if path not in WITH_EXAMPLES} <= need_more_than_a_mesh | about_the_project
+
+
 @pytest.mark.parametrize("example", ["$ echo one two\none\n", "$ echo one\n… two\n", "$ false\n", "$ true # exits 3\n"])
 def test_an_example_that_is_wrong_fails(shell, example):
     with pytest.raises(AssertionError, match="The page has"):
