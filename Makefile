@@ -6,7 +6,7 @@ RUNNABLE := $(VENV)/.runnable
 UV_INSTALL := $(BIN)/python tools/install.py --quiet
 PROGRAMS := .programs
 PARALLEL := --numprocesses 3 --dist loadfile
-FAULT_TESTS := tests/chaos $(patsubst %,tests/integration/test_%.py,audit_replicas backup cluster disk faults frozen_server limits orders queue_faults queued workflow_faults)
+FAULT_TESTS := tests/chaos $(patsubst %,tests/integration/test_%.py,audit_replicas backup cluster disk faults frozen_server limits orders queue_faults queued takeover workflow_faults)
 EXTRA_TESTS := $(addprefix tests/unit/,bridge gateway integrations model) $(wildcard tests/integration/test_gateway*.py) \
 	$(patsubst %,tests/integration/test_%.py,bridge coding model model_budget optional_agents)
 

@@ -2466,6 +2466,11 @@ components:
         after:
           type: integer
           default: 0
+        was_ask:
+          type: boolean
+          default: false
+          description: The task was sent as an ask a while ago. If a planner may have died with it, `not_found` comes with
+            no wait.
       required:
       - task_id
       additionalProperties: false

@@ -27,6 +27,7 @@ from taskyard_planner.adapters.limits.priorities import PriorityNotices
 from taskyard_planner.adapters.limits.tickets import TicketStore
 from taskyard_planner.adapters.queues import NatsQueues
 from taskyard_planner.adapters.recent_journals import RecentJournals
+from taskyard_planner.adapters.roster import Roster
 from taskyard_planner.adapters.stores.blobs import BlobStore
 from taskyard_planner.adapters.stores.catalog import IndexedCatalog
 from taskyard_planner.adapters.stores.crashes import CrashCounts
@@ -38,6 +39,7 @@ from taskyard_planner.adapters.telemetry import metrics
 from taskyard_planner.adapters.upkeep import expiry, leftovers, ownership, step_queues, versions
 from taskyard_planner.api import asks, control
 from taskyard_planner.runtime.context import PlannerContext
+from taskyard_planner.runtime.intake.liveness import Liveness
 from taskyard_planner.runtime.intake.tasks import TaskIntake
 from taskyard_planner.runtime.intake.wakes import WakeIntake
 from taskyard_planner.runtime.limiter import Limiter
@@ -99,6 +101,7 @@ async def connect(node: Node) -> PlannerContext:
         threads=threads,
         retries=RetryStore(bus),
         crashes=CrashCounts(bus, settings.claim_seconds),
+        roster=Roster(node),
         roll_calls=roll_calls,
         backlogs=backlogs,
         notes=notes,
@@ -115,25 +118,29 @@ async def running_tasks(context: PlannerContext) -> AsyncIterator[None]:
     node, settings = context.node, context.settings
     tasks = TaskIntake(context)
     queues = [
-        await _pull(node, streams.TASKS, partial(runs.admit, context, tasks), settings.max_held_tasks),
-        await _pull(node, streams.WAKE, WakeIntake(context, tasks).handle, _WAKE_SLOTS),
+        await _queue(node, streams.TASKS, partial(runs.admit, context, tasks), settings.max_held_tasks),
+        await _queue(node, streams.WAKE, WakeIntake(context, tasks).handle, _WAKE_SLOTS),
     ]
-    limiter = Limiter(context)
-    limiting = node.spawn(limiter.run())
-    metrics.watch_limits(node, limiter.waiting, context.pauses)
-    try:
-        yield
-    finally:
-        limiting.cancel()
-        await limiter.resign()
-        await asyncio.gather(*(queue.stop_pulling() for queue in queues))
-        await asyncio.gather(*(queue.drain(min(_FINISH_SECONDS, settings.drain_seconds)) for queue in queues))
+    # It is on the roster for as long as it may hold a message, or another planner would hand that back.
+    async with Liveness(context).watching({queue.stream: queue.held for queue in queues}):
+        for queue in queues:
+            queue.start()
+        limiter = Limiter(context)
+        limiting = node.spawn(limiter.run())
+        metrics.watch_limits(node, limiter.waiting, context.pauses)
+        try:
+            yield
+        finally:
+            limiting.cancel()
+            await limiter.resign()
+            await asyncio.gather(*(queue.stop_pulling() for queue in queues))
+            await asyncio.gather(*(queue.drain(min(_FINISH_SECONDS, settings.drain_seconds)) for queue in queues))
 
 
-async def _pull(
+async def _queue(
     node: Node, stream: str, handle: Callable[[Delivery, str], Coroutine[Any, Any, None]], slots: int
 ) -> Queue:
-    """Start to pull from a stream, whose subjects end in a caller's name."""
+    """The planners' queue on a stream, whose subjects end in a caller's name. It has yet to be started."""
     create_consumer = partial(retry, partial(streams.create_consumer, node.bus, node.settings, stream, node.name))
 
     async def create_again() -> None:
@@ -145,9 +152,7 @@ async def _pull(
 
     await create_consumer()
     lease = node.settings.lease_seconds
-    queue = Queue(node.bus, stream, node.name, receive, slots=slots, lease=lease, create=create_again)
-    queue.start()
-    return queue
+    return Queue(node.bus, stream, node.name, receive, slots=slots, lease=lease, create=create_again)
 
 
 service = Service("planner", _serve)

@@ -38,9 +38,10 @@ class LossyBus(MemoryBus):
         self._network = network
         self._sent_until = self._received_until = 0.0
         self._subscriptions = []
-        self._is_cut = False
+        self._is_cut = self.nats.is_closed = False
 
     async def publish(self, subject, body=b"", headers=None, reply=""):
+        await self._reconnected()
         if not self._is_cut:
             message = subject, body, headers or {}, reply
             self._sent_until = self._network.carry(self._sent_until, self.server.receive, *message)
@@ -51,6 +52,21 @@ class LossyBus(MemoryBus):
 
     def deliver(self, context, handle, message):
         self._received_until = self._network.carry(self._received_until, handle, message, context=context)
+
+    async def stay_away(self, seconds):
+        """Lose the connection, and make a new one after a time. Meanwhile the server has none of its subscriptions."""
+        if not self.nats.is_connected:
+            return
+        subjects = {subscription: subscription.subject for subscription in self._subscriptions}
+        for subscription in subjects:
+            subscription.subject = "nowhere"
+        self.nats.is_connected = False
+        await self._on_disconnect()
+        await asyncio.sleep(seconds)
+        for subscription, subject in subjects.items():
+            subscription.subject = subject
+        self.nats.is_connected = True
+        await self._on_reconnect()
 
     def cut(self):
         self._is_cut = True
@@ -65,7 +81,7 @@ class Process:
         self.is_alive = True
         self.held = None
         """While it is frozen: the callbacks that have fallen due."""
-        context = contextvars.copy_context()
+        self._context = context = contextvars.copy_context()
         context.run(_PROCESS.set, self)
         self._main = asyncio.create_task(main(self.bus), context=context)
         self._main.add_done_callback(lambda main: main.cancelled() or main.result())
@@ -76,6 +92,10 @@ class Process:
     def thaw(self):
         held, self.held = self.held or [], None
         asyncio.get_running_loop()._ready.extend(held)
+
+    def disconnect(self, seconds):
+        """It lives on, but to others it looks dead."""
+        self._away = asyncio.create_task(self.bus.stay_away(seconds), context=self._context.copy())
 
     def kill(self):
         """As SIGKILL does: none of its code runs again, and what it has already sent still arrives."""

@@ -27,7 +27,7 @@ class Scenario:
     seconds: float
     failures: float
     crashes: float
-    """The chance of a kill, a freeze or a stop, before each callback of a planner's work."""
+    """The chance of a kill, a freeze, a stop or a lost connection, before each callback of a planner's work."""
     losses: float
     """The chance that a message is lost."""
     cancels: float

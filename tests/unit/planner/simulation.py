@@ -170,9 +170,11 @@ class Simulation:
     def _maybe_crash(self, process):
         if _HANDLING.get() and process.is_alive and self._crashes_left and self.random.random() < self.scenario.crashes:
             self._crashes_left -= 1
-            fault = self.random.choice(["kill", "kill", "freeze", "freeze", "stop"])
+            fault = self.random.choice(["kill", "kill", "freeze", "freeze", "stop", "disconnect"])
             if fault == "freeze":
                 self._freeze(process, self.random.uniform(0, 2.5 * SETTINGS.lease_seconds))
+            elif fault == "disconnect":
+                process.disconnect(self.random.uniform(0, SETTINGS.lease_seconds / 2))
             else:
                 getattr(process, fault)()
                 self._later(self.random.random(), lambda: self._start_planner())

@@ -45,7 +45,7 @@ async def test_a_planner_that_is_stopped_as_it_reads_another_s_events_appends_no
 async def handle_after_a_freeze(context, wake):
     """Handle a wake that this planner got two leases ago, and that is no longer in its queue."""
     received = monotonic() - 2 * SETTINGS.lease_seconds
-    delivery = Mock(id="old", sequence=999, body=encode(wake), received=received, ack=AsyncMock())
+    delivery = Mock(id="old", count=1, sequence=999, body=encode(wake), received=received, ack=AsyncMock())
     async with asyncio.timeout(1):
         await WakeIntake(context, TaskIntake(context)).handle(delivery, "me")
     return delivery

@@ -11,9 +11,14 @@ from taskyard.bus.connection import UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.messages import Attempt, Message, Payload, StillOut, SubTaskReply, encode
+from taskyard.contract.workflows import POLL_SECONDS
 from taskyard.runtime.service import Node
 
 T = TypeVar("T")
+
+_RESEND_SECONDS = POLL_SECONDS + 0.1
+"""By then the planner would have answered. It may have died, and its successor has not heard the request."""
+_SECONDS = 2 * _RESEND_SECONDS
 
 
 class PlannerLine:
@@ -31,7 +36,7 @@ class PlannerLine:
         while True:
             check_running()
             try:
-                answer = await self._node.bus.request(self._reply_to, body, timeout=3)
+                answer = await self._node.bus.request_any(self._reply_to, body, pause=_RESEND_SECONDS, timeout=_SECONDS)
             except UnavailableError:
                 await self._check_still_out()
             else:

@@ -127,6 +127,10 @@ class Queue:
         self.bus.on_reconnect.add(self._fail_pull)
         self._loops = [asyncio.create_task(self._pull_forever()), asyncio.create_task(self._heartbeat_forever())]
 
+    def held(self) -> list[int]:
+        """The sequences of the messages whose lease it renews."""
+        return [delivery.sequence for delivery in self._held.values()]
+
     def add_slots(self, count: int) -> None:
         """Change the number of slots. A handler that is only waiting adds one, and takes it away again."""
         self._slots += count

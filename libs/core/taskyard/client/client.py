@@ -29,6 +29,8 @@ from taskyard.contract.result import BlobRef, Result, Selection, SignalReceipt, 
 from taskyard.contract.schedules import Overlap, Schedule, Schedules
 
 _CHECKS_AT_ONCE = 16
+_FIRST_CHECK_SECONDS = 1.0
+"""It comes soon, since an ask is lost if its planner dies before storing it."""
 _PAST_EVERY_EVENT = 2**53
 """Following from here fetches no event, and still ends with the task. A long loop's events are many megabytes."""
 
@@ -428,23 +430,31 @@ class Client:
         inbox, reply = self._bus.expect(subject)
         try:
             await self._bus.publish(subject, body, headers, inbox)
-            pause = CHECK_SECONDS
+            pause = _FIRST_CHECK_SECONDS
             while not (await asyncio.wait([reply], timeout=pause))[0]:
                 # Replies may be slow because the mesh is busy, so only a few asks check on their tasks at once.
                 async with self._checks:
                     try:
                         # Asking again for a task that is running would only queue another copy.
-                        running = reply.done() or (await self.get(task_id)).status == "running"
+                        running = reply.done() or await self._is_running(task_id, is_early=pause < CHECK_SECONDS)
                     except UnavailableError:
                         continue
-                    except TaskyardError:
-                        running = False
                 if not running and not reply.done():
                     return None
-                pause = min(pause * 2, 4 * CHECK_SECONDS)
+                pause = min(max(pause * 2, CHECK_SECONDS), 4 * CHECK_SECONDS)
             return self._bus.checked(reply.result(), subject).data
         finally:
             self._bus.forget(inbox)
+
+    async def _is_running(self, task_id: str, *, is_early: bool) -> bool:
+        """Whether an ask will still be answered. An early check leaves any doubt to the next."""
+        try:
+            result = await self._connection.request_as(Result, "get", task_id=task_id, was_ask=is_early or None)
+        except UnavailableError:
+            raise
+        except TaskyardError as error:
+            return is_early and error.code != "not_found"
+        return result.status == "running"
 
     async def _is_rejected_duplicate(self, result: Result) -> bool:
         """Whether a full mesh rejected only the second copy of a task, having accepted the first."""

@@ -32,6 +32,7 @@ AUDIT_SURVEY = "taskyard.audit.survey"
 AUDIT_ERASE = "taskyard.audit.erase"
 HELD_BACK = "taskyard.held-back"
 NUDGE = "taskyard.nudge"
+ROSTER_CHANGED = "taskyard.roster-changed"
 SCHEDULE_CHANGED = "taskyard.schedule-changed"
 ROLL_CALL = "taskyard.rollcall"
 CATALOG_CHANGED = "taskyard.catalog"
@@ -135,6 +136,11 @@ def notes(agent: str) -> str:
 def version(agent: str, id: str) -> str:
     """Where the replicas of one version hear from planners. Nobody listens there once they have all gone."""
     return f"{service_inbox(agent)}.version.{id}"
+
+
+def planner(instance: str) -> str:
+    """Where one planner hears from the others. Nobody listens there once its connection has closed."""
+    return f"{service_inbox('planner')}.instance.{instance}"
 
 
 def cancel(agent: str) -> str:

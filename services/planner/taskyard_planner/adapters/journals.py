@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
 
 import nats.errors
-from nats.aio.msg import Msg
 
 from taskyard.bus.connection import Bus
 from taskyard.contract import subjects
@@ -17,7 +16,7 @@ class NatsJournals:
         self._on_nudge: dict[str, list[Callable[[], None]]] = {}
 
     async def start(self) -> None:
-        await self._bus.subscribe(subjects.NUDGE, self._receive_nudge)
+        await self._bus.subscribe(subjects.NUDGE, lambda message: self.nudge_here(message.data.decode()))
 
     def open(self, caller: str, task_id: str) -> Journal:
         return Journal(self._bus, caller, task_id, strict=True)
@@ -49,6 +48,6 @@ class NatsJournals:
     def is_held(self, journal: Journal) -> bool:
         return journal.subject in self._on_nudge
 
-    def _receive_nudge(self, message: Msg) -> None:
-        for callback in self._on_nudge.get(message.data.decode(), ()):
+    def nudge_here(self, subject: str) -> None:
+        for callback in self._on_nudge.get(subject, ()):
             callback()

@@ -3,7 +3,7 @@
 A call waits out an outage of NATS or of the service that it asks, unless its docstring says otherwise.
 """
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -63,10 +63,17 @@ class Journals(Protocol):
     async def nudge(self, journal: Journal) -> None:
         """Tell whichever planner has the task to read its journal, or to start it ahead of its turn. It may be lost."""
 
+    def nudge_here(self, subject: str) -> None:
+        """The same for this planner alone, by the journal's subject."""
+
     def on_nudge(self, journal: Journal, callback: Callable[[], None]) -> AbstractContextManager[None]: ...
 
     def is_held(self, journal: Journal) -> bool:
         """Whether this planner listens for the task's nudges, because it runs the task or is about to."""
+
+
+FindUnheld = Callable[[str, list[int]], Awaitable[list[int]]]
+"""Takes a stream and sequences in it, and gives those that no planner holds."""
 
 
 class Queues(Protocol):
@@ -86,6 +93,9 @@ class Queues(Protocol):
 
     async def has_subtask(self, caller: str, task_id: str) -> bool:
         """Whether the wake that starts this sub-task is queued."""
+
+    async def hand_back_orphans(self, find_unheld: FindUnheld, *, timers_until: float) -> None:
+        """Hand back each task and wake that is out and that nobody holds, but for later timers. It tries once."""
 
     async def dead_letter(self, reason: str, caller: str, task_id: str = "", body: object = None) -> None: ...
 

@@ -15,9 +15,9 @@ from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
 from taskyard.contract.parsing import named_id
 from taskyard.journal.facts import Park
-from taskyard_planner.adapters import wakes
+from taskyard_planner.adapters import orphans, wakes
 from taskyard_planner.adapters.clock import monotonic, now
-from taskyard_planner.adapters.ports import Delivery
+from taskyard_planner.adapters.ports import Delivery, FindUnheld
 
 _AT_ONCE = 32
 _INDEX_SECONDS = 300.0
@@ -120,6 +120,9 @@ class NatsQueues:
             timer = subjects.wake(caller), encode(wakes.Timer(task_id=task_id, at=park.until))
             if found and (found.subject, found.body) == timer:
                 await jetstream.delete(self._bus, streams.WAKE, park.timer)
+
+    async def hand_back_orphans(self, find_unheld: FindUnheld, *, timers_until: float) -> None:
+        await orphans.hand_back(self._bus, find_unheld, timers_until)
 
     async def dead_letter(self, reason: str, caller: str, task_id: str = "", body: object = None) -> None:
         await dead_letters.keep(self._bus, "planner", reason, caller, task_id, body=body)

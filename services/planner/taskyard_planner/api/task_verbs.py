@@ -43,6 +43,8 @@ class Get(AboutTask, kw_only=True):
     after: int = 0
     sent: dict[str, Any] | None = None
     """The task as it was submitted. A submit does not report an id that is taken, so `get` compares the bodies."""
+    was_ask: bool = False
+    """The task was sent as an ask a while ago. If a planner may have died with it, `not_found` comes with no wait."""
 
 
 class Approve(AboutTask, kw_only=True):
@@ -56,7 +58,8 @@ class Approve(AboutTask, kw_only=True):
 @verbs.add("get")
 async def get(request: Request[Get]) -> Result | dict[str, Any]:
     asked = request.body
-    found, events = await find_task(request.context, journal := await _journal(request, asked))
+    journal = await _journal(request, asked)
+    found, events = await find_task(request.context, journal, may_be_lost=asked.was_ask)
     sent = parse_task(encode(asked.sent), request.context.settings) if asked.sent is not None else None
     if sent and isinstance(found, State) and not is_same_task(sent, found.start):
         if erased := if_erased(found):
@@ -146,7 +149,9 @@ async def approve(request: Request[Approve]) -> Result:
     return _result(request, state)
 
 
-async def find_task(context: PlannerContext, journal: Journal) -> tuple[State | Result, list[Event]]:
+async def find_task(
+    context: PlannerContext, journal: Journal, *, may_be_lost: bool = False
+) -> tuple[State | Result, list[Event]]:
     """A task's state and events, or the Result of one that has no journal because it is queued or was rejected."""
     caller, task_id = journal.caller, journal.task_id
     for pause in _PAUSES:
@@ -154,6 +159,8 @@ async def find_task(context: PlannerContext, journal: Journal) -> tuple[State | 
         if (state := journal.latest()) is not None:
             context.recent.keep(journal)
             return state, events
+        if may_be_lost and context.roster.has_just_changed:
+            break
         if pause > _PAUSES[0] and await context.callers.find_rejection(caller, task_id):
             break
         await context.journals.nudge(journal)

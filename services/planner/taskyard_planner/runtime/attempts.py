@@ -36,6 +36,8 @@ from taskyard_planner.runtime.wakeup import Wakeup
 from taskyard_planner.runtime.workflow_channel import WorkflowChannel
 
 _SECRET_CHARS = 16 * 1024
+_RESUMED_CHECK_SECONDS = 0.25
+"""The first check on an earlier planner's attempt comes soon, since its reply may have left just before we listened."""
 
 
 class AttemptSender:
@@ -95,7 +97,10 @@ class AttemptSender:
         async with self._agents.overhear(self._id, self._on_message) if is_resumed else contextlib.nullcontext():
             if not queued and not await self._end_if_agent_removed():
                 await self._queue()
-            while not await self._replied_within(self._context.settings.lease_seconds / 2):
+            half_a_lease = self._context.settings.lease_seconds / 2
+            pause = min(_RESUMED_CHECK_SECONDS, half_a_lease) if queued else half_a_lease
+            while not await self._replied_within(pause):
+                pause = half_a_lease
                 if self._step.role and now() > self._step.attempts[-1][0] + self._model_timeout()[0]:
                     await self._give_up_on_model()
                 elif self._passed:

@@ -14,6 +14,7 @@ from taskyard_planner.adapters.limits.pauses import PauseStore
 from taskyard_planner.adapters.limits.priorities import PriorityNotices
 from taskyard_planner.adapters.limits.tickets import TicketStore
 from taskyard_planner.adapters.recent_journals import RecentJournals
+from taskyard_planner.adapters.roster import Roster
 from taskyard_planner.adapters.stores.blobs import BlobStore
 from taskyard_planner.adapters.stores.catalog import IndexedCatalog
 from taskyard_planner.adapters.stores.crashes import CrashCounts
@@ -46,6 +47,7 @@ class PlannerContext:
     threads: ThreadStore
     retries: RetryStore
     crashes: CrashCounts
+    roster: Roster
     roll_calls: RollCalls
     backlogs: Backlogs
     notes: HeardNotes

@@ -104,3 +104,9 @@ class TicketStore:
 
         before, after = await retry(partial(self._leases.update, _LEASE_KEY, unless_held))
         return after is not before
+
+    async def end_lease(self, holder: str) -> None:
+        """If this planner is the limiter, let another be. It tries once."""
+        lease, revision = await self._leases.get(_LEASE_KEY)
+        if lease and lease.holder == holder:
+            await self._leases.delete(revision)

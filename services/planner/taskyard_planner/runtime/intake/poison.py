@@ -32,6 +32,9 @@ class PoisonGuard:
             return await handle()
         context, most = self._context, self._context.settings.max_crashes
         crashes = await context.crashes.get(delivery.id)
+        if 0 < crashes < most:
+            # Planners may be dying in quick succession for another reason, so one crash a lease is counted at most.
+            await asyncio.sleep(context.settings.lease_seconds)
         async with contextlib.AsyncExitStack() as place:
             if crashes and (gate := self._gates.get(most - crashes)):
                 await place.enter_async_context(gate)

@@ -18,6 +18,7 @@ from taskyard_planner.runtime import subtasks
 from taskyard_planner.runtime.context import PlannerContext
 from taskyard_planner.runtime.intake import lifecycle
 from taskyard_planner.runtime.intake.arrival import Arrival
+from taskyard_planner.runtime.intake.liveness import ABSENT_SECONDS
 from taskyard_planner.runtime.intake.tasks import TaskIntake
 from taskyard_planner.runtime.runner import SupersededError
 
@@ -126,7 +127,7 @@ class WakeIntake:
             entries = [entry for each in news for entry in rules.react(state, each, now(), context.limits).entries]
             with contextlib.suppress(StaleJournalError):
                 if entries and parked:
-                    if self._is_slow(delivery) and not await context.queues.has_wake(delivery):
+                    if self._may_be_shared(delivery) and not await context.queues.has_wake(delivery):
                         return None  # Another planner has acknowledged it, so it could not keep the task alive.
                     await lifecycle.unpark(context, delivery, journal, state, entries)
                     return state
@@ -135,7 +136,7 @@ class WakeIntake:
                 await context.journals.nudge(journal)
                 if state.finish:
                     await lifecycle.cancel_unfinished_work(context, state)  # Its holder does too, but may be dead.
-                if self._is_slow(delivery) and await journal.read() and _is_driver(delivery, journal):
+                if self._may_be_shared(delivery) and await journal.read() and _is_driver(delivery, journal):
                     raise SupersededError
                 await delivery.ack()
                 return None
@@ -145,9 +146,13 @@ class WakeIntake:
             if latest and latest.message_id == delivery.id and latest.holder != state.holder:
                 raise SupersededError
 
-    def _is_slow(self, delivery: Delivery) -> bool:
-        """Whether this planner may have been frozen for so long that another one got the same wake."""
-        return monotonic() - delivery.received > self._context.settings.lease_seconds / 2
+    def _may_be_shared(self, delivery: Delivery) -> bool:
+        """Whether another planner may have got the same wake.
+
+        This one may have been frozen or taken for dead. And a wake can be handed back just as it is delivered again.
+        """
+        seconds = min(self._context.settings.lease_seconds, ABSENT_SECONDS) / 2
+        return delivery.count > 1 or monotonic() - delivery.received > seconds
 
     async def _before_start(self, delivery: Delivery, journal: Journal, given: inputs.Input) -> bool:
         """Deal with a wake for a task that has no journal. False if it turns out to have one.
