@@ -11,7 +11,7 @@ EXTRA_TESTS := $(addprefix tests/unit/,bridge gateway integrations model) $(wild
 	$(patsubst %,tests/integration/test_%.py,bridge coding model model_budget optional_agents)
 
 .DEFAULT_GOAL := help
-.PHONY: help install downloads programs demo test test-extras test-faults test-upgrade test-install test-deploy test-model test-outside chaos bench fuzz coverage lint format asyncapi pin
+.PHONY: help install downloads programs demo test test-extras test-faults test-upgrade test-install test-deploy test-model test-outside chaos soak bench fuzz coverage lint format asyncapi pin
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | while IFS=: read -r name text; do printf '  %-15s%s\n' "$$name" "$$text"; done
@@ -81,6 +81,10 @@ chaos: install downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TAS
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(TASKS),--tasks $(TASKS)) \
 		$(if $(FAULTS),--faults $(FAULTS)) $(if $(NODES),--nodes $(NODES)) \
 		$(if $(ONLY),--only '$(ONLY)') $(if $(BREAK),--break $(BREAK))
+
+soak: install ## Simulate a million tasks through 10,000 faults or more, on every core. Takes SEED, TASKS, FAULTS
+	$(BIN)/python -m tests.unit.planner.soak $(if $(SEED),--seed $(SEED)) $(if $(TASKS),--tasks $(TASKS)) \
+		$(if $(FAULTS),--faults $(FAULTS))
 
 bench: install ## Measure Taskyard beside Restate, Temporal, DBOS and LangGraph. Takes PEERS, QUICK=1, ARGS
 	$(BIN)/python -m tests.benchmarks.peers $(if $(PEERS),--peers "$(PEERS)") $(if $(filter-out 0,$(QUICK)),--quick) $(ARGS)

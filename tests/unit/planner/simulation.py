@@ -59,6 +59,8 @@ class Simulation:
         self.journals = defaultdict(list)
         """By task id. The entries have their secrets once the run is over."""
         self.rejections = {}
+        self.faults = 0
+        """How often a planner was struck at random."""
         self._retry = retry
         self._crash_after = crash_after
         self._crashes_left = 0
@@ -170,6 +172,7 @@ class Simulation:
     def _maybe_crash(self, process):
         if _HANDLING.get() and process.is_alive and self._crashes_left and self.random.random() < self.scenario.crashes:
             self._crashes_left -= 1
+            self.faults += 1
             fault = self.random.choice(["kill", "kill", "freeze", "freeze", "stop", "disconnect"])
             if fault == "freeze":
                 self._freeze(process, self.random.uniform(0, 2.5 * SETTINGS.lease_seconds))
