@@ -77,9 +77,9 @@ test-outside: install downloads ## Test with other projects' MCP servers, framew
 	for prepare in tests/outside/*/prepare; do sh $$prepare || exit; done
 	$(BIN)/pytest -m outside tests/outside $(ARGS)
 
-chaos: install downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TASKS, FAULTS, NODES=3, ONLY='kill agent', BREAK=fencing|claims
+chaos: install downloads ## Run 10,000 tasks through 100 faults. Takes SEED, TASKS, FAULTS, NODES=3, PARTITIONS=4, ONLY='kill agent', BREAK=fencing|claims
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(TASKS),--tasks $(TASKS)) \
-		$(if $(FAULTS),--faults $(FAULTS)) $(if $(NODES),--nodes $(NODES)) \
+		$(if $(FAULTS),--faults $(FAULTS)) $(if $(NODES),--nodes $(NODES)) $(if $(PARTITIONS),--partitions $(PARTITIONS)) \
 		$(if $(ONLY),--only '$(ONLY)') $(if $(BREAK),--break $(BREAK))
 
 soak: install ## Simulate a million tasks through 10,000 faults or more, on every core. Takes SEED, TASKS, FAULTS

@@ -12,7 +12,7 @@ import uvloop
 
 from tests.chaos.broken import BREAKS
 from tests.chaos.disk import why_no_disk
-from tests.chaos.faults import KINDS, draw_faults
+from tests.chaos.faults import KINDS, draw_faults, with_partitions
 from tests.chaos.run import run
 from tests.chaos.workload import draw_jobs, with_orders
 from tests.mesh import nats_server
@@ -24,6 +24,7 @@ def main():
     parser.add_argument("--tasks", type=int, default=10_000)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--nodes", type=int, choices=(1, 3), default=1, help="with 3, a kill of NATS hits a leader")
+    parser.add_argument("--partitions", type=int, default=1, help="grow to this many under load, and move them")
     parser.add_argument("--break", dest="broken", choices=BREAKS, help="cut out a safeguard, so that the run fails")
     parser.add_argument(
         "--only", action="append", choices=KINDS, metavar="FAULT", help="such as 'kill agent'. Repeatable"
@@ -38,6 +39,8 @@ def main():
         say(f"No disk will fill in this run. {no_disk}")
     jobs = with_orders(asked.seed, draw_jobs(asked.seed, asked.tasks))
     faults = draw_faults(asked.seed, asked.faults, asked.only, without=["fill disk"] if no_disk else [])
+    if asked.partitions > 1:
+        faults = with_partitions(faults, asked.partitions, asked.nodes)
     report = uvloop.run(run(folder, jobs, faults, nodes=asked.nodes, broken=asked.broken, say=say))
     say(f"\n{report}\n")
     if report.violations:

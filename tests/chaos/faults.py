@@ -9,9 +9,10 @@ import asyncio
 import contextlib
 import random
 import time
+from functools import partial
 from typing import NamedTuple
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import jetstream, partitions, streams
 from taskyard.bus.retry import retry
 from tests.chaos.fleet import CLAIM, LEASE, REPLICAS
 
@@ -40,13 +41,17 @@ class Fault(NamedTuple):
     target: str
     dice: float
     """Picks the replica, the moment and the length."""
+    size: int = 0
+    """For `grow`: the number of partitions."""
 
     @property
     def holds(self):
         """What no other fault may touch meanwhile. A scoper or an auditor cannot start on a full disk."""
         if self.kind == "fill":
             return ["nats", "scoper", "auditor"]
-        return ["nats" if self.kind == "behead" else self.target]
+        if self.kind == "grow":
+            return ["nats", "planner"]
+        return ["nats" if self.kind in ("behead", "move") else self.target]
 
 
 def draw_faults(seed, count, only=None, *, without=()):
@@ -57,6 +62,18 @@ def draw_faults(seed, count, only=None, *, without=()):
     while len(names) < count:
         names += only or rng.sample(deck, len(deck))
     return [Fault(*name.split(), rng.random()) for name in names[:count]]
+
+
+def with_partitions(faults, size, nodes):
+    """The mesh grows to `size` after a tenth of the faults. In a cluster, a partition then moves after every fifth."""
+    first, found = len(faults) // 10, []
+    for n, fault in enumerate(faults):
+        if n == first:
+            found.append(Fault("grow", "planner", fault.dice, size))
+        found.append(fault)
+        if nodes > 1 and n >= first and (n - first) % 5 == 0:
+            found.append(Fault("move", "partition", fault.dice))
+    return found
 
 
 class Striker:
@@ -137,8 +154,30 @@ class Striker:
         await asyncio.sleep(LEASE * (0.5 + fault.dice))
         await asyncio.gather(*(self._fleet.start(fault.target, n) for n in range(len(replicas))))
 
+    async def _grow(self, fault):
+        replicas = self._fleet.replicas["planner"]
+        await asyncio.gather(*(self._terminate("planner", process) for process in replicas))
+        grown = await asyncio.to_thread(self._fleet.command, "partitions", str(fault.size))
+        if grown.returncode:
+            self.bad_exits.append(f"`taskyard partitions` failed: {grown.stderr}")
+        await asyncio.gather(*(self._fleet.start("planner", n) for n in range(len(replicas))))
+
+    async def _move(self, fault):
+        """Have the next node lead each of one partition's streams."""
+        partition = await self._partition(fault)
+        for stream in (partition.journal, partition.tasks, partition.wakes):
+            placement = {"placement": {"preferred": f"n{(await self._leader(stream, whole=True) + 1) % 3}"}}
+            await retry(partial(jetstream.call, self._bus, f"STREAM.LEADER.STEPDOWN.{stream}", placement))
+            await self._leader(stream)
+
+    async def _partition(self, fault):
+        found = (await retry(partial(partitions.read, self._bus))).partitions
+        return found[int(fault.dice * len(found))]
+
     async def _delete(self, fault):
-        endpoint = f"CONSUMER.DELETE.{CONSUMERS[fault.target]}.{_NAMES[fault.target]}"
+        partition = await self._partition(fault)
+        own = {"tasks": partition.tasks, "wake": partition.wakes, "journal": partition.journal}
+        endpoint = f"CONSUMER.DELETE.{(CONSUMERS | own)[fault.target]}.{_NAMES[fault.target]}"
         with contextlib.suppress(jetstream.RefusedError):  # It is not back yet, or a first try's answer was lost.
             await retry(lambda: jetstream.call(self._bus, endpoint))
 
@@ -153,7 +192,8 @@ class Striker:
             return await self._fleet.start_node(n)
         await self._leader(stream)
         await self._fleet.start_node(n)
-        for name in _LEADERS.values():  # Losing a second node before this one is back would leave no majority.
+        # Losing a second node before this one is back would leave no majority.
+        for name in (await retry(partial(jetstream.call, self._bus, "STREAM.NAMES")))["streams"]:
             await self._leader(name, whole=True)
         return None
 

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import partial
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import jetstream, partitions, streams
 from taskyard.bus.retry import retry
 from tests.chaos.check import Evidence, Violation, check, unknown_marks
 from tests.chaos.disk import Disk
@@ -159,15 +159,15 @@ async def _settle(bus, patience):
     give_up = time.monotonic() + patience
     while True:
         left = []
-        for stream, consumer in _CONSUMERS:
+        for stream, consumer in await _consumers(bus):
             try:
                 info = await retry(partial(jetstream.call, bus, f"CONSUMER.INFO.{stream}.{consumer}"))
             except jetstream.RefusedError:
                 left.append(f"{stream} has no consumer")
             else:
                 count = info["num_pending"] + info["num_ack_pending"]
-                if count and stream == streams.WAKE:
-                    left += [f"{stream} still has {wake}" for wake in await _wakes_left(bus)]
+                if count and stream.startswith(streams.WAKE):
+                    left += [f"{stream} still has {wake}" for wake in await _wakes_left(bus, stream)]
                 elif count:
                     left.append(f"{stream} still has {count} messages for {consumer}")
         if not left or time.monotonic() > give_up:
@@ -175,34 +175,36 @@ async def _settle(bus, patience):
         await asyncio.sleep(0.2)
 
 
-async def _wakes_left(bus):
+async def _wakes_left(bus, stream):
     """The queued wakes, but for timers that are not due.
 
     The consumer's count will not do: a server that is killed just after a timer is deleted goes on counting it.
     """
     left, sequence = [], 0
-    while found := await retry(partial(jetstream.get_next, bus, streams.WAKE, ">", sequence)):
+    while found := await retry(partial(jetstream.get_next, bus, stream, ">", sequence)):
         sequence, wake = found.sequence, json.loads(found.body)
         if wake["kind"] != "timer" or wake["at"] <= time.time():
             left.append(wake)
     return left
 
 
-_CONSUMERS = (
-    (streams.TASKS, "planner"),
-    (streams.WAKE, "planner"),
-    (streams.STEPS, "till"),
-    (streams.JOURNAL, "auditor"),
-)
+async def _consumers(bus):
+    found = [(streams.STEPS, "till")]
+    for each in (await retry(partial(partitions.read, bus))).partitions:
+        found += [(each.tasks, "planner"), (each.wakes, "planner"), (each.journal, "auditor")]
+    return found
 
 
 async def _read_journal(bus):
-    last = (await retry(partial(jetstream.call, bus, f"STREAM.INFO.{streams.JOURNAL}")))["state"]["last_seq"]
+    layout = await retry(partial(partitions.read, bus))
+    return [event for partition in layout.partitions for event in await _read_stream(bus, partition.journal)]
+
+
+async def _read_stream(bus, stream):
+    last = (await retry(partial(jetstream.call, bus, f"STREAM.INFO.{stream}")))["state"]["last_seq"]
     messages = {}
     for first in range(0, last, 100):
-        reads = [
-            partial(jetstream.get_next, bus, streams.JOURNAL, ">", n) for n in range(first, min(first + 100, last))
-        ]
+        reads = [partial(jetstream.get_next, bus, stream, ">", n) for n in range(first, min(first + 100, last))]
         messages |= {found.sequence: found.body for found in await asyncio.gather(*map(retry, reads)) if found}
     return [event for _, body in sorted(messages.items()) for event in json.loads(body)]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -12,7 +13,8 @@ from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.journal.store import Journal, StaleJournalError
 from taskyard_cli.admin import partitioning
-from tests.mesh import Mesh
+from taskyard_cli.local.server.nats_server import READY_LINE
+from tests.mesh import ROOT, Mesh, eventually, plain_server_command
 from tests.probing import PROBE, QUICK, all_events, kinds, open_gate, plan, step, steps_that, until_parked, until_step
 from tests.unit.planner.planner import first_entry
 
@@ -23,7 +25,11 @@ WAITS = plan(step("w", "write"), {"id": "go", "wait": {"signal": "go", "timeout"
 def messages_by_stream(mesh, *size):
     shown = mesh.command("partitions", *size, "--json")
     assert shown.returncode == 0, shown.stderr
-    return {stream["name"]: stream["messages"] for stream in json.loads(shown.stdout)["streams"]}
+    return {
+        stream["name"]: stream["messages"]
+        for stream in json.loads(shown.stdout)["streams"]
+        if "JOURNAL" in stream["name"]
+    }
 
 
 async def test_tasks_go_on_where_they_began_and_new_ones_are_spread(tmp_path):
@@ -92,7 +98,7 @@ async def begin(bus, task_id):
 
 async def test_an_id_is_taken_in_every_partition_until_its_task_expires(bare_mesh, bus):
     await begin(bus, "early")
-    await partitioning.grow(bus, 3)
+    await partitioning.grow(bus, Settings(), 3)
 
     async with bare_mesh.client() as client:
         with pytest.raises(StaleJournalError):
@@ -100,12 +106,12 @@ async def test_an_id_is_taken_in_every_partition_until_its_task_expires(bare_mes
         await Journal(client._bus, "me", "early").erase("early")
         await begin(client._bus, "early")
     async with bare_mesh.client() as client:
-        assert await partitions.in_use(client._bus) == Layout((3,))
+        assert (await partitions.in_use(client._bus)).emptied == {1}
         assert len(await Journal(client._bus, "me", "early").read()) == 1
 
 
 async def test_appends_that_share_a_batch_are_still_fenced_in_a_partition(bus):
-    await partitioning.grow(bus, 2)
+    await partitioning.grow(bus, Settings(), 2)
     names = [f"task-{number}" for number in range(60)]
 
     await asyncio.gather(*(begin(bus, name) for name in names))
@@ -118,7 +124,7 @@ async def test_appends_that_share_a_batch_are_still_fenced_in_a_partition(bus):
 async def test_no_stream_hears_a_planner_that_missed_the_growth(bus):
     for size in (2, 4):
         before = await partitions.read(bus)
-        await partitioning.grow(bus, size)
+        await partitioning.grow(bus, Settings(), size)
 
         for partition in before.partitions:
             with pytest.raises(TaskyardError, match="Nothing is listening"):
@@ -137,20 +143,20 @@ async def test_a_growth_that_was_cut_short_holds_planners_back_until_it_is_compl
     with monkeypatch.context() as patch:
         patch.setattr(streams, "create_each", stop_halfway)
         with pytest.raises(KeyError):
-            await partitioning.grow(bus, 4)
+            await partitioning.grow(bus, Settings(), 4)
     with pytest.raises(TaskyardError, match="run `taskyard partitions 4` again"):
         await partitions.in_use(bus)
     with pytest.raises(TaskyardError, match="Run `taskyard partitions 4` first"):
-        await partitioning.grow(bus, 8)
+        await partitioning.grow(bus, Settings(), 8)
 
-    assert await partitioning.grow(bus, 4) == await partitions.read(bus) == Layout((1, 4))
+    assert await partitioning.grow(bus, Settings(), 4) == await partitions.read(bus) == Layout((1, 4))
 
 
 async def test_it_refuses_to_shrink_and_to_grow_under_a_planner_even_a_frozen_one(bare_mesh, bus):
-    await partitioning.grow(bus, 2)
+    await partitioning.grow(bus, Settings(), 2)
     for size in (1, 0, -3, 257):
         with pytest.raises(TaskyardError, match="can only grow, up to 256 partitions, and this one has 2"):
-            await partitioning.grow(bus, size)
+            await partitioning.grow(bus, Settings(), size)
     bare_mesh.serve("planner").freeze()
 
     refused = bare_mesh.command("partitions", "4")
@@ -158,3 +164,47 @@ async def test_it_refuses_to_shrink_and_to_grow_under_a_planner_even_a_frozen_on
     assert refused.returncode != 0
     assert "A planner is running" in refused.stderr
     assert await partitions.read(bus) == Layout((1, 2))
+
+
+async def queued_tasks(bus):
+    layout = await partitions.read(bus)
+    return [(await jetstream.call(bus, f"STREAM.INFO.{each.tasks}"))["state"]["messages"] for each in layout.partitions]
+
+
+async def test_one_caller_s_asks_are_spread_found_and_not_refused_under_its_limit(bare_mesh, bus):
+    await partitioning.grow(bus, Settings(), 3)
+    env = QUICK | {"TASKYARD_MAX_QUEUED_TASKS": "30"}
+    services = bare_mesh.serve("planner", "router", "scoper", PROBE, env=env)
+    names = [f"task-{number}" for number in range(30)]
+
+    async def all_queued():
+        return sum(await queued_tasks(bus)) == len(names)
+
+    async with bare_mesh.client() as client:
+        asks = [asyncio.create_task(client.ask(plan(step("r", "read", gate="open")), task_id=name)) for name in names]
+        await eventually(all_queued)
+        assert sum(map(bool, (await queued_tasks(bus))[1:])) > 1
+        assert (await client.cancel(names[-1])).status == "cancelled"
+        services.kill()
+        open_gate(bare_mesh, "open")
+        bare_mesh.serve("planner", "router", "scoper", PROBE, env=env)
+
+        assert [result.status for result in await asyncio.gather(*asks)] == ["completed"] * 29 + ["cancelled"]
+
+
+async def test_a_subject_mapping_spreads_the_tasks_that_callers_submit_themselves(tmp_path):
+    (mapping,) = re.findall(r"```text\n(mappings.*?)```", (ROOT / "docs" / "operations.md").read_text(), re.DOTALL)
+    with Mesh(tmp_path, nats=False) as mesh:
+        (tmp_path / "nats.conf").write_text(mapping)
+        command = [*plain_server_command(mesh.port, tmp_path / "nats"), "--config", str(tmp_path / "nats.conf")]
+        mesh.start_program("nats-server", *command).wait_for_log(READY_LINE)
+        async with mesh.client() as client:
+            await streams.create_streams(client._bus, Settings())
+            await partitioning.grow(client._bus, Settings(), 4)
+            for _ in range(100):
+                await client.submit(WRITE)
+
+            first, *others = await queued_tasks(client._bus)
+            stored = await jetstream.get_at(client._bus, Partition(2, 4).tasks, 1)
+
+    assert (first, sum(others), all(others), stored.subject) == (0, 100, True, "taskyard.submit.tester")

@@ -1,13 +1,10 @@
 """The planner as a service: wires the runtime to its adapters, and starts its queues, subjects and upkeep."""
 
-import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator
 from functools import partial
-from typing import Any
 
 from taskyard.bus import streams
-from taskyard.bus.queue import Delivery, Queue
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.runtime import requests
@@ -25,6 +22,7 @@ from taskyard_planner.adapters.journals import NatsJournals
 from taskyard_planner.adapters.limits.pauses import PauseStore
 from taskyard_planner.adapters.limits.priorities import PriorityNotices
 from taskyard_planner.adapters.limits.tickets import TicketStore
+from taskyard_planner.adapters.pulled_queues import PulledQueues
 from taskyard_planner.adapters.queues import NatsQueues
 from taskyard_planner.adapters.recent_journals import RecentJournals
 from taskyard_planner.adapters.roster import Roster
@@ -48,8 +46,6 @@ from taskyard_planner.schedules.timers import Timers
 
 _FINISH_SECONDS = 2.0
 """How long a planner that is stopping lets quick tasks end. It hands over the rest."""
-_WAKE_SLOTS = 1_000_000
-"""In effect unbounded: a cancel or a sub-task must get through to a planner that is full."""
 
 
 @contextlib.asynccontextmanager
@@ -117,14 +113,11 @@ async def running_tasks(context: PlannerContext) -> AsyncIterator[None]:
     """Run tasks and wakes, and give queued steps their turns. On the way out, hand back what is unfinished."""
     node, settings = context.node, context.settings
     tasks = TaskIntake(context)
-    queues = [
-        await _queue(node, streams.TASKS, partial(runs.admit, context, tasks), settings.max_held_tasks),
-        await _queue(node, streams.WAKE, WakeIntake(context, tasks).handle, _WAKE_SLOTS),
-    ]
+    queues = PulledQueues(node, partial(runs.admit, context, tasks), WakeIntake(context, tasks).handle)
+    await queues.open()
     # It is on the roster for as long as it may hold a message, or another planner would hand that back.
-    async with Liveness(context).watching({queue.stream: queue.held for queue in queues}):
-        for queue in queues:
-            queue.start()
+    async with Liveness(context).watching(queues.held):
+        queues.start()
         limiter = Limiter(context)
         limiting = node.spawn(limiter.run())
         metrics.watch_limits(node, limiter.waiting, context.pauses)
@@ -133,26 +126,7 @@ async def running_tasks(context: PlannerContext) -> AsyncIterator[None]:
         finally:
             limiting.cancel()
             await limiter.resign()
-            await asyncio.gather(*(queue.stop_pulling() for queue in queues))
-            await asyncio.gather(*(queue.drain(min(_FINISH_SECONDS, settings.drain_seconds)) for queue in queues))
-
-
-async def _queue(
-    node: Node, stream: str, handle: Callable[[Delivery, str], Coroutine[Any, Any, None]], slots: int
-) -> Queue:
-    """The planners' queue on a stream, whose subjects end in a caller's name. It has yet to be started."""
-    create_consumer = partial(retry, partial(streams.create_consumer, node.bus, node.settings, stream, node.name))
-
-    async def create_again() -> None:
-        await streams.create_streams(node.bus, node.settings)
-        await create_consumer()
-
-    def receive(delivery: Delivery) -> Coroutine[Any, Any, None]:
-        return handle(delivery, delivery.message.subject.rpartition(".")[2])
-
-    await create_consumer()
-    lease = node.settings.lease_seconds
-    return Queue(node.bus, stream, node.name, receive, slots=slots, lease=lease, create=create_again)
+            await queues.stop(min(_FINISH_SECONDS, settings.drain_seconds))
 
 
 service = Service("planner", _serve)

@@ -5,6 +5,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from taskyard.bus import streams
 from taskyard.contract.messages import encode
 from taskyard.journal import facts
 from taskyard.journal.state import Entry, begin
@@ -45,7 +46,8 @@ async def test_a_planner_that_is_stopped_as_it_reads_another_s_events_appends_no
 async def handle_after_a_freeze(context, wake):
     """Handle a wake that this planner got two leases ago, and that is no longer in its queue."""
     received = monotonic() - 2 * SETTINGS.lease_seconds
-    delivery = Mock(id="old", count=1, sequence=999, body=encode(wake), received=received, ack=AsyncMock())
+    delivery = Mock(id=f"{streams.WAKE}:999:1", count=1, sequence=999, body=encode(wake), received=received)
+    delivery.ack = AsyncMock()
     async with asyncio.timeout(1):
         await WakeIntake(context, TaskIntake(context)).handle(delivery, "me")
     return delivery

@@ -5,13 +5,14 @@ from typing import Any
 from taskyard.bus import jetstream, partitions, streams
 from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.partitions import Layout
+from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 
 _ANSWER_SECONDS = 1.0
 
 
-async def grow(bus: Bus, size: int) -> Layout:
+async def grow(bus: Bus, settings: Settings, size: int) -> Layout:
     """Spread new tasks over this many partitions. If it is cut short, the same call completes it."""
     first = await first_journal(bus)
     before = Layout.of(first)
@@ -32,6 +33,8 @@ async def grow(bus: Bus, size: int) -> Layout:
         await _set_layout(bus, first, before)
         raise
     after = Layout((*before.counts, size))
+    # Planners set the queues' limits as they start.
+    await streams.create_partitions(bus, settings.model_copy(update={"stream_replicas": first["num_replicas"]}), after)
     # The first journal stream holds the layout, so it is changed last.
     configurations = [streams.journal_configuration(after, partition) for partition in reversed(after.partitions)]
     await streams.create_each(bus, configurations, first["num_replicas"], update=True)

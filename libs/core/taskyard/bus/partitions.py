@@ -1,8 +1,10 @@
-"""Says which stream holds a task's journal, in a mesh that has been split into partitions.
+"""Says which streams hold a task's journal and its wakes, in a mesh that has been split into partitions.
 
 A mesh starts with one partition. Growing it adds a whole new set of streams and moves nothing: a task stays where it
 began, and new ones are spread over the newest set by a hash of their caller and id. The counts that a mesh has had are
 in the metadata of its first journal stream.
+
+A partition also has a task queue. Planners pull from every one, so a task may be put in any.
 """
 
 import asyncio
@@ -16,7 +18,6 @@ from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 
-FIRST_JOURNAL = "TASKYARD_JOURNAL"
 MOST = 256
 
 _FORMAT = "1"
@@ -28,15 +29,37 @@ _REFRESH_SECONDS = 600
 
 
 class Partition(NamedTuple):
-    """One of the `of` streams that a mesh had, or has, for new tasks. They are numbered from 0."""
+    """One of the `of` that a mesh had, or has, for new tasks. They are numbered from 0."""
 
     number: int
     of: int
 
     @property
     def journal(self) -> str:
-        """The name of its stream."""
-        return FIRST_JOURNAL if self.of == 1 else f"{FIRST_JOURNAL}_{self.number}_OF_{self.of}"
+        """The name of its journal's stream."""
+        return self._stream("JOURNAL")
+
+    @property
+    def tasks(self) -> str:
+        """The name of its task queue's stream."""
+        return self._stream("TASKS")
+
+    @property
+    def wakes(self) -> str:
+        """The name of its wake queue's stream."""
+        return self._stream("WAKE")
+
+    def queue_address(self, subject: str) -> str:
+        """Where to publish, for one of its queues to store a message under `taskyard.<queue>.<caller>`."""
+        queue, _, caller = subject.rpartition(".")
+        return subject if self.of == 1 else f"{queue}-{self.of}.{self.number}.{caller}"
+
+    def _stream(self, kind: str) -> str:
+        return f"TASKYARD_{kind}" if self.of == 1 else f"TASKYARD_{kind}_{self.number}_OF_{self.of}"
+
+
+FIRST = Partition(0, 1)
+FIRST_JOURNAL = FIRST.journal
 
 
 class Layout(NamedTuple):
@@ -44,6 +67,8 @@ class Layout(NamedTuple):
     """Each number of partitions that the mesh has had, oldest first."""
     growing_to: int = 0
     """Set while `taskyard partitions` is at work, or was cut short."""
+    emptied: frozenset[int] = frozenset()
+    """The earlier counts whose journal streams were found empty. They never get another task."""
 
     @classmethod
     def of(cls, configuration: dict[str, Any]) -> "Layout":
@@ -70,12 +95,12 @@ class Layout(NamedTuple):
         return [Partition(number, count) for count in self.counts for number in range(count)]
 
     def places(self, subject: str) -> list[Partition]:
-        """Where the journal with this subject may be. A new one goes to the first."""
+        """Where the task whose journal has this subject belongs, and then where it did before each growth."""
         hashed = zlib.crc32(subject.encode())
         return [Partition(hashed % count, count) for count in reversed(self.counts)]
 
     def address(self, partition: Partition, subject: str) -> str:
-        """Where to publish, for a partition to store a message under this subject.
+        """Where to publish, for a partition's journal to store a message under this subject.
 
         It has the mesh's size in it, so that no stream hears a planner which missed the last growth.
         """
@@ -115,14 +140,14 @@ async def read_settled(bus: Bus) -> Layout:
 
 
 async def in_use(bus: Bus) -> Layout:
-    """The layout, less the earlier sets of streams that have emptied. It is read once, and then kept."""
+    """The layout, with the earlier journals that have emptied. It is read once, and then kept."""
     known = _known.get(bus) or _known.setdefault(bus, _Known())
     if not known.holds_for(bus):
         async with known.reading:
             if not known.holds_for(bus):
                 reconnects, layout = bus.reconnects, await read_settled(bus)
-                earlier = [count for count in layout.counts[:-1] if await _holds_tasks(bus, count)]
-                known.layout, known.reconnects = Layout((*earlier, layout.size)), reconnects
+                emptied = frozenset([count for count in layout.counts[:-1] if not await _holds_tasks(bus, count)])
+                known.layout, known.reconnects = layout._replace(emptied=emptied), reconnects
                 known.until = bus.now() + _REFRESH_SECONDS
     return known.layout
 

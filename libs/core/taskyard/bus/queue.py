@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import nats.errors
@@ -90,6 +91,16 @@ class Delivery:
         await self._queue.bus.publish(self.message.reply, b'-NAK {"delay": %d}' % (delay * 1e9) if delay else b"-NAK")
 
 
+@dataclass
+class Usage:
+    """What one or more queues hold. Those that share it share their slots, and each may overshoot them by one pull."""
+
+    messages: int = 0
+    bytes: int = 0
+    waiting: set[asyncio.Event] = field(default_factory=set)
+    """One for each queue that waits for a free slot."""
+
+
 class Queue:
     """Runs a handler for each message. It pulls only as many as it has free slots, and renews the lease of each."""
 
@@ -103,6 +114,7 @@ class Queue:
         slots: int,
         lease: float,
         create: Callable[[], Awaitable[None]] | None = None,
+        usage: Usage | None = None,
     ) -> None:
         """`create` is called when the consumer seems to be missing from the server."""
         self.bus = bus
@@ -113,13 +125,12 @@ class Queue:
         self._lease = lease
         self._create = create
         self._held: dict[str, Delivery] = {}
-        self._held_bytes = 0
+        self._usage = usage or Usage()
         self._handlers: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._inbox: Subscription | None = None
         self._wanted = 0
         self._failed = False
-        self._full = False
         self._fresh_until = 0.0
         self._loops: list[asyncio.Task[None]] = []
 
@@ -140,9 +151,10 @@ class Queue:
         """Free a delivery's slot, and stop renewing its lease."""
         if self._held.get(delivery.id) is delivery:
             del self._held[delivery.id]
-            self._held_bytes -= len(delivery.body)
-            if self._full:
-                self._changed.set()
+            self._usage.messages -= 1
+            self._usage.bytes -= len(delivery.body)
+            for changed in self._usage.waiting:
+                changed.set()
 
     async def stop_pulling(self) -> None:
         self.bus.on_reconnect.discard(self._fail_pull)
@@ -162,11 +174,11 @@ class Queue:
     async def _pull_forever(self) -> None:
         answered = False
         while True:
-            while len(self._held) >= self._slots or self._held_bytes > _HELD_BYTES:
-                self._full = True
+            while self._usage.messages >= self._slots or self._usage.bytes > _HELD_BYTES:
+                self._usage.waiting.add(self._changed)
                 self._changed.clear()
                 await self._changed.wait()
-            self._full = False
+            self._usage.waiting.discard(self._changed)
             try:
                 # A pull from a missing consumer may get no reply at all, so the first one is kept short.
                 answered = await self._pull(min(self._lease / 4, _LONGEST_PULL) if answered else _PROBE_SECONDS)
@@ -184,7 +196,7 @@ class Queue:
         await self.bus.connected.wait()
         if self._inbox is None:
             self._inbox = await self.bus.subscribe(self.bus.new_inbox(), self._receive)
-        self._wanted = min(self._slots - len(self._held), _LARGEST_PULL)
+        self._wanted = min(self._slots - self._usage.messages, _LARGEST_PULL)
         self._failed = False
         self._fresh_until = self.bus.now() + self._lease * 0.75
         request = b'{"batch": %d, "expires": %d}' % (max(self._wanted, 1), expires * 1e9)
@@ -224,7 +236,8 @@ class Queue:
             held.message = message
             return
         self._held[delivery.id] = delivery
-        self._held_bytes += len(delivery.body)
+        self._usage.messages += 1
+        self._usage.bytes += len(delivery.body)
         handler = asyncio.create_task(self._run(delivery))
         self._handlers.add(handler)
         handler.add_done_callback(self._handlers.discard)

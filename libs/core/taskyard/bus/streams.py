@@ -14,8 +14,8 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.task import MAX_SECONDS
 
-TASKS = "TASKYARD_TASKS"
-WAKE = "TASKYARD_WAKE"
+TASKS = partitions.FIRST.tasks
+WAKE = partitions.FIRST.wakes
 STEPS = "TASKYARD_STEPS"
 JOURNAL = partitions.FIRST_JOURNAL
 BLOBS = "TASKYARD_BLOBS"
@@ -96,13 +96,25 @@ def journal_configuration(layout: Layout, partition: Partition) -> dict[str, Any
     return configuration
 
 
+def _queue(name: str, partition: Partition, subject: str, **more: Any) -> dict[str, Any]:
+    address = partition.queue_address(subject)
+    if address != subject:
+        more["subject_transform"] = {"src": address, "dest": subject.replace("*", "{{wildcard(1)}}")}
+    return _stream(name, address, retention="workqueue", **more)
+
+
+def _task_queue(settings: Settings, partition: Partition) -> dict[str, Any]:
+    share = -(-settings.max_queued_tasks // partition.of)
+    per_caller = {"max_msgs_per_subject": share, "discard_new_per_subject": True}
+    return _queue(partition.tasks, partition, subjects.submit("*"), allow_atomic=True, **per_caller)
+
+
 def _configurations(settings: Settings, layout: Layout) -> list[dict[str, Any]]:
-    per_caller = {"max_msgs_per_subject": settings.max_queued_tasks, "discard_new_per_subject": True}
     # The journal can send a lost step again, so one server need not write it. A cluster keeps it on disk.
     steps_storage = "memory" if settings.stream_replicas == 1 else "file"
     return [
         *(journal_configuration(layout, partition) for partition in layout.partitions),
-        _stream(WAKE, subjects.wake("*"), retention="workqueue"),
+        *(_queue(partition.wakes, partition, subjects.wake("*")) for partition in layout.partitions),
         _stream(STEPS, "taskyard.step.>", retention="workqueue", storage=steps_storage),
         _stream(BLOBS, "taskyard.blob.>", max_msgs_per_subject=1, allow_direct=True, allow_msg_ttl=True),
         _stream(DEAD, subjects.dead("*"), discard="old", max_msgs_per_subject=1000, max_age=30 * _DAY * _SECOND),
@@ -118,7 +130,7 @@ def _configurations(settings: Settings, layout: Layout) -> list[dict[str, Any]]:
         _bucket(CLAIMS, MAX_SECONDS + _DAY),
         _bucket(REJECTIONS, _DAY, discard="old", max_msgs=100_000),
         _bucket(CATALOG, republish={"src": bucket_subject(CATALOG, ">"), "dest": f"{subjects.CATALOG_CHANGED}.>"}),
-        _stream(TASKS, subjects.submit("*"), retention="workqueue", allow_atomic=True, **per_caller),
+        *(_task_queue(settings, partition) for partition in layout.partitions),
     ]
 
 
@@ -129,6 +141,11 @@ async def create_streams(bus: Bus, settings: Settings, *, update: bool = False) 
         await create_streams(bus, settings)
         layout = await retry(partial(partitions.read_settled, bus))
     await create_each(bus, _configurations(settings, layout), settings.stream_replicas, update=update)
+
+
+async def create_partitions(bus: Bus, settings: Settings, layout: Layout) -> None:
+    """Create the streams of a layout that are missing, and change none."""
+    await create_each(bus, _configurations(settings, layout), settings.stream_replicas, update=False)
 
 
 async def create_each(bus: Bus, configurations: list[dict[str, Any]], replicas: int, *, update: bool) -> None:

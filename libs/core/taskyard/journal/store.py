@@ -14,7 +14,6 @@ import msgspec
 from taskyard import clock
 from taskyard.bus import blobs, group_commit, jetstream, partitions
 from taskyard.bus.connection import Bus
-from taskyard.bus.partitions import Partition
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -58,7 +57,7 @@ class Journal:
         """If set, a store at its limit fails the first append with NoRoomError. Later ones always wait for room."""
         self.strict = strict
         self._bus = bus
-        self._partition = Partition(0, 1)
+        self._partition = partitions.FIRST
         """Where the message at `_sequence` is. Until there is one, it is looked up afresh each time."""
         self._sequence = 0
         self._last_hash = 0
@@ -247,8 +246,9 @@ class Journal:
         """Find the partition of a journal that has not been read yet. True if it began before the mesh last grew."""
         if self._sequence:
             return False
-        newest, *earlier = (await partitions.in_use(self._bus)).places(self.subject)
-        for partition in earlier:
+        layout = await partitions.in_use(self._bus)
+        newest, *earlier = layout.places(self.subject)
+        for partition in (each for each in earlier if each.of not in layout.emptied):
             if await jetstream.get_last(self._bus, partition.journal, self.subject):
                 self._partition = partition
                 return True

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import jetstream, partitions, streams
 from taskyard.bus.connection import Bus
 from taskyard.contract.errors import TaskyardError
 from taskyard_planner.adapters import wakes
@@ -30,16 +30,17 @@ async def hand_back(bus: Bus, find_unheld: FindUnheld, timers_until: float) -> N
         found: list[int] = []
         while after < last and (stored := await jetstream.get_next(bus, stream, ">", after)):
             after = stored.sequence
-            if after <= last and not (stream == streams.WAKE and _is_timer_after(stored.body, timers_until)):
+            if after <= last and not (stream.startswith(streams.WAKE) and _is_timer_after(stored.body, timers_until)):
                 found.append(after)
             if len(found) == _ASKED_AT_ONCE:
                 await nak_unheld(stream, found, last_delivery)
                 found = []
         await nak_unheld(stream, found, last_delivery)
 
+    layout = await partitions.in_use(bus)
     try:
         async with asyncio.TaskGroup() as searches:
-            for stream in (streams.TASKS, streams.WAKE):
+            for stream in (name for each in layout.partitions for name in (each.tasks, each.wakes)):
                 info = await jetstream.call(bus, f"CONSUMER.INFO.{stream}.{_CONSUMER}")
                 delivered = info["delivered"]
                 for after, last in _ranges(info["ack_floor"]["stream_seq"], delivered["stream_seq"]):

@@ -7,8 +7,9 @@ from functools import partial
 
 import msgspec
 
-from taskyard.bus import dead_letters, jetstream, streams
+from taskyard.bus import dead_letters, jetstream, partitions
 from taskyard.bus.connection import Bus
+from taskyard.bus.partitions import Partition
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -29,21 +30,22 @@ _DUE_SOON_SECONDS = 10.0
 class QueuedTask:
     """A message of the task queue that was read ahead of its turn. Acknowledging it deletes it."""
 
-    def __init__(self, bus: Bus, stored: jetstream.Stored) -> None:
+    def __init__(self, bus: Bus, stream: str, stored: jetstream.Stored) -> None:
         self._bus = bus
+        self._stream = stream
         self.headers = {name.lower(): value for name, value in stored.headers.items()}
         self.body = stored.body
         self.count = 1
         self.sequence = stored.sequence
         self.stored_at = stored.nanoseconds / 1e9
         self.received = monotonic()
-        self.id = f"{streams.TASKS}:{stored.sequence}:{stored.nanoseconds}"
+        self.id = f"{stream}:{stored.sequence}:{stored.nanoseconds}"
 
     def header(self, name: str) -> str | None:
         return self.headers.get(name.lower())
 
     async def ack(self) -> None:
-        await retry(partial(jetstream.delete, self._bus, streams.TASKS, self.sequence))
+        await retry(partial(jetstream.delete, self._bus, self._stream, self.sequence))
 
     async def nak(self, delay: float = 0) -> None:
         """It never left the queue."""
@@ -102,24 +104,27 @@ class _Index:
 class NatsQueues:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._indexes: dict[str, _Index] = {}
-        """One for each caller's subject, so that no caller's task is found under another's name."""
+        self._indexes: dict[tuple[str, str], _Index] = {}
+        """One for each stream and caller's subject, so that no caller's task is found under another's name."""
 
     async def send_wake(self, caller: str, wake: wakes.Wake) -> int:
-        return await retry(partial(jetstream.store, self._bus, subjects.wake(caller), encode(wake)))
+        address = (await self._places(caller, wake.task_id))[0].queue_address(subjects.wake(caller))
+        return await retry(partial(jetstream.store, self._bus, address, encode(wake)))
 
     async def has_wake(self, delivery: Delivery) -> bool:
-        return await retry(partial(jetstream.get_at, self._bus, streams.WAKE, delivery.sequence)) is not None
+        stream = delivery.id.partition(":")[0]
+        return await retry(partial(jetstream.get_at, self._bus, stream, delivery.sequence)) is not None
 
     async def withdraw_timer(self, caller: str, task_id: str, park: Park) -> None:
         if not park.timer or park.until < now() + _DUE_SOON_SECONDS:
             return
         with contextlib.suppress(TaskyardError):
-            # After a restore, another wake may have that sequence.
-            found = await jetstream.get_at(self._bus, streams.WAKE, park.timer)
+            # After a restore or a growth, another wake may have that sequence.
+            stream = (await self._places(caller, task_id))[0].wakes
+            found = await jetstream.get_at(self._bus, stream, park.timer)
             timer = subjects.wake(caller), encode(wakes.Timer(task_id=task_id, at=park.until))
             if found and (found.subject, found.body) == timer:
-                await jetstream.delete(self._bus, streams.WAKE, park.timer)
+                await jetstream.delete(self._bus, stream, park.timer)
 
     async def hand_back_orphans(self, find_unheld: FindUnheld, *, timers_until: float) -> None:
         await orphans.hand_back(self._bus, find_unheld, timers_until)
@@ -128,17 +133,26 @@ class NatsQueues:
         await dead_letters.keep(self._bus, "planner", reason, caller, task_id, body=body)
 
     async def find_task(self, caller: str, task_id: str) -> QueuedTask | None:
-        found = await self._index(streams.TASKS, subjects.submit(caller), named_id).find(task_id)
-        return QueuedTask(self._bus, found) if found else None
+        streams = [each.tasks for each in (await retry(partial(partitions.in_use, self._bus))).partitions]
+        searches = (self._index(stream, subjects.submit(caller), named_id).find(task_id) for stream in streams)
+        found = zip(streams, await asyncio.gather(*searches), strict=True)
+        copies = [QueuedTask(self._bus, stream, stored) for stream, stored in found if stored]
+        return min(copies, key=lambda copy: copy.stored_at, default=None)
 
     async def has_subtask(self, caller: str, task_id: str) -> bool:
-        return await self._index(streams.WAKE, subjects.wake(caller), _subtask_id).find(task_id) is not None
+        for partition in await self._places(caller, task_id):
+            if await self._index(partition.wakes, subjects.wake(caller), _subtask_id).find(task_id):
+                return True
+        return False
+
+    async def _places(self, caller: str, task_id: str) -> list[Partition]:
+        return (await retry(partial(partitions.in_use, self._bus))).places(subjects.journal(caller, task_id))
 
     def _index(self, stream: str, subject: str, id_in: Callable[[bytes], str | None]) -> _Index:
-        if subject not in self._indexes:
-            self._indexes[subject] = _Index(self._bus, stream, subject, id_in)
-            asyncio.get_running_loop().call_later(_INDEX_SECONDS, self._indexes.pop, subject)
-        return self._indexes[subject]
+        if (key := (stream, subject)) not in self._indexes:
+            self._indexes[key] = _Index(self._bus, stream, subject, id_in)
+            asyncio.get_running_loop().call_later(_INDEX_SECONDS, self._indexes.pop, key)
+        return self._indexes[key]
 
 
 def _subtask_id(body: bytes) -> str | None:

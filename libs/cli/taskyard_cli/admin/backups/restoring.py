@@ -54,7 +54,7 @@ async def restore(archive: ZipFile, contents: Contents, settings: Settings) -> N
                 await _require_empty(bus)
                 try:
                     if contents.partitions > (await partitions.read_settled(bus)).size:
-                        await partitioning.grow(bus, contents.partitions)
+                        await partitioning.grow(bus, settings, contents.partitions)
                     await _Restore(bus, archive, contents).run(settings)
                     removed_names.restore(archive, settings)
                     held.close()
@@ -107,9 +107,10 @@ class _Restore:
         for stream in self._contents.messages:
             if stream not in (*_QUEUES, streams.JOURNAL):
                 await self._fill(stream)
-        await self._store_all(self._read_journal(await partitions.in_use(self._bus)))
+        layout = await partitions.in_use(self._bus)
+        await self._store_all(self._read_journal(layout))
         for stream in _QUEUES:
-            await self._fill_queue(stream)
+            await self._fill_queue(stream, layout)
         for last in self._unfinished.values():
             await self._resume(last)
         for each in self._contents.consumers:
@@ -156,14 +157,19 @@ class _Restore:
                     if _field(event, "parent"):
                         self._subtasks.add(event.run)
 
-    async def _fill_queue(self, stream: str) -> None:
+    async def _fill_queue(self, stream: str, layout: partitions.Layout) -> None:
+        # A task goes back to its own partition, since one queue may not have room for all of a caller's.
+        task_queues = {partition.tasks: partition for partition in layout.partitions}
         for message in messages(self._archive, stream):
             if message.id in self._started and named_id(message.body) is None:
                 # Its task's id was derived from the old sequence. Without this, it would start a second task.
                 message.headers[subjects.ASK_ID] = self._started[message.id]
             if stream == streams.WAKE:
                 self._wakes.add((message.subject, message.body))
-            self._new_ids[message.id] = await self._enqueue(stream, message)
+            partition = task_queues.get(message.id.partition(":")[0], partitions.FIRST)
+            message.subject = partition.queue_address(message.subject)
+            into = partition.tasks if stream == streams.TASKS else stream
+            self._new_ids[message.id] = await self._enqueue(into, message)
 
     async def _resume(self, last: Event) -> None:
         """Give a task its timer and its driver. It may lack them if it changed while the backup was being taken.

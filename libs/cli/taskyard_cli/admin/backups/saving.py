@@ -47,7 +47,8 @@ async def save(archive: ZipFile, settings: Settings, *, audit: bool) -> Contents
         layout = await partitions.read_settled(bus)
         contents.partitions = layout.size
         for partition in layout.partitions[1:]:
-            found.pop(partition.journal, None)
+            for name in (partition.journal, partition.tasks, partition.wakes):
+                found.pop(name, None)
         first = [stream for stream in _ORDER if stream in found]
         for stream in dict.fromkeys((*first, *sorted(found, key=lambda name: name == streams.BLOBS))):
             contents.consumers += [
@@ -58,7 +59,7 @@ async def save(archive: ZipFile, settings: Settings, *, audit: bool) -> Contents
             if stream == streams.JOURNAL:
                 await _copy_journal(bus, layout, archive, contents)
             elif stream not in _LEFT_OUT:
-                await _copy(bus, stream, archive, contents)
+                await _copy(bus, stream, layout, archive, contents)
     removed_names.save(archive, settings)
     archive.writestr(CONTENTS, msgspec.json.format(msgspec.json.encode(contents)))
     return contents
@@ -71,12 +72,18 @@ def events_in(message: Message) -> list[Event]:
     return []
 
 
-async def _copy(bus: Bus, stream: str, archive: ZipFile, contents: Contents) -> None:
+async def _copy(bus: Bus, stream: str, layout: Layout, archive: ZipFile, contents: Contents) -> None:
+    """Write a stream, and after a queue's messages those of its other partitions. A message's id names its own."""
+    names = {
+        streams.TASKS: [partition.tasks for partition in layout.partitions],
+        streams.WAKE: [partition.wakes for partition in layout.partitions],
+    }.get(stream, [stream])
     contents.messages[stream] = 0
     with archive.open(stream_file(stream), "w", force_zip64=True) as file:
-        async for message in _read(bus, stream):
-            file.write(msgspec.json.encode(message) + b"\n")
-            contents.messages[stream] += 1
+        for name in names:
+            async for message in _read(bus, name):
+                file.write(msgspec.json.encode(message) + b"\n")
+                contents.messages[stream] += 1
 
 
 async def _copy_journal(bus: Bus, layout: Layout, archive: ZipFile, contents: Contents) -> None:
@@ -116,7 +123,7 @@ async def _read(bus: Bus, stream: str) -> AsyncIterator[Message]:
             else:
                 yield message
         # In a bucket, a gap may be a key that was written again, so read on to find its new value.
-        if stream in _FIRST or not has_gaps:
+        if stream.startswith(_FIRST) or not has_gaps:
             return
         first = last + 1
 

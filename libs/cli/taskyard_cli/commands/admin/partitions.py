@@ -40,7 +40,7 @@ async def _run(settings: Settings, size: int | None) -> dict[str, Any]:
     async with access.as_planner(settings) as bus:
         bus.require_supported_server()
         if size is not None:
-            await partitioning.grow(bus, size)
+            await partitioning.grow(bus, settings, size)
         await partitioning.first_journal(bus)
         layout, infos = await partitions.read_settled(bus), await access.stream_infos(bus)
     streams = [
@@ -49,6 +49,7 @@ async def _run(settings: Settings, size: int | None) -> dict[str, Any]:
             "messages": infos[name]["state"]["messages"],
             "leader": infos[name].get("cluster", {}).get("leader") if bus.is_clustered else None,
         }
-        for name in (partition.journal for partition in layout.partitions)
+        for partition in layout.partitions
+        for name in (partition.journal, partition.tasks, partition.wakes)
     ]
     return {"partitions": layout.size, "streams": streams}

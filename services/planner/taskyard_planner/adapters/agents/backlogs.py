@@ -7,7 +7,7 @@ from collections import Counter
 import msgspec
 from nats.aio.msg import Msg
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import jetstream, partitions, streams
 from taskyard.bus.connection import Bus
 from taskyard.clock import monotonic
 from taskyard.contract import subjects
@@ -61,6 +61,13 @@ class Backlogs:
         except jetstream.RefusedError:
             return None
         return int(info["num_pending"] + info["num_ack_pending"])
+
+    async def of_service(self, service: str) -> int | None:
+        """The planners' backlog of tasks, or the auditors' of journal messages, in all partitions."""
+        layout = await partitions.in_use(self._bus)
+        names = [each.tasks if service == "planner" else each.journal for each in layout.partitions]
+        found = await asyncio.gather(*(self.queued(name, service) for name in names))
+        return None if None in found else sum(filter(None, found))
 
     async def of_agent(self, agent: str) -> int | None:
         queued = await self.queued(streams.STEPS, agent) if subjects.NAME.fullmatch(agent) else None

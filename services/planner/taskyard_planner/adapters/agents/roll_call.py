@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from nats.aio.msg import Msg
 
-from taskyard.bus import partitions, streams
+from taskyard.bus import streams
 from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus, UnavailableError, header
 from taskyard.contract import subjects
@@ -133,10 +133,6 @@ class RollCalls:
         try:
             if stream == streams.STEPS:
                 return await self._backlogs.of_agent(consumer)
-            if stream == streams.JOURNAL:
-                layout = await partitions.in_use(self._bus)
-                found = [await self._backlogs.queued(each.journal, consumer) for each in layout.partitions]
-                return None if None in found else sum(filter(None, found))
-            return await self._backlogs.queued(stream, consumer)
+            return await self._backlogs.of_service(consumer)
         except TaskyardError:
             return None

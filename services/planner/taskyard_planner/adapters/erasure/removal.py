@@ -54,7 +54,7 @@ async def require_closed(stores: Stores, member: Member) -> None:
     bus, caller = stores.node.bus, member.run.caller
     for message in {member.survey.first_message, member.survey.message[1]}:
         stream, _, place = message.partition(":")
-        if stream in (streams.TASKS, streams.WAKE):
+        if stream.startswith((streams.TASKS, streams.WAKE)):
             sequence, _, nanoseconds = place.partition(":")
             held = await jetstream.get_at(bus, stream, int(sequence))
             if held and str(held.nanoseconds) == nanoseconds:

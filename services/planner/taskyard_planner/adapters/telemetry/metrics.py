@@ -124,7 +124,7 @@ def _spend(metrics: "Metrics", agent: str, usd: float, tokens: int) -> None:
 
 
 async def _task_backlog(backlogs: Backlogs) -> "Readings":
-    return {"task_backlog": await backlogs.queued(streams.TASKS, "planner") or 0}
+    return {"task_backlog": await backlogs.of_service("planner") or 0}
 
 
 async def _step_backlog(backlogs: Backlogs, catalog: Catalog, metrics: "Metrics") -> "Readings":

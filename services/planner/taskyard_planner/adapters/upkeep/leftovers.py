@@ -7,10 +7,13 @@ A leftover attempt looks like one that is still running, so its task could wait 
 import asyncio
 import contextlib
 import logging
+from functools import partial
 
-from taskyard.bus import jetstream, streams
+from taskyard.bus import jetstream, partitions, streams
 from taskyard.bus.catalog import Catalog
 from taskyard.bus.connection import Bus
+from taskyard.bus.partitions import Partition
+from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.messages import encode
@@ -54,8 +57,9 @@ class _Queue:
 class FinishedWakes:
     """Finds leftover wakes by their tasks, since a timer that is far off keeps the queue's floor below them."""
 
-    def __init__(self, bus: Bus, lease_seconds: float) -> None:
+    def __init__(self, bus: Bus, lease_seconds: float, partition: Partition = partitions.FIRST) -> None:
         self._bus = bus
+        self._partition = partition
         self._age = 3 * lease_seconds
         """By then a wake that can still be delivered has been."""
         self._sequence = 0
@@ -63,16 +67,17 @@ class FinishedWakes:
     async def sweep(self) -> None:
         """Look at the next few wakes. The queue may hold a timer for each of very many tasks."""
         for _ in range(_WAKES_A_SWEEP):
-            found = await jetstream.get_next(self._bus, streams.WAKE, subjects.wake("*"), self._sequence)
+            found = await jetstream.get_next(self._bus, self._partition.wakes, subjects.wake("*"), self._sequence)
             self._sequence = found.sequence if found else 0
             if found is None:
                 return
             with contextlib.suppress(NewerReleaseError, *wakes.UNREADABLE):
                 if await self._is_done_with(found, wake := wakes.decode(found.body)):
-                    log.info("Deleting message %d of %s, whose task has ended.", found.sequence, streams.WAKE)
+                    log.info("Deleting message %d of %s, whose task has ended.", found.sequence, self._partition.wakes)
                     # If this wake held the task, its planner may have died before it told the task's parent.
-                    await jetstream.store(self._bus, found.subject, encode(wakes.SubTaskNews(task_id=wake.task_id)))
-                    await jetstream.delete(self._bus, streams.WAKE, found.sequence)
+                    address = self._partition.queue_address(found.subject)
+                    await jetstream.store(self._bus, address, encode(wakes.SubTaskNews(task_id=wake.task_id)))
+                    await jetstream.delete(self._bus, self._partition.wakes, found.sequence)
 
     async def _is_done_with(self, found: jetstream.Stored, wake: wakes.Wake) -> bool:
         due = wake.at if isinstance(wake, wakes.Timer) else 0.0
@@ -84,11 +89,13 @@ class FinishedWakes:
 
 async def sweep(node: Node, catalog: Catalog) -> None:
     bus, planner = node.bus, node.name
-    own: list[_Queue | FinishedWakes] = [
-        _Queue(bus, streams.TASKS, planner, subjects.submit("*")),
-        _Queue(bus, streams.WAKE, planner, subjects.wake("*")),
-        FinishedWakes(bus, node.settings.lease_seconds),
-    ]
+    own: list[_Queue | FinishedWakes] = []
+    for partition in (await retry(partial(partitions.in_use, bus))).partitions:
+        own += [
+            _Queue(bus, partition.tasks, planner, subjects.submit("*")),
+            _Queue(bus, partition.wakes, planner, subjects.wake("*")),
+            FinishedWakes(bus, node.settings.lease_seconds, partition),
+        ]
     of_agents: dict[str, _Queue] = {}
     while True:
         await asyncio.sleep(node.settings.lease_seconds)
