@@ -43,11 +43,13 @@ async def test_a_planner_that_is_stopped_as_it_reads_another_s_events_appends_no
     assert await winner.read() == []
 
 
+OLD_WAKE = f"{streams.WAKE}:999:1"
+
+
 async def handle_after_a_freeze(context, wake):
     """Handle a wake that this planner got two leases ago, and that is no longer in its queue."""
     received = monotonic() - 2 * SETTINGS.lease_seconds
-    delivery = Mock(id=f"{streams.WAKE}:999:1", count=1, sequence=999, body=encode(wake), received=received)
-    delivery.ack = AsyncMock()
+    delivery = Mock(id=OLD_WAKE, count=1, sequence=999, body=encode(wake), received=received, ack=AsyncMock())
     async with asyncio.timeout(1):
         await WakeIntake(context, TaskIntake(context)).handle(delivery, "me")
     return delivery
@@ -70,7 +72,7 @@ def test_a_wake_with_which_another_planner_holds_a_task_is_not_acknowledged(monk
 
         async def take_over_meanwhile(_):
             await (journal := context.journals.open("me", "task")).read()
-            await journal.append(journal.state().start, [Entry(now(), facts.Takeover(driver="old", holder="other"))])
+            await journal.append(journal.state().start, [Entry(now(), facts.Takeover(driver=OLD_WAKE, holder="other"))])
 
         monkeypatch.setattr(context.journals, "nudge", take_over_meanwhile)
         delivery = await handle_after_a_freeze(context, wakes.SubTaskNews(task_id="task"))
