@@ -5,8 +5,9 @@ import pytest
 
 from taskyard import TaskyardError
 from taskyard.config.settings import Settings, load_settings
+from taskyard.config.task_text import body_of, with_fields
 from taskyard.contract.parsing import parse_task
-from taskyard_cli.client.task_source import body_of, check_task, read_task, with_fields
+from taskyard_cli.client.task_source import check_task, read_task
 
 STEPS = [{"capability": "stock-quote", "input": {"symbol": "ON"}}]
 YAML = "# A task\nsteps:\n  - capability: stock-quote\n    input: {symbol: ON}\n"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from taskyard import Agent
-from taskyard_cli.client.numerals import settled
+from taskyard.config.numerals import settled
 from taskyard_cli.client.task_source import read_task_file
 from taskyard_cli.commands.tasks import validate
 from taskyard_scoper.policy import load_policy

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from taskyard.config.task_text import RawTask, body_of, has_id, with_fields
 from taskyard.contract.errors import Error, TaskyardError
 from taskyard.contract.parsing import named_id
 from taskyard_cli.batch.rows import Row
-from taskyard_cli.client.task_source import RawTask, body_of, has_id, task_in_line, with_fields, with_labels
+from taskyard_cli.client.task_source import task_in_line, with_labels
 
 _PIECE_OF_JSON = re.compile(r'"[^"]*"\s*:\s*(?:["\[{]|(?:true|false|null|[-\d.]+),?$)|[\[\]{}, ]+$')
 _LIST_OF_TEXTS = re.compile(r'\[\s*".*"\s*\]')

@@ -8,11 +8,11 @@ import sys
 
 from taskyard import Result, TaskyardError
 from taskyard.client.admin import AdminClient
+from taskyard.config.task_text import RawTask
 from taskyard.contract.result import Question
 from taskyard_cli.client.concurrency import first_of
 from taskyard_cli.client.pauses import get_sent
 from taskyard_cli.client.questions import answer_question, can_ask
-from taskyard_cli.client.task_source import RawTask
 from taskyard_cli.client.watcher import Watcher
 from taskyard_cli.display.rows import PlanRows
 from taskyard_cli.display.waits import Address, describe_need

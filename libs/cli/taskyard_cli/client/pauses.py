@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from taskyard import Result, TaskyardError
 from taskyard.client.admin import AdminClient
+from taskyard.config.task_text import RawTask
 from taskyard.contract.result import Pause
 from taskyard_cli.client.concurrency import first_of
-from taskyard_cli.client.task_source import RawTask
 from taskyard_cli.display.waits import is_paused
 
 LOOK_RATIO = 10

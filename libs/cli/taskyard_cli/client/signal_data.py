@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from taskyard.config.files import decode_text, parse_document, unfenced
+from taskyard.config.numerals import Numeral, as_numbers, doubt
 from taskyard.contract.errors import TaskyardError
-from taskyard_cli.client.numerals import Numeral, as_numbers, doubt
 from taskyard_cli.client.task_source import DOCUMENTS, read_input
 from taskyard_cli.display.output import say
 

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from taskyard.config.files import parse_document
+from taskyard.config.numerals import Numeral
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.spelling import normalize_name
-from taskyard_cli.client.numerals import Numeral
 from taskyard_cli.client.task_source import read_input
 
 

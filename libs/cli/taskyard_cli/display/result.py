@@ -5,8 +5,9 @@ import sys
 from typing import TYPE_CHECKING
 
 from taskyard import Result
+from taskyard.contract.errors import some_of
 from taskyard_cli.display.output import print_json, print_table, say
-from taskyard_cli.display.text import counted, one_line, some_of
+from taskyard_cli.display.text import counted, one_line
 from taskyard_cli.display.waits import Address, is_paused, say_waits, summarize_pauses
 
 if TYPE_CHECKING:

@@ -12,13 +12,13 @@ from typing import Any
 
 from taskyard import Event, Result
 from taskyard.client.following import notes_in
-from taskyard.contract.errors import Error
+from taskyard.contract.errors import Error, some_of
 from taskyard.contract.result import Pause, PlanStep, ProgressNote, StepNote, StepResult
 from taskyard.journal.progress import Progress, StepProgress, StepStatus, status_of
 from taskyard.journal.step_state import UNDO_SUFFIX
 from taskyard.journal.waits import Wait
 from taskyard_cli.display.events import ROLES, describe_input, describe_note, why_not_taken
-from taskyard_cli.display.text import counted, some_of
+from taskyard_cli.display.text import counted
 from taskyard_cli.display.waits import summarize_pauses
 
 Reader = Callable[[Mapping[str, Any]], Awaitable[bytes]]

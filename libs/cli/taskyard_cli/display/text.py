@@ -1,7 +1,6 @@
 """Makes other people's text safe to print."""
 
 import re
-from collections.abc import Sequence
 
 # Control characters start escape sequences, and the bidirectional ones reorder what is around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -19,7 +18,3 @@ def one_line(text: str, width: int = 200) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some_of(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

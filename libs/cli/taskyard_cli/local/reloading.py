@@ -13,9 +13,9 @@ import watchfiles
 
 from taskyard import TaskyardError
 from taskyard.agent.loading import MANIFEST_SUFFIXES
+from taskyard.contract.errors import some_of
 from taskyard_cli.client.concurrency import first_of
 from taskyard_cli.display.output import say
-from taskyard_cli.display.text import some_of
 from taskyard_cli.interrupts import stop_requests
 from taskyard_cli.local.process_group import ProcessGroup, taskyard_command
 

@@ -10,18 +10,19 @@ from taskyard.agent.agent import Agent
 from taskyard.agent.loading import load_agents
 from taskyard.config.environment import parse_dotenv
 from taskyard.config.files import read_lines, read_text
+from taskyard.config.numerals import doubt, has_numerals, settled
 from taskyard.config.settings import Settings, load_settings
-from taskyard.contract.errors import Error, TaskyardError
+from taskyard.config.task_text import RawTask
+from taskyard.contract.errors import Error, TaskyardError, some_of
 from taskyard.contract.manifest import Manifest
 from taskyard_cli import plugins
 from taskyard_cli.batch.jobs import jobs_of
 from taskyard_cli.batch.rows import rows_of
-from taskyard_cli.client.numerals import doubt, has_numerals, settled
 from taskyard_cli.client.signal_data import read_data
 from taskyard_cli.client.task_checks import check_against_tools
-from taskyard_cli.client.task_source import RawTask, check_task, read_task, read_task_file
+from taskyard_cli.client.task_source import check_task, read_task, read_task_file
 from taskyard_cli.client.template_source import read_template
-from taskyard_cli.display.text import counted, some_of
+from taskyard_cli.display.text import counted
 from taskyard_cli.evaluation.cases import read_cases
 from taskyard_cli.validation.kinds import kind_of
 from taskyard_skills import offering, skill_files

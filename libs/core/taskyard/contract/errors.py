@@ -1,7 +1,7 @@
 """Errors: the form that travels in a Result, and the exceptions that carry one."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import msgspec
@@ -89,3 +89,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(typed := word[:100].lower(), by_lower)
     close.sort(key=lambda name: sorted(name) != sorted(typed))  # difflib counts two swapped letters as a large change.
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

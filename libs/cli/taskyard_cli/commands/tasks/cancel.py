@@ -3,12 +3,13 @@
 import sys
 
 from taskyard import Result, SyncClient
+from taskyard.contract.errors import some_of
 from taskyard_cli.client.finding.bulk import act_on_many
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.commands.filters import add_bulk, filters_of, is_bulk
 from taskyard_cli.display.output import print_json
 from taskyard_cli.display.result import say_warnings
-from taskyard_cli.display.text import one_line, some_of
+from taskyard_cli.display.text import one_line
 from taskyard_cli.display.waits import Address, say_waits
 from taskyard_cli.exits import FAILURE, SUCCESS
 

@@ -6,13 +6,15 @@ import uuid
 
 from taskyard import Client, Result, TaskyardError
 from taskyard.client.admin import AdminClient
+from taskyard.config.numerals import settled
 from taskyard.config.settings import Settings
+from taskyard.config.task_text import RawTask, body_of, has_id, with_fields
 from taskyard.contract.parsing import named_id
 from taskyard.contract.result import rejected
 from taskyard_cli.client.follow import follow_on_screen
 from taskyard_cli.client.mesh_status import mesh_status
-from taskyard_cli.client.numerals import settled, settled_on
-from taskyard_cli.client.task_source import RawTask, body_of, check_task, has_id, read_task, with_fields, with_labels
+from taskyard_cli.client.settling import settled_on
+from taskyard_cli.client.task_source import check_task, read_task, with_labels
 from taskyard_cli.commands.arguments import Parser, settings_of
 from taskyard_cli.commands.filters import add_labels
 from taskyard_cli.display.output import say

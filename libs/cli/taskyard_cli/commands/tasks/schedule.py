@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from taskyard import Client, Schedule
-from taskyard_cli.client.numerals import settled_on
+from taskyard_cli.client.settling import settled_on
 from taskyard_cli.client.task_source import read_task
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.commands.tasks.template import parameter_values

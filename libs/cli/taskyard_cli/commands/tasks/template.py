@@ -13,7 +13,7 @@ import msgspec
 from taskyard import Client, TaskyardError, TemplateInfo
 from taskyard.client.admin import AdminClient
 from taskyard_cli.client.follow import follow_on_screen
-from taskyard_cli.client.numerals import settled_on
+from taskyard_cli.client.settling import settled_on
 from taskyard_cli.client.template_source import read_template
 from taskyard_cli.commands.arguments import Parser
 from taskyard_cli.commands.filters import add_labels

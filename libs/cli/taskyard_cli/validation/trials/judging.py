@@ -8,11 +8,11 @@ from typing import Any
 from taskyard import Agent, ToolError
 from taskyard.agent.tool import MESSAGE_WITHHELD, Tool
 from taskyard.agent.workflows import differences
+from taskyard.contract.errors import some_of
 from taskyard.contract.fields import named_fields
 from taskyard.contract.runs import RunHistory
 from taskyard.contract.spelling import normalize_name
 from taskyard.telemetry.masking import scrub_pieces
-from taskyard_cli.display.text import some_of
 from taskyard_cli.validation.trials.messages import Trial, Verdict
 from taskyard_cli.validation.trials.replaying import Replay
 

@@ -3,15 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-import msgspec
-
-from taskyard import Client
+from taskyard.contract.errors import some_of
 from taskyard.contract.manifest import Manifest
 from taskyard.contract.shapes import Schema, forms_of, properties_of
 from taskyard.contract.spelling import normalize_name
 from taskyard.contract.steps.mistakes import offered_by
-from taskyard_cli.display.output import say
-from taskyard_cli.display.text import some_of
 
 _DEEPEST = 202
 """No mesh takes a deeper document, and a walk by recursion would fail on it."""
@@ -29,16 +25,6 @@ class Numeral(float):
         numeral = super().__new__(cls, text)
         numeral.text = text
         return numeral
-
-
-async def settled_on(client: Client, document: Any) -> Any:
-    """A task or a template, settled by the mesh's tools. It warns of what they leave in doubt."""
-    if not has_numerals(document):
-        return document
-    document, places = settled(document, msgspec.convert(await client.tools(), list[Manifest]))
-    if places:
-        say(f"warning: {doubt(places)}")
-    return document
 
 
 def has_numerals(document: Any) -> bool:
