@@ -2639,6 +2639,18 @@ components:
           type: boolean
           default: false
           description: Keeps only the tasks that retry another.
+        thread:
+          anyOf:
+          - type: string
+            maxLength: 128
+            minLength: 1
+          - type: 'null'
+          default: null
+          description: Keeps the turns of this thread.
+        threaded:
+          type: boolean
+          default: false
+          description: Keeps only the tasks that are turns of a thread.
         order:
           enum:
           - newest
@@ -3448,6 +3460,10 @@ components:
           type: boolean
           default: false
           description: 'Alone: asks for the auditor''s own verdict on its chain, in place of a page.'
+        again:
+          type: boolean
+          default: false
+          description: 'With `verify`: starts a new check, though the last verdict is recent. One that is under way goes on.'
       required: []
       additionalProperties: false
     Question:

@@ -92,9 +92,11 @@ async def _answer_requests(node: Node, store: Store, intake: Intake, chain_check
 
     async def query(request: Query) -> Page | Verdict:
         if request.verify:
-            if request != Query(verify=True):
-                raise TaskyardError("invalid_input", "verify covers the whole chain, so it takes no other field.")
-            return await chain_check.verdict()
+            if request != Query(verify=True, again=request.again):
+                raise TaskyardError("invalid_input", "verify covers the whole chain, so it takes no filter.")
+            return await chain_check.verdict(again=request.again)
+        if request.again:
+            raise TaskyardError("invalid_input", "again asks for a new verdict, so it goes with verify.")
         if request.cursor:
             return await read(export.read_page, store.folder, request)
         await intake.catch_up()

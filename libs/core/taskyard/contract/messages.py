@@ -448,6 +448,10 @@ class ListRequest(Message, forbid_unknown_fields=True):
     """Keeps the sub-tasks of this task."""
     retries: bool = False
     """Keeps only the tasks that retry another."""
+    thread: Id | None = None
+    """Keeps the turns of this thread."""
+    threaded: bool = False
+    """Keeps only the tasks that are turns of a thread."""
     order: Literal["newest", "oldest"] = "newest"
     cursor: str | None = None
     limit: Annotated[int, Meta(ge=1, le=500)] = 100

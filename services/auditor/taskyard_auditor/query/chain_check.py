@@ -44,8 +44,8 @@ class ChainCheck:
         self._reached = 0
         self._stopping = False
 
-    async def verdict(self) -> Verdict:
-        if (self._walk is None or self._walk.done()) and time.monotonic() >= self._due:
+    async def verdict(self, *, again: bool = False) -> Verdict:
+        if (self._walk is None or self._walk.done()) and (again or time.monotonic() >= self._due):
             self._reached = 0
             self._walk = asyncio.create_task(asyncio.to_thread(self._verify))
         assert self._walk

@@ -28,6 +28,8 @@ class Query(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
     cursor: str | None = None
     verify: bool = False
     """Alone: asks for the auditor's own verdict on its chain, in place of a page."""
+    again: bool = False
+    """With `verify`: starts a new check, though the last verdict is recent. One that is under way goes on."""
 
     @property
     def filtered(self) -> bool:

@@ -140,6 +140,8 @@ def _search(request: ListRequest) -> Search:
 def _terms(request: ListRequest) -> list[terms.Term]:
     found = [] if request.parent is None else [terms.of_field("parent", request.parent)]
     found += [terms.RETRY] if request.retries else []
+    found += [terms.THREADED] if request.threaded else []
+    found += [] if request.thread is None else [terms.of_field("thread", request.thread)]
     found += [terms.of_label(name, value) for name, value in request.labels.items()]
     if request.text is not None:
         if not (words := terms.of_query(request.text)):

@@ -39,6 +39,7 @@ class _Start(Struct):
     labels: dict[str, str] | None = None
     parent: _Parent | None = None
     retry_of: str | None = None
+    thread_id: str | None = None
 
 
 class _Wait(Struct):
@@ -106,6 +107,8 @@ class Listing(Struct):
         found = terms.of_text(start.text or "") | terms.of_text(" ".join([start.template or "", *labels.values()]))
         found.update(terms.of_label(name, value) for name, value in labels.items())
         found.update([terms.RETRY] if start.retry_of else [])
+        if start.thread_id is not None and not start.parent:
+            found |= {terms.THREADED, terms.of_field("thread", start.thread_id)}
         return found | {terms.of_field("parent", start.parent.task_id)} if start.parent else found
 
     def _add_plan(self, record: Record, plan: _Plan) -> set[Term]:

@@ -19,6 +19,8 @@ Term = int
 
 RETRY: Term = 0
 """That of every task that retries another."""
+THREADED: Term = 1
+"""That of every task that is a turn of a thread."""
 _MOST_TERMS = 5000
 """Of one text. Each is a row to write, so this bounds what a task costs to seal."""
 _JOINERS = frozenset("-_./:'")
@@ -35,7 +37,7 @@ _UNSPACED = re.compile(
 
 
 @lru_cache(maxsize=1024)
-def of_field(field: Literal["caller", "status", "parent"], value: str) -> Term:
+def of_field(field: Literal["caller", "status", "parent", "thread"], value: str) -> Term:
     return _hash(f"{field}:{value}")
 
 
