@@ -37,7 +37,8 @@ EVERYTHING = {
     "gateway": {
         "apiKeysSecret": "keys",
         "trustedProxies": ["edge.ingress.svc", "10.0.5.0/24"],
-        "oidc": {"issuer": "https://login.example/realm", "audience": "taskyard", "clientSecret": "oidc"},
+        "oidc": {"issuer": "https://login.example/realm", "audience": "taskyard", "clientSecret": "oidc"}
+        | {"consoleClientId": "console", "consoleClientSecret": "oidc"},
         "ingress": {"host": "tasks.example", "className": "edge", "tlsSecret": "site", "annotations": {"a": "b"}},
     },
     "imagePullSecrets": [{"name": "registry"}],
@@ -154,6 +155,7 @@ def test_it_lints_and_a_strict_server_admits_every_object_and_pod(cluster, shape
         ({"callers": ["a.b"]}, "/callers/0"),
         ({"callers": None}, "callers"),
         ({"gateway": {"oidc": {"issuer": "https://login.example"}}}, "gateway.oidc.audience"),
+        ({"gateway": {"oidc": {"consoleClientId": "console"}}}, "needs gateway.oidc.issuer"),
         ({"gateway": {"oidc": {"issuer": "http://login.example"}}}, "/gateway/oidc/issuer"),
         ({"gateway": {"ingress": {"host": "https://tasks.example"}}}, "/gateway/ingress/host"),
         ({"gateway": {"trustedProxies": ["0.0.0.0/0"]}}, "/gateway/trustedProxies/0"),
@@ -279,6 +281,7 @@ def test_the_gateway_s_address_and_logins_follow_its_values(offline):
     assert (rule["host"], given["TASKYARD_PUBLIC_URL"]) == ("tasks.example", "https://tasks.example")
     assert rule["http"]["paths"][0]["backend"]["service"]["name"] == "taskyard-gateway"
     assert (given["TASKYARD_OIDC_AUDIENCE"], given["TASKYARD_OIDC_CLIENT_SECRET"]) == ("taskyard", None)
+    assert [given[f"TASKYARD_OIDC_CONSOLE_CLIENT_{name}"] for name in ("ID", "SECRET")] == ["console", None]
     assert given["TASKYARD_TRUSTED_PROXIES"] == "edge.ingress.svc,10.0.5.0/24"
     assert "TASKYARD_TRUSTED_PROXIES" not in variables(default.pods()["gateway"])
     assert "gateway" not in objects.of("Secret")

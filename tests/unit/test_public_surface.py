@@ -120,7 +120,7 @@ def paths(routes):
 async def routes(data):
     gateway = Gateway(GatewaySettings(orka=True, data=data, oidc_issuer="http://127.0.0.1", oidc_audience="yard"))
     async with gateway.exit_stack:
-        outer = await gateway_app.build(gateway, Login(gateway.settings))
+        outer = await gateway_app.build(gateway, Login(gateway.settings), lambda failed: None)
     return list(paths(outer._app._app._app.routes))
 
 

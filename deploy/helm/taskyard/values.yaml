@@ -79,10 +79,14 @@ gateway:
     issuer: ""
     audience: ""
     claim: sub
-    # What an MCP host is to ask the issuer for.
+    # What the console and MCP hosts are to ask the issuer for.
     scopes: []
     # A Secret with client-id and client-secret, to introspect opaque tokens.
     clientSecret: ""
+    # The client as which the console signs people in. Its redirect URI is the public URL, with a slash at its end.
+    consoleClientId: ""
+    # A Secret with client-secret, if the issuer gave that client one.
+    consoleClientSecret: ""
   # The networks or host names of the proxies before it, such as a headless Service of the ingress controller's pods.
   # Without them, all clients share the limits of the proxy's address. Whoever sends from one of them can claim any
   # address, so the pods' whole network would let any pod do that.

@@ -48,7 +48,7 @@ async def serve(node: Node) -> AsyncIterator[None]:
         # Only closed, since a protocol's task group would wrap an error that it was shown.
         stack.push_async_callback(gateway.exit_stack.aclose)
         config = uvicorn.Config(
-            await build(gateway, login),
+            await build(gateway, login, node.count),
             lifespan="off",
             ws="none",
             log_config=None,

@@ -41,6 +41,10 @@ class GatewaySettings(Settings):
     oidc_claim: str = "sub"
     oidc_client_id: str | None = None
     oidc_client_secret: str | None = Field(None, repr=False)
+    oidc_console_client_id: str | None = None
+    """The client as which the console sends people to the issuer to sign in."""
+    oidc_console_client_secret: str | None = Field(None, repr=False)
+    """Only if the issuer gave that client one."""
     orka: bool = False
 
     @field_validator("public_url")

@@ -1,5 +1,6 @@
 """One mesh and one browser. Every page fails its test on a script error, a CSP violation or an outside request."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def visit(browser, gateway):
     """Opens a page, signed in unless `caller` is None."""
     contexts, faults = [], []
 
-    def open_page(caller, place="", at=gateway, **options):
+    def open_page(caller, place="", at=gateway, provider=None, **options):
         usual = {"viewport": {"width": 1360, "height": 900}, "locale": "en-US", "reduced_motion": "reduce"}
         context = browser.new_context(**usual | options)
         contexts.append(context)
@@ -59,6 +60,9 @@ def visit(browser, gateway):
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         ours = (f"{at.url}/", f"blob:{at.url}/")
+        if provider:
+            ours += (f"{provider}/",)
+            context.route(lambda url: url.startswith(provider), _without_outside_files)
         context.on("request", lambda request: request.url.startswith(ours) or faults.append(request.url))
         key = caller and at.key(caller)
         page.goto(f"{at.url}/#/{place}")
@@ -72,3 +76,9 @@ def visit(browser, gateway):
     for context in contexts:
         context.close()
     assert faults == []
+
+
+def _without_outside_files(route):
+    """The mock provider's pages name styles and scripts on the internet, which they work without."""
+    reply = route.fetch(max_redirects=0)
+    route.fulfill(response=reply, body=re.sub(r'\b(href|src)="https://[^"]*"', "", reply.text()))

@@ -1,9 +1,14 @@
 """The console's Ask page, and the answers on it."""
 
+import json
+import re
+import uuid
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.outside.console.helpers import HOSTILE, ask, node, step
+from tests.outside.console.accessibility import PHONE, assert_accessible
+from tests.outside.console.helpers import HOSTILE, ask, button, node, run, step
 
 pytestmark = pytest.mark.outside
 
@@ -47,3 +52,108 @@ def test_a_models_rounds_follow_each_other_and_its_words_load_nothing(visit, mod
     expect(page.locator('.edge[data-from="plan:1"][data-to="a"]')).to_have_count(1)
     expect(node(page, "answer:1")).to_have_attribute("data-status", "completed")
     expect(page.locator('main img, main script, main a[href^="javascript"]')).to_have_count(0)
+
+
+def box(page):
+    return page.get_by_role("textbox", name="Task")
+
+
+def test_every_suggestion_works_and_none_needs_a_scope_that_the_caller_lacks(visit):
+    page = visit("curious")
+    suggestions = page.locator(".suggestions button")
+    for index in range(4):
+        expect(suggestions).to_have_count(4)
+        suggestions.nth(index).click()
+        expect(page.locator(".turn header .badge")).to_have_text("Completed")
+        page.get_by_role("link", name="New thread").click()
+    expect(page.locator(".recent li")).to_have_count(4)
+    expect(page.locator(".suggestions")).not_to_contain_text("wikipedia")
+    assert_accessible(page)
+    expect(visit("thinker").locator(".suggestions")).to_contain_text("wikipedia")
+
+
+def test_a_draft_outlasts_a_send_a_visit_elsewhere_and_a_reload(visit):
+    page, held = visit("drafter"), []
+    page.route("**/console-api/ask?*", lambda route: held.append(route), times=1)
+    with page.expect_request("**/console-api/ask?*"):
+        ask(page, "What is 6 * 7?")
+    page.keyboard.type(" and then")
+    held[0].continue_()
+    expect(page.locator(".prose")).to_contain_text("42")
+    expect(box(page)).to_have_value("and then")
+    page.get_by_role("link", name="Timeline").click()
+    expect(box(page)).to_have_count(0)
+    page.go_back()
+    expect(box(page)).to_have_value("and then")
+    page.reload()
+    expect(box(page)).to_have_value("and then")
+    page.get_by_role("link", name="New thread").click()
+    expect(box(page)).to_have_value("")
+
+
+def test_a_send_whose_reply_was_lost_runs_once_when_sent_again(visit):
+    page = visit("unlucky")
+    page.route("**/console-api/ask?*", lambda route: (route.fetch(), route.abort()), times=1)
+    ask(page, "What is 5 * 5?")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    page.reload()
+    box(page).press("Enter")
+    expect(page.locator(".prose")).to_contain_text("25")
+    page.get_by_role("link", name="Tasks").click()
+    expect(page.locator("tbody tr")).to_have_count(1)
+
+
+def test_a_recent_thread_opens_at_its_last_turn_wherever_that_was_sent_from(visit, gateway):
+    thread = uuid.uuid4().hex
+    ids = [run(gateway, "talker", text=f"What is {n} + 100?", thread_id=thread) for n in range(22)]
+    run(gateway, "talker", text="What is 9 * 9?")
+    run(gateway, "stranger", text="What is 8 * 8?", thread_id=thread)
+    page = visit("talker")
+    expect(page.locator(".recent li")).to_contain_text(["What is 0 + 100?22 turns"])
+    page.locator(".recent").get_by_role("link").click()
+    expect(page.locator(".prose")).to_contain_text([f"= {n + 100}" for n in range(2, 22)])
+    expect(page.locator(".prose").last).to_be_in_viewport()
+    button(page, "Show earlier turns").click()
+    expect(page.locator(".turn")).to_have_count(22)
+    page.goto(f"{gateway.url}/#/ask?task={ids[10]}")
+    expect(page.locator(".turn h2").last).to_have_text("What is 21 + 100?")
+    run(gateway, "talker", text="What is 7 * 7?", thread_id=thread)
+    expect(page.locator(".prose").last).to_contain_text("49")
+
+
+def test_on_a_phone_the_answer_is_in_sight_and_is_announced(visit):
+    page = visit("alice", viewport=PHONE)
+    for text, answer in (("What are 25 shares of Apple worth in euros?", "EUR"), ("Convert 10 dollars to yen", "JPY")):
+        ask(page, text)
+        turn = page.locator(".turn", has_text=text)
+        expect(turn.locator("> [role=status]")).to_have_text(re.compile(f"^Completed.*{answer}"))
+        first, dock = turn.locator(".prose > *").first.bounding_box(), page.locator(".dock").bounding_box()
+        assert 0 < first["y"] < first["y"] + first["height"] <= dock["y"]
+    assert_accessible(page)
+
+
+def test_pasted_steps_are_read_as_the_command_reads_them_and_can_be_edited(visit):
+    page = visit("coder")
+    steps = [json.dumps([step("a", "repeat", text=word)]) for word in ("bare", "fenced")]
+    pasted = {"bare": steps[0], "fenced": f"```json\n{steps[1]}\n```"}
+    pasted["10.10"] = "steps:\n  - capability: repeat\n    input: {text: 10.10}"
+    for count, (answer, text) in enumerate(pasted.items(), 1):
+        ask(page, text)
+        expect(page.locator(".turn h2")).to_have_text(["repeat"] * count)
+        expect(page.locator(".turn").last.locator(".prose p").first).to_have_text(answer)
+    page.reload()
+    fenced = page.locator(".turn").nth(1)
+    fenced.get_by_text("As typed").click()
+    expect(fenced.locator("pre")).to_have_text(pasted["fenced"])
+    button(fenced, "Edit").click()
+    expect(box(page)).to_have_value(pasted["fenced"])
+    expect(box(page)).to_be_focused()
+
+
+def test_cancelling_by_keyboard_keeps_the_focus_in_the_turn(visit, tmp_path):
+    page = visit("alice")
+    ask(page, {"steps": [step("a", "hold", until=str(tmp_path / "never"))]})
+    expect(page.locator(".turn header")).to_contain_text("Waiting for the desk-agent")
+    button(page, "Cancel").press("Enter")
+    expect(page.locator(".turn header .badge")).to_have_text("Cancelled")
+    expect(page.locator(".turn header:focus-within")).to_have_count(1)

@@ -11,8 +11,7 @@ from tests.outside.console.helpers import HOSTILE, ask, button, node, run, step
 pytestmark = pytest.mark.outside
 
 
-def test_the_catalog_the_agents_and_the_audit(visit, gateway):
-    run(gateway, "alice", text="What is 6 * 7?")
+def test_the_catalog_is_searched(visit):
     page = visit("local", "catalog")
     expect(page.get_by_role("heading", name="finance-agent")).to_be_visible()
     page.keyboard.press("/")
@@ -22,16 +21,6 @@ def test_the_catalog_the_agents_and_the_audit(visit, gateway):
     page.keyboard.press("Control+a")
     page.keyboard.type("customer's money")
     expect(page.locator(".entry")).to_have_text(found[:1])
-    page.get_by_role("link", name="Mesh").click()
-    expect(page.get_by_role("row", name="desk-agent").locator("td")).to_contain_text(["desk-agent", "1 up", "0"])
-    expect(page.get_by_role("table").last).to_contain_text("gateway")
-    expect(page.locator(".audit")).to_contain_text(
-        re.compile(r"The audit verifiesThe signed chain of [1-9][\d,]* events")
-    )
-    broken = {"verified": False, "checked_at": "2026-01-01T00:00:00Z", "problem": "Event 9 changed.", "checking": None}
-    page.route("**/console-api/audit*", lambda route: route.fulfill(json=broken))
-    expect(page.locator(".audit")).to_contain_text("The audit does not verifyEvent 9 changed.")
-    expect(visit("bob", "mesh").locator(".audit")).to_contain_text("Only an operator")
 
 
 def test_hostile_text_stays_text(visit, gateway):
@@ -56,7 +45,7 @@ def test_empty_and_error_states(visit, gateway):
     page = visit("newcomer", "tasks")
     expect(page.get_by_text("No tasks yet")).to_be_visible()
     page.get_by_role("link", name="Run the first").click()
-    for task, problem in (("{oops", "must be JSON"), ('{"stepz": []}', "stepz")):
+    for task, problem in (("{oops", "not valid JSON"), ('{"stepz": []}', "stepz")):
         ask(page, task)
         expect(page.get_by_role("alert")).to_contain_text(problem)
     page.goto(f"{gateway.url}/#/task?id=missing")

@@ -1,12 +1,15 @@
 """Signing in to the console, and what is open without a login."""
 
-import uuid
+import re
+from types import SimpleNamespace
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
 from tests.gateway import RunningGateway
+from tests.integration.test_runner import only
+from tests.mesh import Mesh
 from tests.outside.console.helpers import ask, button, node, run, step
 from tests.ports import free_port
 
@@ -40,16 +43,19 @@ def test_sign_in_refuses_a_wrong_key_and_sign_out_forgets_the_right_one(visit, g
     expect(page.get_by_label("API key")).to_be_visible()
 
 
-def test_the_link_logs_in_and_its_token_leaves_the_address(visit, gateway):
-    token = uuid.uuid4().hex
-    with RunningGateway(gateway.mesh, (), {"TASKYARD_GATEWAY_TOKEN": token}) as private:
-        pasted, opened = visit(None, at=private), visit(None, at=private)
+def test_the_link_that_up_prints_logs_in_and_its_token_leaves_the_address(visit, tmp_path):
+    # A mesh in demo mode has no token. This one runs no agent, so it can call no provider.
+    with Mesh(tmp_path, {"HOME": str(tmp_path), "NATS_URL": None, "DEMO_MODE": None}, nats=False) as machine:
+        up = machine.start_command("up", "--port", str(machine.port), "--http-port", "0", *only("planner", "scoper"))
+        up.wait_for_log("The console is at")
+        link, url = re.search(r"The console is at ((http://\S+)/#token=\S+)", up.log()).groups()
+        pasted, opened = (visit(None, at=SimpleNamespace(url=url)) for _ in range(2))
         expect(pasted.get_by_label("API key")).to_be_visible()
         opened.goto("about:blank")
         for page in (pasted, opened):
-            page.goto(f"{private.url}/#token={token}")
+            page.goto(link)
             expect(page.locator(".who")).to_have_text("localOperator")
-            assert page.url == f"{private.url}/"
+            assert page.url == f"{url}/"
             page.reload()
             expect(page.locator(".who")).to_have_text("localOperator")
 

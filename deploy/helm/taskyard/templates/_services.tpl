@@ -92,6 +92,14 @@
     {{- $_ := set $env "TASKYARD_OIDC_AUDIENCE" (required "gateway.oidc.issuer needs gateway.oidc.audience." $service.oidc.audience) -}}
     {{- $_ := set $env "TASKYARD_OIDC_CLAIM" $service.oidc.claim -}}
   {{- end -}}
+  {{- with $service.oidc.consoleClientId -}}
+    {{- $_ := required "gateway.oidc.consoleClientId needs gateway.oidc.issuer." $service.oidc.issuer -}}
+    {{- $_ := set $env "TASKYARD_OIDC_CONSOLE_CLIENT_ID" . -}}
+  {{- end -}}
+  {{- with $service.oidc.consoleClientSecret -}}
+    {{- $_ := required "gateway.oidc.consoleClientSecret needs gateway.oidc.consoleClientId." $service.oidc.consoleClientId -}}
+    {{- $_ := set $env "TASKYARD_OIDC_CONSOLE_CLIENT_SECRET" (dict "valueFrom" (dict "secretKeyRef" (dict "name" . "key" "client-secret"))) -}}
+  {{- end -}}
   {{- with $secret := $service.oidc.clientSecret -}}
     {{- range $variable, $key := dict "TASKYARD_OIDC_CLIENT_ID" "client-id" "TASKYARD_OIDC_CLIENT_SECRET" "client-secret" -}}
       {{- $_ := set $env $variable (dict "valueFrom" (dict "secretKeyRef" (dict "name" $secret "key" $key))) -}}

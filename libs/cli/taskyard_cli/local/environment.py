@@ -48,7 +48,12 @@ _VARIABLES_OF: dict[str, list[str]] = {
     "bridge-agent": [r"TASKYARD_MCP_\w+"],
 }
 BUILT_IN = frozenset(_VARIABLES_OF)
-_MESH_SECRETS = ("TASKYARD_AUDIT_DATABASE", "TASKYARD_OIDC_CLIENT_SECRET", "TASKYARD_GATEWAY_TOKEN")
+_MESH_SECRETS = (
+    "TASKYARD_AUDIT_DATABASE",
+    "TASKYARD_OIDC_CLIENT_SECRET",
+    "TASKYARD_OIDC_CONSOLE_CLIENT_SECRET",
+    "TASKYARD_GATEWAY_TOKEN",
+)
 """No tool has any use for these, so not even an added agent gets them."""
 _PLACEHOLDER = re.compile(r"(?:\$\{(?:(env|localEnv|input):)?|\{env:|\{\{\s*secrets\.)([\w.-]+)|[$%]([A-Z_][A-Z0-9_]*)")
 # Codex and Goose name variables as values: one, a list, an inline table, or a table under a heading.

@@ -10,6 +10,7 @@ from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
 from taskyard.contract.subjects import LOCAL_CALLER
 from taskyard.security import api_keys
+from taskyard_gateway.auth.code_flow import CodeFlow
 from taskyard_gateway.auth.mesh_access import MeshAccess
 from taskyard_gateway.auth.oidc import Issuer, UnauthenticatedError, WrongKeyError
 from taskyard_gateway.settings import GatewaySettings
@@ -30,6 +31,7 @@ class Login:
         self._file_version: object = None
         self._by_digest: dict[str, api_keys.ApiKey] = {}
         self.issuer = Issuer(settings) if settings.oidc_issuer else None
+        self.code_flow = CodeFlow.of(settings, self.issuer)
         self._mesh = MeshAccess(settings)
         self._has_callers = bool(settings.api_keys or self.issuer)
         if os.path.lexists(self._path):

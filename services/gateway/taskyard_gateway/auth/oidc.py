@@ -49,8 +49,8 @@ def caller_named(value: str) -> str:
 
 class Issuer:
     def __init__(self, settings: GatewaySettings) -> None:
-        self._audiences = [name for each in (settings.oidc_audience or "").split(",") if (name := each.strip())]
-        if not self._audiences:
+        self.audiences = [name for each in (settings.oidc_audience or "").split(",") if (name := each.strip())]
+        if not self.audiences:
             message = "TASKYARD_OIDC_ISSUER needs TASKYARD_OIDC_AUDIENCE, or a token meant for any program would do."
             raise TaskyardError("invalid_input", message)
         if bool(settings.oidc_client_id) != bool(settings.oidc_client_secret):
@@ -87,12 +87,41 @@ class Issuer:
         except jwt.InvalidTokenError:
             claims = await self._introspect(token, address)
         else:
-            claims = await self._verify(token, header)
+            claims = await self._verify(token, header, self.audiences)
         caller = self._caller_in(claims)
         self._trusted[hashed] = caller, min(float(claims.get("exp", math.inf)), time.time() + _TRUST_SECONDS)
         return caller
 
-    async def _verify(self, token: str, header: dict[str, Any]) -> dict[str, Any]:
+    async def configuration(self) -> dict[str, Any]:
+        """What the issuer publishes about itself."""
+        await self._fetch(_KEYS_SECONDS)
+        return self._configuration
+
+    async def endpoint(self, name: str) -> str:
+        return _checked_url((await self.configuration()).get(name), name)
+
+    async def id_claims(self, token: str, client: str) -> dict[str, Any]:
+        """The claims of an ID token that the issuer signed for `client`."""
+        try:
+            header, unverified = (
+                jwt.get_unverified_header(token),
+                jwt.decode(token, options={"verify_signature": False}),
+            )
+        except jwt.InvalidTokenError:
+            raise UnauthenticatedError("The issuer's ID token is not a JWT.") from None
+        audience = unverified.get("aud")
+        if (
+            client not in (audience if isinstance(audience, list) else [audience])
+            or unverified.get("azp", client) != client
+        ):
+            raise UnauthenticatedError("The issuer's ID token is meant for another client.")
+        return await self._verify(token, header, [client])
+
+    async def grant(self, form: dict[str, str], auth: tuple[str, str] | None) -> dict[str, Any]:
+        """The answer of the token endpoint."""
+        return await self._call("POST", await self.endpoint("token_endpoint"), "token_endpoint", data=form, auth=auth)
+
+    async def _verify(self, token: str, header: dict[str, Any], audiences: list[str]) -> dict[str, Any]:
         if header.get("alg") not in _ALGORITHMS:
             raise WrongKeyError(f"The token must be signed with one of: {', '.join(_ALGORITHMS)}.")
         # A key that we lack may be one that the issuer has just begun to use.
@@ -106,7 +135,7 @@ class Issuer:
                             jwt.PyJWK(key, header["alg"]).key,
                             [header["alg"]],
                             {"require": ["exp", "iss", "aud"]},
-                            audience=self._audiences,
+                            audience=audiences,
                             issuer=self._configuration["issuer"],
                             leeway=_LEEWAY_SECONDS,
                         )
@@ -137,7 +166,7 @@ class Issuer:
             raise UnauthenticatedError("The issuer says that the token is not active.")
         if claims.get("iss", self._configuration["issuer"]) != self._configuration["issuer"]:
             raise UnauthenticatedError("The token is from another issuer.")
-        if not any(each in self._audiences for each in (audience if isinstance(audience, list) else [audience])):
+        if not any(each in self.audiences for each in (audience if isinstance(audience, list) else [audience])):
             raise _other_audience(audience)
         return claims
 
@@ -183,16 +212,28 @@ class Issuer:
         self._configuration, self._fetched_at, self._fetch_error = about, self._tried_at, ""
 
     async def _call(self, method: str, url: object, what: str, **options: Any) -> dict[str, Any]:
-        if not isinstance(url, str) or not _is_https_or_loopback(url):
-            raise TaskyardError("unavailable", f"The OIDC issuer names no {what} with https.")
         try:
-            response = await self._http.request(method, url, **options)
+            response = await self._http.request(method, _checked_url(url, what), **options)
+            if what == "token_endpoint" and response.status_code in (400, 401, 403):
+                raise _refusal(response.json())
             if response.is_success and isinstance(answer := response.json(), dict):
                 return answer
             cause = f"status {response.status_code}"
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             cause = type(error).__name__
         raise TaskyardError("unavailable", f"The OIDC issuer's {what} gave no JSON object: {cause}.")
+
+
+def _checked_url(url: object, what: str) -> str:
+    if not isinstance(url, str) or not _is_https_or_loopback(url):
+        raise TaskyardError("unavailable", f"The OIDC issuer names no {what} with https.")
+    return url
+
+
+def _refusal(answer: object) -> UnauthenticatedError:
+    said = [answer.get(name) for name in ("error", "error_description")] if isinstance(answer, dict) else []
+    cause = ": ".join(str(each)[:300] for each in said if each).rstrip(".") or "it gave no reason"
+    return UnauthenticatedError(f"The issuer refused the sign-in ({cause}).")
 
 
 def _other_audience(audience: object) -> UnauthenticatedError:

@@ -23,7 +23,7 @@ def install(app: FastAPI, settings: GatewaySettings, issuer: Issuer) -> None:
         if (resource := resources.get(path.rstrip("/"))) is None:
             raise TaskyardError("not_found", f"The gateway's metadata is at {_WELL_KNOWN} and {_WELL_KNOWN}{_MCP}.")
         about = {
-            "resource": _base_url(settings, request.headers.get("host", "")) + resource,
+            "resource": base_url(settings, request.headers.get("host", "")) + resource,
             "resource_name": "Taskyard",
             "authorization_servers": [await issuer.identifier()],
             "bearer_methods_supported": ["header"],
@@ -35,7 +35,7 @@ def challenge(settings: GatewaySettings, host: str, path: str, *, has_token: boo
     """The `WWW-Authenticate` of a request that is refused for its login."""
     if not settings.oidc_issuer:
         return "Bearer"
-    url = _base_url(settings, host) + _WELL_KNOWN + (_MCP if path.rstrip("/") == _MCP else "")
+    url = base_url(settings, host) + _WELL_KNOWN + (_MCP if path.rstrip("/") == _MCP else "")
     parameters = {
         "error": "invalid_token" if has_token else "",
         "resource_metadata": quote(url, safe=":/[]%"),
@@ -44,7 +44,7 @@ def challenge(settings: GatewaySettings, host: str, path: str, *, has_token: boo
     return "Bearer " + ", ".join(f'{name}="{value}"' for name, value in parameters.items() if value)
 
 
-def _base_url(settings: GatewaySettings, host: str) -> str:
+def base_url(settings: GatewaySettings, host: str) -> str:
     """The public URL. A client refuses a resource that is not the address it used, so loopback goes by any name."""
     public, name = urlsplit(settings.public_url), host_name(host)
     if public.hostname not in LOOPBACK_HOSTS or name not in LOOPBACK_HOSTS:

@@ -95,9 +95,9 @@ async def install(app: FastAPI, gateway: Gateway) -> None:
             return await client.read(ref)
 
     @app.get("/console-api/audit", include_in_schema=False)
-    async def audit(request: Request) -> Response:
+    async def audit(request: Request, again: bool = False) -> Response:
         async with gateway.client(request.state.caller) as client:
-            return json_response(await client.audit(verify=True))
+            return json_response(await client.audit(verify=True, again=again or None))
 
 
 def _file(request: Request, content: bytes, suffix: str) -> Response:

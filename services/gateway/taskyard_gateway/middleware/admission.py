@@ -30,6 +30,8 @@ from taskyard_gateway.settings import LOOPBACK_HOSTS, GatewaySettings, host_name
 _PROBES = ("/health", "/readiness", "/v1/health")
 _PUBLIC = ("/", "/console", "/openapi.json", "/v1/capabilities", *_PROBES)
 _PUBLIC_FOLDERS = ("/console/", "/.well-known/")
+_SIGN_IN = "/console/sign-in/token"
+"""The one POST that needs no login, since it is how a browser gets one."""
 _SIGNAL_PATH = re.compile(rb"/job/[^/]+/signal/[^/]+")
 _MAX_OPEN = 2_000
 _MAX_BODIES = 64
@@ -66,7 +68,7 @@ class AdmissionMiddleware:
         self._open_requests[name] += 1
         body = bytearray()
         try:
-            # Only a POST has a body that anything reads, and every POST has passed the login.
+            # Only a POST has a body that anything reads.
             if scope["method"] == "POST" and (refusal := await self._read_body(name, headers, receive, body)):
                 return await refusal(scope, receive, send)
             unread: list[Message] = [{"type": "http.request", "body": bytes(body), "more_body": False}]
@@ -96,7 +98,7 @@ class AdmissionMiddleware:
         if (origin := headers.get("origin")) is not None and not self._is_allowed_origin(origin.lower(), host):
             raise TaskyardError("denied", f"A page from {origin[:100]!r} may not call this gateway.")
         address = _address(scope)
-        if reads and (path in _PUBLIC or path.startswith(_PUBLIC_FOLDERS)):
+        if path == _SIGN_IN or (reads and (path in _PUBLIC or path.startswith(_PUBLIC_FOLDERS))):
             return "" if path in _PROBES else f"address {address}"  # No caller's name holds a space.
         is_signal = scope["method"] == "POST" and bool(_SIGNAL_PATH.fullmatch(scope["raw_path"]))
         key_in_url = QueryParams(scope["query_string"]).get("key", "") if is_signal else ""

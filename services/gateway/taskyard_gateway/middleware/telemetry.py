@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import Protocol
 
 from prometheus_client import Counter, Gauge, disable_created_metrics
 from starlette.datastructures import Headers
@@ -19,11 +20,18 @@ _REQUESTS = Counter(
 _OPEN = Gauge("taskyard_http_open_requests", "Requests that the gateway is answering, streams included.")
 
 
+class Tally(Protocol):
+    """Counts a request for the mesh's status."""
+
+    def __call__(self, *, failed: bool) -> None: ...
+
+
 class TelemetryMiddleware:
     """Records each request, and sets `request.state.traceparent` for the tasks that it starts."""
 
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, count: Tally) -> None:
         self._app = app
+        self._count = count
         # A request's task does not inherit the service's context.
         self._exporter = tracing.exporter.get()
         self._service = logs.service.get()
@@ -56,6 +64,7 @@ class TelemetryMiddleware:
             await self._app(scope, receive, send_and_note)
         finally:
             _OPEN.dec()
+            self._count(failed=status >= 500)
             route = getattr(scope.get("route"), "path_format", "")
             _REQUESTS.labels(method, route, str(int(status))).inc()
             if out and own and own.sampled:

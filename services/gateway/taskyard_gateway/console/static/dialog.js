@@ -30,7 +30,11 @@ export function confirmation({ title, body, confirm, decline = "Go back", danger
   );
   const about = { role: "alertdialog", "aria-labelledby": `${id}-title`, "aria-describedby": `${id}-body` };
   // Work that has been sent cannot be declined any more.
-  const dialog = h("dialog.dialog", { ...about, oncancel: (event) => yes.ariaDisabled && event.preventDefault() }, form);
+  const dialog = h(
+    "dialog.dialog",
+    { ...about, oncancel: (event) => yes.ariaDisabled && event.preventDefault() },
+    form,
+  );
   const leave = () => dialog.close();
   addEventListener("hashchange", leave);
   document.body.append(dialog);

@@ -16,6 +16,7 @@ const PATHS = {
   download: "M8 2.5v8M4.5 7L8 10.5L11.5 7M3 13.5h10",
   outside: "M5 11l6-6M6 5h5v5",
   open: "M6 4l4 4l-4 4",
+  close: "M4.5 4.5l7 7M11.5 4.5l-7 7",
   undo: "M5.5 3L2.5 6l3 3M2.5 6h7a3.5 3.5 0 0 1 0 7H6",
   shield: "M8 1.75l5.25 2v4c0 3-2 5.3-5.25 6.5C4.75 13 2.75 10.75 2.75 7.75v-4z",
   idle: RING,

@@ -1,6 +1,8 @@
 // Signs in, draws the frame, and shows the page that the address names.
-import { connection, hasKey, pause, poll, request, setKey, takeToken } from "./api.js";
+import { connection, poll, request } from "./api.js";
 import { fill, h, slot } from "./dom.js";
+import { keepFocus } from "./focus.js";
+import { words } from "./format.js";
 import { icon } from "./icons.js";
 import { counted, waitingCount } from "./inbox/waiting.js";
 import { ask } from "./pages/ask.js";
@@ -8,46 +10,20 @@ import { catalog } from "./pages/catalog.js";
 import { inbox } from "./pages/inbox.js";
 import { mesh } from "./pages/mesh.js";
 import { schedules } from "./pages/schedules.js";
-import { signIn } from "./pages/sign-in.js";
+import { identify, signOut } from "./pages/sign-in.js";
 import { task } from "./pages/task.js";
 import { tasks } from "./pages/tasks.js";
 import { templates } from "./pages/templates.js";
-import { address, empty, notice } from "./parts.js";
-import { words } from "./format.js";
+import { address, brand, empty, heading, notice } from "./parts.js";
+import { login, takeToken } from "./session.js";
 
 const MENU = { ask, tasks, inbox, templates, schedules, catalog, mesh };
 const PAGES = new Map(Object.entries({ ...MENU, task }));
-const brand = () => h("span.brand", h("img", { src: "console/mark.svg", alt: "" }), h("span", "Taskyard"));
-
-async function identify() {
-  let problem = null;
-  for (;;) {
-    try {
-      return await request("me");
-    } catch (error) {
-      if (error.passing) {
-        if (problem !== (problem = error.message))
-          fill(document.body, h("main.gate", brand(), notice("busy", `${problem} Trying again.`)));
-        await pause(2000);
-      } else {
-        problem = null;
-        const refused = (hasKey() || error.status !== 401) && error;
-        setKey(null);
-        setKey(await signIn(brand(), refused));
-      }
-    }
-  }
-}
 
 function switchTheme() {
   const { dataset } = document.documentElement;
   dataset.theme = dataset.theme === "dark" ? "light" : "dark";
   localStorage.setItem("taskyard.theme", dataset.theme);
-}
-
-function signOut() {
-  setKey(null);
-  location.reload();
 }
 
 takeToken();
@@ -58,7 +34,12 @@ addEventListener("hashchange", (event) => {
   location.reload();
 });
 const me = await identify();
-const [main, banner, waiting] = [h("main", { tabindex: -1 }), h("div.banner"), h("span.count")];
+const [main, banner, waiting] = [
+  h("main", { tabindex: -1 }),
+  h("aside.banner", { "aria-label": "Connection" }),
+  h("span.count"),
+];
+const role = h("small");
 const tool = (name, label, onclick) =>
   h("button.tool", { type: "button", "aria-label": label, title: label, onclick }, icon(name));
 const links = Object.keys(MENU).map((name) =>
@@ -66,26 +47,35 @@ const links = Object.keys(MENU).map((name) =>
 );
 fill(
   document.body,
-  h("button.button.skip", { type: "button", onclick: () => main.focus() }, "Skip to the page"),
   h(
-    "aside.side",
+    "header.side",
+    h("button.button.skip", { type: "button", onclick: () => main.focus() }, "Skip to the page"),
     brand(),
     h("nav", { "aria-label": "Pages" }, links),
     h(
       "div.me",
       h("span.avatar", { "aria-hidden": "true" }, [...me.caller][0].toUpperCase()),
-      h("span.who", h("b", me.caller), h("small", me.operator ? "Operator" : "Caller")),
+      h("span.who", h("b", { title: me.caller }, me.caller), role),
       tool("theme", "Switch theme", switchTheme),
-      hasKey() && tool("leave", "Sign out", signOut),
+      login.get() && tool("leave", "Sign out", signOut),
     ),
   ),
   h("div.sheet", banner, main),
 );
 
+keepFocus(main);
+
 const showBanner = slot(banner);
-const reconnecting = (lost) => lost && notice("busy", "Reconnecting to the gateway. What you see may be out of date.");
-connection.addEventListener("offline", () => showBanner(true, reconnecting));
-connection.addEventListener("online", () => showBanner(false, reconnecting));
+function showStanding(isOffline) {
+  fill(role, me.operator === null ? "Role unknown" : me.operator ? "Operator" : "Caller");
+  const lost = () => notice("busy", "Reconnecting to the gateway. What you see may be out of date.");
+  const down = () =>
+    notice("warn", `Part of the mesh is down. ${me.problem} `, h("a", { href: address("mesh") }, "See which"));
+  showBanner(isOffline || me.problem, () => (isOffline ? lost() : me.problem && down()));
+}
+showStanding(false);
+connection.addEventListener("offline", () => showStanding(true));
+connection.addEventListener("online", () => showStanding(false));
 connection.addEventListener("signed-out", () => location.reload());
 
 const showWaiting = (total) => fill(waiting, total > 0 && counted(total));
@@ -97,14 +87,26 @@ poll(
   (error) => error && fill(waiting),
 );
 
+/** The policy can change at any time. While the mesh cannot tell the role, the last that it told stands. */
+async function checkRole() {
+  const [was, { operator, problem }] = [me.operator, await request("console-api/me")];
+  Object.assign(me, { operator: operator ?? was, problem });
+  showStanding(false);
+  if (!!was !== !!me.operator) route();
+}
+setTimeout(() => poll(forever, 3, checkRole, () => {}), 3e3);
+
 let visit;
+history.scrollRestoration = "manual"; // A page has no height until it has loaded, so it restores its own place.
 function route() {
   const first = !visit;
   visit?.abort();
   visit = new AbortController();
   const [path, search] = location.hash.slice(2).split("?");
   const name = path === "approvals" ? "inbox" : path || "ask";
-  const page = PAGES.get(name) ?? (() => empty("off", "No such page", "Choose one from the menu."));
+  const page =
+    PAGES.get(name) ??
+    (() => h("div.page", heading("No such page"), empty("off", "Nothing is here", "Choose a page from the menu.")));
   document.title = `${PAGES.has(name) ? words(name) : "No such page"} · Taskyard`;
   for (const link of links) link.ariaCurrent = [name, `${name}s`].includes(link.dataset.page) ? "page" : null;
   fill(main, page({ me, query: new URLSearchParams(search), signal: visit.signal, showWaiting }));
@@ -114,7 +116,14 @@ function route() {
 addEventListener("hashchange", route);
 addEventListener("keydown", (event) => {
   const field = main.querySelector("textarea, [type=search]");
-  if (event.key !== "/" || event.ctrlKey || event.metaKey || !field || event.target.matches("input, textarea")) return;
+  if (
+    event.key !== "/" ||
+    event.ctrlKey ||
+    event.metaKey ||
+    !field ||
+    event.target.matches("input:not([type=checkbox]), textarea, select")
+  )
+    return;
   event.preventDefault();
   field.focus();
 });

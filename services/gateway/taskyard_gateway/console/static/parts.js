@@ -1,4 +1,5 @@
 // The small pieces that every page is made of.
+import { searchOf } from "./api.js";
 import { fill, h } from "./dom.js";
 import { exact, moment, relative, words } from "./format.js";
 import { icon } from "./icons.js";
@@ -19,6 +20,7 @@ const TONES = {
   caught: "warn",
 };
 
+export const brand = () => h("span.brand", h("img", { src: "console/mark.svg", alt: "" }), h("span", "Taskyard"));
 export const toneOf = (status) => TONES[status] ?? "idle";
 export const badge = (tone, text) => h("span.badge", { "data-tone": tone }, icon(tone), text);
 export const status = (name) => badge(toneOf(name), words(name));
@@ -64,8 +66,7 @@ export function outsideLink(url, kind, ...body) {
   return h(kind, { href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, body);
 }
 
-export const address = (page, query = {}) =>
-  `#/${page}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`.replace(/\?$/, "");
+export const address = (page, query = {}) => `#/${page}?${searchOf(query)}`.replace(/\?$/, "");
 
 /** A button that takes one click at a time, and shows in `problems` why its work failed. */
 export function action(kind, label, problems, work) {

@@ -1,153 +1,131 @@
 // A thread: type a task, watch it run, read the answer, and follow up.
-import { job, newId, parse, Problem, request } from "../api.js";
-import { stepDetail, versionOf } from "../task/detail.js";
-import { fill, h, slot } from "../dom.js";
-import { count, duration, money } from "../format.js";
-import { graph } from "../task/graph.js";
+import { poll, request } from "../api.js";
+import { composer } from "../ask/composer.js";
+import { turn } from "../ask/turn.js";
+import { fill, h, keyed, slot } from "../dom.js";
+import { count } from "../format.js";
 import { icon } from "../icons.js";
-import { panels } from "../task/panels.js";
-import { action, address, failure, status } from "../parts.js";
-import { ended, watch } from "../task/watch.js";
+import { action, address, notice, status, when } from "../parts.js";
 
-const MOST_SUGGESTIONS = 4;
+const TURNS_A_PAGE = 20;
+const MOST_TURNS = 500;
 
 export function ask({ me, query, signal }) {
-  let thread = query.get("thread") ?? newId();
-  const ids = query.getAll("task");
-  const turns = h(
-    "div.turns",
-    ids.map((id) => turn(id, null, me, signal)),
-  );
-  const [problems, suggestions] = [h("div"), h("div.suggestions")];
-  const box = h(
-    "textarea",
-    { "aria-label": "Task", rows: 1, autofocus: true, onkeydown: sendOnEnter },
-    query.get("text"),
-  );
-  const button = action("button.button.primary.send", icon("send"), problems, submit);
-  button.ariaLabel = "Run";
+  let thread = query.get("thread");
+  // The auditor lists a thread's turns. The address names those that it may not have: a queued or a rejected one.
+  let [ids, named] = [query.getAll("task"), query.getAll("task")];
+  let [limit, isListed, justSent] = [TURNS_A_PAGE, false, null];
+  const [turns, problems, suggestions, recent] = [h("div.turns"), h("div"), h("div.suggestions"), h("div.recent")];
+  const [showTurns, showProblem] = [keyed(turns), slot(problems)];
+  const writer = composer({ me, signal, thread: () => thread, onSent });
+  const earlier = action("button.button.small", "Show earlier turns", problems, () => {
+    limit = Math.min(limit + TURNS_A_PAGE, MOST_TURNS);
+    return list();
+  });
+  const fresh = h("a.button.small", { href: address("ask") }, icon("ask"), "New thread");
   const page = h(
     "div.page.ask",
-    h("div.welcome", h("h1", "What should the mesh do?"), h("p", "Ask in plain words, or paste a task as JSON.")),
+    h(
+      "div.welcome",
+      h("h1", "What should the mesh do?"),
+      h("p", "Ask in plain words, or paste a task as JSON or YAML."),
+    ),
+    h("div.actions.thread-bar", h("h1", "Thread"), earlier, h("span.grow"), fresh),
     turns,
-    h("div.dock", problems, h("div.composer", box, button)),
+    problems,
+    writer.node,
     suggestions,
+    recent,
   );
-  let unsent = {};
 
-  function sendOnEnter(event) {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    button.click();
+  function draw() {
+    const isBegun = ids.length > 0 || !!thread;
+    page.classList.toggle("begun", isBegun);
+    writer.box.placeholder = isBegun ? "Follow up…" : "Type a task…";
+    showTurns(ids, (id) => turn(id, { me, signal, isNew: id === justSent, edit: writer.write, onThread }));
   }
 
-  async function submit() {
-    const text = box.value.trim();
-    if (!text) return;
-    // The same words keep their id until they are taken, so sending them again cannot run them twice.
-    if (unsent.text !== text) unsent = { text, id: newId() };
-    const body = taskOf(text, { task_id: unsent.id, thread_id: thread });
-    const result = await request("job", { body, signal });
-    [box.value, unsent, thread] = ["", {}, body.thread_id ?? thread];
-    ids.push(result.task_id);
-    history.replaceState(
-      null,
-      "",
-      `#/ask?${new URLSearchParams([["thread", thread], ...ids.map((id) => ["task", id])])}`,
-    );
-    turns.append(turn(result.task_id, body.text, me, signal));
-    arrange();
+  function onSent({ task_id: id, thread_id: own }) {
+    // A task may name another thread, and that is then the one to show.
+    if (own !== thread) [ids, named] = [[], []];
+    [thread, justSent] = [own, id];
+    [ids, named] = [ids, named].map((list) => [...new Set([...list, id])]);
+    history.replaceState(null, "", address("ask", { thread, task: named.slice(-TURNS_A_PAGE) }));
+    draw();
     turns.lastChild.scrollIntoView();
-    box.focus({ preventScroll: true });
   }
 
-  function arrange() {
-    page.classList.toggle("begun", ids.length > 0);
-    box.placeholder = ids.length ? "Follow up…" : "Type a task…";
+  /** An address may name a task alone. A follow-up must then go to that task's thread. */
+  function onThread(own) {
+    if (thread) return;
+    thread = own;
+    writer.save();
+    list().catch(() => {});
   }
 
-  function suggest({ examples: [text], capabilities: [name] }) {
-    function choose() {
-      box.value = text;
-      button.click();
+  /** A follow-up acts on the thread's last turn, wherever that was sent from. So the page must show that turn. */
+  async function list() {
+    const asked = { thread, limit };
+    if (!thread) return;
+    const { tasks, cursor } = await request("console-api/turns", { query: asked, signal });
+    if (asked.thread !== thread || asked.limit !== limit) return;
+    const listed = tasks.map((task) => task.task_id).reverse();
+    // A turn that is not listed stays after the one before it. With earlier turns left out, it may be among those.
+    const merged = [...listed];
+    for (const [index, id] of ids.entries()) {
+      if (merged.includes(id)) continue;
+      const isEarlier = ids.slice(index).some((later) => listed.includes(later)) || (!!cursor && id !== justSent);
+      merged.splice(index ? merged.indexOf(ids[index - 1]) + 1 : isEarlier ? 0 : merged.length, 0, id);
     }
-    return h("button.card", { type: "button", onclick: choose }, h("small", name), text);
+    [ids, earlier.hidden] = [merged, !cursor || limit === MOST_TURNS];
+    draw();
+    if (!isListed && !justSent) showLastTurn();
+    isListed = true;
   }
 
-  arrange();
-  if (!ids.length) {
-    request("tool", { signal }).then(
-      ({ tools }) => fill(suggestions, samples(tools).map(suggest)),
-      (error) => fill(suggestions, failure(error)),
+  /** Turns grow as they load, so the last is held in sight until the reader does anything. */
+  function showLastTurn() {
+    const watcher = new ResizeObserver(() => turns.children.length > 1 && turns.lastChild.scrollIntoView());
+    watcher.observe(turns);
+    const stop = () => watcher.disconnect();
+    for (const name of ["wheel", "pointerdown", "keydown"]) addEventListener(name, stop, { once: true, signal });
+    signal.addEventListener("abort", stop);
+  }
+
+  function suggestion({ capability, text }) {
+    function choose() {
+      writer.write(text);
+      writer.send();
+    }
+    return h("button.card", { type: "button", onclick: choose }, h("small", capability), text);
+  }
+
+  earlier.hidden = true;
+  draw();
+  if (query.get("text")) {
+    writer.box.value = query.get("text");
+    writer.save();
+    // From here on it is a draft, and Back must not bring the link's text over it.
+    history.replaceState(null, "", address("ask", { thread, task: named }));
+  }
+  const unlisted = (cause) => cause && notice("warn", `Turns that were sent from elsewhere may be missing. ${cause}`);
+  poll(signal, 3, list, (error) => showProblem(error?.message, unlisted));
+  if (!ids.length && !thread) {
+    const missing = (node, what) => (error) => fill(node, h("p.quiet", `${what} cannot be listed. ${error.message}`));
+    request("console-api/suggestions", { signal }).then(
+      (found) => fill(suggestions, found.map(suggestion)),
+      missing(suggestions, "Suggestions"),
+    );
+    request("console-api/threads", { signal }).then(
+      (found) => fill(recent, found.length > 0 && [h("h2", "Recent threads"), h("ul.card", found.map(threadLink))]),
+      missing(recent, "Recent threads"),
     );
   }
   return page;
 }
 
-function taskOf(text, defaults) {
-  if (!text.startsWith("{")) return { text, ...defaults };
-  let task;
-  try {
-    task = parse(text);
-  } catch (error) {
-    throw new Problem(`A task that starts with { must be JSON. ${error.message}`);
-  }
-  const given = Object.keys(task).map((name) => name.toLowerCase().replace(/[_-]/g, ""));
-  const missing = Object.entries(defaults).filter(([name]) => !given.includes(name.replace("_", "")));
-  return { ...task, ...Object.fromEntries(missing) };
-}
-
-/** Harmless tools that have examples, from each agent in turn. */
-function samples(tools) {
-  const safe = tools.filter(
-    (tool) => tool.risk === "low" && tool.idempotent && tool.text === "match" && tool.examples.length,
-  );
-  const distinct = [...Map.groupBy(safe, (tool) => tool.capabilities[0]).values()].map(([tool]) => tool);
-  const ranked = [...Map.groupBy(distinct, (tool) => tool.agent).values()].flatMap((own) => [...own.entries()]);
-  return ranked
-    .sort(([a], [b]) => a - b)
-    .slice(0, MOST_SUGGESTIONS)
-    .map(([, tool]) => tool);
-}
-
-function turn(id, text, me, signal) {
-  const [title, state, cost, problems, detail] = [
-    h("h2", text),
-    h("span", { role: "status" }),
-    h("span.quiet"),
-    h("div"),
-    h("div"),
-  ];
-  const [showState, showDetail] = [slot(state), slot(detail)];
-  const cancel = action("button.button.small", "Cancel", problems, () => request(job(id), { method: "DELETE" }));
-  const parts = panels(me);
-  let task, chosen;
-  const plan = graph((step) => {
-    chosen = step === chosen ? null : step;
-    show(task);
-  });
-  const card = h("div.card", { hidden: true }, plan.node, detail);
-
-  function show(latest) {
-    const { record, result } = (task = latest);
-    if (!text) fill(title, record.start?.text ?? `Task ${id}`);
-    showState(result?.status, (name) => name && status(name));
-    if (ended(result)) {
-      fill(
-        cost,
-        [count(result.plan.length, "step"), duration(result.spent.seconds * 1e3), money(result.spent.usd)].join(" · "),
-      );
-    } else fill(cost, result?.waiting_for && !record.steps.size && `Waiting for the ${result.waiting_for}`);
-    cancel.hidden = !result || ended(result) || !!record.stop;
-    card.hidden = !record.steps.size;
-    plan.update(record);
-    const step = record.steps.get(chosen);
-    showDetail(versionOf(step), () => step && stepDetail(step, task));
-    parts.update(task);
-  }
-
-  watch(id, null, signal, show);
-  const details = h("a.button.small", { href: address("task", { id }) }, "Timeline", icon("open"));
-  const header = h("header", title, h("div.actions", state, cost, h("span.grow"), cancel, details));
-  return h("article.turn", header, problems, parts.trouble, card, parts.asked, parts.waits, parts.answer);
+function threadLink({ title, turns, last }) {
+  const about = h("small", count(turns, "turn"), " · ", when(last.started_at));
+  const href = address("ask", { thread: last.thread_id });
+  return h("li", h("a", { href }, h("span.grow", title), about, status(last.status)));
 }

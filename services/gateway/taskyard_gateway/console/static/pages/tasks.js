@@ -1,132 +1,179 @@
-// The list of tasks, newest first.
+// The list of tasks, newest first. The auditor does the searching, and the address holds the filters.
 import { poll, request } from "../api.js";
-import { fill, h, keyed, slot } from "../dom.js";
-import { count, duration, relative, words } from "../format.js";
-import { action, address, empty, failure, heading, loading, status, table, when } from "../parts.js";
+import { fill, h, slot } from "../dom.js";
+import { count } from "../format.js";
+import { action, address, empty, failure, heading, loading, notice } from "../parts.js";
+import { amongMatching, amongSelected, confirmAndRun } from "../tasks/bulk.js";
+import { filterBar, filtersIn } from "../tasks/filters.js";
+import { taskRows } from "../tasks/rows.js";
 
-const STATUSES = ["running", "waiting", "completed", "partial", "failed", "cancelled", "needs_input", "planned"];
-const AGES = [
-  ["", "Any time"],
-  ["1h", "Last hour"],
-  ["24h", "Last day"],
-  ["7d", "Last week"],
-];
+const ROWS_A_PAGE = 50;
+const MOST_A_REQUEST = 500;
 
 export function tasks({ me, query, signal }) {
-  const select = (name, label, options) =>
+  const filters = filtersIn(query);
+  const asked = () => ({ ...filters, owner: me.operator ? filters.owner || "*" : null });
+  // Back finds here how many rows there were, which was the newest, how far down it was, and which link was followed.
+  let place = history.state?.place;
+  let { wanted = ROWS_A_PAGE, ceiling = null } = place ?? {};
+  let [shown, round, reads, isTyping, isAllMatching] = [null, null, 0, false, false];
+
+  const bar = filterBar(me, filters, signal, change);
+  const rows = taskRows(me, { onSelect, onLabel: bar.addLabel });
+  const [problems, report, nothing] = [h("div"), h("div", { tabindex: -1 }), h("div")];
+  const [total, tally, refusal] = [h("span.quiet", { role: "status" }), h("b", { role: "status" }), h("div")];
+  const [showProblem, showTotal, showNothing, showTally] = [problems, total, nothing, tally].map((node) => slot(node));
+  const pagingProblem = h("div");
+  const more = action(
+    "button.button",
+    "Load older tasks",
+    pagingProblem,
+    () => ((wanted = shown.length + ROWS_A_PAGE), read()),
+  );
+  const newer = action("button.button.small", "", pagingProblem, () => ((ceiling = null), read({ toNewest: true })));
+  const widen = h(
+    "button.button.small",
+    { type: "button", onclick: () => showSelection(true) },
+    "Select all that match",
+  );
+  const selection = h(
+    "div.card.selection",
+    { role: "group", "aria-label": "Selection" },
+    refusal,
     h(
-      "select",
-      { name, "aria-label": label, onchange: restart },
-      options.map(([value, text]) => h("option", { value, selected: value === query.get(name) }, text)),
-    );
-  const search = h("input", {
-    type: "search",
-    placeholder: "Search text, id or caller",
-    "aria-label": "Search",
-    value: query.get("search"),
-    oninput: draw,
-  });
-  const filters = [
-    select("status", "Status", [["", "Any status"], ...STATUSES.map((name) => [name, words(name)])]),
-    select("since", "Started", AGES),
-    ...(me.operator
-      ? [
-          select("owner", "Caller", [
-            ["*", "All callers"],
-            [me.caller, "Mine"],
-          ]),
-        ]
-      : []),
-  ];
-  const chosen = () => Object.fromEntries(filters.map(({ name, value }) => [name, value]));
-  const [rows, problems, nothing, total] = [h("tbody"), h("div"), h("div", loading()), h("span.quiet")];
-  const [showRows, showProblem] = [keyed(rows), slot(problems)];
-  const list = table(["Task", "Status", "Caller", "Started", "Took"], rows);
-  const more = action("button.button", "Load older tasks", problems, () => load(cursor));
-  let found, cursor, paged, round;
+      "div.actions",
+      tally,
+      widen,
+      h("span.grow"),
+      action("button.button", "Retry…", refusal, () => act("retry")),
+      action("button.button", "Cancel…", refusal, () => act("cancel")),
+      h("button.button", { type: "button", onclick: rows.clear }, "Clear"),
+    ),
+  );
+
+  function change(changes, typing) {
+    const before = address("tasks", filters);
+    Object.assign(filters, changes);
+    if (address("tasks", filters) === before) return;
+    // Back undoes a whole search, and not one letter of it.
+    history[typing && isTyping ? "replaceState" : "pushState"](null, "", address("tasks", filters));
+    [isTyping, wanted, ceiling, place] = [typing, ROWS_A_PAGE, null, null];
+    rows.clear();
+    restart();
+  }
 
   function restart() {
     round?.abort();
     round = new AbortController();
-    [found, cursor, paged, list.hidden, more.hidden] = [null, null, false, true, true];
-    fill(nothing, loading());
-    fill(total);
-    // Once older pages are there, a refresh would pull the list from under its reader.
-    poll(
-      AbortSignal.any([signal, round.signal]),
-      3,
-      async () => paged || load(),
-      (error) => {
-        showProblem(error?.message, () => error && failure(error));
-        if (!found) fill(nothing);
-      },
-    );
+    [shown, rows.node.ariaBusy, more.hidden, newer.hidden] = [null, "true", true, true];
+    poll(AbortSignal.any([signal, round.signal]), 3, read, (error) => {
+      if (error) showProblem(error.message, () => failure(error));
+      // Rows that other filters found must not pass for these filters' answer.
+      if (!error || shown) return;
+      rows.show([]);
+      for (const show of [showTotal, showNothing]) show(null, () => []);
+    });
   }
 
-  async function load(from) {
-    const page = await request("job", {
-      query: { ...chosen(), cursor: from },
-      signal: AbortSignal.any([signal, round.signal]),
-    });
-    if (paged && !from) return;
-    [found, cursor, paged] = [from ? [...found, ...page.tasks] : page.tasks, page.cursor, !!from];
+  /** While someone reads, points or selects, new tasks wait behind a button and do not push the rows down. */
+  const isInUse = () => scrollY > 0 || wanted > ROWS_A_PAGE || rows.chosen().length > 0 || rows.node.matches(":hover");
+
+  /** Reads every row that is on show again, so the older ones stay up to date too. */
+  async function read({ toNewest = false } = {}) {
+    const own = ++reads;
+    const list = (more) => request("job", { query: { ...asked(), ...more }, signal });
+    const mustHold = () => shown?.length > 0 && isInUse() && !toNewest;
+    if (mustHold()) ceiling ??= justAfter(shown[0].started_at);
+    else if (shown && !isInUse()) ceiling = null;
+    const [found, until] = [[], ceiling ?? filters.until];
+    let page = {};
+    do {
+      page = await list({ until, cursor: page.cursor, limit: Math.min(wanted - found.length, MOST_A_REQUEST) });
+      found.push(...page.tasks);
+    } while (page.cursor && found.length < wanted);
+    const above = ceiling ? await list({ since: ceiling, limit: ROWS_A_PAGE }) : { tasks: [] };
+    if (own !== reads) return;
+    if (!ceiling && mustHold()) return read();
+    [shown, rows.node.ariaBusy, more.hidden, newer.hidden] = [found, null, !page.cursor, !above.tasks.length];
+    fill(newer, `Show ${above.cursor ? "over " : ""}${count(above.tasks.length, "newer task")}`);
+    showProblem(page.is_behind, (is) => is && notice("warn", "The auditor is behind, so the latest may be missing."));
     draw();
   }
 
   function draw() {
-    if (!found) return;
-    history.replaceState(null, "", address("tasks", { ...chosen(), search: search.value }));
-    const wanted = search.value.trim().toLowerCase();
-    const shown = found.filter((task) =>
-      [task.text, task.task_id, task.caller].join("\n").toLowerCase().includes(wanted),
-    );
-    showRows(shown, row, (task) => JSON.stringify([task, relative(task.started_at)]));
-    [list.hidden, more.hidden] = [!shown.length, !cursor];
-    fill(
-      total,
-      found.length > 0 &&
-        (wanted ? `${shown.length} of ` : "") + count(found.length, "task") + (cursor ? " loaded" : ""),
-    );
-    if (shown.length) fill(nothing);
-    else if (wanted || chosen().status || chosen().since)
-      fill(
-        nothing,
-        empty(
-          "tasks",
-          "No tasks match",
-          cursor ? "The search covers only the tasks that are loaded." : "Try wider filters.",
-        ),
-      );
-    else
-      fill(
-        nothing,
-        empty("tasks", "No tasks yet", [
-          "Tasks from every client show here. ",
-          h("a", { href: address("ask") }, "Run the first"),
-        ]),
-      );
+    rows.show(shown);
+    bar.offerCallers(shown.map((task) => task.caller));
+    showSelection(isAllMatching);
+    showTotal([shown.length, more.hidden], ([n, isAll]) => n > 0 && `${isAll ? "" : "The newest "}${count(n, "task")}`);
+    showNothing(!shown.length && address("tasks", filters), (where) => where && noTasks(where));
+    if (!place) return;
+    scrollTo(0, place.scroll);
+    [...rows.node.querySelectorAll("a")].find((link) => link.hash === place.link)?.focus({ preventScroll: true });
+    place = null;
   }
 
-  function row({ task_id: id, caller, text, started_at: started, finished_at: finished, status: state }) {
-    const href = address("task", { id, owner: caller === me.caller ? null : caller });
-    return h(
-      "tr",
-      h("td.main", h("a", { href }, text ?? h("code", id))),
-      h("td", status(state)),
-      h("td.wide", caller),
-      h("td.wide", when(started)),
-      h("td.wide", finished ? duration(Date.parse(finished) - Date.parse(started)) : "–"),
+  function onSelect() {
+    fill(refusal);
+    showSelection(false);
+  }
+
+  function showSelection(all) {
+    const chosen = rows.chosen().length;
+    isAllMatching = all && chosen > 0;
+    [selection.hidden, widen.hidden] = [!chosen, isAllMatching || more.hidden || chosen < shown?.length];
+    showTally([isAllMatching, chosen], () =>
+      isAllMatching ? "All that match" : `${chosen.toLocaleString("en")} selected`,
     );
   }
 
+  async function act(name) {
+    const found = await (isAllMatching
+      ? amongMatching(name, asked(), me)
+      : amongSelected(name, rows.chosen(), asked(), me));
+    const outcome = !signal.aborted && (await confirmAndRun(name, found, me));
+    if (!outcome) return;
+    fill(report, outcome).focus();
+    rows.clear();
+    await read().catch(() => {}); // The next poll reports it.
+  }
+
+  function remember(event) {
+    const link = event.target.closest?.("a")?.hash;
+    const top = ceiling ?? (shown?.length && scrollY > 0 ? justAfter(shown[0].started_at) : null);
+    if (shown) history.replaceState({ place: { wanted, ceiling: top, scroll: scrollY, link } }, "");
+  }
+  addEventListener("scrollend", remember, { signal });
+  addEventListener("click", remember, { signal, capture: true });
+
+  selection.hidden = true;
+  showNothing("loading", loading);
   restart();
+  const isOthers = !me.operator && !["", me.caller].includes(filters.owner);
   return h(
     "div.page.tasks",
-    heading("Tasks"),
-    h("div.filters", search, filters),
+    heading("Tasks", null, newer),
+    bar.node,
+    isOthers && notice("warn", "Only an operator can list other callers' tasks. These are your own."),
     problems,
-    list,
+    report,
+    rows.node,
     nothing,
+    pagingProblem,
     h("div.actions", total, h("span.grow"), more),
+    selection,
   );
+}
+
+/** The next microsecond, which is how finely the mesh tells start times apart. */
+function justAfter(time) {
+  const micros = Number((/\.(\d+)/.exec(time)?.[1] ?? "").padEnd(6, "0").slice(3, 6)) + 1;
+  const date = new Date(Date.parse(time) + Math.floor(micros / 1e3));
+  return date.toISOString().replace("Z", `${String(micros % 1e3).padStart(3, "0")}Z`);
+}
+
+function noTasks(where) {
+  const link = (page, text) => h("a", { href: address(page) }, text);
+  if (where === address("tasks"))
+    return empty("tasks", "No tasks yet", ["Tasks from every client show here. ", link("ask", "Run the first")]);
+  return empty("tasks", "No tasks match", ["Words and ids match only whole. ", link("tasks", "Clear the filters")]);
 }
