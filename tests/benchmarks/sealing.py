@@ -17,7 +17,7 @@ from pathlib import Path
 import uvloop
 
 from taskyard.bus.partitions import Layout
-from taskyard_auditor.intake import CONSUMER
+from taskyard_auditor.intake.consumer import CONSUMER
 from taskyard_auditor.storage.postgres import SETTING
 from taskyard_cli.bench.chain import run_many
 from tests.benchmarks.costs import IN_FLIGHT, cpu_seconds, set_syncing

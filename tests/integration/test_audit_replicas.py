@@ -5,10 +5,14 @@ import json
 
 import pytest
 
+from taskyard.bus import jetstream
+from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.security.keys import AUDIT_KEY, create_key, write_whole
 from taskyard_auditor.storage.folder import AuditFolder
 from taskyard_auditor.storage.postgres import SETTING
+from taskyard_cli.admin import partitioning
+from tests.integration.test_audit_partitions import append_to_each, until, verdict
 from tests.integration.test_auditor import append, ask, bus  # noqa: F401
 from tests.mesh import Mesh, Process, eventually
 from tests.postgres import PASSWORD, running_postgres, sql
@@ -110,3 +114,28 @@ async def test_a_replica_that_cannot_seal_leaves_its_events_to_the_others(bare_m
     await asyncio.to_thread(replica(bare_mesh, "sound").wait_ready)
     await eventually(lambda: stored(url) == 14)
     assert stuck.alive
+
+
+async def test_replicas_divide_the_partitions_and_take_over_from_a_frozen_one(bare_mesh, bus, url):  # noqa: F811
+    layout = await partitioning.grow(bus, Settings(), 4)
+    first, second = replica(bare_mesh, "first"), replica(bare_mesh, "second")
+
+    async def waiting():
+        infos = [await jetstream.call(bus, f"CONSUMER.INFO.{each.journal}.auditor") for each in layout.partitions]
+        return [info["num_waiting"] for info in infos]
+
+    for auditor in (first, second):
+        await asyncio.to_thread(auditor.wait_ready)
+        await asyncio.to_thread(auditor.wait_for_log, "of the journal's 5 partitions, as one of 2 replicas")
+    await until(lambda pulls: pulls == [1] * 5, waiting)
+    await append_to_each(bus)
+    await eventually(lambda: stored(url) == 4 * 7)
+
+    first.freeze()
+    await append_to_each(bus, skip=1)
+    await eventually(lambda: stored(url) == 8 * 7)
+    first.thaw()
+    second.kill()
+    await append_to_each(bus, skip=2)
+    await eventually(lambda: stored(url) == 12 * 7)
+    await until(lambda found: found["verified"], verdict, bus)

@@ -35,8 +35,8 @@ async def bus(bare_mesh: Mesh) -> AsyncIterator[Bus]:
     await bus.nats.close()
 
 
-def in_process(mesh: Mesh):
-    return host.running(service, Settings(nats_url=mesh.url, data=mesh.data, lease_seconds=1))
+def in_process(mesh: Mesh, lease_seconds: float = 1):
+    return host.running(service, Settings(nats_url=mesh.url, data=mesh.data, lease_seconds=lease_seconds))
 
 
 async def append(bus: Bus, task_id: str, body: bytes | None = None) -> None:

@@ -190,7 +190,7 @@ async def test_the_second_form_of_acknowledgement_is_granted_and_doctor_tries_it
     granted = mesh.registry.accounts_file.read_text()
     # The auditor's and finance-agent's accounts lack the grant, and websearch-agent's is cut short. The scoper's
     # permissions are those of the first release too.
-    wrong = re.sub(r"\$JS\.ACK\.\*\.\*(\.\w+\.(auditor|finance-agent))", r"$JS.OTHER\1", granted)
+    wrong = re.sub(r"\$JS\.ACK\.\*\.\*(\.[\w*]+\.(auditor|finance-agent))", r"$JS.OTHER\1", granted)
     wrong = wrong.replace("catalog.policy.pins", "catalog.policy.other")
     mesh.registry.accounts_file.write_text(wrong.replace("websearch-agent.*.*.*.*.>", "websearch-agent.>"))
 

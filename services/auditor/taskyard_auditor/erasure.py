@@ -10,7 +10,7 @@ from taskyard.contract.erasure import AuditErased, AuditErasure, FindReply, Find
 from taskyard.contract.errors import TaskyardError
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node
-from taskyard_auditor.intake import Intake
+from taskyard_auditor.intake.sealing import Intake
 from taskyard_auditor.query import erasure
 from taskyard_auditor.storage import database, erasing, retention
 from taskyard_auditor.storage.store import Store

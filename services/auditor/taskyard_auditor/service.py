@@ -16,7 +16,7 @@ from taskyard.contract.runs import RunsPage, RunsRequest
 from taskyard.runtime.requests import respond
 from taskyard.runtime.service import Node, Service
 from taskyard_auditor import erasure
-from taskyard_auditor.intake import Intake
+from taskyard_auditor.intake.sealing import Intake
 from taskyard_auditor.query import export, tasks, workflows
 from taskyard_auditor.query.approvals import ApprovalGauges
 from taskyard_auditor.query.chain_check import ChainCheck, Verdict
@@ -94,7 +94,8 @@ async def _answer_requests(node: Node, store: Store, intake: Intake, chain_check
         if request.verify:
             if request != Query(verify=True, again=request.again):
                 raise TaskyardError("invalid_input", "verify covers the whole chain, so it takes no filter.")
-            return await chain_check.verdict(again=request.again)
+            verdict, problem = await asyncio.gather(chain_check.verdict(again=request.again), intake.problem())
+            return verdict.despite(problem) if problem else verdict
         if request.again:
             raise TaskyardError("invalid_input", "again asks for a new verdict, so it goes with verify.")
         if request.cursor:

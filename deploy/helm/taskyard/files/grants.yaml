@@ -34,13 +34,15 @@ services:
   auditor:
     publish:
       allow:
-      - $JS.API.STREAM.INFO.TASKYARD_JOURNAL
+      - $JS.API.STREAM.INFO.*
       - $JS.API.CONSUMER.DURABLE.CREATE.TASKYARD_JOURNAL.auditor
-      - $JS.API.CONSUMER.INFO.TASKYARD_JOURNAL.auditor
-      - $JS.API.CONSUMER.DELETE.TASKYARD_JOURNAL.auditor
-      - $JS.API.CONSUMER.MSG.NEXT.TASKYARD_JOURNAL.auditor
-      - $JS.ACK.TASKYARD_JOURNAL.auditor.>
-      - $JS.ACK.*.*.TASKYARD_JOURNAL.auditor.*.*.*.*.>
+      - $JS.API.CONSUMER.CREATE.*.auditor.taskyard.journal.>
+      - $JS.API.CONSUMER.INFO.*.auditor
+      - $JS.API.CONSUMER.DELETE.*.auditor
+      - $JS.API.CONSUMER.RESET.*.auditor
+      - $JS.API.CONSUMER.MSG.NEXT.*.auditor
+      - $JS.ACK.*.auditor.>
+      - $JS.ACK.*.*.*.auditor.*.*.*.*.>
       - _TASKYARD.planner.>
       - taskyard.reply.auditor.*.*
       - $JS.API.STREAM.CREATE.*

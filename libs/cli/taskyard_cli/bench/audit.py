@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from taskyard import TaskyardError
-from taskyard.bus import jetstream, streams
+from taskyard.bus import jetstream, partitions
 from taskyard.client.admin import AdminClient
 from taskyard_cli.bench.chain import run_chain, run_many
 from taskyard_cli.bench.scenario import Bench, Figure
@@ -39,8 +39,9 @@ async def audit(bench: Bench) -> list[Figure]:
 
 async def _backlog(client: AdminClient) -> int:
     """The journal messages that the auditor has yet to store. It acknowledges one only once that is on the disk."""
-    info = await jetstream.call(client.bus, f"CONSUMER.INFO.{streams.JOURNAL}.auditor")
-    return int(info["num_pending"] + info["num_ack_pending"])
+    layout = await partitions.read(client.bus)
+    infos = [await jetstream.call(client.bus, f"CONSUMER.INFO.{each.journal}.auditor") for each in layout.partitions]
+    return sum(info["num_pending"] + info["num_ack_pending"] for info in infos)
 
 
 async def _caught_up(client: AdminClient) -> None:

@@ -182,9 +182,19 @@ async def _create_stream(bus: Bus, configuration: dict[str, Any], update: bool) 
 
 
 async def create_consumer(
-    bus: Bus, settings: Settings, stream: str, name: str, subject: str = "", metadata: dict[str, str] | None = None
+    bus: Bus,
+    settings: Settings,
+    stream: str,
+    name: str,
+    subject: str = "",
+    options: dict[str, Any] | None = None,
+    *,
+    by_subject: bool = False,
 ) -> None:
-    """Create a durable pull consumer, or bring it up to date."""
+    """Create a durable pull consumer, or bring it up to date.
+
+    With `by_subject`, the call has the subject in its address, where a grant can limit it.
+    """
     configuration = {
         "durable_name": name,
         "ack_policy": "explicit",
@@ -193,11 +203,12 @@ async def create_consumer(
         "max_ack_pending": -1,
         "max_waiting": 4096,
         "filter_subject": subject,
-        "metadata": metadata,
+        **(options or {}),
     }
     request = {"stream_name": stream, "config": configuration}
+    endpoint = f"CREATE.{stream}.{name}.{subject}" if by_subject else f"DURABLE.CREATE.{stream}.{name}"
     try:
-        await jetstream.call(bus, f"CONSUMER.DURABLE.CREATE.{stream}.{name}", request)
+        await jetstream.call(bus, f"CONSUMER.{endpoint}", request)
     except jetstream.RefusedError as error:
         if "no such file" in error.message:  # It has no number of its own.
             # If a consumer is made again while it is being deleted, the server can remove the new one's files.

@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+import contextlib
 import itertools
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -13,7 +14,7 @@ import msgspec
 
 from taskyard import clock
 from taskyard.bus import blobs, group_commit, jetstream, partitions
-from taskyard.bus.connection import Bus
+from taskyard.bus.connection import Bus, UnavailableError
 from taskyard.bus.retry import retry
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -176,8 +177,20 @@ class Journal:
 
     async def erase(self, run: str) -> None:
         """Delete a finished run, oldest message first, so that a reader can tell what is left from a whole task."""
-        while (message := await self._next()) and _decode_events(message.body)[0].run == run:
+        while (message := await self._next()) and (events := _decode_events(message.body))[0].run == run:
+            if tombstone.is_erased(events[-1]):
+                await retry(partial(self._require_audited, message.sequence))
             await retry(lambda: jetstream.delete(self._bus, self._stream, message.sequence))
+
+    async def _require_audited(self, sequence: int) -> None:
+        """NATS takes the deletion of a message that the auditor holds as an acknowledgement of all before it.
+
+        Only a tombstone needs this check. Any other message is deleted after it is sealed, and so after all before it.
+        """
+        with contextlib.suppress(jetstream.RefusedError):  # With no consumer, nothing is held.
+            info = await jetstream.call(self._bus, f"CONSUMER.INFO.{self._stream}.auditor")
+            if info["ack_floor"]["stream_seq"] < sequence:
+                raise UnavailableError("An erased task cannot expire until the auditor has read its tombstone.")
 
     async def replace_with_tombstone(self, run: str, erased: Erased) -> None:
         """Erase a finished run. Its id is never free meanwhile, so a copy of the task cannot run it again."""

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from taskyard_auditor import times
 from taskyard_auditor.chain.seals import BrokenError
@@ -29,6 +30,11 @@ class Verdict(Struct, kw_only=True):
     """How many events there are now."""
     checking: int | None = None
     """How far a walk that is under way has come."""
+
+    def despite(self, problem: str) -> "Verdict":
+        """The verdict while events do not reach the chain, which is then not verified even if it is unbroken."""
+        checked_at = self.checked_at or times.rfc3339(times.now())
+        return replace(self, verified=False, problem=self.problem or problem, checked_at=checked_at)
 
 
 class _StoppedError(Exception):

@@ -3,9 +3,9 @@
 The URL is libpq's, so `postgres://`, `?sslmode=verify-full`, `PGPASSWORD` and `~/.pgpass` work. Any `@`, `/`, `?`, `%`
 or space in the password must be percent-encoded.
 
-Replicas share one consumer, and may share a data folder. Each batch is one transaction that locks the head and skips
-the events that are already stored. If a replica dies, its events go to the others after a lease. If it freezes with
-the lock, the server or another replica ends its session after a lease, which is why they need one database user.
+Replicas divide the journal's partitions by the `roster`, and may share a data folder. Each block is one transaction
+that locks the head and skips the events that are already stored. If a replica freezes with the lock, the server or
+another replica ends its session after a lease, which is why they need one database user.
 A wrong login, database name or encoding stops the auditor from starting, and so does another key than the audit's.
 """
 

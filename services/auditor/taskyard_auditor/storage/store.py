@@ -85,21 +85,23 @@ class Store:
     def close(self) -> None:
         self.engine.dispose()
 
-    def seal(self, messages: Sequence[JournalMessage]) -> None:
+    def seal(self, messages: Sequence[JournalMessage]) -> int:
         """Store what is new as one block. It is on the disk when this returns, and it is safe to repeat.
 
-        With nothing new, it still moves `head` up to what other replicas have sealed.
+        It gives the number of events, new or not. With none, it still moves `head` up to what other replicas sealed.
         """
         records: dict[str, Record] = {}
         for message in messages:
             for record in read_message(message):
                 records.setdefault(record.id, record)
+        count = len(records)
         with self.writing(lock_head=bool(records)) as writer:
             for ids in database.in_lists(list(records)):
                 for stored in writer.connection.scalars(_stored_ids, {"ids": ids}):
                     del records[stored]
             if records:
                 self._append(writer, list(records.values()))
+        return count
 
     @contextmanager
     def writing(self, *, lock_head: bool = True) -> Iterator[Writer]:

@@ -86,7 +86,6 @@ def service_permissions(service: str) -> dict[str, Any]:
     """A mesh service's permissions. These share one account, so they stop mistakes and not an attacker."""
     if service == "planner":
         return {"publish": {"deny": [streams.bucket_subject(streams.KEYS, ">")]}}
-    journal = f"{streams.JOURNAL}.auditor"
     publish, subscribe = {
         "router": (
             [f"{_API}.STREAM.MSG.GET.{streams.bucket_stream(streams.CATALOG)}"],
@@ -98,9 +97,12 @@ def service_permissions(service: str) -> dict[str, Any]:
         ),
         "auditor": (
             [
-                f"{_API}.STREAM.INFO.{streams.JOURNAL}",
-                *(f"{_API}.CONSUMER.{call}.{journal}" for call in ("DURABLE.CREATE", "INFO", "DELETE", "MSG.NEXT")),
-                *acknowledgements(streams.JOURNAL, "auditor"),
+                # A mesh may grow, so any stream may be a partition. Its consumers can still read only journals.
+                f"{_API}.STREAM.INFO.*",
+                f"{_API}.CONSUMER.DURABLE.CREATE.{streams.JOURNAL}.auditor",
+                f"{_API}.CONSUMER.CREATE.*.auditor.{subjects.JOURNALS}",
+                *(f"{_API}.CONSUMER.{call}.*.auditor" for call in ("INFO", "DELETE", "RESET", "MSG.NEXT")),
+                *acknowledgements("*", "auditor"),
             ],
             ["taskyard.audit.*"],
         ),

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+import msgspec
 import nats
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
@@ -14,6 +15,7 @@ from taskyard.bus import catalog, streams
 from taskyard.bus.connection import flush
 from taskyard.bus.jetstream import EXPECTED_SEQUENCE
 from taskyard.bus.login import load_login
+from taskyard.bus.partitions import Layout
 from taskyard.config.settings import Settings
 from taskyard.contract import subjects
 from taskyard.contract.errors import TaskyardError
@@ -41,13 +43,24 @@ async def faults_in_accounts(settings: Settings, identities: list[str]) -> dict[
         try:
             async with limit, _connection(settings, identity) as outside:
                 if identity in _SERVICE_SUBJECTS:
-                    return await _check_service(inside, outside, _SERVICE_SUBJECTS[identity])
+                    more = await _for_partitions(inside) if identity == "auditor" else []
+                    return await _check_service(inside, outside, _SERVICE_SUBJECTS[identity] + more)
                 return await _check_account(inside, outside, *identity.split("-", 1))
         except TaskyardError as error:
             return [error.message]
 
     async with _connection(settings, "planner") as inside:
         return dict(zip(identities, await asyncio.gather(*map(check, identities)), strict=True))
+
+
+async def _for_partitions(inside: Connection) -> list[str]:
+    """What else the auditor needs once the mesh has grown. The accounts that an earlier release wrote lack it."""
+    try:
+        info = msgspec.json.decode((await inside.request(f"$JS.API.STREAM.INFO.{streams.JOURNAL}", timeout=3)).data)
+    except nats.errors.Error:
+        return []
+    layout = Layout.of(info.get("config", {}))
+    return acknowledgements(layout.partitions[-1].journal, "auditor") if layout.size > 1 else []
 
 
 async def _check_service(inside: Connection, service: Connection, needed: list[str]) -> list[str]:

@@ -97,10 +97,12 @@ class Stream:
                 self.consumers.setdefault(consumer, Consumer(self)).config = request["config"]
             case "CONSUMER.NAMES":
                 return {"consumers": list(self.consumers)}
-            case "CONSUMER.INFO" | "CONSUMER.DELETE" if consumer not in self.consumers:
+            case "CONSUMER.INFO" | "CONSUMER.DELETE" | "CONSUMER.RESET" if consumer not in self.consumers:
                 return refusal(10014, "consumer not found")
             case "CONSUMER.INFO":
                 return self.consumers[consumer].info()
+            case "CONSUMER.RESET":
+                self.consumers[consumer].reset()
             case "CONSUMER.DELETE":
                 self.consumers.pop(consumer).close()
             case _:
@@ -150,6 +152,9 @@ class Consumer:
     def acknowledge(self, sequence: int, body: bytes) -> None:
         if body in (b"", b"+ACK", b"+TERM"):
             self.forget(sequence)
+            if self.config["ack_policy"] == "all":
+                for earlier in [each for each in self._unacknowledged() if each < sequence]:
+                    self.forget(earlier)
             if self._stream.config.get("retention") == "workqueue":
                 self._stream.remove(sequence)
         elif sequence in self._timers and body.startswith(b"-NAK"):
@@ -162,7 +167,7 @@ class Consumer:
             subject, sequence, body, headers, nanoseconds = message
             inbox, (wanted, expiry) = next(iter(self._pulls.items()))
             names = f"{self._stream.config['name']}.{self.config['durable_name']}"
-            ack = f"$JS.ACK.{names}.{self._deliveries[sequence] + 1}.{sequence}.0.{nanoseconds}.0"
+            ack = f"$JS.ACK.{names}.{self._deliveries[sequence] + 1}.{sequence}.{self._delivered + 1}.{nanoseconds}.0"
             if is_heard := self._stream.send(inbox, body, headers, ack, subject):
                 self._deliveries[sequence] += 1
                 self._delivered += 1
@@ -190,8 +195,15 @@ class Consumer:
         self._due.discard(sequence)
         self.delayed.discard(sequence)
 
+    def reset(self) -> None:
+        """Deliver afresh from the first message that is not acknowledged."""
+        self._reached, self._delivered = self.info()["ack_floor"]["stream_seq"], 0
+        self._deliveries.clear()
+        for sequence in self._unacknowledged():
+            self.forget(sequence)
+
     def info(self) -> dict[str, Any]:
-        unacknowledged = self._timers.keys() | self._due
+        unacknowledged = self._unacknowledged()
         return {
             "created": "",
             "config": self.config,
@@ -207,6 +219,9 @@ class Consumer:
             self._end_pull(inbox)
         for sequence in list(self._timers):
             self.forget(sequence)
+
+    def _unacknowledged(self) -> set[int]:
+        return self._timers.keys() | self._due
 
     def _next(self) -> Stored | None:
         self._due = {sequence for sequence in self._due if sequence in self._stream.messages}

@@ -1,0 +1,1 @@
+"""Brings the journal into the audit."""
