@@ -1,6 +1,7 @@
 """Publish tasks with `Client`, and offer tools with `Agent`.
 
-The names here, `taskyard.providers` and `taskyard.testing` are public. Every other module is internal.
+The names here, `taskyard.providers`, `taskyard.testing` and `taskyard.integrations.pydantic_ai` are public. Every other
+module is internal.
 """
 
 from taskyard.agent.agent import Agent

@@ -1,4 +1,8 @@
-"""Turns remote tools and skills into the bridge's own: their names, scopes, risk and share of the catalog."""
+"""Turns remote tools and skills into the bridge's own: their names, scopes, risk and share of the catalog.
+
+A description is cut at 1,000 characters. An MCP tool's `pattern` is left for its server to check. All manifests
+together may take 768 KiB, which is shared evenly among the entries that need more than their part.
+"""
 
 import dataclasses
 import fnmatch

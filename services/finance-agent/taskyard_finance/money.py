@@ -1,4 +1,7 @@
-"""Currencies and their units."""
+"""Currencies and their units.
+
+Pence (GBp or GBX), South African cents, agorot and fils are converted to their currency's main unit.
+"""
 
 import re
 from dataclasses import dataclass

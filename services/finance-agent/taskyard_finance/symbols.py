@@ -1,4 +1,7 @@
-"""Turns what a person typed into the tickers that it may stand for."""
+"""Turns what a person typed into the tickers that it may stand for.
+
+A share class may be written BRK.B, BRK/B or BRK-B. An exchange is a suffix, as in OCDO.L, or a prefix, as in LON:OCDO.
+"""
 
 import functools
 import re

@@ -14,6 +14,7 @@ from taskyard_gateway.settings import GatewaySettings
 
 _MAX_CALLERS = 1024
 _IDLE_SECONDS = 60
+"""A caller's connection to NATS is closed once it has been idle for this long."""
 _POLL_SECONDS = 60
 """Thousands of streams may be open, and the gateway hears every caller's events, so it seldom asks about one."""
 

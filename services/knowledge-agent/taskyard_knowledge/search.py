@@ -1,4 +1,8 @@
-"""Ranks texts by meaning and by keyword together. A word may have a typo, but a code such as IS4443 may not."""
+"""Ranks texts by meaning and by keyword together. A word may have a typo, but a code such as IS4443 may not.
+
+Only a query's first 1,000 characters count. A word of four letters or more may have one slip, and one of eight or more
+may have two.
+"""
 
 import math
 from collections import defaultdict

@@ -37,6 +37,7 @@ _BY_TOOL_CALL = ("anthropic", "groq", "openrouter")
 _SPAN_NAMES = {"azure": "azure.ai.openai", "google": "gcp.gemini", "google-cloud": "gcp.vertex_ai"}
 _REASONING_MODEL = re.compile(r"\br1\b|qwq|think|reason", re.IGNORECASE)
 _CHARS_A_TOKEN = 4
+"""How a call is charged if its server counts no tokens."""
 _TRACED_BYTES = 16 * 1024
 _FRAMING_TOKENS = 50
 """What a provider puts round the messages."""

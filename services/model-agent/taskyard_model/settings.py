@@ -67,7 +67,7 @@ class ModelSettings(EnvironmentSettings):
     model_wait_seconds: PositiveFloat = 120
     """How long the planner waits for one call. It reads the same variable, with the same default."""
     system_prompt: str | None = None
-    """The text of the file that the variable names."""
+    """The text of the file that the variable names. The rules for data and for each job's reply still follow it."""
     domain_context: str | None = None
     skills: Path | None = None
     trace_content: bool = False

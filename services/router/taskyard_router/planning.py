@@ -23,6 +23,7 @@ from taskyard_router.threads.follow_up import plan_in_thread
 
 _MAX_CORRECTED_CHARS = 400
 _MAX_RANKED = 200
+"""How many capabilities are ranked for a model. It is offered the first few that the caller may use."""
 _SHORTLIST = 8
 
 

@@ -46,6 +46,7 @@ class Settings(ConnectionSettings):
     demo: bool = Field(False, validation_alias="DEMO_MODE")
     data: HomePath = Path(".taskyard")
     cache: HomePath = Field(default_factory=_cache_folder)
+    """It is safe to delete, and holds no caller's text."""
     nats_server: str | None = None
     embeddings: str | None = None
     """A folder that holds the embedding model, or `off` to match words."""

@@ -44,6 +44,10 @@ class Provider:
     port, from HTTP to HTTPS on that host, or within `redirect_domains`. Any other is `tool_failed`. For a library that
     has an HTTP client of its own, subclass this, and use `prepare`, `run`, `request` and `read`.
 
+    A path in `TASKYARD_<key>_URL` goes before the provider's own. A limit counts the requests in a sliding window, so
+    one for a minute or longer allows a burst. With its redirects, a request may take twice the `timeout`. Each replica
+    caches up to 4 MB for a provider, and never serves a value that has expired.
+
     Args:
         name: As people know it, for messages and spans.
         key: `TASKYARD_<key>_URL` replaces the scheme and host of every request, redirects included.

@@ -1,4 +1,8 @@
-"""The file of the gateway's API keys. A key is long and random, so a plain hash of it cannot be guessed."""
+"""The file of the gateway's API keys. A key is long and random, so a plain hash of it cannot be guessed.
+
+It is `{"format": 1, "keys": [{"caller": "alice", "sha256": "…"}]}`. A signal key's entry also has `signals`, and may
+have `owner`. A file with such a key has the format 2.
+"""
 
 import hashlib
 from pathlib import Path

@@ -1,6 +1,10 @@
 """The exporter of spans, over OTLP. It is imported only when a collector is set.
 
 Our own spans go to the SDK's queue already finished, since its live spans spend much CPU on locks and checks.
+
+A request to the collector is kept to about 1 MB. `service.name` is the service's name, and `service.instance.id` is the
+host and the process. `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` replace those, and `taskyard.service` then
+still has the service's name.
 """
 
 import copy

@@ -1,4 +1,10 @@
-"""Puts one entry, as any host writes it, into the keys of `Entry`."""
+"""Puts one entry, as any host writes it, into the keys of `Entry`.
+
+The address is `url`, `serverUrl` or `httpUrl`. With no `type`, it is tried as streamable HTTP, and then as the older
+SSE. Headers come from `headers`, `http_headers`, `env_http_headers` and `bearer_token_env_var`. Variables come from
+`env`, `environment` and `envFile`, and `env_vars` names those to pass on. A null takes one out. `command` may be a list
+or a whole line. Case and separators do not count in a key.
+"""
 
 import difflib
 import re

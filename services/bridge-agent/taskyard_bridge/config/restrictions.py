@@ -1,6 +1,9 @@
 """What a host's keys forbid: a server, or some of its tools. They hold here too.
 
 A tool that a rule denies is left out, even if a later rule allows it.
+
+An entry is off with `"disabled": true` or `"enabled": false`. `disabledTools`, `excludeTools` and `blockedTools` leave
+tools out, and `includeTools`, `enabled_tools` and `allowedTools` keep only those named. A name may have `*`.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""Lists a micro service's endpoints, from what its instances answer to `$SRV.INFO`."""
+"""Lists a micro service's endpoints, from what its instances answer to `$SRV.INFO`.
+
+An endpoint's metadata may hold `description`, `examples` (one a line), `input_schema` or `request_schema`, and
+`output_schema` or `response_schema`. The entry's `tools` sets options by endpoint, `includeTools` and `excludeTools`
+choose endpoints, and `expect` names those that must be there at start.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,7 @@
-"""Exchange rates from Frankfurter, which serves the European Central Bank's daily reference rates."""
+"""Exchange rates from Frankfurter, which serves the European Central Bank's daily reference rates.
+
+Each rate is worked out from the two rates against the euro.
+"""
 
 from msgspec import Struct
 

@@ -1,4 +1,7 @@
-"""Turns Yahoo's replies into outputs. Units differ from field to field, and are converted here only."""
+"""Turns Yahoo's replies into outputs. Units differ from field to field, and are converted here only.
+
+Company news holds only the stories that Yahoo tags with the symbol.
+"""
 
 from datetime import date, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo

@@ -1,4 +1,9 @@
-"""Bearer tokens from an OpenID Connect issuer: JWTs by its published keys, and opaque ones by introspection."""
+"""Bearer tokens from an OpenID Connect issuer: JWTs by its published keys, and opaque ones by introspection.
+
+A JWT needs the right `iss`, `aud` and `exp`, and clocks may differ by 30 s. The issuer's keys are read again every five
+minutes, and when a token needs one that is not known. An introspection's answer must be `active` and name the audience,
+and one address may have 20 tokens a second introspected.
+"""
 
 import asyncio
 import contextlib

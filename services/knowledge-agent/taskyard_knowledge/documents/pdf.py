@@ -1,4 +1,7 @@
-"""Reads the text of a PDF, page by page, with PDFium."""
+"""Reads the text of a PDF, page by page, with PDFium.
+
+A form's filled-in fields are read as text. Attached files are left out, with a notice.
+"""
 
 import contextlib
 import ctypes

@@ -1,4 +1,8 @@
-"""A table, and what each of its fields holds. A field is a number only if every cell is one beyond doubt."""
+"""A table, and what each of its fields holds. A field is a number only if every cell is one beyond doubt.
+
+"1.234" and "01/02/2030" are read as the file's other numbers and dates show, and otherwise stay text. A field that
+mixes numbers with words, two currencies, or percentages with plain numbers is text too.
+"""
 
 import re
 from collections.abc import Sequence

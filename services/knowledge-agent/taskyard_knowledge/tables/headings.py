@@ -1,4 +1,8 @@
-"""Finds a table's headings under its title, or finds that it has none."""
+"""Finds a table's headings under its title, or finds that it has none.
+
+With no headings, the fields are `column 1`, `column 2` and so on. A heading that comes twice gives `amount` and `amount
+2`, and two rows of headings are joined, as in `Sales Q1`.
+"""
 
 import re
 from collections.abc import Sequence

@@ -25,6 +25,7 @@ _DECLINES_BELOW = 0.02
 """The probability of calling any tool."""
 _SURE_TO_CALL = 0.9
 _SURE_OF_TOKEN = 0.5
+"""The model is sure if its call has the probability above, and each of the call's tokens has this one."""
 
 
 @dataclass

@@ -25,6 +25,7 @@ from taskyard_router.text.vocabulary import Vocabulary, strongest, typo_keys
 _ANY_DAY = date(2026, 1, 1)
 """Examples are read only for where their days stand."""
 _MAX_EXAMPLES = 150
+"""Any further examples are not read."""
 
 
 def is_harmless(tool: Manifest) -> bool:

@@ -20,6 +20,7 @@ from taskyard_router.text.word_lists import AUXILIARIES, COURTESIES, QUESTION_WO
 
 T = TypeVar("T")
 MAX_PHRASE_CHARS = 400
+"""Only this much of a text is compared by meaning."""
 _MAX_TOPIC_WORDS = 4
 _LEAD = word_set("and now first finally but so yo go ahead to quickly") | COURTESIES
 _ASKS = re.compile(

@@ -1,4 +1,7 @@
-"""Web and news search on Brave Search."""
+"""Web and news search on Brave Search.
+
+It gives up to 20 items, and its news is the past week's. If it corrects a query's spelling, a notice says so.
+"""
 
 import re
 

@@ -10,6 +10,8 @@ from taskyard_cli.display.text import one_line
 from taskyard_cli.exits import FAILURE, SUCCESS
 
 _HELP = """\
+It exits 2 if it finds a problem, and 0 if it has only warnings.
+
 If NATS_CREDS names a folder, it sends a harmless message across each account's borders, and names any account that
 lacks a subject, reaches another's or is shared with the mesh. NATS then logs permission violations, and the planner
 counts one rejected task for each caller. It tries both forms of acknowledgement, since a server with js_ack_fc_v2

@@ -24,12 +24,14 @@ from taskyard_cli.local.mesh import names_a_mesh, reachable_mesh
 _HELP = """
 It uses the mesh at NATS_URL, or a temporary one, and that mesh's model. Without --dry-run, the tools really run.
 A task that needs a person, or takes over two minutes (15 with a model), is scored as it stands and then cancelled.
-Misses alone exit 0. A bad row exits 1, and nothing runs.
+Four tasks run at a time, or one if the mesh has a model. Misses alone exit 0. A bad row exits 1, and nothing runs.
+The screen shows the first 50 misses, and --json gives them all, with each share as {count, total, rate}.
 
 FILE has one JSON object a line, or a JSON list of them. Each row has a `text`, and a `route` or `steps`:
 
   route     a label, or a list: a capability, an agent such as finance,
             websearch (web, news, Wikipedia and company news) or github.
+            websearch-agent stands for all of that agent.
             Each label needs a step in the plan, and each step a label
   steps     every expected step, in any order: a `capability`, and
             optionally its `input` or its `output`

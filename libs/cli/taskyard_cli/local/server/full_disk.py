@@ -11,6 +11,7 @@ from taskyard_cli.local.child import Child, polling
 
 _FAILED_WRITE = re.compile(r"critical write error|no space left on device", re.IGNORECASE)
 _ROOM_BYTES = 4 * 1024 * 1024
+"""The server is restarted once this much of the disk is free."""
 _POLL_SECONDS = 0.5
 
 
