@@ -1,4 +1,4 @@
-"""The console's catalog. It has a mesh of its own, since its agents come and go."""
+"""The console's catalog. It has a mesh of its own, since its agents and its scoper come and go."""
 
 import json
 from pathlib import Path
@@ -31,7 +31,8 @@ def gateway(browser, tmp_path_factory):
     folder = tmp_path_factory.mktemp("catalog")
     (folder / "policy.yaml").write_text(POLICY)
     with Mesh(folder, {"TASKYARD_POLICY": str(folder / "policy.yaml"), "TASKYARD_EMBEDDINGS": "off"}) as mesh:
-        mesh.serve("planner", "router", "scoper", "auditor", SHOP)
+        mesh.serve("planner", "router", "auditor", SHOP)
+        mesh.scoper = mesh.serve("scoper")
         yield RunningGateway(mesh)
 
 
@@ -82,6 +83,17 @@ def test_a_tool_is_called_from_its_form_and_the_step_that_is_copied_runs(visit, 
     ran = httpx.post(f"{gateway.url}/job?wait=60", json=task, headers=gateway.headers("alice"), timeout=90).json()
     assert ran["results"]["call"]["output"] == output
     assert_accessible(page)
+
+
+def test_with_no_scoper_the_tools_are_listed_and_no_risk_is_guessed(visit, gateway):
+    page = visit("alice", "catalog")
+    expect(entry(page, "customers")).to_contain_text("High risk")
+    gateway.mesh.scoper.terminate()
+    try:
+        expect(page.get_by_text("Risks, denials and approvals are not known.")).to_be_visible()
+        expect(entry(page, "customers").locator(".marks")).to_have_text("shop:read")
+    finally:
+        gateway.mesh.scoper = gateway.mesh.serve("scoper")
 
 
 def test_words_and_examples_match_in_any_order(visit):

@@ -93,6 +93,9 @@ def test_only_what_was_filled_in_is_sent_and_exactly_as_it_was_typed(draw):
     expect(field(page, "Token")).to_have_attribute("type", "password")
     assert "hush" not in page.evaluate("JSON.stringify(form.preview())")
     assert_accessible(page)
+    button(page, "Edit as JSON").click()
+    assert "hush" in page.evaluate(READ)
+    assert "hush" not in page.evaluate("JSON.stringify(form.preview())")
 
 
 def test_what_cannot_be_read_for_sure_is_refused_beside_its_field(draw):

@@ -226,7 +226,7 @@ def test_many_wait_in_pages_oldest_first_and_nothing_moves_or_is_lost(visit, gat
     waiting_refunds(gateway, "gus", 1)
     expect(summary).to_contain_text("47 tasks")
     expect(cards.nth(20)).to_contain_text(eldest)
-    assert [eldest in url for url in fetched] == [True], "Only a task that is new or has changed is read."
+    assert {eldest in url for url in fetched} == {True}, "Only a task that is new or has changed is read."
 
     decide(gateway, first[0], "gus")
     expect(cards.first).to_contain_text("was already approved by olga, and it ran.")

@@ -3,8 +3,7 @@ import { job, pause, Problem, request } from "../api.js";
 import { confirmation } from "../dialog.js";
 import { fill, h, slot } from "../dom.js";
 import { exact } from "../format.js";
-import { MASK } from "../forms/fields.js";
-import { isObject } from "../forms/json.js";
+import { mapped, masked } from "../forms/json.js";
 import { action, address, data, failure, notice, status } from "../parts.js";
 import { changingForm, starter, withValue } from "./starting.js";
 
@@ -115,16 +114,6 @@ function describe(result, { secret }) {
   ];
 }
 
-/** Gives each part of a JSON value to `change`, from the outside in. Undefined from it means to look inside. */
-function mapped(value, change, name) {
-  const changed = change(value, name);
-  if (changed !== undefined) return changed;
-  if (Array.isArray(value)) return value.map((each) => mapped(each, change));
-  if (!isObject(value)) return value;
-  return Object.fromEntries(Object.entries(value).map(([key, each]) => [key, mapped(each, change, key)]));
-}
-
 /** In a step, `${` begins a reference. What was typed is text, so it is escaped. */
 const literal = (input) =>
   mapped(input, (each) => (typeof each === "string" ? each.split("${").join("$${") : undefined));
-const masked = (output, secrets) => mapped(output, (_, name) => (secrets.includes(name) ? MASK : undefined));

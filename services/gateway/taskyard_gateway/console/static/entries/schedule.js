@@ -19,7 +19,7 @@ export function scheduleSummary(schedule) {
   const marks = [
     isGone ? badge("off", "Removed") : paused && badge("hold", "Paused"),
     !isGone && next[0] && h("span.quiet", "Next ", when(next[0])),
-    runs[0] && [h("span.unseen", "Last run: "), status(runs[0].status)],
+    runs[0] && [h("span.quiet.last", "Last run"), status(runs[0].status)],
   ];
   return [h("b", name), h("span.quiet", timing(schedule)), h("span.marks", marks)];
 }

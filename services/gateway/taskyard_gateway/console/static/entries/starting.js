@@ -10,7 +10,7 @@ export function changingForm(options) {
 
   function update(schema, secrets) {
     if (drawn === (drawn = JSON.stringify([schema, secrets]))) return;
-    const typed = form?.preview({ masked: false });
+    const typed = form?.draft();
     const initial = Object.keys(typed ?? {}).length ? typed : undefined;
     fill(node, (form = schemaForm(schema, { ...options, secrets, initial })).node);
   }

@@ -1,7 +1,7 @@
 // A tool's entry in the catalog: what holds for this caller, and whether it can run now.
 import { h, slot } from "../dom.js";
-import { count, duration, money } from "../format.js";
-import { address, badge, chip, facts, notice, risk, when } from "../parts.js";
+import { count, duration, moment, money } from "../format.js";
+import { address, badge, chip, facts, notice, risk } from "../parts.js";
 import { callPanel } from "./call.js";
 
 const MOST_EXAMPLES = 3;
@@ -42,8 +42,7 @@ function describe({ tool, policy, versions, paused, isGone }) {
     paused &&
       notice(
         "hold",
-        `${paused.by} paused ${paused.tool === "*" ? `all of ${paused.agent}` : "it"} `,
-        when(paused.since),
+        `${paused.by} paused ${paused.tool === "*" ? `all of ${paused.agent}` : "it"} on ${moment(paused.since)}`,
         `${paused.reason && `: ${paused.reason.replace(/\.$/, "")}`}. Its calls wait until it is resumed.`,
       ),
     facts("facts", {

@@ -5,9 +5,8 @@ import { words } from "../format.js";
 import { data } from "../parts.js";
 import { CONTROLS, HOLDS } from "./controls.js";
 import { isObject } from "./json.js";
-import { boundsOf, flatten, kindOf, shown } from "./schema.js";
+import { boundsOf, flatten, isSecret, kindOf, shown } from "./schema.js";
 
-export const MASK = "(secret)";
 const MOST_ITEMS_DRAWN = 50;
 const FITS = {
   ...HOLDS,
@@ -26,7 +25,7 @@ export function field(given, place) {
   const { required, label } = place;
   const startsNull = schema.nullable && place.initial === null;
   const initial = startsNull ? undefined : place.initial;
-  const secret = place.secret || schema.writeOnly === true || schema.format === "password";
+  const secret = place.secret || isSecret(schema);
   const recurs = schema.refs.some((each) => place.refs.includes(each));
   let kind = kindOf(schema);
   if ((recurs && kind === "group") || (initial !== undefined && !FITS[kind](initial, schema))) kind = "json";
@@ -68,14 +67,14 @@ export function field(given, place) {
     ? h(
         `div.field.${kind}${place.bare ? ".bare" : ""}`,
         { role: "group", "aria-label": label, tabindex: -1, ...described },
-        h("div.name", !place.bare && h("span", label), marks),
+        h("div.caption", !place.bare && h("span", label), marks),
         hint,
         parts,
         error,
       )
     : h(
         `div.field${kind === "json" ? ".wide" : ""}`,
-        h("div.name", h("label", { for: id }, label), marks),
+        h("div.caption", h("label", { for: id }, label), marks),
         input,
         error,
         hint,
@@ -96,15 +95,14 @@ export function field(given, place) {
     if (control.isEmpty() && input) throw new Problem(kind === "choice" ? "Choose one." : "Fill this in.");
     const known = reading.problems.length;
     const read = control.read(reading);
-    const missed = reading.problems.length === known && !reading.isPreview && bounds.find(([, holds]) => !holds(read));
+    const missed = reading.problems.length === known && !reading.isDraft && bounds.find(([, holds]) => !holds(read));
     if (missed) throw new Problem(`It must be ${missed[0]}.`);
     return read;
   }
 
   function read(reading) {
     try {
-      const found = value(reading);
-      return reading.masked && secret && found !== undefined ? MASK : found;
+      return value(reading);
     } catch (thrown) {
       if (!(thrown instanceof Problem)) throw thrown;
       // An error of JSON.parse quotes what was typed.
@@ -156,7 +154,7 @@ function group({ properties, required = [] }, place) {
 }
 
 function list(schema, place) {
-  const [items, rows] = [[], h("div.items")];
+  const [items, rows] = [[], h("div.listed")];
   const changed = () => rows.dispatchEvent(new Event("input", { bubbles: true }));
   const onclick = () => (add().focus(), changed());
   const more = h("button.button.small", { type: "button", "aria-label": `Add to ${place.label}`, onclick }, "Add");

@@ -2,6 +2,8 @@
 import { Problem } from "../api.js";
 import { fill, h } from "../dom.js";
 import { field } from "./fields.js";
+import { masked } from "./json.js";
+import { secretNames } from "./schema.js";
 
 /** Where the server says that a value is wrong: `data.lines[0].sku: …`, or `… at $.lines[0].sku`. */
 const PATH = /(?:\bdata|\$)((?:\.[\w-]+|\[\d+\])+)/;
@@ -53,8 +55,10 @@ export function schemaForm(schema, { label = "Input", initial, secrets = [], ons
     throw new Problem(`${first.label}: ${message}${more}`, 422, "form");
   }
 
-  /** The value so far, without the fields that cannot be read. Its secrets are masked, unless `masked` is false. */
-  const preview = ({ masked = true } = {}) => top.read({ problems: [], masked, isPreview: true });
+  /** The value so far, without the fields that cannot be read. */
+  const draft = () => top.read({ problems: [], isDraft: true });
+  /** The same to show, with its secrets masked. That goes by their names, so it holds for what is typed as JSON. */
+  const preview = () => masked({ "": draft() }, [...secrets, ...secretNames(schema)])[""];
 
   /** Shows the server's refusal beside the field that it names, if it names one. Says whether it did. */
   function refuse({ message }, path = PATH.exec(message)?.[1].match(/[\w-]+/g)) {
@@ -77,6 +81,7 @@ export function schemaForm(schema, { label = "Input", initial, secrets = [], ons
   return {
     node: h("div.form", { onkeydown, oninput: () => onchange?.() }, body, toggle, announced),
     read,
+    draft,
     preview,
     refuse,
   };

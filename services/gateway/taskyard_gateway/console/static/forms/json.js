@@ -4,6 +4,8 @@ import { Problem } from "../api.js";
 const NUMBER = /^([+-]?)(\d*)(\.\d+)?(e[+-]?\d+)?$/i;
 const STRINGS = /"(?:[^"\\]|\\.)*"\s*:?/gs;
 
+export const MASK = "(secret)";
+
 export const isNumber = (value) => typeof value === "number" || JSON.isRawJSON(value);
 export const isObject = (value) => typeof value === "object" && !!value && !Array.isArray(value) && !isNumber(value);
 export const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
@@ -43,3 +45,15 @@ export function compare(one, other) {
   const [a, b] = [one, other].map((each) => JSON.stringify(each)).map((s) => (/^-?\d+$/.test(s) ? BigInt(s) : +s));
   return a < b ? -1 : a > b ? 1 : 0;
 }
+
+/** Gives each part of a JSON value to `change`, from the outside in. Undefined from it means to look inside. */
+export function mapped(value, change, name) {
+  const changed = change(value, name);
+  if (changed !== undefined) return changed;
+  if (Array.isArray(value)) return value.map((each) => mapped(each, change));
+  if (!isObject(value)) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, each]) => [key, mapped(each, change, key)]));
+}
+
+/** The value with a mask in each field, at any depth, that has one of these names. */
+export const masked = (value, names) => mapped(value, (_, name) => (names.includes(name) ? MASK : undefined));

@@ -79,6 +79,23 @@ export function kindOf(schema) {
   return isWhole && !others ? "group" : "json";
 }
 
+export const isSecret = (schema) => schema.writeOnly === true || schema.format === "password";
+
+/** The names of the fields that are secret, or whose items are, at any depth. The whole value's name is "". */
+export function secretNames(root) {
+  const found = new Set();
+  function visit(part, name) {
+    if (typeof part !== "object" || !part) return;
+    if (isSecret(flatten(part, root))) found.add(name);
+    for (const [keyword, inner] of Object.entries(part)) {
+      if (keyword === "properties" && isObject(inner)) for (const each of Object.keys(inner)) visit(inner[each], each);
+      else visit(inner, ["$defs", "definitions"].includes(keyword) ? null : name);
+    }
+  }
+  visit(root, "");
+  return [...found];
+}
+
 export const choicesOf = (schema) => schema.enum ?? [true, false];
 
 /** Each bound as `[words, holds]`, where `holds` takes a value of the schema's type. */

@@ -1,7 +1,8 @@
 // What an approval's card and a question's share: the frame, and finding out what became of the step.
 import { pause, request } from "../api.js";
 import { fill, h } from "../dom.js";
-import { address, notice, settle, when } from "../parts.js";
+import { moment } from "../format.js";
+import { address, notice, settle } from "../parts.js";
 
 const LONGEST_PAUSE_MS = 30e3;
 /** The controls that hold typed text, by their card's key. They outlive the page, so the text does too. */
@@ -108,7 +109,7 @@ export function card(asked, me, outcomeOf) {
     problems,
     send,
     warn,
-    facts: { Task: link, Step: step, Expires: when(expires_at * 1e3) },
+    facts: { Task: link, Step: step, Expires: moment(expires_at * 1e3) },
     /** Gives the control that `make` gave before, if something was typed in it. */
     draft(make) {
       const kept = drafts.get(key) ?? make();
